@@ -1,0 +1,162 @@
+use std::fmt;
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use super::{Clients, Fields, Head, Headers, Incoming, Rejection};
+use crate::{Charge, Decision, Key, Limiter, Pending, Receipt};
+
+type KeyOf<R> = Arc<dyn Fn(&Incoming<'_, R>) -> Result<Key, Rejection> + Send + Sync>;
+type Skip<R> = Arc<dyn Fn(&Incoming<'_, R>) -> bool + Send + Sync>;
+type Shape<R> = Arc<dyn Fn(&Incoming<'_, R>, Charge) -> Result<Charge, Rejection> + Send + Sync>;
+
+/// The part of rate limiting middleware that is the same in every framework. `R` is the
+/// framework's request.
+///
+/// The methods that set it up are explained on `RateLimitLayer`, which is built on it.
+#[must_use]
+pub struct Gate<R> {
+    limiter: Limiter,
+    key: Option<KeyOf<R>>,
+    skips: Vec<Skip<R>>,
+    shapes: Vec<Shape<R>>,
+    clients: Clients,
+    headers: Headers,
+    reserves: bool,
+}
+
+/// A request that may go on.
+#[derive(Debug, Default)]
+#[non_exhaustive]
+pub struct Pass {
+    /// For handlers to read. `None` if the request was skipped.
+    pub decision: Option<Decision>,
+    /// To put on the response.
+    pub fields: Fields,
+    /// To settle from the response, if the gate [reserves](Gate::reserve).
+    pub receipt: Option<Receipt>,
+}
+
+/// What a response means for its request's charge.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Settlement {
+    /// The charge stands.
+    Keep,
+    /// The request was free.
+    Refund,
+    /// This was its true cost.
+    Cost(u64),
+}
+
+impl Settlement {
+    /// Settles `receipt`, without waiting for the store.
+    pub fn apply(self, receipt: Receipt) {
+        match self {
+            Self::Keep => {}
+            Self::Refund => drop(receipt.refund()),
+            Self::Cost(cost) => drop(receipt.settle(cost)),
+        }
+    }
+}
+
+impl<R: Head + 'static> Gate<R> {
+    /// Charges each request one unit, by the client's address.
+    pub fn new(limiter: Limiter) -> Self {
+        let (skips, shapes, clients, headers) = Default::default();
+        Self { limiter, key: None, skips, shapes, clients, headers, reserves: false }
+    }
+
+    /// Counts by the value of a header.
+    pub fn key_header(self, name: &str) -> Self {
+        let name = name.to_ascii_lowercase();
+        Self { key: Some(Arc::new(move |request| request.header_key(&name))), ..self }
+    }
+
+    /// Counts by what `key` returns, or by address for `None`.
+    pub fn key<K: Into<Key>>(
+        self,
+        key: impl Fn(&Incoming<'_, R>) -> Option<K> + Send + Sync + 'static,
+    ) -> Self {
+        let key: KeyOf<R> = Arc::new(move |request| {
+            key(request).map_or_else(|| request.address_key(), |key| Ok(key.into()))
+        });
+        Self { key: Some(key), ..self }
+    }
+
+    /// Lets the requests for which `skip` is true pass uncounted.
+    pub fn skip(mut self, skip: impl Fn(&Incoming<'_, R>) -> bool + Send + Sync + 'static) -> Self {
+        self.skips.push(Arc::new(skip));
+        self
+    }
+
+    /// Shapes each request's charge.
+    pub fn charge(
+        mut self,
+        shape: impl Fn(&Incoming<'_, R>, Charge) -> Result<Charge, Rejection> + Send + Sync + 'static,
+    ) -> Self {
+        self.shapes.push(Arc::new(shape));
+        self
+    }
+
+    /// Sets how the client's address is found.
+    pub fn clients(self, clients: Clients) -> Self {
+        Self { clients, ..self }
+    }
+
+    /// Sets which response fields are sent.
+    pub fn headers(self, headers: Headers) -> Self {
+        Self { headers, ..self }
+    }
+
+    /// Puts a receipt in each [`Pass`].
+    pub fn reserve(self) -> Self {
+        Self { reserves: true, ..self }
+    }
+
+    /// Judges a request. `peer` is the other end of the socket, if the server tells it.
+    pub fn admit(&self, request: &R, peer: Option<IpAddr>) -> Pending<Result<Pass, Rejection>> {
+        let request = Incoming::new(request, peer, &self.clients);
+        if self.skips.iter().any(|skip| skip(&request)) {
+            return Pending::ready(Ok(Pass::default()));
+        }
+        self.ask(&request).unwrap_or_else(|rejection| Pending::ready(Err(rejection)))
+    }
+
+    fn ask(
+        &self,
+        request: &Incoming<'_, R>,
+    ) -> Result<Pending<Result<Pass, Rejection>>, Rejection> {
+        let headers = self.headers;
+        let conclude = move |decision: Decision, receipt| {
+            if !decision.is_allowed() {
+                return Err(Rejection::refusal(decision, headers));
+            }
+            Ok(Pass { fields: headers.fields(&decision), decision: Some(decision), receipt })
+        };
+        let key = self.key.as_ref().map_or_else(|| request.address_key(), |key| key(request))?;
+        if self.shapes.is_empty() && !self.reserves {
+            return Ok(self.limiter.check(key).map(move |decision| conclude(decision, None)));
+        }
+        let charge = self.limiter.charge(key);
+        let charge = self.shapes.iter().try_fold(charge, |charge, shape| shape(request, charge))?;
+        Ok(if self.reserves {
+            charge.reserve().map(move |(decision, receipt)| conclude(decision, Some(receipt)))
+        } else {
+            charge.check().map(move |decision| conclude(decision, None))
+        })
+    }
+}
+
+impl<R> Clone for Gate<R> {
+    fn clone(&self) -> Self {
+        let Self { limiter, key, skips, shapes, clients, .. } = self;
+        let (limiter, key, clients) = (limiter.clone(), key.clone(), clients.clone());
+        Self { limiter, key, skips: skips.clone(), shapes: shapes.clone(), clients, ..*self }
+    }
+}
+
+impl<R> fmt::Debug for Gate<R> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Gate").field("limiter", &self.limiter).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,20 @@
+//! Rate limiting for HTTP, on addresses and bytes, so that it suits any framework.
+//!
+//! Applications meet [`Clients`], [`Headers`], [`Incoming`], [`Rejection`] and [`Settlement`] when
+//! they set up middleware. To write middleware for another framework, implement [`Head`] for its
+//! request and [`FieldMap`] for its headers, and put each request through a [`Gate`].
+
+mod clients;
+mod fields;
+mod forwarded;
+mod gate;
+mod network;
+mod rejection;
+mod request;
+
+pub use self::clients::Clients;
+pub use self::fields::{FieldMap, Fields, Headers};
+pub use self::gate::{Gate, Pass, Settlement};
+pub use self::network::Network;
+pub use self::rejection::Rejection;
+pub use self::request::{Head, Incoming};

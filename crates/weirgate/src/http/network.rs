@@ -1,0 +1,53 @@
+use std::fmt;
+use std::net::IpAddr;
+use std::str::FromStr;
+
+use ipnet::IpNet;
+
+use crate::Error;
+
+/// A range of addresses, read from CIDR notation (`10.0.0.0/8`) or from one address.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Network(IpNet);
+
+impl Network {
+    /// Whether `address` is in the range. `::ffff:10.0.0.1` counts as `10.0.0.1`.
+    pub fn contains(&self, address: IpAddr) -> bool {
+        self.0.contains(&address.to_canonical())
+    }
+}
+
+impl From<IpAddr> for Network {
+    fn from(address: IpAddr) -> Self {
+        Self(address.to_canonical().into())
+    }
+}
+
+impl FromStr for Network {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        let text = text.trim();
+        if let Ok(address) = text.parse::<IpAddr>() {
+            return Ok(address.into());
+        }
+        let network: IpNet = text.parse().map_err(|_| {
+            Error::new(format!(
+                "{text:?} is not an address or a range such as 10.0.0.0/8 or fd00::/8"
+            ))
+        })?;
+        let unmapped = match (network.network().to_canonical(), network) {
+            (address @ IpAddr::V4(_), IpNet::V6(v6)) => {
+                IpNet::new(address, v6.prefix_len() - 96).ok()
+            }
+            _ => None,
+        };
+        Ok(Self(unmapped.unwrap_or(network).trunc()))
+    }
+}
+
+impl fmt::Display for Network {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}

@@ -1,0 +1,90 @@
+use std::net::IpAddr;
+use std::ops::Deref;
+
+use super::{Clients, Rejection};
+use crate::Key;
+
+/// What the limiter reads of a framework's request.
+pub trait Head {
+    /// The method, such as `GET`.
+    fn method_name(&self) -> &str;
+
+    /// The value of each line of a header, in the order they came. Letter case in `name` must not
+    /// matter.
+    fn header_lines(&self, name: &str) -> impl DoubleEndedIterator<Item = &[u8]>;
+}
+
+/// A request that is being judged. It dereferences to the framework's own type.
+#[derive(Debug)]
+pub struct Incoming<'a, R> {
+    request: &'a R,
+    peer: Option<IpAddr>,
+    clients: &'a Clients,
+}
+
+impl<'a, R: Head> Incoming<'a, R> {
+    /// `peer` is the other end of the socket, if the server tells it.
+    pub fn new(request: &'a R, peer: Option<IpAddr>, clients: &'a Clients) -> Self {
+        Self { request, peer, clients }
+    }
+
+    /// The client's address, behind any trusted proxies.
+    ///
+    /// # Errors
+    ///
+    /// 500, if the server does not tell who its peer is.
+    pub fn address(&self) -> Result<IpAddr, Rejection> {
+        Ok(self.clients.address(self.peer.ok_or_else(Rejection::no_peer)?, self.request))
+    }
+
+    /// The key of the client's address.
+    ///
+    /// # Errors
+    ///
+    /// As for [`address`](Self::address).
+    pub fn address_key(&self) -> Result<Key, Rejection> {
+        Ok(self.clients.key(self.address()?))
+    }
+
+    /// The value of a header, or `None` if it is missing or empty.
+    ///
+    /// # Errors
+    ///
+    /// 400, if it came more than once with different values. The application might read another
+    /// one than we counted.
+    pub fn header(&self, name: &str) -> Result<Option<&'a [u8]>, Rejection> {
+        let mut values = self.request.header_lines(name).map(<[u8]>::trim_ascii);
+        let first = values.next();
+        if values.any(|other| Some(other) != first) {
+            return Err(Rejection::bad_request(format!(
+                "the {name} header has more than one value"
+            )));
+        }
+        Ok(first.filter(|value| !value.is_empty()))
+    }
+
+    /// The key of a header's value, or of the client's address if it is missing or empty.
+    ///
+    /// # Errors
+    ///
+    /// As for [`header`](Self::header) and [`address`](Self::address).
+    pub fn header_key(&self, name: &str) -> Result<Key, Rejection> {
+        self.header(name)?.map_or_else(|| self.address_key(), |value| Ok(value.into()))
+    }
+
+    /// Whether this is a browser's CORS preflight.
+    pub fn is_preflight(&self) -> bool {
+        let has = |name| self.request.header_lines(name).next().is_some();
+        self.request.method_name() == "OPTIONS"
+            && has("origin")
+            && has("access-control-request-method")
+    }
+}
+
+impl<R> Deref for Incoming<'_, R> {
+    type Target = R;
+
+    fn deref(&self) -> &R {
+        self.request
+    }
+}

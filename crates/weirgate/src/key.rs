@@ -1,0 +1,246 @@
+use std::fmt;
+use std::hash::{Hash, Hasher};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+
+use sha2::{Digest, Sha256};
+
+/// The first byte of a key: its kind in the top two bits, and its length below.
+const BYTES: u8 = 0x00;
+const ADDRESS: u8 = 0x40;
+const PAIR: u8 = 0x80;
+const DIGEST: u8 = 0xc0;
+const LENGTH: u8 = 0x3f;
+
+/// Stands where an IPv6 address has its prefix length.
+const IPV4: u8 = 0xff;
+
+pub(crate) const DEFAULT_IPV6_PREFIX: u8 = 56;
+
+/// Who is counted.
+///
+/// Text, bytes, numbers, addresses and tuples of them turn into keys, so you seldom name this type.
+/// Text and its bytes are one key, as are a number and its decimal digits. An address never equals
+/// any text, and tuples are equal only if each part is. A key takes 64 bytes whatever it is made
+/// from: input over 63 bytes is replaced by its SHA-256.
+///
+/// Keys are often secrets, so `Display` and `Debug` show an address as it is and anything else as a
+/// short digest.
+///
+/// ```
+/// use std::net::IpAddr;
+/// use weirgate::Key;
+///
+/// let address: IpAddr = "192.0.2.1".parse()?;
+/// assert_ne!(Key::from(address), Key::from("192.0.2.1"));
+/// assert_ne!(Key::from(("ab", "c")), Key::from(("a", "bc")));
+/// assert_eq!(Key::from(("alice", address)).to_string(), "#0b8922c1 192.0.2.1");
+/// # Ok::<(), std::net::AddrParseError>(())
+/// ```
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Key([u8; 64]);
+
+impl Key {
+    /// The key of a client at `address`. IPv6 addresses are grouped by their first `ipv6_prefix`
+    /// bits (at most 128); `Key::from(address)` uses 56. An IPv4 address inside an IPv6 one
+    /// (mapped, NAT64 or 6to4) counts as that IPv4 address.
+    pub fn from_address(address: IpAddr, ipv6_prefix: u8) -> Self {
+        match unwrap_ipv4(address) {
+            IpAddr::V4(address) => Self::encode(ADDRESS, &[IPV4], &address.octets()),
+            IpAddr::V6(address) => {
+                let prefix = ipv6_prefix.min(128);
+                let network = address.to_bits() & !u128::MAX.unbounded_shr(prefix.into());
+                let significant = usize::from(prefix.div_ceil(8));
+                Self::encode(ADDRESS, &[prefix], &network.to_be_bytes()[..significant])
+            }
+        }
+    }
+
+    /// One key made of this one and `next`. `Key::from((a, b))` is `Key::from(a).join(b)`.
+    #[must_use]
+    pub fn join(self, next: impl Into<Key>) -> Self {
+        Self::encode(PAIR, self.encoded(), next.into().encoded())
+    }
+
+    /// 128 bits that stand for this key in a shared store: the same in every process and release.
+    pub fn digest(&self) -> [u8; 16] {
+        let mut digest = [0; 16];
+        digest.copy_from_slice(&Sha256::digest(self.encoded())[..16]);
+        digest
+    }
+
+    #[inline]
+    pub(crate) fn encoded(&self) -> &[u8] {
+        &self.0[..=usize::from(self.0[0] & LENGTH)]
+    }
+
+    /// The key at the start of `bytes`, and the bytes after it.
+    pub(crate) fn decode(bytes: &[u8]) -> Option<(Self, &[u8])> {
+        let (encoded, rest) = bytes.split_at_checked(usize::from(bytes.first()? & LENGTH) + 1)?;
+        let mut key = [0; 64];
+        key[..encoded.len()].copy_from_slice(encoded);
+        Some((Self(key), rest))
+    }
+
+    /// The whole key as a number, if it fits one.
+    #[inline]
+    pub(crate) fn short(&self) -> Option<u128> {
+        let word = |at: usize| u64::from_le_bytes(std::array::from_fn(|i| self.0[at + i]));
+        (self.0[0] & LENGTH < 16).then(|| u128::from(word(0)) | u128::from(word(8)) << 64)
+    }
+
+    /// Builds short keys in registers: copying a run of unknown length to memory and reading it
+    /// back as words would stall every check.
+    #[inline]
+    fn from_bytes(bytes: &[u8]) -> Self {
+        let len = bytes.len();
+        let value = match (bytes.first_chunk::<8>(), bytes.last_chunk::<8>()) {
+            _ if len > 15 => return Self::encode(BYTES, bytes, &[]),
+            (Some(first), Some(last)) => {
+                let rest = u64::from_le_bytes(*last).unbounded_shr(8 * (16 - len as u32));
+                u128::from(u64::from_le_bytes(*first)) | u128::from(rest) << 64
+            }
+            _ => bytes.iter().rfold(0, |word, &byte| word << 8 | u64::from(byte)).into(),
+        };
+        let mut key = [0; 64];
+        key[..16].copy_from_slice(&(value << 8 | len as u128).to_le_bytes());
+        Self(key)
+    }
+
+    fn encode(kind: u8, first: &[u8], second: &[u8]) -> Self {
+        let len = first.len() + second.len();
+        if len > usize::from(LENGTH) {
+            let digest =
+                Sha256::new().chain_update([kind]).chain_update(first).chain_update(second);
+            return Self::encode(DIGEST, &digest.finalize(), &[]);
+        }
+        let mut key = [0; 64];
+        key[0] = kind | len as u8;
+        key[1..=first.len()].copy_from_slice(first);
+        key[1 + first.len()..=len].copy_from_slice(second);
+        Self(key)
+    }
+
+    fn halves(&self) -> Option<(Self, Self)> {
+        let (first, rest) = Self::decode(&self.encoded()[1..])?;
+        Some((first, Self::decode(rest)?.0))
+    }
+}
+
+fn unwrap_ipv4(address: IpAddr) -> IpAddr {
+    let IpAddr::V6(v6) = address else { return address };
+    match v6.segments() {
+        [0, 0, 0, 0, 0, 0xffff, high, low]
+        | [0x64, 0xff9b, 0, 0, 0, 0, high, low]
+        | [0x2002, high, low, ..] => Ipv4Addr::from(u32::from(high) << 16 | u32::from(low)).into(),
+        _ => address,
+    }
+}
+
+impl<T: AsRef<[u8]> + ?Sized> From<&T> for Key {
+    #[inline]
+    fn from(bytes: &T) -> Self {
+        Self::from_bytes(bytes.as_ref())
+    }
+}
+
+impl From<String> for Key {
+    fn from(text: String) -> Self {
+        Self::from(&text)
+    }
+}
+
+impl From<Vec<u8>> for Key {
+    fn from(bytes: Vec<u8>) -> Self {
+        Self::from(&bytes)
+    }
+}
+
+macro_rules! from_numbers {
+    ($($number:ty)*) => {$(
+        impl From<$number> for Key {
+            fn from(number: $number) -> Self {
+                Self::from(itoa::Buffer::new().format(number))
+            }
+        }
+    )*};
+}
+from_numbers!(i32 i64 u32 u64 u128 usize);
+
+impl From<IpAddr> for Key {
+    fn from(address: IpAddr) -> Self {
+        Self::from_address(address, DEFAULT_IPV6_PREFIX)
+    }
+}
+
+impl<A: Into<Key>, B: Into<Key>> From<(A, B)> for Key {
+    fn from((a, b): (A, B)) -> Self {
+        a.into().join(b)
+    }
+}
+
+impl<A: Into<Key>, B: Into<Key>, C: Into<Key>> From<(A, B, C)> for Key {
+    fn from((a, b, c): (A, B, C)) -> Self {
+        a.into().join(b).join(c)
+    }
+}
+
+impl Hash for Key {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        state.write(self.encoded());
+    }
+}
+
+impl fmt::Display for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (self.0[0] & !LENGTH, self.halves()) {
+            (ADDRESS, _) if self.0[1] == IPV4 => {
+                write!(f, "{}", Ipv4Addr::from(std::array::from_fn(|i| self.0[2 + i])))
+            }
+            (ADDRESS, _) => {
+                let network = Ipv6Addr::from(std::array::from_fn::<u8, 16, _>(|i| self.0[2 + i]));
+                write!(f, "{network}/{}", self.0[1])
+            }
+            (PAIR, Some((first, second))) => write!(f, "{first} {second}"),
+            _ => write!(f, "#{:08x}", u128::from_be_bytes(self.digest()) >> 96),
+        }
+    }
+}
+
+impl fmt::Debug for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Key({self})")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn short_keys_are_built_as_long_ones_are() {
+        let bytes: Vec<u8> = (1..=70).collect();
+        for len in 0..=70 {
+            assert_eq!(Key::from(&bytes[..len]).0, Key::encode(BYTES, &bytes[..len], &[]).0);
+        }
+    }
+
+    #[test]
+    fn a_long_key_is_not_its_own_digest() {
+        let long = Key::from(&[7; 100]);
+        assert_ne!(long, Key::from(&long.encoded()[1..]));
+        assert_ne!(long, Key::from(long.encoded()));
+    }
+
+    #[test]
+    fn addresses_are_unwrapped_and_grouped() {
+        let shown =
+            |text: &str, prefix| Key::from_address(text.parse().unwrap(), prefix).to_string();
+        assert_eq!(shown("::ffff:192.0.2.1", 56), "192.0.2.1");
+        assert_eq!(shown("64:ff9b::c000:201", 56), "192.0.2.1");
+        assert_eq!(shown("2002:c000:201:7::1", 56), "192.0.2.1");
+        assert_eq!(shown("2001:db8:0:1ff::2", 56), "2001:db8:0:100::/56");
+        assert_eq!(shown("2001:db8:0:1ff::2", 60), "2001:db8:0:1f0::/60");
+        assert_eq!(shown("2001:db8::2", 200), "2001:db8::2/128");
+        assert_eq!(shown("2001:db8::2", 0), "::/0");
+    }
+}

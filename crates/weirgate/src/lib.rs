@@ -1,0 +1,66 @@
+//! Exact rate limiting, in memory or shared through Redis.
+//!
+//! ```
+//! use weirgate::Limiter;
+//!
+//! let limiter = Limiter::new("api", "5/10s".parse()?);
+//!
+//! let decision = limiter.check("alice").wait(); // or .await
+//! assert!(decision.is_allowed());
+//! assert_eq!(decision.remaining(), 4);
+//! # Ok::<(), weirgate::Error>(())
+//! ```
+//!
+//! A [`Limiter`] holds one or more [`Quota`]s and counts each [`Key`] against them. It answers with
+//! a [`Decision`]. A [`Charge`] adds costs, plans, several limiters at once, reserving and pacing.
+//!
+//! # Promises
+//!
+//! 1. **Never over.** However many threads or instances ask at once, no more passes than the quota
+//!    allows. The exceptions are a store failure under `allow` or `local`, writes that Redis loses,
+//!    and an eviction at the memory cap.
+//! 2. **A refusal costs nothing**, also when other limits on the same request had room.
+//! 3. **The wait is true.** A client that waits the time it was told is admitted, unless others
+//!    spent its quota.
+//! 4. **The stores agree.** The same calls at the same instants get the same decisions.
+//! 5. **State is bounded and cleans itself.** There is no idle timeout to tune and nothing to start.
+//! 6. **The limiter is never the outage.** No check outlives its deadline, and no input panics.
+//!
+//! # Features
+//!
+//! None is on by default, so the crate brings no async runtime.
+//!
+//! | Feature | Adds |
+//! |---|---|
+//! | `axum` | `RateLimitLayer`, which finds the peer's address under axum |
+//! | `tonic` | the same under tonic |
+//! | `tower` | the layer alone, for plain hyper |
+//! | `redis` | `RedisStore`: one server, TLS, Cluster and Sentinel |
+//! | `http` | the parts for writing middleware for another framework |
+
+mod algorithm;
+mod clock;
+mod decision;
+mod error;
+#[cfg(feature = "http")]
+pub mod http;
+mod key;
+mod limiter;
+mod pending;
+mod quota;
+pub mod store;
+#[cfg(feature = "tower")]
+pub mod tower;
+
+pub use crate::clock::{Clock, ManualClock};
+pub use crate::decision::{Decision, Reason, Standing};
+pub use crate::error::Error;
+pub use crate::key::Key;
+pub use crate::limiter::{Charge, Event, Limiter, OnStoreFailure, Receipt, Verdict};
+pub use crate::pending::Pending;
+pub use crate::quota::{Algorithm, Quota};
+pub use crate::store::memory::MemoryStore;
+#[cfg(feature = "redis")]
+pub use crate::store::redis::RedisStore;
+#[cfg(feature = "tower")]
+pub use crate::tower::RateLimitLayer;

@@ -1,0 +1,111 @@
+//! The lines in which paced checks wait their turn, one for each key.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker};
+
+use parking_lot::Mutex;
+
+use crate::Key;
+
+#[derive(Default)]
+pub(super) struct Lines(Mutex<Waiting>);
+
+#[derive(Default)]
+struct Waiting {
+    lines: HashMap<Key, Line>,
+    len: usize,
+    next_ticket: u64,
+}
+
+#[derive(Default)]
+struct Line {
+    waiters: BTreeMap<u64, Option<Waker>>,
+    /// Whether room may have come free since the first in line last asked.
+    nudged: bool,
+}
+
+impl Line {
+    fn first_waker(&mut self) -> Option<Waker> {
+        self.waiters.first_entry()?.get_mut().take()
+    }
+
+    fn nudge(&mut self) -> Option<Waker> {
+        self.nudged = true;
+        self.first_waker()
+    }
+}
+
+/// Why a check got no place.
+pub(super) struct Full {
+    /// Whether others are waiting for the same key.
+    pub behind_others: bool,
+}
+
+impl Lines {
+    pub fn join(self: &Arc<Self>, key: Key, max_waiters: usize) -> Result<Place, Full> {
+        let mut waiting = self.0.lock();
+        if waiting.len >= max_waiters {
+            return Err(Full { behind_others: waiting.lines.contains_key(&key) });
+        }
+        let ticket = waiting.next_ticket;
+        waiting.next_ticket += 1;
+        waiting.len += 1;
+        waiting.lines.entry(key).or_default().waiters.insert(ticket, None);
+        Ok(Place { lines: self.clone(), key, ticket })
+    }
+
+    /// Has the first in line for `key` ask again.
+    pub fn nudge(&self, key: &Key) {
+        let waker = self.0.lock().lines.get_mut(key).and_then(Line::nudge);
+        waker.into_iter().for_each(Waker::wake);
+    }
+
+    pub fn nudge_all(&self) {
+        let wakers: Vec<Waker> = self.0.lock().lines.values_mut().filter_map(Line::nudge).collect();
+        wakers.into_iter().for_each(Waker::wake);
+    }
+}
+
+/// A place in a line, given up when dropped.
+pub(super) struct Place {
+    lines: Arc<Lines>,
+    key: Key,
+    ticket: u64,
+}
+
+impl Place {
+    pub fn poll_first(&self, cx: &Context<'_>) -> Poll<()> {
+        self.poll(cx, |line| line.waiters.keys().next() == Some(&self.ticket))
+    }
+
+    pub fn poll_nudged(&self, cx: &Context<'_>) -> Poll<()> {
+        self.poll(cx, |line| std::mem::take(&mut line.nudged))
+    }
+
+    fn poll(&self, cx: &Context<'_>, ready: impl FnOnce(&mut Line) -> bool) -> Poll<()> {
+        let mut waiting = self.lines.0.lock();
+        let Some(line) = waiting.lines.get_mut(&self.key) else { return Poll::Ready(()) };
+        if ready(line) {
+            return Poll::Ready(());
+        }
+        line.waiters.insert(self.ticket, Some(cx.waker().clone()));
+        Poll::Pending
+    }
+}
+
+impl Drop for Place {
+    fn drop(&mut self) {
+        let mut waiting = self.lines.0.lock();
+        waiting.len -= 1;
+        let Some(line) = waiting.lines.get_mut(&self.key) else { return };
+        let was_first = line.waiters.keys().next() == Some(&self.ticket);
+        line.waiters.remove(&self.ticket);
+        let next = if was_first { line.first_waker() } else { None };
+        if line.waiters.is_empty() {
+            waiting.lines.remove(&self.key);
+        }
+        drop(waiting);
+        next.into_iter().for_each(Waker::wake);
+    }
+}

@@ -1,0 +1,200 @@
+mod charge;
+mod event;
+mod line;
+mod pace;
+mod receipt;
+mod run;
+mod settings;
+
+use std::any::Any;
+use std::fmt;
+use std::sync::Arc;
+
+use smol_str::SmolStr;
+
+pub use self::charge::Charge;
+pub use self::event::{Event, Verdict};
+pub use self::receipt::Receipt;
+pub use self::settings::OnStoreFailure;
+use self::settings::Settings;
+use crate::store::{Store, StoreError};
+use crate::{Decision, Key, MemoryStore, Pending, Quota};
+
+/// A name, its quotas, and the store that counts them. A cheap handle: clones share all three.
+///
+/// ```
+/// use weirgate::Limiter;
+///
+/// # pollster::block_on(async {
+/// let limiter = Limiter::new("login", "5/1m".parse()?).with_quota("20/1h".parse()?);
+///
+/// let decision = limiter.check("alice").await; // or .wait() in synchronous code
+/// assert!(decision.is_allowed());
+/// assert_eq!(decision.remaining(), 4);
+/// # Ok::<(), weirgate::Error>(()) }).unwrap();
+/// ```
+///
+/// A counter is identified by the name, the key, the algorithm and the period. So limiters of one
+/// name in one store count together, and a limit can change without losing what was used.
+#[derive(Clone)]
+pub struct Limiter(Arc<Settings>);
+
+impl Limiter {
+    /// A limiter that counts in this process's memory.
+    pub fn new(name: impl AsRef<str>, quota: Quota) -> Self {
+        Self(Arc::new(Settings::new(SmolStr::new(name), quota)))
+    }
+
+    /// Adds a quota. A request passes only if all have room, and a refusal charges none. Of two
+    /// quotas with the same algorithm and period, the stricter is kept.
+    #[must_use]
+    pub fn with_quota(self, quota: Quota) -> Self {
+        self.change(|settings| settings.add_quota(quota))
+    }
+
+    /// Counts in `store`.
+    #[must_use]
+    pub fn with_store(self, store: impl Store) -> Self {
+        self.change(|settings| {
+            settings.memory = (&store as &dyn Any).downcast_ref::<MemoryStore>().cloned();
+            settings.store = Arc::new(store);
+        })
+    }
+
+    /// Sets what happens when the store fails or passes its deadline. The default is to allow.
+    #[must_use]
+    pub fn on_store_failure(self, policy: OnStoreFailure) -> Self {
+        self.change(|settings| settings.on_store_failure = policy)
+    }
+
+    /// Counts in `store` under [`OnStoreFailure::Local`], in place of a store with the default
+    /// settings.
+    #[must_use]
+    pub fn with_local_store(self, store: MemoryStore) -> Self {
+        self.change(|settings| settings.local = Arc::new(store.into()))
+    }
+
+    /// Turns shadow mode on or off. A shadow limiter judges the requests that the other limiters
+    /// admit, and reports what it would have done, but never refuses.
+    ///
+    /// ```
+    /// let trial = weirgate::Limiter::new("trial", "1/1m".parse()?).with_shadow(true);
+    /// _ = trial.check("alice").wait();
+    ///
+    /// let decision = trial.check("alice").wait();
+    /// assert!(decision.is_allowed());
+    /// assert!(!decision.quotas()[0].has_room());
+    /// # Ok::<(), weirgate::Error>(())
+    /// ```
+    #[must_use]
+    pub fn with_shadow(self, shadow: bool) -> Self {
+        self.change(|settings| settings.shadow = shadow)
+    }
+
+    /// Calls `observer` with the [`Event`] of each check that this limiter takes part in. It runs
+    /// on the caller's path, so keep it short.
+    ///
+    /// ```
+    /// use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+    /// use weirgate::{Limiter, Verdict};
+    ///
+    /// static REFUSED: AtomicU64 = AtomicU64::new(0);
+    /// let limiter = Limiter::new("api", "1/1m".parse()?).with_observer(|event| {
+    ///     if event.verdict() == Verdict::Refused {
+    ///         REFUSED.fetch_add(1, Relaxed);
+    ///     }
+    /// });
+    ///
+    /// (0..3).for_each(|_| _ = limiter.check("alice").wait());
+    /// assert_eq!(REFUSED.load(Relaxed), 2);
+    /// # Ok::<(), weirgate::Error>(())
+    /// ```
+    #[must_use]
+    pub fn with_observer(self, observer: impl Fn(&Event<'_>) + Send + Sync + 'static) -> Self {
+        self.change(|settings| settings.observers.push(Arc::new(observer)))
+    }
+
+    /// Sets how many [paced](Charge::pace) checks may wait at once, over all keys: 10,000 by
+    /// default. Further ones that would have to wait are refused.
+    #[must_use]
+    pub fn with_max_waiters(self, max_waiters: usize) -> Self {
+        self.change(|settings| settings.max_waiters = max_waiters)
+    }
+
+    fn change(mut self, edit: impl FnOnce(&mut Settings)) -> Self {
+        let settings = Arc::make_mut(&mut self.0);
+        edit(settings);
+        settings.find_shortcut();
+        self
+    }
+
+    /// The limiter's name.
+    pub fn name(&self) -> &str {
+        &self.0.name
+    }
+
+    /// The quotas in force.
+    pub fn quotas(&self) -> Vec<Quota> {
+        self.0.with_rules(|rules| rules.iter().map(|rule| rule.meter.quota).collect())
+    }
+
+    /// Replaces the quotas, here and in every clone. Use is kept wherever the algorithm and the
+    /// period stay the same. An empty list brings back the quotas that the limiter was built with.
+    ///
+    /// ```
+    /// let limiter = weirgate::Limiter::new("api", "100/1h".parse()?);
+    /// _ = limiter.charge("alice").cost(100).check().wait();
+    ///
+    /// limiter.set_quotas(["150/1h".parse()?]);
+    /// assert_eq!(limiter.peek("alice").wait().remaining(), 50);
+    /// # Ok::<(), weirgate::Error>(())
+    /// ```
+    pub fn set_quotas(&self, quotas: impl IntoIterator<Item = Quota>) {
+        self.0.replace_quotas(quotas);
+    }
+
+    /// Charges `key` one unit, if every quota has room.
+    #[inline(always)]
+    pub fn check(&self, key: impl Into<Key>) -> Pending<Decision> {
+        let key = key.into();
+        match self.0.check_directly(&key, 1) {
+            Some(standing) => Pending::ready(Decision::single(standing)),
+            None => self.charge(key).check(),
+        }
+    }
+
+    /// Says what [`check`](Self::check) would decide, and charges nothing.
+    pub fn peek(&self, key: impl Into<Key>) -> Pending<Decision> {
+        self.charge(key).peek()
+    }
+
+    /// Forgets what `key` has used.
+    ///
+    /// ```
+    /// let limiter = weirgate::Limiter::new("api", "1/1h".parse()?);
+    /// _ = limiter.check("alice").wait();
+    /// assert!(!limiter.peek("alice").wait().is_allowed());
+    ///
+    /// limiter.reset("alice").wait()?;
+    /// assert!(limiter.peek("alice").wait().is_allowed());
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn reset(&self, key: impl Into<Key>) -> Pending<Result<(), StoreError>> {
+        self.charge(key).reset()
+    }
+
+    /// Describes a charge of one unit to `key`, for when a plain check is not enough: give it a
+    /// cost or a plan, join it with others, reserve or pace it.
+    pub fn charge(&self, key: impl Into<Key>) -> Charge {
+        Charge::new(self.0.clone(), key.into())
+    }
+}
+
+impl fmt::Debug for Limiter {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Limiter")
+            .field("name", &self.name())
+            .field("quotas", &self.quotas())
+            .finish_non_exhaustive()
+    }
+}

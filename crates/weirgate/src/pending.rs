@@ -1,0 +1,128 @@
+use std::fmt;
+use std::pin::Pin;
+use std::sync::LazyLock;
+use std::task::{Context, Poll};
+
+use futures_executor::ThreadPool;
+
+pub(crate) type BoxFuture<T> = Pin<Box<dyn Future<Output = T> + Send>>;
+
+/// An answer on its way: `.await` it, or call [`wait`](Self::wait) in synchronous code.
+///
+/// The work starts with the call that returned this value, and needs no particular runtime. From a
+/// store in memory the answer is here already. Dropping it loses the answer and does not undo the
+/// work, except that a [paced](crate::Charge::pace) check is cancelled.
+#[must_use = "the answer comes from `.await` or `.wait()`"]
+pub struct Pending<T>(Stage<T>);
+
+enum Stage<T> {
+    Ready(T),
+    Later(BoxFuture<T>),
+    Taken,
+}
+
+impl<T> Pending<T> {
+    #[inline(always)]
+    pub(crate) fn ready(value: T) -> Self {
+        Self(Stage::Ready(value))
+    }
+
+    pub(crate) fn later(future: impl Future<Output = T> + Send + 'static) -> Self {
+        Self(Stage::Later(Box::pin(future)))
+    }
+
+    /// Blocks this thread until the answer is here. In async code, use `.await`.
+    #[inline(always)]
+    pub fn wait(self) -> T {
+        match self.0 {
+            Stage::Ready(value) => value,
+            stage => pollster::block_on(Self(stage)),
+        }
+    }
+
+    /// The answer if it was here from the start, as it is from a store in memory.
+    ///
+    /// # Errors
+    ///
+    /// Gives this value back if the answer has to be waited for.
+    #[inline]
+    pub fn now(self) -> Result<T, Self> {
+        match self.0 {
+            Stage::Ready(value) => Ok(value),
+            stage => Err(Self(stage)),
+        }
+    }
+}
+
+#[cfg(feature = "http")]
+impl<T: Send + 'static> Pending<T> {
+    #[inline]
+    pub(crate) fn map<U>(self, change: impl FnOnce(T) -> U + Send + 'static) -> Pending<U> {
+        match self.now() {
+            Ok(value) => Pending::ready(change(value)),
+            Err(later) => Pending::later(async move { change(later.await) }),
+        }
+    }
+}
+
+// The value is never pinned, and the future is pinned in its box.
+impl<T> Unpin for Pending<T> {}
+
+impl<T> Future for Pending<T> {
+    type Output = T;
+
+    #[inline]
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<T> {
+        if let Stage::Later(future) = &mut self.0 {
+            return future.as_mut().poll(cx);
+        }
+        match std::mem::replace(&mut self.0, Stage::Taken) {
+            Stage::Ready(value) => Poll::Ready(value),
+            _ => Poll::Pending,
+        }
+    }
+}
+
+impl<T> fmt::Debug for Pending<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Pending").finish_non_exhaustive()
+    }
+}
+
+/// A future that is finished in the background if its owner drops it halfway.
+pub(crate) struct Unstoppable<T: Send + 'static> {
+    future: Option<BoxFuture<T>>,
+    /// Gets the result that nobody waited for.
+    abandoned: fn(T),
+}
+
+impl<T: Send + 'static> Unstoppable<T> {
+    pub fn new(future: impl Future<Output = T> + Send + 'static, abandoned: fn(T)) -> Self {
+        Self { future: Some(Box::pin(future)), abandoned }
+    }
+}
+
+impl<T: Send + 'static> Future for Unstoppable<T> {
+    type Output = T;
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<T> {
+        let Some(future) = &mut self.future else { return Poll::Pending };
+        let result = std::task::ready!(future.as_mut().poll(cx));
+        self.future = None;
+        Poll::Ready(result)
+    }
+}
+
+impl<T: Send + 'static> Drop for Unstoppable<T> {
+    fn drop(&mut self) {
+        static BACKGROUND: LazyLock<Option<ThreadPool>> = LazyLock::new(|| {
+            ThreadPool::builder().pool_size(1).name_prefix("weirgate-finish").create().ok()
+        });
+        if let Some(future) = self.future.take()
+            && let Some(background) = &*BACKGROUND
+        {
+            let abandoned = self.abandoned;
+            background.spawn_ok(async move { abandoned(future.await) });
+        }
+    }
+}

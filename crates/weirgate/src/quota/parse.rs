@@ -1,0 +1,109 @@
+//! Quotas as people type them.
+
+use std::time::Duration;
+
+use super::{DAY, HOUR, MILLISECOND, MINUTE, Quota, SECOND};
+use crate::Error;
+
+const LONGEST: usize = 100;
+
+pub(super) fn quota(text: &str) -> Result<Quota, Error> {
+    if text.len() > LONGEST {
+        return Err(Error::new(format!("a quota is at most {LONGEST} characters, as in 100/1m")));
+    }
+    read(text.trim()).map_err(|fault| {
+        Error::new(format!("{text:?} is not a quota: {fault} (a quota looks like 100/1m)"))
+    })
+}
+
+fn read(text: &str) -> Result<Quota, String> {
+    let per = || text.to_ascii_lowercase().find("per").map(|at| (&text[..at], &text[at + 3..]));
+    let (limit, period) = text.split_once('/').or_else(per).ok_or("it has no period")?;
+    let (limit, period) = (count(limit.trim())?, micros(period.trim())?);
+    Quota::new(limit, Duration::from_micros(period)).map_err(|error| error.to_string())
+}
+
+fn count(text: &str) -> Result<u64, String> {
+    let (number, noun) = split_number(text);
+    let counts_requests =
+        matches!(&*noun.to_ascii_lowercase(), "" | "r" | "req" | "reqs" | "request" | "requests");
+    if text.is_empty() {
+        Err("it has no limit".into())
+    } else if text.starts_with('-') {
+        Err("the limit is negative".into())
+    } else if !counts_requests || !number.starts_with(|c: char| c.is_ascii_digit()) {
+        Err(format!("the limit {text:?} is not a whole number"))
+    } else if number.contains([',', '.']) {
+        Err(format!(
+            "{number} is ambiguous, a fraction or thousands; write thousands as 1000 or 1_000, \
+             and a fraction with a longer period, such as 3/2s for 1.5 a second"
+        ))
+    } else {
+        // Only digits are left, so the one way to fail is to be too large, which `Quota::new` says.
+        Ok(number.replace('_', "").parse().unwrap_or(u64::MAX))
+    }
+}
+
+/// Reads `minute`, `90s` or `1h 30m`.
+fn micros(text: &str) -> Result<u64, String> {
+    if text.is_empty() {
+        return Err("it has no period".into());
+    }
+    let (mut rest, mut total) = (text, 0_u64);
+    while !rest.is_empty() {
+        let (number, tail) = split_number(rest);
+        let (unit, tail) =
+            tail.split_at(tail.find(|c: char| !c.is_alphabetic()).unwrap_or(tail.len()));
+        let number = match (number, unit) {
+            ("", _) if !unit.is_empty() && unit == text => "1",
+            ("", _) => return Err(format!("the period {text:?} is not a length of time")),
+            (_, "") => return Err(format!("{number} has no unit, such as s, m or h")),
+            _ => number,
+        };
+        total = total.saturating_add(scale(number, unit_size(unit)?)?);
+        rest = tail.trim_start();
+    }
+    Ok(total)
+}
+
+fn split_number(text: &str) -> (&str, &str) {
+    let end = text.find(|c: char| !matches!(c, '0'..='9' | '_' | '.' | ','));
+    let (number, rest) = text.split_at(end.unwrap_or(text.len()));
+    (number, rest.trim_start())
+}
+
+fn unit_size(unit: &str) -> Result<u64, String> {
+    let fault = match &*unit.to_lowercase() {
+        _ if unit == "M" => "is ambiguous, a minute or a month; write 1m or 30d",
+        "us" | "µs" | "microsecond" | "microseconds" => return Ok(1),
+        "ms" | "msec" | "millisecond" | "milliseconds" => return Ok(MILLISECOND),
+        "s" | "sec" | "secs" | "second" | "seconds" => return Ok(SECOND),
+        "m" | "min" | "mins" | "minute" | "minutes" => return Ok(MINUTE),
+        "h" | "hr" | "hrs" | "hour" | "hours" => return Ok(HOUR),
+        "d" | "day" | "days" => return Ok(DAY),
+        "w" | "wk" | "week" | "weeks" => return Ok(7 * DAY),
+        "mo" | "mon" | "month" | "months" => {
+            "is ambiguous, since months differ in length; write 30d"
+        }
+        "y" | "yr" | "year" | "years" => "is ambiguous, since years differ in length; write 365d",
+        _ => "is not a unit of time; use ms, s, m, h, d or w",
+    };
+    Err(format!("{unit:?} {fault}"))
+}
+
+/// `number` times `size`, in integers, since 0.1 has no exact float.
+fn scale(number: &str, size: u64) -> Result<u64, String> {
+    if number.contains(',') {
+        return Err(format!("{number} is ambiguous, a fraction or thousands; write 1.5 or 1500"));
+    }
+    let digits = number.replace('_', "");
+    let (whole, fraction) = digits.split_once('.').unwrap_or((&digits, ""));
+    let unreadable = || format!("{number} is not a usable number");
+    let value: u64 = format!("{whole}{fraction}").parse().map_err(|_| unreadable())?;
+    let divisor = 10_u128.checked_pow(fraction.len() as u32).ok_or_else(unreadable)?;
+    let product = u128::from(value) * u128::from(size);
+    if !product.is_multiple_of(divisor) {
+        return Err("the period is not a whole number of microseconds".into());
+    }
+    Ok(u64::try_from(product / divisor).unwrap_or(u64::MAX))
+}

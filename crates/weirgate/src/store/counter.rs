@@ -1,0 +1,30 @@
+use std::time::Duration;
+
+use crate::algorithm::State;
+
+const VERSION: u8 = 1;
+
+/// The state of one counter, for [stores of your own](super). The default is an unused one.
+#[derive(Clone, Debug, Default)]
+pub struct Counter(pub(super) State);
+
+impl Counter {
+    /// The time, on the clock given to [`decide`](super::Batch::decide), from which this counter
+    /// can no longer affect a decision. Delete it then.
+    pub fn expires(&self) -> Duration {
+        Duration::from_micros(self.0.ends())
+    }
+
+    /// At most 4,121 bytes, which every later release can read.
+    pub fn to_bytes(&self) -> Vec<u8> {
+        let words = self.0.to_words().into_iter().flat_map(u64::to_le_bytes);
+        [VERSION].into_iter().chain(words).collect()
+    }
+
+    /// Reads what [`to_bytes`](Self::to_bytes) wrote. `None` for anything else.
+    pub fn from_bytes(bytes: &[u8]) -> Option<Self> {
+        let (words, []) = bytes.strip_prefix(&[VERSION])?.as_chunks() else { return None };
+        let words: Vec<u64> = words.iter().copied().map(u64::from_le_bytes).collect();
+        State::from_words(&words).map(Self)
+    }
+}

@@ -1,0 +1,226 @@
+//! The sharded table, and checks against it.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU8, AtomicU64, AtomicUsize};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use smallvec::SmallVec;
+
+use super::cleanup::Cleanup;
+use super::evict;
+use super::shard::{Id, Shard, Slot};
+use crate::Clock;
+use crate::algorithm::{Moment, Reading, State};
+use crate::decision::INLINE;
+use crate::store::{Batch, Operation, Outcome, Rule};
+
+pub(super) const SHARDS: usize = 256;
+
+/// Keeps what threads write to off each other's cache lines.
+#[derive(Default)]
+#[repr(align(64))]
+pub(super) struct Apart<T>(T);
+
+impl<T> std::ops::Deref for Apart<T> {
+    type Target = T;
+
+    #[inline(always)]
+    fn deref(&self) -> &T {
+        &self.0
+    }
+}
+
+pub(super) struct Table {
+    pub shards: [Apart<Mutex<Shard>>; SHARDS],
+    /// No key in the shard has less heat. Written under the shard's lock.
+    pub coldest: [AtomicU8; SHARDS],
+    /// No key in the shard ends sooner. Written under the shard's lock.
+    pub soonest: [AtomicU64; SHARDS],
+    pub len: Apart<AtomicUsize>,
+    pub evictions: Apart<AtomicU64>,
+    pub max_keys: usize,
+    pub clock: Clock,
+    pub cleanup: Cleanup,
+    hasher: ahash::RandomState,
+}
+
+impl Table {
+    pub fn new(clock: Clock, max_keys: usize, cleanup_interval: Option<Duration>) -> Self {
+        Self {
+            shards: std::array::from_fn(|_| Apart::default()),
+            coldest: [const { AtomicU8::new(u8::MAX) }; SHARDS],
+            soonest: [const { AtomicU64::new(u64::MAX) }; SHARDS],
+            len: Apart::default(),
+            evictions: Apart::default(),
+            max_keys,
+            clock,
+            cleanup: Cleanup::new(cleanup_interval),
+            hasher: ahash::RandomState::new(),
+        }
+    }
+
+    #[inline(always)]
+    pub fn hash(&self, id: Id) -> u64 {
+        self.hasher.hash_one(id.0)
+    }
+
+    /// `time` was read before the lock was taken, so another thread may have come first with a
+    /// later one. A manual clock may step back, and is believed.
+    #[inline(always)]
+    pub fn now(&self, shard: &mut Shard, time: u64) -> u64 {
+        shard.latest = shard.latest.max(time);
+        if self.clock.is_manual() { time } else { shard.latest }
+    }
+
+    pub fn check(self: &Arc<Self>, rule: &Rule, id: Id, cost: u64) -> Reading {
+        let hash = self.hash(id);
+        let time = self.clock.micros();
+        let mut shard = self.shards[shard_of(hash)].lock();
+        let at = Moment { time: self.now(&mut shard, time), generation: shard.generation };
+        if let Some(slot) = shard.slots.find_mut(hash, |slot| slot.id == id) {
+            let reading = rule.meter.check(&mut slot.state, cost, at);
+            self.rank(shard_of(hash), &mut slot.state, rule, reading);
+            return reading;
+        }
+        self.check_new(shard, rule, id, cost, at)
+    }
+
+    #[inline(never)]
+    fn check_new(
+        self: &Arc<Self>,
+        mut shard: parking_lot::MutexGuard<'_, Shard>,
+        rule: &Rule,
+        id: Id,
+        cost: u64,
+        at: Moment,
+    ) -> Reading {
+        let (hash, mut state) = (self.hash(id), State::default());
+        let reading = rule.meter.check(&mut state, cost, at);
+        if state.ends() > at.time {
+            self.rank(shard_of(hash), &mut state, rule, reading);
+            self.insert(&mut shard, hash, Slot { id, state });
+            drop(shard);
+            self.grown(&[id]);
+        }
+        reading
+    }
+
+    pub fn apply(self: &Arc<Self>, batch: &Batch<'_>) -> Outcome {
+        let ids: SmallVec<[Id; INLINE]> =
+            batch.entries().map(|e| Id::new(&e.rule, &e.key)).collect();
+        let hashes: SmallVec<[u64; INLINE]> = ids.iter().map(|&id| self.hash(id)).collect();
+
+        // Locks are taken in one order, so that two batches cannot wait for each other.
+        let mut order: SmallVec<[usize; INLINE]> = hashes.iter().copied().map(shard_of).collect();
+        order.sort_unstable();
+        order.dedup();
+        let mut shards: SmallVec<[_; INLINE]> =
+            order.iter().map(|&at| self.shards[at].lock()).collect();
+        let locked = |hash: u64| order.partition_point(|&at| at < shard_of(hash));
+        let time = self.clock.micros();
+        let now = shards.iter().fold(time, |time, shard| time.max(shard.latest));
+        let now = if self.clock.is_manual() { time } else { now };
+        shards.iter_mut().for_each(|shard| shard.latest = now);
+
+        let mut states: SmallVec<[(State, u16); INLINE]> = SmallVec::new();
+        for (&id, &hash) in ids.iter().zip(&hashes) {
+            let shard = &mut *shards[locked(hash)];
+            let slot = shard.slots.find_mut(hash, |slot| slot.id == id);
+            let state = slot.map(|slot| std::mem::take(&mut slot.state)).unwrap_or_default();
+            states.push((state, shard.generation));
+        }
+        let outcome = batch.decide_states(now, &mut states);
+
+        let mut grown = false;
+        for (at, (entry, (mut state, _))) in batch.entries().zip(states).enumerate() {
+            let (id, hash) = (ids[at], hashes[at]);
+            let shard = &mut *shards[locked(hash)];
+            if batch.operation != Operation::Peek {
+                self.rank(shard_of(hash), &mut state, &entry.rule, outcome.0[at].0);
+            }
+            match (shard.slots.find_entry(hash, |slot| slot.id == id), state.ends()) {
+                (Ok(slot), 0) => {
+                    slot.remove();
+                    shard.next_generation();
+                    self.len.fetch_sub(1, Relaxed);
+                }
+                (Ok(slot), ends) => {
+                    slot.into_mut().state = state;
+                    self.note_end(shard_of(hash), ends);
+                }
+                (Err(_), 0) => {}
+                (Err(_), _) => {
+                    self.insert(shard, hash, Slot { id, state });
+                    grown = true;
+                }
+            }
+        }
+        drop(shards);
+        if grown {
+            self.grown(&ids);
+        }
+        outcome
+    }
+
+    #[inline(always)]
+    fn rank(&self, shard: usize, state: &mut State, rule: &Rule, reading: Reading) {
+        let heat = evict::heat(rule, reading);
+        *state.heat() = heat;
+        if heat < self.coldest[shard].load(Relaxed) {
+            self.coldest[shard].store(heat, Relaxed);
+        }
+    }
+
+    fn note_end(&self, shard: usize, ends: u64) {
+        if ends < self.soonest[shard].load(Relaxed) {
+            self.soonest[shard].store(ends, Relaxed);
+        }
+    }
+
+    fn insert(&self, shard: &mut Shard, hash: u64, slot: Slot) {
+        self.note_end(shard_of(hash), slot.state.ends());
+        shard.slots.insert_unique(hash, slot, |slot| self.hash(slot.id));
+        self.len.fetch_add(1, Relaxed);
+    }
+
+    /// Follows an insertion, once no lock is held.
+    fn grown(self: &Arc<Self>, newcomers: &[Id]) {
+        self.cleanup.start(|| {
+            let table = Arc::downgrade(self);
+            move || table.upgrade().iter().for_each(|table| table.sweep_all())
+        });
+        evict::down_to_cap(self, newcomers);
+    }
+
+    pub fn sweep_all(&self) {
+        (0..SHARDS).for_each(|at| self.sweep(at));
+    }
+
+    /// Drops the keys of one shard that no longer matter.
+    pub fn sweep(&self, at: usize) {
+        let mut shard = self.shards[at].lock();
+        let now = self.now(&mut shard, self.clock.micros());
+        let slots = &mut shard.slots;
+        if self.soonest[at].load(Relaxed) <= now {
+            let (before, mut soonest) = (slots.len(), u64::MAX);
+            slots.retain(|slot| {
+                let ends = slot.state.ends();
+                soonest = if ends > now { soonest.min(ends) } else { soonest };
+                ends > now
+            });
+            self.soonest[at].store(soonest, Relaxed);
+            self.len.fetch_sub(before - slots.len(), Relaxed);
+        }
+        if slots.len() <= slots.num_buckets() / 8 {
+            slots.shrink_to(slots.len() * 2, |slot| self.hash(slot.id));
+        }
+    }
+}
+
+/// The table within a shard uses the lowest and the highest bits, so this takes others.
+#[inline(always)]
+fn shard_of(hash: u64) -> usize {
+    (hash >> 40) as usize % SHARDS
+}

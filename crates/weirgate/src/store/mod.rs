@@ -1,0 +1,108 @@
+//! Where counters live, and how to bring a store of your own.
+//!
+//! A [`Store`] gets a [`Batch`] and applies it in one atomic step. It needs to know nothing about
+//! the algorithms: it loads a [`Counter`] for each [`Entry`], lets the batch [`decide`], and saves
+//! the counters.
+//!
+//! ```
+//! use std::{collections::HashMap, sync::Mutex};
+//! use weirgate::store::{Batch, Counter, Reply, Store};
+//! use weirgate::{Clock, Limiter};
+//!
+//! #[derive(Default)]
+//! struct Table(Mutex<HashMap<String, Counter>>, Clock);
+//!
+//! impl Store for Table {
+//!     fn apply(&self, batch: Batch<'_>) -> Reply {
+//!         let mut table = self.0.lock().unwrap();
+//!         let ids: Vec<String> = batch.entries().map(|entry| entry.id()).collect();
+//!         let mut counters: Vec<_> = ids.iter().map(|id| table.remove(id).unwrap_or_default()).collect();
+//!         let outcome = batch.decide(self.1.now(), &mut counters);
+//!         table.extend(ids.into_iter().zip(counters).filter(|(_, c)| c.expires() > self.1.now()));
+//!         Reply::ready(Ok(outcome))
+//!     }
+//! }
+//!
+//! let limiter = Limiter::new("api", "1/1m".parse()?).with_store(Table::default());
+//! assert!(limiter.check("alice").wait().is_allowed());
+//! assert!(!limiter.check("alice").wait().is_allowed());
+//! # Ok::<(), weirgate::Error>(())
+//! ```
+//!
+//! [`decide`]: Batch::decide
+
+mod batch;
+mod counter;
+pub(crate) mod memory;
+#[cfg(feature = "redis")]
+pub(crate) mod redis;
+mod reply;
+
+use std::sync::Arc;
+
+pub use self::batch::{Batch, Entry};
+pub(crate) use self::batch::{Held, MOST_ENTRIES, Operation, Rule};
+pub use self::counter::Counter;
+pub use self::memory::MemoryStoreBuilder;
+#[cfg(feature = "redis")]
+pub use self::redis::RedisStoreBuilder;
+pub(crate) use self::reply::Failure;
+pub use self::reply::{Outcome, Reply, StoreError};
+use crate::{Clock, Key};
+
+/// Keeps counters, and applies batches to them atomically. See the [module](self) for an example.
+pub trait Store: Send + Sync + 'static {
+    /// Applies the whole batch in one atomic step.
+    ///
+    /// This must not block. A store that has to wait returns [`Reply::later`], and ends it with an
+    /// error when its deadline passes.
+    fn apply(&self, batch: Batch<'_>) -> Reply;
+
+    /// Says which charges can travel in one batch: those whose scopes are equal. The others are
+    /// made in turn, and taken back on a refusal.
+    ///
+    /// By default each store value is one scope, so share a store by putting it in an [`Arc`].
+    fn scope(&self, key: &Key) -> Scope {
+        _ = key;
+        Scope::of(self)
+    }
+
+    /// The clock on which paced checks wait.
+    fn clock(&self) -> Clock {
+        Clock::default()
+    }
+}
+
+impl<S: Store + ?Sized> Store for Arc<S> {
+    fn apply(&self, batch: Batch<'_>) -> Reply {
+        (**self).apply(batch)
+    }
+
+    fn scope(&self, key: &Key) -> Scope {
+        (**self).scope(key)
+    }
+
+    fn clock(&self) -> Clock {
+        (**self).clock()
+    }
+}
+
+/// A set of counters that can be changed together in one atomic step.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Scope {
+    owner: usize,
+    part: u64,
+}
+
+impl Scope {
+    /// All the counters of `owner`, which is known by its address.
+    pub fn of<T: ?Sized>(owner: &T) -> Self {
+        Self { owner: std::ptr::from_ref(owner).addr(), part: 0 }
+    }
+
+    /// One part of a store that is split, such as a slot of Redis Cluster.
+    #[must_use]
+    pub fn part(self, part: u64) -> Self {
+        Self { part, ..self }
+    }
+}

@@ -1,0 +1,94 @@
+use std::fmt;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use smallvec::SmallVec;
+
+use crate::Pending;
+use crate::algorithm::{Mark, Reading};
+use crate::decision::INLINE;
+
+/// What came of a [`Batch`](super::Batch), as [`decide`](super::Batch::decide) returns it.
+#[derive(Clone, Debug)]
+pub struct Outcome(pub(crate) SmallVec<[(Reading, Mark); INLINE]>);
+
+impl Outcome {
+    pub(crate) fn is_refusal(&self) -> bool {
+        self.0.iter().any(|(reading, _)| reading.wait > 0)
+    }
+}
+
+/// A store's answer, now or later. It is a future, so a store can wrap another.
+#[derive(Debug)]
+#[must_use]
+pub struct Reply(pub(crate) Pending<Result<Outcome, StoreError>>);
+
+impl Reply {
+    /// An answer that is here already.
+    pub fn ready(result: Result<Outcome, StoreError>) -> Self {
+        Self(Pending::ready(result))
+    }
+
+    /// An answer to wait for. The future may be polled outside any runtime, by
+    /// [`wait`](Pending::wait) or after its caller has gone, so spawn work that needs one.
+    pub fn later(
+        future: impl Future<Output = Result<Outcome, StoreError>> + Send + 'static,
+    ) -> Self {
+        Self(Pending::later(future))
+    }
+}
+
+impl Future for Reply {
+    type Output = Result<Outcome, StoreError>;
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        Pin::new(&mut self.0).poll(cx)
+    }
+}
+
+/// Why a store gave no answer.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct StoreError(pub(crate) Failure);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Failure {
+    Failed(Arc<str>),
+    Overloaded,
+    /// Nothing was applied, and the entries must be sent one by one.
+    Scattered,
+}
+
+impl StoreError {
+    /// The store is broken or out of reach, so the limiter's failure policy applies.
+    pub fn failed(cause: impl fmt::Display) -> Self {
+        Self(Failure::Failed(cause.to_string().into()))
+    }
+
+    /// The store is healthy, but too many checks are waiting. They are refused under every policy.
+    pub fn overloaded() -> Self {
+        Self(Failure::Overloaded)
+    }
+
+    /// Whether this was made by [`failed`](Self::failed).
+    pub fn is_failed(&self) -> bool {
+        matches!(self.0, Failure::Failed(_))
+    }
+
+    /// Whether this was made by [`overloaded`](Self::overloaded).
+    pub fn is_overloaded(&self) -> bool {
+        self.0 == Failure::Overloaded
+    }
+}
+
+impl fmt::Display for StoreError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.0 {
+            Failure::Failed(cause) => write!(f, "the store failed: {cause}"),
+            Failure::Overloaded => f.write_str("too many checks are waiting for the store"),
+            Failure::Scattered => f.write_str("the counters are moving between servers"),
+        }
+    }
+}
+
+impl std::error::Error for StoreError {}

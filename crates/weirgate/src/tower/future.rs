@@ -1,0 +1,126 @@
+use std::fmt;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use bytes::Bytes;
+use http::request::Parts;
+use http::{Request, Response};
+use pin_project_lite::pin_project;
+use tower_service::Service;
+
+use super::{RateLimitLayer, ResponseBody, response};
+use crate::http::{Fields, Pass, Rejection};
+use crate::{Pending, Receipt};
+
+type Admission = Result<Pass, Rejection>;
+
+pin_project! {
+    /// The response of a [`RateLimit`](super::RateLimit) service, on its way.
+    pub struct ResponseFuture<S, B> where S: Service<Request<B>> {
+        #[pin]
+        state: State<S::Future, Waiting<S, B>>,
+    }
+}
+
+pin_project! {
+    #[project = Projected]
+    enum State<F, W> {
+        // Boxed, so that requests that are decided at once do not carry its size.
+        Deciding { waiting: Option<Box<W>> },
+        Calling { #[pin] future: F, fields: Fields, settle: Option<(RateLimitLayer, Receipt)> },
+        Rejected { response: Response<Bytes> },
+    }
+}
+
+/// A request that waits for the store.
+struct Waiting<S, B> {
+    admission: Pending<Admission>,
+    layer: RateLimitLayer,
+    service: S,
+    head: Parts,
+    body: B,
+}
+
+impl<S: Service<Request<B>>, B> ResponseFuture<S, B> {
+    pub(super) fn decide(
+        layer: &RateLimitLayer,
+        service: S,
+        head: Parts,
+        body: B,
+        admission: Pending<Admission>,
+    ) -> Self {
+        let waiting = Waiting { admission, layer: layer.clone(), service, head, body };
+        Self { state: State::Deciding { waiting: Some(Box::new(waiting)) } }
+    }
+
+    pub(super) fn conclude(
+        layer: &RateLimitLayer,
+        mut service: S,
+        head: Parts,
+        body: B,
+        admission: Admission,
+    ) -> Self {
+        match admission {
+            Ok(pass) => Self::call(layer, &mut service, head, body, pass),
+            Err(why) => {
+                Self { state: State::Rejected { response: response::reject(&layer.0, why, &head) } }
+            }
+        }
+    }
+
+    pub(super) fn call(
+        layer: &RateLimitLayer,
+        service: &mut S,
+        mut head: Parts,
+        body: B,
+        pass: Pass,
+    ) -> Self {
+        if let Some(decision) = pass.decision {
+            head.extensions.insert(decision);
+        }
+        let future = service.call(Request::from_parts(head, body));
+        let settle = pass.receipt.map(|receipt| (layer.clone(), receipt));
+        Self { state: State::Calling { future, fields: pass.fields, settle } }
+    }
+}
+
+impl<S, In, Out> Future for ResponseFuture<S, In>
+where
+    S: Service<Request<In>, Response = Response<Out>>,
+{
+    type Output = Result<Response<ResponseBody<Out>>, S::Error>;
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        match self.as_mut().project().state.project() {
+            Projected::Deciding { waiting: slot } => {
+                let Some(mut waiting) = slot.take() else { return Poll::Pending };
+                let Poll::Ready(admission) = Pin::new(&mut waiting.admission).poll(cx) else {
+                    *slot = Some(waiting);
+                    return Poll::Pending;
+                };
+                let Waiting { layer, service, head, body, .. } = *waiting;
+                self.set(Self::conclude(&layer, service, head, body, admission));
+                self.poll(cx)
+            }
+            Projected::Calling { future, fields, settle } => {
+                let (mut head, body) = ready!(future.poll(cx))?.into_parts();
+                if let Some((layer, receipt)) = settle.take()
+                    && let Some(settle) = &layer.0.settle
+                {
+                    settle(&head).apply(receipt);
+                }
+                std::mem::take(fields).add_to(&mut head.headers);
+                Poll::Ready(Ok(Response::from_parts(head, ResponseBody::inner(body))))
+            }
+            Projected::Rejected { response } => {
+                Poll::Ready(Ok(std::mem::take(response).map(ResponseBody::ours)))
+            }
+        }
+    }
+}
+
+impl<S: Service<Request<B>>, B> fmt::Debug for ResponseFuture<S, B> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ResponseFuture").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,184 @@
+use std::fmt;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use http::{Response, request, response};
+use tower_layer::Layer;
+
+use super::RateLimit;
+use crate::http::{Clients, Gate, Headers, Incoming, Rejection, Settlement};
+use crate::{Charge, Key, Limiter};
+
+type Request<'a> = Incoming<'a, request::Parts>;
+type Settle = Arc<dyn Fn(&response::Parts) -> Settlement + Send + Sync>;
+type Respond = Arc<dyn Fn(&Rejection) -> Response<Bytes> + Send + Sync>;
+
+/// Rate limits the requests to a service.
+///
+/// ```no_run
+/// use axum::{Router, routing::get};
+/// use std::net::SocketAddr;
+/// use weirgate::{Limiter, RateLimitLayer};
+///
+/// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// let limiter = Limiter::new("api", "5/10s".parse()?);
+/// let app = Router::new().route("/", get(|| async { "hello" })).layer(RateLimitLayer::new(limiter));
+///
+/// let listener = tokio::net::TcpListener::bind("127.0.0.1:8080").await?;
+/// axum::serve(listener, app.into_make_service_with_connect_info::<SocketAddr>()).await?;
+/// # Ok(()) }
+/// ```
+///
+/// A refused request never reaches the service. It gets 429 with `Retry-After`, or, if it is a
+/// gRPC call, `RESOURCE_EXHAUSTED` with a retry pushback. An admitted one has the
+/// [`Decision`](crate::Decision) in its extensions.
+///
+/// The peer's address comes from axum's `ConnectInfo<SocketAddr>` (feature `axum`), from tonic
+/// (feature `tonic`), or from a [`SocketAddr`](std::net::SocketAddr) in the request's extensions.
+/// If the key needs it and there is none, the answer is 500 and the log says what to do.
+#[derive(Clone)]
+#[must_use]
+pub struct RateLimitLayer(pub(super) Arc<Config>);
+
+#[derive(Clone)]
+pub(super) struct Config {
+    pub gate: Gate<request::Parts>,
+    pub settle: Option<Settle>,
+    pub respond: Option<Respond>,
+}
+
+impl RateLimitLayer {
+    /// Charges each request one unit, by the client's address.
+    pub fn new(limiter: Limiter) -> Self {
+        Self(Arc::new(Config { gate: Gate::new(limiter), settle: None, respond: None }))
+    }
+
+    /// Counts by the value of a header. A request without it is counted by address, and one with
+    /// two different values gets 400.
+    ///
+    /// Anyone can invent a value, so put authentication in front, or limit addresses too.
+    pub fn key_header(self, name: &str) -> Self {
+        self.gate(|gate| gate.key_header(name))
+    }
+
+    /// Counts by what `key` returns, or by address for `None`.
+    ///
+    /// ```
+    /// # let limiter = weirgate::Limiter::new("api", "5/10s".parse()?);
+    /// #[derive(Clone)]
+    /// struct UserId(u64); // put there by an auth layer
+    ///
+    /// let layer = weirgate::RateLimitLayer::new(limiter)
+    ///     .key(|request| request.extensions.get::<UserId>().map(|user| user.0));
+    /// # Ok::<(), weirgate::Error>(())
+    /// ```
+    pub fn key<K: Into<Key>>(
+        self,
+        key: impl Fn(&Request<'_>) -> Option<K> + Send + Sync + 'static,
+    ) -> Self {
+        self.gate(|gate| gate.key(key))
+    }
+
+    /// Lets the requests for which `skip` is true pass uncounted. Each call adds a condition.
+    ///
+    /// ```
+    /// # let limiter = weirgate::Limiter::new("api", "5/10s".parse()?);
+    /// let layer = weirgate::RateLimitLayer::new(limiter)
+    ///     .skip(|request| request.is_preflight() || request.uri.path() == "/healthz");
+    /// # Ok::<(), weirgate::Error>(())
+    /// ```
+    pub fn skip(self, skip: impl Fn(&Request<'_>) -> bool + Send + Sync + 'static) -> Self {
+        self.gate(|gate| gate.skip(skip))
+    }
+
+    /// Shapes each request's [`Charge`]: its cost, its plan, or further limits that apply all or
+    /// nothing. Each call adds a step.
+    ///
+    /// ```
+    /// use weirgate::{Limiter, RateLimitLayer};
+    ///
+    /// let users = Limiter::new("users", "100/1m".parse()?);
+    /// let tenants = Limiter::new("tenants", "1000/1m".parse()?);
+    ///
+    /// let layer = RateLimitLayer::new(users).key_header("X-User").charge(move |request, user| {
+    ///     let cost = if request.method == "GET" { 1 } else { 5 };
+    ///     Ok(user.and(tenants.charge(request.header_key("X-Tenant")?)).cost(cost))
+    /// });
+    /// # Ok::<(), weirgate::Error>(())
+    /// ```
+    pub fn charge(
+        self,
+        shape: impl Fn(&Request<'_>, Charge) -> Result<Charge, Rejection> + Send + Sync + 'static,
+    ) -> Self {
+        self.gate(|gate| gate.charge(shape))
+    }
+
+    /// Corrects each charge once the response's head is known. If the service fails, or the client
+    /// leaves first, the charge stands. The response's fields show the charge as it was reserved.
+    ///
+    /// ```
+    /// use weirgate::http::Settlement;
+    /// # let limiter = weirgate::Limiter::new("api", "5/10s".parse()?);
+    ///
+    /// let only_failures_count = weirgate::RateLimitLayer::new(limiter).settle(|response| {
+    ///     if response.status.is_success() { Settlement::Refund } else { Settlement::Keep }
+    /// });
+    /// # Ok::<(), weirgate::Error>(())
+    /// ```
+    pub fn settle(
+        self,
+        settle: impl Fn(&response::Parts) -> Settlement + Send + Sync + 'static,
+    ) -> Self {
+        let mut layer = self.gate(Gate::reserve);
+        Arc::make_mut(&mut layer.0).settle = Some(Arc::new(settle));
+        layer
+    }
+
+    /// Sets how the client's address is found: trusted proxies, their header, IPv6 grouping.
+    pub fn clients(self, clients: Clients) -> Self {
+        self.gate(|gate| gate.clients(clients))
+    }
+
+    /// Sets which response fields tell clients where they stand.
+    pub fn headers(self, headers: Headers) -> Self {
+        self.gate(|gate| gate.headers(headers))
+    }
+
+    /// Answers rejections with your own response. Our fields are added to it.
+    ///
+    /// It gets the [rejection's status](Rejection::status), unless a quota refused and you chose a
+    /// status other than the default 200. gRPC calls keep their own answer.
+    ///
+    /// ```
+    /// # let limiter = weirgate::Limiter::new("api", "5/10s".parse()?);
+    /// let layer = weirgate::RateLimitLayer::new(limiter)
+    ///     .respond(|rejection| http::Response::new(format!("{rejection}, slow down")));
+    /// # Ok::<(), weirgate::Error>(())
+    /// ```
+    pub fn respond<B: Into<Bytes>>(
+        mut self,
+        respond: impl Fn(&Rejection) -> Response<B> + Send + Sync + 'static,
+    ) -> Self {
+        Arc::make_mut(&mut self.0).respond = Some(Arc::new(move |why| respond(why).map(B::into)));
+        self
+    }
+
+    fn gate(self, edit: impl FnOnce(Gate<request::Parts>) -> Gate<request::Parts>) -> Self {
+        let config = Arc::unwrap_or_clone(self.0);
+        Self(Arc::new(Config { gate: edit(config.gate), ..config }))
+    }
+}
+
+impl<S> Layer<S> for RateLimitLayer {
+    type Service = RateLimit<S>;
+
+    fn layer(&self, inner: S) -> RateLimit<S> {
+        RateLimit { inner, layer: self.clone() }
+    }
+}
+
+impl fmt::Debug for RateLimitLayer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("RateLimitLayer").field(&self.0.gate).finish()
+    }
+}

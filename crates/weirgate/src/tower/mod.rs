@@ -1,0 +1,13 @@
+//! Middleware for tower, and so for axum, hyper and tonic. Start at [`RateLimitLayer`].
+
+mod body;
+mod future;
+mod layer;
+mod request;
+mod response;
+mod service;
+
+pub use self::body::ResponseBody;
+pub use self::future::ResponseFuture;
+pub use self::layer::RateLimitLayer;
+pub use self::service::RateLimit;

@@ -1,0 +1,51 @@
+//! What the layer reads of a request.
+
+use std::net::{IpAddr, SocketAddr};
+
+use http::header::CONTENT_TYPE;
+use http::request::Parts;
+use http::{Extensions, HeaderValue};
+
+use crate::http::Head;
+
+impl Head for Parts {
+    fn method_name(&self) -> &str {
+        self.method.as_str()
+    }
+
+    fn header_lines(&self, name: &str) -> impl DoubleEndedIterator<Item = &[u8]> {
+        self.headers.get_all(name).into_iter().map(HeaderValue::as_bytes)
+    }
+}
+
+pub(super) fn peer(extensions: &mut Extensions) -> Option<IpAddr> {
+    #[cfg(feature = "axum")]
+    {
+        use axum::extract::connect_info::{ConnectInfo, MockConnectInfo};
+        let real = extensions.get::<ConnectInfo<SocketAddr>>().map(|info| info.0);
+        if let Some(peer) =
+            real.or_else(|| Some(extensions.get::<MockConnectInfo<SocketAddr>>()?.0))
+        {
+            return Some(peer.ip());
+        }
+    }
+    #[cfg(feature = "tonic")]
+    {
+        // Only tonic knows which of its connection types, plain or TLS, are compiled in.
+        let call = tonic::Request::from_parts(Default::default(), std::mem::take(extensions), ());
+        let peer = call.remote_addr();
+        *extensions = call.into_parts().1;
+        if let Some(peer) = peer {
+            return Some(peer.ip());
+        }
+    }
+    extensions.get().map(SocketAddr::ip)
+}
+
+/// The content type of a gRPC call, which its answer repeats.
+pub(super) fn grpc_type(request: &Parts) -> Option<&HeaderValue> {
+    request
+        .headers
+        .get(CONTENT_TYPE)
+        .filter(|value| value.as_bytes().starts_with(b"application/grpc"))
+}
