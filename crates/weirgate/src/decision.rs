@@ -74,7 +74,6 @@ pub struct Decision {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[expect(clippy::large_enum_variant, reason = "a box would allocate on every check")]
 enum Standings {
     One(Standing),
     Many(SmallVec<[Standing; INLINE]>),
@@ -90,7 +89,7 @@ impl Decision {
 
     /// `denied` is a refusal that no quota made.
     pub(crate) fn combine(
-        standings: SmallVec<[Standing; INLINE]>,
+        mut standings: SmallVec<[Standing; INLINE]>,
         degraded: bool,
         denied: Option<Reason>,
     ) -> Self {
@@ -103,7 +102,10 @@ impl Decision {
             None if unknown => (true, Reason::StoreFailed),
             None => (true, Reason::WithinLimit),
         };
-        let standings = Standings::Many(standings);
+        let standings = match standings.len() {
+            1 => Standings::One(standings.remove(0)),
+            _ => Standings::Many(standings),
+        };
         Self { standings, headline: headline as u32, allowed, degraded, reason }
     }
 

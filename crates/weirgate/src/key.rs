@@ -68,6 +68,12 @@ impl Key {
         digest
     }
 
+    pub(crate) fn digest_hex(&self) -> [u8; 32] {
+        let mut digits = [0; 32];
+        _ = hex::encode_to_slice(self.digest(), &mut digits);
+        digits
+    }
+
     #[inline]
     pub(crate) fn encoded(&self) -> &[u8] {
         &self.0[..=usize::from(self.0[0] & LENGTH)]

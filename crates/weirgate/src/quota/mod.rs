@@ -36,6 +36,15 @@ pub enum Algorithm {
 impl Algorithm {
     pub(crate) const ALL: [Self; 3] = [Self::SlidingWindow, Self::FixedWindow, Self::TokenBucket];
 
+    /// What stands for it in a counter's name and stored value.
+    pub(crate) fn letter(self) -> u8 {
+        match self {
+            Self::SlidingWindow => b's',
+            Self::FixedWindow => b'f',
+            Self::TokenBucket => b'b',
+        }
+    }
+
     fn name(self) -> &'static str {
         match self {
             Self::SlidingWindow => "sliding-window",

@@ -1,5 +1,4 @@
 use std::borrow::BorrowMut;
-use std::fmt::Write;
 use std::hash::{BuildHasher, Hasher, RandomState};
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
@@ -9,7 +8,7 @@ use smol_str::SmolStr;
 
 use super::{Counter, Outcome};
 use crate::algorithm::{Mark, Meter, Moment, State};
-use crate::{Algorithm, Key, Quota, clock};
+use crate::{Key, Quota, clock};
 
 /// The most entries in a batch. Longer lists are charged in turn.
 pub(crate) const MOST_ENTRIES: usize = 64;
@@ -74,24 +73,16 @@ impl Entry {
     /// key's digest in hex, the limiter's name, the algorithm's letter and the period in
     /// microseconds.
     pub fn id(&self) -> String {
-        let mut id = String::new();
-        self.write_id(&self.key.digest(), &mut id);
-        id
+        self.id_after("")
     }
 
-    pub(crate) fn write_id(&self, digest: &[u8; 16], id: &mut String) {
-        let Quota { algorithm, period, .. } = self.rule.meter.quota;
-        let letter = match algorithm {
-            Algorithm::SlidingWindow => 's',
-            Algorithm::FixedWindow => 'f',
-            Algorithm::TokenBucket => 'b',
-        };
-        _ = write!(
-            id,
-            "{{{:032x}}}:{}:{letter}{period}",
-            u128::from_be_bytes(*digest),
-            self.name()
-        );
+    pub(crate) fn id_after(&self, prefix: &str) -> String {
+        let Quota { algorithm, period, .. } = self.quota();
+        let (digest, letter, mut digits) =
+            (self.key.digest_hex(), [algorithm.letter()], itoa::Buffer::new());
+        let ascii = |bytes| str::from_utf8(bytes).unwrap_or_default();
+        [prefix, "{", ascii(&digest), "}:", self.name(), ":", ascii(&letter), digits.format(period)]
+            .concat()
     }
 
     /// The name of the limiter.
@@ -183,7 +174,7 @@ impl<'a> Batch<'a> {
                 Operation::Check if charging => meter.spend(state, entry.cost, at),
                 Operation::Check | Operation::Peek => still_asked = entry.cost,
                 Operation::Settle => {
-                    meter.settle(state, entry.held.cost, entry.held.mark, entry.cost, at)
+                    meter.settle(state, entry.held.cost, entry.held.mark, entry.cost, at);
                 }
                 Operation::Reset => *state = State::default(),
             }

@@ -24,20 +24,28 @@ impl FieldMap for HeaderMap {
     }
 }
 
+/// For handlers that check a limiter themselves.
+#[cfg(feature = "axum")]
+impl axum::response::IntoResponse for Rejection {
+    fn into_response(self) -> axum::response::Response {
+        self.into_problem().map(Into::into)
+    }
+}
+
 impl Rejection {
-    /// The default answer to `request`: a problem in JSON, or a status if it is a gRPC call. It is
-    /// also for handlers that check a limiter themselves.
-    pub fn into_response(self, request: &request::Parts) -> Response<Bytes> {
+    /// The default answer to `request`: a problem in JSON, or a status if it is a gRPC call.
+    pub fn answer(self, request: &request::Parts) -> Response<Bytes> {
+        let Some(grpc) = grpc_type(request) else { return self.into_problem() };
         let mut response = Response::new(Bytes::new());
-        if let Some(grpc) = grpc_type(request) {
-            response.headers_mut().insert(CONTENT_TYPE, grpc.clone());
-            self.into_grpc_fields().add_to(response.headers_mut());
-            return response;
-        }
-        *response.body_mut() = self.problem_json().into();
+        response.headers_mut().insert(CONTENT_TYPE, grpc.clone());
+        self.into_grpc_fields().add_to(response.headers_mut());
         response
-            .headers_mut()
-            .insert(CONTENT_TYPE, HeaderValue::from_static("application/problem+json"));
+    }
+
+    fn into_problem(self) -> Response<Bytes> {
+        let mut response = Response::new(self.problem_json().into());
+        let problem = HeaderValue::from_static("application/problem+json");
+        response.headers_mut().insert(CONTENT_TYPE, problem);
         self.complete(response)
     }
 
@@ -59,6 +67,6 @@ pub(super) fn reject(
             let response = respond(&rejection);
             rejection.complete(response)
         }
-        None => rejection.into_response(request),
+        None => rejection.answer(request),
     }
 }

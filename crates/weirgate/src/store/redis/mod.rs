@@ -1,1 +1,273 @@
+mod call;
+mod courier;
+mod health;
+mod job;
+mod layout;
+mod link;
+mod node;
+mod refusals;
+mod url;
 
+use std::fmt;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::{Semaphore, mpsc, oneshot};
+
+use self::courier::{Courier, Message};
+use self::health::Failures;
+use self::job::{Counter, Detours, Job};
+use self::link::Connector;
+use self::refusals::Refusals;
+use self::url::{Topology, Url};
+use super::{Batch, Operation, Reply, Scope, Store, StoreError};
+use crate::{Clock, Error, Key};
+
+/// The version of the stored format, which is part of each key's name.
+const FORMAT: &str = "1";
+
+/// Counters in Redis or Valkey, so that every instance shares one exact limit. A cheap handle:
+/// clones share the connections.
+///
+/// ```
+/// use weirgate::{Limiter, OnStoreFailure, RedisStore};
+///
+/// let limiter = Limiter::new("api", "100/1m".parse()?)
+///     .with_store(RedisStore::open("redis://127.0.0.1:6379")?)
+///     .on_store_failure(OnStoreFailure::Local);
+/// # Ok::<(), weirgate::Error>(())
+/// ```
+///
+/// | URL | Connects to |
+/// |---|---|
+/// | `redis://[user:password@]host[:port][/db]` | one server |
+/// | `redis+cluster://[user:password@]host:port,host:port` | Cluster |
+/// | `redis+sentinel://[user:password@]host:port,host:port/NAME[/db]` | the primary that Sentinel calls NAME |
+///
+/// Write `rediss` in place of `redis` for TLS. If the sentinels need a login of their own, add
+/// `?sentinel_user=…&sentinel_password=…`.
+///
+/// The store runs on a thread of its own, so it serves any runtime or none. It connects, and
+/// reconnects, in the background. `Display` shows the URL without its passwords.
+#[derive(Clone)]
+pub struct RedisStore(Arc<Shared>);
+
+struct Shared {
+    url: Url,
+    /// The start of each key's name.
+    prefix: String,
+    timeout: Duration,
+    clock: Clock,
+    refusals: Option<Refusals>,
+    queue: Arc<Semaphore>,
+    courier: mpsc::UnboundedSender<Message>,
+    failures: Failures,
+}
+
+impl RedisStore {
+    /// A store with the default settings.
+    ///
+    /// # Errors
+    ///
+    /// If the URL is malformed. A server that cannot be reached is no error.
+    pub fn open(url: impl AsRef<str>) -> Result<Self, Error> {
+        Self::builder().open(url)
+    }
+
+    /// Starts from the default settings.
+    pub fn builder() -> RedisStoreBuilder {
+        RedisStoreBuilder {
+            prefix: "weirgate".into(),
+            timeout: Duration::from_millis(250),
+            ca_file: None,
+            max_queued: 50_000,
+            remember_refusals: true,
+            clock: Clock::default(),
+        }
+    }
+
+    /// What is known of the servers, without asking them.
+    ///
+    /// # Errors
+    ///
+    /// The failure of one that is failing now.
+    pub fn health(&self) -> Result<(), StoreError> {
+        self.0.failures.lock().values().next().cloned().map_or(Ok(()), Err)
+    }
+
+    fn slot(&self, key: &Key) -> u16 {
+        if self.0.url.topology != Topology::Cluster {
+            return 0;
+        }
+        crc16::State::<crc16::XMODEM>::calculate(&key.digest_hex()) % layout::SLOTS
+    }
+
+    fn send(
+        &self,
+        batch: &Batch<'_>,
+    ) -> Option<oneshot::Receiver<Result<super::Outcome, StoreError>>> {
+        let place = self.0.queue.clone().try_acquire_owned().ok()?;
+        let counters = batch.entries().map(|entry| Counter {
+            name: entry.id_after(&self.0.prefix),
+            meter: entry.rule.meter,
+            cost: entry.cost,
+            held: entry.held,
+        });
+        let (caller, answer) = oneshot::channel();
+        let job = Job {
+            operation: batch.operation,
+            counters: counters.collect(),
+            slot: batch.entries().next().map_or(0, |entry| self.slot(&entry.key)),
+            deadline: batch.began() + self.0.timeout,
+            detours: Detours::default(),
+            caller: Some(caller),
+            _place: place,
+        };
+        _ = self.0.courier.send(Message::Job(Box::new(job)));
+        Some(answer)
+    }
+}
+
+impl Store for RedisStore {
+    fn apply(&self, batch: Batch<'_>) -> Reply {
+        let refusals = self.0.refusals.as_ref();
+        let question =
+            refusals.filter(|_| batch.operation == Operation::Check).map(|r| r.question(&batch));
+        if let Some((refusals, question)) = refusals.zip(question.as_ref())
+            && let Some(outcome) = refusals.recall(question, self.0.clock.micros())
+        {
+            return Reply::ready(Ok(outcome));
+        }
+        let Some(answer) = self.send(&batch) else {
+            return Reply::ready(Err(StoreError::overloaded()));
+        };
+        // After sending, so that a check that sees the change is queued behind it.
+        if let (Some(refusals), Operation::Settle | Operation::Reset) = (refusals, batch.operation)
+        {
+            refusals.forget(&batch);
+        }
+        let shared = self.0.clone();
+        Reply::later(async move {
+            let outcome =
+                answer.await.map_err(|_| StoreError::failed("its thread has ended"))??;
+            if let Some((refusals, question)) = shared.refusals.as_ref().zip(question) {
+                refusals.remember(question, &outcome, shared.clock.micros());
+            }
+            Ok(outcome)
+        })
+    }
+
+    fn scope(&self, key: &Key) -> Scope {
+        Scope::of(&*self.0).part(self.slot(key).into())
+    }
+
+    fn clock(&self) -> Clock {
+        self.0.clock.clone()
+    }
+}
+
+impl Drop for Shared {
+    fn drop(&mut self) {
+        _ = self.courier.send(Message::Stop);
+    }
+}
+
+impl fmt::Display for RedisStore {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.url.fmt(f)
+    }
+}
+
+impl fmt::Debug for RedisStore {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "RedisStore({self})")
+    }
+}
+
+/// The settings of a [`RedisStore`].
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct RedisStoreBuilder {
+    prefix: String,
+    timeout: Duration,
+    ca_file: Option<PathBuf>,
+    max_queued: usize,
+    remember_refusals: bool,
+    clock: Clock,
+}
+
+impl RedisStoreBuilder {
+    /// What each key's name starts with: `weirgate` by default.
+    pub fn prefix(self, prefix: impl Into<String>) -> Self {
+        Self { prefix: prefix.into(), ..self }
+    }
+
+    /// The deadline of each check: 250 ms by default.
+    pub fn timeout(self, timeout: Duration) -> Self {
+        Self { timeout, ..self }
+    }
+
+    /// Trusts the certificates in this PEM file, in place of the system's.
+    pub fn ca_file(self, file: impl Into<PathBuf>) -> Self {
+        Self { ca_file: Some(file.into()), ..self }
+    }
+
+    /// How many checks may wait for Redis at once: 50,000 by default. Further ones are refused as
+    /// [overloaded](crate::Reason::Overloaded).
+    pub fn max_queued(self, max_queued: usize) -> Self {
+        Self { max_queued: max_queued.clamp(1, Semaphore::MAX_PERMITS), ..self }
+    }
+
+    /// Whether a refusal answers identical checks until its wait ends, for at most a second,
+    /// without asking Redis. It does by default. Without it, a reset or refund on another instance
+    /// shows at once, and a flood reaches Redis.
+    pub fn remember_refusals(self, remember_refusals: bool) -> Self {
+        Self { remember_refusals, ..self }
+    }
+
+    /// Reads the time from a [`ManualClock`](crate::ManualClock) in place of Redis's, for tests.
+    pub fn clock(self, clock: impl Into<Clock>) -> Self {
+        Self { clock: clock.into(), ..self }
+    }
+
+    /// Makes the store, and starts to connect.
+    ///
+    /// # Errors
+    ///
+    /// If the URL is malformed, the CA file cannot be read, the prefix has a brace, or the timeout
+    /// is not from 1 ms to an hour. A server that cannot be reached is no error.
+    pub fn open(self, url: impl AsRef<str>) -> Result<RedisStore, Error> {
+        let (url, Self { prefix, timeout, clock, .. }) = (Url::parse(url.as_ref())?, self.clone());
+        if prefix.contains(['{', '}']) {
+            return Err(Error::new("the prefix must have no braces, which choose a Cluster slot"));
+        }
+        if !(Duration::from_millis(1)..=Duration::from_secs(3600)).contains(&timeout) {
+            return Err(Error::new("the store's timeout must be from 1ms to 1h"));
+        }
+        let connector = Connector::new(url.clone(), timeout, self.ca_file.as_deref())?;
+        let ((outbox, inbox), failures) = (mpsc::unbounded_channel(), Failures::default());
+        let injected = clock.is_manual().then(|| clock.clone());
+        let courier = Courier::new(connector, injected, outbox.clone(), failures.clone());
+        let start = || {
+            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+            std::thread::Builder::new().name("weirgate-redis".into()).spawn(move || {
+                runtime.block_on(courier.run(inbox));
+                runtime.shutdown_background();
+            })
+        };
+        start().map_err(|error| {
+            Error::new(format!("cannot start the Redis store's thread: {error}"))
+        })?;
+        Ok(RedisStore(Arc::new(Shared {
+            url,
+            prefix: format!("{prefix}:{FORMAT}:"),
+            timeout,
+            clock,
+            refusals: self.remember_refusals.then(Refusals::new),
+            queue: Arc::new(Semaphore::new(self.max_queued)),
+            courier: outbox,
+            failures,
+        })))
+    }
+}

@@ -1,0 +1,106 @@
+use crate::{Redis, eventually, free_port};
+
+/// Redis Cluster: three primaries, then their replicas if it has any.
+pub struct Cluster {
+    pub nodes: Vec<Redis>,
+}
+
+impl Cluster {
+    pub fn start() -> Self {
+        Self::of(3, 15_000)
+    }
+
+    pub fn with_replicas() -> Self {
+        let cluster = Self::of(6, 1500);
+        for (primary, replica) in cluster.nodes.iter().zip(&cluster.nodes[3..]) {
+            replica.run(&format!("CLUSTER REPLICATE {}", Self::id(primary)));
+        }
+        for node in &cluster.nodes {
+            let replicas = || node.query::<String>("CLUSTER NODES").matches("slave").count();
+            eventually("all know the replicas", || replicas() == 3);
+        }
+        for replica in &cluster.nodes[3..] {
+            eventually("the replica is in step", || replica.info("master_link_status") == "up");
+        }
+        cluster
+    }
+
+    fn of(size: usize, node_timeout_ms: u32) -> Self {
+        let settings = format!(
+            "cluster-enabled yes\ncluster-node-timeout {node_timeout_ms}\n\
+             cluster-require-full-coverage no\ncluster-replica-validity-factor 0"
+        );
+        let nodes: Vec<_> = (0..size).map(|_| Redis::on(free_port(), &settings)).collect();
+        for (at, node) in nodes.iter().enumerate() {
+            node.run(&format!("CLUSTER SET-CONFIG-EPOCH {}", at + 1));
+        }
+        for (at, node) in nodes.iter().enumerate() {
+            let slots = (0..16384).filter(|&slot| Self::first_owner(slot) == at);
+            let slots: Vec<_> = slots.map(|slot| slot.to_string()).collect();
+            if !slots.is_empty() {
+                node.run(&format!("CLUSTER ADDSLOTS {}", slots.join(" ")));
+            }
+            nodes[..at]
+                .iter()
+                .for_each(|n| node.run(&format!("CLUSTER MEET 127.0.0.1 {}", n.port)));
+        }
+        for node in &nodes {
+            eventually("the cluster forms", || {
+                let (info, peers): (String, String) =
+                    (node.query("CLUSTER INFO"), node.query("CLUSTER NODES"));
+                info.contains("cluster_state:ok")
+                    && info.contains("cluster_slots_ok:16384")
+                    && peers.matches("master").count() == size
+            });
+        }
+        Self { nodes }
+    }
+
+    /// The index of the primary that holds `slot` at the start.
+    pub fn first_owner(slot: u16) -> usize {
+        usize::from(slot) * 3 / 16384
+    }
+
+    pub fn id(node: &Redis) -> String {
+        node.query("CLUSTER MYID")
+    }
+
+    pub fn url(&self) -> String {
+        format!("redis+cluster://{}", hosts(&self.nodes[..3]))
+    }
+}
+
+/// A primary, its replica, and three sentinels that call it `main`.
+pub struct Sentinels {
+    pub primary: Redis,
+    pub replica: Redis,
+    pub sentinels: Vec<Redis>,
+}
+
+impl Sentinels {
+    pub fn start() -> Self {
+        let primary = Redis::start();
+        let replica = Redis::on(free_port(), &format!("replicaof 127.0.0.1 {}", primary.port));
+        eventually("the replica is in step", || replica.info("master_link_status") == "up");
+        let settings = format!(
+            "sentinel monitor main 127.0.0.1 {} 2\nsentinel down-after-milliseconds main 1500\n\
+             sentinel failover-timeout main 3000",
+            primary.port
+        );
+        let sentinels: Vec<_> = (0..3).map(|_| Redis::on(free_port(), &settings)).collect();
+        for sentinel in &sentinels {
+            eventually("the sentinels meet", || {
+                sentinel.info("master0").ends_with("slaves=1,sentinels=3")
+            });
+        }
+        Self { primary, replica, sentinels }
+    }
+
+    pub fn url(&self) -> String {
+        format!("redis+sentinel://{}/main", hosts(&self.sentinels))
+    }
+}
+
+fn hosts(servers: &[Redis]) -> String {
+    servers.iter().map(|server| format!("127.0.0.1:{}", server.port)).collect::<Vec<_>>().join(",")
+}

@@ -1,0 +1,42 @@
+//! Real servers and clients for the tests and benchmarks. Everything listens on loopback, and stops
+//! when it is dropped. A fault here is a failed test, so this crate panics freely.
+
+mod certificates;
+mod client;
+mod cluster;
+mod logs;
+pub mod middleware;
+mod process;
+mod relay;
+mod server;
+
+use std::time::{Duration, Instant};
+
+pub use crate::certificates::Certificates;
+pub use crate::client::{Request, Response, get, post};
+pub use crate::cluster::{Cluster, Sentinels};
+pub use crate::logs::Logs;
+pub use crate::process::{Process, example, free_port, program};
+pub use crate::relay::Relay;
+pub use crate::server::Redis;
+
+/// Long enough for a machine under load, so that only a real fault reaches it.
+pub const PATIENCE: Duration = Duration::from_secs(40);
+
+/// Waits for something that another process or thread does.
+#[track_caller]
+pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
+    let start = Instant::now();
+    while !holds() {
+        assert!(start.elapsed() < PATIENCE, "gave up waiting until {what}");
+        std::thread::sleep(Duration::from_millis(10));
+    }
+}
+
+#[macro_export]
+macro_rules! assert_contains {
+    ($text:expr, $($part:expr),+ $(,)?) => {{
+        let text: &str = &$text;
+        $(assert!(text.contains($part), "{:?} is not in:\n{text}", $part);)+
+    }};
+}

@@ -1,0 +1,224 @@
+//! The cases that every framework's middleware must pass, over real sockets.
+//!
+//! [`middleware_cases!`](crate::middleware_cases) takes the middleware's type and a function that
+//! serves one. The application behind it must answer with the status that `X-Status` asks for
+//! (default 200), repeat `X-True-Cost`, and write `remaining N` from the decision, or `skipped`.
+
+use std::time::Duration;
+
+pub use sfv;
+use weirgate::{Limiter, ManualClock, MemoryStore, RedisStore};
+
+/// A limiter named `api` on a clock of its own.
+pub fn limiter(quota: &str) -> (Limiter, ManualClock) {
+    let clock = ManualClock::new();
+    let store = MemoryStore::builder().clock(clock.clone()).build();
+    (Limiter::new("api", quota.parse().unwrap()).with_store(store), clock)
+}
+
+/// A store whose deadline a busy machine does not reach.
+pub fn patient_store(url: &str) -> RedisStore {
+    RedisStore::builder().timeout(Duration::from_secs(20)).open(url).unwrap()
+}
+
+#[macro_export]
+macro_rules! middleware_cases {
+    ($Middleware:ident, $serve:ident) => {
+        use std::time::Duration;
+
+        use weirgate::http::{Clients, Headers, Rejection, Settlement};
+        use weirgate::{Limiter, OnStoreFailure};
+        use $crate::middleware::{limiter, patient_store, sfv};
+        use $crate::{Redis, Request, eventually, free_port, get};
+
+        fn plain(quota: &str) -> $Middleware {
+            $Middleware::new(limiter(quota).0)
+        }
+
+        #[test]
+        fn refuses_past_the_limit_until_the_wait_is_over() {
+            let (limiter, clock) = limiter("2/10s");
+            let request = get($serve($Middleware::new(limiter)), "/");
+            let first = request.send();
+            assert_eq!(first.body, "remaining 1");
+            assert_eq!(first.field("ratelimit-policy"), r#""api";q=2;w=10"#);
+            assert_eq!(first.field("ratelimit"), r#""api";r=1;t=10"#);
+            assert_eq!(request.status(), 200);
+
+            clock.advance(Duration::from_millis(9800));
+            let refusal = request.send();
+            assert_eq!((refusal.status, &*refusal.field("retry-after")), (429, "1"));
+            assert_eq!(refusal.field("ratelimit"), r#""api";r=0;t=1"#);
+            assert_eq!(refusal.field("content-type"), "application/problem+json");
+            assert_eq!(refusal.json()["code"], "rate_limited");
+            assert_eq!(refusal.json()["violated-policies"][0], "api");
+            assert_eq!(request.clone().from("127.0.0.2").status(), 200);
+
+            clock.advance(Duration::from_millis(200));
+            assert_eq!(request.status(), 200);
+        }
+
+        #[test]
+        fn all_workers_share_one_count() {
+            let request = get($serve(plain("50/1m")), "/");
+            let admitted = std::thread::scope(|scope| {
+                let threads = [(); 8].map(|()| scope.spawn(|| request.statuses::<20>()));
+                threads
+                    .into_iter()
+                    .flat_map(|thread| thread.join().unwrap())
+                    .filter(|&s| s == 200)
+                    .count()
+            });
+            assert_eq!(admitted, 50);
+        }
+
+        #[test]
+        fn believes_only_trusted_proxies() {
+            let clients = Clients::new().trust("127.0.0.2".parse().unwrap());
+            let port = $serve(plain("1/1m").clients(clients));
+            let status =
+                |peer, client| get(port, "/").from(peer).header("X-Forwarded-For", client).status();
+            assert_eq!(
+                [status("127.0.0.1", "192.0.2.1"), status("127.0.0.1", "192.0.2.2")],
+                [200, 429]
+            );
+            assert_eq!(
+                [status("127.0.0.2", "192.0.2.1"), status("127.0.0.2", "192.0.2.2")],
+                [200, 200]
+            );
+            let two_lines =
+                get(port, "/").from("127.0.0.2").header("X-Forwarded-For", "203.0.113.9");
+            assert_eq!(two_lines.header("X-Forwarded-For", "192.0.2.1").status(), 429);
+        }
+
+        #[test]
+        fn counts_by_header_or_else_by_address() {
+            let request = get($serve(plain("1/1m").key_header("X-API-Key")), "/");
+            let with = |key| request.clone().header("x-api-key", key);
+            assert_eq!(with("127.0.0.1").statuses(), [200, 429]);
+            assert_eq!([request.status(), with("").status()], [200, 429]);
+            assert_eq!(with("a").header("X-Api-Key", "b").status(), 400);
+            assert_eq!(with("a").header("X-Api-Key", "a").statuses(), [200, 429]);
+        }
+
+        #[test]
+        fn counts_by_a_closure() {
+            let middleware =
+                plain("1/1m").key(|request| Some(request.header("x-user").ok()??.len()));
+            let port = $serve(middleware);
+            assert_eq!(
+                ["ann", "bob", "carol"].map(|user| get(port, "/").header("X-User", user).status()),
+                [200, 429, 200]
+            );
+        }
+
+        #[test]
+        fn skipped_requests_are_not_counted() {
+            let port = $serve(plain("1/1m").skip(|request| request.is_preflight()));
+            let options = Request::new(port, "OPTIONS", "/").header("Origin", "https://a.example");
+            let preflight = options.clone().header("Access-Control-Request-Method", "PUT").send();
+            assert_eq!((&*preflight.body, preflight.header("ratelimit")), ("skipped", None));
+            assert_eq!(options.statuses(), [200, 429]);
+        }
+
+        #[test]
+        fn sends_the_chosen_fields() {
+            let legacy = get($serve(plain("5/10s").headers(Headers::Legacy)), "/").send();
+            assert_eq!(
+                [legacy.field("x-ratelimit-limit"), legacy.field("x-ratelimit-remaining")],
+                ["5", "4"]
+            );
+            assert!(legacy.field("x-ratelimit-reset").parse::<u64>().unwrap() > 1_700_000_000);
+            assert_eq!(legacy.header("ratelimit"), None);
+
+            let both = get($serve(plain("5/10s").headers(Headers::Both)), "/").send();
+            assert!(both.header("ratelimit").and(both.header("x-ratelimit-limit")).is_some());
+
+            let request = get($serve(plain("1/10s").headers(Headers::None)), "/");
+            assert!(request.send().headers.iter().all(|(name, _)| !name.contains("ratelimit")));
+            assert_eq!(request.send().field("retry-after"), "10");
+        }
+
+        #[test]
+        fn fields_are_structured_lists_whatever_the_name() {
+            let limiter = Limiter::new("a\"b\\é\r\n", "5/1500ms".parse().unwrap());
+            let response =
+                get($serve($Middleware::new(limiter.with_quota("9/1h".parse().unwrap()))), "/")
+                    .send();
+            for name in ["ratelimit", "ratelimit-policy"] {
+                assert_eq!(
+                    sfv::Parser::new(&response.field(name)).parse::<sfv::List>().unwrap().len(),
+                    2
+                );
+            }
+            assert!(response.field("ratelimit-policy").ends_with(r#"-1h";q=9;w=3600"#));
+        }
+
+        #[test]
+        fn charges_several_limits_all_or_nothing() {
+            let site = Limiter::new("site", "10/1m".parse().unwrap());
+            let shadow = Limiter::new("trial", "0/1m".parse().unwrap()).with_shadow(true);
+            let all = site.clone();
+            let port = $serve(plain("4/1m").charge(move |request, charge| {
+                let cost =
+                    request.header("x-cost")?.ok_or_else(|| Rejection::bad_request("no cost"))?;
+                Ok(charge.and(all.charge("all")).and(shadow.charge("all")).cost(cost.len() as u64))
+            }));
+            let admitted = get(port, "/").header("X-Cost", "ccc").send();
+            assert_eq!(admitted.field("ratelimit-policy"), r#""api";q=4;w=60, "site";q=10;w=60"#);
+            assert_eq!(get(port, "/").header("X-Cost", "cc").status(), 429);
+            let never = get(port, "/").header("X-Cost", "ccccc").send();
+            assert_eq!((never.status, never.header("retry-after")), (429, None));
+            assert_eq!(get(port, "/").send().json()["detail"], "no cost");
+            assert_eq!(site.peek("all").wait().remaining(), 7);
+        }
+
+        #[test]
+        fn settles_from_the_response() {
+            let redis = Redis::start();
+            let in_redis = limiter("100/1h").0.with_store(patient_store(&redis.url()));
+            for limiter in [limiter("100/1h").0, in_redis] {
+                let middleware = $Middleware::new(limiter.clone()).key(|_| Some("all"));
+                let port =
+                    $serve(middleware.charge(|_, charge| Ok(charge.cost(50))).settle(|response| {
+                        match response.headers.get("x-true-cost") {
+                            Some(cost) => Settlement::Cost(cost.to_str().unwrap().parse().unwrap()),
+                            None if response.status.is_server_error() => Settlement::Refund,
+                            None => Settlement::Keep,
+                        }
+                    }));
+                for (name, value, left) in
+                    [("X-True-Cost", "10", 90), ("X-Status", "500", 90), ("X-Status", "200", 40)]
+                {
+                    assert_ne!(get(port, "/").header(name, value).status(), 429);
+                    eventually("it is settled", || limiter.peek("all").wait().remaining() == left);
+                }
+                assert_eq!(get(port, "/").status(), 429);
+            }
+        }
+
+        #[test]
+        fn a_failed_store_allows_or_gives_503() {
+            let store = patient_store(&format!("redis://127.0.0.1:{}", free_port()));
+            let limiter = limiter("1/1m").0.with_store(store);
+            let allowed = get($serve($Middleware::new(limiter.clone())), "/").send();
+            assert_eq!((allowed.status, allowed.header("ratelimit")), (200, None));
+
+            let denied =
+                get($serve($Middleware::new(limiter.on_store_failure(OnStoreFailure::Deny))), "/")
+                    .send();
+            assert_eq!(
+                (denied.status, &denied.json()["code"]),
+                (503, &"limiter_unavailable".into())
+            );
+        }
+    };
+}
+
+/// Checks that an example behaves as `hello` does.
+pub fn is_hello(example: &str) {
+    let (_server, port) = crate::Process::on_free_port(&mut crate::example(example));
+    let answers = [(); 7].map(|()| crate::get(port, "/").send()).map(|r| (r.status, r.body));
+    assert_eq!(answers[..5], vec![(200, "hello! request allowed.\n".into()); 5]);
+    assert_eq!(answers[5..], vec![(429, "rate limit exceeded, slow down\n".into()); 2]);
+}

@@ -1,0 +1,63 @@
+use std::time::Instant;
+
+use smallvec::SmallVec;
+use tokio::sync::{OwnedSemaphorePermit, oneshot};
+
+use crate::algorithm::Meter;
+use crate::store::{Held, Operation, Outcome, StoreError};
+
+/// A batch on its way to Redis.
+pub(super) struct Job {
+    pub operation: Operation,
+    pub counters: SmallVec<[Counter; 1]>,
+    pub slot: u16,
+    pub deadline: Instant,
+    pub detours: Detours,
+    pub caller: Option<oneshot::Sender<Result<Outcome, StoreError>>>,
+    /// Its place in the bounded queue.
+    pub _place: OwnedSemaphorePermit,
+}
+
+pub(super) struct Counter {
+    /// The key in Redis.
+    pub name: String,
+    pub meter: Meter,
+    pub cost: u64,
+    pub held: Held,
+}
+
+/// What Redis has asked for instead of running the job.
+#[derive(Default)]
+pub(super) struct Detours {
+    pub count: u8,
+    /// The server does not have the script.
+    pub spell_out: bool,
+    /// Its slot is migrating, so it must not share a call.
+    pub alone: bool,
+    /// It goes to the server that is importing its slot.
+    pub asking: bool,
+}
+
+impl Job {
+    pub fn answer(&mut self, result: Result<Outcome, StoreError>) {
+        if let Some(caller) = self.caller.take() {
+            _ = caller.send(result);
+        }
+    }
+
+    /// A check is pointless once its caller has gone. A settlement or a reset is not.
+    pub fn is_wanted(&self) -> bool {
+        matches!(self.operation, Operation::Settle | Operation::Reset)
+            || self.caller.as_ref().is_some_and(|caller| !caller.is_closed())
+    }
+
+    /// Whether the script can do both as one job that repeats.
+    pub fn repeats(&self, other: &Self) -> bool {
+        let same = |(a, b): (&Counter, &Counter)| {
+            (&a.name, a.meter.quota, a.cost) == (&b.name, b.meter.quota, b.cost)
+        };
+        (self.operation, other.operation) == (Operation::Check, Operation::Check)
+            && self.counters.len() == other.counters.len()
+            && self.counters.iter().zip(&other.counters).all(same)
+    }
+}

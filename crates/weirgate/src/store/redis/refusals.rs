@@ -1,0 +1,90 @@
+//! Remembered refusals, so that a flood from a refused client costs Redis almost nothing.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use parking_lot::Mutex;
+use smallvec::SmallVec;
+
+use crate::algorithm::NEVER;
+use crate::store::{Batch, Outcome};
+use crate::{Key, Quota};
+
+const PLACES: usize = 4096;
+/// Another instance may reset or refund meanwhile, and we would not know. In microseconds.
+const LONGEST: u64 = 1_000_000;
+
+/// A list of charges, and how often room had come free for its keys when it was asked.
+#[derive(PartialEq, Eq)]
+pub(super) struct Question {
+    charges: SmallVec<[(u128, Key, Quota, u64); 1]>,
+    changes: u64,
+}
+
+struct Refusal {
+    question: Question,
+    outcome: Outcome,
+    heard: u64,
+    until: u64,
+}
+
+/// Each list has one place, and a newer refusal takes it over.
+pub(super) struct Refusals {
+    places: Box<[Mutex<Option<Box<Refusal>>>]>,
+    changes: Box<[AtomicU64]>,
+    hasher: ahash::RandomState,
+}
+
+impl Refusals {
+    pub fn new() -> Self {
+        Self {
+            places: (0..PLACES).map(|_| Mutex::default()).collect(),
+            changes: (0..PLACES).map(|_| AtomicU64::default()).collect(),
+            hasher: ahash::RandomState::new(),
+        }
+    }
+
+    fn index(&self, of: impl std::hash::Hash) -> usize {
+        self.hasher.hash_one(of) as usize % PLACES
+    }
+
+    pub fn question(&self, batch: &Batch<'_>) -> Question {
+        let changes = batch
+            .entries()
+            .map(|entry| self.changes[self.index(entry.key)].load(Ordering::Acquire));
+        let charges =
+            batch.entries().map(|entry| (entry.rule.salt, entry.key, entry.quota(), entry.cost));
+        Question { charges: charges.collect(), changes: changes.sum() }
+    }
+
+    /// Voids what is remembered, or about to be, of any list with one of the batch's keys.
+    pub fn forget(&self, batch: &Batch<'_>) {
+        batch.entries().for_each(|entry| {
+            _ = self.changes[self.index(entry.key)].fetch_add(1, Ordering::AcqRel)
+        });
+    }
+
+    pub fn recall(&self, question: &Question, now: u64) -> Option<Outcome> {
+        let place = self.places[self.index(&question.charges)].lock();
+        let refusal = place
+            .as_ref()
+            .filter(|r| r.question == *question && (r.heard..r.until).contains(&now))?;
+        let (mut outcome, age) = (refusal.outcome.clone(), now - refusal.heard);
+        for (reading, _) in &mut outcome.0 {
+            reading.reset = reading.reset.saturating_sub(age);
+            if reading.wait != NEVER {
+                reading.wait = reading.wait.saturating_sub(age);
+            }
+        }
+        Some(outcome)
+    }
+
+    pub fn remember(&self, question: Question, outcome: &Outcome, now: u64) {
+        let waits = outcome.0.iter().map(|(reading, _)| reading.wait);
+        if let Some(wait) = waits.filter(|&wait| wait > 0).min() {
+            let place = &self.places[self.index(&question.charges)];
+            let until = now + wait.min(LONGEST);
+            *place.lock() =
+                Some(Box::new(Refusal { question, outcome: outcome.clone(), heard: now, until }));
+        }
+    }
+}

@@ -1,0 +1,77 @@
+//! A store on an injected clock, and shorthands for the tests.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+use weirgate::store::{RedisStoreBuilder, Store};
+use weirgate::{Algorithm, Limiter, ManualClock, MemoryStore, Quota, RedisStore};
+
+pub const SLIDING: Algorithm = Algorithm::SlidingWindow;
+pub const FIXED: Algorithm = Algorithm::FixedWindow;
+pub const BUCKET: Algorithm = Algorithm::TokenBucket;
+pub const ALL: [Algorithm; 3] = [SLIDING, FIXED, BUCKET];
+pub const WINDOWS: [Algorithm; 2] = [SLIDING, FIXED];
+
+/// As large as Redis's own time, so that a loss of digits in Lua would show.
+const START: Duration = Duration::from_micros(1_798_000_000_123_457);
+
+pub fn quota(text: &str, algorithm: Algorithm) -> Quota {
+    text.parse::<Quota>().unwrap().with_algorithm(algorithm)
+}
+
+pub fn seconds(seconds: f64) -> Duration {
+    Duration::from_micros((seconds * 1e6).round() as u64)
+}
+
+/// How many of `checks` pass, one after the other.
+pub fn passes(limiter: &Limiter, key: &str, checks: usize) -> usize {
+    (0..checks).filter(|_| limiter.check(key).wait().is_allowed()).count()
+}
+
+pub fn remaining(limiter: &Limiter, key: &str) -> u64 {
+    limiter.peek(key).wait().remaining()
+}
+
+#[derive(Clone)]
+pub struct Bed {
+    pub clock: ManualClock,
+    attach: Arc<dyn Fn(Limiter) -> Limiter + Send + Sync>,
+}
+
+impl Bed {
+    pub fn new<S: Store + Clone>(store: impl FnOnce(ManualClock) -> S) -> Self {
+        let clock = ManualClock::new();
+        clock.set(START);
+        let store = store(clock.clone());
+        Self { clock, attach: Arc::new(move |limiter| limiter.with_store(store.clone())) }
+    }
+
+    pub fn memory() -> Self {
+        Self::new(|clock| MemoryStore::builder().clock(clock).build())
+    }
+
+    pub fn redis(url: &str) -> Self {
+        Self::redis_with(RedisStore::builder(), url)
+    }
+
+    pub fn redis_with(settings: RedisStoreBuilder, url: &str) -> Self {
+        Self::new(|clock| settings.timeout(testkit::PATIENCE).clock(clock).open(url).unwrap())
+    }
+
+    pub fn named(&self, name: &str, quota: Quota) -> Limiter {
+        (self.attach)(Limiter::new(name, quota))
+    }
+
+    /// A limiter with counters of its own. The clock goes back to the start.
+    pub fn limiter(&self, text: &str, algorithm: Algorithm) -> Limiter {
+        static SERIAL: AtomicU64 = AtomicU64::new(0);
+        self.at(0.0);
+        self.named(&format!("limiter{}", SERIAL.fetch_add(1, Relaxed)), quota(text, algorithm))
+    }
+
+    /// Sets the clock to so many seconds after the start.
+    pub fn at(&self, time: f64) {
+        self.clock.set(START + seconds(time));
+    }
+}

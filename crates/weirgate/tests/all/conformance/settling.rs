@@ -1,0 +1,125 @@
+use weirgate::{Limiter, Receipt};
+
+use crate::bed::*;
+
+fn reserve(limiter: &Limiter, cost: u64) -> Receipt {
+    let (decision, receipt) = limiter.charge("a").cost(cost).reserve().wait();
+    assert!(decision.is_allowed());
+    receipt
+}
+
+pub fn a_lower_cost_comes_back(bed: &Bed) {
+    for algorithm in ALL {
+        let limiter = bed.limiter("1000/1m", algorithm);
+        let receipt = reserve(&limiter, 800);
+        assert!(!limiter.charge("a").cost(700).check().wait().is_allowed());
+        receipt.settle(300).wait().unwrap();
+        assert_eq!(remaining(&limiter, "a"), 700);
+        assert!(limiter.charge("a").cost(700).check().wait().is_allowed());
+    }
+}
+
+pub fn a_higher_cost_is_charged_past_the_limit(bed: &Bed) {
+    for (algorithm, wait) in [(SLIDING, 60.0), (FIXED, 30.0), (BUCKET, 24.06)] {
+        let limiter = bed.limiter("1000/1m", algorithm);
+        let receipt = reserve(&limiter, 100);
+        bed.at(30.0);
+        receipt.settle(1500).wait().unwrap();
+        assert_eq!(limiter.check("a").wait().retry_after(), Some(seconds(wait)));
+    }
+}
+
+pub fn a_refund_belongs_to_its_own_charge(bed: &Bed) {
+    for (text, algorithm, first, later) in
+        [("5/1s", SLIDING, 1, 1.1), ("5/1s", FIXED, 1, 1.1), ("1000/1m", BUCKET, 1000, 60.0)]
+    {
+        let limiter = bed.limiter(text, algorithm);
+        let receipt = reserve(&limiter, first);
+        bed.at(later);
+        reserve(&limiter, limiter.quotas()[0].limit());
+        receipt.refund().wait().unwrap();
+        assert_eq!(passes(&limiter, "a", 1), 0);
+    }
+}
+
+pub fn a_refund_finds_an_entry_that_was_joined(bed: &Bed) {
+    let limiter = bed.limiter("1000/1h", SLIDING);
+    let mut receipts = Vec::new();
+    for tick in 0..200 {
+        bed.at(f64::from(tick) / 1000.0);
+        receipts.push(reserve(&limiter, if tick == 150 { 7 } else { 1 }));
+    }
+    assert_eq!(remaining(&limiter, "a"), 794);
+    receipts.swap_remove(150).refund().wait().unwrap();
+    assert_eq!(remaining(&limiter, "a"), 801);
+}
+
+pub fn a_refund_does_not_cross_a_reset(bed: &Bed) {
+    for algorithm in ALL {
+        let limiter = bed.limiter("5/1m", algorithm);
+        let receipt = reserve(&limiter, 3);
+        limiter.reset("a").wait().unwrap();
+        receipt.refund().wait().unwrap();
+        assert_eq!(passes(&limiter, "a", 10), 5);
+    }
+}
+
+pub fn a_debt_saturates(bed: &Bed) {
+    for algorithm in ALL {
+        let limiter = bed.limiter("5/1d", algorithm);
+        let receipts = [(); 2].map(|()| reserve(&limiter, 1));
+        receipts.into_iter().for_each(|receipt| receipt.settle(u64::MAX).wait().unwrap());
+        let wait = limiter.check("a").wait().retry_after().unwrap();
+        assert!((seconds(86400.0)..=seconds(366.0 * 86400.0)).contains(&wait));
+        bed.clock.advance(wait);
+        assert_eq!(passes(&limiter, "a", 1), 1);
+    }
+}
+
+pub fn only_estimates_are_settled(bed: &Bed) {
+    let (tokens, requests) = (bed.limiter("1000/1m", SLIDING), bed.limiter("10/1m", FIXED));
+    let reserve = || tokens.charge("a").cost(500).and(requests.charge("b")).reserve().wait().1;
+    reserve().settle(200).wait().unwrap();
+    assert_eq!((remaining(&tokens, "a"), remaining(&requests, "b")), (800, 9));
+    reserve().refund().wait().unwrap();
+    assert_eq!((remaining(&tokens, "a"), remaining(&requests, "b")), (800, 9));
+}
+
+pub fn a_dropped_or_refused_receipt_changes_nothing(bed: &Bed) {
+    let limiter = bed.limiter("5/1m", SLIDING);
+    drop(reserve(&limiter, 4));
+    for true_cost in [0, 100] {
+        limiter.charge("a").cost(2).reserve().wait().1.settle(true_cost).wait().unwrap();
+        assert_eq!(remaining(&limiter, "a"), 1);
+    }
+}
+
+pub fn a_receipt_travels_as_bytes(bed: &Bed) {
+    for algorithm in ALL {
+        let limiter = bed.limiter("1000/1m", algorithm).with_quota(quota("5000/1h", algorithm));
+        let bytes = reserve(&limiter, 800).into_bytes();
+        let find = |name: &str| Some(bed.named(name, quota("1/1s", FIXED)));
+        assert!(Receipt::from_bytes(&bytes[..bytes.len() - 1], find).is_err());
+        assert!(Receipt::from_bytes(&bytes, |_| None).is_err());
+        Receipt::from_bytes(&bytes, find).unwrap().settle(300).wait().unwrap();
+        let left: Vec<_> =
+            limiter.peek("a").wait().quotas().iter().map(|q| q.remaining()).collect();
+        assert_eq!(left, [700, 4700]);
+    }
+}
+
+pub fn paced_checks_wait_their_turn(bed: &Bed) {
+    for algorithm in ALL {
+        let limiter = bed.limiter("1/10s", algorithm);
+        assert_eq!(passes(&limiter, "a", 1), 1);
+        let paced = |max_wait| limiter.charge("a").pace(seconds(max_wait)).check();
+        assert_eq!(paced(9.0).wait().retry_after(), Some(seconds(10.0)));
+        let (pending, start) = (paced(1e6), bed.clock.now());
+        let waiter = std::thread::spawn(move || pending.wait());
+        testkit::eventually("the waiter is admitted", || {
+            bed.clock.advance(seconds(2.5));
+            waiter.is_finished()
+        });
+        assert!(waiter.join().unwrap().is_allowed() && bed.clock.now() >= start + seconds(10.0));
+    }
+}

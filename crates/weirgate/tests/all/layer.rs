@@ -1,0 +1,129 @@
+//! The tower layer, under axum and plain hyper.
+
+use std::convert::Infallible;
+use std::net::SocketAddr;
+use std::task::{Context, Waker};
+
+use axum::extract::Request as Incoming;
+use axum::response::Response;
+use axum::{Router, body::Body};
+use hyper_util::{rt::TokioIo, service::TowerToHyperService};
+use tokio::net::TcpListener;
+use tower::{Layer, Service, ServiceBuilder, ServiceExt};
+use weirgate::{Decision, RateLimitLayer};
+
+async fn application(request: Incoming) -> Response {
+    let header = |name| request.headers().get(name).map(|value| value.to_str().unwrap());
+    let mut response = Response::builder().status(header("x-status").unwrap_or("200"));
+    if let Some(cost) = header("x-true-cost") {
+        response = response.header("x-true-cost", cost);
+    }
+    let decision = request.extensions().get::<Decision>();
+    response
+        .body(decision.map_or("skipped".into(), |d| format!("remaining {}", d.remaining()).into()))
+        .unwrap()
+}
+
+pub fn listen<F: Future>(server: impl FnOnce(TcpListener) -> F + Send + 'static) -> u16 {
+    let runtime = tokio::runtime::Runtime::new().unwrap();
+    let listener = runtime.block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
+    let port = listener.local_addr().unwrap().port();
+    std::thread::spawn(move || drop(runtime.block_on(async { server(listener).await })));
+    port
+}
+
+fn serve_router(router: Router) -> u16 {
+    listen(|listener| {
+        axum::serve(listener, router.into_make_service_with_connect_info::<SocketAddr>())
+            .into_future()
+    })
+}
+
+fn router(layer: RateLimitLayer) -> Router {
+    Router::new().fallback(application).layer(layer)
+}
+
+fn serve(layer: RateLimitLayer) -> u16 {
+    serve_router(router(layer))
+}
+
+testkit::middleware_cases!(RateLimitLayer, serve);
+
+#[test]
+fn works_in_plain_hyper() {
+    let service = plain("2/1m")
+        .layer(tower::service_fn(|_| async { Ok::<_, Infallible>(Response::new(Body::empty())) }));
+    let port = listen(async move |listener| {
+        while let Ok((stream, peer)) = listener.accept().await {
+            let service = service.clone().map_request(move |mut request: http::Request<_>| {
+                request.extensions_mut().insert(peer);
+                request
+            });
+            let builder = hyper::server::conn::http1::Builder::new();
+            _ = builder
+                .serve_connection(TokioIo::new(stream), TowerToHyperService::new(service))
+                .await;
+        }
+    });
+    assert_eq!(get(port, "/").statuses(), [200, 200, 429]);
+}
+
+#[test]
+fn a_missing_peer_is_a_500_only_if_the_key_needs_it() {
+    let logs = testkit::Logs::capture();
+    let port = listen(|listener| {
+        axum::serve(listener, router(plain("1/1m").key_header("X-Key"))).into_future()
+    });
+    assert_eq!(get(port, "/").header("X-Key", "a").statuses(), [200, 429]);
+    assert_eq!(get(port, "/").statuses(), [500, 500]);
+    assert_eq!(logs.with("into_make_service_with_connect_info").len(), 1);
+}
+
+#[test]
+fn a_custom_refusal_keeps_our_fields() {
+    let request = get(serve(plain("1/1m").respond(|why| Response::new(format!("{why}!")))), "/");
+    let (_, refusal) = (request.send(), request.send());
+    assert_eq!(
+        (refusal.status, &*refusal.body, &*refusal.field("retry-after")),
+        (429, "rate limit exceeded!", "60")
+    );
+}
+
+#[test]
+fn an_outer_cors_layer_marks_refusals_too() {
+    let port = serve_router(router(plain("0/1m")).layer(tower_http::cors::CorsLayer::permissive()));
+    let refusal = get(port, "/").header("Origin", "https://a.example").send();
+    assert_eq!((refusal.status, &*refusal.field("access-control-allow-origin")), (429, "*"));
+}
+
+#[test]
+fn stacked_layers_both_show() {
+    let outer =
+        RateLimitLayer::new(Limiter::new("outer", "9/1h".parse().unwrap())).headers(Headers::Both);
+    let response =
+        get(serve_router(router(plain("2/1m").headers(Headers::Both)).layer(outer)), "/").send();
+    assert_eq!(response.field("ratelimit-policy"), r#""api";q=2;w=60, "outer";q=9;w=3600"#);
+    assert_eq!(response.field("x-ratelimit-remaining"), "1");
+}
+
+#[tokio::test]
+async fn readiness_and_its_permit_pass_through() {
+    let redis = Redis::start();
+    for limiter in [limiter("1/1m").0, limiter("1/1m").0.with_store(patient_store(&redis.url()))] {
+        let mut service = ServiceBuilder::new()
+            .layer(RateLimitLayer::new(limiter).key(|_| Some("all")))
+            .concurrency_limit(1)
+            .service_fn(async |_| Ok::<_, Infallible>(Response::new(Body::empty())));
+        let is_ready = |service: &mut _| {
+            Service::poll_ready(service, &mut Context::from_waker(Waker::noop())).is_ready()
+        };
+
+        let admitted = service.ready().await.unwrap().call(http::Request::new(()));
+        assert!(!is_ready(&mut service.clone()), "the request in flight holds the permit");
+        assert_eq!(admitted.await.unwrap().status(), 200);
+
+        let refused = service.ready().await.unwrap().call(http::Request::new(()));
+        assert_eq!(refused.await.unwrap().status(), 429);
+        assert!(is_ready(&mut service.clone()), "a refusal gives the permit back");
+    }
+}

@@ -1,0 +1,16 @@
+//! The library's tests, in one binary so that they link once.
+
+mod bed;
+mod clients;
+mod conformance;
+mod examples;
+mod grpc;
+mod layer;
+mod memory;
+mod model;
+mod own_store;
+mod pacing;
+mod properties;
+mod quotas;
+mod redis;
+mod reporting;

@@ -1,0 +1,118 @@
+//! A store written against the public API alone. It runs the conformance suite.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+
+use weirgate::store::{Batch, Counter, Reply, Store, StoreError};
+use weirgate::{Clock, Limiter, ManualClock, OnStoreFailure, Reason};
+
+use crate::bed::*;
+
+/// Keeps bytes and answers later, as a database would.
+pub struct Table {
+    rows: Mutex<HashMap<String, Vec<u8>>>,
+    clock: ManualClock,
+}
+
+impl Table {
+    pub fn new(clock: ManualClock) -> Self {
+        Self { rows: Mutex::default(), clock }
+    }
+}
+
+impl Store for Table {
+    fn apply(&self, batch: Batch<'_>) -> Reply {
+        let (mut rows, now) = (self.rows.lock().unwrap(), self.clock.now());
+        let load = |id| {
+            rows.remove(&id).map(|bytes| Counter::from_bytes(&bytes).unwrap()).unwrap_or_default()
+        };
+        let mut counters: Vec<_> = batch.entries().map(|entry| entry.id()).map(load).collect();
+        let outcome = batch.decide(now, &mut counters);
+        let live = batch.entries().zip(counters).filter(|(_, counter)| counter.expires() > now);
+        rows.extend(live.map(|(entry, counter)| (entry.id(), counter.to_bytes())));
+        Reply::later(async { Ok(outcome) })
+    }
+
+    fn clock(&self) -> Clock {
+        self.clock.clone().into()
+    }
+}
+
+struct Failing(StoreError);
+
+impl Store for Failing {
+    fn apply(&self, _: Batch<'_>) -> Reply {
+        Reply::ready(Err(self.0.clone()))
+    }
+}
+
+fn failing(error: StoreError, policy: OnStoreFailure) -> Limiter {
+    Limiter::new("api", quota("2/1h", SLIDING)).with_store(Failing(error)).on_store_failure(policy)
+}
+
+fn broken(policy: OnStoreFailure) -> Limiter {
+    failing(StoreError::failed("broken"), policy)
+}
+
+#[test]
+fn a_log_never_has_more_than_257_entries() {
+    let clock = ManualClock::new();
+    let table = Arc::new(Table::new(clock.clone()));
+    let limiter = Limiter::new("api", quota("70000/1d", SLIDING)).with_store(table.clone());
+    let mut largest = 0;
+    for step in 0..3000 {
+        clock.advance(seconds(if step < 200 { 0.01 } else { 45.0 }));
+        assert!(limiter.charge("a").cost(20).check().wait().is_allowed());
+        largest = largest.max(table.rows.lock().unwrap().values().next().unwrap().len());
+    }
+    assert!((250..=257).contains(&(largest / 16)), "{largest} bytes");
+}
+
+#[test]
+fn a_failure_follows_the_policy_and_says_so() {
+    use {OnStoreFailure::*, Reason::*};
+    for (policy, passed, reason) in
+        [(Allow, 5, StoreFailed), (Local, 2, LimitReached), (Deny, 0, StoreFailed)]
+    {
+        let limiter = broken(policy);
+        assert_eq!(passes(&limiter, "a", 5), passed);
+        let decision = limiter.check("a").wait();
+        assert_eq!((decision.reason(), decision.is_degraded()), (reason, true));
+        assert!(limiter.reset("a").wait().is_err());
+    }
+}
+
+#[test]
+fn overload_is_refused_under_every_policy() {
+    for policy in [OnStoreFailure::Allow, OnStoreFailure::Local, OnStoreFailure::Deny] {
+        let decision = failing(StoreError::overloaded(), policy).check("a").wait();
+        assert_eq!((decision.is_allowed(), decision.reason()), (false, Reason::Overloaded));
+    }
+}
+
+#[test]
+fn the_strictest_policy_of_a_list_applies_and_the_rest_is_taken_back() {
+    let healthy =
+        Limiter::new("healthy", quota("5/1h", SLIDING)).on_store_failure(OnStoreFailure::Deny);
+    assert!(
+        !healthy
+            .charge("a")
+            .and(broken(OnStoreFailure::Allow).charge("a"))
+            .check()
+            .wait()
+            .is_allowed()
+    );
+    assert_eq!(remaining(&healthy, "a"), 5);
+}
+
+#[test]
+fn a_failing_shadow_refuses_nothing() {
+    assert_eq!(passes(&broken(OnStoreFailure::Deny).with_shadow(true), "a", 5), 5);
+}
+
+#[test]
+fn a_local_charge_is_settled_locally() {
+    let limiter = broken(OnStoreFailure::Local);
+    limiter.charge("a").cost(2).reserve().wait().1.refund().wait().unwrap();
+    assert_eq!(passes(&limiter, "a", 5), 2);
+}

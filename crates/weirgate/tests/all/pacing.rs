@@ -1,0 +1,114 @@
+//! Paced checks, polled by hand so that each step is certain.
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::task::{Context, Poll, Wake};
+
+use weirgate::{Decision, Limiter, Pending, Reason};
+
+use crate::bed::*;
+
+struct Woken(AtomicBool);
+
+impl Wake for Woken {
+    fn wake(self: Arc<Self>) {
+        self.0.store(true, SeqCst);
+    }
+}
+
+struct Waiter(Pending<Decision>, Arc<Woken>);
+
+impl Waiter {
+    fn join(limiter: &Limiter, cost: u64, max_wait: f64) -> Self {
+        Self(
+            limiter.charge("a").cost(cost).pace(seconds(max_wait)).check(),
+            Arc::new(Woken(true.into())),
+        )
+    }
+
+    fn is_woken(&self) -> bool {
+        self.1.0.load(SeqCst)
+    }
+
+    /// Polls only after a wake, as a runtime does.
+    fn poll(&mut self) -> Option<Reason> {
+        let waker = self.1.0.swap(false, SeqCst).then(|| self.1.clone().into())?;
+        match Pin::new(&mut self.0).poll(&mut Context::from_waker(&waker)) {
+            Poll::Ready(decision) => Some(decision.reason()),
+            Poll::Pending => None,
+        }
+    }
+}
+
+const ADMITTED: Option<Reason> = Some(Reason::WithinLimit);
+
+fn drained(text: &str) -> (Bed, Limiter) {
+    let bed = Bed::memory();
+    let limiter = bed.limiter(text, BUCKET);
+    passes(&limiter, "a", 10);
+    (bed, limiter)
+}
+
+#[test]
+fn a_cheap_check_does_not_overtake_a_dear_one() {
+    let (bed, limiter) = drained("3/3s");
+    let mut line = [3, 1, 1].map(|cost| Waiter::join(&limiter, cost, 60.0));
+    for (time, expected) in [
+        (0.0, [None; 3]),
+        (2.9, [None; 3]),
+        (3.0, [ADMITTED, None, None]),
+        (4.0, [None, ADMITTED, None]),
+        (5.0, [None, None, ADMITTED]),
+    ] {
+        bed.at(time);
+        assert_eq!(line.each_mut().map(Waiter::poll), expected, "at {time}");
+    }
+}
+
+#[test]
+fn only_the_first_is_woken_and_only_when_its_time_has_come() {
+    let (bed, limiter) = drained("1/10s");
+    let mut line = [(); 2].map(|()| Waiter::join(&limiter, 1, 60.0));
+    assert_eq!(line.each_mut().map(Waiter::poll), [None; 2]);
+    bed.at(9.999);
+    assert_eq!(line.each_ref().map(Waiter::is_woken), [false, false]);
+    bed.at(10.0);
+    assert_eq!(line.each_ref().map(Waiter::is_woken), [true, false]);
+}
+
+#[test]
+fn a_cancelled_waiter_costs_nothing() {
+    let (bed, limiter) = drained("1/10s");
+    let [mut first, mut second] = [(); 2].map(|()| Waiter::join(&limiter, 1, 60.0));
+    assert_eq!((first.poll(), second.poll()), (None, None));
+    bed.at(10.0);
+    drop(first);
+    assert_eq!(second.poll(), ADMITTED);
+}
+
+#[test]
+fn the_longest_wait_holds_in_the_line_too() {
+    let (bed, limiter) = drained("1/10s");
+    let [mut first, mut hasty] = [60.0, 5.0].map(|max_wait| Waiter::join(&limiter, 1, max_wait));
+    assert_eq!((first.poll(), hasty.poll()), (None, None));
+    bed.at(5.0);
+    assert_eq!((first.poll(), hasty.poll()), (None, Some(Reason::LimitReached)));
+}
+
+#[test]
+fn waiters_are_bounded_and_hopeless_ones_do_not_wait() {
+    let limiter = drained("1/10s").1.with_max_waiters(2);
+    assert_eq!(Waiter::join(&limiter, 2, 60.0).poll(), Some(Reason::CostTooHigh));
+    let mut line = [(); 3].map(|()| Waiter::join(&limiter, 1, 60.0));
+    assert_eq!(line.each_mut().map(Waiter::poll), [None, None, Some(Reason::LimitReached)]);
+}
+
+#[test]
+fn a_reset_wakes_the_line() {
+    let (_bed, limiter) = drained("1/1h");
+    let mut waiter = Waiter::join(&limiter, 1, 7200.0);
+    assert_eq!(waiter.poll(), None);
+    limiter.reset("a").wait().unwrap();
+    assert_eq!(waiter.poll(), ADMITTED);
+}

@@ -1,0 +1,87 @@
+use testkit::{Certificates, Logs, Redis, assert_contains};
+use weirgate::RedisStore;
+
+use super::*;
+use crate::bed::passes;
+
+#[test]
+fn tls_trusts_the_ca_file_and_not_strangers() {
+    let certificates = Certificates::generate();
+    let (_redis, port) = Redis::with_tls(&certificates);
+    let url = format!("rediss://localhost:{port}");
+    let trusting = |ca: &std::path::Path| {
+        RedisStore::builder().timeout(testkit::PATIENCE).ca_file(ca).open(&url)
+    };
+    assert_eq!(passes(&limiter_in(trusting(&certificates.ca).unwrap(), "2/1m"), "a", 3), 2);
+
+    for store in [trusting(&Certificates::generate().ca).unwrap(), patient_store(&url)] {
+        assert!(limiter_in(store.clone(), "2/1m").check("a").wait().is_degraded());
+        assert_contains!(store.health().unwrap_err().to_string(), "certificate");
+    }
+    assert_contains!(trusting("missing.pem".as_ref()).unwrap_err().to_string(), "missing.pem");
+}
+
+#[test]
+fn the_documented_acl_is_enough() {
+    let redis = Redis::start();
+    let acl = include_str!("../../../../../docs/redis.md")
+        .lines()
+        .find(|line| line.starts_with("ACL SETUSER"));
+    redis.run(acl.unwrap());
+    let limiter = limiter(&format!("redis://weirgate:PASSWORD@127.0.0.1:{}/3", redis.port), "2/1m");
+    assert_eq!(passes(&limiter, "a", 3), 2);
+    assert_contains!(redis.info("db3"), "keys=1,expires=1");
+    limiter.reset("a").wait().unwrap();
+}
+
+#[test]
+fn a_refusing_server_is_named_in_the_log_without_the_password() {
+    let logs = Logs::capture();
+    for (setup, password, cause) in [
+        ("ACL SETUSER me on >hunter2 ~* +@all", "hunter3", "WRONGPASS"),
+        ("ACL SETUSER me on >hunter2 ~* +ping", "hunter2", "permission"),
+        ("ACL SETUSER me on >hunter2 ~other:* +@all", "hunter2", "NOPERM"),
+        ("ACL SETUSER me on >hunter2 ~* +@all; CONFIG SET maxmemory 1", "hunter2", "OOM"),
+    ] {
+        let redis = Redis::start();
+        setup.split("; ").for_each(|line| redis.run(line));
+        let store = patient_store(&format!("redis://me:{password}@127.0.0.1:{}", redis.port));
+        let limiter = limiter_in(store.clone(), "1/1m");
+        assert!(
+            (0..20).map(|_| limiter.check("a").wait()).all(|d| d.is_allowed() && d.is_degraded())
+        );
+
+        let lines = logs.with(&format!("127.0.0.1:{}", redis.port));
+        assert_eq!(lines.len(), 1, "{lines:?}");
+        assert_contains!(lines[0], cause);
+        assert!(
+            !format!("{lines:?} {store} {store:?} {limiter:?} {:?}", store.health())
+                .contains("hunter")
+        );
+    }
+}
+
+#[test]
+fn prefixes_keep_applications_apart() {
+    let redis = Redis::start();
+    for prefix in ["one", "other"] {
+        let store = RedisStore::builder()
+            .timeout(testkit::PATIENCE)
+            .prefix(prefix)
+            .open(redis.url())
+            .unwrap();
+        assert_eq!(passes(&limiter_in(store, "1/1m"), "a", 2), 1);
+    }
+    assert_eq!(redis.query::<Vec<String>>("KEYS one:1:*").len(), 1);
+}
+
+#[test]
+fn one_store_outlives_the_runtimes_that_use_it() {
+    let redis = Redis::start();
+    let limiter = limiter(&redis.url(), "5/1m");
+    for left in [4, 3] {
+        let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
+        assert_eq!(runtime.block_on(async { limiter.check("a").await }).remaining(), left);
+    }
+    assert_eq!(limiter.check("a").wait().remaining(), 2);
+}

@@ -1,0 +1,70 @@
+use std::time::Duration;
+
+use testkit::{Redis, Relay};
+use weirgate::{Reason, RedisStore};
+
+use super::*;
+use crate::bed::{Bed, passes, seconds};
+
+#[test]
+fn a_burst_does_not_switch_the_limiter_off() {
+    for delay in [0, 5] {
+        let redis = Redis::start();
+        let relay = Relay::to(redis.port, Duration::from_millis(delay));
+        let port = if delay == 0 { redis.port } else { relay.port };
+        let limiter =
+            limiter_in(RedisStore::open(format!("redis://127.0.0.1:{port}")).unwrap(), "5/1m");
+        await_store(&limiter, "a");
+        let pending: Vec<_> = (0..20_000).map(|n| limiter.check(n % 2000)).collect();
+        let admitted =
+            pending.into_iter().map(|pending| pending.wait()).filter(|d| d.is_allowed()).count();
+        assert!((1..=10_000).contains(&admitted), "{admitted} passed with {delay} ms added");
+    }
+}
+
+#[test]
+fn a_full_queue_refuses_at_once() {
+    let redis = Redis::start();
+    let store =
+        RedisStore::builder().timeout(testkit::PATIENCE).max_queued(10).open(redis.url()).unwrap();
+    let limiter = limiter_in(store, "100/1m");
+    redis.process.signal("STOP");
+    let queued = [(); 10].map(|()| limiter.check("a"));
+    assert_eq!(limiter.check("a").now().unwrap().reason(), Reason::Overloaded);
+    redis.process.signal("CONT");
+    assert_eq!(queued.map(|pending| pending.wait().reason()), [Reason::WithinLimit; 10]);
+}
+
+#[test]
+fn waiting_checks_share_calls() {
+    let redis = Redis::start();
+    let limiter = limiter(&redis.url(), "100/1m");
+    redis.process.signal("STOP");
+    let pending: Vec<_> = (0..1000).map(|n| limiter.check(n % 10)).collect();
+    redis.process.signal("CONT");
+    assert!(pending.into_iter().all(|pending| pending.wait().is_allowed()));
+    assert!(redis.script_calls() <= 20);
+    let writes: u64 = redis.info("cmdstat_set").split(['=', ',']).nth(1).unwrap().parse().unwrap();
+    assert!(writes <= redis.script_calls() * 10, "each key is written once in a call");
+}
+
+#[test]
+fn a_refusal_is_remembered_for_a_second_and_for_the_same_charge_only() {
+    let redis = Redis::start();
+    let bed = Bed::redis(&redis.url());
+    let limiter = bed.limiter("5/1m", SLIDING);
+    assert_eq!(passes(&limiter, "a", 1), 1);
+    let dear = || limiter.charge("a").cost(5);
+    assert!((0..1000).all(|_| !dear().check().wait().is_allowed()));
+    bed.at(0.9);
+    assert_eq!(dear().check().wait().retry_after(), Some(seconds(59.1)));
+    assert_eq!(redis.script_calls(), 2);
+
+    assert!(limiter.check("a").wait().is_allowed());
+    assert!(dear().plan(quota("50/1m", SLIDING)).check().wait().is_allowed());
+    assert!(limiter.charge("b").cost(5).check().wait().is_allowed());
+
+    redis.run("FLUSHALL");
+    bed.at(1.0);
+    assert!(dear().check().wait().is_allowed());
+}
