@@ -1,0 +1,68 @@
+use std::future::{Ready, ready};
+use std::pin::Pin;
+use std::rc::Rc;
+use std::task::{Context, Poll};
+
+use actix_web::body::EitherBody;
+use actix_web::dev::{Service, ServiceRequest, ServiceResponse, Transform};
+use actix_web::{Error, HttpMessage};
+
+use crate::{RateLimit, Request, message};
+
+/// A service behind a [`RateLimit`].
+#[derive(Debug)]
+pub struct RateLimitService<S>(Rc<(S, RateLimit)>);
+
+impl<S, B> Transform<S, ServiceRequest> for RateLimit
+where
+    S: Service<ServiceRequest, Response = ServiceResponse<B>, Error = Error> + 'static,
+{
+    type Response = ServiceResponse<EitherBody<B>>;
+    type Error = Error;
+    type Transform = RateLimitService<S>;
+    type InitError = ();
+    type Future = Ready<Result<RateLimitService<S>, ()>>;
+
+    fn new_transform(&self, inner: S) -> Self::Future {
+        ready(Ok(RateLimitService(Rc::new((inner, self.clone())))))
+    }
+}
+
+impl<S, B> Service<ServiceRequest> for RateLimitService<S>
+where
+    S: Service<ServiceRequest, Response = ServiceResponse<B>, Error = Error> + 'static,
+{
+    type Response = ServiceResponse<EitherBody<B>>;
+    type Error = Error;
+    type Future = Pin<Box<dyn Future<Output = Result<Self::Response, Error>>>>;
+
+    fn poll_ready(&self, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
+        self.0.0.poll_ready(cx)
+    }
+
+    fn call(&self, request: ServiceRequest) -> Self::Future {
+        let shared = self.0.clone();
+        Box::pin(async move {
+            let (inner, limit) = &*shared;
+            let peer = request.peer_addr().map(|peer| peer.ip());
+            // The router needs the only handle on the request, so ours goes before the call.
+            let admission = limit.gate.admit(&Request(request.request().clone()), peer);
+            let pass = match admission.await {
+                Ok(pass) => pass,
+                Err(why) => {
+                    let response = message::complete((limit.respond)(&why), why);
+                    return Ok(request.into_response(response).map_into_right_body());
+                }
+            };
+            if let Some(decision) = pass.decision {
+                request.extensions_mut().insert(decision);
+            }
+            let mut response = inner.call(request).await?;
+            if let Some((settle, receipt)) = limit.settle.as_ref().zip(pass.receipt) {
+                settle(response.response().head()).apply(receipt);
+            }
+            message::add_fields(pass.fields, response.headers_mut());
+            Ok(response.map_into_left_body())
+        })
+    }
+}

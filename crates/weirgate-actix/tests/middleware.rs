@@ -1,0 +1,35 @@
+//! The cases that the tower layer passes, under actix-web with several workers.
+
+use actix_web::{App, HttpRequest, HttpResponse, HttpServer, web};
+use weirgate::Decision;
+use weirgate_actix::RateLimit;
+
+async fn application(
+    request: HttpRequest,
+    decision: Option<web::ReqData<Decision>>,
+) -> HttpResponse {
+    let header = |name| request.headers().get(name).map(|value| value.to_str().unwrap());
+    let mut response = HttpResponse::build(header("x-status").unwrap_or("200").parse().unwrap());
+    if let Some(cost) = header("x-true-cost") {
+        response.insert_header(("x-true-cost", cost));
+    }
+    response.body(decision.map_or("skipped".into(), |d| format!("remaining {}", d.remaining())))
+}
+
+fn serve(limit: RateLimit) -> u16 {
+    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let port = listener.local_addr().unwrap().port();
+    let app = move || App::new().wrap(limit.clone()).route("/{rest:.*}", web::to(application));
+    std::thread::spawn(move || {
+        let server = HttpServer::new(app).workers(3).disable_signals().listen(listener).unwrap();
+        actix_web::rt::System::new().block_on(server.run())
+    });
+    port
+}
+
+testkit::middleware_cases!(RateLimit, serve);
+
+#[test]
+fn hello_actix_behaves_as_hello() {
+    testkit::middleware::is_hello("hello_actix");
+}
