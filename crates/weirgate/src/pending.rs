@@ -54,10 +54,10 @@ impl<T> Pending<T> {
     }
 }
 
-#[cfg(feature = "http")]
 impl<T: Send + 'static> Pending<T> {
+    /// Passes the answer through `change`, at once if it is here.
     #[inline]
-    pub(crate) fn map<U>(self, change: impl FnOnce(T) -> U + Send + 'static) -> Pending<U> {
+    pub fn map<U>(self, change: impl FnOnce(T) -> U + Send + 'static) -> Pending<U> {
         match self.now() {
             Ok(value) => Pending::ready(change(value)),
             Err(later) => Pending::later(async move { change(later.await) }),

@@ -46,6 +46,13 @@ impl Receipt {
         self.correct(|_| 0)
     }
 
+    /// Narrows the receipt to the limiters whose name `wanted` accepts. The other charges stand.
+    #[must_use]
+    pub fn only(mut self, wanted: impl Fn(&str) -> bool) -> Self {
+        self.0.retain(|item| wanted(item.entry.name()));
+        self
+    }
+
     fn correct(self, true_cost: impl Fn(&Item) -> u64) -> Pending<Result<(), StoreError>> {
         let mut run = Run::new(Operation::Settle);
         for mut item in self.0 {

@@ -126,7 +126,7 @@ impl Run {
     ) {
         let new = Item::new(limiter.clone(), Entry { rule, key, cost: 0, held: Held::default() });
         let same = self.items.iter().position(|item| {
-            (item.entry.rule.salt, item.entry.key) == (new.entry.rule.salt, key)
+            (item.entry.rule.salt(), item.entry.key) == (new.entry.rule.salt(), key)
                 && item.limiter.shadow == limiter.shadow
                 && item.shares_scope(&new)
         });

@@ -13,11 +13,23 @@ use crate::{Key, Quota, clock};
 /// The most entries in a batch. Longer lists are charged in turn.
 pub(crate) const MOST_ENTRIES: usize = 64;
 
-/// Keyed with a secret of this process, since clients choose what is hashed.
-pub(super) fn secret_hasher() -> SipHasher13 {
-    static KEYS: LazyLock<[u64; 2]> =
-        LazyLock::new(|| [0, 1].map(|n| RandomState::new().hash_one(n)));
-    SipHasher13::new_with_keys(KEYS[0], KEYS[1])
+/// Whether a hash is keyed with a secret of this process, as it must be where clients choose what
+/// is hashed, or is the same in every run.
+#[derive(Clone, Copy)]
+pub(super) enum Hashing {
+    Secret,
+    Repeatable,
+}
+
+impl Hashing {
+    pub fn hasher(self) -> SipHasher13 {
+        static KEYS: LazyLock<[u64; 2]> =
+            LazyLock::new(|| [0, 1].map(|n| RandomState::new().hash_one(n)));
+        match self {
+            Self::Secret => SipHasher13::new_with_keys(KEYS[0], KEYS[1]),
+            Self::Repeatable => SipHasher13::new(),
+        }
+    }
 }
 
 /// A limiter's name with one of its quotas.
@@ -25,20 +37,27 @@ pub(super) fn secret_hasher() -> SipHasher13 {
 pub(crate) struct Rule {
     pub name: SmolStr,
     pub meter: Meter,
-    /// A secret digest of all that identifies a counter, apart from the key.
-    pub salt: u128,
+    /// Digests of all that identifies a counter apart from the key, one for each [`Hashing`].
+    pub salts: [u128; 2],
     /// 2^48 divided by the burst, to find the share that is left without dividing.
     pub per_unit: u64,
 }
 
 impl Rule {
     pub fn new(name: SmolStr, quota: Quota) -> Self {
-        let mut salt = secret_hasher();
-        salt.write_u8(quota.algorithm as u8 | 0x80);
-        salt.write_u64(quota.period);
-        salt.write(name.as_bytes());
-        let per_unit = (1 << 48) / quota.burst.max(1);
-        Self { name, meter: Meter::new(quota), salt: salt.finish128().as_u128(), per_unit }
+        let salts = [Hashing::Secret, Hashing::Repeatable].map(|hashing| {
+            let mut salt = hashing.hasher();
+            salt.write_u8(quota.algorithm as u8 | 0x80);
+            salt.write_u64(quota.period);
+            salt.write(name.as_bytes());
+            salt.finish128().as_u128()
+        });
+        Self { name, meter: Meter::new(quota), salts, per_unit: (1 << 48) / quota.burst.max(1) }
+    }
+
+    /// Equal for rules that share their counters.
+    pub fn salt(&self) -> u128 {
+        self.salts[Hashing::Secret as usize]
     }
 }
 

@@ -31,7 +31,7 @@ pub(super) fn down_to_cap(table: &Table, newcomers: &[Id]) {
     // The least heat of the other keys, in shards where a newcomer may be colder than all of them.
     let mut others = [0; SHARDS];
     while table.len.load(Relaxed) > table.max_keys {
-        let (now, first) = (table.clock.micros(), fastrand::usize(..SHARDS));
+        let (now, first) = (table.clock.micros(), table.evictions.load(Relaxed) as usize % SHARDS);
         let shards = || (first..SHARDS).chain(0..first);
         if let Some(at) = shards().find(|&at| table.soonest[at].load(Relaxed) <= now) {
             table.sweep(at);

@@ -71,7 +71,7 @@ impl MemoryStore {
     /// What `apply` does for a check of one entry, without building a batch.
     #[inline(always)]
     pub(crate) fn check(&self, rule: &Rule, key: &Key, cost: u64) -> Reading {
-        self.0.check(rule, shard::Id::new(rule, key), cost)
+        self.0.check(rule, shard::Id::new(rule, key, self.0.hashing), cost)
     }
 }
 
@@ -126,7 +126,8 @@ impl MemoryStoreBuilder {
         Self { cleanup_interval, ..self }
     }
 
-    /// Reads the time from a [`ManualClock`](crate::ManualClock).
+    /// Reads the time from a [`ManualClock`](crate::ManualClock), for tests and simulations. The
+    /// store then hashes without a secret, so that even its evictions are the same in every run.
     pub fn clock(self, clock: impl Into<Clock>) -> Self {
         Self { clock: clock.into(), ..self }
     }

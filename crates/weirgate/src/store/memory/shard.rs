@@ -8,7 +8,7 @@ use siphasher::sip128::Hasher128;
 use crate::Key;
 use crate::algorithm::State;
 use crate::store::Rule;
-use crate::store::batch::secret_hasher;
+use crate::store::batch::Hashing;
 
 /// A counter's identity: the key, or a long key's secret digest, mixed with the rule's salt.
 ///
@@ -19,13 +19,16 @@ pub(super) struct Id(pub u128);
 
 impl Id {
     #[inline(always)]
-    pub fn new(rule: &Rule, key: &Key) -> Self {
-        Self(rule.salt ^ key.short().unwrap_or_else(|| Self::digest(key)))
+    pub fn new(rule: &Rule, key: &Key, hashing: Hashing) -> Self {
+        Self(
+            rule.salts[hashing as usize]
+                ^ key.short().unwrap_or_else(|| Self::digest(key, hashing)),
+        )
     }
 
     #[inline(never)]
-    fn digest(key: &Key) -> u128 {
-        let mut digest = secret_hasher();
+    fn digest(key: &Key, hashing: Hashing) -> u128 {
+        let mut digest = hashing.hasher();
         digest.write_u8(0);
         digest.write(key.encoded());
         digest.finish128().as_u128()

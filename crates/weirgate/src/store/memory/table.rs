@@ -14,6 +14,7 @@ use super::shard::{Id, Shard, Slot};
 use crate::Clock;
 use crate::algorithm::{Moment, Reading, State};
 use crate::decision::INLINE;
+use crate::store::batch::Hashing;
 use crate::store::{Batch, Operation, Outcome, Rule};
 
 pub(super) const SHARDS: usize = 256;
@@ -43,11 +44,17 @@ pub(super) struct Table {
     pub max_keys: usize,
     pub clock: Clock,
     pub cleanup: Cleanup,
+    pub hashing: Hashing,
     hasher: ahash::RandomState,
 }
 
 impl Table {
     pub fn new(clock: Clock, max_keys: usize, cleanup_interval: Option<Duration>) -> Self {
+        let (hashing, hasher) = if clock.is_manual() {
+            (Hashing::Repeatable, ahash::RandomState::with_seeds(1, 2, 3, 4))
+        } else {
+            (Hashing::Secret, ahash::RandomState::new())
+        };
         Self {
             shards: std::array::from_fn(|_| Apart::default()),
             coldest: [const { AtomicU8::new(u8::MAX) }; SHARDS],
@@ -57,7 +64,8 @@ impl Table {
             max_keys,
             clock,
             cleanup: Cleanup::new(cleanup_interval),
-            hasher: ahash::RandomState::new(),
+            hashing,
+            hasher,
         }
     }
 
@@ -109,7 +117,7 @@ impl Table {
 
     pub fn apply(self: &Arc<Self>, batch: &Batch<'_>) -> Outcome {
         let ids: SmallVec<[Id; INLINE]> =
-            batch.entries().map(|e| Id::new(&e.rule, &e.key)).collect();
+            batch.entries().map(|e| Id::new(&e.rule, &e.key, self.hashing)).collect();
         let hashes: SmallVec<[u64; INLINE]> = ids.iter().map(|&id| self.hash(id)).collect();
 
         // Locks are taken in one order, so that two batches cannot wait for each other.

@@ -231,6 +231,21 @@ impl RedisStoreBuilder {
         Self { clock: clock.into(), ..self }
     }
 
+    /// Finds the errors that [`open`](Self::open) would, without connecting.
+    pub fn validate(&self, url: impl AsRef<str>) -> Result<(), Error> {
+        self.connector(url.as_ref()).map(drop)
+    }
+
+    fn connector(&self, url: &str) -> Result<Connector, Error> {
+        if self.prefix.contains(['{', '}']) {
+            return Err(Error::new("the prefix must have no braces, which choose a Cluster slot"));
+        }
+        if !(Duration::from_millis(1)..=Duration::from_secs(3600)).contains(&self.timeout) {
+            return Err(Error::new("the store's timeout must be from 1ms to 1h"));
+        }
+        Connector::new(Url::parse(url)?, self.timeout, self.ca_file.as_deref())
+    }
+
     /// Makes the store, and starts to connect.
     ///
     /// # Errors
@@ -238,14 +253,8 @@ impl RedisStoreBuilder {
     /// If the URL is malformed, the CA file cannot be read, the prefix has a brace, or the timeout
     /// is not from 1 ms to an hour. A server that cannot be reached is no error.
     pub fn open(self, url: impl AsRef<str>) -> Result<RedisStore, Error> {
-        let (url, Self { prefix, timeout, clock, .. }) = (Url::parse(url.as_ref())?, self.clone());
-        if prefix.contains(['{', '}']) {
-            return Err(Error::new("the prefix must have no braces, which choose a Cluster slot"));
-        }
-        if !(Duration::from_millis(1)..=Duration::from_secs(3600)).contains(&timeout) {
-            return Err(Error::new("the store's timeout must be from 1ms to 1h"));
-        }
-        let connector = Connector::new(url.clone(), timeout, self.ca_file.as_deref())?;
+        let connector = self.connector(url.as_ref())?;
+        let (url, Self { prefix, timeout, clock, .. }) = (connector.url.clone(), self.clone());
         let ((outbox, inbox), failures) = (mpsc::unbounded_channel(), Failures::default());
         let injected = clock.is_manual().then(|| clock.clone());
         let courier = Courier::new(connector, injected, outbox.clone(), failures.clone());

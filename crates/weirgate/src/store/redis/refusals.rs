@@ -52,7 +52,7 @@ impl Refusals {
             .entries()
             .map(|entry| self.changes[self.index(entry.key)].load(Ordering::Acquire));
         let charges =
-            batch.entries().map(|entry| (entry.rule.salt, entry.key, entry.quota(), entry.cost));
+            batch.entries().map(|entry| (entry.rule.salt(), entry.key, entry.quota(), entry.cost));
         Question { charges: charges.collect(), changes: changes.sum() }
     }
 

@@ -1,0 +1,169 @@
+//! Every setting, once: its flag, its variable and its file key.
+
+use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches};
+
+use super::table::{Entry, Table};
+
+/// What the settings are read for. A constant parameter cannot be an enum.
+pub type Purpose = u8;
+pub const SERVE: Purpose = 0;
+pub const REPLAY: Purpose = 1;
+
+pub(super) struct Setting {
+    /// The key in the file. In capitals after `WEIRGATE_`, it is the variable.
+    pub key: &'static str,
+    /// A list has a flag in the singular. Other flags are the key with dashes.
+    repeated_flag: Option<&'static str>,
+    value: &'static str,
+    default: Option<&'static str>,
+    heading: &'static str,
+    help: &'static str,
+}
+
+const fn setting(
+    heading: &'static str,
+    key: &'static str,
+    value: &'static str,
+    help: &'static str,
+) -> Setting {
+    Setting { key, repeated_flag: None, value, default: None, heading, help }
+}
+
+impl Setting {
+    const fn or(self, default: &'static str) -> Self {
+        Self { default: Some(default), ..self }
+    }
+
+    const fn repeated(self, flag: &'static str) -> Self {
+        Self { repeated_flag: Some(flag), ..self }
+    }
+
+    /// Whether a reload applies a change.
+    pub fn reloads(&self) -> bool {
+        [CLIENTS, ANSWERS].contains(&self.heading) || self.key == "on_store_failure"
+    }
+
+    fn serves(&self, purpose: Purpose) -> bool {
+        purpose == SERVE || self.heading == CLIENTS || self.key == "max_keys"
+    }
+
+    fn flag(&self) -> String {
+        self.repeated_flag.map_or_else(|| self.key.replace('_', "-"), str::to_owned)
+    }
+
+    fn entry(&self, source: &str, texts: &[String]) -> Entry {
+        if self.repeated_flag.is_none() {
+            return Entry::given(self.key, source, texts);
+        }
+        let items =
+            texts.iter().flat_map(|text| text.split(',')).filter(|item| !item.trim().is_empty());
+        Entry::given(self.key, source, &items.map(str::to_owned).collect::<Vec<_>>())
+    }
+
+    fn variable(&self) -> Option<Entry> {
+        [self.key, &self.flag()].into_iter().find_map(|name| {
+            let name = format!("WEIRGATE_{}", name.replace('-', "_").to_uppercase());
+            Some(self.entry(&name, &[std::env::var(&name).ok().filter(|text| !text.is_empty())?]))
+        })
+    }
+}
+
+const SERVER: &str = "Server";
+const STORE: &str = "Store";
+const CLIENTS: &str = "Clients";
+const ANSWERS: &str = "Answers";
+const GUARDS: &str = "Connections";
+
+#[rustfmt::skip]
+pub(super) const SETTINGS: &[Setting] = &[
+    setting(SERVER, "listen", "ADDRESS", "Where to take requests").or("127.0.0.1:8080"),
+    setting(SERVER, "upstream", "URL", "The application to pass admitted requests to; without it, they get 200"),
+    setting(SERVER, "upstream_ca", "FILE", "Certificates to trust for an https upstream, in place of the system's"),
+    setting(SERVER, "admin", "ADDRESS", "Where to serve the status page, the metrics and the JSON API"),
+    setting(SERVER, "admin_token_file", "FILE", "A file with the admin token, in place of WEIRGATE_ADMIN_TOKEN"),
+    setting(SERVER, "log_format", "FORMAT", "text or json").or("text"),
+    setting(SERVER, "workers", "N", "Threads that serve requests [default: one for each core]"),
+
+    setting(STORE, "store", "URL", "memory, or a redis://, redis+cluster:// or redis+sentinel:// URL; rediss for TLS").or("memory"),
+    setting(STORE, "store_file", "FILE", "A file with the store's URL"),
+    setting(STORE, "store_prefix", "TEXT", "What Redis keys start with").or("weirgate"),
+    setting(STORE, "store_ca", "FILE", "Certificates to trust for Redis, in place of the system's"),
+    setting(STORE, "store_timeout", "TIME", "The deadline of each check").or("250ms"),
+    setting(STORE, "on_store_failure", "POLICY", "allow, local or deny").or("allow"),
+    setting(STORE, "max_keys", "N", "The most keys to hold in memory").or("1000000"),
+
+    setting(CLIENTS, "trusted_proxies", "CIDR", "A proxy whose forwarding headers count; repeat it for several").repeated("trusted-proxy"),
+    setting(CLIENTS, "client_ip_header", "NAME", "The header in which trusted proxies name the client").or("X-Forwarded-For"),
+    setting(CLIENTS, "ipv6_prefix", "BITS", "IPv6 clients that share this many bits count as one").or("56"),
+
+    setting(ANSWERS, "headers", "SET", "The response fields: draft-10, legacy, both or none").or("draft-10"),
+    setting(ANSWERS, "cors_origins", "ORIGIN", "An origin whose pages may read refusals; repeat it for several").repeated("cors-origin"),
+    setting(ANSWERS, "refusal_status", "STATUS", "Give every rejection this status, and the true one in Weirgate-Status"),
+
+    setting(GUARDS, "max_connections", "N", "The most connections that are open at once").or("10000"),
+    setting(GUARDS, "max_header_size", "SIZE", "The largest request head").or("64KiB"),
+    setting(GUARDS, "header_timeout", "TIME", "How long a client may take to send a request's head").or("10s"),
+    setting(GUARDS, "idle_timeout", "TIME", "How long a client's connection may carry nothing").or("60s"),
+    setting(GUARDS, "upstream_timeout", "TIME", "How long the upstream may stay silent").or("60s"),
+    setting(GUARDS, "drain_timeout", "TIME", "How long requests in flight get to finish on SIGTERM").or("30s"),
+];
+
+/// The settings on the command line. They stay text until they are merged with the file, so that no
+/// usage message can repeat a password.
+#[derive(Clone, Default)]
+pub struct Flags<const P: Purpose>(Vec<Entry>);
+
+impl<const P: Purpose> Flags<P> {
+    /// For each setting the flag, or else the variable, the file's value or the default.
+    pub(super) fn over(&self, mut file: Table) -> Table {
+        let chosen = SETTINGS.iter().filter_map(|setting| {
+            let flag = self.0.iter().find(|entry| entry.key == setting.key).cloned();
+            let given = flag.or_else(|| setting.variable()).or_else(|| file.take(setting.key));
+            given
+                .filter(|_| setting.serves(P))
+                .or_else(|| Some(Entry::default(setting.key, setting.default?)))
+        });
+        Table::of(chosen.collect())
+    }
+}
+
+impl<const P: Purpose> Args for Flags<P> {
+    fn augment_args(command: Command) -> Command {
+        let args = SETTINGS.iter().filter(|setting| setting.serves(P)).map(|setting| {
+            let default =
+                setting.default.map(|text| format!(" [default: {text}]")).unwrap_or_default();
+            Arg::new(setting.key)
+                .long(setting.flag())
+                .value_name(setting.value)
+                .help_heading(setting.heading)
+                .help(format!("{}{default}", setting.help))
+                .action(if setting.repeated_flag.is_some() {
+                    ArgAction::Append
+                } else {
+                    ArgAction::Set
+                })
+        });
+        command.args(args).after_help(
+            "Each setting is also a key in the rules file (max_keys) and a variable \
+             (WEIRGATE_MAX_KEYS). A flag beats a variable, which beats the file.",
+        )
+    }
+
+    fn augment_args_for_update(command: Command) -> Command {
+        Self::augment_args(command)
+    }
+}
+
+impl<const P: Purpose> FromArgMatches for Flags<P> {
+    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
+        let given = SETTINGS.iter().filter(|setting| setting.serves(P)).filter_map(|setting| {
+            let texts: Vec<String> = matches.get_many(setting.key)?.cloned().collect();
+            Some(setting.entry(&format!("--{}", setting.flag()), &texts))
+        });
+        Ok(Self(given.collect()))
+    }
+
+    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
+        Self::from_arg_matches(matches).map(|flags| *self = flags)
+    }
+}

@@ -1,0 +1,82 @@
+//! The rules file, from bytes to a table.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use toml::Spanned;
+use toml::de::{DeTable, DeValue};
+
+use super::BadUsage;
+use super::fault::{Fault, Place};
+use super::table::{Entry, Item, Table, Value};
+
+const LARGEST: u64 = 8 << 20;
+
+#[derive(Clone, PartialEq, Eq)]
+pub struct RulesFile {
+    pub path: PathBuf,
+    pub(super) text: String,
+}
+
+impl RulesFile {
+    pub fn read(path: &Path) -> Result<Self, BadUsage> {
+        Ok(Self { path: path.into(), text: read_text(path).map_err(BadUsage)? })
+    }
+
+    /// Where the file's relative paths start.
+    pub(super) fn folder(&self) -> Option<&Path> {
+        self.path.parent()
+    }
+
+    pub(super) fn table(&self) -> Result<Table, Fault> {
+        let parsed = DeTable::parse(&self.text).map_err(|error| {
+            error
+                .span()
+                .map_or(Place::Nowhere, Place::File)
+                .fault(format!("this is not valid TOML: {}", error.message()))
+        })?;
+        Ok(table(parsed.get_ref(), Place::Nowhere))
+    }
+}
+
+pub(super) fn read_text(path: &Path) -> Result<String, String> {
+    let mut bytes = Vec::new();
+    let fault =
+        match File::open(path).and_then(|file| file.take(LARGEST + 1).read_to_end(&mut bytes)) {
+            Ok(len) if len as u64 > LARGEST => "it is larger than 8 MiB".into(),
+            Ok(_) => match encoding_rs::UTF_8.decode(&bytes) {
+                (text, _, false) => return Ok(text.into_owned()),
+                _ => "it is not UTF-8; save it in that encoding".into(),
+            },
+            Err(error) => error.to_string(),
+        };
+    Err(format!("cannot read {}: {fault}", path.display()))
+}
+
+fn table(table: &DeTable<'_>, place: Place) -> Table {
+    let mut pairs: Vec<_> = table.iter().collect();
+    pairs.sort_by_key(|(key, _)| key.span().start);
+    let entries = pairs.into_iter().map(|(key, value)| {
+        let items = match value.get_ref() {
+            DeValue::Array(values) => values.iter().map(item).collect(),
+            _ => vec![item(value)],
+        };
+        Entry { key: key.get_ref().to_string(), place: Place::File(key.span()), items }
+    });
+    Table { entries: entries.collect(), place }
+}
+
+/// Every plain value becomes text, so that it is read just as a flag's is.
+fn item(value: &Spanned<DeValue<'_>>) -> Item {
+    let place = Place::File(value.span());
+    let value = match value.get_ref() {
+        DeValue::String(text) => Value::Text(text.to_string()),
+        DeValue::Integer(number) => Value::Text(number.to_string()),
+        DeValue::Float(number) => Value::Text(number.to_string()),
+        DeValue::Boolean(truth) => Value::Text(truth.to_string()),
+        DeValue::Table(inner) => Value::Table(table(inner, place.clone())),
+        DeValue::Datetime(_) | DeValue::Array(_) => Value::Other,
+    };
+    Item { value, place }
+}

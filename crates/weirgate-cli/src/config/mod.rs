@@ -1,0 +1,109 @@
+//! Flags, variables and the rules file, read into settings and rules.
+
+mod catalog;
+mod fault;
+mod file;
+mod rule;
+mod settings;
+mod table;
+mod values;
+
+use std::path::PathBuf;
+
+pub use self::catalog::{Flags, Purpose, REPLAY, SERVE};
+pub use self::fault::BadUsage;
+use self::fault::Fault;
+pub use self::file::RulesFile;
+pub use self::settings::{Limits, Settings};
+use self::table::{Entry, Table};
+pub use self::values::{LogFormat, Origin, StoreUrl, Upstream};
+use crate::rules::Rule;
+
+/// Where the rules come from.
+#[derive(clap::Args, Clone, Default)]
+#[command(next_help_heading = "Rules")]
+pub struct RuleFlags {
+    /// The rules file
+    #[arg(long, short, value_name = "FILE", env = "WEIRGATE_CONFIG")]
+    pub config: Option<PathBuf>,
+    /// A quota such as 100/1m, in place of a rules file; repeat it for several
+    #[arg(long, value_name = "QUOTA", env = "WEIRGATE_LIMIT", allow_hyphen_values = true)]
+    limit: Vec<String>,
+    /// sliding-window, fixed-window or token-bucket [default: sliding-window]
+    #[arg(long, value_name = "NAME", env = "WEIRGATE_ALGORITHM")]
+    algorithm: Option<String>,
+    /// How much a token bucket holds [default: the limit]
+    #[arg(long, value_name = "N", env = "WEIRGATE_BURST")]
+    burst: Option<String>,
+    /// Who is counted: ip, global, bearer, path, header:NAME, cookie:NAME or query:NAME; repeat it
+    /// for a key of several parts [default: ip]
+    #[arg(long, value_name = "KEY", env = "WEIRGATE_KEY", value_delimiter = ',')]
+    key: Vec<String>,
+}
+
+impl RuleFlags {
+    pub fn read_file(&self) -> Result<Option<RulesFile>, BadUsage> {
+        self.config.as_deref().map(RulesFile::read).transpose()
+    }
+
+    /// The flags as the rule that they stand for, if any is given.
+    fn table(&self) -> Option<Table> {
+        let flags = [
+            ("limit", &self.limit[..]),
+            ("algorithm", self.algorithm.as_slice()),
+            ("burst", self.burst.as_slice()),
+            ("key", &self.key),
+        ];
+        let given = flags.into_iter().filter(|(_, texts)| !texts.is_empty());
+        let mut entries: Vec<_> =
+            given.map(|(key, texts)| Entry::given(key, &format!("--{key}"), texts)).collect();
+        if entries.is_empty() {
+            return None;
+        }
+        entries.push(Entry::given("name", "", &["default".into()]));
+        Some(Table::of(entries))
+    }
+}
+
+pub struct Config {
+    pub settings: Settings,
+    pub rules: Vec<Rule>,
+}
+
+impl Config {
+    /// A flag beats a variable, which beats the file.
+    pub fn load<const P: Purpose>(
+        flags: &Flags<P>,
+        rules: &RuleFlags,
+        file: Option<&RulesFile>,
+    ) -> Result<Self, BadUsage> {
+        Self::read(flags, rules, file).map_err(|fault| fault.explain(file))
+    }
+
+    fn read<const P: Purpose>(
+        flags: &Flags<P>,
+        rules: &RuleFlags,
+        file: Option<&RulesFile>,
+    ) -> Result<Self, Fault> {
+        let mut top = file.map(RulesFile::table).transpose()?.unwrap_or_default();
+        top.allow_only(catalog::SETTINGS.iter().map(|setting| setting.key).chain(["rule"]))?;
+        let tables = match (top.take("rule"), rules.table(), file) {
+            (Some(tables), None, _) => tables.tables()?,
+            (_, Some(flags), None) if !rules.limit.is_empty() => vec![flags],
+            (_, Some(_), Some(_)) => {
+                return Err(Fault::new(
+                    "give either --config, or --limit with --algorithm, --burst and --key",
+                ));
+            }
+            _ => Vec::new(),
+        };
+        if tables.is_empty() {
+            return Err(Fault::new(match file {
+                Some(_) => "there is no rule; add a [[rule]] with a name and a limit",
+                None => "there is no rule; give --limit, as in --limit 100/1m, or --config FILE",
+            }));
+        }
+        let settings = Settings::read(flags.over(top), P, file.and_then(RulesFile::folder))?;
+        Ok(Self { rules: rule::read_all(tables, &settings, P)?, settings })
+    }
+}

@@ -1,0 +1,176 @@
+//! The settings, typed and checked against each other.
+
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use http::{HeaderName, StatusCode};
+use weirgate::http::{Clients, Headers, Network};
+use weirgate::store::RedisStoreBuilder;
+use weirgate::{OnStoreFailure, RedisStore};
+
+use super::catalog::{Purpose, SERVE, SETTINGS};
+use super::fault::{Fault, Place};
+use super::file::read_text;
+use super::table::Table;
+use super::values::{Address, HeadSize, LogFormat, Number, Origin, StoreUrl, Time, Upstream};
+
+const BILLION: u64 = 1_000_000_000;
+
+#[derive(Clone)]
+pub struct Settings {
+    pub listen: SocketAddr,
+    pub upstream: Option<Upstream>,
+    pub upstream_ca: Option<PathBuf>,
+    pub admin: Option<SocketAddr>,
+    pub admin_token: Option<String>,
+    pub log_format: LogFormat,
+    pub workers: Option<usize>,
+
+    pub store: StoreUrl,
+    pub redis: RedisStoreBuilder,
+    pub on_store_failure: OnStoreFailure,
+    pub max_keys: usize,
+
+    pub clients: Clients,
+    pub client_ip_header: HeaderName,
+    pub has_proxies: bool,
+
+    pub headers: Headers,
+    pub cors_origins: Vec<Origin>,
+    pub refusal_status: Option<StatusCode>,
+
+    pub limits: Limits,
+    /// As they were written, to tell what a reload changes.
+    written: Table,
+}
+
+/// What keeps slow or many clients from exhausting the server.
+#[derive(Clone, Copy)]
+pub struct Limits {
+    pub max_connections: usize,
+    pub max_header_size: usize,
+    pub header_timeout: Duration,
+    pub idle_timeout: Duration,
+    pub upstream_timeout: Duration,
+    pub drain_timeout: Duration,
+}
+
+impl Settings {
+    pub(super) fn read(
+        table: Table,
+        purpose: Purpose,
+        folder: Option<&Path>,
+    ) -> Result<Self, Fault> {
+        let time = |key| Ok(table.required::<Time>(key)?.0);
+        let count = |key| Ok(table.required::<Number<1, BILLION>>(key)?.0 as usize);
+        let path = |key| path(&table, key, folder);
+
+        let proxies: Vec<Network> = table.list("trusted_proxies")?;
+        let client_ip_header: HeaderName = table.required("client_ip_header")?;
+        let ipv6_prefix = table.required::<Number<0, 128>>("ipv6_prefix")?.0 as u8;
+        let clients = Clients::new().header(client_ip_header.as_str()).ipv6_prefix(ipv6_prefix);
+
+        let redis = RedisStore::builder()
+            .prefix(table.required::<String>("store_prefix")?)
+            .timeout(time("store_timeout")?);
+        let token = std::env::var("WEIRGATE_ADMIN_TOKEN").ok().map(|token| token.trim().to_owned());
+        let refusal_status = table.one::<Number<400, 599>>("refusal_status")?;
+        let settings = Self {
+            listen: table.required::<Address>("listen")?.0,
+            upstream: table.one("upstream")?,
+            upstream_ca: path("upstream_ca")?,
+            admin: table.one::<Address>("admin")?.map(|address| address.0),
+            admin_token: secret(&table, "admin_token_file", folder)?
+                .or(token.filter(|token| !token.is_empty())),
+            log_format: table.required("log_format")?,
+            workers: table.one::<Number<1, 1024>>("workers")?.map(|workers| workers.0 as usize),
+            store: secret(&table, "store_file", folder)?.unwrap_or(table.required("store")?).into(),
+            redis: path("store_ca")?.into_iter().fold(redis, RedisStoreBuilder::ca_file),
+            on_store_failure: table.required("on_store_failure")?,
+            max_keys: count("max_keys")?,
+            has_proxies: !proxies.is_empty(),
+            clients: proxies.into_iter().fold(clients, Clients::trust),
+            client_ip_header,
+            headers: table.required("headers")?,
+            cors_origins: table.list("cors_origins")?,
+            refusal_status: refusal_status
+                .and_then(|status| StatusCode::from_u16(status.0 as u16).ok()),
+            limits: Limits {
+                max_connections: count("max_connections")?,
+                max_header_size: table.required::<HeadSize>("max_header_size")?.0,
+                header_timeout: time("header_timeout")?,
+                idle_timeout: time("idle_timeout")?,
+                upstream_timeout: time("upstream_timeout")?,
+                drain_timeout: time("drain_timeout")?,
+            },
+            written: table,
+        };
+        if purpose == SERVE {
+            settings.check()?;
+        }
+        Ok(settings)
+    }
+
+    fn check(&self) -> Result<(), Fault> {
+        let table = &self.written;
+        if !self.has_proxies {
+            table.forbid(
+                &["client_ip_header"],
+                "without trusted_proxies; list the proxies that write it",
+            )?;
+        }
+        if !self.upstream.as_ref().is_some_and(|upstream| upstream.tls) {
+            table.forbid(&["upstream_ca"], "without an https upstream")?;
+        }
+        if self.upstream.is_none() {
+            table.forbid(&["upstream_timeout"], "without an upstream")?;
+        }
+        match &self.store {
+            StoreUrl::Memory => table.forbid(&["store_ca"], "without a rediss:// store")?,
+            StoreUrl::Redis(url) => {
+                let key = if table.has("store_file") { "store_file" } else { "store" };
+                self.redis.validate(url).map_err(|error| table.fault(key, error).secret())?;
+            }
+        }
+        match self.admin {
+            None => table.forbid(&["admin_token_file"], "without an admin address"),
+            Some(admin) if !admin.ip().to_canonical().is_loopback() && self.admin_token.is_none() => {
+                Err(table.fault("admin", "an address beyond loopback needs a token; set WEIRGATE_ADMIN_TOKEN or admin_token_file"))
+            }
+            Some(_) => Ok(()),
+        }
+    }
+
+    /// The settings that differ in `new`, and that only a restart applies.
+    pub fn needing_restart(&self, new: &Self) -> Vec<&'static str> {
+        let written = |settings: &Self, key| settings.written.list::<String>(key).ok();
+        let differs = |key| match key {
+            "store_file" => self.store != new.store && new.written.has(key),
+            "admin_token_file" => self.admin_token != new.admin_token,
+            _ => written(self, key) != written(new, key),
+        };
+        SETTINGS
+            .iter()
+            .filter(|setting| !setting.reloads())
+            .map(|setting| setting.key)
+            .filter(|key| differs(key))
+            .collect()
+    }
+}
+
+/// A path in the rules file starts at the file's folder.
+fn path(table: &Table, key: &str, folder: Option<&Path>) -> Result<Option<PathBuf>, Fault> {
+    let in_file = table.get(key).is_some_and(|entry| matches!(entry.place, Place::File(_)));
+    Ok(table
+        .one::<PathBuf>(key)?
+        .map(|path| folder.filter(|_| in_file).unwrap_or(Path::new("")).join(path)))
+}
+
+fn secret(table: &Table, key: &str, folder: Option<&Path>) -> Result<Option<String>, Fault> {
+    let Some(path) = path(table, key, folder)? else { return Ok(None) };
+    match read_text(&path).map_err(|fault| table.fault(key, fault))?.trim() {
+        "" => Err(table.fault(key, format!("{} is empty", path.display()))),
+        text => Ok(Some(text.into())),
+    }
+}

@@ -1,0 +1,166 @@
+//! Keys and values that remember where they were written.
+
+use std::fmt::Display;
+use std::str::FromStr;
+
+use super::fault::{Fault, Place};
+use crate::text::nearest;
+
+#[derive(Clone, Default)]
+pub(super) struct Table {
+    pub entries: Vec<Entry>,
+    pub place: Place,
+}
+
+/// A single value is a list of one.
+#[derive(Clone)]
+pub(super) struct Entry {
+    pub key: String,
+    pub place: Place,
+    pub items: Vec<Item>,
+}
+
+#[derive(Clone)]
+pub(super) struct Item {
+    pub value: Value,
+    pub place: Place,
+}
+
+#[derive(Clone)]
+pub(super) enum Value {
+    Text(String),
+    Table(Table),
+    Other,
+}
+
+impl Table {
+    pub fn of(entries: Vec<Entry>) -> Self {
+        Self { entries, place: Place::Nowhere }
+    }
+
+    /// Brings each key to its usual spelling, and refuses any that is not `known`.
+    pub fn allow_only<'a>(
+        &mut self,
+        known: impl Iterator<Item = &'a str> + Clone,
+    ) -> Result<(), Fault> {
+        let mut seen = Vec::new();
+        for entry in &mut self.entries {
+            let key = entry.key.to_lowercase().replace('-', "_");
+            if seen.contains(&key) {
+                return Err(entry.place.fault(format!("{key} is set twice; keep one")));
+            }
+            if !known.clone().any(|name| name == key) {
+                let fix = misplaced(&key)
+                    .map(str::to_owned)
+                    .or_else(|| Some(format!("did you mean {}?", nearest(&key, known.clone())?)));
+                let fix = fix.unwrap_or_else(|| {
+                    format!("the keys here are {}", known.collect::<Vec<_>>().join(", "))
+                });
+                return Err(entry.place.fault(format!("unknown key {:?}; {fix}", entry.key)));
+            }
+            entry.key.clone_from(&key);
+            seen.push(key);
+        }
+        Ok(())
+    }
+
+    pub fn get(&self, key: &str) -> Option<&Entry> {
+        self.entries.iter().find(|entry| entry.key == key)
+    }
+
+    pub fn take(&mut self, key: &str) -> Option<Entry> {
+        Some(self.entries.remove(self.entries.iter().position(|entry| entry.key == key)?))
+    }
+
+    /// Whether somebody wrote `key`, as opposed to its being absent or a default.
+    pub fn has(&self, key: &str) -> bool {
+        self.get(key).is_some_and(|entry| entry.place != Place::Nowhere)
+    }
+
+    pub fn one<T: FromStr<Err: Display>>(&self, key: &str) -> Result<Option<T>, Fault> {
+        self.get(key).map(|entry| entry.single()?.parse()).transpose()
+    }
+
+    pub fn required<T: FromStr<Err: Display>>(&self, key: &str) -> Result<T, Fault> {
+        self.one(key)?
+            .ok_or_else(|| self.place.fault(format!("this needs a {key}, as in {key} = \"…\"")))
+    }
+
+    pub fn list<T: FromStr<Err: Display>>(&self, key: &str) -> Result<Vec<T>, Fault> {
+        self.get(key).iter().flat_map(|entry| &entry.items).map(Item::parse).collect()
+    }
+
+    /// The entries of the table under `key`.
+    pub fn nested(&self, key: &str) -> Result<&[Entry], Fault> {
+        self.get(key).map_or(Ok(&[]), |entry| Ok(&entry.single()?.table()?.entries))
+    }
+
+    /// A fault at `key`, or at the table if there is no such key.
+    pub fn fault(&self, key: &str, message: impl ToString) -> Fault {
+        self.get(key).map_or(&self.place, |entry| &entry.place).fault(message)
+    }
+
+    /// Refuses the first of `keys` that was written.
+    pub fn forbid(&self, keys: &[&str], why: &str) -> Result<(), Fault> {
+        match keys.iter().find(|key| self.has(key)) {
+            Some(key) => Err(self.fault(key, format!("{key} has no effect {why}"))),
+            None => Ok(()),
+        }
+    }
+}
+
+/// TOML puts every line after `[[rule]]` into that rule, which surprises people.
+fn misplaced(key: &str) -> Option<&'static str> {
+    if super::catalog::SETTINGS.iter().any(|setting| setting.key == key) {
+        Some("it is a setting, so move it above the first [[rule]]")
+    } else if ["name", "limit", "path", "key"].contains(&key) {
+        Some("it belongs directly under a [[rule]] line")
+    } else {
+        None
+    }
+}
+
+impl Entry {
+    /// From the flag or variable `source`.
+    pub fn given(key: &str, source: &str, texts: &[String]) -> Self {
+        Self::at(Place::Named(source.into()), key, texts)
+    }
+
+    pub fn default(key: &str, text: &str) -> Self {
+        Self::at(Place::Nowhere, key, &[text.into()])
+    }
+
+    fn at(place: Place, key: &str, texts: &[String]) -> Self {
+        let items = texts
+            .iter()
+            .map(|text| Item { value: Value::Text(text.clone()), place: place.clone() });
+        Self { key: key.into(), items: items.collect(), place }
+    }
+
+    pub fn single(&self) -> Result<&Item, Fault> {
+        match &self.items[..] {
+            [item] => Ok(item),
+            _ => Err(self.place.fault(format!("{} takes one value, not a list", self.key))),
+        }
+    }
+
+    pub fn tables(&self) -> Result<Vec<Table>, Fault> {
+        self.items.iter().map(|item| item.table().cloned()).collect()
+    }
+}
+
+impl Item {
+    pub fn parse<T: FromStr<Err: Display>>(&self) -> Result<T, Fault> {
+        match &self.value {
+            Value::Text(text) => text.trim().parse().map_err(|error| self.place.fault(error)),
+            _ => Err(self.place.fault("this must be a text in quotes, or a number")),
+        }
+    }
+
+    pub fn table(&self) -> Result<&Table, Fault> {
+        match &self.value {
+            Value::Table(table) => Ok(table),
+            _ => Err(self.place.fault("this must be a table, as in { name = \"value\" }")),
+        }
+    }
+}

@@ -1,0 +1,182 @@
+//! The values of settings, as people type them.
+
+use std::fmt;
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::str::FromStr;
+use std::time::Duration;
+
+use http::uri::Authority;
+use http::{HeaderValue, Uri};
+
+/// A whole number from `MIN` to `MAX`.
+pub(super) struct Number<const MIN: u64, const MAX: u64>(pub u64);
+
+impl<const MIN: u64, const MAX: u64> FromStr for Number<MIN, MAX> {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let number =
+            text.replace('_', "").parse().ok().filter(|number| (MIN..=MAX).contains(number));
+        number
+            .map(Self)
+            .ok_or_else(|| format!("{text:?} is not a whole number from {MIN} to {MAX}"))
+    }
+}
+
+pub(super) struct Switch(pub bool);
+
+impl FromStr for Switch {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        text.to_lowercase().parse().map(Self).map_err(|_| format!("{text:?} is not true or false"))
+    }
+}
+
+pub(super) struct Time(pub Duration);
+
+impl FromStr for Time {
+    type Err = String;
+
+    /// A time is written as a quota's period is.
+    fn from_str(text: &str) -> Result<Self, String> {
+        let quota = format!("1/{text}").parse::<weirgate::Quota>();
+        quota.map(|quota| Self(quota.period())).map_err(|_| {
+            format!("{text:?} is not a time from 1ms to 366d, such as 250ms, 10s or 5m")
+        })
+    }
+}
+
+pub(super) struct HeadSize(pub usize);
+
+impl FromStr for HeadSize {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let size = text
+            .parse::<bytesize::ByteSize>()
+            .ok()
+            .filter(|size| (8192..=1 << 20).contains(&size.0));
+        size.map(|size| Self(size.0 as usize))
+            .ok_or_else(|| format!("{text:?} is not a size from 8KiB to 1MiB"))
+    }
+}
+
+pub(super) struct Address(pub SocketAddr);
+
+impl FromStr for Address {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let first = text.to_socket_addrs().ok().and_then(|found| found.min());
+        first.map(Self).ok_or_else(|| {
+            format!("{text:?} is not an address and port, such as 127.0.0.1:8080 or [::]:8080")
+        })
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum LogFormat {
+    Text,
+    Json,
+}
+
+impl FromStr for LogFormat {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match &*text.to_lowercase() {
+            "text" => Ok(Self::Text),
+            "json" => Ok(Self::Json),
+            _ => Err(format!("{text:?} is not a log format; use text or json")),
+        }
+    }
+}
+
+/// It may hold a password, so it has no `Display` or `Debug`.
+#[derive(Clone, PartialEq, Eq)]
+pub enum StoreUrl {
+    Memory,
+    Redis(String),
+}
+
+impl From<String> for StoreUrl {
+    fn from(text: String) -> Self {
+        if text.eq_ignore_ascii_case("memory") { Self::Memory } else { Self::Redis(text) }
+    }
+}
+
+#[derive(Clone)]
+pub struct Upstream {
+    pub tls: bool,
+    pub authority: Authority,
+}
+
+impl Upstream {
+    pub fn host(&self) -> &str {
+        self.authority.host().trim_matches(['[', ']'])
+    }
+
+    pub fn port(&self) -> u16 {
+        self.authority.port_u16().unwrap_or(if self.tls { 443 } else { 80 })
+    }
+}
+
+impl FromStr for Upstream {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, &'static str> {
+        const FORM: &str = "write a scheme, a host and a port, as in http://127.0.0.1:3000";
+        let uri: Uri = text.to_lowercase().parse().map_err(|_| FORM)?;
+        let (Some(scheme @ ("http" | "https")), Some(authority)) =
+            (uri.scheme_str(), uri.authority())
+        else {
+            return Err(FORM);
+        };
+        if authority.as_str().contains('@') {
+            Err("the URL must have no user or password")
+        } else if authority.host().is_empty()
+            || (authority.port().is_none() && authority.host() != authority.as_str())
+        {
+            Err(FORM)
+        } else if uri.path() != "/" || uri.query().is_some() {
+            Err("the URL must have no path: requests keep their own")
+        } else {
+            Ok(Self { tls: scheme == "https", authority: authority.clone() })
+        }
+    }
+}
+
+impl fmt::Display for Upstream {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "http{}://{}", if self.tls { "s" } else { "" }, self.authority)
+    }
+}
+
+#[derive(Clone)]
+pub enum Origin {
+    Any,
+    Exactly(String),
+}
+
+impl Origin {
+    pub fn is(&self, origin: &HeaderValue) -> bool {
+        matches!(self, Self::Exactly(text) if text.as_bytes().eq_ignore_ascii_case(origin.as_bytes()))
+    }
+}
+
+impl FromStr for Origin {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match text.parse::<Upstream>() {
+            _ if text == "*" => Ok(Self::Any),
+            // Browsers leave a default port out.
+            Ok(url) if !text.contains('*') => {
+                let default_port = if url.tls { ":443" } else { ":80" };
+                Ok(Self::Exactly(url.to_string().trim_end_matches(default_port).into()))
+            }
+            _ => Err(format!("{text:?} is not an origin such as https://app.example.com, or *")),
+        }
+    }
+}

@@ -1,0 +1,66 @@
+//! The `weirgate` command.
+
+mod check;
+mod config;
+mod replay;
+mod rules;
+mod serve;
+mod text;
+mod top;
+
+use std::io::Write;
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser};
+
+use crate::config::BadUsage;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+const EXAMPLES: &str = "\
+Examples:
+  weirgate serve --limit 5/10s                                    answer 200 or 429
+  weirgate serve --limit 100/1m --upstream http://127.0.0.1:3000  protect an application
+  weirgate check weirgate.toml --request 'POST /login'            see which rules apply
+  weirgate replay --limit 30/1m access.log                        try a limit on past traffic";
+
+/// An exact rate limiter in front of any HTTP application
+#[derive(Parser)]
+#[command(name = "weirgate", version, after_help = EXAMPLES)]
+enum Command {
+    /// Enforce limits, as a reverse proxy or as forward auth
+    Serve(serve::Options),
+    /// Validate a rules file, and show which rules a request meets
+    Check(check::Options),
+    /// Show what limits would have done to the traffic in access logs
+    Replay(replay::Options),
+    /// Print the completions for a shell
+    Completions {
+        /// The shell to complete in
+        shell: clap_complete::Shell,
+    },
+}
+
+fn main() -> ExitCode {
+    let output = match Command::parse() {
+        Command::Serve(options) => serve::run(options).map(|()| String::new()),
+        Command::Check(options) => check::run(&options),
+        Command::Replay(options) => replay::run(&options),
+        Command::Completions { shell } => Ok(completions(shell)),
+    };
+    let printed = output.and_then(|text| match std::io::stdout().write_all(text.as_bytes()) {
+        // A reader such as `head` has seen all that it wants.
+        Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => Ok(()),
+        result => Ok(result?),
+    });
+    let Err(error) = printed else { return ExitCode::SUCCESS };
+    eprintln!("error: {error:#}");
+    ExitCode::from(if error.is::<BadUsage>() { 2 } else { 1 })
+}
+
+fn completions(shell: clap_complete::Shell) -> String {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Command::command(), "weirgate", &mut script);
+    String::from_utf8_lossy(&script).into_owned()
+}

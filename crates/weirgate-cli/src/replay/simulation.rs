@@ -1,0 +1,232 @@
+//! Plays records through the rules and a memory store, on the log's clock.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use ahash::{AHashMap, AHashSet};
+use smallvec::SmallVec;
+use weirgate::http::{Head, Incoming};
+use weirgate::{Algorithm, Decision, Key, Limiter, ManualClock, MemoryStore, Quota};
+
+use super::log::{Record, Sender, Wanted};
+use super::timeline::Timeline;
+use crate::config::{Config, Settings};
+use crate::rules::{Client, Counted, Judgement, Met, Request, Rules, Target};
+use crate::top::Top;
+
+pub struct Simulation {
+    pub settings: Settings,
+    pub rules: Rules,
+    pub store: MemoryStore,
+    /// One for each counted rule.
+    pub tallies: Vec<Tally>,
+    pub totals: Totals,
+    clock: ManualClock,
+    gauges: MemoryStore,
+    /// The number of requests at which the next cleanup is due.
+    cleanup_due: u64,
+}
+
+pub struct Totals {
+    pub requests: u64,
+    pub refused: u64,
+    pub exempt: u64,
+    pub clients: AHashSet<Key>,
+    pub timeline: Timeline,
+    pub last_time: u64,
+    /// Requests whose client is itself a trusted proxy.
+    pub from_proxies: u64,
+    /// Requests with a forwarded address from a peer that is not trusted.
+    pub forwarded_in_vain: u64,
+    pub without_status: u64,
+    /// The wanted headers that no record has had.
+    pub unseen: BTreeSet<String>,
+}
+
+/// What one rule did.
+pub struct Tally {
+    pub requests: u64,
+    pub refused: u64,
+    pub clients: AHashMap<Key, Use>,
+    pub refused_paths: Top<Vec<u8>>,
+    pub timeline: Timeline,
+    /// For each quota, a limiter with no limit to speak of, which shows what clients ask for.
+    gauges: Vec<Limiter>,
+}
+
+/// One client's use of one rule.
+#[derive(Default)]
+pub struct Use {
+    pub requests: u64,
+    pub refused: u64,
+    /// For each quota, the most that it asked for within one period.
+    pub peaks: SmallVec<[u64; 2]>,
+}
+
+impl Simulation {
+    pub fn new(Config { settings, rules }: Config) -> Self {
+        let clock = ManualClock::new();
+        let store = |max_keys| {
+            MemoryStore::builder()
+                .clock(clock.clone())
+                .cleanup_interval(None)
+                .max_keys(max_keys)
+                .build()
+        };
+        let (store, gauges) = (store(settings.max_keys), store(usize::MAX));
+        let rules = Rules::new(rules, |limiter, _| limiter.with_store(store.clone()));
+        let totals = Totals {
+            requests: 0,
+            refused: 0,
+            exempt: 0,
+            clients: AHashSet::new(),
+            timeline: Timeline::new(),
+            last_time: 0,
+            from_proxies: 0,
+            forwarded_in_vain: 0,
+            without_status: 0,
+            unseen: rules.needs().flat_map(|(_, headers)| headers).map(str::to_owned).collect(),
+        };
+        let tallies = rules.counted.iter().map(|rule| Tally::new(rule, &gauges)).collect();
+        Self { settings, rules, store, tallies, totals, clock, gauges, cleanup_due: 0 }
+    }
+
+    pub fn wanted(&self) -> Wanted {
+        Wanted {
+            headers: self.totals.unseen.iter().cloned().collect(),
+            forwarding: self.settings.client_ip_header.to_string(),
+        }
+    }
+
+    pub fn play(&mut self, record: &Record) {
+        self.advance(record.time);
+        let (clients, totals) = (&self.settings.clients, &mut self.totals);
+        let client = match &record.sender {
+            &Sender::Address(peer) if !clients.is_trusted(peer) => {
+                totals.forwarded_in_vain += u64::from(
+                    record.header_lines(self.settings.client_ip_header.as_str()).next().is_some(),
+                );
+                Client {
+                    key: clients.key(peer),
+                    address: Some(peer.to_canonical()),
+                    via_proxy: false,
+                }
+            }
+            &Sender::Address(peer) => Client::behind(peer, record, clients),
+            Sender::Name(name) => {
+                Client { key: ("name", &**name).into(), address: None, via_proxy: false }
+            }
+        };
+        totals.requests += 1;
+        totals.clients.insert(client.key);
+        totals.from_proxies += u64::from(
+            client.via_proxy && client.address.is_some_and(|address| clients.is_trusted(address)),
+        );
+        totals.without_status += u64::from(record.status.is_none());
+        if !totals.unseen.is_empty() {
+            totals.unseen.retain(|name| record.header_lines(name).next().is_none());
+        }
+
+        let (method, target) = record
+            .request()
+            .map_or_else(Default::default, |(method, target)| (method, Target::parse(target)));
+        let host = Incoming::new(record, None, clients).header("host").ok().flatten();
+        let refused = match self.rules.judge(&Request {
+            head: record,
+            clients,
+            client,
+            method,
+            target: &target,
+            host,
+        }) {
+            Ok(Judgement::Limited(meeting)) => meeting.charge().is_some_and(|pending| {
+                let (decision, receipt) = pending.wait();
+                for met in &meeting.0 {
+                    self.tallies[met.rule.at].add(met, &decision, record, &target);
+                }
+                receipt
+                    .zip(record.status)
+                    .into_iter()
+                    .for_each(|(receipt, status)| meeting.settle(receipt, status));
+                !decision.is_allowed()
+            }),
+            Ok(Judgement::Exempt(_)) => {
+                totals.exempt += 1;
+                false
+            }
+            Err(_) => true,
+        };
+        totals.refused += u64::from(refused);
+        totals.timeline.add(record.time / 1_000_000, refused);
+    }
+
+    fn advance(&mut self, time: u64) {
+        if time == self.totals.last_time {
+            return;
+        }
+        self.totals.last_time = time;
+        self.clock.set(Duration::from_micros(time));
+        // A sweep visits every key, so it waits for as many requests, which keeps the time linear.
+        if self.totals.requests >= self.cleanup_due {
+            self.store.cleanup();
+            self.gauges.cleanup();
+            self.cleanup_due = self.totals.requests + self.gauges.keys().max(4096) as u64;
+        }
+    }
+}
+
+impl Tally {
+    fn new(rule: &Counted, store: &MemoryStore) -> Self {
+        let gauge = |quota: Quota| {
+            let most = (quota.period().as_micros() as u64 * 1000).min(1_000_000_000_000);
+            let window = if quota.algorithm() == Algorithm::FixedWindow {
+                Algorithm::FixedWindow
+            } else {
+                Algorithm::SlidingWindow
+            };
+            let boundless =
+                Quota::new(most, quota.period()).unwrap_or(quota).with_algorithm(window);
+            Limiter::new(rule.limiter.name(), boundless).with_store(store.clone())
+        };
+        let gauges = rule.limiter.quotas().into_iter().map(gauge).collect();
+        Self {
+            requests: 0,
+            refused: 0,
+            clients: AHashMap::new(),
+            refused_paths: Top::new(10_000),
+            timeline: Timeline::new(),
+            gauges,
+        }
+    }
+
+    fn add(
+        &mut self,
+        Met { rule, key, .. }: &Met<'_>,
+        decision: &Decision,
+        record: &Record,
+        target: &Target<'_>,
+    ) {
+        let refused = decision
+            .quotas()
+            .iter()
+            .any(|standing| !standing.has_room() && standing.name() == rule.limiter.name());
+        let client = self.clients.entry(*key).or_insert_with(|| Use {
+            peaks: SmallVec::from_elem(0, self.gauges.len()),
+            ..Use::default()
+        });
+        self.requests += 1;
+        client.requests += 1;
+        self.timeline.add(record.time / 1_000_000, refused);
+        if refused {
+            self.refused += 1;
+            client.refused += 1;
+            self.refused_paths.add(target.canonical().unwrap_or_default());
+        }
+        if record.status.is_none_or(|status| rule.limit.counts(status)) {
+            for (gauge, peak) in self.gauges.iter().zip(&mut client.peaks) {
+                let level = gauge.charge(*key).cost(rule.limit.cost).check().wait();
+                *peak = (level.limit() - level.remaining()).max(*peak);
+            }
+        }
+    }
+}

@@ -1,0 +1,178 @@
+//! Which rules a request meets, and what it is charged. Serving, checking and replaying share this.
+
+mod conditions;
+mod index;
+mod key;
+mod limit;
+mod path;
+mod pattern;
+mod request;
+
+use std::collections::BTreeSet;
+
+use smallvec::SmallVec;
+use weirgate::http::{Head, Rejection};
+use weirgate::{Charge, Decision, Key, Limiter, Pending, Receipt};
+
+pub use self::conditions::Conditions;
+use self::conditions::Doubt;
+use self::index::Index;
+pub use self::key::Part;
+pub use self::limit::{KeyDigest, Limit, Plan, Tiers};
+pub use self::path::Target;
+pub use self::pattern::Wildcard;
+pub use self::request::{Client, Request, bearer_token};
+
+#[derive(Clone)]
+pub struct Rule {
+    pub name: String,
+    pub conditions: Conditions,
+    /// `None` for a rule that exempts.
+    pub limit: Option<Limit>,
+}
+
+impl Rule {
+    pub fn scope(&self) -> String {
+        scope(&self.conditions, self.limit.as_ref())
+    }
+}
+
+/// A rule that limits, with the limiter that counts for it.
+pub struct Counted {
+    /// Its place among the counted rules.
+    pub at: usize,
+    pub conditions: Conditions,
+    pub limit: Limit,
+    pub limiter: Limiter,
+}
+
+impl Counted {
+    pub fn scope(&self) -> String {
+        scope(&self.conditions, Some(&self.limit))
+    }
+}
+
+/// Which requests a rule is for, in words.
+fn scope(conditions: &Conditions, limit: Option<&Limit>) -> String {
+    if limit.is_some_and(Limit::is_custom) { "the JSON API".into() } else { conditions.to_string() }
+}
+
+/// A rule that a request meets.
+pub struct Met<'a> {
+    pub rule: &'a Counted,
+    pub key: Key,
+    pub tier: Option<&'a Plan>,
+}
+
+impl Met<'_> {
+    pub fn charge(&self) -> Charge {
+        let charge = self.rule.limiter.charge(self.key).cost(self.rule.limit.cost);
+        match self.tier {
+            Some((_, quotas)) => charge.plan(quotas.iter().copied()),
+            None => charge,
+        }
+    }
+}
+
+pub enum Judgement<'a> {
+    Exempt(&'a str),
+    Limited(Meeting<'a>),
+}
+
+/// All the rules that one request meets, in the order of the file.
+#[derive(Default)]
+pub struct Meeting<'a>(pub SmallVec<[Met<'a>; 2]>);
+
+impl Meeting<'_> {
+    /// Charges them all or none, with a receipt if the response's status can undo a charge.
+    pub fn charge(&self) -> Option<Pending<(Decision, Option<Receipt>)>> {
+        let charge = self.0.iter().map(Met::charge).reduce(Charge::and)?;
+        Some(if self.0.iter().all(|met| met.rule.limit.count_on.is_empty()) {
+            charge.check().map(|decision| (decision, None))
+        } else {
+            charge.reserve().map(|(decision, receipt)| (decision, Some(receipt)))
+        })
+    }
+
+    /// Refunds the rules that do not count `status`, without waiting for the store.
+    pub fn settle(&self, receipt: Receipt, status: u16) {
+        let is_free = |name: &str| {
+            self.0
+                .iter()
+                .any(|met| met.rule.limiter.name() == name && !met.rule.limit.counts(status))
+        };
+        drop(receipt.only(is_free).refund());
+    }
+}
+
+pub struct Rules {
+    pub exemptions: Vec<Rule>,
+    pub counted: Vec<Counted>,
+    /// The headers in which a trusted proxy names a tier.
+    pub tier_headers: BTreeSet<String>,
+    exemption_index: Index,
+    counted_index: Index,
+}
+
+impl Rules {
+    /// `equip` gives each limiter its store and observers.
+    pub fn new(rules: Vec<Rule>, mut equip: impl FnMut(Limiter, &Limit) -> Limiter) -> Self {
+        let (mut exemptions, mut counted) = (Vec::new(), Vec::new());
+        let (mut exemption_index, mut counted_index) = (Index::default(), Index::default());
+        for rule in rules {
+            let Some(limit) = rule.limit else {
+                exemption_index.insert(&rule.conditions.paths, exemptions.len());
+                exemptions.push(rule);
+                continue;
+            };
+            if !limit.is_custom() {
+                counted_index.insert(&rule.conditions.paths, counted.len());
+            }
+            let limiter = equip(limit.limiter(&rule.name), &limit);
+            counted.push(Counted {
+                at: counted.len(),
+                conditions: rule.conditions,
+                limit,
+                limiter,
+            });
+        }
+        let tier_headers =
+            counted.iter().filter_map(|rule| rule.limit.tiers.header.clone()).collect();
+        Self { exemptions, counted, tier_headers, exemption_index, counted_index }
+    }
+
+    pub fn named(&self, name: &str) -> Option<&Counted> {
+        self.counted.iter().find(|rule| rule.limiter.name() == name)
+    }
+
+    /// Each rule's name, and the headers that it reads.
+    pub fn needs(&self) -> impl Iterator<Item = (&str, BTreeSet<&str>)> {
+        let exemptions = self
+            .exemptions
+            .iter()
+            .map(|rule| (&*rule.name, rule.conditions.headers_read().collect()));
+        exemptions.chain(self.counted.iter().map(
+            |Counted { limiter, conditions, limit, .. }| {
+                let counting =
+                    limit.key.iter().filter_map(Part::header).chain(limit.tiers.header.as_deref());
+                (limiter.name(), conditions.headers_read().chain(counting).collect())
+            },
+        ))
+    }
+
+    pub fn judge(&self, request: &Request<'_, impl Head>) -> Result<Judgement<'_>, Rejection> {
+        let mut exemptions =
+            self.exemption_index.candidates(request.target).map(|at| &self.exemptions[at]);
+        if let Some(rule) = exemptions.find(|rule| rule.conditions.hold(request, Doubt::Fails)) {
+            return Ok(Judgement::Exempt(&rule.name));
+        }
+        let mut meeting = Meeting(SmallVec::new());
+        for rule in self.counted_index.candidates(request.target).map(|at| &self.counted[at]) {
+            if rule.conditions.hold(request, Doubt::Holds) {
+                let (key, tier) = rule.limit.identify(request)?;
+                meeting.0.push(Met { rule, key, tier });
+            }
+        }
+        Ok(Judgement::Limited(meeting))
+    }
+}

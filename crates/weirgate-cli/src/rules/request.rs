@@ -1,0 +1,85 @@
+//! A request as the rules see it, whether it came over a socket or from a log.
+
+use std::borrow::Cow;
+use std::net::IpAddr;
+
+use weirgate::Key;
+use weirgate::http::{Clients, Head, Incoming, Rejection};
+
+use super::Target;
+
+#[derive(Clone, Copy)]
+pub struct Client {
+    pub key: Key,
+    /// A log may have only a name.
+    pub address: Option<IpAddr>,
+    /// Whether the request came through a trusted proxy.
+    pub via_proxy: bool,
+}
+
+impl Client {
+    pub fn behind(peer: IpAddr, head: &impl Head, clients: &Clients) -> Self {
+        let address = clients.address(peer, head);
+        Self {
+            key: clients.key(address),
+            address: Some(address),
+            via_proxy: clients.is_trusted(peer),
+        }
+    }
+}
+
+pub struct Request<'a, H> {
+    pub head: &'a H,
+    pub clients: &'a Clients,
+    pub client: Client,
+    /// Empty where a log has no readable request line.
+    pub method: &'a [u8],
+    pub target: &'a Target<'a>,
+    pub host: Option<&'a [u8]>,
+}
+
+impl<'a, H: Head> Request<'a, H> {
+    pub fn header(&self, name: &str) -> Result<Option<&'a [u8]>, Rejection> {
+        Incoming::new(self.head, None, self.clients).header(name)
+    }
+
+    pub fn bearer(&self) -> Result<Option<&'a [u8]>, Rejection> {
+        Ok(self.header("authorization")?.and_then(bearer_token))
+    }
+
+    /// Unquoted and decoded as applications do, so that a respelled value is not a new client.
+    pub fn cookies(&self, name: &str) -> impl Iterator<Item = Cow<'a, [u8]>> {
+        let pairs =
+            self.head.header_lines("cookie").flat_map(|line| line.split(|&byte| byte == b';'));
+        pairs.filter_map(move |pair| {
+            let value = pair
+                .trim_ascii()
+                .strip_prefix(name.as_bytes())?
+                .trim_ascii()
+                .strip_prefix(b"=")?
+                .trim_ascii();
+            let unquoted = value.strip_prefix(b"\"").and_then(|inner| inner.strip_suffix(b"\""));
+            Some(percent_encoding::percent_decode(unquoted.unwrap_or(value)).into())
+        })
+    }
+
+    pub fn parameters(&self, name: &str) -> impl Iterator<Item = Cow<'a, [u8]>> {
+        let pairs =
+            form_urlencoded::parse(self.target.query).filter(move |(found, _)| found == name);
+        pairs.map(|(_, value)| value.into_owned().into_bytes().into())
+    }
+
+    /// Without its port, or the dot of a fully qualified name.
+    pub fn host_name(&self) -> Option<&'a [u8]> {
+        let host = self.host?;
+        let port = host.iter().rposition(|&byte| byte == b':').filter(|_| !host.ends_with(b"]"));
+        let name = &host[..port.unwrap_or(host.len())];
+        Some(name.strip_suffix(b".").unwrap_or(name))
+    }
+}
+
+pub fn bearer_token(authorization: &[u8]) -> Option<&[u8]> {
+    let (scheme, token) = authorization.split_at_checked(6)?;
+    (scheme.eq_ignore_ascii_case(b"bearer") && token.first()?.is_ascii_whitespace())
+        .then(|| token.trim_ascii())
+}

@@ -1,0 +1,63 @@
+//! What the status page shows.
+
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
+use crate::rules::Part;
+use crate::serve::gateway::Gateway;
+use crate::top::highest;
+
+pub fn report(gateway: &Gateway, uptime: Duration) -> Value {
+    let (live, metrics, store) = (gateway.live(), &gateway.metrics, &gateway.store);
+    let tallies = metrics.rules.lock().clone();
+    let (mut rules, mut refused) = (Vec::new(), Vec::new());
+    for rule in &live.rules.counted {
+        let name = rule.limiter.name();
+        let Some(tally) = tallies.get(name) else { continue };
+        let [allowed, refusals, shadow_refused, unavailable] = tally.counts();
+        let seconds = tally.per_second();
+        rules.push(json!({
+            "name": name,
+            "requests": rule.scope(),
+            "limit": rule.limit.to_string(),
+            "key": rule.limit.key.iter().map(Part::to_string).collect::<Vec<_>>(),
+            "shadow": rule.limit.shadow,
+            "allowed": allowed,
+            "refused": refusals,
+            "shadow_refused": shadow_refused,
+            "unavailable": unavailable,
+            "per_second": seconds.into_iter().skip_while(|counts| *counts == [0; 4]).collect::<Vec<_>>(),
+        }));
+        let counts: Vec<_> =
+            tally.refused.lock().counts().map(|(&key, count)| (key, count)).collect();
+        refused
+            .extend(counts.into_iter().map(|(key, count)| ((name, rule.limit.show(&key)), count)));
+    }
+    let exemptions = live
+        .rules
+        .exemptions
+        .iter()
+        .map(|rule| json!({"name": rule.name, "requests": rule.scope()}));
+    let refused = highest(refused.into_iter(), 10)
+        .into_iter()
+        .map(|((rule, client), count)| json!({"rule": rule, "client": client, "refused": count}));
+    json!({
+        "version": env!("CARGO_PKG_VERSION"),
+        "uptime_s": uptime.as_secs(),
+        "upstream": gateway.started_with.upstream.as_ref().map(ToString::to_string),
+        "reload_failed": *metrics.stale.lock(),
+        "store": {
+            "name": store.to_string(),
+            "error": store.health().err().map(|error| error.to_string()),
+            "failures": metrics.store_failures.get() + metrics.store_overloads.get(),
+            "mean_latency_ms": metrics.mean_store_millis(),
+            "keys": store.memory.keys(),
+            "max_keys": gateway.started_with.max_keys,
+            "evictions": store.memory.evictions(),
+        },
+        "rules": rules,
+        "exemptions": exemptions.collect::<Vec<_>>(),
+        "most_refused": refused.collect::<Vec<_>>(),
+    })
+}

@@ -1,0 +1,90 @@
+//! Bodies, and the answers that we make ourselves.
+
+use std::pin::Pin;
+use std::task::{Context, Poll};
+
+use bytes::Bytes;
+use http::header::CONTENT_TYPE;
+use http::{HeaderValue, Response, StatusCode};
+use hyper::body::{Frame, Incoming, SizeHint};
+
+/// Our own bytes, or another party's as they arrive.
+pub enum Body {
+    Whole(Bytes),
+    /// With whatever must be held for as long as it flows.
+    Streamed(Incoming, Option<Box<dyn Send + Sync>>),
+}
+
+impl Body {
+    pub const EMPTY: Self = Self::Whole(Bytes::new());
+}
+
+impl hyper::body::Body for Body {
+    type Data = Bytes;
+    type Error = hyper::Error;
+
+    fn poll_frame(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
+        match self.get_mut() {
+            Self::Whole(bytes) if bytes.is_empty() => Poll::Ready(None),
+            Self::Whole(bytes) => Poll::Ready(Some(Ok(Frame::data(std::mem::take(bytes))))),
+            Self::Streamed(incoming, _) => Pin::new(incoming).poll_frame(cx),
+        }
+    }
+
+    fn is_end_stream(&self) -> bool {
+        match self {
+            Self::Whole(bytes) => bytes.is_empty(),
+            Self::Streamed(incoming, _) => incoming.is_end_stream(),
+        }
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        match self {
+            Self::Whole(bytes) => SizeHint::with_exact(bytes.len() as u64),
+            Self::Streamed(incoming, _) => incoming.size_hint(),
+        }
+    }
+}
+
+pub fn whole(content_type: &'static str, body: impl Into<Bytes>) -> Response<Body> {
+    let mut response = Response::new(Body::Whole(body.into()));
+    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
+    response
+}
+
+pub fn plain(text: &'static str) -> Response<Body> {
+    whole("text/plain; charset=utf-8", text)
+}
+
+/// An error in the same form as the library's refusals.
+pub struct Problem {
+    pub status: StatusCode,
+    pub code: &'static str,
+    pub detail: String,
+}
+
+impl Problem {
+    pub fn new(status: StatusCode, code: &'static str, detail: impl ToString) -> Self {
+        Self { status, code, detail: detail.to_string() }
+    }
+
+    pub fn bad_request(detail: impl ToString) -> Self {
+        Self::new(StatusCode::BAD_REQUEST, "bad_request", detail)
+    }
+
+    pub fn json(&self) -> String {
+        let Self { status, code, detail } = self;
+        let title = status.canonical_reason();
+        let json = serde_json::json!({"type": "about:blank", "title": title, "status": status.as_u16(), "code": code, "detail": detail});
+        format!("{json}\n")
+    }
+
+    pub fn into_response(self) -> Response<Body> {
+        let mut response = whole("application/problem+json", self.json());
+        *response.status_mut() = self.status;
+        response
+    }
+}

@@ -1,0 +1,154 @@
+//! What this instance has decided: for Prometheus, for the status page and for the log.
+
+mod prometheus;
+mod sparse;
+
+use std::collections::{BTreeMap, HashSet, VecDeque};
+use std::sync::Arc;
+use std::time::Instant;
+
+use parking_lot::Mutex;
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
+use weirgate::store::StoreError;
+use weirgate::{Event, Key, Verdict};
+
+pub use self::sparse::Sparse;
+use crate::rules::{Limit, Rules};
+use crate::top::Top;
+
+pub const VERDICTS: [Verdict; 4] =
+    [Verdict::Allowed, Verdict::Refused, Verdict::ShadowRefused, Verdict::Unavailable];
+const HISTORY_SECONDS: usize = 120;
+
+pub struct Metrics {
+    pub rules: Mutex<BTreeMap<String, Arc<Tally>>>,
+    store_latency: Histogram,
+    store_calls: Counter,
+    store_micros: Counter,
+    pub store_failures: Counter,
+    pub store_overloads: Counter,
+    pub upstream_failures: Counter,
+    reloads: Counter,
+    failed_reloads: Counter,
+    /// Whether the rules file has a fault, so that older rules are in force.
+    pub stale: Mutex<bool>,
+    refusal_log: Sparse,
+}
+
+/// One rule's figures. Counts are in the order of [`VERDICTS`].
+pub struct Tally {
+    counts: [Counter; 4],
+    degraded: Counter,
+    /// The counts at each of the last seconds.
+    history: Mutex<VecDeque<[u64; 4]>>,
+    pub refused: Mutex<Top<Key>>,
+}
+
+impl Tally {
+    fn new() -> Self {
+        let (counts, degraded) = Default::default();
+        Self {
+            counts,
+            degraded,
+            history: Mutex::new([[0; 4]].into()),
+            refused: Mutex::new(Top::new(200)),
+        }
+    }
+
+    pub fn counts(&self) -> [u64; 4] {
+        self.counts.each_ref().map(Counter::get)
+    }
+
+    /// The decisions in each of the last seconds, oldest first.
+    pub fn per_second(&self) -> Vec<[u64; 4]> {
+        let history = self.history.lock();
+        let steps = history.iter().zip(history.iter().skip(1));
+        steps.map(|(before, after)| std::array::from_fn(|at| after[at] - before[at])).collect()
+    }
+}
+
+impl Metrics {
+    pub fn new() -> Self {
+        Self {
+            rules: Mutex::default(),
+            store_latency: Histogram::new(exponential_buckets(0.000_125, 2.0, 14)),
+            store_calls: Counter::default(),
+            store_micros: Counter::default(),
+            store_failures: Counter::default(),
+            store_overloads: Counter::default(),
+            upstream_failures: Counter::default(),
+            reloads: Counter::default(),
+            failed_reloads: Counter::default(),
+            stale: Mutex::default(),
+            refusal_log: Sparse::per_second(10),
+        }
+    }
+
+    /// Counts and logs the decisions of the rule `name`.
+    pub fn observer(self: &Arc<Self>, name: &str, limit: &Limit) -> impl Fn(&Event<'_>) + use<> {
+        let tally =
+            self.rules.lock().entry(name.into()).or_insert_with(|| Arc::new(Tally::new())).clone();
+        let (metrics, limit) = (self.clone(), limit.clone());
+        move |event| {
+            let verdict = event.verdict();
+            VERDICTS
+                .iter()
+                .zip(&tally.counts)
+                .filter(|(of, _)| **of == verdict)
+                .for_each(|(_, count)| _ = count.inc());
+            if event.decision().is_degraded() {
+                tally.degraded.inc();
+            }
+            if matches!(verdict, Verdict::Refused | Verdict::ShadowRefused) {
+                tally.refused.lock().add(*event.key());
+                if let Some(unlogged) = metrics.refusal_log.admit() {
+                    tracing::info!(
+                        rule = event.name(),
+                        client = limit.show(event.key()),
+                        unlogged,
+                        "{verdict}"
+                    );
+                }
+            }
+        }
+    }
+
+    /// Forgets the rules that a reload has removed.
+    pub fn keep_only(&self, rules: &Rules) {
+        let names: HashSet<&str> = rules.counted.iter().map(|rule| rule.limiter.name()).collect();
+        self.rules.lock().retain(|name, _| names.contains(name.as_str()));
+    }
+
+    /// To be called once a second.
+    pub fn sample(&self) {
+        for tally in self.rules.lock().values() {
+            let mut history = tally.history.lock();
+            history.push_back(tally.counts());
+            if history.len() > HISTORY_SECONDS + 1 {
+                history.pop_front();
+            }
+        }
+    }
+
+    pub fn reloaded(&self, succeeded: bool) {
+        if succeeded { &self.reloads } else { &self.failed_reloads }.inc();
+        *self.stale.lock() = !succeeded;
+    }
+
+    pub fn mean_store_millis(&self) -> Option<f64> {
+        Some(self.store_micros.get().checked_div(self.store_calls.get())? as f64 / 1000.0)
+    }
+
+    pub fn store_answered(&self, asked: Instant, error: Option<&StoreError>) {
+        let latency = asked.elapsed();
+        self.store_latency.observe(latency.as_secs_f64());
+        self.store_calls.inc();
+        self.store_micros.inc_by(latency.as_micros() as u64);
+        match error {
+            Some(error) if error.is_failed() => _ = self.store_failures.inc(),
+            Some(error) if error.is_overloaded() => _ = self.store_overloads.inc(),
+            _ => {}
+        }
+    }
+}

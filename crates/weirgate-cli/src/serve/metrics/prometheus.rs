@@ -1,0 +1,80 @@
+//! The metrics' names and labels.
+
+use prometheus_client::metrics::counter::{ConstCounter, Counter};
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::ConstGauge;
+use prometheus_client::registry::Registry;
+use weirgate::MemoryStore;
+
+use super::{Metrics, VERDICTS};
+
+type Labelled = Family<Vec<(&'static str, String)>, Counter>;
+
+fn labelled<'a, const N: usize>(
+    names: [&'static str; N],
+    rows: impl IntoIterator<Item = ([&'a str; N], u64)>,
+) -> Labelled {
+    let family = Labelled::default();
+    for (values, count) in rows {
+        family
+            .get_or_create(&names.into_iter().zip(values.map(str::to_owned)).collect())
+            .inc_by(count);
+    }
+    family
+}
+
+impl Metrics {
+    /// In the OpenMetrics text format. Rules' names have no character that needs an escape there.
+    pub fn encode(&self, memory: &MemoryStore, store_is_up: bool) -> String {
+        let (mut registry, rules) = (Registry::with_prefix("weirgate"), self.rules.lock().clone());
+        let decisions = rules.iter().flat_map(|(rule, tally)| {
+            VERDICTS.map(|verdict| [rule, verdict.as_str()]).into_iter().zip(tally.counts())
+        });
+        let degraded = rules.iter().map(|(rule, tally)| ([rule.as_str()], tally.degraded.get()));
+        let failures =
+            [(["failed"], self.store_failures.get()), (["overloaded"], self.store_overloads.get())];
+        let reloads = [(["ok"], self.reloads.get()), (["failed"], self.failed_reloads.get())];
+
+        registry.register(
+            "decisions",
+            "Decisions by rule and outcome",
+            labelled(["rule", "outcome"], decisions),
+        );
+        registry.register(
+            "degraded_decisions",
+            "Decisions made without the store",
+            labelled(["rule"], degraded),
+        );
+        registry.register(
+            "store_up",
+            "Whether the store is answering",
+            ConstGauge::new(i64::from(store_is_up)),
+        );
+        registry.register(
+            "store_latency_seconds",
+            "The time that Redis takes to answer",
+            self.store_latency.clone(),
+        );
+        registry.register(
+            "store_failures",
+            "Calls that the store did not answer",
+            labelled(["cause"], failures),
+        );
+        registry.register("keys", "Keys held in memory", ConstGauge::new(memory.keys() as i64));
+        registry.register(
+            "evictions",
+            "Keys dropped at max_keys while they mattered",
+            ConstCounter::new(memory.evictions()),
+        );
+        registry.register(
+            "upstream_failures",
+            "Requests that got 502 or 504",
+            self.upstream_failures.clone(),
+        );
+        registry.register("reloads", "Reloads of the rules file", labelled(["result"], reloads));
+
+        let mut text = String::new();
+        _ = prometheus_client::encoding::text::encode(&mut text, &registry);
+        text
+    }
+}

@@ -1,0 +1,143 @@
+//! The header fields that a proxy removes and adds.
+
+use http::header::{CONNECTION, CONTENT_LENGTH, COOKIE, HOST, TE, TRANSFER_ENCODING, UPGRADE, VIA};
+use http::request::Parts;
+use http::{HeaderMap, HeaderName, HeaderValue, Uri, Version};
+use smallvec::SmallVec;
+
+use crate::config::Upstream;
+use crate::serve::gateway::Live;
+use crate::serve::net::Peer;
+
+const FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
+const FORWARDED_HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
+const FORWARDED_PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto");
+
+pub fn prepare_request(
+    head: &mut Parts,
+    has_body: bool,
+    peer: &Peer,
+    live: &Live,
+    upstream: &Upstream,
+) {
+    let fields = &mut head.headers;
+    let takes_trailers = lists(fields, &TE, "trailers");
+    // Before ours are added, or `Connection: X-Forwarded-For` would remove them.
+    drop_hop_by_hop(fields);
+    if !live.settings.clients.is_trusted(peer.address) {
+        drop_where(fields, |name| is_forwarding(name) || is_believed(name, live));
+    }
+    if takes_trailers {
+        fields.insert(TE, HeaderValue::from_static("trailers"));
+        fields.insert(CONNECTION, HeaderValue::from_static("te"));
+    }
+    if has_body && !fields.contains_key(CONTENT_LENGTH) {
+        fields.insert(TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
+    }
+
+    // The rules were matched against the target's host where it has one, so that one is passed on.
+    if let Some(authority) = head.uri.authority() {
+        let host = authority.as_str().rsplit('@').next().and_then(|host| host.try_into().ok());
+        fields.extend(host.map(|host: HeaderValue| (HOST, host)));
+        head.uri = head.uri.path_and_query().cloned().map(Uri::from).unwrap_or_default();
+    }
+    match fields.get(HOST).cloned() {
+        Some(host) => _ = fields.entry(FORWARDED_HOST).or_insert(host),
+        None => fields
+            .extend(HeaderValue::try_from(upstream.authority.as_str()).map(|host| (HOST, host))),
+    }
+    fields.entry(FORWARDED_PROTO).or_insert(HeaderValue::from_static("http"));
+    if fields.append(FORWARDED_FOR, peer.text.clone()) {
+        join_lines(fields, FORWARDED_FOR, b", ");
+    }
+    let via = match std::mem::replace(&mut head.version, Version::HTTP_11) {
+        Version::HTTP_10 => "1.0 weirgate",
+        Version::HTTP_11 => "1.1 weirgate",
+        _ => {
+            join_lines(fields, COOKIE, b"; ");
+            "2 weirgate"
+        }
+    };
+    fields.append(VIA, HeaderValue::from_static(via));
+}
+
+pub fn drop_hop_by_hop(fields: &mut HeaderMap) {
+    let lines: SmallVec<[HeaderValue; 1]> = fields.get_all(CONNECTION).iter().cloned().collect();
+    drop_where(fields, |name| {
+        let is_listed = || lines.iter().any(|line| has_token(line, name));
+        // A client must not be able to remove what the rules were matched on.
+        matches!(
+            name,
+            "connection"
+                | "keep-alive"
+                | "proxy-connection"
+                | "proxy-authorization"
+                | "proxy-authenticate"
+                | "te"
+                | "transfer-encoding"
+                | "upgrade"
+        ) || (is_listed() && name != "host" && !is_forwarding(name))
+    });
+}
+
+/// Other protocols stay shut, since one such as `h2c` would carry requests past the rules.
+pub fn asks_for_websocket(head: &Parts) -> bool {
+    head.version == Version::HTTP_11
+        && lists(&head.headers, &UPGRADE, "websocket")
+        && lists(&head.headers, &CONNECTION, "upgrade")
+}
+
+pub fn mark_websocket(fields: &mut HeaderMap) {
+    fields.insert(UPGRADE, HeaderValue::from_static("websocket"));
+    fields.insert(CONNECTION, HeaderValue::from_static("upgrade"));
+}
+
+/// Fields by which applications learn of the client and of the original request.
+fn is_forwarding(name: &str) -> bool {
+    const OTHERS: [&str; 7] = [
+        "forwarded",
+        "x-real-ip",
+        "x-client-ip",
+        "true-client-ip",
+        "cf-connecting-ip",
+        "x-original-url",
+        "x-rewrite-url",
+    ];
+    name.get(..12).is_some_and(|start| same_name(start, "x-forwarded-"))
+        || OTHERS.iter().any(|other| same_name(name, other))
+}
+
+/// Fields that we ourselves take only from a trusted proxy.
+fn is_believed(name: &str, live: &Live) -> bool {
+    same_name(name, live.settings.client_ip_header.as_str())
+        || live.rules.tier_headers.iter().any(|tier| same_name(name, tier))
+}
+
+/// CGI and WSGI servers read `_` as `-`.
+fn same_name(a: &str, b: &str) -> bool {
+    let dashed = |byte| if byte == b'_' { b'-' } else { byte };
+    a.len() == b.len() && a.bytes().map(dashed).eq(b.bytes().map(dashed))
+}
+
+fn drop_where(fields: &mut HeaderMap, unwanted: impl Fn(&str) -> bool) {
+    let names: SmallVec<[HeaderName; 4]> =
+        fields.keys().filter(|name| unwanted(name.as_str())).cloned().collect();
+    names.iter().for_each(|name| _ = fields.remove(name));
+}
+
+fn lists(fields: &HeaderMap, name: &HeaderName, token: &str) -> bool {
+    fields.get_all(name).iter().any(|line| has_token(line, token))
+}
+
+fn has_token(line: &HeaderValue, token: &str) -> bool {
+    line.as_bytes()
+        .split(|&byte| byte == b',')
+        .any(|item| item.trim_ascii().eq_ignore_ascii_case(token.as_bytes()))
+}
+
+fn join_lines(fields: &mut HeaderMap, name: HeaderName, separator: &[u8]) {
+    let lines: Vec<&[u8]> = fields.get_all(&name).iter().map(HeaderValue::as_bytes).collect();
+    if let (2.., Ok(joined)) = (lines.len(), HeaderValue::try_from(lines.join(separator))) {
+        fields.insert(name, joined);
+    }
+}

@@ -1,0 +1,55 @@
+//! Signals, where the system has them.
+
+use std::io;
+use std::sync::Arc;
+
+#[cfg(unix)]
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::sync::Notify;
+
+pub struct Signals {
+    #[cfg(unix)]
+    stops: [Signal; 2],
+}
+
+#[cfg(unix)]
+impl Signals {
+    pub fn listen() -> io::Result<Self> {
+        Ok(Self { stops: [signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?] })
+    }
+
+    pub async fn stop(&mut self) {
+        let [interrupt, terminate] = &mut self.stops;
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        }
+    }
+
+    /// Is notified of each SIGHUP.
+    pub fn hangups(&self) -> io::Result<Arc<Notify>> {
+        let (mut hangup, notify) = (signal(SignalKind::hangup())?, Arc::new(Notify::new()));
+        let sender = notify.clone();
+        tokio::spawn(async move {
+            while hangup.recv().await.is_some() {
+                sender.notify_one();
+            }
+        });
+        Ok(notify)
+    }
+}
+
+#[cfg(not(unix))]
+impl Signals {
+    pub fn listen() -> io::Result<Self> {
+        Ok(Self {})
+    }
+
+    pub async fn stop(&mut self) {
+        _ = tokio::signal::ctrl_c().await;
+    }
+
+    pub fn hangups(&self) -> io::Result<Arc<Notify>> {
+        Ok(Arc::default())
+    }
+}

@@ -1,0 +1,200 @@
+//! The admin listener. Each call here is also held to the OpenAPI file.
+
+use serde_json::{Value, json};
+use testkit::{Response, assert_contains, get, post};
+
+use crate::command::*;
+
+const RULES: &str = "
+[[rule]]
+name = 'api'
+path = '/api/**'
+key = 'header:X-Key'
+limit = '2/1h'
+tiers.pro = { limit = '50/1d' }
+[[rule]]
+name = 'pair'
+path = '/pair/*'
+key = ['ip', 'path']
+limit = '1/1h'
+[[rule]]
+name = 'tokens'
+key = 'custom'
+limit = '1000/1h'
+";
+
+fn document() -> Value {
+    serde_json::from_str(include_str!("../../openapi.json")).unwrap()
+}
+
+fn conforms(content: &Value, value: &Value) -> bool {
+    let (_, media) = content.as_object().unwrap().iter().next().unwrap();
+    jsonschema::is_valid(
+        &json!({"allOf": [media["schema"]], "components": document()["components"]}),
+        value,
+    )
+}
+
+fn as_documented(route: &str, method: &str, response: Response) -> (u16, Value) {
+    let document = document();
+    let listed = &document["paths"][route][method]["responses"][response.status.to_string()];
+    let listed =
+        listed["$ref"].as_str().map_or(listed, |pointer| document.pointer(&pointer[1..]).unwrap());
+    assert!(
+        listed["content"].get(response.field("content-type")).is_some(),
+        "{route}: {response:?}"
+    );
+    assert!(conforms(&listed["content"], &response.json()), "{route}: {}", response.body);
+    (response.status, response.json())
+}
+
+fn call(server: &Server, route: &str, body: Value) -> Value {
+    assert!(conforms(&document()["paths"][route]["post"]["requestBody"]["content"], &body));
+    let (status, answer) = as_documented(route, "post", server.call(route, body));
+    assert_eq!(status, 200, "{answer}");
+    answer
+}
+
+#[test]
+fn the_api_names_the_counters_that_requests_do() {
+    let server = Server::with_rules(RULES, "");
+    let (request, alice) =
+        (server.get("/api").header("X-Key", "alice"), json!({"rule": "api", "key": "alice"}));
+    assert_eq!(request.status(), 200);
+    let last = call(&server, "/v1/check", alice.clone());
+    assert_eq!(
+        json!([last["allowed"], last["remaining"], last["retry_after_ms"], last["reset_ms"]]),
+        json!([true, 0, null, 3_600_000])
+    );
+    assert_eq!(
+        (request.status(), &call(&server, "/v1/peek", alice.clone())["reason"]),
+        (429, &json!("limit_reached"))
+    );
+
+    let pro = json!({"rule": "api", "key": "alice", "tier": "pro", "cost": 5});
+    assert_eq!(call(&server, "/v1/check", pro.clone())["remaining"], 45);
+    assert_eq!(call(&server, "/v1/reset", alice)["remaining"], 2);
+    assert_eq!((request.status(), &call(&server, "/v1/peek", pro)["remaining"]), (200, &json!(50)));
+
+    assert_eq!([server.get("/api").status(), server.get("/pair/a").status()], [200; 2]);
+    assert_eq!(
+        call(&server, "/v1/peek", json!({"rule": "api", "key": {"ip": "127.0.0.1"}}))["remaining"],
+        1
+    );
+    assert_eq!(
+        call(&server, "/v1/peek", json!({"rule": "pair", "key": ["127.0.0.1", "/Pair//a"]}))["allowed"],
+        false
+    );
+
+    let (_, status) = as_documented("/v1/status", "get", get(server.admin, "/v1/status").send());
+    assert_eq!(
+        status["most_refused"],
+        json!([{"rule": "api", "client": weirgate::Key::from("alice").to_string(), "refused": 1}])
+    );
+}
+
+#[test]
+fn a_list_is_reserved_all_or_nothing_and_settled_once() {
+    let server = Server::with_rules(RULES, "");
+    let list = |cost| json!({"checks": [{"rule": "api", "key": 7}, {"rule": "tokens", "key": 7, "cost": cost}], "reserve": true});
+    let settlement =
+        json!({"receipt": call(&server, "/v1/check", list(800))["receipt"], "cost": 300});
+    let refusal = call(&server, "/v1/check", list(201));
+    assert_eq!(
+        json!([refusal["allowed"], refusal["rule"], refusal["receipt"]]),
+        json!([false, "tokens", null])
+    );
+    assert_eq!(
+        [(); 2].map(|()| call(&server, "/v1/settle", settlement.clone())["settled"].clone()),
+        [true, false]
+    );
+    let left = ["api", "tokens"].map(|rule| {
+        call(&server, "/v1/peek", json!({"rule": rule, "key": "7"}))["remaining"].clone()
+    });
+    assert_eq!(left, [1, 700]);
+}
+
+#[test]
+fn a_bad_call_gets_a_4xx_that_names_the_cause() {
+    let server = Server::with_rules(RULES, "");
+    for (route, body, status, cause) in [
+        ("/v1/check", "{rule", 400, "not JSON"),
+        ("/v1/check", &"[".repeat(9000), 400, "recursion limit"),
+        ("/v1/check", &" ".repeat(70_000), 413, "64 KiB"),
+        ("/v1/check", "{}", 400, "a rule and a key"),
+        ("/v1/check", r#"{"checks": []}"#, 400, "1 to 64"),
+        ("/v1/check", r#"{"rule": "token", "key": "a"}"#, 404, "did you mean \"tokens\""),
+        ("/v1/check", r#"{"rule": "api", "key": "a", "cost": -1}"#, 400, "cost"),
+        ("/v1/peek", r#"{"rule": "api", "key": "a", "cots": 1}"#, 400, "cots"),
+        ("/v1/peek", r#"{"rule": "tokens", "key": []}"#, 400, "key must be"),
+        ("/v1/reset", r#"{"rule": "pair", "key": ["alice", "/"]}"#, 400, "ip + path"),
+        ("/v1/settle", r#"{"receipt": "AAAA", "cost": 1}"#, 400, "not a receipt"),
+    ] {
+        let (found, problem) = as_documented(
+            route,
+            "post",
+            post(server.admin, route, "application/json", body).send(),
+        );
+        assert_eq!(found, status, "{problem}");
+        assert_contains!(problem["detail"].as_str().unwrap(), cause);
+    }
+    assert_eq!(
+        [get(server.admin, "/v1/reset").status(), get(server.admin, "/nothing").status()],
+        [405, 404]
+    );
+}
+
+#[test]
+fn every_documented_route_is_served_on_the_admin_listener_only() {
+    let server = Server::with_rules(RULES, "");
+    assert_eq!(get(server.admin, "/openapi.json").send().json(), document());
+    for (route, methods) in document()["paths"].as_object().unwrap() {
+        let request = |port| {
+            if methods.get("post").is_some() {
+                post(port, route, "application/json", "{}")
+            } else {
+                get(port, route)
+            }
+        };
+        assert_eq!(
+            request(server.admin).status(),
+            if methods.get("post").is_some() { 400 } else { 200 }
+        );
+        assert_eq!(request(server.port).send().body, "allowed\n");
+    }
+}
+
+#[test]
+fn other_sites_cannot_call_it() {
+    let server = Server::with_rules(RULES, "");
+    let reset = post(server.admin, "/v1/reset", "text/plain", json!({"rule": "api", "key": "a"}));
+    let rebound = reset.clone().host("evil.example").header("Origin", "http://evil.example");
+    let foreign = ["https://evil.example", "null", "http://127.0.0.1:1"]
+        .map(|origin| reset.clone().header("Origin", origin));
+    for request in foreign.into_iter().chain([rebound]) {
+        assert_eq!(as_documented("/v1/reset", "post", request.send()).0, 403);
+    }
+    assert_eq!(get(server.admin, "/v1/status").host("localhost.evil.example").status(), 403);
+    assert_eq!(reset.header("Origin", format!("http://127.0.0.1:{}", server.admin)).status(), 200);
+    assert_eq!(
+        ["/healthz", "/readyz", "/metrics"]
+            .map(|route| get(server.admin, route).host("any.example").status()),
+        [200; 3]
+    );
+}
+
+#[test]
+fn a_token_guards_the_api_and_not_the_probes() {
+    let mut from_variable = weirgate("serve --limit 1/1h");
+    from_variable.env("WEIRGATE_ADMIN_TOKEN", "hunter2");
+    for command in [from_variable, weirgate("serve --limit 1/1h --admin-token-file token")] {
+        let server = Server::run(command, folder(&[("token", b"hunter2\r\n")]));
+        let status = get(server.admin, "/v1/status").host("weirgate.internal");
+        assert_eq!(
+            ["", "Bearer hunter", "bearer hunter2"]
+                .map(|value| status.clone().header("Authorization", value).status()),
+            [401, 401, 200]
+        );
+        assert_eq!(get(server.admin, "/metrics").status(), 200);
+    }
+}

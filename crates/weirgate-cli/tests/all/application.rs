@@ -1,0 +1,119 @@
+//! An upstream that reports what it was sent.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+
+use bytes::Bytes;
+use http::{Request, Response};
+use http_body_util::{BodyExt, Full};
+use hyper::body::Incoming;
+use hyper_util::rt::TokioIo;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use serde_json::json;
+use testkit::Certificates;
+use tokio::io::{AsyncRead, AsyncWrite};
+
+#[derive(Default)]
+pub struct Application {
+    pub port: u16,
+    requests: AtomicUsize,
+    connections: AtomicUsize,
+}
+
+impl Application {
+    pub fn start() -> Arc<Self> {
+        Self::serve(None)
+    }
+
+    #[allow(deprecated, reason = "only ring is compiled in")]
+    pub fn with_tls(Certificates { certificate, key, .. }: &Certificates) -> Arc<Self> {
+        let (chain, key) = (
+            vec![CertificateDer::from_pem_file(certificate).unwrap()],
+            PrivateKeyDer::from_pem_file(key).unwrap(),
+        );
+        let config = rustls::ServerConfig::builder()
+            .with_no_client_auth()
+            .with_single_cert(chain, key)
+            .unwrap();
+        Self::serve(Some(Arc::new(config).into()))
+    }
+
+    pub fn flag(&self) -> String {
+        format!("--upstream http://127.0.0.1:{}", self.port)
+    }
+
+    pub fn requests(&self) -> usize {
+        self.requests.load(SeqCst)
+    }
+
+    pub fn connections(&self) -> usize {
+        self.connections.load(SeqCst)
+    }
+
+    fn serve(tls: Option<tokio_rustls::TlsAcceptor>) -> Arc<Self> {
+        let runtime = runtime();
+        let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
+        let application =
+            Arc::new(Self { port: listener.local_addr().unwrap().port(), ..Self::default() });
+        let this = application.clone();
+        std::thread::spawn(move || {
+            runtime.block_on(async {
+                while let Ok((stream, _)) = listener.accept().await {
+                    this.connections.fetch_add(1, SeqCst);
+                    match &tls {
+                        Some(tls) => tls
+                            .accept(stream)
+                            .await
+                            .into_iter()
+                            .for_each(|stream| this.converse(stream)),
+                        None => this.converse(stream),
+                    }
+                }
+            });
+        });
+        application
+    }
+
+    fn converse(self: &Arc<Self>, stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static) {
+        let this = self.clone();
+        let service = hyper::service::service_fn(move |request| {
+            this.requests.fetch_add(1, SeqCst);
+            report(request)
+        });
+        tokio::spawn(
+            hyper::server::conn::http1::Builder::new()
+                .serve_connection(TokioIo::new(stream), service),
+        );
+    }
+}
+
+pub fn runtime() -> tokio::runtime::Runtime {
+    tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap()
+}
+
+/// Answers with the status that `X-Status` asks for.
+async fn report(request: Request<Incoming>) -> Result<Response<Full<Bytes>>, Infallible> {
+    let ((head, mut body), mut received) = (request.into_parts(), 0);
+    while let Some(Ok(frame)) = body.frame().await {
+        received += frame.data_ref().map_or(0, Bytes::len);
+    }
+    let lines = |name| {
+        head.headers
+            .get_all(name)
+            .iter()
+            .map(|value| value.to_str().unwrap())
+            .collect::<Vec<_>>()
+            .join("\n")
+    };
+    let headers: serde_json::Map<_, _> =
+        head.headers.keys().map(|name| (name.to_string(), lines(name).into())).collect();
+    let report = json!({"method": head.method.as_str(), "target": head.uri.to_string(), "headers": headers, "received": received});
+    let status = head.headers.get("x-status").map_or("200", |status| status.to_str().unwrap());
+    let response = Response::builder()
+        .status(status)
+        .header("keep-alive", "timeout=5")
+        .header("x-application", "yes");
+    Ok(response.body(report.to_string().into()).unwrap())
+}

@@ -1,0 +1,110 @@
+//! Headless Chromium, through WebDriver.
+
+use std::process::Command;
+
+use base64::prelude::*;
+use serde_json::{Value, json};
+use tempfile::TempDir;
+use testkit::{Process, Request, eventually, free_port, post, program};
+
+pub struct Browser {
+    port: u16,
+    session: String,
+    _driver: Process,
+    _profile: TempDir,
+}
+
+impl Browser {
+    pub fn open(url: &str) -> Self {
+        let (port, profile) = (free_port(), TempDir::new().unwrap());
+        let driver = Process::serving(
+            Command::new(program(&["chromedriver"])).arg(format!("--port={port}")),
+            port,
+        );
+        let flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update --disable-sync --disable-dev-shm-usage";
+        let mut args: Vec<String> = flags.split(' ').map(Into::into).collect();
+        args.push(format!("--user-data-dir={}", profile.path().display()));
+        // Chromium has no sandbox for root.
+        if std::os::unix::fs::MetadataExt::uid(&profile.path().metadata().unwrap()) == 0
+            || std::env::var_os("CHROMIUM_NO_SANDBOX").is_some()
+        {
+            args.push("--no-sandbox".into());
+        }
+        let wishes =
+            json!({"capabilities": {"alwaysMatch": {"goog:chromeOptions": {"args": args}}}});
+        let answer = post(port, "/session", "application/json", wishes).send().json();
+        let session = format!(
+            "/session/{}",
+            answer["value"]["sessionId"].as_str().unwrap_or_else(|| panic!("{answer}"))
+        );
+        let browser = Self { port, session, _driver: driver, _profile: profile };
+        browser.call("url", json!({"url": url}));
+        browser
+    }
+
+    fn call(&self, route: &str, body: Value) -> Value {
+        let response =
+            post(self.port, &format!("{}/{route}", self.session), "application/json", body).send();
+        assert_eq!(response.status, 200, "{}", response.body);
+        response.json()["value"].take()
+    }
+
+    fn devtools(&self, command: &str, parameters: Value) -> Value {
+        self.call("goog/cdp/execute", json!({"cmd": command, "params": parameters}))
+    }
+
+    pub fn evaluate(&self, expression: &str) -> Value {
+        self.call("execute/sync", json!({"script": format!("return {expression}"), "args": []}))
+    }
+
+    fn act(&self, selector: &str, action: &str, body: Value) {
+        let found = self.call("element", json!({"using": "css selector", "value": selector}));
+        let id = found.as_object().unwrap().values().next().unwrap().as_str().unwrap();
+        self.call(&format!("element/{id}/{action}"), body);
+    }
+
+    pub fn click(&self, selector: &str) {
+        self.act(selector, "click", json!({}));
+    }
+
+    pub fn type_in(&self, selector: &str, text: &str) {
+        self.act(selector, "clear", json!({}));
+        self.act(selector, "value", json!({"text": text}));
+    }
+
+    #[track_caller]
+    pub fn await_text(&self, text: &str) {
+        eventually(&format!("the page shows {text:?}"), || {
+            self.evaluate("document.body.innerText").as_str().unwrap().contains(text)
+        });
+    }
+
+    /// Checks the page on a desk and on a phone, and leaves screenshots in `target/tmp`.
+    pub fn fits_every_screen(&self, name: &str) {
+        let backgrounds = [("light", 1100), ("dark", 360)].map(|(scheme, width)| {
+            self.devtools(
+                "Emulation.setDeviceMetricsOverride",
+                json!({"width": width, "height": 700, "deviceScaleFactor": 1, "mobile": false}),
+            );
+            self.devtools(
+                "Emulation.setEmulatedMedia",
+                json!({"features": [{"name": "prefers-color-scheme", "value": scheme}]}),
+            );
+            assert_eq!(self.evaluate("document.documentElement.scrollWidth <= innerWidth"), true);
+            let shot =
+                self.devtools("Page.captureScreenshot", json!({"captureBeyondViewport": true}));
+            let png = BASE64_STANDARD.decode(shot["data"].as_str().unwrap()).unwrap();
+            std::fs::write(format!("{}/{name}-{scheme}.png", env!("CARGO_TARGET_TMPDIR")), png)
+                .unwrap();
+            self.evaluate("getComputedStyle(document.body).backgroundColor")
+        });
+        assert_ne!(backgrounds[0], backgrounds[1]);
+        assert_eq!(self.evaluate("performance.getEntriesByType('resource').filter(r => !r.name.startsWith(location.origin))"), json!([]));
+    }
+}
+
+impl Drop for Browser {
+    fn drop(&mut self) {
+        Request::new(self.port, "DELETE", &self.session).send();
+    }
+}

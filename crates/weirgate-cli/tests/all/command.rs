@@ -1,0 +1,91 @@
+//! Running `weirgate`.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use serde_json::Value;
+use tempfile::TempDir;
+use testkit::{Process, Request, Response, free_port, get, post};
+
+pub fn repository() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../..")
+}
+
+pub fn weirgate(words: &str) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_weirgate"));
+    command.args(words.split_whitespace());
+    command
+}
+
+pub struct Finished {
+    pub code: i32,
+    pub out: String,
+    pub err: String,
+}
+
+pub fn finish(command: &mut Command) -> Finished {
+    let output = command.output().unwrap();
+    let text = |bytes| String::from_utf8(bytes).unwrap();
+    Finished {
+        code: output.status.code().unwrap(),
+        out: text(output.stdout),
+        err: text(output.stderr),
+    }
+}
+
+/// A folder with these files.
+pub fn folder(files: &[(&str, &[u8])]) -> TempDir {
+    let folder = TempDir::new().unwrap();
+    files.iter().for_each(|(name, bytes)| std::fs::write(folder.path().join(name), bytes).unwrap());
+    folder
+}
+
+pub struct Server {
+    pub process: Process,
+    pub port: u16,
+    pub admin: u16,
+    pub folder: TempDir,
+}
+
+impl Server {
+    pub fn start(flags: &str) -> Self {
+        Self::run(weirgate(&format!("serve {flags}")), folder(&[]))
+    }
+
+    /// `rules` go into `rules.toml`.
+    pub fn with_rules(rules: &str, flags: &str) -> Self {
+        Self::run(
+            weirgate(&format!("serve --config rules.toml {flags}")),
+            folder(&[("rules.toml", rules.as_bytes())]),
+        )
+    }
+
+    pub fn run(mut command: Command, folder: TempDir) -> Self {
+        let (port, admin) = (free_port(), free_port());
+        command
+            .env("WEIRGATE_LISTEN", format!("127.0.0.1:{port}"))
+            .env("WEIRGATE_ADMIN", format!("127.0.0.1:{admin}"));
+        let mut process = Process::spawn(command.current_dir(folder.path()));
+        testkit::eventually("the server listens", || {
+            !process.is_running() || process.output().contains("listening")
+        });
+        assert!(process.is_running());
+        Self { process, port, admin, folder }
+    }
+
+    pub fn get(&self, target: &str) -> Request {
+        get(self.port, target)
+    }
+
+    pub fn call(&self, route: &str, body: Value) -> Response {
+        post(self.admin, route, "application/json", body).send()
+    }
+
+    /// The value of a metric, named with its labels and without the prefix.
+    pub fn metric(&self, name: &str) -> f64 {
+        let (all, start) = (get(self.admin, "/metrics").send().body, format!("weirgate_{name} "));
+        all.lines()
+            .find_map(|line| line.strip_prefix(&start)?.parse().ok())
+            .unwrap_or_else(|| panic!("no {name} in {all}"))
+    }
+}

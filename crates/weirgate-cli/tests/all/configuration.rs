@@ -1,0 +1,123 @@
+//! The rules file, through `weirgate check`.
+
+use testkit::assert_contains;
+
+use crate::command::*;
+
+fn check(file: &[u8], arguments: &[&str]) -> Finished {
+    finish(
+        weirgate("check rules.toml")
+            .args(arguments)
+            .current_dir(folder(&[("rules.toml", file)]).path()),
+    )
+}
+
+fn example() -> String {
+    std::fs::read_to_string(repository().join("deploy/weirgate.toml")).unwrap()
+}
+
+#[test]
+fn the_example_is_valid_and_shows_what_a_request_meets() {
+    let meets = |arguments: &[&str]| check(example().as_bytes(), arguments).out;
+    assert_contains!(
+        meets(&[]),
+        "is valid: 6 rules",
+        "5/1m and 20/1h sliding-window per ip, counting 401 and 5xx"
+    );
+    assert_contains!(
+        meets(&["--request", "POST /login"]),
+        "meets 3 rules",
+        "login",
+        "192.0.2.1",
+        "everyone"
+    );
+    assert_contains!(meets(&["--request", "/healthz"]), "is exempt, by the rule health");
+    let pro = meets(&["--request", "GET /api/x", "-H", "X-API-Key: demo"]);
+    assert!(pro.contains("(tier pro)") && !pro.contains("demo"), "{pro}");
+    assert_eq!(check(example().as_bytes(), &["--request", "login"]).code, 2);
+}
+
+#[test]
+fn a_file_reads_the_same_however_it_was_saved() {
+    let (text, expected) = (example(), check(example().as_bytes(), &[]).out);
+    let windows = format!("\u{feff}\r\n{}", text.replace('\n', " \r\n"));
+    let utf_16: Vec<u8> = windows.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let shouted = text
+        .replace("limit =", "Limit =")
+        .replace("trusted_proxies", "Trusted-Proxies")
+        .replace("\"POST\"", "\"post\"");
+    for saved in [windows.as_bytes(), &utf_16, shouted.as_bytes()] {
+        assert_eq!(check(saved, &[]).out, expected);
+    }
+    assert_contains!(check(b"# caf\xe9", &[]).err, "not UTF-8");
+}
+
+#[test]
+fn a_fault_points_at_its_line_and_suggests_the_fix() {
+    for (line, advice) in [
+        ("algoritm = 'fixed-window'", "did you mean algorithm?"),
+        ("upstream = 'http://localhost'", "move it above the first [[rule]]"),
+        ("LIMIT = '1/1s'", "set twice"),
+        ("clients = ['10.0.0.0/8', '10.0.0/8']", "such as 10.0.0.0/8"),
+        ("count_on = '401'", "no effect without an upstream"),
+        ("count_on = '4x1'", "such as 5xx"),
+        ("burst = 5", "set algorithm to token-bucket"),
+        ("cost = 6", "can never pass"),
+        ("path = 'login'", "starts with /"),
+        ("path = '/users/:id'", "/users/*"),
+        ("path = []", "empty list"),
+        ("methods = 'GET, POST'", "write a list"),
+        ("host = 'https://example.com'", "without scheme"),
+        ("key = 'custom'", "set admin"),
+        ("tier = 'header:X-Plan'", "without tiers"),
+        ("tiers.pro = { limit = '9/1m' }", "nothing chooses one"),
+        ("tiers.pro = { limit = '9/1m', keys = ['hunter2'] }", "sha256sum"),
+        ("shadow = 'maybe'", "true or false"),
+        ("path = /login", "not valid TOML"),
+    ] {
+        let run =
+            check(format!("[[rule]]\nname = 'api'\nlimit = '5/1m'\n{line}\n").as_bytes(), &[]);
+        assert_contains!(run.err, "rules.toml:4:", advice);
+        assert!(run.code == 2 && !run.err.contains("hunter2"), "{}", run.err);
+    }
+    for (file, line, advice) in [
+        (
+            "[[rule]]\nname='a'\nlimit='1/s'\n[[rule]]\nname='A'\nlimit='1/s'",
+            ":5:",
+            "duplicate name",
+        ),
+        ("[[rule]]\nname='a'\nlimit='100/month'", ":3:", "write 30d"),
+        ("[[rule]]\nname='a'", ":2:", "needs a limit"),
+        ("[[rule]]\nname='a'\nexempt=true", ":3:", "exempts every request"),
+        ("[[rules]]\nname='a'", ":1:", "did you mean rule?"),
+        ("store='redis://:hunter2@a b'\n[[rule]]\nname='a'\nlimit='1/s'", ":1:", "malformed"),
+        ("store='redis://:hunter2@a\n", ":1:", "not valid TOML"),
+        ("admin_token='hunter2'", ":1:", "admin_token_file"),
+        ("", "rules.toml", "there is no rule"),
+    ] {
+        let run = check(file.as_bytes(), &[]);
+        assert_contains!(run.err, line, advice);
+        assert!(run.code == 2 && !run.err.contains("hunter2"), "{}", run.err);
+    }
+}
+
+#[test]
+fn a_flag_beats_a_variable_which_beats_the_file() {
+    for (flag, variable, expected) in
+        [("", "", 401), ("", "402", 402), ("--refusal-status 403", "402", 403)]
+    {
+        let mut command = weirgate(&format!("serve --config rules.toml {flag}"));
+        command.env("WEIRGATE_REFUSAL_STATUS", variable);
+        let server = Server::run(
+            command,
+            folder(&[("rules.toml", b"refusal_status=401\n[[rule]]\nname='a'\nlimit='0/s'")]),
+        );
+        assert_eq!(server.get("/").status(), expected);
+    }
+}
+
+#[test]
+fn deep_nesting_and_huge_files_are_refused() {
+    assert_eq!(check(format!("a = {}", "[".repeat(100_000)).as_bytes(), &[]).code, 2);
+    assert_contains!(check(&vec![b'\n'; 9 << 20], &[]).err, "larger than 8 MiB");
+}

@@ -1,0 +1,17 @@
+//! The command, run as a process and reached over real sockets.
+
+mod admin;
+mod application;
+mod browser;
+mod command;
+mod configuration;
+mod connections;
+mod docs;
+mod fleet;
+mod pages;
+mod proxy;
+mod recipes;
+mod reload;
+mod replay;
+mod rules;
+mod serve;

@@ -1,0 +1,67 @@
+use std::fs;
+use std::io::Write;
+
+use testkit::{Response, eventually};
+
+use crate::command::*;
+
+fn rules(limit: u32) -> String {
+    format!("[[rule]]\nname = 'api'\nlimit = '{limit}/1h'\n")
+}
+
+fn await_reloads(server: &Server, result: &str, count: u32) {
+    eventually("the file is read", || {
+        server.metric(&format!(r#"reloads_total{{result="{result}"}}"#)) == f64::from(count)
+    });
+}
+
+#[test]
+fn a_change_applies_however_it_is_made_and_keeps_counters_and_connections() {
+    let server = Server::with_rules(&rules(1), "");
+    let path = |name| server.folder.path().join(name);
+    let mut connection = server.get("/").open();
+    assert_eq!(Response::read(&mut connection).status, 200);
+    for (step, limit) in (1..).zip([10, 20, 30, 40]) {
+        let target = path(["rules.toml", "renamed", "linked", "relinked"][step as usize - 1]);
+        fs::write(&target, rules(limit)).unwrap();
+        if step == 2 {
+            fs::rename(&target, path("rules.toml")).unwrap();
+        } else if step > 2 {
+            std::os::unix::fs::symlink(&target, path("link")).unwrap();
+            fs::rename(path("link"), path("rules.toml")).unwrap();
+        }
+        await_reloads(&server, "ok", step);
+        connection.write_all(b"GET / HTTP/1.1\r\nHost: a\r\n\r\n").unwrap();
+        assert_eq!(
+            Response::read(&mut connection).field("ratelimit"),
+            format!(r#""api";r={};t=3600"#, limit - step - 1)
+        );
+    }
+    server.process.signal("HUP");
+    await_reloads(&server, "ok", 5);
+}
+
+#[test]
+fn a_bad_or_missing_file_leaves_the_old_rules() {
+    let server = Server::with_rules(&rules(1), "");
+    let path = server.folder.path().join("rules.toml");
+    fs::write(&path, rules(5) + "colour = 'red'").unwrap();
+    await_reloads(&server, "failed", 1);
+    server.process.await_output("the old rules stay in force: unknown key \"colour\"");
+    fs::remove_file(&path).unwrap();
+    await_reloads(&server, "failed", 2);
+    assert_eq!(server.get("/").statuses(), [200, 429]);
+
+    fs::write(&path, format!("max_keys = 5\nheaders = 'none'\n{}", rules(5))).unwrap();
+    server.process.await_output("a restart is needed to apply the change of max_keys\n");
+    await_reloads(&server, "ok", 1);
+    let response = server.get("/").send();
+    assert_eq!((response.status, response.header("ratelimit")), (200, None));
+}
+
+#[test]
+fn a_hangup_without_a_file_does_not_end_it() {
+    let server = Server::start("--limit 9/1h");
+    server.process.signal("HUP");
+    assert_eq!(server.get("/").statuses(), [200; 3]);
+}

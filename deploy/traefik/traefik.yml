@@ -1,0 +1,28 @@
+# Traefik in front of an application, asking Weirgate about each request. Start both, in this folder:
+#
+#   weirgate serve --limit 100/1m --listen 127.0.0.1:8080 --trusted-proxy 127.0.0.1 --admin 127.0.0.1:9090
+#   traefik --configFile traefik.yml
+
+global:
+  checkNewVersion: false
+  sendAnonymousUsage: false
+
+entryPoints:
+  web:
+    address: 127.0.0.1:8000
+  # ForwardAuth cannot fail open, so it asks here, where a failover service can. Keep it on loopback.
+  limiter:
+    address: 127.0.0.1:8081
+    forwardedHeaders:
+      trustedIPs: [127.0.0.1]
+  stand-in:
+    address: 127.0.0.1:8082
+
+# Answers 200 while Weirgate is down.
+ping:
+  entryPoint: stand-in
+  manualRouting: true
+
+providers:
+  file:
+    filename: routes.yml
