@@ -21,7 +21,7 @@ impl Browser {
             Command::new(program(&["chromedriver"])).arg(format!("--port={port}")),
             port,
         );
-        let flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update --disable-sync --disable-dev-shm-usage";
+        let flags = "--headless --hide-scrollbars --disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update --disable-sync --disable-dev-shm-usage";
         let mut args: Vec<String> = flags.split(' ').map(Into::into).collect();
         args.push(format!("--user-data-dir={}", profile.path().display()));
         // Chromium has no sandbox for root.

@@ -1,0 +1,63 @@
+//! Every comparison: us and the peer in turn, in one run. docs/performance.md has the method.
+
+mod checks;
+mod growth;
+mod layer;
+mod machine;
+mod redis;
+mod replay;
+mod report;
+mod serve;
+mod soak;
+mod wrk;
+
+use clap::Parser;
+
+use crate::report::Report;
+
+type Group = (&'static str, fn(&mut Report));
+
+const GROUPS: [Group; 6] = [
+    ("checks", checks::compare),
+    ("growth", growth::compare),
+    ("redis", redis::compare),
+    ("layer", layer::compare),
+    ("serve", serve::compare),
+    ("replay", replay::measure),
+];
+
+#[derive(Parser)]
+struct Options {
+    /// Run only these groups
+    #[arg(value_parser = GROUPS.map(|(name, _)| name))]
+    groups: Vec<String>,
+    /// Run only the comparisons whose name has this text
+    #[arg(long, default_value = "")]
+    only: String,
+    /// Print the comparisons that have a target, as a list of name, ratio and target
+    #[arg(long)]
+    json: bool,
+    /// In place of the comparisons, keep `serve` under load and upsets for so many minutes
+    #[arg(long, value_name = "MINUTES")]
+    soak: Option<u64>,
+    /// Be the server of the layer's comparison
+    #[arg(long, hide = true)]
+    hello_behind: Option<String>,
+}
+
+fn main() {
+    let options = Options::parse();
+    if let Some(layer) = options.hello_behind {
+        return layer::serve(&layer);
+    }
+    if let Some(minutes) = options.soak {
+        return soak::run(minutes);
+    }
+    let mut report = Report::new(options.only);
+    for (name, run) in GROUPS {
+        if options.groups.is_empty() || options.groups.iter().any(|group| group == name) {
+            run(&mut report);
+        }
+    }
+    println!("{}", if options.json { report.json() } else { report.table() });
+}

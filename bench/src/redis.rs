@@ -1,0 +1,212 @@
+//! The Redis store, against the customary sorted-set script.
+
+use std::sync::{Arc, LazyLock};
+use std::time::{Duration, Instant};
+
+use redis::aio::ConnectionLike;
+use testkit::{Cluster, Redis};
+use tokio::runtime::Runtime;
+use tokio::task::JoinSet;
+use weirgate::{Algorithm, Limiter, ManualClock, RedisStore};
+
+use crate::checks::{keys, limiter};
+use crate::report::{Better, Report, in_turn, median};
+
+const CALLERS: usize = 256;
+const RATE: Better = Better::Higher("k checks/s");
+
+trait Side: Clone + Send + 'static {
+    fn admits(&mut self, key: &str) -> impl Future<Output = bool> + Send;
+}
+
+impl Side for Limiter {
+    async fn admits(&mut self, key: &str) -> bool {
+        let decision = self.check(key).await;
+        assert!(!decision.is_degraded());
+        decision.is_allowed()
+    }
+}
+
+/// A multiplexed connection, and the limit per minute.
+#[derive(Clone)]
+struct SortedSet<C>(C, u64);
+
+impl<C: ConnectionLike + Clone + Send + 'static> Side for SortedSet<C> {
+    async fn admits(&mut self, key: &str) -> bool {
+        static SCRIPT: LazyLock<redis::Script> =
+            LazyLock::new(|| redis::Script::new(include_str!("sorted_set.lua")));
+        let mut call = SCRIPT.key(key);
+        call.arg(self.1)
+            .arg(60_000)
+            .arg(fastrand::u64(..))
+            .invoke_async::<i64>(&mut self.0)
+            .await
+            .unwrap()
+            >= 0
+    }
+}
+
+/// A deadline that a stall of the machine does not reach. It changes nothing else.
+fn ours(url: &str, limit: u64) -> Limiter {
+    limiter(&format!("{limit}/1m"), Algorithm::SlidingWindow)
+        .with_store(testkit::middleware::patient_store(url))
+}
+
+pub fn compare(report: &mut Report) {
+    let (runtime, redis) = (Runtime::new().unwrap(), Redis::start());
+    let connection = runtime
+        .block_on(redis::Client::open(redis.url()).unwrap().get_multiplexed_async_connection())
+        .unwrap();
+    let (servers, many, one) =
+        (std::slice::from_ref(&redis), keys(10_000, 7, 0).into(), keys(1, 7, 0).into());
+    let sides = |limit| (ours(&redis.url(), limit), SortedSet(connection.clone(), limit));
+
+    let (us, peer) = sides(100);
+    let [rate, cpu] = in_turn(
+        || load(&runtime, servers, &us, &many, 400_000),
+        || load(&runtime, servers, &peer, &many, 400_000),
+    );
+    report.add("Redis, 256 callers, 10,000 keys", RATE, rate, 1.5);
+    report.add(
+        "Redis, 256 callers, 10,000 keys, Redis's CPU",
+        Better::Lower("µs/check"),
+        cpu,
+        1.0 / 0.7,
+    );
+
+    let [latency] = in_turn(
+        || alone(&runtime, &redis, us.clone(), &many),
+        || alone(&runtime, &redis, peer.clone(), &many),
+    );
+    report.add("Redis, one caller, median latency", Better::Lower("µs"), latency, 0.5);
+
+    let used_up = [used_up(&runtime, &redis, us), used_up(&runtime, &redis, peer)];
+    report.add("Redis memory, 100/1m used up", Better::Lower("bytes/key"), used_up, 2.0);
+    report.add(
+        "Redis memory, the largest key, against 4 KiB",
+        Better::Lower("bytes/key"),
+        [largest_key(&redis), 4096.0],
+        1.0,
+    );
+
+    let (us, peer) = sides(10_000_000);
+    let [rate, _] = in_turn(
+        || load(&runtime, servers, &us, &one, 200_000),
+        || load(&runtime, servers, &peer, &one, 200_000),
+    );
+    report.add("Redis, 256 callers, one hot key", RATE, rate, 5.0);
+
+    let (us, peer) = sides(5);
+    let calls = [flood(&runtime, &redis, us), flood(&runtime, &redis, peer)];
+    report.add("Redis, a refused client floods", Better::Lower("calls/M checks"), calls, 1000.0);
+
+    let cluster = Cluster::start();
+    let client = redis::cluster::ClusterClient::new(cluster.nodes.iter().map(Redis::url)).unwrap();
+    let (us, peer) = (
+        ours(&cluster.url(), 100),
+        SortedSet(runtime.block_on(client.get_async_connection()).unwrap(), 100),
+    );
+    let [rate, cpu] = in_turn(
+        || load(&runtime, &cluster.nodes, &us, &many, 200_000),
+        || load(&runtime, &cluster.nodes, &peer, &many, 200_000),
+    );
+    report.add("Redis Cluster, 256 callers, 10,000 keys", RATE, rate, None);
+    report.add(
+        "Redis Cluster, 256 callers, 10,000 keys, Redis's CPU",
+        Better::Lower("µs/check"),
+        cpu,
+        None,
+    );
+}
+
+/// Thousands of checks a second, and the servers' microseconds for each.
+fn load(
+    runtime: &Runtime,
+    servers: &[Redis],
+    side: &impl Side,
+    keys: &Arc<[String]>,
+    checks: usize,
+) -> [f64; 2] {
+    servers.iter().for_each(|server| server.run("FLUSHALL"));
+    let cpu = || {
+        servers
+            .iter()
+            .flat_map(|s| {
+                ["used_cpu_sys", "used_cpu_user"].map(|name| s.info(name).parse::<f64>().unwrap())
+            })
+            .sum::<f64>()
+    };
+    let (cpu_before, start, mut callers) = (cpu(), Instant::now(), JoinSet::new());
+    for caller in 0..CALLERS {
+        let (mut side, keys) = (side.clone(), keys.clone());
+        let calls = async move {
+            for at in (caller..checks).step_by(CALLERS) {
+                assert!(side.admits(&keys[at % keys.len()]).await);
+            }
+        };
+        callers.spawn_on(calls, runtime.handle());
+    }
+    runtime.block_on(callers.join_all());
+    [
+        checks as f64 / start.elapsed().as_secs_f64() / 1e3,
+        (cpu() - cpu_before) * 1e6 / checks as f64,
+    ]
+}
+
+/// As a task, which is how a request's handler runs.
+fn in_task<T: Send + 'static>(
+    runtime: &Runtime,
+    redis: &Redis,
+    task: impl Future<Output = T> + Send + 'static,
+) -> T {
+    redis.run("FLUSHALL");
+    runtime.block_on(runtime.spawn(task)).unwrap()
+}
+
+fn alone(runtime: &Runtime, redis: &Redis, mut side: impl Side, keys: &Arc<[String]>) -> [f64; 1] {
+    let keys = keys.clone();
+    in_task(runtime, redis, async move {
+        let mut times = Vec::new();
+        for key in &keys[..5000] {
+            let start = Instant::now();
+            assert!(side.admits(key).await);
+            times.push(start.elapsed().as_secs_f64() * 1e6);
+        }
+        [median(times)]
+    })
+}
+
+fn flood(runtime: &Runtime, redis: &Redis, mut side: impl Side) -> f64 {
+    let (before, start) = (redis.script_calls(), Instant::now());
+    let checks = in_task(runtime, redis, async move {
+        let mut checks = 0;
+        while start.elapsed() < Duration::from_secs(3) {
+            assert_eq!(side.admits("flooder").await, checks < 5);
+            checks += 1;
+        }
+        f64::from(checks)
+    });
+    (redis.script_calls() - before) as f64 * 1e6 / checks
+}
+
+fn only_key_size(redis: &Redis) -> f64 {
+    redis.query(&format!("MEMORY USAGE {} SAMPLES 0", redis.query::<String>("RANDOMKEY")))
+}
+
+fn used_up(runtime: &Runtime, redis: &Redis, mut side: impl Side) -> f64 {
+    in_task(runtime, redis, async move { while side.admits("user-0000001").await {} });
+    only_key_size(redis)
+}
+
+/// A full log of the widest entries.
+fn largest_key(redis: &Redis) -> f64 {
+    redis.run("FLUSHALL");
+    let clock = ManualClock::new();
+    let store = RedisStore::builder().clock(clock.clone()).open(redis.url()).unwrap();
+    let limiter = limiter("1_000_000_000_000/128d", Algorithm::SlidingWindow).with_store(store);
+    for step in 0..255 {
+        clock.advance(Duration::from_secs(if step < 128 { 1 } else { 86_400 }));
+        assert!(limiter.charge("user-0000001").cost(1_000_000).check().wait().is_allowed());
+    }
+    only_key_size(redis)
+}

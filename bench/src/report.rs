@@ -1,0 +1,101 @@
+//! Running both sides in turn, and keeping the medians.
+
+use serde_json::json;
+
+pub const ROUNDS: usize = 5;
+
+#[derive(Clone, Copy)]
+pub enum Better {
+    Higher(&'static str),
+    Lower(&'static str),
+}
+
+pub struct Report {
+    only: String,
+    rows: Vec<Row>,
+}
+
+struct Row {
+    name: String,
+    better: Better,
+    ours: f64,
+    peer: f64,
+    target: Option<f64>,
+}
+
+pub fn median(mut values: Vec<f64>) -> f64 {
+    values.sort_by(f64::total_cmp);
+    values[values.len() / 2]
+}
+
+/// The medians of each side's `N` figures. The sides take turns at going first.
+pub fn in_turn<const N: usize>(
+    mut ours: impl FnMut() -> [f64; N],
+    mut peer: impl FnMut() -> [f64; N],
+) -> [[f64; 2]; N] {
+    let rounds: [_; ROUNDS] = std::array::from_fn(|round| {
+        let early = (round % 2 == 1).then(&mut peer);
+        [ours(), early.unwrap_or_else(&mut peer)]
+    });
+    std::array::from_fn(|at| {
+        [0, 1].map(|side| median(rounds.iter().map(|round| round[side][at]).collect()))
+    })
+}
+
+impl Report {
+    pub fn new(only: String) -> Self {
+        Self { only, rows: Vec::new() }
+    }
+
+    pub fn wants(&self, name: &str) -> bool {
+        name.contains(&self.only)
+    }
+
+    pub fn add(
+        &mut self,
+        name: impl Into<String>,
+        better: Better,
+        [ours, peer]: [f64; 2],
+        target: impl Into<Option<f64>>,
+    ) {
+        let row = Row { name: name.into(), better, ours, peer, target: target.into() };
+        eprintln!("{:>8.2}x {}", row.ratio(), row.name);
+        self.rows.push(row);
+    }
+
+    pub fn json(&self) -> String {
+        let rows = self.rows.iter().filter_map(|row| {
+            Some(json!({"name": row.name, "ratio": row.ratio(), "target": row.target?}))
+        });
+        format!("{:#}", rows.collect::<serde_json::Value>())
+    }
+
+    pub fn table(&self) -> String {
+        let rows = self.rows.iter().map(|row @ Row { name, ours, peer, .. }| {
+            let (Better::Higher(unit) | Better::Lower(unit)) = row.better;
+            let verdict = |target| {
+                format!("{target:.2}{}", if row.ratio() < target { ", missed" } else { "" })
+            };
+            let [ours, peer] = [ours, peer].map(|value| {
+                format!("{value:.0$}", if *value < 10.0 { 2 } else { usize::from(*value < 100.0) })
+            });
+            format!(
+                "| {name} | {unit} | {ours} | {peer} | {:.2} | {} |\n",
+                row.ratio(),
+                row.target.map(verdict).unwrap_or_default()
+            )
+        });
+        "| Work | Unit | Weirgate | Peer | Ratio | Target |\n|---|---|---|---|---|---|\n".to_owned()
+            + &rows.collect::<String>()
+    }
+}
+
+impl Row {
+    /// Higher is better, whatever the unit.
+    fn ratio(&self) -> f64 {
+        match self.better {
+            Better::Higher(_) => self.ours / self.peer,
+            Better::Lower(_) => self.peer / self.ours,
+        }
+    }
+}

@@ -1,0 +1,90 @@
+//! `weirgate serve` on one core, against nginx's `limit_req` and against itself.
+
+use std::path::Path;
+
+use tempfile::TempDir;
+use testkit::{Process, free_port, program};
+
+use crate::machine::{on_core, weirgate};
+use crate::report::Report;
+use crate::wrk::{self, Server};
+
+pub fn compare(report: &mut Report) {
+    let (binary, home) = (weirgate(), TempDir::new().unwrap());
+    let home = home.path();
+    let serve = |flags: &str| {
+        let (port, mut command) = (free_port(), on_core(0, &binary));
+        command
+            .args(["serve", "--listen", &format!("127.0.0.1:{port}")])
+            .args(flags.split(' '))
+            .current_dir(home);
+        Server { process: Process::serving(&mut command, port), port }
+    };
+    let application = hello(home);
+    let limit_req = |rate: &str, burst: &str| {
+        let shared = format!(
+            "limit_req_zone $binary_remote_addr zone=api:10m rate={rate}; limit_req_status 429; upstream app {{ server 127.0.0.1:{}; keepalive 128; keepalive_requests 1000000000; }}",
+            application.port
+        );
+        let location = format!(
+            "limit_req zone=api {burst}; proxy_pass http://app; proxy_http_version 1.1; proxy_set_header Connection ''; \
+             proxy_set_header Host $http_host; proxy_set_header X-Forwarded-For $proxy_add_x_forwarded_for; \
+             proxy_set_header X-Forwarded-Host $http_host; proxy_set_header X-Forwarded-Proto $scheme;"
+        );
+        nginx(0, home, &shared, &location)
+    };
+    let upstream = format!("--upstream http://127.0.0.1:{}", application.port);
+
+    if report.wants("serve as a reverse proxy") {
+        let servers = [
+            serve(&format!("--limit 1000000/1s {upstream}")),
+            limit_req("1000000r/s", "burst=1000000 nodelay"),
+        ];
+        wrk::compare(report, "serve as a reverse proxy", 1.0, "/", 200, servers);
+    }
+    if report.wants("serve refusing") {
+        wrk::compare(
+            report,
+            "serve refusing",
+            1.2,
+            "/",
+            429,
+            [serve(&format!("--limit 1/1m {upstream}")), limit_req("1r/m", "")],
+        );
+    }
+    if report.wants("serve with 1,000 path rules, against 10") {
+        let servers = [1000, 10].map(|rules| {
+            let rule = |n| format!("[[rule]]\nname = 'rule{n}'\npath = '/api/*/service{n}/**'\nlimit = '1000000/1s'\n");
+            std::fs::write(home.join("rules.toml"), (0..rules).map(rule).collect::<String>()).unwrap();
+            serve("--config rules.toml")
+        });
+        wrk::compare(
+            report,
+            "serve with 1,000 path rules, against 10",
+            0.8,
+            "/api/v1/service7/items",
+            200,
+            servers,
+        );
+    }
+}
+
+/// The application behind the proxies. It shares its core with the load.
+pub fn hello(home: &Path) -> Server {
+    nginx(1, home, "", "return 200 hello;")
+}
+
+/// With no log of requests or refusals, and no cap on the requests of a connection.
+fn nginx(core: usize, home: &Path, shared: &str, location: &str) -> Server {
+    let (port, mut command) = (free_port(), on_core(core, program(&["nginx"])));
+    let temporary = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
+        .map(|kind| format!("{kind}_temp_path {kind};"))
+        .concat();
+    let settings = format!(
+        "daemon off; master_process off; pid {port}.pid; error_log stderr crit; events {{ worker_connections 1000; }} \
+         http {{ access_log off; keepalive_requests 1000000000; {temporary} {shared} server {{ listen 127.0.0.1:{port}; location / {{ {location} }} }} }}"
+    );
+    std::fs::write(home.join("nginx.conf"), settings).unwrap();
+    command.args(["-p", ".", "-c", "nginx.conf", "-e", "stderr"]).current_dir(home);
+    Server { process: Process::serving(&mut command, port), port }
+}

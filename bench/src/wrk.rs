@@ -1,0 +1,49 @@
+//! Load from wrk, on the core that the server under test does not have.
+
+use testkit::{Process, get, program};
+
+use crate::machine::{cpu_seconds, on_core};
+use crate::report::{Better, Report, in_turn};
+
+pub struct Server {
+    pub process: Process,
+    pub port: u16,
+}
+
+/// Adds the throughput, and the server's CPU time, which is fair even if wrk is the bottleneck.
+pub fn compare(
+    report: &mut Report,
+    name: &str,
+    target: f64,
+    path: &str,
+    status: u16,
+    [ours, peer]: [Server; 2],
+) {
+    let [rate, cpu] = in_turn(|| load(&ours, path, status), || load(&peer, path, status));
+    report.add(name, Better::Higher("k requests/s"), rate, target);
+    report.add(format!("{name}, CPU"), Better::Lower("µs/request"), cpu, None);
+}
+
+fn load(server: &Server, path: &str, status: u16) -> [f64; 2] {
+    assert_eq!(get(server.port, path).statuses::<3>()[2], status);
+    let (url, cpu_before) =
+        (format!("http://127.0.0.1:{}{path}", server.port), cpu_seconds(server.process.id()));
+    let output =
+        on_core(1, program(&["wrk"])).args(["-t1", "-c64", "-d2s", &url]).output().unwrap();
+    let (output, cpu) =
+        (String::from_utf8(output.stdout).unwrap(), cpu_seconds(server.process.id()) - cpu_before);
+    let number = |label| {
+        output
+            .lines()
+            .find(|line| line.contains(label))?
+            .split_whitespace()
+            .find_map(|word| word.parse::<f64>().ok())
+    };
+    let (requests, refused) = (number("requests in").unwrap(), number("Non-2xx").unwrap_or(0.0));
+    assert!(
+        !output.contains("Socket errors")
+            && (refused / requests).round() == f64::from(status != 200),
+        "{output}"
+    );
+    [number("Requests/sec").unwrap() / 1e3, cpu * 1e6 / requests]
+}
