@@ -40,3 +40,10 @@ macro_rules! assert_contains {
         $(assert!(text.contains($part), "{:?} is not in:\n{text}", $part);)+
     }};
 }
+
+/// The Rust snippets in the documents run as this item's doctests.
+#[cfg(doctest)]
+#[doc = include_str!("../../../README.md")]
+#[doc = include_str!("../../../docs/library.md")]
+#[doc = include_str!("../../../docs/redis.md")]
+struct Documents;

@@ -1,0 +1,21 @@
+//! Any text is a quota that survives being written and enforced, or is an error.
+
+#![no_main]
+
+use weirgate::{Algorithm, Limiter, ManualClock, MemoryStore, Quota};
+
+libfuzzer_sys::fuzz_target!(|input: (u64, u64, &str)| {
+    let (cost, burst, text) = input;
+    let Ok(quota) = text.parse::<Quota>() else { return };
+    assert_eq!(quota.to_string().parse(), Ok(quota));
+
+    let store = MemoryStore::builder().clock(ManualClock::new()).cleanup_interval(None).build();
+    let bucket = quota.with_burst(burst).unwrap_or(quota.with_algorithm(Algorithm::TokenBucket));
+    for quota in [quota, quota.with_algorithm(Algorithm::FixedWindow), bucket] {
+        let limiter = Limiter::new("fuzz", quota).with_store(store.clone());
+        let (decision, receipt) = limiter.charge("a").cost(cost).reserve().wait();
+        assert_eq!(decision.is_allowed(), cost <= quota.burst());
+        receipt.settle(burst).wait().unwrap();
+        assert!(limiter.peek("a").wait().remaining() <= quota.burst());
+    }
+});

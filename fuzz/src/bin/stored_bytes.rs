@@ -1,0 +1,30 @@
+//! Any bytes are a counter that can be used, or a receipt that can be settled, or are refused.
+
+#![no_main]
+
+use std::time::Duration;
+
+use weirgate::store::{Batch, Counter, Reply, Store};
+use weirgate::{Algorithm, Limiter, Quota, Receipt};
+
+struct Holding(Counter, Duration);
+
+impl Store for Holding {
+    fn apply(&self, batch: Batch<'_>) -> Reply {
+        Reply::ready(Ok(batch.decide(self.1, &mut vec![self.0.clone(); batch.entries().len()])))
+    }
+}
+
+libfuzzer_sys::fuzz_target!(|input: (u8, u32, &[u8])| {
+    let (cost, time, bytes) = input;
+    let counter = Counter::from_bytes(bytes).unwrap_or_default();
+    for algorithm in [Algorithm::SlidingWindow, Algorithm::FixedWindow, Algorithm::TokenBucket] {
+        let quota = "700/1m".parse::<Quota>().unwrap().with_algorithm(algorithm);
+        let limiter = Limiter::new("fuzz", quota).with_store(Holding(counter.clone(), Duration::from_micros(time.into())));
+        limiter.charge("a").cost(cost.into()).reserve().wait().1.refund().wait().unwrap();
+        if let Ok(receipt) = Receipt::from_bytes(bytes, |_| Some(limiter.clone())) {
+            _ = format!("{receipt:?}");
+            receipt.settle(cost.into()).wait().unwrap();
+        }
+    }
+});
