@@ -46,7 +46,7 @@ fn main() -> ExitCode {
     let output = match Command::parse() {
         Command::Serve(options) => serve::run(options).map(|()| String::new()),
         Command::Check(options) => check::run(&options),
-        Command::Replay(options) => replay::run(&options),
+        Command::Replay(options) => replay::run(options),
         Command::Completions { shell } => Ok(completions(shell)),
     };
     let printed = output.and_then(|text| match std::io::stdout().write_all(text.as_bytes()) {

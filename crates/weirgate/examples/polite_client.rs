@@ -8,13 +8,12 @@ use std::time::{Duration, Instant};
 use tokio::task::JoinSet;
 use weirgate::Limiter;
 
-#[tokio::main]
+#[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<(), weirgate::Error> {
     let their_api = Limiter::new("their-api", "5/500ms".parse()?);
     let (start, mut calls) = (Instant::now(), JoinSet::new());
 
     for call in 1..=12 {
-        // The place in the line is taken here, so the calls go in this order.
         let turn = their_api.charge("our-account").pace(Duration::from_secs(30)).check();
         calls.spawn(async move {
             if turn.await.is_allowed() {

@@ -1,17 +1,20 @@
 use std::fmt;
+use std::panic::AssertUnwindSafe;
 use std::pin::Pin;
 use std::sync::LazyLock;
 use std::task::{Context, Poll};
 
 use futures_executor::ThreadPool;
+use futures_util::FutureExt;
 
 pub(crate) type BoxFuture<T> = Pin<Box<dyn Future<Output = T> + Send>>;
 
 /// An answer on its way: `.await` it, or call [`wait`](Self::wait) in synchronous code.
 ///
-/// The work starts with the call that returned this value, and needs no particular runtime. From a
-/// store in memory the answer is here already. Dropping it loses the answer and does not undo the
-/// work, except that a [paced](crate::Charge::pace) check is cancelled.
+/// It needs no particular runtime. From a store in memory the answer is here already, and to any
+/// other store the first step has been sent. Dropping it loses the answer and does not undo the work.
+/// A [paced](crate::Charge::pace) check differs: it starts when it is awaited, and is cancelled
+/// when it is dropped.
 #[must_use = "the answer comes from `.await` or `.wait()`"]
 pub struct Pending<T>(Stage<T>);
 
@@ -122,7 +125,9 @@ impl<T: Send + 'static> Drop for Unstoppable<T> {
             && let Some(background) = &*BACKGROUND
         {
             let abandoned = self.abandoned;
-            background.spawn_ok(async move { abandoned(future.await) });
+            // A panic in one store or observer must not end the thread that all share.
+            let work = AssertUnwindSafe(async move { abandoned(future.await) });
+            background.spawn_ok(work.catch_unwind().map(drop));
         }
     }
 }

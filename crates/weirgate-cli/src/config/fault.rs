@@ -72,7 +72,7 @@ fn point_at(
     let before = text[..start].rfind('\n').map_or(0, |at| at + 1);
     let line = text[before..].lines().next().unwrap_or_default();
     let lower = line.to_ascii_lowercase();
-    let telling = ["@", "password", "_token", "secret", "keys", "headers"];
+    let telling = ["@", "password", "_token", "secret", "keys", "headers", "query"];
     let shown = if secret || telling.iter().any(|word| lower.contains(word)) {
         mask(line)
     } else {

@@ -35,6 +35,7 @@ impl RulesFile {
                 .span()
                 .map_or(Place::Nowhere, Place::File)
                 .fault(format!("this is not valid TOML: {}", error.message()))
+                .secret()
         })?;
         Ok(table(parsed.get_ref(), Place::Nowhere))
     }

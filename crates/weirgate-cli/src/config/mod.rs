@@ -24,24 +24,48 @@ use crate::rules::Rule;
 #[command(next_help_heading = "Rules")]
 pub struct RuleFlags {
     /// The rules file
-    #[arg(long, short, value_name = "FILE", env = "WEIRGATE_CONFIG")]
+    #[arg(long, short, value_name = "FILE")]
     pub config: Option<PathBuf>,
     /// A quota such as 100/1m, in place of a rules file; repeat it for several
-    #[arg(long, value_name = "QUOTA", env = "WEIRGATE_LIMIT", allow_hyphen_values = true)]
+    #[arg(long, value_name = "QUOTA", allow_hyphen_values = true)]
     limit: Vec<String>,
     /// sliding-window, fixed-window or token-bucket [default: sliding-window]
-    #[arg(long, value_name = "NAME", env = "WEIRGATE_ALGORITHM")]
+    #[arg(long, value_name = "NAME")]
     algorithm: Option<String>,
     /// How much a token bucket holds [default: the limit]
-    #[arg(long, value_name = "N", env = "WEIRGATE_BURST")]
+    #[arg(long, value_name = "N")]
     burst: Option<String>,
     /// Who is counted: ip, global, bearer, path, header:NAME, cookie:NAME or query:NAME; repeat it
     /// for a key of several parts [default: ip]
-    #[arg(long, value_name = "KEY", env = "WEIRGATE_KEY", value_delimiter = ',')]
+    #[arg(long, value_name = "KEY", value_delimiter = ',')]
     key: Vec<String>,
 }
 
 impl RuleFlags {
+    /// Fills in from `WEIRGATE_CONFIG`, `WEIRGATE_LIMIT` and so on. A flag for one source of rules
+    /// beats the variables of the other too.
+    pub fn or_variables(mut self) -> Self {
+        let variable =
+            |name| std::env::var(format!("WEIRGATE_{name}")).ok().filter(|text| !text.is_empty());
+        let list = |given: Vec<String>, name| match variable(name) {
+            Some(text) if given.is_empty() => text.split(',').map(str::to_owned).collect(),
+            _ => given,
+        };
+        if self.config.is_some() {
+            return self;
+        }
+        if self.limit.is_empty() {
+            self.config = variable("CONFIG").map(PathBuf::from);
+        }
+        Self {
+            limit: list(self.limit, "LIMIT"),
+            algorithm: self.algorithm.or_else(|| variable("ALGORITHM")),
+            burst: self.burst.or_else(|| variable("BURST")),
+            key: list(self.key, "KEY"),
+            ..self
+        }
+    }
+
     pub fn read_file(&self) -> Result<Option<RulesFile>, BadUsage> {
         self.config.as_deref().map(RulesFile::read).transpose()
     }

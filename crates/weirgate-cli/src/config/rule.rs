@@ -65,10 +65,8 @@ fn read(table: &Table) -> Result<Rule, Fault> {
             table.fault("name", "a name is 1 to 64 letters, digits, spaces or any of - _ . : /")
         );
     }
-    if let Some(empty) = table.entries.iter().find(|entry| entry.items.is_empty()) {
-        return Err(empty
-            .place
-            .fault(format!("{} is an empty list; fill it or remove it", empty.key)));
+    if let Some(empty) = table.entries.iter().find(|entry| entry.is_empty()) {
+        return Err(empty.place.fault(format!("{} is empty; fill it or remove it", empty.key)));
     }
     let conditions = Conditions {
         paths: table.list("path")?,
@@ -130,8 +128,9 @@ fn limit(table: &Table) -> Result<Limit, Fault> {
         tiers: tiers(table, algorithm)?,
         key,
     };
-    if let Some(quota) = limit.quotas.iter().find(|quota| (1..limit.cost).contains(&quota.burst()))
-    {
+    let mut all_quotas =
+        limit.quotas.iter().chain(limit.tiers.plans.iter().flat_map(|(_, quotas)| quotas));
+    if let Some(quota) = all_quotas.find(|quota| (1..limit.cost).contains(&quota.burst())) {
         return Err(table.fault(
             "cost",
             format!("this cost can never pass under {quota:#}; lower it, or raise the limit"),

@@ -2,9 +2,12 @@
 
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use http::{HeaderName, StatusCode};
+use rustls::ClientConfig;
+use rustls::pki_types::{CertificateDer, pem::PemObject};
 use weirgate::http::{Clients, Headers, Network};
 use weirgate::store::RedisStoreBuilder;
 use weirgate::{OnStoreFailure, RedisStore};
@@ -21,7 +24,7 @@ const BILLION: u64 = 1_000_000_000;
 pub struct Settings {
     pub listen: SocketAddr,
     pub upstream: Option<Upstream>,
-    pub upstream_ca: Option<PathBuf>,
+    pub upstream_tls: Option<Arc<ClientConfig>>,
     pub admin: Option<SocketAddr>,
     pub admin_token: Option<String>,
     pub log_format: LogFormat,
@@ -76,10 +79,20 @@ impl Settings {
             .timeout(time("store_timeout")?);
         let token = std::env::var("WEIRGATE_ADMIN_TOKEN").ok().map(|token| token.trim().to_owned());
         let refusal_status = table.one::<Number<400, 599>>("refusal_status")?;
+        let upstream: Option<Upstream> = table.one("upstream")?;
+        let ca_file = path("upstream_ca")?;
+        let upstream_tls =
+            upstream.as_ref().filter(|upstream| upstream.tls).map(|_| tls(ca_file.as_deref()));
+        let unreadable = |fault| {
+            table.fault(
+                "upstream_ca",
+                format!("cannot read the upstream's CA certificates: {fault}"),
+            )
+        };
         let settings = Self {
             listen: table.required::<Address>("listen")?.0,
-            upstream: table.one("upstream")?,
-            upstream_ca: path("upstream_ca")?,
+            upstream,
+            upstream_tls: upstream_tls.transpose().map_err(unreadable)?,
             admin: table.one::<Address>("admin")?.map(|address| address.0),
             admin_token: secret(&table, "admin_token_file", folder)?
                 .or(token.filter(|token| !token.is_empty())),
@@ -120,11 +133,21 @@ impl Settings {
                 "without trusted_proxies; list the proxies that write it",
             )?;
         }
-        if !self.upstream.as_ref().is_some_and(|upstream| upstream.tls) {
+        if self.upstream_tls.is_none() {
             table.forbid(&["upstream_ca"], "without an https upstream")?;
         }
         if self.upstream.is_none() {
             table.forbid(&["upstream_timeout"], "without an upstream")?;
+        }
+        if self
+            .upstream
+            .as_ref()
+            .is_some_and(|upstream| upstream.authority == *self.listen.to_string())
+        {
+            return Err(table.fault(
+                "upstream",
+                "this is the address that weirgate listens on; change one of them",
+            ));
         }
         match &self.store {
             StoreUrl::Memory => table.forbid(&["store_ca"], "without a rediss:// store")?,
@@ -173,4 +196,18 @@ fn secret(table: &Table, key: &str, folder: Option<&Path>) -> Result<Option<Stri
         "" => Err(table.fault(key, format!("{} is empty", path.display()))),
         text => Ok(Some(text.into())),
     }
+}
+
+fn tls(ca_file: Option<&Path>) -> Result<Arc<ClientConfig>, Box<dyn std::error::Error>> {
+    let mut roots = rustls::RootCertStore::empty();
+    let (usable, _) = roots.add_parsable_certificates(match ca_file {
+        Some(file) => CertificateDer::pem_file_iter(file)?.collect::<Result<_, _>>()?,
+        None => rustls_native_certs::load_native_certs().certs,
+    });
+    if usable == 0 {
+        return Err("none found".into());
+    }
+    #[allow(deprecated, reason = "ring builds quickly, and with only a C compiler")]
+    let builder = ClientConfig::builder();
+    Ok(Arc::new(builder.with_root_certificates(roots).with_no_client_auth()))
 }

@@ -137,6 +137,13 @@ impl Entry {
         Self { key: key.into(), items: items.collect(), place }
     }
 
+    pub fn is_empty(&self) -> bool {
+        match &self.items[..] {
+            [Item { value: Value::Table(table), .. }] => table.entries.is_empty(),
+            items => items.is_empty(),
+        }
+    }
+
     pub fn single(&self) -> Result<&Item, Fault> {
         match &self.items[..] {
             [item] => Ok(item),

@@ -33,7 +33,8 @@ pub struct Options {
     settings: Flags<REPLAY>,
 }
 
-pub fn run(options: &Options) -> Result<String> {
+pub fn run(options: Options) -> Result<String> {
+    let options = Options { rules: options.rules.or_variables(), ..options };
     let config =
         Config::load(&options.settings, &options.rules, options.rules.read_file()?.as_ref())?;
     if let Some(page) = &options.html {

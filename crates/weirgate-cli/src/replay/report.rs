@@ -112,6 +112,10 @@ impl Simulation {
     fn warnings(&self, irregularities: &Irregularities) -> Vec<String> {
         let totals = &self.totals;
         let needs_status = self.rules.counted.iter().any(|rule| !rule.limit.count_on.is_empty());
+        let ahead = irregularities.ahead.as_deref().unwrap_or_default();
+        let late = format!(
+            "came too far out of order to be sorted, and counted where they stand; if the time at {ahead} is wrong, remove that line"
+        );
         let counted = [
             (
                 totals.from_proxies,
@@ -123,11 +127,7 @@ impl Simulation {
                 "request",
                 "had a forwarded address, which was ignored; if the sender is your proxy, give --trusted-proxy",
             ),
-            (
-                irregularities.late,
-                "line",
-                "came too far out of order to be sorted, and counted where they stand",
-            ),
+            (irregularities.late, "line", &late),
             (
                 self.store.evictions(),
                 "forced eviction",

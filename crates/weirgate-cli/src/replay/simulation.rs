@@ -85,7 +85,7 @@ impl Simulation {
             from_proxies: 0,
             forwarded_in_vain: 0,
             without_status: 0,
-            unseen: rules.needs().flat_map(|(_, headers)| headers).map(str::to_owned).collect(),
+            unseen: rules.headers_read.clone(),
         };
         let tallies = rules.counted.iter().map(|rule| Tally::new(rule, &gauges)).collect();
         Self { settings, rules, store, tallies, totals, clock, gauges, cleanup_due: 0 }
@@ -103,14 +103,11 @@ impl Simulation {
         let (clients, totals) = (&self.settings.clients, &mut self.totals);
         let client = match &record.sender {
             &Sender::Address(peer) if !clients.is_trusted(peer) => {
-                totals.forwarded_in_vain += u64::from(
-                    record.header_lines(self.settings.client_ip_header.as_str()).next().is_some(),
-                );
-                Client {
-                    key: clients.key(peer),
-                    address: Some(peer.to_canonical()),
-                    via_proxy: false,
-                }
+                let is_forwarded =
+                    record.header_lines(self.settings.client_ip_header.as_str()).next().is_some();
+                totals.forwarded_in_vain += u64::from(is_forwarded && record.proxy.is_none());
+                let via_proxy = record.proxy.is_some_and(|proxy| clients.is_trusted(proxy));
+                Client { key: clients.key(peer), address: Some(peer.to_canonical()), via_proxy }
             }
             &Sender::Address(peer) => Client::behind(peer, record, clients),
             Sender::Name(name) => {
@@ -222,11 +219,16 @@ impl Tally {
             client.refused += 1;
             self.refused_paths.add(target.canonical().unwrap_or_default());
         }
-        if record.status.is_none_or(|status| rule.limit.counts(status)) {
-            for (gauge, peak) in self.gauges.iter().zip(&mut client.peaks) {
-                let level = gauge.charge(*key).cost(rule.limit.cost).check().wait();
-                *peak = (level.limit() - level.remaining()).max(*peak);
-            }
+        let counts = record.status.is_none_or(|status| rule.limit.counts(status));
+        for (gauge, peak) in self.gauges.iter().zip(&mut client.peaks) {
+            // A request that is refunded later still needs room for its cost.
+            let charge = gauge.charge(*key).cost(rule.limit.cost);
+            let (level, uncharged) = if counts {
+                (charge.check().wait(), 0)
+            } else {
+                (charge.peek().wait(), rule.limit.cost)
+            };
+            *peak = (level.limit() - level.remaining() + uncharged).max(*peak);
         }
     }
 }

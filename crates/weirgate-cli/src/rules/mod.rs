@@ -108,6 +108,8 @@ impl Meeting<'_> {
 pub struct Rules {
     pub exemptions: Vec<Rule>,
     pub counted: Vec<Counted>,
+    /// Every header that some rule reads.
+    pub headers_read: BTreeSet<String>,
     /// The headers in which a trusted proxy names a tier.
     pub tier_headers: BTreeSet<String>,
     exemption_index: Index,
@@ -138,7 +140,25 @@ impl Rules {
         }
         let tier_headers =
             counted.iter().filter_map(|rule| rule.limit.tiers.header.clone()).collect();
-        Self { exemptions, counted, tier_headers, exemption_index, counted_index }
+        let mut rules = Self {
+            exemptions,
+            counted,
+            headers_read: BTreeSet::new(),
+            tier_headers,
+            exemption_index,
+            counted_index,
+        };
+        rules.headers_read =
+            rules.needs().flat_map(|(_, headers)| headers).map(str::to_owned).collect();
+        rules
+    }
+
+    /// CGI and WSGI servers read `X_API_Key` as `X-API-Key`, which we would not have counted.
+    pub fn reads_twin_of(&self, header: &str) -> bool {
+        !self.headers_read.is_empty()
+            && header.contains('_')
+            && !self.headers_read.contains(header)
+            && self.headers_read.contains(&header.replace('_', "-"))
     }
 
     pub fn named(&self, name: &str) -> Option<&Counted> {
@@ -169,8 +189,11 @@ impl Rules {
         let mut meeting = Meeting(SmallVec::new());
         for rule in self.counted_index.candidates(request.target).map(|at| &self.counted[at]) {
             if rule.conditions.hold(request, Doubt::Holds) {
-                let (key, tier) = rule.limit.identify(request)?;
-                meeting.0.push(Met { rule, key, tier });
+                match rule.limit.identify(request) {
+                    Ok((key, tier)) => meeting.0.push(Met { rule, key, tier }),
+                    Err(_) if rule.limit.shadow => {}
+                    Err(rejection) => return Err(rejection),
+                }
             }
         }
         Ok(Judgement::Limited(meeting))

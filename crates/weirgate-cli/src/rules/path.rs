@@ -40,8 +40,9 @@ impl<'a> Target<'a> {
             };
         }
         let mut ambiguous = Vec::new();
-        for ways in 0..8 {
-            let reading = read(path, ways & 1 == 0, ways & 2 == 0, ways & 4 == 0);
+        let open = open_questions(path);
+        for ways in (0..=open).filter(|ways| ways & !open == 0) {
+            let reading = read(path, ways);
             if !ambiguous.contains(&reading) {
                 ambiguous.push(reading);
             }
@@ -63,26 +64,59 @@ impl<'a> Target<'a> {
     }
 }
 
-/// Servers differ on whether `;v=1` is part of a segment, on whether `%2F` and `\` end one, and on
-/// whether `..` goes up.
-fn read(path: &[u8], drop_parameters: bool, split_more: bool, resolve_dots: bool) -> Vec<u8> {
-    let mut reading = Vec::with_capacity(path.len() + 1);
+// The ways in which servers depart from the first reading, as bits.
+/// `;v=1` is part of its segment.
+const KEEP_PARAMETERS: u8 = 1;
+/// `%2F` does not end a segment.
+const KEEP_ESCAPED_SLASH: u8 = 2;
+/// `\` does not end a segment.
+const KEEP_BACKSLASH: u8 = 4;
+/// `..` does not go up.
+const KEEP_DOTS: u8 = 8;
+/// `..` undoes an empty segment, as it does any other.
+const COUNT_EMPTY: u8 = 16;
+/// `//host/path` is a URL without its scheme.
+const SKIP_HOST: u8 = 32;
+
+/// The ways that could make a difference to `path`.
+fn open_questions(path: &[u8]) -> u8 {
+    let decoded: Cow<'_, [u8]> = percent_decode(path).into();
+    let is_slash = |byte: &u8| b"/\\".contains(byte);
+    let has_dots = decoded.windows(2).any(|pair| is_slash(&pair[0]) && pair[1] == b'.');
+    let slashes = |text: &[u8]| memchr::memchr_iter(b'/', text).count();
+    let questions = [
+        (KEEP_PARAMETERS, path.contains(&b';')),
+        (KEEP_ESCAPED_SLASH, slashes(&decoded) > slashes(path)),
+        (KEEP_BACKSLASH, decoded.contains(&b'\\')),
+        (KEEP_DOTS | COUNT_EMPTY, has_dots),
+        (SKIP_HOST, path.get(..2).is_some_and(|start| start.iter().all(is_slash))),
+    ];
+    questions.into_iter().filter(|(_, open)| *open).map(|(ways, _)| ways).sum()
+}
+
+fn read(path: &[u8], ways: u8) -> Vec<u8> {
+    let is = |way| ways & way != 0;
+    let ends_segment = |&byte: &u8| {
+        (byte == b'/' && !is(KEEP_ESCAPED_SLASH)) || (byte == b'\\' && !is(KEEP_BACKSLASH))
+    };
+    // Where each segment so far starts, so that `..` can undo it.
+    let (mut reading, mut starts, mut skip) =
+        (Vec::with_capacity(path.len() + 1), Vec::new(), is(SKIP_HOST));
     for raw in path.split(|&byte| byte == b'/') {
-        let end = memchr::memchr(b';', raw).filter(|_| drop_parameters).unwrap_or(raw.len());
+        let end = memchr::memchr(b';', raw).filter(|_| !is(KEEP_PARAMETERS)).unwrap_or(raw.len());
         let decoded: Cow<'_, [u8]> = percent_decode(&raw[..end]).into();
-        for segment in decoded.split(|byte| split_more && b"/\\".contains(byte)) {
+        for segment in decoded.split(ends_segment) {
             match segment {
-                b"" => {}
-                b"." if resolve_dots => {}
-                b".." if resolve_dots => {
-                    reading.truncate(memchr::memrchr(b'/', &reading).unwrap_or(0))
-                }
+                b"" => starts.extend(is(COUNT_EMPTY).then_some(reading.len())),
+                _ if std::mem::take(&mut skip) => {}
+                b"." if !is(KEEP_DOTS) => {}
+                b".." if !is(KEEP_DOTS) => reading.truncate(starts.pop().unwrap_or(0)),
                 _ => {
+                    starts.push(reading.len());
                     reading.push(b'/');
-                    let escaped = segment.iter().flat_map(|byte| {
+                    reading.extend(segment.iter().flat_map(|byte| {
                         if *byte == b'/' { b"%2f" } else { std::slice::from_ref(byte) }
-                    });
-                    reading.extend(escaped);
+                    }));
                 }
             }
         }

@@ -72,7 +72,12 @@ impl<'a, H: Head> Request<'a, H> {
     /// Without its port, or the dot of a fully qualified name.
     pub fn host_name(&self) -> Option<&'a [u8]> {
         let host = self.host?;
-        let port = host.iter().rposition(|&byte| byte == b':').filter(|_| !host.ends_with(b"]"));
+        let after_brackets = host
+            .iter()
+            .position(|&byte| byte == b']')
+            .filter(|_| host.starts_with(b"["))
+            .unwrap_or(0);
+        let port = (after_brackets..host.len()).find(|&at| host[at] == b':');
         let name = &host[..port.unwrap_or(host.len())];
         Some(name.strip_suffix(b".").unwrap_or(name))
     }

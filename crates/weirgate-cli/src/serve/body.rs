@@ -1,6 +1,8 @@
 //! Bodies, and the answers that we make ourselves.
 
 use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::task::{Context, Poll};
 
 use bytes::Bytes;
@@ -13,6 +15,8 @@ pub enum Body {
     Whole(Bytes),
     /// With whatever must be held for as long as it flows.
     Streamed(Incoming, Option<Box<dyn Send + Sync>>),
+    /// With a flag that says whether its sender is the one who is being waited for.
+    Upload(Incoming, Arc<AtomicBool>),
 }
 
 impl Body {
@@ -31,20 +35,25 @@ impl hyper::body::Body for Body {
             Self::Whole(bytes) if bytes.is_empty() => Poll::Ready(None),
             Self::Whole(bytes) => Poll::Ready(Some(Ok(Frame::data(std::mem::take(bytes))))),
             Self::Streamed(incoming, _) => Pin::new(incoming).poll_frame(cx),
+            Self::Upload(incoming, awaited) => {
+                let polled = Pin::new(incoming).poll_frame(cx);
+                awaited.store(polled.is_pending(), Relaxed);
+                polled
+            }
         }
     }
 
     fn is_end_stream(&self) -> bool {
         match self {
             Self::Whole(bytes) => bytes.is_empty(),
-            Self::Streamed(incoming, _) => incoming.is_end_stream(),
+            Self::Streamed(incoming, _) | Self::Upload(incoming, _) => incoming.is_end_stream(),
         }
     }
 
     fn size_hint(&self) -> SizeHint {
         match self {
             Self::Whole(bytes) => SizeHint::with_exact(bytes.len() as u64),
-            Self::Streamed(incoming, _) => incoming.size_hint(),
+            Self::Streamed(incoming, _) | Self::Upload(incoming, _) => incoming.size_hint(),
         }
     }
 }

@@ -32,6 +32,7 @@ pub struct Options {
 }
 
 pub fn run(options: Options) -> Result<()> {
+    let options = Options { rules: options.rules.or_variables(), ..options };
     let file = options.rules.read_file()?;
     let config = Config::load(&options.settings, &options.rules, file.as_ref())?;
     let log = tracing_subscriber::fmt()
@@ -61,11 +62,7 @@ async fn serve(config: Config, options: Options, file: Option<RulesFile>) -> Res
         .transpose()?;
     let workers = Workers::start(settings.workers)?;
     let gateway = Arc::new(Gateway::new(config)?);
-    let proxy = settings
-        .upstream
-        .clone()
-        .map(|upstream| Proxy::new(upstream, &settings, &gateway.metrics))
-        .transpose()?;
+    let proxy = Proxy::new(&settings, &gateway.metrics);
 
     let role = settings
         .upstream

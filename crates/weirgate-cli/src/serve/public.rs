@@ -7,7 +7,7 @@ use http::header::{
     HOST, ORIGIN, VARY,
 };
 use http::request::Parts;
-use http::{HeaderMap, HeaderValue, Response};
+use http::{HeaderMap, HeaderValue, Response, Uri};
 use hyper::body::Incoming;
 use weirgate::Receipt;
 use weirgate::http::{Fields, Rejection};
@@ -21,6 +21,9 @@ use crate::rules::{Client, Judgement, Meeting, Request, Target};
 
 const OUR_FIELDS: &str = "Retry-After, RateLimit, RateLimit-Policy, X-RateLimit-Limit, X-RateLimit-Remaining, X-RateLimit-Reset";
 
+/// A path may have to be read in dozens of ways.
+const LONGEST_PATH: usize = 8 << 10;
+
 pub struct Public {
     gateway: Arc<Gateway>,
     /// Without one, we are the forward auth of somebody else's proxy.
@@ -29,7 +32,8 @@ pub struct Public {
 
 impl Handler for Public {
     async fn handle(&self, request: http::Request<Incoming>, peer: &Peer) -> Response<Body> {
-        let ((head, body), live) = (request.into_parts(), self.gateway.live());
+        let ((mut head, body), live) = (request.into_parts(), self.gateway.live());
+        take_host_from_target(&mut head);
         let meeting = match self.meet(&head, peer, &live) {
             Ok(meeting) => meeting,
             Err(rejection) => return reject(rejection, &head, &live.settings),
@@ -41,7 +45,16 @@ impl Handler for Public {
         let mut response = match &self.proxy {
             Some(proxy) => {
                 let origin = head.headers.get(ORIGIN).cloned();
-                proxy.forward(head, body, peer, &live).await.unwrap_or_else(|problem| {
+                let result = proxy.forward(head, body, peer, &live).await;
+                let status =
+                    result.as_ref().map_or_else(|problem| problem.status, Response::status);
+                // A client that breaks off its request must not earn a refund by that.
+                if let Some(receipt) =
+                    receipt.filter(|_| result.is_ok() || status.is_server_error())
+                {
+                    meeting.settle(receipt, status.as_u16());
+                }
+                result.unwrap_or_else(|problem| {
                     let mut response = problem.into_response();
                     share_with(origin.as_ref(), &live.settings, response.headers_mut());
                     response
@@ -49,9 +62,6 @@ impl Handler for Public {
             }
             None => body::plain("allowed\n"),
         };
-        if let Some(receipt) = receipt {
-            meeting.settle(receipt, response.status().as_u16());
-        }
         fields.add_to(response.headers_mut());
         response
     }
@@ -72,9 +82,10 @@ impl Public {
         let client = Client::behind(peer.address, head, clients);
         let fields = weirgate::http::Incoming::new(head, None, clients);
         let mut method = head.method.as_str().as_bytes();
-        let mut host = head.uri.authority().map(|authority| authority.host().as_bytes());
-        if host.is_none() {
-            host = fields.header(HOST.as_str())?;
+        let mut host = fields.header("host")?;
+        if let Some(twin) = head.headers.keys().find(|name| live.rules.reads_twin_of(name.as_str()))
+        {
+            return Err(Rejection::bad_request(format!("write the {twin} header with dashes")));
         }
         let mut forwarded = None;
         if self.proxy.is_none()
@@ -92,6 +103,12 @@ impl Public {
                 )));
             }
         }
+        if forwarded.map_or(head.uri.path().len(), |target| {
+            target.split(|&byte| byte == b'?').next().map_or(0, <[u8]>::len)
+        }) > LONGEST_PATH
+        {
+            return Err(Rejection::bad_request("the path is longer than 8 KiB"));
+        }
         let own = || {
             Target::new(head.uri.path().as_bytes(), head.uri.query().unwrap_or_default().as_bytes())
         };
@@ -100,6 +117,17 @@ impl Public {
             Judgement::Exempt(_) => Meeting::default(),
             Judgement::Limited(meeting) => meeting,
         })
+    }
+}
+
+/// In HTTP/2, and where the target is a whole URL, the target names the host. The rules and the
+/// upstream must both get that one.
+fn take_host_from_target(head: &mut Parts) {
+    if let Some(authority) = head.uri.authority() {
+        if let Some(Ok(host)) = authority.as_str().rsplit('@').next().map(HeaderValue::from_str) {
+            head.headers.insert(HOST, host);
+        }
+        head.uri = head.uri.path_and_query().cloned().map(Uri::from).unwrap_or_default();
     }
 }
 
@@ -117,7 +145,7 @@ async fn admit(
 
 fn reject(rejection: Rejection, head: &Parts, settings: &Settings) -> Response<Body> {
     let true_status = rejection.status();
-    let mut response = rejection.answer(head).map(Body::Whole);
+    let mut response = Response::from(rejection).map(Body::Whole);
     if let Some(status) = settings.refusal_status {
         *response.status_mut() = status;
         response.headers_mut().insert("weirgate-status", true_status.into());

@@ -65,7 +65,9 @@ fn a_fault_points_at_its_line_and_suggests_the_fix() {
         ("cost = 6", "can never pass"),
         ("path = 'login'", "starts with /"),
         ("path = '/users/:id'", "/users/*"),
-        ("path = []", "empty list"),
+        ("path = []", "is empty"),
+        ("headers = {}", "is empty"),
+        ("query = { key = hunter2 }", "not valid TOML"),
         ("methods = 'GET, POST'", "write a list"),
         ("host = 'https://example.com'", "without scheme"),
         ("key = 'custom'", "set admin"),
@@ -120,4 +122,15 @@ fn a_flag_beats_a_variable_which_beats_the_file() {
 fn deep_nesting_and_huge_files_are_refused() {
     assert_eq!(check(format!("a = {}", "[".repeat(100_000)).as_bytes(), &[]).code, 2);
     assert_contains!(check(&vec![b'\n'; 9 << 20], &[]).err, "larger than 8 MiB");
+}
+
+#[test]
+fn rules_come_from_variables_too_and_a_flag_beats_them() {
+    for (flags, name, value) in
+        [("", "WEIRGATE_LIMIT", "9/1s, 1/1h"), ("--limit 1/1h", "WEIRGATE_CONFIG", "missing.toml")]
+    {
+        let mut command = weirgate(&format!("serve {flags}"));
+        command.env(name, value);
+        assert_eq!(Server::run(command, folder(&[])).get("/").statuses(), [200, 429]);
+    }
 }

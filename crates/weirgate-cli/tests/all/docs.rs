@@ -21,17 +21,28 @@ fn the_guides_rules_and_python_work() {
     let server = Server::with_rules(&block(&guide, "toml"), &Application::start().flag());
     assert_eq!(server.get("/").status(), 200);
     let script = block(&guide, "python").replace("9090", &server.admin.to_string());
-    let run = finish(Command::new(testkit::program(&["python3"])).args(["-c", &script]).env("no_proxy", "*"));
+    let run = finish(
+        Command::new(testkit::program(&["python3"])).args(["-c", &script]).env("no_proxy", "*"),
+    );
     assert_eq!(run.out, "your model streams here\n996 tokens left\n", "{}", run.err);
 }
 
 #[test]
 fn the_reference_has_every_flag_and_metric() {
     let (reference, help) = (document("reference.md"), finish(&mut weirgate("serve --help")).out);
-    let flags: Vec<_> = help.split_whitespace().filter(|word| word.starts_with("--") && *word != "--help").collect();
+    let flags: Vec<_> = help
+        .split_whitespace()
+        .filter(|word| word.starts_with("--") && *word != "--help")
+        .collect();
     let server = Server::start("--limit 1/1m");
     let exposition = get(server.admin, "/metrics").send().body;
-    let metrics: Vec<_> = exposition.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split(' ').next()).collect();
+    let metrics: Vec<_> = exposition
+        .lines()
+        .filter_map(|line| line.strip_prefix("# TYPE ")?.split(' ').next())
+        .collect();
     assert!(flags.len() > 30 && metrics.len() > 8);
-    flags.into_iter().chain(metrics).for_each(|name| assert_contains!(reference, &format!("`{name}")));
+    flags
+        .into_iter()
+        .chain(metrics)
+        .for_each(|name| assert_contains!(reference, &format!("`{name}")));
 }

@@ -108,7 +108,10 @@ fn forwarding_fields_pass_only_from_trusted_proxies() {
 #[test]
 fn cleartext_http_2_comes_in() {
     let application = Application::start();
-    let server = Server::start(&format!("--limit 1/1h {}", application.flag()));
+    let server = Server::with_rules(
+        "[[rule]]\nname='a'\nlimit='1/1h'\nheaders={Host='example.com'}",
+        &application.flag(),
+    );
     runtime().block_on(async {
         let stream = hyper_util::rt::TokioIo::new(
             tokio::net::TcpStream::connect(("127.0.0.1", server.port)).await.unwrap(),

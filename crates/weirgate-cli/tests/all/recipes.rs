@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use testkit::{Process, Redis, free_port, get, post, program};
+use testkit::{Process, Redis, Request, free_port, get, post, program};
 
 use crate::application::Application;
 use crate::command::*;
@@ -76,13 +76,17 @@ fn holds(files: &[&str], flags: &str, mut proxy: Command, passes_fields_on: bool
     assert_eq!(first.header("ratelimit"), passes_fields_on.then(|| r#""login";r=1;t=3600"#.into()));
     assert_eq!(login.status(), 200, "each request is charged once");
 
-    let login = post(port, "/login", "text/plain", "x").host("example.com").from("127.0.0.2");
+    let login = Request::new(port, "POST", "/login")
+        .header("Content-Length", "0")
+        .host("example.com")
+        .from("127.0.0.2");
     let forgeries = [
         ("X-Forwarded-For", "192.0.2.1"),
         ("X-Forwarded-Uri", "/free"),
         ("X-Forwarded-Method", "GET"),
         ("X-Forwarded-Host", "other"),
         ("X-Plan", "pro"),
+        ("Content-Type", "application/grpc"),
         ("Connection", "X-Forwarded-Uri, X-Forwarded-For"),
     ];
     let served = application.requests();
@@ -97,17 +101,18 @@ fn holds(files: &[&str], flags: &str, mut proxy: Command, passes_fields_on: bool
     }
     assert_eq!(get(port, "/keyed?key=a&key=b").status(), 400);
     assert_eq!(application.requests(), served);
-    assert_eq!(login.clone().from("127.0.0.3").status(), 200);
+    let other = login.clone().from("127.0.0.3").header("X-Plan", "pro").send();
+    assert_eq!((other.status, other.json()["headers"].get("x-plan")), (200, None));
 
     redis.process.kill();
     assert_eq!(get(port, "/keyed?key=a").status(), 503);
 
     server.process.signal("STOP");
-    assert_eq!(login.send().json()["received"], 1, "a hung limiter lets requests pass");
+    assert_eq!(login.send().json()["received"], 0, "a hung limiter lets requests pass");
     server.process.kill();
     assert_eq!(
         [(); 3].map(|()| login.send().json()["received"].clone()),
-        [1; 3],
+        [0; 3],
         "so does a dead one"
     );
 }

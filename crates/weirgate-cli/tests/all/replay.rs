@@ -125,6 +125,8 @@ fn five_minutes_of_disorder_are_sorted_and_later_lines_are_reported() {
     assert_eq!((&sorted["refused"], &sorted["late_lines"]), (&json!(0), &json!(0)));
     assert_eq!((&late["requests"], &late["late_lines"]), (&json!(3), &json!(2)));
 
+    assert_contains!(late["warnings"].to_string(), "the time at log:1");
+
     let tie = line("192.0.2.1", 5, "GET /first HTTP/1.1", 200)
         + &line("192.0.2.9", 1, "-", 400)
         + &line("192.0.2.1", 5, "GET /second HTTP/1.1", 200);
@@ -193,4 +195,20 @@ fn the_page_never_replaces_a_log() {
         run("--limit 1/1m --html log log", &[("log", gets("a", [0]).as_bytes())]).err,
         "would overwrite"
     );
+}
+
+#[test]
+fn a_free_request_that_would_be_refused_counts_toward_the_peak() {
+    let log = line("192.0.2.1", 0, "POST / HTTP/1.1", 401).repeat(5) + &gets("192.0.2.1", [1]);
+    let rule = &with_rules("[[rule]]\nname='a'\nlimit='5/1m'\ncount_on='401'", &log)["rules"][0];
+    assert_eq!((&rule["refused"], &rule["peaks"][0]["highest"]), (&json!(1), &json!(6)));
+}
+
+#[test]
+fn a_tier_applies_behind_a_proxy_that_caddy_has_seen_through() {
+    let request = json!({"remote_ip": "10.0.0.1", "client_ip": "192.0.2.1", "headers": {"X-Plan": ["pro"], "X-Forwarded-For": ["192.0.2.1"]}});
+    let rules = "trusted_proxies='10.0.0.1'\n[[rule]]\nname='a'\nlimit='1/1m'\ntier='header:X-Plan'\ntiers.pro.limit='9/1m'";
+    let report =
+        with_rules(rules, &format!("{}\n", json!({"ts": 1, "request": request})).repeat(5));
+    assert_eq!((totals(&report), &report["warnings"]), ([5, 5, 0, 0, 1], &json!([])));
 }

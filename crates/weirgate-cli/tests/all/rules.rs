@@ -27,6 +27,10 @@ fn every_spelling_of_a_path_meets_its_rule_on_one_counter() {
         "http://other.example/login",
     ];
     assert_eq!(spellings.map(|path| server.get(path).status()), [429; 11]);
+    for other_reading in ["/login//..", "//host/login", "/a%2fb\\..\\login"] {
+        assert_eq!(server.get(other_reading).statuses::<2>()[1], 429, "{other_reading}");
+    }
+    assert_eq!(server.get(&"/a".repeat(5000)).status(), 400);
     assert_eq!(
         ["/login2", "/a/login", "/%zz", "/"].map(|path| server.get(path).status()),
         [200; 4]
@@ -73,6 +77,7 @@ fn all_conditions_must_hold() {
         [met.status(), request("HEAD", "mode=x&m%6fde=deep%20search", "bot").status()],
         [429; 2]
     );
+    assert_eq!(met.clone().host("www.example.com:80:80").status(), 429);
     let others = [
         request("POST", "mode=deep+search", "bot"),
         request("GET", "mode=deep", "bot"),
@@ -160,4 +165,42 @@ fn count_on_refunds_only_its_own_rule() {
     );
     let refusal = answered("200");
     assert!(refusal.status == 429 && refusal.field("ratelimit").contains(r#""all";r=93"#));
+}
+
+#[test]
+fn the_application_gets_the_headers_that_the_rules_read() {
+    let application = Application::start();
+    let server = Server::with_rules(
+        "[[rule]]\nname = 'api'\nlimit = '9/1h'\nkey = 'header:X-Key'",
+        &application.flag(),
+    );
+    let request = server.get("/").header("X-Key", "counted");
+    assert_eq!(
+        request.clone().header("Connection", "X-Key").send().json()["headers"]["x-key"],
+        "counted"
+    );
+    assert_eq!(request.header("X_Key", "real").status(), 400);
+}
+
+#[test]
+fn a_shadow_rule_does_not_even_refuse_an_ambiguous_key() {
+    assert_eq!(
+        rule("limit = '0/1h'\nkey = 'query:k'\nshadow = true").get("/?k=a&k=b").status(),
+        200
+    );
+}
+
+#[test]
+fn a_request_that_breaks_off_or_stalls_is_not_refunded() {
+    let application = Application::start();
+    let flags = format!("--upstream-timeout 1s {}", application.flag());
+    let server =
+        Server::with_rules("[[rule]]\nname = 'api'\nlimit = '2/1h'\ncount_on = '2xx'", &flags);
+    for (rest, status) in [("zz\r\n", 400), ("", 408)] {
+        let mut client =
+            Request::new(server.port, "POST", "/").header("Transfer-Encoding", "chunked").open();
+        std::io::Write::write_all(&mut client, rest.as_bytes()).unwrap();
+        assert_eq!(testkit::Response::read(&mut client).status, status);
+    }
+    assert_eq!((server.get("/").status(), server.metric("upstream_failures_total")), (429, 0.0));
 }

@@ -60,6 +60,8 @@ fn bad_usage_exits_2_and_names_the_cause() {
         ("--limit 5/1m --store redis://me:hunter2@localhost:port", "a port must be"),
         ("--limit 5/1m --store-timeout 5", "such as 250ms"),
         ("--limit 5/1m --admin 0.0.0.0:0", "WEIRGATE_ADMIN_TOKEN"),
+        ("--limit 5/1m --upstream http://127.0.0.1:8080", "listens on"),
+        ("--limit 5/1m --upstream https://localhost --upstream-ca missing.pem", "CA certificates"),
         ("--limit 5/1m --colour", "--colour"),
         ("--config missing.toml", "missing.toml"),
     ] {

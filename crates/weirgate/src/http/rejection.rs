@@ -2,8 +2,6 @@ use std::borrow::Cow;
 use std::fmt;
 use std::sync::Once;
 
-use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
-
 use super::fields::{self, Fields, Headers};
 use crate::{Decision, Reason};
 
@@ -29,12 +27,11 @@ struct Cause {
 #[derive(Debug)]
 struct Kind {
     status: u16,
+    #[cfg_attr(not(feature = "tower"), expect(dead_code))]
     grpc_status: u8,
     code: &'static str,
     title: &'static str,
 }
-
-const NOT_IN_GRPC_MESSAGE: &AsciiSet = &CONTROLS.add(b'%');
 
 const REFUSED: Kind =
     Kind { status: 429, grpc_status: 8, code: "rate_limited", title: "Too Many Requests" };
@@ -152,7 +149,11 @@ impl Rejection {
     }
 
     /// The fields of the answer to a gRPC call, which has status 200 and no body.
-    pub fn into_grpc_fields(self) -> Fields {
+    #[cfg(feature = "tower")]
+    pub(crate) fn into_grpc_fields(self) -> Fields {
+        use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
+        const NOT_IN_GRPC_MESSAGE: &AsciiSet = &CONTROLS.add(b'%');
+
         let Cause { kind, message, decision, mut fields } = *self.0;
         fields.number("grpc-status", kind.grpc_status);
         fields.text("grpc-message", utf8_percent_encode(&message, NOT_IN_GRPC_MESSAGE).to_string());

@@ -46,8 +46,8 @@ impl Charge {
         self
     }
 
-    /// Judges every charge joined so far by these quotas, in place of its limiter's. A key that
-    /// changes plans keeps its use wherever the algorithm and the period stay the same. An empty
+    /// Judges by these quotas in place of the limiter's: the first limiter's, if several are joined. A
+    /// key that changes plans keeps its use wherever the algorithm and the period stay the same. An empty
     /// plan, such as `None`, means the limiter's own quotas.
     ///
     /// ```
@@ -60,7 +60,9 @@ impl Charge {
     /// ```
     pub fn plan(mut self, quotas: impl IntoIterator<Item = Quota>) -> Self {
         let plan: SmallVec<[Quota; 1]> = quotas.into_iter().collect();
-        self.parts.iter_mut().for_each(|part| part.plan = plan.clone());
+        let first = Arc::as_ptr(&self.parts[0].limiter);
+        let own = self.parts.iter_mut().filter(|part| Arc::as_ptr(&part.limiter) == first);
+        own.for_each(|part| part.plan = plan.clone());
         self
     }
 
@@ -69,7 +71,8 @@ impl Charge {
     /// Charges in one store are made in one atomic step. Those in different stores, or in
     /// different slots of Redis Cluster, are made in turn and taken back on a refusal. That never
     /// admits too much, though another request may be refused in between, so put the narrowest
-    /// limit first.
+    /// limit first. Token buckets go last by themselves, since they give back only what has not
+    /// refilled.
     ///
     /// ```
     /// use weirgate::Limiter;
@@ -93,7 +96,7 @@ impl Charge {
     /// for at most `max_wait`. They are refused as soon as it is clear that this is too short.
     ///
     /// Paced checks of one limiter and key (the first, if several are joined) go first come, first
-    /// served within this process. They sleep rather than poll, and one that is dropped while it
+    /// served within this process, from when they are first awaited. They sleep rather than poll, and one that is dropped while it
     /// waits costs nothing.
     ///
     /// ```
@@ -143,7 +146,7 @@ impl Charge {
             return self.run(Operation::Check).finish(answer);
         };
         let (limiter, key) = (self.parts[0].limiter.clone(), self.parts[0].key);
-        pace::wait(&limiter, key, max_wait, move |operation| self.run(operation), answer)
+        pace::wait(limiter, key, max_wait, move |operation| self.run(operation), answer)
     }
 
     fn run(&self, operation: Operation) -> Run {

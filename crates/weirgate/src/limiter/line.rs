@@ -23,6 +23,8 @@ struct Line {
     waiters: BTreeMap<u64, Option<Waker>>,
     /// Whether room may have come free since the first in line last asked.
     nudged: bool,
+    /// Until one of them is refused, all may ask at once.
+    held_up: bool,
 }
 
 impl Line {
@@ -46,7 +48,9 @@ impl Lines {
     pub fn join(self: &Arc<Self>, key: Key, max_waiters: usize) -> Result<Place, Full> {
         let mut waiting = self.0.lock();
         if waiting.len >= max_waiters {
-            return Err(Full { behind_others: waiting.lines.contains_key(&key) });
+            return Err(Full {
+                behind_others: waiting.lines.get(&key).is_some_and(|line| line.held_up),
+            });
         }
         let ticket = waiting.next_ticket;
         waiting.next_ticket += 1;
@@ -75,8 +79,20 @@ pub(super) struct Place {
 }
 
 impl Place {
-    pub fn poll_first(&self, cx: &Context<'_>) -> Poll<()> {
-        self.poll(cx, |line| line.waiters.keys().next() == Some(&self.ticket))
+    pub fn poll_turn(&self, cx: &Context<'_>) -> Poll<()> {
+        self.poll(cx, |line| !line.held_up || self.leads(line))
+    }
+
+    /// From now on only the first may ask. Returns whether that is this one.
+    pub fn hold_up_line(&self) -> bool {
+        self.lines.0.lock().lines.get_mut(&self.key).is_none_or(|line| {
+            line.held_up = true;
+            self.leads(line)
+        })
+    }
+
+    fn leads(&self, line: &Line) -> bool {
+        line.waiters.keys().next() == Some(&self.ticket)
     }
 
     pub fn poll_nudged(&self, cx: &Context<'_>) -> Poll<()> {
@@ -99,7 +115,7 @@ impl Drop for Place {
         let mut waiting = self.lines.0.lock();
         waiting.len -= 1;
         let Some(line) = waiting.lines.get_mut(&self.key) else { return };
-        let was_first = line.waiters.keys().next() == Some(&self.ticket);
+        let was_first = self.leads(line);
         line.waiters.remove(&self.ticket);
         let next = if was_first { line.first_waker() } else { None };
         if line.waiters.is_empty() {

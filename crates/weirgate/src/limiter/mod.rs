@@ -49,7 +49,7 @@ impl Limiter {
     /// quotas with the same algorithm and period, the stricter is kept.
     #[must_use]
     pub fn with_quota(self, quota: Quota) -> Self {
-        self.change(|settings| settings.add_quota(quota))
+        self.change(|settings| settings.add_quotas(quota))
     }
 
     /// Counts in `store`.
@@ -75,7 +75,8 @@ impl Limiter {
     }
 
     /// Turns shadow mode on or off. A shadow limiter judges the requests that the other limiters
-    /// admit, and reports what it would have done, but never refuses.
+    /// admit, and reports what it would have done, but never refuses. It does count, so give it a name
+    /// of its own, or it spends the quota of its namesake in the same store.
     ///
     /// ```
     /// let trial = weirgate::Limiter::new("trial", "1/1m".parse()?).with_shadow(true);
@@ -88,7 +89,10 @@ impl Limiter {
     /// ```
     #[must_use]
     pub fn with_shadow(self, shadow: bool) -> Self {
-        self.change(|settings| settings.shadow = shadow)
+        self.change(|settings| {
+            settings.shadow = shadow;
+            settings.add_quotas(None);
+        })
     }
 
     /// Calls `observer` with the [`Event`] of each check that this limiter takes part in. It runs

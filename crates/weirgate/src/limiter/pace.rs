@@ -2,6 +2,7 @@
 
 use std::future::poll_fn;
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -13,39 +14,39 @@ use crate::pending::Unstoppable;
 use crate::store::Operation;
 use crate::{Clock, Key, Pending, clock};
 
-/// Takes a place in the line now, and asks the store whenever it may have room.
+/// Takes a place in the line, and asks the store whenever it may have room.
 pub(super) fn wait<T: Send + 'static>(
-    limiter: &Settings,
+    limiter: Arc<Settings>,
     key: Key,
     max_wait: Duration,
     prepare: impl Fn(Operation) -> Run + Send + Sync + 'static,
     answer: fn(&mut Run) -> T,
 ) -> Pending<T> {
-    let clock = limiter.store.clock();
-    let deadline = clock.micros() + clock::micros(max_wait);
-    match limiter.lines.join(key, limiter.max_waiters) {
-        Ok(place) => {
-            Pending::later(
-                async move { answer(&mut take_turn(place, clock, deadline, prepare).await) },
-            )
-        }
-        Err(Full { behind_others: true }) => crowded_out(prepare(Operation::Peek)).finish(answer),
-        Err(Full { behind_others: false }) => prepare(Operation::Check).finish(answer),
-    }
+    Pending::later(async move {
+        let check = prepare(Operation::Check);
+        let last_try = match limiter.lines.join(key, limiter.max_waiters) {
+            _ if check.is_foregone() => check,
+            Ok(place) => {
+                return answer(
+                    &mut take_turn(place, limiter.store.clock(), max_wait, prepare).await,
+                );
+            }
+            Err(Full { behind_others: true }) => crowded_out(prepare(Operation::Peek)),
+            Err(Full { behind_others: false }) => check,
+        };
+        last_try.finish(answer).await
+    })
 }
 
 async fn take_turn(
     place: Place,
     clock: Clock,
-    deadline: u64,
+    max_wait: Duration,
     prepare: impl Fn(Operation) -> Run,
 ) -> Run {
+    let deadline = clock.micros() + clock::micros(max_wait);
     let keep = |run: &mut Run| std::mem::replace(run, Run::new(Operation::Peek));
-    if !before(&clock, deadline, |cx| place.poll_first(cx)).await {
-        drop(place);
-        return crowded_out(prepare(Operation::Peek)).finish(keep).await;
-    }
-    loop {
+    while before(&clock, deadline, |cx| place.poll_turn(cx)).await {
         let run = match prepare(Operation::Check).finish(keep).now() {
             Ok(run) => run,
             // If the caller leaves while the store is deciding, what it charged goes back.
@@ -53,13 +54,14 @@ async fn take_turn(
                 Unstoppable::new(later, |mut run| drop(Receipt::new(&mut run).refund())).await
             }
         };
-        match run.decision().retry_after().map(|wait| clock.micros() + clock::micros(wait)) {
-            Some(time) if time <= deadline => {
-                before(&clock, time, |cx| place.poll_nudged(cx)).await
-            }
-            _ => return run,
-        };
+        let room_at = run.decision().retry_after().map(|wait| clock.micros() + clock::micros(wait));
+        let Some(time) = room_at.filter(|&time| time <= deadline) else { return run };
+        if place.hold_up_line() {
+            before(&clock, time, |cx| place.poll_nudged(cx)).await;
+        }
     }
+    drop(place);
+    crowded_out(prepare(Operation::Peek)).finish(keep).await
 }
 
 fn crowded_out(mut run: Run) -> Run {

@@ -1,6 +1,7 @@
 //! Takes a list of charges through its stores: batch by batch, with take-backs, failure policies
 //! and shadow limiters.
 
+use std::cmp::Reverse;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -8,13 +9,13 @@ use smallvec::SmallVec;
 
 use super::event;
 use super::settings::{OnStoreFailure, Settings};
-use crate::algorithm::{NEVER, Reading};
+use crate::algorithm::{Meter, NEVER, Reading};
 use crate::decision::INLINE;
 use crate::pending::Unstoppable;
 use crate::store::{
     Batch, Entry, Failure, Held, MOST_ENTRIES, Operation, Outcome, Reply, Rule, Store, StoreError,
 };
-use crate::{Decision, Key, Pending, Reason, Standing};
+use crate::{Algorithm, Decision, Key, Pending, Reason, Standing};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Progress {
@@ -71,6 +72,12 @@ impl Item {
 
     fn is_impossible(&self) -> bool {
         self.entry.cost > self.entry.quota().burst
+    }
+
+    /// A bucket gives back only what has not refilled, so the fastest ones are charged last.
+    fn refundable_for(&self) -> u64 {
+        let Meter { quota, rate } = &self.entry.rule.meter;
+        if quota.algorithm == Algorithm::TokenBucket { rate.span(1).micros } else { NEVER }
     }
 
     fn standing(&self) -> Standing {
@@ -146,6 +153,11 @@ impl Run {
             self.operation == Operation::Check && !limiter.shadow && item.is_impossible();
     }
 
+    /// Whether no wait could change the decision.
+    pub fn is_foregone(&self) -> bool {
+        self.refused || self.items.iter().all(|item| item.limiter.shadow || item.entry.cost == 0)
+    }
+
     /// Runs to the end, without allocating if every store answers at once.
     #[inline]
     pub fn finish<T: Send + 'static>(mut self, answer: fn(&mut Self) -> T) -> Pending<T> {
@@ -154,6 +166,8 @@ impl Run {
             && (self.operation != Operation::Check
                 || self.items.iter().any(|i| i.progress != Progress::Sent));
         let rest = async move {
+            // Not from the call, since a caller may do other things before it waits.
+            self.began = Some(Instant::now());
             loop {
                 self.absorb(reply.await);
                 match self.advance() {
@@ -181,15 +195,14 @@ impl Run {
                 .filter(|i| i.progress == Progress::Sent)
                 .map(|i| &i.entry)
                 .collect();
-            let reply =
-                self.items[first].store().apply(Batch::new(self.step, &entries, self.began));
+            let mut batch = Batch::new(self.step, &entries, self.began);
+            batch.explains_refusal =
+                (self.operation, self.step) == (Operation::Check, Operation::Peek);
+            let reply = self.items[first].store().apply(batch);
             drop(entries);
             match reply.0.now() {
                 Ok(result) => self.absorb(result),
-                Err(later) => {
-                    self.began.get_or_insert_with(Instant::now);
-                    return Some(Reply(later));
-                }
+                Err(later) => return Some(Reply(later)),
             }
         }
     }
@@ -198,7 +211,12 @@ impl Run {
     fn choose_step(&mut self) -> Option<usize> {
         let stopped = self.refused || self.denied.is_some();
         let find = |progress, shadow| {
-            self.items.iter().position(|i| i.progress == progress && i.limiter.shadow == shadow)
+            let fitting = self
+                .items
+                .iter()
+                .enumerate()
+                .filter(|(_, i)| (i.progress, i.limiter.shadow) == (progress, shadow));
+            fitting.min_by_key(|(_, item)| Reverse(item.refundable_for())).map(|(at, _)| at)
         };
         let (step, first) = if !stopped {
             (
@@ -217,9 +235,8 @@ impl Run {
 
     /// Marks `first`, and the items that can travel with it, as sent.
     fn gather(&mut self, first: usize) {
-        let (earlier, later) = self.items.split_at_mut(first + 1);
-        let leader = &mut earlier[first];
-        let fellows = later.iter_mut().filter(|item| {
+        let (earlier, [leader, later @ ..]) = self.items.split_at_mut(first) else { return };
+        let fellows = earlier.iter_mut().chain(later).filter(|item| {
             let shadow = leader.limiter.shadow;
             (item.progress, item.limiter.shadow) == (leader.progress, shadow)
                 && !(item.alone || leader.alone)
@@ -252,7 +269,7 @@ impl Run {
         };
         let (step, refusal) = (self.step, outcome.is_refusal());
         let charged = step == Operation::Check && !refusal;
-        let freeing = matches!(self.operation, Operation::Settle | Operation::Reset);
+        let freeing = !self.operation.is_question();
         let mut enforced = false;
         for (item, &(reading, mark)) in self.sent().zip(&outcome.0) {
             item.reading = Some(reading);
@@ -275,12 +292,13 @@ impl Run {
             let progress = if taking_back { Progress::Charged } else { Progress::Waiting };
             return self.sent().for_each(|item| (item.alone, item.progress) = (true, progress));
         }
-        // A store that hung has used up the deadline, and the later batches are not to blame.
-        let overloaded =
-            error.is_overloaded() && !self.error.as_ref().is_some_and(StoreError::is_failed);
+        // A server that hung has used up the deadline, and the later batches are not to blame.
+        let after_hang =
+            error.0 == Failure::Late && self.error.as_ref().is_some_and(StoreError::is_failed);
+        let overloaded = error.is_overloaded() && !after_hang;
         self.error.get_or_insert(error);
 
-        let judging = matches!(self.step, Operation::Check | Operation::Peek);
+        let judging = self.step.is_question();
         let enforced = self.items.iter().filter(|item| !item.limiter.shadow);
         let strictest =
             enforced.map(|i| i.limiter.on_store_failure).max_by_key(OnStoreFailure::strictness);

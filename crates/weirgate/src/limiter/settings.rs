@@ -142,10 +142,11 @@ impl Settings {
         read(&self.rules)
     }
 
-    pub fn add_quota(&mut self, quota: Quota) {
+    /// From here on, quotas that are set at run time reach only the clones of this limiter.
+    pub fn add_quotas(&mut self, more: impl IntoIterator<Item = Quota>) {
         let quotas =
             self.with_rules(|rules| rules.iter().map(|r| r.meter.quota).collect::<Vec<_>>());
-        self.rules = self.rules_for(quotas.into_iter().chain([quota])).collect();
+        self.rules = self.rules_for(quotas.into_iter().chain(more)).collect();
         self.replacement = Arc::default();
     }
 

@@ -71,6 +71,13 @@ pub(crate) enum Operation {
     Reset,
 }
 
+impl Operation {
+    /// Whether it is pointless once its caller has gone, as a settlement or a reset is not.
+    pub fn is_question(self) -> bool {
+        matches!(self, Self::Check | Self::Peek)
+    }
+}
+
 /// An earlier charge, which is being settled.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Held {
@@ -124,6 +131,8 @@ impl Entry {
 #[derive(Clone, Debug)]
 pub struct Batch<'a> {
     pub(crate) operation: Operation,
+    /// Set for a peek that only completes the figures of a refusal.
+    pub(crate) explains_refusal: bool,
     entries: Entries<'a>,
     began: Option<Instant>,
 }
@@ -140,7 +149,7 @@ impl<'a> Batch<'a> {
         entries: &'a [&'a Entry],
         began: Option<Instant>,
     ) -> Self {
-        Self { operation, entries: Entries::Borrowed(entries), began }
+        Self { operation, explains_refusal: false, entries: Entries::Borrowed(entries), began }
     }
 
     /// The counters to load. No two are the same.
@@ -161,10 +170,16 @@ impl<'a> Batch<'a> {
         self.began.unwrap_or_else(Instant::now)
     }
 
+    #[cfg(feature = "redis")]
+    pub(crate) fn follows_another(&self) -> bool {
+        self.began.is_some()
+    }
+
     /// A copy that can move into a future or to another thread.
     pub fn into_owned(self) -> Batch<'static> {
         let entries = Entries::Owned(self.entries().cloned().collect());
-        Batch { operation: self.operation, entries, began: Some(self.began()) }
+        let Self { operation, explains_refusal, .. } = self;
+        Batch { operation, explains_refusal, entries, began: Some(self.began()) }
     }
 
     /// Does the batch's work on `counters`, one for each entry and in their order, at the time

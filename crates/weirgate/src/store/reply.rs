@@ -19,7 +19,8 @@ impl Outcome {
     }
 }
 
-/// A store's answer, now or later. It is a future, so a store can wrap another.
+/// A store's answer, now or later. It is a future, so a store can wrap another. Such a store
+/// should pass on [`scope`](super::Store::scope) and [`clock`](super::Store::clock) too.
 #[derive(Debug)]
 #[must_use]
 pub struct Reply(pub(crate) Pending<Result<Outcome, StoreError>>);
@@ -55,6 +56,8 @@ pub struct StoreError(pub(crate) Failure);
 pub(crate) enum Failure {
     Failed(Arc<str>),
     Overloaded,
+    /// Earlier batches of the same list have left too little of the deadline.
+    Late,
     /// Nothing was applied, and the entries must be sent one by one.
     Scattered,
 }
@@ -77,7 +80,7 @@ impl StoreError {
 
     /// Whether this was made by [`overloaded`](Self::overloaded).
     pub fn is_overloaded(&self) -> bool {
-        self.0 == Failure::Overloaded
+        matches!(self.0, Failure::Overloaded | Failure::Late)
     }
 }
 
@@ -85,7 +88,9 @@ impl fmt::Display for StoreError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.0 {
             Failure::Failed(cause) => write!(f, "the store failed: {cause}"),
-            Failure::Overloaded => f.write_str("too many checks are waiting for the store"),
+            Failure::Overloaded | Failure::Late => {
+                f.write_str("too many checks are waiting for the store")
+            }
             Failure::Scattered => f.write_str("the counters are moving between servers"),
         }
     }

@@ -42,10 +42,13 @@ pub(super) fn peer(extensions: &mut Extensions) -> Option<IpAddr> {
     extensions.get().map(SocketAddr::ip)
 }
 
-/// The content type of a gRPC call, which its answer repeats.
+/// The content type of a gRPC call, which its answer repeats. That answer has status 200, so a
+/// forward-auth request, which is a GET with the client's headers, must never get it.
 pub(super) fn grpc_type(request: &Parts) -> Option<&HeaderValue> {
+    let is_grpc = |value: &&HeaderValue| value.as_bytes().starts_with(b"application/grpc");
     request
         .headers
         .get(CONTENT_TYPE)
-        .filter(|value| value.as_bytes().starts_with(b"application/grpc"))
+        .filter(is_grpc)
+        .filter(|_| request.method == http::Method::POST)
 }

@@ -24,31 +24,24 @@ impl FieldMap for HeaderMap {
     }
 }
 
-/// For handlers that check a limiter themselves.
+/// The default answer: a problem in JSON. It is for handlers that check a limiter themselves.
+impl From<Rejection> for Response<Bytes> {
+    fn from(rejection: Rejection) -> Self {
+        let mut response = Response::new(rejection.problem_json().into());
+        let problem = HeaderValue::from_static("application/problem+json");
+        response.headers_mut().insert(CONTENT_TYPE, problem);
+        rejection.complete(response)
+    }
+}
+
 #[cfg(feature = "axum")]
 impl axum::response::IntoResponse for Rejection {
     fn into_response(self) -> axum::response::Response {
-        self.into_problem().map(Into::into)
+        Response::<Bytes>::from(self).map(Into::into)
     }
 }
 
 impl Rejection {
-    /// The default answer to `request`: a problem in JSON, or a status if it is a gRPC call.
-    pub fn answer(self, request: &request::Parts) -> Response<Bytes> {
-        let Some(grpc) = grpc_type(request) else { return self.into_problem() };
-        let mut response = Response::new(Bytes::new());
-        response.headers_mut().insert(CONTENT_TYPE, grpc.clone());
-        self.into_grpc_fields().add_to(response.headers_mut());
-        response
-    }
-
-    fn into_problem(self) -> Response<Bytes> {
-        let mut response = Response::new(self.problem_json().into());
-        let problem = HeaderValue::from_static("application/problem+json");
-        response.headers_mut().insert(CONTENT_TYPE, problem);
-        self.complete(response)
-    }
-
     fn complete(self, mut response: Response<Bytes>) -> Response<Bytes> {
         let status = StatusCode::from_u16(self.status_for(response.status().as_u16()));
         *response.status_mut() = status.unwrap_or(StatusCode::TOO_MANY_REQUESTS);
@@ -62,11 +55,17 @@ pub(super) fn reject(
     rejection: Rejection,
     request: &request::Parts,
 ) -> Response<Bytes> {
-    match config.respond.as_ref().filter(|_| grpc_type(request).is_none()) {
-        Some(respond) => {
+    match (grpc_type(request), &config.respond) {
+        (Some(grpc), _) => {
+            let mut response = Response::new(Bytes::new());
+            response.headers_mut().insert(CONTENT_TYPE, grpc.clone());
+            rejection.into_grpc_fields().add_to(response.headers_mut());
+            response
+        }
+        (None, Some(respond)) => {
             let response = respond(&rejection);
             rejection.complete(response)
         }
-        None => rejection.answer(request),
+        (None, None) => rejection.into(),
     }
 }

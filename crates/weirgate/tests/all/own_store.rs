@@ -116,3 +116,48 @@ fn a_local_charge_is_settled_locally() {
     limiter.charge("a").cost(2).reserve().wait().1.refund().wait().unwrap();
     assert_eq!(passes(&limiter, "a", 5), 2);
 }
+
+/// Takes a millisecond of the clock's time for each batch.
+struct Distant(Table);
+
+impl Store for Distant {
+    fn apply(&self, batch: Batch<'_>) -> Reply {
+        self.0.clock.advance(seconds(0.001));
+        self.0.apply(batch)
+    }
+}
+
+#[test]
+fn a_refused_client_does_not_drain_a_fast_bucket_in_another_store() {
+    let bed = Bed::memory();
+    let site = bed.limiter("5000/1s", BUCKET);
+    let users = Limiter::new("users", quota("1/1h", SLIDING))
+        .with_store(Distant(Table::new(bed.clock.clone())));
+    assert!(
+        site.charge("all").cost(5000).check().wait().is_allowed() && passes(&users, "a", 1) == 1
+    );
+    assert!(
+        (0..99).all(|_| !site.charge("all").and(users.charge("a")).check().wait().is_allowed())
+    );
+    assert_eq!(remaining(&site, "all"), 500);
+}
+
+#[test]
+fn overload_is_refused_also_when_another_store_has_failed() {
+    let busy = failing(StoreError::overloaded(), OnStoreFailure::Allow);
+    assert_eq!(
+        broken(OnStoreFailure::Allow).charge("a").and(busy.charge("a")).check().wait().reason(),
+        Reason::Overloaded
+    );
+}
+
+#[test]
+fn a_panic_in_the_background_stops_no_later_work() {
+    let (bed, (sender, reports)) =
+        (Bed::new(|clock| Arc::new(Table::new(clock))), std::sync::mpsc::channel());
+    let shadow = bed.limiter("9/1h", FIXED).with_shadow(true);
+    let abandon = |limiter: Limiter| drop(limiter.charge("a").and(shadow.charge("a")).check());
+    abandon(bed.limiter("9/1h", FIXED).with_observer(|_| panic!("a faulty observer")));
+    abandon(bed.limiter("9/1h", FIXED).with_observer(move |_| sender.send(()).unwrap()));
+    reports.recv_timeout(testkit::PATIENCE).unwrap();
+}

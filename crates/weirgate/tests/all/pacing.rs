@@ -112,3 +112,29 @@ fn a_reset_wakes_the_line() {
     limiter.reset("a").wait().unwrap();
     assert_eq!(waiter.poll(), ADMITTED);
 }
+
+#[test]
+fn a_check_that_nobody_awaits_holds_up_no_other() {
+    let (bed, limiter) = drained("1/10s");
+    let [_idle, mut awaited] = [(); 2].map(|()| Waiter::join(&limiter, 1, 60.0));
+    assert_eq!(awaited.poll(), None);
+    assert_eq!(
+        [0, 2].map(|cost| Waiter::join(&limiter, cost, 60.0).poll()),
+        [ADMITTED, Some(Reason::CostTooHigh)]
+    );
+    bed.at(10.0);
+    assert_eq!(awaited.poll(), ADMITTED);
+}
+
+#[test]
+fn while_there_is_room_nobody_waits_for_another_round_trip() {
+    let redis = testkit::Redis::start();
+    let limiter = Bed::redis(&redis.url()).limiter("1000/1m", SLIDING);
+    redis.process.signal("STOP");
+    let mut line = [(); 100].map(|()| Waiter::join(&limiter, 1, 60.0));
+    assert_eq!(line.each_mut().map(Waiter::poll), [None; 100]);
+    redis.process.signal("CONT");
+    testkit::eventually("the last is admitted, unaided by the others", || {
+        line[99].poll() == ADMITTED
+    });
+}

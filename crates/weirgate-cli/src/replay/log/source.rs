@@ -24,6 +24,8 @@ pub struct Irregularities {
     pub skipped: u64,
     pub examples: Vec<SkippedLine>,
     pub late: u64,
+    /// The line that the first late one was too far behind, in case its time is the wrong one.
+    pub ahead: Option<String>,
 }
 
 #[derive(serde::Serialize)]
@@ -36,7 +38,12 @@ pub struct SkippedLine {
 impl Irregularities {
     pub fn and(self, other: Self) -> Self {
         let examples = self.examples.into_iter().chain(other.examples).take(EXAMPLES).collect();
-        Self { skipped: self.skipped + other.skipped, examples, late: self.late + other.late }
+        Self {
+            skipped: self.skipped + other.skipped,
+            examples,
+            late: self.late + other.late,
+            ahead: self.ahead.or(other.ahead),
+        }
     }
 }
 
@@ -53,6 +60,7 @@ pub struct Source {
     waiting_len: usize,
     /// No record that is yet to be read will be placed before this time.
     horizon: u64,
+    newest_line: u64,
 }
 
 impl Source {
@@ -87,6 +95,7 @@ impl Source {
             waiting,
             waiting_len: 0,
             horizon: 0,
+            newest_line: 0,
         })
     }
 
@@ -122,19 +131,26 @@ impl Source {
         if line.is_empty() {
             return Ok(());
         }
-        let Irregularities { skipped, examples, late } = &mut self.irregularities;
+        let Irregularities { skipped, examples, late, ahead } = &mut self.irregularities;
         let Some(mut record) = self.parser.parse(line) else {
             *skipped += 1;
             if examples.len() < EXAMPLES {
-                // A query may hold a key.
-                let text = printable(line.split(|&byte| byte == b'?').next().unwrap_or_default());
+                // A query or a header may hold a key.
+                let secrets = ["?", "\"headers\"", "\"request_"]
+                    .iter()
+                    .filter_map(|start| memchr::memmem::find(line, start.as_bytes()));
+                let text = printable(&line[..secrets.min().unwrap_or(line.len())]);
                 examples.push(SkippedLine { file: self.name.clone(), line: self.lines, text });
             }
             return Ok(());
         };
-        *late += u64::from(record.time < self.horizon);
-        record.time = record.time.max(self.horizon);
-        self.horizon = self.horizon.max(record.time.saturating_sub(DISORDER));
+        if record.time < self.horizon {
+            *late += 1;
+            ahead.get_or_insert_with(|| format!("{}:{}", self.name, self.newest_line));
+            record.time = self.horizon;
+        } else if record.time > self.horizon + DISORDER {
+            (self.horizon, self.newest_line) = (record.time - DISORDER, self.lines);
+        }
         self.waiting.entry(record.time).or_default().push_back(record);
         self.waiting_len += 1;
         Ok(())

@@ -87,7 +87,9 @@ impl Receipts {
                 receipt.settle(cost).await.map_err(unavailable).map(|()| json!({"settled": true}))
             }
             Reason::LimitReached => Ok(json!({"settled": false})),
-            _ => Err(unavailable(StoreError::failed("the receipt is not settled; send it again"))),
+            _ => Err(unavailable(StoreError::failed(
+                "the receipt may be spent, and its reserved charge stands",
+            ))),
         }
     }
 }

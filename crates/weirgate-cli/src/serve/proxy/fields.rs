@@ -2,7 +2,7 @@
 
 use http::header::{CONNECTION, CONTENT_LENGTH, COOKIE, HOST, TE, TRANSFER_ENCODING, UPGRADE, VIA};
 use http::request::Parts;
-use http::{HeaderMap, HeaderName, HeaderValue, Uri, Version};
+use http::{HeaderMap, HeaderName, HeaderValue, Version};
 use smallvec::SmallVec;
 
 use crate::config::Upstream;
@@ -23,7 +23,13 @@ pub fn prepare_request(
     let fields = &mut head.headers;
     let takes_trailers = lists(fields, &TE, "trailers");
     // Before ours are added, or `Connection: X-Forwarded-For` would remove them.
-    drop_hop_by_hop(fields);
+    // Nor may a client remove what the rules were matched on.
+    drop_hop_by_hop(fields, |name| {
+        name == "host"
+            || is_forwarding(name)
+            || is_believed(name, live)
+            || live.rules.headers_read.contains(name)
+    });
     if !live.settings.clients.is_trusted(peer.address) {
         drop_where(fields, |name| is_forwarding(name) || is_believed(name, live));
     }
@@ -35,12 +41,6 @@ pub fn prepare_request(
         fields.insert(TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
     }
 
-    // The rules were matched against the target's host where it has one, so that one is passed on.
-    if let Some(authority) = head.uri.authority() {
-        let host = authority.as_str().rsplit('@').next().and_then(|host| host.try_into().ok());
-        fields.extend(host.map(|host: HeaderValue| (HOST, host)));
-        head.uri = head.uri.path_and_query().cloned().map(Uri::from).unwrap_or_default();
-    }
     match fields.get(HOST).cloned() {
         Some(host) => _ = fields.entry(FORWARDED_HOST).or_insert(host),
         None => fields
@@ -61,11 +61,10 @@ pub fn prepare_request(
     fields.append(VIA, HeaderValue::from_static(via));
 }
 
-pub fn drop_hop_by_hop(fields: &mut HeaderMap) {
+pub fn drop_hop_by_hop(fields: &mut HeaderMap, must_stay: impl Fn(&str) -> bool) {
     let lines: SmallVec<[HeaderValue; 1]> = fields.get_all(CONNECTION).iter().cloned().collect();
     drop_where(fields, |name| {
         let is_listed = || lines.iter().any(|line| has_token(line, name));
-        // A client must not be able to remove what the rules were matched on.
         matches!(
             name,
             "connection"
@@ -76,7 +75,7 @@ pub fn drop_hop_by_hop(fields: &mut HeaderMap) {
                 | "te"
                 | "transfer-encoding"
                 | "upgrade"
-        ) || (is_listed() && name != "host" && !is_forwarding(name))
+        ) || (is_listed() && !must_stay(name))
     });
 }
 

@@ -7,6 +7,7 @@ mod pool;
 use std::error::Error;
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use http::request::Parts;
 use http::{Method, Request, Response, StatusCode, Version};
@@ -20,7 +21,7 @@ use super::body::{Body, Problem};
 use super::gateway::Live;
 use super::metrics::{Metrics, Sparse};
 use super::net::Peer;
-use crate::config::{BadUsage, Settings, Upstream};
+use crate::config::Settings;
 
 type Fault = Box<dyn Error + Send + Sync>;
 
@@ -32,17 +33,14 @@ pub struct Proxy {
 }
 
 impl Proxy {
-    pub fn new(
-        upstream: Upstream,
-        settings: &Settings,
-        metrics: &Arc<Metrics>,
-    ) -> Result<Self, BadUsage> {
-        let dialer = Dialer::new(
-            upstream,
-            settings.upstream_ca.as_deref(),
-            settings.limits.upstream_timeout,
-        )?;
-        Ok(Self {
+    /// `None` if there is no upstream.
+    pub fn new(settings: &Settings, metrics: &Arc<Metrics>) -> Option<Self> {
+        let dialer = Dialer {
+            upstream: settings.upstream.clone()?,
+            tls: settings.upstream_tls.clone().map(Into::into),
+            timeout: settings.limits.upstream_timeout,
+        };
+        Some(Self {
             dialer: dialer.into(),
             pool: Pool::default(),
             metrics: metrics.clone(),
@@ -86,36 +84,47 @@ impl Proxy {
         if upgrade.is_some() {
             fields::mark_websocket(&mut head.headers);
         }
-        let body = if body.is_end_stream() { Body::EMPTY } else { Body::Streamed(body, None) };
+        let awaits_client = (!body.is_end_stream()).then(Arc::<AtomicBool>::default);
+        let body = awaits_client.clone().map_or(Body::EMPTY, |flag| Body::Upload(body, flag));
         let sent = self.pool.send(Request::from_parts(head, body), &self.dialer).await;
-        let mut response = sent.map_err(|fault| self.explain(&*fault))?;
+        let mut response = sent.map_err(|fault| {
+            self.explain(&*fault, awaits_client.is_some_and(|flag| flag.load(Relaxed)))
+        })?;
 
         *response.version_mut() = Version::HTTP_11;
-        fields::drop_hop_by_hop(response.headers_mut());
+        fields::drop_hop_by_hop(response.headers_mut(), |_| false);
         if response.status() == StatusCode::SWITCHING_PROTOCOLS {
-            let client = upgrade
-                .ok_or_else(|| self.explain(&io::Error::other("it switched protocols unasked")))?;
+            let client = upgrade.ok_or_else(|| {
+                self.explain(&io::Error::other("it switched protocols unasked"), false)
+            })?;
             fields::mark_websocket(response.headers_mut());
             tokio::spawn(tunnel(client, hyper::upgrade::on(&mut response)));
         }
         Ok(response)
     }
 
-    fn explain(&self, fault: &(dyn Error + 'static)) -> Problem {
+    fn explain(&self, fault: &(dyn Error + 'static), awaits_client: bool) -> Problem {
         let causes = || std::iter::successors(Some(fault), |&fault| fault.source());
         // hyper blames its user when the body that it was given to send breaks off.
         if fault.downcast_ref::<hyper::Error>().is_some_and(hyper::Error::is_user) {
             return Problem::bad_request("the request's body broke off");
+        }
+        let timed_out = causes()
+            .filter_map(<dyn Error>::downcast_ref::<io::Error>)
+            .any(|error| error.kind() == io::ErrorKind::TimedOut);
+        if timed_out && awaits_client {
+            return Problem::new(
+                StatusCode::REQUEST_TIMEOUT,
+                "too_slow",
+                "the body did not arrive in time",
+            );
         }
         self.metrics.upstream_failures.inc();
         if let Some(unlogged) = self.log.admit() {
             let cause = causes().map(ToString::to_string).collect::<Vec<_>>().join(": ");
             tracing::warn!(upstream = %self.dialer.upstream, cause, unlogged, "the upstream failed");
         }
-        if causes()
-            .filter_map(<dyn Error>::downcast_ref::<io::Error>)
-            .any(|error| error.kind() == io::ErrorKind::TimedOut)
-        {
+        if timed_out {
             Problem::new(
                 StatusCode::GATEWAY_TIMEOUT,
                 "upstream_timeout",
@@ -125,7 +134,7 @@ impl Proxy {
             Problem::new(
                 StatusCode::BAD_GATEWAY,
                 "upstream_unavailable",
-                "the application cannot be reached",
+                "the application gave no usable answer",
             )
         }
     }

@@ -95,8 +95,10 @@ impl Call {
         command
     }
 
-    /// Answers the jobs. Returns `None`, with some unanswered, if the reply is not the script's.
-    pub fn answer(&mut self, reply: &[Value]) -> Option<()> {
+    /// Answers the jobs, and returns those that now have a charge to take back. Returns `None`, with
+    /// some unanswered, if the reply is not the script's.
+    pub fn answer(&mut self, reply: &[Value]) -> Option<impl Iterator<Item = Box<Job>> + use<>> {
+        let mut reversed = 0_u128;
         let mut numbers = reply.iter().map_while(|value| match *value {
             Value::Int(number) => u64::try_from(number).ok().filter(|number| number >> 53 == 0),
             _ => None,
@@ -116,17 +118,24 @@ impl Call {
             let levels: SmallVec<[Level; 2]> = levels.collect::<Option<_>>()?;
             for (turn, &index) in (1..).zip(fold) {
                 let job = &mut self.jobs[usize::from(index)];
-                let asks =
-                    matches!(job.operation, Operation::Check | Operation::Peek) && turn > admitted;
+                let asks = job.operation.is_question() && turn > admitted;
                 let lines = job.counters.iter().zip(&levels).map(|(counter, level)| {
                     let reading = level.reading(counter, admitted.saturating_sub(turn), asks);
                     (reading, counter.meter.mark(now, reading.reset, level.generation))
                 });
                 let outcome = Outcome(lines.collect());
+                if job.caller.is_none()
+                    && job.operation == Operation::Check
+                    && !outcome.is_refusal()
+                {
+                    job.reverse(&outcome);
+                    reversed |= 1 << index;
+                }
                 job.answer(Ok(outcome));
             }
         }
-        Some(())
+        let jobs = std::mem::take(&mut self.jobs).into_iter().enumerate();
+        Some(jobs.filter(move |(index, _)| reversed >> index & 1 == 1).map(|(_, job)| job))
     }
 }
 

@@ -97,9 +97,9 @@ impl Courier {
                 _ = inbox.recv_many(&mut messages, 4096) => messages.drain(..).for_each(|m| self.handle(m)),
             }
             let clock = &self.clock;
-            self.nodes
-                .values_mut()
-                .for_each(|(node, _)| node.dispatch(|| clock.as_ref().map(Clock::micros)));
+            self.nodes.values_mut().for_each(|(node, _)| {
+                node.dispatch(self.connector.timeout, || clock.as_ref().map(Clock::micros))
+            });
         }
     }
 
@@ -165,9 +165,15 @@ impl Courier {
             owners.skip(usize::from(*slots.start())).for_each(|owner| owner.clone_from(&server));
             servers.push(server);
         }
+        let has_gaps = self.owners.contains(&None);
+        if has_gaps {
+            self.node(&None).trip("some slots have no server");
+            servers.push(None);
+            self.look_again.notify_one();
+        }
         let mut stranded = Vec::new();
         self.nodes.retain(|server, (node, _)| {
-            if server.is_none() {
+            if server.is_none() && !has_gaps {
                 node.health.recovered();
             }
             if !servers.contains(server) && !node.queue.iter().any(|job| job.detours.asking) {
@@ -176,9 +182,6 @@ impl Courier {
             servers.contains(server) || !node.is_idle()
         });
         stranded.into_iter().for_each(|job| self.route(job));
-        if self.owners.contains(&None) {
-            self.look_again.notify_one();
-        }
     }
 
     fn hear(&mut self, server: &Server, news: News) {
@@ -222,7 +225,9 @@ impl Courier {
                         error.details().unwrap_or_default(),
                     );
                 }
-                Some(Value::Array(reply)) if call.answer(&reply).is_some() => {}
+                Some(Value::Array(reply)) if let Some(refunds) = call.answer(&reply) => {
+                    refunds.for_each(|job| self.node(server).accept_first(job));
+                }
                 _ => self.fail(server, call, "the reply is not one of our script's"),
             }
         }

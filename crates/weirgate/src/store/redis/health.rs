@@ -36,7 +36,7 @@ impl Health {
             (StoreError::failed(format_args!("{}: {cause}", self.server)), Instant::now());
         match &mut self.failing {
             Some(failing) if failing.error == error || now < failing.logged + 5 * QUIET => {
-                failing.last = now
+                failing.last = now;
             }
             _ => {
                 tracing::warn!(

@@ -45,10 +45,17 @@ impl Job {
         }
     }
 
-    /// A check is pointless once its caller has gone. A settlement or a reset is not.
     pub fn is_wanted(&self) -> bool {
-        matches!(self.operation, Operation::Settle | Operation::Reset)
+        !self.operation.is_question()
             || self.caller.as_ref().is_some_and(|caller| !caller.is_closed())
+    }
+
+    /// Turns a check that was admitted too late, after its caller was refused, into its refund.
+    pub fn reverse(&mut self, outcome: &Outcome) {
+        (self.operation, self.detours) = (Operation::Settle, Detours::default());
+        for (counter, &(_, mark)) in self.counters.iter_mut().zip(&outcome.0) {
+            counter.held = Held { cost: std::mem::take(&mut counter.cost), mark };
+        }
     }
 
     /// Whether the script can do both as one job that repeats.

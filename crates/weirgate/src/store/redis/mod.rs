@@ -11,7 +11,7 @@ mod url;
 use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tokio::sync::{Semaphore, mpsc, oneshot};
 
@@ -21,7 +21,7 @@ use self::job::{Counter, Detours, Job};
 use self::link::Connector;
 use self::refusals::Refusals;
 use self::url::{Topology, Url};
-use super::{Batch, Operation, Reply, Scope, Store, StoreError};
+use super::{Batch, Failure, Operation, Outcome, Reply, Scope, Store, StoreError};
 use crate::{Clock, Error, Key};
 
 /// The version of the stored format, which is part of each key's name.
@@ -60,7 +60,9 @@ struct Shared {
     timeout: Duration,
     clock: Clock,
     refusals: Option<Refusals>,
-    queue: Arc<Semaphore>,
+    questions: Arc<Semaphore>,
+    /// Apart, so that a burst of checks cannot crowd out the take-backs that it causes.
+    corrections: Arc<Semaphore>,
     courier: mpsc::UnboundedSender<Message>,
     failures: Failures,
 }
@@ -106,8 +108,19 @@ impl RedisStore {
     fn send(
         &self,
         batch: &Batch<'_>,
-    ) -> Option<oneshot::Receiver<Result<super::Outcome, StoreError>>> {
-        let place = self.0.queue.clone().try_acquire_owned().ok()?;
+    ) -> Result<oneshot::Receiver<Result<Outcome, StoreError>>, Failure> {
+        let mut slots = batch.entries().map(|entry| self.slot(&entry.key));
+        let (slot, deadline) = (slots.next().unwrap_or(0), batch.began() + self.0.timeout);
+        if slots.any(|other| other != slot) {
+            return Err(Failure::Scattered);
+        }
+        let is_question = batch.operation.is_question();
+        if is_question && batch.follows_another() && deadline < Instant::now() + self.0.timeout / 5
+        {
+            return Err(Failure::Late);
+        }
+        let queue = if is_question { &self.0.questions } else { &self.0.corrections };
+        let place = queue.clone().try_acquire_owned().map_err(|_| Failure::Overloaded)?;
         let counters = batch.entries().map(|entry| Counter {
             name: entry.id_after(&self.0.prefix),
             meter: entry.rule.meter,
@@ -118,33 +131,34 @@ impl RedisStore {
         let job = Job {
             operation: batch.operation,
             counters: counters.collect(),
-            slot: batch.entries().next().map_or(0, |entry| self.slot(&entry.key)),
-            deadline: batch.began() + self.0.timeout,
+            slot,
+            deadline,
             detours: Detours::default(),
             caller: Some(caller),
             _place: place,
         };
         _ = self.0.courier.send(Message::Job(Box::new(job)));
-        Some(answer)
+        Ok(answer)
     }
 }
 
 impl Store for RedisStore {
     fn apply(&self, batch: Batch<'_>) -> Reply {
         let refusals = self.0.refusals.as_ref();
-        let question =
-            refusals.filter(|_| batch.operation == Operation::Check).map(|r| r.question(&batch));
+        let is_rememberable = batch.operation == Operation::Check || batch.explains_refusal;
+        let question = refusals.filter(|_| is_rememberable).map(|r| r.question(&batch));
+        let asked = self.0.clock.micros();
         if let Some((refusals, question)) = refusals.zip(question.as_ref())
-            && let Some(outcome) = refusals.recall(question, self.0.clock.micros())
+            && let Some(outcome) = refusals.recall(question, asked)
         {
             return Reply::ready(Ok(outcome));
         }
-        let Some(answer) = self.send(&batch) else {
-            return Reply::ready(Err(StoreError::overloaded()));
+        let answer = match self.send(&batch) {
+            Ok(answer) => answer,
+            Err(failure) => return Reply::ready(Err(StoreError(failure))),
         };
         // After sending, so that a check that sees the change is queued behind it.
-        if let (Some(refusals), Operation::Settle | Operation::Reset) = (refusals, batch.operation)
-        {
+        if let Some(refusals) = refusals.filter(|_| !batch.operation.is_question()) {
             refusals.forget(&batch);
         }
         let shared = self.0.clone();
@@ -152,7 +166,7 @@ impl Store for RedisStore {
             let outcome =
                 answer.await.map_err(|_| StoreError::failed("its thread has ended"))??;
             if let Some((refusals, question)) = shared.refusals.as_ref().zip(question) {
-                refusals.remember(question, &outcome, shared.clock.micros());
+                refusals.remember(question, &outcome, asked..shared.clock.micros());
             }
             Ok(outcome)
         })
@@ -274,7 +288,8 @@ impl RedisStoreBuilder {
             timeout,
             clock,
             refusals: self.remember_refusals.then(Refusals::new),
-            queue: Arc::new(Semaphore::new(self.max_queued)),
+            questions: Arc::new(Semaphore::new(self.max_queued)),
+            corrections: Arc::new(Semaphore::new(self.max_queued)),
             courier: outbox,
             failures,
         })))

@@ -50,6 +50,8 @@ pub(super) struct Node {
     pub queue: VecDeque<Box<Job>>,
     flights: VecDeque<Flight>,
     flights_sent: u64,
+    /// How long the last flight took.
+    round_trip: Duration,
     line: Option<(Line, Task)>,
 }
 
@@ -62,13 +64,17 @@ impl Node {
             queue,
             flights,
             flights_sent: 0,
+            round_trip: Duration::ZERO,
             line: None,
         }
     }
 
     /// Drops the connection, if any, and keeps a new one open from now on.
     pub fn connect(&mut self, connector: Arc<Connector>, address: Address, line: Line) {
-        self.line = Some((line.clone(), Task::spawn(stay_connected(connector, address, line))));
+        // A server that takes connections and fails each call must not be hammered.
+        let pause = if self.line.is_some() { RETRY_EVERY } else { Duration::ZERO };
+        self.line =
+            Some((line.clone(), Task::spawn(stay_connected(connector, address, line, pause))));
     }
 
     pub fn is_idle(&self) -> bool {
@@ -103,10 +109,10 @@ impl Node {
     }
 
     /// Sends what is queued. A lone job leaves at once; a backlog earns more flights.
-    pub fn dispatch(&mut self, time: impl Fn() -> Option<u64>) {
+    pub fn dispatch(&mut self, timeout: Duration, time: impl Fn() -> Option<u64>) {
         let (State::Up(connection), Some((line, _))) = (&self.state, &self.line) else { return };
         while self.flights.len() < MOST_FLIGHTS.min(2 + self.queue.len() / call::FULL) {
-            let mut calls = board(&mut self.queue);
+            let mut calls = board(&mut self.queue, (2 * self.round_trip).min(timeout / 5));
             if calls.is_empty() {
                 return;
             }
@@ -131,7 +137,9 @@ impl Node {
 
     pub fn land(&mut self, id: u64) -> Vec<Call> {
         let at = self.flights.iter().position(|flight| flight.id == id);
-        at.and_then(|at| self.flights.remove(at)).map_or_else(Vec::new, |flight| flight.calls)
+        let Some(flight) = at.and_then(|at| self.flights.remove(at)) else { return Vec::new() };
+        self.round_trip = flight.sent.elapsed();
+        flight.calls
     }
 
     /// Whether a job's deadline has passed while the server has kept us waiting for nearly as long
@@ -157,13 +165,18 @@ impl Node {
     }
 }
 
-/// Takes one flight's worth of jobs from the queue.
-fn board(queue: &mut VecDeque<Box<Job>>) -> Vec<Call> {
+/// Takes one flight's worth of jobs from the queue. A check with less time left than is `needed`
+/// is refused here, or under overload Redis would work only for callers who have given up.
+fn board(queue: &mut VecDeque<Box<Job>>, needed: Duration) -> Vec<Call> {
+    let landing = Instant::now() + needed;
     let (mut calls, mut counters) = (Vec::<Call>::new(), 0);
     let mut by_slot: HashMap<u16, usize, ahash::RandomState> = HashMap::default();
     while counters < call::FULL
-        && let Some(job) = queue.pop_front()
+        && let Some(mut job) = queue.pop_front()
     {
+        if job.deadline < landing && job.operation.is_question() {
+            job.answer(Err(StoreError::overloaded()));
+        }
         if job.is_wanted() {
             counters += job.counters.len();
             let at = if job.detours.alone {
@@ -178,7 +191,10 @@ fn board(queue: &mut VecDeque<Box<Job>>) -> Vec<Call> {
     calls
 }
 
-async fn stay_connected(connector: Arc<Connector>, address: Address, line: Line) {
+async fn stay_connected(connector: Arc<Connector>, address: Address, line: Line, pause: Duration) {
+    if !pause.is_zero() {
+        tokio::time::sleep(pause).await;
+    }
     loop {
         let not_before = tokio::time::Instant::now() + RETRY_EVERY;
         match open(&connector, &address).await {

@@ -1,5 +1,6 @@
 //! Remembered refusals, so that a flood from a refused client costs Redis almost nothing.
 
+use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use parking_lot::Mutex;
@@ -17,6 +18,7 @@ const LONGEST: u64 = 1_000_000;
 #[derive(PartialEq, Eq)]
 pub(super) struct Question {
     charges: SmallVec<[(u128, Key, Quota, u64); 1]>,
+    explains_refusal: bool,
     changes: u64,
 }
 
@@ -53,7 +55,11 @@ impl Refusals {
             .map(|entry| self.changes[self.index(entry.key)].load(Ordering::Acquire));
         let charges =
             batch.entries().map(|entry| (entry.rule.salt(), entry.key, entry.quota(), entry.cost));
-        Question { charges: charges.collect(), changes: changes.sum() }
+        Question {
+            charges: charges.collect(),
+            explains_refusal: batch.explains_refusal,
+            changes: changes.sum(),
+        }
     }
 
     /// Voids what is remembered, or about to be, of any list with one of the batch's keys.
@@ -78,13 +84,15 @@ impl Refusals {
         Some(outcome)
     }
 
-    pub fn remember(&self, question: Question, outcome: &Outcome, now: u64) {
-        let waits = outcome.0.iter().map(|(reading, _)| reading.wait);
-        if let Some(wait) = waits.filter(|&wait| wait > 0).min() {
+    /// Redis decided at some time `during` the call. The refusal ends as if that was the start, and
+    /// its waits count as if it was the end, so that neither makes a wait untrue.
+    pub fn remember(&self, question: Question, outcome: &Outcome, during: Range<u64>) {
+        let waits = outcome.0.iter().map(|(reading, _)| reading.wait).filter(|&wait| wait > 0);
+        if let Some(wait) = waits.min().or(question.explains_refusal.then_some(LONGEST)) {
             let place = &self.places[self.index(&question.charges)];
-            let until = now + wait.min(LONGEST);
+            let (heard, until) = (during.end, during.start + wait.min(LONGEST));
             *place.lock() =
-                Some(Box::new(Refusal { question, outcome: outcome.clone(), heard: now, until }));
+                Some(Box::new(Refusal { question, outcome: outcome.clone(), heard, until }));
         }
     }
 }

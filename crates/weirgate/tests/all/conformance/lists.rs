@@ -122,6 +122,10 @@ pub fn plans_share_the_use(bed: &Bed) {
         let pro = limiter.charge("a").plan(quota("100/1m", algorithm)).check().wait();
         assert_eq!((pro.limit(), pro.remaining()), (100, 97));
         assert!(!allowed(limiter.charge("a").plan(None)));
+        let site = bed.limiter("0/1m", algorithm);
+        assert!(!allowed(
+            limiter.charge("a").and(site.charge("all")).plan(quota("100/1m", algorithm))
+        ));
     }
 }
 

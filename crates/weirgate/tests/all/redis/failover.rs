@@ -1,7 +1,8 @@
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use testkit::{Cluster, Redis, Sentinels, assert_contains, eventually};
-use weirgate::{Key, OnStoreFailure};
+use weirgate::store::{Batch, Reply, Store};
+use weirgate::{Key, OnStoreFailure, Reason};
 
 use super::*;
 use crate::bed::{FIXED, passes};
@@ -131,4 +132,35 @@ fn limits_hold_while_slots_migrate() {
         load(40);
         assert_eq!(admitted.into_inner(), 20);
     }
+}
+
+#[test]
+fn a_slot_without_a_server_is_a_failure_and_not_overload() {
+    let cluster = Cluster::start();
+    let (orphan, healthy) = (key_on(&cluster, 0), key_on(&cluster, 1));
+    cluster
+        .nodes
+        .iter()
+        .for_each(|node| node.run(&format!("CLUSTER DELSLOTS {}", slot(&cluster, &orphan))));
+    let store = patient_store(&cluster.url());
+    let limiter = limiter_in(store.clone(), "1/1h");
+    assert_eq!((passes(&limiter, &orphan, 3), passes(&limiter, &healthy, 3)), (3, 1));
+    assert_contains!(store.health().unwrap_err().to_string(), "no server");
+}
+
+struct Wrapper(RedisStore);
+
+impl Store for Wrapper {
+    fn apply(&self, batch: Batch<'_>) -> Reply {
+        self.0.apply(batch)
+    }
+}
+
+#[test]
+fn a_wrapper_that_hides_the_slots_still_limits() {
+    let cluster = Cluster::start();
+    let limiter = Limiter::new("api", quota("1/1h", FIXED))
+        .with_store(Wrapper(patient_store(&cluster.url())));
+    let both = || limiter.charge("a").and(limiter.charge("b")).check().wait().reason();
+    assert_eq!([both(), both()], [Reason::WithinLimit, Reason::LimitReached]);
 }

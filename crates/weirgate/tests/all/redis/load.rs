@@ -13,12 +13,22 @@ fn a_burst_does_not_switch_the_limiter_off() {
         let relay = Relay::to(redis.port, Duration::from_millis(delay));
         let port = if delay == 0 { redis.port } else { relay.port };
         let limiter =
-            limiter_in(RedisStore::open(format!("redis://127.0.0.1:{port}")).unwrap(), "5/1m");
+            limiter_in(RedisStore::open(format!("redis://127.0.0.1:{port}")).unwrap(), "5/1h");
         await_store(&limiter, "a");
         let pending: Vec<_> = (0..20_000).map(|n| limiter.check(n % 2000)).collect();
-        let admitted =
-            pending.into_iter().map(|pending| pending.wait()).filter(|d| d.is_allowed()).count();
+        let decisions: Vec<_> = pending.into_iter().map(|pending| pending.wait()).collect();
+        let admitted = decisions.iter().filter(|decision| decision.is_allowed()).count() as u64;
         assert!((1..=10_000).contains(&admitted), "{admitted} passed with {delay} ms added");
+
+        let reader = super::limiter(&redis.url(), "5/1h");
+        let charged = || {
+            (0..2000)
+                .map(|n| reader.peek(n))
+                .collect::<Vec<_>>()
+                .into_iter()
+                .map(|d| 5 - d.wait().remaining())
+        };
+        testkit::eventually("only admissions are charged", || charged().sum::<u64>() == admitted);
     }
 }
 
@@ -28,10 +38,15 @@ fn a_full_queue_refuses_at_once() {
     let store =
         RedisStore::builder().timeout(testkit::PATIENCE).max_queued(10).open(redis.url()).unwrap();
     let limiter = limiter_in(store, "100/1m");
+    let (_, receipt) = limiter.charge("b").reserve().wait();
+    // Answered only after the first job has given up its place.
+    limiter.reset("c").wait().unwrap();
     redis.process.signal("STOP");
     let queued = [(); 10].map(|()| limiter.check("a"));
     assert_eq!(limiter.check("a").now().unwrap().reason(), Reason::Overloaded);
+    let refund = receipt.refund();
     redis.process.signal("CONT");
+    refund.wait().expect("a refund has a queue of its own");
     assert_eq!(queued.map(|pending| pending.wait().reason()), [Reason::WithinLimit; 10]);
 }
 
@@ -67,4 +82,28 @@ fn a_refusal_is_remembered_for_a_second_and_for_the_same_charge_only() {
     redis.run("FLUSHALL");
     bed.at(1.0);
     assert!(dear().check().wait().is_allowed());
+}
+
+#[test]
+fn a_blocked_client_costs_one_call() {
+    let redis = Redis::start();
+    assert_eq!(
+        (
+            passes(&Bed::redis(&redis.url()).limiter("0/1s", SLIDING), "a", 500),
+            redis.script_calls()
+        ),
+        (0, 1)
+    );
+}
+
+#[test]
+fn a_refusal_that_is_read_late_does_not_outlast_its_wait() {
+    let redis = Redis::start();
+    let bed = Bed::redis(&redis.url());
+    let limiter = bed.limiter("1/1s", SLIDING);
+    assert_eq!(passes(&limiter, "a", 1), 1);
+    let refusal = limiter.check("a");
+    await_store(&limiter, "b");
+    bed.at(1.0);
+    assert_eq!((refusal.wait().is_allowed(), passes(&limiter, "a", 1)), (false, 1));
 }

@@ -42,6 +42,8 @@ fn caddy(entry: &Value, wanted: &Wanted) -> Option<Record> {
     let mut record = Record::new(time(&entry["ts"])?.checked_sub(duration)?, sender)?;
     record.set_request(text(&request["method"]), text(&request["uri"]));
     record.status = status(&entry["status"]);
+    let peer = request["remote_ip"].as_str().and_then(|peer| peer.parse().ok());
+    record.proxy = peer.filter(|&peer| Sender::Address(peer) != record.sender);
     record.add_header("host", text(&request["host"]), wanted);
     for (name, values) in request["headers"].as_object().into_iter().flatten() {
         values

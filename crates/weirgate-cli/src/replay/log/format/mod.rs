@@ -41,6 +41,8 @@ pub struct Record {
     /// When the request arrived, in microseconds since 1970.
     pub time: u64,
     pub sender: Sender,
+    /// The peer, where the server has itself found the sender behind it.
+    pub proxy: Option<IpAddr>,
     pub status: Option<u16>,
     /// The method, a space and the target. Empty if the request line is garbage.
     line: Box<[u8]>,
@@ -51,7 +53,14 @@ impl Record {
     fn new(time: i64, sender: Sender) -> Option<Self> {
         // Up to the year 2200, as far as the store's clock goes.
         let time = u64::try_from(time).ok().filter(|&time| time < 7_258_118_400_000_000)?;
-        Some(Self { time, sender, status: None, line: Box::default(), headers: Vec::new() })
+        Some(Self {
+            time,
+            sender,
+            proxy: None,
+            status: None,
+            line: Box::default(),
+            headers: Vec::new(),
+        })
     }
 
     fn set_request(&mut self, method: &[u8], target: &[u8]) {
