@@ -44,6 +44,8 @@ struct Work {
     digits: usize,
     threads: usize,
     admitted: bool,
+    /// Whether a bucket has refilled each time that its key comes round.
+    idle: bool,
 }
 
 pub fn compare(report: &mut Report) {
@@ -66,7 +68,7 @@ pub fn compare(report: &mut Report) {
                 } else {
                     2.0
                 };
-                Work { algorithm, keys, digits: 7, threads, admitted }.compare(
+                Work { algorithm, keys, digits: 7, threads, admitted, idle: false }.compare(
                     report,
                     name,
                     Some(target),
@@ -74,14 +76,25 @@ pub fn compare(report: &mut Report) {
             }
         }
     }
-    let long_keys = Work {
+    let bucket = |keys, digits, idle| Work {
         algorithm: Algorithm::TokenBucket,
-        keys: 10_000,
-        digits: 35,
+        keys,
+        digits,
         threads: 1,
         admitted: true,
+        idle,
     };
-    long_keys.compare(
+    bucket(10_000, 7, true).compare(
+        report,
+        "token-bucket, 10,000 keys, 1 thread, full at each check".into(),
+        Some(2.0),
+    );
+    bucket(1_000_000, 7, true).compare(
+        report,
+        "token-bucket, 1,000,000 keys, 1 thread, full at each check".into(),
+        Some(2.0),
+    );
+    bucket(10_000, 35, false).compare(
         report,
         "token-bucket, 10,000 keys of 40 bytes, 1 thread, admitted".into(),
         None,
@@ -99,7 +112,10 @@ impl Work {
         let is_log = self.algorithm == Algorithm::SlidingWindow;
         let (limit, period, per): (_, _, fn(_) -> _) = match (is_log, self.admitted) {
             (true, _) => (100, "1m", governor::Quota::per_minute),
-            (false, true) => (1_000_000_000, "1h", governor::Quota::per_hour),
+            (false, true) if self.idle || self.keys == 1 => {
+                (1_000_000_000, "1h", governor::Quota::per_hour)
+            }
+            (false, true) => (1000, "1h", governor::Quota::per_hour),
             (false, false) => (100, "1h", governor::Quota::per_hour),
         };
         // Every key is known before the clock starts, and used up if refusals are to be timed.

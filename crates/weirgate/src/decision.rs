@@ -1,7 +1,9 @@
+use std::cell::RefCell;
 use std::fmt;
+use std::mem::ManuallyDrop;
+use std::ops::Deref;
 use std::time::Duration;
 
-use smallvec::SmallVec;
 use smol_str::SmolStr;
 
 use crate::Quota;
@@ -65,48 +67,44 @@ impl fmt::Display for Reason {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[must_use = "a decision enforces nothing until you act on `is_allowed`"]
 pub struct Decision {
-    /// Never empty.
-    standings: Standings,
-    headline: u32,
+    headline: Standing,
+    /// Empty if the headline is the only one.
+    all: Standings,
     allowed: bool,
     degraded: bool,
     reason: Reason,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-enum Standings {
-    One(Standing),
-    Many(SmallVec<[Standing; INLINE]>),
 }
 
 impl Decision {
     #[inline(always)]
     pub(crate) fn single(standing: Standing) -> Self {
         let reason = standing.reason();
-        let (allowed, standings) = (reason == Reason::WithinLimit, Standings::One(standing));
-        Self { standings, headline: 0, allowed, degraded: false, reason }
+        let allowed = reason == Reason::WithinLimit;
+        Self { headline: standing, all: Standings::default(), allowed, degraded: false, reason }
     }
 
-    /// `denied` is a refusal that no quota made.
+    /// `standings` is not empty. `denied` is a refusal that no quota made.
     pub(crate) fn combine(
-        mut standings: SmallVec<[Standing; INLINE]>,
+        standings: impl Iterator<Item = Standing>,
         degraded: bool,
         denied: Option<Reason>,
     ) -> Self {
-        let rank = |s: &Standing| (s.shadow, !s.reading.wait, !s.known, s.reading.remaining);
-        let headline = (0..standings.len()).min_by_key(|&at| rank(&standings[at])).unwrap_or(0);
-        let unknown = standings.iter().any(|s| !s.known && !s.shadow);
-        let refusal = standings.get(headline).filter(|s| !s.shadow && !s.has_room());
-        let (allowed, reason) = match refusal.map(Standing::reason).or(denied) {
+        let all: Standings = standings.collect();
+        let rank = |s: &&Standing| (s.shadow, !s.reading.wait, !s.known, s.reading.remaining);
+        let headline = all.iter().min_by_key(rank).expect("a charge has a quota").clone();
+        let refusal = (!headline.shadow && !headline.has_room()).then(|| headline.reason());
+        let (allowed, reason) = match refusal.or(denied) {
             Some(reason) => (false, reason),
-            None if unknown => (true, Reason::StoreFailed),
+            None if all.iter().any(|s| !s.known && !s.shadow) => (true, Reason::StoreFailed),
             None => (true, Reason::WithinLimit),
         };
-        let standings = match standings.len() {
-            1 => Standings::One(standings.remove(0)),
-            _ => Standings::Many(standings),
-        };
-        Self { standings, headline: headline as u32, allowed, degraded, reason }
+        Self {
+            headline,
+            all: if all.len() > 1 { all } else { Standings::default() },
+            allowed,
+            degraded,
+            reason,
+        }
     }
 
     /// Turns an admission into a refusal for want of room in a line.
@@ -171,17 +169,80 @@ impl Decision {
     /// others admitted the request.
     #[inline]
     pub fn quotas(&self) -> &[Standing] {
-        match &self.standings {
-            Standings::One(standing) => std::slice::from_ref(standing),
-            Standings::Many(standings) => standings,
-        }
+        if self.all.is_empty() { std::slice::from_ref(&self.headline) } else { &self.all }
     }
 
     #[inline]
     pub(crate) fn headline(&self) -> &Standing {
-        match &self.standings {
-            Standings::One(standing) => standing,
-            Standings::Many(standings) => &standings[self.headline as usize],
+        &self.headline
+    }
+}
+
+/// A list that is kept out of line, since a small decision makes every check faster. Each thread
+/// reuses the lists that it drops, so that they cost no allocation.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[expect(clippy::box_collection, reason = "one word in place of three")]
+struct Standings(Option<Box<Vec<Standing>>>);
+
+thread_local! {
+    #[expect(clippy::vec_box, reason = "the boxes are what is reused")]
+    static SPARE: RefCell<Vec<Box<Vec<Standing>>>> = const { RefCell::new(Vec::new()) };
+}
+
+impl FromIterator<Standing> for Standings {
+    fn from_iter<I: IntoIterator<Item = Standing>>(standings: I) -> Self {
+        let mut list =
+            SPARE.try_with(|spare| spare.borrow_mut().pop()).ok().flatten().unwrap_or_default();
+        list.extend(standings);
+        Self(Some(list))
+    }
+}
+
+impl Drop for Standings {
+    #[inline(always)]
+    fn drop(&mut self) {
+        #[inline(never)]
+        #[expect(clippy::box_collection, reason = "the box is what is reused")]
+        fn keep(mut list: Box<Vec<Standing>>) {
+            list.clear();
+            _ = SPARE.try_with(|spare| {
+                let mut spare = spare.borrow_mut();
+                if spare.len() < 64 && list.capacity() <= 16 {
+                    spare.push(list);
+                }
+            });
+        }
+        if let Some(list) = self.0.take() {
+            keep(list);
+        }
+    }
+}
+
+impl Deref for Standings {
+    type Target = [Standing];
+
+    #[inline]
+    fn deref(&self) -> &[Standing] {
+        self.0.as_deref().map_or(&[], Vec::as_slice)
+    }
+}
+
+/// A limiter's name. A short one is dropped without a call, so that a decision can stay in registers.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Name(ManuallyDrop<SmolStr>);
+
+impl From<&SmolStr> for Name {
+    #[inline(always)]
+    fn from(name: &SmolStr) -> Self {
+        Self(ManuallyDrop::new(name.clone()))
+    }
+}
+
+impl Drop for Name {
+    #[inline(always)]
+    fn drop(&mut self) {
+        if self.0.is_heap_allocated() {
+            drop(std::mem::take(&mut *self.0));
         }
     }
 }
@@ -189,7 +250,7 @@ impl Decision {
 /// Where a key stands against one quota.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Standing {
-    pub(crate) name: SmolStr,
+    pub(crate) name: Name,
     pub(crate) quota: Quota,
     pub(crate) reading: Reading,
     pub(crate) shadow: bool,
@@ -200,7 +261,7 @@ impl Standing {
     /// The name of the limiter.
     #[inline]
     pub fn name(&self) -> &str {
-        &self.name
+        &self.name.0
     }
 
     /// The quota.

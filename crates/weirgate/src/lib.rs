@@ -39,6 +39,7 @@
 //! | `http` | the parts for writing middleware for another framework |
 
 mod algorithm;
+mod aside;
 mod clock;
 mod decision;
 mod error;

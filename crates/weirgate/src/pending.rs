@@ -7,6 +7,8 @@ use std::task::{Context, Poll};
 use futures_executor::ThreadPool;
 use futures_util::FutureExt;
 
+use crate::aside::aside;
+
 pub(crate) type BoxFuture<T> = Pin<Box<dyn Future<Output = T> + Send>>;
 
 /// An answer on its way: `.await` it, or call [`wait`](Self::wait) in synchronous code.
@@ -39,7 +41,8 @@ impl<T> Pending<T> {
     pub fn wait(self) -> T {
         match self.0 {
             Stage::Ready(value) => value,
-            stage => pollster::block_on(Self(stage)),
+            Stage::Later(future) => aside(|| pollster::block_on(future)),
+            Stage::Taken => panic!("this answer has been awaited already"),
         }
     }
 

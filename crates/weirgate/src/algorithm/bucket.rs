@@ -100,13 +100,13 @@ impl Rate {
     #[inline(always)]
     fn remaining(&self, debt: Span) -> u64 {
         let Some(micros) = self.capacity.micros.checked_sub(debt.micros) else { return 0 };
-        let room = (u128::from(micros) * u128::from(self.ticks) + u128::from(debt.slack))
-            .saturating_sub(self.capacity.slack.into());
         // Dividing 128 bits is a slow library call, and seldom needed.
-        match u64::try_from(room) {
-            Ok(room) => room / self.unit_ticks,
-            Err(_) => (room / u128::from(self.unit_ticks)) as u64,
+        if micros >> (63 - TICK_BITS) == 0 {
+            return (micros * self.ticks + debt.slack).saturating_sub(self.capacity.slack)
+                / self.unit_ticks;
         }
+        let room = u128::from(micros) * u128::from(self.ticks) + u128::from(debt.slack);
+        ((room - u128::from(self.capacity.slack)) / u128::from(self.unit_ticks)) as u64
     }
 
     /// Slack that was counted in another rate's ticks is dropped, which errs on the strict side.

@@ -4,12 +4,14 @@
 //! test holds the two together.
 
 pub(crate) mod bucket;
+mod entries;
 mod fixed;
 mod sliding;
 mod state;
 
 use self::bucket::Rate;
 pub(crate) use self::state::State;
+use crate::aside::aside;
 use crate::{Algorithm, Quota};
 
 /// The wait of a cost that can never pass.
@@ -67,18 +69,13 @@ impl Meter {
     #[inline(always)]
     pub fn check(&self, state: &mut State, cost: u64, at: Moment) -> Reading {
         if cost == 0 || cost > self.quota.burst {
-            return self.read_aside(state, cost, at.time);
+            return aside(|| self.read(state, cost, at.time));
         }
         match self.quota.algorithm {
             Algorithm::SlidingWindow => sliding::check(state, &self.quota, cost, at),
             Algorithm::FixedWindow => fixed::check(state, &self.quota, cost, at),
             Algorithm::TokenBucket => bucket::check(state, &self.rate, cost, at),
         }
-    }
-
-    #[cold]
-    fn read_aside(&self, state: &State, cost: u64, now: u64) -> Reading {
-        self.read(state, cost, now)
     }
 
     /// Charges `cost`, past the limit if need be.

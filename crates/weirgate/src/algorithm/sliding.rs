@@ -2,8 +2,7 @@
 //!
 //! A log of one entry is the same as a fixed window, and is kept as one, off the heap.
 
-use std::collections::VecDeque;
-
+use super::entries::{Entries, Entry};
 use super::state::{Cell, State};
 use super::{Moment, Reading, fixed};
 use crate::Quota;
@@ -13,13 +12,6 @@ use crate::quota::MAX_UNITS;
 const EXACT: usize = 128;
 const MOST_ENTRIES: usize = 2 * EXACT + 1;
 
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Entry {
-    /// When the units stop counting.
-    pub ends: u64,
-    pub units: u64,
-}
-
 #[derive(Clone, Debug)]
 pub(crate) struct Log {
     /// The sum of all entries, ended ones too.
@@ -27,19 +19,19 @@ pub(crate) struct Log {
     /// A copy of the first entry's end, so that most checks read no entry but the newest.
     first_ends: u64,
     newest: Entry,
-    older: VecDeque<Entry>,
+    older: Entries,
     pub(super) generation: u16,
 }
 
 impl Log {
-    pub(super) fn from_entries(mut older: VecDeque<Entry>, generation: u16) -> Option<Self> {
-        let ordered = older.iter().is_sorted_by(|a, b| a.ends < b.ends);
-        if !ordered || older.len() > MOST_ENTRIES {
+    pub(super) fn from_entries(entries: &[Entry], generation: u16) -> Option<Self> {
+        if !entries.is_sorted_by(|a, b| a.ends < b.ends) || entries.len() > MOST_ENTRIES {
             return None;
         }
-        let used = older.iter().map(|entry| entry.units).sum();
-        let first_ends = older.front()?.ends;
-        Some(Self { used, first_ends, newest: older.pop_back()?, older, generation })
+        let ((&newest, rest), mut older) = (entries.split_last()?, Entries::default());
+        rest.iter().for_each(|&entry| older.push_back(entry));
+        let used = entries.iter().map(|entry| entry.units).sum();
+        Some(Self { used, first_ends: entries[0].ends, newest, older, generation })
     }
 
     #[inline]
@@ -47,8 +39,8 @@ impl Log {
         self.newest.ends
     }
 
-    pub(super) fn entries(&self) -> impl Iterator<Item = &Entry> {
-        self.older.iter().chain([&self.newest])
+    pub(super) fn entries(&self) -> impl Iterator<Item = Entry> {
+        self.older.iter().chain([self.newest])
     }
 
     #[inline]
@@ -70,7 +62,7 @@ impl Log {
             left -= entry.units;
             left <= room
         });
-        last.unwrap_or(&self.newest).ends
+        last.unwrap_or(self.newest).ends
     }
 
     #[inline]
@@ -79,7 +71,7 @@ impl Log {
             && let Some(ended) = self.older.pop_front()
         {
             self.used -= ended.units;
-            self.first_ends = self.older.front().unwrap_or(&self.newest).ends;
+            self.first_ends = self.older.iter().next().unwrap_or(self.newest).ends;
         }
     }
 
@@ -145,7 +137,8 @@ pub(super) fn spend(state: &mut State, quota: &Quota, cost: u64, at: Moment) -> 
 fn lengthen(state: &mut State, quota: &Quota, cost: u64, now: u64) -> u64 {
     let Cell { ends, value: units, generation } = state.cell();
     let newest = Entry { ends, units };
-    let mut log = Log { used: units, first_ends: ends, newest, older: VecDeque::new(), generation };
+    let mut log =
+        Log { used: units, first_ends: ends, newest, older: Entries::default(), generation };
     log.push(cost, quota.period, now);
     *state = State::Long { heat: 0, log: Box::new(log) };
     state.ends()
@@ -161,15 +154,14 @@ pub(super) fn refund(state: &mut State, units: u64, mark: u64, now: u64) {
         return fixed::refund(state, units, mark.max(state.ends()));
     };
     log.drop_ended(now);
-    let mut entries = std::mem::take(&mut log.older);
-    entries.push_back(log.newest);
+    let mut entries: Vec<Entry> = log.entries().collect();
     if let Some(at) = entries.iter().position(|entry| entry.ends >= mark) {
         entries[at].units = entries[at].units.saturating_sub(units);
         if entries[at].units == 0 {
             entries.remove(at);
         }
     }
-    match Log::from_entries(entries, log.generation) {
+    match Log::from_entries(&entries, log.generation) {
         Some(rest) => **log = rest,
         None => *state = State::default(),
     }

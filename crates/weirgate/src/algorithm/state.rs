@@ -1,9 +1,10 @@
 //! One counter's state in 16 bytes, so that a key and its state take half a cache line.
 
 use super::Moment;
-use super::sliding::{Entry, Log};
+use super::entries::Entry;
+use super::sliding::Log;
 
-const TIME_BITS: u32 = 53;
+pub(super) const TIME_BITS: u32 = 53;
 
 /// What a window, a bucket or a log of one entry has to remember.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -77,7 +78,12 @@ impl State {
     #[inline(always)]
     pub(super) fn set(&mut self, Cell { ends, value, generation }: Cell) {
         let stamp = u64::from(generation) << TIME_BITS | ends;
-        *self = Self::Small { heat: 0, high: (value >> 32) as u16, low: value as u32, stamp };
+        let new = ((value >> 32) as u16, value as u32, stamp);
+        match self {
+            // In place, which spares a check the call that would drop a log.
+            Self::Small { high, low, stamp, .. } => (*high, *low, *stamp) = new,
+            Self::Long { .. } => *self = Self::Small { heat: 0, high: new.0, low: new.1, stamp },
+        }
     }
 
     /// The generation, then each entry's end and value.
@@ -101,8 +107,9 @@ impl State {
         if let &[[ends, value]] = pairs {
             state.set(Cell { ends, value, generation });
         } else {
-            let entries = pairs.iter().map(|&[ends, units]| Entry { ends, units }).collect();
-            state = Self::Long { heat: 0, log: Box::new(Log::from_entries(entries, generation)?) };
+            let entries: Vec<_> =
+                pairs.iter().map(|&[ends, units]| Entry { ends, units }).collect();
+            state = Self::Long { heat: 0, log: Box::new(Log::from_entries(&entries, generation)?) };
         }
         Some(state)
     }

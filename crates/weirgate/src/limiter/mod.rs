@@ -17,6 +17,7 @@ pub use self::event::{Event, Verdict};
 pub use self::receipt::Receipt;
 pub use self::settings::OnStoreFailure;
 use self::settings::Settings;
+use crate::aside::aside;
 use crate::store::{Store, StoreError};
 use crate::{Decision, Key, MemoryStore, Pending, Quota};
 
@@ -163,7 +164,7 @@ impl Limiter {
         let key = key.into();
         match self.0.check_directly(&key, 1) {
             Some(standing) => Pending::ready(Decision::single(standing)),
-            None => self.charge(key).check(),
+            None => aside(move || self.charge(key).check()),
         }
     }
 

@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 use super::event;
 use super::settings::{OnStoreFailure, Settings};
 use crate::algorithm::{Meter, NEVER, Reading};
-use crate::decision::INLINE;
+use crate::decision::{INLINE, Name};
 use crate::pending::Unstoppable;
 use crate::store::{
     Batch, Entry, Failure, Held, MOST_ENTRIES, Operation, Outcome, Reply, Rule, Store, StoreError,
@@ -81,7 +81,7 @@ impl Item {
     }
 
     fn standing(&self) -> Standing {
-        let (name, quota) = (self.entry.rule.name.clone(), self.entry.quota());
+        let (name, quota) = (Name::from(&self.entry.rule.name), self.entry.quota());
         let wait = if self.is_impossible() { NEVER } else { 0 };
         let reading = self.reading.unwrap_or(Reading { remaining: quota.burst, wait, reset: 0 });
         Standing {
@@ -328,7 +328,7 @@ impl Run {
     }
 
     pub fn decision(&self) -> Decision {
-        let standings = self.judged().map(Item::standing).collect();
+        let standings = self.judged().map(Item::standing);
         let decision = Decision::combine(standings, self.error.is_some(), self.denied);
         if self.crowded_out { decision.overloaded() } else { decision }
     }

@@ -9,7 +9,7 @@ use smol_str::SmolStr;
 
 use super::event::{self, Observer};
 use super::line::Lines;
-use crate::decision::INLINE;
+use crate::decision::{INLINE, Name};
 use crate::store::{Rule, Store};
 use crate::{Error, Key, MemoryStore, Quota, Standing};
 
@@ -119,7 +119,7 @@ impl Settings {
         }
         let reading = store.check(rule, key, cost);
         let standing = || {
-            let (name, quota) = (self.name.clone(), rule.meter.quota);
+            let (name, quota) = (Name::from(&self.name), rule.meter.quota);
             Standing { name, quota, reading, shadow: false, known: true }
         };
         if event::is_wanted(&self.observers) {

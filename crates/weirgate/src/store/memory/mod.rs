@@ -1,5 +1,6 @@
 mod cleanup;
 mod evict;
+mod prefetch;
 mod shard;
 mod table;
 

@@ -1,30 +1,36 @@
 //! The sharded table, and checks against it.
 
+use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU8, AtomicU64, AtomicUsize};
 use std::time::Duration;
 
-use parking_lot::Mutex;
 use smallvec::SmallVec;
 
 use super::cleanup::Cleanup;
 use super::evict;
+use super::prefetch::Whereabouts;
 use super::shard::{Id, Shard, Slot};
 use crate::Clock;
 use crate::algorithm::{Moment, Reading, State};
+use crate::aside::aside;
 use crate::decision::INLINE;
 use crate::store::batch::Hashing;
 use crate::store::{Batch, Operation, Outcome, Rule};
 
 pub(super) const SHARDS: usize = 256;
 
+/// It is held for nanoseconds, and released with a plain store. A thread that finds it taken yields
+/// its core.
+type Mutex<T> = spin::mutex::SpinMutex<T, spin::Yield>;
+
 /// Keeps what threads write to off each other's cache lines.
 #[derive(Default)]
 #[repr(align(64))]
 pub(super) struct Apart<T>(T);
 
-impl<T> std::ops::Deref for Apart<T> {
+impl<T> Deref for Apart<T> {
     type Target = T;
 
     #[inline(always)]
@@ -39,6 +45,7 @@ pub(super) struct Table {
     pub coldest: [AtomicU8; SHARDS],
     /// No key in the shard ends sooner. Written under the shard's lock.
     pub soonest: [AtomicU64; SHARDS],
+    whereabouts: [Whereabouts; SHARDS],
     pub len: Apart<AtomicUsize>,
     pub evictions: Apart<AtomicU64>,
     pub max_keys: usize,
@@ -59,6 +66,7 @@ impl Table {
             shards: std::array::from_fn(|_| Apart::default()),
             coldest: [const { AtomicU8::new(u8::MAX) }; SHARDS],
             soonest: [const { AtomicU64::new(u64::MAX) }; SHARDS],
+            whereabouts: std::array::from_fn(|_| Whereabouts::default()),
             len: Apart::default(),
             evictions: Apart::default(),
             max_keys,
@@ -74,36 +82,40 @@ impl Table {
         self.hasher.hash_one(id.0)
     }
 
-    /// `time` was read before the lock was taken, so another thread may have come first with a
-    /// later one. A manual clock may step back, and is believed.
+    /// `time` may have been read before the lock was taken, and another thread may have come first
+    /// with a later one. A manual clock may step back, and is believed.
     #[inline(always)]
-    pub fn now(&self, shard: &mut Shard, time: u64) -> u64 {
-        shard.latest = shard.latest.max(time);
-        if self.clock.is_manual() { time } else { shard.latest }
+    pub fn now(&self, latest: &mut u64, time: u64) -> u64 {
+        *latest = time.max(*latest);
+        if self.clock.is_manual() { time } else { *latest }
     }
 
+    #[inline(always)]
     pub fn check(self: &Arc<Self>, rule: &Rule, id: Id, cost: u64) -> Reading {
         let hash = self.hash(id);
+        self.whereabouts[shard_of(hash)].prefetch(hash);
         let time = self.clock.micros();
-        let mut shard = self.shards[shard_of(hash)].lock();
-        let at = Moment { time: self.now(&mut shard, time), generation: shard.generation };
-        if let Some(slot) = shard.slots.find_mut(hash, |slot| slot.id == id) {
-            let reading = rule.meter.check(&mut slot.state, cost, at);
-            self.rank(shard_of(hash), &mut slot.state, rule, reading);
-            return reading;
-        }
-        self.check_new(shard, rule, id, cost, at)
+        let mut guard = self.shards[shard_of(hash)].lock();
+        let Shard { slots, latest, generation, .. } = &mut *guard;
+        let Some(slot) = slots.find_mut(hash, |slot| slot.id == id) else {
+            return aside(move || self.check_new(guard, rule, id, cost, time));
+        };
+        let at = Moment { time: self.now(latest, time), generation: *generation };
+        let reading = rule.meter.check(&mut slot.state, cost, at);
+        self.rank(shard_of(hash), &mut slot.state, rule, reading);
+        reading
     }
 
     #[inline(never)]
     fn check_new(
         self: &Arc<Self>,
-        mut shard: parking_lot::MutexGuard<'_, Shard>,
+        mut shard: impl DerefMut<Target = Shard>,
         rule: &Rule,
         id: Id,
         cost: u64,
-        at: Moment,
+        time: u64,
     ) -> Reading {
+        let at = Moment { time: self.now(&mut shard.latest, time), generation: shard.generation };
         let (hash, mut state) = (self.hash(id), State::default());
         let reading = rule.meter.check(&mut state, cost, at);
         if state.ends() > at.time {
@@ -189,7 +201,11 @@ impl Table {
 
     fn insert(&self, shard: &mut Shard, hash: u64, slot: Slot) {
         self.note_end(shard_of(hash), slot.state.ends());
+        let buckets = shard.slots.num_buckets();
         shard.slots.insert_unique(hash, slot, |slot| self.hash(slot.id));
+        if shard.slots.num_buckets() != buckets {
+            self.whereabouts[shard_of(hash)].update(&shard.slots);
+        }
         self.len.fetch_add(1, Relaxed);
     }
 
@@ -209,7 +225,7 @@ impl Table {
     /// Drops the keys of one shard that no longer matter.
     pub fn sweep(&self, at: usize) {
         let mut shard = self.shards[at].lock();
-        let now = self.now(&mut shard, self.clock.micros());
+        let now = self.now(&mut shard.latest, self.clock.micros());
         let slots = &mut shard.slots;
         if self.soonest[at].load(Relaxed) <= now {
             let (before, mut soonest) = (slots.len(), u64::MAX);
@@ -223,6 +239,7 @@ impl Table {
         }
         if slots.len() <= slots.num_buckets() / 8 {
             slots.shrink_to(slots.len() * 2, |slot| self.hash(slot.id));
+            self.whereabouts[at].update(slots);
         }
     }
 }

@@ -1,0 +1,74 @@
+//! A log's entries, oldest first, at one word each unless their units are many.
+
+use smallvec::SmallVec;
+
+use super::state::TIME_BITS;
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Entry {
+    /// When the units stop counting.
+    pub ends: u64,
+    pub units: u64,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(super) struct Entries {
+    /// Each has an end, and above it the units; or 0 there, and the units in the next word.
+    words: SmallVec<[u64; 4]>,
+    /// The words before this one have been dropped.
+    start: u16,
+    len: u16,
+}
+
+impl Entries {
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.len.into()
+    }
+
+    #[inline]
+    pub fn iter(&self) -> impl Iterator<Item = Entry> {
+        let mut words = self.words[self.start.into()..].iter();
+        std::iter::from_fn(move || take_entry(&mut words))
+    }
+
+    #[inline]
+    pub fn pop_front(&mut self) -> Option<Entry> {
+        let mut words = self.words[self.start.into()..].iter();
+        let entry = take_entry(&mut words)?;
+        (self.start, self.len) = ((self.words.len() - words.len()) as u16, self.len - 1);
+        Some(entry)
+    }
+
+    #[inline]
+    pub fn push_back(&mut self, Entry { ends, units }: Entry) {
+        if self.words.len() == self.words.capacity() {
+            self.make_room();
+        }
+        self.len += 1;
+        if (1..1 << (64 - TIME_BITS)).contains(&units) {
+            self.words.push(units << TIME_BITS | ends);
+        } else {
+            self.words.extend([ends, units]);
+        }
+    }
+
+    #[inline(never)]
+    fn make_room(&mut self) {
+        self.words.drain(..usize::from(std::mem::take(&mut self.start)));
+        // Leaving a quarter free keeps this rare. Small logs grow faster, to move less often.
+        let len = self.words.len();
+        self.words.reserve(if len == self.words.capacity() && len < 64 {
+            3 * len
+        } else {
+            len / 4
+        });
+    }
+}
+
+#[inline]
+fn take_entry(words: &mut std::slice::Iter<'_, u64>) -> Option<Entry> {
+    let word = *words.next()?;
+    let units = if word >> TIME_BITS == 0 { *words.next()? } else { word >> TIME_BITS };
+    Some(Entry { ends: word & ((1 << TIME_BITS) - 1), units })
+}

@@ -1,0 +1,54 @@
+//! Starts to fetch a key's slot before its shard is locked.
+//!
+//! The lock, the table's control byte and the slot are each a likely cache miss, and each is found
+//! through the one before. Waiting for the three at once makes a check a third faster.
+
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use hashbrown::HashTable;
+
+use super::shard::Slot;
+
+/// Where one shard's table lies: its address, with the logarithm of its size in the low bits.
+///
+/// It relies on hashbrown's putting slots below an address and control bytes above it. It is only a
+/// hint, so if it is wrong or out of date, checks are just slower.
+#[derive(Default)]
+pub(super) struct Whereabouts(AtomicUsize);
+
+const SIZE_BITS: usize = align_of::<Slot>() - 1;
+
+impl Whereabouts {
+    /// To be called when the table has moved.
+    pub fn update(&self, slots: &HashTable<Slot>) {
+        let Some((at, slot)) =
+            slots.iter_buckets().find_map(|at| Some((at, slots.get_bucket(at)?)))
+        else {
+            return;
+        };
+        let middle = std::ptr::from_ref(slot).addr() + (at + 1) * size_of::<Slot>();
+        self.0.store(middle | slots.num_buckets().ilog2() as usize & SIZE_BITS, Relaxed);
+    }
+
+    #[inline(always)]
+    pub fn prefetch(&self, hash: u64) {
+        let packed = self.0.load(Relaxed);
+        let (middle, home) =
+            (packed & !SIZE_BITS, hash as usize & ((1 << (packed & SIZE_BITS)) - 1));
+        prefetch(middle.wrapping_add(home));
+        prefetch(middle.wrapping_sub((home + 1) * size_of::<Slot>()));
+    }
+}
+
+#[inline(always)]
+#[cfg(target_arch = "x86_64")]
+#[expect(unsafe_code)]
+fn prefetch(address: usize) {
+    use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+    // SAFETY: every x86-64 processor has the instruction. It reads and writes nothing that a program
+    // can see, and does not fault, whatever the address.
+    unsafe { _mm_prefetch::<_MM_HINT_T0>(std::ptr::without_provenance(address)) }
+}
+
+#[cfg(not(target_arch = "x86_64"))]
+fn prefetch(_: usize) {}
