@@ -1,6 +1,6 @@
 //! The arithmetic: state, time and cost in, a reading out. No locks, clock or I/O.
 //!
-//! Times are whole microseconds. `store/redis/script.lua` repeats these steps, and a differential
+//! Times are whole microseconds. The Lua in `store/redis` repeats these steps, and a differential
 //! test holds the two together.
 
 pub(crate) mod bucket;

@@ -13,7 +13,7 @@ use crate::algorithm::{NEVER, Reading};
 use crate::quota::MAX_UNITS;
 use crate::store::{Operation, Outcome};
 
-const SCRIPT: &str = include_str!("script.lua");
+const SCRIPT: &str = concat!("local function any_counter(...)\n", include_str!("counters.lua"), "end\n", include_str!("script.lua"));
 static SCRIPT_SHA1: LazyLock<String> =
     LazyLock::new(|| sha1_smol::Sha1::from(SCRIPT).digest().to_string());
 
@@ -99,23 +99,10 @@ impl Call {
     /// some unanswered, if the reply is not the script's.
     pub fn answer(&mut self, reply: &[Value]) -> Option<impl Iterator<Item = Box<Job>> + use<>> {
         let mut reversed = 0_u128;
-        let mut numbers = reply.iter().map_while(|value| match *value {
-            Value::Int(number) => u64::try_from(number).ok().filter(|number| number >> 53 == 0),
-            _ => None,
-        });
-        let now = numbers.next()?;
+        let (now, mut rest) = reply.split_first().and_then(|(now, rest)| Some((number(now)?, rest)))?;
         for fold in &self.folds {
-            let admitted = numbers.next()?.min(fold.len() as u64);
-            let levels = (0..self.jobs[usize::from(fold[0])].counters.len()).map(|_| {
-                let mut next = || numbers.next();
-                Some(Level {
-                    used: next()?,
-                    wait: next()?,
-                    reset: next()?,
-                    generation: next()? as u16,
-                })
-            });
-            let levels: SmallVec<[Level; 2]> = levels.collect::<Option<_>>()?;
+            let (admitted, levels) = Level::read(&mut rest, &self.jobs[usize::from(fold[0])])?;
+            let admitted = admitted.min(fold.len() as u64);
             for (turn, &index) in (1..).zip(fold) {
                 let job = &mut self.jobs[usize::from(index)];
                 let asks = job.operation.is_question() && turn > admitted;
@@ -148,7 +135,27 @@ struct Level {
     generation: u16,
 }
 
+fn number(value: &Value) -> Option<u64> {
+    let &Value::Int(number) = value else { return None };
+    u64::try_from(number).ok().filter(|number| number >> 53 == 0)
+}
+
 impl Level {
+    /// How many of a job's repeats were admitted, and each of its counters. A negative number stands
+    /// for all that where one admission was appended to a log.
+    fn read(reply: &mut &[Value], job: &Job) -> Option<(u64, SmallVec<[Self; 2]>)> {
+        let first = reply.split_off_first()?;
+        if let (&Value::Int(short @ ..0), [counter]) = (first, &job.counters[..]) {
+            let (short, reset) = (short.unsigned_abs(), counter.meter.quota.period);
+            return Some((1, smallvec![Self { used: short >> 16, wait: 0, reset, generation: short as u16 }]));
+        }
+        let levels = job.counters.iter().map(|_| {
+            let mut next = || number(reply.split_off_first()?);
+            Some(Self { used: next()?, wait: next()?, reset: next()?, generation: next()? as u16 })
+        });
+        Some((number(first)?, levels.collect::<Option<_>>()?))
+    }
+
     /// What the counter showed before the `later` repeats. `asks` is whether its cost is unpaid.
     fn reading(&self, Counter { meter, cost, .. }: &Counter, later: u64, asks: bool) -> Reading {
         let (paid_later, never) = (later.saturating_mul(*cost), asks && *cost > meter.quota.burst);
