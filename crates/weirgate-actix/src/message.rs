@@ -41,14 +41,14 @@ impl FieldMap for Headers<'_> {
         self.0.remove(name);
     }
 
-    fn append_field(&mut self, name: &'static str, value: String) {
-        if let Ok(value) = HeaderValue::try_from(value) {
+    fn append_field(&mut self, name: &'static str, value: &[u8]) {
+        if let Ok(value) = HeaderValue::from_bytes(value) {
             self.0.append(HeaderName::from_static(name), value);
         }
     }
 }
 
-pub(crate) fn add_fields(fields: Fields, headers: &mut HeaderMap) {
+pub(crate) fn add_fields(fields: &Fields, headers: &mut HeaderMap) {
     fields.add_to(&mut Headers(headers));
 }
 
@@ -60,6 +60,6 @@ pub(crate) fn problem(rejection: &Rejection) -> HttpResponse {
 pub(crate) fn complete(mut response: HttpResponse, rejection: Rejection) -> HttpResponse {
     let status = StatusCode::from_u16(rejection.status_for(response.status().as_u16()));
     *response.status_mut() = status.unwrap_or(StatusCode::TOO_MANY_REQUESTS);
-    add_fields(rejection.into_fields(), response.headers_mut());
+    add_fields(rejection.fields(), response.headers_mut());
     response
 }

@@ -61,7 +61,7 @@ where
             if let Some((settle, receipt)) = limit.settle.as_ref().zip(pass.receipt) {
                 settle(response.response().head()).apply(receipt);
             }
-            message::add_fields(pass.fields, response.headers_mut());
+            message::add_fields(&pass.fields, response.headers_mut());
             Ok(response.map_into_left_body())
         })
     }

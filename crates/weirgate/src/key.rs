@@ -36,16 +36,20 @@ pub(crate) const DEFAULT_IPV6_PREFIX: u8 = 56;
 /// assert_eq!(Key::from(("alice", address)).to_string(), "#0b8922c1 192.0.2.1");
 /// # Ok::<(), std::net::AddrParseError>(())
 /// ```
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Eq)]
 pub struct Key([u8; 64]);
 
 impl Key {
     /// The key of a client at `address`. IPv6 addresses are grouped by their first `ipv6_prefix`
     /// bits (at most 128); `Key::from(address)` uses 56. An IPv4 address inside an IPv6 one
     /// (mapped, NAT64 or 6to4) counts as that IPv4 address.
+    #[inline]
     pub fn from_address(address: IpAddr, ipv6_prefix: u8) -> Self {
         match unwrap_ipv4(address) {
-            IpAddr::V4(address) => Self::encode(ADDRESS, &[IPV4], &address.octets()),
+            IpAddr::V4(address) => {
+                let [a, b, c, d] = address.octets();
+                Self::from_short(u64::from_le_bytes([ADDRESS | 5, IPV4, a, b, c, d, 0, 0]).into())
+            }
             IpAddr::V6(address) => {
                 let prefix = ipv6_prefix.min(128);
                 let network = address.to_bits() & !u128::MAX.unbounded_shr(prefix.into());
@@ -107,8 +111,13 @@ impl Key {
             }
             _ => bytes.iter().rfold(0, |word, &byte| word << 8 | u64::from(byte)).into(),
         };
+        Self::from_short(value << 8 | len as u128)
+    }
+
+    #[inline]
+    fn from_short(short: u128) -> Self {
         let mut key = [0; 64];
-        key[..16].copy_from_slice(&(value << 8 | len as u128).to_le_bytes());
+        key[..16].copy_from_slice(&short.to_le_bytes());
         Self(key)
     }
 
@@ -190,9 +199,20 @@ impl<A: Into<Key>, B: Into<Key>, C: Into<Key>> From<(A, B, C)> for Key {
     }
 }
 
+impl PartialEq for Key {
+    #[inline]
+    fn eq(&self, other: &Self) -> bool {
+        self.short().map_or_else(|| self.0 == other.0, |short| other.short() == Some(short))
+    }
+}
+
 impl Hash for Key {
+    #[inline]
     fn hash<H: Hasher>(&self, state: &mut H) {
-        state.write(self.encoded());
+        match self.short() {
+            Some(short) => state.write_u128(short),
+            None => state.write(self.encoded()),
+        }
     }
 }
 

@@ -167,7 +167,7 @@ impl Simulation {
         if self.totals.requests >= self.cleanup_due {
             self.store.cleanup();
             self.gauges.cleanup();
-            self.cleanup_due = self.totals.requests + self.gauges.keys().max(4096) as u64;
+            self.cleanup_due = self.totals.requests + self.gauges.keys().max(50_000) as u64;
         }
     }
 }
@@ -221,12 +221,11 @@ impl Tally {
         }
         let counts = record.status.is_none_or(|status| rule.limit.counts(status));
         for (gauge, peak) in self.gauges.iter().zip(&mut client.peaks) {
-            // A request that is refunded later still needs room for its cost.
-            let charge = gauge.charge(*key).cost(rule.limit.cost);
-            let (level, uncharged) = if counts {
-                (charge.check().wait(), 0)
-            } else {
-                (charge.peek().wait(), rule.limit.cost)
+            let (level, uncharged) = match rule.limit.cost {
+                // A request that is refunded later still needs room for its cost.
+                cost if !counts => (gauge.peek(*key).wait(), cost),
+                1 => (gauge.check(*key).wait(), 0),
+                cost => (gauge.charge(*key).cost(cost).check().wait(), 0),
             };
             *peak = (level.limit() - level.remaining() + uncharged).max(*peak);
         }

@@ -39,7 +39,7 @@ impl Index {
 
     /// Each once, in order.
     pub fn candidates(&self, target: &Target<'_>) -> impl Iterator<Item = usize> + use<> {
-        let mut found: Found = self.rules.iter().copied().collect();
+        let mut found = Found::from_slice(&self.rules);
         if !self.literal.is_empty() || self.wild.is_some() {
             target.readings().for_each(|reading| self.descend(segments(reading), &mut found));
             found.sort_unstable();

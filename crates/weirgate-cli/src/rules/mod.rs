@@ -86,6 +86,13 @@ pub struct Meeting<'a>(pub SmallVec<[Met<'a>; 2]>);
 impl Meeting<'_> {
     /// Charges them all or none, with a receipt if the response's status can undo a charge.
     pub fn charge(&self) -> Option<Pending<(Decision, Option<Receipt>)>> {
+        if let [Met { rule, key, tier: None }] = &self.0[..]
+            && rule.limit.cost == 1
+            && rule.limit.count_on.is_empty()
+        {
+            // The same as below, and quicker.
+            return Some(rule.limiter.check(*key).map(|decision| (decision, None)));
+        }
         let charge = self.0.iter().map(Met::charge).reduce(Charge::and)?;
         Some(if self.0.iter().all(|met| met.rule.limit.count_on.is_empty()) {
             charge.check().map(|decision| (decision, None))

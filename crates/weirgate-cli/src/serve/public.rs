@@ -82,7 +82,7 @@ impl Public {
         let client = Client::behind(peer.address, head, clients);
         let fields = weirgate::http::Incoming::new(head, None, clients);
         let mut method = head.method.as_str().as_bytes();
-        let mut host = fields.header("host")?;
+        let mut host = only_host(head)?;
         if let Some(twin) = head.headers.keys().find(|name| live.rules.reads_twin_of(name.as_str()))
         {
             return Err(Rejection::bad_request(format!("write the {twin} header with dashes")));
@@ -128,6 +128,14 @@ fn take_host_from_target(head: &mut Parts) {
             head.headers.insert(HOST, host);
         }
         head.uri = head.uri.path_and_query().cloned().map(Uri::from).unwrap_or_default();
+    }
+}
+
+fn only_host(head: &Parts) -> Result<Option<&[u8]>, Rejection> {
+    let mut hosts = head.headers.get_all(HOST).into_iter().map(HeaderValue::as_bytes);
+    match (hosts.next(), hosts.next()) {
+        (host, None) => Ok(host),
+        _ => Err(Rejection::bad_request("the request has more than one Host")),
     }
 }
 

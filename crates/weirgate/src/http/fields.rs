@@ -1,11 +1,11 @@
-use std::fmt::{self, Write};
+use std::fmt;
 use std::str::FromStr;
 use std::time::{Duration, SystemTime};
 
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use smallvec::SmallVec;
 
-use crate::{Decision, Error, Standing};
+use crate::{Decision, Error, Reason, Standing};
 
 /// What a Structured Field's string cannot hold as it is.
 const NOT_PLAIN: &AsciiSet = &CONTROLS.add(b'"').add(b'\\').add(b'%');
@@ -29,20 +29,15 @@ impl Headers {
     /// The fields for `decision`. Shadow quotas are left out, as are those that a failed store
     /// left unknown.
     pub fn fields(self, decision: &Decision) -> Fields {
-        let mut fields = Fields::default();
-        if matches!(self, Self::Draft10 | Self::Both) {
-            fields.draft_10(decision);
+        let is_legacy = matches!(self, Self::Legacy | Self::Both) && is_shown(decision.headline());
+        let reset_at = || {
+            seconds(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default() + decision.reset_after())
+        };
+        Fields {
+            decision: Some(decision.clone()),
+            draft_10: matches!(self, Self::Draft10 | Self::Both),
+            legacy_reset: is_legacy.then(reset_at),
         }
-        if matches!(self, Self::Legacy | Self::Both) && is_shown(decision.headline()) {
-            let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-            fields.number("x-ratelimit-limit", decision.limit());
-            fields.number("x-ratelimit-remaining", decision.remaining());
-            fields.number("x-ratelimit-reset", seconds(now + decision.reset_after()));
-        }
-        if let Some(wait) = decision.retry_after() {
-            fields.number("retry-after", seconds(wait));
-        }
-        fields
     }
 
     fn name(self) -> &'static str {
@@ -80,86 +75,82 @@ pub trait FieldMap {
     fn remove_field(&mut self, name: &'static str);
 
     /// Adds a value to a field.
-    fn append_field(&mut self, name: &'static str, value: String);
-}
-
-#[derive(Clone, Debug)]
-struct Field {
-    name: &'static str,
-    value: String,
+    fn append_field(&mut self, name: &'static str, value: &[u8]);
 }
 
 /// The fields to put on a response.
 #[derive(Clone, Debug, Default)]
-pub struct Fields(SmallVec<[Field; 3]>);
+pub struct Fields {
+    pub(super) decision: Option<Decision>,
+    draft_10: bool,
+    /// In epoch seconds, if the legacy fields are wanted.
+    legacy_reset: Option<u64>,
+}
+
+pub(super) type Text = SmallVec<[u8; 128]>;
 
 impl Fields {
     /// Puts these fields on a response, which may have some from an inner limiter or an upstream.
     ///
     /// The draft's fields are lists, so ours join any others. The legacy ones hold one value, so
     /// those with less remaining stand.
-    pub fn add_to(mut self, response: &mut impl FieldMap) {
-        let number = |bytes: &[u8]| str::from_utf8(bytes).ok()?.parse::<u64>().ok();
-        let ours = self.0.iter().find(|field| field.name == "x-ratelimit-remaining");
-        if let Some(ours) = ours
-            && let Some(theirs) = response.field(ours.name).and_then(number)
-            && Some(theirs) <= number(ours.value.as_bytes())
-        {
-            self.0.retain(|field| !field.name.starts_with("x-"));
+    pub fn add_to(&self, response: &mut impl FieldMap) {
+        let Some(decision) = &self.decision else { return };
+        if self.draft_10 {
+            add_draft_10(decision, response);
         }
-        for Field { name, value } in self.0 {
-            if !name.starts_with("ratelimit") {
-                response.remove_field(name);
+        if let Some(reset) = self.legacy_reset {
+            let theirs = response
+                .field("x-ratelimit-remaining")
+                .and_then(|text| str::from_utf8(text).ok()?.parse().ok());
+            if theirs.is_none_or(|theirs: u64| theirs > decision.remaining()) {
+                set(response, "x-ratelimit-limit", decision.limit());
+                set(response, "x-ratelimit-remaining", decision.remaining());
+                set(response, "x-ratelimit-reset", reset);
             }
-            response.append_field(name, value);
         }
-    }
-
-    pub(super) fn text(&mut self, name: &'static str, value: impl Into<String>) {
-        self.0.push(Field { name, value: value.into() });
-    }
-
-    pub(super) fn number(&mut self, name: &'static str, value: impl itoa::Integer) {
-        self.text(name, itoa::Buffer::new().format(value));
-    }
-
-    fn draft_10(&mut self, decision: &Decision) {
-        let (mut policy, mut state) = (String::with_capacity(48), String::with_capacity(48));
-        let parameter = |field: &mut String, name: &str, value: u64| {
-            field.push_str(name);
-            field.push_str(itoa::Buffer::new().format(value));
-        };
-        for standing in shown(decision) {
-            if !policy.is_empty() {
-                policy.push_str(", ");
-                state.push_str(", ");
-            }
-            let start = policy.len();
-            policy.push('"');
-            write_policy_name(&mut policy, standing, decision);
-            policy.push('"');
-            state.push_str(&policy[start..]);
-
-            let period = standing.quota().period();
-            parameter(&mut policy, ";q=", standing.limit());
-            if period.subsec_nanos() == 0 {
-                parameter(&mut policy, ";w=", period.as_secs());
-            }
-            // `t` must not point later than `Retry-After`.
-            let until_more = standing.retry_after().unwrap_or(standing.reset_after());
-            let until_more = decision.retry_after().map_or(until_more, |wait| wait.min(until_more));
-            parameter(&mut state, ";r=", standing.remaining());
-            parameter(&mut state, ";t=", seconds(until_more));
-        }
-        if !policy.is_empty() {
-            self.text("ratelimit-policy", policy);
-            self.text("ratelimit", state);
+        if !decision.is_allowed() && decision.reason() != Reason::CostTooHigh {
+            set(response, "retry-after", decision.retry_after().map_or(1, seconds));
         }
     }
 }
 
+#[inline(always)]
+fn set(response: &mut impl FieldMap, name: &'static str, value: u64) {
+    response.remove_field(name);
+    response.append_field(name, itoa::Buffer::new().format(value).as_bytes());
+}
+
+fn add_draft_10(decision: &Decision, response: &mut impl FieldMap) {
+    let (mut policy, mut state) = (Text::new(), Text::new());
+    let parameter = |field: &mut Text, name: &[u8; 3], value: u64| {
+        field.extend_from_slice(name);
+        field.extend_from_slice(itoa::Buffer::new().format(value).as_bytes());
+    };
+    for standing in shown(decision) {
+        let start = policy.len();
+        write_policy_name(&mut policy, standing, decision);
+        state.extend_from_slice(&policy[start..]);
+
+        let period = standing.quota().period();
+        parameter(&mut policy, b";q=", standing.limit());
+        if period.subsec_nanos() == 0 {
+            parameter(&mut policy, b";w=", period.as_secs());
+        }
+        // `t` must not point later than `Retry-After`.
+        let until_more = standing.retry_after().unwrap_or(standing.reset_after());
+        let until_more = decision.retry_after().map_or(until_more, |wait| wait.min(until_more));
+        parameter(&mut state, b";r=", standing.remaining());
+        parameter(&mut state, b";t=", seconds(until_more));
+    }
+    if !policy.is_empty() {
+        response.append_field("ratelimit-policy", &policy);
+        response.append_field("ratelimit", &state);
+    }
+}
+
 /// Whole seconds, rounded up.
-pub(super) fn seconds(time: Duration) -> u64 {
+fn seconds(time: Duration) -> u64 {
     time.as_secs() + u64::from(time.subsec_nanos() > 0)
 }
 
@@ -171,6 +162,9 @@ fn is_shown(standing: &Standing) -> bool {
 pub(super) fn shown(decision: &Decision) -> impl Iterator<Item = &Standing> {
     let all = || decision.quotas().iter().filter(|standing| is_shown(standing));
     all().filter(move |&standing| {
+        if decision.quotas().len() == 1 {
+            return true;
+        }
         let twins = all()
             .filter(|s| (s.name(), s.quota.period) == (standing.name(), standing.quota.period));
         twins
@@ -179,11 +173,15 @@ pub(super) fn shown(decision: &Decision) -> impl Iterator<Item = &Standing> {
     })
 }
 
-pub(super) fn write_policy_name(out: &mut String, standing: &Standing, decision: &Decision) {
-    out.extend(utf8_percent_encode(standing.name(), NOT_PLAIN));
+/// Adds the name to `list`, in quotes. It is then a string in JSON and in a Structured Field alike.
+pub(super) fn write_policy_name(list: &mut Text, standing: &Standing, decision: &Decision) {
+    list.extend_from_slice(if list.is_empty() { b"\"" } else { b", \"" });
+    utf8_percent_encode(standing.name(), NOT_PLAIN)
+        .for_each(|part| list.extend_from_slice(part.as_bytes()));
     let has_several =
         |s: &Standing| s.quota.period != standing.quota.period && s.name() == standing.name();
     if decision.quotas().iter().any(has_several) {
-        _ = write!(out, "-{}", standing.quota.period_text());
+        list.extend_from_slice(format!("-{}", standing.quota.period_text()).as_bytes());
     }
+    list.push(b'"');
 }

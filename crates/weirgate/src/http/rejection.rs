@@ -2,7 +2,7 @@ use std::borrow::Cow;
 use std::fmt;
 use std::sync::Once;
 
-use super::fields::{self, Fields, Headers};
+use super::fields::{self, Fields, Headers, Text};
 use crate::{Decision, Reason};
 
 /// A request that does not go on, and the answer it gets.
@@ -20,31 +20,46 @@ pub struct Rejection(Box<Cause>);
 struct Cause {
     kind: &'static Kind,
     message: Cow<'static, str>,
-    decision: Option<Decision>,
     fields: Fields,
 }
 
 #[derive(Debug)]
 struct Kind {
     status: u16,
-    #[cfg_attr(not(feature = "tower"), expect(dead_code))]
-    grpc_status: u8,
     code: &'static str,
-    title: &'static str,
+    /// The problem in JSON, up to the value of `detail`.
+    start: &'static str,
 }
 
-const REFUSED: Kind =
-    Kind { status: 429, grpc_status: 8, code: "rate_limited", title: "Too Many Requests" };
-const UNAVAILABLE: Kind = Kind {
-    status: 503,
-    grpc_status: 14,
-    code: "limiter_unavailable",
-    title: "Service Unavailable",
-};
-const BAD_REQUEST: Kind =
-    Kind { status: 400, grpc_status: 3, code: "bad_request", title: "Bad Request" };
-const NO_PEER: Kind =
-    Kind { status: 500, grpc_status: 13, code: "peer_unknown", title: "Internal Server Error" };
+macro_rules! kind {
+    ($status:literal, $title:literal, $code:literal, $type:literal) => {
+        Kind {
+            status: $status,
+            code: $code,
+            start: concat!(
+                r#"{"type":""#,
+                $type,
+                r#"","title":""#,
+                $title,
+                r#"","status":"#,
+                $status,
+                r#","code":""#,
+                $code,
+                r#"","detail":"#
+            ),
+        }
+    };
+}
+
+const REFUSED: Kind = kind!(
+    429,
+    "Too Many Requests",
+    "rate_limited",
+    "https://iana.org/assignments/http-problem-types#quota-exceeded"
+);
+const UNAVAILABLE: Kind = kind!(503, "Service Unavailable", "limiter_unavailable", "about:blank");
+const BAD_REQUEST: Kind = kind!(400, "Bad Request", "bad_request", "about:blank");
+const NO_PEER: Kind = kind!(500, "Internal Server Error", "peer_unknown", "about:blank");
 
 impl Rejection {
     /// A 400 that tells the client `message`.
@@ -54,16 +69,14 @@ impl Rejection {
 
     /// The answer to a decision that did not allow its request.
     pub fn refusal(decision: Decision, headers: Headers) -> Self {
-        let mut fields = headers.fields(&decision);
         let (kind, message) = match decision.reason() {
             Reason::StoreFailed | Reason::Overloaded => {
-                fields.number("retry-after", 1);
                 (&UNAVAILABLE, "the rate limiter cannot decide now")
             }
             Reason::CostTooHigh => (&REFUSED, "the request costs more than the rate limit allows"),
             _ => (&REFUSED, "rate limit exceeded"),
         };
-        Self(Box::new(Cause { kind, message: message.into(), decision: Some(decision), fields }))
+        Self(Box::new(Cause { kind, message: message.into(), fields: headers.fields(&decision) }))
     }
 
     pub(super) fn no_peer() -> Self {
@@ -82,7 +95,7 @@ impl Rejection {
     }
 
     fn plain(kind: &'static Kind, message: Cow<'static, str>) -> Self {
-        Self(Box::new(Cause { kind, message, decision: None, fields: Fields::default() }))
+        Self(Box::new(Cause { kind, message, fields: Fields::default() }))
     }
 
     /// The HTTP status.
@@ -108,61 +121,27 @@ impl Rejection {
 
     /// The decision, if it came to one.
     pub fn decision(&self) -> Option<&Decision> {
-        self.0.decision.as_ref()
+        self.0.fields.decision.as_ref()
+    }
+
+    /// The fields that belong on the answer, whatever its body.
+    pub fn fields(&self) -> &Fields {
+        &self.0.fields
     }
 
     /// The default body, of the type `application/problem+json`.
     pub fn problem_json(&self) -> String {
-        let Kind { status, code, title, .. } = self.0.kind;
-        let mut body = Vec::with_capacity(256);
-        let mut member = |prefix: &str, value: &dyn Fn(&mut Vec<u8>) -> serde_json::Result<()>| {
-            body.extend_from_slice(prefix.as_bytes());
-            _ = value(&mut body);
+        let start = self.0.kind.start;
+        let Some(decision) = self.decision().filter(|_| self.status() == REFUSED.status) else {
+            return format!("{start}{}}}\n", serde_json::Value::from(self.message()));
         };
-        let refusal = self.decision().filter(|_| *status == REFUSED.status);
-        let kind = refusal.map_or(
-            "about:blank",
-            |_| "https://iana.org/assignments/http-problem-types#quota-exceeded",
-        );
-        member("{\"type\":", &|out| serde_json::to_writer(out, kind));
-        member(",\"title\":", &|out| serde_json::to_writer(out, title));
-        member(",\"status\":", &|out| serde_json::to_writer(out, status));
-        member(",\"code\":", &|out| serde_json::to_writer(out, code));
-        member(",\"detail\":", &|out| serde_json::to_writer(out, self.message()));
-        if let Some(decision) = refusal {
-            let violated = fields::shown(decision).filter(|standing| !standing.has_room());
-            let names = violated.map(|standing| {
-                let mut name = String::new();
-                fields::write_policy_name(&mut name, standing, decision);
-                name
-            });
-            let names: smallvec::SmallVec<[String; 1]> = names.collect();
-            member(",\"violated-policies\":", &|out| serde_json::to_writer(out, &*names));
+        let mut names = Text::new();
+        for standing in fields::shown(decision).filter(|standing| !standing.has_room()) {
+            fields::write_policy_name(&mut names, standing, decision);
         }
-        body.extend_from_slice(b"}\n");
-        String::from_utf8(body).unwrap_or_default()
-    }
-
-    /// The fields that belong on the answer, whatever its body.
-    pub fn into_fields(self) -> Fields {
-        self.0.fields
-    }
-
-    /// The fields of the answer to a gRPC call, which has status 200 and no body.
-    #[cfg(feature = "tower")]
-    pub(crate) fn into_grpc_fields(self) -> Fields {
-        use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
-        const NOT_IN_GRPC_MESSAGE: &AsciiSet = &CONTROLS.add(b'%');
-
-        let Cause { kind, message, decision, mut fields } = *self.0;
-        fields.number("grpc-status", kind.grpc_status);
-        fields.text("grpc-message", utf8_percent_encode(&message, NOT_IN_GRPC_MESSAGE).to_string());
-        if let Some(decision) = decision.filter(|_| kind.status == REFUSED.status) {
-            // A negative pushback tells the client not to retry.
-            let wait = decision.retry_after().map(|wait| wait.as_micros().div_ceil(1000) as i64);
-            fields.number("grpc-retry-pushback-ms", wait.unwrap_or(-1));
-        }
-        fields
+        // A refusal's message is one of ours, and needs no escapes.
+        let names = str::from_utf8(&names).unwrap_or_default();
+        [start, "\"", self.message(), "\",\"violated-policies\":[", names, "]}\n"].concat()
     }
 }
 

@@ -109,7 +109,7 @@ where
                 {
                     settle(&head).apply(receipt);
                 }
-                std::mem::take(fields).add_to(&mut head.headers);
+                fields.add_to(&mut head.headers);
                 Poll::Ready(Ok(Response::from_parts(head, ResponseBody::inner(body))))
             }
             Projected::Rejected { response } => {

@@ -3,6 +3,7 @@
 use bytes::Bytes;
 use http::header::CONTENT_TYPE;
 use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode, request};
+use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 
 use super::layer::Config;
 use super::request::grpc_type;
@@ -13,12 +14,14 @@ impl FieldMap for HeaderMap {
         self.get(name).map(HeaderValue::as_bytes)
     }
 
+    #[inline(always)]
     fn remove_field(&mut self, name: &'static str) {
-        self.remove(name);
+        self.remove(HeaderName::from_static(name));
     }
 
-    fn append_field(&mut self, name: &'static str, value: String) {
-        if let Ok(value) = HeaderValue::try_from(value) {
+    #[inline(always)]
+    fn append_field(&mut self, name: &'static str, value: &[u8]) {
+        if let Ok(value) = HeaderValue::from_bytes(value) {
             _ = self.try_append(HeaderName::from_static(name), value);
         }
     }
@@ -45,7 +48,7 @@ impl Rejection {
     fn complete(self, mut response: Response<Bytes>) -> Response<Bytes> {
         let status = StatusCode::from_u16(self.status_for(response.status().as_u16()));
         *response.status_mut() = status.unwrap_or(StatusCode::TOO_MANY_REQUESTS);
-        self.into_fields().add_to(response.headers_mut());
+        self.fields().add_to(response.headers_mut());
         response
     }
 }
@@ -56,16 +59,37 @@ pub(super) fn reject(
     request: &request::Parts,
 ) -> Response<Bytes> {
     match (grpc_type(request), &config.respond) {
-        (Some(grpc), _) => {
-            let mut response = Response::new(Bytes::new());
-            response.headers_mut().insert(CONTENT_TYPE, grpc.clone());
-            rejection.into_grpc_fields().add_to(response.headers_mut());
-            response
-        }
+        (Some(grpc), _) => grpc_status(&rejection, grpc),
         (None, Some(respond)) => {
             let response = respond(&rejection);
             rejection.complete(response)
         }
         (None, None) => rejection.into(),
     }
+}
+
+/// The answer to a gRPC call has status 200 and no body.
+fn grpc_status(rejection: &Rejection, content_type: &HeaderValue) -> Response<Bytes> {
+    const ESCAPED: &AsciiSet = &CONTROLS.add(b'%');
+    let mut response = Response::new(Bytes::new());
+    let fields = response.headers_mut();
+    fields.insert(CONTENT_TYPE, content_type.clone());
+    rejection.fields().add_to(fields);
+    let status = match rejection.status() {
+        429 => 8,  // RESOURCE_EXHAUSTED
+        503 => 14, // UNAVAILABLE
+        400 => 3,  // INVALID_ARGUMENT
+        _ => 13,   // INTERNAL
+    };
+    fields.insert("grpc-status", status.into());
+    fields.append_field(
+        "grpc-message",
+        utf8_percent_encode(rejection.message(), ESCAPED).to_string().as_bytes(),
+    );
+    if let Some(decision) = rejection.decision().filter(|_| rejection.status() == 429) {
+        // A negative pushback tells the client not to retry.
+        let wait = decision.retry_after().map(|wait| wait.as_micros().div_ceil(1000) as i64);
+        fields.insert("grpc-retry-pushback-ms", wait.unwrap_or(-1).into());
+    }
+    response
 }

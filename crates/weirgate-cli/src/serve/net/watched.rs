@@ -2,7 +2,7 @@
 //!
 //! One lazy timer serves the whole connection, so a request costs no timer of its own.
 
-use std::io::{self, IoSlice};
+use std::io;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 use std::time::Duration;
@@ -80,6 +80,7 @@ impl<P: Patience> AsyncRead for Watched<P> {
     }
 }
 
+/// Writes are not vectored: hyper then joins head and body, and one `send` is cheaper than a `writev`.
 impl<P: Patience> AsyncWrite for Watched<P> {
     fn poll_write(
         mut self: Pin<&mut Self>,
@@ -88,19 +89,6 @@ impl<P: Patience> AsyncWrite for Watched<P> {
     ) -> Poll<io::Result<usize>> {
         let polled = Pin::new(&mut self.stream).poll_write(cx, bytes);
         self.watch(cx, polled)
-    }
-
-    fn poll_write_vectored(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        slices: &[IoSlice<'_>],
-    ) -> Poll<io::Result<usize>> {
-        let polled = Pin::new(&mut self.stream).poll_write_vectored(cx, slices);
-        self.watch(cx, polled)
-    }
-
-    fn is_write_vectored(&self) -> bool {
-        true
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {

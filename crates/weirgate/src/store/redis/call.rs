@@ -13,13 +13,20 @@ use crate::algorithm::{NEVER, Reading};
 use crate::quota::MAX_UNITS;
 use crate::store::{Operation, Outcome};
 
-const SCRIPT: &str = concat!("local function any_counter(...)\n", include_str!("counters.lua"), "end\n", include_str!("script.lua"));
+const SCRIPT: &str = concat!(
+    "local function any_counter(...)\n",
+    include_str!("counters.lua"),
+    "end\n",
+    include_str!("script.lua")
+);
 static SCRIPT_SHA1: LazyLock<String> =
     LazyLock::new(|| sha1_smol::Sha1::from(SCRIPT).digest().to_string());
 
 /// A call takes no more jobs once it has this many counters. That bounds how long it blocks Redis,
-/// and, with the bound on a batch, keeps each index within a byte.
-pub(super) const FULL: usize = 128;
+/// and leaves it other calls to work on while we read the reply.
+pub(super) const FULL: usize = 64;
+/// With the bound on a batch, this keeps each index within a byte.
+pub(super) const MOST_JOBS: usize = 128;
 
 const CHECK: u8 = 1;
 const PEEK: u8 = 2;
@@ -99,7 +106,8 @@ impl Call {
     /// some unanswered, if the reply is not the script's.
     pub fn answer(&mut self, reply: &[Value]) -> Option<impl Iterator<Item = Box<Job>> + use<>> {
         let mut reversed = 0_u128;
-        let (now, mut rest) = reply.split_first().and_then(|(now, rest)| Some((number(now)?, rest)))?;
+        let (now, mut rest) =
+            reply.split_first().and_then(|(now, rest)| Some((number(now)?, rest)))?;
         for fold in &self.folds {
             let (admitted, levels) = Level::read(&mut rest, &self.jobs[usize::from(fold[0])])?;
             let admitted = admitted.min(fold.len() as u64);
@@ -147,7 +155,10 @@ impl Level {
         let first = reply.split_off_first()?;
         if let (&Value::Int(short @ ..0), [counter]) = (first, &job.counters[..]) {
             let (short, reset) = (short.unsigned_abs(), counter.meter.quota.period);
-            return Some((1, smallvec![Self { used: short >> 16, wait: 0, reset, generation: short as u16 }]));
+            return Some((
+                1,
+                smallvec![Self { used: short >> 16, wait: 0, reset, generation: short as u16 }],
+            ));
         }
         let levels = job.counters.iter().map(|_| {
             let mut next = || number(reply.split_off_first()?);

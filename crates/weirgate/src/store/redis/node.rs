@@ -16,7 +16,7 @@ use crate::store::StoreError;
 
 const RETRY_EVERY: Duration = Duration::from_millis(200);
 /// Enough to fill a slow link, and little enough that a healthy Redis answers each well in time.
-const MOST_FLIGHTS: usize = 16;
+const MOST_FLIGHTS: usize = 32;
 
 /// What happened on a connection.
 pub(super) enum News {
@@ -169,22 +169,26 @@ impl Node {
 /// is refused here, or under overload Redis would work only for callers who have given up.
 fn board(queue: &mut VecDeque<Box<Job>>, needed: Duration) -> Vec<Call> {
     let landing = Instant::now() + needed;
-    let (mut calls, mut counters) = (Vec::<Call>::new(), 0);
+    let (mut calls, mut counters, mut jobs) = (Vec::<Call>::new(), 0, 0);
     let mut by_slot: HashMap<u16, usize, ahash::RandomState> = HashMap::default();
     while counters < call::FULL
+        && jobs < call::MOST_JOBS
         && let Some(mut job) = queue.pop_front()
     {
         if job.deadline < landing && job.operation.is_question() {
             job.answer(Err(StoreError::overloaded()));
         }
         if job.is_wanted() {
-            counters += job.counters.len();
             let at = if job.detours.alone {
                 calls.len()
             } else {
                 *by_slot.entry(job.slot).or_insert(calls.len())
             };
             calls.resize_with(calls.len().max(at + 1), Call::default);
+            // A job that folds into the one before it is no work for Redis.
+            let folds = calls[at].jobs.last().is_some_and(|last| job.repeats(last));
+            counters += if folds { 0 } else { job.counters.len() };
+            jobs += 1;
             calls[at].jobs.push(job);
         }
     }

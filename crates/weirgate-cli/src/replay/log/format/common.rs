@@ -12,19 +12,25 @@ use super::{Record, Sender, Wanted};
 /// The length of `05/Mar/2026:14:07:09 +0100`.
 const TIME: usize = 26;
 
-/// Neighbouring lines mostly share their time, so the last one is remembered.
+/// Neighbouring lines mostly share their minute, so the last one is remembered.
 #[derive(Default)]
 pub struct Times(Option<([u8; TIME], i64)>);
 
 impl Times {
     fn read(&mut self, text: &[u8; TIME]) -> Option<i64> {
-        if self.0.is_none_or(|(last, _)| last != *text) {
+        let mut minute = *text;
+        let [tens @ b'0'..=b'6', ones @ b'0'..=b'9'] =
+            [18, 19].map(|at| std::mem::replace(&mut minute[at], b'0'))
+        else {
+            return None;
+        };
+        if self.0.is_none_or(|(last, _)| last != minute) {
             self.0 = Some((
-                *text,
-                Timestamp::strptime("%d/%b/%Y:%H:%M:%S %z", text).ok()?.as_microsecond(),
+                minute,
+                Timestamp::strptime("%d/%b/%Y:%H:%M:%S %z", minute).ok()?.as_microsecond(),
             ));
         }
-        self.0.map(|(_, time)| time)
+        self.0.map(|(_, start)| start + i64::from((tens - b'0') * 10 + (ones - b'0')) * 1_000_000)
     }
 }
 
@@ -44,16 +50,18 @@ pub fn parse(line: &[u8], times: &mut Times, wanted: &Wanted) -> Option<Record> 
 
     let mut rest = &line[at + TIME + 2..];
     let Some(request) = quoted(&mut rest) else { return Some(record) };
-    let mut words = request.split(|&byte| byte == b' ').filter(|word| !word.is_empty());
-    if let Some((method, target)) = words.next().zip(words.next()) {
+    if let Some((method, target)) =
+        word(request).and_then(|(method, rest)| Some((method, word(rest)?.0)))
+    {
         record.set_request(method, &unescape(target));
     }
     record.status = rest.get(1..4).and_then(|digits| str::from_utf8(digits).ok()?.parse().ok());
+    if wanted.headers.is_empty() && memchr_iter(b'"', rest).count() <= 4 {
+        return Some(record);
+    }
     for name in ["referer", "user-agent"] {
         let Some(value) = quoted(&mut rest) else { return Some(record) };
-        if !wanted.headers.is_empty() {
-            record.add_header(name, &unescape(value), wanted);
-        }
+        record.add_header(name, &unescape(value), wanted);
     }
     // nginx's sample format has X-Forwarded-For next.
     let ends_in_address = |list: &&[u8]| {
@@ -72,6 +80,9 @@ pub fn parse(line: &[u8], times: &mut Times, wanted: &Wanted) -> Option<Record> 
 
 /// The client, from the fields before the time; and the addresses before it where it is a list.
 fn sender(before: &[u8]) -> Option<(Sender, Vec<&[u8]>)> {
+    if let Some(alone) = before.strip_suffix(b" - - ").and_then(Sender::parse) {
+        return Some((alone, Vec::new()));
+    }
     let words: SmallVec<[&[u8]; 8]> =
         before.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty()).collect();
     // The client comes before the ident, which is nearly always a dash.
@@ -87,6 +98,12 @@ fn sender(before: &[u8]) -> Option<(Sender, Vec<&[u8]>)> {
     let listed = words[..likely].iter().rev().take_while(|word| word.ends_with(b",")).count();
     let earlier = words[likely - listed..likely].iter().map(|word| &word[..word.len() - 1]);
     Some((sender, earlier.chain(list).collect()))
+}
+
+/// The first word, and what follows it.
+fn word(text: &[u8]) -> Option<(&[u8], &[u8])> {
+    let text = Some(text.trim_ascii_start()).filter(|text| !text.is_empty())?;
+    Some(text.split_at(memchr(b' ', text).unwrap_or(text.len())))
 }
 
 /// The next text in quotes, still escaped. `rest` moves past it.
