@@ -123,6 +123,7 @@ impl Work {
         let checks =
             if is_log && self.admitted { (self.keys * 98).min(4_000_000) } else { 2_000_000 };
         let [rates] = in_turn(
+            if self.keys < 1_000_000 { 11 } else { 5 },
             || {
                 let ours = limiter(&format!("{limit}/{period}"), self.algorithm);
                 costs.iter().for_each(|&cost| {

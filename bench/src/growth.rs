@@ -30,6 +30,7 @@ pub fn compare(report: &mut Report) {
 
     // Each key matters for 1.5 s: long enough for all to be held, and then they are cleaned up.
     let [own, waited, slowest] = in_turn(
+        3,
         || {
             let store = MemoryStore::builder().cleanup_interval(None).build();
             let ours = limiter("1/1500ms", Algorithm::TokenBucket).with_store(store.clone());

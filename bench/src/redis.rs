@@ -63,6 +63,7 @@ pub fn compare(report: &mut Report) {
 
     let (us, peer) = sides(100);
     let [rate, cpu] = in_turn(
+        5,
         || load(&runtime, servers, &us, &many, 400_000),
         || load(&runtime, servers, &peer, &many, 400_000),
     );
@@ -75,6 +76,7 @@ pub fn compare(report: &mut Report) {
     );
 
     let [latency] = in_turn(
+        5,
         || alone(&runtime, &redis, us.clone(), &many),
         || alone(&runtime, &redis, peer.clone(), &many),
     );
@@ -91,6 +93,7 @@ pub fn compare(report: &mut Report) {
 
     let (us, peer) = sides(10_000_000);
     let [rate, _] = in_turn(
+        5,
         || load(&runtime, servers, &us, &one, 200_000),
         || load(&runtime, servers, &peer, &one, 200_000),
     );
@@ -107,6 +110,7 @@ pub fn compare(report: &mut Report) {
         SortedSet(runtime.block_on(client.get_async_connection()).unwrap(), 100),
     );
     let [rate, cpu] = in_turn(
+        5,
         || load(&runtime, &cluster.nodes, &us, &many, 200_000),
         || load(&runtime, &cluster.nodes, &peer, &many, 200_000),
     );

@@ -28,7 +28,8 @@ pub fn measure(report: &mut Report) {
         [f64::from(lines) / start.elapsed().as_secs_f64() / 1e6, peak]
     };
     let (long, short) = (log(10_000_000), log(1_000_000));
-    let [[speed, _], memory] = in_turn(|| replay(&long, 10_000_000), || replay(&short, 1_000_000));
+    let [[speed, _], memory] =
+        in_turn(3, || replay(&long, 10_000_000), || replay(&short, 1_000_000));
     report.add(
         "replay, against a million lines a second",
         Better::Higher("M lines/s"),

@@ -2,8 +2,6 @@
 
 use serde_json::json;
 
-pub const ROUNDS: usize = 5;
-
 #[derive(Clone, Copy)]
 pub enum Better {
     Higher(&'static str),
@@ -30,13 +28,15 @@ pub fn median(mut values: Vec<f64>) -> f64 {
 
 /// The medians of each side's `N` figures. The sides take turns at going first.
 pub fn in_turn<const N: usize>(
+    rounds: usize,
     mut ours: impl FnMut() -> [f64; N],
     mut peer: impl FnMut() -> [f64; N],
 ) -> [[f64; 2]; N] {
-    let rounds: [_; ROUNDS] = std::array::from_fn(|round| {
+    let round = |round: usize| {
         let early = (round % 2 == 1).then(&mut peer);
         [ours(), early.unwrap_or_else(&mut peer)]
-    });
+    };
+    let rounds: Vec<_> = (0..rounds).map(round).collect();
     std::array::from_fn(|at| {
         [0, 1].map(|side| median(rounds.iter().map(|round| round[side][at]).collect()))
     })

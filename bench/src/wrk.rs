@@ -19,7 +19,7 @@ pub fn compare(
     status: u16,
     [ours, peer]: [Server; 2],
 ) {
-    let [rate, cpu] = in_turn(|| load(&ours, path, status), || load(&peer, path, status));
+    let [rate, cpu] = in_turn(11, || load(&ours, path, status), || load(&peer, path, status));
     report.add(name, Better::Higher("k requests/s"), rate, target);
     report.add(format!("{name}, CPU"), Better::Lower("µs/request"), cpu, None);
 }
@@ -29,7 +29,7 @@ fn load(server: &Server, path: &str, status: u16) -> [f64; 2] {
     let (url, cpu_before) =
         (format!("http://127.0.0.1:{}{path}", server.port), cpu_seconds(server.process.id()));
     let output =
-        on_core(1, program(&["wrk"])).args(["-t1", "-c64", "-d2s", &url]).output().unwrap();
+        on_core(1, program(&["wrk"])).args(["-t1", "-c64", "-d1s", &url]).output().unwrap();
     let (output, cpu) =
         (String::from_utf8(output.stdout).unwrap(), cpu_seconds(server.process.id()) - cpu_before);
     let number = |label| {

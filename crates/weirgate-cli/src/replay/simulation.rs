@@ -115,7 +115,6 @@ impl Simulation {
             }
         };
         totals.requests += 1;
-        totals.clients.insert(client.key);
         totals.from_proxies += u64::from(
             client.via_proxy && client.address.is_some_and(|address| clients.is_trusted(address)),
         );
@@ -128,6 +127,7 @@ impl Simulation {
             .request()
             .map_or_else(Default::default, |(method, target)| (method, Target::parse(target)));
         let host = Incoming::new(record, None, clients).header("host").ok().flatten();
+        let mut is_known = false;
         let refused = match self.rules.judge(&Request {
             head: record,
             clients,
@@ -139,7 +139,8 @@ impl Simulation {
             Ok(Judgement::Limited(meeting)) => meeting.charge().is_some_and(|pending| {
                 let (decision, receipt) = pending.wait();
                 for met in &meeting.0 {
-                    self.tallies[met.rule.at].add(met, &decision, record, &target);
+                    let requests = self.tallies[met.rule.at].add(met, &decision, record, &target);
+                    is_known |= requests > 1 && met.key == client.key;
                 }
                 receipt
                     .zip(record.status)
@@ -153,6 +154,9 @@ impl Simulation {
             }
             Err(_) => true,
         };
+        if !is_known {
+            totals.clients.insert(client.key);
+        }
         totals.refused += u64::from(refused);
         totals.timeline.add(record.time / 1_000_000, refused);
     }
@@ -196,13 +200,14 @@ impl Tally {
         }
     }
 
+    /// Returns how many requests the key has now made.
     fn add(
         &mut self,
         Met { rule, key, .. }: &Met<'_>,
         decision: &Decision,
         record: &Record,
         target: &Target<'_>,
-    ) {
+    ) -> u64 {
         let refused = decision
             .quotas()
             .iter()
@@ -229,5 +234,6 @@ impl Tally {
             };
             *peak = (level.limit() - level.remaining() + uncharged).max(*peak);
         }
+        client.requests
     }
 }
