@@ -19,7 +19,8 @@ use crate::decision::INLINE;
 use crate::store::batch::Hashing;
 use crate::store::{Batch, Operation, Outcome, Rule};
 
-pub(super) const SHARDS: usize = 256;
+/// Enough that growing or sweeping one takes microseconds, at a million keys.
+pub(super) const SHARDS: usize = 1024;
 
 /// It is held for nanoseconds, and released with a plain store. A thread that finds it taken yields
 /// its core.
@@ -187,7 +188,10 @@ impl Table {
     #[inline(always)]
     fn rank(&self, shard: usize, state: &mut State, rule: &Rule, reading: Reading) {
         let heat = evict::heat(rule, reading);
-        *state.heat() = heat;
+        // A refusal then leaves the slot unwritten, so that other cores can keep their copy.
+        if *state.heat() != heat {
+            *state.heat() = heat;
+        }
         if heat < self.coldest[shard].load(Relaxed) {
             self.coldest[shard].store(heat, Relaxed);
         }
