@@ -103,6 +103,20 @@ pub fn compare(report: &mut Report) {
     let calls = [flood(&runtime, &redis, us), flood(&runtime, &redis, peer)];
     report.add("Redis, a refused client floods", Better::Lower("calls/M checks"), calls, 1000.0);
 
+    let [added, back] = outage();
+    report.add(
+        "Redis hangs, a check after the first, against 1 ms",
+        Better::Lower("µs"),
+        [added, 1000.0],
+        1.0,
+    );
+    report.add(
+        "Redis is back, until limits are, against 2 s",
+        Better::Lower("ms"),
+        [back, 2000.0],
+        1.0,
+    );
+
     let cluster = Cluster::start();
     let client = redis::cluster::ClusterClient::new(cluster.nodes.iter().map(Redis::url)).unwrap();
     let (us, peer) = (
@@ -191,6 +205,25 @@ fn flood(runtime: &Runtime, redis: &Redis, mut side: impl Side) -> f64 {
         f64::from(checks)
     });
     (redis.script_calls() - before) as f64 * 1e6 / checks
+}
+
+/// The mean microseconds of a check while Redis hangs, and the milliseconds to recover from a restart.
+fn outage() -> [f64; 2] {
+    let mut redis = Redis::start();
+    let limiter = limiter("100/1m", Algorithm::SlidingWindow)
+        .with_store(RedisStore::open(redis.url()).unwrap());
+    let is_degraded = || limiter.check("user-0000001").wait().is_degraded();
+    testkit::eventually("Redis answers", || !is_degraded());
+    redis.process.signal("STOP");
+    assert!(is_degraded());
+    let start = Instant::now();
+    assert!((0..20_000).all(|_| is_degraded()));
+    let added = start.elapsed().as_secs_f64() * 1e6 / 20_000.0;
+
+    redis.restart();
+    let start = Instant::now();
+    testkit::eventually("Redis answers", || !is_degraded());
+    [added, start.elapsed().as_secs_f64() * 1e3]
 }
 
 fn only_key_size(redis: &Redis) -> f64 {

@@ -27,7 +27,7 @@ async fn login(
     let (decision, receipt) =
         failures.charge((login.user.to_lowercase(), peer.ip())).reserve().await;
     if !decision.is_allowed() {
-        return Err(Rejection::refusal(decision, Headers::default()));
+        return Err(Rejection::refusal(&decision, Headers::default()));
     }
     if login.password != "correct" {
         return Ok((StatusCode::UNAUTHORIZED, "wrong user or password\n"));

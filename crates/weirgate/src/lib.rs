@@ -57,7 +57,7 @@ pub use crate::clock::{Clock, ManualClock};
 pub use crate::decision::{Decision, Reason, Standing};
 pub use crate::error::Error;
 pub use crate::key::Key;
-pub use crate::limiter::{Charge, Event, Limiter, OnStoreFailure, Receipt, Verdict};
+pub use crate::limiter::{Charge, Event, Limiter, OnStoreFailure, Outcome, Receipt};
 pub use crate::pending::Pending;
 pub use crate::quota::{Algorithm, Quota};
 pub use crate::store::memory::MemoryStore;

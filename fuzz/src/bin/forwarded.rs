@@ -8,10 +8,13 @@ use weirgate::http::Clients;
 
 libfuzzer_sys::fuzz_target!(|forged: &[u8]| {
     let (proxy, client) = (IpAddr::from([10, 0, 0, 1]), IpAddr::from([192, 0, 2, 1]));
-    for (name, added) in [("x-forwarded-for", ", 192.0.2.1"), ("forwarded", ", for=\"192.0.2.1:80\"")] {
+    for (name, added) in
+        [("x-forwarded-for", ", 192.0.2.1"), ("forwarded", ", for=\"192.0.2.1:80\"")]
+    {
         let clients = Clients::new().trust(proxy.into()).header(name);
         let address = |value: &[u8]| {
-            let (head, ()) = http::Request::builder().header(name, value).body(()).ok()?.into_parts();
+            let (head, ()) =
+                http::Request::builder().header(name, value).body(()).ok()?.into_parts();
             Some(clients.address(proxy, &head))
         };
         _ = address(forged).map(|address| clients.key(address).to_string());

@@ -20,7 +20,8 @@ libfuzzer_sys::fuzz_target!(|input: (u8, u32, &[u8])| {
     let counter = Counter::from_bytes(bytes).unwrap_or_default();
     for algorithm in [Algorithm::SlidingWindow, Algorithm::FixedWindow, Algorithm::TokenBucket] {
         let quota = "700/1m".parse::<Quota>().unwrap().with_algorithm(algorithm);
-        let limiter = Limiter::new("fuzz", quota).with_store(Holding(counter.clone(), Duration::from_micros(time.into())));
+        let limiter = Limiter::new("fuzz", quota)
+            .with_store(Holding(counter.clone(), Duration::from_micros(time.into())));
         limiter.charge("a").cost(cost.into()).reserve().wait().1.refund().wait().unwrap();
         if let Ok(receipt) = Receipt::from_bytes(bytes, |_| Some(limiter.clone())) {
             _ = format!("{receipt:?}");

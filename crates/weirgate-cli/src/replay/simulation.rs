@@ -222,7 +222,7 @@ impl Tally {
         if refused {
             self.refused += 1;
             client.refused += 1;
-            self.refused_paths.add(target.canonical().unwrap_or_default());
+            self.refused_paths.add(rule.conditions.path_of(target).unwrap_or_default());
         }
         let counts = record.status.is_none_or(|status| rule.limit.counts(status));
         for (gauge, peak) in self.gauges.iter().zip(&mut client.peaks) {

@@ -5,8 +5,8 @@ use std::str::FromStr;
 
 use weirgate::http::{Head, Network};
 
-use super::Request;
 use super::pattern::{Case, PathPattern, Wildcard};
+use super::{Request, Target};
 
 /// What a condition comes to when a request can be read in several ways, and they disagree. A limit
 /// applies if any reading matches; an exemption needs them all to, letter case included.
@@ -58,6 +58,11 @@ impl Conditions {
 
     pub fn headers_read(&self) -> impl Iterator<Item = &str> {
         self.headers.iter().map(|(name, _)| name.as_str()).chain(self.hosts.first().map(|_| "host"))
+    }
+
+    /// The path as it met these conditions, so that respelling it gives no new key.
+    pub fn path_of(&self, target: &Target<'_>) -> Option<Vec<u8>> {
+        target.canonical(|path| self.paths.iter().any(|pattern| pattern.matches(path, Case::Any)))
     }
 
     pub fn hold(&self, request: &Request<'_, impl Head>, doubt: Doubt) -> bool {

@@ -7,7 +7,7 @@ use std::str::FromStr;
 use http::HeaderName;
 use weirgate::http::{Head, Rejection};
 
-use super::Request;
+use super::{Conditions, Request};
 
 #[derive(Clone, PartialEq, Eq)]
 pub enum Part {
@@ -27,12 +27,13 @@ impl Part {
     pub fn value<'a>(
         &self,
         request: &Request<'a, impl Head>,
+        conditions: &Conditions,
     ) -> Result<Option<Cow<'a, [u8]>>, Rejection> {
         Ok(match self {
             Self::Ip | Self::Custom => None,
             Self::Global => Some(Cow::default()),
             Self::Bearer => request.bearer()?.map(Cow::from),
-            Self::Path => request.target.canonical().map(Cow::from),
+            Self::Path => conditions.path_of(request.target).map(Cow::from),
             Self::Header(name) => request.header(name)?.map(Cow::from),
             Self::Cookie(name) => self.only(request.cookies(name))?,
             Self::Query(name) => self.only(request.parameters(name))?,

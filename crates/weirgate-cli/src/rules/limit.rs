@@ -9,7 +9,7 @@ use sha2::{Digest, Sha256};
 use weirgate::http::{Head, Rejection};
 use weirgate::{Key, Limiter, OnStoreFailure, Quota};
 
-use super::{Part, Request};
+use super::{Conditions, Part, Request};
 
 /// A tier's name and quotas.
 pub type Plan = (String, Vec<Quota>);
@@ -47,12 +47,13 @@ impl Limit {
     pub(super) fn identify(
         &self,
         request: &Request<'_, impl Head>,
+        conditions: &Conditions,
     ) -> Result<(Key, Option<&Plan>), Rejection> {
         let to_key = |value: Option<&[u8]>| value.map_or(request.client.key, Key::from);
-        let first = self.key[0].value(request)?;
+        let first = self.key[0].value(request, conditions)?;
         let mut key = to_key(first.as_deref());
         for part in &self.key[1..] {
-            key = key.join(to_key(part.value(request)?.as_deref()));
+            key = key.join(to_key(part.value(request, conditions)?.as_deref()));
         }
         if self.tiers.plans.is_empty() {
             return Ok((key, None));

@@ -196,7 +196,7 @@ impl Rules {
         let mut meeting = Meeting(SmallVec::new());
         for rule in self.counted_index.candidates(request.target).map(|at| &self.counted[at]) {
             if rule.conditions.hold(request, Doubt::Holds) {
-                match rule.limit.identify(request) {
+                match rule.limit.identify(request, &rule.conditions) {
                     Ok((key, tier)) => meeting.0.push(Met { rule, key, tier }),
                     Err(_) if rule.limit.shadow => {}
                     Err(rejection) => return Err(rejection),

@@ -56,11 +56,10 @@ impl<'a> Target<'a> {
         self.plain.into_iter().chain(self.ambiguous.iter().map(Vec::as_slice))
     }
 
-    /// The one spelling that stands for all the others.
-    pub fn canonical(&self) -> Option<Vec<u8>> {
-        self.readings()
-            .next()
-            .map(|path| if path.is_empty() { b"/".into() } else { path.to_ascii_lowercase() })
+    /// The one spelling that stands for all the others: that of the first reading that is `wanted`.
+    pub fn canonical(&self, wanted: impl Fn(&[u8]) -> bool) -> Option<Vec<u8>> {
+        let path = self.readings().find(|path| wanted(path)).or_else(|| self.readings().next())?;
+        Some(if path.is_empty() { b"/".into() } else { path.to_ascii_lowercase() })
     }
 }
 
@@ -77,6 +76,8 @@ const KEEP_DOTS: u8 = 8;
 const COUNT_EMPTY: u8 = 16;
 /// `//host/path` is a URL without its scheme.
 const SKIP_HOST: u8 = 32;
+/// `;` ends the path, as `?` does.
+const END_AT_SEMICOLON: u8 = 64;
 
 /// The ways that could make a difference to `path`.
 fn open_questions(path: &[u8]) -> u8 {
@@ -85,7 +86,7 @@ fn open_questions(path: &[u8]) -> u8 {
     let has_dots = decoded.windows(2).any(|pair| is_slash(&pair[0]) && pair[1] == b'.');
     let slashes = |text: &[u8]| memchr::memchr_iter(b'/', text).count();
     let questions = [
-        (KEEP_PARAMETERS, path.contains(&b';')),
+        (KEEP_PARAMETERS | END_AT_SEMICOLON, path.contains(&b';')),
         (KEEP_ESCAPED_SLASH, slashes(&decoded) > slashes(path)),
         (KEEP_BACKSLASH, decoded.contains(&b'\\')),
         (KEEP_DOTS | COUNT_EMPTY, has_dots),
@@ -96,6 +97,8 @@ fn open_questions(path: &[u8]) -> u8 {
 
 fn read(path: &[u8], ways: u8) -> Vec<u8> {
     let is = |way| ways & way != 0;
+    let path =
+        &path[..memchr::memchr(b';', path).filter(|_| is(END_AT_SEMICOLON)).unwrap_or(path.len())];
     let ends_segment = |&byte: &u8| {
         (byte == b'/' && !is(KEEP_ESCAPED_SLASH)) || (byte == b'\\' && !is(KEEP_BACKSLASH))
     };

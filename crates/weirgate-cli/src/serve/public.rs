@@ -146,7 +146,7 @@ async fn admit(
     let Some(pending) = meeting.charge() else { return Ok((Fields::default(), None)) };
     let (decision, receipt) = pending.await;
     if !decision.is_allowed() {
-        return Err(Rejection::refusal(decision, settings.headers));
+        return Err(Rejection::refusal(&decision, settings.headers));
     }
     Ok((settings.headers.fields(&decision), receipt))
 }

@@ -113,6 +113,10 @@ fn files_are_merged_in_any_order_and_however_they_were_saved() {
             .stdin(std::fs::File::open(home.path().join("b")).unwrap()),
     );
     assert_eq!(serde_json::from_str::<Value>(&piped.out).unwrap(), merged);
+    assert_contains!(
+        run("--limit 30/1m log", &[("log", odd.replace('\n', "\r").as_bytes())]).err,
+        "CR alone"
+    );
     assert_contains!(run("--limit 30/1m cut", &files).err, "cannot read cut");
 }
 

@@ -27,8 +27,8 @@ fn every_spelling_of_a_path_meets_its_rule_on_one_counter() {
         "http://other.example/login",
     ];
     assert_eq!(spellings.map(|path| server.get(path).status()), [429; 11]);
-    for other_reading in ["/login//..", "//host/login", "/a%2fb\\..\\login"] {
-        assert_eq!(server.get(other_reading).statuses::<2>()[1], 429, "{other_reading}");
+    for other_reading in ["/login//..", "//host/login", "/login;x/y", "/a%2fb\\..\\login"] {
+        assert_eq!(server.get(other_reading).status(), 429, "{other_reading}");
     }
     assert_eq!(server.get(&"/a".repeat(5000)).status(), 400);
     assert_eq!(

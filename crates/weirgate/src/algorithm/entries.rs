@@ -42,11 +42,13 @@ impl Entries {
 
     #[inline]
     pub fn push_back(&mut self, Entry { ends, units }: Entry) {
-        if self.words.len() == self.words.capacity() {
+        let is_narrow = (1..1 << (64 - TIME_BITS)).contains(&units);
+        // Growing by itself, the list would keep what it has dropped.
+        if self.words.len() + usize::from(!is_narrow) >= self.words.capacity() {
             self.make_room();
         }
         self.len += 1;
-        if (1..1 << (64 - TIME_BITS)).contains(&units) {
+        if is_narrow {
             self.words.push(units << TIME_BITS | ends);
         } else {
             self.words.extend([ends, units]);
@@ -58,7 +60,7 @@ impl Entries {
         self.words.drain(..usize::from(std::mem::take(&mut self.start)));
         // Leaving a quarter free keeps this rare. Small logs grow faster, to move less often.
         let len = self.words.len();
-        self.words.reserve(if len == self.words.capacity() && len < 64 {
+        self.words.reserve(if len + 1 >= self.words.capacity() && len < 64 {
             3 * len
         } else {
             len / 4

@@ -129,7 +129,7 @@ impl<R: Head + 'static> Gate<R> {
         let headers = self.headers;
         let conclude = move |decision: Decision, receipt| {
             if !decision.is_allowed() {
-                return Err(Rejection::refusal(decision, headers));
+                return Err(Rejection::refusal(&decision, headers));
             }
             Ok(Pass { fields: headers.fields(&decision), decision: Some(decision), receipt })
         };

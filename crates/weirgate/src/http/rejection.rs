@@ -68,7 +68,7 @@ impl Rejection {
     }
 
     /// The answer to a decision that did not allow its request.
-    pub fn refusal(decision: Decision, headers: Headers) -> Self {
+    pub fn refusal(decision: &Decision, headers: Headers) -> Self {
         let (kind, message) = match decision.reason() {
             Reason::StoreFailed | Reason::Overloaded => {
                 (&UNAVAILABLE, "the rate limiter cannot decide now")
@@ -76,7 +76,7 @@ impl Rejection {
             Reason::CostTooHigh => (&REFUSED, "the request costs more than the rate limit allows"),
             _ => (&REFUSED, "rate limit exceeded"),
         };
-        Self(Box::new(Cause { kind, message: message.into(), fields: headers.fields(&decision) }))
+        Self(Box::new(Cause { kind, message: message.into(), fields: headers.fields(decision) }))
     }
 
     pub(super) fn no_peer() -> Self {

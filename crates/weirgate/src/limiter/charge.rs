@@ -96,7 +96,9 @@ impl Charge {
     /// for at most `max_wait`. They are refused as soon as it is clear that this is too short.
     ///
     /// Paced checks of one limiter and key (the first, if several are joined) go first come, first
-    /// served within this process, from when they are first awaited. They sleep rather than poll, and one that is dropped while it
+    /// served within this process, from when they are first awaited. (With a distant store, those that
+    /// seem to have room ask at once, so there a cheap one can pass a dear one within a round trip.)
+    /// They sleep rather than poll, and one that is dropped while it
     /// waits costs nothing.
     ///
     /// ```

@@ -10,7 +10,7 @@ pub(super) type Observer = Arc<dyn Fn(&Event<'_>) + Send + Sync>;
 /// What one limiter made of a request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
-pub enum Verdict {
+pub enum Outcome {
     /// The request passed.
     Allowed,
     /// This limiter refused it.
@@ -21,7 +21,7 @@ pub enum Verdict {
     Unavailable,
 }
 
-impl Verdict {
+impl Outcome {
     /// The name in snake case, such as `shadow_refused`.
     pub fn as_str(self) -> &'static str {
         match self {
@@ -33,7 +33,7 @@ impl Verdict {
     }
 }
 
-impl fmt::Display for Verdict {
+impl fmt::Display for Outcome {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(self.as_str())
     }
@@ -42,14 +42,14 @@ impl fmt::Display for Verdict {
 /// One limiter's part in a check, for [observers](crate::Limiter::with_observer).
 ///
 /// A limiter that had room for a request that another one refused has no event. The name and the
-/// verdict make good metric labels. The key does not: clients can invent any number of them.
+/// outcome make good metric labels. The key does not: clients can invent any number of them.
 ///
 /// Each event is also a `tracing` event at the debug level, with the target `weirgate`.
 #[derive(Clone, Copy, Debug)]
 pub struct Event<'a> {
     name: &'a str,
     key: &'a Key,
-    verdict: Verdict,
+    outcome: Outcome,
     decision: &'a Decision,
 }
 
@@ -65,8 +65,8 @@ impl Event<'_> {
     }
 
     /// What this limiter made of the request.
-    pub fn verdict(&self) -> Verdict {
-        self.verdict
+    pub fn outcome(&self) -> Outcome {
+        self.outcome
     }
 
     /// The decision of all the limiters that were charged together.
@@ -88,14 +88,14 @@ pub(super) fn report_single(observers: &[Observer], key: Key, standing: Standing
 
 /// `standing` is the limiter's quota that refused, if any did.
 pub(super) fn report(observers: &[Observer], key: &Key, standing: &Standing, decision: &Decision) {
-    let verdict = match (decision.reason(), standing.has_room()) {
-        (_, false) if standing.is_shadow() => Verdict::ShadowRefused,
-        (_, false) => Verdict::Refused,
-        _ if decision.is_allowed() => Verdict::Allowed,
-        (Reason::StoreFailed | Reason::Overloaded, _) => Verdict::Unavailable,
+    let outcome = match (decision.reason(), standing.has_room()) {
+        (_, false) if standing.is_shadow() => Outcome::ShadowRefused,
+        (_, false) => Outcome::Refused,
+        _ if decision.is_allowed() => Outcome::Allowed,
+        (Reason::StoreFailed | Reason::Overloaded, _) => Outcome::Unavailable,
         _ => return,
     };
     let (name, degraded) = (standing.name(), decision.is_degraded());
-    tracing::debug!(target: "weirgate", limiter = name, %key, %verdict, degraded, "checked");
-    observers.iter().for_each(|observer| observer(&Event { name, key, verdict, decision }));
+    tracing::debug!(target: "weirgate", limiter = name, %key, %outcome, degraded, "checked");
+    observers.iter().for_each(|observer| observer(&Event { name, key, outcome, decision }));
 }

@@ -23,8 +23,8 @@ struct Line {
     waiters: BTreeMap<u64, Option<Waker>>,
     /// Whether room may have come free since the first in line last asked.
     nudged: bool,
-    /// Until one of them is refused, all may ask at once.
-    held_up: bool,
+    /// Only the first, and those with tickets below this, may ask. Until one is refused, all may.
+    held_up_from: Option<u64>,
 }
 
 impl Line {
@@ -49,7 +49,10 @@ impl Lines {
         let mut waiting = self.0.lock();
         if waiting.len >= max_waiters {
             return Err(Full {
-                behind_others: waiting.lines.get(&key).is_some_and(|line| line.held_up),
+                behind_others: waiting
+                    .lines
+                    .get(&key)
+                    .is_some_and(|line| line.held_up_from.is_some()),
             });
         }
         let ticket = waiting.next_ticket;
@@ -80,15 +83,35 @@ pub(super) struct Place {
 
 impl Place {
     pub fn poll_turn(&self, cx: &Context<'_>) -> Poll<()> {
-        self.poll(cx, |line| !line.held_up || self.leads(line))
+        self.poll(cx, |line| {
+            line.held_up_from.is_none_or(|ticket| self.ticket < ticket) || self.leads(line)
+        })
     }
 
     /// From now on only the first may ask. Returns whether that is this one.
     pub fn hold_up_line(&self) -> bool {
         self.lines.0.lock().lines.get_mut(&self.key).is_none_or(|line| {
-            line.held_up = true;
+            line.held_up_from = Some(0);
             self.leads(line)
         })
+    }
+
+    /// Lets the next `count` ask at once, rather than one round trip after the other.
+    pub fn let_through(&self, count: usize) {
+        let mut waiting = self.lines.0.lock();
+        let Some(Line { waiters, held_up_from: Some(from), .. }) = waiting.lines.get_mut(&self.key)
+        else {
+            return;
+        };
+        let next = waiters.iter_mut().filter(|(ticket, _)| **ticket != self.ticket).take(count);
+        let wakers: Vec<Waker> = next
+            .filter_map(|(ticket, waker)| {
+                *from = (ticket + 1).max(*from);
+                waker.take()
+            })
+            .collect();
+        drop(waiting);
+        wakers.into_iter().for_each(Waker::wake);
     }
 
     fn leads(&self, line: &Line) -> bool {

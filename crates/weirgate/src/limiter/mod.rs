@@ -13,7 +13,7 @@ use std::sync::Arc;
 use smol_str::SmolStr;
 
 pub use self::charge::Charge;
-pub use self::event::{Event, Verdict};
+pub use self::event::{Event, Outcome};
 pub use self::receipt::Receipt;
 pub use self::settings::OnStoreFailure;
 use self::settings::Settings;
@@ -101,11 +101,11 @@ impl Limiter {
     ///
     /// ```
     /// use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-    /// use weirgate::{Limiter, Verdict};
+    /// use weirgate::{Limiter, Outcome};
     ///
     /// static REFUSED: AtomicU64 = AtomicU64::new(0);
     /// let limiter = Limiter::new("api", "1/1m".parse()?).with_observer(|event| {
-    ///     if event.verdict() == Verdict::Refused {
+    ///     if event.outcome() == Outcome::Refused {
     ///         REFUSED.fetch_add(1, Relaxed);
     ///     }
     /// });

@@ -14,6 +14,8 @@ use crate::pending::Unstoppable;
 use crate::store::Operation;
 use crate::{Clock, Key, Pending, clock};
 
+const MOST_AT_ONCE: u64 = 256;
+
 /// Takes a place in the line, and asks the store whenever it may have room.
 pub(super) fn wait<T: Send + 'static>(
     limiter: Arc<Settings>,
@@ -51,7 +53,10 @@ async fn take_turn(
             Ok(run) => run,
             // If the caller leaves while the store is deciding, what it charged goes back.
             Err(later) => {
-                Unstoppable::new(later, |mut run| drop(Receipt::new(&mut run).refund())).await
+                let run =
+                    Unstoppable::new(later, |mut run| drop(Receipt::new(&mut run).refund())).await;
+                place.let_through(run.repeats_that_fit().min(MOST_AT_ONCE) as usize);
+                run
             }
         };
         let room_at = run.decision().retry_after().map(|wait| clock.micros() + clock::micros(wait));

@@ -13,7 +13,7 @@ use crate::algorithm::{Meter, NEVER, Reading};
 use crate::decision::{INLINE, Name};
 use crate::pending::Unstoppable;
 use crate::store::{
-    Batch, Entry, Failure, Held, MOST_ENTRIES, Operation, Outcome, Reply, Rule, Store, StoreError,
+    Batch, Entry, Failure, Held, MOST_ENTRIES, Operation, Readings, Reply, Rule, Store, StoreError,
 };
 use crate::{Algorithm, Decision, Key, Pending, Reason, Standing};
 
@@ -158,6 +158,15 @@ impl Run {
         self.refused || self.items.iter().all(|item| item.limiter.shadow || item.entry.cost == 0)
     }
 
+    /// How many more lists like this one there was room for.
+    pub fn repeats_that_fit(&self) -> u64 {
+        let enforced = self.items.iter().filter(|item| !item.limiter.shadow);
+        enforced
+            .filter_map(|item| item.reading?.remaining.checked_div(item.entry.cost))
+            .min()
+            .unwrap_or(0)
+    }
+
     /// Runs to the end, without allocating if every store answers at once.
     #[inline]
     pub fn finish<T: Send + 'static>(mut self, answer: fn(&mut Self) -> T) -> Pending<T> {
@@ -259,19 +268,19 @@ impl Run {
         self.items.iter_mut().filter(|item| item.progress == Progress::Sent)
     }
 
-    fn absorb(&mut self, result: Result<Outcome, StoreError>) {
-        let outcome = match result {
-            Ok(outcome) if outcome.0.len() == self.sent().count() => outcome,
+    fn absorb(&mut self, result: Result<Readings, StoreError>) {
+        let readings = match result {
+            Ok(readings) if readings.0.len() == self.sent().count() => readings,
             Ok(_) => {
                 return self.fail(StoreError::failed("it decided the wrong number of counters"));
             }
             Err(error) => return self.fail(error),
         };
-        let (step, refusal) = (self.step, outcome.is_refusal());
+        let (step, refusal) = (self.step, readings.is_refusal());
         let charged = step == Operation::Check && !refusal;
         let freeing = !self.operation.is_question();
         let mut enforced = false;
-        for (item, &(reading, mark)) in self.sent().zip(&outcome.0) {
+        for (item, &(reading, mark)) in self.sent().zip(&readings.0) {
             item.reading = Some(reading);
             item.progress = if charged { Progress::Charged } else { Progress::Done };
             item.entry.held = Held { cost: item.entry.cost, mark };

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use siphasher::sip128::{Hasher128, SipHasher13};
 use smol_str::SmolStr;
 
-use super::{Counter, Outcome};
+use super::{Counter, Readings};
 use crate::algorithm::{Mark, Meter, Moment, State};
 use crate::{Key, Quota, clock};
 
@@ -184,7 +184,7 @@ impl<'a> Batch<'a> {
 
     /// Does the batch's work on `counters`, one for each entry and in their order, at the time
     /// `now`. Every process that shares the store must count `now` from the same origin.
-    pub fn decide(&self, now: Duration, counters: &mut [Counter]) -> Outcome {
+    pub fn decide(&self, now: Duration, counters: &mut [Counter]) -> Readings {
         let generation = fastrand::u16(..State::GENERATIONS);
         let mut states: Vec<_> = counters.iter_mut().map(|c| (&mut c.0, generation)).collect();
         self.decide_states(clock::micros(now), &mut states)
@@ -195,7 +195,7 @@ impl<'a> Batch<'a> {
         &self,
         now: u64,
         states: &mut [(impl BorrowMut<State>, u16)],
-    ) -> Outcome {
+    ) -> Readings {
         let charging = self.operation == Operation::Check
             && self.entries().zip(&*states).all(|(entry, (state, _))| {
                 entry.rule.meter.read(state.borrow(), entry.cost, now).wait == 0
@@ -215,6 +215,6 @@ impl<'a> Batch<'a> {
             let reading = meter.read(state, still_asked, now);
             (reading, meter.mark(now, reading.reset, state.generation()))
         });
-        Outcome(lines.collect())
+        Readings(lines.collect())
     }
 }

@@ -17,9 +17,9 @@
 //!         let mut table = self.0.lock().unwrap();
 //!         let ids: Vec<String> = batch.entries().map(|entry| entry.id()).collect();
 //!         let mut counters: Vec<_> = ids.iter().map(|id| table.remove(id).unwrap_or_default()).collect();
-//!         let outcome = batch.decide(self.1.now(), &mut counters);
+//!         let readings = batch.decide(self.1.now(), &mut counters);
 //!         table.extend(ids.into_iter().zip(counters).filter(|(_, c)| c.expires() > self.1.now()));
-//!         Reply::ready(Ok(outcome))
+//!         Reply::ready(Ok(readings))
 //!     }
 //! }
 //!
@@ -47,7 +47,7 @@ pub use self::memory::MemoryStoreBuilder;
 #[cfg(feature = "redis")]
 pub use self::redis::RedisStoreBuilder;
 pub(crate) use self::reply::Failure;
-pub use self::reply::{Outcome, Reply, StoreError};
+pub use self::reply::{Readings, Reply, StoreError};
 use crate::{Clock, Key};
 
 /// Keeps counters, and applies batches to them atomically. See the [module](self) for an example.

@@ -11,9 +11,9 @@ use crate::decision::INLINE;
 
 /// What came of a [`Batch`](super::Batch), as [`decide`](super::Batch::decide) returns it.
 #[derive(Clone, Debug)]
-pub struct Outcome(pub(crate) SmallVec<[(Reading, Mark); INLINE]>);
+pub struct Readings(pub(crate) SmallVec<[(Reading, Mark); INLINE]>);
 
-impl Outcome {
+impl Readings {
     pub(crate) fn is_refusal(&self) -> bool {
         self.0.iter().any(|(reading, _)| reading.wait > 0)
     }
@@ -23,25 +23,25 @@ impl Outcome {
 /// should pass on [`scope`](super::Store::scope) and [`clock`](super::Store::clock) too.
 #[derive(Debug)]
 #[must_use]
-pub struct Reply(pub(crate) Pending<Result<Outcome, StoreError>>);
+pub struct Reply(pub(crate) Pending<Result<Readings, StoreError>>);
 
 impl Reply {
     /// An answer that is here already.
-    pub fn ready(result: Result<Outcome, StoreError>) -> Self {
+    pub fn ready(result: Result<Readings, StoreError>) -> Self {
         Self(Pending::ready(result))
     }
 
     /// An answer to wait for. The future may be polled outside any runtime, by
     /// [`wait`](Pending::wait) or after its caller has gone, so spawn work that needs one.
     pub fn later(
-        future: impl Future<Output = Result<Outcome, StoreError>> + Send + 'static,
+        future: impl Future<Output = Result<Readings, StoreError>> + Send + 'static,
     ) -> Self {
         Self(Pending::later(future))
     }
 }
 
 impl Future for Reply {
-    type Output = Result<Outcome, StoreError>;
+    type Output = Result<Readings, StoreError>;
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         Pin::new(&mut self.0).poll(cx)

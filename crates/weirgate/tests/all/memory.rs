@@ -156,3 +156,21 @@ fn the_system_clock_keeps_real_time() {
     let (at_least, measured, at_most) = (inner.elapsed(), clock.now() - start, outer.elapsed());
     assert!((at_least.mul_f64(0.999)..at_most.mul_f64(1.001)).contains(&measured));
 }
+
+#[test]
+fn a_log_stays_small_whatever_its_costs() {
+    for costs in [&[3000][..], &[3000, 1, 3000], &[1]] {
+        let (_store, limiter, clock) = store(by_hand(), "100000000/1m");
+        let charges = [1]
+            .iter()
+            .chain(costs.iter().cycle())
+            .take(40_000)
+            .inspect(|_| clock.advance(seconds(0.4)));
+        let heap = measure(|| {
+            charges.for_each(|&cost| {
+                assert!(limiter.charge("a").cost(cost).check().wait().is_allowed())
+            })
+        });
+        assert!(heap.bytes_current < 10_000, "{} bytes", heap.bytes_current);
+    }
+}

@@ -27,10 +27,10 @@ impl Store for Table {
             rows.remove(&id).map(|bytes| Counter::from_bytes(&bytes).unwrap()).unwrap_or_default()
         };
         let mut counters: Vec<_> = batch.entries().map(|entry| entry.id()).map(load).collect();
-        let outcome = batch.decide(now, &mut counters);
+        let readings = batch.decide(now, &mut counters);
         let live = batch.entries().zip(counters).filter(|(_, counter)| counter.expires() > now);
         rows.extend(live.map(|(entry, counter)| (entry.id(), counter.to_bytes())));
-        Reply::later(async { Ok(outcome) })
+        Reply::later(async { Ok(readings) })
     }
 
     fn clock(&self) -> Clock {

@@ -138,3 +138,16 @@ fn while_there_is_room_nobody_waits_for_another_round_trip() {
         line[99].poll() == ADMITTED
     });
 }
+
+#[test]
+fn once_there_is_room_again_the_line_moves_at_once() {
+    let bed = Bed::new(|clock| Arc::new(crate::own_store::Table::new(clock)));
+    let limiter = bed.limiter("3/1m", FIXED);
+    assert_eq!(passes(&limiter, "a", 3), 3);
+    let mut line = [(); 4].map(|()| Waiter::join(&limiter, 1, 600.0));
+    assert_eq!(line.each_mut().map(Waiter::poll), [None; 4]);
+    bed.at(60.0);
+    assert_eq!(line[0].poll(), ADMITTED);
+    assert_eq!(line.each_ref().map(Waiter::is_woken)[1..], [true, true, false]);
+    assert_eq!(line[2].poll(), ADMITTED);
+}

@@ -11,7 +11,7 @@ fn each_limiter_reports_its_own_part() {
     let limiter = |name, text| {
         let seen = seen.clone();
         let observer = move |event: &Event| {
-            seen.lock().unwrap().push(format!("{} {}", event.name(), event.verdict()))
+            seen.lock().unwrap().push(format!("{} {}", event.name(), event.outcome()))
         };
         Limiter::new(name, quota(text, SLIDING))
             .with_quota(quota("99/1d", FIXED))
@@ -42,6 +42,6 @@ fn tracing_events_show_no_key() {
     tracing::subscriber::with_default(verbose, || {
         passes(&Limiter::new("traced", quota("1/1m", FIXED)), "sk-secret", 2)
     });
-    assert_contains!(logs.with("traced").concat(), "verdict=allowed", "verdict=refused", "key=#");
+    assert_contains!(logs.with("traced").concat(), "outcome=allowed", "outcome=refused", "key=#");
     assert!(logs.with("sk-secret").is_empty());
 }

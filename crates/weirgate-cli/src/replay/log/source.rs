@@ -144,6 +144,11 @@ impl Source {
             }
             return Ok(());
         };
+        if self.newest_line == 0 && line.contains(&b'\r') {
+            return Err(io::Error::other(
+                "its lines end in CR alone; convert them with tr '\\r' '\\n'",
+            ));
+        }
         if record.time < self.horizon {
             *late += 1;
             ahead.get_or_insert_with(|| format!("{}:{}", self.name, self.newest_line));

@@ -154,7 +154,9 @@ fn key_of(part: &Part, value: &Value, live: &Live) -> Option<Key> {
         (Part::Global, _) => Some(Key::from("")),
         (_, Some(ip)) => address(ip),
         (Part::Ip, _) => address(value),
-        (Part::Path, _) => Target::parse(value.as_str()?.as_bytes()).canonical().map(Key::from),
+        (Part::Path, _) => {
+            Target::parse(value.as_str()?.as_bytes()).canonical(|_| true).map(Key::from)
+        }
         _ => text_of(value).map(Key::from),
     }
 }

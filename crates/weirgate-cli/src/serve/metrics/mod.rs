@@ -11,14 +11,14 @@ use parking_lot::Mutex;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use weirgate::store::StoreError;
-use weirgate::{Event, Key, Verdict};
+use weirgate::{Event, Key, Outcome};
 
 pub use self::sparse::Sparse;
 use crate::rules::{Limit, Rules};
 use crate::top::Top;
 
-pub const VERDICTS: [Verdict; 4] =
-    [Verdict::Allowed, Verdict::Refused, Verdict::ShadowRefused, Verdict::Unavailable];
+pub const OUTCOMES: [Outcome; 4] =
+    [Outcome::Allowed, Outcome::Refused, Outcome::ShadowRefused, Outcome::Unavailable];
 const HISTORY_SECONDS: usize = 120;
 
 pub struct Metrics {
@@ -36,7 +36,7 @@ pub struct Metrics {
     refusal_log: Sparse,
 }
 
-/// One rule's figures. Counts are in the order of [`VERDICTS`].
+/// One rule's figures. Counts are in the order of [`OUTCOMES`].
 pub struct Tally {
     counts: [Counter; 4],
     degraded: Counter,
@@ -91,23 +91,23 @@ impl Metrics {
             self.rules.lock().entry(name.into()).or_insert_with(|| Arc::new(Tally::new())).clone();
         let (metrics, limit) = (self.clone(), limit.clone());
         move |event| {
-            let verdict = event.verdict();
-            VERDICTS
+            let outcome = event.outcome();
+            OUTCOMES
                 .iter()
                 .zip(&tally.counts)
-                .filter(|(of, _)| **of == verdict)
+                .filter(|(of, _)| **of == outcome)
                 .for_each(|(_, count)| _ = count.inc());
             if event.decision().is_degraded() {
                 tally.degraded.inc();
             }
-            if matches!(verdict, Verdict::Refused | Verdict::ShadowRefused) {
+            if matches!(outcome, Outcome::Refused | Outcome::ShadowRefused) {
                 tally.refused.lock().add(*event.key());
                 if let Some(unlogged) = metrics.refusal_log.admit() {
                     tracing::info!(
                         rule = event.name(),
                         client = limit.show(event.key()),
                         unlogged,
-                        "{verdict}"
+                        "{outcome}"
                     );
                 }
             }

@@ -6,7 +6,7 @@ use prometheus_client::metrics::gauge::ConstGauge;
 use prometheus_client::registry::Registry;
 use weirgate::MemoryStore;
 
-use super::{Metrics, VERDICTS};
+use super::{Metrics, OUTCOMES};
 
 type Labelled = Family<Vec<(&'static str, String)>, Counter>;
 
@@ -28,7 +28,7 @@ impl Metrics {
     pub fn encode(&self, memory: &MemoryStore, store_is_up: bool) -> String {
         let (mut registry, rules) = (Registry::with_prefix("weirgate"), self.rules.lock().clone());
         let decisions = rules.iter().flat_map(|(rule, tally)| {
-            VERDICTS.map(|verdict| [rule, verdict.as_str()]).into_iter().zip(tally.counts())
+            OUTCOMES.map(|outcome| [rule, outcome.as_str()]).into_iter().zip(tally.counts())
         });
         let degraded = rules.iter().map(|(rule, tally)| ([rule.as_str()], tally.degraded.get()));
         let failures =

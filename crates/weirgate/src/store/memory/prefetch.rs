@@ -31,7 +31,8 @@ impl Whereabouts {
     }
 
     #[inline(always)]
-    pub fn prefetch(&self, hash: u64) {
+    pub fn prefetch<T>(&self, lock: &T, hash: u64) {
+        prefetch(std::ptr::from_ref(lock).addr());
         let packed = self.0.load(Relaxed);
         let (middle, home) =
             (packed & !SIZE_BITS, hash as usize & ((1 << (packed & SIZE_BITS)) - 1));

@@ -17,7 +17,7 @@ use crate::algorithm::{Moment, Reading, State};
 use crate::aside::aside;
 use crate::decision::INLINE;
 use crate::store::batch::Hashing;
-use crate::store::{Batch, Operation, Outcome, Rule};
+use crate::store::{Batch, Operation, Readings, Rule};
 
 /// Enough that growing or sweeping one takes microseconds, at a million keys.
 pub(super) const SHARDS: usize = 1024;
@@ -94,7 +94,7 @@ impl Table {
     #[inline(always)]
     pub fn check(self: &Arc<Self>, rule: &Rule, id: Id, cost: u64) -> Reading {
         let hash = self.hash(id);
-        self.whereabouts[shard_of(hash)].prefetch(hash);
+        self.whereabouts[shard_of(hash)].prefetch(&self.shards[shard_of(hash)], hash);
         let time = self.clock.micros();
         let mut guard = self.shards[shard_of(hash)].lock();
         let Shard { slots, latest, generation, .. } = &mut *guard;
@@ -128,7 +128,7 @@ impl Table {
         reading
     }
 
-    pub fn apply(self: &Arc<Self>, batch: &Batch<'_>) -> Outcome {
+    pub fn apply(self: &Arc<Self>, batch: &Batch<'_>) -> Readings {
         let ids: SmallVec<[Id; INLINE]> =
             batch.entries().map(|e| Id::new(&e.rule, &e.key, self.hashing)).collect();
         let hashes: SmallVec<[u64; INLINE]> = ids.iter().map(|&id| self.hash(id)).collect();
@@ -152,14 +152,14 @@ impl Table {
             let state = slot.map(|slot| std::mem::take(&mut slot.state)).unwrap_or_default();
             states.push((state, shard.generation));
         }
-        let outcome = batch.decide_states(now, &mut states);
+        let readings = batch.decide_states(now, &mut states);
 
         let mut grown = false;
         for (at, (entry, (mut state, _))) in batch.entries().zip(states).enumerate() {
             let (id, hash) = (ids[at], hashes[at]);
             let shard = &mut *shards[locked(hash)];
             if batch.operation != Operation::Peek {
-                self.rank(shard_of(hash), &mut state, &entry.rule, outcome.0[at].0);
+                self.rank(shard_of(hash), &mut state, &entry.rule, readings.0[at].0);
             }
             match (shard.slots.find_entry(hash, |slot| slot.id == id), state.ends()) {
                 (Ok(slot), 0) => {
@@ -182,7 +182,7 @@ impl Table {
         if grown {
             self.grown(&ids);
         }
-        outcome
+        readings
     }
 
     #[inline(always)]

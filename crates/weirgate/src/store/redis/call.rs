@@ -1,4 +1,4 @@
-//! One call of the script: jobs into arguments, and its reply into outcomes.
+//! One call of the script: jobs into arguments, and its reply into readings.
 
 use std::collections::HashMap;
 use std::sync::LazyLock;
@@ -11,7 +11,7 @@ use crate::Algorithm;
 use crate::algorithm::bucket::Span;
 use crate::algorithm::{NEVER, Reading};
 use crate::quota::MAX_UNITS;
-use crate::store::{Operation, Outcome};
+use crate::store::{Operation, Readings};
 
 const SCRIPT: &str = concat!(
     "local function any_counter(...)\n",
@@ -118,15 +118,15 @@ impl Call {
                     let reading = level.reading(counter, admitted.saturating_sub(turn), asks);
                     (reading, counter.meter.mark(now, reading.reset, level.generation))
                 });
-                let outcome = Outcome(lines.collect());
+                let readings = Readings(lines.collect());
                 if job.caller.is_none()
                     && job.operation == Operation::Check
-                    && !outcome.is_refusal()
+                    && !readings.is_refusal()
                 {
-                    job.reverse(&outcome);
+                    job.reverse(&readings);
                     reversed |= 1 << index;
                 }
-                job.answer(Ok(outcome));
+                job.answer(Ok(readings));
             }
         }
         let jobs = std::mem::take(&mut self.jobs).into_iter().enumerate();

@@ -4,7 +4,7 @@ use smallvec::SmallVec;
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
 
 use crate::algorithm::Meter;
-use crate::store::{Held, Operation, Outcome, StoreError};
+use crate::store::{Held, Operation, Readings, StoreError};
 
 /// A batch on its way to Redis.
 pub(super) struct Job {
@@ -13,7 +13,7 @@ pub(super) struct Job {
     pub slot: u16,
     pub deadline: Instant,
     pub detours: Detours,
-    pub caller: Option<oneshot::Sender<Result<Outcome, StoreError>>>,
+    pub caller: Option<oneshot::Sender<Result<Readings, StoreError>>>,
     /// Its place in the bounded queue.
     pub _place: OwnedSemaphorePermit,
 }
@@ -39,7 +39,7 @@ pub(super) struct Detours {
 }
 
 impl Job {
-    pub fn answer(&mut self, result: Result<Outcome, StoreError>) {
+    pub fn answer(&mut self, result: Result<Readings, StoreError>) {
         if let Some(caller) = self.caller.take() {
             _ = caller.send(result);
         }
@@ -51,9 +51,9 @@ impl Job {
     }
 
     /// Turns a check that was admitted too late, after its caller was refused, into its refund.
-    pub fn reverse(&mut self, outcome: &Outcome) {
+    pub fn reverse(&mut self, readings: &Readings) {
         (self.operation, self.detours) = (Operation::Settle, Detours::default());
-        for (counter, &(_, mark)) in self.counters.iter_mut().zip(&outcome.0) {
+        for (counter, &(_, mark)) in self.counters.iter_mut().zip(&readings.0) {
             counter.held = Held { cost: std::mem::take(&mut counter.cost), mark };
         }
     }

@@ -21,7 +21,7 @@ use self::job::{Counter, Detours, Job};
 use self::link::Connector;
 use self::refusals::Refusals;
 use self::url::{Topology, Url};
-use super::{Batch, Failure, Operation, Outcome, Reply, Scope, Store, StoreError};
+use super::{Batch, Failure, Operation, Readings, Reply, Scope, Store, StoreError};
 use crate::{Clock, Error, Key};
 
 /// The version of the stored format, which is part of each key's name.
@@ -108,7 +108,7 @@ impl RedisStore {
     fn send(
         &self,
         batch: &Batch<'_>,
-    ) -> Result<oneshot::Receiver<Result<Outcome, StoreError>>, Failure> {
+    ) -> Result<oneshot::Receiver<Result<Readings, StoreError>>, Failure> {
         let mut slots = batch.entries().map(|entry| self.slot(&entry.key));
         let (slot, deadline) = (slots.next().unwrap_or(0), batch.began() + self.0.timeout);
         if slots.any(|other| other != slot) {
@@ -149,9 +149,9 @@ impl Store for RedisStore {
         let question = refusals.filter(|_| is_rememberable).map(|r| r.question(&batch));
         let asked = self.0.clock.micros();
         if let Some((refusals, question)) = refusals.zip(question.as_ref())
-            && let Some(outcome) = refusals.recall(question, asked)
+            && let Some(readings) = refusals.recall(question, asked)
         {
-            return Reply::ready(Ok(outcome));
+            return Reply::ready(Ok(readings));
         }
         let answer = match self.send(&batch) {
             Ok(answer) => answer,
@@ -163,12 +163,12 @@ impl Store for RedisStore {
         }
         let shared = self.0.clone();
         Reply::later(async move {
-            let outcome =
+            let readings =
                 answer.await.map_err(|_| StoreError::failed("its thread has ended"))??;
             if let Some((refusals, question)) = shared.refusals.as_ref().zip(question) {
-                refusals.remember(question, &outcome, asked..shared.clock.micros());
+                refusals.remember(question, &readings, asked..shared.clock.micros());
             }
-            Ok(outcome)
+            Ok(readings)
         })
     }
 

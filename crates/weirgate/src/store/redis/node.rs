@@ -111,7 +111,9 @@ impl Node {
     /// Sends what is queued. A lone job leaves at once; a backlog earns more flights.
     pub fn dispatch(&mut self, timeout: Duration, time: impl Fn() -> Option<u64>) {
         let (State::Up(connection), Some((line, _))) = (&self.state, &self.line) else { return };
-        while self.flights.len() < MOST_FLIGHTS.min(2 + self.queue.len() / call::FULL) {
+        // On a slow link, waiting for a flight to land would use up the deadline.
+        let always = if self.round_trip > timeout / 4 { MOST_FLIGHTS } else { 2 };
+        while self.flights.len() < MOST_FLIGHTS.min(always + self.queue.len() / call::FULL) {
             let mut calls = board(&mut self.queue, (2 * self.round_trip).min(timeout / 5));
             if calls.is_empty() {
                 return;

@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use smallvec::SmallVec;
 
 use crate::algorithm::NEVER;
-use crate::store::{Batch, Outcome};
+use crate::store::{Batch, Readings};
 use crate::{Key, Quota};
 
 const PLACES: usize = 4096;
@@ -24,7 +24,7 @@ pub(super) struct Question {
 
 struct Refusal {
     question: Question,
-    outcome: Outcome,
+    readings: Readings,
     heard: u64,
     until: u64,
 }
@@ -69,30 +69,30 @@ impl Refusals {
         });
     }
 
-    pub fn recall(&self, question: &Question, now: u64) -> Option<Outcome> {
+    pub fn recall(&self, question: &Question, now: u64) -> Option<Readings> {
         let place = self.places[self.index(&question.charges)].lock();
         let refusal = place
             .as_ref()
             .filter(|r| r.question == *question && (r.heard..r.until).contains(&now))?;
-        let (mut outcome, age) = (refusal.outcome.clone(), now - refusal.heard);
-        for (reading, _) in &mut outcome.0 {
+        let (mut readings, age) = (refusal.readings.clone(), now - refusal.heard);
+        for (reading, _) in &mut readings.0 {
             reading.reset = reading.reset.saturating_sub(age);
             if reading.wait != NEVER {
                 reading.wait = reading.wait.saturating_sub(age);
             }
         }
-        Some(outcome)
+        Some(readings)
     }
 
     /// Redis decided at some time `during` the call. The refusal ends as if that was the start, and
     /// its waits count as if it was the end, so that neither makes a wait untrue.
-    pub fn remember(&self, question: Question, outcome: &Outcome, during: Range<u64>) {
-        let waits = outcome.0.iter().map(|(reading, _)| reading.wait).filter(|&wait| wait > 0);
+    pub fn remember(&self, question: Question, readings: &Readings, during: Range<u64>) {
+        let waits = readings.0.iter().map(|(reading, _)| reading.wait).filter(|&wait| wait > 0);
         if let Some(wait) = waits.min().or(question.explains_refusal.then_some(LONGEST)) {
             let place = &self.places[self.index(&question.charges)];
             let (heard, until) = (during.end, during.start + wait.min(LONGEST));
             *place.lock() =
-                Some(Box::new(Refusal { question, outcome: outcome.clone(), heard, until }));
+                Some(Box::new(Refusal { question, readings: readings.clone(), heard, until }));
         }
     }
 }

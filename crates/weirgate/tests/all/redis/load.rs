@@ -107,3 +107,19 @@ fn a_refusal_that_is_read_late_does_not_outlast_its_wait() {
     bed.at(1.0);
     assert_eq!((refusal.wait().is_allowed(), passes(&limiter, "a", 1)), (false, 1));
 }
+
+#[test]
+fn a_few_checks_on_a_slow_link_are_no_overload() {
+    let redis = Redis::start();
+    let relay = Relay::to(redis.port, Duration::from_millis(1100));
+    let store = RedisStore::builder()
+        .timeout(Duration::from_secs(2))
+        .open(format!("redis://127.0.0.1:{}", relay.port));
+    let limiter = limiter_in(store.unwrap(), "9/1m");
+    await_store(&limiter, "a");
+    let pending = [(); 4].map(|()| {
+        std::thread::sleep(Duration::from_millis(20));
+        limiter.check("a")
+    });
+    assert_eq!(pending.map(|pending| pending.wait().reason()), [Reason::WithinLimit; 4]);
+}

@@ -1,0 +1,37 @@
+use std::fmt;
+
+/// Why a [`Decision`](crate::Decision) came out as it did.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Reason {
+    /// Every quota had room.
+    WithinLimit,
+    /// A quota has no room now, and will have after [`retry_after`](crate::Decision::retry_after).
+    LimitReached,
+    /// The cost is above a limit, or a bucket's burst, so waiting does not help.
+    CostTooHigh,
+    /// The store failed, and [`OnStoreFailure`](crate::OnStoreFailure) allowed or denied.
+    StoreFailed,
+    /// Too many checks were waiting, for the store or in a paced line. Always a refusal, so that a
+    /// burst cannot switch the limiter off.
+    Overloaded,
+}
+
+impl Reason {
+    /// The name in snake case, such as `limit_reached`.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::WithinLimit => "within_limit",
+            Self::LimitReached => "limit_reached",
+            Self::CostTooHigh => "cost_too_high",
+            Self::StoreFailed => "store_failed",
+            Self::Overloaded => "overloaded",
+        }
+    }
+}
+
+impl fmt::Display for Reason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.as_str())
+    }
+}
