@@ -79,7 +79,7 @@ fn send(port: u16, lane: u32, clients: u32, start: Instant) -> BTreeMap<u16, u64
     stream.set_read_timeout(Some(Duration::from_secs(10))).unwrap();
     let (mut stream, mut statuses) = (BufReader::new(stream), BTreeMap::new());
     for client in (lane..clients).step_by(CONNECTIONS as usize) {
-        if client / CONNECTIONS % 50 == 0 {
+        if (client / CONNECTIONS).is_multiple_of(50) {
             std::thread::sleep(
                 (Duration::from_secs(60) * client / A_MINUTE).saturating_sub(start.elapsed()),
             );

@@ -38,7 +38,7 @@ pub fn run(options: &Options) -> Result<String> {
         format!("{} is valid: {}\n\n", file.path.display(), count(rules.len() as u64, "rule"));
     match &options.request {
         Some(line) => {
-            explain(&mut out, options, line, &settings, &Rules::new(rules, |limiter, _| limiter))?
+            explain(&mut out, options, line, &settings, &Rules::new(rules, |limiter, _| limiter))?;
         }
         None => {
             let rows = rules.iter().map(|rule| {

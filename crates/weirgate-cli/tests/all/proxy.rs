@@ -163,7 +163,7 @@ fn a_gigabyte_streams_each_way_in_constant_memory() {
     const SIZE: u64 = 1 << 30;
     let (server, upstream) = by_hand("");
     let send = |stream: &mut TcpStream| {
-        (0..1024).for_each(|_| stream.write_all(&vec![7; 1 << 20]).unwrap())
+        (0..1024).for_each(|_| stream.write_all(&vec![7; 1 << 20]).unwrap());
     };
     let receive = |stream: &TcpStream| {
         std::io::copy(

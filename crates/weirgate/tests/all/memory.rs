@@ -168,8 +168,8 @@ fn a_log_stays_small_whatever_its_costs() {
             .inspect(|_| clock.advance(seconds(0.4)));
         let heap = measure(|| {
             charges.for_each(|&cost| {
-                assert!(limiter.charge("a").cost(cost).check().wait().is_allowed())
-            })
+                assert!(limiter.charge("a").cost(cost).check().wait().is_allowed());
+            });
         });
         assert!(heap.bytes_current < 10_000, "{} bytes", heap.bytes_current);
     }

@@ -173,7 +173,7 @@ fn play(
             Call::Reset => charge.reset().wait().unwrap(),
             Call::Settle(_) if receipts.is_empty() => {}
             Call::Settle(at) => {
-                receipts.swap_remove(at % receipts.len()).settle(cost).wait().unwrap()
+                receipts.swap_remove(at % receipts.len()).settle(cost).wait().unwrap();
             }
         }
     }

@@ -11,7 +11,7 @@ fn each_limiter_reports_its_own_part() {
     let limiter = |name, text| {
         let seen = seen.clone();
         let observer = move |event: &Event| {
-            seen.lock().unwrap().push(format!("{} {}", event.name(), event.outcome()))
+            seen.lock().unwrap().push(format!("{} {}", event.name(), event.outcome()));
         };
         Limiter::new(name, quota(text, SLIDING))
             .with_quota(quota("99/1d", FIXED))
@@ -23,7 +23,7 @@ fn each_limiter_reports_its_own_part() {
         limiter("trial", "0/1m").with_shadow(true),
     );
     (0..2).for_each(|_| {
-        _ = user.charge("a").and(site.charge("all")).and(trial.charge("a")).check().wait()
+        _ = user.charge("a").and(site.charge("all")).and(trial.charge("a")).check().wait();
     });
     _ = user.peek("a").wait();
     assert_eq!(

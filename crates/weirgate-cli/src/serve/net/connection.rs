@@ -99,7 +99,7 @@ impl<H: Handler> Connection<H> {
         match response.body_mut() {
             // The upload may go on for as long as the response does.
             Body::Streamed(_, held) if uploading => {
-                *held = Some(Box::new((held.take(), Finally(this.clone(), await_head))))
+                *held = Some(Box::new((held.take(), Finally(this.clone(), await_head))));
             }
             _ => await_head(this),
         }
@@ -143,7 +143,7 @@ pub(super) async fn serve<H: Handler>(
             .max_concurrent_streams(MOST_STREAMS)
             .max_header_list_size(limits.max_header_size as u32);
         Box::pin(until_drained(builder.serve_connection(io, service), &mut draining, |c| {
-            c.graceful_shutdown()
+            c.graceful_shutdown();
         }))
         .await;
     } else {
@@ -153,7 +153,7 @@ pub(super) async fn serve<H: Handler>(
             .max_header_size(limits.max_header_size)
             .max_buf_size(2 * limits.max_header_size);
         until_drained(builder.serve_connection(io, service).with_upgrades(), &mut draining, |c| {
-            c.graceful_shutdown()
+            c.graceful_shutdown();
         })
         .await;
     }

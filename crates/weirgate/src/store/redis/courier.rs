@@ -98,7 +98,7 @@ impl Courier {
             }
             let clock = &self.clock;
             self.nodes.values_mut().for_each(|(node, _)| {
-                node.dispatch(self.connector.timeout, || clock.as_ref().map(Clock::micros))
+                node.dispatch(self.connector.timeout, || clock.as_ref().map(Clock::micros));
             });
         }
     }

@@ -65,7 +65,7 @@ impl Refusals {
     /// Voids what is remembered, or about to be, of any list with one of the batch's keys.
     pub fn forget(&self, batch: &Batch<'_>) {
         batch.entries().for_each(|entry| {
-            _ = self.changes[self.index(entry.key)].fetch_add(1, Ordering::AcqRel)
+            _ = self.changes[self.index(entry.key)].fetch_add(1, Ordering::AcqRel);
         });
     }
 

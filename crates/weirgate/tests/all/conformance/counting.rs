@@ -171,7 +171,10 @@ pub fn a_changed_limit_keeps_the_use(bed: &Bed) {
         assert_eq!(passes(&limiter, "a", 60), 50);
 
         let limiter = bed.limiter("100/1h", algorithm);
-        (0..20).inspect(|&at| bed.at(at.into())).for_each(|_| _ = limiter.check("a").wait());
+        for second in 0..20 {
+            bed.at(second.into());
+            assert_eq!(passes(&limiter, "a", 1), 1);
+        }
         limiter.set_quotas(quota("10/1h", algorithm));
         let refusal = limiter.check("a").wait();
         assert_eq!((refusal.is_allowed(), refusal.remaining()), (false, 0));

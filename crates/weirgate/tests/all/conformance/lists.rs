@@ -66,7 +66,7 @@ pub fn opposite_orders_do_not_deadlock(bed: &Bed) {
             scope.spawn(move || {
                 assert!(
                     (0..500).all(|_| allowed(limiter.charge(first).and(limiter.charge(second))))
-                )
+                );
             });
         }
     });

@@ -126,7 +126,7 @@ fn limits_hold_while_slots_migrate() {
                 load(3);
             }
             [target, source].iter().for_each(|node| {
-                node.run(&format!("CLUSTER SETSLOT {slot} NODE {}", Cluster::id(target)))
+                node.run(&format!("CLUSTER SETSLOT {slot} NODE {}", Cluster::id(target)));
             });
         });
         load(40);
