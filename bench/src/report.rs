@@ -38,7 +38,9 @@ pub fn in_turn<const N: usize>(
     };
     let rounds: Vec<_> = (0..rounds).map(round).collect();
     std::array::from_fn(|at| {
-        [0, 1].map(|side| median(rounds.iter().map(|round| round[side][at]).collect()))
+        let mut pairs: Vec<_> = rounds.iter().map(|[ours, peer]| [ours[at], peer[at]]).collect();
+        pairs.sort_by(|[a, b], [c, d]| (a / b).total_cmp(&(c / d)));
+        pairs[pairs.len() / 2]
     })
 }
 

@@ -98,6 +98,13 @@ impl Key {
         (self.0[0] & LENGTH < 16).then(|| u128::from(word(0)) | u128::from(word(8)) << 64)
     }
 
+    /// The encoded key, padded with zeros to whole words, which hash faster than bytes.
+    #[inline]
+    pub(crate) fn words(&self) -> impl Iterator<Item = u64> {
+        let words = self.0.as_chunks().0.iter().map(|&word| u64::from_le_bytes(word));
+        words.take(self.encoded().len().div_ceil(8))
+    }
+
     /// Builds short keys in registers: copying a run of unknown length to memory and reading it
     /// back as words would stall every check.
     #[inline]

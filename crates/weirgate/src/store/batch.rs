@@ -47,7 +47,8 @@ impl Rule {
     pub fn new(name: SmolStr, quota: Quota) -> Self {
         let salts = [Hashing::Secret, Hashing::Repeatable].map(|hashing| {
             let mut salt = hashing.hasher();
-            salt.write_u8(quota.algorithm as u8 | 0x80);
+            // No long key starts with 0, so a salt is never a key's digest.
+            salt.write(&[0, quota.algorithm as u8]);
             salt.write_u64(quota.period);
             salt.write(name.as_bytes());
             salt.finish128().as_u128()

@@ -29,8 +29,7 @@ impl Id {
     #[inline(never)]
     fn digest(key: &Key, hashing: Hashing) -> u128 {
         let mut digest = hashing.hasher();
-        digest.write_u8(0);
-        digest.write(key.encoded());
+        key.words().for_each(|word| digest.write_u64(word));
         digest.finish128().as_u128()
     }
 }
@@ -41,9 +40,35 @@ pub(super) struct Slot {
     pub state: State,
 }
 
+/// Where the last search in a shard ended, which spares a flood from one client the next search.
+#[derive(Default)]
+pub(super) struct Recent {
+    hash: u32,
+    bucket: u32,
+}
+
+impl Recent {
+    #[inline(always)]
+    pub fn find<'a>(
+        &mut self,
+        slots: &'a mut HashTable<Slot>,
+        hash: u64,
+        id: Id,
+    ) -> Option<&'a mut Slot> {
+        let is_wanted = |slot: &Slot| slot.id == id;
+        let mut bucket = self.bucket as usize;
+        if self.hash != hash as u32 || !slots.get_bucket(bucket).is_some_and(is_wanted) {
+            bucket = slots.find_bucket_index(hash, is_wanted)?;
+            *self = Self { hash: hash as u32, bucket: bucket as u32 };
+        }
+        slots.get_bucket_mut(bucket)
+    }
+}
+
 #[derive(Default)]
 pub(super) struct Shard {
     pub slots: HashTable<Slot>,
+    pub recent: Recent,
     /// The latest time that the system clock has shown here.
     pub latest: u64,
     /// For new counters. It moves on whenever one is dropped while it still matters.

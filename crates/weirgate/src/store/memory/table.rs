@@ -40,6 +40,8 @@ impl<T> Deref for Apart<T> {
     }
 }
 
+const _: () = assert!(size_of::<Mutex<Shard>>() <= align_of::<Apart<()>>());
+
 pub(super) struct Table {
     pub shards: [Apart<Mutex<Shard>>; SHARDS],
     /// No key in the shard has less heat. Written under the shard's lock.
@@ -97,8 +99,8 @@ impl Table {
         self.whereabouts[shard_of(hash)].prefetch(&self.shards[shard_of(hash)], hash);
         let time = self.clock.micros();
         let mut guard = self.shards[shard_of(hash)].lock();
-        let Shard { slots, latest, generation, .. } = &mut *guard;
-        let Some(slot) = slots.find_mut(hash, |slot| slot.id == id) else {
+        let Shard { slots, recent, latest, generation, .. } = &mut *guard;
+        let Some(slot) = recent.find(slots, hash, id) else {
             return aside(move || self.check_new(guard, rule, id, cost, time));
         };
         let at = Moment { time: self.now(latest, time), generation: *generation };
