@@ -1,4 +1,4 @@
-//! Running both sides in turn, and keeping the medians.
+//! Running both sides in turn, and keeping the median round.
 
 use serde_json::json;
 
@@ -26,7 +26,8 @@ pub fn median(mut values: Vec<f64>) -> f64 {
     values[values.len() / 2]
 }
 
-/// The medians of each side's `N` figures. The sides take turns at going first.
+/// For each of `N` figures, both sides' values in the round with the median ratio. The machine's
+/// speed changes less within a round than between rounds. The sides take turns at going first.
 pub fn in_turn<const N: usize>(
     rounds: usize,
     mut ours: impl FnMut() -> [f64; N],
