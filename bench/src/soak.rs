@@ -25,16 +25,18 @@ pub fn run(minutes: u64) {
         std::fs::write(&rules, text).unwrap();
     };
     write_rules(5);
-    let mut servers = ["memory".into(), redis.url()].map(|store| {
-        let port = free_port();
-        let flags = format!("serve --listen 127.0.0.1:{port} --upstream http://127.0.0.1:{} --store {store} --on-store-failure local --trusted-proxy 127.0.0.1 --config", application.port);
-        (Process::serving(Command::new(&binary).args(flags.split(' ')).arg(&rules), port), port)
+    // The Redis instance holds only the clients that came during outages, so it needs a low cap to reach it.
+    let stores = [("memory".into(), 1_000_000), (redis.url(), 50_000)];
+    let mut servers = stores.map(|(store, max_keys)| {
+        let (port, admin) = (free_port(), free_port());
+        let flags = format!("serve --listen 127.0.0.1:{port} --admin 127.0.0.1:{admin} --max-keys {max_keys} --upstream http://127.0.0.1:{} --store {store} --on-store-failure local --trusted-proxy 127.0.0.1 --config", application.port);
+        (Process::serving(Command::new(&binary).args(flags.split(' ')).arg(&rules), port), port, admin)
     });
 
     let (start, mut statuses) = (Instant::now(), BTreeMap::<u16, u64>::new());
     std::thread::scope(|scope| {
         let lanes =
-            servers.iter().flat_map(|&(_, port)| (0..CONNECTIONS).map(move |lane| (port, lane)));
+            servers.iter().flat_map(|&(_, port, _)| (0..CONNECTIONS).map(move |lane| (port, lane)));
         let clients: Vec<_> = lanes
             .map(|(port, lane)| {
                 scope.spawn(move || send(port, lane, minutes as u32 * A_MINUTE, start))
@@ -49,11 +51,10 @@ pub fn run(minutes: u64) {
                 redis.restart();
             }
             if tick % 6 == 0 {
-                let [in_memory, in_redis] = servers
-                    .each_ref()
-                    .map(|(process, _)| megabytes(process.id(), "VmRSS").unwrap());
+                let [in_memory, in_redis] =
+                    servers.each_ref().map(|(process, _, admin)| held(process, *admin));
                 println!(
-                    "{:>4} s: {in_memory:.0} MiB counting in memory, {in_redis:.0} MiB counting in Redis",
+                    "{:>4} s: {in_memory} counting in memory, {in_redis} counting in Redis",
                     start.elapsed().as_secs()
                 );
             }
@@ -66,11 +67,17 @@ pub fn run(minutes: u64) {
             .flat_map(|client| client.join().unwrap())
             .for_each(|(status, count)| *statuses.entry(status).or_default() += count);
     });
-    for (process, _) in &mut servers {
+    for (process, ..) in &mut servers {
         assert!(process.is_running() && !process.output().contains("panicked"));
         println!("{} reloads", process.output().matches("reloaded").count());
     }
     println!("every request was answered in {} s: {statuses:?}", start.elapsed().as_secs());
+}
+
+fn held(process: &Process, admin: u16) -> String {
+    let metrics = testkit::get(admin, "/metrics").send().body;
+    let keys = metrics.lines().find_map(|line| line.strip_prefix("weirgate_keys ")).unwrap();
+    format!("{:.0} MiB and {keys} keys", megabytes(process.id(), "VmRSS").unwrap())
 }
 
 /// Panics if a request goes unanswered.
