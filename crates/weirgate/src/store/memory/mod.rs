@@ -16,8 +16,9 @@ use crate::{Clock, Key};
 
 /// Counters in this process's memory. A cheap handle: clones share the counters.
 ///
-/// Every limiter starts with a store of its own, which takes 82 KiB when it is empty. Build one to change its settings, or to share it
-/// between limiters so that they are charged together atomically.
+/// Every limiter starts with a store of its own, which takes 82 KiB when it is empty. Build one
+/// to change its settings, or to share it between limiters so that they are charged together
+/// atomically.
 ///
 /// ```
 /// use weirgate::{Limiter, MemoryStore};

@@ -1,7 +1,7 @@
 //! Starts to fetch a key's slot before its shard is locked.
 //!
 //! The lock, the table's control byte and the slot are each a likely cache miss, and each is found
-//! through the one before. Waiting for the three at once makes a check a third faster.
+//! through the one before. Here the three are waited for at once: docs/performance.md has the gain.
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
