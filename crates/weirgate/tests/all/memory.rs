@@ -70,6 +70,29 @@ fn cleanup_keeps_what_matters_and_gives_the_rest_back() {
 }
 
 #[test]
+fn memory_stays_flat_while_keys_come_and_end() {
+    let (store, limiter, clock) = store(by_hand(), "5/10s");
+    let heap_over = |seconds: std::ops::Range<u32>| {
+        let pass = |second| {
+            flood(&limiter, second * 7500..(second + 1) * 7500);
+            clock.advance(Duration::from_secs(1));
+            store.cleanup();
+        };
+        measure(|| seconds.for_each(pass)).bytes_current
+    };
+    let (full, later) = (heap_over(0..10), heap_over(10..60));
+    assert!(later < full / 5, "{full} bytes, then {later} more");
+}
+
+#[test]
+fn memory_stays_flat_at_the_cap() {
+    let (_store, limiter, _) = store(by_hand().max_keys(20_000), "5/1m");
+    let [full, later] =
+        [0..20_000, 20_000..50_000].map(|keys| measure(|| flood(&limiter, keys)).bytes_current);
+    assert!(later < full / 5, "{full} bytes, then {later} more");
+}
+
+#[test]
 fn cleanup_starts_by_itself() {
     let (store, limiter, clock) =
         store(MemoryStore::builder().cleanup_interval(Duration::from_millis(1)), "5/1s");

@@ -26,21 +26,21 @@ pub(super) fn heat(rule: &Rule, reading: Reading) -> u8 {
     }
 }
 
-/// Drops keys other than `newcomers` until the cap holds.
-pub(super) fn down_to_cap(table: &Table, newcomers: &[Id]) {
+/// Drops keys other than `newcomers` until the cap holds, now that the shard `gained` has one more.
+pub(super) fn down_to_cap(table: &Table, gained: usize, newcomers: &[Id]) {
     // The least heat of the other keys, in shards where a newcomer may be colder than all of them.
     let mut others = [0; SHARDS];
     while table.len.load(Relaxed) > table.max_keys {
-        let (now, first) = (table.clock.micros(), table.evictions.load(Relaxed) as usize % SHARDS);
-        let shards = || (first..SHARDS).chain(0..first);
-        if let Some(at) = shards().find(|&at| table.soonest[at].load(Relaxed) <= now) {
+        let now = table.clock.micros();
+        if let Some(at) = table.soonest.iter().position(|soonest| soonest.load(Relaxed) <= now) {
             table.sweep(at);
             continue;
         }
-        let bounds = shards().map(|at| (table.coldest[at].load(Relaxed).max(others[at]), at));
-        match bounds.min_by_key(|&(heat, _)| heat) {
-            Some((heat, at)) if heat <= REFUSED => others[at] = evict(table, at, heat, newcomers),
-            _ => return,
+        let bound = |at: usize| table.coldest[at].load(Relaxed).max(others[at]);
+        let Some(heat @ ..=REFUSED) = (0..SHARDS).map(bound).min() else { return };
+        // The shard that gained a key is the first to lose one, or sizes would drift apart for ever.
+        if let Some(at) = (gained..SHARDS).chain(0..gained).find(|&at| bound(at) <= heat) {
+            others[at] = evict(table, at, heat, newcomers);
         }
     }
 }

@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU8, AtomicU64, AtomicUsize};
 use std::time::Duration;
 
+use hashbrown::HashTable;
 use smallvec::SmallVec;
 
 use super::cleanup::Cleanup;
@@ -125,7 +126,7 @@ impl Table {
             self.rank(shard_of(hash), &mut state, rule, reading);
             self.insert(&mut shard, hash, Slot { id, state });
             drop(shard);
-            self.grown(&[id]);
+            self.grown(shard_of(hash), &[id]);
         }
         reading
     }
@@ -156,7 +157,7 @@ impl Table {
         }
         let readings = batch.decide_states(now, &mut states);
 
-        let mut grown = false;
+        let mut gained = SmallVec::<[usize; INLINE]>::new();
         for (at, (entry, (mut state, _))) in batch.entries().zip(states).enumerate() {
             let (id, hash) = (ids[at], hashes[at]);
             let shard = &mut *shards[locked(hash)];
@@ -176,14 +177,12 @@ impl Table {
                 (Err(_), 0) => {}
                 (Err(_), _) => {
                     self.insert(shard, hash, Slot { id, state });
-                    grown = true;
+                    gained.push(shard_of(hash));
                 }
             }
         }
         drop(shards);
-        if grown {
-            self.grown(&ids);
-        }
+        gained.into_iter().for_each(|shard| self.grown(shard, &ids));
         readings
     }
 
@@ -207,21 +206,28 @@ impl Table {
 
     fn insert(&self, shard: &mut Shard, hash: u64, slot: Slot) {
         self.note_end(shard_of(hash), slot.state.ends());
-        let buckets = shard.slots.num_buckets();
-        shard.slots.insert_unique(hash, slot, |slot| self.hash(slot.id));
-        if shard.slots.num_buckets() != buckets {
-            self.whereabouts[shard_of(hash)].update(&shard.slots);
+        let (slots, rehash) = (&mut shard.slots, |slot: &Slot| self.hash(slot.id));
+        if slots.len() < slots.capacity() {
+            slots.insert_unique(hash, slot, rehash);
+        } else {
+            // The marks that dropped keys leave take room too, and hashbrown would double a table
+            // that is only half full of keys.
+            let roomier = HashTable::with_capacity(slots.len() + slots.len() / 8 + 1);
+            for slot in std::mem::replace(slots, roomier).into_iter().chain([slot]) {
+                slots.insert_unique(rehash(&slot), slot, rehash);
+            }
+            self.whereabouts[shard_of(hash)].update(slots);
         }
         self.len.fetch_add(1, Relaxed);
     }
 
     /// Follows an insertion, once no lock is held.
-    fn grown(self: &Arc<Self>, newcomers: &[Id]) {
+    fn grown(self: &Arc<Self>, shard: usize, newcomers: &[Id]) {
         self.cleanup.start(|| {
             let table = Arc::downgrade(self);
             move || table.upgrade().iter().for_each(|table| table.sweep_all())
         });
-        evict::down_to_cap(self, newcomers);
+        evict::down_to_cap(self, shard, newcomers);
     }
 
     pub fn sweep_all(&self) {
