@@ -26,10 +26,10 @@ function whenChanged(part, data, draw) {
   drawn.set(part, text);
 }
 
-/** @param {number} seconds */
-function duration(seconds) {
+/** @param {number} seconds @param {(count: number) => number} round */
+function duration(seconds, round = Math.ceil) {
   const [size, unit] = [[86400, "d"], [3600, "h"], [60, "min"]].find(([size]) => seconds >= 2 * size) ?? [1, "s"];
-  return `${Math.ceil(seconds / size)} ${unit}`;
+  return `${round(seconds / size)} ${unit}`;
 }
 
 /** @param {string} route @param {object} [body] */
@@ -93,7 +93,7 @@ function draw(status) {
   rules = status.rules;
   const latency = store.mean_latency_ms === null ? "" : `, ${store.mean_latency_ms.toFixed(2)} ms on average`;
   const texts = {
-    about: `Version ${status.version}, up ${duration(status.uptime_s)}, ${status.upstream ? `in front of ${status.upstream}` : "as forward auth"}.`,
+    about: `Version ${status.version}, up ${duration(status.uptime_s, Math.floor)}, ${status.upstream ? `in front of ${status.upstream}` : "as forward auth"}.`,
     health: store.error ? "Failing" : "Healthy",
     store: store.name + latency + (store.failures ? `, ${number(store.failures)} failed calls` : ""),
     refused: number(sum(rules.map((rule) => rule.refused))),
