@@ -157,7 +157,7 @@ pub(super) fn refund(state: &mut State, rate: &Rate, units: u64, held: u64, mark
     let refilled = Span { micros: now.saturating_sub(mark), slack: 0 };
     let (asked, left) = (rate.span(units), rate.subtract(rate.span(held), refilled));
     let given = if asked.over(left) > 0 { left } else { asked };
-    let bucket = state.cell();
+    let bucket = state.cell().live(Moment { time: now, generation: 0 });
     match rate.subtract(rate.debt(bucket, now), given) {
         _ if given.micros == 0 => {}
         Span { micros: 0, .. } => *state = State::default(),

@@ -69,6 +69,32 @@ fn a_log_never_has_more_than_257_entries() {
 }
 
 #[test]
+fn a_refund_survives_a_row_that_holds_another_algorithms_counter() {
+    let pairs = ALL.into_iter().flat_map(|ours| ALL.map(|theirs| (ours, theirs)));
+    for (ours, theirs) in pairs.filter(|(ours, theirs)| ours != theirs) {
+        let clock = ManualClock::new();
+        let [(table, limiter), (other_table, other)] = [ours, theirs].map(|algorithm| {
+            let table = Arc::new(Table::new(clock.clone()));
+            (table.clone(), Limiter::new("api", quota("5/1m", algorithm)).with_store(table))
+        });
+        for _ in 0..2 {
+            clock.advance(seconds(1.0));
+            assert!(other.check("a").wait().is_allowed());
+        }
+        let (_, receipt) = limiter.charge("a").reserve().wait();
+        let foreign = other_table.rows.lock().unwrap().values().next().unwrap().clone();
+        for row in table.rows.lock().unwrap().values_mut() {
+            // The version and the generation stay, or the refund would stop at them.
+            *row = [&row[..9], &foreign[9..]].concat();
+        }
+
+        receipt.refund().wait().unwrap();
+        clock.advance(seconds(60.0));
+        assert_eq!(passes(&limiter, "a", 9), 5);
+    }
+}
+
+#[test]
 fn a_failure_follows_the_policy_and_says_so() {
     use {OnStoreFailure::*, Reason::*};
     for (policy, passed, reason) in
