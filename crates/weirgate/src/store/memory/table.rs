@@ -157,7 +157,7 @@ impl Table {
         }
         let readings = batch.decide_states(now, &mut states);
 
-        let mut gained = SmallVec::<[usize; INLINE]>::new();
+        let mut gained = None;
         for (at, (entry, (mut state, _))) in batch.entries().zip(states).enumerate() {
             let (id, hash) = (ids[at], hashes[at]);
             let shard = &mut *shards[locked(hash)];
@@ -177,12 +177,14 @@ impl Table {
                 (Err(_), 0) => {}
                 (Err(_), _) => {
                     self.insert(shard, hash, Slot { id, state });
-                    gained.push(shard_of(hash));
+                    gained.get_or_insert(shard_of(hash));
                 }
             }
         }
         drop(shards);
-        gained.into_iter().for_each(|shard| self.grown(shard, &ids));
+        if let Some(shard) = gained {
+            self.grown(shard, &ids);
+        }
         readings
     }
 
