@@ -40,6 +40,7 @@
 
 mod algorithm;
 mod aside;
+mod background;
 mod clock;
 mod decision;
 mod error;
@@ -53,6 +54,7 @@ pub mod store;
 #[cfg(feature = "tower")]
 pub mod tower;
 
+pub use crate::background::flush;
 pub use crate::clock::{Clock, ManualClock};
 pub use crate::decision::{Decision, Reason, Standing};
 pub use crate::error::Error;

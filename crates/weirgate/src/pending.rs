@@ -1,11 +1,6 @@
 use std::fmt;
-use std::panic::AssertUnwindSafe;
 use std::pin::Pin;
-use std::sync::LazyLock;
 use std::task::{Context, Poll};
-
-use futures_executor::ThreadPool;
-use futures_util::FutureExt;
 
 use crate::aside::aside;
 
@@ -92,45 +87,5 @@ impl<T> Future for Pending<T> {
 impl<T> fmt::Debug for Pending<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Pending").finish_non_exhaustive()
-    }
-}
-
-/// A future that is finished in the background if its owner drops it halfway.
-pub(crate) struct Unstoppable<T: Send + 'static> {
-    future: Option<BoxFuture<T>>,
-    /// Gets the result that nobody waited for.
-    abandoned: fn(T),
-}
-
-impl<T: Send + 'static> Unstoppable<T> {
-    pub fn new(future: impl Future<Output = T> + Send + 'static, abandoned: fn(T)) -> Self {
-        Self { future: Some(Box::pin(future)), abandoned }
-    }
-}
-
-impl<T: Send + 'static> Future for Unstoppable<T> {
-    type Output = T;
-
-    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<T> {
-        let Some(future) = &mut self.future else { return Poll::Pending };
-        let result = std::task::ready!(future.as_mut().poll(cx));
-        self.future = None;
-        Poll::Ready(result)
-    }
-}
-
-impl<T: Send + 'static> Drop for Unstoppable<T> {
-    fn drop(&mut self) {
-        static BACKGROUND: LazyLock<Option<ThreadPool>> = LazyLock::new(|| {
-            ThreadPool::builder().pool_size(1).name_prefix("weirgate-finish").create().ok()
-        });
-        if let Some(future) = self.future.take()
-            && let Some(background) = &*BACKGROUND
-        {
-            let abandoned = self.abandoned;
-            // A panic in one store or observer must not end the thread that all share.
-            let work = AssertUnwindSafe(async move { abandoned(future.await) });
-            background.spawn_ok(work.catch_unwind().map(drop));
-        }
     }
 }

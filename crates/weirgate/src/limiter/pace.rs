@@ -10,7 +10,7 @@ use super::line::{Full, Place};
 use super::receipt::Receipt;
 use super::run::Run;
 use super::settings::Settings;
-use crate::pending::Unstoppable;
+use crate::background::Unstoppable;
 use crate::store::Operation;
 use crate::{Clock, Key, Pending, clock};
 

@@ -10,8 +10,8 @@ use smallvec::SmallVec;
 use super::event;
 use super::settings::{OnStoreFailure, Settings};
 use crate::algorithm::{Meter, NEVER, Reading};
+use crate::background::Unstoppable;
 use crate::decision::{INLINE, Name};
-use crate::pending::Unstoppable;
 use crate::store::{
     Batch, Entry, Failure, Held, MOST_ENTRIES, Operation, Readings, Reply, Rule, Store, StoreError,
 };

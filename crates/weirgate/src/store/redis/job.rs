@@ -4,6 +4,7 @@ use smallvec::SmallVec;
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
 
 use crate::algorithm::Meter;
+use crate::background::Ticket;
 use crate::store::{Held, Operation, Readings, StoreError};
 
 /// A batch on its way to Redis.
@@ -14,6 +15,8 @@ pub(super) struct Job {
     pub deadline: Instant,
     pub detours: Detours,
     pub caller: Option<oneshot::Sender<Result<Readings, StoreError>>>,
+    /// Held once the caller has stopped waiting, since the job may yet refund something.
+    pub unfinished: Option<Ticket>,
     /// Its place in the bounded queue.
     pub _place: OwnedSemaphorePermit,
 }

@@ -135,6 +135,7 @@ impl RedisStore {
             deadline,
             detours: Detours::default(),
             caller: Some(caller),
+            unfinished: None,
             _place: place,
         };
         _ = self.0.courier.send(Message::Job(Box::new(job)));

@@ -12,6 +12,7 @@ use super::health::Health;
 use super::job::Job;
 use super::link::{Connector, Fault, Link, Task, within};
 use super::url::{Address, Topology};
+use crate::background::Ticket;
 use crate::store::StoreError;
 
 const RETRY_EVERY: Duration = Duration::from_millis(200);
@@ -158,6 +159,7 @@ impl Node {
     /// Refuses the jobs whose deadline has passed, and returns the next deadline.
     pub fn shed(&mut self, now: Instant, timeout: Duration) -> Option<Instant> {
         for job in self.jobs().filter(|job| job.deadline <= now) {
+            job.unfinished.get_or_insert_with(Ticket::new);
             job.answer(Err(StoreError::overloaded()));
             // What is still to be sent, or is in flight, can yet show that the server hangs.
             job.deadline = now + timeout;

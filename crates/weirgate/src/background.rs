@@ -1,0 +1,114 @@
+//! Work that goes on after its caller has left, and waiting for that work.
+
+use std::panic::AssertUnwindSafe;
+use std::pin::Pin;
+use std::sync::LazyLock;
+use std::task::{Context, Poll, Waker, ready};
+
+use futures_executor::ThreadPool;
+use futures_util::FutureExt;
+use parking_lot::Mutex;
+
+use crate::pending::{BoxFuture, Pending};
+
+/// Waits for the refunds and settlements that nobody else is waiting for. Call it last, before the
+/// process ends.
+///
+/// The middleware settles without waiting for the store, and so does a
+/// [`settle`](crate::Receipt::settle) whose answer is dropped. If the process ends before a distant
+/// store has them, the reserved charges stand.
+///
+/// ```
+/// let tokens = weirgate::Limiter::new("tokens", "1000/1m".parse()?);
+/// let (_, receipt) = tokens.charge("alice").cost(800).reserve().wait();
+/// drop(receipt.refund());
+///
+/// weirgate::flush().wait(); // or .await
+/// assert_eq!(tokens.peek("alice").wait().remaining(), 1000);
+/// # Ok::<(), weirgate::Error>(())
+/// ```
+///
+/// It covers every limiter of the process, and ends when no such work is left. The stores' deadlines
+/// bound each piece, so stop taking requests first.
+pub fn flush() -> Pending<()> {
+    Pending::later(std::future::poll_fn(|cx| {
+        let mut unfinished = UNFINISHED.lock();
+        if unfinished.tickets == 0 {
+            return Poll::Ready(());
+        }
+        if !unfinished.waiting.iter().any(|waker| waker.will_wake(cx.waker())) {
+            unfinished.waiting.push(cx.waker().clone());
+        }
+        Poll::Pending
+    }))
+}
+
+static UNFINISHED: Mutex<Unfinished> = Mutex::new(Unfinished { tickets: 0, waiting: Vec::new() });
+
+struct Unfinished {
+    tickets: usize,
+    waiting: Vec<Waker>,
+}
+
+/// Keeps [`flush`] waiting until it is dropped.
+pub(crate) struct Ticket(());
+
+impl Ticket {
+    pub fn new() -> Self {
+        UNFINISHED.lock().tickets += 1;
+        Self(())
+    }
+}
+
+impl Drop for Ticket {
+    fn drop(&mut self) {
+        let mut unfinished = UNFINISHED.lock();
+        unfinished.tickets -= 1;
+        if unfinished.tickets == 0 {
+            let waiting = std::mem::take(&mut unfinished.waiting);
+            drop(unfinished);
+            waiting.into_iter().for_each(Waker::wake);
+        }
+    }
+}
+
+/// A future that is finished in the background if its owner drops it halfway.
+pub(crate) struct Unstoppable<T: Send + 'static> {
+    future: Option<BoxFuture<T>>,
+    /// Gets the result that nobody waited for.
+    abandoned: fn(T),
+}
+
+impl<T: Send + 'static> Unstoppable<T> {
+    pub fn new(future: impl Future<Output = T> + Send + 'static, abandoned: fn(T)) -> Self {
+        Self { future: Some(Box::pin(future)), abandoned }
+    }
+}
+
+impl<T: Send + 'static> Future for Unstoppable<T> {
+    type Output = T;
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<T> {
+        let Some(future) = &mut self.future else { return Poll::Pending };
+        let result = ready!(future.as_mut().poll(cx));
+        self.future = None;
+        Poll::Ready(result)
+    }
+}
+
+impl<T: Send + 'static> Drop for Unstoppable<T> {
+    fn drop(&mut self) {
+        static BACKGROUND: LazyLock<Option<ThreadPool>> = LazyLock::new(|| {
+            ThreadPool::builder().pool_size(1).name_prefix("weirgate-finish").create().ok()
+        });
+        if let Some(future) = self.future.take()
+            && let Some(background) = &*BACKGROUND
+        {
+            let abandoned = self.abandoned;
+            let ticket = Ticket::new();
+            // A panic in one store or observer must not end the thread that all share.
+            let work = AssertUnwindSafe(async move { abandoned(future.await) }).catch_unwind();
+            background.spawn_ok(work.map(move |_| drop(ticket)));
+        }
+    }
+}
