@@ -1,9 +1,14 @@
 use std::net::IpAddr;
 use std::sync::{Arc, Once};
 
-use super::{Head, Network, forwarded};
+use super::forwarded::{self, Syntax};
+use super::network::Networks;
+use super::{Head, Network};
 use crate::Key;
 use crate::key::DEFAULT_IPV6_PREFIX;
+
+/// Where proxies commonly name the client.
+const USUAL_HEADERS: [&str; 4] = ["x-forwarded-for", "forwarded", "x-real-ip", "cf-connecting-ip"];
 
 /// How a client's address is found, and turned into a key.
 ///
@@ -19,33 +24,47 @@ use crate::key::DEFAULT_IPV6_PREFIX;
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Clients {
-    trusted: Vec<Network>,
+    trusted: Networks,
     header: String,
+    syntax: Syntax,
     ipv6_prefix: u8,
-    warned: Arc<Once>,
+    warned: Arc<Warned>,
+}
+
+/// Each sign of a wrong set-up is logged once.
+#[derive(Debug)]
+struct Warned {
+    untrusted: Once,
+    unreadable: Once,
+    other_header: Once,
 }
 
 impl Clients {
     /// Trusts no proxy.
     pub fn new() -> Self {
+        let warned =
+            Warned { untrusted: Once::new(), unreadable: Once::new(), other_header: Once::new() };
         Self {
-            trusted: Vec::new(),
+            trusted: Networks::default(),
             header: "x-forwarded-for".into(),
+            syntax: Syntax::List,
             ipv6_prefix: DEFAULT_IPV6_PREFIX,
-            warned: Arc::new(Once::new()),
+            warned: Arc::new(warned),
         }
     }
 
     /// Believes the forwarding header of peers in `proxies`. Call it once for each range.
     pub fn trust(mut self, proxies: Network) -> Self {
-        self.trusted.push(proxies);
+        self.trusted.insert(proxies);
         self
     }
 
     /// Names the one header that the trusted proxies write: `X-Forwarded-For` (the default),
-    /// `Forwarded`, or one that holds a single address, such as `CF-Connecting-IP`.
+    /// `Forwarded`, or one that holds a single address, such as `CF-Connecting-IP` or
+    /// `CloudFront-Viewer-Address`.
     pub fn header(self, name: &str) -> Self {
-        Self { header: name.to_ascii_lowercase(), ..self }
+        let header = name.to_ascii_lowercase();
+        Self { syntax: Syntax::of(&header), header, ..self }
     }
 
     /// Counts IPv6 clients together if their first `bits` are equal. The default is 56, which is
@@ -56,20 +75,26 @@ impl Clients {
 
     /// Whether `address` is a trusted proxy.
     pub fn is_trusted(&self, address: IpAddr) -> bool {
-        self.trusted.iter().any(|network| network.contains(address))
+        self.trusted.contains(address)
     }
 
     /// The client behind `peer`: reading from the right, the first address that is not a trusted
-    /// proxy. At an entry that cannot be read, the last good address stands.
+    /// proxy. At an entry that cannot be read, the last good address stands, and a warning is logged.
     pub fn address(&self, peer: IpAddr, request: &impl Head) -> IpAddr {
         let mut client = peer.to_canonical();
         if !self.is_trusted(client) {
             self.warn_if_forwarded(client, request);
             return client;
         }
-        let lines = request.header_lines(&self.header).rev();
-        for hop in lines.flat_map(|line| forwarded::hops(line, self.header == "forwarded")) {
-            let Some(hop) = hop else { break };
+        let mut lines = request.header_lines(&self.header).rev().peekable();
+        if lines.peek().is_none() {
+            self.warn_if_in_other_header(client, request);
+        }
+        for hop in lines.flat_map(|line| forwarded::hops(line, self.syntax)) {
+            let Some(hop) = hop else {
+                self.warn_of_unreadable(client);
+                break;
+            };
             client = hop.to_canonical();
             if !self.is_trusted(client) {
                 break;
@@ -84,11 +109,40 @@ impl Clients {
     }
 
     fn warn_if_forwarded(&self, peer: IpAddr, request: &impl Head) {
-        if !self.warned.is_completed() && request.header_lines(&self.header).next().is_some() {
-            self.warned.call_once(|| {
+        let warned = &self.warned.untrusted;
+        if !warned.is_completed() && request.header_lines(&self.header).next().is_some() {
+            warned.call_once(|| {
                 tracing::warn!(
                     "ignoring {} from {peer}, which is not a trusted proxy; if it is yours, trust \
                      it with --trusted-proxy {peer} or Clients::trust (said only once)",
+                    self.header
+                );
+            });
+        }
+    }
+
+    /// The value stays out of the log, since a header that is named by mistake may hold a secret.
+    fn warn_of_unreadable(&self, proxy: IpAddr) {
+        self.warned.unreadable.call_once(|| {
+            tracing::warn!(
+                "cannot read an address in the {} header from {proxy}, so such clients all count \
+                 as that proxy; see what it writes there (said only once)",
+                self.header
+            );
+        });
+    }
+
+    fn warn_if_in_other_header(&self, proxy: IpAddr, request: &impl Head) {
+        let warned = &self.warned.other_header;
+        let is_sent = |name: &&str| request.header_lines(name).next().is_some();
+        if !warned.is_completed()
+            && let Some(other) = USUAL_HEADERS.into_iter().find(is_sent)
+        {
+            warned.call_once(|| {
+                tracing::warn!(
+                    "the trusted proxy {proxy} sent {other} but no {}, so such clients all count \
+                     as that proxy; name the header that it writes with --client-ip-header or \
+                     Clients::header (said only once)",
                     self.header
                 );
             });

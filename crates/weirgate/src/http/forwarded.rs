@@ -3,10 +3,40 @@
 
 use std::net::IpAddr;
 
+/// How a header writes its addresses.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Syntax {
+    /// Addresses with commas between, each perhaps with a port.
+    List,
+    /// The `for=` pairs of RFC 7239.
+    Forwarded,
+    /// An address that always has a port, and no brackets even in IPv6.
+    WithPort,
+}
+
+impl Syntax {
+    pub fn of(header: &str) -> Self {
+        match header {
+            "forwarded" => Self::Forwarded,
+            "cloudfront-viewer-address" => Self::WithPort,
+            _ => Self::List,
+        }
+    }
+}
+
 /// The hops in one line, nearest first. `None` is a hop that cannot be read.
-pub(super) fn hops(line: &[u8], rfc_7239: bool) -> impl Iterator<Item = Option<IpAddr>> {
-    let elements = split_from_right(line, b',', rfc_7239).filter(|element| !element.is_empty());
-    elements.map(move |element| node(if rfc_7239 { for_value(element)? } else { element }))
+pub(super) fn hops(line: &[u8], syntax: Syntax) -> impl Iterator<Item = Option<IpAddr>> {
+    let elements = split_from_right(line, b',', syntax == Syntax::Forwarded);
+    elements.filter(|element| !element.is_empty()).map(move |element| {
+        let node = if syntax == Syntax::Forwarded { for_value(element)? } else { element };
+        let node = str::from_utf8(node).ok()?;
+        // `2001:db8::1:443` can be read both ways.
+        if syntax == Syntax::WithPort {
+            before_port(node).or_else(|| node.parse().ok())
+        } else {
+            node.parse().ok().or_else(|| before_port(node))
+        }
+    })
 }
 
 fn split_from_right(text: &[u8], separator: u8, has_quotes: bool) -> impl Iterator<Item = &[u8]> {
@@ -33,12 +63,11 @@ fn for_value(element: &[u8]) -> Option<&[u8]> {
     Some(value.strip_prefix(b"\"").and_then(|inner| inner.strip_suffix(b"\"")).unwrap_or(value))
 }
 
-/// Reads `192.0.2.1`, `192.0.2.1:80`, `2001:db8::1` or `[2001:db8::1]:80`.
-fn node(bytes: &[u8]) -> Option<IpAddr> {
-    let text = str::from_utf8(bytes).ok()?;
-    let without_port = || match text.strip_prefix('[') {
-        Some(rest) => Some(rest.split_once(']')?.0),
-        None => Some(text.split_once(':')?.0),
+/// Reads `192.0.2.1:80`, `[2001:db8::1]:80`, `[2001:db8::1]` or `2001:db8::1:50001`.
+fn before_port(node: &str) -> Option<IpAddr> {
+    let (address, _) = match node.strip_prefix('[') {
+        Some(rest) => rest.split_once(']')?,
+        None => node.rsplit_once(':')?,
     };
-    text.parse().ok().or_else(|| without_port()?.parse().ok())
+    address.parse().ok()
 }

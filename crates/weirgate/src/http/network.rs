@@ -1,3 +1,4 @@
+use std::collections::BTreeMap;
 use std::fmt;
 use std::net::IpAddr;
 use std::str::FromStr;
@@ -14,6 +15,16 @@ impl Network {
     /// Whether `address` is in the range. `::ffff:10.0.0.1` counts as `10.0.0.1`.
     pub fn contains(&self, address: IpAddr) -> bool {
         self.0.contains(&address.to_canonical())
+    }
+
+    /// The first address of the range: `10.0.0.0` for `10.0.0.0/8`.
+    pub fn address(&self) -> IpAddr {
+        self.0.network()
+    }
+
+    /// How many leading bits its addresses share: 8 for `10.0.0.0/8`.
+    pub fn prefix_len(&self) -> u8 {
+        self.0.prefix_len()
     }
 }
 
@@ -49,5 +60,33 @@ impl FromStr for Network {
 impl fmt::Display for Network {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.fmt(f)
+    }
+}
+
+/// Networks, in which a search takes about as long among a million as among ten.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Networks(
+    /// By their first address. None lies within another.
+    BTreeMap<IpAddr, Network>,
+);
+
+impl Networks {
+    pub fn insert(&mut self, network: Network) {
+        let covering = self.find(network.address());
+        if covering.is_some_and(|other| other.prefix_len() <= network.prefix_len()) {
+            return;
+        }
+        let within = network.address()..=network.0.broadcast();
+        self.0.extract_if(within, |_, _| true).for_each(drop);
+        self.0.insert(network.address(), network);
+    }
+
+    pub fn contains(&self, address: IpAddr) -> bool {
+        !self.0.is_empty() && self.find(address.to_canonical()).is_some()
+    }
+
+    fn find(&self, address: IpAddr) -> Option<&Network> {
+        let (_, nearest) = self.0.range(..=address).next_back()?;
+        nearest.0.contains(&address).then_some(nearest)
     }
 }

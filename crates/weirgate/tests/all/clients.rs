@@ -68,3 +68,51 @@ fn an_ignored_header_is_logged_once() {
         .for_each(|_| _ = client(&clients, "192.0.2.77", &[("X-Forwarded-For", b"198.51.100.7")]));
     assert_eq!(logs.with("--trusted-proxy 192.0.2.77").len(), 1);
 }
+
+#[test]
+fn a_port_is_cut_from_an_ipv6_address_without_brackets() {
+    for (header, value, expected) in [
+        ("X-Forwarded-For", "2001:db8:1:2:3:4:5:6:50001", "2001:db8:1:2:3:4:5:6/128"),
+        ("X-Forwarded-For", "2001:db8:aaaa:2:3:4:5:6:443", "2001:db8:aaaa:2:3:4:5:6/128"),
+        ("X-Forwarded-For", "2001:db8::6:50001", "2001:db8::6/128"),
+        ("X-Forwarded-For", "2001:db8::6:443", "2001:db8::6:443/128"),
+        ("CloudFront-Viewer-Address", "2001:db8:1:2:3:4:5:6:50001", "2001:db8:1:2:3:4:5:6/128"),
+        ("CloudFront-Viewer-Address", "2001:db8::6:443", "2001:db8::6/128"),
+        ("CloudFront-Viewer-Address", "198.51.100.7:443", "198.51.100.7"),
+    ] {
+        let clients = behind_proxies().header(header).ipv6_prefix(128);
+        assert_eq!(client(&clients, "10.0.0.1", &[(header, value.as_bytes())]), expected);
+    }
+}
+
+#[test]
+fn a_trusted_proxy_that_names_no_client_is_logged_once() {
+    let logs = Logs::capture();
+    let clients = behind_proxies();
+    for _ in 0..3 {
+        client(&clients, "10.0.0.76", &[]);
+        client(&clients, "10.0.0.77", &[("X-Forwarded-For", b"hunter2")]);
+        client(&clients, "10.0.0.78", &[("X-Real-IP", b"198.51.100.7")]);
+    }
+    assert_eq!(logs.with("10.0.0.76").len(), 0, "a health check names no client either");
+    assert_eq!(logs.with("x-forwarded-for header from 10.0.0.77").len(), 1);
+    assert_eq!(logs.with("10.0.0.78 sent x-real-ip but no x-forwarded-for").len(), 1);
+    assert_eq!(logs.with("hunter2").len(), 0);
+}
+
+#[test]
+fn ranges_of_proxies_may_overlap_in_any_order() {
+    let mut ranges = ["10.1.0.0/16", "10.0.0.0/8", "10.0.0.0/24", "10.1.2.3", "::/1", "192.0.2.9"];
+    for _ in 0..ranges.len() {
+        ranges.rotate_left(1);
+        let clients =
+            ranges.iter().fold(Clients::new(), |all, one| all.trust(one.parse().unwrap()));
+        let is_trusted = |address: &str| clients.is_trusted(address.parse().unwrap());
+        let within = ["10.0.0.0", "10.1.2.4", "10.255.255.255", "::ffff:10.2.0.0", "2001:db8::1"];
+        assert_eq!(within.map(is_trusted), [true; 5]);
+        assert_eq!(
+            ["9.255.255.255", "11.0.0.0", "192.0.2.10", "fd00::1"].map(is_trusted),
+            [false; 4]
+        );
+    }
+}
