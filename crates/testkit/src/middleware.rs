@@ -2,7 +2,8 @@
 //!
 //! [`middleware_cases!`](crate::middleware_cases) takes the middleware's type and a function that
 //! serves one. The application behind it must answer with the status that `X-Status` asks for
-//! (default 200), repeat `X-True-Cost`, and write `remaining N` from the decision, or `skipped`.
+//! (default 200), repeat `X-True-Cost`, send each `X-Policy` as a `RateLimit-Policy`, and write
+//! `remaining N` from the decision, or `skipped`.
 
 use std::time::Duration;
 
@@ -137,6 +138,37 @@ macro_rules! middleware_cases {
             let request = get($serve(plain("1/10s").headers(Headers::None)), "/");
             assert!(request.send().headers.iter().all(|(name, _)| !name.contains("ratelimit")));
             assert_eq!(request.send().field("retry-after"), "10");
+        }
+
+        #[test]
+        fn draft_12_renames_the_parameters_and_leaves_redirects_alone() {
+            let request = get($serve(plain("2/10s").headers("Draft-12".parse().unwrap())), "/");
+            let first = request.send();
+            assert_eq!(first.field("ratelimit-policy"), r#""api";q=2;w=10"#);
+            assert_eq!(first.field("ratelimit"), r#""api";a=1;w=10"#);
+
+            let redirect = request.clone().header("X-Status", "302").send();
+            assert!(redirect.headers.iter().all(|(name, _)| !name.contains("ratelimit")));
+
+            let refusal = request.send();
+            assert_eq!(refusal.field("ratelimit"), r#""api";a=0;w=10"#);
+            assert_eq!(refusal.field("retry-after"), "10");
+        }
+
+        #[test]
+        fn no_policy_name_stands_twice() {
+            let shouted = Limiter::new("API", "1/1h".parse().unwrap());
+            let port = $serve(
+                plain("9/1m").charge(move |_, charge| Ok(charge.and(shouted.charge("all")))),
+            );
+            let theirs = get(port, "/").header("X-Policy", r#""a,\"api-3";q=1, other;q=2"#);
+            let response = theirs.header("X-Policy", r#"Api;q=3, "api-2";q=4"#).send();
+            assert_eq!(response.field("ratelimit"), r#""api-3";r=8;t=60, "API-4";r=0;t=3600"#);
+            assert!(response.field("ratelimit-policy").ends_with(r#""API-4";q=1;w=3600"#));
+
+            let refusal = get(port, "/").send();
+            assert_eq!(refusal.field("ratelimit"), r#""api";r=8;t=60, "API-2";r=0;t=3600"#);
+            assert_eq!(refusal.json()["violated-policies"][0], "API-2");
         }
 
         #[test]

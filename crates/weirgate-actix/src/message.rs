@@ -37,6 +37,10 @@ impl FieldMap for Headers<'_> {
         self.0.get(name).map(HeaderValue::as_bytes)
     }
 
+    fn visit_field(&self, name: &'static str, visit: &mut dyn FnMut(&[u8])) {
+        self.0.get_all(name).map(HeaderValue::as_bytes).for_each(visit);
+    }
+
     fn remove_field(&mut self, name: &'static str) {
         self.0.remove(name);
     }

@@ -61,7 +61,9 @@ where
             if let Some((settle, receipt)) = limit.settle.as_ref().zip(pass.receipt) {
                 settle(response.response().head()).apply(receipt);
             }
-            message::add_fields(&pass.fields, response.headers_mut());
+            if pass.fields.belong_on(response.status().as_u16()) {
+                message::add_fields(&pass.fields, response.headers_mut());
+            }
             Ok(response.map_into_left_body())
         })
     }

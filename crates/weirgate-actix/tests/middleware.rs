@@ -13,6 +13,9 @@ async fn application(
     if let Some(cost) = header("x-true-cost") {
         response.insert_header(("x-true-cost", cost));
     }
+    for policy in request.headers().get_all("x-policy") {
+        response.append_header(("ratelimit-policy", policy));
+    }
     response.body(decision.map_or("skipped".into(), |d| format!("remaining {}", d.remaining())))
 }
 

@@ -96,7 +96,7 @@ pub(super) const SETTINGS: &[Setting] = &[
     setting(CLIENTS, "client_ip_header", "NAME", "The header in which trusted proxies name the client").or("X-Forwarded-For"),
     setting(CLIENTS, "ipv6_prefix", "BITS", "IPv6 clients that share this many bits count as one").or("56"),
 
-    setting(ANSWERS, "headers", "SET", "The response fields: draft-10, legacy, both or none").or("draft-10"),
+    setting(ANSWERS, "headers", "SET", "The response fields: draft-10, draft-12, legacy, both or none").or("draft-10"),
     setting(ANSWERS, "cors_origins", "ORIGIN", "An origin whose pages may read refusals; repeat it for several").repeated("cors-origin"),
     setting(ANSWERS, "refusal_status", "STATUS", "Give every rejection this status, and the true one in Weirgate-Status"),
 

@@ -62,7 +62,9 @@ impl Handler for Public {
             }
             None => body::plain("allowed\n"),
         };
-        fields.add_to(response.headers_mut());
+        if fields.belong_on(response.status().as_u16()) {
+            fields.add_to(response.headers_mut());
+        }
         response
     }
 }

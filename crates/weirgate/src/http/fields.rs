@@ -2,13 +2,8 @@ use std::fmt;
 use std::str::FromStr;
 use std::time::{Duration, SystemTime};
 
-use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
-use smallvec::SmallVec;
-
-use crate::{Decision, Error, Reason, Standing};
-
-/// What a Structured Field's string cannot hold as it is.
-const NOT_PLAIN: &AsciiSet = &CONTROLS.add(b'"').add(b'\\').add(b'%');
+use super::policy::{self, Names, Text};
+use crate::{Decision, Error, Reason};
 
 /// Which response fields tell a client where it stands. A refusal has `Retry-After` under each.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -19,23 +14,32 @@ pub enum Headers {
     Draft10,
     /// `X-RateLimit-Limit`, `-Remaining` and `-Reset`, the last in epoch seconds.
     Legacy,
-    /// Both sets.
+    /// The fields of revision 10, and the legacy ones.
     Both,
-    /// Neither.
+    /// None of these.
     None,
+    /// `RateLimit` and `RateLimit-Policy`, as in revision 12. It has `a` and `w` for revision 10's
+    /// `r` and `t`, and leaves both fields off answers with a 3xx status.
+    Draft12,
 }
 
 impl Headers {
     /// The fields for `decision`. Shadow quotas are left out, as are those that a failed store
     /// left unknown.
     pub fn fields(self, decision: &Decision) -> Fields {
-        let is_legacy = matches!(self, Self::Legacy | Self::Both) && is_shown(decision.headline());
+        let is_legacy =
+            matches!(self, Self::Legacy | Self::Both) && policy::is_shown(decision.headline());
+        let revision = match self {
+            Self::Draft10 | Self::Both => Some(Revision::Ten),
+            Self::Draft12 => Some(Revision::Twelve),
+            Self::Legacy | Self::None => None,
+        };
         let reset_at = || {
             seconds(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default() + decision.reset_after())
         };
         Fields {
             decision: Some(decision.clone()),
-            draft_10: matches!(self, Self::Draft10 | Self::Both),
+            revision,
             legacy_reset: is_legacy.then(reset_at),
         }
     }
@@ -43,6 +47,7 @@ impl Headers {
     fn name(self) -> &'static str {
         match self {
             Self::Draft10 => "draft-10",
+            Self::Draft12 => "draft-12",
             Self::Legacy => "legacy",
             Self::Both => "both",
             Self::None => "none",
@@ -50,12 +55,12 @@ impl Headers {
     }
 }
 
-/// Reads `draft-10`, `legacy`, `both` or `none`, in any letter case.
+/// Reads `draft-10`, `draft-12`, `legacy`, `both` or `none`, in any letter case.
 impl FromStr for Headers {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self, Error> {
-        let choices = [Self::Draft10, Self::Legacy, Self::Both, Self::None];
+        let choices = [Self::Draft10, Self::Draft12, Self::Legacy, Self::Both, Self::None];
         Error::choose("a set of headers", text, choices.map(|each| (each.name(), each)))
     }
 }
@@ -71,6 +76,11 @@ pub trait FieldMap {
     /// The first value of a field.
     fn field(&self, name: &'static str) -> Option<&[u8]>;
 
+    /// Calls `visit` with each value of a field. By default it sees only the first.
+    fn visit_field(&self, name: &'static str, visit: &mut dyn FnMut(&[u8])) {
+        self.field(name).into_iter().for_each(visit);
+    }
+
     /// Removes every value of a field.
     fn remove_field(&mut self, name: &'static str);
 
@@ -82,22 +92,34 @@ pub trait FieldMap {
 #[derive(Clone, Debug, Default)]
 pub struct Fields {
     pub(super) decision: Option<Decision>,
-    draft_10: bool,
+    revision: Option<Revision>,
     /// In epoch seconds, if the legacy fields are wanted.
     legacy_reset: Option<u64>,
 }
 
-pub(super) type Text = SmallVec<[u8; 128]>;
+/// Of the IETF's draft.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Revision {
+    Ten,
+    Twelve,
+}
 
 impl Fields {
+    /// Whether these fields belong on an admitted request's response with this status. Under
+    /// [`Headers::Draft12`] they do not belong on a redirect, which a client might put off.
+    pub fn belong_on(&self, status: u16) -> bool {
+        self.revision != Some(Revision::Twelve) || !(300..400).contains(&status)
+    }
+
     /// Puts these fields on a response, which may have some from an inner limiter or an upstream.
     ///
-    /// The draft's fields are lists, so ours join any others. The legacy ones hold one value, so
-    /// those with less remaining stand.
+    /// The draft's fields are lists, so ours join any others. If one of those has our policy's
+    /// name, ours gets a number, as in `api-2`. The legacy fields hold one value, so those with less
+    /// remaining stand.
     pub fn add_to(&self, response: &mut impl FieldMap) {
         let Some(decision) = &self.decision else { return };
-        if self.draft_10 {
-            add_draft_10(decision, response);
+        if let Some(revision) = self.revision {
+            add_draft(revision, decision, response);
         }
         if let Some(reset) = self.legacy_reset {
             let theirs = response
@@ -121,27 +143,36 @@ fn set(response: &mut impl FieldMap, name: &'static str, value: u64) {
     response.append_field(name, itoa::Buffer::new().format(value).as_bytes());
 }
 
-fn add_draft_10(decision: &Decision, response: &mut impl FieldMap) {
-    let (mut policy, mut state) = (Text::new(), Text::new());
+fn add_draft(revision: Revision, decision: &Decision, response: &mut impl FieldMap) {
+    let (units_left, time_left) = match revision {
+        Revision::Ten => (b";r=", b";t="),
+        Revision::Twelve => (b";a=", b";w="),
+    };
     let parameter = |field: &mut Text, name: &[u8; 3], value: u64| {
         field.extend_from_slice(name);
         field.extend_from_slice(itoa::Buffer::new().format(value).as_bytes());
     };
-    for standing in shown(decision) {
-        let start = policy.len();
-        write_policy_name(&mut policy, standing, decision);
-        state.extend_from_slice(&policy[start..]);
+    let mut names = Names::default();
+    response.visit_field("ratelimit-policy", &mut |line| names.reserve(line));
+    response.visit_field("ratelimit", &mut |line| names.reserve(line));
+
+    let mut policy = Text::new();
+    let mut state = Text::new();
+    for standing in policy::shown(decision) {
+        let name = names.assign(standing, decision);
+        policy::push_name(&mut policy, name);
+        policy::push_name(&mut state, name);
 
         let period = standing.quota().period();
         parameter(&mut policy, b";q=", standing.limit());
         if period.subsec_nanos() == 0 {
             parameter(&mut policy, b";w=", period.as_secs());
         }
-        // `t` must not point later than `Retry-After`.
+        // The time must not point later than `Retry-After`.
         let until_more = standing.retry_after().unwrap_or(standing.reset_after());
         let until_more = decision.retry_after().map_or(until_more, |wait| wait.min(until_more));
-        parameter(&mut state, b";r=", standing.remaining());
-        parameter(&mut state, b";t=", seconds(until_more));
+        parameter(&mut state, units_left, standing.remaining());
+        parameter(&mut state, time_left, seconds(until_more));
     }
     if !policy.is_empty() {
         response.append_field("ratelimit-policy", &policy);
@@ -152,36 +183,4 @@ fn add_draft_10(decision: &Decision, response: &mut impl FieldMap) {
 /// Whole seconds, rounded up.
 fn seconds(time: Duration) -> u64 {
     time.as_secs() + u64::from(time.subsec_nanos() > 0)
-}
-
-fn is_shown(standing: &Standing) -> bool {
-    standing.is_known() && !standing.is_shadow()
-}
-
-/// One standing for each policy name: the tightest, where a limiter judged several keys.
-pub(super) fn shown(decision: &Decision) -> impl Iterator<Item = &Standing> {
-    let all = || decision.quotas().iter().filter(|standing| is_shown(standing));
-    all().filter(move |&standing| {
-        if decision.quotas().len() == 1 {
-            return true;
-        }
-        let twins = all()
-            .filter(|s| (s.name(), s.quota.period) == (standing.name(), standing.quota.period));
-        twins
-            .min_by_key(|s| (s.has_room(), s.remaining()))
-            .is_some_and(|s| std::ptr::eq(s, standing))
-    })
-}
-
-/// Adds the name to `list`, in quotes. It is then a string in JSON and in a Structured Field alike.
-pub(super) fn write_policy_name(list: &mut Text, standing: &Standing, decision: &Decision) {
-    list.extend_from_slice(if list.is_empty() { b"\"" } else { b", \"" });
-    utf8_percent_encode(standing.name(), NOT_PLAIN)
-        .for_each(|part| list.extend_from_slice(part.as_bytes()));
-    let has_several =
-        |s: &Standing| s.quota.period != standing.quota.period && s.name() == standing.name();
-    if decision.quotas().iter().any(has_several) {
-        list.extend_from_slice(format!("-{}", standing.quota.period_text()).as_bytes());
-    }
-    list.push(b'"');
 }

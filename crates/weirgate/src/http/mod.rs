@@ -9,6 +9,7 @@ mod fields;
 mod forwarded;
 mod gate;
 mod network;
+mod policy;
 mod rejection;
 mod request;
 

@@ -2,7 +2,8 @@ use std::borrow::Cow;
 use std::fmt;
 use std::sync::Once;
 
-use super::fields::{self, Fields, Headers, Text};
+use super::fields::{Fields, Headers};
+use super::policy::{self, Names, Text};
 use crate::{Decision, Reason};
 
 /// A request that does not go on, and the answer it gets.
@@ -135,13 +136,17 @@ impl Rejection {
         let Some(decision) = self.decision().filter(|_| self.status() == REFUSED.status) else {
             return format!("{start}{}}}\n", serde_json::Value::from(self.message()));
         };
-        let mut names = Text::new();
-        for standing in fields::shown(decision).filter(|standing| !standing.has_room()) {
-            fields::write_policy_name(&mut names, standing, decision);
+        let mut names = Names::default();
+        let mut violated = Text::new();
+        for standing in policy::shown(decision) {
+            let name = names.assign(standing, decision);
+            if !standing.has_room() {
+                policy::push_name(&mut violated, name);
+            }
         }
         // A refusal's message is one of ours, and needs no escapes.
-        let names = str::from_utf8(&names).unwrap_or_default();
-        [start, "\"", self.message(), "\",\"violated-policies\":[", names, "]}\n"].concat()
+        let violated = str::from_utf8(&violated).unwrap_or_default();
+        [start, "\"", self.message(), "\",\"violated-policies\":[", violated, "]}\n"].concat()
     }
 }
 

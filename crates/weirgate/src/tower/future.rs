@@ -109,7 +109,9 @@ where
                 {
                     settle(&head).apply(receipt);
                 }
-                fields.add_to(&mut head.headers);
+                if fields.belong_on(head.status.as_u16()) {
+                    fields.add_to(&mut head.headers);
+                }
                 Poll::Ready(Ok(Response::from_parts(head, ResponseBody::inner(body))))
             }
             Projected::Rejected { response } => {

@@ -15,6 +15,13 @@ impl FieldMap for HeaderMap {
     }
 
     #[inline(always)]
+    fn visit_field(&self, name: &'static str, visit: &mut dyn FnMut(&[u8])) {
+        for value in self.get_all(HeaderName::from_static(name)) {
+            visit(value.as_bytes());
+        }
+    }
+
+    #[inline(always)]
     fn remove_field(&mut self, name: &'static str) {
         self.remove(HeaderName::from_static(name));
     }

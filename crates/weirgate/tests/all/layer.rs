@@ -18,6 +18,9 @@ async fn application(request: Incoming) -> Response {
     if let Some(cost) = header("x-true-cost") {
         response = response.header("x-true-cost", cost);
     }
+    for policy in request.headers().get_all("x-policy") {
+        response = response.header("ratelimit-policy", policy);
+    }
     let decision = request.extensions().get::<Decision>();
     response
         .body(decision.map_or("skipped".into(), |d| format!("remaining {}", d.remaining()).into()))
