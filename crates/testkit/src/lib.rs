@@ -9,6 +9,7 @@ pub mod middleware;
 mod process;
 mod relay;
 mod server;
+mod uploads;
 
 use std::time::{Duration, Instant};
 
@@ -19,6 +20,7 @@ pub use crate::logs::Logs;
 pub use crate::process::{Process, example, free_port, program};
 pub use crate::relay::Relay;
 pub use crate::server::Redis;
+pub use crate::uploads::Uploads;
 
 /// Long enough for a machine under load, so that only a real fault reaches it.
 pub const PATIENCE: Duration = Duration::from_secs(40);

@@ -230,6 +230,13 @@ macro_rules! middleware_cases {
         }
 
         #[test]
+        fn a_refusal_says_that_an_unread_body_closes_the_connection() {
+            let uploads = $crate::Uploads { pause_ms: 50, ..$crate::Uploads::of(10, 2) };
+            let answers = uploads.to($serve(plain("0/1m")));
+            assert!(answers.iter().all(|answer| answer.starts_with("429")), "{answers:?}");
+        }
+
+        #[test]
         fn a_failed_store_allows_or_gives_503() {
             let store = patient_store(&format!("redis://127.0.0.1:{}", free_port()));
             let limiter = limiter("1/1m").0.with_store(store);

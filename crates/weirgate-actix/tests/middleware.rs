@@ -24,8 +24,9 @@ fn serve(limit: RateLimit) -> u16 {
     let port = listener.local_addr().unwrap().port();
     let app = move || App::new().wrap(limit.clone()).route("/{rest:.*}", web::to(application));
     std::thread::spawn(move || {
-        let server = HttpServer::new(app).workers(3).disable_signals().listen(listener).unwrap();
-        actix_web::rt::System::new().block_on(server.run())
+        let server = HttpServer::new(app).workers(3).disable_signals();
+        let server = server.client_disconnect_timeout(testkit::PATIENCE);
+        actix_web::rt::System::new().block_on(server.listen(listener).unwrap().run())
     });
     port
 }
@@ -35,4 +36,10 @@ testkit::middleware_cases!(RateLimit, serve);
 #[test]
 fn hello_actix_behaves_as_hello() {
     testkit::middleware::is_hello("hello_actix");
+}
+
+#[test]
+fn the_refusal_of_an_upload_arrives() {
+    let answers = testkit::Uploads::of(10, 5_000_000).to(serve(plain("0/1h")));
+    assert_eq!(answers, ["429 close"; 10]);
 }

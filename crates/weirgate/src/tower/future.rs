@@ -8,7 +8,7 @@ use http::{Request, Response};
 use pin_project_lite::pin_project;
 use tower_service::Service;
 
-use super::{RateLimitLayer, ResponseBody, response};
+use super::{RateLimitLayer, ResponseBody, request, response};
 use crate::http::{Fields, Pass, Rejection};
 use crate::{Pending, Receipt};
 
@@ -18,17 +18,17 @@ pin_project! {
     /// The response of a [`RateLimit`](super::RateLimit) service, on its way.
     pub struct ResponseFuture<S, B> where S: Service<Request<B>> {
         #[pin]
-        state: State<S::Future, Waiting<S, B>>,
+        state: State<S::Future, Waiting<S, B>, B>,
     }
 }
 
 pin_project! {
     #[project = Projected]
-    enum State<F, W> {
+    enum State<F, W, B> {
         // Boxed, so that requests that are decided at once do not carry its size.
         Deciding { waiting: Option<Box<W>> },
         Calling { #[pin] future: F, fields: Fields, settle: Option<(RateLimitLayer, Receipt)> },
-        Rejected { response: Response<Bytes> },
+        Rejected { response: Response<Bytes>, upload: Option<B> },
     }
 }
 
@@ -63,7 +63,9 @@ impl<S: Service<Request<B>>, B> ResponseFuture<S, B> {
         match admission {
             Ok(pass) => Self::call(layer, &mut service, head, body, pass),
             Err(why) => {
-                Self { state: State::Rejected { response: response::reject(&layer.0, why, &head) } }
+                let response = response::reject(&layer.0, why, &head);
+                let upload = request::is_sending_body(&head).then_some(body);
+                Self { state: State::Rejected { response, upload } }
             }
         }
     }
@@ -81,6 +83,14 @@ impl<S: Service<Request<B>>, B> ResponseFuture<S, B> {
         let future = service.call(Request::from_parts(head, body));
         let settle = pass.receipt.map(|receipt| (layer.clone(), receipt));
         Self { state: State::Calling { future, fields: pass.fields, settle } }
+    }
+
+    /// The body of a refused request, if its client is still sending it.
+    pub(super) fn take_refused_upload(self: Pin<&mut Self>) -> Option<B> {
+        match self.project().state.project() {
+            Projected::Rejected { upload, .. } => upload.take(),
+            _ => None,
+        }
     }
 }
 
@@ -114,7 +124,7 @@ where
                 }
                 Poll::Ready(Ok(Response::from_parts(head, ResponseBody::inner(body))))
             }
-            Projected::Rejected { response } => {
+            Projected::Rejected { response, .. } => {
                 Poll::Ready(Ok(std::mem::take(response).map(ResponseBody::ours)))
             }
         }

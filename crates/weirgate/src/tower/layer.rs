@@ -5,7 +5,7 @@ use bytes::Bytes;
 use http::{Response, request, response};
 use tower_layer::Layer;
 
-use super::RateLimit;
+use super::{DiscardLayer, RateLimit};
 use crate::http::{Clients, Gate, Headers, Incoming, Rejection, Settlement};
 use crate::{Charge, Key, Limiter};
 
@@ -161,6 +161,24 @@ impl RateLimitLayer {
     ) -> Self {
         Arc::make_mut(&mut self.0).respond = Some(Arc::new(move |why| respond(why).map(B::into)));
         self
+    }
+
+    /// Reads and drops the body of a refused request before it answers. Call it last.
+    ///
+    /// ```
+    /// # let limiter = weirgate::Limiter::new("uploads", "5/1h".parse()?);
+    /// let layer = weirgate::RateLimitLayer::new(limiter).key_header("X-API-Key").discard_uploads();
+    /// # Ok::<(), weirgate::Error>(())
+    /// ```
+    ///
+    /// Without this, the refusal of a request with a body says `Connection: close` and leaves at
+    /// once. hyper then closes the connection on the upload. A client that reads only after it has
+    /// sent everything, such as Python's `http.client`, gets a broken pipe in place of the refusal.
+    ///
+    /// It gives up after 64 MiB, 30 s, or 5 s of silence. It does not ask for a body that waits for
+    /// `100 Continue`, and leaves gRPC calls alone.
+    pub fn discard_uploads(self) -> DiscardLayer {
+        DiscardLayer(self)
     }
 
     fn gate(self, edit: impl FnOnce(Gate<request::Parts>) -> Gate<request::Parts>) -> Self {

@@ -1,6 +1,7 @@
 //! Middleware for tower, and so for axum, hyper and tonic. Start at [`RateLimitLayer`].
 
 mod body;
+mod discard;
 mod future;
 mod layer;
 mod request;
@@ -8,6 +9,7 @@ mod response;
 mod service;
 
 pub use self::body::ResponseBody;
+pub use self::discard::{Discard, DiscardFuture, DiscardLayer};
 pub use self::future::ResponseFuture;
 pub use self::layer::RateLimitLayer;
 pub use self::service::RateLimit;

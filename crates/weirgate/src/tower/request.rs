@@ -2,9 +2,9 @@
 
 use std::net::{IpAddr, SocketAddr};
 
-use http::header::CONTENT_TYPE;
+use http::header::{CONTENT_LENGTH, CONTENT_TYPE, EXPECT, TRANSFER_ENCODING};
 use http::request::Parts;
-use http::{Extensions, HeaderValue};
+use http::{Extensions, HeaderValue, Version};
 
 use crate::http::Head;
 
@@ -51,4 +51,17 @@ pub(super) fn grpc_type(request: &Parts) -> Option<&HeaderValue> {
         .get(CONTENT_TYPE)
         .filter(is_grpc)
         .filter(|_| request.method == http::Method::POST)
+}
+
+pub(super) fn has_http1_body(request: &Parts) -> bool {
+    request.version < Version::HTTP_2
+        && (request.headers.get(CONTENT_LENGTH).is_some_and(|length| length != "0")
+            || request.headers.contains_key(TRANSFER_ENCODING))
+}
+
+/// Whether a body may be on its way. A client that expects `100 Continue` holds it back, and a gRPC
+/// client may wait for the answer before it ends its stream.
+pub(super) fn is_sending_body(request: &Parts) -> bool {
+    let may_have_body = request.version >= Version::HTTP_2 || has_http1_body(request);
+    may_have_body && !request.headers.contains_key(EXPECT) && grpc_type(request).is_none()
 }

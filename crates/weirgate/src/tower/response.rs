@@ -1,12 +1,12 @@
 //! What the layer writes to a response.
 
 use bytes::Bytes;
-use http::header::CONTENT_TYPE;
+use http::header::{CONNECTION, CONTENT_TYPE};
 use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode, request};
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 
 use super::layer::Config;
-use super::request::grpc_type;
+use super::request::{grpc_type, has_http1_body};
 use crate::http::{FieldMap, Rejection};
 
 impl FieldMap for HeaderMap {
@@ -65,14 +65,19 @@ pub(super) fn reject(
     rejection: Rejection,
     request: &request::Parts,
 ) -> Response<Bytes> {
-    match (grpc_type(request), &config.respond) {
+    let mut response = match (grpc_type(request), &config.respond) {
         (Some(grpc), _) => grpc_status(&rejection, grpc),
         (None, Some(respond)) => {
             let response = respond(&rejection);
             rejection.complete(response)
         }
         (None, None) => rejection.into(),
+    };
+    // hyper closes a connection whose request is not read, and does not say so by itself.
+    if has_http1_body(request) {
+        response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
     }
+    response
 }
 
 /// The answer to a gRPC call has status 200 and no body.

@@ -130,3 +130,21 @@ async fn readiness_and_its_permit_pass_through() {
         assert!(is_ready(&mut service.clone()), "a refusal gives the permit back");
     }
 }
+
+#[test]
+fn discarding_lets_the_refusal_of_an_upload_arrive() {
+    let redis = Redis::start();
+    for limiter in [limiter("1/1h").0, limiter("1/1h").0.with_store(patient_store(&redis.url()))] {
+        let layer = RateLimitLayer::new(limiter).discard_uploads();
+        let port = serve_router(Router::new().fallback(application).layer(layer));
+        assert_eq!(get(port, "/").statuses(), [200, 429]);
+        assert_eq!(testkit::Uploads::of(10, 5_000_000).to(port), ["429 wait"; 10]);
+
+        let upload =
+            |size: u64| Request::new(port, "PUT", "/").header("Content-Length", size.to_string());
+        for unread in [upload(1 << 40), upload(5).header("Expect", "100-continue")] {
+            let refusal = testkit::Response::read(&mut unread.open());
+            assert_eq!((refusal.status, &*refusal.field("connection")), (429, "close"));
+        }
+    }
+}
