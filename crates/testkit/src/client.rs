@@ -47,13 +47,19 @@ impl Request {
         Self { from: address.parse().unwrap(), ..self }
     }
 
-    /// Sends the request, and leaves the connection to the caller.
-    pub fn open(&self) -> TcpStream {
+    /// Connects, and sends nothing.
+    pub fn connect(&self) -> TcpStream {
         let socket = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
         socket.bind(&SocketAddr::new(self.from, 0).into()).unwrap();
         socket.connect(&SocketAddr::from(([127, 0, 0, 1], self.port)).into()).unwrap();
         socket.set_read_timeout(Some(PATIENCE)).unwrap();
-        let mut stream = TcpStream::from(socket);
+        socket.set_write_timeout(Some(PATIENCE)).unwrap();
+        socket.into()
+    }
+
+    /// Sends the request, and leaves the connection to the caller.
+    pub fn open(&self) -> TcpStream {
+        let mut stream = self.connect();
         let rest = format!("Host: {}\r\n\r\n{}", self.host, self.body);
         // A server may answer, and close, before it has read everything.
         _ = stream.write_all(&[&self.head, rest.as_bytes()].concat());

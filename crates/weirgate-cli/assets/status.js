@@ -153,7 +153,7 @@ lookup.onsubmit = async (event) => {
   try {
     const answer = await call(route, { rule: lookup.rule.value, key: [...lookup.querySelectorAll("input")].map(value) });
     const wait = answer.retry_after_ms === null ? "" : ` for another ${duration(answer.retry_after_ms / 1000)}`;
-    const verdict = route === "reset" ? "Reset." : answer.allowed ? "Would be allowed now." : `Refused${wait}.`;
+    const verdict = route === "reset" ? (answer.reset ? "Reset." : "Nothing is recorded for this key, so nothing was reset.") : answer.allowed ? "Would be allowed now." : `Refused${wait}.`;
     const quota = ({ quota, remaining, reset_ms }) => `${number(remaining)} left of ${quota}${reset_ms ? `, whole again in ${duration(reset_ms / 1000)}` : ""}`;
     $("#answer").textContent = [answer.degraded ? "The store is failing, so this is a guess." : verdict, ...answer.quotas.map(quota)].join("\n");
   } catch (problem) {

@@ -10,13 +10,18 @@ use http::request::Parts;
 
 use crate::config::{BadUsage, Config, Flags, RuleFlags, RulesFile, SERVE, Settings};
 use crate::rules::{Client, Judgement, Met, Request, Rules, Target};
-use crate::text::{count, table};
+use crate::text::{count, number, table};
+
+const MOST_SHOWN: usize = 100;
 
 #[derive(clap::Args)]
 pub struct Options {
     /// The rules file
     #[arg(env = "WEIRGATE_CONFIG")]
     file: PathBuf,
+    /// List every rule, and not only the first 100
+    #[arg(long, conflicts_with = "request")]
+    all: bool,
     /// A request to try, such as 'POST /login' or 'GET http://example.com/?q=1'
     #[arg(long)]
     request: Option<String>,
@@ -41,11 +46,19 @@ pub fn run(options: &Options) -> Result<String> {
             explain(&mut out, options, line, &settings, &Rules::new(rules, |limiter, _| limiter))?;
         }
         None => {
-            let rows = rules.iter().map(|rule| {
+            let shown = if options.all { rules.len() } else { rules.len().min(MOST_SHOWN) };
+            let rows = rules.iter().take(shown).map(|rule| {
                 let limit = rule.limit.as_ref().map_or("exempt".into(), ToString::to_string);
                 [rule.name.clone(), rule.scope(), limit]
             });
             out += &table(["rule", "requests", "limit"], 3, rows);
+            if shown < rules.len() {
+                writeln!(
+                    out,
+                    "  and {} more; --all lists them",
+                    number((rules.len() - shown) as u64)
+                )?;
+            }
         }
     }
     Ok(out)
@@ -64,10 +77,7 @@ fn explain(
         clients: &settings.clients,
         client: Client::behind(options.from, &head, &settings.clients),
         method: head.method.as_str().as_bytes(),
-        target: &Target::new(
-            head.uri.path().as_bytes(),
-            head.uri.query().unwrap_or_default().as_bytes(),
-        ),
+        target: &Target::of(&head.uri),
         host: head
             .uri
             .host()

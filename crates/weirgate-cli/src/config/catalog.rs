@@ -44,7 +44,8 @@ impl Setting {
     }
 
     fn serves(&self, purpose: Purpose) -> bool {
-        purpose == SERVE || self.heading == CLIENTS || self.key == "max_keys"
+        let replays = self.heading == CLIENTS && self.key != "forward_auth_headers";
+        purpose == SERVE || replays || self.key == "max_keys"
     }
 
     fn flag(&self) -> String {
@@ -94,6 +95,7 @@ pub(super) const SETTINGS: &[Setting] = &[
 
     setting(CLIENTS, "trusted_proxies", "CIDR", "A proxy whose forwarding headers count; repeat it for several").repeated("trusted-proxy"),
     setting(CLIENTS, "client_ip_header", "NAME", "The header in which trusted proxies name the client").or("X-Forwarded-For"),
+    setting(CLIENTS, "forward_auth_headers", "SET", "Where a trusted proxy describes the request to judge: x-forwarded, x-original or none [default: x-forwarded, where they are sent]"),
     setting(CLIENTS, "ipv6_prefix", "BITS", "IPv6 clients that share this many bits count as one").or("56"),
 
     setting(ANSWERS, "headers", "SET", "The response fields: draft-10, draft-12, legacy, both or none").or("draft-10"),
@@ -101,10 +103,15 @@ pub(super) const SETTINGS: &[Setting] = &[
     setting(ANSWERS, "refusal_status", "STATUS", "Give every rejection this status, and the true one in Weirgate-Status"),
 
     setting(GUARDS, "max_connections", "N", "The most connections that are open at once").or("10000"),
+    setting(GUARDS, "max_streams", "N", "The most HTTP/2 requests in progress, beyond one on each connection").or("30000"),
     setting(GUARDS, "max_header_size", "SIZE", "The largest request head").or("64KiB"),
     setting(GUARDS, "header_timeout", "TIME", "How long a client may take to send a request's head").or("10s"),
     setting(GUARDS, "idle_timeout", "TIME", "How long a client's connection may carry nothing").or("60s"),
     setting(GUARDS, "upstream_timeout", "TIME", "How long the upstream may stay silent").or("60s"),
+    setting(GUARDS, "upstream_idle_timeout", "TIME", "How long an idle connection to the upstream is kept; set it below the upstream's own limit").or("1s"),
+    setting(GUARDS, "discard_timeout", "TIME", "How long the rest of an upload is read and dropped, once it has its answer").or("30s"),
+    setting(GUARDS, "max_discard_size", "SIZE", "How much of it is read and dropped").or("64MiB"),
+    setting(GUARDS, "drain_delay", "TIME", "How long requests are still taken on SIGTERM, while /readyz gives 503").or("0s"),
     setting(GUARDS, "drain_timeout", "TIME", "How long requests in flight get to finish on SIGTERM").or("30s"),
 ];
 

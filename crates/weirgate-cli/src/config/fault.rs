@@ -6,6 +6,7 @@ use std::ops::Range;
 use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
 
 use super::RulesFile;
+use super::mask::{Content, mask, outside_strings};
 
 /// An error that the user can put right. The command exits with 2.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -31,14 +32,14 @@ pub(super) enum Place {
 
 impl Place {
     pub fn fault(&self, message: impl ToString) -> Fault {
-        Fault { message: message.to_string(), place: self.clone(), secret: false }
+        Fault { message: message.to_string(), place: self.clone(), content: Content::Plain }
     }
 }
 
 pub(super) struct Fault {
     message: String,
     place: Place,
-    secret: bool,
+    content: Content,
 }
 
 impl Fault {
@@ -48,14 +49,19 @@ impl Fault {
 
     /// Keeps the line's values out of the message.
     pub fn secret(self) -> Self {
-        Self { secret: true, ..self }
+        Self { content: Content::Secret, ..self }
+    }
+
+    /// Says that the line is not TOML.
+    pub fn unreadable(self) -> Self {
+        Self { content: Content::Unreadable, ..self }
     }
 
     pub fn explain(self, file: Option<&RulesFile>) -> BadUsage {
-        let Self { message, place, secret } = self;
+        let Self { message, place, content } = self;
         BadUsage(match (place, file) {
             (Place::Named(name), _) => format!("{name}: {message}"),
-            (Place::File(span), Some(file)) => point_at(file, span, &message, secret),
+            (Place::File(span), Some(file)) => point_at(file, span, message, content),
             (_, Some(file)) => format!("{}: {message}", file.path.display()),
             (_, None) => message,
         })
@@ -65,32 +71,44 @@ impl Fault {
 fn point_at(
     RulesFile { path, text }: &RulesFile,
     span: Range<usize>,
-    message: &str,
-    secret: bool,
+    mut message: String,
+    content: Content,
 ) -> String {
     let start = text.floor_char_boundary(span.start);
     let before = text[..start].rfind('\n').map_or(0, |at| at + 1);
     let line = text[before..].lines().next().unwrap_or_default();
-    let lower = line.to_ascii_lowercase();
-    let telling = ["@", "password", "_token", "secret", "keys", "headers", "query"];
-    let shown = if secret || telling.iter().any(|word| lower.contains(word)) {
-        mask(line)
-    } else {
-        line.into()
-    };
-    let within = |at: usize| shown.floor_char_boundary(at.saturating_sub(before));
+    let within = |at: usize| line.floor_char_boundary(at.saturating_sub(before));
+    let mut fault = within(start)..within(span.end);
+    if content == Content::Unreadable
+        && let Some((at, c, name, usual)) = find_look_alike(line)
+    {
+        message =
+            format!("this is not valid TOML: it has {name} (U+{:04X}); {usual}", u32::from(c));
+        fault = at..at + c.len_utf8();
+    }
+    let shown = mask(line, content, fault.clone(), &message);
     let snippet = Snippet::source(&shown)
         .path(path.display().to_string())
         .line_start(text[..before].matches('\n').count() + 1)
-        .annotation(AnnotationKind::Primary.span(within(start)..within(span.end)));
-    Renderer::plain().render(&[Level::ERROR.no_name().primary_title(message).element(snippet)])
+        .annotation(AnnotationKind::Primary.span(fault));
+    Renderer::plain().render(&[Level::ERROR.no_name().primary_title(&message).element(snippet)])
 }
 
-/// Stars in place of the line's values, of the same length.
-fn mask(line: &str) -> String {
-    let key = line.find(['=', '"', '\'']).map_or(0, |at| at + 1);
-    let stars = line[key..]
-        .bytes()
-        .map(|byte| if b" \"'[]{},".contains(&byte) { byte.into() } else { '*' });
-    line[..key].chars().chain(stars).collect()
+/// A character that looks like TOML's own, as word processors and web pages put them in. It comes
+/// with its position, its name and what to do about it.
+fn find_look_alike(line: &str) -> Option<(usize, char, &'static str, &'static str)> {
+    outside_strings(line).take_while(|&(_, c)| c != '#').find_map(|(at, c)| {
+        let (name, usual) = match c {
+            '\u{a0}' | '\u{2007}' | '\u{202f}' => ("a no-break space", "type a plain space"),
+            '\u{ad}' | '\u{200b}'..='\u{200f}' | '\u{2060}' | '\u{feff}' => {
+                ("an invisible character", "delete it")
+            }
+            '\u{2018}'..='\u{201f}' | '«' | '»' => ("a typographic quote", "type a straight one"),
+            '\u{2010}'..='\u{2015}' | '\u{2212}' => ("a typographic dash", "type a plain hyphen"),
+            '\u{ff01}'..='\u{ff5e}' => ("a full-width character", "type the plain one"),
+            _ if c.is_whitespace() && !c.is_ascii() => ("an unusual space", "type a plain space"),
+            _ => return None,
+        };
+        Some((at, c, name, usual))
+    })
 }

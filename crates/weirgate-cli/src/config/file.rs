@@ -35,7 +35,7 @@ impl RulesFile {
                 .span()
                 .map_or(Place::Nowhere, Place::File)
                 .fault(format!("this is not valid TOML: {}", error.message()))
-                .secret()
+                .unreadable()
         })?;
         Ok(table(parsed.get_ref(), Place::Nowhere))
     }

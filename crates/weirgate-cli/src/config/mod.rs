@@ -3,6 +3,7 @@
 mod catalog;
 mod fault;
 mod file;
+mod mask;
 mod rule;
 mod settings;
 mod table;
@@ -16,7 +17,7 @@ use self::fault::Fault;
 pub use self::file::RulesFile;
 pub use self::settings::{Limits, Settings};
 use self::table::{Entry, Table};
-pub use self::values::{LogFormat, Origin, StoreUrl, Upstream};
+pub use self::values::{ForwardAuthHeaders, LogFormat, Origin, StoreUrl, Upstream};
 use crate::rules::Rule;
 
 /// Where the rules come from.

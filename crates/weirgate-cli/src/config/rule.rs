@@ -3,6 +3,8 @@
 use std::collections::HashSet;
 
 use http::HeaderName;
+use unicode_normalization::UnicodeNormalization;
+use unicode_normalization::char::is_combining_mark;
 use weirgate::{Algorithm, Quota};
 
 use super::Settings;
@@ -57,27 +59,20 @@ pub(super) fn read_all(
 }
 
 fn read(table: &Table) -> Result<Rule, Fault> {
-    let name: String = table.required("name")?;
-    if !(1..=64).contains(&name.len())
-        || !name.chars().all(|c| c.is_alphanumeric() || "-_.:/ ".contains(c))
-    {
-        return Err(
-            table.fault("name", "a name is 1 to 64 letters, digits, spaces or any of - _ . : /")
-        );
-    }
+    let name = name(table)?;
     if let Some(empty) = table.entries.iter().find(|entry| entry.is_empty()) {
         return Err(empty.place.fault(format!("{} is empty; fill it or remove it", empty.key)));
     }
     let conditions = Conditions {
-        paths: table.list("path")?,
-        except: table.list("except")?,
+        paths: table.list("path")?.into(),
+        except: table.list("except")?.into(),
         methods: table.list("methods")?,
-        hosts: table.list("host")?,
+        hosts: table.list("host")?.into(),
         headers: named_patterns(table, "headers", |name| {
             Some(name.parse::<HeaderName>().ok()?.to_string())
         })?,
         query: named_patterns(table, "query", |name| Some(name.into()))?,
-        clients: table.list("clients")?,
+        clients: table.list("clients")?.into(),
     };
     if !is_on(table, "exempt")? {
         return Ok(Rule { name, conditions, limit: Some(limit(table)?) });
@@ -89,6 +84,23 @@ fn read(table: &Table) -> Result<Rule, Fault> {
         );
     }
     Ok(Rule { name, conditions, limit: None })
+}
+
+fn name(table: &Table) -> Result<String, Fault> {
+    let is_plain = |c: char| c.is_alphanumeric() || "-_.:/ ".contains(c);
+    let mut name: String = table.required("name")?;
+    // Counters belong to the name, so one that is plain as it stands is never changed.
+    if !name.chars().all(is_plain) {
+        name = name.nfc().collect();
+    }
+    let form = "a name is 1 to 64 letters, digits, spaces or any of - _ . : /";
+    match name.chars().find(|&c| !is_plain(c) && !is_combining_mark(c)) {
+        Some(odd) => {
+            Err(table.fault("name", format!("{form}; this has {odd:?} (U+{:04X})", u32::from(odd))))
+        }
+        None if !(1..=64).contains(&name.len()) => Err(table.fault("name", form)),
+        None => Ok(name),
+    }
 }
 
 fn is_on(table: &Table, key: &str) -> Result<bool, Fault> {
@@ -174,12 +186,13 @@ fn tiers(table: &Table, algorithm: Algorithm) -> Result<Tiers, Fault> {
         }
         for item in tier.get("keys").iter().flat_map(|keys| &keys.items) {
             let digest: KeyDigest = item.parse().map_err(Fault::secret)?;
-            if tiers
-                .by_digest
-                .insert(digest, tiers.plans.len())
-                .is_some_and(|other| other != tiers.plans.len())
-            {
-                return Err(item.place.fault("this key is in two tiers; keep it in one"));
+            let listed_before = tiers.by_digest.insert(digest, tiers.plans.len());
+            if let Some((other, _)) = listed_before.and_then(|at| tiers.plans.get(at)) {
+                let both = format!("{other:?} and {:?}", entry.key);
+                return Err(item
+                    .place
+                    .fault(format!("this key is in the tiers {both}; keep it in one"))
+                    .secret());
             }
         }
         tiers.plans.push((entry.key.clone(), quotas(&tier, algorithm)?));

@@ -16,9 +16,14 @@ use super::catalog::{Purpose, SERVE, SETTINGS};
 use super::fault::{Fault, Place};
 use super::file::read_text;
 use super::table::Table;
-use super::values::{Address, HeadSize, LogFormat, Number, Origin, StoreUrl, Time, Upstream};
+use super::values::{
+    Address, ForwardAuthHeaders, LogFormat, Number, Origin, Pause, Size, StoreUrl, Time, Upstream,
+};
 
 const BILLION: u64 = 1_000_000_000;
+const KIB: u64 = 1 << 10;
+const MIB: u64 = 1 << 20;
+const TIB: u64 = 1 << 40;
 
 #[derive(Clone)]
 pub struct Settings {
@@ -28,7 +33,7 @@ pub struct Settings {
     pub admin: Option<SocketAddr>,
     pub admin_token: Option<String>,
     pub log_format: LogFormat,
-    pub workers: Option<usize>,
+    pub workers: usize,
 
     pub store: StoreUrl,
     pub redis: RedisStoreBuilder,
@@ -37,7 +42,9 @@ pub struct Settings {
 
     pub clients: Clients,
     pub client_ip_header: HeaderName,
+    pub ipv6_prefix: u8,
     pub has_proxies: bool,
+    pub forward_auth_headers: Option<ForwardAuthHeaders>,
 
     pub headers: Headers,
     pub cors_origins: Vec<Origin>,
@@ -52,10 +59,15 @@ pub struct Settings {
 #[derive(Clone, Copy)]
 pub struct Limits {
     pub max_connections: usize,
+    pub max_streams: usize,
     pub max_header_size: usize,
     pub header_timeout: Duration,
     pub idle_timeout: Duration,
     pub upstream_timeout: Duration,
+    pub upstream_idle_timeout: Duration,
+    pub discard_timeout: Duration,
+    pub max_discard_size: u64,
+    pub drain_delay: Duration,
     pub drain_timeout: Duration,
 }
 
@@ -97,7 +109,10 @@ impl Settings {
             admin_token: secret(&table, "admin_token_file", folder)?
                 .or(token.filter(|token| !token.is_empty())),
             log_format: table.required("log_format")?,
-            workers: table.one::<Number<1, 1024>>("workers")?.map(|workers| workers.0 as usize),
+            workers: match table.one::<Number<1, 1024>>("workers")? {
+                Some(workers) => workers.0 as usize,
+                None => std::thread::available_parallelism().map_or(1, usize::from),
+            },
             store: secret(&table, "store_file", folder)?.unwrap_or(table.required("store")?).into(),
             redis: path("store_ca")?.into_iter().fold(redis, RedisStoreBuilder::ca_file),
             on_store_failure: table.required("on_store_failure")?,
@@ -105,16 +120,24 @@ impl Settings {
             has_proxies: !proxies.is_empty(),
             clients: proxies.into_iter().fold(clients, Clients::trust),
             client_ip_header,
+            ipv6_prefix,
+            forward_auth_headers: table.one("forward_auth_headers")?,
             headers: table.required("headers")?,
             cors_origins: table.list("cors_origins")?,
             refusal_status: refusal_status
                 .and_then(|status| StatusCode::from_u16(status.0 as u16).ok()),
             limits: Limits {
                 max_connections: count("max_connections")?,
-                max_header_size: table.required::<HeadSize>("max_header_size")?.0,
+                max_streams: count("max_streams")?,
+                max_header_size: table.required::<Size<{ 8 * KIB }, MIB>>("max_header_size")?.0
+                    as usize,
                 header_timeout: time("header_timeout")?,
                 idle_timeout: time("idle_timeout")?,
                 upstream_timeout: time("upstream_timeout")?,
+                upstream_idle_timeout: table.required::<Pause>("upstream_idle_timeout")?.0,
+                discard_timeout: time("discard_timeout")?,
+                max_discard_size: table.required::<Size<KIB, TIB>>("max_discard_size")?.0,
+                drain_delay: table.required::<Pause>("drain_delay")?.0,
                 drain_timeout: time("drain_timeout")?,
             },
             written: table,
@@ -137,7 +160,18 @@ impl Settings {
             table.forbid(&["upstream_ca"], "without an https upstream")?;
         }
         if self.upstream.is_none() {
-            table.forbid(&["upstream_timeout"], "without an upstream")?;
+            table.forbid(&["upstream_timeout", "upstream_idle_timeout"], "without an upstream")?;
+        } else {
+            table.forbid(
+                &["forward_auth_headers"],
+                "with an upstream, where each request is judged as it comes",
+            )?;
+        }
+        if !self.has_proxies && self.forward_auth_headers != Some(ForwardAuthHeaders::None) {
+            table.forbid(
+                &["forward_auth_headers"],
+                "without trusted_proxies; list the proxies that ask",
+            )?;
         }
         if self
             .upstream

@@ -5,6 +5,7 @@ use std::net::{SocketAddr, ToSocketAddrs};
 use std::str::FromStr;
 use std::time::Duration;
 
+use bytesize::ByteSize;
 use http::uri::Authority;
 use http::{HeaderValue, Uri};
 
@@ -47,18 +48,58 @@ impl FromStr for Time {
     }
 }
 
-pub(super) struct HeadSize(pub usize);
+/// A time that may be zero.
+pub(super) struct Pause(pub Duration);
 
-impl FromStr for HeadSize {
+impl FromStr for Pause {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let size = text
-            .parse::<bytesize::ByteSize>()
-            .ok()
-            .filter(|size| (8192..=1 << 20).contains(&size.0));
-        size.map(|size| Self(size.0 as usize))
-            .ok_or_else(|| format!("{text:?} is not a size from 8KiB to 1MiB"))
+        let is_zero = ["0", "0ms", "0s", "0m"].contains(&&*text.to_lowercase().replace(' ', ""));
+        if is_zero { Ok(Self(Duration::ZERO)) } else { text.parse().map(|Time(time)| Self(time)) }
+    }
+}
+
+/// A number of bytes from `MIN` to `MAX`.
+pub(super) struct Size<const MIN: u64, const MAX: u64>(pub u64);
+
+impl<const MIN: u64, const MAX: u64> FromStr for Size<MIN, MAX> {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match text.parse() {
+            Ok(ByteSize(bytes)) if (MIN..=MAX).contains(&bytes) => Ok(Self(bytes)),
+            _ => {
+                let [least, most] =
+                    [MIN, MAX].map(|bytes| ByteSize(bytes).to_string().replace(".0 ", ""));
+                Err(format!("{text:?} is not a size from {least} to {most}"))
+            }
+        }
+    }
+}
+
+/// The headers in which a proxy describes the request that it asks about.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum ForwardAuthHeaders {
+    XForwarded,
+    XOriginal,
+    /// The proxy's request has the method, host and path of the client's.
+    None,
+}
+
+impl FromStr for ForwardAuthHeaders {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match &*text.to_lowercase().replace('_', "-") {
+            "x-forwarded" => Ok(Self::XForwarded),
+            "x-original" => Ok(Self::XOriginal),
+            "none" => Ok(Self::None),
+            _ => Err(format!(
+                "{text:?} is not a set of headers; use x-forwarded for X-Forwarded-Uri, x-original \
+                 for X-Original-URL, or none"
+            )),
+        }
     }
 }
 

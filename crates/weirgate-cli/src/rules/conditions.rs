@@ -5,12 +5,18 @@ use std::str::FromStr;
 
 use weirgate::http::{Head, Network};
 
-use super::pattern::{Case, PathPattern, Wildcard};
-use super::{Request, Target};
+use super::lookup::AnyOf;
+use super::path::Target;
+use super::pattern::{Case, Host, PathPattern, Wildcard};
+use super::request::Request;
+use crate::text::number;
+
+/// A longer list is cut short where a rule is described.
+const MOST_SHOWN: usize = 10;
 
 /// What a condition comes to when a request can be read in several ways, and they disagree. A limit
 /// applies if any reading matches; an exemption needs them all to, letter case included.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Doubt {
     Holds,
     Fails,
@@ -42,13 +48,13 @@ impl Doubt {
 /// All must hold. Within a list, any one item is enough.
 #[derive(Clone)]
 pub struct Conditions {
-    pub paths: Vec<PathPattern>,
-    pub except: Vec<PathPattern>,
+    pub paths: AnyOf<PathPattern>,
+    pub except: AnyOf<PathPattern>,
     pub methods: Vec<Method>,
-    pub hosts: Vec<Host>,
+    pub hosts: AnyOf<Host>,
     pub headers: Vec<(String, Wildcard)>,
     pub query: Vec<(String, Wildcard)>,
-    pub clients: Vec<Network>,
+    pub clients: AnyOf<Network>,
 }
 
 impl Conditions {
@@ -57,29 +63,39 @@ impl Conditions {
     }
 
     pub fn headers_read(&self) -> impl Iterator<Item = &str> {
-        self.headers.iter().map(|(name, _)| name.as_str()).chain(self.hosts.first().map(|_| "host"))
+        self.headers
+            .iter()
+            .map(|(name, _)| name.as_str())
+            .chain((!self.hosts.is_empty()).then_some("host"))
+    }
+
+    /// Whether they look at the method, the host or the path.
+    pub fn read_request_line(&self) -> bool {
+        !(self.methods.is_empty()
+            && self.hosts.is_empty()
+            && self.paths.is_empty()
+            && self.except.is_empty())
     }
 
     /// The path as it met these conditions, so that respelling it gives no new key.
     pub fn path_of(&self, target: &Target<'_>) -> Option<Vec<u8>> {
-        target.canonical(|path| self.paths.iter().any(|pattern| pattern.matches(path, Case::Any)))
+        target.canonical(|path| self.paths.any(path, |pattern| pattern.matches(path, Case::Any)))
     }
 
     pub fn hold(&self, request: &Request<'_, impl Head>, doubt: Doubt) -> bool {
-        let path_in = |patterns: &[PathPattern], doubt: Doubt| {
-            doubt.test(request.target.readings(), |path, case| {
-                patterns.iter().any(|pattern| pattern.matches(path, case))
-            })
+        let path_in = |patterns: &AnyOf<PathPattern>, doubt: Doubt| {
+            let is_unknown = doubt == Doubt::Fails && request.target.has_too_many_readings();
+            let matches =
+                |path: &[u8], case| patterns.any(path, |pattern| pattern.matches(path, case));
+            !is_unknown && doubt.test(request.target.readings(), matches)
         };
-        none_or_any(&self.methods, |method| method.covers(request.method))
+        let host_in = |name| self.hosts.any(name, |host| host.0.matches(name, Case::Any));
+        let client_in = |address| self.clients.any(&address, |network| network.contains(address));
+        (self.methods.is_empty() || self.methods.iter().any(|method| method.covers(request.method)))
+            && (self.hosts.is_empty() || request.host_name().is_some_and(host_in))
+            && (self.clients.is_empty() || request.client.address.is_some_and(client_in))
             && (self.paths.is_empty() || path_in(&self.paths, doubt))
             && (self.except.is_empty() || !path_in(&self.except, doubt.reversed()))
-            && none_or_any(&self.hosts, |host| {
-                request.host_name().is_some_and(|name| host.0.matches(name, Case::Any))
-            })
-            && none_or_any(&self.clients, |network| {
-                request.client.address.is_some_and(|address| network.contains(address))
-            })
             && self.headers.iter().all(|(name, pattern)| {
                 doubt.test(request.head.header_lines(name), |value, case| {
                     pattern.matches(value, case)
@@ -93,13 +109,13 @@ impl Conditions {
     /// The patterns of headers and parameters are left out, since they may be secrets.
     fn phrases(&self) -> Vec<String> {
         let phrases = [
-            phrase("", &self.methods),
-            phrase("", &self.paths),
-            phrase("except ", &self.except),
-            phrase("on ", self.hosts.iter().map(|host| &host.0)),
+            phrase("", self.methods.iter()),
+            phrase("", self.paths.patterns.iter()),
+            phrase("except ", self.except.patterns.iter()),
+            phrase("on ", self.hosts.patterns.iter().map(|host| &host.0)),
             phrase("with header ", self.headers.iter().map(|(name, _)| name)),
             phrase("with query ", self.query.iter().map(|(name, _)| name)),
-            phrase("from ", &self.clients),
+            phrase("from ", self.clients.patterns.iter()),
         ];
         phrases.into_iter().flatten().collect()
     }
@@ -115,13 +131,14 @@ impl Display for Conditions {
     }
 }
 
-fn none_or_any<T>(list: &[T], holds: impl Fn(&T) -> bool) -> bool {
-    list.is_empty() || list.iter().any(holds)
-}
-
-fn phrase(lead: &str, items: impl IntoIterator<Item: Display>) -> Option<String> {
-    let items: Vec<String> = items.into_iter().map(|item| item.to_string()).collect();
-    (!items.is_empty()).then(|| format!("{lead}{}", items.join(", ")))
+fn phrase(lead: &str, items: impl ExactSizeIterator<Item: Display>) -> Option<String> {
+    let more = match items.len() {
+        0 => return None,
+        1..=MOST_SHOWN => String::new(),
+        all => format!(" and {} more", number((all - MOST_SHOWN) as u64)),
+    };
+    let shown: Vec<String> = items.take(MOST_SHOWN).map(|item| item.to_string()).collect();
+    Some(format!("{lead}{}{more}", shown.join(", ")))
 }
 
 #[derive(Clone)]
@@ -151,25 +168,5 @@ impl FromStr for Method {
 impl Display for Method {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.0)
-    }
-}
-
-#[derive(Clone)]
-pub struct Host(Wildcard);
-
-impl FromStr for Host {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        if text.is_empty()
-            || text.contains(['/', ',', ' '])
-            || (text.contains(':') && !text.ends_with(']'))
-        {
-            return Err(format!(
-                "{text:?} is not a host; write it without scheme or port, as in *.example.com"
-            ));
-        }
-        let Ok(pattern) = text.trim_end_matches('.').parse();
-        Ok(Self(pattern))
     }
 }

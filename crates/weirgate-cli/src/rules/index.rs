@@ -1,59 +1,123 @@
-//! Finds the few rules whose paths could match, so that a thousand rules cost little more than ten.
+//! Finds the few rules that a request could meet, so that ten thousand cost little more than ten.
+//!
+//! Many rules are split into groups by their hosts. A group that is still large is split by its
+//! clients, and then by its paths.
 
 use ahash::AHashMap;
 use smallvec::SmallVec;
+use weirgate::http::{Head, Network};
 
-use super::path::{Target, segments};
-use super::pattern::PathPattern;
-
-/// Deeper segments are left to the patterns themselves, which bounds the recursion here.
-const DEEPEST: usize = 16;
+use super::conditions::Conditions;
+use super::lookup::{AnyOf, FEW, Lookup, Pattern, Positions};
+use super::pattern::{Host, PathPattern};
+use super::request::Request;
 
 type Found = SmallVec<[usize; 8]>;
 
-/// A tree of the segments that patterns start with, in lower case.
-#[derive(Default)]
-pub struct Index {
-    rules: Vec<usize>,
-    literal: AHashMap<Vec<u8>, Index>,
-    wild: Option<Box<Index>>,
+pub enum Index {
+    Unsplit(Positions),
+    ByHost(Box<Split<Host>>),
+    ByClient(Box<Split<Network>>),
+    ByPath(Box<Split<PathPattern>>),
+}
+
+pub struct Split<P: Pattern> {
+    /// Leads to places in `groups`. Labels that have the same rules share one.
+    lookup: Lookup<P, usize>,
+    groups: Vec<Index>,
+    /// The rules that have no such condition.
+    rest: Index,
 }
 
 impl Index {
-    pub fn insert(&mut self, patterns: &[PathPattern], rule: usize) {
-        if patterns.is_empty() {
-            self.rules.push(rule);
+    /// Of the rules at these positions.
+    pub fn new(all: &[&Conditions], rules: Positions) -> Self {
+        match Split::new(all, &rules, |rule| &rule.hosts, Self::by_client) {
+            Some(split) => Self::ByHost(split),
+            None => Self::by_client(all, rules),
         }
-        for pattern in patterns {
-            let node =
-                pattern.start().iter().take(DEEPEST).fold(
-                    &mut *self,
-                    |node, segment| match segment.literal() {
-                        Some(text) => node.literal.entry(text.to_ascii_lowercase()).or_default(),
-                        None => node.wild.get_or_insert_default(),
-                    },
-                );
-            node.rules.push(rule);
+    }
+
+    fn by_client(all: &[&Conditions], rules: Positions) -> Self {
+        match Split::new(all, &rules, |rule| &rule.clients, Self::by_path) {
+            Some(split) => Self::ByClient(split),
+            None => Self::by_path(all, rules),
+        }
+    }
+
+    fn by_path(all: &[&Conditions], rules: Positions) -> Self {
+        match Split::new(all, &rules, |rule| &rule.paths, |_, rules| Self::Unsplit(rules)) {
+            Some(split) => Self::ByPath(split),
+            None => Self::Unsplit(rules),
         }
     }
 
     /// Each once, in order.
-    pub fn candidates(&self, target: &Target<'_>) -> impl Iterator<Item = usize> + use<> {
-        let mut found = Found::from_slice(&self.rules);
-        if !self.literal.is_empty() || self.wild.is_some() {
-            target.readings().for_each(|reading| self.descend(segments(reading), &mut found));
-            found.sort_unstable();
+    pub fn candidates(&self, request: &Request<'_, impl Head>) -> Found {
+        if let Self::Unsplit(rules) = self {
+            return Found::from_slice(rules);
         }
+        let mut found = Found::new();
+        self.search(request, &mut found);
+        found.sort_unstable();
         found.dedup();
-        found.into_iter()
+        found
     }
 
-    fn descend<'a>(&self, mut segments: impl Iterator<Item = &'a [u8]> + Clone, found: &mut Found) {
-        let Some(segment) = segments.next() else { return };
-        let lower: SmallVec<[u8; 64]> = segment.iter().map(u8::to_ascii_lowercase).collect();
-        for node in self.literal.get(&lower[..]).into_iter().chain(self.wild.as_deref()) {
-            found.extend_from_slice(&node.rules);
-            node.descend(segments.clone(), found);
+    fn search(&self, request: &Request<'_, impl Head>, found: &mut Found) {
+        match self {
+            Self::Unsplit(rules) => found.extend_from_slice(rules),
+            Self::ByHost(split) => split.search(request.host_name(), request, found),
+            Self::ByClient(split) => split.search(&request.client.address, request, found),
+            Self::ByPath(split) => split.search(request.target.readings(), request, found),
         }
+    }
+}
+
+impl<P: Pattern> Split<P> {
+    /// `None` if too few of the rules have this condition.
+    fn new(
+        all: &[&Conditions],
+        rules: &[usize],
+        condition: fn(&Conditions) -> &AnyOf<P>,
+        index: fn(&[&Conditions], Positions) -> Index,
+    ) -> Option<Box<Self>> {
+        let (rest, with_it): (Positions, Positions) =
+            rules.iter().copied().partition(|&rule| condition(all[rule]).is_empty());
+        if with_it.len() <= FEW {
+            return None;
+        }
+        let patterns = with_it.iter().flat_map(|&rule| {
+            condition(all[rule]).patterns.iter().map(move |pattern| (rule, pattern))
+        });
+        let mut groups = Vec::new();
+        let mut places = AHashMap::new();
+        let lookup = Lookup::new(patterns).map(|rules| {
+            *places.entry(rules).or_insert_with_key(|rules| {
+                groups.push(index(all, rules.clone()));
+                groups.len() - 1
+            })
+        });
+        Some(Box::new(Self { lookup, groups, rest: index(all, rest) }))
+    }
+
+    fn search<'a>(
+        &self,
+        subjects: impl IntoIterator<Item = &'a P::Subject>,
+        request: &Request<'_, impl Head>,
+        found: &mut Found,
+    ) where
+        P::Subject: 'a,
+    {
+        let mut searched = Found::new();
+        for subject in subjects {
+            for &group in self.lookup.find(subject) {
+                if !searched.contains(&group) {
+                    searched.push(group);
+                    self.groups[group].search(request, found);
+                }
+            }
+        }
+        self.rest.search(request, found);
     }
 }

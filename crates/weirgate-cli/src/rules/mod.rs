@@ -4,13 +4,16 @@ mod conditions;
 mod index;
 mod key;
 mod limit;
+mod lookup;
 mod path;
 mod pattern;
 mod request;
 
 use std::collections::BTreeSet;
 
+use ahash::AHashMap;
 use smallvec::SmallVec;
+use unicode_normalization::UnicodeNormalization;
 use weirgate::http::{Head, Rejection};
 use weirgate::{Charge, Decision, Key, Limiter, Pending, Receipt};
 
@@ -49,6 +52,10 @@ pub struct Counted {
 impl Counted {
     pub fn scope(&self) -> String {
         scope(&self.conditions, Some(&self.limit))
+    }
+
+    fn tells_paths_apart(&self) -> bool {
+        !self.conditions.paths.is_empty() || self.limit.key.contains(&Part::Path)
     }
 }
 
@@ -119,6 +126,12 @@ pub struct Rules {
     pub headers_read: BTreeSet<String>,
     /// The headers in which a trusted proxy names a tier.
     pub tier_headers: BTreeSet<String>,
+    /// Whether some rule looks at the method, the host or the path.
+    pub reads_request_line: bool,
+    /// Whether a path's readings can decide that a request is refused.
+    limits_by_path: bool,
+    /// Places in `counted`.
+    by_name: AHashMap<String, usize>,
     exemption_index: Index,
     counted_index: Index,
 }
@@ -127,16 +140,11 @@ impl Rules {
     /// `equip` gives each limiter its store and observers.
     pub fn new(rules: Vec<Rule>, mut equip: impl FnMut(Limiter, &Limit) -> Limiter) -> Self {
         let (mut exemptions, mut counted) = (Vec::new(), Vec::new());
-        let (mut exemption_index, mut counted_index) = (Index::default(), Index::default());
         for rule in rules {
             let Some(limit) = rule.limit else {
-                exemption_index.insert(&rule.conditions.paths, exemptions.len());
                 exemptions.push(rule);
                 continue;
             };
-            if !limit.is_custom() {
-                counted_index.insert(&rule.conditions.paths, counted.len());
-            }
             let limiter = equip(limit.limiter(&rule.name), &limit);
             counted.push(Counted {
                 at: counted.len(),
@@ -147,13 +155,22 @@ impl Rules {
         }
         let tier_headers =
             counted.iter().filter_map(|rule| rule.limit.tiers.header.clone()).collect();
+        let exempting: Vec<_> = exemptions.iter().map(|rule| &rule.conditions).collect();
+        let counting: Vec<_> = counted.iter().map(|rule| &rule.conditions).collect();
+        let for_requests = counted.iter().filter(|rule| !rule.limit.is_custom());
         let mut rules = Self {
-            exemptions,
-            counted,
             headers_read: BTreeSet::new(),
             tier_headers,
-            exemption_index,
-            counted_index,
+            reads_request_line: counted.iter().any(Counted::tells_paths_apart)
+                || exempting.iter().chain(&counting).any(|rule| rule.read_request_line()),
+            limits_by_path: counted
+                .iter()
+                .any(|rule| rule.tells_paths_apart() && !rule.limit.shadow),
+            by_name: counted.iter().map(|rule| (rule.limiter.name().into(), rule.at)).collect(),
+            exemption_index: Index::new(&exempting, (0..exempting.len()).collect()),
+            counted_index: Index::new(&counting, for_requests.map(|rule| rule.at).collect()),
+            exemptions,
+            counted,
         };
         rules.headers_read =
             rules.needs().flat_map(|(_, headers)| headers).map(str::to_owned).collect();
@@ -169,7 +186,8 @@ impl Rules {
     }
 
     pub fn named(&self, name: &str) -> Option<&Counted> {
-        self.counted.iter().find(|rule| rule.limiter.name() == name)
+        let composed = || self.by_name.get(&name.nfc().collect::<String>());
+        self.by_name.get(name).or_else(composed).map(|&at| &self.counted[at])
     }
 
     /// Each rule's name, and the headers that it reads.
@@ -189,12 +207,17 @@ impl Rules {
 
     pub fn judge(&self, request: &Request<'_, impl Head>) -> Result<Judgement<'_>, Rejection> {
         let mut exemptions =
-            self.exemption_index.candidates(request.target).map(|at| &self.exemptions[at]);
+            self.exemption_index.candidates(request).into_iter().map(|at| &self.exemptions[at]);
         if let Some(rule) = exemptions.find(|rule| rule.conditions.hold(request, Doubt::Fails)) {
             return Ok(Judgement::Exempt(&rule.name));
         }
+        if self.limits_by_path && request.target.has_too_many_readings() {
+            return Err(Rejection::bad_request(
+                "the path can be read in too many ways for its length; write it without .. ; \\ or %2F",
+            ));
+        }
         let mut meeting = Meeting(SmallVec::new());
-        for rule in self.counted_index.candidates(request.target).map(|at| &self.counted[at]) {
+        for rule in self.counted_index.candidates(request).into_iter().map(|at| &self.counted[at]) {
             if rule.conditions.hold(request, Doubt::Holds) {
                 match rule.limit.identify(request, &rule.conditions) {
                     Ok((key, tier)) => meeting.0.push(Met { rule, key, tier }),

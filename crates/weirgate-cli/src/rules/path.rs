@@ -1,16 +1,28 @@
 //! A request's path, in every way that an application might read it.
 
 use std::borrow::Cow;
+use std::cell::OnceCell;
 
 use percent_encoding::percent_decode;
+
+/// The most bytes that a path's readings may take together: 128 ways of 512 bytes, or 8 of 8 KiB.
+const MOST_READ: usize = 64 << 10;
 
 /// A request's path and query. The default has neither, as for a log line that is garbage.
 #[derive(Default)]
 pub struct Target<'a> {
-    /// The path, if there is only one way to read it.
-    plain: Option<&'a [u8]>,
-    ambiguous: Vec<Vec<u8>>,
+    path: Option<&'a [u8]>,
+    /// Worked out when a rule first asks.
+    readings: OnceCell<Readings>,
     pub query: &'a [u8],
+}
+
+enum Readings {
+    /// There is only one way to read the path.
+    Plain,
+    Several(Vec<Vec<u8>>),
+    /// Only the first is known.
+    TooMany(Vec<u8>),
 }
 
 impl<'a> Target<'a> {
@@ -30,30 +42,40 @@ impl<'a> Target<'a> {
         Self::new(path, query)
     }
 
-    pub fn new(path: &'a [u8], query: &'a [u8]) -> Self {
-        let is_odd = |pair: &[u8]| matches!(pair, [_, b'%' | b';' | b'\\'] | [b'/', b'/' | b'.']);
-        if path.starts_with(b"/") && !path.windows(2).any(is_odd) {
-            return Self {
-                plain: Some(path.strip_suffix(b"/").unwrap_or(path)),
-                ambiguous: Vec::new(),
-                query,
-            };
-        }
-        let mut ambiguous = Vec::new();
-        let open = open_questions(path);
-        for ways in (0..=open).filter(|ways| ways & !open == 0) {
-            let reading = read(path, ways);
-            if !ambiguous.contains(&reading) {
-                ambiguous.push(reading);
-            }
-        }
-        Self { plain: None, ambiguous, query }
+    pub fn of(uri: &'a http::Uri) -> Self {
+        Self::new(uri.path().as_bytes(), uri.query().unwrap_or_default().as_bytes())
+    }
+
+    fn new(path: &'a [u8], query: &'a [u8]) -> Self {
+        Self { path: Some(path), readings: OnceCell::new(), query }
+    }
+
+    pub fn path_len(&self) -> usize {
+        self.path.map_or(0, <[u8]>::len)
     }
 
     /// Each is decoded, and is a run of `/segment`, so the root is empty. The first is the most
     /// thoroughly normalised.
     pub fn readings(&self) -> impl Iterator<Item = &[u8]> {
-        self.plain.into_iter().chain(self.ambiguous.iter().map(Vec::as_slice))
+        let (plain, others) = match (self.path, self.read()) {
+            (Some(path), Some(Readings::Plain)) => {
+                (Some(path.strip_suffix(b"/").unwrap_or(path)), &[][..])
+            }
+            (_, Some(Readings::Several(all))) => (None, &all[..]),
+            (_, Some(Readings::TooMany(first))) => (None, std::slice::from_ref(first)),
+            _ => (None, &[][..]),
+        };
+        plain.into_iter().chain(others.iter().map(Vec::as_slice))
+    }
+
+    /// Whether the path can be read in more ways than [`readings`](Self::readings) gives.
+    pub fn has_too_many_readings(&self) -> bool {
+        matches!(self.read(), Some(Readings::TooMany(_)))
+    }
+
+    fn read(&self) -> Option<&Readings> {
+        let path = self.path?;
+        Some(self.readings.get_or_init(|| read_all(path)))
     }
 
     /// The one spelling that stands for all the others: that of the first reading that is `wanted`.
@@ -78,6 +100,25 @@ const COUNT_EMPTY: u8 = 16;
 const SKIP_HOST: u8 = 32;
 /// `;` ends the path, as `?` does.
 const END_AT_SEMICOLON: u8 = 64;
+
+fn read_all(path: &[u8]) -> Readings {
+    let is_odd = |pair: &[u8]| matches!(pair, [_, b'%' | b';' | b'\\'] | [b'/', b'/' | b'.']);
+    if path.starts_with(b"/") && !path.windows(2).any(is_odd) {
+        return Readings::Plain;
+    }
+    let open = open_questions(path);
+    if open != 0 && path.len() > MOST_READ >> open.count_ones() {
+        return Readings::TooMany(read(path, 0));
+    }
+    let mut all = Vec::new();
+    for ways in (0..=open).filter(|ways| ways & !open == 0) {
+        let reading = read(path, ways);
+        if !all.contains(&reading) {
+            all.push(reading);
+        }
+    }
+    Readings::Several(all)
+}
 
 /// The ways that could make a difference to `path`.
 fn open_questions(path: &[u8]) -> u8 {
@@ -129,4 +170,21 @@ fn read(path: &[u8], ways: u8) -> Vec<u8> {
 
 pub fn segments(reading: &[u8]) -> impl Iterator<Item = &[u8]> + Clone {
     reading.split(|&byte| byte == b'/').skip(1)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_readings_of_any_path_are_bounded() {
+        let odd = "//a;b/..%2F\\c//../";
+        for (repeats, most) in [(1, 128), (512 / odd.len(), 128), (8192 / odd.len(), 1)] {
+            let path = odd.repeat(repeats);
+            let target = Target::parse(path.as_bytes());
+            assert!(target.readings.get().is_none(), "nothing is read until a rule asks");
+            assert!((1..=most).contains(&target.readings().count()));
+            assert_eq!(target.has_too_many_readings(), most == 1);
+        }
+    }
 }

@@ -1,4 +1,4 @@
-//! Patterns for values and for paths.
+//! Patterns for values, hosts and paths.
 
 use std::convert::Infallible;
 use std::fmt;
@@ -48,6 +48,11 @@ impl Wildcard {
     pub fn literal(&self) -> Option<&[u8]> {
         if let [text] = &self.0[..] { Some(text) } else { None }
     }
+
+    /// The text before the first `*`, and after the last.
+    pub fn ends(&self) -> (&[u8], &[u8]) {
+        (self.0.first().map_or(&[], Vec::as_slice), self.0.last().map_or(&[], Vec::as_slice))
+    }
 }
 
 impl FromStr for Wildcard {
@@ -61,6 +66,27 @@ impl FromStr for Wildcard {
 impl fmt::Display for Wildcard {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&String::from_utf8_lossy(&self.0.join(&b'*')))
+    }
+}
+
+/// A host name, in which `*` stands for anything.
+#[derive(Clone)]
+pub struct Host(pub Wildcard);
+
+impl FromStr for Host {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        if text.is_empty()
+            || text.contains(['/', ',', ' '])
+            || (text.contains(':') && !text.ends_with(']'))
+        {
+            return Err(format!(
+                "{text:?} is not a host; write it without scheme or port, as in *.example.com"
+            ));
+        }
+        let Ok(pattern) = text.trim_end_matches('.').parse();
+        Ok(Self(pattern))
     }
 }
 

@@ -1,8 +1,6 @@
 //! Bodies, and the answers that we make ourselves.
 
 use std::pin::Pin;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::task::{Context, Poll};
 
 use bytes::Bytes;
@@ -10,17 +8,11 @@ use http::header::CONTENT_TYPE;
 use http::{HeaderValue, Response, StatusCode};
 use hyper::body::{Frame, Incoming, SizeHint};
 
-/// Our own bytes, or another party's as they arrive.
+/// Our own bytes, or the upstream's as they arrive.
 pub enum Body {
     Whole(Bytes),
     /// With whatever must be held for as long as it flows.
-    Streamed(Incoming, Option<Box<dyn Send + Sync>>),
-    /// With a flag that says whether its sender is the one who is being waited for.
-    Upload(Incoming, Arc<AtomicBool>),
-}
-
-impl Body {
-    pub const EMPTY: Self = Self::Whole(Bytes::new());
+    Streamed(Incoming, #[expect(dead_code, reason = "it is only dropped")] Box<dyn Send + Sync>),
 }
 
 impl hyper::body::Body for Body {
@@ -35,25 +27,20 @@ impl hyper::body::Body for Body {
             Self::Whole(bytes) if bytes.is_empty() => Poll::Ready(None),
             Self::Whole(bytes) => Poll::Ready(Some(Ok(Frame::data(std::mem::take(bytes))))),
             Self::Streamed(incoming, _) => Pin::new(incoming).poll_frame(cx),
-            Self::Upload(incoming, awaited) => {
-                let polled = Pin::new(incoming).poll_frame(cx);
-                awaited.store(polled.is_pending(), Relaxed);
-                polled
-            }
         }
     }
 
     fn is_end_stream(&self) -> bool {
         match self {
             Self::Whole(bytes) => bytes.is_empty(),
-            Self::Streamed(incoming, _) | Self::Upload(incoming, _) => incoming.is_end_stream(),
+            Self::Streamed(incoming, _) => incoming.is_end_stream(),
         }
     }
 
     fn size_hint(&self) -> SizeHint {
         match self {
             Self::Whole(bytes) => SizeHint::with_exact(bytes.len() as u64),
-            Self::Streamed(incoming, _) | Self::Upload(incoming, _) => incoming.size_hint(),
+            Self::Streamed(incoming, _) => incoming.size_hint(),
         }
     }
 }
@@ -84,7 +71,26 @@ impl Problem {
         Self::new(StatusCode::BAD_REQUEST, "bad_request", detail)
     }
 
-    pub fn json(&self) -> String {
+    /// No room is left for a connection or a stream.
+    pub fn crowded(code: &'static str, detail: &str) -> Self {
+        Self::new(StatusCode::SERVICE_UNAVAILABLE, code, detail)
+    }
+
+    /// A whole message of HTTP/1.1, for a socket that hyper does not serve.
+    pub fn closing_message(&self) -> Vec<u8> {
+        let body = self.json();
+        let is_crowded = self.status == StatusCode::SERVICE_UNAVAILABLE;
+        let wait = if is_crowded { "retry-after: 1\r\n" } else { "" };
+        let message = format!(
+            "HTTP/1.1 {}\r\nconnection: close\r\n{wait}content-type: application/problem+json\r\n\
+             content-length: {}\r\n\r\n{body}",
+            self.status,
+            body.len()
+        );
+        message.into_bytes()
+    }
+
+    fn json(&self) -> String {
         let Self { status, code, detail } = self;
         let title = status.canonical_reason();
         let json = serde_json::json!({"type": "about:blank", "title": title, "status": status.as_u16(), "code": code, "detail": detail});

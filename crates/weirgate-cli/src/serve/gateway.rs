@@ -26,8 +26,8 @@ pub struct Live {
 }
 
 impl Gateway {
-    pub fn new(config: Config) -> Result<Self, weirgate::Error> {
-        let metrics = Arc::new(Metrics::new());
+    pub fn new(config: Config, metrics: Metrics) -> Result<Self, weirgate::Error> {
+        let metrics = Arc::new(metrics);
         let store = Store::open(&config.settings, &metrics)?;
         let (started_with, live) = (config.settings.clone(), Live::new(config, &store, &metrics));
         Ok(Self {
@@ -43,8 +43,9 @@ impl Gateway {
         self.live.load_full()
     }
 
-    pub fn replace(&self, config: Config) {
-        self.live.store(Arc::new(Live::new(config, &self.store, &self.metrics)));
+    /// Returns what was in force, which requests in flight may still be using.
+    pub fn replace(&self, config: Config) -> Arc<Live> {
+        self.live.swap(Arc::new(Live::new(config, &self.store, &self.metrics)))
     }
 
     pub fn begin_draining(&self) {

@@ -1,27 +1,37 @@
-//! `weirgate serve`: starting, and stopping without dropping a request.
+//! `weirgate serve`: putting the parts together, and starting them.
 
 mod admin;
 mod body;
+mod capacity;
+mod forward_auth;
 mod gateway;
+mod log;
 mod metrics;
 mod net;
 mod proxy;
 mod public;
 mod reload;
 mod signals;
+mod sparse;
+mod stop;
 mod store;
+mod tokens;
 
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
 use self::admin::Admin;
+use self::capacity::Capacity;
+use self::forward_auth::ForwardAuth;
 use self::gateway::Gateway;
+use self::log::Log;
+use self::metrics::Metrics;
 use self::net::{Listener, Workers};
-use self::proxy::Proxy;
-use self::public::Public;
+use self::proxy::{Backend, Proxy};
+use self::public::{Public, Role};
 use self::signals::Signals;
-use crate::config::{Config, Flags, LogFormat, RuleFlags, RulesFile, SERVE};
+use crate::config::{Config, Flags, RuleFlags, RulesFile, SERVE};
 
 #[derive(clap::Args, Clone)]
 pub struct Options {
@@ -35,67 +45,71 @@ pub fn run(options: Options) -> Result<()> {
     let options = Options { rules: options.rules.or_variables(), ..options };
     let file = options.rules.read_file()?;
     let config = Config::load(&options.settings, &options.rules, file.as_ref())?;
-    let log = tracing_subscriber::fmt()
-        .with_writer(std::io::stderr)
-        .with_target(false)
-        .log_internal_errors(false);
-    match config.settings.log_format {
-        LogFormat::Text => log.init(),
-        LogFormat::Json => log.json().flatten_event(true).init(),
-    }
-    // Each connection takes a descriptor, and the usual soft limit is 1,024.
-    _ = rlimit::increase_nofile_limit(u64::MAX);
+    let log = Log::start(config.settings.log_format)?;
 
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let result = runtime.block_on(serve(config, options, file));
+    let result = runtime.block_on(serve(config, options, file, &log));
     runtime.shutdown_background();
+    log.finish();
     result
 }
 
-async fn serve(config: Config, options: Options, file: Option<RulesFile>) -> Result<()> {
-    let (settings, mut signals) = (config.settings.clone(), Signals::listen()?);
+async fn serve(config: Config, options: Options, file: Option<RulesFile>, log: &Log) -> Result<()> {
+    let settings = config.settings.clone();
+    let mut signals = Signals::listen()?;
     let hangups = signals.hangups()?;
-    let public = Listener::bind(settings.listen, settings.limits, "--listen")?;
-    let admin = settings
-        .admin
-        .map(|address| Listener::bind(address, settings.limits, "--admin"))
-        .transpose()?;
+    // The soft limit is usually 1,024, whatever the hard one is.
+    let descriptors =
+        rlimit::increase_nofile_limit(u64::MAX).context("cannot raise the limit on open files")?;
+    let capacity = Capacity::fit(descriptors.try_into().unwrap_or(usize::MAX), &settings);
+    let gateway = Arc::new(Gateway::new(config, Metrics::new(log.dropped.clone()))?);
     let workers = Workers::start(settings.workers)?;
-    let gateway = Arc::new(Gateway::new(config)?);
-    let proxy = Proxy::new(&settings, &gateway.metrics);
+    let public = Listener::bind(settings.listen, "--listen")?;
+    let admin = settings.admin.map(|address| Listener::bind(address, "--admin")).transpose()?;
 
-    let role = settings
-        .upstream
-        .as_ref()
-        .map_or(String::new(), |upstream| format!(" in front of {upstream}"));
-    let status = admin
-        .as_ref()
-        .map_or(String::new(), |admin| format!("; status page at http://{}", admin.address));
-    let (rules, store) = (gateway.live().summary(), &gateway.store);
-    tracing::info!(
-        "listening on http://{}{role}, enforcing {rules}, in {store}{status}",
-        public.address
-    );
-
-    if let Some(listener) = admin {
-        let (admin, workers) = (Admin::start(gateway.clone()), workers.clone());
-        tokio::spawn(async move { listener.serve(&workers, || admin.clone()).await });
+    announce(&gateway, &public, admin.as_ref());
+    if let Some(shortfall) = capacity.shortfall(&settings) {
+        tracing::warn!("{shortfall}");
     }
-    tokio::spawn(reload::watch(gateway.clone(), options, file, hangups));
-    let handler =
-        || Arc::new(Public::new(gateway.clone(), proxy.as_ref().map(Proxy::with_own_pool)));
-    let connections = public.connections();
-    tokio::select! {
-        () = public.serve(&workers, handler) => {}
-        () = signals.stop() => {}
+    if let Some(file) = file {
+        let load = move |file: &_| Config::load(&options.settings, &options.rules, Some(file));
+        tokio::spawn(reload::watch(gateway.clone(), file, load, hangups));
     }
+    let admin = admin.zip(capacity.admin).map(|(listener, caps)| {
+        let admin = Admin::start(gateway.clone());
+        listener.serve(caps, &settings, &workers, || admin.clone())
+    });
+    let backend = Backend::new(&settings, &gateway.metrics);
+    let forward_auth = Arc::new(ForwardAuth::new());
+    let public = public.serve(capacity.public, &settings, &workers, || {
+        let role = match backend.clone() {
+            Some(backend) => Role::Proxy(Proxy::new(backend, capacity.idle, &settings)),
+            None => Role::ForwardAuth(forward_auth.clone()),
+        };
+        Public::new(gateway.clone(), role)
+    });
 
-    gateway.begin_draining();
-    tracing::info!("draining {}", crate::text::count(connections.open() as u64, "connection"));
+    signals.stop().await;
     tokio::select! {
-        () = connections.drain() => tracing::info!("stopped"),
-        () = tokio::time::sleep(settings.limits.drain_timeout) => tracing::warn!(open = connections.open(), "stopped at drain_timeout"),
-        () = signals.stop() => tracing::warn!(open = connections.open(), "stopped by a second signal"),
+        () = stop::in_order(&gateway, public, admin) => {}
+        () = signals.stop() => tracing::warn!("stopped by a second signal"),
     }
     Ok(())
+}
+
+fn announce(gateway: &Gateway, public: &Listener, admin: Option<&Listener>) {
+    let role = match &gateway.started_with.upstream {
+        Some(upstream) => format!(" in front of {upstream}"),
+        None => String::new(),
+    };
+    let status = match admin {
+        Some(admin) => format!("; status page at http://{}", admin.address),
+        None => String::new(),
+    };
+    tracing::info!(
+        "listening on http://{}{role}, enforcing {}, in {}{status}",
+        public.address,
+        gateway.live().summary(),
+        gateway.store
+    );
 }

@@ -7,34 +7,43 @@ use http::header::{
     HOST, ORIGIN, VARY,
 };
 use http::request::Parts;
-use http::{HeaderMap, HeaderValue, Response, Uri};
-use hyper::body::Incoming;
+use http::{HeaderMap, HeaderValue, Response, Uri, Version};
 use weirgate::Receipt;
 use weirgate::http::{Fields, Rejection};
 
-use super::body::{self, Body};
+use super::body::{self, Body, Problem};
+use super::forward_auth::{ForwardAuth, Line};
 use super::gateway::{Gateway, Live};
-use super::net::{Handler, Peer};
+use super::net::{Handler, Peer, Upload};
 use super::proxy::Proxy;
 use crate::config::{Origin, Settings};
 use crate::rules::{Client, Judgement, Meeting, Request, Target};
 
 const OUR_FIELDS: &str = "Retry-After, RateLimit, RateLimit-Policy, X-RateLimit-Limit, X-RateLimit-Remaining, X-RateLimit-Reset";
 
-/// A path may have to be read in dozens of ways.
 const LONGEST_PATH: usize = 8 << 10;
 
 pub struct Public {
     gateway: Arc<Gateway>,
-    /// Without one, we are the forward auth of somebody else's proxy.
-    proxy: Option<Proxy>,
+    role: Role,
+}
+
+pub enum Role {
+    Proxy(Proxy),
+    /// Somebody else's proxy asks us about each request.
+    ForwardAuth(Arc<ForwardAuth>),
 }
 
 impl Handler for Public {
-    async fn handle(&self, request: http::Request<Incoming>, peer: &Peer) -> Response<Body> {
-        let ((mut head, body), live) = (request.into_parts(), self.gateway.live());
-        take_host_from_target(&mut head);
-        let meeting = match self.meet(&head, peer, &live) {
+    async fn handle(&self, request: http::Request<Upload>, peer: &Peer) -> Response<Body> {
+        let (mut head, upload) = request.into_parts();
+        let live = self.gateway.live();
+        if let Role::Proxy(_) = self.role
+            && let Some(problem) = Proxy::objection(&head)
+        {
+            return own_answer(problem, head.headers.get(ORIGIN), &live.settings);
+        }
+        let meeting = match unify_host(&mut head).and_then(|()| self.meet(&head, peer, &live)) {
             Ok(meeting) => meeting,
             Err(rejection) => return reject(rejection, &head, &live.settings),
         };
@@ -42,10 +51,10 @@ impl Handler for Public {
             Ok(admitted) => admitted,
             Err(rejection) => return reject(rejection, &head, &live.settings),
         };
-        let mut response = match &self.proxy {
-            Some(proxy) => {
+        let mut response = match &self.role {
+            Role::Proxy(proxy) => {
                 let origin = head.headers.get(ORIGIN).cloned();
-                let result = proxy.forward(head, body, peer, &live).await;
+                let result = proxy.forward(head, upload, peer, &live).await;
                 let status =
                     result.as_ref().map_or_else(|problem| problem.status, Response::status);
                 // A client that breaks off its request must not earn a refund by that.
@@ -54,13 +63,10 @@ impl Handler for Public {
                 {
                     meeting.settle(receipt, status.as_u16());
                 }
-                result.unwrap_or_else(|problem| {
-                    let mut response = problem.into_response();
-                    share_with(origin.as_ref(), &live.settings, response.headers_mut());
-                    response
-                })
+                result
+                    .unwrap_or_else(|problem| own_answer(problem, origin.as_ref(), &live.settings))
             }
-            None => body::plain("allowed\n"),
+            Role::ForwardAuth(_) => body::plain("allowed\n"),
         };
         if fields.belong_on(response.status().as_u16()) {
             fields.add_to(response.headers_mut());
@@ -70,8 +76,8 @@ impl Handler for Public {
 }
 
 impl Public {
-    pub fn new(gateway: Arc<Gateway>, proxy: Option<Proxy>) -> Self {
-        Self { gateway, proxy }
+    pub fn new(gateway: Arc<Gateway>, role: Role) -> Self {
+        Self { gateway, role }
     }
 
     fn meet<'a>(
@@ -80,41 +86,24 @@ impl Public {
         peer: &Peer,
         live: &'a Live,
     ) -> Result<Meeting<'a>, Rejection> {
-        let clients = &live.settings.clients;
-        let client = Client::behind(peer.address, head, clients);
-        let fields = weirgate::http::Incoming::new(head, None, clients);
-        let mut method = head.method.as_str().as_bytes();
-        let mut host = only_host(head)?;
         if let Some(twin) = head.headers.keys().find(|name| live.rules.reads_twin_of(name.as_str()))
         {
             return Err(Rejection::bad_request(format!("write the {twin} header with dashes")));
         }
-        let mut forwarded = None;
-        if self.proxy.is_none()
-            && head.headers.keys().any(|name| name.as_str().starts_with("x-forwarded-"))
-        {
-            forwarded = fields.header("x-forwarded-uri")?;
-            if client.via_proxy {
-                method = fields.header("x-forwarded-method")?.unwrap_or(method);
-                host = fields.header("x-forwarded-host")?.or(host);
-            } else if forwarded.is_some() {
-                return Err(Rejection::bad_request(format!(
-                    "X-Forwarded-Uri came from {0}, which is not a trusted proxy; if it is yours, \
-                     start weirgate with --trusted-proxy {0}",
-                    peer.address
-                )));
-            }
+        let mut line = Line {
+            method: head.method.as_str().as_bytes(),
+            host: head.headers.get(HOST).map(HeaderValue::as_bytes),
+            target: Target::of(&head.uri),
+        };
+        if let Role::ForwardAuth(forward_auth) = &self.role {
+            forward_auth.read(&mut line, head, peer, live)?;
         }
-        if forwarded.map_or(head.uri.path().len(), |target| {
-            target.split(|&byte| byte == b'?').next().map_or(0, <[u8]>::len)
-        }) > LONGEST_PATH
-        {
+        let Line { method, host, ref target } = line;
+        if target.path_len() > LONGEST_PATH {
             return Err(Rejection::bad_request("the path is longer than 8 KiB"));
         }
-        let own = || {
-            Target::new(head.uri.path().as_bytes(), head.uri.query().unwrap_or_default().as_bytes())
-        };
-        let target = &forwarded.map_or_else(own, Target::parse);
+        let clients = &live.settings.clients;
+        let client = Client::behind(peer.address, head, clients);
         Ok(match live.rules.judge(&Request { head, clients, client, method, target, host })? {
             Judgement::Exempt(_) => Meeting::default(),
             Judgement::Limited(meeting) => meeting,
@@ -122,23 +111,23 @@ impl Public {
     }
 }
 
-/// In HTTP/2, and where the target is a whole URL, the target names the host. The rules and the
-/// upstream must both get that one.
-fn take_host_from_target(head: &mut Parts) {
+/// Leaves at most one `Host`. In HTTP/2, and where the target is a whole URL, the target names the
+/// host. The rules and the upstream must both get that one.
+fn unify_host(head: &mut Parts) -> Result<(), Rejection> {
+    match head.headers.get_all(HOST).iter().count() {
+        0 if head.version == Version::HTTP_11 => {
+            return Err(Rejection::bad_request("a request of HTTP/1.1 must have a Host"));
+        }
+        0 | 1 => {}
+        _ => return Err(Rejection::bad_request("the request has more than one Host")),
+    }
     if let Some(authority) = head.uri.authority() {
         if let Some(Ok(host)) = authority.as_str().rsplit('@').next().map(HeaderValue::from_str) {
             head.headers.insert(HOST, host);
         }
         head.uri = head.uri.path_and_query().cloned().map(Uri::from).unwrap_or_default();
     }
-}
-
-fn only_host(head: &Parts) -> Result<Option<&[u8]>, Rejection> {
-    let mut hosts = head.headers.get_all(HOST).into_iter().map(HeaderValue::as_bytes);
-    match (hosts.next(), hosts.next()) {
-        (host, None) => Ok(host),
-        _ => Err(Rejection::bad_request("the request has more than one Host")),
-    }
+    Ok(())
 }
 
 async fn admit(
@@ -161,6 +150,16 @@ fn reject(rejection: Rejection, head: &Parts, settings: &Settings) -> Response<B
         response.headers_mut().insert("weirgate-status", true_status.into());
     }
     share_with(head.headers.get(ORIGIN), settings, response.headers_mut());
+    response
+}
+
+fn own_answer(
+    problem: Problem,
+    origin: Option<&HeaderValue>,
+    settings: &Settings,
+) -> Response<Body> {
+    let mut response = problem.into_response();
+    share_with(origin, settings, response.headers_mut());
     response
 }
 

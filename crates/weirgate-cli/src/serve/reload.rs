@@ -1,50 +1,139 @@
-//! Applies the rules file when it changes.
+//! Applies the rules file when it changes. Reading and building happen on a thread apart.
 
+use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant, SystemTime};
 
 use tokio::sync::Notify;
+use tokio::time::timeout;
 
-use super::Options;
-use super::gateway::Gateway;
-use crate::config::{Config, RulesFile};
+use super::gateway::{Gateway, Live};
+use crate::config::{BadUsage, Config, RulesFile};
 
 /// Reading by path, rather than watching, also sees renames and swapped symlinks.
-const LOOK_EVERY: Duration = Duration::from_millis(300);
+const LOOK_EVERY: Duration = Duration::from_millis(200);
+/// A file that has stayed the same for this long is not in the middle of being written.
+const SETTLED_AFTER: Duration = Duration::from_millis(550);
+/// A look that takes longer than this is reported.
+const TOO_SLOW: Duration = Duration::from_secs(10);
 
 pub async fn watch(
     gateway: Arc<Gateway>,
-    options: Options,
-    file: Option<RulesFile>,
+    file: RulesFile,
+    load: impl Fn(&RulesFile) -> Result<Config, BadUsage> + Send + 'static,
     hangups: Arc<Notify>,
 ) {
-    let Some(file) = file else { return };
-    let path = file.path.clone();
-    let (mut applied, mut seen) = (Ok(file.clone()), Ok(file));
+    let mut watcher = Watcher::new(gateway.clone(), file, Box::new(load));
     loop {
-        let asked = tokio::time::timeout(LOOK_EVERY, hangups.notified()).await.is_ok();
-        let found = RulesFile::read(&path);
-        // A file that is the same twice is not in the middle of being written.
-        if asked || (found == seen && found != applied) {
-            applied.clone_from(&found);
-            let config = found
-                .clone()
-                .and_then(|file| Config::load(&options.settings, &options.rules, Some(&file)));
-            gateway.metrics.reloaded(config.is_ok());
-            match config {
-                Ok(config) => apply(&gateway, config),
-                Err(error) => tracing::error!("the old rules stay in force: {error}"),
+        watcher.is_asked |= timeout(LOOK_EVERY, hangups.notified()).await.is_ok();
+        let mut looking = tokio::task::spawn_blocking(move || {
+            watcher.look();
+            watcher
+        });
+        let looked = match timeout(TOO_SLOW, &mut looking).await {
+            Ok(looked) => looked,
+            Err(_) => {
+                gateway.metrics.reloaded(false);
+                tracing::error!(
+                    "the old rules stay in force: reading the rules file, or a file that it names, \
+                     has taken {TOO_SLOW:?} so far"
+                );
+                looking.await.map(|watcher| Watcher { is_asked: true, ..watcher })
             }
-        }
-        seen = found;
+        };
+        let Ok(same) = looked else { return };
+        watcher = same;
     }
 }
 
-fn apply(gateway: &Gateway, config: Config) {
-    let stale = gateway.started_with.needing_restart(&config.settings);
-    if !stale.is_empty() {
-        tracing::warn!("a restart is needed to apply the change of {}", stale.join(", "));
+type Load = Box<dyn Fn(&RulesFile) -> Result<Config, BadUsage> + Send>;
+
+struct Watcher {
+    gateway: Arc<Gateway>,
+    load: Load,
+    path: Box<Path>,
+    applied: Result<RulesFile, BadUsage>,
+    seen: Option<(Sighting, Instant)>,
+    /// Whether a SIGHUP has yet to be acted on.
+    is_asked: bool,
+    /// Freeing many rules takes time, so it is not left to the last request that uses them.
+    retired: Vec<Arc<Live>>,
+}
+
+#[derive(PartialEq)]
+struct Sighting {
+    file: Result<RulesFile, BadUsage>,
+    modified: Option<SystemTime>,
+    created: Option<SystemTime>,
+}
+
+impl Watcher {
+    fn new(gateway: Arc<Gateway>, file: RulesFile, load: Load) -> Self {
+        let path = file.path.as_path().into();
+        Self {
+            gateway,
+            load,
+            path,
+            applied: Ok(file),
+            seen: None,
+            is_asked: false,
+            retired: vec![],
+        }
     }
-    gateway.replace(config);
-    tracing::info!("reloaded, enforcing {}", gateway.live().summary());
+
+    fn look(&mut self) {
+        self.retired.retain(|live| Arc::strong_count(live) > 1);
+        let found = Sighting::of(&self.path);
+        let (since, is_another_file) = match self.seen.take() {
+            Some((before, since)) if before == found => (since, false),
+            Some((before, _)) => (Instant::now(), before.created != found.created),
+            None => (Instant::now(), false),
+        };
+        // Whoever renames a file into place and sends SIGHUP has finished it.
+        let is_whole = since.elapsed() >= SETTLED_AFTER || (self.is_asked && is_another_file);
+        if is_whole && (self.is_asked || found.file != self.applied) {
+            self.is_asked = false;
+            self.applied.clone_from(&found.file);
+            self.apply();
+        }
+        self.seen = Some((found, since));
+    }
+
+    fn apply(&mut self) {
+        let gateway = &self.gateway;
+        match self.applied.as_ref().map_err(Clone::clone).and_then(&self.load) {
+            Ok(config) => {
+                let stale = gateway.started_with.needing_restart(&config.settings);
+                if !stale.is_empty() {
+                    let keys = stale.join(", ");
+                    tracing::warn!("a restart is needed to apply the change of {keys}");
+                }
+                self.retired.push(gateway.replace(config));
+                gateway.metrics.reloaded(true);
+                tracing::info!("reloaded, enforcing {}", gateway.live().summary());
+            }
+            Err(error) => {
+                gateway.metrics.reloaded(false);
+                tracing::error!("the old rules stay in force: {error}");
+            }
+        }
+    }
+}
+
+impl Sighting {
+    fn of(path: &Path) -> Self {
+        let metadata = path.metadata().ok();
+        let file = match &metadata {
+            // Opening a pipe waits for a writer, even after a file has taken its name.
+            Some(metadata) if !metadata.is_file() => {
+                Err(BadUsage(format!("cannot read {} again: it is not a file", path.display())))
+            }
+            _ => RulesFile::read(path),
+        };
+        Self {
+            file,
+            modified: metadata.as_ref().and_then(|metadata| metadata.modified().ok()),
+            created: metadata.and_then(|metadata| metadata.created().ok()),
+        }
+    }
 }

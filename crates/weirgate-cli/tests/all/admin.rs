@@ -28,11 +28,26 @@ fn document() -> Value {
 }
 
 fn conforms(content: &Value, value: &Value) -> bool {
+    jsonschema::is_valid(&schema(content), value)
+}
+
+fn schema(content: &Value) -> Value {
     let (_, media) = content.as_object().unwrap().iter().next().unwrap();
-    jsonschema::is_valid(
-        &json!({"allOf": [media["schema"]], "components": document()["components"]}),
-        value,
-    )
+    json!({"allOf": [media["schema"]], "components": document()["components"]})
+}
+
+/// Changes each object in `value`, at any depth.
+fn with_each_object(mut value: Value, change: fn(&mut serde_json::Map<String, Value>)) -> Value {
+    let recurse = |inner: &mut Value| *inner = with_each_object(inner.take(), change);
+    match &mut value {
+        Value::Array(items) => items.iter_mut().for_each(recurse),
+        Value::Object(members) => {
+            members.values_mut().for_each(recurse);
+            change(members);
+        }
+        _ => {}
+    }
+    value
 }
 
 fn as_documented(route: &str, method: &str, response: Response) -> (u16, Value) {
@@ -44,7 +59,15 @@ fn as_documented(route: &str, method: &str, response: Response) -> (u16, Value) 
         listed["content"].get(response.field("content-type")).is_some(),
         "{route}: {response:?}"
     );
-    assert!(conforms(&listed["content"], &response.json()), "{route}: {}", response.body);
+    let closed = with_each_object(schema(&listed["content"]), |schema| {
+        if schema.contains_key("properties") {
+            schema.insert("additionalProperties".into(), false.into());
+        }
+    });
+    assert!(jsonschema::is_valid(&closed, &response.json()), "{route}: {}", response.body);
+    let later =
+        with_each_object(response.json(), |members| _ = members.insert("new".into(), 1.into()));
+    assert!(conforms(&listed["content"], &later), "{route} must allow further members");
     (response.status, response.json())
 }
 
@@ -196,5 +219,44 @@ fn a_token_guards_the_api_and_not_the_probes() {
             [401, 401, 200]
         );
         assert_eq!(get(server.admin, "/metrics").status(), 200);
+    }
+}
+
+#[test]
+fn an_answer_names_the_tier_that_applied() {
+    let server = Server::with_rules(RULES, "");
+    let check = |tier| json!({"rule": "api", "key": "a", "tier": tier});
+    assert_eq!(call(&server, "/v1/check", check("PRO"))["tier"], "pro");
+    assert_eq!(call(&server, "/v1/check", check("porr")).get("tier"), Some(&Value::Null));
+    let list = json!({"checks": [{"rule": "tokens", "key": "a"}, check("pro")]});
+    let answer = call(&server, "/v1/check", list);
+    assert_eq!(json!([answer["tier"], answer["tiers"]]), json!(["pro", [null, "pro"]]));
+}
+
+#[test]
+fn a_reset_says_when_there_was_nothing_to_reset() {
+    let redis = testkit::Redis::start();
+    let others = ["token-bucket", "fixed-window"].map(|algorithm| {
+        format!("[[rule]]\nname = '{algorithm}'\nalgorithm = '{algorithm}'\nkey = 'custom'\nlimit = '9/1h'\n\
+                 tiers.pro = {{ limit = '99/1h' }}\ntiers.blocked = {{ limit = '0/1h' }}\n")
+    });
+    for store in ["memory".into(), redis.url()] {
+        let server = Server::with_rules(
+            &format!("{RULES}{}", others.concat()),
+            &format!("--store {store} --store-timeout 30s"),
+        );
+        for rule in ["api", "token-bucket", "fixed-window"] {
+            call(&server, "/v1/check", json!({"rule": rule, "key": "alice", "tier": "pro"}));
+            let reset = |key| call(&server, "/v1/reset", json!({"rule": rule, "key": key}));
+            let pasted =
+                reset("sha256:2bd806c97f0e00af1a1fc3328fa763a9269723c8db8fac4f93af71db186d6e90");
+            assert_eq!(pasted["reset"], false, "{rule} in {store}");
+            assert_contains!(pasted["detail"].as_str().unwrap(), "nothing to reset");
+            assert_eq!(
+                [(); 2].map(|()| reset("alice")["reset"].clone()),
+                [true, false],
+                "{rule} in {store}"
+            );
+        }
     }
 }

@@ -53,13 +53,14 @@ impl Application {
     }
 
     fn serve(tls: Option<tokio_rustls::TlsAcceptor>) -> Arc<Self> {
-        let runtime = runtime();
-        let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
+        let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        listener.set_nonblocking(true).unwrap();
         let application =
             Arc::new(Self { port: listener.local_addr().unwrap().port(), ..Self::default() });
         let this = application.clone();
         std::thread::spawn(move || {
-            runtime.block_on(async {
+            runtime().block_on(async {
+                let listener = tokio::net::TcpListener::from_std(listener).unwrap();
                 while let Ok((stream, _)) = listener.accept().await {
                     this.connections.fetch_add(1, SeqCst);
                     match &tls {
@@ -93,7 +94,7 @@ pub fn runtime() -> tokio::runtime::Runtime {
     tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap()
 }
 
-/// Answers with the status that `X-Status` asks for.
+/// Answers with the status that `X-Status` asks for, and with `X-Size` bytes in place of the report.
 async fn report(request: Request<Incoming>) -> Result<Response<Full<Bytes>>, Infallible> {
     let ((head, mut body), mut received) = (request.into_parts(), 0);
     while let Some(Ok(frame)) = body.frame().await {
@@ -115,5 +116,9 @@ async fn report(request: Request<Incoming>) -> Result<Response<Full<Bytes>>, Inf
         .status(status)
         .header("keep-alive", "timeout=5")
         .header("x-application", "yes");
-    Ok(response.body(report.to_string().into()).unwrap())
+    let body = match head.headers.get("x-size") {
+        Some(size) => "x".repeat(size.to_str().unwrap().parse().unwrap()),
+        None => report.to_string(),
+    };
+    Ok(response.body(body.into()).unwrap())
 }

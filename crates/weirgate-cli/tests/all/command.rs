@@ -1,5 +1,6 @@
 //! Running `weirgate`.
 
+use std::net::TcpStream;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -13,6 +14,20 @@ pub fn repository() -> PathBuf {
 
 pub fn weirgate(words: &str) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_weirgate"));
+    command.args(words.split_whitespace());
+    command
+}
+
+/// `serve`, with at most so many descriptors.
+pub fn with_descriptors(most: u32, flags: &str) -> Command {
+    let mut command = Command::new("sh");
+    let script = format!("ulimit -n {most} && exec \"$0\" serve {flags}");
+    command.args(["-c", &script, env!("CARGO_BIN_EXE_weirgate")]);
+    command
+}
+
+pub fn command_of(program: &str, words: &str) -> Command {
+    let mut command = Command::new(testkit::program(&[program]));
     command.args(words.split_whitespace());
     command
 }
@@ -60,21 +75,32 @@ impl Server {
         )
     }
 
-    pub fn run(mut command: Command, folder: TempDir) -> Self {
+    pub fn run(command: Command, folder: TempDir) -> Self {
+        let mut server = Self::spawn(command, folder);
+        testkit::eventually("the server listens", || {
+            !server.process.is_running() || server.process.output().contains("listening")
+        });
+        assert!(server.process.is_running());
+        server
+    }
+
+    /// Returns at once.
+    pub fn spawn(mut command: Command, folder: TempDir) -> Self {
         let (port, admin) = (free_port(), free_port());
         command
             .env("WEIRGATE_LISTEN", format!("127.0.0.1:{port}"))
             .env("WEIRGATE_ADMIN", format!("127.0.0.1:{admin}"));
-        let mut process = Process::spawn(command.current_dir(folder.path()));
-        testkit::eventually("the server listens", || {
-            !process.is_running() || process.output().contains("listening")
-        });
-        assert!(process.is_running());
+        let process = Process::spawn(command.current_dir(folder.path()));
         Self { process, port, admin, folder }
     }
 
     pub fn get(&self, target: &str) -> Request {
         get(self.port, target)
+    }
+
+    /// A connection on which nothing is sent.
+    pub fn connect(&self, from: &str) -> TcpStream {
+        self.get("/").from(from).connect()
     }
 
     pub fn call(&self, route: &str, body: Value) -> Response {

@@ -134,3 +134,56 @@ fn rules_come_from_variables_too_and_a_flag_beats_them() {
         assert_eq!(Server::run(command, folder(&[])).get("/").statuses(), [200, 429]);
     }
 }
+
+#[test]
+fn a_fault_beside_a_secret_is_readable() {
+    let digest = format!("sha256:{}", "7a".repeat(32));
+    let fault = |lines: &str| {
+        let err =
+            check(format!("[[rule]]\nname = 'api'\nlimit = '5/1m'\n{lines}").as_bytes(), &[]).err;
+        assert!(!err.contains("7a7a") && !err.contains("hunter2"), "{err}");
+        err
+    };
+    assert_contains!(
+        fault(&format!(r#"tiers.pro={{limit="2/1sec0",keys=["{digest}"]}}"#)),
+        r#"tiers.pro={limit="2/1sec0",keys=["****"#
+    );
+    assert_contains!(
+        fault(&format!(r#"tiers.pro = {{ keys = "{digest}", limt = "a=hunter2" }} # b=hunter2"#)),
+        r#"", limt = "****"#
+    );
+    let tier = |name| format!("tiers.{name} = {{ limit = '9/1m', keys = ['{digest}'] }}\n");
+    assert_contains!(fault(&(tier("pro") + &tier("team"))), r#"the tiers "pro" and "team""#);
+    assert_contains!(fault("cost = 5 units"), "cost = 5 units");
+    assert_contains!(fault("tiers.pro.keys = [\nhunter2,\n]"), "*******,");
+}
+
+#[test]
+fn a_character_that_looks_like_another_is_named() {
+    for (line, named) in [
+        ("limit =\u{a0}'5/1m'", "a no-break space (U+00A0)"),
+        ("limit\u{a0}= '5/1m'", "a no-break space (U+00A0)"),
+        ("limit = \u{201c}5/1m\u{201d}", "a typographic quote (U+201C)"),
+        ("\u{200b}limit = '5/1m'", "an invisible character (U+200B)"),
+        ("query = { key =\u{a0}'hunter2' }", "U+00A0"),
+    ] {
+        let err = check(format!("[[rule]]\nname = 'api'\n{line}").as_bytes(), &[]).err;
+        assert_contains!(err, "rules.toml:3:", named);
+        assert!(!err.contains("hunter2"), "{err}");
+    }
+    assert_contains!(check("[[rule]]\nname = 'a\u{a0}b'".as_bytes(), &[]).err, "U+00A0");
+}
+
+#[test]
+fn a_name_is_the_same_with_a_combining_accent() {
+    let rule = |name| format!("[[rule]]\nname = '{name}'\nlimit = '5/1m'\n");
+    let [composed, decomposed] = ["caf\u{e9}", "cafe\u{301}"];
+    assert_contains!(check(rule(decomposed).as_bytes(), &[]).out, composed);
+    assert_contains!(check((rule(composed) + &rule(decomposed)).as_bytes(), &[]).err, "duplicate");
+
+    let server = Server::with_rules(&rule(decomposed), "");
+    let remaining = |rule| {
+        server.call("/v1/check", serde_json::json!({"rule": rule, "key": "::1"})).json()["remaining"].clone()
+    };
+    assert_eq!([composed, decomposed].map(remaining), [4, 3]);
+}

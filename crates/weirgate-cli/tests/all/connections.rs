@@ -1,22 +1,26 @@
-//! Slow and many clients, and stopping.
+//! Slow, many and odd clients.
 
 use std::io::{ErrorKind, Read, Write};
-use std::net::TcpStream;
-use std::process::Command;
+use std::net::{Shutdown, TcpStream};
 
-use testkit::{Response, eventually, get};
+use serde_json::json;
+use testkit::{Redis, Request, Response, assert_contains, eventually, get, post};
 
+use crate::application::Application;
 use crate::command::*;
 use crate::proxy::{OK, by_hand, take_request};
 
-fn connect(server: &Server) -> TcpStream {
-    let stream = TcpStream::connect(("127.0.0.1", server.port)).unwrap();
-    stream.set_read_timeout(Some(testkit::PATIENCE)).unwrap();
-    stream
+pub fn connect(server: &Server) -> TcpStream {
+    server.connect("127.0.0.1")
+}
+
+pub fn allow_many_sockets() {
+    rlimit::increase_nofile_limit(u64::MAX).unwrap();
 }
 
 #[track_caller]
-fn await_close(mut stream: TcpStream) {
+pub fn await_close(mut stream: TcpStream) {
+    stream.set_read_timeout(Some(testkit::PATIENCE)).unwrap();
     let read = stream.read_to_end(&mut Vec::new());
     assert!(read.is_ok() || read.is_err_and(|error| error.kind() == ErrorKind::ConnectionReset));
 }
@@ -64,47 +68,141 @@ fn past_the_cap_clients_get_503_and_the_admin_still_answers() {
 }
 
 #[test]
-fn running_out_of_descriptors_does_not_end_it() {
-    let mut command = Command::new("sh");
-    command.args([
-        "-c",
-        "ulimit -n 40 && exec \"$0\" serve --limit 9/1h --workers 1",
-        env!("CARGO_BIN_EXE_weirgate"),
-    ]);
-    let server = Server::run(command, folder(&[]));
-    let held = [(); 60].map(|()| connect(&server));
-    server.process.await_output("cannot accept");
-    drop(held);
+fn the_caps_fit_the_descriptors_and_leave_some_for_the_store_and_the_admin() {
+    let redis = Redis::start();
+    let application = Application::start();
+    let flags = format!(
+        "--limit 1/1h --workers 2 --store {} --store-timeout 30s {}",
+        redis.url(),
+        application.flag()
+    );
+    let server = Server::run(with_descriptors(1024, &flags), folder(&[]));
+    server.process.await_output("the limit of 1,024 descriptors leaves room for");
     assert_eq!(server.get("/").status(), 200);
+
+    allow_many_sockets();
+    let mut held: Vec<_> = (0..1100).map(|_| connect(&server)).collect();
+    assert_eq!(server.get("/").send().json()["code"], "too_many_connections");
+    assert_eq!(Response::read(&mut held[1000]).status, 503);
+    assert_eq!(get(server.admin, "/healthz").status(), 200);
+
+    redis.run("CLIENT KILL TYPE normal");
+    let exhausted = json!({"rule": "default", "key": "127.0.0.1"});
+    eventually("Redis is back", || {
+        server.call("/v1/peek", exhausted.clone()).json()["degraded"] == false
+    });
+    assert_eq!(redis.info("connected_clients"), "2");
+    let mut kept = server.get("/").from("127.0.0.2").open();
+    assert_eq!(
+        Response::read(&mut kept).status,
+        200,
+        "another address gets through to the upstream"
+    );
+    for _ in 0..100 {
+        kept.write_all(b"GET / HTTP/1.1\r\nHost: a\r\n\r\n").unwrap();
+        assert_eq!(Response::read(&mut kept).status, 429);
+    }
+    assert!(!server.process.output().contains("Too many open files"));
 }
 
 #[test]
-fn a_signal_lets_requests_in_flight_finish() {
-    for signal in ["TERM", "INT"] {
-        let (mut server, upstream) = by_hand("");
-        let (idle, mut client) = (connect(&server), server.get("/").open());
+fn very_few_descriptors_still_serve() {
+    let server = Server::run(with_descriptors(40, "--limit 99/1h --workers 1"), folder(&[]));
+    let held = [(); 60].map(|()| connect(&server));
+    server.process.await_output("cannot accept more than");
+    drop(held);
+    eventually("there is room", || server.get("/").status() == 200);
+}
+
+#[test]
+fn the_address_that_holds_the_most_gives_way_when_the_listener_is_full() {
+    let (server, upstream) = by_hand("--max-connections 20 --header-timeout 1h");
+    let mut busy = server.get("/").open();
+    let mut stream = take_request(&upstream);
+    let idle: Vec<_> = (1..20).map(|_| connect(&server)).collect();
+    assert_eq!(server.get("/").status(), 503, "until then, it could hold them all");
+
+    let others: Vec<_> = (0..10).map(|_| server.connect("127.0.0.2")).collect();
+    idle.into_iter().take(10).for_each(await_close);
+    server
+        .process
+        .await_output("127.0.0.1, which holds the most connections, loses one to 127.0.0.2");
+    stream.write_all(OK).unwrap();
+    assert_eq!(Response::read(&mut busy).body, "ok", "idle connections go first");
+    drop(others);
+}
+
+#[test]
+fn addresses_that_hold_as_many_do_not_displace_each_other() {
+    let server = Server::start("--limit 99/1h --max-connections 4 --header-timeout 1h");
+    let _held = ["127.0.0.2", "127.0.0.3"].map(|from| [(); 2].map(|()| server.connect(from)));
+    let status = |from| server.get("/").from(from).status();
+    assert_eq!(["127.0.0.2", "127.0.0.3", "127.0.0.4"].map(status), [503, 503, 200]);
+}
+
+#[test]
+fn a_client_that_ends_its_side_gets_an_answer_that_is_ready_in_time() {
+    let redis = Redis::start();
+    let application = Application::start();
+    let flags =
+        format!("--limit 20/1h --store {} --store-timeout 30s {}", redis.url(), application.flag());
+    let server = Server::start(&flags);
+    let half_closed = |request: &Request| {
+        let mut stream = request.open();
+        stream.shutdown(Shutdown::Write).unwrap();
+        let status = Response::read(&mut stream).status;
+        await_close(stream);
+        status
+    };
+    let peek =
+        post(server.admin, "/v1/peek", "application/json", r#"{"rule": "default", "key": "::1"}"#);
+    for expected in [200, 429] {
+        for request in [server.get("/"), post(server.port, "/", "text/plain", "hello")] {
+            assert_eq!([(); 10].map(|()| half_closed(&request)), [expected; 10]);
+        }
+    }
+    assert_eq!([(); 40].map(|()| half_closed(&peek)), [200; 40]);
+}
+
+#[test]
+fn a_client_that_has_left_ends_its_upstream_call() {
+    for start in [&b""[..], b"HTTP/1.1 200 OK\r\n\r\ndata: 1\n\n"] {
+        let (server, upstream) = by_hand("--upstream-timeout 1h --idle-timeout 1h");
+        let client = server.get("/").open();
         let mut stream = take_request(&upstream);
-        assert_eq!(get(server.admin, "/readyz").status(), 200);
-
-        server.process.signal(signal);
-        server.process.await_output("draining");
-        assert_eq!(
-            ["/readyz", "/healthz"].map(|route| get(server.admin, route).status()),
-            [503, 200]
-        );
-        assert!(TcpStream::connect(("127.0.0.1", server.port)).is_err());
-        await_close(idle);
-
-        stream.write_all(OK).unwrap();
-        assert_eq!(Response::read(&mut client).body, "ok");
-        assert!(server.process.wait().success());
+        stream.write_all(start).unwrap();
+        client.shutdown(Shutdown::Write).unwrap();
+        await_close(stream);
     }
 }
 
 #[test]
-fn draining_has_a_deadline() {
-    let (mut server, upstream) = by_hand("--drain-timeout 200ms");
-    let (_client, _stream) = (server.get("/").open(), take_request(&upstream));
-    server.process.signal("TERM");
-    assert!(server.process.wait().success());
+fn a_request_that_cannot_be_read_is_explained_and_logged() {
+    let server = Server::start("--limit 99/1h");
+    let targets: [&[u8]; 4] = [br#"/?a={"k":1}"#, b"/?a=<", b"/?a=caf\xe9", b"/a`b"];
+    for target in targets {
+        let mut stream = server.get("/").open();
+        assert_eq!(Response::read(&mut stream).status, 200);
+        stream.write_all(&[b"GET ", target, b" HTTP/1.1\r\nHost: a\r\n\r\n"].concat()).unwrap();
+        let refusal = Response::read(&mut stream);
+        assert_eq!((refusal.status, &*refusal.field("connection")), (400, "close"));
+        assert_contains!(refusal.body, "must be percent-encoded");
+        await_close(stream);
+    }
+    server.process.await_output("must be percent-encoded");
+
+    let twice = server.get("/").header("Content-Length", "1").header("Content-Length", "2");
+    assert_contains!(twice.send().body, "not valid HTTP", "content-length");
+    let huge = get(server.admin, "/").header("X-Pad", "x".repeat(5_000_000)).send();
+    assert_eq!((huge.status, &huge.json()["code"]), (431, &json!("too_large")));
+}
+
+#[test]
+fn pipelined_requests_are_all_answered() {
+    let server = Server::start("--limit 2/1h");
+    let mut stream = connect(&server);
+    let upload = "POST / HTTP/1.1\r\nHost: a\r\nContent-Length: 2\r\n\r\nhi";
+    write!(stream, "{}GET /` HTTP/1.1\r\n\r\n", upload.repeat(4)).unwrap();
+    stream.shutdown(Shutdown::Write).unwrap();
+    assert_eq!([(); 5].map(|()| Response::read(&mut stream).status), [200, 200, 429, 429, 400]);
 }

@@ -42,7 +42,10 @@ pub const OK: &[u8] = b"HTTP/1.1 200 OK\r\ncontent-length: 2\r\n\r\nok";
 #[test]
 fn admitted_requests_arrive_as_sent_on_a_pooled_connection() {
     let application = Application::start();
-    let server = Server::start(&format!("--limit 3/1h --workers 1 {}", application.flag()));
+    let server = Server::start(&format!(
+        "--limit 3/1h --workers 1 --upstream-idle-timeout 1m {}",
+        application.flag()
+    ));
     let request = post(server.port, "//a/../%41?b=%20", "text/plain", "hello")
         .host("example.com")
         .header("X-Status", "201");
@@ -250,7 +253,7 @@ fn a_dead_upstream_is_502_and_a_slow_one_504() {
 
 #[test]
 fn only_a_repeatable_request_is_sent_again_when_a_pooled_connection_closes() {
-    let (server, upstream) = by_hand("");
+    let (server, upstream) = by_hand("--upstream-idle-timeout 1m");
     let mut client = server.get("/").open();
     let mut stream = take_request(&upstream);
     stream.write_all(OK).unwrap();
@@ -267,4 +270,70 @@ fn only_a_repeatable_request_is_sent_again_when_a_pooled_connection_closes() {
     read_head(&stream);
     drop(stream);
     assert_eq!(Response::read(&mut client).status, 502);
+}
+
+#[test]
+fn a_connection_is_not_used_after_the_pools_idle_time() {
+    let (server, upstream) = by_hand("--upstream-idle-timeout 20ms");
+    std::thread::spawn(move || {
+        // It hangs up on a request that comes to a connection a second time, as if it had just
+        // found the connection idle.
+        for mut stream in std::iter::repeat_with(|| take_request(&upstream)).take(60) {
+            stream.write_all(OK).unwrap();
+            std::thread::spawn(move || stream.read(&mut [0]));
+        }
+    });
+    for pause in (48..=51).cycle().take(60) {
+        assert_eq!(Request::new(server.port, "POST", "/").status(), 200);
+        std::thread::sleep(std::time::Duration::from_millis(pause));
+    }
+}
+
+#[test]
+fn an_idle_connection_to_the_upstream_is_closed() {
+    let (server, upstream) = by_hand("--upstream-timeout 1h");
+    let _client = server.get("/").open();
+    let mut stream = take_request(&upstream);
+    stream.write_all(OK).unwrap();
+    crate::connections::await_close(stream);
+    let help = finish(&mut weirgate("serve --help")).out;
+    let default = help.split("--upstream-idle-timeout").nth(1).unwrap().split(']').next().unwrap();
+    assert!(default.ends_with(" 1s"), "it must be below gunicorn's 2 s: {default}");
+}
+
+#[test]
+fn a_request_that_would_change_on_the_way_is_refused_and_not_charged() {
+    let application = Application::start();
+    let server = Server::start(&format!("--limit 1/1h {}", application.flag()));
+    let answer = |message: &str| {
+        let mut stream = server.connect("127.0.0.1");
+        stream.write_all(message.as_bytes()).unwrap();
+        Response::read(&mut stream).status
+    };
+    assert_eq!(answer("GET / HTTP/1.1\r\n\r\n"), 400);
+    assert_eq!(answer("GET http://a/ HTTP/1.1\r\n\r\n"), 400);
+    for codings in ["gzip, chunked", "gzip\r\nTransfer-Encoding: chunked", "chunked, chunked"] {
+        let head = format!("POST / HTTP/1.1\r\nHost: a\r\nTransfer-Encoding: {codings}");
+        assert_eq!(answer(&format!("{head}\r\n\r\n0\r\n\r\n")), 501);
+    }
+    assert_eq!((answer("GET / HTTP/1.0\r\n\r\n"), application.requests()), (200, 1));
+}
+
+#[test]
+fn the_upstreams_fields_keep_their_meaning() {
+    let (server, upstream) = by_hand("");
+    let answered = |head: &str| {
+        let mut client = server.get("/").open();
+        write!(take_request(&upstream), "HTTP/1.1 {head}\r\nconnection: close\r\n\r\n").unwrap();
+        Response::read_head(&mut client)
+    };
+    let offer = answered("426 Upgrade Required\r\nupgrade: websocket\r\nconnection: upgrade");
+    assert_eq!([offer.field("upgrade"), offer.field("connection")], ["websocket", "upgrade"]);
+    assert_eq!(answered("200 OK\r\nupgrade: h2c").header("upgrade"), None);
+    assert_eq!(answered("200 OK\r\ntransfer-encoding: gzip, chunked").status, 502);
+
+    let limited =
+        answered("200 OK\r\nratelimit-policy: \"default\";q=5\r\nratelimit: \"default\";r=1");
+    assert_eq!(limited.field("ratelimit-policy"), r#""default";q=5, "default-2";q=99;w=3600"#);
+    assert_eq!(limited.field("ratelimit"), r#""default";r=1, "default-2";r=95;t=3600"#);
 }

@@ -65,3 +65,52 @@ fn a_hangup_without_a_file_does_not_end_it() {
     server.process.signal("HUP");
     assert_eq!(server.get("/").statuses(), [200; 3]);
 }
+
+#[test]
+fn a_file_that_is_being_written_waits_until_it_has_stopped_changing() {
+    let whole = rules(1) + "[[rule]]\nname = 'second'\nlimit = '0/1h'\n";
+    let server = Server::with_rules(&whole, "");
+    let path = server.folder.path().join("rules.toml");
+    for _ in 0..10 {
+        let mut file = fs::File::create(&path).unwrap();
+        file.write_all(rules(1).as_bytes()).unwrap();
+        server.process.signal("HUP");
+        std::thread::sleep(std::time::Duration::from_millis(50));
+        file.write_all(&whole.as_bytes()[rules(1).len()..]).unwrap();
+    }
+    server.process.await_output("reloaded, enforcing 2 rules");
+    assert_eq!(
+        server.process.output().matches("reloaded").count(),
+        server.process.output().matches("reloaded, enforcing 2").count()
+    );
+}
+
+#[test]
+fn nothing_waits_for_a_reload_however_long_it_takes() {
+    let mut server = Server::with_rules(&rules(9), "");
+    let path = |name| server.folder.path().join(name);
+    assert!(command_of("mkfifo", "").arg(path("token")).status().unwrap().success());
+    fs::write(path("rules.toml"), format!("admin_token_file = 'token'\n{}", rules(9))).unwrap();
+    // This returns once the reload has opened the pipe, where it then waits for the token.
+    let _pipe = fs::OpenOptions::new().write(true).open(path("token")).unwrap();
+
+    (0..100).for_each(|_| server.process.signal("HUP"));
+    assert_eq!(server.get("/").status(), 200);
+    assert_eq!(testkit::get(server.admin, "/healthz").status(), 200);
+    server.process.await_output("has taken 10s so far");
+    server.process.signal("TERM");
+    assert!(server.process.wait().success());
+}
+
+#[test]
+fn a_pipe_in_place_of_the_file_is_not_opened() {
+    let server = Server::with_rules(&rules(1), "");
+    let path = |name| server.folder.path().join(name);
+    assert!(command_of("mkfifo", "").arg(path("pipe")).status().unwrap().success());
+    fs::rename(path("pipe"), path("rules.toml")).unwrap();
+    server.process.await_output("it is not a file");
+
+    fs::write(path("new"), rules(7)).unwrap();
+    fs::rename(path("new"), path("rules.toml")).unwrap();
+    server.process.await_output("reloaded, enforcing 7/1h");
+}

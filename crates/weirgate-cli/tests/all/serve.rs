@@ -38,6 +38,9 @@ fn flags_shape_the_rule_and_the_answer() {
         (5.0, 17.0, 429)
     );
 
+    let server = Server::start("--limit 2/1m --headers draft-12");
+    assert_eq!(server.get("/").send().field("ratelimit"), r#""default";a=1;w=60"#);
+
     let server = Server::start("--limit 2/1m --limit 9/1h");
     assert_eq!(
         server.get("/").send().field("ratelimit-policy"),
@@ -62,6 +65,11 @@ fn bad_usage_exits_2_and_names_the_cause() {
         ("--limit 5/1m --admin 0.0.0.0:0", "WEIRGATE_ADMIN_TOKEN"),
         ("--limit 5/1m --upstream http://127.0.0.1:8080", "listens on"),
         ("--limit 5/1m --upstream https://localhost --upstream-ca missing.pem", "CA certificates"),
+        ("--limit 5/1m --forward-auth-headers x-original", "without trusted_proxies"),
+        ("--limit 5/1m --forward-auth-headers none --upstream http://a", "with an upstream"),
+        ("--limit 5/1m --upstream-idle-timeout 0", "without an upstream"),
+        ("--limit 5/1m --max-header-size 1KiB", "from 8KiB to 1MiB"),
+        ("--limit 5/1m --drain-delay 5", "such as 250ms"),
         ("--limit 5/1m --colour", "--colour"),
         ("--config missing.toml", "missing.toml"),
     ] {
@@ -131,8 +139,13 @@ fn refusals_are_logged_sparsely_and_without_the_key() {
         std::time::Instant::now(),
     );
     assert_eq!(server.get("/?token=hunter2").statuses(), [429; 300]);
+    server.process.await_output("refused");
     let (log, seconds) = (server.process.output(), start.elapsed().as_secs() as usize + 1);
-    let lines: Vec<Value> = log.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+    let lines: Vec<Value> = log
+        .lines()
+        .filter(|line| !line.contains("descriptors"))
+        .map(|line| serde_json::from_str(line).unwrap())
+        .collect();
     assert_eq!((&lines[1]["message"], &lines[1]["rule"]), (&"refused".into(), &"default".into()));
     assert_eq!(lines[1]["client"], weirgate::Key::from("hunter2").to_string());
     assert!(lines.len() <= 1 + 10 * seconds && !log.contains("hunter2"));

@@ -16,6 +16,8 @@ use crate::serve::gateway::Live;
 use crate::text::nearest;
 
 const MOST_CHECKS: usize = 64;
+const NOTHING_TO_RESET: &str = "there was nothing to reset: this key has used nothing of this rule; \
+    give the value as the client sends it, and not its digest";
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -49,43 +51,52 @@ pub async fn check(live: &Live, body: OneOrMany) -> Result<Value, Problem> {
         } => checks,
         _ => return Err(Problem::bad_request("give either a rule and a key, or a list of checks")),
     };
-    let charges = checks
-        .iter()
-        .take(MOST_CHECKS)
-        .map(|one| one.charge(live))
-        .collect::<Result<Vec<_>, _>>()?;
-    let charge = charges.into_iter().reduce(Charge::and).filter(|_| checks.len() <= MOST_CHECKS);
-    let charge = charge.ok_or_else(|| {
-        Problem::bad_request(format!("checks must have 1 to {MOST_CHECKS} items"))
-    })?;
+    let wrong_length =
+        || Problem::bad_request(format!("checks must have 1 to {MOST_CHECKS} items"));
+    if checks.len() > MOST_CHECKS {
+        return Err(wrong_length());
+    }
+    let met = checks.iter().map(|one| one.meet(live)).collect::<Result<Vec<_>, _>>()?;
+    let charges = checks.iter().zip(&met).map(|(one, met)| one.charge(met));
+    let charge = charges.reduce(Charge::and).ok_or_else(wrong_length)?;
     if !reserve {
-        return Ok(figures(&charge.check().await));
+        return Ok(figures(&charge.check().await, &met));
     }
     let (decision, receipt) = charge.reserve().await;
     // If some checks name a cost, only those are estimates.
-    let estimates: Vec<&str> =
-        checks.iter().filter(|one| one.cost.is_some()).map(|one| &*one.rule).collect();
+    let with_cost = checks.iter().zip(&met).filter(|(one, _)| one.cost.is_some());
+    let estimates: Vec<&str> = with_cost.map(|(_, met)| met.rule.limiter.name()).collect();
     let receipt = receipt.only(|rule| estimates.is_empty() || estimates.contains(&rule));
-    let mut answer = figures(&decision);
+    let mut answer = figures(&decision, &met);
     answer["receipt"] = decision.is_allowed().then(|| receipts::write(receipt)).into();
     Ok(answer)
 }
 
 pub async fn peek(live: &Live, one: One) -> Result<Value, Problem> {
-    Ok(figures(&one.charge(live)?.peek().await))
+    let met = one.meet(live)?;
+    Ok(figures(&one.charge(&met).peek().await, &[met]))
 }
 
 pub async fn reset(live: &Live, one: One) -> Result<Value, Problem> {
     let Met { rule, key, .. } = one.meet(live)?;
-    let tiers = rule
-        .limit
-        .tiers
-        .plans
-        .iter()
-        .map(|(_, quotas)| rule.limiter.charge(key).plan(quotas.clone()));
-    tiers.fold(rule.limiter.charge(key), Charge::and).reset().await.map_err(unavailable)?;
-    tracing::info!(rule = one.rule, client = rule.limit.show(&key), "reset");
-    peek(live, one).await
+    let plans = rule.limit.tiers.plans.iter().map(|(_, quotas)| quotas.as_slice());
+    let in_each_tier: Vec<Charge> =
+        plans.map(|quotas| rule.limiter.charge(key).plan(quotas.iter().copied())).collect();
+    let everything = in_each_tier.into_iter().fold(rule.limiter.charge(key), Charge::and);
+
+    let before = everything.clone().cost(0).peek().await;
+    everything.reset().await.map_err(unavailable)?;
+    let had_use = before.is_degraded()
+        || before.quotas().iter().any(|standing| !standing.reset_after().is_zero());
+
+    let mut answer = peek(live, one).await?;
+    answer["reset"] = had_use.into();
+    if had_use {
+        tracing::info!(rule = rule.limiter.name(), client = rule.limit.show(&key), "reset");
+    } else {
+        answer["detail"] = NOTHING_TO_RESET.into();
+    }
+    Ok(answer)
 }
 
 pub fn unavailable(error: StoreError) -> Problem {
@@ -93,8 +104,11 @@ pub fn unavailable(error: StoreError) -> Problem {
 }
 
 impl One {
-    fn charge(&self, live: &Live) -> Result<Charge, Problem> {
-        Ok(self.cost.into_iter().fold(self.meet(live)?.charge(), Charge::cost))
+    fn charge(&self, met: &Met<'_>) -> Charge {
+        match self.cost {
+            Some(cost) => met.charge().cost(cost),
+            None => met.charge(),
+        }
     }
 
     fn meet<'a>(&self, live: &'a Live) -> Result<Met<'a>, Problem> {
@@ -161,7 +175,9 @@ fn key_of(part: &Part, value: &Value, live: &Live) -> Option<Key> {
     }
 }
 
-fn figures(decision: &Decision) -> Value {
+fn figures(decision: &Decision, checks: &[Met<'_>]) -> Value {
+    let tier = |met: &Met<'_>| met.tier.map(|(name, _)| name.clone());
+    let headline = checks.iter().find(|met| met.rule.limiter.name() == decision.name());
     let millis = |time: Duration| time.as_micros().div_ceil(1000) as u64;
     let quotas = decision.quotas().iter().map(|standing| {
         json!({
@@ -178,6 +194,8 @@ fn figures(decision: &Decision) -> Value {
         "allowed": decision.is_allowed(),
         "reason": decision.reason().as_str(),
         "rule": decision.name(),
+        "tier": headline.and_then(tier),
+        "tiers": checks.iter().map(tier).collect::<Vec<_>>(),
         "limit": decision.limit(),
         "remaining": decision.remaining(),
         "retry_after_ms": decision.retry_after().map(millis),

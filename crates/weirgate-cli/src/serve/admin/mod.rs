@@ -3,6 +3,7 @@
 mod api;
 mod guard;
 mod receipts;
+mod settled;
 mod status;
 
 use std::sync::Arc;
@@ -13,13 +14,13 @@ use http::header::{
 };
 use http::{HeaderValue, Method, Request, Response, StatusCode};
 use http_body_util::{BodyExt, LengthLimitError, Limited};
-use hyper::body::Incoming;
 use serde::de::DeserializeOwned;
+use tokio::sync::Mutex;
 
 use self::receipts::Receipts;
 use super::body::{Body, Problem, plain, whole};
 use super::gateway::Gateway;
-use super::net::{Handler, Peer};
+use super::net::{Handler, Peer, Upload};
 
 const LARGEST_BODY: usize = 64 << 10;
 const PAGE_POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src data:; frame-ancestors 'none'";
@@ -30,10 +31,12 @@ pub struct Admin {
     gateway: Arc<Gateway>,
     receipts: Receipts,
     started: Instant,
+    /// Held while a report is made.
+    reporting: Arc<Mutex<()>>,
 }
 
-impl Handler for Admin {
-    async fn handle(&self, request: Request<Incoming>, _: &Peer) -> Response<Body> {
+impl Handler for Arc<Admin> {
+    async fn handle(&self, request: Request<Upload>, _: &Peer) -> Response<Body> {
         let allowed = if takes_a_body(request.uri().path()) { "POST" } else { "GET, HEAD" };
         let mut response = self.route(request).await.unwrap_or_else(Problem::into_response);
         let extra = match response.status() {
@@ -66,10 +69,15 @@ impl Admin {
                 metrics.sample();
             }
         });
-        Arc::new(Self { receipts: Receipts::new(&gateway), gateway, started: Instant::now() })
+        Arc::new(Self {
+            receipts: Receipts::new(&gateway),
+            gateway,
+            started: Instant::now(),
+            reporting: Arc::default(),
+        })
     }
 
-    async fn route(&self, request: Request<Incoming>) -> Result<Response<Body>, Problem> {
+    async fn route(&self, request: Request<Upload>) -> Result<Response<Body>, Problem> {
         let ((head, body), gateway) = (request.into_parts(), &*self.gateway);
         let (path, live) = (head.uri.path(), gateway.live());
         if path.starts_with("/v1/") {
@@ -95,8 +103,11 @@ impl Admin {
             }
             "/readyz" => plain("ready\n"),
             "/metrics" => {
-                let text =
-                    gateway.metrics.encode(&gateway.store.memory, gateway.store.health().is_ok());
+                let text = self
+                    .report(|Gateway { metrics, store, .. }| {
+                        metrics.encode(&store.memory, store.health().is_ok())
+                    })
+                    .await?;
                 whole("application/openmetrics-text; version=1.0.0; charset=utf-8", text)
             }
             "/" => whole("text/html; charset=utf-8", include_str!("../../../assets/status.html")),
@@ -105,7 +116,11 @@ impl Admin {
                 whole("text/javascript; charset=utf-8", include_str!("../../../assets/status.js"))
             }
             "/openapi.json" => whole("application/json", include_str!("../../../openapi.json")),
-            "/v1/status" => json(status::report(gateway, self.started.elapsed())),
+            "/v1/status" => {
+                let uptime = self.started.elapsed();
+                let status = move |gateway: &_| format!("{}\n", status::report(gateway, uptime));
+                whole("application/json", self.report(status).await?)
+            }
             "/v1/check" => json(api::check(&live, self.read(body).await?).await?),
             "/v1/peek" => json(api::peek(&live, self.read(body).await?).await?),
             "/v1/reset" => json(api::reset(&live, self.read(body).await?).await?),
@@ -120,7 +135,22 @@ impl Admin {
         })
     }
 
-    async fn read<T: DeserializeOwned>(&self, body: Incoming) -> Result<T, Problem> {
+    /// A report on thousands of rules takes a while, so it is made on another thread, one at a time.
+    async fn report(
+        &self,
+        make: impl FnOnce(&Gateway) -> String + Send + 'static,
+    ) -> Result<String, Problem> {
+        let turn = self.reporting.clone().lock_owned().await;
+        let gateway = self.gateway.clone();
+        let made = tokio::task::spawn_blocking(move || {
+            let _turn = turn;
+            make(&gateway)
+        });
+        made.await
+            .map_err(|error| Problem::new(StatusCode::INTERNAL_SERVER_ERROR, "internal", error))
+    }
+
+    async fn read<T: DeserializeOwned>(&self, body: Upload) -> Result<T, Problem> {
         let patience = self.gateway.started_with.limits.header_timeout;
         let bytes = match tokio::time::timeout(patience, Limited::new(body, LARGEST_BODY).collect())
             .await
@@ -133,7 +163,8 @@ impl Admin {
                     "the body is larger than 64 KiB",
                 ));
             }
-            _ => {
+            Ok(Err(_)) => return Err(Problem::bad_request("the request's body broke off")),
+            Err(_) => {
                 return Err(Problem::new(
                     StatusCode::REQUEST_TIMEOUT,
                     "too_slow",

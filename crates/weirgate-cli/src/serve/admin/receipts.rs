@@ -1,19 +1,21 @@
 //! Receipts as text, which any instance can settle, once.
 //!
-//! A receipt carries its own charges. That it has been settled is a counter in the store, with a
-//! limit of one for as long as the receipt is valid.
+//! A receipt carries its own charges. In Redis, that it has been settled is a counter with a limit
+//! of one for as long as the receipt is valid.
 
 use std::time::{Duration, SystemTime};
 
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use http::StatusCode;
+use parking_lot::Mutex;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 use weirgate::store::StoreError;
-use weirgate::{Algorithm, Limiter, MemoryStore, OnStoreFailure, Quota, Reason, Receipt};
+use weirgate::{Algorithm, Clock, Limiter, OnStoreFailure, Quota, Reason, Receipt};
 
 use super::api::unavailable;
+use super::settled::Settled;
 use crate::serve::body::Problem;
 use crate::serve::gateway::{Gateway, Live};
 
@@ -46,21 +48,34 @@ fn read(bytes: &[u8]) -> Option<(&[u8; 16], u64, &[u8])> {
     Some((digest, u64::from_le_bytes(*rest.first_chunk()?), rest.get(16..)?))
 }
 
-pub struct Receipts {
-    settled: Limiter,
+/// Which receipts have been settled.
+pub enum Receipts {
+    Shared(Limiter),
+    /// Apart from the memory store, so that receipts and clients cannot push each other out.
+    Local(Mutex<Settled>),
 }
 
 impl Receipts {
     pub fn new(gateway: &Gateway) -> Self {
+        if !gateway.store.is_shared() {
+            return Self::Local(Mutex::new(Settled::new(VALID_FOR + MARGIN)));
+        }
         let once = Quota::new(1, VALID_FOR + MARGIN).expect("once an hour is a quota");
         // No rule can have this name.
         let settled = Limiter::new("#settled", once.with_algorithm(Algorithm::FixedWindow));
-        Self {
-            settled: if gateway.store.is_shared() {
-                gateway.store.attach(settled).on_store_failure(OnStoreFailure::Deny)
-            } else {
-                // Apart, so that receipts cannot push clients out at the cap.
-                settled.with_store(MemoryStore::new())
+        Self::Shared(gateway.store.attach(settled).on_store_failure(OnStoreFailure::Deny))
+    }
+
+    /// Whether this is the first time that the receipt is settled.
+    async fn claim(&self, id: &[u8; 16]) -> Result<bool, StoreError> {
+        match self {
+            Self::Local(settled) => Ok(settled.lock().insert(*id, Clock::default().now())),
+            Self::Shared(limiter) => match limiter.check(id).await.reason() {
+                Reason::WithinLimit => Ok(true),
+                Reason::LimitReached => Ok(false),
+                _ => Err(StoreError::failed(
+                    "the receipt may be spent, and its reserved charge stands",
+                )),
             },
         }
     }
@@ -82,14 +97,10 @@ impl Receipts {
         let receipt =
             Receipt::from_bytes(charges, |name| Some(live.rules.named(name)?.limiter.clone()))
                 .map_err(|error| bad(&error))?;
-        match self.settled.check(id).await.reason() {
-            Reason::WithinLimit => {
-                receipt.settle(cost).await.map_err(unavailable).map(|()| json!({"settled": true}))
-            }
-            Reason::LimitReached => Ok(json!({"settled": false})),
-            _ => Err(unavailable(StoreError::failed(
-                "the receipt may be spent, and its reserved charge stands",
-            ))),
+        let is_first = self.claim(id).await.map_err(unavailable)?;
+        if is_first {
+            receipt.settle(cost).await.map_err(unavailable)?;
         }
+        Ok(json!({"settled": is_first}))
     }
 }

@@ -1,7 +1,6 @@
 //! What this instance has decided: for Prometheus, for the status page and for the log.
 
 mod prometheus;
-mod sparse;
 
 use std::collections::{BTreeMap, HashSet, VecDeque};
 use std::sync::Arc;
@@ -13,7 +12,7 @@ use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use weirgate::store::StoreError;
 use weirgate::{Event, Key, Outcome};
 
-pub use self::sparse::Sparse;
+use super::sparse::Sparse;
 use crate::rules::{Limit, Rules};
 use crate::top::Top;
 
@@ -29,6 +28,7 @@ pub struct Metrics {
     pub store_failures: Counter,
     pub store_overloads: Counter,
     pub upstream_failures: Counter,
+    dropped_log_lines: Counter,
     reloads: Counter,
     failed_reloads: Counter,
     /// Whether the rules file has a fault, so that older rules are in force.
@@ -69,7 +69,7 @@ impl Tally {
 }
 
 impl Metrics {
-    pub fn new() -> Self {
+    pub fn new(dropped_log_lines: Counter) -> Self {
         Self {
             rules: Mutex::default(),
             store_latency: Histogram::new(exponential_buckets(0.000_125, 2.0, 14)),
@@ -78,6 +78,7 @@ impl Metrics {
             store_failures: Counter::default(),
             store_overloads: Counter::default(),
             upstream_failures: Counter::default(),
+            dropped_log_lines,
             reloads: Counter::default(),
             failed_reloads: Counter::default(),
             stale: Mutex::default(),

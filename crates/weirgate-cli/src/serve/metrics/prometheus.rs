@@ -72,6 +72,11 @@ impl Metrics {
             self.upstream_failures.clone(),
         );
         registry.register("reloads", "Reloads of the rules file", labelled(["result"], reloads));
+        registry.register(
+            "log_lines_dropped",
+            "Lines of the log that standard error did not take",
+            self.dropped_log_lines.clone(),
+        );
 
         let mut text = String::new();
         _ = prometheus_client::encoding::text::encode(&mut text, &registry);

@@ -1,124 +1,214 @@
-use std::io::ErrorKind;
-use std::net::SocketAddr;
+//! Accepting connections, and dealing them to the workers.
+
+use std::io::{self, ErrorKind};
+use std::net::{IpAddr, SocketAddr, TcpStream};
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use http::StatusCode;
-use tokio::io::AsyncWriteExt;
-use tokio::net::{TcpListener, TcpSocket, TcpStream};
-use tokio::sync::{Semaphore, watch};
+use tokio::net::{TcpListener, TcpSocket};
+use tokio::sync::oneshot;
+use tokio::task::JoinHandle;
 
-use super::Workers;
-use super::connection::{self, Handler};
-use crate::config::Limits;
-use crate::serve::body::Problem;
-use crate::serve::metrics::Sparse;
+use super::connection::{Connection, Handler, Service};
+use super::places::{Admission, Order, Orders, Place, Places};
+use super::turn_away::TurnedAway;
+use super::{Workers, http1, http2};
+use crate::config::{Limits, Settings};
+use crate::serve::capacity::Caps;
+use crate::serve::sparse::Sparse;
+use crate::text::count;
 
-/// Beyond this many that are being told of the cap, connections are just closed.
-const MOST_TURNED_AWAY: usize = 256;
+const BACKLOG: u32 = 4096;
+/// A client that has only just connected is about to send a request, even if we are draining.
+const FIRST_REQUEST_GRACE: Duration = Duration::from_millis(500);
 
 pub struct Listener {
     pub address: SocketAddr,
     socket: TcpListener,
-    connections: Connections,
 }
 
-/// The connections that a listener has accepted.
-#[derive(Clone)]
-pub struct Connections {
-    limits: Limits,
-    places: Arc<Semaphore>,
-    draining: watch::Sender<()>,
-}
-
-impl Connections {
-    pub fn open(&self) -> usize {
-        self.limits.max_connections - self.places.available_permits()
+impl Listener {
+    pub fn bind(address: SocketAddr, flag: &str) -> Result<Self> {
+        let bind = || {
+            let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+            socket.set_reuseaddr(cfg!(unix))?;
+            socket.bind(address)?;
+            socket.listen(BACKLOG)
+        };
+        let socket = bind()
+            .with_context(|| format!("cannot listen on {address} (choose another with {flag})"))?;
+        Ok(Self { address: socket.local_addr()?, socket })
     }
 
-    /// Closes each one once its requests are answered.
-    pub async fn drain(&self) {
-        self.draining.send_replace(());
-        while self.open() > 0 {
+    /// Each worker gets a `handler` of its own.
+    pub fn serve<H: Handler>(
+        self,
+        caps: Caps,
+        settings: &Settings,
+        workers: &Workers,
+        handler: impl Fn() -> H,
+    ) -> Serving {
+        let limits = settings.limits;
+        let places = Arc::new(Places::new(caps, settings.ipv6_prefix));
+        let log = Arc::new(Sparse::per_second(1));
+        let service = || Arc::new(Service { handler: handler(), limits, log: log.clone() });
+        let dealer = Dealer {
+            workers: workers.0.iter().map(|worker| (worker.clone(), service())).collect(),
+            turn: 0,
+            places: places.clone(),
+            turned_away: TurnedAway::new(caps.closing, (&limits).into()),
+            failure_log: Sparse::per_second(1),
+            displacement_log: Sparse::per_second(1),
+        };
+        let (stop, stopped) = oneshot::channel();
+        Serving { places, stop: Some((stop, tokio::spawn(dealer.run(self.socket, stopped)))) }
+    }
+}
+
+/// A listener at work.
+pub struct Serving {
+    places: Arc<Places>,
+    stop: Option<(oneshot::Sender<()>, JoinHandle<()>)>,
+}
+
+impl Serving {
+    pub fn connections(&self) -> usize {
+        self.places.open()
+    }
+
+    /// Takes no more connections, and tells those that are open to close after their requests.
+    pub async fn close(&mut self) {
+        if let Some((stop, accepting)) = self.stop.take() {
+            drop(stop);
+            _ = accepting.await;
+            self.places.drain();
+        }
+    }
+
+    pub async fn drained(&self) {
+        while self.connections() > 0 {
             tokio::time::sleep(Duration::from_millis(10)).await;
         }
     }
 }
 
-impl Listener {
-    pub fn bind(address: SocketAddr, limits: Limits, flag: &str) -> Result<Self> {
-        let bind = || {
-            let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
-            socket.set_reuseaddr(cfg!(unix))?;
-            socket.bind(address)?;
-            socket.listen(4096)
-        };
-        let socket = bind()
-            .with_context(|| format!("cannot listen on {address} (choose another with {flag})"))?;
-        let places = Arc::new(Semaphore::new(limits.max_connections));
-        let connections = Connections { limits, places, draining: watch::Sender::new(()) };
-        Ok(Self { address: socket.local_addr()?, socket, connections })
-    }
+struct Dealer<H> {
+    workers: Vec<(tokio::runtime::Handle, Arc<Service<H>>)>,
+    turn: usize,
+    places: Arc<Places>,
+    turned_away: TurnedAway,
+    failure_log: Sparse,
+    displacement_log: Sparse,
+}
 
-    pub fn connections(&self) -> Connections {
-        self.connections.clone()
-    }
-
-    /// Deals connections to the workers in turn, each of which gets a `handler`. It never ends.
-    pub async fn serve<H: Handler>(self, workers: &Workers, handler: impl Fn() -> Arc<H>) {
-        let Connections { limits, places, draining } = &self.connections;
-        let workers: Vec<_> = workers.0.iter().map(|worker| (worker, handler())).collect();
-        let (log, turning_away) =
-            (Sparse::per_second(1), Arc::new(Semaphore::new(MOST_TURNED_AWAY)));
-        for (worker, handler) in workers.iter().cycle() {
-            let (stream, peer) = match self.socket.accept().await {
-                Ok(accepted) => accepted,
-                Err(error) if error.kind() == ErrorKind::ConnectionAborted => continue,
-                // Most likely no descriptor is left, and some will come free.
-                Err(error) => {
-                    log.admit().inspect(|_| tracing::warn!(%error, "cannot accept a connection"));
-                    tokio::time::sleep(Duration::from_millis(50)).await;
-                    continue;
-                }
+impl<H: Handler> Dealer<H> {
+    async fn run(mut self, socket: TcpListener, mut stopped: oneshot::Receiver<()>) {
+        loop {
+            let accepted = tokio::select! {
+                biased;
+                _ = &mut stopped => break,
+                accepted = socket.accept() => accepted,
             };
-            if let Ok(place) = places.clone().try_acquire_owned() {
-                if let Ok(stream) = stream.into_std() {
-                    worker.spawn(connection::serve(
-                        stream,
-                        peer.ip(),
-                        place,
-                        *limits,
-                        draining.subscribe(),
-                        handler.clone(),
-                    ));
+            match accepted.and_then(|(stream, peer)| Ok((stream.into_std()?, peer))) {
+                Ok((stream, peer)) => self.deal(stream, peer.ip()).await,
+                Err(error) if error.kind() == ErrorKind::ConnectionAborted => {}
+                // The system as a whole may be short of descriptors or memory.
+                Err(error) => {
+                    if let Some(unlogged) = self.failure_log.admit() {
+                        tracing::warn!(%error, unlogged, "cannot accept a connection");
+                    }
+                    tokio::time::sleep(Duration::from_millis(50)).await;
                 }
-            } else if let Ok(place) = turning_away.clone().try_acquire_owned() {
-                log.admit()
-                    .inspect(|_| tracing::warn!("turning connections away at max_connections"));
-                tokio::spawn(async move {
-                    _ = tokio::time::timeout(Duration::from_secs(1), turn_away(stream)).await;
-                    drop(place);
-                });
             }
         }
+        _ = self.empty_backlog(socket).await;
+    }
+
+    /// Closing the listener would reset the connections that the system has accepted for us.
+    async fn empty_backlog(&mut self, socket: TcpListener) -> io::Result<()> {
+        let socket = socket.into_std()?;
+        for _ in 0..BACKLOG {
+            let (stream, peer) = socket.accept()?;
+            stream.set_nonblocking(true)?;
+            self.deal(stream, peer.ip()).await;
+        }
+        Ok(())
+    }
+
+    async fn deal(&mut self, stream: TcpStream, address: IpAddr) {
+        let (place, orders) = match self.places.admit(address) {
+            Admission::Free(place, orders) => (place, orders),
+            Admission::Displacing(place, orders, holder) => {
+                if let Some(unlogged) = self.displacement_log.admit() {
+                    tracing::warn!(
+                        unlogged,
+                        "the listener is full, so {holder}, which holds the most connections, \
+                         loses one to {address}"
+                    );
+                }
+                (place, orders)
+            }
+            Admission::Full => {
+                if let Some(unlogged) = self.failure_log.admit() {
+                    let open = count(self.places.open() as u64, "connection");
+                    tracing::warn!(
+                        unlogged,
+                        "cannot accept more than {open} (max_connections), so {address} gets 503"
+                    );
+                }
+                return self.turned_away.add(stream).await;
+            }
+        };
+        self.turn = (self.turn + 1) % self.workers.len();
+        let (worker, service) = &self.workers[self.turn];
+        worker.spawn(serve(stream, address, place, orders, service.clone()));
     }
 }
 
-async fn turn_away(mut stream: TcpStream) -> std::io::Result<u64> {
-    let body = Problem::new(
-        StatusCode::SERVICE_UNAVAILABLE,
-        "too_many_connections",
-        "too many connections are open",
-    )
-    .json();
-    let answer = format!(
-        "HTTP/1.1 503 Service Unavailable\r\nconnection: close\r\nretry-after: 1\r\n\
-         content-type: application/problem+json\r\ncontent-length: {}\r\n\r\n{body}",
-        body.len()
-    );
-    stream.write_all(answer.as_bytes()).await?;
-    stream.shutdown().await?;
-    // Closing with the request unread would reset the connection, and lose the answer.
-    tokio::io::copy(&mut stream, &mut tokio::io::sink()).await
+async fn serve<H: Handler>(
+    stream: TcpStream,
+    address: IpAddr,
+    place: Place,
+    Orders { mut drain, mut close }: Orders,
+    service: Arc<Service<H>>,
+) {
+    let converse = async {
+        let stream = tokio::net::TcpStream::from_std(stream).ok()?;
+        stream.set_nodelay(true).ok()?;
+        let connection = Connection::new(address, place, service)?;
+        let is_http2 = starts_http2(&stream, connection.limits(), &mut drain).await?;
+        if is_http2 {
+            Box::pin(http2::serve(stream, connection, drain)).await;
+        } else {
+            http1::serve(stream, connection, drain).await;
+        }
+        Some(())
+    };
+    tokio::select! {
+        biased;
+        _ = converse => {}
+        () = close.given() => {}
+    }
+}
+
+/// `None` if the client sends nothing in time.
+async fn starts_http2(
+    stream: &tokio::net::TcpStream,
+    limits: &Limits,
+    drain: &mut Order,
+) -> Option<bool> {
+    let mut start = [0; 4];
+    let grace = async {
+        drain.given().await;
+        tokio::time::sleep(FIRST_REQUEST_GRACE).await;
+    };
+    tokio::select! {
+        biased;
+        peeked = tokio::time::timeout(limits.header_timeout, stream.peek(&mut start)) => {
+            peeked.ok()?.ok()?;
+        }
+        () = grace => return None,
+    }
+    Some(start == *b"PRI ")
 }

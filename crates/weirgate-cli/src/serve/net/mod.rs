@@ -1,12 +1,18 @@
 //! Sockets: accepting them, spreading them over threads, and bounding what each may take.
 
 mod connection;
+mod discard;
+mod http1;
+mod http2;
 mod listener;
-mod watched;
+mod places;
+mod timer;
+mod turn_away;
+mod upload;
 mod workers;
 
 pub use self::connection::{Handler, Peer};
-pub use self::listener::Listener;
-use self::watched::Patience;
-pub use self::watched::Watched;
+pub use self::listener::{Listener, Serving};
+pub use self::timer::Watched;
+pub use self::upload::Upload;
 pub use self::workers::Workers;

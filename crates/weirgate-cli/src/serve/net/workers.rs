@@ -3,13 +3,10 @@ use std::io;
 use tokio::runtime::{Builder, Handle};
 
 /// Threads that each run their own connections, so that a request never hops between threads.
-#[derive(Clone)]
 pub struct Workers(pub(super) Vec<Handle>);
 
 impl Workers {
-    pub fn start(count: Option<usize>) -> io::Result<Self> {
-        let count =
-            count.unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from));
+    pub fn start(count: usize) -> io::Result<Self> {
         let handles = (0..count).map(|_| {
             let runtime = Builder::new_current_thread().enable_all().build()?;
             let handle = runtime.handle().clone();

@@ -2,12 +2,13 @@
 
 use http::header::{CONNECTION, CONTENT_LENGTH, COOKIE, HOST, TE, TRANSFER_ENCODING, UPGRADE, VIA};
 use http::request::Parts;
-use http::{HeaderMap, HeaderName, HeaderValue, Version};
+use http::{HeaderMap, HeaderName, HeaderValue, StatusCode, Version};
 use smallvec::SmallVec;
 
 use crate::config::Upstream;
 use crate::serve::gateway::Live;
 use crate::serve::net::Peer;
+use crate::serve::tokens::{has_token, lists, tokens};
 
 const FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 const FORWARDED_HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
@@ -61,7 +62,28 @@ pub fn prepare_request(
     fields.append(VIA, HeaderValue::from_static(via));
 }
 
-pub fn drop_hop_by_hop(fields: &mut HeaderMap, must_stay: impl Fn(&str) -> bool) {
+pub fn prepare_response(status: StatusCode, fields: &mut HeaderMap) {
+    // A 426 must name the protocols that the upstream wants.
+    let offers = (status == StatusCode::UPGRADE_REQUIRED)
+        .then(|| fields.get_all(UPGRADE).iter().cloned().collect::<Vec<_>>());
+    drop_hop_by_hop(fields, |_| false);
+    if status == StatusCode::SWITCHING_PROTOCOLS {
+        mark_websocket(fields);
+    }
+    for offer in offers.into_iter().flatten() {
+        fields.append(UPGRADE, offer);
+        fields.insert(CONNECTION, HeaderValue::from_static("upgrade"));
+    }
+}
+
+/// hyper undoes one `chunked` and nothing else, so any other coding would be lost with the field.
+pub fn has_other_coding(fields: &HeaderMap) -> bool {
+    let mut codings = fields.get_all(TRANSFER_ENCODING).iter().flat_map(tokens);
+    codings.next().is_some_and(|first| !first.eq_ignore_ascii_case(b"chunked"))
+        || codings.next().is_some()
+}
+
+fn drop_hop_by_hop(fields: &mut HeaderMap, must_stay: impl Fn(&str) -> bool) {
     let lines: SmallVec<[HeaderValue; 1]> = fields.get_all(CONNECTION).iter().cloned().collect();
     drop_where(fields, |name| {
         let is_listed = || lines.iter().any(|line| has_token(line, name));
@@ -122,16 +144,6 @@ fn drop_where(fields: &mut HeaderMap, unwanted: impl Fn(&str) -> bool) {
     let names: SmallVec<[HeaderName; 4]> =
         fields.keys().filter(|name| unwanted(name.as_str())).cloned().collect();
     names.iter().for_each(|name| _ = fields.remove(name));
-}
-
-fn lists(fields: &HeaderMap, name: &HeaderName, token: &str) -> bool {
-    fields.get_all(name).iter().any(|line| has_token(line, token))
-}
-
-fn has_token(line: &HeaderValue, token: &str) -> bool {
-    line.as_bytes()
-        .split(|&byte| byte == b',')
-        .any(|item| item.trim_ascii().eq_ignore_ascii_case(token.as_bytes()))
 }
 
 fn join_lines(fields: &mut HeaderMap, name: HeaderName, separator: &[u8]) {

@@ -2,66 +2,66 @@
 
 mod dial;
 mod fields;
+mod outgoing;
 mod pool;
+mod resolve;
 
 use std::error::Error;
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use http::request::Parts;
-use http::{Method, Request, Response, StatusCode, Version};
-use hyper::body::{Body as _, Incoming};
-use hyper::upgrade::OnUpgrade;
-use hyper_util::rt::TokioIo;
+use http::{Method, Response, StatusCode, Version};
+use hyper::body::Body as _;
 
 use self::dial::Dialer;
+use self::outgoing::Outgoing;
 use self::pool::Pool;
 use super::body::{Body, Problem};
 use super::gateway::Live;
-use super::metrics::{Metrics, Sparse};
-use super::net::Peer;
+use super::metrics::Metrics;
+use super::net::{Peer, Upload};
+use super::sparse::Sparse;
 use crate::config::Settings;
 
-type Fault = Box<dyn Error + Send + Sync>;
-
-pub struct Proxy {
-    dialer: Arc<Dialer>,
-    pool: Pool,
+/// What all workers' proxies share.
+pub struct Backend {
+    dialer: Dialer,
     metrics: Arc<Metrics>,
-    log: Arc<Sparse>,
+    log: Sparse,
+}
+
+impl Backend {
+    /// `None` if there is no upstream.
+    pub fn new(settings: &Settings, metrics: &Arc<Metrics>) -> Option<Arc<Self>> {
+        let dialer = Dialer::new(settings)?;
+        Some(Arc::new(Self { dialer, metrics: metrics.clone(), log: Sparse::per_second(1) }))
+    }
+}
+
+/// One for each worker, since a connection stays on the thread that opened it.
+pub struct Proxy {
+    backend: Arc<Backend>,
+    pool: Arc<Pool>,
 }
 
 impl Proxy {
-    /// `None` if there is no upstream.
-    pub fn new(settings: &Settings, metrics: &Arc<Metrics>) -> Option<Self> {
-        let dialer = Dialer {
-            upstream: settings.upstream.clone()?,
-            tls: settings.upstream_tls.clone().map(Into::into),
-            timeout: settings.limits.upstream_timeout,
-        };
-        Some(Self {
-            dialer: dialer.into(),
-            pool: Pool::default(),
-            metrics: metrics.clone(),
-            log: Sparse::per_second(1).into(),
-        })
+    pub fn new(backend: Arc<Backend>, most_idle: usize, settings: &Settings) -> Self {
+        Self { backend, pool: Pool::start(most_idle, settings.limits.upstream_idle_timeout) }
     }
 
-    /// For another worker, since a connection stays on the thread that opened it.
-    pub fn with_own_pool(&self) -> Self {
-        Self {
-            dialer: self.dialer.clone(),
-            pool: Pool::default(),
-            metrics: self.metrics.clone(),
-            log: self.log.clone(),
-        }
+    /// Why the request cannot be passed on as it is, whatever the limits say.
+    pub fn objection(head: &Parts) -> Option<Problem> {
+        fields::has_other_coding(&head.headers).then(|| {
+            let detail = "chunked is the only transfer coding that is passed on";
+            Problem::new(StatusCode::NOT_IMPLEMENTED, "not_implemented", detail)
+        })
     }
 
     pub async fn forward(
         &self,
         mut head: Parts,
-        body: Incoming,
+        upload: Upload,
         peer: &Peer,
         live: &Live,
     ) -> Result<Response<Body>, Problem> {
@@ -72,34 +72,33 @@ impl Proxy {
                 "CONNECT is not passed on",
             ));
         }
-        let upgrade =
-            head.extensions.remove::<OnUpgrade>().filter(|_| fields::asks_for_websocket(&head));
-        fields::prepare_request(
-            &mut head,
-            !body.is_end_stream(),
-            peer,
-            live,
-            &self.dialer.upstream,
-        );
-        if upgrade.is_some() {
+        let dialer = &self.backend.dialer;
+        let is_websocket = fields::asks_for_websocket(&head);
+        fields::prepare_request(&mut head, !upload.is_end_stream(), peer, live, &dialer.upstream);
+        if is_websocket {
             fields::mark_websocket(&mut head.headers);
         }
-        let awaits_client = (!body.is_end_stream()).then(Arc::<AtomicBool>::default);
-        let body = awaits_client.clone().map_or(Body::EMPTY, |flag| Body::Upload(body, flag));
-        let sent = self.pool.send(Request::from_parts(head, body), &self.dialer).await;
-        let mut response = sent.map_err(|fault| {
-            self.explain(&*fault, awaits_client.is_some_and(|flag| flag.load(Relaxed)))
-        })?;
+        let request = Outgoing::request(head, upload);
+        let outgoing = request.body().clone();
+        let mut response = match self.pool.send(request, dialer).await {
+            Ok(response) => response,
+            Err(fault) => {
+                let problem = self.explain(&*fault, outgoing.awaits_client());
+                outgoing.withdraw();
+                return Err(problem);
+            }
+        };
 
-        *response.version_mut() = Version::HTTP_11;
-        fields::drop_hop_by_hop(response.headers_mut(), |_| false);
-        if response.status() == StatusCode::SWITCHING_PROTOCOLS {
-            let client = upgrade.ok_or_else(|| {
-                self.explain(&io::Error::other("it switched protocols unasked"), false)
-            })?;
-            fields::mark_websocket(response.headers_mut());
-            tokio::spawn(tunnel(client, hyper::upgrade::on(&mut response)));
+        let status = response.status();
+        let unusable = |why: &str| self.explain(&io::Error::other(why), false);
+        if status == StatusCode::SWITCHING_PROTOCOLS && !is_websocket {
+            return Err(unusable("it switched protocols unasked"));
         }
+        if fields::has_other_coding(response.headers()) {
+            return Err(unusable("it used a transfer coding other than chunked"));
+        }
+        *response.version_mut() = Version::HTTP_11;
+        fields::prepare_response(status, response.headers_mut());
         Ok(response)
     }
 
@@ -119,10 +118,11 @@ impl Proxy {
                 "the body did not arrive in time",
             );
         }
-        self.metrics.upstream_failures.inc();
-        if let Some(unlogged) = self.log.admit() {
+        let Backend { dialer, metrics, log } = &*self.backend;
+        metrics.upstream_failures.inc();
+        if let Some(unlogged) = log.admit() {
             let cause = causes().map(ToString::to_string).collect::<Vec<_>>().join(": ");
-            tracing::warn!(upstream = %self.dialer.upstream, cause, unlogged, "the upstream failed");
+            tracing::warn!(upstream = %dialer.upstream, cause, unlogged, "the upstream failed");
         }
         if timed_out {
             Problem::new(
@@ -137,12 +137,5 @@ impl Proxy {
                 "the application gave no usable answer",
             )
         }
-    }
-}
-
-async fn tunnel(client: OnUpgrade, upstream: OnUpgrade) {
-    if let Ok((client, upstream)) = tokio::try_join!(client, upstream) {
-        _ = tokio::io::copy_bidirectional(&mut TokioIo::new(client), &mut TokioIo::new(upstream))
-            .await;
     }
 }

@@ -1,33 +1,62 @@
 //! One worker's open connections to the upstream.
 
+use std::collections::VecDeque;
+use std::error::Error;
 use std::sync::Arc;
+use std::time::Duration;
 
 use http::{Request, Response};
 use hyper::body::{Body as _, Incoming};
-use hyper::client::conn::http1::SendRequest;
 use parking_lot::Mutex;
+use weirgate::Clock;
 
-use super::Fault;
-use super::dial::Dialer;
+use super::dial::{Dialer, Fault, Link, is_hang_up};
+use super::outgoing::Outgoing;
 use crate::serve::body::Body;
 
-const MOST_IDLE: usize = 1024;
+/// An expired connection is never used, and is closed within this time.
+const SWEEP_EVERY: Duration = Duration::from_millis(250);
 
-#[derive(Clone, Default)]
-pub struct Pool(Arc<Mutex<Vec<SendRequest<Body>>>>);
+pub struct Pool {
+    /// Each with the time when it expires, the oldest first.
+    idle: Mutex<VecDeque<(Link, Duration)>>,
+    most_idle: usize,
+    idle_timeout: Duration,
+    clock: Clock,
+}
 
 impl Pool {
+    pub fn start(most_idle: usize, idle_timeout: Duration) -> Arc<Self> {
+        let clock = Clock::default();
+        let pool = Arc::new(Self { idle: Mutex::default(), most_idle, idle_timeout, clock });
+        let swept = pool.clone();
+        tokio::spawn(async move {
+            loop {
+                tokio::time::sleep(SWEEP_EVERY).await;
+                let now = swept.clock.now();
+                swept
+                    .idle
+                    .lock()
+                    .retain(|(link, expiry)| *expiry > now && !link.sender.is_closed());
+            }
+        });
+        pool
+    }
+
     pub async fn send(
-        &self,
-        mut request: Request<Body>,
+        self: &Arc<Self>,
+        mut request: Request<Outgoing>,
         dialer: &Dialer,
     ) -> Result<Response<Body>, Fault> {
-        if let Some(mut sender) = self.take() {
+        let upload = request.body().clone();
+        if let Some(mut link) = self.take() {
             // The upstream may be closing this connection just now. Only a request that is safe to
             // repeat, or that never left, gets another try.
             let spare = repeatable(&request);
-            match sender.try_send_request(request).await {
-                Ok(response) => return Ok(self.lend(sender, response)),
+            let sent = link.sender.try_send_request(request);
+            let loan = Loan { link: Some(link), returns_to: None };
+            match sent.await {
+                Ok(response) => return Ok(self.receive(response, loan, &upload)),
                 Err(mut error) => {
                     let spare = spare.filter(|_| was_closed(error.error()));
                     request = error.take_message().or(spare).ok_or_else(|| error.into_error())?;
@@ -35,46 +64,70 @@ impl Pool {
             }
         }
         // Boxed, so that requests on an open connection do not carry its size.
-        let mut sender = Box::pin(dialer.dial()).await?;
-        let response = sender.send_request(request).await?;
-        Ok(self.lend(sender, response))
+        let mut link = Box::pin(dialer.dial()).await?;
+        let sent = link.sender.send_request(request);
+        let loan = Loan { link: Some(link), returns_to: None };
+        Ok(self.receive(sent.await?, loan, &upload))
     }
 
     /// The newest connection that has finished its last exchange.
-    fn take(&self) -> Option<SendRequest<Body>> {
-        let mut idle = self.0.lock();
-        loop {
-            let at = idle.iter().rposition(|sender| sender.is_ready() || sender.is_closed())?;
-            let sender = idle.remove(at);
-            if sender.is_ready() {
-                return Some(sender);
-            }
+    fn take(&self) -> Option<Link> {
+        let now = self.clock.now();
+        let mut idle = self.idle.lock();
+        let at =
+            idle.iter().rposition(|(link, expiry)| *expiry <= now || link.sender.is_ready())?;
+        let (link, expiry) = idle.remove(at)?;
+        (expiry > now).then_some(link)
+    }
+
+    fn put_back(&self, link: Link) {
+        if link.sender.is_closed() {
+            return;
+        }
+        let expiry = self.clock.now() + self.idle_timeout;
+        let mut idle = self.idle.lock();
+        idle.push_back((link, expiry));
+        if idle.len() > self.most_idle {
+            idle.pop_front();
         }
     }
 
-    fn lend(&self, sender: SendRequest<Body>, response: Response<Incoming>) -> Response<Body> {
-        response.map(|body| Body::Streamed(body, Some(Box::new(Loan(self.clone(), Some(sender))))))
+    /// An upstream that turns a request down early may never read the rest of it, and a client may
+    /// not read before it has sent the rest. After a success, the upstream may still want it.
+    fn receive(
+        self: &Arc<Self>,
+        response: Response<Incoming>,
+        mut loan: Loan,
+        upload: &Outgoing,
+    ) -> Response<Body> {
+        if response.status().as_u16() >= 300 && !upload.is_end_stream() {
+            upload.withdraw();
+        } else {
+            loan.returns_to = Some(self.clone());
+        }
+        response.map(|body| Body::Streamed(body, Box::new(loan)))
     }
 }
 
-/// Puts a connection back when its response's body is done with.
-struct Loan(Pool, Option<SendRequest<Body>>);
+/// A connection for the time of one exchange. After that it goes back to a pool, or is closed.
+struct Loan {
+    link: Option<Link>,
+    returns_to: Option<Arc<Pool>>,
+}
 
 impl Drop for Loan {
     fn drop(&mut self) {
-        let mut idle = self.0.0.lock();
-        if idle.len() >= MOST_IDLE {
-            idle.retain(|sender| !sender.is_closed());
-        }
-        if idle.len() < MOST_IDLE {
-            idle.extend(self.1.take());
+        let Some(link) = self.link.take() else { return };
+        match &self.returns_to {
+            Some(pool) => pool.put_back(link),
+            None => link.task.abort(),
         }
     }
 }
 
-fn repeatable(request: &Request<Body>) -> Option<Request<Body>> {
+fn repeatable(request: &Request<Outgoing>) -> Option<Request<Outgoing>> {
     (request.method().is_idempotent() && request.body().is_end_stream()).then(|| {
-        let mut copy = Request::new(Body::EMPTY);
+        let mut copy = Request::new(Outgoing::default());
         *copy.method_mut() = request.method().clone();
         *copy.uri_mut() = request.uri().clone();
         *copy.headers_mut() = request.headers().clone();
@@ -83,12 +136,6 @@ fn repeatable(request: &Request<Body>) -> Option<Request<Body>> {
 }
 
 fn was_closed(error: &hyper::Error) -> bool {
-    use std::io::ErrorKind::{BrokenPipe, ConnectionReset, UnexpectedEof};
-    let cause = std::error::Error::source(error)
-        .and_then(<dyn std::error::Error>::downcast_ref::<std::io::Error>);
-    error.is_incomplete_message()
-        || error.is_canceled()
-        || cause.is_some_and(|cause| {
-            matches!(cause.kind(), BrokenPipe | ConnectionReset | UnexpectedEof)
-        })
+    let cause = error.source().and_then(<dyn Error>::downcast_ref::<std::io::Error>);
+    error.is_incomplete_message() || error.is_canceled() || cause.is_some_and(is_hang_up)
 }

@@ -11,8 +11,15 @@ pub struct Sparse {
 
 impl Sparse {
     pub fn per_second(lines: u8) -> Self {
-        let quota =
-            Quota::new(lines.into(), Duration::from_secs(1)).expect("any u8 a second is a quota");
+        Self::new(lines, Duration::from_secs(1))
+    }
+
+    pub fn once_a_minute() -> Self {
+        Self::new(1, Duration::from_secs(60))
+    }
+
+    fn new(lines: u8, period: Duration) -> Self {
+        let quota = Quota::new(lines.into(), period).expect("both callers give a valid period");
         let store = MemoryStore::builder().cleanup_interval(None).build();
         Self { limiter: Limiter::new("log", quota).with_store(store), unlogged: 0.into() }
     }

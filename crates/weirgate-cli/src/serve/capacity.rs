@@ -1,0 +1,113 @@
+//! Sharing out the process's descriptors, so that clients can never take the last of them.
+
+use crate::config::{Settings, StoreUrl};
+use crate::text::{count, number};
+
+/// The standard streams, listeners, files, name look-ups, and the main and the store's runtime.
+const FOR_THE_PROCESS: usize = 24;
+const FOR_EACH_WORKER: usize = 4;
+/// Enough for a large Cluster while it reconnects.
+const MOST_FOR_REDIS: usize = 256;
+const MOST_CLOSING: usize = 256;
+const MOST_IDLE_FOR_EACH_WORKER: usize = 1024;
+/// An admin listener with room for this many is not worth a warning.
+const PLENTY_FOR_ADMIN: usize = 1000;
+
+/// What one listener's clients may hold.
+#[derive(Clone, Copy, Debug)]
+pub struct Caps {
+    pub connections: usize,
+    /// HTTP/2 requests beyond the first on each connection.
+    pub streams: usize,
+    /// The descriptors that both draw on, if requests are passed on to an upstream.
+    pub descriptors: Option<usize>,
+    /// Connections that are being turned away, and as many that are giving way.
+    pub closing: usize,
+}
+
+impl Caps {
+    /// How many more streams there is room for. A connection takes a descriptor for itself and one
+    /// for the upstream, and a further stream takes one. Streams leave a quarter for connections.
+    pub fn streams_free(&self, connections: usize, streams: usize) -> usize {
+        let by_setting = self.streams.saturating_sub(streams);
+        match self.descriptors {
+            Some(all) => by_setting.min((all - all / 4).saturating_sub(2 * connections + streams)),
+            None => by_setting,
+        }
+    }
+
+    pub fn has_room(&self, connections: usize, streams: usize) -> bool {
+        connections < self.connections
+            && self.descriptors.is_none_or(|all| 2 * (connections + 1) + streams <= all)
+    }
+}
+
+#[derive(Debug)]
+pub struct Capacity {
+    limit: usize,
+    pub public: Caps,
+    pub admin: Option<Caps>,
+    /// The most idle connections to the upstream, for each worker.
+    pub idle: usize,
+}
+
+impl Capacity {
+    pub fn fit(limit: usize, settings: &Settings) -> Self {
+        let wanted = settings.limits.max_connections;
+        let is_proxy = settings.upstream.is_some();
+        let for_each = if is_proxy { 2 } else { 1 };
+        let all = limit.saturating_sub(FOR_THE_PROCESS + FOR_EACH_WORKER * settings.workers);
+
+        let store = match settings.store {
+            StoreUrl::Memory => 0,
+            StoreUrl::Redis(_) => (all / 16).clamp(1, MOST_FOR_REDIS),
+        };
+        let idle = if is_proxy { all / 16 / settings.workers } else { 0 };
+        let idle = idle.min(MOST_IDLE_FOR_EACH_WORKER);
+        let closing = (all / 128).clamp(1, MOST_CLOSING);
+        let closing_admin = if settings.admin.is_some() { 2 * closing } else { 0 };
+        let kept_back = store + idle * settings.workers + (1 + for_each) * closing + closing_admin;
+        let mut left = all.saturating_sub(kept_back);
+
+        let streams = settings.limits.max_streams;
+        let admin = settings.admin.map(|_| {
+            let spare = left.saturating_sub(for_each * wanted + if is_proxy { streams } else { 0 });
+            let connections = spare.max(left / 8).clamp(1, wanted);
+            left = left.saturating_sub(connections);
+            Caps { connections, streams, descriptors: None, closing }
+        });
+        let left = left.max(for_each);
+        let public = Caps {
+            connections: wanted.min(left / for_each),
+            streams,
+            descriptors: is_proxy.then_some(left),
+            closing,
+        };
+        Self { limit, public, admin, idle }
+    }
+
+    fn is_enough(&self, wanted: usize) -> bool {
+        self.public.connections == wanted
+            && self.admin.is_none_or(|admin| admin.connections >= wanted.min(PLENTY_FOR_ADMIN))
+    }
+
+    /// What to tell the operator, if the settings ask for more than fits.
+    pub fn shortfall(&self, settings: &Settings) -> Option<String> {
+        let wanted = settings.limits.max_connections;
+        if self.is_enough(wanted) {
+            return None;
+        }
+        let mut limits = (10..usize::BITS).map(|power| 1 << power);
+        let needed = limits.find(|&limit| Self::fit(limit, settings).is_enough(wanted))?;
+        let admin = self.admin.map_or(String::new(), |admin| {
+            format!(" and {} to the admin listener", number(admin.connections as u64))
+        });
+        Some(format!(
+            "the limit of {} descriptors leaves room for {}{admin}, and max_connections is {}; \
+             raise the hard limit on open files to {needed} (ulimit -Hn, or LimitNOFILE in systemd)",
+            number(self.limit as u64),
+            count(self.public.connections as u64, "connection"),
+            number(wanted as u64),
+        ))
+    }
+}

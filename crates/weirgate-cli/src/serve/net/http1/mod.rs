@@ -1,0 +1,118 @@
+//! A connection in HTTP/1: its requests, and the ways in which it ends.
+
+mod session;
+mod socket;
+
+use std::pin::Pin;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use http::StatusCode;
+use hyper::server::conn::http1::{Builder, Parts};
+use hyper::upgrade::OnUpgrade;
+use hyper_util::rt::TokioIo;
+use tokio::io::AsyncWriteExt;
+use tokio::net::TcpStream;
+
+use self::session::Session;
+use self::socket::Socket;
+use super::connection::{Connection, Handler};
+use super::discard::Allowance;
+use super::places::Order;
+use super::timer::Watched;
+use crate::serve::body::Problem;
+
+pub(super) async fn serve<H: Handler>(
+    stream: TcpStream,
+    connection: Connection<H>,
+    mut drain: Order,
+) {
+    let limits = *connection.limits();
+    let session = Arc::new(Session::new(connection));
+    let socket = TokioIo::new(Socket::new(stream, session.clone()));
+    let service = hyper::service::service_fn(|request| session.answer(request));
+    let mut http = Builder::new()
+        .header_read_timeout(None)
+        .max_header_size(limits.max_header_size)
+        .max_buf_size(2 * limits.max_header_size)
+        .serve_connection(socket, service);
+
+    let converse = async {
+        tokio::select! {
+            biased;
+            result = &mut http => return result,
+            () = drain.given() => {}
+        }
+        Pin::new(&mut http).graceful_shutdown();
+        (&mut http).await
+    };
+    let result = converse.await;
+
+    let Parts { io, read_buf, .. } = http.into_parts();
+    let (stream, malformed) = io.into_inner().into_parts();
+    let allowance = Allowance::from(&limits);
+    match (result, malformed, session.take_tunnel()) {
+        (Err(error), Some(status), _) => {
+            Box::pin(explain(stream, status, error, &session.connection)).await;
+        }
+        (Err(_), None, _) => {}
+        (Ok(()), _, Some(upstream)) => {
+            let client = Watched::new(stream, limits.idle_timeout);
+            session.connection.place.set_busy(true);
+            Box::pin(tunnel(client, read_buf, upstream)).await;
+        }
+        (Ok(()), _, None) => {
+            let has_input = || stream.try_read(&mut [0]).is_ok_and(|size| size > 0);
+            let should_linger = match session.last_upload() {
+                Some(upload) if upload.is_given_up() => false,
+                Some(upload) if upload.bytes_left() > 0 => true,
+                _ => has_input(),
+            };
+            if should_linger {
+                Box::pin(allowance.linger(stream)).await;
+            }
+        }
+    }
+}
+
+/// Answers a request that hyper cannot read, in place of hyper's own answer, which is empty.
+async fn explain<H>(
+    mut stream: TcpStream,
+    status: StatusCode,
+    error: hyper::Error,
+    connection: &Connection<H>,
+) {
+    let limits = connection.limits();
+    let problem = match status {
+        StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE => {
+            let most = bytesize::ByteSize(limits.max_header_size as u64);
+            let detail = format!("the head is larger than {most}, or has more than 100 fields");
+            Problem::new(status, "too_large", detail)
+        }
+        StatusCode::URI_TOO_LONG => Problem::new(status, "too_large", "the target is too long"),
+        // hyper has no other way to tell this kind of error.
+        _ if error.to_string().contains("URI") => Problem::bad_request(
+            "the target has a character that must be percent-encoded, such as \" < > ` or a byte \
+             that is not UTF-8",
+        ),
+        _ => Problem::bad_request(format!("the request is not valid HTTP: {error}")),
+    };
+    if let Some(unlogged) = connection.service.log.admit() {
+        let peer = connection.peer.address;
+        tracing::info!(%peer, status = status.as_u16(), unlogged, "{}", problem.detail);
+    }
+    let message = problem.closing_message();
+    let written = tokio::time::timeout(limits.idle_timeout, stream.write_all(&message)).await;
+    if let Ok(Ok(())) = written {
+        Allowance::from(limits).linger(stream).await;
+    }
+}
+
+/// `early` is what the client sent after its request's head.
+async fn tunnel(mut client: Watched, early: Bytes, upstream: OnUpgrade) {
+    let Ok(mut upstream) = upstream.await.map(TokioIo::new) else { return };
+    if upstream.write_all(&early).await.is_ok() && upstream.flush().await.is_ok() {
+        drop(early);
+        _ = tokio::io::copy_bidirectional(&mut client, &mut upstream).await;
+    }
+}

@@ -1,0 +1,186 @@
+//! How far a connection's requests have come. hyper does not tell, so we follow them ourselves.
+
+use std::convert::Infallible;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::task::{Context, Poll};
+
+use bytes::Bytes;
+use http::header::{CONNECTION, EXPECT};
+use http::{HeaderValue, Request, Response, StatusCode, Version};
+use hyper::body::{Body as _, Frame, Incoming, SizeHint};
+use hyper::upgrade::OnUpgrade;
+use parking_lot::Mutex;
+
+use crate::serve::body::Body;
+use crate::serve::net::connection::{Connection, Handler};
+use crate::serve::net::upload::{Progress, Upload};
+use crate::serve::tokens::lists;
+
+/// With more of a body unread than this, the answer closes the connection. Its client may then stop
+/// sending.
+const MOST_UNREAD_TO_STAY_OPEN: u64 = 1 << 20;
+
+pub(super) struct Session<H> {
+    pub connection: Connection<H>,
+    requests: AtomicUsize,
+    /// Responses that hyper has taken whole. It may not have written them yet.
+    responses: AtomicUsize,
+    /// Whether a request waits for its answer, which the store's and the upstream's deadlines bound.
+    is_handling: AtomicBool,
+    uploads: AtomicUsize,
+    last_upload: Mutex<Option<Arc<Progress>>>,
+    /// Whether the last response has left an upload unread, and ends the connection.
+    is_closing: AtomicBool,
+    tunnel: Mutex<Option<OnUpgrade>>,
+}
+
+impl<H> Session<H> {
+    pub fn new(connection: Connection<H>) -> Self {
+        Self {
+            connection,
+            requests: 0.into(),
+            responses: 0.into(),
+            is_handling: false.into(),
+            uploads: 0.into(),
+            last_upload: Mutex::default(),
+            is_closing: false.into(),
+            tunnel: Mutex::default(),
+        }
+    }
+
+    pub fn requests(&self) -> usize {
+        self.requests.load(Relaxed)
+    }
+
+    pub fn responses(&self) -> usize {
+        self.responses.load(Relaxed)
+    }
+
+    pub fn is_handling(&self) -> bool {
+        self.is_handling.load(Relaxed)
+    }
+
+    pub fn is_uploading(&self) -> bool {
+        self.uploads.load(Relaxed) > 0
+    }
+
+    pub fn is_closing(&self) -> bool {
+        self.is_closing.load(Relaxed)
+    }
+
+    pub fn last_upload(&self) -> Option<Arc<Progress>> {
+        self.last_upload.lock().clone()
+    }
+
+    pub fn take_tunnel(&self) -> Option<OnUpgrade> {
+        self.tunnel.lock().take()
+    }
+}
+
+impl<H: Handler> Session<H> {
+    /// The request counts from this call, since hyper reads on before it polls the future.
+    pub fn answer(
+        self: &Arc<Self>,
+        request: Request<Incoming>,
+    ) -> impl Future<Output = Result<Response<Answer<H>>, Infallible>> + use<H> {
+        self.requests.fetch_add(1, Relaxed);
+        self.is_handling.store(true, Relaxed);
+        self.connection.place.set_busy(true);
+        let session = self.clone();
+        let (request, sending) = if request.body().is_end_stream() {
+            (request.map(|_| Upload::default()), None)
+        } else {
+            let (request, sending) = self.start_upload(request);
+            (request, Some(sending))
+        };
+        async move {
+            let Connection { service, peer, .. } = &session.connection;
+            let mut response = service.handler.handle(request, peer).await;
+            session.is_handling.store(false, Relaxed);
+            if response.status() == StatusCode::SWITCHING_PROTOCOLS {
+                *session.tunnel.lock() = response.extensions_mut().remove();
+            } else if let Some(sending) = sending.filter(Sending::must_close) {
+                session.is_closing.store(true, Relaxed);
+                response.headers_mut().append(CONNECTION, HeaderValue::from_static("close"));
+                // To a client of HTTP/1.0, hyper would otherwise add `keep-alive`.
+                *response.version_mut() = sending.version;
+            }
+            Ok(response.map(|body| Answer { body, session }))
+        }
+    }
+
+    fn start_upload(self: &Arc<Self>, request: Request<Incoming>) -> (Request<Upload>, Sending) {
+        let (head, body) = request.into_parts();
+        let is_held_back =
+            head.version == Version::HTTP_11 && lists(&head.headers, &EXPECT, "100-continue");
+        self.uploads.fetch_add(1, Relaxed);
+        let allowance = self.connection.limits().into();
+        let (upload, progress) =
+            Upload::new(body, is_held_back, allowance, Uploading(self.clone()));
+        *self.last_upload.lock() = Some(progress.clone());
+
+        let is_last =
+            head.version == Version::HTTP_10 || lists(&head.headers, &CONNECTION, "close");
+        let most_unread = if is_last { 0 } else { MOST_UNREAD_TO_STAY_OPEN.min(allowance.bytes) };
+        let sending = Sending { progress, most_unread, version: head.version };
+        (Request::from_parts(head, upload), sending)
+    }
+}
+
+/// A request that has a body, while it waits for its answer.
+struct Sending {
+    progress: Arc<Progress>,
+    most_unread: u64,
+    version: Version,
+}
+
+impl Sending {
+    /// A body that was never asked for may or may not come, so nothing can follow it.
+    fn must_close(&self) -> bool {
+        self.progress.bytes_left() > self.most_unread
+            || self.progress.is_held_back()
+            || self.progress.is_given_up()
+    }
+}
+
+struct Uploading<H>(Arc<Session<H>>);
+
+impl<H> Drop for Uploading<H> {
+    fn drop(&mut self) {
+        self.0.uploads.fetch_sub(1, Relaxed);
+    }
+}
+
+/// A response's body. hyper drops it when it has taken the last byte.
+pub(super) struct Answer<H> {
+    body: Body,
+    session: Arc<Session<H>>,
+}
+
+impl<H> Drop for Answer<H> {
+    fn drop(&mut self) {
+        self.session.responses.fetch_add(1, Relaxed);
+    }
+}
+
+impl<H> hyper::body::Body for Answer<H> {
+    type Data = Bytes;
+    type Error = hyper::Error;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
+        Pin::new(&mut self.body).poll_frame(cx)
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.body.is_end_stream()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.body.size_hint()
+    }
+}

@@ -1,0 +1,156 @@
+//! A client's socket as hyper sees it: with our timeouts, and with its ending left to us.
+
+use std::io;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use http::StatusCode;
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::net::TcpStream;
+
+use super::session::Session;
+use crate::serve::net::timer::Timer;
+
+/// A client that has ended its side may be waiting for its answer, or may have left: the socket
+/// shows the same for both. It has left once nothing could be sent to it for this long.
+const HALF_CLOSED_PATIENCE: Duration = Duration::from_secs(1);
+
+pub(super) struct Socket<H> {
+    stream: TcpStream,
+    session: Arc<Session<H>>,
+    timer: Timer,
+    last_moved: Duration,
+    /// When the head that is arriving began.
+    head_began: Option<Duration>,
+    /// Responses that have been written to their end.
+    responses_sent: usize,
+    is_write_blocked: bool,
+    is_half_closed: bool,
+    /// The status that hyper chose for a request that it could not read.
+    malformed: Option<StatusCode>,
+}
+
+impl<H> Socket<H> {
+    pub fn new(stream: TcpStream, session: Arc<Session<H>>) -> Self {
+        let limits = session.connection.limits();
+        let interval = limits.header_timeout.min(limits.idle_timeout);
+        let mut timer = Timer::new(interval);
+        let opened = session.connection.opened;
+        if timer.now() > opened + interval / 10 {
+            timer.hurry(interval);
+        }
+        Self {
+            stream,
+            last_moved: timer.now(),
+            timer,
+            head_began: Some(opened),
+            responses_sent: 0,
+            is_write_blocked: false,
+            is_half_closed: false,
+            malformed: None,
+            session,
+        }
+    }
+
+    pub fn into_parts(self) -> (TcpStream, Option<StatusCode>) {
+        (self.stream, self.malformed)
+    }
+
+    fn owes_response(&self) -> bool {
+        self.session.requests() > self.responses_sent
+    }
+
+    fn deadline(&self) -> Duration {
+        let limits = self.session.connection.limits();
+        match self.head_began {
+            _ if self.is_half_closed && !self.is_write_blocked => {
+                self.last_moved + HALF_CLOSED_PATIENCE
+            }
+            _ if self.session.is_handling() => Duration::MAX,
+            Some(began) if !self.owes_response() => began + limits.header_timeout,
+            _ => self.last_moved + limits.idle_timeout,
+        }
+    }
+
+    fn wait<T>(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<T>> {
+        let deadline = self.deadline();
+        self.timer.poll(cx, || deadline).map(|()| Err(io::ErrorKind::TimedOut.into()))
+    }
+}
+
+impl<H> AsyncRead for Socket<H> {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        let before = buffer.filled().len();
+        if Pin::new(&mut self.stream).poll_read(cx, buffer)?.is_pending() {
+            return self.wait(cx);
+        }
+        if buffer.filled().len() > before {
+            self.last_moved = self.timer.now();
+            if self.head_began.is_none() && !self.owes_response() && !self.session.is_uploading() {
+                self.head_began = Some(self.last_moved);
+            }
+        } else if self.owes_response() {
+            // If hyper saw the end of input now, it would drop the request.
+            if !self.is_half_closed {
+                self.is_half_closed = true;
+                self.last_moved = self.timer.now();
+                self.timer.hurry(HALF_CLOSED_PATIENCE);
+            }
+            return self.wait(cx);
+        }
+        Poll::Ready(Ok(()))
+    }
+}
+
+/// Writes are not vectored: hyper then joins head and body, and one `send` is cheaper than a `writev`.
+impl<H> AsyncWrite for Socket<H> {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        // What answers no request of ours is hyper's own answer to a malformed one. We give a better.
+        if !self.owes_response() {
+            let status = bytes.split(|&byte| byte == b' ').nth(1);
+            self.malformed = status.and_then(|digits| StatusCode::from_bytes(digits).ok());
+            return Poll::Ready(Ok(bytes.len()));
+        }
+        self.head_began = None;
+        let polled = Pin::new(&mut self.stream).poll_write(cx, bytes);
+        self.is_write_blocked = polled.is_pending();
+        if self.is_write_blocked {
+            return self.wait(cx);
+        }
+        self.last_moved = self.timer.now();
+        polled
+    }
+
+    /// hyper calls this when it has written all that it holds.
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        let responses = self.session.responses();
+        if responses == self.responses_sent {
+            return Poll::Ready(Ok(()));
+        }
+        // The client may stop its upload and wait for the end of the response, which may be the
+        // end of the connection.
+        if self.session.is_closing() {
+            ready!(Pin::new(&mut self.stream).poll_shutdown(cx))?;
+        }
+        self.responses_sent = responses;
+        self.session.connection.place.set_busy(self.owes_response());
+        if self.is_half_closed {
+            cx.waker().wake_by_ref();
+        }
+        Poll::Ready(Ok(()))
+    }
+
+    fn poll_shutdown(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+}

@@ -1,0 +1,134 @@
+//! A request's body. Whatever a handler leaves of it is read and dropped.
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::task::{Context, Poll, Waker, ready};
+
+use bytes::Bytes;
+use http_body_util::BodyExt;
+use hyper::body::{Body, Frame, Incoming, SizeHint};
+
+use super::discard::{Allowance, Leftovers};
+
+/// How far a body has been read.
+pub(super) struct Progress {
+    /// `u64::MAX` until the end, if the length is not stated.
+    bytes_left: AtomicU64,
+    /// Whether the client holds the body back until it gets `100 Continue`. hyper sends that at the
+    /// first read.
+    is_held_back: AtomicBool,
+    is_given_up: AtomicBool,
+}
+
+impl Progress {
+    pub fn bytes_left(&self) -> u64 {
+        self.bytes_left.load(Relaxed)
+    }
+
+    pub fn is_held_back(&self) -> bool {
+        self.is_held_back.load(Relaxed)
+    }
+
+    /// Whether the rest took more than its allowance.
+    pub fn is_given_up(&self) -> bool {
+        self.is_given_up.load(Relaxed)
+    }
+}
+
+/// The default has no bytes.
+#[derive(Default)]
+pub struct Upload(Option<Box<Unread>>);
+
+struct Unread {
+    body: Incoming,
+    progress: Arc<Progress>,
+    allowance: Allowance,
+    /// Dropped when the body has ended, however it ends.
+    _held: Box<dyn Send + Sync>,
+}
+
+impl Upload {
+    pub(super) fn new(
+        body: Incoming,
+        is_held_back: bool,
+        allowance: Allowance,
+        held: impl Send + Sync + 'static,
+    ) -> (Self, Arc<Progress>) {
+        let progress = Arc::new(Progress {
+            bytes_left: body.size_hint().exact().unwrap_or(u64::MAX).into(),
+            is_held_back: is_held_back.into(),
+            is_given_up: false.into(),
+        });
+        let unread = Unread { body, progress: progress.clone(), allowance, _held: Box::new(held) };
+        (Self(Some(Box::new(unread))), progress)
+    }
+
+    /// Whether the first read will tell the client to send it.
+    pub fn is_held_back(&self) -> bool {
+        self.0.as_ref().is_some_and(|unread| unread.progress.is_held_back())
+    }
+}
+
+impl Body for Upload {
+    type Data = Bytes;
+    type Error = hyper::Error;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
+        let Some(Unread { body, progress, .. }) = self.0.as_deref_mut() else {
+            return Poll::Ready(None);
+        };
+        progress.is_held_back.store(false, Relaxed);
+        let frame = ready!(Pin::new(&mut *body).poll_frame(cx));
+        match &frame {
+            Some(Err(_)) => self.0 = None,
+            Some(Ok(frame)) if frame.is_data() && !body.is_end_stream() => {
+                // HTTP/2 may end a body in a frame of its own, after the last byte.
+                let left = body.size_hint().exact().unwrap_or(u64::MAX).max(1);
+                progress.bytes_left.store(left, Relaxed);
+            }
+            _ => {
+                progress.bytes_left.store(0, Relaxed);
+                self.0 = None;
+            }
+        }
+        Poll::Ready(frame)
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.0.is_none()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.0.as_ref().map_or(SizeHint::with_exact(0), |unread| unread.body.size_hint())
+    }
+}
+
+impl Drop for Upload {
+    fn drop(&mut self) {
+        if self.is_end_stream() || self.is_held_back() {
+            return;
+        }
+        // A small body has usually come with its head, and needs no task.
+        _ = Pin::new(&mut *self).poll_frame(&mut Context::from_waker(Waker::noop()));
+        if let Some(unread) = self.0.take() {
+            let allowance = unread.allowance;
+            let mut rest = Self(Some(unread));
+            tokio::spawn(async move {
+                allowance.discard(&mut rest).await;
+                if let Some(unread) = rest.0.take() {
+                    unread.progress.is_given_up.store(true, Relaxed);
+                }
+            });
+        }
+    }
+}
+
+impl Leftovers for Upload {
+    async fn skip(&mut self) -> Option<usize> {
+        Some(self.frame().await?.ok()?.data_ref().map_or(0, Bytes::len))
+    }
+}

@@ -1,0 +1,123 @@
+//! A client's upload on its way to the upstream.
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker};
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::request::Parts;
+use http::{Request, StatusCode};
+use hyper::body::{Body, Frame, SizeHint};
+use parking_lot::Mutex;
+use tokio::time::{Sleep, sleep};
+
+use crate::serve::net::Upload;
+
+/// Some servers never say `100 Continue`, so a body waits for it only this long.
+const CONTINUE_PATIENCE: Duration = Duration::from_secs(1);
+
+/// A request's body. Clones share it: hyper reads it, while the proxy may take it back.
+#[derive(Clone, Default)]
+pub struct Outgoing(Option<Arc<Mutex<State>>>);
+
+enum State {
+    /// The client holds the body back, and the upstream has yet to ask for it. The time starts
+    /// when the head is sent.
+    Unasked {
+        upload: Upload,
+        patience: Option<Pin<Box<Sleep>>>,
+        reader: Waker,
+    },
+    Flowing {
+        upload: Upload,
+        awaits_client: bool,
+    },
+    Withdrawn,
+}
+
+impl Outgoing {
+    pub fn request(head: Parts, upload: Upload) -> Request<Self> {
+        if upload.is_end_stream() {
+            return Request::from_parts(head, Self::default());
+        }
+        if !upload.is_held_back() {
+            let state = State::Flowing { upload, awaits_client: false };
+            return Request::from_parts(head, Self(Some(Arc::new(Mutex::new(state)))));
+        }
+        let state = State::Unasked { upload, patience: None, reader: Waker::noop().clone() };
+        let state = Arc::new(Mutex::new(state));
+        let asked = Arc::downgrade(&state);
+        let mut request = Request::from_parts(head, Self(Some(state)));
+        hyper::ext::on_informational(&mut request, move |response| {
+            if let (StatusCode::CONTINUE, Some(state)) = (response.status(), asked.upgrade()) {
+                state.lock().start_flowing();
+            }
+        });
+        request
+    }
+
+    /// Whether it is the client who keeps the upstream waiting.
+    pub fn awaits_client(&self) -> bool {
+        self.0.as_ref().is_some_and(|state| {
+            matches!(*state.lock(), State::Flowing { awaits_client: true, .. })
+        })
+    }
+
+    /// Sends no more of it. The connection to the upstream is then of no further use.
+    pub fn withdraw(&self) {
+        if let Some(state) = &self.0 {
+            *state.lock() = State::Withdrawn;
+        }
+    }
+}
+
+impl State {
+    fn start_flowing(&mut self) {
+        if let Self::Unasked { upload, reader, .. } = self {
+            reader.wake_by_ref();
+            *self = Self::Flowing { upload: std::mem::take(upload), awaits_client: false };
+        }
+    }
+
+    fn upload(&self) -> Option<&Upload> {
+        match self {
+            Self::Unasked { upload, .. } | Self::Flowing { upload, .. } => Some(upload),
+            Self::Withdrawn => None,
+        }
+    }
+}
+
+impl Body for Outgoing {
+    type Data = Bytes;
+    type Error = hyper::Error;
+
+    fn poll_frame(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
+        let Some(state) = &self.0 else { return Poll::Ready(None) };
+        let mut state = state.lock();
+        if let State::Unasked { patience, reader, .. } = &mut *state {
+            reader.clone_from(cx.waker());
+            let patience = patience.get_or_insert_with(|| Box::pin(sleep(CONTINUE_PATIENCE)));
+            if patience.as_mut().poll(cx).is_ready() {
+                state.start_flowing();
+            }
+        }
+        // An end or an error would make hyper give up on the response too.
+        let State::Flowing { upload, awaits_client } = &mut *state else { return Poll::Pending };
+        let polled = Pin::new(upload).poll_frame(cx);
+        *awaits_client = polled.is_pending();
+        polled
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.0.as_ref().is_none_or(|state| state.lock().upload().is_some_and(Body::is_end_stream))
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        let Some(state) = &self.0 else { return SizeHint::with_exact(0) };
+        state.lock().upload().map(Body::size_hint).unwrap_or_default()
+    }
+}

@@ -1,0 +1,46 @@
+//! Stopping without losing a request or a refund.
+
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep, timeout, timeout_at};
+
+use super::gateway::Gateway;
+use super::net::Serving;
+use crate::text::count;
+
+/// The last steps get at least this long, even if requests have used up `drain_timeout`.
+const GRACE: Duration = Duration::from_secs(1);
+
+pub async fn in_order(gateway: &Gateway, mut public: Serving, admin: Option<Serving>) {
+    let limits = gateway.started_with.limits;
+    gateway.begin_draining();
+    if !limits.drain_delay.is_zero() {
+        tracing::info!("no longer ready, and taking requests for {:?} more", limits.drain_delay);
+        sleep(limits.drain_delay).await;
+    }
+
+    public.close().await;
+    tracing::info!("draining {}", count(public.connections() as u64, "connection"));
+    let deadline = Instant::now() + limits.drain_timeout;
+    let mut open = drain(&public, deadline).await;
+
+    // Only now, since probes ask it meanwhile, and the application may settle through it.
+    if let Some(mut admin) = admin {
+        admin.close().await;
+        open += drain(&admin, deadline.max(Instant::now() + GRACE)).await;
+    }
+
+    if timeout(limits.drain_timeout.max(GRACE), weirgate::flush()).await.is_err() {
+        tracing::warn!("the store has not confirmed every refund");
+    }
+    match open {
+        0 => tracing::info!("stopped"),
+        _ => tracing::warn!(open, "stopped at drain_timeout"),
+    }
+}
+
+/// Returns how many connections are still open.
+async fn drain(listener: &Serving, deadline: Instant) -> usize {
+    _ = timeout_at(deadline, listener.drained()).await;
+    listener.connections()
+}

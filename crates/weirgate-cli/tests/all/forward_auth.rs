@@ -1,0 +1,82 @@
+//! Which headers describe the request that a proxy asks about.
+
+use testkit::{Request, assert_contains};
+
+use crate::command::*;
+
+const RULES: &str =
+    "[[rule]]\nname='login'\npath='/login'\nmethods='POST'\nhost='example.com'\nlimit='0/1m'";
+
+/// As ingress-nginx asks.
+fn original(server: &Server, method: &str, url: &str) -> Request {
+    server.get("/auth").header("X-Original-URL", url).header("X-Original-Method", method)
+}
+
+#[test]
+fn x_original_is_believed_alone_when_it_is_named() {
+    let server =
+        Server::with_rules(RULES, "--trusted-proxy 127.0.0.1 --forward-auth-headers x-original");
+    let login = original(&server, "POST", "https://example.com/login?next=/");
+    assert_eq!(login.status(), 429);
+    let forged =
+        [("X-Forwarded-Uri", "/free"), ("X-Forwarded-Method", "GET"), ("X-Forwarded-Host", "a")];
+    for (name, value) in forged {
+        assert_eq!(login.clone().header(name, value).status(), 429, "{name}");
+    }
+    for url in [
+        "http://example.com:80?/login",
+        "http://example.com:80#/login",
+        "http://example.com//login",
+    ] {
+        assert_eq!(original(&server, "POST", url).status(), 429, "{url}");
+    }
+    let others = [
+        ("GET", "http://example.com/login"),
+        ("POST", "http://example.com/"),
+        ("POST", "http://a/login"),
+    ];
+    assert_eq!(others.map(|(method, url)| original(&server, method, url).status()), [200; 3]);
+
+    assert_contains!(login.from("127.0.0.2").send().body, "--trusted-proxy 127.0.0.2");
+    assert_contains!(original(&server, "POST", "/login").send().body, "whole URL");
+    let undescribed = server.get("/").header("X-Forwarded-Uri", "/login").send();
+    assert_eq!(undescribed.status, 400);
+    server.process.await_output("sent no X-Original-URL");
+}
+
+#[test]
+fn a_set_up_that_does_not_name_them_is_warned_of() {
+    for flags in ["--trusted-proxy 127.0.0.1", ""] {
+        let server = Server::with_rules(RULES, flags);
+        assert_eq!(original(&server, "POST", "http://example.com/login").status(), 200);
+        server.process.await_output("set --forward-auth-headers x-original");
+    }
+    let server = Server::with_rules(RULES, "--trusted-proxy 127.0.0.1");
+    assert_eq!(server.get("/").status(), 200);
+    server.process.await_output("sent no X-Forwarded-Uri");
+}
+
+#[test]
+fn with_none_the_request_itself_is_judged() {
+    let server = Server::with_rules(RULES, "--trusted-proxy 127.0.0.1 --forward-auth-headers none");
+    let login = Request::new(server.port, "POST", "/login").host("example.com");
+    assert_eq!(login.header("X-Forwarded-Uri", "/free").status(), 429);
+}
+
+#[test]
+fn addresses_with_a_bare_port_are_clients_of_their_own() {
+    for header in ["X-Forwarded-For", "CloudFront-Viewer-Address"] {
+        let server = Server::start(&format!(
+            "--limit 1/1h --trusted-proxy 127.0.0.1 --client-ip-header {header}"
+        ));
+        let status = |value| server.get("/").header(header, value).status();
+        let clients = [
+            "2001:db8:1:2:3:4:5:6:50001",
+            "2001:db8:aaaa:2:3:4:5:6:50002",
+            "2001:db8:1:2:3:4:5:6:1",
+        ];
+        assert_eq!(clients.map(status), [200, 200, 429]);
+        assert_eq!(status("somebody"), 200);
+        server.process.await_output("cannot read an address");
+    }
+}
