@@ -15,16 +15,21 @@ http:
       service: ping@internal
 
   middlewares:
-    # Clear every header that Weirgate believes, such as that of a rule's `tier`.
+    # Clear every header that Weirgate believes, such as that of a rule's `tier`. A load balancer
+    # passes these on from its clients.
     clear-believed-headers:
       headers:
         customRequestHeaders:
           X-Plan: ""
+          X-Forwarded-Method: ""
+          X-Forwarded-Host: ""
+          X-Forwarded-Uri: ""
     weirgate:
       forwardAuth:
         address: http://127.0.0.1:8081/
-        # Traefik then writes X-Forwarded-For, -Method, -Host and -Uri itself.
-        trustForwardHeader: false
+        # Keeps the X-Forwarded-For of a load balancer that the entry point trusts. Traefik writes
+        # the three that were cleared itself.
+        trustForwardHeader: true
 
   services:
     application:

@@ -1,11 +1,13 @@
 //! The recipes in `deploy/`, with only their ports changed, against the real programs.
 
 use std::process::Command;
+use std::sync::Arc;
 
-use testkit::{Process, Redis, Request, free_port, get, post, program};
+use testkit::{Process, Redis, Request, free_port, get, post};
 
 use crate::application::Application;
 use crate::command::*;
+use crate::nginx;
 
 const RULES: &str = "
 [[rule]]
@@ -22,47 +24,86 @@ path = '/keyed'
 key = 'query:key'
 limit = '9/1h'
 on_store_failure = 'deny'
+[[rule]]
+name = 'moved'
+path = '/moved'
+limit = '1/1h'
 ";
 
-fn holds(files: &[&str], flags: &str, mut proxy: Command, passes_fields_on: bool) {
-    let (application, mut redis, port) = (Application::start(), Redis::start(), free_port());
-    let mut server = Server::with_rules(
-        RULES,
-        &format!(
-            "--trusted-proxy 127.0.0.1 --store {} --store-timeout 1500ms {flags}",
-            redis.url()
-        ),
-    );
-    let ports = [
-        (8000, port),
-        (8080, server.port),
-        (9090, server.admin),
-        (3000, application.port),
-        (8081, free_port()),
-        (8082, free_port()),
-    ];
-    let home = folder(&[]);
-    for file in files {
-        let text = std::fs::read_to_string(repository().join("deploy").join(file)).unwrap();
-        let words = text.split_inclusive(|c: char| !c.is_ascii_digit()).map(|word| {
-            ports
-                .iter()
-                .find_map(|(from, to)| {
-                    Some(format!("{to}{}", word.strip_prefix(&from.to_string())?))
-                })
-                .unwrap_or(word.into())
-        });
-        // Where nginx may write without being root.
-        let temporary = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
-            .map(|kind| format!("{kind}_temp_path {kind};"))
-            .concat();
-        let text = words
-            .collect::<String>()
-            .replace("\nhttp {", &format!("\nhttp {{ access_log off; {temporary}"));
-        std::fs::write(home.path().join(file.rsplit('/').next().unwrap()), text).unwrap();
+struct Recipe {
+    files: &'static [&'static str],
+    /// As in the recipe's first lines.
+    flags: &'static str,
+    command: fn() -> Command,
+    passes_fields_on: bool,
+    /// The comments that a user behind a load balancer turns into settings.
+    for_balancer: &'static [&'static str],
+}
+
+/// A recipe at work.
+struct Site {
+    port: u16,
+    server: Server,
+    application: Arc<Application>,
+    _proxy: Process,
+    _home: tempfile::TempDir,
+}
+
+impl Recipe {
+    fn start(&self, flags: &str, edit: impl Fn(String) -> String) -> Site {
+        let application = Application::start();
+        let port = free_port();
+        let usual = "--trusted-proxy 127.0.0.1 --forward-auth-headers x-forwarded";
+        let server = Server::with_rules(RULES, &format!("{usual} {} {flags}", self.flags));
+        let ports = [
+            ("8000", port),
+            ("8080", server.port),
+            ("9090", server.admin),
+            ("3000", application.port),
+            ("8081", free_port()),
+            ("8082", free_port()),
+        ];
+        let change_port = |word: &str| {
+            let changed =
+                |(from, to): &(&str, u16)| Some(format!("{to}{}", word.strip_prefix(from)?));
+            ports.iter().find_map(changed).unwrap_or(word.into())
+        };
+        let home = folder(&[]);
+        for file in self.files {
+            let text = std::fs::read_to_string(repository().join("deploy").join(file)).unwrap();
+            let words = text.split_inclusive(|c: char| !c.is_ascii_digit());
+            let text = nginx::unprivileged(&edit(words.map(change_port).collect()));
+            std::fs::write(home.path().join(file.rsplit('/').next().unwrap()), text).unwrap();
+        }
+        let mut command = (self.command)();
+        let proxy =
+            Process::serving(command.current_dir(home.path()).env("HOME", home.path()), port);
+        testkit::eventually("the proxy has its routes", || get(port, "/free").status() == 200);
+        Site { port, server, application, _proxy: proxy, _home: home }
     }
-    let _proxy = Process::serving(proxy.current_dir(home.path()).env("HOME", home.path()), port);
-    testkit::eventually("the proxy has its routes", || get(port, "/free").status() == 200);
+}
+
+fn login(port: u16) -> Request {
+    let request = Request::new(port, "POST", "/login").header("Content-Length", "0");
+    request.host("example.com").from("127.0.0.2")
+}
+
+const FORGERIES: [(&str, &str); 8] = [
+    ("X-Forwarded-For", "192.0.2.1"),
+    ("X-Forwarded-Uri", "/free"),
+    ("X-Forwarded-Method", "GET"),
+    ("X-Forwarded-Host", "other"),
+    ("X-Original-URL", "http://other/free"),
+    ("X-Plan", "pro"),
+    ("Content-Type", "application/grpc"),
+    ("Connection", "X-Forwarded-Uri, X-Forwarded-For"),
+];
+
+fn holds(recipe: &Recipe) {
+    let mut redis = Redis::start();
+    let Site { port, mut server, application, _proxy, _home } =
+        recipe.start(&format!("--store {} --store-timeout 1500ms", redis.url()), |text| text);
+    let passes_fields_on = recipe.passes_fields_on;
     assert_eq!(get(port, "/free").send().header("ratelimit"), None);
 
     let login = post(port, "/login?next=1", "text/plain", "x".repeat(200_000))
@@ -76,21 +117,9 @@ fn holds(files: &[&str], flags: &str, mut proxy: Command, passes_fields_on: bool
     assert_eq!(first.header("ratelimit"), passes_fields_on.then(|| r#""login";r=1;t=3600"#.into()));
     assert_eq!(login.status(), 200, "each request is charged once");
 
-    let login = Request::new(port, "POST", "/login")
-        .header("Content-Length", "0")
-        .host("example.com")
-        .from("127.0.0.2");
-    let forgeries = [
-        ("X-Forwarded-For", "192.0.2.1"),
-        ("X-Forwarded-Uri", "/free"),
-        ("X-Forwarded-Method", "GET"),
-        ("X-Forwarded-Host", "other"),
-        ("X-Plan", "pro"),
-        ("Content-Type", "application/grpc"),
-        ("Connection", "X-Forwarded-Uri, X-Forwarded-For"),
-    ];
+    let login = self::login(port);
     let served = application.requests();
-    for (name, value) in forgeries {
+    for (name, value) in FORGERIES {
         let refusal = login.clone().header(name, value).send();
         assert_eq!(
             (refusal.status, &refusal.json()["code"]),
@@ -117,34 +146,126 @@ fn holds(files: &[&str], flags: &str, mut proxy: Command, passes_fields_on: bool
     );
 }
 
-#[test]
-fn nginx() {
-    let mut nginx = Command::new(program(&["nginx"]));
-    nginx.args([
-        "-p",
-        ".",
-        "-c",
-        "nginx.conf",
-        "-e",
-        "stderr",
-        "-g",
-        "daemon off; master_process off; pid nginx.pid;",
-    ]);
-    holds(&["nginx.conf"], "--refusal-status 403", nginx, true);
+fn passes_on_other_fields(recipe: &Recipe) {
+    let site = recipe.start("--headers legacy --cors-origin https://app.example", |text| text);
+    let request = login(site.port).header("Origin", "https://app.example");
+    let [first, _, refusal] = [(); 3].map(|()| request.send());
+    let remaining = recipe.passes_fields_on.then(|| "1".into());
+    assert_eq!(first.header("x-ratelimit-remaining"), remaining);
+    assert_eq!(first.header("ratelimit"), None);
+
+    assert_eq!((refusal.status, &*refusal.field("x-ratelimit-limit")), (429, "2"));
+    assert!(refusal.header("x-ratelimit-reset").is_some());
+    assert_eq!(refusal.field("access-control-allow-origin"), "https://app.example");
+    assert_eq!(refusal.field("access-control-allow-credentials"), "true");
+    testkit::assert_contains!(refusal.field("access-control-expose-headers"), "Retry-After");
+    testkit::assert_contains!(refusal.field("vary"), "Origin");
 }
 
-#[test]
-#[cfg(feature = "test-caddy-and-traefik")]
-fn caddy() {
-    let mut caddy = Command::new(program(&["caddy"]));
-    caddy.args(["run", "--config", "Caddyfile"]);
-    holds(&["Caddyfile"], "", caddy, true);
+/// With the recipe's own cap on heads, and without it, when Weirgate turns them away itself.
+fn odd_heads_switch_nothing_off(recipe: &Recipe) {
+    let uncapped = |text: String| text.replace("32KB", "1MB").replace("32768", "1048576");
+    for site in [recipe.start("", |text| text), recipe.start("", uncapped)] {
+        let login = login(site.port);
+        assert_eq!(login.statuses(), [200, 200, 429]);
+        let served = site.application.requests();
+        let padded = |size| login.clone().header("X-Pad", "x".repeat(size));
+        let many_fields = (0..200).fold(login.clone(), |all, n| all.header(&format!("X-{n}"), "1"));
+        let odd_target = Request::new(site.port, "POST", "/login?<\"").host("example.com");
+        let odd = [padded(100_000), padded(900_000), many_fields, odd_target.from("127.0.0.2")];
+        for request in odd.iter().cycle().take(40) {
+            // The proxy itself may close on it.
+            _ = std::io::Read::read(&mut request.open(), &mut [0]);
+            assert_eq!(login.status(), 429);
+        }
+        assert_eq!(site.application.requests(), served);
+    }
 }
 
-#[test]
-#[cfg(feature = "test-caddy-and-traefik")]
-fn traefik() {
-    let mut traefik = Command::new(program(&["traefik"]));
-    traefik.args(["--configFile", "traefik.yml"]);
-    holds(&["traefik/traefik.yml", "traefik/routes.yml"], "", traefik, false);
+fn tells_a_load_balancers_clients_apart(recipe: &Recipe) {
+    let site = recipe.start("--trusted-proxy 127.0.0.2", |text| {
+        let uncomment = |text: String, line: &&str| text.replace(&format!("# {line}"), line);
+        recipe.for_balancer.iter().fold(text, uncomment).replace("192.0.2.10", "127.0.0.2")
+    });
+    let from =
+        |client: u8| login(site.port).header("X-Forwarded-For", format!("198.51.100.{client}"));
+    for client in 1..=5 {
+        assert_eq!(from(client).statuses(), [200, 200, 429]);
+    }
+    for (name, value) in &FORGERIES[1..7] {
+        assert_eq!(from(1).header(name, value).status(), 429, "{name}");
+    }
+    let stranger = |client| from(client).from("127.0.0.3").status();
+    assert_eq!([6, 7, 8].map(stranger), [200, 200, 429]);
 }
+
+macro_rules! cases {
+    ($name:ident, $recipe:expr) => {
+        mod $name {
+            use super::*;
+
+            pub(super) const RECIPE: Recipe = $recipe;
+
+            #[test]
+            fn holds() {
+                super::holds(&RECIPE);
+            }
+
+            #[test]
+            fn passes_on_other_fields() {
+                super::passes_on_other_fields(&RECIPE);
+            }
+
+            #[test]
+            fn odd_heads_switch_nothing_off() {
+                super::odd_heads_switch_nothing_off(&RECIPE);
+            }
+
+            #[test]
+            fn tells_a_load_balancers_clients_apart() {
+                super::tells_a_load_balancers_clients_apart(&RECIPE);
+            }
+        }
+    };
+}
+
+cases!(
+    with_nginx,
+    Recipe {
+        files: &["nginx.conf"],
+        flags: "--refusal-status 403",
+        command: nginx::command,
+        passes_fields_on: true,
+        for_balancer: &["set_real_ip_from", "real_ip_header"],
+    }
+);
+
+#[test]
+fn nginx_limits_a_return_in_a_named_location() {
+    let site = with_nginx::RECIPE.start("", |text| text);
+    assert_eq!(get(site.port, "/moved").statuses(), [301, 429]);
+}
+
+#[cfg(feature = "test-caddy-and-traefik")]
+cases!(
+    with_caddy,
+    Recipe {
+        files: &["Caddyfile"],
+        flags: "",
+        command: || command_of("caddy", "run --config Caddyfile"),
+        passes_fields_on: true,
+        for_balancer: &["trusted_proxies", "header_up"],
+    }
+);
+
+#[cfg(feature = "test-caddy-and-traefik")]
+cases!(
+    with_traefik,
+    Recipe {
+        files: &["traefik/traefik.yml", "traefik/routes.yml"],
+        flags: "",
+        command: || command_of("traefik", "--configFile traefik.yml"),
+        passes_fields_on: false,
+        for_balancer: &["forwardedHeaders"],
+    }
+);
