@@ -9,7 +9,7 @@ use weirgate::{Limiter, RateLimitLayer};
 
 use crate::machine::on_core;
 use crate::report::Report;
-use crate::wrk::{self, Server};
+use crate::wrk::{self, Load, Server};
 
 pub fn compare(report: &mut Report) {
     let servers = ["weirgate", "tower_governor"].map(|layer| {
@@ -18,7 +18,7 @@ pub fn compare(report: &mut Report) {
         );
         Server { process, port }
     });
-    wrk::compare(report, "axum hello world", 1.0, "/", 200, servers);
+    wrk::compare(report, "axum hello world", 1.0, Load::root(200), servers);
 }
 
 #[tokio::main(flavor = "current_thread")]

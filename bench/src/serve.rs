@@ -1,5 +1,6 @@
 //! `weirgate serve` on one core, against nginx's `limit_req` and against itself.
 
+use std::net::Ipv4Addr;
 use std::path::Path;
 
 use tempfile::TempDir;
@@ -7,7 +8,7 @@ use testkit::{Process, free_port, program};
 
 use crate::machine::{on_core, weirgate};
 use crate::report::Report;
-use crate::wrk::{self, Server};
+use crate::wrk::{self, Load, Server};
 
 pub fn compare(report: &mut Report) {
     let (binary, home) = (weirgate(), TempDir::new().unwrap());
@@ -40,32 +41,82 @@ pub fn compare(report: &mut Report) {
             serve(&format!("--limit 1000000/1s {upstream}")),
             limit_req("1000000r/s", "burst=1000000 nodelay"),
         ];
-        wrk::compare(report, "serve as a reverse proxy", 1.0, "/", 200, servers);
+        wrk::compare(report, "serve as a reverse proxy", 1.0, Load::root(200), servers);
     }
     if report.wants("serve refusing") {
         wrk::compare(
             report,
             "serve refusing",
             1.2,
-            "/",
-            429,
+            Load::root(429),
             [serve(&format!("--limit 1/1m {upstream}")), limit_req("1r/m", "")],
         );
     }
-    if report.wants("serve with 1,000 path rules, against 10") {
-        let servers = [1000, 10].map(|rules| {
-            let rule = |n| format!("[[rule]]\nname = 'rule{n}'\npath = '/api/*/service{n}/**'\nlimit = '1000000/1s'\n");
-            std::fs::write(home.join("rules.toml"), (0..rules).map(rule).collect::<String>()).unwrap();
-            serve("--config rules.toml")
-        });
-        wrk::compare(
-            report,
-            "serve with 1,000 path rules, against 10",
-            0.8,
-            "/api/v1/service7/items",
-            200,
-            servers,
-        );
+    for Growth { name, many, file, path, host } in GROWTHS {
+        if report.wants(name) {
+            let servers = [many, 10].map(|size| {
+                let rules = format!("rules-{size}.toml");
+                std::fs::write(home.join(&rules), file(size)).unwrap();
+                serve(&format!("--config {rules}"))
+            });
+            wrk::compare(report, name, 0.8, Load { path, host, status: 200 }, servers);
+        }
+    }
+}
+
+/// A large rules file, against the same with 10 items. The request meets one rule in each.
+struct Growth {
+    name: &'static str,
+    many: u32,
+    file: fn(u32) -> String,
+    path: &'static str,
+    host: &'static str,
+}
+
+const GROWTHS: [Growth; 4] = [
+    Growth {
+        name: "serve with 1,000 path rules, against 10",
+        many: 1000,
+        file: |size| rules(size, |n| format!("path = '/api/*/service{n}/**'")),
+        path: "/api/v1/service7/items",
+        host: "example.com",
+    },
+    Growth {
+        name: "serve with 10,000 host rules, against 10",
+        many: 10_000,
+        file: |size| rules(size, |n| format!("host = ['site{n}.example', '*.site{n}.example']")),
+        path: "/",
+        host: "www.site7.example",
+    },
+    Growth {
+        name: "serve with 10,000 network rules, against 10",
+        many: 10_000,
+        file: |size| rules(size, |n| format!("clients = {}", network(size - 1 - n))),
+        path: "/",
+        host: "example.com",
+    },
+    Growth {
+        name: "serve with 300,000 networks in a rule, against 10",
+        many: 300_000,
+        file: |size| {
+            let networks: Vec<String> = (0..size).rev().map(network).collect();
+            rules(1, |_| format!("clients = [{}]", networks.join(",")))
+        },
+        path: "/",
+        host: "example.com",
+    },
+];
+
+fn rules(count: u32, condition: impl Fn(u32) -> String) -> String {
+    let rule = |n| format!("[[rule]]\nname = 'rule{n}'\n{}\nlimit = '1000000/1s'\n", condition(n));
+    (0..count).map(rule).collect()
+}
+
+/// The first has the load's address. The others have from 20 to 32 bits, as lists of abusers do.
+fn network(number: u32) -> String {
+    match number {
+        0 => "'127.0.0.1/32'".into(),
+        _ => format!("'{}/{}'", Ipv4Addr::from((10 << 24) + (number << 12)), 20 + number % 13),
     }
 }
 

@@ -10,26 +10,41 @@ pub struct Server {
     pub port: u16,
 }
 
+/// The request that is sent over and over, and the status that it must get.
+#[derive(Clone, Copy)]
+pub struct Load {
+    pub path: &'static str,
+    pub host: &'static str,
+    pub status: u16,
+}
+
+impl Load {
+    pub fn root(status: u16) -> Self {
+        Self { path: "/", host: "example.com", status }
+    }
+}
+
 /// Adds the throughput, and the server's CPU time, which is fair even if wrk is the bottleneck.
 pub fn compare(
     report: &mut Report,
     name: &str,
     target: f64,
-    path: &str,
-    status: u16,
+    load: Load,
     [ours, peer]: [Server; 2],
 ) {
-    let [rate, cpu] = in_turn(11, || load(&ours, path, status), || load(&peer, path, status));
+    let [rate, cpu] = in_turn(11, || run(&ours, load), || run(&peer, load));
     report.add(name, Better::Higher("k requests/s"), rate, target);
     report.add(format!("{name}, CPU"), Better::Lower("µs/request"), cpu, None);
 }
 
-fn load(server: &Server, path: &str, status: u16) -> [f64; 2] {
-    assert_eq!(get(server.port, path).statuses::<3>()[2], status);
+fn run(server: &Server, Load { path, host, status }: Load) -> [f64; 2] {
+    assert_eq!(get(server.port, path).host(host).statuses::<3>()[2], status);
     let (url, cpu_before) =
         (format!("http://127.0.0.1:{}{path}", server.port), cpu_seconds(server.process.id()));
-    let output =
-        on_core(1, program(&["wrk"])).args(["-t1", "-c64", "-d1s", &url]).output().unwrap();
+    let output = on_core(1, program(&["wrk"]))
+        .args(["-t1", "-c64", "-d1s", "-H", &format!("Host: {host}"), &url])
+        .output()
+        .unwrap();
     let (output, cpu) =
         (String::from_utf8(output.stdout).unwrap(), cpu_seconds(server.process.id()) - cpu_before);
     let number = |label| {
