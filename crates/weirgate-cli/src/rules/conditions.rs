@@ -84,10 +84,12 @@ impl Conditions {
 
     pub fn hold(&self, request: &Request<'_, impl Head>, doubt: Doubt) -> bool {
         let path_in = |patterns: &AnyOf<PathPattern>, doubt: Doubt| {
-            let is_unknown = doubt == Doubt::Fails && request.target.has_too_many_readings();
-            let matches =
-                |path: &[u8], case| patterns.any(path, |pattern| pattern.matches(path, case));
-            !is_unknown && doubt.test(request.target.readings(), matches)
+            if request.target.has_too_many_readings() {
+                return doubt == Doubt::Holds;
+            }
+            doubt.test(request.target.readings(), |path, case| {
+                patterns.any(path, |pattern| pattern.matches(path, case))
+            })
         };
         let host_in = |name| self.hosts.any(name, |host| host.0.matches(name, Case::Any));
         let client_in = |address| self.clients.any(&address, |network| network.contains(address));

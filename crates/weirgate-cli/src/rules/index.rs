@@ -12,7 +12,14 @@ use super::lookup::{AnyOf, FEW, Lookup, Pattern, Positions};
 use super::pattern::{Host, PathPattern};
 use super::request::Request;
 
+/// A rule with ten hosts and ten paths takes a hundred entries. One that would take more than this
+/// is not split further, unless one of the two numbers is small.
+const MOST_ENTRIES: usize = 256;
+
 type Found = SmallVec<[usize; 8]>;
+
+/// Gives a rule's patterns, and in how many groups the earlier splits may have put the rule.
+type Condition<P> = fn(&Conditions) -> (&AnyOf<P>, usize);
 
 pub enum Index {
     Unsplit(Positions),
@@ -25,28 +32,30 @@ pub struct Split<P: Pattern> {
     /// Leads to places in `groups`. Labels that have the same rules share one.
     lookup: Lookup<P, usize>,
     groups: Vec<Index>,
-    /// The rules that have no such condition.
+    /// The rules that are not split by this condition.
     rest: Index,
 }
 
 impl Index {
     /// Of the rules at these positions.
     pub fn new(all: &[&Conditions], rules: Positions) -> Self {
-        match Split::new(all, &rules, |rule| &rule.hosts, Self::by_client) {
+        match Split::new(all, &rules, |rule| (&rule.hosts, 1), Self::by_client) {
             Some(split) => Self::ByHost(split),
             None => Self::by_client(all, rules),
         }
     }
 
     fn by_client(all: &[&Conditions], rules: Positions) -> Self {
-        match Split::new(all, &rules, |rule| &rule.clients, Self::by_path) {
+        match Split::new(all, &rules, |rule| (&rule.clients, rule.hosts.len()), Self::by_path) {
             Some(split) => Self::ByClient(split),
             None => Self::by_path(all, rules),
         }
     }
 
     fn by_path(all: &[&Conditions], rules: Positions) -> Self {
-        match Split::new(all, &rules, |rule| &rule.paths, |_, rules| Self::Unsplit(rules)) {
+        let paths: Condition<PathPattern> =
+            |rule| (&rule.paths, rule.hosts.len().max(1).saturating_mul(rule.clients.len().max(1)));
+        match Split::new(all, &rules, paths, |_, rules| Self::Unsplit(rules)) {
             Some(split) => Self::ByPath(split),
             None => Self::Unsplit(rules),
         }
@@ -79,16 +88,22 @@ impl<P: Pattern> Split<P> {
     fn new(
         all: &[&Conditions],
         rules: &[usize],
-        condition: fn(&Conditions) -> &AnyOf<P>,
+        condition: Condition<P>,
         index: fn(&[&Conditions], Positions) -> Index,
     ) -> Option<Box<Self>> {
-        let (rest, with_it): (Positions, Positions) =
-            rules.iter().copied().partition(|&rule| condition(all[rule]).is_empty());
+        let takes_part = |rule: usize| {
+            let (list, groups) = condition(all[rule]);
+            let is_modest =
+                list.len().min(groups) <= FEW || list.len().saturating_mul(groups) <= MOST_ENTRIES;
+            !list.is_empty() && is_modest
+        };
+        let (with_it, rest): (Positions, Positions) =
+            rules.iter().copied().partition(|&rule| takes_part(rule));
         if with_it.len() <= FEW {
             return None;
         }
         let patterns = with_it.iter().flat_map(|&rule| {
-            condition(all[rule]).patterns.iter().map(move |pattern| (rule, pattern))
+            condition(all[rule]).0.patterns.iter().map(move |pattern| (rule, pattern))
         });
         let mut groups = Vec::new();
         let mut places = AHashMap::new();

@@ -75,6 +75,10 @@ pub struct AnyOf<P: Pattern> {
 }
 
 impl<P: Pattern> AnyOf<P> {
+    pub fn len(&self) -> usize {
+        self.patterns.len()
+    }
+
     pub fn is_empty(&self) -> bool {
         self.patterns.is_empty()
     }

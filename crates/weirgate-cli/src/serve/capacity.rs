@@ -10,6 +10,17 @@ const FOR_EACH_WORKER: usize = 4;
 const MOST_FOR_REDIS: usize = 256;
 const MOST_CLOSING: usize = 256;
 const MOST_IDLE_FOR_EACH_WORKER: usize = 1024;
+
+// When descriptors are short, each of these gets one in so many.
+const REDIS_SHARE: usize = 16;
+const IDLE_SHARE: usize = 16;
+const CLOSING_SHARE: usize = 128;
+const ADMIN_SHARE: usize = 8;
+/// Connections cannot take these.
+const STREAMS_SHARE: usize = 16;
+/// Streams cannot take these.
+const CONNECTIONS_SHARE: usize = 4;
+
 /// An admin listener with room for this many is not worth a warning.
 const PLENTY_FOR_ADMIN: usize = 1000;
 
@@ -27,13 +38,10 @@ pub struct Caps {
 
 impl Caps {
     /// How many more streams there is room for. A connection takes a descriptor for itself and one
-    /// for the upstream, and a further stream takes one. Streams leave a quarter for connections.
+    /// for the upstream, and a further stream takes one.
     pub fn streams_free(&self, connections: usize, streams: usize) -> usize {
-        let by_setting = self.streams.saturating_sub(streams);
-        match self.descriptors {
-            Some(all) => by_setting.min((all - all / 4).saturating_sub(2 * connections + streams)),
-            None => by_setting,
-        }
+        let descriptors = self.descriptors.unwrap_or(usize::MAX);
+        self.streams.min(descriptors.saturating_sub(2 * connections)).saturating_sub(streams)
     }
 
     pub fn has_room(&self, connections: usize, streams: usize) -> bool {
@@ -60,28 +68,34 @@ impl Capacity {
 
         let store = match settings.store {
             StoreUrl::Memory => 0,
-            StoreUrl::Redis(_) => (all / 16).clamp(1, MOST_FOR_REDIS),
+            StoreUrl::Redis(_) => (all / REDIS_SHARE).clamp(1, MOST_FOR_REDIS),
         };
-        let idle = if is_proxy { all / 16 / settings.workers } else { 0 };
+        let idle = if is_proxy { all / IDLE_SHARE / settings.workers } else { 0 };
         let idle = idle.min(MOST_IDLE_FOR_EACH_WORKER);
-        let closing = (all / 128).clamp(1, MOST_CLOSING);
-        let closing_admin = if settings.admin.is_some() { 2 * closing } else { 0 };
-        let kept_back = store + idle * settings.workers + (1 + for_each) * closing + closing_admin;
+        let closing = (all / CLOSING_SHARE).clamp(1, MOST_CLOSING);
+        let listeners = if settings.admin.is_some() { 2 } else { 1 };
+        let being_turned_away = listeners * closing;
+        let giving_way = listeners * closing * for_each;
+        let kept_back = store + idle * settings.workers + being_turned_away + giving_way;
         let mut left = all.saturating_sub(kept_back);
 
         let streams = settings.limits.max_streams;
         let admin = settings.admin.map(|_| {
             let spare = left.saturating_sub(for_each * wanted + if is_proxy { streams } else { 0 });
-            let connections = spare.max(left / 8).clamp(1, wanted);
+            let connections = spare.max(left / ADMIN_SHARE).clamp(1, wanted);
             left = left.saturating_sub(connections);
             Caps { connections, streams, descriptors: None, closing }
         });
         let left = left.max(for_each);
-        let public = Caps {
-            connections: wanted.min(left / for_each),
-            streams,
-            descriptors: is_proxy.then_some(left),
-            closing,
+        let public = if is_proxy {
+            Caps {
+                connections: wanted.min((left - left / STREAMS_SHARE) / for_each),
+                streams: streams.min(left - left / CONNECTIONS_SHARE),
+                descriptors: Some(left),
+                closing,
+            }
+        } else {
+            Caps { connections: wanted.min(left), streams, descriptors: None, closing }
         };
         Self { limit, public, admin, idle }
     }

@@ -38,6 +38,10 @@ impl ForwardAuth {
         let clients = &live.settings.clients;
         let fields = Fields::new(head, None, clients);
         let is_trusted = clients.is_trusted(peer.address);
+        // A shortcut: every header that is read below starts so.
+        if !is_trusted && !head.headers.keys().any(|name| name.as_str().starts_with("x-")) {
+            return Ok(());
+        }
         let required = |name| {
             let value = fields.header(name)?;
             match (value, is_trusted) {
@@ -59,9 +63,6 @@ impl ForwardAuth {
                 }
             }
             Some(ForwardAuthHeaders::None) => {}
-            // Most requests that come with no proxy have none of these.
-            None if !is_trusted
-                && !head.headers.keys().any(|name| name.as_str().starts_with("x-")) => {}
             None => {
                 if fields.header("x-forwarded-uri")?.is_none() {
                     self.warn_if_undescribed(head, peer, is_trusted, live);

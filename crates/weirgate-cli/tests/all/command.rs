@@ -107,6 +107,14 @@ impl Server {
         post(self.admin, route, "application/json", body).send()
     }
 
+    /// The most memory that it has held so far.
+    #[cfg(target_os = "linux")]
+    pub fn peak_kib(&self) -> u64 {
+        let status =
+            std::fs::read_to_string(format!("/proc/{}/status", self.process.id())).unwrap();
+        status.split("VmHWM:").nth(1).unwrap().split_whitespace().next().unwrap().parse().unwrap()
+    }
+
     /// The value of a metric, named with its labels and without the prefix.
     pub fn metric(&self, name: &str) -> f64 {
         let (all, start) = (get(self.admin, "/metrics").send().body, format!("weirgate_{name} "));

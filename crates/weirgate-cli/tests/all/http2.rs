@@ -155,3 +155,37 @@ fn curl_gets_an_early_answer_with_no_error() {
         assert_eq!((run.code, &*run.out), (0, "429"), "{}", run.err);
     }
 }
+
+#[test]
+fn our_own_answer_to_head_has_no_body() {
+    let server = Server::start("--limit 0/1h");
+    for (port, expected) in [(server.port, "HTTP/2 429"), (server.admin, "HTTP/2 200")] {
+        let words = format!("--http2-prior-knowledge -sS --noproxy * -I 127.0.0.1:{port}/healthz");
+        let run = finish(&mut command_of("curl", &words));
+        assert_eq!(run.code, 0, "{}", run.err);
+        testkit::assert_contains!(run.out, expected, "content-length: ");
+    }
+}
+
+#[tokio::test]
+async fn idle_connections_leave_room_for_streams() {
+    let application = Application::start();
+    let flags = format!("--limit 99/1h --workers 2 --header-timeout 1h {}", application.flag());
+    let server = Server::run(with_descriptors(1024, &flags), folder(&[]));
+    let _idle: Vec<_> = (0..500).map(|_| server.connect("127.0.0.2")).collect();
+    let client = Client::connect(server.port, HOME, 0).await;
+    assert_eq!(count(&client.downloads(20, 100).await, 200), 20);
+}
+
+#[tokio::test]
+async fn a_download_that_pauses_has_all_of_drain_timeout() {
+    let application = Application::start();
+    let mut server = Server::start(&format!("--limit 9/1h {}", application.flag()));
+    let client = Client::connect(server.port, HOME, 1000).await;
+    let response = client.download(100_000).await;
+    server.process.signal("TERM");
+    tokio::time::sleep(Duration::from_millis(6500)).await;
+    assert_eq!(size_of(response).await, Some(100_000));
+    _ = client.connection.await;
+    assert!(server.process.wait().success());
+}

@@ -112,6 +112,7 @@ fn a_path_with_too_many_readings_matters_only_to_rules_on_paths() {
         ("limit = '9/1h'", 200),
         ("limit = '0/1h'\npath = '/login'\nshadow = true", 200),
         ("limit = '0/1h'\nexcept = '/**'", 429),
+        ("limit = '0/1h'\n[[rule]]\nname = 'rest'\nexempt = true\nexcept = '/login'", 429),
         ("limit = '9/1h'\npath = '/login'", 400),
         ("limit = '9/1h'\nkey = 'path'", 400),
     ] {
@@ -120,4 +121,19 @@ fn a_path_with_too_many_readings_matters_only_to_rules_on_paths() {
         assert_eq!(response.status, status, "{lines}");
         assert_eq!(response.body.contains("too many ways"), status == 400);
     }
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn long_lists_of_hosts_and_of_networks_are_not_multiplied() {
+    let hosts: Vec<_> = (0..1000).map(|n| format!("site{n}.example")).collect();
+    let clients: Vec<_> = (0..20_000).map(|n| format!("127.0.{}.{}", n / 250, n % 250)).collect();
+    let wide = |n| {
+        format!("[[rule]]\nname='wide{n}'\nlimit='9/1h'\nhost={hosts:?}\nclients={clients:?}\n")
+    };
+    let own = |host| format!("[[rule]]\nname='{host}'\nlimit='9/1h'\nhost='{host}'\n");
+    let rules: String = (0..5).map(wide).chain(hosts.iter().map(own)).collect();
+    let server = Server::with_rules(&rules, "");
+    assert_eq!(met(server.get("/").host("site7.example")).len(), 6);
+    assert!(server.peak_kib() < 200_000, "{} KiB", server.peak_kib());
 }

@@ -187,10 +187,7 @@ fn a_gigabyte_streams_each_way_in_constant_memory() {
         send(&mut client);
         assert_eq!((Response::read_head(&mut client).status, receive(&client)), (200, SIZE));
     });
-    let status = std::fs::read_to_string(format!("/proc/{}/status", server.process.id())).unwrap();
-    let peak_kib: u64 =
-        status.split("VmHWM:").nth(1).unwrap().split_whitespace().next().unwrap().parse().unwrap();
-    assert!(peak_kib < 100_000, "{peak_kib} KiB");
+    assert!(server.peak_kib() < 100_000, "{} KiB", server.peak_kib());
 }
 
 #[test]

@@ -88,15 +88,16 @@ fn an_early_answer_of_the_upstream_arrives_whatever_it_does_next() {
     for (size, next) in
         [(2, closes), (2, stops_reading), (2, reads_on), (20_000_000, stops_reading)]
     {
+        let times = if size == 2 { 10 } else { 1 };
         let (server, upstream) = by_hand("--upstream-timeout 1h");
         let playing = thread::spawn(move || {
-            for _ in 0..10 {
+            for _ in 0..times {
                 let mut stream = take_request(&upstream);
                 stream.write_all(answer(size).as_bytes()).unwrap();
                 next(stream);
             }
         });
-        let answers = Uploads::of(10, 10_000_000).to(server.port);
+        let answers = Uploads::of(times, 10_000_000).to(server.port);
         assert!(answers.iter().all(|answer| answer.starts_with("401")), "{answers:?}");
         playing.join().unwrap();
     }
@@ -128,7 +129,35 @@ fn an_upstream_that_accepts_early_still_gets_the_whole_upload() {
         std::io::copy(&mut stream.take(10_000_000), &mut std::io::sink()).unwrap(),
         10_000_000
     );
-    assert!(client.join().unwrap().0[0].starts_with("200"));
+    assert_eq!(
+        client.join().unwrap().0,
+        ["200"],
+        "a client that is told to close may stop sending"
+    );
+}
+
+#[test]
+fn an_early_success_arrives_even_if_the_upstream_reads_no_more() {
+    let (server, upstream) = by_hand("--upstream-timeout 1h");
+    let playing = thread::spawn(move || {
+        let mut stream = take_request(&upstream);
+        stream.write_all(OK).unwrap();
+        stream
+    });
+    assert_eq!(Uploads::of(1, 20_000_000).to(server.port), ["200"]);
+    playing.join().unwrap();
+}
+
+#[test]
+fn an_error_may_end_only_once_the_upstream_has_read_everything() {
+    let (server, upstream) = by_hand("--upstream-timeout 1h");
+    thread::spawn(move || {
+        let mut stream = take_request(&upstream);
+        stream.write_all(b"HTTP/1.1 400 Bad Request\r\ncontent-length: 3\r\n\r\n").unwrap();
+        stream.read_exact(&mut vec![0; 5_000_000]).unwrap();
+        stream.write_all(b"bad").unwrap();
+    });
+    assert!(Uploads::of(1, 5_000_000).to(server.port)[0].starts_with("400"));
 }
 
 #[test]

@@ -11,6 +11,7 @@ use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
 
 use super::connection::{Connection, Handler, Service};
+use super::options::set_options;
 use super::places::{Admission, Order, Orders, Place, Places};
 use super::turn_away::TurnedAway;
 use super::{Workers, http1, http2};
@@ -175,7 +176,7 @@ async fn serve<H: Handler>(
 ) {
     let converse = async {
         let stream = tokio::net::TcpStream::from_std(stream).ok()?;
-        stream.set_nodelay(true).ok()?;
+        set_options(&stream).ok()?;
         let connection = Connection::new(address, place, service)?;
         let is_http2 = starts_http2(&stream, connection.limits(), &mut drain).await?;
         if is_http2 {

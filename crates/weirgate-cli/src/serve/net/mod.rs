@@ -5,6 +5,7 @@ mod discard;
 mod http1;
 mod http2;
 mod listener;
+mod options;
 mod places;
 mod timer;
 mod turn_away;
@@ -13,6 +14,7 @@ mod workers;
 
 pub use self::connection::{Handler, Peer};
 pub use self::listener::{Listener, Serving};
+pub use self::options::set_options;
 pub use self::timer::Watched;
 pub use self::upload::Upload;
 pub use self::workers::Workers;

@@ -132,8 +132,8 @@ impl Places {
         }
     }
 
-    /// Whether an address that holds this many streams has had its share.
-    fn is_too_many(&self, held: usize) -> bool {
+    /// Whether `held` streams are about all that there are.
+    fn is_nearly_all(&self, held: usize) -> bool {
         let free = self.caps.streams_free(self.open(), self.streams.load(Relaxed));
         held >= free.saturating_mul(STREAMS_HELD_PER_FREE)
     }
@@ -201,7 +201,7 @@ impl Place {
 
     /// Takes a place for one more request at a time, if the address can have it.
     pub fn try_add_stream(&self) -> bool {
-        if self.places.is_too_many(self.address_streams.load(Relaxed)) {
+        if self.places.is_nearly_all(self.address_streams.load(Relaxed)) {
             return false;
         }
         self.places.streams.fetch_add(1, Relaxed);
@@ -214,11 +214,13 @@ impl Place {
         self.address_streams.fetch_sub(1, Relaxed);
     }
 
-    /// Whether others wait for what streams hold: they are nearly all taken, or the process is
-    /// stopping.
-    pub fn is_wanted(&self) -> bool {
-        let streams = self.places.streams.load(Relaxed);
-        self.places.is_draining.load(Relaxed) || (streams > 0 && self.places.is_too_many(streams))
+    pub fn are_streams_short(&self) -> bool {
+        let taken = self.places.streams.load(Relaxed);
+        taken > 0 && self.places.is_nearly_all(taken)
+    }
+
+    pub fn is_draining(&self) -> bool {
+        self.places.is_draining.load(Relaxed)
     }
 }
 

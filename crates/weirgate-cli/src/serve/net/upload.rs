@@ -18,6 +18,7 @@ pub(super) struct Progress {
     /// Whether the client holds the body back until it gets `100 Continue`. hyper sends that at the
     /// first read.
     is_held_back: AtomicBool,
+    is_dropped: AtomicBool,
     is_given_up: AtomicBool,
 }
 
@@ -28,6 +29,11 @@ impl Progress {
 
     pub fn is_held_back(&self) -> bool {
         self.is_held_back.load(Relaxed)
+    }
+
+    /// Whether the handler has let go of it before its end.
+    pub fn is_dropped(&self) -> bool {
+        self.is_dropped.load(Relaxed)
     }
 
     /// Whether the rest took more than its allowance.
@@ -58,6 +64,7 @@ impl Upload {
         let progress = Arc::new(Progress {
             bytes_left: body.size_hint().exact().unwrap_or(u64::MAX).into(),
             is_held_back: is_held_back.into(),
+            is_dropped: false.into(),
             is_given_up: false.into(),
         });
         let unread = Unread { body, progress: progress.clone(), allowance, _held: Box::new(held) };
@@ -115,10 +122,12 @@ impl Drop for Upload {
         // A small body has usually come with its head, and needs no task.
         _ = Pin::new(&mut *self).poll_frame(&mut Context::from_waker(Waker::noop()));
         if let Some(unread) = self.0.take() {
+            unread.progress.is_dropped.store(true, Relaxed);
             let allowance = unread.allowance;
             let mut rest = Self(Some(unread));
             tokio::spawn(async move {
                 allowance.discard(&mut rest).await;
+                // Emptied, or dropping `rest` would start all this again.
                 if let Some(unread) = rest.0.take() {
                     unread.progress.is_given_up.store(true, Relaxed);
                 }

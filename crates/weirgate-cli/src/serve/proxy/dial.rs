@@ -16,7 +16,7 @@ use tokio_rustls::TlsConnector;
 use super::outgoing::Outgoing;
 use super::resolve::Resolver;
 use crate::config::{Settings, Upstream};
-use crate::serve::net::Watched;
+use crate::serve::net::{Watched, set_options};
 
 const LARGEST_BUFFER: usize = 128 << 10;
 
@@ -52,7 +52,7 @@ impl Dialer {
         let connect = async { TcpStream::connect(&*self.resolver.addresses().await?).await };
         let stream =
             tokio::time::timeout(self.timeout, connect).await.map_err(io::Error::from)??;
-        stream.set_nodelay(true)?;
+        set_options(&stream)?;
         let socket = Socket(Watched::new(stream, self.timeout));
         match &self.tls {
             Some(tls) => {

@@ -1,7 +1,7 @@
 //! A client's upload on its way to the upstream.
 
 use std::pin::Pin;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
@@ -31,9 +31,18 @@ enum State {
     },
     Flowing {
         upload: Upload,
-        awaits_client: bool,
+        reading: Reading,
     },
     Withdrawn,
+}
+
+/// What came of the last read.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Reading {
+    AwaitsClient,
+    Taken,
+    /// Nothing has been taken since [`Rest::withdraw_if_stalled`] last looked.
+    Stale,
 }
 
 impl Outgoing {
@@ -42,7 +51,7 @@ impl Outgoing {
             return Request::from_parts(head, Self::default());
         }
         if !upload.is_held_back() {
-            let state = State::Flowing { upload, awaits_client: false };
+            let state = State::Flowing { upload, reading: Reading::Taken };
             return Request::from_parts(head, Self(Some(Arc::new(Mutex::new(state)))));
         }
         let state = State::Unasked { upload, patience: None, reader: Waker::noop().clone() };
@@ -60,7 +69,7 @@ impl Outgoing {
     /// Whether it is the client who keeps the upstream waiting.
     pub fn awaits_client(&self) -> bool {
         self.0.as_ref().is_some_and(|state| {
-            matches!(*state.lock(), State::Flowing { awaits_client: true, .. })
+            matches!(*state.lock(), State::Flowing { reading: Reading::AwaitsClient, .. })
         })
     }
 
@@ -70,13 +79,48 @@ impl Outgoing {
             *state.lock() = State::Withdrawn;
         }
     }
+
+    /// `None` if it has all been sent.
+    pub fn rest(&self) -> Option<Rest> {
+        self.0.as_ref().filter(|_| !self.is_end_stream()).map(|state| Rest(Arc::downgrade(state)))
+    }
+}
+
+/// What is left of a body. It does not keep the body from being dropped with its connection.
+#[derive(Clone)]
+pub struct Rest(Weak<Mutex<State>>);
+
+impl Rest {
+    pub fn unsent(&self) -> Option<Outgoing> {
+        Some(Outgoing(Some(self.0.upgrade()?))).filter(|body| !body.is_end_stream())
+    }
+
+    /// Withdraws it once the upstream has taken none of it for `patience`, and says whether it did.
+    pub async fn withdraw_if_stalled(self, patience: Duration) -> bool {
+        while let Some(Outgoing(Some(state))) = self.unsent() {
+            match &mut *state.lock() {
+                State::Withdrawn => break,
+                state @ State::Flowing { reading: Reading::Stale, .. } => {
+                    *state = State::Withdrawn;
+                    return true;
+                }
+                State::Flowing { reading: reading @ Reading::Taken, .. } => {
+                    *reading = Reading::Stale;
+                }
+                State::Flowing { .. } | State::Unasked { .. } => {}
+            }
+            drop(state);
+            sleep(patience).await;
+        }
+        false
+    }
 }
 
 impl State {
     fn start_flowing(&mut self) {
         if let Self::Unasked { upload, reader, .. } = self {
             reader.wake_by_ref();
-            *self = Self::Flowing { upload: std::mem::take(upload), awaits_client: false };
+            *self = Self::Flowing { upload: std::mem::take(upload), reading: Reading::Taken };
         }
     }
 
@@ -106,9 +150,9 @@ impl Body for Outgoing {
             }
         }
         // An end or an error would make hyper give up on the response too.
-        let State::Flowing { upload, awaits_client } = &mut *state else { return Poll::Pending };
+        let State::Flowing { upload, reading } = &mut *state else { return Poll::Pending };
         let polled = Pin::new(upload).poll_frame(cx);
-        *awaits_client = polled.is_pending();
+        *reading = if polled.is_pending() { Reading::AwaitsClient } else { Reading::Taken };
         polled
     }
 

@@ -11,11 +11,16 @@ use parking_lot::Mutex;
 use weirgate::Clock;
 
 use super::dial::{Dialer, Fault, Link, is_hang_up};
-use super::outgoing::Outgoing;
+use super::outgoing::{Outgoing, Rest};
 use crate::serve::body::Body;
 
 /// An expired connection is never used, and is closed within this time.
 const SWEEP_EVERY: Duration = Duration::from_millis(250);
+
+// An upstream that answers early may never read the rest of the upload, and a client may not read
+// the answer before it has sent the rest. So a rest that does not move for this long is dropped.
+const PATIENCE_AFTER_ERROR: Duration = Duration::from_secs(1);
+const PATIENCE_AFTER_SUCCESS: Duration = Duration::from_secs(5);
 
 pub struct Pool {
     /// Each with the time when it expires, the oldest first.
@@ -54,7 +59,7 @@ impl Pool {
             // repeat, or that never left, gets another try.
             let spare = repeatable(&request);
             let sent = link.sender.try_send_request(request);
-            let loan = Loan { link: Some(link), returns_to: None };
+            let loan = Loan { link: Some(link), answered: None };
             match sent.await {
                 Ok(response) => return Ok(self.receive(response, loan, &upload)),
                 Err(mut error) => {
@@ -66,7 +71,7 @@ impl Pool {
         // Boxed, so that requests on an open connection do not carry its size.
         let mut link = Box::pin(dialer.dial()).await?;
         let sent = link.sender.send_request(request);
-        let loan = Loan { link: Some(link), returns_to: None };
+        let loan = Loan { link: Some(link), answered: None };
         Ok(self.receive(sent.await?, loan, &upload))
     }
 
@@ -92,36 +97,57 @@ impl Pool {
         }
     }
 
-    /// An upstream that turns a request down early may never read the rest of it, and a client may
-    /// not read before it has sent the rest. After a success, the upstream may still want it.
     fn receive(
         self: &Arc<Self>,
         response: Response<Incoming>,
         mut loan: Loan,
         upload: &Outgoing,
     ) -> Response<Body> {
-        if response.status().as_u16() >= 300 && !upload.is_end_stream() {
-            upload.withdraw();
-        } else {
-            loan.returns_to = Some(self.clone());
+        let is_success = response.status().is_success();
+        let rest = upload.rest();
+        if let Some(rest) = rest.clone().filter(|_| !is_success) {
+            tokio::spawn(rest.withdraw_if_stalled(PATIENCE_AFTER_ERROR));
         }
+        loan.answered = Some(Answered { pool: self.clone(), is_success, rest });
         response.map(|body| Body::Streamed(body, Box::new(loan)))
     }
 }
 
-/// A connection for the time of one exchange. After that it goes back to a pool, or is closed.
+/// A connection for the time of one exchange, which ends with the response's body.
 struct Loan {
     link: Option<Link>,
-    returns_to: Option<Arc<Pool>>,
+    answered: Option<Answered>,
+}
+
+struct Answered {
+    pool: Arc<Pool>,
+    is_success: bool,
+    /// Of the upload, if the answer came before its end.
+    rest: Option<Rest>,
 }
 
 impl Drop for Loan {
     fn drop(&mut self) {
         let Some(link) = self.link.take() else { return };
-        match &self.returns_to {
-            Some(pool) => pool.put_back(link),
-            None => link.task.abort(),
+        let Some(Answered { pool, is_success, rest }) = self.answered.take() else {
+            return link.task.abort();
+        };
+        if let Some(rest) = rest
+            && let Some(unsent) = rest.unsent()
+        {
+            if !is_success {
+                unsent.withdraw();
+                return link.task.abort();
+            }
+            // An application may accept a request first, and read it afterwards.
+            let task = link.task.clone();
+            tokio::spawn(async move {
+                if rest.withdraw_if_stalled(PATIENCE_AFTER_SUCCESS).await {
+                    task.abort();
+                }
+            });
         }
+        pool.put_back(link);
     }
 }
 

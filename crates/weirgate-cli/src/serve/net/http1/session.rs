@@ -1,4 +1,11 @@
 //! How far a connection's requests have come. hyper does not tell, so we follow them ourselves.
+//!
+//! 1. hyper has read a head, and calls [`Session::answer`]. That counts a request.
+//! 2. The handler gives a response. Until then, the client is not timed.
+//! 3. hyper has taken the response's last byte, and drops its [`Answer`]. That counts a response.
+//! 4. hyper has written it, and flushes the socket. Only now does the socket owe nothing.
+//!
+//! An upload runs beside these steps, and may end before or after them.
 
 use std::convert::Infallible;
 use std::pin::Pin;
@@ -101,7 +108,7 @@ impl<H: Handler> Session<H> {
             session.is_handling.store(false, Relaxed);
             if response.status() == StatusCode::SWITCHING_PROTOCOLS {
                 *session.tunnel.lock() = response.extensions_mut().remove();
-            } else if let Some(sending) = sending.filter(Sending::must_close) {
+            } else if let Some(sending) = sending.filter(|it| it.must_close(response.status())) {
                 session.is_closing.store(true, Relaxed);
                 response.headers_mut().append(CONNECTION, HeaderValue::from_static("close"));
                 // To a client of HTTP/1.0, hyper would otherwise add `keep-alive`.
@@ -137,11 +144,16 @@ struct Sending {
 }
 
 impl Sending {
-    /// A body that was never asked for may or may not come, so nothing can follow it.
-    fn must_close(&self) -> bool {
-        self.progress.bytes_left() > self.most_unread
-            || self.progress.is_held_back()
-            || self.progress.is_given_up()
+    fn must_close(&self, status: StatusCode) -> bool {
+        let progress = &self.progress;
+        // A body that was never asked for may or may not come, so nothing can follow it.
+        if progress.is_held_back() || progress.is_given_up() {
+            return true;
+        }
+        // A client that is told to close may stop sending, so it is not told while the upstream
+        // wants the rest. In HTTP/1.0, though, only the close may end the response.
+        let is_wanted = !progress.is_dropped() && status.is_success();
+        progress.bytes_left() > self.most_unread && (!is_wanted || self.version == Version::HTTP_10)
     }
 }
 

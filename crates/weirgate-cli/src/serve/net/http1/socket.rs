@@ -38,6 +38,7 @@ impl<H> Socket<H> {
         let interval = limits.header_timeout.min(limits.idle_timeout);
         let mut timer = Timer::new(interval);
         let opened = session.connection.opened;
+        // The wait for the first byte has used up some of the time for the head.
         if timer.now() > opened + interval / 10 {
             timer.hurry(interval);
         }
@@ -64,13 +65,14 @@ impl<H> Socket<H> {
 
     fn deadline(&self) -> Duration {
         let limits = self.session.connection.limits();
-        match self.head_began {
-            _ if self.is_half_closed && !self.is_write_blocked => {
-                self.last_moved + HALF_CLOSED_PATIENCE
-            }
-            _ if self.session.is_handling() => Duration::MAX,
-            Some(began) if !self.owes_response() => began + limits.header_timeout,
-            _ => self.last_moved + limits.idle_timeout,
+        if self.is_half_closed && !self.is_write_blocked {
+            self.last_moved + HALF_CLOSED_PATIENCE
+        } else if self.session.is_handling() {
+            Duration::MAX
+        } else if let Some(began) = self.head_began.filter(|_| !self.owes_response()) {
+            began + limits.header_timeout
+        } else {
+            self.last_moved + limits.idle_timeout
         }
     }
 
@@ -150,6 +152,7 @@ impl<H> AsyncWrite for Socket<H> {
         Poll::Ready(Ok(()))
     }
 
+    /// The socket may yet carry our own answer or a tunnel, so we close it after hyper is done.
     fn poll_shutdown(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
         Poll::Ready(Ok(()))
     }

@@ -7,8 +7,8 @@ use std::convert::Infallible;
 use std::pin::pin;
 use std::sync::Arc;
 
-use http::header::RETRY_AFTER;
-use http::{Request, Response};
+use http::header::{CONTENT_LENGTH, RETRY_AFTER};
+use http::{Method, Request, Response};
 use hyper::body::{Body as _, Incoming};
 use hyper::server::conn::http2::Builder;
 use hyper_util::rt::TokioIo;
@@ -39,7 +39,8 @@ pub(super) async fn serve<H: Handler>(
             let (service, peer) = &*client;
             let stream = Stream::current();
             let request = request.map(|body| upload(body, &stream));
-            let response = if stream.has_place() {
+            let is_head = request.method() == Method::HEAD;
+            let mut response = if stream.has_place() {
                 service.handler.handle(request, peer).await
             } else {
                 if let Some(unlogged) = service.log.admit() {
@@ -51,6 +52,9 @@ pub(super) async fn serve<H: Handler>(
                 }
                 no_place()
             };
+            if is_head {
+                remove_body(&mut response);
+            }
             Ok::<_, Infallible>(response.map(|body| Answer::new(body, stream)))
         }
     };
@@ -88,6 +92,14 @@ fn upload(body: Incoming, stream: &Arc<Stream>) -> Upload {
     let held = (stream.clone(), Activity::new(&stream.session));
     let (upload, _) = Upload::new(body, false, (&stream.session.limits).into(), held);
     upload
+}
+
+/// In HTTP/1, hyper does this itself.
+fn remove_body(response: &mut Response<Body>) {
+    if let Body::Whole(bytes) = response.body_mut() {
+        let length = std::mem::take(bytes).len();
+        response.headers_mut().insert(CONTENT_LENGTH, length.into());
+    }
 }
 
 fn no_place() -> Response<Body> {

@@ -5,7 +5,7 @@
 
 use std::pin::Pin;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
@@ -32,6 +32,8 @@ pub(super) struct Stream {
     has_place: bool,
     /// When the client last took a part of the chunk, in microseconds.
     last_moved: AtomicU64,
+    /// Whether it has taken any byte of the body.
+    has_begun: AtomicBool,
     chunk_sent: AtomicWaker,
 }
 
@@ -56,9 +58,11 @@ impl Stream {
             tokio::time::sleep(LOOK_EVERY.min(idle_timeout)).await;
             let last_moved = Duration::from_micros(self.last_moved.load(Relaxed));
             let stalled_for = self.session.clock.now().saturating_sub(last_moved);
-            if stalled_for >= idle_timeout
-                || (stalled_for >= SHORT_PATIENCE && self.session.place.is_wanted())
-            {
+            // A download that has begun may only be pausing, so it keeps all of `drain_timeout`.
+            let place = &self.session.place;
+            let is_in_the_way =
+                place.are_streams_short() || (place.is_draining() && !self.has_begun.load(Relaxed));
+            if stalled_for >= idle_timeout || (stalled_for >= SHORT_PATIENCE && is_in_the_way) {
                 return;
             }
         }
@@ -84,6 +88,7 @@ impl<F: Future + Send + 'static> hyper::rt::Executor<F> for Executor {
             session: self.0.clone(),
             has_place: self.0.try_add_stream(),
             last_moved: NO_CHUNK.into(),
+            has_begun: false.into(),
             chunk_sent: AtomicWaker::new(),
         });
         tokio::spawn(async move {
@@ -157,6 +162,7 @@ impl Buf for Chunk {
 
     fn advance(&mut self, count: usize) {
         self.bytes.advance(count);
+        self.stream.has_begun.store(true, Relaxed);
         self.stream.note_progress();
     }
 }
