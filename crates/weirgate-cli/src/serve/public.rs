@@ -8,6 +8,7 @@ use http::header::{
 };
 use http::request::Parts;
 use http::{HeaderMap, HeaderValue, Response, Uri, Version};
+use hyper::body::Body as _;
 use weirgate::Receipt;
 use weirgate::http::{Fields, Rejection};
 
@@ -39,6 +40,7 @@ impl Handler for Public {
         let (mut head, upload) = request.into_parts();
         let live = self.gateway.live();
         if let Role::Proxy(_) = self.role
+            && !upload.is_end_stream()
             && let Some(problem) = Proxy::objection(&head)
         {
             return own_answer(problem, head.headers.get(ORIGIN), &live.settings);

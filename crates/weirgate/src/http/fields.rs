@@ -148,9 +148,10 @@ fn add_draft(revision: Revision, decision: &Decision, response: &mut impl FieldM
         Revision::Ten => (b";r=", b";t="),
         Revision::Twelve => (b";a=", b";w="),
     };
+    // For so few bytes, pushing each is quicker than copying them.
     let parameter = |field: &mut Text, name: &[u8; 3], value: u64| {
-        field.extend_from_slice(name);
-        field.extend_from_slice(itoa::Buffer::new().format(value).as_bytes());
+        name.iter().for_each(|&byte| field.push(byte));
+        itoa::Buffer::new().format(value).bytes().for_each(|digit| field.push(digit));
     };
     let mut names = Names::default();
     response.visit_field("ratelimit-policy", &mut |line| names.reserve(line));

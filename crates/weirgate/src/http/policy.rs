@@ -2,15 +2,17 @@
 
 use std::ops::Range;
 
-use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
+use percent_encoding::percent_encode_byte;
 use smallvec::SmallVec;
 
 use crate::{Decision, Standing};
 
-/// What a Structured Field's string cannot hold as it is.
-const NOT_PLAIN: &AsciiSet = &CONTROLS.add(b'"').add(b'\\').add(b'%');
-
 pub(super) type Text = SmallVec<[u8; 128]>;
+
+/// Whether a Structured Field's string can hold it as it is.
+fn is_plain(byte: u8) -> bool {
+    matches!(byte, b' '..=b'~') && !matches!(byte, b'"' | b'\\' | b'%')
+}
 
 pub(super) fn is_shown(standing: &Standing) -> bool {
     standing.is_known() && !standing.is_shadow()
@@ -63,9 +65,7 @@ impl Names {
     /// In quotes, it is a string in JSON and in a Structured Field alike.
     pub fn assign(&mut self, standing: &Standing, decision: &Decision) -> &[u8] {
         let start = self.text.len();
-        for part in utf8_percent_encode(standing.name(), NOT_PLAIN) {
-            self.text.extend_from_slice(part.as_bytes());
-        }
+        self.add_escaped(standing.name());
         let is_sibling =
             |s: &Standing| s.quota.period != standing.quota.period && s.name() == standing.name();
         if decision.quotas().iter().any(is_sibling) {
@@ -86,6 +86,19 @@ impl Names {
         self.spans.iter().any(|span| self.text[span.clone()].eq_ignore_ascii_case(name))
     }
 
+    fn add_escaped(&mut self, name: &str) {
+        if name.bytes().all(is_plain) {
+            return self.text.extend_from_slice(name.as_bytes());
+        }
+        for byte in name.bytes() {
+            if is_plain(byte) {
+                self.text.push(byte);
+            } else {
+                self.text.extend_from_slice(percent_encode_byte(byte).as_bytes());
+            }
+        }
+    }
+
     fn add_suffix(&mut self, suffix: &str) {
         self.text.push(b'-');
         self.text.extend_from_slice(suffix.as_bytes());
@@ -94,7 +107,10 @@ impl Names {
 
 /// Starts an item of `list`.
 pub(super) fn push_name(list: &mut Text, name: &[u8]) {
-    list.extend_from_slice(if list.is_empty() { b"\"" } else { b", \"" });
+    if !list.is_empty() {
+        list.extend_from_slice(b", ");
+    }
+    list.push(b'"');
     list.extend_from_slice(name);
     list.push(b'"');
 }

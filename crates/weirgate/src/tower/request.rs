@@ -4,7 +4,7 @@ use std::net::{IpAddr, SocketAddr};
 
 use http::header::{CONTENT_LENGTH, CONTENT_TYPE, EXPECT, TRANSFER_ENCODING};
 use http::request::Parts;
-use http::{Extensions, HeaderValue, Version};
+use http::{Extensions, HeaderMap, HeaderValue, Version};
 
 use crate::http::Head;
 
@@ -14,8 +14,19 @@ impl Head for Parts {
     }
 
     fn header_lines(&self, name: &str) -> impl DoubleEndedIterator<Item = &[u8]> {
-        self.headers.get_all(name).into_iter().map(HeaderValue::as_bytes)
+        lines(&self.headers, name)
     }
+}
+
+/// Most fields that we look for are absent. Comparing a few names' lengths shows that sooner than
+/// parsing and hashing the name does.
+#[inline]
+pub(super) fn lines<'a>(
+    fields: &'a HeaderMap,
+    name: &str,
+) -> impl DoubleEndedIterator<Item = &'a [u8]> + use<'a> {
+    let found = fields.keys().find(|key| key.as_str().eq_ignore_ascii_case(name));
+    found.into_iter().flat_map(|key| fields.get_all(key)).map(HeaderValue::as_bytes)
 }
 
 pub(super) fn peer(extensions: &mut Extensions) -> Option<IpAddr> {

@@ -6,7 +6,7 @@ use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode, request};
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 
 use super::layer::Config;
-use super::request::{grpc_type, has_http1_body};
+use super::request::{grpc_type, has_http1_body, lines};
 use crate::http::{FieldMap, Rejection};
 
 impl FieldMap for HeaderMap {
@@ -16,9 +16,7 @@ impl FieldMap for HeaderMap {
 
     #[inline(always)]
     fn visit_field(&self, name: &'static str, visit: &mut dyn FnMut(&[u8])) {
-        for value in self.get_all(HeaderName::from_static(name)) {
-            visit(value.as_bytes());
-        }
+        lines(self, name).for_each(visit);
     }
 
     #[inline(always)]

@@ -141,9 +141,15 @@ fn same_name(a: &str, b: &str) -> bool {
 }
 
 fn drop_where(fields: &mut HeaderMap, unwanted: impl Fn(&str) -> bool) {
-    let names: SmallVec<[HeaderName; 4]> =
-        fields.keys().filter(|name| unwanted(name.as_str())).cloned().collect();
-    names.iter().for_each(|name| _ = fields.remove(name));
+    let mut names = SmallVec::<[HeaderName; 4]>::new();
+    for name in fields.keys() {
+        if unwanted(name.as_str()) {
+            names.push(name.clone());
+        }
+    }
+    for name in &names {
+        fields.remove(name);
+    }
 }
 
 fn join_lines(fields: &mut HeaderMap, name: HeaderName, separator: &[u8]) {
