@@ -121,18 +121,3 @@ fn cancelled_callers_leave_the_others_their_own_answers() {
         .collect();
     assert!(pending.into_iter().all(|(n, decision)| decision.wait().remaining() == 1000 - n));
 }
-
-#[test]
-fn flush_waits_for_refunds_that_were_dropped() {
-    let redis = Redis::start();
-    let relay = Relay::to(redis.port, Duration::from_millis(100));
-    let far = limiter(&format!("redis://127.0.0.1:{}", relay.port), "200/1h");
-    let near = limiter(&redis.url(), "200/1h");
-    let reserving: Vec<_> = (0..200).map(|_| far.charge("a").reserve()).collect();
-    let receipts: Vec<_> = reserving.into_iter().map(|pending| pending.wait().1).collect();
-    assert_eq!(remaining(&near, "a"), 0);
-
-    receipts.into_iter().for_each(|receipt| drop(receipt.refund()));
-    weirgate::flush().wait();
-    assert_eq!(remaining(&near, "a"), 200);
-}

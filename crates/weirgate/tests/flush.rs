@@ -1,0 +1,24 @@
+//! `flush` covers the whole process, so its test has a process to itself.
+
+use std::time::Duration;
+
+use testkit::middleware::patient_store;
+use testkit::{Redis, Relay};
+use weirgate::Limiter;
+
+#[test]
+fn flush_waits_for_refunds_that_were_dropped() {
+    let redis = Redis::start();
+    let relay = Relay::to(redis.port, Duration::from_millis(100));
+    let [near, far] = [redis.port, relay.port].map(|port| {
+        let store = patient_store(&format!("redis://127.0.0.1:{port}"));
+        Limiter::new("api", "200/1h".parse().unwrap()).with_store(store)
+    });
+    let reserving: Vec<_> = (0..200).map(|_| far.charge("a").reserve()).collect();
+    let receipts: Vec<_> = reserving.into_iter().map(|pending| pending.wait().1).collect();
+    assert_eq!(near.peek("a").wait().remaining(), 0);
+
+    receipts.into_iter().for_each(|receipt| drop(receipt.refund()));
+    weirgate::flush().wait();
+    assert_eq!(near.peek("a").wait().remaining(), 200);
+}
