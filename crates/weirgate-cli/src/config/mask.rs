@@ -41,13 +41,12 @@ pub(super) enum Content {
 pub(super) fn mask(line: &str, content: Content, fault: Range<usize>, message: &str) -> String {
     let lower = line.to_ascii_lowercase();
     let is_telling = TELLING.iter().any(|word| lower.contains(word));
-    let starts_harmless = || {
-        let first_key = lower.split_once('=').map(|(key, _)| key.trim());
-        first_key.is_some_and(|key| HARMLESS.contains(&key))
-    };
+    let is_harmless = lower
+        .split_once('=')
+        .is_some_and(|(key, value)| HARMLESS.contains(&key.trim()) && !value.contains('='));
     let mut shown = match content {
         Content::Plain if !is_telling => return line.into(),
-        Content::Unreadable if !is_telling && starts_harmless() => return line.into(),
+        Content::Unreadable if !is_telling && is_harmless => return line.into(),
         Content::Unreadable => {
             let first_key = 0..line.find(['=', '"', '\'']).map_or(0, |at| at + 1);
             vec![first_key]

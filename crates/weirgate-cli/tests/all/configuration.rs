@@ -154,6 +154,7 @@ fn a_fault_beside_a_secret_is_readable() {
     );
     let tier = |name| format!("tiers.{name} = {{ limit = '9/1m', keys = ['{digest}'] }}\n");
     assert_contains!(fault(&(tier("pro") + &tier("team"))), r#"the tiers "pro" and "team""#);
+    assert_contains!(fault("cost = 5 X-Key = 'hunter2'"), "cost = * *****");
     assert_contains!(fault("cost = 5 units"), "cost = 5 units");
     assert_contains!(fault("tiers.pro.keys = [\nhunter2,\n]"), "*******,");
 }
