@@ -79,10 +79,9 @@ pub async fn peek(live: &Live, one: One) -> Result<Value, Problem> {
 
 pub async fn reset(live: &Live, one: One) -> Result<Value, Problem> {
     let Met { rule, key, .. } = one.meet(live)?;
-    let plans = rule.limit.tiers.plans.iter().map(|(_, quotas)| quotas.as_slice());
-    let in_each_tier: Vec<Charge> =
-        plans.map(|quotas| rule.limiter.charge(key).plan(quotas.iter().copied())).collect();
-    let everything = in_each_tier.into_iter().fold(rule.limiter.charge(key), Charge::and);
+    let tiers =
+        rule.limit.tiers.plans.iter().map(|plan| Met { rule, key, tier: Some(plan) }.charge());
+    let everything = tiers.fold(rule.limiter.charge(key), Charge::and);
 
     let before = everything.clone().cost(0).peek().await;
     everything.reset().await.map_err(unavailable)?;

@@ -15,7 +15,7 @@ const LONGEST_SILENCE: Duration = Duration::from_secs(5);
 /// The time and the bytes that one client's leftovers may take.
 #[derive(Clone, Copy)]
 pub(super) struct Allowance {
-    pub time: Duration,
+    time: Duration,
     pub bytes: u64,
 }
 
@@ -32,18 +32,16 @@ pub(super) trait Leftovers {
 }
 
 impl Allowance {
-    /// Whether the input stopped within the allowance.
-    pub async fn discard(self, input: &mut impl Leftovers) -> bool {
+    /// Ends with the input, or when the allowance is used up.
+    pub async fn discard(self, input: &mut impl Leftovers) {
         let deadline = Instant::now() + self.time;
         let mut bytes = 0;
         while bytes <= self.bytes && Instant::now() < deadline {
             match timeout_at(deadline.min(Instant::now() + LONGEST_SILENCE), input.skip()).await {
                 Ok(Some(size)) => bytes += size as u64,
-                Ok(None) => return true,
-                Err(_) => break,
+                Ok(None) | Err(_) => break,
             }
         }
-        false
     }
 
     /// Ends our side of the connection, and waits for the client to end its own.

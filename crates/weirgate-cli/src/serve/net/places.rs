@@ -17,7 +17,7 @@ const STREAMS_HELD_PER_FREE: usize = 7;
 const MOST_SEARCHED: usize = 64;
 
 pub(super) struct Places {
-    pub caps: Caps,
+    caps: Caps,
     ipv6_prefix: u8,
     ledger: Mutex<Ledger>,
     /// Those that are giving way count until they have closed.

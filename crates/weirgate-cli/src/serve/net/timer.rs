@@ -35,9 +35,9 @@ impl Timer {
         self.alarm.set(sleep(Duration::ZERO));
     }
 
-    pub fn poll(&mut self, cx: &mut Context<'_>, deadline: impl Fn() -> Duration) -> Poll<()> {
+    pub fn poll(&mut self, cx: &mut Context<'_>, deadline: Duration) -> Poll<()> {
         while self.alarm.as_mut().poll(cx).is_ready() {
-            let Some(left) = deadline().checked_sub(self.now()) else { return Poll::Ready(()) };
+            let Some(left) = deadline.checked_sub(self.now()) else { return Poll::Ready(()) };
             self.alarm.set(sleep(left.min(self.interval)));
         }
         Poll::Pending
@@ -67,7 +67,7 @@ impl Watched {
             self.last_moved = self.timer.now();
             return polled;
         }
-        let expired = self.timer.poll(cx, || self.last_moved + self.longest_silence);
+        let expired = self.timer.poll(cx, self.last_moved + self.longest_silence);
         expired.map(|()| Err(io::ErrorKind::TimedOut.into()))
     }
 }

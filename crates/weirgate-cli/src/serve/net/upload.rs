@@ -62,7 +62,7 @@ impl Upload {
         held: impl Send + Sync + 'static,
     ) -> (Self, Arc<Progress>) {
         let progress = Arc::new(Progress {
-            bytes_left: body.size_hint().exact().unwrap_or(u64::MAX).into(),
+            bytes_left: bytes_left(&body).into(),
             is_held_back: is_held_back.into(),
             is_dropped: false.into(),
             is_given_up: false.into(),
@@ -75,6 +75,10 @@ impl Upload {
     pub fn is_held_back(&self) -> bool {
         self.0.as_ref().is_some_and(|unread| unread.progress.is_held_back())
     }
+}
+
+fn bytes_left(body: &Incoming) -> u64 {
+    body.size_hint().exact().unwrap_or(u64::MAX)
 }
 
 impl Body for Upload {
@@ -93,9 +97,7 @@ impl Body for Upload {
         match &frame {
             Some(Err(_)) => self.0 = None,
             Some(Ok(frame)) if frame.is_data() && !body.is_end_stream() => {
-                // HTTP/2 may end a body in a frame of its own, after the last byte.
-                let left = body.size_hint().exact().unwrap_or(u64::MAX).max(1);
-                progress.bytes_left.store(left, Relaxed);
+                progress.bytes_left.store(bytes_left(body), Relaxed);
             }
             _ => {
                 progress.bytes_left.store(0, Relaxed);

@@ -78,7 +78,7 @@ impl<H> Socket<H> {
 
     fn wait<T>(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<T>> {
         let deadline = self.deadline();
-        self.timer.poll(cx, || deadline).map(|()| Err(io::ErrorKind::TimedOut.into()))
+        self.timer.poll(cx, deadline).map(|()| Err(io::ErrorKind::TimedOut.into()))
     }
 }
 

@@ -19,7 +19,7 @@ use crate::serve::body::Body;
 /// In place of `idle_timeout`, while others wait for what a stalled stream holds.
 const SHORT_PATIENCE: Duration = Duration::from_secs(5);
 const LOOK_EVERY: Duration = Duration::from_secs(1);
-/// In `last_moved`: no chunk is waiting for the client.
+/// In `last_moved`: no chunk is waiting for the client. As a time it is never in the past.
 const NO_CHUNK: u64 = u64::MAX;
 
 tokio::task_local! {
