@@ -5,7 +5,7 @@ use std::num::NonZeroU32;
 use std::time::Instant;
 
 use governor::DefaultKeyedRateLimiter;
-use weirgate::{Algorithm, Limiter, Quota};
+use weirgate::{Algorithm, Decision, Limiter, Quota};
 
 use crate::report::{Better, Report, in_turn};
 
@@ -28,7 +28,12 @@ pub fn keys(count: usize, digits: usize, seed: u64) -> Vec<String> {
 
 #[inline(always)]
 pub fn check(limiter: &Limiter, key: &str) -> bool {
-    let decision = limiter.check(key).wait();
+    read_figures(&limiter.check(key).wait())
+}
+
+/// Reads what a response's fields need, and returns whether the request passes.
+#[inline(always)]
+pub fn read_figures(decision: &Decision) -> bool {
     black_box((
         decision.limit(),
         decision.remaining(),
@@ -41,7 +46,6 @@ pub fn check(limiter: &Limiter, key: &str) -> bool {
 struct Work {
     algorithm: Algorithm,
     keys: usize,
-    digits: usize,
     threads: usize,
     admitted: bool,
     /// Whether a bucket has refilled each time that its key comes round.
@@ -68,7 +72,7 @@ pub fn compare(report: &mut Report) {
                 } else {
                     2.0
                 };
-                Work { algorithm, keys, digits: 7, threads, admitted, idle: false }.compare(
+                Work { algorithm, keys, threads, admitted, idle: false }.compare(
                     report,
                     name,
                     Some(target),
@@ -76,28 +80,22 @@ pub fn compare(report: &mut Report) {
             }
         }
     }
-    let bucket = |keys, digits, idle| Work {
+    let bucket = |keys| Work {
         algorithm: Algorithm::TokenBucket,
         keys,
-        digits,
         threads: 1,
         admitted: true,
-        idle,
+        idle: true,
     };
-    bucket(10_000, 7, true).compare(
+    bucket(10_000).compare(
         report,
         "token-bucket, 10,000 keys, 1 thread, full at each check".into(),
         Some(2.0),
     );
-    bucket(1_000_000, 7, true).compare(
+    bucket(1_000_000).compare(
         report,
         "token-bucket, 1,000,000 keys, 1 thread, full at each check".into(),
         Some(2.0),
-    );
-    bucket(10_000, 35, false).compare(
-        report,
-        "token-bucket, 10,000 keys of 40 bytes, 1 thread, admitted".into(),
-        None,
     );
 }
 
@@ -107,7 +105,7 @@ impl Work {
             return;
         }
         let orders: Vec<_> =
-            (0..=self.threads).map(|seed| keys(self.keys, self.digits, seed as u64)).collect();
+            (0..=self.threads).map(|seed| keys(self.keys, 7, seed as u64)).collect();
         let (known, orders) = orders.split_first().unwrap();
         let is_log = self.algorithm == Algorithm::SlidingWindow;
         let (limit, period, per): (_, _, fn(_) -> _) = match (is_log, self.admitted) {

@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use weirgate::{Algorithm, MemoryStore};
+use weirgate::{Algorithm, Limiter, ManualClock, MemoryStore};
 
 use crate::checks::{check, governor, keys, limiter};
 use crate::report::{Better, Report, in_turn};
@@ -54,6 +54,59 @@ pub fn compare(report: &mut Report) {
     report.add(name("99.99th percentile of a check's own time"), Better::Lower("µs"), own, 1.0);
     report.add(name("99.99th percentile from when it was due"), Better::Lower("µs"), waited, 1.0);
     report.add(name("slowest check"), Better::Lower("µs"), slowest, None);
+
+    for cap in [10_000, KEYS] {
+        flood(report, cap);
+    }
+    full_logs(report);
+}
+
+/// New keys at the cap, against the same limiter's new keys on the way there.
+fn flood(report: &mut Report, cap: usize) {
+    let fresh = keys(2 * KEYS, 7, 1);
+    let two_windows = || {
+        let store = MemoryStore::builder().max_keys(cap).build();
+        let hourly = "100/1h".parse().unwrap();
+        limiter("5/10s", Algorithm::SlidingWindow).with_quota(hourly).with_store(store)
+    };
+    let nanos_each = |limiter: &Limiter, keys: &[String]| {
+        let start = Instant::now();
+        assert!(keys.iter().all(|key| check(limiter, key)));
+        [start.elapsed().as_secs_f64() * 1e9 / keys.len() as f64]
+    };
+    // Each key has two counters.
+    let (fitting, beyond) = fresh.split_at(cap / 2);
+    let at_cap = || {
+        let limiter = two_windows();
+        nanos_each(&limiter, fitting);
+        nanos_each(&limiter, beyond)
+    };
+    let [times] = in_turn(5, at_cap, || nanos_each(&two_windows(), fitting));
+    let name = format!("a new key at a cap of {cap}, against one below it");
+    report.add(name, Better::Lower("ns"), times, 1.0 / 3.0);
+}
+
+/// The most heap that a store with the default settings takes, against its `max_bytes`.
+fn full_logs(report: &mut Report) {
+    const MIB: f64 = (1 << 20) as f64;
+    let clock = ManualClock::new();
+    let store = MemoryStore::builder().clock(clock.clone()).cleanup_interval(None).build();
+    let limiter = limiter("128/1d", Algorithm::SlidingWindow).with_store(store);
+    let heap = allocation_counter::measure(|| {
+        for key in 0..KEYS {
+            for _ in 0..128 {
+                clock.advance(Duration::from_micros(1));
+                assert!(limiter.check(key).wait().is_allowed());
+            }
+        }
+    });
+    let sizes = [heap.bytes_max as f64 / MIB, 256.0];
+    report.add(
+        "heap with 1,000,000 full logs, against max_bytes",
+        Better::Lower("MiB"),
+        sizes,
+        1.0,
+    );
 }
 
 fn heap(keys: &[String], check: impl Fn(&String) -> bool) -> f64 {

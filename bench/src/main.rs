@@ -9,6 +9,7 @@ mod replay;
 mod report;
 mod serve;
 mod soak;
+mod work;
 mod wrk;
 
 use clap::Parser;
@@ -17,8 +18,9 @@ use crate::report::Report;
 
 type Group = (&'static str, fn(&mut Report));
 
-const GROUPS: [Group; 6] = [
+const GROUPS: [Group; 7] = [
     ("checks", checks::compare),
+    ("work", work::compare),
     ("growth", growth::compare),
     ("redis", redis::compare),
     ("layer", layer::compare),
@@ -31,7 +33,7 @@ struct Options {
     /// Run only these groups
     #[arg(value_parser = GROUPS.map(|(name, _)| name))]
     groups: Vec<String>,
-    /// Of the groups checks and serve, run only the comparisons whose name has this text
+    /// Of the groups checks, work and serve, run only the comparisons whose name has this text
     #[arg(long, default_value = "")]
     only: String,
     /// Print the comparisons that have a target, as a list of name, ratio and target
