@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 
 use crate::pending::{BoxFuture, Pending};
 
-/// Waits for the refunds and settlements that nobody else is waiting for. Call it last, before the
+/// Waits for the checks, refunds and settlements that nobody else is waiting for. Call it last, before the
 /// process ends.
 ///
 /// The middleware settles without waiting for the store, and so does a

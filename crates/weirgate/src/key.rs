@@ -40,6 +40,8 @@ pub(crate) const DEFAULT_IPV6_PREFIX: u8 = 56;
 pub struct Key([u8; 64]);
 
 impl Key {
+    pub(crate) const WORDS: usize = 8;
+
     /// The key of a client at `address`. IPv6 addresses are grouped by their first `ipv6_prefix`
     /// bits (at most 128); `Key::from(address)` uses 56. An IPv4 address inside an IPv6 one
     /// (mapped, NAT64 or 6to4) counts as that IPv4 address.
@@ -111,7 +113,7 @@ impl Key {
     fn from_bytes(bytes: &[u8]) -> Self {
         let len = bytes.len();
         let value = match (bytes.first_chunk::<8>(), bytes.last_chunk::<8>()) {
-            _ if len > 15 => return Self::encode(BYTES, bytes, &[]),
+            _ if len > 15 => return Self::from_long_bytes(bytes),
             (Some(first), Some(last)) => {
                 let rest = u64::from_le_bytes(*last).unbounded_shr(8 * (16 - len as u32));
                 u128::from(u64::from_le_bytes(*first)) | u128::from(rest) << 64
@@ -119,6 +121,31 @@ impl Key {
             _ => bytes.iter().rfold(0, |word, &byte| word << 8 | u64::from(byte)).into(),
         };
         Self::from_short(value << 8 | len as u128)
+    }
+
+    /// Builds a key of 16 bytes or more word by word, for the same reason.
+    #[inline]
+    fn from_long_bytes(bytes: &[u8]) -> Self {
+        let ends = bytes.first_chunk().zip(bytes.last_chunk());
+        let Some((&first, &last)) = ends.filter(|_| bytes.len() <= usize::from(LENGTH)) else {
+            return Self::encode(BYTES, bytes, &[]);
+        };
+        // The length comes first, so each word starts a byte earlier in `bytes`.
+        let (middle, tail) = bytes[7..].as_chunks::<8>();
+        let head = u64::from_le_bytes(first) << 8 | bytes.len() as u64;
+        let tail = u64::from_le_bytes(last).unbounded_shr(8 * (8 - tail.len() as u32));
+
+        let mut key = [0; 64];
+        let words = key.as_chunks_mut::<8>().0;
+        words[0] = head.to_le_bytes();
+        for (at, word) in words[1..].iter_mut().enumerate() {
+            let Some(whole) = middle.get(at) else {
+                *word = tail.to_le_bytes();
+                break;
+            };
+            *word = *whole;
+        }
+        Self(key)
     }
 
     #[inline]

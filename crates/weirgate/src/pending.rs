@@ -9,7 +9,9 @@ pub(crate) type BoxFuture<T> = Pin<Box<dyn Future<Output = T> + Send>>;
 /// An answer on its way: `.await` it, or call [`wait`](Self::wait) in synchronous code.
 ///
 /// It needs no particular runtime. From a store in memory the answer is here already, and to any
-/// other store the first step has been sent. Dropping it loses the answer and does not undo the work.
+/// other store the first step has been sent. Dropping it loses only the answer: in every store the
+/// charges are still made, and observers are still told. [`flush`](crate::flush) waits for that.
+///
 /// A [paced](crate::Charge::pace) check differs: it starts when it is awaited, and is cancelled
 /// when it is dropped.
 #[must_use = "the answer comes from `.await` or `.wait()`"]

@@ -2,17 +2,18 @@
 
 use smallvec::SmallVec;
 
-use super::state::TIME_BITS;
+/// Every time fits in so many bits, as it must to be exact in Lua.
+pub(crate) const TIME_BITS: u32 = 53;
 
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Entry {
+pub(super) struct LogEntry {
     /// When the units stop counting.
     pub ends: u64,
     pub units: u64,
 }
 
 #[derive(Clone, Debug, Default)]
-pub(super) struct Entries {
+pub(super) struct LogEntries {
     /// Each has an end, and above it the units; or 0 there, and the units in the next word.
     words: SmallVec<[u64; 4]>,
     /// The words before this one have been dropped.
@@ -20,28 +21,34 @@ pub(super) struct Entries {
     len: u16,
 }
 
-impl Entries {
+impl LogEntries {
     #[inline]
     pub fn len(&self) -> usize {
         self.len.into()
     }
 
     #[inline]
-    pub fn iter(&self) -> impl Iterator<Item = Entry> {
+    pub fn heap_bytes(&self) -> usize {
+        self.words.capacity() * size_of::<u64>()
+    }
+
+    #[inline]
+    pub fn iter(&self) -> impl Iterator<Item = LogEntry> {
         let mut words = self.words[self.start.into()..].iter();
         std::iter::from_fn(move || take_entry(&mut words))
     }
 
     #[inline]
-    pub fn pop_front(&mut self) -> Option<Entry> {
+    pub fn pop_front(&mut self) -> Option<LogEntry> {
         let mut words = self.words[self.start.into()..].iter();
         let entry = take_entry(&mut words)?;
-        (self.start, self.len) = ((self.words.len() - words.len()) as u16, self.len - 1);
+        self.start = (self.words.len() - words.len()) as u16;
+        self.len -= 1;
         Some(entry)
     }
 
     #[inline]
-    pub fn push_back(&mut self, Entry { ends, units }: Entry) {
+    pub fn push_back(&mut self, LogEntry { ends, units }: LogEntry) {
         let is_narrow = (1..1 << (64 - TIME_BITS)).contains(&units);
         // Growing by itself, the list would keep what it has dropped.
         if self.words.len() + usize::from(!is_narrow) >= self.words.capacity() {
@@ -69,8 +76,8 @@ impl Entries {
 }
 
 #[inline]
-fn take_entry(words: &mut std::slice::Iter<'_, u64>) -> Option<Entry> {
+fn take_entry(words: &mut std::slice::Iter<'_, u64>) -> Option<LogEntry> {
     let word = *words.next()?;
     let units = if word >> TIME_BITS == 0 { *words.next()? } else { word >> TIME_BITS };
-    Some(Entry { ends: word & ((1 << TIME_BITS) - 1), units })
+    Some(LogEntry { ends: word & ((1 << TIME_BITS) - 1), units })
 }

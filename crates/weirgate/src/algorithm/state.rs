@@ -1,13 +1,23 @@
 //! One counter's state in 16 bytes, so that a key and its state take half a cache line.
 
-use super::Moment;
-use super::entries::Entry;
-use super::sliding::Log;
+use std::num::NonZeroU16;
 
-pub(super) const TIME_BITS: u32 = 53;
+use super::entries::{LogEntry, TIME_BITS};
+use super::log::Log;
+
+const VALUE_BITS: u32 = 48;
+
+/// When a step happens, and the generation that a counter gets if the step creates it.
+///
+/// Generations keep a refund from reaching a counter that was reset and has been used again.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Moment {
+    pub time: u64,
+    pub generation: u16,
+}
 
 /// What a window, a bucket or a log of one entry has to remember.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Cell {
     /// When the state stops mattering.
     pub ends: u64,
@@ -19,23 +29,30 @@ pub(super) struct Cell {
 impl Cell {
     /// This cell if it still matters, else an empty one that ends `at`.
     #[inline(always)]
-    pub fn live(self, at: Moment) -> Self {
+    pub fn or_new(self, at: Moment) -> Self {
         let empty = Self { ends: at.time, value: 0, generation: at.generation };
         if self.ends > at.time { self } else { empty }
     }
 }
 
-/// `heat` is a spare byte, lent to the memory store to rank keys for eviction.
 #[derive(Clone, Debug)]
 pub(crate) enum State {
-    Small { heat: u8, high: u16, low: u32, stamp: u64 },
-    Long { heat: u8, log: Box<Log> },
+    /// A [`Cell`], packed. The note is never 0, which leaves room to tell the two variants apart.
+    Small {
+        note: NonZeroU16,
+        value_high: u16,
+        value_low: u32,
+        generation_and_end: u64,
+    },
+    Long(Box<Log>),
 }
+
+const _: () = assert!(size_of::<State>() == 16);
 
 impl Default for State {
     #[inline]
     fn default() -> Self {
-        Self::Small { heat: 0, high: 0, low: 0, stamp: 0 }
+        Self::Small { note: NonZeroU16::MAX, value_high: 0, value_low: 0, generation_and_end: 0 }
     }
 }
 
@@ -48,41 +65,74 @@ impl State {
     pub fn ends(&self) -> u64 {
         match self {
             Self::Small { .. } => self.cell().ends,
-            Self::Long { log, .. } => log.ends(),
-        }
-    }
-
-    pub fn generation(&self) -> u16 {
-        match self {
-            Self::Small { .. } => self.cell().generation,
-            Self::Long { log, .. } => log.generation,
+            Self::Long(log) => log.ends(),
         }
     }
 
     #[inline(always)]
-    pub fn heat(&mut self) -> &mut u8 {
-        let (Self::Small { heat, .. } | Self::Long { heat, .. }) = self;
-        heat
+    pub fn generation(&self) -> u16 {
+        match self {
+            Self::Small { .. } => self.cell().generation,
+            Self::Long(log) => log.generation,
+        }
+    }
+
+    #[inline(always)]
+    pub fn heap_bytes(&self) -> usize {
+        match self {
+            Self::Small { .. } => 0,
+            Self::Long(log) => log.heap_bytes(),
+        }
+    }
+
+    /// Spare bits, from which the counter's heat is worked out. They are no part of a stored form.
+    #[inline(always)]
+    pub(super) fn note(&self) -> NonZeroU16 {
+        match self {
+            Self::Small { note, .. } => *note,
+            Self::Long(log) => log.note,
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn set_note(&mut self, new: NonZeroU16) {
+        let note = match self {
+            Self::Small { note, .. } => note,
+            Self::Long(log) => &mut log.note,
+        };
+        // Repeated refusals then write nothing, so that other cores can keep their copy.
+        if *note != new {
+            *note = new;
+        }
     }
 
     #[inline(always)]
     pub(super) fn cell(&self) -> Cell {
-        let Self::Small { high, low, stamp, .. } = *self else { return Cell::default() };
+        let Self::Small { value_high, value_low, generation_and_end, .. } = *self else {
+            return Cell::default();
+        };
         Cell {
-            ends: stamp & ((1 << TIME_BITS) - 1),
-            value: u64::from(high) << 32 | u64::from(low),
-            generation: (stamp >> TIME_BITS) as u16,
+            ends: generation_and_end & ((1 << TIME_BITS) - 1),
+            value: u64::from(value_high) << 32 | u64::from(value_low),
+            generation: (generation_and_end >> TIME_BITS) as u16,
         }
     }
 
+    /// The cell as it counts at `now`: empty, if it has ended.
     #[inline(always)]
-    pub(super) fn set(&mut self, Cell { ends, value, generation }: Cell) {
-        let stamp = u64::from(generation) << TIME_BITS | ends;
-        let new = ((value >> 32) as u16, value as u32, stamp);
-        match self {
-            // In place, which spares a check the call that would drop a log.
-            Self::Small { high, low, stamp, .. } => (*high, *low, *stamp) = new,
-            Self::Long { .. } => *self = Self::Small { heat: 0, high: new.0, low: new.1, stamp },
+    pub(super) fn cell_at(&self, now: u64) -> Cell {
+        self.cell().or_new(Moment { time: now, generation: 0 })
+    }
+
+    #[inline(always)]
+    pub(super) fn set(&mut self, cell: Cell) {
+        if let Self::Long(_) = self {
+            *self = Self::default();
+        }
+        if let Self::Small { value_high, value_low, generation_and_end, .. } = self {
+            *value_high = (cell.value >> 32) as u16;
+            *value_low = cell.value as u32;
+            *generation_and_end = u64::from(cell.generation) << TIME_BITS | cell.ends;
         }
     }
 
@@ -91,28 +141,27 @@ impl State {
         let mut words = vec![self.generation().into()];
         match self {
             Self::Small { .. } => words.extend([self.cell().ends, self.cell().value]),
-            Self::Long { log, .. } => words.extend(log.entries().flat_map(|e| [e.ends, e.units])),
+            Self::Long(log) => {
+                words.extend(log.entries().flat_map(|entry| [entry.ends, entry.units]));
+            }
         }
         words
     }
 
     pub fn from_words(words: &[u64]) -> Option<Self> {
         let (&generation, rest) = words.split_first()?;
-        let generation = u16::try_from(generation).ok().filter(|&g| g < Self::GENERATIONS)?;
+        let generation = u16::try_from(generation).ok()?;
         let (pairs, []) = rest.as_chunks::<2>() else { return None };
-        if pairs.iter().any(|[ends, value]| ends >> TIME_BITS != 0 || value >> 48 != 0) {
+        let fits = |&[ends, value]: &[u64; 2]| ends >> TIME_BITS == 0 && value >> VALUE_BITS == 0;
+        if generation >= Self::GENERATIONS || !pairs.iter().all(fits) {
             return None;
         }
-        let mut state = Self::default();
         if let &[[ends, value]] = pairs {
+            let mut state = Self::default();
             state.set(Cell { ends, value, generation });
-        } else {
-            let entries: Vec<_> =
-                pairs.iter().map(|&[ends, units]| Entry { ends, units }).collect();
-            state = Self::Long { heat: 0, log: Box::new(Log::from_entries(&entries, generation)?) };
+            return Some(state);
         }
-        Some(state)
+        let entries: Vec<_> = pairs.iter().map(|&[ends, units]| LogEntry { ends, units }).collect();
+        Some(Self::Long(Box::new(Log::from_entries(&entries, generation)?)))
     }
 }
-
-const _: () = assert!(size_of::<State>() == 16);

@@ -1,19 +1,16 @@
-use std::collections::BTreeMap;
+mod manual;
+mod micros;
+mod system;
+
 use std::pin::Pin;
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, LazyLock};
-use std::task::{Context, Poll, Waker};
+use std::sync::LazyLock;
+use std::task::{Context, Poll};
 use std::time::Duration;
 
-use parking_lot::Mutex;
-
-/// About the year 2200. Later times, plus the longest wait, would not be exact in Lua's doubles.
-const END_OF_TIME: u64 = 7_300_000_000_000_000;
-
-/// A duration in whole microseconds, the unit of all our arithmetic.
-pub(crate) fn micros(time: Duration) -> u64 {
-    time.as_micros().min(END_OF_TIME.into()) as u64
-}
+use self::manual::ManualAlarm;
+pub use self::manual::ManualClock;
+pub(crate) use self::micros::micros;
+use self::system::SystemClock;
 
 /// Where a store reads the time: the system's monotonic clock by default, or a [`ManualClock`].
 #[derive(Clone, Debug)]
@@ -21,27 +18,15 @@ pub struct Clock(Source);
 
 #[derive(Clone, Debug)]
 enum Source {
-    System(Ticks),
+    System(&'static SystemClock),
     Manual(ManualClock),
-}
-
-/// The processor's counter, scaled to microseconds with one multiplication.
-#[derive(Clone, Debug)]
-struct Ticks {
-    counter: quanta::Clock,
-    origin: u64,
-    /// Microseconds per tick, in units of 2^-56.
-    scale: u64,
 }
 
 impl Default for Clock {
     fn default() -> Self {
-        static TICKS: LazyLock<Ticks> = LazyLock::new(|| {
-            let counter = quanta::Clock::new();
-            let scale = (u128::from(counter.delta_as_nanos(0, 1 << 46)) << 10) / 1000;
-            Ticks { origin: counter.raw(), scale: scale as u64, counter }
-        });
-        Self(Source::System(TICKS.clone()))
+        static SYSTEM: LazyLock<SystemClock> =
+            LazyLock::new(|| SystemClock::new(quanta::Clock::new()));
+        Self(Source::System(&SYSTEM))
     }
 }
 
@@ -57,13 +42,10 @@ impl Clock {
         Duration::from_micros(self.micros())
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn micros(&self) -> u64 {
         match &self.0 {
-            Source::System(Ticks { counter, origin, scale }) => {
-                let ticks = counter.raw().saturating_sub(*origin);
-                ((u128::from(ticks) * u128::from(*scale)) >> 56) as u64
-            }
+            Source::System(clock) => clock.micros(),
             Source::Manual(clock) => clock.micros(),
         }
     }
@@ -73,86 +55,31 @@ impl Clock {
         matches!(self.0, Source::Manual(_))
     }
 
+    /// Whether both always show the same time.
+    #[inline]
+    pub(crate) fn is_same(&self, other: &Self) -> bool {
+        match (&self.0, &other.0) {
+            (Source::System(_), Source::System(_)) => true,
+            (Source::Manual(one), Source::Manual(other)) => one.is_same(other),
+            _ => false,
+        }
+    }
+
     /// A future that ends when this clock shows `time`.
     pub(crate) fn alarm(&self, time: u64) -> Alarm {
         match &self.0 {
-            Source::System(_) => {
-                let wait = Duration::from_micros(time.saturating_sub(self.micros()));
+            Source::System(clock) => {
+                let wait = Duration::from_micros(time.saturating_sub(clock.micros()));
                 Alarm::System(futures_timer::Delay::new(wait))
             }
-            Source::Manual(clock) => {
-                let serial = clock.0.serial.fetch_add(1, Ordering::Relaxed);
-                Alarm::Manual(clock.clone(), (time, serial))
-            }
+            Source::Manual(clock) => Alarm::Manual(clock.alarm(time)),
         }
-    }
-}
-
-/// A clock that moves only when told to, for tests without sleeps. Clones show the same time.
-///
-/// ```
-/// use std::time::Duration;
-/// use weirgate::{Limiter, ManualClock, MemoryStore};
-///
-/// let clock = ManualClock::new();
-/// let store = MemoryStore::builder().clock(clock.clone()).build();
-/// let limiter = Limiter::new("api", "1/1h".parse()?).with_store(store);
-///
-/// assert!(limiter.check("alice").wait().is_allowed());
-/// assert!(!limiter.check("alice").wait().is_allowed());
-/// clock.advance(Duration::from_secs(3600));
-/// assert!(limiter.check("alice").wait().is_allowed());
-/// # Ok::<(), weirgate::Error>(())
-/// ```
-#[derive(Clone, Debug, Default)]
-pub struct ManualClock(Arc<Dial>);
-
-#[derive(Debug, Default)]
-struct Dial {
-    now: AtomicU64,
-    serial: AtomicU64,
-    alarms: Mutex<BTreeMap<(u64, u64), Waker>>,
-}
-
-impl ManualClock {
-    /// A clock that shows zero.
-    pub fn new() -> Self {
-        Self::default()
-    }
-
-    /// The time shown.
-    pub fn now(&self) -> Duration {
-        Duration::from_micros(self.micros())
-    }
-
-    /// Moves the clock forward, and wakes the paced checks whose time has come.
-    pub fn advance(&self, by: Duration) {
-        self.turn(|now| now + micros(by));
-    }
-
-    /// Moves the clock to `time`, forward or back.
-    pub fn set(&self, time: Duration) {
-        self.turn(|_| micros(time));
-    }
-
-    fn micros(&self) -> u64 {
-        self.0.now.load(Ordering::Acquire)
-    }
-
-    fn turn(&self, to: impl FnOnce(u64) -> u64) {
-        let mut alarms = self.0.alarms.lock();
-        let now = to(self.micros()).min(END_OF_TIME);
-        self.0.now.store(now, Ordering::Release);
-        let due: Vec<_> = alarms.extract_if(..(now + 1, 0), |_, _| true).collect();
-        drop(alarms);
-        due.into_iter().for_each(|(_, waker)| waker.wake());
     }
 }
 
 pub(crate) enum Alarm {
     System(futures_timer::Delay),
-    /// The time, and a serial number that tells alarms for one time apart.
-    Manual(ManualClock, (u64, u64)),
+    Manual(ManualAlarm),
 }
 
 impl Future for Alarm {
@@ -161,22 +88,34 @@ impl Future for Alarm {
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
         match self.get_mut() {
             Self::System(delay) => Pin::new(delay).poll(cx),
-            Self::Manual(clock, id) => {
-                let mut alarms = clock.0.alarms.lock();
-                if clock.micros() >= id.0 {
-                    return Poll::Ready(());
-                }
-                alarms.insert(*id, cx.waker().clone());
-                Poll::Pending
-            }
+            Self::Manual(alarm) => alarm.poll(cx),
         }
     }
 }
 
-impl Drop for Alarm {
-    fn drop(&mut self) {
-        if let Self::Manual(clock, id) = self {
-            clock.0.alarms.lock().remove(id);
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Limiter, MemoryStore};
+
+    #[test]
+    fn limits_go_on_after_the_counter_has_jumped_back() {
+        const HOUR: u64 = 3_600_000_000_000;
+        // Back to before the process began, and to a time while it ran.
+        for jump in [5 * HOUR, HOUR / 2] {
+            let (counter, hands) = quanta::Clock::mock();
+            hands.increment(9 * HOUR);
+            let clock = Clock(Source::System(Box::leak(Box::new(SystemClock::new(counter)))));
+            let store = MemoryStore::builder().clock(clock).build();
+            let [brief, long] = ["1/50ms", "1/1d"]
+                .map(|quota| Limiter::new("api", quota.parse().unwrap()).with_store(store.clone()));
+            let passes = |limiter: &Limiter| limiter.check("a").wait().is_allowed();
+            hands.increment(HOUR);
+            assert_eq!([&brief, &brief, &long].map(passes), [true, false, true]);
+
+            hands.decrement(jump);
+            std::thread::sleep(Duration::from_millis(50));
+            assert_eq!([&brief, &long].map(passes), [true, false]);
         }
     }
 }

@@ -5,12 +5,8 @@ mod standings;
 use std::time::Duration;
 
 pub use self::reason::Reason;
-pub(crate) use self::standing::Name;
 pub use self::standing::Standing;
-use self::standings::Standings;
-
-/// Up to this many quotas are decided without allocating.
-pub(crate) const INLINE: usize = 3;
+pub(crate) use self::standings::Standings;
 
 /// Whether a request may pass, and the figures behind that, all from one atomic step.
 ///
@@ -28,11 +24,11 @@ pub(crate) const INLINE: usize = 3;
 /// assert!(decision.retry_after().is_some_and(|wait| wait.as_secs() <= 60));
 /// # Ok::<(), weirgate::Error>(())
 /// ```
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug)]
 #[must_use = "a decision enforces nothing until you act on `is_allowed`"]
 pub struct Decision {
     headline: Standing,
-    /// Empty if the headline is the only one.
+    /// Empty after a plain check of one quota, where the headline is the only one.
     all: Standings,
     allowed: bool,
     degraded: bool,
@@ -47,37 +43,19 @@ impl Decision {
         Self { headline: standing, all: Standings::default(), allowed, degraded: false, reason }
     }
 
-    /// `standings` is not empty. `denied` is a refusal that no quota made.
-    pub(crate) fn combine(
-        standings: impl Iterator<Item = Standing>,
-        degraded: bool,
-        denied: Option<Reason>,
-    ) -> Self {
-        let all: Standings = standings.collect();
-        let rank = |s: &&Standing| (s.shadow, !s.reading.wait, !s.known, s.reading.remaining);
-        let headline = all.iter().min_by_key(rank).expect("a charge has a quota").clone();
-        let refusal = (!headline.shadow && !headline.has_room()).then(|| headline.reason());
-        let (allowed, reason) = match refusal.or(denied) {
+    /// `all` is not empty. `denied` is a refusal that no quota made.
+    #[inline]
+    pub(crate) fn combine(all: Standings, degraded: bool, denied: Option<Reason>) -> Self {
+        let headline = Standing::foremost(all.iter()).expect("a charge has a quota").clone();
+        let is_refused = !headline.is_shadow() && !headline.has_room();
+        let is_unknown = |standing: &Standing| !standing.is_known() && !standing.is_shadow();
+        let (allowed, reason) = match denied {
+            _ if is_refused => (false, headline.reason()),
             Some(reason) => (false, reason),
-            None if all.iter().any(|s| !s.known && !s.shadow) => (true, Reason::StoreFailed),
+            None if degraded && all.iter().any(is_unknown) => (true, Reason::StoreFailed),
             None => (true, Reason::WithinLimit),
         };
-        Self {
-            headline,
-            all: if all.len() > 1 { all } else { Standings::default() },
-            allowed,
-            degraded,
-            reason,
-        }
-    }
-
-    /// Turns an admission into a refusal for want of room in a line.
-    pub(crate) fn overloaded(self) -> Self {
-        if self.allowed {
-            Self { allowed: false, reason: Reason::Overloaded, ..self }
-        } else {
-            self
-        }
+        Self { headline, all, allowed, degraded, reason }
     }
 
     /// Whether the request may pass.
@@ -136,8 +114,44 @@ impl Decision {
         if self.all.is_empty() { std::slice::from_ref(&self.headline) } else { &self.all }
     }
 
+    /// How each [joined](crate::Charge::and) charge fared, in their order: the figures of its quota
+    /// that refused with the longest wait, or else of the one with least remaining.
+    ///
+    /// Charges on one counter add up, and fare alike. A shadow charge has `None` if it was not
+    /// judged, because the others refused the request.
+    ///
+    /// ```
+    /// use weirgate::Limiter;
+    ///
+    /// let users = Limiter::new("users", "1/1m".parse()?).with_quota("20/1h".parse()?);
+    /// _ = users.check("alice").wait();
+    ///
+    /// let decision = users.charge("alice").and(users.charge("bob")).check().wait();
+    /// let had_room: Vec<bool> = decision.charges().flatten().map(|its| its.has_room()).collect();
+    /// assert_eq!(had_room, [false, true]);
+    /// # Ok::<(), weirgate::Error>(())
+    /// ```
+    pub fn charges(&self) -> impl ExactSizeIterator<Item = Option<&Standing>> {
+        let charges = self.all.charges();
+        (0..charges).map(move |charge| match charges {
+            1 => Some(&self.headline),
+            _ => Standing::foremost(self.all.of_charge(charge)),
+        })
+    }
+
     #[inline]
     pub(crate) fn headline(&self) -> &Standing {
         &self.headline
     }
 }
+
+/// Decisions are equal if their verdicts and [`quotas`](Decision::quotas) are, however the charges
+/// were split.
+impl PartialEq for Decision {
+    fn eq(&self, other: &Self) -> bool {
+        let verdict = |decision: &Self| (decision.allowed, decision.degraded, decision.reason);
+        verdict(self) == verdict(other) && self.quotas() == other.quotas()
+    }
+}
+
+impl Eq for Decision {}

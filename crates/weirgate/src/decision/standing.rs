@@ -1,23 +1,40 @@
+use std::cmp::Reverse;
 use std::mem::ManuallyDrop;
 use std::time::Duration;
 
 use smol_str::SmolStr;
 
-use super::Reason;
+use super::reason::Reason;
 use crate::Quota;
-use crate::algorithm::{NEVER, Reading};
+use crate::algorithm::{Cause, Reading};
 
 /// Where a key stands against one quota.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Standing {
-    pub(crate) name: Name,
-    pub(crate) quota: Quota,
-    pub(crate) reading: Reading,
-    pub(crate) shadow: bool,
-    pub(crate) known: bool,
+    name: Name,
+    quota: Quota,
+    reading: Reading,
+    shadow: bool,
+    known: bool,
 }
 
 impl Standing {
+    #[inline(always)]
+    pub(crate) fn new(name: &SmolStr, quota: Quota, reading: Reading) -> Self {
+        Self { name: Name::from(name), quota, reading, shadow: false, known: true }
+    }
+
+    /// The figures of an unused quota, in place of those of a counter that was not read.
+    pub(crate) fn unknown(name: &SmolStr, quota: Quota, cost: u64) -> Self {
+        let unused = Reading::new(quota.burst, 0, 0);
+        let reading = if cost > quota.burst { unused.cost_too_high() } else { unused };
+        Self { known: false, ..Self::new(name, quota, reading) }
+    }
+
+    pub(crate) fn with_shadow(self, shadow: bool) -> Self {
+        Self { shadow, ..self }
+    }
+
     /// The name of the limiter.
     #[inline]
     pub fn name(&self) -> &str {
@@ -45,7 +62,7 @@ impl Standing {
     /// Whether this quota had room for the cost.
     #[inline]
     pub fn has_room(&self) -> bool {
-        self.reading.wait == 0
+        self.reading.has_room()
     }
 
     /// The time until this quota has room for the cost. `None` if it has now, or never will.
@@ -71,19 +88,32 @@ impl Standing {
         self.known
     }
 
+    /// Why this quota had room for the cost, or had none. If the store failed, that is as if the
+    /// quota was unused.
     #[inline]
-    pub(super) fn reason(&self) -> Reason {
-        match self.reading.wait {
-            0 => Reason::WithinLimit,
-            NEVER => Reason::CostTooHigh,
-            _ => Reason::LimitReached,
+    pub fn reason(&self) -> Reason {
+        match self.reading.cause {
+            Cause::Room => Reason::WithinLimit,
+            Cause::LimitReached => Reason::LimitReached,
+            Cause::CostTooHigh => Reason::CostTooHigh,
         }
+    }
+
+    /// Of several standings, the one that speaks for all: an enforced one before a shadow, then the
+    /// one with the longest wait, and then the one that is known to have least remaining.
+    #[inline]
+    pub(super) fn foremost<'a>(standings: impl Iterator<Item = &'a Self>) -> Option<&'a Self> {
+        standings.min_by_key(|standing| {
+            let Reading { cause, wait, remaining, .. } = standing.reading;
+            let wait = if cause == Cause::CostTooHigh { u64::MAX } else { wait };
+            (standing.shadow, Reverse(wait), !standing.known, remaining)
+        })
     }
 }
 
 /// A limiter's name. A short one is dropped without a call, so that a decision can stay in registers.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Name(ManuallyDrop<SmolStr>);
+struct Name(ManuallyDrop<SmolStr>);
 
 impl From<&SmolStr> for Name {
     #[inline(always)]

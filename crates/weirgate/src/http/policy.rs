@@ -26,7 +26,7 @@ pub(super) fn shown(decision: &Decision) -> impl Iterator<Item = &Standing> {
             return true;
         }
         let twins = all()
-            .filter(|s| (s.name(), s.quota.period) == (standing.name(), standing.quota.period));
+            .filter(|s| (s.name(), s.quota().period) == (standing.name(), standing.quota().period));
         twins
             .min_by_key(|s| (s.has_room(), s.remaining()))
             .is_some_and(|s| std::ptr::eq(s, standing))
@@ -66,10 +66,11 @@ impl Names {
     pub fn assign(&mut self, standing: &Standing, decision: &Decision) -> &[u8] {
         let start = self.text.len();
         self.add_escaped(standing.name());
-        let is_sibling =
-            |s: &Standing| s.quota.period != standing.quota.period && s.name() == standing.name();
+        let is_sibling = |s: &Standing| {
+            s.quota().period != standing.quota().period && s.name() == standing.name()
+        };
         if decision.quotas().iter().any(is_sibling) {
-            self.add_suffix(&standing.quota.period_text().to_string());
+            self.add_suffix(&standing.quota().period_text().to_string());
         }
         let end = self.text.len();
         let mut number = 1_usize;

@@ -2,13 +2,17 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 
+use super::at_once::{self, Ask};
 use super::pace;
+use super::part::Part;
+use super::quotas::Plan;
 use super::receipt::Receipt;
 use super::run::Run;
 use super::settings::Settings;
-use crate::store::{Operation, StoreError};
+use crate::aside::aside;
+use crate::store::{INLINE, StoreError};
 use crate::{Decision, Key, Pending, Quota};
 
 /// One or more charges, to be made all or not at all. It starts with
@@ -20,29 +24,72 @@ use crate::{Decision, Key, Pending, Quota};
 #[derive(Clone)]
 #[must_use = "nothing is charged until `check` or `reserve`"]
 pub struct Charge {
-    /// Never empty.
-    parts: SmallVec<[Part; 2]>,
+    parts: Parts,
     max_wait: Option<Duration>,
 }
 
+/// The shortest lists need no allocation, and the compiler can see through them.
 #[derive(Clone)]
-struct Part {
-    limiter: Arc<Settings>,
-    key: Key,
-    cost: Option<u64>,
-    plan: SmallVec<[Quota; 1]>,
+enum Parts {
+    One([Part; 1]),
+    Two([Part; 2]),
+    Many(Vec<Part>),
+}
+
+impl Parts {
+    #[inline(always)]
+    fn as_slice(&self) -> &[Part] {
+        match self {
+            Self::One(parts) => parts,
+            Self::Two(parts) => parts,
+            Self::Many(parts) => parts,
+        }
+    }
+
+    #[inline(always)]
+    fn as_mut_slice(&mut self) -> &mut [Part] {
+        match self {
+            Self::One(parts) => parts,
+            Self::Two(parts) => parts,
+            Self::Many(parts) => parts,
+        }
+    }
+
+    #[inline(always)]
+    fn join(self, other: Self) -> Self {
+        match (self, other) {
+            (Self::One([first]), Self::One([second])) => Self::Two([first, second]),
+            (first, second) => {
+                let mut all = first.into_vec();
+                all.extend(second.into_vec());
+                Self::Many(all)
+            }
+        }
+    }
+
+    fn into_vec(self) -> Vec<Part> {
+        match self {
+            Self::One(parts) => parts.into(),
+            Self::Two(parts) => parts.into(),
+            Self::Many(parts) => parts,
+        }
+    }
 }
 
 impl Charge {
+    #[inline(always)]
     pub(super) fn new(limiter: Arc<Settings>, key: Key) -> Self {
-        let part = Part { limiter, key, cost: None, plan: SmallVec::new() };
-        Self { parts: smallvec![part], max_wait: None }
+        let part = Part { limiter, key, cost: None, plan: Plan::None };
+        Self { parts: Parts::One([part]), max_wait: None }
     }
 
     /// Sets the cost of every charge joined so far, in place of 1. A cost of 0 always passes and
     /// stores nothing.
+    #[inline(always)]
     pub fn cost(mut self, cost: u64) -> Self {
-        self.parts.iter_mut().for_each(|part| part.cost = Some(cost));
+        for part in self.parts.as_mut_slice() {
+            part.cost = Some(cost);
+        }
         self
     }
 
@@ -58,18 +105,22 @@ impl Charge {
     /// assert_eq!(limiter.charge("alice").plan(pro).check().wait().remaining(), 98);
     /// # Ok::<(), weirgate::Error>(())
     /// ```
+    #[inline(always)]
     pub fn plan(mut self, quotas: impl IntoIterator<Item = Quota>) -> Self {
-        let plan: SmallVec<[Quota; 1]> = quotas.into_iter().collect();
-        let first = Arc::as_ptr(&self.parts[0].limiter);
-        let own = self.parts.iter_mut().filter(|part| Arc::as_ptr(&part.limiter) == first);
-        own.for_each(|part| part.plan = plan.clone());
+        let quotas: SmallVec<[Quota; INLINE]> = quotas.into_iter().collect();
+        if let [first, others @ ..] = self.parts.as_mut_slice() {
+            first.plan = first.limiter.quotas.plan(&quotas);
+            for other in others.iter_mut().filter(|other| other.limiter.is_same(&first.limiter)) {
+                other.plan = first.plan.clone();
+            }
+        }
         self
     }
 
     /// Joins `other` to this. If any quota refuses, none is charged.
     ///
     /// Charges in one store are made in one atomic step. Those in different stores, or in
-    /// different slots of Redis Cluster, are made in turn and taken back on a refusal. That never
+    /// different slots of Redis Cluster, may be made in turn and taken back on a refusal. That never
     /// admits too much, though another request may be refused in between, so put the narrowest
     /// limit first. Token buckets go last by themselves, since they give back only what has not
     /// refilled.
@@ -86,10 +137,13 @@ impl Charge {
     /// assert_eq!(site.peek("all").wait().remaining(), 9);
     /// # Ok::<(), weirgate::Error>(())
     /// ```
-    pub fn and(mut self, other: Charge) -> Self {
-        self.parts.extend(other.parts);
-        self.max_wait = self.max_wait.into_iter().chain(other.max_wait).min();
-        self
+    #[inline(always)]
+    pub fn and(self, other: Charge) -> Self {
+        let max_wait = match (self.max_wait, other.max_wait) {
+            (Some(one), Some(other)) => Some(one.min(other)),
+            (one, other) => one.or(other),
+        };
+        Self { parts: self.parts.join(other.parts), max_wait }
     }
 
     /// Makes [`check`](Self::check) and [`reserve`](Self::reserve) wait until they are admitted,
@@ -116,60 +170,66 @@ impl Charge {
     }
 
     /// Makes the charges, if every quota has room.
+    #[inline(always)]
     pub fn check(self) -> Pending<Decision> {
-        if let ([part], None) = (&*self.parts, self.max_wait)
-            && part.plan.is_empty()
-            && let Some(standing) = part.limiter.check_directly(&part.key, part.cost.unwrap_or(1))
+        if let (Parts::One([part]), None) = (&self.parts, self.max_wait)
+            && let Some(standing) =
+                at_once::check_one(&part.limiter, &part.quotas(), &part.key, part.cost())
         {
             return Pending::ready(Decision::single(standing));
         }
-        self.make(|run| run.report())
+        aside(move || self.check_list())
+    }
+
+    fn check_list(self) -> Pending<Decision> {
+        if self.max_wait.is_none() {
+            let asks: SmallVec<[Ask<'_>; INLINE]> = self.parts.as_slice().iter().map(ask).collect();
+            if let Some(decision) = at_once::check_list(&asks) {
+                return Pending::ready(decision);
+            }
+        }
+        self.run(|run| run.report())
     }
 
     /// Like [`check`](Self::check), with a [`Receipt`] to settle the true cost later. The receipt
     /// of a refusal holds nothing.
     pub fn reserve(self) -> Pending<(Decision, Receipt)> {
-        self.make(|run| (run.report(), Receipt::new(run)))
+        self.run(|run| (run.report(), Receipt::new(run)))
     }
 
     /// Says what [`check`](Self::check) would decide now, and charges nothing. The figures are
     /// those from before the charge.
     pub fn peek(self) -> Pending<Decision> {
-        self.run(Operation::Peek).finish(|run| run.decision())
+        Run::peek(self.parts.as_slice()).finish(|run| run.decision())
     }
 
     /// Forgets what these keys have used of these quotas.
     pub fn reset(self) -> Pending<Result<(), StoreError>> {
-        self.run(Operation::Reset).finish(|run| run.result())
+        Run::reset(self.parts.as_slice()).finish(Run::into_result)
     }
 
-    fn make<T: Send + 'static>(self, answer: fn(&mut Run) -> T) -> Pending<T> {
-        let Some(max_wait) = self.max_wait else {
-            return self.run(Operation::Check).finish(answer);
-        };
-        let (limiter, key) = (self.parts[0].limiter.clone(), self.parts[0].key);
-        pace::wait(limiter, key, max_wait, move |operation| self.run(operation), answer)
-    }
-
-    fn run(&self, operation: Operation) -> Run {
-        let mut run = Run::new(operation);
-        let any_estimate = self.parts.iter().any(|part| part.cost.is_some());
-        for Part { limiter, key, cost, plan } in &self.parts {
-            let estimate = cost.is_some() || !any_estimate;
-            let add = |rule| run.add(limiter, rule, *key, cost.unwrap_or(1), estimate);
-            if plan.is_empty() {
-                limiter.with_rules(|rules| rules.iter().cloned().for_each(add));
-            } else {
-                limiter.rules_for(plan.iter().copied()).for_each(add);
+    /// Makes the charges through their stores, and gives the finished run to `answer`.
+    pub(super) fn run<T: Send + 'static>(self, answer: fn(Run) -> T) -> Pending<T> {
+        match self.max_wait {
+            None => Run::check(self.parts.as_slice()).finish(answer),
+            Some(max_wait) => {
+                Pending::later(
+                    async move { answer(pace::wait(self.parts.as_slice(), max_wait).await) },
+                )
             }
         }
-        run
     }
+}
+
+#[inline(always)]
+fn ask(part: &Part) -> Ask<'_> {
+    Ask { limiter: &part.limiter, quotas: part.quotas(), key: &part.key, cost: part.cost() }
 }
 
 impl fmt::Debug for Charge {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let parts = self.parts.iter().map(|p| (&p.limiter.name, p.key, p.cost.unwrap_or(1)));
-        f.debug_list().entries(parts).finish()
+        let parts = self.parts.as_slice().iter();
+        let shown = parts.map(|part| (part.limiter.quotas.name(), part.key, part.cost()));
+        f.debug_list().entries(shown).finish()
     }
 }

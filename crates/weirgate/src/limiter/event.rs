@@ -1,9 +1,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use tracing::Level;
-
-use crate::{Decision, Key, Reason, Standing};
+use crate::{Decision, Key};
 
 pub(super) type Observer = Arc<dyn Fn(&Event<'_>) + Send + Sync>;
 
@@ -47,10 +45,10 @@ impl fmt::Display for Outcome {
 /// Each event is also a `tracing` event at the debug level, with the target `weirgate`.
 #[derive(Clone, Copy, Debug)]
 pub struct Event<'a> {
-    name: &'a str,
-    key: &'a Key,
-    outcome: Outcome,
-    decision: &'a Decision,
+    pub(super) name: &'a str,
+    pub(super) key: &'a Key,
+    pub(super) outcome: Outcome,
+    pub(super) decision: &'a Decision,
 }
 
 impl Event<'_> {
@@ -73,29 +71,4 @@ impl Event<'_> {
     pub fn decision(&self) -> &Decision {
         self.decision
     }
-}
-
-#[inline(always)]
-pub(super) fn is_wanted(observers: &[Observer]) -> bool {
-    !observers.is_empty() || tracing::enabled!(target: "weirgate", Level::DEBUG)
-}
-
-#[inline(never)]
-pub(super) fn report_single(observers: &[Observer], key: Key, standing: Standing) {
-    let decision = Decision::single(standing);
-    report(observers, &key, &decision.quotas()[0], &decision);
-}
-
-/// `standing` is the limiter's quota that refused, if any did.
-pub(super) fn report(observers: &[Observer], key: &Key, standing: &Standing, decision: &Decision) {
-    let outcome = match (decision.reason(), standing.has_room()) {
-        (_, false) if standing.is_shadow() => Outcome::ShadowRefused,
-        (_, false) => Outcome::Refused,
-        _ if decision.is_allowed() => Outcome::Allowed,
-        (Reason::StoreFailed | Reason::Overloaded, _) => Outcome::Unavailable,
-        _ => return,
-    };
-    let (name, degraded) = (standing.name(), decision.is_degraded());
-    tracing::debug!(target: "weirgate", limiter = name, %key, %outcome, degraded, "checked");
-    observers.iter().for_each(|observer| observer(&Event { name, key, outcome, decision }));
 }

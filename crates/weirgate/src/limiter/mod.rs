@@ -1,8 +1,16 @@
+mod at_once;
 mod charge;
 mod event;
+mod failure;
+mod item;
 mod line;
+mod list;
 mod pace;
+mod part;
+mod quotas;
 mod receipt;
+mod receipt_bytes;
+mod report;
 mod run;
 mod settings;
 
@@ -12,13 +20,14 @@ use std::sync::Arc;
 
 use smol_str::SmolStr;
 
+use self::at_once::Ask;
 pub use self::charge::Charge;
 pub use self::event::{Event, Outcome};
+pub use self::failure::OnStoreFailure;
 pub use self::receipt::Receipt;
-pub use self::settings::OnStoreFailure;
-use self::settings::Settings;
+use self::settings::{Settings, SharedSettings};
 use crate::aside::aside;
-use crate::store::{Store, StoreError};
+use crate::store::{NamedQuota, Store, StoreError};
 use crate::{Decision, Key, MemoryStore, Pending, Quota};
 
 /// A name, its quotas, and the store that counts them. A cheap handle: clones share all three.
@@ -38,19 +47,23 @@ use crate::{Decision, Key, MemoryStore, Pending, Quota};
 /// A counter is identified by the name, the key, the algorithm and the period. So limiters of one
 /// name in one store count together, and a limit can change without losing what was used.
 #[derive(Clone)]
-pub struct Limiter(Arc<Settings>);
+pub struct Limiter(Arc<SharedSettings>);
 
 impl Limiter {
     /// A limiter that counts in this process's memory.
     pub fn new(name: impl AsRef<str>, quota: Quota) -> Self {
-        Self(Arc::new(Settings::new(SmolStr::new(name), quota)))
+        Self::from_settings(Settings::new(SmolStr::new(name), quota))
+    }
+
+    fn from_settings(settings: Settings) -> Self {
+        Self(Arc::new(SharedSettings::new(settings)))
     }
 
     /// Adds a quota. A request passes only if all have room, and a refusal charges none. Of two
     /// quotas with the same algorithm and period, the stricter is kept.
     #[must_use]
     pub fn with_quota(self, quota: Quota) -> Self {
-        self.change(|settings| settings.add_quotas(quota))
+        self.change(|settings| settings.quotas.add(Some(quota)))
     }
 
     /// Counts in `store`.
@@ -92,7 +105,7 @@ impl Limiter {
     pub fn with_shadow(self, shadow: bool) -> Self {
         self.change(|settings| {
             settings.shadow = shadow;
-            settings.add_quotas(None);
+            settings.quotas.add(None);
         })
     }
 
@@ -126,21 +139,20 @@ impl Limiter {
         self.change(|settings| settings.max_waiters = max_waiters)
     }
 
-    fn change(mut self, edit: impl FnOnce(&mut Settings)) -> Self {
-        let settings = Arc::make_mut(&mut self.0);
-        edit(settings);
-        settings.find_shortcut();
-        self
+    fn change(self, edit: impl FnOnce(&mut Settings)) -> Self {
+        let mut settings = self.0.settings.clone();
+        edit(&mut settings);
+        Self::from_settings(settings)
     }
 
     /// The limiter's name.
     pub fn name(&self) -> &str {
-        &self.0.name
+        self.0.settings.quotas.name()
     }
 
     /// The quotas in force.
     pub fn quotas(&self) -> Vec<Quota> {
-        self.0.with_rules(|rules| rules.iter().map(|rule| rule.meter.quota).collect())
+        self.0.settings.quotas.without_plan().iter().map(NamedQuota::quota).collect()
     }
 
     /// Replaces the quotas, here and in every clone. Use is kept wherever the algorithm and the
@@ -155,16 +167,27 @@ impl Limiter {
     /// # Ok::<(), weirgate::Error>(())
     /// ```
     pub fn set_quotas(&self, quotas: impl IntoIterator<Item = Quota>) {
-        self.0.replace_quotas(quotas);
+        self.0.settings.quotas.replace(&Vec::from_iter(quotas));
+        self.0.settings.lines.nudge_all();
     }
 
     /// Charges `key` one unit, if every quota has room.
     #[inline(always)]
     pub fn check(&self, key: impl Into<Key>) -> Pending<Decision> {
         let key = key.into();
-        match self.0.check_directly(&key, 1) {
+        let limiter = &self.0.settings;
+        match at_once::check_one(limiter, &limiter.quotas.without_plan(), &key, 1) {
             Some(standing) => Pending::ready(Decision::single(standing)),
-            None => aside(move || self.charge(key).check()),
+            None => aside(move || self.check_list(key)),
+        }
+    }
+
+    fn check_list(&self, key: Key) -> Pending<Decision> {
+        let limiter = &self.0.settings;
+        let ask = Ask { limiter, quotas: limiter.quotas.without_plan(), key: &key, cost: 1 };
+        match at_once::check_list(&[ask]) {
+            Some(decision) => Pending::ready(decision),
+            None => self.charge(key).run(|run| run.report()),
         }
     }
 
@@ -190,8 +213,9 @@ impl Limiter {
 
     /// Describes a charge of one unit to `key`, for when a plain check is not enough: give it a
     /// cost or a plan, join it with others, reserve or pace it.
+    #[inline(always)]
     pub fn charge(&self, key: impl Into<Key>) -> Charge {
-        Charge::new(self.0.clone(), key.into())
+        Charge::new(self.0.for_this_thread(), key.into())
     }
 }
 

@@ -1,13 +1,11 @@
 use std::fmt;
-use std::time::Duration;
 
-use super::Limiter;
-use super::run::{Item, Progress, Run};
-use crate::algorithm::Mark;
-use crate::store::{Entry, Held, Operation, Rule, StoreError};
-use crate::{Algorithm, Error, Key, Pending, Quota};
-
-const VERSION: u8 = 1;
+use super::item::{Cost, Item, Progress};
+use super::receipt_bytes::{self, Record, VERSION};
+use super::run::Run;
+use crate::algorithm::{Held, Operation};
+use crate::store::{Entry, NamedQuota, StoreError};
+use crate::{Error, Limiter, Pending};
 
 /// The right to correct one [reserved](crate::Charge::reserve) charge, once. Dropping it keeps the
 /// charge as it is.
@@ -25,8 +23,10 @@ const VERSION: u8 = 1;
 pub struct Receipt(Vec<Item>);
 
 impl Receipt {
-    pub(super) fn new(run: &mut Run) -> Self {
-        Self(run.items.drain(..).filter(|item| item.progress == Progress::Charged).collect())
+    pub(super) fn new(run: Run) -> Self {
+        let mut items = run.into_items();
+        items.retain(|item| matches!(item.progress, Progress::Charged(_)));
+        Self(items)
     }
 
     /// Replaces the reserved cost with the true one.
@@ -38,7 +38,9 @@ impl Receipt {
     /// If only some of the joined charges were given a [`cost`](crate::Charge::cost), only those
     /// change. So one receipt can cover a limit on tokens and a limit on requests.
     pub fn settle(self, cost: u64) -> Pending<Result<(), StoreError>> {
-        self.correct(|item| item.flat.saturating_add(item.estimates.saturating_mul(cost)))
+        self.correct(|reserved| {
+            reserved.estimates.saturating_mul(cost).saturating_add(reserved.flat)
+        })
     }
 
     /// Gives back all that the charges still hold.
@@ -53,42 +55,36 @@ impl Receipt {
         self
     }
 
-    fn correct(self, true_cost: impl Fn(&Item) -> u64) -> Pending<Result<(), StoreError>> {
-        let mut run = Run::new(Operation::Settle);
-        for mut item in self.0 {
-            (item.entry.cost, item.progress) = (true_cost(&item), Progress::Waiting);
-            if item.entry.cost != item.entry.held.cost {
-                run.items.push(item);
+    fn correct(mut self, true_cost: impl Fn(Cost) -> u64) -> Pending<Result<(), StoreError>> {
+        for item in &mut self.0 {
+            let cost = true_cost(item.cost);
+            if let Progress::Charged(held) = item.progress
+                && cost != held.cost
+            {
+                item.entry.operation = Operation::Settle { held, cost };
+                item.progress = Progress::Waiting;
             }
         }
-        run.finish(|run| run.result())
+        self.0.retain(|item| item.progress == Progress::Waiting);
+        Run::settle(self.0).finish(Run::into_result)
+    }
+
+    fn charges(&self) -> impl Iterator<Item = (&Item, Held)> {
+        self.0.iter().filter_map(|item| match item.progress {
+            Progress::Charged(held) => Some((item, held)),
+            _ => None,
+        })
     }
 
     /// The receipt as bytes, to be settled in another process that shares the store.
     ///
     /// The bytes hold the keys, and are neither secret nor signed. It is up to you that they are
-    /// settled only once.
+    /// settled only once. A store in memory gives back only what it was charged itself, so after a
+    /// restart nothing comes back.
     pub fn into_bytes(self) -> Vec<u8> {
         let mut bytes = vec![VERSION];
-        for Item { entry, estimates, flat, local, .. } in &self.0 {
-            let (Quota { limit, burst, period, algorithm }, Held { cost, mark }) =
-                (entry.quota(), entry.held);
-            let name = entry.name().as_bytes();
-            let flags =
-                u64::from(mark.generation) << 16 | u64::from(*local) << 8 | algorithm as u64;
-            let words = [
-                limit,
-                burst,
-                period,
-                cost,
-                mark.time,
-                *estimates,
-                *flat,
-                flags,
-                name.len() as u64,
-            ];
-            bytes.extend(words.into_iter().flat_map(u64::to_le_bytes));
-            bytes.extend(name.iter().chain(entry.key.encoded()));
+        for (item, held) in self.charges() {
+            receipt_bytes::write(item, held, &mut bytes);
         }
         bytes
     }
@@ -106,40 +102,30 @@ impl Receipt {
         let mut rest = bytes.strip_prefix(&[VERSION]).ok_or_else(damaged)?;
         let mut items: Vec<Item> = Vec::new();
         while !rest.is_empty() {
-            let (entry, [estimates, flat, local]) = read_entry(&mut rest).ok_or_else(damaged)?;
-            let unknown = || {
-                Error::new(format!("the receipt is for {:?}, which is unknown here", entry.name()))
-            };
-            let mut item = Item::new(limiter(entry.name()).ok_or_else(unknown)?.0, entry);
-            (item.estimates, item.flat, item.local) = (estimates, flat, local != 0);
-            // A batch must not name a counter twice.
-            item.alone = !items.is_empty();
-            items.push(item);
+            let Record { name, quota, key, held, cost, home } =
+                receipt_bytes::read(&mut rest).ok_or_else(damaged)?;
+            let unknown =
+                || Error::new(format!("the receipt is for {name:?}, which is unknown here"));
+            let named = NamedQuota::new(name.into(), quota);
+            items.push(Item {
+                limiter: limiter(name).ok_or_else(unknown)?.0.for_this_thread(),
+                entry: Entry { named, key, operation: Operation::Check(held.cost) },
+                cost,
+                home,
+                // The bytes may name a counter twice, and a batch must not.
+                scope: None,
+                progress: Progress::Charged(held),
+                reading: None,
+            });
         }
         Ok(Self(items))
     }
 }
 
-fn read_entry(rest: &mut &[u8]) -> Option<(Entry, [u64; 3])> {
-    let words = rest.split_off(..72)?.as_chunks().0;
-    let [limit, burst, period, cost, time, estimates, flat, flags, name] =
-        std::array::from_fn(|at| u64::from_le_bytes(words[at]));
-    let name = str::from_utf8(rest.split_off(..usize::try_from(name).ok()?)?).ok()?;
-    let key;
-    (key, *rest) = Key::decode(rest)?;
-    let quota =
-        Quota::new(limit, Duration::from_micros(period)).and_then(|q| q.with_burst(burst)).ok()?;
-    let rule =
-        Rule::new(name.into(), quota.with_algorithm(*Algorithm::ALL.get(flags as u8 as usize)?));
-    let held = Held { cost, mark: Mark { time, generation: (flags >> 16) as u16 } };
-    let entry = Entry { rule, key, cost, held };
-    (cost <= burst && time >> 53 == 0).then_some((entry, [estimates, flat, flags >> 8 & 1]))
-}
-
 impl fmt::Debug for Receipt {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let held =
-            self.0.iter().map(|Item { entry, .. }| (entry.name(), entry.key, entry.held.cost));
-        f.debug_list().entries(held).finish()
+        let charges =
+            self.charges().map(|(item, held)| (item.entry.name(), item.entry.key, held.cost));
+        f.debug_list().entries(charges).finish()
     }
 }

@@ -1,179 +1,89 @@
-//! Takes a list of charges through its stores: batch by batch, with take-backs, failure policies
-//! and shadow limiters.
+//! Sending a list through its stores, one batch after the other.
+//!
+//! The enforced items go first. If one of them refuses, those that were charged are taken back, and
+//! the rest are still read, so that the wait is true. Shadows are judged last, and only if the
+//! request has passed.
 
 use std::cmp::Reverse;
-use std::sync::Arc;
 use std::time::Instant;
 
 use smallvec::SmallVec;
 
-use super::event;
-use super::settings::{OnStoreFailure, Settings};
-use crate::algorithm::{Meter, NEVER, Reading};
+use super::failure::{self, Fallback, OnStoreFailure, Trouble};
+use super::item::{Home, Item, Progress};
+use super::list::List;
+use super::part::Part;
+use super::report;
+use crate::algorithm::{Held, Operation};
 use crate::background::Unstoppable;
-use crate::decision::{INLINE, Name};
-use crate::store::{
-    Batch, Entry, Failure, Held, MOST_ENTRIES, Operation, Readings, Reply, Rule, Store, StoreError,
-};
-use crate::{Algorithm, Decision, Key, Pending, Reason, Standing};
+use crate::store::{Batch, Entry, Failure, INLINE, MOST_ENTRIES, Readings, Reply, StoreError};
+use crate::{Decision, Pending, Reason};
+
+/// What a run is for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Purpose {
+    Check,
+    Peek,
+    /// Reading the figures for a paced check that has run out of room or time before its turn.
+    TurnAway,
+    /// Settling or resetting.
+    Correct,
+}
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Progress {
-    Waiting,
-    /// In the batch that is under way.
-    Sent,
-    Charged,
-    Done,
-}
-
-/// One counter of the list.
-pub(super) struct Item {
-    pub limiter: Arc<Settings>,
-    pub entry: Entry,
-    /// How many of the charges on this counter are estimates, which settling replaces.
-    pub estimates: u64,
-    /// The cost of the other charges on it.
-    pub flat: u64,
-    /// Whether it is counted in the limiter's local store, because the real one failed.
-    pub local: bool,
-    pub progress: Progress,
-    /// Whether it must travel in a batch of its own.
-    pub alone: bool,
-    reading: Option<Reading>,
-}
-
-impl Item {
-    pub fn new(limiter: Arc<Settings>, entry: Entry) -> Self {
-        let progress = Progress::Waiting;
-        Self {
-            limiter,
-            entry,
-            estimates: 0,
-            flat: 0,
-            local: false,
-            progress,
-            alone: false,
-            reading: None,
-        }
-    }
-
-    fn store(&self) -> &dyn Store {
-        if self.local { self.limiter.local() } else { &*self.limiter.store }
-    }
-
-    fn shares_scope(&self, other: &Self) -> bool {
-        self.store().scope(&self.entry.key) == other.store().scope(&other.entry.key)
-    }
-
-    /// Whether both come from one limiter and key.
-    fn is_sibling(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.limiter, &other.limiter) && self.entry.key == other.entry.key
-    }
-
-    fn is_impossible(&self) -> bool {
-        self.entry.cost > self.entry.quota().burst
-    }
-
-    /// A bucket gives back only what has not refilled, so the fastest ones are charged last.
-    fn refundable_for(&self) -> u64 {
-        let Meter { quota, rate } = &self.entry.rule.meter;
-        if quota.algorithm == Algorithm::TokenBucket { rate.span(1).micros } else { NEVER }
-    }
-
-    fn standing(&self) -> Standing {
-        let (name, quota) = (Name::from(&self.entry.rule.name), self.entry.quota());
-        let wait = if self.is_impossible() { NEVER } else { 0 };
-        let reading = self.reading.unwrap_or(Reading { remaining: quota.burst, wait, reset: 0 });
-        Standing {
-            name,
-            quota,
-            reading,
-            shadow: self.limiter.shadow,
-            known: self.reading.is_some(),
-        }
-    }
+enum Verdict {
+    /// Nothing has stood in the way so far.
+    Open,
+    /// An enforced quota has no room.
+    Refused,
+    /// A store gave no answer, and the request must not pass without one.
+    Denied(Reason),
 }
 
 pub(super) struct Run {
-    pub items: SmallVec<[Item; INLINE]>,
-    operation: Operation,
-    /// The operation of the batch that is under way.
-    step: Operation,
-    refused: bool,
-    /// A refusal that no quota made.
-    denied: Option<Reason>,
-    /// Set when a paced check ran out of room or time before its turn.
-    pub crowded_out: bool,
-    error: Option<StoreError>,
+    list: List,
+    purpose: Purpose,
+    verdict: Verdict,
+    first_error: Option<StoreError>,
+    /// When the caller began to wait, once it has had to.
     began: Option<Instant>,
 }
 
 impl Run {
-    pub fn new(operation: Operation) -> Self {
-        Self {
-            items: SmallVec::new(),
-            operation,
-            step: operation,
-            refused: false,
-            denied: None,
-            crowded_out: false,
-            error: None,
-            began: None,
+    pub fn check(parts: &[Part]) -> Self {
+        let mut run = Self::new(List::merge(parts, Operation::Check), Purpose::Check);
+        if run.list.enforced().any(Item::is_impossible) {
+            run.stop(Verdict::Refused);
         }
+        run
     }
 
-    /// Adds a charge. Charges on one counter add up, under the stricter quota.
-    pub fn add(
-        &mut self,
-        limiter: &Arc<Settings>,
-        rule: Rule,
-        key: Key,
-        cost: u64,
-        estimate: bool,
-    ) {
-        let new = Item::new(limiter.clone(), Entry { rule, key, cost: 0, held: Held::default() });
-        let same = self.items.iter().position(|item| {
-            (item.entry.rule.salt(), item.entry.key) == (new.entry.rule.salt(), key)
-                && item.limiter.shadow == limiter.shadow
-                && item.shares_scope(&new)
-        });
-        let at = same.unwrap_or(self.items.len());
-        match self.items.get_mut(at) {
-            Some(Item { entry, .. }) => {
-                entry.rule =
-                    Rule::new(limiter.name.clone(), entry.quota().stricter(new.entry.quota()));
-            }
-            None => self.items.push(new),
-        }
-        let item = &mut self.items[at];
-        item.entry.cost = item.entry.cost.saturating_add(cost);
-        item.estimates += u64::from(estimate);
-        item.flat += u64::from(!estimate);
-        self.refused |=
-            self.operation == Operation::Check && !limiter.shadow && item.is_impossible();
+    pub fn peek(parts: &[Part]) -> Self {
+        Self::new(List::merge(parts, Operation::Peek), Purpose::Peek)
     }
 
-    /// Whether no wait could change the decision.
-    pub fn is_foregone(&self) -> bool {
-        self.refused || self.items.iter().all(|item| item.limiter.shadow || item.entry.cost == 0)
+    pub fn turn_away(parts: &[Part]) -> Self {
+        Self::new(List::merge(parts, Operation::Peek), Purpose::TurnAway)
     }
 
-    /// How many more lists like this one there was room for.
-    pub fn repeats_that_fit(&self) -> u64 {
-        let enforced = self.items.iter().filter(|item| !item.limiter.shadow);
-        enforced
-            .filter_map(|item| item.reading?.remaining.checked_div(item.entry.cost))
-            .min()
-            .unwrap_or(0)
+    pub fn reset(parts: &[Part]) -> Self {
+        Self::new(List::merge(parts, |_| Operation::Reset), Purpose::Correct)
     }
 
-    /// Runs to the end, without allocating if every store answers at once.
-    #[inline]
-    pub fn finish<T: Send + 'static>(mut self, answer: fn(&mut Self) -> T) -> Pending<T> {
-        let Some(mut reply) = self.advance() else { return Pending::ready(answer(&mut self)) };
-        let more_to_send = self.operation != Operation::Peek
-            && (self.operation != Operation::Check
-                || self.items.iter().any(|i| i.progress != Progress::Sent));
+    /// The items are waiting, each with its settlement.
+    pub fn settle(items: Vec<Item>) -> Self {
+        Self::new(List::of(items), Purpose::Correct)
+    }
+
+    fn new(list: List, purpose: Purpose) -> Self {
+        Self { list, purpose, verdict: Verdict::Open, first_error: None, began: None }
+    }
+
+    /// Runs to the end, and gives the finished run to `answer`. That is at once if every store
+    /// answers at once.
+    pub fn finish<T: Send + 'static>(mut self, answer: fn(Self) -> T) -> Pending<T> {
+        let Some(mut reply) = self.advance() else { return Pending::ready(answer(self)) };
+        let changes_counters = matches!(self.purpose, Purpose::Check | Purpose::Correct);
         let rest = async move {
             // Not from the call, since a caller may do other things before it waits.
             self.began = Some(Instant::now());
@@ -181,12 +91,12 @@ impl Run {
                 self.absorb(reply.await);
                 match self.advance() {
                     Some(next) => reply = next,
-                    None => return answer(&mut self),
+                    None => return answer(self),
                 }
             }
         };
-        // A list that stopped halfway would leave some of its charges made.
-        if more_to_send {
+        // In memory the work is done before the caller can leave, so it must be done here too.
+        if changes_counters {
             Pending::later(Unstoppable::new(rest, drop))
         } else {
             Pending::later(rest)
@@ -196,170 +106,160 @@ impl Run {
     /// Sends batches until one has to be waited for, or none is left.
     fn advance(&mut self) -> Option<Reply> {
         loop {
-            let first = self.choose_step()?;
-            self.gather(first);
-            let entries: SmallVec<[&Entry; INLINE]> = self
-                .items
-                .iter()
-                .filter(|i| i.progress == Progress::Sent)
-                .map(|i| &i.entry)
-                .collect();
-            let mut batch = Batch::new(self.step, &entries, self.began);
-            batch.explains_refusal =
-                (self.operation, self.step) == (Operation::Check, Operation::Peek);
-            let reply = self.items[first].store().apply(batch);
-            drop(entries);
-            match reply.0.now() {
+            match self.send_next()?.0.now() {
                 Ok(result) => self.absorb(result),
                 Err(later) => return Some(Reply(later)),
             }
         }
     }
 
-    /// Sets the next operation, and returns the first item that needs it.
-    fn choose_step(&mut self) -> Option<usize> {
-        let stopped = self.refused || self.denied.is_some();
-        let find = |progress, shadow| {
-            let fitting = self
-                .items
-                .iter()
-                .enumerate()
-                .filter(|(_, i)| (i.progress, i.limiter.shadow) == (progress, shadow));
-            fitting.min_by_key(|(_, item)| Reverse(item.refundable_for())).map(|(at, _)| at)
-        };
-        let (step, first) = if !stopped {
-            (
-                self.operation,
-                find(Progress::Waiting, false).or_else(|| find(Progress::Waiting, true))?,
-            )
-        } else if let Some(charged) = find(Progress::Charged, false) {
-            (Operation::Settle, charged)
-        } else {
-            // The wait is true only if every quota has been asked.
-            (Operation::Peek, find(Progress::Waiting, false).filter(|_| self.refused)?)
-        };
-        self.step = step;
-        Some(first)
-    }
-
-    /// Marks `first`, and the items that can travel with it, as sent.
-    fn gather(&mut self, first: usize) {
-        let (earlier, [leader, later @ ..]) = self.items.split_at_mut(first) else { return };
-        let fellows = earlier.iter_mut().chain(later).filter(|item| {
-            let shadow = leader.limiter.shadow;
-            (item.progress, item.limiter.shadow) == (leader.progress, shadow)
-                && !(item.alone || leader.alone)
-                // Each shadow limiter judges by itself.
-                && (item.is_sibling(leader) && item.local == leader.local
-                    || !shadow && item.shares_scope(leader))
-        });
-        let taking_back = leader.progress == Progress::Charged;
-        let send = |item: &mut Item| {
-            item.progress = Progress::Sent;
-            if taking_back {
-                item.entry.cost = 0;
+    fn send_next(&mut self) -> Option<Reply> {
+        let items = &mut self.list.items;
+        let leader = next_to_send(items)?;
+        let mut room = MOST_ENTRIES - 1;
+        items[leader].progress = Progress::Sent;
+        for at in 0..items.len() {
+            let is_waiting = items[at].progress == Progress::Waiting;
+            if room > 0 && is_waiting && items[at].travels_with(&items[leader]) {
+                items[at].progress = Progress::Sent;
+                room -= 1;
             }
-        };
-        fellows.take(MOST_ENTRIES - 1).for_each(send);
-        send(leader);
+        }
+        let sent = items.iter().filter(|item| item.progress == Progress::Sent);
+        let entries: SmallVec<[&Entry; INLINE]> = sent.map(|item| &item.entry).collect();
+        Some(items[leader].store().apply(Batch::new(&entries, self.began)))
     }
 
     fn sent(&mut self) -> impl Iterator<Item = &mut Item> {
-        self.items.iter_mut().filter(|item| item.progress == Progress::Sent)
+        self.list.items.iter_mut().filter(|item| item.progress == Progress::Sent)
     }
 
     fn absorb(&mut self, result: Result<Readings, StoreError>) {
-        let readings = match result {
-            Ok(readings) if readings.0.len() == self.sent().count() => readings,
-            Ok(_) => {
-                return self.fail(StoreError::failed("it decided the wrong number of counters"));
+        let sent = self.sent().count();
+        match result {
+            Ok(readings) if readings.0.len() == sent => self.record(&readings),
+            Ok(_) => self.fail(StoreError::failed("it decided the wrong number of counters")),
+            Err(StoreError(Failure::Scattered)) if sent > 1 => {
+                for item in self.sent() {
+                    item.scope = None;
+                    item.progress = Progress::Waiting;
+                }
             }
-            Err(error) => return self.fail(error),
-        };
-        let (step, refusal) = (self.step, readings.is_refusal());
-        let charged = step == Operation::Check && !refusal;
-        let freeing = !self.operation.is_question();
-        let mut enforced = false;
+            Err(error) => self.fail(error),
+        }
+    }
+
+    fn record(&mut self, readings: &Readings) {
+        let is_refusal = readings.is_refusal();
+        let may_free_room = self.purpose == Purpose::Correct;
+        let mut refuses_request = false;
         for (item, &(reading, mark)) in self.sent().zip(&readings.0) {
             item.reading = Some(reading);
-            item.progress = if charged { Progress::Charged } else { Progress::Done };
-            item.entry.held = Held { cost: item.entry.cost, mark };
-            enforced |= !item.limiter.shadow;
-            if freeing {
+            item.progress = match item.entry.operation {
+                Operation::Check(cost) if !is_refusal => Progress::Charged(Held { cost, mark }),
+                _ => Progress::Done,
+            };
+            refuses_request |= !reading.has_room() && !item.is_shadow();
+            if may_free_room {
                 item.limiter.lines.nudge(&item.entry.key);
             }
-            if step == Operation::Reset && !item.local && item.limiter.local.get().is_some() {
-                (item.local, item.progress) = (true, Progress::Waiting);
+            // What was counted during an earlier failure is forgotten too.
+            let has_local_use = item.home == Home::Store && item.limiter.local.get().is_some();
+            if item.entry.operation == Operation::Reset && has_local_use {
+                item.move_to_local();
             }
         }
-        self.refused |= refusal && enforced;
+        if refuses_request {
+            self.stop(Verdict::Refused);
+        }
     }
 
     fn fail(&mut self, error: StoreError) {
-        let taking_back = self.step == Operation::Settle && self.operation == Operation::Check;
-        if error.0 == Failure::Scattered && self.sent().count() > 1 {
-            let progress = if taking_back { Progress::Charged } else { Progress::Waiting };
-            return self.sent().for_each(|item| (item.alone, item.progress) = (true, progress));
-        }
-        // A server that hung has used up the deadline, and the later batches are not to blame.
-        let after_hang =
-            error.0 == Failure::Late && self.error.as_ref().is_some_and(StoreError::is_failed);
-        let overloaded = error.is_overloaded() && !after_hang;
-        self.error.get_or_insert(error);
+        let trouble = Trouble::of(&error, self.first_error.as_ref());
+        self.first_error.get_or_insert(error);
+        let policies = self.list.enforced().map(|item| item.limiter.on_store_failure);
+        let strictest = OnStoreFailure::strictest(policies);
 
-        let judging = self.step.is_question();
-        let enforced = self.items.iter().filter(|item| !item.limiter.shadow);
-        let strictest =
-            enforced.map(|i| i.limiter.on_store_failure).max_by_key(OnStoreFailure::strictness);
-        let resetting = self.step == Operation::Reset;
-        let mut denied = None;
+        let mut denial = None;
         for item in self.sent() {
             let own = item.limiter.on_store_failure;
-            let policy = if item.limiter.shadow { own } else { strictest.unwrap_or(own) };
+            let policy = if item.is_shadow() { own } else { strictest.unwrap_or(own) };
             item.progress = Progress::Done;
-            if policy == OnStoreFailure::Local
-                && !item.local
-                && (resetting || judging && !overloaded)
-            {
-                (item.local, item.progress) = (true, Progress::Waiting);
-            } else if judging && !item.limiter.shadow && overloaded {
-                denied = Some(Reason::Overloaded);
-            } else if judging && !item.limiter.shadow && policy == OnStoreFailure::Deny {
-                denied = Some(Reason::StoreFailed);
+            match failure::fallback(item.entry.operation, trouble, policy) {
+                Fallback::CountLocally if item.home == Home::Store => item.move_to_local(),
+                Fallback::Deny(reason) if !item.is_shadow() => denial = Some(reason),
+                _ => {}
             }
         }
-        self.denied = self.denied.or(denied);
+        if let Some(reason) = denial {
+            self.stop(Verdict::Denied(reason));
+        }
     }
 
-    /// The items that were judged: shadow ones are not if the others refused.
-    fn judged(&self) -> impl Iterator<Item = &Item> {
-        self.items.iter().filter(|item| !item.limiter.shadow || item.progress != Progress::Waiting)
+    /// The request does not pass. What is left to do follows from that.
+    fn stop(&mut self, verdict: Verdict) {
+        if self.verdict != Verdict::Open {
+            return;
+        }
+        self.verdict = verdict;
+        for item in &mut self.list.items {
+            match item.progress {
+                _ if item.is_shadow() => item.progress = Progress::Skipped,
+                Progress::Charged(held) => {
+                    item.entry.operation = Operation::Settle { held, cost: 0 };
+                    item.progress = Progress::Waiting;
+                }
+                Progress::Waiting if verdict != Verdict::Refused => item.progress = Progress::Done,
+                Progress::Waiting if self.purpose == Purpose::Check => {
+                    item.entry.operation = Operation::Explain(item.cost.total);
+                }
+                _ => {}
+            }
+        }
+    }
+
+    /// Whether no wait could change the decision.
+    pub fn is_foregone(&self) -> bool {
+        self.verdict != Verdict::Open || self.list.enforced().all(|item| item.cost.total == 0)
+    }
+
+    /// How many more lists like this one there was room for.
+    pub fn repeats_that_fit(&self) -> u64 {
+        let fitting = |item: &Item| item.reading?.remaining.checked_div(item.cost.total);
+        self.list.enforced().filter_map(fitting).min().unwrap_or(0)
     }
 
     pub fn decision(&self) -> Decision {
-        let standings = self.judged().map(Item::standing);
-        let decision = Decision::combine(standings, self.error.is_some(), self.denied);
-        if self.crowded_out { decision.overloaded() } else { decision }
+        let denied = match self.verdict {
+            Verdict::Denied(reason) => Some(reason),
+            Verdict::Open if self.purpose == Purpose::TurnAway => Some(Reason::Overloaded),
+            Verdict::Open | Verdict::Refused => None,
+        };
+        Decision::combine(self.list.standings(), self.first_error.is_some(), denied)
     }
 
     /// The decision, after telling each limiter's observers.
     pub fn report(&self) -> Decision {
         let decision = self.decision();
-        let judged = || self.judged().zip(decision.quotas());
-        for (at, (item, standing)) in judged().enumerate() {
-            if event::is_wanted(&item.limiter.observers)
-                && !judged().take(at).any(|(earlier, _)| earlier.is_sibling(item))
-            {
-                let refusing =
-                    judged().find(|(other, its)| !its.has_room() && other.is_sibling(item));
-                let standing = refusing.map_or(standing, |(_, its)| its);
-                event::report(&item.limiter.observers, &item.entry.key, standing, &decision);
-            }
-        }
+        report::list(&decision, self.list.judged());
         decision
     }
 
-    pub fn result(&self) -> Result<(), StoreError> {
-        self.error.clone().map_or(Ok(()), Err)
+    pub fn into_result(self) -> Result<(), StoreError> {
+        self.first_error.map_or(Ok(()), Err)
     }
+
+    pub fn into_items(self) -> Vec<Item> {
+        self.list.items
+    }
+}
+
+/// Shadows go last, and take-backs first. Buckets give back less the longer they wait, so the
+/// fastest of them are charged last.
+fn next_to_send(items: &[Item]) -> Option<usize> {
+    let waiting = (0..items.len()).filter(|&at| items[at].progress == Progress::Waiting);
+    waiting.min_by_key(|&at| {
+        let item = &items[at];
+        (item.is_shadow(), item.entry.operation.is_question(), Reverse(item.refundable_for()))
+    })
 }

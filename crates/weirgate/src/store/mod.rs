@@ -34,19 +34,21 @@
 mod batch;
 mod counter;
 pub(crate) mod memory;
+mod named_quota;
 #[cfg(feature = "redis")]
 pub(crate) mod redis;
 mod reply;
 
 use std::sync::Arc;
 
+pub(crate) use self::batch::MOST_ENTRIES;
 pub use self::batch::{Batch, Entry};
-pub(crate) use self::batch::{Held, MOST_ENTRIES, Operation, Rule};
 pub use self::counter::Counter;
 pub use self::memory::MemoryStoreBuilder;
+pub(crate) use self::named_quota::NamedQuota;
 #[cfg(feature = "redis")]
 pub use self::redis::RedisStoreBuilder;
-pub(crate) use self::reply::Failure;
+pub(crate) use self::reply::{Failure, INLINE};
 pub use self::reply::{Readings, Reply, StoreError};
 use crate::{Clock, Key};
 

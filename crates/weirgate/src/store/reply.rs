@@ -7,7 +7,9 @@ use smallvec::SmallVec;
 
 use crate::Pending;
 use crate::algorithm::{Mark, Reading};
-use crate::decision::INLINE;
+
+/// Lists of up to so many counters are kept off the heap.
+pub(crate) const INLINE: usize = 4;
 
 /// What came of a [`Batch`](super::Batch), as [`decide`](super::Batch::decide) returns it.
 #[derive(Clone, Debug)]
@@ -15,7 +17,7 @@ pub struct Readings(pub(crate) SmallVec<[(Reading, Mark); INLINE]>);
 
 impl Readings {
     pub(crate) fn is_refusal(&self) -> bool {
-        self.0.iter().any(|(reading, _)| reading.wait > 0)
+        self.0.iter().any(|(reading, _)| !reading.has_room())
     }
 }
 

@@ -3,6 +3,7 @@
 mod bed;
 mod clients;
 mod conformance;
+mod eviction;
 mod examples;
 mod grpc;
 mod layer;
@@ -12,5 +13,6 @@ mod own_store;
 mod pacing;
 mod properties;
 mod quotas;
+mod receipts;
 mod redis;
 mod reporting;

@@ -1,5 +1,6 @@
 //! Seeded random calls: against a naive model, against the promises, and in memory against Redis.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::Duration;
 
@@ -8,7 +9,7 @@ use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
 use testkit::{Cluster, Redis};
-use weirgate::{Charge, Decision, Limiter, Quota, Receipt, RedisStore};
+use weirgate::{Charge, Decision, Limiter, MemoryStore, Quota, Receipt, RedisStore};
 
 use crate::bed::*;
 use crate::model::Model;
@@ -94,7 +95,7 @@ proptest! {
     fn refusals_and_refunds_leave_no_trace(quotas in [quotas(1..30_u64), quotas(1..30_u64)], calls in vec((pauses(), 1..6_u64, any::<bool>()), 1..200)) {
         let bed = Bed::memory();
         // The second limiter has a store of its own, so that a refusal there takes back from the first.
-        let elsewhere = weirgate::MemoryStore::builder().clock(bed.clock.clone()).build();
+        let elsewhere = MemoryStore::builder().clock(bed.clock.clone()).build();
         let (one, other) = (bed.named("one", quotas[0]), Limiter::new("other", quotas[1]).with_store(elsewhere));
         for (millionths, cost, refund) in calls {
             pause(&bed, quotas[0], millionths);
@@ -182,6 +183,10 @@ fn play(
 
 fn agrees_with_memory(url: &str, cases: u32, together: bool) {
     let redis = Bed::redis_with(RedisStore::builder().remember_refusals(false), url);
+    decides_as_memory(&redis, cases, together);
+}
+
+fn decides_as_memory(other: &Bed, cases: u32, together: bool) {
     let limits = || prop_oneof![0..10_u64, 100..2000_u64, 100..2000_u64, 1..1_u64 << 39];
     let serial = AtomicU32::new(0);
     let result = TestRunner::new(config(cases)).run(
@@ -189,7 +194,7 @@ fn agrees_with_memory(url: &str, cases: u32, together: bool) {
         |(quotas, steps)| {
             let name = serial.fetch_add(1, Relaxed).to_string();
             let [ours, theirs] =
-                [&Bed::memory(), &redis].map(|bed| play(bed, &name, quotas, &steps, together));
+                [&Bed::memory(), other].map(|bed| play(bed, &name, quotas, &steps, together));
             ours.into_iter().zip(theirs).enumerate().try_for_each(|(at, (ours, theirs))| {
                 prop_assert_eq!(ours, theirs, "decision {}", at);
                 Ok(())
@@ -209,4 +214,17 @@ fn redis_agrees_with_memory() {
 fn cluster_agrees_with_memory_within_a_slot() {
     let cluster = Cluster::start();
     agrees_with_memory(&cluster.url(), 20, false);
+}
+
+#[test]
+fn redis_agrees_with_memory_while_it_remembers_refusals() {
+    let redis = Redis::start();
+    decides_as_memory(&Bed::redis(&redis.url()), 120, true);
+}
+
+/// A limiter takes a memory store behind an `Arc` for any other store, and sends it batches.
+#[test]
+fn memory_decides_batches_as_it_decides_at_once() {
+    let wrapped = Bed::new(|clock| Arc::new(MemoryStore::builder().clock(clock).build()));
+    decides_as_memory(&wrapped, 60, true);
 }

@@ -22,7 +22,8 @@ impl Cleanup {
     pub fn start<F: Fn() + Send + 'static>(&self, sweeper: impl FnOnce() -> F) {
         let Some(interval) = self.interval else { return };
         self.started.call_once(|| {
-            let (sweep, (running, stopped)) = (sweeper(), mpsc::channel());
+            let sweep = sweeper();
+            let (running, stopped) = mpsc::channel();
             let thread =
                 std::thread::Builder::new().name("weirgate-sweep".into()).spawn(move || {
                     while stopped.recv_timeout(interval) == Err(RecvTimeoutError::Timeout) {

@@ -1,76 +1,246 @@
-//! Choosing which key goes when the store is at its cap.
+//! Keeping a store within its caps.
 //!
-//! Each shard publishes a bound on its soonest end and on its least heat. So the choice is made
-//! over the whole store, while only one shard at a time is locked and searched.
+//! Counters that have ended go first, and then the coldest. Finding them means surveying a shard,
+//! which is too slow to do for each new key. So a survey leaves a [`Ranking`] for later evictions.
+//! Counters cool and end as time passes, so the shards are surveyed again in turn, at a pace that
+//! keeps a flood of new keys cheap.
 
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 
-use super::shard::Id;
-use super::table::{SHARDS, Table};
-use crate::algorithm::{NEVER, Reading};
-use crate::store::Rule;
+use parking_lot::Mutex;
 
-const EXHAUSTED: u8 = 129;
-const REFUSED: u8 = 130;
+use super::ranking::{Candidate, LIST_BYTES_ANYWAY, LIST_BYTES_PER_COUNTER, Next, Ranking};
+use super::shard::{TABLE_BYTES_ANYWAY, TABLE_BYTES_PER_COUNTER};
+use super::table::{SHARDS, Table, shard_of};
+use crate::algorithm::Heat;
 
-/// How much a key would gain from being forgotten: the share of its quota that it has used, from 0
-/// to 128, or more if it has none left.
-#[inline(always)]
-pub(super) fn heat(rule: &Rule, reading: Reading) -> u8 {
-    match reading {
-        Reading { wait: wait @ 1.., .. } if wait != NEVER => REFUSED,
-        Reading { remaining: 0, .. } => EXHAUSTED,
-        Reading { remaining, .. } => {
-            128_u8.saturating_sub((remaining.wrapping_mul(rule.per_unit) >> 41) as u8)
+const BYTES_PER_COUNTER: usize = TABLE_BYTES_PER_COUNTER + LIST_BYTES_PER_COUNTER;
+/// What a store may take whatever it holds, with 32 KiB for surveys and small things.
+const BYTES_ANYWAY: usize =
+    size_of::<Table>() + SHARDS * (TABLE_BYTES_ANYWAY + LIST_BYTES_ANYWAY) + (32 << 10);
+
+/// Surveying takes a step for a shard, and one for each of its counters. These are earned by time,
+/// and by the counters that come in.
+const MICROS_PER_STEP: u64 = 50;
+const STEPS_PER_NEWCOMER: usize = 2;
+/// The most that one check spends: enough for a store of 8,192 counters.
+const MOST_STEPS: usize = SHARDS + 8192;
+
+const WARN_EVERY_MICROS: u64 = 60_000_000;
+
+#[derive(Clone, Copy)]
+pub(super) struct Caps {
+    pub max_keys: usize,
+    pub max_bytes: usize,
+}
+
+impl Caps {
+    /// The setting that the table is over, and its value.
+    fn passed_by(self, table: &Table) -> Option<(&'static str, usize)> {
+        if table.len() > self.max_keys {
+            Some(("max_keys", self.max_keys))
+        } else if counter_bytes(table) > self.bytes_for_counters() {
+            Some(("max_bytes", self.max_bytes))
+        } else {
+            None
         }
+    }
+
+    fn are_far_above(self, table: &Table) -> bool {
+        table.len() <= self.max_keys / 2 && counter_bytes(table) <= self.bytes_for_counters() / 2
+    }
+
+    fn bytes_for_counters(self) -> usize {
+        self.max_bytes.saturating_sub(BYTES_ANYWAY).max(self.max_bytes / 2)
     }
 }
 
-/// Drops keys other than `newcomers` until the cap holds, now that the shard `gained` has one more.
-pub(super) fn down_to_cap(table: &Table, gained: usize, newcomers: &[Id]) {
-    // The least heat of the other keys, in shards where a newcomer may be colder than all of them.
-    let mut others = [0; SHARDS];
-    while table.len.load(Relaxed) > table.max_keys {
-        let now = table.clock.micros();
-        if let Some(at) = table.soonest.iter().position(|soonest| soonest.load(Relaxed) <= now) {
-            table.sweep(at);
-            continue;
-        }
-        let bound = |at: usize| table.coldest[at].load(Relaxed).max(others[at]);
-        let Some(heat @ ..=REFUSED) = (0..SHARDS).map(bound).min() else { return };
-        // The shard that gained a key is the first to lose one, or sizes would drift apart for ever.
-        if let Some(at) = (gained..SHARDS).chain(0..gained).find(|&at| bound(at) <= heat) {
-            others[at] = evict(table, at, heat, newcomers);
-        }
-    }
+fn counter_bytes(table: &Table) -> usize {
+    table.len() * BYTES_PER_COUNTER + table.log_bytes()
 }
 
-/// Evicts a key with at most `heat`. Returns a bound on the heat of the shard's other keys.
-fn evict(table: &Table, at: usize, heat: u8, newcomers: &[Id]) -> u8 {
-    let shard = &mut *table.shards[at].lock();
-    let buckets = shard.slots.num_buckets();
-    let cursor = shard.cursor as usize % buckets.max(1);
-    let (mut coldest, mut coldest_other) = (u8::MAX, u8::MAX);
-    for bucket in (cursor..buckets).chain(0..cursor) {
-        let Ok(mut slot) = shard.slots.get_bucket_entry(bucket) else { continue };
-        let found = *slot.get_mut().state.heat();
-        coldest = coldest.min(found);
-        if newcomers.contains(&slot.get().id) {
-            continue;
+pub(super) struct Evictor {
+    caps: Caps,
+    /// There is one from when a cap is reached until the store has half emptied.
+    crowding: Mutex<Option<Box<Crowding>>>,
+    /// Whether there is one, so that a store with room takes no lock.
+    is_crowded: AtomicBool,
+    evictions: AtomicU64,
+}
+
+impl Evictor {
+    pub fn new(caps: Caps) -> Self {
+        Self { caps, crowding: Mutex::new(None), is_crowded: false.into(), evictions: 0.into() }
+    }
+
+    pub fn evictions(&self) -> u64 {
+        self.evictions.load(Relaxed)
+    }
+
+    /// Follows the insertion or growth of `newcomers`, once no shard is locked. It drops other
+    /// counters until the caps hold.
+    pub fn make_room(&self, table: &Table, newcomers: &[Candidate]) {
+        if !self.is_crowded.load(Relaxed) && self.caps.passed_by(table).is_none() {
+            return;
         }
-        if found <= heat {
-            // Another thread may have made room meanwhile, and nothing is evicted below the cap.
-            let over_cap = |len| (len > table.max_keys).then(|| len - 1);
-            if table.len.fetch_update(Relaxed, Relaxed, over_cap).is_ok() {
-                slot.remove();
-                shard.cursor = bucket as u32 + 1;
-                shard.next_generation();
-                table.evictions.fetch_add(1, Relaxed);
+        let mut guard = self.crowding.lock();
+        let time = table.clock.micros();
+        let crowding = guard.get_or_insert_with(|| {
+            self.is_crowded.store(true, Relaxed);
+            Box::new(Crowding::new(time))
+        });
+        let round = Round { table, newcomers, time };
+        crowding.earn_steps(&round);
+
+        let mut evicted_at = None;
+        let mut shards_left = SHARDS;
+        while let Some(cap) = self.caps.passed_by(table) {
+            if shards_left > 0 && crowding.steps > 0 {
+                shards_left -= 1;
+                crowding.survey_next(&round);
+                continue;
             }
-            return heat;
+            match crowding.ranking.next(shard_of(newcomers[0].hash)) {
+                Some(Next::Evict(candidate)) => {
+                    if crowding.evict(&round, candidate) {
+                        self.evictions.fetch_add(1, Relaxed);
+                        evicted_at = Some(cap);
+                    }
+                }
+                Some(Next::Survey(shard)) => _ = crowding.survey(&round, shard),
+                None if crowding.unsurveyed > 0 => crowding.survey_next(&round),
+                None => break,
+            }
         }
-        coldest_other = coldest_other.min(found);
+        for &newcomer in newcomers {
+            crowding.ranking.add(newcomer);
+        }
+
+        let warning = evicted_at.filter(|_| crowding.should_warn(time));
+        drop(guard);
+        if let Some((setting, value)) = warning {
+            tracing::warn!(
+                "the memory store has reached {setting} = {value}, so it forgets the clients that \
+                 have used least; raise it if that is too soon"
+            );
+        }
     }
-    table.coldest[at].store(coldest, Relaxed);
-    coldest_other
+
+    /// Frees the ranking of a store that has room again.
+    pub fn rest(&self, table: &Table) {
+        if self.is_crowded.load(Relaxed) && self.caps.are_far_above(table) {
+            let mut crowding = self.crowding.lock();
+            self.is_crowded.store(false, Relaxed);
+            *crowding = None;
+        }
+    }
+}
+
+/// One call of [`Evictor::make_room`].
+struct Round<'a> {
+    table: &'a Table,
+    newcomers: &'a [Candidate],
+    time: u64,
+}
+
+impl Round<'_> {
+    /// A client that has just been counted must stay counted, however cold it is.
+    fn spares(&self, hash: u64) -> bool {
+        self.newcomers.iter().any(|newcomer| newcomer.hash == hash)
+    }
+}
+
+struct Crowding {
+    ranking: Ranking,
+    next_shard: usize,
+    /// How many shards have never been surveyed.
+    unsurveyed: usize,
+    /// What may be spent on surveys in turn. The last one can overdraw it.
+    steps: isize,
+    earned_until: u64,
+    warned_at: Option<u64>,
+    /// The counters of the shard that is being surveyed, each with its end.
+    found: Vec<(Candidate, u64)>,
+}
+
+impl Crowding {
+    fn new(time: u64) -> Self {
+        Self {
+            ranking: Ranking::new(),
+            next_shard: 0,
+            unsurveyed: SHARDS,
+            steps: 0,
+            earned_until: time,
+            warned_at: None,
+            found: Vec::new(),
+        }
+    }
+
+    fn earn_steps(&mut self, round: &Round<'_>) {
+        let by_time = round.time.saturating_sub(self.earned_until) / MICROS_PER_STEP;
+        self.earned_until = round.time.min(self.earned_until + by_time * MICROS_PER_STEP);
+        let earned = if self.unsurveyed > 0 {
+            MOST_STEPS
+        } else {
+            by_time.min(MOST_STEPS as u64) as usize + round.newcomers.len() * STEPS_PER_NEWCOMER
+        };
+        self.steps = (self.steps + earned as isize).min(MOST_STEPS as isize);
+    }
+
+    fn survey_next(&mut self, round: &Round<'_>) {
+        let counters = self.survey(round, self.next_shard);
+        self.steps -= 1 + counters as isize;
+        self.next_shard = (self.next_shard + 1) % SHARDS;
+        self.unsurveyed = self.unsurveyed.saturating_sub(1);
+    }
+
+    /// Drops what has ended in a shard, and ranks the rest. Returns how many counters it had.
+    fn survey(&mut self, round: &Round<'_>, at: usize) -> usize {
+        let table = round.table;
+        let mut shard = table.shard(at).lock();
+        let counters = shard.slots.len();
+        let now = table.now(&mut shard, round.time);
+        self.found.clear();
+        table.drop_ended(&mut shard, at, now, |id, state| {
+            let hash = table.hash(id);
+            if !round.spares(hash) {
+                self.found.push((Candidate { hash, heat: Heat::of(state, now) }, state.ends()));
+            }
+        });
+        drop(shard);
+        self.ranking.replace(at, &mut self.found);
+        counters
+    }
+
+    /// Drops `candidate`, unless it has been used since it was ranked. Returns whether that has
+    /// lost a counter that still mattered.
+    fn evict(&mut self, round: &Round<'_>, candidate: Candidate) -> bool {
+        let table = round.table;
+        let hash = candidate.hash;
+        if round.spares(hash) {
+            return false;
+        }
+        let mut shard = table.shard(shard_of(hash)).lock();
+        let now = table.now(&mut shard, round.time);
+        let Some(slot) = shard.slots.find(hash, |slot| table.hash(slot.id) == hash) else {
+            return false;
+        };
+        let id = slot.id;
+        let heat = (slot.state.ends() > now).then(|| Heat::of(&slot.state, now));
+        if let Some(heat) = heat.filter(|&heat| heat > candidate.heat) {
+            self.ranking.add(Candidate { hash, heat });
+            return false;
+        }
+        table.remove(&mut shard, hash, id);
+        heat.is_some()
+    }
+
+    fn should_warn(&mut self, time: u64) -> bool {
+        let is_due = self.warned_at.is_none_or(|last| time >= last + WARN_EVERY_MICROS);
+        if is_due {
+            self.warned_at = Some(time);
+        }
+        is_due
+    }
 }

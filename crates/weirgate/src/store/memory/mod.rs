@@ -1,24 +1,30 @@
 mod cleanup;
+mod counters;
 mod evict;
+mod id;
 mod prefetch;
+mod ranking;
 mod shard;
 mod table;
 
 use std::fmt;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use self::table::Table;
-use super::{Batch, Reply, Rule, Scope, Store};
-use crate::algorithm::Reading;
+use smallvec::SmallVec;
+
+pub(crate) use self::counters::{Access, Counters, apply_together};
+use self::evict::Caps;
+use super::{Batch, INLINE, Readings, Reply, Scope, Store};
 use crate::{Clock, Key};
+
+const DEFAULT_MAX_KEYS: usize = 1_000_000;
+const DEFAULT_MAX_BYTES: usize = 256 << 20;
 
 /// Counters in this process's memory. A cheap handle: clones share the counters.
 ///
-/// Every limiter starts with a store of its own, which takes 82 KiB when it is empty. Build one
-/// to change its settings, or to share it between limiters so that they are charged together
-/// atomically.
+/// Every limiter starts with a store of its own, which takes 73 KiB when it is empty. Build one
+/// to change its settings, or to keep several limiters under one cap.
 ///
 /// ```
 /// use weirgate::{Limiter, MemoryStore};
@@ -32,7 +38,7 @@ use crate::{Clock, Key};
 /// # Ok::<(), weirgate::Error>(())
 /// ```
 #[derive(Clone)]
-pub struct MemoryStore(Arc<Table>);
+pub struct MemoryStore(Arc<Counters>);
 
 impl MemoryStore {
     /// A store with the default settings.
@@ -43,7 +49,8 @@ impl MemoryStore {
     /// Starts from the default settings.
     pub fn builder() -> MemoryStoreBuilder {
         MemoryStoreBuilder {
-            max_keys: 1_000_000,
+            max_keys: None,
+            max_bytes: None,
             cleanup_interval: Some(Duration::from_secs(10)),
             clock: Clock::default(),
         }
@@ -51,18 +58,18 @@ impl MemoryStore {
 
     /// The number of keys held. A key counts once for each quota that has charged it.
     pub fn keys(&self) -> usize {
-        self.0.len.load(Relaxed)
+        self.0.table.len()
     }
 
-    /// How many keys have been dropped at the cap while they still mattered.
+    /// How many keys have been dropped at a cap while they still mattered.
     pub fn evictions(&self) -> u64 {
-        self.0.evictions.load(Relaxed)
+        self.0.evictor.evictions()
     }
 
     /// Drops the keys that can no longer affect a decision, and gives their memory back. It locks
     /// a thousandth of the keys at a time.
     pub fn cleanup(&self) {
-        self.0.sweep_all();
+        self.0.sweep();
     }
 
     /// Stops the cleanup in the background for good. Dropping the last handle does that too.
@@ -70,16 +77,22 @@ impl MemoryStore {
         self.0.cleanup.stop();
     }
 
-    /// What `apply` does for a check of one entry, without building a batch.
     #[inline(always)]
-    pub(crate) fn check(&self, rule: &Rule, key: &Key, cost: u64) -> Reading {
-        self.0.check(rule, shard::Id::new(rule, key, self.0.hashing), cost)
+    pub(crate) fn counters(&self) -> &Arc<Counters> {
+        &self.0
     }
 }
 
 impl Store for MemoryStore {
     fn apply(&self, batch: Batch<'_>) -> Reply {
-        Reply::ready(Ok(self.0.apply(&batch)))
+        let mut accesses: SmallVec<[Access<'_>; INLINE]> = SmallVec::new();
+        for entry in batch.entries() {
+            let key = self.0.fingerprint(&entry.key);
+            accesses.push(self.0.access(&entry.named, key, entry.operation));
+        }
+        let mut readings = Readings(SmallVec::new());
+        apply_together(&accesses, |_, reading, mark| readings.0.push((reading, mark)));
+        Reply::ready(Ok(readings))
     }
 
     fn scope(&self, _: &Key) -> Scope {
@@ -87,7 +100,7 @@ impl Store for MemoryStore {
     }
 
     fn clock(&self) -> Clock {
-        self.0.clock.clone()
+        self.0.table.clock.clone()
     }
 }
 
@@ -107,7 +120,8 @@ impl fmt::Debug for MemoryStore {
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct MemoryStoreBuilder {
-    max_keys: usize,
+    max_keys: Option<usize>,
+    max_bytes: Option<usize>,
     cleanup_interval: Option<Duration>,
     clock: Clock,
 }
@@ -118,7 +132,28 @@ impl MemoryStoreBuilder {
     /// At the cap a new key replaces one that no longer matters, or else the one that has used the
     /// smallest share of its quota. Exhausted keys go last, and among them those being refused.
     pub fn max_keys(self, max_keys: usize) -> Self {
-        Self { max_keys: max_keys.max(1), ..self }
+        Self { max_keys: Some(max_keys.max(1)), ..self }
+    }
+
+    /// The most memory to take. The default is 256 MiB, unless [`max_keys`](Self::max_keys) is set:
+    /// then only that bounds the store. Keys go in the same order at either cap, and a warning is
+    /// logged.
+    ///
+    /// A key counts as about 100 bytes for each quota, and a sliding window as up to 8 KiB more. The store
+    /// itself may take half a MiB, so a bound below 1 MiB is not kept to the byte.
+    ///
+    /// ```
+    /// use weirgate::{Limiter, MemoryStore};
+    ///
+    /// let store = MemoryStore::builder().max_bytes(2 << 20).build();
+    /// let limiter = Limiter::new("api", "100/1m".parse()?).with_store(store.clone());
+    ///
+    /// (0..50_000).for_each(|client| _ = limiter.check(client).wait());
+    /// assert!(store.keys() < 20_000);
+    /// # Ok::<(), weirgate::Error>(())
+    /// ```
+    pub fn max_bytes(self, max_bytes: usize) -> Self {
+        Self { max_bytes: Some(max_bytes), ..self }
     }
 
     /// How often a background thread runs [`MemoryStore::cleanup`]: every 10 s by default, and at
@@ -136,6 +171,11 @@ impl MemoryStoreBuilder {
 
     /// Makes the store.
     pub fn build(self) -> MemoryStore {
-        MemoryStore(Arc::new(Table::new(self.clock, self.max_keys, self.cleanup_interval)))
+        let usual_bytes = if self.max_keys.is_some() { usize::MAX } else { DEFAULT_MAX_BYTES };
+        let caps = Caps {
+            max_keys: self.max_keys.unwrap_or(DEFAULT_MAX_KEYS),
+            max_bytes: self.max_bytes.unwrap_or(usual_bytes),
+        };
+        MemoryStore(Arc::new(Counters::new(self.clock, caps, self.cleanup_interval)))
     }
 }

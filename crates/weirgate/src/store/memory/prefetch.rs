@@ -14,12 +14,12 @@ use super::shard::Slot;
 /// It relies on hashbrown's putting slots below an address and control bytes above it. It is only a
 /// hint, so if it is wrong or out of date, checks are just slower.
 #[derive(Default)]
-pub(super) struct Whereabouts(AtomicUsize);
+pub(super) struct TableAddress(AtomicUsize);
 
 const SIZE_BITS: usize = align_of::<Slot>() - 1;
 
-impl Whereabouts {
-    /// To be called when the table has moved.
+impl TableAddress {
+    /// To be called when the table has moved, and holds a counter.
     pub fn update(&self, slots: &HashTable<Slot>) {
         let Some((at, slot)) =
             slots.iter_buckets().find_map(|at| Some((at, slots.get_bucket(at)?)))
@@ -34,8 +34,9 @@ impl Whereabouts {
     pub fn prefetch<T>(&self, lock: &T, hash: u64) {
         prefetch(std::ptr::from_ref(lock).addr());
         let packed = self.0.load(Relaxed);
-        let (middle, home) =
-            (packed & !SIZE_BITS, hash as usize & ((1 << (packed & SIZE_BITS)) - 1));
+        let middle = packed & !SIZE_BITS;
+        let buckets = 1 << (packed & SIZE_BITS);
+        let home = hash as usize & (buckets - 1);
         prefetch(middle.wrapping_add(home));
         prefetch(middle.wrapping_sub((home + 1) * size_of::<Slot>()));
     }

@@ -1,38 +1,14 @@
 //! One lock's share of the counters.
 
-use std::hash::Hasher;
-
 use hashbrown::HashTable;
-use siphasher::sip128::Hasher128;
 
-use crate::Key;
+use super::id::Id;
 use crate::algorithm::State;
-use crate::store::Rule;
-use crate::store::batch::Hashing;
 
-/// A counter's identity: the key, or a long key's secret digest, mixed with the rule's salt.
-///
-/// Short keys of one rule never collide. Any other pair does with odds of 2^-128, which a client
-/// cannot improve, since the salt is secret.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) struct Id(pub u128);
-
-impl Id {
-    #[inline(always)]
-    pub fn new(rule: &Rule, key: &Key, hashing: Hashing) -> Self {
-        Self(
-            rule.salts[hashing as usize]
-                ^ key.short().unwrap_or_else(|| Self::digest(key, hashing)),
-        )
-    }
-
-    #[inline(never)]
-    fn digest(key: &Key, hashing: Hashing) -> u128 {
-        let mut digest = hashing.hasher();
-        key.words().for_each(|word| digest.write_u64(word));
-        digest.finish128().as_u128()
-    }
-}
+/// A shard's table is shrunk when it takes more than this for each counter, besides a little.
+pub(super) const TABLE_BYTES_PER_COUNTER: usize = 96;
+/// A table of 8 slots.
+pub(super) const TABLE_BYTES_ANYWAY: usize = 288;
 
 #[repr(align(32))]
 pub(super) struct Slot {
@@ -40,44 +16,72 @@ pub(super) struct Slot {
     pub state: State,
 }
 
-/// Where the last search in a shard ended, which spares a flood from one client the next search.
-#[derive(Default)]
-pub(super) struct Recent {
-    hash: u32,
-    bucket: u32,
-}
-
-impl Recent {
-    #[inline(always)]
-    pub fn find<'a>(
-        &mut self,
-        slots: &'a mut HashTable<Slot>,
-        hash: u64,
-        id: Id,
-    ) -> Option<&'a mut Slot> {
-        let is_wanted = |slot: &Slot| slot.id == id;
-        let mut bucket = self.bucket as usize;
-        if self.hash != hash as u32 || !slots.get_bucket(bucket).is_some_and(is_wanted) {
-            bucket = slots.find_bucket_index(hash, is_wanted)?;
-            *self = Self { hash: hash as u32, bucket: bucket as u32 };
-        }
-        slots.get_bucket_mut(bucket)
-    }
-}
-
-#[derive(Default)]
 pub(super) struct Shard {
     pub slots: HashTable<Slot>,
-    pub recent: Recent,
     /// The latest time that the system clock has shown here.
     pub latest: u64,
+    /// No counter ends sooner.
+    pub soonest: u64,
     /// For new counters. It moves on whenever one is dropped while it still matters.
     pub generation: u16,
-    /// Where the search for a key to evict goes on.
-    pub cursor: u32,
+    /// A part of the hash that was last looked for, and where it was found. That spares a search
+    /// to a flood from one client, and to the second step of a list.
+    last_hash: u16,
+    last_bucket: u32,
 }
 
 impl Shard {
+    pub fn new() -> Self {
+        Self {
+            slots: HashTable::new(),
+            latest: 0,
+            soonest: u64::MAX,
+            generation: 0,
+            last_hash: 0,
+            last_bucket: 0,
+        }
+    }
+
+    #[inline(always)]
+    pub fn find(&mut self, hash: u64, id: Id) -> Option<&mut State> {
+        let is_wanted = |slot: &Slot| slot.id == id;
+        let mut bucket = self.last_bucket as usize;
+        let is_repeat =
+            self.last_hash == hash as u16 && self.slots.get_bucket(bucket).is_some_and(is_wanted);
+        if !is_repeat {
+            bucket = self.slots.find_bucket_index(hash, is_wanted)?;
+            self.last_hash = hash as u16;
+            self.last_bucket = bucket as u32;
+        }
+        Some(&mut self.slots.get_bucket_mut(bucket)?.state)
+    }
+
+    /// Whether the next insertion would make the table grow.
+    pub fn is_full(&self) -> bool {
+        self.slots.len() == self.slots.capacity()
+    }
+
+    pub fn is_sparse(&self) -> bool {
+        let earned = match self.slots.len() {
+            0 => 0,
+            len => len * TABLE_BYTES_PER_COUNTER + TABLE_BYTES_ANYWAY,
+        };
+        self.slots.allocation_size() > earned
+    }
+
+    /// Moves the counters to a table with room for an eighth more, and `extra`.
+    ///
+    /// The marks that dropped counters leave take room too, so by itself hashbrown would double a
+    /// table that is only half full.
+    pub fn resize(&mut self, extra: usize, hash: impl Fn(Id) -> u64) {
+        let len = self.slots.len();
+        let old =
+            std::mem::replace(&mut self.slots, HashTable::with_capacity(len + len / 8 + extra));
+        for slot in old {
+            self.slots.insert_unique(hash(slot.id), slot, |slot| hash(slot.id));
+        }
+    }
+
     pub fn next_generation(&mut self) {
         self.generation = (self.generation + 1) % State::GENERATIONS;
     }

@@ -1,26 +1,16 @@
 //! One call of the script: jobs into arguments, and its reply into readings.
 
 use std::collections::HashMap;
-use std::sync::LazyLock;
 
 use redis::{Cmd, Value};
 use smallvec::{SmallVec, smallvec};
 
-use super::job::{Counter, Job};
-use crate::Algorithm;
-use crate::algorithm::bucket::Span;
-use crate::algorithm::{NEVER, Reading};
-use crate::quota::MAX_UNITS;
-use crate::store::{Operation, Readings};
-
-const SCRIPT: &str = concat!(
-    "local function any_counter(...)\n",
-    include_str!("counters.lua"),
-    "end\n",
-    include_str!("script.lua")
-);
-static SCRIPT_SHA1: LazyLock<String> =
-    LazyLock::new(|| sha1_smol::Sha1::from(SCRIPT).digest().to_string());
+use super::job::{Job, Target};
+use super::level::Level;
+use super::refusals::Refusals;
+use super::script::{self, Terms};
+use crate::algorithm::{Operation, StoreId, TIME_BITS};
+use crate::store::Readings;
 
 /// A call takes no more jobs once it has this many counters. That bounds how long it blocks Redis,
 /// and leaves it other calls to work on while we read the reply.
@@ -28,192 +18,187 @@ pub(super) const FULL: usize = 64;
 /// With the bound on a batch, this keeps each index within a byte.
 pub(super) const MOST_JOBS: usize = 128;
 
-const CHECK: u8 = 1;
-const PEEK: u8 = 2;
-const SPEND: u8 = 3;
-const REFUND: u8 = 4;
-const RESET: u8 = 5;
-
-type Terms = SmallVec<[u8; 72]>;
-
-/// A call of no jobs, which loads the script and shows that we may run it.
-pub(super) fn probe() -> Cmd {
-    redis::cmd("EVAL").arg(SCRIPT).arg(0).arg("").arg(0).arg("").take()
-}
-
 #[derive(Default)]
 pub(super) struct Call {
     #[expect(clippy::vec_box, reason = "jobs are large, and move from queue to queue")]
     pub jobs: Vec<Box<Job>>,
-    /// The indexes of the jobs that the script does as one, in its order.
-    folds: Vec<SmallVec<[u8; 16]>>,
+    /// In the order in which the script does them.
+    folds: Vec<Fold>,
 }
 
+/// Identical checks, which the script does as one job that repeats.
+struct Fold {
+    /// Places in the call's jobs.
+    jobs: SmallVec<[u8; 16]>,
+    /// Where the arguments say how often it repeats.
+    count_at: usize,
+}
+
+/// A key of the call.
+struct Used {
+    /// Its place in `KEYS`, from 1.
+    number: u8,
+    last_fold: usize,
+}
+
+type UsedKeys<'a> = HashMap<&'a str, Used, ahash::RandomState>;
+
 impl Call {
-    /// `time` comes from an injected clock.
+    /// Writes the arguments that main.lua describes. `time` comes from an injected clock.
     pub fn command(&mut self, time: Option<u64>) -> Cmd {
-        // Each key's index, and the last fold that used it.
-        let mut seen: HashMap<&str, (u8, usize), ahash::RandomState> =
-            HashMap::with_capacity_and_hasher(self.jobs.len(), ahash::RandomState::new());
-        let (mut keys, mut all_terms, mut program) = (Vec::new(), Vec::<Terms>::new(), Vec::new());
-        let mut repeats_at = Vec::new();
+        let mut used = UsedKeys::with_capacity_and_hasher(self.jobs.len(), Default::default());
+        let mut keys = Vec::new();
+        let mut all_terms: Vec<Terms> = Vec::new();
+        let mut program: Vec<u8> = Vec::new();
         for (index, job) in self.jobs.iter().enumerate() {
-            let mut last_folds =
-                job.counters.iter().map(|counter| seen.get(&*counter.name).map(|&(_, fold)| fold));
-            if let Some(Some(fold)) = last_folds.next()
-                && last_folds.all(|other| other == Some(fold))
-                && job.repeats(&self.jobs[usize::from(self.folds[fold][0])])
+            if let Some(fold) = last_fold_of_all(job, &used).map(|at| &mut self.folds[at])
+                && job.repeats(&self.jobs[usize::from(fold.jobs[0])])
             {
-                self.folds[fold].push(index as u8);
-                program[repeats_at[fold]] += 1;
+                fold.jobs.push(index as u8);
+                program[fold.count_at] += 1;
                 continue;
             }
-            repeats_at.push(program.len() + 1);
-            program.extend([job.counters.len() as u8, 1]);
-            let possible =
-                job.counters.iter().all(|counter| counter.cost <= counter.meter.quota.burst);
-            for counter in &job.counters {
-                let (key, fold) = seen.entry(&counter.name).or_insert_with(|| {
-                    keys.push(&counter.name);
-                    (keys.len() as u8, 0)
+            let count_at = program.len() + 1;
+            program.extend([job.targets.len() as u8, 1]);
+            for Target { entry, name, .. } in &job.targets {
+                let key = used.entry(name).or_insert_with(|| {
+                    keys.push(name);
+                    Used { number: keys.len() as u8, last_fold: 0 }
                 });
-                *fold = self.folds.len();
-                let terms = terms(job.operation, counter, possible);
-                let known =
-                    all_terms.iter().position(|other| *other == terms).unwrap_or_else(|| {
-                        all_terms.push(terms);
-                        all_terms.len() - 1
-                    });
-                program.extend([*key, known as u8 + 1]);
+                key.last_fold = self.folds.len();
+                program.extend([key.number, number_of(script::terms(entry), &mut all_terms)]);
             }
-            self.folds.push(smallvec![index as u8]);
+            self.folds.push(Fold { jobs: smallvec![index as u8], count_at });
         }
 
         let mut command =
             Cmd::with_capacity(keys.len() + all_terms.len() + 6, 128 + 80 * keys.len());
-        if self.jobs.iter().any(|job| job.detours.spell_out) {
-            command.arg("EVAL").arg(SCRIPT);
+        if self.jobs.iter().any(|job| job.retries.send_script) {
+            command.arg("EVAL").arg(script::TEXT);
         } else {
-            command.arg("EVALSHA").arg(&*SCRIPT_SHA1);
+            command.arg("EVALSHA").arg(&*script::SHA1);
         }
         let time = time.map(|time| time.to_string()).unwrap_or_default();
-        command.arg(keys.len()).arg(keys).arg(time).arg(fastrand::u16(..)).arg(program);
-        all_terms.iter().for_each(|terms| _ = command.arg(&terms[..]));
+        let generation = fastrand::u16(..);
+        command.arg(keys.len()).arg(keys).arg(time).arg(generation).arg(program);
+        for terms in &all_terms {
+            command.arg(&terms[..]);
+        }
         command
     }
 
     /// Answers the jobs, and returns those that now have a charge to take back. Returns `None`, with
     /// some unanswered, if the reply is not the script's.
-    pub fn answer(&mut self, reply: &[Value]) -> Option<impl Iterator<Item = Box<Job>> + use<>> {
-        let mut reversed = 0_u128;
-        let (now, mut rest) =
-            reply.split_first().and_then(|(now, rest)| Some((number(now)?, rest)))?;
+    pub fn answer(
+        &mut self,
+        mut reply: &[Value],
+        refusals: Option<&Refusals>,
+    ) -> Option<impl Iterator<Item = Box<Job>> + use<>> {
+        let now = take_number(&mut reply)?;
+        let mut is_reversed = [false; MOST_JOBS];
         for fold in &self.folds {
-            let (admitted, levels) = Level::read(&mut rest, &self.jobs[usize::from(fold[0])])?;
-            let admitted = admitted.min(fold.len() as u64);
-            for (turn, &index) in (1..).zip(fold) {
+            let last = &self.jobs[usize::from(*fold.jobs.last()?)];
+            let outcome = Outcome::take(&mut reply, last, fold.jobs.len() as u64)?;
+            if let Some(refusals) = refusals {
+                outcome.tell(refusals, last);
+            }
+            for (turn, &index) in (1..).zip(&fold.jobs) {
                 let job = &mut self.jobs[usize::from(index)];
-                let asks = job.operation.is_question() && turn > admitted;
-                let lines = job.counters.iter().zip(&levels).map(|(counter, level)| {
-                    let reading = level.reading(counter, admitted.saturating_sub(turn), asks);
-                    (reading, counter.meter.mark(now, reading.reset, level.generation))
-                });
-                let readings = Readings(lines.collect());
-                if job.caller.is_none()
-                    && job.operation == Operation::Check
-                    && !readings.is_refusal()
-                {
+                let readings = outcome.readings(job, turn, now);
+                if job.has_charged_in_vain(&readings) {
                     job.reverse(&readings);
-                    reversed |= 1 << index;
+                    is_reversed[usize::from(index)] = true;
                 }
                 job.answer(Ok(readings));
             }
         }
-        let jobs = std::mem::take(&mut self.jobs).into_iter().enumerate();
-        Some(jobs.filter(move |(index, _)| reversed >> index & 1 == 1).map(|(_, job)| job))
+        let jobs = std::mem::take(&mut self.jobs).into_iter().zip(is_reversed);
+        Some(jobs.filter_map(|(job, is_reversed)| is_reversed.then_some(job)))
     }
 }
 
-/// A counter after all the repeats of a job.
-struct Level {
-    /// A window's units, or a bucket's slack.
-    used: u64,
-    wait: u64,
-    reset: u64,
-    generation: u16,
+/// The fold that was the last to use each of the job's keys, if that is one and the same.
+fn last_fold_of_all(job: &Job, used: &UsedKeys<'_>) -> Option<usize> {
+    let mut folds = job.targets.iter().map(|target| Some(used.get(&*target.name)?.last_fold));
+    let first = folds.next()??;
+    folds.all(|other| other == Some(first)).then_some(first)
 }
 
-fn number(value: &Value) -> Option<u64> {
-    let &Value::Int(number) = value else { return None };
-    u64::try_from(number).ok().filter(|number| number >> 53 == 0)
+/// The place of `terms` in `all`, from 1. They are added if they are new.
+fn number_of(terms: Terms, all: &mut Vec<Terms>) -> u8 {
+    let at = all.iter().position(|other| *other == terms).unwrap_or_else(|| {
+        all.push(terms);
+        all.len() - 1
+    });
+    at as u8 + 1
 }
 
-impl Level {
-    /// How many of a job's repeats were admitted, and each of its counters. A negative number stands
-    /// for all that where one admission was appended to a log.
-    fn read(reply: &mut &[Value], job: &Job) -> Option<(u64, SmallVec<[Self; 2]>)> {
-        let first = reply.split_off_first()?;
-        if let (&Value::Int(short @ ..0), [counter]) = (first, &job.counters[..]) {
-            let (short, reset) = (short.unsigned_abs(), counter.meter.quota.period);
-            return Some((
-                1,
-                smallvec![Self { used: short >> 16, wait: 0, reset, generation: short as u16 }],
-            ));
+/// What came of a fold.
+struct Outcome {
+    repeats: u64,
+    /// For so many of the repeats there was room.
+    admitted: u64,
+    levels: SmallVec<[Level; 2]>,
+}
+
+impl Outcome {
+    /// Takes the numbers of a fold from the start of `reply`.
+    fn take(reply: &mut &[Value], job: &Job, repeats: u64) -> Option<Self> {
+        // The script's short path answers with one negative number.
+        if let (Some(&Value::Int(packed @ ..0)), [target]) = (reply.first(), &job.targets[..]) {
+            reply.split_off_first();
+            let packed = packed.unsigned_abs();
+            let level = Level {
+                used: packed >> u16::BITS,
+                wait: 0,
+                reset: target.entry.quota().period,
+                steady: 0,
+                generation: packed as u16,
+            };
+            return Some(Self { repeats, admitted: 1, levels: smallvec![level] });
         }
-        let levels = job.counters.iter().map(|_| {
-            let mut next = || number(reply.split_off_first()?);
-            Some(Self { used: next()?, wait: next()?, reset: next()?, generation: next()? as u16 })
+        let admitted = take_number(reply)?.min(repeats);
+        let mut levels = SmallVec::new();
+        for _ in &job.targets {
+            levels.push(Level {
+                used: take_number(reply)?,
+                wait: take_number(reply)?,
+                reset: take_number(reply)?,
+                steady: take_number(reply)?,
+                generation: take_number(reply)? as u16,
+            });
+        }
+        Some(Self { repeats, admitted, levels })
+    }
+
+    /// What the counters showed to the repeat that had this `turn`, from 1.
+    fn readings(&self, job: &Job, turn: u64, now: u64) -> Readings {
+        let results = job.targets.iter().zip(&self.levels).map(|(target, level)| {
+            let meter = &target.entry.named.meter;
+            let reading = match target.entry.operation {
+                Operation::Check(cost) if turn <= self.admitted => {
+                    let charged_later = (self.admitted - turn).saturating_mul(cost);
+                    level.before(meter, charged_later).reading(meter, 0)
+                }
+                operation => level.reading(meter, operation.asked().unwrap_or(0)),
+            };
+            (reading, meter.mark(reading, now, level.generation, StoreId::SHARED))
         });
-        Some((number(first)?, levels.collect::<Option<_>>()?))
+        Readings(results.collect())
     }
 
-    /// What the counter showed before the `later` repeats. `asks` is whether its cost is unpaid.
-    fn reading(&self, Counter { meter, cost, .. }: &Counter, later: u64, asks: bool) -> Reading {
-        let (paid_later, never) = (later.saturating_mul(*cost), asks && *cost > meter.quota.burst);
-        let reading = if meter.quota.algorithm == Algorithm::TokenBucket {
-            let debt = Span { micros: self.reset, slack: self.used % meter.rate.ticks };
-            let debt = meter.rate.subtract(debt, meter.rate.span(paid_later));
-            meter.rate.reading(debt, if asks && !never { *cost } else { 0 })
-        } else {
-            let remaining = meter.quota.limit.saturating_sub(self.used.saturating_sub(paid_later));
-            Reading { remaining, wait: if asks { self.wait } else { 0 }, reset: self.reset }
-        };
-        Reading { wait: if never { NEVER } else { reading.wait }, ..reading }
+    /// `last` is the last of the repeats.
+    fn tell(&self, refusals: &Refusals, last: &Job) {
+        let was_refused = self.admitted < self.repeats;
+        for (target, &level) in last.targets.iter().zip(&self.levels) {
+            if let Some(stamp) = target.stamp {
+                refusals.hear(&target.entry, stamp, level, was_refused);
+            }
+        }
     }
 }
 
-/// What the script needs to know of a counter, with all the dividing done.
-fn terms(
-    operation: Operation,
-    Counter { meter, cost, held, .. }: &Counter,
-    possible: bool,
-) -> Terms {
-    let (quota, rate) = (&meter.quota, &meter.rate);
-    let (operation, units) = match operation {
-        Operation::Check if possible => (CHECK, *cost),
-        Operation::Check | Operation::Peek => (PEEK, if *cost > quota.burst { 0 } else { *cost }),
-        Operation::Settle if *cost >= held.cost => (SPEND, cost - held.cost),
-        Operation::Settle => (REFUND, held.cost - cost),
-        Operation::Reset => (RESET, 0),
-    };
-    let mut terms = smallvec![operation, quota.algorithm.letter()];
-    let mut put = |numbers: &[u64]| {
-        numbers
-            .iter()
-            .for_each(|number| Terms::extend_from_slice(&mut terms, &number.to_be_bytes()[1..]));
-    };
-    if quota.algorithm == Algorithm::TokenBucket {
-        let span = rate.span(units);
-        put(&[span.micros, span.slack, rate.capacity.micros, rate.capacity.slack, rate.ticks]);
-        if operation == REFUND {
-            let span = rate.span(held.cost);
-            put(&[span.micros, span.slack]);
-        }
-    } else {
-        put(&[units.min(MAX_UNITS), quota.limit, quota.period]);
-    }
-    if operation == REFUND {
-        put(&[held.mark.time, held.mark.generation.into()]);
-    }
-    terms
+fn take_number(reply: &mut &[Value]) -> Option<u64> {
+    let &Value::Int(number) = reply.split_off_first()? else { return None };
+    u64::try_from(number).ok().filter(|number| number >> TIME_BITS == 0)
 }

@@ -1,24 +1,31 @@
-//! The store's own thread: it routes jobs to servers, acts on replies, and keeps the deadlines.
+//! The store's own thread: it routes jobs to nodes, acts on replies, and keeps the deadlines.
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use redis::{RedisResult, Value};
 use tokio::sync::Notify;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender};
 
 use super::call::Call;
-use super::health::{Failures, Health};
+use super::connection::Event;
+use super::health::Failures;
 use super::job::Job;
 use super::layout::{self, Layout, SLOTS};
 use super::link::{Connector, Task};
-use super::node::{News, Node, State};
+use super::node::{FollowUp, Node};
+use super::refusals::Refusals;
 use super::url::{Address, Topology};
 use crate::Clock;
 use crate::store::{Failure, StoreError};
 
-const MOST_DETOURS: u8 = 8;
+const MOST_RETRIES: u8 = 8;
+/// So many messages are read at a time, and at most so many before the deadlines are kept.
+const MESSAGES_AT_ONCE: usize = 4096;
+const MESSAGES_BEFORE_DEADLINES: usize = 1 << 17;
+/// A reply passes through so many tasks on its way from the socket to the inbox.
+const TASKS_TO_INBOX: usize = 3;
 
 /// A node's key. `None` stands in for the servers of slots whose owner is not known.
 type Server = Option<Arc<Address>>;
@@ -26,44 +33,44 @@ type Server = Option<Arc<Address>>;
 pub(super) enum Message {
     Job(Box<Job>),
     Layout(Result<Layout, String>),
-    /// With the number of the line that it came on.
-    News(Arc<Address>, u64, News),
+    Event(Event),
     /// The last handle is gone.
     Stop,
 }
 
-pub(super) struct Courier {
+pub(super) struct Dispatcher {
     connector: Arc<Connector>,
-    clock: Option<Clock>,
+    injected_clock: Option<Clock>,
+    refusals: Option<Arc<Refusals>>,
     outbox: UnboundedSender<Message>,
     failures: Failures,
-    /// Each node, with the number of its current line.
-    nodes: HashMap<Server, (Node, u64), ahash::RandomState>,
-    lines_opened: u64,
+    nodes: HashMap<Server, Node, ahash::RandomState>,
+    /// The server of each slot.
     owners: Vec<Server>,
-    look_again: Arc<Notify>,
+    find_servers: Arc<Notify>,
     /// No job's deadline is sooner.
     next_deadline: Option<Instant>,
     stopping: bool,
 }
 
-impl Courier {
+impl Dispatcher {
     pub fn new(
         connector: Connector,
-        clock: Option<Clock>,
+        injected_clock: Option<Clock>,
+        refusals: Option<Arc<Refusals>>,
         outbox: UnboundedSender<Message>,
         failures: Failures,
     ) -> Self {
         let slots = if connector.url.topology == Topology::Cluster { SLOTS.into() } else { 1 };
         Self {
             connector: Arc::new(connector),
-            clock,
+            injected_clock,
+            refusals,
             outbox,
             failures,
             nodes: HashMap::default(),
-            lines_opened: 0,
             owners: vec![None; slots],
-            look_again: Arc::default(),
+            find_servers: Arc::default(),
             next_deadline: None,
             stopping: false,
         }
@@ -73,51 +80,48 @@ impl Courier {
         let outbox = self.outbox.clone();
         let report = move |layout| _ = outbox.send(Message::Layout(layout));
         let _watcher =
-            Task::spawn(layout::watch(self.connector.clone(), self.look_again.clone(), report));
-        let mut timer = std::pin::pin!(tokio::time::sleep(std::time::Duration::ZERO));
+            Task::spawn(layout::watch(self.connector.clone(), self.find_servers.clone(), report));
+        let mut timer = std::pin::pin!(tokio::time::sleep(Duration::ZERO));
         let mut messages = Vec::new();
-        while !(self.stopping && self.nodes.values().all(|(node, _)| node.is_idle())) {
-            if let Some(deadline) =
-                self.next_deadline.map(Into::into).filter(|&at| at != timer.deadline())
+        while !(self.stopping && self.nodes.values().all(Node::is_idle)) {
+            if let Some(deadline) = self.next_deadline
+                && timer.deadline() != deadline.into()
             {
-                timer.as_mut().reset(deadline);
+                timer.as_mut().reset(deadline.into());
             }
             tokio::select! {
                 biased;
                 () = &mut timer, if self.next_deadline.is_some() => {
-                    // Redis is not to blame if it was this thread that was kept waiting, so
-                    // replies that have arrived are read first.
-                    let due = Instant::now();
-                    for _ in 0..3 {
-                        tokio::task::yield_now().await;
-                    }
-                    std::iter::from_fn(|| inbox.try_recv().ok()).take(1 << 17).for_each(|m| self.handle(m));
-                    self.keep_deadlines(due);
+                    self.keep_deadlines(&mut inbox).await;
                 }
-                _ = inbox.recv_many(&mut messages, 4096) => messages.drain(..).for_each(|m| self.handle(m)),
+                _ = inbox.recv_many(&mut messages, MESSAGES_AT_ONCE) => {
+                    messages.drain(..).for_each(|message| self.handle(message));
+                }
             }
-            let clock = &self.clock;
-            self.nodes.values_mut().for_each(|(node, _)| {
-                node.dispatch(self.connector.timeout, || clock.as_ref().map(Clock::micros));
-            });
+            for node in self.nodes.values_mut() {
+                node.send_queued(self.injected_clock.as_ref());
+            }
         }
     }
 
     fn handle(&mut self, message: Message) {
         match message {
             Message::Job(job) => {
-                self.next_deadline =
-                    Some(self.next_deadline.map_or(job.deadline, |at| at.min(job.deadline)));
+                let sooner = self.next_deadline.map_or(job.deadline, |next| next.min(job.deadline));
+                self.next_deadline = Some(sooner);
                 self.route(job);
             }
             Message::Layout(Ok(layout)) => self.rearrange(layout),
             // Servers that are known already go on working without Sentinel.
             Message::Layout(Err(_)) if !self.owners.contains(&None) => {}
-            Message::Layout(Err(cause)) => self.node(&None).trip(&cause),
-            Message::News(address, line, news) => {
-                let server = Some(address);
-                if self.nodes.get(&server).is_some_and(|(_, current)| *current == line) {
-                    self.hear(&server, news);
+            Message::Layout(Err(cause)) => self.node(&None).go_down(&cause),
+            Message::Event(event) => {
+                let server = Some(event.address.clone());
+                let Some(node) = self.nodes.get_mut(&server) else { return };
+                match node.handle(event) {
+                    FollowUp::Nothing => {}
+                    FollowUp::FindServers => self.find_servers.notify_one(),
+                    FollowUp::ReadReplies(calls, replies) => self.read(&server, calls, replies),
                 }
             }
             Message::Stop => self.stopping = true,
@@ -127,32 +131,18 @@ impl Courier {
     fn route(&mut self, job: Box<Job>) {
         let server = &self.owners[usize::from(job.slot)];
         match self.nodes.get_mut(server) {
-            Some((node, _)) => node.accept(job),
+            Some(node) => node.accept(job),
             None => self.node(&server.clone()).accept(job),
         }
     }
 
+    /// Makes the node if there is none yet.
     fn node(&mut self, server: &Server) -> &mut Node {
-        let name = || {
-            server.as_ref().map_or(self.connector.url.to_string(), |address| address.to_string())
-        };
-        let (node, line) = (self.nodes.entry(server.clone()))
-            .or_insert_with(|| (Node::new(Health::new(name(), self.failures.clone())), 0));
-        if let (0, Some(address)) = (*line, server.clone()) {
-            self.lines_opened += 1;
-            *line = self.lines_opened;
-            let (outbox, number, target) = (self.outbox.clone(), *line, Address::clone(&address));
-            let line = move |news| _ = outbox.send(Message::News(address.clone(), number, news));
-            node.connect(self.connector.clone(), target, Arc::new(line));
-        }
-        node
-    }
-
-    /// Opens a node's breaker, and starts over with a new connection.
-    fn abandon(&mut self, server: &Server, cause: &str) {
-        self.nodes.entry(server.clone()).and_modify(|(_, line)| *line = 0);
-        self.node(server).trip(cause);
-        self.look_again.notify_one();
+        self.nodes.entry(server.clone()).or_insert_with(|| {
+            let outbox = self.outbox.clone();
+            let events = Arc::new(move |event| _ = outbox.send(Message::Event(event)));
+            Node::new(server.clone(), self.connector.clone(), events, self.failures.clone())
+        })
     }
 
     fn rearrange(&mut self, layout: Layout) {
@@ -161,143 +151,126 @@ impl Courier {
         for (slots, address) in layout {
             let server = Some(Arc::new(address));
             self.node(&server);
-            let owners = self.owners.iter_mut().take(usize::from(*slots.end()) + 1);
-            owners.skip(usize::from(*slots.start())).for_each(|owner| owner.clone_from(&server));
+            let up_to_last = self.owners.iter_mut().take(usize::from(*slots.end()) + 1);
+            for owner in up_to_last.skip(usize::from(*slots.start())) {
+                owner.clone_from(&server);
+            }
             servers.push(server);
         }
-        let has_gaps = self.owners.contains(&None);
-        if has_gaps {
-            self.node(&None).trip("some slots have no server");
+        if self.owners.contains(&None) {
+            self.node(&None).go_down("some slots have no server");
             servers.push(None);
-            self.look_again.notify_one();
+            self.find_servers.notify_one();
         }
         let mut stranded = Vec::new();
-        self.nodes.retain(|server, (node, _)| {
-            if server.is_none() && !has_gaps {
-                node.health.recovered();
+        self.nodes.retain(|server, node| {
+            let has_slots = servers.contains(server);
+            if !has_slots {
+                stranded.extend(node.retire());
             }
-            if !servers.contains(server) && !node.queue.iter().any(|job| job.detours.asking) {
-                stranded.extend(node.queue.drain(..));
-            }
-            servers.contains(server) || !node.is_idle()
+            has_slots || !node.is_idle()
         });
-        stranded.into_iter().for_each(|job| self.route(job));
-    }
-
-    fn hear(&mut self, server: &Server, news: News) {
-        let node = self.node(server);
-        match news {
-            News::Connected(connection) => {
-                node.state = State::Up(connection);
-                node.health.connected();
-            }
-            // Servers close idle connections, so this is no failure unless we cannot get back in.
-            News::Closed => node.state = State::Connecting(Instant::now()),
-            News::Unreachable(cause) => {
-                node.trip(&cause);
-                self.look_again.notify_one();
-            }
-            News::Landed(flight, replies) => {
-                let calls = node.land(flight);
-                self.landed(server, calls, replies);
-            }
+        for job in stranded {
+            self.route(job);
         }
     }
 
-    fn landed(&mut self, server: &Server, calls: Vec<Call>, replies: RedisResult<Vec<Value>>) {
+    fn read(&mut self, server: &Server, calls: Vec<Call>, replies: RedisResult<Vec<Value>>) {
         let mut replies = match replies {
             Ok(replies) => replies.into_iter(),
             Err(error) => {
-                return calls
-                    .into_iter()
-                    .for_each(|call| self.fail(server, call, &error.to_string()));
+                for call in calls {
+                    self.node(server).fail(call, &error.to_string());
+                }
+                return;
             }
         };
-        let mut all_answered = true;
+        let mut has_error = false;
         for mut call in calls {
-            match replies.nth(call.jobs[0].detours.asking.into()) {
+            if call.jobs[0].retries.asking {
+                // The reply to `ASKING`.
+                replies.next();
+            }
+            match replies.next() {
                 Some(Value::ServerError(error)) => {
-                    all_answered = false;
-                    self.turned_away(
-                        server,
-                        call,
-                        error.code(),
-                        error.details().unwrap_or_default(),
-                    );
+                    has_error = true;
+                    self.retry(server, call, error.code(), error.details().unwrap_or_default());
                 }
-                Some(Value::Array(reply)) if let Some(refunds) = call.answer(&reply) => {
+                Some(Value::Array(reply))
+                    if let Some(refunds) = call.answer(&reply, self.refusals.as_deref()) =>
+                {
                     refunds.for_each(|job| self.node(server).accept_first(job));
                 }
-                _ => self.fail(server, call, "the reply is not one of our script's"),
+                _ => self.node(server).fail(call, "the reply is not one of our script's"),
             }
         }
-        if all_answered {
-            self.node(server).health.answered();
+        if !has_error {
+            self.node(server).succeeded();
         }
     }
 
     /// Acts on an error reply. The call is sent again only if the error says that it did not run.
-    fn turned_away(&mut self, server: &Server, mut call: Call, code: &str, details: &str) {
+    fn retry(&mut self, server: &Server, mut call: Call, code: &str, details: &str) {
         let is_cluster = self.connector.url.topology == Topology::Cluster;
-        let target =
-            server.as_ref().and_then(|asked| layout::redirection(details, asked)).map(Arc::new);
-        let shared = call.jobs.len() > 1;
-        let next = match code {
-            _ if call.jobs.iter().any(|job| job.detours.count >= MOST_DETOURS) => None,
+        let slot = usize::from(call.jobs[0].slot);
+        let redirected = || Some(Some(Arc::new(layout::redirection(details, server.as_ref()?)?)));
+        let next: Option<Server> = match code {
+            _ if call.jobs.iter().any(|job| job.retries.count >= MOST_RETRIES) => None,
             "NOSCRIPT" => Some(server.clone()),
             "MOVED" | "ASK" | "CROSSSLOT" if !is_cluster => {
-                return self.fail(
-                    server,
-                    call,
-                    "this is a Cluster node; start the URL with redis+cluster://",
-                );
+                let advice = "this is a Cluster node; start the URL with redis+cluster://";
+                return self.node(server).fail(call, advice);
             }
-            "MOVED" | "ASK" => target.map(Some),
-            "TRYAGAIN" if shared => Some(self.owners[usize::from(call.jobs[0].slot)].clone()),
+            "MOVED" | "ASK" => redirected(),
+            "TRYAGAIN" if call.jobs.len() > 1 => Some(self.owners[slot].clone()),
             "TRYAGAIN" => return call.jobs[0].answer(Err(StoreError(Failure::Scattered))),
             _ => None,
         };
         let Some(next) = next else {
-            let cause = format!("{code} {details}");
-            self.fail(server, call, &cause);
-            self.look_again.notify_one();
-            // The name may lead to the new primary by now. Redis 6 buries the code in the text.
-            if cause.contains("READONLY") {
-                self.abandon(server, &cause);
-            }
-            return;
+            return self.give_up(server, call, &format!("{code} {details}"));
         };
         if code == "MOVED" {
-            self.owners[usize::from(call.jobs[0].slot)].clone_from(&next);
-            self.look_again.notify_one();
+            self.owners[slot].clone_from(&next);
+            self.find_servers.notify_one();
         }
         for mut job in call.jobs.into_iter().rev() {
-            let detours = &mut job.detours;
-            detours.count += 1;
-            detours.spell_out = code == "NOSCRIPT";
-            detours.asking = code == "ASK" || (code == "NOSCRIPT" && detours.asking);
-            detours.alone |= matches!(code, "ASK" | "TRYAGAIN");
+            let retries = &mut job.retries;
+            retries.count += 1;
+            retries.send_script = code == "NOSCRIPT";
+            retries.asking = code == "ASK" || (code == "NOSCRIPT" && retries.asking);
+            retries.alone |= matches!(code, "ASK" | "TRYAGAIN");
             self.node(&next).accept_first(job);
         }
     }
 
-    fn fail(&mut self, server: &Server, mut call: Call, cause: &str) {
-        let cause = self.connector.url.redact(cause);
-        let error = self.node(server).health.failed(&cause);
-        call.jobs.iter_mut().for_each(|job| job.answer(Err(error.clone())));
+    fn give_up(&mut self, server: &Server, call: Call, cause: &str) {
+        self.find_servers.notify_one();
+        let node = self.node(server);
+        node.fail(call, cause);
+        // The name may lead to the new primary by now. Redis 6 buries the code in the text.
+        if cause.contains("READONLY") {
+            node.reconnect(cause);
+        }
     }
 
-    fn keep_deadlines(&mut self, now: Instant) {
-        let timeout = self.connector.timeout;
-        let hung = self.nodes.iter_mut().filter_map(|(server, (node, _))| {
-            node.is_hung(now, timeout).then(|| (server.clone(), matches!(node.state, State::Up(_))))
-        });
-        for (server, was_up) in hung.collect::<Vec<_>>() {
-            let cause = format!("no answer within {timeout:?}");
-            // A handshake that is under way may yet succeed, so it is left to go on.
-            if was_up { self.abandon(&server, &cause) } else { self.node(&server).trip(&cause) }
+    async fn keep_deadlines(&mut self, inbox: &mut UnboundedReceiver<Message>) {
+        let now = Instant::now();
+        // Redis is not to blame if it was this thread that was kept waiting, so replies that have
+        // arrived are read first.
+        for _ in 0..TASKS_TO_INBOX {
+            tokio::task::yield_now().await;
+        }
+        for message in std::iter::from_fn(|| inbox.try_recv().ok()).take(MESSAGES_BEFORE_DEADLINES)
+        {
+            self.handle(message);
+        }
+
+        for node in self.nodes.values_mut() {
+            if node.give_up_if_hung(now) {
+                self.find_servers.notify_one();
+            }
         }
         self.next_deadline =
-            self.nodes.values_mut().filter_map(|(node, _)| node.shed(now, timeout)).min();
+            self.nodes.values_mut().filter_map(|node| node.refuse_overdue(now)).min();
     }
 }

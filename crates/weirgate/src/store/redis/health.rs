@@ -32,8 +32,8 @@ impl Health {
     }
 
     pub fn failed(&mut self, cause: &str) -> StoreError {
-        let (error, now) =
-            (StoreError::failed(format_args!("{}: {cause}", self.server)), Instant::now());
+        let error = StoreError::failed(format_args!("{}: {cause}", self.server));
+        let now = Instant::now();
         match &mut self.failing {
             Some(failing) if failing.error == error || now < failing.logged + 5 * QUIET => {
                 failing.last = now;

@@ -3,17 +3,18 @@ use std::time::Instant;
 use smallvec::SmallVec;
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
 
-use crate::algorithm::Meter;
+use super::refusals::Stamp;
+use crate::algorithm::{Held, Operation};
 use crate::background::Ticket;
-use crate::store::{Held, Operation, Readings, StoreError};
+use crate::store::{Entry, Readings, StoreError};
 
 /// A batch on its way to Redis.
 pub(super) struct Job {
-    pub operation: Operation,
-    pub counters: SmallVec<[Counter; 1]>,
+    pub targets: SmallVec<[Target; 1]>,
     pub slot: u16,
     pub deadline: Instant,
-    pub detours: Detours,
+    pub retries: Retries,
+    /// `None` once it has been answered.
     pub caller: Option<oneshot::Sender<Result<Readings, StoreError>>>,
     /// Held once the caller has stopped waiting, since the job may yet refund something.
     pub unfinished: Option<Ticket>,
@@ -21,20 +22,20 @@ pub(super) struct Job {
     pub _place: OwnedSemaphorePermit,
 }
 
-pub(super) struct Counter {
-    /// The key in Redis.
+/// An entry, with its key in Redis.
+pub(super) struct Target {
+    pub entry: Entry,
     pub name: String,
-    pub meter: Meter,
-    pub cost: u64,
-    pub held: Held,
+    /// There is one if refusals are remembered.
+    pub stamp: Option<Stamp>,
 }
 
 /// What Redis has asked for instead of running the job.
 #[derive(Default)]
-pub(super) struct Detours {
+pub(super) struct Retries {
     pub count: u8,
     /// The server does not have the script.
-    pub spell_out: bool,
+    pub send_script: bool,
     /// Its slot is migrating, so it must not share a call.
     pub alone: bool,
     /// It goes to the server that is importing its slot.
@@ -48,26 +49,50 @@ impl Job {
         }
     }
 
-    pub fn is_wanted(&self) -> bool {
-        !self.operation.is_question()
-            || self.caller.as_ref().is_some_and(|caller| !caller.is_closed())
+    fn operations(&self) -> impl Iterator<Item = Operation> {
+        self.targets.iter().map(|target| target.entry.operation)
     }
 
-    /// Turns a check that was admitted too late, after its caller was refused, into its refund.
+    pub fn is_question(&self) -> bool {
+        self.operations().all(Operation::is_question)
+    }
+
+    /// A check is made also if its caller has left, unless that caller has been refused.
+    pub fn is_wanted(&self) -> bool {
+        match &self.caller {
+            _ if !self.is_question() => true,
+            Some(caller) => !caller.is_closed() || self.operations().any(Operation::is_check),
+            None => false,
+        }
+    }
+
+    /// Whether it has been admitted too late, after its caller was refused.
+    pub fn has_charged_in_vain(&self, readings: &Readings) -> bool {
+        self.caller.is_none()
+            && !readings.is_refusal()
+            && self.operations().any(Operation::is_check)
+    }
+
+    /// Turns its checks into their refunds.
     pub fn reverse(&mut self, readings: &Readings) {
-        (self.operation, self.detours) = (Operation::Settle, Detours::default());
-        for (counter, &(_, mark)) in self.counters.iter_mut().zip(&readings.0) {
-            counter.held = Held { cost: std::mem::take(&mut counter.cost), mark };
+        self.retries = Retries::default();
+        for (target, &(_, mark)) in self.targets.iter_mut().zip(&readings.0) {
+            target.entry.operation = match target.entry.operation {
+                Operation::Check(cost) => Operation::Settle { held: Held { cost, mark }, cost: 0 },
+                _ => Operation::Peek(0),
+            };
         }
     }
 
     /// Whether the script can do both as one job that repeats.
     pub fn repeats(&self, other: &Self) -> bool {
-        let same = |(a, b): (&Counter, &Counter)| {
-            (&a.name, a.meter.quota, a.cost) == (&b.name, b.meter.quota, b.cost)
+        let is_same_check = |(one, other): (&Target, &Target)| {
+            one.entry.operation.is_check()
+                && one.entry.operation == other.entry.operation
+                && one.entry.quota() == other.entry.quota()
+                && one.name == other.name
         };
-        (self.operation, other.operation) == (Operation::Check, Operation::Check)
-            && self.counters.len() == other.counters.len()
-            && self.counters.iter().zip(&other.counters).all(same)
+        self.targets.len() == other.targets.len()
+            && self.targets.iter().zip(&other.targets).all(is_same_check)
     }
 }

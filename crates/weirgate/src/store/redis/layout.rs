@@ -14,6 +14,11 @@ pub(super) const SLOTS: u16 = 16384;
 
 pub(super) type Layout = Vec<(RangeInclusive<u16>, Address)>;
 
+/// A key's name has its digest in braces, so that alone chooses the slot.
+pub(super) fn slot_of(digest_hex: &[u8; 32]) -> u16 {
+    crc16::State::<crc16::XMODEM>::calculate(digest_hex) % SLOTS
+}
+
 /// Reports the layout now and then, and soon after each `nudge`. For one server it does so once.
 pub(super) async fn watch(
     connector: Arc<Connector>,
@@ -27,7 +32,8 @@ pub(super) async fn watch(
         Topology::Cluster => Duration::from_secs(5),
         Topology::Sentinel(_) => Duration::from_millis(400),
     };
-    let (mut informant, mut candidates) = (None, seeds.clone());
+    let mut informant = None;
+    let mut candidates = seeds.clone();
     for round in 1_u64.. {
         let result = ask(&connector, &mut informant, &mut candidates).await;
         if let (Topology::Cluster, Ok(layout)) = (&connector.url.topology, &result) {

@@ -1,11 +1,14 @@
 mod call;
-mod courier;
+mod connection;
+mod dispatcher;
 mod health;
 mod job;
 mod layout;
+mod level;
 mod link;
 mod node;
 mod refusals;
+mod script;
 mod url;
 
 use std::fmt;
@@ -13,15 +16,16 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use smallvec::SmallVec;
 use tokio::sync::{Semaphore, mpsc, oneshot};
 
-use self::courier::{Courier, Message};
+use self::dispatcher::{Dispatcher, Message};
 use self::health::Failures;
-use self::job::{Counter, Detours, Job};
+use self::job::{Job, Retries, Target};
 use self::link::Connector;
-use self::refusals::Refusals;
+use self::refusals::{Refusals, Stamp};
 use self::url::{Topology, Url};
-use super::{Batch, Failure, Operation, Readings, Reply, Scope, Store, StoreError};
+use super::{Batch, Failure, Readings, Reply, Scope, Store, StoreError};
 use crate::{Clock, Error, Key};
 
 /// The version of the stored format, which is part of each key's name.
@@ -59,11 +63,11 @@ struct Shared {
     prefix: String,
     timeout: Duration,
     clock: Clock,
-    refusals: Option<Refusals>,
+    refusals: Option<Arc<Refusals>>,
     questions: Arc<Semaphore>,
     /// Apart, so that a burst of checks cannot crowd out the take-backs that it causes.
     corrections: Arc<Semaphore>,
-    courier: mpsc::UnboundedSender<Message>,
+    dispatcher: mpsc::UnboundedSender<Message>,
     failures: Failures,
 }
 
@@ -98,83 +102,85 @@ impl RedisStore {
         self.0.failures.lock().values().next().cloned().map_or(Ok(()), Err)
     }
 
-    fn slot(&self, key: &Key) -> u16 {
-        if self.0.url.topology != Topology::Cluster {
-            return 0;
-        }
-        crc16::State::<crc16::XMODEM>::calculate(&key.digest_hex()) % layout::SLOTS
+    fn is_cluster(&self) -> bool {
+        self.0.url.topology == Topology::Cluster
     }
 
-    fn send(
-        &self,
-        batch: &Batch<'_>,
-    ) -> Result<oneshot::Receiver<Result<Readings, StoreError>>, Failure> {
-        let mut slots = batch.entries().map(|entry| self.slot(&entry.key));
-        let (slot, deadline) = (slots.next().unwrap_or(0), batch.began() + self.0.timeout);
-        if slots.any(|other| other != slot) {
-            return Err(Failure::Scattered);
-        }
-        let is_question = batch.operation.is_question();
-        if is_question && batch.follows_another() && deadline < Instant::now() + self.0.timeout / 5
-        {
+    /// Queues the batch. `stamps` is empty if refusals are not remembered.
+    fn send(&self, batch: &Batch<'_>, stamps: &[Stamp]) -> Result<Answer, Failure> {
+        let (targets, slot) = self.targets(batch, stamps)?;
+        let deadline = batch.began() + self.0.timeout;
+        let is_question = batch.entries().all(|entry| entry.operation.is_question());
+        let is_late = || deadline < Instant::now() + self.0.timeout / 5;
+        if is_question && batch.follows_another() && is_late() {
             return Err(Failure::Late);
         }
         let queue = if is_question { &self.0.questions } else { &self.0.corrections };
         let place = queue.clone().try_acquire_owned().map_err(|_| Failure::Overloaded)?;
-        let counters = batch.entries().map(|entry| Counter {
-            name: entry.id_after(&self.0.prefix),
-            meter: entry.rule.meter,
-            cost: entry.cost,
-            held: entry.held,
-        });
         let (caller, answer) = oneshot::channel();
         let job = Job {
-            operation: batch.operation,
-            counters: counters.collect(),
+            targets,
             slot,
             deadline,
-            detours: Detours::default(),
+            retries: Retries::default(),
             caller: Some(caller),
             unfinished: None,
             _place: place,
         };
-        _ = self.0.courier.send(Message::Job(Box::new(job)));
+        _ = self.0.dispatcher.send(Message::Job(Box::new(job)));
         Ok(answer)
+    }
+
+    /// The entries with their keys in Redis, and the slot that all of those are in.
+    fn targets(
+        &self,
+        batch: &Batch<'_>,
+        stamps: &[Stamp],
+    ) -> Result<(SmallVec<[Target; 1]>, u16), Failure> {
+        let mut targets: SmallVec<[Target; 1]> = SmallVec::with_capacity(batch.entries().len());
+        let mut digest = [0; 32];
+        let mut slot = 0;
+        for (at, entry) in batch.entries().enumerate() {
+            // The quotas of one key follow each other, and share its digest.
+            if targets.last().is_none_or(|last| last.entry.key != entry.key) {
+                digest = entry.key.digest_hex();
+                let its_slot = if self.is_cluster() { layout::slot_of(&digest) } else { 0 };
+                if at > 0 && its_slot != slot {
+                    return Err(Failure::Scattered);
+                }
+                slot = its_slot;
+            }
+            let name = entry.id_from(&self.0.prefix, &digest);
+            targets.push(Target { entry: entry.clone(), name, stamp: stamps.get(at).copied() });
+        }
+        Ok((targets, slot))
     }
 }
 
+type Answer = oneshot::Receiver<Result<Readings, StoreError>>;
+
 impl Store for RedisStore {
     fn apply(&self, batch: Batch<'_>) -> Reply {
-        let refusals = self.0.refusals.as_ref();
-        let is_rememberable = batch.operation == Operation::Check || batch.explains_refusal;
-        let question = refusals.filter(|_| is_rememberable).map(|r| r.question(&batch));
-        let asked = self.0.clock.micros();
-        if let Some((refusals, question)) = refusals.zip(question.as_ref())
-            && let Some(readings) = refusals.recall(question, asked)
-        {
+        let refusals = self.0.refusals.as_deref();
+        let stamps = refusals.map(|refusals| refusals.stamps(&batch)).unwrap_or_default();
+        if let Some(readings) = refusals.and_then(|refusals| refusals.recall(&batch, &stamps)) {
             return Reply::ready(Ok(readings));
         }
-        let answer = match self.send(&batch) {
+        let answer = match self.send(&batch, &stamps) {
             Ok(answer) => answer,
             Err(failure) => return Reply::ready(Err(StoreError(failure))),
         };
-        // After sending, so that a check that sees the change is queued behind it.
-        if let Some(refusals) = refusals.filter(|_| !batch.operation.is_question()) {
-            refusals.forget(&batch);
+        if let Some(refusals) = refusals {
+            refusals.forget(&batch, &stamps);
         }
-        let shared = self.0.clone();
-        Reply::later(async move {
-            let readings =
-                answer.await.map_err(|_| StoreError::failed("its thread has ended"))??;
-            if let Some((refusals, question)) = shared.refusals.as_ref().zip(question) {
-                refusals.remember(question, &readings, asked..shared.clock.micros());
-            }
-            Ok(readings)
+        Reply::later(async {
+            answer.await.map_err(|_| StoreError::failed("its thread has ended"))?
         })
     }
 
     fn scope(&self, key: &Key) -> Scope {
-        Scope::of(&*self.0).part(self.slot(key).into())
+        let slot = if self.is_cluster() { layout::slot_of(&key.digest_hex()) } else { 0 };
+        Scope::of(&*self.0).part(slot.into())
     }
 
     fn clock(&self) -> Clock {
@@ -184,7 +190,7 @@ impl Store for RedisStore {
 
 impl Drop for Shared {
     fn drop(&mut self) {
-        _ = self.courier.send(Message::Stop);
+        _ = self.dispatcher.send(Message::Stop);
     }
 }
 
@@ -269,14 +275,23 @@ impl RedisStoreBuilder {
     /// is not from 1 ms to an hour. A server that cannot be reached is no error.
     pub fn open(self, url: impl AsRef<str>) -> Result<RedisStore, Error> {
         let connector = self.connector(url.as_ref())?;
-        let (url, Self { prefix, timeout, clock, .. }) = (connector.url.clone(), self.clone());
-        let ((outbox, inbox), failures) = (mpsc::unbounded_channel(), Failures::default());
+        let Self { prefix, timeout, clock, .. } = self;
+        let url = connector.url.clone();
+        let (outbox, inbox) = mpsc::unbounded_channel();
+        let failures = Failures::default();
+        let refusals = self.remember_refusals.then(|| Arc::new(Refusals::new(clock.clone())));
         let injected = clock.is_manual().then(|| clock.clone());
-        let courier = Courier::new(connector, injected, outbox.clone(), failures.clone());
+        let dispatcher = Dispatcher::new(
+            connector,
+            injected,
+            refusals.clone(),
+            outbox.clone(),
+            failures.clone(),
+        );
         let start = || {
             let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
             std::thread::Builder::new().name("weirgate-redis".into()).spawn(move || {
-                runtime.block_on(courier.run(inbox));
+                runtime.block_on(dispatcher.run(inbox));
                 runtime.shutdown_background();
             })
         };
@@ -288,10 +303,10 @@ impl RedisStoreBuilder {
             prefix: format!("{prefix}:{FORMAT}:"),
             timeout,
             clock,
-            refusals: self.remember_refusals.then(Refusals::new),
+            refusals,
             questions: Arc::new(Semaphore::new(self.max_queued)),
             corrections: Arc::new(Semaphore::new(self.max_queued)),
-            courier: outbox,
+            dispatcher: outbox,
             failures,
         })))
     }

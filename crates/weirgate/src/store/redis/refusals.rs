@@ -1,98 +1,139 @@
 //! Remembered refusals, so that a flood from a refused client costs Redis almost nothing.
+//!
+//! What Redis said of each counter of a refused list is kept, and every later reply about one of
+//! those counters brings it up to date. So a refusal from here has the figures that Redis would
+//! give, but for what other instances have done in the last second.
 
-use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use parking_lot::Mutex;
 use smallvec::SmallVec;
 
-use crate::algorithm::NEVER;
-use crate::store::{Batch, Readings};
-use crate::{Key, Quota};
+use super::level::Level;
+use crate::Clock;
+use crate::algorithm::{Cause, Mark, Operation, Reading};
+use crate::store::{Batch, Entry, Readings};
 
 const PLACES: usize = 4096;
 /// Another instance may reset or refund meanwhile, and we would not know. In microseconds.
 const LONGEST: u64 = 1_000_000;
 
-/// A list of charges, and how often room had come free for its keys when it was asked.
-#[derive(PartialEq, Eq)]
-pub(super) struct Question {
-    charges: SmallVec<[(u128, Key, Quota, u64); 1]>,
-    explains_refusal: bool,
-    changes: u64,
-}
-
-struct Refusal {
-    question: Question,
-    readings: Readings,
-    heard: u64,
-    until: u64,
-}
-
-/// Each list has one place, and a newer refusal takes it over.
+/// Each counter has one place, and a newer refusal takes it over.
 pub(super) struct Refusals {
-    places: Box<[Mutex<Option<Box<Refusal>>>]>,
-    changes: Box<[AtomicU64]>,
+    places: Box<[Place]>,
     hasher: ahash::RandomState,
+    clock: Clock,
+}
+
+#[derive(Default)]
+struct Place {
+    known: Mutex<Option<Box<Known>>>,
+    /// How many settlements and resets have been sent for the counters of this place.
+    corrections: AtomicU64,
+}
+
+/// When an entry was sent.
+#[derive(Clone, Copy)]
+pub(super) struct Stamp {
+    place: usize,
+    corrections: u64,
+    time: u64,
+}
+
+/// What Redis said last of a counter. It decided at some time from `sent` to `heard`.
+struct Known {
+    entry: Entry,
+    level: Level,
+    sent: Stamp,
+    heard: u64,
+    had_room: bool,
 }
 
 impl Refusals {
-    pub fn new() -> Self {
-        Self {
-            places: (0..PLACES).map(|_| Mutex::default()).collect(),
-            changes: (0..PLACES).map(|_| AtomicU64::default()).collect(),
-            hasher: ahash::RandomState::new(),
+    pub fn new(clock: Clock) -> Self {
+        let places = (0..PLACES).map(|_| Place::default()).collect();
+        Self { places, hasher: ahash::RandomState::new(), clock }
+    }
+
+    /// One for each entry.
+    pub fn stamps(&self, batch: &Batch<'_>) -> SmallVec<[Stamp; 2]> {
+        let time = self.clock.micros();
+        let stamp = |entry: &Entry| {
+            let place =
+                self.hasher.hash_one((entry.named.salts.secret, entry.key)) as usize % PLACES;
+            let corrections = self.places[place].corrections.load(Ordering::Acquire);
+            Stamp { place, corrections, time }
+        };
+        batch.entries().map(stamp).collect()
+    }
+
+    /// The answer to a batch that is known to be refused, or that only explains a refusal.
+    pub fn recall(&self, batch: &Batch<'_>, stamps: &[Stamp]) -> Option<Readings> {
+        let mut readings = Readings(SmallVec::new());
+        for (entry, stamp) in batch.entries().zip(stamps) {
+            let (Operation::Check(cost) | Operation::Explain(cost)) = entry.operation else {
+                return None;
+            };
+            let known = self.places[stamp.place].known.lock();
+            readings.0.push((known.as_ref()?.reading(entry, cost, stamp)?, Mark::default()));
         }
+        let could_charge = batch.entries().any(|entry| entry.operation.is_check());
+        (readings.is_refusal() || !could_charge).then_some(readings)
     }
 
-    fn index(&self, of: impl std::hash::Hash) -> usize {
-        self.hasher.hash_one(of) as usize % PLACES
-    }
-
-    pub fn question(&self, batch: &Batch<'_>) -> Question {
-        let changes = batch
-            .entries()
-            .map(|entry| self.changes[self.index(entry.key)].load(Ordering::Acquire));
-        let charges =
-            batch.entries().map(|entry| (entry.rule.salt(), entry.key, entry.quota(), entry.cost));
-        Question {
-            charges: charges.collect(),
-            explains_refusal: batch.explains_refusal,
-            changes: changes.sum(),
-        }
-    }
-
-    /// Voids what is remembered, or about to be, of any list with one of the batch's keys.
-    pub fn forget(&self, batch: &Batch<'_>) {
-        batch.entries().for_each(|entry| {
-            _ = self.changes[self.index(entry.key)].fetch_add(1, Ordering::AcqRel);
-        });
-    }
-
-    pub fn recall(&self, question: &Question, now: u64) -> Option<Readings> {
-        let place = self.places[self.index(&question.charges)].lock();
-        let refusal = place
-            .as_ref()
-            .filter(|r| r.question == *question && (r.heard..r.until).contains(&now))?;
-        let (mut readings, age) = (refusal.readings.clone(), now - refusal.heard);
-        for (reading, _) in &mut readings.0 {
-            reading.reset = reading.reset.saturating_sub(age);
-            if reading.wait != NEVER {
-                reading.wait = reading.wait.saturating_sub(age);
+    /// Voids what is known, or about to be, of the counters that the batch corrects. Call it after
+    /// sending, so that a check that sees the change is queued behind it.
+    pub fn forget(&self, batch: &Batch<'_>, stamps: &[Stamp]) {
+        for (entry, stamp) in batch.entries().zip(stamps) {
+            if !entry.operation.is_question() {
+                self.places[stamp.place].corrections.fetch_add(1, Ordering::AcqRel);
             }
         }
-        Some(readings)
     }
 
-    /// Redis decided at some time `during` the call. The refusal ends as if that was the start, and
-    /// its waits count as if it was the end, so that neither makes a wait untrue.
-    pub fn remember(&self, question: Question, readings: &Readings, during: Range<u64>) {
-        let waits = readings.0.iter().map(|(reading, _)| reading.wait).filter(|&wait| wait > 0);
-        if let Some(wait) = waits.min().or(question.explains_refusal.then_some(LONGEST)) {
-            let place = &self.places[self.index(&question.charges)];
-            let (heard, until) = (during.end, during.start + wait.min(LONGEST));
-            *place.lock() =
-                Some(Box::new(Refusal { question, readings: readings.clone(), heard, until }));
+    /// Takes in what Redis said of a counter. Call it in the order of Redis's replies.
+    pub fn hear(&self, entry: &Entry, sent: Stamp, level: Level, was_refused: bool) {
+        let mut known = self.places[sent.place].known.lock();
+        let is_known =
+            known.as_ref().is_some_and(|known| known.entry.is_counter(&entry.named, &entry.key));
+        let is_worth_keeping = match entry.operation {
+            Operation::Check(_) => was_refused,
+            Operation::Explain(_) => true,
+            Operation::Peek(_) | Operation::Settle { .. } | Operation::Reset => false,
+        };
+        if is_known && !entry.operation.is_question() {
+            *known = None;
+        } else if is_known || is_worth_keeping {
+            let cost = entry.operation.asked().unwrap_or(0);
+            let had_room = !was_refused || level.reading(&entry.named.meter, cost).has_room();
+            let heard = self.clock.micros();
+            *known = Some(Box::new(Known { entry: entry.clone(), level, sent, heard, had_room }));
         }
+    }
+}
+
+impl Known {
+    /// What is known ends as if Redis had decided at the earliest, and waits count as if it had at
+    /// the latest, so that neither makes a wait untrue.
+    fn reading(&self, entry: &Entry, cost: u64, now: &Stamp) -> Option<Reading> {
+        let meter = &entry.named.meter;
+        let least_age = now.time.checked_sub(self.heard)?;
+        let most_age = now.time.checked_sub(self.sent.time)?;
+        let holds = self.entry.is_counter(&entry.named, &entry.key)
+            && self.entry.quota() == entry.quota()
+            && self.sent.corrections == now.corrections
+            && most_age < LONGEST
+            && self.level.foretells(meter, most_age);
+        if !holds {
+            return None;
+        }
+        let reading = self.level.after(least_age).reading(meter, cost);
+        let was_refused = !self.had_room && self.entry.operation.asked() == Some(cost);
+        let is_sure = match reading.cause {
+            Cause::Room => true,
+            Cause::LimitReached => was_refused && reading.wait + least_age > most_age,
+            Cause::CostTooHigh => was_refused,
+        };
+        is_sure.then_some(reading)
     }
 }

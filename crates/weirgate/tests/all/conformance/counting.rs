@@ -220,3 +220,16 @@ pub fn racing_threads_get_exactly_the_limit(bed: &Bed) {
         assert_eq!(left, Vec::from_iter(0..500), "each admission sees its own step");
     }
 }
+
+pub fn a_check_is_made_and_reported_also_if_its_answer_is_dropped(bed: &Bed) {
+    let (sender, events) = std::sync::mpsc::channel();
+    let limiter = bed.limiter("500/1h", FIXED).with_observer(move |_| _ = sender.send(()));
+    for _ in 0..100 {
+        drop(limiter.check("a"));
+        drop(limiter.charge("a").reserve());
+    }
+    testkit::eventually("all are charged", || remaining(&limiter, "a") == 300);
+    for _ in 0..200 {
+        events.recv_timeout(testkit::PATIENCE).unwrap();
+    }
+}

@@ -60,6 +60,7 @@ suite! {
         a_clock_that_steps_back_admits_nothing_extra
         a_changed_limit_keeps_the_use
         any_bytes_are_a_key
+        a_check_is_made_and_reported_also_if_its_answer_is_dropped
         racing_threads_get_exactly_the_limit;
     lists:
         a_refusal_charges_no_other_quota

@@ -5,6 +5,7 @@ mod failover;
 mod failures;
 mod format;
 mod load;
+mod remembered;
 
 use testkit::middleware::patient_store;
 use weirgate::{Limiter, RedisStore};

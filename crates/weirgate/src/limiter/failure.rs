@@ -1,0 +1,143 @@
+//! What becomes of a charge when its store gives no answer.
+
+use std::fmt;
+use std::str::FromStr;
+
+use crate::algorithm::Operation;
+use crate::store::{Failure, StoreError};
+use crate::{Error, Reason};
+
+/// What a limiter does when its store fails or passes its deadline.
+///
+/// Where limiters are charged together, the strictest of their policies applies.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum OnStoreFailure {
+    /// The request passes.
+    #[default]
+    Allow,
+    /// This process enforces the whole quota by itself, in memory.
+    Local,
+    /// The request is refused. Middleware answers 503.
+    Deny,
+}
+
+impl OnStoreFailure {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Allow => "allow",
+            Self::Local => "local",
+            Self::Deny => "deny",
+        }
+    }
+
+    pub(super) fn strictest(policies: impl Iterator<Item = Self>) -> Option<Self> {
+        policies.max_by_key(|&policy| policy as u8)
+    }
+}
+
+/// Reads `allow`, `local` or `deny`, in any letter case.
+impl FromStr for OnStoreFailure {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        let choices = [Self::Allow, Self::Local, Self::Deny].map(|each| (each.name(), each));
+        Error::choose("a failure policy", text, choices)
+    }
+}
+
+impl fmt::Display for OnStoreFailure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Trouble {
+    /// The store is broken or out of reach, so the policy applies.
+    Failed,
+    /// The store is well, and too many checks are waiting. Were they let through, a burst could
+    /// switch the limiter off.
+    Overloaded,
+}
+
+impl Trouble {
+    /// `earlier` is the first error of the same list.
+    pub fn of(error: &StoreError, earlier: Option<&StoreError>) -> Self {
+        // A server that hung has used up the deadline, and the later batches are not to blame.
+        let follows_hang = error.0 == Failure::Late && earlier.is_some_and(StoreError::is_failed);
+        if error.is_overloaded() && !follows_hang { Self::Overloaded } else { Self::Failed }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Fallback {
+    /// The counter stays as it is, and does not hold up the request.
+    GoWithout,
+    /// The same operation goes to the limiter's local store.
+    CountLocally,
+    /// The request is refused, unless the limiter is a shadow.
+    Deny(Reason),
+}
+
+pub(super) fn fallback(operation: Operation, trouble: Trouble, policy: OnStoreFailure) -> Fallback {
+    match (operation, trouble, policy) {
+        (Operation::Reset, _, OnStoreFailure::Local) => Fallback::CountLocally,
+        // What was charged in the store cannot be settled anywhere else.
+        (Operation::Reset | Operation::Settle { .. }, _, _) => Fallback::GoWithout,
+        (_, Trouble::Overloaded, _) => Fallback::Deny(Reason::Overloaded),
+        (_, Trouble::Failed, OnStoreFailure::Allow) => Fallback::GoWithout,
+        (_, Trouble::Failed, OnStoreFailure::Local) => Fallback::CountLocally,
+        (_, Trouble::Failed, OnStoreFailure::Deny) => Fallback::Deny(Reason::StoreFailed),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use Fallback::{CountLocally, GoWithout};
+    use Trouble::{Failed, Overloaded};
+
+    use super::*;
+    use crate::algorithm::{Held, Mark};
+
+    #[test]
+    fn each_policy_has_its_fallback() {
+        let settle = Operation::Settle { held: Held { cost: 5, mark: Mark::default() }, cost: 0 };
+        let busy = Fallback::Deny(Reason::Overloaded);
+        let denied = Fallback::Deny(Reason::StoreFailed);
+        let cases = [
+            // Under allow, local and deny.
+            (Operation::Check(1), Failed, [GoWithout, CountLocally, denied]),
+            (Operation::Peek(1), Failed, [GoWithout, CountLocally, denied]),
+            (Operation::Check(1), Overloaded, [busy, busy, busy]),
+            (Operation::Peek(1), Overloaded, [busy, busy, busy]),
+            (settle, Failed, [GoWithout, GoWithout, GoWithout]),
+            (settle, Overloaded, [GoWithout, GoWithout, GoWithout]),
+            (Operation::Reset, Failed, [GoWithout, CountLocally, GoWithout]),
+            (Operation::Reset, Overloaded, [GoWithout, CountLocally, GoWithout]),
+        ];
+        let policies = [OnStoreFailure::Allow, OnStoreFailure::Local, OnStoreFailure::Deny];
+        for (operation, trouble, expected) in cases {
+            let found = policies.map(|policy| fallback(operation, trouble, policy));
+            assert_eq!(found, expected, "{operation:?}, {trouble:?}");
+        }
+    }
+
+    #[test]
+    fn a_late_batch_is_overload_unless_a_server_has_failed_before_it() {
+        let failed = StoreError::failed("hung");
+        let overloaded = StoreError::overloaded();
+        let late = StoreError(Failure::Late);
+        let cases = [
+            (&failed, None, Failed),
+            (&overloaded, None, Overloaded),
+            (&overloaded, Some(&failed), Overloaded),
+            (&late, None, Overloaded),
+            (&late, Some(&overloaded), Overloaded),
+            (&late, Some(&failed), Failed),
+        ];
+        for (error, earlier, expected) in cases {
+            assert_eq!(Trouble::of(error, earlier), expected, "{error:?} after {earlier:?}");
+        }
+    }
+}

@@ -1,0 +1,116 @@
+//! How a key and a quota become the 128 bits under which their counter is kept.
+//!
+//! Nothing else in the store sees a key, and a counter's place follows from its id alone. So a
+//! naming that takes every key by its digest would be enough to find counters by digest, and to
+//! save them without their keys.
+
+use std::hash::{BuildHasher, RandomState};
+
+use crate::Key;
+use crate::store::NamedQuota;
+
+/// A key's fingerprint, mixed with the salt of a named quota.
+///
+/// Short keys under one salt never collide. Any other pair does with odds of at most 2^-120, which
+/// a client that does not know the secrets cannot improve.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct Id(pub u128);
+
+/// What stands for a key in one store: the key itself, if it fits.
+#[derive(Clone, Copy)]
+pub(crate) struct Fingerprint(u128);
+
+pub(super) enum Naming {
+    /// With secrets of this process, as it must be where clients choose the keys.
+    Secret(Box<Factors>),
+    /// The same in every run, for tests and simulations.
+    Repeatable,
+}
+
+impl Naming {
+    pub fn secret() -> Self {
+        Self::Secret(Box::new(Factors::random()))
+    }
+
+    #[inline(always)]
+    pub fn fingerprint(&self, key: &Key) -> Fingerprint {
+        Fingerprint(match (key.short(), self) {
+            (Some(short), _) => short,
+            (None, Self::Secret(factors)) => factors.dot_product(key),
+            (None, Self::Repeatable) => u128::from_le_bytes(key.digest()),
+        })
+    }
+
+    #[inline(always)]
+    pub fn id(&self, named: &NamedQuota, key: Fingerprint) -> Id {
+        match self {
+            Self::Secret(_) => Id(key.0 ^ named.salts.secret),
+            Self::Repeatable => Id(key.0 ^ named.salts.repeatable),
+        }
+    }
+}
+
+/// A secret factor of 120 bits for each word of a key, as its low and its high half.
+///
+/// The sum of the products, modulo the prime 2^127 - 1, is Carter and Wegman's universal hash. Two
+/// keys differ in some word, and at most one value of that word's factor makes their sums equal.
+/// It is safe only while no client sees a sum. It takes a fraction of SipHash's time.
+pub(super) struct Factors([[u64; 2]; Key::WORDS]);
+
+const HALF_BITS: u32 = 60;
+const PRIME_BITS: u32 = 127;
+
+impl Factors {
+    fn random() -> Self {
+        let secret = RandomState::new();
+        let half = |word: usize, half: u8| secret.hash_one((word, half)) >> (64 - HALF_BITS);
+        Self(std::array::from_fn(|word| [half(word, 0), half(word, 1)]))
+    }
+
+    #[inline]
+    fn dot_product(&self, key: &Key) -> u128 {
+        // Eight products of 124 bits cannot overflow.
+        let mut low = 0;
+        let mut high = 0;
+        for (word, &[low_half, high_half]) in key.words().zip(&self.0) {
+            low += u128::from(word) * u128::from(low_half);
+            high += u128::from(word) * u128::from(high_half);
+        }
+        // This is `low + high * 2^60`, with what lies above 2^127 wrapped around.
+        let kept = (high << HALF_BITS) & ((1 << PRIME_BITS) - 1);
+        let wrapped = high >> (PRIME_BITS - HALF_BITS);
+        low + kept + wrapped
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const PRIME: u128 = (1 << PRIME_BITS) - 1;
+
+    /// By doubling and adding, which never leaves 128 bits.
+    fn multiply(factor: u128, word: u64) -> u128 {
+        (0..64).rev().fold(0, |product, bit| {
+            (product * 2 % PRIME + factor * u128::from(word >> bit & 1)) % PRIME
+        })
+    }
+
+    #[test]
+    fn the_dot_product_is_right_modulo_the_prime() {
+        let mut random = fastrand::Rng::with_seed(2026);
+        let mut cases = vec![(Factors([[(1 << HALF_BITS) - 1; 2]; Key::WORDS]), vec![0xff; 63])];
+        for len in 16..=70 {
+            let factors = [(); Key::WORDS].map(|()| [(); 2].map(|()| random.u64(..1 << HALF_BITS)));
+            cases.push((Factors(factors), (0..len).map(|_| random.u8(..)).collect()));
+        }
+        for (factors, bytes) in cases {
+            let key = Key::from(bytes);
+            let expected = key.words().zip(factors.0).fold(0, |sum, (word, [low, high])| {
+                let factor = u128::from(high) << HALF_BITS | u128::from(low);
+                (sum + multiply(factor, word)) % PRIME
+            });
+            assert_eq!(factors.dot_product(&key) % PRIME, expected);
+        }
+    }
+}

@@ -1,0 +1,130 @@
+//! The coldest counters of each shard, in the order in which they would be evicted.
+
+use super::table::{SHARDS, shard_of};
+use crate::algorithm::Heat;
+
+/// Above the heat of every counter.
+const NOTHING: Heat = Heat(u8::MAX);
+/// A survey lists one counter in so many. So it pays for itself over many evictions.
+const ONE_IN: usize = 4;
+const SHORTEST_LIST: usize = 4;
+const GROUP: usize = 32;
+
+pub(super) const LIST_BYTES_PER_COUNTER: usize = size_of::<Candidate>().div_ceil(ONE_IN);
+pub(super) const LIST_BYTES_ANYWAY: usize =
+    size_of::<Shortlist>() + SHORTEST_LIST * size_of::<Candidate>();
+
+/// A counter, and its heat when it was last looked at.
+#[derive(Clone, Copy)]
+#[repr(Rust, packed)]
+pub(super) struct Candidate {
+    pub hash: u64,
+    pub heat: Heat,
+}
+
+/// What comes next in the order.
+pub(super) enum Next {
+    Evict(Candidate),
+    /// This shard's list is used up, and its other counters may be the coldest.
+    Survey(usize),
+}
+
+pub(super) struct Ranking {
+    lists: Vec<Shortlist>,
+    /// The least heat in each shard.
+    coldest: [[u8; GROUP]; SHARDS / GROUP],
+    /// The least of each group of those, so that finding the coldest shard reads few of them.
+    coldest_in_group: [u8; SHARDS / GROUP],
+}
+
+#[derive(Clone)]
+struct Shortlist {
+    /// The coldest is last.
+    candidates: Vec<Candidate>,
+    /// No counter that is not listed is colder.
+    others: Heat,
+}
+
+impl Ranking {
+    /// It knows of no counter until their shards are surveyed.
+    pub fn new() -> Self {
+        Self {
+            lists: vec![Shortlist { candidates: Vec::new(), others: NOTHING }; SHARDS],
+            coldest: [[NOTHING.0; GROUP]; SHARDS / GROUP],
+            coldest_in_group: [NOTHING.0; SHARDS / GROUP],
+        }
+    }
+
+    /// Makes a shard's list anew from all its counters. Among equals, those go first that end first.
+    pub fn replace(&mut self, shard: usize, counters: &mut [(Candidate, u64)]) {
+        let order = |(candidate, ends): &(Candidate, u64)| u64::from(candidate.heat.0) << 56 | ends;
+        let room = (counters.len() / ONE_IN).max(SHORTEST_LIST);
+        let (listed, others) = if counters.len() > room {
+            let (listed, (next, _), _) = counters.select_nth_unstable_by_key(room, order);
+            (listed, next.heat)
+        } else {
+            (counters, NOTHING)
+        };
+        listed.sort_unstable_by_key(order);
+
+        let list = &mut self.lists[shard];
+        list.others = others;
+        list.candidates.clear();
+        list.candidates.shrink_to(room);
+        list.candidates.reserve_exact(listed.len());
+        list.candidates.extend(listed.iter().rev().map(|(candidate, _)| candidate));
+        self.publish(shard);
+    }
+
+    pub fn add(&mut self, new: Candidate) {
+        let shard = shard_of(new.hash);
+        let Shortlist { candidates, others } = &mut self.lists[shard];
+        if new.heat >= *others {
+            return;
+        }
+        if candidates.len() >= candidates.capacity().max(SHORTEST_LIST) {
+            if new.heat >= candidates[0].heat {
+                *others = new.heat;
+                return;
+            }
+            *others = candidates.remove(0).heat;
+        }
+        let place = candidates.partition_point(|listed| listed.heat > new.heat);
+        candidates.insert(place, new);
+        self.publish(shard);
+    }
+
+    /// Takes the coldest counter. Of shards that are equally cold, `preferred` goes first.
+    pub fn next(&mut self, preferred: usize) -> Option<Next> {
+        let heat = least(&self.coldest_in_group);
+        if heat == NOTHING.0 {
+            return None;
+        }
+        let group = find_from(preferred / GROUP, &self.coldest_in_group, heat)?;
+        let shard = group * GROUP + find_from(preferred % GROUP, &self.coldest[group], heat)?;
+        let Some(candidate) = self.lists[shard].candidates.pop() else {
+            return Some(Next::Survey(shard));
+        };
+        self.publish(shard);
+        Some(Next::Evict(candidate))
+    }
+
+    fn publish(&mut self, shard: usize) {
+        let list = &self.lists[shard];
+        let heat = list.candidates.last().map_or(list.others, |candidate| candidate.heat);
+        let group = &mut self.coldest[shard / GROUP];
+        if group[shard % GROUP] != heat.0 {
+            group[shard % GROUP] = heat.0;
+            self.coldest_in_group[shard / GROUP] = least(group);
+        }
+    }
+}
+
+fn least(heats: &[u8; GROUP]) -> u8 {
+    heats.iter().copied().fold(NOTHING.0, u8::min)
+}
+
+/// The first place with `heat`, going round from `start`.
+fn find_from(start: usize, heats: &[u8; GROUP], heat: u8) -> Option<usize> {
+    (start..start + GROUP).map(|at| at % GROUP).find(|&at| heats[at] == heat)
+}

@@ -1,0 +1,62 @@
+//! What the script says of a counter, and the readings that follow from that.
+
+use crate::Algorithm;
+use crate::algorithm::{Meter, Reading, Span};
+
+/// A counter after all the repeats of a job. Times are in microseconds from then.
+#[derive(Clone, Copy)]
+pub(super) struct Level {
+    /// A window's units, or a bucket's slack.
+    pub used: u64,
+    /// Until a window has room for the job's cost.
+    pub wait: u64,
+    pub reset: u64,
+    /// Until the first of a window's units stops counting; 0 if the script did not say.
+    pub steady: u64,
+    pub generation: u16,
+}
+
+impl Level {
+    /// What the counter shows for `cost`. A window's wait is known only for the job's own.
+    pub fn reading(&self, meter: &Meter, cost: u64) -> Reading {
+        if cost > meter.quota.burst {
+            return self.reading(meter, 0).cost_too_high();
+        }
+        if is_bucket(meter) {
+            return meter.rate.reading(self.debt(meter), cost);
+        }
+        let remaining = meter.quota.limit.saturating_sub(self.used);
+        let wait = if cost > remaining { self.wait.max(1) } else { 0 };
+        Reading::new(remaining, wait, self.reset)
+    }
+
+    /// The level before the last `units` were charged.
+    pub fn before(self, meter: &Meter, units: u64) -> Self {
+        if is_bucket(meter) {
+            let debt = meter.rate.subtract(self.debt(meter), meter.rate.span(units));
+            Self { used: debt.slack, reset: debt.micros, ..self }
+        } else {
+            Self { used: self.used.saturating_sub(units), ..self }
+        }
+    }
+
+    /// Whether [`after`](Self::after) is right for so much time.
+    pub fn foretells(&self, meter: &Meter, time: u64) -> bool {
+        is_bucket(meter) || self.reset == 0 || time < self.steady
+    }
+
+    /// The level when `time` has passed, if nothing was charged meanwhile.
+    pub fn after(self, time: u64) -> Self {
+        let reset = self.reset.saturating_sub(time);
+        let used = if reset == 0 { 0 } else { self.used };
+        Self { used, reset, wait: self.wait.saturating_sub(time), ..self }
+    }
+
+    fn debt(&self, meter: &Meter) -> Span {
+        Span { micros: self.reset, slack: self.used % meter.rate.ticks }
+    }
+}
+
+fn is_bucket(meter: &Meter) -> bool {
+    meter.quota.algorithm == Algorithm::TokenBucket
+}
