@@ -1,8 +1,11 @@
 use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::ops::Deref;
 
 use sha2::{Digest, Sha256};
+
+use crate::aside::aside;
 
 /// The first byte of a key: its kind in the top two bits, and its length below.
 const BYTES: u8 = 0x00;
@@ -37,7 +40,26 @@ pub(crate) const DEFAULT_IPV6_PREFIX: u8 = 56;
 /// # Ok::<(), std::net::AddrParseError>(())
 /// ```
 #[derive(Clone, Copy, Eq)]
-pub struct Key([u8; 64]);
+pub struct Key([u64; Key::WORDS]);
+
+/// A key's bytes: the first, as many as that says, and then zeros. A key holds them as little-endian
+/// words, which the compiler can keep in registers.
+pub(crate) struct Encoded([u8; 64]);
+
+impl Deref for Encoded {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        &self.0[..=usize::from(self.0[0] & LENGTH)]
+    }
+}
+
+impl Encoded {
+    fn into_key(self) -> Key {
+        let (words, _) = self.0.as_chunks();
+        Key(std::array::from_fn(|at| u64::from_le_bytes(words[at])))
+    }
+}
 
 impl Key {
     pub(crate) const WORDS: usize = 8;
@@ -64,13 +86,13 @@ impl Key {
     /// One key made of this one and `next`. `Key::from((a, b))` is `Key::from(a).join(b)`.
     #[must_use]
     pub fn join(self, next: impl Into<Key>) -> Self {
-        Self::encode(PAIR, self.encoded(), next.into().encoded())
+        Self::encode(PAIR, &self.encoded(), &next.into().encoded())
     }
 
     /// 128 bits that stand for this key in a shared store: the same in every process and release.
     pub fn digest(&self) -> [u8; 16] {
         let mut digest = [0; 16];
-        digest.copy_from_slice(&Sha256::digest(self.encoded())[..16]);
+        digest.copy_from_slice(&Sha256::digest(&*self.encoded())[..16]);
         digest
     }
 
@@ -80,9 +102,10 @@ impl Key {
         digits
     }
 
-    #[inline]
-    pub(crate) fn encoded(&self) -> &[u8] {
-        &self.0[..=usize::from(self.0[0] & LENGTH)]
+    pub(crate) fn encoded(&self) -> Encoded {
+        let mut bytes = [0; 64];
+        bytes.copy_from_slice(self.0.map(u64::to_le_bytes).as_flattened());
+        Encoded(bytes)
     }
 
     /// The key at the start of `bytes`, and the bytes after it.
@@ -90,69 +113,58 @@ impl Key {
         let (encoded, rest) = bytes.split_at_checked(usize::from(bytes.first()? & LENGTH) + 1)?;
         let mut key = [0; 64];
         key[..encoded.len()].copy_from_slice(encoded);
-        Some((Self(key), rest))
+        Some((Encoded(key).into_key(), rest))
     }
 
     /// The whole key as a number, if it fits one.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn short(&self) -> Option<u128> {
-        let word = |at: usize| u64::from_le_bytes(std::array::from_fn(|i| self.0[at + i]));
-        (self.0[0] & LENGTH < 16).then(|| u128::from(word(0)) | u128::from(word(8)) << 64)
+        let [low, high, ..] = self.0;
+        (low as u8 & LENGTH < 16).then(|| u128::from(low) | u128::from(high) << 64)
     }
 
-    /// The encoded key, padded with zeros to whole words, which hash faster than bytes.
-    #[inline]
-    pub(crate) fn words(&self) -> impl Iterator<Item = u64> {
-        let words = self.0.as_chunks().0.iter().map(|&word| u64::from_le_bytes(word));
-        words.take(self.encoded().len().div_ceil(8))
+    #[inline(always)]
+    pub(crate) fn words(&self) -> [u64; Self::WORDS] {
+        self.0
     }
 
-    /// Builds short keys in registers: copying a run of unknown length to memory and reading it
-    /// back as words would stall every check.
-    #[inline]
+    /// Builds keys word by word: copying a run of unknown length to memory and reading it back as
+    /// words would stall every check.
+    #[inline(always)]
     fn from_bytes(bytes: &[u8]) -> Self {
         let len = bytes.len();
         let value = match (bytes.first_chunk::<8>(), bytes.last_chunk::<8>()) {
-            _ if len > 15 => return Self::from_long_bytes(bytes),
-            (Some(first), Some(last)) => {
-                let rest = u64::from_le_bytes(*last).unbounded_shr(8 * (16 - len as u32));
-                u128::from(u64::from_le_bytes(*first)) | u128::from(rest) << 64
+            _ if len > usize::from(LENGTH) => return aside(|| Self::encode(BYTES, bytes, &[])),
+            (Some(&first), Some(&last)) if len > 15 => {
+                return aside(|| Self::from_long_bytes(bytes, first, last));
+            }
+            (Some(&first), Some(&last)) => {
+                let rest = u64::from_le_bytes(last).unbounded_shr(8 * (16 - len as u32));
+                u128::from(u64::from_le_bytes(first)) | u128::from(rest) << 64
             }
             _ => bytes.iter().rfold(0, |word, &byte| word << 8 | u64::from(byte)).into(),
         };
         Self::from_short(value << 8 | len as u128)
     }
 
-    /// Builds a key of 16 bytes or more word by word, for the same reason.
+    /// From 16 to 63 bytes, with the first and the last eight of them.
     #[inline]
-    fn from_long_bytes(bytes: &[u8]) -> Self {
-        let ends = bytes.first_chunk().zip(bytes.last_chunk());
-        let Some((&first, &last)) = ends.filter(|_| bytes.len() <= usize::from(LENGTH)) else {
-            return Self::encode(BYTES, bytes, &[]);
-        };
+    fn from_long_bytes(bytes: &[u8], first: [u8; 8], last: [u8; 8]) -> Self {
         // The length comes first, so each word starts a byte earlier in `bytes`.
-        let (middle, tail) = bytes[7..].as_chunks::<8>();
+        let (middle, tail) = bytes[7..].as_chunks();
         let head = u64::from_le_bytes(first) << 8 | bytes.len() as u64;
         let tail = u64::from_le_bytes(last).unbounded_shr(8 * (8 - tail.len() as u32));
-
-        let mut key = [0; 64];
-        let words = key.as_chunks_mut::<8>().0;
-        words[0] = head.to_le_bytes();
-        for (at, word) in words[1..].iter_mut().enumerate() {
-            let Some(whole) = middle.get(at) else {
-                *word = tail.to_le_bytes();
-                break;
-            };
-            *word = *whole;
-        }
-        Self(key)
+        Self(std::array::from_fn(|at| match at {
+            0 => head,
+            _ if at <= middle.len() => u64::from_le_bytes(middle[at - 1]),
+            _ if at == middle.len() + 1 => tail,
+            _ => 0,
+        }))
     }
 
-    #[inline]
+    #[inline(always)]
     fn from_short(short: u128) -> Self {
-        let mut key = [0; 64];
-        key[..16].copy_from_slice(&short.to_le_bytes());
-        Self(key)
+        Self([short as u64, (short >> 64) as u64, 0, 0, 0, 0, 0, 0])
     }
 
     fn encode(kind: u8, first: &[u8], second: &[u8]) -> Self {
@@ -166,11 +178,12 @@ impl Key {
         key[0] = kind | len as u8;
         key[1..=first.len()].copy_from_slice(first);
         key[1 + first.len()..=len].copy_from_slice(second);
-        Self(key)
+        Encoded(key).into_key()
     }
 
     fn halves(&self) -> Option<(Self, Self)> {
-        let (first, rest) = Self::decode(&self.encoded()[1..])?;
+        let encoded = self.encoded();
+        let (first, rest) = Self::decode(&encoded[1..])?;
         Some((first, Self::decode(rest)?.0))
     }
 }
@@ -186,7 +199,7 @@ fn unwrap_ipv4(address: IpAddr) -> IpAddr {
 }
 
 impl<T: AsRef<[u8]> + ?Sized> From<&T> for Key {
-    #[inline]
+    #[inline(always)]
     fn from(bytes: &T) -> Self {
         Self::from_bytes(bytes.as_ref())
     }
@@ -245,20 +258,21 @@ impl Hash for Key {
     fn hash<H: Hasher>(&self, state: &mut H) {
         match self.short() {
             Some(short) => state.write_u128(short),
-            None => state.write(self.encoded()),
+            None => state.write(&self.encoded()),
         }
     }
 }
 
 impl fmt::Display for Key {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match (self.0[0] & !LENGTH, self.halves()) {
-            (ADDRESS, _) if self.0[1] == IPV4 => {
-                write!(f, "{}", Ipv4Addr::from(std::array::from_fn(|i| self.0[2 + i])))
+        let Encoded(bytes) = self.encoded();
+        match (bytes[0] & !LENGTH, self.halves()) {
+            (ADDRESS, _) if bytes[1] == IPV4 => {
+                write!(f, "{}", Ipv4Addr::from(std::array::from_fn(|i| bytes[2 + i])))
             }
             (ADDRESS, _) => {
-                let network = Ipv6Addr::from(std::array::from_fn::<u8, 16, _>(|i| self.0[2 + i]));
-                write!(f, "{network}/{}", self.0[1])
+                let network = Ipv6Addr::from(std::array::from_fn::<u8, 16, _>(|i| bytes[2 + i]));
+                write!(f, "{network}/{}", bytes[1])
             }
             (PAIR, Some((first, second))) => write!(f, "{first} {second}"),
             _ => write!(f, "#{:08x}", u128::from_be_bytes(self.digest()) >> 96),
@@ -288,7 +302,7 @@ mod tests {
     fn a_long_key_is_not_its_own_digest() {
         let long = Key::from(&[7; 100]);
         assert_ne!(long, Key::from(&long.encoded()[1..]));
-        assert_ne!(long, Key::from(long.encoded()));
+        assert_ne!(long, Key::from(&*long.encoded()));
     }
 
     #[test]

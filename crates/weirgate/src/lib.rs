@@ -48,8 +48,10 @@ mod error;
 pub mod http;
 mod key;
 mod limiter;
+mod name;
 mod pending;
 mod quota;
+mod reused;
 pub mod store;
 #[cfg(feature = "tower")]
 pub mod tower;

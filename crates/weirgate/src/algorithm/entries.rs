@@ -1,9 +1,8 @@
 //! A log's entries, oldest first, at one word each unless their units are many.
 
-use smallvec::SmallVec;
-
 /// Every time fits in so many bits, as it must to be exact in Lua.
 pub(crate) const TIME_BITS: u32 = 53;
+const RECENT_WORDS: usize = 6;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct LogEntry {
@@ -12,12 +11,17 @@ pub(super) struct LogEntry {
     pub units: u64,
 }
 
+/// A word has an end, and above it the units; or 0 there, and the units in the next word.
+///
+/// New words gather in `recent`, and move to `earlier` together. So a short log needs no second
+/// allocation, and few checks of a long one wait for memory that is not in the cache.
 #[derive(Clone, Debug, Default)]
 pub(super) struct LogEntries {
-    /// Each has an end, and above it the units; or 0 there, and the units in the next word.
-    words: SmallVec<[u64; 4]>,
-    /// The words before this one have been dropped.
-    start: u16,
+    earlier: Vec<u64>,
+    /// So many words at the start of `earlier` have been dropped.
+    dropped: u16,
+    recent: [u64; RECENT_WORDS],
+    recent_words: u8,
     len: u16,
 }
 
@@ -29,55 +33,71 @@ impl LogEntries {
 
     #[inline]
     pub fn heap_bytes(&self) -> usize {
-        self.words.capacity() * size_of::<u64>()
+        self.earlier.capacity() * size_of::<u64>()
     }
 
     #[inline]
     pub fn iter(&self) -> impl Iterator<Item = LogEntry> {
-        let mut words = self.words[self.start.into()..].iter();
-        std::iter::from_fn(move || take_entry(&mut words))
+        let mut earlier = &self.earlier[self.dropped.into()..];
+        let mut recent = &self.recent[..self.recent_words.into()];
+        std::iter::from_fn(move || take_entry(&mut earlier).or_else(|| take_entry(&mut recent)))
     }
 
-    #[inline]
     pub fn pop_front(&mut self) -> Option<LogEntry> {
-        let mut words = self.words[self.start.into()..].iter();
-        let entry = take_entry(&mut words)?;
-        self.start = (self.words.len() - words.len()) as u16;
+        let entry = self.iter().next()?;
+        let words = if is_narrow(entry.units) { 1 } else { 2 };
+        if usize::from(self.dropped) < self.earlier.len() {
+            self.dropped += u16::from(words);
+        } else {
+            self.recent.copy_within(usize::from(words).., 0);
+            self.recent_words -= words;
+        }
         self.len -= 1;
         Some(entry)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn push_back(&mut self, LogEntry { ends, units }: LogEntry) {
-        let is_narrow = (1..1 << (64 - TIME_BITS)).contains(&units);
-        // Growing by itself, the list would keep what it has dropped.
-        if self.words.len() + usize::from(!is_narrow) >= self.words.capacity() {
-            self.make_room();
-        }
         self.len += 1;
-        if is_narrow {
-            self.words.push(units << TIME_BITS | ends);
+        if is_narrow(units) {
+            self.push_words([units << TIME_BITS | ends]);
         } else {
-            self.words.extend([ends, units]);
+            self.push_words([ends, units]);
         }
+    }
+
+    #[inline(always)]
+    fn push_words<const N: usize>(&mut self, words: [u64; N]) {
+        if usize::from(self.recent_words) + N > RECENT_WORDS {
+            self.move_recent();
+        }
+        self.recent[self.recent_words.into()..][..N].copy_from_slice(&words);
+        self.recent_words += N as u8;
     }
 
     #[inline(never)]
-    fn make_room(&mut self) {
-        self.words.drain(..usize::from(std::mem::take(&mut self.start)));
-        // Leaving a quarter free keeps this rare. Small logs grow faster, to move less often.
-        let len = self.words.len();
-        self.words.reserve(if len + 1 >= self.words.capacity() && len < 64 {
-            3 * len
-        } else {
-            len / 4
-        });
+    fn move_recent(&mut self) {
+        // Growing by itself, the list would keep what it has dropped.
+        if self.earlier.len() + RECENT_WORDS > self.earlier.capacity() {
+            self.earlier.drain(..usize::from(std::mem::take(&mut self.dropped)));
+            // Leaving a quarter free keeps this rare. Small logs grow faster, to move less often.
+            let len = self.earlier.len();
+            let spare = if len < 64 { 3 * len.max(RECENT_WORDS) } else { len / 4 };
+            self.earlier.reserve_exact(RECENT_WORDS + spare);
+        }
+        self.earlier.extend_from_slice(&self.recent[..self.recent_words.into()]);
+        self.recent_words = 0;
     }
 }
 
+#[inline(always)]
+fn is_narrow(units: u64) -> bool {
+    (1..1 << (64 - TIME_BITS)).contains(&units)
+}
+
 #[inline]
-fn take_entry(words: &mut std::slice::Iter<'_, u64>) -> Option<LogEntry> {
-    let word = *words.next()?;
-    let units = if word >> TIME_BITS == 0 { *words.next()? } else { word >> TIME_BITS };
+fn take_entry(words: &mut &[u64]) -> Option<LogEntry> {
+    let word = *words.split_off_first()?;
+    let units = if word >> TIME_BITS == 0 { *words.split_off_first()? } else { word >> TIME_BITS };
     Some(LogEntry { ends: word & ((1 << TIME_BITS) - 1), units })
 }

@@ -62,7 +62,7 @@ impl Log {
         self.older.iter().chain([self.newest])
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn used_at(&self, now: u64) -> u64 {
         if self.first_ends > now {
             return self.used;
@@ -85,7 +85,7 @@ impl Log {
         last.unwrap_or(self.newest).ends
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn drop_ended(&mut self, now: u64) {
         while self.first_ends <= now
             && let Some(ended) = self.older.pop_front()
@@ -95,7 +95,7 @@ impl Log {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn push(&mut self, cost: u64, period: u64, now: u64) {
         let units = cost.min(MAX_UNITS.saturating_sub(self.used));
         if units == 0 {

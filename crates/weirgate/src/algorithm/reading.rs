@@ -1,7 +1,11 @@
 //! What a counter shows.
 
 /// Why a counter has room for a cost, or has none.
+///
+/// It fills a word. Padding would be copied in odd pieces, and reading those back stalls the
+/// processor until all earlier writes have reached the cache.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u64)]
 pub(crate) enum Cause {
     Room,
     /// There will be room after the reading's wait.

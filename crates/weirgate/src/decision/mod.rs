@@ -7,6 +7,7 @@ use std::time::Duration;
 pub use self::reason::Reason;
 pub use self::standing::Standing;
 pub(crate) use self::standings::Standings;
+use crate::reused::Reused;
 
 /// Whether a request may pass, and the figures behind that, all from one atomic step.
 ///
@@ -28,8 +29,8 @@ pub(crate) use self::standings::Standings;
 #[must_use = "a decision enforces nothing until you act on `is_allowed`"]
 pub struct Decision {
     headline: Standing,
-    /// Empty after a plain check of one quota, where the headline is the only one.
-    all: Standings,
+    /// `None` after a plain check of one quota, where the headline is the only one.
+    list: Option<Reused<Standings>>,
     allowed: bool,
     degraded: bool,
     reason: Reason,
@@ -40,22 +41,22 @@ impl Decision {
     pub(crate) fn single(standing: Standing) -> Self {
         let reason = standing.reason();
         let allowed = reason == Reason::WithinLimit;
-        Self { headline: standing, all: Standings::default(), allowed, degraded: false, reason }
+        Self { headline: standing, list: None, allowed, degraded: false, reason }
     }
 
-    /// `all` is not empty. `denied` is a refusal that no quota made.
-    #[inline]
-    pub(crate) fn combine(all: Standings, degraded: bool, denied: Option<Reason>) -> Self {
-        let headline = Standing::foremost(all.iter()).expect("a charge has a quota").clone();
+    /// `list` is not empty. `denied` is a refusal that no quota made.
+    #[inline(always)]
+    pub(crate) fn combine(list: Reused<Standings>, degraded: bool, denied: Option<Reason>) -> Self {
+        let headline = Standing::foremost(list.all().iter()).expect("a charge has a quota").clone();
         let is_refused = !headline.is_shadow() && !headline.has_room();
         let is_unknown = |standing: &Standing| !standing.is_known() && !standing.is_shadow();
         let (allowed, reason) = match denied {
             _ if is_refused => (false, headline.reason()),
             Some(reason) => (false, reason),
-            None if degraded && all.iter().any(is_unknown) => (true, Reason::StoreFailed),
+            None if degraded && list.all().iter().any(is_unknown) => (true, Reason::StoreFailed),
             None => (true, Reason::WithinLimit),
         };
-        Self { headline, all, allowed, degraded, reason }
+        Self { headline, list: Some(list), allowed, degraded, reason }
     }
 
     /// Whether the request may pass.
@@ -111,7 +112,7 @@ impl Decision {
     /// others admitted the request.
     #[inline]
     pub fn quotas(&self) -> &[Standing] {
-        if self.all.is_empty() { std::slice::from_ref(&self.headline) } else { &self.all }
+        self.list.as_ref().map_or(std::slice::from_ref(&self.headline), |list| list.all())
     }
 
     /// How each [joined](crate::Charge::and) charge fared, in their order: the figures of its quota
@@ -132,10 +133,10 @@ impl Decision {
     /// # Ok::<(), weirgate::Error>(())
     /// ```
     pub fn charges(&self) -> impl ExactSizeIterator<Item = Option<&Standing>> {
-        let charges = self.all.charges();
-        (0..charges).map(move |charge| match charges {
-            1 => Some(&self.headline),
-            _ => Standing::foremost(self.all.of_charge(charge)),
+        let several = self.list.as_ref().filter(|list| list.charges() > 1);
+        (0..several.map_or(1, |list| list.charges())).map(move |charge| match several {
+            Some(list) => Standing::foremost(list.of_charge(charge)),
+            None => Some(&self.headline),
         })
     }
 

@@ -1,12 +1,10 @@
 use std::cmp::Reverse;
-use std::mem::ManuallyDrop;
 use std::time::Duration;
-
-use smol_str::SmolStr;
 
 use super::reason::Reason;
 use crate::Quota;
 use crate::algorithm::{Cause, Reading};
+use crate::name::Name;
 
 /// Where a key stands against one quota.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -14,31 +12,48 @@ pub struct Standing {
     name: Name,
     quota: Quota,
     reading: Reading,
-    shadow: bool,
-    known: bool,
+    role: Role,
+    source: Source,
+}
+
+// Together these two fill a word, for the same reason as a reading's cause does.
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u32)]
+enum Role {
+    Enforced,
+    Shadow,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u32)]
+enum Source {
+    Counter,
+    /// The counter was not read.
+    Assumed,
 }
 
 impl Standing {
     #[inline(always)]
-    pub(crate) fn new(name: &SmolStr, quota: Quota, reading: Reading) -> Self {
-        Self { name: Name::from(name), quota, reading, shadow: false, known: true }
+    pub(crate) fn new(name: &Name, quota: Quota, reading: Reading) -> Self {
+        Self { name: name.clone(), quota, reading, role: Role::Enforced, source: Source::Counter }
     }
 
     /// The figures of an unused quota, in place of those of a counter that was not read.
-    pub(crate) fn unknown(name: &SmolStr, quota: Quota, cost: u64) -> Self {
+    pub(crate) fn unknown(name: &Name, quota: Quota, cost: u64) -> Self {
         let unused = Reading::new(quota.burst, 0, 0);
         let reading = if cost > quota.burst { unused.cost_too_high() } else { unused };
-        Self { known: false, ..Self::new(name, quota, reading) }
+        Self { source: Source::Assumed, ..Self::new(name, quota, reading) }
     }
 
     pub(crate) fn with_shadow(self, shadow: bool) -> Self {
-        Self { shadow, ..self }
+        Self { role: if shadow { Role::Shadow } else { Role::Enforced }, ..self }
     }
 
     /// The name of the limiter.
     #[inline]
     pub fn name(&self) -> &str {
-        &self.name.0
+        &self.name
     }
 
     /// The quota.
@@ -78,14 +93,16 @@ impl Standing {
     }
 
     /// Whether the limiter is in [shadow mode](crate::Limiter::with_shadow).
+    #[inline]
     pub fn is_shadow(&self) -> bool {
-        self.shadow
+        self.role == Role::Shadow
     }
 
     /// Whether the figures were read from a counter. If the store failed, they are those of an
     /// unused quota.
+    #[inline]
     pub fn is_known(&self) -> bool {
-        self.known
+        self.source == Source::Counter
     }
 
     /// Why this quota had room for the cost, or had none. If the store failed, that is as if the
@@ -101,32 +118,21 @@ impl Standing {
 
     /// Of several standings, the one that speaks for all: an enforced one before a shadow, then the
     /// one with the longest wait, and then the one that is known to have least remaining.
-    #[inline]
-    pub(super) fn foremost<'a>(standings: impl Iterator<Item = &'a Self>) -> Option<&'a Self> {
-        standings.min_by_key(|standing| {
-            let Reading { cause, wait, remaining, .. } = standing.reading;
-            let wait = if cause == Cause::CostTooHigh { u64::MAX } else { wait };
-            (standing.shadow, Reverse(wait), !standing.known, remaining)
-        })
-    }
-}
-
-/// A limiter's name. A short one is dropped without a call, so that a decision can stay in registers.
-#[derive(Clone, Debug, PartialEq, Eq)]
-struct Name(ManuallyDrop<SmolStr>);
-
-impl From<&SmolStr> for Name {
     #[inline(always)]
-    fn from(name: &SmolStr) -> Self {
-        Self(ManuallyDrop::new(name.clone()))
-    }
-}
-
-impl Drop for Name {
-    #[inline(always)]
-    fn drop(&mut self) {
-        if self.0.is_heap_allocated() {
-            drop(std::mem::take(&mut *self.0));
+    pub(super) fn foremost<'a>(mut standings: impl Iterator<Item = &'a Self>) -> Option<&'a Self> {
+        let mut foremost = standings.next()?;
+        for standing in standings {
+            if standing.rank() < foremost.rank() {
+                foremost = standing;
+            }
         }
+        Some(foremost)
+    }
+
+    #[inline(always)]
+    fn rank(&self) -> (bool, Reverse<u64>, bool, u64) {
+        let Reading { cause, wait, remaining, .. } = self.reading;
+        let wait = if cause == Cause::CostTooHigh { u64::MAX } else { wait };
+        (self.is_shadow(), Reverse(wait), !self.is_known(), remaining)
     }
 }

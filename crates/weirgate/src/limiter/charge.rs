@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 
 use super::at_once::{self, Ask};
 use super::pace;
-use super::part::Part;
+use super::part::{Part, Parts};
 use super::quotas::Plan;
 use super::receipt::Receipt;
 use super::run::Run;
@@ -28,59 +28,11 @@ pub struct Charge {
     max_wait: Option<Duration>,
 }
 
-/// The shortest lists need no allocation, and the compiler can see through them.
-#[derive(Clone)]
-enum Parts {
-    One([Part; 1]),
-    Two([Part; 2]),
-    Many(Vec<Part>),
-}
-
-impl Parts {
-    #[inline(always)]
-    fn as_slice(&self) -> &[Part] {
-        match self {
-            Self::One(parts) => parts,
-            Self::Two(parts) => parts,
-            Self::Many(parts) => parts,
-        }
-    }
-
-    #[inline(always)]
-    fn as_mut_slice(&mut self) -> &mut [Part] {
-        match self {
-            Self::One(parts) => parts,
-            Self::Two(parts) => parts,
-            Self::Many(parts) => parts,
-        }
-    }
-
-    #[inline(always)]
-    fn join(self, other: Self) -> Self {
-        match (self, other) {
-            (Self::One([first]), Self::One([second])) => Self::Two([first, second]),
-            (first, second) => {
-                let mut all = first.into_vec();
-                all.extend(second.into_vec());
-                Self::Many(all)
-            }
-        }
-    }
-
-    fn into_vec(self) -> Vec<Part> {
-        match self {
-            Self::One(parts) => parts.into(),
-            Self::Two(parts) => parts.into(),
-            Self::Many(parts) => parts,
-        }
-    }
-}
-
 impl Charge {
     #[inline(always)]
     pub(super) fn new(limiter: Arc<Settings>, key: Key) -> Self {
         let part = Part { limiter, key, cost: None, plan: Plan::None };
-        Self { parts: Parts::One([part]), max_wait: None }
+        Self { parts: Parts::One(part), max_wait: None }
     }
 
     /// Sets the cost of every charge joined so far, in place of 1. A cost of 0 always passes and
@@ -107,9 +59,10 @@ impl Charge {
     /// ```
     #[inline(always)]
     pub fn plan(mut self, quotas: impl IntoIterator<Item = Quota>) -> Self {
-        let quotas: SmallVec<[Quota; INLINE]> = quotas.into_iter().collect();
+        let mut given: SmallVec<[Quota; INLINE]> = SmallVec::new();
+        quotas.into_iter().for_each(|quota| given.push(quota));
         if let [first, others @ ..] = self.parts.as_mut_slice() {
-            first.plan = first.limiter.quotas.plan(&quotas);
+            first.plan = first.limiter.quotas.plan(&given);
             for other in others.iter_mut().filter(|other| other.limiter.is_same(&first.limiter)) {
                 other.plan = first.plan.clone();
             }
@@ -172,7 +125,7 @@ impl Charge {
     /// Makes the charges, if every quota has room.
     #[inline(always)]
     pub fn check(self) -> Pending<Decision> {
-        if let (Parts::One([part]), None) = (&self.parts, self.max_wait)
+        if let (Parts::One(part), None) = (&self.parts, self.max_wait)
             && let Some(standing) =
                 at_once::check_one(&part.limiter, &part.quotas(), &part.key, part.cost())
         {
@@ -182,11 +135,16 @@ impl Charge {
     }
 
     fn check_list(self) -> Pending<Decision> {
-        if self.max_wait.is_none() {
-            let asks: SmallVec<[Ask<'_>; INLINE]> = self.parts.as_slice().iter().map(ask).collect();
-            if let Some(decision) = at_once::check_list(&asks) {
-                return Pending::ready(decision);
-            }
+        let decision = match self.parts.as_slice() {
+            _ if self.max_wait.is_some() => None,
+            [first, second] => at_once::check_list(&[ask(first), ask(second)]),
+            parts => aside(|| {
+                let asks: SmallVec<[Ask<'_>; INLINE]> = parts.iter().map(ask).collect();
+                at_once::check_list(&asks)
+            }),
+        };
+        if let Some(decision) = decision {
+            return Pending::ready(decision);
         }
         self.run(|run| run.report())
     }

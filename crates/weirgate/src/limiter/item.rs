@@ -1,12 +1,16 @@
 //! One counter of a list, on its way through a store.
 
 use std::sync::Arc;
+use std::thread::LocalKey;
 
 use super::report::Judged;
 use super::settings::Settings;
 use crate::algorithm::{Held, Reading};
+use crate::reused::{Reusable, Reused, Spares};
 use crate::store::{Entry, Scope, Store};
 use crate::{Algorithm, Standing};
+
+pub(super) type Items = Reused<Vec<Item>>;
 
 pub(super) struct Item {
     pub limiter: Arc<Settings>,
@@ -104,5 +108,17 @@ impl Item {
             None => Standing::unknown(name, self.entry.quota(), self.cost.total),
         };
         standing.with_shadow(self.is_shadow())
+    }
+}
+
+impl Reusable for Vec<Item> {
+    fn spares() -> &'static LocalKey<Spares<Self>> {
+        thread_local!(static SPARES: Spares<Vec<Item>> = const { Spares::new(None) });
+        &SPARES
+    }
+
+    fn recycle(&mut self) -> usize {
+        self.clear();
+        self.capacity()
     }
 }

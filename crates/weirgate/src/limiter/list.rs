@@ -2,16 +2,16 @@
 
 use smallvec::SmallVec;
 
-use super::item::{Cost, Home, Item, Progress};
+use super::item::{Cost, Home, Item, Items, Progress};
 use super::part::Part;
 use super::report::Judged;
 use crate::algorithm::Operation;
 use crate::decision::Standings;
+use crate::reused::Reused;
 use crate::store::{Entry, INLINE, NamedQuota, Scope};
 
-#[derive(Default)]
 pub(super) struct List {
-    pub items: Vec<Item>,
+    pub items: Items,
     charges: usize,
     /// The place of a charge, and that of an item that it is on. In the order of the charges.
     links: SmallVec<[(usize, usize); INLINE]>,
@@ -20,11 +20,7 @@ pub(super) struct List {
 impl List {
     /// Charges on one counter add up, under the stricter quota. `operation` gets their sum.
     pub fn merge(parts: &[Part], operation: fn(u64) -> Operation) -> Self {
-        let mut list = Self {
-            items: Vec::with_capacity(parts.len()),
-            charges: parts.len(),
-            ..Self::default()
-        };
+        let mut list = Self { charges: parts.len(), ..Self::of(Items::default()) };
         let some_have_costs = parts.iter().any(|part| part.cost.is_some());
         for (charge, part) in parts.iter().enumerate() {
             // The quotas of one key always travel together, so a lone charge need not ask its store.
@@ -47,8 +43,8 @@ impl List {
     }
 
     /// Items that come from a receipt.
-    pub fn of(items: Vec<Item>) -> Self {
-        Self { items, ..Self::default() }
+    pub fn of(items: Items) -> Self {
+        Self { items, charges: 0, links: SmallVec::new() }
     }
 
     fn find_or_add(&mut self, part: &Part, named: &NamedQuota, scope: Scope) -> usize {
@@ -83,16 +79,12 @@ impl List {
         self.items.iter().filter(|item| item.progress != Progress::Skipped).map(Item::judged)
     }
 
-    pub fn standings(&self) -> Standings {
+    pub fn standings(&self) -> Reused<Standings> {
         let mut standings = Standings::for_charges(self.charges);
         let mut places: SmallVec<[Option<usize>; INLINE]> = SmallVec::new();
-        for item in &self.items {
-            if item.progress == Progress::Skipped {
-                places.push(None);
-            } else {
-                places.push(Some(standings.len()));
-                standings.push(item.standing());
-            }
+        for item in self.items.iter() {
+            let is_judged = item.progress != Progress::Skipped;
+            places.push(is_judged.then(|| standings.push(item.standing())));
         }
         for &(charge, item) in &self.links {
             if let Some(standing) = places[item] {

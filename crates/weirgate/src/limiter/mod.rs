@@ -18,7 +18,6 @@ use std::any::Any;
 use std::fmt;
 use std::sync::Arc;
 
-use smol_str::SmolStr;
 
 use self::at_once::Ask;
 pub use self::charge::Charge;
@@ -52,7 +51,7 @@ pub struct Limiter(Arc<SharedSettings>);
 impl Limiter {
     /// A limiter that counts in this process's memory.
     pub fn new(name: impl AsRef<str>, quota: Quota) -> Self {
-        Self::from_settings(Settings::new(SmolStr::new(name), quota))
+        Self::from_settings(Settings::new(name.as_ref().into(), quota))
     }
 
     fn from_settings(settings: Settings) -> Self {
@@ -215,7 +214,8 @@ impl Limiter {
     /// cost or a plan, join it with others, reserve or pace it.
     #[inline(always)]
     pub fn charge(&self, key: impl Into<Key>) -> Charge {
-        Charge::new(self.0.for_this_thread(), key.into())
+        let key = key.into();
+        Charge::new(self.0.for_this_thread(), key)
     }
 }
 

@@ -5,8 +5,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use arc_swap::{ArcSwap, Guard};
-use smol_str::SmolStr;
 
+use crate::name::Name;
 use crate::Quota;
 use crate::store::NamedQuota;
 
@@ -18,7 +18,7 @@ const CHOICES: usize = 4;
 
 #[derive(Clone)]
 pub(super) struct Quotas {
-    name: SmolStr,
+    name: Name,
     own: Box<[NamedQuota]>,
     replacement: Arc<Replacement>,
     plans: Arc<OnceLock<Box<Shelves>>>,
@@ -45,7 +45,7 @@ pub(super) enum Plan {
     /// The quotas that are in force when the charge is made.
     None,
     OnShelf(usize),
-    Apart(Arc<[NamedQuota]>),
+    Apart(Arc<Vec<NamedQuota>>),
 }
 
 /// A list that is never empty, with one quota for each counter.
@@ -67,12 +67,12 @@ impl Deref for InForce<'_> {
 }
 
 impl Quotas {
-    pub fn new(name: SmolStr, quota: Quota) -> Self {
+    pub fn new(name: Name, quota: Quota) -> Self {
         let own = [NamedQuota::new(name.clone(), quota)].into();
         Self { name, own, replacement: Arc::default(), plans: Arc::default() }
     }
 
-    pub fn name(&self) -> &SmolStr {
+    pub fn name(&self) -> &Name {
         &self.name
     }
 

@@ -1,6 +1,6 @@
 use std::fmt;
 
-use super::item::{Cost, Item, Progress};
+use super::item::{Cost, Item, Items, Progress};
 use super::receipt_bytes::{self, Record, VERSION};
 use super::run::Run;
 use crate::algorithm::{Held, Operation};
@@ -20,7 +20,7 @@ use crate::{Error, Limiter, Pending};
 /// assert_eq!(tokens.peek("alice").wait().remaining(), 700);
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
-pub struct Receipt(Vec<Item>);
+pub struct Receipt(Items);
 
 impl Receipt {
     pub(super) fn new(run: Run) -> Self {
@@ -56,7 +56,7 @@ impl Receipt {
     }
 
     fn correct(mut self, true_cost: impl Fn(Cost) -> u64) -> Pending<Result<(), StoreError>> {
-        for item in &mut self.0 {
+        for item in self.0.iter_mut() {
             let cost = true_cost(item.cost);
             if let Progress::Charged(held) = item.progress
                 && cost != held.cost
@@ -100,7 +100,7 @@ impl Receipt {
     ) -> Result<Self, Error> {
         let damaged = || Error::new("this is not a receipt, or it is damaged");
         let mut rest = bytes.strip_prefix(&[VERSION]).ok_or_else(damaged)?;
-        let mut items: Vec<Item> = Vec::new();
+        let mut items = Items::default();
         while !rest.is_empty() {
             let Record { name, quota, key, held, cost, home } =
                 receipt_bytes::read(&mut rest).ok_or_else(damaged)?;

@@ -40,7 +40,7 @@ pub(super) fn write(item: &Item, Held { cost, mark }: Held, bytes: &mut Vec<u8>)
         [limit, burst, period, cost, mark.time, estimates, flat, flags, name.len() as u64];
     bytes.extend(words.into_iter().flat_map(u64::to_le_bytes));
     bytes.extend(name);
-    bytes.extend(item.entry.key.encoded());
+    bytes.extend(&*item.entry.key.encoded());
 }
 
 /// Takes a record from the start of `rest`.

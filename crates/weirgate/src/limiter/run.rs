@@ -10,7 +10,7 @@ use std::time::Instant;
 use smallvec::SmallVec;
 
 use super::failure::{self, Fallback, OnStoreFailure, Trouble};
-use super::item::{Home, Item, Progress};
+use super::item::{Home, Item, Items, Progress};
 use super::list::List;
 use super::part::Part;
 use super::report;
@@ -71,7 +71,7 @@ impl Run {
     }
 
     /// The items are waiting, each with its settlement.
-    pub fn settle(items: Vec<Item>) -> Self {
+    pub fn settle(items: Items) -> Self {
         Self::new(List::of(items), Purpose::Correct)
     }
 
@@ -114,7 +114,7 @@ impl Run {
     }
 
     fn send_next(&mut self) -> Option<Reply> {
-        let items = &mut self.list.items;
+        let items = &mut self.list.items[..];
         let leader = next_to_send(items)?;
         let mut room = MOST_ENTRIES - 1;
         items[leader].progress = Progress::Sent;
@@ -125,8 +125,10 @@ impl Run {
                 room -= 1;
             }
         }
-        let sent = items.iter().filter(|item| item.progress == Progress::Sent);
-        let entries: SmallVec<[&Entry; INLINE]> = sent.map(|item| &item.entry).collect();
+        let mut entries: SmallVec<[&Entry; INLINE]> = SmallVec::new();
+        for item in items.iter().filter(|item| item.progress == Progress::Sent) {
+            entries.push(&item.entry);
+        }
         Some(items[leader].store().apply(Batch::new(&entries, self.began)))
     }
 
@@ -202,7 +204,7 @@ impl Run {
             return;
         }
         self.verdict = verdict;
-        for item in &mut self.list.items {
+        for item in self.list.items.iter_mut() {
             match item.progress {
                 _ if item.is_shadow() => item.progress = Progress::Skipped,
                 Progress::Charged(held) => {
@@ -249,7 +251,7 @@ impl Run {
         self.first_error.map_or(Ok(()), Err)
     }
 
-    pub fn into_items(self) -> Vec<Item> {
+    pub fn into_items(self) -> Items {
         self.list.items
     }
 }

@@ -2,12 +2,12 @@ use std::cell::Cell;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
-use smol_str::SmolStr;
 
 use super::event::Observer;
 use super::failure::OnStoreFailure;
 use super::line::Lines;
 use super::quotas::Quotas;
+use crate::name::Name;
 use crate::store::Store;
 use crate::{MemoryStore, Quota};
 
@@ -35,7 +35,7 @@ pub(super) struct Settings {
 }
 
 impl Settings {
-    pub fn new(name: SmolStr, quota: Quota) -> Self {
+    pub fn new(name: Name, quota: Quota) -> Self {
         let memory = MemoryStore::new();
         Self {
             id: 0,

@@ -4,15 +4,15 @@ use std::hash::{BuildHasher, Hasher, RandomState};
 use std::sync::LazyLock;
 
 use siphasher::sip128::{Hasher128, SipHasher13};
-use smol_str::SmolStr;
 
+use crate::name::Name;
 use crate::algorithm::Meter;
 use crate::quota::Quota;
 
 /// A limiter's name with one of its quotas.
 #[derive(Clone, Debug)]
 pub(crate) struct NamedQuota {
-    pub name: SmolStr,
+    pub name: Name,
     pub meter: Meter,
     pub salts: Salts,
 }
@@ -27,7 +27,7 @@ pub(crate) struct Salts {
 }
 
 impl NamedQuota {
-    pub fn new(name: SmolStr, quota: Quota) -> Self {
+    pub fn new(name: Name, quota: Quota) -> Self {
         static SECRET: LazyLock<[u64; 2]> =
             LazyLock::new(|| [0, 1].map(|half| RandomState::new().hash_one(half)));
         let salt = |mut hasher: SipHasher13| {

@@ -48,16 +48,22 @@ impl Counters {
 
     /// Works out where a counter lies, and starts to fetch it.
     #[inline(always)]
-    pub fn access<'a>(
+    pub fn access<'a, O>(
         self: &'a Arc<Self>,
         named: &'a NamedQuota,
         key: Fingerprint,
-        operation: Operation,
-    ) -> Access<'a> {
+        operation: O,
+    ) -> Access<'a, O> {
         let id = self.naming.id(named, key);
         let hash = self.table.hash(id);
         self.table.prefetch(hash);
-        Access { counters: self, named, id, hash, operation: operation.in_store(self.id) }
+        Access { counters: self, named, id, hash, operation }
+    }
+
+    /// What fills a list of accesses until the real ones are written over it.
+    #[inline(always)]
+    pub fn placeholder<'a>(self: &'a Arc<Self>, named: &'a NamedQuota) -> Access<'a, CheckOf> {
+        Access { counters: self, named, id: Id(0), hash: 0, operation: CheckOf(0) }
     }
 
     pub(super) fn sweep(&self) {
@@ -85,13 +91,25 @@ fn random_id() -> StoreId {
     StoreId((random as u32).max(StoreId::SHARED.0 + 1))
 }
 
+/// An operation that is known to be a check of this cost. The code for the others is then left out.
+#[derive(Clone, Copy)]
+pub(crate) struct CheckOf(pub u64);
+
+impl From<CheckOf> for Operation {
+    #[inline(always)]
+    fn from(CheckOf(cost): CheckOf) -> Self {
+        Self::Check(cost)
+    }
+}
+
 /// An operation on a counter that is about to be done.
-pub(crate) struct Access<'a> {
+#[derive(Clone, Copy)]
+pub(crate) struct Access<'a, O> {
     counters: &'a Arc<Counters>,
     pub named: &'a NamedQuota,
     id: Id,
     hash: u64,
-    operation: Operation,
+    operation: O,
 }
 
 /// What came of an access.
@@ -102,7 +120,7 @@ struct Done {
     newcomer: Option<Candidate>,
 }
 
-impl<'a> Access<'a> {
+impl<'a, O: Copy + Into<Operation>> Access<'a, O> {
     /// Does it by itself.
     #[inline(always)]
     pub fn apply(&self) -> Reading {
@@ -123,6 +141,11 @@ impl<'a> Access<'a> {
     }
 
     #[inline(always)]
+    fn operation(&self) -> Operation {
+        self.operation.into().in_store(self.counters.id)
+    }
+
+    #[inline(always)]
     fn clock(&self) -> &'a Clock {
         &self.counters.table.clock
     }
@@ -136,8 +159,8 @@ impl<'a> Access<'a> {
     fn admits(&self, shard: &mut Shard, now: u64) -> bool {
         let meter = &self.named.meter;
         match shard.find(self.hash, self.id) {
-            Some(state) => meter.admits(state, self.operation, now),
-            None => meter.admits(&State::default(), self.operation, now),
+            Some(state) => meter.admits(state, self.operation(), now),
+            None => meter.admits(&State::default(), self.operation(), now),
         }
     }
 
@@ -146,7 +169,7 @@ impl<'a> Access<'a> {
         let table = &self.counters.table;
         let at = Moment { time: now, generation: shard.generation };
         let Some(state) = shard.find(self.hash, self.id) else {
-            let access = Access { ..*self };
+            let access = *self;
             return aside(move || access.create(shard, others_admit, at));
         };
         let bytes_before = state.heap_bytes();
@@ -157,7 +180,7 @@ impl<'a> Access<'a> {
             done.newcomer = Some(Candidate { hash: self.hash, heat: Heat::of(state, now) });
         }
         // Only a correction can make a counter end sooner.
-        if !self.operation.is_question() {
+        if !self.operation().is_question() {
             match state.ends() {
                 0 => table.remove(shard, self.hash, self.id),
                 ends => shard.soonest = shard.soonest.min(ends),
@@ -180,78 +203,97 @@ impl<'a> Access<'a> {
     #[inline(always)]
     fn step(&self, state: &mut State, others_admit: bool, at: Moment) -> Done {
         let meter = &self.named.meter;
-        let reading = meter.apply(state, self.operation, others_admit, at);
-        meter.leave_note(state, self.operation, reading);
+        let reading = meter.apply(state, self.operation(), others_admit, at);
+        meter.leave_note(state, self.operation(), reading);
         let mark = meter.mark(reading, at.time, state.generation(), self.counters.id);
         Done { reading, mark, newcomer: None }
     }
 }
 
-/// Does all `accesses` in one atomic step, also if they are in several stores. No two are of the
+/// Does up to `N` accesses in one atomic step, also if they are in several stores. No two are of the
 /// same counter. `each` is told what came of each, in order, while the counters are locked.
 #[inline(always)]
-pub(crate) fn apply_together(
-    accesses: &[Access<'_>],
-    mut each: impl FnMut(&Access<'_>, Reading, Mark),
+pub(crate) fn apply_together<const N: usize, O: Copy + Into<Operation>>(
+    accesses: &[Access<'_, O>],
+    mut each: impl FnMut(&Access<'_, O>, Reading, Mark),
 ) {
     let Some(first) = accesses.first() else { return };
     let first_time = first.clock().micros();
-    let time_of = |access: &Access<'_>| {
-        if access.clock().is_same(first.clock()) { first_time } else { access.clock().micros() }
-    };
-    let mut locked = Locked::new(accesses);
+    let mut locked = Locked::<N>::new(accesses);
 
-    let mut all_admit = true;
-    let mut times: SmallVec<[u64; INLINE]> = SmallVec::new();
-    for access in accesses {
-        let shard = locked.shard_of(access);
-        let now = access.counters.table.now(shard, time_of(access));
-        all_admit &= access.admits(shard, now);
-        times.push(now);
+    let mut times = [0; N];
+    for (at, access) in accesses.iter().enumerate() {
+        let has_same_clock = access.clock().is_same(first.clock());
+        let time = if has_same_clock { first_time } else { access.clock().micros() };
+        times[at] = access.counters.table.now(locked.shard_of(at), time);
     }
 
-    let mut newcomers: SmallVec<[_; INLINE]> = SmallVec::new();
-    for (access, &now) in accesses.iter().zip(&times) {
-        let done = access.update(locked.shard_of(access), all_admit, now);
+    // The first need not be asked beforehand: it is updated before the others, and then it is known.
+    let mut all_admit = true;
+    for (at, access) in accesses.iter().enumerate().skip(1) {
+        all_admit &= access.admits(locked.shard_of(at), times[at]);
+    }
+
+    let mut newcomers = [None; N];
+    for (at, access) in accesses.iter().enumerate() {
+        let done = access.update(locked.shard_of(at), all_admit, times[at]);
+        all_admit &= done.reading.has_room();
         each(access, done.reading, done.mark);
-        if let Some(newcomer) = done.newcomer {
-            newcomers.push((access.counters, newcomer));
-        }
+        newcomers[at] = done.newcomer;
     }
 
     drop(locked);
-    if !newcomers.is_empty() {
-        tell_stores(&mut newcomers);
+    if newcomers.iter().any(Option::is_some) {
+        tell_stores(accesses, &mut newcomers);
     }
 }
 
 /// Tells each store of all its newcomers at once, so that none of them evicts another.
 #[inline(never)]
-fn tell_stores(newcomers: &mut [(&Arc<Counters>, Candidate)]) {
-    newcomers.sort_by_key(|(counters, _)| Arc::as_ptr(counters));
-    for of_store in newcomers.chunk_by(|(one, _), (other, _)| Arc::ptr_eq(one, other)) {
-        let candidates: SmallVec<[Candidate; INLINE]> =
-            of_store.iter().map(|&(_, candidate)| candidate).collect();
-        of_store[0].0.grown(&candidates);
+fn tell_stores<O>(accesses: &[Access<'_, O>], newcomers: &mut [Option<Candidate>]) {
+    for Access { counters, .. } in accesses {
+        let mut own: SmallVec<[Candidate; INLINE]> = SmallVec::new();
+        for (access, newcomer) in accesses.iter().zip(&mut *newcomers) {
+            if let Some(candidate) = newcomer.take_if(|_| Arc::ptr_eq(access.counters, counters)) {
+                own.push(candidate);
+            }
+        }
+        if !own.is_empty() {
+            counters.grown(&own);
+        }
     }
 }
 
-/// The shards of a list.
-struct Locked<'a>(SmallVec<[(&'a Lock, Guard<'a>); INLINE]>);
+/// The shards of up to `N` accesses.
+struct Locked<'a, const N: usize> {
+    guards: [Option<Guard<'a>>; N],
+    /// For each access, the place of its shard's guard.
+    places: [usize; N],
+}
 
-impl<'a> Locked<'a> {
+impl<'a, const N: usize> Locked<'a, N> {
     /// Locks them in the order of their addresses, so that two lists cannot wait for each other.
+    ///
+    /// A shard's place is the number of accesses whose shards come before it. So accesses to one shard
+    /// get one place. A sort would branch on random addresses, which the processor cannot foresee.
     #[inline(always)]
-    fn new(accesses: &[Access<'a>]) -> Self {
-        let mut locks: SmallVec<[&Lock; INLINE]> = accesses.iter().map(Access::lock).collect();
-        locks.sort_unstable_by_key(|&lock| std::ptr::from_ref(lock));
-        locks.dedup_by_key(|lock| std::ptr::from_ref(*lock));
-        Self(locks.iter().map(|&lock| (lock, lock.lock())).collect())
+    fn new<O: Copy + Into<Operation>>(accesses: &[Access<'a, O>]) -> Self {
+        let address = |access: &Access<'_, O>| std::ptr::from_ref(access.lock());
+        let mut places = [0; N];
+        let mut locks: [Option<&Lock>; N] = [None; N];
+        for (at, access) in accesses.iter().enumerate() {
+            places[at] = accesses.iter().filter(|other| address(other) < address(access)).count();
+            locks[places[at]] = Some(access.lock());
+        }
+        let mut guards = [const { None }; N];
+        for (guard, lock) in guards.iter_mut().zip(locks) {
+            *guard = lock.map(Lock::lock);
+        }
+        Self { guards, places }
     }
 
     #[inline(always)]
-    fn shard_of(&mut self, access: &Access<'_>) -> &mut Shard {
-        let at = self.0.partition_point(|&(lock, _)| std::ptr::from_ref(lock) < access.lock());
-        &mut self.0[at].1
+    fn shard_of(&mut self, access: usize) -> &mut Shard {
+        self.guards[self.places[access]].as_mut().expect("the shard of each access is locked")
     }
 }

@@ -36,8 +36,8 @@ impl Naming {
     pub fn fingerprint(&self, key: &Key) -> Fingerprint {
         Fingerprint(match (key.short(), self) {
             (Some(short), _) => short,
-            (None, Self::Secret(factors)) => factors.dot_product(key),
-            (None, Self::Repeatable) => u128::from_le_bytes(key.digest()),
+            (None, Self::Secret(factors)) => factors.dot_product(*key),
+            (None, Self::Repeatable) => digest(*key),
         })
     }
 
@@ -48,6 +48,12 @@ impl Naming {
             Self::Repeatable => Id(key.0 ^ named.salts.repeatable),
         }
     }
+}
+
+/// It takes a copy, so that a short key can stay in registers.
+#[inline(never)]
+fn digest(key: Key) -> u128 {
+    u128::from_le_bytes(key.digest())
 }
 
 /// A secret factor of 120 bits for each word of a key, as its low and its high half.
@@ -68,11 +74,11 @@ impl Factors {
     }
 
     #[inline]
-    fn dot_product(&self, key: &Key) -> u128 {
+    fn dot_product(&self, key: Key) -> u128 {
         // Eight products of 124 bits cannot overflow.
         let mut low = 0;
         let mut high = 0;
-        for (word, &[low_half, high_half]) in key.words().zip(&self.0) {
+        for (word, &[low_half, high_half]) in key.words().into_iter().zip(&self.0) {
             low += u128::from(word) * u128::from(low_half);
             high += u128::from(word) * u128::from(high_half);
         }
@@ -106,11 +112,11 @@ mod tests {
         }
         for (factors, bytes) in cases {
             let key = Key::from(bytes);
-            let expected = key.words().zip(factors.0).fold(0, |sum, (word, [low, high])| {
+            let expected = key.words().into_iter().zip(factors.0).fold(0, |sum, (word, [low, high])| {
                 let factor = u128::from(high) << HALF_BITS | u128::from(low);
                 (sum + multiply(factor, word)) % PRIME
             });
-            assert_eq!(factors.dot_product(&key) % PRIME, expected);
+            assert_eq!(factors.dot_product(key) % PRIME, expected);
         }
     }
 }

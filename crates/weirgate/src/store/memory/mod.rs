@@ -13,9 +13,9 @@ use std::time::Duration;
 
 use smallvec::SmallVec;
 
-pub(crate) use self::counters::{Access, Counters, apply_together};
+pub(crate) use self::counters::{Access, CheckOf, Counters, apply_together};
 use self::evict::Caps;
-use super::{Batch, INLINE, Readings, Reply, Scope, Store};
+use super::{Batch, INLINE, MOST_ENTRIES, Readings, Reply, Scope, Store};
 use crate::{Clock, Key};
 
 const DEFAULT_MAX_KEYS: usize = 1_000_000;
@@ -85,13 +85,18 @@ impl MemoryStore {
 
 impl Store for MemoryStore {
     fn apply(&self, batch: Batch<'_>) -> Reply {
-        let mut accesses: SmallVec<[Access<'_>; INLINE]> = SmallVec::new();
+        let mut accesses: SmallVec<[Access<'_, _>; INLINE]> = SmallVec::new();
         for entry in batch.entries() {
             let key = self.0.fingerprint(&entry.key);
             accesses.push(self.0.access(&entry.named, key, entry.operation));
         }
         let mut readings = Readings(SmallVec::new());
-        apply_together(&accesses, |_, reading, mark| readings.0.push((reading, mark)));
+        let keep = |_: &Access<'_, _>, reading, mark| readings.0.push((reading, mark));
+        if accesses.len() <= INLINE {
+            apply_together::<INLINE, _>(&accesses, keep);
+        } else {
+            apply_together::<MOST_ENTRIES, _>(&accesses, keep);
+        }
         Reply::ready(Ok(readings))
     }
 

@@ -1,0 +1,65 @@
+use std::fmt;
+use std::ops::Deref;
+use std::sync::Arc;
+
+/// A limiter's name, which each decision has a copy of.
+///
+/// A short one is copied as whole words. The usual small strings are copied as a tag and the bytes
+/// after it, and reading those back stalls the processor.
+#[derive(Clone, PartialEq, Eq)]
+pub(crate) struct Name {
+    short: Short,
+    long: Option<Arc<String>>,
+}
+
+/// The bytes, and in the last place how many they are.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+#[repr(align(8))]
+struct Short([u8; LONGEST_SHORT + 1]);
+
+const LONGEST_SHORT: usize = 23;
+
+impl From<&str> for Name {
+    fn from(name: &str) -> Self {
+        let mut short = Short::default();
+        if name.len() > LONGEST_SHORT {
+            return Self { short, long: Some(Arc::new(name.into())) };
+        }
+        short.0[..name.len()].copy_from_slice(name.as_bytes());
+        short.0[LONGEST_SHORT] = name.len() as u8;
+        Self { short, long: None }
+    }
+}
+
+impl Deref for Name {
+    type Target = str;
+
+    #[inline]
+    fn deref(&self) -> &str {
+        if let Some(long) = &self.long {
+            return long;
+        }
+        let Short(bytes) = &self.short;
+        str::from_utf8(&bytes[..bytes[LONGEST_SHORT].into()]).unwrap_or_default()
+    }
+}
+
+impl fmt::Debug for Name {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        (**self).fmt(f)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_of_any_length_reads_back() {
+        for len in 0..30 {
+            for name in ["n".repeat(len), "é".repeat(len)] {
+                assert_eq!(&*Name::from(&*name).clone(), name);
+            }
+        }
+    }
+}

@@ -1,0 +1,82 @@
+//! Lists that a thread keeps when they are dropped, so that the next check need not allocate.
+//!
+//! They also keep charges and decisions small, and every check moves those.
+
+use std::cell::Cell;
+use std::ops::{Deref, DerefMut};
+use std::thread::LocalKey;
+
+/// A thread keeps so many lists of each kind, if they have room for no more than so many items.
+const MOST_SPARES: usize = 64;
+const LONGEST_SPARE: usize = 16;
+
+/// The top of a stack of spare lists.
+pub(crate) type Spares<T> = Cell<Option<Box<Link<T>>>>;
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Link<T> {
+    list: T,
+    /// While it is spare: the rest of the stack, and how high that is.
+    below: Option<Box<Self>>,
+    height: usize,
+}
+
+pub(crate) trait Reusable: Default + 'static {
+    fn spares() -> &'static LocalKey<Spares<Self>>;
+
+    /// Empties it, and returns how many items it has room for.
+    fn recycle(&mut self) -> usize;
+}
+
+/// It is `None` only while it is being dropped.
+#[derive(Clone, Debug)]
+pub(crate) struct Reused<T: Reusable>(Option<Box<Link<T>>>);
+
+impl<T: Reusable> Default for Reused<T> {
+    #[inline(always)]
+    fn default() -> Self {
+        let spare = T::spares().try_with(|spares| {
+            let mut top = spares.take()?;
+            spares.set(top.below.take());
+            Some(top)
+        });
+        Self(Some(spare.ok().flatten().unwrap_or_default()))
+    }
+}
+
+impl<T: Reusable> Drop for Reused<T> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        if let Some(link) = self.0.take() {
+            keep(link);
+        }
+    }
+}
+
+#[inline(never)]
+fn keep<T: Reusable>(mut link: Box<Link<T>>) {
+    if link.list.recycle() > LONGEST_SPARE {
+        return;
+    }
+    _ = T::spares().try_with(|spares| {
+        link.below = spares.take();
+        link.height = link.below.as_ref().map_or(0, |below| below.height + 1);
+        spares.set(if link.height < MOST_SPARES { Some(link) } else { link.below });
+    });
+}
+
+impl<T: Reusable> Deref for Reused<T> {
+    type Target = T;
+
+    #[inline(always)]
+    fn deref(&self) -> &T {
+        &self.0.as_ref().expect("it has not been dropped").list
+    }
+}
+
+impl<T: Reusable> DerefMut for Reused<T> {
+    #[inline(always)]
+    fn deref_mut(&mut self) -> &mut T {
+        &mut self.0.as_mut().expect("it has not been dropped").list
+    }
+}
