@@ -150,7 +150,8 @@ impl Work {
         verify: bool,
         check: impl Fn(&String) -> bool + Sync,
     ) -> [f64; 1] {
-        let (start, check) = (Instant::now(), &check);
+        let start = Instant::now();
+        let check = &check;
         let admitted: usize = std::thread::scope(|scope| {
             let run = |keys| {
                 scope.spawn(move || {

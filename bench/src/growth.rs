@@ -17,7 +17,8 @@ pub fn compare(report: &mut Report) {
         (Algorithm::FixedWindow, 1.0),
         (Algorithm::SlidingWindow, 1.0 / 1.5),
     ] {
-        let (ours, peer) = (limiter("100/1d", algorithm), governor(100, governor::Quota::per_hour));
+        let ours = limiter("100/1d", algorithm);
+        let peer = governor(100, governor::Quota::per_hour);
         let bytes =
             [heap(&keys, |key| check(&ours, key)), heap(&keys, |key| peer.check_key(key).is_ok())];
         report.add(
@@ -121,8 +122,9 @@ fn latencies(
     check: impl Fn(&String) -> bool,
     clean_up: impl Fn() + Sync,
 ) -> [f64; 3] {
-    let (mut own, mut waited, done) =
-        (vec![1.0; 3 * KEYS], vec![1.0; 3 * KEYS], AtomicBool::new(false));
+    let mut own = vec![1.0; 3 * KEYS];
+    let mut waited = vec![1.0; 3 * KEYS];
+    let done = AtomicBool::new(false);
     std::thread::scope(|scope| {
         scope.spawn(|| {
             while !done.load(Relaxed) {

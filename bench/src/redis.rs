@@ -53,12 +53,14 @@ fn ours(url: &str, limit: u64) -> Limiter {
 }
 
 pub fn compare(report: &mut Report) {
-    let (runtime, redis) = (Runtime::new().unwrap(), Redis::start());
+    let runtime = Runtime::new().unwrap();
+    let redis = Redis::start();
     let connection = runtime
         .block_on(redis::Client::open(redis.url()).unwrap().get_multiplexed_async_connection())
         .unwrap();
-    let (servers, many, one) =
-        (std::slice::from_ref(&redis), keys(10_000, 7, 0).into(), keys(1, 7, 0).into());
+    let servers = std::slice::from_ref(&redis);
+    let many = keys(10_000, 7, 0).into();
+    let one = keys(1, 7, 0).into();
     let sides = |limit| (ours(&redis.url(), limit), SortedSet(connection.clone(), limit));
 
     let (us, peer) = sides(100);
@@ -119,10 +121,8 @@ pub fn compare(report: &mut Report) {
 
     let cluster = Cluster::start();
     let client = redis::cluster::ClusterClient::new(cluster.nodes.iter().map(Redis::url)).unwrap();
-    let (us, peer) = (
-        ours(&cluster.url(), 100),
-        SortedSet(runtime.block_on(client.get_async_connection()).unwrap(), 100),
-    );
+    let us = ours(&cluster.url(), 100);
+    let peer = SortedSet(runtime.block_on(client.get_async_connection()).unwrap(), 100);
     let [rate, cpu] = in_turn(
         5,
         || load(&runtime, &cluster.nodes, &us, &many, 200_000),
@@ -154,9 +154,12 @@ fn load(
             })
             .sum::<f64>()
     };
-    let (cpu_before, start, mut callers) = (cpu(), Instant::now(), JoinSet::new());
+    let cpu_before = cpu();
+    let start = Instant::now();
+    let mut callers = JoinSet::new();
     for caller in 0..CALLERS {
-        let (mut side, keys) = (side.clone(), keys.clone());
+        let mut side = side.clone();
+        let keys = keys.clone();
         let calls = async move {
             for at in (caller..checks).step_by(CALLERS) {
                 assert!(side.admits(&keys[at % keys.len()]).await);
@@ -195,7 +198,8 @@ fn alone(runtime: &Runtime, redis: &Redis, mut side: impl Side, keys: &Arc<[Stri
 }
 
 fn flood(runtime: &Runtime, redis: &Redis, mut side: impl Side) -> f64 {
-    let (before, start) = (redis.script_calls(), Instant::now());
+    let before = redis.script_calls();
+    let start = Instant::now();
     let checks = in_task(runtime, redis, async move {
         let mut checks = 0;
         while start.elapsed() < Duration::from_secs(3) {

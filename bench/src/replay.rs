@@ -13,7 +13,8 @@ use crate::report::{Better, Report, in_turn};
 pub fn measure(report: &mut Report) {
     let binary = weirgate();
     let replay = |log: &NamedTempFile, lines: u32| {
-        let (start, mut peak) = (Instant::now(), 0.0);
+        let start = Instant::now();
+        let mut peak = 0.0;
         let mut process = Process::spawn(
             on_core(0, &binary).args(["replay", "--json", "--limit", "30/1m"]).arg(log.path()),
         );
@@ -27,7 +28,8 @@ pub fn measure(report: &mut Report) {
         );
         [f64::from(lines) / start.elapsed().as_secs_f64() / 1e6, peak]
     };
-    let (long, short) = (log(10_000_000), log(1_000_000));
+    let long = log(10_000_000);
+    let short = log(1_000_000);
     let [[speed, _], memory] =
         in_turn(3, || replay(&long, 10_000_000), || replay(&short, 1_000_000));
     report.add(
@@ -46,8 +48,8 @@ pub fn measure(report: &mut Report) {
 
 /// Combined lines, 100 a second and up to 3 s out of order, from 10,000 clients of whom few are busy.
 fn log(lines: u32) -> NamedTempFile {
-    let (mut file, mut random) =
-        (BufWriter::new(NamedTempFile::new().unwrap()), fastrand::Rng::with_seed(1));
+    let mut file = BufWriter::new(NamedTempFile::new().unwrap());
+    let mut random = fastrand::Rng::with_seed(1);
     for line in 0..lines {
         let client = Ipv4Addr::from(0x0a00_0000 + (random.f64().powi(4) * 10_000.0) as u32);
         let time =

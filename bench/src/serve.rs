@@ -11,10 +11,12 @@ use crate::report::Report;
 use crate::wrk::{self, Load, Server};
 
 pub fn compare(report: &mut Report) {
-    let (binary, home) = (weirgate(), TempDir::new().unwrap());
+    let binary = weirgate();
+    let home = TempDir::new().unwrap();
     let home = home.path();
     let serve = |flags: &str| {
-        let (port, mut command) = (free_port(), on_core(0, &binary));
+        let port = free_port();
+        let mut command = on_core(0, &binary);
         command
             .args(["serve", "--listen", &format!("127.0.0.1:{port}")])
             .args(flags.split(' '))
@@ -127,7 +129,8 @@ pub fn hello(home: &Path) -> Server {
 
 /// With no log of requests or refusals, and no cap on the requests of a connection.
 fn nginx(core: usize, home: &Path, shared: &str, location: &str) -> Server {
-    let (port, mut command) = (free_port(), on_core(core, program(&["nginx"])));
+    let port = free_port();
+    let mut command = on_core(core, program(&["nginx"]));
     let temporary = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
         .map(|kind| format!("{kind}_temp_path {kind};"))
         .concat();

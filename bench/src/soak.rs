@@ -16,8 +16,11 @@ const CONNECTIONS: u32 = 32;
 const A_MINUTE: u32 = 1_000_000;
 
 pub fn run(minutes: u64) {
-    let (binary, home, mut redis) = (weirgate(), TempDir::new().unwrap(), Redis::start());
-    let (application, rules) = (crate::serve::hello(home.path()), home.path().join("rules.toml"));
+    let binary = weirgate();
+    let home = TempDir::new().unwrap();
+    let mut redis = Redis::start();
+    let application = crate::serve::hello(home.path());
+    let rules = home.path().join("rules.toml");
     let write_rules = |limit| {
         let text = format!(
             "[[rule]]\nname = 'each'\nlimit = '{limit}/1h'\n[[rule]]\nname = 'noisy'\npath = '/noisy'\nkey = 'global'\nlimit = '100/1s'"
@@ -28,12 +31,14 @@ pub fn run(minutes: u64) {
     // The Redis instance holds only the clients that came during outages, so it needs a low cap to reach it.
     let stores = [("memory".into(), 1_000_000), (redis.url(), 50_000)];
     let mut servers = stores.map(|(store, max_keys)| {
-        let (port, admin) = (free_port(), free_port());
+        let port = free_port();
+        let admin = free_port();
         let flags = format!("serve --listen 127.0.0.1:{port} --admin 127.0.0.1:{admin} --max-keys {max_keys} --upstream http://127.0.0.1:{} --store {store} --on-store-failure local --trusted-proxy 127.0.0.1 --config", application.port);
         (Process::serving(Command::new(&binary).args(flags.split(' ')).arg(&rules), port), port, admin)
     });
 
-    let (start, mut statuses) = (Instant::now(), BTreeMap::<u16, u64>::new());
+    let start = Instant::now();
+    let mut statuses = BTreeMap::<u16, u64>::new();
     std::thread::scope(|scope| {
         let lanes =
             servers.iter().flat_map(|&(_, port, _)| (0..CONNECTIONS).map(move |lane| (port, lane)));
@@ -84,15 +89,16 @@ fn held(process: &Process, admin: u16) -> String {
 fn send(port: u16, lane: u32, clients: u32, start: Instant) -> BTreeMap<u16, u64> {
     let stream = TcpStream::connect(("127.0.0.1", port)).unwrap();
     stream.set_read_timeout(Some(Duration::from_secs(10))).unwrap();
-    let (mut stream, mut statuses) = (BufReader::new(stream), BTreeMap::new());
+    let mut stream = BufReader::new(stream);
+    let mut statuses = BTreeMap::new();
     for client in (lane..clients).step_by(CONNECTIONS as usize) {
         if (client / CONNECTIONS).is_multiple_of(50) {
             std::thread::sleep(
                 (Duration::from_secs(60) * client / A_MINUTE).saturating_sub(start.elapsed()),
             );
         }
-        let (path, address) =
-            (if client % 17 == 0 { "/noisy" } else { "/" }, Ipv4Addr::from(0x0a00_0000 + client));
+        let path = if client % 17 == 0 { "/noisy" } else { "/" };
+        let address = Ipv4Addr::from(0x0a00_0000 + client);
         stream
             .get_mut()
             .write_all(

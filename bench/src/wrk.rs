@@ -39,14 +39,14 @@ pub fn compare(
 
 fn run(server: &Server, Load { path, host, status }: Load) -> [f64; 2] {
     assert_eq!(get(server.port, path).host(host).statuses::<3>()[2], status);
-    let (url, cpu_before) =
-        (format!("http://127.0.0.1:{}{path}", server.port), cpu_seconds(server.process.id()));
+    let url = format!("http://127.0.0.1:{}{path}", server.port);
+    let cpu_before = cpu_seconds(server.process.id());
     let output = on_core(1, program(&["wrk"]))
         .args(["-t1", "-c64", "-d1s", "-H", &format!("Host: {host}"), &url])
         .output()
         .unwrap();
-    let (output, cpu) =
-        (String::from_utf8(output.stdout).unwrap(), cpu_seconds(server.process.id()) - cpu_before);
+    let output = String::from_utf8(output.stdout).unwrap();
+    let cpu = cpu_seconds(server.process.id()) - cpu_before;
     let number = |label| {
         output
             .lines()
@@ -54,7 +54,8 @@ fn run(server: &Server, Load { path, host, status }: Load) -> [f64; 2] {
             .split_whitespace()
             .find_map(|word| word.parse::<f64>().ok())
     };
-    let (requests, refused) = (number("requests in").unwrap(), number("Non-2xx").unwrap_or(0.0));
+    let requests = number("requests in").unwrap();
+    let refused = number("Non-2xx").unwrap_or(0.0);
     assert!(
         !output.contains("Socket errors")
             && (refused / requests).round() == f64::from(status != 200),

@@ -28,8 +28,8 @@ pub struct Request {
 
 impl Request {
     pub fn new(port: u16, method: &str, target: &str) -> Self {
-        let (head, host) =
-            (format!("{method} {target} HTTP/1.1\r\n").into(), format!("127.0.0.1:{port}"));
+        let head = format!("{method} {target} HTTP/1.1\r\n").into();
+        let host = format!("127.0.0.1:{port}");
         Self { port, from: [127, 0, 0, 1].into(), host, head, body: String::new() }
     }
 
@@ -110,7 +110,8 @@ impl Response {
 
     /// Reads a body of a stated length, or else until the connection closes.
     pub fn read(stream: &mut TcpStream) -> Self {
-        let (response, mut body) = (Self::read_head(stream), Vec::new());
+        let response = Self::read_head(stream);
+        let mut body = Vec::new();
         let length =
             response.header("content-length").map_or(u64::MAX, |length| length.parse().unwrap());
         _ = stream.take(length).read_to_end(&mut body);

@@ -18,7 +18,8 @@ impl Relay {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let port = listener.local_addr().unwrap().port();
         let relay = Self { port, cut: Arc::default(), stopped: Arc::default() };
-        let (cut, stopped) = (relay.cut.clone(), relay.stopped.clone());
+        let cut = relay.cut.clone();
+        let stopped = relay.stopped.clone();
         thread::spawn(move || {
             for client in listener.incoming().flatten().take_while(|_| !stopped.load(SeqCst)) {
                 let Ok(server) = TcpStream::connect(("127.0.0.1", target)) else { continue };
@@ -43,7 +44,8 @@ impl Drop for Relay {
 }
 
 fn pass_on(from: &TcpStream, to: &TcpStream, delay: Duration, cut: Arc<AtomicBool>) {
-    let (mut from, mut to) = (from.try_clone().unwrap(), to.try_clone().unwrap());
+    let mut from = from.try_clone().unwrap();
+    let mut to = to.try_clone().unwrap();
     to.set_nodelay(true).unwrap();
     let (sender, receiver) = mpsc::channel();
     thread::spawn(move || {

@@ -99,7 +99,7 @@ function draw(status) {
     refused: number(sum(rules.map((rule) => rule.refused))),
     recent: `${number(sum(rules.flatMap((rule) => rule.per_second.slice(-60).map((counts) => counts[1]))))} in the last minute`,
     keys: number(store.keys),
-    cap: `of at most ${number(store.max_keys)}`,
+    cap: `of at most ${number(store.max_keys)}${store.max_bytes ? `, in ${number(Math.round(store.max_bytes / 2 ** 20))} MiB` : ""}`,
     evictions: number(store.evictions),
     exemptions: status.exemptions.map(({ name, requests }) => `Exempt by ${name}: ${requests}.`).join(" "),
   };

@@ -9,7 +9,7 @@ use http::header::HOST;
 use http::request::Parts;
 
 use crate::config::{BadUsage, Config, Flags, RuleFlags, RulesFile, SERVE, Settings};
-use crate::rules::{Client, Judgement, Met, Request, Rules, Target};
+use crate::rules::{Client, Judgement, Match, Request, Rules, Target};
 use crate::text::{count, number, table};
 
 const MOST_SHOWN: usize = 100;
@@ -43,7 +43,8 @@ pub fn run(options: &Options) -> Result<String> {
         format!("{} is valid: {}\n\n", file.path.display(), count(rules.len() as u64, "rule"));
     match &options.request {
         Some(line) => {
-            explain(&mut out, options, line, &settings, &Rules::new(rules, |limiter, _| limiter))?;
+            let rules = Rules::new(rules, |name, limit| limit.limiter(name));
+            explain(&mut out, options, line, &settings, &rules)?;
         }
         None => {
             let shown = if options.all { rules.len() } else { rules.len().min(MOST_SHOWN) };
@@ -88,9 +89,9 @@ fn explain(
     match rules.judge(&request) {
         Err(rejection) => writeln!(out, "gets {}: {rejection}", rejection.status())?,
         Ok(Judgement::Exempt(name)) => writeln!(out, "is exempt, by the rule {name}")?,
-        Ok(Judgement::Limited(meeting)) if meeting.0.is_empty() => writeln!(out, "meets no rule")?,
-        Ok(Judgement::Limited(meeting)) => {
-            let rows = meeting.0.iter().map(|Met { rule, key, tier }| {
+        Ok(Judgement::Limited(matches)) if matches.0.is_empty() => writeln!(out, "meets no rule")?,
+        Ok(Judgement::Limited(matches)) => {
+            let rows = matches.0.iter().map(|Match { rule, key, tier }| {
                 let tier = tier
                     .map(|(name, _)| format!(" (tier {})", name.escape_debug()))
                     .unwrap_or_default();
@@ -99,7 +100,7 @@ fn explain(
             write!(
                 out,
                 "meets {}\n\n{}",
-                count(meeting.0.len() as u64, "rule"),
+                count(matches.0.len() as u64, "rule"),
                 table(["rule", "key", "limit"], 3, rows)
             )?;
         }

@@ -11,10 +11,10 @@ const MOST_SPARES: usize = 64;
 const LONGEST_SPARE: usize = 16;
 
 /// The top of a stack of spare lists.
-pub(crate) type Spares<T> = Cell<Option<Box<Link<T>>>>;
+pub(crate) type Spares<T> = Cell<Option<Box<Stacked<T>>>>;
 
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Link<T> {
+pub(crate) struct Stacked<T> {
     list: T,
     /// While it is spare: the rest of the stack, and how high that is.
     below: Option<Box<Self>>,
@@ -30,7 +30,7 @@ pub(crate) trait Reusable: Default + 'static {
 
 /// It is `None` only while it is being dropped.
 #[derive(Clone, Debug)]
-pub(crate) struct Reused<T: Reusable>(Option<Box<Link<T>>>);
+pub(crate) struct Reused<T: Reusable>(Option<Box<Stacked<T>>>);
 
 impl<T: Reusable> Default for Reused<T> {
     #[inline(always)]
@@ -47,21 +47,21 @@ impl<T: Reusable> Default for Reused<T> {
 impl<T: Reusable> Drop for Reused<T> {
     #[inline(always)]
     fn drop(&mut self) {
-        if let Some(link) = self.0.take() {
-            keep(link);
+        if let Some(stacked) = self.0.take() {
+            keep(stacked);
         }
     }
 }
 
 #[inline(never)]
-fn keep<T: Reusable>(mut link: Box<Link<T>>) {
-    if link.list.recycle() > LONGEST_SPARE {
+fn keep<T: Reusable>(mut stacked: Box<Stacked<T>>) {
+    if stacked.list.recycle() > LONGEST_SPARE {
         return;
     }
     _ = T::spares().try_with(|spares| {
-        link.below = spares.take();
-        link.height = link.below.as_ref().map_or(0, |below| below.height + 1);
-        spares.set(if link.height < MOST_SPARES { Some(link) } else { link.below });
+        stacked.below = spares.take();
+        stacked.height = stacked.below.as_ref().map_or(0, |below| below.height + 1);
+        spares.set(if stacked.height < MOST_SPARES { Some(stacked) } else { stacked.below });
     });
 }
 

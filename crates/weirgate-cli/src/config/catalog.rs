@@ -2,7 +2,7 @@
 
 use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches};
 
-use super::table::{Entry, Table};
+use super::table::{Assignment, Table};
 
 /// What the settings are read for. A constant parameter cannot be an enum.
 pub type Purpose = u8;
@@ -52,19 +52,24 @@ impl Setting {
         self.repeated_flag.map_or_else(|| self.key.replace('_', "-"), str::to_owned)
     }
 
-    fn entry(&self, source: &str, texts: &[String]) -> Entry {
+    fn assignment(&self, source: &str, texts: &[String]) -> Assignment {
         if self.repeated_flag.is_none() {
-            return Entry::given(self.key, source, texts);
+            return Assignment::given(self.key, source, texts);
         }
         let items =
             texts.iter().flat_map(|text| text.split(',')).filter(|item| !item.trim().is_empty());
-        Entry::given(self.key, source, &items.map(str::to_owned).collect::<Vec<_>>())
+        Assignment::given(self.key, source, &items.map(str::to_owned).collect::<Vec<_>>())
     }
 
-    fn variable(&self) -> Option<Entry> {
+    fn variable(&self) -> Option<Assignment> {
         [self.key, &self.flag()].into_iter().find_map(|name| {
             let name = format!("WEIRGATE_{}", name.replace('-', "_").to_uppercase());
-            Some(self.entry(&name, &[std::env::var(&name).ok().filter(|text| !text.is_empty())?]))
+            Some(
+                self.assignment(
+                    &name,
+                    &[std::env::var(&name).ok().filter(|text| !text.is_empty())?],
+                ),
+            )
         })
     }
 }
@@ -92,6 +97,7 @@ pub(super) const SETTINGS: &[Setting] = &[
     setting(STORE, "store_timeout", "TIME", "The deadline of each check").or("250ms"),
     setting(STORE, "on_store_failure", "POLICY", "allow, local or deny").or("allow"),
     setting(STORE, "max_keys", "N", "The most keys to hold in memory").or("1000000"),
+    setting(STORE, "max_bytes", "SIZE", "The most memory for those keys; the default holds only without --max-keys").or("256MiB"),
 
     setting(CLIENTS, "trusted_proxies", "CIDR", "A proxy whose forwarding headers count; repeat it for several").repeated("trusted-proxy"),
     setting(CLIENTS, "client_ip_header", "NAME", "The header in which trusted proxies name the client").or("X-Forwarded-For"),
@@ -118,17 +124,17 @@ pub(super) const SETTINGS: &[Setting] = &[
 /// The settings on the command line. They stay text until they are merged with the file, so that no
 /// usage message can repeat a password.
 #[derive(Clone, Default)]
-pub struct Flags<const P: Purpose>(Vec<Entry>);
+pub struct Flags<const P: Purpose>(Vec<Assignment>);
 
 impl<const P: Purpose> Flags<P> {
     /// For each setting the flag, or else the variable, the file's value or the default.
     pub(super) fn over(&self, mut file: Table) -> Table {
         let chosen = SETTINGS.iter().filter_map(|setting| {
-            let flag = self.0.iter().find(|entry| entry.key == setting.key).cloned();
+            let flag = self.0.iter().find(|assignment| assignment.key == setting.key).cloned();
             let given = flag.or_else(|| setting.variable()).or_else(|| file.take(setting.key));
             given
                 .filter(|_| setting.serves(P))
-                .or_else(|| Some(Entry::default(setting.key, setting.default?)))
+                .or_else(|| Some(Assignment::default(setting.key, setting.default?)))
         });
         Table::of(chosen.collect())
     }
@@ -165,7 +171,7 @@ impl<const P: Purpose> FromArgMatches for Flags<P> {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
         let given = SETTINGS.iter().filter(|setting| setting.serves(P)).filter_map(|setting| {
             let texts: Vec<String> = matches.get_many(setting.key)?.cloned().collect();
-            Some(setting.entry(&format!("--{}", setting.flag()), &texts))
+            Some(setting.assignment(&format!("--{}", setting.flag()), &texts))
         });
         Ok(Self(given.collect()))
     }

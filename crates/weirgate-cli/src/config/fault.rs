@@ -2,10 +2,10 @@
 
 use std::fmt;
 use std::ops::Range;
+use std::path::Path;
 
 use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
 
-use super::RulesFile;
 use super::mask::{Content, mask, outside_strings};
 
 /// An error that the user can put right. The command exits with 2.
@@ -57,19 +57,21 @@ impl Fault {
         Self { content: Content::Unreadable, ..self }
     }
 
-    pub fn explain(self, file: Option<&RulesFile>) -> BadUsage {
+    /// `file` is the path and the text of the rules file, if there is one.
+    pub fn explain(self, file: Option<(&Path, &str)>) -> BadUsage {
         let Self { message, place, content } = self;
         BadUsage(match (place, file) {
             (Place::Named(name), _) => format!("{name}: {message}"),
-            (Place::File(span), Some(file)) => point_at(file, span, message, content),
-            (_, Some(file)) => format!("{}: {message}", file.path.display()),
+            (Place::File(span), Some((path, text))) => point_at(path, text, span, message, content),
+            (_, Some((path, _))) => format!("{}: {message}", path.display()),
             (_, None) => message,
         })
     }
 }
 
 fn point_at(
-    RulesFile { path, text }: &RulesFile,
+    path: &Path,
+    text: &str,
     span: Range<usize>,
     mut message: String,
     content: Content,

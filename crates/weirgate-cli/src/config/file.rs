@@ -7,9 +7,8 @@ use std::path::{Path, PathBuf};
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use super::BadUsage;
-use super::fault::{Fault, Place};
-use super::table::{Entry, Item, Table, Value};
+use super::fault::{BadUsage, Fault, Place};
+use super::table::{Assignment, Item, Table, Value};
 
 const LARGEST: u64 = 8 << 20;
 
@@ -58,14 +57,14 @@ pub(super) fn read_text(path: &Path) -> Result<String, String> {
 fn table(table: &DeTable<'_>, place: Place) -> Table {
     let mut pairs: Vec<_> = table.iter().collect();
     pairs.sort_by_key(|(key, _)| key.span().start);
-    let entries = pairs.into_iter().map(|(key, value)| {
+    let assignments = pairs.into_iter().map(|(key, value)| {
         let items = match value.get_ref() {
             DeValue::Array(values) => values.iter().map(item).collect(),
             _ => vec![item(value)],
         };
-        Entry { key: key.get_ref().to_string(), place: Place::File(key.span()), items }
+        Assignment { key: key.get_ref().to_string(), place: Place::File(key.span()), items }
     });
-    Table { entries: entries.collect(), place }
+    Table { assignments: assignments.collect(), place }
 }
 
 /// Every plain value becomes text, so that it is read just as a flag's is.

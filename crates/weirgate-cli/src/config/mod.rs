@@ -16,7 +16,7 @@ pub use self::fault::BadUsage;
 use self::fault::Fault;
 pub use self::file::RulesFile;
 pub use self::settings::{Limits, Settings};
-use self::table::{Entry, Table};
+use self::table::{Assignment, Table};
 pub use self::values::{ForwardAuthHeaders, LogFormat, Origin, StoreUrl, Upstream};
 use crate::rules::Rule;
 
@@ -80,13 +80,13 @@ impl RuleFlags {
             ("key", &self.key),
         ];
         let given = flags.into_iter().filter(|(_, texts)| !texts.is_empty());
-        let mut entries: Vec<_> =
-            given.map(|(key, texts)| Entry::given(key, &format!("--{key}"), texts)).collect();
-        if entries.is_empty() {
+        let mut assignments: Vec<_> =
+            given.map(|(key, texts)| Assignment::given(key, &format!("--{key}"), texts)).collect();
+        if assignments.is_empty() {
             return None;
         }
-        entries.push(Entry::given("name", "", &["default".into()]));
-        Some(Table::of(entries))
+        assignments.push(Assignment::given("name", "", &["default".into()]));
+        Some(Table::of(assignments))
     }
 }
 
@@ -102,7 +102,8 @@ impl Config {
         rules: &RuleFlags,
         file: Option<&RulesFile>,
     ) -> Result<Self, BadUsage> {
-        Self::read(flags, rules, file).map_err(|fault| fault.explain(file))
+        let source = file.map(|file| (&*file.path, &*file.text));
+        Self::read(flags, rules, file).map_err(|fault| fault.explain(source))
     }
 
     fn read<const P: Purpose>(

@@ -7,9 +7,9 @@ use unicode_normalization::UnicodeNormalization;
 use unicode_normalization::char::is_combining_mark;
 use weirgate::{Algorithm, Quota};
 
-use super::Settings;
 use super::catalog::{Purpose, SERVE};
 use super::fault::Fault;
+use super::settings::Settings;
 use super::table::Table;
 use super::values::{Number, Switch};
 use crate::rules::{Conditions, KeyDigest, Limit, Part, Rule, Tiers, Wildcard};
@@ -60,7 +60,7 @@ pub(super) fn read_all(
 
 fn read(table: &Table) -> Result<Rule, Fault> {
     let name = name(table)?;
-    if let Some(empty) = table.entries.iter().find(|entry| entry.is_empty()) {
+    if let Some(empty) = table.assignments.iter().find(|assignment| assignment.is_empty()) {
         return Err(empty.place.fault(format!("{} is empty; fill it or remove it", empty.key)));
     }
     let conditions = Conditions {
@@ -112,10 +112,10 @@ fn named_patterns(
     key: &str,
     name: fn(&str) -> Option<String>,
 ) -> Result<Vec<(String, Wildcard)>, Fault> {
-    let pairs = table.nested(key)?.iter().map(|entry| {
-        let name =
-            name(&entry.key).ok_or_else(|| entry.place.fault("this is not a header's name"))?;
-        Ok((name, entry.single()?.parse()?))
+    let pairs = table.nested(key)?.iter().map(|assignment| {
+        let name = name(&assignment.key)
+            .ok_or_else(|| assignment.place.fault("this is not a header's name"))?;
+        Ok((name, assignment.single()?.parse()?))
     });
     pairs.collect()
 }
@@ -178,24 +178,26 @@ fn quotas(table: &Table, algorithm: Algorithm) -> Result<Vec<Quota>, Fault> {
 
 fn tiers(table: &Table, algorithm: Algorithm) -> Result<Tiers, Fault> {
     let mut tiers = Tiers::default();
-    for entry in table.nested("tiers")? {
-        let mut tier = entry.single()?.table()?.clone();
+    for assignment in table.nested("tiers")? {
+        let mut tier = assignment.single()?.table()?.clone();
         tier.allow_only(["limit", "burst", "keys"].into_iter())?;
-        if tiers.named(entry.key.as_bytes()).is_some() {
-            return Err(entry.place.fault("duplicate tier; names are read in any letter case"));
+        if tiers.named(assignment.key.as_bytes()).is_some() {
+            return Err(assignment
+                .place
+                .fault("duplicate tier; names are read in any letter case"));
         }
         for item in tier.get("keys").iter().flat_map(|keys| &keys.items) {
             let digest: KeyDigest = item.parse().map_err(Fault::secret)?;
             let listed_before = tiers.by_digest.insert(digest, tiers.plans.len());
             if let Some((other, _)) = listed_before.and_then(|at| tiers.plans.get(at)) {
-                let both = format!("{other:?} and {:?}", entry.key);
+                let both = format!("{other:?} and {:?}", assignment.key);
                 return Err(item
                     .place
                     .fault(format!("this key is in the tiers {both}; keep it in one"))
                     .secret());
             }
         }
-        tiers.plans.push((entry.key.clone(), quotas(&tier, algorithm)?));
+        tiers.plans.push((assignment.key.clone(), quotas(&tier, algorithm)?));
     }
     tiers.header = match table.one("tier")? {
         Some(Part::Header(name)) => Some(name),

@@ -39,6 +39,7 @@ pub struct Settings {
     pub redis: RedisStoreBuilder,
     pub on_store_failure: OnStoreFailure,
     pub max_keys: usize,
+    pub max_bytes: Option<usize>,
 
     pub clients: Clients,
     pub client_ip_header: HeaderName,
@@ -86,9 +87,15 @@ impl Settings {
         let ipv6_prefix = table.required::<Number<0, 128>>("ipv6_prefix")?.0 as u8;
         let clients = Clients::new().header(client_ip_header.as_str()).ipv6_prefix(ipv6_prefix);
 
-        let redis = RedisStore::builder()
+        let mut redis = RedisStore::builder()
             .prefix(table.required::<String>("store_prefix")?)
             .timeout(time("store_timeout")?);
+        if let Some(ca_file) = path("store_ca")? {
+            redis = redis.ca_file(ca_file);
+        }
+        // Whoever has set max_keys has sized the store, and the default must not make it smaller.
+        let bounds_bytes = table.has("max_bytes") || !table.has("max_keys");
+        let max_bytes = table.required::<Size<MIB, TIB>>("max_bytes")?.0;
         let token = std::env::var("WEIRGATE_ADMIN_TOKEN").ok().map(|token| token.trim().to_owned());
         let refusal_status = table.one::<Number<400, 599>>("refusal_status")?;
         let upstream: Option<Upstream> = table.one("upstream")?;
@@ -114,9 +121,10 @@ impl Settings {
                 None => std::thread::available_parallelism().map_or(1, usize::from),
             },
             store: secret(&table, "store_file", folder)?.unwrap_or(table.required("store")?).into(),
-            redis: path("store_ca")?.into_iter().fold(redis, RedisStoreBuilder::ca_file),
+            redis,
             on_store_failure: table.required("on_store_failure")?,
             max_keys: count("max_keys")?,
+            max_bytes: bounds_bytes.then(|| usize::try_from(max_bytes).unwrap_or(usize::MAX)),
             has_proxies: !proxies.is_empty(),
             clients: proxies.into_iter().fold(clients, Clients::trust),
             client_ip_header,
@@ -205,6 +213,7 @@ impl Settings {
         let differs = |key| match key {
             "store_file" => self.store != new.store && new.written.has(key),
             "admin_token_file" => self.admin_token != new.admin_token,
+            "max_bytes" if self.max_keys == new.max_keys => self.max_bytes != new.max_bytes,
             _ => written(self, key) != written(new, key),
         };
         SETTINGS
@@ -218,7 +227,8 @@ impl Settings {
 
 /// A path in the rules file starts at the file's folder.
 fn path(table: &Table, key: &str, folder: Option<&Path>) -> Result<Option<PathBuf>, Fault> {
-    let in_file = table.get(key).is_some_and(|entry| matches!(entry.place, Place::File(_)));
+    let in_file =
+        table.get(key).is_some_and(|assignment| matches!(assignment.place, Place::File(_)));
     Ok(table
         .one::<PathBuf>(key)?
         .map(|path| folder.filter(|_| in_file).unwrap_or(Path::new("")).join(path)))

@@ -8,13 +8,13 @@ use crate::text::nearest;
 
 #[derive(Clone, Default)]
 pub(super) struct Table {
-    pub entries: Vec<Entry>,
+    pub assignments: Vec<Assignment>,
     pub place: Place,
 }
 
 /// A single value is a list of one.
 #[derive(Clone)]
-pub(super) struct Entry {
+pub(super) struct Assignment {
     pub key: String,
     pub place: Place,
     pub items: Vec<Item>,
@@ -34,8 +34,8 @@ pub(super) enum Value {
 }
 
 impl Table {
-    pub fn of(entries: Vec<Entry>) -> Self {
-        Self { entries, place: Place::Nowhere }
+    pub fn of(assignments: Vec<Assignment>) -> Self {
+        Self { assignments, place: Place::Nowhere }
     }
 
     /// Brings each key to its usual spelling, and refuses any that is not `known`.
@@ -44,10 +44,10 @@ impl Table {
         known: impl Iterator<Item = &'a str> + Clone,
     ) -> Result<(), Fault> {
         let mut seen = Vec::new();
-        for entry in &mut self.entries {
-            let key = entry.key.to_lowercase().replace('-', "_");
+        for assignment in &mut self.assignments {
+            let key = assignment.key.to_lowercase().replace('-', "_");
             if seen.contains(&key) {
-                return Err(entry.place.fault(format!("{key} is set twice; keep one")));
+                return Err(assignment.place.fault(format!("{key} is set twice; keep one")));
             }
             if !known.clone().any(|name| name == key) {
                 let fix = misplaced(&key)
@@ -56,29 +56,34 @@ impl Table {
                 let fix = fix.unwrap_or_else(|| {
                     format!("the keys here are {}", known.collect::<Vec<_>>().join(", "))
                 });
-                return Err(entry.place.fault(format!("unknown key {:?}; {fix}", entry.key)));
+                return Err(assignment
+                    .place
+                    .fault(format!("unknown key {:?}; {fix}", assignment.key)));
             }
-            entry.key.clone_from(&key);
+            assignment.key.clone_from(&key);
             seen.push(key);
         }
         Ok(())
     }
 
-    pub fn get(&self, key: &str) -> Option<&Entry> {
-        self.entries.iter().find(|entry| entry.key == key)
+    pub fn get(&self, key: &str) -> Option<&Assignment> {
+        self.assignments.iter().find(|assignment| assignment.key == key)
     }
 
-    pub fn take(&mut self, key: &str) -> Option<Entry> {
-        Some(self.entries.remove(self.entries.iter().position(|entry| entry.key == key)?))
+    pub fn take(&mut self, key: &str) -> Option<Assignment> {
+        Some(
+            self.assignments
+                .remove(self.assignments.iter().position(|assignment| assignment.key == key)?),
+        )
     }
 
     /// Whether somebody wrote `key`, as opposed to its being absent or a default.
     pub fn has(&self, key: &str) -> bool {
-        self.get(key).is_some_and(|entry| entry.place != Place::Nowhere)
+        self.get(key).is_some_and(|assignment| assignment.place != Place::Nowhere)
     }
 
     pub fn one<T: FromStr<Err: Display>>(&self, key: &str) -> Result<Option<T>, Fault> {
-        self.get(key).map(|entry| entry.single()?.parse()).transpose()
+        self.get(key).map(|assignment| assignment.single()?.parse()).transpose()
     }
 
     pub fn required<T: FromStr<Err: Display>>(&self, key: &str) -> Result<T, Fault> {
@@ -87,17 +92,17 @@ impl Table {
     }
 
     pub fn list<T: FromStr<Err: Display>>(&self, key: &str) -> Result<Vec<T>, Fault> {
-        self.get(key).iter().flat_map(|entry| &entry.items).map(Item::parse).collect()
+        self.get(key).iter().flat_map(|assignment| &assignment.items).map(Item::parse).collect()
     }
 
     /// The entries of the table under `key`.
-    pub fn nested(&self, key: &str) -> Result<&[Entry], Fault> {
-        self.get(key).map_or(Ok(&[]), |entry| Ok(&entry.single()?.table()?.entries))
+    pub fn nested(&self, key: &str) -> Result<&[Assignment], Fault> {
+        self.get(key).map_or(Ok(&[]), |assignment| Ok(&assignment.single()?.table()?.assignments))
     }
 
     /// A fault at `key`, or at the table if there is no such key.
     pub fn fault(&self, key: &str, message: impl ToString) -> Fault {
-        self.get(key).map_or(&self.place, |entry| &entry.place).fault(message)
+        self.get(key).map_or(&self.place, |assignment| &assignment.place).fault(message)
     }
 
     /// Refuses the first of `keys` that was written.
@@ -120,7 +125,7 @@ fn misplaced(key: &str) -> Option<&'static str> {
     }
 }
 
-impl Entry {
+impl Assignment {
     /// From the flag or variable `source`.
     pub fn given(key: &str, source: &str, texts: &[String]) -> Self {
         Self::at(Place::Named(source.into()), key, texts)
@@ -139,7 +144,7 @@ impl Entry {
 
     pub fn is_empty(&self) -> bool {
         match &self.items[..] {
-            [Item { value: Value::Table(table), .. }] => table.entries.is_empty(),
+            [Item { value: Value::Table(table), .. }] => table.assignments.is_empty(),
             items => items.is_empty(),
         }
     }

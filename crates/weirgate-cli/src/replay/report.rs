@@ -7,7 +7,7 @@ use weirgate::Quota;
 use super::log::{Irregularities, SkippedLine};
 use super::simulation::{Simulation, Tally};
 use super::timeline::Timeline;
-use crate::rules::Counted;
+use crate::rules::LimitingRule;
 use crate::text::{count, printable};
 use crate::top::highest;
 
@@ -88,9 +88,14 @@ pub fn timestamp(second: u64) -> Timestamp {
 
 impl Simulation {
     pub fn report(self, irregularities: Irregularities) -> Report {
-        let (warnings, totals) = (self.warnings(&irregularities), self.totals);
-        let rules =
-            self.rules.counted.iter().zip(self.tallies).filter(|(rule, _)| !rule.limit.is_custom());
+        let warnings = self.warnings(&irregularities);
+        let totals = self.totals;
+        let rules = self
+            .rules
+            .limiting
+            .iter()
+            .zip(self.tallies)
+            .filter(|(rule, _)| !rule.limit.is_custom());
         Report {
             requests: totals.requests,
             allowed: totals.requests - totals.refused,
@@ -111,12 +116,12 @@ impl Simulation {
 
     fn warnings(&self, irregularities: &Irregularities) -> Vec<String> {
         let totals = &self.totals;
-        let needs_status = self.rules.counted.iter().any(|rule| !rule.limit.count_on.is_empty());
+        let needs_status = self.rules.limiting.iter().any(|rule| !rule.limit.count_on.is_empty());
         let ahead = irregularities.ahead.as_deref().unwrap_or_default();
         let late = format!(
             "came too far out of order to be sorted, and counted where they stand; if the time at {ahead} is wrong, remove that line"
         );
-        let counted = [
+        let limiting = [
             (
                 totals.from_proxies,
                 "request",
@@ -139,7 +144,7 @@ impl Simulation {
                 "had no status in the log, so count_on counted them",
             ),
         ];
-        let counted = counted
+        let limiting = limiting
             .into_iter()
             .filter(|(number, ..)| *number > 0)
             .map(|(number, noun, rest)| format!("{} {rest}", count(number, noun)));
@@ -148,12 +153,12 @@ impl Simulation {
                 format!("the rule {rule} needs the {header} header, which the log lacks; a key falls back on the address, and a condition is never met")
             })
         });
-        counted.chain(lacking).collect()
+        limiting.chain(lacking).collect()
     }
 }
 
 impl RuleReport {
-    fn new(rule: &Counted, tally: Tally) -> Self {
+    fn new(rule: &LimitingRule, tally: Tally) -> Self {
         let affected = || tally.clients.iter().filter(|(_, client)| client.refused > 0);
         let top_clients = highest(
             affected()
@@ -199,7 +204,9 @@ impl Peaks {
     fn new(quota: Quota, mut all: Vec<u64>) -> Self {
         all.sort_unstable();
         let percentile = |percent: usize| all[(all.len() * percent).div_ceil(100) - 1];
-        let (median, p99, highest) = (percentile(50), percentile(99), percentile(100));
+        let median = percentile(50);
+        let p99 = percentile(99);
+        let highest = percentile(100);
 
         // Round numbers, down from the first that spares everyone.
         let round = (0..13).flat_map(|power| [1, 2, 5].map(|digit| digit * 10_u64.pow(power)));

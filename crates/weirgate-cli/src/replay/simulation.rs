@@ -11,7 +11,9 @@ use weirgate::{Algorithm, Decision, Key, Limiter, ManualClock, MemoryStore, Quot
 use super::log::{Record, Sender, Wanted};
 use super::timeline::Timeline;
 use crate::config::{Config, Settings};
-use crate::rules::{Client, Counted, Judgement, Met, Request, Rules, Target};
+use crate::rules::{
+    Client, Judgement, LimitingRule, Match, Request, Rules, Target, refund_uncounted,
+};
 use crate::top::Top;
 
 pub struct Simulation {
@@ -66,15 +68,16 @@ pub struct Use {
 impl Simulation {
     pub fn new(Config { settings, rules }: Config) -> Self {
         let clock = ManualClock::new();
-        let store = |max_keys| {
+        let store_of = |max_keys| {
             MemoryStore::builder()
                 .clock(clock.clone())
                 .cleanup_interval(None)
                 .max_keys(max_keys)
                 .build()
         };
-        let (store, gauges) = (store(settings.max_keys), store(usize::MAX));
-        let rules = Rules::new(rules, |limiter, _| limiter.with_store(store.clone()));
+        let store = store_of(settings.max_keys);
+        let gauges = store_of(usize::MAX);
+        let rules = Rules::new(rules, |name, limit| limit.limiter(name).with_store(store.clone()));
         let totals = Totals {
             requests: 0,
             refused: 0,
@@ -87,7 +90,7 @@ impl Simulation {
             without_status: 0,
             unseen: rules.headers_read.clone(),
         };
-        let tallies = rules.counted.iter().map(|rule| Tally::new(rule, &gauges)).collect();
+        let tallies = rules.limiting.iter().map(|rule| Tally::new(rule, &gauges)).collect();
         Self { settings, rules, store, tallies, totals, clock, gauges, cleanup_due: 0 }
     }
 
@@ -100,7 +103,8 @@ impl Simulation {
 
     pub fn play(&mut self, record: &Record) {
         self.advance(record.time);
-        let (clients, totals) = (&self.settings.clients, &mut self.totals);
+        let clients = &self.settings.clients;
+        let totals = &mut self.totals;
         let client = match &record.sender {
             &Sender::Address(peer) if !clients.is_trusted(peer) => {
                 let is_forwarded =
@@ -136,16 +140,16 @@ impl Simulation {
             target: &target,
             host,
         }) {
-            Ok(Judgement::Limited(meeting)) => meeting.charge().is_some_and(|pending| {
+            Ok(Judgement::Limited(matches)) => matches.charge().is_some_and(|pending| {
                 let (decision, receipt) = pending.wait();
-                for met in &meeting.0 {
-                    let requests = self.tallies[met.rule.at].add(met, &decision, record, &target);
-                    is_known |= requests > 1 && met.key == client.key;
+                for found in &matches.0 {
+                    let requests =
+                        self.tallies[found.rule.at].add(found, &decision, record, &target);
+                    is_known |= requests > 1 && found.key == client.key;
                 }
-                receipt
-                    .zip(record.status)
-                    .into_iter()
-                    .for_each(|(receipt, status)| meeting.settle(receipt, status));
+                if let Some((receipt, status)) = receipt.zip(record.status) {
+                    refund_uncounted(receipt, matches.counting_by_status(), status);
+                }
                 !decision.is_allowed()
             }),
             Ok(Judgement::Exempt(_)) => {
@@ -177,7 +181,7 @@ impl Simulation {
 }
 
 impl Tally {
-    fn new(rule: &Counted, store: &MemoryStore) -> Self {
+    fn new(rule: &LimitingRule, store: &MemoryStore) -> Self {
         let gauge = |quota: Quota| {
             let most = (quota.period().as_micros() as u64 * 1000).min(1_000_000_000_000);
             let window = if quota.algorithm() == Algorithm::FixedWindow {
@@ -203,7 +207,7 @@ impl Tally {
     /// Returns how many requests the key has now made.
     fn add(
         &mut self,
-        Met { rule, key, .. }: &Met<'_>,
+        Match { rule, key, .. }: &Match<'_>,
         decision: &Decision,
         record: &Record,
         target: &Target<'_>,

@@ -14,15 +14,15 @@ use crate::text::number;
 /// A longer list is cut short where a rule is described.
 const MOST_SHOWN: usize = 10;
 
-/// What a condition comes to when a request can be read in several ways, and they disagree. A limit
-/// applies if any reading matches; an exemption needs them all to, letter case included.
+/// Which readings must match, when a request can be read in several ways. A limit applies if any
+/// does; an exemption needs them all to, letter case included.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Doubt {
-    Holds,
-    Fails,
+pub enum Demand {
+    AnyReading,
+    EveryReading,
 }
 
-impl Doubt {
+impl Demand {
     fn test<T: AsRef<[u8]>>(
         self,
         values: impl IntoIterator<Item = T>,
@@ -30,8 +30,8 @@ impl Doubt {
     ) -> bool {
         let mut values = values.into_iter().peekable();
         match self {
-            Self::Holds => values.any(|value| matches(value.as_ref(), Case::Any)),
-            Self::Fails => {
+            Self::AnyReading => values.any(|value| matches(value.as_ref(), Case::Any)),
+            Self::EveryReading => {
                 values.peek().is_some() && values.all(|value| matches(value.as_ref(), Case::Exact))
             }
         }
@@ -39,8 +39,8 @@ impl Doubt {
 
     fn reversed(self) -> Self {
         match self {
-            Self::Holds => Self::Fails,
-            Self::Fails => Self::Holds,
+            Self::AnyReading => Self::EveryReading,
+            Self::EveryReading => Self::AnyReading,
         }
     }
 }
@@ -82,12 +82,12 @@ impl Conditions {
         target.canonical(|path| self.paths.any(path, |pattern| pattern.matches(path, Case::Any)))
     }
 
-    pub fn hold(&self, request: &Request<'_, impl Head>, doubt: Doubt) -> bool {
-        let path_in = |patterns: &AnyOf<PathPattern>, doubt: Doubt| {
+    pub fn hold(&self, request: &Request<'_, impl Head>, demand: Demand) -> bool {
+        let path_in = |patterns: &AnyOf<PathPattern>, demand: Demand| {
             if request.target.has_too_many_readings() {
-                return doubt == Doubt::Holds;
+                return demand == Demand::AnyReading;
             }
-            doubt.test(request.target.readings(), |path, case| {
+            demand.test(request.target.readings(), |path, case| {
                 patterns.any(path, |pattern| pattern.matches(path, case))
             })
         };
@@ -96,15 +96,15 @@ impl Conditions {
         (self.methods.is_empty() || self.methods.iter().any(|method| method.covers(request.method)))
             && (self.hosts.is_empty() || request.host_name().is_some_and(host_in))
             && (self.clients.is_empty() || request.client.address.is_some_and(client_in))
-            && (self.paths.is_empty() || path_in(&self.paths, doubt))
-            && (self.except.is_empty() || !path_in(&self.except, doubt.reversed()))
+            && (self.paths.is_empty() || path_in(&self.paths, demand))
+            && (self.except.is_empty() || !path_in(&self.except, demand.reversed()))
             && self.headers.iter().all(|(name, pattern)| {
-                doubt.test(request.head.header_lines(name), |value, case| {
+                demand.test(request.head.header_lines(name), |value, case| {
                     pattern.matches(value, case)
                 })
             })
             && self.query.iter().all(|(name, pattern)| {
-                doubt.test(request.parameters(name), |value, case| pattern.matches(value, case))
+                demand.test(request.parameters(name), |value, case| pattern.matches(value, case))
             })
     }
 

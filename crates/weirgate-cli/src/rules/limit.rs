@@ -9,7 +9,9 @@ use sha2::{Digest, Sha256};
 use weirgate::http::{Head, Rejection};
 use weirgate::{Key, Limiter, OnStoreFailure, Quota};
 
-use super::{Conditions, Part, Request};
+use super::conditions::Conditions;
+use super::key::Part;
+use super::request::Request;
 
 /// A tier's name and quotas.
 pub type Plan = (String, Vec<Quota>);
@@ -38,9 +40,15 @@ impl Limit {
             || self.count_on.iter().any(|statuses| statuses.0.contains(&status))
     }
 
-    pub(super) fn limiter(&self, name: &str) -> Limiter {
+    /// A new limiter with these quotas, in a store of its own.
+    pub fn limiter(&self, name: &str) -> Limiter {
         let limiter = Limiter::new(name, self.quotas[0]).with_shadow(self.shadow);
         self.quotas[1..].iter().copied().fold(limiter, Limiter::with_quota)
+    }
+
+    /// Whether the limiter of `other` can serve this limit, once it has been given these quotas.
+    pub fn counts_like(&self, other: &Self) -> bool {
+        self.key == other.key && self.cost == other.cost && self.shadow == other.shadow
     }
 
     /// The request's key, and its tier.

@@ -144,8 +144,9 @@ fn read(path: &[u8], ways: u8) -> Vec<u8> {
         (byte == b'/' && !is(KEEP_ESCAPED_SLASH)) || (byte == b'\\' && !is(KEEP_BACKSLASH))
     };
     // Where each segment so far starts, so that `..` can undo it.
-    let (mut reading, mut starts, mut skip) =
-        (Vec::with_capacity(path.len() + 1), Vec::new(), is(SKIP_HOST));
+    let mut reading = Vec::with_capacity(path.len() + 1);
+    let mut starts = Vec::new();
+    let mut skip = is(SKIP_HOST);
     for raw in path.split(|&byte| byte == b'/') {
         let end = memchr::memchr(b';', raw).filter(|_| !is(KEEP_PARAMETERS)).unwrap_or(raw.len());
         let decoded: Cow<'_, [u8]> = percent_decode(&raw[..end]).into();

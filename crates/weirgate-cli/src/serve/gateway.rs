@@ -4,11 +4,12 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use arc_swap::ArcSwap;
+use weirgate::{Limiter, OnStoreFailure};
 
 use super::metrics::Metrics;
 use super::store::Store;
 use crate::config::{Config, Settings};
-use crate::rules::Rules;
+use crate::rules::{Limit, Rules};
 use crate::text::count;
 
 pub struct Gateway {
@@ -29,7 +30,8 @@ impl Gateway {
     pub fn new(config: Config, metrics: Metrics) -> Result<Self, weirgate::Error> {
         let metrics = Arc::new(metrics);
         let store = Store::open(&config.settings, &metrics)?;
-        let (started_with, live) = (config.settings.clone(), Live::new(config, &store, &metrics));
+        let started_with = config.settings.clone();
+        let live = Live::new(config, &store, &metrics, None);
         Ok(Self {
             started_with,
             store,
@@ -45,7 +47,8 @@ impl Gateway {
 
     /// Returns what was in force, which requests in flight may still be using.
     pub fn replace(&self, config: Config) -> Arc<Live> {
-        self.live.swap(Arc::new(Live::new(config, &self.store, &self.metrics)))
+        let new = Live::new(config, &self.store, &self.metrics, Some(&self.live()));
+        self.live.swap(Arc::new(new))
     }
 
     pub fn begin_draining(&self) {
@@ -58,20 +61,69 @@ impl Gateway {
 }
 
 impl Live {
-    fn new(Config { settings, rules }: Config, store: &Store, metrics: &Arc<Metrics>) -> Self {
-        let rules = Rules::new(rules, |limiter, limit| {
-            let observer = metrics.observer(limiter.name(), limit);
+    fn new(config: Config, store: &Store, metrics: &Arc<Metrics>, before: Option<&Self>) -> Self {
+        let Config { settings, rules } = config;
+        let rules = Rules::new(rules, |name, limit| {
             let policy = limit.on_store_failure.unwrap_or(settings.on_store_failure);
-            store.attach(limiter).on_store_failure(policy).with_observer(observer)
+            before.and_then(|before| before.hand_over(name, limit, policy)).unwrap_or_else(|| {
+                let limiter = store.attach(limit.limiter(name));
+                limiter.on_store_failure(policy).with_observer(metrics.observer(name, limit))
+            })
         });
         metrics.keep_only(&rules);
         Self { rules, settings }
     }
 
-    pub fn summary(&self) -> String {
-        match (&self.rules.counted[..], self.rules.exemptions.len()) {
-            ([rule], 0) if rule.conditions.is_empty() => rule.limit.to_string(),
-            (counted, exemptions) => count((counted.len() + exemptions) as u64, "rule"),
+    /// The limiter of the rule `name`, if it can go on under the new `limit`. Checks that wait in it
+    /// then keep their turn, and are judged by the new quotas.
+    fn hand_over(&self, name: &str, limit: &Limit, policy: OnStoreFailure) -> Option<Limiter> {
+        let rule = self.rules.named(name)?;
+        let old_policy = rule.limit.on_store_failure.unwrap_or(self.settings.on_store_failure);
+        if old_policy != policy || !limit.counts_like(&rule.limit) {
+            return None;
         }
+        if limit.quotas != rule.limit.quotas {
+            rule.limiter.set_quotas(limit.quotas.iter().copied());
+        }
+        Some(rule.limiter.clone())
+    }
+
+    pub fn summary(&self) -> String {
+        match (&self.rules.limiting[..], self.rules.exemptions.len()) {
+            ([rule], 0) if rule.conditions.is_empty() => rule.limit.to_string(),
+            (limiting, exemptions) => count((limiting.len() + exemptions) as u64, "rule"),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use futures_util::FutureExt;
+
+    use super::*;
+    use crate::config::{Flags, RuleFlags, RulesFile, SERVE};
+
+    fn config(rules: &str) -> Config {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, rules).unwrap();
+        let file = RulesFile::read(file.path()).unwrap();
+        Config::load(&Flags::<SERVE>::default(), &RuleFlags::default(), Some(&file)).unwrap()
+    }
+
+    #[test]
+    fn a_check_that_waits_through_reloads_gets_the_new_quota() {
+        let rule = |limit| format!("[[rule]]\nname = 'api'\nlimit = '{limit}'\n");
+        let gateway =
+            Gateway::new(config(&rule("1/1h")), Metrics::new(Default::default())).unwrap();
+        let limiter = gateway.live().rules.named("api").unwrap().limiter.clone();
+        assert!(limiter.check("a").wait().is_allowed());
+        let mut waiting = limiter.charge("a").pace(Duration::from_secs(7200)).check();
+
+        gateway.replace(config(&(rule("1/1h") + "path = '/api'")));
+        assert_eq!((&mut waiting).now_or_never(), None);
+        gateway.replace(config(&rule("5/1h")));
+        assert_eq!(waiting.now_or_never().unwrap().remaining(), 3);
     }
 }

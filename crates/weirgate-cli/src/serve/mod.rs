@@ -1,6 +1,7 @@
 //! `weirgate serve`: putting the parts together, and starting them.
 
 mod admin;
+mod admission;
 mod body;
 mod capacity;
 mod forward_auth;

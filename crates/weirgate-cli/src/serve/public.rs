@@ -9,16 +9,16 @@ use http::header::{
 use http::request::Parts;
 use http::{HeaderMap, HeaderValue, Response, Uri, Version};
 use hyper::body::Body as _;
-use weirgate::Receipt;
-use weirgate::http::{Fields, Rejection};
+use weirgate::http::Rejection;
 
+use super::admission::Admission;
 use super::body::{self, Body, Problem};
 use super::forward_auth::{ForwardAuth, Line};
 use super::gateway::{Gateway, Live};
 use super::net::{Handler, Peer, Upload};
 use super::proxy::Proxy;
 use crate::config::{Origin, Settings};
-use crate::rules::{Client, Judgement, Meeting, Request, Target};
+use crate::rules::{Client, Judgement, Matches, Request, Target};
 
 const OUR_FIELDS: &str = "Retry-After, RateLimit, RateLimit-Policy, X-RateLimit-Limit, X-RateLimit-Remaining, X-RateLimit-Reset";
 
@@ -45,12 +45,13 @@ impl Handler for Public {
         {
             return own_answer(problem, head.headers.get(ORIGIN), &live.settings);
         }
-        let meeting = match unify_host(&mut head).and_then(|()| self.meet(&head, peer, &live)) {
-            Ok(meeting) => meeting,
+        let matches = match unify_host(&mut head).and_then(|()| self.find_rules(&head, peer, &live))
+        {
+            Ok(matches) => matches,
             Err(rejection) => return reject(rejection, &head, &live.settings),
         };
-        let (fields, receipt) = match admit(&meeting, &live.settings).await {
-            Ok(admitted) => admitted,
+        let mut admission = match Admission::ask(&matches, live.settings.headers).await {
+            Ok(admission) => admission,
             Err(rejection) => return reject(rejection, &head, &live.settings),
         };
         let mut response = match &self.role {
@@ -60,19 +61,15 @@ impl Handler for Public {
                 let status =
                     result.as_ref().map_or_else(|problem| problem.status, Response::status);
                 // A client that breaks off its request must not earn a refund by that.
-                if let Some(receipt) =
-                    receipt.filter(|_| result.is_ok() || status.is_server_error())
-                {
-                    meeting.settle(receipt, status.as_u16());
+                if result.is_ok() || status.is_server_error() {
+                    admission.settle(status);
                 }
                 result
                     .unwrap_or_else(|problem| own_answer(problem, origin.as_ref(), &live.settings))
             }
             Role::ForwardAuth(_) => body::plain("allowed\n"),
         };
-        if fields.belong_on(response.status().as_u16()) {
-            fields.add_to(response.headers_mut());
-        }
+        admission.add_fields(&mut response);
         response
     }
 }
@@ -82,12 +79,12 @@ impl Public {
         Self { gateway, role }
     }
 
-    fn meet<'a>(
+    fn find_rules<'a>(
         &self,
         head: &Parts,
         peer: &Peer,
         live: &'a Live,
-    ) -> Result<Meeting<'a>, Rejection> {
+    ) -> Result<Matches<'a>, Rejection> {
         if let Some(twin) = head.headers.keys().find(|name| live.rules.reads_twin_of(name.as_str()))
         {
             return Err(Rejection::bad_request(format!("write the {twin} header with dashes")));
@@ -107,8 +104,8 @@ impl Public {
         let clients = &live.settings.clients;
         let client = Client::behind(peer.address, head, clients);
         Ok(match live.rules.judge(&Request { head, clients, client, method, target, host })? {
-            Judgement::Exempt(_) => Meeting::default(),
-            Judgement::Limited(meeting) => meeting,
+            Judgement::Exempt(_) => Matches::default(),
+            Judgement::Limited(matches) => matches,
         })
     }
 }
@@ -130,18 +127,6 @@ fn unify_host(head: &mut Parts) -> Result<(), Rejection> {
         head.uri = head.uri.path_and_query().cloned().map(Uri::from).unwrap_or_default();
     }
     Ok(())
-}
-
-async fn admit(
-    meeting: &Meeting<'_>,
-    settings: &Settings,
-) -> Result<(Fields, Option<Receipt>), Rejection> {
-    let Some(pending) = meeting.charge() else { return Ok((Fields::default(), None)) };
-    let (decision, receipt) = pending.await;
-    if !decision.is_allowed() {
-        return Err(Rejection::refusal(&decision, settings.headers));
-    }
-    Ok((settings.headers.fields(&decision), receipt))
 }
 
 fn reject(rejection: Rejection, head: &Parts, settings: &Settings) -> Response<Body> {

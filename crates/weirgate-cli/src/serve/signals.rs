@@ -28,7 +28,8 @@ impl Signals {
 
     /// Is notified of each SIGHUP.
     pub fn hangups(&self) -> io::Result<Arc<Notify>> {
-        let (mut hangup, notify) = (signal(SignalKind::hangup())?, Arc::new(Notify::new()));
+        let mut hangup = signal(SignalKind::hangup())?;
+        let notify = Arc::new(Notify::new());
         let sender = notify.clone();
         tokio::spawn(async move {
             while hangup.recv().await.is_some() {

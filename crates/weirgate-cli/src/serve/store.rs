@@ -26,7 +26,11 @@ impl Store {
                 Some(Measured(settings.redis.clone().open(url)?, metrics.clone()))
             }
         };
-        Ok(Self { memory: MemoryStore::builder().max_keys(settings.max_keys).build(), redis })
+        let mut memory = MemoryStore::builder().max_keys(settings.max_keys);
+        if let Some(max_bytes) = settings.max_bytes {
+            memory = memory.max_bytes(max_bytes);
+        }
+        Ok(Self { memory: memory.build(), redis })
     }
 
     pub fn attach(&self, limiter: Limiter) -> Limiter {
@@ -60,7 +64,8 @@ struct Measured(RedisStore, Arc<Metrics>);
 
 impl store::Store for Measured {
     fn apply(&self, batch: Batch<'_>) -> Reply {
-        let (start, mut reply) = (Instant::now(), self.0.apply(batch));
+        let start = Instant::now();
+        let mut reply = self.0.apply(batch);
         if let Poll::Ready(result) =
             Pin::new(&mut reply).poll(&mut Context::from_waker(Waker::noop()))
         {

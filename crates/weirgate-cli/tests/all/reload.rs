@@ -114,3 +114,21 @@ fn a_pipe_in_place_of_the_file_is_not_opened() {
     fs::rename(path("new"), path("rules.toml")).unwrap();
     server.process.await_output("reloaded, enforcing 7/1h");
 }
+
+#[test]
+fn each_part_of_a_rule_can_change_and_change_back() {
+    let server = Server::with_rules(&rules(1), "");
+    assert_eq!(server.get("/").statuses(), [200, 429]);
+    let steps = [
+        (rules(2), [200, 429]),
+        (rules(2) + "shadow = true", [200, 200]),
+        (rules(1), [429, 429]),
+        (rules(5) + "cost = 2", [200, 429]),
+        (rules(1) + "key = 'global'", [200, 429]),
+    ];
+    for (step, (text, statuses)) in (1..).zip(steps) {
+        fs::write(server.folder.path().join("rules.toml"), &text).unwrap();
+        await_reloads(&server, "ok", step);
+        assert_eq!(server.get("/").statuses(), statuses, "{text}");
+    }
+}

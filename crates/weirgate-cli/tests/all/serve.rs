@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 use testkit::assert_contains;
 
 use crate::command::*;
@@ -149,4 +149,34 @@ fn refusals_are_logged_sparsely_and_without_the_key() {
     assert_eq!((&lines[1]["message"], &lines[1]["rule"]), (&"refused".into(), &"default".into()));
     assert_eq!(lines[1]["client"], weirgate::Key::from("hunter2").to_string());
     assert!(lines.len() <= 1 + 10 * seconds && !log.contains("hunter2"));
+}
+
+#[test]
+fn the_default_bound_on_bytes_holds_only_without_max_keys() {
+    let cases = [
+        ("", Some(256 << 20)),
+        ("--max-keys 1000000", None),
+        ("--max-keys 50 --max-bytes 2MiB", Some(2 << 20)),
+    ];
+    for (flags, max_bytes) in cases {
+        let server = Server::start(&format!("--limit 1/1h {flags}"));
+        let status = testkit::get(server.admin, "/v1/status").send().json();
+        assert_eq!(status["store"]["max_bytes"].as_u64(), max_bytes, "{flags}");
+    }
+}
+
+#[test]
+fn reaching_max_bytes_is_logged_and_frees_no_refused_client() {
+    let server = Server::start("--limit 2/1h --key header:X-Key --max-bytes 1MiB");
+    let noisy = server.get("/").header("X-Key", "noisy");
+    assert_eq!(noisy.statuses(), [200, 200, 429]);
+    for list in 0..100 {
+        let check = |key| json!({"rule": "default", "key": format!("{list}-{key}")});
+        let answer =
+            server.call("/v1/check", json!({"checks": Vec::from_iter((0..64).map(check))}));
+        assert_eq!(answer.status, 200);
+    }
+    server.process.await_output("the memory store has reached max_bytes = 1048576");
+    assert!(server.metric("evictions_total") > 0.0 && server.metric("keys") < 6400.0);
+    assert_eq!(noisy.status(), 429);
 }

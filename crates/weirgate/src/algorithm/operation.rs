@@ -33,7 +33,7 @@ impl Operation {
         self.asked().is_some()
     }
 
-    #[inline(always)]
+    #[cfg(feature = "redis")]
     pub fn is_check(self) -> bool {
         matches!(self, Self::Check(_))
     }

@@ -44,19 +44,30 @@ impl Decision {
         Self { headline: standing, list: None, allowed, degraded: false, reason }
     }
 
-    /// `list` is not empty. `denied` is a refusal that no quota made.
+    /// `list` is not empty.
     #[inline(always)]
-    pub(crate) fn combine(list: Reused<Standings>, degraded: bool, denied: Option<Reason>) -> Self {
-        let headline = Standing::foremost(list.all().iter()).expect("a charge has a quota").clone();
-        let is_refused = !headline.is_shadow() && !headline.has_room();
+    pub(crate) fn of_list(list: Reused<Standings>) -> Self {
+        let headline = list.foremost().clone();
+        let reason = if headline.is_shadow() { Reason::WithinLimit } else { headline.reason() };
+        let allowed = reason == Reason::WithinLimit;
+        Self { headline, list: Some(list), allowed, degraded: false, reason }
+    }
+
+    /// Says that some of this was decided without the store.
+    pub(crate) fn degraded(self) -> Self {
         let is_unknown = |standing: &Standing| !standing.is_known() && !standing.is_shadow();
-        let (allowed, reason) = match denied {
-            _ if is_refused => (false, headline.reason()),
-            Some(reason) => (false, reason),
-            None if degraded && list.all().iter().any(is_unknown) => (true, Reason::StoreFailed),
-            None => (true, Reason::WithinLimit),
-        };
-        Self { headline, list: Some(list), allowed, degraded, reason }
+        let is_blind = self.allowed && self.quotas().iter().any(is_unknown);
+        let reason = if is_blind { Reason::StoreFailed } else { self.reason };
+        Self { degraded: true, reason, ..self }
+    }
+
+    /// Refuses for a reason that is not a quota's, unless a quota has refused.
+    pub(crate) fn denied(self, reason: Reason) -> Self {
+        if self.allowed { Self { allowed: false, reason, ..self } } else { self }
+    }
+
+    pub(crate) fn into_list(self) -> Option<Reused<Standings>> {
+        self.list
     }
 
     /// Whether the request may pass.

@@ -13,7 +13,7 @@ pub struct Standing {
     quota: Quota,
     reading: Reading,
     role: Role,
-    source: Source,
+    figures: Figures,
 }
 
 // Together these two fill a word, for the same reason as a reading's cause does.
@@ -27,8 +27,8 @@ enum Role {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u32)]
-enum Source {
-    Counter,
+enum Figures {
+    Read,
     /// The counter was not read.
     Assumed,
 }
@@ -36,14 +36,14 @@ enum Source {
 impl Standing {
     #[inline(always)]
     pub(crate) fn new(name: &Name, quota: Quota, reading: Reading) -> Self {
-        Self { name: name.clone(), quota, reading, role: Role::Enforced, source: Source::Counter }
+        Self { name: name.clone(), quota, reading, role: Role::Enforced, figures: Figures::Read }
     }
 
     /// The figures of an unused quota, in place of those of a counter that was not read.
     pub(crate) fn unknown(name: &Name, quota: Quota, cost: u64) -> Self {
         let unused = Reading::new(quota.burst, 0, 0);
         let reading = if cost > quota.burst { unused.cost_too_high() } else { unused };
-        Self { source: Source::Assumed, ..Self::new(name, quota, reading) }
+        Self { figures: Figures::Assumed, ..Self::new(name, quota, reading) }
     }
 
     pub(crate) fn with_shadow(self, shadow: bool) -> Self {
@@ -102,7 +102,7 @@ impl Standing {
     /// unused quota.
     #[inline]
     pub fn is_known(&self) -> bool {
-        self.source == Source::Counter
+        self.figures == Figures::Read
     }
 
     /// Why this quota had room for the cost, or had none. If the store failed, that is as if the

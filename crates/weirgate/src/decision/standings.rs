@@ -9,12 +9,13 @@ pub(crate) struct Standings {
     all: Vec<Standing>,
     charges: usize,
     /// Which standings belong to which charge, in the order of the charges. Charges on one counter
-    /// share a standing. A lone charge needs no links.
-    links: Vec<Link>,
+    /// share a standing. There are no links for a lone charge, and need be none if each charge has the
+    /// standing in its own place.
+    links: Vec<ChargeLink>,
 }
 
 #[derive(Clone, Copy, Debug)]
-struct Link {
+struct ChargeLink {
     charge: usize,
     standing: usize,
 }
@@ -39,13 +40,17 @@ impl Standings {
     #[inline]
     pub fn link(&mut self, charge: usize, standing: usize) {
         if self.charges > 1 {
-            self.links.push(Link { charge, standing });
+            self.links.push(ChargeLink { charge, standing });
         }
     }
 
     #[inline]
     pub(super) fn all(&self) -> &[Standing] {
         &self.all
+    }
+
+    pub(super) fn foremost(&self) -> &Standing {
+        Standing::foremost(self.all.iter()).expect("a charge has a quota")
     }
 
     pub(super) fn charges(&self) -> usize {
@@ -55,7 +60,8 @@ impl Standings {
     pub(super) fn of_charge(&self, charge: usize) -> impl Iterator<Item = &Standing> {
         let first = self.links.partition_point(|link| link.charge < charge);
         let own = self.links[first..].iter().take_while(move |link| link.charge == charge);
-        own.map(|link| &self.all[link.standing])
+        let unlinked = self.links.is_empty().then_some(charge);
+        own.map(|link| link.standing).chain(unlinked).map(|standing| &self.all[standing])
     }
 }
 

@@ -78,7 +78,9 @@ pub trait FieldMap {
 
     /// Calls `visit` with each value of a field. By default it sees only the first.
     fn visit_field(&self, name: &'static str, visit: &mut dyn FnMut(&[u8])) {
-        self.field(name).into_iter().for_each(visit);
+        if let Some(value) = self.field(name) {
+            visit(value);
+        }
     }
 
     /// Removes every value of a field.

@@ -2,8 +2,8 @@ use std::fmt;
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use super::{Clients, Fields, Head, Headers, Incoming, Rejection};
-use crate::{Charge, Decision, Key, Limiter, Pending, Receipt};
+use super::{Clients, Head, Headers, Incoming, Pass, Rejection};
+use crate::{Charge, Key, Limiter, Pending};
 
 type KeyOf<R> = Arc<dyn Fn(&Incoming<'_, R>) -> Result<Key, Rejection> + Send + Sync>;
 type Skip<R> = Arc<dyn Fn(&Incoming<'_, R>) -> bool + Send + Sync>;
@@ -24,46 +24,18 @@ pub struct Gate<R> {
     reserves: bool,
 }
 
-/// A request that may go on.
-#[derive(Debug, Default)]
-#[non_exhaustive]
-pub struct Pass {
-    /// For handlers to read. `None` if the request was skipped.
-    pub decision: Option<Decision>,
-    /// To put on the response.
-    pub fields: Fields,
-    /// To settle from the response, if the gate [reserves](Gate::reserve).
-    pub receipt: Option<Receipt>,
-}
-
-/// What a response means for its request's charge.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Settlement {
-    /// The charge stands.
-    Keep,
-    /// The request was free.
-    Refund,
-    /// This was its true cost.
-    Cost(u64),
-}
-
-impl Settlement {
-    /// Settles `receipt`, without waiting for the store.
-    pub fn apply(self, receipt: Receipt) {
-        match self {
-            Self::Keep => {}
-            Self::Refund => drop(receipt.refund()),
-            Self::Cost(cost) => drop(receipt.settle(cost)),
-        }
-    }
-}
-
 impl<R: Head + 'static> Gate<R> {
     /// Charges each request one unit, by the client's address.
     pub fn new(limiter: Limiter) -> Self {
-        let (skips, shapes, clients, headers) = Default::default();
-        Self { limiter, key: None, skips, shapes, clients, headers, reserves: false }
+        Self {
+            limiter,
+            key: None,
+            skips: Vec::new(),
+            shapes: Vec::new(),
+            clients: Clients::default(),
+            headers: Headers::default(),
+            reserves: false,
+        }
     }
 
     /// Counts by the value of a header.
@@ -127,31 +99,35 @@ impl<R: Head + 'static> Gate<R> {
         request: &Incoming<'_, R>,
     ) -> Result<Pending<Result<Pass, Rejection>>, Rejection> {
         let headers = self.headers;
-        let conclude = move |decision: Decision, receipt| {
-            if !decision.is_allowed() {
-                return Err(Rejection::refusal(&decision, headers));
-            }
-            Ok(Pass { fields: headers.fields(&decision), decision: Some(decision), receipt })
-        };
         let key = self.key.as_ref().map_or_else(|| request.address_key(), |key| key(request))?;
         if self.shapes.is_empty() && !self.reserves {
-            return Ok(self.limiter.check(key).map(move |decision| conclude(decision, None)));
+            return Ok(self
+                .limiter
+                .check(key)
+                .map(move |decision| Pass::new(decision, None, headers)));
         }
         let charge = self.limiter.charge(key);
         let charge = self.shapes.iter().try_fold(charge, |charge, shape| shape(request, charge))?;
         Ok(if self.reserves {
-            charge.reserve().map(move |(decision, receipt)| conclude(decision, Some(receipt)))
+            charge
+                .reserve()
+                .map(move |(decision, receipt)| Pass::new(decision, Some(receipt), headers))
         } else {
-            charge.check().map(move |decision| conclude(decision, None))
+            charge.check().map(move |decision| Pass::new(decision, None, headers))
         })
     }
 }
 
 impl<R> Clone for Gate<R> {
     fn clone(&self) -> Self {
-        let Self { limiter, key, skips, shapes, clients, .. } = self;
-        let (limiter, key, clients) = (limiter.clone(), key.clone(), clients.clone());
-        Self { limiter, key, skips: skips.clone(), shapes: shapes.clone(), clients, ..*self }
+        Self {
+            limiter: self.limiter.clone(),
+            key: self.key.clone(),
+            skips: self.skips.clone(),
+            shapes: self.shapes.clone(),
+            clients: self.clients.clone(),
+            ..*self
+        }
     }
 }
 

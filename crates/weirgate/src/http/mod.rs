@@ -9,13 +9,15 @@ mod fields;
 mod forwarded;
 mod gate;
 mod network;
+mod pass;
 mod policy;
 mod rejection;
 mod request;
 
 pub use self::clients::Clients;
 pub use self::fields::{FieldMap, Fields, Headers};
-pub use self::gate::{Gate, Pass, Settlement};
+pub use self::gate::Gate;
 pub use self::network::Network;
+pub use self::pass::{Pass, Settlement};
 pub use self::rejection::Rejection;
 pub use self::request::{Head, Incoming};

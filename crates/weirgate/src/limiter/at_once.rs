@@ -4,24 +4,26 @@
 //! is one step, with nothing to take back, and it borrows all that it needs. Any other check gets
 //! `None` here, and takes a [run](super::run).
 
-use super::quotas::InForce;
+use smallvec::SmallVec;
+
 use super::report::{self, Judged};
 use super::settings::Settings;
-use crate::aside::aside;
+use crate::algorithm::Reading;
 use crate::decision::Standings;
-use crate::store::memory::{CheckOf, apply_together};
+use crate::reused::Reused;
+use crate::store::memory::{Access, CheckOf, apply_all, check_pair};
 use crate::store::{INLINE, MOST_ENTRIES, NamedQuota};
 use crate::{Decision, Key, MemoryStore, Standing};
 
 /// One charge, borrowed.
 pub(super) struct Ask<'a> {
     pub limiter: &'a Settings,
-    pub quotas: InForce<'a>,
+    pub quotas: &'a [NamedQuota],
     pub key: &'a Key,
     pub cost: u64,
 }
 
-/// The first case: one charge on one counter.
+/// One charge on one counter. Its decision needs no list, so it can stay in registers.
 #[inline(always)]
 pub(super) fn check_one(
     limiter: &Settings,
@@ -31,65 +33,90 @@ pub(super) fn check_one(
 ) -> Option<Standing> {
     let [named] = quotas else { return None };
     let counters = enforcing_memory(limiter)?.counters();
-    let reading = counters.access(named, counters.fingerprint(key), CheckOf(cost)).apply();
-    let standing = || Standing::new(&named.name, named.quota(), reading);
+    let reading = Access::new(counters, named, counters.fingerprint(key), CheckOf(cost)).apply();
     if report::is_wanted(limiter) {
-        report::single(limiter, *key, standing());
+        report::single(limiter, *key, standing(named, reading));
     }
-    Some(standing())
+    Some(standing(named, reading))
 }
 
-/// Any list that fits in a batch, unless two of its charges are on one counter.
+/// Any list that fits in a batch, unless two of its charges are on one counter. The caller makes the
+/// decision, since a pointer is quicker to return.
 #[inline(always)]
-pub(super) fn check_list(asks: &[Ask<'_>]) -> Option<Decision> {
-    // It is the same code each time. With a bound that it knows, the compiler keeps it on the stack.
-    match asks.iter().map(|ask| ask.quotas.len()).sum() {
-        2 => check_counters::<2>(asks, 2),
-        counters @ ..=INLINE => aside(|| check_counters::<INLINE>(asks, counters)),
-        counters @ ..=MOST_ENTRIES => aside(|| check_counters::<MOST_ENTRIES>(asks, counters)),
-        _ => None,
-    }
-}
-
-#[inline(always)]
-fn check_counters<const MOST: usize>(asks: &[Ask<'_>], counters: usize) -> Option<Decision> {
+pub(super) fn check_list(asks: &[Ask<'_>]) -> Option<Reused<Standings>> {
     let mut standings = Standings::for_charges(asks.len());
-    let first = asks.first()?;
-    let mut accesses = [enforcing_memory(first.limiter)?.counters().placeholder(first.quotas.first()?); MOST];
-    let mut next = 0;
-    for (charge, ask) in asks.iter().enumerate() {
-        let store = enforcing_memory(ask.limiter)?.counters();
-        let key = store.fingerprint(ask.key);
-        let of_earlier_charges = next;
-        for named in ask.quotas.iter() {
-            let access = store.access(named, key, CheckOf(ask.cost));
-            for earlier in &accesses[..of_earlier_charges] {
-                if earlier.is_same_counter(&access) {
-                    return None;
-                }
-            }
-            accesses[next] = access;
-            standings.link(charge, next);
-            next += 1;
+    if check_two(asks, &mut standings).is_none() {
+        check_many(asks, &mut standings)?;
+    }
+    for ask in asks {
+        if report::is_wanted(ask.limiter) {
+            return report_all(asks, standings);
         }
     }
-    let accesses = &accesses[..counters];
-    apply_together::<MOST, _>(accesses, |access, reading, _| {
-        standings.push(Standing::new(&access.named.name, access.named.quota(), reading));
-    });
+    Some(standings)
+}
 
-    let decision = Decision::combine(standings, false, None);
-    if asks.iter().any(|ask| report::is_wanted(ask.limiter)) {
-        let judged = asks.iter().flat_map(|ask| {
-            std::iter::repeat_n(Judged { limiter: ask.limiter, key: ask.key }, ask.quotas.len())
-        });
-        report::list(&decision, judged);
+/// Two quotas of one charge, or two charges with one each.
+#[inline(always)]
+fn check_two(asks: &[Ask<'_>], standings: &mut Standings) -> Option<()> {
+    let [first, second] = match asks {
+        [ask] if let [one, other] = ask.quotas => {
+            let counters = enforcing_memory(ask.limiter)?.counters();
+            let key = counters.fingerprint(ask.key);
+            let check = CheckOf(ask.cost);
+            [Access::new(counters, one, key, check), Access::new(counters, other, key, check)]
+        }
+        [one, other] => [lone_access(one)?, lone_access(other)?],
+        _ => return None,
+    };
+    let [first_reading, second_reading] = check_pair(first, second)?;
+    standings.push(standing(first.named, first_reading));
+    standings.push(standing(second.named, second_reading));
+    Some(())
+}
+
+#[inline(always)]
+fn lone_access<'a>(ask: &Ask<'a>) -> Option<Access<'a, CheckOf>> {
+    let [named] = ask.quotas else { return None };
+    let counters = enforcing_memory(ask.limiter)?.counters();
+    Some(Access::new(counters, named, counters.fingerprint(ask.key), CheckOf(ask.cost)))
+}
+
+fn check_many(asks: &[Ask<'_>], standings: &mut Standings) -> Option<()> {
+    let mut accesses: SmallVec<[Access<'_, CheckOf>; INLINE]> = SmallVec::new();
+    for (charge, ask) in asks.iter().enumerate() {
+        let counters = enforcing_memory(ask.limiter)?.counters();
+        let key = counters.fingerprint(ask.key);
+        for named in ask.quotas {
+            let access = Access::new(counters, named, key, CheckOf(ask.cost));
+            let needs_merging = accesses.iter().any(|other| other.is_same_counter(&access));
+            if needs_merging || accesses.len() == MOST_ENTRIES {
+                return None;
+            }
+            standings.link(charge, accesses.len());
+            accesses.push(access);
+        }
     }
-    Some(decision)
+    apply_all(&accesses, |access, reading, _| _ = standings.push(standing(access.named, reading)));
+    Some(())
 }
 
 /// A shadow is judged in a step of its own, after the others.
 #[inline(always)]
 fn enforcing_memory(limiter: &Settings) -> Option<&MemoryStore> {
     limiter.memory.as_ref().filter(|_| !limiter.shadow)
+}
+
+#[inline(always)]
+fn standing(named: &NamedQuota, reading: Reading) -> Standing {
+    Standing::new(&named.name, named.quota(), reading)
+}
+
+fn report_all(asks: &[Ask<'_>], standings: Reused<Standings>) -> Option<Reused<Standings>> {
+    let judged = asks.iter().flat_map(|ask| {
+        std::iter::repeat_n(Judged { limiter: ask.limiter, key: ask.key }, ask.quotas.len())
+    });
+    let decision = Decision::of_list(standings);
+    report::list(&decision, judged);
+    decision.into_list()
 }

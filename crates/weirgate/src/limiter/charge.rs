@@ -12,7 +12,9 @@ use super::receipt::Receipt;
 use super::run::Run;
 use super::settings::Settings;
 use crate::aside::aside;
-use crate::store::{INLINE, StoreError};
+use crate::decision::Standings;
+use crate::reused::Reused;
+use crate::store::{INLINE, NamedQuota, StoreError};
 use crate::{Decision, Key, Pending, Quota};
 
 /// One or more charges, to be made all or not at all. It starts with
@@ -131,22 +133,25 @@ impl Charge {
         {
             return Pending::ready(Decision::single(standing));
         }
-        aside(move || self.check_list())
+        match self.check_list() {
+            Some(list) => Pending::ready(Decision::of_list(list)),
+            None => aside(move || self.run(|run| run.report())),
+        }
     }
 
-    fn check_list(self) -> Pending<Decision> {
-        let decision = match self.parts.as_slice() {
+    fn check_list(&self) -> Option<Reused<Standings>> {
+        match self.parts.as_slice() {
             _ if self.max_wait.is_some() => None,
-            [first, second] => at_once::check_list(&[ask(first), ask(second)]),
-            parts => aside(|| {
-                let asks: SmallVec<[Ask<'_>; INLINE]> = parts.iter().map(ask).collect();
-                at_once::check_list(&asks)
-            }),
-        };
-        if let Some(decision) = decision {
-            return Pending::ready(decision);
+            [first, second] => {
+                at_once::check_list(&[ask(first, &first.quotas()), ask(second, &second.quotas())])
+            }
+            [part] => at_once::check_list(&[ask(part, &part.quotas())]),
+            parts => {
+                let quotas: SmallVec<[_; INLINE]> = parts.iter().map(Part::quotas).collect();
+                let asks = parts.iter().zip(&quotas).map(|(part, quotas)| ask(part, quotas));
+                at_once::check_list(&asks.collect::<SmallVec<[_; INLINE]>>())
+            }
         }
-        self.run(|run| run.report())
     }
 
     /// Like [`check`](Self::check), with a [`Receipt`] to settle the true cost later. The receipt
@@ -180,8 +185,8 @@ impl Charge {
 }
 
 #[inline(always)]
-fn ask(part: &Part) -> Ask<'_> {
-    Ask { limiter: &part.limiter, quotas: part.quotas(), key: &part.key, cost: part.cost() }
+fn ask<'a>(part: &'a Part, quotas: &'a [NamedQuota]) -> Ask<'a> {
+    Ask { limiter: &part.limiter, quotas, key: &part.key, cost: part.cost() }
 }
 
 impl fmt::Debug for Charge {

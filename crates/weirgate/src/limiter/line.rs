@@ -48,12 +48,9 @@ impl Lines {
     pub fn join(self: &Arc<Self>, key: Key, max_waiters: usize) -> Result<Place, Full> {
         let mut waiting = self.0.lock();
         if waiting.len >= max_waiters {
-            return Err(Full {
-                behind_others: waiting
-                    .lines
-                    .get(&key)
-                    .is_some_and(|line| line.held_up_from.is_some()),
-            });
+            let line = waiting.lines.get(&key);
+            let behind_others = line.is_some_and(|line| line.held_up_from.is_some());
+            return Err(Full { behind_others });
         }
         let ticket = waiting.next_ticket;
         waiting.next_ticket += 1;
@@ -65,7 +62,9 @@ impl Lines {
     /// Has the first in line for `key` ask again.
     pub fn nudge(&self, key: &Key) {
         let waker = self.0.lock().lines.get_mut(key).and_then(Line::nudge);
-        waker.into_iter().for_each(Waker::wake);
+        if let Some(waker) = waker {
+            waker.wake();
+        }
     }
 
     pub fn nudge_all(&self) {
@@ -145,6 +144,8 @@ impl Drop for Place {
             waiting.lines.remove(&self.key);
         }
         drop(waiting);
-        next.into_iter().for_each(Waker::wake);
+        if let Some(next) = next {
+            next.wake();
+        }
     }
 }

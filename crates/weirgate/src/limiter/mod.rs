@@ -18,7 +18,6 @@ use std::any::Any;
 use std::fmt;
 use std::sync::Arc;
 
-
 use self::at_once::Ask;
 pub use self::charge::Charge;
 pub use self::event::{Event, Outcome};
@@ -26,6 +25,8 @@ pub use self::failure::OnStoreFailure;
 pub use self::receipt::Receipt;
 use self::settings::{Settings, SharedSettings};
 use crate::aside::aside;
+use crate::decision::Standings;
+use crate::reused::Reused;
 use crate::store::{NamedQuota, Store, StoreError};
 use crate::{Decision, Key, MemoryStore, Pending, Quota};
 
@@ -175,19 +176,20 @@ impl Limiter {
     pub fn check(&self, key: impl Into<Key>) -> Pending<Decision> {
         let key = key.into();
         let limiter = &self.0.settings;
-        match at_once::check_one(limiter, &limiter.quotas.without_plan(), &key, 1) {
-            Some(standing) => Pending::ready(Decision::single(standing)),
-            None => aside(move || self.check_list(key)),
+        if let Some(standing) = at_once::check_one(limiter, &limiter.quotas.without_plan(), &key, 1)
+        {
+            return Pending::ready(Decision::single(standing));
+        }
+        match self.check_list(key) {
+            Some(list) => Pending::ready(Decision::of_list(list)),
+            None => aside(move || self.charge(key).run(|run| run.report())),
         }
     }
 
-    fn check_list(&self, key: Key) -> Pending<Decision> {
+    fn check_list(&self, key: Key) -> Option<Reused<Standings>> {
         let limiter = &self.0.settings;
-        let ask = Ask { limiter, quotas: limiter.quotas.without_plan(), key: &key, cost: 1 };
-        match at_once::check_list(&[ask]) {
-            Some(decision) => Pending::ready(decision),
-            None => self.charge(key).run(|run| run.report()),
-        }
+        let quotas = limiter.quotas.without_plan();
+        at_once::check_list(&[Ask { limiter, quotas: &quotas, key: &key, cost: 1 }])
     }
 
     /// Says what [`check`](Self::check) would decide, and charges nothing.

@@ -55,19 +55,32 @@ impl Parts {
 
     #[inline(always)]
     pub fn join(self, other: Self) -> Self {
-        let mut all = match self {
+        match (self, other) {
+            (Self::One(first), Self::One(second)) => {
+                let mut both = Reused::<Vec<Part>>::default();
+                both.push(first);
+                both.push(second);
+                Self::Several(both)
+            }
+            (first, second) => Self::Several(first.join_longer(second)),
+        }
+    }
+
+    fn join_longer(self, other: Self) -> Reused<Vec<Part>> {
+        let mut all = self.into_list();
+        all.append(&mut other.into_list());
+        all
+    }
+
+    fn into_list(self) -> Reused<Vec<Part>> {
+        match self {
             Self::Several(parts) => parts,
             Self::One(part) => {
                 let mut parts = Reused::<Vec<Part>>::default();
                 parts.push(part);
                 parts
             }
-        };
-        match other {
-            Self::One(part) => all.push(part),
-            Self::Several(mut parts) => all.append(&mut parts),
         }
-        Self::Several(all)
     }
 }
 

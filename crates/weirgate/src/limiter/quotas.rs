@@ -6,8 +6,8 @@ use std::sync::{Arc, OnceLock};
 
 use arc_swap::{ArcSwap, Guard};
 
-use crate::name::Name;
 use crate::Quota;
+use crate::name::Name;
 use crate::store::NamedQuota;
 
 /// A limiter keeps up to so many plans ready. Further ones are prepared for each charge.

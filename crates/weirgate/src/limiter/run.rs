@@ -232,12 +232,17 @@ impl Run {
     }
 
     pub fn decision(&self) -> Decision {
-        let denied = match self.verdict {
-            Verdict::Denied(reason) => Some(reason),
-            Verdict::Open if self.purpose == Purpose::TurnAway => Some(Reason::Overloaded),
-            Verdict::Open | Verdict::Refused => None,
-        };
-        Decision::combine(self.list.standings(), self.first_error.is_some(), denied)
+        let mut decision = Decision::of_list(self.list.standings());
+        if self.first_error.is_some() {
+            decision = decision.degraded();
+        }
+        match self.verdict {
+            Verdict::Denied(reason) => decision.denied(reason),
+            Verdict::Open if self.purpose == Purpose::TurnAway => {
+                decision.denied(Reason::Overloaded)
+            }
+            Verdict::Open | Verdict::Refused => decision,
+        }
     }
 
     /// The decision, after telling each limiter's observers.

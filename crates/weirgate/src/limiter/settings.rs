@@ -2,7 +2,6 @@ use std::cell::Cell;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
-
 use super::event::Observer;
 use super::failure::OnStoreFailure;
 use super::line::Lines;

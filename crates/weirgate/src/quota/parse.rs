@@ -19,7 +19,8 @@ pub(super) fn quota(text: &str) -> Result<Quota, Error> {
 fn read(text: &str) -> Result<Quota, String> {
     let per = || text.to_ascii_lowercase().find("per").map(|at| (&text[..at], &text[at + 3..]));
     let (limit, period) = text.split_once('/').or_else(per).ok_or("it has no period")?;
-    let (limit, period) = (count(limit.trim())?, micros(period.trim())?);
+    let limit = count(limit.trim())?;
+    let period = micros(period.trim())?;
     Quota::new(limit, Duration::from_micros(period)).map_err(|error| error.to_string())
 }
 
@@ -49,7 +50,8 @@ fn micros(text: &str) -> Result<u64, String> {
     if text.is_empty() {
         return Err("it has no period".into());
     }
-    let (mut rest, mut total) = (text, 0_u64);
+    let mut rest = text;
+    let mut total = 0_u64;
     while !rest.is_empty() {
         let (number, tail) = split_number(rest);
         let (unit, tail) =

@@ -120,3 +120,54 @@ impl<'a> Batch<'a> {
         Readings(results.collect())
     }
 }
+
+#[cfg(all(test, feature = "redis"))]
+mod tests {
+    use super::*;
+    use crate::algorithm::{Cause, Held};
+    use crate::store::Store;
+    use crate::{Algorithm, ManualClock, MemoryStore, RedisStore};
+
+    /// Each entry has a counter of its own, by its place.
+    fn apply(store: &dyn Store, algorithm: Algorithm, operations: &[Operation]) -> Readings {
+        let quota = "10/1h".parse::<Quota>().unwrap().with_algorithm(algorithm);
+        let named = NamedQuota::new("api".into(), quota);
+        let entry =
+            |(at, &operation)| Entry { named: named.clone(), key: Key::from(at), operation };
+        let entries: Vec<Entry> = operations.iter().enumerate().map(entry).collect();
+        store.apply(Batch::new(&Vec::from_iter(&entries), None)).0.wait().unwrap()
+    }
+
+    fn figures(readings: &Readings) -> Vec<(Cause, u64)> {
+        readings.0.iter().map(|(reading, _)| (reading.cause, reading.remaining)).collect()
+    }
+
+    #[test]
+    fn each_entry_of_a_batch_has_its_own_operation() {
+        use Cause::{CostTooHigh, LimitReached, Room};
+        use Operation::{Check, Peek, Reset, Settle};
+
+        let redis = testkit::Redis::start();
+        let clock = ManualClock::new();
+        let in_memory = MemoryStore::builder().clock(clock.clone()).build();
+        let settings = RedisStore::builder().timeout(testkit::PATIENCE).clock(clock);
+        let in_redis = settings.open(redis.url()).unwrap();
+        for store in [&in_memory as &dyn Store, &in_redis] {
+            for algorithm in Algorithm::ALL {
+                let apply = |operations: &[Operation]| apply(store, algorithm, operations);
+                let held = Held { cost: 6, mark: apply(&[Check(6); 4]).0[2].1 };
+
+                // A peek without room stops the check, and not the corrections.
+                let refused = apply(&[Check(1), Peek(5), Settle { held, cost: 1 }, Reset]);
+                assert_eq!(
+                    figures(&refused),
+                    [(Room, 4), (LimitReached, 4), (Room, 9), (Room, 10)]
+                );
+                assert_eq!(figures(&apply(&[Check(1), Peek(11)])), [(Room, 4), (CostTooHigh, 4)]);
+
+                let admitted = apply(&[Peek(4), Check(1), Settle { held, cost: 20 }, Check(2)]);
+                assert_eq!(figures(&admitted), [(Room, 4), (Room, 3), (Room, 0), (Room, 8)]);
+            }
+        }
+    }
+}

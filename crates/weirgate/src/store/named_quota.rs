@@ -5,8 +5,8 @@ use std::sync::LazyLock;
 
 use siphasher::sip128::{Hasher128, SipHasher13};
 
-use crate::name::Name;
 use crate::algorithm::Meter;
+use crate::name::Name;
 use crate::quota::Quota;
 
 /// A limiter's name with one of its quotas.

@@ -61,6 +61,7 @@ pub(crate) enum Failure {
     /// Earlier batches of the same list have left too little of the deadline.
     Late,
     /// Nothing was applied, and the entries must be sent one by one.
+    #[cfg_attr(not(feature = "redis"), expect(dead_code, reason = "only Cluster scatters"))]
     Scattered,
 }
 

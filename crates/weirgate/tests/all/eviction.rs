@@ -87,3 +87,77 @@ fn the_least_used_go_first_however_few_they_are() {
     assert_eq!(forgotten, (0..5000).step_by(50).collect::<Vec<_>>());
     assert_eq!(store.evictions(), 100);
 }
+
+/// Gives each key a log of `entries`.
+fn fill_logs(bed: &Bed, limiter: &Limiter, keys: std::ops::Range<u32>, entries: u32) {
+    for key in keys {
+        for _ in 0..entries {
+            bed.clock.advance(seconds(0.000_001));
+            assert!(spend(limiter, key, 1));
+        }
+    }
+}
+
+#[test]
+fn a_store_keeps_to_max_bytes_whatever_it_holds() {
+    const MAX_BYTES: usize = 1 << 20;
+    for (keys, entries) in [(20_000, 1), (8000, 3), (1500, 100)] {
+        let heap = allocation_counter::measure(|| {
+            let (bed, store) = bounded(MemoryStore::builder().max_bytes(MAX_BYTES));
+            // First small counters, whose tables have to shrink when logs take their room.
+            let window = bed.limiter("1000/1h", FIXED);
+            assert!((0..8000).all(|key| spend(&window, key, 1)));
+            fill_logs(&bed, &bed.limiter("100/1h", SLIDING), 0..keys, entries);
+            assert!(store.evictions() > 0 && store.keys() > 400, "{} keys", store.keys());
+        });
+        let most = heap.bytes_max as usize;
+        assert!((MAX_BYTES / 2..=MAX_BYTES).contains(&most), "{most} bytes, {entries} entries");
+    }
+}
+
+#[test]
+fn logs_that_grow_push_out_the_least_used_and_that_is_logged_once() {
+    let logs = testkit::Logs::capture();
+    let (bed, store) = bounded(MemoryStore::builder().max_bytes(1_000_001));
+    let limiter = bed.limiter("100/1h", SLIDING);
+    assert_eq!((passes(&limiter, "refused", 101), passes(&limiter, "light", 1)), (100, 1));
+    fill_logs(&bed, &limiter, 0..2000, 1);
+    assert_eq!((store.evictions(), logs.with("max_bytes = 1000001").len()), (0, 0));
+
+    fill_logs(&bed, &limiter, 0..2000, 40);
+    assert_eq!((remaining(&limiter, "refused"), remaining(&limiter, "light")), (0, 100));
+    assert_eq!(logs.with("max_bytes = 1000001").len(), 1);
+}
+
+#[test]
+fn the_room_of_logs_that_have_gone_is_used_again() {
+    let (bed, store) = bounded(MemoryStore::builder().max_bytes(1 << 20));
+    let limiter = bed.limiter("100/1m", SLIDING);
+    for round in 0..9 {
+        fill_logs(&bed, &limiter, 0..300, 40);
+        match round % 3 {
+            0 => (0..300).for_each(|key| limiter.reset(key).wait().unwrap()),
+            1 => bed.clock.advance(seconds(60.0)),
+            _ => {
+                bed.clock.advance(seconds(60.0));
+                store.cleanup();
+            }
+        }
+    }
+    assert_eq!((store.keys(), store.evictions()), (0, 0));
+}
+
+#[test]
+fn a_list_does_not_evict_its_own_counters() {
+    for quotas in 2..=3 {
+        let (bed, store) = bounded(MemoryStore::builder().max_keys(quotas));
+        let more = ["100/2h", "100/3h"].map(|text| quota(text, FIXED));
+        let limiter = bed.limiter("100/1h", FIXED);
+        let limiter = more[..quotas - 1].iter().copied().fold(limiter, Limiter::with_quota);
+        assert!(spend(&limiter, "first", 90) && spend(&limiter, "second", 1));
+
+        let after = limiter.peek("second").wait();
+        assert!(after.quotas().iter().all(|standing| standing.remaining() == 99));
+        assert_eq!(store.keys(), quotas);
+    }
+}

@@ -1,5 +1,6 @@
 //! The library's tests, in one binary so that they link once.
 
+mod at_once;
 mod bed;
 mod clients;
 mod conformance;

@@ -62,3 +62,24 @@ fn a_cost_above_the_estimate_is_charged_also_after_a_restart() {
     settle(&restarted, &receipt, 400);
     assert_eq!(remaining(&restarted, "a"), 700);
 }
+
+/// Release 0.1 wrote this for a cost of 800 on `1000/1h`, a fixed window. Never change it.
+const VERSION_1: &str = "\
+    01e803000000000000e80300000000000000a493d600000000200300000000000041e6e35546630600\
+    0100000000000000000000000000000001000000000000000600000000000000746f6b656e730161";
+
+#[test]
+fn a_receipt_of_release_0_1_is_settled_in_redis_and_written_back_as_it_was() {
+    let redis = testkit::Redis::start();
+    let limiter = Bed::redis(&redis.url()).named("tokens", quota("1000/1h", FIXED));
+    let receipt = hex::decode(VERSION_1).unwrap();
+    let read = Receipt::from_bytes(&receipt, |_| Some(limiter.clone())).unwrap();
+    assert_eq!(read.into_bytes(), receipt);
+
+    // The counter that it was charged to, but for the generation, which is random.
+    reserve(&limiter, 800);
+    let name: String = redis.query("RANDOMKEY");
+    redis.try_query::<u32>(("SETRANGE", name, 1, &[0_u8, 0][..])).unwrap();
+    settle(&limiter, &receipt, 300);
+    assert_eq!(remaining(&limiter, "a"), 700);
+}

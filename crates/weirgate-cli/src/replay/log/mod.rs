@@ -74,7 +74,10 @@ fn progress_bar(paths: &[PathBuf]) -> ProgressBar {
         Some(total) => (ProgressBar::new(total), "{wide_bar} {bytes} of {total_bytes}, {eta} left"),
         None => (ProgressBar::no_length(), "{spinner} {bytes} read"),
     };
-    ProgressStyle::with_template(template).into_iter().fold(bar, ProgressBar::with_style)
+    match ProgressStyle::with_template(template) {
+        Ok(style) => bar.with_style(style),
+        Err(_) => bar,
+    }
 }
 
 pub fn refuse_to_overwrite<'a>(

@@ -84,15 +84,14 @@ impl Source {
             Ok(Box::new(reader))
         };
         let reader = Some(open().map_err(|error| unreadable(&name, &error))?);
-        let (irregularities, line, waiting) = Default::default();
         Ok(Self {
             name,
-            irregularities,
+            irregularities: Default::default(),
             reader,
             parser: Parser::new(wanted),
-            line,
+            line: Default::default(),
             lines: 0,
-            waiting,
+            waiting: Default::default(),
             waiting_len: 0,
             horizon: 0,
             newest_line: 0,

@@ -10,7 +10,7 @@ use weirgate::store::StoreError;
 use weirgate::{Charge, Decision, Key};
 
 use super::receipts;
-use crate::rules::{Met, Part, Target};
+use crate::rules::{Match, Part, Target};
 use crate::serve::body::Problem;
 use crate::serve::gateway::Live;
 use crate::text::nearest;
@@ -56,31 +56,31 @@ pub async fn check(live: &Live, body: OneOrMany) -> Result<Value, Problem> {
     if checks.len() > MOST_CHECKS {
         return Err(wrong_length());
     }
-    let met = checks.iter().map(|one| one.meet(live)).collect::<Result<Vec<_>, _>>()?;
-    let charges = checks.iter().zip(&met).map(|(one, met)| one.charge(met));
+    let matches = checks.iter().map(|one| one.find_rule(live)).collect::<Result<Vec<_>, _>>()?;
+    let charges = checks.iter().zip(&matches).map(|(one, found)| one.charge(found));
     let charge = charges.reduce(Charge::and).ok_or_else(wrong_length)?;
     if !reserve {
-        return Ok(figures(&charge.check().await, &met));
+        return Ok(figures(&charge.check().await, &matches));
     }
     let (decision, receipt) = charge.reserve().await;
     // If some checks name a cost, only those are estimates.
-    let with_cost = checks.iter().zip(&met).filter(|(one, _)| one.cost.is_some());
-    let estimates: Vec<&str> = with_cost.map(|(_, met)| met.rule.limiter.name()).collect();
+    let with_cost = checks.iter().zip(&matches).filter(|(one, _)| one.cost.is_some());
+    let estimates: Vec<&str> = with_cost.map(|(_, found)| found.rule.limiter.name()).collect();
     let receipt = receipt.only(|rule| estimates.is_empty() || estimates.contains(&rule));
-    let mut answer = figures(&decision, &met);
+    let mut answer = figures(&decision, &matches);
     answer["receipt"] = decision.is_allowed().then(|| receipts::write(receipt)).into();
     Ok(answer)
 }
 
 pub async fn peek(live: &Live, one: One) -> Result<Value, Problem> {
-    let met = one.meet(live)?;
-    Ok(figures(&one.charge(&met).peek().await, &[met]))
+    let found = one.find_rule(live)?;
+    Ok(figures(&one.charge(&found).peek().await, &[found]))
 }
 
 pub async fn reset(live: &Live, one: One) -> Result<Value, Problem> {
-    let Met { rule, key, .. } = one.meet(live)?;
+    let Match { rule, key, .. } = one.find_rule(live)?;
     let tiers =
-        rule.limit.tiers.plans.iter().map(|plan| Met { rule, key, tier: Some(plan) }.charge());
+        rule.limit.tiers.plans.iter().map(|plan| Match { rule, key, tier: Some(plan) }.charge());
     let everything = tiers.fold(rule.limiter.charge(key), Charge::and);
 
     let before = everything.clone().cost(0).peek().await;
@@ -103,17 +103,17 @@ pub fn unavailable(error: StoreError) -> Problem {
 }
 
 impl One {
-    fn charge(&self, met: &Met<'_>) -> Charge {
+    fn charge(&self, found: &Match<'_>) -> Charge {
         match self.cost {
-            Some(cost) => met.charge().cost(cost),
-            None => met.charge(),
+            Some(cost) => found.charge().cost(cost),
+            None => found.charge(),
         }
     }
 
-    fn meet<'a>(&self, live: &'a Live) -> Result<Met<'a>, Problem> {
+    fn find_rule<'a>(&self, live: &'a Live) -> Result<Match<'a>, Problem> {
         let rule = live.rules.named(&self.rule).ok_or_else(|| {
             let hint =
-                nearest(&self.rule, live.rules.counted.iter().map(|rule| rule.limiter.name()));
+                nearest(&self.rule, live.rules.limiting.iter().map(|rule| rule.limiter.name()));
             let hint = hint.map(|name| format!("; did you mean {name:?}?")).unwrap_or_default();
             Problem::new(
                 StatusCode::NOT_FOUND,
@@ -145,7 +145,7 @@ impl One {
 
         let named = self.tier.as_ref().and_then(|name| rule.limit.tiers.named(name.as_bytes()));
         let tier = named.or_else(|| rule.limit.tiers.of(text_of(&values[0])?.as_bytes()));
-        Ok(Met { rule, key, tier })
+        Ok(Match { rule, key, tier })
     }
 }
 
@@ -174,9 +174,9 @@ fn key_of(part: &Part, value: &Value, live: &Live) -> Option<Key> {
     }
 }
 
-fn figures(decision: &Decision, checks: &[Met<'_>]) -> Value {
-    let tier = |met: &Met<'_>| met.tier.map(|(name, _)| name.clone());
-    let headline = checks.iter().find(|met| met.rule.limiter.name() == decision.name());
+fn figures(decision: &Decision, checks: &[Match<'_>]) -> Value {
+    let tier = |found: &Match<'_>| found.tier.map(|(name, _)| name.clone());
+    let headline = checks.iter().find(|found| found.rule.limiter.name() == decision.name());
     let millis = |time: Duration| time.as_micros().div_ceil(1000) as u64;
     let quotas = decision.quotas().iter().map(|standing| {
         json!({

@@ -78,16 +78,16 @@ impl Admin {
     }
 
     async fn route(&self, request: Request<Upload>) -> Result<Response<Body>, Problem> {
-        let ((head, body), gateway) = (request.into_parts(), &*self.gateway);
-        let (path, live) = (head.uri.path(), gateway.live());
+        let (head, body) = request.into_parts();
+        let gateway = &*self.gateway;
+        let path = head.uri.path();
+        let live = gateway.live();
         if path.starts_with("/v1/") {
             guard::admit(&head, gateway.started_with.admin_token.as_deref())?;
         }
-        if !if takes_a_body(path) {
-            head.method == Method::POST
-        } else {
-            [Method::GET, Method::HEAD].contains(&head.method)
-        } {
+        let methods: &[Method] =
+            if takes_a_body(path) { &[Method::POST] } else { &[Method::GET, Method::HEAD] };
+        if !methods.contains(&head.method) {
             let detail = format!("this route does not take {}", head.method);
             return Err(Problem::new(StatusCode::METHOD_NOT_ALLOWED, "method_not_allowed", detail));
         }

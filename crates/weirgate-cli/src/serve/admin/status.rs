@@ -9,10 +9,13 @@ use crate::serve::gateway::Gateway;
 use crate::top::highest;
 
 pub fn report(gateway: &Gateway, uptime: Duration) -> Value {
-    let (live, metrics, store) = (gateway.live(), &gateway.metrics, &gateway.store);
+    let live = gateway.live();
+    let metrics = &gateway.metrics;
+    let store = &gateway.store;
     let tallies = metrics.rules.lock().clone();
-    let (mut rules, mut refused) = (Vec::new(), Vec::new());
-    for rule in &live.rules.counted {
+    let mut rules = Vec::new();
+    let mut refused = Vec::new();
+    for rule in &live.rules.limiting {
         let name = rule.limiter.name();
         let Some(tally) = tallies.get(name) else { continue };
         let [allowed, refusals, shadow_refused, unavailable] = tally.counts();
@@ -54,6 +57,7 @@ pub fn report(gateway: &Gateway, uptime: Duration) -> Value {
             "mean_latency_ms": metrics.mean_store_millis(),
             "keys": store.memory.keys(),
             "max_keys": gateway.started_with.max_keys,
+            "max_bytes": gateway.started_with.max_bytes,
             "evictions": store.memory.evictions(),
         },
         "rules": rules,

@@ -47,10 +47,9 @@ pub struct Tally {
 
 impl Tally {
     fn new() -> Self {
-        let (counts, degraded) = Default::default();
         Self {
-            counts,
-            degraded,
+            counts: Default::default(),
+            degraded: Counter::default(),
             history: Mutex::new([[0; 4]].into()),
             refused: Mutex::new(Top::new(200)),
         }
@@ -90,14 +89,13 @@ impl Metrics {
     pub fn observer(self: &Arc<Self>, name: &str, limit: &Limit) -> impl Fn(&Event<'_>) + use<> {
         let tally =
             self.rules.lock().entry(name.into()).or_insert_with(|| Arc::new(Tally::new())).clone();
-        let (metrics, limit) = (self.clone(), limit.clone());
+        let metrics = self.clone();
+        let limit = limit.clone();
         move |event| {
             let outcome = event.outcome();
-            OUTCOMES
-                .iter()
-                .zip(&tally.counts)
-                .filter(|(of, _)| **of == outcome)
-                .for_each(|(_, count)| _ = count.inc());
+            if let Some(at) = OUTCOMES.iter().position(|&known| known == outcome) {
+                tally.counts[at].inc();
+            }
             if event.decision().is_degraded() {
                 tally.degraded.inc();
             }
@@ -117,7 +115,7 @@ impl Metrics {
 
     /// Forgets the rules that a reload has removed.
     pub fn keep_only(&self, rules: &Rules) {
-        let names: HashSet<&str> = rules.counted.iter().map(|rule| rule.limiter.name()).collect();
+        let names: HashSet<&str> = rules.limiting.iter().map(|rule| rule.limiter.name()).collect();
         self.rules.lock().retain(|name, _| names.contains(name.as_str()));
     }
 

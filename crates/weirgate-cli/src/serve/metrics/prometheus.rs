@@ -26,7 +26,8 @@ fn labelled<'a, const N: usize>(
 impl Metrics {
     /// In the OpenMetrics text format. Rules' names have no character that needs an escape there.
     pub fn encode(&self, memory: &MemoryStore, store_is_up: bool) -> String {
-        let (mut registry, rules) = (Registry::with_prefix("weirgate"), self.rules.lock().clone());
+        let mut registry = Registry::with_prefix("weirgate");
+        let rules = self.rules.lock().clone();
         let decisions = rules.iter().flat_map(|(rule, tally)| {
             OUTCOMES.map(|outcome| [rule, outcome.as_str()]).into_iter().zip(tally.counts())
         });
@@ -63,7 +64,7 @@ impl Metrics {
         registry.register("keys", "Keys held in memory", ConstGauge::new(memory.keys() as i64));
         registry.register(
             "evictions",
-            "Keys dropped at max_keys while they mattered",
+            "Keys dropped at max_keys or max_bytes while they mattered",
             ConstCounter::new(memory.evictions()),
         );
         registry.register(

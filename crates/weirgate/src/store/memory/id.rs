@@ -112,10 +112,11 @@ mod tests {
         }
         for (factors, bytes) in cases {
             let key = Key::from(bytes);
-            let expected = key.words().into_iter().zip(factors.0).fold(0, |sum, (word, [low, high])| {
-                let factor = u128::from(high) << HALF_BITS | u128::from(low);
-                (sum + multiply(factor, word)) % PRIME
-            });
+            let expected =
+                key.words().into_iter().zip(factors.0).fold(0, |sum, (word, [low, high])| {
+                    let factor = u128::from(high) << HALF_BITS | u128::from(low);
+                    (sum + multiply(factor, word)) % PRIME
+                });
             assert_eq!(factors.dot_product(key) % PRIME, expected);
         }
     }

@@ -1,3 +1,4 @@
+mod access;
 mod cleanup;
 mod counters;
 mod evict;
@@ -6,6 +7,7 @@ mod prefetch;
 mod ranking;
 mod shard;
 mod table;
+mod together;
 
 use std::fmt;
 use std::sync::Arc;
@@ -13,9 +15,11 @@ use std::time::Duration;
 
 use smallvec::SmallVec;
 
-pub(crate) use self::counters::{Access, CheckOf, Counters, apply_together};
+pub(crate) use self::access::{Access, CheckOf};
+use self::counters::Counters;
 use self::evict::Caps;
-use super::{Batch, INLINE, MOST_ENTRIES, Readings, Reply, Scope, Store};
+pub(crate) use self::together::{apply_all, check_pair};
+use super::{Batch, INLINE, Readings, Reply, Scope, Store};
 use crate::{Clock, Key};
 
 const DEFAULT_MAX_KEYS: usize = 1_000_000;
@@ -88,15 +92,10 @@ impl Store for MemoryStore {
         let mut accesses: SmallVec<[Access<'_, _>; INLINE]> = SmallVec::new();
         for entry in batch.entries() {
             let key = self.0.fingerprint(&entry.key);
-            accesses.push(self.0.access(&entry.named, key, entry.operation));
+            accesses.push(Access::new(&self.0, &entry.named, key, entry.operation));
         }
         let mut readings = Readings(SmallVec::new());
-        let keep = |_: &Access<'_, _>, reading, mark| readings.0.push((reading, mark));
-        if accesses.len() <= INLINE {
-            apply_together::<INLINE, _>(&accesses, keep);
-        } else {
-            apply_together::<MOST_ENTRIES, _>(&accesses, keep);
-        }
+        apply_all(&accesses, |_, reading, mark| readings.0.push((reading, mark)));
         Reply::ready(Ok(readings))
     }
 

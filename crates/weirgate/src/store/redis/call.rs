@@ -98,13 +98,13 @@ impl Call {
         let mut is_reversed = [false; MOST_JOBS];
         for fold in &self.folds {
             let last = &self.jobs[usize::from(*fold.jobs.last()?)];
-            let outcome = Outcome::take(&mut reply, last, fold.jobs.len() as u64)?;
+            let result = FoldResult::take(&mut reply, last, fold.jobs.len() as u64)?;
             if let Some(refusals) = refusals {
-                outcome.tell(refusals, last);
+                result.tell(refusals, last);
             }
             for (turn, &index) in (1..).zip(&fold.jobs) {
                 let job = &mut self.jobs[usize::from(index)];
-                let readings = outcome.readings(job, turn, now);
+                let readings = result.readings(job, turn, now);
                 if job.has_charged_in_vain(&readings) {
                     job.reverse(&readings);
                     is_reversed[usize::from(index)] = true;
@@ -134,14 +134,14 @@ fn number_of(terms: Terms, all: &mut Vec<Terms>) -> u8 {
 }
 
 /// What came of a fold.
-struct Outcome {
+struct FoldResult {
     repeats: u64,
     /// For so many of the repeats there was room.
     admitted: u64,
     levels: SmallVec<[Level; 2]>,
 }
 
-impl Outcome {
+impl FoldResult {
     /// Takes the numbers of a fold from the start of `reply`.
     fn take(reply: &mut &[Value], job: &Job, repeats: u64) -> Option<Self> {
         // The script's short path answers with one negative number.

@@ -13,7 +13,7 @@ use super::url::{Address, Topology};
 
 const RETRY_EVERY: Duration = Duration::from_millis(200);
 
-pub(super) struct Event {
+pub(super) struct ConnectionEvent {
     pub address: Arc<Address>,
     /// Of the [`Connection`], so that late events of one that was given up can be ignored.
     connection: u64,
@@ -29,7 +29,7 @@ pub(super) enum Happened {
 }
 
 /// Takes events to the dispatcher.
-pub(super) type EventSink = Arc<dyn Fn(Event) + Send + Sync>;
+pub(super) type EventSink = Arc<dyn Fn(ConnectionEvent) + Send + Sync>;
 
 /// It connects again whenever its socket closes, until it is dropped.
 pub(super) struct Connection {
@@ -46,7 +46,11 @@ struct Reporter {
 
 impl Reporter {
     fn report(&self, what: Happened) {
-        (self.sink)(Event { address: self.address.clone(), connection: self.connection, what });
+        (self.sink)(ConnectionEvent {
+            address: self.address.clone(),
+            connection: self.connection,
+            what,
+        });
     }
 }
 
@@ -74,7 +78,7 @@ impl Connection {
         Self { reporter, _task: task }
     }
 
-    pub fn has_sent(&self, event: &Event) -> bool {
+    pub fn has_sent(&self, event: &ConnectionEvent) -> bool {
         event.connection == self.reporter.connection
     }
 

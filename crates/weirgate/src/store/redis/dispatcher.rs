@@ -9,7 +9,7 @@ use tokio::sync::Notify;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender};
 
 use super::call::Call;
-use super::connection::Event;
+use super::connection::ConnectionEvent;
 use super::health::Failures;
 use super::job::Job;
 use super::layout::{self, Layout, SLOTS};
@@ -33,7 +33,7 @@ type Server = Option<Arc<Address>>;
 pub(super) enum Message {
     Job(Box<Job>),
     Layout(Result<Layout, String>),
-    Event(Event),
+    Event(ConnectionEvent),
     /// The last handle is gone.
     Stop,
 }

@@ -16,7 +16,7 @@ use redis::aio::MultiplexedConnection;
 use redis::{RedisResult, Value};
 
 use super::call::{self, Call};
-use super::connection::{Connection, Event, EventSink, Happened};
+use super::connection::{Connection, ConnectionEvent, EventSink, Happened};
 use super::health::{Failures, Health};
 use super::job::Job;
 use super::link::Connector;
@@ -104,7 +104,7 @@ impl Node {
         }
     }
 
-    pub fn handle(&mut self, event: Event) -> FollowUp {
+    pub fn handle(&mut self, event: ConnectionEvent) -> FollowUp {
         if !self.connection.as_ref().is_some_and(|connection| connection.has_sent(&event)) {
             return FollowUp::Nothing;
         }
@@ -206,9 +206,9 @@ impl Node {
         let was_up = matches!(self.state, State::Up(_));
         // A handshake that is under way may yet succeed, so it is left to go on.
         if was_up {
-            self.reconnect(&cause)
+            self.reconnect(&cause);
         } else {
-            self.go_down(&cause)
+            self.go_down(&cause);
         }
         was_up
     }

@@ -14,28 +14,28 @@ use crate::Clock;
 use crate::algorithm::{Cause, Mark, Operation, Reading};
 use crate::store::{Batch, Entry, Readings};
 
-const PLACES: usize = 4096;
+const MEMOS: usize = 4096;
 /// Another instance may reset or refund meanwhile, and we would not know. In microseconds.
 const LONGEST: u64 = 1_000_000;
 
-/// Each counter has one place, and a newer refusal takes it over.
+/// Each counter has one memo, and a newer refusal takes it over.
 pub(super) struct Refusals {
-    places: Box<[Place]>,
+    memos: Box<[Memo]>,
     hasher: ahash::RandomState,
     clock: Clock,
 }
 
 #[derive(Default)]
-struct Place {
+struct Memo {
     known: Mutex<Option<Box<Known>>>,
-    /// How many settlements and resets have been sent for the counters of this place.
+    /// How many settlements and resets have been sent for the counters of this memo.
     corrections: AtomicU64,
 }
 
 /// When an entry was sent.
 #[derive(Clone, Copy)]
 pub(super) struct Stamp {
-    place: usize,
+    memo: usize,
     corrections: u64,
     time: u64,
 }
@@ -51,18 +51,17 @@ struct Known {
 
 impl Refusals {
     pub fn new(clock: Clock) -> Self {
-        let places = (0..PLACES).map(|_| Place::default()).collect();
-        Self { places, hasher: ahash::RandomState::new(), clock }
+        let memos = (0..MEMOS).map(|_| Memo::default()).collect();
+        Self { memos, hasher: ahash::RandomState::new(), clock }
     }
 
     /// One for each entry.
     pub fn stamps(&self, batch: &Batch<'_>) -> SmallVec<[Stamp; 2]> {
         let time = self.clock.micros();
         let stamp = |entry: &Entry| {
-            let place =
-                self.hasher.hash_one((entry.named.salts.secret, entry.key)) as usize % PLACES;
-            let corrections = self.places[place].corrections.load(Ordering::Acquire);
-            Stamp { place, corrections, time }
+            let memo = self.hasher.hash_one((entry.named.salts.secret, entry.key)) as usize % MEMOS;
+            let corrections = self.memos[memo].corrections.load(Ordering::Acquire);
+            Stamp { memo, corrections, time }
         };
         batch.entries().map(stamp).collect()
     }
@@ -74,7 +73,7 @@ impl Refusals {
             let (Operation::Check(cost) | Operation::Explain(cost)) = entry.operation else {
                 return None;
             };
-            let known = self.places[stamp.place].known.lock();
+            let known = self.memos[stamp.memo].known.lock();
             readings.0.push((known.as_ref()?.reading(entry, cost, stamp)?, Mark::default()));
         }
         let could_charge = batch.entries().any(|entry| entry.operation.is_check());
@@ -86,14 +85,14 @@ impl Refusals {
     pub fn forget(&self, batch: &Batch<'_>, stamps: &[Stamp]) {
         for (entry, stamp) in batch.entries().zip(stamps) {
             if !entry.operation.is_question() {
-                self.places[stamp.place].corrections.fetch_add(1, Ordering::AcqRel);
+                self.memos[stamp.memo].corrections.fetch_add(1, Ordering::AcqRel);
             }
         }
     }
 
     /// Takes in what Redis said of a counter. Call it in the order of Redis's replies.
     pub fn hear(&self, entry: &Entry, sent: Stamp, level: Level, was_refused: bool) {
-        let mut known = self.places[sent.place].known.lock();
+        let mut known = self.memos[sent.memo].known.lock();
         let is_known =
             known.as_ref().is_some_and(|known| known.entry.is_counter(&entry.named, &entry.key));
         let is_worth_keeping = match entry.operation {

@@ -139,3 +139,49 @@ pub fn peek_spends_nothing_and_reset_forgets(bed: &Bed) {
         assert_eq!((passes(&limiter, "a", 3), passes(&limiter, "b", 3)), (2, 0));
     }
 }
+
+pub fn each_charge_has_its_own_outcome(bed: &Bed) {
+    let users = bed.limiter("2/1m", SLIDING).with_quota(quota("3/1h", FIXED));
+    let site = bed.limiter("10/1m", FIXED);
+    let trial = bed.limiter("0/1m", FIXED).with_shadow(true);
+    let outcomes = |charges: &[Charge]| -> Vec<Option<(Reason, u64)>> {
+        let decision = charges.iter().cloned().reduce(Charge::and).unwrap().check().wait();
+        decision.charges().map(|its| its.map(|its| (its.reason(), its.remaining()))).collect()
+    };
+    let room = |remaining| Some((Reason::WithinLimit, remaining));
+    let full = Some((Reason::LimitReached, 0));
+    let hopeless = |remaining| Some((Reason::CostTooHigh, remaining));
+    let [alice, bob, all, shadow] =
+        [users.charge("alice"), users.charge("bob"), site.charge("all"), trial.charge("all")];
+
+    assert_eq!(outcomes(&[site.charge("x")]), [room(9)]);
+    assert_eq!(outcomes(&[site.charge("x"), site.charge("y")]), [room(8), room(9)]);
+    assert_eq!(outcomes(&[site.charge("y"), site.charge("y")]), [room(7), room(7)]);
+    assert_eq!(outcomes(&[alice.clone(), all.clone()]), [room(1), room(9)]);
+    assert_eq!(outcomes(&[shadow.clone(), alice.clone()]), [hopeless(0), room(0)]);
+    assert_eq!(outcomes(&[bob.clone(), alice.clone(), all.clone()]), [room(2), full, room(9)]);
+    assert_eq!(outcomes(&[shadow, alice, all.clone()]), [None, full, room(9)]);
+    assert_eq!(outcomes(&[all, bob.cost(3)]), [room(9), hopeless(2)]);
+}
+
+pub fn a_limiter_takes_any_number_of_plans(bed: &Bed) {
+    let limiter = bed.limiter("1/1m", FIXED);
+    for round in 1..=2 {
+        for limit in 10..210 {
+            let plan = [quota(&format!("{limit}/1m"), FIXED), quota("1000/1h", SLIDING)];
+            let decision = limiter.charge(limit).plan(plan).check().wait();
+            assert_eq!((decision.quotas().len(), decision.remaining()), (2, limit - round));
+        }
+    }
+}
+
+pub fn a_long_list_that_is_refused_late_is_taken_back_and_read_to_its_end(bed: &Bed) {
+    let (minutes, hours) = (bed.limiter("1/1m", FIXED), bed.limiter("1/1h", FIXED));
+    assert!(allowed(minutes.charge(70)) && allowed(hours.charge("last")));
+    let list = (0..150).map(|key| minutes.charge(key)).reduce(Charge::and).unwrap();
+
+    let refusal = list.and(hours.charge("last")).check().wait();
+    assert_eq!(refusal.retry_after(), Some(seconds(3600.0)));
+    let refusing = refusal.quotas().iter().filter(|standing| standing.remaining() == 0);
+    assert_eq!(refusing.count(), 2);
+}

@@ -73,6 +73,9 @@ suite! {
         a_list_can_span_stores
         a_long_list_is_all_or_nothing
         a_shadow_judges_what_the_others_admit
+        each_charge_has_its_own_outcome
+        a_limiter_takes_any_number_of_plans
+        a_long_list_that_is_refused_late_is_taken_back_and_read_to_its_end
         plans_share_the_use
         peek_spends_nothing_and_reset_forgets;
     settling:

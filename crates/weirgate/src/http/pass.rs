@@ -1,0 +1,69 @@
+use super::{Fields, Headers, Rejection};
+use crate::{Decision, Receipt};
+
+/// A request that may go on, and what it holds. It borrows nothing, so it can be kept until the
+/// response has ended.
+#[derive(Debug, Default)]
+#[non_exhaustive]
+pub struct Pass {
+    /// For handlers to read. `None` if the request was skipped.
+    pub decision: Option<Decision>,
+    /// To put on the response.
+    pub fields: Fields,
+    /// To settle from the response, if the gate [reserves](super::Gate::reserve).
+    pub receipt: Option<Receipt>,
+}
+
+impl Pass {
+    /// Lets a request go on, or refuses it. A [`Gate`](super::Gate) ends with this, and so can a
+    /// server that makes its own charges.
+    ///
+    /// ```
+    /// use weirgate::http::{Headers, Pass};
+    ///
+    /// let limiter = weirgate::Limiter::new("api", "1/1m".parse()?);
+    /// let ask = || Pass::new(limiter.check("alice").wait(), None, Headers::default());
+    ///
+    /// assert!(ask().is_ok());
+    /// assert_eq!(ask().unwrap_err().status(), 429);
+    /// # Ok::<(), weirgate::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// The answer to send, if the decision is a refusal.
+    #[inline]
+    pub fn new(
+        decision: Decision,
+        receipt: Option<Receipt>,
+        headers: Headers,
+    ) -> Result<Self, Rejection> {
+        if !decision.is_allowed() {
+            return Err(Rejection::refusal(&decision, headers));
+        }
+        Ok(Self { fields: headers.fields(&decision), decision: Some(decision), receipt })
+    }
+}
+
+/// What a response means for its request's charge.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Settlement {
+    /// The charge stands.
+    Keep,
+    /// The request was free.
+    Refund,
+    /// This was its true cost.
+    Cost(u64),
+}
+
+impl Settlement {
+    /// Settles `receipt`, without waiting for the store.
+    pub fn apply(self, receipt: Receipt) {
+        match self {
+            Self::Keep => {}
+            Self::Refund => drop(receipt.refund()),
+            Self::Cost(cost) => drop(receipt.settle(cost)),
+        }
+    }
+}

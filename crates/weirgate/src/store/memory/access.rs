@@ -1,0 +1,154 @@
+//! An operation on one counter.
+
+use std::sync::Arc;
+
+use super::counters::Counters;
+use super::id::{Fingerprint, Id};
+use super::ranking::Candidate;
+use super::shard::{Shard, Slot};
+use super::table::{Lock, shard_of};
+use crate::Clock;
+use crate::algorithm::{Heat, Mark, Moment, Operation, Reading, State};
+use crate::aside::aside;
+use crate::store::NamedQuota;
+
+/// An operation that is known to be a check of this cost. The code for the others is then left out.
+#[derive(Clone, Copy)]
+pub(crate) struct CheckOf(pub u64);
+
+impl From<CheckOf> for Operation {
+    #[inline(always)]
+    fn from(CheckOf(cost): CheckOf) -> Self {
+        Self::Check(cost)
+    }
+}
+
+/// An operation on a counter that is about to be done.
+#[derive(Clone, Copy)]
+pub(crate) struct Access<'a, O> {
+    pub(super) counters: &'a Arc<Counters>,
+    pub named: &'a NamedQuota,
+    id: Id,
+    hash: u64,
+    operation: O,
+}
+
+/// What came of an access.
+pub(super) struct Done {
+    pub reading: Reading,
+    pub mark: Mark,
+    /// The counter, if it is new or now takes more memory.
+    pub newcomer: Option<Candidate>,
+}
+
+impl<'a, O: Copy + Into<Operation>> Access<'a, O> {
+    /// Works out where the counter lies, and starts to fetch it.
+    #[inline(always)]
+    pub fn new(
+        counters: &'a Arc<Counters>,
+        named: &'a NamedQuota,
+        key: Fingerprint,
+        operation: O,
+    ) -> Self {
+        let id = counters.naming.id(named, key);
+        let hash = counters.table.hash(id);
+        counters.table.prefetch(hash);
+        Self { counters, named, id, hash, operation }
+    }
+
+    /// Does it by itself.
+    #[inline(always)]
+    pub fn apply(&self) -> Reading {
+        let time = self.clock().micros();
+        let mut shard = self.lock().lock();
+        let now = self.now(&mut shard, time);
+        let done = self.update(&mut shard, true, now);
+        drop(shard);
+        if let Some(newcomer) = done.newcomer {
+            self.counters.grown(&[newcomer]);
+        }
+        done.reading
+    }
+
+    #[inline(always)]
+    pub fn is_same_counter(&self, other: &Self) -> bool {
+        self.id == other.id && Arc::ptr_eq(self.counters, other.counters)
+    }
+
+    #[inline(always)]
+    fn operation(&self) -> Operation {
+        self.operation.into().in_store(self.counters.id)
+    }
+
+    #[inline(always)]
+    pub(super) fn clock(&self) -> &'a Clock {
+        &self.counters.table.clock
+    }
+
+    #[inline(always)]
+    pub(super) fn lock(&self) -> &'a Lock {
+        self.counters.table.shard(shard_of(self.hash))
+    }
+
+    /// The time in the counter's shard, now that it is locked.
+    #[inline(always)]
+    pub(super) fn now(&self, shard: &mut Shard, time: u64) -> u64 {
+        self.counters.table.now(shard, time)
+    }
+
+    /// Whether the counter lets the checks of its list be charged.
+    #[inline(always)]
+    pub(super) fn admits(&self, shard: &mut Shard, now: u64) -> bool {
+        let meter = &self.named.meter;
+        match shard.find(self.hash, self.id) {
+            Some(state) => meter.admits(state, self.operation(), now),
+            None => meter.admits(&State::default(), self.operation(), now),
+        }
+    }
+
+    /// Does the operation. A check is charged if it has room itself, and the `others_admit`.
+    #[inline(always)]
+    pub(super) fn update(&self, shard: &mut Shard, others_admit: bool, now: u64) -> Done {
+        let table = &self.counters.table;
+        let at = Moment { time: now, generation: shard.generation };
+        let Some(state) = shard.find(self.hash, self.id) else {
+            let access = *self;
+            return aside(move || access.create(shard, others_admit, at));
+        };
+        let bytes_before = state.heap_bytes();
+        let mut done = self.step(state, others_admit, at);
+        let bytes = state.heap_bytes();
+        table.count_log_bytes(bytes_before, bytes);
+        if bytes > bytes_before {
+            done.newcomer = Some(Candidate { hash: self.hash, heat: Heat::of(state, now) });
+        }
+        // Only a correction can make a counter end sooner.
+        if !self.operation().is_question() {
+            match state.ends() {
+                0 => table.remove(shard, self.hash, self.id),
+                ends => shard.soonest = shard.soonest.min(ends),
+            }
+        }
+        done
+    }
+
+    /// Keeps a counter only if the operation has left something in it.
+    fn create(&self, shard: &mut Shard, others_admit: bool, at: Moment) -> Done {
+        let mut state = State::default();
+        let mut done = self.step(&mut state, others_admit, at);
+        if state.ends() > at.time {
+            done.newcomer = Some(Candidate { hash: self.hash, heat: Heat::of(&state, at.time) });
+            self.counters.table.insert(shard, self.hash, Slot { id: self.id, state });
+        }
+        done
+    }
+
+    #[inline(always)]
+    fn step(&self, state: &mut State, others_admit: bool, at: Moment) -> Done {
+        let meter = &self.named.meter;
+        let reading = meter.apply(state, self.operation(), others_admit, at);
+        meter.leave_note(state, self.operation(), reading);
+        let mark = meter.mark(reading, at.time, state.generation(), self.counters.id);
+        Done { reading, mark, newcomer: None }
+    }
+}

@@ -1,0 +1,139 @@
+//! Operations on several counters in one atomic step, also if they are in several stores.
+//!
+//! All their shards are locked, in the order of their addresses, so that two lists cannot wait for
+//! each other. Every counter but the first is asked whether it has room. Then each is updated, and by
+//! the second it is known whether the first had room too.
+
+use std::ptr;
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use super::access::{Access, CheckOf};
+use super::ranking::Candidate;
+use super::shard::Shard;
+use super::table::{Guard, Lock};
+use crate::algorithm::{Mark, Operation, Reading};
+use crate::store::INLINE;
+
+/// No two accesses are of the same counter. `each` is told what came of each, in order, while the
+/// counters are locked.
+pub(crate) fn apply_all<O: Copy + Into<Operation>>(
+    accesses: &[Access<'_, O>],
+    mut each: impl FnMut(&Access<'_, O>, Reading, Mark),
+) {
+    let Some(first) = accesses.first() else { return };
+    let first_time = first.clock().micros();
+    let mut locked = Locked::default();
+    locked.lock(accesses);
+
+    let mut all_admit = true;
+    let mut times: SmallVec<[u64; INLINE]> = SmallVec::new();
+    for (at, access) in accesses.iter().enumerate() {
+        let shard = locked.shard_of(at);
+        let has_same_clock = access.clock().is_same(first.clock());
+        let now =
+            access.now(shard, if has_same_clock { first_time } else { access.clock().micros() });
+        all_admit &= at == 0 || access.admits(shard, now);
+        times.push(now);
+    }
+
+    let mut newcomers: SmallVec<[Option<Candidate>; INLINE]> = SmallVec::new();
+    for (at, access) in accesses.iter().enumerate() {
+        let done = access.update(locked.shard_of(at), all_admit, times[at]);
+        all_admit &= done.reading.has_room();
+        each(access, done.reading, done.mark);
+        newcomers.push(done.newcomer);
+    }
+
+    drop(locked);
+    if newcomers.iter().any(Option::is_some) {
+        tell_stores(accesses, &mut newcomers);
+    }
+}
+
+/// The same steps for two checks, which is the usual list, without the loops. It does nothing, and
+/// returns `None`, if they are in one shard or on different clocks.
+#[inline(always)]
+pub(crate) fn check_pair(
+    first: Access<'_, CheckOf>,
+    second: Access<'_, CheckOf>,
+) -> Option<[Reading; 2]> {
+    if ptr::eq(first.lock(), second.lock()) || !first.clock().is_same(second.clock()) {
+        return None;
+    }
+    let time = first.clock().micros();
+    let (mut first_shard, mut second_shard) = lock_both(first.lock(), second.lock());
+    let first_now = first.now(&mut first_shard, time);
+    let second_now = second.now(&mut second_shard, time);
+
+    let second_admits = second.admits(&mut second_shard, second_now);
+    let first_done = first.update(&mut first_shard, second_admits, first_now);
+    let second_done = second.update(&mut second_shard, first_done.reading.has_room(), second_now);
+
+    drop((first_shard, second_shard));
+    if first_done.newcomer.is_some() || second_done.newcomer.is_some() {
+        tell_stores(&[first, second], &mut [first_done.newcomer, second_done.newcomer]);
+    }
+    Some([first_done.reading, second_done.reading])
+}
+
+/// The processor cannot foresee which address is the lower, so this selects and does not branch.
+#[inline(always)]
+fn lock_both<'a>(one: &'a Lock, other: &'a Lock) -> (Guard<'a>, Guard<'a>) {
+    let is_in_order = ptr::from_ref(one) < ptr::from_ref(other);
+    let [lower, higher] = if is_in_order { [one, other] } else { [other, one] };
+    let lower = lower.lock();
+    let higher = higher.lock();
+    if is_in_order { (lower, higher) } else { (higher, lower) }
+}
+
+/// Tells each store of all its newcomers at once, so that none of them evicts another.
+#[inline(never)]
+fn tell_stores<O>(accesses: &[Access<'_, O>], newcomers: &mut [Option<Candidate>]) {
+    for Access { counters, .. } in accesses {
+        let mut own: SmallVec<[Candidate; INLINE]> = SmallVec::new();
+        for (access, newcomer) in accesses.iter().zip(&mut *newcomers) {
+            if let Some(candidate) = newcomer.take_if(|_| Arc::ptr_eq(access.counters, counters)) {
+                own.push(candidate);
+            }
+        }
+        if !own.is_empty() {
+            counters.grown(&own);
+        }
+    }
+}
+
+/// The shards of a list.
+#[derive(Default)]
+struct Locked<'a> {
+    guards: SmallVec<[Guard<'a>; INLINE]>,
+    /// For each access, the place of its shard's guard.
+    places: SmallVec<[usize; INLINE]>,
+}
+
+impl<'a> Locked<'a> {
+    #[inline]
+    fn lock<O: Copy + Into<Operation>>(&mut self, accesses: &[Access<'a, O>]) {
+        let mut order: SmallVec<[(&Lock, usize); INLINE]> = SmallVec::new();
+        for (at, access) in accesses.iter().enumerate() {
+            order.push((access.lock(), at));
+            self.places.push(0);
+        }
+        order.sort_unstable_by_key(|&(lock, _)| ptr::from_ref(lock));
+
+        let mut last = ptr::null();
+        for &(lock, at) in &order {
+            if !ptr::eq(lock, last) {
+                self.guards.push(lock.lock());
+                last = lock;
+            }
+            self.places[at] = self.guards.len() - 1;
+        }
+    }
+
+    #[inline(always)]
+    fn shard_of(&mut self, access: usize) -> &mut Shard {
+        &mut self.guards[self.places[access]]
+    }
+}
