@@ -11,7 +11,8 @@ use weirgate::Limiter;
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<(), weirgate::Error> {
     let their_api = Limiter::new("their-api", "5/500ms".parse()?);
-    let (start, mut calls) = (Instant::now(), JoinSet::new());
+    let start = Instant::now();
+    let mut calls = JoinSet::new();
 
     for call in 1..=12 {
         let turn = their_api.charge("our-account").pace(Duration::from_secs(30)).check();

@@ -46,7 +46,8 @@ async fn main() -> Result<(), Box<dyn Error>> {
 }
 
 async fn log(request: Request, next: Next) -> Response {
-    let (id, path) = (request.headers()["x-request-id"].clone(), request.uri().path().to_owned());
+    let id = request.headers()["x-request-id"].clone();
+    let path = request.uri().path().to_owned();
     let response = next.run(request).await;
     tracing::info!(?id, path, status = response.status().as_u16());
     response

@@ -7,7 +7,8 @@ use std::str::FromStr;
 use http::HeaderName;
 use weirgate::http::{Head, Rejection};
 
-use super::{Conditions, Request};
+use super::conditions::Conditions;
+use super::request::Request;
 
 #[derive(Clone, PartialEq, Eq)]
 pub enum Part {

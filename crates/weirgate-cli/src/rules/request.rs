@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use weirgate::Key;
 use weirgate::http::{Clients, Head, Incoming, Rejection};
 
-use super::Target;
+use super::path::Target;
 
 #[derive(Clone, Copy)]
 pub struct Client {
