@@ -7,7 +7,8 @@ use std::net::IpAddr;
 use weirgate::http::Clients;
 
 libfuzzer_sys::fuzz_target!(|forged: &[u8]| {
-    let (proxy, client) = (IpAddr::from([10, 0, 0, 1]), IpAddr::from([192, 0, 2, 1]));
+    let proxy = IpAddr::from([10, 0, 0, 1]);
+    let client = IpAddr::from([192, 0, 2, 1]);
     for (name, added) in
         [("x-forwarded-for", ", 192.0.2.1"), ("forwarded", ", for=\"192.0.2.1:80\"")]
     {

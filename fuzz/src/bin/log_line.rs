@@ -11,7 +11,8 @@ use format::{Parser, Sender, Wanted};
 libfuzzer_sys::fuzz_target!(|text: &[u8]| {
     let mut parser =
         Parser::new(Wanted { headers: vec!["user-agent".into()], forwarding: "forwarded".into() });
-    let (client, time) = (b"192.0.2.1 - ", b" [05/Mar/2026:12:00:00 +0000] \"");
+    let client = b"192.0.2.1 - ";
+    let time = b" [05/Mar/2026:12:00:00 +0000] \"";
     for line in
         [text, &[text, time].concat(), &[br#"{"ts":1,"request":{"client_ip":"a","#, text].concat()]
     {

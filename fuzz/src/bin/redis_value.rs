@@ -12,7 +12,8 @@ use redis::Commands;
 use weirgate::{Algorithm, Limiter, ManualClock, Quota, RedisStore};
 
 static BED: LazyLock<(ManualClock, RedisStore, Mutex<redis::Connection>)> = LazyLock::new(|| {
-    let (url, clock) = (std::env::var("REDIS_URL").expect("REDIS_URL"), ManualClock::new());
+    let url = std::env::var("REDIS_URL").expect("REDIS_URL");
+    let clock = ManualClock::new();
     let store = RedisStore::builder()
         .prefix("fuzz")
         .timeout(Duration::from_secs(20))

@@ -64,13 +64,21 @@ impl Setting {
     fn variable(&self) -> Option<Assignment> {
         [self.key, &self.flag()].into_iter().find_map(|name| {
             let name = format!("WEIRGATE_{}", name.replace('-', "_").to_uppercase());
-            Some(
-                self.assignment(
-                    &name,
-                    &[std::env::var(&name).ok().filter(|text| !text.is_empty())?],
-                ),
-            )
+            let text = std::env::var(&name).ok().filter(|text| !text.is_empty())?;
+            Some(self.assignment(&name, &[text]))
         })
+    }
+}
+
+/// Where a key belongs that was written in the wrong table. TOML puts every line after `[[rule]]` into
+/// that rule, which surprises people.
+pub(super) fn belongs(key: &str) -> Option<&'static str> {
+    if SETTINGS.iter().any(|setting| setting.key == key) {
+        Some("it is a setting, so move it above the first [[rule]]")
+    } else if ["name", "limit", "path", "key"].contains(&key) {
+        Some("it belongs directly under a [[rule]] line")
+    } else {
+        None
     }
 }
 

@@ -112,7 +112,9 @@ impl Config {
         file: Option<&RulesFile>,
     ) -> Result<Self, Fault> {
         let mut top = file.map(RulesFile::table).transpose()?.unwrap_or_default();
-        top.allow_only(catalog::SETTINGS.iter().map(|setting| setting.key).chain(["rule"]))?;
+        let mut known: Vec<&str> = catalog::SETTINGS.iter().map(|setting| setting.key).collect();
+        known.push("rule");
+        top.allow_only(&known, catalog::belongs)?;
         let tables = match (top.take("rule"), rules.table(), file) {
             (Some(tables), None, _) => tables.tables()?,
             (_, Some(flags), None) if !rules.limit.is_empty() => vec![flags],

@@ -7,7 +7,7 @@ use unicode_normalization::UnicodeNormalization;
 use unicode_normalization::char::is_combining_mark;
 use weirgate::{Algorithm, Quota};
 
-use super::catalog::{Purpose, SERVE};
+use super::catalog::{Purpose, SERVE, belongs};
 use super::fault::Fault;
 use super::settings::Settings;
 use super::table::Table;
@@ -41,10 +41,9 @@ pub(super) fn read_all(
         return Err(table.place.fault(format!("there are more than {MOST_RULES} rules")));
     }
     let mut names = HashSet::new();
+    let known = [&["name", "exempt"], CONDITIONS, COUNTING].concat();
     let rules = tables.into_iter().map(|mut table| {
-        table.allow_only(
-            [&["name", "exempt"], CONDITIONS, COUNTING].into_iter().flatten().copied(),
-        )?;
+        table.allow_only(&known, belongs)?;
         let rule = read(&table)?;
         if !names.insert(rule.name.to_lowercase()) {
             return Err(table
@@ -180,7 +179,7 @@ fn tiers(table: &Table, algorithm: Algorithm) -> Result<Tiers, Fault> {
     let mut tiers = Tiers::default();
     for assignment in table.nested("tiers")? {
         let mut tier = assignment.single()?.table()?.clone();
-        tier.allow_only(["limit", "burst", "keys"].into_iter())?;
+        tier.allow_only(&["limit", "burst", "keys"], belongs)?;
         if tiers.named(assignment.key.as_bytes()).is_some() {
             return Err(assignment
                 .place

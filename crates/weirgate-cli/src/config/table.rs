@@ -38,10 +38,12 @@ impl Table {
         Self { assignments, place: Place::Nowhere }
     }
 
-    /// Brings each key to its usual spelling, and refuses any that is not `known`.
-    pub fn allow_only<'a>(
+    /// Brings each key to its usual spelling, and refuses any that is not `known`. `belongs` says
+    /// where a key of another table goes.
+    pub fn allow_only(
         &mut self,
-        known: impl Iterator<Item = &'a str> + Clone,
+        known: &[&str],
+        belongs: fn(&str) -> Option<&'static str>,
     ) -> Result<(), Fault> {
         let mut seen = Vec::new();
         for assignment in &mut self.assignments {
@@ -49,16 +51,14 @@ impl Table {
             if seen.contains(&key) {
                 return Err(assignment.place.fault(format!("{key} is set twice; keep one")));
             }
-            if !known.clone().any(|name| name == key) {
-                let fix = misplaced(&key)
-                    .map(str::to_owned)
-                    .or_else(|| Some(format!("did you mean {}?", nearest(&key, known.clone())?)));
-                let fix = fix.unwrap_or_else(|| {
-                    format!("the keys here are {}", known.collect::<Vec<_>>().join(", "))
-                });
-                return Err(assignment
-                    .place
-                    .fault(format!("unknown key {:?}; {fix}", assignment.key)));
+            if !known.contains(&key.as_str()) {
+                let fix = match (belongs(&key), nearest(&key, known.iter().copied())) {
+                    (Some(advice), _) => advice.to_owned(),
+                    (None, Some(near)) => format!("did you mean {near}?"),
+                    (None, None) => format!("the keys here are {}", known.join(", ")),
+                };
+                let message = format!("unknown key {:?}; {fix}", assignment.key);
+                return Err(assignment.place.fault(message));
             }
             assignment.key.clone_from(&key);
             seen.push(key);
@@ -71,10 +71,8 @@ impl Table {
     }
 
     pub fn take(&mut self, key: &str) -> Option<Assignment> {
-        Some(
-            self.assignments
-                .remove(self.assignments.iter().position(|assignment| assignment.key == key)?),
-        )
+        let at = self.assignments.iter().position(|assignment| assignment.key == key)?;
+        Some(self.assignments.remove(at))
     }
 
     /// Whether somebody wrote `key`, as opposed to its being absent or a default.
@@ -111,17 +109,6 @@ impl Table {
             Some(key) => Err(self.fault(key, format!("{key} has no effect {why}"))),
             None => Ok(()),
         }
-    }
-}
-
-/// TOML puts every line after `[[rule]]` into that rule, which surprises people.
-fn misplaced(key: &str) -> Option<&'static str> {
-    if super::catalog::SETTINGS.iter().any(|setting| setting.key == key) {
-        Some("it is a setting, so move it above the first [[rule]]")
-    } else if ["name", "limit", "path", "key"].contains(&key) {
-        Some("it belongs directly under a [[rule]] line")
-    } else {
-        None
     }
 }
 

@@ -17,7 +17,7 @@ pub struct Admission {
     undecided: SmallVec<[Arc<LimitingRule>; 1]>,
 }
 
-/// It can ride a streamed [`Body`], and so be held until the response ends.
+// This compiles only while an admission could ride a streamed `Body`.
 const _: fn(Admission) -> Box<dyn Send + Sync> = |admission| Box::new(admission);
 
 impl Admission {

@@ -45,8 +45,10 @@ impl Handler for Public {
         {
             return own_answer(problem, head.headers.get(ORIGIN), &live.settings);
         }
-        let matches = match unify_host(&mut head).and_then(|()| self.find_rules(&head, peer, &live))
-        {
+        if let Err(rejection) = unify_host(&mut head) {
+            return reject(rejection, &head, &live.settings);
+        }
+        let matches = match self.find_rules(&head, peer, &live) {
             Ok(matches) => matches,
             Err(rejection) => return reject(rejection, &head, &live.settings),
         };

@@ -101,8 +101,8 @@ mod tests {
     #[test]
     fn limits_go_on_after_the_counter_has_jumped_back() {
         const HOUR: u64 = 3_600_000_000_000;
-        // Back to before the process began, and to a time while it ran.
-        for jump in [5 * HOUR, HOUR / 2] {
+        // Back to before the process began, also just after it did, and to a time while it ran.
+        for (uptime, jump) in [(HOUR, 5 * HOUR), (0, 5 * HOUR), (HOUR, HOUR / 2)] {
             let (counter, hands) = quanta::Clock::mock();
             hands.increment(9 * HOUR);
             let clock = Clock(Source::System(Box::leak(Box::new(SystemClock::new(counter)))));
@@ -110,7 +110,7 @@ mod tests {
             let [brief, long] = ["1/50ms", "1/1d"]
                 .map(|quota| Limiter::new("api", quota.parse().unwrap()).with_store(store.clone()));
             let passes = |limiter: &Limiter| limiter.check("a").wait().is_allowed();
-            hands.increment(HOUR);
+            hands.increment(uptime);
             assert_eq!([&brief, &brief, &long].map(passes), [true, false, true]);
 
             hands.decrement(jump);

@@ -47,14 +47,18 @@ impl SystemClock {
         const SAMPLE_BITS: u32 = 46;
         let nanos = counter.delta_as_nanos(0, 1 << SAMPLE_BITS);
         let scale = (u128::from(nanos) << (SCALE_BITS - SAMPLE_BITS)) / 1000;
-        Self {
-            origin: counter.raw(),
+        // A counter that jumps to before the origin reads 0, which must not be believed.
+        let head_start = (u128::from(2 * LEEWAY) << SCALE_BITS) / scale.max(1);
+        let clock = Self {
+            origin: counter.raw().saturating_sub(head_start as u64),
             counter,
             scale: scale as u64,
             believed_from: AtomicU64::new(0),
             compared: Mutex::new(Comparison { ours: 0, theirs: Instant::now() }),
             last_good: OnceLock::new(),
-        }
+        };
+        clock.compare();
+        clock
     }
 
     #[inline(always)]

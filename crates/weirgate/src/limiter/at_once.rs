@@ -1,8 +1,10 @@
-//! A check whose counters are all in memory.
+//! A plain check whose counters are all in memory.
 //!
 //! Memory cannot fail or keep us waiting, and all its stores can be locked together. So such a check
-//! is one step, with nothing to take back, and it borrows all that it needs. Any other check gets
-//! `None` here, and takes a [run](super::run).
+//! is one step, with nothing to take back, and it borrows all that it needs.
+//!
+//! A `try_` function returns `None` if the check is not its kind, and has then charged nothing. What
+//! none of them takes goes through a [run](super::run), as do peeks and reservations.
 
 use smallvec::SmallVec;
 
@@ -11,7 +13,7 @@ use super::settings::Settings;
 use crate::algorithm::Reading;
 use crate::decision::Standings;
 use crate::reused::Reused;
-use crate::store::memory::{Access, CheckOf, apply_all, check_pair};
+use crate::store::memory::{Access, CheckOf, apply_all, try_check_pair};
 use crate::store::{INLINE, MOST_ENTRIES, NamedQuota};
 use crate::{Decision, Key, MemoryStore, Standing};
 
@@ -25,7 +27,7 @@ pub(super) struct Ask<'a> {
 
 /// One charge on one counter. Its decision needs no list, so it can stay in registers.
 #[inline(always)]
-pub(super) fn check_one(
+pub(super) fn try_one(
     limiter: &Settings,
     quotas: &[NamedQuota],
     key: &Key,
@@ -43,10 +45,10 @@ pub(super) fn check_one(
 /// Any list that fits in a batch, unless two of its charges are on one counter. The caller makes the
 /// decision, since a pointer is quicker to return.
 #[inline(always)]
-pub(super) fn check_list(asks: &[Ask<'_>]) -> Option<Reused<Standings>> {
+pub(super) fn try_list(asks: &[Ask<'_>]) -> Option<Reused<Standings>> {
     let mut standings = Standings::for_charges(asks.len());
-    if check_two(asks, &mut standings).is_none() {
-        check_many(asks, &mut standings)?;
+    if try_two(asks, &mut standings).is_none() {
+        try_many(asks, &mut standings)?;
     }
     for ask in asks {
         if report::is_wanted(ask.limiter) {
@@ -58,7 +60,7 @@ pub(super) fn check_list(asks: &[Ask<'_>]) -> Option<Reused<Standings>> {
 
 /// Two quotas of one charge, or two charges with one each.
 #[inline(always)]
-fn check_two(asks: &[Ask<'_>], standings: &mut Standings) -> Option<()> {
+fn try_two(asks: &[Ask<'_>], standings: &mut Standings) -> Option<()> {
     let [first, second] = match asks {
         [ask] if let [one, other] = ask.quotas => {
             let counters = enforcing_memory(ask.limiter)?.counters();
@@ -69,7 +71,7 @@ fn check_two(asks: &[Ask<'_>], standings: &mut Standings) -> Option<()> {
         [one, other] => [lone_access(one)?, lone_access(other)?],
         _ => return None,
     };
-    let [first_reading, second_reading] = check_pair(first, second)?;
+    let [first_reading, second_reading] = try_check_pair(first, second)?;
     standings.push(standing(first.named, first_reading));
     standings.push(standing(second.named, second_reading));
     Some(())
@@ -82,7 +84,7 @@ fn lone_access<'a>(ask: &Ask<'a>) -> Option<Access<'a, CheckOf>> {
     Some(Access::new(counters, named, counters.fingerprint(ask.key), CheckOf(ask.cost)))
 }
 
-fn check_many(asks: &[Ask<'_>], standings: &mut Standings) -> Option<()> {
+fn try_many(asks: &[Ask<'_>], standings: &mut Standings) -> Option<()> {
     let mut accesses: SmallVec<[Access<'_, CheckOf>; INLINE]> = SmallVec::new();
     for (charge, ask) in asks.iter().enumerate() {
         let counters = enforcing_memory(ask.limiter)?.counters();

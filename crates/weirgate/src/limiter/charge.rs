@@ -129,27 +129,27 @@ impl Charge {
     pub fn check(self) -> Pending<Decision> {
         if let (Parts::One(part), None) = (&self.parts, self.max_wait)
             && let Some(standing) =
-                at_once::check_one(&part.limiter, &part.quotas(), &part.key, part.cost())
+                at_once::try_one(&part.limiter, &part.quotas(), &part.key, part.cost())
         {
             return Pending::ready(Decision::single(standing));
         }
-        match self.check_list() {
+        match self.try_at_once() {
             Some(list) => Pending::ready(Decision::of_list(list)),
             None => aside(move || self.run(|run| run.report())),
         }
     }
 
-    fn check_list(&self) -> Option<Reused<Standings>> {
+    fn try_at_once(&self) -> Option<Reused<Standings>> {
         match self.parts.as_slice() {
             _ if self.max_wait.is_some() => None,
             [first, second] => {
-                at_once::check_list(&[ask(first, &first.quotas()), ask(second, &second.quotas())])
+                at_once::try_list(&[ask(first, &first.quotas()), ask(second, &second.quotas())])
             }
-            [part] => at_once::check_list(&[ask(part, &part.quotas())]),
+            [part] => at_once::try_list(&[ask(part, &part.quotas())]),
             parts => {
                 let quotas: SmallVec<[_; INLINE]> = parts.iter().map(Part::quotas).collect();
                 let asks = parts.iter().zip(&quotas).map(|(part, quotas)| ask(part, quotas));
-                at_once::check_list(&asks.collect::<SmallVec<[_; INLINE]>>())
+                at_once::try_list(&asks.collect::<SmallVec<[_; INLINE]>>())
             }
         }
     }

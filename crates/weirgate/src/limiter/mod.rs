@@ -63,7 +63,7 @@ impl Limiter {
     /// quotas with the same algorithm and period, the stricter is kept.
     #[must_use]
     pub fn with_quota(self, quota: Quota) -> Self {
-        self.change(|settings| settings.quotas.add(Some(quota)))
+        self.change(|settings| settings.quotas.add(quota))
     }
 
     /// Counts in `store`.
@@ -105,7 +105,7 @@ impl Limiter {
     pub fn with_shadow(self, shadow: bool) -> Self {
         self.change(|settings| {
             settings.shadow = shadow;
-            settings.quotas.add(None);
+            settings.quotas.detach();
         })
     }
 
@@ -176,20 +176,19 @@ impl Limiter {
     pub fn check(&self, key: impl Into<Key>) -> Pending<Decision> {
         let key = key.into();
         let limiter = &self.0.settings;
-        if let Some(standing) = at_once::check_one(limiter, &limiter.quotas.without_plan(), &key, 1)
-        {
+        if let Some(standing) = at_once::try_one(limiter, &limiter.quotas.without_plan(), &key, 1) {
             return Pending::ready(Decision::single(standing));
         }
-        match self.check_list(key) {
+        match self.try_at_once(key) {
             Some(list) => Pending::ready(Decision::of_list(list)),
             None => aside(move || self.charge(key).run(|run| run.report())),
         }
     }
 
-    fn check_list(&self, key: Key) -> Option<Reused<Standings>> {
+    fn try_at_once(&self, key: Key) -> Option<Reused<Standings>> {
         let limiter = &self.0.settings;
         let quotas = limiter.quotas.without_plan();
-        at_once::check_list(&[Ask { limiter, quotas: &quotas, key: &key, cost: 1 }])
+        at_once::try_list(&[Ask { limiter, quotas: &quotas, key: &key, cost: 1 }])
     }
 
     /// Says what [`check`](Self::check) would decide, and charges nothing.

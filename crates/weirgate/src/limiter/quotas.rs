@@ -99,13 +99,18 @@ impl Quotas {
         InForce::Fixed(&self.own)
     }
 
-    /// Makes the quotas in force, and `more`, this limiter's own. From here on, quotas that are set
-    /// at run time reach only its own clones.
-    pub fn add(&mut self, more: Option<Quota>) {
-        let all: Vec<Quota> =
-            self.without_plan().iter().map(NamedQuota::quota).chain(more).collect();
-        self.own = self.prepare(&all).into();
+    /// Makes the quotas in force this limiter's own. From here on, quotas that are set at run time
+    /// reach only its own clones.
+    pub fn detach(&mut self) {
+        let in_force = self.without_plan().to_vec();
+        self.own = in_force.into();
         self.replacement = Arc::default();
+    }
+
+    pub fn add(&mut self, quota: Quota) {
+        self.detach();
+        let all: Vec<Quota> = self.own.iter().map(NamedQuota::quota).chain([quota]).collect();
+        self.own = self.prepare(&all).into();
     }
 
     pub fn replace(&self, quotas: &[Quota]) {

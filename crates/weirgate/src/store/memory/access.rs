@@ -34,7 +34,7 @@ pub(crate) struct Access<'a, O> {
 }
 
 /// What came of an access.
-pub(super) struct Done {
+pub(super) struct Updated {
     pub reading: Reading,
     pub mark: Mark,
     /// The counter, if it is new or now takes more memory.
@@ -62,12 +62,12 @@ impl<'a, O: Copy + Into<Operation>> Access<'a, O> {
         let time = self.clock().micros();
         let mut shard = self.lock().lock();
         let now = self.now(&mut shard, time);
-        let done = self.update(&mut shard, true, now);
+        let updated = self.update(&mut shard, true, now);
         drop(shard);
-        if let Some(newcomer) = done.newcomer {
+        if let Some(newcomer) = updated.newcomer {
             self.counters.grown(&[newcomer]);
         }
-        done.reading
+        updated.reading
     }
 
     #[inline(always)]
@@ -108,7 +108,7 @@ impl<'a, O: Copy + Into<Operation>> Access<'a, O> {
 
     /// Does the operation. A check is charged if it has room itself, and the `others_admit`.
     #[inline(always)]
-    pub(super) fn update(&self, shard: &mut Shard, others_admit: bool, now: u64) -> Done {
+    pub(super) fn update(&self, shard: &mut Shard, others_admit: bool, now: u64) -> Updated {
         let table = &self.counters.table;
         let at = Moment { time: now, generation: shard.generation };
         let Some(state) = shard.find(self.hash, self.id) else {
@@ -116,11 +116,11 @@ impl<'a, O: Copy + Into<Operation>> Access<'a, O> {
             return aside(move || access.create(shard, others_admit, at));
         };
         let bytes_before = state.heap_bytes();
-        let mut done = self.step(state, others_admit, at);
+        let mut updated = self.step(state, others_admit, at);
         let bytes = state.heap_bytes();
         table.count_log_bytes(bytes_before, bytes);
         if bytes > bytes_before {
-            done.newcomer = Some(Candidate { hash: self.hash, heat: Heat::of(state, now) });
+            updated.newcomer = Some(Candidate { hash: self.hash, heat: Heat::of(state, now) });
         }
         // Only a correction can make a counter end sooner.
         if !self.operation().is_question() {
@@ -129,26 +129,26 @@ impl<'a, O: Copy + Into<Operation>> Access<'a, O> {
                 ends => shard.soonest = shard.soonest.min(ends),
             }
         }
-        done
+        updated
     }
 
     /// Keeps a counter only if the operation has left something in it.
-    fn create(&self, shard: &mut Shard, others_admit: bool, at: Moment) -> Done {
+    fn create(&self, shard: &mut Shard, others_admit: bool, at: Moment) -> Updated {
         let mut state = State::default();
-        let mut done = self.step(&mut state, others_admit, at);
+        let mut updated = self.step(&mut state, others_admit, at);
         if state.ends() > at.time {
-            done.newcomer = Some(Candidate { hash: self.hash, heat: Heat::of(&state, at.time) });
+            updated.newcomer = Some(Candidate { hash: self.hash, heat: Heat::of(&state, at.time) });
             self.counters.table.insert(shard, self.hash, Slot { id: self.id, state });
         }
-        done
+        updated
     }
 
     #[inline(always)]
-    fn step(&self, state: &mut State, others_admit: bool, at: Moment) -> Done {
+    fn step(&self, state: &mut State, others_admit: bool, at: Moment) -> Updated {
         let meter = &self.named.meter;
         let reading = meter.apply(state, self.operation(), others_admit, at);
         meter.leave_note(state, self.operation(), reading);
         let mark = meter.mark(reading, at.time, state.generation(), self.counters.id);
-        Done { reading, mark, newcomer: None }
+        Updated { reading, mark, newcomer: None }
     }
 }

@@ -43,7 +43,7 @@ impl Counters {
 
     pub(super) fn sweep(&self) {
         self.table.sweep();
-        self.evictor.rest(&self.table);
+        self.evictor.free_ranking(&self.table);
     }
 
     /// Follows the insertion or growth of counters, once no shard is locked.

@@ -10,15 +10,15 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use parking_lot::Mutex;
 
-use super::ranking::{Candidate, LIST_BYTES_ANYWAY, LIST_BYTES_PER_COUNTER, Next, Ranking};
-use super::shard::{TABLE_BYTES_ANYWAY, TABLE_BYTES_PER_COUNTER};
+use super::ranking::{Candidate, LIST_BASE_BYTES, LIST_BYTES_PER_COUNTER, Next, Ranking};
+use super::shard::{TABLE_BASE_BYTES, TABLE_BYTES_PER_COUNTER};
 use super::table::{SHARDS, Table, shard_of};
 use crate::algorithm::Heat;
 
 const BYTES_PER_COUNTER: usize = TABLE_BYTES_PER_COUNTER + LIST_BYTES_PER_COUNTER;
 /// What a store may take whatever it holds, with 32 KiB for surveys and small things.
-const BYTES_ANYWAY: usize =
-    size_of::<Table>() + SHARDS * (TABLE_BYTES_ANYWAY + LIST_BYTES_ANYWAY) + (32 << 10);
+const BASE_BYTES: usize =
+    size_of::<Table>() + SHARDS * (TABLE_BASE_BYTES + LIST_BASE_BYTES) + (32 << 10);
 
 /// Surveying takes a step for a shard, and one for each of its counters. These are earned by time,
 /// and by the counters that come in.
@@ -52,7 +52,7 @@ impl Caps {
     }
 
     fn bytes_for_counters(self) -> usize {
-        self.max_bytes.saturating_sub(BYTES_ANYWAY).max(self.max_bytes / 2)
+        self.max_bytes.saturating_sub(BASE_BYTES).max(self.max_bytes / 2)
     }
 }
 
@@ -128,7 +128,7 @@ impl Evictor {
     }
 
     /// Frees the ranking of a store that has room again.
-    pub fn rest(&self, table: &Table) {
+    pub fn free_ranking(&self, table: &Table) {
         if self.is_crowded.load(Relaxed) && self.caps.are_far_above(table) {
             let mut crowding = self.crowding.lock();
             self.is_crowded.store(false, Relaxed);

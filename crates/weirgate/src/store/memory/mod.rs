@@ -18,7 +18,7 @@ use smallvec::SmallVec;
 pub(crate) use self::access::{Access, CheckOf};
 use self::counters::Counters;
 use self::evict::Caps;
-pub(crate) use self::together::{apply_all, check_pair};
+pub(crate) use self::together::{apply_all, try_check_pair};
 use super::{Batch, INLINE, Readings, Reply, Scope, Store};
 use crate::{Clock, Key};
 
@@ -135,6 +135,7 @@ impl MemoryStoreBuilder {
     ///
     /// At the cap a new key replaces one that no longer matters, or else the one that has used the
     /// smallest share of its quota. Exhausted keys go last, and among them those being refused.
+    /// Above 8,192 keys the store looks them over in turn, so that order follows the time with a lag.
     pub fn max_keys(self, max_keys: usize) -> Self {
         Self { max_keys: Some(max_keys.max(1)), ..self }
     }

@@ -11,7 +11,7 @@ const SHORTEST_LIST: usize = 4;
 const GROUP: usize = 32;
 
 pub(super) const LIST_BYTES_PER_COUNTER: usize = size_of::<Candidate>().div_ceil(ONE_IN);
-pub(super) const LIST_BYTES_ANYWAY: usize =
+pub(super) const LIST_BASE_BYTES: usize =
     size_of::<Shortlist>() + SHORTEST_LIST * size_of::<Candidate>();
 
 /// A counter, and its heat when it was last looked at.
@@ -42,14 +42,14 @@ struct Shortlist {
     /// The coldest is last.
     candidates: Vec<Candidate>,
     /// No counter that is not listed is colder.
-    others: Heat,
+    unlisted: Heat,
 }
 
 impl Ranking {
     /// It knows of no counter until their shards are surveyed.
     pub fn new() -> Self {
         Self {
-            lists: vec![Shortlist { candidates: Vec::new(), others: NOTHING }; SHARDS],
+            lists: vec![Shortlist { candidates: Vec::new(), unlisted: NOTHING }; SHARDS],
             coldest: [[NOTHING.0; GROUP]; SHARDS / GROUP],
             coldest_in_group: [NOTHING.0; SHARDS / GROUP],
         }
@@ -58,9 +58,9 @@ impl Ranking {
     /// Makes a shard's list anew from all its counters. Among equals, those go first that end first.
     pub fn replace(&mut self, shard: usize, counters: &mut [(Candidate, u64)]) {
         let order = |(candidate, ends): &(Candidate, u64)| u64::from(candidate.heat.0) << 56 | ends;
-        let room = (counters.len() / ONE_IN).max(SHORTEST_LIST);
-        let (listed, others) = if counters.len() > room {
-            let (listed, (next, _), _) = counters.select_nth_unstable_by_key(room, order);
+        let length = (counters.len() / ONE_IN).max(SHORTEST_LIST);
+        let (listed, unlisted) = if counters.len() > length {
+            let (listed, (next, _), _) = counters.select_nth_unstable_by_key(length, order);
             (listed, next.heat)
         } else {
             (counters, NOTHING)
@@ -68,9 +68,9 @@ impl Ranking {
         listed.sort_unstable_by_key(order);
 
         let list = &mut self.lists[shard];
-        list.others = others;
+        list.unlisted = unlisted;
         list.candidates.clear();
-        list.candidates.shrink_to(room);
+        list.candidates.shrink_to(length);
         list.candidates.reserve_exact(listed.len());
         list.candidates.extend(listed.iter().rev().map(|(candidate, _)| candidate));
         self.publish(shard);
@@ -78,16 +78,16 @@ impl Ranking {
 
     pub fn add(&mut self, new: Candidate) {
         let shard = shard_of(new.hash);
-        let Shortlist { candidates, others } = &mut self.lists[shard];
-        if new.heat >= *others {
+        let Shortlist { candidates, unlisted } = &mut self.lists[shard];
+        if new.heat >= *unlisted {
             return;
         }
         if candidates.len() >= candidates.capacity().max(SHORTEST_LIST) {
             if new.heat >= candidates[0].heat {
-                *others = new.heat;
+                *unlisted = new.heat;
                 return;
             }
-            *others = candidates.remove(0).heat;
+            *unlisted = candidates.remove(0).heat;
         }
         let place = candidates.partition_point(|listed| listed.heat > new.heat);
         candidates.insert(place, new);
@@ -111,7 +111,7 @@ impl Ranking {
 
     fn publish(&mut self, shard: usize) {
         let list = &self.lists[shard];
-        let heat = list.candidates.last().map_or(list.others, |candidate| candidate.heat);
+        let heat = list.candidates.last().map_or(list.unlisted, |candidate| candidate.heat);
         let group = &mut self.coldest[shard / GROUP];
         if group[shard % GROUP] != heat.0 {
             group[shard % GROUP] = heat.0;

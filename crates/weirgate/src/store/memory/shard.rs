@@ -8,7 +8,7 @@ use crate::algorithm::State;
 /// A shard's table is shrunk when it takes more than this for each counter, besides a little.
 pub(super) const TABLE_BYTES_PER_COUNTER: usize = 96;
 /// A table of 8 slots.
-pub(super) const TABLE_BYTES_ANYWAY: usize = 288;
+pub(super) const TABLE_BASE_BYTES: usize = 288;
 
 #[repr(align(32))]
 pub(super) struct Slot {
@@ -64,7 +64,7 @@ impl Shard {
     pub fn is_sparse(&self) -> bool {
         let earned = match self.slots.len() {
             0 => 0,
-            len => len * TABLE_BYTES_PER_COUNTER + TABLE_BYTES_ANYWAY,
+            len => len * TABLE_BYTES_PER_COUNTER + TABLE_BASE_BYTES,
         };
         self.slots.allocation_size() > earned
     }

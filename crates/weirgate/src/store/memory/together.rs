@@ -30,20 +30,22 @@ pub(crate) fn apply_all<O: Copy + Into<Operation>>(
     let mut all_admit = true;
     let mut times: SmallVec<[u64; INLINE]> = SmallVec::new();
     for (at, access) in accesses.iter().enumerate() {
-        let shard = locked.shard_of(at);
         let has_same_clock = access.clock().is_same(first.clock());
-        let now =
-            access.now(shard, if has_same_clock { first_time } else { access.clock().micros() });
-        all_admit &= at == 0 || access.admits(shard, now);
+        let time = if has_same_clock { first_time } else { access.clock().micros() };
+        let shard = locked.shard_for(at);
+        let now = access.now(shard, time);
         times.push(now);
+        if at > 0 {
+            all_admit &= access.admits(shard, now);
+        }
     }
 
     let mut newcomers: SmallVec<[Option<Candidate>; INLINE]> = SmallVec::new();
     for (at, access) in accesses.iter().enumerate() {
-        let done = access.update(locked.shard_of(at), all_admit, times[at]);
-        all_admit &= done.reading.has_room();
-        each(access, done.reading, done.mark);
-        newcomers.push(done.newcomer);
+        let updated = access.update(locked.shard_for(at), all_admit, times[at]);
+        all_admit &= updated.reading.has_room();
+        each(access, updated.reading, updated.mark);
+        newcomers.push(updated.newcomer);
     }
 
     drop(locked);
@@ -55,7 +57,7 @@ pub(crate) fn apply_all<O: Copy + Into<Operation>>(
 /// The same steps for two checks, which is the usual list, without the loops. It does nothing, and
 /// returns `None`, if they are in one shard or on different clocks.
 #[inline(always)]
-pub(crate) fn check_pair(
+pub(crate) fn try_check_pair(
     first: Access<'_, CheckOf>,
     second: Access<'_, CheckOf>,
 ) -> Option<[Reading; 2]> {
@@ -68,14 +70,15 @@ pub(crate) fn check_pair(
     let second_now = second.now(&mut second_shard, time);
 
     let second_admits = second.admits(&mut second_shard, second_now);
-    let first_done = first.update(&mut first_shard, second_admits, first_now);
-    let second_done = second.update(&mut second_shard, first_done.reading.has_room(), second_now);
+    let first_updated = first.update(&mut first_shard, second_admits, first_now);
+    let second_updated =
+        second.update(&mut second_shard, first_updated.reading.has_room(), second_now);
 
     drop((first_shard, second_shard));
-    if first_done.newcomer.is_some() || second_done.newcomer.is_some() {
-        tell_stores(&[first, second], &mut [first_done.newcomer, second_done.newcomer]);
+    if first_updated.newcomer.is_some() || second_updated.newcomer.is_some() {
+        tell_stores(&[first, second], &mut [first_updated.newcomer, second_updated.newcomer]);
     }
-    Some([first_done.reading, second_done.reading])
+    Some([first_updated.reading, second_updated.reading])
 }
 
 /// The processor cannot foresee which address is the lower, so this selects and does not branch.
@@ -133,7 +136,7 @@ impl<'a> Locked<'a> {
     }
 
     #[inline(always)]
-    fn shard_of(&mut self, access: usize) -> &mut Shard {
+    fn shard_for(&mut self, access: usize) -> &mut Shard {
         &mut self.guards[self.places[access]]
     }
 }

@@ -78,7 +78,7 @@ impl Connection {
         Self { reporter, _task: task }
     }
 
-    pub fn has_sent(&self, event: &ConnectionEvent) -> bool {
+    pub fn is_source_of(&self, event: &ConnectionEvent) -> bool {
         event.connection == self.reporter.connection
     }
 

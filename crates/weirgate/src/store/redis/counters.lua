@@ -10,11 +10,11 @@ local MAX_UNITS, MAX_PERIOD, GENERATIONS = 1e12, 31622400e6, 65536
 local GENERATION_AT, ENDS_AT, USED_AT, NEWEST_AT, COUNT_AT = 2, 4, 11, 16, 21
 local FIXED_LENGTH, BUCKET_LENGTH = 15, 20
 -- A wide entry of a log has a zero, five bytes of units, and the seven of its end.
-local WIDE = 13
+local WIDE, WIDE_END_AT = 13, 6
 
--- The numbers in a window's terms, and in a bucket's. Those from MARK and HELD on are a refund's, and
--- end with the generation of its mark.
-local COST, LIMIT, PERIOD, MARK = 1, 2, 3, 4
+-- The further numbers in a window's terms, and in a bucket's. Those from MARK and HELD on are a refund's,
+-- and end with the generation of its mark.
+local MARK = 4
 local COST_SLACK, CAPACITY, CAPACITY_SLACK, TICKS, HELD, HELD_SLACK, CHARGED_AT = 2, 3, 4, 5, 6, 7, 8
 
 local function get5(text, at)
@@ -47,14 +47,14 @@ local function entry(counter, at)
   local older = counter.older
   local units = byte(older, at)
   if units == 0 and at + WIDE - 1 <= #older then
-    return get5(older, at + 1), get7(older, at + 6), at + WIDE
+    return get5(older, at + 1), get7(older, at + WIDE_END_AT), at + WIDE
   elseif units and units > 0 and at + NARROW - 1 <= #older then
     return units, counter.ends - (counter.ends - get5(older, at + 1)) % LOW_TIME, at + NARROW
   end
 end
 
 local function pack_entry(units, ends, period)
-  if units > 0 and units < 256 and period < LOW_TIME then return char(units, bytes5(ends % LOW_TIME)) end
+  if units > 0 and units < ONE_BYTE and period < LOW_TIME then return char(units, bytes5(ends % LOW_TIME)) end
   return char(0, bytes5(units)) .. put7(ends)
 end
 

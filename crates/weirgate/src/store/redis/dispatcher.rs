@@ -213,7 +213,6 @@ impl Dispatcher {
     fn retry(&mut self, server: &Server, mut call: Call, code: &str, details: &str) {
         let is_cluster = self.connector.url.topology == Topology::Cluster;
         let slot = usize::from(call.jobs[0].slot);
-        let redirected = || Some(Some(Arc::new(layout::redirection(details, server.as_ref()?)?)));
         let next: Option<Server> = match code {
             _ if call.jobs.iter().any(|job| job.retries.count >= MOST_RETRIES) => None,
             "NOSCRIPT" => Some(server.clone()),
@@ -221,7 +220,10 @@ impl Dispatcher {
                 let advice = "this is a Cluster node; start the URL with redis+cluster://";
                 return self.node(server).fail(call, advice);
             }
-            "MOVED" | "ASK" => redirected(),
+            "MOVED" | "ASK" => {
+                let address = server.as_ref().and_then(|from| layout::redirection(details, from));
+                address.map(|address| Some(Arc::new(address)))
+            }
             "TRYAGAIN" if call.jobs.len() > 1 => Some(self.owners[slot].clone()),
             "TRYAGAIN" => return call.jobs[0].answer(Err(StoreError(Failure::Scattered))),
             _ => None,

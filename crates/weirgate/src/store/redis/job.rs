@@ -18,8 +18,8 @@ pub(super) struct Job {
     pub caller: Option<oneshot::Sender<Result<Readings, StoreError>>>,
     /// Held once the caller has stopped waiting, since the job may yet refund something.
     pub unfinished: Option<Ticket>,
-    /// Its place in the bounded queue.
-    pub _place: OwnedSemaphorePermit,
+    /// It counts the job toward the bound of its queue.
+    pub _permit: OwnedSemaphorePermit,
 }
 
 /// An entry, with its key in Redis.

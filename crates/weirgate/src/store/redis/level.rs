@@ -41,7 +41,7 @@ impl Level {
     }
 
     /// Whether [`after`](Self::after) is right for so much time.
-    pub fn foretells(&self, meter: &Meter, time: u64) -> bool {
+    pub fn is_exact_after(&self, meter: &Meter, time: u64) -> bool {
         is_bucket(meter) || self.reset == 0 || time < self.steady
     }
 

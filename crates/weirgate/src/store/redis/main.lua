@@ -8,7 +8,7 @@
 --
 -- The reply is the time, and then for each job what `run` or `append` gives.
 
-local FIRST_TERMS = 4
+local FIRST_TERMS, TERMS_HEAD = 4, 2
 local call, keys = redis.call, KEYS
 
 -- How many milliseconds a key outlives its counter.
@@ -26,12 +26,14 @@ local generation = tonumber(ARGV[2])
 local all_terms = {}
 for index = FIRST_TERMS, #ARGV do
   local text = ARGV[index]
-  local action, kind = byte(text, 1, 2)
+  local action, kind = byte(text, 1, TERMS_HEAD)
   local terms = { 0, 0, 0, action = action, kind = kind, short_head = false, lifetime = false }
-  for number = 1, (#text - 2) / 7 do terms[number] = get7(text, number * 7 - 4) end
+  for before = 0, (#text - TERMS_HEAD) / NUMBER - 1 do
+    terms[before + 1] = get7(text, TERMS_HEAD + before * NUMBER + 1)
+  end
 
-  local cost, limit, period = terms[1], terms[2], terms[3]
-  local is_small = cost > 0 and cost < 256 and limit < 65536 and period < LOW_TIME
+  local cost, limit, period = terms[COST], terms[LIMIT], terms[PERIOD]
+  local is_small = cost > 0 and cost < ONE_BYTE and limit < TWO_BYTES and period < LOW_TIME
   if action == CHECK and kind == SLIDING and is_small then
     -- What `append` writes after the generation: the new end, and the three high bytes of the units.
     local rest = now + period
@@ -54,11 +56,11 @@ end
 -- returns the new value, and for the reply the units and the generation as one negative number. In
 -- any other case it returns nothing, and counters.lua decides.
 local function append(value, terms)
-  local cost, limit, period = terms[1], terms[2], terms[3]
+  local cost, limit, period = terms[COST], terms[LIMIT], terms[PERIOD]
   if not value then
     local low = generation % 256
     local head = char(SLIDING, (generation - low) / 256, low) .. terms.short_head
-    return head .. char(0, cost, 0, 0, 0, 0, cost, 0, 0), -(cost * 65536 + generation)
+    return head .. char(0, cost, 0, 0, 0, 0, cost, 0, 0), -(cost * TWO_BYTES + generation)
   end
 
   -- One call reads the head and the first older entry, since a call costs more than its bytes.

@@ -116,7 +116,7 @@ impl RedisStore {
             return Err(Failure::Late);
         }
         let queue = if is_question { &self.0.questions } else { &self.0.corrections };
-        let place = queue.clone().try_acquire_owned().map_err(|_| Failure::Overloaded)?;
+        let permit = queue.clone().try_acquire_owned().map_err(|_| Failure::Overloaded)?;
         let (caller, answer) = oneshot::channel();
         let job = Job {
             targets,
@@ -125,7 +125,7 @@ impl RedisStore {
             retries: Retries::default(),
             caller: Some(caller),
             unfinished: None,
-            _place: place,
+            _permit: permit,
         };
         _ = self.0.dispatcher.send(Message::Job(Box::new(job)));
         Ok(answer)
@@ -240,7 +240,7 @@ impl RedisStoreBuilder {
         Self { max_queued: max_queued.clamp(1, Semaphore::MAX_PERMITS), ..self }
     }
 
-    /// Whether a refusal answers identical checks until its wait ends, for at most a second,
+    /// Whether a refusal may answer identical checks until its wait ends, for at most a second,
     /// without asking Redis. It does by default. Without it, a reset or refund on another instance
     /// shows at once, and a flood reaches Redis.
     pub fn remember_refusals(self, remember_refusals: bool) -> Self {

@@ -105,7 +105,7 @@ impl Node {
     }
 
     pub fn handle(&mut self, event: ConnectionEvent) -> FollowUp {
-        if !self.connection.as_ref().is_some_and(|connection| connection.has_sent(&event)) {
+        if !self.connection.as_ref().is_some_and(|connection| connection.is_source_of(&event)) {
             return FollowUp::Nothing;
         }
         match event.what {

@@ -3,6 +3,10 @@
 //! What Redis said of each counter of a refused list is kept, and every later reply about one of
 //! those counters brings it up to date. So a refusal from here has the figures that Redis would
 //! give, but for what other instances have done in the last second.
+//!
+//! In a busy sliding window units come free all the time, and only Redis knows how many. It is asked
+//! about that until the refusals become a flood. They then show less as remaining than there is, and
+//! their waits stay true.
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -17,6 +21,8 @@ use crate::store::{Batch, Entry, Readings};
 const MEMOS: usize = 4096;
 /// Another instance may reset or refund meanwhile, and we would not know. In microseconds.
 const LONGEST: u64 = 1_000_000;
+/// So many refusals that reach Redis within that time are a flood.
+const FLOOD: u32 = 16;
 
 /// Each counter has one memo, and a newer refusal takes it over.
 pub(super) struct Refusals {
@@ -47,6 +53,14 @@ struct Known {
     sent: Stamp,
     heard: u64,
     had_room: bool,
+    refusals: Tally,
+}
+
+/// How often Redis has refused a list with this counter lately.
+#[derive(Clone, Copy)]
+struct Tally {
+    since: u64,
+    count: u32,
 }
 
 impl Refusals {
@@ -93,20 +107,27 @@ impl Refusals {
     /// Takes in what Redis said of a counter. Call it in the order of Redis's replies.
     pub fn hear(&self, entry: &Entry, sent: Stamp, level: Level, was_refused: bool) {
         let mut known = self.memos[sent.memo].known.lock();
-        let is_known =
-            known.as_ref().is_some_and(|known| known.entry.is_counter(&entry.named, &entry.key));
-        let is_worth_keeping = match entry.operation {
+        let earlier = known
+            .as_ref()
+            .filter(|known| known.entry.is_counter(&entry.named, &entry.key))
+            .map(|known| known.refusals);
+        let is_refusal = match entry.operation {
             Operation::Check(_) => was_refused,
             Operation::Explain(_) => true,
             Operation::Peek(_) | Operation::Settle { .. } | Operation::Reset => false,
         };
-        if is_known && !entry.operation.is_question() {
+        if earlier.is_some() && !entry.operation.is_question() {
             *known = None;
-        } else if is_known || is_worth_keeping {
+        } else if earlier.is_some() || is_refusal {
             let cost = entry.operation.asked().unwrap_or(0);
             let had_room = !was_refused || level.reading(&entry.named.meter, cost).has_room();
             let heard = self.clock.micros();
-            *known = Some(Box::new(Known { entry: entry.clone(), level, sent, heard, had_room }));
+            let mut refusals = earlier
+                .filter(|tally| heard < tally.since + LONGEST)
+                .unwrap_or(Tally { since: heard, count: 0 });
+            refusals.count += u32::from(is_refusal);
+            let entry = entry.clone();
+            *known = Some(Box::new(Known { entry, level, sent, heard, had_room, refusals }));
         }
     }
 }
@@ -122,7 +143,7 @@ impl Known {
             && self.entry.quota() == entry.quota()
             && self.sent.corrections == now.corrections
             && most_age < LONGEST
-            && self.level.foretells(meter, most_age);
+            && (self.level.is_exact_after(meter, most_age) || self.refusals.count >= FLOOD);
         if !holds {
             return None;
         }

@@ -42,7 +42,7 @@ pub(super) fn probe() -> Cmd {
 }
 
 /// What the script needs to know of an entry, with all the dividing done: an action, the algorithm's
-/// letter, and then numbers of 7 bytes. counters.lua names them.
+/// letter, and then numbers of 7 bytes. The Lua files name them.
 pub(super) fn terms(entry: &Entry) -> Terms {
     let quota = entry.quota();
     let rate = &entry.named.meter.rate;

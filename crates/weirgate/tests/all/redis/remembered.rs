@@ -1,5 +1,7 @@
 //! Refusals that are answered without asking Redis.
 
+use std::time::Duration;
+
 use testkit::Redis;
 
 use crate::bed::*;
@@ -48,4 +50,26 @@ fn a_flood_stays_away_from_redis_while_others_use_a_limit_that_it_shares() {
         assert_eq!(request(0).quotas()[1].remaining(), 999 - user);
     }
     assert_eq!(redis.script_calls(), 52);
+}
+
+#[test]
+fn a_flood_stays_away_from_redis_while_a_limit_that_it_shares_keeps_coming_free() {
+    let redis = Redis::start();
+    let bed = Bed::redis(&redis.url());
+    let users = bed.limiter("1/1m", SLIDING);
+    let site = bed.limiter("1000/1s", SLIDING);
+    let request = |user: u64| users.charge(user).and(site.charge("all")).check().wait();
+    for user in 0..100 {
+        bed.clock.advance(seconds(0.01));
+        assert!(request(user).is_allowed());
+    }
+
+    // One of those stops counting between any two of these.
+    for step in 1..=90 {
+        bed.clock.advance(seconds(0.01));
+        let refusal = request(99);
+        assert_eq!(refusal.retry_after(), Some(Duration::from_millis(60_000 - 10 * step)));
+        assert!(refusal.quotas()[1].remaining() <= 900 + step);
+    }
+    assert_eq!(redis.script_calls(), 100 + 16);
 }
