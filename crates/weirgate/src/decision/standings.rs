@@ -49,6 +49,7 @@ impl Standings {
         &self.all
     }
 
+    #[inline]
     pub(super) fn foremost(&self) -> &Standing {
         Standing::foremost(self.all.iter()).expect("a charge has a quota")
     }
