@@ -11,16 +11,20 @@ const MOST_ENTRIES: usize = 2 * EXACT + 1;
 /// What an allocator is taken to add to each allocation.
 const ALLOCATOR_BYTES: usize = 16;
 
+/// The fields stay in this order, so that a refusal reads only the first 40 bytes.
 #[derive(Clone, Debug)]
+#[repr(C)]
 pub(crate) struct Log {
     /// The sum of all entries, ended ones too.
     used: u64,
     /// A copy of the first entry's end, so that most checks read no entry but the newest.
     first_ends: u64,
     newest: LogEntry,
-    older: LogEntries,
     pub(super) generation: u16,
     pub(super) note: NonZeroU16,
+    /// A copy of what `older` takes on the heap.
+    older_bytes: u32,
+    older: LogEntries,
 }
 
 impl Log {
@@ -32,6 +36,7 @@ impl Log {
             older: LogEntries::default(),
             generation,
             note: NonZeroU16::MAX,
+            older_bytes: 0,
         }
     }
 
@@ -55,7 +60,7 @@ impl Log {
 
     #[inline]
     pub(super) fn heap_bytes(&self) -> usize {
-        size_of::<Self>() + self.older.heap_bytes() + 2 * ALLOCATOR_BYTES
+        size_of::<Self>() + self.older_bytes as usize + 2 * ALLOCATOR_BYTES
     }
 
     pub(super) fn entries(&self) -> impl Iterator<Item = LogEntry> {
@@ -121,6 +126,7 @@ impl Log {
     #[inline]
     fn append(&mut self, entry: LogEntry) {
         self.older.push_back(self.newest);
+        self.older_bytes = self.older.heap_bytes() as u32;
         self.newest = entry;
         self.used += entry.units;
     }

@@ -118,9 +118,12 @@ impl<'a, O: Copy + Into<Operation>> Access<'a, O> {
         let bytes_before = state.heap_bytes();
         let mut updated = self.step(state, others_admit, at);
         let bytes = state.heap_bytes();
-        table.count_log_bytes(bytes_before, bytes);
-        if bytes > bytes_before {
-            updated.newcomer = Some(Candidate { hash: self.hash, heat: Heat::of(state, now) });
+        if bytes != bytes_before {
+            std::hint::cold_path();
+            table.count_log_bytes(bytes_before, bytes);
+            if bytes > bytes_before {
+                updated.newcomer = Some(Candidate { hash: self.hash, heat: Heat::of(state, now) });
+            }
         }
         // Only a correction can make a counter end sooner.
         if !self.operation().is_question() {
