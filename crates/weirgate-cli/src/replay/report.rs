@@ -121,7 +121,7 @@ impl Simulation {
         let late = format!(
             "came too far out of order to be sorted, and counted where they stand; if the time at {ahead} is wrong, remove that line"
         );
-        let limiting = [
+        let counted = [
             (
                 totals.from_proxies,
                 "request",
@@ -144,7 +144,7 @@ impl Simulation {
                 "had no status in the log, so count_on counted them",
             ),
         ];
-        let limiting = limiting
+        let counted = counted
             .into_iter()
             .filter(|(number, ..)| *number > 0)
             .map(|(number, noun, rest)| format!("{} {rest}", count(number, noun)));
@@ -153,7 +153,7 @@ impl Simulation {
                 format!("the rule {rule} needs the {header} header, which the log lacks; a key falls back on the address, and a condition is never met")
             })
         });
-        limiting.chain(lacking).collect()
+        counted.chain(lacking).collect()
     }
 }
 
