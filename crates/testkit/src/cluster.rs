@@ -99,6 +99,33 @@ impl Sentinels {
     pub fn url(&self) -> String {
         format!("redis+sentinel://{}/main", hosts(&self.sentinels))
     }
+
+    /// Promotes the replica, and leaves the old primary running.
+    pub fn fail_over(&self) {
+        let leader = &self.sentinels[0];
+        eventually("the replica is promoted", || {
+            let is_promoted = self.names_replica(leader);
+            if !is_promoted {
+                // Refused while one is under way. On a busy machine that one may time out.
+                _ = leader.try_query::<()>(&["SENTINEL", "FAILOVER", "main"]);
+            }
+            is_promoted
+        });
+        self.await_promotion();
+    }
+
+    /// Waits until every sentinel names the replica. Until then it is not safe to query, since a
+    /// promotion closes its clients' connections.
+    pub fn await_promotion(&self) {
+        for sentinel in &self.sentinels {
+            eventually("all know the new primary", || self.names_replica(sentinel));
+        }
+    }
+
+    fn names_replica(&self, sentinel: &Redis) -> bool {
+        let (_, port): (String, u16) = sentinel.query("SENTINEL GET-MASTER-ADDR-BY-NAME main");
+        port == self.replica.port
+    }
 }
 
 fn hosts(servers: &[Redis]) -> String {

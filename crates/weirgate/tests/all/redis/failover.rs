@@ -49,6 +49,7 @@ fn sentinel_leads_to_the_new_primary_after_a_kill() {
     eventually("all of it is", || value(&servers.replica) == value(&servers.primary));
 
     servers.primary.process.kill();
+    servers.await_promotion();
     await_writes(&limiter, "other");
     assert_eq!(passes(&limiter, "a", 5), 2);
 }
@@ -58,9 +59,7 @@ fn sentinel_is_followed_while_the_old_primary_still_answers() {
     let servers = Sentinels::start();
     let limiter = limiter(&servers.url(), "5/1h");
     await_store(&limiter, "a");
-    eventually("a failover starts", || {
-        servers.sentinels[0].try_query::<()>(&["SENTINEL", "FAILOVER", "main"]).is_ok()
-    });
+    servers.fail_over();
     eventually("checks reach the new primary", || {
         !limiter.peek("a").wait().is_degraded() && servers.replica.script_calls() > 0
     });
