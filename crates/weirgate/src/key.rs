@@ -136,7 +136,7 @@ impl Key {
         let value = match (bytes.first_chunk::<8>(), bytes.last_chunk::<8>()) {
             _ if len > usize::from(LENGTH) => return aside(|| Self::encode(BYTES, bytes, &[])),
             (Some(&first), Some(&last)) if len > 15 => {
-                return aside(|| Self::from_long_bytes(bytes, first, last));
+                return Self::from_long_bytes(bytes, first, last);
             }
             (Some(&first), Some(&last)) => {
                 let rest = u64::from_le_bytes(last).unbounded_shr(8 * (16 - len as u32));
@@ -148,7 +148,7 @@ impl Key {
     }
 
     /// From 16 to 63 bytes, with the first and the last eight of them.
-    #[inline]
+    #[inline(always)]
     fn from_long_bytes(bytes: &[u8], first: [u8; 8], last: [u8; 8]) -> Self {
         // The length comes first, so each word starts a byte earlier in `bytes`.
         let (middle, tail) = bytes[7..].as_chunks();
