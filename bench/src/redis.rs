@@ -3,16 +3,18 @@
 use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
-use redis::aio::ConnectionLike;
-use testkit::{Cluster, Redis};
+use redis::aio::{ConnectionLike, MultiplexedConnection};
+use testkit::{Cluster, Redis, Relay};
 use tokio::runtime::Runtime;
 use tokio::task::JoinSet;
+use weirgate::store::RedisStoreBuilder;
 use weirgate::{Algorithm, Limiter, ManualClock, RedisStore};
 
 use crate::checks::{keys, limiter};
 use crate::report::{Better, Report, in_turn, median};
 
 const CALLERS: usize = 256;
+const CPU: Better = Better::Lower("µs/check");
 const RATE: Better = Better::Higher("k checks/s");
 
 trait Side: Clone + Send + 'static {
@@ -46,95 +48,153 @@ impl<C: ConnectionLike + Clone + Send + 'static> Side for SortedSet<C> {
     }
 }
 
+#[derive(Clone)]
+struct ThreeLimits {
+    user: Limiter,
+    global: Limiter,
+    shadow: Limiter,
+}
+
+impl Side for ThreeLimits {
+    async fn admits(&mut self, key: &str) -> bool {
+        let all = self.user.charge(key).and(self.global.charge("all")).and(self.shadow.charge(key));
+        let decision = all.check().await;
+        assert!(!decision.is_degraded());
+        decision.is_allowed()
+    }
+}
+
 /// A deadline that a stall of the machine does not reach. It changes nothing else.
-fn ours(url: &str, limit: u64) -> Limiter {
+fn settings() -> RedisStoreBuilder {
+    RedisStore::builder().timeout(Duration::from_secs(20))
+}
+
+fn ours(settings: RedisStoreBuilder, url: &str, limit: u64) -> Limiter {
     limiter(&format!("{limit}/1m"), Algorithm::SlidingWindow)
-        .with_store(testkit::middleware::patient_store(url))
+        .with_store(settings.open(url).unwrap())
 }
 
 pub fn compare(report: &mut Report) {
     let runtime = Runtime::new().unwrap();
-    let redis = Redis::start();
-    let connection = runtime
-        .block_on(redis::Client::open(redis.url()).unwrap().get_multiplexed_async_connection())
-        .unwrap();
-    let servers = std::slice::from_ref(&redis);
     let many = keys(10_000, 7, 0).into();
-    let one = keys(1, 7, 0).into();
-    let sides = |limit| (ours(&redis.url(), limit), SortedSet(connection.clone(), limit));
+    on_one_server(report, &runtime, &many);
+    if report.wants("Redis 1 ms away") {
+        with_a_shadow(report, &runtime, &many);
+    }
+    if report.wants("Redis hangs") {
+        let [added, back] = outage();
+        let name = "Redis hangs, a check after the first, against 1 ms";
+        report.add(name, Better::Lower("µs"), [added, 1000.0], 1.0);
+        let name = "Redis is back, until limits are, against 2 s";
+        report.add(name, Better::Lower("ms"), [back, 2000.0], 1.0);
+    }
+    if report.wants("Redis Cluster") {
+        on_a_cluster(report, &runtime, &many);
+    }
+}
+
+fn connect(runtime: &Runtime, url: &str) -> MultiplexedConnection {
+    runtime.block_on(redis::Client::open(url).unwrap().get_multiplexed_async_connection()).unwrap()
+}
+
+fn on_one_server(report: &mut Report, runtime: &Runtime, many: &Arc<[String]>) {
+    let redis = Redis::start();
+    let connection = connect(runtime, &redis.url());
+    let servers = std::slice::from_ref(&redis);
+    let sides =
+        |limit| (ours(settings(), &redis.url(), limit), SortedSet(connection.clone(), limit));
 
     let (us, peer) = sides(100);
-    let [rate, cpu] = in_turn(
+    let name = "Redis, 256 callers, 10,000 keys";
+    if report.wants(name) {
+        let [rate, cpu] = in_turn(
+            5,
+            || load(runtime, servers, &us, many, 400_000),
+            || load(runtime, servers, &peer, many, 400_000),
+        );
+        report.add(name, RATE, rate, 2.0);
+        report.add(format!("{name}, Redis's CPU"), CPU, cpu, 1.0 / 0.7);
+    }
+
+    let name = "Redis, one caller";
+    if report.wants(name) {
+        let [latency, cpu] = in_turn(
+            9,
+            || alone(runtime, &redis, us.clone(), many, 5000),
+            || alone(runtime, &redis, peer.clone(), many, 5000),
+        );
+        report.add(format!("{name}, median latency"), Better::Lower("µs"), latency, 1.0 / 1.3);
+        report.add(format!("{name}, the caller's CPU"), CPU, cpu, None);
+    }
+
+    if report.wants("Redis memory") {
+        let bytes = Better::Lower("bytes/key");
+        let used_up = [used_up(runtime, &redis, us), used_up(runtime, &redis, peer)];
+        report.add("Redis memory, 100/1m used up", bytes, used_up, 2.0);
+        let largest = [largest_key(&redis), 4096.0];
+        report.add("Redis memory, the largest key, against 4 KiB", bytes, largest, 1.0);
+    }
+
+    let name = "Redis, 256 callers, one hot key";
+    if report.wants(name) {
+        let one = keys(1, 7, 0).into();
+        let (us, peer) = sides(10_000_000);
+        let [rate, _] = in_turn(
+            5,
+            || load(runtime, servers, &us, &one, 200_000),
+            || load(runtime, servers, &peer, &one, 200_000),
+        );
+        report.add(name, RATE, rate, 5.0);
+    }
+
+    let name = "Redis, a refused client floods";
+    if report.wants(name) {
+        let (us, peer) = sides(5);
+        let calls = [flood(runtime, &redis, us), flood(runtime, &redis, peer)];
+        report.add(name, Better::Lower("calls/M checks"), calls, 1000.0);
+    }
+}
+
+/// The peer checks only the user's limit, so it shows what one round trip takes.
+fn with_a_shadow(report: &mut Report, runtime: &Runtime, many: &Arc<[String]>) {
+    let redis = Redis::start();
+    let relay = Relay::to(redis.port, Duration::from_millis(1));
+    let url = format!("redis://127.0.0.1:{}", relay.port);
+    let store = settings().open(&url).unwrap();
+    let named =
+        |name, quota: &str| Limiter::new(name, quota.parse().unwrap()).with_store(store.clone());
+    let us = ThreeLimits {
+        user: named("user", "100/1m"),
+        global: named("global", "1000000/1m"),
+        shadow: named("shadow", "50/1m").with_shadow(true),
+    };
+    let peer = SortedSet(connect(runtime, &url), 100);
+    let [latency, _] = in_turn(
         5,
-        || load(&runtime, servers, &us, &many, 400_000),
-        || load(&runtime, servers, &peer, &many, 400_000),
+        || alone(runtime, &redis, us.clone(), many, 500),
+        || alone(runtime, &redis, peer.clone(), many, 500),
     );
-    report.add("Redis, 256 callers, 10,000 keys", RATE, rate, 1.5);
-    report.add(
-        "Redis, 256 callers, 10,000 keys, Redis's CPU",
-        Better::Lower("µs/check"),
-        cpu,
-        1.0 / 0.7,
-    );
+    let name = "Redis 1 ms away, a user's limit, a global one and a shadow, against one call";
+    report.add(name, Better::Lower("µs"), latency, 1.0 / 1.3);
+}
 
-    let [latency] = in_turn(
-        5,
-        || alone(&runtime, &redis, us.clone(), &many),
-        || alone(&runtime, &redis, peer.clone(), &many),
-    );
-    report.add("Redis, one caller, median latency", Better::Lower("µs"), latency, 0.5);
-
-    let used_up = [used_up(&runtime, &redis, us), used_up(&runtime, &redis, peer)];
-    report.add("Redis memory, 100/1m used up", Better::Lower("bytes/key"), used_up, 2.0);
-    report.add(
-        "Redis memory, the largest key, against 4 KiB",
-        Better::Lower("bytes/key"),
-        [largest_key(&redis), 4096.0],
-        1.0,
-    );
-
-    let (us, peer) = sides(10_000_000);
-    let [rate, _] = in_turn(
-        5,
-        || load(&runtime, servers, &us, &one, 200_000),
-        || load(&runtime, servers, &peer, &one, 200_000),
-    );
-    report.add("Redis, 256 callers, one hot key", RATE, rate, 5.0);
-
-    let (us, peer) = sides(5);
-    let calls = [flood(&runtime, &redis, us), flood(&runtime, &redis, peer)];
-    report.add("Redis, a refused client floods", Better::Lower("calls/M checks"), calls, 1000.0);
-
-    let [added, back] = outage();
-    report.add(
-        "Redis hangs, a check after the first, against 1 ms",
-        Better::Lower("µs"),
-        [added, 1000.0],
-        1.0,
-    );
-    report.add(
-        "Redis is back, until limits are, against 2 s",
-        Better::Lower("ms"),
-        [back, 2000.0],
-        1.0,
-    );
-
+fn on_a_cluster(report: &mut Report, runtime: &Runtime, many: &Arc<[String]>) {
     let cluster = Cluster::start();
     let client = redis::cluster::ClusterClient::new(cluster.nodes.iter().map(Redis::url)).unwrap();
-    let us = ours(&cluster.url(), 100);
     let peer = SortedSet(runtime.block_on(client.get_async_connection()).unwrap(), 100);
-    let [rate, cpu] = in_turn(
-        5,
-        || load(&runtime, &cluster.nodes, &us, &many, 200_000),
-        || load(&runtime, &cluster.nodes, &peer, &many, 200_000),
-    );
-    report.add("Redis Cluster, 256 callers, 10,000 keys", RATE, rate, None);
-    report.add(
-        "Redis Cluster, 256 callers, 10,000 keys, Redis's CPU",
-        Better::Lower("µs/check"),
-        cpu,
-        None,
-    );
+    for (name, across_slots, target) in [
+        ("Redis Cluster, 256 callers, 10,000 keys", false, 1.0),
+        ("Redis Cluster, the same across slots", true, 1.5),
+    ] {
+        let us = ours(settings().across_slots(across_slots), &cluster.url(), 100);
+        let [rate, cpu] = in_turn(
+            7,
+            || load(runtime, &cluster.nodes, &us, many, 200_000),
+            || load(runtime, &cluster.nodes, &peer, many, 200_000),
+        );
+        report.add(name, RATE, rate, target);
+        report.add(format!("{name}, Redis's CPU"), CPU, cpu, 1.0);
+    }
 }
 
 /// Thousands of checks a second, and the servers' microseconds for each.
@@ -184,17 +244,34 @@ fn in_task<T: Send + 'static>(
     runtime.block_on(runtime.spawn(task)).unwrap()
 }
 
-fn alone(runtime: &Runtime, redis: &Redis, mut side: impl Side, keys: &Arc<[String]>) -> [f64; 1] {
+/// The median microseconds of a check, and this process's microseconds of CPU for each.
+fn alone(
+    runtime: &Runtime,
+    redis: &Redis,
+    mut side: impl Side,
+    keys: &Arc<[String]>,
+    checks: usize,
+) -> [f64; 2] {
     let keys = keys.clone();
     in_task(runtime, redis, async move {
+        let cpu_before = own_cpu_micros();
         let mut times = Vec::new();
-        for key in &keys[..5000] {
+        for key in &keys[..checks] {
             let start = Instant::now();
             assert!(side.admits(key).await);
             times.push(start.elapsed().as_secs_f64() * 1e6);
         }
-        [median(times)]
+        [median(times), (own_cpu_micros() - cpu_before) / checks as f64]
     })
+}
+
+/// Of all the threads that are running now.
+fn own_cpu_micros() -> f64 {
+    let nanos = std::fs::read_dir("/proc/self/task").unwrap().filter_map(|task| {
+        let figures = std::fs::read_to_string(task.ok()?.path().join("schedstat")).ok()?;
+        figures.split(' ').next()?.parse::<f64>().ok()
+    });
+    nanos.sum::<f64>() / 1e3
 }
 
 fn flood(runtime: &Runtime, redis: &Redis, mut side: impl Side) -> f64 {

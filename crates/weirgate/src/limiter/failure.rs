@@ -13,7 +13,8 @@ use crate::{Error, Reason};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum OnStoreFailure {
-    /// The request passes.
+    /// The request passes. What a [full](StoreError::full) store cannot record is counted as under
+    /// [`Local`](Self::Local).
     #[default]
     Allow,
     /// This process enforces the whole quota by itself, in memory.
@@ -56,17 +57,21 @@ impl fmt::Display for OnStoreFailure {
 pub(super) enum Trouble {
     /// The store is broken or out of reach, so the policy applies.
     Failed,
+    /// The store cannot record the charge. Were it let through, a flood of new keys could switch the
+    /// limiter off.
+    Full,
     /// The store is well, and too many checks are waiting. Were they let through, a burst could
     /// switch the limiter off.
     Overloaded,
 }
 
 impl Trouble {
-    /// `earlier` is the first error of the same list.
-    pub fn of(error: &StoreError, earlier: Option<&StoreError>) -> Self {
-        // A server that hung has used up the deadline, and the later batches are not to blame.
-        let follows_hang = error.0 == Failure::Late && earlier.is_some_and(StoreError::is_failed);
-        if error.is_overloaded() && !follows_hang { Self::Overloaded } else { Self::Failed }
+    pub fn of(error: &StoreError) -> Self {
+        match error.0 {
+            Failure::Failed(_) | Failure::Scattered => Self::Failed,
+            Failure::Full(_) => Self::Full,
+            Failure::Overloaded => Self::Overloaded,
+        }
     }
 }
 
@@ -86,16 +91,16 @@ pub(super) fn fallback(operation: Operation, trouble: Trouble, policy: OnStoreFa
         // What was charged in the store cannot be settled anywhere else.
         (Operation::Reset | Operation::Settle { .. }, _, _) => Fallback::GoWithout,
         (_, Trouble::Overloaded, _) => Fallback::Deny(Reason::Overloaded),
+        (_, _, OnStoreFailure::Deny) => Fallback::Deny(Reason::StoreFailed),
+        (_, Trouble::Full, _) | (_, _, OnStoreFailure::Local) => Fallback::CountLocally,
         (_, Trouble::Failed, OnStoreFailure::Allow) => Fallback::GoWithout,
-        (_, Trouble::Failed, OnStoreFailure::Local) => Fallback::CountLocally,
-        (_, Trouble::Failed, OnStoreFailure::Deny) => Fallback::Deny(Reason::StoreFailed),
     }
 }
 
 #[cfg(test)]
 mod tests {
     use Fallback::{CountLocally, GoWithout};
-    use Trouble::{Failed, Overloaded};
+    use Trouble::{Failed, Full, Overloaded};
 
     use super::*;
     use crate::algorithm::{Held, Mark};
@@ -109,9 +114,11 @@ mod tests {
             // Under allow, local and deny.
             (Operation::Check(1), Failed, [GoWithout, CountLocally, denied]),
             (Operation::Peek(1), Failed, [GoWithout, CountLocally, denied]),
+            (Operation::Check(1), Full, [CountLocally, CountLocally, denied]),
             (Operation::Check(1), Overloaded, [busy, busy, busy]),
             (Operation::Peek(1), Overloaded, [busy, busy, busy]),
             (settle, Failed, [GoWithout, GoWithout, GoWithout]),
+            (settle, Full, [GoWithout, GoWithout, GoWithout]),
             (settle, Overloaded, [GoWithout, GoWithout, GoWithout]),
             (Operation::Reset, Failed, [GoWithout, CountLocally, GoWithout]),
             (Operation::Reset, Overloaded, [GoWithout, CountLocally, GoWithout]),
@@ -120,24 +127,6 @@ mod tests {
         for (operation, trouble, expected) in cases {
             let found = policies.map(|policy| fallback(operation, trouble, policy));
             assert_eq!(found, expected, "{operation:?}, {trouble:?}");
-        }
-    }
-
-    #[test]
-    fn a_late_batch_is_overload_unless_a_server_has_failed_before_it() {
-        let failed = StoreError::failed("hung");
-        let overloaded = StoreError::overloaded();
-        let late = StoreError(Failure::Late);
-        let cases = [
-            (&failed, None, Failed),
-            (&overloaded, None, Overloaded),
-            (&overloaded, Some(&failed), Overloaded),
-            (&late, None, Overloaded),
-            (&late, Some(&overloaded), Overloaded),
-            (&late, Some(&failed), Failed),
-        ];
-        for (error, earlier, expected) in cases {
-            assert_eq!(Trouble::of(error, earlier), expected, "{error:?} after {earlier:?}");
         }
     }
 }

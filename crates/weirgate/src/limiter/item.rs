@@ -85,7 +85,11 @@ impl Item {
             (true, true) => self.judged().is_sibling(other.judged()),
             _ => false,
         };
-        self.scope.is_some() && self.scope == other.scope && judge_together
+        self.shares_scope(other) && judge_together
+    }
+
+    pub fn shares_scope(&self, other: &Self) -> bool {
+        self.scope.is_some() && self.scope == other.scope
     }
 
     /// For how many microseconds a unit can be taken back in full. A bucket gives back only what has

@@ -60,7 +60,7 @@ impl List {
         }
         self.items.push(Item {
             limiter: part.limiter.clone(),
-            entry: Entry { named: named.clone(), key: part.key, operation: Operation::Peek(0) },
+            entry: Entry::new(named.clone(), part.key, Operation::Peek(0)),
             cost: Cost::default(),
             home: Home::Store,
             scope: Some(scope),

@@ -5,6 +5,7 @@ mod failure;
 mod item;
 mod line;
 mod list;
+mod next_batch;
 mod pace;
 mod part;
 mod quotas;

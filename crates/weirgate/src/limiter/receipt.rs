@@ -109,7 +109,7 @@ impl Receipt {
             let named = NamedQuota::new(name.into(), quota);
             items.push(Item {
                 limiter: limiter(name).ok_or_else(unknown)?.0.for_this_thread(),
-                entry: Entry { named, key, operation: Operation::Check(held.cost) },
+                entry: Entry::new(named, key, Operation::Check(held.cost)),
                 cost,
                 home,
                 // The bytes may name a counter twice, and a batch must not.

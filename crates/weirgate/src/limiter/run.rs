@@ -4,7 +4,6 @@
 //! the rest are still read, so that the wait is true. Shadows are judged last, and only if the
 //! request has passed.
 
-use std::cmp::Reverse;
 use std::time::Instant;
 
 use smallvec::SmallVec;
@@ -12,11 +11,12 @@ use smallvec::SmallVec;
 use super::failure::{self, Fallback, OnStoreFailure, Trouble};
 use super::item::{Home, Item, Items, Progress};
 use super::list::List;
+use super::next_batch::{self, Places};
 use super::part::Part;
 use super::report;
 use crate::algorithm::{Held, Operation};
 use crate::background::Unstoppable;
-use crate::store::{Batch, Entry, Failure, INLINE, MOST_ENTRIES, Readings, Reply, StoreError};
+use crate::store::{Batch, Entry, Failure, INLINE, Readings, Reply, StoreError};
 use crate::{Decision, Pending, Reason};
 
 /// What a run is for.
@@ -42,6 +42,8 @@ enum Verdict {
 
 pub(super) struct Run {
     list: List,
+    /// The items of the batch that is under way.
+    sent: Places,
     purpose: Purpose,
     verdict: Verdict,
     first_error: Option<StoreError>,
@@ -76,7 +78,14 @@ impl Run {
     }
 
     fn new(list: List, purpose: Purpose) -> Self {
-        Self { list, purpose, verdict: Verdict::Open, first_error: None, began: None }
+        Self {
+            list,
+            sent: Places::new(),
+            purpose,
+            verdict: Verdict::Open,
+            first_error: None,
+            began: None,
+        }
     }
 
     /// Runs to the end, and gives the finished run to `answer`. That is at once if every store
@@ -114,48 +123,48 @@ impl Run {
     }
 
     fn send_next(&mut self) -> Option<Reply> {
-        let items = &mut self.list.items[..];
-        let leader = next_to_send(items)?;
-        let mut room = MOST_ENTRIES - 1;
-        items[leader].progress = Progress::Sent;
-        for at in 0..items.len() {
-            let is_waiting = items[at].progress == Progress::Waiting;
-            if room > 0 && is_waiting && items[at].travels_with(&items[leader]) {
-                items[at].progress = Progress::Sent;
-                room -= 1;
-            }
-        }
-        let mut entries: SmallVec<[&Entry; INLINE]> = SmallVec::new();
-        for item in items.iter().filter(|item| item.progress == Progress::Sent) {
-            entries.push(&item.entry);
-        }
-        Some(items[leader].store().apply(Batch::new(&entries, self.began)))
-    }
-
-    fn sent(&mut self) -> impl Iterator<Item = &mut Item> {
-        self.list.items.iter_mut().filter(|item| item.progress == Progress::Sent)
+        self.sent = next_batch::take(&mut self.list.items);
+        let items = &self.list.items;
+        let store = items[*self.sent.first()?].store();
+        let entries: SmallVec<[&Entry; INLINE]> =
+            self.sent.iter().map(|&at| &items[at].entry).collect();
+        Some(store.apply(Batch::new(&entries, self.began)))
     }
 
     fn absorb(&mut self, result: Result<Readings, StoreError>) {
-        let sent = self.sent().count();
         match result {
-            Ok(readings) if readings.0.len() == sent => self.record(&readings),
+            Ok(readings) if readings.0.len() == self.sent.len() => self.record(&readings),
             Ok(_) => self.fail(StoreError::failed("it decided the wrong number of counters")),
-            Err(StoreError(Failure::Scattered)) if sent > 1 => {
-                for item in self.sent() {
-                    item.scope = None;
-                    item.progress = Progress::Waiting;
-                }
-            }
+            Err(StoreError(Failure::Scattered)) if self.sent.len() > 1 => self.scatter(),
             Err(error) => self.fail(error),
         }
     }
 
+    /// Sends the batch again in parts: by scope if the store now has several for it, or else singly.
+    fn scatter(&mut self) {
+        let items = &mut self.list.items;
+        let scope = |item: &Item| item.store().scope(&item.entry.key);
+        let first = scope(&items[self.sent[0]]);
+        let has_several = self.sent.iter().any(|&at| scope(&items[at]) != first);
+        for &at in &self.sent {
+            let item = &mut items[at];
+            item.scope = has_several.then(|| scope(item));
+            item.progress = Progress::Waiting;
+        }
+    }
+
     fn record(&mut self, readings: &Readings) {
-        let is_refusal = readings.is_refusal();
+        let items = &mut self.list.items;
+        // A bit for each group of the batch.
+        let mut refused_groups = 0_u64;
+        for (&at, (reading, _)) in self.sent.iter().zip(&readings.0) {
+            refused_groups |= u64::from(!reading.has_room()) << items[at].entry.group;
+        }
         let may_free_room = self.purpose == Purpose::Correct;
         let mut refuses_request = false;
-        for (item, &(reading, mark)) in self.sent().zip(&readings.0) {
+        for (&at, &(reading, mark)) in self.sent.iter().zip(&readings.0) {
+            let item = &mut items[at];
+            let is_refusal = refused_groups & (1 << item.entry.group) != 0;
             item.reading = Some(reading);
             item.progress = match item.entry.operation {
                 Operation::Check(cost) if !is_refusal => Progress::Charged(Held { cost, mark }),
@@ -177,13 +186,14 @@ impl Run {
     }
 
     fn fail(&mut self, error: StoreError) {
-        let trouble = Trouble::of(&error, self.first_error.as_ref());
+        let trouble = Trouble::of(&error);
         self.first_error.get_or_insert(error);
         let policies = self.list.enforced().map(|item| item.limiter.on_store_failure);
         let strictest = OnStoreFailure::strictest(policies);
 
         let mut denial = None;
-        for item in self.sent() {
+        for &at in &self.sent {
+            let item = &mut self.list.items[at];
             let own = item.limiter.on_store_failure;
             let policy = if item.is_shadow() { own } else { strictest.unwrap_or(own) };
             item.progress = Progress::Done;
@@ -259,14 +269,4 @@ impl Run {
     pub fn into_items(self) -> Items {
         self.list.items
     }
-}
-
-/// Shadows go last, and take-backs first. Buckets give back less the longer they wait, so the
-/// fastest of them are charged last.
-fn next_to_send(items: &[Item]) -> Option<usize> {
-    let waiting = (0..items.len()).filter(|&at| items[at].progress == Progress::Waiting);
-    waiting.min_by_key(|&at| {
-        let item = &items[at];
-        (item.is_shadow(), item.entry.operation.is_question(), Reverse(item.refundable_for()))
-    })
 }

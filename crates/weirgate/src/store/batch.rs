@@ -1,4 +1,7 @@
+use std::ops::Range;
 use std::time::{Duration, Instant};
+
+use smallvec::SmallVec;
 
 use super::counter::Counter;
 use super::named_quota::NamedQuota;
@@ -15,9 +18,16 @@ pub struct Entry {
     pub(crate) named: NamedQuota,
     pub(crate) key: Key,
     pub(crate) operation: Operation,
+    /// A batch is in the order of its groups. Each is charged all or not at all, and those after the
+    /// first are shadows, which are charged only if the first is.
+    pub(crate) group: u8,
 }
 
 impl Entry {
+    pub(crate) fn new(named: NamedQuota, key: Key, operation: Operation) -> Self {
+        Self { named, key, operation, group: 0 }
+    }
+
     /// The counter's name, the same in every process and release: `{digest}:name:s60000000` is the
     /// key's digest in hex, the limiter's name, the algorithm's letter and the period in
     /// microseconds.
@@ -85,15 +95,24 @@ impl<'a> Batch<'a> {
         })
     }
 
-    /// When the caller began to wait. Count the deadline from here: a list of charges can take
-    /// several batches, and they share one deadline.
+    /// When the caller began to wait. A list of charges can take several batches, so count from
+    /// here if they are to share one deadline.
     pub fn began(&self) -> Instant {
         self.began.unwrap_or_else(Instant::now)
     }
 
-    #[cfg(feature = "redis")]
-    pub(crate) fn follows_another(&self) -> bool {
-        self.began.is_some()
+    /// The places of each [group](Entry::group).
+    pub(crate) fn groups(&self) -> impl Iterator<Item = Range<usize>> {
+        let mut rest = self.entries().map(|entry| entry.group).enumerate().peekable();
+        std::iter::from_fn(move || {
+            let (start, group) = rest.next()?;
+            let others = std::iter::from_fn(|| rest.next_if(|&(_, next)| next == group)).count();
+            Some(start..start + 1 + others)
+        })
+    }
+
+    pub(crate) fn entries_at(&self, places: Range<usize>) -> impl Iterator<Item = &Entry> + Clone {
+        self.entries().take(places.end).skip(places.start)
     }
 
     /// A copy that can move into a future or to another thread.
@@ -107,17 +126,24 @@ impl<'a> Batch<'a> {
     pub fn decide(&self, now: Duration, counters: &mut [Counter]) -> Readings {
         let now = clock::micros(now);
         let at = Moment { time: now, generation: fastrand::u16(..State::GENERATIONS) };
-        let all_admit = self
-            .entries()
-            .zip(&*counters)
-            .all(|(entry, Counter(state))| entry.named.meter.admits(state, entry.operation, now));
-        let results = self.entries().zip(counters).map(|(entry, Counter(state))| {
-            let meter = &entry.named.meter;
-            let operation = entry.operation.in_store(StoreId::SHARED);
-            let reading = meter.apply(state, operation, all_admit, at);
-            (reading, meter.mark(reading, now, state.generation(), StoreId::SHARED))
-        });
-        Readings(results.collect())
+        let mut readings = Readings(SmallVec::new());
+        let mut first_admits = None;
+        for group in self.groups() {
+            let entries = self.entries_at(group.clone());
+            let counters = counters.get_mut(group.start..).unwrap_or_default();
+            let has_room = entries.clone().zip(&*counters).all(|(entry, Counter(state))| {
+                entry.named.meter.admits(state, entry.operation, now)
+            });
+            let is_charged = *first_admits.get_or_insert(has_room) && has_room;
+            for (entry, Counter(state)) in entries.zip(counters) {
+                let meter = &entry.named.meter;
+                let operation = entry.operation.in_store(StoreId::SHARED);
+                let reading = meter.apply(state, operation, is_charged, at);
+                let mark = meter.mark(reading, now, state.generation(), StoreId::SHARED);
+                readings.0.push((reading, mark));
+            }
+        }
+        readings
     }
 }
 
@@ -132,8 +158,7 @@ mod tests {
     fn apply(store: &dyn Store, algorithm: Algorithm, operations: &[Operation]) -> Readings {
         let quota = "10/1h".parse::<Quota>().unwrap().with_algorithm(algorithm);
         let named = NamedQuota::new("api".into(), quota);
-        let entry =
-            |(at, &operation)| Entry { named: named.clone(), key: Key::from(at), operation };
+        let entry = |(at, &operation)| Entry::new(named.clone(), Key::from(at), operation);
         let entries: Vec<Entry> = operations.iter().enumerate().map(entry).collect();
         store.apply(Batch::new(&Vec::from_iter(&entries), None)).0.wait().unwrap()
     }

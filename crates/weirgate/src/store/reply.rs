@@ -57,11 +57,10 @@ pub struct StoreError(pub(crate) Failure);
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Failure {
     Failed(Arc<str>),
+    Full(Arc<str>),
     Overloaded,
-    /// Earlier batches of the same list have left too little of the deadline.
-    Late,
-    /// Nothing was applied, and the entries must be sent one by one.
-    #[cfg_attr(not(feature = "redis"), expect(dead_code, reason = "only Cluster scatters"))]
+    /// Nothing was applied, and the entries must be sent in smaller batches.
+    #[cfg_attr(not(feature = "redis"), expect(dead_code, reason = "only Redis scatters"))]
     Scattered,
 }
 
@@ -71,19 +70,30 @@ impl StoreError {
         Self(Failure::Failed(cause.to_string().into()))
     }
 
+    /// The store has no room to record the batch. A flood of new keys can bring that about, so the
+    /// limiter counts locally, also under [`Allow`](crate::OnStoreFailure::Allow).
+    pub fn full(cause: impl fmt::Display) -> Self {
+        Self(Failure::Full(cause.to_string().into()))
+    }
+
     /// The store is healthy, but too many checks are waiting. They are refused under every policy.
     pub fn overloaded() -> Self {
         Self(Failure::Overloaded)
     }
 
-    /// Whether this was made by [`failed`](Self::failed).
+    /// Whether this was made by [`failed`](Self::failed) or [`full`](Self::full).
     pub fn is_failed(&self) -> bool {
-        matches!(self.0, Failure::Failed(_))
+        matches!(self.0, Failure::Failed(_) | Failure::Full(_))
+    }
+
+    /// Whether this was made by [`full`](Self::full).
+    pub fn is_full(&self) -> bool {
+        matches!(self.0, Failure::Full(_))
     }
 
     /// Whether this was made by [`overloaded`](Self::overloaded).
     pub fn is_overloaded(&self) -> bool {
-        matches!(self.0, Failure::Overloaded | Failure::Late)
+        self.0 == Failure::Overloaded
     }
 }
 
@@ -91,9 +101,8 @@ impl fmt::Display for StoreError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.0 {
             Failure::Failed(cause) => write!(f, "the store failed: {cause}"),
-            Failure::Overloaded | Failure::Late => {
-                f.write_str("too many checks are waiting for the store")
-            }
+            Failure::Full(cause) => write!(f, "the store is full: {cause}"),
+            Failure::Overloaded => f.write_str("too many checks are waiting for the store"),
             Failure::Scattered => f.write_str("the counters are moving between servers"),
         }
     }

@@ -20,6 +20,7 @@ use self::counters::Counters;
 use self::evict::Caps;
 pub(crate) use self::together::{apply_all, try_check_pair};
 use super::{Batch, INLINE, Readings, Reply, Scope, Store};
+use crate::algorithm::Operation;
 use crate::{Clock, Key};
 
 const DEFAULT_MAX_KEYS: usize = 1_000_000;
@@ -89,13 +90,19 @@ impl MemoryStore {
 
 impl Store for MemoryStore {
     fn apply(&self, batch: Batch<'_>) -> Reply {
-        let mut accesses: SmallVec<[Access<'_, _>; INLINE]> = SmallVec::new();
-        for entry in batch.entries() {
-            let key = self.0.fingerprint(&entry.key);
-            accesses.push(Access::new(&self.0, &entry.named, key, entry.operation));
-        }
         let mut readings = Readings(SmallVec::new());
-        apply_all(&accesses, |_, reading, mark| readings.0.push((reading, mark)));
+        let mut is_refused = false;
+        for group in batch.groups() {
+            let is_first = group.start == 0;
+            let mut accesses: SmallVec<[Access<'_, _>; INLINE]> = SmallVec::new();
+            for entry in batch.entries_at(group) {
+                let key = self.0.fingerprint(&entry.key);
+                let operation = if is_refused { Operation::Peek(0) } else { entry.operation };
+                accesses.push(Access::new(&self.0, &entry.named, key, operation));
+            }
+            apply_all(&accesses, |_, reading, mark| readings.0.push((reading, mark)));
+            is_refused |= is_first && readings.is_refusal();
+        }
         Reply::ready(Ok(readings))
     }
 

@@ -1,204 +1,238 @@
-//! One call of the script: jobs into arguments, and its reply into readings.
+//! One call of the script: which jobs share it, and their arguments.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 
-use redis::{Cmd, Value};
+use redis::Cmd;
 use smallvec::{SmallVec, smallvec};
 
 use super::job::{Job, Target};
-use super::level::Level;
-use super::refusals::Refusals;
-use super::script::{self, Terms};
-use crate::algorithm::{Operation, StoreId, TIME_BITS};
-use crate::store::Readings;
+use super::script::{self, Argument};
+use crate::Key;
+use crate::store::{Failure, StoreError};
 
-/// A call takes no more jobs once it has this many counters. That bounds how long it blocks Redis,
-/// and leaves it other calls to work on while we read the reply.
+/// A flight takes no more jobs once it has this many counters. That bounds how long a call blocks
+/// Redis, and leaves it others to work on while we read the reply.
 pub(super) const FULL: usize = 64;
-/// With the bound on a batch, this keeps each index within a byte.
-pub(super) const MOST_JOBS: usize = 128;
+/// With the bound on a batch, this keeps each number in the arguments within a byte.
+const MOST_JOBS: usize = 128;
+
+/// As in main.lua.
+const SHADOW: u8 = 0;
+const USUAL: u8 = 255;
+
+/// Which jobs may be in one call.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Sharing {
+    All,
+    /// Those of one client, since the server has shards.
+    OneClient,
+    /// All, and a call with several clients does not declare its keys.
+    AcrossSlots,
+}
 
 #[derive(Default)]
 pub(super) struct Call {
-    #[expect(clippy::vec_box, reason = "jobs are large, and move from queue to queue")]
-    pub jobs: Vec<Box<Job>>,
+    pub jobs: SmallVec<[Box<Job>; 1]>,
     /// In the order in which the script does them.
-    folds: Vec<Fold>,
+    pub folds: SmallVec<[Fold; 1]>,
+    /// How much work it is for Redis.
+    pub counters: usize,
+    pub is_across_slots: bool,
 }
 
-/// Identical checks, which the script does as one job that repeats.
-struct Fold {
-    /// Places in the call's jobs.
-    jobs: SmallVec<[u8; 16]>,
-    /// Where the arguments say how often it repeats.
-    count_at: usize,
-}
+/// Identical checks, which the script does as one job that repeats, by their places in the call.
+pub(super) type Fold = SmallVec<[u8; 16]>;
 
-/// A key of the call.
-struct Used {
-    /// Its place in `KEYS`, from 1.
-    number: u8,
-    last_fold: usize,
+/// Takes the calls of one flight from the queue. They leave together.
+pub(super) fn take_flight(queue: &mut VecDeque<Box<Job>>, sharing: Sharing) -> Vec<Call> {
+    let mut calls: Vec<Call> = Vec::new();
+    let mut call_of_client: HashMap<Option<Key>, usize, ahash::RandomState> = HashMap::default();
+    let mut counters = 0;
+    let mut jobs = 0;
+    while counters < FULL
+        && jobs < MOST_JOBS
+        && let Some(mut job) = queue.pop_front()
+    {
+        let client = job.client();
+        // It was queued before the shards were known.
+        if sharing != Sharing::All && client.is_none() {
+            job.answer(Err(StoreError(Failure::Scattered)));
+            continue;
+        }
+        let new = calls.len();
+        let at = match sharing {
+            _ if job.retries.alone || (new == 0 && queue.is_empty()) => new,
+            Sharing::OneClient => *call_of_client.entry(client.copied()).or_insert(new),
+            Sharing::All | Sharing::AcrossSlots => *call_of_client.entry(None).or_insert(new),
+        };
+        if at == new {
+            calls.push(Call::default());
+        }
+        let call = &mut calls[at];
+        let last = call.jobs.last();
+        call.is_across_slots |= last.is_some_and(|last| last.slot != job.slot);
+        // A job that folds into the one before it is no work for Redis.
+        let work = if last.is_some_and(|last| job.repeats(last)) { 0 } else { job.targets.len() };
+        call.counters += work;
+        call.jobs.push(job);
+        counters += work;
+        jobs += 1;
+    }
+    calls
 }
-
-type UsedKeys<'a> = HashMap<&'a str, Used, ahash::RandomState>;
 
 impl Call {
+    pub fn of(jobs: impl IntoIterator<Item = Box<Job>>) -> Self {
+        Self { jobs: jobs.into_iter().collect(), ..Self::default() }
+    }
+
+    /// Whether `ASKING` goes before it.
+    pub fn is_asking(&self) -> bool {
+        self.jobs[0].retries.asking
+    }
+
+    pub fn fail(self, error: &StoreError) {
+        for mut job in self.jobs {
+            job.answer(Err(error.clone()));
+        }
+    }
+
     /// Writes the arguments that main.lua describes. `time` comes from an injected clock.
     pub fn command(&mut self, time: Option<u64>) -> Cmd {
-        let mut used = UsedKeys::with_capacity_and_hasher(self.jobs.len(), Default::default());
-        let mut keys = Vec::new();
-        let mut all_terms: Vec<Terms> = Vec::new();
-        let mut program: Vec<u8> = Vec::new();
-        for (index, job) in self.jobs.iter().enumerate() {
-            if let Some(fold) = last_fold_of_all(job, &used).map(|at| &mut self.folds[at])
-                && job.repeats(&self.jobs[usize::from(fold.jobs[0])])
-            {
-                fold.jobs.push(index as u8);
-                program[fold.count_at] += 1;
-                continue;
+        let (folds, keys) = fold(&self.jobs);
+        let mut arguments = Arguments::default();
+        let time_at = time.map_or(0, |time| arguments.add(script::decimal(time)));
+        let mut program: Argument = smallvec![fastrand::u8(..), fastrand::u8(..), time_at, 0];
+        for fold in &folds {
+            let job = &self.jobs[usize::from(fold[0])];
+            for (at, group) in job.groups().enumerate() {
+                let is_usual = matches!(group, [only] if script::is_usual(&only.entry));
+                let repeats = match fold.len() {
+                    _ if at > 0 => SHADOW,
+                    1 if is_usual => USUAL,
+                    repeats => repeats as u8,
+                };
+                program.extend([group.len() as u8, repeats]);
+                for Target { entry, name, .. } in group {
+                    let lifetime = is_usual.then_some(|| script::lifetime(entry, time.is_some()));
+                    let terms_at = arguments.terms(script::terms(entry), lifetime);
+                    program.extend([keys.number_of(name), terms_at]);
+                }
             }
-            let count_at = program.len() + 1;
-            program.extend([job.targets.len() as u8, 1]);
-            for Target { entry, name, .. } in &job.targets {
-                let key = used.entry(name).or_insert_with(|| {
-                    keys.push(name);
-                    Used { number: keys.len() as u8, last_fold: 0 }
-                });
-                key.last_fold = self.folds.len();
-                program.extend([key.number, number_of(script::terms(entry), &mut all_terms)]);
-            }
-            self.folds.push(Fold { jobs: smallvec![index as u8], count_at });
         }
 
-        let mut command =
-            Cmd::with_capacity(keys.len() + all_terms.len() + 6, 128 + 80 * keys.len());
+        let names = &keys.names[..];
+        let size = 96 + program.len() + 80 * (names.len() + arguments.0.len());
+        let mut command = Cmd::with_capacity(names.len() + arguments.0.len() + 4, size);
         if self.jobs.iter().any(|job| job.retries.send_script) {
             command.arg("EVAL").arg(script::TEXT);
         } else {
             command.arg("EVALSHA").arg(&*script::SHA1);
         }
-        let time = time.map(|time| time.to_string()).unwrap_or_default();
-        let generation = fastrand::u16(..);
-        command.arg(keys.len()).arg(keys).arg(time).arg(generation).arg(program);
-        for terms in &all_terms {
-            command.arg(&terms[..]);
+        let (declared, undeclared) =
+            if self.is_across_slots { (&[][..], names) } else { (names, &[][..]) };
+        if self.is_across_slots {
+            program[3] = arguments.next_place();
         }
+        command.arg(declared.len()).arg(declared).arg(&program[..]);
+        for argument in &arguments.0 {
+            command.arg(&argument.text[..]);
+        }
+        command.arg(undeclared);
+        drop(keys);
+        self.folds = folds;
         command
     }
+}
 
-    /// Answers the jobs, and returns those that now have a charge to take back. Returns `None`, with
-    /// some unanswered, if the reply is not the script's.
-    pub fn answer(
-        &mut self,
-        mut reply: &[Value],
-        refusals: Option<&Refusals>,
-    ) -> Option<impl Iterator<Item = Box<Job>> + use<>> {
-        let now = take_number(&mut reply)?;
-        let mut is_reversed = [false; MOST_JOBS];
-        for fold in &self.folds {
-            let last = &self.jobs[usize::from(*fold.jobs.last()?)];
-            let result = FoldResult::take(&mut reply, last, fold.jobs.len() as u64)?;
-            if let Some(refusals) = refusals {
-                result.tell(refusals, last);
-            }
-            for (turn, &index) in (1..).zip(&fold.jobs) {
-                let job = &mut self.jobs[usize::from(index)];
-                let readings = result.readings(job, turn, now);
-                if job.has_charged_in_vain(&readings) {
-                    job.reverse(&readings);
-                    is_reversed[usize::from(index)] = true;
-                }
-                job.answer(Ok(readings));
-            }
+/// The keys of a call, each once.
+#[derive(Default)]
+struct Keys<'a> {
+    names: SmallVec<[&'a str; 4]>,
+    /// Places in `names`. A lone job's keys are quicker to search.
+    places: Option<HashMap<&'a str, usize, ahash::RandomState>>,
+}
+
+impl<'a> Keys<'a> {
+    fn place_of(&self, name: &str) -> Option<usize> {
+        match &self.places {
+            Some(places) => places.get(name).copied(),
+            None => self.names.iter().position(|&known| known == name),
         }
-        let jobs = std::mem::take(&mut self.jobs).into_iter().zip(is_reversed);
-        Some(jobs.filter_map(|(job, is_reversed)| is_reversed.then_some(job)))
+    }
+
+    fn add(&mut self, name: &'a str) -> usize {
+        let new = self.names.len();
+        let at = self.places.as_mut().map_or(new, |places| *places.entry(name).or_insert(new));
+        if at == new {
+            self.names.push(name);
+        }
+        at
+    }
+
+    /// Its place in `KEYS`.
+    fn number_of(&self, name: &str) -> u8 {
+        self.place_of(name).map_or(0, |at| at as u8 + 1)
     }
 }
 
-/// The fold that was the last to use each of the job's keys, if that is one and the same.
-fn last_fold_of_all(job: &Job, used: &UsedKeys<'_>) -> Option<usize> {
-    let mut folds = job.targets.iter().map(|target| Some(used.get(&*target.name)?.last_fold));
-    let first = folds.next()??;
-    folds.all(|other| other == Some(first)).then_some(first)
-}
-
-/// The place of `terms` in `all`, from 1. They are added if they are new.
-fn number_of(terms: Terms, all: &mut Vec<Terms>) -> u8 {
-    let at = all.iter().position(|other| *other == terms).unwrap_or_else(|| {
-        all.push(terms);
-        all.len() - 1
-    });
-    at as u8 + 1
-}
-
-/// What came of a fold.
-struct FoldResult {
-    repeats: u64,
-    /// For so many of the repeats there was room.
-    admitted: u64,
-    levels: SmallVec<[Level; 2]>,
-}
-
-impl FoldResult {
-    /// Takes the numbers of a fold from the start of `reply`.
-    fn take(reply: &mut &[Value], job: &Job, repeats: u64) -> Option<Self> {
-        // The script's short path answers with one negative number.
-        if let (Some(&Value::Int(packed @ ..0)), [target]) = (reply.first(), &job.targets[..]) {
-            reply.split_off_first();
-            let packed = packed.unsigned_abs();
-            let level = Level {
-                used: packed >> u16::BITS,
-                wait: 0,
-                reset: target.entry.quota().period,
-                steady: 0,
-                generation: packed as u16,
-            };
-            return Some(Self { repeats, admitted: 1, levels: smallvec![level] });
-        }
-        let admitted = take_number(reply)?.min(repeats);
-        let mut levels = SmallVec::new();
-        for _ in &job.targets {
-            levels.push(Level {
-                used: take_number(reply)?,
-                wait: take_number(reply)?,
-                reset: take_number(reply)?,
-                steady: take_number(reply)?,
-                generation: take_number(reply)? as u16,
-            });
-        }
-        Some(Self { repeats, admitted, levels })
-    }
-
-    /// What the counters showed to the repeat that had this `turn`, from 1.
-    fn readings(&self, job: &Job, turn: u64, now: u64) -> Readings {
-        let results = job.targets.iter().zip(&self.levels).map(|(target, level)| {
-            let meter = &target.entry.named.meter;
-            let reading = match target.entry.operation {
-                Operation::Check(cost) if turn <= self.admitted => {
-                    let charged_later = (self.admitted - turn).saturating_mul(cost);
-                    level.before(meter, charged_later).reading(meter, 0)
-                }
-                operation => level.reading(meter, operation.asked().unwrap_or(0)),
-            };
-            (reading, meter.mark(reading, now, level.generation, StoreId::SHARED))
+/// A job joins an identical one if no other has come between them on any of their keys.
+fn fold(jobs: &[Box<Job>]) -> (SmallVec<[Fold; 1]>, Keys<'_>) {
+    let mut folds: SmallVec<[Fold; 1]> = SmallVec::new();
+    let places = || HashMap::with_capacity_and_hasher(jobs.len(), Default::default());
+    let mut keys = Keys { names: SmallVec::new(), places: (jobs.len() > 1).then(places) };
+    // For each key, the last fold that has it.
+    let mut last_folds: SmallVec<[Option<usize>; 4]> = SmallVec::new();
+    for (index, job) in jobs.iter().enumerate() {
+        let places: SmallVec<[usize; 4]> =
+            job.targets.iter().map(|target| keys.add(&target.name)).collect();
+        last_folds.resize(keys.names.len(), None);
+        let last = last_folds[places[0]].filter(|&last| {
+            places.iter().all(|&at| last_folds[at] == Some(last))
+                && job.repeats(&jobs[usize::from(folds[last][0])])
         });
-        Readings(results.collect())
-    }
-
-    /// `last` is the last of the repeats.
-    fn tell(&self, refusals: &Refusals, last: &Job) {
-        let was_refused = self.admitted < self.repeats;
-        for (target, &level) in last.targets.iter().zip(&self.levels) {
-            if let Some(stamp) = target.stamp {
-                refusals.hear(&target.entry, stamp, level, was_refused);
-            }
+        if let Some(last) = last {
+            folds[last].push(index as u8);
+        } else {
+            places.iter().for_each(|&at| last_folds[at] = Some(folds.len()));
+            folds.push(smallvec![index as u8]);
         }
     }
+    (folds, keys)
 }
 
-fn take_number(reply: &mut &[Value]) -> Option<u64> {
-    let &Value::Int(number) = reply.split_off_first()? else { return None };
-    u64::try_from(number).ok().filter(|number| number >> TIME_BITS == 0)
+/// What follows the jobs in `ARGV`.
+#[derive(Default)]
+struct Arguments(SmallVec<[Listed; 2]>);
+
+struct Listed {
+    text: Argument,
+    /// Whether a lifetime follows.
+    is_usual: bool,
+}
+
+impl Arguments {
+    fn next_place(&self) -> u8 {
+        self.0.len() as u8 + 2
+    }
+
+    fn add(&mut self, text: Argument) -> u8 {
+        self.0.push(Listed { text, is_usual: false });
+        self.next_place() - 1
+    }
+
+    /// The place of these terms. They are added if they are new.
+    fn terms(&mut self, terms: Argument, lifetime: Option<impl Fn() -> Argument>) -> u8 {
+        let is_usual = lifetime.is_some();
+        let is_same = |listed: &Listed| listed.text == terms && listed.is_usual >= is_usual;
+        if let Some(at) = self.0.iter().position(is_same) {
+            return at as u8 + 2;
+        }
+        let place = self.next_place();
+        self.0.push(Listed { text: terms, is_usual });
+        if let Some(lifetime) = lifetime {
+            self.add(lifetime());
+        }
+        place
+    }
 }

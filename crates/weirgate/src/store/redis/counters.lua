@@ -1,8 +1,22 @@
 -- Any job on any kind of counter. It repeats the steps of src/algorithm. script.rs makes this file the
 -- body of a function, which main.lua calls only if a job needs it.
 
-local now, grace, generation, values, counters, all_terms, reply = ...
-local fmod = math.fmod
+local now, is_injected, generation, values, reply = ...
+local byte, char, sub, fmod = string.byte, string.char, string.sub, math.fmod
+
+-- What is done to a counter, as in script.rs. The first three are questions. REFUSE is that of a cost
+-- that can never pass.
+local CHECK, PEEK, REFUSE, SPEND, REFUND, RESET = 1, 2, 3, 4, 5, 6
+
+-- The first byte of a stored value: the letters s, f and b.
+local SLIDING, FIXED, BUCKET = 115, 102, 98
+
+-- A log has a head, and then its older entries. A narrow entry has a byte of units, and the low five
+-- bytes of its end.
+local LOG_HEAD, NARROW, LOW_TIME, ONE_BYTE = 22, 6, 2 ^ 40, 256
+
+-- A log with this many entries joins admissions.
+local EXACT = 128
 
 local MAX_UNITS, MAX_PERIOD, GENERATIONS = 1e12, 31622400e6, 65536
 
@@ -12,10 +26,20 @@ local FIXED_LENGTH, BUCKET_LENGTH = 15, 20
 -- A wide entry of a log has a zero, five bytes of units, and the seven of its end.
 local WIDE, WIDE_END_AT = 13, 6
 
--- The further numbers in a window's terms, and in a bucket's. Those from MARK and HELD on are a refund's,
--- and end with the generation of its mark.
-local MARK = 4
+-- Terms are an action, a kind, and numbers of NUMBER bytes: these for a window, and the next for a
+-- bucket, after COST. Those from MARK and HELD on are a refund's, and end with the generation of its mark.
+local TERMS_HEAD, NUMBER = 2, 7
+local COST, LIMIT, PERIOD, MARK = 1, 2, 3, 4
 local COST_SLACK, CAPACITY, CAPACITY_SLACK, TICKS, HELD, HELD_SLACK, CHARGED_AT = 2, 3, 4, 5, 6, 7, 8
+
+-- How many milliseconds a key outlives its counter, as in script.rs. An injected clock may lag Redis's
+-- own, on which keys expire.
+local grace = is_injected and 3600e3 or 1
+
+local function get7(text, at)
+  local b1, b2, b3, b4, b5, b6, b7 = byte(text, at, at + NUMBER - 1)
+  return (((((b1 * 256 + b2) * 256 + b3) * 256 + b4) * 256 + b5) * 256 + b6) * 256 + b7
+end
 
 local function get5(text, at)
   local b1, b2, b3, b4, b5 = byte(text, at, at + 4)
@@ -121,7 +145,7 @@ local function save(key, counter)
     value = head .. packed .. used .. char(bytes5(counter.newest))
       .. char((counter.count - low) / 256 % 256, low) .. sub(counter.older, counter.first)
   end
-  redis.call('SET', key, value, 'PX', lifetime)
+  return redis.pcall('SET', key, value, 'PX', lifetime)
 end
 
 -- Windows.
@@ -264,13 +288,27 @@ local function correct(counter, terms)
   end
 end
 
--- Does a job whose entries are at these positions. It adds to the reply for how many repeats there was
--- room, and then for each counter the numbers of a `Level` in level.rs.
+-- By key, those that a job has read; and by their place in ARGV.
+local counters, all_terms = {}, {}
+
+local function read_terms(index)
+  local text = ARGV[index]
+  local action, kind = byte(text, 1, TERMS_HEAD)
+  local terms = { 0, 0, 0, action = action, kind = kind }
+  for before = 0, (#text - TERMS_HEAD) / NUMBER - 1 do
+    terms[before + 1] = get7(text, TERMS_HEAD + before * NUMBER + 1)
+  end
+  all_terms[index] = terms
+  return terms
+end
+
+-- Does a job whose entries are at these positions, and returns for how many repeats there was room. It
+-- adds that to the reply, and then for each counter the numbers of a `Level` in level.rs.
 local function run(jobs, from, to, repeats)
   local admitted = repeats
   for position = from, to, 2 do
     local key, index = byte(jobs, position, position + 1)
-    local counter, terms = counters[key], all_terms[index]
+    local counter, terms = counters[key], all_terms[index] or read_terms(index)
     if not counter then
       counter = load(values[key], terms.kind)
       counters[key] = counter
@@ -312,6 +350,24 @@ local function run(jobs, from, to, repeats)
     reply[size + 5] = counter.generation
     size = size + 5
   end
+  return admitted
 end
 
-return run, save
+-- Writes what the jobs have changed, and returns the error of a write that fails. Redis checks
+-- `maxmemory` only at a script's first write, so deletions come last.
+local function finish(keys)
+  for key, counter in pairs(counters) do
+    if counter.changed and counter.ends > now then
+      local result = save(keys[key], counter)
+      if result.err then return result.err end
+    end
+  end
+  for key, counter in pairs(counters) do
+    if counter.changed and counter.ends <= now then
+      local result = redis.pcall('DEL', keys[key])
+      if type(result) == 'table' then return result.err end
+    end
+  end
+end
+
+return run, finish, counters

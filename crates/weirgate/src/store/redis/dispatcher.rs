@@ -1,164 +1,130 @@
-//! The store's own thread: it routes jobs to nodes, acts on replies, and keeps the deadlines.
+//! Routing jobs to nodes, and acting on their replies.
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::task::{Context, Poll};
+use std::time::Duration;
 
-use redis::{RedisResult, Value};
+use redis::Value;
 use tokio::sync::Notify;
-use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender};
 
+use super::address::Address;
 use super::call::Call;
-use super::connection::ConnectionEvent;
+use super::fault::{IS_CLUSTER, Kind};
+use super::handshake::{Event, EventSink};
 use super::health::Failures;
 use super::job::Job;
-use super::layout::{self, Layout, SLOTS};
-use super::link::{Connector, Task};
-use super::node::{FollowUp, Node};
-use super::refusals::Refusals;
-use super::url::{Address, Topology};
-use crate::Clock;
+use super::layout::{self, Layout};
+use super::node::Node;
+use super::reply::{self, NOT_OURS, Outcome};
+use super::setup::Setup;
+use super::slots::{self, SLOTS, Slots};
+use super::stopwatch::Now;
 use crate::store::{Failure, StoreError};
 
 const MOST_RETRIES: u8 = 8;
-/// So many messages are read at a time, and at most so many before the deadlines are kept.
-const MESSAGES_AT_ONCE: usize = 4096;
-const MESSAGES_BEFORE_DEADLINES: usize = 1 << 17;
-/// A reply passes through so many tasks on its way from the socket to the inbox.
-const TASKS_TO_INBOX: usize = 3;
 
 /// A node's key. `None` stands in for the servers of slots whose owner is not known.
 type Server = Option<Arc<Address>>;
 
-pub(super) enum Message {
-    Job(Box<Job>),
-    Layout(Result<Layout, String>),
-    Event(ConnectionEvent),
-    /// The last handle is gone.
-    Stop,
-}
-
 pub(super) struct Dispatcher {
-    connector: Arc<Connector>,
-    injected_clock: Option<Clock>,
-    refusals: Option<Arc<Refusals>>,
-    outbox: UnboundedSender<Message>,
+    setup: Arc<Setup>,
+    events: EventSink,
     failures: Failures,
     nodes: HashMap<Server, Node, ahash::RandomState>,
     /// The server of each slot.
     owners: Vec<Server>,
     find_servers: Arc<Notify>,
-    /// No job's deadline is sooner.
-    next_deadline: Option<Instant>,
-    stopping: bool,
+    /// The time of the step that is under way.
+    pub now: Now,
 }
 
 impl Dispatcher {
     pub fn new(
-        connector: Connector,
-        injected_clock: Option<Clock>,
-        refusals: Option<Arc<Refusals>>,
-        outbox: UnboundedSender<Message>,
+        setup: Arc<Setup>,
+        events: EventSink,
         failures: Failures,
+        find_servers: Arc<Notify>,
+        now: Now,
     ) -> Self {
-        let slots = if connector.url.topology == Topology::Cluster { SLOTS.into() } else { 1 };
-        Self {
-            connector: Arc::new(connector),
-            injected_clock,
-            refusals,
-            outbox,
-            failures,
-            nodes: HashMap::default(),
-            owners: vec![None; slots],
-            find_servers: Arc::default(),
-            next_deadline: None,
-            stopping: false,
-        }
+        let owners = vec![None; if setup.is_cluster() { SLOTS.into() } else { 1 }];
+        Self { setup, events, failures, nodes: HashMap::default(), owners, find_servers, now }
     }
 
-    pub async fn run(mut self, mut inbox: UnboundedReceiver<Message>) {
-        let outbox = self.outbox.clone();
-        let report = move |layout| _ = outbox.send(Message::Layout(layout));
-        let _watcher =
-            Task::spawn(layout::watch(self.connector.clone(), self.find_servers.clone(), report));
-        let mut timer = std::pin::pin!(tokio::time::sleep(Duration::ZERO));
-        let mut messages = Vec::new();
-        while !(self.stopping && self.nodes.values().all(Node::is_idle)) {
-            if let Some(deadline) = self.next_deadline
-                && timer.deadline() != deadline.into()
-            {
-                timer.as_mut().reset(deadline.into());
-            }
-            tokio::select! {
-                biased;
-                () = &mut timer, if self.next_deadline.is_some() => {
-                    self.keep_deadlines(&mut inbox).await;
-                }
-                _ = inbox.recv_many(&mut messages, MESSAGES_AT_ONCE) => {
-                    messages.drain(..).for_each(|message| self.handle(message));
-                }
-            }
-            for node in self.nodes.values_mut() {
-                node.send_queued(self.injected_clock.as_ref());
-            }
-        }
+    pub fn is_idle(&self) -> bool {
+        self.nodes.values().all(Node::is_idle)
     }
 
-    fn handle(&mut self, message: Message) {
-        match message {
-            Message::Job(job) => {
-                let sooner = self.next_deadline.map_or(job.deadline, |next| next.min(job.deadline));
-                self.next_deadline = Some(sooner);
-                self.route(job);
-            }
-            Message::Layout(Ok(layout)) => self.rearrange(layout),
-            // Servers that are known already go on working without Sentinel.
-            Message::Layout(Err(_)) if !self.owners.contains(&None) => {}
-            Message::Layout(Err(cause)) => self.node(&None).go_down(&cause),
-            Message::Event(event) => {
-                let server = Some(event.address.clone());
-                let Some(node) = self.nodes.get_mut(&server) else { return };
-                match node.handle(event) {
-                    FollowUp::Nothing => {}
-                    FollowUp::FindServers => self.find_servers.notify_one(),
-                    FollowUp::ReadReplies(calls, replies) => self.read(&server, calls, replies),
-                }
-            }
-            Message::Stop => self.stopping = true,
-        }
+    pub fn is_timed(&self) -> bool {
+        self.nodes.values().any(Node::is_timed)
     }
 
-    fn route(&mut self, job: Box<Job>) {
+    pub fn route(&mut self, job: Box<Job>) {
+        let now = self.now;
         let server = &self.owners[usize::from(job.slot)];
         match self.nodes.get_mut(server) {
-            Some(node) => node.accept(job),
-            None => self.node(&server.clone()).accept(job),
+            Some(node) => node.accept(job, now),
+            None => self.node(&server.clone(), slots::ALL).accept(job, now),
         }
     }
 
-    /// Makes the node if there is none yet.
-    fn node(&mut self, server: &Server) -> &mut Node {
+    /// Routes a job and sends it, with no more than any thread may do. Returns its server's round
+    /// trip if all of it has been written.
+    pub fn send_at_once(
+        &mut self,
+        job: Box<Job>,
+        cx: &mut Context<'_>,
+    ) -> Result<Option<Duration>, Box<Job>> {
+        let Some(node) = self.nodes.get_mut(&self.owners[usize::from(job.slot)]) else {
+            return Err(job);
+        };
+        node.accept(job, self.now);
+        let is_written = matches!(node.poll_send(cx, self.now), Poll::Ready(Ok(())));
+        Ok(is_written.then(|| node.round_trip()))
+    }
+
+    /// Makes the node if there is none yet. `slots` are some that it has.
+    fn node(&mut self, server: &Server, slots: Slots) -> &mut Node {
         self.nodes.entry(server.clone()).or_insert_with(|| {
-            let outbox = self.outbox.clone();
-            let events = Arc::new(move |event| _ = outbox.send(Message::Event(event)));
-            Node::new(server.clone(), self.connector.clone(), events, self.failures.clone())
+            let events = self.events.clone();
+            let failures = self.failures.clone();
+            Node::new(self.setup.clone(), server.clone(), slots, events, failures, self.now)
         })
+    }
+
+    pub fn handle(&mut self, event: Event) {
+        if let Some(node) = self.nodes.get_mut(&Some(event.address.clone()))
+            && node.handle(event, self.now)
+        {
+            self.find_servers.notify_one();
+        }
+    }
+
+    pub fn hear_of_layout(&mut self, news: layout::Report) {
+        let now = self.now;
+        match news {
+            layout::Report::Found(layout) => self.rearrange(layout),
+            // Servers that are known already go on working without Sentinel.
+            _ if !self.owners.contains(&None) => {}
+            layout::Report::Progress => self.node(&None, slots::ALL).made_progress(now),
+            layout::Report::Failed(cause) => self.node(&None, slots::ALL).go_down(&cause),
+        }
     }
 
     fn rearrange(&mut self, layout: Layout) {
         self.owners.fill(None);
         let mut servers = Vec::new();
-        for (slots, address) in layout {
-            let server = Some(Arc::new(address));
-            self.node(&server);
+        for layout::Shard { slots, primary, .. } in layout {
+            let server = Some(Arc::new(primary));
             let up_to_last = self.owners.iter_mut().take(usize::from(*slots.end()) + 1);
             for owner in up_to_last.skip(usize::from(*slots.start())) {
                 owner.clone_from(&server);
             }
+            self.node(&server, slots);
             servers.push(server);
         }
         if self.owners.contains(&None) {
-            self.node(&None).go_down("some slots have no server");
+            self.node(&None, slots::ALL).go_down(layout::UNSERVED);
             servers.push(None);
             self.find_servers.notify_one();
         }
@@ -175,104 +141,139 @@ impl Dispatcher {
         }
     }
 
-    fn read(&mut self, server: &Server, calls: Vec<Call>, replies: RedisResult<Vec<Value>>) {
-        let mut replies = match replies {
-            Ok(replies) => replies.into_iter(),
-            Err(error) => {
-                for call in calls {
-                    self.node(server).fail(call, &error.to_string());
+    /// Acts on the replies that have arrived.
+    pub fn read(&mut self, cx: &mut Context<'_>) {
+        let mut rejected = Vec::new();
+        for (server, node) in &mut self.nodes {
+            while let Some((call, reply)) = node.next_reply(cx, self.now) {
+                if let Err((call, error)) = answer(call, &reply, node, &self.setup, self.now) {
+                    rejected.push((server.clone(), call, error));
                 }
-                return;
-            }
-        };
-        let mut has_error = false;
-        for mut call in calls {
-            if call.jobs[0].retries.asking {
-                // The reply to `ASKING`.
-                replies.next();
-            }
-            match replies.next() {
-                Some(Value::ServerError(error)) => {
-                    has_error = true;
-                    self.retry(server, call, error.code(), error.details().unwrap_or_default());
-                }
-                Some(Value::Array(reply))
-                    if let Some(refunds) = call.answer(&reply, self.refusals.as_deref()) =>
-                {
-                    refunds.for_each(|job| self.node(server).accept_first(job));
-                }
-                _ => self.node(server).fail(call, "the reply is not one of our script's"),
             }
         }
-        if !has_error {
-            self.node(server).succeeded();
+        // Each goes to the front of a queue, so this keeps their order.
+        for (server, call, error) in rejected.into_iter().rev() {
+            self.retry(&server, call, &error);
         }
     }
 
-    /// Acts on an error reply. The call is sent again only if the error says that it did not run.
-    fn retry(&mut self, server: &Server, mut call: Call, code: &str, details: &str) {
-        let is_cluster = self.connector.url.topology == Topology::Cluster;
-        let slot = usize::from(call.jobs[0].slot);
-        let next: Option<Server> = match code {
-            _ if call.jobs.iter().any(|job| job.retries.count >= MOST_RETRIES) => None,
-            "NOSCRIPT" => Some(server.clone()),
-            "MOVED" | "ASK" | "CROSSSLOT" if !is_cluster => {
-                let advice = "this is a Cluster node; start the URL with redis+cluster://";
-                return self.node(server).fail(call, advice);
+    pub fn write(&mut self, cx: &mut Context<'_>) {
+        for node in self.nodes.values_mut() {
+            // Reading finds out why a write has failed.
+            _ = node.poll_send(cx, self.now);
+        }
+    }
+
+    pub fn keep_time(&mut self) {
+        for node in self.nodes.values_mut() {
+            if node.keep_time(self.now) {
+                self.find_servers.notify_one();
             }
-            "MOVED" | "ASK" => {
-                let address = server.as_ref().and_then(|from| layout::redirection(details, from));
+        }
+    }
+
+    /// Acts on an error reply. The call is sent again only if the error shows that nothing was written.
+    fn retry(&mut self, server: &Server, call: Call, error: &str) {
+        let now = self.now;
+        let kind = Kind::of(error);
+        let slot = call.jobs[0].slot;
+        if kind == Kind::CrossSlot {
+            self.setup.found_hidden_shards();
+        }
+        let next: Option<Server> = match kind {
+            _ if call.jobs.iter().any(|job| job.retries.count >= MOST_RETRIES) => None,
+            Kind::NoScript => Some(server.clone()),
+            _ if call.is_across_slots && error != NOT_OURS => {
+                tracing::debug!(
+                    error,
+                    "a call across slots was rejected, so its keys are declared"
+                );
+                self.node(server, slots::ALL).declare_keys(now);
+                Some(server.clone())
+            }
+            Kind::Moved | Kind::Ask if !self.setup.is_cluster() => {
+                return call.fail(&self.node(server, slots::ALL).failed(IS_CLUSTER));
+            }
+            Kind::Moved | Kind::Ask => {
+                let address = server.as_ref().and_then(|from| layout::redirection(error, from));
                 address.map(|address| Some(Arc::new(address)))
             }
-            "TRYAGAIN" if call.jobs.len() > 1 => Some(self.owners[slot].clone()),
-            "TRYAGAIN" => return call.jobs[0].answer(Err(StoreError(Failure::Scattered))),
-            _ => None,
+            Kind::TryAgain | Kind::CrossSlot if call.jobs.len() > 1 => {
+                Some(self.owners[usize::from(slot)].clone())
+            }
+            Kind::TryAgain | Kind::CrossSlot => return call.fail(&StoreError(Failure::Scattered)),
+            Kind::Demoted | Kind::Full | Kind::Other => None,
         };
-        let Some(next) = next else {
-            return self.give_up(server, call, &format!("{code} {details}"));
-        };
-        if code == "MOVED" {
-            self.owners[slot].clone_from(&next);
+        let Some(next) = next else { return self.give_up(server, call, error) };
+        if kind == Kind::Moved && !call.is_across_slots {
+            self.owners[usize::from(slot)].clone_from(&next);
             self.find_servers.notify_one();
         }
         for mut job in call.jobs.into_iter().rev() {
             let retries = &mut job.retries;
             retries.count += 1;
-            retries.send_script = code == "NOSCRIPT";
-            retries.asking = code == "ASK" || (code == "NOSCRIPT" && retries.asking);
-            retries.alone |= matches!(code, "ASK" | "TRYAGAIN");
-            self.node(&next).accept_first(job);
+            retries.send_script = kind == Kind::NoScript;
+            retries.asking = kind == Kind::Ask || (kind == Kind::NoScript && retries.asking);
+            retries.alone |= matches!(kind, Kind::Ask | Kind::TryAgain | Kind::CrossSlot);
+            self.node(&next, slot..=slot).accept(job, now);
         }
     }
 
     fn give_up(&mut self, server: &Server, call: Call, cause: &str) {
         self.find_servers.notify_one();
-        let node = self.node(server);
-        node.fail(call, cause);
-        // The name may lead to the new primary by now. Redis 6 buries the code in the text.
-        if cause.contains("READONLY") {
-            node.reconnect(cause);
+        let node = self.node(server, slots::ALL);
+        call.fail(&node.failed(cause));
+        if Kind::of(cause) == Kind::Demoted {
+            node.go_down(cause);
         }
     }
+}
 
-    async fn keep_deadlines(&mut self, inbox: &mut UnboundedReceiver<Message>) {
-        let now = Instant::now();
-        // Redis is not to blame if it was this thread that was kept waiting, so replies that have
-        // arrived are read first.
-        for _ in 0..TASKS_TO_INBOX {
-            tokio::task::yield_now().await;
+/// Answers the call's jobs, or gives it back with an error.
+fn answer(
+    mut call: Call,
+    reply: &Value,
+    node: &mut Node,
+    setup: &Setup,
+    now: Now,
+) -> Result<(), (Call, String)> {
+    let read = match Outcome::of(reply) {
+        Outcome::Decided(numbers) => {
+            let mut has_written = false;
+            let read = reply::read(&mut call, numbers, setup.refusals.as_ref(), |job, verdict| {
+                has_written |= verdict.needs_write;
+                job.answer(Ok(verdict.readings));
+            });
+            node.decided(has_written);
+            read
         }
-        for message in std::iter::from_fn(|| inbox.try_recv().ok()).take(MESSAGES_BEFORE_DEADLINES)
-        {
-            self.handle(message);
-        }
-
-        for node in self.nodes.values_mut() {
-            if node.give_up_if_hung(now) {
-                self.find_servers.notify_one();
+        // What needed no write stands, so a full server keeps refusing those who are exhausted.
+        Outcome::Unrecorded(cause, numbers) if Kind::of(&cause) == Kind::Full => {
+            let error = node.failed(&cause);
+            let is_shared = call.jobs.len() > 1;
+            let read = reply::read(&mut call, numbers, None, |job, verdict| {
+                if !verdict.needs_write {
+                    job.answer(Ok(verdict.readings));
+                } else if !(is_shared && job.only_resets()) {
+                    job.answer(Err(error.clone()));
+                }
+            });
+            // By itself a reset only deletes, which a full server allows.
+            if read.is_some() {
+                for mut job in call.jobs.drain(..).filter(|job| !job.is_answered()) {
+                    job.retries.count += 1;
+                    job.retries.alone = true;
+                    node.accept(job, now);
+                }
             }
+            read
         }
-        self.next_deadline =
-            self.nodes.values_mut().filter_map(|node| node.refuse_overdue(now)).min();
-    }
+        Outcome::Unrecorded(cause, _) => {
+            // Some of its writes may have been made, so it must not be sent again.
+            call.is_across_slots = false;
+            return Err((call, cause));
+        }
+        Outcome::Rejected(error) => return Err((call, error)),
+    };
+    read.ok_or_else(|| (call, NOT_OURS.into()))
 }

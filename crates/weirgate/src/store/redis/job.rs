@@ -1,25 +1,32 @@
-use std::time::Instant;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
 
 use smallvec::SmallVec;
-use tokio::sync::{OwnedSemaphorePermit, oneshot};
+use tokio::sync::oneshot;
 
 use super::refusals::Stamp;
-use crate::algorithm::{Held, Operation};
-use crate::background::Ticket;
+use crate::Key;
+use crate::algorithm::Operation;
 use crate::store::{Entry, Readings, StoreError};
+
+pub(super) type Answer = oneshot::Receiver<Result<Readings, StoreError>>;
 
 /// A batch on its way to Redis.
 pub(super) struct Job {
+    /// Never empty.
     pub targets: SmallVec<[Target; 1]>,
     pub slot: u16,
-    pub deadline: Instant,
+    /// When it joined its node's queue, by the stopwatch.
+    pub queued: Duration,
     pub retries: Retries,
     /// `None` once it has been answered.
-    pub caller: Option<oneshot::Sender<Result<Readings, StoreError>>>,
-    /// Held once the caller has stopped waiting, since the job may yet refund something.
-    pub unfinished: Option<Ticket>,
-    /// It counts the job toward the bound of its queue.
-    pub _permit: OwnedSemaphorePermit,
+    caller: Option<Caller>,
+}
+
+struct Caller {
+    sender: oneshot::Sender<Result<Readings, StoreError>>,
+    place: Option<Place>,
 }
 
 /// An entry, with its key in Redis.
@@ -36,52 +43,54 @@ pub(super) struct Retries {
     pub count: u8,
     /// The server does not have the script.
     pub send_script: bool,
-    /// Its slot is migrating, so it must not share a call.
+    /// It must not share a call, as while its slot is migrating.
     pub alone: bool,
     /// It goes to the server that is importing its slot.
     pub asking: bool,
 }
 
 impl Job {
+    pub fn new(
+        targets: SmallVec<[Target; 1]>,
+        slot: u16,
+        place: Option<Place>,
+    ) -> (Box<Self>, Answer) {
+        let (sender, answer) = oneshot::channel();
+        let caller = Some(Caller { sender, place });
+        let job =
+            Self { targets, slot, queued: Duration::ZERO, retries: Retries::default(), caller };
+        (Box::new(job), answer)
+    }
+
     pub fn answer(&mut self, result: Result<Readings, StoreError>) {
-        if let Some(caller) = self.caller.take() {
-            _ = caller.send(result);
+        if let Some(Caller { sender, place }) = self.caller.take() {
+            // First, so that the caller's next check finds the place free.
+            drop(place);
+            _ = sender.send(result);
         }
     }
 
-    fn operations(&self) -> impl Iterator<Item = Operation> {
-        self.targets.iter().map(|target| target.entry.operation)
+    pub fn is_answered(&self) -> bool {
+        self.caller.is_none()
+    }
+
+    pub fn only_resets(&self) -> bool {
+        self.targets.iter().all(|target| target.entry.operation == Operation::Reset)
     }
 
     pub fn is_question(&self) -> bool {
-        self.operations().all(Operation::is_question)
+        self.targets.iter().all(|target| target.entry.operation.is_question())
     }
 
-    /// A check is made also if its caller has left, unless that caller has been refused.
-    pub fn is_wanted(&self) -> bool {
-        match &self.caller {
-            _ if !self.is_question() => true,
-            Some(caller) => !caller.is_closed() || self.operations().any(Operation::is_check),
-            None => false,
-        }
+    /// Whose counters these are, if they are of one client.
+    pub fn client(&self) -> Option<&Key> {
+        let first = &self.targets[0].entry.key;
+        self.targets[1..].iter().all(|target| target.entry.key == *first).then_some(first)
     }
 
-    /// Whether it has been admitted too late, after its caller was refused.
-    pub fn has_charged_in_vain(&self, readings: &Readings) -> bool {
-        self.caller.is_none()
-            && !readings.is_refusal()
-            && self.operations().any(Operation::is_check)
-    }
-
-    /// Turns its checks into their refunds.
-    pub fn reverse(&mut self, readings: &Readings) {
-        self.retries = Retries::default();
-        for (target, &(_, mark)) in self.targets.iter_mut().zip(&readings.0) {
-            target.entry.operation = match target.entry.operation {
-                Operation::Check(cost) => Operation::Settle { held: Held { cost, mark }, cost: 0 },
-                _ => Operation::Peek(0),
-            };
-        }
+    /// The enforced targets, and then those of each shadow.
+    pub fn groups(&self) -> impl Iterator<Item = &[Target]> {
+        self.targets.chunk_by(|one, next| one.entry.group == next.entry.group)
     }
 
     /// Whether the script can do both as one job that repeats.
@@ -89,10 +98,42 @@ impl Job {
         let is_same_check = |(one, other): (&Target, &Target)| {
             one.entry.operation.is_check()
                 && one.entry.operation == other.entry.operation
-                && one.entry.quota() == other.entry.quota()
                 && one.name == other.name
+                && one.entry.quota() == other.entry.quota()
+                && one.entry.group == other.entry.group
         };
         self.targets.len() == other.targets.len()
             && self.targets.iter().zip(&other.targets).all(is_same_check)
+    }
+}
+
+/// Bounds how many jobs wait for their answers.
+pub(super) struct Places {
+    taken: Arc<AtomicUsize>,
+    most: usize,
+}
+
+/// Counts as taken until it is dropped.
+pub(super) struct Place(Arc<AtomicUsize>);
+
+impl Places {
+    pub fn new(most: usize) -> Self {
+        Self { taken: Arc::default(), most }
+    }
+
+    pub fn taken(&self) -> usize {
+        self.taken.load(Ordering::Acquire)
+    }
+
+    pub fn take(&self) -> Option<Place> {
+        let before = self.taken.fetch_add(1, Ordering::AcqRel);
+        let place = Place(self.taken.clone());
+        (before < self.most).then_some(place)
+    }
+}
+
+impl Drop for Place {
+    fn drop(&mut self) {
+        self.0.fetch_sub(1, Ordering::AcqRel);
     }
 }

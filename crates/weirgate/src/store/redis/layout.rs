@@ -1,50 +1,78 @@
 //! Finding out which server holds which slots, from Cluster or from Sentinel.
 
-use std::ops::RangeInclusive;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use redis::Value;
 use tokio::sync::Notify;
 
-use super::link::{Connector, Fault, Link, within};
-use super::url::{Address, Topology};
+use super::address::Address;
+use super::connector::{Connector, Progress, within};
+use super::fault::Fault;
+use super::setup::Setup;
+use super::slots::{self, SLOTS, Slots};
+use super::url::{Login, Topology};
+use super::wire::Wire;
 
-pub(super) const SLOTS: u16 = 16384;
+pub(super) const UNSERVED: &str = "some slots have no server";
 
-pub(super) type Layout = Vec<(RangeInclusive<u16>, Address)>;
+/// A sentinel may go on naming the old primary for a few seconds after a failover.
+const SENTINELS_AGREE: Duration = Duration::from_secs(5);
 
-/// A key's name has its digest in braces, so that alone chooses the slot.
-pub(super) fn slot_of(digest_hex: &[u8; 32]) -> u16 {
-    crc16::State::<crc16::XMODEM>::calculate(digest_hex) % SLOTS
+pub(super) type Layout = Vec<Shard>;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) struct Shard {
+    pub slots: Slots,
+    pub primary: Address,
+    pub replicas: Vec<Address>,
+}
+
+impl Shard {
+    pub fn whole(primary: Address) -> Self {
+        Self { slots: slots::ALL, primary, replicas: Vec::new() }
+    }
+}
+
+pub(super) enum Report {
+    /// A server that is being asked has answered a step.
+    Progress,
+    Found(Layout),
+    Failed(String),
 }
 
 /// Reports the layout now and then, and soon after each `nudge`. For one server it does so once.
-pub(super) async fn watch(
-    connector: Arc<Connector>,
-    nudge: Arc<Notify>,
-    report: impl Fn(Result<Layout, String>),
-) {
+pub(super) async fn watch(setup: Arc<Setup>, nudge: Arc<Notify>, report: impl Fn(Report) + Sync) {
+    let connector = &setup.connector;
     let seeds = &connector.url.addresses;
     let interval = match connector.url.topology {
-        Topology::Single => return report(Ok(vec![(0..=SLOTS - 1, seeds[0].clone())])),
+        Topology::Single => return report(Report::Found(vec![Shard::whole(seeds[0].clone())])),
         // Cluster redirects us when something changes, but a demoted primary may go on answering.
         Topology::Cluster => Duration::from_secs(5),
         Topology::Sentinel(_) => Duration::from_millis(400),
     };
     let mut informant = None;
     let mut candidates = seeds.clone();
+    let mut succession = Succession::default();
     for round in 1_u64.. {
-        let result = ask(&connector, &mut informant, &mut candidates).await;
-        if let (Topology::Cluster, Ok(layout)) = (&connector.url.topology, &result) {
-            candidates = layout.iter().map(|(_, address)| address).chain(seeds).cloned().collect();
-            candidates.sort();
-            candidates.dedup();
+        let progress = || report(Report::Progress);
+        let result = ask(connector, &mut informant, &mut candidates, &progress).await;
+        let interval = if result.is_ok() { interval } else { Duration::from_millis(100) };
+        match result {
+            Ok(layout) if setup.is_cluster() => {
+                let primaries = layout.iter().map(|shard| &shard.primary);
+                candidates = primaries.chain(seeds).cloned().collect();
+                candidates.sort();
+                candidates.dedup();
+                report(Report::Found(layout));
+            }
+            Ok(layout) if succession.admits(&layout[0].primary, Instant::now()) => {
+                report(Report::Found(layout));
+            }
+            Ok(_) => informant = None,
+            Err(fault) => report(Report::Failed(fault.to_string())),
         }
-        let failed = result.is_err();
-        report(result.map_err(|fault| connector.url.redact(fault)));
         tokio::time::sleep(Duration::from_millis(100)).await;
-        let interval = if failed { Duration::from_millis(100) } else { interval };
         // While trouble lasts, ask others too: our informant may be cut off from the rest.
         if tokio::time::timeout(interval, nudge.notified()).await.is_ok() && round % 4 == 0 {
             informant = None;
@@ -52,26 +80,46 @@ pub(super) async fn watch(
     }
 }
 
+/// The primaries that the sentinels have named.
+#[derive(Default)]
+struct Succession {
+    current: Option<Address>,
+    left: Option<(Address, Instant)>,
+}
+
+impl Succession {
+    /// The old primary takes writes until it is told, and they are lost, so we do not go back at once.
+    fn admits(&mut self, named: &Address, now: Instant) -> bool {
+        if self.left.as_ref().is_some_and(|(left, at)| left == named && now < *at + SENTINELS_AGREE)
+        {
+            return false;
+        }
+        if let Some(old) = self.current.replace(named.clone()).filter(|old| old != named) {
+            self.left = Some((old, now));
+        }
+        true
+    }
+}
+
 /// Asks the server that answered last, or else several at once.
 async fn ask(
     connector: &Connector,
-    informant: &mut Option<(Address, Link)>,
+    informant: &mut Option<(Address, Wire)>,
     candidates: &mut [Address],
+    progress: Progress<'_>,
 ) -> Result<Layout, Fault> {
-    if let Some((address, link)) = informant
-        && let Ok(layout) = query(connector, address, link).await
+    if let Some((address, wire)) = informant
+        && let Ok(layout) = query(connector, address, wire).await
     {
         return Ok(layout);
     }
     *informant = None;
-    let url = &connector.url;
-    let login = if url.topology == Topology::Cluster { &url.login } else { &url.sentinel_login };
     fastrand::shuffle(candidates);
     let attempts = candidates.iter().take(8).map(|address| {
         Box::pin(async move {
-            let mut link = connector.open(address, login).await?;
-            let layout = query(connector, address, &mut link).await?;
-            Ok::<_, Fault>((layout, (address.clone(), link)))
+            let mut wire = connector.open(address, login(connector), progress).await?;
+            let layout = query(connector, address, &mut wire).await?;
+            Ok::<_, Fault>((layout, (address.clone(), wire)))
         })
     });
     let ((layout, first), _) = futures_util::future::select_ok(attempts).await?;
@@ -79,44 +127,102 @@ async fn ask(
     Ok(layout)
 }
 
-async fn query(connector: &Connector, asked: &Address, link: &mut Link) -> Result<Layout, Fault> {
-    within(connector.timeout.max(Duration::from_millis(500)), async {
+/// The login for the servers that know the layout.
+pub(super) fn login(connector: &Connector) -> &Login {
+    let url = &connector.url;
+    if url.topology == Topology::Cluster { &url.login } else { &url.sentinel_login }
+}
+
+/// The layout has at least one shard.
+pub(super) async fn query(
+    connector: &Connector,
+    asked: &Address,
+    wire: &mut Wire,
+) -> Result<Layout, Fault> {
+    within(connector.deadline.max(Duration::from_millis(500)), async {
         if let Topology::Sentinel(name) = &connector.url.topology {
-            let mut command = redis::cmd("SENTINEL");
-            let primary: Option<_> = command
-                .arg("GET-MASTER-ADDR-BY-NAME")
-                .arg(name)
-                .query_async(&mut link.connection)
-                .await?;
+            let command = redis::cmd("SENTINEL").arg("GET-MASTER-ADDR-BY-NAME").arg(name).take();
+            let primary: Option<_> = redis::from_redis_value(wire.query(&command).await?)?;
             let (host, port) =
                 primary.ok_or_else(|| format!("Sentinel knows no primary named {name:?}"))?;
-            return Ok(vec![(0..=SLOTS - 1, Address { host, port })]);
+            return Ok(vec![Shard::whole(Address::Tcp { host, port })]);
         }
-        let ranges: Vec<Vec<Value>> =
-            redis::cmd("CLUSTER").arg("SLOTS").query_async(&mut link.connection).await?;
-        let layout: Layout = ranges.iter().filter_map(|range| slot_range(range, asked)).collect();
+        let ranges = wire.query(redis::cmd("CLUSTER").arg("SLOTS")).await?;
+        let ranges = ranges.as_sequence().unwrap_or_default();
+        let layout: Layout = ranges.iter().filter_map(|range| shard(range, asked)).collect();
         if layout.is_empty() { Err("the cluster has no slots assigned".into()) } else { Ok(layout) }
     })
     .await
 }
 
-fn slot_range(range: &[Value], asked: &Address) -> Option<(RangeInclusive<u16>, Address)> {
-    let [Value::Int(first), Value::Int(last), Value::Array(primary), ..] = range else {
+fn shard(range: &Value, asked: &Address) -> Option<Shard> {
+    let [Value::Int(first), Value::Int(last), primary, replicas @ ..] = range.as_sequence()? else {
         return None;
     };
-    let [host, Value::Int(port), ..] = &primary[..] else { return None };
-    let host: Option<String> = redis::from_redis_value_ref(host).ok()?;
-    let address = announced(&host.unwrap_or_default(), u16::try_from(*port).ok()?, asked);
-    Some((u16::try_from(*first).ok()?..=u16::try_from(*last).ok()?.min(SLOTS - 1), address))
+    Some(Shard {
+        slots: u16::try_from(*first).ok()?..=u16::try_from(*last).ok()?.min(SLOTS - 1),
+        primary: node(primary, asked)?,
+        replicas: replicas.iter().filter_map(|replica| node(replica, asked)).collect(),
+    })
 }
 
-/// Reads the `3999 10.0.0.2:6379` of a `MOVED` or `ASK`.
-pub(super) fn redirection(details: &str, asked: &Address) -> Option<Address> {
-    let (host, port) = details.split_once(' ')?.1.rsplit_once(':')?;
-    Some(announced(host, port.parse().ok()?, asked))
+/// Reads an endpoint, a port, an id, and perhaps other ways to reach the node.
+fn node(fields: &Value, asked: &Address) -> Option<Address> {
+    let [endpoint, Value::Int(port), rest @ ..] = fields.as_sequence()? else { return None };
+    let text = |value| redis::from_redis_value_ref::<Option<String>>(value).ok().flatten();
+    let mut host = text(endpoint).unwrap_or_default();
+    if host == UNKNOWN_HOST {
+        let others = rest.get(1).and_then(Value::as_sequence).unwrap_or_default();
+        let ip = others.chunks_exact(2).find(|pair| text(&pair[0]).as_deref() == Some("ip"));
+        host = ip.and_then(|pair| text(&pair[1])).unwrap_or_default();
+    }
+    announced(&host, u16::try_from(*port).ok()?, asked)
 }
+
+/// Reads `MOVED 3999 10.0.0.2:6379`, or the same with `ASK`.
+pub(super) fn redirection(error: &str, asked: &Address) -> Option<Address> {
+    let (host, port) = error.split(' ').nth(2)?.rsplit_once(':')?;
+    announced(host, port.parse().ok()?, asked)
+}
+
+/// What a node announces that is told to give its host name, and has none.
+const UNKNOWN_HOST: &str = "?";
 
 /// A node that names no host means the one that we asked.
-fn announced(host: &str, port: u16, asked: &Address) -> Address {
-    Address { host: if host.is_empty() { asked.host.clone() } else { host.into() }, port }
+fn announced(host: &str, port: u16, asked: &Address) -> Option<Address> {
+    let host = if ["", UNKNOWN_HOST].contains(&host) { asked.host()? } else { host };
+    Some(Address::Tcp { host: host.into(), port })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn at(host: &str) -> Address {
+        Address::Tcp { host: host.into(), port: 7000 }
+    }
+
+    #[test]
+    fn a_node_without_a_name_is_found_by_its_address_or_where_we_asked() {
+        let read = |endpoint: &str, others: &str| {
+            let fields = format!("*4\r\n{endpoint}\r\n:7000\r\n+id\r\n{others}\r\n");
+            node(&redis::parse_redis_value(fields.as_bytes()).unwrap(), &at("asked"))
+        };
+        assert_eq!(read("+name", "*2\r\n+ip\r\n+10.0.0.2"), Some(at("name")));
+        assert_eq!(read("+?", "*2\r\n+ip\r\n+10.0.0.2"), Some(at("10.0.0.2")));
+        assert_eq!(read("+?", "*0"), Some(at("asked")));
+        assert_eq!(read("$-1", "*2\r\n+ip\r\n+10.0.0.2"), Some(at("asked")));
+        assert_eq!(redirection("MOVED 12 ?:7000", &at("asked")), Some(at("asked")));
+        assert_eq!(redirection("ASK 12 ::1:7000", &at("asked")), Some(at("::1")));
+    }
+
+    #[test]
+    fn a_sentinel_that_lags_does_not_lead_back_to_the_old_primary() {
+        let mut succession = Succession::default();
+        let start = Instant::now();
+        let named = [("old", 0), ("new", 1), ("old", 2), ("new", 3), ("old", 7)];
+        let admitted = named
+            .map(|(host, time)| succession.admits(&at(host), start + Duration::from_secs(time)));
+        assert_eq!(admitted, [true, true, false, true, true]);
+    }
 }

@@ -1,137 +1,72 @@
--- Decides the jobs of one call atomically. call.rs writes the arguments and reads the reply.
+-- Decides the jobs of one call atomically. call.rs writes the arguments, and reply.rs reads the answer.
+-- The script keeps to core Lua, and to integers below 2^53. docs/redis.md has the stored format.
 --
 -- KEYS     the counters, each once
--- ARGV[1]  the time in microseconds, or empty for Redis's own
--- ARGV[2]  the generation of the counters that this call creates
--- ARGV[3]  the jobs, each: its entries, its repeats, then a key and a terms index for each entry
--- ARGV[4+] the terms, each: an action, a kind, then numbers of 7 bytes
+-- ARGV[1]  a head, and then the jobs
+-- ARGV[2+] what those refer to by its place
 --
--- The reply is the time, and then for each job what `run` or `append` gives.
+-- The head has two bytes of generation, for the counters that this call creates. The third is the place
+-- of the time in microseconds, or 0 for Redis's own. The fourth is the place from which the counters
+-- follow if they are not declared in KEYS, or 0.
+--
+-- A job has the number of its entries, its repeats, and for each entry a key and the place of its terms.
+-- A job whose repeats are USUAL runs once, and its key's lifetime follows its terms. One whose repeats
+-- are SHADOW runs as often as the last job of another kind was admitted.
+--
+-- The reply is the time, and then for each job what `append` or `run` gives. If a write fails, it is
+-- the error and that reply.
 
-local FIRST_TERMS, TERMS_HEAD = 4, 2
-local call, keys = redis.call, KEYS
+local HEAD, SHADOW, USUAL = 4, 0, 255
+local byte, call, arguments = string.byte, redis.call, ARGV
+local jobs = arguments[1]
+local generation_high, generation_low, time_at, keys_at = byte(jobs, 1, HEAD)
 
--- How many milliseconds a key outlives its counter.
-local grace = 1
-local now = tonumber(ARGV[1])
-if now then
-  -- An injected clock may lag Redis's own, on which keys expire.
-  grace = 3600e3
-else
+local now
+if time_at == 0 then
   local time = call('TIME')
   now = time[1] * 1e6 + time[2]
-end
-local generation = tonumber(ARGV[2])
-
-local all_terms = {}
-for index = FIRST_TERMS, #ARGV do
-  local text = ARGV[index]
-  local action, kind = byte(text, 1, TERMS_HEAD)
-  local terms = { 0, 0, 0, action = action, kind = kind, short_head = false, lifetime = false }
-  for before = 0, (#text - TERMS_HEAD) / NUMBER - 1 do
-    terms[before + 1] = get7(text, TERMS_HEAD + before * NUMBER + 1)
-  end
-
-  local cost, limit, period = terms[COST], terms[LIMIT], terms[PERIOD]
-  local is_small = cost > 0 and cost < ONE_BYTE and limit < TWO_BYTES and period < LOW_TIME
-  if action == CHECK and kind == SLIDING and is_small then
-    -- What `append` writes after the generation: the new end, and the three high bytes of the units.
-    local rest = now + period
-    local b7 = rest % 256; rest = (rest - b7) / 256
-    local b6 = rest % 256; rest = (rest - b6) / 256
-    local b5 = rest % 256; rest = (rest - b5) / 256
-    local b4 = rest % 256; rest = (rest - b4) / 256
-    local b3 = rest % 256; rest = (rest - b3) / 256
-    local b2 = rest % 256
-    terms.short_head = char((rest - b2) / 256, b2, b3, b4, b5, b6, b7, 0, 0, 0)
-    terms.lifetime = string.format('%d', math.ceil(period / 1000) + grace)
-  end
-  all_terms[index - FIRST_TERMS + 1] = terms
+else
+  now = tonumber(arguments[time_at])
 end
 
--- The short path, for the usual job. It takes a third of the time of counters.lua.
---
--- It assumes one check of one sliding window, with the small numbers above. It admits that check
--- only if the log is live, has fewer than EXACT entries, all of them narrow, and has room. Then it
--- returns the new value, and for the reply the units and the generation as one negative number. In
--- any other case it returns nothing, and counters.lua decides.
-local function append(value, terms)
-  local cost, limit, period = terms[COST], terms[LIMIT], terms[PERIOD]
-  if not value then
-    local low = generation % 256
-    local head = char(SLIDING, (generation - low) / 256, low) .. terms.short_head
-    return head .. char(0, cost, 0, 0, 0, 0, cost, 0, 0), -(cost * TWO_BYTES + generation)
-  end
-
-  -- One call reads the head and the first older entry, since a call costs more than its bytes.
-  local kind, generation_high, generation_low,
-    end1, end2, end3, end4, end5, end6, end7,
-    used1, used2, used3, used4, used5,
-    newest1, newest2, newest3, newest4, newest,
-    count_high, count,
-    units, time1, time2, time3, time4, time5 = byte(value, 1, LOG_HEAD + NARROW)
-  if not count or kind ~= SLIDING or newest == 0 or #value ~= LOG_HEAD + NARROW * count then return end
-  if used1 + used2 + used3 + newest1 + newest2 + newest3 + newest4 + count_high > 0 then return end
-
-  local low_end = (((end3 * 256 + end4) * 256 + end5) * 256 + end6) * 256 + end7
-  local time_left = (end1 * 256 + end2) * LOW_TIME + low_end - now
-  if time_left <= 0 or time_left >= period then return end
-
-  local used = used4 * 256 + used5
-  local first = LOG_HEAD + 1
-  while count > 0 do
-    if units == 0 then return end
-    local low_time = (((time1 * 256 + time2) * 256 + time3) * 256 + time4) * 256 + time5
-    local is_live = (low_end - low_time) % LOW_TIME < time_left
-    if is_live then break end
-    used, count, first = used - units, count - 1, first + NARROW
-    units, time1, time2, time3, time4, time5 = byte(value, first, first + NARROW - 1)
-  end
-  if used < newest + count or used + cost > limit or count + 1 >= EXACT then return end
-
-  used = used + cost
-  local used_low = used % 256
-  local longer = char(SLIDING, generation_high, generation_low) .. terms.short_head
-    .. char((used - used_low) / 256, used_low, 0, 0, 0, 0, cost, 0, count + 1)
-    .. sub(value, first) .. char(newest, end3, end4, end5, end6, end7)
-  return longer, -((used * 256 + generation_high) * 256 + generation_low)
+local keys, values
+if keys_at == 0 then
+  keys = KEYS
+  values = call('MGET', unpack(keys))
+else
+  -- A key that this node does not serve ends the script here, before any write.
+  keys, values = { unpack(arguments, keys_at) }, {}
+  for key = 1, #keys do values[key] = call('MGET', keys[key])[1] end
 end
 
-local values = #keys > 0 and call('MGET', unpack(keys))
-local reply = { now }
--- By key: the lifetimes of the values that `append` has changed, and the counters that `run` has read.
-local lifetimes, counters = {}, {}
-local run, save
-
-local jobs, at = ARGV[3], 1
+local reply = { now, nil }
+local run, finish, counters, admitted, fault
+local at = HEAD + 1
 while at < #jobs do
   local entries, repeats, key, index = byte(jobs, at, at + 3)
-  local terms = all_terms[index]
   local value, packed
-  if terms.short_head and entries == 1 and repeats == 1 and not counters[key] then
-    value, packed = append(values[key], terms)
+  if repeats == USUAL then
+    repeats = 1
+    if not (counters and counters[key]) then
+      value, packed = append(values[key], arguments[index], now, generation_high, generation_low)
+    end
   end
   if value then
-    values[key] = value
-    lifetimes[key] = terms.lifetime
+    values[key], admitted = value, 1
     reply[#reply + 1] = packed
+    fault = fault or redis.pcall('SET', keys[key], value, 'PX', arguments[index + 1]).err
   else
-    if not run then run, save = general_code(now, grace, generation, values, counters, all_terms, reply) end
-    run(jobs, at + 2, at + 2 * entries, repeats)
+    if not run then
+      run, finish, counters = general_code(now, time_at > 0, generation_high * 256 + generation_low, values, reply)
+    end
+    if repeats == SHADOW then
+      run(jobs, at + 2, at + 2 * entries, admitted)
+    else
+      admitted = run(jobs, at + 2, at + 2 * entries, repeats)
+    end
   end
   at = at + 2 * entries + 2
 end
 
--- Redis checks `maxmemory` only at a script's first write, so deletions come last.
-for key = 1, #keys do
-  local counter = counters[key]
-  if counter and counter.changed then
-    if counter.ends > now then save(keys[key], counter) end
-  elseif lifetimes[key] then
-    call('SET', keys[key], values[key], 'PX', lifetimes[key])
-  end
-end
-for key, counter in pairs(counters) do
-  if counter.changed and counter.ends <= now then call('DEL', keys[key]) end
-end
-return reply
+fault = fault or finish and finish(keys)
+return fault and { fault, reply } or reply

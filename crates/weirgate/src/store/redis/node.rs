@@ -1,167 +1,228 @@
-//! One server: its queue, the calls that it has yet to answer, and its circuit breaker.
+//! One server: its queue, its connection and its circuit breaker.
 //!
 //! A node's state changes only here.
 //!
 //! | State | Jobs | It becomes |
 //! |---|---|---|
-//! | connecting | wait | up once the script has run; down if that fails or takes too long |
-//! | up | are sent | connecting if the socket closes; down if the server hangs or is read-only |
+//! | connecting | wait | up once the script has run; down if that fails or the server falls silent |
+//! | up | are sent | connecting if the connection is lost; down if the server hangs or is demoted |
 //! | down | fail at once | up once a new connection has run the script |
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::VecDeque;
 use std::sync::Arc;
+use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
-use redis::aio::MultiplexedConnection;
-use redis::{RedisResult, Value};
+use redis::Value;
 
-use super::call::{self, Call};
-use super::connection::{Connection, ConnectionEvent, EventSink, Happened};
+use super::address::Address;
+use super::call::{self, Call, Sharing};
+use super::handshake::{Connection, Event, EventSink, Handshake, Happened, RETRY_EVERY};
 use super::health::{Failures, Health};
+use super::heartbeat::Heartbeat;
 use super::job::Job;
-use super::link::Connector;
-use super::url::Address;
-use crate::Clock;
-use crate::background::Ticket;
+use super::patience::{Patience, Verdict};
+use super::setup::Setup;
+use super::slots::Slots;
+use super::stopwatch::Now;
+use super::traffic::Traffic;
+use super::wire::Wire;
 use crate::store::StoreError;
 
-/// Enough to fill a slow link, and little enough that a healthy Redis answers each well in time.
-const MOST_PIPELINES: usize = 32;
-/// So many are sent without a backlog. Later jobs wait, and then share a call.
-const USUAL_PIPELINES: usize = 2;
+/// For so long after a call across slots was rejected, calls declare their keys.
+const DECLARING: Duration = Duration::from_secs(1);
+/// A heartbeat is given up after so long, beyond two round trips, also if the deadline is longer.
+const LONGEST_BEAT: Duration = Duration::from_secs(1);
 
 pub(super) struct Node {
+    setup: Arc<Setup>,
+    /// `None` in the node that stands in for servers that are not known.
+    server: Option<Server>,
     state: State,
     health: Health,
-    connector: Arc<Connector>,
-    /// `None` in the node that stands in for servers that are not known.
-    connection: Option<Connection>,
     queue: VecDeque<Box<Job>>,
-    unanswered: VecDeque<Pipeline>,
-    pipelines_sent: u64,
-    /// How long the last pipeline took.
+    traffic: Traffic,
+    /// When the server last said something, or connecting began.
+    heard: Duration,
+    /// What its last answer took.
     round_trip: Duration,
+    declares_until: Option<Instant>,
+}
+
+/// What it takes to connect.
+struct Server {
+    address: Arc<Address>,
+    slots: Slots,
+    events: EventSink,
+    handshake: Option<Handshake>,
+    next_attempt: Instant,
 }
 
 enum State {
-    Connecting { since: Instant },
-    Up(MultiplexedConnection),
+    Connecting,
+    Up(Wire, Heartbeat),
     Down(StoreError),
 }
 
-/// Calls that were sent together, one for each slot.
-struct Pipeline {
-    number: u64,
-    sent: Instant,
-    calls: Vec<Call>,
-}
-
-/// What an event leaves for the dispatcher to do.
-pub(super) enum FollowUp {
-    Nothing,
-    /// The server is out of reach, and another may have taken its place.
-    FindServers,
-    ReadReplies(Vec<Call>, RedisResult<Vec<Value>>),
-}
+/// Whether the server is out of reach, so that another may have taken its place.
+pub(super) type IsLost = bool;
 
 impl Node {
-    /// Starts to connect, if there is an address.
+    /// Starts to connect, if there is an address. `slots` are some that the server has.
     pub fn new(
+        setup: Arc<Setup>,
         address: Option<Arc<Address>>,
-        connector: Arc<Connector>,
+        slots: Slots,
         events: EventSink,
         failures: Failures,
+        now: Now,
     ) -> Self {
-        let name = address.as_ref().map_or_else(|| connector.url.to_string(), ToString::to_string);
-        Self {
-            state: State::Connecting { since: Instant::now() },
+        let url = &setup.connector.url;
+        let name = address.as_ref().map_or_else(|| url.to_string(), ToString::to_string);
+        let server =
+            |address| Server { address, slots, events, handshake: None, next_attempt: now.real };
+        let mut node = Self {
+            setup,
+            server: address.map(server),
+            state: State::Connecting,
             health: Health::new(name, failures),
-            connection: address.map(|address| Connection::open(connector.clone(), address, events)),
-            connector,
             queue: VecDeque::new(),
-            unanswered: VecDeque::new(),
-            pipelines_sent: 0,
+            traffic: Traffic::default(),
+            heard: now.running,
             round_trip: Duration::ZERO,
-        }
+            declares_until: None,
+        };
+        node.connect();
+        node
+    }
+
+    fn connect(&mut self) {
+        let Some(server) = &mut self.server else { return };
+        server.handshake = Some(Handshake::start(
+            self.setup.clone(),
+            server.address.clone(),
+            server.slots.clone(),
+            server.next_attempt,
+            server.events.clone(),
+        ));
     }
 
     pub fn is_idle(&self) -> bool {
-        self.queue.is_empty() && self.unanswered.is_empty()
+        self.waiting() == 0
     }
 
-    pub fn accept(&mut self, mut job: Box<Job>) {
+    /// Whether something is being timed, so that the stopwatch must be read.
+    pub fn is_timed(&self) -> bool {
+        match &self.state {
+            State::Connecting => true,
+            State::Up(_, heartbeat) => heartbeat.sent.is_some() || !self.is_idle(),
+            State::Down(_) => false,
+        }
+    }
+
+    pub fn round_trip(&self) -> Duration {
+        self.round_trip
+    }
+
+    fn waiting(&self) -> usize {
+        self.queue.len() + self.traffic.jobs()
+    }
+
+    pub fn accept(&mut self, mut job: Box<Job>, now: Now) {
+        job.queued = now.running;
         match &self.state {
             State::Down(error) => job.answer(Err(error.clone())),
+            _ if job.retries.count > 0 => self.queue.push_front(job),
             _ => self.queue.push_back(job),
         }
     }
 
-    /// For a job that has had its turn once.
-    pub fn accept_first(&mut self, mut job: Box<Job>) {
-        match &self.state {
-            State::Down(error) => job.answer(Err(error.clone())),
-            _ => self.queue.push_front(job),
-        }
+    /// A server that we are looking for or connecting to has answered a step.
+    pub fn made_progress(&mut self, now: Now) {
+        self.heard = now.running;
     }
 
-    pub fn handle(&mut self, event: ConnectionEvent) -> FollowUp {
-        if !self.connection.as_ref().is_some_and(|connection| connection.is_source_of(&event)) {
-            return FollowUp::Nothing;
+    pub fn handle(&mut self, event: Event, now: Now) -> IsLost {
+        let handshake = self.server.as_ref().and_then(|server| server.handshake.as_ref());
+        if !handshake.is_some_and(|handshake| handshake.is_source_of(&event)) {
+            return false;
         }
         match event.what {
-            Happened::Connected(socket) => {
-                self.state = State::Up(socket);
-                self.health.connected();
-            }
-            // Servers close idle connections, so this is no failure unless we cannot get back in.
-            Happened::Closed => self.state = State::Connecting { since: Instant::now() },
+            Happened::Progress => self.made_progress(now),
+            Happened::Connected(connection) => self.go_up(*connection, now),
             Happened::Unreachable(cause) => {
                 self.go_down(&cause);
-                return FollowUp::FindServers;
-            }
-            Happened::Replied(number, replies) => {
-                return FollowUp::ReadReplies(self.take_pipeline(number), replies);
+                return true;
             }
         }
-        FollowUp::Nothing
+        false
     }
 
-    /// Opens the breaker. Unanswered calls are not sent again: they may have been charged.
+    fn go_up(&mut self, Connection { wire, round_trip, complaint }: Connection, now: Now) {
+        if let Some(server) = &mut self.server {
+            server.handshake = None;
+            server.next_attempt = now.real + RETRY_EVERY;
+        }
+        self.state = State::Up(wire, Heartbeat::new());
+        self.heard = now.running;
+        self.round_trip = round_trip;
+        // Their wait for the connection was no overload.
+        self.queue.iter_mut().for_each(|job| job.queued = now.running);
+        match complaint {
+            Some(cause) => _ = self.failed(&cause),
+            None => self.health.recovered(),
+        }
+    }
+
+    /// Opens the breaker. A handshake that is under way may yet succeed, so it is left to go on.
     pub fn go_down(&mut self, cause: &str) {
-        let error = self.health.failed(cause);
-        for job in self.jobs() {
+        let error = self.failed(cause);
+        self.fail_unanswered(&error);
+        for mut job in self.queue.drain(..) {
             job.answer(Err(error.clone()));
         }
-        self.queue.clear();
-        self.unanswered.clear();
-        self.state = State::Down(error);
-    }
-
-    /// Opens the breaker, and starts over with a new connection.
-    pub fn reconnect(&mut self, cause: &str) {
-        if let Some(connection) = &mut self.connection {
-            connection.reopen(self.connector.clone());
-        }
-        self.go_down(cause);
-    }
-
-    /// Fails one call, and leaves the connection as it is.
-    pub fn fail(&mut self, call: Call, cause: &str) {
-        let error = self.health.failed(&self.connector.url.redact(cause));
-        for mut job in call.jobs {
-            job.answer(Err(error.clone()));
+        if let State::Up(..) = std::mem::replace(&mut self.state, State::Down(error)) {
+            self.connect();
         }
     }
 
-    /// The server has answered a whole pipeline without an error.
-    pub fn succeeded(&mut self) {
-        self.health.answered();
+    /// Servers close idle connections, so this is no failure unless we cannot get back in.
+    fn reconnect(&mut self, cause: &str, now: Now) {
+        if self.traffic.jobs() > 0 {
+            let error = self.failed(cause);
+            self.fail_unanswered(&error);
+        }
+        self.state = State::Connecting;
+        self.heard = now.running;
+        self.connect();
+    }
+
+    /// They are not sent again: they may have been charged.
+    fn fail_unanswered(&mut self, error: &StoreError) {
+        while let Some(sent) = self.traffic.take_oldest() {
+            sent.call.fail(error);
+        }
+        self.traffic = Traffic::default();
+    }
+
+    /// The error for the jobs that this has failed. The connection stays as it is.
+    pub fn failed(&mut self, cause: &str) -> StoreError {
+        self.health.failed(&self.setup.connector.url.redact(cause))
+    }
+
+    pub fn decided(&mut self, has_written: bool) {
+        self.health.answered(has_written);
+    }
+
+    /// A call across slots was rejected, as it is while a slot moves.
+    pub fn declare_keys(&mut self, now: Now) {
+        self.declares_until = Some(now.real + DECLARING);
     }
 
     /// Gives up the queue of a node that has no slots any more, unless a job was sent here to ask for
     /// a slot that is moving in.
     pub fn retire(&mut self) -> VecDeque<Box<Job>> {
-        if self.connection.is_none() {
+        if self.server.is_none() {
             self.health.recovered();
         }
         if self.queue.iter().any(|job| job.retries.asking) {
@@ -170,116 +231,104 @@ impl Node {
         std::mem::take(&mut self.queue)
     }
 
-    /// Sends what is queued. A lone job leaves at once; a backlog earns more pipelines.
-    pub fn send_queued(&mut self, injected_clock: Option<&Clock>) {
-        let (State::Up(socket), Some(connection)) = (&self.state, &self.connection) else { return };
-        let timeout = self.connector.timeout;
-        // On a slow link, waiting for an answer would use up the deadline.
-        let is_slow = self.round_trip > timeout / 4;
-        let usual = if is_slow { MOST_PIPELINES } else { USUAL_PIPELINES };
-        let time_needed = (2 * self.round_trip).min(timeout / 5);
-        while self.unanswered.len() < MOST_PIPELINES.min(usual + self.queue.len() / call::FULL) {
-            let mut calls = take_calls(&mut self.queue, time_needed);
-            if calls.is_empty() {
-                return;
-            }
-            let mut commands = redis::Pipeline::with_capacity(calls.len());
+    /// Sends as much of the queue as there is room for. It is ready once all that is written.
+    pub fn poll_send(&mut self, cx: &mut Context<'_>, now: Now) -> Poll<std::io::Result<()>> {
+        let sharing = self.sharing(now);
+        let State::Up(wire, _) = &mut self.state else { return Poll::Pending };
+        while !self.queue.is_empty() && self.traffic.has_room(self.queue.len(), self.round_trip) {
+            let mut calls = call::take_flight(&mut self.queue, sharing);
             for call in &mut calls {
-                if call.jobs[0].retries.asking {
-                    commands.cmd("ASKING");
+                if call.is_asking() {
+                    wire.queue(&redis::cmd("ASKING"));
                 }
-                commands.add_command(call.command(injected_clock.map(Clock::micros)));
+                wire.queue(&call.command(self.setup.injected_time()));
             }
-            self.pipelines_sent += 1;
-            let number = self.pipelines_sent;
-            self.unanswered.push_back(Pipeline { number, sent: Instant::now(), calls });
-            connection.send(socket.clone(), number, commands);
+            self.traffic.add_flight(calls, now.running);
         }
+        wire.poll_flush(cx)
     }
 
-    /// Goes down if the server hangs. Returns whether it has given up a connection for that.
-    pub fn give_up_if_hung(&mut self, now: Instant) -> bool {
-        if !self.is_hung(now) {
-            return false;
-        }
-        let cause = format!("no answer within {:?}", self.connector.timeout);
-        let was_up = matches!(self.state, State::Up(_));
-        // A handshake that is under way may yet succeed, so it is left to go on.
-        if was_up {
-            self.reconnect(&cause);
+    fn sharing(&self, now: Now) -> Sharing {
+        let is_declaring = self.declares_until.is_some_and(|until| now.real < until);
+        if !self.setup.is_sharded() {
+            Sharing::All
+        } else if self.setup.is_cluster() && self.setup.across_slots && !is_declaring {
+            Sharing::AcrossSlots
         } else {
-            self.go_down(&cause);
+            Sharing::OneClient
         }
-        was_up
     }
 
-    /// Refuses the jobs whose deadline has passed, and returns the next deadline.
-    pub fn refuse_overdue(&mut self, now: Instant) -> Option<Instant> {
-        let timeout = self.connector.timeout;
-        for job in self.jobs().filter(|job| job.deadline <= now) {
-            job.unfinished.get_or_insert_with(Ticket::new);
-            job.answer(Err(StoreError::overloaded()));
-            // What is still to be sent or answered can yet show that the server hangs.
-            job.deadline = now + timeout;
+    /// The next call that has been answered, with its reply.
+    pub fn next_reply(&mut self, cx: &mut Context<'_>, now: Now) -> Option<(Call, Value)> {
+        loop {
+            let State::Up(wire, heartbeat) = &mut self.state else { return None };
+            let reply = match wire.poll_reply(cx) {
+                Poll::Pending => return None,
+                Poll::Ready(Ok(reply)) => reply,
+                Poll::Ready(Err(fault)) => {
+                    self.reconnect(&fault.to_string(), now);
+                    return None;
+                }
+            };
+            self.heard = now.running;
+            heartbeat.heard(now.real);
+            if heartbeat.take_reply(&reply) || self.traffic.take_reply_to_asking() {
+                continue;
+            }
+            let patience = self.patience(now);
+            let Some(sent) = self.traffic.take_oldest() else {
+                self.reconnect("the server spoke unasked", now);
+                return None;
+            };
+            self.round_trip = now.running - sent.at;
+            self.traffic.answered(&sent.call, patience.is_late(self.round_trip));
+            return Some((sent.call, reply));
         }
-        self.queue.retain(|job| job.is_wanted());
-        self.jobs().map(|job| job.deadline).min()
     }
 
-    /// Whether a job's deadline has passed while the server has kept us waiting for nearly as long
-    /// as a deadline. Otherwise the time was lost in our own queue, which is overload.
-    fn is_hung(&mut self, now: Instant) -> bool {
-        let waiting_since = match self.state {
-            State::Connecting { since } => Some(since),
-            _ => self.unanswered.front().map(|pipeline| pipeline.sent),
+    fn patience(&self, now: Now) -> Patience {
+        let owed_since = match self.state {
+            State::Up(..) => self.traffic.oldest(),
+            State::Connecting | State::Down(_) => (!self.is_idle()).then_some(self.heard),
         };
-        waiting_since.is_some_and(|since| now - since >= self.connector.timeout.mul_f64(0.8))
-            && self.jobs().any(|job| job.deadline <= now)
+        Patience {
+            deadline: self.setup.connector.deadline,
+            silence: owed_since.map_or(Duration::ZERO, |since| now.running - since.max(self.heard)),
+            round_trip: self.round_trip,
+            waiting: self.waiting(),
+        }
     }
 
-    fn take_pipeline(&mut self, number: u64) -> Vec<Call> {
-        let at = self.unanswered.iter().position(|pipeline| pipeline.number == number);
-        let Some(pipeline) = at.and_then(|at| self.unanswered.remove(at)) else {
-            return Vec::new();
-        };
-        self.round_trip = pipeline.sent.elapsed();
-        pipeline.calls
-    }
+    /// Acts on the time that has passed.
+    pub fn keep_time(&mut self, now: Now) -> IsLost {
+        self.health.remind(now.real);
+        let patience = self.patience(now);
+        if patience.judge(Duration::ZERO) == Verdict::Failure {
+            self.go_down(&format!("no answer within {:?}", patience.deadline));
+            return true;
+        }
+        let is_idle = self.is_idle();
+        let State::Up(wire, heartbeat) = &mut self.state else { return false };
+        self.queue.retain_mut(|job| {
+            // A correction is worth making late.
+            let is_refused = patience.judge(self.heard.saturating_sub(job.queued))
+                == Verdict::Overload
+                && job.is_question();
+            if is_refused {
+                job.answer(Err(StoreError::overloaded()));
+            }
+            !is_refused
+        });
 
-    fn jobs(&mut self) -> impl Iterator<Item = &mut Box<Job>> {
-        let calls = self.unanswered.iter_mut().flat_map(|pipeline| &mut pipeline.calls);
-        calls.flat_map(|call| &mut call.jobs).chain(&mut self.queue)
+        let longest_beat = patience.deadline.min(LONGEST_BEAT + 2 * self.round_trip);
+        if is_idle && heartbeat.sent.is_some_and(|sent| now.running - sent >= longest_beat) {
+            self.reconnect("no answer to a heartbeat", now);
+            return true;
+        }
+        if is_idle && let Some(beat) = heartbeat.take_due(now.real, now.running) {
+            wire.queue(&beat);
+        }
+        false
     }
-}
-
-/// Takes one pipeline's worth of jobs from the queue. A check with less time left than is needed is
-/// refused here, or under overload Redis would work only for callers who have given up.
-fn take_calls(queue: &mut VecDeque<Box<Job>>, time_needed: Duration) -> Vec<Call> {
-    let answered_by = Instant::now() + time_needed;
-    let mut calls: Vec<Call> = Vec::new();
-    let mut call_of_slot: HashMap<u16, usize, ahash::RandomState> = HashMap::default();
-    let mut counters = 0;
-    let mut jobs = 0;
-    while counters < call::FULL
-        && jobs < call::MOST_JOBS
-        && let Some(mut job) = queue.pop_front()
-    {
-        if job.deadline < answered_by && job.is_question() {
-            job.answer(Err(StoreError::overloaded()));
-        }
-        if !job.is_wanted() {
-            continue;
-        }
-        let new = calls.len();
-        let at = if job.retries.alone { new } else { *call_of_slot.entry(job.slot).or_insert(new) };
-        if at == new {
-            calls.push(Call::default());
-        }
-        // A job that folds into the one before it is no work for Redis.
-        let folds = calls[at].jobs.last().is_some_and(|last| job.repeats(last));
-        counters += if folds { 0 } else { job.targets.len() };
-        jobs += 1;
-        calls[at].jobs.push(job);
-    }
-    calls
 }

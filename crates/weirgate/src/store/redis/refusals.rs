@@ -87,6 +87,11 @@ impl Refusals {
             let (Operation::Check(cost) | Operation::Explain(cost)) = entry.operation else {
                 return None;
             };
+            // A shadow is not judged if the request is refused.
+            if entry.group > 0 {
+                readings.0.push((Reading::new(0, 0, 0), Mark::default()));
+                continue;
+            }
             let known = self.memos[stamp.memo].known.lock();
             readings.0.push((known.as_ref()?.reading(entry, cost, stamp)?, Mark::default()));
         }

@@ -2,7 +2,6 @@
 
 use std::sync::LazyLock;
 
-use redis::Cmd;
 use smallvec::{SmallVec, smallvec};
 
 use crate::Algorithm;
@@ -13,7 +12,7 @@ use crate::store::Entry;
 /// The general code is the body of a function, so that a call that does not need it does not pay for
 /// defining it.
 pub(super) const TEXT: &str = concat!(
-    include_str!("constants.lua"),
+    include_str!("append.lua"),
     "local function general_code(...)\n",
     include_str!("counters.lua"),
     "end\n",
@@ -23,7 +22,7 @@ pub(super) const TEXT: &str = concat!(
 pub(super) static SHA1: LazyLock<String> =
     LazyLock::new(|| sha1_smol::Sha1::from(TEXT).digest().to_string());
 
-/// As in constants.lua.
+/// As in counters.lua.
 #[derive(Clone, Copy)]
 enum Action {
     Check = 1,
@@ -34,16 +33,31 @@ enum Action {
     Reset = 6,
 }
 
-pub(super) type Terms = SmallVec<[u8; 72]>;
+pub(super) type Argument = SmallVec<[u8; 72]>;
 
-/// A call of no jobs, which loads the script and shows that we may run it.
-pub(super) fn probe() -> Cmd {
-    redis::cmd("EVAL").arg(TEXT).arg(0).arg("").arg(0).arg("").take()
+/// Whether append.lua can take the entry, if it is alone in its job.
+pub(super) fn is_usual(entry: &Entry) -> bool {
+    let quota = entry.quota();
+    matches!(entry.operation, Operation::Check(cost @ 1..256) if cost <= quota.limit)
+        && quota.algorithm == Algorithm::SlidingWindow
+        && quota.limit < 1 << 16
+        && quota.period < 1 << 40
+}
+
+/// For how many milliseconds append.lua has Redis keep the entry's key, in decimal.
+pub(super) fn lifetime(entry: &Entry, is_clock_injected: bool) -> Argument {
+    // As in counters.lua.
+    let grace = if is_clock_injected { 3_600_000 } else { 1 };
+    decimal(entry.quota().period.div_ceil(1000) + grace)
+}
+
+pub(super) fn decimal(number: u64) -> Argument {
+    itoa::Buffer::new().format(number).as_bytes().into()
 }
 
 /// What the script needs to know of an entry, with all the dividing done: an action, the algorithm's
 /// letter, and then numbers of 7 bytes. The Lua files name them.
-pub(super) fn terms(entry: &Entry) -> Terms {
+pub(super) fn terms(entry: &Entry) -> Argument {
     let quota = entry.quota();
     let rate = &entry.named.meter.rate;
     let operation = entry.operation.in_store(StoreId::SHARED);
@@ -56,7 +70,7 @@ pub(super) fn terms(entry: &Entry) -> Terms {
         Operation::Reset => (Action::Reset, 0),
     };
 
-    let mut terms: Terms = smallvec![action as u8, quota.algorithm.letter()];
+    let mut terms: Argument = smallvec![action as u8, quota.algorithm.letter()];
     let mut put = |numbers: &[u64]| {
         for number in numbers {
             terms.extend_from_slice(&number.to_be_bytes()[1..]);

@@ -41,10 +41,10 @@ fn a_refusing_server_is_named_in_the_log_without_the_password() {
         ("ACL SETUSER me on >hunter2 ~* +@all", "hunter3", "WRONGPASS"),
         ("ACL SETUSER me on >hunter2 ~* +ping", "hunter2", "permission"),
         ("ACL SETUSER me on >hunter2 ~other:* +@all", "hunter2", "NOPERM"),
-        ("ACL SETUSER me on >hunter2 ~* +@all; CONFIG SET maxmemory 1", "hunter2", "OOM"),
+        ("ACL SETUSER me on >hunter2 ~* +@all -set", "hunter2", "+set"),
     ] {
         let redis = Redis::start();
-        setup.split("; ").for_each(|line| redis.run(line));
+        redis.run(setup);
         let store = patient_store(&format!("redis://me:{password}@127.0.0.1:{}", redis.port));
         let limiter = limiter_in(store.clone(), "1/1m");
         assert!(

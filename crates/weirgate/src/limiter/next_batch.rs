@@ -1,0 +1,71 @@
+//! Choosing which items of a list go to a store next, together.
+
+use std::cmp::Reverse;
+
+use smallvec::SmallVec;
+
+use super::item::{Item, Progress};
+use crate::store::{INLINE, MOST_ENTRIES};
+
+/// Places in a list of items.
+pub(super) type Places = SmallVec<[usize; INLINE]>;
+
+/// Marks the items of the next batch as sent, and returns them in its order. It is empty if none is
+/// waiting.
+pub(super) fn take(items: &mut [Item]) -> Places {
+    let mut batch = Places::new();
+    let Some(leader) = leader(items) else { return batch };
+    let mut group = group_of(leader, items);
+    group.truncate(MOST_ENTRIES);
+    add(&mut batch, group, 0, items);
+
+    // Shadows need no round trip of their own if this batch settles whether the request passes.
+    let is_last = !items[leader].is_shadow() && waiting(items).all(|at| items[at].is_shadow());
+    if is_last {
+        let mut number = 0;
+        for at in 0..items.len() {
+            if items[at].progress == Progress::Waiting && items[at].shares_scope(&items[leader]) {
+                let group = group_of(at, items);
+                if fits(&group, &batch, items) {
+                    number += 1;
+                    add(&mut batch, group, number, items);
+                }
+            }
+        }
+    }
+    batch
+}
+
+fn waiting(items: &[Item]) -> impl Iterator<Item = usize> {
+    (0..items.len()).filter(|&at| items[at].progress == Progress::Waiting)
+}
+
+/// Shadows go last, and take-backs first. Buckets give back less the longer they wait, so the
+/// fastest of them are charged last.
+fn leader(items: &[Item]) -> Option<usize> {
+    waiting(items).min_by_key(|&at| {
+        let item = &items[at];
+        (item.is_shadow(), item.entry.operation.is_question(), Reverse(item.refundable_for()))
+    })
+}
+
+fn group_of(leader: usize, items: &[Item]) -> Places {
+    waiting(items).filter(|&at| at == leader || items[at].travels_with(&items[leader])).collect()
+}
+
+/// A shadow of the same name as another limiter has the same counters, and a batch has each once.
+fn fits(group: &Places, batch: &Places, items: &[Item]) -> bool {
+    let is_in_batch = |at: usize| {
+        let entry = &items[at].entry;
+        batch.iter().any(|&other| items[other].entry.is_counter(&entry.named, &entry.key))
+    };
+    batch.len() + group.len() <= MOST_ENTRIES && !group.iter().copied().any(is_in_batch)
+}
+
+fn add(batch: &mut Places, group: Places, number: u8, items: &mut [Item]) {
+    for at in group {
+        items[at].progress = Progress::Sent;
+        items[at].entry.group = number;
+        batch.push(at);
+    }
+}

@@ -1,0 +1,152 @@
+//! The store's settings.
+
+use std::path::PathBuf;
+use std::sync::atomic::AtomicBool;
+use std::time::Duration;
+
+use super::RedisStore;
+use super::connector::Connector;
+use super::refusals::Refusals;
+use super::setup::Setup;
+use super::tls::TlsSettings;
+use super::url::Url;
+use crate::{Clock, Error};
+
+/// The version of the stored format, which is part of each key's name.
+const FORMAT: &str = "1";
+
+/// The settings of a [`RedisStore`].
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct RedisStoreBuilder {
+    prefix: String,
+    timeout: Duration,
+    tls: TlsSettings,
+    across_slots: bool,
+    max_queued: usize,
+    remember_refusals: bool,
+    clock: Clock,
+}
+
+impl RedisStoreBuilder {
+    pub(super) fn new() -> Self {
+        Self {
+            prefix: "weirgate".into(),
+            timeout: Duration::from_millis(250),
+            tls: TlsSettings::default(),
+            across_slots: false,
+            max_queued: 50_000,
+            remember_refusals: true,
+            clock: Clock::default(),
+        }
+    }
+
+    /// What each key's name starts with: `weirgate` by default.
+    pub fn prefix(self, prefix: impl Into<String>) -> Self {
+        Self { prefix: prefix.into(), ..self }
+    }
+
+    /// The deadline for each of Redis's answers: 250 ms by default. A server that misses it has failed.
+    pub fn timeout(self, timeout: Duration) -> Self {
+        Self { timeout, ..self }
+    }
+
+    /// Trusts the certificates in this PEM file, in place of the system's. One of them may be the
+    /// server's own, as from `openssl req -x509`. That one is trusted under any host name.
+    pub fn ca_file(mut self, file: impl Into<PathBuf>) -> Self {
+        self.tls.ca_file = Some(file.into());
+        self
+    }
+
+    /// Shows this certificate to a server that asks for one. Both are PEM files, and may be the same.
+    ///
+    /// ```no_run
+    /// let store = weirgate::RedisStore::builder()
+    ///     .ca_file("ca.pem")
+    ///     .client_certificate("client.pem", "client.key")
+    ///     .open("rediss://cache.internal:6380")?;
+    /// # Ok::<(), weirgate::Error>(())
+    /// ```
+    pub fn client_certificate(
+        mut self,
+        certificate_file: impl Into<PathBuf>,
+        key_file: impl Into<PathBuf>,
+    ) -> Self {
+        self.tls.identity = Some((certificate_file.into(), key_file.into()));
+        self
+    }
+
+    /// Whether to take any certificate from the server, as Heroku needs. Whoever can intercept the
+    /// connection can then read the password and change the counters, so opening logs a warning.
+    pub fn skip_verification(mut self, skip: bool) -> Self {
+        self.tls.skips_verification = skip;
+        self
+    }
+
+    /// Whether the checks that wait for one node of a Cluster share a call, whatever their slots. That
+    /// takes about half the node's processor time.
+    ///
+    /// It is off by default, since such a call does not declare its keys, and Redis does not promise to
+    /// run it. If a node rejects one, as it does while a slot moves, nothing has been written, and the
+    /// checks are sent in the usual way.
+    pub fn across_slots(self, across_slots: bool) -> Self {
+        Self { across_slots, ..self }
+    }
+
+    /// How many checks may wait for Redis at once: 50,000 by default. Further ones are refused as
+    /// [overloaded](crate::Reason::Overloaded).
+    pub fn max_queued(self, max_queued: usize) -> Self {
+        Self { max_queued: max_queued.max(1), ..self }
+    }
+
+    /// Whether a refusal may answer identical checks until its wait ends, for at most a second,
+    /// without asking Redis. It does by default. Without it, a reset or refund on another instance
+    /// shows at once, and a flood reaches Redis.
+    pub fn remember_refusals(self, remember_refusals: bool) -> Self {
+        Self { remember_refusals, ..self }
+    }
+
+    /// Reads the time from a [`ManualClock`](crate::ManualClock) in place of Redis's, for tests.
+    pub fn clock(self, clock: impl Into<Clock>) -> Self {
+        Self { clock: clock.into(), ..self }
+    }
+
+    /// Finds the errors that [`open`](Self::open) would, without connecting.
+    pub fn validate(&self, url: impl AsRef<str>) -> Result<(), Error> {
+        self.setup(url.as_ref()).map(drop)
+    }
+
+    fn setup(&self, url: &str) -> Result<Setup, Error> {
+        if self.prefix.contains(['{', '}']) {
+            return Err(Error::new("the prefix must have no braces, which choose a Cluster slot"));
+        }
+        if !(Duration::from_millis(1)..=Duration::from_secs(3600)).contains(&self.timeout) {
+            return Err(Error::new("the store's timeout must be from 1ms to 1h"));
+        }
+        Ok(Setup {
+            connector: Connector::new(Url::parse(url)?, self.timeout, &self.tls)?,
+            prefix: format!("{}:{FORMAT}:", self.prefix),
+            clock: self.clock.clone(),
+            refusals: self.remember_refusals.then(|| Refusals::new(self.clock.clone())),
+            across_slots: self.across_slots,
+            has_hidden_shards: AtomicBool::new(false),
+        })
+    }
+
+    /// Makes the store, and starts to connect.
+    ///
+    /// # Errors
+    ///
+    /// If the URL is malformed, a file cannot be read, a TLS setting has no effect, the prefix has a
+    /// brace, or the timeout is not from 1 ms to an hour. A server that cannot be reached is no error.
+    pub fn open(self, url: impl AsRef<str>) -> Result<RedisStore, Error> {
+        let setup = self.setup(url.as_ref())?;
+        if setup.connector.skips_verification() {
+            tracing::warn!(
+                store = %setup.connector.url,
+                "Redis's certificate is not verified, so the connection is open to interception"
+            );
+        }
+        RedisStore::start(setup, self.max_queued)
+    }
+}

@@ -1,0 +1,109 @@
+//! Opening connections.
+
+use std::net::SocketAddr;
+use std::path::Path;
+use std::time::Duration;
+
+use tokio::net::TcpStream;
+
+use super::address::Address;
+use super::fault::Fault;
+use super::tls::{Tls, TlsSettings};
+use super::url::{Login, Url};
+use super::wire::Wire;
+use crate::Error;
+
+/// Told of each step of a handshake that has ended well, since that shows that the server answers.
+pub(super) type Progress<'a> = &'a (dyn Fn() + Sync);
+
+pub(super) struct Connector {
+    pub url: Url,
+    /// How long Redis may take to answer.
+    pub deadline: Duration,
+    tls: Option<Tls>,
+}
+
+impl Connector {
+    pub fn new(url: Url, deadline: Duration, tls: &TlsSettings) -> Result<Self, Error> {
+        Ok(Self { tls: Tls::new(tls, &url)?, url, deadline })
+    }
+
+    pub fn skips_verification(&self) -> bool {
+        self.tls.as_ref().is_some_and(Tls::skips_verification)
+    }
+
+    /// Connects and logs in.
+    pub async fn open(
+        &self,
+        address: &Address,
+        login: &Login,
+        progress: Progress<'_>,
+    ) -> Result<Wire, Fault> {
+        let mut wire = match address {
+            Address::Unix(path) => self.step("cannot connect", connect_unix(path)).await?,
+            Address::Tcp { host, port } => {
+                let socket = self.step("cannot connect", self.connect_tcp(host, *port)).await?;
+                progress();
+                match &self.tls {
+                    Some(tls) => {
+                        Wire::new(self.step("TLS handshake", tls.connect(host, socket)).await?)
+                    }
+                    None => Wire::new(socket),
+                }
+            }
+        };
+        progress();
+        if login.user.is_some() || login.password.is_some() {
+            let password = login.password.as_deref().unwrap_or_default();
+            self.step("AUTH", wire.query(redis::cmd("AUTH").arg(&login.user).arg(password)))
+                .await?;
+            progress();
+        }
+        if login.database != 0 {
+            self.step("SELECT", wire.query(redis::cmd("SELECT").arg(login.database))).await?;
+            progress();
+        }
+        Ok(wire)
+    }
+
+    /// A step may take several round trips, so it gets longer than a check.
+    pub fn patience(&self) -> Duration {
+        self.deadline.max(Duration::from_millis(1500))
+    }
+
+    async fn step<T>(
+        &self,
+        name: &str,
+        work: impl Future<Output = Result<T, Fault>>,
+    ) -> Result<T, Fault> {
+        within(self.patience(), work).await.map_err(|fault| format!("{name}: {fault}").into())
+    }
+
+    async fn connect_tcp(&self, host: &str, port: u16) -> Result<TcpStream, Fault> {
+        let found = tokio::net::lookup_host((host, port)).await?;
+        let addresses: Vec<SocketAddr> = found.filter(|found| self.url.family.has(found)).collect();
+        if addresses.is_empty() {
+            return Err("the host has no address of that family".into());
+        }
+        let socket = TcpStream::connect(&addresses[..]).await?;
+        socket.set_nodelay(true)?;
+        Ok(socket)
+    }
+}
+
+#[cfg(unix)]
+async fn connect_unix(path: &Path) -> Result<Wire, Fault> {
+    Ok(Wire::new(tokio::net::UnixStream::connect(path).await?))
+}
+
+#[cfg(not(unix))]
+async fn connect_unix(_: &Path) -> Result<Wire, Fault> {
+    Err("this system has no Unix sockets".into())
+}
+
+pub(super) async fn within<T>(
+    limit: Duration,
+    work: impl Future<Output = Result<T, Fault>>,
+) -> Result<T, Fault> {
+    tokio::time::timeout(limit, work).await.map_err(|_| format!("no answer within {limit:?}"))?
+}

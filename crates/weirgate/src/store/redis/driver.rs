@@ -1,0 +1,180 @@
+//! The store's own thread, and the ways in which a job reaches it.
+
+use std::future::poll_fn;
+use std::io;
+use std::pin::pin;
+use std::sync::{Arc, Weak};
+use std::task::{Context, Poll, Waker};
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
+
+use super::dispatcher::Dispatcher;
+use super::handshake::Event;
+use super::health::Failures;
+use super::job::Job;
+use super::layout;
+use super::setup::Setup;
+use super::stopwatch::Stopwatch;
+
+/// So many messages are read before the sockets get their turn.
+const MESSAGES_AT_ONCE: usize = 4096;
+/// How often an idle thread looks whether a heartbeat or a reminder is due.
+const IDLE_TICK: Duration = Duration::from_millis(500);
+
+enum Message {
+    Job(Box<Job>),
+    Layout(layout::Report),
+    Event(Event),
+    /// A caller has left something to write or to time.
+    Wake,
+    /// The last handle is gone.
+    Stop,
+}
+
+/// A handle to the thread, which ends when this is dropped and all jobs are done.
+pub(super) struct Driver {
+    /// Weak, so that the jobs fail if the thread does.
+    core: Weak<Mutex<Core>>,
+    outbox: UnboundedSender<Message>,
+}
+
+struct Core {
+    dispatcher: Dispatcher,
+    stopwatch: Stopwatch,
+    next_tick: Instant,
+    /// Whether a job has come since the last tick. If so, another is likely to.
+    is_in_use: bool,
+    is_stopping: bool,
+}
+
+impl Driver {
+    pub fn start(setup: Arc<Setup>, failures: Failures) -> io::Result<Self> {
+        let (outbox, inbox) = mpsc::unbounded_channel();
+        let find_servers = Arc::new(Notify::new());
+        let watcher = {
+            let outbox = outbox.clone();
+            let report = move |report| _ = outbox.send(Message::Layout(report));
+            layout::watch(setup.clone(), find_servers.clone(), report)
+        };
+        let events = {
+            let outbox = outbox.clone();
+            Arc::new(move |event| _ = outbox.send(Message::Event(event)))
+        };
+        let mut stopwatch = Stopwatch::new(setup.connector.deadline);
+        let now = stopwatch.read(Instant::now());
+        let core = Arc::new(Mutex::new(Core {
+            dispatcher: Dispatcher::new(setup, events, failures, find_servers, now),
+            stopwatch,
+            next_tick: now.real,
+            is_in_use: false,
+            is_stopping: false,
+        }));
+        let driver = Self { core: Arc::downgrade(&core), outbox };
+
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        std::thread::Builder::new().name("weirgate-redis".into()).spawn(move || {
+            runtime.spawn(watcher);
+            runtime.block_on(run(core, inbox));
+            runtime.shutdown_background();
+        })?;
+        Ok(driver)
+    }
+
+    pub fn send(&self, job: Box<Job>) {
+        _ = self.outbox.send(Message::Job(job));
+    }
+
+    /// Writes the job from the caller's thread, since waking another takes as long as a near Redis
+    /// does. No other job may be on its way, or this one could overtake it. Returns the round trip
+    /// to expect, if the job has left.
+    pub fn send_lone(&self, job: Box<Job>) -> Option<Duration> {
+        let core = self.core.upgrade()?;
+        let Some(mut core) = core.try_lock() else {
+            self.send(job);
+            return None;
+        };
+        let now = core.read_time();
+        core.is_in_use = true;
+        let is_ticking = core.next_tick <= now + core.stopwatch.tick;
+        let sent = core.dispatcher.send_at_once(job, &mut Context::from_waker(Waker::noop()));
+        drop(core);
+        match sent {
+            Ok(Some(round_trip)) if is_ticking => return Some(round_trip),
+            Ok(_) => _ = self.outbox.send(Message::Wake),
+            Err(job) => self.send(job),
+        }
+        None
+    }
+}
+
+impl Drop for Driver {
+    fn drop(&mut self) {
+        _ = self.outbox.send(Message::Stop);
+    }
+}
+
+async fn run(core: Arc<Mutex<Core>>, mut inbox: UnboundedReceiver<Message>) {
+    let mut timer = pin!(tokio::time::sleep(Duration::ZERO));
+    let mut messages = Vec::new();
+    let turns = poll_fn(|cx| {
+        let mut core = core.lock();
+        core.read_time();
+        // Redis is not to blame if it was this thread that was kept waiting, so replies come first.
+        core.dispatcher.read(cx);
+        if inbox.poll_recv_many(cx, &mut messages, MESSAGES_AT_ONCE).is_ready() {
+            messages.drain(..).for_each(|message| core.handle(message));
+            // The inbox may have more, and a new connection has yet to be read from.
+            cx.waker().wake_by_ref();
+        }
+        let next_tick = core.keep_time().into();
+        core.dispatcher.write(cx);
+        if timer.deadline() != next_tick {
+            timer.as_mut().reset(next_tick);
+        }
+        if timer.as_mut().poll(cx).is_ready() {
+            cx.waker().wake_by_ref();
+        }
+        let is_done = core.is_stopping && core.dispatcher.is_idle();
+        if is_done { Poll::Ready(()) } else { Poll::Pending }
+    });
+    // Each turn is bounded, and one that the runtime cut short would look like a silent server.
+    tokio::task::coop::unconstrained(turns).await;
+}
+
+impl Core {
+    fn read_time(&mut self) -> Instant {
+        self.dispatcher.now = self.stopwatch.read(Instant::now());
+        self.dispatcher.now.real
+    }
+
+    fn handle(&mut self, message: Message) {
+        match message {
+            Message::Job(job) => {
+                self.is_in_use = true;
+                self.dispatcher.route(job);
+            }
+            Message::Layout(report) => self.dispatcher.hear_of_layout(report),
+            Message::Event(event) => self.dispatcher.handle(event),
+            Message::Wake => {}
+            Message::Stop => self.is_stopping = true,
+        }
+    }
+
+    /// Ticks if that is due, and returns when to do so next.
+    fn keep_time(&mut self) -> Instant {
+        let now = self.dispatcher.now.real;
+        let is_due = now >= self.next_tick;
+        if is_due {
+            self.dispatcher.keep_time();
+            self.next_tick = now + IDLE_TICK;
+        }
+        if self.is_in_use || self.dispatcher.is_timed() {
+            self.next_tick = self.next_tick.min(now + self.stopwatch.tick);
+        }
+        self.is_in_use &= !is_due;
+        self.next_tick
+    }
+}

@@ -1,0 +1,150 @@
+//! Connecting to one server until that works.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use redis::Value;
+use tokio::task::JoinHandle;
+
+use super::address::Address;
+use super::connector::{Progress, within};
+use super::fault::{Fault, IS_CLUSTER, Kind};
+use super::probe;
+use super::reply::Outcome;
+use super::setup::Setup;
+use super::slots::{self, Slots};
+use super::url::Topology;
+use super::wire::Wire;
+use crate::algorithm::Operation;
+
+/// A server that takes connections and then fails must not be hammered.
+pub(super) const RETRY_EVERY: Duration = Duration::from_millis(200);
+
+pub(super) struct Event {
+    pub address: Arc<Address>,
+    /// Of the [`Handshake`], so that late events of one that was given up can be ignored.
+    number: u64,
+    pub what: Happened,
+}
+
+pub(super) enum Happened {
+    /// The server has answered a step.
+    Progress,
+    Unreachable(String),
+    Connected(Box<Connection>),
+}
+
+pub(super) struct Connection {
+    pub wire: Wire,
+    pub round_trip: Duration,
+    /// Why some checks will fail, though others may be decided.
+    pub complaint: Option<String>,
+}
+
+/// Takes events to the dispatcher.
+pub(super) type EventSink = Arc<dyn Fn(Event) + Send + Sync>;
+
+/// It ends when it has connected, or is dropped.
+pub(super) struct Handshake {
+    number: u64,
+    task: JoinHandle<()>,
+}
+
+impl Handshake {
+    /// `slots` are some that the server has.
+    pub fn start(
+        setup: Arc<Setup>,
+        address: Arc<Address>,
+        slots: Slots,
+        not_before: Instant,
+        sink: EventSink,
+    ) -> Self {
+        static STARTED: AtomicU64 = AtomicU64::new(0);
+        let number = STARTED.fetch_add(1, Relaxed);
+        let task = tokio::spawn(async move {
+            let report = |what| sink(Event { address: address.clone(), number, what });
+            let mut not_before = not_before;
+            loop {
+                tokio::time::sleep_until(not_before.into()).await;
+                not_before = Instant::now() + RETRY_EVERY;
+                match connect(&setup, &address, &slots, &|| report(Happened::Progress)).await {
+                    Ok(connection) => return report(Happened::Connected(Box::new(connection))),
+                    Err(fault) => report(Happened::Unreachable(fault.to_string())),
+                }
+            }
+        });
+        Self { number, task }
+    }
+
+    pub fn is_source_of(&self, event: &Event) -> bool {
+        event.number == self.number
+    }
+}
+
+impl Drop for Handshake {
+    fn drop(&mut self) {
+        self.task.abort();
+    }
+}
+
+async fn connect(
+    setup: &Setup,
+    address: &Address,
+    slots: &Slots,
+    progress: Progress<'_>,
+) -> Result<Connection, Fault> {
+    let connector = &setup.connector;
+    let mut connection = run_script(setup, address, slots, progress).await?;
+    match connector.url.topology {
+        Topology::Sentinel(_) => {
+            within(connector.deadline, confirm_primary(&mut connection.wire)).await?;
+        }
+        // Such a proxy sends a call to the server of its first key, and says nothing of the others.
+        Topology::Single if !setup.is_sharded() => {
+            let ask = async { Ok(connection.wire.ask(&probe::without_keys()).await) };
+            let reply = within(connector.patience(), ask).await?;
+            if probe::is_routed_by_key(&reply) {
+                setup.found_hidden_shards();
+                progress();
+                return run_script(setup, address, slots, progress).await;
+            }
+        }
+        Topology::Single | Topology::Cluster => {}
+    }
+    Ok(connection)
+}
+
+/// A connection counts only once the server has run the script on it within the deadline. A reset is a
+/// write that leaves nothing behind, and that a full server takes too.
+async fn run_script(
+    setup: &Setup,
+    address: &Address,
+    slots: &Slots,
+    progress: Progress<'_>,
+) -> Result<Connection, Fault> {
+    let connector = &setup.connector;
+    let mut wire = connector.open(address, &connector.url.login, progress).await?;
+    let tag = slots::unused_tag(slots);
+    let command = probe::loading(probe::job(setup, &tag, &["probe"], Operation::Reset));
+    let sent = Instant::now();
+    let reply = within(connector.deadline, wire.ask(&command)).await?;
+    let round_trip = sent.elapsed();
+    let complaint = match Outcome::of(&reply) {
+        Outcome::Decided(_) => None,
+        Outcome::Unrecorded(error, _) if Kind::of(&error) != Kind::Demoted => Some(error),
+        Outcome::Unrecorded(error, _) | Outcome::Rejected(error) => match Kind::of(&error) {
+            Kind::Moved | Kind::Ask => (!setup.is_cluster()).then(|| IS_CLUSTER.to_owned()),
+            _ => return Err(error.into()),
+        },
+    };
+    progress();
+    Ok(Connection { wire, round_trip, complaint })
+}
+
+pub(super) async fn confirm_primary(wire: &mut Wire) -> Result<(), Fault> {
+    let role = wire.query(&redis::cmd("ROLE")).await?;
+    let is_primary =
+        role.as_sequence().and_then(<[Value]>::first) == Some(&Value::BulkString(b"master".into()));
+    if is_primary { Ok(()) } else { Err("it is not the primary".into()) }
+}

@@ -1,0 +1,181 @@
+//! The script's reply, into readings.
+
+use redis::Value;
+use smallvec::{SmallVec, smallvec};
+
+use super::call::Call;
+use super::job::{Job, Target};
+use super::level::Level;
+use super::refusals::Refusals;
+use super::wire::error_text;
+use crate::algorithm::{Operation, StoreId, TIME_BITS};
+use crate::store::Readings;
+
+pub(super) const NOT_OURS: &str = "the reply is not one of our script's";
+
+/// What a call came to.
+pub(super) enum Outcome<'a> {
+    Decided(&'a [Value]),
+    /// It was decided, and then a write failed with this error.
+    Unrecorded(String, &'a [Value]),
+    /// The script did not run, or not as far as a write.
+    Rejected(String),
+}
+
+impl<'a> Outcome<'a> {
+    pub fn of(reply: &'a Value) -> Self {
+        match reply {
+            Value::Array(parts) => match &parts[..] {
+                [Value::BulkString(error), Value::Array(numbers)] => {
+                    let error = String::from_utf8_lossy(error);
+                    Self::Unrecorded(error.trim_start_matches('-').into(), numbers)
+                }
+                numbers => Self::Decided(numbers),
+            },
+            Value::ServerError(error) => Self::Rejected(error_text(error)),
+            _ => Self::Rejected(NOT_OURS.into()),
+        }
+    }
+}
+
+/// What a job was told, and whether it holds only if the call was recorded.
+pub(super) struct Verdict {
+    pub readings: Readings,
+    pub needs_write: bool,
+}
+
+/// Gives `each` the jobs of the call, with their verdicts. Returns `None`, perhaps after
+/// some of them, if the numbers are not the script's.
+pub(super) fn read(
+    call: &mut Call,
+    mut numbers: &[Value],
+    refusals: Option<&Refusals>,
+    mut each: impl FnMut(&mut Job, Verdict),
+) -> Option<()> {
+    let now = take_number(&mut numbers)?;
+    for fold in &call.folds {
+        let last = &call.jobs[usize::from(*fold.last()?)];
+        let mut results: SmallVec<[GroupResult; 1]> = SmallVec::new();
+        for group in last.groups() {
+            let repeats = results.first().map_or(fold.len() as u64, |enforced| enforced.admitted);
+            let result = GroupResult::take(&mut numbers, group, repeats)?;
+            if let Some(refusals) = refusals {
+                result.tell(refusals, group);
+            }
+            results.push(result);
+        }
+        for (turn, &index) in (1..).zip(fold) {
+            let job = &mut call.jobs[usize::from(index)];
+            let mut readings = Readings(SmallVec::new());
+            for (result, group) in results.iter().zip(job.groups()) {
+                result.add_readings(group, turn, now, &mut readings);
+            }
+            let is_charged = turn <= results[0].admitted
+                && job.targets.iter().any(|target| target.entry.operation.is_check());
+            let needs_write = is_charged || !job.is_question();
+            each(job, Verdict { readings, needs_write });
+        }
+    }
+    Some(())
+}
+
+/// What came of the counters of a fold that are charged all or not at all.
+struct GroupResult {
+    repeats: u64,
+    /// For so many of the repeats there was room.
+    admitted: u64,
+    levels: SmallVec<[Level; 2]>,
+}
+
+impl GroupResult {
+    /// Takes its numbers from the start of `numbers`.
+    fn take(numbers: &mut &[Value], group: &[Target], repeats: u64) -> Option<Self> {
+        // The script's short path answers with one negative number.
+        if let (packed @ ..0, [target]) = (integer(numbers.first()?)?, group) {
+            numbers.split_off_first();
+            let packed = packed.unsigned_abs();
+            let level = Level {
+                used: packed >> u16::BITS,
+                wait: 0,
+                reset: target.entry.quota().period,
+                steady: 0,
+                generation: packed as u16,
+            };
+            return Some(Self { repeats, admitted: 1, levels: smallvec![level] });
+        }
+        let admitted = take_number(numbers)?.min(repeats);
+        let mut levels = SmallVec::new();
+        for _ in group {
+            levels.push(Level {
+                used: take_number(numbers)?,
+                wait: take_number(numbers)?,
+                reset: take_number(numbers)?,
+                steady: take_number(numbers)?,
+                generation: take_number(numbers)? as u16,
+            });
+        }
+        Some(Self { repeats, admitted, levels })
+    }
+
+    /// Adds what the counters showed to the repeat that had this `turn`, from 1.
+    fn add_readings(&self, group: &[Target], turn: u64, now: u64, readings: &mut Readings) {
+        for (target, level) in group.iter().zip(&self.levels) {
+            let meter = &target.entry.named.meter;
+            let reading = match target.entry.operation {
+                Operation::Check(cost) if turn <= self.admitted => {
+                    let charged_later = (self.admitted - turn).saturating_mul(cost);
+                    level.before(meter, charged_later).reading(meter, 0)
+                }
+                operation => level.reading(meter, operation.asked().unwrap_or(0)),
+            };
+            readings.0.push((reading, meter.mark(reading, now, level.generation, StoreId::SHARED)));
+        }
+    }
+
+    /// `group` is that of the last of the repeats.
+    fn tell(&self, refusals: &Refusals, group: &[Target]) {
+        let was_refused = self.admitted < self.repeats;
+        for (target, &level) in group.iter().zip(&self.levels) {
+            if let Some(stamp) = target.stamp {
+                refusals.hear(&target.entry, stamp, level, was_refused);
+            }
+        }
+    }
+}
+
+fn take_number(numbers: &mut &[Value]) -> Option<u64> {
+    let number = integer(numbers.split_off_first()?)?;
+    u64::try_from(number).ok().filter(|number| number >> TIME_BITS == 0)
+}
+
+/// A server with a later Lua, such as Dragonfly, sends whole numbers as floats or as text.
+fn integer(value: &Value) -> Option<i64> {
+    if let Value::Int(number) = value {
+        return Some(*number);
+    }
+    let number: f64 = redis::from_redis_value_ref(value).ok()?;
+    (number.fract() == 0.0).then_some(number as i64)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn whole_numbers_are_read_in_any_form() {
+        let text = |text: &str| Value::BulkString(text.into());
+        for (value, expected) in [
+            (Value::Int(-7), Some(-7)),
+            (Value::Double(1_798_000_000_123_457.0), Some(1_798_000_000_123_457)),
+            (text("1798000000123457.0"), Some(1_798_000_000_123_457)),
+            (text("1.798000000123457e+15"), Some(1_798_000_000_123_457)),
+            (text("-65537"), Some(-65537)),
+            (text("0.5"), None),
+            (text("inf"), None),
+            (text("OK"), None),
+            (Value::Nil, None),
+        ] {
+            assert_eq!(integer(&value), expected, "{value:?}");
+        }
+    }
+}

@@ -1,0 +1,45 @@
+//! What all parts of one store share.
+
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use super::connector::Connector;
+use super::refusals::Refusals;
+use super::url::Topology;
+use crate::Clock;
+
+pub(super) struct Setup {
+    pub connector: Connector,
+    /// The start of each key's name.
+    pub prefix: String,
+    pub clock: Clock,
+    pub refusals: Option<Refusals>,
+    /// Whether a call to a Cluster node may take keys of several slots.
+    pub across_slots: bool,
+    pub has_hidden_shards: AtomicBool,
+}
+
+impl Setup {
+    pub fn is_cluster(&self) -> bool {
+        self.connector.url.topology == Topology::Cluster
+    }
+
+    /// Whether only the counters of one client are sure to be on one server.
+    pub fn is_sharded(&self) -> bool {
+        self.is_cluster() || self.has_hidden_shards.load(Relaxed)
+    }
+
+    /// The one endpoint of the URL has turned out to stand for several servers.
+    pub fn found_hidden_shards(&self) {
+        if !self.is_cluster() && !self.has_hidden_shards.swap(true, Relaxed) {
+            tracing::info!(
+                store = %self.connector.url,
+                "Redis routes by key, so each call will have the counters of one client"
+            );
+        }
+    }
+
+    /// The time for the script, if it is not to read Redis's own.
+    pub fn injected_time(&self) -> Option<u64> {
+        self.clock.is_manual().then(|| self.clock.micros())
+    }
+}

@@ -1,0 +1,84 @@
+//! What a server has yet to answer, and how much more it may be sent.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use super::call::{self, Call};
+
+/// Counters under way: enough to fill a slow link, and few enough that a healthy Redis does them all
+/// well within a deadline.
+const WIDEST_WINDOW: usize = 2048;
+/// So many flights leave for a near server without a backlog. Later jobs wait, and then share a call.
+const USUAL_FLIGHTS: usize = 2;
+/// From this round trip on, waiting to share a call would cost a check more than it saves Redis.
+const FAR: Duration = Duration::from_millis(5);
+
+pub(super) struct Traffic {
+    sent: VecDeque<Sent>,
+    flights: usize,
+    jobs: usize,
+    counters: usize,
+    /// How many counters may be under way.
+    window: usize,
+}
+
+pub(super) struct Sent {
+    pub call: Call,
+    pub at: Duration,
+    ends_flight: bool,
+    /// Whether the next reply is to the `ASKING` before the call.
+    is_asking: bool,
+}
+
+impl Default for Traffic {
+    fn default() -> Self {
+        Self { sent: VecDeque::new(), flights: 0, jobs: 0, counters: 0, window: WIDEST_WINDOW }
+    }
+}
+
+impl Traffic {
+    pub fn jobs(&self) -> usize {
+        self.jobs
+    }
+
+    /// When the first of the unanswered calls was sent.
+    pub fn oldest(&self) -> Option<Duration> {
+        self.sent.front().map(|sent| sent.at)
+    }
+
+    /// A lone job leaves at once, and a backlog earns more flights.
+    pub fn has_room(&self, queued: usize, round_trip: Duration) -> bool {
+        let is_worth_it = round_trip >= FAR || self.flights < USUAL_FLIGHTS + queued / call::FULL;
+        self.flights == 0 || (is_worth_it && self.counters < self.window)
+    }
+
+    pub fn add_flight(&mut self, calls: Vec<Call>, now: Duration) {
+        let count = calls.len();
+        self.flights += usize::from(count > 0);
+        for (number, call) in (1..).zip(calls) {
+            self.jobs += call.jobs.len();
+            self.counters += call.counters;
+            let is_asking = call.is_asking();
+            self.sent.push_back(Sent { call, at: now, ends_flight: number == count, is_asking });
+        }
+    }
+
+    /// Whether the reply that has arrived is to an `ASKING`.
+    pub fn take_reply_to_asking(&mut self) -> bool {
+        self.sent.front_mut().is_some_and(|sent| std::mem::take(&mut sent.is_asking))
+    }
+
+    pub fn take_oldest(&mut self) -> Option<Sent> {
+        let sent = self.sent.pop_front()?;
+        self.flights -= usize::from(sent.ends_flight);
+        self.jobs -= sent.call.jobs.len();
+        self.counters -= sent.call.counters;
+        Some(sent)
+    }
+
+    /// After a late answer the server gets one flight at a time. If our load was the cause, it is then
+    /// on time again and the window opens. If not, it is then silent for a deadline, and fails.
+    pub fn answered(&mut self, call: &Call, was_late: bool) {
+        self.window = if was_late { 0 } else { WIDEST_WINDOW.min(self.window + call.counters) };
+    }
+}

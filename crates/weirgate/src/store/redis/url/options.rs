@@ -1,0 +1,103 @@
+//! What follows the `?` of a URL. The names are those that providers and other clients write.
+
+use std::net::SocketAddr;
+
+use super::{Fault, Topology, Url, database, decode};
+
+const NAMES: [&str; 12] = [
+    "db",
+    "user",
+    "username",
+    "pass",
+    "password",
+    "protocol",
+    "family",
+    "ssl",
+    "tls",
+    "ssl_cert_reqs",
+    "sentinel_user",
+    "sentinel_password",
+];
+
+pub(super) const UNKNOWN: Fault = "the options are db, user, password, protocol, family, ssl, \
+    ssl_cert_reqs, sentinel_user and sentinel_password, and #insecure may end the URL";
+
+/// Which of a name's addresses to connect to.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(in super::super) enum Family {
+    #[default]
+    Any,
+    V4,
+    V6,
+}
+
+impl Family {
+    pub fn has(self, address: &SocketAddr) -> bool {
+        match self {
+            Self::Any => true,
+            Self::V4 => address.is_ipv4(),
+            Self::V6 => address.is_ipv6(),
+        }
+    }
+}
+
+/// Splits the options off. Passwords are often pasted without escapes, so only a `?` before the name
+/// of an option starts them.
+pub(super) fn split(text: &str) -> (&str, &str) {
+    let starts_options = |&at: &usize| {
+        let name = text[at + 1..].split_once('=').map(|(name, _)| name);
+        name.is_some_and(|name| NAMES.iter().any(|known| known.eq_ignore_ascii_case(name)))
+    };
+    match text.match_indices('?').map(|(at, _)| at).find(starts_options) {
+        Some(at) => (&text[..at], &text[at + 1..]),
+        None => (text.strip_suffix('?').unwrap_or(text), ""),
+    }
+}
+
+pub(super) fn apply(options: &str, url: &mut Url) -> Result<(), Fault> {
+    for option in options.split('&').filter(|option| !option.is_empty()) {
+        let (name, value) = option.split_once('=').ok_or(UNKNOWN)?;
+        let name = name.to_ascii_lowercase();
+        if name.starts_with("sentinel_") && !matches!(url.topology, Topology::Sentinel(_)) {
+            return Err("sentinel_user and sentinel_password need redis+sentinel://");
+        }
+        let word = value.to_ascii_lowercase();
+        match (name.as_str(), word.as_str()) {
+            ("db", _) => {
+                let named = database(value)?;
+                if ![0, named].contains(&url.login.database) {
+                    return Err("it names two databases");
+                }
+                url.login.database = named;
+            }
+            ("user" | "username", _) => set_once(&mut url.login.user, value)?,
+            ("pass" | "password", _) => set_once(&mut url.login.password, value)?,
+            ("sentinel_user", _) => url.sentinel_login.user = decode(value)?,
+            ("sentinel_password", _) => url.sentinel_login.password = decode(value)?,
+            // A server that speaks the third version speaks the second too, and that is all we need.
+            ("protocol", "2" | "3" | "resp2" | "resp3") => {}
+            ("protocol", _) => return Err("protocol must be 2 or 3"),
+            ("family", "0") => url.family = Family::Any,
+            ("family", "4") => url.family = Family::V4,
+            ("family", "6") => url.family = Family::V6,
+            ("family", _) => return Err("family must be 0, 4 or 6"),
+            ("ssl" | "tls", "true") => url.tls = true,
+            ("ssl" | "tls", "false") if !url.tls => {}
+            ("ssl" | "tls", _) => return Err("ssl must be true, or false after redis://"),
+            ("ssl_cert_reqs", "none" | "cert_none") => url.skips_verification = true,
+            ("ssl_cert_reqs", "required" | "cert_required" | "optional" | "cert_optional") => {}
+            ("ssl_cert_reqs", _) => return Err("ssl_cert_reqs must be required or none"),
+            _ => return Err(UNKNOWN),
+        }
+    }
+    Ok(())
+}
+
+fn set_once(part: &mut Option<String>, value: &str) -> Result<(), Fault> {
+    let value = decode(value)?;
+    if part.is_some() && *part != value {
+        return Err("it names two users, or two passwords");
+    }
+    *part = value;
+    Ok(())
+}

@@ -1,0 +1,109 @@
+//! An open connection: commands go out, and replies come back in their order.
+
+use std::future::poll_fn;
+use std::io::{self, ErrorKind, Read};
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use redis::{Cmd, Parser, ServerError, Value};
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+
+use super::fault::Fault;
+
+pub(super) trait Stream: AsyncRead + AsyncWrite + Unpin + Send {}
+
+impl<S: AsyncRead + AsyncWrite + Unpin + Send> Stream for S {}
+
+/// It has no task of its own, so whichever thread holds it can write without waking another.
+pub(super) struct Wire {
+    stream: Box<dyn Stream>,
+    parser: Parser,
+    unsent: Vec<u8>,
+}
+
+impl Wire {
+    pub fn new(stream: impl Stream + 'static) -> Self {
+        Self { stream: Box::new(stream), parser: Parser::new(), unsent: Vec::new() }
+    }
+
+    /// It leaves with the next [`poll_flush`](Self::poll_flush).
+    pub fn queue(&mut self, command: &Cmd) {
+        command.write_packed_command(&mut self.unsent);
+    }
+
+    pub fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        while !self.unsent.is_empty() {
+            let written = ready!(Pin::new(&mut self.stream).poll_write(cx, &self.unsent))?;
+            if written == 0 {
+                return Poll::Ready(Err(ErrorKind::WriteZero.into()));
+            }
+            self.unsent.drain(..written);
+        }
+        Pin::new(&mut self.stream).poll_flush(cx)
+    }
+
+    /// An error reply is a value. An error here ends the connection.
+    pub fn poll_reply(&mut self, cx: &mut Context<'_>) -> Poll<Result<Value, Fault>> {
+        let mut reader = Reader { stream: &mut *self.stream, cx, stop: None };
+        let parsed = self.parser.parse_value(&mut reader);
+        match reader.stop {
+            Some(stop) => stop.map(Err),
+            None => {
+                Poll::Ready(parsed.map_err(|_| "the server does not speak as Redis does".into()))
+            }
+        }
+    }
+
+    /// Sends all the commands at once.
+    pub async fn ask_all(&mut self, commands: &[Cmd]) -> Result<Vec<Value>, Fault> {
+        commands.iter().for_each(|command| self.queue(command));
+        let written = poll_fn(|cx| self.poll_flush(cx)).await;
+        let mut replies = Vec::new();
+        // A server that hangs up may have said why, so reading goes before the error of a write.
+        for _ in commands {
+            replies.push(poll_fn(|cx| self.poll_reply(cx)).await?);
+        }
+        written?;
+        Ok(replies)
+    }
+
+    pub async fn ask(&mut self, command: &Cmd) -> Result<Value, Fault> {
+        Ok(self.ask_all(std::slice::from_ref(command)).await?.remove(0))
+    }
+
+    /// An error reply is an error here too.
+    pub async fn query(&mut self, command: &Cmd) -> Result<Value, Fault> {
+        match self.ask(command).await? {
+            Value::ServerError(error) => Err(error_text(&error).into()),
+            value => Ok(value),
+        }
+    }
+}
+
+/// In the server's own words.
+pub(super) fn error_text(error: &ServerError) -> String {
+    format!("{} {}", error.code(), error.details().unwrap_or_default())
+}
+
+/// Gives the parser what has arrived. The parser keeps its place when it is stopped.
+struct Reader<'a, 'b> {
+    stream: &'a mut dyn Stream,
+    cx: &'a mut Context<'b>,
+    /// Why there is nothing more: not yet, or never again.
+    stop: Option<Poll<Fault>>,
+}
+
+impl Read for Reader<'_, '_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let mut buffer = ReadBuf::new(buffer);
+        self.stop = Some(match Pin::new(&mut *self.stream).poll_read(self.cx, &mut buffer) {
+            Poll::Ready(Ok(())) if !buffer.filled().is_empty() => return Ok(buffer.filled().len()),
+            Poll::Ready(Err(error)) if error.kind() != ErrorKind::UnexpectedEof => {
+                Poll::Ready(error.into())
+            }
+            Poll::Ready(_) => Poll::Ready("the server closed the connection".into()),
+            Poll::Pending => Poll::Pending,
+        });
+        Err(ErrorKind::WouldBlock.into())
+    }
+}
