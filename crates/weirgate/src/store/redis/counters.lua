@@ -1,5 +1,5 @@
--- Any job on any kind of counter. It repeats the steps of src/algorithm. script.rs makes this file the
--- body of a function, which main.lua calls only if a job needs it.
+-- Any job on any kind of counter. It repeats the steps of src/algorithm, in core Lua. script.rs makes this
+-- file the body of a function, which main.lua calls only if a job needs it.
 
 local now, is_injected, generation, values, reply = ...
 local byte, char, sub, fmod = string.byte, string.char, string.sub, math.fmod
@@ -353,6 +353,28 @@ local function run(jobs, from, to, repeats)
   return admitted
 end
 
+-- A job has the number of its entries, its repeats, and for each entry a key and the place of its terms.
+-- One whose repeats are SHADOW runs as often as the last job of another kind was admitted.
+local function run_all(jobs)
+  local SHADOW = 0
+  local at, admitted = 1, 0
+  while at < #jobs do
+    local entries, repeats = byte(jobs, at, at + 1)
+    if repeats == SHADOW then
+      run(jobs, at + 2, at + 2 * entries, admitted)
+    else
+      admitted = run(jobs, at + 2, at + 2 * entries, repeats)
+    end
+    at = at + 2 * entries + 2
+  end
+end
+
+-- A usual job that the short path has left. Its terms take the place of ARGV[1], where no others are.
+local function check(key, cost, limit, period)
+  all_terms[1] = { cost, limit, period, action = CHECK, kind = SLIDING }
+  run(char(key, 1), 1, 1, 1)
+end
+
 -- Writes what the jobs have changed, and returns the error of a write that fails. Redis checks
 -- `maxmemory` only at a script's first write, so deletions come last.
 local function finish(keys)
@@ -370,4 +392,4 @@ local function finish(keys)
   end
 end
 
-return run, finish, counters
+return { run_all = run_all, check = check, finish = finish }

@@ -238,15 +238,9 @@ fn answer(
     now: Now,
 ) -> Result<(), (Call, String)> {
     let read = match Outcome::of(reply) {
-        Outcome::Decided(numbers) => {
-            let mut has_written = false;
-            let read = reply::read(&mut call, numbers, setup.refusals.as_ref(), |job, verdict| {
-                has_written |= verdict.needs_write;
-                job.answer(Ok(verdict.readings));
-            });
-            node.decided(has_written);
-            read
-        }
+        Outcome::Decided(numbers) => decide(&mut call, numbers, node, setup),
+        Outcome::Admitted(value) => reply::numbers_of(&call.jobs[0], value)
+            .and_then(|numbers| decide(&mut call, &numbers, node, setup)),
         // What needed no write stands, so a full server keeps refusing those who are exhausted.
         Outcome::Unrecorded(cause, numbers) if Kind::of(&cause) == Kind::Full => {
             let error = node.failed(&cause);
@@ -276,4 +270,14 @@ fn answer(
         Outcome::Rejected(error) => return Err((call, error)),
     };
     read.ok_or_else(|| (call, NOT_OURS.into()))
+}
+
+fn decide(call: &mut Call, numbers: &[Value], node: &mut Node, setup: &Setup) -> Option<()> {
+    let mut has_written = false;
+    reply::read(call, numbers, setup.refusals.as_ref(), |job, verdict| {
+        has_written |= verdict.needs_write;
+        job.answer(Ok(verdict.readings));
+    })?;
+    node.decided(has_written);
+    Some(())
 }

@@ -11,7 +11,7 @@ use super::address::Address;
 use super::connector::{Progress, within};
 use super::fault::{Fault, IS_CLUSTER, Kind};
 use super::probe;
-use super::reply::Outcome;
+use super::reply::{self, Outcome};
 use super::setup::Setup;
 use super::slots::{self, Slots};
 use super::url::Topology;
@@ -38,6 +38,8 @@ pub(super) enum Happened {
 pub(super) struct Connection {
     pub wire: Wire,
     pub round_trip: Duration,
+    /// Whether the server can run the script's short path.
+    pub has_struct: bool,
     /// Why some checks will fail, though others may be decided.
     pub complaint: Option<String>,
 }
@@ -126,12 +128,14 @@ async fn run_script(
     let connector = &setup.connector;
     let mut wire = connector.open(address, &connector.url.login, progress).await?;
     let tag = slots::unused_tag(slots);
-    let command = probe::loading(probe::job(setup, &tag, &["probe"], Operation::Reset));
+    let reset = probe::job(setup, &tag, &["probe"], Operation::Reset);
+    let commands = [probe::has_struct(&reset), probe::loading(reset)];
     let sent = Instant::now();
-    let reply = within(connector.deadline, wire.ask(&command)).await?;
+    let replies = within(connector.deadline, wire.ask_all(&commands)).await?;
     let round_trip = sent.elapsed();
-    let complaint = match Outcome::of(&reply) {
-        Outcome::Decided(_) => None,
+    let has_struct = reply::integer(&replies[0]) == Some(1);
+    let complaint = match Outcome::of(&replies[1]) {
+        Outcome::Decided(_) | Outcome::Admitted(_) => None,
         Outcome::Unrecorded(error, _) if Kind::of(&error) != Kind::Demoted => Some(error),
         Outcome::Unrecorded(error, _) | Outcome::Rejected(error) => match Kind::of(&error) {
             Kind::Moved | Kind::Ask => (!setup.is_cluster()).then(|| IS_CLUSTER.to_owned()),
@@ -139,7 +143,7 @@ async fn run_script(
         },
     };
     progress();
-    Ok(Connection { wire, round_trip, complaint })
+    Ok(Connection { wire, round_trip, has_struct, complaint })
 }
 
 pub(super) async fn confirm_primary(wire: &mut Wire) -> Result<(), Fault> {

@@ -1,32 +1,29 @@
--- Decides the jobs of one call atomically. call.rs writes the arguments, and reply.rs reads the answer.
--- The script keeps to core Lua, and to integers below 2^53. docs/redis.md has the stored format.
+-- Decides the jobs of one call atomically. command.rs writes the arguments, and reply.rs reads the answer.
+-- The script keeps to integers below 2^53. docs/redis.md has the stored format.
 --
--- KEYS     the counters, each once
--- ARGV[1]  a head, and then the jobs
--- ARGV[2+] what those refer to by its place
+-- KEYS     the counters, each once. Those of the usual jobs come first
+-- ARGV[1]  a head, and then the runs of usual jobs
+-- ARGV[2]  the other jobs, if there are any
+-- ARGV[3+] what these refer to by its place
 --
 -- The head has two bytes of generation, for the counters that this call creates. The third is the place
 -- of the time in microseconds, or 0 for Redis's own. The fourth is the place from which the counters
 -- follow if they are not declared in KEYS, or 0.
 --
--- A job has the number of its entries, its repeats, and for each entry a key and the place of its terms.
--- A job whose repeats are USUAL runs once, and its key's lifetime follows its terms. One whose repeats
--- are SHADOW runs as often as the last job of another kind was admitted.
---
--- The reply is the time, and then for each job what `append` or `run` gives. If a write fails, it is
--- the error and that reply.
+-- The reply is the time, and then the numbers of each job. If a write fails, it is the error and that
+-- reply. A usual job that is alone and admitted gets its counter's new value in place of all that.
 
-local HEAD, SHADOW, USUAL = 4, 0, 255
-local byte, call, arguments = string.byte, redis.call, ARGV
-local jobs = arguments[1]
-local generation_high, generation_low, time_at, keys_at = byte(jobs, 1, HEAD)
+local call, head = redis.call, ARGV[1]
+local HEAD = 4
+local generation_high, generation_low, time_at, keys_at = string.byte(head, 1, HEAD)
+local new_generation = generation_high * 256 + generation_low
 
 local now
 if time_at == 0 then
   local time = call('TIME')
   now = time[1] * 1e6 + time[2]
 else
-  now = tonumber(arguments[time_at])
+  now = tonumber(ARGV[time_at])
 end
 
 local keys, values
@@ -35,38 +32,73 @@ if keys_at == 0 then
   values = call('MGET', unpack(keys))
 else
   -- A key that this node does not serve ends the script here, before any write.
-  keys, values = { unpack(arguments, keys_at) }, {}
+  keys, values = { unpack(ARGV, keys_at) }, {}
   for key = 1, #keys do values[key] = call('MGET', keys[key])[1] end
 end
 
-local reply = { now, nil }
-local run, finish, counters, admitted, fault
-local at = HEAD + 1
-while at < #jobs do
-  local entries, repeats, key, index = byte(jobs, at, at + 3)
-  local value, packed
-  if repeats == USUAL then
-    repeats = 1
-    if not (counters and counters[key]) then
-      value, packed = append(values[key], arguments[index], now, generation_high, generation_low)
+local reply, general, fault
+
+-- The short path, which takes less than half the time of counters.lua. It is in line, since Redis would
+-- make a function anew in each call. It alone needs `struct`, and a server without that gets no runs.
+--
+-- A usual job is one check of one sliding window, with the small numbers of `is_usual` in script.rs, on a
+-- key that no other job has. A run says how many such jobs have the same terms. The path admits a check
+-- if the log is new, or else is live, has fewer than EXACT entries, all of them narrow, and has room.
+-- Then its one number is the units and the generation, negated. In any other case counters.lua decides.
+local at, last = HEAD + 1, 0
+while at <= #head do
+  -- As in counters.lua.
+  local SLIDING, LOG_HEAD, NARROW, LOW_TIME, EXACT = 115, 22, 6, 2 ^ 40, 128
+  local read, pack = struct.unpack, struct.pack
+  local jobs, cost, limit, period, lifetime
+  jobs, cost, limit, period, lifetime, at = read('>BBHI5s', head, at)
+
+  for key = last + 1, last + jobs do
+    local old = values[key]
+    local value, generation, used
+    if not old then
+      generation, used = new_generation, cost
+      value = pack('>BHI7I5I5H', SLIDING, generation, now + period, used, cost, 0)
+    elseif #old >= LOG_HEAD then
+      local kind, ends, newest, count, units, low_time
+      local has_older = #old >= LOG_HEAD + NARROW
+      kind, generation, ends, used, newest, count, units, low_time =
+        read(has_older and '>BHI7I5I5HBI5' or '>BHI7I5I5H', old)
+      local time_left = ends - now
+      local is_narrow = newest > 0 and newest < 256 and #old == LOG_HEAD + NARROW * count
+      if kind == SLIDING and is_narrow and time_left > 0 and time_left < period then
+        local first = LOG_HEAD + 1
+        while count > 0 and units > 0 and (ends - low_time) % LOW_TIME >= time_left do
+          used, count, first = used - units, count - 1, first + NARROW
+          if count > 0 then units, low_time = read('>BI5', old, first) end
+        end
+        if units ~= 0 and used >= newest + count and used + cost <= limit and count + 1 < EXACT then
+          used = used + cost
+          value = pack('>BHI7I5I5Hc0BI5', SLIDING, generation, now + period, used, cost, count + 1,
+            string.sub(old, first), newest, ends % LOW_TIME)
+        end
+      end
     end
-  end
-  if value then
-    values[key], admitted = value, 1
-    reply[#reply + 1] = packed
-    fault = fault or redis.pcall('SET', keys[key], value, 'PX', arguments[index + 1]).err
-  else
-    if not run then
-      run, finish, counters = general_code(now, time_at > 0, generation_high * 256 + generation_low, values, reply)
+
+    if value then
+      fault = fault or redis.pcall('SET', keys[key], value, 'PX', lifetime).err
+      if #keys == 1 and not fault then return value end
     end
-    if repeats == SHADOW then
-      run(jobs, at + 2, at + 2 * entries, admitted)
+    reply = reply or { now }
+    if value then
+      reply[#reply + 1] = -(used * 65536 + generation)
     else
-      admitted = run(jobs, at + 2, at + 2 * entries, repeats)
+      general = general or general_code(now, time_at > 0, new_generation, values, reply)
+      general.check(key, cost, limit, period)
     end
   end
-  at = at + 2 * entries + 2
+  last = last + jobs
 end
 
-fault = fault or finish and finish(keys)
+reply = reply or { now }
+if last < #keys then
+  general = general or general_code(now, time_at > 0, new_generation, values, reply)
+  general.run_all(ARGV[2])
+end
+fault = fault or general and general.finish(keys)
 return fault and { fault, reply } or reply

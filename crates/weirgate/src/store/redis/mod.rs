@@ -1,6 +1,7 @@
 mod address;
 mod builder;
 mod call;
+mod command;
 mod connector;
 mod dispatcher;
 mod driver;

@@ -17,6 +17,7 @@ use redis::Value;
 
 use super::address::Address;
 use super::call::{self, Call, Sharing};
+use super::command;
 use super::handshake::{Connection, Event, EventSink, Handshake, Happened, RETRY_EVERY};
 use super::health::{Failures, Health};
 use super::heartbeat::Heartbeat;
@@ -46,6 +47,7 @@ pub(super) struct Node {
     heard: Duration,
     /// What its last answer took.
     round_trip: Duration,
+    has_struct: bool,
     declares_until: Option<Instant>,
 }
 
@@ -90,6 +92,7 @@ impl Node {
             traffic: Traffic::default(),
             heard: now.running,
             round_trip: Duration::ZERO,
+            has_struct: false,
             declares_until: None,
         };
         node.connect();
@@ -158,7 +161,8 @@ impl Node {
         false
     }
 
-    fn go_up(&mut self, Connection { wire, round_trip, complaint }: Connection, now: Now) {
+    fn go_up(&mut self, connection: Connection, now: Now) {
+        let Connection { wire, round_trip, has_struct, complaint } = connection;
         if let Some(server) = &mut self.server {
             server.handshake = None;
             server.next_attempt = now.real + RETRY_EVERY;
@@ -166,6 +170,7 @@ impl Node {
         self.state = State::Up(wire, Heartbeat::new());
         self.heard = now.running;
         self.round_trip = round_trip;
+        self.has_struct = has_struct;
         // Their wait for the connection was no overload.
         self.queue.iter_mut().for_each(|job| job.queued = now.running);
         match complaint {
@@ -241,7 +246,7 @@ impl Node {
                 if call.is_asking() {
                     wire.queue(&redis::cmd("ASKING"));
                 }
-                wire.queue(&call.command(self.setup.injected_time()));
+                wire.queue(&command::write(call, self.setup.injected_time(), self.has_struct));
             }
             self.traffic.add_flight(calls, now.running);
         }

@@ -5,6 +5,7 @@ use redis::{Cmd, Value};
 use super::call::Call;
 use super::job::{Job, Target};
 use super::setup::Setup;
+use super::{command, script};
 use crate::algorithm::Operation;
 use crate::store::{Entry, NamedQuota};
 use crate::{Algorithm, Key, Quota};
@@ -25,7 +26,12 @@ pub(super) fn job(setup: &Setup, tag: &str, names: &[&str], operation: Operation
 /// With the script's text, so that the server has it afterwards.
 pub(super) fn loading(mut job: Box<Job>) -> Cmd {
     job.retries.send_script = true;
-    Call::of([job]).command(None)
+    command::write(&mut Call::of([job]), None, false)
+}
+
+/// Gives 1 if the server can run the script's short path. It names a key, as proxies need.
+pub(super) fn has_struct(job: &Job) -> Cmd {
+    redis::cmd("EVAL").arg(script::HAS_STRUCT).arg(1).arg(&job.targets[0].name).take()
 }
 
 /// A proxy that routes by key has no server to send this to. It says so, or hangs up.

@@ -1,5 +1,7 @@
 //! The script's reply, into readings.
 
+use std::ops::Range;
+
 use redis::Value;
 use smallvec::{SmallVec, smallvec};
 
@@ -16,6 +18,8 @@ pub(super) const NOT_OURS: &str = "the reply is not one of our script's";
 /// What a call came to.
 pub(super) enum Outcome<'a> {
     Decided(&'a [Value]),
+    /// Its one job was admitted, and this is the counter's new value.
+    Admitted(&'a [u8]),
     /// It was decided, and then a write failed with this error.
     Unrecorded(String, &'a [Value]),
     /// The script did not run, or not as far as a write.
@@ -32,10 +36,24 @@ impl<'a> Outcome<'a> {
                 }
                 numbers => Self::Decided(numbers),
             },
+            Value::BulkString(value) => Self::Admitted(value),
             Value::ServerError(error) => Self::Rejected(error_text(error)),
             _ => Self::Rejected(NOT_OURS.into()),
         }
     }
+}
+
+/// The numbers that the script would have given in place of this `value` of the job's sliding window.
+pub(super) fn numbers_of(job: &Job, value: &[u8]) -> Option<[Value; 2]> {
+    let field = |at: Range<usize>| {
+        let bytes = value.get(at).filter(|_| value[0] == b's')?;
+        Some(bytes.iter().fold(0, |number, &byte| number << u8::BITS | i64::from(byte)))
+    };
+    let generation = field(1..3)?;
+    let ends = field(3..10)?;
+    let used = field(10..15)?;
+    let now = ends - job.targets[0].entry.quota().period as i64;
+    Some([Value::Int(now), Value::Int(-(used << u16::BITS | generation))])
 }
 
 /// What a job was told, and whether it holds only if the call was recorded.
@@ -149,7 +167,7 @@ fn take_number(numbers: &mut &[Value]) -> Option<u64> {
 }
 
 /// A server with a later Lua, such as Dragonfly, sends whole numbers as floats or as text.
-fn integer(value: &Value) -> Option<i64> {
+pub(super) fn integer(value: &Value) -> Option<i64> {
     if let Value::Int(number) = value {
         return Some(*number);
     }

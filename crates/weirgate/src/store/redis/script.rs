@@ -12,7 +12,6 @@ use crate::store::Entry;
 /// The general code is the body of a function, so that a call that does not need it does not pay for
 /// defining it.
 pub(super) const TEXT: &str = concat!(
-    include_str!("append.lua"),
     "local function general_code(...)\n",
     include_str!("counters.lua"),
     "end\n",
@@ -35,7 +34,11 @@ enum Action {
 
 pub(super) type Argument = SmallVec<[u8; 72]>;
 
-/// Whether append.lua can take the entry, if it is alone in its job.
+/// Gives 1 if the server has `struct`, with all that the short path needs of it.
+pub(super) const HAS_STRUCT: &str = "local number, text = struct.unpack('>I7s', \
+    struct.pack('>I7c0B', 2 ^ 52 + 1, 'ok', 0)) return number == 2 ^ 52 + 1 and text == 'ok' and 1";
+
+/// Whether the short path can take the entry, if it is alone in its job.
 pub(super) fn is_usual(entry: &Entry) -> bool {
     let quota = entry.quota();
     matches!(entry.operation, Operation::Check(cost @ 1..256) if cost <= quota.limit)
@@ -44,11 +47,16 @@ pub(super) fn is_usual(entry: &Entry) -> bool {
         && quota.period < 1 << 40
 }
 
-/// For how many milliseconds append.lua has Redis keep the entry's key, in decimal.
-pub(super) fn lifetime(entry: &Entry, is_clock_injected: bool) -> Argument {
-    // As in counters.lua.
+/// Adds a run of so many usual jobs, which all have the cost and the quota of this entry.
+pub(super) fn add_run(head: &mut Argument, jobs: usize, entry: &Entry, is_clock_injected: bool) {
+    let quota = entry.quota();
+    head.extend([jobs as u8, entry.operation.asked().unwrap_or(0) as u8]);
+    head.extend_from_slice(&quota.limit.to_be_bytes()[6..]);
+    head.extend_from_slice(&quota.period.to_be_bytes()[3..]);
+    // The key's lifetime in milliseconds, as in counters.lua.
     let grace = if is_clock_injected { 3_600_000 } else { 1 };
-    decimal(entry.quota().period.div_ceil(1000) + grace)
+    head.extend(decimal(quota.period.div_ceil(1000) + grace));
+    head.push(0);
 }
 
 pub(super) fn decimal(number: u64) -> Argument {

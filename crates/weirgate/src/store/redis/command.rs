@@ -1,0 +1,164 @@
+//! A call's jobs, as the arguments that main.lua describes.
+
+use std::collections::HashMap;
+
+use redis::Cmd;
+use smallvec::{SmallVec, smallvec};
+
+use super::call::{Call, Fold};
+use super::job::Job;
+use super::script::{self, Argument};
+use crate::store::Entry;
+
+/// The repeats of a shadow, as in counters.lua.
+const SHADOW: u8 = 0;
+/// The places in `ARGV[1]` of the numbers that say where the time and the undeclared keys are.
+const TIME_AT: usize = 2;
+const KEYS_AT: usize = 3;
+
+/// Also sets the call's folds. `time` comes from an injected clock. `has_struct` says whether the
+/// server can run the short path.
+pub(super) fn write(call: &mut Call, time: Option<u64>, has_struct: bool) -> Cmd {
+    let jobs = &call.jobs[..];
+    let mut plan = Plan::of(jobs);
+    let mut head: Argument = smallvec![fastrand::u8(..), fastrand::u8(..), 0, 0];
+    let mut keys: SmallVec<[&str; 4]> = SmallVec::new();
+    let mut folds: SmallVec<[Fold; 1]> = SmallVec::new();
+
+    let entry = |step: &Step| &jobs[usize::from(step.fold[0])].targets[0].entry;
+    let is_usual = |step: &Step| {
+        let is_alone = matches!(step.keys[..], [key] if plan.keys[key].steps == 1);
+        has_struct && is_alone && step.fold.len() == 1 && script::is_usual(entry(step))
+    };
+    let (mut usual, others): (Steps, Steps) = plan.steps.drain(..).partition(is_usual);
+    usual.sort_by_key(|step| usual_terms(entry(step)));
+    for run in usual.chunk_by(|one, next| usual_terms(entry(one)) == usual_terms(entry(next))) {
+        script::add_run(&mut head, run.len(), entry(&run[0]), time.is_some());
+    }
+    for step in usual {
+        keys.push(plan.keys[step.keys[0]].name);
+        folds.push(step.fold);
+    }
+
+    // From `ARGV[2]` on.
+    let mut arguments: SmallVec<[Argument; 3]> = SmallVec::new();
+    if !others.is_empty() {
+        arguments.push(Argument::new());
+    }
+    for step in others {
+        let mut step_keys = step.keys.iter();
+        for (at, group) in jobs[usize::from(step.fold[0])].groups().enumerate() {
+            let repeats = if at == 0 { step.fold.len() as u8 } else { SHADOW };
+            arguments[0].extend([group.len() as u8, repeats]);
+            for (target, &key) in group.iter().zip(&mut step_keys) {
+                let number = *plan.keys[key].number.get_or_insert_with(|| {
+                    keys.push(&target.name);
+                    keys.len() as u8
+                });
+                let terms_at = place_of(script::terms(&target.entry), &mut arguments);
+                arguments[0].extend([number, terms_at]);
+            }
+        }
+        folds.push(step.fold);
+    }
+    if let Some(time) = time {
+        head[TIME_AT] = next_place(&arguments);
+        arguments.push(script::decimal(time));
+    }
+    let mut undeclared = SmallVec::new();
+    if call.is_across_slots {
+        head[KEYS_AT] = next_place(&arguments);
+        undeclared = std::mem::take(&mut keys);
+    }
+
+    let words = 4 + keys.len() + arguments.len() + undeclared.len();
+    let mut command = Cmd::with_capacity(words, 64 * words);
+    if jobs.iter().any(|job| job.retries.send_script) {
+        command.arg("EVAL").arg(script::TEXT);
+    } else {
+        command.arg("EVALSHA").arg(&*script::SHA1);
+    }
+    command.arg(keys.len()).arg(&keys[..]).arg(&head[..]);
+    for argument in &arguments {
+        command.arg(&argument[..]);
+    }
+    command.arg(&undeclared[..]);
+    call.folds = folds;
+    command
+}
+
+fn usual_terms(entry: &Entry) -> (Option<u64>, u64, u64) {
+    (entry.operation.asked(), entry.quota().limit, entry.quota().period)
+}
+
+fn next_place(arguments: &[Argument]) -> u8 {
+    arguments.len() as u8 + 2
+}
+
+/// The place in `ARGV` of these terms. They are added if they are new.
+fn place_of(terms: Argument, arguments: &mut SmallVec<[Argument; 3]>) -> u8 {
+    let known = (1..arguments.len()).find(|&at| arguments[at] == terms);
+    let place = next_place(&arguments[..known.unwrap_or(arguments.len())]);
+    if known.is_none() {
+        arguments.push(terms);
+    }
+    place
+}
+
+/// What the script is to do, with identical checks folded.
+struct Plan<'a> {
+    steps: Steps,
+    keys: SmallVec<[PlannedKey<'a>; 4]>,
+}
+
+type Steps = SmallVec<[Step; 1]>;
+
+struct Step {
+    fold: Fold,
+    /// For each target of its jobs, a place in the plan's keys.
+    keys: SmallVec<[usize; 2]>,
+}
+
+struct PlannedKey<'a> {
+    name: &'a str,
+    /// How many steps have it, and which was the last.
+    steps: usize,
+    last_step: usize,
+    /// Its place in `KEYS`, once it has one.
+    number: Option<u8>,
+}
+
+impl<'a> Plan<'a> {
+    /// A job joins an identical one if no other has come between them on any of their keys.
+    fn of(jobs: &'a [Box<Job>]) -> Self {
+        let mut plan = Self { steps: Steps::new(), keys: SmallVec::new() };
+        // The keys of one job all differ, so a lone job needs no table.
+        let table = || HashMap::with_capacity_and_hasher(jobs.len(), ahash::RandomState::new());
+        let mut places = (jobs.len() > 1).then(table);
+        for (index, job) in jobs.iter().enumerate() {
+            let mut keys: SmallVec<[usize; 2]> = SmallVec::new();
+            for target in &job.targets {
+                let name = target.name.as_str();
+                let new = plan.keys.len();
+                let at = places.as_mut().map_or(new, |places| *places.entry(name).or_insert(new));
+                if at == new {
+                    plan.keys.push(PlannedKey { name, steps: 0, last_step: 0, number: None });
+                }
+                keys.push(at);
+            }
+            let last = plan.keys[keys[0]].last_step;
+            let is_last = |&at: &usize| plan.keys[at].steps > 0 && plan.keys[at].last_step == last;
+            if keys.iter().all(is_last) && job.repeats(&jobs[usize::from(plan.steps[last].fold[0])])
+            {
+                plan.steps[last].fold.push(index as u8);
+                continue;
+            }
+            for &at in &keys {
+                plan.keys[at].steps += 1;
+                plan.keys[at].last_step = plan.steps.len();
+            }
+            plan.steps.push(Step { fold: smallvec![index as u8], keys });
+        }
+        plan
+    }
+}
