@@ -59,6 +59,11 @@ impl Dispatcher {
         self.nodes.values().any(Node::is_timed)
     }
 
+    /// So many new jobs can wait for the next reply or tick, at no loss of time.
+    pub fn jobs_wanted(&self) -> usize {
+        self.nodes.values().map(Node::jobs_wanted).min().unwrap_or(1)
+    }
+
     pub fn route(&mut self, job: Box<Job>) {
         let now = self.now;
         let server = &self.owners[usize::from(job.slot)];
@@ -68,8 +73,8 @@ impl Dispatcher {
         }
     }
 
-    /// Routes a job and sends it, with no more than any thread may do. Returns its server's round
-    /// trip if all of it has been written.
+    /// Routes a job and sends it, with no more than any thread may do. Returns its server's best
+    /// round trip if all of it has been written.
     pub fn send_at_once(
         &mut self,
         job: Box<Job>,
@@ -80,7 +85,7 @@ impl Dispatcher {
         };
         node.accept(job, self.now);
         let is_written = matches!(node.poll_send(cx, self.now), Poll::Ready(Ok(())));
-        Ok(is_written.then(|| node.round_trip()))
+        Ok(is_written.then(|| node.best_round_trip()))
     }
 
     /// Makes the node if there is none yet. `slots` are some that it has.

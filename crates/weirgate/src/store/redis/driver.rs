@@ -9,18 +9,16 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
-use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 
 use super::dispatcher::Dispatcher;
 use super::handshake::Event;
 use super::health::Failures;
+use super::inbox::Inbox;
 use super::job::Job;
 use super::layout;
 use super::setup::Setup;
 use super::stopwatch::Stopwatch;
 
-/// So many messages are read before the sockets get their turn.
-const MESSAGES_AT_ONCE: usize = 4096;
 /// How often an idle thread looks whether a heartbeat or a reminder is due.
 const IDLE_TICK: Duration = Duration::from_millis(500);
 
@@ -38,7 +36,7 @@ enum Message {
 pub(super) struct Driver {
     /// Weak, so that the jobs fail if the thread does.
     core: Weak<Mutex<Core>>,
-    outbox: UnboundedSender<Message>,
+    inbox: Arc<Inbox<Message>>,
 }
 
 struct Core {
@@ -52,16 +50,16 @@ struct Core {
 
 impl Driver {
     pub fn start(setup: Arc<Setup>, failures: Failures) -> io::Result<Self> {
-        let (outbox, inbox) = mpsc::unbounded_channel();
+        let inbox = Arc::new(Inbox::new());
         let find_servers = Arc::new(Notify::new());
         let watcher = {
-            let outbox = outbox.clone();
-            let report = move |report| _ = outbox.send(Message::Layout(report));
+            let inbox = inbox.clone();
+            let report = move |report| inbox.add_urgent(Message::Layout(report));
             layout::watch(setup.clone(), find_servers.clone(), report)
         };
         let events = {
-            let outbox = outbox.clone();
-            Arc::new(move |event| _ = outbox.send(Message::Event(event)))
+            let inbox = inbox.clone();
+            Arc::new(move |event| inbox.add_urgent(Message::Event(event)))
         };
         let mut stopwatch = Stopwatch::new(setup.connector.deadline);
         let now = stopwatch.read(Instant::now());
@@ -72,24 +70,24 @@ impl Driver {
             is_in_use: false,
             is_stopping: false,
         }));
-        let driver = Self { core: Arc::downgrade(&core), outbox };
+        let driver = Self { core: Arc::downgrade(&core), inbox: inbox.clone() };
 
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         std::thread::Builder::new().name("weirgate-redis".into()).spawn(move || {
             runtime.spawn(watcher);
-            runtime.block_on(run(core, inbox));
+            runtime.block_on(run(core, Reader(inbox)));
             runtime.shutdown_background();
         })?;
         Ok(driver)
     }
 
     pub fn send(&self, job: Box<Job>) {
-        _ = self.outbox.send(Message::Job(job));
+        self.inbox.add(Message::Job(job));
     }
 
     /// Writes the job from the caller's thread, since waking another takes as long as a near Redis
-    /// does. No other job may be on its way, or this one could overtake it. Returns the round trip
-    /// to expect, if the job has left.
+    /// does. No other job may be on its way, or this one could overtake it. Returns the server's
+    /// best round trip, if the job has left.
     pub fn send_lone(&self, job: Box<Job>) -> Option<Duration> {
         let core = self.core.upgrade()?;
         let Some(mut core) = core.try_lock() else {
@@ -103,7 +101,7 @@ impl Driver {
         drop(core);
         match sent {
             Ok(Some(round_trip)) if is_ticking => return Some(round_trip),
-            Ok(_) => _ = self.outbox.send(Message::Wake),
+            Ok(_) => self.inbox.add_urgent(Message::Wake),
             Err(job) => self.send(job),
         }
         None
@@ -112,23 +110,29 @@ impl Driver {
 
 impl Drop for Driver {
     fn drop(&mut self) {
-        _ = self.outbox.send(Message::Stop);
+        self.inbox.add_urgent(Message::Stop);
     }
 }
 
-async fn run(core: Arc<Mutex<Core>>, mut inbox: UnboundedReceiver<Message>) {
+/// It closes the inbox however the thread ends, so that no job waits there for good.
+struct Reader(Arc<Inbox<Message>>);
+
+impl Drop for Reader {
+    fn drop(&mut self) {
+        self.0.close();
+    }
+}
+
+async fn run(core: Arc<Mutex<Core>>, inbox: Reader) {
     let mut timer = pin!(tokio::time::sleep(Duration::ZERO));
     let mut messages = Vec::new();
     let turns = poll_fn(|cx| {
         let mut core = core.lock();
         core.read_time();
+        inbox.0.take(&mut messages);
+        messages.drain(..).for_each(|message| core.handle(message));
         // Redis is not to blame if it was this thread that was kept waiting, so replies come first.
         core.dispatcher.read(cx);
-        if inbox.poll_recv_many(cx, &mut messages, MESSAGES_AT_ONCE).is_ready() {
-            messages.drain(..).for_each(|message| core.handle(message));
-            // The inbox may have more, and a new connection has yet to be read from.
-            cx.waker().wake_by_ref();
-        }
         let next_tick = core.keep_time().into();
         core.dispatcher.write(cx);
         if timer.deadline() != next_tick {
@@ -137,6 +141,7 @@ async fn run(core: Arc<Mutex<Core>>, mut inbox: UnboundedReceiver<Message>) {
         if timer.as_mut().poll(cx).is_ready() {
             cx.waker().wake_by_ref();
         }
+        inbox.0.wait_for(core.dispatcher.jobs_wanted(), cx.waker());
         let is_done = core.is_stopping && core.dispatcher.is_idle();
         if is_done { Poll::Ready(()) } else { Poll::Pending }
     });

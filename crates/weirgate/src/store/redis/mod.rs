@@ -9,6 +9,7 @@ mod fault;
 mod handshake;
 mod health;
 mod heartbeat;
+mod inbox;
 mod job;
 mod layout;
 mod level;
@@ -24,6 +25,7 @@ mod stopwatch;
 mod tls;
 mod traffic;
 mod url;
+mod vigil;
 mod wire;
 
 use std::fmt;
@@ -35,9 +37,10 @@ use smallvec::SmallVec;
 pub use self::builder::RedisStoreBuilder;
 use self::driver::Driver;
 use self::health::Failures;
-use self::job::{Answer, Job, Places, Target};
+use self::job::{Job, Places, Target};
 use self::refusals::Stamp;
 use self::setup::Setup;
+use self::vigil::Vigil;
 use super::{Batch, Failure, Reply, Scope, Store, StoreError};
 use crate::{Clock, Error, Key};
 
@@ -84,6 +87,7 @@ struct Shared {
     corrections: Places,
     failures: Failures,
     scopes: ahash::RandomState,
+    vigil: Arc<Vigil>,
 }
 
 impl RedisStore {
@@ -114,6 +118,7 @@ impl RedisStore {
             corrections: Places::new(max_queued),
             failures,
             scopes: ahash::RandomState::new(),
+            vigil: Arc::default(),
         })))
     }
 
@@ -127,20 +132,28 @@ impl RedisStore {
     }
 
     /// `stamps` is empty if refusals are not remembered.
-    fn send(&self, batch: &Batch<'_>, stamps: &[Stamp]) -> Result<Answer, Failure> {
-        let Shared { driver, questions, corrections, .. } = &*self.0;
+    fn send(&self, batch: &Batch<'_>, stamps: &[Stamp]) -> Result<Reply, Failure> {
+        let Shared { driver, questions, corrections, vigil, .. } = &*self.0;
         let is_question = batch.entries().all(|entry| entry.operation.is_question());
         let is_lone = questions.taken() + corrections.taken() == 0;
         let place = if is_question { questions } else { corrections }.take();
         let place = place.ok_or(Failure::Overloaded)?;
         let (targets, slot) = self.targets(batch, stamps)?;
         let (job, answer) = Job::new(targets, slot, Some(place));
-        if is_lone {
-            driver.send_lone(job);
+        let best_round_trip = if is_lone {
+            driver.send_lone(job)
         } else {
             driver.send(job);
-        }
-        Ok(answer)
+            None
+        };
+        let vigil =
+            best_round_trip.is_some_and(|best| vigil.is_worth_it(best)).then(|| vigil.clone());
+        Ok(Reply::later(async move {
+            if let Some(vigil) = vigil {
+                vigil.keep(|| !answer.is_empty()).await;
+            }
+            answer.await.map_err(|_| StoreError::failed("its thread has ended"))?
+        }))
     }
 
     /// The entries with their keys in Redis, and the slot that all of those are in.
@@ -174,16 +187,14 @@ impl Store for RedisStore {
         if let Some(readings) = refusals.and_then(|refusals| refusals.recall(&batch, &stamps)) {
             return Reply::ready(Ok(readings));
         }
-        let answer = match self.send(&batch, &stamps) {
-            Ok(answer) => answer,
+        let reply = match self.send(&batch, &stamps) {
+            Ok(reply) => reply,
             Err(failure) => return Reply::ready(Err(StoreError(failure))),
         };
         if let Some(refusals) = refusals {
             refusals.forget(&batch, &stamps);
         }
-        Reply::later(async {
-            answer.await.map_err(|_| StoreError::failed("its thread has ended"))?
-        })
+        reply
     }
 
     fn scope(&self, key: &Key) -> Scope {

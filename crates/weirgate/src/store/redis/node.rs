@@ -123,8 +123,16 @@ impl Node {
         }
     }
 
-    pub fn round_trip(&self) -> Duration {
-        self.round_trip
+    pub fn best_round_trip(&self) -> Duration {
+        self.traffic.best_round_trip
+    }
+
+    /// How many more jobs it takes before something can be done with them.
+    pub fn jobs_wanted(&self) -> usize {
+        match self.state {
+            State::Up(..) => self.traffic.jobs_wanted(self.queue.len(), self.round_trip),
+            State::Connecting | State::Down(_) => 1,
+        }
     }
 
     fn waiting(&self) -> usize {
@@ -287,7 +295,7 @@ impl Node {
                 return None;
             };
             self.round_trip = now.running - sent.at;
-            self.traffic.answered(&sent.call, patience.is_late(self.round_trip));
+            self.traffic.answered(&sent.call, self.round_trip, patience.is_late(self.round_trip));
             return Some((sent.call, reply));
         }
     }

@@ -20,6 +20,7 @@ pub(super) struct Traffic {
     counters: usize,
     /// How many counters may be under way.
     window: usize,
+    pub best_round_trip: Duration,
 }
 
 pub(super) struct Sent {
@@ -32,7 +33,14 @@ pub(super) struct Sent {
 
 impl Default for Traffic {
     fn default() -> Self {
-        Self { sent: VecDeque::new(), flights: 0, jobs: 0, counters: 0, window: WIDEST_WINDOW }
+        Self {
+            sent: VecDeque::new(),
+            flights: 0,
+            jobs: 0,
+            counters: 0,
+            window: WIDEST_WINDOW,
+            best_round_trip: Duration::MAX,
+        }
     }
 }
 
@@ -48,8 +56,18 @@ impl Traffic {
 
     /// A lone job leaves at once, and a backlog earns more flights.
     pub fn has_room(&self, queued: usize, round_trip: Duration) -> bool {
-        let is_worth_it = round_trip >= FAR || self.flights < USUAL_FLIGHTS + queued / call::FULL;
-        self.flights == 0 || (is_worth_it && self.counters < self.window)
+        self.flights == 0
+            || (self.counters < self.window && queued >= self.smallest_flight(round_trip))
+    }
+
+    /// How many jobs must join the queue before another flight can leave.
+    pub fn jobs_wanted(&self, queued: usize, round_trip: Duration) -> usize {
+        let smallest = self.smallest_flight(round_trip);
+        if queued < smallest { smallest - queued } else { call::FULL }
+    }
+
+    fn smallest_flight(&self, round_trip: Duration) -> usize {
+        if self.flights < USUAL_FLIGHTS || round_trip >= FAR { 1 } else { call::FULL }
     }
 
     pub fn add_flight(&mut self, calls: Vec<Call>, now: Duration) {
@@ -78,7 +96,8 @@ impl Traffic {
 
     /// After a late answer the server gets one flight at a time. If our load was the cause, it is then
     /// on time again and the window opens. If not, it is then silent for a deadline, and fails.
-    pub fn answered(&mut self, call: &Call, was_late: bool) {
+    pub fn answered(&mut self, call: &Call, round_trip: Duration, was_late: bool) {
+        self.best_round_trip = self.best_round_trip.min(round_trip);
         self.window = if was_late { 0 } else { WIDEST_WINDOW.min(self.window + call.counters) };
     }
 }
