@@ -94,7 +94,7 @@ function draw(status) {
   const latency = store.mean_latency_ms === null ? "" : `, ${store.mean_latency_ms.toFixed(2)} ms on average`;
   const texts = {
     about: `Version ${status.version}, up ${duration(status.uptime_s, Math.floor)}, ${status.upstream ? `in front of ${status.upstream}` : "as forward auth"}.`,
-    health: store.error ? "Failing" : "Healthy",
+    health: store.full ? "Full" : store.error ? "Failing" : "Healthy",
     store: store.name + latency + (store.failures ? `, ${number(store.failures)} failed calls` : ""),
     refused: number(sum(rules.map((rule) => rule.refused))),
     recent: `${number(sum(rules.flatMap((rule) => rule.per_second.slice(-60).map((counts) => counts[1]))))} in the last minute`,
@@ -134,7 +134,8 @@ async function refresh() {
 
 function trouble({ store, reload_failed }) {
   const file = reload_failed && "The rules file has a fault, so the rules from before are in force. The log has the details.";
-  return [store.error && `The failure policy applies, as ${store.error}.`, file].filter(Boolean).join(" ");
+  const effect = store.full ? "New use is counted by each instance, or refused under deny" : "The failure policy applies";
+  return [store.error && `${effect}, as ${store.error}.`, file].filter(Boolean).join(" ");
 }
 
 $("#unlock").onsubmit = (event) => {

@@ -23,6 +23,7 @@ Examples:
   weirgate serve --limit 5/10s                                    answer 200 or 429
   weirgate serve --limit 100/1m --upstream http://127.0.0.1:3000  protect an application
   weirgate check weirgate.toml --request 'POST /login'            see which rules apply
+  weirgate check weirgate.toml --connect                          try Redis and the upstream
   weirgate replay --limit 30/1m access.log                        try a limit on past traffic";
 
 /// An exact rate limiter in front of any HTTP application
@@ -31,7 +32,7 @@ Examples:
 enum Command {
     /// Enforce limits, as a reverse proxy or as forward auth
     Serve(serve::Options),
-    /// Validate a rules file, and show which rules a request meets
+    /// Validate a rules file, show which rules a request meets, or try Redis and the upstream
     Check(check::Options),
     /// Show what limits would have done to the traffic in access logs
     Replay(replay::Options),
@@ -49,14 +50,20 @@ fn main() -> ExitCode {
         Command::Replay(options) => replay::run(options),
         Command::Completions { shell } => Ok(completions(shell)),
     };
-    let printed = output.and_then(|text| match std::io::stdout().write_all(text.as_bytes()) {
+    let Err(error) = output.and_then(|text| print(&text)) else { return ExitCode::SUCCESS };
+    if let Some(problems) = error.downcast_ref::<check::Problems>() {
+        _ = print(&problems.report);
+    }
+    eprintln!("error: {error:#}");
+    ExitCode::from(if error.is::<BadUsage>() { 2 } else { 1 })
+}
+
+fn print(text: &str) -> anyhow::Result<()> {
+    match std::io::stdout().write_all(text.as_bytes()) {
         // A reader such as `head` has seen all that it wants.
         Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => Ok(()),
         result => Ok(result?),
-    });
-    let Err(error) = printed else { return ExitCode::SUCCESS };
-    eprintln!("error: {error:#}");
-    ExitCode::from(if error.is::<BadUsage>() { 2 } else { 1 })
+    }
 }
 
 fn completions(shell: clap_complete::Shell) -> String {

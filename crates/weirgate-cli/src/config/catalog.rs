@@ -82,6 +82,9 @@ pub(super) fn belongs(key: &str) -> Option<&'static str> {
     }
 }
 
+/// The value of a setting whose flag alone means `true`.
+const SWITCH: &str = "BOOL";
+
 const SERVER: &str = "Server";
 const STORE: &str = "Store";
 const CLIENTS: &str = "Clients";
@@ -98,11 +101,14 @@ pub(super) const SETTINGS: &[Setting] = &[
     setting(SERVER, "log_format", "FORMAT", "text or json").or("text"),
     setting(SERVER, "workers", "N", "Threads that serve requests [default: one for each core]"),
 
-    setting(STORE, "store", "URL", "memory, or a redis://, redis+cluster:// or redis+sentinel:// URL; rediss for TLS").or("memory"),
+    setting(STORE, "store", "URL", "memory, or a redis://, redis+cluster://, redis+sentinel:// or unix:// URL; rediss for TLS").or("memory"),
     setting(STORE, "store_file", "FILE", "A file with the store's URL"),
     setting(STORE, "store_prefix", "TEXT", "What Redis keys start with").or("weirgate"),
-    setting(STORE, "store_ca", "FILE", "Certificates to trust for Redis, in place of the system's"),
-    setting(STORE, "store_timeout", "TIME", "The deadline of each check").or("250ms"),
+    setting(STORE, "store_ca", "FILE", "Certificates to trust for Redis, in place of the system's; it may be the server's own"),
+    setting(STORE, "store_cert", "FILE", "A client certificate for Redis"),
+    setting(STORE, "store_key", "FILE", "That certificate's key [default: in the certificate's file]"),
+    setting(STORE, "store_across_slots", SWITCH, "Let the checks for one Cluster node share a call, whatever their slots").or("false"),
+    setting(STORE, "store_timeout", "TIME", "How long Redis may take to answer").or("250ms"),
     setting(STORE, "on_store_failure", "POLICY", "allow, local or deny").or("allow"),
     setting(STORE, "max_keys", "N", "The most keys to hold in memory").or("1000000"),
     setting(STORE, "max_bytes", "SIZE", "The most memory for those keys; the default holds only without --max-keys").or("256MiB"),
@@ -153,7 +159,7 @@ impl<const P: Purpose> Args for Flags<P> {
         let args = SETTINGS.iter().filter(|setting| setting.serves(P)).map(|setting| {
             let default =
                 setting.default.map(|text| format!(" [default: {text}]")).unwrap_or_default();
-            Arg::new(setting.key)
+            let arg = Arg::new(setting.key)
                 .long(setting.flag())
                 .value_name(setting.value)
                 .help_heading(setting.heading)
@@ -162,7 +168,12 @@ impl<const P: Purpose> Args for Flags<P> {
                     ArgAction::Append
                 } else {
                     ArgAction::Set
-                })
+                });
+            if setting.value == SWITCH {
+                arg.num_args(0..=1).default_missing_value("true")
+            } else {
+                arg
+            }
         });
         command.args(args).after_help(
             "Each setting is also a key in the rules file (max_keys) and a variable \

@@ -17,7 +17,8 @@ use super::fault::{Fault, Place};
 use super::file::read_text;
 use super::table::Table;
 use super::values::{
-    Address, ForwardAuthHeaders, LogFormat, Number, Origin, Pause, Size, StoreUrl, Time, Upstream,
+    Address, ForwardAuthHeaders, LogFormat, Number, Origin, Pause, Size, StoreUrl, Switch, Time,
+    Upstream,
 };
 
 const BILLION: u64 = 1_000_000_000;
@@ -87,12 +88,6 @@ impl Settings {
         let ipv6_prefix = table.required::<Number<0, 128>>("ipv6_prefix")?.0 as u8;
         let clients = Clients::new().header(client_ip_header.as_str()).ipv6_prefix(ipv6_prefix);
 
-        let mut redis = RedisStore::builder()
-            .prefix(table.required::<String>("store_prefix")?)
-            .timeout(time("store_timeout")?);
-        if let Some(ca_file) = path("store_ca")? {
-            redis = redis.ca_file(ca_file);
-        }
         // Whoever has set max_keys has sized the store, and the default must not make it smaller.
         let bounds_bytes = table.has("max_bytes") || !table.has("max_keys");
         let max_bytes = table.required::<Size<MIB, TIB>>("max_bytes")?.0;
@@ -121,7 +116,7 @@ impl Settings {
                 None => std::thread::available_parallelism().map_or(1, usize::from),
             },
             store: secret(&table, "store_file", folder)?.unwrap_or(table.required("store")?).into(),
-            redis,
+            redis: redis(&table, folder)?,
             on_store_failure: table.required("on_store_failure")?,
             max_keys: count("max_keys")?,
             max_bytes: bounds_bytes.then(|| usize::try_from(max_bytes).unwrap_or(usize::MAX)),
@@ -192,7 +187,9 @@ impl Settings {
             ));
         }
         match &self.store {
-            StoreUrl::Memory => table.forbid(&["store_ca"], "without a rediss:// store")?,
+            StoreUrl::Memory => {
+                table.forbid(&["store_ca", "store_cert"], "without a rediss:// store")?;
+            }
             StoreUrl::Redis(url) => {
                 let key = if table.has("store_file") { "store_file" } else { "store" };
                 self.redis.validate(url).map_err(|error| table.fault(key, error).secret())?;
@@ -223,6 +220,24 @@ impl Settings {
             .filter(|key| differs(key))
             .collect()
     }
+}
+
+fn redis(table: &Table, folder: Option<&Path>) -> Result<RedisStoreBuilder, Fault> {
+    let mut redis = RedisStore::builder()
+        .prefix(table.required::<String>("store_prefix")?)
+        .timeout(table.required::<Time>("store_timeout")?.0)
+        .across_slots(table.required::<Switch>("store_across_slots")?.0);
+    if let Some(ca_file) = path(table, "store_ca", folder)? {
+        redis = redis.ca_file(ca_file);
+    }
+    match path(table, "store_cert", folder)? {
+        Some(certificate) => {
+            let key = path(table, "store_key", folder)?.unwrap_or_else(|| certificate.clone());
+            redis = redis.client_certificate(certificate, key);
+        }
+        None => table.forbid(&["store_key"], "without store_cert")?,
+    }
+    Ok(redis)
 }
 
 /// A path in the rules file starts at the file's folder.

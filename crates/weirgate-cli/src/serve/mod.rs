@@ -29,6 +29,7 @@ use self::gateway::Gateway;
 use self::log::Log;
 use self::metrics::Metrics;
 use self::net::{Listener, Workers};
+pub use self::proxy::try_upstream;
 use self::proxy::{Backend, Proxy};
 use self::public::{Public, Role};
 use self::signals::Signals;

@@ -47,7 +47,7 @@ pub use self::counter::Counter;
 pub use self::memory::MemoryStoreBuilder;
 pub(crate) use self::named_quota::NamedQuota;
 #[cfg(feature = "redis")]
-pub use self::redis::RedisStoreBuilder;
+pub use self::redis::{Diagnosis, RedisStoreBuilder};
 pub(crate) use self::reply::{Failure, INLINE};
 pub use self::reply::{Readings, Reply, StoreError};
 use crate::{Clock, Key};

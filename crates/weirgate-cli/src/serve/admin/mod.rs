@@ -105,7 +105,7 @@ impl Admin {
             "/metrics" => {
                 let text = self
                     .report(|Gateway { metrics, store, .. }| {
-                        metrics.encode(&store.memory, store.health().is_ok())
+                        metrics.encode(&store.memory, store.health().err().as_ref())
                     })
                     .await?;
                 whole("application/openmetrics-text; version=1.0.0; charset=utf-8", text)

@@ -53,6 +53,7 @@ pub fn report(gateway: &Gateway, uptime: Duration) -> Value {
         "store": {
             "name": store.to_string(),
             "error": store.health().err().map(|error| error.to_string()),
+            "full": store.health().is_err_and(|error| error.is_full()),
             "failures": metrics.store_failures.get() + metrics.store_overloads.get(),
             "mean_latency_ms": metrics.mean_store_millis(),
             "keys": store.memory.keys(),

@@ -27,6 +27,8 @@ pub struct Metrics {
     store_micros: Counter,
     pub store_failures: Counter,
     pub store_overloads: Counter,
+    /// Those of the failures in which the store was full.
+    store_unrecorded: Counter,
     pub upstream_failures: Counter,
     dropped_log_lines: Counter,
     reloads: Counter,
@@ -76,6 +78,7 @@ impl Metrics {
             store_micros: Counter::default(),
             store_failures: Counter::default(),
             store_overloads: Counter::default(),
+            store_unrecorded: Counter::default(),
             upstream_failures: Counter::default(),
             dropped_log_lines,
             reloads: Counter::default(),
@@ -144,6 +147,9 @@ impl Metrics {
         self.store_latency.observe(latency.as_secs_f64());
         self.store_calls.inc();
         self.store_micros.inc_by(latency.as_micros() as u64);
+        if error.is_some_and(StoreError::is_full) {
+            self.store_unrecorded.inc();
+        }
         match error {
             Some(error) if error.is_failed() => _ = self.store_failures.inc(),
             Some(error) if error.is_overloaded() => _ = self.store_overloads.inc(),

@@ -5,6 +5,7 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::ConstGauge;
 use prometheus_client::registry::Registry;
 use weirgate::MemoryStore;
+use weirgate::store::StoreError;
 
 use super::{Metrics, OUTCOMES};
 
@@ -25,7 +26,7 @@ fn labelled<'a, const N: usize>(
 
 impl Metrics {
     /// In the OpenMetrics text format. Rules' names have no character that needs an escape there.
-    pub fn encode(&self, memory: &MemoryStore, store_is_up: bool) -> String {
+    pub fn encode(&self, memory: &MemoryStore, store_error: Option<&StoreError>) -> String {
         let mut registry = Registry::with_prefix("weirgate");
         let rules = self.rules.lock().clone();
         let decisions = rules.iter().flat_map(|(rule, tally)| {
@@ -49,7 +50,17 @@ impl Metrics {
         registry.register(
             "store_up",
             "Whether the store is answering",
-            ConstGauge::new(i64::from(store_is_up)),
+            ConstGauge::new(i64::from(store_error.is_none())),
+        );
+        registry.register(
+            "store_full",
+            "Whether Redis has no room to record checks",
+            ConstGauge::new(i64::from(store_error.is_some_and(StoreError::is_full))),
+        );
+        registry.register(
+            "store_unrecorded",
+            "Calls that a full Redis could not record",
+            self.store_unrecorded.clone(),
         );
         registry.register(
             "store_latency_seconds",

@@ -5,6 +5,7 @@ mod fields;
 mod outgoing;
 mod pool;
 mod resolve;
+mod trial;
 
 use std::error::Error;
 use std::io;
@@ -17,6 +18,7 @@ use hyper::body::Body as _;
 use self::dial::Dialer;
 use self::outgoing::Outgoing;
 use self::pool::Pool;
+pub use self::trial::try_upstream;
 use super::body::{Body, Problem};
 use super::gateway::Live;
 use super::metrics::Metrics;
@@ -103,12 +105,11 @@ impl Proxy {
     }
 
     fn explain(&self, fault: &(dyn Error + 'static), awaits_client: bool) -> Problem {
-        let causes = || std::iter::successors(Some(fault), |&fault| fault.source());
         // hyper blames its user when the body that it was given to send breaks off.
         if fault.downcast_ref::<hyper::Error>().is_some_and(hyper::Error::is_user) {
             return Problem::bad_request("the request's body broke off");
         }
-        let timed_out = causes()
+        let timed_out = chain(fault)
             .filter_map(<dyn Error>::downcast_ref::<io::Error>)
             .any(|error| error.kind() == io::ErrorKind::TimedOut);
         if timed_out && awaits_client {
@@ -121,7 +122,7 @@ impl Proxy {
         let Backend { dialer, metrics, log } = &*self.backend;
         metrics.upstream_failures.inc();
         if let Some(unlogged) = log.admit() {
-            let cause = causes().map(ToString::to_string).collect::<Vec<_>>().join(": ");
+            let cause = causes(fault);
             tracing::warn!(upstream = %dialer.upstream, cause, unlogged, "the upstream failed");
         }
         if timed_out {
@@ -138,4 +139,12 @@ impl Proxy {
             )
         }
     }
+}
+
+fn chain<'a>(fault: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
+    std::iter::successors(Some(fault), |&fault| fault.source())
+}
+
+fn causes(fault: &(dyn Error + 'static)) -> String {
+    chain(fault).map(ToString::to_string).collect::<Vec<_>>().join(": ")
 }

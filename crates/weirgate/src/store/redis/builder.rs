@@ -1,16 +1,20 @@
 //! The store's settings.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
-use super::RedisStore;
+use tokio::sync::oneshot;
+
 use super::connector::Connector;
+use super::diagnosis::{self, Diagnosis};
 use super::refusals::Refusals;
 use super::setup::Setup;
 use super::tls::TlsSettings;
 use super::url::Url;
-use crate::{Clock, Error};
+use super::{RedisStore, driver};
+use crate::{Clock, Error, Pending};
 
 /// The version of the stored format, which is part of each key's name.
 const FORMAT: &str = "1";
@@ -114,6 +118,32 @@ impl RedisStoreBuilder {
     /// Finds the errors that [`open`](Self::open) would, without connecting.
     pub fn validate(&self, url: impl AsRef<str>) -> Result<(), Error> {
         self.setup(url.as_ref()).map(drop)
+    }
+
+    /// Tries the set-up out: it reaches each server, and runs the script there on a key of its own. The
+    /// report has the version, topology, round trip, missing rights and eviction policy, and says what
+    /// to change. `weirgate check FILE --connect` prints it.
+    ///
+    /// ```no_run
+    /// let diagnosis = weirgate::RedisStore::builder().diagnose("redis://127.0.0.1")?.wait();
+    /// assert!(diagnosis.limits_hold(), "{diagnosis}");
+    /// # Ok::<(), weirgate::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// As for [`open`](Self::open). A server that cannot be reached is a finding.
+    pub fn diagnose(&self, url: impl AsRef<str>) -> Result<Pending<Diagnosis>, Error> {
+        let setup = Arc::new(self.setup(url.as_ref())?);
+        let (sender, diagnosis) = oneshot::channel();
+        let work = {
+            let setup = setup.clone();
+            async move || _ = sender.send(diagnosis::diagnose(&setup).await)
+        };
+        driver::on_own_thread(work)?;
+        Ok(Pending::later(async move {
+            diagnosis.await.unwrap_or_else(|_| Diagnosis::failed(&setup, "the trial broke off"))
+        }))
     }
 
     fn setup(&self, url: &str) -> Result<Setup, Error> {

@@ -1,7 +1,6 @@
 //! The store's own thread, and the ways in which a job reaches it.
 
 use std::future::poll_fn;
-use std::io;
 use std::pin::pin;
 use std::sync::{Arc, Weak};
 use std::task::{Context, Poll, Waker};
@@ -18,6 +17,7 @@ use super::job::Job;
 use super::layout;
 use super::setup::Setup;
 use super::stopwatch::Stopwatch;
+use crate::Error;
 
 /// How often an idle thread looks whether a heartbeat or a reminder is due.
 const IDLE_TICK: Duration = Duration::from_millis(500);
@@ -49,7 +49,7 @@ struct Core {
 }
 
 impl Driver {
-    pub fn start(setup: Arc<Setup>, failures: Failures) -> io::Result<Self> {
+    pub fn start(setup: Arc<Setup>, failures: Failures) -> Result<Self, Error> {
         let inbox = Arc::new(Inbox::new());
         let find_servers = Arc::new(Notify::new());
         let watcher = {
@@ -72,11 +72,9 @@ impl Driver {
         }));
         let driver = Self { core: Arc::downgrade(&core), inbox: inbox.clone() };
 
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        std::thread::Builder::new().name("weirgate-redis".into()).spawn(move || {
-            runtime.spawn(watcher);
-            runtime.block_on(run(core, Reader(inbox)));
-            runtime.shutdown_background();
+        on_own_thread(async move || {
+            tokio::spawn(watcher);
+            run(core, Reader(inbox)).await;
         })?;
         Ok(driver)
     }
@@ -111,6 +109,21 @@ impl Driver {
 impl Drop for Driver {
     fn drop(&mut self) {
         self.inbox.add_urgent(Message::Stop);
+    }
+}
+
+/// With a runtime of its own, so that the caller needs none.
+pub(super) fn on_own_thread(work: impl AsyncFnOnce() + Send + 'static) -> Result<(), Error> {
+    let start = || {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        std::thread::Builder::new().name("weirgate-redis".into()).spawn(move || {
+            runtime.block_on(work());
+            runtime.shutdown_background();
+        })
+    };
+    match start() {
+        Ok(_) => Ok(()),
+        Err(error) => Err(Error::new(format!("cannot start the Redis store's thread: {error}"))),
     }
 }
 

@@ -128,7 +128,7 @@ async fn run_script(
     let connector = &setup.connector;
     let mut wire = connector.open(address, &connector.url.login, progress).await?;
     let tag = slots::unused_tag(slots);
-    let reset = probe::job(setup, &tag, &["probe"], Operation::Reset);
+    let reset = probe::job(setup, &tag, &[probe::NAME], Operation::Reset);
     let commands = [probe::has_struct(&reset), probe::loading(reset)];
     let sent = Instant::now();
     let replies = within(connector.deadline, wire.ask_all(&commands)).await?;
@@ -146,7 +146,7 @@ async fn run_script(
     Ok(Connection { wire, round_trip, has_struct, complaint })
 }
 
-pub(super) async fn confirm_primary(wire: &mut Wire) -> Result<(), Fault> {
+async fn confirm_primary(wire: &mut Wire) -> Result<(), Fault> {
     let role = wire.query(&redis::cmd("ROLE")).await?;
     let is_primary =
         role.as_sequence().and_then(<[Value]>::first) == Some(&Value::BulkString(b"master".into()));

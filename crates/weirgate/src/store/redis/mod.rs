@@ -3,6 +3,7 @@ mod builder;
 mod call;
 mod command;
 mod connector;
+mod diagnosis;
 mod dispatcher;
 mod driver;
 mod fault;
@@ -35,6 +36,7 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 pub use self::builder::RedisStoreBuilder;
+pub use self::diagnosis::Diagnosis;
 use self::driver::Driver;
 use self::health::Failures;
 use self::job::{Job, Places, Target};
@@ -108,9 +110,7 @@ impl RedisStore {
     fn start(setup: Setup, max_queued: usize) -> Result<Self, Error> {
         let setup = Arc::new(setup);
         let failures = Failures::default();
-        let driver = Driver::start(setup.clone(), failures.clone()).map_err(|error| {
-            Error::new(format!("cannot start the Redis store's thread: {error}"))
-        })?;
+        let driver = Driver::start(setup.clone(), failures.clone())?;
         Ok(Self(Arc::new(Shared {
             setup,
             driver,
@@ -128,7 +128,8 @@ impl RedisStore {
     ///
     /// The failure of one that is failing now, or is [full](StoreError::is_full).
     pub fn health(&self) -> Result<(), StoreError> {
-        self.0.failures.lock().values().next().cloned().map_or(Ok(()), Err)
+        let failures = self.0.failures.lock();
+        failures.values().min_by_key(|error| error.is_full()).cloned().map_or(Ok(()), Err)
     }
 
     /// `stamps` is empty if refusals are not remembered.

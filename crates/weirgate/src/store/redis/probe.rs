@@ -10,6 +10,8 @@ use crate::algorithm::Operation;
 use crate::store::{Entry, NamedQuota};
 use crate::{Algorithm, Key, Quota};
 
+pub(super) const NAME: &str = "probe";
+
 const QUOTA: Quota =
     Quota { limit: 1, burst: 1, period: 60_000_000, algorithm: Algorithm::SlidingWindow };
 

@@ -1,4 +1,6 @@
-//! `weirgate check`: validates a rules file, and shows which rules a request meets.
+//! `weirgate check`: validates a rules file, shows which rules a request meets, and tries the set-up.
+
+mod connect;
 
 use std::fmt::Write;
 use std::net::IpAddr;
@@ -8,6 +10,7 @@ use anyhow::Result;
 use http::header::HOST;
 use http::request::Parts;
 
+pub use self::connect::Problems;
 use crate::config::{BadUsage, Config, Flags, RuleFlags, RulesFile, SERVE, Settings};
 use crate::rules::{Client, Judgement, Match, Request, Rules, Target};
 use crate::text::{count, number, table};
@@ -22,6 +25,9 @@ pub struct Options {
     /// List every rule, and not only the first 100
     #[arg(long, conflicts_with = "request")]
     all: bool,
+    /// Reach the store and the upstream, and say what to change if limits would not hold
+    #[arg(long)]
+    connect: bool,
     /// A request to try, such as 'POST /login' or 'GET http://example.com/?q=1'
     #[arg(long)]
     request: Option<String>,
@@ -62,7 +68,7 @@ pub fn run(options: &Options) -> Result<String> {
             }
         }
     }
-    Ok(out)
+    if options.connect { connect::run(&settings, out) } else { Ok(out) }
 }
 
 fn explain(

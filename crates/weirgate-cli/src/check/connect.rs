@@ -1,0 +1,69 @@
+//! `weirgate check --connect`: tries the store and the upstream.
+
+use std::fmt::{self, Write};
+
+use anyhow::Result;
+
+use crate::config::{Settings, StoreUrl};
+use crate::serve::try_upstream;
+
+/// Ends the command with status 1, after its report.
+#[derive(Debug)]
+pub struct Problems {
+    pub report: String,
+    summary: &'static str,
+}
+
+impl fmt::Display for Problems {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.summary)
+    }
+}
+
+impl std::error::Error for Problems {}
+
+/// Adds to `report`.
+pub fn run(settings: &Settings, mut report: String) -> Result<String> {
+    let limits_hold = store(settings, &mut report)?;
+    let upstream_answers = upstream(settings, &mut report)?;
+    let summary = match (limits_hold, upstream_answers) {
+        (true, true) => return Ok(report + "\nLimits will hold.\n"),
+        (true, false) => "the upstream does not answer",
+        (false, true) => "limits would not hold",
+        (false, false) => "limits would not hold, and the upstream does not answer",
+    };
+    Err(Problems { report, summary }.into())
+}
+
+fn store(settings: &Settings, out: &mut String) -> Result<bool> {
+    let StoreUrl::Redis(url) = &settings.store else {
+        writeln!(out, "\nstore memory\n  each instance counts by itself")?;
+        return Ok(true);
+    };
+    let diagnosis = settings.redis.diagnose(url)?.wait();
+    write!(out, "\n{diagnosis}")?;
+    Ok(diagnosis.limits_hold())
+}
+
+fn upstream(settings: &Settings, out: &mut String) -> Result<bool> {
+    let Some(upstream) = &settings.upstream else { return Ok(true) };
+    writeln!(out, "\nupstream {upstream}")?;
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let result = runtime.block_on(try_upstream(settings));
+    runtime.shutdown_background();
+    match &result {
+        Ok((status, time)) => {
+            writeln!(out, "  HEAD /      {status}, in {:.1} ms", time.as_secs_f64() * 1e3)?;
+        }
+        Err(cause) => writeln!(out, "  PROBLEM     {cause}\n    to fix    {}", fix(cause))?,
+    }
+    Ok(result.is_ok())
+}
+
+fn fix(cause: &str) -> &'static str {
+    if cause.contains("certificate") {
+        "trust its authority with --upstream-ca, and write the host name that its certificate has"
+    } else {
+        "check the URL's host and port, whether it should be http or https, and that the application runs"
+    }
+}

@@ -1,0 +1,51 @@
+//! What `INFO` says of a server. Limits do not need it, and many providers hold it back.
+
+use redis::InfoDict;
+
+use super::findings::{Section, Weight};
+use super::trial::Trial;
+
+/// A look-alike gives its own version beside that of the Redis which it follows.
+const PRODUCTS: [(&str, &str); 4] = [
+    ("Valkey", "valkey_version"),
+    ("Dragonfly", "dragonfly_version"),
+    ("Upstash", "upstash_version"),
+    ("Redis", "redis_version"),
+];
+
+const NO_EVICTION: &str = "noeviction";
+
+/// A proxy may hang up on it, so nothing else can follow.
+pub(super) async fn report(mut trial: Trial<'_>, section: &mut Section) {
+    let reply = trial.ask(redis::cmd("INFO")).await.ok();
+    let Some(info) = reply.and_then(|reply| redis::from_redis_value::<InfoDict>(reply).ok()) else {
+        section
+            .note("version", "not known: the server does not answer INFO, or the user lacks +info");
+        section.note("eviction", "not known; it should be noeviction");
+        return;
+    };
+    let get = |name| info.get::<String>(name);
+    let version =
+        PRODUCTS.iter().find_map(|(product, name)| Some(format!("{product} {}", get(name)?)));
+    section.note("version", version.as_deref().unwrap_or("not known"));
+
+    let cap = get("maxmemory")
+        .filter(|bytes| bytes != "0")
+        .map(|bytes| get("maxmemory_human").unwrap_or(bytes));
+    if let Some(used) = get("used_memory_human") {
+        let cap = cap.as_ref().map_or("and no maxmemory".into(), |cap| format!("of {cap}"));
+        section.note("memory", format_args!("{used} used {cap}"));
+    }
+    let policy = get("maxmemory_policy");
+    section.note("eviction", policy.as_deref().unwrap_or("not known; it should be noeviction"));
+    if let Some(policy) = policy.filter(|policy| policy != NO_EVICTION && cap.is_some()) {
+        let evicted = get("evicted_keys").unwrap_or_else(|| "0".into());
+        section.advise(
+            Weight::Warning,
+            format_args!(
+                "once full, {policy} drops counters, which resets their quotas; keys evicted so far: {evicted}"
+            ),
+            "set maxmemory-policy to noeviction",
+        );
+    }
+}

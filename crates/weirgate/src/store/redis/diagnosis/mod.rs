@@ -1,0 +1,133 @@
+//! Trying a set-up out, to say what must change before limits hold.
+
+mod facts;
+mod findings;
+mod rights;
+mod server;
+mod trial;
+
+use std::fmt;
+
+use futures_util::future::join_all;
+
+use self::findings::{Section, Weight};
+use super::address::Address;
+use super::fault::Fault;
+use super::layout::{self, Layout, Shard};
+use super::setup::Setup;
+use super::slots::SLOTS;
+use super::url::Topology;
+
+/// What [`diagnose`](super::RedisStoreBuilder::diagnose) has found. `Display` gives the report, which
+/// is for people to read, and has no password.
+#[derive(Clone, Debug)]
+pub struct Diagnosis(Vec<Section>);
+
+impl Diagnosis {
+    /// Whether it has found no problem. A warning is none.
+    pub fn limits_hold(&self) -> bool {
+        self.0.iter().all(|section| !section.has_problem())
+    }
+
+    pub(super) fn failed(setup: &Setup, cause: impl fmt::Display) -> Self {
+        let mut section = Section::new(format_args!("store {}", setup.connector.url));
+        section.fault(Weight::Problem, cause);
+        Self(vec![section])
+    }
+}
+
+impl fmt::Display for Diagnosis {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let sections: Vec<String> = self.0.iter().map(ToString::to_string).collect();
+        f.write_str(&sections.join("\n"))
+    }
+}
+
+pub(super) async fn diagnose(setup: &Setup) -> Diagnosis {
+    let url = &setup.connector.url;
+    let mut store = Section::new(format_args!("store {url}"));
+    if setup.connector.skips_verification() {
+        store.advise(
+            Weight::Warning,
+            "the certificate is not verified, so the connection is open to interception",
+            "trust the server's certificate with --store-ca, if you can get it",
+        );
+    }
+    let mut sections = if url.topology == Topology::Single {
+        server::examine(setup, &Shard::whole(url.addresses[0].clone()), &mut store).await;
+        Vec::new()
+    } else {
+        let layout = find_layout(setup, &mut store).await;
+        examine_nodes(setup, &layout).await
+    };
+    sections.insert(0, store);
+    sections.iter_mut().for_each(|section| section.redact(url));
+    Diagnosis(sections)
+}
+
+/// Asks each server of the URL. The layout is empty if none knows it.
+async fn find_layout(setup: &Setup, store: &mut Section) -> Layout {
+    let connector = &setup.connector;
+    let seeds = &connector.url.addresses;
+    let ask = async |seed: &Address| -> Result<Layout, Fault> {
+        let mut wire = connector.open(seed, layout::login(connector), &|| ()).await?;
+        layout::query(connector, seed, &mut wire).await
+    };
+    let answers = join_all(seeds.iter().map(ask)).await;
+    let layout = answers.iter().flatten().next().cloned().unwrap_or_default();
+    let answering = answers.iter().flatten().count();
+    let weight = if layout.is_empty() { Weight::Problem } else { Weight::Warning };
+    for (seed, answer) in seeds.iter().zip(answers) {
+        if let Err(fault) = answer {
+            store.fault(weight, format_args!("{seed}: {fault}"));
+        }
+    }
+    if layout.is_empty() {
+        return layout;
+    }
+    if setup.is_cluster() {
+        let primaries = distinct(layout.iter().map(|shard| &shard.primary)).len();
+        let replicas = distinct(layout.iter().flat_map(|shard| &shard.replicas)).len();
+        store.note(
+            "topology",
+            format_args!("Cluster; primaries: {primaries}, replicas: {replicas}"),
+        );
+        if layout.iter().map(|shard| shard.slots.len()).sum::<usize>() < SLOTS.into() {
+            store.fault(Weight::Problem, layout::UNSERVED);
+        }
+    } else {
+        let all = seeds.len();
+        store.note(
+            "topology",
+            format_args!("Sentinel; sentinels that answer: {answering} of {all}"),
+        );
+    }
+    layout
+}
+
+async fn examine_nodes(setup: &Setup, layout: &[Shard]) -> Vec<Section> {
+    let primaries = distinct(layout.iter().map(|shard| &shard.primary));
+    let shards =
+        primaries.iter().filter_map(|&one| layout.iter().find(|shard| shard.primary == *one));
+    let primaries = join_all(shards.map(async |shard| {
+        let mut section = Section::new(format_args!("primary {}", shard.primary));
+        server::examine(setup, shard, &mut section).await;
+        section
+    }));
+    let replicas = distinct(layout.iter().flat_map(|shard| &shard.replicas));
+    let replicas = join_all(replicas.into_iter().map(async |address| {
+        let mut section = Section::new(format_args!("replica {address}"));
+        server::examine_replica(setup, address, &mut section).await;
+        section
+    }));
+    let (mut sections, replicas) = futures_util::future::join(primaries, replicas).await;
+    sections.extend(replicas);
+    sections
+}
+
+fn distinct<'a>(addresses: impl Iterator<Item = &'a Address>) -> Vec<&'a Address> {
+    let mut addresses: Vec<_> = addresses.collect();
+    addresses.sort();
+    addresses.dedup();
+    addresses
+}

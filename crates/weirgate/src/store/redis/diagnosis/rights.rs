@@ -1,0 +1,44 @@
+//! Which of the rights that the store needs a user lacks.
+
+use redis::{Cmd, Value, cmd};
+
+use super::trial::Trial;
+use crate::algorithm::Operation;
+use crate::store::redis::fault::{self, Fault};
+use crate::store::redis::script;
+use crate::store::redis::url::Topology;
+use crate::store::redis::wire::error_text;
+
+/// The rights as `ACL SETUSER` takes them. Those of the script are tried only if it has been denied
+/// something, since a proxy may hang up on some of its commands.
+pub(super) async fn missing(trial: &mut Trial<'_>, of_script: bool) -> Result<Vec<String>, Fault> {
+    let key = trial.job(Operation::Reset).targets[0].name.clone();
+    let mut needed: Vec<(&str, Cmd)> = Vec::new();
+    if of_script {
+        needed.extend([
+            ("+eval", cmd("EVAL").arg("return 1").arg(1).arg(&key).take()),
+            ("+evalsha", cmd("EVALSHA").arg(&*script::SHA1).arg(1).arg(&key).take()),
+            ("+time", cmd("TIME")),
+            ("+mget", cmd("MGET").arg(&key).take()),
+            ("+set", cmd("SET").arg(&key).arg("").arg("PX").arg(1).take()),
+            ("+del", cmd("DEL").arg(&key).take()),
+        ]);
+    }
+    match trial.setup.connector.url.topology {
+        Topology::Single => {}
+        Topology::Cluster => needed.push(("+asking", cmd("ASKING"))),
+        Topology::Sentinel(_) => needed.push(("+role", cmd("ROLE"))),
+    }
+    let (rights, commands): (Vec<&str>, Vec<Cmd>) = needed.into_iter().unzip();
+    let mut missing = Vec::new();
+    for (right, reply) in rights.into_iter().zip(trial.ask_all(&commands).await?) {
+        let Value::ServerError(error) = reply else { continue };
+        let error = error_text(&error);
+        let is_of_key = error.contains("to access");
+        let right = if is_of_key { format!("~{}*", trial.setup.prefix) } else { right.into() };
+        if fault::is_missing_right(&error) && !missing.contains(&right) {
+            missing.push(right);
+        }
+    }
+    Ok(missing)
+}

@@ -1,0 +1,178 @@
+//! What is tried on one server.
+
+use std::time::Duration;
+
+use redis::Value;
+
+use super::findings::{Section, Weight};
+use super::trial::{Admitted, Trial};
+use super::{facts, rights};
+use crate::algorithm::Operation;
+use crate::store::redis::address::Address;
+use crate::store::redis::call::Call;
+use crate::store::redis::fault::{self, Fault, IS_CLUSTER, Kind};
+use crate::store::redis::layout::Shard;
+use crate::store::redis::probe;
+use crate::store::redis::setup::Setup;
+use crate::store::redis::slots;
+use crate::store::redis::url::Topology;
+
+/// So many keys are all but sure to be on more than one shard, if there are several.
+const SAMPLES: usize = 24;
+
+pub(super) async fn examine(setup: &Setup, shard: &Shard, section: &mut Section) {
+    let mut trial = match Trial::open(setup, &shard.primary, &shard.slots).await {
+        Ok(trial) => trial,
+        Err(fault) => return section.fault(Weight::Problem, fault),
+    };
+    let fault = try_limits(&mut trial, shard, section).await.err().map(|fault| fault.to_string());
+    let is_denied = fault.as_deref().is_some_and(fault::is_missing_right);
+    let missing = rights::missing(&mut trial, is_denied).await.unwrap_or_default();
+    if !missing.is_empty() {
+        report_rights(Weight::Problem, &missing, section);
+    } else if fault.is_none() {
+        section.note("rights", "none is missing");
+    }
+    if let Some(fault) = fault.filter(|_| !is_denied || missing.is_empty()) {
+        section.fault(Weight::Problem, fault);
+    }
+    facts::report(trial, section).await;
+}
+
+/// It matters only after a failover. Users are not replicated, so it may well lack ours.
+pub(super) async fn examine_replica(setup: &Setup, address: &Address, section: &mut Section) {
+    let mut trial = match Trial::open(setup, address, &slots::ALL).await {
+        Ok(trial) => trial,
+        Err(fault) => return section.fault(Weight::Warning, fault),
+    };
+    match rights::missing(&mut trial, true).await {
+        Ok(missing) if missing.is_empty() => section.note("rights", "none is missing"),
+        Ok(missing) => report_rights(Weight::Warning, &missing, section),
+        Err(fault) => section.fault(Weight::Warning, fault),
+    }
+}
+
+fn report_rights(weight: Weight, missing: &[String], section: &mut Section) {
+    let missing = missing.join(" ");
+    section.advise(
+        weight,
+        format_args!("the user lacks these ACL rights: {missing}"),
+        format_args!("ACL SETUSER NAME {missing}"),
+    );
+}
+
+async fn try_limits(
+    trial: &mut Trial<'_>,
+    shard: &Shard,
+    section: &mut Section,
+) -> Result<(), Fault> {
+    let setup = trial.setup;
+    if setup.connector.url.topology == Topology::Single {
+        try_routing(trial, &shard.primary, section).await?;
+    }
+    let first_passes = trial.run(Call::of([trial.job(Operation::Check(1))])).await?;
+    let mut later_passes = false;
+    let mut times = Vec::new();
+    for _ in 0..3 {
+        let (passes, time) = trial.time(trial.job(Operation::Check(1))).await?;
+        later_passes |= passes;
+        times.push(time);
+    }
+    times.sort();
+    report_round_trip(times[1], setup.connector.deadline, section);
+    trial.run(Call::of([trial.job(Operation::Reset)])).await?;
+    if !first_passes || later_passes {
+        return Err("the script runs, but a limit of one did not admit exactly one check".into());
+    }
+    section.note("script", "admits, refuses and resets, on a key of its own");
+
+    if setup.is_cluster() && setup.across_slots {
+        let call = Call { is_across_slots: true, ..Call::of([trial.job(Operation::Peek(1))]) };
+        match trial.run_all([call]).await?.remove(0) {
+            Ok(_) => section.note("calls", "may go across slots"),
+            Err(error) => section.advise(
+                Weight::Warning,
+                format_args!(
+                    "it rejects calls across slots, so checks declare their keys: {error}"
+                ),
+                "turn store_across_slots off, which saves a round trip each second",
+            ),
+        }
+    }
+    Ok(())
+}
+
+fn report_round_trip(time: Duration, deadline: Duration, section: &mut Section) {
+    let millis = time.as_secs_f64() * 1e3;
+    section.note("round trip", format_args!("{millis:.1} ms, against a deadline of {deadline:?}"));
+    let fix = format!(
+        "set --store-timeout to {:.0}ms or more, or use a nearer server",
+        (2.0 * millis).ceil()
+    );
+    if time >= deadline {
+        section.advise(Weight::Problem, "the round trip is longer than the deadline", fix);
+    } else if time > deadline / 2 {
+        section.advise(Weight::Warning, "the round trip takes more than half of the deadline", fix);
+    }
+}
+
+/// Finds out what is behind the one endpoint of a `redis://` URL.
+async fn try_routing(
+    trial: &mut Trial<'_>,
+    address: &Address,
+    section: &mut Section,
+) -> Result<(), Fault> {
+    let setup = trial.setup;
+    let peek =
+        || probe::job(setup, &slots::unused_tag(&slots::ALL), &[probe::NAME], Operation::Peek(1));
+    let has = |replies: &[Admitted], kind| {
+        replies.iter().any(|reply| reply.as_ref().is_err_and(|error| Kind::of(error) == kind))
+    };
+    let spread = trial.run_all((0..SAMPLES).map(|_| Call::of([peek()]))).await?;
+    if has(&spread, Kind::Moved) {
+        return Err(IS_CLUSTER.into());
+    }
+    spread.into_iter().collect::<Result<Vec<_>, _>>()?;
+
+    let mixed = trial.run_all([Call::of((0..SAMPLES).map(|_| peek()))]).await?;
+    let mut other = Trial::open(setup, address, &slots::ALL).await?;
+    let without_keys: Result<Value, Fault> = other.ask(probe::without_keys()).await;
+    if !has(&mixed, Kind::CrossSlot) && !probe::is_routed_by_key(&without_keys) {
+        section.note("topology", "one server");
+        return Ok(());
+    }
+    section.note(
+        "topology",
+        "one endpoint that routes by key, so each call has one client's counters",
+    );
+    if !keeps_tags_together(trial).await? {
+        section.advise(
+            Weight::Problem,
+            "the counters of one client are sent to different servers",
+            r#"have it route by what is in braces; in twemproxy, set hash_tag: "{}""#,
+        );
+    }
+    Ok(())
+}
+
+/// Puts one counter behind many first keys. Where those choose the server, it is counted on several.
+async fn keeps_tags_together(trial: &mut Trial<'_>) -> Result<bool, Fault> {
+    let setup = trial.setup;
+    let tag = trial.tag.clone();
+    let calls = |operation| {
+        let job = |sample| {
+            probe::job(setup, &tag, &[&format!("probe-{sample}"), "probe-shared"], operation)
+        };
+        Vec::from_iter((0..SAMPLES).map(|sample| Call::of([job(sample)])))
+    };
+    let replies = trial.run_all(calls(Operation::Check(1))).await?;
+    trial.run_all(calls(Operation::Reset)).await?;
+    let mut admitted = 0;
+    for reply in replies {
+        match reply {
+            Err(error) if Kind::of(&error) == Kind::CrossSlot => return Ok(false),
+            reply => admitted += usize::from(reply?),
+        }
+    }
+    Ok(admitted == 1)
+}
