@@ -1,4 +1,9 @@
-use crate::{Redis, eventually, free_port};
+use std::time::Duration;
+
+use crate::{Certificates, Redis, Relay, eventually, free_port};
+
+/// In milliseconds. No node of a busy machine is taken for dead within it.
+const USUAL_TIMEOUT: u32 = 15_000;
 
 /// Redis Cluster: three primaries, then their replicas if it has any.
 pub struct Cluster {
@@ -7,11 +12,29 @@ pub struct Cluster {
 
 impl Cluster {
     pub fn start() -> Self {
-        Self::of(3, 15_000)
+        Self::of(3, USUAL_TIMEOUT)
     }
 
+    /// Also returns a port that speaks TLS. The nodes announce themselves as 127.0.0.1.
+    pub fn with_tls(certificates: &Certificates) -> (Self, u16) {
+        let settings = settings(USUAL_TIMEOUT) + "\ntls-cluster yes";
+        let (nodes, ports): (Vec<_>, Vec<_>) =
+            (0..3).map(|_| Redis::with_tls_and(certificates, &settings)).unzip();
+        (Self::form(nodes, &ports), ports[0])
+    }
+
+    /// A replica soon takes over from a dead primary.
     pub fn with_replicas() -> Self {
-        let cluster = Self::of(6, 1500);
+        Self::replicated(1500)
+    }
+
+    /// A replica takes over when it is told to.
+    pub fn with_patient_replicas() -> Self {
+        Self::replicated(USUAL_TIMEOUT)
+    }
+
+    fn replicated(node_timeout_ms: u32) -> Self {
+        let cluster = Self::of(6, node_timeout_ms);
         for (primary, replica) in cluster.nodes.iter().zip(&cluster.nodes[3..]) {
             replica.run(&format!("CLUSTER REPLICATE {}", Self::id(primary)));
         }
@@ -26,11 +49,14 @@ impl Cluster {
     }
 
     fn of(size: usize, node_timeout_ms: u32) -> Self {
-        let settings = format!(
-            "cluster-enabled yes\ncluster-node-timeout {node_timeout_ms}\n\
-             cluster-require-full-coverage no\ncluster-replica-validity-factor 0"
-        );
+        let settings = settings(node_timeout_ms);
         let nodes: Vec<_> = (0..size).map(|_| Redis::on(free_port(), &settings)).collect();
+        let ports: Vec<_> = nodes.iter().map(|node| node.port).collect();
+        Self::form(nodes, &ports)
+    }
+
+    /// `ports` are those by which the nodes know each other.
+    fn form(nodes: Vec<Redis>, ports: &[u16]) -> Self {
         for (at, node) in nodes.iter().enumerate() {
             node.run(&format!("CLUSTER SET-CONFIG-EPOCH {}", at + 1));
         }
@@ -40,9 +66,7 @@ impl Cluster {
             if !slots.is_empty() {
                 node.run(&format!("CLUSTER ADDSLOTS {}", slots.join(" ")));
             }
-            nodes[..at]
-                .iter()
-                .for_each(|n| node.run(&format!("CLUSTER MEET 127.0.0.1 {}", n.port)));
+            ports[..at].iter().for_each(|port| node.run(&format!("CLUSTER MEET 127.0.0.1 {port}")));
         }
         for node in &nodes {
             eventually("the cluster forms", || {
@@ -50,10 +74,33 @@ impl Cluster {
                     (node.query("CLUSTER INFO"), node.query("CLUSTER NODES"));
                 info.contains("cluster_state:ok")
                     && info.contains("cluster_slots_ok:16384")
-                    && peers.matches("master").count() == size
+                    && peers.matches("master").count() == nodes.len()
             });
         }
         Self { nodes }
+    }
+
+    /// Has each node announce the port of what `start` puts in front of it.
+    pub fn behind<T>(&self, start: impl Fn(&Redis) -> (u16, T)) -> Vec<T> {
+        let (ports, fronts): (Vec<_>, _) = self.nodes.iter().map(start).unzip();
+        for (node, port) in self.nodes.iter().zip(&ports) {
+            node.run(&format!("CONFIG SET cluster-announce-bus-port {}", node.port + 10_000));
+            node.run(&format!("CONFIG SET cluster-announce-port {port}"));
+        }
+        for node in &self.nodes {
+            eventually("all know the new ports", || {
+                let peers: String = node.query("CLUSTER NODES");
+                ports.iter().all(|port| peers.contains(&format!(":{port}@")))
+            });
+        }
+        fronts
+    }
+
+    pub fn behind_relays(&self) -> Vec<Relay> {
+        self.behind(|node| {
+            let relay = Relay::to(node.port, Duration::ZERO);
+            (relay.port, relay)
+        })
     }
 
     /// The index of the primary that holds `slot` at the start.
@@ -68,6 +115,13 @@ impl Cluster {
     pub fn url(&self) -> String {
         format!("redis+cluster://{}", hosts(&self.nodes[..3]))
     }
+}
+
+fn settings(node_timeout_ms: u32) -> String {
+    format!(
+        "cluster-enabled yes\ncluster-node-timeout {node_timeout_ms}\n\
+         cluster-require-full-coverage no\ncluster-replica-validity-factor 0"
+    )
 }
 
 /// A primary, its replica, and three sentinels that call it `main`.

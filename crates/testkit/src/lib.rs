@@ -4,6 +4,7 @@
 mod certificates;
 mod client;
 mod cluster;
+mod imitation;
 mod logs;
 pub mod middleware;
 mod process;
@@ -16,6 +17,7 @@ use std::time::{Duration, Instant};
 pub use crate::certificates::Certificates;
 pub use crate::client::{Request, Response, get, post};
 pub use crate::cluster::{Cluster, Sentinels};
+pub use crate::imitation::Imitation;
 pub use crate::logs::Logs;
 pub use crate::process::{Process, example, free_port, program};
 pub use crate::relay::Relay;

@@ -1,6 +1,6 @@
 use std::io::{Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, mpsc};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -8,52 +8,118 @@ use std::time::{Duration, Instant};
 /// Passes connections on to a port, and makes the network as bad as a test needs.
 pub struct Relay {
     pub port: u16,
-    cut: Arc<AtomicBool>,
-    stopped: Arc<AtomicBool>,
+    network: Arc<Network>,
+    _acceptor: Acceptor,
+}
+
+#[derive(Default)]
+struct Network {
+    delay_micros: AtomicU64,
+    cut: AtomicBool,
+    connections: AtomicU64,
+    /// The connections up to this number carry nothing any more.
+    forgotten: AtomicU64,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Direction {
+    Requests,
+    Replies,
 }
 
 impl Relay {
     /// Each reply arrives `delay` late.
     pub fn to(target: u16, delay: Duration) -> Self {
-        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let port = listener.local_addr().unwrap().port();
-        let relay = Self { port, cut: Arc::default(), stopped: Arc::default() };
-        let cut = relay.cut.clone();
-        let stopped = relay.stopped.clone();
-        thread::spawn(move || {
-            for client in listener.incoming().flatten().take_while(|_| !stopped.load(SeqCst)) {
-                let Ok(server) = TcpStream::connect(("127.0.0.1", target)) else { continue };
-                pass_on(&client, &server, Duration::ZERO, Arc::default());
-                pass_on(&server, &client, delay, cut.clone());
-            }
+        let network = Arc::new(Network::default());
+        let shared = network.clone();
+        let acceptor = Acceptor::start(target, move |client, server| {
+            let number = shared.connections.fetch_add(1, SeqCst) + 1;
+            pass_on(&client, &server, Direction::Requests, number, shared.clone());
+            pass_on(&server, &client, Direction::Replies, number, shared.clone());
         });
+        let relay = Self { port: acceptor.port, network, _acceptor: acceptor };
+        relay.set_delay(delay);
         relay
+    }
+
+    pub fn url(&self) -> String {
+        format!("redis://127.0.0.1:{}", self.port)
+    }
+
+    pub fn set_delay(&self, delay: Duration) {
+        self.network.delay_micros.store(delay.as_micros() as u64, SeqCst);
     }
 
     /// Closes the connection in place of passing on the next reply.
     pub fn lose_next_reply(&self) {
-        self.cut.store(true, SeqCst);
+        self.network.cut.store(true, SeqCst);
+    }
+
+    /// Drops the open connections without telling either end, as a gateway does with idle ones.
+    pub fn forget_connections(&self) {
+        self.network.forgotten.store(self.connections(), SeqCst);
+    }
+
+    /// How many it has taken so far.
+    pub fn connections(&self) -> u64 {
+        self.network.connections.load(SeqCst)
     }
 }
 
-impl Drop for Relay {
+/// Takes connections, and opens one to the target for each.
+pub(crate) struct Acceptor {
+    pub port: u16,
+    stopped: Arc<AtomicBool>,
+}
+
+impl Acceptor {
+    pub fn start(target: u16, join: impl Fn(TcpStream, TcpStream) + Send + 'static) -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let acceptor =
+            Self { port: listener.local_addr().unwrap().port(), stopped: Arc::default() };
+        let stopped = acceptor.stopped.clone();
+        thread::spawn(move || {
+            for client in listener.incoming().flatten().take_while(|_| !stopped.load(SeqCst)) {
+                let Ok(server) = TcpStream::connect(("127.0.0.1", target)) else { continue };
+                client.set_nodelay(true).unwrap();
+                server.set_nodelay(true).unwrap();
+                join(client, server);
+            }
+        });
+        acceptor
+    }
+}
+
+impl Drop for Acceptor {
     fn drop(&mut self) {
         self.stopped.store(true, SeqCst);
         _ = TcpStream::connect(("127.0.0.1", self.port));
     }
 }
 
-fn pass_on(from: &TcpStream, to: &TcpStream, delay: Duration, cut: Arc<AtomicBool>) {
+fn pass_on(
+    from: &TcpStream,
+    to: &TcpStream,
+    direction: Direction,
+    number: u64,
+    network: Arc<Network>,
+) {
     let mut from = from.try_clone().unwrap();
     let mut to = to.try_clone().unwrap();
-    to.set_nodelay(true).unwrap();
     let (sender, receiver) = mpsc::channel();
     thread::spawn(move || {
+        let is_reply = direction == Direction::Replies;
         let mut buffer = vec![0; 1 << 16];
         while let Ok(len @ 1..) = from.read(&mut buffer)
-            && !cut.swap(false, SeqCst)
-            && sender.send((Instant::now() + delay, buffer[..len].to_vec())).is_ok()
-        {}
+            && !(is_reply && network.cut.swap(false, SeqCst))
+        {
+            let delay = if is_reply { network.delay_micros.load(SeqCst) } else { 0 };
+            let due = Instant::now() + Duration::from_micros(delay);
+            let is_carried = number > network.forgotten.load(SeqCst);
+            if is_carried && sender.send((due, buffer[..len].to_vec())).is_err() {
+                break;
+            }
+        }
     });
     thread::spawn(move || {
         _ = receiver.iter().try_for_each(|(due, bytes)| {

@@ -39,12 +39,14 @@ impl Redis {
     }
 
     /// Also returns the port that speaks TLS.
-    pub fn with_tls(Certificates { ca, certificate, key, .. }: &Certificates) -> (Self, u16) {
+    pub fn with_tls(certificates: &Certificates) -> (Self, u16) {
+        Self::with_tls_and(certificates, "")
+    }
+
+    pub(crate) fn with_tls_and(certificates: &Certificates, settings: &str) -> (Self, u16) {
         let port = free_port();
-        let settings = format!(
-            "tls-port {port}\ntls-auth-clients no\ntls-ca-cert-file {ca:?}\n\
-             tls-cert-file {certificate:?}\ntls-key-file {key:?}"
-        );
+        let files = certificates.settings();
+        let settings = format!("tls-port {port}\ntls-auth-clients no\n{files}\n{settings}");
         (Self::on(free_port(), &settings), port)
     }
 

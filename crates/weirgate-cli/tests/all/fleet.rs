@@ -1,5 +1,8 @@
 //! Several instances on one Redis.
 
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::time::Duration;
+
 use serde_json::json;
 use testkit::{Redis, eventually, free_port, get};
 
@@ -77,4 +80,59 @@ fn each_rule_follows_its_policy_until_redis_is_up() {
     let _redis = Redis::on(port, "requirepass hunter2");
     eventually("Redis is found", || server.metric("store_up") == 1.0);
     assert_eq!(server.get("/deny").statuses(), [200, 429]);
+}
+
+#[test]
+fn a_store_that_has_never_connected_is_told_of_again() {
+    let server = Server::start(&format!("--limit 1/1h --store redis://127.0.0.1:{}", free_port()));
+    let errors = || {
+        let output = server.process.output();
+        let is_loud =
+            |line: &&str| line.contains("ERROR") && line.contains("check the host and the port");
+        output.lines().filter(is_loud).count()
+    };
+    eventually("the error is repeated", || errors() == 2);
+}
+
+#[test]
+fn a_full_redis_shows_and_limits_go_on() {
+    let redis = Redis::start();
+    let server =
+        Server::start(&format!("--limit 2/1h --store {} --store-timeout 30s", redis.url()));
+    assert_eq!(server.metric("store_full"), 0.0);
+    redis.run("CONFIG SET maxmemory 1");
+    assert_eq!(server.get("/").statuses(), [200, 200, 429]);
+    assert_eq!(
+        ["store_full", "store_unrecorded_total"].map(|name| server.metric(name)),
+        [1.0, 3.0]
+    );
+    assert_eq!(get(server.admin, "/v1/status").send().json()["store"]["full"], true);
+}
+
+#[test]
+fn a_pause_of_our_own_is_neither_overload_nor_failure() {
+    let redis = Redis::start();
+    let rules = "[[rule]]\nname = 'api'\nkey = 'header:X-Key'\nlimit = '1000000/1h'";
+    let server = Server::with_rules(rules, &format!("--store {} --store-timeout 1s", redis.url()));
+    let is_over = AtomicBool::new(false);
+    std::thread::scope(|scope| {
+        for client in 0..100 {
+            let request = server.get("/").header("X-Key", client.to_string());
+            let is_over = &is_over;
+            scope.spawn(move || {
+                for _ in (0..200).take_while(|_| !is_over.load(SeqCst)) {
+                    assert_eq!(request.status(), 200);
+                }
+            });
+        }
+        for _ in 0..2 {
+            let before = redis.script_calls();
+            eventually("checks are under way", || redis.script_calls() > before + 20);
+            server.process.signal("STOP");
+            std::thread::sleep(Duration::from_millis(1500));
+            server.process.signal("CONT");
+        }
+        is_over.store(true, SeqCst);
+    });
+    assert_eq!(server.metric(r#"degraded_decisions_total{rule="api"}"#), 0.0);
 }

@@ -5,6 +5,7 @@ mod application;
 mod browser;
 mod command;
 mod configuration;
+mod connect;
 mod connections;
 mod docs;
 mod fleet;
@@ -22,4 +23,6 @@ mod rules;
 mod serve;
 mod stopping;
 mod together;
+#[cfg(feature = "test-twemproxy")]
+mod twemproxy;
 mod uploads;

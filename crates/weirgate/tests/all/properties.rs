@@ -148,6 +148,7 @@ fn play(
 ) -> Vec<Decision> {
     bed.at(0.0);
     let (one, other) = (bed.named(name, quotas[0]), bed.named(&format!("{name}-other"), quotas[1]));
+    let shadow = bed.named(&format!("{name}-shadow"), quotas[2]).with_shadow(true);
     let (mut decisions, mut receipts) = (Vec::new(), Vec::<Receipt>::new());
     for &(millionths, ref call, cost, key, shape) in steps {
         pause(bed, quotas[0], millionths);
@@ -157,6 +158,7 @@ fn play(
                 Quota::new(quotas[2].limit(), quotas[0].period())
                     .map(|q| q.with_algorithm(quotas[0].algorithm())),
             ),
+            2 => shadow.charge(key).and(one.charge(key)),
             _ => one.charge(key),
         }
         .cost(cost);
@@ -186,7 +188,7 @@ fn agrees_with_memory(url: &str, cases: u32, together: bool) {
     decides_as_memory(&redis, cases, together);
 }
 
-fn decides_as_memory(other: &Bed, cases: u32, together: bool) {
+pub fn decides_as_memory(other: &Bed, cases: u32, together: bool) {
     let limits = || prop_oneof![0..10_u64, 100..2000_u64, 100..2000_u64, 1..1_u64 << 39];
     let serial = AtomicU32::new(0);
     let result = TestRunner::new(config(cases)).run(

@@ -1,25 +1,8 @@
-use testkit::{Certificates, Logs, Redis, assert_contains};
+use testkit::{Logs, Redis, assert_contains};
 use weirgate::RedisStore;
 
 use super::*;
 use crate::bed::passes;
-
-#[test]
-fn tls_trusts_the_ca_file_and_not_strangers() {
-    let certificates = Certificates::generate();
-    let (_redis, port) = Redis::with_tls(&certificates);
-    let url = format!("rediss://localhost:{port}");
-    let trusting = |ca: &std::path::Path| {
-        RedisStore::builder().timeout(testkit::PATIENCE).ca_file(ca).open(&url)
-    };
-    assert_eq!(passes(&limiter_in(trusting(&certificates.ca).unwrap(), "2/1m"), "a", 3), 2);
-
-    for store in [trusting(&Certificates::generate().ca).unwrap(), patient_store(&url)] {
-        assert!(limiter_in(store.clone(), "2/1m").check("a").wait().is_degraded());
-        assert_contains!(store.health().unwrap_err().to_string(), "certificate");
-    }
-    assert_contains!(trusting("missing.pem".as_ref()).unwrap_err().to_string(), "missing.pem");
-}
 
 #[test]
 fn the_documented_acl_is_enough() {
@@ -59,6 +42,14 @@ fn a_refusing_server_is_named_in_the_log_without_the_password() {
                 .contains("hunter")
         );
     }
+}
+
+#[test]
+fn a_missing_password_is_named_as_such() {
+    let redis = Redis::on(testkit::free_port(), "requirepass hunter2");
+    let store = patient_store(&redis.url());
+    assert!(limiter_in(store.clone(), "1/1m").check("a").wait().is_degraded());
+    assert_contains!(store.health().unwrap_err().to_string(), "NOAUTH", "add the password");
 }
 
 #[test]

@@ -1,16 +1,26 @@
 //! The Redis store against real servers, on Redis's own clock.
 
 mod connecting;
+mod distant;
 mod failover;
 mod failures;
 mod format;
+mod full;
+mod hosted;
 mod load;
 mod remembered;
+mod resharding;
+mod tls;
 
 use testkit::middleware::patient_store;
-use weirgate::{Limiter, RedisStore};
+use weirgate::store::RedisStoreBuilder;
+use weirgate::{Decision, Limiter, Pending, RedisStore};
 
 use crate::bed::{SLIDING, quota};
+
+fn patient() -> RedisStoreBuilder {
+    RedisStore::builder().timeout(testkit::PATIENCE)
+}
 
 fn limiter_in(store: RedisStore, text: &str) -> Limiter {
     Limiter::new("api", quota(text, SLIDING)).with_store(store)
@@ -24,4 +34,12 @@ fn limiter(url: &str, text: &str) -> Limiter {
 #[track_caller]
 fn await_store(limiter: &Limiter, key: &str) {
     testkit::eventually("the store answers", || !limiter.peek(key).wait().is_degraded());
+}
+
+/// How many pass. The store must have decided them all.
+#[track_caller]
+fn admitted(pending: Vec<Pending<Decision>>) -> usize {
+    let decisions: Vec<_> = pending.into_iter().map(Pending::wait).collect();
+    assert_eq!(decisions.iter().find(|decision| decision.is_degraded()), None);
+    decisions.iter().filter(|decision| decision.is_allowed()).count()
 }

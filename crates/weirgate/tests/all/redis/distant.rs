@@ -1,0 +1,107 @@
+//! A Redis that is far away. Times are eight times the usual ones, so that a busy machine's stalls
+//! decide nothing. `patience.rs` has the table of verdicts.
+
+use std::thread::sleep;
+use std::time::Duration;
+
+use testkit::{Cluster, Redis, Relay, eventually};
+use weirgate::{OnStoreFailure, Reason};
+
+use super::*;
+use crate::bed::passes;
+
+const DEADLINE: Duration = Duration::from_secs(2);
+const FAR: Duration = Duration::from_millis(1600);
+
+fn store(url: &str) -> RedisStore {
+    RedisStore::builder().timeout(DEADLINE).remember_refusals(false).open(url).unwrap()
+}
+
+#[test]
+fn steady_checks_are_all_decided_from_the_start() {
+    let redis = Redis::start();
+    let relay = Relay::to(redis.port, FAR);
+    let limiter = limiter_in(store(&relay.url()), "3/1m");
+    let check = |n: u32| {
+        sleep(Duration::from_millis(16));
+        limiter.check(n % 100)
+    };
+    assert_eq!(admitted((0..400).map(check).collect()), 300);
+}
+
+#[test]
+fn a_flood_lets_no_exhausted_key_pass() {
+    let redis = Redis::start();
+    let relay = Relay::to(redis.port, Duration::ZERO);
+    let limiter = limiter_in(store(&relay.url()), "1/1h");
+    relay.set_delay(FAR);
+    assert_eq!(passes(&limiter, "exhausted", 1), 1);
+
+    // The flood slows the answers past the deadline.
+    relay.set_delay(DEADLINE + FAR / 4);
+    let check = |n: u32| (limiter.check(n), limiter.check("exhausted"));
+    let pending: Vec<_> = (0..5000).map(check).collect();
+    let mut reasons = Vec::new();
+    for (other, exhausted) in pending {
+        reasons.push(other.wait().reason());
+        assert!(!exhausted.wait().is_allowed());
+    }
+    reasons.dedup();
+    assert_eq!(reasons, [Reason::WithinLimit, Reason::Overloaded]);
+}
+
+#[test]
+fn a_server_that_comes_to_miss_the_deadline_fails_and_is_no_overload() {
+    let redis = Redis::start();
+    let relay = Relay::to(redis.port, Duration::ZERO);
+    let limiter = limiter_in(store(&relay.url()), "1000/1m").on_store_failure(OnStoreFailure::Deny);
+    await_store(&limiter, "a");
+    // It is never silent for long, since the delay grows step by step.
+    let check = |step: u32| {
+        relay.set_delay(step.min(30) * DEADLINE / 20);
+        sleep(DEADLINE / 20);
+        limiter.check("a")
+    };
+    let pending: Vec<_> = (0..60).map(check).collect();
+    let mut reasons: Vec<_> = pending.into_iter().map(|pending| pending.wait().reason()).collect();
+    eventually("it has failed", || limiter.check("a").wait().reason() == Reason::StoreFailed);
+    reasons.retain(|&reason| reason != Reason::StoreFailed);
+    reasons.dedup();
+    assert_eq!(reasons, [Reason::WithinLimit]);
+}
+
+#[test]
+fn a_list_on_a_distant_cluster_has_a_deadline_for_each_call() {
+    let cluster = Cluster::start();
+    let relays = cluster.behind_relays();
+    let store = store(&cluster.url());
+    let users = limiter_in(store.clone(), "1/1m");
+    let site = Limiter::new("site", quota("5/1m", SLIDING)).with_store(store);
+    let request = || users.charge("a").and(site.charge("all"));
+    eventually("the store answers", || !request().peek().wait().is_degraded());
+
+    relays.iter().for_each(|relay| relay.set_delay(DEADLINE * 3 / 5));
+    let start = std::time::Instant::now();
+    let decision = request().check().wait();
+    assert!(start.elapsed() > DEADLINE, "the calls went through the relays");
+    assert_eq!((decision.reason(), decision.is_degraded()), (Reason::WithinLimit, false));
+}
+
+#[test]
+fn a_user_s_limit_a_global_one_and_shadows_take_one_call() {
+    let redis = Redis::start();
+    let store = store(&redis.url());
+    let named = |name, text| Limiter::new(name, quota(text, SLIDING)).with_store(store.clone());
+    let users = named("users", "3/1m");
+    let site = named("site", "100/1m");
+    let tight = named("tight", "1/1m").with_shadow(true);
+    let loose = named("loose", "50/1m").with_shadow(true);
+    let request = || {
+        tight.charge("a").and(users.charge("a")).and(loose.charge("all")).and(site.charge("all"))
+    };
+    let passed = (0..5).filter(|_| request().check().wait().is_allowed()).count();
+    assert_eq!((passed, redis.script_calls()), (3, 5));
+
+    let left = |limiter: &Limiter, key| limiter.peek(key).wait().quotas()[0].remaining();
+    assert_eq!([left(&site, "all"), left(&tight, "a"), left(&loose, "all")], [97, 0, 47]);
+}
