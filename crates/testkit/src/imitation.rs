@@ -1,6 +1,6 @@
 use std::io::Write;
 use std::net::TcpStream;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::thread;
 
 use redis::{Parser, RedisResult, Value};
@@ -59,12 +59,17 @@ impl Imitation {
 
     /// A server whose Lua has none of Redis's libraries.
     pub fn without_struct(target: u16) -> Self {
-        Self::new(target, |words| {
-            if words[0] == b"EVALSHA" {
-                return Err("NOSCRIPT No matching script.");
-            }
+        let longest_script = Mutex::new(Vec::new());
+        Self::new(target, move |words| {
+            let mut script = longest_script.lock().unwrap();
             if words[0] == b"EVAL" {
                 words[1].splice(..0, *b"local struct = nil ");
+                if words[1].len() > script.len() {
+                    script.clone_from(&words[1]);
+                }
+            } else if words[0] == b"EVALSHA" {
+                // The changed text has another digest.
+                words.splice(..2, [b"EVAL".into(), script.clone()]);
             }
             Ok(())
         })

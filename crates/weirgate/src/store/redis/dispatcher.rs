@@ -5,10 +5,10 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use redis::Value;
 use tokio::sync::Notify;
 
 use super::address::Address;
+use super::answer::answer;
 use super::call::Call;
 use super::fault::{IS_CLUSTER, Kind};
 use super::handshake::{Event, EventSink};
@@ -16,7 +16,7 @@ use super::health::Failures;
 use super::job::Job;
 use super::layout::{self, Layout};
 use super::node::Node;
-use super::reply::{self, NOT_OURS, Outcome};
+use super::reply::NOT_OURS;
 use super::setup::Setup;
 use super::slots::{self, SLOTS, Slots};
 use super::stopwatch::Now;
@@ -232,57 +232,4 @@ impl Dispatcher {
             node.go_down(cause);
         }
     }
-}
-
-/// Answers the call's jobs, or gives it back with an error.
-fn answer(
-    mut call: Call,
-    reply: &Value,
-    node: &mut Node,
-    setup: &Setup,
-    now: Now,
-) -> Result<(), (Call, String)> {
-    let read = match Outcome::of(reply) {
-        Outcome::Decided(numbers) => decide(&mut call, numbers, node, setup),
-        Outcome::Admitted(value) => reply::numbers_of(&call.jobs[0], value)
-            .and_then(|numbers| decide(&mut call, &numbers, node, setup)),
-        // What needed no write stands, so a full server keeps refusing those who are exhausted.
-        Outcome::Unrecorded(cause, numbers) if Kind::of(&cause) == Kind::Full => {
-            let error = node.failed(&cause);
-            let is_shared = call.jobs.len() > 1;
-            let read = reply::read(&mut call, numbers, None, |job, verdict| {
-                if !verdict.needs_write {
-                    job.answer(Ok(verdict.readings));
-                } else if !(is_shared && job.only_resets()) {
-                    job.answer(Err(error.clone()));
-                }
-            });
-            // By itself a reset only deletes, which a full server allows.
-            if read.is_some() {
-                for mut job in call.jobs.drain(..).filter(|job| !job.is_answered()) {
-                    job.retries.count += 1;
-                    job.retries.alone = true;
-                    node.accept(job, now);
-                }
-            }
-            read
-        }
-        Outcome::Unrecorded(cause, _) => {
-            // Some of its writes may have been made, so it must not be sent again.
-            call.is_across_slots = false;
-            return Err((call, cause));
-        }
-        Outcome::Rejected(error) => return Err((call, error)),
-    };
-    read.ok_or_else(|| (call, NOT_OURS.into()))
-}
-
-fn decide(call: &mut Call, numbers: &[Value], node: &mut Node, setup: &Setup) -> Option<()> {
-    let mut has_written = false;
-    reply::read(call, numbers, setup.refusals.as_ref(), |job, verdict| {
-        has_written |= verdict.needs_write;
-        job.answer(Ok(verdict.readings));
-    })?;
-    node.decided(has_written);
-    Some(())
 }

@@ -11,7 +11,7 @@ use super::address::Address;
 use super::connector::{Progress, within};
 use super::fault::{Fault, IS_CLUSTER, Kind};
 use super::probe;
-use super::reply::{self, Outcome};
+use super::reply::Outcome;
 use super::setup::Setup;
 use super::slots::{self, Slots};
 use super::url::Topology;
@@ -129,12 +129,12 @@ async fn run_script(
     let mut wire = connector.open(address, &connector.url.login, progress).await?;
     let tag = slots::unused_tag(slots);
     let reset = probe::job(setup, &tag, &[probe::NAME], Operation::Reset);
-    let commands = [probe::has_struct(&reset), probe::loading(reset)];
+    let has_struct = within(connector.deadline, probe::has_struct(&mut wire, &reset)).await?;
+    progress();
     let sent = Instant::now();
-    let replies = within(connector.deadline, wire.ask_all(&commands)).await?;
+    let reply = within(connector.deadline, wire.ask(&probe::loading(reset))).await?;
     let round_trip = sent.elapsed();
-    let has_struct = reply::integer(&replies[0]) == Some(1);
-    let complaint = match Outcome::of(&replies[1]) {
+    let complaint = match Outcome::of(&reply) {
         Outcome::Decided(_) | Outcome::Admitted(_) => None,
         Outcome::Unrecorded(error, _) if Kind::of(&error) != Kind::Demoted => Some(error),
         Outcome::Unrecorded(error, _) | Outcome::Rejected(error) => match Kind::of(&error) {

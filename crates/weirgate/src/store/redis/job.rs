@@ -7,7 +7,8 @@ use tokio::sync::oneshot;
 
 use super::refusals::Stamp;
 use crate::Key;
-use crate::algorithm::Operation;
+use crate::algorithm::{Held, Operation};
+use crate::background::Ticket;
 use crate::store::{Entry, Readings, StoreError};
 
 pub(super) type Answer = oneshot::Receiver<Result<Readings, StoreError>>;
@@ -20,8 +21,12 @@ pub(super) struct Job {
     /// When it joined its node's queue, by the stopwatch.
     pub queued: Duration,
     pub retries: Retries,
+    /// Whether it has been reversed, and is yet to be queued as that.
+    pub is_take_back: bool,
     /// `None` once it has been answered.
     caller: Option<Caller>,
+    /// Held once it has been abandoned, since it may yet have a charge to take back.
+    unfinished: Option<Ticket>,
 }
 
 struct Caller {
@@ -57,8 +62,15 @@ impl Job {
     ) -> (Box<Self>, Answer) {
         let (sender, answer) = oneshot::channel();
         let caller = Some(Caller { sender, place });
-        let job =
-            Self { targets, slot, queued: Duration::ZERO, retries: Retries::default(), caller };
+        let job = Self {
+            targets,
+            slot,
+            queued: Duration::ZERO,
+            retries: Retries::default(),
+            is_take_back: false,
+            caller,
+            unfinished: None,
+        };
         (Box::new(job), answer)
     }
 
@@ -68,6 +80,35 @@ impl Job {
             drop(place);
             _ = sender.send(result);
         }
+    }
+
+    /// Refuses the caller of a job that has been sent.
+    pub fn abandon(&mut self) {
+        self.unfinished.get_or_insert_with(Ticket::new);
+        self.answer(Err(StoreError::overloaded()));
+    }
+
+    /// Whether it is a check whose caller has been refused, whatever Redis makes of it.
+    pub fn is_abandoned(&self) -> bool {
+        self.unfinished.is_some() && self.is_question()
+    }
+
+    /// Turns the checks of an admitted job into their refunds.
+    pub fn reverse(&mut self, readings: &Readings) {
+        let all = || self.targets.iter().zip(&readings.0);
+        let refusing = all().filter(|(_, (reading, _))| !reading.has_room());
+        let refused_groups: SmallVec<[u8; 4]> =
+            refusing.map(|(target, _)| target.entry.group).collect();
+        for (Target { entry, .. }, &(_, mark)) in self.targets.iter_mut().zip(&readings.0) {
+            entry.operation = match entry.operation {
+                Operation::Check(cost) if !refused_groups.contains(&entry.group) => {
+                    Operation::Settle { held: Held { cost, mark }, cost: 0 }
+                }
+                _ => Operation::Peek(0),
+            };
+        }
+        self.retries = Retries::default();
+        self.is_take_back = true;
     }
 
     pub fn is_answered(&self) -> bool {

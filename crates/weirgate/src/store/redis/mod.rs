@@ -1,4 +1,5 @@
 mod address;
+mod answer;
 mod builder;
 mod call;
 mod command;

@@ -4,7 +4,7 @@
 //!
 //! | State | Jobs | It becomes |
 //! |---|---|---|
-//! | connecting | wait | up once the script has run; down if that fails or the server falls silent |
+//! | connecting | wait | up once the script has run; down if that fails or the server stops answering |
 //! | up | are sent | connecting if the connection is lost; down if the server hangs or is demoted |
 //! | down | fail at once | up once a new connection has run the script |
 
@@ -22,7 +22,7 @@ use super::handshake::{Connection, Event, EventSink, Handshake, Happened, RETRY_
 use super::health::{Failures, Health};
 use super::heartbeat::Heartbeat;
 use super::job::Job;
-use super::patience::{Patience, Verdict};
+use super::patience::{Patience, Verdict, Wait};
 use super::setup::Setup;
 use super::slots::Slots;
 use super::stopwatch::Now;
@@ -317,23 +317,15 @@ impl Node {
     pub fn keep_time(&mut self, now: Now) -> IsLost {
         self.health.remind(now.real);
         let patience = self.patience(now);
-        if patience.judge(Duration::ZERO) == Verdict::Failure {
+        if patience.has_failed() {
             self.go_down(&format!("no answer within {:?}", patience.deadline));
             return true;
         }
+        if matches!(self.state, State::Up(..)) {
+            self.refuse_overdue(patience);
+        }
         let is_idle = self.is_idle();
         let State::Up(wire, heartbeat) = &mut self.state else { return false };
-        self.queue.retain_mut(|job| {
-            // A correction is worth making late.
-            let is_refused = patience.judge(self.heard.saturating_sub(job.queued))
-                == Verdict::Overload
-                && job.is_question();
-            if is_refused {
-                job.answer(Err(StoreError::overloaded()));
-            }
-            !is_refused
-        });
-
         let longest_beat = patience.deadline.min(LONGEST_BEAT + 2 * self.round_trip);
         if is_idle && heartbeat.sent.is_some_and(|sent| now.running - sent >= longest_beat) {
             self.reconnect("no answer to a heartbeat", now);
@@ -343,5 +335,24 @@ impl Node {
             wire.queue(&beat);
         }
         false
+    }
+
+    fn refuse_overdue(&mut self, patience: Patience) {
+        let heard = self.heard;
+        // A correction is worth making late.
+        let is_overdue =
+            |job: &Job, wait| patience.judge(wait) == Verdict::Overload && job.is_question();
+        self.queue.retain_mut(|job| {
+            let is_refused = is_overdue(job, Wait::Queued(heard.saturating_sub(job.queued)));
+            if is_refused {
+                job.answer(Err(StoreError::overloaded()));
+            }
+            !is_refused
+        });
+        for (job, sent) in self.traffic.unanswered() {
+            if is_overdue(job, Wait::Sent(heard.saturating_sub(sent))) {
+                job.abandon();
+            }
+        }
     }
 }

@@ -2,7 +2,8 @@
 //!
 //! - A Redis that answers within the deadline gives decisions. So the deadline is for each answer,
 //!   and not for the handshake before it or for all the calls of a list.
-//! - Only time lost in our own full queue is overload. A check that has been sent gets its answer.
+//! - Only time lost in our own full queue is overload. That queue ends in the server's input, where a
+//!   check can be held up behind our earlier ones.
 //! - No load that a client can make switches limits off. So a server fails by its silence: one that
 //!   is working through our calls is heard from all the time.
 //!
@@ -19,8 +20,16 @@ pub(super) enum Verdict {
     Slow,
     /// The server counts as down, and the failure policy applies to all that waits for it.
     Failure,
-    /// The check is refused under every policy, without having been sent.
+    /// The check is refused under every policy. If it is charged later, that is taken back.
     Overload,
+}
+
+/// Where a check is, and how long it had been there when the server was last heard. Time after that
+/// may yet prove to be the server's fault.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Wait {
+    Queued(Duration),
+    Sent(Duration),
 }
 
 /// What is known of a server that keeps a check waiting.
@@ -36,15 +45,17 @@ pub(super) struct Patience {
 }
 
 impl Patience {
-    /// `queued` is how long the check had been in our queue when the server was last heard. Time after
-    /// that may yet prove to be the server's fault.
-    pub fn judge(&self, queued: Duration) -> Verdict {
-        if self.is_late(self.silence) {
-            Verdict::Failure
-        } else if queued >= self.deadline && self.waiting > BUSY {
-            Verdict::Overload
-        } else {
-            Verdict::Slow
+    pub fn has_failed(&self) -> bool {
+        self.is_late(self.silence)
+    }
+
+    pub fn judge(&self, wait: Wait) -> Verdict {
+        match wait {
+            _ if self.has_failed() => Verdict::Failure,
+            Wait::Queued(time) if time >= self.deadline && self.waiting > BUSY => Verdict::Overload,
+            // Only a check behind a backlog gets this far. No caller waits without end.
+            Wait::Queued(time) | Wait::Sent(time) if time >= 2 * self.deadline => Verdict::Overload,
+            Wait::Queued(_) | Wait::Sent(_) => Verdict::Slow,
         }
     }
 
@@ -64,33 +75,37 @@ mod tests {
 
     #[test]
     fn each_wait_has_its_verdict() {
+        let millis = Duration::from_millis;
+        let queued = |time| Wait::Queued(millis(time));
+        let sent = |time| Wait::Sent(millis(time));
         #[rustfmt::skip]
         let cases = [
-            // In milliseconds: silence, round trip, time in the queue. The deadline is 250.
-            ("a near server answers",                       1,    1,    0,      1, Slow),
-            ("a near server hangs",                       250,    1,    0,      1, Failure),
-            ("it hangs under a flood",                    251,    1,    0, 50_000, Failure),
-            ("a hang is no overload before it is known",  240,    1,   10, 50_000, Slow),
-            ("a far server is about to answer",           249,  200,    0,      1, Slow),
-            ("a far server misses the deadline",          250,  200,    0,      1, Failure),
-            ("a flood holds a far server up",             449,  200,    0,   1000, Slow),
-            ("a far server hangs under a flood",          450,  200,    0,   1000, Failure),
-            ("no server gets more than two deadlines",    500, 4000,    0,   1000, Failure),
-            ("a burst is worked off in time",               5,   20,  249, 20_000, Slow),
-            ("a burst outlasts the deadline",               5,   20,  250, 20_000, Overload),
-            ("a throttled server works through a flood",  100, 3000, 2000, 50_000, Overload),
-            ("a few wait behind a slow answer",           100,  240,  300,     64, Slow),
-            ("it hangs while the queue is overdue",       270,   20,  250, 20_000, Failure),
+            // With a deadline of 250 ms:          silence, round trip, waiting
+            ("a near server answers",                       1,    1,      1, sent(0),     Slow),
+            ("a near server hangs",                       250,    1,      1, sent(0),     Failure),
+            ("it hangs under a flood",                    251,    1, 50_000, queued(0),   Failure),
+            ("a hang is no overload before it is known",  240,    1, 50_000, queued(10),  Slow),
+            ("a far server is about to answer",           249,  200,      1, sent(0),     Slow),
+            ("a far server misses the deadline",          250,  200,      1, sent(0),     Failure),
+            ("a flood holds a far server up",             449,  200,   1000, sent(300),   Slow),
+            ("a far server hangs under a flood",          450,  200,   1000, sent(0),     Failure),
+            ("no server gets more than two deadlines",    500, 4000,   1000, sent(0),     Failure),
+            ("a burst is worked off in time",               5,   20, 20_000, queued(249), Slow),
+            ("a burst outlasts the deadline",               5,   20, 20_000, queued(250), Overload),
+            ("it hangs while the queue is overdue",       270,   20, 20_000, queued(250), Failure),
+            ("a few wait behind a slow answer",           100,  240,     64, queued(300), Slow),
+            ("a throttled server works through a flood",  100,  499,   2000, sent(499),   Slow),
+            ("it is too far behind with that",            100,  500,   2000, sent(500),   Overload),
+            ("the last of that flood is no failure",      100, 3000,      1, sent(3000),  Overload),
         ];
-        let millis = Duration::from_millis;
-        for (case, silence, round_trip, queued, waiting, expected) in cases {
+        for (case, silence, round_trip, waiting, wait, expected) in cases {
             let patience = Patience {
                 deadline: millis(250),
                 silence: millis(silence),
                 round_trip: millis(round_trip),
                 waiting,
             };
-            assert_eq!(patience.judge(millis(queued)), expected, "{case}");
+            assert_eq!(patience.judge(wait), expected, "{case}");
         }
     }
 }

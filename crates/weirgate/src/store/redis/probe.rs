@@ -3,9 +3,11 @@
 use redis::{Cmd, Value};
 
 use super::call::Call;
+use super::fault::Fault;
 use super::job::{Job, Target};
 use super::setup::Setup;
-use super::{command, script};
+use super::wire::{Wire, error_text};
+use super::{command, reply, script};
 use crate::algorithm::Operation;
 use crate::store::{Entry, NamedQuota};
 use crate::{Algorithm, Key, Quota};
@@ -31,9 +33,15 @@ pub(super) fn loading(mut job: Box<Job>) -> Cmd {
     command::write(&mut Call::of([job]), None, false)
 }
 
-/// Gives 1 if the server can run the script's short path. It names a key, as proxies need.
-pub(super) fn has_struct(job: &Job) -> Cmd {
-    redis::cmd("EVAL").arg(script::HAS_STRUCT).arg(1).arg(&job.targets[0].name).take()
+/// Whether the server can run the script's short path. Ask this first: to a command as long as the
+/// script, a server that wants a password only hangs up.
+pub(super) async fn has_struct(wire: &mut Wire, job: &Job) -> Result<bool, Fault> {
+    let command =
+        redis::cmd("EVAL").arg(script::HAS_STRUCT).arg(1).arg(&job.targets[0].name).take();
+    match wire.ask(&command).await? {
+        Value::ServerError(error) if error.code() == "NOAUTH" => Err(error_text(&error).into()),
+        answer => Ok(reply::integer(&answer) == Some(1)),
+    }
 }
 
 /// A proxy that routes by key has no server to send this to. It says so, or hangs up.

@@ -11,22 +11,15 @@ use crate::store::Entry;
 
 /// The general code is the body of a function, so that a call that does not need it does not pay for
 /// defining it.
-const SOURCE: &str = concat!(
+pub(super) const TEXT: &str = concat!(
     "local function general_code(...)\n",
     include_str!("counters.lua"),
     "end\n",
     include_str!("main.lua")
 );
 
-/// Without comments and indentation. Redis hangs up on a longer text if the password is missing, and
-/// so does not get to say that it is.
-pub(super) static TEXT: LazyLock<String> = LazyLock::new(|| {
-    let code = SOURCE.lines().map(str::trim).filter(|line| !line.starts_with("--"));
-    code.collect::<Vec<_>>().join("\n")
-});
-
 pub(super) static SHA1: LazyLock<String> =
-    LazyLock::new(|| sha1_smol::Sha1::from(&*TEXT).digest().to_string());
+    LazyLock::new(|| sha1_smol::Sha1::from(TEXT).digest().to_string());
 
 /// As in counters.lua.
 #[derive(Clone, Copy)]

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use super::call::{self, Call};
+use super::job::Job;
 
 /// Counters under way: enough to fill a slow link, and few enough that a healthy Redis does them all
 /// well within a deadline.
@@ -52,6 +53,13 @@ impl Traffic {
     /// When the first of the unanswered calls was sent.
     pub fn oldest(&self) -> Option<Duration> {
         self.sent.front().map(|sent| sent.at)
+    }
+
+    /// The unanswered jobs, and when each was sent.
+    pub fn unanswered(&mut self) -> impl Iterator<Item = (&mut Job, Duration)> {
+        self.sent
+            .iter_mut()
+            .flat_map(|Sent { call, at, .. }| call.jobs.iter_mut().map(|job| (&mut **job, *at)))
     }
 
     /// A lone job leaves at once, and a backlog earns more flights.

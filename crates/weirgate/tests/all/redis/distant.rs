@@ -105,3 +105,23 @@ fn a_user_s_limit_a_global_one_and_shadows_take_one_call() {
     let left = |limiter: &Limiter, key| limiter.peek(key).wait().quotas()[0].remaining();
     assert_eq!([left(&site, "all"), left(&tight, "a"), left(&loose, "all")], [97, 0, 47]);
 }
+
+#[test]
+fn a_throttled_server_under_a_flood_gives_overload_and_keeps_no_refused_charge() {
+    let redis = Redis::start();
+    let provider = testkit::Imitation::new(redis.port, |words| {
+        sleep(DEADLINE / 400 * words.len() as u32);
+        Ok(())
+    });
+    let limiter = limiter_in(store(&provider.url()), "1/1h");
+    await_store(&limiter, "a");
+    // All are sent at once, and take five seconds.
+    let pending: Vec<_> = (0..1000_u32).map(|n| limiter.check(n)).collect();
+    let reasons: Vec<_> = pending.into_iter().map(|pending| pending.wait().reason()).collect();
+    let count = |reason| reasons.iter().filter(|&&each| each == reason).count();
+    let passed = count(Reason::WithinLimit);
+    assert!(passed > 0 && passed < 1000 && passed + count(Reason::Overloaded) == 1000, "{passed}");
+
+    eventually("refused charges come back", || !redis.info("cmdstat_del").starts_with("calls=1,"));
+    eventually("only admissions are charged", || redis.query::<usize>("DBSIZE") == passed);
+}

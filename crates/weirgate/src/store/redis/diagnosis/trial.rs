@@ -32,8 +32,9 @@ impl<'a> Trial<'a> {
     pub async fn open(setup: &'a Setup, address: &Address, slots: &Slots) -> Result<Self, Fault> {
         let wire = setup.connector.open(address, &setup.connector.url.login, &|| ()).await?;
         let mut trial = Self { setup, tag: slots::unused_tag(slots), wire, has_struct: false };
-        let reply = trial.ask(probe::has_struct(&trial.job(Operation::Peek(1)))).await?;
-        trial.has_struct = reply::integer(&reply) == Some(1);
+        let job = trial.job(Operation::Peek(1));
+        trial.has_struct =
+            within(trial.patience(), probe::has_struct(&mut trial.wire, &job)).await?;
         Ok(trial)
     }
 
@@ -41,9 +42,13 @@ impl<'a> Trial<'a> {
         probe::job(self.setup, &self.tag, &[probe::NAME], operation)
     }
 
+    /// Long enough to say how far a server is that misses the deadline.
+    fn patience(&self) -> Duration {
+        2 * self.setup.connector.patience()
+    }
+
     pub async fn ask_all(&mut self, commands: &[Cmd]) -> Result<Vec<Value>, Fault> {
-        // Long enough to say how far a server is that misses the deadline.
-        within(2 * self.setup.connector.patience(), self.wire.ask_all(commands)).await
+        within(self.patience(), self.wire.ask_all(commands)).await
     }
 
     pub async fn ask(&mut self, command: Cmd) -> Result<Value, Fault> {

@@ -1,0 +1,77 @@
+//! Answering the jobs of a call, once Redis has replied.
+
+use redis::Value;
+
+use super::call::Call;
+use super::fault::Kind;
+use super::node::Node;
+use super::reply::{self, NOT_OURS, Outcome};
+use super::setup::Setup;
+use super::stopwatch::Now;
+
+/// Answers the call's jobs, or gives it back with an error.
+pub(super) fn answer(
+    mut call: Call,
+    reply: &Value,
+    node: &mut Node,
+    setup: &Setup,
+    now: Now,
+) -> Result<(), (Call, String)> {
+    let read = match Outcome::of(reply) {
+        Outcome::Decided(numbers) => decide(&mut call, numbers, node, setup, now),
+        Outcome::Admitted(value) => reply::numbers_of(&call.jobs[0], value)
+            .and_then(|numbers| decide(&mut call, &numbers, node, setup, now)),
+        // What needed no write stands, so a full server keeps refusing those who are exhausted.
+        Outcome::Unrecorded(cause, numbers) if Kind::of(&cause) == Kind::Full => {
+            let error = node.failed(&cause);
+            let is_shared = call.jobs.len() > 1;
+            let read = reply::read(&mut call, numbers, None, |job, verdict| {
+                if !verdict.needs_write {
+                    job.answer(Ok(verdict.readings));
+                } else if !(is_shared && job.only_resets()) {
+                    job.answer(Err(error.clone()));
+                }
+            });
+            // By itself a reset only deletes, which a full server allows.
+            if read.is_some() {
+                for mut job in call.jobs.drain(..).filter(|job| !job.is_answered()) {
+                    job.retries.count += 1;
+                    job.retries.alone = true;
+                    node.accept(job, now);
+                }
+            }
+            read
+        }
+        Outcome::Unrecorded(cause, _) => {
+            // Some of its writes may have been made, so it must not be sent again.
+            call.is_across_slots = false;
+            return Err((call, cause));
+        }
+        Outcome::Rejected(error) => return Err((call, error)),
+    };
+    read.ok_or_else(|| (call, NOT_OURS.into()))
+}
+
+fn decide(
+    call: &mut Call,
+    numbers: &[Value],
+    node: &mut Node,
+    setup: &Setup,
+    now: Now,
+) -> Option<()> {
+    let mut has_written = false;
+    reply::read(call, numbers, setup.refusals.as_ref(), |job, verdict| {
+        has_written |= verdict.needs_write;
+        if job.is_abandoned() && verdict.needs_write {
+            job.reverse(&verdict.readings);
+        }
+        job.answer(Ok(verdict.readings));
+    })?;
+    node.decided(has_written);
+    for mut job in call.jobs.drain(..) {
+        if std::mem::take(&mut job.is_take_back) {
+            node.accept(job, now);
+        }
+    }
+    Some(())
+}
