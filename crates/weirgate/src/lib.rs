@@ -17,14 +17,15 @@
 //! # Promises
 //!
 //! 1. **Never over.** However many threads or instances ask at once, no more passes than the quota
-//!    allows. The exceptions are a store failure under `allow` or `local`, writes that Redis loses,
-//!    and an eviction at the memory cap.
+//!    allows. The exceptions are a store failure under `allow` or `local`, a full Redis, writes that
+//!    Redis loses, and an eviction at the memory cap.
 //! 2. **A refusal costs nothing**, also when other limits on the same request had room.
 //! 3. **The wait is true.** A client that waits the time it was told is admitted, unless others
 //!    spent its quota.
 //! 4. **The stores agree.** The same calls at the same instants get the same decisions.
 //! 5. **State is bounded and cleans itself.** There is no idle timeout to tune and nothing to start.
-//! 6. **The limiter is never the outage.** No check outlives its deadline, and no input panics.
+//! 6. **The limiter is never the outage.** Every wait for the store has a deadline, and no input
+//!    panics.
 //!
 //! # Features
 //!
