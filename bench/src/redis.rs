@@ -170,9 +170,9 @@ fn with_a_shadow(report: &mut Report, runtime: &Runtime, many: &Arc<[String]>) {
     };
     let peer = SortedSet(connect(runtime, &url), 100);
     let [latency, _] = in_turn(
-        5,
-        || alone(runtime, &redis, us.clone(), many, 500),
-        || alone(runtime, &redis, peer.clone(), many, 500),
+        21,
+        || alone(runtime, &redis, us.clone(), many, 200),
+        || alone(runtime, &redis, peer.clone(), many, 200),
     );
     let name = "Redis 1 ms away, a user's limit, a global one and a shadow, against one call";
     report.add(name, Better::Lower("µs"), latency, 1.0 / 1.3);

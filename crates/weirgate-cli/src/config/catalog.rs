@@ -170,7 +170,7 @@ impl<const P: Purpose> Args for Flags<P> {
                     ArgAction::Set
                 });
             if setting.value == SWITCH {
-                arg.num_args(0..=1).default_missing_value("true")
+                arg.num_args(0..=1).require_equals(true).default_missing_value("true")
             } else {
                 arg
             }

@@ -86,7 +86,7 @@ fn each_missing_right_is_named() {
         ("-evalsha", "+evalsha"),
         ("-del", "+del"),
         ("-eval -mget", "+eval +mget"),
-        ("resetkeys ~other:*", "~weirgate:1:*"),
+        ("resetkeys ~other:*", "~weirgate:*"),
     ] {
         redis.run(&format!("{documented} {change}"));
         assert_contains!(fails(&as_me(&redis)), &format!("ACL rights: {missing}\n"));

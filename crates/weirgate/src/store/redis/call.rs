@@ -85,6 +85,10 @@ impl Call {
         self.jobs[0].retries.asking
     }
 
+    pub fn sends_script(&self) -> bool {
+        self.jobs.iter().any(|job| job.retries.send_script)
+    }
+
     pub fn fail(self, error: &StoreError) {
         for mut job in self.jobs {
             job.answer(Err(error.clone()));

@@ -73,7 +73,7 @@ pub(super) fn write(call: &mut Call, time: Option<u64>, has_struct: bool) -> Cmd
 
     let words = 4 + keys.len() + arguments.len() + undeclared.len();
     let mut command = Cmd::with_capacity(words, 64 * words);
-    if jobs.iter().any(|job| job.retries.send_script) {
+    if call.sends_script() {
         command.arg("EVAL").arg(script::TEXT);
     } else {
         command.arg("EVALSHA").arg(&*script::SHA1);

@@ -68,7 +68,7 @@ impl Connector {
 
     /// A step may take several round trips, so it gets longer than a check.
     pub fn patience(&self) -> Duration {
-        self.deadline.max(Duration::from_millis(1500))
+        (2 * self.deadline).max(Duration::from_millis(1500))
     }
 
     async fn step<T>(

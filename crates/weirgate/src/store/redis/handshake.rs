@@ -29,7 +29,7 @@ pub(super) struct Event {
 }
 
 pub(super) enum Happened {
-    /// The server has answered a step.
+    /// An attempt has begun, or the server has answered a step of it.
     Progress,
     Unreachable(String),
     Connected(Box<Connection>),
@@ -70,6 +70,7 @@ impl Handshake {
             loop {
                 tokio::time::sleep_until(not_before.into()).await;
                 not_before = Instant::now() + RETRY_EVERY;
+                report(Happened::Progress);
                 match connect(&setup, &address, &slots, &|| report(Happened::Progress)).await {
                     Ok(connection) => return report(Happened::Connected(Box::new(connection))),
                     Err(fault) => report(Happened::Unreachable(fault.to_string())),
@@ -104,21 +105,24 @@ async fn connect(
         }
         // Such a proxy sends a call to the server of its first key, and says nothing of the others.
         Topology::Single if !setup.is_sharded() => {
-            let ask = async { Ok(connection.wire.ask(&probe::without_keys()).await) };
-            let reply = within(connector.patience(), ask).await?;
-            if probe::is_routed_by_key(&reply) {
-                setup.found_hidden_shards();
+            // Twice, since one error may have any cause.
+            for _ in 0..2 {
+                let ask = async { Ok(connection.wire.ask(&probe::without_keys()).await) };
+                if !probe::is_routed_by_key(&within(connector.patience(), ask).await?) {
+                    return Ok(connection);
+                }
                 progress();
-                return run_script(setup, address, slots, progress).await;
+                connection = run_script(setup, address, slots, progress).await?;
             }
+            setup.found_hidden_shards();
         }
         Topology::Single | Topology::Cluster => {}
     }
     Ok(connection)
 }
 
-/// A connection counts only once the server has run the script on it within the deadline. A reset is a
-/// write that leaves nothing behind, and that a full server takes too.
+/// A connection counts only once the server has answered on it within the deadline, and run the
+/// script. A reset is a write that leaves nothing behind, and that a full server takes too.
 async fn run_script(
     setup: &Setup,
     address: &Address,
@@ -129,11 +133,11 @@ async fn run_script(
     let mut wire = connector.open(address, &connector.url.login, progress).await?;
     let tag = slots::unused_tag(slots);
     let reset = probe::job(setup, &tag, &[probe::NAME], Operation::Reset);
-    let has_struct = within(connector.deadline, probe::has_struct(&mut wire, &reset)).await?;
-    progress();
     let sent = Instant::now();
-    let reply = within(connector.deadline, wire.ask(&probe::loading(reset))).await?;
+    let has_struct = within(connector.deadline, probe::has_struct(&mut wire, &reset)).await?;
     let round_trip = sent.elapsed();
+    progress();
+    let reply = within(connector.patience(), wire.ask(&probe::loading(reset))).await?;
     let complaint = match Outcome::of(&reply) {
         Outcome::Decided(_) | Outcome::Admitted(_) => None,
         Outcome::Unrecorded(error, _) if Kind::of(&error) != Kind::Demoted => Some(error),

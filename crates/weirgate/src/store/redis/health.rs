@@ -29,6 +29,7 @@ pub(super) struct Health {
 
 struct Failing {
     cause: String,
+    fix: Option<&'static str>,
     is_full: bool,
     logged: Instant,
     last: Instant,
@@ -39,25 +40,25 @@ impl Health {
         Self { server, failures, failing: None, has_worked: false, remind_after: REMINDERS[0] }
     }
 
-    pub fn failed(&mut self, cause: &str) -> StoreError {
+    /// `shown` is the cause without passwords.
+    pub fn failed(&mut self, cause: &str, shown: String) -> StoreError {
         // A server may decide some calls although it is set up wrongly.
         self.has_worked &= !fault::is_in_set_up(cause);
         let is_full = Kind::of(cause) == Kind::Full;
-        let fix = fault::likely_fix(cause).filter(|_| !self.has_worked && !is_full);
-        let text = match fix {
-            Some(fix) => format!("{}: {cause}; {fix}", self.server),
-            None => format!("{}: {cause}", self.server),
+        let fix = fault::likely_fix(cause);
+        let text = match fix.filter(|_| !self.has_worked && !is_full) {
+            Some(fix) => format!("{}: {shown}; {fix}", self.server),
+            None => format!("{}: {shown}", self.server),
         };
         let error = if is_full { StoreError::full(text) } else { StoreError::failed(text) };
         let now = Instant::now();
         match &mut self.failing {
-            Some(failing) if failing.cause == cause || now < failing.logged + 5 * QUIET => {
+            Some(failing) if failing.cause == shown || now < failing.logged + 5 * QUIET => {
                 failing.last = now;
             }
             _ => {
                 self.failures.lock().insert(self.server.clone(), error.clone());
-                self.failing =
-                    Some(Failing { cause: cause.into(), is_full, logged: now, last: now });
+                self.failing = Some(Failing { cause: shown, fix, is_full, logged: now, last: now });
                 self.log();
             }
         }
@@ -65,9 +66,8 @@ impl Health {
     }
 
     fn log(&self) {
-        let Some(Failing { cause, is_full, .. }) = &self.failing else { return };
+        let Some(Failing { cause, fix, is_full, .. }) = &self.failing else { return };
         let server = &self.server;
-        let fix = fault::likely_fix(cause);
         if *is_full {
             tracing::warn!(
                 server,
@@ -82,7 +82,7 @@ impl Health {
                 server,
                 cause,
                 fix,
-                "Redis has never worked as it is set up, so the failure policy applies; `allow` limits nothing"
+                "Redis has never worked as it is set up; what fails is not limited under `allow`"
             );
         }
     }
@@ -134,7 +134,7 @@ mod tests {
         for (server, has_worked, expected) in [("new:1", false, 5), ("old:1", true, 1)] {
             let mut health = Health::new(server.into(), Failures::default());
             health.has_worked = has_worked;
-            health.failed("Connection refused");
+            health.failed("Connection refused", "refused".into());
             let start = Instant::now();
             (0..180).for_each(|second| health.remind(start + second * Duration::from_secs(1)));
 

@@ -150,6 +150,9 @@ impl Node {
 
     /// A server that we are looking for or connecting to has answered a step.
     pub fn made_progress(&mut self, now: Now) {
+        if let State::Connecting = self.state {
+            self.round_trip = self.round_trip.max(now.running - self.heard);
+        }
         self.heard = now.running;
     }
 
@@ -220,7 +223,7 @@ impl Node {
 
     /// The error for the jobs that this has failed. The connection stays as it is.
     pub fn failed(&mut self, cause: &str) -> StoreError {
-        self.health.failed(&self.setup.connector.url.redact(cause))
+        self.health.failed(cause, self.setup.connector.url.redact(cause))
     }
 
     pub fn decided(&mut self, has_written: bool) {
@@ -310,6 +313,8 @@ impl Node {
             silence: owed_since.map_or(Duration::ZERO, |since| now.running - since.max(self.heard)),
             round_trip: self.round_trip,
             waiting: self.waiting(),
+            is_long_step: matches!(self.state, State::Connecting)
+                || self.traffic.is_sending_script(),
         }
     }
 

@@ -42,6 +42,9 @@ pub(super) struct Patience {
     pub round_trip: Duration,
     /// The checks that are queued for it or unanswered.
     pub waiting: usize,
+    /// Whether what it owes can take two round trips: a step of a handshake, or a call with the
+    /// script's text, which is more than TCP sends at once.
+    pub is_long_step: bool,
 }
 
 impl Patience {
@@ -63,7 +66,8 @@ impl Patience {
     /// to spare, and a flood must not be able to use that up. So under load, the way there and back is
     /// not counted.
     pub fn is_late(&self, time: Duration) -> bool {
-        let allowance = if self.waiting > BUSY { self.round_trip } else { Duration::ZERO };
+        let allowance =
+            if self.waiting > BUSY || self.is_long_step { self.round_trip } else { Duration::ZERO };
         time >= self.deadline + allowance.min(self.deadline)
     }
 }
@@ -87,6 +91,8 @@ mod tests {
             ("a hang is no overload before it is known",  240,    1, 50_000, queued(10),  Slow),
             ("a far server is about to answer",           249,  200,      1, sent(0),     Slow),
             ("a far server misses the deadline",          250,  200,      1, sent(0),     Failure),
+            ("it needs two round trips for TLS",          449,  200,      1, queued(0),   Slow),
+            ("it hangs in the middle of TLS",             450,  200,      1, queued(0),   Failure),
             ("a flood holds a far server up",             449,  200,   1000, sent(300),   Slow),
             ("a far server hangs under a flood",          450,  200,   1000, sent(0),     Failure),
             ("no server gets more than two deadlines",    500, 4000,   1000, sent(0),     Failure),
@@ -104,6 +110,7 @@ mod tests {
                 silence: millis(silence),
                 round_trip: millis(round_trip),
                 waiting,
+                is_long_step: case.contains("TLS"),
             };
             assert_eq!(patience.judge(wait), expected, "{case}");
         }

@@ -55,6 +55,11 @@ impl Traffic {
         self.sent.front().map(|sent| sent.at)
     }
 
+    /// Whether the first of the unanswered calls has the script's text.
+    pub fn is_sending_script(&self) -> bool {
+        self.sent.front().is_some_and(|sent| sent.call.sends_script())
+    }
+
     /// The unanswered jobs, and when each was sent.
     pub fn unanswered(&mut self) -> impl Iterator<Item = (&mut Job, Duration)> {
         self.sent

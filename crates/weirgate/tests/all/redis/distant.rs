@@ -125,3 +125,18 @@ fn a_throttled_server_under_a_flood_gives_overload_and_keeps_no_refused_charge()
     eventually("refused charges come back", || !redis.info("cmdstat_del").starts_with("calls=1,"));
     eventually("only admissions are charged", || redis.query::<usize>("DBSIZE") == passed);
 }
+
+/// TCP sends only so much before it waits for an acknowledgement, and the script is longer.
+#[test]
+fn the_script_may_take_two_round_trips_to_send() {
+    let redis = Redis::start();
+    let trip = DEADLINE * 3 / 5;
+    let provider = testkit::Imitation::new(redis.port, move |words| {
+        sleep(if words.concat().len() > 14_600 { 2 * trip } else { trip });
+        Ok(())
+    });
+    let limiter = limiter_in(store(&provider.url()), "1/1h");
+    assert_eq!(admitted(vec![limiter.check("a")]), 1);
+    redis.run("SCRIPT FLUSH");
+    assert_eq!(admitted(vec![limiter.check("a")]), 0);
+}

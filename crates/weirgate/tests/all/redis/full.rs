@@ -43,7 +43,10 @@ fn the_exhausted_stay_refused_and_the_new_are_counted_locally() {
 fn it_shows_until_a_write_is_taken_again() {
     let logs = Logs::capture();
     let redis = Redis::start();
-    let store = store(&redis);
+    // What an error means does not depend on what is hidden of it.
+    redis.run("ACL SETUSER me on >O ~* +@all");
+    let url = format!("redis://me:O@127.0.0.1:{}", redis.port);
+    let store = patient().remember_refusals(false).open(url).unwrap();
     let limiter = limiter_in(store.clone(), "1/1h");
     assert_eq!(passes(&limiter, "exhausted", 1), 1);
     redis.run("CONFIG SET maxmemory 1");
@@ -52,7 +55,7 @@ fn it_shows_until_a_write_is_taken_again() {
     assert!(store.health().is_err_and(|error| error.is_full() && error.is_failed()));
     let lines = logs.with(&format!("127.0.0.1:{}", redis.port));
     assert_eq!(lines.len(), 1, "{lines:#?}");
-    assert_contains!(lines[0], "Redis is full", "OOM", "more memory");
+    assert_contains!(lines[0], "Redis is full", "maxmemory", "more memory");
 
     redis.run("CONFIG SET maxmemory 0");
     let mut keys = 0_u32..;

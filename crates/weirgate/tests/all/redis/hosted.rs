@@ -135,3 +135,16 @@ fn a_plan_that_is_used_up_does_not_switch_limits_off() {
     let strict = limiter.on_store_failure(OnStoreFailure::Deny);
     assert_eq!(strict.check("b").wait().reason(), Reason::StoreFailed);
 }
+
+#[test]
+fn one_stray_error_does_not_pass_for_shards() {
+    let redis = Redis::start();
+    let is_busy = AtomicBool::new(true);
+    let provider = Imitation::new(redis.port, move |words| {
+        let has_no_keys = words[0] == b"EVAL" && words[2] == b"0";
+        if has_no_keys && is_busy.swap(false, SeqCst) { Err("BUSY Redis is busy") } else { Ok(()) }
+    });
+    let limiter = limiter(&provider.url(), "2/1m");
+    assert_eq!(admitted(vec![limiter.charge("a").and(limiter.charge("b")).check()]), 1);
+    assert_eq!(redis.script_calls(), 1);
+}

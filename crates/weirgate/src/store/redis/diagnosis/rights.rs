@@ -30,12 +30,14 @@ pub(super) async fn missing(trial: &mut Trial<'_>, of_script: bool) -> Result<Ve
         Topology::Sentinel(_) => needed.push(("+role", cmd("ROLE"))),
     }
     let (rights, commands): (Vec<&str>, Vec<Cmd>) = needed.into_iter().unzip();
+    // Without the format's version, so that the right holds for later ones.
+    let prefix = trial.setup.prefix.rsplitn(3, ':').last().unwrap_or_default().to_owned();
     let mut missing = Vec::new();
     for (right, reply) in rights.into_iter().zip(trial.ask_all(&commands).await?) {
         let Value::ServerError(error) = reply else { continue };
         let error = error_text(&error);
         let is_of_key = error.contains("to access");
-        let right = if is_of_key { format!("~{}*", trial.setup.prefix) } else { right.into() };
+        let right = if is_of_key { format!("~{prefix}:*") } else { right.into() };
         if fault::is_missing_right(&error) && !missing.contains(&right) {
             missing.push(right);
         }

@@ -44,7 +44,7 @@ impl<'a> Trial<'a> {
 
     /// Long enough to say how far a server is that misses the deadline.
     fn patience(&self) -> Duration {
-        2 * self.setup.connector.patience()
+        self.setup.connector.patience().max(Duration::from_secs(3))
     }
 
     pub async fn ask_all(&mut self, commands: &[Cmd]) -> Result<Vec<Value>, Fault> {

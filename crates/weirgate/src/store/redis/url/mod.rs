@@ -230,6 +230,7 @@ mod tests {
             ("redis://:hunter2@a/main", "database must be a number"),
             ("redis://a?secret=hunter2", "the options are"),
             ("redis://a?db=1&secret=hunter2", "the options are"),
+            ("redis://a:1?client_name=x&password=hunter2@b", "the options are"),
             ("redis://a#hunter2", "the options are"),
             ("redis://:hunter2@a/1?db=2", "two databases"),
             ("redis://:hunter2@a?password=other", "two passwords"),

@@ -41,12 +41,16 @@ impl Family {
     }
 }
 
-/// Splits the options off. Passwords are often pasted without escapes, so only a `?` before the name
-/// of an option starts them.
+/// Splits the options off. Passwords are often pasted without escapes, so a `?` starts them only if
+/// one that we know follows.
 pub(super) fn split(text: &str) -> (&str, &str) {
-    let starts_options = |&at: &usize| {
-        let name = text[at + 1..].split_once('=').map(|(name, _)| name);
+    let is_known = |option: &str| {
+        let name = option.split_once('=').map(|(name, _)| name);
         name.is_some_and(|name| NAMES.iter().any(|known| known.eq_ignore_ascii_case(name)))
+    };
+    let starts_options = |&at: &usize| {
+        let up_to_next = text[at + 1..].split('?').next().unwrap_or_default();
+        up_to_next.split('&').any(is_known)
     };
     match text.match_indices('?').map(|(at, _)| at).find(starts_options) {
         Some(at) => (&text[..at], &text[at + 1..]),
