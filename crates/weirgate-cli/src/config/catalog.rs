@@ -82,7 +82,7 @@ pub(super) fn belongs(key: &str) -> Option<&'static str> {
     }
 }
 
-/// The value of a setting whose flag alone means `true`.
+/// The value of a setting whose flag takes none, and means `true`.
 const SWITCH: &str = "BOOL";
 
 const SERVER: &str = "Server";
@@ -161,7 +161,6 @@ impl<const P: Purpose> Args for Flags<P> {
                 setting.default.map(|text| format!(" [default: {text}]")).unwrap_or_default();
             let arg = Arg::new(setting.key)
                 .long(setting.flag())
-                .value_name(setting.value)
                 .help_heading(setting.heading)
                 .help(format!("{}{default}", setting.help))
                 .action(if setting.repeated_flag.is_some() {
@@ -170,9 +169,9 @@ impl<const P: Purpose> Args for Flags<P> {
                     ArgAction::Set
                 });
             if setting.value == SWITCH {
-                arg.num_args(0..=1).require_equals(true).default_missing_value("true")
+                arg.num_args(0).default_missing_value("true")
             } else {
-                arg
+                arg.value_name(setting.value)
             }
         });
         command.args(args).after_help(
