@@ -88,7 +88,7 @@ impl RedisStoreBuilder {
     }
 
     /// Whether the checks that wait for one node of a Cluster share a call, whatever their slots. That
-    /// takes about half the node's processor time.
+    /// takes less of the node's processor time.
     ///
     /// It is off by default, since such a call does not declare its keys, and Redis does not promise to
     /// run it. If a node rejects one, as it does while a slot moves, nothing has been written, and the

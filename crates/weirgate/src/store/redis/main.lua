@@ -38,7 +38,7 @@ end
 
 local reply, general, fault
 
--- The short path, which takes less than half the time of counters.lua. It is in line, since Redis would
+-- The short path, which the figures in docs/performance.md rest on. It is in line, since Redis would
 -- make a function anew in each call. It alone needs `struct`, and a server without that gets no runs.
 --
 -- A usual job is one check of one sliding window, with the small numbers of `is_usual` in script.rs, on a
