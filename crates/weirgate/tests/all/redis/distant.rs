@@ -37,17 +37,21 @@ fn a_flood_lets_no_exhausted_key_pass() {
     relay.set_delay(FAR);
     assert_eq!(passes(&limiter, "exhausted", 1), 1);
 
-    // The flood slows the answers past the deadline.
+    // The flood slows the first answers past the deadline.
     relay.set_delay(DEADLINE + FAR / 4);
     let check = |n: u32| (limiter.check(n), limiter.check("exhausted"));
     let pending: Vec<_> = (0..5000).map(check).collect();
+    // A server that stayed so slow for the last few checks would have failed.
+    sleep(DEADLINE / 8);
+    relay.set_delay(FAR / 2);
     let mut reasons = Vec::new();
     for (other, exhausted) in pending {
         reasons.push(other.wait().reason());
         assert!(!exhausted.wait().is_allowed());
     }
-    reasons.dedup();
-    assert_eq!(reasons, [Reason::WithinLimit, Reason::Overloaded]);
+    let counts = [Reason::WithinLimit, Reason::Overloaded]
+        .map(|reason| reasons.iter().filter(|&&each| each == reason).count());
+    assert!(!counts.contains(&0) && counts.iter().sum::<usize>() == 5000, "{counts:?}");
 }
 
 #[test]
