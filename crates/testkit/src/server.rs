@@ -1,9 +1,11 @@
+use std::io::{Read, Write};
+use std::net::TcpStream;
 use std::process::Command;
 
 use redis::{FromRedisValue, RedisResult, ToRedisArgs};
 use tempfile::TempDir;
 
-use crate::{Certificates, Process, free_port, program};
+use crate::{Certificates, Process, eventually, free_port, program};
 
 /// One Redis or Valkey server.
 pub struct Redis {
@@ -35,7 +37,7 @@ impl Redis {
             format!("bind 127.0.0.1\nport {port}\nloglevel warning\n{role}\n{settings}\n"),
         )
         .unwrap();
-        Self { port, process: Process::serving(&mut command, port), command, _folder: folder }
+        Self { port, process: answering(&mut command, port), command, _folder: folder }
     }
 
     /// Also returns the port that speaks TLS.
@@ -57,7 +59,7 @@ impl Redis {
     /// Kills the server if it runs, and starts it again with no data.
     pub fn restart(&mut self) {
         self.process.kill();
-        self.process = Process::serving(&mut self.command, self.port);
+        self.process = answering(&mut self.command, self.port);
     }
 
     pub fn try_query<T: FromRedisValue>(&self, words: impl ToRedisArgs) -> RedisResult<T> {
@@ -88,4 +90,17 @@ impl Redis {
         let stats = self.info("cmdstat_evalsha");
         stats.split(['=', ',']).nth(1).map_or(0, |calls| calls.parse().unwrap())
     }
+}
+
+/// A port can take a connection before the server has it: a child that another test is starting holds
+/// a copy of the listener with which `free_port` tried it.
+fn answering(command: &mut Command, port: u16) -> Process {
+    let process = Process::serving(command, port);
+    let ping = || {
+        let mut stream = TcpStream::connect(("127.0.0.1", port))?;
+        stream.write_all(b"PING\r\n")?;
+        stream.read_exact(&mut [0])
+    };
+    eventually("the server answers", || ping().is_ok());
+    process
 }
