@@ -155,16 +155,12 @@ impl Run {
 
     fn record(&mut self, readings: &Readings) {
         let items = &mut self.list.items;
-        // A bit for each group of the batch.
-        let mut refused_groups = 0_u64;
-        for (&at, (reading, _)) in self.sent.iter().zip(&readings.0) {
-            refused_groups |= u64::from(!reading.has_room()) << items[at].entry.group;
-        }
+        let refused = readings.refused_groups(self.sent.iter().map(|&at| items[at].entry.group));
         let may_free_room = self.purpose == Purpose::Correct;
         let mut refuses_request = false;
         for (&at, &(reading, mark)) in self.sent.iter().zip(&readings.0) {
             let item = &mut items[at];
-            let is_refusal = refused_groups & (1 << item.entry.group) != 0;
+            let is_refusal = refused.contains(item.entry.group);
             item.reading = Some(reading);
             item.progress = match item.entry.operation {
                 Operation::Check(cost) if !is_refusal => Progress::Charged(Held { cost, mark }),

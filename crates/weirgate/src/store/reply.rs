@@ -19,6 +19,24 @@ impl Readings {
     pub(crate) fn is_refusal(&self) -> bool {
         self.0.iter().any(|(reading, _)| !reading.has_room())
     }
+
+    /// The groups in which a counter had no room. `groups` has the group of each entry.
+    pub(crate) fn refused_groups(&self, groups: impl Iterator<Item = u8>) -> Groups {
+        let mut refused = 0_u64;
+        for (group, (reading, _)) in groups.zip(&self.0) {
+            refused |= u64::from(!reading.has_room()) << group;
+        }
+        Groups(refused)
+    }
+}
+
+/// Some of a batch's groups, with a bit for each.
+pub(crate) struct Groups(u64);
+
+impl Groups {
+    pub fn contains(&self, group: u8) -> bool {
+        self.0 & (1 << group) != 0
+    }
 }
 
 /// A store's answer, now or later. It is a future, so a store can wrap another. Such a store

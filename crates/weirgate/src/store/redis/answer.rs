@@ -25,9 +25,9 @@ pub(super) fn answer(
         Outcome::Unrecorded(cause, numbers) if Kind::of(&cause) == Kind::Full => {
             let error = node.failed(&cause);
             let is_shared = call.jobs.len() > 1;
-            let read = reply::read(&mut call, numbers, None, |job, verdict| {
-                if !verdict.needs_write {
-                    job.answer(Ok(verdict.readings));
+            let read = reply::read(&mut call, numbers, None, |job, result| {
+                if !result.needs_write {
+                    job.answer(Ok(result.readings));
                 } else if !(is_shared && job.only_resets()) {
                     job.answer(Err(error.clone()));
                 }
@@ -60,12 +60,12 @@ fn decide(
     now: Now,
 ) -> Option<()> {
     let mut has_written = false;
-    reply::read(call, numbers, setup.refusals.as_ref(), |job, verdict| {
-        has_written |= verdict.needs_write;
-        if job.is_abandoned() && verdict.needs_write {
-            job.reverse(&verdict.readings);
+    reply::read(call, numbers, setup.refusals.as_ref(), |job, result| {
+        has_written |= result.needs_write;
+        if job.is_abandoned() && result.needs_write {
+            job.reverse(&result.readings);
         }
-        job.answer(Ok(verdict.readings));
+        job.answer(Ok(result.readings));
     })?;
     node.decided(has_written);
     for mut job in call.jobs.drain(..) {

@@ -95,13 +95,10 @@ impl Job {
 
     /// Turns the checks of an admitted job into their refunds.
     pub fn reverse(&mut self, readings: &Readings) {
-        let all = || self.targets.iter().zip(&readings.0);
-        let refusing = all().filter(|(_, (reading, _))| !reading.has_room());
-        let refused_groups: SmallVec<[u8; 4]> =
-            refusing.map(|(target, _)| target.entry.group).collect();
+        let refused = readings.refused_groups(self.targets.iter().map(|target| target.entry.group));
         for (Target { entry, .. }, &(_, mark)) in self.targets.iter_mut().zip(&readings.0) {
             entry.operation = match entry.operation {
-                Operation::Check(cost) if !refused_groups.contains(&entry.group) => {
+                Operation::Check(cost) if !refused.contains(entry.group) => {
                     Operation::Settle { held: Held { cost, mark }, cost: 0 }
                 }
                 _ => Operation::Peek(0),
@@ -149,7 +146,7 @@ impl Job {
 }
 
 /// Bounds how many jobs wait for their answers.
-pub(super) struct Places {
+pub(super) struct Capacity {
     taken: Arc<AtomicUsize>,
     most: usize,
 }
@@ -157,7 +154,7 @@ pub(super) struct Places {
 /// Counts as taken until it is dropped.
 pub(super) struct Place(Arc<AtomicUsize>);
 
-impl Places {
+impl Capacity {
     pub fn new(most: usize) -> Self {
         Self { taken: Arc::default(), most }
     }

@@ -40,7 +40,7 @@ pub use self::builder::RedisStoreBuilder;
 pub use self::diagnosis::Diagnosis;
 use self::driver::Driver;
 use self::health::Failures;
-use self::job::{Job, Places, Target};
+use self::job::{Capacity, Job, Target};
 use self::refusals::Stamp;
 use self::setup::Setup;
 use self::vigil::Vigil;
@@ -85,9 +85,9 @@ pub struct RedisStore(Arc<Shared>);
 struct Shared {
     setup: Arc<Setup>,
     driver: Driver,
-    questions: Places,
+    questions: Capacity,
     /// Apart, so that a burst of checks cannot crowd out the take-backs that it causes.
-    corrections: Places,
+    corrections: Capacity,
     failures: Failures,
     scopes: ahash::RandomState,
     vigil: Arc<Vigil>,
@@ -115,8 +115,8 @@ impl RedisStore {
         Ok(Self(Arc::new(Shared {
             setup,
             driver,
-            questions: Places::new(max_queued),
-            corrections: Places::new(max_queued),
+            questions: Capacity::new(max_queued),
+            corrections: Capacity::new(max_queued),
             failures,
             scopes: ahash::RandomState::new(),
             vigil: Arc::default(),

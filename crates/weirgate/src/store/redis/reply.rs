@@ -57,18 +57,18 @@ pub(super) fn numbers_of(job: &Job, value: &[u8]) -> Option<[Value; 2]> {
 }
 
 /// What a job was told, and whether it holds only if the call was recorded.
-pub(super) struct Verdict {
+pub(super) struct JobResult {
     pub readings: Readings,
     pub needs_write: bool,
 }
 
-/// Gives `each` the jobs of the call, with their verdicts. Returns `None`, perhaps after
+/// Gives `each` the jobs of the call, with their results. Returns `None`, perhaps after
 /// some of them, if the numbers are not the script's.
 pub(super) fn read(
     call: &mut Call,
     mut numbers: &[Value],
     refusals: Option<&Refusals>,
-    mut each: impl FnMut(&mut Job, Verdict),
+    mut each: impl FnMut(&mut Job, JobResult),
 ) -> Option<()> {
     let now = take_number(&mut numbers)?;
     for fold in &call.folds {
@@ -91,7 +91,7 @@ pub(super) fn read(
             let is_charged = turn <= results[0].admitted
                 && job.targets.iter().any(|target| target.entry.operation.is_check());
             let needs_write = is_charged || !job.is_question();
-            each(job, Verdict { readings, needs_write });
+            each(job, JobResult { readings, needs_write });
         }
     }
     Some(())

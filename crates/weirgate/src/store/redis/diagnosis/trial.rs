@@ -92,8 +92,8 @@ fn read(call: &mut Call, reply: &Value) -> Admitted {
         Outcome::Unrecorded(error, _) | Outcome::Rejected(error) => return Err(error),
     };
     let mut first = None;
-    let read = reply::read(call, numbers, None, |_, verdict| {
-        first.get_or_insert(!verdict.readings.is_refusal());
+    let read = reply::read(call, numbers, None, |_, result| {
+        first.get_or_insert(!result.readings.is_refusal());
     });
     read.and(first).ok_or_else(|| NOT_OURS.into())
 }
