@@ -16,6 +16,7 @@
 //! # Ok(()) }
 //! ```
 
+mod body;
 mod message;
 mod middleware;
 mod service;

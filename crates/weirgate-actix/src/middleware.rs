@@ -14,6 +14,9 @@ type Settle = Arc<dyn Fn(&ResponseHead) -> Settlement + Send + Sync>;
 ///
 /// A refused request never reaches its handler, and gets 429 with `Retry-After`. An admitted one
 /// has the [`Decision`](weirgate::Decision) in its extensions, for `web::ReqData<Decision>`.
+///
+/// Under a quota such as `4 at once`, a request holds its [`Place`](weirgate::Place) until the response's
+/// body ends, however it ends. Work that goes on after that can take it along from `web::ReqData<Place>`.
 #[derive(Clone)]
 #[must_use]
 pub struct RateLimit {

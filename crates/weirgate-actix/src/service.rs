@@ -3,10 +3,12 @@ use std::pin::Pin;
 use std::rc::Rc;
 use std::task::{Context, Poll};
 
-use actix_web::body::EitherBody;
+use actix_web::body::{EitherBody, MessageBody};
 use actix_web::dev::{Service, ServiceRequest, ServiceResponse, Transform};
 use actix_web::{Error, HttpMessage};
+use weirgate::Place;
 
+use crate::body::Holding;
 use crate::{RateLimit, Request, message};
 
 /// A service behind a [`RateLimit`].
@@ -16,6 +18,7 @@ pub struct RateLimitService<S>(Rc<(S, RateLimit)>);
 impl<S, B> Transform<S, ServiceRequest> for RateLimit
 where
     S: Service<ServiceRequest, Response = ServiceResponse<B>, Error = Error> + 'static,
+    B: MessageBody + 'static,
 {
     type Response = ServiceResponse<EitherBody<B>>;
     type Error = Error;
@@ -31,6 +34,7 @@ where
 impl<S, B> Service<ServiceRequest> for RateLimitService<S>
 where
     S: Service<ServiceRequest, Response = ServiceResponse<B>, Error = Error> + 'static,
+    B: MessageBody + 'static,
 {
     type Response = ServiceResponse<EitherBody<B>>;
     type Error = Error;
@@ -57,6 +61,9 @@ where
             if let Some(decision) = pass.decision {
                 request.extensions_mut().insert(decision);
             }
+            if pass.place.is_held() {
+                request.extensions_mut().insert(pass.place.clone());
+            }
             let mut response = inner.call(request).await?;
             if let Some((settle, receipt)) = limit.settle.as_ref().zip(pass.receipt) {
                 settle(response.response().head()).apply(receipt);
@@ -64,7 +71,13 @@ where
             if pass.fields.belong_on(response.status().as_u16()) {
                 message::add_fields(&pass.fields, response.headers_mut());
             }
-            Ok(response.map_into_left_body())
+            if !pass.place.is_held() {
+                return Ok(response.map_into_left_body());
+            }
+            // The request may outlive the body, and must not hold the place then.
+            response.request().extensions_mut().remove::<Place>();
+            let holding = |body: B| Holding { body: body.boxed(), place: pass.place }.boxed();
+            Ok(response.map_body(|_, body| EitherBody::right(holding(body))))
         })
     }
 }

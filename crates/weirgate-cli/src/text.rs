@@ -1,5 +1,7 @@
 //! Writing numbers, and other people's text, for people to read.
 
+use std::time::Duration;
+
 /// `1234567` as `1,234,567`.
 pub fn number(value: u64) -> String {
     indicatif::HumanCount(value).to_string()
@@ -8,6 +10,12 @@ pub fn number(value: u64) -> String {
 /// `2 rules`, `1 rule`.
 pub fn count(value: u64, noun: &str) -> String {
     format!("{} {noun}{}", number(value), if value == 1 { "" } else { "s" })
+}
+
+/// `1h30m`, as a time is written in a rule.
+pub fn duration(time: Duration) -> String {
+    let text = weirgate::Quota::new(0, time).map(|quota| quota.to_string());
+    text.map_or_else(|_| format!("{time:?}"), |text| text.trim_start_matches("0/").into())
 }
 
 /// At most 120 characters of `bytes`, with nothing in them that a terminal would act on.

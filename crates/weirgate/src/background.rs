@@ -98,17 +98,34 @@ impl<T: Send + 'static> Future for Unstoppable<T> {
 
 impl<T: Send + 'static> Drop for Unstoppable<T> {
     fn drop(&mut self) {
-        static BACKGROUND: LazyLock<Option<ThreadPool>> = LazyLock::new(|| {
-            ThreadPool::builder().pool_size(1).name_prefix("weirgate-finish").create().ok()
-        });
-        if let Some(future) = self.future.take()
-            && let Some(background) = &*BACKGROUND
-        {
+        if let Some(future) = self.future.take() {
             let abandoned = self.abandoned;
             let ticket = Ticket::new();
-            // A panic in one store or observer must not end the thread that all share.
-            let work = AssertUnwindSafe(async move { abandoned(future.await) }).catch_unwind();
-            background.spawn_ok(work.map(move |_| drop(ticket)));
+            spawn(async move {
+                let _ticket = ticket;
+                abandoned(future.await);
+            });
         }
+    }
+}
+
+impl<T: Send + 'static> Pending<T> {
+    /// Has the work finished even if nobody waits for its answer.
+    pub(crate) fn unstoppable(self) -> Self {
+        match self.now() {
+            Ok(value) => Self::ready(value),
+            Err(later) => Self::later(Unstoppable::new(later, drop)),
+        }
+    }
+}
+
+/// Runs `work` on the one thread that all limiters share.
+pub(crate) fn spawn(work: impl Future<Output = ()> + Send + 'static) {
+    static BACKGROUND: LazyLock<Option<ThreadPool>> = LazyLock::new(|| {
+        ThreadPool::builder().pool_size(1).name_prefix("weirgate-finish").create().ok()
+    });
+    if let Some(background) = &*BACKGROUND {
+        // A panic in one store or observer must not end the thread.
+        background.spawn_ok(AssertUnwindSafe(work).catch_unwind().map(drop));
     }
 }

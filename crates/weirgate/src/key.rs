@@ -89,11 +89,38 @@ impl Key {
         Self::encode(PAIR, &self.encoded(), &next.into().encoded())
     }
 
+    /// Stands for the key that has this [`digest`](Self::digest), as the lists of a
+    /// [`Registry`](crate::Registry) give it.
+    ///
+    /// It names the same bans and overrides. It names the same counters in Redis, and in a memory store
+    /// that was built [`by_digest`](crate::store::MemoryStoreBuilder::by_digest). It is not equal to
+    /// that key, so do not join charges of both.
+    ///
+    /// ```
+    /// use weirgate::Key;
+    ///
+    /// let alice = Key::from("alice");
+    /// assert_eq!(Key::from_digest(alice.digest()).digest(), alice.digest());
+    /// ```
+    pub fn from_digest(digest: [u8; 16]) -> Self {
+        Self::encode(DIGEST, &digest, &[])
+    }
+
     /// 128 bits that stand for this key in a shared store: the same in every process and release.
     pub fn digest(&self) -> [u8; 16] {
+        let encoded = self.encoded();
         let mut digest = [0; 16];
-        digest.copy_from_slice(&Sha256::digest(&*self.encoded())[..16]);
+        if self.is_only_digest() {
+            digest.copy_from_slice(&encoded[1..]);
+        } else {
+            digest.copy_from_slice(&Sha256::digest(&*encoded)[..16]);
+        }
         digest
+    }
+
+    /// Whether it comes from [`from_digest`](Self::from_digest). Long input leaves 32 bytes, not 16.
+    pub(crate) fn is_only_digest(&self) -> bool {
+        self.0[0] as u8 == DIGEST | 16
     }
 
     pub(crate) fn digest_hex(&self) -> [u8; 32] {

@@ -13,15 +13,18 @@
 //!
 //! A [`Limiter`] holds one or more [`Quota`]s and counts each [`Key`] against them. It answers with
 //! a [`Decision`]. A [`Charge`] adds costs, plans, several limiters at once, reserving and pacing.
+//! A [`Place`] holds a request's room in a quota such as `4 at once`. [`Bans`] and [`Override`]s treat
+//! single keys otherwise.
 //!
 //! # Promises
 //!
 //! 1. **Never over.** However many threads or instances ask at once, no more passes than the quota
 //!    allows. The exceptions are a store failure under `allow` or `local`, a full Redis, writes that
-//!    Redis loses, and an eviction at the memory cap.
-//! 2. **A refusal costs nothing**, also when other limits on the same request had room.
+//!    Redis loses, an eviction at the memory cap, and the last second before a crash with a state file.
+//! 2. **A refusal costs nothing**, also when other limits on the same request had room. It may start
+//!    a ban.
 //! 3. **The wait is true.** A client that waits the time it was told is admitted, unless others
-//!    spent its quota.
+//!    spent its quota. The wait for a place in flight is only a hint.
 //! 4. **The stores agree.** The same calls at the same instants get the same decisions.
 //! 5. **State is bounded and cleans itself.** There is no idle timeout to tune and nothing to start.
 //! 6. **The limiter is never the outage.** Every wait for the store has a deadline, and no input
@@ -37,6 +40,8 @@
 //! | `tonic` | the same under tonic |
 //! | `tower` | the layer alone, for plain hyper |
 //! | `redis` | `RedisStore`: one server, TLS, Cluster and Sentinel |
+//! | `calendar` | quotas such as `10000/month in America/New_York` |
+//! | `state-file` | a `MemoryStore` that outlives its process |
 //! | `http` | the parts for writing middleware for another framework |
 
 mod algorithm;
@@ -62,11 +67,12 @@ pub use crate::clock::{Clock, ManualClock};
 pub use crate::decision::{Decision, Reason, Standing};
 pub use crate::error::Error;
 pub use crate::key::Key;
-pub use crate::limiter::{Charge, Event, Limiter, OnStoreFailure, Outcome, Receipt};
+pub use crate::limiter::{Bans, Charge, Event, Limiter, OnStoreFailure, Outcome, Place, Receipt};
 pub use crate::pending::Pending;
 pub use crate::quota::{Algorithm, Quota};
 pub use crate::store::memory::MemoryStore;
 #[cfg(feature = "redis")]
 pub use crate::store::redis::RedisStore;
+pub use crate::store::{Ban, Override, Registry};
 #[cfg(feature = "tower")]
 pub use crate::tower::RateLimitLayer;

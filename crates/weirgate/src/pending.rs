@@ -66,6 +66,17 @@ impl<T: Send + 'static> Pending<T> {
             Err(later) => Pending::later(async move { change(later.await) }),
         }
     }
+
+    /// Goes on with `next`, at once if the answer is here.
+    pub(crate) fn then<U: Send + 'static>(
+        self,
+        next: impl FnOnce(T) -> Pending<U> + Send + 'static,
+    ) -> Pending<U> {
+        match self.now() {
+            Ok(value) => next(value),
+            Err(later) => Pending::later(async move { next(later.await).await }),
+        }
+    }
 }
 
 // The value is never pinned, and the future is pinned in its box.

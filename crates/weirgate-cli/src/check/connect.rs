@@ -3,9 +3,12 @@
 use std::fmt::{self, Write};
 
 use anyhow::Result;
+use weirgate::RedisStore;
+use weirgate::store::Store;
 
 use crate::config::{Settings, StoreUrl};
 use crate::serve::try_upstream;
+use crate::text::count;
 
 /// Ends the command with status 1, after its report.
 #[derive(Debug)]
@@ -23,8 +26,8 @@ impl fmt::Display for Problems {
 impl std::error::Error for Problems {}
 
 /// Adds to `report`.
-pub fn run(settings: &Settings, mut report: String) -> Result<String> {
-    let limits_hold = store(settings, &mut report)?;
+pub fn run(settings: &Settings, has_bans: bool, mut report: String) -> Result<String> {
+    let limits_hold = store(settings, has_bans, &mut report)?;
     let upstream_answers = upstream(settings, &mut report)?;
     let summary = match (limits_hold, upstream_answers) {
         (true, true) => return Ok(report + "\nLimits will hold.\n"),
@@ -35,14 +38,36 @@ pub fn run(settings: &Settings, mut report: String) -> Result<String> {
     Err(Problems { report, summary }.into())
 }
 
-fn store(settings: &Settings, out: &mut String) -> Result<bool> {
+fn store(settings: &Settings, has_bans: bool, out: &mut String) -> Result<bool> {
     let StoreUrl::Redis(url) = &settings.store else {
         writeln!(out, "\nstore memory\n  each instance counts by itself")?;
         return Ok(true);
     };
     let diagnosis = settings.redis.diagnose(url)?.wait();
     write!(out, "\n{diagnosis}")?;
-    Ok(diagnosis.limits_hold())
+    Ok(diagnosis.limits_hold() && registry(&settings.redis.clone().open(url)?, has_bans, out)?)
+}
+
+/// Returns whether the rules work as they are written. Those without bans need no registry.
+fn registry(store: &RedisStore, has_bans: bool, out: &mut String) -> Result<bool> {
+    let Some(registry) = store.registry() else { return Ok(true) };
+    writeln!(out, "\nbans and overrides")?;
+    let result = registry.sync().wait();
+    match &result {
+        Ok(()) => {
+            let overrides = count(registry.override_count() as u64, "override");
+            writeln!(
+                out,
+                "  stored      {overrides}, {}",
+                count(registry.ban_count() as u64, "ban")
+            )?;
+        }
+        Err(cause) if has_bans => {
+            writeln!(out, "  PROBLEM     each instance would ban by itself: {cause}")?
+        }
+        Err(cause) => writeln!(out, "  not usable  {cause}")?,
+    }
+    Ok(result.is_ok() || !has_bans)
 }
 
 fn upstream(settings: &Settings, out: &mut String) -> Result<bool> {

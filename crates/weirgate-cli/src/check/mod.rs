@@ -47,6 +47,7 @@ pub fn run(options: &Options) -> Result<String> {
         Config::load(&options.settings, &RuleFlags::default(), Some(&file))?;
     let mut out =
         format!("{} is valid: {}\n\n", file.path.display(), count(rules.len() as u64, "rule"));
+    let has_bans = rules.iter().flat_map(|rule| &rule.limit).any(|limit| !limit.bans.is_empty());
     match &options.request {
         Some(line) => {
             let rules = Rules::new(rules, |name, limit| limit.limiter(name));
@@ -68,7 +69,7 @@ pub fn run(options: &Options) -> Result<String> {
             }
         }
     }
-    if options.connect { connect::run(&settings, out) } else { Ok(out) }
+    if options.connect { connect::run(&settings, has_bans, out) } else { Ok(out) }
 }
 
 fn explain(
@@ -92,12 +93,18 @@ fn explain(
             .or(head.headers.get(HOST).map(|host| host.as_bytes())),
     };
     write!(out, "{} {} from {} ", head.method, head.uri.path(), request.client.key)?;
+    if let Ok(asked) = rules.usage_paths.asked(&request)
+        && !asked.0.is_empty()
+    {
+        let names: Vec<&str> = asked.0.iter().map(|found| found.rule.limiter.name()).collect();
+        return Ok(writeln!(out, "gets its own use of {}", names.join(" and "))?);
+    }
     match rules.judge(&request) {
         Err(rejection) => writeln!(out, "gets {}: {rejection}", rejection.status())?,
         Ok(Judgement::Exempt(name)) => writeln!(out, "is exempt, by the rule {name}")?,
         Ok(Judgement::Limited(matches)) if matches.0.is_empty() => writeln!(out, "meets no rule")?,
         Ok(Judgement::Limited(matches)) => {
-            let rows = matches.0.iter().map(|Match { rule, key, tier }| {
+            let rows = matches.0.iter().map(|Match { rule, key, tier, .. }| {
                 let tier = tier
                     .map(|(name, _)| format!(" (tier {})", name.escape_debug()))
                     .unwrap_or_default();

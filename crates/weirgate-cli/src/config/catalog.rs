@@ -40,12 +40,13 @@ impl Setting {
 
     /// Whether a reload applies a change.
     pub fn reloads(&self) -> bool {
-        [CLIENTS, ANSWERS].contains(&self.heading) || self.key == "on_store_failure"
+        [CLIENTS, ANSWERS].contains(&self.heading)
+            || ["on_store_failure", "lease", "ban_memory"].contains(&self.key)
     }
 
     fn serves(&self, purpose: Purpose) -> bool {
         let replays = self.heading == CLIENTS && self.key != "forward_auth_headers";
-        purpose == SERVE || replays || self.key == "max_keys"
+        purpose == SERVE || replays || ["max_keys", "ban_memory"].contains(&self.key)
     }
 
     fn flag(&self) -> String {
@@ -110,6 +111,9 @@ pub(super) const SETTINGS: &[Setting] = &[
     setting(STORE, "store_across_slots", SWITCH, "Let the checks for one Cluster node share a call, whatever their slots").or("false"),
     setting(STORE, "store_timeout", "TIME", "How long Redis may take to answer").or("250ms"),
     setting(STORE, "on_store_failure", "POLICY", "allow, local or deny").or("allow"),
+    setting(STORE, "state_file", "FILE", "A file in which the memory store keeps counters, bans and overrides across restarts"),
+    setting(STORE, "lease", "TIME", "How long a place in flight outlives a holder that has crashed").or("30s"),
+    setting(STORE, "ban_memory", "TIME", "How long after a ban ends it still counts towards the next").or("1d"),
     setting(STORE, "max_keys", "N", "The most keys to hold in memory").or("1000000"),
     setting(STORE, "max_bytes", "SIZE", "The most memory for those keys; the default holds only without --max-keys").or("256MiB"),
 

@@ -17,7 +17,7 @@ use self::fault::Fault;
 pub use self::file::RulesFile;
 pub use self::settings::{Limits, Settings};
 use self::table::{Assignment, Table};
-pub use self::values::{ForwardAuthHeaders, LogFormat, Origin, StoreUrl, Upstream};
+pub use self::values::{ForwardAuthHeaders, LogFormat, Origin, StoreUrl, Time, Upstream};
 use crate::rules::Rule;
 
 /// Where the rules come from.
@@ -27,7 +27,7 @@ pub struct RuleFlags {
     /// The rules file
     #[arg(long, short, value_name = "FILE")]
     pub config: Option<PathBuf>,
-    /// A quota such as 100/1m, in place of a rules file; repeat it for several
+    /// A quota such as 100/1m, 10000/month or "4 at once", in place of a rules file; repeat it for several
     #[arg(long, value_name = "QUOTA", allow_hyphen_values = true)]
     limit: Vec<String>,
     /// sliding-window, fixed-window or token-bucket [default: sliding-window]
@@ -40,6 +40,9 @@ pub struct RuleFlags {
     /// for a key of several parts [default: ip]
     #[arg(long, value_name = "KEY", value_delimiter = ',')]
     key: Vec<String>,
+    /// For how long a key that is refused is banned; repeat it for later offences
+    #[arg(long, value_name = "TIME", value_delimiter = ',')]
+    ban: Vec<String>,
 }
 
 impl RuleFlags {
@@ -63,6 +66,7 @@ impl RuleFlags {
             algorithm: self.algorithm.or_else(|| variable("ALGORITHM")),
             burst: self.burst.or_else(|| variable("BURST")),
             key: list(self.key, "KEY"),
+            ban: list(self.ban, "BAN"),
             ..self
         }
     }
@@ -78,6 +82,7 @@ impl RuleFlags {
             ("algorithm", self.algorithm.as_slice()),
             ("burst", self.burst.as_slice()),
             ("key", &self.key),
+            ("ban", &self.ban),
         ];
         let given = flags.into_iter().filter(|(_, texts)| !texts.is_empty());
         let mut assignments: Vec<_> =
@@ -120,7 +125,7 @@ impl Config {
             (_, Some(flags), None) if !rules.limit.is_empty() => vec![flags],
             (_, Some(_), Some(_)) => {
                 return Err(Fault::new(
-                    "give either --config, or --limit with --algorithm, --burst and --key",
+                    "give either --config, or --limit with --algorithm, --burst, --key and --ban",
                 ));
             }
             _ => Vec::new(),

@@ -11,11 +11,13 @@ use super::catalog::{Purpose, SERVE, belongs};
 use super::fault::Fault;
 use super::settings::Settings;
 use super::table::Table;
-use super::values::{Number, Switch};
-use crate::rules::{Conditions, KeyDigest, Limit, Part, Rule, Tiers, Wildcard};
+use super::values::{Lease, Number, Pause, Switch, Time};
+use crate::rules::{
+    Conditions, KeyDigest, Limit, MOST_QUOTAS, Part, Rule, Tiers, UsagePath, Wildcard, is_rate,
+};
 
 const MOST_RULES: usize = 10_000;
-const MOST_QUOTAS: usize = 16;
+const MOST_BANS: usize = 32;
 const MOST_UNITS: u64 = 1_000_000_000_000;
 
 const CONDITIONS: &[&str] = &["path", "except", "methods", "host", "headers", "query", "clients"];
@@ -30,6 +32,10 @@ const COUNTING: &[&str] = &[
     "shadow",
     "tier",
     "tiers",
+    "lease",
+    "ban",
+    "ban_memory",
+    "usage_path",
 ];
 
 pub(super) fn read_all(
@@ -44,7 +50,7 @@ pub(super) fn read_all(
     let known = [&["name", "exempt"], CONDITIONS, COUNTING].concat();
     let rules = tables.into_iter().map(|mut table| {
         table.allow_only(&known, belongs)?;
-        let rule = read(&table)?;
+        let rule = read(&table, settings)?;
         if !names.insert(rule.name.to_lowercase()) {
             return Err(table
                 .fault("name", format!("duplicate name {:?}; give each rule its own", rule.name)));
@@ -57,7 +63,7 @@ pub(super) fn read_all(
     rules.collect()
 }
 
-fn read(table: &Table) -> Result<Rule, Fault> {
+fn read(table: &Table, settings: &Settings) -> Result<Rule, Fault> {
     let name = name(table)?;
     if let Some(empty) = table.assignments.iter().find(|assignment| assignment.is_empty()) {
         return Err(empty.place.fault(format!("{} is empty; fill it or remove it", empty.key)));
@@ -74,7 +80,7 @@ fn read(table: &Table) -> Result<Rule, Fault> {
         clients: table.list("clients")?.into(),
     };
     if !is_on(table, "exempt")? {
-        return Ok(Rule { name, conditions, limit: Some(limit(table)?) });
+        return Ok(Rule { name, conditions, limit: Some(limit(table, settings)?) });
     }
     table.forbid(COUNTING, "in an exempt rule; remove one or the other")?;
     if conditions.is_empty() {
@@ -119,7 +125,7 @@ fn named_patterns(
     pairs.collect()
 }
 
-fn limit(table: &Table) -> Result<Limit, Fault> {
+fn limit(table: &Table, settings: &Settings) -> Result<Limit, Fault> {
     let algorithm = table.one("algorithm")?.unwrap_or_default();
     let mut key: Vec<Part> = table.list("key")?;
     match key.len() {
@@ -137,11 +143,24 @@ fn limit(table: &Table) -> Result<Limit, Fault> {
         on_store_failure: table.one("on_store_failure")?,
         shadow: is_on(table, "shadow")?,
         tiers: tiers(table, algorithm)?,
+        lease: table.one("lease")?.map_or(settings.lease, |Lease(lease)| lease),
+        bans: table.list("ban")?.into_iter().map(|Time(time)| time).collect(),
+        ban_memory: table.one("ban_memory")?.map_or(settings.ban_memory, |Pause(time)| time),
+        usage_path: table.one::<UsagePath>("usage_path")?,
+        algorithm,
         key,
     };
-    let mut all_quotas =
-        limit.quotas.iter().chain(limit.tiers.plans.iter().flat_map(|(_, quotas)| quotas));
-    if let Some(quota) = all_quotas.find(|quota| (1..limit.cost).contains(&quota.burst())) {
+    check_bans(table, &limit)?;
+    if limit.key.contains(&Part::Path) {
+        table.forbid(
+            &["usage_path"],
+            "with path in the key, since a caller has a count for each path",
+        )?;
+    }
+    if !limit.all_quotas().any(Quota::is_in_flight) {
+        table.forbid(&["lease"], "without a quota in flight, such as \"4 at once\"")?;
+    }
+    if let Some(quota) = limit.all_quotas().find(|quota| limit.never_passes(quota)) {
         return Err(table.fault(
             "cost",
             format!("this cost can never pass under {quota:#}; lower it, or raise the limit"),
@@ -149,7 +168,7 @@ fn limit(table: &Table) -> Result<Limit, Fault> {
     }
     if limit.is_custom() {
         table.forbid(
-            &[CONDITIONS, &["count_on", "tier"]].concat(),
+            &[CONDITIONS, &["count_on", "tier", "usage_path"]].concat(),
             "with key = \"custom\", which only the JSON API uses",
         )?;
     }
@@ -158,21 +177,59 @@ fn limit(table: &Table) -> Result<Limit, Fault> {
 
 fn quotas(table: &Table, algorithm: Algorithm) -> Result<Vec<Quota>, Fault> {
     let quotas: Vec<Quota> = table.list("limit")?;
+    if !quotas.is_empty() && !quotas.iter().any(is_rate) {
+        table.forbid(
+            &["burst"],
+            "on a calendar quota or one in flight; it is for a rate such as 10/1s",
+        )?;
+    }
     if algorithm != Algorithm::TokenBucket {
         table.forbid(&["burst"], "on a window; set algorithm to token-bucket")?;
     }
-    match (&quotas[..], table.one::<Number<0, MOST_UNITS>>("burst")?) {
-        ([], _) => Err(table.fault("name", "this needs a limit, as in limit = \"100/1m\"")),
-        _ if quotas.len() > MOST_QUOTAS => {
-            Err(table.fault("limit", format!("there are more than {MOST_QUOTAS} quotas")))
-        }
-        (_, None) => Ok(quotas.iter().map(|quota| quota.with_algorithm(algorithm)).collect()),
-        ([quota], Some(burst)) => {
-            Ok(vec![quota.with_burst(burst.0).map_err(|error| table.fault("burst", error))?])
+    if quotas.is_empty() {
+        return Err(table.fault("name", "this needs a limit, as in limit = \"100/1m\""));
+    }
+    if quotas.len() > MOST_QUOTAS {
+        return Err(table.fault("limit", format!("there are more than {MOST_QUOTAS} quotas")));
+    }
+    let mut quotas: Vec<Quota> =
+        quotas.iter().map(|quota| quota.with_algorithm(algorithm)).collect();
+    let Some(Number::<0, MOST_UNITS>(burst)) = table.one("burst")? else { return Ok(quotas) };
+    let mut buckets = quotas.iter_mut().filter(|quota| is_rate(quota));
+    match (buckets.next(), buckets.next()) {
+        (Some(bucket), None) => {
+            *bucket = bucket.with_burst(burst).map_err(|error| table.fault("burst", error))?;
+            Ok(quotas)
         }
         _ => Err(table
             .fault("burst", "it is unclear which quota has this burst; give it a rule of its own")),
     }
+}
+
+fn check_bans(table: &Table, limit: &Limit) -> Result<(), Fault> {
+    if limit.bans.is_empty() {
+        return table.forbid(&["ban_memory"], "without ban");
+    }
+    if limit.bans.len() > MOST_BANS {
+        return Err(table
+            .fault("ban", format!("there are more than {MOST_BANS} times; the last one repeats")));
+    }
+    if limit.key.iter().all(|part| matches!(part, Part::Global | Part::Path)) {
+        let key = limit.key_text();
+        return Err(table.fault(
+            "ban",
+            format!(
+                "all clients share the key {key}, so a ban would shut out everyone; remove ban"
+            ),
+        ));
+    }
+    if limit.all_quotas().all(Quota::is_in_flight) {
+        table.forbid(
+            &["ban"],
+            "with only a quota in flight, for which nobody is banned; add one such as 100/1m",
+        )?;
+    }
+    Ok(())
 }
 
 fn tiers(table: &Table, algorithm: Algorithm) -> Result<Tiers, Fault> {
@@ -220,6 +277,16 @@ fn check_effect(table: &Table, limit: &Limit, settings: &Settings) -> Result<(),
             &["count_on"],
             "without an upstream, since only a proxy sees the status; set upstream",
         )?;
+        table.forbid(
+            &["usage_path"],
+            "without an upstream, since only a proxy answers the client; set upstream",
+        )?;
+        if let Some(quota) =
+            limit.all_quotas().find(|quota| quota.is_in_flight() && !limit.is_custom())
+        {
+            let key = if limit.quotas.contains(quota) { "limit" } else { "tiers" };
+            return Err(table.fault(key, format!("{quota} has no effect without an upstream, since forward auth never sees a request end; set upstream")));
+        }
     }
     if !settings.has_proxies {
         table.forbid(&["tier"], "without trusted_proxies, since anyone could send the header")?;

@@ -17,8 +17,8 @@ use super::fault::{Fault, Place};
 use super::file::read_text;
 use super::table::Table;
 use super::values::{
-    Address, ForwardAuthHeaders, LogFormat, Number, Origin, Pause, Size, StoreUrl, Switch, Time,
-    Upstream,
+    Address, ForwardAuthHeaders, Lease, LogFormat, Number, Origin, Pause, Size, StoreUrl, Switch,
+    Time, Upstream,
 };
 
 const BILLION: u64 = 1_000_000_000;
@@ -39,6 +39,9 @@ pub struct Settings {
     pub store: StoreUrl,
     pub redis: RedisStoreBuilder,
     pub on_store_failure: OnStoreFailure,
+    pub state_file: Option<PathBuf>,
+    pub lease: Duration,
+    pub ban_memory: Duration,
     pub max_keys: usize,
     pub max_bytes: Option<usize>,
 
@@ -118,6 +121,9 @@ impl Settings {
             store: secret(&table, "store_file", folder)?.unwrap_or(table.required("store")?).into(),
             redis: redis(&table, folder)?,
             on_store_failure: table.required("on_store_failure")?,
+            state_file: path("state_file")?,
+            lease: table.required::<Lease>("lease")?.0,
+            ban_memory: table.required::<Pause>("ban_memory")?.0,
             max_keys: count("max_keys")?,
             max_bytes: bounds_bytes.then(|| usize::try_from(max_bytes).unwrap_or(usize::MAX)),
             has_proxies: !proxies.is_empty(),
@@ -191,6 +197,7 @@ impl Settings {
                 table.forbid(&["store_ca", "store_cert"], "without a rediss:// store")?;
             }
             StoreUrl::Redis(url) => {
+                table.forbid(&["state_file"], "with Redis, which keeps the state itself")?;
                 let key = if table.has("store_file") { "store_file" } else { "store" };
                 self.redis.validate(url).map_err(|error| table.fault(key, error).secret())?;
             }

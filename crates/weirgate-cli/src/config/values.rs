@@ -34,17 +34,33 @@ impl FromStr for Switch {
     }
 }
 
-pub(super) struct Time(pub Duration);
+pub struct Time(pub Duration);
 
 impl FromStr for Time {
     type Err = String;
 
     /// A time is written as a quota's period is.
     fn from_str(text: &str) -> Result<Self, String> {
-        let quota = format!("1/{text}").parse::<weirgate::Quota>();
-        quota.map(|quota| Self(quota.period())).map_err(|_| {
-            format!("{text:?} is not a time from 1ms to 366d, such as 250ms, 10s or 5m")
-        })
+        let quota = format!("1/{text}").parse::<weirgate::Quota>().ok();
+        quota.filter(|quota| !quota.is_calendar()).map(|quota| Self(quota.period())).ok_or_else(
+            || format!("{text:?} is not a time from 1ms to 366d, such as 250ms, 10s or 5m"),
+        )
+    }
+}
+
+/// The length of a lease. A shorter one would run out in an ordinary hiccup.
+pub(super) struct Lease(pub Duration);
+
+impl FromStr for Lease {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match text.parse()? {
+            Time(time) if time >= Duration::from_millis(100) => Ok(Self(time)),
+            Time(_) => Err(format!(
+                "{text:?} is too short to be renewed in time; a lease is at least 100ms"
+            )),
+        }
     }
 }
 

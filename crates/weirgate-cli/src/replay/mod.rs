@@ -1,6 +1,7 @@
 //! `weirgate replay`: what rules would have done to the traffic in access logs.
 
 mod html;
+mod in_flight;
 mod log;
 mod report;
 mod simulation;

@@ -1,5 +1,7 @@
 //! What a replay found, in the form that `--json` prints.
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use jiff::Timestamp;
 use serde::Serialize;
 use weirgate::Quota;
@@ -39,6 +41,10 @@ pub struct RuleReport {
     pub requests: u64,
     /// For a shadow rule, what it would have refused.
     pub refused: u64,
+    /// How many it would have started.
+    pub bans: u64,
+    /// Those of the refused that were of a banned key.
+    pub banned: u64,
     pub clients: u64,
     pub clients_affected: u64,
     pub top_clients: Vec<TopClient>,
@@ -153,7 +159,10 @@ impl Simulation {
                 format!("the rule {rule} needs the {header} header, which the log lacks; a key falls back on the address, and a condition is never met")
             })
         });
-        counted.chain(lacking).collect()
+        let left_out = self.left_out.iter().map(|rule| {
+            format!("the rule {rule} has a quota in flight, which was left out, since a log does not show when requests end")
+        });
+        left_out.chain(counted).chain(lacking).collect()
     }
 }
 
@@ -176,6 +185,8 @@ impl RuleReport {
             shadow: rule.limit.shadow,
             requests: tally.requests,
             refused: tally.refused,
+            bans: tally.bans.load(Relaxed),
+            banned: tally.banned,
             clients: tally.clients.len() as u64,
             clients_affected: affected().count() as u64,
             top_clients: top_clients

@@ -1,18 +1,21 @@
 //! Plays records through the rules and a memory store, on the log's clock.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use ahash::{AHashMap, AHashSet};
 use smallvec::SmallVec;
 use weirgate::http::{Head, Incoming};
-use weirgate::{Algorithm, Decision, Key, Limiter, ManualClock, MemoryStore, Quota};
+use weirgate::{Algorithm, Decision, Key, Limiter, ManualClock, MemoryStore, Quota, Reason};
 
+use super::in_flight;
 use super::log::{Record, Sender, Wanted};
 use super::timeline::Timeline;
 use crate::config::{Config, Settings};
 use crate::rules::{
-    Client, Judgement, LimitingRule, Match, Request, Rules, Target, refund_uncounted,
+    Charged, Client, Judgement, LimitingRule, Match, Request, Rules, Target, settle_by_status,
 };
 use crate::top::Top;
 
@@ -23,6 +26,8 @@ pub struct Simulation {
     /// One for each counted rule.
     pub tallies: Vec<Tally>,
     pub totals: Totals,
+    /// The rules from which a quota in flight has been left out.
+    pub left_out: Vec<String>,
     clock: ManualClock,
     gauges: MemoryStore,
     /// The number of requests at which the next cleanup is due.
@@ -49,6 +54,9 @@ pub struct Totals {
 pub struct Tally {
     pub requests: u64,
     pub refused: u64,
+    pub bans: Arc<AtomicU64>,
+    /// Those of the refused that were of a banned key.
+    pub banned: u64,
     pub clients: AHashMap<Key, Use>,
     pub refused_paths: Top<Vec<u8>>,
     pub timeline: Timeline,
@@ -66,7 +74,7 @@ pub struct Use {
 }
 
 impl Simulation {
-    pub fn new(Config { settings, rules }: Config) -> Self {
+    pub fn new(Config { settings, mut rules }: Config) -> Self {
         let clock = ManualClock::new();
         let store_of = |max_keys| {
             MemoryStore::builder()
@@ -77,7 +85,17 @@ impl Simulation {
         };
         let store = store_of(settings.max_keys);
         let gauges = store_of(usize::MAX);
-        let rules = Rules::new(rules, |name, limit| limit.limiter(name).with_store(store.clone()));
+        let left_out = in_flight::leave_out(&mut rules);
+        let mut bans = Vec::new();
+        let rules = Rules::new(rules, |name, limit| {
+            let started = Arc::new(AtomicU64::new(0));
+            bans.push(started.clone());
+            let limiter = limit.limiter(name).with_store(store.clone());
+            if limit.bans.is_empty() {
+                return limiter;
+            }
+            limiter.with_bans(limit.ban_policy().on_ban(move |_| _ = started.fetch_add(1, Relaxed)))
+        });
         let totals = Totals {
             requests: 0,
             refused: 0,
@@ -90,8 +108,13 @@ impl Simulation {
             without_status: 0,
             unseen: rules.headers_read.clone(),
         };
-        let tallies = rules.limiting.iter().map(|rule| Tally::new(rule, &gauges)).collect();
-        Self { settings, rules, store, tallies, totals, clock, gauges, cleanup_due: 0 }
+        let tallies = rules
+            .limiting
+            .iter()
+            .zip(bans)
+            .map(|(rule, bans)| Tally::new(rule, bans, &gauges))
+            .collect();
+        Self { settings, rules, store, tallies, totals, left_out, clock, gauges, cleanup_due: 0 }
     }
 
     pub fn wanted(&self) -> Wanted {
@@ -141,14 +164,18 @@ impl Simulation {
             host,
         }) {
             Ok(Judgement::Limited(matches)) => matches.charge().is_some_and(|pending| {
-                let (decision, receipt) = pending.wait();
+                let (decision, charged) = pending.wait();
                 for found in &matches.0 {
                     let requests =
                         self.tallies[found.rule.at].add(found, &decision, record, &target);
                     is_known |= requests > 1 && found.key == client.key;
                 }
-                if let Some((receipt, status)) = receipt.zip(record.status) {
-                    refund_uncounted(receipt, matches.counting_by_status(), status);
+                match (charged, record.status) {
+                    (Charged::Reserved(receipt), Some(status)) => {
+                        drop(settle_by_status(receipt, matches.counting_by_status(), status));
+                    }
+                    (Charged::Reserved(receipt), None) => drop(receipt.keep()),
+                    (Charged::ForGood(_), _) => {}
                 }
                 !decision.is_allowed()
             }),
@@ -181,7 +208,7 @@ impl Simulation {
 }
 
 impl Tally {
-    fn new(rule: &LimitingRule, store: &MemoryStore) -> Self {
+    fn new(rule: &LimitingRule, bans: Arc<AtomicU64>, store: &MemoryStore) -> Self {
         let gauge = |quota: Quota| {
             let most = (quota.period().as_micros() as u64 * 1000).min(1_000_000_000_000);
             let window = if quota.algorithm() == Algorithm::FixedWindow {
@@ -189,14 +216,15 @@ impl Tally {
             } else {
                 Algorithm::SlidingWindow
             };
-            let boundless =
-                Quota::new(most, quota.period()).unwrap_or(quota).with_algorithm(window);
+            let boundless = quota.with_limit(most).unwrap_or(quota).with_algorithm(window);
             Limiter::new(rule.limiter.name(), boundless).with_store(store.clone())
         };
         let gauges = rule.limiter.quotas().into_iter().map(gauge).collect();
         Self {
             requests: 0,
             refused: 0,
+            bans,
+            banned: 0,
             clients: AHashMap::new(),
             refused_paths: Top::new(10_000),
             timeline: Timeline::new(),
@@ -212,10 +240,12 @@ impl Tally {
         record: &Record,
         target: &Target<'_>,
     ) -> u64 {
-        let refused = decision
-            .quotas()
-            .iter()
-            .any(|standing| !standing.has_room() && standing.name() == rule.limiter.name());
+        let mut standings = decision.quotas().iter();
+        let refusal = standings
+            .find(|standing| !standing.has_room() && standing.name() == rule.limiter.name());
+        let refused = refusal.is_some();
+        self.banned +=
+            u64::from(refusal.is_some_and(|standing| standing.reason() == Reason::Banned));
         let client = self.clients.entry(*key).or_insert_with(|| Use {
             peaks: SmallVec::from_elem(0, self.gauges.len()),
             ..Use::default()

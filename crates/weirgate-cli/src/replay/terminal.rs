@@ -47,6 +47,14 @@ fn write_rule(out: &mut String, rule: &RuleReport) {
         number(rule.clients_affected),
         count(rule.clients, "client"),
     );
+    if rule.bans > 0 {
+        _ = writeln!(
+            out,
+            "  {}, which stopped {}",
+            count(rule.bans, "ban"),
+            count(rule.banned, "request")
+        );
+    }
     if rule.refused > 0 {
         let clients = rule
             .top_clients

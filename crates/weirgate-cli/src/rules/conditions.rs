@@ -82,6 +82,19 @@ impl Conditions {
         target.canonical(|path| self.paths.any(path, |pattern| pattern.matches(path, Case::Any)))
     }
 
+    /// Whether those on the host, the client and the headers hold, whatever it asks for.
+    pub fn hold_on_sender(&self, request: &Request<'_, impl Head>, demand: Demand) -> bool {
+        let host_in = |name| self.hosts.any(name, |host| host.0.matches(name, Case::Any));
+        let client_in = |address| self.clients.any(&address, |network| network.contains(address));
+        (self.hosts.is_empty() || request.host_name().is_some_and(host_in))
+            && (self.clients.is_empty() || request.client.address.is_some_and(client_in))
+            && self.headers.iter().all(|(name, pattern)| {
+                demand.test(request.head.header_lines(name), |value, case| {
+                    pattern.matches(value, case)
+                })
+            })
+    }
+
     pub fn hold(&self, request: &Request<'_, impl Head>, demand: Demand) -> bool {
         let path_in = |patterns: &AnyOf<PathPattern>, demand: Demand| {
             if request.target.has_too_many_readings() {
@@ -91,18 +104,10 @@ impl Conditions {
                 patterns.any(path, |pattern| pattern.matches(path, case))
             })
         };
-        let host_in = |name| self.hosts.any(name, |host| host.0.matches(name, Case::Any));
-        let client_in = |address| self.clients.any(&address, |network| network.contains(address));
         (self.methods.is_empty() || self.methods.iter().any(|method| method.covers(request.method)))
-            && (self.hosts.is_empty() || request.host_name().is_some_and(host_in))
-            && (self.clients.is_empty() || request.client.address.is_some_and(client_in))
+            && self.hold_on_sender(request, demand)
             && (self.paths.is_empty() || path_in(&self.paths, demand))
             && (self.except.is_empty() || !path_in(&self.except, demand.reversed()))
-            && self.headers.iter().all(|(name, pattern)| {
-                demand.test(request.head.header_lines(name), |value, case| {
-                    pattern.matches(value, case)
-                })
-            })
             && self.query.iter().all(|(name, pattern)| {
                 demand.test(request.parameters(name), |value, case| pattern.matches(value, case))
             })

@@ -3,15 +3,21 @@
 use std::fmt;
 use std::ops::RangeInclusive;
 use std::str::FromStr;
+use std::time::Duration;
 
 use ahash::AHashMap;
 use sha2::{Digest, Sha256};
 use weirgate::http::{Head, Rejection};
-use weirgate::{Key, Limiter, OnStoreFailure, Quota};
+use weirgate::{Algorithm, Bans, Key, Limiter, OnStoreFailure, Quota};
 
 use super::conditions::Conditions;
 use super::key::Part;
 use super::request::Request;
+use super::usage::UsagePath;
+use crate::text::duration;
+
+/// In a rule, a tier or an override.
+pub const MOST_QUOTAS: usize = 16;
 
 /// A tier's name and quotas.
 pub type Plan = (String, Vec<Quota>);
@@ -28,6 +34,13 @@ pub struct Limit {
     pub on_store_failure: Option<OnStoreFailure>,
     pub shadow: bool,
     pub tiers: Tiers,
+    /// That of its rates, and of those in an override.
+    pub algorithm: Algorithm,
+    pub lease: Duration,
+    /// The length of the ban for each offence. If empty, there are only those that are set by hand.
+    pub bans: Vec<Duration>,
+    pub ban_memory: Duration,
+    pub usage_path: Option<UsagePath>,
 }
 
 impl Limit {
@@ -40,15 +53,39 @@ impl Limit {
             || self.count_on.iter().any(|statuses| statuses.0.contains(&status))
     }
 
+    /// Its own, and those of its tiers.
+    pub fn all_quotas(&self) -> impl Iterator<Item = &Quota> {
+        self.quotas.iter().chain(self.tiers.plans.iter().flat_map(|(_, quotas)| quotas))
+    }
+
+    /// Whether a request costs more than `quota` has. A limit of 0 is meant so.
+    pub fn never_passes(&self, quota: &Quota) -> bool {
+        !quota.is_in_flight() && (1..self.cost).contains(&quota.burst())
+    }
+
+    /// For its limiter, once that has its store.
+    pub fn ban_policy(&self) -> Bans {
+        let bans = Bans::new(self.bans.iter().copied()).memory(self.ban_memory);
+        if self.count_on.is_empty() { bans } else { bans.for_kept_charges() }
+    }
+
     /// A new limiter with these quotas, in a store of its own.
     pub fn limiter(&self, name: &str) -> Limiter {
-        let limiter = Limiter::new(name, self.quotas[0]).with_shadow(self.shadow);
+        let limiter =
+            Limiter::new(name, self.quotas[0]).with_shadow(self.shadow).with_lease(self.lease);
         self.quotas[1..].iter().copied().fold(limiter, Limiter::with_quota)
     }
 
     /// Whether the limiter of `other` can serve this limit, once it has been given these quotas.
     pub fn counts_like(&self, other: &Self) -> bool {
-        self.key == other.key && self.cost == other.cost && self.shadow == other.shadow
+        let bans_alike = self.bans == other.bans
+            && self.ban_memory == other.ban_memory
+            && self.count_on.is_empty() == other.count_on.is_empty();
+        self.key == other.key
+            && self.cost == other.cost
+            && self.shadow == other.shadow
+            && self.lease == other.lease
+            && bans_alike
     }
 
     /// The request's key, and its tier.
@@ -113,14 +150,29 @@ impl fmt::Display for Limit {
             write!(f, ", tier {} ", name.escape_debug())?;
             f.write_str(&quotas.iter().map(Quota::to_string).collect::<Vec<_>>().join(" and "))?;
         }
+        for (at, &time) in self.bans.iter().enumerate() {
+            write!(f, "{}{}", if at == 0 { ", ban " } else { " then " }, duration(time))?;
+        }
+        if let Some(path) = &self.usage_path {
+            write!(f, ", usage at {path}")?;
+        }
         f.write_str(if self.shadow { ", shadow" } else { "" })
     }
 }
 
+/// The algorithm follows the last quota that has it.
 fn write_quotas(f: &mut fmt::Formatter<'_>, quotas: &[Quota]) -> fmt::Result {
-    let Some((last, others)) = quotas.split_last() else { return Ok(()) };
-    others.iter().try_for_each(|quota| write!(f, "{quota} and "))?;
-    write!(f, "{last:#}")
+    let last_rate = quotas.iter().rposition(is_rate);
+    for (at, quota) in quotas.iter().enumerate() {
+        f.write_str(if at == 0 { "" } else { " and " })?;
+        if Some(at) == last_rate { write!(f, "{quota:#}") } else { write!(f, "{quota}") }?;
+    }
+    Ok(())
+}
+
+/// Whether a rule's algorithm and burst are for it.
+pub fn is_rate(quota: &Quota) -> bool {
+    !quota.is_calendar() && !quota.is_in_flight()
 }
 
 #[derive(Clone, Default)]

@@ -10,6 +10,7 @@ mod path;
 mod pattern;
 mod request;
 mod rule;
+mod usage;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -23,12 +24,14 @@ pub use self::conditions::Conditions;
 use self::conditions::Demand;
 use self::index::Index;
 pub use self::key::Part;
-pub use self::limit::{KeyDigest, Limit, Tiers};
-pub use self::matches::{Match, Matches, refund_uncounted};
+pub use self::limit::{KeyDigest, Limit, MOST_QUOTAS, Tiers, is_rate};
+pub use self::matches::{Charged, Match, Matches, settle_by_status};
 pub use self::path::Target;
 pub use self::pattern::Wildcard;
 pub use self::request::{Client, Request, bearer_token};
 pub use self::rule::{LimitingRule, Rule};
+pub use self::usage::UsagePath;
+use self::usage::UsagePaths;
 
 pub enum Judgement<'a> {
     Exempt(&'a str),
@@ -38,6 +41,7 @@ pub enum Judgement<'a> {
 pub struct Rules {
     pub exemptions: Vec<Rule>,
     pub limiting: Vec<Arc<LimitingRule>>,
+    pub usage_paths: UsagePaths,
     /// Every header that some rule reads.
     pub headers_read: BTreeSet<String>,
     /// The headers in which a trusted proxy names a tier.
@@ -79,6 +83,7 @@ impl Rules {
         let mut rules = Self {
             headers_read: BTreeSet::new(),
             tier_headers,
+            usage_paths: UsagePaths::new(&limiting),
             reads_request_line: limiting.iter().any(|rule| rule.tells_paths_apart())
                 || exempting.iter().chain(&counting).any(|rule| rule.read_request_line()),
             limits_by_path: limiting
@@ -106,6 +111,11 @@ impl Rules {
     pub fn named(&self, name: &str) -> Option<&Arc<LimitingRule>> {
         let composed = || self.by_name.get(&name.nfc().collect::<String>());
         self.by_name.get(name).or_else(composed).map(|&at| &self.limiting[at])
+    }
+
+    /// The rules that have a tier of this name.
+    pub fn with_tier<'a>(&'a self, tier: &'a str) -> impl Iterator<Item = &'a Arc<LimitingRule>> {
+        self.limiting.iter().filter(|rule| rule.limit.tiers.named(tier.as_bytes()).is_some())
     }
 
     /// Each rule's name, and the headers that it reads.
@@ -141,7 +151,7 @@ impl Rules {
         {
             if rule.conditions.hold(request, Demand::AnyReading) {
                 match rule.limit.identify(request, &rule.conditions) {
-                    Ok((key, tier)) => matches.0.push(Match { rule, key, tier }),
+                    Ok((key, tier)) => matches.0.push(Match::new(rule, key, tier)),
                     Err(_) if rule.limit.shadow => {}
                     Err(rejection) => return Err(rejection),
                 }

@@ -1,18 +1,44 @@
 //! Bodies, and the answers that we make ourselves.
 
 use std::pin::Pin;
-use std::task::{Context, Poll};
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
 use http::header::CONTENT_TYPE;
 use http::{HeaderValue, Response, StatusCode};
-use hyper::body::{Frame, Incoming, SizeHint};
+use hyper::body::{Body as _, Frame, Incoming, SizeHint};
+use weirgate::store::StoreError;
 
 /// Our own bytes, or the upstream's as they arrive.
 pub enum Body {
     Whole(Bytes),
-    /// With whatever must be held for as long as it flows.
-    Streamed(Incoming, #[expect(dead_code, reason = "it is only dropped")] Box<dyn Send + Sync>),
+    Streamed {
+        incoming: Incoming,
+        /// It is only dropped, with the body.
+        _connection: Box<dyn Send + Sync>,
+        hold: Option<Hold>,
+    },
+}
+
+/// Something that is dropped when a response has ended. A response of 101 has it in its extensions.
+#[derive(Clone)]
+pub struct Hold(#[expect(dead_code, reason = "it is only dropped")] Arc<dyn Send + Sync>);
+
+impl Hold {
+    pub fn new(held: impl Send + Sync + 'static) -> Self {
+        Self(Arc::new(held))
+    }
+
+    pub fn until_end_of(self, response: &mut Response<Body>) {
+        if response.status() == StatusCode::SWITCHING_PROTOCOLS {
+            response.extensions_mut().insert(self);
+        } else if let Body::Streamed { incoming, hold, .. } = response.body_mut()
+            && !incoming.is_end_stream()
+        {
+            *hold = Some(self);
+        }
+    }
 }
 
 impl hyper::body::Body for Body {
@@ -26,21 +52,26 @@ impl hyper::body::Body for Body {
         match self.get_mut() {
             Self::Whole(bytes) if bytes.is_empty() => Poll::Ready(None),
             Self::Whole(bytes) => Poll::Ready(Some(Ok(Frame::data(std::mem::take(bytes))))),
-            Self::Streamed(incoming, _) => Pin::new(incoming).poll_frame(cx),
+            Self::Streamed { incoming, hold, .. } => {
+                let frame = ready!(Pin::new(&mut *incoming).poll_frame(cx));
+                // Before the last frame leaves, so that the client's next request finds the place free.
+                hold.take_if(|_| !matches!(frame, Some(Ok(_))) || incoming.is_end_stream());
+                Poll::Ready(frame)
+            }
         }
     }
 
     fn is_end_stream(&self) -> bool {
         match self {
             Self::Whole(bytes) => bytes.is_empty(),
-            Self::Streamed(incoming, _) => incoming.is_end_stream(),
+            Self::Streamed { incoming, .. } => incoming.is_end_stream(),
         }
     }
 
     fn size_hint(&self) -> SizeHint {
         match self {
             Self::Whole(bytes) => SizeHint::with_exact(bytes.len() as u64),
-            Self::Streamed(incoming, _) => incoming.size_hint(),
+            Self::Streamed { incoming, .. } => incoming.size_hint(),
         }
     }
 }
@@ -53,6 +84,10 @@ pub fn whole(content_type: &'static str, body: impl Into<Bytes>) -> Response<Bod
 
 pub fn plain(text: &'static str) -> Response<Body> {
     whole("text/plain; charset=utf-8", text)
+}
+
+pub fn json(value: &serde_json::Value) -> Response<Body> {
+    whole("application/json", format!("{value}\n"))
 }
 
 /// An error in the same form as the library's refusals.
@@ -69,6 +104,10 @@ impl Problem {
 
     pub fn bad_request(detail: impl ToString) -> Self {
         Self::new(StatusCode::BAD_REQUEST, "bad_request", detail)
+    }
+
+    pub fn unavailable(detail: impl ToString) -> Self {
+        Self::new(StatusCode::SERVICE_UNAVAILABLE, "limiter_unavailable", detail)
     }
 
     /// No room is left for a connection or a stream.
@@ -101,5 +140,11 @@ impl Problem {
         let mut response = whole("application/problem+json", self.json());
         *response.status_mut() = self.status;
         response
+    }
+}
+
+impl From<StoreError> for Problem {
+    fn from(error: StoreError) -> Self {
+        if error.is_invalid() { Self::bad_request(error) } else { Self::unavailable(error) }
     }
 }

@@ -7,9 +7,10 @@ use arc_swap::ArcSwap;
 use weirgate::{Limiter, OnStoreFailure};
 
 use super::metrics::Metrics;
+use super::sparse::Sparse;
 use super::store::Store;
 use crate::config::{Config, Settings};
-use crate::rules::{Limit, Rules};
+use crate::rules::{Limit, Match, Rules};
 use crate::text::count;
 
 pub struct Gateway {
@@ -18,6 +19,7 @@ pub struct Gateway {
     pub metrics: Arc<Metrics>,
     live: ArcSwap<Live>,
     draining: AtomicBool,
+    dormant_log: Sparse,
 }
 
 /// What a reload replaces. Counters are in the store, so they stay.
@@ -38,6 +40,7 @@ impl Gateway {
             metrics,
             live: ArcSwap::from_pointee(live),
             draining: false.into(),
+            dormant_log: Sparse::once_a_minute(),
         })
     }
 
@@ -49,6 +52,34 @@ impl Gateway {
     pub fn replace(&self, config: Config) -> Arc<Live> {
         let new = Live::new(config, &self.store, &self.metrics, Some(&self.live()));
         self.live.swap(Arc::new(new))
+    }
+
+    /// Gives each match its key's override, if it has one.
+    #[inline]
+    pub fn apply_overrides(&self, matches: &mut [Match<'_>], rules: &Rules) {
+        if self.store.registry.override_count() == 0 {
+            return;
+        }
+        for found in matches {
+            let name = found.rule.limiter.name();
+            let Some(stored) = self.store.registry.find_override(name, &found.key) else {
+                continue;
+            };
+            if let Some(tier) = stored.tier()
+                && found.rule.limit.tiers.named(tier.as_bytes()).is_none()
+                && (stored.limiter().is_some() || rules.with_tier(tier).next().is_none())
+                && let Some(unlogged) = self.dormant_log.admit()
+            {
+                tracing::warn!(
+                    rule = name,
+                    client = stored.client(),
+                    tier,
+                    unlogged,
+                    "an override names a tier that the rule does not have, so the client gets the base limit"
+                );
+            }
+            found.obey(stored);
+        }
     }
 
     pub fn begin_draining(&self) {
@@ -67,7 +98,10 @@ impl Live {
             let policy = limit.on_store_failure.unwrap_or(settings.on_store_failure);
             before.and_then(|before| before.hand_over(name, limit, policy)).unwrap_or_else(|| {
                 let limiter = store.attach(limit.limiter(name));
-                limiter.on_store_failure(policy).with_observer(metrics.observer(name, limit))
+                limiter
+                    .with_bans(limit.ban_policy().on_ban(metrics.ban_observer(name)))
+                    .on_store_failure(policy)
+                    .with_observer(metrics.observer(name, limit))
             })
         });
         metrics.keep_only(&rules);

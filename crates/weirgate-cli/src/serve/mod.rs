@@ -4,6 +4,7 @@ mod admin;
 mod admission;
 mod body;
 mod capacity;
+mod figures;
 mod forward_auth;
 mod gateway;
 mod log;
@@ -65,6 +66,7 @@ async fn serve(config: Config, options: Options, file: Option<RulesFile>, log: &
         rlimit::increase_nofile_limit(u64::MAX).context("cannot raise the limit on open files")?;
     let capacity = Capacity::fit(descriptors.try_into().unwrap_or(usize::MAX), &settings);
     let gateway = Arc::new(Gateway::new(config, Metrics::new(log.dropped.clone()))?);
+    gateway.store.await_registry().await;
     let workers = Workers::start(settings.workers)?;
     let public = Listener::bind(settings.listen, "--listen")?;
     let admin = settings.admin.map(|address| Listener::bind(address, "--admin")).transpose()?;
@@ -96,7 +98,7 @@ async fn serve(config: Config, options: Options, file: Option<RulesFile>, log: &
         () = stop::in_order(&gateway, public, admin) => {}
         () = signals.stop() => tracing::warn!("stopped by a second signal"),
     }
-    Ok(())
+    Ok(gateway.store.memory.save().await?)
 }
 
 fn announce(gateway: &Gateway, public: &Listener, admin: Option<&Listener>) {
@@ -108,8 +110,12 @@ fn announce(gateway: &Gateway, public: &Listener, admin: Option<&Listener>) {
         Some(admin) => format!("; status page at http://{}", admin.address),
         None => String::new(),
     };
+    let saved = match &gateway.started_with.state_file {
+        Some(file) => format!(" and {}", file.display()),
+        None => String::new(),
+    };
     tracing::info!(
-        "listening on http://{}{role}, enforcing {}, in {}{status}",
+        "listening on http://{}{role}, enforcing {}, in {}{saved}{status}",
         public.address,
         gateway.live().summary(),
         gateway.store

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use http::header::{
     ACCESS_CONTROL_ALLOW_CREDENTIALS, ACCESS_CONTROL_ALLOW_ORIGIN, ACCESS_CONTROL_EXPOSE_HEADERS,
-    HOST, ORIGIN, VARY,
+    CACHE_CONTROL, HOST, ORIGIN, VARY,
 };
 use http::request::Parts;
 use http::{HeaderMap, HeaderValue, Response, Uri, Version};
@@ -13,6 +13,7 @@ use weirgate::http::Rejection;
 
 use super::admission::Admission;
 use super::body::{self, Body, Problem};
+use super::figures;
 use super::forward_auth::{ForwardAuth, Line};
 use super::gateway::{Gateway, Live};
 use super::net::{Handler, Peer, Upload};
@@ -48,30 +49,37 @@ impl Handler for Public {
         if let Err(rejection) = unify_host(&mut head) {
             return reject(rejection, &head, &live.settings);
         }
-        let matches = match self.find_rules(&head, peer, &live) {
-            Ok(matches) => matches,
+        let (matches, usage) = match self.find_rules(&head, peer, &live) {
+            Ok(found) => found,
             Err(rejection) => return reject(rejection, &head, &live.settings),
         };
-        let mut admission = match Admission::ask(&matches, live.settings.headers).await {
-            Ok(admission) => admission,
-            Err(rejection) => return reject(rejection, &head, &live.settings),
-        };
-        let mut response = match &self.role {
-            Role::Proxy(proxy) => {
+        let mut admission =
+            match Admission::ask(&matches, live.settings.headers, &self.gateway.metrics).await {
+                Ok(admission) => admission,
+                Err(rejection) => return reject(rejection, &head, &live.settings),
+            };
+        let mut response = match (&self.role, usage) {
+            (_, Some(usage)) => {
+                let response =
+                    Box::pin(tell_usage(*usage, head.headers.get(ORIGIN), &live.settings)).await;
+                admission.settle(response.status()).await;
+                response
+            }
+            (Role::Proxy(proxy), None) => {
                 let origin = head.headers.get(ORIGIN).cloned();
                 let result = proxy.forward(head, upload, peer, &live).await;
                 let status =
                     result.as_ref().map_or_else(|problem| problem.status, Response::status);
                 // A client that breaks off its request must not earn a refund by that.
                 if result.is_ok() || status.is_server_error() {
-                    admission.settle(status);
+                    admission.settle(status).await;
                 }
                 result
                     .unwrap_or_else(|problem| own_answer(problem, origin.as_ref(), &live.settings))
             }
-            Role::ForwardAuth(_) => body::plain("allowed\n"),
+            (Role::ForwardAuth(_), None) => body::plain("allowed\n"),
         };
-        admission.add_fields(&mut response);
+        admission.hand_over(&mut response);
         response
     }
 }
@@ -81,12 +89,13 @@ impl Public {
         Self { gateway, role }
     }
 
+    /// Those that it is charged, and any whose use it asks for.
     fn find_rules<'a>(
         &self,
         head: &Parts,
         peer: &Peer,
         live: &'a Live,
-    ) -> Result<Matches<'a>, Rejection> {
+    ) -> Result<(Matches<'a>, Option<Box<Matches<'a>>>), Rejection> {
         if let Some(twin) = head.headers.keys().find(|name| live.rules.reads_twin_of(name.as_str()))
         {
             return Err(Rejection::bad_request(format!("write the {twin} header with dashes")));
@@ -105,11 +114,39 @@ impl Public {
         }
         let clients = &live.settings.clients;
         let client = Client::behind(peer.address, head, clients);
-        Ok(match live.rules.judge(&Request { head, clients, client, method, target, host })? {
+        let request = Request { head, clients, client, method, target, host };
+        let mut matches = match live.rules.judge(&request)? {
             Judgement::Exempt(_) => Matches::default(),
             Judgement::Limited(matches) => matches,
-        })
+        };
+        self.gateway.apply_overrides(&mut matches.0, &live.rules);
+        let mut usage = live.rules.usage_paths.asked(&request)?;
+        if usage.0.is_empty() {
+            return Ok((matches, None));
+        }
+        self.gateway.apply_overrides(&mut usage.0, &live.rules);
+        matches.0.retain(|found| usage.0.iter().all(|asked| asked.rule.at != found.rule.at));
+        Ok((matches, Some(Box::new(usage))))
     }
+}
+
+/// Figures that were not read from the store would look like an unused quota, so they are not given.
+async fn tell_usage(
+    usage: Matches<'_>,
+    origin: Option<&HeaderValue>,
+    settings: &Settings,
+) -> Response<Body> {
+    let decision = match usage.joined() {
+        Some(charge) => Some(charge.peek().await).filter(|decision| !decision.is_degraded()),
+        None => None,
+    };
+    let mut response = match decision {
+        Some(decision) => body::json(&figures::of_usage(&decision, &usage.0)),
+        None => Problem::unavailable("the rate limiter cannot tell now").into_response(),
+    };
+    response.headers_mut().insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
+    share_with(origin, settings, response.headers_mut());
+    response
 }
 
 /// Leaves at most one `Host`. In HTTP/2, and where the target is a whole URL, the target names the

@@ -4,10 +4,10 @@ use std::fmt;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use weirgate::store::{self, Batch, Reply, Scope, StoreError};
-use weirgate::{Key, Limiter, MemoryStore, RedisStore};
+use weirgate::store::{self, Batch, Reply, Scope, Store as _, StoreError};
+use weirgate::{Key, Limiter, MemoryStore, RedisStore, Registry};
 
 use super::metrics::Metrics;
 use crate::config::{Settings, StoreUrl};
@@ -15,6 +15,7 @@ use crate::config::{Settings, StoreUrl};
 pub struct Store {
     /// The store itself, or where `local` counts while Redis fails.
     pub memory: MemoryStore,
+    pub registry: Registry,
     redis: Option<Measured>,
 }
 
@@ -26,11 +27,36 @@ impl Store {
                 Some(Measured(settings.redis.clone().open(url)?, metrics.clone()))
             }
         };
-        let mut memory = MemoryStore::builder().max_keys(settings.max_keys);
+        // The JSON API finds a client by its id, which is a digest.
+        let mut memory =
+            MemoryStore::builder().max_keys(settings.max_keys).by_digest(settings.admin.is_some());
         if let Some(max_bytes) = settings.max_bytes {
             memory = memory.max_bytes(max_bytes);
         }
-        Ok(Self { memory: memory.build(), redis })
+        let memory = match &settings.state_file {
+            Some(file) => memory.open(file)?,
+            None => memory.build(),
+        };
+        let registry = redis.as_ref().map_or_else(|| memory.registry(), Measured::registry);
+        Ok(Self { registry: registry.expect("our own stores have one"), memory, redis })
+    }
+
+    /// Waits for the bans and overrides in Redis, for as long as they keep coming.
+    pub async fn await_registry(&self) {
+        const PATIENCE: Duration = Duration::from_secs(2);
+        let known = || self.registry.override_count() + self.registry.ban_count();
+        let mut synced = self.registry.sync();
+        loop {
+            let before = known();
+            if tokio::time::timeout(PATIENCE, &mut synced).await.is_ok() {
+                return;
+            }
+            if known() == before {
+                return tracing::warn!(
+                    "starting without the bans and overrides, which are slow to come"
+                );
+            }
+        }
     }
 
     pub fn attach(&self, limiter: Limiter) -> Limiter {
@@ -82,5 +108,9 @@ impl store::Store for Measured {
 
     fn scope(&self, key: &Key) -> Scope {
         self.0.scope(key)
+    }
+
+    fn registry(&self) -> Option<Registry> {
+        self.0.registry()
     }
 }

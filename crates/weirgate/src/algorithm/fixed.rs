@@ -7,10 +7,8 @@ use crate::quota::{MAX_UNITS, Quota};
 #[inline(always)]
 pub(super) fn read(state: &State, quota: &Quota, cost: u64, now: u64) -> Reading {
     let window = state.cell_at(now);
-    let remaining = quota.limit.saturating_sub(window.value);
     let reset = window.ends - now;
-    let wait = if cost > remaining { reset } else { 0 };
-    Reading::new(remaining, wait, reset)
+    Reading::of_window(quota.limit, window.value, cost, || reset, reset)
 }
 
 #[inline(always)]
@@ -20,7 +18,7 @@ pub(super) fn check(state: &mut State, quota: &Quota, cost: u64, at: Moment) -> 
         return before;
     }
     let ends = spend(state, quota, cost, at);
-    Reading::new(before.remaining - cost, 0, ends - at.time)
+    before.after(cost, ends - at.time)
 }
 
 /// Returns when the window ends.

@@ -9,7 +9,31 @@ use std::num::NonZeroU16;
 
 use super::state::State;
 
+/// Counters are compared only with those of their own class.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Class {
+    /// A window of the sliding or the fixed kind, or a bucket.
+    Rate,
+    Calendar,
+    /// Requests are holding its places, so it is never forgotten.
+    InFlight,
+}
+
+impl Class {
+    #[inline]
+    pub fn of(state: &State) -> Self {
+        match Note(state.note()) {
+            Note::CALENDAR => Self::Calendar,
+            Note::IN_FLIGHT => Self::InFlight,
+            _ => Self::Rate,
+        }
+    }
+}
+
 /// The share of its quota that a counter has used, from 0 to 128, or more if it has no room.
+///
+/// A customer's month may be a small share of a large plan. So the heat of a calendar's counter
+/// follows its units, with four steps for each doubling.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Heat(pub u8);
 
@@ -22,6 +46,10 @@ impl Heat {
     #[inline]
     pub fn of(state: &State, now: u64) -> Self {
         let note = Note(state.note());
+        if note == Note::CALENDAR {
+            let steps = (state.cell().value.max(1) as f32).to_bits() - 1_f32.to_bits();
+            return Self((steps >> (f32::MANTISSA_DIGITS - 3)) as u8);
+        }
         let fill = match state {
             State::Long(log) => log.used_at(now),
             State::Small { .. } if note.is_for_bucket() => state.ends() - now,
@@ -48,7 +76,7 @@ pub(super) enum LastCheck {
 }
 
 /// From the top: two bits for the last check, one that is set for a bucket, and the bound.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Note(pub NonZeroU16);
 
 /// The bound is an `f32` that is cut to 6 bits of exponent and 7 of mantissa, so it is within 1%.
@@ -58,6 +86,10 @@ const LEAST_BOUND: f32 = 0.5;
 const BUCKET: u16 = 1 << BOUND_BITS;
 
 impl Note {
+    // These have no last check, so they are like no other.
+    pub const CALENDAR: Self = Self(NonZeroU16::new(1).unwrap());
+    pub const IN_FLIGHT: Self = Self(NonZeroU16::new(2).unwrap());
+
     #[inline(always)]
     pub fn new(last_check: LastCheck, is_bucket: bool, bound: u64) -> Self {
         let bound = (bound as i64 as f32).to_bits().saturating_sub(LEAST_BOUND.to_bits());

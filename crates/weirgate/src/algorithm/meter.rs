@@ -5,9 +5,9 @@ use super::operation::{Held, Mark, Operation, StoreId};
 use super::rate::Rate;
 use super::reading::{Cause, Reading};
 use super::state::{Moment, State};
-use super::{bucket, fixed, sliding};
+use super::{bucket, calendar, fixed, places, sliding};
 use crate::aside::aside;
-use crate::quota::{Algorithm, Quota};
+use crate::quota::{Kind, Quota};
 
 /// A quota, with what is worked out once for all its checks.
 #[derive(Clone, Copy, Debug)]
@@ -60,6 +60,12 @@ impl Meter {
             Operation::Check(_) | Operation::Peek(_) | Operation::Explain(_) => {}
             Operation::Settle { held, cost } => self.settle(state, held, cost, at),
             Operation::Reset => *state = State::default(),
+            Operation::Renew { revives } => {
+                if !places::release(state, at) && !revives {
+                    return places::lost(self.read(state, 0, at.time));
+                }
+                places::take(state, at);
+            }
         }
         self.read(state, operation.asked().unwrap_or(0), at.time)
     }
@@ -67,7 +73,7 @@ impl Meter {
     /// The mark of a charge that was made at `now`, and left the counter with `reading`.
     #[inline(always)]
     pub fn mark(&self, reading: Reading, now: u64, generation: u16, store: StoreId) -> Mark {
-        let is_bucket = self.quota.algorithm == Algorithm::TokenBucket;
+        let is_bucket = self.quota.is_bucket();
         Mark { time: if is_bucket { now } else { now + reading.reset }, generation, store }
     }
 
@@ -80,7 +86,7 @@ impl Meter {
             (Operation::Check(cost), Cause::LimitReached) => {
                 note(&self.quota, &self.rate, LastCheck::Refused, cost)
             }
-            _ if reading.remaining == 0 => self.left_nothing,
+            _ if reading.balance <= 0 => self.left_nothing,
             _ => self.left_room,
         };
         state.set_note(note.0);
@@ -90,10 +96,11 @@ impl Meter {
     fn read(&self, state: &State, cost: u64, now: u64) -> Reading {
         let is_possible = cost <= self.quota.burst;
         let cost = if is_possible { cost } else { 0 };
-        let reading = match self.quota.algorithm {
-            Algorithm::SlidingWindow => sliding::read(state, &self.quota, cost, now),
-            Algorithm::FixedWindow => fixed::read(state, &self.quota, cost, now),
-            Algorithm::TokenBucket => bucket::read(state, &self.rate, cost, now),
+        let reading = match self.quota.kind {
+            Kind::Sliding => sliding::read(state, &self.quota, cost, now),
+            Kind::Fixed | Kind::Calendar(_) => fixed::read(state, &self.quota, cost, now),
+            Kind::InFlight => aside(|| places::read(state, &self.quota, cost, now)),
+            Kind::Bucket => bucket::read(state, &self.rate, cost, now),
         };
         if is_possible { reading } else { reading.cost_too_high() }
     }
@@ -101,16 +108,24 @@ impl Meter {
     /// Charges `cost` if it fits. It is from 1 to the burst.
     #[inline(always)]
     fn check(&self, state: &mut State, cost: u64, at: Moment) -> Reading {
-        match self.quota.algorithm {
-            Algorithm::SlidingWindow => sliding::check(state, &self.quota, cost, at),
-            Algorithm::FixedWindow => fixed::check(state, &self.quota, cost, at),
-            Algorithm::TokenBucket => bucket::check(state, &self.rate, cost, at),
+        match self.quota.kind {
+            Kind::Sliding => sliding::check(state, &self.quota, cost, at),
+            Kind::Fixed => fixed::check(state, &self.quota, cost, at),
+            Kind::Bucket => bucket::check(state, &self.rate, cost, at),
+            Kind::Calendar(_) => {
+                fixed::check(state, &calendar::as_fixed(&self.quota, at.term), cost, at)
+            }
+            Kind::InFlight => aside(move || places::check(state, &self.quota, at)),
         }
     }
 
     fn settle(&self, state: &mut State, held: Held, cost: u64, at: Moment) {
         let holds_charge = state.ends() > at.time && state.generation() == held.mark.generation;
-        if cost > held.cost {
+        if self.quota.is_in_flight() {
+            if cost < held.cost {
+                places::release(state, at);
+            }
+        } else if cost > held.cost {
             self.spend(state, cost - held.cost, at);
         } else if cost < held.cost && holds_charge {
             self.refund(state, held.cost - cost, held, at.time);
@@ -119,18 +134,23 @@ impl Meter {
 
     /// Charges `cost`, past the limit if need be.
     fn spend(&self, state: &mut State, cost: u64, at: Moment) {
-        match self.quota.algorithm {
-            Algorithm::SlidingWindow => _ = sliding::spend(state, &self.quota, cost, at),
-            Algorithm::FixedWindow => _ = fixed::spend(state, &self.quota, cost, at),
-            Algorithm::TokenBucket => bucket::spend(state, &self.rate, cost, at),
+        match self.quota.kind {
+            Kind::Sliding => _ = sliding::spend(state, &self.quota, cost, at),
+            Kind::Fixed => _ = fixed::spend(state, &self.quota, cost, at),
+            Kind::Bucket => bucket::spend(state, &self.rate, cost, at),
+            Kind::Calendar(_) => {
+                fixed::spend(state, &calendar::as_fixed(&self.quota, at.term), cost, at);
+            }
+            Kind::InFlight => {}
         }
     }
 
     fn refund(&self, state: &mut State, units: u64, held: Held, now: u64) {
-        match self.quota.algorithm {
-            Algorithm::SlidingWindow => sliding::refund(state, units, held.mark.time, now),
-            Algorithm::FixedWindow => fixed::refund(state, units, held.mark.time),
-            Algorithm::TokenBucket => {
+        match self.quota.kind {
+            Kind::Sliding => sliding::refund(state, units, held.mark.time, now),
+            Kind::Fixed | Kind::Calendar(_) => fixed::refund(state, units, held.mark.time),
+            Kind::InFlight => {}
+            Kind::Bucket => {
                 bucket::refund(state, &self.rate, units, held.cost, held.mark.time, now);
             }
         }
@@ -140,11 +160,11 @@ impl Meter {
 /// A note whose bound is the fill at which `cost` just passes.
 #[inline]
 fn note(quota: &Quota, rate: &Rate, last_check: LastCheck, cost: u64) -> Note {
-    let is_bucket = quota.algorithm == Algorithm::TokenBucket;
-    let bound = if is_bucket {
-        rate.capacity.micros.saturating_sub(rate.span(cost).micros)
-    } else {
-        quota.limit.saturating_sub(cost)
+    let bound = match quota.kind {
+        Kind::Sliding | Kind::Fixed => quota.limit.saturating_sub(cost),
+        Kind::Bucket => rate.capacity.micros.saturating_sub(rate.span(cost).micros),
+        Kind::Calendar(_) => return Note::CALENDAR,
+        Kind::InFlight => return Note::IN_FLIGHT,
     };
-    Note::new(last_check, is_bucket, bound)
+    Note::new(last_check, quota.is_bucket(), bound)
 }

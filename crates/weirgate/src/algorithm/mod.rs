@@ -4,22 +4,27 @@
 //! test holds the two together.
 
 mod bucket;
+mod calendar;
 mod entries;
 mod fixed;
 mod heat;
 mod log;
 mod meter;
 mod operation;
+pub(crate) mod places;
 mod rate;
 mod reading;
+#[cfg(feature = "state-file")]
+pub(crate) mod saved;
 mod sliding;
 mod state;
 
+pub(crate) use self::calendar::Window;
 pub(crate) use self::entries::TIME_BITS;
-pub(crate) use self::heat::Heat;
+pub(crate) use self::heat::{Class, Heat};
 pub(crate) use self::meter::Meter;
 pub(crate) use self::operation::{Held, Mark, Operation, StoreId};
 #[cfg(feature = "redis")]
 pub(crate) use self::rate::Span;
 pub(crate) use self::reading::{Cause, Reading};
-pub(crate) use self::state::{Moment, State};
+pub(crate) use self::state::{Moment, State, Term};

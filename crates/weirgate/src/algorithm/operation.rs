@@ -14,6 +14,10 @@ pub(crate) enum Operation {
         cost: u64,
     },
     Reset,
+    /// Starts a place's lease afresh. If that has run out, the place is lost, unless it `revives`.
+    Renew {
+        revives: bool,
+    },
 }
 
 impl Operation {
@@ -22,7 +26,7 @@ impl Operation {
     pub fn asked(self) -> Option<u64> {
         match self {
             Self::Check(cost) | Self::Peek(cost) | Self::Explain(cost) => Some(cost),
-            Self::Settle { .. } | Self::Reset => None,
+            Self::Settle { .. } | Self::Reset | Self::Renew { .. } => None,
         }
     }
 
@@ -33,7 +37,8 @@ impl Operation {
         self.asked().is_some()
     }
 
-    #[cfg(feature = "redis")]
+    #[cfg(any(feature = "redis", feature = "state-file"))]
+    #[inline(always)]
     pub fn is_check(self) -> bool {
         matches!(self, Self::Check(_))
     }

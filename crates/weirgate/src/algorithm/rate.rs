@@ -4,7 +4,7 @@
 //! as many ticks as make it exact.
 
 use super::reading::Reading;
-use crate::quota::{Algorithm, MAX_PERIOD, Quota};
+use crate::quota::{MAX_PERIOD, Quota};
 
 pub(super) const TICK_BITS: u32 = 24;
 /// For the rare rate that needs more ticks than the state has bits for. Its unit is rounded up, by
@@ -44,7 +44,7 @@ pub(crate) struct Rate {
 
 impl Rate {
     pub(super) fn new(quota: &Quota) -> Self {
-        if quota.algorithm != Algorithm::TokenBucket {
+        if !quota.is_bucket() {
             return Self::default();
         }
         // A limit of 0 has a burst of 0, so nothing passes whatever the rate.

@@ -12,12 +12,15 @@ pub(crate) enum Cause {
     LimitReached,
     /// The cost is more than the quota ever has room for.
     CostTooHigh,
+    /// The key is banned. The wait covers the ban, and the counter's own.
+    Banned,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Reading {
     pub cause: Cause,
-    pub remaining: u64,
+    /// The units that remain. It is negative if more than the limit has been used.
+    pub balance: i64,
     /// Until the cost would pass. It is 0 if it passes now, or never will.
     pub wait: u64,
     /// Until the quota is whole again.
@@ -27,8 +30,42 @@ pub(crate) struct Reading {
 impl Reading {
     #[inline(always)]
     pub fn new(remaining: u64, wait: u64, reset: u64) -> Self {
+        Self::with_balance(remaining as i64, wait, reset)
+    }
+
+    /// That of a window of which so much is `used`. `wait` is asked only if `cost` does not fit.
+    #[inline(always)]
+    pub fn of_window(
+        limit: u64,
+        used: u64,
+        cost: u64,
+        wait: impl FnOnce() -> u64,
+        reset: u64,
+    ) -> Self {
+        let wait = if cost > limit.saturating_sub(used) { wait() } else { 0 };
+        Self::with_balance(limit.wrapping_sub(used) as i64, wait, reset)
+    }
+
+    #[inline(always)]
+    fn with_balance(balance: i64, wait: u64, reset: u64) -> Self {
         let cause = if wait == 0 { Cause::Room } else { Cause::LimitReached };
-        Self { cause, remaining, wait, reset }
+        Self { cause, balance, wait, reset }
+    }
+
+    #[inline(always)]
+    pub fn remaining(&self) -> u64 {
+        self.balance.max(0) as u64
+    }
+
+    /// What it shows once `cost`, which fits, has been charged.
+    #[inline(always)]
+    pub fn after(self, cost: u64, reset: u64) -> Self {
+        Self::with_balance(self.balance - cost as i64, 0, reset)
+    }
+
+    /// The same figures, for a key that is banned for so long.
+    pub fn banned(self, ban: u64) -> Self {
+        Self { cause: Cause::Banned, wait: self.wait.max(ban), ..self }
     }
 
     /// The same figures, for a cost that can never pass.

@@ -12,20 +12,18 @@ use crate::quota::Quota;
 #[inline(always)]
 pub(super) fn read(state: &State, quota: &Quota, cost: u64, now: u64) -> Reading {
     let State::Long(log) = state else { return fixed::read(state, quota, cost, now) };
-    let remaining = quota.limit.saturating_sub(log.used_at(now));
-    let wait =
-        if cost > remaining { log.falls_to(quota.limit - cost).saturating_sub(now) } else { 0 };
-    Reading::new(remaining, wait, log.ends().saturating_sub(now))
+    let wait = || log.falls_to(quota.limit - cost).saturating_sub(now);
+    Reading::of_window(quota.limit, log.used_at(now), cost, wait, log.ends().saturating_sub(now))
 }
 
 #[inline(always)]
 pub(super) fn check(state: &mut State, quota: &Quota, cost: u64, at: Moment) -> Reading {
     let before = read(state, quota, cost, at.time);
-    if cost > before.remaining {
+    if cost > before.remaining() {
         return before;
     }
     let ends = spend(state, quota, cost, at);
-    Reading::new(before.remaining - cost, 0, ends - at.time)
+    before.after(cost, ends - at.time)
 }
 
 /// Returns when the log now ends.

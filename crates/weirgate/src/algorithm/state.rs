@@ -5,8 +5,6 @@ use std::num::NonZeroU16;
 use super::entries::{LogEntry, TIME_BITS};
 use super::log::Log;
 
-const VALUE_BITS: u32 = 48;
-
 /// When a step happens, and the generation that a counter gets if the step creates it.
 ///
 /// Generations keep a refund from reaching a counter that was reset and has been used again.
@@ -14,6 +12,16 @@ const VALUE_BITS: u32 = 48;
 pub(crate) struct Moment {
     pub time: u64,
     pub generation: u16,
+    pub term: Term,
+}
+
+/// What a step on a calendar quota, or on one in flight, needs to know besides the quota.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Term {
+    /// The start of the window, or the holder of the place.
+    pub id: u64,
+    /// For how long the window's counter is kept if it is new, or the length of the lease.
+    pub lifetime: u64,
 }
 
 /// What a window, a bucket or a log of one entry has to remember.
@@ -59,6 +67,7 @@ impl Default for State {
 impl State {
     /// How many generations the bits beside the time can tell apart.
     pub const GENERATIONS: u16 = 1 << (64 - TIME_BITS);
+    pub const VALUE_BITS: u32 = 48;
 
     /// When this state stops mattering; 0 if it holds nothing.
     #[inline(always)]
@@ -121,7 +130,7 @@ impl State {
     /// The cell as it counts at `now`: empty, if it has ended.
     #[inline(always)]
     pub(super) fn cell_at(&self, now: u64) -> Cell {
-        self.cell().or_new(Moment { time: now, generation: 0 })
+        self.cell().or_new(Moment { time: now, generation: 0, term: Term::default() })
     }
 
     #[inline(always)]
@@ -136,32 +145,42 @@ impl State {
         }
     }
 
+    /// A cell is one entry, also if it is empty.
+    pub(super) fn entries(&self) -> impl Iterator<Item = LogEntry> {
+        let (cell, log) = match self {
+            Self::Small { .. } => (Some(self.cell()), None),
+            Self::Long(log) => (None, Some(log)),
+        };
+        let only = cell.map(|cell| LogEntry { ends: cell.ends, units: cell.value });
+        only.into_iter().chain(log.into_iter().flat_map(|log| log.entries()))
+    }
+
+    /// `None` if there are no entries, too many, or they are out of order.
+    pub(super) fn from_entries(entries: &[LogEntry], generation: u16) -> Option<Self> {
+        if let &[LogEntry { ends, units }] = entries {
+            let mut state = Self::default();
+            state.set(Cell { ends, value: units, generation });
+            return Some(state);
+        }
+        Some(Self::Long(Box::new(Log::from_entries(entries, generation)?)))
+    }
+
     /// The generation, then each entry's end and value.
     pub fn to_words(&self) -> Vec<u64> {
-        let mut words = vec![self.generation().into()];
-        match self {
-            Self::Small { .. } => words.extend([self.cell().ends, self.cell().value]),
-            Self::Long(log) => {
-                words.extend(log.entries().flat_map(|entry| [entry.ends, entry.units]));
-            }
-        }
-        words
+        let entries = self.entries().flat_map(|entry| [entry.ends, entry.units]);
+        [self.generation().into()].into_iter().chain(entries).collect()
     }
 
     pub fn from_words(words: &[u64]) -> Option<Self> {
         let (&generation, rest) = words.split_first()?;
         let generation = u16::try_from(generation).ok()?;
         let (pairs, []) = rest.as_chunks::<2>() else { return None };
-        let fits = |&[ends, value]: &[u64; 2]| ends >> TIME_BITS == 0 && value >> VALUE_BITS == 0;
+        let fits =
+            |&[ends, value]: &[u64; 2]| ends >> TIME_BITS == 0 && value >> Self::VALUE_BITS == 0;
         if generation >= Self::GENERATIONS || !pairs.iter().all(fits) {
             return None;
         }
-        if let &[[ends, value]] = pairs {
-            let mut state = Self::default();
-            state.set(Cell { ends, value, generation });
-            return Some(state);
-        }
         let entries: Vec<_> = pairs.iter().map(|&[ends, units]| LogEntry { ends, units }).collect();
-        Some(Self::Long(Box::new(Log::from_entries(&entries, generation)?)))
+        Self::from_entries(&entries, generation)
     }
 }

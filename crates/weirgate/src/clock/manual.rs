@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 use super::micros::{END_OF_TIME, micros};
 
 /// A clock that moves only when told to, for tests without sleeps. Clones show the same time.
+/// Calendar quotas take that for Unix time.
 ///
 /// ```
 /// use std::time::Duration;

@@ -50,6 +50,20 @@ impl Clock {
         }
     }
 
+    /// The Unix time of a `time` that has just been read. A manual clock shows Unix time.
+    #[inline(always)]
+    pub(crate) fn to_unix(&self, time: u64) -> u64 {
+        match &self.0 {
+            Source::System(clock) => clock.to_unix(time),
+            Source::Manual(_) => time,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn unix_micros(&self) -> u64 {
+        self.to_unix(self.micros())
+    }
+
     #[inline]
     pub(crate) fn is_manual(&self) -> bool {
         matches!(self.0, Source::Manual(_))

@@ -7,7 +7,7 @@
 use std::sync::OnceLock;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Instant;
+use std::time::{Instant, SystemTime};
 
 use parking_lot::Mutex;
 
@@ -30,6 +30,8 @@ pub(super) struct SystemClock {
     scale: u64,
     /// The start of the stretch in which the counter is believed.
     believed_from: AtomicU64,
+    /// What to add to our time to get Unix time, as of the last comparison.
+    unix_offset: AtomicU64,
     compared: Mutex<Comparison>,
     /// The last comparison before the counter fell behind, once it has.
     last_good: OnceLock<Comparison>,
@@ -54,6 +56,7 @@ impl SystemClock {
             counter,
             scale: scale as u64,
             believed_from: AtomicU64::new(0),
+            unix_offset: AtomicU64::new(0),
             compared: Mutex::new(Comparison { ours: 0, theirs: Instant::now() }),
             last_good: OnceLock::new(),
         };
@@ -68,6 +71,19 @@ impl SystemClock {
         if is_believed { time } else { self.compare() }
     }
 
+    /// The Unix time of a `time` that has just been read.
+    #[inline(always)]
+    pub fn to_unix(&self, time: u64) -> u64 {
+        time.wrapping_add(self.unix_offset.load(Relaxed))
+    }
+
+    /// Returns `time`. The wall clock may be set, or drift from ours.
+    fn follow_wall_clock(&self, time: u64) -> u64 {
+        let unix = micros(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default());
+        self.unix_offset.store(unix.wrapping_sub(time), Relaxed);
+        time
+    }
+
     #[inline(always)]
     fn read_counter(&self) -> u64 {
         let ticks = self.counter.raw().saturating_sub(self.origin);
@@ -76,7 +92,8 @@ impl SystemClock {
 
     #[cold]
     fn compare(&self) -> u64 {
-        let carry_on = |from: &Comparison| from.ours + micros(from.theirs.elapsed());
+        let carry_on =
+            |from: &Comparison| self.follow_wall_clock(from.ours + micros(from.theirs.elapsed()));
         if let Some(last_good) = self.last_good.get() {
             return carry_on(last_good);
         }
@@ -90,6 +107,7 @@ impl SystemClock {
             return carry_on(self.last_good.get_or_init(|| *compared));
         }
         *compared = Comparison { ours: time, theirs: Instant::now() };
+        self.follow_wall_clock(time);
         self.believed_from.store(time.saturating_sub(LEEWAY), Relaxed);
         time
     }

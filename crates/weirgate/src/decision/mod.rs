@@ -66,6 +66,15 @@ impl Decision {
         if self.allowed { Self { allowed: false, reason, ..self } } else { self }
     }
 
+    /// Gives a ban as the reason, though another limiter's wait may be the longer.
+    pub(crate) fn banned(self) -> Self {
+        if self.reason == Reason::LimitReached {
+            Self { reason: Reason::Banned, ..self }
+        } else {
+            self
+        }
+    }
+
     pub(crate) fn into_list(self) -> Option<Reused<Standings>> {
         self.list
     }
@@ -107,7 +116,8 @@ impl Decision {
     }
 
     /// After this wait the same request passes, unless others spend its quota first. `None` unless
-    /// the reason is [`Reason::LimitReached`].
+    /// the reason is [`Reason::LimitReached`] or [`Reason::Banned`]. The wait for a place in flight is
+    /// only a hint, of 1 s.
     #[inline]
     pub fn retry_after(&self) -> Option<Duration> {
         self.headline().retry_after().filter(|_| !self.allowed)

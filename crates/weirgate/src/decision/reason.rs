@@ -15,6 +15,11 @@ pub enum Reason {
     /// Too many checks were waiting, for the store or in a paced line. Always a refusal, so that a
     /// burst cannot switch the limiter off.
     Overloaded,
+    /// The key is [banned](crate::Bans). The wait covers the ban, and any quota without room.
+    Banned,
+    /// A plain check met a quota in flight, whose place it cannot hold. Use
+    /// [`hold`](crate::Charge::hold) or [`reserve`](crate::Charge::reserve).
+    PlaceNotHeld,
 }
 
 impl Reason {
@@ -26,6 +31,8 @@ impl Reason {
             Self::CostTooHigh => "cost_too_high",
             Self::StoreFailed => "store_failed",
             Self::Overloaded => "overloaded",
+            Self::Banned => "banned",
+            Self::PlaceNotHeld => "place_not_held",
         }
     }
 }

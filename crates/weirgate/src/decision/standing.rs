@@ -50,6 +50,11 @@ impl Standing {
         Self { role: if shadow { Role::Shadow } else { Role::Enforced }, ..self }
     }
 
+    /// For a key that is banned for so many microseconds.
+    pub(crate) fn banned(self, ban: u64) -> Self {
+        Self { reading: self.reading.banned(ban), ..self }
+    }
+
     /// The name of the limiter.
     #[inline]
     pub fn name(&self) -> &str {
@@ -71,7 +76,14 @@ impl Standing {
     /// The units that could still pass now.
     #[inline]
     pub fn remaining(&self) -> u64 {
-        self.reading.remaining
+        if self.reading.cause == Cause::Banned { 0 } else { self.reading.remaining() }
+    }
+
+    /// The units that count now, or the places that are held. In a window they can be more than the
+    /// limit, after a late cost or a change of plan. Of a bucket, they are what it lacks to be full.
+    #[inline]
+    pub fn used(&self) -> u64 {
+        self.quota.burst.saturating_sub_signed(self.reading.balance)
     }
 
     /// Whether this quota had room for the cost.
@@ -83,7 +95,8 @@ impl Standing {
     /// The time until this quota has room for the cost. `None` if it has now, or never will.
     #[inline]
     pub fn retry_after(&self) -> Option<Duration> {
-        (self.reason() == Reason::LimitReached).then(|| Duration::from_micros(self.reading.wait))
+        let helps = matches!(self.reading.cause, Cause::LimitReached | Cause::Banned);
+        helps.then(|| Duration::from_micros(self.reading.wait))
     }
 
     /// The time until this quota is whole again.
@@ -113,6 +126,7 @@ impl Standing {
             Cause::Room => Reason::WithinLimit,
             Cause::LimitReached => Reason::LimitReached,
             Cause::CostTooHigh => Reason::CostTooHigh,
+            Cause::Banned => Reason::Banned,
         }
     }
 
@@ -131,8 +145,8 @@ impl Standing {
 
     #[inline(always)]
     fn rank(&self) -> (bool, Reverse<u64>, bool, u64) {
-        let Reading { cause, wait, remaining, .. } = self.reading;
+        let Reading { cause, wait, .. } = self.reading;
         let wait = if cause == Cause::CostTooHigh { u64::MAX } else { wait };
-        (self.is_shadow(), Reverse(wait), !self.is_known(), remaining)
+        (self.is_shadow(), Reverse(wait), !self.is_known(), self.reading.remaining())
     }
 }

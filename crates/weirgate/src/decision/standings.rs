@@ -44,6 +44,10 @@ impl Standings {
         }
     }
 
+    pub fn is_refusal(&self) -> bool {
+        self.all.iter().any(|standing| !standing.has_room())
+    }
+
     #[inline]
     pub(super) fn all(&self) -> &[Standing] {
         &self.all

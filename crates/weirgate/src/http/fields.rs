@@ -168,7 +168,11 @@ fn add_draft(revision: Revision, decision: &Decision, response: &mut impl FieldM
 
         let period = standing.quota().period();
         parameter(&mut policy, b";q=", standing.limit());
-        if period.subsec_nanos() == 0 {
+        // Months and years differ in length.
+        let has_length = !standing.quota().is_calendar() || period < Duration::from_hours(28 * 24);
+        if standing.quota().is_in_flight() {
+            policy.extend_from_slice(b";qu=\"concurrent-requests\"");
+        } else if period.subsec_nanos() == 0 && has_length {
             parameter(&mut policy, b";w=", period.as_secs());
         }
         // The time must not point later than `Retry-After`.

@@ -103,8 +103,8 @@ impl<R: Head + 'static> Gate<R> {
         if self.shapes.is_empty() && !self.reserves {
             return Ok(self
                 .limiter
-                .check(key)
-                .map(move |decision| Pass::new(decision, None, headers)));
+                .hold(key)
+                .map(move |(decision, place)| Pass::holding(decision, place, headers)));
         }
         let charge = self.limiter.charge(key);
         let charge = self.shapes.iter().try_fold(charge, |charge, shape| shape(request, charge))?;
@@ -113,7 +113,7 @@ impl<R: Head + 'static> Gate<R> {
                 .reserve()
                 .map(move |(decision, receipt)| Pass::new(decision, Some(receipt), headers))
         } else {
-            charge.check().map(move |decision| Pass::new(decision, None, headers))
+            charge.hold().map(move |(decision, place)| Pass::holding(decision, place, headers))
         })
     }
 }

@@ -1,5 +1,5 @@
 use super::{Fields, Headers, Rejection};
-use crate::{Decision, Receipt};
+use crate::{Decision, Place, Receipt};
 
 /// A request that may go on, and what it holds. It borrows nothing, so it can be kept until the
 /// response has ended.
@@ -12,6 +12,8 @@ pub struct Pass {
     pub fields: Fields,
     /// To settle from the response, if the gate [reserves](super::Gate::reserve).
     pub receipt: Option<Receipt>,
+    /// To hold until the response's body has ended, and to put in the request's extensions.
+    pub place: Place,
 }
 
 impl Pass {
@@ -35,13 +37,24 @@ impl Pass {
     #[inline]
     pub fn new(
         decision: Decision,
-        receipt: Option<Receipt>,
+        mut receipt: Option<Receipt>,
         headers: Headers,
     ) -> Result<Self, Rejection> {
         if !decision.is_allowed() {
             return Err(Rejection::refusal(&decision, headers));
         }
-        Ok(Self { fields: headers.fields(&decision), decision: Some(decision), receipt })
+        let place = receipt.as_mut().map(Receipt::take_place).unwrap_or_default();
+        Ok(Self { fields: headers.fields(&decision), decision: Some(decision), receipt, place })
+    }
+
+    /// The same for what [`hold`](crate::Charge::hold) gives.
+    ///
+    /// # Errors
+    ///
+    /// The answer to send, if the decision is a refusal.
+    #[inline]
+    pub fn holding(decision: Decision, place: Place, headers: Headers) -> Result<Self, Rejection> {
+        Ok(Self { place, ..Self::new(decision, None, headers)? })
     }
 }
 
@@ -61,7 +74,7 @@ impl Settlement {
     /// Settles `receipt`, without waiting for the store.
     pub fn apply(self, receipt: Receipt) {
         match self {
-            Self::Keep => {}
+            Self::Keep => drop(receipt.keep()),
             Self::Refund => drop(receipt.refund()),
             Self::Cost(cost) => drop(receipt.settle(cost)),
         }

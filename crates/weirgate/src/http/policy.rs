@@ -18,6 +18,12 @@ pub(super) fn is_shown(standing: &Standing) -> bool {
     standing.is_known() && !standing.is_shadow()
 }
 
+fn have_one_period(one: &Standing, other: &Standing) -> bool {
+    let [one, other] = [one.quota(), other.quota()];
+    let are_rates = one.kind.is_algorithm() && other.kind.is_algorithm();
+    one.period == other.period && (are_rates || one.kind == other.kind)
+}
+
 /// One standing for each policy: the tightest, where a limiter judged several keys.
 pub(super) fn shown(decision: &Decision) -> impl Iterator<Item = &Standing> {
     let all = || decision.quotas().iter().filter(|standing| is_shown(standing));
@@ -25,8 +31,7 @@ pub(super) fn shown(decision: &Decision) -> impl Iterator<Item = &Standing> {
         if decision.quotas().len() == 1 {
             return true;
         }
-        let twins = all()
-            .filter(|s| (s.name(), s.quota().period) == (standing.name(), standing.quota().period));
+        let twins = all().filter(|s| s.name() == standing.name() && have_one_period(s, standing));
         twins
             .min_by_key(|s| (s.has_room(), s.remaining()))
             .is_some_and(|s| std::ptr::eq(s, standing))
@@ -66,9 +71,8 @@ impl Names {
     pub fn assign(&mut self, standing: &Standing, decision: &Decision) -> &[u8] {
         let start = self.text.len();
         self.add_escaped(standing.name());
-        let is_sibling = |s: &Standing| {
-            s.quota().period != standing.quota().period && s.name() == standing.name()
-        };
+        let is_sibling =
+            |s: &Standing| !have_one_period(s, standing) && s.name() == standing.name();
         if decision.quotas().iter().any(is_sibling) {
             self.add_suffix(&standing.quota().period_text().to_string());
         }

@@ -11,6 +11,7 @@ use crate::{Decision, Reason};
 /// | Status | Code | When |
 /// |---|---|---|
 /// | 429 | `rate_limited` | a quota refused |
+/// | 429 | `banned` | the key is [banned](crate::Bans) |
 /// | 503 | `limiter_unavailable` | the store failed under `deny`, or is overloaded |
 /// | 400 | `bad_request` | the key is ambiguous, or [your own](Self::bad_request) |
 /// | 500 | `peer_unknown` | the key needs an address, and the server gives none |
@@ -58,6 +59,12 @@ const REFUSED: Kind = kind!(
     "rate_limited",
     "https://iana.org/assignments/http-problem-types#quota-exceeded"
 );
+const BANNED: Kind = kind!(
+    429,
+    "Too Many Requests",
+    "banned",
+    "https://iana.org/assignments/http-problem-types#quota-exceeded"
+);
 const UNAVAILABLE: Kind = kind!(503, "Service Unavailable", "limiter_unavailable", "about:blank");
 const BAD_REQUEST: Kind = kind!(400, "Bad Request", "bad_request", "about:blank");
 const NO_PEER: Kind = kind!(500, "Internal Server Error", "peer_unknown", "about:blank");
@@ -71,10 +78,11 @@ impl Rejection {
     /// The answer to a decision that did not allow its request.
     pub fn refusal(decision: &Decision, headers: Headers) -> Self {
         let (kind, message) = match decision.reason() {
-            Reason::StoreFailed | Reason::Overloaded => {
+            Reason::StoreFailed | Reason::Overloaded | Reason::PlaceNotHeld => {
                 (&UNAVAILABLE, "the rate limiter cannot decide now")
             }
             Reason::CostTooHigh => (&REFUSED, "the request costs more than the rate limit allows"),
+            Reason::Banned => (&BANNED, "this client is banned for a while"),
             _ => (&REFUSED, "rate limit exceeded"),
         };
         Self(Box::new(Cause { kind, message: message.into(), fields: headers.fields(decision) }))

@@ -4,13 +4,15 @@
 //! is one step, with nothing to take back, and it borrows all that it needs.
 //!
 //! A `try_` function returns `None` if the check is not its kind, and has then charged nothing. What
-//! none of them takes goes through a [run](super::run), as do peeks and reservations.
+//! none of them takes goes through a [run](super::run), as do peeks, reservations, places
+//! in flight, and keys that have a ban or an override, or have just earned a ban.
 
 use smallvec::SmallVec;
 
 use super::report::{self, Judged};
 use super::settings::Settings;
-use crate::algorithm::Reading;
+use crate::algorithm::{Cause, Reading, Term, Window};
+use crate::aside::aside;
 use crate::decision::Standings;
 use crate::reused::Reused;
 use crate::store::memory::{Access, CheckOf, apply_all, try_check_pair};
@@ -34,8 +36,21 @@ pub(super) fn try_one(
     cost: u64,
 ) -> Option<Standing> {
     let [named] = quotas else { return None };
-    let counters = enforcing_memory(limiter)?.counters();
-    let reading = Access::new(counters, named, counters.fingerprint(key), CheckOf(cost)).apply();
+    let counters = enforcing_memory(limiter, key)?.counters();
+    let fingerprint = counters.fingerprint(key);
+    let reading = if named.quota().kind.is_algorithm() {
+        Access::new(counters, named, fingerprint, CheckOf(cost)).apply()
+    } else {
+        aside(move || {
+            let time = counters.clock().micros();
+            let window = named.window_at(counters.clock().to_unix(time))?;
+            let task = (CheckOf(cost), window.term_in_memory());
+            Some(window.correct(Access::new(counters, named, fingerprint, task).apply_at(time)))
+        })?
+    };
+    if reading.cause == Cause::LimitReached && limiter.bans_for_refusals() {
+        return None;
+    }
     if report::is_wanted(limiter) {
         report::single(limiter, *key, standing(named, reading));
     }
@@ -50,12 +65,14 @@ pub(super) fn try_list(asks: &[Ask<'_>]) -> Option<Reused<Standings>> {
     if try_two(asks, &mut standings).is_none() {
         try_many(asks, &mut standings)?;
     }
+    let mut is_reported = false;
     for ask in asks {
-        if report::is_wanted(ask.limiter) {
-            return report_all(asks, standings);
+        if ask.limiter.bans_for_refusals() && standings.is_refusal() {
+            return None;
         }
+        is_reported |= report::is_wanted(ask.limiter);
     }
-    Some(standings)
+    if is_reported { report_all(asks, standings) } else { Some(standings) }
 }
 
 /// Two quotas of one charge, or two charges with one each.
@@ -63,7 +80,9 @@ pub(super) fn try_list(asks: &[Ask<'_>]) -> Option<Reused<Standings>> {
 fn try_two(asks: &[Ask<'_>], standings: &mut Standings) -> Option<()> {
     let [first, second] = match asks {
         [ask] if let [one, other] = ask.quotas => {
-            let counters = enforcing_memory(ask.limiter)?.counters();
+            needs_no_term(one)?;
+            needs_no_term(other)?;
+            let counters = enforcing_memory(ask.limiter, ask.key)?.counters();
             let key = counters.fingerprint(ask.key);
             let check = CheckOf(ask.cost);
             [Access::new(counters, one, key, check), Access::new(counters, other, key, check)]
@@ -80,33 +99,54 @@ fn try_two(asks: &[Ask<'_>], standings: &mut Standings) -> Option<()> {
 #[inline(always)]
 fn lone_access<'a>(ask: &Ask<'a>) -> Option<Access<'a, CheckOf>> {
     let [named] = ask.quotas else { return None };
-    let counters = enforcing_memory(ask.limiter)?.counters();
+    needs_no_term(named)?;
+    let counters = enforcing_memory(ask.limiter, ask.key)?.counters();
     Some(Access::new(counters, named, counters.fingerprint(ask.key), CheckOf(ask.cost)))
 }
 
+#[inline(always)]
+fn needs_no_term(named: &NamedQuota) -> Option<()> {
+    named.quota().kind.is_algorithm().then_some(())
+}
+
 fn try_many(asks: &[Ask<'_>], standings: &mut Standings) -> Option<()> {
-    let mut accesses: SmallVec<[Access<'_, CheckOf>; INLINE]> = SmallVec::new();
+    let mut accesses: SmallVec<[Access<'_, (CheckOf, Term)>; INLINE]> = SmallVec::new();
+    let mut windows: SmallVec<[Option<Window>; INLINE]> = SmallVec::new();
     for (charge, ask) in asks.iter().enumerate() {
-        let counters = enforcing_memory(ask.limiter)?.counters();
+        let counters = enforcing_memory(ask.limiter, ask.key)?.counters();
         let key = counters.fingerprint(ask.key);
         for named in ask.quotas {
-            let access = Access::new(counters, named, key, CheckOf(ask.cost));
+            let window = match needs_no_term(named) {
+                Some(()) => None,
+                None => Some(named.window_at(counters.clock().unix_micros())?),
+            };
+            let term = window.map(Window::term_in_memory).unwrap_or_default();
+            let access = Access::new(counters, named, key, (CheckOf(ask.cost), term));
             let needs_merging = accesses.iter().any(|other| other.is_same_counter(&access));
             if needs_merging || accesses.len() == MOST_ENTRIES {
                 return None;
             }
             standings.link(charge, accesses.len());
             accesses.push(access);
+            windows.push(window);
         }
     }
-    apply_all(&accesses, |access, reading, _| _ = standings.push(standing(access.named, reading)));
+    let mut windows = windows.iter();
+    apply_all(&accesses, |access, reading, _| {
+        let window = windows.next().copied().flatten();
+        standings
+            .push(standing(access.named, window.map_or(reading, |window| window.correct(reading))));
+    });
     Some(())
 }
 
 /// A shadow is judged in a step of its own, after the others.
 #[inline(always)]
-fn enforcing_memory(limiter: &Settings) -> Option<&MemoryStore> {
-    limiter.memory.as_ref().filter(|_| !limiter.shadow)
+fn enforcing_memory<'a>(limiter: &'a Settings, key: &Key) -> Option<&'a MemoryStore> {
+    let memory = limiter.memory.as_ref().filter(|_| !limiter.shadow)?;
+    let is_watched =
+        limiter.watch.as_ref().is_some_and(|watch| watch.may_apply(limiter.quotas.name(), key));
+    (!is_watched).then_some(memory)
 }
 
 #[inline(always)]

@@ -5,12 +5,13 @@ use std::time::Duration;
 use smallvec::SmallVec;
 
 use super::at_once::{self, Ask};
-use super::pace;
 use super::part::{Part, Parts};
+use super::place::Place;
 use super::quotas::Plan;
 use super::receipt::Receipt;
-use super::run::Run;
+use super::run::{Caller, Run};
 use super::settings::Settings;
+use super::{offences, pace};
 use crate::aside::aside;
 use crate::decision::Standings;
 use crate::reused::Reused;
@@ -21,8 +22,8 @@ use crate::{Decision, Key, Pending, Quota};
 /// [`Limiter::charge`](crate::Limiter::charge).
 ///
 /// Shape it with [`cost`](Self::cost), [`plan`](Self::plan), [`and`](Self::and) and
-/// [`pace`](Self::pace). Nothing happens until [`check`](Self::check), [`reserve`](Self::reserve),
-/// [`peek`](Self::peek) or [`reset`](Self::reset).
+/// [`pace`](Self::pace). Nothing happens until [`check`](Self::check), [`hold`](Self::hold),
+/// [`reserve`](Self::reserve), [`peek`](Self::peek) or [`reset`](Self::reset).
 #[derive(Clone)]
 #[must_use = "nothing is charged until `check` or `reserve`"]
 pub struct Charge {
@@ -125,18 +126,47 @@ impl Charge {
     }
 
     /// Makes the charges, if every quota has room.
+    ///
+    /// It cannot hold a place, so with a quota such as `4 at once` it refuses, and logs an error.
     #[inline(always)]
     pub fn check(self) -> Pending<Decision> {
+        self.decide(|decision| decision, Self::check_in_run)
+    }
+
+    /// Like [`check`](Self::check), with the [`Place`] that the request has in each quota such as
+    /// `4 at once`. Keep it until the work is done.
+    #[inline(always)]
+    pub fn hold(self) -> Pending<(Decision, Place)> {
+        self.decide(|decision| (decision, Place::default()), Self::hold_in_run)
+    }
+
+    #[inline(always)]
+    fn decide<T>(
+        self,
+        at_once: impl FnOnce(Decision) -> T,
+        in_run: fn(Self) -> Pending<T>,
+    ) -> Pending<T> {
         if let (Parts::One(part), None) = (&self.parts, self.max_wait)
             && let Some(standing) =
                 at_once::try_one(&part.limiter, &part.quotas(), &part.key, part.cost())
         {
-            return Pending::ready(Decision::single(standing));
+            return Pending::ready(at_once(Decision::single(standing)));
         }
         match self.try_at_once() {
-            Some(list) => Pending::ready(Decision::of_list(list)),
-            None => aside(move || self.run(|run| run.report())),
+            Some(list) => Pending::ready(at_once(Decision::of_list(list))),
+            None => aside(move || in_run(self)),
         }
+    }
+
+    pub(super) fn check_in_run(self) -> Pending<Decision> {
+        self.run(Caller::CannotHold, |run| run.report())
+    }
+
+    pub(super) fn hold_in_run(self) -> Pending<(Decision, Place)> {
+        self.run(Caller::Holds, |run| {
+            let (decision, mut receipt) = Receipt::with_decision(run);
+            (decision, receipt.take_place())
+        })
     }
 
     fn try_at_once(&self) -> Option<Reused<Standings>> {
@@ -155,9 +185,9 @@ impl Charge {
     }
 
     /// Like [`check`](Self::check), with a [`Receipt`] to settle the true cost later. The receipt
-    /// of a refusal holds nothing.
+    /// of a refusal holds nothing. That of an admission also holds the [`Place`].
     pub fn reserve(self) -> Pending<(Decision, Receipt)> {
-        self.run(|run| (run.report(), Receipt::new(run)))
+        self.run(Caller::Holds, Receipt::with_decision)
     }
 
     /// Says what [`check`](Self::check) would decide now, and charges nothing. The figures are
@@ -166,20 +196,44 @@ impl Charge {
         Run::peek(self.parts.as_slice()).finish(|run| run.decision())
     }
 
-    /// Forgets what these keys have used of these quotas.
+    /// Forgets what these keys have used of these quotas. Places in flight stay with their holders.
     pub fn reset(self) -> Pending<Result<(), StoreError>> {
         Run::reset(self.parts.as_slice()).finish(Run::into_result)
     }
 
-    /// Makes the charges through their stores, and gives the finished run to `answer`.
-    pub(super) fn run<T: Send + 'static>(self, answer: fn(Run) -> T) -> Pending<T> {
-        match self.max_wait {
-            None => Run::check(self.parts.as_slice()).finish(answer),
-            Some(max_wait) => {
-                Pending::later(
-                    async move { answer(pace::wait(self.parts.as_slice(), max_wait).await) },
-                )
+    /// Ends the ban of the first charge's key from its limiter, and forgets its offences. It says whether
+    /// there were any, and if so [resets](Self::reset) all the charges. Join one for each plan that the
+    /// key may have used.
+    pub fn lift_ban(self) -> Pending<Result<bool, StoreError>> {
+        let Part { limiter, key, .. } = self.parts.as_slice()[0].clone();
+        let registry = limiter.registry();
+        let lifted = registry.sync().then(move |synced| {
+            if !registry.remembers_ban(limiter.quotas.name(), &key) {
+                return Pending::ready(synced.map(|()| false));
             }
+            // In this order, or a request in between would earn a new ban.
+            self.reset().then(move |reset| match reset {
+                Ok(()) => registry.forget_ban(limiter.quotas.name(), &key),
+                Err(error) => Pending::ready(Err(error)),
+            })
+        });
+        lifted.unstoppable()
+    }
+
+    /// Makes the charges through their stores, and gives the finished run to `answer`.
+    fn run<T: Send + 'static>(self, caller: Caller, answer: fn(Run) -> T) -> Pending<T> {
+        let parts = self.parts.as_slice();
+        let may_ban = |part: &Part| part.limiter.bans_for_refusals();
+        match self.max_wait {
+            None if parts.iter().any(may_ban) => {
+                let run = Run::check(parts, caller).finish(|run| run);
+                run.then(offences::punish_refused).map(answer).unstoppable()
+            }
+            None => Run::check(parts, caller).finish(answer),
+            Some(max_wait) => Pending::later(async move {
+                let run = pace::wait(self.parts.as_slice(), caller, max_wait).await;
+                offences::punish_refused(run).map(answer).unstoppable().await
+            }),
         }
     }
 }

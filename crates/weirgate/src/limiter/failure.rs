@@ -68,7 +68,7 @@ pub(super) enum Trouble {
 impl Trouble {
     pub fn of(error: &StoreError) -> Self {
         match error.0 {
-            Failure::Failed(_) | Failure::Scattered => Self::Failed,
+            Failure::Failed(_) | Failure::Invalid(_) | Failure::Scattered => Self::Failed,
             Failure::Full(_) => Self::Full,
             Failure::Overloaded => Self::Overloaded,
         }
@@ -89,7 +89,9 @@ pub(super) fn fallback(operation: Operation, trouble: Trouble, policy: OnStoreFa
     match (operation, trouble, policy) {
         (Operation::Reset, _, OnStoreFailure::Local) => Fallback::CountLocally,
         // What was charged in the store cannot be settled anywhere else.
-        (Operation::Reset | Operation::Settle { .. }, _, _) => Fallback::GoWithout,
+        (Operation::Reset | Operation::Settle { .. } | Operation::Renew { .. }, _, _) => {
+            Fallback::GoWithout
+        }
         (_, Trouble::Overloaded, _) => Fallback::Deny(Reason::Overloaded),
         (_, _, OnStoreFailure::Deny) => Fallback::Deny(Reason::StoreFailed),
         (_, Trouble::Full, _) | (_, _, OnStoreFailure::Local) => Fallback::CountLocally,

@@ -5,13 +5,15 @@ use std::thread::LocalKey;
 
 use super::report::Judged;
 use super::settings::Settings;
-use crate::algorithm::{Held, Reading};
+use crate::Standing;
+use crate::algorithm::{Held, Operation, Reading, Term, Window, places};
+use crate::quota::MAX_PERIOD;
 use crate::reused::{Reusable, Reused, Spares};
-use crate::store::{Entry, Scope, Store};
-use crate::{Algorithm, Standing};
+use crate::store::{Entry, NamedQuota, Scope, Store};
 
 pub(super) type Items = Reused<Vec<Item>>;
 
+#[derive(Clone)]
 pub(super) struct Item {
     pub limiter: Arc<Settings>,
     /// Its operation is the one to send next.
@@ -23,6 +25,10 @@ pub(super) struct Item {
     pub progress: Progress,
     /// What the counter showed last.
     pub reading: Option<Reading>,
+    /// That of a calendar quota.
+    pub window: Option<Window>,
+    /// For how many microseconds its key is banned from its limiter.
+    pub ban: Option<u64>,
 }
 
 /// What the charges on one counter add up to.
@@ -56,6 +62,65 @@ pub(super) enum Progress {
 }
 
 impl Item {
+    /// It is waiting, in its limiter's store.
+    pub fn new(limiter: Arc<Settings>, entry: Entry, scope: Option<Scope>) -> Self {
+        Self {
+            limiter,
+            entry,
+            cost: Cost::default(),
+            home: Home::Store,
+            scope,
+            progress: Progress::Waiting,
+            reading: None,
+            window: None,
+            ban: None,
+        }
+    }
+
+    /// Turns to the counter of the window that it is now, if the quota is of the calendar.
+    pub fn enter_window(&mut self) {
+        let now = || self.limiter.store.clock().unix_micros();
+        self.window =
+            self.entry.quota().is_calendar().then(|| self.entry.named.window_at(now())).flatten();
+        self.entry.term = match self.window {
+            Some(window) if self.limiter.memory.is_some() => window.term_in_memory(),
+            Some(window) => window.term_in_shared_store(),
+            None => self.entry.term,
+        };
+    }
+
+    /// Makes it a new holder of a place. One in our own memory cannot outlive its holder, so it needs
+    /// no renewing.
+    pub fn become_holder(&mut self) {
+        let lifetime = if self.limiter.memory.is_some() { MAX_PERIOD } else { self.limiter.lease };
+        self.entry.term = Term { id: places::new_holder(), lifetime };
+    }
+
+    pub fn holds_place(&self) -> bool {
+        self.entry.quota().is_in_flight() && matches!(self.progress, Progress::Charged(_))
+    }
+
+    /// Has it wait for its store, with another operation.
+    pub fn send(&mut self, operation: Operation) {
+        self.entry.operation = operation;
+        self.progress = Progress::Waiting;
+    }
+
+    /// The counter of its kept charges, if its limiter bans for those.
+    pub fn kept_counter(&self) -> Option<NamedQuota> {
+        let quota = self.entry.quota();
+        let is_counted = self.limiter.bans_for_kept_charges() && !quota.is_in_flight();
+        let name = || format!("{}#kept", &**self.limiter.quotas.name());
+        is_counted.then(|| NamedQuota::new(name().as_str().into(), quota))
+    }
+
+    pub fn look_up_ban(&mut self) {
+        let Settings { watch, quotas, shadow, .. } = &*self.limiter;
+        let ban =
+            watch.as_ref().and_then(|watch| watch.ban_of(quotas.name(), &self.entry.key, *shadow));
+        self.ban = ban.map(|ban| crate::clock::micros(ban.ttl()));
+    }
+
     pub fn store(&self) -> &dyn Store {
         match self.home {
             Home::Store => &*self.limiter.store,
@@ -95,10 +160,8 @@ impl Item {
     /// For how many microseconds a unit can be taken back in full. A bucket gives back only what has
     /// not refilled.
     pub fn refundable_for(&self) -> u64 {
-        match self.entry.quota().algorithm {
-            Algorithm::TokenBucket => self.entry.named.meter.rate.span(1).micros,
-            Algorithm::SlidingWindow | Algorithm::FixedWindow => u64::MAX,
-        }
+        let meter = &self.entry.named.meter;
+        if meter.quota.is_bucket() { meter.rate.span(1).micros } else { u64::MAX }
     }
 
     pub fn judged(&self) -> Judged<'_> {
@@ -111,7 +174,11 @@ impl Item {
             Some(reading) => Standing::new(name, self.entry.quota(), reading),
             None => Standing::unknown(name, self.entry.quota(), self.cost.total),
         };
-        standing.with_shadow(self.is_shadow())
+        let standing = standing.with_shadow(self.is_shadow());
+        match self.ban {
+            Some(ban) => standing.banned(ban),
+            None => standing,
+        }
     }
 }
 

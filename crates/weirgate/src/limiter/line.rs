@@ -38,14 +38,14 @@ impl Line {
     }
 }
 
-/// Why a check got no place.
+/// Why a check got no turn.
 pub(super) struct Full {
     /// Whether others are waiting for the same key.
     pub behind_others: bool,
 }
 
 impl Lines {
-    pub fn join(self: &Arc<Self>, key: Key, max_waiters: usize) -> Result<Place, Full> {
+    pub fn join(self: &Arc<Self>, key: Key, max_waiters: usize) -> Result<Turn, Full> {
         let mut waiting = self.0.lock();
         if waiting.len >= max_waiters {
             let line = waiting.lines.get(&key);
@@ -56,7 +56,7 @@ impl Lines {
         waiting.next_ticket += 1;
         waiting.len += 1;
         waiting.lines.entry(key).or_default().waiters.insert(ticket, None);
-        Ok(Place { lines: self.clone(), key, ticket })
+        Ok(Turn { lines: self.clone(), key, ticket })
     }
 
     /// Has the first in line for `key` ask again.
@@ -73,14 +73,14 @@ impl Lines {
     }
 }
 
-/// A place in a line, given up when dropped.
-pub(super) struct Place {
+/// A turn in a line, given up when dropped.
+pub(super) struct Turn {
     lines: Arc<Lines>,
     key: Key,
     ticket: u64,
 }
 
-impl Place {
+impl Turn {
     pub fn poll_turn(&self, cx: &Context<'_>) -> Poll<()> {
         self.poll(cx, |line| {
             line.held_up_from.is_none_or(|ticket| self.ticket < ticket) || self.leads(line)
@@ -132,7 +132,7 @@ impl Place {
     }
 }
 
-impl Drop for Place {
+impl Drop for Turn {
     fn drop(&mut self) {
         let mut waiting = self.lines.0.lock();
         waiting.len -= 1;

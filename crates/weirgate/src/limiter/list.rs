@@ -2,8 +2,9 @@
 
 use smallvec::SmallVec;
 
-use super::item::{Cost, Home, Item, Items, Progress};
+use super::item::{Item, Items, Progress};
 use super::part::Part;
+use super::quotas::Plan;
 use super::report::Judged;
 use crate::algorithm::Operation;
 use crate::decision::Standings;
@@ -23,23 +24,45 @@ impl List {
         let mut list = Self { charges: parts.len(), ..Self::of(Items::default()) };
         let some_have_costs = parts.iter().any(|part| part.cost.is_some());
         for (charge, part) in parts.iter().enumerate() {
-            // The quotas of one key always travel together, so a lone charge need not ask its store.
-            let scope = match parts {
-                [_] => Scope::of(&*part.limiter),
-                _ => part.limiter.store.scope(&part.key),
-            };
+            let scope = scope_of(part, parts);
             let is_estimate = part.cost.is_some() || !some_have_costs;
-            for named in part.quotas().iter() {
+            let overridden = part.overridden();
+            let plan: &Plan = overridden.as_ref().unwrap_or(&part.plan);
+            for named in part.limiter.quotas.under(plan).iter() {
                 let at = list.find_or_add(part, named, scope);
                 let item = &mut list.items[at];
-                item.cost.total = item.cost.total.saturating_add(part.cost());
-                item.cost.estimates += u64::from(is_estimate);
-                item.cost.flat += if is_estimate { 0 } else { part.cost() };
+                if named.quota().is_in_flight() {
+                    // A request takes one place, whatever its cost.
+                    item.cost.total = 1;
+                } else {
+                    item.cost.total = item.cost.total.saturating_add(part.cost());
+                    item.cost.estimates += u64::from(is_estimate);
+                    item.cost.flat += if is_estimate { 0 } else { part.cost() };
+                }
                 item.entry.operation = operation(item.cost.total);
                 list.links.push((charge, at));
             }
         }
         list
+    }
+
+    /// Every counter that these charges may have used, with or without an override. Places are left
+    /// to their holders.
+    pub fn to_reset(parts: &[Part]) -> Self {
+        let mut list = Self::merge(parts, |_| Operation::Reset);
+        for part in parts {
+            let scope = scope_of(part, parts);
+            part.quotas().iter().for_each(|named| _ = list.find_or_add(part, named, scope));
+            let is_its =
+                |item: &&Item| item.limiter.is_same(&part.limiter) && item.entry.key == part.key;
+            let own = list.items.iter().filter(is_its);
+            for kept in Vec::from_iter(own.filter_map(Item::kept_counter)) {
+                list.find_or_add(part, &kept, scope);
+            }
+        }
+        list.items.retain(|item| !item.entry.quota().is_in_flight());
+        list.items.iter_mut().for_each(|item| item.send(Operation::Reset));
+        Self::of(list.items)
     }
 
     /// Items that come from a receipt.
@@ -58,15 +81,17 @@ impl List {
             entry.named = named.with_limit_of(entry.quota().stricter(named.quota()));
             return at;
         }
-        self.items.push(Item {
-            limiter: part.limiter.clone(),
-            entry: Entry::new(named.clone(), part.key, Operation::Peek(0)),
-            cost: Cost::default(),
-            home: Home::Store,
-            scope: Some(scope),
-            progress: Progress::Waiting,
-            reading: None,
-        });
+        let entry = Entry::new(named.clone(), part.key, Operation::Peek(0));
+        let mut item = Item::new(part.limiter.clone(), entry, Some(scope));
+        if named.quota().is_in_flight() {
+            item.become_holder();
+        } else if named.quota().is_calendar() {
+            item.enter_window();
+        }
+        if part.limiter.watch.is_some() {
+            item.look_up_ban();
+        }
+        self.items.push(item);
         self.items.len() - 1
     }
 
@@ -92,5 +117,13 @@ impl List {
             }
         }
         standings
+    }
+}
+
+/// The quotas of one key always travel together, so a lone charge need not ask its store.
+fn scope_of(part: &Part, parts: &[Part]) -> Scope {
+    match parts {
+        [_] => Scope::of(&*part.limiter),
+        _ => part.limiter.store.scope(&part.key),
     }
 }

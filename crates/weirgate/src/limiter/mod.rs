@@ -1,35 +1,45 @@
 mod at_once;
+mod bans;
 mod charge;
 mod event;
 mod failure;
 mod item;
+mod keys;
+mod leases;
 mod line;
 mod list;
 mod next_batch;
+mod offences;
 mod pace;
 mod part;
+mod place;
 mod quotas;
 mod receipt;
 mod receipt_bytes;
 mod report;
 mod run;
 mod settings;
+mod watch;
 
 use std::any::Any;
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use self::at_once::Ask;
+pub use self::bans::Bans;
 pub use self::charge::Charge;
 pub use self::event::{Event, Outcome};
 pub use self::failure::OnStoreFailure;
+pub use self::place::Place;
 pub use self::receipt::Receipt;
 use self::settings::{Settings, SharedSettings};
 use crate::aside::aside;
 use crate::decision::Standings;
+use crate::quota::{MAX_PERIOD, SECOND};
 use crate::reused::Reused;
 use crate::store::{NamedQuota, Store, StoreError};
-use crate::{Decision, Key, MemoryStore, Pending, Quota};
+use crate::{Decision, Key, MemoryStore, Pending, Quota, clock};
 
 /// A name, its quotas, and the store that counts them. A cheap handle: clones share all three.
 ///
@@ -73,6 +83,10 @@ impl Limiter {
         self.change(|settings| {
             settings.memory = (&store as &dyn Any).downcast_ref::<MemoryStore>().cloned();
             settings.store = Arc::new(store);
+            if let Some(mut watch) = settings.watch.take() {
+                watch.registry = settings.find_registry();
+                settings.watch = Some(watch);
+            }
         })
     }
 
@@ -140,6 +154,25 @@ impl Limiter {
         self.change(|settings| settings.max_waiters = max_waiters)
     }
 
+    /// Sets for how long a [`Place`] outlives a process that has crashed: 30 s by default, and at least
+    /// 100 ms. A place in a shared store is a lease of this length, which is renewed while it is held.
+    #[must_use]
+    pub fn with_lease(self, lease: Duration) -> Self {
+        self.change(|settings| settings.lease = clock::micros(lease).clamp(SECOND / 10, MAX_PERIOD))
+    }
+
+    /// Makes it ban keys, and obey the bans in its store's [`Registry`](crate::Registry).
+    #[must_use]
+    pub fn with_bans(self, bans: Bans) -> Self {
+        self.change(|settings| settings.start_watching().bans = Some(bans))
+    }
+
+    /// Makes it obey the [overrides](Self::set_override) in its store's [`Registry`](crate::Registry).
+    #[must_use]
+    pub fn with_overrides(self) -> Self {
+        self.change(|settings| settings.start_watching().has_overrides = true)
+    }
+
     fn change(self, edit: impl FnOnce(&mut Settings)) -> Self {
         let mut settings = self.0.settings.clone();
         edit(&mut settings);
@@ -172,17 +205,33 @@ impl Limiter {
         self.0.settings.lines.nudge_all();
     }
 
-    /// Charges `key` one unit, if every quota has room.
+    /// Charges `key` one unit, if every quota has room. With a quota such as `4 at once`, use
+    /// [`hold`](Self::hold).
     #[inline(always)]
     pub fn check(&self, key: impl Into<Key>) -> Pending<Decision> {
-        let key = key.into();
+        self.decide(key.into(), |decision| decision, Charge::check_in_run)
+    }
+
+    /// Like [`check`](Self::check), with the [`Place`] that the request has in flight.
+    #[inline(always)]
+    pub fn hold(&self, key: impl Into<Key>) -> Pending<(Decision, Place)> {
+        self.decide(key.into(), |decision| (decision, Place::default()), Charge::hold_in_run)
+    }
+
+    #[inline(always)]
+    fn decide<T>(
+        &self,
+        key: Key,
+        at_once: impl FnOnce(Decision) -> T,
+        in_run: fn(Charge) -> Pending<T>,
+    ) -> Pending<T> {
         let limiter = &self.0.settings;
         if let Some(standing) = at_once::try_one(limiter, &limiter.quotas.without_plan(), &key, 1) {
-            return Pending::ready(Decision::single(standing));
+            return Pending::ready(at_once(Decision::single(standing)));
         }
         match self.try_at_once(key) {
-            Some(list) => Pending::ready(Decision::of_list(list)),
-            None => aside(move || self.charge(key).run(|run| run.report())),
+            Some(list) => Pending::ready(at_once(Decision::of_list(list))),
+            None => aside(move || in_run(self.charge(key))),
         }
     }
 

@@ -7,13 +7,13 @@ use smallvec::SmallVec;
 use super::item::{Item, Progress};
 use crate::store::{INLINE, MOST_ENTRIES};
 
-/// Places in a list of items.
-pub(super) type Places = SmallVec<[usize; INLINE]>;
+/// Positions in a list of items.
+pub(super) type Positions = SmallVec<[usize; INLINE]>;
 
 /// Marks the items of the next batch as sent, and returns them in its order. It is empty if none is
 /// waiting.
-pub(super) fn take(items: &mut [Item]) -> Places {
-    let mut batch = Places::new();
+pub(super) fn take(items: &mut [Item]) -> Positions {
+    let mut batch = Positions::new();
     let Some(leader) = leader(items) else { return batch };
     let mut group = group_of(leader, items);
     group.truncate(MOST_ENTRIES);
@@ -49,12 +49,12 @@ fn leader(items: &[Item]) -> Option<usize> {
     })
 }
 
-fn group_of(leader: usize, items: &[Item]) -> Places {
+fn group_of(leader: usize, items: &[Item]) -> Positions {
     waiting(items).filter(|&at| at == leader || items[at].travels_with(&items[leader])).collect()
 }
 
 /// A shadow of the same name as another limiter has the same counters, and a batch has each once.
-fn fits(group: &Places, batch: &Places, items: &[Item]) -> bool {
+fn fits(group: &Positions, batch: &Positions, items: &[Item]) -> bool {
     let is_in_batch = |at: usize| {
         let entry = &items[at].entry;
         batch.iter().any(|&other| items[other].entry.is_counter(&entry.named, &entry.key))
@@ -62,7 +62,7 @@ fn fits(group: &Places, batch: &Places, items: &[Item]) -> bool {
     batch.len() + group.len() <= MOST_ENTRIES && !group.iter().copied().any(is_in_batch)
 }
 
-fn add(batch: &mut Places, group: Places, number: u8, items: &mut [Item]) {
+fn add(batch: &mut Positions, group: Positions, number: u8, items: &mut [Item]) {
     for at in group {
         items[at].progress = Progress::Sent;
         items[at].entry.group = number;

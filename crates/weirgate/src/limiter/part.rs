@@ -28,6 +28,14 @@ impl Part {
     pub fn quotas(&self) -> InForce<'_> {
         self.limiter.quotas.under(&self.plan)
     }
+
+    /// The plan of the key's override, which beats its own.
+    #[inline]
+    pub fn overridden(&self) -> Option<Plan> {
+        let quotas = &self.limiter.quotas;
+        let found = self.limiter.watch.as_ref()?.override_of(quotas.name(), &self.key)?;
+        Some(quotas.plan(found.quotas()))
+    }
 }
 
 #[derive(Clone)]

@@ -63,7 +63,10 @@ fn outcome(standing: &Standing, decision: &Decision) -> Option<Outcome> {
         Some(if standing.is_shadow() { Outcome::ShadowRefused } else { Outcome::Refused })
     } else if decision.is_allowed() {
         Some(Outcome::Allowed)
-    } else if matches!(decision.reason(), Reason::StoreFailed | Reason::Overloaded) {
+    } else if matches!(
+        decision.reason(),
+        Reason::StoreFailed | Reason::Overloaded | Reason::PlaceNotHeld
+    ) {
         Some(Outcome::Unavailable)
     } else {
         None

@@ -4,6 +4,7 @@
 //! the rest are still read, so that the wait is true. Shadows are judged last, and only if the
 //! request has passed.
 
+use std::sync::Once;
 use std::time::Instant;
 
 use smallvec::SmallVec;
@@ -11,7 +12,7 @@ use smallvec::SmallVec;
 use super::failure::{self, Fallback, OnStoreFailure, Trouble};
 use super::item::{Home, Item, Items, Progress};
 use super::list::List;
-use super::next_batch::{self, Places};
+use super::next_batch::{self, Positions};
 use super::part::Part;
 use super::report;
 use crate::algorithm::{Held, Operation};
@@ -36,14 +37,23 @@ enum Verdict {
     Open,
     /// An enforced quota has no room.
     Refused,
+    /// The key is banned from an enforced limiter.
+    Banned,
     /// A store gave no answer, and the request must not pass without one.
     Denied(Reason),
+}
+
+/// Whether the caller of a check can hold a place in flight.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Caller {
+    Holds,
+    CannotHold,
 }
 
 pub(super) struct Run {
     list: List,
     /// The items of the batch that is under way.
-    sent: Places,
+    sent: Positions,
     purpose: Purpose,
     verdict: Verdict,
     first_error: Option<StoreError>,
@@ -52,24 +62,61 @@ pub(super) struct Run {
 }
 
 impl Run {
-    pub fn check(parts: &[Part]) -> Self {
-        let mut run = Self::new(List::merge(parts, Operation::Check), Purpose::Check);
+    pub fn check(parts: &[Part], caller: Caller) -> Self {
+        let mut run = Self::ask(parts, Operation::Check, Purpose::Check);
         if run.list.enforced().any(Item::is_impossible) {
             run.stop(Verdict::Refused);
+        }
+        if caller == Caller::CannotHold {
+            run.take_no_place();
         }
         run
     }
 
     pub fn peek(parts: &[Part]) -> Self {
-        Self::new(List::merge(parts, Operation::Peek), Purpose::Peek)
+        Self::ask(parts, Operation::Peek, Purpose::Peek)
     }
 
     pub fn turn_away(parts: &[Part]) -> Self {
-        Self::new(List::merge(parts, Operation::Peek), Purpose::TurnAway)
+        Self::ask(parts, Operation::Peek, Purpose::TurnAway)
     }
 
     pub fn reset(parts: &[Part]) -> Self {
-        Self::new(List::merge(parts, |_| Operation::Reset), Purpose::Correct)
+        Self::new(List::to_reset(parts), Purpose::Correct)
+    }
+
+    /// The counters of a banned key are still read, so that the wait is true.
+    fn ask(parts: &[Part], operation: fn(u64) -> Operation, purpose: Purpose) -> Self {
+        let mut run = Self::new(List::merge(parts, operation), purpose);
+        if run.list.enforced().any(|item| item.ban.is_some()) {
+            run.stop(Verdict::Banned);
+        }
+        for shadow in
+            run.list.items.iter_mut().filter(|item| item.is_shadow() && item.ban.is_some())
+        {
+            shadow.entry.operation = Operation::Peek(shadow.cost.total);
+        }
+        run
+    }
+
+    /// A place that nobody holds would limit nothing, and nobody would notice.
+    fn take_no_place(&mut self) {
+        static LOGGED: Once = Once::new();
+        let mut is_enforced = false;
+        for item in self.list.items.iter_mut().filter(|item| item.entry.quota().is_in_flight()) {
+            LOGGED.call_once(|| {
+                tracing::error!(
+                    limiter = item.entry.name(),
+                    "`check` cannot hold a place in {}, so it refuses; call `hold` or `reserve`",
+                    item.entry.quota()
+                );
+            });
+            item.entry.operation = Operation::Peek(1);
+            is_enforced |= !item.is_shadow();
+        }
+        if is_enforced {
+            self.stop(Verdict::Denied(Reason::PlaceNotHeld));
+        }
     }
 
     /// The items are waiting, each with its settlement.
@@ -80,7 +127,7 @@ impl Run {
     fn new(list: List, purpose: Purpose) -> Self {
         Self {
             list,
-            sent: Places::new(),
+            sent: Positions::new(),
             purpose,
             verdict: Verdict::Open,
             first_error: None,
@@ -161,12 +208,12 @@ impl Run {
         for (&at, &(reading, mark)) in self.sent.iter().zip(&readings.0) {
             let item = &mut items[at];
             let is_refusal = refused.contains(item.entry.group);
-            item.reading = Some(reading);
+            item.reading = Some(item.window.map_or(reading, |window| window.correct(reading)));
             item.progress = match item.entry.operation {
                 Operation::Check(cost) if !is_refusal => Progress::Charged(Held { cost, mark }),
                 _ => Progress::Done,
             };
-            refuses_request |= !reading.has_room() && !item.is_shadow();
+            refuses_request |= !reading.has_room() && !item.is_shadow() && !may_free_room;
             if may_free_room {
                 item.limiter.lines.nudge(&item.entry.key);
             }
@@ -213,11 +260,10 @@ impl Run {
         for item in self.list.items.iter_mut() {
             match item.progress {
                 _ if item.is_shadow() => item.progress = Progress::Skipped,
-                Progress::Charged(held) => {
-                    item.entry.operation = Operation::Settle { held, cost: 0 };
-                    item.progress = Progress::Waiting;
+                Progress::Charged(held) => item.send(Operation::Settle { held, cost: 0 }),
+                Progress::Waiting if matches!(verdict, Verdict::Denied(_)) => {
+                    item.progress = Progress::Done
                 }
-                Progress::Waiting if verdict != Verdict::Refused => item.progress = Progress::Done,
                 Progress::Waiting if self.purpose == Purpose::Check => {
                     item.entry.operation = Operation::Explain(item.cost.total);
                 }
@@ -233,8 +279,25 @@ impl Run {
 
     /// How many more lists like this one there was room for.
     pub fn repeats_that_fit(&self) -> u64 {
-        let fitting = |item: &Item| item.reading?.remaining.checked_div(item.cost.total);
+        let fitting = |item: &Item| item.reading?.remaining().checked_div(item.cost.total);
         self.list.enforced().filter_map(fitting).min().unwrap_or(0)
+    }
+
+    pub fn items(&self) -> &[Item] {
+        &self.list.items
+    }
+
+    pub fn is_banned(&self) -> bool {
+        self.verdict == Verdict::Banned
+    }
+
+    /// Takes in the bans that its own refusal has started.
+    pub fn with_new_bans(mut self) -> Self {
+        self.list.items.iter_mut().for_each(Item::look_up_ban);
+        if self.verdict == Verdict::Refused && self.list.enforced().any(|item| item.ban.is_some()) {
+            self.verdict = Verdict::Banned;
+        }
+        self
     }
 
     pub fn decision(&self) -> Decision {
@@ -247,6 +310,7 @@ impl Run {
             Verdict::Open if self.purpose == Purpose::TurnAway => {
                 decision.denied(Reason::Overloaded)
             }
+            Verdict::Banned => decision.banned(),
             Verdict::Open | Verdict::Refused => decision,
         }
     }

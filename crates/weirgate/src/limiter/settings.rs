@@ -2,12 +2,16 @@ use std::cell::Cell;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
+use super::bans::Bans;
 use super::event::Observer;
 use super::failure::OnStoreFailure;
+use super::leases::Leases;
 use super::line::Lines;
 use super::quotas::Quotas;
+use super::watch::Watch;
 use crate::name::Name;
-use crate::store::Store;
+use crate::quota::SECOND;
+use crate::store::{Registry, Store};
 use crate::{MemoryStore, Quota};
 
 /// Threads beyond so many share their copies of the settings.
@@ -31,6 +35,11 @@ pub(super) struct Settings {
     pub observers: Vec<Observer>,
     pub max_waiters: usize,
     pub lines: Arc<Lines>,
+    /// In microseconds.
+    pub lease: u64,
+    pub leases: Arc<Leases>,
+    /// There is one if it obeys bans or overrides.
+    pub watch: Option<Box<Watch>>,
 }
 
 impl Settings {
@@ -47,12 +56,45 @@ impl Settings {
             observers: Vec::new(),
             max_waiters: 10_000,
             lines: Arc::default(),
+            lease: 30 * SECOND,
+            leases: Arc::default(),
+            watch: None,
         }
+    }
+
+    /// That of its store, or else a new one for this process.
+    pub fn find_registry(&self) -> Registry {
+        self.store.registry().unwrap_or_else(|| Registry::stand_in(self.store.clock()))
+    }
+
+    pub fn registry(&self) -> Registry {
+        self.watch.as_ref().map_or_else(|| self.find_registry(), |watch| watch.registry.clone())
+    }
+
+    pub fn start_watching(&mut self) -> &mut Watch {
+        let watch = self.watch.take().unwrap_or_else(|| {
+            Box::new(Watch { registry: self.find_registry(), bans: None, has_overrides: false })
+        });
+        self.watch.insert(watch)
     }
 
     #[inline(always)]
     pub fn is_same(&self, other: &Self) -> bool {
         self.id == other.id
+    }
+
+    #[inline(always)]
+    fn bans(&self) -> Option<&Bans> {
+        self.watch.as_ref()?.bans.as_ref()
+    }
+
+    #[inline(always)]
+    pub fn bans_for_refusals(&self) -> bool {
+        self.bans().is_some_and(Bans::are_for_refusals)
+    }
+
+    pub fn bans_for_kept_charges(&self) -> bool {
+        self.bans().is_some_and(Bans::are_for_kept_charges)
     }
 
     /// Where it counts under [`OnStoreFailure::Local`].
@@ -74,7 +116,11 @@ impl SharedSettings {
     pub fn new(settings: Settings) -> Self {
         static LIMITERS: AtomicU64 = AtomicU64::new(0);
         Self {
-            settings: Settings { id: LIMITERS.fetch_add(1, Relaxed), ..settings },
+            settings: Settings {
+                id: LIMITERS.fetch_add(1, Relaxed),
+                leases: Arc::default(),
+                ..settings
+            },
             copies: [const { OnceLock::new() }; COPIES],
         }
     }

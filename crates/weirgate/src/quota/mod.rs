@@ -1,73 +1,30 @@
+mod algorithm;
+#[cfg_attr(not(feature = "calendar"), path = "no_calendar.rs")]
+mod calendar;
+mod kind;
 mod parse;
 
 use std::fmt;
 use std::str::FromStr;
 use std::time::Duration;
 
+pub use self::algorithm::Algorithm;
+pub(crate) use self::calendar::Schedule;
+pub(crate) use self::kind::Kind;
 use crate::Error;
 
 /// The largest limit, burst or debt, in units.
 pub(crate) const MAX_UNITS: u64 = 1_000_000_000_000;
 /// The longest period or debt, in microseconds.
 pub(crate) const MAX_PERIOD: u64 = 366 * DAY;
+/// The largest limit of a quota in flight. A store looks through the places to release one.
+pub(crate) const MAX_PLACES: u64 = 10_000;
 
 const MILLISECOND: u64 = 1000;
-const SECOND: u64 = 1000 * MILLISECOND;
+pub(crate) const SECOND: u64 = 1000 * MILLISECOND;
 const MINUTE: u64 = 60 * SECOND;
 const HOUR: u64 = 60 * MINUTE;
 const DAY: u64 = 24 * HOUR;
-
-/// How use is counted against a [`Quota`].
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Algorithm {
-    /// A unit counts for one period after it was admitted, so no span of one period ever holds
-    /// more than the limit.
-    #[default]
-    SlidingWindow,
-    /// A window opens at a key's first admitted request and lasts one period. Twice the limit can
-    /// pass around the moment when it ends.
-    FixedWindow,
-    /// A bucket starts full, holds the burst, and refills evenly. The burst plus the limit can
-    /// pass in one period.
-    TokenBucket,
-}
-
-impl Algorithm {
-    pub(crate) const ALL: [Self; 3] = [Self::SlidingWindow, Self::FixedWindow, Self::TokenBucket];
-
-    /// What stands for it in a counter's name and stored value.
-    pub(crate) fn letter(self) -> u8 {
-        match self {
-            Self::SlidingWindow => b's',
-            Self::FixedWindow => b'f',
-            Self::TokenBucket => b'b',
-        }
-    }
-
-    fn name(self) -> &'static str {
-        match self {
-            Self::SlidingWindow => "sliding-window",
-            Self::FixedWindow => "fixed-window",
-            Self::TokenBucket => "token-bucket",
-        }
-    }
-}
-
-impl fmt::Display for Algorithm {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(self.name())
-    }
-}
-
-/// Reads `sliding-window`, `fixed-window` or `token-bucket`, in any letter case.
-impl FromStr for Algorithm {
-    type Err = Error;
-
-    fn from_str(text: &str) -> Result<Self, Error> {
-        Error::choose("an algorithm", text, Self::ALL.map(|each| (each.name(), each)))
-    }
-}
 
 /// So many units per period, under one [`Algorithm`].
 ///
@@ -84,6 +41,13 @@ impl FromStr for Algorithm {
 /// assert_eq!(bucket.algorithm(), Algorithm::TokenBucket);
 /// # Ok::<(), weirgate::Error>(())
 /// ```
+///
+/// Two more kinds have a text of their own:
+///
+/// | Text | Counts |
+/// |---|---|
+/// | `10000/month`, `500/calendar day in Europe/Berlin`, `70/calendar week from sunday` | in the windows of the calendar. It needs the feature `calendar` |
+/// | `4 at once` | the requests in flight. Each [holds](crate::Charge::hold) a place |
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Quota {
     pub(crate) limit: u64,
@@ -91,7 +55,7 @@ pub struct Quota {
     pub(crate) burst: u64,
     /// In microseconds.
     pub(crate) period: u64,
-    pub(crate) algorithm: Algorithm,
+    pub(crate) kind: Kind,
 }
 
 impl Quota {
@@ -114,36 +78,68 @@ impl Quota {
         } else if limit > micros * 1000 {
             "the rate is over 1_000_000_000 a second"
         } else {
-            return Ok(Self {
-                limit,
-                burst: limit,
-                period: micros,
-                algorithm: Algorithm::default(),
-            });
+            return Ok(Self { limit, burst: limit, period: micros, kind: Kind::Sliding });
         };
         Err(Error::new(fault))
     }
 
-    /// The same limit and period under another algorithm. Windows have no burst, so they drop it.
+    /// At most `limit` requests in flight: the quota that is written `4 at once`.
+    ///
+    /// # Errors
+    ///
+    /// If the limit is over 10,000.
+    pub fn at_once(limit: u64) -> Result<Self, Error> {
+        if limit > MAX_PLACES {
+            return Err(Error::new("at most 10_000 can be in flight at once"));
+        }
+        Ok(Self { limit, burst: limit, period: 0, kind: Kind::InFlight })
+    }
+
+    /// The same limit and period under another algorithm. Windows have no burst, so they drop it. A
+    /// calendar quota, or one in flight, stays as it is.
     #[must_use]
     pub fn with_algorithm(self, algorithm: Algorithm) -> Self {
+        if !self.kind.is_algorithm() {
+            return self;
+        }
         let burst = if algorithm == Algorithm::TokenBucket { self.burst } else { self.limit };
-        Self { algorithm, burst, ..self }
+        Self { kind: algorithm.into(), burst, ..self }
+    }
+
+    /// A quota on the same counter, with another limit. A bucket's burst becomes that limit too.
+    ///
+    /// ```
+    /// let free: weirgate::Quota = "1000/month in Europe/Berlin".parse()?;
+    /// assert_eq!(free.with_limit(50_000)?.to_string(), "50000/month in Europe/Berlin");
+    /// # Ok::<(), weirgate::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// As for [`new`](Self::new) and [`at_once`](Self::at_once).
+    pub fn with_limit(self, limit: u64) -> Result<Self, Error> {
+        match self.kind {
+            Kind::InFlight => Self::at_once(limit),
+            kind => Ok(Self { kind, ..Self::new(limit, self.period())? }),
+        }
     }
 
     /// A token bucket that refills at this rate and holds `burst` units.
     ///
     /// # Errors
     ///
-    /// If the burst is over 10^12, or would take more than 366 days to refill.
+    /// If the burst is over 10^12, or would take more than 366 days to refill, or this is a calendar
+    /// quota or one in flight.
     pub fn with_burst(self, burst: u64) -> Result<Self, Error> {
         let wide = |a: u64, b: u64| u128::from(a) * u128::from(b);
-        if burst > MAX_UNITS {
+        if !self.kind.is_algorithm() {
+            Err(Error::new(format!("{self} has no burst, which is for a rate such as 10/1s")))
+        } else if burst > MAX_UNITS {
             Err(Error::new("the burst is over 1_000_000_000_000"))
         } else if wide(burst, self.period) > wide(self.limit, MAX_PERIOD) {
             Err(Error::new(format!("a burst of {burst} takes more than 366d to refill at {self}")))
         } else {
-            Ok(Self { burst, algorithm: Algorithm::TokenBucket, ..self })
+            Ok(Self { burst, kind: Kind::Bucket, ..self })
         }
     }
 
@@ -153,7 +149,8 @@ impl Quota {
         self.limit
     }
 
-    /// The length of the period.
+    /// The length of the period. A month counts as 30 days here, a year as 365, and a quota in
+    /// flight has zero.
     pub fn period(&self) -> Duration {
         Duration::from_micros(self.period)
     }
@@ -163,14 +160,36 @@ impl Quota {
         self.burst
     }
 
-    /// How use is counted.
+    /// How use is counted. A calendar quota is a kind of fixed window, and one in flight a kind of
+    /// sliding window.
     pub fn algorithm(&self) -> Algorithm {
-        self.algorithm
+        match self.kind {
+            Kind::Sliding | Kind::InFlight => Algorithm::SlidingWindow,
+            Kind::Fixed | Kind::Calendar(_) => Algorithm::FixedWindow,
+            Kind::Bucket => Algorithm::TokenBucket,
+        }
     }
 
-    /// Counters are told apart by algorithm and period, so that a limit can change and keep its use.
+    /// Whether its windows are those of the calendar, as in `10000/month`.
+    #[inline]
+    pub fn is_calendar(&self) -> bool {
+        matches!(self.kind, Kind::Calendar(_))
+    }
+
+    /// Whether it counts the requests in flight, as in `4 at once`.
+    #[inline]
+    pub fn is_in_flight(&self) -> bool {
+        matches!(self.kind, Kind::InFlight)
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_bucket(&self) -> bool {
+        matches!(self.kind, Kind::Bucket)
+    }
+
+    /// Counters are told apart by kind and period, so that a limit can change and keep its use.
     pub(crate) fn shares_counter(&self, other: &Self) -> bool {
-        (self.algorithm, self.period) == (other.algorithm, other.period)
+        (self.kind, self.period) == (other.kind, other.period)
     }
 
     /// Of two quotas that share a counter, one that lets through no more than either.
@@ -178,10 +197,15 @@ impl Quota {
         Self { limit: self.limit.min(other.limit), burst: self.burst.min(other.burst), ..self }
     }
 
-    /// The period as it is written in a quota, such as `1h30m`.
+    /// The period in one word, such as `1h30m`, `month` or `at-once`.
     pub(crate) fn period_text(&self) -> impl fmt::Display + use<> {
-        let period = self.period;
+        let Self { period, kind, .. } = *self;
         fmt::from_fn(move |f| {
+            match kind {
+                Kind::Calendar(schedule) => return f.write_str(schedule.unit_name()),
+                Kind::InFlight => return f.write_str("at-once"),
+                Kind::Sliding | Kind::Fixed | Kind::Bucket => {}
+            }
             let mut rest = period;
             for (size, unit) in [
                 (DAY, "d"),
@@ -213,9 +237,14 @@ impl FromStr for Quota {
 /// and a bucket's burst.
 impl fmt::Display for Quota {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.kind {
+            Kind::Calendar(schedule) => return write!(f, "{}/{schedule}", self.limit),
+            Kind::InFlight => return write!(f, "{} at once", self.limit),
+            Kind::Sliding | Kind::Fixed | Kind::Bucket => {}
+        }
         write!(f, "{}/{}", self.limit, self.period_text())?;
         if f.alternate() {
-            write!(f, " {}", self.algorithm)?;
+            write!(f, " {}", self.algorithm())?;
             if self.burst != self.limit {
                 write!(f, " burst {}", self.burst)?;
             }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{DAY, HOUR, MILLISECOND, MINUTE, Quota, SECOND};
+use super::{DAY, HOUR, MILLISECOND, MINUTE, Quota, SECOND, calendar};
 use crate::Error;
 
 const LONGEST: usize = 100;
@@ -17,11 +17,47 @@ pub(super) fn quota(text: &str) -> Result<Quota, Error> {
 }
 
 fn read(text: &str) -> Result<Quota, String> {
-    let per = || text.to_ascii_lowercase().find("per").map(|at| (&text[..at], &text[at + 3..]));
-    let (limit, period) = text.split_once('/').or_else(per).ok_or("it has no period")?;
+    if let [limit @ .., at, once] = &words(text)[..]
+        && at.eq_ignore_ascii_case("at")
+        && once.eq_ignore_ascii_case("once")
+    {
+        return Quota::at_once(count(&limit.join(" "))?).map_err(|error| error.to_string());
+    }
+    let (limit, period) = split_limit(text).ok_or("it has no period")?;
     let limit = count(limit.trim())?;
+    if let Some(words) = calendar_words(period)? {
+        return calendar::quota(limit, &words);
+    }
     let period = micros(period.trim())?;
     Quota::new(limit, Duration::from_micros(period)).map_err(|error| error.to_string())
+}
+
+fn words(text: &str) -> Vec<&str> {
+    text.split_whitespace().collect()
+}
+
+/// At the first `/` or `per`, since the name of a zone may have either.
+fn split_limit(text: &str) -> Option<(&str, &str)> {
+    let lower = text.to_ascii_lowercase();
+    let found = ["/", "per"].into_iter().filter_map(|sign| Some((lower.find(sign)?, sign.len())));
+    found.min().map(|(at, len)| (&text[..at], &text[at + len..]))
+}
+
+/// The words from the unit on, if the period is one of the calendar.
+fn calendar_words(period: &str) -> Result<Option<Vec<&str>>, String> {
+    let is_any = |word: &str, of: &[&str]| of.iter().any(|each| word.eq_ignore_ascii_case(each));
+    let one = period.trim_start().strip_prefix('1');
+    let words = words(one.unwrap_or(period));
+    match &words[..] {
+        [first, rest @ ..] if is_any(first, &["calendar"]) => Ok(Some(rest.to_vec())),
+        [first, ..] if is_any(first, &["month", "year"]) => Ok(Some(words)),
+        _ if words.iter().any(|word| is_any(word, &["from", "in"])) => {
+            Err("only a calendar quota has a start or a zone; write 100/calendar day in \
+                 Europe/Berlin, or 100/month from 15"
+                .into())
+        }
+        _ => Ok(None),
+    }
 }
 
 fn count(text: &str) -> Result<u64, String> {
@@ -85,9 +121,11 @@ fn unit_size(unit: &str) -> Result<u64, String> {
         "d" | "day" | "days" => return Ok(DAY),
         "w" | "wk" | "week" | "weeks" => return Ok(7 * DAY),
         "mo" | "mon" | "month" | "months" => {
-            "is ambiguous, since months differ in length; write 30d"
+            "is ambiguous, since months differ in length; write 30d, or month for one of the calendar"
         }
-        "y" | "yr" | "year" | "years" => "is ambiguous, since years differ in length; write 365d",
+        "y" | "yr" | "year" | "years" => {
+            "is ambiguous, since years differ in length; write 365d, or year for one of the calendar"
+        }
         _ => "is not a unit of time; use ms, s, m, h, d or w",
     };
     Err(format!("{unit:?} {fault}"))

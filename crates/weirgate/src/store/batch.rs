@@ -6,7 +6,8 @@ use smallvec::SmallVec;
 use super::counter::Counter;
 use super::named_quota::NamedQuota;
 use super::reply::Readings;
-use crate::algorithm::{Moment, Operation, State, StoreId};
+use crate::algorithm::{Moment, Operation, State, StoreId, Term};
+use crate::quota::Kind;
 use crate::{Key, Quota, clock};
 
 /// The most entries in a batch. Longer lists are charged in turn.
@@ -18,6 +19,7 @@ pub struct Entry {
     pub(crate) named: NamedQuota,
     pub(crate) key: Key,
     pub(crate) operation: Operation,
+    pub(crate) term: Term,
     /// A batch is in the order of its groups. Each is charged all or not at all, and those after the
     /// first are shadows, which are charged only if the first is.
     pub(crate) group: u8,
@@ -25,22 +27,34 @@ pub struct Entry {
 
 impl Entry {
     pub(crate) fn new(named: NamedQuota, key: Key, operation: Operation) -> Self {
-        Self { named, key, operation, group: 0 }
+        Self { named, key, operation, term: Term::default(), group: 0 }
     }
 
     /// The counter's name, the same in every process and release: `{digest}:name:s60000000` is the
     /// key's digest in hex, the limiter's name, the algorithm's letter and the period in
-    /// microseconds.
+    /// microseconds. A quota in flight has only `p` there, and a calendar quota has `c`, the start of
+    /// its window and its schedule, as in `c1798761600/month/1/UTC`.
     pub fn id(&self) -> String {
         self.id_from("", &self.key.digest_hex())
     }
 
     pub(crate) fn id_from(&self, prefix: &str, digest_hex: &[u8; 32]) -> String {
         let ascii = |bytes| str::from_utf8(bytes).unwrap_or_default();
-        let letter = [self.quota().algorithm.letter()];
+        let Quota { kind, period, .. } = self.quota();
+        let letter = [kind.letter()];
         let mut digits = itoa::Buffer::new();
-        let period = digits.format(self.quota().period);
-        [prefix, "{", ascii(digest_hex), "}:", self.name(), ":", ascii(&letter), period].concat()
+        let mut schedule_name = String::new();
+        let (number, slash) = match kind {
+            Kind::Sliding | Kind::Fixed | Kind::Bucket => (digits.format(period), ""),
+            Kind::Calendar(schedule) => {
+                schedule_name = schedule.stored_name();
+                (digits.format(self.term.id), "/")
+            }
+            Kind::InFlight => ("", ""),
+        };
+        let client = ascii(digest_hex);
+        [prefix, "{", client, "}:", self.name(), ":", ascii(&letter), number, slash, &schedule_name]
+            .concat()
     }
 
     /// The name of the limiter.
@@ -58,7 +72,12 @@ impl Entry {
         self.named.quota()
     }
 
-    /// Whether both would be the same counter in one store.
+    /// The start of its window, or 0 unless it is of a calendar quota.
+    pub(crate) fn window_start(&self) -> u64 {
+        if self.quota().is_calendar() { self.term.id } else { 0 }
+    }
+
+    /// Whether both would be the same counter in one store, at one time.
     pub(crate) fn is_counter(&self, named: &NamedQuota, key: &Key) -> bool {
         self.named.salts.secret == named.salts.secret && self.key == *key
     }
@@ -101,6 +120,12 @@ impl<'a> Batch<'a> {
         self.began.unwrap_or_else(Instant::now)
     }
 
+    /// Whether it resets a counter whose key is [known only by its digest](Key::from_digest).
+    pub(crate) fn resets_by_digest(&self) -> bool {
+        self.entries()
+            .any(|entry| entry.operation == Operation::Reset && entry.key.is_only_digest())
+    }
+
     /// The places of each [group](Entry::group).
     pub(crate) fn groups(&self) -> impl Iterator<Item = Range<usize>> {
         let mut rest = self.entries().map(|entry| entry.group).enumerate().peekable();
@@ -125,7 +150,7 @@ impl<'a> Batch<'a> {
     /// `now`. Every process that shares the store must count `now` from the same origin.
     pub fn decide(&self, now: Duration, counters: &mut [Counter]) -> Readings {
         let now = clock::micros(now);
-        let at = Moment { time: now, generation: fastrand::u16(..State::GENERATIONS) };
+        let generation = fastrand::u16(..State::GENERATIONS);
         let mut readings = Readings(SmallVec::new());
         let mut first_admits = None;
         for group in self.groups() {
@@ -138,6 +163,7 @@ impl<'a> Batch<'a> {
             for (entry, Counter(state)) in entries.zip(counters) {
                 let meter = &entry.named.meter;
                 let operation = entry.operation.in_store(StoreId::SHARED);
+                let at = Moment { time: now, generation, term: entry.term };
                 let reading = meter.apply(state, operation, is_charged, at);
                 let mark = meter.mark(reading, now, state.generation(), StoreId::SHARED);
                 readings.0.push((reading, mark));
@@ -164,7 +190,7 @@ mod tests {
     }
 
     fn figures(readings: &Readings) -> Vec<(Cause, u64)> {
-        readings.0.iter().map(|(reading, _)| (reading.cause, reading.remaining)).collect()
+        readings.0.iter().map(|(reading, _)| (reading.cause, reading.remaining())).collect()
     }
 
     #[test]

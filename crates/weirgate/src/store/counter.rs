@@ -15,7 +15,8 @@ impl Counter {
         Duration::from_micros(self.0.ends())
     }
 
-    /// At most 4,121 bytes, which every later release can read.
+    /// Bytes that every later release can read: at most 4,121, or for a quota in flight 9, and 16 more
+    /// for each place that is held.
     pub fn to_bytes(&self) -> Vec<u8> {
         let words = self.0.to_words().into_iter().flat_map(u64::to_le_bytes);
         [VERSION].into_iter().chain(words).collect()

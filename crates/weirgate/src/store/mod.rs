@@ -37,6 +37,7 @@ pub(crate) mod memory;
 mod named_quota;
 #[cfg(feature = "redis")]
 pub(crate) mod redis;
+mod registry;
 mod reply;
 
 use std::sync::Arc;
@@ -48,6 +49,8 @@ pub use self::memory::MemoryStoreBuilder;
 pub(crate) use self::named_quota::NamedQuota;
 #[cfg(feature = "redis")]
 pub use self::redis::{Diagnosis, RedisStoreBuilder};
+pub use self::registry::{Ban, Override, Page, Registry};
+pub(crate) use self::registry::{Offence, lifetime};
 pub(crate) use self::reply::{Failure, INLINE};
 pub use self::reply::{Readings, Reply, StoreError};
 use crate::{Clock, Key};
@@ -69,9 +72,18 @@ pub trait Store: Send + Sync + 'static {
         Scope::of(self)
     }
 
-    /// The clock on which paced checks wait.
+    /// The clock on which paced checks wait, leases are renewed and the calendar is read.
     fn clock(&self) -> Clock {
         Clock::default()
+    }
+
+    /// Its bans and overrides. Only our own stores have them, so a store that wraps one of those should
+    /// pass this on.
+    ///
+    /// With `None`, the bans that keys earn hold only in their process, and the log says so. Setting a
+    /// ban or an override gives an error.
+    fn registry(&self) -> Option<Registry> {
+        None
     }
 }
 
@@ -86,6 +98,10 @@ impl<S: Store + ?Sized> Store for Arc<S> {
 
     fn clock(&self) -> Clock {
         (**self).clock()
+    }
+
+    fn registry(&self) -> Option<Registry> {
+        (**self).registry()
     }
 }
 

@@ -2,12 +2,13 @@
 
 use std::hash::{BuildHasher, Hasher, RandomState};
 use std::sync::LazyLock;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use siphasher::sip128::{Hasher128, SipHasher13};
 
-use crate::algorithm::Meter;
+use crate::algorithm::{Meter, Window};
 use crate::name::Name;
-use crate::quota::Quota;
+use crate::quota::{Kind, Quota, SECOND, Schedule};
 
 /// A limiter's name with one of its quotas.
 #[derive(Clone, Debug)]
@@ -15,14 +16,28 @@ pub(crate) struct NamedQuota {
     pub name: Name,
     pub meter: Meter,
     pub salts: Salts,
+    last_window: LastWindow,
 }
 
-/// Digests of the name, the algorithm and the period. They are equal where counters are shared.
+/// The window of a calendar quota that was worked out last: its start, and below that its length, in
+/// seconds.
+#[derive(Debug, Default)]
+struct LastWindow(AtomicU64);
+
+const LENGTH_BITS: u32 = 26;
+
+impl Clone for LastWindow {
+    fn clone(&self) -> Self {
+        Self(self.0.load(Relaxed).into())
+    }
+}
+
+/// Digests of the name, the kind and the period. They are equal where counters are shared.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Salts {
     /// Keyed with a secret of this process.
     pub secret: u128,
-    /// The same in every run.
+    /// The same in every run and release, since a state file depends on it.
     pub repeatable: u128,
 }
 
@@ -31,8 +46,12 @@ impl NamedQuota {
         static SECRET: LazyLock<[u64; 2]> =
             LazyLock::new(|| [0, 1].map(|half| RandomState::new().hash_one(half)));
         let salt = |mut hasher: SipHasher13| {
-            hasher.write_u8(quota.algorithm as u8);
-            hasher.write_u64(quota.period);
+            hasher.write(&[quota.kind.number()]);
+            hasher.write(&quota.period.to_le_bytes());
+            if let Kind::Calendar(schedule) = quota.kind {
+                hasher.write(schedule.stored_name().as_bytes());
+                hasher.write(b":");
+            }
             hasher.write(name.as_bytes());
             hasher.finish128().as_u128()
         };
@@ -40,12 +59,32 @@ impl NamedQuota {
             secret: salt(SipHasher13::new_with_keys(SECRET[0], SECRET[1])),
             repeatable: salt(SipHasher13::new()),
         };
-        Self { name, meter: Meter::new(quota), salts }
+        Self { name, meter: Meter::new(quota), salts, last_window: LastWindow::default() }
     }
 
-    /// The same counters, judged by `quota`. It has the same algorithm and period.
+    /// The same counters, judged by `quota`. It has the same kind and period.
     pub fn with_limit_of(&self, quota: Quota) -> Self {
-        Self { name: self.name.clone(), meter: Meter::new(quota), salts: self.salts }
+        Self { meter: Meter::new(quota), ..self.clone() }
+    }
+
+    /// The window at a Unix time in microseconds, if this is a calendar quota.
+    #[inline(always)]
+    pub fn window_at(&self, time: u64) -> Option<Window> {
+        let Kind::Calendar(schedule) = self.meter.quota.kind else { return None };
+        let unpack = |packed: u64| (packed >> LENGTH_BITS, packed & ((1 << LENGTH_BITS) - 1));
+        let (mut start, mut length) = unpack(self.last_window.0.load(Relaxed));
+        if time.wrapping_sub(start * SECOND) >= length * SECOND {
+            (start, length) = unpack(self.find_window(schedule, time));
+        }
+        Some(Window { start, left: (start + length) * SECOND - time })
+    }
+
+    #[cold]
+    fn find_window(&self, schedule: Schedule, time: u64) -> u64 {
+        let window = schedule.window_at(time / SECOND);
+        let packed = window.start << LENGTH_BITS | (window.end - window.start);
+        self.last_window.0.store(packed, Relaxed);
+        packed
     }
 
     #[inline(always)]

@@ -40,7 +40,8 @@ impl Groups {
 }
 
 /// A store's answer, now or later. It is a future, so a store can wrap another. Such a store
-/// should pass on [`scope`](super::Store::scope) and [`clock`](super::Store::clock) too.
+/// should pass on [`scope`](super::Store::scope), [`clock`](super::Store::clock) and
+/// [`registry`](super::Store::registry) too.
 #[derive(Debug)]
 #[must_use]
 pub struct Reply(pub(crate) Pending<Result<Readings, StoreError>>);
@@ -77,6 +78,8 @@ pub(crate) enum Failure {
     Failed(Arc<str>),
     Full(Arc<str>),
     Overloaded,
+    /// The caller asked for something that no store could do.
+    Invalid(Arc<str>),
     /// Nothing was applied, and the entries must be sent in smaller batches.
     #[cfg_attr(not(feature = "redis"), expect(dead_code, reason = "only Redis scatters"))]
     Scattered,
@@ -97,6 +100,15 @@ impl StoreError {
     /// The store is healthy, but too many checks are waiting. They are refused under every policy.
     pub fn overloaded() -> Self {
         Self(Failure::Overloaded)
+    }
+
+    pub(crate) fn invalid(cause: impl fmt::Display) -> Self {
+        Self(Failure::Invalid(cause.to_string().into()))
+    }
+
+    /// Whether the call was at fault and not the store, so that trying again does not help.
+    pub fn is_invalid(&self) -> bool {
+        matches!(self.0, Failure::Invalid(_))
     }
 
     /// Whether this was made by [`failed`](Self::failed) or [`full`](Self::full).
@@ -120,6 +132,7 @@ impl fmt::Display for StoreError {
         match &self.0 {
             Failure::Failed(cause) => write!(f, "the store failed: {cause}"),
             Failure::Full(cause) => write!(f, "the store is full: {cause}"),
+            Failure::Invalid(cause) => f.write_str(cause),
             Failure::Overloaded => f.write_str("too many checks are waiting for the store"),
             Failure::Scattered => f.write_str("the counters are moving between servers"),
         }

@@ -1,27 +1,31 @@
 use std::pin::Pin;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
 use http_body::{Body, Frame, SizeHint};
 use pin_project_lite::pin_project;
 
+use crate::Place;
+
 pin_project! {
-    /// The body of the inner service's response, or of a rejection.
+    /// The body of the inner service's response, or of a rejection. It holds the request's
+    /// [`Place`] until it ends or is dropped.
     #[derive(Debug)]
     pub struct ResponseBody<B> {
         #[pin]
         inner: Option<B>,
         ours: Bytes,
+        place: Place,
     }
 }
 
 impl<B> ResponseBody<B> {
-    pub(super) fn inner(body: B) -> Self {
-        Self { inner: Some(body), ours: Bytes::new() }
+    pub(super) fn inner(body: B, place: Place) -> Self {
+        Self { inner: Some(body), ours: Bytes::new(), place }
     }
 
     pub(super) fn ours(bytes: Bytes) -> Self {
-        Self { inner: None, ours: bytes }
+        Self { inner: None, ours: bytes, place: Place::default() }
     }
 }
 
@@ -42,7 +46,15 @@ impl<B: Body<Data = Bytes>> Body for ResponseBody<B> {
     ) -> Poll<Option<Result<Frame<Bytes>, B::Error>>> {
         let this = self.project();
         match this.inner.as_pin_mut() {
-            Some(inner) => inner.poll_frame(cx),
+            Some(mut inner) => {
+                let frame = ready!(inner.as_mut().poll_frame(cx));
+                // Before the last frame leaves, so that the client's next request finds the place free.
+                if this.place.is_held() && (!matches!(frame, Some(Ok(_))) || inner.is_end_stream())
+                {
+                    *this.place = Place::default();
+                }
+                Poll::Ready(frame)
+            }
             None if this.ours.is_empty() => Poll::Ready(None),
             None => Poll::Ready(Some(Ok(Frame::data(std::mem::take(this.ours))))),
         }

@@ -10,7 +10,7 @@ use tower_service::Service;
 
 use super::{RateLimitLayer, ResponseBody, request, response};
 use crate::http::{Fields, Pass, Rejection};
-use crate::{Pending, Receipt};
+use crate::{Pending, Place, Receipt};
 
 type Admission = Result<Pass, Rejection>;
 
@@ -27,7 +27,7 @@ pin_project! {
     enum State<F, W, B> {
         // Boxed, so that requests that are decided at once do not carry its size.
         Deciding { waiting: Option<Box<W>> },
-        Calling { #[pin] future: F, fields: Fields, settle: Option<(RateLimitLayer, Receipt)> },
+        Calling { #[pin] future: F, fields: Fields, place: Place, settle: Option<(RateLimitLayer, Receipt)> },
         Rejected { response: Response<Bytes>, upload: Option<B> },
     }
 }
@@ -80,9 +80,12 @@ impl<S: Service<Request<B>>, B> ResponseFuture<S, B> {
         if let Some(decision) = pass.decision {
             head.extensions.insert(decision);
         }
+        if pass.place.is_held() {
+            head.extensions.insert(pass.place.clone());
+        }
         let future = service.call(Request::from_parts(head, body));
         let settle = pass.receipt.map(|receipt| (layer.clone(), receipt));
-        Self { state: State::Calling { future, fields: pass.fields, settle } }
+        Self { state: State::Calling { future, fields: pass.fields, place: pass.place, settle } }
     }
 
     /// The body of a refused request, if its client is still sending it.
@@ -112,8 +115,10 @@ where
                 self.set(Self::conclude(&layer, service, head, body, admission));
                 self.poll(cx)
             }
-            Projected::Calling { future, fields, settle } => {
-                let (mut head, body) = ready!(future.poll(cx))?.into_parts();
+            Projected::Calling { future, fields, place, settle } => {
+                let result = ready!(future.poll(cx));
+                let place = std::mem::take(place);
+                let (mut head, body) = result?.into_parts();
                 if let Some((layer, receipt)) = settle.take()
                     && let Some(settle) = &layer.0.settle
                 {
@@ -122,7 +127,7 @@ where
                 if fields.belong_on(head.status.as_u16()) {
                     fields.add_to(&mut head.headers);
                 }
-                Poll::Ready(Ok(Response::from_parts(head, ResponseBody::inner(body))))
+                Poll::Ready(Ok(Response::from_parts(head, ResponseBody::inner(body, place))))
             }
             Projected::Rejected { response, .. } => {
                 Poll::Ready(Ok(std::mem::take(response).map(ResponseBody::ours)))

@@ -33,6 +33,9 @@ type Respond = Arc<dyn Fn(&Rejection) -> Response<Bytes> + Send + Sync>;
 /// gRPC call, `RESOURCE_EXHAUSTED` with a retry pushback. An admitted one has the
 /// [`Decision`](crate::Decision) in its extensions.
 ///
+/// Under a quota such as `4 at once`, a request holds its [`Place`](crate::Place) until the response's
+/// body ends, however it ends. The place is in the extensions too, for a handler that upgrades.
+///
 /// The peer's address comes from axum's `ConnectInfo<SocketAddr>` (feature `axum`), from tonic
 /// (feature `tonic`), or from a [`SocketAddr`](std::net::SocketAddr) in the request's extensions.
 /// If the key needs it and there is none, the answer is 500 and the log says what to do.

@@ -1,8 +1,13 @@
 //! The admin listener: health, metrics, the status page and the JSON API.
 
 mod api;
+mod bans;
+mod client;
 mod guard;
+mod lists;
+mod overrides;
 mod receipts;
+mod request;
 mod settled;
 mod status;
 
@@ -13,16 +18,18 @@ use http::header::{
     ALLOW, CACHE_CONTROL, CONTENT_SECURITY_POLICY, WWW_AUTHENTICATE, X_CONTENT_TYPE_OPTIONS,
 };
 use http::{HeaderValue, Method, Request, Response, StatusCode};
-use http_body_util::{BodyExt, LengthLimitError, Limited};
 use serde::de::DeserializeOwned;
+use serde_json::Value;
 use tokio::sync::Mutex;
 
+use self::lists::Query;
 use self::receipts::Receipts;
-use super::body::{Body, Problem, plain, whole};
+use super::body::{Body, Problem, json, plain, whole};
 use super::gateway::Gateway;
 use super::net::{Handler, Peer, Upload};
 
 const LARGEST_BODY: usize = 64 << 10;
+const LARGEST_LIST: usize = 1 << 20;
 const PAGE_POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src data:; frame-ancestors 'none'";
 const STYLE: &str =
     concat!(include_str!("../../../assets/page.css"), include_str!("../../../assets/status.css"));
@@ -37,7 +44,7 @@ pub struct Admin {
 
 impl Handler for Arc<Admin> {
     async fn handle(&self, request: Request<Upload>, _: &Peer) -> Response<Body> {
-        let allowed = if takes_a_body(request.uri().path()) { "POST" } else { "GET, HEAD" };
+        let allowed = methods(request.uri().path());
         let mut response = self.route(request).await.unwrap_or_else(Problem::into_response);
         let extra = match response.status() {
             StatusCode::UNAUTHORIZED => Some((WWW_AUTHENTICATE, "Bearer")),
@@ -85,13 +92,12 @@ impl Admin {
         if path.starts_with("/v1/") {
             guard::admit(&head, gateway.started_with.admin_token.as_deref())?;
         }
-        let methods: &[Method] =
-            if takes_a_body(path) { &[Method::POST] } else { &[Method::GET, Method::HEAD] };
-        if !methods.contains(&head.method) {
+        if !methods(path).split(", ").any(|method| method == head.method) {
             let detail = format!("this route does not take {}", head.method);
             return Err(Problem::new(StatusCode::METHOD_NOT_ALLOWED, "method_not_allowed", detail));
         }
-        let json = |value: serde_json::Value| whole("application/json", format!("{value}\n"));
+        let is_post = head.method == Method::POST;
+        let query = || Query::read(head.uri.query(), &live);
         Ok(match path {
             "/healthz" => plain("ok\n"),
             "/readyz" if gateway.is_draining() => {
@@ -105,7 +111,11 @@ impl Admin {
             "/metrics" => {
                 let text = self
                     .report(|Gateway { metrics, store, .. }| {
-                        metrics.encode(&store.memory, store.health().err().as_ref())
+                        metrics.encode(
+                            &store.memory,
+                            &store.registry,
+                            store.health().err().as_ref(),
+                        )
                     })
                     .await?;
                 whole("application/openmetrics-text; version=1.0.0; charset=utf-8", text)
@@ -121,10 +131,21 @@ impl Admin {
                 let status = move |gateway: &_| format!("{}\n", status::report(gateway, uptime));
                 whole("application/json", self.report(status).await?)
             }
-            "/v1/check" => json(api::check(&live, self.read(body).await?).await?),
-            "/v1/peek" => json(api::peek(&live, self.read(body).await?).await?),
-            "/v1/reset" => json(api::reset(&live, self.read(body).await?).await?),
-            "/v1/settle" => json(self.receipts.settle(&live, self.read(body).await?).await?),
+            "/v1/check" => json(&api::check(gateway, &live, self.read(body).await?).await?),
+            "/v1/peek" => json(&api::peek(gateway, &live, self.read(body).await?).await?),
+            "/v1/reset" => json(&api::reset(gateway, &live, self.read(body).await?).await?),
+            "/v1/settle" => json(&self.receipts.settle(&live, self.read(body).await?).await?),
+            "/v1/renew" => json(&receipts::renew(&live, self.read(body).await?).await?),
+            "/v1/overrides" if is_post => json(
+                &overrides::set(gateway, &live, self.read_json(body, LARGEST_LIST).await?).await?,
+            ),
+            "/v1/overrides" => json(&overrides::list(gateway, &live, query()?).await?),
+            "/v1/overrides/remove" => {
+                json(&overrides::remove(gateway, &live, self.read(body).await?).await?)
+            }
+            "/v1/bans" if is_post => json(&bans::set(&live, self.read(body).await?).await?),
+            "/v1/bans" => json(&bans::list(gateway, &live, query()?).await?),
+            "/v1/bans/remove" => json(&bans::remove(gateway, &live, self.read(body).await?).await?),
             _ => {
                 return Err(Problem::new(
                     StatusCode::NOT_FOUND,
@@ -151,36 +172,19 @@ impl Admin {
     }
 
     async fn read<T: DeserializeOwned>(&self, body: Upload) -> Result<T, Problem> {
-        let patience = self.gateway.started_with.limits.header_timeout;
-        let bytes = match tokio::time::timeout(patience, Limited::new(body, LARGEST_BODY).collect())
-            .await
-        {
-            Ok(Ok(collected)) => collected.to_bytes(),
-            Ok(Err(error)) if error.is::<LengthLimitError>() => {
-                return Err(Problem::new(
-                    StatusCode::PAYLOAD_TOO_LARGE,
-                    "too_large",
-                    "the body is larger than 64 KiB",
-                ));
-            }
-            Ok(Err(_)) => return Err(Problem::bad_request("the request's body broke off")),
-            Err(_) => {
-                return Err(Problem::new(
-                    StatusCode::REQUEST_TIMEOUT,
-                    "too_slow",
-                    "the body did not arrive in time",
-                ));
-            }
-        };
-        let value: serde_json::Value = serde_json::from_slice(&bytes)
-            .map_err(|error| Problem::bad_request(format!("the body is not JSON: {error}")))?;
-        if !value.is_object() {
-            return Err(Problem::bad_request("the body must be a JSON object"));
-        }
-        serde_path_to_error::deserialize(value).map_err(Problem::bad_request)
+        request::typed(self.read_json(body, LARGEST_BODY).await?)
+    }
+
+    async fn read_json(&self, body: Upload, most_bytes: usize) -> Result<Value, Problem> {
+        request::json(body, most_bytes, self.gateway.started_with.limits.header_timeout).await
     }
 }
 
-fn takes_a_body(path: &str) -> bool {
-    path.starts_with("/v1/") && path != "/v1/status"
+/// As the `Allow` field lists them.
+fn methods(path: &str) -> &'static str {
+    match path {
+        "/v1/overrides" | "/v1/bans" => "GET, HEAD, POST",
+        _ if path.starts_with("/v1/") && path != "/v1/status" => "POST",
+        _ => "GET, HEAD",
+    }
 }

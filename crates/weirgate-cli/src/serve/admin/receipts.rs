@@ -14,7 +14,6 @@ use sha2::{Digest, Sha256};
 use weirgate::store::StoreError;
 use weirgate::{Algorithm, Clock, Limiter, OnStoreFailure, Quota, Reason, Receipt};
 
-use super::api::unavailable;
 use super::settled::Settled;
 use crate::serve::body::Problem;
 use crate::serve::gateway::{Gateway, Live};
@@ -27,7 +26,14 @@ const MARGIN: Duration = Duration::from_secs(300);
 #[serde(deny_unknown_fields)]
 pub struct Settlement {
     receipt: String,
-    cost: u64,
+    /// Without one, the reserved cost stands.
+    cost: Option<u64>,
+}
+
+#[derive(serde::Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Renewal {
+    receipt: String,
 }
 
 fn now() -> u64 {
@@ -41,11 +47,38 @@ pub fn write(receipt: Receipt) -> String {
     BASE64_URL_SAFE_NO_PAD.encode([&Sha256::digest(&rest)[..16], &rest].concat())
 }
 
-fn read(bytes: &[u8]) -> Option<(&[u8; 16], u64, &[u8])> {
+struct Presented {
+    id: [u8; 16],
+    is_too_old: bool,
+    receipt: Receipt,
+}
+
+fn bad(detail: impl ToString) -> Problem {
+    Problem::new(StatusCode::BAD_REQUEST, "bad_receipt", detail)
+}
+
+fn read(text: &str, live: &Live) -> Result<Presented, Problem> {
+    let bytes = BASE64_URL_SAFE_NO_PAD.decode(text).unwrap_or_default();
+    let (&id, made, charges) =
+        split(&bytes).ok_or_else(|| bad("this is not a receipt, or it is damaged"))?;
+    let limiter = |name: &str| Some(live.rules.named(name)?.limiter.clone());
+    Ok(Presented {
+        id,
+        is_too_old: now().saturating_sub(made) > VALID_FOR.as_secs(),
+        receipt: Receipt::from_bytes(charges, limiter).map_err(bad)?,
+    })
+}
+
+fn split(bytes: &[u8]) -> Option<(&[u8; 16], u64, &[u8])> {
     let (digest, rest) = bytes
         .split_first_chunk()
         .filter(|(digest, rest)| Sha256::digest(rest).starts_with(*digest))?;
     Some((digest, u64::from_le_bytes(*rest.first_chunk()?), rest.get(16..)?))
+}
+
+/// A place can be held for longer than its receipt can be settled.
+pub async fn renew(live: &Live, renewal: Renewal) -> Result<Value, Problem> {
+    Ok(json!({"renewed": read(&renewal.receipt, live)?.receipt.renew().await?}))
 }
 
 /// Which receipts have been settled.
@@ -85,21 +118,18 @@ impl Receipts {
         live: &Live,
         Settlement { receipt, cost }: Settlement,
     ) -> Result<Value, Problem> {
-        let bad = |detail: &dyn ToString| {
-            Problem::new(StatusCode::BAD_REQUEST, "bad_receipt", detail.to_string())
-        };
-        let bytes = BASE64_URL_SAFE_NO_PAD.decode(receipt).unwrap_or_default();
-        let (id, made, charges) =
-            read(&bytes).ok_or_else(|| bad(&"this is not a receipt, or it is damaged"))?;
-        if now().saturating_sub(made) > VALID_FOR.as_secs() {
-            return Err(bad(&"the receipt is more than an hour old, so its charge stands"));
+        let Presented { id, is_too_old, receipt } = read(&receipt, live)?;
+        if is_too_old {
+            receipt.only(|_| false).keep().await?;
+            return Err(bad(
+                "the receipt is more than an hour old, so its charge stands; its places are free",
+            ));
         }
-        let receipt =
-            Receipt::from_bytes(charges, |name| Some(live.rules.named(name)?.limiter.clone()))
-                .map_err(|error| bad(&error))?;
-        let is_first = self.claim(id).await.map_err(unavailable)?;
-        if is_first {
-            receipt.settle(cost).await.map_err(unavailable)?;
+        let is_first = self.claim(&id).await?;
+        match cost {
+            _ if !is_first => {}
+            Some(cost) => receipt.settle(cost).await?,
+            None => receipt.keep().await?,
         }
         Ok(json!({"settled": is_first}))
     }

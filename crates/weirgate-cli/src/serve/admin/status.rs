@@ -5,6 +5,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use crate::rules::Part;
+use crate::serve::figures::id;
 use crate::serve::gateway::Gateway;
 use crate::top::highest;
 
@@ -30,12 +31,14 @@ pub fn report(gateway: &Gateway, uptime: Duration) -> Value {
             "refused": refusals,
             "shadow_refused": shadow_refused,
             "unavailable": unavailable,
+            "bans_started": tally.bans_started.get(),
             "per_second": seconds.into_iter().skip_while(|counts| *counts == [0; 4]).collect::<Vec<_>>(),
         }));
         let counts: Vec<_> =
             tally.refused.lock().counts().map(|(&key, count)| (key, count)).collect();
-        refused
-            .extend(counts.into_iter().map(|(key, count)| ((name, rule.limit.show(&key)), count)));
+        refused.extend(
+            counts.into_iter().map(|(key, count)| ((name, rule.limit.show(&key), id(&key)), count)),
+        );
     }
     let exemptions = live
         .rules
@@ -44,7 +47,7 @@ pub fn report(gateway: &Gateway, uptime: Duration) -> Value {
         .map(|rule| json!({"name": rule.name, "requests": rule.scope()}));
     let refused = highest(refused.into_iter(), 10)
         .into_iter()
-        .map(|((rule, client), count)| json!({"rule": rule, "client": client, "refused": count}));
+        .map(|((rule, client, id), count)| json!({"rule": rule, "client": client, "id": id, "refused": count}));
     json!({
         "version": env!("CARGO_PKG_VERSION"),
         "uptime_s": uptime.as_secs(),
@@ -60,6 +63,10 @@ pub fn report(gateway: &Gateway, uptime: Duration) -> Value {
             "max_keys": gateway.started_with.max_keys,
             "max_bytes": gateway.started_with.max_bytes,
             "evictions": store.memory.evictions(),
+            "overrides": store.registry.override_count(),
+            "bans": store.registry.ban_count(),
+            "registry_error": store.registry.health().err().map(|error| error.to_string()),
+            "state_file_error": store.memory.health().err().map(|error| error.to_string()),
         },
         "rules": rules,
         "exemptions": exemptions.collect::<Vec<_>>(),

@@ -4,16 +4,18 @@ mod prometheus;
 
 use std::collections::{BTreeMap, HashSet, VecDeque};
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use weirgate::store::StoreError;
-use weirgate::{Event, Key, Outcome};
+use weirgate::{Ban, Event, Key, Outcome, Reason, Standing};
 
 use super::sparse::Sparse;
 use crate::rules::{Limit, Rules};
+use crate::text::duration;
 use crate::top::Top;
 
 pub const OUTCOMES: [Outcome; 4] =
@@ -30,18 +32,24 @@ pub struct Metrics {
     /// Those of the failures in which the store was full.
     store_unrecorded: Counter,
     pub upstream_failures: Counter,
+    /// The requests that hold a place.
+    pub in_flight: Gauge,
     dropped_log_lines: Counter,
     reloads: Counter,
     failed_reloads: Counter,
     /// Whether the rules file has a fault, so that older rules are in force.
     pub stale: Mutex<bool>,
     refusal_log: Sparse,
+    ban_log: Sparse,
 }
 
 /// One rule's figures. Counts are in the order of [`OUTCOMES`].
 pub struct Tally {
     counts: [Counter; 4],
     degraded: Counter,
+    pub bans_started: Counter,
+    /// Those of the refusals that were of a banned key.
+    banned: Counter,
     /// The counts at each of the last seconds.
     history: Mutex<VecDeque<[u64; 4]>>,
     pub refused: Mutex<Top<Key>>,
@@ -52,6 +60,8 @@ impl Tally {
         Self {
             counts: Default::default(),
             degraded: Counter::default(),
+            bans_started: Counter::default(),
+            banned: Counter::default(),
             history: Mutex::new([[0; 4]].into()),
             refused: Mutex::new(Top::new(200)),
         }
@@ -80,18 +90,19 @@ impl Metrics {
             store_overloads: Counter::default(),
             store_unrecorded: Counter::default(),
             upstream_failures: Counter::default(),
+            in_flight: Gauge::default(),
             dropped_log_lines,
             reloads: Counter::default(),
             failed_reloads: Counter::default(),
             stale: Mutex::default(),
             refusal_log: Sparse::per_second(10),
+            ban_log: Sparse::per_second(10),
         }
     }
 
     /// Counts and logs the decisions of the rule `name`.
     pub fn observer(self: &Arc<Self>, name: &str, limit: &Limit) -> impl Fn(&Event<'_>) + use<> {
-        let tally =
-            self.rules.lock().entry(name.into()).or_insert_with(|| Arc::new(Tally::new())).clone();
+        let tally = self.tally(name);
         let metrics = self.clone();
         let limit = limit.clone();
         move |event| {
@@ -103,6 +114,12 @@ impl Metrics {
                 tally.degraded.inc();
             }
             if matches!(outcome, Outcome::Refused | Outcome::ShadowRefused) {
+                let is_ban = |standing: &Standing| {
+                    standing.reason() == Reason::Banned && standing.name() == event.name()
+                };
+                if event.decision().quotas().iter().any(is_ban) {
+                    tally.banned.inc();
+                }
                 tally.refused.lock().add(*event.key());
                 if let Some(unlogged) = metrics.refusal_log.admit() {
                     tracing::info!(
@@ -114,6 +131,31 @@ impl Metrics {
                 }
             }
         }
+    }
+
+    /// Counts and logs the bans that keys earn under the rule `name`.
+    pub fn ban_observer(self: &Arc<Self>, name: &str) -> impl Fn(&Ban) + use<> {
+        let tally = self.tally(name);
+        let metrics = self.clone();
+        move |ban| {
+            tally.bans_started.inc();
+            if let Some(unlogged) = metrics.ban_log.admit() {
+                let time =
+                    duration(Duration::from_secs(ban.ttl().as_millis().div_ceil(1000) as u64));
+                let verb = if ban.is_shadow() { "would be banned" } else { "banned" };
+                tracing::info!(
+                    rule = ban.limiter(),
+                    client = ban.client(),
+                    offences = ban.offences(),
+                    unlogged,
+                    "{verb} for {time}"
+                );
+            }
+        }
+    }
+
+    fn tally(&self, rule: &str) -> Arc<Tally> {
+        self.rules.lock().entry(rule.into()).or_insert_with(|| Arc::new(Tally::new())).clone()
     }
 
     /// Forgets the rules that a reload has removed.

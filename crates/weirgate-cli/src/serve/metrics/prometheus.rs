@@ -7,7 +7,7 @@ use prometheus_client::registry::Registry;
 use weirgate::MemoryStore;
 use weirgate::store::StoreError;
 
-use super::{Metrics, OUTCOMES};
+use super::{Metrics, OUTCOMES, Tally};
 
 type Labelled = Family<Vec<(&'static str, String)>, Counter>;
 
@@ -26,13 +26,23 @@ fn labelled<'a, const N: usize>(
 
 impl Metrics {
     /// In the OpenMetrics text format. Rules' names have no character that needs an escape there.
-    pub fn encode(&self, memory: &MemoryStore, store_error: Option<&StoreError>) -> String {
+    pub fn encode(
+        &self,
+        memory: &MemoryStore,
+        records: &weirgate::Registry,
+        store_error: Option<&StoreError>,
+    ) -> String {
         let mut registry = Registry::with_prefix("weirgate");
         let rules = self.rules.lock().clone();
         let decisions = rules.iter().flat_map(|(rule, tally)| {
             OUTCOMES.map(|outcome| [rule, outcome.as_str()]).into_iter().zip(tally.counts())
         });
-        let degraded = rules.iter().map(|(rule, tally)| ([rule.as_str()], tally.degraded.get()));
+        let by_rule = |counter: fn(&Tally) -> &Counter| {
+            labelled(
+                ["rule"],
+                rules.iter().map(|(rule, tally)| ([rule.as_str()], counter(tally).get())),
+            )
+        };
         let failures =
             [(["failed"], self.store_failures.get()), (["overloaded"], self.store_overloads.get())];
         let reloads = [(["ok"], self.reloads.get()), (["failed"], self.failed_reloads.get())];
@@ -45,7 +55,42 @@ impl Metrics {
         registry.register(
             "degraded_decisions",
             "Decisions made without the store",
-            labelled(["rule"], degraded),
+            by_rule(|tally| &tally.degraded),
+        );
+        registry.register(
+            "bans_started",
+            "Bans that keys have earned on this instance",
+            by_rule(|tally| &tally.bans_started),
+        );
+        registry.register(
+            "banned_requests",
+            "Refusals of keys that are banned",
+            by_rule(|tally| &tally.banned),
+        );
+        registry.register(
+            "bans",
+            "Bans in force or remembered",
+            ConstGauge::new(records.ban_count() as i64),
+        );
+        registry.register(
+            "overrides",
+            "Overrides in the store",
+            ConstGauge::new(records.override_count() as i64),
+        );
+        registry.register(
+            "registry_up",
+            "Whether changes of bans and overrides reach this instance",
+            ConstGauge::new(i64::from(records.health().is_ok())),
+        );
+        registry.register(
+            "requests_in_flight",
+            "Proxied requests that hold a place",
+            self.in_flight.clone(),
+        );
+        registry.register(
+            "state_file_failing",
+            "Whether the state file cannot be written",
+            ConstGauge::new(i64::from(memory.health().is_err())),
         );
         registry.register(
             "store_up",

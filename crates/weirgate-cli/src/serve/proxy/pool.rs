@@ -109,7 +109,11 @@ impl Pool {
             tokio::spawn(rest.withdraw_if_stalled(PATIENCE_AFTER_ERROR));
         }
         loan.answered = Some(Answered { pool: self.clone(), is_success, rest });
-        response.map(|body| Body::Streamed(body, Box::new(loan)))
+        response.map(|incoming| Body::Streamed {
+            incoming,
+            _connection: Box::new(loan),
+            hold: None,
+        })
     }
 }
 

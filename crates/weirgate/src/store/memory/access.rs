@@ -3,25 +3,15 @@
 use std::sync::Arc;
 
 use super::counters::Counters;
+use super::evict::Newcomer;
 use super::id::{Fingerprint, Id};
-use super::ranking::Candidate;
 use super::shard::{Shard, Slot};
 use super::table::{Lock, shard_of};
+use super::task::Task;
 use crate::Clock;
-use crate::algorithm::{Heat, Mark, Moment, Operation, Reading, State};
+use crate::algorithm::{Mark, Moment, Operation, Reading, State};
 use crate::aside::aside;
 use crate::store::NamedQuota;
-
-/// An operation that is known to be a check of this cost. The code for the others is then left out.
-#[derive(Clone, Copy)]
-pub(crate) struct CheckOf(pub u64);
-
-impl From<CheckOf> for Operation {
-    #[inline(always)]
-    fn from(CheckOf(cost): CheckOf) -> Self {
-        Self::Check(cost)
-    }
-}
 
 /// An operation on a counter that is about to be done.
 #[derive(Clone, Copy)]
@@ -30,7 +20,7 @@ pub(crate) struct Access<'a, O> {
     pub named: &'a NamedQuota,
     id: Id,
     hash: u64,
-    operation: O,
+    task: O,
 }
 
 /// What came of an access.
@@ -38,28 +28,34 @@ pub(super) struct Updated {
     pub reading: Reading,
     pub mark: Mark,
     /// The counter, if it is new or now takes more memory.
-    pub newcomer: Option<Candidate>,
+    pub newcomer: Option<Newcomer>,
 }
 
-impl<'a, O: Copy + Into<Operation>> Access<'a, O> {
+impl<'a, O: Task> Access<'a, O> {
     /// Works out where the counter lies, and starts to fetch it.
     #[inline(always)]
     pub fn new(
         counters: &'a Arc<Counters>,
         named: &'a NamedQuota,
         key: Fingerprint,
-        operation: O,
+        task: O,
     ) -> Self {
-        let id = counters.naming.id(named, key);
+        let window = task.term().filter(|_| named.quota().is_calendar()).map(|term| term.id);
+        let id = counters.naming.id(named, window, key);
         let hash = counters.table.hash(id);
         counters.table.prefetch(hash);
-        Self { counters, named, id, hash, operation }
+        Self { counters, named, id, hash, task }
     }
 
     /// Does it by itself.
     #[inline(always)]
     pub fn apply(&self) -> Reading {
-        let time = self.clock().micros();
+        self.apply_at(self.clock().micros())
+    }
+
+    /// The same, for a caller that has just read the store's clock.
+    #[inline(always)]
+    pub fn apply_at(&self, time: u64) -> Reading {
         let mut shard = self.lock().lock();
         let now = self.now(&mut shard, time);
         let updated = self.update(&mut shard, true, now);
@@ -77,7 +73,7 @@ impl<'a, O: Copy + Into<Operation>> Access<'a, O> {
 
     #[inline(always)]
     fn operation(&self) -> Operation {
-        self.operation.into().in_store(self.counters.id)
+        self.task.operation().in_store(self.counters.id)
     }
 
     #[inline(always)]
@@ -110,7 +106,11 @@ impl<'a, O: Copy + Into<Operation>> Access<'a, O> {
     #[inline(always)]
     pub(super) fn update(&self, shard: &mut Shard, others_admit: bool, now: u64) -> Updated {
         let table = &self.counters.table;
-        let at = Moment { time: now, generation: shard.generation };
+        let at = Moment {
+            time: now,
+            generation: shard.generation,
+            term: self.task.term().unwrap_or_default(),
+        };
         let Some(state) = shard.find(self.hash, self.id) else {
             let access = *self;
             return aside(move || access.create(shard, others_admit, at));
@@ -122,7 +122,7 @@ impl<'a, O: Copy + Into<Operation>> Access<'a, O> {
             std::hint::cold_path();
             table.count_log_bytes(bytes_before, bytes);
             if bytes > bytes_before {
-                updated.newcomer = Some(Candidate { hash: self.hash, heat: Heat::of(state, now) });
+                updated.newcomer = Some(Newcomer::of(self.hash, state, now));
             }
         }
         // Only a correction can make a counter end sooner.
@@ -140,7 +140,7 @@ impl<'a, O: Copy + Into<Operation>> Access<'a, O> {
         let mut state = State::default();
         let mut updated = self.step(&mut state, others_admit, at);
         if state.ends() > at.time {
-            updated.newcomer = Some(Candidate { hash: self.hash, heat: Heat::of(&state, at.time) });
+            updated.newcomer = Some(Newcomer::of(self.hash, &state, at.time));
             self.counters.table.insert(shard, self.hash, Slot { id: self.id, state });
         }
         updated
@@ -151,6 +151,15 @@ impl<'a, O: Copy + Into<Operation>> Access<'a, O> {
         let meter = &self.named.meter;
         let reading = meter.apply(state, self.operation(), others_admit, at);
         meter.leave_note(state, self.operation(), reading);
+        #[cfg(feature = "state-file")]
+        if let Some(journal) = &self.counters.journal {
+            std::hint::cold_path();
+            let is_charged = self.operation().is_check() && others_admit && reading.has_room();
+            // Places are not saved, since their requests end with the process.
+            if (is_charged || !self.operation().is_question()) && !meter.quota.is_in_flight() {
+                journal.note(shard_of(self.hash), self.id);
+            }
+        }
         let mark = meter.mark(reading, at.time, state.generation(), self.counters.id);
         Updated { reading, mark, newcomer: None }
     }

@@ -1,15 +1,17 @@
 //! What the handles of a memory store share.
 
 use std::hash::{BuildHasher, RandomState};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use super::cleanup::Cleanup;
-use super::evict::{Caps, Evictor};
+use super::evict::{Caps, Evictor, Newcomer};
 use super::id::{Fingerprint, Naming};
-use super::ranking::Candidate;
+#[cfg(feature = "state-file")]
+use super::journal::Journal;
 use super::table::Table;
 use crate::algorithm::StoreId;
+use crate::store::registry::Books;
 use crate::{Clock, Key};
 
 pub(crate) struct Counters {
@@ -18,10 +20,18 @@ pub(crate) struct Counters {
     pub(super) cleanup: Cleanup,
     pub(super) naming: Naming,
     pub(super) id: StoreId,
+    #[cfg(feature = "state-file")]
+    pub(super) journal: Option<Journal>,
+    books: OnceLock<Arc<Books>>,
 }
 
 impl Counters {
-    pub(super) fn new(clock: Clock, caps: Caps, cleanup_interval: Option<Duration>) -> Self {
+    pub(super) fn new(
+        clock: Clock,
+        caps: Caps,
+        cleanup_interval: Option<Duration>,
+        by_digest: bool,
+    ) -> Self {
         let (naming, hasher) = if clock.is_manual() {
             (Naming::Repeatable, ahash::RandomState::with_seeds(1, 2, 3, 4))
         } else {
@@ -31,9 +41,23 @@ impl Counters {
             table: Table::new(clock, hasher),
             evictor: Evictor::new(caps),
             cleanup: Cleanup::new(cleanup_interval),
-            naming,
+            naming: if by_digest { Naming::Digest } else { naming },
             id: random_id(),
+            #[cfg(feature = "state-file")]
+            journal: None,
+            books: OnceLock::new(),
         }
+    }
+
+    #[inline(always)]
+    pub fn clock(&self) -> &Clock {
+        &self.table.clock
+    }
+
+    /// Its bans and overrides.
+    pub(super) fn books(self: &Arc<Self>) -> &Arc<Books> {
+        self.start_cleanup();
+        self.books.get_or_init(|| Arc::new(Books::new(self.clock().clone())))
     }
 
     #[inline(always)]
@@ -44,11 +68,19 @@ impl Counters {
     pub(super) fn sweep(&self) {
         self.table.sweep();
         self.evictor.free_ranking(&self.table);
+        if let Some(books) = self.books.get() {
+            books.sweep();
+        }
     }
 
     /// Follows the insertion or growth of counters, once no shard is locked.
     #[inline(never)]
-    pub(super) fn grown(self: &Arc<Self>, newcomers: &[Candidate]) {
+    pub(super) fn grown(self: &Arc<Self>, newcomers: &[Newcomer]) {
+        self.start_cleanup();
+        self.evictor.make_room(&self.table, newcomers);
+    }
+
+    fn start_cleanup(self: &Arc<Self>) {
         self.cleanup.start(|| {
             let counters = Arc::downgrade(self);
             move || {
@@ -57,7 +89,6 @@ impl Counters {
                 }
             }
         });
-        self.evictor.make_room(&self.table, newcomers);
     }
 }
 

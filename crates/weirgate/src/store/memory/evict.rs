@@ -4,6 +4,9 @@
 //! which is too slow to do for each new key. So a survey leaves a [`Ranking`] for later evictions.
 //! Counters cool and end as time passes, so the shards are surveyed again in turn, at a pace that
 //! keeps a flood of new keys cheap.
+//!
+//! Rates and calendar quotas have a ranking each, and a share of the store. So a flood of the one
+//! cannot push out all of the other. Places in flight are never dropped.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
@@ -13,12 +16,12 @@ use parking_lot::Mutex;
 use super::ranking::{Candidate, LIST_BASE_BYTES, LIST_BYTES_PER_COUNTER, Next, Ranking};
 use super::shard::{TABLE_BASE_BYTES, TABLE_BYTES_PER_COUNTER};
 use super::table::{SHARDS, Table, shard_of};
-use crate::algorithm::Heat;
+use crate::algorithm::{Class, Heat, State};
 
 const BYTES_PER_COUNTER: usize = TABLE_BYTES_PER_COUNTER + LIST_BYTES_PER_COUNTER;
 /// What a store may take whatever it holds, with 32 KiB for surveys and small things.
 const BASE_BYTES: usize =
-    size_of::<Table>() + SHARDS * (TABLE_BASE_BYTES + LIST_BASE_BYTES) + (32 << 10);
+    size_of::<Table>() + SHARDS * (TABLE_BASE_BYTES + 2 * LIST_BASE_BYTES) + (32 << 10);
 
 /// Surveying takes a step for a shard, and one for each of its counters. These are earned by time,
 /// and by the counters that come in.
@@ -26,6 +29,9 @@ const MICROS_PER_STEP: u64 = 50;
 const STEPS_PER_NEWCOMER: usize = 2;
 /// The most that one check spends: enough for a store of 8,192 counters.
 const MOST_STEPS: usize = SHARDS + 8192;
+
+/// In a full store, calendar quotas keep up to so many counters in four.
+const CALENDARS_IN_FOUR: usize = 3;
 
 const WARN_EVERY_MICROS: u64 = 60_000_000;
 
@@ -60,6 +66,19 @@ fn counter_bytes(table: &Table) -> usize {
     table.len() * BYTES_PER_COUNTER + table.log_bytes()
 }
 
+/// A counter that is new, or now takes more memory.
+#[derive(Clone, Copy)]
+pub(super) struct Newcomer {
+    candidate: Candidate,
+    class: Class,
+}
+
+impl Newcomer {
+    pub fn of(hash: u64, state: &State, now: u64) -> Self {
+        Self { candidate: Candidate { hash, heat: Heat::of(state, now) }, class: Class::of(state) }
+    }
+}
+
 pub(super) struct Evictor {
     caps: Caps,
     /// There is one from when a cap is reached until the store has half emptied.
@@ -80,7 +99,7 @@ impl Evictor {
 
     /// Follows the insertion or growth of `newcomers`, once no shard is locked. It drops other
     /// counters until the caps hold.
-    pub fn make_room(&self, table: &Table, newcomers: &[Candidate]) {
+    pub fn make_room(&self, table: &Table, newcomers: &[Newcomer]) {
         if !self.is_crowded.load(Relaxed) && self.caps.passed_by(table).is_none() {
             return;
         }
@@ -101,7 +120,7 @@ impl Evictor {
                 crowding.survey_next(&round);
                 continue;
             }
-            match crowding.ranking.next(shard_of(newcomers[0].hash)) {
+            match crowding.next(&round) {
                 Some(Next::Evict(candidate)) => {
                     if crowding.evict(&round, candidate) {
                         self.evictions.fetch_add(1, Relaxed);
@@ -114,7 +133,7 @@ impl Evictor {
             }
         }
         for &newcomer in newcomers {
-            crowding.ranking.add(newcomer);
+            crowding.add(newcomer);
         }
 
         let warning = evicted_at.filter(|_| crowding.should_warn(time));
@@ -140,19 +159,20 @@ impl Evictor {
 /// One call of [`Evictor::make_room`].
 struct Round<'a> {
     table: &'a Table,
-    newcomers: &'a [Candidate],
+    newcomers: &'a [Newcomer],
     time: u64,
 }
 
 impl Round<'_> {
     /// A client that has just been counted must stay counted, however cold it is.
     fn spares(&self, hash: u64) -> bool {
-        self.newcomers.iter().any(|newcomer| newcomer.hash == hash)
+        self.newcomers.iter().any(|newcomer| { newcomer.candidate.hash } == hash)
     }
 }
 
 struct Crowding {
-    ranking: Ranking,
+    rates: Ranked,
+    calendars: Ranked,
     next_shard: usize,
     /// How many shards have never been surveyed.
     unsurveyed: usize,
@@ -160,21 +180,59 @@ struct Crowding {
     steps: isize,
     earned_until: u64,
     warned_at: Option<u64>,
-    /// The counters of the shard that is being surveyed, each with its end.
+}
+
+/// The counters of one class.
+struct Ranked {
+    ranking: Ranking,
+    /// Those of the shard that is being surveyed, each with its end.
     found: Vec<(Candidate, u64)>,
+}
+
+impl Ranked {
+    fn new() -> Self {
+        Self { ranking: Ranking::new(), found: Vec::new() }
+    }
 }
 
 impl Crowding {
     fn new(time: u64) -> Self {
         Self {
-            ranking: Ranking::new(),
+            rates: Ranked::new(),
+            calendars: Ranked::new(),
             next_shard: 0,
             unsurveyed: SHARDS,
             steps: 0,
             earned_until: time,
             warned_at: None,
-            found: Vec::new(),
         }
+    }
+
+    fn of_class(&mut self, class: Class) -> Option<&mut Ranked> {
+        match class {
+            Class::Rate => Some(&mut self.rates),
+            Class::Calendar => Some(&mut self.calendars),
+            Class::InFlight => None,
+        }
+    }
+
+    fn add(&mut self, Newcomer { candidate, class }: Newcomer) {
+        if let Some(ranked) = self.of_class(class) {
+            ranked.ranking.add(candidate);
+        }
+    }
+
+    /// From the class that is over its share. The other gives way only if that has nothing to give.
+    fn next(&mut self, round: &Round<'_>) -> Option<Next> {
+        let near = round.newcomers.first().map_or(0, |newcomer| shard_of(newcomer.candidate.hash));
+        let (first, second) = if 4 * round.table.calendars() > CALENDARS_IN_FOUR * round.table.len()
+        {
+            (&mut self.calendars, &mut self.rates)
+        } else {
+            (&mut self.rates, &mut self.calendars)
+        };
+        let is_surveyed = self.unsurveyed == 0;
+        first.ranking.next(near).or_else(|| is_surveyed.then(|| second.ranking.next(near))?)
     }
 
     fn earn_steps(&mut self, round: &Round<'_>) {
@@ -201,15 +259,17 @@ impl Crowding {
         let mut shard = table.shard(at).lock();
         let counters = shard.slots.len();
         let now = table.now(&mut shard, round.time);
-        self.found.clear();
         table.drop_ended(&mut shard, at, now, |id, state| {
-            let hash = table.hash(id);
-            if !round.spares(hash) {
-                self.found.push((Candidate { hash, heat: Heat::of(state, now) }, state.ends()));
+            let Newcomer { candidate, class } = Newcomer::of(table.hash(id), state, now);
+            if let Some(ranked) = self.of_class(class).filter(|_| !round.spares(candidate.hash)) {
+                ranked.found.push((candidate, state.ends()));
             }
         });
         drop(shard);
-        self.ranking.replace(at, &mut self.found);
+        for Ranked { ranking, found } in [&mut self.rates, &mut self.calendars] {
+            ranking.replace(at, found);
+            found.clear();
+        }
         counters
     }
 
@@ -227,13 +287,13 @@ impl Crowding {
             return false;
         };
         let id = slot.id;
-        let heat = (slot.state.ends() > now).then(|| Heat::of(&slot.state, now));
-        if let Some(heat) = heat.filter(|&heat| heat > candidate.heat) {
-            self.ranking.add(Candidate { hash, heat });
+        let live = (slot.state.ends() > now).then(|| Newcomer::of(hash, &slot.state, now));
+        if let Some(live) = live.filter(|live| live.candidate.heat > candidate.heat) {
+            self.add(live);
             return false;
         }
         table.remove(&mut shard, hash, id);
-        heat.is_some()
+        live.is_some()
     }
 
     fn should_warn(&mut self, time: u64) -> bool {

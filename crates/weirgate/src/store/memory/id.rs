@@ -1,8 +1,6 @@
 //! How a key and a quota become the 128 bits under which their counter is kept.
 //!
-//! Nothing else in the store sees a key, and a counter's place follows from its id alone. So a
-//! naming that takes every key by its digest would be enough to find counters by digest, and to
-//! save them without their keys.
+//! Nothing else in the store sees a key, and a counter's place follows from its id alone.
 
 use std::hash::{BuildHasher, RandomState};
 
@@ -13,7 +11,7 @@ use crate::store::NamedQuota;
 ///
 /// Short keys under one salt never collide. Any other pair does with odds of at most 2^-120, which
 /// a client that does not know the secrets cannot improve.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Id(pub u128);
 
 /// What stands for a key in one store: the key itself, if it fits.
@@ -25,6 +23,9 @@ pub(super) enum Naming {
     Secret(Box<Factors>),
     /// The same in every run, for tests and simulations.
     Repeatable,
+    /// The same in every run, and with every key taken by its digest. So a counter can be found by
+    /// that, and saved without its key.
+    Digest,
 }
 
 impl Naming {
@@ -35,18 +36,21 @@ impl Naming {
     #[inline(always)]
     pub fn fingerprint(&self, key: &Key) -> Fingerprint {
         Fingerprint(match (key.short(), self) {
-            (Some(short), _) => short,
+            (Some(short), Self::Secret(_) | Self::Repeatable) => short,
             (None, Self::Secret(factors)) => factors.dot_product(*key),
-            (None, Self::Repeatable) => digest(*key),
+            _ => digest(*key),
         })
     }
 
+    /// `window` is the start of a calendar quota's.
     #[inline(always)]
-    pub fn id(&self, named: &NamedQuota, key: Fingerprint) -> Id {
-        match self {
-            Self::Secret(_) => Id(key.0 ^ named.salts.secret),
-            Self::Repeatable => Id(key.0 ^ named.salts.repeatable),
-        }
+    pub fn id(&self, named: &NamedQuota, window: Option<u64>, key: Fingerprint) -> Id {
+        let salt = match self {
+            Self::Secret(_) => named.salts.secret,
+            Self::Repeatable | Self::Digest => named.salts.repeatable,
+        };
+        // An odd factor loses none of the salt.
+        Id(key.0 ^ window.map_or(salt, |start| salt.wrapping_mul(u128::from(2 * start + 1))))
     }
 }
 

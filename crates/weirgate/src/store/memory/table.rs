@@ -8,7 +8,7 @@ use super::id::Id;
 use super::prefetch::TableAddress;
 use super::shard::{Shard, Slot};
 use crate::Clock;
-use crate::algorithm::State;
+use crate::algorithm::{Class, State};
 
 /// Enough that growing or sweeping one takes microseconds, at a million keys.
 pub(super) const SHARDS: usize = 1024;
@@ -45,6 +45,8 @@ pub(super) struct Table {
 #[derive(Default)]
 struct Usage {
     counters: AtomicUsize,
+    /// Those of the counters that are of calendar quotas.
+    calendars: AtomicUsize,
     log_bytes: AtomicUsize,
 }
 
@@ -61,6 +63,10 @@ impl Table {
 
     pub fn len(&self) -> usize {
         self.usage.counters.load(Relaxed)
+    }
+
+    pub fn calendars(&self) -> usize {
+        self.usage.calendars.load(Relaxed)
     }
 
     /// What the logs of sliding windows take, besides their slots.
@@ -98,6 +104,9 @@ impl Table {
         }
         shard.soonest = shard.soonest.min(slot.state.ends());
         self.usage.counters.fetch_add(1, Relaxed);
+        if Class::of(&slot.state) == Class::Calendar {
+            self.usage.calendars.fetch_add(1, Relaxed);
+        }
         self.count_log_bytes(0, slot.state.heap_bytes());
         shard.slots.insert_unique(hash, slot, |slot| self.hash(slot.id));
         if must_grow {
@@ -110,6 +119,7 @@ impl Table {
         let Ok(found) = shard.slots.find_entry(hash, |slot| slot.id == id) else { return };
         let (slot, _) = found.remove();
         shard.next_generation();
+        self.count_out(&slot.state);
         self.dropped(shard, shard_of(hash), 1, slot.state.heap_bytes());
     }
 
@@ -149,12 +159,19 @@ impl Table {
                 visit(*id, state);
             } else {
                 log_bytes += state.heap_bytes();
+                self.count_out(state);
             }
             is_live
         });
         shard.soonest = soonest;
         if shard.slots.len() < before {
             self.dropped(shard, at, before - shard.slots.len(), log_bytes);
+        }
+    }
+
+    fn count_out(&self, state: &State) {
+        if Class::of(state) == Class::Calendar {
+            self.usage.calendars.fetch_sub(1, Relaxed);
         }
     }
 

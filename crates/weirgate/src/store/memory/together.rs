@@ -9,16 +9,17 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::access::{Access, CheckOf};
-use super::ranking::Candidate;
+use super::access::Access;
+use super::evict::Newcomer;
 use super::shard::Shard;
 use super::table::{Guard, Lock};
-use crate::algorithm::{Mark, Operation, Reading};
+use super::task::{CheckOf, Task};
+use crate::algorithm::{Mark, Reading};
 use crate::store::INLINE;
 
 /// No two accesses are of the same counter. `each` is told what came of each, in order, while the
 /// counters are locked.
-pub(crate) fn apply_all<O: Copy + Into<Operation>>(
+pub(crate) fn apply_all<O: Task>(
     accesses: &[Access<'_, O>],
     mut each: impl FnMut(&Access<'_, O>, Reading, Mark),
 ) {
@@ -40,7 +41,7 @@ pub(crate) fn apply_all<O: Copy + Into<Operation>>(
         }
     }
 
-    let mut newcomers: SmallVec<[Option<Candidate>; INLINE]> = SmallVec::new();
+    let mut newcomers: SmallVec<[Option<Newcomer>; INLINE]> = SmallVec::new();
     for (at, access) in accesses.iter().enumerate() {
         let updated = access.update(locked.shard_for(at), all_admit, times[at]);
         all_admit &= updated.reading.has_room();
@@ -93,12 +94,12 @@ fn lock_both<'a>(one: &'a Lock, other: &'a Lock) -> (Guard<'a>, Guard<'a>) {
 
 /// Tells each store of all its newcomers at once, so that none of them evicts another.
 #[inline(never)]
-fn tell_stores<O>(accesses: &[Access<'_, O>], newcomers: &mut [Option<Candidate>]) {
+fn tell_stores<O>(accesses: &[Access<'_, O>], newcomers: &mut [Option<Newcomer>]) {
     for Access { counters, .. } in accesses {
-        let mut own: SmallVec<[Candidate; INLINE]> = SmallVec::new();
+        let mut own: SmallVec<[Newcomer; INLINE]> = SmallVec::new();
         for (access, newcomer) in accesses.iter().zip(&mut *newcomers) {
-            if let Some(candidate) = newcomer.take_if(|_| Arc::ptr_eq(access.counters, counters)) {
-                own.push(candidate);
+            if let Some(newcomer) = newcomer.take_if(|_| Arc::ptr_eq(access.counters, counters)) {
+                own.push(newcomer);
             }
         }
         if !own.is_empty() {
@@ -117,7 +118,7 @@ struct Locked<'a> {
 
 impl<'a> Locked<'a> {
     #[inline]
-    fn lock<O: Copy + Into<Operation>>(&mut self, accesses: &[Access<'a, O>]) {
+    fn lock<O: Task>(&mut self, accesses: &[Access<'a, O>]) {
         let mut order: SmallVec<[(&Lock, usize); INLINE]> = SmallVec::new();
         for (at, access) in accesses.iter().enumerate() {
             order.push((access.lock(), at));

@@ -5,11 +5,11 @@ local now, is_injected, generation, values, reply = ...
 local byte, char, sub, fmod = string.byte, string.char, string.sub, math.fmod
 
 -- What is done to a counter, as in script.rs. The first three are questions. REFUSE is that of a cost
--- that can never pass.
-local CHECK, PEEK, REFUSE, SPEND, REFUND, RESET = 1, 2, 3, 4, 5, 6
+-- that can never pass. The last two are for places, which REFUND releases.
+local CHECK, PEEK, REFUSE, SPEND, REFUND, RESET, RENEW, REVIVE = 1, 2, 3, 4, 5, 6, 7, 8
 
--- The first byte of a stored value: the letters s, f and b.
-local SLIDING, FIXED, BUCKET = 115, 102, 98
+-- The first byte of a stored value: the letters s, f, b and p. A calendar's window is a fixed one here.
+local SLIDING, FIXED, BUCKET, PLACES = 115, 102, 98, 112
 
 -- A log has a head, and then its older entries. A narrow entry has a byte of units, and the low five
 -- bytes of its end.
@@ -29,7 +29,8 @@ local WIDE, WIDE_END_AT = 13, 6
 -- Terms are an action, a kind, and numbers of NUMBER bytes: these for a window, and the next for a
 -- bucket, after COST. Those from MARK and HELD on are a refund's, and end with the generation of its mark.
 local TERMS_HEAD, NUMBER = 2, 7
-local COST, LIMIT, PERIOD, MARK = 1, 2, 3, 4
+-- Places have a window's, with the lease as the period, and then the holder.
+local COST, LIMIT, PERIOD, MARK, HOLDER = 1, 2, 3, 4, 4
 local COST_SLACK, CAPACITY, CAPACITY_SLACK, TICKS, HELD, HELD_SLACK, CHARGED_AT = 2, 3, 4, 5, 6, 7, 8
 
 -- How many milliseconds a key outlives its counter, as in script.rs. An injected clock may lag Redis's
@@ -114,11 +115,20 @@ local function parse(counter, value, kind)
   return counter.newest > 0 and counter.used > counter.newest and counter.count <= 2 * EXACT
 end
 
+local places
+
 local function load(value, kind)
   local counter = {
     kind = kind, ends = 0, used = 0, newest = 0, count = 0, older = '', first = 1, generation = 0,
   }
-  if value and not parse(counter, value, kind) then
+  local is_ours = not value
+  if kind == PLACES then
+    places = places or places_code(now, get7, put7)
+    is_ours = is_ours or byte(value) == PLACES and places.parse(counter, sub(value, 2))
+  else
+    is_ours = is_ours or parse(counter, value, kind)
+  end
+  if not is_ours then
     clear(counter)
     counter.changed = true
   end
@@ -138,6 +148,8 @@ local function save(key, counter)
   local value
   if counter.kind == FIXED then
     value = head .. packed .. used
+  elseif counter.kind == PLACES then
+    value = char(PLACES) .. counter.leases
   elseif counter.kind == BUCKET then
     value = head .. packed .. used .. char(bytes5(counter.newest))
   else
@@ -255,7 +267,7 @@ local function bucket_refund(counter, terms)
   counter.changed = true
 end
 
--- Both kinds.
+-- All kinds.
 
 local function how_many_fit(counter, terms, repeats)
   if terms[COST] == 0 then return repeats end
@@ -267,6 +279,7 @@ end
 
 local function spend(counter, terms, repeats)
   if terms[COST] == 0 then return end
+  if terms.kind == PLACES then return places.take(counter, terms[HOLDER], terms[PERIOD]) end
   counter.changed = true
   if terms.kind ~= BUCKET then return window_spend(counter, repeats * terms[COST], terms[PERIOD]) end
   local micros, slack = bucket_add(counter, terms, repeats, false)
@@ -275,9 +288,14 @@ local function spend(counter, terms, repeats)
   set_debt(counter, micros, slack, terms[TICKS])
 end
 
+-- Returns true if it has come too late to renew a lease.
 local function correct(counter, terms)
   if terms.action == SPEND then
     spend(counter, terms, 1)
+  elseif terms.kind == PLACES then
+    local was_held = places.release(counter, terms[HOLDER])
+    if terms.action == RENEW and not was_held then return true end
+    if terms.action ~= REFUND then places.take(counter, terms[HOLDER], terms[PERIOD]) end
   elseif terms.action == RESET then
     clear(counter)
     counter.changed = true
@@ -326,16 +344,20 @@ local function run(jobs, from, to, repeats)
     local key, index = byte(jobs, position, position + 1)
     local counter, terms = counters[key], all_terms[index]
     local is_question = terms.action <= REFUSE
+    local is_lost
     if terms.action == CHECK and admitted > 0 then
       spend(counter, terms, admitted)
     elseif not is_question then
-      correct(counter, terms)
+      is_lost = correct(counter, terms)
     end
 
     local reset = counter.ends > now and counter.ends - now or 0
     local used, wait, steady = counter.used, 0, reset
     if terms.kind == BUCKET then
       used = select(2, debt(counter, terms[TICKS]))
+    elseif terms.kind == PLACES then
+      wait = is_lost and 1 or 0
+      steady = used > 0 and get7(counter.leases, 1) - now or 0
     else
       if is_question and admitted < repeats then wait = window_wait(counter, terms[COST], terms[LIMIT]) end
       if counter.count > 0 then

@@ -7,14 +7,14 @@ use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, watch};
 
 use super::dispatcher::Dispatcher;
 use super::handshake::Event;
 use super::health::Failures;
 use super::inbox::Inbox;
 use super::job::Job;
-use super::layout;
+use super::layout::{self, Directory};
 use super::setup::Setup;
 use super::stopwatch::Stopwatch;
 use crate::Error;
@@ -37,6 +37,7 @@ pub(super) struct Driver {
     /// Weak, so that the jobs fail if the thread does.
     core: Weak<Mutex<Core>>,
     inbox: Arc<Inbox<Message>>,
+    pub directory: Directory,
 }
 
 struct Core {
@@ -52,9 +53,14 @@ impl Driver {
     pub fn start(setup: Arc<Setup>, failures: Failures) -> Result<Self, Error> {
         let inbox = Arc::new(Inbox::new());
         let find_servers = Arc::new(Notify::new());
+        let (latest, layout) = watch::channel(None);
+        let directory = Directory { layout, find_servers: find_servers.clone() };
         let watcher = {
             let inbox = inbox.clone();
-            let report = move |report| inbox.add_urgent(Message::Layout(report));
+            let report = move |report: layout::Report| {
+                report.publish(&latest);
+                inbox.add_urgent(Message::Layout(report));
+            };
             layout::watch(setup.clone(), find_servers.clone(), report)
         };
         let events = {
@@ -70,7 +76,7 @@ impl Driver {
             is_in_use: false,
             is_stopping: false,
         }));
-        let driver = Self { core: Arc::downgrade(&core), inbox: inbox.clone() };
+        let driver = Self { core: Arc::downgrade(&core), inbox: inbox.clone(), directory };
 
         on_own_thread(async move || {
             tokio::spawn(watcher);

@@ -31,7 +31,7 @@ pub(super) struct Job {
 
 struct Caller {
     sender: oneshot::Sender<Result<Readings, StoreError>>,
-    place: Option<Place>,
+    permit: Option<Permit>,
 }
 
 /// An entry, with its key in Redis.
@@ -58,10 +58,10 @@ impl Job {
     pub fn new(
         targets: SmallVec<[Target; 1]>,
         slot: u16,
-        place: Option<Place>,
+        permit: Option<Permit>,
     ) -> (Box<Self>, Answer) {
         let (sender, answer) = oneshot::channel();
-        let caller = Some(Caller { sender, place });
+        let caller = Some(Caller { sender, permit });
         let job = Self {
             targets,
             slot,
@@ -75,9 +75,9 @@ impl Job {
     }
 
     pub fn answer(&mut self, result: Result<Readings, StoreError>) {
-        if let Some(Caller { sender, place }) = self.caller.take() {
-            // First, so that the caller's next check finds the place free.
-            drop(place);
+        if let Some(Caller { sender, permit }) = self.caller.take() {
+            // First, so that the caller's next check finds the permit free.
+            drop(permit);
             _ = sender.send(result);
         }
     }
@@ -138,6 +138,7 @@ impl Job {
                 && one.entry.operation == other.entry.operation
                 && one.name == other.name
                 && one.entry.quota() == other.entry.quota()
+                && one.entry.term.id == other.entry.term.id
                 && one.entry.group == other.entry.group
         };
         self.targets.len() == other.targets.len()
@@ -152,7 +153,7 @@ pub(super) struct Capacity {
 }
 
 /// Counts as taken until it is dropped.
-pub(super) struct Place(Arc<AtomicUsize>);
+pub(super) struct Permit(Arc<AtomicUsize>);
 
 impl Capacity {
     pub fn new(most: usize) -> Self {
@@ -163,14 +164,14 @@ impl Capacity {
         self.taken.load(Ordering::Acquire)
     }
 
-    pub fn take(&self) -> Option<Place> {
+    pub fn take(&self) -> Option<Permit> {
         let before = self.taken.fetch_add(1, Ordering::AcqRel);
-        let place = Place(self.taken.clone());
-        (before < self.most).then_some(place)
+        let permit = Permit(self.taken.clone());
+        (before < self.most).then_some(permit)
     }
 }
 
-impl Drop for Place {
+impl Drop for Permit {
     fn drop(&mut self) {
         self.0.fetch_sub(1, Ordering::AcqRel);
     }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use redis::Value;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, watch};
 
 use super::address::Address;
 use super::connector::{Connector, Progress, within};
@@ -39,6 +39,37 @@ pub(super) enum Report {
     Progress,
     Found(Layout),
     Failed(String),
+}
+
+/// The last layout that was found, or why none has been. `None` until the first report.
+type Latest = Option<Result<Layout, String>>;
+
+impl Report {
+    pub fn publish(&self, latest: &watch::Sender<Latest>) {
+        match self {
+            Self::Found(layout) => _ = latest.send_replace(Some(Ok(layout.clone()))),
+            Self::Failed(cause) if !matches!(*latest.borrow(), Some(Ok(_))) => {
+                latest.send_replace(Some(Err(cause.clone())));
+            }
+            Self::Failed(_) | Self::Progress => {}
+        }
+    }
+}
+
+/// The layout, for those who have connections of their own.
+#[derive(Clone)]
+pub(super) struct Directory {
+    pub layout: watch::Receiver<Latest>,
+    pub find_servers: Arc<Notify>,
+}
+
+impl Directory {
+    /// The primary that has this slot.
+    pub async fn owner(&mut self, slot: u16) -> Result<Address, Fault> {
+        let latest = self.layout.wait_for(Option::is_some).await?.clone();
+        let mut shards = latest.unwrap_or(Ok(Layout::new()))?.into_iter();
+        Ok(shards.find(|shard| shard.slots.contains(&slot)).ok_or(UNSERVED)?.primary)
+    }
 }
 
 /// Reports the layout now and then, and soon after each `nudge`. For one server it does so once.

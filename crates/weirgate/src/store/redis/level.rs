@@ -1,14 +1,13 @@
 //! What the script says of a counter, and the readings that follow from that.
 
-use crate::Algorithm;
-use crate::algorithm::{Meter, Reading, Span};
+use crate::algorithm::{Meter, Reading, Span, places};
 
 /// A counter after all the repeats of a job. Times are in microseconds from then.
 #[derive(Clone, Copy)]
 pub(super) struct Level {
-    /// A window's units, or a bucket's slack.
+    /// A window's units, a bucket's slack, or the places that are held.
     pub used: u64,
-    /// Until a window has room for the job's cost.
+    /// Until a window has room for the job's cost. After a renewal, it is 1 if the place was lost.
     pub wait: u64,
     pub reset: u64,
     /// Until the first of a window's units stops counting; 0 if the script did not say.
@@ -22,17 +21,18 @@ impl Level {
         if cost > meter.quota.burst {
             return self.reading(meter, 0).cost_too_high();
         }
-        if is_bucket(meter) {
+        if meter.quota.is_bucket() {
             return meter.rate.reading(self.debt(meter), cost);
         }
-        let remaining = meter.quota.limit.saturating_sub(self.used);
-        let wait = if cost > remaining { self.wait.max(1) } else { 0 };
-        Reading::new(remaining, wait, self.reset)
+        if meter.quota.is_in_flight() {
+            return places::reading(&meter.quota, self.used, cost);
+        }
+        Reading::of_window(meter.quota.limit, self.used, cost, || self.wait.max(1), self.reset)
     }
 
     /// The level before the last `units` were charged.
     pub fn before(self, meter: &Meter, units: u64) -> Self {
-        if is_bucket(meter) {
+        if meter.quota.is_bucket() {
             let debt = meter.rate.subtract(self.debt(meter), meter.rate.span(units));
             Self { used: debt.slack, reset: debt.micros, ..self }
         } else {
@@ -42,7 +42,7 @@ impl Level {
 
     /// Whether [`after`](Self::after) is right for so much time.
     pub fn is_exact_after(&self, meter: &Meter, time: u64) -> bool {
-        is_bucket(meter) || self.reset == 0 || time < self.steady
+        meter.quota.is_bucket() || self.reset == 0 || time < self.steady
     }
 
     /// The level when `time` has passed, if nothing was charged meanwhile.
@@ -55,8 +55,4 @@ impl Level {
     fn debt(&self, meter: &Meter) -> Span {
         Span { micros: self.reset, slack: self.used % meter.rate.ticks }
     }
-}
-
-fn is_bucket(meter: &Meter) -> bool {
-    meter.quota.algorithm == Algorithm::TokenBucket
 }

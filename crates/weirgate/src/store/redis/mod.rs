@@ -19,6 +19,7 @@ mod node;
 mod patience;
 mod probe;
 mod refusals;
+mod registry;
 mod reply;
 mod script;
 mod setup;
@@ -32,7 +33,7 @@ mod wire;
 
 use std::fmt;
 use std::hash::BuildHasher;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use smallvec::SmallVec;
 
@@ -44,7 +45,7 @@ use self::job::{Capacity, Job, Target};
 use self::refusals::Stamp;
 use self::setup::Setup;
 use self::vigil::Vigil;
-use super::{Batch, Failure, Reply, Scope, Store, StoreError};
+use super::{Batch, Failure, Registry, Reply, Scope, Store, StoreError};
 use crate::{Clock, Error, Key};
 
 /// Counters in Redis or Valkey, so that every instance shares one exact limit. A cheap handle:
@@ -91,6 +92,8 @@ struct Shared {
     failures: Failures,
     scopes: ahash::RandomState,
     vigil: Arc<Vigil>,
+    /// It has a thread and connections of its own, so it starts only when it is asked for.
+    registry: OnceLock<Registry>,
 }
 
 impl RedisStore {
@@ -120,6 +123,7 @@ impl RedisStore {
             failures,
             scopes: ahash::RandomState::new(),
             vigil: Arc::default(),
+            registry: OnceLock::new(),
         })))
     }
 
@@ -138,10 +142,10 @@ impl RedisStore {
         let Shared { driver, questions, corrections, vigil, .. } = &*self.0;
         let is_question = batch.entries().all(|entry| entry.operation.is_question());
         let is_lone = questions.taken() + corrections.taken() == 0;
-        let place = if is_question { questions } else { corrections }.take();
-        let place = place.ok_or(Failure::Overloaded)?;
+        let permit = if is_question { questions } else { corrections }.take();
+        let permit = permit.ok_or(Failure::Overloaded)?;
         let (targets, slot) = self.targets(batch, stamps)?;
-        let (job, answer) = Job::new(targets, slot, Some(place));
+        let (job, answer) = Job::new(targets, slot, Some(permit));
         let best_round_trip = if is_lone {
             driver.send_lone(job)
         } else {
@@ -207,6 +211,15 @@ impl Store for RedisStore {
 
     fn clock(&self) -> Clock {
         self.0.setup.clock.clone()
+    }
+
+    fn registry(&self) -> Option<Registry> {
+        let Shared { setup, driver, registry, .. } = &*self.0;
+        Some(
+            registry
+                .get_or_init(|| registry::start(setup.clone(), driver.directory.clone()))
+                .clone(),
+        )
     }
 }
 

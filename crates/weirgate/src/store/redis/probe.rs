@@ -9,13 +9,13 @@ use super::setup::Setup;
 use super::wire::{Wire, error_text};
 use super::{command, reply, script};
 use crate::algorithm::Operation;
+use crate::quota::Kind;
 use crate::store::{Entry, NamedQuota};
-use crate::{Algorithm, Key, Quota};
+use crate::{Key, Quota};
 
 pub(super) const NAME: &str = "probe";
 
-const QUOTA: Quota =
-    Quota { limit: 1, burst: 1, period: 60_000_000, algorithm: Algorithm::SlidingWindow };
+const QUOTA: Quota = Quota { limit: 1, burst: 1, period: 60_000_000, kind: Kind::Sliding };
 
 /// A job on a counter for each of `names`, which allows one check a minute.
 pub(super) fn job(setup: &Setup, tag: &str, names: &[&str], operation: Operation) -> Box<Job> {

@@ -102,10 +102,20 @@ impl Refusals {
     /// Voids what is known, or about to be, of the counters that the batch corrects. Call it after
     /// sending, so that a check that sees the change is queued behind it.
     pub fn forget(&self, batch: &Batch<'_>, stamps: &[Stamp]) {
+        // Memos are found by key.
+        if batch.resets_by_digest() {
+            return self.forget_all();
+        }
         for (entry, stamp) in batch.entries().zip(stamps) {
             if !entry.operation.is_question() {
                 self.memos[stamp.memo].corrections.fetch_add(1, Ordering::AcqRel);
             }
+        }
+    }
+
+    pub fn forget_all(&self) {
+        for memo in &self.memos {
+            memo.corrections.fetch_add(1, Ordering::AcqRel);
         }
     }
 
@@ -119,7 +129,7 @@ impl Refusals {
         let is_refusal = match entry.operation {
             Operation::Check(_) => was_refused,
             Operation::Explain(_) => true,
-            Operation::Peek(_) | Operation::Settle { .. } | Operation::Reset => false,
+            _ => false,
         };
         if earlier.is_some() && !entry.operation.is_question() {
             *known = None;
@@ -145,6 +155,7 @@ impl Known {
         let least_age = now.time.checked_sub(self.heard)?;
         let most_age = now.time.checked_sub(self.sent.time)?;
         let holds = self.entry.is_counter(&entry.named, &entry.key)
+            && self.entry.window_start() == entry.window_start()
             && self.entry.quota() == entry.quota()
             && self.sent.corrections == now.corrections
             && most_age < LONGEST
@@ -156,8 +167,10 @@ impl Known {
         let was_refused = !self.had_room && self.entry.operation.asked() == Some(cost);
         let is_sure = match reading.cause {
             Cause::Room => true,
+            // Any instance may release a place at any moment.
+            Cause::LimitReached if entry.quota().is_in_flight() => false,
             Cause::LimitReached => was_refused && reading.wait + least_age > most_age,
-            Cause::CostTooHigh => was_refused,
+            Cause::CostTooHigh | Cause::Banned => was_refused,
         };
         is_sure.then_some(reading)
     }

@@ -10,7 +10,7 @@ use super::job::{Job, Target};
 use super::level::Level;
 use super::refusals::Refusals;
 use super::wire::error_text;
-use crate::algorithm::{Operation, StoreId, TIME_BITS};
+use crate::algorithm::{Operation, StoreId, TIME_BITS, places};
 use crate::store::Readings;
 
 pub(super) const NOT_OURS: &str = "the reply is not one of our script's";
@@ -144,6 +144,7 @@ impl GroupResult {
                     let charged_later = (self.admitted - turn).saturating_mul(cost);
                     level.before(meter, charged_later).reading(meter, 0)
                 }
+                Operation::Renew { .. } if level.wait > 0 => places::lost(level.reading(meter, 0)),
                 operation => level.reading(meter, operation.asked().unwrap_or(0)),
             };
             readings.0.push((reading, meter.mark(reading, now, level.generation, StoreId::SHARED)));

@@ -4,14 +4,16 @@ use std::sync::LazyLock;
 
 use smallvec::{SmallVec, smallvec};
 
-use crate::Algorithm;
 use crate::algorithm::{Held, Operation, StoreId};
-use crate::quota::MAX_UNITS;
+use crate::quota::{Kind, MAX_UNITS};
 use crate::store::Entry;
 
 /// The general code is the body of a function, so that a call that does not need it does not pay for
 /// defining it.
 pub(super) const TEXT: &str = concat!(
+    "local function places_code(...)\n",
+    include_str!("places.lua"),
+    "end\n",
     "local function general_code(...)\n",
     include_str!("counters.lua"),
     "end\n",
@@ -30,6 +32,8 @@ enum Action {
     Spend = 4,
     Refund = 5,
     Reset = 6,
+    Renew = 7,
+    Revive = 8,
 }
 
 pub(super) type Argument = SmallVec<[u8; 72]>;
@@ -42,7 +46,7 @@ pub(super) const HAS_STRUCT: &str = "local number, text = struct.unpack('>I7s', 
 pub(super) fn is_usual(entry: &Entry) -> bool {
     let quota = entry.quota();
     matches!(entry.operation, Operation::Check(cost @ 1..256) if cost <= quota.limit)
-        && quota.algorithm == Algorithm::SlidingWindow
+        && quota.kind == Kind::Sliding
         && quota.limit < 1 << 16
         && quota.period < 1 << 40
 }
@@ -76,25 +80,33 @@ pub(super) fn terms(entry: &Entry) -> Argument {
         Operation::Settle { held, cost } if cost >= held.cost => (Action::Spend, cost - held.cost),
         Operation::Settle { held, cost } => (Action::Refund, held.cost - cost),
         Operation::Reset => (Action::Reset, 0),
+        Operation::Renew { revives: false } => (Action::Renew, 0),
+        Operation::Renew { revives: true } => (Action::Revive, 0),
     };
 
-    let mut terms: Argument = smallvec![action as u8, quota.algorithm.letter()];
+    let kind = if quota.is_calendar() { Kind::Fixed } else { quota.kind };
+    let mut terms: Argument = smallvec![action as u8, kind.letter()];
     let mut put = |numbers: &[u64]| {
         for number in numbers {
             terms.extend_from_slice(&number.to_be_bytes()[1..]);
         }
     };
-    let is_bucket = quota.algorithm == Algorithm::TokenBucket;
-    if is_bucket {
-        let span = rate.span(units);
-        put(&[span.micros, span.slack, rate.capacity.micros, rate.capacity.slack, rate.ticks]);
-    } else {
-        put(&[units.min(MAX_UNITS), quota.limit, quota.period]);
+    match quota.kind {
+        Kind::Sliding | Kind::Fixed => put(&[units.min(MAX_UNITS), quota.limit, quota.period]),
+        Kind::Calendar(_) => put(&[units.min(MAX_UNITS), quota.limit, entry.term.lifetime]),
+        Kind::Bucket => {
+            let span = rate.span(units);
+            put(&[span.micros, span.slack, rate.capacity.micros, rate.capacity.slack, rate.ticks]);
+        }
+        Kind::InFlight => {
+            put(&[units, quota.limit, entry.term.lifetime, entry.term.id]);
+            return terms;
+        }
     }
     if let (Action::Refund, Operation::Settle { held: Held { cost, mark }, .. }) =
         (action, operation)
     {
-        if is_bucket {
+        if quota.is_bucket() {
             let span = rate.span(cost);
             put(&[span.micros, span.slack]);
         }

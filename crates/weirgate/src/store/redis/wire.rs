@@ -3,7 +3,7 @@
 use std::future::poll_fn;
 use std::io::{self, ErrorKind, Read};
 use std::pin::Pin;
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll, Waker, ready};
 
 use redis::{Cmd, Parser, ServerError, Value};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
@@ -52,6 +52,11 @@ impl Wire {
                 Poll::Ready(parsed.map_err(|_| "the server does not speak as Redis does".into()))
             }
         }
+    }
+
+    /// Whether a connection on which no reply is due can still be used, as far as is known.
+    pub fn is_open(&mut self) -> bool {
+        self.poll_reply(&mut Context::from_waker(Waker::noop())).is_pending()
     }
 
     /// Sends all the commands at once.

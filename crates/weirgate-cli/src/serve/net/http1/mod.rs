@@ -14,7 +14,7 @@ use hyper_util::rt::TokioIo;
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 
-use self::session::Session;
+use self::session::{Session, Tunnel};
 use self::socket::Socket;
 use super::connection::{Connection, Handler};
 use super::discard::Allowance;
@@ -56,10 +56,11 @@ pub(super) async fn serve<H: Handler>(
             Box::pin(explain(stream, status, error, &session.connection)).await;
         }
         (Err(_), None, _) => {}
-        (Ok(()), _, Some(upstream)) => {
+        (Ok(()), _, Some(Tunnel { upstream, hold })) => {
             let client = Watched::new(stream, limits.idle_timeout);
             session.connection.place.set_busy(true);
             Box::pin(tunnel(client, read_buf, upstream)).await;
+            drop(hold);
         }
         (Ok(()), _, None) => {
             let has_input = || stream.try_read(&mut [0]).is_ok_and(|size| size > 0);

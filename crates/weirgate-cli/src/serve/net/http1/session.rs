@@ -20,10 +20,16 @@ use hyper::body::{Body as _, Frame, Incoming, SizeHint};
 use hyper::upgrade::OnUpgrade;
 use parking_lot::Mutex;
 
-use crate::serve::body::Body;
+use crate::serve::body::{Body, Hold};
 use crate::serve::net::connection::{Connection, Handler};
 use crate::serve::net::upload::{Progress, Upload};
 use crate::serve::tokens::lists;
+
+/// What a response of 101 leaves behind.
+pub(super) struct Tunnel {
+    pub upstream: OnUpgrade,
+    pub hold: Option<Hold>,
+}
 
 /// With more of a body unread than this, the answer closes the connection. Its client may then stop
 /// sending.
@@ -40,7 +46,7 @@ pub(super) struct Session<H> {
     last_upload: Mutex<Option<Arc<Progress>>>,
     /// Whether the last response has left an upload unread, and ends the connection.
     is_closing: AtomicBool,
-    tunnel: Mutex<Option<OnUpgrade>>,
+    tunnel: Mutex<Option<Tunnel>>,
 }
 
 impl<H> Session<H> {
@@ -81,7 +87,7 @@ impl<H> Session<H> {
         self.last_upload.lock().clone()
     }
 
-    pub fn take_tunnel(&self) -> Option<OnUpgrade> {
+    pub fn take_tunnel(&self) -> Option<Tunnel> {
         self.tunnel.lock().take()
     }
 }
@@ -107,7 +113,9 @@ impl<H: Handler> Session<H> {
             let mut response = service.handler.handle(request, peer).await;
             session.is_handling.store(false, Relaxed);
             if response.status() == StatusCode::SWITCHING_PROTOCOLS {
-                *session.tunnel.lock() = response.extensions_mut().remove();
+                let hold = response.extensions_mut().remove();
+                let upstream = response.extensions_mut().remove();
+                *session.tunnel.lock() = upstream.map(|upstream| Tunnel { upstream, hold });
             } else if let Some(sending) = sending.filter(|it| it.must_close(response.status())) {
                 session.is_closing.store(true, Relaxed);
                 response.headers_mut().append(CONNECTION, HeaderValue::from_static("close"));

@@ -1,0 +1,70 @@
+//! Listing, setting and lifting bans.
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+use weirgate::Ban;
+
+use super::client::{self, Client};
+use super::lists::{Query, expires_at, not_stored, read_ttl};
+use crate::serve::body::Problem;
+use crate::serve::figures::{id, millis};
+use crate::serve::gateway::{Gateway, Live};
+use crate::text::duration;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct New {
+    rule: String,
+    key: Option<Value>,
+    id: Option<String>,
+    ttl: String,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Lift {
+    rule: String,
+    key: Option<Value>,
+    id: Option<String>,
+}
+
+pub async fn list(gateway: &Gateway, live: &Live, query: Query) -> Result<Value, Problem> {
+    let page = gateway.store.registry.bans(query.rule.as_deref(), query.after.as_deref()).await?;
+    query.answer(page, live, |ban: &Ban| {
+        let rule = live.rules.named(ban.limiter());
+        json!({
+            "rule": ban.limiter(),
+            "id": id(&ban.key()),
+            "client": ban.client(),
+            "offences": ban.offences(),
+            "shadow": ban.is_shadow() || rule.is_some_and(|rule| rule.limit.shadow),
+            "ttl_ms": millis(ban.ttl()),
+            "expires_at": expires_at(ban.ttl()),
+        })
+    })
+}
+
+pub async fn set(live: &Live, new: New) -> Result<Value, Problem> {
+    let rule = client::rule(&new.rule, live)?;
+    let key = Client::new(new.key.as_ref(), new.id.as_deref())?.key_in(rule, live)?;
+    let ttl = read_ttl(&new.ttl)?;
+    rule.limiter.ban(key, ttl).await.map_err(not_stored)?;
+    let client = rule.limit.show(&key);
+    tracing::info!(rule = rule.limiter.name(), client, "banned by hand for {}", duration(ttl));
+    Ok(json!({"stored": 1, "id": id(&key)}))
+}
+
+pub async fn remove(gateway: &Gateway, live: &Live, lift: Lift) -> Result<Value, Problem> {
+    let rule = client::rule(&lift.rule, live)?;
+    let mut found = Client::new(lift.key.as_ref(), lift.id.as_deref())?.under(rule, None, live)?;
+    gateway.apply_overrides(std::slice::from_mut(&mut found), &live.rules);
+    let removed = found.every_counter().lift_ban().await?;
+    if removed {
+        tracing::info!(
+            rule = rule.limiter.name(),
+            client = rule.limit.show(&found.key),
+            "ban lifted"
+        );
+    }
+    Ok(json!({"removed": removed}))
+}

@@ -1,0 +1,254 @@
+//! Listing, setting and ending overrides.
+
+use std::net::IpAddr;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use serde_json::{Value, json};
+use weirgate::{Key, Override, Quota};
+
+use super::client::{self, Client};
+use super::lists::{Query, expires_at, not_stored, read_ttl, stored_name};
+use super::request::typed;
+use crate::rules::{LimitingRule, MOST_QUOTAS, Rules};
+use crate::serve::body::Problem;
+use crate::serve::figures::{id, millis};
+use crate::serve::gateway::{Gateway, Live};
+use crate::text::{count, nearest};
+
+const MOST_ITEMS: usize = 1000;
+
+/// It takes every member that the list gives, so that a page can be posted back.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Item {
+    rule: Option<String>,
+    key: Option<Value>,
+    id: Option<String>,
+    tier: Option<String>,
+    limit: Option<Value>,
+    ttl: Option<String>,
+    expires_at: Option<String>,
+    client: Option<String>,
+    /// If so, its rule and its tier need not exist.
+    #[serde(default)]
+    dormant: bool,
+    #[serde(default, rename = "ttl_ms")]
+    _ttl_ms: IgnoredAny,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Many {
+    #[serde(alias = "items")]
+    overrides: Vec<Value>,
+    #[serde(default, rename = "next")]
+    _next: IgnoredAny,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Removal {
+    rule: Option<String>,
+    key: Option<Value>,
+    id: Option<String>,
+}
+
+pub async fn list(gateway: &Gateway, live: &Live, query: Query) -> Result<Value, Problem> {
+    let page =
+        gateway.store.registry.overrides(query.rule.as_deref(), query.after.as_deref()).await?;
+    query.answer(page, live, |stored: &Override| {
+        let limit: Vec<String> = stored.quotas().iter().map(Quota::to_string).collect();
+        json!({
+            "rule": stored.limiter(),
+            "id": id(&stored.key()),
+            "client": stored.client(),
+            "tier": stored.tier(),
+            "limit": Some(limit).filter(|limit| !limit.is_empty()),
+            "ttl_ms": stored.ttl().map(millis),
+            "expires_at": stored.ttl().and_then(expires_at),
+            "dormant": is_dormant(stored, &live.rules),
+        })
+    })
+}
+
+/// Whether its rule or its tier is gone.
+fn is_dormant(stored: &Override, rules: &Rules) -> bool {
+    match (stored.limiter().map(|name| rules.named(name)), stored.tier()) {
+        (Some(None), _) => true,
+        (Some(Some(rule)), Some(tier)) => rule.limit.tiers.named(tier.as_bytes()).is_none(),
+        (None, Some(tier)) => rules.with_tier(tier).next().is_none(),
+        (_, None) => false,
+    }
+}
+
+pub async fn set(gateway: &Gateway, live: &Live, body: Value) -> Result<Value, Problem> {
+    let read = |item: Value| typed::<Item>(item)?.overrides(gateway, live);
+    let items = match ["overrides", "items"].into_iter().find(|list| body.get(list).is_some()) {
+        None => vec![read(body)?],
+        Some(list) => {
+            let Many { overrides: items, .. } = typed(body)?;
+            if items.len() > MOST_ITEMS {
+                return Err(Problem::bad_request(format!(
+                    "{list} takes at most {MOST_ITEMS} items in one call"
+                )));
+            }
+            let placed = |(at, item)| {
+                read(item).map_err(|problem| {
+                    let detail = format!("{list}[{at}]: {}; nothing was stored", problem.detail);
+                    Problem { detail, ..problem }
+                })
+            };
+            items.into_iter().enumerate().map(placed).collect::<Result<_, _>>()?
+        }
+    };
+    let stored = items.iter().filter(|overrides| !overrides.is_empty()).count();
+    let first = items.iter().flatten().next().cloned();
+    gateway.store.registry.set_overrides(items.into_iter().flatten()).await.map_err(not_stored)?;
+    match first.filter(|_| stored == 1) {
+        Some(one) => tracing::info!(
+            rule = one.limiter(),
+            client = one.client(),
+            tier = one.tier(),
+            "override set"
+        ),
+        None => tracing::info!("{} set", count(stored as u64, "override")),
+    }
+    Ok(json!({"stored": stored}))
+}
+
+pub async fn remove(gateway: &Gateway, live: &Live, removal: Removal) -> Result<Value, Problem> {
+    let client = Client::new(removal.key.as_ref(), removal.id.as_deref())?;
+    let keys = match (&removal.rule, client) {
+        // Its rule may be gone.
+        (_, Client::Id(key)) => vec![key],
+        (Some(name), _) => vec![client.key_in(client::rule(name, live)?, live)?],
+        (None, _) => client.keys_in(live.rules.limiting.iter(), live)?,
+    };
+    let rule = removal.rule.as_deref().map(|name| stored_name(name, live));
+    let mut removed = false;
+    for key in keys {
+        if gateway.store.registry.remove_override(rule, key).await? {
+            tracing::info!(rule, client = %key, "override removed");
+            removed = true;
+        }
+    }
+    Ok(json!({"removed": removed}))
+}
+
+impl Item {
+    /// One for each key that it names, or none if it has expired.
+    fn overrides(&self, gateway: &Gateway, live: &Live) -> Result<Vec<Override>, Problem> {
+        let client = self.client(live)?;
+        let ttl = self.ttl()?;
+        let name = self.rule.as_deref().map(|name| stored_name(name, live));
+        let rule =
+            name.filter(|_| !self.dormant).map(|name| client::rule(name, live)).transpose()?;
+        let keys = match (rule, &self.tier) {
+            (Some(rule), _) => vec![client.key_in(rule, live)?],
+            (None, Some(tier)) if !self.dormant => {
+                check_tier(tier, live.rules.limiting.iter().map(|rule| &**rule))?;
+                client.keys_in(live.rules.with_tier(tier), live)?
+            }
+            (None, _) => client.keys_in(live.rules.limiting.iter(), live)?,
+        };
+        let overrides: Vec<Override> = match (&self.tier, &self.limit, name) {
+            (Some(tier), None, _) => {
+                if let Some(rule) = rule {
+                    check_tier(tier, [&**rule].into_iter())?;
+                }
+                keys.into_iter().map(|key| Override::with_tier(name, key, tier)).collect()
+            }
+            (None, Some(limit), Some(name)) => {
+                let quotas = read_quotas(limit)?;
+                if let Some(rule) = rule {
+                    check_quotas(&quotas, rule, gateway)?;
+                }
+                keys.into_iter()
+                    .map(|key| Override::with_quotas(name, key, quotas.clone()))
+                    .collect()
+            }
+            (None, Some(_), None) => return Err(Problem::bad_request("a limit needs a rule")),
+            _ => return Err(Problem::bad_request("give either a tier or a limit")),
+        };
+        if ttl == Some(Duration::ZERO) {
+            return Ok(Vec::new());
+        }
+        Ok(overrides.into_iter().map(|one| one.lasting(ttl)).collect())
+    }
+
+    /// An id whose `client` is the address that it stands for is still listed as that address.
+    fn client(&self, live: &Live) -> Result<Client<'_>, Problem> {
+        let address = || self.client.as_ref()?.split('/').next()?.parse::<IpAddr>().ok();
+        let shown: Option<Key> = address().map(|address| live.settings.clients.key(address));
+        Ok(match Client::new(self.key.as_ref(), self.id.as_deref())? {
+            Client::Id(key) => {
+                Client::Id(shown.filter(|shown| shown.digest() == key.digest()).unwrap_or(key))
+            }
+            client => client,
+        })
+    }
+
+    /// It is zero if the end has passed.
+    fn ttl(&self) -> Result<Option<Duration>, Problem> {
+        match (&self.ttl, &self.expires_at) {
+            (None, None) => Ok(None),
+            (Some(ttl), None) => read_ttl(ttl).map(Some),
+            (None, Some(end)) => match end.parse::<Timestamp>() {
+                Ok(end) => {
+                    Ok(Some(end.duration_since(Timestamp::now()).try_into().unwrap_or_default()))
+                }
+                Err(_) => Err(Problem::bad_request(
+                    "expires_at must be a time such as 2030-01-31T12:00:00Z",
+                )),
+            },
+            (Some(_), Some(_)) => Err(Problem::bad_request("give either ttl or expires_at")),
+        }
+    }
+}
+
+/// One of `rules` must have it.
+fn check_tier<'a>(
+    tier: &str,
+    rules: impl Iterator<Item = &'a LimitingRule> + Clone,
+) -> Result<(), Problem> {
+    let known = rules.flat_map(|rule| &rule.limit.tiers.plans).map(|(name, _)| name.as_str());
+    if known.clone().any(|name| name.eq_ignore_ascii_case(tier)) {
+        return Ok(());
+    }
+    let hint =
+        nearest(tier, known).map(|name| format!("; did you mean {name:?}?")).unwrap_or_default();
+    Err(Problem::bad_request(format!("there is no tier named {tier:?}{hint}")))
+}
+
+fn read_quotas(limit: &Value) -> Result<Vec<Quota>, Problem> {
+    let texts = limit.as_array().map_or(std::slice::from_ref(limit), Vec::as_slice);
+    if !(1..=MOST_QUOTAS).contains(&texts.len()) {
+        return Err(Problem::bad_request(format!("limit must have 1 to {MOST_QUOTAS} quotas")));
+    }
+    let read = |text: &Value| match text.as_str() {
+        Some(text) => text.parse().map_err(Problem::bad_request),
+        None => Err(Problem::bad_request("a quota is a text, such as \"100/1m\"")),
+    };
+    texts.iter().map(read).collect()
+}
+
+fn check_quotas(quotas: &[Quota], rule: &LimitingRule, gateway: &Gateway) -> Result<(), Problem> {
+    let sees_ends = gateway.started_with.upstream.is_some() || rule.limit.is_custom();
+    for quota in quotas {
+        if rule.limit.never_passes(quota) {
+            return Err(Problem::bad_request(format!(
+                "the rule's cost can never pass under {quota}"
+            )));
+        }
+        if quota.is_in_flight() && !sees_ends {
+            let detail = format!(
+                "{quota} has no effect without an upstream, since forward auth never sees a request end"
+            );
+            return Err(Problem::bad_request(detail));
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,47 @@
+//! A counter as a state file has it, in little-endian numbers: the number of its entries (2 bytes),
+//! its note (2), and for each entry its end (8) and its value (8). One without entries is unused.
+
+use std::num::NonZeroU16;
+
+use smallvec::SmallVec;
+
+use super::entries::{LogEntry, TIME_BITS};
+use super::state::State;
+
+pub(crate) fn write(state: Option<&State>, bytes: &mut Vec<u8>) {
+    let entries = || state.into_iter().flat_map(State::entries);
+    bytes.extend((entries().count() as u16).to_le_bytes());
+    bytes.extend(state.map_or(NonZeroU16::MAX, State::note).get().to_le_bytes());
+    for LogEntry { ends, units } in entries() {
+        bytes.extend(ends.to_le_bytes());
+        bytes.extend(units.to_le_bytes());
+    }
+}
+
+/// Takes a counter from the start of `bytes`, and keeps what still counts `now`. `shift` brings its
+/// times to the clock of `now`.
+pub(crate) fn read(bytes: &mut &[u8], shift: i64, now: u64) -> Option<State> {
+    let count = u16::from_le_bytes(take(bytes)?);
+    let note = NonZeroU16::new(u16::from_le_bytes(take(bytes)?))?;
+    let mut entries: SmallVec<[LogEntry; 8]> = SmallVec::new();
+    for _ in 0..count {
+        let ends = u64::from_le_bytes(take(bytes)?).saturating_add_signed(shift);
+        let units = u64::from_le_bytes(take(bytes)?);
+        if ends >> TIME_BITS != 0 || units >> State::VALUE_BITS != 0 {
+            return None;
+        }
+        if ends > now {
+            entries.push(LogEntry { ends, units });
+        }
+    }
+    if entries.is_empty() {
+        return Some(State::default());
+    }
+    let mut state = State::from_entries(&entries, 0)?;
+    state.set_note(note);
+    Some(state)
+}
+
+pub(crate) fn take<const N: usize>(bytes: &mut &[u8]) -> Option<[u8; N]> {
+    bytes.split_off(..N)?.try_into().ok()
+}

@@ -1,0 +1,109 @@
+//! Who is banned, and for how long.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::Key;
+use crate::store::{Ban, Offence, lifetime};
+
+type Observer = Arc<dyn Fn(&Ban) + Send + Sync>;
+
+/// The bans of a limiter, for [`Limiter::with_bans`](crate::Limiter::with_bans).
+///
+/// A key that the limiter's own quota refuses is banned for the first of the times. Each repeat takes
+/// the next, and the last repeats. Checks during a ban neither extend it nor cost anything. Nobody is
+/// banned for a full quota in flight, or for a cost that can never pass.
+///
+/// ```
+/// use std::time::Duration;
+/// use weirgate::{Bans, Limiter, Reason};
+///
+/// let bans = Bans::new([Duration::from_mins(5), Duration::from_hours(1)]);
+/// let limiter = Limiter::new("search", "2/1m".parse()?).with_bans(bans);
+///
+/// let decisions = [(); 3].map(|()| limiter.check("alice").wait());
+/// assert_eq!(decisions[2].reason(), Reason::Banned);
+/// assert!(decisions[2].retry_after().is_some_and(|wait| wait > Duration::from_mins(4)));
+/// # Ok::<(), weirgate::Error>(())
+/// ```
+///
+/// Give none to a limiter whose key many clients share.
+#[derive(Clone)]
+#[must_use]
+pub struct Bans {
+    /// In microseconds, as is the memory.
+    lengths: Arc<[u64]>,
+    memory: u64,
+    is_for_kept: bool,
+    observer: Option<Observer>,
+}
+
+impl Bans {
+    /// With no times, no key earns a ban, and those that are [set by hand](crate::Limiter::ban) hold.
+    pub fn new(times: impl IntoIterator<Item = Duration>) -> Self {
+        Self {
+            lengths: times.into_iter().map(lifetime).collect(),
+            memory: lifetime(Duration::from_hours(24)),
+            is_for_kept: false,
+            observer: None,
+        }
+    }
+
+    /// For how long after a ban ends its offences are remembered: a day by default.
+    pub fn memory(self, memory: Duration) -> Self {
+        Self { memory: lifetime(memory), ..self }
+    }
+
+    /// Bans a key when the charges that were [kept](crate::Receipt::keep) have used a quota up, and
+    /// never for a refusal. It is for limiters that count only failures, and refund the rest.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    /// use weirgate::{Bans, Limiter, Reason};
+    ///
+    /// let bans = Bans::new([Duration::from_hours(1)]).for_kept_charges();
+    /// let logins = Limiter::new("login", "3/15m".parse()?).with_bans(bans);
+    ///
+    /// for password in ["wrong", "right", "wrong", "wrong"] {
+    ///     let (_, receipt) = logins.charge("alice").reserve().wait();
+    ///     if password == "right" { receipt.refund() } else { receipt.keep() }.wait()?;
+    /// }
+    /// assert_eq!(logins.peek("alice").wait().reason(), Reason::Banned);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn for_kept_charges(self) -> Self {
+        Self { is_for_kept: true, ..self }
+    }
+
+    /// Calls `observer` with each ban that a key earns in this process, a shadow's too.
+    pub fn on_ban(self, observer: impl Fn(&Ban) + Send + Sync + 'static) -> Self {
+        Self { observer: Some(Arc::new(observer)), ..self }
+    }
+
+    #[inline(always)]
+    pub(super) fn are_for_refusals(&self) -> bool {
+        !self.lengths.is_empty() && !self.is_for_kept
+    }
+
+    pub(super) fn are_for_kept_charges(&self) -> bool {
+        !self.lengths.is_empty() && self.is_for_kept
+    }
+
+    pub(super) fn offence(&self, limiter: &str, key: &Key, is_shadow: bool) -> Offence {
+        Offence::new(limiter, key, is_shadow, self.lengths.clone(), self.memory)
+    }
+
+    pub(super) fn report(&self, ban: &Ban) {
+        tracing::debug!(target: "weirgate", limiter = ban.limiter(), key = ban.client(), ttl = ?ban.ttl(), "banned");
+        if let Some(observer) = &self.observer {
+            observer(ban);
+        }
+    }
+}
+
+impl fmt::Debug for Bans {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_list().entries(self.lengths.iter().copied().map(Duration::from_micros)).finish()
+    }
+}

@@ -1,0 +1,92 @@
+//! Setting the ban or the override of one key.
+
+use std::time::Duration;
+
+use super::Limiter;
+use super::watch::Watch;
+use crate::store::{Override, Registry, StoreError};
+use crate::{Key, Pending, Quota};
+
+impl Limiter {
+    /// The bans and overrides of its store, for lists and for changes in bulk.
+    pub fn registry(&self) -> Registry {
+        self.0.settings.registry()
+    }
+
+    /// Gives `key` other quotas, for so long or with `None` for good. They beat the limiter's own and any
+    /// [plan](crate::Charge::plan), and the key keeps its use. They hold in every process that shares the
+    /// store, within a second.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    /// use weirgate::{Limiter, Quota};
+    ///
+    /// let limiter = Limiter::new("api", "1000/month".parse()?).with_overrides();
+    /// _ = limiter.check("acme").wait();
+    ///
+    /// let pro: Quota = "50000/month".parse()?;
+    /// limiter.set_override("acme", pro, Duration::from_hours(7 * 24)).wait()?;
+    /// assert_eq!(limiter.peek("acme").wait().limit(), 50_000);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    ///
+    /// It is an error unless the limiter was built [`with_overrides`](Self::with_overrides).
+    pub fn set_override(
+        &self,
+        key: impl Into<Key>,
+        quotas: impl IntoIterator<Item = Quota>,
+        ttl: impl Into<Option<Duration>>,
+    ) -> Pending<Result<(), StoreError>> {
+        match self.watch(|watch| watch.has_overrides) {
+            Some(watch) => {
+                watch
+                    .registry
+                    .set_overrides([Override::with_quotas(self.name(), key, quotas).lasting(ttl)])
+            }
+            None => not_built("with_overrides"),
+        }
+    }
+
+    /// Ends the override of `key`, and says whether there was one.
+    pub fn remove_override(&self, key: impl Into<Key>) -> Pending<Result<bool, StoreError>> {
+        self.registry().remove_override(Some(self.name()), key)
+    }
+
+    /// Bans `key` for so long, in every process that shares the store.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    /// use weirgate::{Bans, Limiter};
+    ///
+    /// let limiter = Limiter::new("api", "100/1m".parse()?).with_bans(Bans::new([]));
+    ///
+    /// limiter.ban("mallory", Duration::from_hours(1)).wait()?;
+    /// assert!(!limiter.check("mallory").wait().is_allowed());
+    /// assert!(limiter.lift_ban("mallory").wait()?);
+    /// assert!(limiter.check("mallory").wait().is_allowed());
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    ///
+    /// It is an error unless the limiter was built [`with_bans`](Self::with_bans).
+    pub fn ban(&self, key: impl Into<Key>, ttl: Duration) -> Pending<Result<(), StoreError>> {
+        match self.watch(|watch| watch.bans.is_some()) {
+            Some(watch) => watch.registry.ban(self.name(), key, ttl),
+            None => not_built("with_bans"),
+        }
+    }
+
+    /// Ends the ban of `key` and forgets its offences. It says whether there were any, and if so
+    /// [resets](Self::reset) the key.
+    pub fn lift_ban(&self, key: impl Into<Key>) -> Pending<Result<bool, StoreError>> {
+        self.charge(key).lift_ban()
+    }
+
+    fn watch(&self, obeys: impl Fn(&Watch) -> bool) -> Option<&Watch> {
+        self.0.settings.watch.as_deref().filter(|watch| obeys(watch))
+    }
+}
+
+fn not_built(method: &str) -> Pending<Result<(), StoreError>> {
+    let cause = format!("the limiter would not obey this; build it `{method}`");
+    Pending::ready(Err(StoreError::invalid(cause)))
+}

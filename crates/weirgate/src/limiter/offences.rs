@@ -1,0 +1,64 @@
+//! Banning the keys that a run has found out.
+
+use super::item::{Item, Items, Progress};
+use super::run::Run;
+use crate::Pending;
+use crate::algorithm::{Cause, Held, Mark, Operation};
+use crate::store::StoreError;
+
+/// Bans the keys that a finished check has refused, and has it say so.
+pub(super) fn punish_refused(run: Run) -> Pending<Run> {
+    let is_refused = |item: &Item| {
+        item.limiter.bans_for_refusals()
+            && item.ban.is_none()
+            && item.progress != Progress::Skipped
+            && item.reading.is_some_and(|reading| reading.cause == Cause::LimitReached)
+    };
+    // A request that a ban has stopped is no offence against any other limiter.
+    if run.is_banned() || !run.items().iter().any(is_refused) {
+        return Pending::ready(run);
+    }
+    offend(run.items().iter().filter(|item| is_refused(item))).map(|()| run.with_new_bans())
+}
+
+/// Counts the charges that stand, apart from those that may yet be refunded. A key whose quota they have
+/// used up is banned.
+pub(super) fn count_kept(kept: Items) -> Pending<Result<(), StoreError>> {
+    if kept.is_empty() {
+        return Pending::ready(Ok(()));
+    }
+    let punish = |run: Run| {
+        let is_used_up = |item: &&Item| {
+            item.reading.is_some_and(|reading| reading.remaining() < item.cost.total)
+        };
+        offend(run.items().iter().filter(is_used_up)).map(|()| run.into_result())
+    };
+    Run::settle(kept).finish(|run| run).then(punish).unstoppable()
+}
+
+/// The item that adds `cost` to the kept charges of this one's counter.
+pub(super) fn keeping(item: &Item, cost: u64) -> Option<Item> {
+    let named = item.kept_counter().filter(|_| cost > 0)?;
+    let mut kept = item.clone();
+    kept.entry.named = named;
+    kept.entry.operation =
+        Operation::Settle { held: Held { cost: 0, mark: Mark::default() }, cost };
+    kept.progress = Progress::Waiting;
+    kept.reading = None;
+    kept.enter_window();
+    Some(kept)
+}
+
+/// Once for each limiter and key, and all at the same time.
+fn offend<'a>(items: impl Iterator<Item = &'a Item>) -> Pending<()> {
+    let mut offenders: Vec<&Item> = Vec::new();
+    for item in items.filter(|item| !item.entry.quota().is_in_flight()) {
+        if !offenders.iter().any(|other| other.judged().is_sibling(item.judged())) {
+            offenders.push(item);
+        }
+    }
+    let offences = offenders.into_iter().filter_map(|Item { limiter, entry, .. }| {
+        Some(limiter.watch.as_ref()?.offend(limiter.quotas.name(), entry.key, limiter.shadow))
+    });
+    offences.fold(Pending::ready(()), |earlier, next| earlier.then(|()| next))
+}

@@ -1,0 +1,92 @@
+//! Holding a request's places in flight.
+
+use std::fmt;
+use std::panic::{RefUnwindSafe, UnwindSafe};
+use std::sync::Arc;
+
+use super::item::{Item, Items};
+use super::leases::release;
+
+/// Holds a request's place in each quota such as `4 at once`, until it is dropped. It comes from
+/// [`hold`](crate::Charge::hold).
+///
+/// ```
+/// let downloads = weirgate::Limiter::new("downloads", "1 at once".parse()?);
+///
+/// let (decision, place) = downloads.hold("alice").wait();
+/// assert!(decision.is_allowed());
+/// assert!(!downloads.peek("alice").wait().is_allowed());
+///
+/// drop(place);
+/// assert!(downloads.peek("alice").wait().is_allowed());
+/// # Ok::<(), weirgate::Error>(())
+/// ```
+///
+/// Clones hold the same place, which is free when the last is gone. In a shared store it is a
+/// [lease](crate::Limiter::with_lease), which is renewed in the background.
+///
+/// The middleware holds it until the response's body ends, and puts a clone in the request's
+/// extensions. A handler whose work goes on after that, as on a WebSocket, takes that clone along.
+#[derive(Clone, Default)]
+#[must_use = "the place is free again as soon as this is dropped"]
+pub struct Place(Option<Arc<Holding>>);
+
+/// The items are charged, and each is in flight.
+struct Holding(Items);
+
+impl Place {
+    /// Takes those of `items` that hold a place.
+    pub(super) fn take_from(items: &mut Items) -> Self {
+        if !items.iter().any(Item::holds_place) {
+            return Self(None);
+        }
+        let mut held = Items::default();
+        held.extend(items.extract_if(.., |item| item.holds_place()));
+        for item in held.iter().filter(|item| item.limiter.memory.is_none()) {
+            item.limiter.leases.add(item);
+        }
+        Self(Some(Arc::new(Holding(held))))
+    }
+
+    /// Adds its items to `items`, which then answer for them. It must have no clones.
+    pub(super) fn give_up_to(self, items: &mut Items) {
+        if let Some(mut holding) = self.0.and_then(Arc::into_inner) {
+            holding.stop_renewing();
+            items.append(&mut holding.0);
+        }
+    }
+
+    /// Whether it holds anything. It does not after a refusal, or if no quota is in flight.
+    #[inline]
+    pub fn is_held(&self) -> bool {
+        self.0.is_some()
+    }
+}
+
+impl Holding {
+    fn stop_renewing(&self) {
+        for item in self.0.iter().filter(|item| item.limiter.memory.is_none()) {
+            item.limiter.leases.remove(item);
+        }
+    }
+}
+
+impl Drop for Holding {
+    fn drop(&mut self) {
+        if !self.0.is_empty() {
+            self.stop_renewing();
+            release(std::mem::take(&mut self.0));
+        }
+    }
+}
+
+// It has no state that a panic could leave half changed. The bodies that hold it must stay unwind safe.
+impl UnwindSafe for Place {}
+impl RefUnwindSafe for Place {}
+
+impl fmt::Debug for Place {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let items = self.0.iter().flat_map(|holding| holding.0.iter());
+        f.debug_list().entries(items.map(|item| (item.entry.name(), item.entry.key))).finish()
+    }
+}

@@ -1,0 +1,78 @@
+//! Quotas whose windows are those of the calendar: `LIMIT/[calendar] UNIT [from START] [in ZONE]`.
+
+mod unit;
+mod window;
+mod zone;
+
+use std::fmt;
+use std::ops::Range;
+
+use self::unit::Unit;
+use self::zone::Zone;
+use super::{Kind, Quota};
+
+/// Where a calendar quota's windows lie.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Schedule {
+    unit: Unit,
+    zone: Zone,
+}
+
+/// `words` are those from the unit on.
+pub(super) fn quota(limit: u64, words: &[&str]) -> Result<Quota, String> {
+    let (unit, mut rest) = words.split_first().ok_or("it has no unit, such as day or month")?;
+    let mut unit = Unit::named(unit)?;
+    let mut start = None;
+    let mut zone = None;
+    while let [keyword, after @ ..] = rest {
+        let is_keyword = |word: &&str| ["from", "in"].contains(&&*word.to_ascii_lowercase());
+        let (value, later) =
+            after.split_at(after.iter().position(is_keyword).unwrap_or(after.len()));
+        match &*keyword.to_ascii_lowercase() {
+            "from" if start.is_none() => start = Some(value),
+            "in" if zone.is_none() => zone = Some(Zone::named(&value.join("_"))?),
+            _ => return Err(format!("{keyword:?} is out of place; write UNIT from START in ZONE")),
+        }
+        rest = later;
+    }
+    if let Some(start) = start {
+        unit = unit.starting(start)?;
+    }
+    let quota = Quota::new(limit, unit.usual_length()).map_err(|error| error.to_string())?;
+    let schedule = Schedule { unit, zone: zone.unwrap_or(Zone::UTC) };
+    Ok(Quota { kind: Kind::Calendar(schedule), ..quota })
+}
+
+impl Schedule {
+    pub fn unit_name(self) -> &'static str {
+        self.unit.name()
+    }
+
+    /// What stands for it in a counter's name, such as `month/15/America/New_York`.
+    pub fn stored_name(self) -> String {
+        [self.unit.name(), &self.unit.start_text().replace([' ', ':'], ""), self.zone.name()]
+            .join("/")
+    }
+
+    /// The window that has this second, in seconds of Unix time.
+    pub fn window_at(self, second: u64) -> Range<u64> {
+        // Every time of our clocks is within the calendar's range.
+        window::around(second, self.unit, self.zone.rules()).unwrap_or(second..second + 1)
+    }
+}
+
+impl fmt::Display for Schedule {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if !matches!(self.unit, Unit::Month { .. } | Unit::Year { .. }) {
+            f.write_str("calendar ")?;
+        }
+        f.write_str(self.unit.name())?;
+        if Unit::named(self.unit.name()) != Ok(self.unit) {
+            write!(f, " from {}", self.unit.start_text())?;
+        }
+        if self.zone != Zone::UTC {
+            write!(f, " in {}", self.zone.name())?;
+        }
+        Ok(())
+    }
+}

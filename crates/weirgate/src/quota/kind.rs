@@ -1,0 +1,54 @@
+use super::algorithm::Algorithm;
+use super::calendar::Schedule;
+
+/// How a quota counts: by one of the algorithms, or in one of the ways that have their own text.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[repr(u16)]
+pub(crate) enum Kind {
+    Sliding,
+    Fixed,
+    Bucket,
+    #[cfg_attr(not(feature = "calendar"), expect(dead_code, reason = "it cannot be parsed"))]
+    Calendar(Schedule),
+    InFlight,
+}
+
+impl Kind {
+    /// What stands for it in a counter's name.
+    pub fn letter(self) -> u8 {
+        match self {
+            Self::Sliding => b's',
+            Self::Fixed => b'f',
+            Self::Bucket => b'b',
+            Self::Calendar(_) => b'c',
+            Self::InFlight => b'p',
+        }
+    }
+
+    /// What stands for it in a receipt, and in the ids of a state file.
+    pub fn number(self) -> u8 {
+        match self {
+            Self::Sliding => 0,
+            Self::Fixed => 1,
+            Self::Bucket => 2,
+            Self::Calendar(_) => 3,
+            Self::InFlight => 4,
+        }
+    }
+
+    /// Whether it is one of the algorithms. Those need no [`Term`](crate::algorithm::Term).
+    #[inline(always)]
+    pub fn is_algorithm(self) -> bool {
+        matches!(self, Self::Sliding | Self::Fixed | Self::Bucket)
+    }
+}
+
+impl From<Algorithm> for Kind {
+    fn from(algorithm: Algorithm) -> Self {
+        match algorithm {
+            Algorithm::SlidingWindow => Self::Sliding,
+            Algorithm::FixedWindow => Self::Fixed,
+            Algorithm::TokenBucket => Self::Bucket,
+        }
+    }
+}

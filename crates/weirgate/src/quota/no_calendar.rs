@@ -1,0 +1,33 @@
+//! Stands in for `calendar` where that feature is off. No quota then has a schedule.
+
+use std::fmt;
+use std::ops::Range;
+
+use super::Quota;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Schedule {}
+
+pub(super) fn quota(_limit: u64, _words: &[&str]) -> Result<Quota, String> {
+    Err("a calendar quota needs weirgate's feature `calendar`; turn that on, or write 30d".into())
+}
+
+impl Schedule {
+    pub fn unit_name(self) -> &'static str {
+        match self {}
+    }
+
+    pub fn stored_name(self) -> String {
+        match self {}
+    }
+
+    pub fn window_at(self, _second: u64) -> Range<u64> {
+        match self {}
+    }
+}
+
+impl fmt::Display for Schedule {
+    fn fmt(&self, _: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match *self {}
+    }
+}

@@ -1,0 +1,17 @@
+//! Where a memory store's bans and overrides go.
+
+use super::MemoryStore;
+use crate::Pending;
+use crate::store::StoreError;
+use crate::store::registry::{Change, Keeper};
+
+impl Keeper for MemoryStore {
+    fn write(&self, change: Change) -> Pending<Result<bool, StoreError>> {
+        // An offence comes from a check, which must not wait for the disk.
+        let must_last = !matches!(change, Change::Offend(_));
+        match self.counters.books().apply(change) {
+            Ok(changed) if must_last => self.save().map(move |saved| saved.map(|()| changed)),
+            result => Pending::ready(result),
+        }
+    }
+}

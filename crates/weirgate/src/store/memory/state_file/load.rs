@@ -1,0 +1,65 @@
+//! Filling a store from its file.
+
+use std::sync::Arc;
+
+use redb::{Database, ReadTransaction, ReadableDatabase, ReadableTable};
+
+use super::{Fault, chunk, database};
+use crate::store::memory::counters::Counters;
+use crate::store::memory::shard::Slot;
+use crate::store::memory::table::shard_of;
+use crate::store::registry::{self, Books, Record, Subject, Topic};
+
+/// What the file has of counters.
+pub(super) struct Loaded {
+    pub next_chunk: u64,
+    pub bytes: usize,
+}
+
+pub(super) fn all(database: &Database, counters: &Arc<Counters>) -> Result<Loaded, Fault> {
+    let transaction = database.begin_read()?;
+    for topic in Topic::ALL {
+        records(&transaction, topic, counters.books())?;
+    }
+    let loaded = chunks(&transaction, counters)?;
+    // The file may have counters that were evicted, or come from a store with a higher cap.
+    counters.grown(&[]);
+    Ok(loaded)
+}
+
+fn records(transaction: &ReadTransaction, topic: Topic, books: &Books) -> Result<(), Fault> {
+    let book = books.of(topic);
+    for row in transaction.open_table(database::records(topic))?.iter()? {
+        let (field, value) = row?;
+        let subject = Subject::from_field(field.value());
+        match subject.and_then(|subject| Record::from_value(subject, value.value())) {
+            Some((record, span)) => {
+                book.put(registry::Slot { record: record.into(), span, reading: 0 });
+            }
+            None => registry::warn_of_unreadable(topic),
+        }
+    }
+    book.unsaved.get_or_init(Default::default);
+    book.sweep(books.clock.unix_micros());
+    Ok(())
+}
+
+fn chunks(transaction: &ReadTransaction, counters: &Counters) -> Result<Loaded, Fault> {
+    let table = &counters.table;
+    let mut loaded = Loaded { next_chunk: 0, bytes: 0 };
+    for row in transaction.open_table(database::COUNTERS)?.iter()? {
+        let (number, bytes) = row?;
+        loaded.next_chunk = number.value().saturating_add(1);
+        loaded.bytes += bytes.value().len();
+        let read = chunk::read(bytes.value(), &table.clock, |id, state| {
+            let hash = table.hash(id);
+            let mut shard = table.shard(shard_of(hash)).lock();
+            table.remove(&mut shard, hash, id);
+            if state.ends() > 0 {
+                table.insert(&mut shard, hash, Slot { id, state });
+            }
+        });
+        read.ok_or("some counters cannot be read")?;
+    }
+    Ok(loaded)
+}

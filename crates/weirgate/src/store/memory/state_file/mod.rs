@@ -1,0 +1,125 @@
+//! Keeping a memory store across restarts, in a redb database.
+//!
+//! Checks only note in a journal which counters they have changed. A thread of its own does the rest.
+
+mod chunk;
+mod database;
+mod load;
+mod writer;
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use futures_channel::oneshot;
+use parking_lot::Mutex;
+
+use self::writer::{Extent, Writer};
+use super::counters::Counters;
+use crate::store::StoreError;
+use crate::{Error, Pending};
+
+/// With the time that a save takes, a crash loses less than a second.
+const SAVE_EVERY: Duration = Duration::from_millis(400);
+
+type Fault = Box<dyn std::error::Error + Send + Sync>;
+type Caller = oneshot::Sender<Result<(), StoreError>>;
+type Health = Arc<Mutex<Result<(), StoreError>>>;
+
+/// A handle to the thread. Dropping it saves once more, and closes the file.
+pub(super) struct StateFile {
+    running: Option<(Sender<Caller>, JoinHandle<()>)>,
+    health: Health,
+}
+
+impl StateFile {
+    /// Fills `counters` from the file, which is made if there is none.
+    pub fn open(path: &Path, counters: Arc<Counters>) -> Result<Self, Error> {
+        let error = |fault: Fault| {
+            Error::new(format!("cannot use the state file {}: {fault}", path.display()))
+        };
+        let database = database::open(path).map_err(error)?;
+        let loaded =
+            load::all(&database, &counters).map_err(|fault| error(database::damaged(fault)))?;
+        let saver = Saver {
+            writer: Writer::new(path, database, counters, loaded),
+            path: path.into(),
+            health: Arc::new(Mutex::new(Ok(()))),
+        };
+        let health = saver.health.clone();
+        let (callers, calls) = mpsc::channel();
+        let thread = std::thread::Builder::new().name("weirgate-save".into());
+        let thread =
+            thread.spawn(move || saver.run(&calls)).map_err(|fault| error(fault.into()))?;
+        Ok(Self { running: Some((callers, thread)), health })
+    }
+
+    pub fn save(&self) -> Pending<Result<(), StoreError>> {
+        let (caller, saved) = oneshot::channel();
+        if let Some((callers, _)) = &self.running {
+            _ = callers.send(caller);
+        }
+        Pending::later(async {
+            saved.await.map_err(|_| StoreError::failed("its thread has ended"))?
+        })
+    }
+
+    pub fn health(&self) -> Result<(), StoreError> {
+        self.health.lock().clone()
+    }
+}
+
+impl Drop for StateFile {
+    fn drop(&mut self) {
+        if let Some((callers, thread)) = self.running.take() {
+            drop(callers);
+            _ = thread.join();
+        }
+    }
+}
+
+struct Saver {
+    writer: Writer,
+    path: PathBuf,
+    health: Health,
+}
+
+impl Saver {
+    fn run(mut self, calls: &Receiver<Caller>) {
+        loop {
+            match calls.recv_timeout(SAVE_EVERY) {
+                Ok(first) => {
+                    let callers = Vec::from_iter([first].into_iter().chain(calls.try_iter()));
+                    let result = self.save(Extent::Everything);
+                    callers.into_iter().for_each(|caller| _ = caller.send(result.clone()));
+                }
+                Err(RecvTimeoutError::Timeout) => _ = self.save(Extent::Usual),
+                Err(RecvTimeoutError::Disconnected) => break,
+            }
+        }
+        _ = self.save(Extent::Everything);
+    }
+
+    fn save(&mut self, extent: Extent) -> Result<(), StoreError> {
+        let file = self.path.display();
+        let was_well = self.health.lock().is_ok();
+        // After a failure, only a save of everything shows that there is room again.
+        let result = self.writer.save(if was_well { extent } else { Extent::Everything });
+        match &result {
+            Err(cause) if was_well => {
+                tracing::error!(%file, %cause, "the state file cannot be written; limits go on in memory");
+            }
+            Ok(()) if !was_well => tracing::info!(%file, "the state file is up to date again"),
+            _ => {}
+        }
+        let result = result.map_err(|cause| {
+            StoreError::failed(format!(
+                "{file} cannot be written, so changes hold only until a restart: {cause}"
+            ))
+        });
+        self.health.lock().clone_from(&result);
+        result
+    }
+}

@@ -1,0 +1,86 @@
+//! Bans and overrides in Redis.
+//!
+//! A thread of its own subscribes to their changes, and reads each when it hears of it. So nothing is
+//! polled, and checks neither wait for this nor carry anything for it.
+
+mod call;
+mod copy;
+mod follower;
+mod session;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_timer::Delay;
+use futures_util::future::{Either, select};
+use parking_lot::Mutex;
+use tokio::sync::{mpsc, oneshot};
+
+use self::follower::{Follower, Health, Request};
+use super::driver::on_own_thread;
+use super::layout::Directory;
+use super::setup::Setup;
+use crate::Pending;
+use crate::store::registry::{Books, Change, Keeper};
+use crate::store::{Registry, StoreError};
+
+const MOST_WAITING: usize = 10_000;
+/// Reading a million records takes seconds.
+const LONGEST_SYNC: Duration = Duration::from_secs(60);
+
+pub(super) fn start(setup: Arc<Setup>, directory: Directory) -> Registry {
+    let books = Arc::new(Books::new(setup.clock.clone()));
+    let health = Arc::new(Mutex::new(Ok(())));
+    let (requests, inbox) = mpsc::channel(MOST_WAITING);
+    let handle = Handle { requests, health: health.clone(), patience: setup.connector.patience() };
+    let follower = Follower::new(setup, directory, books.clone(), health.clone(), inbox);
+    if let Err(error) = on_own_thread(async move || follower.run().await) {
+        *health.lock() = Err(StoreError::failed(error));
+    }
+    Registry::new(books, Arc::new(handle))
+}
+
+/// The thread ends when this is dropped.
+struct Handle {
+    requests: mpsc::Sender<Request>,
+    health: Health,
+    patience: Duration,
+}
+
+impl Handle {
+    fn ask(&self, change: Option<Change>, deadline: Duration) -> Pending<Result<bool, StoreError>> {
+        let (caller, answer) = oneshot::channel();
+        if self.requests.try_send(Request { change, caller }).is_err() {
+            return Pending::ready(self.health().and(Err(StoreError::overloaded())));
+        }
+        Pending::later(async move {
+            match select(answer, Delay::new(deadline)).await {
+                Either::Left((Ok(result), _)) => result,
+                Either::Left((Err(_), _)) => Err(StoreError::failed("its thread has ended")),
+                Either::Right(_) => {
+                    Err(StoreError::failed(format!("no answer within {deadline:?}")))
+                }
+            }
+        })
+    }
+}
+
+impl Keeper for Handle {
+    fn write(&self, change: Change) -> Pending<Result<bool, StoreError>> {
+        match (&change, self.health()) {
+            // A check is waiting for this one.
+            (Change::Offend(_), Err(error)) => Pending::ready(Err(error)),
+            (Change::Offend(_), Ok(())) => self.ask(Some(change), self.patience),
+            // It may have to connect first.
+            _ => self.ask(Some(change), 4 * self.patience),
+        }
+    }
+
+    fn sync(&self) -> Pending<Result<(), StoreError>> {
+        self.ask(None, LONGEST_SYNC).map(|result| result.map(drop))
+    }
+
+    fn health(&self) -> Result<(), StoreError> {
+        self.health.lock().clone()
+    }
+}

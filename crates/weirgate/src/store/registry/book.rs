@@ -1,0 +1,202 @@
+//! The records of one kind that this process knows, in the order of their digests.
+
+use std::collections::{BTreeMap, HashSet};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicU8, AtomicUsize};
+use std::sync::{Arc, OnceLock};
+
+use parking_lot::{Mutex, RwLock};
+use smallvec::SmallVec;
+
+use super::record::{self, HINT_BITS, NEVER, Record, Span, Subject};
+use crate::Key;
+
+const SHARD_BITS: u32 = 8;
+
+pub(crate) struct Book {
+    shards: Box<[RwLock<Shard>]>,
+    len: AtomicUsize,
+    /// How many records have each hint, and how many have none. Most checks need look no further.
+    hints: OnceLock<Box<[AtomicU8]>>,
+    unhinted: AtomicUsize,
+    /// What has changed since it was saved, if it is saved.
+    pub unsaved: OnceLock<Mutex<HashSet<Subject>>>,
+}
+
+struct Shard {
+    /// Those of one key are in the order of their names.
+    slots: BTreeMap<u128, SmallVec<[Slot; 1]>>,
+    /// No record is forgotten sooner.
+    soonest: u64,
+}
+
+#[derive(Clone)]
+pub(crate) struct Slot {
+    pub record: Arc<Record>,
+    pub span: Span,
+    /// Which reading of a shared store it comes from, or 0 if it was made in this process.
+    pub reading: u32,
+}
+
+impl Slot {
+    pub fn is_local(&self) -> bool {
+        self.reading == 0
+    }
+
+    fn name(&self) -> &str {
+        &self.record.subject.name
+    }
+}
+
+impl Book {
+    pub fn new() -> Self {
+        let shard = |_| RwLock::new(Shard { slots: BTreeMap::new(), soonest: NEVER });
+        Self {
+            shards: (0..1 << SHARD_BITS).map(shard).collect(),
+            len: AtomicUsize::new(0),
+            hints: OnceLock::new(),
+            unhinted: AtomicUsize::new(0),
+            unsaved: OnceLock::new(),
+        }
+    }
+
+    /// It counts the records that have ended, until they are swept.
+    #[inline(always)]
+    pub fn len(&self) -> usize {
+        self.len.load(Acquire)
+    }
+
+    /// If not, it has no record of `key`.
+    #[inline(always)]
+    pub fn may_have(&self, key: &Key) -> bool {
+        let is_hinted = |hints: &[AtomicU8]| hints[record::hint(key) as usize].load(Relaxed) > 0;
+        self.len() > 0
+            && (self.unhinted.load(Relaxed) > 0
+                || key.is_only_digest()
+                || self.hints.get().is_some_and(|hints| is_hinted(hints)))
+    }
+
+    fn shard(&self, digest: u128) -> &RwLock<Shard> {
+        &self.shards[shard_of(digest)]
+    }
+
+    /// The last of a key's records that is `wanted`. One for all limiters is the first.
+    pub fn find(&self, digest: u128, wanted: impl Fn(&Slot) -> bool) -> Option<Slot> {
+        self.shard(digest).read().slots.get(&digest)?.iter().rfind(|slot| wanted(slot)).cloned()
+    }
+
+    pub fn get(&self, subject: &Subject) -> Option<Slot> {
+        self.find(subject.digest, |slot| slot.name() == &*subject.name)
+    }
+
+    pub fn put(&self, slot: Slot) {
+        let digest = slot.record.subject.digest;
+        let mut shard = self.shard(digest).write();
+        self.count_in(&slot.record);
+        shard.soonest = shard.soonest.min(slot.span.forgotten);
+        let slots = shard.slots.entry(digest).or_default();
+        match slots.binary_search_by(|other| other.name().cmp(slot.name())) {
+            Ok(at) => self.count_out(&std::mem::replace(&mut slots[at], slot).record),
+            Err(at) => slots.insert(at, slot),
+        }
+    }
+
+    pub fn remove(&self, subject: &Subject) -> Option<Slot> {
+        let mut shard = self.shard(subject.digest).write();
+        let slots = shard.slots.get_mut(&subject.digest)?;
+        let slot = slots.remove(slots.iter().position(|slot| slot.name() == &*subject.name)?);
+        if slots.is_empty() {
+            shard.slots.remove(&subject.digest);
+        }
+        self.count_out(&slot.record);
+        Some(slot)
+    }
+
+    /// Drops the records that are to be forgotten by `now`.
+    pub fn sweep(&self, now: u64) {
+        for shard in self.shards.iter().filter(|shard| shard.read().soonest <= now) {
+            self.retain_in(shard, |slot| slot.span.forgotten > now);
+        }
+    }
+
+    /// Drops some records that have ended, and are only remembered. They lie near `digest`, so that
+    /// this is quick.
+    pub fn forget_ended_near(&self, digest: u128, now: u64) {
+        self.retain_in(self.shard(digest), |slot| slot.span.ends > now);
+    }
+
+    #[cfg(feature = "redis")]
+    pub fn retain(&self, keep: impl Fn(&Slot) -> bool) {
+        self.shards.iter().for_each(|shard| self.retain_in(shard, &keep));
+    }
+
+    fn retain_in(&self, shard: &RwLock<Shard>, keep: impl Fn(&Slot) -> bool) {
+        let mut shard = shard.write();
+        let mut soonest = NEVER;
+        shard.slots.retain(|_, slots| {
+            slots.retain(|slot| {
+                let is_kept = keep(slot);
+                if is_kept {
+                    soonest = soonest.min(slot.span.forgotten);
+                } else {
+                    self.count_out(&slot.record);
+                }
+                is_kept
+            });
+            !slots.is_empty()
+        });
+        shard.soonest = soonest;
+    }
+
+    /// Shows `visit` the records after this one, in order, until it returns false.
+    pub fn walk(&self, after: Option<&Subject>, mut visit: impl FnMut(&Slot) -> bool) {
+        let first = after.map_or(0, |after| after.digest);
+        let is_passed = |slot: &Slot| {
+            after.is_some_and(|after| {
+                slot.record.subject.digest == first && slot.name() <= &*after.name
+            })
+        };
+        for shard in &self.shards[shard_of(first)..] {
+            let shard = shard.read();
+            let slots = shard.slots.range(first..).flat_map(|(_, slots)| slots);
+            if !slots.filter(|slot| !is_passed(slot)).all(&mut visit) {
+                return;
+            }
+        }
+    }
+
+    fn count_in(&self, record: &Record) {
+        match record.hint {
+            Some(hint) => self.count_hint(hint, 1),
+            None => _ = self.unhinted.fetch_add(1, Relaxed),
+        }
+        self.len.fetch_add(1, Release);
+        self.note_change(record);
+    }
+
+    fn count_out(&self, record: &Record) {
+        match record.hint {
+            Some(hint) => self.count_hint(hint, -1),
+            None => _ = self.unhinted.fetch_sub(1, Relaxed),
+        }
+        self.len.fetch_sub(1, Release);
+        self.note_change(record);
+    }
+
+    /// A count that has reached its most stays there, which costs only time.
+    fn count_hint(&self, hint: u32, change: i8) {
+        let hints = self.hints.get_or_init(|| (0..1 << HINT_BITS).map(|_| 0.into()).collect());
+        let changed = |count: u8| (count < u8::MAX).then(|| count.wrapping_add_signed(change));
+        _ = hints[hint as usize].fetch_update(Relaxed, Relaxed, changed);
+    }
+
+    fn note_change(&self, record: &Record) {
+        if let Some(unsaved) = self.unsaved.get() {
+            unsaved.lock().insert(record.subject.clone());
+        }
+    }
+}
+
+fn shard_of(digest: u128) -> usize {
+    (digest >> (u128::BITS - SHARD_BITS)) as usize
+}

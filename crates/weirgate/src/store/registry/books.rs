@@ -1,0 +1,158 @@
+//! The bans and overrides that this process knows, and the changes that can be made to them.
+//!
+//! `registry.lua` makes the same changes in Redis.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use super::book::{Book, Slot};
+use super::record::{NEVER, Record, Says, Span, Subject};
+use crate::Clock;
+use crate::store::StoreError;
+
+const MOST_OVERRIDES: usize = 1_000_000;
+const MOST_BANS: usize = 250_000;
+/// Clients can bring these about, so they leave room for the bans that are set by hand.
+pub(crate) const MOST_EARNED_BANS: usize = 200_000;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Topic {
+    Overrides,
+    Bans,
+}
+
+impl Topic {
+    pub const ALL: [Self; 2] = [Self::Overrides, Self::Bans];
+
+    pub fn cap(self) -> usize {
+        match self {
+            Self::Overrides => MOST_OVERRIDES,
+            Self::Bans => MOST_BANS,
+        }
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Overrides => "overrides",
+            Self::Bans => "bans",
+        }
+    }
+
+    pub fn over_cap(self) -> StoreError {
+        StoreError::full(format!("it holds at most {} {}", self.cap(), self.name()))
+    }
+}
+
+/// Each is made whole or not at all. What comes of it is whether it changed something.
+#[derive(Clone)]
+pub(crate) enum Change {
+    /// Records of different subjects, each with its time to live.
+    Put(Topic, Vec<(Arc<Record>, Option<u64>)>),
+    Remove(Topic, Subject),
+    /// Bans the key, unless it is banned.
+    Offend(Offence),
+}
+
+/// Times are in microseconds.
+#[derive(Clone)]
+pub(crate) struct Offence {
+    /// With no offences yet.
+    pub(crate) record: Arc<Record>,
+    /// The length of the ban for each offence. It is not empty, and the last repeats.
+    pub(crate) lengths: Arc<[u64]>,
+    pub(crate) memory: u64,
+}
+
+pub(crate) struct Books {
+    pub overrides: Book,
+    pub bans: Book,
+    pub clock: Clock,
+    writing: Mutex<()>,
+}
+
+impl Books {
+    pub fn new(clock: Clock) -> Self {
+        Self { overrides: Book::new(), bans: Book::new(), clock, writing: Mutex::new(()) }
+    }
+
+    pub fn of(&self, topic: Topic) -> &Book {
+        match topic {
+            Topic::Overrides => &self.overrides,
+            Topic::Bans => &self.bans,
+        }
+    }
+
+    pub fn sweep(&self) {
+        for topic in Topic::ALL {
+            self.of(topic).sweep(self.clock.unix_micros());
+        }
+    }
+
+    pub fn apply(&self, change: Change) -> Result<bool, StoreError> {
+        let _writing = self.writing.lock();
+        let now = self.clock.unix_micros();
+        match change {
+            Change::Put(topic, records) => self.put(topic, records, now).map(|()| true),
+            Change::Remove(topic, subject) => {
+                Ok(self.of(topic).remove(&subject).is_some_and(|slot| slot.span.forgotten > now))
+            }
+            Change::Offend(offence) => self.offend(offence, now),
+        }
+    }
+
+    fn put(
+        &self,
+        topic: Topic,
+        records: Vec<(Arc<Record>, Option<u64>)>,
+        now: u64,
+    ) -> Result<(), StoreError> {
+        let book = self.of(topic);
+        let fits = || {
+            let new = records.iter().filter(|(record, _)| book.get(&record.subject).is_none());
+            book.len() + new.count() <= topic.cap()
+        };
+        if !fits() {
+            book.sweep(now);
+            if !fits() {
+                return Err(topic.over_cap());
+            }
+        }
+        for (record, ttl) in records {
+            let ends = ttl.map_or(NEVER, |ttl| now + ttl);
+            book.put(Slot { record, span: Span { ends, forgotten: ends }, reading: 0 });
+        }
+        Ok(())
+    }
+
+    fn offend(
+        &self,
+        Offence { record, lengths, memory }: Offence,
+        now: u64,
+    ) -> Result<bool, StoreError> {
+        let is_shadow = record.is_shadow_ban();
+        let earlier = self.bans.get(&record.subject);
+        if earlier.is_none() && self.bans.len() >= MOST_EARNED_BANS {
+            self.bans.forget_ended_near(record.subject.digest, now);
+            if self.bans.len() >= MOST_EARNED_BANS {
+                return Err(too_many_bans());
+            }
+        }
+        let counts = |slot: &Slot| slot.span.forgotten > now && slot.record.binds(is_shadow);
+        let offences = match earlier.filter(counts) {
+            Some(slot) if slot.span.ends > now => return Ok(false),
+            Some(slot) => slot.record.offences().saturating_add(1),
+            None => 1,
+        };
+        let ends = now + lengths[lengths.len().min(offences as usize) - 1];
+        let record =
+            Record { says: Says::Ban { offences, is_shadow }, ..Arc::unwrap_or_clone(record) };
+        let span = Span { ends, forgotten: ends + memory };
+        self.bans.put(Slot { record: record.into(), span, reading: 0 });
+        Ok(true)
+    }
+}
+
+pub(crate) fn too_many_bans() -> StoreError {
+    StoreError::full(format!("it holds at most {MOST_EARNED_BANS} bans that clients have earned"))
+}

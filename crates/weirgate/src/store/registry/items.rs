@@ -1,0 +1,169 @@
+//! Bans and overrides as users see them.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::book::Slot;
+use super::record::{NEVER, Record, Says};
+use crate::{Key, Quota};
+
+/// Other quotas, or another tier, for one key. [`Registry::set_overrides`](super::Registry::set_overrides)
+/// stores it.
+///
+/// ```
+/// use std::time::Duration;
+/// use weirgate::Override;
+///
+/// let trial = Override::with_quotas("api", "acme", ["100/1s".parse()?]).lasting(Duration::from_hours(7 * 24));
+/// assert_eq!(trial.limiter(), Some("api"));
+/// # Ok::<(), weirgate::Error>(())
+/// ```
+#[derive(Clone)]
+#[must_use]
+pub struct Override {
+    pub(super) record: Arc<Record>,
+    pub(super) ttl: Option<Duration>,
+}
+
+impl Override {
+    /// These quotas for `key`, in the limiters of this name.
+    pub fn with_quotas(
+        limiter: &str,
+        key: impl Into<Key>,
+        quotas: impl IntoIterator<Item = Quota>,
+    ) -> Self {
+        Self::new(limiter, &key.into(), Says::Quotas(quotas.into_iter().collect()))
+    }
+
+    /// A tier for `key`, in the limiters of this name, or with `None` in all.
+    ///
+    /// A limiter knows no tiers. It is for you to [find](super::Registry::find_override) the override,
+    /// and to give the charge that tier's [plan](crate::Charge::plan), as the `weirgate` command does.
+    pub fn with_tier(limiter: Option<&str>, key: impl Into<Key>, tier: &str) -> Self {
+        Self::new(limiter.unwrap_or_default(), &key.into(), Says::Tier(tier.into()))
+    }
+
+    fn new(limiter: &str, key: &Key, says: Says) -> Self {
+        Self { record: Record::new(limiter, key, says).into(), ttl: None }
+    }
+
+    pub(super) fn of(slot: Slot, now: u64) -> Self {
+        let ttl = (slot.span.ends != NEVER).then(|| time_left(&slot, now));
+        Self { record: slot.record, ttl }
+    }
+
+    /// Makes it end by itself, so long after it is stored. With `None` it holds for good, as by default.
+    pub fn lasting(self, ttl: impl Into<Option<Duration>>) -> Self {
+        Self { ttl: ttl.into(), ..self }
+    }
+
+    /// The name of the limiters that it is for, or `None` for all.
+    pub fn limiter(&self) -> Option<&str> {
+        Some(&*self.record.subject.name).filter(|name| !name.is_empty())
+    }
+
+    /// Whose it is, [by digest](Key::from_digest). The key itself is not kept.
+    pub fn key(&self) -> Key {
+        self.record.subject.key()
+    }
+
+    /// The key as its `Display` showed it: an address, or else a short digest.
+    pub fn client(&self) -> String {
+        self.record.shown_client()
+    }
+
+    /// The tier that it gives, unless it gives quotas.
+    pub fn tier(&self) -> Option<&str> {
+        if let Says::Tier(tier) = &self.record.says { Some(tier) } else { None }
+    }
+
+    /// The quotas that it gives. There are none if it gives a tier.
+    pub fn quotas(&self) -> &[Quota] {
+        if let Says::Quotas(quotas) = &self.record.says { quotas } else { &[] }
+    }
+
+    /// How long it had left when it was read. `None` if it holds for good.
+    pub fn ttl(&self) -> Option<Duration> {
+        self.ttl
+    }
+}
+
+/// A key's ban from the limiters of one name.
+#[derive(Clone)]
+pub struct Ban {
+    record: Arc<Record>,
+    ttl: Duration,
+}
+
+impl Ban {
+    pub(super) fn of(slot: Slot, now: u64) -> Self {
+        Self { ttl: time_left(&slot, now), record: slot.record }
+    }
+
+    /// The name of the limiters that the key is banned from.
+    pub fn limiter(&self) -> &str {
+        &self.record.subject.name
+    }
+
+    /// Who is banned, [by digest](Key::from_digest). The key itself is not kept.
+    pub fn key(&self) -> Key {
+        self.record.subject.key()
+    }
+
+    /// The key as its `Display` showed it: an address, or else a short digest.
+    pub fn client(&self) -> String {
+        self.record.shown_client()
+    }
+
+    /// How many offences are on record, this one included. It is 0 for a ban that was set by hand.
+    pub fn offences(&self) -> u32 {
+        self.record.offences()
+    }
+
+    /// Whether a [shadow](crate::Limiter::with_shadow) made it, so that it refuses nothing.
+    pub fn is_shadow(&self) -> bool {
+        self.record.is_shadow_ban()
+    }
+
+    /// How long it had left when it was read.
+    pub fn ttl(&self) -> Duration {
+        self.ttl
+    }
+}
+
+fn time_left(slot: &Slot, now: u64) -> Duration {
+    Duration::from_micros(slot.span.ends.saturating_sub(now))
+}
+
+/// Up to 1,000 items of a list.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Page<T> {
+    /// In the order of their keys' digests.
+    pub items: Vec<T>,
+    /// What to give as `after` for the next page. `None` on the last.
+    pub next: Option<String>,
+}
+
+impl fmt::Debug for Override {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Override")
+            .field("limiter", &self.limiter())
+            .field("client", &self.client())
+            .field("gives", &self.record.says)
+            .field("ttl", &self.ttl)
+            .finish()
+    }
+}
+
+impl fmt::Debug for Ban {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Ban")
+            .field("limiter", &self.limiter())
+            .field("client", &self.client())
+            .field("offences", &self.offences())
+            .field("ttl", &self.ttl)
+            .finish()
+    }
+}

@@ -1,0 +1,312 @@
+//! Bans and overrides: what a store knows of single keys, besides their counters.
+//!
+//! Each process has all of them in its [`Books`], so a check never asks for them. A [`Keeper`] makes
+//! the changes, and brings in those of other processes.
+
+mod book;
+mod books;
+mod items;
+mod keeper;
+mod record;
+#[cfg(any(feature = "redis", feature = "state-file"))]
+mod stored;
+
+use std::collections::HashSet;
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+pub(super) use self::book::Slot;
+pub(crate) use self::books::Offence;
+pub(super) use self::books::{Books, Change, Topic};
+#[cfg(feature = "redis")]
+pub(super) use self::books::{MOST_EARNED_BANS, too_many_bans};
+pub use self::items::{Ban, Override, Page};
+pub(super) use self::keeper::Keeper;
+use self::keeper::StandIn;
+use self::record::Says;
+#[cfg(feature = "redis")]
+pub(super) use self::record::{NEVER, Span};
+pub(super) use self::record::{Record, Subject};
+#[cfg(any(feature = "redis", feature = "state-file"))]
+pub(super) use self::stored::warn_of_unreadable;
+use super::StoreError;
+use crate::quota::MAX_PERIOD;
+use crate::{Clock, Key, Pending, clock};
+
+/// The most overrides in one call, and the most items on a page.
+pub(super) const PAGE: usize = 1000;
+/// A page looks at no more records than this, so it may be short although more follow.
+const LONGEST_WALK: usize = 100_000;
+
+/// The bans and overrides of a store. A cheap handle, from [`Limiter::registry`](crate::Limiter::registry)
+/// or [`Store::registry`](super::Store::registry).
+///
+/// A limiter obeys them once it has been built [`with_overrides`](crate::Limiter::with_overrides) or
+/// [`with_bans`](crate::Limiter::with_bans). It has shorter ways to change those of one key.
+///
+/// ```
+/// use weirgate::{Limiter, Override};
+///
+/// let limiter = Limiter::new("api", "10/1m".parse()?).with_overrides();
+/// let registry = limiter.registry();
+///
+/// let pro = "500/1m".parse::<weirgate::Quota>()?;
+/// registry.set_overrides(["acme", "initech"].map(|key| Override::with_quotas("api", key, pro))).wait()?;
+/// assert_eq!(limiter.check("acme").wait().limit(), 500);
+/// assert_eq!(registry.overrides(None, None).wait()?.items.len(), 2);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+///
+/// With Redis, each process keeps a copy and subscribes to changes, so they cost a check no round
+/// trip, and still hold while Redis is down. A store holds up to 1,000,000 overrides and 250,000 bans.
+#[derive(Clone)]
+pub struct Registry {
+    books: Arc<Books>,
+    keeper: Arc<dyn Keeper>,
+}
+
+impl Registry {
+    pub(super) fn new(books: Arc<Books>, keeper: Arc<dyn Keeper>) -> Self {
+        Self { books, keeper }
+    }
+
+    /// For a store that has none.
+    pub(crate) fn stand_in(clock: Clock) -> Self {
+        let books = Arc::new(Books::new(clock));
+        Self::new(books.clone(), Arc::new(StandIn(books)))
+    }
+
+    /// Stores up to 1,000 overrides, all or none. Each replaces any of the same key and limiter.
+    ///
+    /// It is an error if there are more, if one has no quotas, or if the store would pass its cap.
+    pub fn set_overrides(
+        &self,
+        overrides: impl IntoIterator<Item = Override>,
+    ) -> Pending<Result<(), StoreError>> {
+        let mut overrides = Vec::from_iter(overrides);
+        if overrides.len() > PAGE {
+            return refuse(format!("one call takes at most {PAGE} overrides"));
+        }
+        if overrides.iter().any(|one| one.tier().is_none() && one.quotas().is_empty()) {
+            return refuse("an override must have a quota");
+        }
+        let mut seen = HashSet::new();
+        overrides.reverse();
+        overrides.retain(|one| seen.insert(one.record.subject.clone()));
+        let records = overrides.into_iter().map(|one| (one.record, one.ttl.map(lifetime)));
+        self.put(Topic::Overrides, records.collect())
+    }
+
+    /// Ends the override of `key` in the limiters of this name, or with `None` the one for all. It says
+    /// whether there was one.
+    pub fn remove_override(
+        &self,
+        limiter: Option<&str>,
+        key: impl Into<Key>,
+    ) -> Pending<Result<bool, StoreError>> {
+        let subject = Subject::new(limiter.unwrap_or_default(), &key.into());
+        self.keeper.write(Change::Remove(Topic::Overrides, subject))
+    }
+
+    /// The override that `key` has in the limiters of this name, or else the one that it has in all.
+    #[inline]
+    pub fn find_override(&self, limiter: &str, key: &Key) -> Option<Override> {
+        if !self.books.overrides.may_have(key) {
+            return None;
+        }
+        let applies = |record: &Record| ["", limiter].contains(&&*record.subject.name);
+        self.find(Topic::Overrides, key, applies, Override::of)
+    }
+
+    /// A page of the overrides: all, or those that name this limiter. `after` is the
+    /// [`next`](Page::next) of the page before.
+    pub fn overrides(
+        &self,
+        limiter: Option<&str>,
+        after: Option<&str>,
+    ) -> Pending<Result<Page<Override>, StoreError>> {
+        self.list(Topic::Overrides, limiter, after, Override::of)
+    }
+
+    /// Bans `key` from the limiters of this name, in place of any ban that it has there.
+    pub fn ban(
+        &self,
+        limiter: &str,
+        key: impl Into<Key>,
+        ttl: Duration,
+    ) -> Pending<Result<(), StoreError>> {
+        let record = Record::new(limiter, &key.into(), Says::Ban { offences: 0, is_shadow: false });
+        self.put(Topic::Bans, vec![(record.into(), Some(lifetime(ttl)))])
+    }
+
+    /// The ban that `key` is under.
+    #[inline]
+    pub fn find_ban(&self, limiter: &str, key: &Key) -> Option<Ban> {
+        if !self.books.bans.may_have(key) {
+            return None;
+        }
+        self.find(Topic::Bans, key, |record| *record.subject.name == *limiter, Ban::of)
+    }
+
+    /// A page of the bans in force, as with [`overrides`](Self::overrides).
+    pub fn bans(
+        &self,
+        limiter: Option<&str>,
+        after: Option<&str>,
+    ) -> Pending<Result<Page<Ban>, StoreError>> {
+        self.list(Topic::Bans, limiter, after, Ban::of)
+    }
+
+    /// How many overrides this process knows. One that has ended may count for 10 s more.
+    pub fn override_count(&self) -> usize {
+        self.books.overrides.len()
+    }
+
+    /// How many bans this process knows, those that have ended and are remembered included.
+    pub fn ban_count(&self) -> usize {
+        self.books.bans.len()
+    }
+
+    /// Waits until this process has all that the store has. Call it at start, before you take requests:
+    /// until then, a key may be judged without its ban or override.
+    pub fn sync(&self) -> Pending<Result<(), StoreError>> {
+        self.keeper.sync()
+    }
+
+    /// What is known of the store, without asking it.
+    ///
+    /// # Errors
+    ///
+    /// Why changes cannot be made or heard of now.
+    pub fn health(&self) -> Result<(), StoreError> {
+        self.keeper.health()
+    }
+
+    /// If not, it has nothing on `key`.
+    #[inline(always)]
+    pub(crate) fn may_have(&self, key: &Key) -> bool {
+        self.books.bans.may_have(key) || self.books.overrides.may_have(key)
+    }
+
+    /// Whether `key` has a ban, or one that has ended and still counts towards the next.
+    pub(crate) fn remembers_ban(&self, limiter: &str, key: &Key) -> bool {
+        let slot = self.books.bans.get(&Subject::new(limiter, key));
+        slot.is_some_and(|slot| slot.span.forgotten > self.books.clock.unix_micros())
+    }
+
+    /// For a ban that it remembers. One that the store never took can be forgotten while that fails.
+    pub(crate) fn forget_ban(&self, limiter: &str, key: &Key) -> Pending<Result<bool, StoreError>> {
+        let subject = Subject::new(limiter, key);
+        let is_local = self.books.bans.get(&subject).is_some_and(|slot| slot.is_local());
+        let books = self.books.clone();
+        self.keeper.write(Change::Remove(Topic::Bans, subject.clone())).map(move |result| {
+            match result {
+                Err(_) if is_local && books.bans.remove(&subject).is_some() => Ok(true),
+                result => result.map(|_| true),
+            }
+        })
+    }
+
+    /// Says whether a ban has begun. If the store fails, the ban holds in this process.
+    pub(crate) fn offend(&self, offence: Offence) -> Pending<Result<bool, StoreError>> {
+        let books = self.books.clone();
+        let change = Change::Offend(offence);
+        self.keeper.write(change.clone()).map(move |result| result.or_else(|_| books.apply(change)))
+    }
+
+    fn put(
+        &self,
+        topic: Topic,
+        records: Vec<(Arc<Record>, Option<u64>)>,
+    ) -> Pending<Result<(), StoreError>> {
+        if records.is_empty() {
+            return Pending::ready(Ok(()));
+        }
+        self.keeper.write(Change::Put(topic, records)).map(|result| result.map(drop))
+    }
+
+    #[inline(never)]
+    fn find<T>(
+        &self,
+        topic: Topic,
+        key: &Key,
+        wanted: impl Fn(&Record) -> bool,
+        item: fn(Slot, u64) -> T,
+    ) -> Option<T> {
+        let now = self.books.clock.unix_micros();
+        let is_wanted = |slot: &Slot| slot.span.ends > now && wanted(&slot.record);
+        let slot = self.books.of(topic).find(u128::from_be_bytes(key.digest()), is_wanted)?;
+        Some(item(slot, now))
+    }
+
+    fn list<T: Send + 'static>(
+        &self,
+        topic: Topic,
+        limiter: Option<&str>,
+        after: Option<&str>,
+        item: fn(Slot, u64) -> T,
+    ) -> Pending<Result<Page<T>, StoreError>> {
+        let after = match after.map(read_cursor) {
+            Some(None) => return refuse("`after` must be the `next` of a page"),
+            after => after.flatten(),
+        };
+        let limiter: Option<Box<str>> = limiter.map(Box::from);
+        let books = self.books.clone();
+        self.sync().map(move |synced| {
+            synced?;
+            let now = books.clock.unix_micros();
+            let mut page = Page { items: Vec::new(), next: None };
+            let mut walked = 0;
+            books.of(topic).walk(after.as_ref(), |slot| {
+                let subject = &slot.record.subject;
+                if slot.span.ends > now && limiter.as_ref().is_none_or(|name| *name == subject.name)
+                {
+                    page.items.push(item(slot.clone(), now));
+                }
+                walked += 1;
+                if page.items.len() == PAGE || walked == LONGEST_WALK {
+                    page.next = Some(hex::encode(subject.field()));
+                }
+                page.next.is_none()
+            });
+            Ok(page)
+        })
+    }
+}
+
+impl Offence {
+    pub(crate) fn new(
+        limiter: &str,
+        key: &Key,
+        is_shadow: bool,
+        lengths: Arc<[u64]>,
+        memory: u64,
+    ) -> Self {
+        let record = Record::new(limiter, key, Says::Ban { offences: 0, is_shadow });
+        Self { record: record.into(), lengths, memory }
+    }
+}
+
+/// In hex, so that it needs no escapes in a URL.
+fn read_cursor(cursor: &str) -> Option<Subject> {
+    Subject::from_field(str::from_utf8(&hex::decode(cursor).ok()?).ok()?)
+}
+
+/// Times must stay exact in Lua, so a longer one is cut to 30 years.
+pub(crate) fn lifetime(ttl: Duration) -> u64 {
+    clock::micros(ttl).min(30 * MAX_PERIOD)
+}
+
+fn refuse<T>(cause: impl fmt::Display) -> Pending<Result<T, StoreError>> {
+    Pending::ready(Err(StoreError::invalid(cause)))
+}
+
+impl fmt::Debug for Registry {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Registry")
+            .field("overrides", &self.override_count())
+            .field("bans", &self.ban_count())
+            .finish_non_exhaustive()
+    }
+}

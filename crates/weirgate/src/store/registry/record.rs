@@ -1,0 +1,101 @@
+//! A ban or an override as it is kept.
+
+use crate::{Key, Quota};
+
+/// As a time.
+pub(crate) const NEVER: u64 = u64::MAX;
+/// A hint has so many bits.
+pub(super) const HINT_BITS: u32 = 20;
+
+/// Whose record it is: a key's, in the limiter of this name, or in all if that is empty.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Subject {
+    pub digest: u128,
+    pub name: Box<str>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Record {
+    pub subject: Subject,
+    /// The key as it is shown, or empty where that is only a digest.
+    pub client: Box<str>,
+    /// Known only where the key is. It is no part of the stored form.
+    pub hint: Option<u32>,
+    pub says: Says,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Says {
+    Tier(Box<str>),
+    Quotas(Box<[Quota]>),
+    /// A ban that was set by hand has no offences.
+    Ban {
+        offences: u32,
+        is_shadow: bool,
+    },
+}
+
+/// When a record stops applying, and when it is forgotten, in microseconds of Unix time.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Span {
+    pub ends: u64,
+    pub forgotten: u64,
+}
+
+/// A few bits of a key that are far quicker to work out than its digest.
+#[inline(always)]
+pub(super) fn hint(key: &Key) -> u32 {
+    const GOLDEN_RATIO: u64 = 0x9e37_79b9_7f4a_7c15;
+    let folded = key.words().into_iter().fold(0_u64, |sum, word| sum.rotate_left(23) ^ word);
+    ((folded ^ folded >> 32).wrapping_mul(GOLDEN_RATIO) >> (64 - HINT_BITS)) as u32
+}
+
+impl Subject {
+    pub fn new(name: &str, key: &Key) -> Self {
+        Self { digest: u128::from_be_bytes(key.digest()), name: name.into() }
+    }
+
+    pub fn field(&self) -> String {
+        format!("{:032x}:{}", self.digest, self.name)
+    }
+
+    pub fn from_field(field: &str) -> Option<Self> {
+        let (digits, name) = field.split_once(':')?;
+        let digest = u128::from_be_bytes(hex::FromHex::from_hex(digits).ok()?);
+        Some(Self { digest, name: name.into() })
+    }
+
+    pub fn key(&self) -> Key {
+        Key::from_digest(self.digest.to_be_bytes())
+    }
+}
+
+impl Record {
+    pub fn new(name: &str, key: &Key, says: Says) -> Self {
+        let subject = Subject::new(name, key);
+        let shown = Some(key.to_string()).filter(|shown| *shown != subject.key().to_string());
+        let hint = (!key.is_only_digest()).then(|| hint(key));
+        Self { subject, client: shown.unwrap_or_default().into(), hint, says }
+    }
+
+    pub fn offences(&self) -> u32 {
+        if let Says::Ban { offences, .. } = self.says { offences } else { 0 }
+    }
+
+    pub fn is_shadow_ban(&self) -> bool {
+        matches!(self.says, Says::Ban { is_shadow: true, .. })
+    }
+
+    /// Whether this ban is one for a limiter. That of a shadow ends when the limiter is enforced.
+    pub fn binds(&self, limiter_is_shadow: bool) -> bool {
+        limiter_is_shadow || !self.is_shadow_ban()
+    }
+
+    pub fn shown_client(&self) -> String {
+        if self.client.is_empty() {
+            self.subject.key().to_string()
+        } else {
+            self.client.to_string()
+        }
+    }
+}

@@ -1,0 +1,71 @@
+//! A record as Redis and a state file have it.
+//!
+//! Version 1 is a field, `DIGEST:NAME`, and a value of parts between tabs: the version,
+//! when it ends, when it is forgotten, the client as it may be shown, and what it says.
+
+use std::sync::Once;
+
+use super::books::Topic;
+use super::record::{NEVER, Record, Says, Span, Subject};
+use crate::Quota;
+
+const VERSION: &str = "1";
+
+impl Record {
+    /// The value from the client on. Redis puts the times before it.
+    pub fn text(&self) -> String {
+        let says = match &self.says {
+            Says::Tier(tier) => format!("tier\t{tier}"),
+            Says::Quotas(quotas) => {
+                format!("limit\t{}", Vec::from_iter(quotas.iter().map(quota_text)).join("\t"))
+            }
+            Says::Ban { offences, is_shadow: false } => format!("ban\t{offences}"),
+            Says::Ban { offences, is_shadow: true } => format!("shadow\t{offences}"),
+        };
+        format!("{}\t{says}", self.client)
+    }
+
+    /// `None` if the value is damaged, or from a later release.
+    pub fn from_value(subject: Subject, value: &str) -> Option<(Self, Span)> {
+        let parts: [&str; 6] = Vec::from_iter(value.splitn(6, '\t')).try_into().ok()?;
+        let [VERSION, ends, forgotten, client, kind, rest] = parts else { return None };
+        let time = |text: &str| text.parse().ok().map(|time| if time == 0 { NEVER } else { time });
+        let says = match kind {
+            "tier" => Says::Tier(rest.into()),
+            "limit" => Says::Quotas(rest.split('\t').map(read_quota).collect::<Option<_>>()?),
+            "ban" => Says::Ban { offences: rest.parse().ok()?, is_shadow: false },
+            "shadow" => Says::Ban { offences: rest.parse().ok()?, is_shadow: true },
+            _ => return None,
+        };
+        let span = Span { ends: time(ends)?, forgotten: time(forgotten)? };
+        Some((Self { subject, client: client.into(), hint: None, says }, span))
+    }
+
+    #[cfg(feature = "state-file")]
+    pub fn value(&self, span: Span) -> String {
+        let time = |time: u64| if time == NEVER { 0 } else { time };
+        format!("{VERSION}\t{}\t{}\t{}", time(span.ends), time(span.forgotten), self.text())
+    }
+}
+
+fn quota_text(quota: &Quota) -> String {
+    format!("{quota};{};{}", quota.algorithm(), quota.burst())
+}
+
+fn read_quota(text: &str) -> Option<Quota> {
+    let [quota, algorithm, burst] = Vec::from_iter(text.split(';')).try_into().ok()?;
+    let quota = quota.parse::<Quota>().ok()?.with_algorithm(algorithm.parse().ok()?);
+    if quota.is_bucket() { quota.with_burst(burst.parse().ok()?).ok() } else { Some(quota) }
+}
+
+/// It says so once.
+pub(crate) fn warn_of_unreadable(topic: Topic) {
+    static LOGGED: Once = Once::new();
+    LOGGED.call_once(|| {
+        tracing::warn!(
+            "some stored {} cannot be read, and do not apply here; they may come from a later \
+             release, or need the feature `calendar`",
+            topic.name()
+        );
+    });
+}
