@@ -3,12 +3,21 @@
 //! [`middleware_cases!`](crate::middleware_cases) takes the middleware's type and a function that
 //! serves one. The application behind it must answer with the status that `X-Status` asks for
 //! (default 200), repeat `X-True-Cost`, send each `X-Policy` as a `RateLimit-Policy`, and write
-//! `remaining N` from the decision, or `skipped`.
+//! `remaining N` from the decision, or `skipped`. Its `X-Then` may ask it to `panic`, to `stream`
+//! without end, or to give the request's place to [`take_along`].
 
+use std::sync::Mutex;
 use std::time::Duration;
 
 pub use sfv;
-use weirgate::{Limiter, ManualClock, MemoryStore, RedisStore};
+use weirgate::{Limiter, ManualClock, MemoryStore, Place, RedisStore};
+
+static TAKEN_ALONG: Mutex<Option<Place>> = Mutex::new(None);
+
+/// Holds the place past its response, as a WebSocket's task would. `None` lets it go.
+pub fn take_along(place: Option<Place>) {
+    *TAKEN_ALONG.lock().unwrap() = place;
+}
 
 /// A limiter named `api` on a clock of its own.
 pub fn limiter(quota: &str) -> (Limiter, ManualClock) {
@@ -28,8 +37,8 @@ macro_rules! middleware_cases {
         use std::time::Duration;
 
         use weirgate::http::{Clients, Headers, Rejection, Settlement};
-        use weirgate::{Limiter, OnStoreFailure};
-        use $crate::middleware::{limiter, patient_store, sfv};
+        use weirgate::{Bans, Limiter, OnStoreFailure};
+        use $crate::middleware::{limiter, patient_store, sfv, take_along};
         use $crate::{Redis, Request, eventually, free_port, get};
 
         fn plain(quota: &str) -> $Middleware {
@@ -227,6 +236,79 @@ macro_rules! middleware_cases {
                 }
                 assert_eq!(get(port, "/").status(), 429);
             }
+        }
+
+        #[test]
+        fn a_place_is_held_until_the_response_ends_however_it_does() {
+            let redis = Redis::start();
+            let in_redis = limiter("1 at once").0.with_store(patient_store(&redis.url()));
+            for limiter in [limiter("1 at once").0, in_redis] {
+                let request =
+                    get($serve($Middleware::new(limiter.clone()).key(|_| Some("a"))), "/");
+                let then = |what| request.clone().header("X-Then", what);
+                let await_free =
+                    || eventually("it is free", || limiter.peek("a").wait().is_allowed());
+                assert_eq!(request.statuses(), [200; 20]);
+
+                let mut stream = then("stream").open();
+                let policy = $crate::Response::read_head(&mut stream).field("ratelimit-policy");
+                assert_eq!(policy, r#""api";q=1;qu="concurrent-requests""#);
+                let refusal = request.send();
+                assert_eq!((refusal.status, &*refusal.field("retry-after")), (429, "1"));
+                drop(stream);
+                await_free();
+
+                let mut panicked = then("panic").header("Connection", "close").open();
+                _ = std::io::Read::read_to_end(&mut panicked, &mut Vec::new());
+                await_free();
+
+                assert_eq!([then("take along").status(), request.status()], [200, 429]);
+                take_along(None);
+                await_free();
+            }
+        }
+
+        #[test]
+        fn a_settled_response_holds_its_place_too() {
+            let limiter = limiter("1 at once").0.with_quota("9/1h".parse().unwrap());
+            let request =
+                get($serve($Middleware::new(limiter).settle(|_| Settlement::Refund)), "/");
+            let mut stream = request.clone().header("X-Then", "stream").open();
+            assert_eq!(
+                [$crate::Response::read_head(&mut stream).status, request.status()],
+                [200, 429]
+            );
+        }
+
+        #[test]
+        fn a_month_and_an_override_show_in_the_fields() {
+            let (limiter, clock) = limiter("1/month");
+            let limiter = limiter.with_overrides();
+            clock.set(Duration::from_secs(31 * 86_400 - 2));
+            let request = get($serve($Middleware::new(limiter.clone()).key(|_| Some("a"))), "/");
+            assert_eq!(request.send().field("ratelimit-policy"), r#""api";q=1"#);
+            assert_eq!(request.send().field("retry-after"), "2");
+
+            limiter.set_override("a", ["5/month".parse().unwrap()], None).wait().unwrap();
+            assert_eq!(request.send().field("ratelimit"), r#""api";r=3;t=2"#);
+        }
+
+        #[test]
+        fn counted_answers_earn_a_ban() {
+            let bans = Bans::new([Duration::from_hours(1)]).for_kept_charges();
+            let middleware = $Middleware::new(limiter("2/1m").0.with_bans(bans));
+            let request = get(
+                $serve(middleware.settle(|response| match response.status.as_u16() {
+                    401 => Settlement::Keep,
+                    _ => Settlement::Refund,
+                })),
+                "/",
+            );
+            assert_eq!(request.statuses(), [200; 5]);
+            assert_eq!(request.clone().header("X-Status", "401").statuses(), [401; 2]);
+            let refusal = request.send();
+            assert_eq!((refusal.status, &*refusal.field("retry-after")), (429, "3600"));
+            assert_eq!(refusal.json()["code"], "banned");
         }
 
         #[test]

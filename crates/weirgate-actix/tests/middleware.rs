@@ -1,6 +1,6 @@
 //! The cases that the tower layer passes, under actix-web with several workers.
 
-use actix_web::{App, HttpRequest, HttpResponse, HttpServer, web};
+use actix_web::{App, HttpMessage, HttpRequest, HttpResponse, HttpServer, web};
 use weirgate::Decision;
 use weirgate_actix::RateLimit;
 
@@ -15,6 +15,18 @@ async fn application(
     }
     for policy in request.headers().get_all("x-policy") {
         response.append_header(("ratelimit-policy", policy));
+    }
+    match header("x-then") {
+        Some("panic") => panic!("as asked"),
+        // actix-web finds that a client has left only by writing to it.
+        Some("stream") => {
+            return response.streaming(futures_util::stream::unfold((), async |()| {
+                actix_web::rt::time::sleep(Duration::from_millis(10)).await;
+                Some((Ok::<_, actix_web::Error>(web::Bytes::from("more")), ()))
+            }));
+        }
+        Some(_) => take_along(request.extensions().get().cloned()),
+        None => {}
     }
     response.body(decision.map_or("skipped".into(), |d| format!("remaining {}", d.remaining())))
 }

@@ -135,7 +135,10 @@ async function refresh() {
 function trouble({ store, reload_failed }) {
   const file = reload_failed && "The rules file has a fault, so the rules from before are in force. The log has the details.";
   const effect = store.full ? "New use is counted by each instance, or refused under deny" : "The failure policy applies";
-  return [store.error && `${effect}, as ${store.error}.`, file].filter(Boolean).join(" ");
+  const failure = store.error && `${effect}, as ${store.error}.`;
+  const registry = !store.error && store.registry_error && `Changes of bans and overrides do not reach this instance, as ${store.registry_error}.`;
+  const unsaved = store.state_file_error && `Limits go on in memory, as ${store.state_file_error}.`;
+  return [failure, registry, unsaved, file].filter(Boolean).join(" ");
 }
 
 $("#unlock").onsubmit = (event) => {
@@ -154,7 +157,10 @@ lookup.onsubmit = async (event) => {
   try {
     const answer = await call(route, { rule: lookup.rule.value, key: [...lookup.querySelectorAll("input")].map(value) });
     const wait = answer.retry_after_ms === null ? "" : ` for another ${duration(answer.retry_after_ms / 1000)}`;
-    const verdict = route === "reset" ? (answer.reset ? "Reset." : "Nothing is recorded for this key, so nothing was reset.") : answer.allowed ? "Would be allowed now." : `Refused${wait}.`;
+    const isBanned = answer.reason === "banned";
+    const reset = answer.reset ? "Reset." : "Nothing is recorded for this key, so nothing was reset.";
+    const standing = answer.allowed ? "Would be allowed now." : `${isBanned ? "Banned" : "Refused"}${wait}.`;
+    const verdict = route !== "reset" ? standing : isBanned ? `${reset} ${standing} POST /v1/bans/remove lifts a ban.` : reset;
     const quota = ({ quota, remaining, reset_ms }) => `${number(remaining)} left of ${quota}${reset_ms ? `, whole again in ${duration(reset_ms / 1000)}` : ""}`;
     $("#answer").textContent = [answer.degraded ? "The store is failing, so this is a guess." : verdict, ...answer.quotas.map(quota)].join("\n");
   } catch (problem) {

@@ -71,7 +71,22 @@ fn as_documented(route: &str, method: &str, response: Response) -> (u16, Value) 
     (response.status, response.json())
 }
 
-fn call(server: &Server, route: &str, body: Value) -> Value {
+/// A page of a list.
+pub fn list(server: &Server, route: &str, query: &str) -> Value {
+    let response = get(server.admin, &format!("{route}?{query}")).send();
+    let (status, page) = as_documented(route, "get", response);
+    assert_eq!(status, 200, "{page}");
+    page
+}
+
+/// The status and the detail of a call that fails.
+pub fn fault(server: &Server, route: &str, body: Value) -> (u16, String) {
+    let (status, problem) = as_documented(route, "post", server.call(route, body));
+    (status, problem["detail"].as_str().unwrap().into())
+}
+
+#[track_caller]
+pub fn call(server: &Server, route: &str, body: Value) -> Value {
     assert!(conforms(&document()["paths"][route]["post"]["requestBody"]["content"], &body));
     let (status, answer) = as_documented(route, "post", server.call(route, body));
     assert_eq!(status, 200, "{answer}");

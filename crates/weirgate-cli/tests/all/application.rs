@@ -3,10 +3,12 @@
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::time::Duration;
 
 use bytes::Bytes;
 use http::{Request, Response};
-use http_body_util::{BodyExt, Full};
+use http_body_util::combinators::BoxBody;
+use http_body_util::{BodyExt, Full, StreamBody};
 use hyper::body::Incoming;
 use hyper_util::rt::TokioIo;
 use rustls::pki_types::pem::PemObject;
@@ -20,6 +22,8 @@ pub struct Application {
     pub port: u16,
     requests: AtomicUsize,
     connections: AtomicUsize,
+    in_flight: AtomicUsize,
+    most_in_flight: AtomicUsize,
 }
 
 impl Application {
@@ -52,6 +56,10 @@ impl Application {
         self.connections.load(SeqCst)
     }
 
+    pub fn most_in_flight(&self) -> usize {
+        self.most_in_flight.load(SeqCst)
+    }
+
     fn serve(tls: Option<tokio_rustls::TlsAcceptor>) -> Arc<Self> {
         let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
         listener.set_nonblocking(true).unwrap();
@@ -81,12 +89,29 @@ impl Application {
         let this = self.clone();
         let service = hyper::service::service_fn(move |request| {
             this.requests.fetch_add(1, SeqCst);
-            report(request)
+            this.clone().answer(request)
         });
         tokio::spawn(
             hyper::server::conn::http1::Builder::new()
                 .serve_connection(TokioIo::new(stream), service),
         );
+    }
+
+    /// Takes as many milliseconds as `X-Pause` asks for. With `X-Endless`, the body never ends.
+    async fn answer(
+        self: Arc<Self>,
+        request: Request<Incoming>,
+    ) -> Result<Response<BoxBody<Bytes, Infallible>>, Infallible> {
+        if let Some(millis) = request.headers().get("x-pause") {
+            self.most_in_flight.fetch_max(self.in_flight.fetch_add(1, SeqCst) + 1, SeqCst);
+            let pause = Duration::from_millis(millis.to_str().unwrap().parse().unwrap());
+            tokio::time::sleep(pause).await;
+            self.in_flight.fetch_sub(1, SeqCst);
+        }
+        if request.headers().contains_key("x-endless") {
+            return Ok(Response::new(StreamBody::new(futures_util::stream::pending()).boxed()));
+        }
+        Ok(report(request).await.map(BodyExt::boxed))
     }
 }
 
@@ -95,7 +120,7 @@ pub fn runtime() -> tokio::runtime::Runtime {
 }
 
 /// Answers with the status that `X-Status` asks for, and with `X-Size` bytes in place of the report.
-async fn report(request: Request<Incoming>) -> Result<Response<Full<Bytes>>, Infallible> {
+async fn report(request: Request<Incoming>) -> Response<Full<Bytes>> {
     let ((head, mut body), mut received) = (request.into_parts(), 0);
     while let Some(Ok(frame)) = body.frame().await {
         received += frame.data_ref().map_or(0, Bytes::len);
@@ -120,5 +145,5 @@ async fn report(request: Request<Incoming>) -> Result<Response<Full<Bytes>>, Inf
         Some(size) => "x".repeat(size.to_str().unwrap().parse().unwrap()),
         None => report.to_string(),
     };
-    Ok(response.body(body.into()).unwrap())
+    response.body(body.into()).unwrap()
 }

@@ -94,6 +94,14 @@ impl Server {
         Self { process, port, admin, folder }
     }
 
+    /// Rewrites `rules.toml`, and waits until that is in force.
+    pub fn reload(&self, rules: &str) {
+        let reloads = || self.metric(r#"reloads_total{result="ok"}"#);
+        let before = reloads();
+        std::fs::write(self.folder.path().join("rules.toml"), rules).unwrap();
+        testkit::eventually("the file is read", || reloads() > before);
+    }
+
     pub fn get(&self, target: &str) -> Request {
         get(self.port, target)
     }
@@ -122,4 +130,9 @@ impl Server {
             .find_map(|line| line.strip_prefix(&start)?.parse().ok())
             .unwrap_or_else(|| panic!("no {name} in {all}"))
     }
+}
+
+/// The flags for a Redis whose deadline a busy machine does not reach.
+pub fn in_store(url: &str) -> String {
+    format!("--store {url} --store-timeout 30s")
 }

@@ -91,7 +91,7 @@ fn the_caps_fit_the_descriptors_and_leave_some_for_the_store_and_the_admin() {
     eventually("Redis is back", || {
         server.call("/v1/peek", exhausted.clone()).json()["degraded"] == false
     });
-    assert_eq!(redis.info("connected_clients"), "2");
+    assert_eq!(redis.query::<String>("CLIENT LIST TYPE normal").lines().count(), 2);
     let mut kept = server.get("/").from("127.0.0.2").open();
     assert_eq!(
         Response::read(&mut kept).status,

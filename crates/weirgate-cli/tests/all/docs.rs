@@ -7,11 +7,11 @@ use testkit::{assert_contains, get};
 use crate::application::Application;
 use crate::command::*;
 
-fn document(name: &str) -> String {
+pub fn document(name: &str) -> String {
     std::fs::read_to_string(repository().join("docs").join(name)).unwrap()
 }
 
-fn block(document: &str, language: &str) -> String {
+pub fn block(document: &str, language: &str) -> String {
     document.split(&format!("```{language}\n")).nth(1).unwrap().split("```").next().unwrap().into()
 }
 

@@ -2,6 +2,7 @@
 
 mod admin;
 mod application;
+mod bans;
 mod browser;
 mod command;
 mod configuration;
@@ -14,13 +15,17 @@ mod http2;
 mod log;
 mod matching;
 mod nginx;
+mod overrides;
 mod pages;
+mod places;
+mod plans;
 mod proxy;
 mod recipes;
 mod reload;
 mod replay;
 mod rules;
 mod serve;
+mod state_file;
 mod stopping;
 mod together;
 #[cfg(feature = "test-twemproxy")]

@@ -216,3 +216,36 @@ fn a_tier_applies_behind_a_proxy_that_caddy_has_seen_through() {
         with_rules(rules, &format!("{}\n", json!({"ts": 1, "request": request})).repeat(5));
     assert_eq!((totals(&report), &report["warnings"]), ([5, 5, 0, 0, 1], &json!([])));
 }
+
+#[test]
+fn a_calendar_follows_the_logs_clock() {
+    // Midnight in Tokyo is three hours after noon in UTC.
+    let log = gets("192.0.2.1", [0, 1, 2, 10_799, 10_800, 10_801, 10_802]);
+    let report = with_rules("[[rule]]\nname = 'api'\nlimit = '2/month from 6 in Asia/Tokyo'", &log);
+    assert_eq!(totals(&report), [7, 4, 3, 0, 1]);
+    assert_eq!(report["rules"][0]["peaks"][0]["highest"], 4);
+}
+
+#[test]
+fn bans_follow_the_logs_clock() {
+    let log = gets("192.0.2.1", [0, 1, 2, 100, 301, 302, 303, 304, 3903, 3904]);
+    let files = [("log", log.as_bytes())];
+    let report = report("--limit 2/1m --ban 5m,1h log", &files);
+    assert_eq!(totals(&report), [10, 5, 5, 0, 1]);
+    assert_eq!([&report["rules"][0]["bans"], &report["rules"][0]["banned"]], [2, 5]);
+    assert_contains!(run("--limit 2/1m --ban 5m,1h log", &files).out, "2 bans, which stopped 5");
+
+    let statuses = [(0, 200), (1, 401), (2, 200), (3, 401), (200, 200), (303, 200)];
+    let log = statuses.map(|(second, status)| line("192.0.2.1", second, "POST / HTTP/1.1", status));
+    let rules = "[[rule]]\nname = 'login'\nlimit = '2/1m'\ncount_on = '401'\nban = '5m'";
+    assert_eq!(totals(&with_rules(rules, &log.concat())), [6, 5, 1, 0, 1]);
+}
+
+#[test]
+fn a_quota_in_flight_is_left_out_with_a_word() {
+    let rules = "[[rule]]\nname = 'api'\nlimit = ['2/1m', '0 at once']\n\
+                 [[rule]]\nname = 'streams'\nlimit = '0 at once'";
+    let report = with_rules(rules, &gets("192.0.2.1", 0..3));
+    assert_eq!(totals(&report), [3, 2, 1, 0, 1]);
+    assert_contains!(report["warnings"].to_string(), "api has a quota in flight", "streams has");
+}

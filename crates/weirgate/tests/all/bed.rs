@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use weirgate::store::{RedisStoreBuilder, Store};
-use weirgate::{Algorithm, Limiter, ManualClock, MemoryStore, Quota, RedisStore};
+use weirgate::{Algorithm, Limiter, ManualClock, MemoryStore, Quota, Receipt, RedisStore};
 
 pub const SLIDING: Algorithm = Algorithm::SlidingWindow;
 pub const FIXED: Algorithm = Algorithm::FixedWindow;
@@ -31,6 +31,19 @@ pub fn passes(limiter: &Limiter, key: &str, checks: usize) -> usize {
 
 pub fn remaining(limiter: &Limiter, key: &str) -> u64 {
     limiter.peek(key).wait().remaining()
+}
+
+/// For each quota.
+pub fn used(limiter: &Limiter, key: &str) -> Vec<u64> {
+    limiter.peek(key).wait().quotas().iter().map(|standing| standing.used()).collect()
+}
+
+pub fn unix_time(text: &str) -> Duration {
+    text.parse::<jiff::Timestamp>().unwrap().as_duration().unsigned_abs()
+}
+
+pub fn through_bytes(receipt: Receipt, limiter: &Limiter) -> Receipt {
+    Receipt::from_bytes(&receipt.into_bytes(), |_| Some(limiter.clone())).unwrap()
 }
 
 #[derive(Clone)]
@@ -73,5 +86,10 @@ impl Bed {
     /// Sets the clock to so many seconds after the start.
     pub fn at(&self, time: f64) {
         self.clock.set(START + seconds(time));
+    }
+
+    /// Sets the clock to a time such as `2027-01-31T23:59:58Z`.
+    pub fn on(&self, time: &str) {
+        self.clock.set(unix_time(time));
     }
 }

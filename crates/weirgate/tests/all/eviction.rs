@@ -1,7 +1,7 @@
 //! Which counters a full memory store forgets.
 
 use weirgate::store::MemoryStoreBuilder;
-use weirgate::{Limiter, MemoryStore};
+use weirgate::{Bans, Limiter, MemoryStore, Reason};
 
 use crate::bed::*;
 
@@ -160,4 +160,62 @@ fn a_list_does_not_evict_its_own_counters() {
         assert!(after.quotas().iter().all(|standing| standing.remaining() == 99));
         assert_eq!(store.keys(), quotas);
     }
+}
+
+const CAP: u32 = 1_000_000;
+
+#[test]
+fn a_flood_on_a_sliding_window_loses_no_month_ban_override_or_place() {
+    let (bed, store) = bounded(MemoryStore::builder().max_keys(CAP as usize));
+    let plans = bed.limiter("1000000/month", SLIDING).with_quota(quota("4 at once", SLIDING));
+    let plans = plans.with_bans(Bans::new([])).with_overrides();
+    let _place = plans.hold("acme").wait();
+    plans.set_override("pro", quota("7/month", SLIDING), None).wait().unwrap();
+    plans.ban("mallory", seconds(60.0)).wait().unwrap();
+
+    let addresses = bed.limiter("2/1h", SLIDING);
+    assert!((0..2 * CAP).all(|key| addresses.check(key).wait().is_allowed()));
+    assert_eq!(store.keys(), CAP as usize);
+    assert_eq!((used(&plans, "acme"), remaining(&plans, "pro")), (vec![1, 1], 7));
+    assert_eq!(plans.peek("mallory").wait().reason(), Reason::Banned);
+}
+
+#[test]
+fn a_flood_of_months_keeps_the_cap_the_customer_and_room_for_rates() {
+    let (bed, store) = bounded(MemoryStore::builder().max_keys(CAP as usize));
+    let month = bed.limiter("10/month", SLIDING);
+    let customer = || month.charge("acme").plan(quota("1000000/month", SLIDING));
+    assert!(customer().cost(5000).check().wait().is_allowed());
+
+    assert!((0..2 * CAP).all(|key| month.check(key).wait().is_allowed()));
+    assert_eq!(store.keys(), CAP as usize);
+    assert_eq!(customer().peek().wait().remaining(), 995_000);
+    assert_eq!(passes(&month, "newcomer", 20), 10);
+
+    let rate = bed.limiter("1/1h", SLIDING);
+    let admitted = || (0..10_000).filter(|&key| spend(&rate, key, 1)).count();
+    assert_eq!([admitted(), admitted()], [10_000, 0]);
+}
+
+#[test]
+fn a_store_that_is_full_of_places_still_serves_and_drops_none() {
+    let (bed, store) = bounded(MemoryStore::builder().max_keys(10));
+    let limiter = bed.limiter("1 at once", SLIDING);
+    let places: Vec<_> = (0..20).map(|key| limiter.hold(key).wait().1).collect();
+    assert!(places.iter().all(|place| place.is_held()));
+    assert!((0..20).all(|key| !limiter.peek(key).wait().is_allowed()));
+    drop(places);
+    assert_eq!(store.keys(), 0);
+}
+
+#[test]
+fn earned_bans_have_a_cap_that_leaves_room_for_those_by_hand() {
+    let bed = Bed::memory();
+    let limiter = bed.limiter("1/1m", FIXED).with_bans(Bans::new([seconds(300.0)]));
+    let offend = |key: u32| [(); 2].map(|()| limiter.check(key).wait().reason())[1];
+    assert!((0..200_000).all(|key| offend(key) == Reason::Banned));
+    assert_eq!(offend(200_000), Reason::LimitReached);
+    limiter.ban("mallory", seconds(60.0)).wait().unwrap();
+    bed.at(300.0);
+    assert_eq!(offend(200_001), Reason::Banned);
 }

@@ -1,7 +1,7 @@
 //! The examples, run as programs.
 
 use serde_json::json;
-use testkit::{Process, Redis, assert_contains, example, get, post};
+use testkit::{Process, Redis, Response, assert_contains, eventually, example, get, post};
 
 #[test]
 fn hello_allows_five() {
@@ -79,4 +79,30 @@ fn polite_client_spreads_its_calls() {
     assert_eq!(times.len(), 12, "{output}");
     assert!((0..).zip(&times).all(|(call, &time)| time + 2 >= call / 5 * 500), "{output}");
     assert_contains!(output, "call 12");
+}
+
+#[test]
+fn plans_api_keeps_a_customers_use_through_an_upgrade() {
+    let (_server, port) = Process::on_free_port(&mut example("plans_api"));
+    let as_acme = |path| get(port, path).header("X-API-Key", "acme");
+    assert_eq!(as_acme("/forecast").statuses(), [200, 200, 200, 200, 200, 429]);
+    assert_eq!(post(port, "/admin/upgrade/acme", "text/plain", "").status(), 204);
+    assert_eq!(as_acme("/forecast").status(), 200);
+    assert_eq!(
+        as_acme("/usage").send().json(),
+        json!({"plan": "10000/month in America/New_York", "used": 6, "remaining": 9994})
+    );
+}
+
+#[test]
+fn downloads_gives_a_place_back_when_its_client_leaves() {
+    let (_server, port) = Process::on_free_port(&mut example("downloads"));
+    let start = || {
+        let mut stream = get(port, "/download").open();
+        (Response::read_head(&mut stream).status, stream)
+    };
+    let [first, second, third] = [start(), start(), start()];
+    assert_eq!([first.0, second.0, third.0], [200, 200, 429]);
+    drop(first);
+    eventually("a place is free", || start().0 == 200);
 }

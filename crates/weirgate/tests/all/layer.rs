@@ -13,15 +13,26 @@ use tower::{Layer, Service, ServiceBuilder, ServiceExt};
 use weirgate::{Decision, RateLimitLayer};
 
 async fn application(request: Incoming) -> Response {
-    let header = |name| request.headers().get(name).map(|value| value.to_str().unwrap());
+    let (request, _) = request.into_parts();
+    let header = |name| request.headers.get(name).map(|value| value.to_str().unwrap());
     let mut response = Response::builder().status(header("x-status").unwrap_or("200"));
     if let Some(cost) = header("x-true-cost") {
         response = response.header("x-true-cost", cost);
     }
-    for policy in request.headers().get_all("x-policy") {
+    for policy in request.headers.get_all("x-policy") {
         response = response.header("ratelimit-policy", policy);
     }
-    let decision = request.extensions().get::<Decision>();
+    match header("x-then") {
+        Some("panic") => panic!("as asked"),
+        Some("hang") => std::future::pending().await,
+        Some("stream") => {
+            let silence = futures_util::stream::pending::<Result<String, Infallible>>();
+            return Response::new(Body::from_stream(silence));
+        }
+        Some(_) => take_along(request.extensions.get().cloned()),
+        None => {}
+    }
+    let decision = request.extensions.get::<Decision>();
     response
         .body(decision.map_or("skipped".into(), |d| format!("remaining {}", d.remaining()).into()))
         .unwrap()
@@ -51,6 +62,16 @@ fn serve(layer: RateLimitLayer) -> u16 {
 }
 
 testkit::middleware_cases!(RateLimitLayer, serve);
+
+#[test]
+fn a_future_that_is_dropped_frees_its_place() {
+    let (limiter, _) = limiter("1 at once");
+    let port = serve(RateLimitLayer::new(limiter.clone()).key(|_| Some("a")));
+    let connection = get(port, "/").header("X-Then", "hang").open();
+    eventually("it is held", || !limiter.peek("a").wait().is_allowed());
+    drop(connection);
+    eventually("it is free", || limiter.peek("a").wait().is_allowed());
+}
 
 #[test]
 fn works_in_plain_hyper() {

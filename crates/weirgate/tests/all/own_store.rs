@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
 use weirgate::store::{Batch, Counter, Reply, Store, StoreError};
-use weirgate::{Clock, Limiter, ManualClock, OnStoreFailure, Reason};
+use weirgate::{Bans, Clock, Limiter, ManualClock, MemoryStore, OnStoreFailure, Reason, Registry};
 
 use crate::bed::*;
 
@@ -12,11 +12,14 @@ use crate::bed::*;
 pub struct Table {
     rows: Mutex<HashMap<String, Vec<u8>>>,
     clock: ManualClock,
+    /// It keeps the bans and overrides.
+    memory: MemoryStore,
 }
 
 impl Table {
     pub fn new(clock: ManualClock) -> Self {
-        Self { rows: Mutex::default(), clock }
+        let memory = MemoryStore::builder().clock(clock.clone()).build();
+        Self { rows: Mutex::default(), clock, memory }
     }
 }
 
@@ -35,6 +38,10 @@ impl Store for Table {
 
     fn clock(&self) -> Clock {
         self.clock.clone().into()
+    }
+
+    fn registry(&self) -> Option<Registry> {
+        self.memory.registry()
     }
 }
 
@@ -151,6 +158,18 @@ impl Store for Distant {
         self.0.clock.advance(seconds(0.001));
         self.0.apply(batch)
     }
+}
+
+#[test]
+fn a_store_without_a_registry_bans_in_this_process_and_refuses_overrides() {
+    let limiter = Limiter::new("api", quota("1/1h", SLIDING))
+        .with_store(Distant(Table::new(ManualClock::new())))
+        .with_bans(Bans::new([seconds(60.0)]))
+        .with_overrides();
+    assert_eq!(passes(&limiter, "a", 2), 1);
+    assert_eq!(limiter.peek("a").wait().reason(), Reason::Banned);
+    let error = limiter.set_override("a", quota("9/1h", SLIDING), None).wait().unwrap_err();
+    testkit::assert_contains!(error.to_string(), "keeps no bans or overrides");
 }
 
 #[test]

@@ -14,7 +14,7 @@ use weirgate::{Charge, Decision, Limiter, MemoryStore, Quota, Receipt, RedisStor
 use crate::bed::*;
 use crate::model::Model;
 
-fn config(cases: u32) -> Config {
+pub fn config(cases: u32) -> Config {
     Config {
         cases,
         rng_seed: RngSeed::Fixed(2026),
@@ -41,7 +41,7 @@ fn pauses() -> impl Strategy<Value = u64> {
     prop_oneof![8 => Just(0), 30 => 0..3000_u64, 3 => 0..300_000_u64, 1 => select(vec![500_000, 1_000_000])]
 }
 
-fn pause(bed: &Bed, quota: Quota, millionths: u64) -> u64 {
+pub fn pause(bed: &Bed, quota: Quota, millionths: u64) -> u64 {
     bed.clock.advance(Duration::from_micros(
         (quota.period().as_micros() * u128::from(millionths) / 1_000_000) as u64,
     ));
@@ -57,14 +57,7 @@ proptest! {
         let limiter = bed.named("api", quota);
         for (millionths, cost) in calls {
             let now = pause(&bed, quota, millionths);
-            let decision = limiter.charge("a").cost(cost).check().wait();
-            let fits = cost <= model.remaining(now);
-            if fits {
-                model.admitted.push((now, cost));
-            }
-            let wait = (!fits && cost <= quota.burst()).then(|| Duration::from_micros(model.until(cost, now)));
-            prop_assert_eq!((decision.is_allowed(), decision.remaining(), decision.retry_after()), (fits, model.remaining(now), wait));
-            prop_assert_eq!(decision.reset_after(), Duration::from_micros(model.until(quota.burst(), now)));
+            model.judge(&limiter.charge("a").cost(cost).check().wait(), cost, now);
         }
     }
 }

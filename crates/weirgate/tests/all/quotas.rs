@@ -40,7 +40,6 @@ fn quotas_are_read_as_people_type_them() {
 fn a_bad_quota_gets_its_fault_and_an_example() {
     for (text, fault) in [
         ("100/1M", "ambiguous, a minute or a month; write 1m or 30d"),
-        ("100/month", "write 30d"),
         ("1,000/h", "1000 or 1_000"),
         ("1.5/s", "3/2s"),
         ("100", "no period"),
@@ -53,6 +52,51 @@ fn a_bad_quota_gets_its_fault_and_an_example() {
         ("2000000000/1s", "rate is over"),
     ] {
         assert_contains!(text.parse::<Quota>().unwrap_err().to_string(), fault, "100/1m");
+    }
+}
+
+#[test]
+fn the_new_kinds_are_read_as_people_type_them() {
+    for (text, clean) in [
+        ("10000/month", "10000/month"),
+        (
+            " 10_000 / Month  IN america/new_york FROM 15th",
+            "10000/month from 15 in America/New_York",
+        ),
+        ("5/calendar month from 1 in utc", "5/month"),
+        ("500/Calendar Day in Europe/Berlin", "500/calendar day in Europe/Berlin"),
+        ("500/calendar day from 6:00", "500/calendar day from 06:00"),
+        ("70/calendar week from Sun", "70/calendar week from sunday"),
+        ("9/year from 6 April", "9/year from april 6"),
+        ("4 at once", "4 at once"),
+        (" 4  AT Once ", "4 at once"),
+    ] {
+        let quota: Quota = text.parse().unwrap();
+        assert_eq!(quota.to_string(), clean);
+        assert_eq!(clean.parse(), Ok(quota));
+        assert_eq!(quota.with_algorithm(weirgate::Algorithm::TokenBucket), quota);
+        assert!(quota.with_burst(9).is_err());
+    }
+    assert!(!"100/day".parse::<Quota>().unwrap().is_calendar());
+}
+
+#[test]
+fn a_bad_quota_of_a_new_kind_gets_its_fault() {
+    for (text, fault) in [
+        ("10/month in Mars/Olympus", "\"Mars/Olympus\" is not a time zone"),
+        ("10/month in", "not a time zone"),
+        ("10/month from 32", "a day from 1 to 31"),
+        ("10/month from 0", "a day from 1 to 31"),
+        ("10/month from 1 from 2", "out of place"),
+        ("10/calendar week from 3", "such as sunday"),
+        ("10/calendar hour from 5", "no start to choose"),
+        ("10/calendar fortnight", "not a unit of the calendar"),
+        ("10/day in Europe/Berlin", "calendar day"),
+        ("10/2 months", "month"),
+        ("10001 at once", "10,000"),
+        ("at once", "no limit"),
+    ] {
+        assert_contains!(text.parse::<Quota>().unwrap_err().to_string(), fault);
     }
 }
 

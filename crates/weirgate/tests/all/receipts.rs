@@ -83,3 +83,27 @@ fn a_receipt_of_release_0_1_is_settled_in_redis_and_written_back_as_it_was() {
     settle(&limiter, &receipt, 300);
     assert_eq!(remaining(&limiter, "a"), 700);
 }
+
+/// A month with a cost of 30, and a place. Receipts pass between releases, so never change it.
+const VERSION_2: &str = "\
+    026400000000000000640000000000000000403d7f5b0200001e0000000000000066cf7671ef630600010000000000\
+    00000000000000000000030000004cc1c70f03000000000000006170690161708f0d6b00000000173130302f6d6f6e\
+    746820696e20417369612f546f6b796f04000000000000000400000000000000000000000000000001000000000000\
+    0081845f7f4563060000000000000000000000000000000000040000004cc1c70f0300000000000000617069016162\
+    a215168a3600000934206174206f6e6365";
+
+#[test]
+fn version_2_is_read_and_written_only_for_the_new_kinds() {
+    let bed = Bed::memory();
+    let plans = bed.named("api", quota("100/month in Asia/Tokyo", SLIDING));
+    let plans = plans.with_quota(quota("4 at once", SLIDING));
+    let bytes = reserve(&plans, 30);
+    let fixture = hex::decode(VERSION_2).unwrap();
+    assert_eq!((bytes[0], bytes.len()), (2, fixture.len()));
+    assert_eq!(reserve(&bed.limiter("100/30d", FIXED), 30)[0], 1);
+
+    let read = Receipt::from_bytes(&fixture, |_| Some(plans.clone())).unwrap();
+    assert_eq!(read.into_bytes(), fixture);
+    settle(&plans, &fixture, 35);
+    assert_eq!(used(&plans, "a"), [35, 1]);
+}

@@ -30,6 +30,7 @@ pub(super) enum Next {
 }
 
 pub(super) struct Ranking {
+    /// One for each shard, from when it first hears of a counter.
     lists: Vec<Shortlist>,
     /// The least heat in each shard.
     coldest: [[u8; GROUP]; SHARDS / GROUP],
@@ -49,7 +50,7 @@ impl Ranking {
     /// It knows of no counter until their shards are surveyed.
     pub fn new() -> Self {
         Self {
-            lists: vec![Shortlist { candidates: Vec::new(), unlisted: NOTHING }; SHARDS],
+            lists: Vec::new(),
             coldest: [[NOTHING.0; GROUP]; SHARDS / GROUP],
             coldest_in_group: [NOTHING.0; SHARDS / GROUP],
         }
@@ -57,6 +58,9 @@ impl Ranking {
 
     /// Makes a shard's list anew from all its counters. Among equals, those go first that end first.
     pub fn replace(&mut self, shard: usize, counters: &mut [(Candidate, u64)]) {
+        if counters.is_empty() && self.lists.is_empty() {
+            return;
+        }
         let order = |(candidate, ends): &(Candidate, u64)| u64::from(candidate.heat.0) << 56 | ends;
         let length = (counters.len() / ONE_IN).max(SHORTEST_LIST);
         let (listed, unlisted) = if counters.len() > length {
@@ -67,7 +71,7 @@ impl Ranking {
         };
         listed.sort_unstable_by_key(order);
 
-        let list = &mut self.lists[shard];
+        let list = self.list(shard);
         list.unlisted = unlisted;
         list.candidates.clear();
         list.candidates.shrink_to(length);
@@ -78,7 +82,7 @@ impl Ranking {
 
     pub fn add(&mut self, new: Candidate) {
         let shard = shard_of(new.hash);
-        let Shortlist { candidates, unlisted } = &mut self.lists[shard];
+        let Shortlist { candidates, unlisted } = self.list(shard);
         if new.heat >= *unlisted {
             return;
         }
@@ -107,6 +111,11 @@ impl Ranking {
         };
         self.publish(shard);
         Some(Next::Evict(candidate))
+    }
+
+    fn list(&mut self, shard: usize) -> &mut Shortlist {
+        self.lists.resize(SHARDS, Shortlist { candidates: Vec::new(), unlisted: NOTHING });
+        &mut self.lists[shard]
     }
 
     fn publish(&mut self, shard: usize) {

@@ -1,7 +1,11 @@
 //! One suite that every store must pass.
 
+mod bans;
+mod calendar;
 mod counting;
 mod lists;
+mod overrides;
+mod places;
 mod settling;
 
 use std::sync::Arc;
@@ -89,4 +93,39 @@ suite! {
         a_dropped_or_refused_receipt_changes_nothing
         a_receipt_travels_as_bytes
         paced_checks_wait_their_turn;
+    calendar:
+        a_month_ends_with_its_last_second
+        a_month_is_that_of_its_zone
+        a_day_is_as_long_as_the_clocks_make_it
+        an_hour_that_comes_twice_is_two_windows
+        a_start_past_a_months_end_is_its_last_day
+        each_unit_starts_where_it_is_told_to
+        a_refund_belongs_to_its_own_month
+        a_month_joins_a_list_and_keeps_its_use_across_plans;
+    places:
+        a_place_is_held_until_its_last_guard_is_dropped
+        a_request_takes_one_place_whatever_its_cost
+        a_full_place_charges_nothing_else_and_a_refusal_takes_no_place
+        a_check_that_cannot_hold_its_place_is_refused
+        each_lease_ends_at_its_own_time
+        a_late_or_repeated_release_frees_no_other_place
+        a_receipt_renews_its_lease
+        a_guard_keeps_its_place_past_the_lease
+        racing_threads_never_hold_more_than_the_limit
+        a_shadow_reports_a_full_place;
+    bans:
+        a_ban_grows_and_is_forgotten
+        the_wait_is_true_where_the_quota_outlasts_the_ban
+        a_ban_is_of_the_limiter_that_refused_and_costs_nothing
+        many_refusals_at_once_are_one_offence
+        nobody_is_banned_for_a_peek_a_full_place_or_an_impossible_cost
+        only_kept_charges_earn_a_ban_for_failures
+        lifting_a_ban_forgets_its_offences_and_the_use
+        a_ban_by_hand_holds_for_its_time
+        a_shadows_ban_is_reported_and_refuses_nothing;
+    overrides:
+        an_override_beats_a_plan_and_ends_by_itself
+        a_downgrade_keeps_the_use
+        an_override_keeps_every_kind_of_quota
+        overrides_come_in_pages_that_can_be_stored_again;
 }

@@ -8,6 +8,8 @@ mod format;
 mod full;
 mod hosted;
 mod load;
+mod plans_format;
+mod registry;
 mod remembered;
 mod resharding;
 mod tls;

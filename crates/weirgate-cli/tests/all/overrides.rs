@@ -1,0 +1,158 @@
+//! Overrides in `serve`.
+
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
+use testkit::{Redis, assert_contains, eventually, get};
+
+use crate::admin::{call, fault, list};
+use crate::command::*;
+
+/// The key `listed` is in the tier `team`.
+fn rules() -> String {
+    let listed = hex::encode(Sha256::digest("listed"));
+    format!(
+        "[[rule]]
+        name = 'api'
+        key = 'header:X-Key'
+        limit = '10/1h'
+        tiers.pro.limit = '500/1h'
+        tiers.team = {{ limit = '50/1h', keys = ['sha256:{listed}'] }}
+        [[rule]]
+        name = 'exports'
+        key = 'custom'
+        limit = '1/month'
+        tiers.pro.limit = '30/month'
+        "
+    )
+}
+
+fn limit(server: &Server, rule: &str, key: &str) -> Value {
+    call(server, "/v1/peek", json!({"rule": rule, "key": key}))["limit"].take()
+}
+
+fn set(server: &Server, body: Value) {
+    call(server, "/v1/overrides", body);
+}
+
+fn pages(server: &Server) -> Vec<Value> {
+    let mut pages = vec![list(server, "/v1/overrides", "")];
+    while let Some(next) = pages.last().unwrap()["next"].as_str() {
+        pages.push(list(server, "/v1/overrides", &format!("after={next}")));
+    }
+    pages
+}
+
+#[test]
+fn an_override_beats_a_tier_which_beats_the_keys() {
+    let server = Server::with_rules(&rules(), "");
+    let named =
+        |tier| call(&server, "/v1/peek", json!({"rule": "api", "key": "listed", "tier": tier}));
+    assert_eq!([limit(&server, "api", "listed"), named("pro")["limit"].take()], [50, 500]);
+    set(&server, json!({"rule": "api", "key": "listed", "limit": ["7/1h"]}));
+    let answer = named("pro");
+    assert_eq!(
+        json!([answer["limit"], answer["tier"], answer["overridden"]]),
+        json!([7, null, true])
+    );
+
+    set(&server, json!({"key": "listed", "tier": "PRO"}));
+    let limits = || ["api", "exports"].map(|rule| limit(&server, rule, "listed"));
+    assert_eq!(limits(), [7, 30]);
+    call(&server, "/v1/overrides/remove", json!({"rule": "api", "key": "listed"}));
+    assert_eq!(limits(), [500, 30]);
+    assert_eq!(call(&server, "/v1/overrides/remove", json!({"key": "listed"}))["removed"], true);
+    assert_eq!(limits(), [50, 1]);
+}
+
+#[test]
+fn a_downgrade_keeps_the_use_and_ends_by_itself() {
+    let server = Server::with_rules(&rules(), "");
+    let request = server.get("/").header("X-Key", "acme");
+    assert_eq!(request.statuses(), [200; 7]);
+    set(&server, json!({"rule": "api", "key": "acme", "limit": "5/1h", "ttl": "2s"}));
+    let quota =
+        call(&server, "/v1/peek", json!({"rule": "api", "key": "acme"}))["quotas"][0].take();
+    assert_eq!([&quota["used"], &quota["remaining"]], [7, 0]);
+    eventually("it has ended", || request.status() == 200);
+    assert_eq!(pages(&server), [json!({"items": [], "next": null})]);
+}
+
+#[test]
+fn it_holds_for_a_later_instance_and_without_redis_and_sleeps_while_its_tier_is_gone() {
+    let mut redis = Redis::start();
+    let flags = format!("{} --on-store-failure local", in_store(&redis.url()));
+    set(
+        &Server::with_rules(&rules(), &flags),
+        json!({"rule": "api", "key": "acme", "tier": "pro"}),
+    );
+    let later = Server::with_rules(&rules(), &flags);
+    assert_eq!(limit(&later, "api", "acme"), 500);
+
+    later.reload(&rules().replace("tiers.pro", "tiers.gold"));
+    assert_eq!(limit(&later, "api", "acme"), 10);
+    later.process.await_output("names a tier that the rule does not have");
+    assert_eq!(pages(&later)[0]["items"][0]["dormant"], true);
+    later.reload(&rules());
+
+    redis.process.kill();
+    eventually("it is noticed", || later.metric("registry_up") == 0.0);
+    assert_eq!(later.get("/").header("X-Key", "acme").statuses(), [200; 20]);
+    assert_eq!(fault(&later, "/v1/overrides", json!({"key": "other", "tier": "pro"})).0, 503);
+}
+
+#[test]
+fn the_pages_are_a_backup_that_another_store_takes() {
+    let redis = Redis::start();
+    let server = Server::with_rules(&rules(), &in_store(&redis.url()));
+    for keys in [0..1000, 1000..1100] {
+        let items = keys.map(|n| json!({"key": format!("key{n}"), "tier": "pro"}));
+        set(&server, json!({"overrides": items.collect::<Vec<_>>()}));
+    }
+    let own = ["9/1s", "900/month in Asia/Tokyo"];
+    set(&server, json!({"rule": "api", "key": {"ip": "2001:db8::1"}, "limit": own, "ttl": "7d"}));
+    assert_eq!(list(&server, "/v1/overrides", "rule=api")["items"][0]["client"], "2001:db8::/56");
+    assert_eq!(get(server.admin, "/v1/overrides?rule=apj").status(), 404);
+    assert_eq!(get(server.admin, "/v1/overrides?after=nonsense").status(), 400);
+
+    let restored = Server::with_rules(&rules(), "");
+    pages(&server).into_iter().for_each(|page| set(&restored, page));
+    assert_eq!(
+        (restored.metric("overrides"), limit(&restored, "exports", "key1099")),
+        (1101.0, json!(30))
+    );
+    let without_ttl_ms = |server| -> Vec<Value> {
+        let items =
+            pages(server).into_iter().flat_map(|page| page["items"].as_array().unwrap().clone());
+        items
+            .map(|mut item| {
+                item["ttl_ms"].take();
+                item
+            })
+            .collect()
+    };
+    assert_eq!(without_ttl_ms(&restored), without_ttl_ms(&server));
+}
+
+#[test]
+fn a_bad_item_names_its_place_and_nothing_is_stored() {
+    let server = Server::with_rules(&rules(), "");
+    for (item, cause) in [
+        (json!({"key": "b", "tier": "por"}), "no tier named \"por\""),
+        (json!({"rule": "exports", "key": "b", "tier": "team"}), "no tier named \"team\""),
+        (json!({"rule": "apj", "key": "b", "tier": "pro"}), "did you mean \"api\""),
+        (json!({"rule": "api", "tier": "pro"}), "key must be"),
+        (json!({"rule": "api", "key": "b"}), "either a tier or a limit"),
+        (json!({"key": "b", "limit": "5/1s"}), "needs a rule"),
+        (json!({"rule": "api", "key": "b", "limit": []}), "1 to 16 quotas"),
+        (json!({"rule": "api", "key": "b", "limit": "5/month in Mars"}), "not a time zone"),
+        (json!({"rule": "api", "key": "b", "limit": "4 at once"}), "without an upstream"),
+        (json!({"key": "b", "tier": "pro", "ttl": "soon"}), "ttl: "),
+        (json!({"key": "b", "tier": "pro", "until": "7d"}), "unknown field"),
+    ] {
+        let bulk = json!({"overrides": [{"key": "a", "tier": "pro"}, item]});
+        assert_contains!(fault(&server, "/v1/overrides", bulk).1, "overrides[1]: ", cause);
+    }
+    let too_many = json!({"overrides": vec![json!({"key": "a", "tier": "pro"}); 1001]});
+    assert_contains!(fault(&server, "/v1/overrides", too_many).1, "at most 1000");
+    assert_eq!(server.metric("overrides"), 0.0);
+}

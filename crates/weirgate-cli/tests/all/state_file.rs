@@ -1,0 +1,142 @@
+//! `serve` with a state file, stopped and killed.
+
+use std::io::{Read, Write};
+use std::net::TcpStream;
+use std::path::Path;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::time::Duration;
+
+use serde_json::json;
+use testkit::{assert_contains, eventually, get};
+
+use crate::admin::{call, fault};
+use crate::command::*;
+
+fn flags(home: &Path) -> String {
+    let file = home.join("state");
+    format!("--limit 100000000/1d --key header:X-Key --state-file {}", file.display())
+}
+
+fn used(server: &Server) -> u64 {
+    let answer = call(server, "/v1/peek", json!({"rule": "default", "key": "acme"}));
+    answer["quotas"][0]["used"].as_u64().unwrap()
+}
+
+fn charge<const N: usize>(server: &Server) {
+    assert_eq!(server.get("/").header("X-Key", "acme").statuses(), [200; N]);
+}
+
+#[test]
+fn a_signal_loses_nothing() {
+    let home = folder(&[]);
+    for round in 0..3 {
+        let mut server = Server::start(&flags(home.path()));
+        assert_eq!(used(&server), 5 * round);
+        charge::<5>(&server);
+        server.process.signal("TERM");
+        assert!(server.process.wait().success());
+    }
+}
+
+/// Sends requests of `acme` and of new keys until the server is gone, and counts those of `acme`.
+fn load(port: u16, round: u32, answered: &AtomicU64) -> std::io::Result<()> {
+    for serial in 0..100_000 {
+        for key in [format!("{round}-{serial}"), "acme".into()] {
+            let mut stream = TcpStream::connect(("127.0.0.1", port))?;
+            write!(stream, "GET / HTTP/1.0\r\nX-Key: {key}\r\n\r\n")?;
+            stream.read_exact(&mut [0])?;
+        }
+        answered.fetch_add(1, SeqCst);
+        std::thread::sleep(Duration::from_millis(1));
+    }
+    Ok(())
+}
+
+/// In most rounds a call that has been confirmed shows what must have been saved. In the others a
+/// pause does, which is twice the promise, since the machine may be busy.
+#[test]
+fn twenty_kills_under_load_leave_a_file_that_opens_and_has_what_was_promised() {
+    let home = folder(&[]);
+    let mut promised = 0..=0;
+    for round in 0..=20_u32 {
+        let mut server = Server::start(&flags(home.path()));
+        let answered = AtomicU64::new(used(&server));
+        assert!(promised.contains(&answered.load(SeqCst)), "{answered:?} is not in {promised:?}");
+        assert_eq!(server.metric("overrides"), f64::from(round));
+
+        let port = server.port;
+        let saved = std::thread::scope(|scope| {
+            scope.spawn(|| load(port, round, &answered));
+            eventually("there is load", || answered.load(SeqCst) > promised.end() + 5);
+            let mut saved = answered.load(SeqCst);
+            call(
+                &server,
+                "/v1/overrides",
+                json!({"rule": "default", "key": round, "limit": "1/1s"}),
+            );
+            if round % 10 == 0 {
+                eventually("there is more", || answered.load(SeqCst) > saved + 50);
+                saved = answered.load(SeqCst);
+                std::thread::sleep(Duration::from_secs(2));
+            }
+            std::thread::sleep(Duration::from_millis(u64::from(round) * 23));
+            server.process.kill();
+            saved
+        });
+        promised = saved..=answered.load(SeqCst) + 1;
+    }
+}
+
+#[test]
+fn a_file_that_cannot_be_used_stops_the_start_and_is_left_as_it_is() {
+    let home = folder(&[]);
+    let file = home.path().join("state");
+    let refused = |cause| {
+        let before = std::fs::read(&file).unwrap();
+        let run =
+            finish(&mut weirgate(&format!("serve --listen 127.0.0.1:0 {}", flags(home.path()))));
+        assert_contains!(run.err, "cannot use the state file", cause);
+        assert!(run.code != 0 && std::fs::read(&file).unwrap() == before);
+    };
+    let mut first = Server::start(&flags(home.path()));
+    refused("another process has it open");
+    first.process.kill();
+
+    let whole = std::fs::read(&file).unwrap();
+    for bytes in [&whole[..whole.len() / 2], b"limit = '5/1m'\n"] {
+        std::fs::write(&file, bytes).unwrap();
+        refused("damaged, or is not a state file");
+    }
+}
+
+/// A limit on the size of files makes writes fail as a full disk does, and needs no rights.
+#[cfg(target_os = "linux")]
+#[test]
+fn on_a_full_disk_limits_go_on_and_the_failure_shows() {
+    let home = folder(&[]);
+    // Through a pipe, since the limit would hold for the log too.
+    let script = format!("trap '' XFSZ; exec \"$0\" serve {} > >(cat) 2>&1", flags(home.path()));
+    let mut command = command_of("bash", "-c");
+    command.args([&script, env!("CARGO_BIN_EXE_weirgate")]);
+    let mut server = Server::run(command, folder(&[]));
+    let limit_files = |size| {
+        let words = format!("--pid {} --fsize={size}:", server.process.id());
+        assert_eq!(finish(&mut command_of("prlimit", &words)).code, 0);
+    };
+
+    limit_files("1");
+    charge::<3>(&server);
+    server.process.await_output("the state file cannot be written");
+    charge::<3>(&server);
+    assert_eq!((used(&server), server.metric("state_file_failing")), (6, 1.0));
+    assert_contains!(get(server.admin, "/v1/status").send().body, "cannot be written");
+    let (status, detail) =
+        fault(&server, "/v1/bans", json!({"rule": "default", "key": "a", "ttl": "1h"}));
+    assert_eq!(status, 503);
+    assert_contains!(detail, "only until a restart");
+
+    limit_files("unlimited");
+    eventually("it has recovered", || server.metric("state_file_failing") == 0.0);
+    server.process.kill();
+    assert_eq!(used(&Server::start(&flags(home.path()))), 6);
+}

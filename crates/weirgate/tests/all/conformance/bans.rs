@@ -1,0 +1,148 @@
+//! Earning, serving and lifting bans.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::time::Duration;
+
+use weirgate::{Bans, Limiter, Reason};
+
+use crate::bed::*;
+
+const DAY: f64 = 86_400.0;
+
+fn growing() -> Bans {
+    Bans::new([Duration::from_mins(5), Duration::from_hours(1)])
+}
+
+/// The seconds that a check is told to wait for its ban.
+fn banned_for(limiter: &Limiter) -> Option<f64> {
+    let decision = limiter.check("a").wait();
+    let wait = decision.retry_after().filter(|_| decision.reason() == Reason::Banned)?;
+    assert!(!decision.is_allowed());
+    Some(wait.as_secs_f64())
+}
+
+/// Uses up a limit of 2, and asks for more.
+#[track_caller]
+fn offend(limiter: &Limiter) -> Option<f64> {
+    assert_eq!(passes(limiter, "a", 2), 2);
+    banned_for(limiter)
+}
+
+fn offences(limiter: &Limiter) -> Vec<u32> {
+    let page = limiter.registry().bans(Some(limiter.name()), None).wait().unwrap();
+    page.items.iter().map(|ban| ban.offences()).collect()
+}
+
+pub fn a_ban_grows_and_is_forgotten(bed: &Bed) {
+    let limiter = bed.limiter("2/1m", SLIDING).with_bans(growing());
+    assert_eq!(offend(&limiter), Some(300.0));
+    assert_eq!(passes(&limiter, "b", 1), 1);
+    for time in [1.0, 100.0, 299.0] {
+        bed.at(time);
+        assert_eq!(banned_for(&limiter), Some(300.0 - time));
+    }
+    bed.at(300.0);
+    assert_eq!(offend(&limiter), Some(3600.0));
+    bed.at(3900.0 + DAY - 1.0);
+    assert_eq!(offend(&limiter), Some(3600.0));
+    assert_eq!(offences(&limiter), [3]);
+    bed.at(3900.0 + 3.0 * DAY);
+    assert_eq!(offend(&limiter), Some(300.0));
+}
+
+pub fn the_wait_is_true_where_the_quota_outlasts_the_ban(bed: &Bed) {
+    let limiter = bed.limiter("2/1h", FIXED).with_bans(growing());
+    assert_eq!(offend(&limiter), Some(3600.0));
+    bed.at(3600.0);
+    assert_eq!(passes(&limiter, "a", 1), 1);
+}
+
+pub fn a_ban_is_of_the_limiter_that_refused_and_costs_nothing(bed: &Bed) {
+    let strict = bed.limiter("2/1m", SLIDING).with_bans(growing());
+    let lax = bed.limiter("100/1h", FIXED).with_bans(growing());
+    for time in 0..200 {
+        bed.at(time.into());
+        _ = strict.charge("a").and(lax.charge("a")).check().wait();
+    }
+    assert_eq!((offences(&strict), offences(&lax)), (vec![1], vec![]));
+    assert_eq!((used(&strict, "a"), used(&lax, "a")), (vec![0], vec![2]));
+}
+
+pub fn many_refusals_at_once_are_one_offence(bed: &Bed) {
+    let started = Arc::new(AtomicUsize::new(0));
+    let counter = started.clone();
+    let bans = growing().on_ban(move |_| _ = counter.fetch_add(1, SeqCst));
+    let limiter = bed.limiter("2/1m", SLIDING).with_bans(bans);
+    std::thread::scope(|scope| {
+        for _ in 0..4 {
+            scope.spawn(|| {
+                let pending: Vec<_> = (0..125).map(|_| limiter.check("a")).collect();
+                pending.into_iter().for_each(|decision| _ = decision.wait());
+            });
+        }
+    });
+    assert_eq!((offences(&limiter), started.load(SeqCst)), (vec![1], 1));
+}
+
+pub fn nobody_is_banned_for_a_peek_a_full_place_or_an_impossible_cost(bed: &Bed) {
+    let limiter = bed.limiter("2/1m", SLIDING).with_quota(quota("1 at once", SLIDING));
+    let limiter = limiter.with_bans(growing());
+    let _place = limiter.hold("a").wait();
+    assert_eq!(limiter.hold("a").wait().0.reason(), Reason::LimitReached);
+    assert_eq!(limiter.charge("a").cost(2).peek().wait().reason(), Reason::LimitReached);
+    assert_eq!(limiter.charge("a").cost(3).hold().wait().0.reason(), Reason::CostTooHigh);
+    assert_eq!(offences(&limiter), [0; 0]);
+}
+
+pub fn only_kept_charges_earn_a_ban_for_failures(bed: &Bed) {
+    let logins = bed.limiter("5/15m", SLIDING).with_bans(growing().for_kept_charges());
+    let attempt = || logins.charge("a").reserve().wait();
+    let mut parallel: Vec<_> = (0..8).map(|_| attempt()).collect();
+    assert_eq!(parallel.iter().filter(|(decision, _)| decision.is_allowed()).count(), 5);
+    // One of them fails while the others fill the quota.
+    parallel.remove(0).1.keep().wait().unwrap();
+    parallel.into_iter().for_each(|(_, receipt)| receipt.refund().wait().unwrap());
+
+    for _ in 0..4 {
+        assert_eq!(offences(&logins), [0; 0]);
+        attempt().1.keep().wait().unwrap();
+    }
+    assert_eq!(offences(&logins), [1]);
+
+    assert!(logins.lift_ban("a").wait().unwrap());
+    attempt().1.keep().wait().unwrap();
+    assert_eq!(offences(&logins), [0; 0]);
+}
+
+pub fn lifting_a_ban_forgets_its_offences_and_the_use(bed: &Bed) {
+    let limiter = bed.limiter("2/1m", SLIDING).with_bans(growing());
+    assert_eq!(passes(&limiter, "b", 1), 1);
+    assert!(!limiter.lift_ban("b").wait().unwrap());
+    assert_eq!(used(&limiter, "b"), [1]);
+    for _ in 0..2 {
+        assert_eq!(offend(&limiter), Some(300.0));
+        assert!(limiter.lift_ban("a").wait().unwrap());
+    }
+}
+
+pub fn a_ban_by_hand_holds_for_its_time(bed: &Bed) {
+    let limiter = bed.limiter("2/1m", SLIDING);
+    assert!(limiter.ban("a", seconds(90.0)).wait().unwrap_err().is_invalid());
+    let limiter = limiter.with_bans(Bans::new([]));
+    limiter.ban("a", seconds(90.0)).wait().unwrap();
+    assert_eq!((banned_for(&limiter), offences(&limiter)), (Some(90.0), vec![0]));
+    bed.at(90.0);
+    assert_eq!((offend(&limiter), offences(&limiter)), (None, vec![]));
+}
+
+pub fn a_shadows_ban_is_reported_and_refuses_nothing(bed: &Bed) {
+    let enforced = bed.limiter("2/1m", SLIDING).with_bans(growing());
+    let shadow = enforced.clone().with_shadow(true);
+    assert_eq!(passes(&shadow, "a", 5), 5);
+    bed.at(100.0);
+    let decision = shadow.check("a").wait();
+    assert!(decision.is_allowed());
+    assert_eq!(decision.quotas()[0].reason(), Reason::Banned);
+    assert_eq!(offend(&enforced), Some(300.0));
+}

@@ -1,0 +1,187 @@
+//! Bans, overrides and the new kinds of quota, between instances that share a Redis.
+
+use std::time::Duration;
+
+use testkit::{Logs, Redis, Relay, Sentinels, assert_contains, eventually};
+use weirgate::{Bans, Limiter, OnStoreFailure, Reason};
+
+use super::limiter;
+use crate::bed::*;
+
+fn instance(url: &str) -> Limiter {
+    let bans = Bans::new([Duration::from_mins(5), Duration::from_hours(1)]);
+    limiter(url, "2/1h").with_bans(bans).with_overrides()
+}
+
+fn raise(limiter: &Limiter, key: &str) {
+    limiter.set_override(key, quota("50/1h", SLIDING), None).wait().unwrap();
+}
+
+fn is_raised(limiter: &Limiter, key: &str) -> bool {
+    limiter.peek(key).wait().limit() == 50
+}
+
+fn is_banned(limiter: &Limiter, key: &str) -> bool {
+    limiter.peek(key).wait().reason() == Reason::Banned
+}
+
+#[test]
+fn changes_reach_other_instances_and_those_that_start_later() {
+    let redis = Redis::start();
+    let [one, other] = [(); 2].map(|()| instance(&redis.url()));
+    raise(&one, "acme");
+    assert_eq!(passes(&one, "mallory", 3), 2);
+    eventually("it is heard of", || is_raised(&other, "acme") && is_banned(&other, "mallory"));
+
+    let later = instance(&redis.url());
+    later.registry().sync().wait().unwrap();
+    assert!(is_raised(&later, "acme") && is_banned(&later, "mallory"));
+
+    assert!(other.remove_override("acme").wait().unwrap());
+    assert!(other.lift_ban("mallory").wait().unwrap());
+    eventually("it is heard of", || !is_raised(&one, "acme") && !is_banned(&one, "mallory"));
+    assert_eq!(passes(&one, "mallory", 2), 2);
+}
+
+#[test]
+fn nothing_is_polled_and_an_admitted_check_is_one_call() {
+    let redis = Redis::start();
+    let limiter = instance(&redis.url());
+    raise(&limiter, "acme");
+    limiter.ban("mallory", Duration::from_hours(1)).wait().unwrap();
+    assert_eq!(passes(&limiter, "acme", 1), 1);
+    limiter.registry().sync().wait().unwrap();
+
+    redis.run("CONFIG RESETSTAT");
+    assert_eq!(passes(&limiter, "acme", 20) + passes(&limiter, "alice", 2), 22);
+    eventually("time has passed", || !redis.info("cmdstat_ping").is_empty());
+    assert_eq!((redis.script_calls(), &*redis.info("cmdstat_eval")), (22, ""));
+}
+
+#[test]
+fn a_limiter_that_uses_neither_opens_no_subscription() {
+    let redis = Redis::start();
+    assert_eq!(passes(&limiter(&redis.url(), "2/1h"), "a", 3), 2);
+    assert_eq!(redis.info("cmdstat_subscribe"), "");
+}
+
+#[test]
+fn they_hold_while_redis_is_down_and_a_change_then_fails() {
+    let mut redis = Redis::start();
+    let limiter = instance(&redis.url()).on_store_failure(OnStoreFailure::Local);
+    raise(&limiter, "acme");
+    assert_eq!(passes(&limiter, "mallory", 3), 2);
+
+    redis.process.kill();
+    eventually("it is noticed", || limiter.registry().health().is_err());
+    assert_eq!(["acme", "mallory", "eve"].map(|key| passes(&limiter, key, 60)), [50, 0, 2]);
+    assert!(is_banned(&limiter, "eve"));
+    assert!(limiter.set_override("eve", quota("9/1h", SLIDING), None).wait().is_err());
+    assert!(limiter.registry().overrides(None, None).wait().is_err());
+}
+
+#[test]
+fn a_redis_that_has_lost_them_is_believed_with_a_warning() {
+    let logs = Logs::capture();
+    let mut redis = Redis::start();
+    let limiter = instance(&redis.url());
+    raise(&limiter, "acme");
+    redis.restart();
+    eventually("it is dropped", || !is_raised(&limiter, "acme"));
+    eventually("it is logged", || !logs.with("turn its persistence on").is_empty());
+}
+
+#[test]
+fn changes_that_were_missed_are_caught_up_on() {
+    let redis = Redis::start();
+    let relay = Relay::to(redis.port, Duration::ZERO);
+    let near = instance(&redis.url());
+    let store = weirgate::RedisStore::open(&relay.url()).unwrap();
+    let far = super::limiter_in(store, "2/1h").with_overrides();
+    raise(&near, "before");
+    eventually("it is heard of", || is_raised(&far, "before"));
+
+    relay.forget_connections();
+    raise(&near, "meanwhile");
+    assert!(near.remove_override("before").wait().unwrap());
+    eventually("it has caught up", || is_raised(&far, "meanwhile") && !is_raised(&far, "before"));
+}
+
+#[test]
+fn they_follow_a_failover() {
+    let sentinels = Sentinels::start();
+    let [one, other] = [(); 2].map(|()| instance(&sentinels.url()));
+    raise(&one, "before");
+    sentinels.fail_over();
+    eventually("a change made now is heard of", || {
+        let stored = one.set_override("after", quota("50/1h", SLIDING), None).wait();
+        stored.is_ok() && is_raised(&other, "after")
+    });
+}
+
+/// Those that the guide adds for bans and overrides.
+fn further_rights() -> &'static str {
+    let document = include_str!("../../../../../docs/redis.md");
+    document.lines().find(|line| line.starts_with("ACL SETUSER weirgate &")).unwrap()
+}
+
+#[test]
+fn the_rights_of_release_0_1_serve_all_quotas_and_the_rest_says_what_it_needs() {
+    const OF_0_1: &str = "on >PASSWORD ~weirgate:* +eval +evalsha +time +mget +set +del +select \
+        +asking +cluster|slots +role";
+    let redis = Redis::start();
+    redis.run(&format!("ACL SETUSER weirgate {OF_0_1}"));
+    let url = format!("redis://weirgate:PASSWORD@127.0.0.1:{}", redis.port);
+    let limiter = instance(&url).with_quota(quota("9/month", SLIDING));
+    let limiter = limiter.with_quota(quota("4 at once", SLIDING));
+
+    let decisions = [(); 3].map(|()| limiter.hold("a").wait().0);
+    assert!(decisions.iter().all(|decision| !decision.is_degraded()));
+    assert_eq!(decisions[2].reason(), Reason::Banned);
+    assert_eq!(used(&limiter, "a"), [2, 2, 0]);
+    let error = limiter.set_override("a", quota("50/1h", SLIDING), None).wait().unwrap_err();
+    assert_contains!(error.to_string(), "+subscribe", "&weirgate:*");
+
+    redis.run(further_rights());
+    redis.run("ACL LOG RESET");
+    raise(&limiter, "b");
+    limiter.ban("b", Duration::from_hours(1)).wait().unwrap();
+    assert!(limiter.lift_ban("b").wait().unwrap() && limiter.remove_override("b").wait().unwrap());
+    assert!(redis.query::<Vec<redis::Value>>("ACL LOG").is_empty());
+}
+
+#[test]
+fn clocks_that_are_50_s_apart_put_neither_month_over() {
+    let redis = Redis::start();
+    let [ahead, behind] = [(); 2].map(|()| Bed::redis(&redis.url()));
+    let limiters = [&ahead, &behind].map(|bed| bed.named("api", quota("5/month", SLIDING)));
+    let end = unix_time("2027-02-01T00:00:00Z");
+    let mut admitted = [0, 0];
+    for second in 0..200 {
+        behind.clock.set(end - seconds(100.0) + seconds(second.into()));
+        ahead.clock.set(behind.clock.now() + seconds(50.0));
+        for (bed, limiter) in [&ahead, &behind].into_iter().zip(&limiters) {
+            admitted[usize::from(bed.clock.now() >= end)] += passes(limiter, "a", 1);
+        }
+    }
+    assert_eq!(admitted, [5, 5]);
+}
+
+#[test]
+fn a_windows_counter_outlives_it_by_more_than_a_minute() {
+    let redis = Redis::start();
+    let decision = limiter(&redis.url(), "5/calendar hour").check("a").wait();
+    let ttl = redis.query::<u64>(&format!("TTL {}", redis.query::<String>("RANDOMKEY")));
+    assert!((70..140).contains(&(ttl - decision.reset_after().as_secs())), "{ttl}");
+}
+
+#[test]
+fn a_place_that_redis_has_lost_is_taken_again() {
+    let redis = Redis::start();
+    let limiter = limiter(&redis.url(), "1 at once").with_lease(seconds(0.4));
+    let place = limiter.hold("a").wait();
+    redis.run("FLUSHALL");
+    eventually("it is renewed", || used(&limiter, "a") == [1]);
+    drop(place);
+    eventually("its key is gone", || redis.query::<u32>("DBSIZE") == 0);
+}
