@@ -4,6 +4,7 @@ mod checks;
 mod growth;
 mod layer;
 mod machine;
+mod plans;
 mod redis;
 mod replay;
 mod report;
@@ -18,13 +19,14 @@ use crate::report::Report;
 
 type Group = (&'static str, fn(&mut Report));
 
-const GROUPS: [Group; 7] = [
+const GROUPS: [Group; 8] = [
     ("checks", checks::compare),
     ("work", work::compare),
     ("growth", growth::compare),
     ("redis", redis::compare),
     ("layer", layer::compare),
     ("serve", serve::compare),
+    ("plans", plans::compare),
     ("replay", replay::measure),
 ];
 
@@ -33,7 +35,7 @@ struct Options {
     /// Run only these groups
     #[arg(value_parser = GROUPS.map(|(name, _)| name))]
     groups: Vec<String>,
-    /// Of the groups checks, work, redis and serve, run only the comparisons whose name has this text
+    /// Of the groups checks, work, redis, serve and plans, run only the comparisons whose name has this text
     #[arg(long, default_value = "")]
     only: String,
     /// Print the comparisons that have a target, as a list of name, ratio and target

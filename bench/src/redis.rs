@@ -14,10 +14,10 @@ use crate::checks::{keys, limiter};
 use crate::report::{Better, Report, in_turn, median};
 
 const CALLERS: usize = 256;
-const CPU: Better = Better::Lower("µs/check");
-const RATE: Better = Better::Higher("k checks/s");
+pub const CPU: Better = Better::Lower("µs/check");
+pub const RATE: Better = Better::Higher("k checks/s");
 
-trait Side: Clone + Send + 'static {
+pub trait Side: Clone + Send + 'static {
     fn admits(&mut self, key: &str) -> impl Future<Output = bool> + Send;
 }
 
@@ -65,7 +65,7 @@ impl Side for ThreeLimits {
 }
 
 /// A deadline that a stall of the machine does not reach. It changes nothing else.
-fn settings() -> RedisStoreBuilder {
+pub fn settings() -> RedisStoreBuilder {
     RedisStore::builder().timeout(Duration::from_secs(20))
 }
 
@@ -198,7 +198,7 @@ fn on_a_cluster(report: &mut Report, runtime: &Runtime, many: &Arc<[String]>) {
 }
 
 /// Thousands of checks a second, and the servers' microseconds for each.
-fn load(
+pub fn load(
     runtime: &Runtime,
     servers: &[Redis],
     side: &impl Side,

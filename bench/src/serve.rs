@@ -14,15 +14,7 @@ pub fn compare(report: &mut Report) {
     let binary = weirgate();
     let home = TempDir::new().unwrap();
     let home = home.path();
-    let serve = |flags: &str| {
-        let port = free_port();
-        let mut command = on_core(0, &binary);
-        command
-            .args(["serve", "--listen", &format!("127.0.0.1:{port}")])
-            .args(flags.split(' '))
-            .current_dir(home);
-        Server { process: Process::serving(&mut command, port), port }
-    };
+    let serve = |flags: &str| start(&binary, home, flags);
     let application = hello(home);
     let limit_req = |rate: &str, burst: &str| {
         let shared = format!(
@@ -61,9 +53,17 @@ pub fn compare(report: &mut Report) {
                 std::fs::write(home.join(&rules), file(size)).unwrap();
                 serve(&format!("--config {rules}"))
             });
-            wrk::compare(report, name, 0.8, Load { path, host, status: 200 }, servers);
+            wrk::compare(report, name, 0.8, Load { path, host, ..Load::root(200) }, servers);
         }
     }
+}
+
+pub fn start(binary: &Path, home: &Path, flags: &str) -> Server {
+    let port = free_port();
+    let mut command = on_core(0, binary);
+    command.args(["serve", "--listen", &format!("127.0.0.1:{port}")]);
+    command.args(flags.split_whitespace()).current_dir(home);
+    Server { process: Process::serving(&mut command, port), port }
 }
 
 /// A large rules file, against the same with 10 items. The request meets one rule in each.

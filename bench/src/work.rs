@@ -19,12 +19,12 @@ const ROUNDS: usize = 15;
 const BUCKET: Algorithm = Algorithm::TokenBucket;
 const SLIDING: Algorithm = Algorithm::SlidingWindow;
 
-struct Client {
-    user: String,
+pub struct Client {
+    pub user: String,
     team: String,
 }
 
-struct Row {
+pub struct Row {
     name: &'static str,
     key_bytes: usize,
     threads: usize,
@@ -167,12 +167,12 @@ fn two_governors() -> impl Fn(&Client) -> bool + Sync {
 }
 
 impl Row {
-    fn new(name: &'static str, target: impl Into<Option<f64>>) -> Self {
+    pub fn new(name: &'static str, target: impl Into<Option<f64>>) -> Self {
         Self { name, key_bytes: 12, threads: 1, target: target.into() }
     }
 
     /// `ours` and `peer` each set up a round, and return its check.
-    fn compare<A, B>(&self, report: &mut Report, ours: impl Fn() -> A, peer: impl Fn() -> B)
+    pub fn compare<A, B>(&self, report: &mut Report, ours: impl Fn() -> A, peer: impl Fn() -> B)
     where
         A: Fn(&Client) -> Decision + Sync,
         B: Fn(&Client) -> bool + Sync,

@@ -16,11 +16,14 @@ pub struct Load {
     pub path: &'static str,
     pub host: &'static str,
     pub status: u16,
+    /// If there are several, each request has one of them at random in `X-Key`, as `key-NUMBER`.
+    pub keys: u32,
+    pub seconds: u32,
 }
 
 impl Load {
     pub fn root(status: u16) -> Self {
-        Self { path: "/", host: "example.com", status }
+        Self { path: "/", host: "example.com", status, keys: 1, seconds: 1 }
     }
 }
 
@@ -37,14 +40,17 @@ pub fn compare(
     report.add(format!("{name}, CPU"), Better::Lower("µs/request"), cpu, None);
 }
 
-fn run(server: &Server, Load { path, host, status }: Load) -> [f64; 2] {
+fn run(server: &Server, Load { path, host, status, keys, seconds }: Load) -> [f64; 2] {
     assert_eq!(get(server.port, path).host(host).statuses::<3>()[2], status);
     let url = format!("http://127.0.0.1:{}{path}", server.port);
+    let mut wrk = on_core(1, program(&["wrk"]));
+    wrk.args(["-t1", "-c64", &format!("-d{seconds}s"), "-H", &format!("Host: {host}"), &url]);
+    if keys > 1 {
+        wrk.args(["-s", concat!(env!("CARGO_MANIFEST_DIR"), "/src/random_keys.lua"), "--"]);
+        wrk.args([keys, fastrand::u32(..)].map(|number| number.to_string()));
+    }
     let cpu_before = cpu_seconds(server.process.id());
-    let output = on_core(1, program(&["wrk"]))
-        .args(["-t1", "-c64", "-d1s", "-H", &format!("Host: {host}"), &url])
-        .output()
-        .unwrap();
+    let output = wrk.output().unwrap();
     let output = String::from_utf8(output.stdout).unwrap();
     let cpu = cpu_seconds(server.process.id()) - cpu_before;
     let number = |label| {

@@ -23,6 +23,9 @@ pub async fn in_order(gateway: &Gateway, mut public: Serving, admin: Option<Serv
     tracing::info!("draining {}", count(public.connections() as u64, "connection"));
     let deadline = Instant::now() + limits.drain_timeout;
     let mut open = drain(&public, deadline).await;
+    // So that their places in flight are given back, and need not wait for their leases to end.
+    public.cut();
+    drain(&public, Instant::now() + GRACE).await;
 
     // Only now, since probes ask it meanwhile, and the application may settle through it.
     if let Some(mut admin) = admin {

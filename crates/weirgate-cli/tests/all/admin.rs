@@ -125,10 +125,13 @@ fn the_api_names_the_counters_that_requests_do() {
     );
 
     let (_, status) = as_documented("/v1/status", "get", get(server.admin, "/v1/status").send());
+    let key = weirgate::Key::from("alice");
+    let id = hex::encode(key.digest());
     assert_eq!(
         status["most_refused"],
-        json!([{"rule": "api", "client": weirgate::Key::from("alice").to_string(), "refused": 1}])
+        json!([{"rule": "api", "client": key.to_string(), "id": id, "refused": 1}])
     );
+    assert_eq!(call(&server, "/v1/peek", json!({"rule": "api", "id": id}))["remaining"], 1);
 }
 
 #[test]

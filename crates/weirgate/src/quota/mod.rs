@@ -90,7 +90,7 @@ impl Quota {
     /// If the limit is over 10,000.
     pub fn at_once(limit: u64) -> Result<Self, Error> {
         if limit > MAX_PLACES {
-            return Err(Error::new("at most 10_000 can be in flight at once"));
+            return Err(Error::new("at most 10,000 can be in flight at once"));
         }
         Ok(Self { limit, burst: limit, period: 0, kind: Kind::InFlight })
     }

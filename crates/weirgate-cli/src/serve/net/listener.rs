@@ -87,6 +87,11 @@ impl Serving {
         }
     }
 
+    /// Closes the connections that are still open.
+    pub fn cut(&self) {
+        self.places.cut();
+    }
+
     pub async fn drained(&self) {
         while self.connections() > 0 {
             tokio::time::sleep(Duration::from_millis(10)).await;

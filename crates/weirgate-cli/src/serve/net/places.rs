@@ -48,7 +48,7 @@ struct Holder {
 struct Controls {
     is_busy: Arc<AtomicBool>,
     drain: Option<oneshot::Sender<()>>,
-    _close: oneshot::Sender<()>,
+    close: Option<oneshot::Sender<()>>,
 }
 
 /// What a connection can be told.
@@ -117,7 +117,7 @@ impl Places {
         let (send_close, close) = oneshot::channel();
         let is_busy = Arc::<AtomicBool>::default();
         let controls =
-            Controls { is_busy: is_busy.clone(), drain: Some(send_drain), _close: send_close };
+            Controls { is_busy: is_busy.clone(), drain: Some(send_drain), close: Some(send_close) };
         let (number, address_streams) = ledger.insert(address, controls);
         self.connections.fetch_add(1, Relaxed);
         let place = Place { places: self.clone(), address, number, address_streams, is_busy };
@@ -126,9 +126,16 @@ impl Places {
 
     pub fn drain(&self) {
         self.is_draining.store(true, Relaxed);
-        let mut ledger = self.ledger.lock();
-        for holder in ledger.holders.values_mut() {
-            holder.connections.values_mut().for_each(|controls| controls.drain = None);
+        self.tell_all(|controls| controls.drain = None);
+    }
+
+    pub fn cut(&self) {
+        self.tell_all(|controls| controls.close = None);
+    }
+
+    fn tell_all(&self, order: fn(&mut Controls)) {
+        for holder in self.ledger.lock().holders.values_mut() {
+            holder.connections.values_mut().for_each(order);
         }
     }
 

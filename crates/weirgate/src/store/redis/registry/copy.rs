@@ -67,8 +67,10 @@ impl Copy {
     pub fn take_rows(&self, reply: &Reply, books: &Books, setup: &Setup) {
         let book = books.of(self.topic);
         let now = books.clock.unix_micros();
+        // An injected clock is Redis's too, and may have jumped since the call.
+        let theirs = if setup.injected_time().is_some() { now } else { reply.now };
         let ours = |time: u64| {
-            if time == NEVER { NEVER } else { time.saturating_add(now).saturating_sub(reply.now) }
+            if time == NEVER { NEVER } else { time.saturating_add(now).saturating_sub(theirs) }
         };
         for [field, value] in reply.rows.as_chunks().0 {
             let Some(subject) = Subject::from_field(field) else { continue };

@@ -1,0 +1,243 @@
+//! Calendar quotas, bans, places, overrides and the state file. The peer is Weirgate without them.
+
+use std::io::{Read, Write};
+use std::time::{Duration, Instant};
+
+use serde_json::json;
+use tempfile::TempDir;
+use testkit::{Redis, free_port, get, post};
+use tokio::runtime::Runtime;
+use weirgate::{Algorithm, Bans, Limiter};
+
+use crate::checks::{check, keys, limiter, read_figures};
+use crate::machine::weirgate;
+use crate::redis::{CPU, RATE, Side, load, settings};
+use crate::report::{Better, Report, in_turn, median};
+use crate::serve::{hello, start};
+use crate::work::{Client, Row};
+use crate::wrk::{self, Load, Server};
+
+const RULES: &str = "
+[[rule]]
+name = 'api'
+key = 'header:X-Key'
+limit = '1000000/month'
+tiers.pro.limit = '9000000/month'";
+
+pub fn compare(report: &mut Report) {
+    in_memory(report);
+    in_redis(report);
+    with_overrides(report);
+    with_a_state_file(report);
+}
+
+fn month() -> Limiter {
+    Limiter::new("bench", "1000/month in America/New_York".parse().unwrap())
+}
+
+fn fixed() -> Limiter {
+    limiter("1000/30d", Algorithm::FixedWindow)
+}
+
+fn sliding() -> Limiter {
+    limiter("100/1m", Algorithm::SlidingWindow)
+}
+
+fn places() -> Limiter {
+    Limiter::new("bench", "4 at once".parse().unwrap())
+}
+
+/// A thousand other keys are banned, so that a check has to look.
+fn with_bans(limiter: Limiter) -> Limiter {
+    let limiter = limiter.with_bans(Bans::new([Duration::from_mins(5)]));
+    (0..1000).for_each(|key| limiter.ban(key, Duration::from_hours(1)).wait().unwrap());
+    limiter
+}
+
+fn in_memory(report: &mut Report) {
+    let ours = |limiter: Limiter| move |client: &Client| limiter.check(&client.user).wait();
+    let peer = |limiter: Limiter| move |client: &Client| check(&limiter, &client.user);
+    Row::new("a month, against a fixed window", 0.8).compare(
+        report,
+        || ours(month()),
+        || peer(fixed()),
+    );
+    let rate = "100/1m".parse().unwrap();
+    Row::new("a rate and a month, against a rate and a fixed window", 0.8).compare(
+        report,
+        || ours(month().with_quota(rate)),
+        || peer(fixed().with_quota(rate)),
+    );
+    Row::new("a limit with a ban, against one without", 0.8).compare(
+        report,
+        || ours(with_bans(sliding())),
+        || peer(sliding()),
+    );
+
+    let holding = || {
+        let limiter = places();
+        move |client: &Client| limiter.hold(&client.user).wait().0
+    };
+    let reserving = || {
+        let limiter = sliding();
+        move |client: &Client| {
+            let (decision, receipt) = limiter.charge(&client.user).reserve().wait();
+            receipt.refund().wait().unwrap();
+            read_figures(&decision)
+        }
+    };
+    Row::new("a place, against reserving and refunding", 1.0).compare(report, holding, reserving);
+}
+
+/// Like [`Refunding`], it does not wait for its second step, as the middleware does not.
+#[derive(Clone)]
+struct Holding(Limiter);
+
+impl Side for Holding {
+    async fn admits(&mut self, key: &str) -> bool {
+        self.0.hold(key).await.1.is_held()
+    }
+}
+
+#[derive(Clone)]
+struct Refunding(Limiter);
+
+impl Side for Refunding {
+    async fn admits(&mut self, key: &str) -> bool {
+        let (decision, receipt) = self.0.charge(key).reserve().await;
+        drop(receipt.refund());
+        decision.is_allowed() && !decision.is_degraded()
+    }
+}
+
+fn in_redis(report: &mut Report) {
+    let redis = Redis::start();
+    let shared = |limiter: Limiter| limiter.with_store(settings().open(redis.url()).unwrap());
+    let name = "Redis, a month, against a fixed window";
+    under_load(report, name, 0.8, &redis, shared(month()), shared(fixed()));
+    let name = "Redis, a place, against reserving and refunding";
+    under_load(report, name, 1.0, &redis, Holding(shared(places())), Refunding(shared(sliding())));
+
+    let name = "Redis, a limit with a ban, against one without";
+    if report.wants(name) {
+        let banning = with_bans(shared(sliding()));
+        under_load(report, name, 0.8, &redis, banning.clone(), shared(sliding()));
+        assert_eq!(banning.registry().ban_count(), 1000);
+        let calls = [banning, shared(sliding())].map(|limiter| {
+            assert!(check(&limiter, "first"));
+            let before = redis.script_calls();
+            assert!(keys(1000, 7, 0).iter().all(|key| check(&limiter, key)));
+            (redis.script_calls() - before) as f64 / 1000.0
+        });
+        report.add(format!("{name}, one caller"), Better::Lower("calls/check"), calls, 1.0);
+    }
+}
+
+fn under_load(
+    report: &mut Report,
+    name: &str,
+    target: f64,
+    redis: &Redis,
+    ours: impl Side,
+    peer: impl Side,
+) {
+    if !report.wants(name) {
+        return;
+    }
+    let runtime = Runtime::new().unwrap();
+    let servers = std::slice::from_ref(redis);
+    let many = keys(10_000, 7, 0).into();
+    let [rate, cpu] = in_turn(
+        9,
+        || load(&runtime, servers, &ours, &many, 200_000),
+        || load(&runtime, servers, &peer, &many, 200_000),
+    );
+    report.add(name, RATE, rate, target);
+    report.add(format!("{name}, Redis's CPU"), CPU, cpu, None);
+}
+
+fn home() -> TempDir {
+    let home = TempDir::new().unwrap();
+    std::fs::write(home.path().join("rules.toml"), RULES).unwrap();
+    home
+}
+
+/// Every request's key has an override.
+fn with_overrides(report: &mut Report) {
+    const KEYS: u32 = 100_000;
+    let home = home();
+    let application = hello(home.path());
+    let upstream = format!("--upstream http://127.0.0.1:{}", application.port);
+    for (role, flags) in [("as a proxy", &*upstream), ("for forward auth", "")] {
+        let name = format!("serve {role} with 100,000 overrides, against none");
+        if !report.wants(&name) {
+            continue;
+        }
+        let admins = [free_port(), free_port()];
+        let servers = admins.map(|admin| {
+            let flags = format!("--config rules.toml --admin 127.0.0.1:{admin} {flags}");
+            start(&weirgate(), home.path(), &flags)
+        });
+        for first in (1..=KEYS).step_by(1000) {
+            let item = |number| json!({"key": format!("key-{number}"), "tier": "pro"});
+            let body = json!({"overrides": Vec::from_iter((first..first + 1000).map(item))});
+            assert_eq!(post(admins[0], "/v1/overrides", "application/json", body).status(), 200);
+        }
+        servers.iter().for_each(|server| visit(server, KEYS));
+        wrk::compare(report, &name, 0.95, Load { keys: KEYS, ..Load::root(200) }, servers);
+    }
+}
+
+fn with_a_state_file(report: &mut Report) {
+    const KEYS: u32 = 1_000_000;
+    let home = home();
+    let application = hello(home.path());
+    let upstream = format!("--upstream http://127.0.0.1:{}", application.port);
+    let serve = |flags: &str| {
+        let flags = format!("--config rules.toml --max-keys 1100000 {flags}");
+        start(&weirgate(), home.path(), &flags)
+    };
+    let mut has_file = false;
+    for (role, flags) in [("as a proxy", &*upstream), ("for forward auth", "")] {
+        let name = format!("serve {role} with a state file and 1,000,000 keys, against no file");
+        if report.wants(&name) {
+            let servers = [serve(&format!("{flags} --state-file state")), serve(flags)];
+            servers.iter().for_each(|server| visit(server, KEYS));
+            // Long enough that little of the saving falls into the peer's turn.
+            let load = Load { keys: KEYS, seconds: 3, ..Load::root(200) };
+            wrk::compare(report, &name, 0.9, load, servers);
+            has_file = true;
+        }
+    }
+    if has_file {
+        let binary = weirgate();
+        // The last one was killed, and so is each of these.
+        let start_up = |_| {
+            let began = Instant::now();
+            let flags = "--config rules.toml --max-keys 1100000 --state-file state";
+            let server = start(&binary, home.path(), flags);
+            let answer = get(server.port, "/").header("X-Key", "key-7").send();
+            assert!(!answer.field("ratelimit").contains("r=999999"));
+            began.elapsed().as_secs_f64()
+        };
+        let name = "serve starts from that state file after a kill, against 2 s";
+        report.add(name, Better::Lower("s"), [median((0..5).map(start_up).collect()), 2.0], 1.0);
+    }
+}
+
+/// Sends a request for each of so many keys.
+fn visit(server: &Server, keys: u32) {
+    let mut stream = get(server.port, "/").connect();
+    let mut answers = stream.try_clone().unwrap();
+    let reader = std::thread::spawn(move || {
+        let mut all = String::new();
+        answers.read_to_string(&mut all).unwrap();
+        all.matches("HTTP/1.1 200").count()
+    });
+    for number in 1..=keys {
+        let last = if number == keys { "Connection: close\r\n" } else { "" };
+        let request = format!("GET / HTTP/1.1\r\nHost: a\r\nX-Key: key-{number}\r\n{last}\r\n");
+        stream.write_all(request.as_bytes()).unwrap();
+    }
+    assert_eq!(reader.join().unwrap(), keys as usize);
+}
