@@ -18,8 +18,11 @@ impl Store for Holding {
 libfuzzer_sys::fuzz_target!(|input: (u8, u32, &[u8])| {
     let (cost, time, bytes) = input;
     let counter = Counter::from_bytes(bytes).unwrap_or_default();
-    for algorithm in [Algorithm::SlidingWindow, Algorithm::FixedWindow, Algorithm::TokenBucket] {
-        let quota = "700/1m".parse::<Quota>().unwrap().with_algorithm(algorithm);
+    let rate = "700/1m".parse::<Quota>().unwrap();
+    let rates = [Algorithm::SlidingWindow, Algorithm::FixedWindow, Algorithm::TokenBucket]
+        .map(|algorithm| rate.with_algorithm(algorithm));
+    let others = ["700/month", "7 at once"].map(|text| text.parse().unwrap());
+    for quota in rates.into_iter().chain(others) {
         let limiter = Limiter::new("fuzz", quota)
             .with_store(Holding(counter.clone(), Duration::from_micros(time.into())));
         limiter.charge("a").cost(cost.into()).reserve().wait().1.refund().wait().unwrap();
