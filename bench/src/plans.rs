@@ -121,6 +121,8 @@ fn in_redis(report: &mut Report) {
     let name = "Redis, a limit with a ban, against one without";
     if report.wants(name) {
         let banning = with_bans(shared(sliding()));
+        banning.registry().sync().wait().unwrap();
+        // The load flushes Redis, which is noticed only when a ban is next written or listed.
         under_load(report, name, 0.8, &redis, banning.clone(), shared(sliding()));
         assert_eq!(banning.registry().ban_count(), 1000);
         let calls = [banning, shared(sliding())].map(|limiter| {

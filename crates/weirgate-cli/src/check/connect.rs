@@ -1,6 +1,7 @@
 //! `weirgate check --connect`: tries the store and the upstream.
 
 use std::fmt::{self, Write};
+use std::path::Path;
 
 use anyhow::Result;
 use weirgate::RedisStore;
@@ -41,11 +42,21 @@ pub fn run(settings: &Settings, has_bans: bool, mut report: String) -> Result<St
 fn store(settings: &Settings, has_bans: bool, out: &mut String) -> Result<bool> {
     let StoreUrl::Redis(url) = &settings.store else {
         writeln!(out, "\nstore memory\n  each instance counts by itself")?;
-        return Ok(true);
+        return settings.state_file.as_ref().map_or(Ok(true), |file| state_file(file, out));
     };
     let diagnosis = settings.redis.diagnose(url)?.wait();
     write!(out, "\n{diagnosis}")?;
     Ok(diagnosis.limits_hold() && registry(&settings.redis.clone().open(url)?, has_bans, out)?)
+}
+
+/// It is not opened, since a running instance may have it.
+fn state_file(file: &Path, out: &mut String) -> Result<bool> {
+    let has_folder = std::path::absolute(file)?.parent().is_some_and(Path::is_dir);
+    writeln!(out, "  state file  {}, whose contents only serve checks", file.display())?;
+    if !has_folder {
+        writeln!(out, "  PROBLEM     its folder does not exist")?;
+    }
+    Ok(has_folder)
 }
 
 /// Returns whether the rules work as they are written. Those without bans need no registry.

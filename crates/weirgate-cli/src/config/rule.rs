@@ -11,7 +11,7 @@ use super::catalog::{Purpose, SERVE, belongs};
 use super::fault::Fault;
 use super::settings::Settings;
 use super::table::Table;
-use super::values::{Lease, Number, Pause, Switch, Time};
+use super::values::{Lease, Number, Pause, StoreUrl, Switch, Time};
 use crate::rules::{
     Conditions, KeyDigest, Limit, MOST_QUOTAS, Part, Rule, Tiers, UsagePath, Wildcard, is_rate,
 };
@@ -297,10 +297,12 @@ fn check_effect(table: &Table, limit: &Limit, settings: &Settings) -> Result<(),
                 table.fault("key", "a custom key has no effect without the JSON API; set admin")
             );
         }
-        if limit.tiers.header.is_none() && limit.tiers.by_digest.is_empty() {
+        // Overrides may come from another instance, or from an earlier run.
+        let may_be_overridden = settings.store != StoreUrl::Memory || settings.state_file.is_some();
+        if limit.tiers.header.is_none() && limit.tiers.by_digest.is_empty() && !may_be_overridden {
             table.forbid(
                 &["tiers"],
-                "while nothing chooses one; give them keys, or set tier = \"header:NAME\"",
+                "while nothing chooses one; give them keys, set tier = \"header:NAME\", or set admin for overrides",
             )?;
         }
     }

@@ -113,6 +113,16 @@ impl Rules {
         self.by_name.get(name).or_else(composed).map(|&at| &self.limiting[at])
     }
 
+    /// Whether it has a rule that limits, or a tier in one, that `other` lacks.
+    pub fn has_names_beyond(&self, other: &Self) -> bool {
+        self.limiting.iter().any(|rule| {
+            other.named(rule.limiter.name()).is_none_or(|same| {
+                let mut tiers = rule.limit.tiers.plans.iter();
+                tiers.any(|(name, _)| same.limit.tiers.named(name.as_bytes()).is_none())
+            })
+        })
+    }
+
     /// The rules that have a tier of this name.
     pub fn with_tier<'a>(&'a self, tier: &'a str) -> impl Iterator<Item = &'a Arc<LimitingRule>> {
         self.limiting.iter().filter(|rule| rule.limit.tiers.named(tier.as_bytes()).is_some())

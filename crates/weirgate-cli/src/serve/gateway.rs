@@ -4,13 +4,13 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use arc_swap::ArcSwap;
-use weirgate::{Limiter, OnStoreFailure};
+use weirgate::{Limiter, OnStoreFailure, Override, Quota};
 
 use super::metrics::Metrics;
 use super::sparse::Sparse;
 use super::store::Store;
 use crate::config::{Config, Settings};
-use crate::rules::{Limit, Match, Rules};
+use crate::rules::{Limit, LimitingRule, Match, Rules};
 use crate::text::count;
 
 pub struct Gateway {
@@ -51,6 +51,11 @@ impl Gateway {
     /// Returns what was in force, which requests in flight may still be using.
     pub fn replace(&self, config: Config) -> Arc<Live> {
         let new = Live::new(config, &self.store, &self.metrics, Some(&self.live()));
+        if self.store.registry.override_count() > 0
+            && self.live().rules.has_names_beyond(&new.rules)
+        {
+            tracing::warn!("rules or tiers are gone, so any overrides that name them are dormant");
+        }
         self.live.swap(Arc::new(new))
     }
 
@@ -65,21 +70,47 @@ impl Gateway {
             let Some(stored) = self.store.registry.find_override(name, &found.key) else {
                 continue;
             };
-            if let Some(tier) = stored.tier()
-                && found.rule.limit.tiers.named(tier.as_bytes()).is_none()
-                && (stored.limiter().is_some() || rules.with_tier(tier).next().is_none())
-                && let Some(unlogged) = self.dormant_log.admit()
-            {
-                tracing::warn!(
-                    rule = name,
-                    client = stored.client(),
-                    tier,
-                    unlogged,
-                    "an override names a tier that the rule does not have, so the client gets the base limit"
-                );
+            if let Some(cause) = self.why_dormant(&stored, found.rule, rules) {
+                if let Some(unlogged) = self.dormant_log.admit() {
+                    tracing::warn!(
+                        rule = name,
+                        client = stored.client(),
+                        tier = stored.tier(),
+                        unlogged,
+                        "an override does not apply: {cause}"
+                    );
+                }
+                if stored.tier().is_none() {
+                    continue;
+                }
             }
             found.obey(stored);
         }
+    }
+
+    /// One that names no rule is dormant only if no rule has its tier.
+    pub fn why_dormant(
+        &self,
+        stored: &Override,
+        rule: &LimitingRule,
+        rules: &Rules,
+    ) -> Option<&'static str> {
+        let Some(tier) = stored.tier() else {
+            let is_useless = |quota: &Quota| quota.is_in_flight() && !self.sees_ends(rule);
+            return stored
+                .quotas()
+                .iter()
+                .any(is_useless)
+                .then_some("it has a quota in flight, and forward auth never sees a request end");
+        };
+        let is_gone = rule.limit.tiers.named(tier.as_bytes()).is_none()
+            && (stored.limiter().is_some() || rules.with_tier(tier).next().is_none());
+        is_gone.then_some("it names a tier that the rule does not have")
+    }
+
+    /// Whether this instance learns when a request under `rule` has ended.
+    pub fn sees_ends(&self, rule: &LimitingRule) -> bool {
+        self.started_with.upstream.is_some() || rule.limit.is_custom()
     }
 
     pub fn begin_draining(&self) {

@@ -91,6 +91,19 @@ fn any_rule_takes_a_ban_by_hand_and_nothing_shows_the_key() {
 }
 
 #[test]
+fn a_ban_is_of_one_client_and_a_network_is_refused() {
+    let server = Server::start("--limit 9/1h");
+    let ban = |key| json!({"rule": "default", "key": key, "ttl": "1h"});
+    for network in ["127.0.0.0/24", "2001:db8::/32"] {
+        assert_contains!(fault(&server, "/v1/bans", ban(network)).1, "is a network");
+    }
+    for client in ["192.0.2.1/32", "2001:db8::/56", "2001:db8:1::1"] {
+        call(&server, "/v1/bans", ban(client));
+    }
+    assert_eq!(listed(&server, "client").len(), 3);
+}
+
+#[test]
 fn a_shadow_rule_reports_its_bans_and_they_end_when_it_is_enforced() {
     let rules =
         |shadow| format!("[[rule]]\nname = 'api'\nlimit = '1/1h'\nban = '1d'\nshadow = {shadow}\n");

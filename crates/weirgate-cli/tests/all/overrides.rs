@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
-use testkit::{Redis, assert_contains, eventually, get};
+use testkit::{Redis, assert_contains, eventually, free_port, get};
 
 use crate::admin::{call, fault, list};
 use crate::command::*;
@@ -89,6 +89,7 @@ fn it_holds_for_a_later_instance_and_without_redis_and_sleeps_while_its_tier_is_
     assert_eq!(limit(&later, "api", "acme"), 500);
 
     later.reload(&rules().replace("tiers.pro", "tiers.gold"));
+    later.process.await_output("any overrides that name them are dormant");
     assert_eq!(limit(&later, "api", "acme"), 10);
     later.process.await_output("names a tier that the rule does not have");
     assert_eq!(pages(&later)[0]["items"][0]["dormant"], true);
@@ -146,6 +147,8 @@ fn a_bad_item_names_its_place_and_nothing_is_stored() {
         (json!({"rule": "api", "key": "b", "limit": []}), "1 to 16 quotas"),
         (json!({"rule": "api", "key": "b", "limit": "5/month in Mars"}), "not a time zone"),
         (json!({"rule": "api", "key": "b", "limit": "4 at once"}), "without an upstream"),
+        (json!({"key": "#87e5b542", "tier": "pro"}), "is a digest"),
+        (json!({"key": {"ip": "10.0.0.0/8"}, "tier": "pro"}), "is a network"),
         (json!({"key": "b", "tier": "pro", "ttl": "soon"}), "ttl: "),
         (json!({"key": "b", "tier": "pro", "until": "7d"}), "unknown field"),
     ] {
@@ -155,4 +158,25 @@ fn a_bad_item_names_its_place_and_nothing_is_stored() {
     let too_many = json!({"overrides": vec![json!({"key": "a", "tier": "pro"}); 1001]});
     assert_contains!(fault(&server, "/v1/overrides", too_many).1, "at most 1000");
     assert_eq!(server.metric("overrides"), 0.0);
+}
+
+#[test]
+fn forward_auth_does_not_obey_a_quota_in_flight_that_a_proxy_has_stored() {
+    let redis = Redis::start();
+    let flags = format!("--limit 2/1h {}", in_store(&redis.url()));
+    let proxy = Server::start(&format!("{flags} --upstream http://127.0.0.1:{}", free_port()));
+    set(&proxy, json!({"rule": "default", "key": "127.0.0.1", "limit": "1 at once"}));
+    let forward_auth = Server::start(&flags);
+    assert_eq!(forward_auth.get("/").statuses(), [200, 200, 429]);
+    forward_auth.process.await_output("never sees a request end");
+    assert_eq!(pages(&forward_auth)[0]["items"][0]["dormant"], true);
+}
+
+#[test]
+fn a_removal_that_misses_the_override_for_all_rules_says_so() {
+    let server = Server::with_rules(&rules(), "");
+    set(&server, json!({"key": "acme", "tier": "pro"}));
+    let answer = call(&server, "/v1/overrides/remove", json!({"rule": "api", "key": "acme"}));
+    assert_eq!(answer["removed"], false);
+    assert_contains!(answer["detail"].to_string(), "leave rule out");
 }

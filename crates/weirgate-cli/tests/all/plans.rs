@@ -3,7 +3,7 @@
 use std::net::TcpStream;
 
 use serde_json::{Value, json};
-use testkit::{Cluster, Redis, Request, Response, eventually, post};
+use testkit::{Cluster, Redis, Request, Response, assert_contains, eventually, post};
 
 use crate::admin::{call, list};
 use crate::application::Application;
@@ -78,6 +78,12 @@ fn two_instances_share_everything(url: &str) {
 
     one.process.kill();
     eventually("the places are back", || usage(&other) == json!(["pro", 5, 1_000_000, 0]));
+}
+
+#[test]
+fn the_file_passes_the_check_as_it_is() {
+    let home = folder(&[("plans.toml", block(&document("plans.md"), "toml").as_bytes())]);
+    assert_contains!(finish(weirgate("check plans.toml").current_dir(home.path())).out, "is valid");
 }
 
 #[test]

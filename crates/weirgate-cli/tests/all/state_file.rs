@@ -38,6 +38,32 @@ fn a_signal_loses_nothing() {
     }
 }
 
+#[test]
+fn a_receipt_is_not_settled_again_after_a_restart() {
+    let home = folder(&[]);
+    let mut server = Server::start(&flags(home.path()));
+    let reserve = json!({"rule": "default", "key": "acme", "cost": 5, "reserve": true});
+    let settlement = json!({"receipt": call(&server, "/v1/check", reserve)["receipt"], "cost": 8});
+    call(&server, "/v1/settle", settlement.clone());
+    server.process.signal("TERM");
+    server.process.wait();
+
+    let server = Server::start(&flags(home.path()));
+    assert_contains!(fault(&server, "/v1/settle", settlement).1, "before a restart");
+    assert_eq!(used(&server), 8);
+}
+
+#[test]
+fn a_missing_folder_is_named_by_check_and_by_serve() {
+    let home =
+        folder(&[("rules.toml", b"state_file = 'gone/state'\n[[rule]]\nname='a'\nlimit='1/s'")]);
+    for command in ["check rules.toml --connect", "serve --listen 127.0.0.1:0 -c rules.toml"] {
+        let run = finish(weirgate(command).current_dir(home.path()));
+        assert_contains!(run.out + &run.err, "its folder does not exist");
+        assert_eq!(run.code, 1);
+    }
+}
+
 /// Sends requests of `acme` and of new keys until the server is gone, and counts those of `acme`.
 fn load(port: u16, round: u32, answered: &AtomicU64) -> std::io::Result<()> {
     for serial in 0..100_000 {

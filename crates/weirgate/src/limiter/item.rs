@@ -6,7 +6,7 @@ use std::thread::LocalKey;
 use super::report::Judged;
 use super::settings::Settings;
 use crate::Standing;
-use crate::algorithm::{Held, Operation, Reading, Term, Window, places};
+use crate::algorithm::{Held, Mark, Operation, Reading, Term, Window, places};
 use crate::quota::MAX_PERIOD;
 use crate::reused::{Reusable, Reused, Spares};
 use crate::store::{Entry, NamedQuota, Scope, Store};
@@ -98,6 +98,25 @@ impl Item {
 
     pub fn holds_place(&self) -> bool {
         self.entry.quota().is_in_flight() && matches!(self.progress, Progress::Charged(_))
+    }
+
+    /// That of its charge, if that is known to have been made.
+    pub fn mark(&self) -> Mark {
+        if let Progress::Charged(held) = self.progress { held.mark } else { Mark::default() }
+    }
+
+    /// Whether it may have left a place taken in a shared store, now that that has failed.
+    pub fn may_leave_place(&self) -> bool {
+        self.entry.quota().is_in_flight()
+            && self.home == Home::Store
+            && matches!(self.entry.operation, Operation::Check(_) | Operation::Settle { .. })
+    }
+
+    /// A list of its own.
+    pub fn alone(&self) -> Items {
+        let mut items = Items::default();
+        items.push(self.clone());
+        items
     }
 
     /// Has it wait for its store, with another operation.

@@ -1,11 +1,12 @@
 //! Renewing the places that this process holds in a shared store.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::item::{Item, Items, Progress};
+use super::item::Item;
+use super::releases::release;
 use super::run::Run;
 use crate::algorithm::Operation;
 use crate::{Clock, background};
@@ -23,6 +24,8 @@ pub(super) struct Leases(Mutex<Held>);
 struct Held {
     /// By holder, each with whether a round has seen it.
     items: HashMap<u64, (Item, bool)>,
+    /// The holders whose renewal is under way, unless they have been handed over.
+    under_way: HashSet<u64>,
     is_renewing: bool,
 }
 
@@ -42,6 +45,20 @@ impl Leases {
         self.0.lock().items.remove(&item.entry.term.id);
     }
 
+    /// Removes a place that stays taken.
+    pub fn hand_over(&self, item: &Item) {
+        let mut held = self.0.lock();
+        held.items.remove(&item.entry.term.id);
+        held.under_way.remove(&item.entry.term.id);
+    }
+
+    /// Returns whether the place has been released meanwhile.
+    fn end_renewal(&self, item: &Item) -> bool {
+        let holder = item.entry.term.id;
+        let mut held = self.0.lock();
+        held.under_way.remove(&holder) && !held.items.contains_key(&holder)
+    }
+
     /// Until none is held.
     async fn renew(self: Arc<Self>, clock: Clock, first: u64, every: u64) {
         let mut round = first;
@@ -53,7 +70,7 @@ impl Leases {
             for items in due.chunks(MOST_AT_ONCE) {
                 // A place that the store has lost is taken again, since its request is still in flight.
                 let renewal = |item: &Item| {
-                    let mut alone = alone(item);
+                    let mut alone = item.alone();
                     alone[0].send(Operation::Renew { revives: true });
                     Run::settle(alone).finish(drop)
                 };
@@ -61,9 +78,9 @@ impl Leases {
                     renewal.await;
                 }
                 // So a renewal that has crossed its release has taken the place again.
-                let is_released =
-                    |item: &&Item| !self.0.lock().items.contains_key(&item.entry.term.id);
-                items.iter().filter(is_released).map(alone).for_each(release);
+                for item in items.iter().filter(|item| self.end_renewal(item)) {
+                    drop(release(item.alone()));
+                }
             }
         }
     }
@@ -78,22 +95,8 @@ impl Leases {
         let due = held.items.values_mut().filter_map(|(item, was_seen)| {
             (std::mem::replace(was_seen, true) || is_late).then(|| item.clone())
         });
-        Some(due.collect())
+        let due = Vec::from_iter(due);
+        held.under_way.extend(due.iter().map(|item| item.entry.term.id));
+        Some(due)
     }
-}
-
-fn alone(item: &Item) -> Items {
-    let mut items = Items::default();
-    items.push(item.clone());
-    items
-}
-
-/// Without waiting for the store.
-pub(super) fn release(mut items: Items) {
-    for item in items.iter_mut() {
-        if let Progress::Charged(held) = item.progress {
-            item.send(Operation::Settle { held, cost: 0 });
-        }
-    }
-    drop(Run::settle(items).finish(drop));
 }

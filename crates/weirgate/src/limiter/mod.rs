@@ -16,6 +16,7 @@ mod place;
 mod quotas;
 mod receipt;
 mod receipt_bytes;
+mod releases;
 mod report;
 mod run;
 mod settings;

@@ -43,6 +43,8 @@ pub(super) fn keeping(item: &Item, cost: u64) -> Option<Item> {
     kept.entry.named = named;
     kept.entry.operation =
         Operation::Settle { held: Held { cost: 0, mark: Mark::default() }, cost };
+    // The next charge may cost anything if this one has been corrected, so only nothing left counts.
+    kept.cost.total = if cost == item.cost.total { cost } else { 1 };
     kept.progress = Progress::Waiting;
     kept.reading = None;
     kept.enter_window();

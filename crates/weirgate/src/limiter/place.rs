@@ -5,7 +5,7 @@ use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::Arc;
 
 use super::item::{Item, Items};
-use super::leases::release;
+use super::releases::release;
 
 /// Holds a request's place in each quota such as `4 at once`, until it is dropped. It comes from
 /// [`hold`](crate::Charge::hold).
@@ -48,6 +48,13 @@ impl Place {
         Self(Some(Arc::new(Holding(held))))
     }
 
+    /// Says that the place stays taken when it is given up.
+    pub(super) fn hand_over(&self) {
+        for item in self.0.iter().flat_map(|holding| holding.0.iter()) {
+            item.limiter.leases.hand_over(item);
+        }
+    }
+
     /// Adds its items to `items`, which then answer for them. It must have no clones.
     pub(super) fn give_up_to(self, items: &mut Items) {
         if let Some(mut holding) = self.0.and_then(Arc::into_inner) {
@@ -75,7 +82,7 @@ impl Drop for Holding {
     fn drop(&mut self) {
         if !self.0.is_empty() {
             self.stop_renewing();
-            release(std::mem::take(&mut self.0));
+            drop(release(std::mem::take(&mut self.0)));
         }
     }
 }

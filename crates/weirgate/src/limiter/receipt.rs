@@ -134,9 +134,10 @@ impl Receipt {
     /// settled only once. A store in memory gives back only what it was charged itself, so after a
     /// restart nothing comes back.
     ///
-    /// From here on its places are held for one [lease](Limiter::with_lease), unless it is
-    /// [renewed](Self::renew).
+    /// Its places are then held only until their [lease](Limiter::with_lease) ends, unless it is
+    /// [renewed](Self::renew). If you have held it for a while, as little as half a lease may be left.
     pub fn into_bytes(self) -> Vec<u8> {
+        self.place.hand_over();
         let items = self.into_items();
         // In memory a place has had no end so far.
         drop(renew(items.iter().filter(|item| item.limiter.memory.is_some())));

@@ -240,6 +240,11 @@ impl Run {
             let own = item.limiter.on_store_failure;
             let policy = if item.is_shadow() { own } else { strictest.unwrap_or(own) };
             item.progress = Progress::Done;
+            // A full or overloaded store has not kept a check.
+            let may_be_kept = trouble == Trouble::Failed || !item.entry.operation.is_question();
+            if may_be_kept && item.may_leave_place() {
+                item.limiter.owed.add(item);
+            }
             match failure::fallback(item.entry.operation, trouble, policy) {
                 Fallback::CountLocally if item.home == Home::Store => item.move_to_local(),
                 Fallback::Deny(reason) if !item.is_shadow() => denial = Some(reason),

@@ -8,6 +8,7 @@ use super::failure::OnStoreFailure;
 use super::leases::Leases;
 use super::line::Lines;
 use super::quotas::Quotas;
+use super::releases::Owed;
 use super::watch::Watch;
 use crate::name::Name;
 use crate::quota::SECOND;
@@ -38,6 +39,7 @@ pub(super) struct Settings {
     /// In microseconds.
     pub lease: u64,
     pub leases: Arc<Leases>,
+    pub owed: Arc<Owed>,
     /// There is one if it obeys bans or overrides.
     pub watch: Option<Box<Watch>>,
 }
@@ -58,6 +60,7 @@ impl Settings {
             lines: Arc::default(),
             lease: 30 * SECOND,
             leases: Arc::default(),
+            owed: Arc::default(),
             watch: None,
         }
     }
@@ -119,6 +122,7 @@ impl SharedSettings {
             settings: Settings {
                 id: LIMITERS.fetch_add(1, Relaxed),
                 leases: Arc::default(),
+                owed: Arc::default(),
                 ..settings
             },
             copies: [const { OnceLock::new() }; COPIES],

@@ -23,7 +23,8 @@ fn read(text: &str) -> Result<Quota, String> {
     {
         return Quota::at_once(count(&limit.join(" "))?).map_err(|error| error.to_string());
     }
-    let (limit, period) = split_limit(text).ok_or("it has no period")?;
+    let (limit, period) =
+        split_limit(text).ok_or("it has no period; for requests in flight, write 4 at once")?;
     let limit = count(limit.trim())?;
     if let Some(words) = calendar_words(period)? {
         return calendar::quota(limit, &words);

@@ -46,7 +46,8 @@ pub async fn list(gateway: &Gateway, live: &Live, query: Query) -> Result<Value,
 
 pub async fn set(live: &Live, new: New) -> Result<Value, Problem> {
     let rule = client::rule(&new.rule, live)?;
-    let key = Client::new(new.key.as_ref(), new.id.as_deref())?.key_in(rule, live)?;
+    let key =
+        Client::new(new.key.as_ref(), new.id.as_deref())?.checked(live)?.key_in(rule, live)?;
     let ttl = read_ttl(&new.ttl)?;
     rule.limiter.ban(key, ttl).await.map_err(not_stored)?;
     let client = rule.limit.show(&key);

@@ -43,6 +43,24 @@ impl<'a> Client<'a> {
         }
     }
 
+    /// Refuses the values that are likely meant otherwise, and would be stored to no effect.
+    pub fn checked(self, live: &Live) -> Result<Self, Problem> {
+        let Self::Values(values) = self else { return Ok(self) };
+        for text in values.iter().filter_map(|value| value.get("ip").unwrap_or(value).as_str()) {
+            if is_network(text, live) {
+                let detail =
+                    format!("{text} is a network, and a key is one client; name each address");
+                return Err(Problem::bad_request(detail));
+            }
+            if is_digest(text) {
+                return Err(Problem::bad_request(
+                    "the key is a digest; give the value as the client sends it, or else its id",
+                ));
+            }
+        }
+        Ok(self)
+    }
+
     pub fn key_in(self, rule: &LimitingRule, live: &Live) -> Result<Key, Problem> {
         let values = match self {
             Self::Id(key) => return Ok(key),
@@ -102,6 +120,24 @@ impl<'a> Client<'a> {
         };
         Ok(Match::new(rule, self.key_in(rule, live)?, named.or_else(listed)))
     }
+}
+
+/// An IPv6 client is shown as its network, so that one is a client.
+fn is_network(text: &str, live: &Live) -> bool {
+    let Some((address, bits)) = text.split_once('/') else { return false };
+    let (Ok(address), Ok(bits)) = (address.parse::<IpAddr>(), bits.parse::<u8>()) else {
+        return false;
+    };
+    let is_one_address = bits == if address.is_ipv4() { 32 } else { 128 };
+    !is_one_address
+        && !live.settings.clients.key(address).to_string().ends_with(&format!("/{bits}"))
+}
+
+/// As the log shows a key, or as a tier lists it.
+fn is_digest(text: &str) -> bool {
+    let is_hex = |digits: &str, len| digits.len() == len && hex::decode(digits).is_ok();
+    text.strip_prefix('#').is_some_and(|digits| is_hex(digits, 8))
+        || text.strip_prefix("sha256:").is_some_and(|digits| is_hex(digits, 64))
 }
 
 fn text_of(value: &Value) -> Option<String> {

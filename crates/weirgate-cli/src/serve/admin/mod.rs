@@ -134,7 +134,9 @@ impl Admin {
             "/v1/check" => json(&api::check(gateway, &live, self.read(body).await?).await?),
             "/v1/peek" => json(&api::peek(gateway, &live, self.read(body).await?).await?),
             "/v1/reset" => json(&api::reset(gateway, &live, self.read(body).await?).await?),
-            "/v1/settle" => json(&self.receipts.settle(&live, self.read(body).await?).await?),
+            "/v1/settle" => {
+                json(&self.receipts.settle(gateway, &live, self.read(body).await?).await?)
+            }
             "/v1/renew" => json(&receipts::renew(&live, self.read(body).await?).await?),
             "/v1/overrides" if is_post => json(
                 &overrides::set(gateway, &live, self.read_json(body, LARGEST_LIST).await?).await?,

@@ -69,18 +69,16 @@ pub async fn list(gateway: &Gateway, live: &Live, query: Query) -> Result<Value,
             "limit": Some(limit).filter(|limit| !limit.is_empty()),
             "ttl_ms": stored.ttl().map(millis),
             "expires_at": stored.ttl().and_then(expires_at),
-            "dormant": is_dormant(stored, &live.rules),
+            "dormant": is_dormant(stored, gateway, &live.rules),
         })
     })
 }
 
-/// Whether its rule or its tier is gone.
-fn is_dormant(stored: &Override, rules: &Rules) -> bool {
-    match (stored.limiter().map(|name| rules.named(name)), stored.tier()) {
-        (Some(None), _) => true,
-        (Some(Some(rule)), Some(tier)) => rule.limit.tiers.named(tier.as_bytes()).is_none(),
-        (None, Some(tier)) => rules.with_tier(tier).next().is_none(),
-        (_, None) => false,
+fn is_dormant(stored: &Override, gateway: &Gateway, rules: &Rules) -> bool {
+    match stored.limiter().map(|name| rules.named(name)) {
+        Some(Some(rule)) => gateway.why_dormant(stored, rule, rules).is_some(),
+        Some(None) => true,
+        None => stored.tier().is_some_and(|tier| rules.with_tier(tier).next().is_none()),
     }
 }
 
@@ -129,19 +127,25 @@ pub async fn remove(gateway: &Gateway, live: &Live, removal: Removal) -> Result<
     };
     let rule = removal.rule.as_deref().map(|name| stored_name(name, live));
     let mut removed = false;
-    for key in keys {
+    for &key in &keys {
         if gateway.store.registry.remove_override(rule, key).await? {
             tracing::info!(rule, client = %key, "override removed");
             removed = true;
         }
     }
-    Ok(json!({"removed": removed}))
+    let mut answer = json!({"removed": removed});
+    let has_general = |key| gateway.store.registry.find_override("", key).is_some();
+    if !removed && keys.iter().any(has_general) {
+        answer["detail"] =
+            "this key has an override for all rules; to end that, leave rule out".into();
+    }
+    Ok(answer)
 }
 
 impl Item {
     /// One for each key that it names, or none if it has expired.
     fn overrides(&self, gateway: &Gateway, live: &Live) -> Result<Vec<Override>, Problem> {
-        let client = self.client(live)?;
+        let client = self.client(live)?.checked(live)?;
         let ttl = self.ttl()?;
         let name = self.rule.as_deref().map(|name| stored_name(name, live));
         let rule =
@@ -236,14 +240,13 @@ fn read_quotas(limit: &Value) -> Result<Vec<Quota>, Problem> {
 }
 
 fn check_quotas(quotas: &[Quota], rule: &LimitingRule, gateway: &Gateway) -> Result<(), Problem> {
-    let sees_ends = gateway.started_with.upstream.is_some() || rule.limit.is_custom();
     for quota in quotas {
         if rule.limit.never_passes(quota) {
             return Err(Problem::bad_request(format!(
                 "the rule's cost can never pass under {quota}"
             )));
         }
-        if quota.is_in_flight() && !sees_ends {
+        if quota.is_in_flight() && !gateway.sees_ends(rule) {
             let detail = format!(
                 "{quota} has no effect without an upstream, since forward auth never sees a request end"
             );

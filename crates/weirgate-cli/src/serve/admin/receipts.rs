@@ -3,6 +3,7 @@
 //! A receipt carries its own charges. In Redis, that it has been settled is a counter with a limit
 //! of one for as long as the receipt is valid.
 
+use std::sync::LazyLock;
 use std::time::{Duration, SystemTime};
 
 use base64::Engine;
@@ -40,16 +41,23 @@ fn now() -> u64 {
     SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs()
 }
 
+/// It starts the random number of each receipt that this process makes.
+static OURS: LazyLock<[u8; 4]> = LazyLock::new(random_bytes);
+
+fn random_bytes() -> [u8; 4] {
+    fastrand::u32(..).to_le_bytes()
+}
+
 /// A digest of the rest, then when it was made, a random number and the charges.
 pub fn write(receipt: Receipt) -> String {
-    let rest = [&now().to_le_bytes()[..], &fastrand::u64(..).to_le_bytes(), &receipt.into_bytes()]
-        .concat();
+    let rest = [&now().to_le_bytes()[..], &*OURS, &random_bytes(), &receipt.into_bytes()].concat();
     BASE64_URL_SAFE_NO_PAD.encode([&Sha256::digest(&rest)[..16], &rest].concat())
 }
 
 struct Presented {
     id: [u8; 16],
     is_too_old: bool,
+    is_ours: bool,
     receipt: Receipt,
 }
 
@@ -58,22 +66,21 @@ fn bad(detail: impl ToString) -> Problem {
 }
 
 fn read(text: &str, live: &Live) -> Result<Presented, Problem> {
-    let bytes = BASE64_URL_SAFE_NO_PAD.decode(text).unwrap_or_default();
-    let (&id, made, charges) =
-        split(&bytes).ok_or_else(|| bad("this is not a receipt, or it is damaged"))?;
+    let damaged = || bad("this is not a receipt, or it is damaged");
+    let bytes = BASE64_URL_SAFE_NO_PAD.decode(text).map_err(|_| damaged())?;
+    let (&id, rest) = bytes
+        .split_first_chunk()
+        .filter(|(digest, rest)| Sha256::digest(rest).starts_with(*digest))
+        .ok_or_else(damaged)?;
+    let (&made, rest) = rest.split_first_chunk().ok_or_else(damaged)?;
+    let (random, charges) = rest.split_at_checked(8).ok_or_else(damaged)?;
     let limiter = |name: &str| Some(live.rules.named(name)?.limiter.clone());
     Ok(Presented {
         id,
-        is_too_old: now().saturating_sub(made) > VALID_FOR.as_secs(),
+        is_too_old: now().saturating_sub(u64::from_le_bytes(made)) > VALID_FOR.as_secs(),
+        is_ours: random.starts_with(&*OURS),
         receipt: Receipt::from_bytes(charges, limiter).map_err(bad)?,
     })
-}
-
-fn split(bytes: &[u8]) -> Option<(&[u8; 16], u64, &[u8])> {
-    let (digest, rest) = bytes
-        .split_first_chunk()
-        .filter(|(digest, rest)| Sha256::digest(rest).starts_with(*digest))?;
-    Some((digest, u64::from_le_bytes(*rest.first_chunk()?), rest.get(16..)?))
 }
 
 /// A place can be held for longer than its receipt can be settled.
@@ -115,15 +122,20 @@ impl Receipts {
 
     pub async fn settle(
         &self,
+        gateway: &Gateway,
         live: &Live,
         Settlement { receipt, cost }: Settlement,
     ) -> Result<Value, Problem> {
-        let Presented { id, is_too_old, receipt } = read(&receipt, live)?;
+        let Presented { id, is_too_old, is_ours, receipt } = read(&receipt, live)?;
         if is_too_old {
             receipt.only(|_| false).keep().await?;
             return Err(bad(
                 "the receipt is more than an hour old, so its charge stands; its places are free",
             ));
+        }
+        // The file keeps the charges, and not which receipts have been settled.
+        if !is_ours && gateway.started_with.state_file.is_some() {
+            return Err(bad("the receipt is from before a restart, so its charge stands"));
         }
         let is_first = self.claim(&id).await?;
         match cost {

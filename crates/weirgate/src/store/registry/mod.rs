@@ -129,7 +129,7 @@ impl Registry {
         self.list(Topic::Overrides, limiter, after, Override::of)
     }
 
-    /// Bans `key` from the limiters of this name, in place of any ban that it has there.
+    /// Bans `key` from the limiters of this name, in place of any ban and offences that it has there.
     pub fn ban(
         &self,
         limiter: &str,

@@ -115,6 +115,14 @@ pub fn only_kept_charges_earn_a_ban_for_failures(bed: &Bed) {
     assert_eq!(offences(&logins), [0; 0]);
 }
 
+pub fn a_settled_cost_earns_a_ban_only_when_nothing_is_left(bed: &Bed) {
+    let tokens = bed.limiter("1000/15m", SLIDING).with_bans(growing().for_kept_charges());
+    for (estimate, cost, bans) in [(800, 600, 0), (400, 399, 0), (1, 50, 1)] {
+        tokens.charge("a").cost(estimate).reserve().wait().1.settle(cost).wait().unwrap();
+        assert_eq!(offences(&tokens).len(), bans);
+    }
+}
+
 pub fn lifting_a_ban_forgets_its_offences_and_the_use(bed: &Bed) {
     let limiter = bed.limiter("2/1m", SLIDING).with_bans(growing());
     assert_eq!(passes(&limiter, "b", 1), 1);

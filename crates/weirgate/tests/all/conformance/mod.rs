@@ -120,6 +120,7 @@ suite! {
         many_refusals_at_once_are_one_offence
         nobody_is_banned_for_a_peek_a_full_place_or_an_impossible_cost
         only_kept_charges_earn_a_ban_for_failures
+        a_settled_cost_earns_a_ban_only_when_nothing_is_left
         lifting_a_ban_forgets_its_offences_and_the_use
         a_ban_by_hand_holds_for_its_time
         a_shadows_ban_is_reported_and_refuses_nothing;

@@ -185,3 +185,102 @@ fn a_place_that_redis_has_lost_is_taken_again() {
     drop(place);
     eventually("its key is gone", || redis.query::<u32>("DBSIZE") == 0);
 }
+
+#[test]
+fn a_place_that_a_stalled_redis_takes_late_is_given_back() {
+    let redis = Redis::start();
+    let limiter = super::limiter_in(weirgate::RedisStore::open(redis.url()).unwrap(), "2 at once");
+    let limiter = limiter.with_lease(Duration::from_hours(1));
+    super::await_store(&limiter, "a");
+    redis.process.signal("STOP");
+    let pending = [limiter.hold("a"), limiter.hold("a")];
+    assert!(pending.into_iter().all(|pending| pending.wait().0.is_degraded()));
+    redis.process.signal("CONT");
+    super::await_store(&limiter, "a");
+    eventually("they are free", || redis.query::<u32>("DBSIZE") == 0);
+}
+
+#[test]
+fn a_release_that_fails_is_made_again() {
+    let redis = Redis::start();
+    let limiter = limiter(&redis.url(), "2 at once").with_lease(Duration::from_hours(1));
+    let [first, _second] = [(); 2].map(|()| limiter.charge("a").reserve().wait().1);
+    redis.run("CONFIG SET maxmemory 1");
+    assert!(first.keep().wait().unwrap_err().is_full());
+    redis.run("CONFIG SET maxmemory 0");
+    eventually("it is free", || used(&limiter, "a") == [1]);
+}
+
+#[test]
+fn a_record_that_a_short_one_has_replaced_is_gone_everywhere() {
+    let redis = Redis::start();
+    let relay = Relay::to(redis.port, Duration::ZERO);
+    let [near, far] = [redis.url(), relay.url()].map(|url| instance(&url));
+    raise(&near, "acme");
+    eventually("it is heard of", || is_raised(&far, "acme"));
+
+    relay.set_delay(Duration::from_millis(300));
+    near.set_override("acme", quota("7/1h", SLIDING), Duration::from_micros(1)).wait().unwrap();
+    raise(&near, "other");
+    relay.set_delay(Duration::ZERO);
+    far.registry().sync().wait().unwrap();
+    assert_eq!(remaining(&far, "acme"), 2);
+}
+
+#[test]
+fn a_flush_that_one_instance_finds_reaches_the_others() {
+    let redis = Redis::start();
+    let [one, other] = [(); 2].map(|()| instance(&redis.url()));
+    one.ban("mallory", Duration::from_hours(1)).wait().unwrap();
+    for limiter in [&one, &other] {
+        limiter.registry().sync().wait().unwrap();
+    }
+    redis.run("FLUSHALL");
+    assert!(!one.lift_ban("mallory").wait().unwrap());
+    eventually("the other follows", || !is_banned(&other, "mallory"));
+}
+
+#[test]
+fn a_record_that_cannot_be_read_ends_the_one_before_it() {
+    let redis = Redis::start();
+    let limiter = instance(&redis.url());
+    raise(&limiter, "acme");
+    limiter.registry().sync().wait().unwrap();
+    let field = format!("{}:api", hex::encode(weirgate::Key::from("acme").digest()));
+    redis.run(&format!("HSET weirgate:1:{{registry}}:o {field} 2\tlater"));
+    redis.run(&format!("ZINCRBY weirgate:1:{{registry}}:o:changes 1 {field}"));
+    limiter.registry().sync().wait().unwrap();
+    assert!(!is_raised(&limiter, "acme"));
+}
+
+#[test]
+fn a_ban_that_a_full_redis_did_not_take_ends_within_a_minute() {
+    let redis = Redis::start();
+    let bed = Bed::redis(&redis.url());
+    let limiter = bed.limiter("1/1m", SLIDING).with_bans(Bans::new([Duration::from_hours(1)]));
+    assert_eq!(passes(&limiter, "a", 1), 1);
+    limiter.registry().sync().wait().unwrap();
+    redis.run("CONFIG SET maxmemory 1");
+    assert_eq!(limiter.check("a").wait().reason(), Reason::Banned);
+    redis.run("CONFIG SET maxmemory 0");
+    bed.at(60.0);
+    eventually("it has ended", || !is_banned(&limiter, "a"));
+}
+
+/// The script by itself, since it takes its cap as an argument.
+#[test]
+fn at_the_cap_ended_bans_give_way_also_behind_live_ones() {
+    let redis = Redis::start();
+    let offend = |now: u64, field: u32, length: u64, memory: u64| {
+        let script = include_str!("../../../src/store/redis/registry/registry.lua");
+        let call =
+            ("EVAL", script, 3, &["x", "x:changes", "x:expiries"], "offend", now, "news", 40);
+        redis.try_query::<Vec<String>>((call, (field, "", "ban", memory, length))).unwrap()[2]
+            == "1"
+    };
+    let hour = 3_600_000_000;
+    assert!((0..20).all(|field| offend(hour, field, hour, 0)));
+    assert!((20..40).all(|field| offend(hour, field, 1000, 24 * hour)));
+    assert!(!offend(hour, 40, hour, 0));
+    assert!((40..50).filter(|&field| offend(hour + 1000, field, hour, 0)).count() > 0);
+}

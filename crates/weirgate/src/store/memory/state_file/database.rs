@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::fs::{File, OpenOptions};
-use std::io::Read;
+use std::io::{ErrorKind, Read};
 use std::path::Path;
 
 use redb::backends::{FileBackend, InMemoryBackend};
@@ -39,7 +39,12 @@ pub(super) fn open(path: &Path) -> Result<Database, Fault> {
     let mut options = OpenOptions::new();
     #[cfg(unix)]
     std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
-    let file = options.read(true).write(true).create(true).truncate(false).open(path)?;
+    let file = match options.read(true).write(true).create(true).truncate(false).open(path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => {
+            return Err("its folder does not exist".into());
+        }
+        result => result?,
+    };
     if !file.metadata()?.is_file() {
         return Err("it is not a file".into());
     }

@@ -36,6 +36,14 @@ pub(super) async fn report(mut trial: Trial<'_>, section: &mut Section) {
         let cap = cap.as_ref().map_or("and no maxmemory".into(), |cap| format!("of {cap}"));
         section.note("memory", format_args!("{used} used {cap}"));
     }
+    match get("aof_enabled").as_deref() {
+        Some("1") => section.note("persistence", "an append-only file"),
+        Some(_) => section.note(
+            "persistence",
+            "no append-only file, so a restart can lose overrides and a month's use",
+        ),
+        None => {}
+    }
     let policy = get("maxmemory_policy");
     section.note("eviction", policy.as_deref().unwrap_or("not known; it should be noeviction"));
     if let Some(policy) = policy.filter(|policy| policy != NO_EVICTION && cap.is_some()) {

@@ -43,8 +43,8 @@ fn start(setup: &Setup, topic: Topic, action: &str, cap: usize) -> Cmd {
     command
 }
 
-pub(super) fn read(setup: &Setup, topic: Topic, after_version: u64) -> Cmd {
-    start(setup, topic, "read", 0).arg(after_version).take()
+pub(super) fn read(setup: &Setup, topic: Topic, after_version: u64, epoch: &str) -> Cmd {
+    start(setup, topic, "read", 0).arg(after_version).arg(epoch).take()
 }
 
 pub(super) fn write(setup: &Setup, change: &Change) -> Cmd {

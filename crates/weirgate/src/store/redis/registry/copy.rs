@@ -12,7 +12,7 @@ pub(super) struct Copy {
     pub version: u64,
     /// Whether Redis may have later ones.
     pub is_behind: bool,
-    epoch: String,
+    pub epoch: String,
     /// How often it has begun to read everything.
     reading: u32,
     is_reading_all: bool,
@@ -80,7 +80,7 @@ impl Copy {
                     refusals.forget_all();
                 }
                 book.remove(&subject);
-            } else if let Some((record, span)) = Record::from_value(subject, value) {
+            } else if let Some((record, span)) = Record::from_value(subject.clone(), value) {
                 // Redis does not tell which ended bans it has dropped at its cap.
                 if self.topic == Topic::Bans && book.len() > MOST_EARNED_BANS {
                     book.forget_ended_near(record.subject.digest, now);
@@ -88,6 +88,7 @@ impl Copy {
                 let span = Span { ends: ours(span.ends), forgotten: ours(span.forgotten) };
                 book.put(Slot { record: record.into(), span, reading: self.reading });
             } else {
+                book.remove(&subject);
                 registry::warn_of_unreadable(self.topic);
             }
         }

@@ -25,6 +25,8 @@ const READ_EVERY: Duration = Duration::from_millis(50);
 const SURE_REFUSALS: u32 = 3;
 /// After a refusal that only the operator can end.
 const RETRY_RARELY: Duration = Duration::from_secs(30);
+/// A ban that a full Redis has not taken cannot be lifted on another instance, so it lasts no longer.
+const LOCAL_BAN_MICROS: u64 = 60_000_000;
 /// So many writes share a round trip.
 const MOST_AT_ONCE: usize = 64;
 const FIX: &str = "bans and overrides need a server with publish and subscribe, and a user with the \
@@ -51,6 +53,8 @@ pub(super) struct Follower {
     syncs: Vec<Caller>,
     /// How many tries in a row the server has refused, for lack of a right or a command.
     refusals: u32,
+    /// When to drop the bans that hold only in this process, if there may be any.
+    local_bans_end: Option<u64>,
 }
 
 impl Follower {
@@ -72,6 +76,7 @@ impl Follower {
             writes: Vec::new(),
             syncs: Vec::new(),
             refusals: 0,
+            local_bans_end: None,
         }
     }
 
@@ -140,7 +145,7 @@ impl Follower {
                 },
                 _ = beats.tick() => {
                     session.beat()?;
-                    self.books.sweep();
+                    self.sweep();
                     if self.directory.owner(slot).await? != session.address {
                         return Err("its server has changed".into());
                     }
@@ -151,6 +156,13 @@ impl Follower {
                     next_read = Instant::now() + if has_more { Duration::ZERO } else { READ_EVERY };
                 }
             }
+        }
+    }
+
+    fn sweep(&mut self) {
+        self.books.sweep();
+        if self.local_bans_end.take_if(|end| *end <= self.books.clock.micros()).is_some() {
+            self.books.bans.retain(|slot| !slot.is_local());
         }
     }
 
@@ -169,7 +181,7 @@ impl Follower {
         let Self { setup, books, copies, .. } = self;
         let writes = self.writes.iter().map(|(change, _)| call::write(setup, change));
         let behind = copies.iter().filter(|copy| copy.is_behind);
-        let reads = behind.map(|copy| call::read(setup, copy.topic, copy.version));
+        let reads = behind.map(|copy| call::read(setup, copy.topic, copy.version, &copy.epoch));
         let replies = session.ask_all(&Vec::from_iter(writes.chain(reads))).await?;
         let mut replies = replies.into_iter().map(Reply::of);
 
@@ -188,6 +200,9 @@ impl Follower {
                     }
                 }
             };
+            if result.is_err() && matches!(change, Change::Offend(_)) {
+                self.local_bans_end.get_or_insert(books.clock.micros() + LOCAL_BAN_MICROS);
+            }
             _ = caller.send(result);
         }
         for (copy, page) in copies.iter_mut().filter(|copy| copy.is_behind).zip(replies) {
@@ -197,7 +212,9 @@ impl Follower {
             return Err(cause.into());
         }
         *self.health.lock() = Ok(());
-        self.refusals = 0;
+        if std::mem::take(&mut self.refusals) >= SURE_REFUSALS {
+            tracing::info!(store = %setup.connector.url, "bans and overrides can now be used");
+        }
         if !copies.iter().any(|copy| copy.is_behind) {
             self.syncs.drain(..).for_each(|caller| _ = caller.send(Ok(true)));
         }

@@ -2,7 +2,7 @@
 -- store/registry/books.rs. call.rs writes the arguments, and docs/redis.md has the stored format.
 --
 -- KEYS[1]  a hash of the records. Its field '' has an epoch, which is new whenever the hash is
--- KEYS[2]  their fields, by the version of their last change. Removed ones stay for a while
+-- KEYS[2]  their fields, by the version of their last change. Those that are gone stay for a while
 -- KEYS[3]  their fields, by when they are to be forgotten
 -- ARGV     the action, the time or '' for Redis's own, the channel, the cap, and then the action's own
 --
@@ -13,9 +13,10 @@ local records, changes, expiries = KEYS[1], KEYS[2], KEYS[3]
 local action, injected, channel, cap = ARGV[1], tonumber(ARGV[2]), ARGV[3], tonumber(ARGV[4])
 local OWN = 5
 
-local PAGE = 1000
--- For how long a removal can be heard of. A follower that has been away for half of that reads all anew.
-local REMOVALS_KEPT = 600e6
+local PAGE, SAMPLE = 1000, 16
+-- For how long a change can be heard of, also one that has ended a record. A follower that has been away
+-- for half of that reads all anew.
+local CHANGES_KEPT = 600e6
 local UNCHANGED, CHANGED, OVER_CAP = 0, 1, 2
 local RIGHTS = {
   { 'hmget', records, '' }, { 'hlen', records }, { 'hset', records, '', '' }, { 'hdel', records, '' },
@@ -61,6 +62,14 @@ local function tidy()
   forget(call('ZRANGEBYSCORE', expiries, '-inf', digits(now), 'LIMIT', 0, PAGE))
 end
 
+local function forget_ended(fields)
+  local ended = {}
+  for _, field in ipairs(fields) do
+    if (read_ban(get(field)) or now + 1) <= now then ended[#ended + 1] = field end
+  end
+  forget(ended)
+end
+
 local function count()
   return math.max(call('HLEN', records) - 1, 0)
 end
@@ -73,7 +82,8 @@ local function write(rows)
   local values, versions, times = { '', get('') or digits(version) }, {}, {}
   for at, row in ipairs(rows) do
     versions[2 * at - 1], versions[2 * at] = digits(version + at), row.field
-    times[2 * at - 1], times[2 * at] = row.forgotten == 0 and 'inf' or digits(row.forgotten), row.field
+    local kept = row.forgotten == 0 and 'inf' or digits(math.max(row.forgotten, now + CHANGES_KEPT))
+    times[2 * at - 1], times[2 * at] = kept, row.field
     if row.value then
       values[#values + 1] = row.field
       values[#values + 1] = row.value
@@ -98,13 +108,15 @@ local function row(field, ends, forgotten, text)
   return { field = field, forgotten = forgotten, value = '1\t' .. digits(ends) .. '\t' .. digits(forgotten) .. '\t' .. text }
 end
 
--- The version to read from. The number of the reply is the last version that it has.
+-- The version to read from, and its epoch. The number of the reply is the last version that it has.
 if action == 'read' then
   local version, fields = ARGV[OWN], {}
   -- A user with only some of the rights would leave a write half done.
   for _, right in ipairs(version == '0' and redis.acl_check_cmd and RIGHTS or {}) do
     if not redis.acl_check_cmd(unpack(right)) then return redis.error_reply('NOPERM the user may not run ' .. right[1]) end
   end
+  -- Nobody is told of a flush, so whoever finds one tells the others.
+  if version ~= '0' and (get('') or '') ~= ARGV[OWN + 1] then call('PUBLISH', channel, records) end
   local found = call('ZRANGEBYSCORE', changes, '(' .. version, '+inf', 'WITHSCORES', 'LIMIT', 0, PAGE)
   for at = 1, #found, 2 do
     fields[#fields + 1], version = found[at], found[at + 1]
@@ -137,7 +149,7 @@ if action == 'remove' then
   local value = get(field)
   if not value then return answer(UNCHANGED, { field }) end
   call('HDEL', records, field)
-  write({ { field = field, forgotten = now + REMOVALS_KEPT } })
+  write({ { field = field, forgotten = now } })
   local forgotten = tonumber(string.match(value, '^1\t%d+\t(%d+)') or 0)
   return answer((forgotten == 0 or forgotten > now) and CHANGED or UNCHANGED, { field })
 end
@@ -149,11 +161,10 @@ local counts = ends and forgotten > now and (kind == 'shadow' or earlier_kind ~=
 if counts and ends > now then return answer(UNCHANGED, { field }) end
 tidy()
 if not ends and count() >= cap then
-  local ended = {}
-  for _, oldest in ipairs(call('ZRANGEBYSCORE', expiries, '-inf', '+inf', 'LIMIT', 0, 16)) do
-    if (read_ban(get(oldest)) or now + 1) <= now then ended[#ended + 1] = oldest end
-  end
-  forget(ended)
+  -- The oldest have most likely ended. In case they are long bans, it looks at some others too.
+  forget_ended(call('ZRANGEBYSCORE', expiries, '-inf', '+inf', 'LIMIT', 0, SAMPLE))
+  local from = true_now % cap
+  forget_ended(call('ZREVRANGE', expiries, from, from + SAMPLE - 1))
   if count() >= cap then return answer(OVER_CAP, {}) end
 end
 offences = counts and offences + 1 or 1

@@ -14,7 +14,7 @@ use crate::store::redis::wire::Wire;
 
 /// A subscribed connection takes no other commands. The second one is closed after so long.
 const IDLE: Duration = Duration::from_secs(10);
-/// Half the time for which registry.lua keeps word of a removal.
+/// Half the time for which registry.lua keeps word of a change.
 const LONGEST_ABSENCE: Duration = Duration::from_secs(300);
 
 pub(super) struct Session<'a> {
