@@ -7,8 +7,8 @@ use smallvec::SmallVec;
 
 use super::entries::LogEntry;
 use super::reading::{Cause, Reading};
-use super::state::{Moment, State};
-use crate::quota::{MAX_PLACES, Quota, SECOND};
+use super::state::{Moment, State, Term};
+use crate::quota::{MAX_PERIOD, MAX_PLACES, Quota, SECOND};
 
 /// Nobody knows when a request will end, so every time in a reading is this.
 const HINT: u64 = SECOND;
@@ -16,8 +16,13 @@ const HINT: u64 = SECOND;
 type Leases = SmallVec<[LogEntry; 8]>;
 
 /// A random holder, which fits a counter's value.
-pub(crate) fn new_holder() -> u64 {
-    fastrand::u64(1..1 << State::VALUE_BITS)
+pub(crate) fn new_holder(lease: u64) -> Term {
+    Term { id: fastrand::u64(1..1 << State::VALUE_BITS), lifetime: lease }
+}
+
+/// A place in our own memory cannot outlive its holder, so it needs no renewing.
+pub(crate) fn holder_in_memory() -> Term {
+    new_holder(MAX_PERIOD)
 }
 
 /// What the counter shows while so many places are `held`.

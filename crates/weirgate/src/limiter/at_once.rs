@@ -4,8 +4,8 @@
 //! is one step, with nothing to take back, and it borrows all that it needs.
 //!
 //! A `try_` function returns `None` if the check is not its kind, and has then charged nothing. What
-//! none of them takes goes through a [run](super::run), as do peeks, reservations, places
-//! in flight, and keys that have a ban or an override, or have just earned a ban.
+//! none of them takes goes through a [run](super::run), as do peeks, reservations, and keys
+//! that have a ban or an override, or have just earned a ban.
 
 use smallvec::SmallVec;
 
@@ -14,6 +14,7 @@ use super::settings::Settings;
 use crate::algorithm::{Cause, Reading, Term, Window};
 use crate::aside::aside;
 use crate::decision::Standings;
+use crate::quota::Kind;
 use crate::reused::Reused;
 use crate::store::memory::{Access, CheckOf, apply_all, try_check_pair};
 use crate::store::{INLINE, MOST_ENTRIES, NamedQuota};
@@ -63,8 +64,21 @@ pub(super) fn try_one(
 pub(super) fn try_list(asks: &[Ask<'_>]) -> Option<Reused<Standings>> {
     let mut standings = Standings::for_charges(asks.len());
     if try_two(asks, &mut standings).is_none() {
-        try_many(asks, &mut standings)?;
+        try_many(asks, None, &mut standings)?;
     }
+    conclude(asks, standings)
+}
+
+/// The same, for a caller that can hold places. If the list passes, `holder` has one in each quota in
+/// flight.
+pub(super) fn try_holding(asks: &[Ask<'_>], holder: Term) -> Option<Reused<Standings>> {
+    let mut standings = Standings::for_charges(asks.len());
+    try_many(asks, Some(holder), &mut standings)?;
+    conclude(asks, standings)
+}
+
+#[inline(always)]
+fn conclude(asks: &[Ask<'_>], standings: Reused<Standings>) -> Option<Reused<Standings>> {
     let mut is_reported = false;
     for ask in asks {
         if ask.limiter.bans_for_refusals() && standings.is_refusal() {
@@ -109,19 +123,22 @@ fn needs_no_term(named: &NamedQuota) -> Option<()> {
     named.quota().kind.is_algorithm().then_some(())
 }
 
-fn try_many(asks: &[Ask<'_>], standings: &mut Standings) -> Option<()> {
+fn try_many(asks: &[Ask<'_>], holder: Option<Term>, standings: &mut Standings) -> Option<()> {
     let mut accesses: SmallVec<[Access<'_, (CheckOf, Term)>; INLINE]> = SmallVec::new();
     let mut windows: SmallVec<[Option<Window>; INLINE]> = SmallVec::new();
     for (charge, ask) in asks.iter().enumerate() {
         let counters = enforcing_memory(ask.limiter, ask.key)?.counters();
         let key = counters.fingerprint(ask.key);
         for named in ask.quotas {
-            let window = match needs_no_term(named) {
-                Some(()) => None,
-                None => Some(named.window_at(counters.clock().unix_micros())?),
+            let (window, task) = match named.quota().kind {
+                Kind::Calendar(_) => {
+                    let window = named.window_at(counters.clock().unix_micros())?;
+                    (Some(window), (CheckOf(ask.cost), window.term_in_memory()))
+                }
+                Kind::InFlight => (None, (CheckOf(1), holder?)),
+                _ => (None, (CheckOf(ask.cost), Term::default())),
             };
-            let term = window.map(Window::term_in_memory).unwrap_or_default();
-            let access = Access::new(counters, named, key, (CheckOf(ask.cost), term));
+            let access = Access::new(counters, named, key, task);
             let needs_merging = accesses.iter().any(|other| other.is_same_counter(&access));
             if needs_merging || accesses.len() == MOST_ENTRIES {
                 return None;

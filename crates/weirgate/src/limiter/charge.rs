@@ -12,6 +12,7 @@ use super::receipt::Receipt;
 use super::run::{Caller, Run};
 use super::settings::Settings;
 use super::{offences, pace};
+use crate::algorithm::places;
 use crate::aside::aside;
 use crate::decision::Standings;
 use crate::reused::Reused;
@@ -137,7 +138,7 @@ impl Charge {
     /// `4 at once`. Keep it until the work is done.
     #[inline(always)]
     pub fn hold(self) -> Pending<(Decision, Place)> {
-        self.decide(|decision| (decision, Place::default()), Self::hold_in_run)
+        self.decide(|decision| (decision, Place::default()), Self::hold_places)
     }
 
     #[inline(always)]
@@ -162,11 +163,30 @@ impl Charge {
         self.run(Caller::CannotHold, |run| run.report())
     }
 
-    pub(super) fn hold_in_run(self) -> Pending<(Decision, Place)> {
+    /// For a list that a plain check could not make at once.
+    pub(super) fn hold_places(self) -> Pending<(Decision, Place)> {
+        if let Some(held) = self.try_hold_at_once() {
+            return Pending::ready(held);
+        }
         self.run(Caller::Holds, |run| {
             let (decision, mut receipt) = Receipt::with_decision(run);
             (decision, receipt.take_place())
         })
+    }
+
+    fn try_hold_at_once(&self) -> Option<(Decision, Place)> {
+        let parts = self.parts.as_slice();
+        if self.max_wait.is_some() || parts.iter().any(|part| part.limiter.memory.is_none()) {
+            return None;
+        }
+        let quotas: SmallVec<[_; INLINE]> = parts.iter().map(Part::quotas).collect();
+        let mut asks: SmallVec<[_; INLINE]> = SmallVec::new();
+        parts.iter().zip(&quotas).for_each(|(part, quotas)| asks.push(ask(part, quotas)));
+        let holder = places::holder_in_memory();
+        let decision = Decision::of_list(at_once::try_holding(&asks, holder)?);
+        let place =
+            if decision.is_allowed() { Place::in_memory(parts, holder) } else { Place::default() };
+        Some((decision, place))
     }
 
     fn try_at_once(&self) -> Option<Reused<Standings>> {

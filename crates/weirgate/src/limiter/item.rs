@@ -6,8 +6,7 @@ use std::thread::LocalKey;
 use super::report::Judged;
 use super::settings::Settings;
 use crate::Standing;
-use crate::algorithm::{Held, Mark, Operation, Reading, Term, Window, places};
-use crate::quota::MAX_PERIOD;
+use crate::algorithm::{Held, Mark, Operation, Reading, Window, places};
 use crate::reused::{Reusable, Reused, Spares};
 use crate::store::{Entry, NamedQuota, Scope, Store};
 
@@ -89,11 +88,12 @@ impl Item {
         };
     }
 
-    /// Makes it a new holder of a place. One in our own memory cannot outlive its holder, so it needs
-    /// no renewing.
+    /// Makes it a new holder of a place.
     pub fn become_holder(&mut self) {
-        let lifetime = if self.limiter.memory.is_some() { MAX_PERIOD } else { self.limiter.lease };
-        self.entry.term = Term { id: places::new_holder(), lifetime };
+        self.entry.term = match self.limiter.memory {
+            Some(_) => places::holder_in_memory(),
+            None => places::new_holder(self.limiter.lease),
+        };
     }
 
     pub fn holds_place(&self) -> bool {

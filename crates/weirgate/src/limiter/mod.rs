@@ -216,7 +216,7 @@ impl Limiter {
     /// Like [`check`](Self::check), with the [`Place`] that the request has in flight.
     #[inline(always)]
     pub fn hold(&self, key: impl Into<Key>) -> Pending<(Decision, Place)> {
-        self.decide(key.into(), |decision| (decision, Place::default()), Charge::hold_in_run)
+        self.decide(key.into(), |decision| (decision, Place::default()), Charge::hold_places)
     }
 
     #[inline(always)]

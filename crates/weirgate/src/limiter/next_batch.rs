@@ -14,6 +14,14 @@ pub(super) type Positions = SmallVec<[usize; INLINE]>;
 /// waiting.
 pub(super) fn take(items: &mut [Item]) -> Positions {
     let mut batch = Positions::new();
+    if is_one_group(items) {
+        for (at, item) in items.iter_mut().enumerate() {
+            item.progress = Progress::Sent;
+            item.entry.group = 0;
+            batch.push(at);
+        }
+        return batch;
+    }
     let Some(leader) = leader(items) else { return batch };
     let mut group = group_of(leader, items);
     group.truncate(MOST_ENTRIES);
@@ -34,6 +42,14 @@ pub(super) fn take(items: &mut [Item]) -> Positions {
         }
     }
     batch
+}
+
+/// The usual list, for which there is nothing to choose.
+fn is_one_group(items: &[Item]) -> bool {
+    let joins = |item: &Item| {
+        item.progress == Progress::Waiting && !item.is_shadow() && item.shares_scope(&items[0])
+    };
+    items.len() <= MOST_ENTRIES && items.iter().all(joins)
 }
 
 fn waiting(items: &[Item]) -> impl Iterator<Item = usize> {

@@ -4,8 +4,11 @@ use std::fmt;
 use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::Arc;
 
-use super::item::{Item, Items};
+use super::item::{Item, Items, Progress};
+use super::part::Part;
 use super::releases::release;
+use crate::algorithm::{Held, Mark, Operation, Term};
+use crate::store::{Entry, Store};
 
 /// Holds a request's place in each quota such as `4 at once`, until it is dropped. It comes from
 /// [`hold`](crate::Charge::hold).
@@ -46,6 +49,24 @@ impl Place {
             item.limiter.leases.add(item);
         }
         Self(Some(Arc::new(Holding(held))))
+    }
+
+    /// Those that `holder` has just taken [at once](super::at_once).
+    pub(super) fn in_memory(parts: &[Part], holder: Term) -> Self {
+        let mut held = Items::default();
+        for part in parts {
+            let Some(memory) = &part.limiter.memory else { continue };
+            let mark = Mark { store: memory.counters().id, ..Mark::default() };
+            for named in part.quotas().iter().filter(|named| named.quota().is_in_flight()) {
+                let entry = Entry {
+                    term: holder,
+                    ..Entry::new(named.clone(), part.key, Operation::Check(1))
+                };
+                let item = Item::new(part.limiter.clone(), entry, Some(memory.scope(&part.key)));
+                held.push(Item { progress: Progress::Charged(Held { cost: 1, mark }), ..item });
+            }
+        }
+        Self((!held.is_empty()).then(|| Arc::new(Holding(held))))
     }
 
     /// Says that the place stays taken when it is given up.

@@ -39,6 +39,17 @@ struct ReadyPlan {
     named: Box<[NamedQuota]>,
 }
 
+impl ReadyPlan {
+    /// The `==` of slices is not inlined, which shows in a check's time.
+    #[inline(always)]
+    fn is_of(&self, quotas: &[Quota]) -> bool {
+        match (&*self.given, quotas) {
+            ([given], [quota]) => given == quota,
+            (given, quotas) => given == quotas,
+        }
+    }
+}
+
 /// What one charge is judged by. It has a meaning only for the limiter that made it.
 #[derive(Clone)]
 pub(super) enum Plan {
@@ -124,7 +135,7 @@ impl Quotas {
         let Some(first) = quotas.first() else { return Plan::None };
         let shelf = first_shelf(first);
         match self.plans.get().and_then(|shelves| shelves[shelf].get()) {
-            Some(ready) if *ready.given == *quotas => Plan::OnShelf(shelf),
+            Some(ready) if ready.is_of(quotas) => Plan::OnShelf(shelf),
             _ => self.shelve(quotas, shelf),
         }
     }
@@ -137,7 +148,7 @@ impl Quotas {
                 given: quotas.into(),
                 named: self.prepare(quotas).into(),
             });
-            if *ready.given == *quotas {
+            if ready.is_of(quotas) {
                 return Plan::OnShelf(shelf);
             }
         }

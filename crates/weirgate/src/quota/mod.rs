@@ -49,6 +49,8 @@ const DAY: u64 = 24 * HOUR;
 /// | `10000/month`, `500/calendar day in Europe/Berlin`, `70/calendar week from sunday` | in the windows of the calendar. It needs the feature `calendar` |
 /// | `4 at once` | the requests in flight. Each [holds](crate::Charge::hold) a place |
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
+// With the kind first, a copy splits the numbers, and reading them then stalls the processor.
+#[repr(C)]
 pub struct Quota {
     pub(crate) limit: u64,
     /// The most that passes at once: a bucket's burst, a window's limit.

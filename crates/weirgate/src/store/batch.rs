@@ -108,10 +108,15 @@ impl<'a> Batch<'a> {
             Entries::Borrowed(entries) => entries.len(),
             Entries::Owned(entries) => entries.len(),
         };
-        (0..len).map(|at| match &self.entries {
+        (0..len).map(|at| self.entry(at))
+    }
+
+    #[inline]
+    fn entry(&self, at: usize) -> &Entry {
+        match &self.entries {
             Entries::Borrowed(entries) => entries[at],
             Entries::Owned(entries) => &entries[at],
-        })
+        }
     }
 
     /// When the caller began to wait. A list of charges can take several batches, so count from
@@ -128,16 +133,17 @@ impl<'a> Batch<'a> {
 
     /// The places of each [group](Entry::group).
     pub(crate) fn groups(&self) -> impl Iterator<Item = Range<usize>> {
-        let mut rest = self.entries().map(|entry| entry.group).enumerate().peekable();
+        let len = self.entries().len();
+        let mut start = 0;
         std::iter::from_fn(move || {
-            let (start, group) = rest.next()?;
-            let others = std::iter::from_fn(|| rest.next_if(|&(_, next)| next == group)).count();
-            Some(start..start + 1 + others)
+            let group = (start < len).then(|| self.entry(start).group)?;
+            let end = (start + 1..len).find(|&at| self.entry(at).group != group).unwrap_or(len);
+            Some(std::mem::replace(&mut start, end)..end)
         })
     }
 
     pub(crate) fn entries_at(&self, places: Range<usize>) -> impl Iterator<Item = &Entry> + Clone {
-        self.entries().take(places.end).skip(places.start)
+        places.map(|at| self.entry(at))
     }
 
     /// A copy that can move into a future or to another thread.

@@ -56,6 +56,11 @@ impl<'a, O: Task> Access<'a, O> {
     /// The same, for a caller that has just read the store's clock.
     #[inline(always)]
     pub fn apply_at(&self, time: u64) -> Reading {
+        self.update_alone(time).reading
+    }
+
+    #[inline(always)]
+    pub(super) fn update_alone(&self, time: u64) -> Updated {
         let mut shard = self.lock().lock();
         let now = self.now(&mut shard, time);
         let updated = self.update(&mut shard, true, now);
@@ -63,7 +68,7 @@ impl<'a, O: Task> Access<'a, O> {
         if let Some(newcomer) = updated.newcomer {
             self.counters.grown(&[newcomer]);
         }
-        updated.reading
+        updated
     }
 
     #[inline(always)]

@@ -19,7 +19,7 @@ pub(crate) struct Counters {
     pub(super) evictor: Evictor,
     pub(super) cleanup: Cleanup,
     pub(super) naming: Naming,
-    pub(super) id: StoreId,
+    pub id: StoreId,
     #[cfg(feature = "state-file")]
     pub(super) journal: Option<Journal>,
     books: OnceLock<Arc<Books>>,

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::access::Access;
+use super::access::{Access, Updated};
 use super::evict::Newcomer;
 use super::shard::Shard;
 use super::table::{Guard, Lock};
@@ -17,13 +17,23 @@ use super::task::{CheckOf, Task};
 use crate::algorithm::{Mark, Reading};
 use crate::store::INLINE;
 
-/// No two accesses are of the same counter. `each` is told what came of each, in order, while the
-/// counters are locked.
+/// No two accesses are of the same counter. `each` is told what came of each, in order, perhaps while
+/// the counters are locked.
 pub(crate) fn apply_all<O: Task>(
     accesses: &[Access<'_, O>],
     mut each: impl FnMut(&Access<'_, O>, Reading, Mark),
 ) {
     let Some(first) = accesses.first() else { return };
+    if let [only] = accesses {
+        let updated = only.update_alone(only.clock().micros());
+        return each(only, updated.reading, updated.mark);
+    }
+    if let [one, other] = accesses
+        && let Some([first, second]) = try_update_pair(*one, *other)
+    {
+        each(one, first.reading, first.mark);
+        return each(other, second.reading, second.mark);
+    }
     let first_time = first.clock().micros();
     let mut locked = Locked::default();
     locked.lock(accesses);
@@ -55,13 +65,19 @@ pub(crate) fn apply_all<O: Task>(
     }
 }
 
-/// The same steps for two checks, which is the usual list, without the loops. It does nothing, and
-/// returns `None`, if they are in one shard or on different clocks.
 #[inline(always)]
 pub(crate) fn try_check_pair(
     first: Access<'_, CheckOf>,
     second: Access<'_, CheckOf>,
 ) -> Option<[Reading; 2]> {
+    let [first, second] = try_update_pair(first, second)?;
+    Some([first.reading, second.reading])
+}
+
+/// The same steps for two counters, which is the usual list, without the loops. It does nothing, and
+/// returns `None`, if they are in one shard or on different clocks.
+#[inline(always)]
+fn try_update_pair<O: Task>(first: Access<'_, O>, second: Access<'_, O>) -> Option<[Updated; 2]> {
     if ptr::eq(first.lock(), second.lock()) || !first.clock().is_same(second.clock()) {
         return None;
     }
@@ -79,7 +95,7 @@ pub(crate) fn try_check_pair(
     if first_updated.newcomer.is_some() || second_updated.newcomer.is_some() {
         tell_stores(&[first, second], &mut [first_updated.newcomer, second_updated.newcomer]);
     }
-    Some([first_updated.reading, second_updated.reading])
+    Some([first_updated, second_updated])
 }
 
 /// The processor cannot foresee which address is the lower, so this selects and does not branch.

@@ -29,8 +29,8 @@ local WIDE, WIDE_END_AT = 13, 6
 -- Terms are an action, a kind, and numbers of NUMBER bytes: these for a window, and the next for a
 -- bucket, after COST. Those from MARK and HELD on are a refund's, and end with the generation of its mark.
 local TERMS_HEAD, NUMBER = 2, 7
--- Places have a window's, with the lease as the period, and then the holder.
-local COST, LIMIT, PERIOD, MARK, HOLDER = 1, 2, 3, 4, 4
+-- Places have a window's, with the lease as the period, and then the holder, which is left as text.
+local COST, LIMIT, PERIOD, MARK = 1, 2, 3, 4
 local COST_SLACK, CAPACITY, CAPACITY_SLACK, TICKS, HELD, HELD_SLACK, CHARGED_AT = 2, 3, 4, 5, 6, 7, 8
 
 -- How many milliseconds a key outlives its counter, as in script.rs. An injected clock may lag Redis's
@@ -124,7 +124,7 @@ local function load(value, kind)
   local is_ours = not value
   if kind == PLACES then
     places = places or places_code(now, get7, put7)
-    is_ours = is_ours or byte(value) == PLACES and places.parse(counter, sub(value, 2))
+    is_ours = is_ours or byte(value) == PLACES and places.parse(counter, value)
   else
     is_ours = is_ours or parse(counter, value, kind)
   end
@@ -142,14 +142,13 @@ local function save(key, counter)
     packed_time, packed = counter.ends, put7(counter.ends)
     lifetime = string.format('%.0f', math.ceil((counter.ends - now) / 1000) + grace)
   end
+  if counter.kind == PLACES then return redis.pcall('SET', key, 'p' .. counter.leases, 'PX', lifetime) end
   local low = counter.generation % 256
   local head = char(counter.kind, (counter.generation - low) / 256 % 256, low)
   local used = char(bytes5(counter.used))
   local value
   if counter.kind == FIXED then
     value = head .. packed .. used
-  elseif counter.kind == PLACES then
-    value = char(PLACES) .. counter.leases
   elseif counter.kind == BUCKET then
     value = head .. packed .. used .. char(bytes5(counter.newest))
   else
@@ -279,7 +278,6 @@ end
 
 local function spend(counter, terms, repeats)
   if terms[COST] == 0 then return end
-  if terms.kind == PLACES then return places.take(counter, terms[HOLDER], terms[PERIOD]) end
   counter.changed = true
   if terms.kind ~= BUCKET then return window_spend(counter, repeats * terms[COST], terms[PERIOD]) end
   local micros, slack = bucket_add(counter, terms, repeats, false)
@@ -289,13 +287,16 @@ local function spend(counter, terms, repeats)
 end
 
 -- Returns true if it has come too late to renew a lease.
+local function change_place(counter, terms, holder)
+  if terms.action == SPEND then return end
+  local was_held = terms.action ~= CHECK and places.release(counter, holder)
+  if terms.action == RENEW and not was_held then return true end
+  if terms.action ~= REFUND then places.take(counter, holder, terms[PERIOD]) end
+end
+
 local function correct(counter, terms)
   if terms.action == SPEND then
     spend(counter, terms, 1)
-  elseif terms.kind == PLACES then
-    local was_held = places.release(counter, terms[HOLDER])
-    if terms.action == RENEW and not was_held then return true end
-    if terms.action ~= REFUND then places.take(counter, terms[HOLDER], terms[PERIOD]) end
   elseif terms.action == RESET then
     clear(counter)
     counter.changed = true
@@ -306,17 +307,22 @@ local function correct(counter, terms)
   end
 end
 
--- By key, those that a job has read; and by their place in ARGV.
+-- By key, those that a job has read; and by their place in ARGV, and their text.
 local counters, all_terms = {}, {}
 
 local function read_terms(index)
   local text = ARGV[index]
   local action, kind = byte(text, 1, TERMS_HEAD)
-  local terms = { 0, 0, 0, action = action, kind = kind }
-  for before = 0, (#text - TERMS_HEAD) / NUMBER - 1 do
-    terms[before + 1] = get7(text, TERMS_HEAD + before * NUMBER + 1)
+  -- Without its holder, a place has the terms of many others.
+  if kind == PLACES then text = sub(text, 1, -NUMBER - 1) end
+  local terms = all_terms[text]
+  if not terms then
+    terms = { 0, 0, 0, action = action, kind = kind }
+    for before = 0, (#text - TERMS_HEAD) / NUMBER - 1 do
+      terms[before + 1] = get7(text, TERMS_HEAD + before * NUMBER + 1)
+    end
   end
-  all_terms[index] = terms
+  all_terms[index], all_terms[text] = terms, terms
   return terms
 end
 
@@ -345,10 +351,13 @@ local function run(jobs, from, to, repeats)
     local counter, terms = counters[key], all_terms[index]
     local is_question = terms.action <= REFUSE
     local is_lost
-    if terms.action == CHECK and admitted > 0 then
+    local is_charged = terms.action == CHECK and admitted > 0
+    if terms.kind == PLACES then
+      if is_charged or not is_question then is_lost = change_place(counter, terms, sub(ARGV[index], -NUMBER)) end
+    elseif is_charged then
       spend(counter, terms, admitted)
     elseif not is_question then
-      is_lost = correct(counter, terms)
+      correct(counter, terms)
     end
 
     local reset = counter.ends > now and counter.ends - now or 0
@@ -357,7 +366,7 @@ local function run(jobs, from, to, repeats)
       used = select(2, debt(counter, terms[TICKS]))
     elseif terms.kind == PLACES then
       wait = is_lost and 1 or 0
-      steady = used > 0 and get7(counter.leases, 1) - now or 0
+      if used > 1 then steady = get7(counter.leases, 1) - now end
     else
       if is_question and admitted < repeats then wait = window_wait(counter, terms[COST], terms[LIMIT]) end
       if counter.count > 0 then

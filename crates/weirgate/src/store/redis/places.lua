@@ -8,38 +8,48 @@ local sub = string.sub
 
 local NUMBER, LEASE, MAX_PLACES = 7, 14, 10000
 
-local function set(counter, leases)
-  counter.leases, counter.used = leases, math.floor(#leases / LEASE)
-  counter.ends = #leases > 0 and get7(leases, #leases - LEASE + 1) or 0
-end
-
--- Returns false if they are not ours.
-local function parse(counter, leases)
-  if #leases % LEASE ~= 0 then return false end
-  local at = 1
-  while at < #leases and get7(leases, at) <= now do at = at + LEASE end
-  set(counter, sub(leases, at))
+-- Returns false if they are not ours. The value starts with its letter.
+local function parse(counter, value)
+  if #value % LEASE ~= 1 then return false end
+  local last = #value - LEASE + 1
+  local ends = last > 1 and get7(value, last) or 0
+  if ends <= now then return true end
+  local at = 2
+  while at < last and get7(value, at) <= now do at = at + LEASE end
+  counter.leases, counter.used, counter.ends = sub(value, at), (last - at) / LEASE + 1, ends
   return true
 end
 
+-- Most leases of a call end at the same time.
+local packed_time, packed
 local function take(counter, holder, length)
   if counter.used >= MAX_PLACES then return end
   local leases, ends = counter.leases or '', now + length
-  local before = #leases
-  while before > 0 and get7(leases, before - LEASE + 1) > ends do before = before - LEASE end
-  set(counter, sub(leases, 1, before) .. put7(ends) .. put7(holder) .. sub(leases, before + 1))
-  counter.changed = true
+  if ends ~= packed_time then packed_time, packed = ends, put7(ends) end
+  if ends >= counter.ends then
+    counter.leases, counter.ends = leases .. packed .. holder, ends
+  else
+    local before = #leases
+    while before > 0 and get7(leases, before - LEASE + 1) > ends do before = before - LEASE end
+    counter.leases = sub(leases, 1, before) .. packed .. holder .. sub(leases, before + 1)
+  end
+  counter.used, counter.changed = counter.used + 1, true
 end
 
 -- Returns whether the holder had a place.
 local function release(counter, holder)
-  local leases, wanted, at = counter.leases or '', put7(holder), 0
+  local leases, at = counter.leases or '', 0
   repeat
-    at = string.find(leases, wanted, at + 1, true)
+    at = string.find(leases, holder, at + 1, true)
     if not at then return false end
   until at % LEASE == NUMBER + 1
-  set(counter, sub(leases, 1, at - NUMBER - 1) .. sub(leases, at + NUMBER))
-  counter.changed = true
+  counter.used, counter.changed = counter.used - 1, true
+  if counter.used == 0 then
+    counter.leases, counter.ends = '', 0
+  else
+    leases = sub(leases, 1, at - NUMBER - 1) .. sub(leases, at + NUMBER)
+    counter.leases, counter.ends = leases, get7(leases, #leases - LEASE + 1)
+  end
   return true
 end
 
