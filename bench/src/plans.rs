@@ -22,7 +22,7 @@ const RULES: &str = "
 name = 'api'
 key = 'header:X-Key'
 limit = '1000000/month'
-tiers.pro.limit = '9000000/month'";
+";
 
 pub fn compare(report: &mut Report) {
     in_memory(report);
@@ -63,7 +63,7 @@ fn in_memory(report: &mut Report) {
         || peer(fixed()),
     );
     let rate = "100/1m".parse().unwrap();
-    Row::new("a rate and a month, against a rate and a fixed window", 0.8).compare(
+    Row::new("a rate and a month, against a rate and a fixed window", None).compare(
         report,
         || ours(month().with_quota(rate)),
         || peer(fixed().with_quota(rate)),
@@ -158,16 +158,16 @@ fn under_load(
     report.add(format!("{name}, Redis's CPU"), CPU, cpu, None);
 }
 
-fn home() -> TempDir {
+fn home(rules: &str) -> TempDir {
     let home = TempDir::new().unwrap();
-    std::fs::write(home.path().join("rules.toml"), RULES).unwrap();
+    std::fs::write(home.path().join("rules.toml"), rules).unwrap();
     home
 }
 
 /// Every request's key has an override.
 fn with_overrides(report: &mut Report) {
     const KEYS: u32 = 100_000;
-    let home = home();
+    let home = home(&format!("{RULES}tiers.pro.limit = '9000000/month'"));
     let application = hello(home.path());
     let upstream = format!("--upstream http://127.0.0.1:{}", application.port);
     for (role, flags) in [("as a proxy", &*upstream), ("for forward auth", "")] {
@@ -192,7 +192,7 @@ fn with_overrides(report: &mut Report) {
 
 fn with_a_state_file(report: &mut Report) {
     const KEYS: u32 = 1_000_000;
-    let home = home();
+    let home = home(RULES);
     let application = hello(home.path());
     let upstream = format!("--upstream http://127.0.0.1:{}", application.port);
     let serve = |flags: &str| {

@@ -2,18 +2,18 @@ use std::fmt;
 use std::ops::Deref;
 use std::sync::Arc;
 
-/// A limiter's name, which each decision has a copy of.
+/// A limiter's name, which each decision has a copy of, or a tier's.
 ///
 /// A short one is copied as whole words. The usual small strings are copied as a tag and the bytes
 /// after it, and reading those back stalls the processor.
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq, Hash)]
 pub(crate) struct Name {
     short: Short,
     long: Option<Arc<String>>,
 }
 
 /// The bytes, and in the last place how many they are.
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
 #[repr(align(8))]
 struct Short([u8; LONGEST_SHORT + 1]);
 

@@ -9,6 +9,7 @@
 
 use smallvec::SmallVec;
 
+use super::item::Item;
 use super::report::{self, Judged};
 use super::settings::Settings;
 use crate::algorithm::{Cause, Reading, Term, Window};
@@ -87,6 +88,16 @@ fn conclude(asks: &[Ask<'_>], standings: Reused<Standings>) -> Option<Reused<Sta
         is_reported |= report::is_wanted(ask.limiter);
     }
     if is_reported { report_all(asks, standings) } else { Some(standings) }
+}
+
+/// Gives back a place that is held in memory.
+pub(super) fn try_release(item: &Item) -> Option<()> {
+    let Item { limiter, entry, .. } = item;
+    let counters = limiter.memory.as_ref()?.counters();
+    let task = (item.release(), entry.term);
+    Access::new(counters, &entry.named, counters.fingerprint(&entry.key), task).apply();
+    limiter.lines.nudge(&entry.key);
+    Some(())
 }
 
 /// Two quotas of one charge, or two charges with one each.

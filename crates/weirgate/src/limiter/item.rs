@@ -100,9 +100,13 @@ impl Item {
         self.entry.quota().is_in_flight() && matches!(self.progress, Progress::Charged(_))
     }
 
-    /// That of its charge, if that is known to have been made.
-    pub fn mark(&self) -> Mark {
-        if let Progress::Charged(held) = self.progress { held.mark } else { Mark::default() }
+    /// What gives its place back, also if it is not known to have one.
+    pub fn release(&self) -> Operation {
+        let held = match self.progress {
+            Progress::Charged(held) => held,
+            _ => Held { cost: 1, mark: Mark::default() },
+        };
+        Operation::Settle { held, cost: 0 }
     }
 
     /// Whether it may have left a place taken in a shared store, now that that has failed.

@@ -4,6 +4,7 @@ use std::fmt;
 use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::Arc;
 
+use super::at_once;
 use super::item::{Item, Items, Progress};
 use super::part::Part;
 use super::releases::release;
@@ -101,6 +102,7 @@ impl Holding {
 
 impl Drop for Holding {
     fn drop(&mut self) {
+        self.0.retain(|item| at_once::try_release(item).is_none());
         if !self.0.is_empty() {
             self.stop_renewing();
             drop(release(std::mem::take(&mut self.0)));

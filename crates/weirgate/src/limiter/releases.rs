@@ -9,7 +9,6 @@ use parking_lot::Mutex;
 
 use super::item::{Item, Items};
 use super::run::Run;
-use crate::algorithm::{Held, Operation};
 use crate::quota::SECOND;
 use crate::store::StoreError;
 use crate::{Clock, Pending, background};
@@ -23,7 +22,7 @@ const MOST_OWED: usize = 10_000;
 /// Each of `items` is of a quota in flight.
 pub(super) fn release(mut items: Items) -> Pending<Result<(), StoreError>> {
     for item in items.iter_mut() {
-        item.send(Operation::Settle { held: Held { cost: 1, mark: item.mark() }, cost: 0 });
+        item.send(item.release());
     }
     Run::settle(items).finish(Run::into_result)
 }

@@ -118,17 +118,16 @@ end
 local places
 
 local function load(value, kind)
+  if kind == PLACES then
+    places = places or places_code(now, get7, put7)
+    local counter = { kind = kind, ends = 0, used = 0, leases = '', generation = 0, changed = false }
+    counter.changed = value and not (byte(value) == PLACES and places.parse(counter, value))
+    return counter
+  end
   local counter = {
     kind = kind, ends = 0, used = 0, newest = 0, count = 0, older = '', first = 1, generation = 0,
   }
-  local is_ours = not value
-  if kind == PLACES then
-    places = places or places_code(now, get7, put7)
-    is_ours = is_ours or byte(value) == PLACES and places.parse(counter, value)
-  else
-    is_ours = is_ours or parse(counter, value, kind)
-  end
-  if not is_ours then
+  if value and not parse(counter, value, kind) then
     clear(counter)
     counter.changed = true
   end

@@ -24,7 +24,7 @@ end
 local packed_time, packed
 local function take(counter, holder, length)
   if counter.used >= MAX_PLACES then return end
-  local leases, ends = counter.leases or '', now + length
+  local leases, ends = counter.leases, now + length
   if ends ~= packed_time then packed_time, packed = ends, put7(ends) end
   if ends >= counter.ends then
     counter.leases, counter.ends = leases .. packed .. holder, ends
@@ -38,7 +38,7 @@ end
 
 -- Returns whether the holder had a place.
 local function release(counter, holder)
-  local leases, at = counter.leases or '', 0
+  local leases, at = counter.leases, 0
   repeat
     at = string.find(leases, holder, at + 1, true)
     if not at then return false end

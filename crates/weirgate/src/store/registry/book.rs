@@ -1,6 +1,6 @@
-//! The records of one kind that this process knows, in the order of their digests.
+//! The records of one kind that this process knows, by their digests.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{HashMap, HashSet};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU8, AtomicUsize};
 use std::sync::{Arc, OnceLock};
@@ -25,7 +25,7 @@ pub(crate) struct Book {
 
 struct Shard {
     /// Those of one key are in the order of their names.
-    slots: BTreeMap<u128, SmallVec<[Slot; 1]>>,
+    slots: HashMap<u128, SmallVec<[Slot; 1]>, ahash::RandomState>,
     /// No record is forgotten sooner.
     soonest: u64,
 }
@@ -50,7 +50,7 @@ impl Slot {
 
 impl Book {
     pub fn new() -> Self {
-        let shard = |_| RwLock::new(Shard { slots: BTreeMap::new(), soonest: NEVER });
+        let shard = |_| RwLock::new(Shard { slots: HashMap::default(), soonest: NEVER });
         Self {
             shards: (0..1 << SHARD_BITS).map(shard).collect(),
             len: AtomicUsize::new(0),
@@ -146,9 +146,11 @@ impl Book {
             !slots.is_empty()
         });
         shard.soonest = soonest;
+        let room = 2 * shard.slots.len();
+        shard.slots.shrink_to(room);
     }
 
-    /// Shows `visit` the records after this one, in order, until it returns false.
+    /// Shows `visit` the records after this one, in the order of their digests, until it returns false.
     pub fn walk(&self, after: Option<&Subject>, mut visit: impl FnMut(&Slot) -> bool) {
         let first = after.map_or(0, |after| after.digest);
         let is_passed = |slot: &Slot| {
@@ -158,7 +160,10 @@ impl Book {
         };
         for shard in &self.shards[shard_of(first)..] {
             let shard = shard.read();
-            let slots = shard.slots.range(first..).flat_map(|(_, slots)| slots);
+            let mut keys =
+                Vec::from_iter(shard.slots.iter().filter(|(digest, _)| **digest >= first));
+            keys.sort_unstable_by_key(|(digest, _)| **digest);
+            let slots = keys.into_iter().flat_map(|(_, slots)| slots);
             if !slots.filter(|slot| !is_passed(slot)).all(&mut visit) {
                 return;
             }

@@ -260,7 +260,8 @@ impl Registry {
             let mut walked = 0;
             books.of(topic).walk(after.as_ref(), |slot| {
                 let subject = &slot.record.subject;
-                if slot.span.ends > now && limiter.as_ref().is_none_or(|name| *name == subject.name)
+                if slot.span.ends > now
+                    && limiter.as_ref().is_none_or(|name| **name == *subject.name)
                 {
                     page.items.push(item(slot.clone(), now));
                 }

@@ -1,5 +1,6 @@
 //! A ban or an override as it is kept.
 
+use crate::name::Name;
 use crate::{Key, Quota};
 
 /// As a time.
@@ -11,7 +12,7 @@ pub(super) const HINT_BITS: u32 = 20;
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Subject {
     pub digest: u128,
-    pub name: Box<str>,
+    pub name: Name,
 }
 
 #[derive(Clone, Debug)]
@@ -26,7 +27,7 @@ pub(crate) struct Record {
 
 #[derive(Clone, Debug)]
 pub(crate) enum Says {
-    Tier(Box<str>),
+    Tier(Name),
     Quotas(Box<[Quota]>),
     /// A ban that was set by hand has no offences.
     Ban {
@@ -56,7 +57,7 @@ impl Subject {
     }
 
     pub fn field(&self) -> String {
-        format!("{:032x}:{}", self.digest, self.name)
+        format!("{:032x}:{}", self.digest, &*self.name)
     }
 
     pub fn from_field(field: &str) -> Option<Self> {

@@ -15,7 +15,7 @@ impl Record {
     /// The value from the client on. Redis puts the times before it.
     pub fn text(&self) -> String {
         let says = match &self.says {
-            Says::Tier(tier) => format!("tier\t{tier}"),
+            Says::Tier(tier) => format!("tier\t{}", &**tier),
             Says::Quotas(quotas) => {
                 format!("limit\t{}", Vec::from_iter(quotas.iter().map(quota_text)).join("\t"))
             }
