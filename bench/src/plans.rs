@@ -164,20 +164,26 @@ fn home(rules: &str) -> TempDir {
     home
 }
 
-/// Every request's key has an override.
 fn with_overrides(report: &mut Report) {
     const KEYS: u32 = 100_000;
     let home = home(&format!("{RULES}tiers.pro.limit = '9000000/month'"));
     let application = hello(home.path());
     let upstream = format!("--upstream http://127.0.0.1:{}", application.port);
-    for (role, flags) in [("as a proxy", &*upstream), ("for forward auth", "")] {
-        let name = format!("serve {role} with 100,000 overrides, against none");
+    let rows = [
+        ("as a proxy", &*upstream, "a tenth of", 10 * KEYS),
+        ("as a proxy", &*upstream, "all", KEYS),
+        ("for forward auth", "", "all", KEYS),
+    ];
+    for (role, flags, share, keys) in rows {
+        let name =
+            format!("serve {role} with 100,000 overrides, for {share} the keys, against none");
         if !report.wants(&name) {
             continue;
         }
         let admins = [free_port(), free_port()];
         let servers = admins.map(|admin| {
-            let flags = format!("--config rules.toml --admin 127.0.0.1:{admin} {flags}");
+            let flags =
+                format!("--config rules.toml --max-keys 1100000 --admin 127.0.0.1:{admin} {flags}");
             start(&weirgate(), home.path(), &flags)
         });
         for first in (1..=KEYS).step_by(1000) {
@@ -185,8 +191,8 @@ fn with_overrides(report: &mut Report) {
             let body = json!({"overrides": Vec::from_iter((first..first + 1000).map(item))});
             assert_eq!(post(admins[0], "/v1/overrides", "application/json", body).status(), 200);
         }
-        servers.iter().for_each(|server| visit(server, KEYS));
-        wrk::compare(report, &name, 0.95, Load { keys: KEYS, ..Load::root(200) }, servers);
+        servers.iter().for_each(|server| visit(server, keys));
+        wrk::compare(report, &name, 0.95, Load { keys, ..Load::root(200) }, servers);
     }
 }
 

@@ -70,3 +70,17 @@ fn the_replay_report_has_charts_and_keeps_markup_as_text() {
     assert_eq!(browser.evaluate(has_red), serde_json::json!([true, true]));
     browser.fits_every_screen("replay");
 }
+
+#[test]
+fn the_status_page_tells_a_ban_and_a_store_that_keeps_none() {
+    let redis = testkit::Redis::start();
+    redis.run("ACL SETUSER default -subscribe");
+    let server = Server::start(&format!("--limit 1/1m --ban 1h {}", in_store(&redis.url())));
+    assert_eq!(server.get("/").statuses(), [200, 429]);
+    let browser = Browser::open(&format!("http://127.0.0.1:{}/", server.admin));
+    browser.await_text("Changes of bans and overrides do not reach this instance");
+    browser.click("#clients button");
+    browser.await_text("Banned for another");
+    browser.click("button[value=reset]");
+    browser.await_text("/v1/bans/remove lifts a ban");
+}

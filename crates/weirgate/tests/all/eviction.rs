@@ -1,7 +1,7 @@
 //! Which counters a full memory store forgets.
 
 use weirgate::store::MemoryStoreBuilder;
-use weirgate::{Bans, Limiter, MemoryStore, Reason};
+use weirgate::{Bans, Key, Limiter, MemoryStore, Override, Reason};
 
 use crate::bed::*;
 
@@ -12,7 +12,7 @@ fn bounded(settings: MemoryStoreBuilder) -> (Bed, MemoryStore) {
     (bed, built.unwrap())
 }
 
-fn spend(limiter: &Limiter, key: impl Into<weirgate::Key>, cost: u64) -> bool {
+fn spend(limiter: &Limiter, key: impl Into<Key>, cost: u64) -> bool {
     limiter.charge(key).cost(cost).check().wait().is_allowed()
 }
 
@@ -218,4 +218,17 @@ fn earned_bans_have_a_cap_that_leaves_room_for_those_by_hand() {
     limiter.ban("mallory", seconds(60.0)).wait().unwrap();
     bed.at(300.0);
     assert_eq!(offend(200_001), Reason::Banned);
+}
+
+#[test]
+fn a_million_overrides_fit_and_a_call_past_that_stores_nothing() {
+    let registry = Bed::memory().limiter("1/1m", FIXED).registry();
+    let set = |keys: std::ops::Range<u32>| {
+        let digest = |key: u32| Key::from_digest(u128::from(key).to_le_bytes());
+        registry.set_overrides(keys.map(|key| Override::with_tier(None, digest(key), "pro"))).wait()
+    };
+    (0..CAP).step_by(1000).for_each(|first| set(first..first + 1000).unwrap());
+    assert!(set(CAP - 5..CAP + 1).unwrap_err().is_full());
+    set(0..5).unwrap();
+    assert_eq!(registry.override_count(), CAP as usize);
 }

@@ -1,20 +1,22 @@
 //! The records of one kind that this process knows, by their digests.
 
 use std::collections::{HashMap, HashSet};
+use std::sync::OnceLock;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU8, AtomicUsize};
-use std::sync::{Arc, OnceLock};
 
 use parking_lot::{Mutex, RwLock};
 use smallvec::SmallVec;
 
-use super::record::{self, HINT_BITS, NEVER, Record, Span, Subject};
+use super::record::{self, HINT_BITS, NEVER, Span, Subject};
+use super::slot::{Packed, Slot, Texts};
 use crate::Key;
 
 const SHARD_BITS: u32 = 8;
 
 pub(crate) struct Book {
     shards: Box<[RwLock<Shard>]>,
+    texts: Texts,
     len: AtomicUsize,
     /// How many records have each hint, and how many have none. Most checks need look no further.
     hints: OnceLock<Box<[AtomicU8]>>,
@@ -25,27 +27,9 @@ pub(crate) struct Book {
 
 struct Shard {
     /// Those of one key are in the order of their names.
-    slots: HashMap<u128, SmallVec<[Slot; 1]>, ahash::RandomState>,
+    slots: HashMap<u128, SmallVec<[Packed; 1]>, ahash::RandomState>,
     /// No record is forgotten sooner.
     soonest: u64,
-}
-
-#[derive(Clone)]
-pub(crate) struct Slot {
-    pub record: Arc<Record>,
-    pub span: Span,
-    /// Which reading of a shared store it comes from, or 0 if it was made in this process.
-    pub reading: u32,
-}
-
-impl Slot {
-    pub fn is_local(&self) -> bool {
-        self.reading == 0
-    }
-
-    fn name(&self) -> &str {
-        &self.record.subject.name
-    }
 }
 
 impl Book {
@@ -53,6 +37,7 @@ impl Book {
         let shard = |_| RwLock::new(Shard { slots: HashMap::default(), soonest: NEVER });
         Self {
             shards: (0..1 << SHARD_BITS).map(shard).collect(),
+            texts: Texts::default(),
             len: AtomicUsize::new(0),
             hints: OnceLock::new(),
             unhinted: AtomicUsize::new(0),
@@ -80,36 +65,40 @@ impl Book {
         &self.shards[shard_of(digest)]
     }
 
-    /// The last of a key's records that is `wanted`. One for all limiters is the first.
-    pub fn find(&self, digest: u128, wanted: impl Fn(&Slot) -> bool) -> Option<Slot> {
-        self.shard(digest).read().slots.get(&digest)?.iter().rfind(|slot| wanted(slot)).cloned()
+    /// The last of a key's records that is `wanted`, by its name and span. One for all limiters is the first.
+    pub fn find(&self, digest: u128, wanted: impl Fn(&str, Span) -> bool) -> Option<Slot> {
+        let shard = self.shard(digest).read();
+        let found =
+            shard.slots.get(&digest)?.iter().rfind(|slot| wanted(slot.name(), slot.span))?;
+        Some(found.unpack(digest))
     }
 
     pub fn get(&self, subject: &Subject) -> Option<Slot> {
-        self.find(subject.digest, |slot| slot.name() == &*subject.name)
+        self.find(subject.digest, |name, _| name == &*subject.name)
     }
 
     pub fn put(&self, slot: Slot) {
         let digest = slot.record.subject.digest;
+        let slot = self.texts.pack(slot);
         let mut shard = self.shard(digest).write();
-        self.count_in(&slot.record);
+        self.count_in(digest, &slot);
         shard.soonest = shard.soonest.min(slot.span.forgotten);
         let slots = shard.slots.entry(digest).or_default();
         match slots.binary_search_by(|other| other.name().cmp(slot.name())) {
-            Ok(at) => self.count_out(&std::mem::replace(&mut slots[at], slot).record),
+            Ok(at) => self.count_out(digest, &std::mem::replace(&mut slots[at], slot)),
             Err(at) => slots.insert(at, slot),
         }
     }
 
-    pub fn remove(&self, subject: &Subject) -> Option<Slot> {
+    pub fn remove(&self, subject: &Subject) -> Option<Span> {
         let mut shard = self.shard(subject.digest).write();
         let slots = shard.slots.get_mut(&subject.digest)?;
         let slot = slots.remove(slots.iter().position(|slot| slot.name() == &*subject.name)?);
         if slots.is_empty() {
             shard.slots.remove(&subject.digest);
         }
-        self.count_out(&slot.record);
-        Some(slot)
+        self.count_out(subject.digest, &slot);
+        Some(slot.span)
     }
 
     /// Drops the records that are to be forgotten by `now`.
@@ -126,20 +115,20 @@ impl Book {
     }
 
     #[cfg(feature = "redis")]
-    pub fn retain(&self, keep: impl Fn(&Slot) -> bool) {
-        self.shards.iter().for_each(|shard| self.retain_in(shard, &keep));
+    pub fn retain_readings(&self, keep: impl Fn(u32) -> bool) {
+        self.shards.iter().for_each(|shard| self.retain_in(shard, |slot| keep(slot.reading)));
     }
 
-    fn retain_in(&self, shard: &RwLock<Shard>, keep: impl Fn(&Slot) -> bool) {
+    fn retain_in(&self, shard: &RwLock<Shard>, keep: impl Fn(&Packed) -> bool) {
         let mut shard = shard.write();
         let mut soonest = NEVER;
-        shard.slots.retain(|_, slots| {
+        shard.slots.retain(|&digest, slots| {
             slots.retain(|slot| {
                 let is_kept = keep(slot);
                 if is_kept {
                     soonest = soonest.min(slot.span.forgotten);
                 } else {
-                    self.count_out(&slot.record);
+                    self.count_out(digest, slot);
                 }
                 is_kept
             });
@@ -151,41 +140,42 @@ impl Book {
     }
 
     /// Shows `visit` the records after this one, in the order of their digests, until it returns false.
-    pub fn walk(&self, after: Option<&Subject>, mut visit: impl FnMut(&Slot) -> bool) {
+    pub fn walk(&self, after: Option<&Subject>, mut visit: impl FnMut(Slot) -> bool) {
         let first = after.map_or(0, |after| after.digest);
-        let is_passed = |slot: &Slot| {
-            after.is_some_and(|after| {
-                slot.record.subject.digest == first && slot.name() <= &*after.name
-            })
+        let is_passed = |subject: &Subject| {
+            after.is_some_and(|after| subject.digest == first && *subject.name <= *after.name)
         };
         for shard in &self.shards[shard_of(first)..] {
             let shard = shard.read();
             let mut keys =
                 Vec::from_iter(shard.slots.iter().filter(|(digest, _)| **digest >= first));
             keys.sort_unstable_by_key(|(digest, _)| **digest);
-            let slots = keys.into_iter().flat_map(|(_, slots)| slots);
-            if !slots.filter(|slot| !is_passed(slot)).all(&mut visit) {
+            let slots = keys
+                .into_iter()
+                .flat_map(|(&digest, slots)| slots.iter().map(move |slot| slot.unpack(digest)));
+            if !slots.filter(|slot| !is_passed(&slot.record.subject)).all(&mut visit) {
                 return;
             }
         }
     }
 
-    fn count_in(&self, record: &Record) {
-        match record.hint {
+    fn count_in(&self, digest: u128, slot: &Packed) {
+        match slot.hint {
             Some(hint) => self.count_hint(hint, 1),
             None => _ = self.unhinted.fetch_add(1, Relaxed),
         }
         self.len.fetch_add(1, Release);
-        self.note_change(record);
+        self.note_change(digest, slot);
     }
 
-    fn count_out(&self, record: &Record) {
-        match record.hint {
+    fn count_out(&self, digest: u128, slot: &Packed) {
+        match slot.hint {
             Some(hint) => self.count_hint(hint, -1),
             None => _ = self.unhinted.fetch_sub(1, Relaxed),
         }
         self.len.fetch_sub(1, Release);
-        self.note_change(record);
+        self.note_change(digest, slot);
+        self.texts.forget(slot);
     }
 
     /// A count that has reached its most stays there, which costs only time.
@@ -195,9 +185,9 @@ impl Book {
         _ = hints[hint as usize].fetch_update(Relaxed, Relaxed, changed);
     }
 
-    fn note_change(&self, record: &Record) {
+    fn note_change(&self, digest: u128, slot: &Packed) {
         if let Some(unsaved) = self.unsaved.get() {
-            unsaved.lock().insert(record.subject.clone());
+            unsaved.lock().insert(slot.subject(digest));
         }
     }
 }

@@ -6,8 +6,9 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::book::{Book, Slot};
+use super::book::Book;
 use super::record::{NEVER, Record, Says, Span, Subject};
+use super::slot::{LOCAL, Slot};
 use crate::Clock;
 use crate::store::StoreError;
 
@@ -95,7 +96,7 @@ impl Books {
         match change {
             Change::Put(topic, records) => self.put(topic, records, now).map(|()| true),
             Change::Remove(topic, subject) => {
-                Ok(self.of(topic).remove(&subject).is_some_and(|slot| slot.span.forgotten > now))
+                Ok(self.of(topic).remove(&subject).is_some_and(|span| span.forgotten > now))
             }
             Change::Offend(offence) => self.offend(offence, now),
         }
@@ -120,7 +121,7 @@ impl Books {
         }
         for (record, ttl) in records {
             let ends = ttl.map_or(NEVER, |ttl| now + ttl);
-            book.put(Slot { record, span: Span { ends, forgotten: ends }, reading: 0 });
+            book.put(Slot { record, span: Span { ends, forgotten: ends }, reading: LOCAL });
         }
         Ok(())
     }
@@ -148,7 +149,7 @@ impl Books {
         let record =
             Record { says: Says::Ban { offences, is_shadow }, ..Arc::unwrap_or_clone(record) };
         let span = Span { ends, forgotten: ends + memory };
-        self.bans.put(Slot { record: record.into(), span, reading: 0 });
+        self.bans.put(Slot { record: record.into(), span, reading: LOCAL });
         Ok(true)
     }
 }

@@ -4,8 +4,8 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::book::Slot;
 use super::record::{NEVER, Record, Says};
+use super::slot::Slot;
 use crate::{Key, Quota};
 
 /// Other quotas, or another tier, for one key. [`Registry::set_overrides`](super::Registry::set_overrides)

@@ -8,6 +8,7 @@ mod books;
 mod items;
 mod keeper;
 mod record;
+mod slot;
 #[cfg(any(feature = "redis", feature = "state-file"))]
 mod stored;
 
@@ -16,7 +17,6 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub(super) use self::book::Slot;
 pub(crate) use self::books::Offence;
 pub(super) use self::books::{Books, Change, Topic};
 #[cfg(feature = "redis")]
@@ -24,10 +24,11 @@ pub(super) use self::books::{MOST_EARNED_BANS, too_many_bans};
 pub use self::items::{Ban, Override, Page};
 pub(super) use self::keeper::Keeper;
 use self::keeper::StandIn;
-use self::record::Says;
 #[cfg(feature = "redis")]
-pub(super) use self::record::{NEVER, Span};
-pub(super) use self::record::{Record, Subject};
+pub(super) use self::record::NEVER;
+use self::record::Says;
+pub(super) use self::record::{Record, Span, Subject};
+pub(super) use self::slot::{LOCAL, Slot};
 #[cfg(any(feature = "redis", feature = "state-file"))]
 pub(super) use self::stored::warn_of_unreadable;
 use super::StoreError;
@@ -115,8 +116,7 @@ impl Registry {
         if !self.books.overrides.may_have(key) {
             return None;
         }
-        let applies = |record: &Record| ["", limiter].contains(&&*record.subject.name);
-        self.find(Topic::Overrides, key, applies, Override::of)
+        self.find(Topic::Overrides, key, |name| name.is_empty() || name == limiter, Override::of)
     }
 
     /// A page of the overrides: all, or those that name this limiter. `after` is the
@@ -146,7 +146,7 @@ impl Registry {
         if !self.books.bans.may_have(key) {
             return None;
         }
-        self.find(Topic::Bans, key, |record| *record.subject.name == *limiter, Ban::of)
+        self.find(Topic::Bans, key, |name| name == limiter, Ban::of)
     }
 
     /// A page of the bans in force, as with [`overrides`](Self::overrides).
@@ -198,7 +198,7 @@ impl Registry {
     /// For a ban that it remembers. One that the store never took can be forgotten while that fails.
     pub(crate) fn forget_ban(&self, limiter: &str, key: &Key) -> Pending<Result<bool, StoreError>> {
         let subject = Subject::new(limiter, key);
-        let is_local = self.books.bans.get(&subject).is_some_and(|slot| slot.is_local());
+        let is_local = self.books.bans.get(&subject).is_some_and(|slot| slot.reading == LOCAL);
         let books = self.books.clone();
         self.keeper.write(Change::Remove(Topic::Bans, subject.clone())).map(move |result| {
             match result {
@@ -231,11 +231,11 @@ impl Registry {
         &self,
         topic: Topic,
         key: &Key,
-        wanted: impl Fn(&Record) -> bool,
+        is_its_name: impl Fn(&str) -> bool,
         item: fn(Slot, u64) -> T,
     ) -> Option<T> {
         let now = self.books.clock.unix_micros();
-        let is_wanted = |slot: &Slot| slot.span.ends > now && wanted(&slot.record);
+        let is_wanted = |name: &str, span: Span| span.ends > now && is_its_name(name);
         let slot = self.books.of(topic).find(u128::from_be_bytes(key.digest()), is_wanted)?;
         Some(item(slot, now))
     }

@@ -1,5 +1,7 @@
 //! A ban or an override as it is kept.
 
+use std::sync::Arc;
+
 use crate::name::Name;
 use crate::{Key, Quota};
 
@@ -25,10 +27,10 @@ pub(crate) struct Record {
     pub says: Says,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Says {
     Tier(Name),
-    Quotas(Box<[Quota]>),
+    Quotas(Arc<[Quota]>),
     /// A ban that was set by hand has no offences.
     Ban {
         offences: u32,

@@ -8,7 +8,7 @@ use super::{Fault, chunk, database};
 use crate::store::memory::counters::Counters;
 use crate::store::memory::shard::Slot;
 use crate::store::memory::table::shard_of;
-use crate::store::registry::{self, Books, Record, Subject, Topic};
+use crate::store::registry::{self, Books, LOCAL, Record, Subject, Topic};
 
 /// What the file has of counters.
 pub(super) struct Loaded {
@@ -34,7 +34,7 @@ fn records(transaction: &ReadTransaction, topic: Topic, books: &Books) -> Result
         let subject = Subject::from_field(field.value());
         match subject.and_then(|subject| Record::from_value(subject, value.value())) {
             Some((record, span)) => {
-                book.put(registry::Slot { record: record.into(), span, reading: 0 });
+                book.put(registry::Slot { record: record.into(), span, reading: LOCAL });
             }
             None => registry::warn_of_unreadable(topic),
         }

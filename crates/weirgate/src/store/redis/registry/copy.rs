@@ -53,7 +53,7 @@ impl Copy {
         let book = books.of(self.topic);
         book.sweep(books.clock.unix_micros());
         let before = book.len();
-        book.retain(|slot| slot.reading == self.reading);
+        book.retain_readings(|reading| reading == self.reading);
         if self.topic == Topic::Overrides && before > 0 && book.len() == 0 {
             tracing::warn!(
                 store = %setup.connector.url,

@@ -16,7 +16,7 @@ use crate::store::redis::handshake::RETRY_EVERY;
 use crate::store::redis::layout::Directory;
 use crate::store::redis::setup::Setup;
 use crate::store::redis::slots::slot_of;
-use crate::store::registry::{Books, Change, Topic};
+use crate::store::registry::{Books, Change, LOCAL, Topic};
 
 const BEAT_EVERY: Duration = Duration::from_secs(2);
 /// While changes keep coming, they are read together, so often.
@@ -162,7 +162,7 @@ impl Follower {
     fn sweep(&mut self) {
         self.books.sweep();
         if self.local_bans_end.take_if(|end| *end <= self.books.clock.micros()).is_some() {
-            self.books.bans.retain(|slot| !slot.is_local());
+            self.books.bans.retain_readings(|reading| reading != LOCAL);
         }
     }
 
