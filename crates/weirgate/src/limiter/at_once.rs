@@ -7,6 +7,8 @@
 //! none of them takes goes through a [run](super::run), as do peeks, reservations, and keys
 //! that have a ban or an override, or have just earned a ban.
 
+use std::sync::Arc;
+
 use smallvec::SmallVec;
 
 use super::item::Item;
@@ -17,7 +19,7 @@ use crate::aside::aside;
 use crate::decision::Standings;
 use crate::quota::Kind;
 use crate::reused::Reused;
-use crate::store::memory::{Access, CheckOf, apply_all, try_check_pair};
+use crate::store::memory::{Access, CheckOf, Counters, Fingerprint, apply_all, try_check_pair};
 use crate::store::{INLINE, MOST_ENTRIES, NamedQuota};
 use crate::{Decision, Key, MemoryStore, Standing};
 
@@ -43,12 +45,7 @@ pub(super) fn try_one(
     let reading = if named.quota().kind.is_algorithm() {
         Access::new(counters, named, fingerprint, CheckOf(cost)).apply()
     } else {
-        aside(move || {
-            let time = counters.clock().micros();
-            let window = named.window_at(counters.clock().to_unix(time))?;
-            let task = (CheckOf(cost), window.term_in_memory());
-            Some(window.correct(Access::new(counters, named, fingerprint, task).apply_at(time)))
-        })?
+        aside(move || try_calendar(counters, named, fingerprint, cost))?
     };
     if reading.cause == Cause::LimitReached && limiter.bans_for_refusals() {
         return None;
@@ -57,6 +54,21 @@ pub(super) fn try_one(
         report::single(limiter, *key, standing(named, reading));
     }
     Some(standing(named, reading))
+}
+
+/// The window is most likely that of the last check, so its counter is fetched while the clock is read.
+#[inline(always)]
+fn try_calendar(
+    counters: &Arc<Counters>,
+    named: &NamedQuota,
+    key: Fingerprint,
+    cost: u64,
+) -> Option<Reading> {
+    let likely = Term { id: named.last_window_start(), lifetime: 0 };
+    let access = Access::new(counters, named, key, (CheckOf(cost), likely));
+    let time = counters.clock().micros();
+    let window = named.window_at(counters.clock().to_unix(time))?;
+    Some(window.correct(access.with_term(key, window.term_in_memory()).apply_at(time)))
 }
 
 /// Any list that fits in a batch, unless two of its charges are on one counter. The caller makes the

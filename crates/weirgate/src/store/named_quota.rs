@@ -79,6 +79,12 @@ impl NamedQuota {
         Some(Window { start, left: (start + length) * SECOND - time })
     }
 
+    /// That of the window which [`window_at`](Self::window_at) has given last.
+    #[inline(always)]
+    pub fn last_window_start(&self) -> u64 {
+        self.last_window.0.load(Relaxed) >> LENGTH_BITS
+    }
+
     #[cold]
     fn find_window(&self, schedule: Schedule, time: u64) -> u64 {
         let window = schedule.window_at(time / SECOND);

@@ -7,9 +7,9 @@ use super::evict::Newcomer;
 use super::id::{Fingerprint, Id};
 use super::shard::{Shard, Slot};
 use super::table::{Lock, shard_of};
-use super::task::Task;
+use super::task::{CheckOf, Task};
 use crate::Clock;
-use crate::algorithm::{Mark, Moment, Operation, Reading, State};
+use crate::algorithm::{Mark, Moment, Operation, Reading, State, Term};
 use crate::aside::aside;
 use crate::store::NamedQuota;
 
@@ -167,5 +167,18 @@ impl<'a, O: Task> Access<'a, O> {
         }
         let mark = meter.mark(reading, at.time, state.generation(), self.counters.id);
         Updated { reading, mark, newcomer: None }
+    }
+}
+
+impl Access<'_, (CheckOf, Term)> {
+    /// The same check under another term. `key` is its own.
+    #[inline(always)]
+    pub fn with_term(self, key: Fingerprint, term: Term) -> Self {
+        let (check, before) = self.task;
+        if term.id == before.id {
+            return Self { task: (check, term), ..self };
+        }
+        std::hint::cold_path();
+        Self::new(self.counters, self.named, key, (check, term))
     }
 }

@@ -23,7 +23,8 @@ use smallvec::SmallVec;
 
 pub(crate) use self::access::Access;
 pub use self::builder::MemoryStoreBuilder;
-use self::counters::Counters;
+pub(crate) use self::counters::Counters;
+pub(crate) use self::id::Fingerprint;
 use self::id::Naming;
 pub(crate) use self::task::CheckOf;
 pub(crate) use self::together::{apply_all, try_check_pair};
