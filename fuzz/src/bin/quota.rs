@@ -13,8 +13,9 @@ libfuzzer_sys::fuzz_target!(|input: (u64, u64, &str)| {
     let bucket = quota.with_burst(burst).unwrap_or(quota.with_algorithm(Algorithm::TokenBucket));
     for quota in [quota, quota.with_algorithm(Algorithm::FixedWindow), bucket] {
         let limiter = Limiter::new("fuzz", quota).with_store(store.clone());
+        let asked = if quota.is_in_flight() { 1 } else { cost };
         let (decision, receipt) = limiter.charge("a").cost(cost).reserve().wait();
-        assert_eq!(decision.is_allowed(), if quota.is_in_flight() { 1 } else { cost } <= quota.burst());
+        assert_eq!(decision.is_allowed(), asked <= quota.burst());
         receipt.settle(burst).wait().unwrap();
         assert!(limiter.peek("a").wait().remaining() <= quota.burst());
     }

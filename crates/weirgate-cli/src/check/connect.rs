@@ -67,14 +67,11 @@ fn registry(store: &RedisStore, has_bans: bool, out: &mut String) -> Result<bool
     match &result {
         Ok(()) => {
             let overrides = count(registry.override_count() as u64, "override");
-            writeln!(
-                out,
-                "  stored      {overrides}, {}",
-                count(registry.ban_count() as u64, "ban")
-            )?;
+            let bans = count(registry.ban_count() as u64, "ban");
+            writeln!(out, "  stored      {overrides}, {bans}")?;
         }
         Err(cause) if has_bans => {
-            writeln!(out, "  PROBLEM     each instance would ban by itself: {cause}")?
+            writeln!(out, "  PROBLEM     each instance would ban by itself: {cause}")?;
         }
         Err(cause) => writeln!(out, "  not usable  {cause}")?,
     }

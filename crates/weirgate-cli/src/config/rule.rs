@@ -285,7 +285,11 @@ fn check_effect(table: &Table, limit: &Limit, settings: &Settings) -> Result<(),
             limit.all_quotas().find(|quota| quota.is_in_flight() && !limit.is_custom())
         {
             let key = if limit.quotas.contains(quota) { "limit" } else { "tiers" };
-            return Err(table.fault(key, format!("{quota} has no effect without an upstream, since forward auth never sees a request end; set upstream")));
+            let fault = format!(
+                "{quota} has no effect without an upstream, since forward auth never sees a \
+                 request end; set upstream"
+            );
+            return Err(table.fault(key, fault));
         }
     }
     if !settings.has_proxies {
@@ -302,7 +306,8 @@ fn check_effect(table: &Table, limit: &Limit, settings: &Settings) -> Result<(),
         if limit.tiers.header.is_none() && limit.tiers.by_digest.is_empty() && !may_be_overridden {
             table.forbid(
                 &["tiers"],
-                "while nothing chooses one; give them keys, set tier = \"header:NAME\", or set admin for overrides",
+                "while nothing chooses one; give them keys, set tier = \"header:NAME\", or set \
+                 admin for overrides",
             )?;
         }
     }

@@ -160,7 +160,10 @@ impl Simulation {
             })
         });
         let left_out = self.left_out.iter().map(|rule| {
-            format!("the rule {rule} has a quota in flight, which was left out, since a log does not show when requests end")
+            format!(
+                "the rule {rule} has a quota in flight, which was left out, since a log does not \
+                 show when requests end"
+            )
         });
         left_out.chain(counted).chain(lacking).collect()
     }

@@ -95,7 +95,13 @@ impl Bans {
     }
 
     pub(super) fn report(&self, ban: &Ban) {
-        tracing::debug!(target: "weirgate", limiter = ban.limiter(), key = ban.client(), ttl = ?ban.ttl(), "banned");
+        tracing::debug!(
+            target: "weirgate",
+            limiter = ban.limiter(),
+            key = ban.client(),
+            ttl = ?ban.ttl(),
+            "banned"
+        );
         if let Some(observer) = &self.observer {
             observer(ban);
         }

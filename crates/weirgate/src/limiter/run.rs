@@ -267,7 +267,7 @@ impl Run {
                 _ if item.is_shadow() => item.progress = Progress::Skipped,
                 Progress::Charged(held) => item.send(Operation::Settle { held, cost: 0 }),
                 Progress::Waiting if matches!(verdict, Verdict::Denied(_)) => {
-                    item.progress = Progress::Done
+                    item.progress = Progress::Done;
                 }
                 Progress::Waiting if self.purpose == Purpose::Check => {
                     item.entry.operation = Operation::Explain(item.cost.total);

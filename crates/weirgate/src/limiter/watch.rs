@@ -47,7 +47,9 @@ impl Watch {
             Ok(false) => {}
             Err(cause) => {
                 static LOGGED: Once = Once::new();
-                LOGGED.call_once(|| tracing::warn!(%cause, "keys are refused without a ban until others have ended"));
+                LOGGED.call_once(|| {
+                    tracing::warn!(%cause, "keys are refused without a ban until others have ended");
+                });
             }
         })
     }

@@ -73,6 +73,7 @@ impl Entry {
     }
 
     /// The start of its window, or 0 unless it is of a calendar quota.
+    #[cfg(feature = "redis")]
     pub(crate) fn window_start(&self) -> u64 {
         if self.quota().is_calendar() { self.term.id } else { 0 }
     }

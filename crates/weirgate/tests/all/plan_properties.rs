@@ -69,9 +69,11 @@ proptest! {
             bed.clock.advance(Duration::from_micros(micros));
             let now = bed.clock.now().as_micros() as u64;
             let holder = choice % receipts.len().max(1);
-            let receipt = receipts.get(holder).map(|bytes| Receipt::from_bytes(bytes, |_| Some(limiter.clone())).unwrap());
-            match (call, receipt) {
-                (0, Some(receipt)) => prop_assert_eq!(receipt.renew().wait().unwrap(), model.renew(holder, now)),
+            let read = |bytes: &Vec<u8>| Receipt::from_bytes(bytes, |_| Some(limiter.clone()));
+            match (call, receipts.get(holder).map(read).transpose().unwrap()) {
+                (0, Some(receipt)) => {
+                    prop_assert_eq!(receipt.renew().wait().unwrap(), model.renew(holder, now));
+                }
                 (1, Some(receipt)) => {
                     receipt.keep().wait().unwrap();
                     model.release(holder);

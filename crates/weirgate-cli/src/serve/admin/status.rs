@@ -45,9 +45,10 @@ pub fn report(gateway: &Gateway, uptime: Duration) -> Value {
         .exemptions
         .iter()
         .map(|rule| json!({"name": rule.name, "requests": rule.scope()}));
-    let refused = highest(refused.into_iter(), 10)
-        .into_iter()
-        .map(|((rule, client, id), count)| json!({"rule": rule, "client": client, "id": id, "refused": count}));
+    let refused = highest(refused.into_iter(), 10).into_iter().map(|(who, count)| {
+        let (rule, client, id) = who;
+        json!({"rule": rule, "client": client, "id": id, "refused": count})
+    });
     json!({
         "version": env!("CARGO_PKG_VERSION"),
         "uptime_s": uptime.as_secs(),

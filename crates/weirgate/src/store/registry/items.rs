@@ -15,7 +15,8 @@ use crate::{Key, Quota};
 /// use std::time::Duration;
 /// use weirgate::Override;
 ///
-/// let trial = Override::with_quotas("api", "acme", ["100/1s".parse()?]).lasting(Duration::from_hours(7 * 24));
+/// let week = Duration::from_hours(7 * 24);
+/// let trial = Override::with_quotas("api", "acme", ["100/1s".parse()?]).lasting(week);
 /// assert_eq!(trial.limiter(), Some("api"));
 /// # Ok::<(), weirgate::Error>(())
 /// ```

@@ -96,7 +96,7 @@ fn changes_that_were_missed_are_caught_up_on() {
     let redis = Redis::start();
     let relay = Relay::to(redis.port, Duration::ZERO);
     let near = instance(&redis.url());
-    let store = weirgate::RedisStore::open(&relay.url()).unwrap();
+    let store = weirgate::RedisStore::open(relay.url()).unwrap();
     let far = super::limiter_in(store, "2/1h").with_overrides();
     raise(&near, "before");
     eventually("it is heard of", || is_raised(&far, "before"));

@@ -75,7 +75,8 @@ impl Copy {
         for [field, value] in reply.rows.as_chunks().0 {
             let Some(subject) = Subject::from_field(field) else { continue };
             if value.is_empty() {
-                // A ban is lifted after its counters have been reset. A refusal from before would earn a new one.
+                // A ban is lifted after its counters have been reset. A refusal from before would
+                // earn a new one.
                 if let (Topic::Bans, Some(refusals)) = (self.topic, &setup.refusals) {
                     refusals.forget_all();
                 }

@@ -106,7 +106,12 @@ impl Follower {
         let cause = url.redact(cause);
         self.refusals = if is_refused { self.refusals.saturating_add(1) } else { 0 };
         if self.refusals == SURE_REFUSALS {
-            tracing::warn!(store = %url, cause, fix = FIX, "overrides cannot be used, and a ban holds only in its own instance");
+            tracing::warn!(
+                store = %url,
+                cause,
+                fix = FIX,
+                "overrides cannot be used, and a ban holds only in its own instance"
+            );
         }
         let error = StoreError::failed(if is_refused { format!("{cause}; {FIX}") } else { cause });
         *self.health.lock() = Err(error.clone());
@@ -193,7 +198,7 @@ impl Follower {
                     reply.outcome(&change)
                 }
                 Err(fault) => {
-                    let cause = setup.connector.url.redact(&fault.to_string());
+                    let cause = setup.connector.url.redact(fault.to_string());
                     match Kind::of(&cause) {
                         Kind::Full => Err(StoreError::full(cause)),
                         _ => Err(StoreError::failed(write_fault.insert(cause))),
