@@ -235,17 +235,27 @@ fn with_a_state_file(report: &mut Report) {
 
 /// Sends a request for each of so many keys.
 fn visit(server: &Server, keys: u32) {
-    let mut stream = get(server.port, "/").connect();
+    const CONNECTIONS: u32 = 50;
+    let share = keys / CONNECTIONS;
+    std::thread::scope(|scope| {
+        for before in (0..keys).step_by(share as usize) {
+            scope.spawn(move || visit_in_turn(server.port, before + 1, before + share));
+        }
+    });
+}
+
+fn visit_in_turn(port: u16, first: u32, last: u32) {
+    let mut stream = get(port, "/").connect();
     let mut answers = stream.try_clone().unwrap();
     let reader = std::thread::spawn(move || {
         let mut all = String::new();
         answers.read_to_string(&mut all).unwrap();
         all.matches("HTTP/1.1 200").count()
     });
-    for number in 1..=keys {
-        let last = if number == keys { "Connection: close\r\n" } else { "" };
-        let request = format!("GET / HTTP/1.1\r\nHost: a\r\nX-Key: key-{number}\r\n{last}\r\n");
+    for number in first..=last {
+        let closing = if number == last { "Connection: close\r\n" } else { "" };
+        let request = format!("GET / HTTP/1.1\r\nHost: a\r\nX-Key: key-{number}\r\n{closing}\r\n");
         stream.write_all(request.as_bytes()).unwrap();
     }
-    assert_eq!(reader.join().unwrap(), keys as usize);
+    assert_eq!(reader.join().unwrap(), (first..=last).count());
 }

@@ -2,13 +2,14 @@
 
 use std::collections::{HashMap, HashSet};
 use std::sync::OnceLock;
+use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicU8, AtomicUsize};
 
 use parking_lot::{Mutex, RwLock};
 use smallvec::SmallVec;
 
-use super::record::{self, HINT_BITS, NEVER, Span, Subject};
+use super::hints::Hints;
+use super::record::{self, NEVER, Span, Subject};
 use super::slot::{Packed, Slot, Texts};
 use crate::Key;
 
@@ -18,8 +19,8 @@ pub(crate) struct Book {
     shards: Box<[RwLock<Shard>]>,
     texts: Texts,
     len: AtomicUsize,
-    /// How many records have each hint, and how many have none. Most checks need look no further.
-    hints: OnceLock<Box<[AtomicU8]>>,
+    hints: OnceLock<Hints>,
+    /// How many records have no hint.
     unhinted: AtomicUsize,
     /// What has changed since it was saved, if it is saved.
     pub unsaved: OnceLock<Mutex<HashSet<Subject>>>,
@@ -54,11 +55,10 @@ impl Book {
     /// If not, it has no record of `key`.
     #[inline(always)]
     pub fn may_have(&self, key: &Key) -> bool {
-        let is_hinted = |hints: &[AtomicU8]| hints[record::hint(key) as usize].load(Relaxed) > 0;
         self.len() > 0
             && (self.unhinted.load(Relaxed) > 0
                 || key.is_only_digest()
-                || self.hints.get().is_some_and(|hints| is_hinted(hints)))
+                || self.hints.get().is_some_and(|hints| hints.has(record::hint(key))))
     }
 
     fn shard(&self, digest: u128) -> &RwLock<Shard> {
@@ -161,7 +161,7 @@ impl Book {
 
     fn count_in(&self, digest: u128, slot: &Packed) {
         match slot.hint {
-            Some(hint) => self.count_hint(hint, 1),
+            Some(hint) => self.hints.get_or_init(Hints::new).count(hint, 1),
             None => _ = self.unhinted.fetch_add(1, Relaxed),
         }
         self.len.fetch_add(1, Release);
@@ -170,19 +170,12 @@ impl Book {
 
     fn count_out(&self, digest: u128, slot: &Packed) {
         match slot.hint {
-            Some(hint) => self.count_hint(hint, -1),
+            Some(hint) => self.hints.get_or_init(Hints::new).count(hint, -1),
             None => _ = self.unhinted.fetch_sub(1, Relaxed),
         }
         self.len.fetch_sub(1, Release);
         self.note_change(digest, slot);
         self.texts.forget(slot);
-    }
-
-    /// A count that has reached its most stays there, which costs only time.
-    fn count_hint(&self, hint: u32, change: i8) {
-        let hints = self.hints.get_or_init(|| (0..1 << HINT_BITS).map(|_| 0.into()).collect());
-        let changed = |count: u8| (count < u8::MAX).then(|| count.wrapping_add_signed(change));
-        _ = hints[hint as usize].fetch_update(Relaxed, Relaxed, changed);
     }
 
     fn note_change(&self, digest: u128, slot: &Packed) {

@@ -5,6 +5,7 @@
 
 mod book;
 mod books;
+mod hints;
 mod items;
 mod keeper;
 mod record;
