@@ -151,6 +151,19 @@ fn the_rights_of_release_0_1_serve_all_quotas_and_the_rest_says_what_it_needs() 
 }
 
 #[test]
+fn a_change_is_not_failed_by_a_try_that_began_before_it() {
+    let redis = Redis::start();
+    redis.run("ACL SETUSER default -subscribe");
+    let relay = Relay::to(redis.port, seconds(0.3));
+    let limiter = instance(&relay.url());
+    let refusals = || redis.query::<Vec<redis::Value>>("ACL LOG").len();
+    eventually("a refusal is on its way", || refusals() > 0);
+    redis.run("ACL SETUSER default +subscribe");
+    raise(&limiter, "acme");
+    assert!(is_raised(&limiter, "acme"));
+}
+
+#[test]
 fn clocks_that_are_50_s_apart_put_neither_month_over() {
     let redis = Redis::start();
     let [ahead, behind] = [(); 2].map(|()| Bed::redis(&redis.url()));

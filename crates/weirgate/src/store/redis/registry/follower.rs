@@ -82,10 +82,13 @@ impl Follower {
 
     /// Until the last handle is gone.
     pub async fn run(mut self) {
-        while let Err(fault) = self.follow().await {
+        loop {
+            // Those who ask during a try get the next one, since the cause may be gone by then.
+            let queued = self.inbox.len();
+            let Err(fault) = self.follow().await else { return };
             self.directory.find_servers.notify_one();
             self.books.sweep();
-            let pause = self.fail(&fault.to_string());
+            let pause = self.fail(&fault.to_string(), queued);
             // A request is reason enough to try again.
             match tokio::time::timeout(pause, self.inbox.recv()).await {
                 Ok(Some(request)) => self.accept(request),
@@ -95,8 +98,8 @@ impl Follower {
         }
     }
 
-    /// Tells all who are waiting, and returns how long to wait before the next try.
-    fn fail(&mut self, cause: &str) -> Duration {
+    /// Tells those accepted and the first `queued` others, and returns the pause before the next try.
+    fn fail(&mut self, cause: &str, queued: usize) -> Duration {
         let url = &self.setup.connector.url;
         // Where even checks cannot log in or connect, the store itself says so.
         let is_refused = fault::is_missing_right(cause)
@@ -115,8 +118,8 @@ impl Follower {
         }
         let error = StoreError::failed(if is_refused { format!("{cause}; {FIX}") } else { cause });
         *self.health.lock() = Err(error.clone());
-        let queued =
-            std::iter::from_fn(|| self.inbox.try_recv().ok()).map(|request| request.caller);
+        let requests = std::iter::from_fn(|| self.inbox.try_recv().ok());
+        let queued = requests.take(queued).map(|request| request.caller);
         let writers = self.writes.drain(..).map(|(_, caller)| caller);
         for caller in writers.chain(self.syncs.drain(..)).chain(queued) {
             _ = caller.send(Err(error.clone()));
