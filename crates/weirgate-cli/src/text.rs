@@ -41,6 +41,11 @@ pub fn nearest<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> Opt
         .map(|(_, name)| name)
 }
 
+/// `; did you mean "pro"?`, to end a message with. It is empty if none of `known` is near.
+pub fn suggestion<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> String {
+    nearest(typed, known).map(|name| format!("; did you mean {name:?}?")).unwrap_or_default()
+}
+
 /// Indented columns, of which the first `texts` are set to the left and the others to the right.
 pub fn table<const N: usize>(
     titles: [&str; N],

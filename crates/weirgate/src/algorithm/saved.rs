@@ -5,7 +5,7 @@ use std::num::NonZeroU16;
 
 use smallvec::SmallVec;
 
-use super::entries::{LogEntry, TIME_BITS};
+use super::entries::LogEntry;
 use super::state::State;
 
 pub(crate) fn write(state: Option<&State>, bytes: &mut Vec<u8>) {
@@ -27,7 +27,7 @@ pub(crate) fn read(bytes: &mut &[u8], shift: i64, now: u64) -> Option<State> {
     for _ in 0..count {
         let ends = u64::from_le_bytes(take(bytes)?).saturating_add_signed(shift);
         let units = u64::from_le_bytes(take(bytes)?);
-        if ends >> TIME_BITS != 0 || units >> State::VALUE_BITS != 0 {
+        if !State::can_hold(ends, units) {
             return None;
         }
         if ends > now {

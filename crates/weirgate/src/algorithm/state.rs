@@ -155,6 +155,11 @@ impl State {
         only.into_iter().chain(log.into_iter().flat_map(|log| log.entries()))
     }
 
+    /// Whether an entry that has been read from outside fits in a cell.
+    pub(super) fn can_hold(ends: u64, value: u64) -> bool {
+        ends >> TIME_BITS == 0 && value >> Self::VALUE_BITS == 0
+    }
+
     /// `None` if there are no entries, too many, or they are out of order.
     pub(super) fn from_entries(entries: &[LogEntry], generation: u16) -> Option<Self> {
         if let &[LogEntry { ends, units }] = entries {
@@ -175,8 +180,7 @@ impl State {
         let (&generation, rest) = words.split_first()?;
         let generation = u16::try_from(generation).ok()?;
         let (pairs, []) = rest.as_chunks::<2>() else { return None };
-        let fits =
-            |&[ends, value]: &[u64; 2]| ends >> TIME_BITS == 0 && value >> Self::VALUE_BITS == 0;
+        let fits = |&[ends, value]: &[u64; 2]| Self::can_hold(ends, value);
         if generation >= Self::GENERATIONS || !pairs.iter().all(fits) {
             return None;
         }

@@ -179,11 +179,9 @@ impl Charge {
         if self.max_wait.is_some() || parts.iter().any(|part| part.limiter.memory.is_none()) {
             return None;
         }
-        let quotas: SmallVec<[_; INLINE]> = parts.iter().map(Part::quotas).collect();
-        let mut asks: SmallVec<[_; INLINE]> = SmallVec::new();
-        parts.iter().zip(&quotas).for_each(|(part, quotas)| asks.push(ask(part, quotas)));
         let holder = places::holder_in_memory();
-        let decision = Decision::of_list(at_once::try_holding(&asks, holder)?);
+        let decision =
+            Decision::of_list(with_asks(parts, |asks| at_once::try_holding(asks, holder))?);
         let place =
             if decision.is_allowed() { Place::in_memory(parts, holder) } else { Place::default() };
         Some((decision, place))
@@ -196,11 +194,7 @@ impl Charge {
                 at_once::try_list(&[ask(first, &first.quotas()), ask(second, &second.quotas())])
             }
             [part] => at_once::try_list(&[ask(part, &part.quotas())]),
-            parts => {
-                let quotas: SmallVec<[_; INLINE]> = parts.iter().map(Part::quotas).collect();
-                let asks = parts.iter().zip(&quotas).map(|(part, quotas)| ask(part, quotas));
-                at_once::try_list(&asks.collect::<SmallVec<[_; INLINE]>>())
-            }
+            parts => with_asks(parts, at_once::try_list),
         }
     }
 
@@ -256,6 +250,14 @@ impl Charge {
             }),
         }
     }
+}
+
+#[inline(always)]
+fn with_asks<T>(parts: &[Part], decide: impl FnOnce(&[Ask<'_>]) -> T) -> T {
+    let quotas: SmallVec<[_; INLINE]> = parts.iter().map(Part::quotas).collect();
+    let mut asks: SmallVec<[_; INLINE]> = SmallVec::new();
+    parts.iter().zip(&quotas).for_each(|(part, quotas)| asks.push(ask(part, quotas)));
+    decide(&asks)
 }
 
 #[inline(always)]

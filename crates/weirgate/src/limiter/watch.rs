@@ -34,7 +34,7 @@ impl Watch {
 
     pub fn ban_of(&self, name: &str, key: &Key, is_shadow: bool) -> Option<Ban> {
         self.bans.as_ref()?;
-        self.registry.find_ban(name, key).filter(|ban| is_shadow || !ban.is_shadow())
+        self.registry.find_ban(name, key).filter(|ban| ban.binds(is_shadow))
     }
 
     /// Bans `key`, unless it is banned. There may be no ban afterwards if the registry is full.

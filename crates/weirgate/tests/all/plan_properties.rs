@@ -2,19 +2,17 @@
 //! in memory against Redis.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::Duration;
 
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::select;
-use proptest::test_runner::TestRunner;
 use testkit::{Cluster, Redis};
 use weirgate::{Bans, Decision, Limiter, MemoryStore, Quota, Receipt};
 
 use crate::bed::*;
 use crate::model::{CALENDARS, Model, Places};
-use crate::properties::{config, pause};
+use crate::properties::{both_agree, config, pause};
 
 /// Their clocks change by half an hour, at midnight, and by the moon.
 const ZONES: [&str; 6] = [
@@ -191,16 +189,9 @@ fn play(bed: &Bed, name: &str, lists: &[Vec<Quota>; 4], steps: &[Step]) -> Vec<A
 }
 
 fn decides_as_memory(other: impl Fn() -> Bed, cases: u32) {
-    let serial = AtomicU32::new(0);
-    let result = TestRunner::new(config(cases)).run(&(lists(), steps()), |(lists, steps)| {
-        let name = serial.fetch_add(1, Relaxed).to_string();
-        let [ours, theirs] = [Bed::memory(), other()].map(|bed| play(&bed, &name, &lists, &steps));
-        ours.into_iter().zip(theirs).enumerate().try_for_each(|(at, (ours, theirs))| {
-            prop_assert_eq!(ours, theirs, "answer {}", at);
-            Ok(())
-        })
+    both_agree(cases, (lists(), steps()), |name, (lists, steps)| {
+        [Bed::memory(), other()].map(|bed| play(&bed, name, &lists, &steps))
     });
-    result.unwrap_or_else(|failure| panic!("{failure}"));
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! Seeded random calls: against a naive model, against the promises, and in memory against Redis.
 
+use std::fmt::Debug;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::Duration;
@@ -183,19 +184,26 @@ fn agrees_with_memory(url: &str, cases: u32, together: bool) {
 
 pub fn decides_as_memory(other: &Bed, cases: u32, together: bool) {
     let limits = || prop_oneof![0..10_u64, 100..2000_u64, 100..2000_u64, 1..1_u64 << 39];
+    let calls = ([(); 3].map(|()| quotas(limits())), steps());
+    both_agree(cases, calls, |name, (quotas, steps)| {
+        [&Bed::memory(), other].map(|bed| play(bed, name, quotas, &steps, together))
+    });
+}
+
+/// `play_both` gets a name that no other case has, and returns the answers of two stores.
+pub fn both_agree<S: Strategy, T: Debug + PartialEq>(
+    cases: u32,
+    calls: S,
+    play_both: impl Fn(&str, S::Value) -> [Vec<T>; 2],
+) {
     let serial = AtomicU32::new(0);
-    let result = TestRunner::new(config(cases)).run(
-        &([(); 3].map(|()| quotas(limits())), steps()),
-        |(quotas, steps)| {
-            let name = serial.fetch_add(1, Relaxed).to_string();
-            let [ours, theirs] =
-                [&Bed::memory(), other].map(|bed| play(bed, &name, quotas, &steps, together));
-            ours.into_iter().zip(theirs).enumerate().try_for_each(|(at, (ours, theirs))| {
-                prop_assert_eq!(ours, theirs, "decision {}", at);
-                Ok(())
-            })
-        },
-    );
+    let result = TestRunner::new(config(cases)).run(&calls, |calls| {
+        let [ours, theirs] = play_both(&serial.fetch_add(1, Relaxed).to_string(), calls);
+        ours.into_iter().zip(theirs).enumerate().try_for_each(|(at, (ours, theirs))| {
+            prop_assert_eq!(ours, theirs, "answer {}", at);
+            Ok(())
+        })
+    });
     result.unwrap_or_else(|failure| panic!("{failure}"));
 }
 

@@ -10,12 +10,11 @@ use weirgate::Key;
 use crate::rules::{LimitingRule, Match, Part, Target};
 use crate::serve::body::Problem;
 use crate::serve::gateway::Live;
-use crate::text::nearest;
+use crate::text::suggestion;
 
 pub fn rule<'a>(name: &str, live: &'a Live) -> Result<&'a Arc<LimitingRule>, Problem> {
     live.rules.named(name).ok_or_else(|| {
-        let hint = nearest(name, live.rules.limiting.iter().map(|rule| rule.limiter.name()));
-        let hint = hint.map(|name| format!("; did you mean {name:?}?")).unwrap_or_default();
+        let hint = suggestion(name, live.rules.limiting.iter().map(|rule| rule.limiter.name()));
         let detail = format!("no rule that limits is named {name:?}{hint}");
         Problem::new(StatusCode::NOT_FOUND, "unknown_rule", detail)
     })

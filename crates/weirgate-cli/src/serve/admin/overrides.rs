@@ -16,7 +16,7 @@ use crate::rules::{LimitingRule, MOST_QUOTAS, Rules};
 use crate::serve::body::Problem;
 use crate::serve::figures::{id, millis};
 use crate::serve::gateway::{Gateway, Live};
-use crate::text::{count, nearest};
+use crate::text::{count, suggestion};
 
 const MOST_ITEMS: usize = 1000;
 
@@ -218,12 +218,11 @@ fn check_tier<'a>(
     tier: &str,
     rules: impl Iterator<Item = &'a LimitingRule> + Clone,
 ) -> Result<(), Problem> {
-    let known = rules.flat_map(|rule| &rule.limit.tiers.plans).map(|(name, _)| name.as_str());
-    if known.clone().any(|name| name.eq_ignore_ascii_case(tier)) {
+    if rules.clone().any(|rule| rule.limit.tiers.named(tier.as_bytes()).is_some()) {
         return Ok(());
     }
-    let hint =
-        nearest(tier, known).map(|name| format!("; did you mean {name:?}?")).unwrap_or_default();
+    let known = rules.flat_map(|rule| &rule.limit.tiers.plans).map(|(name, _)| name.as_str());
+    let hint = suggestion(tier, known);
     Err(Problem::bad_request(format!("there is no tier named {tier:?}{hint}")))
 }
 

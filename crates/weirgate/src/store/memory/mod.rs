@@ -150,7 +150,7 @@ impl Store for MemoryStore {
     }
 
     fn clock(&self) -> Clock {
-        self.counters.table.clock.clone()
+        self.counters.clock().clone()
     }
 
     fn registry(&self) -> Option<Registry> {

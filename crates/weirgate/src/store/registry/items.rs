@@ -127,6 +127,10 @@ impl Ban {
         self.record.is_shadow_ban()
     }
 
+    pub(crate) fn binds(&self, limiter_is_shadow: bool) -> bool {
+        self.record.binds(limiter_is_shadow)
+    }
+
     /// How long it had left when it was read.
     pub fn ttl(&self) -> Duration {
         self.ttl
