@@ -4,7 +4,8 @@
 //! serves one. The application behind it must answer with the status that `X-Status` asks for
 //! (default 200), repeat `X-True-Cost`, send each `X-Policy` as a `RateLimit-Policy`, and write
 //! `remaining N` from the decision, or `skipped`. Its `X-Then` may ask it to `panic`, to `stream`
-//! without end, or to give the request's place to [`take_along`].
+//! without end, to give the request's place to [`take_along`], or to `bill`: to stream `done`, and
+//! settle its bill at 7 as it does so.
 
 use std::sync::Mutex;
 use std::time::Duration;
@@ -66,6 +67,41 @@ macro_rules! middleware_cases {
 
             clock.advance(Duration::from_millis(200));
             assert_eq!(request.status(), 200);
+        }
+
+        #[test]
+        fn a_handler_settles_its_bill_when_its_stream_ends() {
+            let (limiter, _) = limiter("1000/1m");
+            let middleware = $Middleware::new(limiter.clone())
+                .key(|_| Some("a"))
+                .charge(|_, charge| Ok(charge.cost(100)))
+                .settle(|head| {
+                    if head.status.is_success() { Settlement::Keep } else { Settlement::Refund }
+                })
+                .settle_later();
+            let request = get($serve(middleware), "/");
+            let used = || limiter.peek("a").wait().quotas()[0].used();
+
+            assert_eq!(request.clone().header("X-Then", "bill").send().body, "done");
+            assert_eq!(used(), 7);
+            assert_eq!((request.status(), used()), (200, 107));
+            assert_eq!((request.header("X-Status", "500").status(), used()), (500, 107));
+        }
+
+        #[test]
+        fn a_request_waits_if_it_can_pass_within_the_delay() {
+            let (limiter, clock) = limiter("1/10s");
+            let middleware = $Middleware::new(limiter).max_delay(Duration::from_secs(15));
+            let request = get($serve(middleware), "/");
+            assert_eq!(request.status(), 200);
+
+            let (answered, statuses) = std::sync::mpsc::channel();
+            for (request, answered) in [(); 2].map(|()| (request.clone(), answered.clone())) {
+                std::thread::spawn(move || answered.send(request.status()));
+            }
+            assert_eq!(statuses.recv().unwrap(), 429);
+            clock.advance(Duration::from_secs(10));
+            assert_eq!(statuses.recv().unwrap(), 200);
         }
 
         #[test]

@@ -1,5 +1,6 @@
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use actix_web::HttpResponse;
 use actix_web::dev::ResponseHead;
@@ -83,6 +84,23 @@ impl RateLimit {
         settle: impl Fn(&ResponseHead) -> Settlement + Send + Sync + 'static,
     ) -> Self {
         Self { gate: self.gate.reserve(), settle: Some(Arc::new(settle)), ..self }
+    }
+
+    /// Leaves each charge open, for the handler to settle when it knows the true cost, as at the end
+    /// of a stream. It gets the [`Bill`](weirgate::http::Bill) as `web::ReqData<Bill>`.
+    ///
+    /// With [`settle`](Self::settle) as well, a bill stays open only if that says `Keep`.
+    pub fn settle_later(self) -> Self {
+        Self { gate: self.gate.settle_later(), ..self }
+    }
+
+    /// Lets a request that would pass within `max_delay` wait for its turn, in place of a refusal.
+    /// [`Charge::delay`] has the rules.
+    ///
+    /// By default actix-web goes on with a request whose client has closed the connection, so that is
+    /// still charged. `HttpServer::h1_allow_half_closed(false)` changes that.
+    pub fn max_delay(self, max_delay: Duration) -> Self {
+        Self { gate: self.gate.max_delay(max_delay), ..self }
     }
 
     /// Sets how the client's address is found: trusted proxies, their header, IPv6 grouping.

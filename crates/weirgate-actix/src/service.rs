@@ -64,9 +64,17 @@ where
             if pass.place.is_held() {
                 request.extensions_mut().insert(pass.place.clone());
             }
+            if let Some(bill) = &pass.bill {
+                request.extensions_mut().insert(bill.clone());
+            }
             let mut response = inner.call(request).await?;
-            if let Some((settle, receipt)) = limit.settle.as_ref().zip(pass.receipt) {
-                settle(response.response().head()).apply(receipt);
+            if let Some(settle) = &limit.settle {
+                let head = response.response().head();
+                match (pass.receipt, pass.bill) {
+                    (Some(receipt), _) => settle(head).apply(receipt),
+                    (None, Some(bill)) => bill.apply(settle(head)),
+                    (None, None) => {}
+                }
             }
             if pass.fields.belong_on(response.status().as_u16()) {
                 message::add_fields(&pass.fields, response.headers_mut());

@@ -25,6 +25,11 @@ async fn application(
                 Some((Ok::<_, actix_web::Error>(web::Bytes::from("more")), ()))
             }));
         }
+        Some("bill") => {
+            let bill: weirgate::http::Bill = request.extensions().get().cloned().unwrap();
+            let last = async move { bill.settle(7).await.map(|()| web::Bytes::from("done")) };
+            return response.streaming(futures_util::stream::once(last));
+        }
         Some(_) => take_along(request.extensions().get().cloned()),
         None => {}
     }

@@ -83,6 +83,25 @@ impl Key {
         }
     }
 
+    /// The key of the whole network that `address` is in: its first `ipv4_prefix` bits, or in IPv6
+    /// its first `ipv6_prefix`.
+    ///
+    /// ```
+    /// let key = weirgate::Key::from_network("192.0.2.77".parse()?, 24, 48);
+    /// assert_eq!(key.to_string(), "192.0.2.0/24");
+    /// # Ok::<(), std::net::AddrParseError>(())
+    /// ```
+    pub fn from_network(address: IpAddr, ipv4_prefix: u8, ipv6_prefix: u8) -> Self {
+        match unwrap_ipv4(address) {
+            IpAddr::V4(address) if ipv4_prefix < 32 => {
+                let network = address.to_bits() & !(u32::MAX >> ipv4_prefix);
+                let [a, b, c, d] = network.to_be_bytes();
+                Self::encode(ADDRESS, &[IPV4, a, b, c, d, ipv4_prefix], &[])
+            }
+            _ => Self::from_address(address, ipv6_prefix),
+        }
+    }
+
     /// One key made of this one and `next`. `Key::from((a, b))` is `Key::from(a).join(b)`.
     #[must_use]
     pub fn join(self, next: impl Into<Key>) -> Self {
@@ -295,7 +314,11 @@ impl fmt::Display for Key {
         let Encoded(bytes) = self.encoded();
         match (bytes[0] & !LENGTH, self.halves()) {
             (ADDRESS, _) if bytes[1] == IPV4 => {
-                write!(f, "{}", Ipv4Addr::from(std::array::from_fn(|i| bytes[2 + i])))
+                let address = Ipv4Addr::from(std::array::from_fn(|i| bytes[2 + i]));
+                match bytes[..=usize::from(bytes[0] & LENGTH)].get(6) {
+                    Some(prefix) => write!(f, "{address}/{prefix}"),
+                    None => write!(f, "{address}"),
+                }
             }
             (ADDRESS, _) => {
                 let network = Ipv6Addr::from(std::array::from_fn::<u8, 16, _>(|i| bytes[2 + i]));

@@ -12,8 +12,8 @@ pub(crate) type BoxFuture<T> = Pin<Box<dyn Future<Output = T> + Send>>;
 /// other store the first step has been sent. Dropping it loses only the answer: in every store the
 /// charges are still made, and observers are still told. [`flush`](crate::flush) waits for that.
 ///
-/// A [paced](crate::Charge::pace) check differs: it starts when it is awaited, and is cancelled
-/// when it is dropped.
+/// A [paced](crate::Charge::pace) or [delayed](crate::Charge::delay) check differs: it starts when it
+/// is awaited, and is cancelled when it is dropped.
 #[must_use = "the answer comes from `.await` or `.wait()`"]
 pub struct Pending<T>(Stage<T>);
 

@@ -68,6 +68,16 @@ impl Reading {
         Self { cause: Cause::Banned, wait: self.wait.max(ban), ..self }
     }
 
+    /// What it shows to a check that others are ahead of, for so long.
+    pub fn held_up(self, wait: u64) -> Self {
+        match self.cause {
+            Cause::Room | Cause::LimitReached => {
+                Self::with_balance(self.balance.min(0), self.wait.max(wait), self.reset)
+            }
+            Cause::CostTooHigh | Cause::Banned => self,
+        }
+    }
+
     /// The same figures, for a cost that can never pass.
     #[inline(always)]
     pub fn cost_too_high(self) -> Self {

@@ -1,8 +1,9 @@
 use std::fmt;
 use std::net::IpAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
-use super::{Clients, Head, Headers, Incoming, Pass, Rejection};
+use super::{Bill, Clients, Head, Headers, Incoming, Pass, Rejection};
 use crate::{Charge, Key, Limiter, Pending};
 
 type KeyOf<R> = Arc<dyn Fn(&Incoming<'_, R>) -> Result<Key, Rejection> + Send + Sync>;
@@ -22,6 +23,8 @@ pub struct Gate<R> {
     clients: Clients,
     headers: Headers,
     reserves: bool,
+    bills: bool,
+    max_delay: Option<Duration>,
 }
 
 impl<R: Head + 'static> Gate<R> {
@@ -35,6 +38,8 @@ impl<R: Head + 'static> Gate<R> {
             clients: Clients::default(),
             headers: Headers::default(),
             reserves: false,
+            bills: false,
+            max_delay: None,
         }
     }
 
@@ -85,6 +90,16 @@ impl<R: Head + 'static> Gate<R> {
         Self { reserves: true, ..self }
     }
 
+    /// Puts a [`Bill`] in each [`Pass`].
+    pub fn settle_later(self) -> Self {
+        Self { reserves: true, bills: true, ..self }
+    }
+
+    /// [Delays](Charge::delay) requests in place of refusing them.
+    pub fn max_delay(self, max_delay: Duration) -> Self {
+        Self { max_delay: Some(max_delay), ..self }
+    }
+
     /// Judges a request. `peer` is the other end of the socket, if the server tells it.
     pub fn admit(&self, request: &R, peer: Option<IpAddr>) -> Pending<Result<Pass, Rejection>> {
         let request = Incoming::new(request, peer, &self.clients);
@@ -100,7 +115,7 @@ impl<R: Head + 'static> Gate<R> {
     ) -> Result<Pending<Result<Pass, Rejection>>, Rejection> {
         let headers = self.headers;
         let key = self.key.as_ref().map_or_else(|| request.address_key(), |key| key(request))?;
-        if self.shapes.is_empty() && !self.reserves {
+        if self.shapes.is_empty() && !self.reserves && self.max_delay.is_none() {
             return Ok(self
                 .limiter
                 .hold(key)
@@ -108,7 +123,17 @@ impl<R: Head + 'static> Gate<R> {
         }
         let charge = self.limiter.charge(key);
         let charge = self.shapes.iter().try_fold(charge, |charge, shape| shape(request, charge))?;
-        Ok(if self.reserves {
+        let charge = match self.max_delay {
+            Some(max_delay) => charge.delay(max_delay),
+            None => charge,
+        };
+        Ok(if self.bills {
+            charge.reserve().map(move |(decision, receipt)| {
+                let mut pass = Pass::new(decision, Some(receipt), headers)?;
+                pass.bill = pass.receipt.take().map(Bill::from);
+                Ok(pass)
+            })
+        } else if self.reserves {
             charge
                 .reserve()
                 .map(move |(decision, receipt)| Pass::new(decision, Some(receipt), headers))

@@ -1,9 +1,10 @@
 //! Rate limiting for HTTP, on addresses and bytes, so that it suits any framework.
 //!
-//! Applications meet [`Clients`], [`Headers`], [`Incoming`], [`Rejection`] and [`Settlement`] when
-//! they set up middleware. To write middleware for another framework, implement [`Head`] for its
+//! Applications meet [`Clients`], [`Headers`], [`Incoming`], [`Rejection`], [`Settlement`] and [`Bill`]
+//! when they set up middleware. To write middleware for another framework, implement [`Head`] for its
 //! request and [`FieldMap`] for its headers, and put each request through a [`Gate`].
 
+mod bill;
 mod clients;
 mod fields;
 mod forwarded;
@@ -14,6 +15,7 @@ mod policy;
 mod rejection;
 mod request;
 
+pub use self::bill::Bill;
 pub use self::clients::Clients;
 pub use self::fields::{FieldMap, Fields, Headers};
 pub use self::gate::Gate;

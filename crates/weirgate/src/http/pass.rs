@@ -1,4 +1,4 @@
-use super::{Fields, Headers, Rejection};
+use super::{Bill, Fields, Headers, Rejection};
 use crate::{Decision, Place, Receipt};
 
 /// A request that may go on, and what it holds. It borrows nothing, so it can be kept until the
@@ -12,6 +12,9 @@ pub struct Pass {
     pub fields: Fields,
     /// To settle from the response, if the gate [reserves](super::Gate::reserve).
     pub receipt: Option<Receipt>,
+    /// In place of the receipt, to put in the request's extensions, if the gate
+    /// [settles later](super::Gate::settle_later).
+    pub bill: Option<Bill>,
     /// To hold until the response's body has ended, and to put in the request's extensions.
     pub place: Place,
 }
@@ -44,7 +47,8 @@ impl Pass {
             return Err(Rejection::refusal(&decision, headers));
         }
         let place = receipt.as_mut().map(Receipt::take_place).unwrap_or_default();
-        Ok(Self { fields: headers.fields(&decision), decision: Some(decision), receipt, place })
+        let fields = headers.fields(&decision);
+        Ok(Self { fields, decision: Some(decision), receipt, bill: None, place })
     }
 
     /// The same for what [`hold`](crate::Charge::hold) gives.

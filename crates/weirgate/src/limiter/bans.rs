@@ -28,7 +28,7 @@ type Observer = Arc<dyn Fn(&Ban) + Send + Sync>;
 /// # Ok::<(), weirgate::Error>(())
 /// ```
 ///
-/// Give none to a limiter whose key many clients share.
+/// [Spare](Self::sparing) a key that many clients share.
 #[derive(Clone)]
 #[must_use]
 pub struct Bans {
@@ -36,6 +36,7 @@ pub struct Bans {
     lengths: Arc<[u64]>,
     memory: u64,
     is_for_kept: bool,
+    spared: Arc<[Key]>,
     observer: Option<Observer>,
 }
 
@@ -46,6 +47,7 @@ impl Bans {
             lengths: times.into_iter().map(lifetime).collect(),
             memory: lifetime(Duration::from_hours(24)),
             is_for_kept: false,
+            spared: Arc::default(),
             observer: None,
         }
     }
@@ -76,6 +78,23 @@ impl Bans {
         Self { is_for_kept: true, ..self }
     }
 
+    /// Never bans these keys for an offence, as for a counter that a whole team shares.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    /// use weirgate::{Bans, Limiter, Reason};
+    ///
+    /// let bans = Bans::new([Duration::from_hours(1)]).sparing(["research"]);
+    /// let limiter = Limiter::new("search", "1/1m".parse()?).with_bans(bans);
+    ///
+    /// let decisions = [(); 2].map(|()| limiter.check("research").wait());
+    /// assert_eq!(decisions[1].reason(), Reason::LimitReached);
+    /// # Ok::<(), weirgate::Error>(())
+    /// ```
+    pub fn sparing(self, keys: impl IntoIterator<Item = impl Into<Key>>) -> Self {
+        Self { spared: keys.into_iter().map(Into::into).collect(), ..self }
+    }
+
     /// Calls `observer` with each ban that a key earns in this process, a shadow's too.
     pub fn on_ban(self, observer: impl Fn(&Ban) + Send + Sync + 'static) -> Self {
         Self { observer: Some(Arc::new(observer)), ..self }
@@ -88,6 +107,10 @@ impl Bans {
 
     pub(super) fn are_for_kept_charges(&self) -> bool {
         !self.lengths.is_empty() && self.is_for_kept
+    }
+
+    pub(super) fn spare(&self, key: &Key) -> bool {
+        self.spared.contains(key)
     }
 
     pub(super) fn offence(&self, limiter: &str, key: &Key, is_shadow: bool) -> Offence {

@@ -11,32 +11,42 @@ use super::quotas::Plan;
 use super::receipt::Receipt;
 use super::run::{Caller, Run};
 use super::settings::Settings;
-use super::{offences, pace};
+use super::{delay, offences, pace};
 use crate::algorithm::places;
 use crate::aside::aside;
 use crate::decision::Standings;
+use crate::quota::MAX_PERIOD;
 use crate::reused::Reused;
 use crate::store::{INLINE, NamedQuota, StoreError};
-use crate::{Decision, Key, Pending, Quota};
+use crate::{Decision, Key, Pending, Quota, clock};
 
 /// One or more charges, to be made all or not at all. It starts with
 /// [`Limiter::charge`](crate::Limiter::charge).
 ///
-/// Shape it with [`cost`](Self::cost), [`plan`](Self::plan), [`and`](Self::and) and
-/// [`pace`](Self::pace). Nothing happens until [`check`](Self::check), [`hold`](Self::hold),
+/// Shape it with [`cost`](Self::cost), [`plan`](Self::plan), [`and`](Self::and), [`pace`](Self::pace)
+/// and [`delay`](Self::delay). Nothing happens until [`check`](Self::check), [`hold`](Self::hold),
 /// [`reserve`](Self::reserve), [`peek`](Self::peek) or [`reset`](Self::reset).
 #[derive(Clone)]
 #[must_use = "nothing is charged until `check` or `reserve`"]
 pub struct Charge {
     parts: Parts,
-    max_wait: Option<Duration>,
+    wait: Wait,
+}
+
+/// What a check does if a quota has no room.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Wait {
+    Never,
+    Pace(Duration),
+    /// Each part says for how long.
+    Delay,
 }
 
 impl Charge {
     #[inline(always)]
     pub(super) fn new(limiter: Arc<Settings>, key: Key) -> Self {
-        let part = Part { limiter, key, cost: None, plan: Plan::None };
-        Self { parts: Parts::One(part), max_wait: None }
+        let part = Part { limiter, key, cost: None, plan: Plan::None, max_delay: 0 };
+        Self { parts: Parts::One(part), wait: Wait::Never }
     }
 
     /// Sets the cost of every charge joined so far, in place of 1. A cost of 0 always passes and
@@ -96,11 +106,11 @@ impl Charge {
     /// ```
     #[inline(always)]
     pub fn and(self, other: Charge) -> Self {
-        let max_wait = match (self.max_wait, other.max_wait) {
-            (Some(one), Some(other)) => Some(one.min(other)),
-            (one, other) => one.or(other),
+        let wait = match (self.wait, other.wait) {
+            (Wait::Pace(one), Wait::Pace(other)) => Wait::Pace(one.min(other)),
+            (wait @ Wait::Pace(_), _) | (wait, Wait::Never) | (_, wait) => wait,
         };
-        Self { parts: self.parts.join(other.parts), max_wait }
+        Self { parts: self.parts.join(other.parts), wait }
     }
 
     /// Makes [`check`](Self::check) and [`reserve`](Self::reserve) wait until they are admitted,
@@ -123,7 +133,36 @@ impl Charge {
     /// # Ok::<(), weirgate::Error>(())
     /// ```
     pub fn pace(self, max_wait: Duration) -> Self {
-        Self { max_wait: Some(max_wait), ..self }
+        Self { wait: Wait::Pace(max_wait), ..self }
+    }
+
+    /// Lets the quotas of every charge joined so far hold the request back for up to `max_delay`, in
+    /// place of refusing it. It is for servers, as [`pace`](Self::pace) is for clients.
+    ///
+    /// - The requests of one key pass in the order in which they came to this process.
+    /// - One that would not pass in time, if those ahead of it stay, is refused at once.
+    /// - A charge that is joined later refuses as usual, or has a delay of its own.
+    /// - No key has more [waiters](crate::Limiter::with_max_waiters) than there is room left for.
+    /// - It starts when it is awaited. One that is dropped while it waits costs nothing.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    ///
+    /// let limiter = weirgate::Limiter::new("crawlers", "1/50ms".parse()?);
+    /// let request = || limiter.charge("bot").delay(Duration::from_secs(1)).check().wait();
+    ///
+    /// assert!(request().is_allowed());
+    /// assert!(request().is_allowed()); // after 50 ms
+    /// # Ok::<(), weirgate::Error>(())
+    /// ```
+    pub fn delay(mut self, max_delay: Duration) -> Self {
+        for part in self.parts.as_mut_slice() {
+            part.max_delay = clock::micros(max_delay).min(MAX_PERIOD);
+        }
+        if self.wait == Wait::Never {
+            self.wait = Wait::Delay;
+        }
+        self
     }
 
     /// Makes the charges, if every quota has room.
@@ -147,7 +186,7 @@ impl Charge {
         at_once: impl FnOnce(Decision) -> T,
         in_run: fn(Self) -> Pending<T>,
     ) -> Pending<T> {
-        if let (Parts::One(part), None) = (&self.parts, self.max_wait)
+        if let (Parts::One(part), Wait::Never) = (&self.parts, self.wait)
             && let Some(standing) =
                 at_once::try_one(&part.limiter, &part.quotas(), &part.key, part.cost())
         {
@@ -176,7 +215,7 @@ impl Charge {
 
     fn try_hold_at_once(&self) -> Option<(Decision, Place)> {
         let parts = self.parts.as_slice();
-        if self.max_wait.is_some() || parts.iter().any(|part| part.limiter.memory.is_none()) {
+        if self.wait != Wait::Never || parts.iter().any(|part| part.limiter.memory.is_none()) {
             return None;
         }
         let holder = places::holder_in_memory();
@@ -189,7 +228,7 @@ impl Charge {
 
     fn try_at_once(&self) -> Option<Reused<Standings>> {
         match self.parts.as_slice() {
-            _ if self.max_wait.is_some() => None,
+            _ if self.wait != Wait::Never => None,
             [first, second] => {
                 at_once::try_list(&[ask(first, &first.quotas()), ask(second, &second.quotas())])
             }
@@ -202,6 +241,49 @@ impl Charge {
     /// of a refusal holds nothing. That of an admission also holds the [`Place`].
     pub fn reserve(self) -> Pending<(Decision, Receipt)> {
         self.run(Caller::Holds, Receipt::with_decision)
+    }
+
+    /// Like [`reserve`](Self::reserve), but a [delayed](Self::delay) request is refused as soon as
+    /// `give_up` ends. That is first polled when the request has to wait.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    ///
+    /// # pollster::block_on(async {
+    /// let limiter = weirgate::Limiter::new("crawlers", "1/1m".parse()?);
+    /// let charge = limiter.charge("bot").delay(Duration::from_mins(5));
+    /// let shutting_down = || std::future::ready(());
+    ///
+    /// assert!(charge.clone().reserve_unless(shutting_down()).await.0.is_allowed());
+    /// assert!(!charge.reserve_unless(shutting_down()).await.0.is_allowed());
+    /// # Ok::<(), weirgate::Error>(()) }).unwrap();
+    /// ```
+    pub async fn reserve_unless(self, give_up: impl Future) -> (Decision, Receipt) {
+        if self.wait != Wait::Delay {
+            return self.reserve().await;
+        }
+        let run = delay::wait(self.parts.as_slice(), Caller::Holds, give_up).await;
+        conclude(run, Receipt::with_decision).await
+    }
+
+    /// Refuses now what [`check`](Self::check) would refuse, and charges nothing. Ask it before costly
+    /// work that further charges depend on, such as reading a body, and then check them all together.
+    ///
+    /// Unlike a [`peek`](Self::peek), a refusal is a real one: observers are told, and it can earn a ban.
+    ///
+    /// ```
+    /// let addresses = weirgate::Limiter::new("addresses", "1/1m".parse()?);
+    /// assert!(addresses.charge("a").early_refusal().wait().is_none());
+    ///
+    /// assert!(addresses.check("a").wait().is_allowed());
+    /// assert!(addresses.charge("a").early_refusal().wait().is_some());
+    /// # Ok::<(), weirgate::Error>(())
+    /// ```
+    pub fn early_refusal(self) -> Pending<Option<Decision>> {
+        Pending::later(async move {
+            let run = delay::refusal(self.parts.as_slice()).await?;
+            Some(conclude(run, |run| run.report()).await)
+        })
     }
 
     /// Says what [`check`](Self::check) would decide now, and charges nothing. The figures are
@@ -238,18 +320,26 @@ impl Charge {
     fn run<T: Send + 'static>(self, caller: Caller, answer: fn(Run) -> T) -> Pending<T> {
         let parts = self.parts.as_slice();
         let may_ban = |part: &Part| part.limiter.bans_for_refusals();
-        match self.max_wait {
-            None if parts.iter().any(may_ban) => {
+        match self.wait {
+            Wait::Never if parts.iter().any(may_ban) => {
                 let run = Run::check(parts, caller).finish(|run| run);
                 run.then(offences::punish_refused).map(answer).unstoppable()
             }
-            None => Run::check(parts, caller).finish(answer),
-            Some(max_wait) => Pending::later(async move {
-                let run = pace::wait(self.parts.as_slice(), caller, max_wait).await;
-                offences::punish_refused(run).map(answer).unstoppable().await
+            Wait::Never => Run::check(parts, caller).finish(answer),
+            Wait::Pace(max_wait) => Pending::later(async move {
+                conclude(pace::wait(self.parts.as_slice(), caller, max_wait).await, answer).await
+            }),
+            Wait::Delay => Pending::later(async move {
+                let never = std::future::pending::<()>();
+                conclude(delay::wait(self.parts.as_slice(), caller, never).await, answer).await
             }),
         }
     }
+}
+
+/// Starts any ban that a finished run has earned, and gives the run to `answer`.
+fn conclude<T: Send + 'static>(run: Run, answer: fn(Run) -> T) -> Pending<T> {
+    offences::punish_refused(run).map(answer).unstoppable()
 }
 
 #[inline(always)]

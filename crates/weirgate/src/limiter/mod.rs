@@ -1,6 +1,7 @@
 mod at_once;
 mod bans;
 mod charge;
+mod delay;
 mod event;
 mod failure;
 mod item;
@@ -148,8 +149,8 @@ impl Limiter {
         self.change(|settings| settings.observers.push(Arc::new(observer)))
     }
 
-    /// Sets how many [paced](Charge::pace) checks may wait at once, over all keys: 10,000 by
-    /// default. Further ones that would have to wait are refused.
+    /// Sets how many [paced](Charge::pace) or [delayed](Charge::delay) checks may wait at once, over
+    /// all keys: 10,000 by default. Further ones that would have to wait are refused.
     #[must_use]
     pub fn with_max_waiters(self, max_waiters: usize) -> Self {
         self.change(|settings| settings.max_waiters = max_waiters)

@@ -40,7 +40,7 @@ async fn take_turn(
         let run = try_once(parts, caller, Some(&turn)).await;
         let room_at = run.decision().retry_after().map(|wait| clock.micros() + clock::micros(wait));
         let Some(time) = room_at.filter(|&time| time <= deadline) else { return run };
-        if turn.hold_up_line() {
+        if turn.hold_up_line(None) {
             before(&clock, time, |cx| turn.poll_nudged(cx)).await;
         }
     }
@@ -48,7 +48,7 @@ async fn take_turn(
     turn_away(parts).await
 }
 
-async fn try_once(parts: &[Part], caller: Caller, turn: Option<&Turn>) -> Run {
+pub(super) async fn try_once(parts: &[Part], caller: Caller, turn: Option<&Turn>) -> Run {
     let later = match Run::check(parts, caller).finish(|run| run).now() {
         Ok(run) => return run,
         Err(later) => later,
@@ -66,7 +66,11 @@ async fn turn_away(parts: &[Part]) -> Run {
 }
 
 /// Whether `event` happens before the clock shows `time`.
-async fn before(clock: &Clock, time: u64, event: impl Fn(&Context<'_>) -> Poll<()>) -> bool {
+pub(super) async fn before(
+    clock: &Clock,
+    time: u64,
+    event: impl Fn(&Context<'_>) -> Poll<()>,
+) -> bool {
     let mut alarm = None;
     poll_fn(|cx| {
         if event(cx).is_ready() {

@@ -16,6 +16,8 @@ pub(super) struct Part {
     /// `None` if none was given, which makes it 1.
     pub cost: Option<u64>,
     pub plan: Plan,
+    /// For how many microseconds its quotas may hold the request back.
+    pub max_delay: u64,
 }
 
 impl Part {

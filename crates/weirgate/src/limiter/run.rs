@@ -292,6 +292,24 @@ impl Run {
         &self.list.items
     }
 
+    /// Whether a quota has refused, and nothing else stands in the way.
+    pub fn is_refused(&self) -> bool {
+        self.verdict == Verdict::Refused
+    }
+
+    /// Makes a peek a refusal, since the items that `is_awaited` accepts have a line of so many
+    /// microseconds.
+    pub fn held_up(mut self, wait: u64, is_awaited: impl Fn(&Item) -> bool) -> Self {
+        let mut is_found = false;
+        for item in self.list.items.iter_mut().filter(|item| is_awaited(item)) {
+            item.reading = item.reading.map(|reading| reading.held_up(wait));
+            is_found |= item.reading.is_some();
+        }
+        // The quotas may have changed since the line formed, or the store may be down.
+        self.stop(if is_found { Verdict::Refused } else { Verdict::Denied(Reason::Overloaded) });
+        self
+    }
+
     pub fn is_banned(&self) -> bool {
         self.verdict == Verdict::Banned
     }

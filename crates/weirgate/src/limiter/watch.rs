@@ -39,7 +39,9 @@ impl Watch {
 
     /// Bans `key`, unless it is banned. There may be no ban afterwards if the registry is full.
     pub fn offend(&self, name: &str, key: Key, is_shadow: bool) -> Pending<()> {
-        let Some(bans) = self.bans.clone() else { return Pending::ready(()) };
+        let Some(bans) = self.bans.clone().filter(|bans| !bans.spare(&key)) else {
+            return Pending::ready(());
+        };
         let registry = self.registry.clone();
         let name = name.to_owned();
         self.registry.offend(bans.offence(&name, &key, is_shadow)).map(move |result| match result {

@@ -9,7 +9,7 @@ use pin_project_lite::pin_project;
 use tower_service::Service;
 
 use super::{RateLimitLayer, ResponseBody, request, response};
-use crate::http::{Fields, Pass, Rejection};
+use crate::http::{Bill, Fields, Pass, Rejection};
 use crate::{Pending, Place, Receipt};
 
 type Admission = Result<Pass, Rejection>;
@@ -27,12 +27,18 @@ pin_project! {
     enum State<F, W, B> {
         // Boxed, so that requests that are decided at once do not carry its size.
         Deciding { waiting: Option<Box<W>> },
-        Calling { #[pin] future: F, fields: Fields, place: Place, settle: Option<(RateLimitLayer, Receipt)> },
+        Calling { #[pin] future: F, fields: Fields, place: Place, settle: Option<(RateLimitLayer, Open)> },
         Rejected { response: Response<Bytes>, upload: Option<B> },
     }
 }
 
-/// A request that waits for the store.
+/// A charge that the response's head may settle.
+enum Open {
+    Receipt(Receipt),
+    Bill(Bill),
+}
+
+/// A request that waits for the store, or for its turn.
 struct Waiting<S, B> {
     admission: Pending<Admission>,
     layer: RateLimitLayer,
@@ -83,8 +89,12 @@ impl<S: Service<Request<B>>, B> ResponseFuture<S, B> {
         if pass.place.is_held() {
             head.extensions.insert(pass.place.clone());
         }
+        if let Some(bill) = &pass.bill {
+            head.extensions.insert(bill.clone());
+        }
         let future = service.call(Request::from_parts(head, body));
-        let settle = pass.receipt.map(|receipt| (layer.clone(), receipt));
+        let open = pass.receipt.map(Open::Receipt).or(pass.bill.map(Open::Bill));
+        let settle = open.map(|open| (layer.clone(), open));
         Self { state: State::Calling { future, fields: pass.fields, place: pass.place, settle } }
     }
 
@@ -119,10 +129,13 @@ where
                 let result = ready!(future.poll(cx));
                 let place = std::mem::take(place);
                 let (mut head, body) = result?.into_parts();
-                if let Some((layer, receipt)) = settle.take()
+                if let Some((layer, open)) = settle.take()
                     && let Some(settle) = &layer.0.settle
                 {
-                    settle(&head).apply(receipt);
+                    match open {
+                        Open::Receipt(receipt) => settle(&head).apply(receipt),
+                        Open::Bill(bill) => bill.apply(settle(&head)),
+                    }
                 }
                 if fields.belong_on(head.status.as_u16()) {
                     fields.add_to(&mut head.headers);

@@ -1,5 +1,6 @@
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use http::{Response, request, response};
@@ -135,6 +136,47 @@ impl RateLimitLayer {
         let mut layer = self.gate(Gate::reserve);
         Arc::make_mut(&mut layer.0).settle = Some(Arc::new(settle));
         layer
+    }
+
+    /// Leaves each charge open, and puts its [`Bill`](crate::http::Bill) in the request's extensions.
+    /// The handler settles that when it knows the true cost, as at the end of a stream.
+    ///
+    /// ```
+    /// use axum::{Extension, Router, body::Body, routing::post};
+    /// use futures_util::{StreamExt, stream};
+    /// use weirgate::{Limiter, RateLimitLayer, http::Bill};
+    ///
+    /// async fn complete(Extension(bill): Extension<Bill>) -> Body {
+    ///     let words = stream::iter(["one ", "token ", "each"]);
+    ///     let end = stream::once(async move {
+    ///         _ = bill.settle(3).await;
+    ///         "\n"
+    ///     });
+    ///     Body::from_stream(words.chain(end).map(Ok::<_, std::io::Error>))
+    /// }
+    ///
+    /// let tokens = Limiter::new("tokens", "10000/1m".parse()?);
+    /// let layer = RateLimitLayer::new(tokens).charge(|_, charge| Ok(charge.cost(500))).settle_later();
+    /// let app: Router = Router::new().route("/complete", post(complete)).layer(layer);
+    /// # Ok::<(), weirgate::Error>(())
+    /// ```
+    ///
+    /// With [`settle`](Self::settle) as well, a bill stays open only if that says `Keep`.
+    pub fn settle_later(self) -> Self {
+        self.gate(Gate::settle_later)
+    }
+
+    /// Lets a request that would pass within `max_delay` wait for its turn, in place of a refusal.
+    /// [`Charge::delay`] has the rules.
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// let limiter = weirgate::Limiter::new("crawlers", "5/1s".parse()?);
+    /// let layer = weirgate::RateLimitLayer::new(limiter).max_delay(Duration::from_secs(5));
+    /// # Ok::<(), weirgate::Error>(())
+    /// ```
+    pub fn max_delay(self, max_delay: Duration) -> Self {
+        self.gate(|gate| gate.max_delay(max_delay))
     }
 
     /// Sets how the client's address is found: trusted proxies, their header, IPv6 grouping.

@@ -29,6 +29,11 @@ async fn application(request: Incoming) -> Response {
             let silence = futures_util::stream::pending::<Result<String, Infallible>>();
             return Response::new(Body::from_stream(silence));
         }
+        Some("bill") => {
+            let bill: weirgate::http::Bill = request.extensions.get().cloned().unwrap();
+            let last = async move { bill.settle(7).await.map(|()| "done") };
+            return Response::new(Body::from_stream(futures_util::stream::once(last)));
+        }
         Some(_) => take_along(request.extensions.get().cloned()),
         None => {}
     }

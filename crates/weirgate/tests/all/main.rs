@@ -4,6 +4,7 @@ mod at_once;
 mod bed;
 mod clients;
 mod conformance;
+mod delays;
 mod eviction;
 mod examples;
 mod grpc;

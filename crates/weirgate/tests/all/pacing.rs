@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::task::{Context, Poll, Wake};
 
-use weirgate::{Decision, Limiter, Pending, Reason};
+use weirgate::{Charge, Decision, Limiter, Pending, Reason};
 
 use crate::bed::*;
 
@@ -17,14 +17,15 @@ impl Wake for Woken {
     }
 }
 
-struct Waiter(Pending<Decision>, Arc<Woken>);
+pub struct Waiter(Pending<Decision>, Arc<Woken>);
 
 impl Waiter {
     fn join(limiter: &Limiter, cost: u64, max_wait: f64) -> Self {
-        Self(
-            limiter.charge("a").cost(cost).pace(seconds(max_wait)).check(),
-            Arc::new(Woken(true.into())),
-        )
+        Self::of(limiter.charge("a").cost(cost).pace(seconds(max_wait)))
+    }
+
+    pub fn of(charge: Charge) -> Self {
+        Self(charge.check(), Arc::new(Woken(true.into())))
     }
 
     fn is_woken(&self) -> bool {
@@ -32,7 +33,7 @@ impl Waiter {
     }
 
     /// Polls only after a wake, as a runtime does.
-    fn poll(&mut self) -> Option<Reason> {
+    pub fn poll(&mut self) -> Option<Reason> {
         let waker = self.1.0.swap(false, SeqCst).then(|| self.1.clone().into())?;
         match Pin::new(&mut self.0).poll(&mut Context::from_waker(&waker)) {
             Poll::Ready(decision) => Some(decision.reason()),
@@ -41,7 +42,7 @@ impl Waiter {
     }
 }
 
-const ADMITTED: Option<Reason> = Some(Reason::WithinLimit);
+pub const ADMITTED: Option<Reason> = Some(Reason::WithinLimit);
 
 fn drained(text: &str) -> (Bed, Limiter) {
     let bed = Bed::memory();

@@ -1,0 +1,181 @@
+//! Holding a request back in place of refusing it.
+//!
+//! It differs from pacing in whom it serves. A paced caller waits for itself, as long as there is any
+//! hope. Delayed requests are strangers', so one that is unlikely to pass in time is refused at once,
+//! and one key's line never holds up another's.
+
+use std::future::poll_fn;
+use std::pin::{Pin, pin};
+use std::task::Poll;
+
+use super::item::Item;
+use super::line::{Outlook, Ticket, Turn};
+use super::pace::{before, try_once};
+use super::part::Part;
+use super::run::{Caller, Run};
+use crate::Clock;
+use crate::algorithm::Cause;
+
+/// The quota that a request has to wait for.
+#[derive(Clone, Copy)]
+struct Obstacle<'a> {
+    part: &'a Part,
+    outlook: Outlook,
+}
+
+/// Returns the last try. `give_up` is first polled when the request has to wait.
+pub(super) async fn wait(parts: &[Part], caller: Caller, give_up: impl Future) -> Run {
+    let request = Delayed::new(parts);
+    let ticket = Ticket::next();
+    let mut give_up = pin!(give_up);
+    let mut waiting: Option<(Turn, Obstacle<'_>)> = None;
+
+    if let Some(obstacle) = request.line_ahead()
+        && !Run::check(parts, caller).is_foregone()
+    {
+        match request.join(obstacle, ticket) {
+            Some(turn) => waiting = Some((turn, obstacle)),
+            None => return request.refuse(obstacle).await,
+        }
+    }
+    let obstacle = loop {
+        if let Some((turn, obstacle)) = &waiting {
+            let deadline = request.deadline(obstacle.part);
+            let has_turn = before(&request.clock, deadline, |cx| turn.poll_turn(cx));
+            if unless(give_up.as_mut(), has_turn).await != Some(true) {
+                break *obstacle;
+            }
+        }
+        let obstacle = {
+            // Boxed, so that the many requests that wait do not carry its size.
+            let turn = waiting.as_ref().map(|(turn, _)| turn);
+            let run = Box::pin(try_once(parts, caller, turn)).await;
+            let Some(obstacle) = request.obstacle(&run) else { return run };
+            obstacle
+        };
+        let same_line = waiting.take().filter(|(_, last)| std::ptr::eq(last.part, obstacle.part));
+        let Some(turn) = same_line.map(|(turn, _)| turn).or_else(|| request.join(obstacle, ticket))
+        else {
+            break obstacle;
+        };
+        if turn.hold_up_line(Some(obstacle.outlook)) {
+            let time = obstacle.outlook.room_at.min(request.deadline(obstacle.part));
+            let has_room = before(&request.clock, time, |cx| turn.poll_nudged(cx));
+            if unless(give_up.as_mut(), has_room).await.is_none() {
+                break obstacle;
+            }
+        }
+        waiting = Some((turn, obstacle));
+    };
+    drop(waiting);
+    request.refuse(obstacle).await
+}
+
+/// Judges as [`wait`] would at first, and charges nothing. `None` if the request may yet pass.
+pub(super) async fn refusal(parts: &[Part]) -> Option<Run> {
+    let run = Run::peek(parts).finish(|run| run).await;
+    let request = Delayed::new(parts);
+    let is_allowed = run.decision().is_allowed();
+    if !is_allowed && request.obstacle(&run).is_none() {
+        return Some(run);
+    }
+    let obstacle = request.line_ahead().filter(|&obstacle| request.is_too_late(obstacle))?;
+    Some(request.held_up(run, obstacle))
+}
+
+/// `None` if `give_up` ends first.
+async fn unless<T>(mut give_up: Pin<&mut impl Future>, work: impl Future<Output = T>) -> Option<T> {
+    let mut work = pin!(work);
+    poll_fn(|cx| match give_up.as_mut().poll(cx) {
+        Poll::Ready(_) => Poll::Ready(None),
+        Poll::Pending => work.as_mut().poll(cx).map(Some),
+    })
+    .await
+}
+
+struct Delayed<'a> {
+    parts: &'a [Part],
+    clock: Clock,
+    began: u64,
+}
+
+impl<'a> Delayed<'a> {
+    fn new(parts: &'a [Part]) -> Self {
+        let clock = parts[0].limiter.store.clock();
+        Self { parts, began: clock.micros(), clock }
+    }
+
+    fn deadline(&self, part: &Part) -> u64 {
+        self.began + part.max_delay
+    }
+
+    /// What others with one of its keys are waiting for.
+    fn line_ahead(&self) -> Option<Obstacle<'a>> {
+        let delayed = self.parts.iter().filter(|part| part.max_delay > 0 && part.cost() > 0);
+        let obstacles = delayed.filter_map(|part| {
+            Some(Obstacle { part, outlook: part.limiter.lines.outlook(&part.key)? })
+        });
+        obstacles.max_by_key(|&obstacle| self.passes_at(obstacle))
+    }
+
+    /// Of the quotas that refused, the one that has room last. `None` unless it may wait for them all.
+    fn obstacle(&self, run: &Run) -> Option<Obstacle<'a>> {
+        if !run.is_refused() {
+            return None;
+        }
+        let now = self.clock.micros();
+        let mut last: Option<Obstacle<'a>> = None;
+        for item in run.items().iter().filter(|item| !item.is_shadow()) {
+            let Some(reading) = item.reading.filter(|reading| !reading.has_room()) else {
+                continue;
+            };
+            let part = self.parts.iter().find(|part| is_of(item, part))?;
+            let quota = item.entry.quota();
+            let room_at = now + reading.wait;
+            // A place can come free at any time.
+            let soonest = if quota.is_in_flight() { now + 1 } else { room_at };
+            if reading.cause != Cause::LimitReached || soonest > self.deadline(part) {
+                return None;
+            }
+            if last.is_none_or(|last| last.outlook.room_at < room_at) {
+                let outlook = Outlook { quota, room_at, units: part.cost() };
+                last = Some(Obstacle { part, outlook });
+            }
+        }
+        last
+    }
+
+    /// The soonest that it can pass from the back of the line, if the others stay.
+    fn passes_at(&self, Obstacle { part, outlook }: Obstacle<'_>) -> u64 {
+        let ahead = part.limiter.lines.units(&part.key);
+        outlook.admits(ahead.saturating_add(part.cost()))
+    }
+
+    fn is_too_late(&self, obstacle: Obstacle<'_>) -> bool {
+        self.passes_at(obstacle) > self.deadline(obstacle.part)
+    }
+
+    fn join(&self, obstacle: Obstacle<'_>, ticket: Ticket) -> Option<Turn> {
+        let Obstacle { part, outlook } = obstacle;
+        let is_in_time = |units| outlook.admits(units) <= self.deadline(part);
+        let Part { limiter, key, .. } = part;
+        limiter.lines.join_fairly(*key, ticket, part.cost(), limiter.max_waiters, is_in_time)
+    }
+
+    async fn refuse(&self, obstacle: Obstacle<'_>) -> Run {
+        let run = Run::peek(self.parts).finish(|run| run);
+        self.held_up(run.await, obstacle)
+    }
+
+    /// The quota may show room, which belongs to those ahead. The wait covers them too.
+    fn held_up(&self, run: Run, obstacle: Obstacle<'_>) -> Run {
+        let Obstacle { part, outlook } = obstacle;
+        let time = self.passes_at(obstacle).max(outlook.room_at);
+        let wait = time.saturating_sub(self.clock.micros()).max(1);
+        run.held_up(wait, |item| is_of(item, part) && item.entry.quota() == outlook.quota)
+    }
+}
+
+fn is_of(item: &Item, part: &Part) -> bool {
+    item.limiter.is_same(&part.limiter) && item.entry.key == part.key
+}
