@@ -102,6 +102,7 @@ function draw(status) {
     cap: `of at most ${number(store.max_keys)}${store.max_bytes ? `, in ${number(Math.round(store.max_bytes / 2 ** 20))} MiB` : ""}`,
     evictions: number(store.evictions),
     exemptions: status.exemptions.map(({ name, requests }) => `Exempt by ${name}: ${requests}.`).join(" "),
+    denials: status.denials.map(({ name, requests, denied }) => `Denied by ${name}: ${requests}; ${number(denied)} so far.`).join(" "),
   };
   for (const [id, text] of Object.entries(texts)) $(`#${id}`).textContent = text;
   $("#health").className = store.error ? "bad" : "good";
@@ -132,13 +133,15 @@ async function refresh() {
   $("#notice").textContent = notice ?? "";
 }
 
-function trouble({ store, reload_failed }) {
+function trouble({ store, reload_failed, jwt }) {
   const file = reload_failed && "The rules file has a fault, so the rules from before are in force. The log has the details.";
   const effect = store.full ? "New use is counted by each instance, or refused under deny" : "The failure policy applies";
   const failure = store.error && `${effect}, as ${store.error}.`;
   const registry = !store.error && store.registry_error && `Changes of bans and overrides do not reach this instance, as ${store.registry_error}.`;
   const unsaved = store.state_file_error && `Limits go on in memory, as ${store.state_file_error}.`;
-  return [failure, registry, unsaved, file].filter(Boolean).join(" ");
+  const tokens = jwt?.keys ? "The last keys hold" : "No token verifies, so their clients are counted by address";
+  const keys = jwt?.error && `${tokens}, as the key set at ${jwt.source} cannot be fetched: ${jwt.error}.`;
+  return [failure, registry, unsaved, keys, file].filter(Boolean).join(" ");
 }
 
 $("#unlock").onsubmit = (event) => {
@@ -152,7 +155,7 @@ lookup.onsubmit = async (event) => {
   event.preventDefault();
   const route = event.submitter?.value ?? "peek";
   // A request without its key header is counted by address.
-  const isAddress = (text) => /^(\d+\.){3}\d+$|^[\da-f]*:[\da-f]*:[\da-f:]*(\/\d+)?$/i.test(text);
+  const isAddress = (text) => /^(\d+\.){3}\d+(\/\d+)?$|^[\da-f]*:[\da-f]*:[\da-f:]*(\/\d+)?$/i.test(text);
   const value = ({ value }, at) => (keyParts()[at] !== "custom" && isAddress(value.trim()) ? { ip: value.trim() } : value.trim());
   try {
     const answer = await call(route, { rule: lookup.rule.value, key: [...lookup.querySelectorAll("input")].map(value) });

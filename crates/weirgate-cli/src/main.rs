@@ -2,6 +2,9 @@
 
 mod check;
 mod config;
+mod content;
+mod cost;
+mod jwt;
 mod replay;
 mod rules;
 mod serve;

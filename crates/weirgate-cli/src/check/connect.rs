@@ -1,4 +1,4 @@
-//! `weirgate check --connect`: tries the store and the upstream.
+//! `weirgate check --connect`: tries the store, the key set and the upstream.
 
 use std::fmt::{self, Write};
 use std::path::Path;
@@ -7,7 +7,10 @@ use anyhow::Result;
 use weirgate::RedisStore;
 use weirgate::store::Store;
 
-use crate::config::{Settings, StoreUrl};
+use super::block_on;
+use crate::config::{Config, Settings, StoreUrl};
+use crate::jwt::{KeySource, Policy};
+use crate::rules::Rule;
 use crate::serve::try_upstream;
 use crate::text::count;
 
@@ -27,8 +30,11 @@ impl fmt::Display for Problems {
 impl std::error::Error for Problems {}
 
 /// Adds to `report`.
-pub fn run(settings: &Settings, has_bans: bool, mut report: String) -> Result<String> {
-    let limits_hold = store(settings, has_bans, &mut report)?;
+pub fn run(Config { settings, rules, jwt, .. }: &Config, mut report: String) -> Result<String> {
+    let has_bans = rules.iter().filter_map(Rule::limit).any(|limit| !limit.bans.is_empty());
+    let store_works = store(settings, has_bans, &mut report)?;
+    let has_keys = jwt.as_ref().map_or(Ok(true), |policy| key_set(policy, &mut report))?;
+    let limits_hold = store_works && has_keys;
     let upstream_answers = upstream(settings, &mut report)?;
     let summary = match (limits_hold, upstream_answers) {
         (true, true) => return Ok(report + "\nLimits will hold.\n"),
@@ -78,12 +84,30 @@ fn registry(store: &RedisStore, has_bans: bool, out: &mut String) -> Result<bool
     Ok(result.is_ok() || !has_bans)
 }
 
+fn key_set(policy: &Policy, out: &mut String) -> Result<bool> {
+    writeln!(out, "\nkey set {}", policy.keys)?;
+    let keys = match &policy.keys {
+        KeySource::File(_, keys) => Ok(keys.len()),
+        KeySource::Remote(remote) => block_on(remote.fetch())?.map(|keys| keys.len()),
+    };
+    match &keys {
+        Ok(keys) => writeln!(out, "  usable      {}", count(*keys as u64, "key"))?,
+        Err(cause) => {
+            let fix = if cause.contains("certificate") {
+                "trust its authority with ca_file under [jwt]"
+            } else {
+                "check jwks_url, and that this machine reaches it without a proxy"
+            };
+            writeln!(out, "  PROBLEM     no token would verify: {cause}\n    to fix    {fix}")?;
+        }
+    }
+    Ok(keys.is_ok())
+}
+
 fn upstream(settings: &Settings, out: &mut String) -> Result<bool> {
     let Some(upstream) = &settings.upstream else { return Ok(true) };
     writeln!(out, "\nupstream {upstream}")?;
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let result = runtime.block_on(try_upstream(settings));
-    runtime.shutdown_background();
+    let result = block_on(try_upstream(settings))?;
     match &result {
         Ok((status, time)) => {
             writeln!(out, "  HEAD /      {status}, in {:.1} ms", time.as_secs_f64() * 1e3)?;

@@ -76,6 +76,10 @@ impl Setting {
 pub(super) fn belongs(key: &str) -> Option<&'static str> {
     if SETTINGS.iter().any(|setting| setting.key == key) {
         Some("it is a setting, so move it above the first [[rule]]")
+    } else if key == "ipv4_prefix" {
+        Some("a rule counts a network as one client with key = \"ip/24\"")
+    } else if ["jwks_url", "jwks_file", "secret_file", "issuer", "audience"].contains(&key) {
+        Some("it belongs under a [jwt] line")
     } else if ["name", "limit", "path", "key"].contains(&key) {
         Some("it belongs directly under a [[rule]] line")
     } else {
@@ -129,6 +133,8 @@ pub(super) const SETTINGS: &[Setting] = &[
     setting(GUARDS, "max_connections", "N", "The most connections that are open at once").or("10000"),
     setting(GUARDS, "max_streams", "N", "The most HTTP/2 requests in progress, beyond one on each connection").or("30000"),
     setting(GUARDS, "max_header_size", "SIZE", "The largest request head").or("64KiB"),
+    setting(GUARDS, "max_body_size", "SIZE", "The largest body that is read for a rule").or("1MiB"),
+    setting(GUARDS, "max_body_memory", "SIZE", "The most memory for all such bodies together").or("64MiB"),
     setting(GUARDS, "header_timeout", "TIME", "How long a client may take to send a request's head").or("10s"),
     setting(GUARDS, "idle_timeout", "TIME", "How long a client's connection may carry nothing").or("60s"),
     setting(GUARDS, "upstream_timeout", "TIME", "How long the upstream may stay silent").or("60s"),

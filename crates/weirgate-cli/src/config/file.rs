@@ -10,7 +10,7 @@ use toml::de::{DeTable, DeValue};
 use super::fault::{BadUsage, Fault, Place};
 use super::table::{Assignment, Item, Table, Value};
 
-const LARGEST: u64 = 8 << 20;
+const LARGEST_MIB: u64 = 8;
 
 #[derive(Clone, PartialEq, Eq)]
 pub struct RulesFile {
@@ -41,16 +41,24 @@ impl RulesFile {
 }
 
 pub(super) fn read_text(path: &Path) -> Result<String, String> {
+    match encoding_rs::UTF_8.decode(&read_bytes(path, LARGEST_MIB)?) {
+        (text, _, false) => Ok(text.into_owned()),
+        _ => Err(format!(
+            "cannot read {}: it is not UTF-8; save it in that encoding",
+            path.display()
+        )),
+    }
+}
+
+pub(super) fn read_bytes(path: &Path, most_mib: u64) -> Result<Vec<u8>, String> {
     let mut bytes = Vec::new();
-    let fault =
-        match File::open(path).and_then(|file| file.take(LARGEST + 1).read_to_end(&mut bytes)) {
-            Ok(len) if len as u64 > LARGEST => "it is larger than 8 MiB".into(),
-            Ok(_) => match encoding_rs::UTF_8.decode(&bytes) {
-                (text, _, false) => return Ok(text.into_owned()),
-                _ => "it is not UTF-8; save it in that encoding".into(),
-            },
-            Err(error) => error.to_string(),
-        };
+    let most = most_mib << 20;
+    let fault = match File::open(path).and_then(|file| file.take(most + 1).read_to_end(&mut bytes))
+    {
+        Ok(len) if len as u64 > most => format!("it is larger than {most_mib} MiB"),
+        Ok(_) => return Ok(bytes),
+        Err(error) => error.to_string(),
+    };
     Err(format!("cannot read {}: {fault}", path.display()))
 }
 

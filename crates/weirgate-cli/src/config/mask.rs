@@ -3,7 +3,8 @@
 use std::ops::Range;
 
 /// A line that has one of these may hold a secret.
-const TELLING: [&str; 7] = ["@", "password", "_token", "secret", "keys", "headers", "query"];
+const TELLING: [&str; 8] =
+    ["@", "password", "_token", "secret", "keys", "headers", "query", "jwks_url"];
 
 /// Keys whose values are no secret, even on a line that cannot be read.
 const HARMLESS: [&str; 16] = [

@@ -3,7 +3,11 @@
 mod catalog;
 mod fault;
 mod file;
+mod files;
+mod jwt;
+mod limit;
 mod mask;
+mod networks;
 mod rule;
 mod settings;
 mod table;
@@ -15,9 +19,12 @@ pub use self::catalog::{Flags, Purpose, REPLAY, SERVE};
 pub use self::fault::BadUsage;
 use self::fault::Fault;
 pub use self::file::RulesFile;
+use self::files::Files;
+pub use self::files::Stamp;
 pub use self::settings::{Limits, Settings};
 use self::table::{Assignment, Table};
 pub use self::values::{ForwardAuthHeaders, LogFormat, Origin, StoreUrl, Time, Upstream};
+use crate::jwt::Policy;
 use crate::rules::Rule;
 
 /// Where the rules come from.
@@ -36,8 +43,8 @@ pub struct RuleFlags {
     /// How much a token bucket holds [default: the limit]
     #[arg(long, value_name = "N")]
     burst: Option<String>,
-    /// Who is counted: ip, global, bearer, path, header:NAME, cookie:NAME or query:NAME; repeat it
-    /// for a key of several parts [default: ip]
+    /// Who is counted: ip, ip/24, global, bearer, path, header:NAME, cookie:NAME, query:NAME or
+    /// body:NAME; repeat it for a key of several parts [default: ip]
     #[arg(long, value_name = "KEY", value_delimiter = ',')]
     key: Vec<String>,
     /// For how long a key that is refused is banned; repeat it for later offences
@@ -98,6 +105,10 @@ impl RuleFlags {
 pub struct Config {
     pub settings: Settings,
     pub rules: Vec<Rule>,
+    /// There is one if, and only if, a rule reads a claim.
+    pub jwt: Option<Policy>,
+    /// What is valid, and yet likely a mistake.
+    pub warnings: Vec<String>,
 }
 
 impl Config {
@@ -107,18 +118,30 @@ impl Config {
         rules: &RuleFlags,
         file: Option<&RulesFile>,
     ) -> Result<Self, BadUsage> {
+        Self::load_with_stamps(flags, rules, file).0
+    }
+
+    /// The stamps are of the named files on which the result depends, whether it is good or bad.
+    pub fn load_with_stamps<const P: Purpose>(
+        flags: &Flags<P>,
+        rules: &RuleFlags,
+        file: Option<&RulesFile>,
+    ) -> (Result<Self, BadUsage>, Vec<Stamp>) {
         let source = file.map(|file| (&*file.path, &*file.text));
-        Self::read(flags, rules, file).map_err(|fault| fault.explain(source))
+        let files = Files { folder: file.and_then(RulesFile::folder), ..Files::default() };
+        let config = Self::read(flags, rules, file, &files).map_err(|fault| fault.explain(source));
+        (config, files.stamps.into_inner())
     }
 
     fn read<const P: Purpose>(
         flags: &Flags<P>,
         rules: &RuleFlags,
         file: Option<&RulesFile>,
+        files: &Files<'_>,
     ) -> Result<Self, Fault> {
         let mut top = file.map(RulesFile::table).transpose()?.unwrap_or_default();
         let mut known: Vec<&str> = catalog::SETTINGS.iter().map(|setting| setting.key).collect();
-        known.push("rule");
+        known.extend(["rule", "jwt"]);
         top.allow_only(&known, catalog::belongs)?;
         let tables = match (top.take("rule"), rules.table(), file) {
             (Some(tables), None, _) => tables.tables()?,
@@ -136,7 +159,18 @@ impl Config {
                 None => "there is no rule; give --limit, as in --limit 100/1m, or --config FILE",
             }));
         }
-        let settings = Settings::read(flags.over(top), P, file.and_then(RulesFile::folder))?;
-        Ok(Self { rules: rule::read_all(tables, &settings, P)?, settings })
+        let jwt_table = top.take("jwt");
+        let settings = Settings::read(flags.over(top), P, files)?;
+        let jwt = jwt_table.as_ref().map(|table| jwt::read(table, files, P)).transpose()?;
+        let context =
+            rule::Context { settings: &settings, files, has_jwt: jwt.is_some(), purpose: P };
+        let rules = rule::read_all(tables, &context)?;
+        let reads_claims =
+            rules.iter().filter_map(Rule::limit).any(|limit| limit.claims().next().is_some());
+        if let Some(table) = jwt_table.filter(|_| !reads_claims) {
+            let why = "jwt has no effect while no rule reads a claim, as in key = \"jwt:sub\"";
+            return Err(table.place.fault(why));
+        }
+        Ok(Self { settings, rules, jwt, warnings: files.warnings.take() })
     }
 }

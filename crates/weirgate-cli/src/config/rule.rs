@@ -5,22 +5,23 @@ use std::collections::HashSet;
 use http::HeaderName;
 use unicode_normalization::UnicodeNormalization;
 use unicode_normalization::char::is_combining_mark;
-use weirgate::{Algorithm, Quota};
+use weirgate::http::Network;
 
 use super::catalog::{Purpose, SERVE, belongs};
 use super::fault::Fault;
+use super::files::Files;
 use super::settings::Settings;
 use super::table::Table;
-use super::values::{Lease, Number, Pause, StoreUrl, Switch, Time};
-use crate::rules::{
-    Conditions, KeyDigest, Limit, MOST_QUOTAS, Part, Rule, Tiers, UsagePath, Wildcard, is_rate,
-};
+use super::values::StoreUrl;
+use super::{limit, networks};
+use crate::rules::{Action, Conditions, Limit, Part, Rule, Wildcard, fields_read};
 
 const MOST_RULES: usize = 10_000;
-const MOST_BANS: usize = 32;
-const MOST_UNITS: u64 = 1_000_000_000_000;
+/// Each name in a body is compared with them all.
+const MOST_FIELDS: usize = 100;
 
-const CONDITIONS: &[&str] = &["path", "except", "methods", "host", "headers", "query", "clients"];
+const CONDITIONS: &[&str] =
+    &["path", "except", "methods", "host", "headers", "query", "body", "clients", "clients_file"];
 const COUNTING: &[&str] = &[
     "limit",
     "algorithm",
@@ -36,59 +37,95 @@ const COUNTING: &[&str] = &[
     "ban",
     "ban_memory",
     "usage_path",
+    "fold_case",
+    "max_delay",
+    "refusal_page",
 ];
 
-pub(super) fn read_all(
-    tables: Vec<Table>,
-    settings: &Settings,
-    purpose: Purpose,
-) -> Result<Vec<Rule>, Fault> {
+pub(super) struct Context<'a> {
+    pub settings: &'a Settings,
+    pub files: &'a Files<'a>,
+    pub has_jwt: bool,
+    pub purpose: Purpose,
+}
+
+pub(super) fn read_all(tables: Vec<Table>, context: &Context<'_>) -> Result<Vec<Rule>, Fault> {
     if let Some(table) = tables.get(MOST_RULES) {
         return Err(table.place.fault(format!("there are more than {MOST_RULES} rules")));
     }
     let mut names = HashSet::new();
-    let known = [&["name", "exempt"], CONDITIONS, COUNTING].concat();
+    let known = [&["name", "exempt", "deny"], CONDITIONS, COUNTING].concat();
     let rules = tables.into_iter().map(|mut table| {
         table.allow_only(&known, belongs)?;
-        let rule = read(&table, settings)?;
+        let rule = read(&table, context)?;
         if !names.insert(rule.name.to_lowercase()) {
             return Err(table
                 .fault("name", format!("duplicate name {:?}; give each rule its own", rule.name)));
         }
-        if let (Some(limit), SERVE) = (&rule.limit, purpose) {
-            check_effect(&table, limit, settings)?;
+        if context.purpose == SERVE {
+            check_effect(&table, &rule, context.settings)?;
         }
         Ok(rule)
     });
-    rules.collect()
+    let rules: Vec<Rule> = rules.collect::<Result<_, _>>()?;
+    if fields_read(&rules).len() > MOST_FIELDS {
+        return Err(Fault::new(format!(
+            "the rules read more than {MOST_FIELDS} fields of the body"
+        )));
+    }
+    Ok(rules)
 }
 
-fn read(table: &Table, settings: &Settings) -> Result<Rule, Fault> {
+fn read(table: &Table, context: &Context<'_>) -> Result<Rule, Fault> {
     let name = name(table)?;
-    if let Some(empty) = table.assignments.iter().find(|assignment| assignment.is_empty()) {
-        return Err(empty.place.fault(format!("{} is empty; fill it or remove it", empty.key)));
+    table.forbid_empty()?;
+    let conditions = conditions(table, context.files)?;
+    let (action, key, verb) = match (table.is_on("exempt")?, table.is_on("deny")?) {
+        (true, true) => {
+            return Err(table.fault("deny", "a rule either exempts or denies; remove one"));
+        }
+        (true, false) => (Action::Exempt, "exempt", "exempts"),
+        (false, true) => (Action::Deny, "deny", "denies"),
+        (false, false) => {
+            let limit = limit::read(table, context.settings, context.files)?;
+            check_limit(table, &limit, context)?;
+            return Ok(Rule { name, conditions, action: Action::Limit(limit.into()) });
+        }
+    };
+    let kind = if key == "deny" { "a rule that denies" } else { "an exempt rule" };
+    table.forbid(COUNTING, &format!("in {kind}; remove one or the other"))?;
+    if conditions.is_empty() {
+        let why = format!("this {verb} every request; add a condition such as path");
+        return Err(table.fault(key, why));
     }
-    let conditions = Conditions {
+    Ok(Rule { name, conditions, action })
+}
+
+fn conditions(table: &Table, files: &Files<'_>) -> Result<Conditions, Fault> {
+    let mut clients: Vec<Network> = table.list("clients")?;
+    if let Some(path) = files.path(table, "clients_file")? {
+        files.watch(&path);
+        let listed = networks::read(&path).map_err(|fault| table.fault("clients_file", fault))?;
+        if listed.is_empty() {
+            let warning = format!("{} has no networks, so it matches nobody", path.display());
+            files.warnings.borrow_mut().push(warning);
+        }
+        clients.extend(listed);
+    }
+    Ok(Conditions {
         paths: table.list("path")?.into(),
         except: table.list("except")?.into(),
         methods: table.list("methods")?,
         hosts: table.list("host")?.into(),
-        headers: named_patterns(table, "headers", |name| {
-            Some(name.parse::<HeaderName>().ok()?.to_string())
+        headers: named_patterns(table, "headers", |name| match name.parse::<HeaderName>() {
+            Ok(name) => Ok(name.to_string()),
+            Err(_) => Err("this is not a header's name".into()),
         })?,
-        query: named_patterns(table, "query", |name| Some(name.into()))?,
-        clients: table.list("clients")?.into(),
-    };
-    if !is_on(table, "exempt")? {
-        return Ok(Rule { name, conditions, limit: Some(limit(table, settings)?) });
-    }
-    table.forbid(COUNTING, "in an exempt rule; remove one or the other")?;
-    if conditions.is_empty() {
-        return Err(
-            table.fault("exempt", "this exempts every request; add a condition such as path")
-        );
-    }
-    Ok(Rule { name, conditions, limit: None })
+        query: named_patterns(table, "query", |name| Ok(name.into()))?,
+        body: named_patterns(table, "body", str::parse)?,
+        clients: clients.into(),
+        clients_file: table.one("clients_file")?,
+    })
 }
 
 fn name(table: &Table) -> Result<String, Fault> {
@@ -108,171 +145,56 @@ fn name(table: &Table) -> Result<String, Fault> {
     }
 }
 
-fn is_on(table: &Table, key: &str) -> Result<bool, Fault> {
-    Ok(table.one::<Switch>(key)?.is_some_and(|switch| switch.0))
-}
-
-fn named_patterns(
+fn named_patterns<N>(
     table: &Table,
     key: &str,
-    name: fn(&str) -> Option<String>,
-) -> Result<Vec<(String, Wildcard)>, Fault> {
+    name: fn(&str) -> Result<N, String>,
+) -> Result<Vec<(N, Wildcard)>, Fault> {
     let pairs = table.nested(key)?.iter().map(|assignment| {
-        let name = name(&assignment.key)
-            .ok_or_else(|| assignment.place.fault("this is not a header's name"))?;
+        let name = name(&assignment.key).map_err(|fault| assignment.place.fault(fault))?;
         Ok((name, assignment.single()?.parse()?))
     });
     pairs.collect()
 }
 
-fn limit(table: &Table, settings: &Settings) -> Result<Limit, Fault> {
-    let algorithm = table.one("algorithm")?.unwrap_or_default();
-    let mut key: Vec<Part> = table.list("key")?;
-    match key.len() {
-        0 => key.push(Part::Ip),
-        1 => {}
-        _ if key.contains(&Part::Custom) => {
-            return Err(table.fault("key", "custom cannot be part of a list"));
-        }
-        _ => {}
-    }
-    let limit = Limit {
-        quotas: quotas(table, algorithm)?,
-        cost: table.one::<Number<1, MOST_UNITS>>("cost")?.map_or(1, |cost| cost.0),
-        count_on: table.list("count_on")?,
-        on_store_failure: table.one("on_store_failure")?,
-        shadow: is_on(table, "shadow")?,
-        tiers: tiers(table, algorithm)?,
-        lease: table.one("lease")?.map_or(settings.lease, |Lease(lease)| lease),
-        bans: table.list("ban")?.into_iter().map(|Time(time)| time).collect(),
-        ban_memory: table.one("ban_memory")?.map_or(settings.ban_memory, |Pause(time)| time),
-        usage_path: table.one::<UsagePath>("usage_path")?,
-        algorithm,
-        key,
-    };
-    check_bans(table, &limit)?;
-    if limit.key.contains(&Part::Path) {
-        table.forbid(
-            &["usage_path"],
-            "with path in the key, since a caller has a count for each path",
-        )?;
-    }
-    if !limit.all_quotas().any(Quota::is_in_flight) {
-        table.forbid(&["lease"], "without a quota in flight, such as \"4 at once\"")?;
-    }
-    if let Some(quota) = limit.all_quotas().find(|quota| limit.never_passes(quota)) {
-        return Err(table.fault(
-            "cost",
-            format!("this cost can never pass under {quota:#}; lower it, or raise the limit"),
-        ));
-    }
+/// Refuses what does not go with the rest of the file.
+fn check_limit(table: &Table, limit: &Limit, context: &Context<'_>) -> Result<(), Fault> {
     if limit.is_custom() {
-        table.forbid(
-            &[CONDITIONS, &["count_on", "tier", "usage_path"]].concat(),
-            "with key = \"custom\", which only the JSON API uses",
-        )?;
-    }
-    Ok(limit)
-}
-
-fn quotas(table: &Table, algorithm: Algorithm) -> Result<Vec<Quota>, Fault> {
-    let quotas: Vec<Quota> = table.list("limit")?;
-    if !quotas.is_empty() && !quotas.iter().any(is_rate) {
-        table.forbid(
-            &["burst"],
-            "on a calendar quota or one in flight; it is for a rate such as 10/1s",
-        )?;
-    }
-    if algorithm != Algorithm::TokenBucket {
-        table.forbid(&["burst"], "on a window; set algorithm to token-bucket")?;
-    }
-    if quotas.is_empty() {
-        return Err(table.fault("name", "this needs a limit, as in limit = \"100/1m\""));
-    }
-    if quotas.len() > MOST_QUOTAS {
-        return Err(table.fault("limit", format!("there are more than {MOST_QUOTAS} quotas")));
-    }
-    let mut quotas: Vec<Quota> =
-        quotas.iter().map(|quota| quota.with_algorithm(algorithm)).collect();
-    let Some(Number::<0, MOST_UNITS>(burst)) = table.one("burst")? else { return Ok(quotas) };
-    let mut buckets = quotas.iter_mut().filter(|quota| is_rate(quota));
-    match (buckets.next(), buckets.next()) {
-        (Some(bucket), None) => {
-            *bucket = bucket.with_burst(burst).map_err(|error| table.fault("burst", error))?;
-            Ok(quotas)
+        let why = "with key = \"custom\", which only the JSON API uses";
+        let for_requests = ["count_on", "tier", "usage_path", "max_delay", "refusal_page"];
+        table.forbid(&[CONDITIONS, &for_requests].concat(), why)?;
+        if limit.cost_source.is_some() {
+            return Err(
+                table.fault("cost", format!("from has no effect {why}; settle its receipts"))
+            );
         }
-        _ => Err(table
-            .fault("burst", "it is unclear which quota has this burst; give it a rule of its own")),
     }
-}
-
-fn check_bans(table: &Table, limit: &Limit) -> Result<(), Fault> {
-    if limit.bans.is_empty() {
-        return table.forbid(&["ban_memory"], "without ban");
-    }
-    if limit.bans.len() > MOST_BANS {
-        return Err(table
-            .fault("ban", format!("there are more than {MOST_BANS} times; the last one repeats")));
-    }
-    if limit.key.iter().all(|part| matches!(part, Part::Global | Part::Path)) {
-        let key = limit.key_text();
-        return Err(table.fault(
-            "ban",
-            format!(
-                "all clients share the key {key}, so a ban would shut out everyone; remove ban"
-            ),
-        ));
-    }
-    if limit.all_quotas().all(Quota::is_in_flight) {
-        table.forbid(
-            &["ban"],
-            "with only a quota in flight, for which nobody is banned; add one such as 100/1m",
-        )?;
+    if let Some(claim) = limit.claims().next().filter(|_| !context.has_jwt) {
+        let key = if limit.key.iter().any(Part::takes_claims) { "key" } else { "tier" };
+        let why = format!(
+            "jwt:{claim} needs keys to verify tokens with; add a [jwt] table with jwks_url, \
+             jwks_file or secret_file to the rules file"
+        );
+        return Err(table.fault(key, why));
     }
     Ok(())
 }
 
-fn tiers(table: &Table, algorithm: Algorithm) -> Result<Tiers, Fault> {
-    let mut tiers = Tiers::default();
-    for assignment in table.nested("tiers")? {
-        let mut tier = assignment.single()?.table()?.clone();
-        tier.allow_only(&["limit", "burst", "keys"], belongs)?;
-        if tiers.named(assignment.key.as_bytes()).is_some() {
-            return Err(assignment
-                .place
-                .fault("duplicate tier; names are read in any letter case"));
-        }
-        for item in tier.get("keys").iter().flat_map(|keys| &keys.items) {
-            let digest: KeyDigest = item.parse().map_err(Fault::secret)?;
-            let listed_before = tiers.by_digest.insert(digest, tiers.plans.len());
-            if let Some((other, _)) = listed_before.and_then(|at| tiers.plans.get(at)) {
-                let both = format!("{other:?} and {:?}", assignment.key);
-                return Err(item
-                    .place
-                    .fault(format!("this key is in the tiers {both}; keep it in one"))
-                    .secret());
-            }
-        }
-        tiers.plans.push((assignment.key.clone(), quotas(&tier, algorithm)?));
-    }
-    tiers.header = match table.one("tier")? {
-        Some(Part::Header(name)) => Some(name),
-        Some(_) => {
-            return Err(
-                table.fault("tier", "write the header that names the tier, as in header:X-Plan")
-            );
-        }
-        None => None,
-    };
-    if tiers.plans.is_empty() {
-        table.forbid(&["tier"], "without tiers, as in tiers.pro = { limit = \"1000/1m\" }")?;
-    }
-    Ok(tiers)
-}
-
 /// Refuses what these settings leave without effect.
-fn check_effect(table: &Table, limit: &Limit, settings: &Settings) -> Result<(), Fault> {
+fn check_effect(table: &Table, rule: &Rule, settings: &Settings) -> Result<(), Fault> {
+    const NO_BODY: &str = "without an upstream, since forward auth never sees a body; set upstream";
     if settings.upstream.is_none() {
+        table.forbid(&["body"], NO_BODY)?;
+    }
+    let Some(limit) = rule.limit() else { return Ok(()) };
+    if settings.upstream.is_none() {
+        if let Some(part) = limit.parts().find(|part| part.field().is_some()) {
+            return Err(table.fault("key", format!("{part} has no effect {NO_BODY}")));
+        }
+        if limit.cost_source.is_some() {
+            let why = "from has no effect without an upstream, since only a proxy sees the answer; set upstream";
+            return Err(table.fault("cost", why));
+        }
         table.forbid(
             &["count_on"],
             "without an upstream, since only a proxy sees the status; set upstream",
@@ -292,7 +214,7 @@ fn check_effect(table: &Table, limit: &Limit, settings: &Settings) -> Result<(),
             return Err(table.fault(key, fault));
         }
     }
-    if !settings.has_proxies {
+    if !settings.has_proxies && limit.tiers.header().is_some() {
         table.forbid(&["tier"], "without trusted_proxies, since anyone could send the header")?;
     }
     if settings.admin.is_none() {
@@ -303,7 +225,8 @@ fn check_effect(table: &Table, limit: &Limit, settings: &Settings) -> Result<(),
         }
         // Overrides may come from another instance, or from an earlier run.
         let may_be_overridden = settings.store != StoreUrl::Memory || settings.state_file.is_some();
-        if limit.tiers.header.is_none() && limit.tiers.by_digest.is_empty() && !may_be_overridden {
+        if limit.tiers.named_by.is_none() && limit.tiers.by_digest.is_empty() && !may_be_overridden
+        {
             table.forbid(
                 &["tiers"],
                 "while nothing chooses one; give them keys, set tier = \"header:NAME\", or set \

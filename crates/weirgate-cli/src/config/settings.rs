@@ -13,8 +13,9 @@ use weirgate::store::RedisStoreBuilder;
 use weirgate::{OnStoreFailure, RedisStore};
 
 use super::catalog::{Purpose, SERVE, SETTINGS};
-use super::fault::{Fault, Place};
+use super::fault::Fault;
 use super::file::read_text;
+use super::files::Files;
 use super::table::Table;
 use super::values::{
     Address, ForwardAuthHeaders, Lease, LogFormat, Number, Origin, Pause, Size, StoreUrl, Switch,
@@ -24,6 +25,7 @@ use super::values::{
 const BILLION: u64 = 1_000_000_000;
 const KIB: u64 = 1 << 10;
 const MIB: u64 = 1 << 20;
+const GIB: u64 = 1 << 30;
 const TIB: u64 = 1 << 40;
 
 #[derive(Clone)]
@@ -66,6 +68,8 @@ pub struct Limits {
     pub max_connections: usize,
     pub max_streams: usize,
     pub max_header_size: usize,
+    pub max_body_size: usize,
+    pub max_body_memory: usize,
     pub header_timeout: Duration,
     pub idle_timeout: Duration,
     pub upstream_timeout: Duration,
@@ -77,14 +81,10 @@ pub struct Limits {
 }
 
 impl Settings {
-    pub(super) fn read(
-        table: Table,
-        purpose: Purpose,
-        folder: Option<&Path>,
-    ) -> Result<Self, Fault> {
+    pub(super) fn read(table: Table, purpose: Purpose, files: &Files<'_>) -> Result<Self, Fault> {
         let time = |key| Ok(table.required::<Time>(key)?.0);
         let count = |key| Ok(table.required::<Number<1, BILLION>>(key)?.0 as usize);
-        let path = |key| path(&table, key, folder);
+        let path = |key| files.path(&table, key);
 
         let proxies: Vec<Network> = table.list("trusted_proxies")?;
         let client_ip_header: HeaderName = table.required("client_ip_header")?;
@@ -94,6 +94,14 @@ impl Settings {
         // Whoever has set max_keys has sized the store, and the default must not make it smaller.
         let bounds_bytes = table.has("max_bytes") || !table.has("max_keys");
         let max_bytes = table.required::<Size<MIB, TIB>>("max_bytes")?.0;
+        let max_body_size = table.required::<Size<KIB, GIB>>("max_body_size")?.0 as usize;
+        let max_body_memory = match table.required::<Size<KIB, TIB>>("max_body_memory")?.0 as usize
+        {
+            memory if memory < max_body_size && table.has("max_body_memory") => {
+                return Err(table.fault("max_body_memory", "this is less than max_body_size"));
+            }
+            memory => memory.max(max_body_size),
+        };
         let token = std::env::var("WEIRGATE_ADMIN_TOKEN").ok().map(|token| token.trim().to_owned());
         let refusal_status = table.one::<Number<400, 599>>("refusal_status")?;
         let upstream: Option<Upstream> = table.one("upstream")?;
@@ -111,15 +119,15 @@ impl Settings {
             upstream,
             upstream_tls: upstream_tls.transpose().map_err(unreadable)?,
             admin: table.one::<Address>("admin")?.map(|address| address.0),
-            admin_token: secret(&table, "admin_token_file", folder)?
+            admin_token: secret(&table, "admin_token_file", files)?
                 .or(token.filter(|token| !token.is_empty())),
             log_format: table.required("log_format")?,
             workers: match table.one::<Number<1, 1024>>("workers")? {
                 Some(workers) => workers.0 as usize,
                 None => std::thread::available_parallelism().map_or(1, usize::from),
             },
-            store: secret(&table, "store_file", folder)?.unwrap_or(table.required("store")?).into(),
-            redis: redis(&table, folder)?,
+            store: secret(&table, "store_file", files)?.unwrap_or(table.required("store")?).into(),
+            redis: redis(&table, files)?,
             on_store_failure: table.required("on_store_failure")?,
             state_file: path("state_file")?,
             lease: table.required::<Lease>("lease")?.0,
@@ -140,6 +148,8 @@ impl Settings {
                 max_streams: count("max_streams")?,
                 max_header_size: table.required::<Size<{ 8 * KIB }, MIB>>("max_header_size")?.0
                     as usize,
+                max_body_size,
+                max_body_memory,
                 header_timeout: time("header_timeout")?,
                 idle_timeout: time("idle_timeout")?,
                 upstream_timeout: time("upstream_timeout")?,
@@ -169,7 +179,10 @@ impl Settings {
             table.forbid(&["upstream_ca"], "without an https upstream")?;
         }
         if self.upstream.is_none() {
-            table.forbid(&["upstream_timeout", "upstream_idle_timeout"], "without an upstream")?;
+            table.forbid(
+                &["upstream_timeout", "upstream_idle_timeout", "max_body_size", "max_body_memory"],
+                "without an upstream",
+            )?;
         } else {
             table.forbid(
                 &["forward_auth_headers"],
@@ -229,17 +242,17 @@ impl Settings {
     }
 }
 
-fn redis(table: &Table, folder: Option<&Path>) -> Result<RedisStoreBuilder, Fault> {
+fn redis(table: &Table, files: &Files<'_>) -> Result<RedisStoreBuilder, Fault> {
     let mut redis = RedisStore::builder()
         .prefix(table.required::<String>("store_prefix")?)
         .timeout(table.required::<Time>("store_timeout")?.0)
         .across_slots(table.required::<Switch>("store_across_slots")?.0);
-    if let Some(ca_file) = path(table, "store_ca", folder)? {
+    if let Some(ca_file) = files.path(table, "store_ca")? {
         redis = redis.ca_file(ca_file);
     }
-    match path(table, "store_cert", folder)? {
+    match files.path(table, "store_cert")? {
         Some(certificate) => {
-            let key = path(table, "store_key", folder)?.unwrap_or_else(|| certificate.clone());
+            let key = files.path(table, "store_key")?.unwrap_or_else(|| certificate.clone());
             redis = redis.client_certificate(certificate, key);
         }
         None => table.forbid(&["store_key"], "without store_cert")?,
@@ -247,24 +260,15 @@ fn redis(table: &Table, folder: Option<&Path>) -> Result<RedisStoreBuilder, Faul
     Ok(redis)
 }
 
-/// A path in the rules file starts at the file's folder.
-fn path(table: &Table, key: &str, folder: Option<&Path>) -> Result<Option<PathBuf>, Fault> {
-    let in_file =
-        table.get(key).is_some_and(|assignment| matches!(assignment.place, Place::File(_)));
-    Ok(table
-        .one::<PathBuf>(key)?
-        .map(|path| folder.filter(|_| in_file).unwrap_or(Path::new("")).join(path)))
-}
-
-fn secret(table: &Table, key: &str, folder: Option<&Path>) -> Result<Option<String>, Fault> {
-    let Some(path) = path(table, key, folder)? else { return Ok(None) };
+fn secret(table: &Table, key: &str, files: &Files<'_>) -> Result<Option<String>, Fault> {
+    let Some(path) = files.path(table, key)? else { return Ok(None) };
     match read_text(&path).map_err(|fault| table.fault(key, fault))?.trim() {
         "" => Err(table.fault(key, format!("{} is empty", path.display()))),
         text => Ok(Some(text.into())),
     }
 }
 
-fn tls(ca_file: Option<&Path>) -> Result<Arc<ClientConfig>, Box<dyn std::error::Error>> {
+pub(super) fn tls(ca_file: Option<&Path>) -> Result<Arc<ClientConfig>, Box<dyn std::error::Error>> {
     let mut roots = rustls::RootCertStore::empty();
     let (usable, _) = roots.add_parsable_certificates(match ca_file {
         Some(file) => CertificateDer::pem_file_iter(file)?.collect::<Result<_, _>>()?,

@@ -4,6 +4,7 @@ use std::fmt::Display;
 use std::str::FromStr;
 
 use super::fault::{Fault, Place};
+use super::values::Switch;
 use crate::text::nearest;
 
 #[derive(Clone, Default)]
@@ -93,6 +94,10 @@ impl Table {
         self.get(key).iter().flat_map(|assignment| &assignment.items).map(Item::parse).collect()
     }
 
+    pub fn is_on(&self, key: &str) -> Result<bool, Fault> {
+        Ok(self.one::<Switch>(key)?.is_some_and(|switch| switch.0))
+    }
+
     /// The entries of the table under `key`.
     pub fn nested(&self, key: &str) -> Result<&[Assignment], Fault> {
         self.get(key).map_or(Ok(&[]), |assignment| Ok(&assignment.single()?.table()?.assignments))
@@ -101,6 +106,15 @@ impl Table {
     /// A fault at `key`, or at the table if there is no such key.
     pub fn fault(&self, key: &str, message: impl ToString) -> Fault {
         self.get(key).map_or(&self.place, |assignment| &assignment.place).fault(message)
+    }
+
+    pub fn forbid_empty(&self) -> Result<(), Fault> {
+        match self.assignments.iter().find(|assignment| assignment.is_empty()) {
+            Some(empty) => {
+                Err(empty.place.fault(format!("{} is empty; fill it or remove it", empty.key)))
+            }
+            None => Ok(()),
+        }
     }
 
     /// Refuses the first of `keys` that was written.
@@ -129,7 +143,7 @@ impl Assignment {
         Self { key: key.into(), items: items.collect(), place }
     }
 
-    pub fn is_empty(&self) -> bool {
+    fn is_empty(&self) -> bool {
         match &self.items[..] {
             [Item { value: Value::Table(table), .. }] => table.assignments.is_empty(),
             items => items.is_empty(),

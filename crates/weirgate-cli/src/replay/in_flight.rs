@@ -4,24 +4,23 @@ use std::time::Duration;
 
 use weirgate::Quota;
 
-use crate::rules::Rule;
+use crate::rules::{Action, Rule};
 
 /// Returns the names of the rules that had any. A rule that has nothing else goes too.
 pub fn leave_out(rules: &mut Vec<Rule>) -> Vec<String> {
     let boundless = Quota::new(1_000_000_000, Duration::from_secs(1)).ok();
     let mut names = Vec::new();
-    rules.retain_mut(|Rule { name, limit, .. }| {
-        let Some(limit) =
-            limit.as_mut().filter(|limit| limit.all_quotas().any(Quota::is_in_flight))
-        else {
+    rules.retain_mut(|Rule { name, action, .. }| {
+        let Action::Limit(limit) = action else { return true };
+        if !limit.all_quotas().any(Quota::is_in_flight) {
             return true;
-        };
+        }
         names.push(name.clone());
         if limit.all_quotas().all(Quota::is_in_flight) {
             return false;
         }
         for quotas in
-            limit.tiers.plans.iter_mut().map(|(_, quotas)| quotas).chain([&mut limit.quotas])
+            limit.tiers.all.iter_mut().map(|tier| &mut tier.quotas).chain([&mut limit.quotas])
         {
             quotas.retain(|quota| !quota.is_in_flight());
             quotas.extend(boundless.filter(|_| quotas.is_empty()));

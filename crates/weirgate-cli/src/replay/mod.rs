@@ -1,5 +1,6 @@
 //! `weirgate replay`: what rules would have done to the traffic in access logs.
 
+mod blind_spots;
 mod html;
 mod in_flight;
 mod log;

@@ -6,8 +6,9 @@ use jiff::Timestamp;
 use serde::Serialize;
 use weirgate::Quota;
 
+use super::blind_spots;
 use super::log::{Irregularities, SkippedLine};
-use super::simulation::{Simulation, Tally};
+use super::simulation::{Simulation, Tally, counts_bytes};
 use super::timeline::Timeline;
 use crate::rules::LimitingRule;
 use crate::text::{count, printable};
@@ -21,6 +22,8 @@ pub struct Report {
     pub allowed: u64,
     pub refused: u64,
     pub exempt: u64,
+    /// Those of the refused that a rule denies.
+    pub denied: u64,
     pub clients: u64,
     pub skipped_lines: u64,
     pub late_lines: u64,
@@ -30,6 +33,7 @@ pub struct Report {
     pub warnings: Vec<String>,
     pub skipped_examples: Vec<SkippedLine>,
     pub rules: Vec<RuleReport>,
+    pub denials: Vec<Denial>,
     pub timeline: Timeline,
 }
 
@@ -51,6 +55,13 @@ pub struct RuleReport {
     pub top_paths: Vec<TopPath>,
     pub peaks: Vec<Peaks>,
     pub timeline: Timeline,
+}
+
+#[derive(Serialize)]
+pub struct Denial {
+    pub name: String,
+    pub description: String,
+    pub denied: u64,
 }
 
 #[derive(Serialize)]
@@ -102,7 +113,14 @@ impl Simulation {
             .iter()
             .zip(self.tallies)
             .filter(|(rule, _)| !rule.limit.is_custom());
+        let denials = self.rules.denials.rules.iter().map(|rule| Denial {
+            name: rule.name.clone(),
+            description: rule.scope(),
+            denied: totals.denied[&rule.name],
+        });
         Report {
+            denials: denials.collect(),
+            denied: totals.denied.values().sum(),
             requests: totals.requests,
             allowed: totals.requests - totals.refused,
             refused: totals.refused,
@@ -123,6 +141,7 @@ impl Simulation {
     fn warnings(&self, irregularities: &Irregularities) -> Vec<String> {
         let totals = &self.totals;
         let needs_status = self.rules.limiting.iter().any(|rule| !rule.limit.count_on.is_empty());
+        let needs_bytes = self.rules.limiting.iter().any(|rule| counts_bytes(rule));
         let ahead = irregularities.ahead.as_deref().unwrap_or_default();
         let late = format!(
             "came too far out of order to be sorted, and counted where they stand; if the time at {ahead} is wrong, remove that line"
@@ -149,6 +168,11 @@ impl Simulation {
                 "request",
                 "had no status in the log, so count_on counted them",
             ),
+            (
+                if needs_bytes { totals.without_bytes } else { 0 },
+                "request",
+                "had no size in the log, so the reserved cost stood for their bytes",
+            ),
         ];
         let counted = counted
             .into_iter()
@@ -165,7 +189,13 @@ impl Simulation {
                  show when requests end"
             )
         });
-        left_out.chain(counted).chain(lacking).collect()
+        let of_file = self.warnings.iter().cloned();
+        of_file
+            .chain(left_out)
+            .chain(blind_spots::of(&self.rules))
+            .chain(counted)
+            .chain(lacking)
+            .collect()
     }
 }
 

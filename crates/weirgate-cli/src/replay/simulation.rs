@@ -1,6 +1,6 @@
 //! Plays records through the rules and a memory store, on the log's clock.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
@@ -8,14 +8,18 @@ use std::time::Duration;
 use ahash::{AHashMap, AHashSet};
 use smallvec::SmallVec;
 use weirgate::http::{Head, Incoming};
-use weirgate::{Algorithm, Decision, Key, Limiter, ManualClock, MemoryStore, Quota, Reason};
+use weirgate::{
+    Algorithm, Decision, Key, Limiter, ManualClock, MemoryStore, Quota, Reason, Receipt,
+};
 
 use super::in_flight;
 use super::log::{Record, Sender, Wanted};
 use super::timeline::Timeline;
 use crate::config::{Config, Settings};
+use crate::cost::Source;
 use crate::rules::{
-    Charged, Client, Judgement, LimitingRule, Match, Request, Rules, Target, settle_by_status,
+    Charged, Client, Evidence, Judgement, LimitingRule, Match, Matches, Request, Rules, Target,
+    settle_by_status,
 };
 use crate::top::Top;
 
@@ -28,6 +32,8 @@ pub struct Simulation {
     pub totals: Totals,
     /// The rules from which a quota in flight has been left out.
     pub left_out: Vec<String>,
+    /// Those of the rules file.
+    pub warnings: Vec<String>,
     clock: ManualClock,
     gauges: MemoryStore,
     /// The number of requests at which the next cleanup is due.
@@ -38,6 +44,8 @@ pub struct Totals {
     pub requests: u64,
     pub refused: u64,
     pub exempt: u64,
+    /// Those of the refused that each rule has denied.
+    pub denied: BTreeMap<String, u64>,
     pub clients: AHashSet<Key>,
     pub timeline: Timeline,
     pub last_time: u64,
@@ -46,6 +54,7 @@ pub struct Totals {
     /// Requests with a forwarded address from a peer that is not trusted.
     pub forwarded_in_vain: u64,
     pub without_status: u64,
+    pub without_bytes: u64,
     /// The wanted headers that no record has had.
     pub unseen: BTreeSet<String>,
 }
@@ -74,7 +83,7 @@ pub struct Use {
 }
 
 impl Simulation {
-    pub fn new(Config { settings, mut rules }: Config) -> Self {
+    pub fn new(Config { settings, mut rules, warnings, .. }: Config) -> Self {
         let clock = ManualClock::new();
         let store_of = |max_keys| {
             MemoryStore::builder()
@@ -100,12 +109,14 @@ impl Simulation {
             requests: 0,
             refused: 0,
             exempt: 0,
+            denied: rules.denials.rules.iter().map(|rule| (rule.name.clone(), 0)).collect(),
             clients: AHashSet::new(),
             timeline: Timeline::new(),
             last_time: 0,
             from_proxies: 0,
             forwarded_in_vain: 0,
             without_status: 0,
+            without_bytes: 0,
             unseen: rules.headers_read.clone(),
         };
         let tallies = rules
@@ -114,13 +125,25 @@ impl Simulation {
             .zip(bans)
             .map(|(rule, bans)| Tally::new(rule, bans, &gauges))
             .collect();
-        Self { settings, rules, store, tallies, totals, left_out, clock, gauges, cleanup_due: 0 }
+        Self {
+            settings,
+            rules,
+            store,
+            tallies,
+            totals,
+            left_out,
+            warnings,
+            clock,
+            gauges,
+            cleanup_due: 0,
+        }
     }
 
     pub fn wanted(&self) -> Wanted {
         Wanted {
             headers: self.totals.unseen.iter().cloned().collect(),
             forwarding: self.settings.client_ip_header.to_string(),
+            bytes: self.rules.limiting.iter().any(|rule| counts_bytes(rule)),
         }
     }
 
@@ -146,6 +169,7 @@ impl Simulation {
             client.via_proxy && client.address.is_some_and(|address| clients.is_trusted(address)),
         );
         totals.without_status += u64::from(record.status.is_none());
+        totals.without_bytes += u64::from(record.bytes.is_none());
         if !totals.unseen.is_empty() {
             totals.unseen.retain(|name| record.header_lines(name).next().is_none());
         }
@@ -162,20 +186,17 @@ impl Simulation {
             method,
             target: &target,
             host,
+            evidence: Evidence::NONE,
         }) {
             Ok(Judgement::Limited(matches)) => matches.charge().is_some_and(|pending| {
                 let (decision, charged) = pending.wait();
                 for found in &matches.0 {
                     let requests =
                         self.tallies[found.rule.at].add(found, &decision, record, &target);
-                    is_known |= requests > 1 && found.key == client.key;
+                    is_known |= requests > 1 && found.counter() == client.key;
                 }
-                match (charged, record.status) {
-                    (Charged::Reserved(receipt), Some(status)) => {
-                        drop(settle_by_status(receipt, matches.counting_by_status(), status));
-                    }
-                    (Charged::Reserved(receipt), None) => drop(receipt.keep()),
-                    (Charged::ForGood(_), _) => {}
+                if let Charged::Reserved(receipt) = charged {
+                    settle(receipt, &matches, record);
                 }
                 !decision.is_allowed()
             }),
@@ -183,7 +204,11 @@ impl Simulation {
                 totals.exempt += 1;
                 false
             }
-            Err(_) => true,
+            Ok(Judgement::Denied(rule)) => {
+                totals.denied.get_mut(&rule.name).into_iter().for_each(|count| *count += 1);
+                true
+            }
+            Ok(Judgement::Open(..) | Judgement::Unreadable) | Err(_) => true,
         };
         if !is_known {
             totals.clients.insert(client.key);
@@ -204,6 +229,32 @@ impl Simulation {
             self.gauges.cleanup();
             self.cleanup_due = self.totals.requests + self.gauges.keys().max(50_000) as u64;
         }
+    }
+}
+
+pub fn counts_bytes(rule: &LimitingRule) -> bool {
+    rule.limit.cost_source == Some(Source::Bytes)
+}
+
+/// What a request costs in the end, if its status counts.
+fn true_cost(found: &Match<'_>, record: &Record) -> u64 {
+    match (&found.rule.limit.cost_source, record.bytes, record.status) {
+        (Some(Source::Bytes), Some(bytes), _) => bytes,
+        (Some(Source::Llm), _, Some(400..)) => 0,
+        _ => found.cost(),
+    }
+}
+
+fn settle(mut receipt: Receipt, matches: &Matches<'_>, record: &Record) {
+    let counts =
+        |found: &&Match<'_>| record.status.is_none_or(|status| found.rule.limit.counts(status));
+    for found in matches.metered().filter(counts) {
+        let own = receipt.split_off(|name| name == found.rule.limiter.name());
+        drop(own.settle(true_cost(found, record)));
+    }
+    match record.status {
+        Some(status) => drop(settle_by_status(receipt, matches.counting_by_status(), status)),
+        None => drop(receipt.keep()),
     }
 }
 
@@ -235,11 +286,13 @@ impl Tally {
     /// Returns how many requests the key has now made.
     fn add(
         &mut self,
-        Match { rule, key, .. }: &Match<'_>,
+        found: &Match<'_>,
         decision: &Decision,
         record: &Record,
         target: &Target<'_>,
     ) -> u64 {
+        let rule = found.rule;
+        let key = &found.counter();
         let mut standings = decision.quotas().iter();
         let refusal = standings
             .find(|standing| !standing.has_room() && standing.name() == rule.limiter.name());
@@ -260,9 +313,9 @@ impl Tally {
         }
         let counts = record.status.is_none_or(|status| rule.limit.counts(status));
         for (gauge, peak) in self.gauges.iter().zip(&mut client.peaks) {
-            let (level, uncharged) = match rule.limit.cost {
+            let (level, uncharged) = match true_cost(found, record) {
                 // A request that is refunded later still needs room for its cost.
-                cost if !counts => (gauge.peek(*key).wait(), cost),
+                _ if !counts => (gauge.peek(*key).wait(), found.cost()),
                 1 => (gauge.check(*key).wait(), 0),
                 cost => (gauge.charge(*key).cost(cost).check().wait(), 0),
             };

@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use super::report::{Peaks, Report, RuleReport};
+use super::report::{Denial, Peaks, Report, RuleReport};
 use crate::text::{count, number, share, table};
 
 pub fn text(report: &Report) -> String {
@@ -21,6 +21,9 @@ pub fn text(report: &Report) -> String {
         share(*refused, *requests)
     );
     report.rules.iter().for_each(|rule| write_rule(&mut out, rule));
+    for Denial { name, description, denied } in &report.denials {
+        _ = writeln!(out, "\nRule {name} ({description})\n  {} denied", count(*denied, "request"));
+    }
     if report.skipped_lines > 0 {
         _ = writeln!(
             out,

@@ -9,7 +9,8 @@ use super::lookup::AnyOf;
 use super::path::Target;
 use super::pattern::{Case, Host, PathPattern, Wildcard};
 use super::request::Request;
-use crate::text::number;
+use crate::content::{self, Field, Found};
+use crate::text::{count, number};
 
 /// A longer list is cut short where a rule is described.
 const MOST_SHOWN: usize = 10;
@@ -54,7 +55,10 @@ pub struct Conditions {
     pub hosts: AnyOf<Host>,
     pub headers: Vec<(String, Wildcard)>,
     pub query: Vec<(String, Wildcard)>,
+    pub body: Vec<(Field, Wildcard)>,
     pub clients: AnyOf<Network>,
+    /// The file that some of the clients are from. With one, no clients means nobody.
+    pub clients_file: Option<String>,
 }
 
 impl Conditions {
@@ -87,7 +91,7 @@ impl Conditions {
         let host_in = |name| self.hosts.any(name, |host| host.0.matches(name, Case::Any));
         let client_in = |address| self.clients.any(&address, |network| network.contains(address));
         (self.hosts.is_empty() || request.host_name().is_some_and(host_in))
-            && (self.clients.is_empty() || request.client.address.is_some_and(client_in))
+            && (!self.lists_clients() || request.client.address.is_some_and(client_in))
             && self.headers.iter().all(|(name, pattern)| {
                 demand.test(request.head.header_lines(name), |value, case| {
                     pattern.matches(value, case)
@@ -95,6 +99,36 @@ impl Conditions {
             })
     }
 
+    fn lists_clients(&self) -> bool {
+        !self.clients.is_empty() || self.clients_file.is_some()
+    }
+
+    /// Whether those on the body hold. A value that is in doubt might match, and might not.
+    pub fn hold_on_body(&self, request: &Request<'_, impl Head>, demand: Demand) -> bool {
+        self.body.iter().all(|(field, pattern)| {
+            let in_body = request.evidence.content().and_then(|content| content.get(field));
+            let in_query = content::in_query(request.target.query, field);
+            let found = || in_body.into_iter().chain(&in_query);
+            let is_in_doubt = found().any(|found| found.doubt.is_some());
+            let values = found().flat_map(|found: &Found| &found.values);
+            let matches = demand.test(values, |value, case| {
+                pattern.matches(value, case)
+                    || (case == Case::Any && pattern.matches(value.trim_ascii(), case))
+            });
+            match demand {
+                Demand::AnyReading => matches || is_in_doubt,
+                Demand::EveryReading => {
+                    matches && !is_in_doubt && in_body.is_some_and(|found| found.is_sure)
+                }
+            }
+        })
+    }
+
+    pub fn fail_only_on_body(&self, request: &Request<'_, impl Head>) -> bool {
+        self.hold(request, Demand::AnyReading) && !self.hold_on_body(request, Demand::AnyReading)
+    }
+
+    /// Whether all hold but those on the body.
     pub fn hold(&self, request: &Request<'_, impl Head>, demand: Demand) -> bool {
         let path_in = |patterns: &AnyOf<PathPattern>, demand: Demand| {
             if request.target.has_too_many_readings() {
@@ -113,7 +147,7 @@ impl Conditions {
             })
     }
 
-    /// The patterns of headers and parameters are left out, since they may be secrets.
+    /// The patterns of headers, parameters and fields are left out, since they may be secrets.
     fn phrases(&self) -> Vec<String> {
         let phrases = [
             phrase("", self.methods.iter()),
@@ -122,7 +156,13 @@ impl Conditions {
             phrase("on ", self.hosts.patterns.iter().map(|host| &host.0)),
             phrase("with header ", self.headers.iter().map(|(name, _)| name)),
             phrase("with query ", self.query.iter().map(|(name, _)| name)),
-            phrase("from ", self.clients.patterns.iter()),
+            phrase("with body ", self.body.iter().map(|(field, _)| field)),
+            match &self.clients_file {
+                Some(file) => {
+                    Some(format!("from {} ({file})", count(self.clients.len() as u64, "network")))
+                }
+                None => phrase("from ", self.clients.patterns.iter()),
+            },
         ];
         phrases.into_iter().flatten().collect()
     }

@@ -5,22 +5,23 @@ use std::ops::RangeInclusive;
 use std::str::FromStr;
 use std::time::Duration;
 
-use ahash::AHashMap;
-use sha2::{Digest, Sha256};
 use weirgate::http::{Head, Rejection};
 use weirgate::{Algorithm, Bans, Key, Limiter, OnStoreFailure, Quota};
 
 use super::conditions::Conditions;
+use super::estimate;
 use super::key::Part;
+use super::page::Page;
 use super::request::Request;
+use super::tiers::{Tier, Tiers};
 use super::usage::UsagePath;
+use super::value::Spelling;
+use crate::content::Field;
+use crate::cost::Source;
 use crate::text::duration;
 
 /// In a rule, a tier or an override.
 pub const MOST_QUOTAS: usize = 16;
-
-/// A tier's name and quotas.
-pub type Plan = (String, Vec<Quota>);
 
 #[derive(Clone)]
 pub struct Limit {
@@ -28,7 +29,10 @@ pub struct Limit {
     pub quotas: Vec<Quota>,
     /// Never empty.
     pub key: Vec<Part>,
+    pub spelling: Spelling,
+    /// With a source, it is only reserved.
     pub cost: u64,
+    pub cost_source: Option<Source>,
     /// If empty, every status counts.
     pub count_on: Vec<Statuses>,
     pub on_store_failure: Option<OnStoreFailure>,
@@ -41,11 +45,32 @@ pub struct Limit {
     pub bans: Vec<Duration>,
     pub ban_memory: Duration,
     pub usage_path: Option<UsagePath>,
+    pub max_delay: Option<Duration>,
+    pub page: Option<Page>,
 }
 
 impl Limit {
     pub fn is_custom(&self) -> bool {
         self.key == [Part::Custom]
+    }
+
+    pub fn is_for_model(&self) -> bool {
+        self.cost_source == Some(Source::Llm)
+    }
+
+    /// All that its key and its tier may be taken from.
+    pub fn parts(&self) -> impl Iterator<Item = &Part> {
+        self.key.iter().flat_map(Part::choices).chain(&self.tiers.named_by)
+    }
+
+    pub fn claims(&self) -> impl Iterator<Item = &str> {
+        self.parts().filter_map(Part::claim)
+    }
+
+    /// Those of the body that its key and its cost are taken from.
+    pub fn fields(&self) -> impl Iterator<Item = &Field> {
+        let of_cost = self.is_for_model().then(estimate::fields).into_iter().flatten();
+        self.parts().filter_map(Part::field).chain(of_cost.map(|field| -> &Field { field }))
     }
 
     pub fn counts(&self, status: u16) -> bool {
@@ -55,24 +80,29 @@ impl Limit {
 
     /// Its own, and those of its tiers.
     pub fn all_quotas(&self) -> impl Iterator<Item = &Quota> {
-        self.quotas.iter().chain(self.tiers.plans.iter().flat_map(|(_, quotas)| quotas))
+        self.quotas.iter().chain(self.tiers.all.iter().flat_map(|tier| &tier.quotas))
     }
 
-    /// Whether a request costs more than `quota` has. A limit of 0 is meant so.
+    /// Whether a request costs more than `quota` has. A limit of 0 is meant so, and a reserved cost is
+    /// cut to fit.
     pub fn never_passes(&self, quota: &Quota) -> bool {
-        !quota.is_in_flight() && (1..self.cost).contains(&quota.burst())
+        self.cost_source.is_none()
+            && !quota.is_in_flight()
+            && (1..self.cost).contains(&quota.burst())
     }
 
     /// For its limiter, once that has its store.
     pub fn ban_policy(&self) -> Bans {
         let bans = Bans::new(self.bans.iter().copied()).memory(self.ban_memory);
+        let bans = bans.sparing(self.tiers.shared_keys());
         if self.count_on.is_empty() { bans } else { bans.for_kept_charges() }
     }
 
     /// A new limiter with these quotas, in a store of its own.
     pub fn limiter(&self, name: &str) -> Limiter {
-        let limiter =
-            Limiter::new(name, self.quotas[0]).with_shadow(self.shadow).with_lease(self.lease);
+        // The server shares out the room to wait, by address and over all rules.
+        let limiter = Limiter::new(name, self.quotas[0]).with_max_waiters(usize::MAX);
+        let limiter = limiter.with_shadow(self.shadow).with_lease(self.lease);
         self.quotas[1..].iter().copied().fold(limiter, Limiter::with_quota)
     }
 
@@ -80,7 +110,8 @@ impl Limit {
     pub fn counts_like(&self, other: &Self) -> bool {
         let bans_alike = self.bans == other.bans
             && self.ban_memory == other.ban_memory
-            && self.count_on.is_empty() == other.count_on.is_empty();
+            && self.count_on.is_empty() == other.count_on.is_empty()
+            && self.tiers.shared_keys().eq(other.tiers.shared_keys());
         self.key == other.key
             && self.cost == other.cost
             && self.shadow == other.shadow
@@ -89,36 +120,32 @@ impl Limit {
     }
 
     /// The request's key, and its tier.
+    #[inline]
     pub(super) fn identify(
         &self,
         request: &Request<'_, impl Head>,
         conditions: &Conditions,
-    ) -> Result<(Key, Option<&Plan>), Rejection> {
-        let to_key = |value: Option<&[u8]>| value.map_or(request.client.key, Key::from);
-        let first = self.key[0].value(request, conditions)?;
-        let mut key = to_key(first.as_deref());
+    ) -> Result<(Key, Option<&Tier>), Rejection> {
+        let client = &request.client;
+        let first = self.key[0].value(request, conditions, self.spelling)?;
+        let mut key = self.key[0].key(&first, client);
         for part in &self.key[1..] {
-            key = key.join(to_key(part.value(request, conditions)?.as_deref()));
+            key = key.join(part.key(&part.value(request, conditions, self.spelling)?, client));
         }
-        if self.tiers.plans.is_empty() {
+        if self.tiers.all.is_empty() {
             return Ok((key, None));
         }
-        let header = self.tiers.header.as_ref().filter(|_| request.client.via_proxy);
-        let named = header
-            .map(|name| request.header(name))
-            .transpose()?
-            .flatten()
-            .and_then(|name| self.tiers.named(name));
-        let listed = || match self.key[0] {
-            Part::Ip => self.tiers.of(request.client.address?.to_string().as_bytes()),
-            _ => self.tiers.of(first.as_deref()?),
-        };
-        Ok((key, named.or_else(listed)))
+        let named = self.tiers.named_in(request)?;
+        Ok((key, named.or_else(|| self.tiers.listing(&self.key[0], &first, client))))
     }
 
     /// A key of this rule, with no secret in it.
     pub fn show(&self, key: &Key) -> String {
-        if self.key == [Part::Global] { "everyone".into() } else { key.to_string() }
+        match self.tiers.sharing(key) {
+            Some(tier) => format!("tier {}", tier.name.escape_debug()),
+            None if self.key == [Part::Global] => "everyone".into(),
+            None => key.to_string(),
+        }
     }
 
     pub fn key_text(&self) -> String {
@@ -135,8 +162,13 @@ impl fmt::Display for Limit {
             [Part::Custom] => f.write_str(" per custom key")?,
             _ => write!(f, " per {}", self.key_text())?,
         }
-        if self.cost != 1 {
-            write!(f, ", cost {}", self.cost)?;
+        if self.spelling == Spelling::Folded {
+            f.write_str(" in any case")?;
+        }
+        match &self.cost_source {
+            Some(source) => write!(f, ", cost from {source}, reserve {}", self.cost)?,
+            None if self.cost != 1 => write!(f, ", cost {}", self.cost)?,
+            None => {}
         }
         for (at, Statuses(range)) in self.count_on.iter().enumerate() {
             f.write_str(if at == 0 { ", counting " } else { " and " })?;
@@ -146,12 +178,16 @@ impl fmt::Display for Limit {
                 write!(f, "{}xx", range.start() / 100)
             }?;
         }
-        for (name, quotas) in &self.tiers.plans {
+        for Tier { name, quotas, shared } in &self.tiers.all {
             write!(f, ", tier {} ", name.escape_debug())?;
             f.write_str(&quotas.iter().map(Quota::to_string).collect::<Vec<_>>().join(" and "))?;
+            f.write_str(if shared.is_some() { " shared" } else { "" })?;
         }
         for (at, &time) in self.bans.iter().enumerate() {
             write!(f, "{}{}", if at == 0 { ", ban " } else { " then " }, duration(time))?;
+        }
+        if let Some(time) = self.max_delay {
+            write!(f, ", delay up to {}", duration(time))?;
         }
         if let Some(path) = &self.usage_path {
             write!(f, ", usage at {path}")?;
@@ -173,43 +209,6 @@ fn write_quotas(f: &mut fmt::Formatter<'_>, quotas: &[Quota]) -> fmt::Result {
 /// Whether a rule's algorithm and burst are for it.
 pub fn is_rate(quota: &Quota) -> bool {
     !quota.is_calendar() && !quota.is_in_flight()
-}
-
-#[derive(Clone, Default)]
-pub struct Tiers {
-    pub plans: Vec<Plan>,
-    /// Places in `plans`.
-    pub by_digest: AHashMap<KeyDigest, usize>,
-    /// Where a trusted proxy names the tier.
-    pub header: Option<String>,
-}
-
-impl Tiers {
-    pub fn named(&self, name: &[u8]) -> Option<&Plan> {
-        self.plans.iter().find(|(known, _)| known.as_bytes().eq_ignore_ascii_case(name))
-    }
-
-    /// The tier that lists `value`, which is the first part of a key.
-    pub fn of(&self, value: &[u8]) -> Option<&Plan> {
-        self.by_digest.get(&KeyDigest(Sha256::digest(value).into())).map(|&at| &self.plans[at])
-    }
-}
-
-#[derive(Clone, PartialEq, Eq, Hash)]
-pub struct KeyDigest([u8; 32]);
-
-impl FromStr for KeyDigest {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Self, &'static str> {
-        let digest = text
-            .to_lowercase()
-            .strip_prefix("sha256:")
-            .and_then(|digits| hex::FromHex::from_hex(digits).ok());
-        digest.map(Self).ok_or(
-            "write sha256: and the key's 64 hex digits, from: printf %s \"$KEY\" | sha256sum",
-        )
-    }
 }
 
 /// One status, or a class such as `5xx`.

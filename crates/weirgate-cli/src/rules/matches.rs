@@ -3,24 +3,43 @@
 use std::sync::Arc;
 
 use smallvec::SmallVec;
+use weirgate::http::{Head, Rejection};
 use weirgate::store::StoreError;
 use weirgate::{Charge, Decision, Key, Override, Pending, Place, Quota, Receipt};
 
-use super::limit::Plan;
+use super::estimate;
+use super::request::Request;
 use super::rule::LimitingRule;
+use super::tiers::Tier;
 
 /// A rule that a request meets.
 pub struct Match<'a> {
     pub rule: &'a Arc<LimitingRule>,
+    /// The client's own, even where it shares a counter.
     pub key: Key,
-    pub tier: Option<&'a Plan>,
+    pub tier: Option<&'a Tier>,
+    /// Before it is cut to fit the quotas.
+    estimate: u64,
     /// The one that applies.
     pub overridden: Option<Override>,
 }
 
 impl<'a> Match<'a> {
-    pub fn new(rule: &'a Arc<LimitingRule>, key: Key, tier: Option<&'a Plan>) -> Self {
-        Self { rule, key, tier, overridden: None }
+    pub fn new(rule: &'a Arc<LimitingRule>, key: Key, tier: Option<&'a Tier>) -> Self {
+        Self { rule, key, tier, estimate: rule.limit.cost, overridden: None }
+    }
+
+    #[inline]
+    pub(super) fn of(
+        rule: &'a Arc<LimitingRule>,
+        request: &Request<'_, impl Head>,
+    ) -> Result<Self, Rejection> {
+        let (key, tier) = rule.limit.identify(request, &rule.conditions)?;
+        let mut found = Self::new(rule, key, tier);
+        if let Some(content) = request.evidence.content().filter(|_| rule.limit.is_for_model()) {
+            found.estimate = estimate::tokens(content, rule.limit.cost);
+        }
+        Ok(found)
     }
 
     /// An override beats the tier. One that names a tier which the rule lacks gives the base limit,
@@ -37,19 +56,48 @@ impl<'a> Match<'a> {
     /// The quotas of its override or its tier. There are none where the rule's own apply.
     fn plan(&self) -> impl Iterator<Item = Quota> {
         let of_override = self.overridden.iter().flat_map(Override::quotas);
-        let of_tier = self.tier.iter().flat_map(|(_, quotas)| quotas.iter().copied());
+        let of_tier = self.tier.iter().flat_map(|tier| tier.quotas.iter().copied());
         of_override.map(|quota| quota.with_algorithm(self.rule.limit.algorithm)).chain(of_tier)
     }
 
+    /// Those that it is judged by.
+    fn quotas(&self) -> impl Iterator<Item = Quota> {
+        let own = self.plan().next().is_none().then_some(&self.rule.limit.quotas);
+        self.plan().chain(own.into_iter().flatten().copied())
+    }
+
     pub fn takes_place(&self) -> bool {
-        match self.plan().map(|quota| quota.is_in_flight()).max() {
-            Some(takes_place) => takes_place,
-            None => self.rule.limit.quotas.iter().any(Quota::is_in_flight),
+        self.quotas().any(|quota| quota.is_in_flight())
+    }
+
+    /// What it is charged first. An estimate never asks for more than could pass.
+    #[inline]
+    pub fn cost(&self) -> u64 {
+        if self.rule.limit.cost_source.is_none() {
+            return self.estimate;
         }
+        let bursts = self.quotas().filter(|quota| !quota.is_in_flight()).map(|quota| quota.burst());
+        bursts.fold(self.estimate, u64::min).max(1)
+    }
+
+    /// The key that is counted. One that is banned stays itself, and so is refused.
+    #[inline]
+    pub fn counter(&self) -> Key {
+        let limiter = &self.rule.limiter;
+        let is_banned = || {
+            let ban = limiter.registry().find_ban(limiter.name(), &self.key);
+            ban.is_some_and(|ban| self.rule.limit.shadow || !ban.is_shadow())
+        };
+        self.tier.and_then(|tier| tier.shared).filter(|_| !is_banned()).unwrap_or(self.key)
     }
 
     pub fn charge(&self) -> Charge {
-        let charge = self.rule.limiter.charge(self.key).cost(self.rule.limit.cost);
+        self.charge_to(self.counter())
+    }
+
+    #[inline]
+    fn charge_to(&self, key: Key) -> Charge {
+        let charge = self.rule.limiter.charge(key).cost(self.cost());
         if self.tier.is_none() && self.overridden.is_none() {
             charge
         } else {
@@ -57,11 +105,12 @@ impl<'a> Match<'a> {
         }
     }
 
-    /// A charge on each counter that the key may have used, whatever its tier was.
-    pub fn every_counter(&self) -> Charge {
+    /// A charge on each counter of its own that the key may have used, whatever its tier was.
+    pub fn own_counters(&self) -> Charge {
         let Self { rule, key, .. } = *self;
-        let tiers = rule.limit.tiers.plans.iter().map(Some).chain([None]);
-        tiers.map(|tier| Self::new(rule, key, tier).charge()).fold(self.charge(), Charge::and)
+        let tiers = rule.limit.tiers.all.iter().map(Some).chain([None]);
+        let charges = tiers.map(|tier| Self::new(rule, key, tier).charge_to(key));
+        charges.fold(self.charge_to(key), Charge::and)
     }
 }
 
@@ -72,7 +121,7 @@ pub struct Matches<'a>(pub SmallVec<[Match<'a>; 2]>);
 /// What a request holds besides its decision.
 pub enum Charged {
     ForGood(Place),
-    /// The response's status can undo a charge.
+    /// The response can correct a charge.
     Reserved(Receipt),
 }
 
@@ -81,10 +130,28 @@ impl Matches<'_> {
         self.0.iter().map(Match::charge).reduce(Charge::and)
     }
 
+    pub fn may_wait(&self) -> bool {
+        self.0.iter().any(|found| found.rule.limit.max_delay.is_some())
+    }
+
+    /// Each rule with its `max_delay`.
+    pub fn joined_with_delays(&self) -> Option<Charge> {
+        let charges = self.0.iter().map(|found| match found.rule.limit.max_delay {
+            Some(max_delay) => found.charge().delay(max_delay),
+            None => found.charge(),
+        });
+        charges.reduce(Charge::and)
+    }
+
+    /// Those whose cost is from the answer.
+    pub fn metered(&self) -> impl Iterator<Item = &Match<'_>> {
+        self.0.iter().filter(|found| found.rule.limit.cost_source.is_some())
+    }
+
     /// Charges them all or none.
     pub fn charge(&self) -> Option<Pending<(Decision, Charged)>> {
         let charge = self.joined()?;
-        Some(if self.counting_by_status().next().is_none() {
+        Some(if self.counting_by_status().next().is_none() && self.metered().next().is_none() {
             charge.hold().map(|(decision, place)| (decision, Charged::ForGood(place)))
         } else {
             charge.reserve().map(|(decision, receipt)| (decision, Charged::Reserved(receipt)))

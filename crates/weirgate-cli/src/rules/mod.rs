@@ -1,16 +1,22 @@
 //! Which rules a request meets, and what it is charged. Serving, checking and replaying share this.
 
 mod conditions;
+mod estimate;
+mod evidence;
 mod index;
+mod judge;
 mod key;
 mod limit;
 mod lookup;
 mod matches;
+mod page;
 mod path;
 mod pattern;
 mod request;
 mod rule;
+mod tiers;
 mod usage;
+mod value;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -18,86 +24,111 @@ use std::sync::Arc;
 use ahash::AHashMap;
 use unicode_normalization::UnicodeNormalization;
 use weirgate::Limiter;
-use weirgate::http::{Head, Rejection};
 
 pub use self::conditions::Conditions;
-use self::conditions::Demand;
+pub use self::evidence::{Evidence, Reading, Token};
 use self::index::Index;
+pub use self::judge::{Judgement, Need};
 pub use self::key::Part;
-pub use self::limit::{KeyDigest, Limit, MOST_QUOTAS, Tiers, is_rate};
+pub use self::limit::{Limit, MOST_QUOTAS, is_rate};
 pub use self::matches::{Charged, Match, Matches, settle_by_status};
+pub use self::page::Page;
 pub use self::path::Target;
 pub use self::pattern::Wildcard;
 pub use self::request::{Client, Request, bearer_token};
-pub use self::rule::{LimitingRule, Rule};
+pub use self::rule::{Action, LimitingRule, Rule, RuleList};
+pub use self::tiers::{KeyDigest, Tier, Tiers};
 pub use self::usage::UsagePath;
 use self::usage::UsagePaths;
-
-pub enum Judgement<'a> {
-    Exempt(&'a str),
-    Limited(Matches<'a>),
-}
+pub use self::value::{CLAIM_PREFIX, Spelling, Value};
+use crate::content::Field;
 
 pub struct Rules {
-    pub exemptions: Vec<Rule>,
+    pub exemptions: RuleList,
+    pub denials: RuleList,
     pub limiting: Vec<Arc<LimitingRule>>,
     pub usage_paths: UsagePaths,
+    /// Every claim that some rule reads.
+    pub claims_read: Vec<String>,
+    /// Every field of the body that some rule reads.
+    pub fields_read: Vec<Field>,
     /// Every header that some rule reads.
     pub headers_read: BTreeSet<String>,
     /// The headers in which a trusted proxy names a tier.
     pub tier_headers: BTreeSet<String>,
     /// Whether some rule looks at the method, the host or the path.
     pub reads_request_line: bool,
+    pub has_pages: bool,
+    /// Whether some rule counts a language model's tokens.
+    pub has_models: bool,
     /// Whether a path's readings can decide that a request is refused.
     limits_by_path: bool,
     /// Places in `limiting`.
     by_name: AHashMap<String, usize>,
-    exemption_index: Index,
     limiting_index: Index,
 }
 
 impl Rules {
     /// `limiter_for` gives the limiter of a rule, from its name and limit.
     pub fn new(rules: Vec<Rule>, mut limiter_for: impl FnMut(&str, &Limit) -> Limiter) -> Self {
+        let fields_read = fields_read(&rules);
+        let reads_request_line = rules.iter().any(|rule| rule.conditions.read_request_line());
         let mut exemptions = Vec::new();
+        let mut denials = Vec::new();
         let mut limiting = Vec::new();
         for rule in rules {
-            let Some(limit) = rule.limit else {
-                exemptions.push(rule);
-                continue;
-            };
-            let limiter = limiter_for(&rule.name, &limit);
-            let at = limiting.len();
-            limiting.push(Arc::new(LimitingRule {
-                at,
-                conditions: rule.conditions,
-                limit,
-                limiter,
-            }));
+            match rule.action {
+                Action::Exempt => exemptions.push(rule),
+                Action::Deny => denials.push(rule),
+                Action::Limit(limit) => {
+                    let limiter = limiter_for(&rule.name, &limit);
+                    let rule = LimitingRule::new(limiting.len(), rule.conditions, *limit, limiter);
+                    limiting.push(Arc::new(rule));
+                }
+            }
         }
-        let tier_headers =
-            limiting.iter().filter_map(|rule| rule.limit.tiers.header.clone()).collect();
-        let exempting: Vec<_> = exemptions.iter().map(|rule| &rule.conditions).collect();
+        let limits = || limiting.iter().map(|rule| &rule.limit);
+        let claims_read: BTreeSet<&str> = limits().flat_map(Limit::claims).collect();
         let counting: Vec<_> = limiting.iter().map(|rule| &rule.conditions).collect();
         let for_requests = limiting.iter().filter(|rule| !rule.limit.is_custom());
         let mut rules = Self {
+            claims_read: claims_read.into_iter().map(str::to_owned).collect(),
+            fields_read,
+            has_pages: limits().any(|limit| limit.page.is_some()),
+            has_models: limits().any(Limit::is_for_model),
             headers_read: BTreeSet::new(),
-            tier_headers,
+            tier_headers: limits()
+                .filter_map(|limit| limit.tiers.header())
+                .map(str::to_owned)
+                .collect(),
             usage_paths: UsagePaths::new(&limiting),
-            reads_request_line: limiting.iter().any(|rule| rule.tells_paths_apart())
-                || exempting.iter().chain(&counting).any(|rule| rule.read_request_line()),
+            reads_request_line: reads_request_line
+                || limiting.iter().any(|rule| rule.tells_paths_apart()),
             limits_by_path: limiting
                 .iter()
                 .any(|rule| rule.tells_paths_apart() && !rule.limit.shadow),
             by_name: limiting.iter().map(|rule| (rule.limiter.name().into(), rule.at)).collect(),
-            exemption_index: Index::new(&exempting, (0..exempting.len()).collect()),
             limiting_index: Index::new(&counting, for_requests.map(|rule| rule.at).collect()),
-            exemptions,
+            exemptions: RuleList::new(exemptions),
+            denials: RuleList::new(denials),
             limiting,
         };
         rules.headers_read =
             rules.needs().flat_map(|(_, headers)| headers).map(str::to_owned).collect();
         rules
+    }
+
+    pub fn len(&self) -> usize {
+        self.limiting.len() + self.without_limit().count()
+    }
+
+    pub fn without_limit(&self) -> impl Iterator<Item = &Rule> {
+        self.exemptions.rules.iter().chain(&self.denials.rules)
+    }
+
+    /// Whether some rule reads more than a request's head shows.
+    pub fn need_evidence(&self) -> bool {
+        !(self.claims_read.is_empty() && self.fields_read.is_empty())
     }
 
     /// CGI and WSGI servers read `X_API_Key` as `X-API-Key`, which we would not have counted.
@@ -117,56 +148,36 @@ impl Rules {
     pub fn has_names_beyond(&self, other: &Self) -> bool {
         self.limiting.iter().any(|rule| {
             other.named(rule.limiter.name()).is_none_or(|same| {
-                let mut tiers = rule.limit.tiers.plans.iter();
-                tiers.any(|(name, _)| same.limit.tiers.named(name.as_bytes()).is_none())
+                let mut tiers = rule.limit.tiers.all.iter();
+                tiers.any(|tier| same.limit.tiers.named(tier.name.as_bytes()).is_none())
             })
         })
     }
 
     /// The rules that have a tier of this name.
-    pub fn with_tier<'a>(&'a self, tier: &'a str) -> impl Iterator<Item = &'a Arc<LimitingRule>> {
+    pub fn with_tier<'a>(
+        &'a self,
+        tier: &'a str,
+    ) -> impl Iterator<Item = &'a Arc<LimitingRule>> + Clone {
         self.limiting.iter().filter(|rule| rule.limit.tiers.named(tier.as_bytes()).is_some())
     }
 
     /// Each rule's name, and the headers that it reads.
     pub fn needs(&self) -> impl Iterator<Item = (&str, BTreeSet<&str>)> {
-        let exemptions = self
-            .exemptions
-            .iter()
+        let others = self
+            .without_limit()
             .map(|rule| (&*rule.name, rule.conditions.headers_read().collect()));
-        exemptions.chain(self.limiting.iter().map(|rule| {
-            let LimitingRule { limiter, conditions, limit, .. } = &**rule;
-            let of_key = limit.key.iter().filter_map(Part::header);
-            let headers =
-                conditions.headers_read().chain(of_key).chain(limit.tiers.header.as_deref());
-            (limiter.name(), headers.collect())
+        others.chain(self.limiting.iter().map(|rule| {
+            let of_limit = rule.limit.parts().filter_map(Part::header);
+            (rule.limiter.name(), rule.conditions.headers_read().chain(of_limit).collect())
         }))
     }
+}
 
-    pub fn judge(&self, request: &Request<'_, impl Head>) -> Result<Judgement<'_>, Rejection> {
-        let mut exemptions =
-            self.exemption_index.candidates(request).into_iter().map(|at| &self.exemptions[at]);
-        if let Some(rule) =
-            exemptions.find(|rule| rule.conditions.hold(request, Demand::EveryReading))
-        {
-            return Ok(Judgement::Exempt(&rule.name));
-        }
-        if self.limits_by_path && request.target.has_too_many_readings() {
-            return Err(Rejection::bad_request(
-                "the path can be read in too many ways for its length; write it without .. ; \\ or %2F",
-            ));
-        }
-        let mut matches = Matches::default();
-        for rule in self.limiting_index.candidates(request).into_iter().map(|at| &self.limiting[at])
-        {
-            if rule.conditions.hold(request, Demand::AnyReading) {
-                match rule.limit.identify(request, &rule.conditions) {
-                    Ok((key, tier)) => matches.0.push(Match::new(rule, key, tier)),
-                    Err(_) if rule.limit.shadow => {}
-                    Err(rejection) => return Err(rejection),
-                }
-            }
-        }
-        Ok(Judgement::Limited(matches))
-    }
+/// Each once.
+pub fn fields_read(rules: &[Rule]) -> Vec<Field> {
+    let mut fields: Vec<Field> = rules.iter().flat_map(Rule::fields).cloned().collect();
+    fields.sort_by_cached_key(Field::to_string);
+    fields.dedup();
+    fields
 }

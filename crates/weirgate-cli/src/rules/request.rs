@@ -6,7 +6,10 @@ use std::net::IpAddr;
 use weirgate::Key;
 use weirgate::http::{Clients, Head, Incoming, Rejection};
 
+use super::evidence::Evidence;
 use super::path::Target;
+use crate::content::{self, Field};
+use crate::jwt::Claims;
 
 #[derive(Clone, Copy)]
 pub struct Client {
@@ -19,12 +22,14 @@ pub struct Client {
 
 impl Client {
     pub fn behind(peer: IpAddr, head: &impl Head, clients: &Clients) -> Self {
-        let address = clients.address(peer, head);
         Self {
-            key: clients.key(address),
-            address: Some(address),
             via_proxy: clients.is_trusted(peer),
+            ..Self::at(clients.address(peer, head), clients)
         }
+    }
+
+    pub fn at(address: IpAddr, clients: &Clients) -> Self {
+        Self { key: clients.key(address), address: Some(address), via_proxy: false }
     }
 }
 
@@ -36,6 +41,7 @@ pub struct Request<'a, H> {
     pub method: &'a [u8],
     pub target: &'a Target<'a>,
     pub host: Option<&'a [u8]>,
+    pub evidence: &'a Evidence,
 }
 
 impl<'a, H: Head> Request<'a, H> {
@@ -45,6 +51,25 @@ impl<'a, H: Head> Request<'a, H> {
 
     pub fn bearer(&self) -> Result<Option<&'a [u8]>, Rejection> {
         Ok(self.header("authorization")?.and_then(bearer_token))
+    }
+
+    /// With two tokens, the application might believe the other one.
+    pub fn claims(&self) -> Result<Option<&'a Claims>, Rejection> {
+        self.bearer().map(|_| self.evidence.claims())
+    }
+
+    /// Its values in the body and in the query, or why they are in doubt.
+    pub fn field(
+        &self,
+        field: &Field,
+    ) -> Result<impl Iterator<Item = Cow<'a, [u8]>>, &'static str> {
+        let in_body = self.evidence.content().and_then(|content| content.get(field));
+        let in_query = content::in_query(self.target.query, field).unwrap_or_default();
+        if let Some(doubt) = in_body.and_then(|found| found.doubt).or(in_query.doubt) {
+            return Err(doubt);
+        }
+        let in_body = in_body.into_iter().flat_map(|found| &found.values).map(Cow::from);
+        Ok(in_body.chain(in_query.values.into_iter().map(Cow::from)))
     }
 
     /// Unquoted and decoded as applications do, so that a respelled value is not a new client.

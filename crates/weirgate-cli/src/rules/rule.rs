@@ -1,22 +1,64 @@
 //! A rule as it was written, and a rule at work.
 
 use weirgate::Limiter;
+use weirgate::http::Head;
 
 use super::conditions::Conditions;
+use super::index::Index;
 use super::key::Part;
 use super::limit::Limit;
+use super::request::Request;
+use crate::content::Field;
 
 #[derive(Clone)]
 pub struct Rule {
     pub name: String,
     pub conditions: Conditions,
-    /// `None` for a rule that exempts.
-    pub limit: Option<Limit>,
+    pub action: Action,
+}
+
+#[derive(Clone)]
+pub enum Action {
+    Exempt,
+    Deny,
+    Limit(Box<Limit>),
 }
 
 impl Rule {
+    pub fn limit(&self) -> Option<&Limit> {
+        if let Action::Limit(limit) = &self.action { Some(limit) } else { None }
+    }
+
+    /// Those of the body that it reads.
+    pub fn fields(&self) -> impl Iterator<Item = &Field> {
+        let of_conditions = self.conditions.body.iter().map(|(field, _)| field);
+        of_conditions.chain(self.limit().into_iter().flat_map(Limit::fields))
+    }
+
     pub fn scope(&self) -> String {
-        scope(&self.conditions, self.limit.as_ref())
+        scope(&self.conditions, self.limit())
+    }
+}
+
+/// The rules that exempt, or those that deny.
+pub struct RuleList {
+    pub rules: Vec<Rule>,
+    index: Index,
+}
+
+impl RuleList {
+    pub(super) fn new(rules: Vec<Rule>) -> Self {
+        let conditions: Vec<_> = rules.iter().map(|rule| &rule.conditions).collect();
+        Self { index: Index::new(&conditions, (0..rules.len()).collect()), rules }
+    }
+
+    #[inline]
+    pub(super) fn candidates(
+        &self,
+        request: &Request<'_, impl Head>,
+    ) -> impl Iterator<Item = &Rule> {
+        let places = (!self.rules.is_empty()).then(|| self.index.candidates(request));
+        places.into_iter().flatten().map(|at| &self.rules[at])
     }
 }
 
@@ -27,9 +69,19 @@ pub struct LimitingRule {
     pub conditions: Conditions,
     pub limit: Limit,
     pub limiter: Limiter,
+    /// Whether its key or its tier is from a claim.
+    pub(super) counts_by_token: bool,
+    /// Whether its key or its cost is from the body.
+    pub(super) counts_by_body: bool,
 }
 
 impl LimitingRule {
+    pub(super) fn new(at: usize, conditions: Conditions, limit: Limit, limiter: Limiter) -> Self {
+        let counts_by_token = limit.claims().next().is_some();
+        let counts_by_body = limit.fields().next().is_some();
+        Self { at, conditions, limit, limiter, counts_by_token, counts_by_body }
+    }
+
     pub fn scope(&self) -> String {
         scope(&self.conditions, Some(&self.limit))
     }

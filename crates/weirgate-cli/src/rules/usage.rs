@@ -53,11 +53,16 @@ impl UsagePaths {
         Self(by_path)
     }
 
-    /// The rules whose figures the request asks for. There are none for any other request.
-    pub fn asked(&self, request: &Request<'_, impl Head>) -> Result<Matches<'_>, Rejection> {
+    /// The rules whose figures the request asks for. There are none for any other request. It also
+    /// says whether more of them wait for the token to be checked.
+    pub fn asked(
+        &self,
+        request: &Request<'_, impl Head>,
+    ) -> Result<(Matches<'_>, bool), Rejection> {
         let mut matches = Matches::default();
+        let mut is_open = false;
         if self.0.is_empty() || !matches!(request.method, b"GET" | b"HEAD") {
-            return Ok(matches);
+            return Ok((matches, is_open));
         }
         let rules = UsagePath::of(request.target).and_then(|path| self.0.get(&path));
         for rule in rules
@@ -65,9 +70,12 @@ impl UsagePaths {
             .flatten()
             .filter(|rule| rule.conditions.hold_on_sender(request, Demand::AnyReading))
         {
-            let (key, tier) = rule.limit.identify(request, &rule.conditions)?;
-            matches.0.push(Match::new(rule, key, tier));
+            if rule.needs_token(request) {
+                is_open = true;
+            } else {
+                matches.0.push(Match::of(rule, request)?);
+            }
         }
-        Ok(matches)
+        Ok((matches, is_open))
     }
 }

@@ -1,15 +1,20 @@
-//! What an admitted request holds.
+//! Charging a request, and what it holds once it is admitted.
 
 use std::sync::Arc;
 
-use http::{Response, StatusCode};
+use http::Response;
 use prometheus_client::metrics::gauge::Gauge;
 use smallvec::SmallVec;
-use weirgate::Place;
 use weirgate::http::{Headers, Pass, Rejection};
+use weirgate::{Decision, Place};
 
 use super::body::{Body, Hold};
+use super::inquiry::Inquiry;
+use super::meter::{self, Tab};
 use super::metrics::Metrics;
+use super::net::Upload;
+use super::proxy::Wishes;
+use crate::cost::Source;
 use crate::rules::{Charged, LimitingRule, Matches, settle_by_status};
 
 /// It owns all that it needs, so it can outlive its handler and the rules that admitted it.
@@ -18,6 +23,8 @@ pub struct Admission {
     pass: Pass,
     /// The rules whose charge the response's status can undo.
     undecided: SmallVec<[Arc<LimitingRule>; 1]>,
+    /// The charges whose cost is from the response.
+    tabs: Vec<Tab>,
     place: Option<Hold>,
 }
 
@@ -38,23 +45,76 @@ impl Admission {
         metrics: &Metrics,
     ) -> Result<Self, Rejection> {
         let Some(pending) = matches.charge() else { return Ok(Self::default()) };
-        let mut pass = match pending.await {
-            (decision, Charged::ForGood(place)) => Pass::holding(decision, place, headers),
-            (decision, Charged::Reserved(receipt)) => Pass::new(decision, Some(receipt), headers),
+        Self::new(pending.await, matches, headers, metrics)
+    }
+
+    /// The same, where a rule has `max_delay`.
+    pub async fn wait(
+        matches: &Matches<'_>,
+        inquiry: &Inquiry<'_, '_>,
+        upload: &mut Upload,
+    ) -> Result<Self, Rejection> {
+        let Inquiry { gateway, live, peer, .. } = inquiry;
+        let Some(charge) = matches.joined_with_delays() else { return Ok(Self::default()) };
+        let give_up = async {
+            let Ok(mut share) = gateway.rooms.waiting.take(inquiry.client(), 1) else { return };
+            gateway.metrics.delayed.inc();
+            let is_uploading = upload.is_arriving();
+            tokio::select! {
+                () = peer.left(is_uploading) => {}
+                () = share.lost() => {}
+                () = upload.lost_its_room() => {}
+            }
+        };
+        let (decision, receipt) = charge.reserve_unless(give_up).await;
+        let charged = Charged::Reserved(receipt);
+        Self::new((decision, charged), matches, live.settings.headers, &gateway.metrics)
+    }
+
+    #[inline]
+    fn new(
+        (decision, charged): (Decision, Charged),
+        matches: &Matches<'_>,
+        headers: Headers,
+        metrics: &Metrics,
+    ) -> Result<Self, Rejection> {
+        let mut pass = match charged {
+            Charged::ForGood(place) => Pass::holding(decision, place, headers),
+            Charged::Reserved(receipt) => Pass::new(decision, Some(receipt), headers),
         }?;
         let place = pass.place.is_held().then(|| {
             metrics.in_flight.inc();
             Hold::new(InFlight(std::mem::take(&mut pass.place), metrics.in_flight.clone()))
         });
-        Ok(Self { pass, undecided: matches.counting_by_status().cloned().collect(), place })
+        let mut tabs = Vec::new();
+        if let Some(receipt) = &mut pass.receipt {
+            tabs.extend(matches.metered().map(|found| Tab {
+                rule: found.rule.clone(),
+                reserved: found.cost(),
+                receipt: receipt.split_off(|name| name == found.rule.limiter.name()),
+            }));
+        }
+        Ok(Self { pass, undecided: matches.counting_by_status().cloned().collect(), tabs, place })
     }
 
-    /// Refunds the rules that do not count `status`. A ban that it earns begins before the client has
-    /// the answer.
-    pub async fn settle(&mut self, status: StatusCode) {
-        if let Some(receipt) = self.pass.receipt.take() {
-            _ = settle_by_status(receipt, self.undecided.iter(), status.as_u16()).await;
+    /// What the upstream is asked for, so that the costs can be read.
+    pub fn wishes(&self) -> Wishes {
+        let sources = || self.tabs.iter().filter_map(|tab| tab.rule.limit.cost_source.as_ref());
+        Wishes {
+            plain_body: sources().any(Source::parses_body),
+            trailers: sources().any(|source| matches!(source, Source::Header(_))),
         }
+    }
+
+    /// Refunds the rules that do not count the response's status, and has the rest follow its body. A
+    /// ban that the status earns begins before the client has the answer.
+    pub async fn settle(&mut self, response: &mut Response<Body>, metrics: &Arc<Metrics>) {
+        let Some(receipt) = self.pass.receipt.take() else { return };
+        let status = response.status();
+        if !self.tabs.is_empty() {
+            meter::attach(std::mem::take(&mut self.tabs), response, metrics);
+        }
+        _ = settle_by_status(receipt, self.undecided.iter(), status.as_u16()).await;
     }
 
     /// Adds the fields, and leaves the place with the response's body or tunnel.

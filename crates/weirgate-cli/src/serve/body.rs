@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
+use bytesize::ByteSize;
 use http::header::CONTENT_TYPE;
 use http::{HeaderValue, Response, StatusCode};
 use hyper::body::{Body as _, Frame, Incoming, SizeHint};
@@ -17,8 +18,18 @@ pub enum Body {
         incoming: Incoming,
         /// It is only dropped, with the body.
         _connection: Box<dyn Send + Sync>,
+        /// It comes before `hold`, and so is dropped first: a cost is settled before the place is free.
+        watcher: Option<Box<dyn Watcher>>,
         hold: Option<Hold>,
     },
+}
+
+/// Sees a body pass. It is dropped when that has ended, however it ends.
+pub trait Watcher: Send + Sync {
+    fn see(&mut self, frame: &Frame<Bytes>);
+
+    /// All of it has come.
+    fn see_end(&mut self);
 }
 
 /// Something that is dropped when a response has ended. A response of 101 has it in its extensions.
@@ -52,10 +63,25 @@ impl hyper::body::Body for Body {
         match self.get_mut() {
             Self::Whole(bytes) if bytes.is_empty() => Poll::Ready(None),
             Self::Whole(bytes) => Poll::Ready(Some(Ok(Frame::data(std::mem::take(bytes))))),
-            Self::Streamed { incoming, hold, .. } => {
+            Self::Streamed { incoming, watcher, hold, .. } => {
                 let frame = ready!(Pin::new(&mut *incoming).poll_frame(cx));
-                // Before the last frame leaves, so that the client's next request finds the place free.
-                hold.take_if(|_| !matches!(frame, Some(Ok(_))) || incoming.is_end_stream());
+                let is_whole = match &frame {
+                    Some(Ok(frame)) => frame.is_trailers() || incoming.is_end_stream(),
+                    Some(Err(_)) => false,
+                    None => true,
+                };
+                if let Some(watcher) = watcher {
+                    frame.iter().flatten().for_each(|frame| watcher.see(frame));
+                    if is_whole {
+                        watcher.see_end();
+                    }
+                }
+                // Before the last frame leaves, so that the client's next request finds the cost
+                // settled and the place free.
+                if is_whole || matches!(frame, Some(Err(_))) {
+                    *watcher = None;
+                    *hold = None;
+                }
                 Poll::Ready(frame)
             }
         }
@@ -106,11 +132,28 @@ impl Problem {
         Self::new(StatusCode::BAD_REQUEST, "bad_request", detail)
     }
 
+    pub fn too_large(most_bytes: usize) -> Self {
+        let most = ByteSize(most_bytes as u64).to_string().replace(".0 ", " ");
+        Self::new(
+            StatusCode::PAYLOAD_TOO_LARGE,
+            "too_large",
+            format!("the body is larger than {most}"),
+        )
+    }
+
+    pub fn too_slow() -> Self {
+        Self::new(StatusCode::REQUEST_TIMEOUT, "too_slow", "the body did not arrive in time")
+    }
+
+    pub fn broken_off() -> Self {
+        Self::bad_request("the request's body broke off")
+    }
+
     pub fn unavailable(detail: impl ToString) -> Self {
         Self::new(StatusCode::SERVICE_UNAVAILABLE, "limiter_unavailable", detail)
     }
 
-    /// No room is left for a connection or a stream.
+    /// No room is left for a connection, a stream or a body.
     pub fn crowded(code: &'static str, detail: &str) -> Self {
         Self::new(StatusCode::SERVICE_UNAVAILABLE, code, detail)
     }

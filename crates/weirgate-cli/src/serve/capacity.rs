@@ -21,6 +21,9 @@ const STREAMS_SHARE: usize = 16;
 /// Streams cannot take these.
 const CONNECTIONS_SHARE: usize = 4;
 
+/// Delayed requests cannot take these, of the connections.
+const UNDELAYED_SHARE: usize = 10;
+
 /// An admin listener with room for this many is not worth a warning.
 const PLENTY_FOR_ADMIN: usize = 1000;
 
@@ -60,6 +63,12 @@ pub struct Capacity {
 }
 
 impl Capacity {
+    /// How many requests may be delayed at once. Behind a load balancer, one client's could otherwise
+    /// take every connection.
+    pub fn waiting(&self) -> usize {
+        self.public.connections - self.public.connections / UNDELAYED_SHARE
+    }
+
     pub fn fit(limit: usize, settings: &Settings) -> Self {
         let wanted = settings.limits.max_connections;
         let is_proxy = settings.upstream.is_some();

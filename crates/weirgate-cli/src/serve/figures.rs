@@ -43,7 +43,7 @@ pub fn of_usage(decision: &Decision, rules: &[Match<'_>]) -> Value {
 }
 
 fn tier<'a>(found: &Match<'a>) -> Option<&'a str> {
-    found.tier.map(|(name, _)| name.as_str())
+    found.tier.map(|tier| tier.name.as_str())
 }
 
 fn of_quota(standing: &Standing) -> Value {

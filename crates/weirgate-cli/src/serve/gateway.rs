@@ -6,7 +6,9 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use arc_swap::ArcSwap;
 use weirgate::{Limiter, OnStoreFailure, Override, Quota};
 
+use super::issuer::Issuer;
 use super::metrics::Metrics;
+use super::room::Room;
 use super::sparse::Sparse;
 use super::store::Store;
 use crate::config::{Config, Settings};
@@ -17,24 +19,39 @@ pub struct Gateway {
     pub started_with: Settings,
     pub store: Store,
     pub metrics: Arc<Metrics>,
+    pub rooms: Rooms,
     live: ArcSwap<Live>,
     draining: AtomicBool,
     dormant_log: Sparse,
+}
+
+pub struct Rooms {
+    /// In bytes, for the bodies that rules read.
+    pub bodies: Arc<Room>,
+    /// For the requests that are delayed.
+    pub waiting: Arc<Room>,
 }
 
 /// What a reload replaces. Counters are in the store, so they stay.
 pub struct Live {
     pub rules: Rules,
     pub settings: Settings,
+    pub issuer: Option<Issuer>,
 }
 
 impl Gateway {
-    pub fn new(config: Config, metrics: Metrics) -> Result<Self, weirgate::Error> {
+    pub fn new(
+        config: Config,
+        metrics: Metrics,
+        most_waiting: usize,
+    ) -> Result<Self, weirgate::Error> {
         let metrics = Arc::new(metrics);
         let store = Store::open(&config.settings, &metrics)?;
         let started_with = config.settings.clone();
         let live = Live::new(config, &store, &metrics, None);
+        let bodies = Room::new(started_with.limits.max_body_memory);
         Ok(Self {
+            rooms: Rooms { bodies, waiting: Room::new(most_waiting) },
             started_with,
             store,
             metrics,
@@ -124,7 +141,8 @@ impl Gateway {
 
 impl Live {
     fn new(config: Config, store: &Store, metrics: &Arc<Metrics>, before: Option<&Self>) -> Self {
-        let Config { settings, rules } = config;
+        let Config { settings, rules, jwt, warnings } = config;
+        warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
         let rules = Rules::new(rules, |name, limit| {
             let policy = limit.on_store_failure.unwrap_or(settings.on_store_failure);
             before.and_then(|before| before.hand_over(name, limit, policy)).unwrap_or_else(|| {
@@ -136,7 +154,9 @@ impl Live {
             })
         });
         metrics.keep_only(&rules);
-        Self { rules, settings }
+        let former = before.and_then(|before| before.issuer.as_ref());
+        let issuer = jwt.map(|policy| Issuer::new(policy, &rules, metrics, former));
+        Self { rules, settings, issuer }
     }
 
     /// The limiter of the rule `name`, if it can go on under the new `limit`. Checks that wait in it
@@ -154,9 +174,9 @@ impl Live {
     }
 
     pub fn summary(&self) -> String {
-        match (&self.rules.limiting[..], self.rules.exemptions.len()) {
-            ([rule], 0) if rule.conditions.is_empty() => rule.limit.to_string(),
-            (limiting, exemptions) => count((limiting.len() + exemptions) as u64, "rule"),
+        match (&self.rules.limiting[..], self.rules.len()) {
+            ([rule], 1) if rule.conditions.is_empty() => rule.limit.to_string(),
+            (_, rules) => count(rules as u64, "rule"),
         }
     }
 }
@@ -181,7 +201,7 @@ mod tests {
     fn a_check_that_waits_through_reloads_gets_the_new_quota() {
         let rule = |limit| format!("[[rule]]\nname = 'api'\nlimit = '{limit}'\n");
         let gateway =
-            Gateway::new(config(&rule("1/1h")), Metrics::new(Default::default())).unwrap();
+            Gateway::new(config(&rule("1/1h")), Metrics::new(Default::default()), 1).unwrap();
         let limiter = gateway.live().rules.named("api").unwrap().limiter.clone();
         assert!(limiter.check("a").wait().is_allowed());
         let mut waiting = limiter.charge("a").pace(Duration::from_secs(7200)).check();

@@ -7,12 +7,18 @@ mod capacity;
 mod figures;
 mod forward_auth;
 mod gateway;
+mod inquiry;
+mod issuer;
 mod log;
+mod meter;
 mod metrics;
 mod net;
 mod proxy;
 mod public;
+mod read_ahead;
+mod refusal;
 mod reload;
+mod room;
 mod signals;
 mod sparse;
 mod stop;
@@ -34,7 +40,7 @@ pub use self::proxy::try_upstream;
 use self::proxy::{Backend, Proxy};
 use self::public::{Public, Role};
 use self::signals::Signals;
-use crate::config::{Config, Flags, RuleFlags, RulesFile, SERVE};
+use crate::config::{Config, Flags, RuleFlags, RulesFile, SERVE, Stamp};
 
 #[derive(clap::Args, Clone)]
 pub struct Options {
@@ -47,17 +53,24 @@ pub struct Options {
 pub fn run(options: Options) -> Result<()> {
     let options = Options { rules: options.rules.or_variables(), ..options };
     let file = options.rules.read_file()?;
-    let config = Config::load(&options.settings, &options.rules, file.as_ref())?;
+    let (config, stamps) =
+        Config::load_with_stamps(&options.settings, &options.rules, file.as_ref());
+    let config = config?;
     let log = Log::start(config.settings.log_format)?;
 
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let result = runtime.block_on(serve(config, options, file, &log));
+    let result = runtime.block_on(serve(config, options, file.map(|file| (file, stamps)), &log));
     runtime.shutdown_background();
     log.finish();
     result
 }
 
-async fn serve(config: Config, options: Options, file: Option<RulesFile>, log: &Log) -> Result<()> {
+async fn serve(
+    config: Config,
+    options: Options,
+    file: Option<(RulesFile, Vec<Stamp>)>,
+    log: &Log,
+) -> Result<()> {
     let settings = config.settings.clone();
     let mut signals = Signals::listen()?;
     let hangups = signals.hangups()?;
@@ -65,7 +78,8 @@ async fn serve(config: Config, options: Options, file: Option<RulesFile>, log: &
     let descriptors =
         rlimit::increase_nofile_limit(u64::MAX).context("cannot raise the limit on open files")?;
     let capacity = Capacity::fit(descriptors.try_into().unwrap_or(usize::MAX), &settings);
-    let gateway = Arc::new(Gateway::new(config, Metrics::new(log.dropped.clone()))?);
+    let gateway =
+        Arc::new(Gateway::new(config, Metrics::new(log.dropped.clone()), capacity.waiting())?);
     gateway.store.await_registry().await;
     let workers = Workers::start(settings.workers)?;
     let public = Listener::bind(settings.listen, "--listen")?;
@@ -75,9 +89,10 @@ async fn serve(config: Config, options: Options, file: Option<RulesFile>, log: &
     if let Some(shortfall) = capacity.shortfall(&settings) {
         tracing::warn!("{shortfall}");
     }
-    if let Some(file) = file {
-        let load = move |file: &_| Config::load(&options.settings, &options.rules, Some(file));
-        tokio::spawn(reload::watch(gateway.clone(), file, load, hangups));
+    if let Some((file, stamps)) = file {
+        let load =
+            move |file: &_| Config::load_with_stamps(&options.settings, &options.rules, Some(file));
+        tokio::spawn(reload::watch(gateway.clone(), file, stamps, load, hangups));
     }
     let admin = admin.zip(capacity.admin).map(|(listener, caps)| {
         let admin = Admin::start(gateway.clone());

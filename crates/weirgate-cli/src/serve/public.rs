@@ -2,28 +2,23 @@
 
 use std::sync::Arc;
 
-use http::header::{
-    ACCESS_CONTROL_ALLOW_CREDENTIALS, ACCESS_CONTROL_ALLOW_ORIGIN, ACCESS_CONTROL_EXPOSE_HEADERS,
-    CACHE_CONTROL, HOST, ORIGIN, VARY,
-};
+use http::header::{CACHE_CONTROL, HOST, ORIGIN};
 use http::request::Parts;
-use http::{HeaderMap, HeaderValue, Response, Uri, Version};
+use http::{HeaderValue, Response, Uri, Version};
 use hyper::body::Body as _;
 use weirgate::http::Rejection;
 
 use super::admission::Admission;
 use super::body::{self, Body, Problem};
 use super::figures;
-use super::forward_auth::{ForwardAuth, Line};
+use super::forward_auth::ForwardAuth;
 use super::gateway::{Gateway, Live};
+use super::inquiry::{Finding, Inquiry};
 use super::net::{Handler, Peer, Upload};
 use super::proxy::Proxy;
-use crate::config::{Origin, Settings};
-use crate::rules::{Client, Judgement, Matches, Request, Target};
-
-const OUR_FIELDS: &str = "Retry-After, RateLimit, RateLimit-Policy, X-RateLimit-Limit, X-RateLimit-Remaining, X-RateLimit-Reset";
-
-const LONGEST_PATH: usize = 8 << 10;
+use super::refusal::{Refusal, own_answer, share_with};
+use crate::config::Settings;
+use crate::rules::Matches;
 
 pub struct Public {
     gateway: Arc<Gateway>,
@@ -38,7 +33,7 @@ pub enum Role {
 
 impl Handler for Public {
     async fn handle(&self, request: http::Request<Upload>, peer: &Peer) -> Response<Body> {
-        let (mut head, upload) = request.into_parts();
+        let (mut head, mut upload) = request.into_parts();
         let live = self.gateway.live();
         if let Role::Proxy(_) = self.role
             && !upload.is_end_stream()
@@ -47,35 +42,50 @@ impl Handler for Public {
             return own_answer(problem, head.headers.get(ORIGIN), &live.settings);
         }
         if let Err(rejection) = unify_host(&mut head) {
-            return reject(rejection, &head, &live.settings);
+            return Refusal::from(rejection).answer(&head.headers, &live, false);
         }
-        let (matches, usage) = match self.find_rules(&head, peer, &live) {
-            Ok(found) => found,
-            Err(rejection) => return reject(rejection, &head, &live.settings),
+        let inquiry = self.inquiry(&head, peer, &live);
+        let refuse =
+            |refusal: Refusal| refusal.answer(&head.headers, &live, inquiry.is_for_model());
+        // The boxes keep the size of what few requests need out of the others' futures.
+        let finding = if live.rules.need_evidence() {
+            Box::pin(inquiry.in_full(&mut upload)).await
+        } else {
+            inquiry.by_head()
         };
-        let mut admission =
-            match Admission::ask(&matches, live.settings.headers, &self.gateway.metrics).await {
-                Ok(admission) => admission,
-                Err(rejection) => return reject(rejection, &head, &live.settings),
-            };
+        let Finding { matches, usage, .. } = match finding {
+            Ok(finding) => finding,
+            Err(refusal) => return refuse(refusal),
+        };
+        let metrics = &self.gateway.metrics;
+        let admission = if matches.may_wait() {
+            Box::pin(Admission::wait(&matches, &inquiry, &mut upload)).await
+        } else {
+            Admission::ask(&matches, live.settings.headers, metrics).await
+        };
+        let mut admission = match admission {
+            Ok(admission) => admission,
+            Err(rejection) => return refuse(rejection.into()),
+        };
         let mut response = match (&self.role, usage) {
             (_, Some(usage)) => {
-                let response =
+                let mut response =
                     Box::pin(tell_usage(*usage, head.headers.get(ORIGIN), &live.settings)).await;
-                admission.settle(response.status()).await;
+                admission.settle(&mut response, metrics).await;
                 response
             }
             (Role::Proxy(proxy), None) => {
                 let origin = head.headers.get(ORIGIN).cloned();
-                let result = proxy.forward(head, upload, peer, &live).await;
-                let status =
-                    result.as_ref().map_or_else(|problem| problem.status, Response::status);
+                let result = proxy.forward(head, upload, peer, &live, admission.wishes()).await;
                 // A client that breaks off its request must not earn a refund by that.
-                if result.is_ok() || status.is_server_error() {
-                    admission.settle(status).await;
+                let is_settled =
+                    result.as_ref().err().is_none_or(|problem| problem.status.is_server_error());
+                let mut response = result
+                    .unwrap_or_else(|problem| own_answer(problem, origin.as_ref(), &live.settings));
+                if is_settled {
+                    admission.settle(&mut response, metrics).await;
                 }
-                result
-                    .unwrap_or_else(|problem| own_answer(problem, origin.as_ref(), &live.settings))
+                response
             }
             (Role::ForwardAuth(_), None) => body::plain("allowed\n"),
         };
@@ -89,44 +99,17 @@ impl Public {
         Self { gateway, role }
     }
 
-    /// Those that it is charged, and any whose use it asks for.
-    fn find_rules<'a>(
-        &self,
-        head: &Parts,
-        peer: &Peer,
+    fn inquiry<'h, 'a>(
+        &'a self,
+        head: &'h Parts,
+        peer: &'h Peer,
         live: &'a Live,
-    ) -> Result<(Matches<'a>, Option<Box<Matches<'a>>>), Rejection> {
-        if let Some(twin) = head.headers.keys().find(|name| live.rules.reads_twin_of(name.as_str()))
-        {
-            return Err(Rejection::bad_request(format!("write the {twin} header with dashes")));
-        }
-        let mut line = Line {
-            method: head.method.as_str().as_bytes(),
-            host: head.headers.get(HOST).map(HeaderValue::as_bytes),
-            target: Target::of(&head.uri),
+    ) -> Inquiry<'h, 'a> {
+        let forward_auth = match &self.role {
+            Role::ForwardAuth(forward_auth) => Some(&**forward_auth),
+            Role::Proxy(_) => None,
         };
-        if let Role::ForwardAuth(forward_auth) = &self.role {
-            forward_auth.read(&mut line, head, peer, live)?;
-        }
-        let Line { method, host, ref target } = line;
-        if target.path_len() > LONGEST_PATH {
-            return Err(Rejection::bad_request("the path is longer than 8 KiB"));
-        }
-        let clients = &live.settings.clients;
-        let client = Client::behind(peer.address, head, clients);
-        let request = Request { head, clients, client, method, target, host };
-        let mut matches = match live.rules.judge(&request)? {
-            Judgement::Exempt(_) => Matches::default(),
-            Judgement::Limited(matches) => matches,
-        };
-        self.gateway.apply_overrides(&mut matches.0, &live.rules);
-        let mut usage = live.rules.usage_paths.asked(&request)?;
-        if usage.0.is_empty() {
-            return Ok((matches, None));
-        }
-        self.gateway.apply_overrides(&mut usage.0, &live.rules);
-        matches.0.retain(|found| usage.0.iter().all(|asked| asked.rule.at != found.rule.at));
-        Ok((matches, Some(Box::new(usage))))
+        Inquiry { gateway: &self.gateway, live, forward_auth, head, peer }
     }
 }
 
@@ -166,44 +149,4 @@ fn unify_host(head: &mut Parts) -> Result<(), Rejection> {
         head.uri = head.uri.path_and_query().cloned().map(Uri::from).unwrap_or_default();
     }
     Ok(())
-}
-
-fn reject(rejection: Rejection, head: &Parts, settings: &Settings) -> Response<Body> {
-    let true_status = rejection.status();
-    let mut response = Response::from(rejection).map(Body::Whole);
-    if let Some(status) = settings.refusal_status {
-        *response.status_mut() = status;
-        response.headers_mut().insert("weirgate-status", true_status.into());
-    }
-    share_with(head.headers.get(ORIGIN), settings, response.headers_mut());
-    response
-}
-
-fn own_answer(
-    problem: Problem,
-    origin: Option<&HeaderValue>,
-    settings: &Settings,
-) -> Response<Body> {
-    let mut response = problem.into_response();
-    share_with(origin, settings, response.headers_mut());
-    response
-}
-
-/// Lets a page at a listed origin read an answer that the application never saw.
-fn share_with(origin: Option<&HeaderValue>, settings: &Settings, fields: &mut HeaderMap) {
-    if settings.cors_origins.is_empty() {
-        return;
-    }
-    fields.insert(VARY, HeaderValue::from_static("Origin"));
-    if let Some(origin) =
-        origin.filter(|origin| settings.cors_origins.iter().any(|listed| listed.is(origin)))
-    {
-        fields.insert(ACCESS_CONTROL_ALLOW_ORIGIN, origin.clone());
-        fields.insert(ACCESS_CONTROL_ALLOW_CREDENTIALS, HeaderValue::from_static("true"));
-    } else if settings.cors_origins.iter().any(|listed| matches!(listed, Origin::Any)) {
-        fields.insert(ACCESS_CONTROL_ALLOW_ORIGIN, HeaderValue::from_static("*"));
-    } else {
-        return;
-    }
-    fields.insert(ACCESS_CONTROL_EXPOSE_HEADERS, HeaderValue::from_static(OUR_FIELDS));
 }

@@ -1,4 +1,5 @@
-//! Applies the rules file when it changes. Reading and building happen on a thread apart.
+//! Applies the rules file when it changes, or a file that it names. Reading and building happen on a
+//! thread apart.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -8,7 +9,7 @@ use tokio::sync::Notify;
 use tokio::time::timeout;
 
 use super::gateway::{Gateway, Live};
-use crate::config::{BadUsage, Config, RulesFile};
+use crate::config::{BadUsage, Config, RulesFile, Stamp};
 
 /// Reading by path, rather than watching, also sees renames and swapped symlinks.
 const LOOK_EVERY: Duration = Duration::from_millis(200);
@@ -20,10 +21,11 @@ const TOO_SLOW: Duration = Duration::from_secs(10);
 pub async fn watch(
     gateway: Arc<Gateway>,
     file: RulesFile,
-    load: impl Fn(&RulesFile) -> Result<Config, BadUsage> + Send + 'static,
+    named: Vec<Stamp>,
+    load: impl Fn(&RulesFile) -> Loaded + Send + 'static,
     hangups: Arc<Notify>,
 ) {
-    let mut watcher = Watcher::new(gateway.clone(), file, Box::new(load));
+    let mut watcher = Watcher::new(gateway.clone(), file, named, Box::new(load));
     loop {
         watcher.is_asked |= timeout(LOOK_EVERY, hangups.notified()).await.is_ok();
         let mut looking = tokio::task::spawn_blocking(move || {
@@ -46,13 +48,16 @@ pub async fn watch(
     }
 }
 
-type Load = Box<dyn Fn(&RulesFile) -> Result<Config, BadUsage> + Send>;
+type Loaded = (Result<Config, BadUsage>, Vec<Stamp>);
+type Load = Box<dyn Fn(&RulesFile) -> Loaded + Send>;
 
 struct Watcher {
     gateway: Arc<Gateway>,
     load: Load,
     path: Box<Path>,
     applied: Result<RulesFile, BadUsage>,
+    /// The files that it names, as they were when it was applied.
+    named: Vec<Stamp>,
     seen: Option<(Sighting, Instant)>,
     /// Whether a SIGHUP has yet to be acted on.
     is_asked: bool,
@@ -63,18 +68,20 @@ struct Watcher {
 #[derive(PartialEq)]
 struct Sighting {
     file: Result<RulesFile, BadUsage>,
+    named: Vec<Stamp>,
     modified: Option<SystemTime>,
     created: Option<SystemTime>,
 }
 
 impl Watcher {
-    fn new(gateway: Arc<Gateway>, file: RulesFile, load: Load) -> Self {
+    fn new(gateway: Arc<Gateway>, file: RulesFile, named: Vec<Stamp>, load: Load) -> Self {
         let path = file.path.as_path().into();
         Self {
             gateway,
             load,
             path,
             applied: Ok(file),
+            named,
             seen: None,
             is_asked: false,
             retired: vec![],
@@ -83,7 +90,7 @@ impl Watcher {
 
     fn look(&mut self) {
         self.retired.retain(|live| Arc::strong_count(live) > 1);
-        let found = Sighting::of(&self.path);
+        let found = Sighting::of(&self.path, &self.named);
         let (since, is_another_file) = match self.seen.take() {
             Some((before, since)) if before == found => (since, false),
             Some((before, _)) => (Instant::now(), before.created != found.created),
@@ -91,7 +98,7 @@ impl Watcher {
         };
         // Whoever renames a file into place and sends SIGHUP has finished it.
         let is_whole = since.elapsed() >= SETTLED_AFTER || (self.is_asked && is_another_file);
-        if is_whole && (self.is_asked || found.file != self.applied) {
+        if is_whole && (self.is_asked || found.file != self.applied || found.named != self.named) {
             self.is_asked = false;
             self.applied.clone_from(&found.file);
             self.apply();
@@ -101,7 +108,12 @@ impl Watcher {
 
     fn apply(&mut self) {
         let gateway = &self.gateway;
-        match self.applied.as_ref().map_err(Clone::clone).and_then(&self.load) {
+        let config;
+        (config, self.named) = match &self.applied {
+            Ok(file) => (self.load)(file),
+            Err(error) => (Err(error.clone()), Vec::new()),
+        };
+        match config {
             Ok(config) => {
                 let stale = gateway.started_with.needing_restart(&config.settings);
                 if !stale.is_empty() {
@@ -121,7 +133,7 @@ impl Watcher {
 }
 
 impl Sighting {
-    fn of(path: &Path) -> Self {
+    fn of(path: &Path, named: &[Stamp]) -> Self {
         let metadata = path.metadata().ok();
         let file = match &metadata {
             // Opening a pipe waits for a writer, even after a file has taken its name.
@@ -132,6 +144,7 @@ impl Sighting {
         };
         Self {
             file,
+            named: named.iter().map(|stamp| Stamp::of(&stamp.path)).collect(),
             modified: metadata.as_ref().and_then(|metadata| metadata.modified().ok()),
             created: metadata.and_then(|metadata| metadata.created().ok()),
         }

@@ -119,11 +119,16 @@ pub fn runtime() -> tokio::runtime::Runtime {
     tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap()
 }
 
-/// Answers with the status that `X-Status` asks for, and with `X-Size` bytes in place of the report.
+/// Answers with the status that `X-Status` asks for, and in place of the report with `X-Size` bytes, or
+/// for `X-Echo` with the request's body.
 async fn report(request: Request<Incoming>) -> Response<Full<Bytes>> {
     let ((head, mut body), mut received) = (request.into_parts(), 0);
+    let mut echo = Vec::new();
     while let Some(Ok(frame)) = body.frame().await {
         received += frame.data_ref().map_or(0, Bytes::len);
+        echo.extend(
+            frame.data_ref().filter(|_| head.headers.contains_key("x-echo")).into_iter().flatten(),
+        );
     }
     let lines = |name| {
         head.headers
@@ -143,6 +148,7 @@ async fn report(request: Request<Incoming>) -> Response<Full<Bytes>> {
         .header("x-application", "yes");
     let body = match head.headers.get("x-size") {
         Some(size) => "x".repeat(size.to_str().unwrap().parse().unwrap()),
+        None if head.headers.contains_key("x-echo") => String::from_utf8(echo).unwrap(),
         None => report.to_string(),
     };
     response.body(body.into()).unwrap()

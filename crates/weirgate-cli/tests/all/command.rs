@@ -4,7 +4,7 @@ use std::net::TcpStream;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 use tempfile::TempDir;
 use testkit::{Process, Request, Response, free_port, get, post};
 
@@ -55,6 +55,12 @@ pub fn folder(files: &[(&str, &[u8])]) -> TempDir {
     folder
 }
 
+/// `check`, on these rules and beside these files.
+pub fn check(rules: &str, files: &[(&str, &[u8])], arguments: &[&str]) -> Finished {
+    let folder = folder(&[files, &[("rules.toml", rules.as_bytes())]].concat());
+    finish(weirgate("check rules.toml").args(arguments).current_dir(folder.path()))
+}
+
 pub struct Server {
     pub process: Process,
     pub port: u16,
@@ -69,10 +75,12 @@ impl Server {
 
     /// `rules` go into `rules.toml`.
     pub fn with_rules(rules: &str, flags: &str) -> Self {
-        Self::run(
-            weirgate(&format!("serve --config rules.toml {flags}")),
-            folder(&[("rules.toml", rules.as_bytes())]),
-        )
+        Self::with_files(rules, flags, &[])
+    }
+
+    pub fn with_files(rules: &str, flags: &str, files: &[(&str, &[u8])]) -> Self {
+        let files = [files, &[("rules.toml", rules.as_bytes())]].concat();
+        Self::run(weirgate(&format!("serve --config rules.toml {flags}")), folder(&files))
     }
 
     pub fn run(command: Command, folder: TempDir) -> Self {
@@ -96,9 +104,14 @@ impl Server {
 
     /// Rewrites `rules.toml`, and waits until that is in force.
     pub fn reload(&self, rules: &str) {
+        self.rewrite("rules.toml", rules);
+    }
+
+    /// The same for any file.
+    pub fn rewrite(&self, name: &str, text: &str) {
         let reloads = || self.metric(r#"reloads_total{result="ok"}"#);
         let before = reloads();
-        std::fs::write(self.folder.path().join("rules.toml"), rules).unwrap();
+        std::fs::write(self.folder.path().join(name), text).unwrap();
         testkit::eventually("the file is read", || reloads() > before);
     }
 
@@ -113,6 +126,12 @@ impl Server {
 
     pub fn call(&self, route: &str, body: Value) -> Response {
         post(self.admin, route, "application/json", body).send()
+    }
+
+    /// What `key` has used of the first quota of `rule`.
+    pub fn used(&self, rule: &str, key: impl Into<Value>) -> u64 {
+        let answer = self.call("/v1/peek", json!({"rule": rule, "key": key.into()})).json();
+        answer["quotas"][0]["used"].as_u64().unwrap_or_else(|| panic!("{answer}"))
     }
 
     /// The most memory that it has held so far.

@@ -94,7 +94,8 @@ pub async fn peek(gateway: &Gateway, live: &Live, one: One) -> Result<Value, Pro
 pub async fn reset(gateway: &Gateway, live: &Live, one: One) -> Result<Value, Problem> {
     let found = one.find(gateway, live)?;
     let Match { rule, key, .. } = found;
-    let everything = found.every_counter();
+    // The counter that it uses now may be one that its tier shares.
+    let everything = found.own_counters().and(found.charge());
 
     let before = everything.clone().cost(0).peek().await;
     everything.reset().await?;

@@ -46,8 +46,9 @@ pub async fn list(gateway: &Gateway, live: &Live, query: Query) -> Result<Value,
 
 pub async fn set(live: &Live, new: New) -> Result<Value, Problem> {
     let rule = client::rule(&new.rule, live)?;
-    let key =
-        Client::new(new.key.as_ref(), new.id.as_deref())?.checked(live)?.key_in(rule, live)?;
+    let key = Client::new(new.key.as_ref(), new.id.as_deref())?
+        .checked([&**rule], live)?
+        .key_in(rule, live)?;
     let ttl = read_ttl(&new.ttl)?;
     rule.limiter.ban(key, ttl).await.map_err(not_stored)?;
     let client = rule.limit.show(&key);
@@ -59,7 +60,7 @@ pub async fn remove(gateway: &Gateway, live: &Live, lift: Lift) -> Result<Value,
     let rule = client::rule(&lift.rule, live)?;
     let mut found = Client::new(lift.key.as_ref(), lift.id.as_deref())?.under(rule, None, live)?;
     gateway.apply_overrides(std::slice::from_mut(&mut found), &live.rules);
-    let removed = found.every_counter().lift_ban().await?;
+    let removed = found.own_counters().lift_ban().await?;
     if removed {
         tracing::info!(
             rule = rule.limiter.name(),

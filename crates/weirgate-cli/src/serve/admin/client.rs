@@ -7,7 +7,7 @@ use http::StatusCode;
 use serde_json::Value;
 use weirgate::Key;
 
-use crate::rules::{LimitingRule, Match, Part, Target};
+use crate::rules::{self, CLAIM_PREFIX, LimitingRule, Match, Part, Spelling, Target};
 use crate::serve::body::Problem;
 use crate::serve::gateway::Live;
 use crate::text::suggestion;
@@ -43,10 +43,14 @@ impl<'a> Client<'a> {
     }
 
     /// Refuses the values that are likely meant otherwise, and would be stored to no effect.
-    pub fn checked(self, live: &Live) -> Result<Self, Problem> {
+    pub fn checked<'r>(
+        self,
+        rules: impl IntoIterator<Item = &'r LimitingRule> + Clone,
+        live: &Live,
+    ) -> Result<Self, Problem> {
         let Self::Values(values) = self else { return Ok(self) };
         for text in values.iter().filter_map(|value| value.get("ip").unwrap_or(value).as_str()) {
-            if is_network(text, live) {
+            if is_network(text, rules.clone().into_iter().flat_map(|rule| &rule.limit.key), live) {
                 let detail =
                     format!("{text} is a network, and a key is one client; name each address");
                 return Err(Problem::bad_request(detail));
@@ -71,8 +75,11 @@ impl<'a> Client<'a> {
         } else {
             &rule.limit.key
         };
-        let keys: Option<Vec<Key>> =
-            parts.iter().zip(values).map(|(part, value)| key_of(part, value, live)).collect();
+        let keys: Option<Vec<Key>> = parts
+            .iter()
+            .zip(values)
+            .map(|(part, value)| key_of(part, value, rule.limit.spelling, live))
+            .collect();
         let key = keys
             .filter(|_| parts.len() == values.len())
             .and_then(|keys| keys.into_iter().reduce(Key::join));
@@ -85,16 +92,30 @@ impl<'a> Client<'a> {
     }
 
     /// Its keys in those of `rules` that tell clients apart by such values. Most agree on one.
+    ///
+    /// If some count by claims and others by what anyone can send, a value is never both.
     pub fn keys_in<'r>(
         self,
-        rules: impl Iterator<Item = &'r Arc<LimitingRule>>,
+        rules: impl Iterator<Item = &'r Arc<LimitingRule>> + Clone,
         live: &Live,
     ) -> Result<Vec<Key>, Problem> {
-        if let Self::Id(key) = self {
-            return Ok(vec![key]);
-        }
+        let values = match self {
+            Self::Id(key) => return Ok(vec![key]),
+            Self::Values(values) => values,
+        };
+        let some =
+            |takes: fn(&Part) -> bool| rules.clone().any(|rule| rule.limit.key.iter().any(takes));
+        let has_both = some(Part::takes_claims) && some(Part::takes_sent);
+        let fits = |(part, value): (&Part, &Value)| match value.as_str() {
+            Some(text) if text.starts_with(CLAIM_PREFIX) => part.takes_claims(),
+            _ => part.takes_sent() || !part.takes_claims() || value.get("ip").is_some(),
+        };
+        let is_meant = |rule: &&Arc<LimitingRule>| {
+            rule.limit.key != [Part::Global]
+                && (!has_both || rule.limit.key.iter().zip(values).all(fits))
+        };
         let mut keys = Vec::new();
-        for rule in rules.filter(|rule| rule.limit.key != [Part::Global]) {
+        for rule in rules.clone().filter(is_meant) {
             keys.extend(self.key_in(rule, live).ok().filter(|key| !keys.contains(key)));
         }
         if keys.is_empty() {
@@ -112,24 +133,32 @@ impl<'a> Client<'a> {
         tier: Option<&str>,
         live: &Live,
     ) -> Result<Match<'r>, Problem> {
-        let named = tier.and_then(|name| rule.limit.tiers.named(name.as_bytes()));
-        let listed = || match self {
-            Self::Values(values) => rule.limit.tiers.of(text_of(values.first()?)?.as_bytes()),
-            Self::Id(_) => None,
+        let tiers = &rule.limit.tiers;
+        let key = self.key_in(rule, live)?;
+        let named = tier.and_then(|name| tiers.named(name.as_bytes()));
+        let listed = || {
+            let Self::Values(values) = self else { return tiers.sharing(&key) };
+            let part = &rule.limit.key[0];
+            let text = text_of(values.first()?)?;
+            match address_of(values.first()?, live).filter(|_| part.is_address()) {
+                Some(client) => tiers.listing(part, &rules::Value::Missing, &client),
+                None => tiers.listing_value(part, &part.named(&text, rule.limit.spelling)?),
+            }
         };
-        Ok(Match::new(rule, self.key_in(rule, live)?, named.or_else(listed)))
+        Ok(Match::new(rule, key, named.or_else(listed)))
     }
 }
 
-/// An IPv6 client is shown as its network, so that one is a client.
-fn is_network(text: &str, live: &Live) -> bool {
+/// A client in IPv6, or under a key such as `ip/24`, is shown as its network. So that one is a client.
+fn is_network<'a>(text: &str, parts: impl Iterator<Item = &'a Part>, live: &Live) -> bool {
     let Some((address, bits)) = text.split_once('/') else { return false };
     let (Ok(address), Ok(bits)) = (address.parse::<IpAddr>(), bits.parse::<u8>()) else {
         return false;
     };
     let is_one_address = bits == if address.is_ipv4() { 32 } else { 128 };
-    !is_one_address
-        && !live.settings.clients.key(address).to_string().ends_with(&format!("/{bits}"))
+    let client = rules::Client::at(address, &live.settings.clients);
+    let mut shown = parts.map(|part| part.key(&rules::Value::Missing, &client).to_string());
+    !is_one_address && !shown.any(|shown| shown.ends_with(&format!("/{bits}")))
 }
 
 /// As the log shows a key, or as a tier lists it.
@@ -147,19 +176,22 @@ fn text_of(value: &Value) -> Option<String> {
     }
 }
 
+/// The status page and the log show a network with its prefix length.
+fn address_of(value: &Value, live: &Live) -> Option<rules::Client> {
+    let address = value.as_str()?.split('/').next()?.parse().ok()?;
+    Some(rules::Client::at(address, &live.settings.clients))
+}
+
 /// The key that `part` takes from a request that has `value`.
-fn key_of(part: &Part, value: &Value, live: &Live) -> Option<Key> {
-    // The status page and the log show an IPv6 client with its prefix length.
-    let address = |value: &Value| {
-        Some(live.settings.clients.key(value.as_str()?.split('/').next()?.parse::<IpAddr>().ok()?))
-    };
+fn key_of(part: &Part, value: &Value, spelling: Spelling, live: &Live) -> Option<Key> {
+    let by_address = |value| Some(part.key(&rules::Value::Missing, &address_of(value, live)?));
     match (part, value.get("ip")) {
         (Part::Global, _) => Some(Key::from("")),
-        (_, Some(ip)) => address(ip),
-        (Part::Ip, _) => address(value),
+        (_, Some(ip)) => by_address(ip),
+        (Part::Ip | Part::Network(_), _) => by_address(value),
         (Part::Path, _) => {
             Target::parse(value.as_str()?.as_bytes()).canonical(|_| true).map(Key::from)
         }
-        _ => text_of(value).map(Key::from),
+        _ => part.named(&text_of(value)?, spelling)?.key(),
     }
 }

@@ -26,6 +26,8 @@ use self::lists::Query;
 use self::receipts::Receipts;
 use super::body::{Body, Problem, json, plain, whole};
 use super::gateway::Gateway;
+use super::issuer::Issuer;
+use super::metrics::Levels;
 use super::net::{Handler, Peer, Upload};
 
 const LARGEST_BODY: usize = 64 << 10;
@@ -109,15 +111,7 @@ impl Admin {
             }
             "/readyz" => plain("ready\n"),
             "/metrics" => {
-                let text = self
-                    .report(|Gateway { metrics, store, .. }| {
-                        metrics.encode(
-                            &store.memory,
-                            &store.registry,
-                            store.health().err().as_ref(),
-                        )
-                    })
-                    .await?;
+                let text = self.report(metrics).await?;
                 whole("application/openmetrics-text; version=1.0.0; charset=utf-8", text)
             }
             "/" => whole("text/html; charset=utf-8", include_str!("../../../assets/status.html")),
@@ -189,4 +183,16 @@ fn methods(path: &str) -> &'static str {
         _ if path.starts_with("/v1/") && path != "/v1/status" => "POST",
         _ => "GET, HEAD",
     }
+}
+
+fn metrics(gateway: &Gateway) -> String {
+    let Gateway { metrics, store, rooms, .. } = gateway;
+    let live = gateway.live();
+    let levels = Levels {
+        waiting: rooms.waiting.used(),
+        body_bytes: rooms.bodies.used(),
+        jwt_keys: live.issuer.as_ref().map_or(0, Issuer::key_count),
+        is_jwks_failing: live.issuer.as_ref().and_then(Issuer::error).is_some(),
+    };
+    metrics.encode(&store.memory, &store.registry, store.health().err().as_ref(), levels)
 }

@@ -12,7 +12,7 @@ use weirgate::{Key, Override, Quota};
 use super::client::{self, Client};
 use super::lists::{Query, expires_at, not_stored, read_ttl, stored_name};
 use super::request::typed;
-use crate::rules::{LimitingRule, MOST_QUOTAS, Rules};
+use crate::rules::{LimitingRule, MOST_QUOTAS, Part, Rules};
 use crate::serve::body::Problem;
 use crate::serve::figures::{id, millis};
 use crate::serve::gateway::{Gateway, Live};
@@ -123,7 +123,7 @@ pub async fn remove(gateway: &Gateway, live: &Live, removal: Removal) -> Result<
         // Its rule may be gone.
         (_, Client::Id(key)) => vec![key],
         (Some(name), _) => vec![client.key_in(client::rule(name, live)?, live)?],
-        (None, _) => client.keys_in(live.rules.limiting.iter(), live)?,
+        (None, _) => general_keys(client, gateway, live)?,
     };
     let rule = removal.rule.as_deref().map(|name| stored_name(name, live));
     let mut removed = false;
@@ -142,14 +142,28 @@ pub async fn remove(gateway: &Gateway, live: &Live, removal: Removal) -> Result<
     Ok(answer)
 }
 
+/// The keys under which `client` has an override that names no rule.
+fn general_keys(client: Client<'_>, gateway: &Gateway, live: &Live) -> Result<Vec<Key>, Problem> {
+    let mut keys = client.keys_in(live.rules.limiting.iter(), live)?;
+    // Among the rules with its tier, a value without `jwt:` may have meant a claim.
+    if keys.iter().all(|key| gateway.store.registry.find_override("", key).is_none()) {
+        let by_claim =
+            live.rules.limiting.iter().filter(|rule| rule.limit.key.iter().any(Part::takes_claims));
+        keys.extend(by_claim.filter_map(|rule| client.key_in(rule, live).ok()));
+        keys.dedup();
+    }
+    Ok(keys)
+}
+
 impl Item {
     /// One for each key that it names, or none if it has expired.
     fn overrides(&self, gateway: &Gateway, live: &Live) -> Result<Vec<Override>, Problem> {
-        let client = self.client(live)?.checked(live)?;
         let ttl = self.ttl()?;
         let name = self.rule.as_deref().map(|name| stored_name(name, live));
         let rule =
             name.filter(|_| !self.dormant).map(|name| client::rule(name, live)).transpose()?;
+        let rules = rule.map_or(&live.rules.limiting[..], std::slice::from_ref);
+        let client = self.client(live)?.checked(rules.iter().map(|rule| &**rule), live)?;
         let keys = match (rule, &self.tier) {
             (Some(rule), _) => vec![client.key_in(rule, live)?],
             (None, Some(tier)) if !self.dormant => {
@@ -221,7 +235,7 @@ fn check_tier<'a>(
     if rules.clone().any(|rule| rule.limit.tiers.named(tier.as_bytes()).is_some()) {
         return Ok(());
     }
-    let known = rules.flat_map(|rule| &rule.limit.tiers.plans).map(|(name, _)| name.as_str());
+    let known = rules.flat_map(|rule| &rule.limit.tiers.all).map(|tier| tier.name.as_str());
     let hint = suggestion(tier, known);
     Err(Problem::bad_request(format!("there is no tier named {tier:?}{hint}")))
 }

@@ -2,8 +2,6 @@
 
 use std::time::Duration;
 
-use bytesize::ByteSize;
-use http::StatusCode;
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -16,15 +14,10 @@ pub async fn json(body: Upload, most_bytes: usize, patience: Duration) -> Result
     {
         Ok(Ok(collected)) => collected.to_bytes(),
         Ok(Err(error)) if error.is::<LengthLimitError>() => {
-            let most = ByteSize(most_bytes as u64).to_string().replace(".0 ", " ");
-            let detail = format!("the body is larger than {most}");
-            return Err(Problem::new(StatusCode::PAYLOAD_TOO_LARGE, "too_large", detail));
+            return Err(Problem::too_large(most_bytes));
         }
-        Ok(Err(_)) => return Err(Problem::bad_request("the request's body broke off")),
-        Err(_) => {
-            let detail = "the body did not arrive in time";
-            return Err(Problem::new(StatusCode::REQUEST_TIMEOUT, "too_slow", detail));
-        }
+        Ok(Err(_)) => return Err(Problem::broken_off()),
+        Err(_) => return Err(Problem::too_slow()),
     };
     serde_json::from_slice(&bytes)
         .map_err(|error| Problem::bad_request(format!("the body is not JSON: {error}")))

@@ -43,8 +43,16 @@ pub fn report(gateway: &Gateway, uptime: Duration) -> Value {
     let exemptions = live
         .rules
         .exemptions
+        .rules
         .iter()
         .map(|rule| json!({"name": rule.name, "requests": rule.scope()}));
+    let denied = metrics.denials.lock().clone();
+    let denials = live.rules.denials.rules.iter().map(|rule| {
+        json!({"name": rule.name, "requests": rule.scope(), "denied": denied.get(&rule.name).unwrap_or(&0)})
+    });
+    let jwt = live.issuer.as_ref().map(|issuer| {
+        json!({"source": issuer.source.to_string(), "keys": issuer.key_count(), "error": issuer.error()})
+    });
     let refused = highest(refused.into_iter(), 10).into_iter().map(|(who, count)| {
         let (rule, client, id) = who;
         json!({"rule": rule, "client": client, "id": id, "refused": count})
@@ -71,6 +79,9 @@ pub fn report(gateway: &Gateway, uptime: Duration) -> Value {
         },
         "rules": rules,
         "exemptions": exemptions.collect::<Vec<_>>(),
+        "denials": denials.collect::<Vec<_>>(),
+        "jwt": jwt,
+        "waiting": gateway.rooms.waiting.used(),
         "most_refused": refused.collect::<Vec<_>>(),
     })
 }

@@ -13,8 +13,10 @@ use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use weirgate::store::StoreError;
 use weirgate::{Ban, Event, Key, Outcome, Reason, Standing};
 
+pub use self::prometheus::Levels;
 use super::sparse::Sparse;
-use crate::rules::{Limit, Rules};
+use crate::cost::Ending;
+use crate::rules::{Limit, LimitingRule, Rules};
 use crate::text::duration;
 use crate::top::Top;
 
@@ -24,6 +26,13 @@ const HISTORY_SECONDS: usize = 120;
 
 pub struct Metrics {
     pub rules: Mutex<BTreeMap<String, Arc<Tally>>>,
+    /// The requests that each rule has denied.
+    pub denials: Mutex<BTreeMap<String, u64>>,
+    pub delayed: Counter,
+    /// By their result.
+    token_checks: Mutex<BTreeMap<&'static str, u64>>,
+    key_fetches: Counter,
+    failed_key_fetches: Counter,
     store_latency: Histogram,
     store_calls: Counter,
     store_micros: Counter,
@@ -41,6 +50,7 @@ pub struct Metrics {
     pub stale: Mutex<bool>,
     refusal_log: Sparse,
     ban_log: Sparse,
+    cost_log: Sparse,
 }
 
 /// One rule's figures. Counts are in the order of [`OUTCOMES`].
@@ -50,6 +60,8 @@ pub struct Tally {
     pub bans_started: Counter,
     /// Those of the refusals that were of a banned key.
     banned: Counter,
+    /// Answers that did not show their cost.
+    unread_costs: Counter,
     /// The counts at each of the last seconds.
     history: Mutex<VecDeque<[u64; 4]>>,
     pub refused: Mutex<Top<Key>>,
@@ -62,6 +74,7 @@ impl Tally {
             degraded: Counter::default(),
             bans_started: Counter::default(),
             banned: Counter::default(),
+            unread_costs: Counter::default(),
             history: Mutex::new([[0; 4]].into()),
             refused: Mutex::new(Top::new(200)),
         }
@@ -83,6 +96,11 @@ impl Metrics {
     pub fn new(dropped_log_lines: Counter) -> Self {
         Self {
             rules: Mutex::default(),
+            denials: Mutex::default(),
+            delayed: Counter::default(),
+            token_checks: Mutex::default(),
+            key_fetches: Counter::default(),
+            failed_key_fetches: Counter::default(),
             store_latency: Histogram::new(exponential_buckets(0.000_125, 2.0, 14)),
             store_calls: Counter::default(),
             store_micros: Counter::default(),
@@ -97,6 +115,7 @@ impl Metrics {
             stale: Mutex::default(),
             refusal_log: Sparse::per_second(10),
             ban_log: Sparse::per_second(10),
+            cost_log: Sparse::once_a_minute(),
         }
     }
 
@@ -154,6 +173,40 @@ impl Metrics {
         }
     }
 
+    pub fn denied(&self, rule: &str, client: &Key) {
+        if let Some(count) = self.denials.lock().get_mut(rule) {
+            *count += 1;
+        }
+        if let Some(unlogged) = self.refusal_log.admit() {
+            tracing::info!(rule, client = client.to_string(), unlogged, "denied");
+        }
+    }
+
+    /// If no answer ever shows it, the rule has a mistake, which the log should point to.
+    pub fn cost_unread(&self, LimitingRule { limiter, limit, .. }: &LimitingRule, ending: Ending) {
+        if let Some(tally) = self.rules.lock().get(limiter.name()) {
+            tally.unread_costs.inc();
+        }
+        if let (Ending::Whole, Some(source)) = (ending, &limit.cost_source)
+            && let Some(unlogged) = self.cost_log.admit()
+        {
+            let hint = if limit.is_for_model() {
+                "; a stream of OpenAI's needs stream_options.include_usage"
+            } else {
+                ""
+            };
+            tracing::warn!(rule = limiter.name(), from = %source, unlogged, "an answer did not show its cost, so an estimate stands{hint}");
+        }
+    }
+
+    pub fn token_checked(&self, result: &'static str) {
+        *self.token_checks.lock().entry(result).or_default() += 1;
+    }
+
+    pub fn keys_fetched(&self, succeeded: bool) {
+        if succeeded { &self.key_fetches } else { &self.failed_key_fetches }.inc();
+    }
+
     fn tally(&self, rule: &str) -> Arc<Tally> {
         self.rules.lock().entry(rule.into()).or_insert_with(|| Arc::new(Tally::new())).clone()
     }
@@ -162,6 +215,9 @@ impl Metrics {
     pub fn keep_only(&self, rules: &Rules) {
         let names: HashSet<&str> = rules.limiting.iter().map(|rule| rule.limiter.name()).collect();
         self.rules.lock().retain(|name, _| names.contains(name.as_str()));
+        let mut denials = self.denials.lock();
+        let count = |name: &String| (name.clone(), denials.get(name).copied().unwrap_or(0));
+        *denials = rules.denials.rules.iter().map(|rule| count(&rule.name)).collect();
     }
 
     /// To be called once a second.

@@ -24,6 +24,14 @@ fn labelled<'a, const N: usize>(
     family
 }
 
+/// What the server holds at the moment.
+pub struct Levels {
+    pub waiting: usize,
+    pub body_bytes: usize,
+    pub jwt_keys: usize,
+    pub is_jwks_failing: bool,
+}
+
 impl Metrics {
     /// In the OpenMetrics text format. Rules' names have no character that needs an escape there.
     pub fn encode(
@@ -31,6 +39,7 @@ impl Metrics {
         memory: &MemoryStore,
         records: &weirgate::Registry,
         store_error: Option<&StoreError>,
+        levels: Levels,
     ) -> String {
         let mut registry = Registry::with_prefix("weirgate");
         let rules = self.rules.lock().clone();
@@ -45,6 +54,8 @@ impl Metrics {
         };
         let failures =
             [(["failed"], self.store_failures.get()), (["overloaded"], self.store_overloads.get())];
+        let fetches =
+            [(["ok"], self.key_fetches.get()), (["failed"], self.failed_key_fetches.get())];
         let reloads = [(["ok"], self.reloads.get()), (["failed"], self.failed_reloads.get())];
 
         registry.register(
@@ -67,6 +78,53 @@ impl Metrics {
             "Refusals of keys that are banned",
             by_rule(|tally| &tally.banned),
         );
+        registry.register(
+            "denied_requests",
+            "Requests that a rule has denied",
+            labelled(
+                ["rule"],
+                self.denials.lock().iter().map(|(rule, &count)| ([rule.as_str()], count)),
+            ),
+        );
+        registry.register(
+            "delayed_requests",
+            "Requests that have had to wait",
+            self.delayed.clone(),
+        );
+        registry.register(
+            "requests_waiting",
+            "Requests that are being delayed",
+            ConstGauge::new(levels.waiting as i64),
+        );
+        registry.register(
+            "body_bytes",
+            "Memory of the large bodies that are read for rules",
+            ConstGauge::new(levels.body_bytes as i64),
+        );
+        registry.register(
+            "unread_costs",
+            "Answers that did not show their cost",
+            by_rule(|tally| &tally.unread_costs),
+        );
+        registry.register(
+            "jwt_checks",
+            "Tokens that were checked, and not found in the cache",
+            labelled(
+                ["result"],
+                self.token_checks.lock().iter().map(|(&result, &count)| ([result], count)),
+            ),
+        );
+        registry.register(
+            "jwt_keys",
+            "Keys that tokens are verified with",
+            ConstGauge::new(levels.jwt_keys as i64),
+        );
+        registry.register(
+            "jwks_failing",
+            "Whether the last fetch of the key set failed",
+            ConstGauge::new(i64::from(levels.is_jwks_failing)),
+        );
+        registry.register("jwks_fetches", "Fetches of the key set", labelled(["result"], fetches));
         registry.register(
             "bans",
             "Bans in force or remembered",

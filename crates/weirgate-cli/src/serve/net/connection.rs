@@ -1,7 +1,10 @@
 //! What a client's connection is, in either version of HTTP.
 
+use std::future::poll_fn;
 use std::net::IpAddr;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::task::Poll;
 use std::time::Duration;
 
 use http::{HeaderValue, Request, Response};
@@ -26,6 +29,27 @@ pub struct Peer {
     pub address: IpAddr,
     /// The address again, written out once for all its requests.
     pub text: HeaderValue,
+    /// Whether it has ended its side of a connection in HTTP/1.
+    pub(super) has_left: AtomicBool,
+    /// Whether a request waits to hear of that, while its upload is not being read.
+    pub(super) is_watched: AtomicBool,
+}
+
+/// An end that comes behind unread input wakes nobody.
+const LOOK_EVERY: Duration = Duration::from_millis(100);
+
+impl Peer {
+    /// In HTTP/2 it never ends: a request whose client leaves is dropped.
+    pub async fn left(&self, is_uploading: bool) {
+        self.is_watched.store(is_uploading, Relaxed);
+        let mut looks = is_uploading.then(|| tokio::time::interval(LOOK_EVERY));
+        // The socket is polled in the handler's own task, so this needs no waker.
+        poll_fn(|cx| {
+            while looks.as_mut().is_some_and(|looks| looks.poll_tick(cx).is_ready()) {}
+            if self.has_left.load(Relaxed) { Poll::Ready(()) } else { Poll::Pending }
+        })
+        .await;
+    }
 }
 
 /// What the connections of one listener share on one worker.
@@ -46,7 +70,8 @@ pub(super) struct Connection<H> {
 impl<H> Connection<H> {
     pub fn new(address: IpAddr, place: Place, service: Arc<Service<H>>) -> Option<Self> {
         let address = address.to_canonical();
-        let peer = Peer { address, text: address.to_string().try_into().ok()? };
+        let text = address.to_string().try_into().ok()?;
+        let peer = Peer { address, text, has_left: false.into(), is_watched: false.into() };
         Some(Self { service, peer, place, opened: Clock::default().now() })
     }
 

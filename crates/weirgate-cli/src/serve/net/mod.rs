@@ -16,5 +16,5 @@ pub use self::connection::{Handler, Peer};
 pub use self::listener::{Listener, Serving};
 pub use self::options::set_options;
 pub use self::timer::Watched;
-pub use self::upload::Upload;
+pub use self::upload::{Ahead, Upload};
 pub use self::workers::Workers;

@@ -10,6 +10,7 @@ use http_body_util::BodyExt;
 use hyper::body::{Body, Frame, Incoming, SizeHint};
 
 use super::discard::{Allowance, Leftovers};
+use crate::serve::room::{self, Share};
 
 /// How far a body has been read.
 pub(super) struct Progress {
@@ -44,7 +45,32 @@ impl Progress {
 
 /// The default has no bytes.
 #[derive(Default)]
-pub struct Upload(Option<Box<Unread>>);
+pub struct Upload {
+    ahead: Option<Box<Ahead>>,
+    rest: Arriving,
+}
+
+/// The start of a body, which has been read and is to be read again.
+pub struct Ahead {
+    pub bytes: Bytes,
+    /// It follows the bytes.
+    pub last: Option<Frame<Bytes>>,
+    /// The room that the bytes take.
+    pub share: Option<Share>,
+}
+
+/// Bytes that keep their room until the last of them has been written.
+struct Housed(Bytes, #[expect(dead_code, reason = "it is only dropped")] Share);
+
+impl AsRef<[u8]> for Housed {
+    fn as_ref(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+/// What has yet to come from the client.
+#[derive(Default)]
+struct Arriving(Option<Box<Unread>>);
 
 struct Unread {
     body: Incoming,
@@ -68,11 +94,67 @@ impl Upload {
             is_given_up: false.into(),
         });
         let unread = Unread { body, progress: progress.clone(), allowance, _held: Box::new(held) };
-        (Self(Some(Box::new(unread))), progress)
+        (Self { ahead: None, rest: Arriving(Some(Box::new(unread))) }, progress)
     }
 
     /// Whether the first read will tell the client to send it.
     pub fn is_held_back(&self) -> bool {
+        self.rest.is_held_back()
+    }
+
+    /// Whether some of it has yet to be read from the client.
+    pub fn is_arriving(&self) -> bool {
+        !self.rest.is_end_stream()
+    }
+
+    pub fn put_back(&mut self, ahead: Ahead) {
+        self.ahead = (!ahead.bytes.is_empty() || ahead.last.is_some()).then(|| Box::new(ahead));
+    }
+
+    /// Ends if what has been read ahead must give way.
+    pub async fn lost_its_room(&mut self) {
+        match &mut self.ahead {
+            Some(ahead) => room::lost(&mut ahead.share).await,
+            None => std::future::pending().await,
+        }
+    }
+}
+
+impl Body for Upload {
+    type Data = Bytes;
+    type Error = hyper::Error;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
+        let Some(ahead) = self.ahead.take() else { return Pin::new(&mut self.rest).poll_frame(cx) };
+        let Ahead { bytes, last, share } = *ahead;
+        if bytes.is_empty() {
+            return Poll::Ready(last.map(Ok));
+        }
+        self.put_back(Ahead { bytes: Bytes::new(), last, share: None });
+        Poll::Ready(Some(Ok(Frame::data(match share {
+            Some(share) => {
+                share.keep();
+                Bytes::from_owner(Housed(bytes, share))
+            }
+            None => bytes,
+        }))))
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.ahead.is_none() && self.rest.is_end_stream()
+    }
+
+    /// With bytes read ahead, the head's own fields say how long it is.
+    fn size_hint(&self) -> SizeHint {
+        if self.ahead.is_some() { SizeHint::new() } else { self.rest.size_hint() }
+    }
+}
+
+impl Arriving {
+    fn is_held_back(&self) -> bool {
         self.0.as_ref().is_some_and(|unread| unread.progress.is_held_back())
     }
 }
@@ -81,7 +163,7 @@ fn bytes_left(body: &Incoming) -> u64 {
     body.size_hint().exact().unwrap_or(u64::MAX)
 }
 
-impl Body for Upload {
+impl Body for Arriving {
     type Data = Bytes;
     type Error = hyper::Error;
 
@@ -116,7 +198,7 @@ impl Body for Upload {
     }
 }
 
-impl Drop for Upload {
+impl Drop for Arriving {
     fn drop(&mut self) {
         if self.is_end_stream() || self.is_held_back() {
             return;
@@ -138,7 +220,7 @@ impl Drop for Upload {
     }
 }
 
-impl Leftovers for Upload {
+impl Leftovers for Arriving {
     async fn skip(&mut self) -> Option<usize> {
         Some(self.frame().await?.ok()?.data_ref().map_or(0, Bytes::len))
     }

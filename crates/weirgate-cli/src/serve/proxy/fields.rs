@@ -1,6 +1,8 @@
 //! The header fields that a proxy removes and adds.
 
-use http::header::{CONNECTION, CONTENT_LENGTH, COOKIE, HOST, TE, TRANSFER_ENCODING, UPGRADE, VIA};
+use http::header::{
+    ACCEPT_ENCODING, CONNECTION, CONTENT_LENGTH, COOKIE, HOST, TE, TRANSFER_ENCODING, UPGRADE, VIA,
+};
 use http::request::Parts;
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode, Version};
 use smallvec::SmallVec;
@@ -14,15 +16,24 @@ const FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 const FORWARDED_HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
 const FORWARDED_PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto");
 
+/// What we ourselves want of the upstream's answer.
+#[derive(Clone, Copy)]
+pub struct Wishes {
+    /// One that is not compressed.
+    pub plain_body: bool,
+    pub trailers: bool,
+}
+
 pub fn prepare_request(
     head: &mut Parts,
     has_body: bool,
     peer: &Peer,
     live: &Live,
     upstream: &Upstream,
+    wishes: Wishes,
 ) {
     let fields = &mut head.headers;
-    let takes_trailers = lists(fields, &TE, "trailers");
+    let takes_trailers = wishes.trailers || lists(fields, &TE, "trailers");
     // Before ours are added, or `Connection: X-Forwarded-For` would remove them.
     // Nor may a client remove what the rules were matched on.
     drop_hop_by_hop(fields, |name| {
@@ -30,9 +41,13 @@ pub fn prepare_request(
             || is_forwarding(name)
             || is_believed(name, live)
             || live.rules.headers_read.contains(name)
+            || (name == "content-type" && !live.rules.fields_read.is_empty())
     });
     if !live.settings.clients.is_trusted(peer.address) {
         drop_where(fields, |name| is_forwarding(name) || is_believed(name, live));
+    }
+    if wishes.plain_body {
+        fields.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
     }
     if takes_trailers {
         fields.insert(TE, HeaderValue::from_static("trailers"));

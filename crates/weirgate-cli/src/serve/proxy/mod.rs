@@ -16,6 +16,7 @@ use http::{Method, Response, StatusCode, Version};
 use hyper::body::Body as _;
 
 use self::dial::Dialer;
+pub use self::fields::Wishes;
 use self::outgoing::Outgoing;
 use self::pool::Pool;
 pub use self::trial::try_upstream;
@@ -66,6 +67,7 @@ impl Proxy {
         upload: Upload,
         peer: &Peer,
         live: &Live,
+        wishes: Wishes,
     ) -> Result<Response<Body>, Problem> {
         if head.method == Method::CONNECT {
             return Err(Problem::new(
@@ -76,7 +78,8 @@ impl Proxy {
         }
         let dialer = &self.backend.dialer;
         let is_websocket = fields::asks_for_websocket(&head);
-        fields::prepare_request(&mut head, !upload.is_end_stream(), peer, live, &dialer.upstream);
+        let has_body = !upload.is_end_stream();
+        fields::prepare_request(&mut head, has_body, peer, live, &dialer.upstream, wishes);
         if is_websocket {
             fields::mark_websocket(&mut head.headers);
         }
@@ -107,17 +110,13 @@ impl Proxy {
     fn explain(&self, fault: &(dyn Error + 'static), awaits_client: bool) -> Problem {
         // hyper blames its user when the body that it was given to send breaks off.
         if fault.downcast_ref::<hyper::Error>().is_some_and(hyper::Error::is_user) {
-            return Problem::bad_request("the request's body broke off");
+            return Problem::broken_off();
         }
         let timed_out = chain(fault)
             .filter_map(<dyn Error>::downcast_ref::<io::Error>)
             .any(|error| error.kind() == io::ErrorKind::TimedOut);
         if timed_out && awaits_client {
-            return Problem::new(
-                StatusCode::REQUEST_TIMEOUT,
-                "too_slow",
-                "the body did not arrive in time",
-            );
+            return Problem::too_slow();
         }
         let Backend { dialer, metrics, log } = &*self.backend;
         metrics.upstream_failures.inc();

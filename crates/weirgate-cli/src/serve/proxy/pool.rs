@@ -113,6 +113,7 @@ impl Pool {
             incoming,
             _connection: Box::new(loan),
             hold: None,
+            watcher: None,
         })
     }
 }

@@ -56,6 +56,9 @@ pub fn parse(line: &[u8], times: &mut Times, wanted: &Wanted) -> Option<Record> 
         record.set_request(method, &unescape(target));
     }
     record.status = rest.get(1..4).and_then(|digits| str::from_utf8(digits).ok()?.parse().ok());
+    if wanted.bytes {
+        record.bytes = word(rest).and_then(|(_, rest)| bytes(word(rest)?.0));
+    }
     if wanted.headers.is_empty() && memchr_iter(b'"', rest).count() <= 4 {
         return Some(record);
     }
@@ -98,6 +101,14 @@ fn sender(before: &[u8]) -> Option<(Sender, Vec<&[u8]>)> {
     let listed = words[..likely].iter().rev().take_while(|word| word.ends_with(b",")).count();
     let earlier = words[likely - listed..likely].iter().map(|word| &word[..word.len() - 1]);
     Some((sender, earlier.chain(list).collect()))
+}
+
+/// Apache writes a dash for none.
+fn bytes(word: &[u8]) -> Option<u64> {
+    match word.trim_ascii() {
+        b"-" => Some(0),
+        digits => str::from_utf8(digits).ok()?.parse().ok(),
+    }
 }
 
 /// The first word, and what follows it.

@@ -42,6 +42,7 @@ fn caddy(entry: &Value, wanted: &Wanted) -> Option<Record> {
     let mut record = Record::new(time(&entry["ts"])?.checked_sub(duration)?, sender)?;
     record.set_request(text(&request["method"]), text(&request["uri"]));
     record.status = status(&entry["status"]);
+    record.bytes = entry["size"].as_u64();
     let peer = request["remote_ip"].as_str().and_then(|peer| peer.parse().ok());
     record.proxy = peer.filter(|&peer| Sender::Address(peer) != record.sender);
     record.add_header("host", text(&request["host"]), wanted);
@@ -64,6 +65,7 @@ fn traefik(entry: &Value, wanted: &Wanted) -> Option<Record> {
         Record::new(start, Sender::parse(text(&entry["ClientAddr"])).or_else(nearest)?)?;
     record.set_request(text(&entry["RequestMethod"]), text(&entry["RequestPath"]));
     record.status = status(&entry["DownstreamStatus"]);
+    record.bytes = entry["DownstreamContentSize"].as_u64();
     record.add_header("host", text(&entry["RequestHost"]), wanted);
     for (name, value) in entry.as_object()? {
         name.strip_prefix("request_").inspect(|name| record.add_header(name, text(value), wanted));

@@ -13,6 +13,8 @@ pub struct Wanted {
     pub headers: Vec<String>,
     /// The one in which proxies name the client.
     pub forwarding: String,
+    /// Whether they count the responses' bytes.
+    pub bytes: bool,
 }
 
 #[derive(Debug, PartialEq)]
@@ -44,6 +46,8 @@ pub struct Record {
     /// The peer, where the server has itself found the sender behind it.
     pub proxy: Option<IpAddr>,
     pub status: Option<u16>,
+    /// Those of the response's body.
+    pub bytes: Option<u64>,
     /// The method, a space and the target. Empty if the request line is garbage.
     line: Box<[u8]>,
     headers: Vec<(Box<str>, Box<[u8]>)>,
@@ -58,6 +62,7 @@ impl Record {
             sender,
             proxy: None,
             status: None,
+            bytes: None,
             line: Box::default(),
             headers: Vec::new(),
         })

@@ -3,11 +3,13 @@
 use std::io;
 use std::pin::Pin;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use http::StatusCode;
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::io::{AsyncRead, AsyncWrite, Interest, ReadBuf};
 use tokio::net::TcpStream;
 
 use super::session::Session;
@@ -76,6 +78,16 @@ impl<H> Socket<H> {
         }
     }
 
+    /// hyper reads no further than the handler does, so it would not come to the end of input.
+    fn look_for_end(&self, cx: &Context<'_>) {
+        let peer = &self.session.connection.peer;
+        let state = self.stream.ready(Interest::READABLE).now_or_never();
+        let is_closed = state.is_some_and(|state| state.is_ok_and(|state| state.is_read_closed()));
+        if is_closed && !peer.has_left.swap(true, Relaxed) {
+            cx.waker().wake_by_ref();
+        }
+    }
+
     fn wait<T>(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<T>> {
         let deadline = self.deadline();
         self.timer.poll(cx, deadline).map(|()| Err(io::ErrorKind::TimedOut.into()))
@@ -101,6 +113,7 @@ impl<H> AsyncRead for Socket<H> {
             // If hyper saw the end of input now, it would drop the request.
             if !self.is_half_closed {
                 self.is_half_closed = true;
+                self.session.connection.peer.has_left.store(true, Relaxed);
                 self.last_moved = self.timer.now();
                 self.timer.hurry(HALF_CLOSED_PATIENCE);
             }
@@ -135,6 +148,9 @@ impl<H> AsyncWrite for Socket<H> {
 
     /// hyper calls this when it has written all that it holds.
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        if self.session.connection.peer.is_watched.load(Relaxed) {
+            self.look_for_end(cx);
+        }
         let responses = self.session.responses();
         if responses == self.responses_sent {
             return Poll::Ready(Ok(()));

@@ -1,0 +1,56 @@
+//! The files that a rules file names.
+
+use std::cell::RefCell;
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use super::fault::{Fault, Place};
+use super::file::read_text;
+use super::table::Table;
+
+/// Enough to tell that a file has changed, without reading it.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Stamp {
+    pub path: PathBuf,
+    /// Its length, and when it was changed and made. `None` if it is missing.
+    state: Option<(u64, Option<SystemTime>, Option<SystemTime>)>,
+}
+
+impl Stamp {
+    pub fn of(path: &Path) -> Self {
+        let metadata = path.metadata().ok();
+        let state = metadata.map(|file| (file.len(), file.modified().ok(), file.created().ok()));
+        Self { path: path.into(), state }
+    }
+}
+
+/// Reads them, and notes which, so that they can be watched.
+#[derive(Default)]
+pub(super) struct Files<'a> {
+    /// Where the relative paths in the rules file start.
+    pub folder: Option<&'a Path>,
+    pub stamps: RefCell<Vec<Stamp>>,
+    pub warnings: RefCell<Vec<String>>,
+}
+
+impl Files<'_> {
+    pub fn path(&self, table: &Table, key: &str) -> Result<Option<PathBuf>, Fault> {
+        let in_file =
+            table.get(key).is_some_and(|assignment| matches!(assignment.place, Place::File(_)));
+        let folder = self.folder.filter(|_| in_file).unwrap_or(Path::new(""));
+        Ok(table.one::<PathBuf>(key)?.map(|path| folder.join(path)))
+    }
+
+    /// A file that the rules are made from, so that a change of it is a change of them.
+    pub fn watch(&self, path: &Path) {
+        self.stamps.borrow_mut().push(Stamp::of(path));
+    }
+
+    /// The path and the text of a file that is watched.
+    pub fn text(&self, table: &Table, key: &str) -> Result<Option<(PathBuf, String)>, Fault> {
+        let Some(path) = self.path(table, key)? else { return Ok(None) };
+        self.watch(&path);
+        let text = read_text(&path).map_err(|fault| table.fault(key, fault))?;
+        Ok(Some((path, text)))
+    }
+}

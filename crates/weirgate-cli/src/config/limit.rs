@@ -1,0 +1,226 @@
+//! Reading how a `[[rule]]` counts.
+
+use std::time::Duration;
+
+use weirgate::{Algorithm, Quota};
+
+use super::catalog::belongs;
+use super::fault::Fault;
+use super::files::Files;
+use super::settings::Settings;
+use super::table::{Item, Table};
+use super::values::{Lease, Number, Pause, Time};
+use crate::cost::Source;
+use crate::rules::{
+    CLAIM_PREFIX, KeyDigest, Limit, MOST_QUOTAS, Page, Part, Spelling, Tier, Tiers, UsagePath,
+    Value, is_rate,
+};
+
+const MOST_BANS: usize = 32;
+const MOST_UNITS: u64 = 1_000_000_000_000;
+const LONGEST_DELAY: Duration = Duration::from_hours(1);
+/// Tokens of output, for a request that does not cap them.
+const USUAL_OUTPUT: u64 = 1000;
+
+pub(super) fn read(table: &Table, settings: &Settings, files: &Files<'_>) -> Result<Limit, Fault> {
+    let algorithm = table.one("algorithm")?.unwrap_or_default();
+    let mut key: Vec<Part> = table.list("key")?;
+    match key.len() {
+        0 => key.push(Part::Ip),
+        1 => {}
+        _ if key.contains(&Part::Custom) => {
+            return Err(table.fault("key", "custom cannot be part of a list"));
+        }
+        _ => {}
+    }
+    let spelling = if table.is_on("fold_case")? { Spelling::Folded } else { Spelling::Exact };
+    let quotas = quotas(table, algorithm)?;
+    let (cost, cost_source) = cost(table)?;
+    let limit = Limit {
+        quotas,
+        spelling,
+        cost,
+        cost_source,
+        count_on: table.list("count_on")?,
+        on_store_failure: table.one("on_store_failure")?,
+        shadow: table.is_on("shadow")?,
+        tiers: tiers(table, algorithm, &key[0], spelling)?,
+        lease: table.one("lease")?.map_or(settings.lease, |Lease(lease)| lease),
+        bans: table.list("ban")?.into_iter().map(|Time(time)| time).collect(),
+        ban_memory: table.one("ban_memory")?.map_or(settings.ban_memory, |Pause(time)| time),
+        usage_path: table.one::<UsagePath>("usage_path")?,
+        max_delay: table.one("max_delay")?.map(|Pause(time)| time).filter(|time| !time.is_zero()),
+        page: page(table, files)?,
+        algorithm,
+        key,
+    };
+    if limit.max_delay > Some(LONGEST_DELAY) {
+        return Err(table.fault("max_delay", "no client waits so long; max_delay is at most 1h"));
+    }
+    let has_text = limit.key.iter().any(|part| part.takes_sent() || part.takes_claims());
+    if spelling == Spelling::Folded && !has_text {
+        table.forbid(&["fold_case"], &format!("on the key {}", limit.key_text()))?;
+    }
+    if limit.parts().any(|part| part.field().is_some()) {
+        table.forbid(&["usage_path"], "with body in the key, since a GET has none")?;
+    }
+    if limit.cost_source.is_some() && limit.all_quotas().all(Quota::is_in_flight) {
+        table.forbid(&["cost"], "with only a quota in flight; add one such as 40000/1m")?;
+    }
+    check_bans(table, &limit)?;
+    if limit.key.contains(&Part::Path) {
+        table.forbid(
+            &["usage_path"],
+            "with path in the key, since a caller has a count for each path",
+        )?;
+    }
+    if !limit.all_quotas().any(Quota::is_in_flight) {
+        table.forbid(&["lease"], "without a quota in flight, such as \"4 at once\"")?;
+    }
+    if let Some(quota) = limit.all_quotas().find(|quota| limit.never_passes(quota)) {
+        return Err(table.fault(
+            "cost",
+            format!("this cost can never pass under {quota:#}; lower it, or raise the limit"),
+        ));
+    }
+    Ok(limit)
+}
+
+/// What is charged first, and where the true cost comes from.
+fn cost(table: &Table) -> Result<(u64, Option<Source>), Fault> {
+    type Units = Number<1, MOST_UNITS>;
+    let Some(written) = table.get("cost") else { return Ok((1, None)) };
+    let item = written.single()?;
+    let Ok(inner) = item.table() else {
+        return match item.parse::<Source>() {
+            Ok(source) => Err(item.place.fault(format!("write cost = {{ from = \"{source}\" }}"))),
+            Err(_) => Ok((item.parse::<Units>()?.0, None)),
+        };
+    };
+    let mut inner = inner.clone();
+    inner.allow_only(&["from", "reserve"], belongs)?;
+    let source: Source = inner.required("from")?;
+    let usual = if source == Source::Llm { USUAL_OUTPUT } else { 1 };
+    Ok((inner.one::<Units>("reserve")?.map_or(usual, |reserve| reserve.0), Some(source)))
+}
+
+fn page(table: &Table, files: &Files<'_>) -> Result<Option<Page>, Fault> {
+    match files.text(table, "refusal_page")? {
+        Some((path, html)) if html.trim().is_empty() => {
+            Err(table.fault("refusal_page", format!("{} is empty", path.display())))
+        }
+        page => Ok(page.map(|(_, html)| Page::new(&html))),
+    }
+}
+
+fn quotas(table: &Table, algorithm: Algorithm) -> Result<Vec<Quota>, Fault> {
+    let quotas: Vec<Quota> = table.list("limit")?;
+    if !quotas.is_empty() && !quotas.iter().any(is_rate) {
+        table.forbid(
+            &["burst"],
+            "on a calendar quota or one in flight; it is for a rate such as 10/1s",
+        )?;
+    }
+    if algorithm != Algorithm::TokenBucket {
+        table.forbid(&["burst"], "on a window; set algorithm to token-bucket")?;
+    }
+    if quotas.is_empty() {
+        return Err(table.fault("name", "this needs a limit, as in limit = \"100/1m\""));
+    }
+    if quotas.len() > MOST_QUOTAS {
+        return Err(table.fault("limit", format!("there are more than {MOST_QUOTAS} quotas")));
+    }
+    let mut quotas: Vec<Quota> =
+        quotas.iter().map(|quota| quota.with_algorithm(algorithm)).collect();
+    let Some(Number::<0, MOST_UNITS>(burst)) = table.one("burst")? else { return Ok(quotas) };
+    let mut buckets = quotas.iter_mut().filter(|quota| is_rate(quota));
+    match (buckets.next(), buckets.next()) {
+        (Some(bucket), None) => {
+            *bucket = bucket.with_burst(burst).map_err(|error| table.fault("burst", error))?;
+            Ok(quotas)
+        }
+        _ => Err(table
+            .fault("burst", "it is unclear which quota has this burst; give it a rule of its own")),
+    }
+}
+
+fn check_bans(table: &Table, limit: &Limit) -> Result<(), Fault> {
+    if limit.bans.is_empty() {
+        return table.forbid(&["ban_memory"], "without ban");
+    }
+    if limit.bans.len() > MOST_BANS {
+        return Err(table
+            .fault("ban", format!("there are more than {MOST_BANS} times; the last one repeats")));
+    }
+    if limit.key.iter().all(|part| matches!(part, Part::Global | Part::Path)) {
+        let key = limit.key_text();
+        return Err(table.fault(
+            "ban",
+            format!(
+                "all clients share the key {key}, so a ban would shut out everyone; remove ban"
+            ),
+        ));
+    }
+    if limit.all_quotas().all(Quota::is_in_flight) {
+        table.forbid(
+            &["ban"],
+            "with only a quota in flight, for which nobody is banned; add one such as 100/1m",
+        )?;
+    }
+    Ok(())
+}
+
+/// `first` is the first part of the key.
+fn tiers(
+    table: &Table,
+    algorithm: Algorithm,
+    first: &Part,
+    spelling: Spelling,
+) -> Result<Tiers, Fault> {
+    let mut tiers = Tiers::default();
+    for assignment in table.nested("tiers")? {
+        let mut tier = assignment.single()?.table()?.clone();
+        tier.allow_only(&["limit", "burst", "keys", "shared"], belongs)?;
+        if tiers.named(assignment.key.as_bytes()).is_some() {
+            return Err(assignment
+                .place
+                .fault("duplicate tier; names are read in any letter case"));
+        }
+        for item in tier.get("keys").iter().flat_map(|keys| &keys.items) {
+            let digest = listed_key(item, first, spelling).map_err(Fault::secret)?;
+            let listed_before = tiers.by_digest.insert(digest, tiers.all.len());
+            if let Some(other) = listed_before.and_then(|at| tiers.all.get(at)) {
+                let both = format!("{:?} and {:?}", other.name, assignment.key);
+                return Err(item
+                    .place
+                    .fault(format!("this key is in the tiers {both}; keep it in one"))
+                    .secret());
+            }
+        }
+        tiers.all.push(Tier::new(
+            assignment.key.clone(),
+            quotas(&tier, algorithm)?,
+            tier.is_on("shared")?,
+        ));
+    }
+    tiers.named_by = table.one("tier")?;
+    if !matches!(tiers.named_by, None | Some(Part::Header(_) | Part::Claim(_))) {
+        let form =
+            "write the header or the claim that names the tier, as in header:X-Plan or jwt:plan";
+        return Err(table.fault("tier", form));
+    }
+    if tiers.all.is_empty() {
+        table.forbid(&["tier"], "without tiers, as in tiers.pro = { limit = \"1000/1m\" }")?;
+    }
+    Ok(tiers)
+}
+
+/// A claim is no secret, so it may be written out.
+fn listed_key(item: &Item, first: &Part, spelling: Spelling) -> Result<KeyDigest, Fault> {
+    let text: String = item.parse()?;
+    match first.named(&text, spelling) {
+        _ if !text.starts_with(CLAIM_PREFIX) => item.parse(),
+        Some(Value::Claimed(claim)) => Ok(KeyDigest::of_claim(&claim)),
+        _ => Err(item.place.fault("this is a claim, and the rule's key does not start with one")),
+    }
+}

@@ -1,0 +1,127 @@
+//! The name of a field, and the names that an application may take for it.
+
+use std::fmt;
+use std::str::FromStr;
+use std::sync::Arc;
+
+/// A name such as `username` or `user[email]`, or a JSON pointer such as `/user/email`. The last two
+/// are the same field, as they are in Rails.
+#[derive(Clone)]
+pub struct Field {
+    text: Arc<str>,
+    steps: Arc<[String]>,
+}
+
+/// How far into a field some names lead.
+#[derive(Clone, Copy)]
+pub struct Reach {
+    steps: usize,
+    /// Whether they are spelled just as the field is.
+    pub is_exact: bool,
+}
+
+impl Reach {
+    pub const START: Self = Self { steps: 0, is_exact: true };
+}
+
+#[derive(PartialEq, Eq)]
+pub enum Position {
+    /// The field may be within the value.
+    Above,
+    At,
+    /// The field is a list or an object, and the value is within it.
+    Below,
+}
+
+impl Field {
+    /// `None` if `name` leads elsewhere.
+    pub(super) fn follow(&self, mut reach: Reach, name: &str) -> Option<Reach> {
+        for step in steps(name) {
+            if let Some(own) = self.steps.get(reach.steps) {
+                if !is_alike(own, step) {
+                    return None;
+                }
+                reach.is_exact &= own == step;
+            }
+            reach.steps += 1;
+        }
+        Some(reach)
+    }
+
+    /// A quick test, which rules out most names.
+    #[inline]
+    pub(super) fn may_follow(&self, reach: Reach, name: &str) -> bool {
+        let first = |text: &str| text.bytes().next().filter(u8::is_ascii_alphanumeric);
+        match (self.steps.get(reach.steps).and_then(|own| first(own)), first(name)) {
+            (Some(own), Some(other)) => own.eq_ignore_ascii_case(&other),
+            _ => !name.is_empty(),
+        }
+    }
+
+    pub(super) fn position(&self, reach: Reach) -> Position {
+        match reach.steps.cmp(&self.steps.len()) {
+            std::cmp::Ordering::Less => Position::Above,
+            std::cmp::Ordering::Equal => Position::At,
+            std::cmp::Ordering::Greater => Position::Below,
+        }
+    }
+}
+
+/// `user[email]` has two. PHP ends a name at a NUL.
+fn steps(name: &str) -> impl Iterator<Item = &str> {
+    let name = name.split('\0').next().unwrap_or_default();
+    name.split(['[', ']']).filter(|step| !step.trim().is_empty())
+}
+
+/// Go and ASP.NET ignore letter case, in all of Unicode. PHP drops leading spaces, and reads a dot or
+/// a space as `_`.
+fn is_alike(one: &str, other: &str) -> bool {
+    fn plain(name: &str) -> impl Iterator<Item = char> {
+        let letters = name.trim().chars().map(|c| if c == '.' || c == ' ' { '_' } else { c });
+        letters.flat_map(char::to_lowercase).flat_map(char::to_uppercase)
+    }
+    fn plain_ascii(name: &str) -> impl Iterator<Item = u8> {
+        let letters = name.trim().bytes();
+        letters
+            .map(|byte| if byte == b'.' || byte == b' ' { b'_' } else { byte.to_ascii_uppercase() })
+    }
+    if one.is_ascii() && other.is_ascii() {
+        plain_ascii(one).eq(plain_ascii(other))
+    } else {
+        plain(one).eq(plain(other))
+    }
+}
+
+impl PartialEq for Field {
+    fn eq(&self, other: &Self) -> bool {
+        self.text == other.text
+    }
+}
+
+impl Eq for Field {}
+
+impl FromStr for Field {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let names: Vec<String> = match text.strip_prefix('/') {
+            Some(pointer) => {
+                pointer.split('/').map(|name| name.replace("~1", "/").replace("~0", "~")).collect()
+            }
+            None => vec![text.into()],
+        };
+        if names.iter().any(|name| steps(name).next().is_none()) {
+            return Err(format!(
+                "{text:?} is not a field; write a name such as username, or a pointer such as /user/email"
+            ));
+        }
+        let steps = names.iter().flat_map(|name| steps(name)).map(str::to_owned).collect();
+        Ok(Self { text: text.into(), steps })
+    }
+}
+
+impl fmt::Display for Field {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.text)
+    }
+}

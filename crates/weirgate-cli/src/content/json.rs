@@ -1,0 +1,146 @@
+//! JSON, read without building it: only the values on the way to a field are looked at.
+
+use std::borrow::Cow;
+use std::fmt;
+
+use serde::de::{DeserializeSeed, Error, IgnoredAny, MapAccess, SeqAccess, Visitor};
+use smallvec::SmallVec;
+
+use super::field::{Position, Reach};
+use super::found::{Certainty, Findings, NOT_TEXT};
+
+/// Whether it starts as an object does, in any of the encodings that Python's parser detects.
+pub(super) fn may_be(body: &[u8]) -> bool {
+    let is_padding =
+        |byte: &u8| byte.is_ascii_whitespace() || b"\0\xef\xbb\xbf\xfe\xff".contains(byte);
+    body.iter().find(|byte| !is_padding(byte)) == Some(&b'{')
+}
+
+pub(super) fn read(body: &[u8], certainty: Certainty, findings: &mut Findings<'_>) {
+    let body = body.strip_prefix(b"\xef\xbb\xbf").unwrap_or(body);
+    let mut parser = serde_json::Deserializer::from_slice(body);
+    let mut certainty = certainty;
+    // Some parsers stop after the first value, and some go on.
+    while parser.end().is_err() {
+        let trails: Trails =
+            (0..findings.fields.len()).map(|field| (field, Reach::START)).collect();
+        if (Search { trails: &trails, certainty, findings }).deserialize(&mut parser).is_err() {
+            // Others accept NaN, comments, or a comma too many.
+            return findings.doubt_all("cannot be read, since the body is not valid JSON");
+        }
+        certainty = Certainty::Loose;
+    }
+}
+
+/// The fields that may be at or within a value, each with its place in the findings.
+type Trails = SmallVec<[(usize, Reach); 4]>;
+
+struct Search<'s, 'a> {
+    trails: &'s [(usize, Reach)],
+    certainty: Certainty,
+    findings: &'s mut Findings<'a>,
+}
+
+impl<'a> Search<'_, 'a> {
+    fn add<E>(self, value: &str) -> Result<(), E> {
+        for &(field, reach) in self.trails {
+            self.findings.add(field, reach, self.certainty, value.as_bytes());
+        }
+        Ok(())
+    }
+
+    /// The value is a list or an object. Returns the trails that lead into it.
+    fn open(&mut self) -> Trails {
+        let mut inward = Trails::new();
+        for &(field, reach) in self.trails {
+            match self.findings.fields[field].position(reach) {
+                Position::Above => inward.push((field, reach)),
+                Position::At | Position::Below => self.findings.doubt(field, NOT_TEXT),
+            }
+        }
+        inward
+    }
+
+    fn follow(&self, trails: &Trails, name: &str) -> Trails {
+        let mut onward = Trails::new();
+        for &(at, reach) in trails {
+            let field = &self.findings.fields[at];
+            if field.may_follow(reach, name) {
+                onward.extend(field.follow(reach, name).map(|reach| (at, reach)));
+            }
+        }
+        onward
+    }
+
+    fn along<'s>(&'s mut self, trails: &'s Trails) -> Search<'s, 'a> {
+        Search { trails, certainty: self.certainty, findings: self.findings }
+    }
+}
+
+impl<'de> DeserializeSeed<'de> for Search<'_, '_> {
+    type Value = ();
+
+    fn deserialize<D: serde::Deserializer<'de>>(self, parser: D) -> Result<(), D::Error> {
+        if self.trails.is_empty() {
+            parser.deserialize_ignored_any(IgnoredAny).map(drop)
+        } else {
+            parser.deserialize_any(self)
+        }
+    }
+}
+
+#[derive(serde::Deserialize)]
+struct Name<'a>(#[serde(borrow)] Cow<'a, str>);
+
+impl<'de> Visitor<'de> for Search<'_, '_> {
+    type Value = ();
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("JSON")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut members: A) -> Result<(), A::Error> {
+        let inward = self.open();
+        while let Some(Name(name)) = members.next_key()? {
+            let trails = self.follow(&inward, &name);
+            members.next_value_seed(self.along(&trails))?;
+        }
+        Ok(())
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(mut self, mut items: A) -> Result<(), A::Error> {
+        let inward = self.open();
+        for index in 0_usize.. {
+            let trails = self.follow(&inward, &index.to_string());
+            if items.next_element_seed(self.along(&trails))?.is_none() {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    fn visit_str<E: Error>(self, text: &str) -> Result<(), E> {
+        self.add(text)
+    }
+
+    fn visit_u64<E: Error>(self, number: u64) -> Result<(), E> {
+        self.add(&number.to_string())
+    }
+
+    fn visit_i64<E: Error>(self, number: i64) -> Result<(), E> {
+        self.add(&number.to_string())
+    }
+
+    /// `42.0` and `4.2e1` come out as `42`.
+    fn visit_f64<E: Error>(self, number: f64) -> Result<(), E> {
+        self.add(&number.to_string())
+    }
+
+    fn visit_bool<E: Error>(self, truth: bool) -> Result<(), E> {
+        self.add(if truth { "true" } else { "false" })
+    }
+
+    fn visit_unit<E: Error>(self) -> Result<(), E> {
+        Ok(())
+    }
+}

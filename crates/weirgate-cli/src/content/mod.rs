@@ -1,0 +1,129 @@
+//! Finding fields in a request's body, as any application might read them.
+//!
+//! Applications are lenient in different ways, and a client picks the spelling that suits it. So a
+//! body is read in every format that it could pass for, and a name matches loosely. What cannot be
+//! read with certainty is marked as such, and never taken for missing.
+
+mod field;
+mod form;
+mod found;
+mod json;
+mod multipart;
+
+use bytes::Bytes;
+use http::HeaderMap;
+use http::header::{CONTENT_ENCODING, CONTENT_TYPE};
+use mime::Mime;
+
+pub use self::field::Field;
+pub use self::found::Found;
+use self::found::{Certainty, Findings};
+
+/// Why a body is not read at all.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Unsupported(pub &'static str);
+
+/// What a request's head says of its body.
+pub struct Format {
+    kind: Kind,
+    /// Whether it is in a charset that agrees with UTF-8 only on ASCII.
+    is_legacy: bool,
+}
+
+#[derive(PartialEq, Eq)]
+enum Kind {
+    Json,
+    Form,
+    Multipart(Mime),
+    Other,
+}
+
+impl Format {
+    pub fn of(headers: &HeaderMap) -> Result<Self, Unsupported> {
+        let mut codings = headers.get_all(CONTENT_ENCODING).iter();
+        if codings.any(|coding| !coding.as_bytes().eq_ignore_ascii_case(b"identity")) {
+            return Err(Unsupported("the body is compressed; send it without Content-Encoding"));
+        }
+        let mut types = headers.get_all(CONTENT_TYPE).iter();
+        let first = types.next();
+        if types.any(|other| Some(other) != first) {
+            return Err(Unsupported("the request has more than one Content-Type"));
+        }
+        let plain = |kind| Ok(Self { kind, is_legacy: false });
+        let text = match first.map(|value| value.as_bytes()) {
+            None | Some(b"") => return plain(Kind::Other),
+            Some(b"application/json") => return plain(Kind::Json),
+            Some(b"application/x-www-form-urlencoded") => return plain(Kind::Form),
+            Some(text) => text,
+        };
+        let media = parse_type(text).ok_or(Unsupported("the Content-Type cannot be read"))?;
+        let is_legacy = is_legacy(&media)?;
+        let kind = match (media.type_(), media.subtype(), media.suffix()) {
+            (mime::MULTIPART, ..) => Kind::Multipart(media),
+            (_, mime::JSON, _) | (_, _, Some(mime::JSON)) => Kind::Json,
+            (_, mime::WWW_FORM_URLENCODED, _) => Kind::Form,
+            _ => Kind::Other,
+        };
+        Ok(Self { kind, is_legacy })
+    }
+}
+
+/// The crate takes no space before a parameter's semicolon, though HTTP does.
+fn parse_type(text: &[u8]) -> Option<Mime> {
+    let pieces: Vec<&str> = str::from_utf8(text).ok()?.split(';').map(str::trim).collect();
+    pieces.join(";").trim_end_matches(';').parse().ok()
+}
+
+fn is_legacy(media: &Mime) -> Result<bool, Unsupported> {
+    let mut is_legacy = false;
+    for (_, label) in media.params().filter(|(name, _)| name.as_str().starts_with("charset")) {
+        match encoding_rs::Encoding::for_label(label.as_str().as_bytes()) {
+            Some(charset) if charset == encoding_rs::UTF_8 => {}
+            Some(charset) if charset == encoding_rs::WINDOWS_1252 => is_legacy = true,
+            _ => return Err(Unsupported("the body's charset is not supported; send it in UTF-8")),
+        }
+    }
+    Ok(is_legacy)
+}
+
+/// What a body has of the fields that the rules read. The default is that of no body.
+#[derive(Default)]
+pub struct Content {
+    /// In bytes.
+    pub size: usize,
+    found: Vec<(Field, Found)>,
+}
+
+impl Content {
+    pub fn read(body: &Bytes, format: &Format, fields: &[Field]) -> Self {
+        let mut findings = Findings::new(fields);
+        let declared = |kind| if format.kind == kind { Certainty::Sure } else { Certainty::Loose };
+        if json::may_be(body) || (format.kind == Kind::Json && !body.trim_ascii().is_empty()) {
+            json::read(body, declared(Kind::Json), &mut findings);
+        }
+        match &format.kind {
+            Kind::Multipart(media) => multipart::read(body, media, &mut findings),
+            Kind::Form | Kind::Other => form::read(body, declared(Kind::Form), &mut findings),
+            Kind::Json => {}
+        }
+        if format.is_legacy {
+            findings.doubt_all_but_ascii();
+        }
+        Self { size: body.len(), found: findings.into_found() }
+    }
+
+    /// In the body alone.
+    pub fn get(&self, field: &Field) -> Option<&Found> {
+        self.found.iter().find(|(known, _)| known == field).map(|(_, found)| found)
+    }
+}
+
+/// What a query has of `field`. Many frameworks merge its parameters with the body's.
+pub fn in_query(query: &[u8], field: &Field) -> Option<Found> {
+    if query.is_empty() {
+        return None;
+    }
+    let mut findings = Findings::new(std::slice::from_ref(field));
+    form::read(query, Certainty::Loose, &mut findings);
+    findings.into_found().pop().map(|(_, found)| found)
+}

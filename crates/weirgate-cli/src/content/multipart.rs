@@ -1,0 +1,95 @@
+//! Multipart forms. Parsers agree only on well-formed ones, so any other is doubted.
+
+use std::convert::Infallible;
+
+use bytes::Bytes;
+use futures_util::FutureExt;
+use http::HeaderMap;
+use http::header::{CONTENT_DISPOSITION, CONTENT_TYPE};
+use memchr::memmem;
+use mime::Mime;
+
+use super::found::{Certainty, Findings};
+use super::{is_legacy, parse_type};
+
+const MOST_PARTS: usize = 1000;
+
+pub(super) fn read(body: &Bytes, media: &Mime, findings: &mut Findings<'_>) {
+    // The whole body is here, so nothing is ever waited for.
+    if read_parts(body, media, findings).now_or_never().flatten().is_none() {
+        findings.doubt_all("cannot be read, since the body is not a plain multipart form");
+    }
+}
+
+async fn read_parts(body: &Bytes, media: &Mime, findings: &mut Findings<'_>) -> Option<()> {
+    let boundary = boundary(media)?;
+    let delimiters = memmem::find_iter(body, &format!("--{boundary}")).count();
+    if delimiters > MOST_PARTS + 1 {
+        return None;
+    }
+    let stream = futures_util::stream::iter([Ok::<_, Infallible>(body.clone())]);
+    let mut form = multer::Multipart::new(stream, boundary);
+    let mut parts = 0;
+    while let Some(part) = form.next_field().await.ok()? {
+        parts += 1;
+        if media.subtype() != mime::FORM_DATA && part.name().is_none() {
+            continue;
+        }
+        let name = name(&part)?;
+        let fields: Vec<_> = findings.named(&name).collect();
+        if fields.is_empty() {
+            continue;
+        }
+        let headers = part.headers().clone();
+        let value = part.bytes().await.ok()?;
+        for (field, reach) in fields {
+            findings.add(field, reach, Certainty::Sure, &value);
+            if !is_plain(&headers, &value) {
+                findings.doubt(field, "must be sent as it is, in UTF-8");
+            }
+        }
+    }
+    // A lenient parser would find further parts at the other delimiters.
+    (delimiters == parts + 1).then_some(())
+}
+
+/// PHP takes the first parameter that has the word in it.
+fn boundary(media: &Mime) -> Option<&str> {
+    let (name, value) = media.params().find(|(name, value)| {
+        name.as_str().contains("boundary") || value.as_str().to_lowercase().contains("boundary")
+    })?;
+    let named_so = media.params().filter(|(name, _)| name.as_str().contains("boundary")).count();
+    (name == mime::BOUNDARY && named_so == 1 && (1..=200).contains(&value.as_str().len()))
+        .then(|| value.as_str())
+}
+
+/// `None` if parsers could differ on it.
+fn name(part: &multer::Field<'_>) -> Option<String> {
+    let mut lines = part.headers().get_all(CONTENT_DISPOSITION).iter();
+    let line = lines.next().filter(|_| lines.next().is_none())?.as_bytes();
+    let is_name = |parameter: &&[u8]| {
+        let parameter = parameter.trim_ascii_start();
+        parameter.get(..4).is_some_and(|start| start.eq_ignore_ascii_case(b"name"))
+    };
+    let mut names = line.split(|&byte| byte == b';').filter(is_name);
+    let written = names.next().filter(|_| names.next().is_none())?.trim_ascii();
+    let name = part.name().filter(|name| !name.contains(['\\', '"', '\'']))?;
+    let is_as_read = [format!("name=\"{name}\""), format!("name={name}")]
+        .iter()
+        .any(|plain| plain.as_bytes() == written);
+    is_as_read.then(|| percent_encoding::percent_decode_str(name).decode_utf8_lossy().into())
+}
+
+/// Go undoes quoted-printable, Django undoes base64, and Node's busboy obeys the part's charset.
+fn is_plain(headers: &HeaderMap, value: &[u8]) -> bool {
+    let is_unencoded = headers.get_all("content-transfer-encoding").iter().all(|coding| {
+        ["7bit", "8bit", "binary"]
+            .iter()
+            .any(|plain| coding.as_bytes().eq_ignore_ascii_case(plain.as_bytes()))
+    });
+    let is_utf8 = headers.get_all(CONTENT_TYPE).iter().all(|text| {
+        let is_legacy = parse_type(text.as_bytes()).and_then(|media| is_legacy(&media).ok());
+        is_legacy.is_some_and(|is_legacy| !is_legacy || value.is_ascii())
+    });
+    is_unencoded && is_utf8
+}

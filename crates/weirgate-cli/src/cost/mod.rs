@@ -1,0 +1,131 @@
+//! Reading a request's true cost from its answer, as that passes.
+
+mod documents;
+mod llm;
+mod pointer;
+mod scanner;
+mod source;
+
+use std::io::Write;
+
+use flate2::write::{MultiGzDecoder, ZlibDecoder};
+use http::HeaderMap;
+use http::header::{CONTENT_ENCODING, CONTENT_TYPE, HeaderName};
+
+use self::documents::Documents;
+use self::llm::Usage;
+use self::pointer::Pointed;
+use self::scanner::{Sink, units};
+pub use self::source::Source;
+
+/// What an answer has shown of its cost.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cost {
+    Exact(u64),
+    /// The answer did not tell, or broke off first.
+    AtLeast(u64),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Ending {
+    Whole,
+    /// The client left, or the upstream failed.
+    Cut,
+}
+
+/// Follows one answer, in bounded memory.
+pub struct Reader(State);
+
+enum State {
+    Header(HeaderName, Option<u64>),
+    Bytes(u64),
+    Json(Decoder<Pointed>),
+    Llm(Box<Decoder<Usage>>),
+}
+
+impl Reader {
+    /// `headers` are the answer's.
+    pub fn new(source: &Source, headers: &HeaderMap) -> Self {
+        let mut reader = Self(match source {
+            Source::Header(name) => State::Header(name.clone(), None),
+            Source::Bytes => State::Bytes(0),
+            Source::Json(pointer) => State::Json(Decoder::new(Pointed::new(pointer), headers)),
+            Source::Llm => State::Llm(Decoder::new(Usage::default(), headers).into()),
+        });
+        reader.read_fields(headers);
+        reader
+    }
+
+    /// Takes headers or trailers. The last value counts.
+    pub fn read_fields(&mut self, fields: &HeaderMap) {
+        if let State::Header(name, cost) = &mut self.0 {
+            let mut lines = fields.get_all(&*name).iter().rev();
+            *cost = lines.find_map(|line| units(line.as_bytes())).or(*cost);
+        }
+    }
+
+    pub fn read_data(&mut self, chunk: &[u8]) {
+        match &mut self.0 {
+            State::Header(..) => {}
+            State::Bytes(bytes) => *bytes += chunk.len() as u64,
+            State::Json(decoder) => decoder.feed(chunk),
+            State::Llm(decoder) => decoder.feed(chunk),
+        }
+    }
+
+    pub fn cost(&self, ending: Ending) -> Cost {
+        match &self.0 {
+            State::Header(_, cost) => cost.map_or(Cost::AtLeast(0), Cost::Exact),
+            State::Bytes(bytes) => Cost::Exact(*bytes),
+            State::Json(decoder) => decoder.cost(ending),
+            State::Llm(decoder) => decoder.cost(ending),
+        }
+    }
+}
+
+/// The upstream is asked not to compress, but may do so anyway.
+enum Decoder<S: Sink> {
+    Plain(Documents<S>),
+    Gzip(Box<MultiGzDecoder<Documents<S>>>),
+    Deflate(Box<ZlibDecoder<Documents<S>>>),
+    /// It is in another coding, or damaged. It has cost at least this.
+    Failed(u64),
+}
+
+impl<S: Sink> Decoder<S> {
+    fn new(sink: S, headers: &HeaderMap) -> Self {
+        let field = |name| headers.get(name).map_or(&[][..], |value| value.as_bytes());
+        let documents = Documents::new(sink, field(CONTENT_TYPE));
+        match &*field(CONTENT_ENCODING).to_ascii_lowercase() {
+            b"" | b"identity" => Self::Plain(documents),
+            b"gzip" | b"x-gzip" => Self::Gzip(Box::new(MultiGzDecoder::new(documents))),
+            b"deflate" => Self::Deflate(Box::new(ZlibDecoder::new(documents))),
+            _ => Self::Failed(0),
+        }
+    }
+
+    fn feed(&mut self, chunk: &[u8]) {
+        let decoder: &mut dyn Write = match self {
+            Self::Plain(documents) => return documents.feed(chunk),
+            Self::Gzip(decoder) => decoder,
+            Self::Deflate(decoder) => decoder,
+            Self::Failed(_) => return,
+        };
+        if decoder.write_all(chunk).and_then(|()| decoder.flush()).is_err() {
+            let (Cost::Exact(so_far) | Cost::AtLeast(so_far)) = self.cost(Ending::Cut);
+            *self = Self::Failed(so_far);
+        }
+    }
+
+    fn cost(&self, ending: Ending) -> Cost {
+        match self {
+            Self::Plain(documents) => documents.sink.cost(ending),
+            Self::Gzip(decoder) => decoder.get_ref().sink.cost(ending),
+            Self::Deflate(decoder) => decoder.get_ref().sink.cost(ending),
+            Self::Failed(so_far) => Cost::AtLeast(*so_far),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,42 @@
+//! The number at a JSON pointer. In a stream, the last one counts.
+
+use super::scanner::Sink;
+use super::{Cost, Ending};
+
+pub struct Pointed {
+    pointer: Vec<u8>,
+    found: Option<u64>,
+}
+
+impl Pointed {
+    pub fn new(pointer: &str) -> Self {
+        Self { pointer: pointer.into(), found: None }
+    }
+}
+
+impl Sink for Pointed {
+    const READS_LISTS: bool = true;
+
+    fn enters(&self, pointer: &[u8]) -> bool {
+        self.pointer.strip_prefix(pointer).is_some_and(|rest| rest.starts_with(b"/"))
+    }
+
+    fn may_want(&self, _: &[u8]) -> bool {
+        true
+    }
+
+    fn number(&mut self, pointer: &[u8], units: u64) {
+        if pointer == self.pointer {
+            self.found = Some(units);
+        }
+    }
+
+    fn end_document(&mut self) {}
+
+    fn cost(&self, ending: Ending) -> Cost {
+        match self.found {
+            Some(units) if ending == Ending::Whole => Cost::Exact(units),
+            found => Cost::AtLeast(found.unwrap_or(0)),
+        }
+    }
+}

@@ -1,0 +1,213 @@
+//! Picks numbers out of JSON that arrives in pieces.
+//!
+//! The crates that parse JSON or events piece by piece hold each string or event whole, and an answer
+//! may have 50 MB in one. This holds a few hundred bytes. It follows only brackets, commas and quotes,
+//! and validates nothing. So it also reads through the `data:` of an event stream.
+
+use std::io::Write;
+
+use memchr::{memchr, memchr2};
+
+use super::{Cost, Ending};
+
+/// More of a name, a text or a number is dropped.
+pub const LONGEST_TEXT: usize = 256;
+
+/// What looks for numbers. A pointer is a JSON pointer within the present document.
+pub trait Sink {
+    /// Whether a list at the top is a document. If not, its items are.
+    const READS_LISTS: bool;
+
+    /// Whether the list or object at `pointer` may have a number that it wants.
+    fn enters(&self, pointer: &[u8]) -> bool;
+
+    /// A quick test. If it says no, the text need not be scanned.
+    fn may_want(&self, text: &[u8]) -> bool;
+
+    fn number(&mut self, pointer: &[u8], units: u64);
+
+    fn end_document(&mut self);
+
+    fn cost(&self, ending: Ending) -> Cost;
+}
+
+/// A fraction is rounded up. A negative number is none.
+pub fn units(text: &[u8]) -> Option<u64> {
+    let text = text.trim_ascii();
+    text.first().filter(|byte| byte.is_ascii_digit())?;
+    Some(str::from_utf8(text).ok()?.parse::<f64>().ok()?.ceil() as u64)
+}
+
+#[derive(Default)]
+pub struct Scanner {
+    token: Token,
+    /// That of the token.
+    text: Vec<u8>,
+    pointer: Vec<u8>,
+    /// The open lists and objects that the sink has entered.
+    entered: Vec<Level>,
+    /// How many more are open within those.
+    skipped: u64,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum Token {
+    #[default]
+    None,
+    Number,
+    Text,
+    /// In a text, after a backslash.
+    Escape,
+}
+
+struct Level {
+    /// The length of its own pointer.
+    start: usize,
+    next: Next,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Next {
+    Name,
+    Member,
+    Item(u64),
+}
+
+impl Scanner {
+    pub fn is_between_documents(&self) -> bool {
+        self.entered.is_empty()
+    }
+
+    pub fn feed<S: Sink>(&mut self, mut bytes: &[u8], sink: &mut S) {
+        while !bytes.is_empty() {
+            let taken = match self.token {
+                Token::None => self.find_token(bytes, sink),
+                Token::Number => self.read_number(bytes, sink),
+                Token::Text => self.read_text(bytes, sink),
+                Token::Escape => {
+                    self.keep(&bytes[..1]);
+                    self.token = Token::Text;
+                    1
+                }
+            };
+            bytes = &bytes[taken..];
+        }
+    }
+
+    /// Like the next two, it returns how many bytes it has taken.
+    fn find_token<S: Sink>(&mut self, bytes: &[u8], sink: &mut S) -> usize {
+        let found = if self.skipped > 0 {
+            bytes.iter().position(|byte| b"\"{}[]".contains(byte))
+        } else if !self.is_between_documents() {
+            bytes.iter().position(|byte| byte.is_ascii_digit() || b"\"{}[],-".contains(byte))
+        } else if S::READS_LISTS {
+            memchr2(b'{', b'[', bytes)
+        } else {
+            memchr(b'{', bytes)
+        };
+        let Some(at) = found else { return bytes.len() };
+        self.text.clear();
+        match bytes[at] {
+            b'"' => self.token = Token::Text,
+            b'{' => self.open(Next::Name, sink),
+            b'[' => self.open(Next::Item(0), sink),
+            b'}' | b']' => self.close(sink),
+            b',' => self.advance(),
+            _ => {
+                self.token = Token::Number;
+                return at;
+            }
+        }
+        at + 1
+    }
+
+    fn read_number(&mut self, bytes: &[u8], sink: &mut impl Sink) -> usize {
+        let end = bytes.iter().position(|byte| !byte.is_ascii_digit() && !b"+-.eE".contains(byte));
+        let digits = &bytes[..end.unwrap_or(bytes.len())];
+        self.keep(digits);
+        if end.is_some() {
+            self.end_token(sink);
+        }
+        digits.len()
+    }
+
+    fn read_text(&mut self, bytes: &[u8], sink: &mut impl Sink) -> usize {
+        let Some(at) = memchr2(b'"', b'\\', bytes) else {
+            self.keep(bytes);
+            return bytes.len();
+        };
+        if bytes[at] == b'"' {
+            self.keep(&bytes[..at]);
+            self.end_token(sink);
+        } else {
+            self.keep(&bytes[..=at]);
+            self.token = Token::Escape;
+        }
+        at + 1
+    }
+
+    fn keep(&mut self, bytes: &[u8]) {
+        if self.skipped == 0 {
+            let room = LONGEST_TEXT - self.text.len();
+            self.text.extend_from_slice(&bytes[..bytes.len().min(room)]);
+        }
+    }
+
+    fn end_token(&mut self, sink: &mut impl Sink) {
+        self.token = Token::None;
+        let Some(level) = self.entered.last_mut().filter(|_| self.skipped == 0) else { return };
+        if level.next == Next::Name {
+            level.next = Next::Member;
+            self.pointer.truncate(level.start);
+            push_name(&mut self.pointer, &self.text);
+        } else if let Some(units) = units(&self.text) {
+            sink.number(&self.pointer, units);
+        }
+    }
+
+    fn open(&mut self, next: Next, sink: &impl Sink) {
+        let has_name = self.entered.last().is_some_and(|level| level.next != Next::Name);
+        let enters = self.skipped == 0 && has_name && sink.enters(&self.pointer);
+        if !enters && !self.is_between_documents() {
+            self.skipped += 1;
+            return;
+        }
+        self.entered.push(Level { start: self.pointer.len(), next });
+        if next != Next::Name {
+            self.pointer.extend_from_slice(b"/0");
+        }
+    }
+
+    fn close(&mut self, sink: &mut impl Sink) {
+        if self.skipped > 0 {
+            self.skipped -= 1;
+        } else if let Some(level) = self.entered.pop() {
+            self.pointer.truncate(level.start);
+            if self.is_between_documents() {
+                sink.end_document();
+            }
+        }
+    }
+
+    fn advance(&mut self) {
+        let Some(level) = self.entered.last_mut() else { return };
+        self.pointer.truncate(level.start);
+        level.next = match level.next {
+            Next::Item(index) => {
+                _ = write!(self.pointer, "/{}", index + 1);
+                Next::Item(index + 1)
+            }
+            Next::Name | Next::Member => Next::Name,
+        };
+    }
+}
+
+/// `name` is as it stands between its quotes.
+fn push_name(pointer: &mut Vec<u8>, name: &[u8]) {
+    pointer.push(b'/');
+    if !name.iter().any(|byte| b"\\/~".contains(byte)) {
+        return pointer.extend_from_slice(name);
+    }
+    let name: String = serde_json::from_slice(&[b"\"", name, b"\""].concat()).unwrap_or_default();
+    pointer.extend(name.replace('~', "~0").replace('/', "~1").into_bytes());
+}

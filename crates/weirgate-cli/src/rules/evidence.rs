@@ -1,0 +1,50 @@
+//! What takes work to learn of a request: its token's claims, and its body's fields.
+
+use std::sync::Arc;
+
+use crate::content::Content;
+use crate::jwt::Claims;
+
+/// The default is that of a request with no token and no body.
+#[derive(Default)]
+pub struct Evidence {
+    pub token: Token,
+    pub body: Reading,
+}
+
+#[derive(Default)]
+pub enum Token {
+    /// There is none, or it does not verify.
+    #[default]
+    None,
+    Unchecked,
+    Verified(Arc<Claims>),
+}
+
+#[derive(Default)]
+pub enum Reading {
+    #[default]
+    NoBody,
+    Unread,
+    /// It is too large, compressed, or the like.
+    Unreadable,
+    Read(Content),
+}
+
+impl Evidence {
+    pub const NONE: &Self = &Self { token: Token::None, body: Reading::NoBody };
+
+    pub fn claims(&self) -> Option<&Claims> {
+        match &self.token {
+            Token::Verified(claims) => Some(claims),
+            Token::None | Token::Unchecked => None,
+        }
+    }
+
+    pub fn content(&self) -> Option<&Content> {
+        match &self.body {
+            Reading::Read(content) => Some(content),
+            _ => None,
+        }
+    }
+}

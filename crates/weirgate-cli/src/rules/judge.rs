@@ -1,0 +1,129 @@
+//! Judging one request by all the rules.
+
+use weirgate::http::{Head, Rejection};
+
+use super::Rules;
+use super::conditions::{Conditions, Demand};
+use super::evidence::{Reading, Token};
+use super::matches::{Match, Matches};
+use super::request::Request;
+use super::rule::{LimitingRule, Rule};
+
+pub enum Judgement<'a> {
+    Exempt(&'a str),
+    Denied(&'a Rule),
+    Limited(Matches<'a>),
+    /// More must be learned first. The matches are those that hold whatever it turns out to be.
+    Open(Need, Matches<'a>),
+    /// A rule that is enforced needs the body, which cannot be read.
+    Unreadable,
+}
+
+/// The cheaper comes first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Need {
+    Token,
+    Body,
+}
+
+/// How a request stands with one rule.
+enum Standing {
+    Meets,
+    Misses,
+    Needs(Need),
+    Unreadable,
+}
+
+impl Rules {
+    pub fn judge(&self, request: &Request<'_, impl Head>) -> Result<Judgement<'_>, Rejection> {
+        for rule in self.exemptions.candidates(request) {
+            match standing(&rule.conditions, request, Demand::EveryReading) {
+                Standing::Meets => return Ok(Judgement::Exempt(&rule.name)),
+                Standing::Needs(need) => return Ok(Judgement::Open(need, Matches::default())),
+                Standing::Misses | Standing::Unreadable => {}
+            }
+        }
+        if self.limits_by_path && request.target.has_too_many_readings() {
+            return Err(Rejection::bad_request(
+                "the path can be read in too many ways for its length; write it without .. ; \\ or %2F",
+            ));
+        }
+        let mut open: Option<Need> = None;
+        let mut note = |need: Need| open = Some(open.map_or(need, |other| other.min(need)));
+        for rule in self.denials.candidates(request) {
+            match standing(&rule.conditions, request, Demand::AnyReading) {
+                Standing::Meets => return Ok(Judgement::Denied(rule)),
+                Standing::Unreadable => return Ok(Judgement::Unreadable),
+                Standing::Needs(need) => note(need),
+                Standing::Misses => {}
+            }
+        }
+        let mut matches = Matches::default();
+        for rule in self.limiting_index.candidates(request).into_iter().map(|at| &self.limiting[at])
+        {
+            match rule.standing(request) {
+                Standing::Meets => match Match::of(rule, request) {
+                    Ok(found) => matches.0.push(found),
+                    Err(_) if rule.limit.shadow => {}
+                    Err(rejection) => return Err(rejection),
+                },
+                Standing::Unreadable if !rule.limit.shadow => return Ok(Judgement::Unreadable),
+                Standing::Needs(need) => note(need),
+                Standing::Misses | Standing::Unreadable => {}
+            }
+        }
+        Ok(match open {
+            Some(need) => Judgement::Open(need, matches),
+            None => Judgement::Limited(matches),
+        })
+    }
+
+    /// Whether it is likely from the SDK of a language model, which reads refusals in its own way.
+    pub fn is_for_model(&self, request: &Request<'_, impl Head>) -> bool {
+        let mut rules =
+            self.limiting_index.candidates(request).into_iter().map(|at| &self.limiting[at]);
+        rules.any(|rule| {
+            rule.limit.is_for_model()
+                && !rule.limit.shadow
+                && rule.conditions.hold(request, Demand::AnyReading)
+        })
+    }
+}
+
+#[inline]
+fn standing(conditions: &Conditions, request: &Request<'_, impl Head>, demand: Demand) -> Standing {
+    if !conditions.hold(request, demand) {
+        return Standing::Misses;
+    }
+    if conditions.body.is_empty() {
+        return Standing::Meets;
+    }
+    match with_body(request) {
+        Standing::Meets if !conditions.hold_on_body(request, demand) => Standing::Misses,
+        standing => standing,
+    }
+}
+
+fn with_body(request: &Request<'_, impl Head>) -> Standing {
+    match request.evidence.body {
+        Reading::NoBody | Reading::Read(_) => Standing::Meets,
+        Reading::Unread => Standing::Needs(Need::Body),
+        Reading::Unreadable => Standing::Unreadable,
+    }
+}
+
+impl LimitingRule {
+    #[inline]
+    fn standing(&self, request: &Request<'_, impl Head>) -> Standing {
+        match standing(&self.conditions, request, Demand::AnyReading) {
+            Standing::Meets if self.needs_token(request) => Standing::Needs(Need::Token),
+            Standing::Meets if self.counts_by_body => with_body(request),
+            standing => standing,
+        }
+    }
+
+    #[inline]
+    pub(super) fn needs_token(&self, request: &Request<'_, impl Head>) -> bool {
+        self.counts_by_token && matches!(request.evidence.token, Token::Unchecked)
+    }
+}

@@ -1,0 +1,131 @@
+//! A rule's tiers, and which one a request is in.
+
+use std::str::FromStr;
+
+use ahash::AHashMap;
+use sha2::{Digest, Sha256};
+use weirgate::http::{Head, Rejection};
+use weirgate::{Key, Quota};
+
+use super::key::Part;
+use super::request::{Client, Request};
+use super::value::{CLAIM_PREFIX, Value, unspellable};
+
+#[derive(Clone)]
+pub struct Tier {
+    pub name: String,
+    pub quotas: Vec<Quota>,
+    /// The key of the one counter that all its clients use, if they share one.
+    pub shared: Option<Key>,
+}
+
+impl Tier {
+    pub fn new(name: String, quotas: Vec<Quota>, is_shared: bool) -> Self {
+        let shared = is_shared.then(|| unspellable("tier:", name.to_ascii_lowercase().as_bytes()));
+        Self { name, quotas, shared }
+    }
+}
+
+#[derive(Clone, Default)]
+pub struct Tiers {
+    pub all: Vec<Tier>,
+    /// Places in `all`.
+    pub by_digest: AHashMap<KeyDigest, usize>,
+    /// The claim that names the tier, or the header in which a trusted proxy does.
+    pub named_by: Option<Part>,
+}
+
+impl Tiers {
+    pub fn named(&self, name: &[u8]) -> Option<&Tier> {
+        self.all.iter().find(|tier| tier.name.as_bytes().eq_ignore_ascii_case(name))
+    }
+
+    /// The tier whose shared counter has this key or id.
+    pub fn sharing(&self, key: &Key) -> Option<&Tier> {
+        self.all.iter().find(|tier| tier.shared.as_ref() == Some(key))
+    }
+
+    pub fn shared_keys(&self) -> impl Iterator<Item = Key> {
+        self.all.iter().filter_map(|tier| tier.shared)
+    }
+
+    pub fn header(&self) -> Option<&str> {
+        if let Some(Part::Header(name)) = &self.named_by { Some(name) } else { None }
+    }
+
+    /// Of those that a claim lists, the first in the file counts.
+    pub(super) fn named_in(
+        &self,
+        request: &Request<'_, impl Head>,
+    ) -> Result<Option<&Tier>, Rejection> {
+        Ok(match &self.named_by {
+            Some(Part::Header(name)) if request.client.via_proxy => {
+                request.header(name)?.and_then(|name| self.named(name))
+            }
+            Some(Part::Claim(name)) => {
+                let names = request.claims()?.map_or(&[][..], |claims| claims.texts(name));
+                let is_named =
+                    |tier: &&Tier| names.iter().any(|name| name.eq_ignore_ascii_case(&tier.name));
+                self.all.iter().find(is_named)
+            }
+            _ => None,
+        })
+    }
+
+    /// The tier that lists `value`, which is that of `part`, the first of a key.
+    pub fn listing(&self, part: &Part, value: &Value<'_>, client: &Client) -> Option<&Tier> {
+        if self.by_digest.is_empty() {
+            return None;
+        }
+        match part {
+            Part::Ip => self.find(client.address?.to_string().as_bytes()),
+            Part::Network(_) => self.find(part.key(value, client).to_string().as_bytes()),
+            _ => self.listing_value(part, value),
+        }
+    }
+
+    /// The same, for a part that is no address. What anyone can send never passes for a claim.
+    pub fn listing_value(&self, part: &Part, value: &Value<'_>) -> Option<&Tier> {
+        let prefix = CLAIM_PREFIX.as_bytes();
+        match value {
+            Value::Missing => None,
+            Value::Sent(text) if part.takes_claims() && text.starts_with(prefix) => None,
+            Value::Sent(text) => self.find(text),
+            Value::Claimed(text) => {
+                let bare = || self.find(text).filter(|_| !part.takes_sent());
+                self.find(&[prefix, text].concat()).or_else(bare)
+            }
+        }
+    }
+
+    fn find(&self, text: &[u8]) -> Option<&Tier> {
+        self.by_digest.get(&KeyDigest::of(text)).map(|&at| &self.all[at])
+    }
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct KeyDigest([u8; 32]);
+
+impl KeyDigest {
+    fn of(text: &[u8]) -> Self {
+        Self(Sha256::digest(text).into())
+    }
+
+    pub fn of_claim(claim: &[u8]) -> Self {
+        Self::of(&[CLAIM_PREFIX.as_bytes(), claim].concat())
+    }
+}
+
+impl FromStr for KeyDigest {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, &'static str> {
+        let digest = text
+            .to_lowercase()
+            .strip_prefix("sha256:")
+            .and_then(|digits| hex::FromHex::from_hex(digits).ok());
+        digest.map(Self).ok_or(
+            "write sha256: and the key's 64 hex digits, from: printf %s \"$KEY\" | sha256sum",
+        )
+    }
+}

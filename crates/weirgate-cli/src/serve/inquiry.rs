@@ -1,0 +1,168 @@
+//! Finding the rules that a request meets, and doing no more work for that than it takes.
+
+use http::header::{AUTHORIZATION, HOST};
+use http::request::Parts;
+use http::{HeaderValue, StatusCode};
+use hyper::body::Body as _;
+use weirgate::Key;
+use weirgate::http::Rejection;
+
+use super::body::Problem;
+use super::forward_auth::{ForwardAuth, Line};
+use super::gateway::{Gateway, Live};
+use super::net::{Peer, Upload};
+use super::read_ahead::BodyReader;
+use super::refusal::Refusal;
+use crate::content::Content;
+use crate::rules::{
+    Client, Evidence, Judgement, Matches, Need, Reading, Request, Target, Token, bearer_token,
+};
+
+const LONGEST_PATH: usize = 8 << 10;
+
+#[derive(Clone, Copy)]
+pub struct Inquiry<'h, 'a> {
+    pub gateway: &'a Gateway,
+    pub live: &'a Live,
+    pub forward_auth: Option<&'a ForwardAuth>,
+    pub head: &'h Parts,
+    pub peer: &'h Peer,
+}
+
+#[derive(Default)]
+pub struct Finding<'a> {
+    /// The rules that the request is charged.
+    pub matches: Matches<'a>,
+    /// Any whose use it asks for.
+    pub usage: Option<Box<Matches<'a>>>,
+    /// If there is one, further rules depend on it.
+    need: Option<Need>,
+}
+
+impl<'a> Inquiry<'_, 'a> {
+    /// For rules that read nothing but the head.
+    #[inline]
+    pub fn by_head(&self) -> Result<Finding<'a>, Refusal> {
+        self.find(Evidence::NONE, &mut None)
+    }
+
+    /// Checks the token and reads the body, each only if a rule needs it and the others have room.
+    pub async fn in_full(&self, upload: &mut Upload) -> Result<Finding<'a>, Refusal> {
+        let token =
+            self.head.headers.get(AUTHORIZATION).and_then(|line| bearer_token(line.as_bytes()));
+        let token = token.zip(self.live.issuer.as_ref());
+        let mut evidence = Evidence {
+            token: token.map_or(Token::None, |(token, issuer)| issuer.recall(token)),
+            body: if upload.is_end_stream() { Reading::NoBody } else { Reading::Unread },
+        };
+        let mut problem = None;
+        loop {
+            let finding = self.find(&evidence, &mut problem)?;
+            let Some(need) = finding.need else { return Ok(finding) };
+            if let Some(charge) = finding.matches.joined_with_delays()
+                && let Some(decision) = charge.early_refusal().await
+            {
+                return Err(Rejection::refusal(&decision, self.live.settings.headers).into());
+            }
+            match (need, token) {
+                (Need::Token, Some((token, issuer))) => evidence.token = issuer.verify(token).await,
+                (Need::Token, None) => evidence.token = Token::None,
+                (Need::Body, _) => match self.read(upload).await {
+                    Ok(content) => evidence.body = Reading::Read(content),
+                    // Even a shadow rule must not let a part of a body pass for the whole.
+                    Err(broken) if broken.status == StatusCode::BAD_REQUEST => {
+                        return Err(Refusal::Unreadable(broken.into()));
+                    }
+                    Err(why) => {
+                        evidence.body = Reading::Unreadable;
+                        problem = Some(why);
+                    }
+                },
+            }
+        }
+    }
+
+    async fn read(&self, upload: &mut Upload) -> Result<Content, Problem> {
+        let Gateway { started_with, rooms, .. } = self.gateway;
+        let reader =
+            BodyReader { limits: &started_with.limits, room: &rooms.bodies, client: self.client() };
+        reader.read(&self.head.headers, upload, &self.live.rules.fields_read).await
+    }
+
+    /// By its address, which is harder to change than any other key.
+    pub fn client(&self) -> Key {
+        Client::behind(self.peer.address, self.head, &self.live.settings.clients).key
+    }
+
+    pub fn is_for_model(&self) -> bool {
+        let rules = &self.live.rules;
+        rules.has_models
+            && self
+                .with_request(Evidence::NONE, |request| Ok(rules.is_for_model(request)))
+                .unwrap_or(false)
+    }
+
+    /// `problem` says why the body is unreadable, if it is.
+    #[inline]
+    fn find(
+        &self,
+        evidence: &Evidence,
+        problem: &mut Option<Problem>,
+    ) -> Result<Finding<'a>, Refusal> {
+        let Self { gateway, live, head, .. } = *self;
+        if let Some(twin) = head.headers.keys().find(|name| live.rules.reads_twin_of(name.as_str()))
+        {
+            return Err(
+                Rejection::bad_request(format!("write the {twin} header with dashes")).into()
+            );
+        }
+        self.with_request(evidence, |request| {
+            let (mut matches, need) = match live.rules.judge(request)? {
+                Judgement::Exempt(_) => (Matches::default(), None),
+                Judgement::Limited(matches) => (matches, None),
+                Judgement::Open(need, matches) => (matches, Some(need)),
+                Judgement::Denied(rule) => {
+                    gateway.metrics.denied(&rule.name, &request.client.key);
+                    return Err(Refusal::Denied);
+                }
+                Judgement::Unreadable => {
+                    let problem = problem.take().unwrap_or_else(Problem::broken_off);
+                    return Err(Refusal::Unreadable(problem.into()));
+                }
+            };
+            gateway.apply_overrides(&mut matches.0, &live.rules);
+            let (mut usage, is_open) = live.rules.usage_paths.asked(request)?;
+            if usage.0.is_empty() && !is_open {
+                return Ok(Finding { matches, usage: None, need });
+            }
+            gateway.apply_overrides(&mut usage.0, &live.rules);
+            matches.0.retain(|found| usage.0.iter().all(|asked| asked.rule.at != found.rule.at));
+            let need = if is_open { Some(Need::Token) } else { need };
+            Ok(Finding { matches, usage: Some(Box::new(usage)), need })
+        })
+    }
+
+    #[inline]
+    fn with_request<T>(
+        &self,
+        evidence: &Evidence,
+        judge: impl FnOnce(&Request<'_, Parts>) -> Result<T, Refusal>,
+    ) -> Result<T, Refusal> {
+        let Self { live, head, peer, .. } = *self;
+        let mut line = Line {
+            method: head.method.as_str().as_bytes(),
+            host: head.headers.get(HOST).map(HeaderValue::as_bytes),
+            target: Target::of(&head.uri),
+        };
+        if let Some(forward_auth) = self.forward_auth {
+            forward_auth.read(&mut line, head, peer, live)?;
+        }
+        let Line { method, host, ref target } = line;
+        if target.path_len() > LONGEST_PATH {
+            return Err(Rejection::bad_request("the path is longer than 8 KiB").into());
+        }
+        let clients = &live.settings.clients;
+        let client = Client::behind(peer.address, head, clients);
+        judge(&Request { head, clients, client, method, target, host, evidence })
+    }
+}

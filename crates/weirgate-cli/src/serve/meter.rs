@@ -1,0 +1,79 @@
+//! Following a response to its end, and settling the costs that it shows.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use http::{Response, StatusCode};
+use hyper::body::{Body as _, Frame};
+use weirgate::Receipt;
+
+use super::body::{Body, Watcher};
+use super::metrics::Metrics;
+use crate::cost::{Cost, Ending, Reader, Source};
+use crate::rules::LimitingRule;
+
+/// One rule's charge, which is open until the response has ended.
+pub struct Tab {
+    pub rule: Arc<LimitingRule>,
+    pub reserved: u64,
+    pub receipt: Receipt,
+}
+
+/// It settles when it is dropped.
+struct Meter {
+    tabs: Vec<(Tab, Reader)>,
+    ending: Ending,
+    metrics: Arc<Metrics>,
+}
+
+/// A response with no body from the upstream is settled at once.
+pub fn attach(tabs: Vec<Tab>, response: &mut Response<Body>, metrics: &Arc<Metrics>) {
+    let status = response.status();
+    let is_error = status.is_client_error() || status.is_server_error();
+    let mut meter = Meter { tabs: Vec::new(), ending: Ending::Cut, metrics: metrics.clone() };
+    for tab in tabs {
+        match &tab.rule.limit.cost_source {
+            _ if !tab.rule.limit.counts(status.as_u16()) => drop(tab.receipt.refund()),
+            Some(Source::Llm) if is_error => drop(tab.receipt.refund()),
+            Some(source) if status != StatusCode::SWITCHING_PROTOCOLS => {
+                let reader = Reader::new(source, response.headers());
+                meter.tabs.push((tab, reader));
+            }
+            // What passes through a tunnel is not read.
+            _ => drop(tab.receipt.keep()),
+        }
+    }
+    if let Body::Streamed { incoming, watcher, .. } = response.body_mut()
+        && !incoming.is_end_stream()
+    {
+        *watcher = Some(Box::new(meter));
+    }
+}
+
+impl Watcher for Meter {
+    fn see(&mut self, frame: &Frame<Bytes>) {
+        for (_, reader) in &mut self.tabs {
+            frame.data_ref().inspect(|chunk| reader.read_data(chunk));
+            frame.trailers_ref().inspect(|trailers| reader.read_fields(trailers));
+        }
+    }
+
+    fn see_end(&mut self) {
+        self.ending = Ending::Whole;
+    }
+}
+
+impl Drop for Meter {
+    fn drop(&mut self) {
+        for (Tab { rule, reserved, receipt }, reader) in self.tabs.drain(..) {
+            let cost = match reader.cost(self.ending) {
+                Cost::Exact(cost) => cost,
+                Cost::AtLeast(cost) => {
+                    self.metrics.cost_unread(&rule, self.ending);
+                    cost.max(reserved)
+                }
+            };
+            drop(receipt.settle(cost));
+        }
+    }
+}

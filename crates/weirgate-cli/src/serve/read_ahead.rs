@@ -1,0 +1,102 @@
+//! Reading a request's body for the rules. The upload keeps what was read, for the upstream.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use http::{HeaderMap, StatusCode};
+use http_body_util::BodyExt;
+use hyper::body::{Body as _, Frame};
+use weirgate::Key;
+
+use super::body::Problem;
+use super::net::{Ahead, Upload};
+use super::room::{Full, Room, Share, lost};
+use crate::config::Limits;
+use crate::content::{Content, Field, Format, Unsupported};
+
+/// So much needs no share of the room, since a connection's own buffer is as large. A login therefore
+/// gets through, however many clients fill the room.
+const FREE_BYTES: usize = 8 << 10;
+
+pub struct BodyReader<'a> {
+    pub limits: &'a Limits,
+    pub room: &'a Arc<Room>,
+    pub client: Key,
+}
+
+/// What has come so far.
+#[derive(Default)]
+struct Taken {
+    bytes: Vec<u8>,
+    /// A frame that is not among the bytes: the trailers, or the data that did not fit.
+    last: Option<Frame<Bytes>>,
+    share: Option<Share>,
+}
+
+impl BodyReader<'_> {
+    pub async fn read(
+        &self,
+        headers: &HeaderMap,
+        upload: &mut Upload,
+        fields: &[Field],
+    ) -> Result<Content, Problem> {
+        let format = Format::of(headers).map_err(|Unsupported(why)| {
+            Problem::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, "unsupported_body", why)
+        })?;
+        if upload.size_hint().lower() > self.limits.max_body_size as u64 {
+            return Err(Problem::too_large(self.limits.max_body_size));
+        }
+        let mut taken = Taken::default();
+        let result = self.take_all(upload, &mut taken).await;
+        let bytes = Bytes::from(taken.bytes);
+        let content = result.map(|()| Content::read(&bytes, &format, fields));
+        upload.put_back(Ahead { bytes, last: taken.last, share: taken.share });
+        content
+    }
+
+    async fn take_all(&self, upload: &mut Upload, taken: &mut Taken) -> Result<(), Problem> {
+        while !upload.is_end_stream() {
+            let frame = tokio::select! {
+                biased;
+                () = lost(&mut taken.share) => return Err(no_room()),
+                frame = upload.frame() => frame,
+                // Lazily, since most bodies have come with their head.
+                () = async { tokio::time::sleep(self.limits.upstream_timeout).await } => {
+                    return Err(Problem::too_slow());
+                }
+            };
+            let Some(frame) = frame.transpose().map_err(|_| Problem::broken_off())? else { break };
+            let Some(data) = taken.last.insert(frame).data_ref().cloned() else { break };
+            self.make_room(taken, data.len(), upload)?;
+            taken.bytes.extend_from_slice(&data);
+            taken.last = None;
+        }
+        Ok(())
+    }
+
+    /// Memory is taken as the bytes come, so a client cannot hold any by announcing them.
+    fn make_room(&self, taken: &mut Taken, more: usize, rest: &Upload) -> Result<(), Problem> {
+        let needed = taken.bytes.len() + more;
+        let before = taken.bytes.capacity();
+        if needed > self.limits.max_body_size {
+            return Err(Problem::too_large(self.limits.max_body_size));
+        }
+        if needed <= before {
+            return Ok(());
+        }
+        let whole = rest.size_hint().exact().map_or(usize::MAX, |rest| needed + rest as usize);
+        let after = needed.max(2 * before).min(whole).min(self.limits.max_body_size);
+        let shared = match &mut taken.share {
+            Some(share) => share.grow(after - before),
+            None if after <= FREE_BYTES => Ok(()),
+            none => self.room.take(self.client, after).map(|share| *none = Some(share)),
+        };
+        shared.map_err(|Full| no_room())?;
+        taken.bytes.reserve_exact(after - taken.bytes.len());
+        Ok(())
+    }
+}
+
+fn no_room() -> Problem {
+    Problem::crowded("too_many_bodies", "too many large bodies are arriving at once")
+}

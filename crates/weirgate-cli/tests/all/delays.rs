@@ -1,0 +1,103 @@
+//! `max_delay`. The order and the times are tested in the library, on a clock of its own.
+
+use std::net::{Shutdown, TcpStream};
+
+use testkit::{PATIENCE, Redis, Request, Response, eventually, post};
+
+use crate::admin::call;
+use crate::application::Application;
+use crate::command::*;
+
+fn rules(limit: &str, max_delay: &str) -> String {
+    format!(
+        "[[rule]]\nname = 'a'\nkey = 'header:X-Key'\nlimit = '{limit}'\nmax_delay = '{max_delay}'\n"
+    )
+}
+
+fn keyed(server: &Server) -> Request {
+    server.get("/").header("X-Key", "k")
+}
+
+/// Returns once it is waiting.
+fn delayed(server: &Server, request: &Request) -> TcpStream {
+    let before = server.metric("delayed_requests_total");
+    let stream = request.open();
+    eventually("it waits", || server.metric("delayed_requests_total") > before);
+    stream
+}
+
+#[test]
+fn of_twenty_at_once_fifteen_pass_and_five_are_refused_while_those_wait() {
+    let redis = Redis::start();
+    for store in [String::new(), in_store(&redis.url())] {
+        // A reset stands for a period that passes.
+        let server = Server::with_rules(&rules("5/20m", "50m"), &store);
+        let (answered, statuses) = std::sync::mpsc::channel();
+        for mut stream in [(); 20].map(|()| keyed(&server).open()) {
+            let answered = answered.clone();
+            std::thread::spawn(move || answered.send(Response::read(&mut stream).status));
+        }
+        let next = |count| -> Vec<u16> {
+            (0..count).map(|_| statuses.recv_timeout(PATIENCE).unwrap()).collect()
+        };
+        let mut first = next(10);
+        first.sort_unstable();
+        assert_eq!(first, [[200; 5], [429; 5]].concat());
+        for waiting in [10.0, 5.0] {
+            eventually("the rest wait", || server.metric("requests_waiting") == waiting);
+            assert_eq!(server.used("a", "k"), 5);
+            call(&server, "/v1/reset", serde_json::json!({"rule": "a", "key": "k"}));
+            assert_eq!(next(5), [200; 5]);
+        }
+        assert_eq!(server.metric(r#"decisions_total{rule="a",outcome="refused"}"#), 5.0);
+    }
+}
+
+#[test]
+fn a_request_passes_when_its_time_has_come() {
+    let server = Server::with_rules(&rules("1/200ms", "1m"), &Application::start().flag());
+    let request = post(server.port, "/", "text/plain", "hello").header("X-Echo", "yes");
+    let mut streams = [(); 3].map(|()| request.open());
+    assert_eq!(streams.each_mut().map(|stream| Response::read(stream).body), ["hello"; 3]);
+}
+
+#[test]
+fn a_client_that_leaves_is_not_charged_and_reaches_nothing() {
+    let application = Application::start();
+    let server = Server::with_rules(&rules("1/10m", "1h"), &application.flag());
+    assert_eq!(keyed(&server).status(), 200);
+    let upload = post(server.port, "/", "text/plain", "x".repeat(40_000)).header("X-Key", "k");
+    for request in [keyed(&server), upload] {
+        drop(delayed(&server, &request));
+        eventually("it has left", || server.metric("requests_waiting") == 0.0);
+    }
+    let mut half_closed = delayed(&server, &keyed(&server));
+    half_closed.shutdown(Shutdown::Write).unwrap();
+    assert_eq!(Response::read(&mut half_closed).status, 429);
+
+    call(&server, "/v1/reset", serde_json::json!({"rule": "a", "key": "k"}));
+    assert_eq!((server.used("a", "k"), application.requests()), (0, 1));
+}
+
+#[test]
+fn a_rule_without_a_delay_still_refuses_at_once() {
+    let server =
+        Server::with_rules(&(rules("1/10m", "1h") + "[[rule]]\nname = 'b'\nlimit = '1/1m'"), "");
+    assert_eq!(keyed(&server).statuses(), [200, 429]);
+    assert_eq!(server.metric("delayed_requests_total"), 0.0);
+}
+
+#[test]
+fn a_client_behind_a_balancer_that_fills_the_room_gives_way() {
+    let server =
+        Server::with_rules(&rules("1/1m", "1h"), "--max-connections 30 --trusted-proxy 127.0.0.1");
+    let of = |client, key| server.get("/").header("X-Forwarded-For", client).header("X-Key", key);
+    let [greedy, other] = [of("192.0.2.1", "a"), of("192.0.2.2", "b")];
+    assert_eq!([greedy.status(), other.status()], [200; 2]);
+    let mut hoard = [(); 27].map(|()| delayed(&server, &greedy));
+    assert_eq!(greedy.status(), 429);
+
+    let _waiting = delayed(&server, &other);
+    assert_eq!(Response::read(&mut hoard[26]).status, 429);
+    assert_eq!(server.metric("requests_waiting"), 27.0);
+}

@@ -1,0 +1,38 @@
+//! The official Python clients of OpenAI and Anthropic, unchanged.
+
+use std::process::Command;
+
+use serde_json::{Value, json};
+use testkit::assert_contains;
+
+use crate::command::*;
+use crate::model;
+
+#[test]
+fn they_are_charged_their_tokens_and_wait_only_where_that_helps() {
+    let rule = |name, limit| {
+        format!(
+            "[[rule]]\nname = '{name}'\nbody = {{ model = '{name}' }}\nkey = 'bearer or header:X-API-Key'\n\
+             limit = '{limit}'\ncost = {{ from = 'llm' }}\n"
+        )
+    };
+    let server =
+        Server::with_rules(&(rule("brief", "50/2s") + &rule("long", "50/1d")), &model::start());
+    let run = finish(
+        Command::new(testkit::program(&["python3"]))
+            .args(["-c", include_str!("sdks.py"), &format!("http://127.0.0.1:{}", server.port)])
+            .env("no_proxy", "*"),
+    );
+    let report: Value = serde_json::from_str(&run.out).unwrap_or_else(|_| panic!("{}", run.err));
+    for sdk in ["openai", "anthropic"] {
+        assert_eq!(report[sdk]["texts"], json!(vec!["a".repeat(30); 3]));
+        assert_contains!(
+            report[sdk]["error"].as_str().unwrap(),
+            "allows 50/1d, and the 10 left do not cover this request. Try again in"
+        );
+        assert_eq!(server.used("long", sdk), 40);
+    }
+    // One each. A retry at once would be refused again.
+    assert_eq!(server.metric(r#"decisions_total{rule="long",outcome="refused"}"#), 2.0);
+    assert!(server.metric(r#"decisions_total{rule="brief",outcome="refused"}"#) <= 2.0);
+}
