@@ -165,7 +165,10 @@ pub(super) struct Turn {
 impl Turn {
     pub fn poll_turn(&self, cx: &Context<'_>) -> Poll<()> {
         self.poll(cx, |line| {
-            line.held_up_from.is_none_or(|ticket| self.ticket < ticket) || self.leads(line)
+            let leads = self.leads(line);
+            // It is about to ask anyway.
+            line.nudged &= !leads;
+            leads || line.held_up_from.is_none_or(|ticket| self.ticket < ticket)
         })
     }
 
@@ -203,7 +206,7 @@ impl Turn {
     }
 
     pub fn poll_nudged(&self, cx: &Context<'_>) -> Poll<()> {
-        self.poll(cx, |line| std::mem::take(&mut line.nudged))
+        self.poll(cx, |line| self.leads(line) && std::mem::take(&mut line.nudged))
     }
 
     fn poll(&self, cx: &Context<'_>, ready: impl FnOnce(&mut Line) -> bool) -> Poll<()> {
@@ -227,7 +230,8 @@ impl Drop for Turn {
         let was_first = self.leads(line);
         let units = line.waiters.remove(&self.ticket).map_or(0, |waiter| waiter.units);
         line.units = line.units.saturating_sub(units);
-        let next = if was_first { line.first_waker() } else { None };
+        // The next may have led before an older ticket joined, and then waits for a nudge.
+        let next = if was_first { line.nudge() } else { None };
         if line.waiters.is_empty() {
             waiting.lines.remove(&self.key);
         }

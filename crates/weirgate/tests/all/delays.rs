@@ -125,3 +125,20 @@ fn an_early_refusal_spares_a_request_that_can_wait() {
     let is_refused = |max_delay| delayed(&limiter, "a", max_delay).early_refusal().wait().is_some();
     assert_eq!([is_refused(9.0), is_refused(10.0)], [true, false]);
 }
+
+#[test]
+fn one_that_changes_lines_keeps_its_rank_and_holds_nobody_up() {
+    let bed = Bed::memory();
+    let [brief, long] = ["1/10s", "2/1h"].map(|text| bed.limiter(text, FIXED));
+    assert_eq!(passes(&brief, "a", 1), 1);
+    let mut older = Waiter::of(delayed(&brief, "a", 7200.0).and(delayed(&long, "a", 7200.0)));
+    assert_eq!(older.poll(), None);
+    assert_eq!(passes(&long, "a", 2), 2);
+    let mut newer = waiter(&long, "a", 7200.0);
+    assert_eq!(newer.poll(), None);
+
+    bed.at(10.0);
+    assert_eq!(older.poll(), None);
+    long.reset("a").wait().unwrap();
+    assert_eq!([newer.poll(), older.poll(), newer.poll()], [None, ADMITTED, ADMITTED]);
+}
