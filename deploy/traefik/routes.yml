@@ -62,5 +62,5 @@ http:
     impatient:
       forwardingTimeouts:
         dialTimeout: 1s
-        responseHeaderTimeout: 2s
+        responseHeaderTimeout: 2s  # more than any max_delay
         idleConnTimeout: 30s

@@ -1,6 +1,7 @@
 //! Reading a `[[rule]]`.
 
 use std::collections::HashSet;
+use std::time::Duration;
 
 use http::HeaderName;
 use unicode_normalization::UnicodeNormalization;
@@ -15,10 +16,13 @@ use super::table::Table;
 use super::values::StoreUrl;
 use super::{limit, networks};
 use crate::rules::{Action, Conditions, Limit, Part, Rule, Wildcard, fields_read};
+use crate::text::duration;
 
 const MOST_RULES: usize = 10_000;
 /// Each name in a body is compared with them all.
 const MOST_FIELDS: usize = 100;
+/// How long the proxies in `deploy` wait for forward auth.
+const RECIPES_PATIENCE: Duration = Duration::from_secs(2);
 
 const CONDITIONS: &[&str] =
     &["path", "except", "methods", "host", "headers", "query", "body", "clients", "clients_file"];
@@ -64,6 +68,7 @@ pub(super) fn read_all(tables: Vec<Table>, context: &Context<'_>) -> Result<Vec<
         }
         if context.purpose == SERVE {
             check_effect(&table, &rule, context.settings)?;
+            context.files.warnings.borrow_mut().extend(outwaits_proxy(&rule, context.settings));
         }
         Ok(rule)
     });
@@ -178,6 +183,20 @@ fn check_limit(table: &Table, limit: &Limit, context: &Context<'_>) -> Result<()
         return Err(table.fault(key, why));
     }
     Ok(())
+}
+
+/// A proxy that gives up on its question lets the request through, and that is then not even charged.
+fn outwaits_proxy(rule: &Rule, settings: &Settings) -> Option<String> {
+    let max_delay = rule.limit()?.max_delay?;
+    (settings.upstream.is_none() && max_delay >= RECIPES_PATIENCE).then(|| {
+        format!(
+            "the rule {} delays for up to {}; the proxy that asks must wait longer than that, and \
+             the recipes let a request through after {}",
+            rule.name,
+            duration(max_delay),
+            duration(RECIPES_PATIENCE)
+        )
+    })
 }
 
 /// Refuses what these settings leave without effect.

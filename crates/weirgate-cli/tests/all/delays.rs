@@ -80,6 +80,13 @@ fn a_client_that_leaves_is_not_charged_and_reaches_nothing() {
 }
 
 #[test]
+fn forward_auth_warns_of_a_delay_that_its_proxy_may_not_wait_out() {
+    let warns =
+        |max_delay| check(&rules("1/1s", max_delay), &[], &[]).out.contains("must wait longer");
+    assert_eq!([warns("1s"), warns("5s")], [false, true]);
+}
+
+#[test]
 fn a_rule_without_a_delay_still_refuses_at_once() {
     let server =
         Server::with_rules(&(rules("1/10m", "1h") + "[[rule]]\nname = 'b'\nlimit = '1/1m'"), "");

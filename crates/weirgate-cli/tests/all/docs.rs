@@ -2,7 +2,8 @@
 
 use std::process::Command;
 
-use testkit::{assert_contains, get};
+use serde_json::json;
+use testkit::{assert_contains, get, post};
 
 use crate::application::Application;
 use crate::command::*;
@@ -45,4 +46,45 @@ fn the_reference_has_every_flag_and_metric() {
         .into_iter()
         .chain(metrics)
         .for_each(|name| assert_contains!(reference, &format!("`{name}")));
+}
+
+#[test]
+fn the_login_guides_rules_ban_a_name_from_any_address() {
+    let server =
+        Server::with_rules(&block(&document("logins.md"), "toml"), &Application::start().flag());
+    let log_in = |from: usize, name: &str, status: &str| {
+        let request = post(
+            server.port,
+            "/login",
+            "application/x-www-form-urlencoded",
+            format!("username={name}"),
+        );
+        request.from(&format!("127.0.0.{from}")).header("X-Status", status).send()
+    };
+    for (from, name) in (2..).zip(["alice", "ALICE", "+Alice", "%61lice", "ａlice"]) {
+        assert_eq!(
+            [log_in(from, name, "200").status, log_in(from, name, "401").status],
+            [200, 401]
+        );
+    }
+    assert_eq!(log_in(9, "alice", "200").json()["code"], "banned");
+    assert_eq!(log_in(2, "bob", "200").status, 200);
+
+    server.call("/v1/bans/remove", json!({"rule": "login", "key": "Alice"}));
+    assert_eq!(log_in(9, "alice", "200").status, 200);
+}
+
+#[test]
+fn the_rules_in_the_other_guides_are_valid() {
+    let files: [(&str, &[u8]); 2] = [("slow-down.html", b"<p>"), ("drop.txt", b"192.0.2.0/24")];
+    for guide in ["crawlers.md", "keys.md", "logins.md", "models.md"] {
+        for rules in document(guide).split("```toml\n").skip(1) {
+            let run = check(
+                rules.split("```").next().unwrap(),
+                &files,
+                &["--upstream", "http://127.0.0.1:1"],
+            );
+            assert_eq!(run.code, 0, "{guide}: {}", run.err);
+        }
+    }
 }
