@@ -8,6 +8,7 @@ mod plans;
 mod redis;
 mod replay;
 mod report;
+mod rules;
 mod serve;
 mod soak;
 mod work;
@@ -19,7 +20,7 @@ use crate::report::Report;
 
 type Group = (&'static str, fn(&mut Report));
 
-const GROUPS: [Group; 8] = [
+const GROUPS: [Group; 9] = [
     ("checks", checks::compare),
     ("work", work::compare),
     ("growth", growth::compare),
@@ -27,6 +28,7 @@ const GROUPS: [Group; 8] = [
     ("layer", layer::compare),
     ("serve", serve::compare),
     ("plans", plans::compare),
+    ("rules", rules::compare),
     ("replay", replay::measure),
 ];
 
@@ -35,7 +37,7 @@ struct Options {
     /// Run only these groups
     #[arg(value_parser = GROUPS.map(|(name, _)| name))]
     groups: Vec<String>,
-    /// Of the groups checks, work, redis, serve and plans, run only the comparisons whose name has this text
+    /// Of the groups checks, work, redis, serve, plans and rules, run only the comparisons whose name has this text
     #[arg(long, default_value = "")]
     only: String,
     /// Print the comparisons that have a target, as a list of name, ratio and target
@@ -47,12 +49,18 @@ struct Options {
     /// Be the server of the layer's comparison
     #[arg(long, hide = true)]
     hello_behind: Option<String>,
+    /// Be the language model of the comparisons of rules
+    #[arg(long, hide = true)]
+    model_at: Option<u16>,
 }
 
 fn main() {
     let options = Options::parse();
     if let Some(layer) = options.hello_behind {
         return layer::serve(&layer);
+    }
+    if let Some(port) = options.model_at {
+        return rules::serve_model(port);
     }
     if let Some(minutes) = options.soak {
         return soak::run(minutes);

@@ -12,18 +12,22 @@ pub struct Server {
 
 /// The request that is sent over and over, and the status that it must get.
 #[derive(Clone, Copy)]
-pub struct Load {
+pub struct Load<'a> {
     pub path: &'static str,
     pub host: &'static str,
+    /// Further lines of the head.
+    pub header: &'a str,
+    /// With one, it is a POST of JSON.
+    pub body: &'a str,
     pub status: u16,
     /// If there are several, each request has one of them at random in `X-Key`, as `key-NUMBER`.
     pub keys: u32,
     pub seconds: u32,
 }
 
-impl Load {
+impl Load<'_> {
     pub fn root(status: u16) -> Self {
-        Self { path: "/", host: "example.com", status, keys: 1, seconds: 1 }
+        Self { path: "/", host: "example.com", header: "", body: "", status, keys: 1, seconds: 1 }
     }
 }
 
@@ -32,7 +36,7 @@ pub fn compare(
     report: &mut Report,
     name: &str,
     target: f64,
-    load: Load,
+    load: Load<'_>,
     [ours, peer]: [Server; 2],
 ) {
     let [rate, cpu] = in_turn(11, || run(&ours, load), || run(&peer, load));
@@ -40,7 +44,10 @@ pub fn compare(
     report.add(format!("{name}, CPU"), Better::Lower("µs/request"), cpu, None);
 }
 
-fn run(server: &Server, Load { path, host, status, keys, seconds }: Load) -> [f64; 2] {
+fn run(
+    server: &Server,
+    Load { path, host, header, body, status, keys, seconds }: Load<'_>,
+) -> [f64; 2] {
     assert_eq!(get(server.port, path).host(host).statuses::<3>()[2], status);
     let url = format!("http://127.0.0.1:{}{path}", server.port);
     let mut wrk = on_core(1, program(&["wrk"]));
@@ -48,6 +55,21 @@ fn run(server: &Server, Load { path, host, status, keys, seconds }: Load) -> [f6
     if keys > 1 {
         wrk.args(["-s", concat!(env!("CARGO_MANIFEST_DIR"), "/src/random_keys.lua"), "--"]);
         wrk.args([keys, fastrand::u32(..)].map(|number| number.to_string()));
+    }
+    if !header.is_empty() {
+        let request = match body.len() {
+            0 => format!("GET {path} HTTP/1.1\r\nHost: {host}\r\n{header}\r\n\r\n"),
+            length => format!(
+                "POST {path} HTTP/1.1\r\nHost: {host}\r\n{header}\r\n\
+                 Content-Type: application/json\r\nContent-Length: {length}\r\n\r\n{body}"
+            ),
+        };
+        wrk.args([
+            "-s",
+            concat!(env!("CARGO_MANIFEST_DIR"), "/src/one_request.lua"),
+            "--",
+            &request,
+        ]);
     }
     let cpu_before = cpu_seconds(server.process.id());
     let output = wrk.output().unwrap();

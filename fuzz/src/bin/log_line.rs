@@ -9,8 +9,11 @@ mod format;
 use format::{Parser, Sender, Wanted};
 
 libfuzzer_sys::fuzz_target!(|text: &[u8]| {
-    let mut parser =
-        Parser::new(Wanted { headers: vec!["user-agent".into()], forwarding: "forwarded".into(), bytes: true });
+    let mut parser = Parser::new(Wanted {
+        headers: vec!["user-agent".into()],
+        forwarding: "forwarded".into(),
+        bytes: true,
+    });
     let client = b"192.0.2.1 - ";
     let time = b" [05/Mar/2026:12:00:00 +0000] \"";
     for line in
