@@ -161,7 +161,15 @@ fn describe(
         _ if findings.evidence.content().is_some() => "the body has no such field, or it is empty",
         _ => "the request has no body; give one with --body",
     };
-    format!("is missing: {why}")
+    format!("is missing: {why}{}", pointer_hint(part).unwrap_or_default())
+}
+
+/// For a name such as `user.email`, which is taken whole but may be meant as a path.
+fn pointer_hint(part: &Part) -> Option<String> {
+    let text = part.to_string();
+    let (kind, name) = text.split_once(':')?;
+    let is_like_a_path = name.contains(['.', '/']) && !name.starts_with('/') && !name.contains(':');
+    is_like_a_path.then(|| format!("; a nested one is written {kind}:/{}", name.replace('.', "/")))
 }
 
 fn is_secret(part: &Part) -> bool {
@@ -195,7 +203,11 @@ impl Findings {
         let verifier = Verifier::new(policy, rules.claims_read.clone());
         match keys.map(|keys| verifier.verify(token, &keys)) {
             Ok(Ok(claims)) => self.evidence.token = Token::Verified(claims),
-            Ok(Err(flaw)) => self.no_token = format!("the token does not verify, since {flaw}"),
+            Ok(Err(flaw)) => {
+                let value = flaw.value_in(token).map(|json| printable(json.as_bytes()));
+                let value = value.map(|value| format!("; it has {value}")).unwrap_or_default();
+                self.no_token = format!("the token does not verify, since {flaw}{value}");
+            }
             Err(cause) => self.no_token = format!("cannot fetch {}: {cause}", policy.keys),
         }
         Ok(())

@@ -75,9 +75,13 @@ impl Setting {
 /// that rule, which surprises people.
 pub(super) fn belongs(key: &str) -> Option<&'static str> {
     if SETTINGS.iter().any(|setting| setting.key == key) {
-        Some("it is a setting, so move it above the first [[rule]]")
+        Some("it is a setting, so move it above the first [[rule]] or [jwt]")
     } else if key == "ipv4_prefix" {
         Some("a rule counts a network as one client with key = \"ip/24\"")
+    } else if key == "delay" {
+        Some("a rule lets requests wait with max_delay")
+    } else if key == "shared" {
+        Some("it belongs in a tier, as in tiers.team = { limit = \"…\", shared = true }")
     } else if ["jwks_url", "jwks_file", "secret_file", "issuer", "audience"].contains(&key) {
         Some("it belongs under a [jwt] line")
     } else if ["name", "limit", "path", "key"].contains(&key) {

@@ -35,6 +35,10 @@ pub(super) struct Files<'a> {
 
 impl Files<'_> {
     pub fn path(&self, table: &Table, key: &str) -> Result<Option<PathBuf>, Fault> {
+        if table.one::<String>(key)?.is_some_and(|text| text.contains("://")) {
+            let advice = format!("{key} takes the path of a file, and no URL; download it first");
+            return Err(table.fault(key, advice).secret());
+        }
         let in_file =
             table.get(key).is_some_and(|assignment| matches!(assignment.place, Place::File(_)));
         let folder = self.folder.filter(|_| in_file).unwrap_or(Path::new(""));

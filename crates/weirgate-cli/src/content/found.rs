@@ -7,6 +7,7 @@ use super::field::{Field, Position, Reach};
 const MOST_VALUES: usize = 8;
 
 pub(super) const NOT_TEXT: &str = "is a list or an object, and not a text";
+const NOT_UTF_8: &str = "must be sent in UTF-8";
 
 /// Whether every application would read a value, or only some.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -51,6 +52,10 @@ impl<'a> Findings<'a> {
             Position::Below => return self.doubt(field, NOT_TEXT),
             Position::At => {}
         }
+        // Forms come here with what was not UTF-8 replaced. Applications each do that in their own way.
+        if !str::from_utf8(value).is_ok_and(|text| !text.contains(char::REPLACEMENT_CHARACTER)) {
+            return self.doubt(field, NOT_UTF_8);
+        }
         let found = self.entry(field);
         found.is_sure |= reach.is_exact && certainty == Certainty::Sure;
         match found.values.iter().any(|known| known == value) {
@@ -79,7 +84,7 @@ impl<'a> Findings<'a> {
     pub fn doubt_all_but_ascii(&mut self) {
         for (_, found) in &mut self.found {
             if found.values.iter().any(|value| !value.is_ascii()) {
-                found.doubt.get_or_insert("must be sent in UTF-8");
+                found.doubt.get_or_insert(NOT_UTF_8);
             }
         }
     }

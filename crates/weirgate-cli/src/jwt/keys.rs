@@ -12,6 +12,7 @@ const SHORTEST_SECRET: usize = 32;
 /// For one token, so that one without a `kid` cannot cost many checks.
 const MOST_TRIED: usize = 8;
 
+const NOT_A_SET: &str = r#"it is not a key set, which is JSON such as {"keys": [...]}"#;
 const USABLE: &str = "RSA of 2048 to 8192 bits, EC on P-256 or P-384, or Ed25519";
 
 /// The default has no keys.
@@ -55,14 +56,15 @@ impl KeySet {
 
     /// Keys of other kinds are left out, as RFC 7517 asks.
     pub(super) fn parse(json: &[u8], origin: Origin) -> Result<Self, String> {
-        let set: Value = serde_json::from_slice(json).unwrap_or_default();
+        let set: Value =
+            serde_json::from_slice(json).map_err(|error| format!("{NOT_A_SET}: {error}"))?;
         let listed = match &set["keys"] {
             Value::Array(keys) => keys,
             _ if set.get("kty").is_some() => std::slice::from_ref(&set),
             _ if set.get("jwks_uri").is_some() => {
                 return Err("it is OpenID's discovery document; use the URL in its jwks_uri".into());
             }
-            _ => return Err(r#"it is not a key set, which is JSON such as {"keys": [...]}"#.into()),
+            _ => return Err(NOT_A_SET.into()),
         };
         let keys: Vec<Key> = listed.iter().filter_map(|json| Key::read(json, origin)).collect();
         if keys.is_empty() {

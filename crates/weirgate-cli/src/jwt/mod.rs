@@ -66,6 +66,17 @@ impl Flaw {
         self.words().0
     }
 
+    /// The claim that is wrong, as JSON. It is only to be shown.
+    pub fn value_in(self, token: &[u8]) -> Option<String> {
+        let name = match self {
+            Self::Issuer => "iss",
+            Self::Audience => "aud",
+            _ => return None,
+        };
+        let token = jsonwebtoken::dangerous::insecure_decode::<serde_json::Value>(token).ok()?;
+        Some(token.claims.get(name)?.to_string())
+    }
+
     fn words(self) -> (&'static str, &'static str) {
         match self {
             Self::Malformed => ("malformed", "it is not a signed JWT with a supported alg"),

@@ -2,20 +2,34 @@
 
 use std::sync::Arc;
 
-const PLACEHOLDERS: [&str; 2] = ["{{retry_after}}", "{{ retry_after }}"];
-
 /// The HTML around each place where the wait goes.
 #[derive(Clone)]
 pub struct Page(Arc<[String]>);
 
 impl Page {
     pub fn new(html: &str) -> Self {
-        let [usual, spaced] = PLACEHOLDERS;
-        Self(html.replace(spaced, usual).split(usual).map(str::to_owned).collect())
+        let mut pieces = Vec::new();
+        let mut start = 0;
+        for (open, _) in html.match_indices("{{") {
+            if let Some(len) = placeholder_len(&html[open..]) {
+                pieces.push(html[start..open].to_owned());
+                start = open + len;
+            }
+        }
+        pieces.push(html[start..].to_owned());
+        Self(pieces.into())
     }
 
     /// `seconds` is `None` if the request can never pass.
     pub fn fill(&self, seconds: Option<&str>) -> String {
         self.0.join(seconds.unwrap_or("∞"))
     }
+}
+
+/// If `text` starts with `{{retry_after}}`, or with a spelling such as `{{ Retry-After }}`.
+fn placeholder_len(text: &str) -> Option<usize> {
+    let (name, rest) =
+        text.strip_prefix("{{")?.trim_start().split_at_checked("retry_after".len())?;
+    let rest = rest.trim_start().strip_prefix("}}")?;
+    name.replace('-', "_").eq_ignore_ascii_case("retry_after").then(|| text.len() - rest.len())
 }

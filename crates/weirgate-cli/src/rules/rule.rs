@@ -8,6 +8,7 @@ use super::index::Index;
 use super::key::Part;
 use super::limit::Limit;
 use super::request::Request;
+use super::value::Value;
 use crate::content::Field;
 
 #[derive(Clone)]
@@ -84,6 +85,18 @@ impl LimitingRule {
 
     pub fn scope(&self) -> String {
         scope(&self.conditions, Some(&self.limit))
+    }
+
+    /// A part of its key that is from the body, and for which the address stands in.
+    pub fn missing_field(&self, request: &Request<'_, impl Head>) -> Option<&Part> {
+        let content = request.evidence.content()?;
+        let is_absent = |field: &Field| content.get(field).is_none();
+        self.limit.key.iter().find(|part| {
+            part.choices().iter().filter_map(Part::field).any(is_absent)
+                && part
+                    .value(request, &self.conditions, self.limit.spelling)
+                    .is_ok_and(|value| matches!(value, Value::Missing))
+        })
     }
 
     pub(super) fn tells_paths_apart(&self) -> bool {

@@ -15,7 +15,8 @@ use super::read_ahead::BodyReader;
 use super::refusal::Refusal;
 use crate::content::Content;
 use crate::rules::{
-    Client, Evidence, Judgement, Matches, Need, Reading, Request, Target, Token, bearer_token,
+    Client, Evidence, Judgement, Match, Matches, Need, Reading, Request, Target, Token,
+    bearer_token,
 };
 
 const LONGEST_PATH: usize = 8 << 10;
@@ -119,7 +120,12 @@ impl<'a> Inquiry<'_, 'a> {
         self.with_request(evidence, |request| {
             let (mut matches, need) = match live.rules.judge(request)? {
                 Judgement::Exempt(_) => (Matches::default(), None),
-                Judgement::Limited(matches) => (matches, None),
+                Judgement::Limited(matches) => {
+                    if evidence.content().is_some() {
+                        self.report_missing_fields(&matches, request);
+                    }
+                    (matches, None)
+                }
                 Judgement::Open(need, matches) => (matches, Some(need)),
                 Judgement::Denied(rule) => {
                     gateway.metrics.denied(&rule.name, &request.client.key);
@@ -140,6 +146,14 @@ impl<'a> Inquiry<'_, 'a> {
             let need = if is_open { Some(Need::Token) } else { need };
             Ok(Finding { matches, usage: Some(Box::new(usage)), need })
         })
+    }
+
+    fn report_missing_fields(&self, matches: &Matches<'_>, request: &Request<'_, Parts>) {
+        for Match { rule, .. } in &matches.0 {
+            if let Some(part) = rule.missing_field(request) {
+                self.gateway.metrics.field_missing(rule.limiter.name(), part);
+            }
+        }
     }
 
     #[inline]

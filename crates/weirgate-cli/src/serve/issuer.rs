@@ -117,6 +117,8 @@ impl Issuer {
         let why = match result {
             // That is an everyday thing.
             Err(Flaw::Expired) => return,
+            // The fetch has failed, and that is in the log.
+            Err(Flaw::UnknownKey) if self.key_count() == 0 => return,
             Err(flaw) => flaw.to_string(),
             Ok(claims) if claims.is_empty() => "it has no claim that the rules read".into(),
             Ok(_) => return,

@@ -16,7 +16,7 @@ use super::figures::millis;
 use super::gateway::Live;
 use super::tokens::tokens;
 use crate::config::{Origin, Settings};
-use crate::rules::Page;
+use crate::rules::{Page, Rules};
 use crate::text::{duration, number};
 
 const OUR_FIELDS: &str = "Retry-After, RateLimit, RateLimit-Policy, X-RateLimit-Limit, X-RateLimit-Remaining, X-RateLimit-Reset";
@@ -62,7 +62,7 @@ impl Refusal {
         };
         share_with(request.get(ORIGIN), &live.settings, response.headers_mut());
         if is_for_model {
-            explain_to_sdk(&mut response, decision.as_ref());
+            explain_to_sdk(&mut response, decision.as_ref(), &live.rules);
         }
         if let Some(page) = decision.as_ref().and_then(|decision| page_for(decision, live)) {
             response.headers_mut().append(VARY, HeaderValue::from_static("Accept"));
@@ -142,7 +142,7 @@ fn show(page: &Page, response: &mut Response<Body>) {
 }
 
 /// Adds what the SDKs of OpenAI and Anthropic read. OpenAI's shows nothing but `error.message`.
-fn explain_to_sdk(response: &mut Response<Body>, decision: Option<&Decision>) {
+fn explain_to_sdk(response: &mut Response<Body>, decision: Option<&Decision>, rules: &Rules) {
     let Body::Whole(bytes) = response.body() else { return };
     let Ok(mut problem @ Value::Object(_)) = serde_json::from_slice(bytes) else { return };
     let kind = match response.status() {
@@ -155,7 +155,7 @@ fn explain_to_sdk(response: &mut Response<Body>, decision: Option<&Decision>) {
     let mut message = problem["detail"].clone();
     if let Some(decision) = decision.filter(|_| response.status() == StatusCode::TOO_MANY_REQUESTS)
     {
-        message = sentence(decision).into();
+        message = sentence(decision, rules).into();
         let wait = decision.retry_after();
         let is_worth_waiting = wait.is_some_and(|wait| wait <= LONGEST_SDK_WAIT);
         let fields = response.headers_mut();
@@ -170,7 +170,8 @@ fn explain_to_sdk(response: &mut Response<Body>, decision: Option<&Decision>) {
     *response.body_mut() = Body::Whole(format!("{problem}\n").into());
 }
 
-fn sentence(decision: &Decision) -> String {
+fn sentence(decision: &Decision, rules: &Rules) -> String {
+    let reserves = |name| rules.named(name).is_some_and(|rule| rule.limit.is_for_model());
     let longest = |standing: &&Standing| standing.retry_after().unwrap_or(Duration::MAX);
     let what = match refusing(decision).max_by_key(longest) {
         _ if decision.reason() == Reason::Banned => "This client is banned for a while.".into(),
@@ -182,10 +183,11 @@ fn sentence(decision: &Decision) -> String {
             )
         }
         Some(standing) => format!(
-            "Rate limit reached: \"{}\" allows {}, and the {} left do not cover this request.",
+            "Rate limit reached: \"{}\" allows {}, and the {} left do not cover this request{}.",
             standing.name(),
             standing.quota(),
-            number(standing.remaining())
+            number(standing.remaining()),
+            if reserves(standing.name()) { "'s prompt and its cap on output" } else { "" }
         ),
         None => "Rate limit reached.".into(),
     };

@@ -89,6 +89,22 @@ fn every_spelling_is_one_client_and_the_upstream_gets_the_same_bytes() {
 }
 
 #[test]
+fn a_field_that_bodies_lack_shows_in_the_log_and_the_metrics() {
+    let server = start(&LOGIN.replace("body:username", "body:user.name"), "");
+    assert_eq!(log_in(&server, FORM, "user.name=alice").status(), 200);
+    assert_eq!(server.get("/login").status(), 200);
+    assert_eq!(server.metric(r#"missing_fields_total{rule="login"}"#), 0.0);
+
+    let nested = r#"{"user": {"name": "alice"}}"#;
+    assert_eq!(log_in(&server, JSON, nested).status(), 200);
+    assert_eq!(server.metric(r#"missing_fields_total{rule="login"}"#), 1.0);
+    eventually("it is logged", || server.process.output().contains("lacks the key's field"));
+    let mut trial = weirgate("check rules.toml --upstream http://127.0.0.1:1 --request /login");
+    let out = finish(trial.args(["--body", nested]).current_dir(server.folder.path())).out;
+    assert_contains!(out, "a nested one is written body:/user/name");
+}
+
+#[test]
 fn what_applications_could_read_otherwise_is_refused() {
     let server = start(LOGIN, "");
     let alice = (r#"name="username""#, "alice");
@@ -97,6 +113,7 @@ fn what_applications_could_read_otherwise_is_refused() {
         (FORM, "username=bob&username=alice".into(), 400),
         (FORM, "username=&username=alice".into(), 400),
         (FORM, "username[0]=alice".into(), 400),
+        (FORM, "username=j%F6rg".into(), 400),
         (JSON, r#"{"username":"bob","Username":"alice"}"#.into(), 400),
         (JSON, r#"{"username":["alice"]}"#.into(), 400),
         (JSON, r#"{"a":NaN,"username":"alice"}"#.into(), 400),

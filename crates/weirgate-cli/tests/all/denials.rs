@@ -67,7 +67,7 @@ fn a_refused_browser_gets_the_page_and_a_program_gets_json() {
     let server = Server::with_files(
         rules,
         "",
-        &[("page.html", b"<p>Wait {{retry_after}} s, or {{ retry_after }}.")],
+        &[("page.html", b"<p>Wait {{retry_after}} s, or {{ Retry-After }}. {{x}}")],
     );
     let accepting = |path, accept| server.get(path).header("Accept", accept).send();
     const BROWSER: &str = "text/html,application/xhtml+xml,application/xml;q=0.9,*/*;q=0.8";
@@ -76,7 +76,10 @@ fn a_refused_browser_gets_the_page_and_a_program_gets_json() {
 
     let page = accepting("/", BROWSER);
     let wait = page.field("retry-after");
-    assert_eq!((page.status, &page.body), (429, &format!("<p>Wait {wait} s, or {wait}.")));
+    assert_eq!(
+        (page.status, &page.body),
+        (429, &format!("<p>Wait {wait} s, or {wait}. {{{{x}}}}"))
+    );
     assert_eq!(
         [page.field("content-type"), page.field("vary")],
         ["text/html; charset=utf-8", "Accept"]

@@ -239,6 +239,7 @@ fn a_key_set_that_is_down_shows_and_the_last_keys_hold() {
     keys.publish(&[&signer]);
     eventually("it is fetched again", || server.metric("jwks_failing") == 0.0);
     assert!(is_believed(&server, &signer));
+    assert!(!server.process.output().contains("a token does not name its client"));
     assert_contains!(connect().out, "usable      1 key");
 
     keys.publish(&[]);
@@ -295,6 +296,7 @@ fn check_shows_a_claim_or_why_it_is_missing() {
         explain(json!({"exp": 1})),
         "is missing: the token does not verify, since it has expired"
     );
+    assert_contains!(explain(json!({"aud": ["web"]})), r#"audience in [jwt]; it has ["web"]"#);
     assert_contains!(
         check(&rules, &[], &["--request", "/"]).out,
         "the request has no bearer token"
@@ -318,7 +320,7 @@ fn mistakes_are_named_at_load() {
         ),
         (rules("secret_file = 'short'", BY_SUB), "shorter than 32 bytes"),
         (rules("secret_file = 'pem'", BY_SUB), "not a shared secret"),
-        (rules("jwks_file = 'short'", BY_SUB), "it is not a key set"),
+        (rules("jwks_file = 'short'", BY_SUB), "[...]}: expected value at line 1"),
         (rules("jwks_url = 'https://me:hunter2@127.0.0.1/'", BY_SUB), "with no user or password"),
     ] {
         let run = check(&rules, &files, &[]);

@@ -42,6 +42,10 @@ fn a_network_is_one_client_in_the_rules_and_in_the_api() {
 
     let ban = |key| server.call("/v1/bans", json!({"rule": "a", "key": key, "ttl": "1h"})).status;
     assert_eq!([ban("198.51.0.0/16"), ban("198.51.100.0/24")], [400, 200]);
+    for route in ["/v1/peek", "/v1/reset", "/v1/bans/remove"] {
+        let answer = server.call(route, json!({"rule": "a", "key": "198.51.100.0/22"}));
+        assert_contains!(answer.body, "is a network, and not one client of the key ip/24/48");
+    }
     assert_eq!(["198.51.100.7", "198.51.0.7"].map(status), [429, 200]);
 }
 
@@ -106,6 +110,9 @@ fn what_cannot_work_is_an_error_at_load() {
         ("cost = { reserve = 5 }", "this needs a from"),
         ("cost = { from = 'json:usage.total' }", "needs a JSON pointer"),
         ("cost = { from = 'bytes', reserve = 0 }", "not a whole number from 1"),
+        ("delay = '2s'", "with max_delay"),
+        ("shared = true", "it belongs in a tier"),
+        ("clients_file = 'https://example.com/drop.txt'", "download it first"),
         ("max_delay = '2h'", "at most 1h"),
         ("refusal_page = 'gone.html'", "cannot read gone.html"),
         ("path = '/'\ndeny = true", "limit has no effect in a rule that denies"),

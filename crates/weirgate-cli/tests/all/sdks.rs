@@ -28,7 +28,7 @@ fn they_are_charged_their_tokens_and_wait_only_where_that_helps() {
         assert_eq!(report[sdk]["texts"], json!(vec!["a".repeat(30); 3]));
         assert_contains!(
             report[sdk]["error"].as_str().unwrap(),
-            "allows 50/1d, and the 10 left do not cover this request. Try again in"
+            "allows 50/1d, and the 10 left do not cover this request's prompt and its cap on output. Try again in"
         );
         assert_eq!(server.used("long", sdk), 40);
     }

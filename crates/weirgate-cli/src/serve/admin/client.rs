@@ -52,7 +52,7 @@ impl<'a> Client<'a> {
         for text in values.iter().filter_map(|value| value.get("ip").unwrap_or(value).as_str()) {
             if is_network(text, rules.clone().into_iter().flat_map(|rule| &rule.limit.key), live) {
                 let detail =
-                    format!("{text} is a network, and a key is one client; name each address");
+                    format!("{text} is a network, and a key is one client; name each client in it");
                 return Err(Problem::bad_request(detail));
             }
             if is_digest(text) {
@@ -75,6 +75,12 @@ impl<'a> Client<'a> {
         } else {
             &rule.limit.key
         };
+        for (part, text) in parts.iter().zip(values).filter_map(counted_network) {
+            if is_network(text, [part].into_iter(), live) {
+                let detail = format!("{text} is a network, and not one client of the key {part}");
+                return Err(Problem::bad_request(detail));
+            }
+        }
         let keys: Option<Vec<Key>> = parts
             .iter()
             .zip(values)
@@ -147,6 +153,12 @@ impl<'a> Client<'a> {
         };
         Ok(Match::new(rule, key, named.or_else(listed)))
     }
+}
+
+/// The address or network that is named for a part such as `ip/24`.
+fn counted_network<'a>((part, value): (&'a Part, &'a Value)) -> Option<(&'a Part, &'a str)> {
+    let address = value.get("ip").or(part.is_address().then_some(value))?.as_str()?;
+    matches!(part.choices().last(), Some(Part::Network(_))).then_some((part, address))
 }
 
 /// A client in IPv6, or under a key such as `ip/24`, is shown as its network. So that one is a client.

@@ -16,7 +16,7 @@ use weirgate::{Ban, Event, Key, Outcome, Reason, Standing};
 pub use self::prometheus::Levels;
 use super::sparse::Sparse;
 use crate::cost::Ending;
-use crate::rules::{Limit, LimitingRule, Rules};
+use crate::rules::{Limit, LimitingRule, Part, Rules};
 use crate::text::duration;
 use crate::top::Top;
 
@@ -51,6 +51,7 @@ pub struct Metrics {
     refusal_log: Sparse,
     ban_log: Sparse,
     cost_log: Sparse,
+    field_log: Sparse,
 }
 
 /// One rule's figures. Counts are in the order of [`OUTCOMES`].
@@ -62,6 +63,8 @@ pub struct Tally {
     banned: Counter,
     /// Answers that did not show their cost.
     unread_costs: Counter,
+    /// Bodies that lacked a field of the key.
+    missing_fields: Counter,
     /// The counts at each of the last seconds.
     history: Mutex<VecDeque<[u64; 4]>>,
     pub refused: Mutex<Top<Key>>,
@@ -75,6 +78,7 @@ impl Tally {
             bans_started: Counter::default(),
             banned: Counter::default(),
             unread_costs: Counter::default(),
+            missing_fields: Counter::default(),
             history: Mutex::new([[0; 4]].into()),
             refused: Mutex::new(Top::new(200)),
         }
@@ -116,6 +120,7 @@ impl Metrics {
             refusal_log: Sparse::per_second(10),
             ban_log: Sparse::per_second(10),
             cost_log: Sparse::once_a_minute(),
+            field_log: Sparse::once_a_minute(),
         }
     }
 
@@ -196,6 +201,16 @@ impl Metrics {
                 ""
             };
             tracing::warn!(rule = limiter.name(), from = %source, unlogged, "an answer did not show its cost, so an estimate stands{hint}");
+        }
+    }
+
+    /// If no body ever has it, its name is wrong, and everybody is counted by address.
+    pub fn field_missing(&self, rule: &str, part: &Part) {
+        if let Some(tally) = self.rules.lock().get(rule) {
+            tally.missing_fields.inc();
+        }
+        if let Some(unlogged) = self.field_log.admit() {
+            tracing::warn!(rule, key = %part, unlogged, "a body lacks the key's field, so the address stands in");
         }
     }
 

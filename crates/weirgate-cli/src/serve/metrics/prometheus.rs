@@ -107,6 +107,11 @@ impl Metrics {
             by_rule(|tally| &tally.unread_costs),
         );
         registry.register(
+            "missing_fields",
+            "Bodies that lacked a field of the key",
+            by_rule(|tally| &tally.missing_fields),
+        );
+        registry.register(
             "jwt_checks",
             "Tokens that were checked, and not found in the cache",
             labelled(
