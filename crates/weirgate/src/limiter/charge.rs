@@ -244,7 +244,7 @@ impl Charge {
     }
 
     /// Like [`reserve`](Self::reserve), but a [delayed](Self::delay) request is refused as soon as
-    /// `give_up` ends. That is first polled when the request has to wait.
+    /// `give_up` ends, and earns no ban by that. It is first polled when the request has to wait.
     ///
     /// ```
     /// use std::time::Duration;
@@ -262,7 +262,15 @@ impl Charge {
         if self.wait != Wait::Delay {
             return self.reserve().await;
         }
+        let mut has_given_up = false;
+        let give_up = async {
+            give_up.await;
+            has_given_up = true;
+        };
         let run = delay::wait(self.parts.as_slice(), Caller::Holds, give_up).await;
+        if has_given_up {
+            return Receipt::with_decision(run);
+        }
         conclude(run, Receipt::with_decision).await
     }
 

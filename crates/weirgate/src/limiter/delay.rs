@@ -37,6 +37,12 @@ pub(super) async fn wait(parts: &[Part], caller: Caller, give_up: impl Future) -
             Some(turn) => waiting = Some((turn, obstacle)),
             None => return request.refuse(obstacle).await,
         }
+        // Those ahead may not have the other charges. It has joined first, to keep its rank.
+        if parts.len() > 1
+            && let Some(run) = Box::pin(request.refusal_for_good()).await
+        {
+            return run;
+        }
     }
     let obstacle = loop {
         if let Some((turn, obstacle)) = &waiting {
@@ -160,6 +166,12 @@ impl<'a> Delayed<'a> {
         let is_in_time = |units| outlook.admits(units) <= self.deadline(part);
         let Part { limiter, key, .. } = part;
         limiter.lines.join_fairly(*key, ticket, part.cost(), limiter.max_waiters, is_in_time)
+    }
+
+    /// A refusal that it may not wait out.
+    async fn refusal_for_good(&self) -> Option<Run> {
+        let run = Run::peek(self.parts).finish(|run| run).await;
+        (run.is_refused() && self.obstacle(&run).is_none()).then_some(run)
     }
 
     async fn refuse(&self, obstacle: Obstacle<'_>) -> Run {

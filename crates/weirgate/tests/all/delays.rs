@@ -119,6 +119,26 @@ fn waiting_is_no_offence_and_a_refusal_is() {
 }
 
 #[test]
+fn giving_up_is_no_offence() {
+    let limiter = Bed::memory().limiter("1/10s", SLIDING).with_bans(Bans::new([seconds(60.0)]));
+    assert_eq!(passes(&limiter, "a", 1), 1);
+    let leaving = delayed(&limiter, "a", 15.0).reserve_unless(std::future::ready(()));
+    assert_eq!(leaving.now_or_never().unwrap().0.reason(), Reason::LimitReached);
+    assert_eq!(waiter(&limiter, "a", 15.0).poll(), None);
+}
+
+#[test]
+fn one_that_another_limiter_refuses_does_not_wait_out_the_line_first() {
+    let bed = Bed::memory();
+    let [slow, strict] = ["1/10s", "1/1h"].map(|text| bed.limiter(text, SLIDING));
+    let mut line = [(); 2].map(|()| waiter(&slow, "a", 60.0));
+    assert_eq!(line.each_mut().map(Waiter::poll), [ADMITTED, None]);
+    assert_eq!(passes(&strict, "used", 1), 1);
+    let both = |key| Waiter::of(delayed(&slow, "a", 60.0).and(strict.charge(key)));
+    assert_eq!([both("used").poll(), both("fresh").poll()], [REFUSED, None]);
+}
+
+#[test]
 fn an_early_refusal_spares_a_request_that_can_wait() {
     let limiter = Bed::memory().limiter("1/10s", SLIDING);
     assert_eq!(passes(&limiter, "a", 1), 1);
