@@ -35,7 +35,15 @@ pub enum Position {
 
 impl Field {
     /// `None` if `name` leads elsewhere.
-    pub(super) fn follow(&self, mut reach: Reach, name: &str) -> Option<Reach> {
+    pub(super) fn follow(&self, reach: Reach, name: &str) -> Option<Reach> {
+        self.follow_steps(reach, name).or_else(|| {
+            // PHP reads a bracket that is never closed as `_`.
+            name.split_once('[').filter(|(_, rest)| !rest.contains(']'))?;
+            self.follow_steps(Reach { is_exact: false, ..reach }, &name.replace('[', "_"))
+        })
+    }
+
+    fn follow_steps(&self, mut reach: Reach, name: &str) -> Option<Reach> {
         for step in steps(name) {
             if let Some(own) = self.steps.get(reach.steps) {
                 if !is_alike(own, step) {

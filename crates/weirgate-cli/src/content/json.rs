@@ -9,6 +9,9 @@ use smallvec::SmallVec;
 use super::field::{Position, Reach};
 use super::found::{Certainty, Findings, NOT_TEXT};
 
+/// In a row, at the top. The parser passes over the whole body for each.
+const MOST_VALUES: usize = 16;
+
 /// Whether it starts as an object does, in any of the encodings that Python's parser detects.
 pub(super) fn may_be(body: &[u8]) -> bool {
     let is_padding =
@@ -21,15 +24,19 @@ pub(super) fn read(body: &[u8], certainty: Certainty, findings: &mut Findings<'_
     let mut parser = serde_json::Deserializer::from_slice(body);
     let mut certainty = certainty;
     // Some parsers stop after the first value, and some go on.
-    while parser.end().is_err() {
+    for _ in 0..MOST_VALUES {
         let trails: Trails =
             (0..findings.fields.len()).map(|field| (field, Reach::START)).collect();
         if (Search { trails: &trails, certainty, findings }).deserialize(&mut parser).is_err() {
             // Others accept NaN, comments, or a comma too many.
-            return findings.doubt_all("cannot be read, since the body is not valid JSON");
+            break;
+        }
+        if parser.end().is_ok() {
+            return;
         }
         certainty = Certainty::Loose;
     }
+    findings.doubt_all("cannot be read, since the body is not valid JSON");
 }
 
 /// The fields that may be at or within a value, each with its place in the findings.

@@ -59,8 +59,15 @@ fn boundary(media: &Mime) -> Option<&str> {
         name.as_str().contains("boundary") || value.as_str().to_lowercase().contains("boundary")
     })?;
     let named_so = media.params().filter(|(name, _)| name.as_str().contains("boundary")).count();
-    (name == mime::BOUNDARY && named_so == 1 && (1..=200).contains(&value.as_str().len()))
+    (name == mime::BOUNDARY && named_so == 1 && is_read_alike(value.as_str()))
         .then(|| value.as_str())
+}
+
+/// Within quotes, some parsers trim, some unescape, and some stop at a semicolon.
+fn is_read_alike(boundary: &str) -> bool {
+    (1..=200).contains(&boundary.len())
+        && boundary.trim() == boundary
+        && !boundary.contains([';', '\\', '"'])
 }
 
 /// `None` if parsers could differ on it.

@@ -11,6 +11,7 @@ pub struct Documents<S> {
     scanner: Scanner,
     /// `None` unless the body is a stream of lines.
     line: Option<Line>,
+    has_begun: bool,
 }
 
 /// How much of the present line has passed.
@@ -25,11 +26,34 @@ impl<S: Sink> Documents<S> {
         let is_stream = [&b"text/event-stream"[..], b"application/x-ndjson"]
             .iter()
             .any(|name| content_type.starts_with(name));
-        Self { sink, scanner: Scanner::default(), line: is_stream.then_some(Line::Blank) }
+        Self {
+            sink,
+            scanner: Scanner::default(),
+            line: is_stream.then_some(Line::Blank),
+            has_begun: false,
+        }
     }
 
-    pub fn feed(&mut self, mut chunk: &[u8]) {
-        let Some(mut line) = self.line else { return self.scanner.feed(chunk, &mut self.sink) };
+    pub fn feed(&mut self, chunk: &[u8]) {
+        match self.line {
+            Some(line) => self.feed_lines(line, chunk),
+            None => self.feed_whole(chunk),
+        }
+    }
+
+    fn feed_whole(&mut self, chunk: &[u8]) {
+        if !self.has_begun
+            && let Some(&first) = chunk.trim_ascii_start().first()
+        {
+            self.has_begun = true;
+            if first == b'[' {
+                self.sink.begin_list();
+            }
+        }
+        self.scanner.feed(chunk, &mut self.sink);
+    }
+
+    fn feed_lines(&mut self, mut line: Line, mut chunk: &[u8]) {
         let may_want_some = self.sink.may_want(chunk);
         while let Some(end) = memchr(b'\n', chunk) {
             let (text, rest) = chunk.split_at(end + 1);

@@ -1,6 +1,7 @@
 //! The tokens that a language model's answer reports, in the APIs of OpenAI, Anthropic, Gemini, Ollama
 //! and llama.cpp.
 
+use std::ops::Range;
 use std::sync::LazyLock;
 
 use memchr::memmem::Finder;
@@ -33,6 +34,9 @@ const ANTHROPIC: &[&str] = &[
     "/usage/cache_read_input_tokens",
 ];
 
+/// The places in [`SUMS`] of Gemini's, whose list is a stream of one answer.
+const GEMINI: Range<usize> = 3..5;
+
 /// The sums from here on are llama.cpp's own, which are for one choice of the several in a stream.
 const FIRST_FOR_ONE_CHOICE: usize = 6;
 
@@ -51,6 +55,8 @@ pub struct Usage {
     reports: u64,
     /// Whether the first of them was the stream's first.
     has_reported_early: bool,
+    /// If the body is a list of answers, as llama.cpp gives for a list of prompts, what those so far took.
+    listed: Option<u64>,
     event: Event,
 }
 
@@ -71,6 +77,18 @@ fn unwrapped(pointer: &[u8]) -> &[u8] {
 fn within_round(pointer: &[u8]) -> Option<&[u8]> {
     let numbered = pointer.strip_prefix(b"/usage/iterations/")?;
     Some(&numbered[numbered.iter().take_while(|byte| byte.is_ascii_digit()).count()..])
+}
+
+impl Usage {
+    /// Those of the present answer, which has had so many events.
+    fn tokens(&self, events: u64) -> u64 {
+        let sums = self.counts.map(|counts| counts.into_iter().fold(0, u64::saturating_add));
+        let (whole, for_one_choice) = sums.split_at(FIRST_FOR_ONE_CHOICE);
+        match whole.iter().copied().fold(self.rounds, u64::max) {
+            0 => for_one_choice.iter().copied().fold(events, u64::max),
+            tokens => tokens,
+        }
+    }
 }
 
 impl Sink for Usage {
@@ -106,20 +124,28 @@ impl Sink for Usage {
         }
     }
 
+    fn begin_list(&mut self) {
+        self.listed = Some(0);
+    }
+
     fn end_document(&mut self) {
         let Event { is_report, rounds } = std::mem::take(&mut self.event);
         self.has_reported_early |= is_report && self.events == 0;
         self.reports += u64::from(is_report);
         self.events += 1;
         self.rounds = self.rounds.max(rounds);
+        if let Some(earlier) = self.listed
+            && self.counts[GEMINI].as_flattened().iter().all(|&count| count == 0)
+        {
+            self.listed = Some(earlier.saturating_add(self.tokens(0)));
+            (self.counts, self.rounds) = Default::default();
+        }
     }
 
     fn cost(&self, ending: Ending) -> Cost {
-        let sums = self.counts.map(|counts| counts.into_iter().fold(0, u64::saturating_add));
-        let (whole, for_one_choice) = sums.split_at(FIRST_FOR_ONE_CHOICE);
-        let tokens = match whole.iter().copied().fold(self.rounds, u64::max) {
-            0 => for_one_choice.iter().copied().fold(self.events, u64::max),
-            tokens => tokens,
+        let tokens = match self.listed {
+            Some(earlier) => earlier.saturating_add(self.tokens(0)),
+            None => self.tokens(self.events),
         };
         // Counts that come with every event are only those so far. One that comes once is the last.
         let is_final = match ending {

@@ -26,6 +26,9 @@ pub trait Sink {
 
     fn number(&mut self, pointer: &[u8], units: u64);
 
+    /// The body is one list.
+    fn begin_list(&mut self) {}
+
     fn end_document(&mut self);
 
     fn cost(&self, ending: Ending) -> Cost;

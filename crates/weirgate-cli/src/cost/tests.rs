@@ -112,6 +112,13 @@ fn gemini_ollama_and_llama_cpp() {
 }
 
 #[test]
+fn the_answers_to_a_list_of_prompts_add_up() {
+    let native = r#" [{"tokens_evaluated":5000,"tokens_predicted":500},{"tokens_evaluated":1,"tokens_predicted":1}]"#;
+    assert_eq!(tokens(JSON, native), Exact(5502));
+    assert_eq!(tokens(JSON, &format!("[{CHAT_USAGE},{CHAT_USAGE}]")), Exact(78));
+}
+
+#[test]
 fn an_event_may_have_several_lines_or_be_no_json() {
     let body =
         ": a comment with \" and {\n\ndata: {\ndata: \"usage\":\ndata: {\"total_tokens\": 7}}\n\n";

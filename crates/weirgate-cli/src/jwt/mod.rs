@@ -9,6 +9,9 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use base64::Engine;
+use base64::alphabet::URL_SAFE;
+use base64::engine::general_purpose::{GeneralPurpose, NO_PAD};
 use jsonwebtoken::errors::ErrorKind;
 use jsonwebtoken::{Algorithm, Validation};
 use quick_cache::Weighter;
@@ -115,6 +118,21 @@ pub fn has_shape(token: &[u8]) -> bool {
     memchr::memchr_iter(b'.', token).take(3).count() == 2
 }
 
+/// Applications take a signature with padding, stray letters or unused bits set. Counting such a token by
+/// address would let its holder out of their quota.
+fn in_plain_spelling(token: &[u8]) -> Option<Vec<u8>> {
+    const LENIENT: GeneralPurpose =
+        GeneralPurpose::new(&URL_SAFE, NO_PAD.with_decode_allow_trailing_bits(true));
+    let (message, signature) = token.split_at(memchr::memrchr(b'.', token)? + 1);
+    let letters = signature.iter().filter_map(|&letter| match letter {
+        b'+' | b'-' => Some(b'-'),
+        b'/' | b'_' => Some(b'_'),
+        _ => Some(letter).filter(u8::is_ascii_alphanumeric),
+    });
+    let signature = LENIENT.decode(Vec::from_iter(letters)).ok()?;
+    Some([message, LENIENT.encode(signature).as_bytes()].concat())
+}
+
 pub struct Verifier {
     validation: Validation,
     /// The names of those that the rules read.
@@ -172,12 +190,13 @@ impl Verifier {
     }
 
     pub fn verify(&self, token: &[u8], keys: &KeySet) -> Result<Arc<Claims>, Flaw> {
-        let header = jsonwebtoken::decode_header(token).map_err(|_| Flaw::Malformed)?;
+        let plain = &in_plain_spelling(token).ok_or(Flaw::Malformed)?;
+        let header = jsonwebtoken::decode_header(plain).map_err(|_| Flaw::Malformed)?;
         let validation = Validation { algorithms: vec![header.alg], ..self.validation.clone() };
         let mut result = Err(Flaw::Signature);
         for key in keys.candidates(header.kid.as_deref(), header.alg)? {
             result =
-                jsonwebtoken::decode(token, key, &validation).map_err(|error| Flaw::of(&error));
+                jsonwebtoken::decode(plain, key, &validation).map_err(|error| Flaw::of(&error));
             if !matches!(result, Err(Flaw::Signature)) {
                 break;
             }

@@ -36,12 +36,14 @@ pub fn fields() -> impl Iterator<Item = &'static Field> {
     CAPS.iter().chain(&*CHOICES)
 }
 
-/// The prompt, and the most output that the request allows. `uncapped` stands in for a cap that is
+pub fn prompt(content: &Content) -> u64 {
+    content.size.div_ceil(BYTES_PER_TOKEN) as u64
+}
+
+/// The most output that the request allows. `uncapped` stands in for a cap that is
 /// missing, or is no positive number, as -1 is.
-pub fn tokens(content: &Content, uncapped: u64) -> u64 {
-    let prompt = content.size.div_ceil(BYTES_PER_TOKEN) as u64;
-    let cap = largest(content, &CAPS, uncapped);
-    prompt.saturating_add(cap.saturating_mul(largest(content, &CHOICES, 1)))
+pub fn output(content: &Content, uncapped: u64) -> u64 {
+    largest(content, &CAPS, uncapped).saturating_mul(largest(content, &CHOICES, 1))
 }
 
 /// Each API obeys its own field and ignores the others, so a low one must not hide a high one.

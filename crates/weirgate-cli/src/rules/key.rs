@@ -120,10 +120,12 @@ impl Part {
     }
 
     fn prefixes(&self) -> Option<Prefixes> {
-        match self.choices().last() {
-            Some(&Self::Network(prefixes)) => Some(prefixes),
-            _ => None,
-        }
+        if let Self::Network(prefixes) = self.address()? { Some(*prefixes) } else { None }
+    }
+
+    /// The one of its choices that is an address.
+    pub fn address(&self) -> Option<&Self> {
+        self.choices().last().filter(|last| last.is_address())
     }
 
     /// Itself, or those that it chooses from.

@@ -20,13 +20,15 @@ pub struct Match<'a> {
     pub tier: Option<&'a Tier>,
     /// Before it is cut to fit the quotas.
     estimate: u64,
+    /// The part of the estimate that is spent whatever the answer is.
+    prompt: u64,
     /// The one that applies.
     pub overridden: Option<Override>,
 }
 
 impl<'a> Match<'a> {
     pub fn new(rule: &'a Arc<LimitingRule>, key: Key, tier: Option<&'a Tier>) -> Self {
-        Self { rule, key, tier, estimate: rule.limit.cost, overridden: None }
+        Self { rule, key, tier, estimate: rule.limit.cost, prompt: 0, overridden: None }
     }
 
     #[inline]
@@ -37,7 +39,9 @@ impl<'a> Match<'a> {
         let (key, tier) = rule.limit.identify(request, &rule.conditions)?;
         let mut found = Self::new(rule, key, tier);
         if let Some(content) = request.evidence.content().filter(|_| rule.limit.is_for_model()) {
-            found.estimate = estimate::tokens(content, rule.limit.cost);
+            found.prompt = estimate::prompt(content);
+            found.estimate =
+                found.prompt.saturating_add(estimate::output(content, rule.limit.cost));
         }
         Ok(found)
     }
@@ -78,6 +82,11 @@ impl<'a> Match<'a> {
         }
         let bursts = self.quotas().filter(|quota| !quota.is_in_flight()).map(|quota| quota.burst());
         bursts.fold(self.estimate, u64::min).max(1)
+    }
+
+    /// What it costs at least if the answer does not tell.
+    pub fn cost_if_unread(&self) -> u64 {
+        self.cost().max(self.prompt)
     }
 
     /// The key that is counted. One that is banned stays itself, and so is refused.

@@ -4,7 +4,7 @@ use std::str::FromStr;
 
 use ahash::AHashMap;
 use sha2::{Digest, Sha256};
-use weirgate::http::{Head, Rejection};
+use weirgate::http::{Head, Network, Rejection};
 use weirgate::{Key, Quota};
 
 use super::key::Part;
@@ -77,19 +77,22 @@ impl Tiers {
         if self.by_digest.is_empty() {
             return None;
         }
-        match part {
-            Part::Ip => self.find(client.address?.to_string().as_bytes()),
-            Part::Network(_) => self.find(part.key(value, client).to_string().as_bytes()),
+        match (value, part.address()) {
+            (Value::Missing, Some(Part::Ip)) => self.find(client.address?.to_string().as_bytes()),
+            (Value::Missing, Some(_)) => self.find(part.key(value, client).to_string().as_bytes()),
             _ => self.listing_value(part, value),
         }
     }
 
-    /// The same, for a part that is no address. What anyone can send never passes for a claim.
+    /// The same, for a value that is no address. What anyone can send never passes for a claim or for one.
     pub fn listing_value(&self, part: &Part, value: &Value<'_>) -> Option<&Tier> {
         let prefix = CLAIM_PREFIX.as_bytes();
+        let is_network =
+            |text| str::from_utf8(text).is_ok_and(|text| text.parse::<Network>().is_ok());
         match value {
             Value::Missing => None,
             Value::Sent(text) if part.takes_claims() && text.starts_with(prefix) => None,
+            Value::Sent(text) if part.address().is_some() && is_network(text) => None,
             Value::Sent(text) => self.find(text),
             Value::Claimed(text) => {
                 let bare = || self.find(text).filter(|_| !part.takes_sent());

@@ -90,7 +90,7 @@ impl Admission {
         if let Some(receipt) = &mut pass.receipt {
             tabs.extend(matches.metered().map(|found| Tab {
                 rule: found.rule.clone(),
-                reserved: found.cost(),
+                if_unread: found.cost_if_unread(),
                 receipt: receipt.split_off(|name| name == found.rule.limiter.name()),
             }));
         }

@@ -141,6 +141,10 @@ impl Problem {
         )
     }
 
+    pub fn no_room_for_body() -> Self {
+        Self::crowded("too_many_bodies", "too many large bodies are arriving at once")
+    }
+
     pub fn too_slow() -> Self {
         Self::new(StatusCode::REQUEST_TIMEOUT, "too_slow", "the body did not arrive in time")
     }

@@ -15,7 +15,8 @@ use crate::rules::LimitingRule;
 /// One rule's charge, which is open until the response has ended.
 pub struct Tab {
     pub rule: Arc<LimitingRule>,
-    pub reserved: u64,
+    /// The least that it costs if the response does not tell.
+    pub if_unread: u64,
     pub receipt: Receipt,
 }
 
@@ -65,12 +66,12 @@ impl Watcher for Meter {
 
 impl Drop for Meter {
     fn drop(&mut self) {
-        for (Tab { rule, reserved, receipt }, reader) in self.tabs.drain(..) {
+        for (Tab { rule, if_unread, receipt }, reader) in self.tabs.drain(..) {
             let cost = match reader.cost(self.ending) {
                 Cost::Exact(cost) => cost,
                 Cost::AtLeast(cost) => {
                     self.metrics.cost_unread(&rule, self.ending);
-                    cost.max(reserved)
+                    cost.max(if_unread)
                 }
             };
             drop(receipt.settle(cost));

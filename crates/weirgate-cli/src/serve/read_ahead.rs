@@ -58,7 +58,7 @@ impl BodyReader<'_> {
         while !upload.is_end_stream() {
             let frame = tokio::select! {
                 biased;
-                () = lost(&mut taken.share) => return Err(no_room()),
+                () = lost(&mut taken.share) => return Err(Problem::no_room_for_body()),
                 frame = upload.frame() => frame,
                 // Lazily, since most bodies have come with their head.
                 () = async { tokio::time::sleep(self.limits.upstream_timeout).await } => {
@@ -91,12 +91,8 @@ impl BodyReader<'_> {
             None if after <= FREE_BYTES => Ok(()),
             none => self.room.take(self.client, after).map(|share| *none = Some(share)),
         };
-        shared.map_err(|Full| no_room())?;
+        shared.map_err(|Full| Problem::no_room_for_body())?;
         taken.bytes.reserve_exact(after - taken.bytes.len());
         Ok(())
     }
-}
-
-fn no_room() -> Problem {
-    Problem::crowded("too_many_bodies", "too many large bodies are arriving at once")
 }

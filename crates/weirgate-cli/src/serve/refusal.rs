@@ -53,12 +53,7 @@ impl Refusal {
                 Problem::new(StatusCode::FORBIDDEN, "denied", "this request is not allowed")
                     .into_response()
             }
-            Self::Unreadable(problem) => {
-                let is_crowded = problem.status == StatusCode::SERVICE_UNAVAILABLE;
-                let mut response = problem.into_response();
-                response.headers_mut().extend(is_crowded.then(|| (RETRY_AFTER, 1.into())));
-                response
-            }
+            Self::Unreadable(problem) => with_wait(*problem),
         };
         share_with(request.get(ORIGIN), &live.settings, response.headers_mut());
         if is_for_model {
@@ -83,8 +78,16 @@ pub fn own_answer(
     origin: Option<&HeaderValue>,
     settings: &Settings,
 ) -> Response<Body> {
-    let mut response = problem.into_response();
+    let mut response = with_wait(problem);
     share_with(origin, settings, response.headers_mut());
+    response
+}
+
+/// A room that is full soon has space again.
+fn with_wait(problem: Problem) -> Response<Body> {
+    let is_crowded = problem.status == StatusCode::SERVICE_UNAVAILABLE;
+    let mut response = problem.into_response();
+    response.headers_mut().extend(is_crowded.then(|| (RETRY_AFTER, 1.into())));
     response
 }
 

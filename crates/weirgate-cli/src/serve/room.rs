@@ -2,16 +2,13 @@
 //!
 //! One client may hold all of it until another needs some. Then the one that holds the most gives way.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use ahash::AHashMap;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 use weirgate::Key;
-
-/// How many of the largest holders are searched for a share that can give way.
-const MOST_SEARCHED: usize = 64;
 
 pub struct Room {
     capacity: usize,
@@ -32,8 +29,6 @@ struct Holder {
     held: usize,
     /// By their numbers.
     shares: BTreeMap<u64, Entry>,
-    /// The numbers of those that can give way.
-    yielding: BTreeSet<u64>,
 }
 
 struct Entry {
@@ -71,10 +66,8 @@ impl Room {
             number,
             held: 0,
             shares: BTreeMap::new(),
-            yielding: BTreeSet::new(),
         });
         holder.shares.insert(number, Entry { amount: 0, _notice: send_notice });
-        holder.yielding.insert(number);
         ledger.resize(&client, number, Some(amount));
         Ok(Share { room: self.clone(), client, number, notice })
     }
@@ -84,12 +77,12 @@ impl Ledger {
     fn make_room(&mut self, client: &Key, amount: usize, capacity: usize) -> Result<(), Full> {
         while self.used + amount > capacity {
             let own = self.holders.get(client).map_or(0, |holder| holder.held) + amount;
-            let larger = self.ranking.iter().rev().take_while(|((held, _), _)| *held > own);
+            let largest = self.ranking.last_key_value().filter(|((held, _), _)| *held > own);
+            let (_, &key) = largest.ok_or(Full)?;
             // The newest has least to lose.
-            let newest =
-                |(_, key): (_, &Key)| Some((*key, *self.holders.get(key)?.yielding.last()?));
-            let (holder, share) = larger.take(MOST_SEARCHED).find_map(newest).ok_or(Full)?;
-            self.resize(&holder, share, None);
+            let newest = self.holders.get(&key).and_then(|holder| holder.shares.last_key_value());
+            let (&share, _) = newest.ok_or(Full)?;
+            self.resize(&key, share, None);
         }
         Ok(())
     }
@@ -105,7 +98,6 @@ impl Ledger {
         holder.held = holder.held - before + after;
         if amount.is_none() {
             holder.shares.remove(&share);
-            holder.yielding.remove(&share);
         }
         if holder.shares.is_empty() {
             self.holders.remove(client);
@@ -129,13 +121,6 @@ impl Share {
     pub async fn lost(&mut self) {
         if !self.notice.is_terminated() {
             _ = (&mut self.notice).await;
-        }
-    }
-
-    /// From now on it does not give way.
-    pub fn keep(&self) {
-        if let Some(holder) = self.room.ledger.lock().holders.get_mut(&self.client) {
-            holder.yielding.remove(&self.number);
         }
     }
 }
@@ -179,12 +164,12 @@ mod tests {
     }
 
     #[test]
-    fn a_share_that_is_kept_stays_and_one_that_is_lost_cannot_grow() {
+    fn a_share_that_is_lost_cannot_grow() {
         let room = Room::new(100);
-        let [mut older, newer] = [40, 60].map(|amount| room.take("a".into(), amount).ok().unwrap());
-        newer.keep();
+        let [_older, mut newer] =
+            [50, 50].map(|amount| room.take("a".into(), amount).ok().unwrap());
         let mut other = room.take("b".into(), 10).ok().unwrap();
-        assert!(older.grow(1).is_err() && other.grow(30).is_ok() && other.grow(1).is_err());
+        assert!(newer.grow(1).is_err() && other.grow(40).is_ok() && other.grow(1).is_err());
         assert_eq!(room.used(), 100);
     }
 }

@@ -1,7 +1,7 @@
 //! Keys and conditions from a request's body.
 
-use std::io::Write;
-use std::net::TcpStream;
+use std::io::{Read, Write};
+use std::net::{TcpListener, TcpStream};
 
 use serde_json::json;
 use testkit::{Request, Response, assert_contains, eventually, post};
@@ -121,7 +121,10 @@ fn what_applications_could_read_otherwise_is_refused() {
         ("text/plain", "{\0\"\0".into(), 400),
         ("text/plain", r#"{"username":"alice","a":"&username=bob&"}"#.into(), 400),
         ("text/plain; charset=latin1", "username=%AAlice".into(), 400),
+        (JSON, format!(r#"{{"username":"alice"}}{}"#, "{}".repeat(20)), 400),
         (MULTIPART, multipart(&[alice, (alice.0, "bob")]), 400),
+        ("multipart/form-data; boundary=\"X; X\"", multipart(&[alice]).replace("XX", "X;X"), 400),
+        (r#"multipart/form-data; boundary="X\X""#, multipart(&[alice]).replace("XX", r"X\X"), 400),
         (MULTIPART, multipart(&[(r#"name="a"; name="username""#, "alice")]), 400),
         (MULTIPART, multipart(&[("name=a; name*=UTF-8''username", "alice")]), 400),
         (
@@ -163,6 +166,15 @@ fn a_pointer_and_brackets_name_one_field_and_a_number_is_its_digits() {
         }
         assert_eq!(server.used("login", 42), 3);
     }
+}
+
+#[test]
+fn what_php_reads_as_an_underscore_is_one() {
+    let server = start(&LOGIN.replace("username", "user_login"), "");
+    for name in ["user_login", "user.login", "user+login", "user[login", "user%5Blogin"] {
+        assert_eq!(log_in(&server, FORM, &format!("{name}=alice")).status(), 200);
+    }
+    assert_eq!(server.used("login", "alice"), 5);
 }
 
 #[test]
@@ -243,6 +255,25 @@ fn a_client_that_fills_the_room_gives_way() {
     assert_eq!((refusal.status, &*refusal.field("retry-after")), (503, "1"));
     drop(hoard);
     eventually("the room is empty", || server.metric("body_bytes") == 0.0);
+}
+
+#[test]
+fn a_body_keeps_its_room_until_the_upstream_has_taken_it_and_can_give_way() {
+    const SIZE: usize = 30_000_000;
+    let deaf = TcpListener::bind("127.0.0.1:0").unwrap();
+    let upstream = deaf.local_addr().unwrap();
+    let flags =
+        format!("--upstream http://{upstream} --max-body-size 30MiB --max-body-memory 30MiB");
+    let server = Server::with_rules(LOGIN, &flags);
+    let mut large = begun(&server, "127.0.0.2", SIZE, SIZE);
+    let (mut forwarded, _) = deaf.accept().unwrap();
+    forwarded.read_exact(&mut [0; 10_000]).unwrap();
+    assert_eq!(server.metric("body_bytes"), SIZE as f64);
+
+    let _other = begun(&server, "127.0.0.3", SIZE / 10, SIZE / 10);
+    let refusal = Response::read(&mut large);
+    assert_eq!((refusal.status, &*refusal.field("retry-after")), (503, "1"));
+    assert!(std::io::copy(&mut forwarded, &mut std::io::sink()).unwrap() < SIZE as u64 / 2);
 }
 
 #[test]

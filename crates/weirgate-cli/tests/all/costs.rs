@@ -96,6 +96,15 @@ fn hiding_the_usage_leaves_the_reserve_or_a_token_for_each_event() {
 }
 
 #[test]
+fn hiding_the_usage_does_not_cut_a_prompt_down_to_the_smallest_limit() {
+    let server = start("['100000/1d', '1000/1m']", LLM, &model::start());
+    let body = format!("{{{:19998}}}", r#""stream":true"#);
+    let request = post(server.port, "/v1/chat/completions", "application/json", body);
+    request.header("Authorization", "Bearer k").send();
+    assert_eq!(server.used("a", "k"), 5000);
+}
+
+#[test]
 fn of_five_calls_at_once_only_those_that_fit_pass() {
     let server = start("'100/1m'", LLM, &model::start());
     let request =

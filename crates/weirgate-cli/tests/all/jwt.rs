@@ -105,6 +105,24 @@ fn a_token_that_does_not_verify_counts_by_address_at_the_base_tier() {
 }
 
 #[test]
+fn a_signature_that_is_respelled_is_still_the_users() {
+    let rsa = Signer::new("RS256", "a");
+    let server = with_keys(&[&rsa], BY_SUB);
+    let valid = rsa.bearer(json!({"sub": "alice"}));
+    let (message, signature) = valid.rsplit_once('.').unwrap();
+    // The last letter has four bits that stand for nothing.
+    let (start, last) = signature.split_at(signature.len() - 1);
+    for signature in [
+        format!("{signature}=="),
+        format!("{start}{}", char::from(last.as_bytes()[0] + 1)),
+        format!("!{}", signature.replace('-', "+").replace('_', "/")),
+    ] {
+        assert_eq!(with_token(&server, &format!("{message}.{signature}")).status(), 200);
+    }
+    assert_eq!(server.used("api", "alice"), 3);
+}
+
+#[test]
 fn a_remembered_token_ends_at_its_expiry_or_with_its_key() {
     let [old, new] = ["old", "new"].map(|kid| Signer::new("EdDSA", kid));
     let server = with_keys(&[&old], BY_SUB);

@@ -50,6 +50,20 @@ fn a_network_is_one_client_in_the_rules_and_in_the_api() {
 }
 
 #[test]
+fn a_tier_that_lists_an_address_is_not_for_one_who_sends_its_text() {
+    for (address, listed) in [("ip/24", "127.0.0.0/24"), ("ip", "127.0.0.1")] {
+        let rules = format!(
+            "[[rule]]\nname = 'a'\nkey = 'header:X-Key or {address}'\nlimit = '0/1h'\ntiers.office = {{ limit = '9/1h', keys = '{}' }}",
+            digest(listed)
+        );
+        let server = Server::with_rules(&rules, "");
+        assert_eq!(server.get("/").status(), 200);
+        assert_eq!(server.get("/").header("X-Key", listed).status(), 429);
+        assert_eq!(server.used("a", json!({"ip": "127.0.0.1"})), 1);
+    }
+}
+
+#[test]
 fn one_value_is_one_client_by_either_route_and_two_that_differ_get_400() {
     let server = Server::with_rules(
         "[[rule]]\nname = 'a'\nkey = 'ip/24 OR bearer or header:X-API-Key'\nlimit = '9/1h'",

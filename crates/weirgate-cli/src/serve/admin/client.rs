@@ -75,8 +75,11 @@ impl<'a> Client<'a> {
         } else {
             &rule.limit.key
         };
-        for (part, text) in parts.iter().zip(values).filter_map(counted_network) {
-            if is_network(text, [part].into_iter(), live) {
+        for (part, value) in parts.iter().zip(values) {
+            if let Some(Part::Network(_)) = part.address()
+                && let Some(text) = named_address(part, value).and_then(Value::as_str)
+                && is_network(text, [part].into_iter(), live)
+            {
                 let detail = format!("{text} is a network, and not one client of the key {part}");
                 return Err(Problem::bad_request(detail));
             }
@@ -144,21 +147,23 @@ impl<'a> Client<'a> {
         let named = tier.and_then(|name| tiers.named(name.as_bytes()));
         let listed = || {
             let Self::Values(values) = self else { return tiers.sharing(&key) };
-            let part = &rule.limit.key[0];
-            let text = text_of(values.first()?)?;
-            match address_of(values.first()?, live).filter(|_| part.is_address()) {
-                Some(client) => tiers.listing(part, &rules::Value::Missing, &client),
-                None => tiers.listing_value(part, &part.named(&text, rule.limit.spelling)?),
+            let (part, value) = (&rule.limit.key[0], values.first()?);
+            match named_address(part, value) {
+                Some(address) => {
+                    tiers.listing(part, &rules::Value::Missing, &address_of(address, live)?)
+                }
+                None => {
+                    tiers.listing_value(part, &part.named(&text_of(value)?, rule.limit.spelling)?)
+                }
             }
         };
         Ok(Match::new(rule, key, named.or_else(listed)))
     }
 }
 
-/// The address or network that is named for a part such as `ip/24`.
-fn counted_network<'a>((part, value): (&'a Part, &'a Value)) -> Option<(&'a Part, &'a str)> {
-    let address = value.get("ip").or(part.is_address().then_some(value))?.as_str()?;
-    matches!(part.choices().last(), Some(Part::Network(_))).then_some((part, address))
+/// `None` if `value` is meant as something other than an address.
+fn named_address<'a>(part: &Part, value: &'a Value) -> Option<&'a Value> {
+    value.get("ip").or(part.is_address().then_some(value))
 }
 
 /// A client in IPv6, or under a key such as `ip/24`, is shown as its network. So that one is a client.
@@ -196,11 +201,9 @@ fn address_of(value: &Value, live: &Live) -> Option<rules::Client> {
 
 /// The key that `part` takes from a request that has `value`.
 fn key_of(part: &Part, value: &Value, spelling: Spelling, live: &Live) -> Option<Key> {
-    let by_address = |value| Some(part.key(&rules::Value::Missing, &address_of(value, live)?));
-    match (part, value.get("ip")) {
+    match (part, named_address(part, value)) {
         (Part::Global, _) => Some(Key::from("")),
-        (_, Some(ip)) => by_address(ip),
-        (Part::Ip | Part::Network(_), _) => by_address(value),
+        (_, Some(address)) => Some(part.key(&rules::Value::Missing, &address_of(address, live)?)),
         (Part::Path, _) => {
             Target::parse(value.as_str()?.as_bytes()).canonical(|_| true).map(Key::from)
         }

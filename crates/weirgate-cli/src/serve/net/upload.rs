@@ -12,6 +12,10 @@ use hyper::body::{Body, Frame, Incoming, SizeHint};
 use super::discard::{Allowance, Leftovers};
 use crate::serve::room::{self, Share};
 
+/// hyper copies what it is given. So bytes that were read ahead go in pieces, and keep their room until
+/// the last.
+const LARGEST_PIECE: usize = 32 << 10;
+
 /// How far a body has been read.
 pub(super) struct Progress {
     /// `u64::MAX` until the end, if the length is not stated.
@@ -57,15 +61,6 @@ pub struct Ahead {
     pub last: Option<Frame<Bytes>>,
     /// The room that the bytes take.
     pub share: Option<Share>,
-}
-
-/// Bytes that keep their room until the last of them has been written.
-struct Housed(Bytes, #[expect(dead_code, reason = "it is only dropped")] Share);
-
-impl AsRef<[u8]> for Housed {
-    fn as_ref(&self) -> &[u8] {
-        &self.0
-    }
 }
 
 /// What has yet to come from the client.
@@ -129,18 +124,13 @@ impl Body for Upload {
         cx: &mut Context<'_>,
     ) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
         let Some(ahead) = self.ahead.take() else { return Pin::new(&mut self.rest).poll_frame(cx) };
-        let Ahead { bytes, last, share } = *ahead;
+        let Ahead { mut bytes, last, share } = *ahead;
         if bytes.is_empty() {
             return Poll::Ready(last.map(Ok));
         }
-        self.put_back(Ahead { bytes: Bytes::new(), last, share: None });
-        Poll::Ready(Some(Ok(Frame::data(match share {
-            Some(share) => {
-                share.keep();
-                Bytes::from_owner(Housed(bytes, share))
-            }
-            None => bytes,
-        }))))
+        let piece = bytes.split_to(bytes.len().min(LARGEST_PIECE));
+        self.put_back(Ahead { bytes, last, share });
+        Poll::Ready(Some(Ok(Frame::data(piece))))
     }
 
     fn is_end_stream(&self) -> bool {

@@ -85,14 +85,14 @@ impl Proxy {
         }
         let request = Outgoing::request(head, upload);
         let outgoing = request.body().clone();
-        let mut response = match self.pool.send(request, dialer).await {
-            Ok(response) => response,
-            Err(fault) => {
-                let problem = self.explain(&*fault, outgoing.awaits_client());
-                outgoing.withdraw();
-                return Err(problem);
+        let result = tokio::select! {
+            biased;
+            sent = self.pool.send(request, dialer) => {
+                sent.map_err(|fault| self.explain(&*fault, outgoing.awaits_client()))
             }
+            () = outgoing.lost_its_room() => Err(Problem::no_room_for_body()),
         };
+        let mut response = result.inspect_err(|_| outgoing.withdraw())?;
 
         let status = response.status();
         let unusable = |why: &str| self.explain(&io::Error::other(why), false);

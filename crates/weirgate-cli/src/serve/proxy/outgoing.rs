@@ -1,6 +1,7 @@
 //! A client's upload on its way to the upstream.
 
-use std::pin::Pin;
+use std::future::poll_fn;
+use std::pin::{Pin, pin};
 use std::sync::{Arc, Weak};
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
@@ -70,6 +71,16 @@ impl Outgoing {
     pub fn awaits_client(&self) -> bool {
         self.0.as_ref().is_some_and(|state| {
             matches!(*state.lock(), State::Flowing { reading: Reading::AwaitsClient, .. })
+        })
+    }
+
+    /// Ends if what has been read ahead must give way before the upstream has taken it.
+    pub fn lost_its_room(&self) -> impl Future<Output = ()> {
+        poll_fn(|cx| match self.0.as_ref().map(|state| state.lock()).as_deref_mut() {
+            Some(State::Unasked { upload, .. } | State::Flowing { upload, .. }) => {
+                pin!(upload.lost_its_room()).poll(cx)
+            }
+            Some(State::Withdrawn) | None => Poll::Pending,
         })
     }
 
