@@ -86,8 +86,10 @@ pub fn compare(report: &mut Report) {
 impl Bench<'_> {
     fn serve(&self, limit: &str, rule: &str, flags: &str) -> Server {
         let rules = format!("[[rule]]\nname = 'api'\nlimit = '{limit}'\n{rule}");
-        std::fs::write(self.home.join("rules.toml"), rules).unwrap();
-        start(self.binary, self.home, &format!("--config rules.toml {flags}"))
+        // A file of its own, since a server that is running would take up a change.
+        let file = format!("{}.toml", fastrand::u64(..));
+        std::fs::write(self.home.join(&file), rules).unwrap();
+        start(self.binary, self.home, &format!("--config {file} {flags}"))
     }
 
     fn against_plain(
