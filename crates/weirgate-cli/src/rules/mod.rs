@@ -59,6 +59,7 @@ pub struct Rules {
     /// Whether some rule looks at the method, the host or the path.
     pub reads_request_line: bool,
     pub has_pages: bool,
+    pub has_delays: bool,
     /// Whether some rule counts a language model's tokens.
     pub has_models: bool,
     /// Whether a path's readings can decide that a request is refused.
@@ -95,6 +96,7 @@ impl Rules {
             claims_read: claims_read.into_iter().map(str::to_owned).collect(),
             fields_read,
             has_pages: limits().any(|limit| limit.page.is_some()),
+            has_delays: limits().any(|limit| limit.max_delay.is_some()),
             has_models: limits().any(Limit::is_for_model),
             headers_read: BTreeSet::new(),
             tier_headers: limits()

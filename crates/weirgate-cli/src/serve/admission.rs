@@ -1,5 +1,6 @@
 //! Charging a request, and what it holds once it is admitted.
 
+use std::pin::pin;
 use std::sync::Arc;
 
 use http::Response;
@@ -48,24 +49,28 @@ impl Admission {
         Self::new(pending.await, matches, headers, metrics)
     }
 
-    /// The same, where a rule has `max_delay`.
+    /// The same, where a rule may have `max_delay`.
     pub async fn wait(
         matches: &Matches<'_>,
         inquiry: &Inquiry<'_, '_>,
         upload: &mut Upload,
     ) -> Result<Self, Rejection> {
-        let Inquiry { gateway, live, peer, .. } = inquiry;
+        let Inquiry { gateway, live, head, peer, .. } = inquiry;
+        if !matches.may_wait() {
+            return Self::ask(matches, live.settings.headers, &gateway.metrics).await;
+        }
         let Some(charge) = matches.joined_with_delays() else { return Ok(Self::default()) };
-        let give_up = async {
+        let give_up = pin!(async {
             let Ok(mut share) = gateway.rooms.waiting.take(inquiry.client(), 1) else { return };
             gateway.metrics.delayed.inc();
+            peer.note_delay(head);
             let is_uploading = upload.is_arriving();
             tokio::select! {
                 () = peer.left(is_uploading) => {}
                 () = share.lost() => {}
                 () = upload.lost_its_room() => {}
             }
-        };
+        });
         let (decision, receipt) = charge.reserve_unless(give_up).await;
         let charged = Charged::Reserved(receipt);
         Self::new((decision, charged), matches, live.settings.headers, &gateway.metrics)

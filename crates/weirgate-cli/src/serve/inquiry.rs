@@ -2,12 +2,12 @@
 
 use http::header::{AUTHORIZATION, HOST};
 use http::request::Parts;
-use http::{HeaderValue, StatusCode};
+use http::{HeaderValue, Response, StatusCode};
 use hyper::body::Body as _;
 use weirgate::Key;
 use weirgate::http::Rejection;
 
-use super::body::Problem;
+use super::body::{Body, Problem};
 use super::forward_auth::{ForwardAuth, Line};
 use super::gateway::{Gateway, Live};
 use super::net::{Peer, Upload};
@@ -41,14 +41,21 @@ pub struct Finding<'a> {
 }
 
 impl<'a> Inquiry<'_, 'a> {
-    /// For rules that read nothing but the head.
-    #[inline]
-    pub fn by_head(&self) -> Result<Finding<'a>, Refusal> {
-        self.find(Evidence::NONE, &mut None)
+    pub async fn conclude(&self, upload: &mut Upload) -> Result<Finding<'a>, Refusal> {
+        if self.live.rules.need_evidence() {
+            // The box keeps the size of what few requests need out of the others' futures.
+            Box::pin(self.in_full(upload)).await
+        } else {
+            self.find(Evidence::NONE, &mut None)
+        }
+    }
+
+    pub fn refuse(&self, refusal: Refusal) -> Response<Body> {
+        refusal.answer(&self.head.headers, self.live, self.is_for_model())
     }
 
     /// Checks the token and reads the body, each only if a rule needs it and the others have room.
-    pub async fn in_full(&self, upload: &mut Upload) -> Result<Finding<'a>, Refusal> {
+    async fn in_full(&self, upload: &mut Upload) -> Result<Finding<'a>, Refusal> {
         let token =
             self.head.headers.get(AUTHORIZATION).and_then(|line| bearer_token(line.as_bytes()));
         let token = token.zip(self.live.issuer.as_ref());
@@ -95,7 +102,7 @@ impl<'a> Inquiry<'_, 'a> {
         Client::behind(self.peer.address, self.head, &self.live.settings.clients).key
     }
 
-    pub fn is_for_model(&self) -> bool {
+    fn is_for_model(&self) -> bool {
         let rules = &self.live.rules;
         rules.has_models
             && self

@@ -14,7 +14,7 @@ use super::figures;
 use super::forward_auth::ForwardAuth;
 use super::gateway::{Gateway, Live};
 use super::inquiry::{Finding, Inquiry};
-use super::net::{Handler, Peer, Upload};
+use super::net::{Handler, Peer, Reply, Upload, detach};
 use super::proxy::Proxy;
 use super::refusal::{Refusal, own_answer, share_with};
 use crate::config::Settings;
@@ -32,71 +32,103 @@ pub enum Role {
 }
 
 impl Handler for Public {
-    async fn handle(&self, request: http::Request<Upload>, peer: &Peer) -> Response<Body> {
+    async fn handle<'a>(&'a self, request: http::Request<Upload>, peer: &'a Peer) -> Reply<'a> {
         let (mut head, mut upload) = request.into_parts();
         let live = self.gateway.live();
-        if let Role::Proxy(_) = self.role
-            && !upload.is_end_stream()
-            && let Some(problem) = Proxy::objection(&head)
-        {
-            return own_answer(problem, head.headers.get(ORIGIN), &live.settings);
+        if let Some(response) = self.objection(&mut head, &upload, &live) {
+            return Reply::Now(response);
         }
-        if let Err(rejection) = unify_host(&mut head) {
-            return Refusal::from(rejection).answer(&head.headers, &live, false);
+        if live.rules.has_delays {
+            return Reply::Later(Box::pin(self.handle_with_delays(head, upload, peer, live)));
         }
         let inquiry = self.inquiry(&head, peer, &live);
-        let refuse =
-            |refusal: Refusal| refusal.answer(&head.headers, &live, inquiry.is_for_model());
-        // The boxes keep the size of what few requests need out of the others' futures.
-        let finding = if live.rules.need_evidence() {
-            Box::pin(inquiry.in_full(&mut upload)).await
-        } else {
-            inquiry.by_head()
-        };
-        let Finding { matches, usage, .. } = match finding {
+        let Finding { matches, usage, .. } = match inquiry.conclude(&mut upload).await {
             Ok(finding) => finding,
-            Err(refusal) => return refuse(refusal),
+            Err(refusal) => return Reply::Now(inquiry.refuse(refusal)),
         };
-        let metrics = &self.gateway.metrics;
-        let admission = if matches.may_wait() {
-            Box::pin(Admission::wait(&matches, &inquiry, &mut upload)).await
-        } else {
-            Admission::ask(&matches, live.settings.headers, metrics).await
-        };
-        let mut admission = match admission {
+        let admission = Admission::ask(&matches, live.settings.headers, &self.gateway.metrics);
+        let mut admission = match admission.await {
             Ok(admission) => admission,
-            Err(rejection) => return refuse(rejection.into()),
+            Err(rejection) => return Reply::Now(inquiry.refuse(rejection.into())),
         };
-        let mut response = match (&self.role, usage) {
-            (_, Some(usage)) => {
-                let mut response =
-                    Box::pin(tell_usage(*usage, head.headers.get(ORIGIN), &live.settings)).await;
-                admission.settle(&mut response, metrics).await;
-                response
-            }
-            (Role::Proxy(proxy), None) => {
-                let origin = head.headers.get(ORIGIN).cloned();
-                let result = proxy.forward(head, upload, peer, &live, admission.wishes()).await;
-                // A client that breaks off its request must not earn a refund by that.
-                let is_settled =
-                    result.as_ref().err().is_none_or(|problem| problem.status.is_server_error());
-                let mut response = result
-                    .unwrap_or_else(|problem| own_answer(problem, origin.as_ref(), &live.settings));
-                if is_settled {
-                    admission.settle(&mut response, metrics).await;
-                }
-                response
-            }
-            (Role::ForwardAuth(_), None) => body::plain("allowed\n"),
-        };
+        let mut response = self.pass(head, upload, peer, &live, usage, &mut admission).await;
         admission.hand_over(&mut response);
-        response
+        Reply::Now(response)
     }
 }
 
 impl Public {
     pub fn new(gateway: Arc<Gateway>, role: Role) -> Self {
         Self { gateway, role }
+    }
+
+    /// Thousands may wait in here, so it holds as little as it can.
+    async fn handle_with_delays(
+        &self,
+        mut head: Parts,
+        mut upload: Upload,
+        peer: &Peer,
+        live: Arc<Live>,
+    ) -> Response<Body> {
+        let inquiry = self.inquiry(&head, peer, &live);
+        let Finding { matches, usage, .. } = match inquiry.conclude(&mut upload).await {
+            Ok(finding) => finding,
+            Err(refusal) => return inquiry.refuse(refusal),
+        };
+        if matches.may_wait() {
+            detach(&mut head);
+        }
+        let inquiry = self.inquiry(&head, peer, &live);
+        let mut admission = match Admission::wait(&matches, &inquiry, &mut upload).await {
+            Ok(admission) => admission,
+            Err(rejection) => return inquiry.refuse(rejection.into()),
+        };
+        let mut response =
+            Box::pin(self.pass(head, upload, peer, &live, usage, &mut admission)).await;
+        admission.hand_over(&mut response);
+        response
+    }
+
+    /// The answer to a request that no rule is asked about.
+    fn objection(&self, head: &mut Parts, upload: &Upload, live: &Live) -> Option<Response<Body>> {
+        if let Role::Proxy(_) = self.role
+            && !upload.is_end_stream()
+            && let Some(problem) = Proxy::objection(head)
+        {
+            return Some(own_answer(problem, head.headers.get(ORIGIN), &live.settings));
+        }
+        let rejection = unify_host(head).err()?;
+        Some(Refusal::from(rejection).answer(&head.headers, live, false))
+    }
+
+    /// Answers a request that has been admitted, and settles its charges by that.
+    async fn pass(
+        &self,
+        head: Parts,
+        upload: Upload,
+        peer: &Peer,
+        live: &Live,
+        usage: Option<Box<Matches<'_>>>,
+        admission: &mut Admission,
+    ) -> Response<Body> {
+        let mut response = match (&self.role, usage) {
+            (_, Some(usage)) => {
+                Box::pin(tell_usage(*usage, head.headers.get(ORIGIN), &live.settings)).await
+            }
+            (Role::Proxy(proxy), None) => {
+                let origin = head.headers.get(ORIGIN).cloned();
+                let explain = |problem| own_answer(problem, origin.as_ref(), &live.settings);
+                match proxy.forward(head, upload, peer, live, admission.wishes()).await {
+                    Ok(response) => response,
+                    Err(problem) if problem.status.is_server_error() => explain(problem),
+                    // A client that breaks off its request must not earn a refund by that.
+                    Err(problem) => return explain(problem),
+                }
+            }
+            (Role::ForwardAuth(_), None) => return body::plain("allowed\n"),
+        };
+        admission.settle(&mut response, &self.gateway.metrics).await;
+        response
     }
 
     fn inquiry<'h, 'a>(

@@ -1,6 +1,7 @@
 //! `max_delay`. The order and the times are tested in the library, on a clock of its own.
 
-use std::net::{Shutdown, TcpStream};
+use std::io::{Read, Write};
+use std::net::{Shutdown, TcpListener, TcpStream};
 
 use testkit::{PATIENCE, Redis, Request, Response, eventually, post};
 
@@ -59,6 +60,80 @@ fn a_request_passes_when_its_time_has_come() {
     let request = post(server.port, "/", "text/plain", "hello").header("X-Echo", "yes");
     let mut streams = [(); 3].map(|()| request.open());
     assert_eq!(streams.each_mut().map(|stream| Response::read(stream).body), ["hello"; 3]);
+}
+
+#[test]
+fn a_connection_goes_on_after_a_delay_as_it_would_have_without() {
+    let server = Server::with_rules(&rules("1/100ms", "1m"), &Application::start().flag());
+    let head = |line: &str, more: &str| format!("{line}\r\nHost: a\r\nX-Key: k\r\n{more}\r\n");
+    let get = |size| head("GET / HTTP/1.1", &format!("X-Size: {size}\r\n"));
+    let mut stream = server.connect("127.0.0.1");
+    let pipelined = [get(1), head("HEAD / HTTP/1.1", "X-Size: 2\r\n"), get(5_000_000), get(4)];
+    stream.write_all(pipelined.concat().as_bytes()).unwrap();
+    assert_eq!(Response::read(&mut stream).body.len(), 1);
+    assert_eq!(Response::read_head(&mut stream).status, 200);
+    assert_eq!([(); 2].map(|()| Response::read(&mut stream).body.len()), [5_000_000, 4]);
+    assert!(server.metric("delayed_requests_total") > 0.0);
+
+    for (last, start) in [
+        (head("GET / HTTP/1.1", "Connection: close\r\n"), "HTTP/1.1 200"),
+        (head("GET / HTTP/1.0", ""), "HTTP/1.0 200"),
+    ] {
+        assert_eq!(keyed(&server).status(), 200);
+        let mut stream = server.connect("127.0.0.1");
+        stream.write_all(last.as_bytes()).unwrap();
+        assert!(std::io::read_to_string(stream).unwrap().starts_with(start));
+    }
+    let words =
+        format!("--http2-prior-knowledge -sS --noproxy * -H X-Key:k -I 127.0.0.1:{}", server.port);
+    assert!(finish(&mut command_of("curl", &words)).out.starts_with("HTTP/2 200"));
+}
+
+#[test]
+fn what_a_client_sends_during_its_delay_is_kept_and_a_stop_waits_for_it() {
+    let mut server = Server::with_rules(&rules("1 at once", "1m"), &Application::start().flag());
+    let hold = || {
+        let mut stream = keyed(&server).header("X-Endless", "yes").open();
+        assert_eq!(Response::read_head(&mut stream).status, 200);
+        stream
+    };
+    let holder = hold();
+    let mut stream = delayed(&server, &keyed(&server));
+    stream.write_all(b"GET / HTTP/1.1\r\nHost: a\r\nX-Size: 7\r\n\r\n").unwrap();
+    drop(holder);
+    assert_eq!(Response::read(&mut stream).status, 200);
+    assert_eq!(Response::read(&mut stream).body.len(), 7);
+
+    let holder = hold();
+    let mut stream = delayed(&server, &keyed(&server));
+    let mut idle = server.connect("127.0.0.1");
+    server.process.signal("TERM");
+    _ = idle.read(&mut [0]);
+    drop(holder);
+    let last = Response::read(&mut stream);
+    assert_eq!((last.status, &*last.field("connection")), (200, "close"));
+    assert!(server.process.wait().success());
+}
+
+#[test]
+fn a_websocket_opens_after_a_delay() {
+    let upstream = TcpListener::bind("127.0.0.1:0").unwrap();
+    let flags = format!("--upstream http://{}", upstream.local_addr().unwrap());
+    let server = Server::with_rules(&rules("1/500ms", "1m"), &flags);
+    std::thread::spawn(move || {
+        for stream in upstream.incoming() {
+            let mut socket = tungstenite::accept(stream.unwrap()).unwrap();
+            let message = socket.read().unwrap();
+            socket.send(message).unwrap();
+        }
+    });
+    eventually("one has been delayed", || {
+        let (mut socket, _) =
+            tungstenite::connect(format!("ws://127.0.0.1:{}/", server.port)).unwrap();
+        socket.send("echo".into()).unwrap();
+        assert_eq!(socket.read().unwrap(), "echo".into());
+        server.metric("delayed_requests_total") > 0.0
+    });
 }
 
 #[test]

@@ -28,7 +28,7 @@ use super::body::{Body, Problem, json, plain, whole};
 use super::gateway::Gateway;
 use super::issuer::Issuer;
 use super::metrics::Levels;
-use super::net::{Handler, Peer, Upload};
+use super::net::{Handler, Peer, Reply, Upload};
 
 const LARGEST_BODY: usize = 64 << 10;
 const LARGEST_LIST: usize = 1 << 20;
@@ -45,7 +45,7 @@ pub struct Admin {
 }
 
 impl Handler for Arc<Admin> {
-    async fn handle(&self, request: Request<Upload>, _: &Peer) -> Response<Body> {
+    async fn handle<'a>(&'a self, request: Request<Upload>, _: &'a Peer) -> Reply<'a> {
         let allowed = methods(request.uri().path());
         let mut response = self.route(request).await.unwrap_or_else(Problem::into_response);
         let extra = match response.status() {
@@ -64,7 +64,7 @@ impl Handler for Arc<Admin> {
                 .chain(extra)
                 .map(|(name, value)| (name, HeaderValue::from_static(value))),
         );
-        response
+        Reply::Now(response)
     }
 }
 

@@ -7,9 +7,13 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::task::Poll;
 use std::time::Duration;
 
+use futures_util::future::BoxFuture;
+use http::request::Parts;
 use http::{HeaderValue, Request, Response};
+use parking_lot::Mutex;
 use weirgate::Clock;
 
+use super::delayed::StandIn;
 use super::places::Place;
 use super::upload::Upload;
 use crate::config::Limits;
@@ -18,11 +22,17 @@ use crate::serve::sparse::Sparse;
 
 pub trait Handler: Send + Sync + 'static {
     /// A response of 101 has the other end of its tunnel in its extensions, as hyper's `OnUpgrade`.
-    fn handle(
-        &self,
+    fn handle<'a>(
+        &'a self,
         request: Request<Upload>,
-        peer: &Peer,
-    ) -> impl Future<Output = Response<Body>> + Send;
+        peer: &'a Peer,
+    ) -> impl Future<Output = Reply<'a>> + Send;
+}
+
+pub enum Reply<'a> {
+    Now(Response<Body>),
+    /// The request may be delayed.
+    Later(BoxFuture<'a, Response<Body>>),
 }
 
 pub struct Peer {
@@ -33,12 +43,19 @@ pub struct Peer {
     pub(super) has_left: AtomicBool,
     /// Whether a request waits to hear of that, while its upload is not being read.
     pub(super) is_watched: AtomicBool,
+    /// That of a request in HTTP/1 whose delay has just begun.
+    pub(super) stand_in: Mutex<Option<StandIn>>,
 }
 
 /// An end that comes behind unread input wakes nobody.
 const LOOK_EVERY: Duration = Duration::from_millis(100);
 
 impl Peer {
+    /// Lets the connection give back its buffers while the request waits.
+    pub fn note_delay(&self, head: &Parts) {
+        *self.stand_in.lock() = StandIn::of(head);
+    }
+
     /// In HTTP/2 it never ends: a request whose client leaves is dropped.
     pub async fn left(&self, is_uploading: bool) {
         self.is_watched.store(is_uploading, Relaxed);
@@ -71,7 +88,13 @@ impl<H> Connection<H> {
     pub fn new(address: IpAddr, place: Place, service: Arc<Service<H>>) -> Option<Self> {
         let address = address.to_canonical();
         let text = address.to_string().try_into().ok()?;
-        let peer = Peer { address, text, has_left: false.into(), is_watched: false.into() };
+        let peer = Peer {
+            address,
+            text,
+            has_left: false.into(),
+            is_watched: false.into(),
+            stand_in: Mutex::default(),
+        };
         Some(Self { service, peer, place, opened: Clock::default().now() })
     }
 

@@ -1,26 +1,30 @@
 //! A connection in HTTP/1: its requests, and the ways in which it ends.
 
+mod recess;
 mod session;
 mod socket;
 
+use std::cell::Cell;
 use std::pin::Pin;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use http::StatusCode;
-use hyper::server::conn::http1::{Builder, Parts};
+use http::{Response, StatusCode};
+use hyper::server::conn::http1::Builder;
+use hyper::service::service_fn;
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 
+use self::recess::Slot;
 use self::session::{Session, Tunnel};
 use self::socket::Socket;
 use super::connection::{Connection, Handler};
 use super::discard::Allowance;
 use super::places::Order;
 use super::timer::Watched;
-use crate::serve::body::Problem;
+use crate::serve::body::{Body, Problem};
 
 pub(super) async fn serve<H: Handler>(
     stream: TcpStream,
@@ -29,27 +33,20 @@ pub(super) async fn serve<H: Handler>(
 ) {
     let limits = *connection.limits();
     let session = Arc::new(Session::new(connection));
-    let socket = TokioIo::new(Socket::new(stream, session.clone()));
-    let service = hyper::service::service_fn(|request| session.answer(request));
-    let mut http = Builder::new()
-        .header_read_timeout(None)
-        .max_header_size(limits.max_header_size)
-        .max_buf_size(2 * limits.max_header_size)
-        .serve_connection(socket, service);
-
-    let converse = async {
-        tokio::select! {
-            biased;
-            result = &mut http => return result,
-            () = drain.given() => {}
-        }
-        Pin::new(&mut http).graceful_shutdown();
-        (&mut http).await
+    let mut socket = Socket::new(stream, session.clone());
+    let slot = Slot::default();
+    let mut ready = None;
+    let (result, read_buf) = loop {
+        let (result, read_buf) =
+            Box::pin(converse(&mut socket, &session, ready, &slot, &mut drain)).await;
+        let Some(recess) = slot.lock().take() else { break (result, read_buf) };
+        let ahead = [read_buf, std::mem::take(&mut socket.ahead)].concat();
+        let Some(sequel) = recess.wait(&mut socket, ahead, &mut drain).await else { return };
+        socket.ahead = sequel.input;
+        ready = Some(sequel.response);
     };
-    let result = converse.await;
 
-    let Parts { io, read_buf, .. } = http.into_parts();
-    let (stream, malformed) = io.into_inner().into_parts();
+    let (stream, malformed) = socket.into_parts();
     let allowance = Allowance::from(&limits);
     match (result, malformed, session.take_tunnel()) {
         (Err(error), Some(status), _) => {
@@ -74,6 +71,34 @@ pub(super) async fn serve<H: Handler>(
             }
         }
     }
+}
+
+/// Runs hyper until the connection ends or has a recess. Also returns what it has read and not used.
+async fn converse<'a, H: Handler>(
+    socket: &mut Socket<H>,
+    session: &'a Arc<Session<H>>,
+    ready: Option<Box<Response<Body>>>,
+    slot: &Slot<'a>,
+    drain: &mut Order,
+) -> (hyper::Result<()>, Bytes) {
+    let limits = session.connection.limits();
+    let ready = Cell::new(ready);
+    let service = service_fn(move |request| session.answer(request, ready.take(), slot));
+    let mut http = Builder::new()
+        .header_read_timeout(None)
+        .max_header_size(limits.max_header_size)
+        .max_buf_size(2 * limits.max_header_size)
+        .serve_connection(TokioIo::new(socket), service);
+    let run = async {
+        tokio::select! {
+            biased;
+            result = &mut http => return result,
+            () = drain.given() => {}
+        }
+        Pin::new(&mut http).graceful_shutdown();
+        (&mut http).await
+    };
+    (run.await, http.into_parts().read_buf)
 }
 
 /// Answers a request that hyper cannot read, in place of hyper's own answer, which is empty.

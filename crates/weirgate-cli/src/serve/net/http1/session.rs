@@ -7,7 +7,7 @@
 //!
 //! An upload runs beside these steps, and may end before or after them.
 
-use std::convert::Infallible;
+use std::io;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
@@ -20,8 +20,9 @@ use hyper::body::{Body as _, Frame, Incoming, SizeHint};
 use hyper::upgrade::OnUpgrade;
 use parking_lot::Mutex;
 
+use super::recess::{self, Slot};
 use crate::serve::body::{Body, Hold};
-use crate::serve::net::connection::{Connection, Handler};
+use crate::serve::net::connection::{Connection, Handler, Reply};
 use crate::serve::net::upload::{Progress, Upload};
 use crate::serve::tokens::lists;
 
@@ -40,6 +41,8 @@ pub(super) struct Session<H> {
     requests: AtomicUsize,
     /// Responses that hyper has taken whole. It may not have written them yet.
     responses: AtomicUsize,
+    /// Those of them that it has written to their end.
+    responses_sent: AtomicUsize,
     /// Whether a request waits for its answer, which the store's and the upstream's deadlines bound.
     is_handling: AtomicBool,
     uploads: AtomicUsize,
@@ -55,6 +58,7 @@ impl<H> Session<H> {
             connection,
             requests: 0.into(),
             responses: 0.into(),
+            responses_sent: 0.into(),
             is_handling: false.into(),
             uploads: 0.into(),
             last_upload: Mutex::default(),
@@ -63,12 +67,18 @@ impl<H> Session<H> {
         }
     }
 
-    pub fn requests(&self) -> usize {
-        self.requests.load(Relaxed)
+    /// The requests whose responses have not been written to their end.
+    pub fn owed(&self) -> usize {
+        self.requests.load(Relaxed) - self.responses_sent.load(Relaxed)
     }
 
-    pub fn responses(&self) -> usize {
-        self.responses.load(Relaxed)
+    /// Whether hyper has taken a response whole that does not count as written yet.
+    pub fn has_unsent(&self) -> bool {
+        self.responses.load(Relaxed) > self.responses_sent.load(Relaxed)
+    }
+
+    pub fn note_sent(&self) {
+        self.responses_sent.store(self.responses.load(Relaxed), Relaxed);
     }
 
     pub fn is_handling(&self) -> bool {
@@ -94,14 +104,17 @@ impl<H> Session<H> {
 
 impl<H: Handler> Session<H> {
     /// The request counts from this call, since hyper reads on before it polls the future.
-    pub fn answer(
-        self: &Arc<Self>,
+    ///
+    /// After a recess, the request is a stand-in, and its response is `ready`.
+    pub fn answer<'a, 's>(
+        self: &'a Arc<Self>,
         request: Request<Incoming>,
-    ) -> impl Future<Output = Result<Response<Answer<H>>, Infallible>> + use<H> {
-        self.requests.fetch_add(1, Relaxed);
+        ready: Option<Box<Response<Body>>>,
+        slot: &'s Slot<'a>,
+    ) -> impl Future<Output = io::Result<Response<Answer<H>>>> + use<'a, 's, H> {
+        self.requests.fetch_add(ready.is_none().into(), Relaxed);
         self.is_handling.store(true, Relaxed);
         self.connection.place.set_busy(true);
-        let session = self.clone();
         let (request, sending) = if request.body().is_end_stream() {
             (request.map(|_| Upload::default()), None)
         } else {
@@ -109,20 +122,30 @@ impl<H: Handler> Session<H> {
             (request, Some(sending))
         };
         async move {
-            let Connection { service, peer, .. } = &session.connection;
-            let mut response = service.handler.handle(request, peer).await;
-            session.is_handling.store(false, Relaxed);
+            let Connection { service, peer, .. } = &self.connection;
+            let reply = match ready {
+                Some(response) => Reply::Now(*response),
+                None => service.handler.handle(request, peer).await,
+            };
+            let mut response = match reply {
+                Reply::Now(response) => response,
+                Reply::Later(response) => {
+                    let is_idle = || self.owed() == 1 && !self.is_uploading();
+                    recess::respond_or_begin(response, peer, is_idle, slot).await?
+                }
+            };
+            self.is_handling.store(false, Relaxed);
             if response.status() == StatusCode::SWITCHING_PROTOCOLS {
                 let hold = response.extensions_mut().remove();
                 let upstream = response.extensions_mut().remove();
-                *session.tunnel.lock() = upstream.map(|upstream| Tunnel { upstream, hold });
+                *self.tunnel.lock() = upstream.map(|upstream| Tunnel { upstream, hold });
             } else if let Some(sending) = sending.filter(|it| it.must_close(response.status())) {
-                session.is_closing.store(true, Relaxed);
+                self.is_closing.store(true, Relaxed);
                 response.headers_mut().append(CONNECTION, HeaderValue::from_static("close"));
                 // To a client of HTTP/1.0, hyper would otherwise add `keep-alive`.
                 *response.version_mut() = sending.version;
             }
-            Ok(response.map(|body| Answer { body, session }))
+            Ok(response.map(|body| Answer { body, session: self.clone() }))
         }
     }
 

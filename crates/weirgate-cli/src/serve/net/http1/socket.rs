@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
+use bytes::Bytes;
 use futures_util::FutureExt;
 use http::StatusCode;
 use tokio::io::{AsyncRead, AsyncWrite, Interest, ReadBuf};
@@ -26,8 +27,8 @@ pub(super) struct Socket<H> {
     last_moved: Duration,
     /// When the head that is arriving began.
     head_began: Option<Duration>,
-    /// Responses that have been written to their end.
-    responses_sent: usize,
+    /// It is read before the stream.
+    pub ahead: Bytes,
     is_write_blocked: bool,
     is_half_closed: bool,
     /// The status that hyper chose for a request that it could not read.
@@ -49,7 +50,7 @@ impl<H> Socket<H> {
             last_moved: timer.now(),
             timer,
             head_began: Some(opened),
-            responses_sent: 0,
+            ahead: Bytes::new(),
             is_write_blocked: false,
             is_half_closed: false,
             malformed: None,
@@ -62,7 +63,7 @@ impl<H> Socket<H> {
     }
 
     fn owes_response(&self) -> bool {
-        self.session.requests() > self.responses_sent
+        self.session.owed() > 0
     }
 
     fn deadline(&self) -> Duration {
@@ -100,6 +101,11 @@ impl<H> AsyncRead for Socket<H> {
         cx: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
+        if !self.ahead.is_empty() {
+            let size = self.ahead.len().min(buffer.remaining());
+            buffer.put_slice(&self.ahead.split_to(size));
+            return Poll::Ready(Ok(()));
+        }
         let before = buffer.filled().len();
         if Pin::new(&mut self.stream).poll_read(cx, buffer)?.is_pending() {
             return self.wait(cx);
@@ -151,8 +157,7 @@ impl<H> AsyncWrite for Socket<H> {
         if self.session.connection.peer.is_watched.load(Relaxed) {
             self.look_for_end(cx);
         }
-        let responses = self.session.responses();
-        if responses == self.responses_sent {
+        if !self.session.has_unsent() {
             return Poll::Ready(Ok(()));
         }
         // The client may stop its upload and wait for the end of the response, which may be the
@@ -160,7 +165,7 @@ impl<H> AsyncWrite for Socket<H> {
         if self.session.is_closing() {
             ready!(Pin::new(&mut self.stream).poll_shutdown(cx))?;
         }
-        self.responses_sent = responses;
+        self.session.note_sent();
         self.session.connection.place.set_busy(self.owes_response());
         if self.is_half_closed {
             cx.waker().wake_by_ref();
