@@ -75,7 +75,8 @@ pub fn compare(report: &mut Report) {
             0.85,
             &by_usage,
             &behind(&model),
-            Load { body: &body, path, ..load },
+            // Answers that the end of a round cuts off don't count, so there must be few of them.
+            Load { body: &body, path, connections: 4, seconds: 3, ..load },
         );
     }
     if report.wants("delayed requests") {

@@ -22,12 +22,22 @@ pub struct Load<'a> {
     pub status: u16,
     /// If there are several, each request has one of them at random in `X-Key`, as `key-NUMBER`.
     pub keys: u32,
+    pub connections: u32,
     pub seconds: u32,
 }
 
 impl Load<'_> {
     pub fn root(status: u16) -> Self {
-        Self { path: "/", host: "example.com", header: "", body: "", status, keys: 1, seconds: 1 }
+        Self {
+            path: "/",
+            host: "example.com",
+            header: "",
+            body: "",
+            status,
+            keys: 1,
+            connections: 64,
+            seconds: 1,
+        }
     }
 }
 
@@ -46,12 +56,13 @@ pub fn compare(
 
 fn run(
     server: &Server,
-    Load { path, host, header, body, status, keys, seconds }: Load<'_>,
+    Load { path, host, header, body, status, keys, connections, seconds }: Load<'_>,
 ) -> [f64; 2] {
     assert_eq!(get(server.port, path).host(host).statuses::<3>()[2], status);
     let url = format!("http://127.0.0.1:{}{path}", server.port);
     let mut wrk = on_core(1, program(&["wrk"]));
-    wrk.args(["-t1", "-c64", &format!("-d{seconds}s"), "-H", &format!("Host: {host}"), &url]);
+    wrk.args(["-t1", &format!("-c{connections}"), &format!("-d{seconds}s")]);
+    wrk.args(["-H", &format!("Host: {host}"), &url]);
     if keys > 1 {
         wrk.args(["-s", concat!(env!("CARGO_MANIFEST_DIR"), "/src/random_keys.lua"), "--"]);
         wrk.args([keys, fastrand::u32(..)].map(|number| number.to_string()));
