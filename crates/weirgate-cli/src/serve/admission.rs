@@ -6,8 +6,8 @@ use std::sync::Arc;
 use http::Response;
 use prometheus_client::metrics::gauge::Gauge;
 use smallvec::SmallVec;
+use weirgate::Place;
 use weirgate::http::{Headers, Pass, Rejection};
-use weirgate::{Decision, Place};
 
 use super::body::{Body, Hold};
 use super::inquiry::Inquiry;
@@ -46,7 +46,11 @@ impl Admission {
         metrics: &Metrics,
     ) -> Result<Self, Rejection> {
         let Some(pending) = matches.charge() else { return Ok(Self::default()) };
-        Self::new(pending.await, matches, headers, metrics)
+        let pass = match pending.await {
+            (decision, Charged::ForGood(place)) => Pass::holding(decision, place, headers),
+            (decision, Charged::Reserved(receipt)) => Pass::new(decision, Some(receipt), headers),
+        }?;
+        Ok(Self::new(pass, matches, metrics))
     }
 
     /// The same, where a rule may have `max_delay`.
@@ -72,21 +76,12 @@ impl Admission {
             }
         });
         let (decision, receipt) = charge.reserve_unless(give_up).await;
-        let charged = Charged::Reserved(receipt);
-        Self::new((decision, charged), matches, live.settings.headers, &gateway.metrics)
+        let pass = Pass::new(decision, Some(receipt), live.settings.headers)?;
+        Ok(Self::new(pass, matches, &gateway.metrics))
     }
 
-    #[inline]
-    fn new(
-        (decision, charged): (Decision, Charged),
-        matches: &Matches<'_>,
-        headers: Headers,
-        metrics: &Metrics,
-    ) -> Result<Self, Rejection> {
-        let mut pass = match charged {
-            Charged::ForGood(place) => Pass::holding(decision, place, headers),
-            Charged::Reserved(receipt) => Pass::new(decision, Some(receipt), headers),
-        }?;
+    #[inline(always)] // A call would copy the pass twice more.
+    fn new(mut pass: Pass, matches: &Matches<'_>, metrics: &Metrics) -> Self {
         let place = pass.place.is_held().then(|| {
             metrics.in_flight.inc();
             Hold::new(InFlight(std::mem::take(&mut pass.place), metrics.in_flight.clone()))
@@ -99,7 +94,7 @@ impl Admission {
                 receipt: receipt.split_off(|name| name == found.rule.limiter.name()),
             }));
         }
-        Ok(Self { pass, undecided: matches.counting_by_status().cloned().collect(), tabs, place })
+        Self { pass, undecided: matches.counting_by_status().cloned().collect(), tabs, place }
     }
 
     /// What the upstream is asked for, so that the costs can be read.
@@ -123,11 +118,11 @@ impl Admission {
     }
 
     /// Adds the fields, and leaves the place with the response's body or tunnel.
-    pub fn hand_over(self, response: &mut Response<Body>) {
+    pub fn hand_over(&mut self, response: &mut Response<Body>) {
         if self.pass.fields.belong_on(response.status().as_u16()) {
             self.pass.fields.add_to(response.headers_mut());
         }
-        if let Some(place) = self.place {
+        if let Some(place) = self.place.take() {
             place.until_end_of(response);
         }
     }

@@ -42,18 +42,20 @@ impl Handler for Public {
             return Reply::Later(Box::pin(self.handle_with_delays(head, upload, peer, live)));
         }
         let inquiry = self.inquiry(&head, peer, &live);
-        let Finding { matches, usage, .. } = match inquiry.conclude(&mut upload).await {
+        let mut finding = match inquiry.conclude(&mut upload).await {
             Ok(finding) => finding,
             Err(refusal) => return Reply::Now(inquiry.refuse(refusal)),
         };
-        let admission = Admission::ask(&matches, live.settings.headers, &self.gateway.metrics);
-        let mut admission = match admission.await {
-            Ok(admission) => admission,
-            Err(rejection) => return Reply::Now(inquiry.refuse(rejection.into())),
-        };
-        let mut response = self.pass(head, upload, peer, &live, usage, &mut admission).await;
-        admission.hand_over(&mut response);
-        Reply::Now(response)
+        let metrics = &self.gateway.metrics;
+        Reply::Now(match Admission::ask(&finding.matches, live.settings.headers, metrics).await {
+            Ok(ref mut admission) => {
+                let usage = finding.usage.take();
+                let mut response = self.pass(head, upload, peer, &live, usage, admission).await;
+                admission.hand_over(&mut response);
+                response
+            }
+            Err(rejection) => inquiry.refuse(rejection.into()),
+        })
     }
 }
 
