@@ -110,8 +110,12 @@ fn the_pages_are_a_backup_that_another_store_takes() {
         set(&server, json!({"overrides": items.collect::<Vec<_>>()}));
     }
     let own = ["9/1s", "900/month in Asia/Tokyo"];
-    set(&server, json!({"rule": "api", "key": {"ip": "2001:db8::1"}, "limit": own, "ttl": "7d"}));
-    assert_eq!(list(&server, "/v1/overrides", "rule=api")["items"][0]["client"], "2001:db8::/56");
+    // Ends are listed to the nearest second, so one in the middle of a second could go either way.
+    let end = format!("{:.0}", jiff::Timestamp::now() + jiff::SignedDuration::from_hours(7 * 24));
+    let key = json!({"ip": "2001:db8::1"});
+    set(&server, json!({"rule": "api", "key": key, "limit": own, "expires_at": end}));
+    let listed = &list(&server, "/v1/overrides", "rule=api")["items"][0];
+    assert_eq!([&listed["client"], &listed["expires_at"]], ["2001:db8::/56", &end]);
     assert_eq!(get(server.admin, "/v1/overrides?rule=apj").status(), 404);
     assert_eq!(get(server.admin, "/v1/overrides?after=nonsense").status(), 400);
 
