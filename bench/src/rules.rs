@@ -115,17 +115,15 @@ impl Bench<'_> {
             "path = '/slow'\n{PLAIN}\nmax_delay = '1h'\n\
              [[rule]]\nname = 'others'\npath = '/'\nlimit = '1000000000/1s'\nmax_delay = '1s'"
         );
+        let serve = |admin: u16| {
+            self.serve(
+                "100/20m",
+                &rule,
+                &format!("--max-connections 12000 --admin 127.0.0.1:{admin}"),
+            )
+        };
         let admin = free_port();
-        let crowded = self.serve(
-            "100/20m",
-            &rule,
-            &format!("--max-connections 12000 --admin 127.0.0.1:{admin}"),
-        );
-        let idle = self.serve(
-            "100/20m",
-            &rule,
-            &format!("--max-connections 12000 --admin 127.0.0.1:{}", free_port()),
-        );
+        let [crowded, idle] = [admin, free_port()].map(serve);
         let request =
             |at: usize| get(crowded.port, "/slow").header("X-Key", (at / 100).to_string());
         (0..WAITING).for_each(|at| assert_eq!(request(at).status(), 200));

@@ -80,7 +80,7 @@ impl Admission {
         Ok(Self::new(pass, matches, &gateway.metrics))
     }
 
-    #[inline(always)] // A call would copy the pass twice more.
+    #[inline(always)] // The pass is large, and a call would copy it.
     fn new(mut pass: Pass, matches: &Matches<'_>, metrics: &Metrics) -> Self {
         let place = pass.place.is_held().then(|| {
             metrics.in_flight.inc();

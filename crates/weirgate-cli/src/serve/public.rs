@@ -47,6 +47,7 @@ impl Handler for Public {
             Err(refusal) => return Reply::Now(inquiry.refuse(refusal)),
         };
         let metrics = &self.gateway.metrics;
+        // The finding and the admission are large, so they are borrowed where they lie.
         Reply::Now(match Admission::ask(&finding.matches, live.settings.headers, metrics).await {
             Ok(ref mut admission) => {
                 let usage = finding.usage.take();
@@ -64,7 +65,8 @@ impl Public {
         Self { gateway, role }
     }
 
-    /// Thousands may wait in here, so it holds as little as it can.
+    /// The steps of `handle`, with a wait. Thousands may wait in here, so it boxes what `handle` keeps
+    /// inline, and holds as little as it can.
     async fn handle_with_delays(
         &self,
         mut head: Parts,

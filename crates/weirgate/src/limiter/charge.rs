@@ -244,7 +244,7 @@ impl Charge {
     }
 
     /// Like [`reserve`](Self::reserve), but a [delayed](Self::delay) request is refused as soon as
-    /// `give_up` ends, and earns no ban by that. It is first polled when the request has to wait.
+    /// `give_up` ends, and earns no ban by that. `give_up` is first polled when the request has to wait.
     ///
     /// ```
     /// use std::time::Duration;
