@@ -7,6 +7,11 @@ pub fn number(value: u64) -> String {
     indicatif::HumanCount(value).to_string()
 }
 
+/// 1, 2, 5, 10, 20 and so on, past the largest limit.
+pub fn round_numbers() -> impl DoubleEndedIterator<Item = u64> {
+    (0..13).flat_map(|power| [1, 2, 5].map(|digit| digit * 10_u64.pow(power)))
+}
+
 /// `2 rules`, `1 rule`.
 pub fn count(value: u64, noun: &str) -> String {
     format!("{} {noun}{}", number(value), if value == 1 { "" } else { "s" })
@@ -16,6 +21,11 @@ pub fn count(value: u64, noun: &str) -> String {
 pub fn duration(time: Duration) -> String {
     let text = weirgate::Quota::new(0, time).map(|quota| quota.to_string());
     text.map_or_else(|_| format!("{time:?}"), |text| text.trim_start_matches("0/").into())
+}
+
+/// From seconds since 1970.
+pub fn moment(second: u64) -> jiff::Timestamp {
+    jiff::Timestamp::from_second(second as i64).unwrap_or_default()
 }
 
 /// At most 120 characters of `bytes`, with nothing in them that a terminal would act on.

@@ -1,23 +1,28 @@
 //! What a replay found, in the form that `--json` prints.
 
+use std::cmp::Reverse;
 use std::sync::atomic::Ordering::Relaxed;
 
-use jiff::Timestamp;
 use serde::Serialize;
 use weirgate::Quota;
 
-use super::blind_spots;
-use super::log::{Irregularities, SkippedLine};
-use super::simulation::{Simulation, Tally, counts_bytes};
-use super::timeline::Timeline;
+use super::log::{Disorder, Findings, Format, SkippedLine};
+use super::other_limits::{self, Candidate, MOST_RULES};
+use super::refusals::Story;
+use super::simulation::Simulation;
+use super::tally::{Tally, Use};
+use super::timeline::{Axis, Timeline};
+use super::warnings;
 use crate::rules::LimitingRule;
-use crate::text::{count, printable};
+use crate::text::{moment, printable};
 use crate::top::highest;
 
-const TOP: usize = 5;
+const TOP_PATHS: usize = 5;
 
 #[derive(Serialize)]
 pub struct Report {
+    /// The most frequent first.
+    pub formats: Vec<Format>,
     pub requests: u64,
     pub allowed: u64,
     pub refused: u64,
@@ -25,6 +30,8 @@ pub struct Report {
     /// Those of the refused that a rule denies.
     pub denied: u64,
     pub clients: u64,
+    /// Requests whose request line is garbage.
+    pub without_path: u64,
     pub skipped_lines: u64,
     pub late_lines: u64,
     pub evictions: u64,
@@ -34,6 +41,7 @@ pub struct Report {
     pub skipped_examples: Vec<SkippedLine>,
     pub rules: Vec<RuleReport>,
     pub denials: Vec<Denial>,
+    pub exemptions: Vec<Exemption>,
     pub timeline: Timeline,
 }
 
@@ -65,10 +73,23 @@ pub struct Denial {
 }
 
 #[derive(Serialize)]
+pub struct Exemption {
+    pub name: String,
+    pub description: String,
+    pub exempt: u64,
+}
+
+#[derive(Serialize)]
 pub struct TopClient {
     pub client: String,
     pub requests: u64,
     pub refused: u64,
+    pub first_refused: String,
+    pub last_refused: String,
+    /// Those of its refused requests.
+    pub paths: Vec<TopPath>,
+    /// The same, the most frequent first.
+    pub user_agents: Vec<String>,
 }
 
 #[derive(Serialize)]
@@ -86,133 +107,158 @@ pub struct Peaks {
     pub median: u64,
     pub p99: u64,
     pub highest: u64,
+    /// The quota's own limit and others, lowest first.
     pub candidates: Vec<Candidate>,
     /// Every client's peak, lowest first.
     #[serde(skip)]
     pub all: Vec<u64>,
 }
 
-#[derive(Serialize)]
-pub struct Candidate {
-    pub limit: u64,
-    /// The clients whose peak is above it.
-    pub clients: u64,
+/// One rule in the summary of all.
+pub struct Summary<'a> {
+    pub name: &'a str,
+    pub kind: &'static str,
+    pub requests: u64,
+    pub refused: u64,
+    /// The refused ones, where the rule tells clients apart.
+    pub clients: Option<u64>,
 }
 
-pub fn timestamp(second: u64) -> Timestamp {
-    Timestamp::from_second(second as i64).unwrap_or_default()
-}
+impl Report {
+    pub fn new(mut simulation: Simulation, findings: Findings, disorder: &Disorder) -> Self {
+        let axis = simulation.ledger.over_time.axis();
+        let timeline = simulation.ledger.over_time.along(axis);
+        let off_the_charts = simulation.ledger.requests - timeline.requests();
+        let mut warnings = warnings::of(&simulation, &findings, disorder, off_the_charts);
+        let clients = std::mem::take(&mut simulation.ledger.senders).len() as u64;
+        simulation.close();
 
-impl Simulation {
-    pub fn report(self, irregularities: Irregularities) -> Report {
-        let warnings = self.warnings(&irregularities);
-        let totals = self.totals;
-        let rules = self
-            .rules
-            .limiting
-            .iter()
-            .zip(self.tallies)
-            .filter(|(rule, _)| !rule.limit.is_custom());
-        let denials = self.rules.denials.rules.iter().map(|rule| Denial {
+        let Simulation { rules, ledger, bounds, .. } = &simulation;
+        let report = |(rule, tally): (&_, _)| RuleReport::new(rule, tally, axis, bounds.listed);
+        let mut reports: Vec<_> =
+            rules.limiting.iter().map(|rule| &**rule).zip(&ledger.tallies).map(report).collect();
+        warnings.extend(try_other_limits(&mut simulation, &mut reports));
+
+        let Simulation { rules, ledger, symptoms, .. } = &simulation;
+        let denials = rules.denials.rules.iter().map(|rule| Denial {
             name: rule.name.clone(),
             description: rule.scope(),
-            denied: totals.denied[&rule.name],
+            denied: ledger.denied.get(&rule.name).copied().unwrap_or(0),
         });
-        Report {
-            denials: denials.collect(),
-            denied: totals.denied.values().sum(),
-            requests: totals.requests,
-            allowed: totals.requests - totals.refused,
-            refused: totals.refused,
-            exempt: totals.exempt,
-            clients: totals.clients.len() as u64,
-            skipped_lines: irregularities.skipped,
-            late_lines: irregularities.late,
-            evictions: self.store.evictions(),
-            from: timestamp(totals.timeline.start_s).to_string(),
-            to: timestamp(totals.last_time / 1_000_000).to_string(),
+        let exemptions = rules.exemptions.rules.iter().map(|rule| Exemption {
+            name: rule.name.clone(),
+            description: rule.scope(),
+            exempt: ledger.exempt.get(&rule.name).copied().unwrap_or(0),
+        });
+        let for_requests = reports.into_iter().zip(&rules.limiting);
+        let for_requests = for_requests.filter(|(_, rule)| !rule.limit.is_custom());
+        let (first, last) = ledger.first_and_last.unwrap_or_default();
+        let mut formats = findings.formats;
+        formats.sort_by_key(|format| Reverse(format.lines));
+        Self {
+            formats,
+            requests: ledger.requests,
+            allowed: ledger.requests - ledger.refused,
+            refused: ledger.refused,
+            exempt: ledger.exempt.values().sum(),
+            denied: ledger.denied.values().sum(),
+            clients,
+            without_path: symptoms.without_path,
+            skipped_lines: findings.skipped,
+            late_lines: disorder.late_lines,
+            evictions: simulation.evictions(),
+            from: moment(first).to_string(),
+            to: moment(last).to_string(),
             warnings,
-            skipped_examples: irregularities.examples,
-            rules: rules.map(|(rule, tally)| RuleReport::new(rule, tally)).collect(),
-            timeline: totals.timeline,
+            skipped_examples: findings.skipped_examples,
+            rules: for_requests.map(|(report, _)| report).collect(),
+            denials: denials.collect(),
+            exemptions: exemptions.collect(),
+            timeline,
         }
     }
 
-    fn warnings(&self, irregularities: &Irregularities) -> Vec<String> {
-        let totals = &self.totals;
-        let needs_status = self.rules.limiting.iter().any(|rule| !rule.limit.count_on.is_empty());
-        let needs_bytes = self.rules.limiting.iter().any(|rule| counts_bytes(rule));
-        let ahead = irregularities.ahead.as_deref().unwrap_or_default();
-        let late = format!(
-            "came too far out of order to be sorted, and counted where they stand; if the time at {ahead} is wrong, remove that line"
-        );
-        let counted = [
-            (
-                totals.from_proxies,
-                "request",
-                "came from trusted proxies, and the log has no address behind them, so many users count as one client; log the forwarded address",
-            ),
-            (
-                totals.forwarded_in_vain,
-                "request",
-                "had a forwarded address, which was ignored; if the sender is your proxy, give --trusted-proxy",
-            ),
-            (irregularities.late, "line", &late),
-            (
-                self.store.evictions(),
-                "forced eviction",
-                "at max_keys may have let more through; raise it",
-            ),
-            (
-                if needs_status { totals.without_status } else { 0 },
-                "request",
-                "had no status in the log, so count_on counted them",
-            ),
-            (
-                if needs_bytes { totals.without_bytes } else { 0 },
-                "request",
-                "had no size in the log, so the reserved cost stood for their bytes",
-            ),
-        ];
-        let counted = counted
-            .into_iter()
-            .filter(|(number, ..)| *number > 0)
-            .map(|(number, noun, rest)| format!("{} {rest}", count(number, noun)));
-        let lacking = self.rules.needs().flat_map(|(rule, headers)| {
-            headers.into_iter().filter(|header| totals.unseen.contains(*header)).map(move |header| {
-                format!("the rule {rule} needs the {header} header, which the log lacks; a key falls back on the address, and a condition is never met")
-            })
+    /// In the order in which a request meets them.
+    pub fn summary(&self) -> Vec<Summary<'_>> {
+        let without_limit = |name, kind, requests, refused| Summary {
+            name,
+            kind,
+            requests,
+            refused,
+            clients: None,
+        };
+        let exempting =
+            self.exemptions.iter().map(|rule| without_limit(&rule.name, "exempts", rule.exempt, 0));
+        let denying = self
+            .denials
+            .iter()
+            .map(|rule| without_limit(&rule.name, "denies", rule.denied, rule.denied));
+        let limiting = self.rules.iter().map(|rule| Summary {
+            name: &rule.name,
+            kind: if rule.shadow { "shadow" } else { "limits" },
+            requests: rule.requests,
+            refused: rule.refused,
+            clients: Some(rule.clients_affected),
         });
-        let left_out = self.left_out.iter().map(|rule| {
-            format!(
-                "the rule {rule} has a quota in flight, which was left out, since a log does not \
-                 show when requests end"
-            )
-        });
-        let of_file = self.warnings.iter().cloned();
-        of_file
-            .chain(left_out)
-            .chain(blind_spots::of(&self.rules))
-            .chain(counted)
-            .chain(lacking)
-            .chain(blind_spots::of_queries(&self.rules).filter(|_| !totals.has_queries))
-            .collect()
+        exempting.chain(denying).chain(limiting).collect()
     }
 }
 
+/// Adds them to `reports`, which has one for each rule. Returns a warning for those that it leaves out.
+fn try_other_limits(simulation: &mut Simulation, reports: &mut [RuleReport]) -> Option<String> {
+    let trace = simulation.ledger.trace.take()?;
+    let Simulation { rules, ledger, settings, .. } = simulation;
+    let busy = reports
+        .iter()
+        .map(|report| report.requests)
+        .enumerate()
+        .filter(|&(_, requests)| requests > 0);
+    let is_cut = busy.clone().count() > MOST_RULES;
+    let mut candidates = Vec::new();
+    for (rule, _) in highest(busy, MOST_RULES) {
+        let quotas = reports[rule].peaks.iter().zip(&rules.limiting[rule].limit.quotas);
+        for (quota, (peaks, &own)) in quotas.enumerate() {
+            let limits = other_limits::worth_trying(peaks.median, peaks.highest).filter(|&limit| {
+                limit != own.limit() && other_limits::with_limit(own, limit).is_some()
+            });
+            candidates.extend(limits.map(|limit| Candidate {
+                limit,
+                clients: 0,
+                refused: 0,
+                rule,
+                quota,
+            }));
+        }
+    }
+    let played =
+        other_limits::replay(&mut candidates, trace, rules, &ledger.tallies, settings.max_keys);
+    if let Err(error) = played {
+        return Some(format!("no other limits were tried, since a temporary file failed: {error}"));
+    }
+    for candidate in candidates {
+        let known = &mut reports[candidate.rule].peaks[candidate.quota].candidates;
+        known.insert(known.partition_point(|other| other.limit < candidate.limit), candidate);
+    }
+    is_cut.then(|| format!("other limits were tried only for the {MOST_RULES} busiest rules"))
+}
+
 impl RuleReport {
-    fn new(rule: &LimitingRule, tally: Tally) -> Self {
-        let affected = || tally.clients.iter().filter(|(_, client)| client.refused > 0);
-        let top_clients = highest(
-            affected()
-                .map(|(key, client)| ((rule.limit.show(key), client.requests), client.refused)),
-            TOP,
+    fn new(rule: &LimitingRule, tally: &Tally, axis: Axis, listed: usize) -> Self {
+        let clients_affected =
+            tally.clients.iter().filter(|client| client.refused > 0).count() as u64;
+        let peaks = rule.limit.quotas.iter().enumerate().filter(|_| tally.requests > 0).map(
+            |(at, quota)| {
+                let own = Candidate {
+                    limit: quota.limit(),
+                    clients: clients_affected,
+                    refused: tally.refused,
+                    rule: rule.at,
+                    quota: at,
+                };
+                Peaks::new(quota, tally.peaks[at].clone(), own)
+            },
         );
-        let path =
-            |path: &Vec<u8>| if path.is_empty() { "(no path)".into() } else { printable(path) };
-        let peaks = |(at, quota)| {
-            Peaks::new(quota, tally.clients.values().map(|client| client.peaks[at]).collect())
-        };
+        let top_paths = highest(tally.refused_paths.counts(), TOP_PATHS).into_iter();
         Self {
             name: rule.limiter.name().into(),
             description: format!("{}: {}", rule.scope(), rule.limit),
@@ -222,52 +268,74 @@ impl RuleReport {
             bans: tally.bans.load(Relaxed),
             banned: tally.banned,
             clients: tally.clients.len() as u64,
-            clients_affected: affected().count() as u64,
-            top_clients: top_clients
+            clients_affected,
+            top_clients: tally
+                .refusals
+                .top(listed, &tally.clients)
                 .into_iter()
-                .map(|((client, requests), refused)| TopClient { client, requests, refused })
+                .map(TopClient::new)
                 .collect(),
-            top_paths: highest(tally.refused_paths.counts(), TOP)
-                .into_iter()
-                .map(|(found, refused)| TopPath { path: path(found), refused })
-                .collect(),
-            peaks: rule
-                .limiter
-                .quotas()
-                .into_iter()
-                .enumerate()
-                .filter(|_| tally.requests > 0)
-                .map(peaks)
-                .collect(),
-            timeline: tally.timeline,
+            top_paths: top_paths.map(|(path, refused)| TopPath::new((path, refused))).collect(),
+            peaks: peaks.collect(),
+            timeline: tally.over_time.along(axis),
         }
+    }
+}
+
+impl TopClient {
+    fn new((of_rule, story): (Use, &Story)) -> Self {
+        Self {
+            client: story.client.clone(),
+            requests: of_rule.requests,
+            refused: of_rule.refused,
+            first_refused: moment(of_rule.first_refused).to_string(),
+            last_refused: moment(story.last).to_string(),
+            paths: story.paths.highest().map(TopPath::new).collect(),
+            user_agents: story.agents.highest().map(|(agent, _)| printable(agent)).collect(),
+        }
+    }
+
+    /// Such as `2026-03-05 10:00:00 to 10:02:30 UTC`.
+    pub fn when(&self) -> String {
+        let plain = |time: &str| time.replace('T', " ").replace('Z', "");
+        let first = plain(&self.first_refused);
+        let last = plain(&self.last_refused);
+        match (first.split_once(' '), last.split_once(' ')) {
+            _ if first == last => format!("{first} UTC"),
+            (Some((day, _)), Some((last_day, time))) if day == last_day => {
+                format!("{first} to {time} UTC")
+            }
+            _ => format!("{first} to {last} UTC"),
+        }
+    }
+
+    /// The refusals beyond those of its first `paths`.
+    pub fn refused_elsewhere(&self, paths: usize) -> u64 {
+        self.refused - self.paths.iter().take(paths).map(|path| path.refused).sum::<u64>()
+    }
+}
+
+impl TopPath {
+    fn new((path, refused): (&[u8], u64)) -> Self {
+        Self { path: if path.is_empty() { "(no path)".into() } else { printable(path) }, refused }
     }
 }
 
 impl Peaks {
     /// `all` is not empty.
-    fn new(quota: Quota, mut all: Vec<u64>) -> Self {
+    fn new(quota: &Quota, mut all: Vec<u64>, own: Candidate) -> Self {
         all.sort_unstable();
         let percentile = |percent: usize| all[(all.len() * percent).div_ceil(100) - 1];
-        let median = percentile(50);
-        let p99 = percentile(99);
-        let highest = percentile(100);
-
-        // Round numbers, down from the first that spares everyone.
-        let round = (0..13).flat_map(|power| [1, 2, 5].map(|digit| digit * 10_u64.pow(power)));
-        let mut limits: Vec<u64> =
-            round.clone().filter(|limit| (median..highest).contains(limit)).rev().take(7).collect();
-        limits.extend(
-            round.clone().find(|&limit| limit >= highest).into_iter().chain([quota.limit()]),
-        );
-        limits.sort_unstable();
-        limits.dedup();
-        let above = |limit| (all.len() - all.partition_point(|&peak| peak <= limit)) as u64;
-        let candidates =
-            limits.into_iter().map(|limit| Candidate { limit, clients: above(limit) }).collect();
-
         let text = quota.to_string();
-        let period = text.split_once('/').unwrap_or_default().1.into();
-        Self { quota: text, limit: quota.limit(), period, median, p99, highest, candidates, all }
+        Self {
+            period: text.split_once('/').unwrap_or_default().1.into(),
+            quota: text,
+            limit: quota.limit(),
+            median: percentile(50),
+            p99: percentile(99),
+            highest: percentile(100),
+            candidates: vec![own],
+            all,
+        }
     }
 }

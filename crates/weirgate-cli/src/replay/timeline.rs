@@ -1,4 +1,34 @@
-/// Allowed and refused requests over time, in at most 120 steps however long the log is.
+//! Allowed and refused requests over time.
+
+use std::ops::Range;
+
+/// On an axis.
+const MOST_STEPS: u64 = 120;
+/// While counting, where only those with requests are kept.
+const MOST_COUNTED: usize = 2 * MOST_STEPS as usize;
+const DAY: u64 = 86_400;
+
+/// Round lengths of time in seconds, each a multiple of the one before.
+pub fn round_steps() -> impl Iterator<Item = u64> {
+    let short = [1, 5, 10, 30, 60, 300, 600, 1800, 3600, 10_800, 21_600, 43_200];
+    short.into_iter().chain((0..32).map(|doublings| DAY << doublings))
+}
+
+/// Counts in bounded memory, which one time far from the others does not make coarser.
+pub struct Counts {
+    step: u64,
+    /// The start of each step that has requests, in order, with the allowed and the refused.
+    steps: Vec<(u64, [u64; 2])>,
+}
+
+/// Equal steps, which all of a report's timelines share.
+#[derive(Clone, Copy)]
+pub struct Axis {
+    start: u64,
+    step: u64,
+    len: usize,
+}
+
 #[derive(serde::Serialize)]
 pub struct Timeline {
     /// When the first step starts, in seconds since 1970.
@@ -8,33 +38,85 @@ pub struct Timeline {
     pub steps: Vec<[u64; 2]>,
 }
 
-const MOST_STEPS: u64 = 120;
-
-impl Timeline {
-    pub fn new() -> Self {
-        Self { start_s: 0, step_s: 1, steps: Vec::new() }
+impl Default for Counts {
+    fn default() -> Self {
+        Self { step: 1, steps: Vec::new() }
     }
+}
 
-    /// Times must not go back.
-    pub fn add(&mut self, second: u64, refused: bool) {
-        if self.steps.is_empty() {
-            self.start_s = second;
-        }
-        while second - self.start_s >= self.step_s * MOST_STEPS {
+impl Counts {
+    pub fn add(&mut self, second: u64, is_refused: bool) {
+        let is_in_last = |&(start, _): &(u64, _)| (start..start + self.step).contains(&second);
+        let at = match self.steps.last() {
+            Some(last) if is_in_last(last) => self.steps.len() - 1,
+            _ => self.place_of(second - second % self.step),
+        };
+        self.steps[at].1[usize::from(is_refused)] += 1;
+        while self.steps.len() > MOST_COUNTED {
             self.widen();
         }
-        let at = ((second - self.start_s) / self.step_s) as usize;
-        self.steps.resize(at + 1, [0; 2]);
-        self.steps[at][usize::from(refused)] += 1;
     }
 
-    /// Steps are round lengths of time, each a multiple of the one before.
+    fn place_of(&mut self, start: u64) -> usize {
+        self.steps.binary_search_by_key(&start, |&(start, _)| start).unwrap_or_else(|at| {
+            self.steps.insert(at, (start, [0; 2]));
+            at
+        })
+    }
+
     fn widen(&mut self) {
-        let round = [5, 10, 30, 60, 300, 600, 1800, 3600, 10_800, 21_600, 43_200, 86_400];
-        let wider = round.into_iter().find(|&step| step > self.step_s).unwrap_or(self.step_s * 2);
-        let joined = self.steps.chunks((wider / self.step_s) as usize);
-        self.steps =
-            joined.map(|steps| [0, 1].map(|at| steps.iter().map(|step| step[at]).sum())).collect();
-        self.step_s = wider;
+        self.step = round_steps().find(|&step| step > self.step).unwrap_or(u64::MAX);
+        for (start, [allowed, refused]) in std::mem::take(&mut self.steps) {
+            let at = self.place_of(start - start % self.step);
+            self.steps[at].1[0] += allowed;
+            self.steps[at].1[1] += refused;
+        }
+    }
+
+    /// One that fits these, but for a few strays that are far from all the others.
+    pub fn axis(&self) -> Axis {
+        let span = self.span_without_strays();
+        let len = |step: u64| (span.end - 1) / step - span.start / step + 1;
+        let fits = |&step: &u64| step >= self.step && len(step) <= MOST_STEPS;
+        let step = round_steps().find(fits).unwrap_or(self.step);
+        Axis { start: span.start - span.start % step, step, len: len(step) as usize }
+    }
+
+    /// Strays are among the first or last hundredth of the requests, and are more than a day and ten
+    /// times the others' span away from those.
+    fn span_without_strays(&self) -> Range<u64> {
+        let total: u64 = self.steps.iter().flat_map(|(_, counts)| counts).sum();
+        let mut passed = 0;
+        let mut core = self.steps.iter().filter(|(_, [allowed, refused])| {
+            let before = passed;
+            passed += allowed + refused;
+            passed > total / 100 && before < total - total / 100
+        });
+        let first = core.next().map_or(0, |&(start, _)| start);
+        let last = core.last().map_or(first, |&(start, _)| start);
+        let reach = DAY.max(10 * (last - first));
+        let starts = self.steps.iter().map(|&(start, _)| start);
+        let mut near =
+            starts.filter(|start| (first.saturating_sub(reach)..=last + reach).contains(start));
+        let start = near.next().unwrap_or(first);
+        start..near.next_back().unwrap_or(start) + 1
+    }
+
+    /// `axis` is that of counts which include these.
+    pub fn along(&self, axis: Axis) -> Timeline {
+        let mut steps = vec![[0; 2]; axis.len];
+        for &(start, [allowed, refused]) in &self.steps {
+            let at = start.checked_sub(axis.start).map(|since| (since / axis.step) as usize);
+            if let Some(step) = at.and_then(|at| steps.get_mut(at)) {
+                *step = [step[0] + allowed, step[1] + refused];
+            }
+        }
+        Timeline { start_s: axis.start, step_s: axis.step, steps }
+    }
+}
+
+impl Timeline {
+    pub fn requests(&self) -> u64 {
+        self.steps.as_flattened().iter().sum()
     }
 }

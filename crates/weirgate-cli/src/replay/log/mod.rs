@@ -1,6 +1,9 @@
 //! Access logs, read and merged into one stream in order of time.
 
+mod findings;
 mod format;
+mod lines;
+mod sorter;
 mod source;
 
 use std::cmp::Reverse;
@@ -10,57 +13,132 @@ use std::path::{Path, PathBuf};
 
 use indicatif::{ProgressBar, ProgressStyle};
 
+pub use self::findings::{Findings, Format, SkippedLine};
+use self::format::Layout;
 pub use self::format::{Record, Sender, Wanted};
-use self::source::Source;
-pub use self::source::{Irregularities, SkippedLine};
+pub use self::sorter::Disorder;
+use self::sorter::Sorter;
+use self::source::{Source, name_of};
 use crate::config::BadUsage;
 
-pub struct Logs {
-    /// With the record that each has ready.
-    sources: Vec<(Source, Option<Record>)>,
-    /// The times of those records, with their places.
-    next: BinaryHeap<Reverse<(u64, usize)>>,
+/// How the lines are to be read.
+pub struct Instructions {
+    wanted: Wanted,
+    format: Option<Layout>,
+}
+
+impl Instructions {
+    pub fn new(wanted: Wanted, format: Option<&str>) -> Result<Self, BadUsage> {
+        let format = format.map(format::custom_layout).transpose();
+        Ok(Self { wanted, format: format.map_err(|why| BadUsage(format!("--format: {why}")))? })
+    }
+}
+
+pub struct Logs<'a> {
+    how: &'a Instructions,
+    /// A file is open only from its turn to its end, since there may be thousands.
+    logs: Vec<(&'a Path, Option<Source<'a>>)>,
+    /// The position of each log that has more, with its place in `logs`.
+    turns: BinaryHeap<Reverse<(u64, usize)>>,
+    sorter: Sorter,
+    findings: Findings,
     progress: ProgressBar,
 }
 
-impl Logs {
-    pub fn open(paths: &[PathBuf], wanted: Wanted) -> Result<Self, BadUsage> {
+impl<'a> Logs<'a> {
+    pub fn open(paths: &'a [PathBuf], how: &'a Instructions) -> Result<Self, BadUsage> {
         if paths.iter().filter(|path| path.as_os_str() == "-").count() > 1 {
             return Err(BadUsage("standard input can be read only once".into()));
         }
         let progress = progress_bar(paths);
-        let mut sources = Vec::new();
+        let mut findings = Findings::default();
+        let mut logs = Vec::new();
+        let mut empty = None;
         for path in paths {
-            let mut source = Source::open(path, wanted.clone(), &progress)?;
-            let first = source.next()?.ok_or_else(|| source.holds_no_request())?;
-            sources.push((source, Some(first)));
+            let mut at_start = Findings::default();
+            let is_file = path.as_os_str() != "-" && path.is_file();
+            let (progress, findings) = if is_file {
+                (&ProgressBar::hidden(), &mut at_start)
+            } else {
+                (&progress, &mut findings)
+            };
+            let skipped_before = findings.skipped;
+            let source = Source::open(path, how, progress, findings)?;
+            match source.position() {
+                Some(start) => logs.push((start, &**path, Some(source).filter(|_| !is_file))),
+                None if findings.skipped > skipped_before => {
+                    return Err(unknown(path, findings, how));
+                }
+                // A log that has just been rotated is empty.
+                None => empty = Some(path),
+            }
+        }
+        if let (true, Some(path)) = (logs.is_empty(), empty) {
+            return Err(BadUsage(format!("{} has no request in it", name_of(path))));
         }
         // Ties between files then fall the same way in whatever order the files were named.
-        sources.sort_by_cached_key(|(source, first)| {
-            (first.as_ref().map(|record| record.time), source.name.clone())
-        });
-        let times = sources
-            .iter()
-            .enumerate()
-            .filter_map(|(at, (_, first))| Some(Reverse((first.as_ref()?.time, at))));
-        Ok(Self { next: times.collect(), sources, progress })
+        logs.sort_by_key(|&(start, path, _)| (start, path));
+        Ok(Self {
+            how,
+            turns: logs.iter().enumerate().map(|(at, (start, ..))| Reverse((*start, at))).collect(),
+            logs: logs.into_iter().map(|(_, path, source)| (path, source)).collect(),
+            sorter: Sorter::default(),
+            findings,
+            progress,
+        })
     }
 
+    /// Time goes back only where [`Disorder`] counts a new start.
     pub fn next(&mut self) -> Result<Option<Record>, BadUsage> {
-        let Some(Reverse((_, at))) = self.next.pop() else { return Ok(None) };
-        let (source, ready) = &mut self.sources[at];
-        let following = source.next()?;
-        self.next.extend(following.as_ref().map(|record| Reverse((record.time, at))));
-        Ok(std::mem::replace(ready, following))
+        loop {
+            let turn = self.turns.peek().map(|&Reverse(turn)| turn);
+            match (self.sorter.next(turn.map(|(position, _)| position)), turn) {
+                (None, Some((_, at))) => self.read_batch(at)?,
+                (record, _) => return Ok(record),
+            }
+        }
     }
 
-    pub fn finish(self) -> Irregularities {
-        self.progress.finish_and_clear();
-        self.sources
-            .into_iter()
-            .map(|(source, _)| source.irregularities)
-            .fold(Irregularities::default(), Irregularities::and)
+    fn read_batch(&mut self, at: usize) -> Result<(), BadUsage> {
+        self.turns.pop();
+        let (path, slot) = &mut self.logs[at];
+        let mut source = match slot.take() {
+            Some(source) => source,
+            None => Source::open(path, self.how, &self.progress, &mut self.findings)?,
+        };
+        for (record, line) in source.batch.drain(..) {
+            self.sorter.add(record, || format!("{}:{line}", name_of(path)));
+        }
+        source.read_batch(&mut self.findings)?;
+        if let Some(position) = source.position() {
+            self.turns.push(Reverse((position, at)));
+            *slot = Some(source);
+        }
+        Ok(())
     }
+
+    pub fn finish(self) -> (Findings, Disorder) {
+        self.progress.finish_and_clear();
+        (self.findings, self.sorter.disorder)
+    }
+}
+
+fn unknown(path: &Path, findings: &Findings, how: &Instructions) -> BadUsage {
+    let name = name_of(path);
+    let first = findings.skipped_examples.iter().find(|line| line.file == name);
+    let advice = match &how.format {
+        Some(_) => match first.and_then(|first| first.stops_at.as_ref()) {
+            Some(variable) => format!("no line fits --format, and the first stops fitting at ${variable}"),
+            None => "no line fits --format".into(),
+        },
+        None => "no line has a client and a time in a known format.\n\
+            For a format of your own, give --format the string of nginx's log_format or Apache's LogFormat.\n\
+            Known are Common and Combined, W3C, and the logs of nginx in JSON, Caddy, Traefik, HAProxy, \
+            Envoy, IIS, Nginx Proxy Manager, AWS, Cloudflare and Weirgate; plain or gzip"
+            .into(),
+    };
+    let example = first.map(|first| format!("\nline {}: {}", first.line, first.text));
+    BadUsage(format!("{name} has no request in it: {advice}{}", example.unwrap_or_default()))
 }
 
 fn progress_bar(paths: &[PathBuf]) -> ProgressBar {

@@ -1,97 +1,153 @@
-//! Caddy's and Traefik's JSON, and that of our own access log.
+//! A line in JSON. Its members go by the same names as the variables of a template.
 
-use jiff::Timestamp;
-use serde_json::Value;
+use std::borrow::Cow;
+use std::fmt;
 
-use super::{Record, Sender, Wanted};
+use serde::Deserializer;
+use serde::de::{DeserializeSeed, Error, IgnoredAny, MapAccess, SeqAccess, Visitor};
 
-pub fn parse(line: &[u8], wanted: &Wanted) -> Option<Record> {
-    let entry: Value = serde_json::from_str(&String::from_utf8_lossy(line)).ok()?;
-    if entry["request"].is_object() {
-        caddy(&entry, wanted)
-    } else if entry["outcome"].is_string() {
-        ours(&entry, wanted)
-    } else {
-        traefik(&entry, wanted)
+use super::fields::{self, Fields, Meaning, Slot};
+
+pub const CADDY: &str = "Caddy's JSON";
+
+/// Returns the name of the format, or of the wrapper.
+pub fn read<'a>(text: &'a str, fields: &mut Fields<'a>) -> Option<&'static str> {
+    let mut maker = None;
+    let object = Member { place: Place::Members, fields, maker: &mut maker };
+    serde_json::Deserializer::from_str(text).deserialize_map(object).ok()?;
+    Some(maker.unwrap_or("JSON"))
+}
+
+/// Some members tell whose JSON it is.
+fn maker_by(name: &str) -> Option<&'static str> {
+    Some(match name {
+        "outcome" => "Weirgate's access log",
+        "ClientAddr" | "ClientHost" => "Traefik's JSON",
+        "ClientIP" => "Cloudflare's JSON",
+        "c-ip" => "CloudFront's JSON",
+        "response_code" => "Envoy's JSON",
+        "time_iso8601" | "time_local" | "body_bytes_sent" => "nginx's JSON",
+        "stream" => "Docker's JSON",
+        "MESSAGE" => "the journal's JSON",
+        _ => return None,
+    })
+}
+
+/// What a value is for.
+#[derive(Clone, Copy)]
+enum Place<'a> {
+    Field(Meaning<&'a str>),
+    /// An object with more fields.
+    Members,
+    /// An object with a request's headers.
+    Headers,
+}
+
+fn place_of(name: &str) -> Place<'_> {
+    Place::Field(match name {
+        "headers" | "RequestHeaders" => return Place::Headers,
+        "log" | "MESSAGE" | "message" => Meaning::Slot(Slot::Message),
+        "msg" => Meaning::Slot(Slot::Event),
+        "duration" => Meaning::Slot(Slot::Duration),
+        _ => fields::named(name).0,
+    })
+}
+
+struct Member<'a, 'f> {
+    place: Place<'a>,
+    fields: &'f mut Fields<'a>,
+    maker: &'f mut Option<&'static str>,
+}
+
+impl<'a> Member<'a, '_> {
+    fn inner(&mut self, place: Place<'a>) -> Member<'a, '_> {
+        Member { place, fields: self.fields, maker: self.maker }
+    }
+
+    fn keep<E>(self, value: Cow<'a, [u8]>) -> Result<(), E> {
+        if let Place::Field(meaning) = self.place {
+            self.fields.set(meaning, value);
+        }
+        Ok(())
     }
 }
 
-fn text(value: &Value) -> &[u8] {
-    value.as_str().unwrap_or_default().as_bytes()
-}
+impl<'a> DeserializeSeed<'a> for Member<'a, '_> {
+    type Value = ();
 
-fn status(value: &Value) -> Option<u16> {
-    value.as_u64()?.try_into().ok()
-}
-
-fn time(value: &Value) -> Option<i64> {
-    match value.as_f64() {
-        // Caddy can be set to write milliseconds or nanoseconds, in place of seconds.
-        Some(nanos @ 1e17..) => Some((nanos / 1e3).round() as i64),
-        Some(millis @ 1e11..) => Some((millis * 1e3).round() as i64),
-        Some(seconds) => Some((seconds * 1e6).round() as i64),
-        None => Some(value.as_str()?.parse::<Timestamp>().ok()?.as_microsecond()),
+    fn deserialize<D: Deserializer<'a>>(self, deserializer: D) -> Result<(), D::Error> {
+        match self.place {
+            Place::Field(Meaning::Nothing) => {
+                deserializer.deserialize_ignored_any(IgnoredAny).map(drop)
+            }
+            _ => deserializer.deserialize_any(self),
+        }
     }
 }
 
-fn ours(entry: &Value, wanted: &Wanted) -> Option<Record> {
-    let mut record = Record::new(time(&entry["time"])?, Sender::parse(text(&entry["client"]))?)?;
-    record.set_request(text(&entry["method"]), text(&entry["path"]));
-    record.status = status(&entry["status"]);
-    record.bytes = entry["bytes"].as_u64();
-    record.add_header("host", text(&entry["host"]), wanted);
-    record.add_header("user-agent", text(&entry["user_agent"]), wanted);
-    Some(record)
+impl<'a> Visitor<'a> for Member<'a, '_> {
+    type Value = ();
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("any value")
+    }
+
+    fn visit_map<A: MapAccess<'a>>(mut self, mut map: A) -> Result<(), A::Error> {
+        // Caddy has an object where nginx has the request line.
+        if let Place::Field(Meaning::Slot(Slot::RequestLine)) = self.place {
+            *self.maker = Some(CADDY);
+            self.place = Place::Members;
+        }
+        while let Some(Name(name)) = map.next_key()? {
+            let place = match (self.place, name) {
+                (Place::Members, Cow::Borrowed(name)) => {
+                    *self.maker = self.maker.or_else(|| maker_by(name));
+                    place_of(name)
+                }
+                (Place::Headers, Cow::Borrowed(name)) => Place::Field(Meaning::Header(name)),
+                _ => Place::Field(Meaning::Nothing),
+            };
+            map.next_value_seed(self.inner(place))?;
+        }
+        Ok(())
+    }
+
+    fn visit_seq<A: SeqAccess<'a>>(mut self, mut items: A) -> Result<(), A::Error> {
+        while items.next_element_seed(self.inner(self.place))?.is_some() {}
+        Ok(())
+    }
+
+    fn visit_borrowed_str<E: Error>(self, text: &'a str) -> Result<(), E> {
+        self.keep(text.as_bytes().into())
+    }
+
+    fn visit_str<E: Error>(self, text: &str) -> Result<(), E> {
+        self.keep(text.as_bytes().to_vec().into())
+    }
+
+    fn visit_u64<E: Error>(self, number: u64) -> Result<(), E> {
+        self.keep(number.to_string().into_bytes().into())
+    }
+
+    fn visit_i64<E: Error>(self, number: i64) -> Result<(), E> {
+        self.keep(number.to_string().into_bytes().into())
+    }
+
+    /// Its text keeps a fraction, which can tell its unit.
+    fn visit_f64<E: Error>(self, number: f64) -> Result<(), E> {
+        self.keep(serde_json::to_vec(&number).unwrap_or_default().into())
+    }
+
+    fn visit_bool<E: Error>(self, _: bool) -> Result<(), E> {
+        Ok(())
+    }
+
+    fn visit_unit<E: Error>(self) -> Result<(), E> {
+        Ok(())
+    }
 }
 
-fn caddy(entry: &Value, wanted: &Wanted) -> Option<Record> {
-    // Caddy's error log repeats the request.
-    if entry["msg"].as_str().is_some_and(|message| !["handled request", "NOP"].contains(&message)) {
-        return None;
-    }
-    let request = &entry["request"];
-    let sender = ["client_ip", "remote_ip", "remote_addr"]
-        .iter()
-        .find_map(|name| Sender::parse(text(&request[name])))?;
-    // The line is stamped when the request ends.
-    let duration = (entry["duration"].as_f64().unwrap_or(0.0) * 1e6).round() as i64;
-    let mut record = Record::new(time(&entry["ts"])?.checked_sub(duration)?, sender)?;
-    record.set_request(text(&request["method"]), text(&request["uri"]));
-    record.status = status(&entry["status"]);
-    record.bytes = entry["size"].as_u64();
-    let peer = request["remote_ip"].as_str().and_then(|peer| peer.parse().ok());
-    record.proxy = peer.filter(|&peer| Sender::Address(peer) != record.sender);
-    record.add_header("host", text(&request["host"]), wanted);
-    for (name, values) in request["headers"].as_object().into_iter().flatten() {
-        values
-            .as_array()
-            .into_iter()
-            .flatten()
-            .for_each(|value| record.add_header(name, text(value), wanted));
-    }
-    Some(record)
-}
-
-fn traefik(entry: &Value, wanted: &Wanted) -> Option<Record> {
-    // This is the whole of X-Forwarded-For where the request had one, and else the peer.
-    let forwarded = text(&entry["ClientHost"]);
-    let nearest = || Sender::parse(forwarded.rsplit(|&byte| byte == b',').next()?.trim_ascii());
-    let start = ["StartUTC", "StartLocal", "time"].iter().find_map(|name| time(&entry[name]))?;
-    let mut record =
-        Record::new(start, Sender::parse(text(&entry["ClientAddr"])).or_else(nearest)?)?;
-    record.set_request(text(&entry["RequestMethod"]), text(&entry["RequestPath"]));
-    record.status = status(&entry["DownstreamStatus"]);
-    record.bytes = entry["DownstreamContentSize"].as_u64();
-    record.add_header("host", text(&entry["RequestHost"]), wanted);
-    for (name, value) in entry.as_object()? {
-        name.strip_prefix("request_").inspect(|name| record.add_header(name, text(value), wanted));
-    }
-    let has_own = record.headers.iter().any(|(name, _)| **name == wanted.forwarding);
-    if !has_own
-        && !forwarded.is_empty()
-        && Sender::parse(forwarded).as_ref() != Some(&record.sender)
-    {
-        record.add_forwarded(forwarded, wanted);
-    }
-    Some(record)
-}
+/// Borrowed unless it has escapes, which no name that we know does.
+#[derive(serde::Deserialize)]
+#[serde(transparent)]
+struct Name<'a>(#[serde(borrow)] Cow<'a, str>);

@@ -1,142 +1,208 @@
 //! A log line, as a record of one request.
+//!
+//! A template or the members of some JSON give the line's [`Fields`], and those give the [`Record`].
 
-mod common;
+mod apache;
+mod custom;
+mod escapes;
+mod fields;
 mod json;
+mod known;
+mod layout;
+mod record;
+mod sender;
+mod shape;
+mod template;
+mod time;
+mod w3c;
 
-use std::net::{IpAddr, SocketAddr};
+use std::cell::{Cell, RefCell};
 
-use weirgate::http::Head;
+use smallvec::SmallVec;
 
-/// The headers that the rules read, in lower case. Records keep no others.
-#[derive(Clone)]
-pub struct Wanted {
-    pub headers: Vec<String>,
-    /// The one in which proxies name the client.
-    pub forwarding: String,
-    /// Whether they count the responses' bytes.
-    pub bytes: bool,
+pub use self::custom::layout as custom_layout;
+use self::fields::{Fields, Meaning, Slot};
+use self::layout::Doubts;
+pub use self::layout::Layout;
+pub use self::record::{Record, Wanted};
+pub use self::sender::Sender;
+use self::time::{SECOND, Times};
+
+/// The most wrappers around one line.
+const DEEPEST: usize = 3;
+
+const UNIT_GUESSED: &str = "had a whole number as Caddy's duration, which was taken as milliseconds \
+    below 10,000 and as nanoseconds from there on";
+const ODD_STATUS: &str =
+    "had a status that HTTP does not know, so it may be another field; give --format";
+
+pub struct Reading {
+    pub record: Record,
+    /// The name of the format, and then those of the wrappers around it.
+    pub format: SmallVec<[&'static str; DEEPEST + 1]>,
+    pub doubts: Doubts,
 }
 
-#[derive(Debug, PartialEq)]
-pub enum Sender {
-    Address(IpAddr),
-    /// From a server that looks up its clients' names.
-    Name(Box<str>),
+/// Reads the lines of one log.
+pub struct Parser<'a> {
+    wanted: &'a Wanted,
+    /// If there is one, no other format is tried.
+    pub given: Option<&'a Layout>,
+    /// That of the last `#Fields` line.
+    declared: Option<Layout>,
+    /// At each depth, the known format or wrapper that fitted last. It is tried first.
+    likely: [Cell<Option<&'static Layout>>; DEEPEST + 1],
+    times: RefCell<Times>,
 }
 
-impl Sender {
-    fn parse(text: &[u8]) -> Option<Self> {
-        let text = str::from_utf8(text).ok()?;
-        let address = text.parse().ok().or_else(|| Some(text.parse::<SocketAddr>().ok()?.ip()));
-        let is_name = || {
-            text.starts_with(char::is_alphanumeric)
-                && text.chars().all(|c| c.is_ascii_alphanumeric() || "-._:%".contains(c))
-        };
-        address.map(Self::Address).or_else(|| {
-            (text.len() < 256 && is_name()).then(|| Self::Name(text.to_lowercase().into()))
-        })
-    }
-}
-
-#[derive(Debug)]
-pub struct Record {
-    /// When the request arrived, in microseconds since 1970.
-    pub time: u64,
-    pub sender: Sender,
-    /// The peer, where the server has itself found the sender behind it.
-    pub proxy: Option<IpAddr>,
-    pub status: Option<u16>,
-    /// Those of the response's body.
-    pub bytes: Option<u64>,
-    /// The method, a space and the target. Empty if the request line is garbage.
-    line: Box<[u8]>,
-    headers: Vec<(Box<str>, Box<[u8]>)>,
-}
-
-impl Record {
-    fn new(time: i64, sender: Sender) -> Option<Self> {
-        // Up to the year 2200, as far as the store's clock goes.
-        let time = u64::try_from(time).ok().filter(|&time| time < 7_258_118_400_000_000)?;
-        Some(Self {
-            time,
-            sender,
-            proxy: None,
-            status: None,
-            bytes: None,
-            line: Box::default(),
-            headers: Vec::new(),
-        })
-    }
-
-    fn set_request(&mut self, method: &[u8], target: &[u8]) {
-        let is_method = !method.is_empty()
-            && method.iter().all(|byte| byte.is_ascii_alphabetic() || b"-_".contains(byte));
-        if is_method && (target.starts_with(b"/") || target == b"*" || target.contains(&b':')) {
-            self.line = [method, b" ", target].concat().into();
+impl<'a> Parser<'a> {
+    pub fn new(wanted: &'a Wanted, given: Option<&'a Layout>) -> Self {
+        Self {
+            wanted,
+            given,
+            declared: None,
+            likely: Default::default(),
+            times: RefCell::default(),
         }
     }
 
-    fn add_header(&mut self, name: &str, value: &[u8], wanted: &Wanted) {
-        if let Some(name) = wanted
-            .headers
-            .iter()
-            .chain([&wanted.forwarding])
-            .find(|wanted| wanted.eq_ignore_ascii_case(name))
-            && !matches!(value, b"" | b"-" | b"REDACTED")
+    /// Whether `line` is a directive of W3C's format or a heading of the journal, and so no request.
+    pub fn take_remark(&mut self, line: &[u8]) -> bool {
+        if let Some(names) = line.strip_prefix(b"#Fields:") {
+            self.declared = w3c::layout(&String::from_utf8_lossy(names));
+        }
+        matches!(line, [b'#', b'A'..=b'Z', ..] | [b'-', b'-', b' ', .., b' ', b'-', b'-'])
+    }
+
+    /// `None` if it has no client or no time.
+    pub fn parse(&self, line: &[u8]) -> Option<Reading> {
+        self.read(line, 0)
+    }
+
+    fn read(&self, line: &[u8], depth: usize) -> Option<Reading> {
+        if depth > DEEPEST {
+            return None;
+        }
+        let own = self.given.or(self.declared.as_ref());
+        match own.and_then(|layout| self.read_as(layout, line, depth)) {
+            // What passes for the client's name may be the first word of a wrapper.
+            Some(reading) if matches!(reading.record.sender, Sender::Name(_)) => {
+                self.read_as_known(line, depth).or(Some(reading))
+            }
+            Some(reading) => Some(reading),
+            None => self.read_as_known(line, depth),
+        }
+    }
+
+    fn read_as_known(&self, line: &[u8], depth: usize) -> Option<Reading> {
+        if line.starts_with(b"{")
+            && let Some(reading) = self.read_json(line, None, depth)
         {
-            self.headers.push((name.as_str().into(), value.into()));
+            return Some(reading);
         }
+        let likely = &self.likely[depth];
+        if let Some(reading) = likely.get().and_then(|layout| self.read_as(layout, line, depth)) {
+            return Some(reading);
+        }
+        let formats = if self.given.is_some() { &[][..] } else { &known::FORMATS };
+        for layout in formats.iter().chain(&*known::WRAPPERS) {
+            if let Some(reading) = self.read_as(layout, line, depth) {
+                likely.set(Some(layout));
+                return Some(reading);
+            }
+        }
+        self.given.is_none().then(|| self.read_as(&known::COMBINED_AMONG_OTHERS, line, depth))?
     }
 
-    /// Adds what the log gives as `X-Forwarded-For`, in the form of the configured header.
-    fn add_forwarded(&mut self, addresses: &[u8], wanted: &Wanted) {
-        if wanted.forwarding != "forwarded" {
-            return self.add_header(&wanted.forwarding, addresses, wanted);
+    fn read_as(&self, layout: &Layout, line: &[u8], depth: usize) -> Option<Reading> {
+        let mut fields = Fields::default();
+        let mut doubts = Doubts::new();
+        let name = layout.fit(line, &mut fields, &mut doubts)?;
+        if let Some(message) = fields.get(Slot::Message) {
+            return self.unwrap(name, message, depth);
         }
-        for address in addresses.split(|&byte| byte == b',') {
-            self.add_header(
-                "forwarded",
-                &[b"for=\"", address.trim_ascii(), b"\""].concat(),
-                wanted,
-            );
+        if let Some(json) = fields.get(Slot::Json) {
+            let mut reading = self.read_json(json, fields.get(Slot::Time), depth)?;
+            reading.format[0] = name;
+            return Some(reading);
         }
+        let mut reading = self.conclude(name, &fields, doubts)?;
+        if self.given.is_none() && reading.record.status.is_some_and(is_odd) {
+            reading.doubts.push(ODD_STATUS);
+        }
+        Some(reading)
     }
 
-    /// The method and the target.
-    pub fn request(&self) -> Option<(&[u8], &[u8])> {
-        memchr::memchr(b' ', &self.line).map(|at| (&self.line[..at], &self.line[at + 1..]))
+    /// `time` is that which stood before the JSON.
+    fn read_json(&self, json: &[u8], time: Option<&[u8]>, depth: usize) -> Option<Reading> {
+        let (json, _) = encoding_rs::UTF_8.decode_without_bom_handling(json);
+        let mut fields = Fields::default();
+        fields.set(Meaning::Slot(Slot::Time), time.unwrap_or_default().into());
+        let name = json::read(&json, &mut fields)?;
+        // Caddy's error log repeats the request.
+        let is_other_event = name == json::CADDY
+            && fields.get(Slot::Event).is_some_and(|it| !matches!(it, b"handled request" | b"NOP"));
+        if self.given.is_none()
+            && !is_other_event
+            && let Some(reading) = self.conclude(name, &fields, Doubts::new())
+        {
+            return Some(reading);
+        }
+        self.unwrap(name, fields.get(Slot::Message)?, depth)
+    }
+
+    fn unwrap(&self, wrapper: &'static str, message: &[u8], depth: usize) -> Option<Reading> {
+        let message = message.strip_prefix("\u{feff}".as_bytes()).unwrap_or(message);
+        let mut reading = self.read(message.trim_ascii(), depth + 1)?;
+        reading.format.push(wrapper);
+        Some(reading)
+    }
+
+    fn conclude(
+        &self,
+        name: &'static str,
+        fields: &Fields<'_>,
+        mut doubts: Doubts,
+    ) -> Option<Reading> {
+        let time = match fields.get(Slot::Start) {
+            Some(start) => self.time(start, fields)?,
+            None => {
+                let text = fields.get(Slot::Time)?;
+                let end = self.time(text, fields)?;
+                let duration = duration(name, fields, &mut doubts).unwrap_or(0).max(0);
+                // Taking a little off a time in whole seconds would put it a second early.
+                let is_coarse = end % SECOND == 0 && !text.contains(&b'.');
+                end - if is_coarse { duration / SECOND * SECOND } else { duration }
+            }
+        };
+        let record = Record::new(time, fields, self.wanted)?;
+        Some(Reading { record, format: SmallVec::from_slice(&[name]), doubts })
+    }
+
+    fn time(&self, text: &[u8], fields: &Fields<'_>) -> Option<i64> {
+        match (fields.time_pattern, fields.get(Slot::Date)) {
+            (Some(pattern), _) => time::read_like(pattern, text),
+            (None, Some(date)) if text.get(2) == Some(&b':') => {
+                self.times.borrow_mut().read(&[date, b" ", text].concat())
+            }
+            (None, _) => self.times.borrow_mut().read(text),
+        }
     }
 }
 
-impl Head for Record {
-    fn method_name(&self) -> &str {
-        self.request().and_then(|(method, _)| str::from_utf8(method).ok()).unwrap_or_default()
+fn duration(format: &str, fields: &Fields<'_>, doubts: &mut Doubts) -> Option<i64> {
+    if format == json::CADDY {
+        let (duration, is_guess) = time::caddy_duration(fields.get(Slot::Duration)?)?;
+        doubts.extend(is_guess.then_some(UNIT_GUESSED));
+        return Some(duration);
     }
-
-    fn header_lines(&self, name: &str) -> impl DoubleEndedIterator<Item = &[u8]> {
-        self.headers
-            .iter()
-            .filter(move |(found, _)| found.eq_ignore_ascii_case(name))
-            .map(|(_, value)| &**value)
-    }
+    let of_w3c = || time::time_taken(fields.get(Slot::TimeTaken)?);
+    fields.get(Slot::Seconds).and_then(time::seconds).or_else(of_w3c)
 }
 
-pub struct Parser {
-    wanted: Wanted,
-    times: common::Times,
-}
-
-impl Parser {
-    pub fn new(wanted: Wanted) -> Self {
-        Self { wanted, times: common::Times::default() }
-    }
-
-    /// `None` if the line has no client or no time.
-    pub fn parse(&mut self, line: &[u8]) -> Option<Record> {
-        if line.starts_with(b"{") {
-            json::parse(line, &self.wanted)
-        } else {
-            common::parse(line, &mut self.times, &self.wanted)
-        }
-    }
+/// Servers and load balancers have some statuses of their own.
+fn is_odd(status: u16) -> bool {
+    let is_known =
+        http::StatusCode::from_u16(status).is_ok_and(|it| it.canonical_reason().is_some());
+    !is_known && !matches!(status, 419 | 440..=464 | 494..=499 | 509 | 520..=530 | 561 | 598 | 599)
 }

@@ -1,4 +1,10 @@
-use std::io::Write;
+//! `weirgate replay`, on logs in files.
+
+mod files;
+mod formats;
+mod given_format;
+mod report;
+mod servers;
 
 use serde_json::{Value, json};
 use testkit::assert_contains;
@@ -28,116 +34,17 @@ fn with_rules(rules: &str, log: &str) -> Value {
     report("--config rules.toml log", &[("rules.toml", rules.as_bytes()), ("log", log.as_bytes())])
 }
 
+fn of_log(arguments: &str, log: &str) -> Value {
+    report(&format!("{arguments} log"), &[("log", log.as_bytes())])
+}
+
+fn warnings(report: &Value) -> String {
+    report["warnings"].to_string()
+}
+
 fn totals(report: &Value) -> [u64; 5] {
     ["requests", "allowed", "refused", "skipped_lines", "clients"]
         .map(|name| report[name].as_u64().unwrap())
-}
-
-#[test]
-fn the_report_helps_to_choose_a_limit() {
-    let log = gets("192.0.2.1", 0..30)
-        + &gets("192.0.2.2", [30, 31, 32, 95])
-        + &gets("2001:db8::1", [100])
-        + &gets("2001:db8::2", [101]);
-    let files = [("log", log.as_bytes())];
-    let report = report("--limit 10/1m log", &files);
-    assert_eq!(totals(&report), [36, 16, 20, 0, 3]);
-    let rule = &report["rules"][0];
-    assert_eq!(
-        rule["top_clients"],
-        json!([{"client": "192.0.2.1", "requests": 30, "refused": 20}])
-    );
-    assert_eq!(
-        (&rule["top_paths"], &rule["clients_affected"]),
-        (&json!([{"path": "/", "refused": 20}]), &json!(1))
-    );
-    let candidates = [(5, 1), (10, 1), (20, 1), (50, 0)]
-        .map(|(limit, clients)| json!({"limit": limit, "clients": clients}));
-    assert_eq!(
-        rule["peaks"],
-        json!([{"quota": "10/1m", "limit": 10, "period": "1m", "median": 3, "p99": 30, "highest": 30, "candidates": candidates}])
-    );
-    assert_contains!(
-        run("--limit 10/1m log", &files).out,
-        "16 allowed, 20 refused (55.6%)",
-        "median 3, 99th percentile 30",
-        "10/1m (this rule)"
-    );
-}
-
-#[test]
-fn every_format_gives_the_same_request() {
-    let caddy = json!({"ts": 1_772_712_400.5, "duration": 400.5, "msg": "handled request", "status": 401,
-        "request": {"remote_ip": "10.0.0.1", "method": "POST", "host": "a", "uri": "/login?a", "headers": {"X-Forwarded-For": ["192.0.2.1"]}}});
-    let traefik = json!({"StartUTC": "2026-03-05T12:00:00.000000001Z", "ClientAddr": "10.0.0.1:4711", "ClientHost": "203.0.113.9, 192.0.2.1",
-        "RequestMethod": "POST", "RequestPath": "/login?a", "DownstreamStatus": 401});
-    for other in [
-        r#"192.0.2.1 - some [body] [05/Mar/2026:13:00:00 +0100] "POST /login HTTP/1.0" 401 -"#,
-        r#"192.0.2.1 ident "" [05/Mar/2026:12:00:00 +0000] "POST http://a/\x6cogin" 401 -"#,
-        r#"example.com:443 192.0.2.1 - - [05/Mar/2026:12:00:00 +0000] "POST /login?\" HTTP/1.1" 401 1 "-" "a \"b\"" 0.003"#,
-        r#"10.0.0.1 - - [05/Mar/2026:12:00:00 +0000] "POST /login HTTP/1.1" 401 1 "-" "curl" "203.0.113.9, 192.0.2.1""#,
-        r#"192.0.2.1, 10.0.0.1 - - [05/Mar/2026:12:00:00 +0000] "POST /login HTTP/2.0" 401 1 "-" "-" 7 "web@file" "http://10.0.0.5:80" 2ms"#,
-        &caddy.to_string(),
-        &traefik.to_string(),
-    ] {
-        let rules = "trusted_proxies='10.0.0.0/8'\n[[rule]]\nname='a'\npath='/login'\nmethods='POST'\nlimit='1/10s'\ncount_on='401'";
-        let attempt = |second| line("192.0.2.1", second, "POST /login HTTP/1.1", 401);
-        let report = with_rules(rules, &format!("{other}\n{}{}", attempt(9), attempt(10)));
-        assert_eq!(
-            (totals(&report), &report["warnings"]),
-            ([3, 2, 1, 0, 1], &json!([])),
-            "{other}"
-        );
-    }
-}
-
-#[test]
-fn files_are_merged_in_any_order_and_however_they_were_saved() {
-    let (even, odd) =
-        (gets("192.0.2.1", (0..900).step_by(2)), gets("192.0.2.1", (1..900).step_by(2)));
-    let mut gzip = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
-    gzip.write_all(odd.as_bytes()).unwrap();
-    let (gzip, windows) =
-        (gzip.finish().unwrap(), format!("\u{feff}{}", even.replace('\n', "\r\n\r\n")));
-    let files = [("a", windows.as_bytes()), ("b", &gzip), ("cut", &gzip[..gzip.len() / 2])];
-    let merged = report("--limit 30/1m a b", &files);
-    assert_eq!(
-        (totals(&merged), &merged),
-        ([900, 450, 450, 0, 1], &report("--limit 30/1m b a", &files))
-    );
-
-    let home = folder(&files);
-    let piped = finish(
-        weirgate("replay --json --limit 30/1m a -")
-            .current_dir(home.path())
-            .stdin(std::fs::File::open(home.path().join("b")).unwrap()),
-    );
-    assert_eq!(serde_json::from_str::<Value>(&piped.out).unwrap(), merged);
-    assert_contains!(
-        run("--limit 30/1m log", &[("log", odd.replace('\n', "\r").as_bytes())]).err,
-        "CR alone"
-    );
-    assert_contains!(run("--limit 30/1m cut", &files).err, "cannot read cut");
-}
-
-#[test]
-fn five_minutes_of_disorder_are_sorted_and_later_lines_are_reported() {
-    let replayed = |seconds: [u32; 3]| {
-        report("--limit 1/1m log", &[("log", gets("192.0.2.1", seconds).as_bytes())])
-    };
-    let (sorted, late) = (replayed([300, 0, 100]), replayed([400, 0, 50]));
-    assert_eq!((&sorted["refused"], &sorted["late_lines"]), (&json!(0), &json!(0)));
-    assert_eq!((&late["requests"], &late["late_lines"]), (&json!(3), &json!(2)));
-
-    assert_contains!(late["warnings"].to_string(), "the time at log:1");
-
-    let tie = line("192.0.2.1", 5, "GET /first HTTP/1.1", 200)
-        + &line("192.0.2.9", 1, "-", 400)
-        + &line("192.0.2.1", 5, "GET /second HTTP/1.1", 200);
-    assert_eq!(
-        report("--limit 1/1m log", &[("log", tie.as_bytes())])["rules"][0]["top_paths"][0]["path"],
-        "/second"
-    );
 }
 
 #[test]
@@ -210,7 +117,7 @@ fn a_free_request_that_would_be_refused_counts_toward_the_peak() {
 
 #[test]
 fn a_tier_applies_behind_a_proxy_that_caddy_has_seen_through() {
-    let request = json!({"remote_ip": "10.0.0.1", "client_ip": "192.0.2.1", "headers": {"X-Plan": ["pro"], "X-Forwarded-For": ["192.0.2.1"]}});
+    let request = json!({"remote_ip": "10.0.0.1", "client_ip": "192.0.2.1", "uri": "/", "headers": {"X-Plan": ["pro"], "X-Forwarded-For": ["192.0.2.1"]}});
     let rules = "trusted_proxies='10.0.0.1'\n[[rule]]\nname='a'\nlimit='1/1m'\ntier='header:X-Plan'\ntiers.pro.limit='9/1m'";
     let report =
         with_rules(rules, &format!("{}\n", json!({"ts": 1, "request": request})).repeat(5));

@@ -1,0 +1,182 @@
+//! What a line can say of a request, and the names that logs have for it.
+
+use std::borrow::Cow;
+
+use smallvec::SmallVec;
+
+use super::shape::Shape;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Slot {
+    /// The other end of the connection.
+    Peer,
+    /// The client, where the server has looked behind its proxies.
+    Client,
+    /// What stands for `X-Forwarded-For` without having its name.
+    Forwarded,
+    /// When the request arrived.
+    Start,
+    /// When the line was written.
+    Time,
+    /// The day, where `Time` is only the time of day.
+    Date,
+    /// How long the request took, in seconds.
+    Seconds,
+    /// The same in seconds if it has a fraction, and else in milliseconds.
+    TimeTaken,
+    /// The same in one of Caddy's forms.
+    Duration,
+    RequestLine,
+    Method,
+    /// The path and the query.
+    Target,
+    Path,
+    Query,
+    Host,
+    /// Stands in for the host.
+    ServerName,
+    Status,
+    BodyBytes,
+    /// With the head.
+    AllBytes,
+    /// Why Caddy wrote the line.
+    Event,
+    /// More fields, in JSON.
+    Json,
+    /// The line inside a wrapper.
+    Message,
+}
+
+const SLOTS: usize = Slot::Message as usize + 1;
+
+/// Where a value belongs.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Meaning<Name> {
+    Nothing,
+    Slot(Slot),
+    /// An underscore in its name stands for a dash.
+    Header(Name),
+}
+
+impl<Name> Meaning<Name> {
+    pub fn map<Other>(self, change: impl FnOnce(Name) -> Other) -> Meaning<Other> {
+        match self {
+            Self::Nothing => Meaning::Nothing,
+            Self::Slot(slot) => Meaning::Slot(slot),
+            Self::Header(name) => Meaning::Header(change(name)),
+        }
+    }
+}
+
+/// For a variable of nginx, a field of W3C's format or a member in JSON.
+pub fn named(name: &str) -> (Meaning<&str>, Shape) {
+    let slot = |slot, shape| (Meaning::Slot(slot), shape);
+    let header = |name| (Meaning::Header(name), Shape::Text);
+    match name {
+        "remote_addr" | "remote_ip" | "remote_address" | "c-ip" | "ClientAddr" => {
+            slot(Slot::Peer, Shape::Address)
+        }
+        "downstream_remote_address" => slot(Slot::Peer, Shape::Address),
+        "remote_host" => slot(Slot::Peer, Shape::AddressOrName),
+        "client" | "client_ip" | "ClientIP" | "proxy_protocol_addr" => {
+            slot(Slot::Client, Shape::Word)
+        }
+        "ClientHost" => slot(Slot::Forwarded, Shape::Text),
+        "start_time" | "StartUTC" | "StartLocal" | "EdgeStartTimestamp" => {
+            slot(Slot::Start, Shape::Time)
+        }
+        "time_local" | "time_iso8601" | "msec" | "ts" | "timestamp" | "@timestamp" => {
+            slot(Slot::Time, Shape::Time)
+        }
+        "timestamp(ms)" | "EdgeEndTimestamp" => slot(Slot::Time, Shape::Time),
+        "time" => slot(Slot::Time, Shape::Word),
+        "date" => slot(Slot::Date, Shape::Word),
+        "request_time" => slot(Slot::Seconds, Shape::Word),
+        "time-taken" => slot(Slot::TimeTaken, Shape::Word),
+        "request" => slot(Slot::RequestLine, Shape::Text),
+        "request_method" | "method" | "cs-method" | "RequestMethod" | "ClientRequestMethod" => {
+            slot(Slot::Method, Shape::Word)
+        }
+        "request_uri" | "cs-uri" | "RequestPath" | "ClientRequestURI" | "x-envoy-origin-path" => {
+            slot(Slot::Target, Shape::Text)
+        }
+        "uri" | "document_uri" | "path" | "cs-uri-stem" | "ClientRequestPath" => {
+            slot(Slot::Path, Shape::Text)
+        }
+        "args" | "query_string" | "request_query" | "cs-uri-query" => {
+            slot(Slot::Query, Shape::Text)
+        }
+        "host" | "http_host" | "authority" | ":authority" | "cs-host" | "x-host-header" => {
+            slot(Slot::Host, Shape::Word)
+        }
+        "RequestHost" | "ClientRequestHost" => slot(Slot::Host, Shape::Word),
+        // CloudFront has its own name in the last of these.
+        "server_name" | "vhost" | "cs(Host)" => slot(Slot::ServerName, Shape::ServerName),
+        "status" | "response_code" | "sc-status" | "DownstreamStatus" | "EdgeResponseStatus" => {
+            slot(Slot::Status, Shape::Status)
+        }
+        "body_bytes_sent"
+        | "bytes"
+        | "size"
+        | "DownstreamContentSize"
+        | "EdgeResponseBodyBytes" => slot(Slot::BodyBytes, Shape::Number),
+        "bytes_sent" | "sc-bytes" | "EdgeResponseBytes" => slot(Slot::AllBytes, Shape::Number),
+        "user_agent" | "user-agent" | "ClientRequestUserAgent" => header("user-agent"),
+        "referer" | "referrer" | "http_referrer" | "ClientRequestReferer" => header("referer"),
+        "x_forwarded_for" | "x-forwarded-for" | "X-Forwarded-For" => header("x-forwarded-for"),
+        _ => header_in(name).map_or((Meaning::Nothing, Shape::Text), header),
+    }
+}
+
+/// As nginx, W3C's format and Traefik name a request's headers.
+fn header_in(name: &str) -> Option<&str> {
+    let of_w3c = || name.strip_prefix("cs(")?.strip_suffix(')');
+    let of_traefik =
+        || name.strip_prefix("request_").filter(|rest| rest.starts_with(char::is_uppercase));
+    name.strip_prefix("http_").or_else(of_w3c).or_else(of_traefik)
+}
+
+/// A name and a value.
+type Header<'a> = (&'a str, Cow<'a, [u8]>);
+
+/// The values in one line, without their escapes.
+#[derive(Default)]
+pub struct Fields<'a> {
+    slots: [Cow<'a, [u8]>; SLOTS],
+    headers: SmallVec<[Header<'a>; 8]>,
+    /// For `strptime`, where the format says how its times are written.
+    pub time_pattern: Option<&'a str>,
+}
+
+impl<'a> Fields<'a> {
+    pub fn set(&mut self, meaning: Meaning<&'a str>, value: Cow<'a, [u8]>) {
+        match (meaning, &*value) {
+            // A dash is how logs say that there is none, or for a size that it is 0.
+            (Meaning::Slot(slot @ (Slot::BodyBytes | Slot::AllBytes)), b"-") => {
+                self.slots[slot as usize] = Cow::Borrowed(b"0");
+            }
+            (Meaning::Nothing, _) | (_, b"" | b"-") | (Meaning::Header(_), b"REDACTED") => {}
+            (Meaning::Slot(slot), _) => self.slots[slot as usize] = value,
+            (Meaning::Header(name), _) => self.headers.push((name, value)),
+        }
+    }
+
+    pub fn get(&self, slot: Slot) -> Option<&[u8]> {
+        Some(&*self.slots[slot as usize]).filter(|value| !value.is_empty())
+    }
+
+    pub fn number<T: std::str::FromStr>(&self, slot: Slot) -> Option<T> {
+        str::from_utf8(self.get(slot)?).ok()?.parse().ok()
+    }
+
+    /// `name` is in lower case.
+    pub fn header(&self, name: &str) -> impl DoubleEndedIterator<Item = &[u8]> {
+        let is_alike = |(logged, wanted): (u8, u8)| {
+            logged.to_ascii_lowercase() == wanted || (logged, wanted) == (b'_', b'-')
+        };
+        let named = self.headers.iter().filter(move |(logged, _)| {
+            logged.len() == name.len() && logged.bytes().zip(name.bytes()).all(is_alike)
+        });
+        named.map(|(_, value)| &**value)
+    }
+}

@@ -1,0 +1,72 @@
+//! A format in text: a run of parts, each of which is the first of its choices that fits.
+
+use smallvec::SmallVec;
+
+use super::escapes::Escapes;
+use super::fields::Fields;
+use super::template::Template;
+
+/// Where a guess could be wrong, each in words that go on from "12 lines".
+pub type Doubts = SmallVec<[&'static str; 2]>;
+
+pub struct Layout {
+    pub name: &'static str,
+    escapes: Escapes,
+    parts: Vec<Vec<Choice>>,
+}
+
+pub struct Choice {
+    template: Template,
+    /// For the format, where this choice tells it from its kin.
+    name: Option<&'static str>,
+    doubt: Option<&'static str>,
+}
+
+impl Choice {
+    pub fn new(template: Template) -> Self {
+        Self { template, name: None, doubt: None }
+    }
+
+    pub fn named(self, name: &'static str) -> Self {
+        Self { name: Some(name), ..self }
+    }
+
+    pub fn doubted(self, doubt: &'static str) -> Self {
+        Self { doubt: Some(doubt), ..self }
+    }
+}
+
+impl Layout {
+    pub fn new(name: &'static str, escapes: Escapes) -> Self {
+        Self { name, escapes, parts: Vec::new() }
+    }
+
+    pub fn then(mut self, choices: impl IntoIterator<Item = Choice>) -> Self {
+        self.parts.push(choices.into_iter().collect());
+        self
+    }
+
+    /// Returns the name of the format. Whatever follows the last part is ignored.
+    pub fn fit<'a>(
+        &'a self,
+        mut text: &'a [u8],
+        fields: &mut Fields<'a>,
+        doubts: &mut Doubts,
+    ) -> Option<&'static str> {
+        let mut name = self.name;
+        for choices in &self.parts {
+            let choice;
+            (choice, text) = choices.iter().find_map(|choice| {
+                Some((choice, choice.template.fit(text, self.escapes, fields)?))
+            })?;
+            name = choice.name.unwrap_or(name);
+            doubts.extend(choice.doubt);
+        }
+        Some(name)
+    }
+
+    /// The variable in its first template at which `text` stops fitting.
+    pub fn stops_at(&self, text: &[u8]) -> Option<&str> {
+        self.parts.first()?.first()?.template.stops_at(text)
+    }
+}

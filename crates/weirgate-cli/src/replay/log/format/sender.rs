@@ -1,0 +1,46 @@
+use std::fmt;
+use std::net::{IpAddr, SocketAddr};
+
+const LONGEST_NAME: usize = 255;
+
+/// Who sent a request, as far as its line says.
+#[derive(Debug, PartialEq)]
+pub enum Sender {
+    Address(IpAddr),
+    /// From a server that looks up its clients' names.
+    Name(Box<str>),
+}
+
+impl Sender {
+    pub fn parse(text: &[u8]) -> Option<Self> {
+        let is_name = |text: &&str| {
+            text.len() <= LONGEST_NAME
+                && text.starts_with(char::is_alphanumeric)
+                && text.chars().all(|c| c.is_ascii_alphanumeric() || "-._:%".contains(c))
+        };
+        let name = || Some(Self::Name(str::from_utf8(text).ok().filter(is_name)?.into()));
+        Self::address(text).map(Self::Address).or_else(name)
+    }
+
+    /// With or without a port.
+    pub fn address(text: &[u8]) -> Option<IpAddr> {
+        let text = str::from_utf8(text).ok()?;
+        let with_port = || Some(text.parse::<SocketAddr>().ok()?.ip());
+        let in_brackets = || text.strip_prefix('[')?.strip_suffix(']')?.parse().ok();
+        text.parse().ok().or_else(with_port).or_else(in_brackets)
+    }
+
+    /// The nearest in a list such as that of `X-Forwarded-For`.
+    pub fn last_of(list: &[u8]) -> &[u8] {
+        list.rsplit(|&byte| byte == b',').next().unwrap_or(list).trim_ascii()
+    }
+}
+
+impl fmt::Display for Sender {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Address(address) => address.fmt(f),
+            Self::Name(name) => f.write_str(name),
+        }
+    }
+}

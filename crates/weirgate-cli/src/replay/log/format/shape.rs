@@ -1,0 +1,144 @@
+//! What a field in a line of text looks like, and so where it may end.
+
+use jiff::fmt::strtime::BrokenDownTime;
+use memchr::{memchr, memchr2, memchr3};
+
+use super::sender::Sender;
+use super::time;
+
+/// Ports from here on are those that clients are given. A lower one is a server's.
+const CLIENT_PORTS: u16 = 10_000;
+
+#[derive(Clone, PartialEq, Eq)]
+pub enum Shape {
+    /// Anything. It is as short as the rest of the line allows.
+    Text,
+    /// A text without spaces.
+    Word,
+    /// A word that may be a server's name, and is not the start of a wrapper or a list.
+    ServerName,
+    Address,
+    AddressOrName,
+    /// A dash, or a list that ends in a client's address.
+    Addresses,
+    /// A method, a space and more.
+    RequestLine,
+    /// Digits, perhaps with a sign; or a dash.
+    Number,
+    Status,
+    Time,
+    /// A time in this pattern of `strptime`.
+    TimeLike(Box<str>),
+    Spaces,
+    BeforeSlash,
+    /// Nothing, at the end of the line.
+    End,
+}
+
+impl Shape {
+    /// Whether it needs no text after it to show where it ends.
+    pub fn ends_by_itself(&self) -> bool {
+        !matches!(
+            self,
+            Self::Text
+                | Self::Word
+                | Self::ServerName
+                | Self::Address
+                | Self::AddressOrName
+                | Self::Addresses
+                | Self::RequestLine
+        )
+    }
+
+    /// The first place from `from` on where a field at the start of `text` may end, if `then` is to
+    /// follow it. A field without such a place has been searched to the end of `text`.
+    #[inline]
+    pub fn next_end(&self, text: &[u8], then: &[u8], from: usize) -> Option<usize> {
+        match self {
+            Self::Word | Self::ServerName | Self::Address | Self::AddressOrName => {
+                end_of_word(text, then, from)
+            }
+            Self::Text | Self::Addresses | Self::RequestLine => end_of_text(text, then, from),
+            _ if from > 0 => None,
+            Self::Number | Self::Status => {
+                let sign = usize::from(matches!(text.first(), Some(b'+' | b'-')));
+                Some(sign + run(&text[sign..], u8::is_ascii_digit))
+            }
+            Self::Time => time::length(text),
+            Self::TimeLike(pattern) => {
+                BrokenDownTime::parse_prefix(&**pattern, text).ok().map(|(_, length)| length)
+            }
+            Self::Spaces => Some(run(text, |&byte| byte == b' ')),
+            Self::BeforeSlash => memchr(b'/', text),
+            Self::End => text.is_empty().then_some(0),
+        }
+    }
+
+    #[inline]
+    pub fn takes(&self, value: &[u8]) -> bool {
+        match self {
+            Self::ServerName => {
+                memchr2(b'/', b',', value).is_none() && time::length(value) != Some(value.len())
+            }
+            Self::Address => Sender::address(value).is_some(),
+            Self::AddressOrName => Sender::parse(value).is_some(),
+            Self::Addresses => value == b"-" || ends_in_client(value),
+            Self::RequestLine => {
+                let method = run(value, u8::is_ascii_uppercase);
+                method > 0 && value.get(method) == Some(&b' ')
+            }
+            Self::Number => !value.is_empty(),
+            // HAProxy and Envoy have the last two for a request that got no answer.
+            Self::Status => value.len() == 3 || matches!(value, b"-" | b"-1" | b"0"),
+            _ => true,
+        }
+    }
+}
+
+fn run(text: &[u8], is_part: impl Fn(&u8) -> bool) -> usize {
+    text.iter().position(|byte| !is_part(byte)).unwrap_or(text.len())
+}
+
+#[inline]
+fn end_of_word(text: &[u8], then: &[u8], from: usize) -> Option<usize> {
+    if text[..from.min(text.len())].last().is_some_and(u8::is_ascii_whitespace) {
+        return None;
+    }
+    let rest = text.get(from..)?;
+    let next = then.first().copied().unwrap_or(b' ');
+    Some(from + memchr3(b' ', b'\t', next, rest).unwrap_or(rest.len()))
+}
+
+#[inline]
+fn end_of_text(text: &[u8], then: &[u8], from: usize) -> Option<usize> {
+    match then.first() {
+        None => (from == 0).then_some(text.len()),
+        Some(b'"') if from == 0 => closing_quote(text),
+        Some(b'"') => None,
+        Some(&next) => {
+            // A list, such as that of X-Forwarded-For, goes on after its commas.
+            let is_in_list = |at: usize| next == b' ' && text[..at].ends_with(b",");
+            let places = memchr::memchr_iter(next, text.get(from..)?);
+            places.map(|at| from + at).find(|&at| !is_in_list(at))
+        }
+    }
+}
+
+fn closing_quote(text: &[u8]) -> Option<usize> {
+    let mut end = 0;
+    loop {
+        end += memchr2(b'"', b'\\', text.get(end..)?)?;
+        if text[end] == b'"' {
+            return Some(end);
+        }
+        end += 2;
+    }
+}
+
+/// The address of an upstream looks much the same, but for its port.
+fn ends_in_client(list: &[u8]) -> bool {
+    let last = Sender::last_of(list);
+    let socket =
+        str::from_utf8(last).ok().and_then(|last| last.parse::<std::net::SocketAddr>().ok());
+    Sender::address(last).is_some() && socket.is_none_or(|socket| socket.port() >= CLIENT_PORTS)
+}

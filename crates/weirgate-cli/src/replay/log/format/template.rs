@@ -1,0 +1,188 @@
+//! A format string in nginx's syntax, and fitting a line to it.
+//!
+//! Beside the names in [`fields::named`], a template has these variables:
+//!
+//! | Variable | Takes |
+//! |---|---|
+//! | `$_`, `$any`, `$number`, `$spaces` | a word, any text, a number or spaces, to no purpose |
+//! | `$end` | the end of the line |
+//! | `$request_line` | as `$request`, but only one that starts with a method |
+//! | `$forwarded` | a list of addresses, as `X-Forwarded-For` |
+//! | `${uri:word}` | as `$uri`, but without spaces |
+//! | `${start_time:%d.%m.%Y %T}` | a time in a pattern of `strptime` |
+//! | `$message`, `$json` | the line inside a wrapper, or more fields in JSON |
+
+use super::escapes::Escapes;
+use super::fields::{self, Fields, Meaning, Slot};
+use super::shape::Shape;
+
+const MOST_VARIABLES: usize = 256;
+/// A line is searched at most so many times over, however many ways there are to divide it.
+const MOST_PASSES: usize = 32;
+
+pub struct Template {
+    /// The text before the first field.
+    start: Vec<u8>,
+    steps: Vec<Step>,
+}
+
+/// A field, and the text between it and the next.
+struct Step {
+    name: Box<str>,
+    meaning: Meaning<Box<str>>,
+    shape: Shape,
+    then: Vec<u8>,
+}
+
+impl Template {
+    pub fn new(mut text: &str) -> Result<Self, String> {
+        let mut template = Self { start: Vec::new(), steps: Vec::new() };
+        loop {
+            let (literal, rest) = text.split_at(text.find('$').unwrap_or(text.len()));
+            let last = template.steps.last_mut().map(|step| &mut step.then);
+            last.unwrap_or(&mut template.start).extend(literal.as_bytes());
+            let Some(rest) = rest.strip_prefix('$') else { return Ok(template) };
+            let name;
+            (name, text) = match rest.strip_prefix('{') {
+                Some(rest) => rest.split_once('}').ok_or("a ${ has no }")?,
+                None => {
+                    let is_other = |c: char| !c.is_ascii_alphanumeric() && c != '_';
+                    rest.split_at(rest.find(is_other).unwrap_or(rest.len()))
+                }
+            };
+            if name.is_empty() {
+                return Err("a $ has no name after it".into());
+            }
+            if template.steps.len() == MOST_VARIABLES {
+                return Err(format!("it has more than {MOST_VARIABLES} variables"));
+            }
+            template.add(Step::named(name))?;
+        }
+    }
+
+    fn add(&mut self, step: Step) -> Result<(), String> {
+        let runs_on = |last: &&mut Step| last.then.is_empty() && !last.shape.ends_by_itself();
+        if let Some(last) = self.steps.last_mut().filter(runs_on) {
+            match (&last.meaning, &step.meaning) {
+                // As in `$uri$is_args$args`, where the path takes its query along.
+                (Meaning::Slot(Slot::Path), Meaning::Slot(Slot::Query)) => return Ok(()),
+                (Meaning::Slot(Slot::Path), _) if &*step.name == "is_args" => return Ok(()),
+                (Meaning::Nothing, Meaning::Nothing) if step.shape != Shape::End => return Ok(()),
+                (_, Meaning::Slot(Slot::Path | Slot::Target)) => last.shape = Shape::BeforeSlash,
+                _ if step.shape == Shape::End => {}
+                _ => {
+                    return Err(format!(
+                        "nothing stands between ${} and ${}, so they cannot be told apart",
+                        last.name, step.name
+                    ));
+                }
+            }
+        }
+        self.steps.push(step);
+        Ok(())
+    }
+
+    pub fn meanings(&self) -> impl Iterator<Item = Meaning<&str>> {
+        self.steps.iter().map(Step::meaning)
+    }
+
+    /// Returns what is left of `text`. Where it does not fit, `fields` stay as they are.
+    pub fn fit<'a>(
+        &'a self,
+        text: &'a [u8],
+        escapes: Escapes,
+        fields: &mut Fields<'a>,
+    ) -> Option<&'a [u8]> {
+        Search::new(text, escapes, fields).fit(&self.steps, text.strip_prefix(&*self.start)?)
+    }
+
+    /// The variable at which `text` stops fitting, unless it does so before the first.
+    pub fn stops_at(&self, text: &[u8]) -> Option<&str> {
+        let mut fields = Fields::default();
+        let mut search = Search::new(text, Escapes::None, &mut fields);
+        search.fit(&self.steps, text.strip_prefix(&*self.start)?);
+        let at = self.steps.len().checked_sub(search.fewest_steps_left)?;
+        self.steps.get(at).map(|step| &*step.name)
+    }
+}
+
+impl Step {
+    fn named(name: &str) -> Self {
+        let (meaning, shape) = match name.split_once(':') {
+            Some((time @ ("start_time" | "time_local"), pattern)) => {
+                (fields::named(time).0, Shape::TimeLike(pattern.into()))
+            }
+            Some((name, "word")) => (fields::named(name).0, Shape::Word),
+            _ => match name {
+                "_" => (Meaning::Nothing, Shape::Word),
+                "number" | "remote_port" => (Meaning::Nothing, Shape::Number),
+                "spaces" => (Meaning::Nothing, Shape::Spaces),
+                "end" => (Meaning::Nothing, Shape::End),
+                "request_line" => (Meaning::Slot(Slot::RequestLine), Shape::RequestLine),
+                "forwarded" => (Meaning::Slot(Slot::Forwarded), Shape::Addresses),
+                "message" => (Meaning::Slot(Slot::Message), Shape::Text),
+                "json" => (Meaning::Slot(Slot::Json), Shape::Text),
+                _ => fields::named(name),
+            },
+        };
+        Self { name: name.into(), meaning: meaning.map(Into::into), shape, then: Vec::new() }
+    }
+
+    fn meaning(&self) -> Meaning<&str> {
+        match &self.meaning {
+            Meaning::Nothing => Meaning::Nothing,
+            Meaning::Slot(slot) => Meaning::Slot(*slot),
+            Meaning::Header(name) => Meaning::Header(name),
+        }
+    }
+}
+
+/// Tries the shortest value for each field first, and a longer one if the rest then does not fit.
+struct Search<'a, 'f> {
+    escapes: Escapes,
+    fields: &'f mut Fields<'a>,
+    bytes_to_spare: usize,
+    fewest_steps_left: usize,
+}
+
+impl<'a, 'f> Search<'a, 'f> {
+    fn new(text: &[u8], escapes: Escapes, fields: &'f mut Fields<'a>) -> Self {
+        let bytes_to_spare = MOST_PASSES * (text.len() + MOST_VARIABLES);
+        Self { escapes, fields, bytes_to_spare, fewest_steps_left: usize::MAX }
+    }
+
+    fn fit(&mut self, steps: &'a [Step], text: &'a [u8]) -> Option<&'a [u8]> {
+        self.fewest_steps_left = self.fewest_steps_left.min(steps.len());
+        let Some((step, later)) = steps.split_first() else { return Some(text) };
+        let mut from = 0;
+        loop {
+            let end = step.shape.next_end(text, &step.then, from);
+            let searched = match end {
+                Some(end) => end + 1 - from,
+                None if step.shape == Shape::Text => text.len().saturating_sub(from),
+                None => 1,
+            };
+            self.bytes_to_spare = self.bytes_to_spare.checked_sub(searched)?;
+            let (value, rest) = text.split_at(end?);
+            if let Some(rest) = rest.strip_prefix(&*step.then)
+                && step.shape.takes(value)
+                && let Some(rest) = self.fit(later, rest)
+            {
+                self.keep(step, value);
+                return Some(rest);
+            }
+            from = value.len() + 1;
+        }
+    }
+
+    #[inline]
+    fn keep(&mut self, step: &'a Step, value: &'a [u8]) {
+        if let Shape::TimeLike(pattern) = &step.shape {
+            self.fields.time_pattern = Some(pattern);
+        }
+        let meaning = step.meaning();
+        if meaning != Meaning::Nothing {
+            self.fields.set(meaning, self.escapes.undo(meaning, value));
+        }
+    }
+}

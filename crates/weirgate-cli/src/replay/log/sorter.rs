@@ -1,0 +1,110 @@
+//! Puts records in order of time, holding only the last ones that were read.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use super::format::Record;
+
+const SECOND: u64 = 1_000_000;
+/// A line may be out of order by so many seconds or by so many lines, and still be sorted.
+const DISORDER_SECONDS: u64 = 300;
+const DISORDER_LINES: usize = 20_000;
+/// Bounds the memory for a log with more lines than this in five minutes.
+const MOST_WAITING: usize = 1_000_000;
+/// So many late lines in a row are a log that has gone back in time.
+const NEW_START: usize = 200;
+
+#[derive(Default)]
+pub struct Sorter {
+    /// By their second, and within it as they were read.
+    waiting: BTreeMap<u64, Vec<Record>>,
+    waiting_len: usize,
+    sorted: VecDeque<Record>,
+    /// The time of the last record that was sorted.
+    reached: u64,
+    /// The last records in a row that were too late for their place, and where the first stands.
+    behind: Vec<Record>,
+    first_behind: String,
+    pub disorder: Disorder,
+}
+
+/// Each with the file and line of its first.
+#[derive(Default)]
+pub struct Disorder {
+    pub late_lines: u64,
+    pub first_late: Option<String>,
+    pub new_starts: u64,
+    pub first_new_start: Option<String>,
+}
+
+impl Sorter {
+    pub fn add(&mut self, record: Record, place: impl FnOnce() -> String) {
+        if record.time >= self.reached {
+            self.place_late_lines();
+            return self.hold(record);
+        }
+        if self.behind.is_empty() {
+            self.first_behind = place();
+        }
+        self.behind.push(record);
+        if self.behind.len() == NEW_START {
+            self.start_anew();
+        }
+    }
+
+    /// `position` is the time that the logs have come to, or `None` at their end.
+    pub fn next(&mut self, position: Option<u64>) -> Option<Record> {
+        if self.sorted.is_empty() {
+            match position {
+                Some(position) if !self.is_settled(position) => return None,
+                Some(_) => {}
+                None => self.place_late_lines(),
+            }
+            self.sort_oldest_second();
+        }
+        self.sorted.pop_front()
+    }
+
+    fn is_settled(&self, position: u64) -> bool {
+        let Some((oldest, records)) = self.waiting.first_key_value() else { return false };
+        let is_old = oldest + DISORDER_SECONDS < position / SECOND;
+        (is_old && self.waiting_len - records.len() >= DISORDER_LINES)
+            || self.waiting_len > MOST_WAITING
+    }
+
+    fn hold(&mut self, record: Record) {
+        self.waiting.entry(record.time / SECOND).or_default().push(record);
+        self.waiting_len += 1;
+    }
+
+    fn sort_oldest_second(&mut self) {
+        let Some((_, mut records)) = self.waiting.pop_first() else { return };
+        records.sort_by_key(|record| record.time);
+        self.waiting_len -= records.len();
+        self.reached = records.last().map_or(self.reached, |last| last.time);
+        self.sorted.extend(records);
+    }
+
+    fn place_late_lines(&mut self) {
+        if self.behind.is_empty() {
+            return;
+        }
+        self.disorder.late_lines += self.behind.len() as u64;
+        self.disorder.first_late.get_or_insert_with(|| self.first_behind.clone());
+        for mut record in std::mem::take(&mut self.behind) {
+            record.time = self.reached;
+            self.hold(record);
+        }
+    }
+
+    fn start_anew(&mut self) {
+        self.disorder.new_starts += 1;
+        self.disorder.first_new_start.get_or_insert_with(|| self.first_behind.clone());
+        while !self.waiting.is_empty() {
+            self.sort_oldest_second();
+        }
+        self.reached = 0;
+        for record in std::mem::take(&mut self.behind) {
+            self.hold(record);
+        }
+    }
+}

@@ -1,0 +1,24 @@
+//! Telling millions of clients apart, in little memory.
+
+use ahash::{AHashMap, RandomState};
+use weirgate::Key;
+
+/// Numbers keys in the order in which they come. It keeps 128 bits of each, where a key has 512.
+#[derive(Default)]
+pub struct Roster {
+    hashers: [RandomState; 2],
+    numbers: AHashMap<[u32; 4], u32>,
+}
+
+impl Roster {
+    pub fn number(&mut self, key: &Key) -> usize {
+        let [first, second] = self.hashers.each_ref().map(|hasher| hasher.hash_one(key));
+        let print = [first, first >> 32, second, second >> 32].map(|word| word as u32);
+        let next = self.numbers.len() as u32;
+        *self.numbers.entry(print).or_insert(next) as usize
+    }
+
+    pub fn len(&self) -> usize {
+        self.numbers.len()
+    }
+}
