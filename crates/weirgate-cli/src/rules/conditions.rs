@@ -1,6 +1,7 @@
 //! Which requests a rule is for.
 
 use std::fmt::{self, Display};
+use std::net::IpAddr;
 use std::str::FromStr;
 
 use weirgate::http::{Head, Network};
@@ -95,14 +96,19 @@ impl Conditions {
     /// Whether those on the host, the client and the headers hold, whatever it asks for.
     pub fn hold_on_sender(&self, request: &Request<'_, impl Head>, demand: Demand) -> bool {
         let host_in = |name| self.hosts.any(name, |host| host.0.matches(name, Case::Any));
-        let client_in = |address| self.clients.any(&address, |network| network.contains(address));
         (self.hosts.is_empty() || request.host_name().is_some_and(host_in))
-            && (!self.lists_clients() || request.client.address.is_some_and(client_in))
+            && (!self.lists_clients()
+                || request.client.address.is_some_and(|address| self.list(address)))
             && self.headers.iter().all(|(name, pattern)| {
                 demand.test(request.head.header_lines(name), |value, case| {
                     pattern.matches(value, case)
                 })
             })
+    }
+
+    /// Whether `address` is among their clients.
+    pub fn list(&self, address: IpAddr) -> bool {
+        self.clients.any(&address, |network| network.contains(address))
     }
 
     fn lists_clients(&self) -> bool {

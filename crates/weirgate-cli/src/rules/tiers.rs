@@ -10,6 +10,7 @@ use weirgate::{Key, Quota};
 use super::key::Part;
 use super::request::{Client, Request};
 use super::value::{CLAIM_PREFIX, Value, unspellable};
+use crate::jwt::Claims;
 
 #[derive(Clone)]
 pub struct Tier {
@@ -54,6 +55,11 @@ impl Tiers {
     }
 
     /// Of those that a claim lists, the first in the file counts.
+    pub fn claimed_in(&self, claims: &Claims) -> Option<&Tier> {
+        let names = claims.texts(self.named_by.as_ref()?.claim()?);
+        self.all.iter().find(|tier| names.iter().any(|name| name.eq_ignore_ascii_case(&tier.name)))
+    }
+
     pub(super) fn named_in(
         &self,
         request: &Request<'_, impl Head>,
@@ -62,12 +68,7 @@ impl Tiers {
             Some(Part::Header(name)) if request.client.via_proxy => {
                 request.header(name)?.and_then(|name| self.named(name))
             }
-            Some(Part::Claim(name)) => {
-                let names = request.claims()?.map_or(&[][..], |claims| claims.texts(name));
-                let is_named =
-                    |tier: &&Tier| names.iter().any(|name| name.eq_ignore_ascii_case(&tier.name));
-                self.all.iter().find(is_named)
-            }
+            Some(Part::Claim(_)) => request.claims()?.and_then(|claims| self.claimed_in(claims)),
             _ => None,
         })
     }

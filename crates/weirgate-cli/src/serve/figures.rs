@@ -46,7 +46,7 @@ fn tier<'a>(found: &Match<'a>) -> Option<&'a str> {
     found.tier.map(|tier| tier.name.as_str())
 }
 
-fn of_quota(standing: &Standing) -> Value {
+pub fn of_quota(standing: &Standing) -> Value {
     json!({
         "rule": standing.name(),
         "quota": standing.quota().to_string(),

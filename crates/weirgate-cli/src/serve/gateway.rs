@@ -174,14 +174,17 @@ impl Live {
     /// then keep their turn, and are judged by the new quotas.
     fn hand_over(&self, name: &str, limit: &Limit, policy: OnStoreFailure) -> Option<Limiter> {
         let rule = self.rules.named(name)?;
-        let old_policy = rule.limit.on_store_failure.unwrap_or(self.settings.on_store_failure);
-        if old_policy != policy || !limit.counts_like(&rule.limit) {
+        if self.failure_policy(&rule.limit) != policy || !limit.counts_like(&rule.limit) {
             return None;
         }
         if limit.quotas != rule.limit.quotas {
             rule.limiter.set_quotas(limit.quotas.iter().copied());
         }
         Some(rule.limiter.clone())
+    }
+
+    pub fn failure_policy(&self, limit: &Limit) -> OnStoreFailure {
+        limit.on_store_failure.unwrap_or(self.settings.on_store_failure)
     }
 
     pub fn summary(&self) -> String {

@@ -57,6 +57,9 @@ impl<'a> Inquiry<'_, 'a> {
         let status = response.status();
         let outcome =
             if status.is_server_error() { Outcome::Unavailable } else { Outcome::Invalid };
+        if status == StatusCode::TOO_MANY_REQUESTS {
+            self.visit.count_refusal();
+        }
         self.visit.note_true_status(status);
         self.visit.with_line(|line| line.note(outcome, None, None));
         restate(&mut response, self.head, &self.live.settings);

@@ -66,11 +66,9 @@ pub async fn watch<S: Source>(
         let looked = match timeout(TOO_SLOW, &mut looking).await {
             Ok(looked) => looked,
             Err(_) => {
-                gateway.metrics.reloaded(false);
-                tracing::error!(
-                    "the old rules stay in force: reading the rules file, or a file that it names, \
-                     has taken {TOO_SLOW:?} so far"
-                );
+                gateway.metrics.reload_failed(format!(
+                    "reading the rules file, or a file that it names, has taken {TOO_SLOW:?} so far"
+                ));
                 looking.await.map(|watcher| Watcher { is_asked: true, ..watcher })
             }
         };
@@ -148,19 +146,12 @@ impl<S: Source> Watcher<S> {
         };
         match config {
             Ok(config) => {
-                let stale = gateway.started_with.needing_restart(&config.settings);
-                if !stale.is_empty() {
-                    let keys = stale.join(", ");
-                    tracing::warn!("a restart is needed to apply the change of {keys}");
-                }
+                let restart_needed = gateway.started_with.needing_restart(&config.settings);
                 self.retired.push(gateway.replace(config));
-                gateway.metrics.reloaded(true);
+                gateway.metrics.reloaded(restart_needed);
                 tracing::info!("reloaded, enforcing {}", gateway.live().summary());
             }
-            Err(error) => {
-                gateway.metrics.reloaded(false);
-                tracing::error!("the old rules stay in force: {error}");
-            }
+            Err(error) => gateway.metrics.reload_failed(error.to_string()),
         }
     }
 }

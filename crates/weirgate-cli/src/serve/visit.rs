@@ -54,6 +54,12 @@ impl Visit<'_> {
         self.line.as_ref().map(|line| action(&mut line.lock()))
     }
 
+    pub fn count_refusal(&self) {
+        if let Some(traffic) = &self.visits.traffic {
+            traffic.count_refusal();
+        }
+    }
+
     /// For an answer that may be sent with another status.
     pub fn note_true_status(&self, status: StatusCode) {
         self.status.store(status.as_u16(), Relaxed);

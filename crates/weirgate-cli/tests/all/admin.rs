@@ -129,7 +129,7 @@ fn the_api_names_the_counters_that_requests_do() {
     let id = hex::encode(key.digest());
     assert_eq!(
         status["most_refused"],
-        json!([{"rule": "api", "client": key.to_string(), "id": id, "refused": 1}])
+        json!([{"rule": "api", "client": key.to_string(), "id": id, "refused": 1, "shadow": false}])
     );
     assert_eq!(call(&server, "/v1/peek", json!({"rule": "api", "id": id}))["remaining"], 1);
 }

@@ -7,6 +7,9 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 use testkit::{Process, Request, eventually, free_port, post, program};
 
+pub const TAB: char = '\u{e004}';
+pub const ENTER: char = '\u{e007}';
+
 pub struct Browser {
     port: u16,
     session: String,
@@ -57,8 +60,15 @@ impl Browser {
         self.call("execute/sync", json!({"script": format!("return {expression}"), "args": []}))
     }
 
+    /// Waits until it is shown, and scrolls to it.
+    fn find(&self, selector: &str) -> Value {
+        let found = format!("document.querySelector({selector:?})");
+        self.await_true(&format!("({found}?.closest('select') ?? {found})?.checkVisibility()"));
+        self.evaluate(&format!("({found}.scrollIntoView({{block: 'center'}}), {found})"))
+    }
+
     fn act(&self, selector: &str, action: &str, body: Value) {
-        let found = self.call("element", json!({"using": "css selector", "value": selector}));
+        let found = self.find(selector);
         let id = found.as_object().unwrap().values().next().unwrap().as_str().unwrap();
         self.call(&format!("element/{id}/{action}"), body);
     }
@@ -67,29 +77,68 @@ impl Browser {
         self.act(selector, "click", json!({}));
     }
 
+    /// `meanwhile` happens while the button is down.
+    pub fn click_slowly(&self, selector: &str, meanwhile: impl FnOnce()) {
+        let point = |actions| {
+            self.call(
+                "actions",
+                json!({"actions": [{"type": "pointer", "id": "mouse", "actions": actions}]}),
+            )
+        };
+        let to_it = json!({"type": "pointerMove", "origin": self.find(selector), "x": 0, "y": 0});
+        point(json!([to_it, {"type": "pointerDown", "button": 0}]));
+        meanwhile();
+        point(json!([{"type": "pointerUp", "button": 0}]));
+    }
+
+    pub fn press(&self, keys: &[char]) {
+        let strokes = keys
+            .iter()
+            .flat_map(|key| ["keyDown", "keyUp"].map(|it| json!({"type": it, "value": key})));
+        let keyboard =
+            json!({"type": "key", "id": "keyboard", "actions": strokes.collect::<Value>()});
+        self.call("actions", json!({"actions": [keyboard]}));
+    }
+
     pub fn type_in(&self, selector: &str, text: &str) {
         self.act(selector, "clear", json!({}));
         self.act(selector, "value", json!({"text": text}));
     }
 
+    pub fn text(&self) -> String {
+        self.evaluate("document.body.innerText").as_str().unwrap().into()
+    }
+
     #[track_caller]
     pub fn await_text(&self, text: &str) {
-        eventually(&format!("the page shows {text:?}"), || {
-            self.evaluate("document.body.innerText").as_str().unwrap().contains(text)
-        });
+        eventually(&format!("the page shows {text:?}"), || self.text().contains(text));
+    }
+
+    #[track_caller]
+    pub fn await_texts(&self, texts: &[&str]) {
+        texts.iter().for_each(|text| self.await_text(text));
+    }
+
+    #[track_caller]
+    pub fn await_true(&self, expression: &str) {
+        eventually(expression, || self.evaluate(expression) == true);
+    }
+
+    pub fn set_screen(&self, scheme: &str, width: u32) {
+        self.devtools(
+            "Emulation.setDeviceMetricsOverride",
+            json!({"width": width, "height": 700, "deviceScaleFactor": 1, "mobile": false}),
+        );
+        self.devtools(
+            "Emulation.setEmulatedMedia",
+            json!({"features": [{"name": "prefers-color-scheme", "value": scheme}]}),
+        );
     }
 
     /// Checks the page on a desk and on a phone, and leaves screenshots in `target/tmp`.
     pub fn fits_every_screen(&self, name: &str) {
         let backgrounds = [("light", 1100), ("dark", 360)].map(|(scheme, width)| {
-            self.devtools(
-                "Emulation.setDeviceMetricsOverride",
-                json!({"width": width, "height": 700, "deviceScaleFactor": 1, "mobile": false}),
-            );
-            self.devtools(
-                "Emulation.setEmulatedMedia",
-                json!({"features": [{"name": "prefers-color-scheme", "value": scheme}]}),
-            );
+            self.set_screen(scheme, width);
             assert_eq!(self.evaluate("document.documentElement.scrollWidth <= innerWidth"), true);
             let shot =
                 self.devtools("Page.captureScreenshot", json!({"captureBeyondViewport": true}));
@@ -105,6 +154,14 @@ impl Browser {
 
 impl Drop for Browser {
     fn drop(&mut self) {
+        if std::thread::panicking() {
+            let script = json!({"script": "return document.body.innerText", "args": []});
+            let route = format!("{}/execute/sync", self.session);
+            eprintln!(
+                "the page shows: {}",
+                post(self.port, &route, "application/json", script).send().body
+            );
+        }
         Request::new(self.port, "DELETE", &self.session).send();
     }
 }

@@ -25,6 +25,7 @@ mod issuer;
 mod jwt;
 mod keys;
 mod log;
+mod lookup;
 mod matching;
 mod model;
 mod nginx;

@@ -3,7 +3,7 @@
 use serde::Deserialize;
 use serde_json::Value;
 use smallvec::SmallVec;
-use weirgate::{Charge, Decision, Key, Standing};
+use weirgate::{Charge, Decision, Key, Reason, Standing};
 
 use super::client::{self, Client};
 use super::descriptor::Sent;
@@ -76,6 +76,11 @@ pub async fn check(gateway: &Gateway, live: &Live, body: OneOrMany) -> Result<Va
     let conclude = |decision: &Decision| {
         for (found, standing) in matches.without_room(decision) {
             gateway.metrics.log_refusal(found, standing, || None);
+        }
+        if !decision.is_allowed()
+            && !matches!(decision.reason(), Reason::StoreFailed | Reason::Overloaded)
+        {
+            gateway.metrics.refused_checks.inc();
         }
         figures::of_check(decision, &matches.0)
     };
@@ -150,7 +155,7 @@ pub async fn reset(
     Ok(answer)
 }
 
-fn is_used(standing: &Standing) -> bool {
+pub fn is_used(standing: &Standing) -> bool {
     !standing.reset_after().is_zero() && !standing.quota().is_in_flight()
 }
 

@@ -30,17 +30,19 @@ pub struct Lift {
 
 pub async fn list(gateway: &Gateway, live: &Live, query: Query) -> Result<Value, Problem> {
     let page = gateway.store.registry.bans(query.rule.as_deref(), query.after.as_deref()).await?;
-    query.answer(page, live, |ban: &Ban| {
-        let rule = live.rules.named(ban.limiter());
-        json!({
-            "rule": ban.limiter(),
-            "id": id(&ban.key()),
-            "client": ban.client(),
-            "offences": ban.offences(),
-            "shadow": ban.is_shadow() || rule.is_some_and(|rule| rule.limit.shadow),
-            "ttl_ms": millis(ban.ttl()),
-            "expires_at": expires_at(ban.ttl()),
-        })
+    query.answer(page, live, |ban| describe(ban, live))
+}
+
+pub fn describe(ban: &Ban, live: &Live) -> Value {
+    let rule = live.rules.named(ban.limiter());
+    json!({
+        "rule": ban.limiter(),
+        "id": id(&ban.key()),
+        "client": ban.client(),
+        "offences": ban.offences(),
+        "shadow": ban.is_shadow() || rule.is_some_and(|rule| rule.limit.shadow),
+        "ttl_ms": millis(ban.ttl()),
+        "expires_at": expires_at(ban.ttl()),
     })
 }
 

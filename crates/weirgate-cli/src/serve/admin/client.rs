@@ -188,7 +188,7 @@ fn is_network<'a>(text: &str, parts: impl Iterator<Item = &'a Part>, live: &Live
 }
 
 /// As the log shows a key, or as a tier lists it.
-fn is_digest(text: &str) -> bool {
+pub fn is_digest(text: &str) -> bool {
     let is_hex = |digits: &str, len| digits.len() == len && hex::decode(digits).is_ok();
     text.strip_prefix('#').is_some_and(|digits| is_hex(digits, 8))
         || text.strip_prefix("sha256:").is_some_and(|digits| is_hex(digits, 64))

@@ -6,7 +6,9 @@ mod client;
 mod descriptor;
 mod guard;
 mod lists;
+mod lookup;
 mod overrides;
+mod page;
 mod receipts;
 mod request;
 mod settled;
@@ -36,9 +38,6 @@ use super::net::{Handler, Peer, Reply, Upload};
 
 const LARGEST_BODY: usize = 64 << 10;
 const LARGEST_LIST: usize = 1 << 20;
-const PAGE_POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src data:; frame-ancestors 'none'";
-const STYLE: &str =
-    concat!(include_str!("../../../assets/page.css"), include_str!("../../../assets/status.css"));
 
 pub struct Admin {
     gateway: Arc<Gateway>,
@@ -62,7 +61,7 @@ impl Handler for Arc<Admin> {
         let always = [
             (CACHE_CONTROL, "no-store"),
             (X_CONTENT_TYPE_OPTIONS, "nosniff"),
-            (CONTENT_SECURITY_POLICY, PAGE_POLICY),
+            (CONTENT_SECURITY_POLICY, page::POLICY),
         ];
         response.headers_mut().extend(
             always
@@ -126,11 +125,6 @@ impl Admin {
                 let text = self.report(metrics).await?;
                 whole("application/openmetrics-text; version=1.0.0; charset=utf-8", text)
             }
-            "/" => whole("text/html; charset=utf-8", include_str!("../../../assets/status.html")),
-            "/status.css" => whole("text/css; charset=utf-8", STYLE),
-            "/status.js" => {
-                whole("text/javascript; charset=utf-8", include_str!("../../../assets/status.js"))
-            }
             "/openapi.json" => whole("application/json", include_str!("../../../openapi.json")),
             "/v1/status" => {
                 let uptime = self.started.elapsed();
@@ -150,6 +144,7 @@ impl Admin {
                 let (one, sent) = self.read_with_sent(body, LARGEST_BODY, &live).await?;
                 json(&api::reset(gateway, &live, typed(one)?, sent).await?)
             }
+            "/v1/lookup" => json(&lookup::answer(gateway, &live, self.read(body).await?).await?),
             "/v1/settle" => {
                 json(&self.receipts.settle(gateway, &live, self.read(body).await?).await?)
             }
@@ -164,13 +159,10 @@ impl Admin {
             "/v1/bans" if is_post => json(&bans::set(&live, self.read(body).await?).await?),
             "/v1/bans" => json(&bans::list(gateway, &live, query()?).await?),
             "/v1/bans/remove" => json(&bans::remove(gateway, &live, self.read(body).await?).await?),
-            _ => {
-                return Err(Problem::new(
-                    StatusCode::NOT_FOUND,
-                    "not_found",
-                    "there is no such route; see /openapi.json",
-                ));
-            }
+            _ => page::file(path).ok_or_else(|| {
+                let detail = "there is no such route; see /openapi.json";
+                Problem::new(StatusCode::NOT_FOUND, "not_found", detail)
+            })?,
         })
     }
 

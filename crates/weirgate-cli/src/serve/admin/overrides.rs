@@ -59,18 +59,20 @@ pub struct Removal {
 pub async fn list(gateway: &Gateway, live: &Live, query: Query) -> Result<Value, Problem> {
     let page =
         gateway.store.registry.overrides(query.rule.as_deref(), query.after.as_deref()).await?;
-    query.answer(page, live, |stored: &Override| {
-        let limit: Vec<String> = stored.quotas().iter().map(Quota::to_string).collect();
-        json!({
-            "rule": stored.limiter(),
-            "id": id(&stored.key()),
-            "client": stored.client(),
-            "tier": stored.tier(),
-            "limit": Some(limit).filter(|limit| !limit.is_empty()),
-            "ttl_ms": stored.ttl().map(millis),
-            "expires_at": stored.ttl().and_then(expires_at),
-            "dormant": is_dormant(stored, gateway, &live.rules),
-        })
+    query.answer(page, live, |stored| describe(stored, gateway, live))
+}
+
+pub fn describe(stored: &Override, gateway: &Gateway, live: &Live) -> Value {
+    let limit: Vec<String> = stored.quotas().iter().map(Quota::to_string).collect();
+    json!({
+        "rule": stored.limiter(),
+        "id": id(&stored.key()),
+        "client": stored.client(),
+        "tier": stored.tier(),
+        "limit": Some(limit).filter(|limit| !limit.is_empty()),
+        "ttl_ms": stored.ttl().map(millis),
+        "expires_at": stored.ttl().and_then(expires_at),
+        "dormant": is_dormant(stored, gateway, &live.rules),
     })
 }
 

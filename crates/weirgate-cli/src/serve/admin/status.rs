@@ -30,6 +30,7 @@ pub fn report(gateway: &Gateway, uptime: Duration) -> Value {
             "limit": rule.limit.to_string(),
             "key": rule.limit.key.iter().map(Part::to_string).collect::<Vec<_>>(),
             "shadow": rule.limit.shadow,
+            "on_store_failure": live.failure_policy(&rule.limit).to_string(),
             "allowed": allowed,
             "refused": refusals,
             "shadow_refused": shadow_refused,
@@ -37,8 +38,7 @@ pub fn report(gateway: &Gateway, uptime: Duration) -> Value {
             "bans_started": tally.bans_started.get(),
             "per_second": seconds.into_iter().skip_while(|counts| *counts == [0; 4]).collect::<Vec<_>>(),
         }));
-        let counts: Vec<_> =
-            tally.refused.lock().counts().map(|(&key, count)| (key, count)).collect();
+        let counts: Vec<_> = tally.refused.lock().counts().collect();
         refused.extend(
             counts.into_iter().map(|(key, count)| ((name, rule.limit.show(&key), id(&key)), count)),
         );
@@ -58,16 +58,23 @@ pub fn report(gateway: &Gateway, uptime: Duration) -> Value {
     });
     let refused = highest(refused.into_iter(), 10).into_iter().map(|(who, count)| {
         let (rule, client, id) = who;
-        json!({"rule": rule, "client": client, "id": id, "refused": count})
+        let is_shadow = live.rules.named(rule).is_some_and(|rule| rule.limit.shadow);
+        json!({"rule": rule, "client": client, "id": id, "refused": count, "shadow": is_shadow})
     });
+    let reload_error = metrics.reload_error.lock().clone();
     json!({
         "version": env!("CARGO_PKG_VERSION"),
         "uptime_s": uptime.as_secs(),
         "upstream": gateway.started_with.upstream.as_ref().map(ToString::to_string),
         "envoy": live.domains.is_some(),
-        "reload_failed": *metrics.stale.lock(),
+        "reload_failed": reload_error.is_some(),
+        "reload_error": reload_error,
+        "restart_needed": metrics.restart_needed.lock().clone(),
+        "refused": metrics.refused(),
+        "refused_in_last_minute": metrics.refused_in_last_minute(),
         "store": {
             "name": store.to_string(),
+            "shared": store.is_shared(),
             "error": store.health().err().map(|error| error.to_string()),
             "full": store.health().is_err_and(|error| error.is_full()),
             "failures": metrics.store_failures.get() + metrics.store_overloads.get() + metrics.store_late.get(),

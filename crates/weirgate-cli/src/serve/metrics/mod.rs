@@ -2,6 +2,7 @@
 
 mod envoy;
 mod prometheus;
+mod refused;
 mod traffic;
 
 use std::collections::{BTreeMap, HashSet, VecDeque};
@@ -18,13 +19,14 @@ use weirgate::{Ban, Event, Key, Outcome, Reason, Standing};
 use self::envoy::Misses;
 pub use self::envoy::Unmatched;
 pub use self::prometheus::Levels;
+use self::refused::MostRefused;
+use self::traffic::AllTraffic;
 pub use self::traffic::{CallResult, Traffic};
 use super::access_line::Summary;
 use super::sparse::Sparse;
 use crate::cost::Ending;
 use crate::rules::{LimitingRule, Match, Part, Rules};
 use crate::text::{duration, printable};
-use crate::top::Top;
 
 pub const OUTCOMES: [Outcome; 4] =
     [Outcome::Allowed, Outcome::Refused, Outcome::ShadowRefused, Outcome::Unavailable];
@@ -61,8 +63,14 @@ pub struct Metrics {
     pub dropped_access_lines: Counter,
     reloads: Counter,
     failed_reloads: Counter,
-    /// Whether the rules file has a fault, so that older rules are in force.
-    pub stale: Mutex<bool>,
+    /// The fault of the rules file, while older rules are in force for that.
+    pub reload_error: Mutex<Option<String>>,
+    /// The settings that the file has changed, and that only a restart applies.
+    pub restart_needed: Mutex<Vec<&'static str>>,
+    /// Checks of the JSON API that a limit or a ban refused.
+    pub refused_checks: Counter,
+    /// [`Self::refused`] at each second of the last minute.
+    refused_history: Mutex<VecDeque<u64>>,
     refusal_log: Sparse,
     ban_log: Sparse,
     cost_log: Sparse,
@@ -85,7 +93,7 @@ pub struct Tally {
     missing_fields: Counter,
     /// The counts at each of the last seconds.
     history: Mutex<VecDeque<[u64; 4]>>,
-    pub refused: Mutex<Top<Key>>,
+    pub refused: Mutex<MostRefused>,
 }
 
 impl Tally {
@@ -98,7 +106,7 @@ impl Tally {
             unread_costs: Counter::default(),
             missing_fields: Counter::default(),
             history: Mutex::new([[0; 4]].into()),
-            refused: Mutex::new(Top::new(200)),
+            refused: Mutex::new(MostRefused::new()),
         }
     }
 
@@ -140,7 +148,10 @@ impl Metrics {
             dropped_access_lines: Counter::default(),
             reloads: Counter::default(),
             failed_reloads: Counter::default(),
-            stale: Mutex::default(),
+            reload_error: Mutex::default(),
+            restart_needed: Mutex::default(),
+            refused_checks: Counter::default(),
+            refused_history: Mutex::default(),
             refusal_log: Sparse::per_second(10),
             ban_log: Sparse::per_second(10),
             cost_log: Sparse::once_a_minute(),
@@ -188,6 +199,11 @@ impl Metrics {
         request: impl FnOnce() -> Option<Summary>,
     ) {
         let outcome = if standing.is_shadow() { Outcome::ShadowRefused } else { Outcome::Refused };
+        let has_own_tier = !found.rule.limit.tiers.all.is_empty() && found.overridden.is_none();
+        if has_own_tier && let Some(tally) = self.rules.lock().get(standing.name()) {
+            let tier = found.tier.map_or("", |tier| &tier.name);
+            tally.refused.lock().note_tier(&found.key, tier);
+        }
         let client = || found.rule.limit.show(&found.counter());
         self.log_turned_away(outcome.as_str(), standing.name(), client, request);
     }
@@ -298,11 +314,36 @@ impl Metrics {
                 history.pop_front();
             }
         }
+        let refused = self.refused();
+        let mut history = self.refused_history.lock();
+        history.push_front(refused);
+        history.truncate(60);
     }
 
-    pub fn reloaded(&self, succeeded: bool) {
-        if succeeded { &self.reloads } else { &self.failed_reloads }.inc();
-        *self.stale.lock() = !succeeded;
+    /// The requests, checks and calls that were refused, each once however many rules refused it.
+    pub fn refused(&self) -> u64 {
+        AllTraffic(self.traffic.lock().clone()).refused() + self.refused_checks.get()
+    }
+
+    pub fn refused_in_last_minute(&self) -> u64 {
+        let before = self.refused_history.lock().back().copied();
+        self.refused() - before.unwrap_or(0)
+    }
+
+    pub fn reloaded(&self, restart_needed: Vec<&'static str>) {
+        if !restart_needed.is_empty() {
+            let keys = restart_needed.join(", ");
+            tracing::warn!("a restart is needed to apply the change of {keys}");
+        }
+        *self.restart_needed.lock() = restart_needed;
+        *self.reload_error.lock() = None;
+        self.reloads.inc();
+    }
+
+    pub fn reload_failed(&self, error: String) {
+        tracing::error!("the old rules stay in force: {error}");
+        *self.reload_error.lock() = Some(error);
+        self.failed_reloads.inc();
     }
 
     pub fn mean_store_millis(&self) -> Option<f64> {

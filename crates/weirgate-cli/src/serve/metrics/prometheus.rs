@@ -200,7 +200,7 @@ impl Metrics {
         registry.register(
             "rules_stale",
             "Whether the last reload failed",
-            ConstGauge::new(i64::from(*self.stale.lock())),
+            ConstGauge::new(i64::from(self.reload_error.lock().is_some())),
         );
         registry.register(
             "log_lines_dropped",

@@ -34,6 +34,7 @@ pub struct Traffic {
     pub(super) calls: [AtomicU64; CALL_RESULTS.len()],
     buckets: [AtomicU64; BOUNDS.len() + 1],
     micros: AtomicU64,
+    refused_requests: AtomicU64,
 }
 
 impl Traffic {
@@ -41,6 +42,10 @@ impl Traffic {
         let class = usize::from(status / 100).clamp(1, CLASSES.len());
         self.classes[class - 1].fetch_add(1, Relaxed);
         self.count_time(time);
+    }
+
+    pub fn count_refusal(&self) {
+        self.refused_requests.fetch_add(1, Relaxed);
     }
 
     pub fn count_call(&self, result: CallResult, time: Option<Duration>) {
@@ -63,6 +68,11 @@ impl Traffic {
 pub(super) struct AllTraffic(pub Vec<Arc<Traffic>>);
 
 impl AllTraffic {
+    pub fn refused(&self) -> u64 {
+        let [requests] = self.sum(|traffic| std::array::from_ref(&traffic.refused_requests));
+        requests + self.sum(|traffic| &traffic.calls)[CallResult::OverLimit as usize]
+    }
+
     pub fn sum<const N: usize>(&self, counts: fn(&Traffic) -> &[AtomicU64; N]) -> [u64; N] {
         std::array::from_fn(|at| self.0.iter().map(|each| counts(each)[at].load(Relaxed)).sum())
     }

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use testkit::get;
 
 use super::*;
-use crate::browser::Browser;
+use crate::browser::{Browser, ENTER};
 
 fn service() -> Service {
     let limit = yearly(2);
@@ -125,11 +125,19 @@ fn the_status_page_shows_the_descriptors_and_resets_a_client() {
         "No limit on edge:user=probe",
         "<img/src=x>",
     ];
-    texts.iter().for_each(|text| browser.await_text(text));
-    browser.click("#clients button");
+    browser.await_texts(&texts);
+    browser.click("#most-refused .client");
     browser.await_text("Refused for another");
     browser.fits_every_screen("envoy");
     browser.click("button[value=reset]");
     browser.await_text("2 left of 2/year");
     assert_eq!(service.passes(&login), [true]);
+
+    service.send([with_limit("new=a", 7, YEAR), descriptor("user=2001:db8::1")]);
+    browser.type_in("[name=first]", &format!("new=a{ENTER}"));
+    browser
+        .await_texts(&["depends on the limit that Envoy sends", "1 used in this window of year"]);
+    assert!(!browser.text().contains("4294967295"));
+    browser.type_in("[name=first]", &format!("user=2001:db8::1{ENTER}"));
+    browser.await_text("Counted by user, as 2001:db8::1.");
 }

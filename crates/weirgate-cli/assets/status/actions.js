@@ -1,0 +1,127 @@
+// Changing how a client stands. Each action tells what the server says that it did, and to whom.
+
+import { call } from "./api.js";
+import { $, offer, show } from "./dom.js";
+import { duration, nameOf, planOf, sentence } from "./words.js";
+
+/** @typedef {{rule: ?string, id: string, client: string, key?: ?object[]}} Target */
+/** @typedef {import("./standing.js").Standing} Standing */
+
+/** @type {() => Promise<void>} */
+let refresh;
+
+/** @param {() => Promise<void>} then */
+export function whenActed(then) {
+  refresh = then;
+}
+
+/** @param {Target} target */
+const named = ({ rule, id, key }) => ({ rule: rule ?? undefined, ...(key ? { key } : { id }) });
+
+/** @param {Target} target */
+const whom = ({ client, rule }) => `${nameOf(client)} under ${rule ?? "every rule"}`;
+
+/** @param {Standing} standing */
+export function reset(standing) {
+  const counter = whom({ ...standing, client: standing.counter });
+  return act(async () => {
+    const answer = await call("reset", { ...named(standing), tier: standing.tier ?? undefined });
+    const done = answer.reset ? `Reset the use of ${counter}.` : `Nothing was reset: ${counter} had used nothing.`;
+    if (answer.reason === "banned") return `${done} Its ban stays until you lift it.`;
+    return answer.allowed ? done : `${done} It is still refused.`;
+  });
+}
+
+/** @param {Target} target */
+export function lift(target) {
+  return act(async () => {
+    const { removed } = await call("bans/remove", named(target));
+    return removed ? `Lifted the ban of ${whom(target)}, and reset its use and its offences.` : `Nothing was lifted: ${whom(target)} had no ban.`;
+  });
+}
+
+/** @param {Target} target */
+export function endOverride({ rule, id, client }) {
+  return act(async () => {
+    const { removed } = await call("overrides/remove", named({ rule, id }));
+    return removed ? `Ended the override of ${whom({ client, rule })}.` : `Nothing was ended: ${whom({ client, rule })} had no override.`;
+  });
+}
+
+/** @param {Standing} standing */
+export function askToBan(standing) {
+  ask($("#ban"), `Ban ${whom(standing)}`, async (form) => {
+    const ttl = form.ttl.value.trim();
+    await call("bans", { ...named(standing), ttl });
+    return `Banned ${whom(standing)} for ${ttl}.${standing.shadow ? " That is a shadow rule, so nothing is refused." : ""}`;
+  });
+}
+
+/** @param {Standing} standing */
+export function askToOverride(standing) {
+  const { tier, limit, ttl } = $("#override form");
+  const before = standing.override?.rule ? standing.override : null;
+  offer(tier, [["a limit of its own", ""], ...standing.tiers.map((name) => [`the tier ${name}`, name])]);
+  show(tier.parentElement, standing.tiers.length);
+  tier.value = standing.tiers.includes(before?.tier) ? before.tier : "";
+  limit.value = before?.limit?.join(", ") ?? "";
+  ttl.value = before?.ttl_ms ? duration(before.ttl_ms).replace(" min", "m").replace(" ", "") : "";
+  tier.onchange = () => {
+    limit.disabled = Boolean(tier.value);
+    show(limit.parentElement, !tier.value);
+  };
+  tier.onchange();
+  ask($("#override"), `Override for ${whom(standing)}`, async () => {
+    const plan = tier.value ? { tier: tier.value } : { limit: limit.value.split(/,\s+/).map((quota) => quota.trim()) };
+    const time = ttl.value.trim() || undefined;
+    const { stored } = await call("overrides", { ...named(standing), ...plan, ttl: time });
+    if (!stored) return "Nothing was set, as that time has passed.";
+    return `Gave ${whom(standing)} ${planOf(plan)}, for ${time ?? "good"}.${before ? ` That replaces ${planOf(before)}.` : ""}`;
+  });
+}
+
+/**
+ * The dialog stays open while `submit` fails.
+ * @param {HTMLDialogElement} dialog @param {string} title @param {(form: HTMLFormElement) => Promise<string>} submit
+ */
+function ask(dialog, title, submit) {
+  const form = $("form", dialog);
+  $("h2", dialog).textContent = title;
+  $(".bad", form).textContent = "";
+  $("[type=button]", form).onclick = () => dialog.close();
+  form.onsubmit = async (event) => {
+    event.preventDefault();
+    try {
+      const done = await submit(form);
+      dialog.close();
+      await act(async () => done);
+    } catch (problem) {
+      $(".bad", form).textContent = failure(problem);
+    }
+  };
+  dialog.showModal();
+}
+
+/** @param {() => Promise<string>} action It returns what it did. */
+async function act(action) {
+  try {
+    tell(await action(), "good");
+  } catch (problem) {
+    tell(failure(problem), "bad");
+  }
+  await refresh();
+}
+
+/** @param {import("./api.js").Problem} problem */
+function failure({ code, detail }) {
+  return code === "no_answer" ? sentence(`${detail}, so the change may or may not have been made`) : `That failed: ${detail}.`;
+}
+
+/** @param {string} text @param {"good" | "bad" | ""} kind */
+function tell(text, kind) {
+  $("#done p").textContent = text;
+  $("#done").className = kind;
+  show($("#done button"), text);
+}
+
+$("#done button").onclick = () => tell("", "");

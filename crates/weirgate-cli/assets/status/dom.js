@@ -1,0 +1,82 @@
+// Changing the page in place, so that focus, clicks and selections hold while the figures change.
+// Whatever comes from the server goes in as text, never as markup.
+
+/** @param {string} selector @param {ParentNode} within @returns {HTMLElement} */
+export const $ = (selector, within = document) => within.querySelector(selector);
+
+/** @param {Element} element */
+function endsSelection(element) {
+  const { isCollapsed, anchorNode, focusNode } = getSelection();
+  return !isCollapsed && (element.contains(anchorNode) || element.contains(focusNode));
+}
+
+/** Text that is being selected stays as it is until then. @param {Element} element @param {string} text */
+export function write(element, text) {
+  if (element.textContent !== text && !endsSelection(element)) element.textContent = text;
+}
+
+/** The focus moves out of what it hides, to the nearest part that takes it. @param {HTMLElement} element @param {unknown} isShown */
+export function show(element, isShown) {
+  if (!isShown && element.contains(document.activeElement)) {
+    element.parentElement.closest("[tabindex]")?.focus({ preventScroll: true });
+  }
+  element.hidden = !isShown;
+}
+
+/** An element without text is hidden. @param {HTMLElement} element @param {string} [text] */
+export function writeOrHide(element, text) {
+  write(element, text || "");
+  show(element, text);
+}
+
+/** @param {HTMLSelectElement} select @param {[label: string, value: string][]} choices */
+export function offer(select, choices) {
+  const offered = [...select.options].map(({ text, value }) => [text, value]);
+  if (JSON.stringify(offered) === JSON.stringify(choices)) return;
+  const chosen = select.value;
+  select.replaceChildren(...choices.map(([label, value]) => new Option(label, value, false, value === chosen)));
+}
+
+/** Whether somebody may be about to click or copy something in it. @param {Element} element */
+export function isInUse(element) {
+  const isPointedAt = matchMedia("(hover: hover)").matches && element.matches(":hover");
+  return isPointedAt || element.contains(document.activeElement) || endsSelection(element);
+}
+
+/** @type {WeakMap<Element, string>} */
+const keys = new WeakMap();
+
+/**
+ * Gives `list` a child for each item, made from a template and kept for as long as its key is there.
+ *
+ * While it `holdsStill`, no child moves: new ones go last, and those without an item get the class `gone`.
+ *
+ * @template Item
+ * @param {Element} list
+ * @param {Item[]} items
+ * @param {{template: string, key: (item: Item, at: number) => string, fill: (child: HTMLElement, item: Item) => void, holdsStill?: boolean}} how
+ */
+export function drawList(list, items, { template, key, fill, holdsStill = false }) {
+  const unclaimed = new Map([...list.children].map((child) => [keys.get(child), child]));
+  const wanted = [];
+  items.forEach((item, at) => {
+    const name = key(item, at);
+    const child = unclaimed.get(name) ?? $(template).content.firstElementChild.cloneNode(true);
+    unclaimed.delete(name);
+    keys.set(child, name);
+    child.classList.remove("gone");
+    fill(child, item);
+    wanted.push(child);
+  });
+  if (holdsStill) {
+    unclaimed.forEach((child) => child.classList.add("gone"));
+    const room = Math.max(0, 2 * items.length - list.children.length);
+    list.append(...wanted.filter((child) => child.parentNode !== list).slice(0, room));
+    return;
+  }
+  unclaimed.forEach((child) => {
+    show(child, false);
+    child.remove();
+  });
+  wanted.forEach((child, at) => list.children[at] === child || list.insertBefore(child, list.children[at] ?? null));
+}

@@ -1,0 +1,100 @@
+// How a client stands under one rule, and what can be done about it.
+
+import { askToBan, askToOverride, endOverride, lift, reset } from "./actions.js";
+import { $, drawList, show, write } from "./dom.js";
+import { count, duration, listed, nameOf, number, planOf } from "./words.js";
+
+/** @typedef {object} Standing One of the `rules` that `/v1/lookup` gives. */
+
+const TIER_SOURCES = { question: "as you gave it", refusal: "as at its last refusal here", file: "by the rules file", override: "by its override" };
+
+/** @param {Standing} standing */
+export const dependsOnTier = ({ by_tier }) => new Set(by_tier.map(({ has_room }) => has_room)).size > 1;
+
+/** Also where a shadow rule would. @param {Standing} standing */
+export const isRefusing = (standing) => standing.has_room === false && !dependsOnTier(standing);
+
+/** @param {HTMLElement} card @param {Standing} standing */
+export function drawStanding(card, standing) {
+  const { rule, requests, counted_by, client, counter, ban, override } = standing;
+  write($(".rule", card), rule);
+  show($(".tag", card), standing.shadow);
+  const who = client === "everyone" ? "One count for everyone" : `Counted by ${counted_by}, as ${nameOf(client)}`;
+  write($(".about", card), rule.endsWith(`:${requests}`) ? `${who}.` : `For ${requests}. ${who}.`);
+  write($(".verdict", card), verdict(standing));
+  $(".verdict", card).classList.toggle("bad", isRefusing(standing) && !standing.shadow);
+  drawList($("ul", card), facts(standing), { template: "#fact", key: (_, at) => `${at}`, fill: write });
+
+  const isOneClient = client !== "everyone" && !client.startsWith("tier ");
+  const buttons = {
+    reset: [true, () => reset(standing)],
+    ban: [isOneClient && !ban, () => askToBan(standing)],
+    lift: [ban, () => lift(standing)],
+    override: [!client.startsWith("tier "), () => askToOverride(standing)],
+    end: [override, () => endOverride({ ...standing, rule: override.rule })],
+  };
+  for (const [name, [isShown, act]] of Object.entries(buttons)) {
+    show($(`[value=${name}]`, card), isShown);
+    $(`[value=${name}]`, card).onclick = act;
+  }
+  write($("[value=reset]", card), isOneClient && counter === client ? "Reset" : `Reset for ${counter === "everyone" ? "" : "all in "}${counter}`);
+}
+
+/** @param {Standing} standing */
+function verdict(standing) {
+  const { ban, shadow, has_room, retry_after_ms, by_tier, quotas } = standing;
+  if (ban && !ban.shadow) return `Banned for another ${duration(ban.ttl_ms)}.`;
+  if (standing.degraded) return "Unknown, as the store is failing.";
+  if (has_room === null) return "It depends on the limit that Envoy sends.";
+  if (dependsOnTier(standing)) {
+    const tiers = (hasRoom) => listed(by_tier.filter((its) => its.has_room === hasRoom).map(({ tier }) => tier ?? "no tier"));
+    return `It depends on its tier: refused with ${tiers(false)}, and allowed with ${tiers(true)}.`;
+  }
+  if (has_room) return standing.recorded ? "Would be allowed now." : "Nothing is recorded.";
+  const refused = shadow ? "Would be refused" : "Refused";
+  if (quotas.some((quota) => isInFlight(quota) && quota.limit && !quota.remaining)) return `${refused} until one of its requests ends.`;
+  return retry_after_ms === null ? `${refused}, and waiting does not help.` : `${refused} for another ${duration(retry_after_ms)}.`;
+}
+
+/** @param {{quota: string}} quota */
+const isInFlight = ({ quota }) => quota.endsWith("at once");
+
+/** @param {Standing} standing @returns {string[]} */
+function facts(standing) {
+  const { quotas, degraded, ban, override, client, counter } = standing;
+  return [
+    ...(degraded ? [] : quotas.map((quota) => use(quota, standing))),
+    standing.tiers.length && tier(standing),
+    counter !== client && `It shares its count with all in ${counter}`,
+    override && ofOverride(override),
+    ban && ofBan(ban),
+  ].filter(Boolean);
+}
+
+/** @param {object} quota @param {Standing} standing */
+function use(quota, { limit_is_sent, ban }) {
+  const { used, limit, remaining, reset_ms } = quota;
+  if (limit_is_sent) return `${number(used)} used in this window of ${quota.quota.split("/")[1]}`;
+  if (ban && !ban.shadow) return `${quota.quota}, once the ban has ended`;
+  if (isInFlight(quota)) return `${number(used)} of ${count(limit, "place")} held`;
+  return `${number(used)} used and ${number(remaining)} left of ${quota.quota}${reset_ms ? `, whole again in ${duration(reset_ms)}` : ""}`;
+}
+
+/** @param {Standing} standing */
+function tier({ tier, tier_from }) {
+  if (!tier_from) return "Only a request shows its tier, so these figures are for none";
+  return `${tier ? `Tier ${tier}` : "No tier"}, ${TIER_SOURCES[tier_from]}`;
+}
+
+/** @param {object} override */
+function ofOverride(override) {
+  const where = override.rule ? "" : " in every rule that has it";
+  const time = override.ttl_ms === null ? "for good" : `for another ${duration(override.ttl_ms)}`;
+  return `An override gives it ${planOf(override)}${where}, ${time}${override.dormant ? ". It is dormant, and has no effect" : ""}`;
+}
+
+/** @param {object} ban */
+function ofBan({ offences, shadow, ttl_ms }) {
+  const cause = offences ? `for offence ${number(offences)}` : "by hand";
+  return shadow ? `Banned in shadow ${cause}, for another ${duration(ttl_ms)}, which refuses nothing` : `Banned ${cause}`;
+}

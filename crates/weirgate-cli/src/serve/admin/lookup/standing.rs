@@ -1,0 +1,138 @@
+//! How a client stands under one rule.
+
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use weirgate::{Decision, Standing};
+
+use super::subject::Candidate;
+use crate::rules::{Match, Part};
+use crate::serve::admin::api::is_used;
+use crate::serve::admin::client::Client;
+use crate::serve::admin::{bans, overrides};
+use crate::serve::figures::{id, millis, of_quota};
+use crate::serve::gateway::{Gateway, Live};
+
+/// Of the tiers that a verdict is given for, where the client's is unknown.
+const MOST_TIERS: usize = 16;
+
+/// With the rule's place. `None` for a guess of which nothing is recorded.
+pub async fn read(
+    mut candidate: Candidate<'_>,
+    tier: Option<&str>,
+    gateway: &Gateway,
+    live: &Live,
+) -> Option<(usize, Value)> {
+    let tier_from = find_tier(&mut candidate, tier, gateway, live);
+    let Candidate { found, counted_by, is_guess, .. } = candidate;
+    let limit = &found.rule.limit;
+    let name = found.rule.limiter.name();
+    let ban = gateway.store.registry.find_ban(name, &found.key);
+    let stored = gateway.store.registry.find_override(name, &found.key);
+
+    let decision = found.charge().peek().await;
+    let mut has_use = shows_use(&decision);
+    if !has_use && (!limit.tiers.all.is_empty() || stored.is_some()) {
+        has_use = shows_use(&found.own_counters().cost(0).peek().await);
+    }
+    let is_recorded = has_use || ban.is_some() || stored.is_some();
+    if is_guess && !is_recorded {
+        return None;
+    }
+
+    // Its own quotas only stand in for those that Envoy sends.
+    let lacks_limit = limit.is_for_sent_limits() && found.overridden.is_none() && ban.is_none();
+    let quotas =
+        decision.quotas().iter().filter(|its| !limit.is_for_sent_limits() || is_real(its, &found));
+    let is_known = !decision.is_degraded() && !lacks_limit;
+    let by_tier = if tier_from.is_none() { by_tier(&found).await } else { Vec::new() };
+    let standing = json!({
+        "rule": name,
+        "requests": found.rule.scope(),
+        "shadow": limit.shadow,
+        "counted_by": counted_by,
+        "client": limit.show(&found.key),
+        "counter": limit.show(&found.counter()),
+        "id": id(&found.key),
+        "key": addresses_of(&found, live),
+        "recorded": is_recorded,
+        "degraded": decision.is_degraded(),
+        "has_room": is_known.then(|| has_room(&decision)),
+        "retry_after_ms": wait(&decision).map(millis),
+        "quotas": quotas.map(of_quota).collect::<Vec<_>>(),
+        "limit_is_sent": limit.is_for_sent_limits() && found.overridden.is_none(),
+        "tier": found.tier.map(|tier| &tier.name),
+        "tier_from": tier_from,
+        "tiers": limit.tiers.all.iter().map(|tier| &tier.name).collect::<Vec<_>>(),
+        "by_tier": by_tier,
+        "ban": ban.map(|ban| bans::describe(&ban, live)),
+        "override": stored.map(|stored| overrides::describe(&stored, gateway, live)),
+    });
+    Some((found.rule.at, standing))
+}
+
+/// Puts the candidate into its tier, and returns how that is known. `None` if only a request would tell.
+fn find_tier(
+    Candidate { found, has_value, .. }: &mut Candidate<'_>,
+    named: Option<&str>,
+    gateway: &Gateway,
+    live: &Live,
+) -> Option<&'static str> {
+    let tiers = &found.rule.limit.tiers;
+    let is_settled_by_file = tiers.all.is_empty()
+        || (*has_value && tiers.named_by.is_none())
+        || tiers.sharing(&found.key).is_some();
+    let last_seen = || {
+        let tally = gateway.metrics.rules.lock().get(found.rule.limiter.name()).cloned()?;
+        tally.refused.lock().tier_of(&found.key)
+    };
+    let source = if is_settled_by_file {
+        Some("file")
+    } else if let Some(name) = named {
+        found.tier = tiers.named(name.as_bytes()).or(found.tier);
+        Some("question")
+    } else if let Some(name) = last_seen() {
+        found.tier = tiers.named(name.as_bytes()).or(found.tier);
+        Some("refusal")
+    } else {
+        found.tier.map(|_| "file")
+    };
+    gateway.apply_overrides(std::slice::from_mut(found), &live.rules);
+    if found.overridden.is_some() { Some("override") } else { source }
+}
+
+async fn by_tier(found: &Match<'_>) -> Vec<Value> {
+    let tiers = found.rule.limit.tiers.all.iter().take(MOST_TIERS).map(Some);
+    let verdicts = [None].into_iter().chain(tiers).map(|tier| async move {
+        let decision = Match::new(found.rule, found.key, tier).charge().peek().await;
+        json!({"tier": tier.map(|tier| &tier.name), "has_room": has_room(&decision)})
+    });
+    futures_util::future::join_all(verdicts).await
+}
+
+fn shows_use(decision: &Decision) -> bool {
+    decision.quotas().iter().any(|standing| is_used(standing) || standing.used() > 0)
+}
+
+fn is_real(standing: &Standing, found: &Match<'_>) -> bool {
+    found.overridden.is_some() || standing.used() > 0
+}
+
+/// Unlike the decision, it is false where a shadow rule would refuse.
+fn has_room(decision: &Decision) -> bool {
+    decision.quotas().iter().all(Standing::has_room)
+}
+
+/// `None` with room, and if no wait is known to help.
+fn wait(decision: &Decision) -> Option<Duration> {
+    let full = decision.quotas().iter().filter(|standing| !standing.has_room());
+    full.map(Standing::retry_after).collect::<Option<Vec<_>>>()?.into_iter().max()
+}
+
+/// The key as the other routes take it, if it is only addresses. A list then shows those, and no digest.
+fn addresses_of(found: &Match<'_>, live: &Live) -> Option<Vec<Value>> {
+    let values: Vec<Value> =
+        found.key.to_string().split(' ').map(|part| json!({"ip": part})).collect();
+    let key = Client::Values(&values).key_in(found.rule, live).ok()?;
+    (key == found.key && found.rule.limit.key != [Part::Global]).then_some(values)
+}

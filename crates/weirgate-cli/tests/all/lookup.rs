@@ -1,0 +1,162 @@
+//! `/v1/lookup`, and what `/v1/status` tells an operator.
+
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
+use testkit::{assert_contains, eventually};
+
+use crate::admin::{call, fault, list};
+use crate::command::*;
+use crate::issuer::{ISSUER, Signer, key_set};
+
+fn look_up(server: &Server, key: impl Into<Value>) -> Value {
+    call(server, "/v1/lookup", json!({"key": key.into()}))
+}
+
+/// These members of each standing.
+fn columns(answer: &Value, names: &[&str]) -> Value {
+    let row = |standing: &Value| names.iter().map(|name| standing[name].clone()).collect::<Value>();
+    answer["rules"].as_array().unwrap().iter().map(row).collect()
+}
+
+fn status(server: &Server) -> Value {
+    list(server, "/v1/status", "")
+}
+
+#[test]
+fn a_client_is_shown_under_every_rule_that_can_take_its_values() {
+    let server = Server::with_rules(
+        "[[rule]]\nname='address'\nlimit='1/1h'\n\
+         [[rule]]\nname='network'\nkey='ip/24'\nlimit='1/1h'\nshadow=true\n\
+         [[rule]]\nname='token'\nkey='bearer'\nlimit='1/1h'\n\
+         [[rule]]\nname='pair'\nkey=['ip', 'query:user']\nlimit='9/1h'\n\
+         [[rule]]\nname='all'\nkey='global'\nlimit='9/1h'\n\
+         [[rule]]\nname='closed'\npath='/closed'\nclients='127.0.0.0/24'\ndeny=true",
+        "",
+    );
+    assert_eq!(
+        server.get("/?user=al").header("Authorization", "Bearer tok1").statuses(),
+        [200, 429]
+    );
+    let names = ["rule", "counted_by", "recorded", "has_room"];
+
+    let by_address = look_up(&server, "127.0.0.1");
+    assert_eq!(
+        columns(&by_address, &names),
+        json!([
+            ["address", "ip", true, false],
+            ["network", "ip/24", true, false],
+            ["token", "bearer", false, true],
+            ["token", "ip, for requests without bearer", false, true],
+            ["all", "global", true, true],
+        ])
+    );
+    assert_eq!(by_address["other_rules"], json!([{"name": "pair", "key": "ip + query:user"}]));
+    assert_eq!(by_address["denials"][0]["name"], "closed");
+    assert_eq!(by_address["rules"][1]["key"], json!([{"ip": "127.0.0.0/24"}]));
+    assert!(by_address["rules"][1]["retry_after_ms"].as_u64().unwrap() > 3_500_000);
+
+    let by_token = look_up(&server, " Bearer tok1 ");
+    assert_eq!(columns(&by_token, &names)[0], json!(["token", "bearer", true, false]));
+    assert!(!by_token.to_string().contains("tok1"));
+    assert_eq!(look_up(&server, "tok2")["rules"][0]["recorded"], false);
+
+    let both = columns(&look_up(&server, json!(["al", "127.0.0.1"])), &names);
+    assert!(
+        both.as_array().unwrap().contains(&json!(["pair", "ip + query:user", true, true])),
+        "{both}"
+    );
+
+    let shown = &by_token["rules"][0]["client"];
+    assert_eq!(look_up(&server, shown.clone())["rules"][0]["id"], by_token["rules"][0]["id"]);
+    assert_contains!(fault(&server, "/v1/lookup", json!({"key": "#00000000"})).1, "is a digest");
+    assert_contains!(fault(&server, "/v1/lookup", json!({"key": vec!["a"; 5]})).1, "1 to 4 values");
+    assert_eq!(server.used("all", json!([])), 1);
+}
+
+#[test]
+fn a_tier_is_known_from_the_last_refusal_or_is_said_to_be_open() {
+    let listed = hex::encode(Sha256::digest("gold"));
+    let rules = format!(
+        "trusted_proxies='127.0.0.1'\n[[rule]]\nname='api'\nkey='header:X-Key'\nlimit='1/1h'\ntier='header:X-Plan'\n\
+         tiers.pro={{limit='3/1h',keys=['sha256:{listed}']}}"
+    );
+    let server = Server::with_rules(&rules, "");
+    let names = ["tier", "tier_from", "has_room"];
+    let request = server.get("/").header("X-Key", "a").header("X-Plan", "pro");
+    assert_eq!(request.statuses(), [200; 2]);
+    let open = look_up(&server, "a");
+    assert_eq!(columns(&open, &names), json!([[null, null, false]]));
+    assert_eq!(
+        open["rules"][0]["by_tier"],
+        json!([{"tier": null, "has_room": false}, {"tier": "pro", "has_room": true}])
+    );
+    let named = call(&server, "/v1/lookup", json!({"key": "a", "tier": "pro"}));
+    assert_eq!(columns(&named, &names), json!([["pro", "question", true]]));
+
+    assert_eq!(server.get("/").header("X-Key", "gold").statuses(), [200, 200, 200, 429]);
+    let by_id =
+        call(&server, "/v1/lookup", json!({"id": status(&server)["most_refused"][0]["id"]}));
+    assert_eq!(columns(&by_id, &names), json!([["pro", "refusal", false]]));
+
+    call(&server, "/v1/overrides", json!({"key": "a", "tier": "pro"}));
+    assert_eq!(columns(&look_up(&server, "a"), &names), json!([["pro", "override", true]]));
+}
+
+#[test]
+fn a_token_stands_for_its_claims() {
+    let signer = Signer::new("ES256", "a");
+    let rules = format!(
+        "[jwt]\njwks_file='keys.json'\nissuer='{ISSUER}'\naudience='api'\n\
+         [[rule]]\nname='api'\nkey='jwt:sub'\nlimit='1/1h'\ntier='jwt:plan'\ntiers.pro.limit='5/1h'"
+    );
+    let server = Server::with_files(&rules, "", &[("keys.json", key_set(&[&signer]).as_bytes())]);
+    let bearer = signer.bearer(json!({"sub": "a.b.c", "plan": "pro"}));
+    assert_eq!(server.get("/").header("Authorization", &bearer).statuses(), [200; 2]);
+    let names = ["recorded", "tier", "has_room"];
+    assert_eq!(columns(&look_up(&server, bearer), &names), json!([[true, "pro", true]]));
+    assert_eq!(look_up(&server, "a.b.c")["rules"][0]["recorded"], true);
+    let forged = look_up(&server, Signer::new("ES256", "a").bearer(json!({"sub": "a.b.c"})));
+    assert_eq!([&forged["rules"], &forged["unverified_token"]], [&json!([]), &json!(true)]);
+}
+
+#[test]
+fn among_many_rules_those_that_have_refused_are_read_first() {
+    let rule = |n| format!("[[rule]]\nname='r{n}'\npath='/{n}'\nlimit='1/1h'\n");
+    let server = Server::with_rules(&(0..300).map(rule).collect::<String>(), "");
+    assert_eq!(server.get("/299").statuses(), [200, 429]);
+    let answer = look_up(&server, "127.0.0.1");
+    assert_eq!(columns(&answer, &["rule", "has_room"])[0], json!(["r299", false]));
+    assert_eq!([&answer["left_out"], &answer["other_rules"]], [&json!(44), &json!([])]);
+}
+
+#[test]
+fn a_refusal_counts_once_and_stays_counted() {
+    let rules =
+        |name| format!("[[rule]]\nname='{name}'\nlimit='1/1h'\n[[rule]]\nname='b'\nlimit='1/1d'\n");
+    let server = Server::with_rules(&rules("a"), "");
+    assert_eq!(server.get("/").statuses(), [200, 429, 429, 429, 429, 429]);
+    assert_eq!(status(&server)["refused"], 5);
+    server.reload(&rules("renamed"));
+    call(&server, "/v1/check", json!({"rule": "b", "key": "127.0.0.1"}));
+    let status = status(&server);
+    assert_eq!([&status["refused"], &status["refused_in_last_minute"]], [6, 6]);
+}
+
+#[test]
+fn the_trouble_with_a_reload_is_told_until_it_is_over() {
+    let rules = "[[rule]]\nname='a'\nlimit='1/1h'\n";
+    let server = Server::with_rules(rules, "");
+    std::fs::write(server.folder.path().join("rules.toml"), rules.replace("limit", "limt"))
+        .unwrap();
+    eventually("the reload fails", || status(&server)["reload_failed"] == true);
+    assert_contains!(status(&server)["reload_error"].to_string(), "limt", "rules.toml:3");
+
+    server.reload(&format!("store='redis://:hunter2@127.0.0.1:1'\n{rules}"));
+    let changed = status(&server);
+    assert_eq!(
+        [&changed["reload_error"], &changed["restart_needed"]],
+        [&json!(null), &json!(["store"])]
+    );
+    server.reload(rules);
+    assert_eq!(status(&server)["restart_needed"], json!([]));
+}

@@ -1,0 +1,24 @@
+//! The status page and the replay report, in a browser.
+
+mod acting;
+mod health;
+mod in_traffic;
+mod report;
+
+use serde_json::json;
+use testkit::eventually;
+
+use crate::browser::{Browser, ENTER, TAB};
+use crate::command::*;
+
+const MARKUP: &str = "<img/src=x/onerror=alert><script>alert</script>";
+
+fn open(server: &Server) -> Browser {
+    let browser = Browser::open(&format!("http://127.0.0.1:{}/", server.admin));
+    browser.await_text("Weirgate");
+    browser
+}
+
+fn look_up(browser: &Browser, text: &str) {
+    browser.type_in("[name=first]", &format!("{text}{ENTER}"));
+}
