@@ -1,7 +1,7 @@
 // The figures at the top, and the notices of what is wrong.
 
 import { $, drawList, write, writeOrHide } from "./dom.js";
-import { duration, listed, number, sentence, withoutStore } from "./words.js";
+import { count, duration, listed, number, sentence, withoutStore } from "./words.js";
 
 /** @typedef {{text: string, details?: string}} Notice */
 
@@ -16,11 +16,11 @@ export function drawHealth(status) {
   const texts = {
     about: `Version ${status.version}, up ${duration(1000 * status.uptime_s, Math.floor)}, ${role}. Counts are since it started.`,
     health: store.full ? "Full" : store.error ? "Failing" : "Healthy",
-    store: store.name + latency + (store.failures ? `, ${number(store.failures)} failed calls` : ""),
+    store: store.name + latency + (store.failures ? `, ${count(store.failures, "failed call")}` : ""),
     refused: number(status.refused),
     recent: `${number(status.refused_in_last_minute)} in the last minute`,
     keys: number(store.keys),
-    cap: `of at most ${number(store.max_keys)}${store.max_bytes ? `, in ${number(Math.round(store.max_bytes / 2 ** 20))} MiB` : ""}`,
+    cap: `of at most ${number(store.max_keys)}${store.max_bytes ? `, in ${number(Math.round(store.max_bytes / 2 ** 20))}\u00a0MiB` : ""}`,
     evictions: number(store.evictions),
   };
   for (const [id, text] of Object.entries(texts)) write($(`#${id}`), text);

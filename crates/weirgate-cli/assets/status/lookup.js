@@ -69,7 +69,7 @@ export async function refreshLookup() {
 function draw(answer) {
   const { rules } = answer;
   const { prominent, showsAll, question } = current;
-  const matters = (standing) => isRefusing(standing) || (standing.recorded && isOwn(standing));
+  const matters = (standing) => isRefusing(standing) || standing.degraded || (standing.recorded && isOwn(standing));
   rules.filter(matters).forEach((standing) => prominent.add(keyOf(standing)));
   const asked = rules.filter(({ rule }) => rule === question.rule);
   if (asked.length === 1) prominent.add(keyOf(asked[0]));
@@ -79,8 +79,8 @@ function draw(answer) {
   write($("#verdict"), verdict(answer, current.name));
   $("#verdict").className = "";
   writeOrHide($("#remarks"), remarks(answer).join("\n"));
-  const others = rules.length - shown.length;
-  writeOrHide($("#show-all"), others && `Show ${count(others, "other rule")} that can take this key`);
+  const others = new Set(rules.filter((standing) => !shown.includes(standing)).map(({ rule }) => rule)).size;
+  writeOrHide($("#show-all"), others && `Show ${count(others, "rule")} under which it has nothing recorded`);
 
   const open = rules.filter(({ tier_from }) => tier_from !== "file" && tier_from !== "override");
   const tiers = [...new Set(open.flatMap(({ tiers }) => tiers))];

@@ -50,7 +50,7 @@ fn all_timelines_have_one_labelled_axis_and_a_table_for_the_keyboard() {
 
     let browser = Browser::open(&format!("file://{}/report.html", home.path().display()));
     browser.await_texts(&["By rule", "It exempted 180 requests"]);
-    assert_eq!(browser.evaluate("document.querySelectorAll('.clients b').length"), 19);
+    assert_eq!(browser.evaluate("document.querySelectorAll('.client b').length"), 19);
     let axes = "[...document.querySelectorAll('.x')].map(x => [...x.children].map(tick => tick.innerText).join()).filter(ticks => ticks.includes(':'))";
     assert_eq!(browser.evaluate(axes), json!(vec!["12:00,12:30,13:00"; 3]));
     browser.press(&[TAB, ENTER]);
