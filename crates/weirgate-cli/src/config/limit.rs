@@ -52,6 +52,7 @@ pub(super) fn read(table: &Table, settings: &Settings, files: &Files<'_>) -> Res
         max_delay: table.one("max_delay")?.map(|Pause(time)| time).filter(|time| !time.is_zero()),
         page: page(table, files)?,
         algorithm,
+        has_burst: table.get("burst").is_some(),
         key,
     };
     if limit.max_delay > Some(LONGEST_DELAY) {

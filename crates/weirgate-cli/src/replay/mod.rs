@@ -2,6 +2,7 @@
 
 mod blind_spots;
 mod chart;
+mod gauge;
 mod html;
 mod in_flight;
 mod log;

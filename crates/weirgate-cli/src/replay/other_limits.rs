@@ -12,7 +12,7 @@ use weirgate::{Algorithm, Key, Quota};
 use super::stage::{Answer, Stage};
 use super::tally::Tally;
 use super::trace::{Touch, Trace};
-use crate::rules::{Action, Conditions, Limit, Match, Matches, Rule, Rules};
+use crate::rules::{Action, Conditions, Limit, Match, Matches, Rule, Rules, is_rate};
 use crate::text::round_numbers;
 
 /// Other limits are tried for so many rules, the busiest ones.
@@ -69,10 +69,15 @@ pub fn replay(
     })
 }
 
-/// A bucket keeps a burst that was set apart from its limit.
-pub fn with_limit(quota: Quota, limit: u64) -> Option<Quota> {
+/// `rule`'s quota at `place`, as it would be if only its limit were edited.
+pub fn with_limit(rule: &Limit, place: usize, limit: u64) -> Option<Quota> {
+    let quota = rule.quotas[place];
     let other = quota.with_limit(limit).ok()?;
-    if quota.burst() == quota.limit() { Some(other) } else { other.with_burst(quota.burst()).ok() }
+    if rule.has_burst && is_rate(&quota) {
+        other.with_burst(quota.burst()).ok()
+    } else {
+        Some(other)
+    }
 }
 
 struct Trial<'a> {
@@ -107,9 +112,10 @@ impl<'a> Trial<'a> {
         let member = |at: usize| {
             let rule = &rules.limiting[at];
             let mut limit = rule.limit.clone();
-            if at == candidate.rule {
-                let quota = &mut limit.quotas[candidate.quota];
-                *quota = with_limit(*quota, candidate.limit).unwrap_or(*quota);
+            if at == candidate.rule
+                && let Some(quota) = with_limit(&limit, candidate.quota, candidate.limit)
+            {
+                limit.quotas[candidate.quota] = quota;
             }
             Member {
                 at,
@@ -169,8 +175,8 @@ fn set_up(members: &[Member<'_>], max_keys: usize) -> (Rules, Stage) {
 
 impl Member<'_> {
     fn may_refuse(&self, client: usize) -> bool {
-        let mut quotas = self.tally.peaks.iter().zip(&self.risky_peaks);
-        quotas.any(|(peaks, &risky)| peaks[client] >= risky)
+        let mut quotas = self.tally.gauges.iter().zip(&self.risky_peaks);
+        quotas.any(|(gauge, &risky)| gauge.peaks[client] >= risky)
             || self.tally.clients[client].has_had_tier
     }
 }

@@ -57,7 +57,7 @@ impl Refusals {
             agents: Kinds::default(),
         });
         story.last = story.last.max(request.head.time / 1_000_000);
-        story.paths.add(request.target.raw_path());
+        story.paths.add(request.target.shown_path());
         request.head.user_agent().into_iter().for_each(|agent| story.agents.add(agent));
         if self.stories.len() == 2 * self.kept {
             let mut all: Vec<_> = self.stories.drain().collect();
@@ -105,7 +105,7 @@ fn name(found: &Match<'_>, request: &Request<'_, Record>) -> String {
     let of_part = |part: &Part| {
         let value = part.value(request, &found.rule.conditions, Spelling::Exact);
         match (part, value, &request.head.sender) {
-            (Part::Path, ..) => printable(request.target.raw_path()),
+            (Part::Path, ..) => printable(request.target.shown_path()),
             (_, Ok(Value::Sent(text)), _) if is_public(part, &text) => printable(&text),
             (_, Ok(Value::Missing), Sender::Name(name)) => name.to_string(),
             _ => {

@@ -216,10 +216,11 @@ fn try_other_limits(simulation: &mut Simulation, reports: &mut [RuleReport]) -> 
     let is_cut = busy.clone().count() > MOST_RULES;
     let mut candidates = Vec::new();
     for (rule, _) in highest(busy, MOST_RULES) {
-        let quotas = reports[rule].peaks.iter().zip(&rules.limiting[rule].limit.quotas);
-        for (quota, (peaks, &own)) in quotas.enumerate() {
+        let own = &rules.limiting[rule].limit;
+        for (quota, peaks) in reports[rule].peaks.iter().enumerate() {
             let limits = other_limits::worth_trying(peaks.median, peaks.highest).filter(|&limit| {
-                limit != own.limit() && other_limits::with_limit(own, limit).is_some()
+                limit != own.quotas[quota].limit()
+                    && other_limits::with_limit(own, quota, limit).is_some()
             });
             candidates.extend(limits.map(|limit| Candidate {
                 limit,
@@ -255,7 +256,7 @@ impl RuleReport {
                     rule: rule.at,
                     quota: at,
                 };
-                Peaks::new(quota, tally.peaks[at].clone(), own)
+                Peaks::new(quota, tally.gauges[at].peaks.clone(), own)
             },
         );
         let top_paths = highest(tally.refused_paths.counts(), TOP_PATHS).into_iter();

@@ -38,7 +38,7 @@ pub struct Simulation {
     /// For starting anew.
     written: Vec<Rule>,
     stage: Stage,
-    /// Where the tallies count what clients ask for.
+    /// Where the tallies' gauges keep fixed windows.
     gauges: Stage,
     time: u64,
     earlier_evictions: u64,
@@ -157,7 +157,7 @@ fn set_up(written: &[Rule], tallies: &mut [Tally], settings: &Settings) -> (Rule
     let rules = Rules::new(written.to_vec(), |name, limit| {
         let tally = &mut tallies[at];
         at += 1;
-        tally.gauge_in(&gauges.store, name, limit);
+        tally.gauges.iter_mut().for_each(|gauge| gauge.start_anew(name, &gauges.store));
         let bans = tally.bans.clone();
         stage.limiter(name, limit, move || _ = bans.fetch_add(1, Relaxed))
     });

@@ -16,6 +16,7 @@ pub struct Symptoms {
     /// Requests with a forwarded address from a peer that is not trusted.
     pub forwarded_in_vain: u64,
     pub without_path: u64,
+    pub without_method: u64,
     pub without_status: u64,
     pub without_bytes: u64,
     pub has_queries: bool,
@@ -58,6 +59,8 @@ impl Symptoms {
         if let (&Sender::Address(peer), None, false) =
             (&record.sender, record.proxy, client.via_proxy)
             && let Some(list) = record.header_lines(settings.client_ip_header.as_str()).next_back()
+            // If it is in there, the server has already looked behind its proxies.
+            && list.split(|&byte| byte == b',').all(|it| Sender::address(it.trim_ascii()) != Some(peer))
         {
             self.forwarded_in_vain += 1;
             self.untrusted.add(|| peer);
@@ -65,6 +68,7 @@ impl Symptoms {
         }
         self.from_proxies += u64::from(client.via_proxy && client.address.is_some_and(is_trusted));
         self.without_path += u64::from(record.request().is_none());
+        self.without_method += u64::from(matches!(record.request(), Some(([], _))));
         self.without_status += u64::from(record.status.is_none());
         self.without_bytes += u64::from(record.bytes.is_none());
         self.has_queries |= !target.query.is_empty();

@@ -69,7 +69,7 @@ fn of_clients(Simulation { ledger, symptoms, .. }: &Simulation) -> impl Iterator
         symptoms.from_proxies,
         "request",
         "came from trusted proxies, and the log has no address behind them, so many users count as \
-         one client; log the forwarded address",
+         one client; log the forwarded address, or name its header with --client-ip-header",
     );
     let in_vain = counted(
         symptoms.forwarded_in_vain,
@@ -92,6 +92,12 @@ fn of_rules(simulation: &Simulation) -> impl Iterator<Item = String> {
     let limits = || rules.limiting.iter().map(|rule| &rule.limit);
     let needs_status = limits().any(|limit| !limit.count_on.is_empty());
     let needs_bytes = limits().any(|limit| limit.cost_source == Some(Source::Bytes));
+    let mut conditions = rules
+        .without_limit()
+        .map(|rule| &rule.conditions)
+        .chain(rules.limiting.iter().map(|rule| &rule.conditions));
+    let needs_method = conditions.any(|conditions| !conditions.methods.is_empty());
+    let no_method = "had no method in the log, and so met no rule with methods";
     let no_status = "had no status in the log, so count_on counted them";
     let no_size = "had no size in the log, so the reserved cost stood for their bytes";
     let evicted = "at max_keys may have let more through; raise it";
@@ -113,6 +119,7 @@ fn of_rules(simulation: &Simulation) -> impl Iterator<Item = String> {
     left_out
         .chain(blind_spots::of(rules))
         .chain(counted(simulation.evictions(), "forced eviction", evicted))
+        .chain(counted(symptoms.without_method, "request", no_method).filter(|_| needs_method))
         .chain(counted(symptoms.without_status, "request", no_status).filter(|_| needs_status))
         .chain(counted(symptoms.without_bytes, "request", no_size).filter(|_| needs_bytes))
         .chain(lacking)

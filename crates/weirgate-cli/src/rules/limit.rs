@@ -40,6 +40,8 @@ pub struct Limit {
     pub tiers: Tiers,
     /// That of its rates, and of those in an override.
     pub algorithm: Algorithm,
+    /// Whether its rate has a burst that is set apart from the limit.
+    pub has_burst: bool,
     pub lease: Duration,
     /// The length of the ban for each offence. If empty, there are only those that are set by hand.
     pub bans: Vec<Duration>,

@@ -50,9 +50,15 @@ impl<'a> Target<'a> {
         Self { path: Some(path), readings: OnceCell::new(), query }
     }
 
-    /// As it was sent.
-    pub fn raw_path(&self) -> &'a [u8] {
-        self.path.unwrap_or_default()
+    /// As it was sent, up to the session that Java's servers may put in it.
+    pub fn shown_path(&self) -> &'a [u8] {
+        let path = self.path.unwrap_or_default();
+        let is_session = |&at: &usize| {
+            path[at..]
+                .first_chunk::<12>()
+                .is_some_and(|it| it.eq_ignore_ascii_case(b";jsessionid="))
+        };
+        &path[..memchr::memchr_iter(b';', path).find(is_session).unwrap_or(path.len())]
     }
 
     pub fn path_len(&self) -> usize {

@@ -101,7 +101,7 @@ impl<'a> Inquiry<'_, 'a> {
 
     fn summary(&self) -> Summary {
         let Line { method, host, target } = self.line().unwrap_or_else(|_| Line::of(self.head));
-        let mut summary = Summary::new(method, host, target.raw_path(), self.head);
+        let mut summary = Summary::new(method, host, target.shown_path(), self.head);
         self.visit.with_line(|line| summary.request_id.clone_from(&line.request.request_id));
         summary
     }

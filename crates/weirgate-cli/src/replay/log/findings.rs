@@ -3,6 +3,7 @@
 use serde::Serialize;
 
 use super::format::{Layout, Reading, Record};
+use super::outline::outline;
 use crate::rules::Target;
 use crate::text::{moment, printable};
 
@@ -100,7 +101,7 @@ impl Example {
             time: moment(record.time / 1_000_000).to_string(),
             client: record.sender.to_string(),
             method: method.filter(|method| !method.is_empty()).map(printable),
-            path: target.map(|target| printable(Target::parse(target).raw_path())),
+            path: target.map(|target| printable(Target::parse(target).shown_path())),
             status: record.status,
             bytes: record.bytes,
             user_agent: record.user_agent().map(printable),
@@ -125,12 +126,6 @@ impl Example {
 impl SkippedLine {
     pub fn new(file: &str, line: u64, text: &[u8], format: Option<&Layout>) -> Self {
         let stops_at = format.and_then(|format| format.stops_at(text)).map(Into::into);
-        // A query or a header may hold a key.
-        let secrets =
-            ["?", "headers", "Headers", "\"request_", "\"http_", "args", "Bearer", "Basic"];
-        let starts =
-            secrets.iter().filter_map(|start| memchr::memmem::find(text, start.as_bytes()));
-        let text = printable(&text[..starts.min().unwrap_or(text.len())]);
-        Self { file: file.into(), line, text, stops_at }
+        Self { file: file.into(), line, text: printable(&outline(text)), stops_at }
     }
 }

@@ -3,6 +3,7 @@
 mod findings;
 mod format;
 mod lines;
+mod outline;
 mod sorter;
 mod source;
 

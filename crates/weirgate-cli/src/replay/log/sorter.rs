@@ -72,7 +72,11 @@ impl Sorter {
     }
 
     fn hold(&mut self, record: Record) {
-        self.waiting.entry(record.time / SECOND).or_default().push(record);
+        let second = record.time / SECOND;
+        match self.waiting.last_entry().filter(|last| *last.key() == second) {
+            Some(last) => last.into_mut().push(record),
+            None => self.waiting.entry(second).or_default().push(record),
+        }
         self.waiting_len += 1;
     }
 
@@ -81,7 +85,11 @@ impl Sorter {
         records.sort_by_key(|record| record.time);
         self.waiting_len -= records.len();
         self.reached = records.last().map_or(self.reached, |last| last.time);
-        self.sorted.extend(records);
+        if self.sorted.is_empty() {
+            self.sorted = records.into();
+        } else {
+            self.sorted.extend(records);
+        }
     }
 
     fn place_late_lines(&mut self) {

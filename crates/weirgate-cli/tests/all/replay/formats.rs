@@ -61,6 +61,15 @@ fn the_formats_of_servers_proxies_and_cdns_are_found() {
             "nginx's JSON",
             r#"{"msec":"1772712001.500","request_time":"1.500","remote_addr":"192.0.2.1","request_method":"POST","request_uri":"/login","status":401,"body_bytes_sent":12,"http_x_forwarded_for":"","http_user_agent":"curl/8 (x)"}"#,
         ),
+        (
+            "nginx's JSON",
+            r#"{"time_local":"05/Mar/2026:12:00:00 +0000","remote_addr":"192.0.2.1","client":"shop","remote_host":"a.example","request":"/login","http_method":"POST","status":401.0,"http_referer":"\x22\\x","http_user_agent":"curl/8 (x)"}"#,
+        ),
+        (
+            "nginx's JSON",
+            r#"{"time_local":"05/Mar/2026:12:00:00 +0000","remote_addr":"unix:","http_x_forwarded_for":"192.0.2.1","request":"POST /login HTTP/1.1","status":401,"http_user_agent":"curl/8 (x)"}"#,
+        ),
+        ("Combined", &format!(r#"{COMBINED} "192.0.2.1, 10.0.0.1""#)),
         ("Caddy's JSON", &caddy_json("1772712000.25")),
         ("Caddy's JSON", &caddy_json("1772712000250.5")),
         ("Caddy's JSON", &caddy_json("1772712000250000000")),
@@ -153,6 +162,9 @@ fn a_line_is_read_inside_its_wrappers() {
             ),
             ("Docker's JSON", docker(line)),
             ("the journal's JSON", journal(line)),
+            ("the journal's JSON", json!({"MESSAGE": line.as_bytes()}).to_string()),
+            ("the journal's export", format!("__CURSOR=s=1\nPRIORITY=6\nMESSAGE={line}\n_PID=7")),
+            (syslog, format!("Jan 11 00:00:00 - nginx[77] {line}")),
         ] {
             is_read_in_full_as(&format!("{format} inside {wrapper}"), &log);
         }
@@ -202,8 +214,25 @@ fn clients_are_never_merged_and_paths_never_dropped_silently() {
         let report = of_log("--limit 1/1m", &log);
         assert_eq!((totals(&report), &*warnings(&report)), ([200, 200, 0, 0, 200], "[]"));
     }
-    let proxied = each(&|n| format!("{} \"192.0.2.{n}\"\n", gets("10.0.0.1", [n]).trim()));
-    assert_contains!(warnings(&of_log("--limit 1/1m", &proxied)), "--trusted-proxy");
+    let in_json = |members: &str| format!("{{\"msec\":1,{members}}}\n");
+    for proxied in [
+        each(&|n| format!("{} \"192.0.2.{n}\"\n", gets("10.0.0.1", [n]).trim())),
+        each(&|n| format!("192.0.2.{n} {}", gets("10.0.0.1", [n]))),
+        each(&|n| gets("10.0.0.1", [n]).replacen("- -", &format!("- 192.0.2.{n}"), 1)),
+        each(&|n| {
+            in_json(&format!(r#""remote_addr":"10.0.0.1","client_ip":"192.0.2.{n}, 10.0.0.2""#))
+        }),
+    ] {
+        assert_contains!(warnings(&of_log("--limit 1/1m", &proxied)), "--trusted-proxy");
+        assert_eq!(of_log("--limit 1/1m --trusted-proxy 10.0.0.0/8", &proxied)["clients"], 200);
+    }
+    assert_contains!(
+        warnings(&of_log("--limit 1/1m", &in_json(r#""client":"shop""#))),
+        "gave a name"
+    );
+    let rules = "[[rule]]\nname='a'\nmethods='POST'\nlimit='1/1m'";
+    let without_method = in_json(r#""remote_addr":"fe80::1%12","uri":"/""#);
+    assert_contains!(warnings(&with_rules(rules, &without_method)), "1 request had no method");
     assert_contains!(warnings(&of_log("--limit 1/1m", &gets("10.0.0.1", 0..200))), "one client");
 
     let pathless = of_log("--limit 1/1m", &each(&|n| line("192.0.2.1", n, "login", 200)));
@@ -226,6 +255,29 @@ fn an_unknown_log_is_an_error_that_points_to_the_flag() {
     assert_eq!(run.code, 2);
     assert_contains!(run.err, "--format", "log_format", "line 1: 192.0.2.1|noon|POST /login");
     assert!(!run.err.contains("hunter2"));
+}
+
+#[test]
+fn no_secret_in_a_line_is_shown() {
+    let log = [
+        &COMBINED.replace("/login?a=1", "/login;jsessionid=hunter2"),
+        &COMBINED.replace("curl/8 (x)", "https://example.com/?key=hunter2"),
+        &COMBINED.replace("curl/8 (x)", "sid=hunter2"),
+        "GET /a key=hunter 200",
+        "Cookie: sid=a.hunter; theme=dark",
+        "X-Api-Key: hunter2",
+        r#"{"password":"hunter","user":"al"}"#,
+    ];
+    let report = of_log("--limit 0/1m", &log.join("\n"));
+    assert!(!report.to_string().contains("hunter"), "{report}");
+    assert_eq!(report["skipped_examples"][0]["text"], "GET /a key=* 200");
+    assert_eq!(report["skipped_examples"][3]["text"], r#"{"password":"*","user":"*"}"#);
+}
+
+#[test]
+fn a_connection_that_haproxy_drops_is_no_request() {
+    let dropped = "192.0.2.9:4711 [05/Mar/2026:12:00:00.655] web/1: SSL handshake failure";
+    assert_eq!(totals(&of_log("--limit 1/1m", &format!("{dropped}\n{COMBINED}"))), [1, 1, 0, 1, 1]);
 }
 
 #[test]

@@ -36,6 +36,10 @@ fn the_string_of_nginx_or_apache_says_what_each_field_is() {
             "%{%d.%m.%Y %T}t.%{msec_frac}t %{%z}t %a %m %U%q %s %B",
             "05.03.2026 13:00:00.250 +0100 192.0.2.1 POST /login?a 401 12",
         ),
+        (
+            r#"%{sec}t.%{usec_frac}t %a "%m %U%q %H" %s %B"#,
+            r#"1772712000.250000 192.0.2.1 "POST /login?a b HTTP/1.1" 401 12"#,
+        ),
         ("%{sec}t %v:%p %a %m %U %s %B", "1772712000 example.com:443 192.0.2.1 POST /login 401 12"),
         (
             r#"log_format j escape=json '{"at":"$time_iso8601","who":"$remote_addr","what":"$request","how":$status,"much":$body_bytes_sent}';"#,

@@ -63,7 +63,7 @@ fn garbage_is_a_request_or_is_skipped_and_stays_text() {
         (&json!(4), &json!(1))
     );
     let text = run("--limit 0/1m log", &[("log", log.as_bytes())]).out;
-    assert_contains!(text, "log:2: \\u{1b}[2Jnot a line", "log:8: {}", "/\\u{1b}[31mred");
+    assert_contains!(text, "log:2: \\u{1b}[* a line", "log:8: {}", "/\\u{1b}[31mred");
     assert!(!text.contains('\x1b'));
 
     let empty = run("--limit 1/1m log", &[("log", b"hello\n")]);

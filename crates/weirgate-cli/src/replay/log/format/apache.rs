@@ -7,7 +7,10 @@ enum Piece<'a> {
     Time(&'a str),
 }
 
-pub fn translate(mut text: &str) -> Result<String, String> {
+pub fn translate(text: &str) -> Result<String, String> {
+    // A number of seconds takes its fraction along.
+    let text = text.replace("sec}t.%{msec_frac}t", "sec}t").replace("sec}t.%{usec_frac}t", "sec}t");
+    let mut text = &*text;
     let mut pieces = Vec::new();
     while let Some((literal, rest)) = text.split_once('%') {
         // Before the letter may stand the statuses to log it for, and which of a redirect's requests.
@@ -44,6 +47,7 @@ fn directive<'a>(letter: &str, argument: &'a str) -> Piece<'a> {
         ("r", _) => "request",
         ("m", _) => "request_method",
         ("U", _) => "uri",
+        ("H", _) => "server_protocol",
         ("q", _) => "args",
         ("s", _) => "status",
         ("b" | "B", _) => "body_bytes_sent",

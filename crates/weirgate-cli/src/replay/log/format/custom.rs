@@ -24,7 +24,7 @@ pub fn layout(text: &str) -> Result<Layout, String> {
         template.meanings().any(|it| slots.iter().any(|&slot| it == Meaning::Slot(slot)))
     };
     let names_client = |meaning: Meaning<&str>| matches!(meaning, Meaning::Header(name) if CLIENT_HEADERS.contains(&&*name.to_lowercase().replace('_', "-")));
-    if !has(&[Slot::Peer, Slot::Client]) && !template.meanings().any(names_client) {
+    if !has(&[Slot::Peer, Slot::PeerName, Slot::Client]) && !template.meanings().any(names_client) {
         return Err("it has no client, such as $remote_addr or %h".into());
     }
     if !has(&[Slot::Start, Slot::Time]) {

@@ -18,10 +18,19 @@ pub enum Escapes {
 }
 
 impl Escapes {
+    /// Most lines have none, and one search of the whole is quicker than one of each field.
+    pub fn for_line(self, line: &[u8]) -> Self {
+        match self {
+            Self::Backslash if memchr(b'\\', line).is_none() => Self::None,
+            _ => self,
+        }
+    }
+
     #[inline]
     pub fn undo<'a>(self, meaning: Meaning<&str>, text: &'a [u8]) -> Cow<'a, [u8]> {
         match (self, meaning) {
             (Self::Backslash, _) => without_backslashes(text),
+            (Self::Percent, _) if memchr(b'%', text).is_none() => text.into(),
             (Self::Percent, _) => percent_encoding::percent_decode(text).into(),
             (Self::Plus, Meaning::Header(_)) => {
                 text.iter().map(|&byte| if byte == b'+' { b' ' } else { byte }).collect()

@@ -10,6 +10,8 @@ use super::shape::Shape;
 pub enum Slot {
     /// The other end of the connection.
     Peer,
+    /// The same, where it may be a name.
+    PeerName,
     /// The client, where the server has looked behind its proxies.
     Client,
     /// What stands for `X-Forwarded-For` without having its name.
@@ -77,7 +79,7 @@ pub fn named(name: &str) -> (Meaning<&str>, Shape) {
             slot(Slot::Peer, Shape::Address)
         }
         "downstream_remote_address" => slot(Slot::Peer, Shape::Address),
-        "remote_host" => slot(Slot::Peer, Shape::AddressOrName),
+        "remote_host" => slot(Slot::PeerName, Shape::AddressOrName),
         "client" | "client_ip" | "ClientIP" | "proxy_protocol_addr" => {
             slot(Slot::Client, Shape::Word)
         }
@@ -94,9 +96,12 @@ pub fn named(name: &str) -> (Meaning<&str>, Shape) {
         "request_time" => slot(Slot::Seconds, Shape::Word),
         "time-taken" => slot(Slot::TimeTaken, Shape::Word),
         "request" => slot(Slot::RequestLine, Shape::Text),
-        "request_method" | "method" | "cs-method" | "RequestMethod" | "ClientRequestMethod" => {
+        "request_method" | "method" | "http_method" | "verb" | "cs-method" => {
             slot(Slot::Method, Shape::Word)
         }
+        "RequestMethod" | "ClientRequestMethod" => slot(Slot::Method, Shape::Word),
+        // So a path before it can have spaces.
+        "server_protocol" => (Meaning::Nothing, Shape::Word),
         "request_uri" | "cs-uri" | "RequestPath" | "ClientRequestURI" | "x-envoy-origin-path" => {
             slot(Slot::Target, Shape::Text)
         }
@@ -149,6 +154,7 @@ pub struct Fields<'a> {
 }
 
 impl<'a> Fields<'a> {
+    #[inline(always)]
     pub fn set(&mut self, meaning: Meaning<&'a str>, value: Cow<'a, [u8]>) {
         match (meaning, &*value) {
             // A dash is how logs say that there is none, or for a size that it is 0.
@@ -165,8 +171,13 @@ impl<'a> Fields<'a> {
         Some(&*self.slots[slot as usize]).filter(|value| !value.is_empty())
     }
 
-    pub fn number<T: std::str::FromStr>(&self, slot: Slot) -> Option<T> {
-        str::from_utf8(self.get(slot)?).ok()?.parse().ok()
+    pub fn number(&self, slot: Slot) -> Option<u64> {
+        let digits = self.get(slot)?;
+        let digits = digits.strip_suffix(b".0").unwrap_or(digits);
+        let add = |sum: u64, &digit| {
+            sum.checked_mul(10)?.checked_add(char::from(digit).to_digit(10)?.into())
+        };
+        digits.strip_prefix(b"+").unwrap_or(digits).iter().try_fold(0, add)
     }
 
     /// `name` is in lower case.

@@ -3,8 +3,9 @@
 use std::borrow::Cow;
 use std::fmt;
 
-use serde::Deserializer;
+use serde::de::value::SeqAccessDeserializer;
 use serde::de::{DeserializeSeed, Error, IgnoredAny, MapAccess, SeqAccess, Visitor};
+use serde::{Deserialize, Deserializer};
 
 use super::fields::{self, Fields, Meaning, Slot};
 
@@ -16,6 +17,15 @@ pub fn read<'a>(text: &'a str, fields: &mut Fields<'a>) -> Option<&'static str> 
     let object = Member { place: Place::Members, fields, maker: &mut maker };
     serde_json::Deserializer::from_str(text).deserialize_map(object).ok()?;
     Some(maker.unwrap_or("JSON"))
+}
+
+/// Without `escape=json`, nginx writes a quote or a byte beyond ASCII as `\x22`, which JSON lacks.
+pub fn mend_escapes(text: Cow<'_, str>) -> Cow<'_, str> {
+    if !text.contains('\\') || !text.contains("\\x") {
+        return text;
+    }
+    let between_backslashes = text.split("\\\\").map(|piece| piece.replace("\\x", "\\u00"));
+    between_backslashes.collect::<Vec<_>>().join("\\\\").into()
 }
 
 /// Some members tell whose JSON it is.
@@ -113,6 +123,11 @@ impl<'a> Visitor<'a> for Member<'a, '_> {
     }
 
     fn visit_seq<A: SeqAccess<'a>>(mut self, mut items: A) -> Result<(), A::Error> {
+        // The journal has the bytes of a message with colours in it.
+        if let Place::Field(Meaning::Slot(Slot::Message)) = self.place {
+            let bytes = Vec::<u8>::deserialize(SeqAccessDeserializer::new(items))?;
+            return self.keep(bytes.into());
+        }
         while items.next_element_seed(self.inner(self.place))?.is_some() {}
         Ok(())
     }
@@ -148,6 +163,6 @@ impl<'a> Visitor<'a> for Member<'a, '_> {
 }
 
 /// Borrowed unless it has escapes, which no name that we know does.
-#[derive(serde::Deserialize)]
+#[derive(Deserialize)]
 #[serde(transparent)]
 struct Name<'a>(#[serde(borrow)] Cow<'a, str>);

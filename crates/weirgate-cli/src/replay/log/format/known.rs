@@ -24,6 +24,14 @@ pub static FORMATS: LazyLock<Vec<Layout>> = LazyLock::new(|| {
 /// The last resort, since the line inside a wrapper would fit it too.
 pub static COMBINED_AMONG_OTHERS: LazyLock<Layout> = LazyLock::new(combined_among_others);
 
+/// How the lines around a message start in `journalctl -o export`.
+pub const JOURNAL_FIELDS: [&str; 5] = ["_", "PRIORITY=", "SYSLOG_", "CONTAINER_", "IMAGE_NAME="];
+
+/// HAProxy's line for a connection that carried no request.
+pub static CONNECTION: LazyLock<Layout> = LazyLock::new(|| {
+    Layout::new("HAProxy", Escapes::None).then([choice("$remote_addr:$remote_port [$start_time] ")])
+});
+
 /// Each gives a `$message`. The one that asks for the least is last.
 pub static WRAPPERS: LazyLock<Vec<Layout>> = LazyLock::new(|| {
     let wrapper = |name| Layout::new(name, Escapes::None);
@@ -35,7 +43,7 @@ pub static WRAPPERS: LazyLock<Vec<Layout>> = LazyLock::new(|| {
             // journalctl -o short-full
             choice("$_ $time_iso8601 $_ "),
         ])
-        .then([choice("$_: $message"), choice("$_ $_: $message")]);
+        .then([choice("$_: $message"), choice("$_ $_: $message"), choice("$_ $_] $message")]);
     vec![
         wrapper("syslog")
             .then([choice("<$number>1 $_ $_ $_ $_ $_ ")])
@@ -55,8 +63,6 @@ pub static WRAPPERS: LazyLock<Vec<Layout>> = LazyLock::new(|| {
     ]
 });
 
-const NAMES: &str = "gave a name for the client and no address, so each name counts as one client; \
-    if that field is not the client, give --format";
 const CLIENT_GUESSED: &str =
     "had unknown fields before the time, so which is the client is a guess; give --format";
 const STATUS_GUESSED: &str = "had more after the request than Combined has, so which are the \
@@ -75,9 +81,12 @@ fn choice(template: &str) -> Choice {
 fn combined() -> Layout {
     // A client chooses its user name, but cannot put a bare quote in it.
     let start = Layout::new("Common", Escapes::Backslash).then([
+        choice(r#"$remote_addr - - [$time_local] ""#),
+        choice(r#"$remote_addr - $forwarded [$time_local] ""#),
         choice(r#"$remote_addr - $remote_user [$time_local] ""#),
+        choice(r#"$forwarded_one $remote_addr - $_ [$time_local] ""#),
         choice(r#"$server_name $remote_addr - $_ [$time_local] ""#),
-        choice(r#"$remote_host - $_ [$time_local] ""#).doubted(NAMES),
+        choice(r#"$remote_host - $_ [$time_local] ""#),
     ]);
     rest_of_combined(start)
 }
@@ -92,9 +101,9 @@ fn combined_among_others() -> Layout {
         choice(r#"$any $remote_addr - $any [$time_local]$any""#).doubted(CLIENT_GUESSED),
         choice(r#"$remote_addr $any[$time_local]$any""#).doubted(CLIENT_GUESSED),
         choice(r#"$any $remote_addr $any[$time_local]$any""#).doubted(CLIENT_GUESSED),
-        choice(r#"$remote_host - $any [$time_local]$any""#).doubted(NAMES),
-        choice(r#"$any $remote_host - $any [$time_local]$any""#).doubted(NAMES),
-        choice(r#"$remote_host $_ $_ [$time_local]$any""#).doubted(NAMES),
+        choice(r#"$remote_host - $any [$time_local]$any""#),
+        choice(r#"$any $remote_host - $any [$time_local]$any""#),
+        choice(r#"$remote_host $_ $_ [$time_local]$any""#),
         choice("$remote_addr $any[$time_local]$any"),
     ]);
     rest_of_combined(start)

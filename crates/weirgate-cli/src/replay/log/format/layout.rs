@@ -53,14 +53,17 @@ impl Layout {
         fields: &mut Fields<'a>,
         doubts: &mut Doubts,
     ) -> Option<&'static str> {
+        let escapes = self.escapes.for_line(text);
         let mut name = self.name;
         for choices in &self.parts {
             let choice;
-            (choice, text) = choices.iter().find_map(|choice| {
-                Some((choice, choice.template.fit(text, self.escapes, fields)?))
-            })?;
+            (choice, text) = choices
+                .iter()
+                .find_map(|choice| Some((choice, choice.template.fit(text, escapes, fields)?)))?;
             name = choice.name.unwrap_or(name);
-            doubts.extend(choice.doubt);
+            if let Some(doubt) = choice.doubt {
+                doubts.push(doubt);
+            }
         }
         Some(name)
     }

@@ -31,6 +31,8 @@ use self::time::{SECOND, Times};
 /// The most wrappers around one line.
 const DEEPEST: usize = 3;
 
+const NAMES: &str = "gave a name for the client and no address, so each name counts as one client; \
+    if that field is not the client, name the right one in --format";
 const UNIT_GUESSED: &str = "had a whole number as Caddy's duration, which was taken as milliseconds \
     below 10,000 and as nanoseconds from there on";
 const ODD_STATUS: &str =
@@ -66,12 +68,18 @@ impl<'a> Parser<'a> {
         }
     }
 
-    /// Whether `line` is a directive of W3C's format or a heading of the journal, and so no request.
+    /// Whether `line` is a directive of W3C's format or the journal's own, and so no request.
     pub fn take_remark(&mut self, line: &[u8]) -> bool {
         if let Some(names) = line.strip_prefix(b"#Fields:") {
             self.declared = w3c::layout(&String::from_utf8_lossy(names));
         }
-        matches!(line, [b'#', b'A'..=b'Z', ..] | [b'-', b'-', b' ', .., b' ', b'-', b'-'])
+        match line {
+            [b'#', b'A'..=b'Z', ..] | [b'-', b'-', b' ', .., b' ', b'-', b'-'] => true,
+            [b'_' | b'A'..=b'Z', b'_' | b'A'..=b'Z', ..] => {
+                known::JOURNAL_FIELDS.iter().any(|start| line.starts_with(start.as_bytes()))
+            }
+            _ => false,
+        }
     }
 
     /// `None` if it has no client or no time.
@@ -111,7 +119,12 @@ impl<'a> Parser<'a> {
                 return Some(reading);
             }
         }
-        self.given.is_none().then(|| self.read_as(&known::COMBINED_AMONG_OTHERS, line, depth))?
+        let is_connection =
+            || !line.contains(&b'"') && self.read_as(&known::CONNECTION, line, depth).is_some();
+        if self.given.is_some() || is_connection() {
+            return None;
+        }
+        self.read_as(&known::COMBINED_AMONG_OTHERS, line, depth)
     }
 
     fn read_as(&self, layout: &Layout, line: &[u8], depth: usize) -> Option<Reading> {
@@ -136,6 +149,7 @@ impl<'a> Parser<'a> {
     /// `time` is that which stood before the JSON.
     fn read_json(&self, json: &[u8], time: Option<&[u8]>, depth: usize) -> Option<Reading> {
         let (json, _) = encoding_rs::UTF_8.decode_without_bom_handling(json);
+        let json = json::mend_escapes(json);
         let mut fields = Fields::default();
         fields.set(Meaning::Slot(Slot::Time), time.unwrap_or_default().into());
         let name = json::read(&json, &mut fields)?;
@@ -164,19 +178,27 @@ impl<'a> Parser<'a> {
         fields: &Fields<'_>,
         mut doubts: Doubts,
     ) -> Option<Reading> {
-        let time = match fields.get(Slot::Start) {
-            Some(start) => self.time(start, fields)?,
-            None => {
-                let text = fields.get(Slot::Time)?;
-                let end = self.time(text, fields)?;
-                let duration = duration(name, fields, &mut doubts).unwrap_or(0).max(0);
-                // Taking a little off a time in whole seconds would put it a second early.
-                let is_coarse = end % SECOND == 0 && !text.contains(&b'.');
-                end - if is_coarse { duration / SECOND * SECOND } else { duration }
+        let record = Record::new(|| self.arrival(name, fields, &mut doubts), fields, self.wanted)?;
+        if matches!(record.sender, Sender::Name(_)) {
+            doubts.push(NAMES);
+        }
+        Some(Reading { record, format: SmallVec::from_buf_and_len([name; _], 1), doubts })
+    }
+
+    fn arrival(&self, format: &str, fields: &Fields<'_>, doubts: &mut Doubts) -> Option<i64> {
+        if let Some(start) = fields.get(Slot::Start) {
+            return self.time(start, fields);
+        }
+        let text = fields.get(Slot::Time)?;
+        let end = self.time(text, fields)?;
+        Some(match duration(format, fields, doubts).filter(|&duration| duration > 0) {
+            None => end,
+            // Taking a little off a time in whole seconds would put it a second early.
+            Some(duration) if end % SECOND == 0 && !text.contains(&b'.') => {
+                end.saturating_sub(duration / SECOND * SECOND)
             }
-        };
-        let record = Record::new(time, fields, self.wanted)?;
-        Some(Reading { record, format: SmallVec::from_slice(&[name]), doubts })
+            Some(duration) => end.saturating_sub(duration),
+        })
     }
 
     fn time(&self, text: &[u8], fields: &Fields<'_>) -> Option<i64> {

@@ -2,11 +2,11 @@
 
 use std::net::IpAddr;
 
-use memchr::{memchr, memmem};
+use memchr::{memchr, memchr2, memmem};
 use weirgate::http::Head;
 
 use super::fields::{Fields, Slot};
-use super::sender::Sender;
+use super::sender::{Sender, UNIX_SOCKET};
 
 /// They name the client in a log that has no peer.
 pub const CLIENT_HEADERS: [&str; 3] = [FORWARDED_FOR, "x-real-ip", "cf-connecting-ip"];
@@ -40,10 +40,14 @@ pub struct Record {
 }
 
 impl Record {
-    /// `None` without a client.
-    pub fn new(time: i64, fields: &Fields<'_>, wanted: &Wanted) -> Option<Self> {
-        let time = u64::try_from(time).ok().filter(|&time| time < END_OF_TIME)?;
+    /// `None` without a client or a time. The time of a wrapper, which has no client, is never read.
+    pub fn new(
+        time: impl FnOnce() -> Option<i64>,
+        fields: &Fields<'_>,
+        wanted: &Wanted,
+    ) -> Option<Self> {
         let (sender, proxy) = sender(fields)?;
+        let time = u64::try_from(time()?).ok().filter(|&time| time < END_OF_TIME)?;
         let (method, path, query) = request(fields).unwrap_or_default();
         let question_mark = if query.is_empty() { &b""[..] } else { b"?" };
         let agent = fields.header("user-agent").next().unwrap_or_default();
@@ -51,7 +55,10 @@ impl Record {
             time,
             sender,
             proxy,
-            status: fields.number(Slot::Status).filter(|status| (100..600).contains(status)),
+            status: fields
+                .number(Slot::Status)
+                .filter(|it| (100..600).contains(it))
+                .map(|it| it as u16),
             bytes: fields.number(Slot::BodyBytes).or_else(|| fields.number(Slot::AllBytes)),
             text: [method, path, question_mark, query, agent].concat().into(),
             method_len: method.len() as u32,
@@ -78,7 +85,7 @@ impl Record {
         if fields.header(name).next().is_some() {
             return fields.header(name).for_each(|value| self.add_header(name, value));
         }
-        let list = fields.header(FORWARDED_FOR).next_back().or(fields.get(Slot::Forwarded));
+        let list = fields.header(FORWARDED_FOR).next_back().or(stand_in_for_forwarded(fields));
         match list.filter(|list| Sender::parse(list).as_ref() != Some(&self.sender)) {
             Some(list) if name == "forwarded" => {
                 for address in list.split(|&byte| byte == b',') {
@@ -96,9 +103,11 @@ impl Record {
         (self.target_len > 0).then(|| (method, &rest[..self.target_len as usize]))
     }
 
+    /// For showing. It ends where a value starts, since a format may have a URL or a cookie in its place.
     pub fn user_agent(&self) -> Option<&[u8]> {
-        let start = self.method_len as usize + self.target_len as usize;
-        Some(&self.text[start..]).filter(|agent| !agent.is_empty())
+        let agent = &self.text[self.method_len as usize + self.target_len as usize..];
+        Some(&agent[..memchr2(b'?', b'=', agent).unwrap_or(agent.len())])
+            .filter(|it| !it.is_empty())
     }
 }
 
@@ -117,37 +126,47 @@ impl Head for Record {
 
 /// With the proxy that the server has looked behind, if it has.
 fn sender(fields: &Fields<'_>) -> Option<(Sender, Option<IpAddr>)> {
-    let peer = fields.get(Slot::Peer).and_then(Sender::parse);
-    if let Some(client) = fields.get(Slot::Client).and_then(Sender::parse) {
-        let proxy = match peer {
-            Some(Sender::Address(peer)) if Sender::Address(peer) != client => Some(peer),
-            _ => None,
-        };
-        return Some((client, proxy));
-    }
     let forwarded = || {
         let in_headers = CLIENT_HEADERS.iter().filter_map(|name| fields.header(name).next_back());
-        let mut lists = fields.get(Slot::Forwarded).into_iter().chain(in_headers);
+        let mut lists = stand_in_for_forwarded(fields).into_iter().chain(in_headers);
         lists.find_map(|list| Sender::parse(Sender::last_of(list)))
     };
-    Some((peer.or_else(forwarded)?, None))
+    let peer = match fields.get(Slot::Peer).or(fields.get(Slot::PeerName)) {
+        Some(UNIX_SOCKET) => forwarded().or_else(|| Sender::parse(UNIX_SOCKET)),
+        peer => peer.and_then(Sender::parse),
+    };
+    Some(match (fields.get(Slot::Client).and_then(Sender::parse), peer) {
+        (Some(Sender::Address(client)), Some(Sender::Address(peer))) => {
+            (Sender::Address(client), Some(peer).filter(|&peer| peer != client))
+        }
+        // A member named `client` may well be an application's name.
+        (Some(Sender::Name(_)) | None, Some(peer)) => (peer, None),
+        (Some(client), _) => (client, None),
+        (None, None) => (forwarded()?, None),
+    })
+}
+
+fn stand_in_for_forwarded<'a>(fields: &'a Fields<'_>) -> Option<&'a [u8]> {
+    fields.get(Slot::Forwarded).or_else(|| fields.get(Slot::Client).filter(|it| it.contains(&b',')))
 }
 
 /// The method, the target, and the query where it stands apart. `None` for garbage.
 fn request<'a>(fields: &'a Fields<'_>) -> Option<(&'a [u8], &'a [u8], &'a [u8])> {
-    let (method, target, query) = if let Some(line) = fields.get(Slot::RequestLine) {
+    let line = fields.get(Slot::RequestLine);
+    // Logstash has only the target under that name.
+    let (method, target, query) = if let Some(line) = line.filter(|line| !line.starts_with(b"/")) {
         let (method, rest) = first_word(line);
         (method, first_word(rest).0, None)
     } else {
-        let method = fields.get(Slot::Method).unwrap_or_default();
-        match fields.get(Slot::Target) {
-            Some(target) => (method, target, None),
-            None => (method, fields.get(Slot::Path)?, fields.get(Slot::Query)),
+        let method = fields.get(Slot::Method);
+        match fields.get(Slot::Target).or(method.and(line)) {
+            Some(target) => (method.unwrap_or_default(), target, None),
+            None => (method.unwrap_or_default(), fields.get(Slot::Path)?, fields.get(Slot::Query)),
         }
     };
     let is_method = method.iter().all(|byte| byte.is_ascii_alphabetic() || b"-_".contains(byte));
     let is_target = target.starts_with(b"/") || target == b"*" || target.contains(&b':');
-    let query = query.filter(|_| !target.contains(&b'?')).unwrap_or_default();
+    let query = query.filter(|_| memchr(b'?', target).is_none()).unwrap_or_default();
     (is_method && is_target).then(|| (method, target, query.strip_prefix(b"?").unwrap_or(query)))
 }
 

@@ -2,6 +2,8 @@ use std::fmt;
 use std::net::{IpAddr, SocketAddr};
 
 const LONGEST_NAME: usize = 255;
+/// What nginx has for the peer on a Unix socket.
+pub const UNIX_SOCKET: &[u8] = b"unix:";
 
 /// Who sent a request, as far as its line says.
 #[derive(Debug, PartialEq)]
@@ -16,18 +18,21 @@ impl Sender {
         let is_name = |text: &&str| {
             text.len() <= LONGEST_NAME
                 && text.starts_with(char::is_alphanumeric)
+                // A time of day is none.
+                && (text.contains(char::is_alphabetic) || !text.contains(':'))
                 && text.chars().all(|c| c.is_ascii_alphanumeric() || "-._:%".contains(c))
         };
         let name = || Some(Self::Name(str::from_utf8(text).ok().filter(is_name)?.into()));
         Self::address(text).map(Self::Address).or_else(name)
     }
 
-    /// With or without a port.
+    /// With or without a port or a zone.
     pub fn address(text: &[u8]) -> Option<IpAddr> {
         let text = str::from_utf8(text).ok()?;
         let with_port = || Some(text.parse::<SocketAddr>().ok()?.ip());
         let in_brackets = || text.strip_prefix('[')?.strip_suffix(']')?.parse().ok();
-        text.parse().ok().or_else(with_port).or_else(in_brackets)
+        let with_zone = || text.split_once('%')?.0.parse().ok().filter(IpAddr::is_ipv6);
+        text.parse().ok().or_else(with_port).or_else(in_brackets).or_else(with_zone)
     }
 
     /// The nearest in a list such as that of `X-Forwarded-For`.

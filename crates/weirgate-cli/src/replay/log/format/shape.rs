@@ -3,7 +3,7 @@
 use jiff::fmt::strtime::BrokenDownTime;
 use memchr::{memchr, memchr2, memchr3};
 
-use super::sender::Sender;
+use super::sender::{Sender, UNIX_SOCKET};
 use super::time;
 
 /// Ports from here on are those that clients are given. A lower one is a server's.
@@ -19,6 +19,8 @@ pub enum Shape {
     ServerName,
     Address,
     AddressOrName,
+    /// An address that has no server's port.
+    ClientAddress,
     /// A dash, or a list that ends in a client's address.
     Addresses,
     /// A method, a space and more.
@@ -45,6 +47,7 @@ impl Shape {
                 | Self::ServerName
                 | Self::Address
                 | Self::AddressOrName
+                | Self::ClientAddress
                 | Self::Addresses
                 | Self::RequestLine
         )
@@ -52,12 +55,14 @@ impl Shape {
 
     /// The first place from `from` on where a field at the start of `text` may end, if `then` is to
     /// follow it. A field without such a place has been searched to the end of `text`.
-    #[inline]
+    #[inline(always)]
     pub fn next_end(&self, text: &[u8], then: &[u8], from: usize) -> Option<usize> {
         match self {
-            Self::Word | Self::ServerName | Self::Address | Self::AddressOrName => {
-                end_of_word(text, then, from)
-            }
+            Self::Word
+            | Self::ServerName
+            | Self::Address
+            | Self::AddressOrName
+            | Self::ClientAddress => end_of_word(text, then, from),
             Self::Text | Self::Addresses | Self::RequestLine => end_of_text(text, then, from),
             _ if from > 0 => None,
             Self::Number | Self::Status => {
@@ -80,8 +85,11 @@ impl Shape {
             Self::ServerName => {
                 memchr2(b'/', b',', value).is_none() && time::length(value) != Some(value.len())
             }
-            Self::Address => Sender::address(value).is_some(),
+            Self::Address => {
+                looks_like_ipv4(value) || Sender::address(value).is_some() || value == UNIX_SOCKET
+            }
             Self::AddressOrName => Sender::parse(value).is_some(),
+            Self::ClientAddress => !value.contains(&b',') && ends_in_client(value),
             Self::Addresses => value == b"-" || ends_in_client(value),
             Self::RequestLine => {
                 let method = run(value, u8::is_ascii_uppercase);
@@ -93,6 +101,16 @@ impl Shape {
             _ => true,
         }
     }
+}
+
+/// It spares the usual address from being read twice.
+fn looks_like_ipv4(text: &[u8]) -> bool {
+    let add_dot = |dots, byte: &u8| match byte {
+        b'0'..=b'9' => Some(dots),
+        b'.' => Some(dots + 1),
+        _ => None,
+    };
+    text.iter().try_fold(0, add_dot) == Some(3)
 }
 
 fn run(text: &[u8], is_part: impl Fn(&u8) -> bool) -> usize {

@@ -7,10 +7,12 @@
 //! | `$_`, `$any`, `$number`, `$spaces` | a word, any text, a number or spaces, to no purpose |
 //! | `$end` | the end of the line |
 //! | `$request_line` | as `$request`, but only one that starts with a method |
-//! | `$forwarded` | a list of addresses, as `X-Forwarded-For` |
+//! | `$forwarded`, `$forwarded_one` | a list of addresses as in `X-Forwarded-For`, or one of them |
 //! | `${uri:word}` | as `$uri`, but without spaces |
 //! | `${start_time:%d.%m.%Y %T}` | a time in a pattern of `strptime` |
 //! | `$message`, `$json` | the line inside a wrapper, or more fields in JSON |
+
+use smallvec::SmallVec;
 
 use super::escapes::Escapes;
 use super::fields::{self, Fields, Meaning, Slot};
@@ -93,16 +95,28 @@ impl Template {
         escapes: Escapes,
         fields: &mut Fields<'a>,
     ) -> Option<&'a [u8]> {
-        Search::new(text, escapes, fields).fit(&self.steps, text.strip_prefix(&*self.start)?)
+        let text = after(&self.start, text)?;
+        let mut search = Search::new(text);
+        let rest = search.fit(&self.steps, text)?;
+        for (step, &(start, end)) in self.steps.iter().zip(&search.values) {
+            let meaning = step.meaning();
+            if !matches!(meaning, Meaning::Nothing) {
+                fields.set(meaning, escapes.undo(meaning, &text[start as usize..end as usize]));
+            }
+            if let Shape::TimeLike(pattern) = &step.shape {
+                fields.time_pattern = Some(pattern);
+            }
+        }
+        Some(rest)
     }
 
     /// The variable at which `text` stops fitting, unless it does so before the first.
     pub fn stops_at(&self, text: &[u8]) -> Option<&str> {
-        let mut fields = Fields::default();
-        let mut search = Search::new(text, Escapes::None, &mut fields);
-        search.fit(&self.steps, text.strip_prefix(&*self.start)?);
-        let at = self.steps.len().checked_sub(search.fewest_steps_left)?;
-        self.steps.get(at).map(|step| &*step.name)
+        let mut search = Search::new(text);
+        match search.fit(&self.steps, after(&self.start, text)?) {
+            Some(_) => None,
+            None => self.steps.get(search.furthest_step).map(|step| &*step.name),
+        }
     }
 }
 
@@ -120,6 +134,7 @@ impl Step {
                 "end" => (Meaning::Nothing, Shape::End),
                 "request_line" => (Meaning::Slot(Slot::RequestLine), Shape::RequestLine),
                 "forwarded" => (Meaning::Slot(Slot::Forwarded), Shape::Addresses),
+                "forwarded_one" => (Meaning::Slot(Slot::Forwarded), Shape::ClientAddress),
                 "message" => (Meaning::Slot(Slot::Message), Shape::Text),
                 "json" => (Meaning::Slot(Slot::Json), Shape::Text),
                 _ => fields::named(name),
@@ -137,52 +152,57 @@ impl Step {
     }
 }
 
-/// Tries the shortest value for each field first, and a longer one if the rest then does not fit.
-struct Search<'a, 'f> {
-    escapes: Escapes,
-    fields: &'f mut Fields<'a>,
-    bytes_to_spare: usize,
-    fewest_steps_left: usize,
+/// As `strip_prefix`, whose call of `memcmp` costs more than the few bytes that it compares here.
+#[inline]
+fn after<'a>(start: &[u8], text: &'a [u8]) -> Option<&'a [u8]> {
+    let (first, rest) = text.split_at_checked(start.len())?;
+    first.iter().zip(start).all(|(a, b)| a == b).then_some(rest)
 }
 
-impl<'a, 'f> Search<'a, 'f> {
-    fn new(text: &[u8], escapes: Escapes, fields: &'f mut Fields<'a>) -> Self {
+/// Tries the shortest value for each field first, and a longer one if the rest then does not fit.
+struct Search {
+    /// Where the value of each step so far starts and ends.
+    values: SmallVec<[(u32, u32); 32]>,
+    bytes_to_spare: usize,
+    furthest_step: usize,
+}
+
+impl Search {
+    fn new(text: &[u8]) -> Self {
         let bytes_to_spare = MOST_PASSES * (text.len() + MOST_VARIABLES);
-        Self { escapes, fields, bytes_to_spare, fewest_steps_left: usize::MAX }
+        Self { values: SmallVec::new(), bytes_to_spare, furthest_step: 0 }
     }
 
-    fn fit(&mut self, steps: &'a [Step], text: &'a [u8]) -> Option<&'a [u8]> {
-        self.fewest_steps_left = self.fewest_steps_left.min(steps.len());
-        let Some((step, later)) = steps.split_first() else { return Some(text) };
+    /// Returns what is left of `text`.
+    #[inline(always)]
+    fn fit<'a>(&mut self, steps: &[Step], text: &'a [u8]) -> Option<&'a [u8]> {
+        let mut rest = text;
         let mut from = 0;
         loop {
-            let end = step.shape.next_end(text, &step.then, from);
+            let at = self.values.len();
+            let Some(step) = steps.get(at) else { return Some(rest) };
+            self.furthest_step = self.furthest_step.max(at);
+            let end = step.shape.next_end(rest, &step.then, from);
             let searched = match end {
                 Some(end) => end + 1 - from,
-                None if step.shape == Shape::Text => text.len().saturating_sub(from),
+                None if matches!(step.shape, Shape::Text) => rest.len().saturating_sub(from),
                 None => 1,
             };
             self.bytes_to_spare = self.bytes_to_spare.checked_sub(searched)?;
-            let (value, rest) = text.split_at(end?);
-            if let Some(rest) = rest.strip_prefix(&*step.then)
-                && step.shape.takes(value)
-                && let Some(rest) = self.fit(later, rest)
-            {
-                self.keep(step, value);
-                return Some(rest);
+            let Some(end) = end else {
+                let (start, end) = self.values.pop()?;
+                rest = &text[start as usize..];
+                from = (end - start) as usize + 1;
+                continue;
+            };
+            match after(&step.then, &rest[end..]).filter(|_| step.shape.takes(&rest[..end])) {
+                Some(later) => {
+                    let start = text.len() - rest.len();
+                    self.values.push((start as u32, (start + end) as u32));
+                    (rest, from) = (later, 0);
+                }
+                None => from = end + 1,
             }
-            from = value.len() + 1;
-        }
-    }
-
-    #[inline]
-    fn keep(&mut self, step: &'a Step, value: &'a [u8]) {
-        if let Shape::TimeLike(pattern) = &step.shape {
-            self.fields.time_pattern = Some(pattern);
-        }
-        let meaning = step.meaning();
-        if meaning != Meaning::Nothing {
-            self.fields.set(meaning, self.escapes.undo(meaning, value));
         }
     }
 }

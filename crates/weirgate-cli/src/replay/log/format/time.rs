@@ -21,6 +21,7 @@ struct Written<'a> {
 }
 
 impl<'a> Written<'a> {
+    #[inline]
     fn at_start_of(text: &'a [u8]) -> Option<Self> {
         let (colon, pattern) = match text {
             [_, _, b'/', ..] => (17, "%d/%b/%Y:%H:%M %z"),
@@ -31,10 +32,12 @@ impl<'a> Written<'a> {
         };
         let (minute, rest) = text.split_at_checked(colon)?;
         let rest = rest.strip_prefix(b":")?;
-        let (seconds, rest) = rest.split_at(leading(rest, b"."));
+        let (seconds, rest) = rest.split_at(leading(rest, |byte| byte == b'.'));
         let zone = match rest {
             [b'Z', ..] => 1,
-            [b'+' | b'-', b'0'..=b'9', b'0'..=b'9', ..] => 1 + leading(&rest[1..], b":"),
+            [b'+' | b'-', b'0'..=b'9', b'0'..=b'9', ..] => {
+                1 + leading(&rest[1..], |byte| byte == b':')
+            }
             [b' ', b'+' | b'-', b'0'..=b'9', b'0'..=b'9', b'0'..=b'9', b'0'..=b'9', ..] => 6,
             _ => 0,
         };
@@ -58,22 +61,25 @@ impl<'a> Written<'a> {
         else {
             return None;
         };
-        let fraction = if fraction.is_empty() { fraction } else { fraction.strip_prefix(b".")? };
-        let digits = [tens, ones].into_iter().chain(fraction.iter().copied());
-        let mut digits = digits.chain(std::iter::repeat(b'0')).take(8);
-        digits.try_fold(0, |sum, digit| Some(10 * sum + i64::from(char::from(digit).to_digit(10)?)))
+        let mut micros = i64::from(10 * (tens - b'0') + ones - b'0') * SECOND;
+        let mut worth = SECOND;
+        for &digit in if fraction.is_empty() { fraction } else { fraction.strip_prefix(b".")? } {
+            worth /= 10;
+            micros += worth * i64::from(char::from(digit).to_digit(10)?);
+        }
+        Some(micros)
     }
 }
 
-/// How many digits, and bytes of `others`, `text` starts with.
-fn leading(text: &[u8], others: &[u8]) -> usize {
-    text.iter().take_while(|byte| byte.is_ascii_digit() || others.contains(byte)).count()
+/// How many digits, and other such bytes, `text` starts with.
+fn leading(text: &[u8], is_other: impl Fn(u8) -> bool) -> usize {
+    text.iter().take_while(|&&byte| byte.is_ascii_digit() || is_other(byte)).count()
 }
 
 /// That of the time which `text` starts with, if it looks like one.
 pub fn length(text: &[u8]) -> Option<usize> {
     let of_number = || {
-        let length = leading(text, b".e+");
+        let length = leading(text, |byte| matches!(byte, b'.' | b'e' | b'+'));
         since_1970(&text[..length]).map(|_| length)
     };
     Written::at_start_of(text).map(|written| written.length).or_else(of_number)

@@ -1,0 +1,131 @@
+//! The most that each client has asked for within one period of a quota, refused or not.
+
+use std::collections::VecDeque;
+
+use weirgate::{Algorithm, Key, Limiter, MemoryStore, Quota};
+
+/// No limit is higher.
+const MOST_UNITS: u64 = 1_000_000_000_000;
+/// With more requests in a period, a client's are joined within each of its slices.
+const MOST_APART: usize = 1 << 20;
+const SLICES: u64 = 128;
+
+pub struct Gauge {
+    quota: Quota,
+    window: Window,
+    /// By the clients' numbers.
+    pub peaks: Vec<u64>,
+}
+
+enum Window {
+    /// For a bucket too.
+    Sliding(Recent),
+    /// A limiter with no limit to speak of, since it knows where such windows start.
+    Fixed(Limiter),
+}
+
+/// One request, as a gauge sees it. Its cost is either counted, or only needs room for a moment.
+#[derive(Clone, Copy)]
+pub struct Ask {
+    pub client: usize,
+    pub time: u64,
+    pub counted: u64,
+    pub refunded: u64,
+}
+
+impl Gauge {
+    pub fn new(quota: Quota) -> Self {
+        Self { quota, window: Window::Sliding(Recent::default()), peaks: Vec::new() }
+    }
+
+    /// Forgets all but the peaks. `store` is for fixed windows.
+    pub fn start_anew(&mut self, name: &str, store: &MemoryStore) {
+        let period = self.quota.period().as_micros() as u64;
+        self.window = if self.quota.algorithm() == Algorithm::FixedWindow {
+            let boundless =
+                self.quota.with_limit(MOST_UNITS.min(period * 1000)).unwrap_or(self.quota);
+            Window::Fixed(Limiter::new(name, boundless).with_store(store.clone()))
+        } else {
+            Window::Sliding(Recent { period, most_asks: MOST_APART, ..Recent::default() })
+        };
+    }
+
+    pub fn add(&mut self, key: &Key, ask: Ask) {
+        let level = match &mut self.window {
+            Window::Sliding(recent) => recent.add(ask),
+            Window::Fixed(limiter) => {
+                let decision = limiter.charge(*key).cost(ask.counted).check().wait();
+                decision.limit() - decision.remaining()
+            }
+        };
+        let peak = slot(&mut self.peaks, ask.client);
+        *peak = level.saturating_add(ask.refunded).max(*peak);
+    }
+}
+
+/// What all clients have asked for within the last period. One queue for all is much quicker than one for each.
+#[derive(Default)]
+struct Recent {
+    period: u64,
+    /// When each stops counting, its client and its units; the oldest first.
+    asks: VecDeque<(u64, usize, u64)>,
+    most_asks: usize,
+    /// The sum of each client's.
+    levels: Vec<u64>,
+}
+
+impl Recent {
+    /// Returns the client's level.
+    fn add(&mut self, Ask { client, time, counted, .. }: Ask) -> u64 {
+        while let Some((_, client, units)) = self.asks.pop_front_if(|(ends, ..)| *ends <= time) {
+            self.levels[client] -= units;
+        }
+        if self.asks.len() >= self.most_asks {
+            self.join_within_slices();
+        }
+        let level = slot(&mut self.levels, client);
+        let units = counted.min(MOST_UNITS).min(u64::MAX - *level);
+        *level += units;
+        self.asks.push_back((time + self.period, client, units));
+        *level
+    }
+
+    /// Each then counts until its slice ends, so no peak comes out too low.
+    fn join_within_slices(&mut self) {
+        let slice = self.period.div_ceil(SLICES);
+        let mut asks = Vec::from(std::mem::take(&mut self.asks));
+        asks.iter_mut().for_each(|(ends, ..)| *ends = ends.next_multiple_of(slice));
+        asks.sort_unstable();
+        asks.dedup_by(|next, kept| {
+            let is_alike = (next.0, next.1) == (kept.0, kept.1);
+            kept.2 += if is_alike { next.2 } else { 0 };
+            is_alike
+        });
+        self.most_asks = self.most_asks.max(2 * asks.len());
+        self.asks = asks.into();
+    }
+}
+
+fn slot(numbers: &mut Vec<u64>, client: usize) -> &mut u64 {
+    if numbers.len() <= client {
+        numbers.resize(client + 1, 0);
+    }
+    &mut numbers[client]
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn joined_requests_take_bounded_room_and_count_at_most_a_slice_longer() {
+        let mut recent = Recent { period: 12_800, most_asks: 100, ..Recent::default() };
+        for time in 0..50_000 {
+            let level =
+                recent.add(Ask { client: time as usize % 2, time, counted: 1, refunded: 0 });
+            let exact = (time / 2 + 1).min(6400);
+            assert!((exact..=exact + 50).contains(&level), "{level} at {time}");
+            assert!(recent.asks.len() <= 4 * 130);
+        }
+    }
+}
