@@ -52,11 +52,13 @@ async function refreshAll() {
   await refreshFromStore();
 }
 
-$("#sign-in").onsubmit = (event) => {
+$("#sign-in").onsubmit = async (event) => {
   event.preventDefault();
   signIn(event.target.token.value.trim());
   event.target.reset();
-  refreshAll();
+  await refreshStatus();
+  if (!$("main").hidden) $("#lookup input").focus();
+  await refreshFromStore();
 };
 $("#sign-out").onclick = () => {
   signOut();

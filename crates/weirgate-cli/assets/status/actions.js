@@ -2,9 +2,9 @@
 
 import { call } from "./api.js";
 import { $, offer, show } from "./dom.js";
-import { duration, nameOf, planOf, sentence } from "./words.js";
+import { nameOf, planOf, sentence } from "./words.js";
 
-/** @typedef {{rule: ?string, id: string, client: string, key?: ?object[]}} Target */
+/** @typedef {{rule: ?string, id: string, client: string, key?: ?object[], shared_as?: ?string}} Target */
 /** @typedef {import("./standing.js").Standing} Standing */
 
 /** @type {() => Promise<void>} */
@@ -23,7 +23,7 @@ const whom = ({ client, rule }) => `${nameOf(client)} under ${rule ?? "every rul
 
 /** @param {Standing} standing */
 export function reset(standing) {
-  const counter = whom({ ...standing, client: standing.counter });
+  const counter = whom({ ...standing, client: standing.shared_as ?? standing.client });
   return act(async () => {
     const answer = await call("reset", { ...named(standing), tier: standing.tier ?? undefined });
     const done = answer.reset ? `Reset the use of ${counter}.` : `Nothing was reset: ${counter} had used nothing.`;
@@ -36,7 +36,8 @@ export function reset(standing) {
 export function lift(target) {
   return act(async () => {
     const { removed } = await call("bans/remove", named(target));
-    return removed ? `Lifted the ban of ${whom(target)}, and reset its use and its offences.` : `Nothing was lifted: ${whom(target)} had no ban.`;
+    if (!removed) return `Nothing was lifted: ${whom(target)} had no ban.`;
+    return `Lifted the ban of ${whom(target)}, and reset its offences and its own use.${target.shared_as ? ` The use of ${target.shared_as} stays.` : ""}`;
   });
 }
 
@@ -65,20 +66,31 @@ export function askToOverride(standing) {
   show(tier.parentElement, standing.tiers.length);
   tier.value = standing.tiers.includes(before?.tier) ? before.tier : "";
   limit.value = before?.limit?.join(", ") ?? "";
-  ttl.value = before?.ttl_ms ? duration(before.ttl_ms).replace(" min", "m").replace(" ", "") : "";
+  ttl.value = before?.ttl_ms ? ttlOf(before.ttl_ms) : "";
   tier.onchange = () => {
     limit.disabled = Boolean(tier.value);
     show(limit.parentElement, !tier.value);
   };
   tier.onchange();
   ask($("#override"), `Override for ${whom(standing)}`, async () => {
-    const plan = tier.value ? { tier: tier.value } : { limit: limit.value.split(/,\s+/).map((quota) => quota.trim()) };
+    const plan = tier.value ? { tier: tier.value } : { limit: quotasIn(limit.value) };
     const time = ttl.value.trim() || undefined;
     const { stored } = await call("overrides", { ...named(standing), ...plan, ttl: time });
     if (!stored) return "Nothing was set, as that time has passed.";
-    return `Gave ${whom(standing)} ${planOf(plan)}, for ${time ?? "good"}.${before ? ` That replaces ${planOf(before)}.` : ""}`;
+    return `Gave ${nameOf(standing.client)} ${planOf(plan)} under ${standing.rule}, for ${time ?? "good"}.${before ? ` That replaces ${planOf(before)}.` : ""}`;
   });
 }
+
+/** As it is typed, and to within a hundredth. @param {number} ms */
+function ttlOf(ms) {
+  const units = [[86_400_000, "d"], [3_600_000, "h"], [60_000, "m"]];
+  const isNear = ([size]) => Math.abs(Math.round(ms / size) * size - ms) <= ms / 100;
+  const [size, unit] = units.find(isNear) ?? [1000, "s"];
+  return `${Math.max(1, Math.round(ms / size))}${unit}`;
+}
+
+/** A comma after a digit is inside a number. @param {string} text */
+const quotasIn = (text) => text.split(/(?<!\d),/).map((quota) => quota.trim()).filter(Boolean);
 
 /**
  * The dialog stays open while `submit` fails.
@@ -91,12 +103,16 @@ function ask(dialog, title, submit) {
   $("[type=button]", form).onclick = () => dialog.close();
   form.onsubmit = async (event) => {
     event.preventDefault();
+    if (form.ariaBusy === "true") return;
+    form.ariaBusy = "true";
     try {
       const done = await submit(form);
       dialog.close();
       await act(async () => done);
     } catch (problem) {
       $(".bad", form).textContent = failure(problem);
+    } finally {
+      form.ariaBusy = "false";
     }
   };
   dialog.showModal();
@@ -114,7 +130,7 @@ async function act(action) {
 
 /** @param {import("./api.js").Problem} problem */
 function failure({ code, detail }) {
-  return code === "no_answer" ? sentence(`${detail}, so the change may or may not have been made`) : `That failed: ${detail}.`;
+  return code === "no_answer" ? sentence(`${detail}, so the change may or may not have been made`) : sentence(`that failed: ${detail}`);
 }
 
 /** @param {string} text @param {"good" | "bad" | ""} kind */
@@ -124,4 +140,6 @@ function tell(text, kind) {
   show($("#done button"), text);
 }
 
-$("#done button").onclick = () => tell("", "");
+export const dismiss = () => tell("", "");
+
+$("#done button").onclick = dismiss;

@@ -6,7 +6,7 @@ import { $, drawList, isInUse, show, write, writeOrHide } from "./dom.js";
 import { lookUpListed } from "./lookup.js";
 import { duration, nameOf, number, planOf, sentence } from "./words.js";
 
-/** @typedef {{rule: ?string, id: string, client: string}} Listed */
+/** @typedef {{rule: ?string, id: string, client: string, dormant?: boolean}} Listed */
 
 const FIRST_ROWS = 10;
 const MORE_ROWS = 50;
@@ -20,7 +20,7 @@ export function drawMostRefused(clients) {
 }
 
 const refreshBans = storedList("bans", "Nobody is banned.", (row, ban) => {
-  writeOrHide($(".tag", row), ban.shadow && "shadow");
+  writeOrHide($(".tag", row), ban.dormant ? "dormant" : ban.shadow && "shadow");
   write($(".detail", row), `in ${duration(ban.ttl_ms)}`);
   setEnd(row, "Lift", `Lift the ban of ${nameOf(ban.client)}`, () => lift(ban));
 });

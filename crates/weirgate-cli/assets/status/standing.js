@@ -6,7 +6,7 @@ import { count, duration, listed, nameOf, number, planOf } from "./words.js";
 
 /** @typedef {object} Standing One of the `rules` that `/v1/lookup` gives. */
 
-const TIER_SOURCES = { question: "as you gave it", refusal: "as at its last refusal here", file: "by the rules file", override: "by its override" };
+const TIER_SOURCES = { question: "as you or its token gave it", refusal: "as at its last refusal here", file: "by the rules file", override: "by its override" };
 
 /** @param {Standing} standing */
 export const dependsOnTier = ({ by_tier }) => new Set(by_tier.map(({ has_room }) => has_room)).size > 1;
@@ -14,37 +14,47 @@ export const dependsOnTier = ({ by_tier }) => new Set(by_tier.map(({ has_room })
 /** Also where a shadow rule would. @param {Standing} standing */
 export const isRefusing = (standing) => standing.has_room === false && !dependsOnTier(standing);
 
-/** @param {HTMLElement} card @param {Standing} standing */
-export function drawStanding(card, standing) {
-  const { rule, requests, counted_by, client, counter, ban, override } = standing;
+/** @param {HTMLElement} card @param {Standing} standing @param {string} [ifFailing] What its rule does without the store. */
+export function drawStanding(card, standing, ifFailing) {
+  const { rule, requests, kind, client, shared_as, ban, override } = standing;
   write($(".rule", card), rule);
   show($(".tag", card), standing.shadow);
-  const who = client === "everyone" ? "One count for everyone" : `Counted by ${counted_by}, as ${nameOf(client)}`;
+  const who = howCounted(standing);
   write($(".about", card), rule.endsWith(`:${requests}`) ? `${who}.` : `For ${requests}. ${who}.`);
-  write($(".verdict", card), verdict(standing));
+  write($(".verdict", card), verdict(standing, ifFailing));
   $(".verdict", card).classList.toggle("bad", isRefusing(standing) && !standing.shadow);
   drawList($("ul", card), facts(standing), { template: "#fact", key: (_, at) => `${at}`, fill: write });
 
-  const isOneClient = client !== "everyone" && !client.startsWith("tier ");
+  const isOneClient = kind === "client";
   const buttons = {
     reset: [true, () => reset(standing)],
     ban: [isOneClient && !ban, () => askToBan(standing)],
     lift: [ban, () => lift(standing)],
-    override: [!client.startsWith("tier "), () => askToOverride(standing)],
+    override: [kind !== "tier", () => askToOverride(standing)],
     end: [override, () => endOverride({ ...standing, rule: override.rule })],
   };
   for (const [name, [isShown, act]] of Object.entries(buttons)) {
     show($(`[value=${name}]`, card), isShown);
     $(`[value=${name}]`, card).onclick = act;
   }
-  write($("[value=reset]", card), isOneClient && counter === client ? "Reset" : `Reset for ${counter === "everyone" ? "" : "all in "}${counter}`);
+  const all = { everyone: " for everyone", tier: ` for all in ${client}` }[kind] ?? "";
+  write($("[value=reset]", card), `Reset${shared_as ? ` for all in ${shared_as}` : all}`);
+  write($("[value=override]", card), `Override${all}…`);
+  write($("[value=end]", card), `End the override${override?.rule ? "" : " in every rule"}`);
 }
 
 /** @param {Standing} standing */
-function verdict(standing) {
+function howCounted({ kind, counted_by, client }) {
+  if (kind === "everyone") return "One count for everyone";
+  if (kind === "descriptor") return "One count for this descriptor";
+  return `Counted by ${counted_by}, as ${nameOf(client)}`;
+}
+
+/** @param {Standing} standing @param {string} [ifFailing] */
+function verdict(standing, ifFailing) {
   const { ban, shadow, has_room, retry_after_ms, by_tier, quotas } = standing;
   if (ban && !ban.shadow) return `Banned for another ${duration(ban.ttl_ms)}.`;
-  if (standing.degraded) return "Unknown, as the store is failing.";
+  if (standing.degraded) return `Unknown, as the store is failing.${ifFailing ? ` For now, ${ifFailing}.` : ""}`;
   if (has_room === null) return "It depends on the limit that Envoy sends.";
   if (dependsOnTier(standing)) {
     const tiers = (hasRoom) => listed(by_tier.filter((its) => its.has_room === hasRoom).map(({ tier }) => tier ?? "no tier"));
@@ -52,8 +62,11 @@ function verdict(standing) {
   }
   if (has_room) return standing.recorded ? "Would be allowed now." : "Nothing is recorded.";
   const refused = shadow ? "Would be refused" : "Refused";
-  if (quotas.some((quota) => isInFlight(quota) && quota.limit && !quota.remaining)) return `${refused} until one of its requests ends.`;
-  return retry_after_ms === null ? `${refused}, and waiting does not help.` : `${refused} for another ${duration(retry_after_ms)}.`;
+  const waits = [
+    retry_after_ms !== null && `for another ${duration(retry_after_ms)}`,
+    quotas.some((quota) => isInFlight(quota) && quota.limit && !quota.remaining) && "until one of its requests ends",
+  ].filter(Boolean);
+  return waits.length ? `${refused} ${waits.join(", and ")}.` : `${refused}, and waiting does not help.`;
 }
 
 /** @param {{quota: string}} quota */
@@ -61,11 +74,12 @@ const isInFlight = ({ quota }) => quota.endsWith("at once");
 
 /** @param {Standing} standing @returns {string[]} */
 function facts(standing) {
-  const { quotas, degraded, ban, override, client, counter } = standing;
+  const { quotas, degraded, ban, override, cost, shared_as } = standing;
   return [
     ...(degraded ? [] : quotas.map((quota) => use(quota, standing))),
-    standing.tiers.length && tier(standing),
-    counter !== client && `It shares its count with all in ${counter}`,
+    standing.tiers.length && (standing.tier || !override) && tier(standing),
+    cost > 1 && `A request needs room for ${number(cost)}`,
+    shared_as && `It shares its count with all in ${shared_as}`,
     override && ofOverride(override),
     ban && ofBan(ban),
   ].filter(Boolean);
@@ -82,7 +96,7 @@ function use(quota, { limit_is_sent, ban }) {
 
 /** @param {Standing} standing */
 function tier({ tier, tier_from }) {
-  if (!tier_from) return "Only a request shows its tier, so these figures are for none";
+  if (!tier_from) return "Only a request shows its tier, so these figures are for the base limit";
   return `${tier ? `Tier ${tier}` : "No tier"}, ${TIER_SOURCES[tier_from]}`;
 }
 

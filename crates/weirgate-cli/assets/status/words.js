@@ -20,7 +20,7 @@ export function listed(names) {
 }
 
 /** The server's details start in lower case and have no full stop. @param {string} text */
-export const sentence = (text) => `${text[0].toUpperCase()}${text.slice(1)}.`;
+export const sentence = (text) => `${text[0].toUpperCase()}${text.slice(1)}${text.endsWith("?") ? "" : "."}`;
 
 /** One address needs no prefix length. @param {string} client */
 export const nameOf = (client) => client.replaceAll("/128", "");

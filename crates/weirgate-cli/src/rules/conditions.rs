@@ -111,6 +111,11 @@ impl Conditions {
         self.clients.any(&address, |network| network.contains(address))
     }
 
+    /// Whether every request of their clients meets them.
+    pub fn are_only_on_clients(&self) -> bool {
+        self.lists_clients() && self.phrases().len() == 1
+    }
+
     fn lists_clients(&self) -> bool {
         !self.clients.is_empty() || self.clients_file.is_some()
     }

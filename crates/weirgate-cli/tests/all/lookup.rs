@@ -74,6 +74,44 @@ fn a_client_is_shown_under_every_rule_that_can_take_its_values() {
 }
 
 #[test]
+fn a_listed_key_of_several_parts_leads_to_the_rules_on_each_part() {
+    let server = Server::with_rules(
+        "[[rule]]\nname='pair'\nkey=['query:user', 'ip']\nlimit='1/1h'\n\
+         [[rule]]\nname='user'\nkey='query:user'\nlimit='1/1h'\n\
+         [[rule]]\nname='address'\nlimit='1/1h'",
+        "",
+    );
+    assert_eq!(server.get("/?user=al").statuses(), [200, 429]);
+    let listed = status(&server)["most_refused"].clone();
+    let pair = listed.as_array().unwrap().iter().find(|row| row["rule"] == "pair").unwrap();
+    let (digest, address) = pair["client"].as_str().unwrap().split_once(' ').unwrap();
+    let by_id = json!({"id": pair["id"], "rule": "pair"});
+    for answer in [
+        call(&server, "/v1/lookup", by_id.clone()),
+        look_up(&server, pair["client"].clone()),
+        look_up(&server, json!([address, digest])),
+    ] {
+        let mut full =
+            columns(&answer, &["rule", "client", "has_room"]).as_array().unwrap().clone();
+        full.retain(|row| row[2] == false);
+        assert_eq!(
+            json!(full),
+            json!([
+                ["pair", pair["client"], false],
+                ["user", digest, false],
+                ["address", address, false]
+            ])
+        );
+    }
+    assert_eq!(
+        look_up(&server, "127.0.0.1:4711")["rules"].as_array().unwrap().last().unwrap()["has_room"],
+        false
+    );
+    call(&server, "/v1/bans", json!({"id": pair["id"], "rule": "pair", "ttl": "1h"}));
+    assert_eq!(list(&server, "/v1/bans", "")["items"][0]["client"], pair["client"]);
+}
+
+#[test]
 fn a_tier_is_known_from_the_last_refusal_or_is_said_to_be_open() {
     let listed = hex::encode(Sha256::digest("gold"));
     let rules = format!(

@@ -1,10 +1,13 @@
 //! Listing, setting and lifting bans.
 
+use std::time::Duration;
+
 use serde::Deserialize;
 use serde_json::{Value, json};
-use weirgate::Ban;
+use weirgate::{Ban, Key, Limiter, Quota};
 
 use super::client::{self, Client};
+use super::known::recall;
 use super::lists::{Query, expires_at, not_stored, read_ttl};
 use crate::serve::body::Problem;
 use crate::serve::figures::{id, millis};
@@ -41,16 +44,18 @@ pub fn describe(ban: &Ban, live: &Live) -> Value {
         "client": ban.client(),
         "offences": ban.offences(),
         "shadow": ban.is_shadow() || rule.is_some_and(|rule| rule.limit.shadow),
+        "dormant": rule.is_none(),
         "ttl_ms": millis(ban.ttl()),
         "expires_at": expires_at(ban.ttl()),
     })
 }
 
-pub async fn set(live: &Live, new: New) -> Result<Value, Problem> {
+pub async fn set(gateway: &Gateway, live: &Live, new: New) -> Result<Value, Problem> {
     let rule = client::rule(&new.rule, live)?;
     let key = Client::new(new.key.as_ref(), new.id.as_deref())?
         .checked([&**rule], live)?
         .key_in(rule, live)?;
+    let key = recall(key, rule.limiter.name(), gateway);
     let ttl = read_ttl(&new.ttl)?;
     rule.limiter.ban(key, ttl).await.map_err(not_stored)?;
     let client = rule.limit.show(&key);
@@ -59,8 +64,16 @@ pub async fn set(live: &Live, new: New) -> Result<Value, Problem> {
 }
 
 pub async fn remove(gateway: &Gateway, live: &Live, lift: Lift) -> Result<Value, Problem> {
-    let rule = client::rule(&lift.rule, live)?;
-    let mut found = Client::new(lift.key.as_ref(), lift.id.as_deref())?.under(rule, None, live)?;
+    let client = Client::new(lift.key.as_ref(), lift.id.as_deref())?;
+    let rule = match (client::rule(&lift.rule, live), client) {
+        (Err(_), Client::Id(key))
+            if gateway.store.registry.find_ban(&lift.rule, &key).is_some() =>
+        {
+            return remove_dormant(&lift.rule, key, gateway).await;
+        }
+        (rule, _) => rule?,
+    };
+    let mut found = client.under(rule, None, live)?;
     gateway.apply_overrides(std::slice::from_mut(&mut found), &live.rules);
     let removed = found.own_counters().lift_ban().await?;
     if removed {
@@ -70,5 +83,14 @@ pub async fn remove(gateway: &Gateway, live: &Live, lift: Lift) -> Result<Value,
             "ban lifted"
         );
     }
+    Ok(json!({"removed": removed}))
+}
+
+/// It would hold again if a rule of that name came back.
+async fn remove_dormant(rule: &str, key: Key, gateway: &Gateway) -> Result<Value, Problem> {
+    let any_quota = Quota::new(1, Duration::from_secs(1))
+        .map_err(|error| Problem::bad_request(error.to_string()))?;
+    let removed = gateway.store.attach(Limiter::new(rule, any_quota)).lift_ban(key).await?;
+    tracing::info!(rule, client = %key, "ban lifted");
     Ok(json!({"removed": removed}))
 }

@@ -5,6 +5,7 @@ mod bans;
 mod client;
 mod descriptor;
 mod guard;
+mod known;
 mod lists;
 mod lookup;
 mod overrides;
@@ -156,7 +157,9 @@ impl Admin {
             "/v1/overrides/remove" => {
                 json(&overrides::remove(gateway, &live, self.read(body).await?).await?)
             }
-            "/v1/bans" if is_post => json(&bans::set(&live, self.read(body).await?).await?),
+            "/v1/bans" if is_post => {
+                json(&bans::set(gateway, &live, self.read(body).await?).await?)
+            }
             "/v1/bans" => json(&bans::list(gateway, &live, query()?).await?),
             "/v1/bans/remove" => json(&bans::remove(gateway, &live, self.read(body).await?).await?),
             _ => page::file(path).ok_or_else(|| {

@@ -29,6 +29,7 @@ pub fn file(path: &str) -> Option<Response<Body>> {
         "/status/lookup.js" => script(asset!("status/lookup.js")),
         "/status/rules.js" => script(asset!("status/rules.js")),
         "/status/standing.js" => script(asset!("status/standing.js")),
+        "/status/verdict.js" => script(asset!("status/verdict.js")),
         "/status/words.js" => script(asset!("status/words.js")),
         _ => return None,
     })

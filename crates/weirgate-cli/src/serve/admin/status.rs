@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
+use super::known::name_of;
 use crate::rules::Part;
 use crate::serve::figures::id;
 use crate::serve::gateway::Gateway;
@@ -40,7 +41,7 @@ pub fn report(gateway: &Gateway, uptime: Duration) -> Value {
         }));
         let counts: Vec<_> = tally.refused.lock().counts().collect();
         refused.extend(
-            counts.into_iter().map(|(key, count)| ((name, rule.limit.show(&key), id(&key)), count)),
+            counts.into_iter().map(|(key, count)| ((name, name_of(&key, rule), id(&key)), count)),
         );
     }
     let exemptions = live

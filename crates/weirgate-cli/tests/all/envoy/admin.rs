@@ -141,3 +141,20 @@ fn the_status_page_shows_the_descriptors_and_resets_a_client() {
     browser.type_in("[name=first]", &format!("user=2001:db8::1{ENTER}"));
     browser.await_text("Counted by user, as 2001:db8::1.");
 }
+
+#[test]
+fn an_entry_for_an_exact_value_is_found_by_that_value_and_listed_by_its_descriptor() {
+    let limit = yearly(1);
+    let descriptors = format!(
+        "- {{ key: user, {limit} }}\n- {{ key: user, value: al, {limit} }}\n- {{ key: user, value: bo, {limit} }}"
+    );
+    let service = Service::start(&descriptors, "");
+    assert_eq!(service.passes(&["user=al"]), [true, false]);
+    let row = crate::admin::list(&service.server, "/v1/status", "")["most_refused"][0].clone();
+    assert_eq!(row["client"], "user=al");
+    for question in [json!({"key": "al"}), json!({"id": row["id"], "rule": row["rule"]})] {
+        let rules = call(&service, "lookup", &question, json!({}))["rules"].clone();
+        assert_eq!(rules.as_array().unwrap().len(), 1, "{rules}");
+        assert_eq!([&rules[0]["rule"], &rules[0]["has_room"]], [&row["rule"], &json!(false)]);
+    }
+}

@@ -66,7 +66,7 @@ fn what_is_typed_finds_the_counter_that_requests_use() {
     browser.await_texts(&[
         "would be allowed now",
         "2 used and 7 left of 9/1h",
-        "Tier pro, as you gave it",
+        "Tier pro, as you or its token gave it",
     ]);
 }
 
@@ -107,20 +107,40 @@ fn a_ban_and_an_override_are_set_and_ended_for_a_whole_cluster() {
         });
     };
     browser.click("[value=override]");
-    browser.type_in("#override [name=limit]", &format!("70/1h, 900/1d{ENTER}"));
-    browser.await_text("Gave 127.0.0.2 under api 70/1h and 900/1d, for good");
+    browser.type_in("#override [name=limit]", &format!("70/1h,900/1d{ENTER}"));
+    browser.await_text("Gave 127.0.0.2 70/1h and 900/1d under api, for good");
     has_limit("q=70;");
     browser.await_text("An override gives it 70/1h");
     browser.click("[value=override]");
     browser.click("#override [value=pro]");
     browser.type_in("#override [name=ttl]", &format!("7d{ENTER}"));
-    browser.await_text("the tier pro, for 7d. That replaces 70/1h and 900/1d");
+    browser.await_text("the tier pro under api, for 7d. That replaces 70/1h and 900/1d");
     has_limit("q=50;");
     browser.click("#overrides .client");
     browser.await_text("Tier pro, by its override");
     browser.click("#overrides .end");
     browser.await_text("Ended the override of 127.0.0.2 under api");
     has_limit("q=3;");
+}
+
+#[test]
+fn a_ban_that_has_no_effect_is_said_to_have_none() {
+    let rules = |name| {
+        format!(
+            "[[rule]]\nname='{name}'\nlimit='1/1h'\n[[rule]]\nname='office'\nclients='192.0.2.1'\nexempt=true"
+        )
+    };
+    let server = Server::with_rules(&rules("api"), "");
+    server.call("/v1/bans", json!({"rule": "api", "key": "192.0.2.1", "ttl": "1h"}));
+    let browser = open(&server);
+    browser.await_text("192.0.2.1\tapi");
+    browser.click("#bans .client");
+    browser.await_text("192.0.2.1 is exempt by office");
+    server.reload(&rules("renamed"));
+    browser.await_text("api dormant");
+    browser.click("#bans .end");
+    browser.await_text("Lifted the ban of 192.0.2.1 under api");
+    assert_eq!(server.metric("bans"), 0.0);
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! One client, under every rule that can take its key.
 
+mod candidates;
 mod standing;
 mod subject;
 mod typed;
@@ -10,7 +11,9 @@ use futures_util::{StreamExt, stream};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use self::subject::{Candidate, Subject};
+use self::candidates::Candidate;
+use self::subject::Subject;
+use super::known::refused_by;
 use crate::rules::{Part, RuleList};
 use crate::serve::body::Problem;
 use crate::serve::gateway::{Gateway, Live};
@@ -33,14 +36,14 @@ pub struct Question {
 
 pub async fn answer(gateway: &Gateway, live: &Live, question: Question) -> Result<Value, Problem> {
     let subject = Subject::new(&question, gateway, live).await?;
-    let mut candidates = subject.candidates(live);
+    let mut candidates = candidates::of(&subject, question.rule.as_deref(), live);
     let is_asked = |candidate: &Candidate<'_>| {
         question.rule.as_deref() == Some(candidate.found.rule.limiter.name())
     };
     let left_out = candidates.len().saturating_sub(MOST_READ);
     if left_out > 0 {
         candidates
-            .sort_by_cached_key(|it| (!is_asked(it), !is_singled_out(it, gateway), it.is_guess));
+            .sort_by_cached_key(|it| (!is_asked(it), !is_singled_out(it, gateway), !it.is_likely));
     }
     let mut unlisted: HashSet<usize> = live.rules.limiting.iter().map(|rule| rule.at).collect();
     for candidate in candidates.drain(candidates.len() - left_out..) {
@@ -48,8 +51,7 @@ pub async fn answer(gateway: &Gateway, live: &Live, question: Question) -> Resul
     }
 
     let mut readings = Vec::new();
-    for mut candidate in candidates {
-        candidate.is_guess &= !(subject.is_one_key() && is_asked(&candidate));
+    for candidate in candidates {
         let tier = question.tier.as_deref().or(subject.claimed_tier(candidate.found.rule));
         readings.push(standing::read(candidate, tier, gateway, live));
     }
@@ -69,7 +71,7 @@ pub async fn answer(gateway: &Gateway, live: &Live, question: Question) -> Resul
     Ok(json!({
         "rules": rules,
         "left_out": left_out,
-        "unverified_token": live.issuer.is_some() && subject.has_unverified_token(),
+        "unverified_token": live.issuer.is_some() && subject.typed.has_unverified_token(),
         "other_rules": others.take(MOST_NAMED).collect::<Vec<_>>(),
         "exemptions": listing(&subject, &live.rules.exemptions),
         "denials": listing(&subject, &live.rules.denials),
@@ -80,19 +82,18 @@ pub async fn answer(gateway: &Gateway, live: &Live, question: Question) -> Resul
 fn is_singled_out(Candidate { found, .. }: &Candidate<'_>, gateway: &Gateway) -> bool {
     let name = found.rule.limiter.name();
     let registry = &gateway.store.registry;
-    let tally = gateway.metrics.rules.lock().get(name).cloned();
     registry.find_ban(name, &found.key).is_some()
         || registry.find_override(name, &found.key).is_some()
-        || tally.is_some_and(|tally| tally.refused.lock().counts().any(|(key, _)| key == found.key))
+        || refused_by(name, gateway).contains(&found.key)
 }
 
 /// Those of `list` that have the client's address.
 fn listing(subject: &Subject, list: &RuleList) -> Vec<Value> {
-    let addresses = subject.addresses();
+    let addresses: Vec<_> = subject.typed.addresses().collect();
     let rules =
         list.rules.iter().filter(|rule| addresses.iter().any(|&it| rule.conditions.list(it)));
     rules
         .take(MOST_NAMED)
-        .map(|rule| json!({"name": rule.name, "requests": rule.scope()}))
+        .map(|rule| json!({"name": rule.name, "requests": rule.scope(), "always": rule.conditions.are_only_on_clients()}))
         .collect()
 }

@@ -1,6 +1,6 @@
 //! What an operator knows of a client, and the ways in which a rule's key could be made of that.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
 use serde_json::{Value, json};
@@ -14,6 +14,7 @@ const MOST_TEXTS: usize = 4;
 /// For one rule.
 const MOST_READINGS: usize = 64;
 
+#[derive(Default)]
 pub struct Typed {
     /// In any order.
     pub texts: Vec<String>,
@@ -27,7 +28,7 @@ pub struct Reading {
     pub values: Vec<Value>,
     /// Where a request has each.
     pub sources: Vec<String>,
-    pub is_guess: bool,
+    pub is_far_fetched: bool,
     /// The places of the texts that it uses.
     used: Vec<usize>,
 }
@@ -44,6 +45,8 @@ impl Typed {
             texts.filter(|texts| (1..=MOST_TEXTS).contains(&texts.len())).ok_or_else(|| {
                 Problem::bad_request(format!("give an id, or as key 1 to {MOST_TEXTS} values"))
             })?;
+        let texts: Vec<String> =
+            texts.into_iter().flat_map(with_its_addresses).take(2 * MOST_TEXTS).collect();
         let mut claims = None;
         if let Some(token) = texts.iter().find_map(|text| token_in(text)) {
             claims = claims_in(token, live).await;
@@ -84,9 +87,14 @@ impl Typed {
         }
         let mut readings = Vec::new();
         for (at, text) in self.texts.iter().enumerate() {
-            let is_guess = !is_whole_key && address_in(text).is_some() && !part.is_address();
+            let is_far_fetched = !is_whole_key && address_in(text).is_some() && !part.is_address();
             readings.extend(self.values_for(part, text).into_iter().map(|(value, source)| {
-                Reading { values: vec![value], sources: vec![source], is_guess, used: vec![at] }
+                Reading {
+                    values: vec![value],
+                    sources: vec![source],
+                    is_far_fetched,
+                    used: vec![at],
+                }
             }));
         }
         readings
@@ -137,10 +145,22 @@ impl Reading {
         Self {
             values: [&self.values[..], &next.values].concat(),
             sources: [&self.sources[..], &next.sources].concat(),
-            is_guess: self.is_guess || next.is_guess || uses_a_text_twice,
+            is_far_fetched: self.is_far_fetched || next.is_far_fetched || uses_a_text_twice,
             used: [&self.used[..], &next.used].concat(),
         }
     }
+}
+
+/// People paste an address with its port, or a key of several addresses as the log shows it.
+fn with_its_addresses(text: String) -> Vec<String> {
+    if let Ok(socket) = text.parse::<SocketAddr>() {
+        return vec![text, socket.ip().to_string()];
+    }
+    let words = text.split_whitespace();
+    if words.clone().all(|word| address_in(word).is_some()) {
+        return words.map(Into::into).collect();
+    }
+    vec![text]
 }
 
 async fn claims_in(token: &[u8], live: &Live) -> Option<Arc<Claims>> {
@@ -168,6 +188,6 @@ fn without_scheme(text: &str) -> &str {
 }
 
 /// A client may be shown as its network.
-fn address_in(text: &str) -> Option<IpAddr> {
+pub fn address_in(text: &str) -> Option<IpAddr> {
     text.split('/').next()?.parse().ok()
 }
