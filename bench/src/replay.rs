@@ -1,15 +1,16 @@
-//! `weirgate replay` on one core: its speed in each kind of format, and its memory.
+//! `weirgate replay`: its speed in each kind of format, and its memory.
 
 use std::io::{BufWriter, Write};
 use std::net::Ipv4Addr;
 use std::path::Path;
+use std::process::Command;
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use tempfile::NamedTempFile;
 use testkit::Process;
 
-use crate::machine::{megabytes, on_core, weirgate};
+use crate::machine::{megabytes, weirgate};
 use crate::report::{Better, Report, in_turn};
 
 const LINES: u32 = 1_000_000;
@@ -129,7 +130,7 @@ impl Log {
 
     /// Returns its speed, and its highest memory.
     fn replay(&self, binary: &Path, flags: &[&str]) -> [f64; 2] {
-        let mut command = on_core(0, binary);
+        let mut command = Command::new(binary);
         command.args(["replay", "--json", "--limit", "30/1m"]).args(flags).arg(self.file.path());
         let start = Instant::now();
         let mut peak = 0.0;

@@ -23,7 +23,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 
-use self::log::{Instructions, Logs};
+use self::log::Instructions;
 use self::report::Report;
 use self::simulation::{Bounds, Simulation};
 use crate::config::{Config, Flags, REPLAY, RuleFlags};
@@ -73,11 +73,8 @@ pub fn run(options: Options) -> Result<String> {
     };
     let mut simulation = Simulation::new(config, bounds);
     let instructions = Instructions::new(simulation.wanted(), options.format.as_deref())?;
-    let mut logs = Logs::open(&options.logs, &instructions)?;
-    while let Some(record) = logs.next()? {
-        simulation.play(&record)?;
-    }
-    let (findings, disorder) = logs.finish();
+    let (findings, disorder) =
+        log::read(&options.logs, &instructions, |record| simulation.play(record))?;
     let mut report = Report::new(simulation, findings, &disorder);
     if let Some(path) = &options.html {
         std::fs::write(path, html::page(&report)?)

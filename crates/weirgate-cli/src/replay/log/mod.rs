@@ -1,5 +1,6 @@
 //! Access logs, read and merged into one stream in order of time.
 
+mod ahead;
 mod findings;
 mod format;
 mod lines;
@@ -14,6 +15,7 @@ use std::path::{Path, PathBuf};
 
 use indicatif::{ProgressBar, ProgressStyle};
 
+pub use self::ahead::read;
 pub use self::findings::{Findings, Format, SkippedLine};
 use self::format::Layout;
 pub use self::format::{Record, Sender, Wanted};
@@ -35,7 +37,7 @@ impl Instructions {
     }
 }
 
-pub struct Logs<'a> {
+struct Logs<'a> {
     how: &'a Instructions,
     /// A file is open only from its turn to its end, since there may be thousands.
     logs: Vec<(&'a Path, Option<Source<'a>>)>,
@@ -47,7 +49,7 @@ pub struct Logs<'a> {
 }
 
 impl<'a> Logs<'a> {
-    pub fn open(paths: &'a [PathBuf], how: &'a Instructions) -> Result<Self, BadUsage> {
+    fn open(paths: &'a [PathBuf], how: &'a Instructions) -> Result<Self, BadUsage> {
         if paths.iter().filter(|path| path.as_os_str() == "-").count() > 1 {
             return Err(BadUsage("standard input can be read only once".into()));
         }
@@ -90,7 +92,7 @@ impl<'a> Logs<'a> {
     }
 
     /// Time goes back only where [`Disorder`] counts a new start.
-    pub fn next(&mut self) -> Result<Option<Record>, BadUsage> {
+    fn next(&mut self) -> Result<Option<Record>, BadUsage> {
         loop {
             let turn = self.turns.peek().map(|&Reverse(turn)| turn);
             match (self.sorter.next(turn.map(|(position, _)| position)), turn) {
@@ -118,7 +120,7 @@ impl<'a> Logs<'a> {
         Ok(())
     }
 
-    pub fn finish(self) -> (Findings, Disorder) {
+    fn finish(self) -> (Findings, Disorder) {
         self.progress.finish_and_clear();
         (self.findings, self.sorter.disorder)
     }

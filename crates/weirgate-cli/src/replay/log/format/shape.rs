@@ -79,7 +79,7 @@ impl Shape {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn takes(&self, value: &[u8]) -> bool {
         match self {
             Self::ServerName => {

@@ -195,13 +195,13 @@ impl Search {
                 from = (end - start) as usize + 1;
                 continue;
             };
-            match after(&step.then, &rest[end..]).filter(|_| step.shape.takes(&rest[..end])) {
-                Some(later) => {
+            match after(&step.then, &rest[end..]) {
+                Some(later) if step.shape.takes(&rest[..end]) => {
                     let start = text.len() - rest.len();
                     self.values.push((start as u32, (start + end) as u32));
                     (rest, from) = (later, 0);
                 }
-                None => from = end + 1,
+                _ => from = end + 1,
             }
         }
     }
