@@ -242,9 +242,13 @@ fn clients_are_never_merged_and_paths_never_dropped_silently() {
 
 #[test]
 fn a_user_name_cannot_pass_for_another_client_or_format() {
-    for user in
-        ["a [01/Jan/2020:00:00:00 +0000] b", "x 198.51.100.1 - -", "| 198.51.100.1 - -", "a: b"]
-    {
+    for user in [
+        "a [01/Jan/2020:00:00:00 +0000] b",
+        "x 198.51.100.1 - -",
+        "| 198.51.100.1 - -",
+        "a: b",
+        "[1:2] a,",
+    ] {
         is_read_in_full_as("Combined", &COMBINED.replacen("- -", &format!("- {user}"), 1));
     }
 }

@@ -135,7 +135,7 @@ fn end_of_text(text: &[u8], then: &[u8], from: usize) -> Option<usize> {
         Some(b'"') => None,
         Some(&next) => {
             // A list, such as that of X-Forwarded-For, goes on after its commas.
-            let is_in_list = |at: usize| next == b' ' && text[..at].ends_with(b",");
+            let is_in_list = |at: usize| then == b" " && text[..at].ends_with(b",");
             let places = memchr::memchr_iter(next, text.get(from..)?);
             places.map(|at| from + at).find(|&at| !is_in_list(at))
         }
