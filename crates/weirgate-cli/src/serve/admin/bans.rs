@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use weirgate::{Ban, Key, Limiter, Quota};
 
 use super::client::{self, Client};
-use super::known::recall;
+use super::known;
 use super::lists::{Query, expires_at, not_stored, read_ttl};
 use crate::serve::body::Problem;
 use crate::serve::figures::{id, millis};
@@ -52,10 +52,8 @@ pub fn describe(ban: &Ban, live: &Live) -> Value {
 
 pub async fn set(gateway: &Gateway, live: &Live, new: New) -> Result<Value, Problem> {
     let rule = client::rule(&new.rule, live)?;
-    let key = Client::new(new.key.as_ref(), new.id.as_deref())?
-        .checked([&**rule], live)?
-        .key_in(rule, live)?;
-    let key = recall(key, rule.limiter.name(), gateway);
+    let client = Client::new(new.key.as_ref(), new.id.as_deref())?.checked([&**rule], live)?;
+    let key = known::key_in(client, rule, gateway, live)?;
     let ttl = read_ttl(&new.ttl)?;
     rule.limiter.ban(key, ttl).await.map_err(not_stored)?;
     let client = rule.limit.show(&key);

@@ -2,8 +2,10 @@
 
 use weirgate::Key;
 
+use super::client::Client;
 use crate::rules::{LimitingRule, Part};
-use crate::serve::gateway::Gateway;
+use crate::serve::body::Problem;
+use crate::serve::gateway::{Gateway, Live};
 
 /// The keys that `rule` has refused the most.
 pub fn refused_by(rule: &str, gateway: &Gateway) -> Vec<Key> {
@@ -11,12 +13,25 @@ pub fn refused_by(rule: &str, gateway: &Gateway) -> Vec<Key> {
     tally.map_or_else(Vec::new, |tally| tally.refused.lock().counts().map(|(key, _)| key).collect())
 }
 
-/// The same key, in the form that shows its addresses, if `rule` has refused it.
-pub fn recall(key: Key, rule: &str, gateway: &Gateway) -> Key {
-    refused_by(rule, gateway)
-        .into_iter()
-        .find(|known| known.digest() == key.digest())
-        .unwrap_or(key)
+/// The client's key in `rule`. For an id, it is in the form that shows its addresses, if `rule` has refused it.
+pub fn key_in(
+    client: Client<'_>,
+    rule: &LimitingRule,
+    gateway: &Gateway,
+    live: &Live,
+) -> Result<Key, Problem> {
+    match client {
+        Client::Id(key) => {
+            Ok(recall(key, &refused_by(rule.limiter.name(), gateway)).unwrap_or(key))
+        }
+        Client::Values(_) => client.key_in(rule, live),
+    }
+}
+
+/// The one of `keys` that `id` stands for.
+pub fn recall(id: Key, keys: &[Key]) -> Option<Key> {
+    let digest = id.digest();
+    keys.iter().copied().find(|key| key.digest() == digest)
 }
 
 /// As `Limit::show`, but one of Envoy's counters for a whole descriptor goes by that descriptor.

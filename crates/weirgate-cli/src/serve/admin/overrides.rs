@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use weirgate::{Key, Override, Quota};
 
 use super::client::{self, Client};
-use super::known::recall;
+use super::known;
 use super::lists::{Query, expires_at, not_stored, read_ttl, stored_name};
 use super::request::typed;
 use crate::rules::{LimitingRule, MOST_QUOTAS, Part, Rules};
@@ -168,10 +168,7 @@ impl Item {
         let rules = rule.map_or(&live.rules.limiting[..], std::slice::from_ref);
         let client = self.client(live)?.checked(rules.iter().map(|rule| &**rule), live)?;
         let keys = match (rule, &self.tier) {
-            (Some(rule), _) if let Client::Id(key) = client => {
-                vec![recall(key, rule.limiter.name(), gateway)]
-            }
-            (Some(rule), _) => vec![client.key_in(rule, live)?],
+            (Some(rule), _) => vec![known::key_in(client, rule, gateway, live)?],
             (None, Some(tier)) if !self.dormant => {
                 check_tier(tier, live.rules.limiting.iter().map(|rule| &**rule))?;
                 client.keys_in(live.rules.with_tier(tier), live)?

@@ -7,7 +7,7 @@ use super::Question;
 use super::typed::{Typed, address_in};
 use crate::rules::LimitingRule;
 use crate::serve::admin::client::{Client, is_digest};
-use crate::serve::admin::known::refused_by;
+use crate::serve::admin::known::{recall, refused_by};
 use crate::serve::body::Problem;
 use crate::serve::gateway::{Gateway, Live};
 
@@ -28,37 +28,34 @@ pub struct Known {
     pub shown: String,
 }
 
+/// What a question with an id or a digest gives to go on.
+struct Clues {
+    keys: Vec<Known>,
+    /// Each may be a part of a key, as that is shown.
+    words: Vec<String>,
+    /// Those that are neither a digest nor an address.
+    values: Vec<Value>,
+}
+
 impl Subject {
     pub async fn new(question: &Question, gateway: &Gateway, live: &Live) -> Result<Self, Problem> {
-        let refused =
-            || live.rules.limiting.iter().flat_map(|rule| refused_by(rule.limiter.name(), gateway));
-        let (mut keys, words, mut values) =
-            match Client::new(question.key.as_ref(), question.id.as_deref())? {
-                Client::Id(key) => {
-                    let known = match refused().find(|known| known.digest() == key.digest()) {
-                        Some(key) => Known::new(key),
-                        None => Known::as_stored(key, question.rule.as_deref(), gateway),
-                    };
-                    let words = known.shown.split(' ').map(str::to_owned).collect();
-                    (vec![known], words, Vec::new())
-                }
-                Client::Values(values) if !values.iter().any(has_digest) => {
-                    return Ok(Self { keys: Vec::new(), typed: Typed::new(values, live).await? });
-                }
-                Client::Values(values) => {
-                    let words =
-                        values.iter().filter_map(Value::as_str).flat_map(str::split_whitespace);
-                    let others = values.iter().filter(|value| {
-                        !has_digest(value) && !value.as_str().is_some_and(is_address)
-                    });
-                    (
-                        Vec::new(),
-                        words.map(str::to_lowercase).collect::<Vec<_>>(),
-                        others.cloned().collect(),
-                    )
-                }
-            };
-        for known in refused().map(Known::new) {
+        let client = Client::new(question.key.as_ref(), question.id.as_deref())?;
+        if let Client::Values(values) = client
+            && !values.iter().any(has_digest)
+        {
+            return Ok(Self { keys: Vec::new(), typed: Typed::new(values, live).await? });
+        }
+        let rules = live.rules.limiting.iter();
+        let refused: Vec<Key> =
+            rules.flat_map(|rule| refused_by(rule.limiter.name(), gateway)).collect();
+        let Clues { mut keys, words, mut values } = match client {
+            Client::Id(id) => Clues::in_key(match recall(id, &refused) {
+                Some(key) => Known::new(key),
+                None => Known::as_stored(id, question.rule.as_deref(), gateway),
+            }),
+            Client::Values(values) => Clues::in_values(values),
+        };
+        for known in refused.into_iter().map(Known::new) {
             if known.is_made_of(&words) && keys.iter().all(|other| other.key != known.key) {
                 keys.push(known);
             }
@@ -77,6 +74,24 @@ impl Subject {
         let tiers = &rule.limit.tiers;
         tiers.named_by.as_ref()?.claim()?;
         Some(tiers.claimed_in(self.typed.claims.as_ref()?).map_or("", |tier| &tier.name))
+    }
+}
+
+impl Clues {
+    fn in_key(known: Known) -> Self {
+        let words = known.shown.split(' ').map(str::to_owned).collect();
+        Self { keys: vec![known], words, values: Vec::new() }
+    }
+
+    fn in_values(values: &[Value]) -> Self {
+        let words = values.iter().filter_map(Value::as_str).flat_map(str::split_whitespace);
+        let is_other =
+            |value: &&Value| !has_digest(value) && !value.as_str().is_some_and(is_address);
+        Self {
+            keys: Vec::new(),
+            words: words.map(str::to_lowercase).collect(),
+            values: values.iter().filter(is_other).cloned().collect(),
+        }
     }
 }
 
