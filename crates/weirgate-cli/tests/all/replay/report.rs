@@ -111,6 +111,7 @@ fn other_limits_give_what_replaying_them_gives() {
         "limit='LIMIT/1m'\ncount_on='401'\nban='2m'",
         "limit='LIMIT/1m'\ncost=2\nshadow=true",
         &format!("limit='LIMIT/1m'\ntiers.big={{limit='60/1m',keys=['sha256:{listed}']}}"),
+        "limit='LIMIT/1m'\nalgorithm='token-bucket'\nburst=30",
     ];
     for (seed, settings) in settings.into_iter().enumerate() {
         let log = mixed_traffic(seed as u64);
