@@ -58,6 +58,8 @@ mod name;
 mod pending;
 mod quota;
 mod reused;
+#[cfg(feature = "serde")]
+mod serde;
 pub mod store;
 #[cfg(feature = "tower")]
 pub mod tower;

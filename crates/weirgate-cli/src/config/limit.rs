@@ -13,7 +13,7 @@ use super::values::{Lease, Number, Pause, Time};
 use crate::cost::Source;
 use crate::rules::{
     CLAIM_PREFIX, KeyDigest, Limit, MOST_QUOTAS, Page, Part, Spelling, Tier, Tiers, UsagePath,
-    Value, is_rate,
+    Value, WrittenQuota, is_rate,
 };
 
 const MOST_BANS: usize = 32;
@@ -52,7 +52,8 @@ pub(super) fn read(table: &Table, settings: &Settings, files: &Files<'_>) -> Res
         max_delay: table.one("max_delay")?.map(|Pause(time)| time).filter(|time| !time.is_zero()),
         page: page(table, files)?,
         algorithm,
-        has_burst: table.get("burst").is_some(),
+        has_burst: table.get("burst").is_some()
+            || table.list::<WrittenQuota>("limit")?.iter().any(|it| it.has_burst),
         key,
     };
     if limit.max_delay > Some(LONGEST_DELAY) {
@@ -115,14 +116,19 @@ fn page(table: &Table, files: &Files<'_>) -> Result<Option<Page>, Fault> {
 }
 
 fn quotas(table: &Table, algorithm: Algorithm) -> Result<Vec<Quota>, Fault> {
-    let quotas: Vec<Quota> = table.list("limit")?;
+    let written: Vec<WrittenQuota> = table.list("limit")?;
+    let mut quotas: Vec<Quota> = written.iter().map(|it| it.or_by(algorithm)).collect();
+    if written.iter().any(|it| it.has_burst) {
+        table.forbid(&["burst"], "with a burst in the limit; remove one")?;
+    }
     if !quotas.is_empty() && !quotas.iter().any(is_rate) {
         table.forbid(
             &["burst"],
             "on a calendar quota or one in flight; it is for a rate such as 10/1s",
         )?;
     }
-    if algorithm != Algorithm::TokenBucket {
+    let is_bucket = |quota: &Quota| quota.algorithm() == Algorithm::TokenBucket;
+    if !quotas.iter().any(is_bucket) && !quotas.is_empty() {
         table.forbid(&["burst"], "on a window; set algorithm to token-bucket")?;
     }
     if quotas.is_empty() {
@@ -131,17 +137,17 @@ fn quotas(table: &Table, algorithm: Algorithm) -> Result<Vec<Quota>, Fault> {
     if quotas.len() > MOST_QUOTAS {
         return Err(table.fault("limit", format!("there are more than {MOST_QUOTAS} quotas")));
     }
-    let mut quotas: Vec<Quota> =
-        quotas.iter().map(|quota| quota.with_algorithm(algorithm)).collect();
     let Some(Number::<0, MOST_UNITS>(burst)) = table.one("burst")? else { return Ok(quotas) };
-    let mut buckets = quotas.iter_mut().filter(|quota| is_rate(quota));
+    let mut buckets = quotas.iter_mut().filter(|quota| is_bucket(quota));
     match (buckets.next(), buckets.next()) {
         (Some(bucket), None) => {
             *bucket = bucket.with_burst(burst).map_err(|error| table.fault("burst", error))?;
             Ok(quotas)
         }
-        _ => Err(table
-            .fault("burst", "it is unclear which quota has this burst; give it a rule of its own")),
+        _ => Err(table.fault(
+            "burst",
+            "it is unclear which quota has this burst; write it there, as in 10/1s burst 50",
+        )),
     }
 }
 

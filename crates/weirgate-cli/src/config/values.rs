@@ -9,6 +9,7 @@ use bytesize::ByteSize;
 use http::HeaderValue;
 
 use super::upstream::{Protocol, Upstream};
+use crate::rules::WrittenQuota;
 
 /// A whole number from `MIN` to `MAX`.
 pub(super) struct Number<const MIN: u64, const MAX: u64>(pub u64);
@@ -42,10 +43,12 @@ impl FromStr for Time {
 
     /// A time is written as a quota's period is.
     fn from_str(text: &str) -> Result<Self, String> {
-        let quota = format!("1/{text}").parse::<weirgate::Quota>().ok();
-        quota.filter(|quota| !quota.is_calendar()).map(|quota| Self(quota.period())).ok_or_else(
-            || format!("{text:?} is not a time from 1ms to 366d, such as 250ms, 10s or 5m"),
-        )
+        match format!("1/{text}").parse() {
+            Ok(WrittenQuota { quota, names_algorithm: false, .. }) if !quota.is_calendar() => {
+                Ok(Self(quota.period()))
+            }
+            _ => Err(format!("{text:?} is not a time from 1ms to 366d, such as 250ms, 10s or 5m")),
+        }
     }
 }
 

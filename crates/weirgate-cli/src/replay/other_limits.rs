@@ -12,7 +12,7 @@ use weirgate::{Algorithm, Key, Quota};
 use super::stage::{Answer, Stage};
 use super::tally::Tally;
 use super::trace::{Touch, Trace};
-use crate::rules::{Action, Conditions, Limit, Match, Matches, Rule, Rules, is_rate};
+use crate::rules::{Action, Conditions, Limit, Match, Matches, Rule, Rules};
 use crate::text::round_numbers;
 
 /// Other limits are tried for so many rules, the busiest ones.
@@ -73,7 +73,7 @@ pub fn replay(
 pub fn with_limit(rule: &Limit, place: usize, limit: u64) -> Option<Quota> {
     let quota = rule.quotas[place];
     let other = quota.with_limit(limit).ok()?;
-    if rule.has_burst && is_rate(&quota) {
+    if rule.has_burst && quota.algorithm() == Algorithm::TokenBucket {
         other.with_burst(quota.burst()).ok()
     } else {
         Some(other)

@@ -16,6 +16,7 @@ use super::request::Request;
 use super::tiers::{Tier, Tiers};
 use super::usage::UsagePath;
 use super::value::Spelling;
+use super::written_quota::shortest_text;
 use crate::content::Field;
 use crate::cost::Source;
 use crate::text::duration;
@@ -38,7 +39,7 @@ pub struct Limit {
     pub on_store_failure: Option<OnStoreFailure>,
     pub shadow: bool,
     pub tiers: Tiers,
-    /// That of its rates, and of those in an override.
+    /// For the rates that name none, also in a tier or an override.
     pub algorithm: Algorithm,
     /// Whether its rate has a burst that is set apart from the limit.
     pub has_burst: bool,
@@ -191,7 +192,8 @@ impl fmt::Display for Limit {
         }
         for Tier { name, quotas, shared } in &self.tiers.all {
             write!(f, ", tier {} ", name.escape_debug())?;
-            f.write_str(&quotas.iter().map(Quota::to_string).collect::<Vec<_>>().join(" and "))?;
+            let texts = quotas.iter().map(|quota| shortest_text(quota, self.algorithm));
+            f.write_str(&Vec::from_iter(texts).join(" and "))?;
             f.write_str(if shared.is_some() { " shared" } else { "" })?;
         }
         for (at, &time) in self.bans.iter().enumerate() {
@@ -209,10 +211,15 @@ impl fmt::Display for Limit {
 
 /// The algorithm follows the last quota that has it.
 fn write_quotas(f: &mut fmt::Formatter<'_>, quotas: &[Quota]) -> fmt::Result {
-    let last_rate = quotas.iter().rposition(is_rate);
     for (at, quota) in quotas.iter().enumerate() {
         f.write_str(if at == 0 { "" } else { " and " })?;
-        if Some(at) == last_rate { write!(f, "{quota:#}") } else { write!(f, "{quota}") }?;
+        let next = quotas[at + 1..].iter().find(|next| is_rate(next));
+        let is_like_next = next.is_some_and(|next| next.algorithm() == quota.algorithm());
+        if is_like_next {
+            f.write_str(&shortest_text(quota, quota.algorithm()))?;
+        } else {
+            write!(f, "{quota:#}")?;
+        }
     }
     Ok(())
 }

@@ -11,6 +11,7 @@ use super::estimate;
 use super::request::Request;
 use super::rule::LimitingRule;
 use super::tiers::Tier;
+use super::written_quota::with_default;
 
 /// A rule that a request meets.
 pub struct Match<'a> {
@@ -61,7 +62,7 @@ impl<'a> Match<'a> {
     fn plan(&self) -> impl Iterator<Item = Quota> {
         let of_override = self.overridden.iter().flat_map(Override::quotas);
         let of_tier = self.tier.iter().flat_map(|tier| tier.quotas.iter().copied());
-        of_override.map(|quota| quota.with_algorithm(self.rule.limit.algorithm)).chain(of_tier)
+        of_override.map(|&quota| with_default(quota, self.rule.limit.algorithm)).chain(of_tier)
     }
 
     /// Those that it is judged by.

@@ -17,6 +17,7 @@ mod rule;
 mod tiers;
 mod usage;
 mod value;
+mod written_quota;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -41,6 +42,7 @@ pub use self::tiers::{KeyDigest, Tier, Tiers};
 pub use self::usage::UsagePath;
 use self::usage::UsagePaths;
 pub use self::value::{CLAIM_PREFIX, Spelling, Value};
+pub use self::written_quota::{WrittenQuota, is_plain, shortest_text};
 use crate::content::Field;
 
 pub struct Rules {

@@ -204,3 +204,29 @@ fn a_name_is_the_same_with_a_combining_accent() {
     };
     assert_eq!([composed, decomposed].map(remaining), [4, 3]);
 }
+
+#[test]
+fn a_quota_may_name_its_own_algorithm_or_burst() {
+    let described = |lines: &str| {
+        check(format!("admin = '127.0.0.1:0'\n[[rule]]\nname = 'api'\n{lines}").as_bytes(), &[])
+    };
+    for (lines, expected) in [
+        ("limit = '10/1s burst 50'", "10/1s token-bucket burst 50 per"),
+        (
+            "limit = ['10/1s burst 50', '99/1h']",
+            "10/1s token-bucket burst 50 and 99/1h sliding-window",
+        ),
+        (
+            "limit = ['1/1s sliding-window', '9/1m']\nalgorithm = 'fixed-window'",
+            "1/1s sliding-window and 9/1m fixed-window",
+        ),
+        (
+            "limit = '1/1s'\nkey = 'custom'\ntiers.pro.limit = '9/1s burst 20'",
+            "tier pro 9/1s token-bucket burst 20",
+        ),
+    ] {
+        assert_contains!(described(lines).out, expected);
+    }
+    assert_contains!(described("limit = '10/1s burst 50'\nburst = 9").err, ":5:", "remove one");
+    assert_contains!(described("limit = '1/1s'\nban = '5m burst 2'").err, "is not a time");
+}

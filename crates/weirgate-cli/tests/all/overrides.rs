@@ -65,6 +65,14 @@ fn an_override_beats_a_tier_which_beats_the_keys() {
 }
 
 #[test]
+fn an_override_may_have_a_burst() {
+    let server = Server::with_rules(&rules(), "");
+    set(&server, json!({"rule": "api", "key": "acme", "limit": "100/1h burst 2"}));
+    assert_eq!(server.get("/").header("X-Key", "acme").statuses(), [200, 200, 429]);
+    assert_eq!(pages(&server)[0]["items"][0]["limit"], json!(["100/1h token-bucket burst 2"]));
+}
+
+#[test]
 fn a_downgrade_keeps_the_use_and_ends_by_itself() {
     let server = Server::with_rules(&rules(), "");
     let request = server.get("/").header("X-Key", "acme");

@@ -1,4 +1,3 @@
-use super::algorithm::Algorithm;
 use super::calendar::Schedule;
 
 /// How a quota counts: by one of the algorithms, or in one of the ways that have their own text.
@@ -38,17 +37,7 @@ impl Kind {
 
     /// Whether it is one of the algorithms. Those need no [`Term`](crate::algorithm::Term).
     #[inline(always)]
-    pub fn is_algorithm(self) -> bool {
+    pub const fn is_algorithm(self) -> bool {
         matches!(self, Self::Sliding | Self::Fixed | Self::Bucket)
-    }
-}
-
-impl From<Algorithm> for Kind {
-    fn from(algorithm: Algorithm) -> Self {
-        match algorithm {
-            Algorithm::SlidingWindow => Self::Sliding,
-            Algorithm::FixedWindow => Self::Fixed,
-            Algorithm::TokenBucket => Self::Bucket,
-        }
     }
 }

@@ -42,10 +42,13 @@ const DAY: u64 = 24 * HOUR;
 /// # Ok::<(), weirgate::Error>(())
 /// ```
 ///
-/// Two more kinds have a text of their own:
+/// A plain text is a sliding window. Each other kind has a text too, and `{:#}` writes the one that reads
+/// back as the same quota.
 ///
 /// | Text | Counts |
 /// |---|---|
+/// | `10/1s burst 50`, `10/1s token-bucket` | in a token bucket |
+/// | `10/1m fixed-window` | in a fixed window |
 /// | `10000/month`, `500/calendar day in Europe/Berlin`, `70/calendar week from sunday` | in the windows of the calendar. It needs the feature `calendar` |
 /// | `4 at once` | the requests in flight. Each [holds](crate::Charge::hold) a place |
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -85,6 +88,44 @@ impl Quota {
         Err(Error::new(fault))
     }
 
+    /// `limit` units a second, in a sliding window. A limit beyond those of [`new`](Self::new) counts as the
+    /// highest there is.
+    ///
+    /// ```
+    /// use weirgate::{Algorithm, Quota};
+    ///
+    /// const SEARCH: Quota = Quota::per_second(10);
+    /// const EXPORTS: Quota = Quota::per_hour(5).with_algorithm(Algorithm::TokenBucket);
+    ///
+    /// assert_eq!(SEARCH, "10/1s".parse()?);
+    /// assert_eq!(EXPORTS, "5/1h token-bucket".parse()?);
+    /// # Ok::<(), weirgate::Error>(())
+    /// ```
+    pub const fn per_second(limit: u64) -> Self {
+        Self::per(limit, SECOND)
+    }
+
+    /// `limit` units a minute, as with [`per_second`](Self::per_second).
+    pub const fn per_minute(limit: u64) -> Self {
+        Self::per(limit, MINUTE)
+    }
+
+    /// `limit` units an hour, as with [`per_second`](Self::per_second).
+    pub const fn per_hour(limit: u64) -> Self {
+        Self::per(limit, HOUR)
+    }
+
+    /// `limit` units in any 24 hours, as with [`per_second`](Self::per_second).
+    pub const fn per_day(limit: u64) -> Self {
+        Self::per(limit, DAY)
+    }
+
+    const fn per(limit: u64, period: u64) -> Self {
+        let highest = if period * 1000 < MAX_UNITS { period * 1000 } else { MAX_UNITS };
+        let limit = if limit < highest { limit } else { highest };
+        Self { limit, burst: limit, period, kind: Kind::Sliding }
+    }
+
     /// At most `limit` requests in flight: the quota that is written `4 at once`.
     ///
     /// # Errors
@@ -100,12 +141,13 @@ impl Quota {
     /// The same limit and period under another algorithm. Windows have no burst, so they drop it. A
     /// calendar quota, or one in flight, stays as it is.
     #[must_use]
-    pub fn with_algorithm(self, algorithm: Algorithm) -> Self {
-        if !self.kind.is_algorithm() {
-            return self;
+    pub const fn with_algorithm(self, algorithm: Algorithm) -> Self {
+        match algorithm {
+            _ if !self.kind.is_algorithm() => self,
+            Algorithm::SlidingWindow => Self { kind: Kind::Sliding, burst: self.limit, ..self },
+            Algorithm::FixedWindow => Self { kind: Kind::Fixed, burst: self.limit, ..self },
+            Algorithm::TokenBucket => Self { kind: Kind::Bucket, ..self },
         }
-        let burst = if algorithm == Algorithm::TokenBucket { self.burst } else { self.limit };
-        Self { kind: algorithm.into(), burst, ..self }
     }
 
     /// A quota on the same counter, with another limit. A bucket's burst becomes that limit too.
@@ -236,7 +278,7 @@ impl FromStr for Quota {
 }
 
 /// Writes the limit and the period, as in `100/1m`. The alternate form, `{:#}`, adds the algorithm
-/// and a bucket's burst.
+/// and a bucket's burst, so that it parses back to the same quota.
 impl fmt::Display for Quota {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.kind {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{DAY, HOUR, MILLISECOND, MINUTE, Quota, SECOND, calendar};
+use super::{Algorithm, DAY, HOUR, MILLISECOND, MINUTE, Quota, SECOND, calendar};
 use crate::Error;
 
 const LONGEST: usize = 100;
@@ -16,7 +16,47 @@ pub(super) fn quota(text: &str) -> Result<Quota, Error> {
     })
 }
 
+/// Reads `10/1s`, then perhaps `token-bucket`, and then perhaps `burst 50`.
 fn read(text: &str) -> Result<Quota, String> {
+    let mut words = words(text);
+    let burst = take_burst(&mut words)?;
+    let algorithm = take_algorithm(&mut words);
+    let quota = read_plain(&words.join(" "))?;
+    let Some(algorithm) = algorithm.or(burst.map(|_| Algorithm::TokenBucket)) else {
+        return Ok(quota);
+    };
+    match burst {
+        _ if !quota.kind.is_algorithm() => {
+            Err(format!("{quota} has no burst or algorithm, which are for a rate such as 10/1s"))
+        }
+        None => Ok(quota.with_algorithm(algorithm)),
+        Some(_) if algorithm != Algorithm::TokenBucket => {
+            Err(format!("a {algorithm} has no burst; leave one of them out"))
+        }
+        Some(burst) => quota.with_burst(burst).map_err(|error| error.to_string()),
+    }
+}
+
+fn take_burst(words: &mut Vec<&str>) -> Result<Option<u64>, String> {
+    let Some(at) = words.iter().position(|word| word.eq_ignore_ascii_case("burst")) else {
+        return Ok(None);
+    };
+    let burst = words.get(at + 1).and_then(|number| count(number).ok());
+    let burst = burst.ok_or("burst takes a whole number, as in 10/1s burst 50")?;
+    words.drain(at..at + 2);
+    Ok(Some(burst))
+}
+
+/// Its name is one word or two.
+fn take_algorithm(words: &mut Vec<&str>) -> Option<Algorithm> {
+    let mut starts = [1, 2].into_iter().filter_map(|length| words.len().checked_sub(length));
+    let (start, algorithm) =
+        starts.find_map(|at| Some((at, words[at..].join(" ").parse().ok()?)))?;
+    words.truncate(start);
+    Some(algorithm)
+}
+
+fn read_plain(text: &str) -> Result<Quota, String> {
     if let [limit @ .., at, once] = &words(text)[..]
         && at.eq_ignore_ascii_case("at")
         && once.eq_ignore_ascii_case("once")

@@ -108,3 +108,54 @@ fn names_are_read_in_any_letter_case() {
         "sliding-window, fixed-window"
     );
 }
+
+#[test]
+fn a_text_may_name_a_burst_or_an_algorithm() {
+    let bucket = Quota::per_second(10).with_burst(50).unwrap();
+    let fixed = Quota::per_minute(10).with_algorithm(Algorithm::FixedWindow);
+    for (text, expected) in [
+        ("10/1s burst 50", bucket),
+        ("10 per second  BURST 5_0", bucket),
+        ("10/1s token-bucket burst 50", bucket),
+        ("10/1s burst 50 Token Bucket", bucket),
+        ("10/1m fixed-window", fixed),
+        ("10/min fixed_window\r\n", fixed),
+        ("10/1h sliding-window", Quota::per_hour(10)),
+    ] {
+        assert_eq!(text.parse(), Ok(expected), "{text}");
+    }
+    for (text, fault) in [
+        ("10/1s burst", "burst takes a whole number"),
+        ("10/1s burst -1", "burst takes a whole number"),
+        ("10/1s fixed-window burst 50", "a fixed-window has no burst"),
+        ("10/month burst 50", "for a rate"),
+        ("4 at once token-bucket", "for a rate"),
+        ("10/1s leaky-bucket", "not a length of time"),
+    ] {
+        assert_contains!(text.parse::<Quota>().unwrap_err().to_string(), fault);
+    }
+}
+
+#[test]
+fn every_quota_has_a_text_that_parses_back() {
+    let mut random = fastrand::Rng::with_seed(7);
+    let mut any = |most: u64| random.u64(..=most) >> random.u32(..40);
+    let mut tried = 0;
+    for _ in 0..5000 {
+        let period = Duration::from_micros(any(366 * 86_400_000_000));
+        let Ok(rate) = Quota::new(any(1_000_000_000_000), period) else { continue };
+        let with_burst = rate.with_burst(any(1_000_000_000_000)).ok();
+        for quota in crate::bed::ALL.map(|it| rate.with_algorithm(it)).into_iter().chain(with_burst)
+        {
+            assert_eq!(format!("{quota:#}").parse(), Ok(quota));
+            tried += 1;
+        }
+    }
+    assert!(tried > 10_000);
+}
+
+#[test]
+fn a_constant_quota_stays_within_the_bounds() {
+    const HIGHEST: [Quota; 2] = [Quota::per_second(u64::MAX), Quota::per_day(u64::MAX)];
+    assert_eq!(HIGHEST, ["1_000_000_000/1s", "1_000_000_000_000/1d"].map(|it| it.parse().unwrap()));
+}

@@ -1,7 +1,5 @@
 //! Listing, setting and lifting bans.
 
-use std::time::Duration;
-
 use serde::Deserialize;
 use serde_json::{Value, json};
 use weirgate::{Ban, Key, Limiter, Quota};
@@ -86,8 +84,7 @@ pub async fn remove(gateway: &Gateway, live: &Live, lift: Lift) -> Result<Value,
 
 /// It would hold again if a rule of that name came back.
 async fn remove_dormant(rule: &str, key: Key, gateway: &Gateway) -> Result<Value, Problem> {
-    let any_quota = Quota::new(1, Duration::from_secs(1))
-        .map_err(|error| Problem::bad_request(error.to_string()))?;
+    let any_quota = Quota::per_second(1);
     let removed = gateway.store.attach(Limiter::new(rule, any_quota)).lift_ban(key).await?;
     tracing::info!(rule, client = %key, "ban lifted");
     Ok(json!({"removed": removed}))

@@ -7,13 +7,13 @@ use jiff::Timestamp;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
-use weirgate::{Key, Override, Quota};
+use weirgate::{Algorithm, Key, Override, Quota};
 
 use super::client::{self, Client};
 use super::known;
 use super::lists::{Query, expires_at, not_stored, read_ttl, stored_name};
 use super::request::typed;
-use crate::rules::{LimitingRule, MOST_QUOTAS, Part, Rules};
+use crate::rules::{LimitingRule, MOST_QUOTAS, Part, Rules, WrittenQuota, is_plain, shortest_text};
 use crate::serve::body::Problem;
 use crate::serve::figures::{id, millis};
 use crate::serve::gateway::{Gateway, Live};
@@ -64,7 +64,8 @@ pub async fn list(gateway: &Gateway, live: &Live, query: Query) -> Result<Value,
 }
 
 pub fn describe(stored: &Override, gateway: &Gateway, live: &Live) -> Value {
-    let limit: Vec<String> = stored.quotas().iter().map(Quota::to_string).collect();
+    let text = |quota| shortest_text(quota, Algorithm::default());
+    let limit: Vec<String> = stored.quotas().iter().map(text).collect();
     json!({
         "rule": stored.limiter(),
         "id": id(&stored.key()),
@@ -183,7 +184,8 @@ impl Item {
                 keys.into_iter().map(|key| Override::with_tier(name, key, tier)).collect()
             }
             (None, Some(limit), Some(name)) => {
-                let quotas = read_quotas(limit)?;
+                let quotas =
+                    read_quotas(limit, rule.map(|rule| rule.limit.algorithm).unwrap_or_default())?;
                 if let Some(rule) = rule {
                     check_quotas(&quotas, rule, gateway)?;
                 }
@@ -243,13 +245,24 @@ fn check_tier<'a>(
     Err(Problem::bad_request(format!("there is no tier named {tier:?}{hint}")))
 }
 
-fn read_quotas(limit: &Value) -> Result<Vec<Quota>, Problem> {
+/// `algorithm` is the rule's.
+fn read_quotas(limit: &Value, algorithm: Algorithm) -> Result<Vec<Quota>, Problem> {
     let texts = limit.as_array().map_or(std::slice::from_ref(limit), Vec::as_slice);
     if !(1..=MOST_QUOTAS).contains(&texts.len()) {
         return Err(Problem::bad_request(format!("limit must have 1 to {MOST_QUOTAS} quotas")));
     }
     let read = |text: &Value| match text.as_str() {
-        Some(text) => text.parse().map_err(Problem::bad_request),
+        Some(text) => match text.parse().map_err(Problem::bad_request)? {
+            // It would be stored as one that names none.
+            WrittenQuota { quota, names_algorithm: true, .. }
+                if is_plain(&quota) && algorithm != Algorithm::SlidingWindow =>
+            {
+                Err(Problem::bad_request(format!(
+                    "an override cannot turn the rule's {algorithm} into a sliding window"
+                )))
+            }
+            written => Ok(written.quota),
+        },
         None => Err(Problem::bad_request("a quota is a text, such as \"100/1m\"")),
     };
     texts.iter().map(read).collect()

@@ -1,5 +1,8 @@
+mod from;
+
 use std::fmt;
 use std::hash::{Hash, Hasher};
+use std::io::{Cursor, Write};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::ops::Deref;
 
@@ -21,7 +24,36 @@ pub(crate) const DEFAULT_IPV6_PREFIX: u8 = 56;
 
 /// Who is counted.
 ///
-/// Text, bytes, numbers, addresses and tuples of them turn into keys, so you seldom name this type.
+/// For an id type of your own, or a reference such as `&u64` or `&Arc<str>`, use
+/// [`from_text`](Self::from_text):
+///
+/// ```
+/// use std::fmt;
+/// use weirgate::{Key, Limiter, Quota};
+///
+/// struct UserId(u64);
+///
+/// impl fmt::Display for UserId {
+///     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+///         write!(f, "user-{}", self.0)
+///     }
+/// }
+///
+/// let limiter = Limiter::new("api", Quota::per_minute(100));
+/// assert!(limiter.check(Key::from_text(UserId(7))).wait().is_allowed());
+/// ```
+///
+/// These turn into keys by themselves:
+///
+/// | Kind | Types |
+/// |---|---|
+/// | text and bytes | `&str`, `String`, `Box<str>`, `Arc<str>`, `Cow<str>`, `&[u8]`, `Vec<u8>` |
+/// | numbers | every integer |
+/// | addresses | `IpAddr`, `Ipv4Addr`, `Ipv6Addr`, and `SocketAddr` without its port |
+/// | one key for all | `()` |
+/// | with the feature `uuid` | `Uuid` |
+/// | several of these | tuples of up to six |
+///
 /// Text and its bytes are one key, as are a number and its decimal digits. An address never equals
 /// any text, and tuples are equal only if each part is. A key takes 64 bytes whatever it is made
 /// from: input over 63 bytes is replaced by its SHA-256.
@@ -63,6 +95,26 @@ impl Encoded {
 
 impl Key {
     pub(crate) const WORDS: usize = 8;
+
+    /// The key of what `Display` writes, which is the same in every process.
+    ///
+    /// ```
+    /// use std::sync::Arc;
+    /// use weirgate::Key;
+    ///
+    /// let (id, name): (&u64, &Arc<str>) = (&7, &"alice".into());
+    /// assert_eq!(Key::from_text(id), Key::from(7));
+    /// assert_eq!(Key::from_text(name), Key::from("alice"));
+    /// ```
+    ///
+    /// Give an address or a `Uuid` by value. Its text is another key, and IPv6 is not grouped in that.
+    pub fn from_text(value: impl fmt::Display) -> Self {
+        let mut short = Cursor::new([0; LENGTH as usize]);
+        match write!(short, "{value}") {
+            Ok(()) => Self::from_bytes(&short.get_ref()[..short.position() as usize]),
+            Err(_) => value.to_string().into(),
+        }
+    }
 
     /// The key of a client at `address`. IPv6 addresses are grouped by their first `ipv6_prefix`
     /// bits (at most 128); `Key::from(address)` uses 56. An IPv4 address inside an IPv6 one
@@ -241,54 +293,6 @@ fn unwrap_ipv4(address: IpAddr) -> IpAddr {
         | [0x64, 0xff9b, 0, 0, 0, 0, high, low]
         | [0x2002, high, low, ..] => Ipv4Addr::from(u32::from(high) << 16 | u32::from(low)).into(),
         _ => address,
-    }
-}
-
-impl<T: AsRef<[u8]> + ?Sized> From<&T> for Key {
-    #[inline(always)]
-    fn from(bytes: &T) -> Self {
-        Self::from_bytes(bytes.as_ref())
-    }
-}
-
-impl From<String> for Key {
-    fn from(text: String) -> Self {
-        Self::from(&text)
-    }
-}
-
-impl From<Vec<u8>> for Key {
-    fn from(bytes: Vec<u8>) -> Self {
-        Self::from(&bytes)
-    }
-}
-
-macro_rules! from_numbers {
-    ($($number:ty)*) => {$(
-        impl From<$number> for Key {
-            fn from(number: $number) -> Self {
-                Self::from(itoa::Buffer::new().format(number))
-            }
-        }
-    )*};
-}
-from_numbers!(i32 i64 u32 u64 u128 usize);
-
-impl From<IpAddr> for Key {
-    fn from(address: IpAddr) -> Self {
-        Self::from_address(address, DEFAULT_IPV6_PREFIX)
-    }
-}
-
-impl<A: Into<Key>, B: Into<Key>> From<(A, B)> for Key {
-    fn from((a, b): (A, B)) -> Self {
-        a.into().join(b)
-    }
-}
-
-impl<A: Into<Key>, B: Into<Key>, C: Into<Key>> From<(A, B, C)> for Key {
-    fn from((a, b, c): (A, B, C)) -> Self {
-        a.into().join(b).join(c)
     }
 }
 

@@ -1,0 +1,54 @@
+//! A quota as its text has it. Where that names no algorithm, the rule's applies.
+
+use std::str::FromStr;
+
+use weirgate::{Algorithm, Quota};
+
+use super::is_rate;
+
+#[derive(Clone, Copy)]
+pub struct WrittenQuota {
+    pub quota: Quota,
+    pub names_algorithm: bool,
+    pub has_burst: bool,
+}
+
+impl WrittenQuota {
+    pub fn or_by(self, algorithm: Algorithm) -> Quota {
+        if self.names_algorithm { self.quota } else { self.quota.with_algorithm(algorithm) }
+    }
+}
+
+impl FromStr for WrittenQuota {
+    type Err = weirgate::Error;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let quota: Quota = text.parse()?;
+        let text = text.to_ascii_lowercase();
+        Ok(Self {
+            quota,
+            names_algorithm: !is_plain(&quota) || text.contains("window"),
+            has_burst: text.contains("burst"),
+        })
+    }
+}
+
+/// Whether its short text gives it, as for a sliding window.
+pub fn is_plain(quota: &Quota) -> bool {
+    !is_rate(quota) || quota.algorithm() == Algorithm::SlidingWindow
+}
+
+/// For a quota whose text is gone, as that of a stored override is. A plain one named no algorithm.
+pub fn with_default(quota: Quota, algorithm: Algorithm) -> Quota {
+    if is_plain(&quota) { quota.with_algorithm(algorithm) } else { quota }
+}
+
+/// The shortest text that gives `quota` in a rule of this `algorithm`.
+pub fn shortest_text(quota: &Quota, algorithm: Algorithm) -> String {
+    let is_implied = !is_rate(quota) || quota.algorithm() == algorithm;
+    if is_implied && quota.burst() == quota.limit() {
+        quota.to_string()
+    } else {
+        format!("{quota:#}")
+    }
+}
