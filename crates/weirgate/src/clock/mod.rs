@@ -1,8 +1,12 @@
 mod manual;
 mod micros;
 mod system;
+#[cfg(feature = "tokio")]
+mod tokio;
 
 use std::pin::Pin;
+#[cfg(feature = "tokio")]
+use std::sync::Arc;
 use std::sync::LazyLock;
 use std::task::{Context, Poll};
 use std::time::Duration;
@@ -11,8 +15,11 @@ use self::manual::ManualAlarm;
 pub use self::manual::ManualClock;
 pub(crate) use self::micros::micros;
 use self::system::SystemClock;
+#[cfg(feature = "tokio")]
+use self::tokio::TokioClock;
 
-/// Where a store reads the time: the system's monotonic clock by default, or a [`ManualClock`].
+/// Where a store reads the time: the system's monotonic clock by default. For tests there are a
+/// [`ManualClock`], and `Clock::tokio` with the feature `tokio`.
 #[derive(Clone, Debug)]
 pub struct Clock(Source);
 
@@ -20,6 +27,8 @@ pub struct Clock(Source);
 enum Source {
     System(&'static SystemClock),
     Manual(ManualClock),
+    #[cfg(feature = "tokio")]
+    Tokio(Arc<TokioClock>),
 }
 
 impl Default for Clock {
@@ -37,6 +46,34 @@ impl From<ManualClock> for Clock {
 }
 
 impl Clock {
+    /// The clock of the current tokio runtime, for tests that pause it. Checks and pacing then follow
+    /// `tokio::time::advance`, and a wait takes no real time. Outside a runtime it is the system's clock.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    /// use weirgate::{Clock, Limiter, MemoryStore, Quota};
+    ///
+    /// # #[tokio::main(flavor = "current_thread", start_paused = true)] async fn main() {
+    /// // Under #[tokio::test(start_paused = true)]:
+    /// let store = MemoryStore::builder().clock(Clock::tokio()).build();
+    /// let limiter = Limiter::new("api", Quota::per_hour(1)).with_store(store);
+    ///
+    /// assert!(limiter.check("alice").await.is_allowed());
+    /// tokio::time::advance(Duration::from_hours(1)).await;
+    /// assert!(limiter.check("alice").await.is_allowed());
+    /// # }
+    /// ```
+    ///
+    /// Pacing uses the runtime's timers, so they must be enabled, and a paced check must be awaited.
+    /// Redis keeps its own time.
+    #[cfg(feature = "tokio")]
+    pub fn tokio() -> Self {
+        match ::tokio::runtime::Handle::try_current() {
+            Ok(runtime) => Self(Source::Tokio(Arc::new(TokioClock::new(runtime)))),
+            Err(_) => Self::default(),
+        }
+    }
+
     /// The time since this clock's origin. The system clock's origin differs in each process.
     pub fn now(&self) -> Duration {
         Duration::from_micros(self.micros())
@@ -47,15 +84,17 @@ impl Clock {
         match &self.0 {
             Source::System(clock) => clock.micros(),
             Source::Manual(clock) => clock.micros(),
+            #[cfg(feature = "tokio")]
+            Source::Tokio(clock) => clock.micros(),
         }
     }
 
-    /// The Unix time of a `time` that has just been read. A manual clock shows Unix time.
+    /// The Unix time of a `time` that has just been read. The clocks for tests show Unix time.
     #[inline(always)]
     pub(crate) fn to_unix(&self, time: u64) -> u64 {
         match &self.0 {
             Source::System(clock) => clock.to_unix(time),
-            Source::Manual(_) => time,
+            _ => time,
         }
     }
 
@@ -75,6 +114,8 @@ impl Clock {
         match (&self.0, &other.0) {
             (Source::System(_), Source::System(_)) => true,
             (Source::Manual(one), Source::Manual(other)) => one.is_same(other),
+            #[cfg(feature = "tokio")]
+            (Source::Tokio(one), Source::Tokio(other)) => Arc::ptr_eq(one, other),
             _ => false,
         }
     }
@@ -87,6 +128,8 @@ impl Clock {
                 Alarm::System(futures_timer::Delay::new(wait))
             }
             Source::Manual(clock) => Alarm::Manual(clock.alarm(time)),
+            #[cfg(feature = "tokio")]
+            Source::Tokio(clock) => Alarm::Tokio(clock.alarm(time)),
         }
     }
 }
@@ -94,6 +137,8 @@ impl Clock {
 pub(crate) enum Alarm {
     System(futures_timer::Delay),
     Manual(ManualAlarm),
+    #[cfg(feature = "tokio")]
+    Tokio(Pin<Box<::tokio::time::Sleep>>),
 }
 
 impl Future for Alarm {
@@ -103,6 +148,8 @@ impl Future for Alarm {
         match self.get_mut() {
             Self::System(delay) => Pin::new(delay).poll(cx),
             Self::Manual(alarm) => alarm.poll(cx),
+            #[cfg(feature = "tokio")]
+            Self::Tokio(sleep) => sleep.as_mut().poll(cx),
         }
     }
 }

@@ -10,7 +10,7 @@ use std::task::Poll;
 
 use super::item::Item;
 use super::line::{Outlook, Ticket, Turn};
-use super::pace::{before, try_once};
+use super::pace::try_once;
 use super::part::Part;
 use super::run::{Caller, Run};
 use crate::Clock;
@@ -47,7 +47,7 @@ pub(super) async fn wait(parts: &[Part], caller: Caller, give_up: impl Future) -
     let obstacle = loop {
         if let Some((turn, obstacle)) = &waiting {
             let deadline = request.deadline(obstacle.part);
-            let has_turn = before(&request.clock, deadline, |cx| turn.poll_turn(cx));
+            let has_turn = turn.comes_by(&request.clock, deadline);
             if unless(give_up.as_mut(), has_turn).await != Some(true) {
                 break *obstacle;
             }
@@ -64,12 +64,10 @@ pub(super) async fn wait(parts: &[Part], caller: Caller, give_up: impl Future) -
         else {
             break obstacle;
         };
-        if turn.hold_up_line(Some(obstacle.outlook)) {
-            let time = obstacle.outlook.room_at.min(request.deadline(obstacle.part));
-            let has_room = before(&request.clock, time, |cx| turn.poll_nudged(cx));
-            if unless(give_up.as_mut(), has_room).await.is_none() {
-                break obstacle;
-            }
+        let time = obstacle.outlook.room_at.min(request.deadline(obstacle.part));
+        let has_room = turn.hold_up_line(&request.clock, time, Some(obstacle.outlook));
+        if unless(give_up.as_mut(), has_room).await.is_none() {
+            break obstacle;
         }
         waiting = Some((turn, obstacle));
     };

@@ -1,8 +1,5 @@
 //! Waiting until a charge is admitted.
 
-use std::future::poll_fn;
-use std::pin::Pin;
-use std::task::{Context, Poll};
 use std::time::Duration;
 
 use super::line::{Full, Turn};
@@ -36,13 +33,11 @@ async fn take_turn(
     max_wait: Duration,
 ) -> Run {
     let deadline = clock.micros() + clock::micros(max_wait);
-    while before(&clock, deadline, |cx| turn.poll_turn(cx)).await {
+    while turn.comes_by(&clock, deadline).await {
         let run = try_once(parts, caller, Some(&turn)).await;
         let room_at = run.decision().retry_after().map(|wait| clock.micros() + clock::micros(wait));
         let Some(time) = room_at.filter(|&time| time <= deadline) else { return run };
-        if turn.hold_up_line(None) {
-            before(&clock, time, |cx| turn.poll_nudged(cx)).await;
-        }
+        turn.hold_up_line(&clock, time, None).await;
     }
     drop(turn);
     turn_away(parts).await
@@ -53,6 +48,9 @@ pub(super) async fn try_once(parts: &[Part], caller: Caller, turn: Option<&Turn>
         Ok(run) => return run,
         Err(later) => later,
     };
+    if let Some(turn) = turn {
+        turn.expect_answer(&parts[0].limiter.store.clock());
+    }
     // If the caller leaves while the store is deciding, what it charged goes back.
     let run = Unstoppable::new(later, |run| drop(Receipt::new(run).refund())).await;
     if let Some(turn) = turn {
@@ -63,21 +61,4 @@ pub(super) async fn try_once(parts: &[Part], caller: Caller, turn: Option<&Turn>
 
 async fn turn_away(parts: &[Part]) -> Run {
     Run::turn_away(parts).finish(|run| run).await
-}
-
-/// Whether `event` happens before the clock shows `time`.
-pub(super) async fn before(
-    clock: &Clock,
-    time: u64,
-    event: impl Fn(&Context<'_>) -> Poll<()>,
-) -> bool {
-    let mut alarm = None;
-    poll_fn(|cx| {
-        if event(cx).is_ready() {
-            return Poll::Ready(true);
-        }
-        let alarm = alarm.get_or_insert_with(|| clock.alarm(time));
-        Pin::new(alarm).poll(cx).map(|()| false)
-    })
-    .await
 }

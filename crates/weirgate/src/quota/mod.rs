@@ -20,7 +20,7 @@ pub(crate) const MAX_PERIOD: u64 = 366 * DAY;
 /// The largest limit of a quota in flight. A store looks through the places to release one.
 pub(crate) const MAX_PLACES: u64 = 10_000;
 
-const MILLISECOND: u64 = 1000;
+pub(crate) const MILLISECOND: u64 = 1000;
 pub(crate) const SECOND: u64 = 1000 * MILLISECOND;
 const MINUTE: u64 = 60 * SECOND;
 const HOUR: u64 = 60 * MINUTE;

@@ -1,11 +1,15 @@
 //! Paced checks, polled by hand so that each step is certain.
 
+use std::cell::Cell;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::task::{Context, Poll, Wake};
+use std::time::Duration;
 
-use weirgate::{Charge, Decision, Limiter, Pending, Reason};
+use futures_util::{StreamExt, future, stream};
+use tokio::time::Instant;
+use weirgate::{Charge, Clock, Decision, Limiter, MemoryStore, Pending, Reason};
 
 use crate::bed::*;
 
@@ -151,4 +155,106 @@ fn once_there_is_room_again_the_line_moves_at_once() {
     assert_eq!(line[0].poll(), ADMITTED);
     assert_eq!(line.each_ref().map(Waiter::is_woken)[1..], [true, true, false]);
     assert_eq!(line[2].poll(), ADMITTED);
+}
+
+/// Moves the clock on in steps of 5 ms, and gives the time at which `waiter` is admitted.
+fn admission(bed: &Bed, waiter: &mut Waiter, from: f64) -> Option<f64> {
+    (0..400).map(|step| from + f64::from(step) / 200.0).find(|&time| {
+        bed.at(time);
+        // It may wake itself.
+        (0..3).any(|_| waiter.poll() == ADMITTED)
+    })
+}
+
+#[test]
+fn waiters_that_are_not_polled_are_passed_and_keep_their_rank() {
+    for wait in [Charge::pace, Charge::delay] {
+        let (bed, limiter) = drained("1/1s");
+        let join = || Waiter::of(wait(limiter.charge("a"), seconds(1000.0)));
+        let mut idle = [(); 100].map(|()| join());
+        assert_eq!(idle.each_mut().map(Waiter::poll), [None; 100]);
+        let [mut third, mut fourth] = [join(), join()];
+        assert_eq!((third.poll(), fourth.poll()), (None, None));
+        assert!(admission(&bed, &mut third, 0.0).is_some_and(|time| (1.0..1.05).contains(&time)));
+
+        assert_eq!((fourth.poll(), idle[1].poll(), idle[0].poll()), (None, None, None));
+        bed.at(2.1);
+        assert_eq!((fourth.poll(), idle[1].poll(), idle[0].poll()), (None, None, ADMITTED));
+    }
+}
+
+#[test]
+fn a_waiter_that_is_polled_is_never_passed() {
+    let (bed, limiter) = drained("50/1s");
+    assert!(limiter.charge("a").cost(40).check().wait().is_allowed());
+    let mut line = [50, 1, 50, 1].map(|cost| Waiter::join(&limiter, cost, 60.0));
+    assert_eq!(line.each_mut().map(Waiter::poll), [None; 4]);
+    let mut order = Vec::new();
+    for tenth in 1..40 {
+        bed.at(f64::from(tenth) / 10.0);
+        order.extend((0..4).rev().filter(|&at| line[at].poll() == ADMITTED));
+    }
+    assert_eq!(order, [0, 1, 2, 3]);
+}
+
+#[tokio::test]
+async fn the_body_of_a_buffered_loop_can_pace_too() {
+    let limiter = Limiter::new("api", "1/50ms".parse().unwrap());
+    let paced = || limiter.charge("a").pace(seconds(10.0)).check();
+    let mut checks = stream::repeat_with(paced).take(4).buffered(4);
+    while let Some(decision) = checks.next().await {
+        assert_eq!([decision, paced().await].map(|it| it.reason()), [Reason::WithinLimit; 2]);
+    }
+}
+
+#[tokio::test]
+async fn a_blocking_wait_passes_the_task_that_it_blocks() {
+    let limiter = Limiter::new("api", "1/200ms".parse().unwrap());
+    let paced = || limiter.charge("a").pace(seconds(10.0)).check();
+    assert!(paced().await.is_allowed());
+    let task = tokio::spawn(paced());
+    tokio::task::yield_now().await;
+
+    assert_eq!(paced().wait().reason(), Reason::WithinLimit);
+    assert_eq!(task.await.unwrap().reason(), Reason::WithinLimit);
+}
+
+pub fn on_tokio(quota: &str) -> Limiter {
+    let store = MemoryStore::builder().clock(Clock::tokio()).build();
+    Limiter::new("api", quota.parse().unwrap()).with_store(store)
+}
+
+#[tokio::test(start_paused = true)]
+async fn checks_and_pacing_follow_a_paused_runtime() {
+    let (limiter, began) = (on_tokio("1/1h"), Instant::now());
+    assert_eq!(passes(&limiter, "a", 2), 1);
+    tokio::time::advance(seconds(3600.0)).await;
+    std::thread::scope(|others| {
+        others.spawn(|| assert_eq!(passes(&limiter, "a", 2), 1));
+    });
+
+    let paced = async || {
+        assert!(limiter.charge("a").pace(Duration::MAX).check().await.is_allowed());
+        began.elapsed()
+    };
+    let times = future::join_all([paced(), paced(), paced()]).await;
+    assert_eq!(times, [2, 3, 4].map(Duration::from_hours));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_long_line_is_not_woken_at_each_step() {
+    let limiter = on_tokio("1/1s");
+    let polls = Cell::new(0);
+    let waiters = (0..2000).map(|_| {
+        let mut check = limiter.charge("a").pace(Duration::MAX).check();
+        let polls = &polls;
+        future::poll_fn(move |cx| {
+            polls.set(polls.get() + 1);
+            Pin::new(&mut check).poll(cx)
+        })
+    });
+    // tokio's budget for one task would add polls of its own.
+    let decisions = tokio::task::unconstrained(future::join_all(waiters)).await;
+    assert!(decisions.iter().all(Decision::is_allowed));
+    assert!(polls.get() < 2000 * 50, "{polls:?}");
 }

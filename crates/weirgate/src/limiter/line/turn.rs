@@ -1,0 +1,125 @@
+//! One waiter's place in a line, and what it waits for there.
+
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Poll, Waker};
+
+use super::queue::{GRACE, Queue};
+use super::{Lines, Outlook, Ticket};
+use crate::quota::MILLISECOND;
+use crate::{Clock, Key};
+
+/// How long those behind wait for a distant store's answer to the first.
+const PATIENCE: u64 = 500 * MILLISECOND;
+
+/// It is given up when dropped.
+pub(in crate::limiter) struct Turn {
+    lines: Arc<Lines>,
+    key: Key,
+    ticket: Ticket,
+}
+
+impl Turn {
+    pub(super) fn new(lines: Arc<Lines>, key: Key, ticket: Ticket) -> Self {
+        Self { lines, key, ticket }
+    }
+
+    /// Whether it may ask the store by `deadline`. Meanwhile it sees to it that the line moves.
+    pub async fn comes_by(&self, clock: &Clock, deadline: u64) -> bool {
+        let began = clock.micros();
+        let mut is_stalled = false;
+        loop {
+            let Some(front) = self.with_queue(|queue| queue.front()) else { return true };
+            let now = clock.micros();
+            // It looks ever less often, or each step of a long line would wake all of it.
+            let pause = if is_stalled { GRACE } else { GRACE.max(now.saturating_sub(began) / 4) };
+            let next_look = (now + pause).max(front.due + GRACE);
+            if self.before(clock, next_look.min(deadline), Queue::may_ask).await {
+                return true;
+            }
+            if next_look >= deadline {
+                return false;
+            }
+            let roll = self.with_queue(|queue| {
+                is_stalled = queue.front() == Some(front);
+                is_stalled.then(|| queue.call_roll(front, clock.micros()))
+            });
+            roll.into_iter().flatten().for_each(Waker::wake);
+        }
+    }
+
+    /// After a refusal. From now on only the first may ask. If that is this one, it sleeps until
+    /// `room_at`, or until room may have come free.
+    pub async fn hold_up_line(&self, clock: &Clock, room_at: u64, outlook: Option<Outlook>) {
+        let is_first = self.with_queue(|queue| {
+            let is_first = queue.is_first(self.ticket);
+            queue.hold_up();
+            queue.set_due(self.ticket, if is_first { room_at } else { 0 });
+            if is_first || queue.outlook.is_none() {
+                queue.outlook = outlook;
+            }
+            is_first
+        });
+        if is_first {
+            self.before(clock, room_at, Queue::take_nudge).await;
+        }
+    }
+
+    /// Says that it is waiting for a distant store.
+    pub fn expect_answer(&self, clock: &Clock) {
+        self.with_queue(|queue| queue.set_due(self.ticket, clock.micros() + PATIENCE));
+    }
+
+    /// Lets the next `count` ask at once, rather than one round trip after the other.
+    pub fn let_through(&self, count: usize) {
+        let wakers = self.with_queue(|queue| queue.let_through(self.ticket, count));
+        wakers.into_iter().for_each(Waker::wake);
+    }
+
+    /// Whether `event` happens before the clock shows `time`.
+    async fn before(
+        &self,
+        clock: &Clock,
+        time: u64,
+        event: fn(&mut Queue, Ticket) -> bool,
+    ) -> bool {
+        let mut alarm = None;
+        poll_fn(|cx| {
+            let has_happened = self.with_queue(|queue| {
+                let has_happened = event(queue, self.ticket);
+                queue.set_waker(self.ticket, (!has_happened).then(|| cx.waker().clone()));
+                has_happened
+            });
+            if has_happened {
+                return Poll::Ready(true);
+            }
+            let alarm = alarm.get_or_insert_with(|| clock.alarm(time));
+            Pin::new(alarm).poll(cx).map(|()| false)
+        })
+        .await
+    }
+
+    fn with_queue<T>(&self, work: impl FnOnce(&mut Queue) -> T) -> T {
+        let mut waiting = self.lines.0.lock();
+        let queue = waiting.lines.entry(self.key).or_default();
+        queue.attend(self.ticket);
+        work(queue)
+    }
+}
+
+impl Drop for Turn {
+    fn drop(&mut self) {
+        let mut waiting = self.lines.0.lock();
+        waiting.len -= 1;
+        let Some(queue) = waiting.lines.get_mut(&self.key) else { return };
+        let next = queue.leave(self.ticket);
+        if queue.len() == 0 {
+            waiting.lines.remove(&self.key);
+        }
+        drop(waiting);
+        if let Some(next) = next {
+            next.wake();
+        }
+    }
+}
