@@ -5,9 +5,11 @@
 //! (default 200), repeat `X-True-Cost`, send each `X-Policy` as a `RateLimit-Policy`, and write
 //! `remaining N` from the decision, or `skipped`. Its `X-Then` may ask it to `panic`, to `stream`
 //! without end, to give the request's place to [`take_along`], or to `bill`: to stream `done`, and
-//! settle its bill at 7 as it does so.
+//! settle its bill at 7 as it does so. It serves `/users/{id}` and `/search` as routes, and any other path
+//! too. At `/export` it takes the decision, checks a limiter of `0/1h`, and uses `?` on the refusal.
 
 use std::sync::Mutex;
+use std::task::Poll;
 use std::time::Duration;
 
 pub use sfv;
@@ -27,6 +29,16 @@ pub fn limiter(quota: &str) -> (Limiter, ManualClock) {
     (Limiter::new("api", quota.parse().unwrap()).with_store(store), clock)
 }
 
+/// Lets the runtime do something else first, whichever it is.
+pub async fn yield_now() {
+    let mut has_yielded = false;
+    std::future::poll_fn(|cx| {
+        cx.waker().wake_by_ref();
+        if std::mem::replace(&mut has_yielded, true) { Poll::Ready(()) } else { Poll::Pending }
+    })
+    .await;
+}
+
 /// A store whose deadline a busy machine does not reach.
 pub fn patient_store(url: &str) -> RedisStore {
     RedisStore::builder().timeout(Duration::from_secs(20)).open(url).unwrap()
@@ -38,7 +50,7 @@ macro_rules! middleware_cases {
         use std::time::Duration;
 
         use weirgate::http::{Clients, Headers, Rejection, Settlement};
-        use weirgate::{Bans, Limiter, OnStoreFailure};
+        use weirgate::{Bans, Limiter, OnStoreFailure, Quota};
         use $crate::middleware::{limiter, patient_store, sfv, take_along};
         use $crate::{Redis, Request, eventually, free_port, get};
 
@@ -156,6 +168,88 @@ macro_rules! middleware_cases {
                 ["ann", "bob", "carol"].map(|user| get(port, "/").header("X-User", user).status()),
                 [200, 429, 200]
             );
+        }
+
+        #[test]
+        fn a_closure_that_never_finds_a_key_is_warned_of_once() {
+            let logs = $crate::Logs::capture();
+            for (name, has_user, warnings) in [("auth-later", false, 1), ("auth-first", true, 0)] {
+                let middleware = $Middleware::new(Limiter::new(name, Quota::per_hour(99)))
+                    .key(|request| Some(request.header("x-user").ok()??.len()));
+                let request = get($serve(middleware), "/");
+                assert_eq!(request.status(), 200);
+                if has_user {
+                    assert_eq!(request.clone().header("X-User", "ann").status(), 200);
+                }
+                assert_eq!(request.statuses(), [200; 20]);
+                let lines = logs.with(name);
+                assert_eq!(lines.len(), warnings);
+                assert!(lines.iter().all(|line| line.contains("the order of layers")));
+            }
+        }
+
+        #[test]
+        fn counts_each_route_by_its_pattern() {
+            let (limiter, _) = limiter("1/1m");
+            let port = $serve($Middleware::new(limiter.clone()).key(|_| Some("a")).per_route());
+            let paths = ["/users/1", "/users/2?x", "/search", "/search", "/unknown", "/other"];
+            assert_eq!(paths.map(|path| get(port, path).status()), [200, 429, 200, 429, 200, 429]);
+            assert_eq!(get(port, "/%73earch").status(), 429);
+            assert_eq!(limiter.peek(("a", "/users/{id}")).wait().remaining(), 0);
+        }
+
+        #[test]
+        fn a_look_up_gives_the_key_the_plan_and_the_cost() {
+            let middleware = plain("1/1m").per_route().look_up(|request, charge| {
+                let token = request.header("x-token").map(|token| token.map(<[u8]>::to_vec));
+                async move {
+                    // It is not ready when it is first polled.
+                    $crate::middleware::yield_now().await;
+                    match token?.as_deref() {
+                        Some(b"down") => Err(Rejection::unavailable("no database")),
+                        Some(_) => Ok(charge.key("acme").plan(Quota::per_minute(10)).cost(4)),
+                        None => Ok(charge),
+                    }
+                }
+            });
+            let port = $serve(middleware);
+            let with = |token| get(port, "/search").header("X-Token", token);
+            assert_eq!(with("one").send().body, "remaining 6");
+            assert_eq!(with("two").statuses(), [200, 429]);
+            assert_eq!(get(port, "/users/1").header("X-Token", "one").status(), 200);
+            assert_eq!(get(port, "/search").statuses(), [200, 429]);
+
+            let failed = with("down").send();
+            assert_eq!((failed.status, &failed.json()["detail"]), (503, &"no database".into()));
+        }
+
+        #[test]
+        fn a_handler_takes_the_decision_and_can_refuse() {
+            let refusal = get($serve(plain("9/1m")), "/export").send();
+            assert_eq!((refusal.status, &refusal.json()["code"]), (429, &"rate_limited".into()));
+            assert_eq!(
+                refusal.field("ratelimit-policy"),
+                r#""exports";q=0;w=3600, "api";q=9;w=60"#
+            );
+
+            let skipped = get($serve(plain("9/1m").skip(|_| true)), "/export").send();
+            assert_eq!(skipped.status, 500);
+            $crate::assert_contains!(skipped.body, "not_limited", "Option<Decision>");
+        }
+
+        #[test]
+        fn a_refusal_can_be_whatever_a_handler_returns() {
+            let as_text = plain("1/1m").respond_with(|why| format!("{why}!"));
+            let as_itself = plain("1/1m").respond_with(Err::<String, Rejection>);
+            for (middleware, body) in
+                [(as_text, "rate limit exceeded!"), (as_itself, "violated-policies")]
+            {
+                let request = get($serve(middleware), "/");
+                let (_, refusal) = (request.send(), request.send());
+                assert_eq!((refusal.status, &*refusal.field("retry-after")), (429, "60"));
+                assert_eq!(refusal.field("ratelimit"), r#""api";r=0;t=60"#);
+                $crate::assert_contains!(refusal.body, body);
+            }
         }
 
         #[test]

@@ -2,19 +2,32 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use actix_web::HttpResponse;
 use actix_web::dev::ResponseHead;
+use actix_web::{HttpRequest, HttpResponse, Responder, ResponseError};
 use weirgate::http::{Clients, Gate, Headers, Incoming, Rejection, Settlement};
 use weirgate::{Charge, Key, Limiter};
 
 use crate::{Request, message};
 
 type Settle = Arc<dyn Fn(&ResponseHead) -> Settlement + Send + Sync>;
+type Respond = Arc<dyn Fn(Rejection, &HttpRequest) -> HttpResponse + Send + Sync>;
 
 /// Rate limits the requests to an application, scope or resource. Clones share one count.
 ///
-/// A refused request never reaches its handler, and gets 429 with `Retry-After`. An admitted one
-/// has the [`Decision`](weirgate::Decision) in its extensions, for `web::ReqData<Decision>`.
+/// A refused request never reaches its handler, and gets 429 with `Retry-After`. The handler of an admitted
+/// one can take the [`Decision`](weirgate::Decision) as an argument, or an `Option` of it where requests are
+/// skipped. A [`Rejection`] is an error of actix-web, so a handler can check a limiter itself:
+///
+/// ```
+/// use actix_web::web;
+/// use weirgate::{Decision, Limiter};
+///
+/// async fn export(decision: Decision, exports: web::Data<Limiter>) -> actix_web::Result<String> {
+///     exports.check("acme").await.or_reject()?;
+///     Ok(format!("started; {} requests left", decision.remaining()))
+/// }
+/// # let _ = web::post().to(export);
+/// ```
 ///
 /// Under a quota such as `4 at once`, a request holds its [`Place`](weirgate::Place) until the response's
 /// body ends, however it ends. Work that goes on after that can take it along from `web::ReqData<Place>`.
@@ -23,13 +36,17 @@ type Settle = Arc<dyn Fn(&ResponseHead) -> Settlement + Send + Sync>;
 pub struct RateLimit {
     pub(crate) gate: Gate<Request>,
     pub(crate) settle: Option<Settle>,
-    pub(crate) respond: Arc<dyn Fn(&Rejection) -> HttpResponse + Send + Sync>,
+    pub(crate) respond: Respond,
 }
 
 impl RateLimit {
     /// Charges each request one unit, by the client's address.
     pub fn new(limiter: Limiter) -> Self {
-        Self { gate: Gate::new(limiter), settle: None, respond: Arc::new(message::problem) }
+        Self {
+            gate: Gate::new(limiter),
+            settle: None,
+            respond: Arc::new(|why, _| why.error_response()),
+        }
     }
 
     /// Counts by the value of a header. A request without it is counted by address, and one with
@@ -50,11 +67,27 @@ impl RateLimit {
     ///     .key(|request| request.extensions().get::<UserId>().map(|user| user.0));
     /// # Ok::<(), weirgate::Error>(())
     /// ```
+    ///
+    /// If the first five requests all have `None`, it logs a warning, since the auth middleware may come too late.
     pub fn key<K: Into<Key>>(
         self,
         key: impl Fn(&Incoming<'_, Request>) -> Option<K> + Send + Sync + 'static,
     ) -> Self {
         Self { gate: self.gate.key(key), ..self }
+    }
+
+    /// Gives each client a count of its own for each route, such as `/users/{id}`.
+    ///
+    /// ```
+    /// # let limiter = weirgate::Limiter::new("api", "5/10s".parse()?);
+    /// let app = actix_web::App::new().wrap(weirgate_actix::RateLimit::new(limiter).per_route());
+    /// # Ok::<(), weirgate::Error>(())
+    /// ```
+    ///
+    /// The key is then the pair `(client, "/users/{id}")`, also for a ban or an override. Requests that
+    /// match no route have `(client, "")`. The method and other guards are no part of it.
+    pub fn per_route(self) -> Self {
+        Self { gate: self.gate.per_route(), ..self }
     }
 
     /// Lets the requests for which `skip` is true pass uncounted. Each call adds a condition.
@@ -77,6 +110,32 @@ impl RateLimit {
         Self { gate: self.gate.charge(shape), ..self }
     }
 
+    /// Shapes each request's [`Charge`] with what has to be waited for, such as a customer's key, plan or
+    /// cost from a database. Take what you need from the request first, and move it into the future.
+    ///
+    /// ```
+    /// # use weirgate::Quota;
+    /// # let limiter = weirgate::Limiter::new("api", "5/10s".parse()?);
+    /// # async fn find_plan(_: Option<actix_web::http::header::HeaderValue>) -> Option<Quota> { None }
+    /// let limit = weirgate_actix::RateLimit::new(limiter).key_header("X-API-Key").look_up(|request, charge| {
+    ///     let api_key = request.headers().get("X-API-Key").cloned();
+    ///     async move { Ok(charge.plan(find_plan(api_key).await)) }
+    /// });
+    /// # Ok::<(), weirgate::Error>(())
+    /// ```
+    ///
+    /// It comes after the steps of [`charge`](Self::charge), and a second call replaces the first. It runs
+    /// for refused requests too, so cache what it reads, or put a limiter by address in front.
+    pub fn look_up<F>(
+        self,
+        look_up: impl Fn(&Incoming<'_, Request>, Charge) -> F + Send + Sync + 'static,
+    ) -> Self
+    where
+        F: Future<Output = Result<Charge, Rejection>> + Send + 'static,
+    {
+        Self { gate: self.gate.look_up(look_up), ..self }
+    }
+
     /// Corrects each charge once the response's head is known. If the service fails, or the client
     /// leaves first, the charge stands.
     pub fn settle(
@@ -87,7 +146,7 @@ impl RateLimit {
     }
 
     /// Leaves each charge open, for the handler to settle when it knows the true cost, as at the end
-    /// of a stream. It gets the [`Bill`](weirgate::http::Bill) as `web::ReqData<Bill>`.
+    /// of a stream. It takes the [`Bill`](weirgate::http::Bill) as an argument.
     ///
     /// With [`settle`](Self::settle) as well, a bill stays open only if that says `Keep`.
     pub fn settle_later(self) -> Self {
@@ -121,7 +180,34 @@ impl RateLimit {
         self,
         respond: impl Fn(&Rejection) -> HttpResponse + Send + Sync + 'static,
     ) -> Self {
-        Self { respond: Arc::new(respond), ..self }
+        let respond: Respond = Arc::new(move |why, _| {
+            let mut response = respond(&why);
+            message::set_status(&mut response, &why);
+            why.fields().add_to(response.headers_mut());
+            response
+        });
+        Self { respond, ..self }
+    }
+
+    /// The same as [`respond`](Self::respond), with anything that a handler can return.
+    ///
+    /// ```
+    /// # let limiter = weirgate::Limiter::new("api", "5/10s".parse()?);
+    /// let limit = weirgate_actix::RateLimit::new(limiter)
+    ///     .respond_with(|rejection| actix_web::web::Json([rejection.code()]));
+    /// # Ok::<(), weirgate::Error>(())
+    /// ```
+    pub fn respond_with<R: Responder>(
+        self,
+        respond: impl Fn(Rejection) -> R + Send + Sync + 'static,
+    ) -> Self {
+        let respond: Respond = Arc::new(move |why, request| {
+            let mut response = respond(why.clone()).respond_to(request).map_into_boxed_body();
+            message::set_status(&mut response, &why);
+            why.fields().set_on(response.headers_mut());
+            response
+        });
+        Self { respond, ..self }
     }
 }
 

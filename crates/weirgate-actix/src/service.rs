@@ -9,7 +9,7 @@ use actix_web::{Error, HttpMessage};
 use weirgate::Place;
 
 use crate::body::Holding;
-use crate::{RateLimit, Request, message};
+use crate::{RateLimit, Request};
 
 /// A service behind a [`RateLimit`].
 #[derive(Debug)]
@@ -54,7 +54,7 @@ where
             let pass = match admission.await {
                 Ok(pass) => pass,
                 Err(why) => {
-                    let response = message::complete((limit.respond)(&why), why);
+                    let response = (limit.respond)(why, request.request());
                     return Ok(request.into_response(response).map_into_right_body());
                 }
             };
@@ -77,7 +77,7 @@ where
                 }
             }
             if pass.fields.belong_on(response.status().as_u16()) {
-                message::add_fields(&pass.fields, response.headers_mut());
+                pass.fields.add_to(response.headers_mut());
             }
             if !pass.place.is_held() {
                 return Ok(response.map_into_left_body());

@@ -2,11 +2,13 @@
 
 use actix_web::{App, HttpMessage, HttpRequest, HttpResponse, HttpServer, web};
 use weirgate::Decision;
+use weirgate::http::Bill;
 use weirgate_actix::RateLimit;
 
 async fn application(
     request: HttpRequest,
-    decision: Option<web::ReqData<Decision>>,
+    decision: Option<Decision>,
+    bill: Option<Bill>,
 ) -> HttpResponse {
     let header = |name| request.headers().get(name).map(|value| value.to_str().unwrap());
     let mut response = HttpResponse::build(header("x-status").unwrap_or("200").parse().unwrap());
@@ -26,8 +28,8 @@ async fn application(
             }));
         }
         Some("bill") => {
-            let bill: weirgate::http::Bill = request.extensions().get().cloned().unwrap();
-            let last = async move { bill.settle(7).await.map(|()| web::Bytes::from("done")) };
+            let last =
+                async move { bill.unwrap().settle(7).await.map(|()| web::Bytes::from("done")) };
             return response.streaming(futures_util::stream::once(last));
         }
         Some(_) => take_along(request.extensions().get().cloned()),
@@ -36,10 +38,22 @@ async fn application(
     response.body(decision.map_or("skipped".into(), |d| format!("remaining {}", d.remaining())))
 }
 
+async fn export(_: Decision) -> actix_web::Result<&'static str> {
+    Limiter::new("exports", Quota::per_hour(0)).check(()).await.or_reject()?;
+    Ok("started")
+}
+
 fn serve(limit: RateLimit) -> u16 {
     let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     let port = listener.local_addr().unwrap().port();
-    let app = move || App::new().wrap(limit.clone()).route("/{rest:.*}", web::to(application));
+    let app = move || {
+        App::new()
+            .wrap(limit.clone())
+            .route("/users/{id}", web::to(application))
+            .route("/search", web::to(application))
+            .route("/export", web::to(export))
+            .default_service(web::to(application))
+    };
     std::thread::spawn(move || {
         let server = HttpServer::new(app).workers(3).disable_signals();
         let server = server.client_disconnect_timeout(testkit::PATIENCE);

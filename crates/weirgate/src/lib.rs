@@ -14,7 +14,7 @@
 //! A [`Limiter`] holds one or more [`Quota`]s and counts each [`Key`] against them. It answers with
 //! a [`Decision`]. A [`Charge`] adds costs, plans, several limiters at once, reserving and pacing.
 //! A [`Place`] holds a request's room in a quota such as `4 at once`. [`Bans`] and [`Override`]s treat
-//! single keys otherwise.
+//! single keys otherwise. The adapters in [`pacing`] keep a stream or a socket to a quota.
 //!
 //! # Promises
 //!
@@ -36,12 +36,16 @@
 //!
 //! | Feature | Adds |
 //! |---|---|
-//! | `axum` | `RateLimitLayer`, which finds the peer's address under axum |
-//! | `tonic` | the same under tonic |
-//! | `tower` | the layer alone, for plain hyper |
+//! | `axum` | `RateLimitLayer`, which finds the peer's address and the route under axum, and extractors |
+//! | `tonic` | the layer, which finds the peer's address under tonic |
+//! | `tower` | the layer alone, for plain hyper, and `PaceLayer` for clients |
 //! | `redis` | `RedisStore`: one server, TLS, Cluster and Sentinel |
 //! | `calendar` | quotas such as `10000/month in America/New_York` |
 //! | `state-file` | a `MemoryStore` that outlives its process |
+//! | `serde` | quotas and other settings from your configuration, and decisions that serialise |
+//! | `tokio` | `Clock::tokio` for tests, and `Charge::pace_io` |
+//! | `uuid` | a `Uuid` as a key |
+//! | `actix-web` | extractors and errors for actix-web. The crate `weirgate-actix` turns it on |
 //! | `http` | the parts for writing middleware for another framework |
 
 mod algorithm;
@@ -55,6 +59,7 @@ pub mod http;
 mod key;
 mod limiter;
 mod name;
+pub mod pacing;
 mod pending;
 mod quota;
 mod reused;
@@ -77,4 +82,4 @@ pub use crate::store::memory::MemoryStore;
 pub use crate::store::redis::RedisStore;
 pub use crate::store::{Ban, Override, Registry};
 #[cfg(feature = "tower")]
-pub use crate::tower::RateLimitLayer;
+pub use crate::tower::{PaceLayer, RateLimitLayer};

@@ -68,6 +68,11 @@ impl Reading {
         Self { cause: Cause::Banned, wait: self.wait.max(ban), ..self }
     }
 
+    /// The same figures, for a key that is paused for so long.
+    pub fn paused(self, pause: u64) -> Self {
+        Self { balance: self.balance, ..self.held_up(pause) }
+    }
+
     /// What it shows to a check that others are ahead of, for so long.
     pub fn held_up(self, wait: u64) -> Self {
         match self.cause {

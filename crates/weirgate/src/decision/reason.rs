@@ -6,7 +6,8 @@ use std::fmt;
 pub enum Reason {
     /// Every quota had room.
     WithinLimit,
-    /// A quota has no room now, and will have after [`retry_after`](crate::Decision::retry_after).
+    /// A quota has no room now, or the key is [paused](crate::Limiter::pause). That ends after
+    /// [`retry_after`](crate::Decision::retry_after).
     LimitReached,
     /// The cost is above a limit, or a bucket's burst, so waiting does not help.
     CostTooHigh,

@@ -55,6 +55,11 @@ impl Standing {
         Self { reading: self.reading.banned(ban), ..self }
     }
 
+    /// The same, for a key that is paused for so many microseconds.
+    pub(crate) fn paused(self, pause: u64) -> Self {
+        Self { reading: self.reading.paused(pause), ..self }
+    }
+
     /// The name of the limiter.
     #[inline]
     pub fn name(&self) -> &str {

@@ -9,6 +9,7 @@ use crate::{Pending, Receipt};
 /// A request's open charge, which its handler settles once the true cost is known.
 ///
 /// Middleware that [settles later](super::Gate::settle_later) puts it in the request's extensions.
+/// In axum and actix-web it is an extractor.
 /// Clones share the charge, so a stream can take one along. If all are dropped unsettled, as when the
 /// client leaves, the reserved cost stands.
 ///

@@ -113,6 +113,24 @@ impl Fields {
         self.revision != Some(Revision::Twelve) || !(300..400).contains(&status)
     }
 
+    /// Puts these fields on a refusal, in place of any that it has. Its maker may have added them already.
+    ///
+    /// ```
+    /// # use weirgate::{Limiter, Quota};
+    /// let rejection = Limiter::new("api", Quota::per_minute(0)).check(()).wait().or_reject().unwrap_err();
+    ///
+    /// let mut response = http::Response::<bytes::Bytes>::from(rejection.clone());
+    /// rejection.fields().set_on(response.headers_mut());
+    /// assert_eq!(response.headers().get_all("ratelimit").iter().count(), 1);
+    /// ```
+    pub fn set_on(&self, refusal: &mut impl FieldMap) {
+        if self.decision.is_some() && self.revision.is_some() {
+            refusal.remove_field("ratelimit-policy");
+            refusal.remove_field("ratelimit");
+        }
+        self.add_to(refusal);
+    }
+
     /// Puts these fields on a response, which may have some from an inner limiter or an upstream.
     ///
     /// The draft's fields are lists, so ours join any others. If one of those has our policy's

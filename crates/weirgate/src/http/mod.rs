@@ -4,16 +4,20 @@
 //! when they set up middleware. To write middleware for another framework, implement [`Head`] for its
 //! request and [`FieldMap`] for its headers, and put each request through a [`Gate`].
 
+#[cfg(feature = "actix-web")]
+mod actix;
 mod bill;
 mod clients;
 mod fields;
 mod forwarded;
 mod gate;
+mod lookout;
 mod network;
 mod pass;
 mod policy;
 mod rejection;
 mod request;
+mod terms;
 
 pub use self::bill::Bill;
 pub use self::clients::Clients;

@@ -12,9 +12,10 @@ use crate::{Decision, Reason};
 /// |---|---|---|
 /// | 429 | `rate_limited` | a quota refused |
 /// | 429 | `banned` | the key is [banned](crate::Bans) |
-/// | 503 | `limiter_unavailable` | the store failed under `deny`, or is overloaded |
+/// | 503 | `limiter_unavailable` | the store failed under `deny`, or is overloaded, or [a look-up failed](Self::unavailable) |
 /// | 400 | `bad_request` | the key is ambiguous, or [your own](Self::bad_request) |
 /// | 500 | `peer_unknown` | the key needs an address, and the server gives none |
+/// | 500 | `not_limited` | a handler takes a [`Decision`] or a [`Bill`](super::Bill), and no middleware gave one |
 #[derive(Clone, Debug)]
 pub struct Rejection(Box<Cause>);
 
@@ -68,11 +69,45 @@ const BANNED: Kind = kind!(
 const UNAVAILABLE: Kind = kind!(503, "Service Unavailable", "limiter_unavailable", "about:blank");
 const BAD_REQUEST: Kind = kind!(400, "Bad Request", "bad_request", "about:blank");
 const NO_PEER: Kind = kind!(500, "Internal Server Error", "peer_unknown", "about:blank");
+#[cfg(any(feature = "axum", feature = "actix-web"))]
+const NOT_LIMITED: Kind = kind!(500, "Internal Server Error", "not_limited", "about:blank");
+
+impl Decision {
+    /// Turns a refusal into the answer to send. It is for `?` in a handler.
+    ///
+    /// ```
+    /// use axum::extract::State;
+    /// use weirgate::{Limiter, http::Rejection};
+    ///
+    /// async fn export(State(exports): State<Limiter>) -> Result<&'static str, Rejection> {
+    ///     exports.check("acme").await.or_reject()?;
+    ///     Ok("started")
+    /// }
+    /// # let _: axum::Router<Limiter> = axum::Router::new().route("/", axum::routing::post(export));
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// The [refusal](Rejection::refusal), with the default [`Headers`].
+    pub fn or_reject(&self) -> Result<(), Rejection> {
+        if self.is_allowed() { Ok(()) } else { Err(Rejection::refusal(self, Headers::default())) }
+    }
+}
 
 impl Rejection {
     /// A 400 that tells the client `message`.
     pub fn bad_request(message: impl Into<Cow<'static, str>>) -> Self {
         Self::plain(&BAD_REQUEST, message.into())
+    }
+
+    /// A 503 that tells the client `message`, for a look-up that has failed.
+    ///
+    /// ```
+    /// let rejection = weirgate::http::Rejection::unavailable("the plans cannot be read now");
+    /// assert_eq!((rejection.status(), rejection.code()), (503, "limiter_unavailable"));
+    /// ```
+    pub fn unavailable(message: impl Into<Cow<'static, str>>) -> Self {
+        Self::plain(&UNAVAILABLE, message.into())
     }
 
     /// The answer to a decision that did not allow its request.
@@ -101,6 +136,20 @@ impl Rejection {
             &NO_PEER,
             "the server does not tell the rate limiter the client's address".into(),
         )
+    }
+
+    #[cfg(any(feature = "axum", feature = "actix-web"))]
+    pub(crate) fn no_decision() -> Self {
+        let message = "the handler takes a Decision, and no rate limiter has judged this request; put \
+                       one before the route, or take an Option<Decision>";
+        Self::plain(&NOT_LIMITED, message.into())
+    }
+
+    #[cfg(any(feature = "axum", feature = "actix-web"))]
+    pub(crate) fn no_bill() -> Self {
+        let message = "the handler takes a Bill, and this request has none; call settle_later on the \
+                       rate limiter, or take an Option<Bill>";
+        Self::plain(&NOT_LIMITED, message.into())
     }
 
     fn plain(kind: &'static Kind, message: Cow<'static, str>) -> Self {

@@ -1,3 +1,4 @@
+use std::borrow::Cow;
 use std::net::IpAddr;
 use std::ops::Deref;
 
@@ -12,6 +13,12 @@ pub trait Head {
     /// The value of each line of a header, in the order they came. Letter case in `name` must not
     /// matter.
     fn header_lines(&self, name: &str) -> impl DoubleEndedIterator<Item = &[u8]>;
+
+    /// The pattern of the route that the request has matched, such as `/users/{id}`. By default the
+    /// framework has no such notion.
+    fn matched_route(&self) -> Option<Cow<'_, str>> {
+        None
+    }
 }
 
 /// A request that is being judged. It dereferences to the framework's own type.
@@ -35,6 +42,10 @@ impl<'a, R: Head> Incoming<'a, R> {
     /// 500, if the server does not tell who its peer is.
     pub fn address(&self) -> Result<IpAddr, Rejection> {
         Ok(self.clients.address(self.peer.ok_or_else(Rejection::no_peer)?, self.request))
+    }
+
+    pub(super) fn has_peer(&self) -> bool {
+        self.peer.is_some()
     }
 
     /// The key of the client's address.
@@ -70,6 +81,19 @@ impl<'a, R: Head> Incoming<'a, R> {
     /// As for [`header`](Self::header) and [`address`](Self::address).
     pub fn header_key(&self, name: &str) -> Result<Key, Rejection> {
         self.header(name)?.map_or_else(|| self.address_key(), |value| Ok(value.into()))
+    }
+
+    /// The pattern of the route that it has matched, such as `/users/{id}`. It is empty if there is none.
+    ///
+    /// ```
+    /// # let limiter = weirgate::Limiter::new("api", "100/1m".parse()?);
+    /// let layer = weirgate::RateLimitLayer::new(limiter).charge(|request, charge| {
+    ///     Ok(charge.cost(if request.route() == "/reports/{id}" { 10 } else { 1 }))
+    /// });
+    /// # Ok::<(), weirgate::Error>(())
+    /// ```
+    pub fn route(&self) -> Cow<'a, str> {
+        self.request.matched_route().unwrap_or_default()
     }
 
     /// Whether this is a browser's CORS preflight.

@@ -5,7 +5,7 @@
 //!
 //! A `try_` function returns `None` if the check is not its kind, and has then charged nothing. What
 //! none of them takes goes through a [run](super::run), as do peeks, reservations, and keys
-//! that have a ban or an override, or have just earned a ban.
+//! that have a ban, an override or a pause, or have just earned a ban.
 
 use std::sync::Arc;
 

@@ -18,7 +18,7 @@ use crate::decision::Standings;
 use crate::quota::MAX_PERIOD;
 use crate::reused::Reused;
 use crate::store::{INLINE, NamedQuota, StoreError};
-use crate::{Decision, Key, Pending, Quota, clock};
+use crate::{Clock, Decision, Key, OnStoreFailure, Pending, Quota, clock};
 
 /// One or more charges, to be made all or not at all. It starts with
 /// [`Limiter::charge`](crate::Limiter::charge).
@@ -48,6 +48,46 @@ impl Charge {
     pub(super) fn new(limiter: Arc<Settings>, key: Key) -> Self {
         let part = Part { limiter, key, cost: None, plan: Plan::None, max_delay: 0 };
         Self { parts: Parts::One(part), wait: Wait::Never }
+    }
+
+    /// Charges `key` in place of the key that it was started with: the first charge's, if several are
+    /// joined. It is for middleware, where a later step learns who the client is.
+    ///
+    /// ```
+    /// let limiter = weirgate::Limiter::new("api", "1/1m".parse()?);
+    /// _ = limiter.charge("some-token").key("acme").check().wait();
+    /// assert_eq!(limiter.peek("acme").wait().remaining(), 0);
+    /// # Ok::<(), weirgate::Error>(())
+    /// ```
+    pub fn key(mut self, key: impl Into<Key>) -> Self {
+        self.parts.as_mut_slice()[0].key = key.into();
+        self
+    }
+
+    #[cfg(feature = "http")]
+    pub(crate) fn first_key(&self) -> Key {
+        self.parts.as_slice()[0].key
+    }
+
+    /// Paces it, and keeps the pace locally while the store fails, unless the user has chosen a policy.
+    pub(crate) fn pace_through_failures(mut self, max_wait: Duration) -> Self {
+        let limiter = &mut self.parts.as_mut_slice()[0].limiter;
+        if limiter.on_store_failure.is_none() && limiter.memory.is_none() {
+            Arc::make_mut(limiter).on_store_failure = Some(OnStoreFailure::Local);
+        }
+        self.pace(max_wait)
+    }
+
+    /// The highest cost that can ever pass.
+    #[cfg(feature = "tokio")]
+    pub(crate) fn highest_cost(&self) -> u64 {
+        let run = Run::peek(self.parts.as_slice());
+        let enforced = run.items().iter().filter(|item| !item.is_shadow());
+        enforced.map(|item| item.entry.quota().burst).min().unwrap_or(u64::MAX)
+    }
+
+    pub(crate) fn clock(&self) -> Clock {
+        self.parts.as_slice()[0].limiter.store.clock()
     }
 
     /// Sets the cost of every charge joined so far, in place of 1. A cost of 0 always passes and
@@ -120,19 +160,24 @@ impl Charge {
     /// Paced checks of one limiter and key (the first, if several are joined) go first come, first
     /// served within this process, from when they are first awaited. (With a distant store, those that
     /// seem to have room ask at once, so there a cheap one can pass a dear one within a round trip.)
-    /// They sleep rather than poll, and one that is dropped while it
-    /// waits costs nothing.
+    /// They sleep rather than poll, and one that is dropped while it waits costs nothing. One that is
+    /// not being polled when its turn comes is passed after about 20 ms, and keeps its rank.
     ///
     /// ```
     /// use std::time::Duration;
+    /// use weirgate::{Limiter, OnStoreFailure};
     ///
-    /// let limiter = weirgate::Limiter::new("their-api", "1/10ms".parse()?);
+    /// // By default a failed store lets every check pass at once. This keeps the pace.
+    /// let limiter = Limiter::new("their-api", "1/10ms".parse()?).on_store_failure(OnStoreFailure::Local);
     /// for _ in 0..3 {
     ///     let decision = limiter.charge("us").pace(Duration::from_secs(5)).check().wait();
     ///     assert!(decision.is_allowed());
     /// }
     /// # Ok::<(), weirgate::Error>(())
     /// ```
+    ///
+    /// A timer wakes a little late, and a full bucket stores nothing of that time. So give a fast bucket
+    /// a burst of at least 5 ms of its rate, as in `2000/1s burst 10`.
     pub fn pace(self, max_wait: Duration) -> Self {
         Self { wait: Wait::Pace(max_wait), ..self }
     }

@@ -130,7 +130,8 @@ impl<'a> Delayed<'a> {
         let now = self.clock.micros();
         let mut last: Option<Obstacle<'a>> = None;
         for item in run.items().iter().filter(|item| !item.is_shadow()) {
-            let Some(reading) = item.reading.filter(|reading| !reading.has_room()) else {
+            let Some(reading) = item.reading_with_pause().filter(|reading| !reading.has_room())
+            else {
                 continue;
             };
             let part = self.parts.iter().find(|part| is_of(item, part))?;

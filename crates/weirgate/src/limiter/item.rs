@@ -29,6 +29,8 @@ pub(super) struct Item {
     pub window: Option<Window>,
     /// For how many microseconds its key is banned from its limiter.
     pub ban: Option<u64>,
+    /// For how many microseconds its key is paused.
+    pub pause: Option<u64>,
 }
 
 /// What the charges on one counter add up to.
@@ -74,6 +76,7 @@ impl Item {
             reading: None,
             window: None,
             ban: None,
+            pause: None,
         }
     }
 
@@ -163,6 +166,17 @@ impl Item {
         self.ban = ban.map(|ban| crate::clock::micros(ban.ttl()));
     }
 
+    pub fn look_up_pause(&mut self) {
+        let Settings { watch, quotas, .. } = &*self.limiter;
+        let pause = watch.as_ref().and_then(|watch| watch.pause_of(quotas.name(), &self.entry.key));
+        self.pause = pause.map(crate::clock::micros);
+    }
+
+    /// Its reading, with no room during a pause.
+    pub fn reading_with_pause(&self) -> Option<Reading> {
+        self.reading.map(|reading| self.pause.map_or(reading, |pause| reading.paused(pause)))
+    }
+
     pub fn store(&self) -> &dyn Store {
         match self.home {
             Home::Store => &*self.limiter.store,
@@ -217,6 +231,10 @@ impl Item {
             None => Standing::unknown(name, self.entry.quota(), self.cost.total),
         };
         let standing = standing.with_shadow(self.is_shadow());
+        let standing = match self.pause {
+            Some(pause) => standing.paused(pause),
+            None => standing,
+        };
         match self.ban {
             Some(ban) => standing.banned(ban),
             None => standing,

@@ -1,4 +1,4 @@
-//! Setting the ban or the override of one key.
+//! Setting the ban, the override or the pause of one key.
 
 use std::time::Duration;
 
@@ -79,6 +79,53 @@ impl Limiter {
     /// [resets](Self::reset) the key.
     pub fn lift_ban(&self, key: impl Into<Key>) -> Pending<Result<bool, StoreError>> {
         self.charge(key).lift_ban()
+    }
+
+    /// Holds `key` back for so long, as when the API that it stands for has answered 429. Its checks are
+    /// refused with the time that is left, so [paced](crate::Charge::pace) ones wait.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    /// use weirgate::{Limiter, Quota};
+    ///
+    /// let their_api = Limiter::new("their-api", Quota::per_second(10)).with_pauses();
+    ///
+    /// their_api.pause((), Duration::from_secs(30)).wait()?;
+    /// assert!(their_api.check(()).wait().retry_after() > Some(Duration::from_secs(29)));
+    /// # Ok::<(), weirgate::store::StoreError>(())
+    /// ```
+    ///
+    /// It holds in this process at once, also if the store fails. Others that share the store hear of it
+    /// within a second. It never shortens a pause that this process knows.
+    ///
+    /// It is an error unless the limiter was built [`with_pauses`](Self::with_pauses).
+    pub fn pause(&self, key: impl Into<Key>, time: Duration) -> Pending<Result<(), StoreError>> {
+        match self.watch(|watch| watch.has_pauses) {
+            Some(watch) => watch.registry.pause(self.name(), &key.into(), time),
+            None => not_built("with_pauses"),
+        }
+    }
+
+    /// Ends the pause of `key`, and says whether there was one. A check that is already waiting in another
+    /// process sleeps on until the pause would have ended.
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// let their_api = weirgate::Limiter::new("their-api", "10/1s".parse()?).with_pauses();
+    /// their_api.pause((), Duration::from_hours(1)).wait()?;
+    ///
+    /// assert!(their_api.resume(()).wait()?);
+    /// assert!(their_api.check(()).wait().is_allowed());
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn resume(&self, key: impl Into<Key>) -> Pending<Result<bool, StoreError>> {
+        let key = key.into();
+        let lines = self.0.settings.lines.clone();
+        let resumed = self.registry().resume(self.name(), &key).map(move |result| {
+            lines.nudge(&key);
+            result
+        });
+        resumed.unstoppable()
     }
 
     fn watch(&self, obeys: impl Fn(&Watch) -> bool) -> Option<&Watch> {

@@ -101,6 +101,7 @@ impl List {
         }
         if part.limiter.watch.is_some() {
             item.look_up_ban();
+            item.look_up_pause();
         }
         self.items.push(item);
         self.items.len() - 1

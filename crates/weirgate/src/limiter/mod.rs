@@ -95,7 +95,7 @@ impl Limiter {
     /// Sets what happens when the store fails or passes its deadline. The default is to allow.
     #[must_use]
     pub fn on_store_failure(self, policy: OnStoreFailure) -> Self {
-        self.change(|settings| settings.on_store_failure = policy)
+        self.change(|settings| settings.on_store_failure = Some(policy))
     }
 
     /// Counts in `store` under [`OnStoreFailure::Local`], in place of a store with the default
@@ -173,6 +173,12 @@ impl Limiter {
     #[must_use]
     pub fn with_overrides(self) -> Self {
         self.change(|settings| settings.start_watching().has_overrides = true)
+    }
+
+    /// Makes it obey the [pauses](Self::pause) in its store's [`Registry`](crate::Registry).
+    #[must_use]
+    pub fn with_pauses(self) -> Self {
+        self.change(|settings| settings.start_watching().has_pauses = true)
     }
 
     fn change(self, edit: impl FnOnce(&mut Settings)) -> Self {

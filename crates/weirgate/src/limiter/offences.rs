@@ -11,6 +11,7 @@ pub(super) fn punish_refused(run: Run) -> Pending<Run> {
     let is_refused = |item: &Item| {
         item.limiter.bans_for_refusals()
             && item.ban.is_none()
+            && item.pause.is_none()
             && item.progress != Progress::Skipped
             && item.reading.is_some_and(|reading| reading.cause == Cause::LimitReached)
     };

@@ -41,6 +41,8 @@ enum Verdict {
     Refused,
     /// The key is banned from an enforced limiter.
     Banned,
+    /// The key is paused in an enforced limiter. Unlike a ban, that is for waiting out.
+    Paused,
     /// A store gave no answer, and the request must not pass without one.
     Denied(Reason),
 }
@@ -72,15 +74,15 @@ impl Run {
         if caller == Caller::CannotHold {
             run.take_no_place();
         }
-        run
+        run.obey_pauses()
     }
 
     pub fn peek(parts: &[Part]) -> Self {
-        Self::ask(parts, Operation::Peek, Purpose::Peek)
+        Self::ask(parts, Operation::Peek, Purpose::Peek).obey_pauses()
     }
 
     pub fn turn_away(parts: &[Part]) -> Self {
-        Self::ask(parts, Operation::Peek, Purpose::TurnAway)
+        Self::ask(parts, Operation::Peek, Purpose::TurnAway).obey_pauses()
     }
 
     pub fn reset(parts: &[Part]) -> Self {
@@ -101,12 +103,20 @@ impl Run {
         if run.list.enforced().any(|item| item.ban.is_some()) {
             run.stop(Verdict::Banned);
         }
-        for shadow in
-            run.list.items.iter_mut().filter(|item| item.is_shadow() && item.ban.is_some())
+        let is_stopped = |item: &Item| item.ban.is_some() || item.pause.is_some();
+        for shadow in run.list.items.iter_mut().filter(|item| item.is_shadow() && is_stopped(item))
         {
             shadow.entry.operation = Operation::Peek(shadow.cost.total);
         }
         run
+    }
+
+    /// It comes last, since the other reasons to stop outlast any wait.
+    fn obey_pauses(mut self) -> Self {
+        if self.list.enforced().any(|item| item.pause.is_some()) {
+            self.stop(Verdict::Paused);
+        }
+        self
     }
 
     /// A place that nobody holds would limit nothing, and nobody would notice.
@@ -243,13 +253,13 @@ impl Run {
     fn fail(&mut self, error: StoreError) {
         let trouble = Trouble::of(&error);
         self.first_error.get_or_insert(error);
-        let policies = self.list.enforced().map(|item| item.limiter.on_store_failure);
+        let policies = self.list.enforced().map(|item| item.limiter.failure_policy());
         let strictest = OnStoreFailure::strictest(policies);
 
         let mut denial = None;
         for &at in &self.sent {
             let item = &mut self.list.items[at];
-            let own = item.limiter.on_store_failure;
+            let own = item.limiter.failure_policy();
             let policy = if item.is_shadow() { own } else { strictest.unwrap_or(own) };
             item.progress = Progress::Done;
             // A full or overloaded store has not kept a check.
@@ -297,11 +307,18 @@ impl Run {
 
     /// Whether no wait could change the decision.
     pub fn is_foregone(&self) -> bool {
-        self.verdict != Verdict::Open || self.list.enforced().all(|item| item.cost.total == 0)
+        match self.verdict {
+            Verdict::Open => self.list.enforced().all(|item| item.cost.total == 0),
+            Verdict::Paused => false,
+            Verdict::Refused | Verdict::Banned | Verdict::Denied(_) => true,
+        }
     }
 
     /// How many more lists like this one there was room for.
     pub fn repeats_that_fit(&self) -> u64 {
+        if self.verdict == Verdict::Paused {
+            return 0;
+        }
         let fitting = |item: &Item| item.reading?.remaining().checked_div(item.cost.total);
         self.list.enforced().filter_map(fitting).min().unwrap_or(0)
     }
@@ -310,9 +327,9 @@ impl Run {
         &self.list.items
     }
 
-    /// Whether a quota has refused, and nothing else stands in the way.
+    /// Whether a quota or a pause has refused, and nothing else stands in the way.
     pub fn is_refused(&self) -> bool {
-        self.verdict == Verdict::Refused
+        matches!(self.verdict, Verdict::Refused | Verdict::Paused)
     }
 
     /// Makes a peek a refusal, since the items that `is_awaited` accepts have a line of so many
@@ -358,7 +375,7 @@ impl Run {
                 decision.denied(Reason::Overloaded)
             }
             Verdict::Banned => decision.banned(),
-            Verdict::Open | Verdict::Refused => decision,
+            Verdict::Open | Verdict::Refused | Verdict::Paused => decision,
         }
     }
 

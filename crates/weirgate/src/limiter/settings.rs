@@ -31,7 +31,8 @@ pub(super) struct Settings {
     /// The store again, if it is ours in memory.
     pub memory: Option<MemoryStore>,
     pub local: Arc<OnceLock<MemoryStore>>,
-    pub on_store_failure: OnStoreFailure,
+    /// `None` if the user has not chosen.
+    pub on_store_failure: Option<OnStoreFailure>,
     pub shadow: bool,
     pub observers: Vec<Observer>,
     pub max_waiters: usize,
@@ -40,7 +41,7 @@ pub(super) struct Settings {
     pub lease: u64,
     pub leases: Arc<Leases>,
     pub owed: Arc<Owed>,
-    /// There is one if it obeys bans or overrides.
+    /// There is one if it obeys bans, overrides or pauses.
     pub watch: Option<Box<Watch>>,
 }
 
@@ -53,7 +54,7 @@ impl Settings {
             store: Arc::new(memory.clone()),
             memory: Some(memory),
             local: Arc::default(),
-            on_store_failure: OnStoreFailure::default(),
+            on_store_failure: None,
             shadow: false,
             observers: Vec::new(),
             max_waiters: 10_000,
@@ -75,10 +76,12 @@ impl Settings {
     }
 
     pub fn start_watching(&mut self) -> &mut Watch {
-        let watch = self.watch.take().unwrap_or_else(|| {
-            Box::new(Watch { registry: self.find_registry(), bans: None, has_overrides: false })
-        });
+        let watch = self.watch.take().unwrap_or_else(|| Box::new(Watch::new(self.find_registry())));
         self.watch.insert(watch)
+    }
+
+    pub fn failure_policy(&self) -> OnStoreFailure {
+        self.on_store_failure.unwrap_or_default()
     }
 
     #[inline(always)]

@@ -1,6 +1,7 @@
 //! What a limiter obeys of its store's registry.
 
 use std::sync::Once;
+use std::time::Duration;
 
 use super::bans::Bans;
 use crate::name::Name;
@@ -12,9 +13,14 @@ pub(super) struct Watch {
     pub registry: Registry,
     pub bans: Option<Bans>,
     pub has_overrides: bool,
+    pub has_pauses: bool,
 }
 
 impl Watch {
+    pub fn new(registry: Registry) -> Self {
+        Self { registry, bans: None, has_overrides: false, has_pauses: false }
+    }
+
     /// If so, a check needs more than its counters.
     #[inline(always)]
     pub fn may_apply(&self, name: &Name, key: &Key) -> bool {
@@ -23,7 +29,9 @@ impl Watch {
 
     #[inline(never)]
     fn applies(&self, name: &str, key: Key) -> bool {
-        self.override_of(name, &key).is_some() || self.ban_of(name, &key, true).is_some()
+        self.override_of(name, &key).is_some()
+            || self.ban_of(name, &key, true).is_some()
+            || self.pause_of(name, &key).is_some()
     }
 
     /// One that gives quotas.
@@ -35,6 +43,10 @@ impl Watch {
     pub fn ban_of(&self, name: &str, key: &Key, is_shadow: bool) -> Option<Ban> {
         self.bans.as_ref()?;
         self.registry.find_ban(name, key).filter(|ban| ban.binds(is_shadow))
+    }
+
+    pub fn pause_of(&self, name: &str, key: &Key) -> Option<Duration> {
+        self.has_pauses.then(|| self.registry.find_pause(name, key))?
     }
 
     /// Bans `key`, unless it is banned. There may be no ban afterwards if the registry is full.

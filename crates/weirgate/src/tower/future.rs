@@ -28,7 +28,7 @@ pin_project! {
         // Boxed, so that requests that are decided at once do not carry its size.
         Deciding { waiting: Option<Box<W>> },
         Calling { #[pin] future: F, fields: Fields, place: Place, settle: Option<(RateLimitLayer, Open)> },
-        Rejected { response: Response<Bytes>, upload: Option<B> },
+        Rejected { response: Pending<Response<Bytes>>, upload: Option<B> },
     }
 }
 
@@ -143,7 +143,7 @@ where
                 Poll::Ready(Ok(Response::from_parts(head, ResponseBody::inner(body, place))))
             }
             Projected::Rejected { response, .. } => {
-                Poll::Ready(Ok(std::mem::take(response).map(ResponseBody::ours)))
+                Pin::new(response).poll(cx).map(|response| Ok(response.map(ResponseBody::ours)))
             }
         }
     }

@@ -8,11 +8,11 @@ use tower_layer::Layer;
 
 use super::{DiscardLayer, RateLimit};
 use crate::http::{Clients, Gate, Headers, Incoming, Rejection, Settlement};
-use crate::{Charge, Key, Limiter};
+use crate::{Charge, Key, Limiter, Pending};
 
 type Request<'a> = Incoming<'a, request::Parts>;
 type Settle = Arc<dyn Fn(&response::Parts) -> Settlement + Send + Sync>;
-type Respond = Arc<dyn Fn(&Rejection) -> Response<Bytes> + Send + Sync>;
+type Respond = Arc<dyn Fn(Rejection) -> Pending<Response<Bytes>> + Send + Sync>;
 
 /// Rate limits the requests to a service.
 ///
@@ -32,7 +32,7 @@ type Respond = Arc<dyn Fn(&Rejection) -> Response<Bytes> + Send + Sync>;
 ///
 /// A refused request never reaches the service. It gets 429 with `Retry-After`, or, if it is a
 /// gRPC call, `RESOURCE_EXHAUSTED` with a retry pushback. An admitted one has the
-/// [`Decision`](crate::Decision) in its extensions.
+/// [`Decision`](crate::Decision) in its extensions, and an axum handler can take that as an argument.
 ///
 /// Under a quota such as `4 at once`, a request holds its [`Place`](crate::Place) until the response's
 /// body ends, however it ends. The place is in the extensions too, for a handler that upgrades.
@@ -76,11 +76,33 @@ impl RateLimitLayer {
     ///     .key(|request| request.extensions.get::<UserId>().map(|user| user.0));
     /// # Ok::<(), weirgate::Error>(())
     /// ```
+    ///
+    /// If the first five requests all have `None`, it logs a warning, since the auth layer may come too late.
     pub fn key<K: Into<Key>>(
         self,
         key: impl Fn(&Request<'_>) -> Option<K> + Send + Sync + 'static,
     ) -> Self {
         self.gate(|gate| gate.key(key))
+    }
+
+    /// Gives each client a count of its own for each route, such as `/users/{id}`.
+    ///
+    /// ```
+    /// use axum::{Router, routing::get};
+    /// # let limiter = weirgate::Limiter::new("api", "5/10s".parse()?);
+    ///
+    /// let app: Router = Router::new()
+    ///     .route("/users/{id}", get("a user"))
+    ///     .route("/search", get("results"))
+    ///     .layer(weirgate::RateLimitLayer::new(limiter).per_route());
+    /// # Ok::<(), weirgate::Error>(())
+    /// ```
+    ///
+    /// The key is then the pair `(client, "/users/{id}")`, also for a ban or an override. Requests that
+    /// match no route have `(client, "")`. The method is no part of it.
+    #[cfg(feature = "axum")]
+    pub fn per_route(self) -> Self {
+        self.gate(Gate::per_route)
     }
 
     /// Lets the requests for which `skip` is true pass uncounted. Each call adds a condition.
@@ -117,6 +139,44 @@ impl RateLimitLayer {
         self.gate(|gate| gate.charge(shape))
     }
 
+    /// Shapes each request's [`Charge`] with what has to be waited for, such as a customer's
+    /// [key](Charge::key), [plan](Charge::plan) or [cost](Charge::cost) from a database. Take what you need
+    /// from the request first, and move it into the future.
+    ///
+    /// ```
+    /// use weirgate::{Limiter, Quota, RateLimitLayer, http::Rejection};
+    ///
+    /// struct Account { id: u64, plan: Quota }
+    /// async fn find_account(token: Option<http::HeaderValue>) -> std::io::Result<Option<Account>> {
+    ///     // ...
+    /// #   Ok(None)
+    /// }
+    ///
+    /// let limiter = Limiter::new("api", Quota::per_minute(10));
+    /// let layer = RateLimitLayer::new(limiter).look_up(|request, charge| {
+    ///     let token = request.headers.get("authorization").cloned();
+    ///     async move {
+    ///         match find_account(token).await {
+    ///             Ok(Some(account)) => Ok(charge.key(account.id).plan(account.plan)),
+    ///             Ok(None) => Ok(charge), // by address, under the limiter's own quota
+    ///             Err(_) => Err(Rejection::unavailable("accounts cannot be read now")),
+    ///         }
+    ///     }
+    /// });
+    /// ```
+    ///
+    /// It comes after the steps of [`charge`](Self::charge), and a second call replaces the first. It runs
+    /// for refused requests too, so cache what it reads, or put a limiter by address in front.
+    pub fn look_up<F>(
+        self,
+        look_up: impl Fn(&Request<'_>, Charge) -> F + Send + Sync + 'static,
+    ) -> Self
+    where
+        F: Future<Output = Result<Charge, Rejection>> + Send + 'static,
+    {
+        self.gate(|gate| gate.look_up(look_up))
+    }
+
     /// Corrects each charge once the response's head is known. If the service fails, or the client
     /// leaves first, the charge stands. The response's fields show the charge as it was reserved.
     ///
@@ -142,11 +202,11 @@ impl RateLimitLayer {
     /// The handler settles that when it knows the true cost, as at the end of a stream.
     ///
     /// ```
-    /// use axum::{Extension, Router, body::Body, routing::post};
+    /// use axum::{Router, body::Body, routing::post};
     /// use futures_util::{StreamExt, stream};
     /// use weirgate::{Limiter, RateLimitLayer, http::Bill};
     ///
-    /// async fn complete(Extension(bill): Extension<Bill>) -> Body {
+    /// async fn complete(bill: Bill) -> Body {
     ///     let words = stream::iter(["one ", "token ", "each"]);
     ///     let end = stream::once(async move {
     ///         _ = bill.settle(3).await;
@@ -204,7 +264,30 @@ impl RateLimitLayer {
         mut self,
         respond: impl Fn(&Rejection) -> Response<B> + Send + Sync + 'static,
     ) -> Self {
-        Arc::make_mut(&mut self.0).respond = Some(Arc::new(move |why| respond(why).map(B::into)));
+        let respond =
+            move |why: Rejection| Pending::ready(why.complete(respond(&why).map(B::into)));
+        Arc::make_mut(&mut self.0).respond = Some(Arc::new(respond));
+        self
+    }
+
+    /// The same as [`respond`](Self::respond), with anything that an axum handler can return.
+    ///
+    /// ```
+    /// use axum::Json;
+    /// # let limiter = weirgate::Limiter::new("api", "5/10s".parse()?);
+    ///
+    /// let layer = weirgate::RateLimitLayer::new(limiter)
+    ///     .respond_with(|rejection| Json(serde_json::json!({"error": rejection.code()})));
+    /// # Ok::<(), weirgate::Error>(())
+    /// ```
+    #[cfg(feature = "axum")]
+    pub fn respond_with<R: axum::response::IntoResponse>(
+        mut self,
+        respond: impl Fn(Rejection) -> R + Send + Sync + 'static,
+    ) -> Self {
+        let respond =
+            move |why: Rejection| super::axum::collect(why.with_body(respond(why.clone())));
+        Arc::make_mut(&mut self.0).respond = Some(Arc::new(respond));
         self
     }
 

@@ -1,6 +1,10 @@
-//! Middleware for tower, and so for axum, hyper and tonic. Start at [`RateLimitLayer`].
+//! Middleware for tower, and so for axum, hyper and tonic. Start at [`RateLimitLayer`] for a server,
+//! or at [`PaceLayer`] for a client.
 
+#[cfg(feature = "axum")]
+mod axum;
 mod body;
+mod client;
 mod discard;
 mod future;
 mod layer;
@@ -9,6 +13,7 @@ mod response;
 mod service;
 
 pub use self::body::ResponseBody;
+pub use self::client::{Pace, PaceFuture, PaceLayer};
 pub use self::discard::{Discard, DiscardFuture, DiscardLayer};
 pub use self::future::ResponseFuture;
 pub use self::layer::RateLimitLayer;

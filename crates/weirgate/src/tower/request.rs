@@ -16,6 +16,11 @@ impl Head for Parts {
     fn header_lines(&self, name: &str) -> impl DoubleEndedIterator<Item = &[u8]> {
         lines(&self.headers, name)
     }
+
+    #[cfg(feature = "axum")]
+    fn matched_route(&self) -> Option<std::borrow::Cow<'_, str>> {
+        Some(self.extensions.get::<axum::extract::MatchedPath>()?.as_str().into())
+    }
 }
 
 /// Most fields that we look for are absent. Comparing a few names' lengths shows that sooner than

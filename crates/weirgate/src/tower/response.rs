@@ -7,6 +7,7 @@ use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 
 use super::layer::Config;
 use super::request::{grpc_type, has_http1_body, lines};
+use crate::Pending;
 use crate::http::{FieldMap, Rejection};
 
 impl FieldMap for HeaderMap {
@@ -42,19 +43,16 @@ impl From<Rejection> for Response<Bytes> {
     }
 }
 
-#[cfg(feature = "axum")]
-impl axum::response::IntoResponse for Rejection {
-    fn into_response(self) -> axum::response::Response {
-        Response::<Bytes>::from(self).map(Into::into)
-    }
-}
-
 impl Rejection {
-    fn complete(self, mut response: Response<Bytes>) -> Response<Bytes> {
-        let status = StatusCode::from_u16(self.status_for(response.status().as_u16()));
-        *response.status_mut() = status.unwrap_or(StatusCode::TOO_MANY_REQUESTS);
+    pub(super) fn complete(&self, mut response: Response<Bytes>) -> Response<Bytes> {
+        self.set_status(&mut response);
         self.fields().add_to(response.headers_mut());
         response
+    }
+
+    pub(super) fn set_status<B>(&self, response: &mut Response<B>) {
+        let status = StatusCode::from_u16(self.status_for(response.status().as_u16()));
+        *response.status_mut() = status.unwrap_or(StatusCode::TOO_MANY_REQUESTS);
     }
 }
 
@@ -62,20 +60,20 @@ pub(super) fn reject(
     config: &Config,
     rejection: Rejection,
     request: &request::Parts,
-) -> Response<Bytes> {
-    let mut response = match (grpc_type(request), &config.respond) {
-        (Some(grpc), _) => grpc_status(&rejection, grpc),
-        (None, Some(respond)) => {
-            let response = respond(&rejection);
-            rejection.complete(response)
-        }
-        (None, None) => rejection.into(),
+) -> Pending<Response<Bytes>> {
+    let response = match (grpc_type(request), &config.respond) {
+        (Some(grpc), _) => Pending::ready(grpc_status(&rejection, grpc)),
+        (None, Some(respond)) => respond(rejection),
+        (None, None) => Pending::ready(rejection.into()),
     };
-    // hyper closes a connection whose request is not read, and does not say so by itself.
-    if has_http1_body(request) {
-        response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+    if !has_http1_body(request) {
+        return response;
     }
-    response
+    // hyper closes a connection whose request is not read, and does not say so by itself.
+    response.map(|mut response| {
+        response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+        response
+    })
 }
 
 /// The answer to a gRPC call has status 200 and no body.

@@ -1,7 +1,7 @@
 //! The examples, run as programs.
 
 use serde_json::json;
-use testkit::{Process, Redis, Response, assert_contains, eventually, example, get, post};
+use testkit::{Process, Redis, Response, eventually, example, get, post};
 
 #[test]
 fn hello_allows_five() {
@@ -77,8 +77,12 @@ fn polite_client_spreads_its_calls() {
     let times: Vec<u64> =
         output.lines().filter_map(|line| line.split_whitespace().next()?.parse().ok()).collect();
     assert_eq!(times.len(), 12, "{output}");
-    assert!((0..).zip(&times).all(|(call, &time)| time + 2 >= call / 5 * 500), "{output}");
-    assert_contains!(output, "call 12");
+    assert!((0..).zip(&times).all(|(call, &time)| time + 2 >= call * 100), "{output}");
+    assert!(times[11] >= 1600, "no pause in {output}");
+    assert_eq!(
+        ["200 OK", "429"].map(|status| output.matches(&format!(": {status}")).count()),
+        [11, 1]
+    );
 }
 
 #[test]

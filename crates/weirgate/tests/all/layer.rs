@@ -6,13 +6,19 @@ use std::task::{Context, Waker};
 
 use axum::extract::Request as Incoming;
 use axum::response::Response;
+use axum::routing::any;
 use axum::{Router, body::Body};
 use hyper_util::{rt::TokioIo, service::TowerToHyperService};
 use tokio::net::TcpListener;
 use tower::{Layer, Service, ServiceBuilder, ServiceExt};
+use weirgate::http::Bill;
 use weirgate::{Decision, RateLimitLayer};
 
-async fn application(request: Incoming) -> Response {
+async fn application(
+    decision: Option<Decision>,
+    bill: Option<Bill>,
+    request: Incoming,
+) -> Response {
     let (request, _) = request.into_parts();
     let header = |name| request.headers.get(name).map(|value| value.to_str().unwrap());
     let mut response = Response::builder().status(header("x-status").unwrap_or("200"));
@@ -30,17 +36,19 @@ async fn application(request: Incoming) -> Response {
             return Response::new(Body::from_stream(silence));
         }
         Some("bill") => {
-            let bill: weirgate::http::Bill = request.extensions.get().cloned().unwrap();
-            let last = async move { bill.settle(7).await.map(|()| "done") };
+            let last = async move { bill.unwrap().settle(7).await.map(|()| "done") };
             return Response::new(Body::from_stream(futures_util::stream::once(last)));
         }
         Some(_) => take_along(request.extensions.get().cloned()),
         None => {}
     }
-    let decision = request.extensions.get::<Decision>();
     response
         .body(decision.map_or("skipped".into(), |d| format!("remaining {}", d.remaining()).into()))
         .unwrap()
+}
+
+async fn export(_: Decision) -> Result<(), Rejection> {
+    Limiter::new("exports", Quota::per_hour(0)).check(()).await.or_reject()
 }
 
 pub fn listen<F: Future>(server: impl FnOnce(TcpListener) -> F + Send + 'static) -> u16 {
@@ -59,7 +67,12 @@ fn serve_router(router: Router) -> u16 {
 }
 
 fn router(layer: RateLimitLayer) -> Router {
-    Router::new().fallback(application).layer(layer)
+    Router::new()
+        .route("/users/{id}", any(application))
+        .route("/search", any(application))
+        .route("/export", any(export))
+        .fallback(application)
+        .layer(layer)
 }
 
 fn serve(layer: RateLimitLayer) -> u16 {
@@ -105,7 +118,29 @@ fn a_missing_peer_is_a_500_only_if_the_key_needs_it() {
     });
     assert_eq!(get(port, "/").header("X-Key", "a").statuses(), [200, 429]);
     assert_eq!(get(port, "/").statuses(), [500, 500]);
+
+    let by_look_up = plain("1/1m").look_up(|request, charge| {
+        let is_known = request.uri.path() == "/search";
+        async move { Ok(if is_known { charge.key("a") } else { charge }) }
+    });
+    let port = listen(|listener| axum::serve(listener, router(by_look_up)).into_future());
+    assert_eq!(get(port, "/search").statuses(), [200, 429]);
+    assert_eq!(get(port, "/").status(), 500);
     assert_eq!(logs.with("into_make_service_with_connect_info").len(), 1);
+}
+
+#[tokio::test]
+async fn a_layer_around_the_router_warns_that_it_sees_no_route() {
+    let logs = testkit::Logs::capture();
+    let layer = RateLimitLayer::new(Limiter::new("around", Quota::per_hour(99))).key(|_| Some(()));
+    let service = layer.per_route().layer(Router::new().route("/", any(application)));
+    for _ in 0..20 {
+        service.clone().oneshot(Incoming::new(Body::empty())).await.unwrap();
+    }
+    assert_eq!(
+        logs.with("not around the router").iter().filter(|it| it.contains("\"around\"")).count(),
+        1
+    );
 }
 
 #[test]

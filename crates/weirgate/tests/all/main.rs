@@ -1,7 +1,9 @@
 //! The library's tests, in one binary so that they link once.
 
+mod adapters;
 mod at_once;
 mod bed;
+mod client_layer;
 mod clients;
 mod conformance;
 mod delays;

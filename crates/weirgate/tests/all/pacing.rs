@@ -157,6 +157,30 @@ fn once_there_is_room_again_the_line_moves_at_once() {
     assert_eq!(line[2].poll(), ADMITTED);
 }
 
+#[test]
+fn waiters_sit_a_pause_out_or_are_resumed() {
+    for wait in [Charge::pace, Charge::delay] {
+        let bed = Bed::memory();
+        let limiter = bed.limiter("5/1s", SLIDING);
+        assert!(limiter.pause("a", seconds(10.0)).wait().is_err());
+        let limiter = limiter.with_pauses();
+        let join = |max_wait| Waiter::of(wait(limiter.charge("a"), seconds(max_wait)));
+        limiter.pause("a", seconds(10.0)).wait().unwrap();
+        assert_eq!(join(5.0).poll(), Some(Reason::LimitReached));
+
+        let mut line = [join(60.0), join(60.0)];
+        assert_eq!(line.each_mut().map(Waiter::poll), [None; 2]);
+        bed.at(10.0);
+        assert_eq!(line.each_mut().map(Waiter::poll), [ADMITTED; 2]);
+
+        limiter.pause("a", seconds(10.0)).wait().unwrap();
+        let mut waiter = join(60.0);
+        assert_eq!(waiter.poll(), None);
+        assert!(limiter.resume("a").wait().unwrap());
+        assert_eq!(waiter.poll(), ADMITTED);
+    }
+}
+
 /// Moves the clock on in steps of 5 ms, and gives the time at which `waiter` is admitted.
 fn admission(bed: &Bed, waiter: &mut Waiter, from: f64) -> Option<f64> {
     (0..400).map(|step| from + f64::from(step) / 200.0).find(|&time| {

@@ -8,6 +8,7 @@ mod books;
 mod hints;
 mod items;
 mod keeper;
+mod pauses;
 mod record;
 mod slot;
 #[cfg(any(feature = "redis", feature = "state-file"))]
@@ -164,7 +165,8 @@ impl Registry {
         self.books.overrides.len()
     }
 
-    /// How many bans this process knows, those that have ended and are remembered included.
+    /// How many bans this process knows, with those that have ended and are remembered, and the
+    /// [pauses](crate::Limiter::pause).
     pub fn ban_count(&self) -> usize {
         self.books.bans.len()
     }
@@ -262,6 +264,7 @@ impl Registry {
             books.of(topic).walk(after.as_ref(), |slot| {
                 let subject = &slot.record.subject;
                 if slot.span.ends > now
+                    && !pauses::is_pause(subject)
                     && limiter.as_ref().is_none_or(|name| **name == *subject.name)
                 {
                     page.items.push(item(slot.clone(), now));

@@ -5,6 +5,7 @@ mod calendar;
 mod counting;
 mod lists;
 mod overrides;
+mod pauses;
 mod places;
 mod settling;
 
@@ -126,6 +127,10 @@ suite! {
         lifting_a_ban_forgets_its_offences_and_the_use
         a_ban_by_hand_holds_for_its_time
         a_shadows_ban_is_reported_and_refuses_nothing;
+    pauses:
+        a_pause_refuses_for_its_time_and_costs_nothing
+        the_wait_covers_both_the_pause_and_the_quota
+        a_pause_can_be_ended;
     overrides:
         an_override_beats_a_plan_and_ends_by_itself
         a_downgrade_keeps_the_use

@@ -92,7 +92,7 @@ async fn find_layout(setup: &Setup, store: &mut Section) -> Layout {
             "topology",
             format_args!("Cluster; primaries: {primaries}, replicas: {replicas}"),
         );
-        if layout.iter().map(|shard| shard.slots.len()).sum::<usize>() < SLOTS.into() {
+        if layout.iter().map(|shard| shard.slots.len()).sum::<usize>() < usize::from(SLOTS) {
             store.fault(Weight::Problem, layout::UNSERVED);
         }
     } else {

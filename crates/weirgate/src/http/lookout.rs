@@ -1,0 +1,22 @@
+//! Noticing a set-up in which something is never found.
+
+use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
+
+const PATIENCE: u8 = 5;
+
+/// How many more misses it takes, or 0 once it has nothing left to say.
+#[derive(Debug)]
+pub(super) struct Lookout(AtomicU8);
+
+impl Lookout {
+    pub fn new() -> Self {
+        Self(AtomicU8::new(PATIENCE))
+    }
+
+    /// Notes how a search went. It is true once, if the first few have all found nothing.
+    #[inline]
+    pub fn has_given_up(&self, is_found: bool) -> bool {
+        let next = |left: u8| left.checked_sub(1).map(|left| if is_found { 0 } else { left });
+        self.0.fetch_update(Relaxed, Relaxed, next) == Ok(1) && !is_found
+    }
+}

@@ -1,0 +1,43 @@
+use std::fmt;
+
+use crate::{Decision, Reason};
+
+/// A call was not made, because it could not wait for its turn.
+///
+/// ```
+/// use weirgate::pacing::PaceError;
+///
+/// fn wait_in(error: &(dyn std::error::Error + 'static)) -> Option<std::time::Duration> {
+///     error.downcast_ref::<PaceError>()?.decision().retry_after()
+/// }
+/// ```
+#[derive(Clone, Debug)]
+pub struct PaceError(Box<Decision>);
+
+impl PaceError {
+    pub(crate) fn new(refusal: Decision) -> Self {
+        Self(Box::new(refusal))
+    }
+
+    /// The refusal, with its reason and any wait.
+    pub fn decision(&self) -> &Decision {
+        &self.0
+    }
+}
+
+impl fmt::Display for PaceError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "the limiter {:?} gave no turn: ", self.0.name())?;
+        match (self.0.retry_after(), self.0.reason()) {
+            (Some(wait), _) => write!(f, "the next is in {wait:.1?}, which is too long to wait"),
+            (None, Reason::CostTooHigh) => {
+                f.write_str("the cost is more than its quota ever allows")
+            }
+            (None, Reason::StoreFailed) => f.write_str("its store has failed"),
+            (None, Reason::PlaceNotHeld) => f.write_str("this cannot hold a place in flight"),
+            (None, _) => f.write_str("too many are waiting"),
+        }
+    }
+}
+
+impl std::error::Error for PaceError {}

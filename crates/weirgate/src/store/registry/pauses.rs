@@ -1,0 +1,53 @@
+//! A pause is kept as a ban that was set by hand, under its limiter's name with a suffix. So it
+//! travels as bans do, and no list shows it.
+
+use std::time::Duration;
+
+use super::record::Says;
+use super::{Ban, Change, Record, Registry, Subject, Topic, lifetime};
+use crate::store::StoreError;
+use crate::{Key, Pending};
+
+const SUFFIX: &str = "#pause";
+
+pub(super) fn is_pause(subject: &Subject) -> bool {
+    subject.name.ends_with(SUFFIX)
+}
+
+impl Registry {
+    /// How much is left of it.
+    #[inline]
+    pub(crate) fn find_pause(&self, limiter: &str, key: &Key) -> Option<Duration> {
+        if !self.books.bans.may_have(key) {
+            return None;
+        }
+        let is_its_name = |name: &str| name.strip_suffix(SUFFIX) == Some(limiter);
+        self.find(Topic::Bans, key, is_its_name, Ban::of).map(|pause| pause.ttl())
+    }
+
+    /// It holds in this process at once, whatever the store says.
+    pub(crate) fn pause(
+        &self,
+        limiter: &str,
+        key: &Key,
+        time: Duration,
+    ) -> Pending<Result<(), StoreError>> {
+        if self.find_pause(limiter, key).unwrap_or_default() >= time {
+            return Pending::ready(Ok(()));
+        }
+        let says = Says::Ban { offences: 0, is_shadow: false };
+        let record = Record::new(&format!("{limiter}{SUFFIX}"), key, says);
+        let change = Change::Put(Topic::Bans, vec![(record.into(), Some(lifetime(time)))]);
+        match self.books.apply(change.clone()) {
+            Ok(_) => self.keeper.write(change).map(|result| result.map(drop)),
+            Err(error) => Pending::ready(Err(error)),
+        }
+    }
+
+    /// Says whether there was a pause.
+    pub(crate) fn resume(&self, limiter: &str, key: &Key) -> Pending<Result<bool, StoreError>> {
+        let change = Change::Remove(Topic::Bans, Subject::new(&format!("{limiter}{SUFFIX}"), key));
+        let was_known = self.books.apply(change.clone()).unwrap_or_default();
+        self.keeper.write(change).map(move |result| Ok(result? || was_known))
+    }
+}

@@ -1,0 +1,101 @@
+//! Extractors and responses for axum.
+
+use std::convert::Infallible;
+
+use axum::extract::{FromRequestParts, OptionalFromRequestParts};
+use axum::response::{IntoResponse, Response};
+use bytes::Bytes;
+use http::request::Parts;
+
+use crate::http::{Bill, Rejection};
+use crate::{Decision, Pending};
+
+const LARGEST_REFUSAL: usize = 16 << 20;
+
+/// The decision of the innermost [`RateLimitLayer`](super::RateLimitLayer) that judged the request.
+/// Without one the answer is 500.
+///
+/// ```
+/// use weirgate::Decision;
+///
+/// async fn usage(decision: Decision) -> String {
+///     format!("{} left", decision.remaining())
+/// }
+/// # let _: axum::Router = axum::Router::new().route("/", axum::routing::get(usage));
+/// ```
+impl<S: Sync> FromRequestParts<S> for Decision {
+    type Rejection = Rejection;
+
+    async fn from_request_parts(request: &mut Parts, _: &S) -> Result<Self, Rejection> {
+        request.extensions.get().cloned().ok_or_else(Rejection::no_decision)
+    }
+}
+
+/// An `Option<Decision>` is `None` for a request that was skipped.
+impl<S: Sync> OptionalFromRequestParts<S> for Decision {
+    type Rejection = Infallible;
+
+    async fn from_request_parts(request: &mut Parts, _: &S) -> Result<Option<Self>, Infallible> {
+        Ok(request.extensions.get().cloned())
+    }
+}
+
+impl<S: Sync> FromRequestParts<S> for Bill {
+    type Rejection = Rejection;
+
+    async fn from_request_parts(request: &mut Parts, _: &S) -> Result<Self, Rejection> {
+        request.extensions.get().cloned().ok_or_else(Rejection::no_bill)
+    }
+}
+
+impl<S: Sync> OptionalFromRequestParts<S> for Bill {
+    type Rejection = Infallible;
+
+    async fn from_request_parts(request: &mut Parts, _: &S) -> Result<Option<Self>, Infallible> {
+        Ok(request.extensions.get().cloned())
+    }
+}
+
+impl IntoResponse for Rejection {
+    fn into_response(self) -> Response {
+        http::Response::<Bytes>::from(self).map(Into::into)
+    }
+}
+
+impl Rejection {
+    /// Your own response, with this rejection's [status](Self::status_for) and fields. It is for an
+    /// application's error type.
+    ///
+    /// ```
+    /// use axum::response::{IntoResponse, Response};
+    /// use weirgate::http::Rejection;
+    ///
+    /// struct ApiError(Rejection);
+    ///
+    /// impl IntoResponse for ApiError {
+    ///     fn into_response(self) -> Response {
+    ///         let body = axum::Json(serde_json::json!({"error": self.0.code()}));
+    ///         self.0.with_body(body)
+    ///     }
+    /// }
+    /// ```
+    pub fn with_body(&self, body: impl IntoResponse) -> Response {
+        let mut response = body.into_response();
+        self.set_status(&mut response);
+        self.fields().set_on(response.headers_mut());
+        response
+    }
+}
+
+/// The layer's body is one of bytes, whatever the framework.
+pub(super) fn collect(refusal: Response) -> Pending<http::Response<Bytes>> {
+    let (mut head, body) = refusal.into_parts();
+    Pending::later(async move {
+        let body = axum::body::to_bytes(body, LARGEST_REFUSAL).await.unwrap_or_else(|cause| {
+            tracing::warn!(%cause, "a refusal goes without its body, which failed or is over 16 MiB");
+            head.headers.remove(http::header::CONTENT_LENGTH);
+            Bytes::new()
+        });
+        http::Response::from_parts(head, body)
+    })
+}

@@ -1,0 +1,34 @@
+use std::task::{Context, Poll};
+
+use http::{Request, Response};
+use tower_service::Service;
+
+use super::{BoxError, PaceFuture, PaceLayer};
+use crate::tower::ResponseBody;
+
+/// A client behind a [`PaceLayer`].
+#[derive(Clone, Debug)]
+pub struct Pace<S> {
+    pub(super) inner: S,
+    pub(super) layer: PaceLayer,
+}
+
+impl<S, In, Out> Service<Request<In>> for Pace<S>
+where
+    S: Service<Request<In>, Response = Response<Out>, Error: Into<BoxError>> + Clone,
+{
+    type Response = Response<ResponseBody<Out>>;
+    type Error = BoxError;
+    type Future = PaceFuture<S, In>;
+
+    /// The client is made ready first. Calls that had their turn would otherwise bunch up before it.
+    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), BoxError>> {
+        self.inner.poll_ready(cx).map_err(Into::into)
+    }
+
+    fn call(&mut self, request: Request<In>) -> Self::Future {
+        let fresh = self.inner.clone();
+        let ready = std::mem::replace(&mut self.inner, fresh);
+        PaceFuture::new(self.layer.clone(), ready, request)
+    }
+}
