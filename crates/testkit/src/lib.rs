@@ -48,6 +48,7 @@ macro_rules! assert_contains {
 /// The Rust snippets in the documents run as this item's doctests.
 #[cfg(doctest)]
 #[doc = include_str!("../../../README.md")]
+#[doc = include_str!("../../../docs/clients.md")]
 #[doc = include_str!("../../../docs/library.md")]
 #[doc = include_str!("../../../docs/redis.md")]
 struct Documents;

@@ -110,3 +110,17 @@ fn downloads_gives_a_place_back_when_its_client_leaves() {
     drop(first);
     eventually("a place is free", || start().0 == 200);
 }
+
+#[test]
+fn each_line_for_governors_users_is_in_the_file_that_compiles_them() {
+    let tight = |code: &str| code.replace([' ', '\n', '\\'], "");
+    let source = tight(include_str!("../../../../bench/examples/governor.rs"));
+    let rows =
+        include_str!("../../../../docs/governor.md").lines().filter(|it| it.starts_with('|'));
+    let cells = rows.flat_map(|row| row.split(" | ").skip(1));
+    let lines: Vec<&str> = cells.filter_map(|cell| cell.split('`').nth(1)).collect();
+    assert!(lines.len() > 30);
+    for line in lines {
+        assert!(source.contains(&tight(line)), "{line}");
+    }
+}
