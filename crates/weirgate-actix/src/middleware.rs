@@ -85,7 +85,8 @@ impl RateLimit {
     /// ```
     ///
     /// The key is then the pair `(client, "/users/{id}")`, also for a ban or an override. Requests that
-    /// match no route have `(client, "")`. The method and other guards are no part of it.
+    /// match no route have `(client, "")`. The route is the first whose pattern fits the path, whatever
+    /// its guards. So register `/search` before `/{id}`, also if their methods differ.
     pub fn per_route(self) -> Self {
         Self { gate: self.gate.per_route(), ..self }
     }

@@ -38,7 +38,7 @@ impl<T> Pending<T> {
     pub fn wait(self) -> T {
         match self.0 {
             Stage::Ready(value) => value,
-            Stage::Later(future) => aside(|| pollster::block_on(future)),
+            Stage::Later(future) => aside(|| block_on(future)),
             Stage::Taken => panic!("this answer has been awaited already"),
         }
     }
@@ -77,6 +77,13 @@ impl<T: Send + 'static> Pending<T> {
             Err(later) => Pending::later(async move { next(later.await).await }),
         }
     }
+}
+
+fn block_on<T>(future: BoxFuture<T>) -> T {
+    // Inside a task, tokio would at some point wait for that task to yield, which it never does.
+    #[cfg(feature = "redis")]
+    let future = tokio::task::unconstrained(future);
+    pollster::block_on(future)
 }
 
 // The value is never pinned, and the future is pinned in its box.

@@ -71,9 +71,10 @@ impl Charge {
 
     /// Paces it, and keeps the pace locally while the store fails, unless the user has chosen a policy.
     pub(crate) fn pace_through_failures(mut self, max_wait: Duration) -> Self {
-        let limiter = &mut self.parts.as_mut_slice()[0].limiter;
-        if limiter.on_store_failure.is_none() && limiter.memory.is_none() {
-            Arc::make_mut(limiter).on_store_failure = Some(OnStoreFailure::Local);
+        for Part { limiter, .. } in self.parts.as_mut_slice() {
+            if limiter.on_store_failure.is_none() && limiter.memory.is_none() {
+                Arc::make_mut(limiter).on_store_failure = Some(OnStoreFailure::Local);
+            }
         }
         self.pace(max_wait)
     }

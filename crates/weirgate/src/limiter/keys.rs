@@ -96,7 +96,7 @@ impl Limiter {
     /// ```
     ///
     /// It holds in this process at once, also if the store fails. Others that share the store hear of it
-    /// within a second. It never shortens a pause that this process knows.
+    /// within a second. It never shortens a pause.
     ///
     /// It is an error unless the limiter was built [`with_pauses`](Self::with_pauses).
     pub fn pause(&self, key: impl Into<Key>, time: Duration) -> Pending<Result<(), StoreError>> {

@@ -35,7 +35,9 @@ impl fmt::Display for PaceError {
             }
             (None, Reason::StoreFailed) => f.write_str("its store has failed"),
             (None, Reason::PlaceNotHeld) => f.write_str("this cannot hold a place in flight"),
-            (None, _) => f.write_str("too many are waiting"),
+            (None, _) => {
+                f.write_str("too many were ahead of it, for its longest wait or for the line")
+            }
         }
     }
 }

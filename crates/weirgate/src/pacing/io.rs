@@ -109,6 +109,11 @@ impl<T> PacedIo<T> {
         &self.io
     }
 
+    /// The same, to change it. What passes this way is not paced.
+    pub fn get_mut(&mut self) -> &mut T {
+        &mut self.io
+    }
+
     /// Gives the reader or writer back. Bytes that were read, and still wait for their turn, are lost.
     pub fn into_inner(self) -> T {
         self.io

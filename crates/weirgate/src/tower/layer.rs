@@ -99,7 +99,8 @@ impl RateLimitLayer {
     /// ```
     ///
     /// The key is then the pair `(client, "/users/{id}")`, also for a ban or an override. Requests that
-    /// match no route have `(client, "")`. The method is no part of it.
+    /// match no route have `(client, "")`. The method is no part of it. All that is behind a
+    /// `nest_service` is one route.
     #[cfg(feature = "axum")]
     pub fn per_route(self) -> Self {
         self.gate(Gate::per_route)

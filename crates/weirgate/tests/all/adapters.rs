@@ -39,7 +39,8 @@ async fn a_stream_under_a_limit_of_0_warns_and_loses_nothing() {
 async fn a_stream_keeps_the_pace_while_redis_is_down() {
     let store = patient_store(&format!("redis://127.0.0.1:{}", testkit::free_port()));
     let limiter = Limiter::new("api", Quota::per_hour(2)).with_store(store);
-    let mut paced = limiter.charge(()).pace_stream(stream::iter(1..));
+    let in_memory = Limiter::new("ours", Quota::per_hour(99));
+    let mut paced = in_memory.charge(()).and(limiter.charge(())).pace_stream(stream::iter(1..));
     assert_eq!([paced.next().await, paced.next().await], [Some(1), Some(2)]);
     assert!(timeout(seconds(0.2), paced.next()).await.is_err());
 }

@@ -114,9 +114,14 @@ impl Book {
         self.retain_in(self.shard(digest), |slot| slot.span.ends > now);
     }
 
+    /// A pause that the store never took holds until its end.
     #[cfg(feature = "redis")]
     pub fn retain_readings(&self, keep: impl Fn(u32) -> bool) {
-        self.shards.iter().for_each(|shard| self.retain_in(shard, |slot| keep(slot.reading)));
+        let is_own_pause =
+            |slot: &Packed| slot.reading == super::LOCAL && super::pauses::is_pause(slot.name());
+        for shard in &self.shards {
+            self.retain_in(shard, |slot| keep(slot.reading) || is_own_pause(slot));
+        }
     }
 
     fn retain_in(&self, shard: &RwLock<Shard>, keep: impl Fn(&Packed) -> bool) {

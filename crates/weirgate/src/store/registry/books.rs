@@ -53,6 +53,8 @@ pub(crate) enum Change {
     Remove(Topic, Subject),
     /// Bans the key, unless it is banned.
     Offend(Offence),
+    /// Stores a pause for so long, unless one that ends later is there.
+    Pause(Arc<Record>, u64),
 }
 
 /// Times are in microseconds.
@@ -99,6 +101,10 @@ impl Books {
                 Ok(self.of(topic).remove(&subject).is_some_and(|span| span.forgotten > now))
             }
             Change::Offend(offence) => self.offend(offence, now),
+            Change::Pause(record, time) => match self.bans.get(&record.subject) {
+                Some(earlier) if earlier.span.ends >= now + time => Ok(false),
+                _ => self.put(Topic::Bans, vec![(record, Some(time))], now).map(|()| true),
+            },
         }
     }
 

@@ -31,7 +31,9 @@ impl Keeper for StandIn {
     fn write(&self, change: Change) -> Pending<Result<bool, StoreError>> {
         static LOGGED: Once = Once::new();
         match change {
-            Change::Put(..) => return Pending::ready(Err(StoreError::failed(NO_REGISTRY))),
+            Change::Put(..) | Change::Pause(..) => {
+                return Pending::ready(Err(StoreError::failed(NO_REGISTRY)));
+            }
             Change::Offend(_) => LOGGED.call_once(|| {
                 tracing::error!(
                     "a ban holds only in this process, because of its store: {NO_REGISTRY}"

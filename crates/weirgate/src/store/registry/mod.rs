@@ -264,7 +264,7 @@ impl Registry {
             books.of(topic).walk(after.as_ref(), |slot| {
                 let subject = &slot.record.subject;
                 if slot.span.ends > now
-                    && !pauses::is_pause(subject)
+                    && !pauses::is_pause(&subject.name)
                     && limiter.as_ref().is_none_or(|name| **name == *subject.name)
                 {
                     page.items.push(item(slot.clone(), now));

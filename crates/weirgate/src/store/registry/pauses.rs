@@ -10,8 +10,8 @@ use crate::{Key, Pending};
 
 const SUFFIX: &str = "#pause";
 
-pub(super) fn is_pause(subject: &Subject) -> bool {
-    subject.name.ends_with(SUFFIX)
+pub(super) fn is_pause(name: &str) -> bool {
+    name.ends_with(SUFFIX)
 }
 
 impl Registry {
@@ -32,12 +32,9 @@ impl Registry {
         key: &Key,
         time: Duration,
     ) -> Pending<Result<(), StoreError>> {
-        if self.find_pause(limiter, key).unwrap_or_default() >= time {
-            return Pending::ready(Ok(()));
-        }
         let says = Says::Ban { offences: 0, is_shadow: false };
         let record = Record::new(&format!("{limiter}{SUFFIX}"), key, says);
-        let change = Change::Put(Topic::Bans, vec![(record.into(), Some(lifetime(time)))]);
+        let change = Change::Pause(record.into(), lifetime(time));
         match self.books.apply(change.clone()) {
             Ok(_) => self.keeper.write(change).map(|result| result.map(drop)),
             Err(error) => Pending::ready(Err(error)),

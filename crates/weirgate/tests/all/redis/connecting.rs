@@ -76,3 +76,15 @@ fn one_store_outlives_the_runtimes_that_use_it() {
     }
     assert_eq!(limiter.check("a").wait().remaining(), 2);
 }
+
+/// tokio lets a task use its channels only so often before it must yield.
+#[test]
+fn a_task_can_block_on_any_number_of_checks() {
+    let redis = Redis::start();
+    let limiter = super::limiter(&redis.url(), "1000/1h");
+    let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
+    let checks = async move { crate::bed::passes(&limiter, "a", 1000) };
+    let (passed, count) = std::sync::mpsc::channel();
+    std::thread::spawn(move || passed.send(runtime.block_on(checks)));
+    assert_eq!(count.recv_timeout(testkit::PATIENCE), Ok(1000));
+}

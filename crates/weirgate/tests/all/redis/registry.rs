@@ -300,3 +300,31 @@ fn at_the_cap_ended_bans_give_way_also_behind_live_ones() {
     assert!(!offend(hour, 40, hour, 0));
     assert!((40..50).filter(|&field| offend(hour + 1000, field, hour, 0)).count() > 0);
 }
+
+fn is_paused_for_long(limiter: &Limiter) -> bool {
+    limiter.registry().sync().wait().unwrap();
+    limiter.peek("a").wait().retry_after() > Some(Duration::from_mins(50))
+}
+
+#[test]
+fn a_short_pause_does_not_cut_a_long_one_that_it_has_not_heard_of() {
+    let redis = Redis::start();
+    let slow = Relay::to(redis.port, Duration::from_millis(100));
+    let [near, far] = [redis.url(), slow.url()].map(|url| limiter(&url, "9/1s").with_pauses());
+    far.registry().sync().wait().unwrap();
+
+    near.pause("a", Duration::from_hours(1)).wait().unwrap();
+    far.pause("a", Duration::from_secs(1)).wait().unwrap();
+    assert_eq!([&near, &far].map(is_paused_for_long), [true; 2]);
+}
+
+#[test]
+fn a_pause_from_an_outage_outlasts_it() {
+    let port = testkit::free_port();
+    let limiter = limiter(&format!("redis://127.0.0.1:{port}"), "9/1s").with_pauses();
+    assert!(limiter.pause("a", Duration::from_hours(1)).wait().is_err());
+
+    let _redis = Redis::on(port, "");
+    eventually("Redis is read", || limiter.registry().sync().wait().is_ok());
+    assert!(is_paused_for_long(&limiter));
+}

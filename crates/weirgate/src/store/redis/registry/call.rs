@@ -28,7 +28,7 @@ pub(super) fn hash(setup: &Setup, topic: Topic) -> String {
 pub(super) fn topic_of(change: &Change) -> Topic {
     match change {
         Change::Put(topic, _) | Change::Remove(topic, _) => *topic,
-        Change::Offend(_) => Topic::Bans,
+        Change::Offend(_) | Change::Pause(..) => Topic::Bans,
     }
 }
 
@@ -59,6 +59,10 @@ pub(super) fn write(setup: &Setup, change: &Change) -> Cmd {
         }
         Change::Remove(topic, subject) => {
             start(setup, *topic, "remove", 0).arg(subject.field()).take()
+        }
+        Change::Pause(record, time) => {
+            let mut command = start(setup, Topic::Bans, "pause", Topic::Bans.cap());
+            command.arg(record.subject.field()).arg(time).arg(record.text()).take()
         }
         Change::Offend(Offence { record, lengths, memory }) => {
             let kind = if record.is_shadow_ban() { "shadow" } else { "ban" };

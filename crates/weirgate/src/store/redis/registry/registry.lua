@@ -124,8 +124,13 @@ if action == 'read' then
   return answer(tonumber(version), fields)
 end
 
+-- As 'put' of one record, unless the one that is there ends later.
+if action == 'pause' and (read_ban(get(ARGV[OWN])) or 0) >= now + ARGV[OWN + 1] then
+  return answer(UNCHANGED, { ARGV[OWN] })
+end
+
 -- For each record its field, its time to live or '', and its text.
-if action == 'put' then
+if action == 'put' or action == 'pause' then
   tidy()
   local fields, rows = {}, {}
   for at = OWN, #ARGV, 3 do
