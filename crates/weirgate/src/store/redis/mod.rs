@@ -85,7 +85,7 @@ pub struct RedisStore(Arc<Shared>);
 
 struct Shared {
     setup: Arc<Setup>,
-    driver: Driver,
+    driver: Arc<Driver>,
     questions: Capacity,
     /// Apart, so that a burst of checks cannot crowd out the take-backs that it causes.
     corrections: Capacity,
@@ -114,7 +114,7 @@ impl RedisStore {
     fn start(setup: Setup, max_queued: usize) -> Result<Self, Error> {
         let setup = Arc::new(setup);
         let failures = Failures::default();
-        let driver = Driver::start(setup.clone(), failures.clone())?;
+        let driver = Arc::new(Driver::start(setup.clone(), failures.clone())?);
         Ok(Self(Arc::new(Shared {
             setup,
             driver,
@@ -215,11 +215,7 @@ impl Store for RedisStore {
 
     fn registry(&self) -> Option<Registry> {
         let Shared { setup, driver, registry, .. } = &*self.0;
-        Some(
-            registry
-                .get_or_init(|| registry::start(setup.clone(), driver.directory.clone()))
-                .clone(),
-        )
+        Some(registry.get_or_init(|| registry::start(setup.clone(), driver.clone())).clone())
     }
 }
 

@@ -328,3 +328,11 @@ fn a_pause_from_an_outage_outlasts_it() {
     eventually("Redis is read", || limiter.registry().sync().wait().is_ok());
     assert!(is_paused_for_long(&limiter));
 }
+
+#[test]
+fn a_change_is_stored_also_if_its_answer_and_its_limiter_are_dropped() {
+    let redis = Redis::start();
+    drop(instance(&redis.url()).ban("mallory", Duration::from_hours(1)));
+    let other = instance(&redis.url());
+    eventually("it is heard of", || is_banned(&other, "mallory"));
+}

@@ -17,8 +17,7 @@ use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
 
 use self::follower::{Follower, Health, Request};
-use super::driver::on_own_thread;
-use super::layout::Directory;
+use super::driver::{Driver, on_own_thread};
 use super::setup::Setup;
 use crate::Pending;
 use crate::store::registry::{Books, Change, Keeper};
@@ -28,13 +27,19 @@ const MOST_WAITING: usize = 10_000;
 /// Reading a million records takes seconds.
 const LONGEST_SYNC: Duration = Duration::from_secs(60);
 
-pub(super) fn start(setup: Arc<Setup>, directory: Directory) -> Registry {
+pub(super) fn start(setup: Arc<Setup>, driver: Arc<Driver>) -> Registry {
     let books = Arc::new(Books::new(setup.clock.clone()));
     let health = Arc::new(Mutex::new(Ok(())));
     let (requests, inbox) = mpsc::channel(MOST_WAITING);
     let handle = Handle { requests, health: health.clone(), patience: setup.connector.patience() };
+    let directory = driver.directory.clone();
     let follower = Follower::new(setup, directory, books.clone(), health.clone(), inbox);
-    if let Err(error) = on_own_thread(async move || follower.run().await) {
+    let follow = async move || {
+        follower.run().await;
+        // It has kept the directory up to date, also after the store itself was dropped.
+        drop(driver);
+    };
+    if let Err(error) = on_own_thread(follow) {
         *health.lock() = Err(StoreError::failed(error));
     }
     Registry::new(books, Arc::new(handle))
@@ -53,7 +58,10 @@ impl Handle {
         if self.requests.try_send(Request { change, caller }).is_err() {
             return Pending::ready(self.health().and(Err(StoreError::overloaded())));
         }
+        // The thread must outlive the request, also if the store is dropped first.
+        let requests = self.requests.clone();
         Pending::later(async move {
+            let _keeps_thread = requests;
             match select(answer, Delay::new(deadline)).await {
                 Either::Left((Ok(result), _)) => result,
                 Either::Left((Err(_), _)) => Err(StoreError::failed("its thread has ended")),
@@ -72,7 +80,7 @@ impl Keeper for Handle {
             (Change::Offend(_), Err(error)) => Pending::ready(Err(error)),
             (Change::Offend(_), Ok(())) => self.ask(Some(change), self.patience),
             // It may have to connect first.
-            _ => self.ask(Some(change), 4 * self.patience),
+            _ => self.ask(Some(change), 4 * self.patience).unstoppable(),
         }
     }
 
