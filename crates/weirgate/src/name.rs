@@ -31,6 +31,18 @@ impl From<&str> for Name {
     }
 }
 
+impl Name {
+    /// It is quicker than the text, which is checked at each use.
+    #[inline]
+    pub fn as_bytes(&self) -> &[u8] {
+        let Short(bytes) = &self.short;
+        match &self.long {
+            Some(long) => long.as_bytes(),
+            None => &bytes[..bytes[LONGEST_SHORT].into()],
+        }
+    }
+}
+
 impl Deref for Name {
     type Target = str;
 
@@ -39,8 +51,7 @@ impl Deref for Name {
         if let Some(long) = &self.long {
             return long;
         }
-        let Short(bytes) = &self.short;
-        str::from_utf8(&bytes[..bytes[LONGEST_SHORT].into()]).unwrap_or_default()
+        str::from_utf8(self.as_bytes()).unwrap_or_default()
     }
 }
 

@@ -13,7 +13,7 @@ const LONGEST_SPARE: usize = 16;
 /// The top of a stack of spare lists.
 pub(crate) type Spares<T> = Cell<Option<Box<Stacked<T>>>>;
 
-#[derive(Clone, Debug, Default)]
+#[derive(Debug, Default)]
 pub(crate) struct Stacked<T> {
     list: T,
     /// While it is spare: the rest of the stack, and how high that is.
@@ -29,7 +29,7 @@ pub(crate) trait Reusable: Default + 'static {
 }
 
 /// It is `None` only while it is being dropped.
-#[derive(Clone, Debug)]
+#[derive(Debug)]
 pub(crate) struct Reused<T: Reusable>(Option<Box<Stacked<T>>>);
 
 impl<T: Reusable> Default for Reused<T> {
@@ -41,6 +41,14 @@ impl<T: Reusable> Default for Reused<T> {
             Some(top)
         });
         Self(Some(spare.ok().flatten().unwrap_or_default()))
+    }
+}
+
+impl<T: Reusable + Clone> Clone for Reused<T> {
+    fn clone(&self) -> Self {
+        let mut copy = Self::default();
+        T::clone_from(&mut copy, self);
+        copy
     }
 }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 use weirgate::{Decision, Limiter, ManualClock, MemoryStore, Receipt};
 
 use crate::cost::Source;
-use crate::rules::{Charged, Limit, Match, Matches, settle_by_status};
+use crate::rules::{Limit, Match, Matches, settle_by_status};
 
 /// A sweep visits every key, so it waits for as many requests, which keeps the time linear.
 const LEAST_BETWEEN_SWEEPS: usize = 50_000;
@@ -64,10 +64,12 @@ impl Stage {
 impl Answer {
     /// Charges the request, and settles it at once. `None` if it meets no rule.
     pub fn charge(self, matches: &Matches<'_>) -> Option<Decision> {
-        let (decision, charged) = matches.charge()?.wait();
-        if let Charged::Reserved(receipt) = charged {
-            self.settle(receipt, matches);
+        let charge = matches.joined()?;
+        if !matches.need_receipt() {
+            return Some(charge.hold().wait().0);
         }
+        let (decision, receipt) = charge.reserve().wait();
+        self.settle(receipt, matches);
         Some(decision)
     }
 

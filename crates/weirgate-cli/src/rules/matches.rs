@@ -2,10 +2,9 @@
 
 use std::sync::Arc;
 
-use smallvec::SmallVec;
 use weirgate::http::{Head, Rejection};
 use weirgate::store::StoreError;
-use weirgate::{Charge, Decision, Key, Override, Pending, Place, Quota, Receipt, Standing};
+use weirgate::{Charge, Decision, Key, Override, Pending, Quota, Receipt, Standing};
 
 use super::estimate;
 use super::request::Request;
@@ -126,14 +125,7 @@ impl<'a> Match<'a> {
 
 /// All the rules that one request meets, in the order of the file.
 #[derive(Default)]
-pub struct Matches<'a>(pub SmallVec<[Match<'a>; 2]>);
-
-/// What a request holds besides its decision.
-pub enum Charged {
-    ForGood(Place),
-    /// The response can correct a charge.
-    Reserved(Receipt),
-}
+pub struct Matches<'a>(pub Vec<Match<'a>>);
 
 impl Matches<'_> {
     pub fn joined(&self) -> Option<Charge> {
@@ -167,14 +159,9 @@ impl Matches<'_> {
         self.0.iter().filter(|found| found.rule.limit.cost_source.is_some())
     }
 
-    /// Charges them all or none.
-    pub fn charge(&self) -> Option<Pending<(Decision, Charged)>> {
-        let charge = self.joined()?;
-        Some(if self.counting_by_status().next().is_none() && self.metered().next().is_none() {
-            charge.hold().map(|(decision, place)| (decision, Charged::ForGood(place)))
-        } else {
-            charge.reserve().map(|(decision, receipt)| (decision, Charged::Reserved(receipt)))
-        })
+    /// Whether the response can correct a charge.
+    pub fn need_receipt(&self) -> bool {
+        self.counting_by_status().next().is_some() || self.metered().next().is_some()
     }
 
     /// The rules that have `count_on`.

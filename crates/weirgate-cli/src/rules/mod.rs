@@ -32,7 +32,7 @@ use self::index::Index;
 pub use self::judge::{Judgement, Need};
 pub use self::key::Part;
 pub use self::limit::{Limit, MOST_QUOTAS, is_rate};
-pub use self::matches::{Charged, Match, Matches, settle_by_status};
+pub use self::matches::{Match, Matches, settle_by_status};
 pub use self::page::Page;
 pub use self::path::Target;
 pub use self::pattern::{Case, Wildcard};

@@ -16,7 +16,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use super::access_log::AccessLog;
-use super::body::{Body, Hold};
+use super::body::{Body, BodyError, Hold};
 
 pub const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
 /// What nginx logs for a client that has left before its answer.
@@ -186,12 +186,12 @@ struct Logged {
 
 impl hyper::body::Body for Logged {
     type Data = Bytes;
-    type Error = hyper::Error;
+    type Error = BodyError;
 
     fn poll_frame(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
-    ) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
+    ) -> Poll<Option<Result<Frame<Bytes>, BodyError>>> {
         let frame = ready!(Pin::new(&mut self.body).poll_frame(cx));
         if let Some(data) = frame.iter().flatten().find_map(Frame::data_ref) {
             self.line.bytes += data.len() as u64;

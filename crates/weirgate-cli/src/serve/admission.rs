@@ -6,9 +6,8 @@ use std::time::{Duration, Instant};
 
 use http::Response;
 use prometheus_client::metrics::gauge::Gauge;
-use smallvec::SmallVec;
-use weirgate::http::{Headers, Pass, Rejection};
-use weirgate::{Decision, Place, Standing};
+use weirgate::http::{Headers, Rejection};
+use weirgate::{Decision, Place, Receipt, Standing};
 
 use super::access_line::Outcome;
 use super::body::{Body, Hold};
@@ -18,21 +17,38 @@ use super::metrics::Metrics;
 use super::net::Upload;
 use super::proxy::Wishes;
 use crate::cost::Source;
-use crate::rules::{Charged, LimitingRule, Matches, settle_by_status};
+use crate::rules::{LimitingRule, Matches, settle_by_status};
 
 /// It owns all that it needs, so it can outlive its handler and the rules that admitted it.
 #[derive(Default)]
 pub struct Admission {
-    pass: Pass,
+    /// `None` if no rule applies.
+    decision: Option<Decision>,
+    place: Option<Hold>,
+    /// Boxed, since few requests have one, and all would carry its size.
+    open: Option<Box<OpenCharge>>,
+}
+
+/// One that the response can correct.
+struct OpenCharge {
+    receipt: Receipt,
     /// The rules whose charge the response's status can undo.
-    undecided: SmallVec<[Arc<LimitingRule>; 1]>,
+    undecided: Vec<Arc<LimitingRule>>,
     /// The charges whose cost is from the response.
     tabs: Vec<Tab>,
-    place: Option<Hold>,
 }
 
 /// A place, which is counted in the gauge while it is held.
 struct InFlight(#[expect(dead_code, reason = "it is only dropped")] Place, Gauge);
+
+impl InFlight {
+    fn hold(place: Place, metrics: &Metrics) -> Option<Hold> {
+        place.is_held().then(|| {
+            metrics.in_flight.inc();
+            Hold::new(Self(place, metrics.in_flight.clone()))
+        })
+    }
+}
 
 impl Drop for InFlight {
     fn drop(&mut self) {
@@ -47,12 +63,15 @@ impl Admission {
         headers: Headers,
         metrics: &Metrics,
     ) -> Result<Self, Rejection> {
-        let Some(pending) = matches.charge() else { return Ok(Self::default()) };
-        let pass = match pending.await {
-            (decision, Charged::ForGood(place)) => Pass::holding(decision, place, headers),
-            (decision, Charged::Reserved(receipt)) => Pass::new(decision, Some(receipt), headers),
-        }?;
-        Ok(Self::new(pass, matches, metrics))
+        let Some(charge) = matches.joined() else { return Ok(Self::default()) };
+        if matches.need_receipt() {
+            return Self::reserved(charge.reserve().await, matches, headers, metrics);
+        }
+        let (decision, place) = charge.hold().await;
+        if !decision.is_allowed() {
+            return Err(Rejection::refusal(&decision, headers));
+        }
+        Ok(Self { decision: Some(decision), place: InFlight::hold(place, metrics), open: None })
     }
 
     /// The same, where a rule may have `max_delay`.
@@ -83,34 +102,38 @@ impl Admission {
         if let Some(began) = began.get() {
             note_delay(began.elapsed(), &decision, matches, inquiry);
         }
-        let pass = Pass::new(decision, Some(receipt), live.settings.headers)?;
-        Ok(Self::new(pass, matches, &gateway.metrics))
+        Self::reserved((decision, receipt), matches, live.settings.headers, &gateway.metrics)
     }
 
-    #[inline(always)] // The pass is large, and a call would copy it.
-    fn new(mut pass: Pass, matches: &Matches<'_>, metrics: &Metrics) -> Self {
-        let place = pass.place.is_held().then(|| {
-            metrics.in_flight.inc();
-            Hold::new(InFlight(std::mem::take(&mut pass.place), metrics.in_flight.clone()))
-        });
-        let mut tabs = Vec::new();
-        if let Some(receipt) = &mut pass.receipt {
-            tabs.extend(matches.metered().map(|found| Tab {
-                rule: found.rule.clone(),
-                if_unread: found.cost_if_unread(),
-                receipt: receipt.split_off(|name| name == found.rule.limiter.name()),
-            }));
+    fn reserved(
+        (decision, mut receipt): (Decision, Receipt),
+        matches: &Matches<'_>,
+        headers: Headers,
+        metrics: &Metrics,
+    ) -> Result<Self, Rejection> {
+        if !decision.is_allowed() {
+            return Err(Rejection::refusal(&decision, headers));
         }
-        Self { pass, undecided: matches.counting_by_status().cloned().collect(), tabs, place }
+        let place = InFlight::hold(receipt.take_place(), metrics);
+        let tabs = matches.metered().map(|found| Tab {
+            rule: found.rule.clone(),
+            if_unread: found.cost_if_unread(),
+            receipt: receipt.split_off(|name| name == found.rule.limiter.name()),
+        });
+        let tabs = tabs.collect();
+        let undecided = matches.counting_by_status().cloned().collect();
+        let open = Box::new(OpenCharge { receipt, undecided, tabs });
+        Ok(Self { decision: Some(decision), place, open: Some(open) })
     }
 
     pub fn decision(&self) -> Option<&Decision> {
-        self.pass.decision.as_ref()
+        self.decision.as_ref()
     }
 
     /// What the upstream is asked for, so that the costs can be read.
     pub fn wishes(&self) -> Wishes {
-        let sources = || self.tabs.iter().filter_map(|tab| tab.rule.limit.cost_source.as_ref());
+        let Some(open) = &self.open else { return Wishes::default() };
+        let sources = || open.tabs.iter().filter_map(|tab| tab.rule.limit.cost_source.as_ref());
         Wishes {
             plain_body: sources().any(Source::parses_body),
             trailers: sources().any(|source| matches!(source, Source::Header(_))),
@@ -120,18 +143,21 @@ impl Admission {
     /// Refunds the rules that do not count the response's status, and has the rest follow its body. A
     /// ban that the status earns begins before the client has the answer.
     pub async fn settle(&mut self, response: &mut Response<Body>, metrics: &Arc<Metrics>) {
-        let Some(receipt) = self.pass.receipt.take() else { return };
+        let Some(open) = self.open.take() else { return };
         let status = response.status();
-        if !self.tabs.is_empty() {
-            meter::attach(std::mem::take(&mut self.tabs), response, metrics);
+        if !open.tabs.is_empty() {
+            meter::attach(open.tabs, response, metrics);
         }
-        _ = settle_by_status(receipt, self.undecided.iter(), status.as_u16()).await;
+        _ = settle_by_status(open.receipt, open.undecided.iter(), status.as_u16()).await;
     }
 
     /// Adds the fields, and leaves the place with the response's body or tunnel.
-    pub fn hand_over(&mut self, response: &mut Response<Body>) {
-        if self.pass.fields.belong_on(response.status().as_u16()) {
-            self.pass.fields.add_to(response.headers_mut());
+    pub fn hand_over(&mut self, response: &mut Response<Body>, headers: Headers) {
+        if let Some(decision) = &self.decision {
+            let fields = headers.fields(decision);
+            if fields.belong_on(response.status().as_u16()) {
+                fields.add_to(response.headers_mut());
+            }
         }
         if let Some(place) = self.place.take() {
             place.until_end_of(response);

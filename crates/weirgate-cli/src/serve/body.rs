@@ -9,16 +9,14 @@ use bytesize::ByteSize;
 use http::header::CONTENT_TYPE;
 use http::{HeaderMap, HeaderValue, Response, StatusCode};
 use http_body_util::combinators::BoxBody;
-use hyper::body::{Body as _, Frame, Incoming, SizeHint};
+use hyper::body::{Body as _, Frame, SizeHint};
 use weirgate::store::StoreError;
 
 /// Our own bytes, or the upstream's as they arrive.
 pub enum Body {
     Whole(Bytes),
     Streamed {
-        incoming: Incoming,
-        /// It is only dropped, with the body.
-        _connection: Box<dyn Send + Sync>,
+        incoming: BoxBody<Bytes, BodyError>,
         /// It comes before `hold`, and so is dropped first: a cost is settled before the place is free.
         watcher: Option<Box<dyn Watcher>>,
         hold: Option<Hold>,
@@ -26,7 +24,17 @@ pub enum Body {
     /// Our own bytes, and then trailers.
     Trailed(Bytes, Option<fn() -> HeaderMap>),
     /// A stream of our own, or a body that the access log follows.
-    Other(BoxBody<Bytes, hyper::Error>),
+    Other(BoxBody<Bytes, BodyError>),
+}
+
+pub type BodyError = Box<dyn std::error::Error + Send + Sync>;
+
+impl Body {
+    pub fn streamed(
+        incoming: impl hyper::body::Body<Data = Bytes, Error = BodyError> + Send + Sync + 'static,
+    ) -> Self {
+        Self::Streamed { incoming: BoxBody::new(incoming), watcher: None, hold: None }
+    }
 }
 
 /// Sees a body pass. It is dropped when that has ended, however it ends.
@@ -59,12 +67,12 @@ impl Hold {
 
 impl hyper::body::Body for Body {
     type Data = Bytes;
-    type Error = hyper::Error;
+    type Error = BodyError;
 
     fn poll_frame(
         self: Pin<&mut Self>,
         cx: &mut Context<'_>,
-    ) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
+    ) -> Poll<Option<Result<Frame<Bytes>, BodyError>>> {
         match self.get_mut() {
             Self::Whole(bytes) if bytes.is_empty() => Poll::Ready(None),
             Self::Trailed(bytes, trailers) if bytes.is_empty() => {

@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use arc_swap::ArcSwap;
 use tokio::sync::SetOnce;
 use weirgate::{Limiter, OnStoreFailure, Override, Quota};
 
 use super::access_log::AccessLog;
 use super::issuer::Issuer;
-use super::metrics::Metrics;
+use super::metrics::{Metrics, Tallies};
+use super::replicas::{Replica, Replicas};
 use super::room::Room;
 use super::sparse::Sparse;
 use super::store::Store;
@@ -23,7 +23,7 @@ pub struct Gateway {
     pub metrics: Arc<Metrics>,
     pub access_log: Option<Arc<AccessLog>>,
     pub rooms: Rooms,
-    live: ArcSwap<Live>,
+    live: Replicas<Live>,
     draining: SetOnce<()>,
     dormant_log: Sparse,
 }
@@ -60,14 +60,19 @@ impl Gateway {
             store,
             metrics,
             access_log,
-            live: ArcSwap::from_pointee(live),
+            live: Replicas::new(live),
             draining: SetOnce::new(),
             dormant_log: Sparse::once_a_minute(),
         })
     }
 
     pub fn live(&self) -> Arc<Live> {
-        self.live.load_full()
+        self.live.get()
+    }
+
+    /// The same for one worker, which asks at each request.
+    pub fn add_replica(&self) -> Replica<Live> {
+        self.live.add()
     }
 
     /// Returns what was in force, which requests in flight may still be using.
@@ -78,7 +83,7 @@ impl Gateway {
         {
             tracing::warn!("rules or tiers are gone, so any overrides that name them are dormant");
         }
-        self.live.swap(Arc::new(new))
+        self.live.replace(new)
     }
 
     /// Gives each match its key's override, if it has one.
@@ -154,17 +159,24 @@ impl Live {
         warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
         // Only the admin listener shows what is counted, and that stays as it was at the start.
         let is_observed = before.map_or(settings.admin.is_some(), |before| before.is_observed);
+        let mut tallies = Tallies::new();
         let rules = Rules::new(rules, |name, limit| {
+            let tally = metrics.tally(name);
+            tallies.insert(name.into(), tally.clone());
             let policy = limit.on_store_failure.unwrap_or(settings.on_store_failure);
             before.and_then(|before| before.hand_over(name, limit, policy)).unwrap_or_else(|| {
                 let limiter = store
                     .attach(limit.limiter(name))
-                    .with_bans(limit.ban_policy().on_ban(metrics.ban_observer(name)))
+                    .with_bans(limit.ban_policy().on_ban(metrics.ban_observer(tally.clone())))
                     .on_store_failure(policy);
-                if is_observed { limiter.with_observer(metrics.observer(name)) } else { limiter }
+                if is_observed {
+                    limiter.with_observer(move |event| tally.count(event))
+                } else {
+                    limiter
+                }
             })
         });
-        metrics.keep_only(&rules);
+        metrics.follow(&rules, tallies);
         let former = before.and_then(|before| before.issuer.as_ref());
         let issuer = jwt.map(|policy| Issuer::new(policy, &rules, metrics, former));
         Self { rules, domains, settings, issuer, is_observed }

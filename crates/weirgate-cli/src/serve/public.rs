@@ -19,12 +19,14 @@ use super::inquiry::{Finding, Inquiry};
 use super::net::{Handler, Peer, ProxyProtocol, Reply, Upload, detach};
 use super::proxy::Proxy;
 use super::refusal::{explain_in_grpc, is_grpc, own_answer, share_with};
+use super::replicas::{Held, Replica};
 use super::visit::{Visit, Visits};
 use crate::config::Settings;
 use crate::rules::Matches;
 
 pub struct Public {
     gateway: Arc<Gateway>,
+    live: Replica<Live>,
     role: Role,
     visits: Visits,
 }
@@ -38,7 +40,7 @@ pub enum Role {
 impl Handler for Public {
     async fn handle<'a>(&'a self, request: http::Request<Upload>, peer: &'a Peer) -> Reply<'a> {
         let (mut head, mut upload) = request.into_parts();
-        let live = self.gateway.live();
+        let live = self.live.get();
         let objection = self.objection(&mut head, &upload);
         let mut visit = self.visits.begin(peer);
         if let Some(line) = self.inquiry(&head, &live, &visit).access_line() {
@@ -57,7 +59,7 @@ impl Handler for Public {
                 Err(refusal) => break 'answer inquiry.refuse(refusal),
             };
             let metrics = &self.gateway.metrics;
-            // The finding and the admission are large, so they are borrowed where they lie.
+            // The admission is large, so it is borrowed where it lies.
             match Admission::ask(&finding.matches, live.settings.headers, metrics).await {
                 Ok(ref mut admission) => {
                     if live.rules.has_shadows {
@@ -66,7 +68,7 @@ impl Handler for Public {
                     let usage = finding.usage.take();
                     let mut response =
                         self.pass(head, upload, &visit, &live, usage, admission).await;
-                    admission.hand_over(&mut response);
+                    admission.hand_over(&mut response, live.settings.headers);
                     response
                 }
                 Err(rejection) => inquiry.refuse_charged(rejection, &finding.matches),
@@ -79,7 +81,7 @@ impl Handler for Public {
     fn proxy_protocol(&self, peer: IpAddr) -> ProxyProtocol {
         if !self.gateway.started_with.proxy_protocol {
             ProxyProtocol::Off
-        } else if self.gateway.live().settings.clients.is_trusted(peer) {
+        } else if self.live.get().settings.clients.is_trusted(peer) {
             ProxyProtocol::Required
         } else {
             ProxyProtocol::Untrusted
@@ -95,7 +97,7 @@ enum Objection {
 
 impl Public {
     pub fn new(gateway: Arc<Gateway>, role: Role) -> Self {
-        Self { visits: Visits::new(&gateway), gateway, role }
+        Self { visits: Visits::new(&gateway), live: gateway.add_replica(), gateway, role }
     }
 
     /// The steps of `handle`, with a wait. Thousands may wait in here, so it boxes what `handle` keeps
@@ -104,7 +106,7 @@ impl Public {
         &self,
         mut head: Parts,
         mut upload: Upload,
-        live: Arc<Live>,
+        live: Arc<Held<Live>>,
         visit: Visit<'_>,
     ) -> Response<Body> {
         let mut response = 'answer: {
@@ -124,7 +126,7 @@ impl Public {
             inquiry.log_refusals(admission.decision(), &matches);
             let mut response =
                 Box::pin(self.pass(head, upload, &visit, &live, usage, &mut admission)).await;
-            admission.hand_over(&mut response);
+            admission.hand_over(&mut response, live.settings.headers);
             response
         };
         visit.end(&mut response);
@@ -163,7 +165,7 @@ impl Public {
                 }
                 let origin = head.headers.get(ORIGIN).cloned();
                 let explain = |problem| own_answer(problem, origin.as_ref(), &live.settings);
-                match proxy.forward(head, upload, visit.peer, live, admission.wishes()).await {
+                match proxy.forward(&mut head, upload, visit.peer, live, admission.wishes()).await {
                     Ok(response) => response,
                     Err(problem) if problem.status.is_server_error() => explain(problem),
                     // A client that breaks off its request must not earn a refund by that.

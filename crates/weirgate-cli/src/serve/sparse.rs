@@ -1,35 +1,69 @@
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
-use weirgate::{Limiter, MemoryStore, Quota};
+use weirgate::{Clock, Limiter, MemoryStore, Quota};
+
+use super::per_worker::PerWorker;
 
 /// Bounds the rate of one kind of log line, so that a flood of requests is no flood of lines.
 pub struct Sparse {
     limiter: Limiter,
-    unlogged: AtomicU64,
+    clock: Clock,
+    /// In the clock's microseconds. Before then the limiter is not asked, so a flood takes no lock.
+    quiet_until: AtomicU64,
+    unlogged: PerWorker<AtomicU64>,
 }
 
 impl Sparse {
     pub fn per_second(lines: u8) -> Self {
-        Self::new(lines, Duration::from_secs(1))
+        Self::new(Quota::per_second(lines.into()), Clock::default())
     }
 
     pub fn once_a_minute() -> Self {
-        Self::new(1, Duration::from_secs(60))
+        Self::new(Quota::per_minute(1), Clock::default())
     }
 
-    fn new(lines: u8, period: Duration) -> Self {
-        let quota = Quota::new(lines.into(), period).expect("both callers give a valid period");
-        let store = MemoryStore::builder().cleanup_interval(None).build();
-        Self { limiter: Limiter::new("log", quota).with_store(store), unlogged: 0.into() }
+    fn new(quota: Quota, clock: Clock) -> Self {
+        let store = MemoryStore::builder().clock(clock.clone()).cleanup_interval(None).build();
+        let limiter = Limiter::new("log", quota).with_store(store);
+        Self { limiter, clock, quiet_until: 0.into(), unlogged: PerWorker::default() }
     }
 
     /// `Some` if a line may be written now, with the number that were left out before it, if any.
     pub fn admit(&self) -> Option<Option<u64>> {
-        if self.limiter.check("").wait().is_allowed() {
-            return Some(Some(self.unlogged.swap(0, Relaxed)).filter(|&lines| lines > 0));
+        let now = self.clock.now();
+        if micros(now) >= self.quiet_until.load(Relaxed) {
+            let Some(wait) = self.limiter.check("").wait().retry_after() else {
+                let unlogged = self.unlogged.all().map(|lines| lines.swap(0, Relaxed)).sum();
+                return Some(Some(unlogged).filter(|&lines| lines > 0));
+            };
+            self.quiet_until.store(micros(now + wait), Relaxed);
         }
-        self.unlogged.fetch_add(1, Relaxed);
+        self.unlogged.own().fetch_add(1, Relaxed);
         None
+    }
+}
+
+fn micros(time: Duration) -> u64 {
+    time.as_micros() as u64
+}
+
+#[cfg(test)]
+mod tests {
+    use weirgate::ManualClock;
+
+    use super::*;
+
+    #[test]
+    fn the_next_line_tells_how_many_all_threads_left_out() {
+        let clock = ManualClock::new();
+        let log = Sparse::new(Quota::per_minute(1), clock.clone().into());
+        assert_eq!(log.admit(), Some(None));
+        assert_eq!(log.admit(), None);
+        std::thread::scope(|scope| _ = scope.spawn(|| assert_eq!(log.admit(), None)));
+        clock.advance(Duration::from_secs(59));
+        assert_eq!(log.admit(), None);
+        clock.advance(Duration::from_secs(2));
+        assert_eq!(log.admit(), Some(Some(3)));
     }
 }

@@ -19,6 +19,7 @@ mod docs;
 mod envoy;
 mod fleet;
 mod forward_auth;
+mod framing;
 mod http2;
 mod ingress_nginx;
 mod issuer;

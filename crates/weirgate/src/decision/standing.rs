@@ -9,7 +9,7 @@ use crate::name::Name;
 /// Where a key stands against one quota.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Standing {
-    name: Name,
+    pub(crate) name: Name,
     quota: Quota,
     reading: Reading,
     role: Role,

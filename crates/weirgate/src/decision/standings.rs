@@ -4,7 +4,7 @@ use super::standing::Standing;
 use crate::reused::{Reusable, Reused, Spares};
 
 /// The standings of a list of charges.
-#[derive(Clone, Debug, Default)]
+#[derive(Debug, Default)]
 pub(crate) struct Standings {
     all: Vec<Standing>,
     charges: usize,
@@ -67,6 +67,19 @@ impl Standings {
         let own = self.links[first..].iter().take_while(move |link| link.charge == charge);
         let unlinked = self.links.is_empty().then_some(charge);
         own.map(|link| link.standing).chain(unlinked).map(|standing| &self.all[standing])
+    }
+}
+
+/// A derived `clone_from` would not reuse the room that a spare list has.
+impl Clone for Standings {
+    fn clone(&self) -> Self {
+        Self { all: self.all.clone(), charges: self.charges, links: self.links.clone() }
+    }
+
+    fn clone_from(&mut self, source: &Self) {
+        self.all.clone_from(&source.all);
+        self.charges = source.charges;
+        self.links.clone_from(&source.links);
     }
 }
 

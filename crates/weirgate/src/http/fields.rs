@@ -2,7 +2,7 @@ use std::fmt;
 use std::str::FromStr;
 use std::time::{Duration, SystemTime};
 
-use super::policy::{self, Names, Text};
+use super::policy::{self, Names};
 use crate::{Decision, Error, Reason};
 
 /// Which response fields tell a client where it stands. A refusal has `Retry-After` under each.
@@ -163,45 +163,53 @@ fn set(response: &mut impl FieldMap, name: &'static str, value: u64) {
     response.append_field(name, itoa::Buffer::new().format(value).as_bytes());
 }
 
+/// The bytes of one quota in one field.
+const USUAL_ITEM: usize = 48;
+
 fn add_draft(revision: Revision, decision: &Decision, response: &mut impl FieldMap) {
     let (units_left, time_left) = match revision {
         Revision::Ten => (b";r=", b";t="),
         Revision::Twelve => (b";a=", b";w="),
     };
-    // For so few bytes, pushing each is quicker than copying them.
-    let parameter = |field: &mut Text, name: &[u8; 3], value: u64| {
-        name.iter().for_each(|&byte| field.push(byte));
-        itoa::Buffer::new().format(value).bytes().for_each(|digit| field.push(digit));
-    };
     let mut names = Names::default();
     response.visit_field("ratelimit-policy", &mut |line| names.reserve(line));
     response.visit_field("ratelimit", &mut |line| names.reserve(line));
 
-    let mut policy = Text::new();
-    let mut state = Text::new();
+    let usual_size = USUAL_ITEM * decision.quotas().len();
+    let mut policy = Vec::with_capacity(usual_size);
+    let mut state = Vec::with_capacity(usual_size);
     for standing in policy::shown(decision) {
         let name = names.assign(standing, decision);
         policy::push_name(&mut policy, name);
         policy::push_name(&mut state, name);
 
         let period = standing.quota().period();
-        parameter(&mut policy, b";q=", standing.limit());
+        push_parameter(&mut policy, b";q=", standing.limit());
         // Months and years differ in length.
         let has_length = !standing.quota().is_calendar() || period < Duration::from_hours(28 * 24);
         if standing.quota().is_in_flight() {
             policy.extend_from_slice(b";qu=\"concurrent-requests\"");
         } else if period.subsec_nanos() == 0 && has_length {
-            parameter(&mut policy, b";w=", period.as_secs());
+            push_parameter(&mut policy, b";w=", period.as_secs());
         }
         // The time must not point later than `Retry-After`.
         let until_more = standing.retry_after().unwrap_or(standing.reset_after());
         let until_more = decision.retry_after().map_or(until_more, |wait| wait.min(until_more));
-        parameter(&mut state, units_left, standing.remaining());
-        parameter(&mut state, time_left, seconds(until_more));
+        push_parameter(&mut state, units_left, standing.remaining());
+        push_parameter(&mut state, time_left, seconds(until_more));
     }
     if !policy.is_empty() {
         response.append_field("ratelimit-policy", &policy);
         response.append_field("ratelimit", &state);
+    }
+}
+
+#[inline(always)]
+fn push_parameter(field: &mut Vec<u8>, name: &[u8; 3], value: u64) {
+    field.extend_from_slice(name);
+    match u8::try_from(value) {
+        Ok(digit @ 0..10) => field.push(b'0' + digit),
+        _ => field.extend_from_slice(itoa::Buffer::new().format(value).as_bytes()),
     }
 }
 

@@ -20,25 +20,9 @@ pub struct Pass {
 }
 
 impl Pass {
-    /// Lets a request go on, or refuses it. A [`Gate`](super::Gate) ends with this, and so can a
-    /// server that makes its own charges.
-    ///
-    /// ```
-    /// use weirgate::http::{Headers, Pass};
-    ///
-    /// let limiter = weirgate::Limiter::new("api", "1/1m".parse()?);
-    /// let ask = || Pass::new(limiter.check("alice").wait(), None, Headers::default());
-    ///
-    /// assert!(ask().is_ok());
-    /// assert_eq!(ask().unwrap_err().status(), 429);
-    /// # Ok::<(), weirgate::Error>(())
-    /// ```
-    ///
-    /// # Errors
-    ///
-    /// The answer to send, if the decision is a refusal.
+    /// Lets a request go on, or refuses it.
     #[inline]
-    pub fn new(
+    pub(super) fn new(
         decision: Decision,
         mut receipt: Option<Receipt>,
         headers: Headers,
@@ -51,13 +35,12 @@ impl Pass {
         Ok(Self { fields, decision: Some(decision), receipt, bill: None, place })
     }
 
-    /// The same for what [`hold`](crate::Charge::hold) gives.
-    ///
-    /// # Errors
-    ///
-    /// The answer to send, if the decision is a refusal.
     #[inline]
-    pub fn holding(decision: Decision, place: Place, headers: Headers) -> Result<Self, Rejection> {
+    pub(super) fn holding(
+        decision: Decision,
+        place: Place,
+        headers: Headers,
+    ) -> Result<Self, Rejection> {
         Ok(Self { place, ..Self::new(decision, None, headers)? })
     }
 }

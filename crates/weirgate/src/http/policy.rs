@@ -1,13 +1,13 @@
 //! The names under which a decision's quotas appear in response fields and refusals.
 
-use std::ops::Range;
+use std::borrow::Cow;
+use std::fmt::Display;
+use std::io::Write;
 
 use percent_encoding::percent_encode_byte;
 use smallvec::SmallVec;
 
 use crate::{Decision, Standing};
-
-pub(super) type Text = SmallVec<[u8; 128]>;
 
 /// Whether a Structured Field's string can hold it as it is.
 fn is_plain(byte: u8) -> bool {
@@ -26,26 +26,32 @@ fn have_one_period(one: &Standing, other: &Standing) -> bool {
 
 /// One standing for each policy: the tightest, where a limiter judged several keys.
 pub(super) fn shown(decision: &Decision) -> impl Iterator<Item = &Standing> {
-    let all = || decision.quotas().iter().filter(|standing| is_shown(standing));
-    all().filter(move |&standing| {
-        if decision.quotas().len() == 1 {
-            return true;
-        }
-        let twins = all().filter(|s| s.name() == standing.name() && have_one_period(s, standing));
-        twins
-            .min_by_key(|s| (s.has_room(), s.remaining()))
-            .is_some_and(|s| std::ptr::eq(s, standing))
+    let all = decision.quotas();
+    all.iter().filter(|standing| is_shown(standing) && !has_tighter_twin(standing, all))
+}
+
+/// Of twins that are as tight, the first counts as the tighter.
+#[inline]
+fn has_tighter_twin(standing: &Standing, all: &[Standing]) -> bool {
+    let rank = |s: &Standing| (s.has_room(), s.remaining(), std::ptr::from_ref(s));
+    namesakes(standing, all).any(|other| {
+        is_shown(other) && have_one_period(other, standing) && rank(other) < rank(standing)
     })
+}
+
+#[inline]
+fn namesakes<'a>(
+    standing: &'a Standing,
+    all: &'a [Standing],
+) -> impl Iterator<Item = &'a Standing> {
+    all.iter().filter(move |&other| !std::ptr::eq(other, standing) && other.name == standing.name)
 }
 
 /// The names in a field so far. Clients compare them without case, and each must be unique.
 #[derive(Default)]
-pub(super) struct Names {
-    text: Text,
-    spans: SmallVec<[Range<usize>; 4]>,
-}
+pub(super) struct Names<'a>(SmallVec<[Cow<'a, [u8]>; 4]>);
 
-impl Names {
+impl<'a> Names<'a> {
     /// Notes the names in a line that somebody else wrote, such as `"api";r=7, day;r=90`.
     pub fn reserve(&mut self, line: &[u8]) {
         let mut quoted = false;
@@ -60,58 +66,60 @@ impl Names {
                 Some(string) => string.split(|&byte| byte == b'"').next(),
                 None => item.split(|&byte| byte == b';').next(),
             };
-            let start = self.text.len();
-            self.text.extend_from_slice(name.unwrap_or_default());
-            self.spans.push(start..self.text.len());
+            self.0.push(name.unwrap_or_default().to_vec().into());
         }
     }
 
     /// The limiter's name, with the period if it has several, and with a number if that is taken.
     /// In quotes, it is a string in JSON and in a Structured Field alike.
-    pub fn assign(&mut self, standing: &Standing, decision: &Decision) -> &[u8] {
-        let start = self.text.len();
-        self.add_escaped(standing.name());
-        let is_sibling =
-            |s: &Standing| !have_one_period(s, standing) && s.name() == standing.name();
-        if decision.quotas().iter().any(is_sibling) {
-            self.add_suffix(&standing.quota().period_text().to_string());
+    #[inline]
+    pub fn assign(&mut self, standing: &'a Standing, decision: &Decision) -> &[u8] {
+        let mut name = escaped(standing.name.as_bytes());
+        if namesakes(standing, decision.quotas()).any(|other| !have_one_period(other, standing)) {
+            name = with_suffix(&name, standing.quota().period_text()).into();
         }
-        let end = self.text.len();
-        let mut number = 1_usize;
-        while self.is_taken(&self.text[start..]) {
-            number += 1;
-            self.text.truncate(end);
-            self.add_suffix(itoa::Buffer::new().format(number));
+        if self.is_taken(&name) {
+            name = self.numbered(&name).into();
         }
-        self.spans.push(start..self.text.len());
-        &self.text[start..]
+        self.0.push(name);
+        &self.0[self.0.len() - 1]
     }
 
+    #[inline]
     fn is_taken(&self, name: &[u8]) -> bool {
-        self.spans.iter().any(|span| self.text[span.clone()].eq_ignore_ascii_case(name))
+        self.0.iter().any(|taken| taken.eq_ignore_ascii_case(name))
     }
 
-    fn add_escaped(&mut self, name: &str) {
-        if name.bytes().all(is_plain) {
-            return self.text.extend_from_slice(name.as_bytes());
-        }
-        for byte in name.bytes() {
-            if is_plain(byte) {
-                self.text.push(byte);
-            } else {
-                self.text.extend_from_slice(percent_encode_byte(byte).as_bytes());
-            }
-        }
-    }
-
-    fn add_suffix(&mut self, suffix: &str) {
-        self.text.push(b'-');
-        self.text.extend_from_slice(suffix.as_bytes());
+    fn numbered(&self, name: &[u8]) -> Vec<u8> {
+        let mut candidates = (2_usize..).map(|number| with_suffix(name, number));
+        candidates.find(|name| !self.is_taken(name)).unwrap_or_default()
     }
 }
 
+#[inline]
+fn escaped(name: &[u8]) -> Cow<'_, [u8]> {
+    if name.iter().copied().all(is_plain) {
+        return name.into();
+    }
+    let pieces = name.iter().flat_map(|byte| {
+        if is_plain(*byte) {
+            std::slice::from_ref(byte)
+        } else {
+            percent_encode_byte(*byte).as_bytes()
+        }
+    });
+    pieces.copied().collect()
+}
+
+fn with_suffix(name: &[u8], suffix: impl Display) -> Vec<u8> {
+    let mut name = Vec::from(name);
+    _ = write!(name, "-{suffix}");
+    name
+}
+
 /// Starts an item of `list`.
-pub(super) fn push_name(list: &mut Text, name: &[u8]) {
+#[inline(always)]
+pub(super) fn push_name(list: &mut Vec<u8>, name: &[u8]) {
     if !list.is_empty() {
         list.extend_from_slice(b", ");
     }

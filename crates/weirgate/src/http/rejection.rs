@@ -3,7 +3,7 @@ use std::fmt;
 use std::sync::Once;
 
 use super::fields::{Fields, Headers};
-use super::policy::{self, Names, Text};
+use super::policy::{self, Names};
 use crate::{Decision, Reason};
 
 /// A request that does not go on, and the answer it gets.
@@ -194,7 +194,7 @@ impl Rejection {
             return format!("{start}{}}}\n", serde_json::Value::from(self.message()));
         };
         let mut names = Names::default();
-        let mut violated = Text::new();
+        let mut violated = Vec::new();
         for standing in policy::shown(decision) {
             let name = names.assign(standing, decision);
             if !standing.has_room() {

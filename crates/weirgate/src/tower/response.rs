@@ -1,7 +1,7 @@
 //! What the layer writes to a response.
 
 use bytes::Bytes;
-use http::header::{CONNECTION, CONTENT_TYPE};
+use http::header::{CONNECTION, CONTENT_TYPE, RETRY_AFTER};
 use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode, request};
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 
@@ -22,14 +22,25 @@ impl FieldMap for HeaderMap {
 
     #[inline(always)]
     fn remove_field(&mut self, name: &'static str) {
-        self.remove(HeaderName::from_static(name));
+        self.remove(header_name(name));
     }
 
     #[inline(always)]
     fn append_field(&mut self, name: &'static str, value: &[u8]) {
         if let Ok(value) = HeaderValue::from_bytes(value) {
-            _ = self.try_append(HeaderName::from_static(name), value);
+            _ = self.try_append(header_name(name), value);
         }
+    }
+}
+
+/// `from_static` checks each letter, which for the usual names can be done when they are compiled.
+#[inline(always)]
+fn header_name(name: &'static str) -> HeaderName {
+    match name {
+        "ratelimit" => const { HeaderName::from_static("ratelimit") },
+        "ratelimit-policy" => const { HeaderName::from_static("ratelimit-policy") },
+        "retry-after" => RETRY_AFTER,
+        _ => HeaderName::from_static(name),
     }
 }
 
@@ -37,7 +48,7 @@ impl FieldMap for HeaderMap {
 impl From<Rejection> for Response<Bytes> {
     fn from(rejection: Rejection) -> Self {
         let mut response = Response::new(rejection.problem_json().into());
-        let problem = HeaderValue::from_static("application/problem+json");
+        let problem = const { HeaderValue::from_static("application/problem+json") };
         response.headers_mut().insert(CONTENT_TYPE, problem);
         rejection.complete(response)
     }

@@ -2,7 +2,6 @@
 
 use serde::Deserialize;
 use serde_json::Value;
-use smallvec::SmallVec;
 use weirgate::{Charge, Decision, Key, Reason, Standing};
 
 use super::client::{self, Client};
@@ -64,10 +63,8 @@ pub async fn check(gateway: &Gateway, live: &Live, body: OneOrMany) -> Result<Va
     if checks.len() > MOST_CHECKS {
         return Err(wrong_length());
     }
-    let mut matches = checks
-        .iter()
-        .map(|one| one.find(gateway, live))
-        .collect::<Result<SmallVec<[_; 2]>, _>>()?;
+    let mut matches =
+        checks.iter().map(|one| one.find(gateway, live)).collect::<Result<Vec<_>, _>>()?;
     // A client that is named in both ways is still one.
     if checks.iter().any(|one| one.id.is_some()) {
         matches.iter_mut().for_each(|found| found.key = Key::from_digest(found.key.digest()));

@@ -9,8 +9,7 @@ use crate::serve::gateway::{Gateway, Live};
 
 /// The keys that `rule` has refused the most.
 pub fn refused_by(rule: &str, gateway: &Gateway) -> Vec<Key> {
-    let tally = gateway.metrics.rules.lock().get(rule).cloned();
-    tally.map_or_else(Vec::new, |tally| tally.refused.lock().counts().map(|(key, _)| key).collect())
+    gateway.metrics.tally(rule).most_refused().into_keys().collect()
 }
 
 /// The client's key in `rule`. For an id, it is in the form that shows its addresses, if `rule` has refused it.

@@ -14,7 +14,7 @@ pub fn report(gateway: &Gateway, uptime: Duration) -> Value {
     let live = gateway.live();
     let metrics = &gateway.metrics;
     let store = &gateway.store;
-    let tallies = metrics.rules.lock().clone();
+    let tallies = metrics.rules.load();
     let mut rules = Vec::new();
     let mut refused = Vec::new();
     for rule in &live.rules.limiting {
@@ -39,7 +39,7 @@ pub fn report(gateway: &Gateway, uptime: Duration) -> Value {
             "bans_started": tally.bans_started.get(),
             "per_second": seconds.into_iter().skip_while(|counts| *counts == [0; 4]).collect::<Vec<_>>(),
         }));
-        let counts: Vec<_> = tally.refused.lock().counts().collect();
+        let counts = tally.most_refused();
         refused.extend(
             counts.into_iter().map(|(key, count)| ((name, name_of(&key, rule), id(&key)), count)),
         );
@@ -50,9 +50,9 @@ pub fn report(gateway: &Gateway, uptime: Duration) -> Value {
         .rules
         .iter()
         .map(|rule| json!({"name": rule.name, "requests": rule.scope()}));
-    let denied = metrics.denials.lock().clone();
+    let denied = metrics.denials.load();
     let denials = live.rules.denials.rules.iter().map(|rule| {
-        json!({"name": rule.name, "requests": rule.scope(), "denied": denied.get(&rule.name).unwrap_or(&0)})
+        json!({"name": rule.name, "requests": rule.scope(), "denied": denied.get(&rule.name).map_or(0, |count| count.get())})
     });
     let jwt = live.issuer.as_ref().map(|issuer| {
         json!({"source": issuer.source.to_string(), "keys": issuer.key_count(), "error": issuer.error()})

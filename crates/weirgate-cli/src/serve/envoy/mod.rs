@@ -19,11 +19,12 @@ use weirgate::Clock;
 
 use self::verdict::Verdict;
 use super::body::{self, Body, Problem};
-use super::gateway::Gateway;
+use super::gateway::{Gateway, Live};
 use super::grpc::{self, Code, Status};
 use super::metrics::{CallResult, Traffic};
 use super::net::{Handler, Peer, Reply, Upload};
 use super::read_ahead::BodyReader;
+use super::replicas::Replica;
 use crate::descriptors::{self, message};
 
 pub const SHOULD_RATE_LIMIT: &str = "/envoy.service.ratelimit.v3.RateLimitService/ShouldRateLimit";
@@ -34,6 +35,7 @@ const LONGEST_MARGIN: Duration = Duration::from_millis(50);
 /// One for each worker and listener.
 pub struct Service {
     gateway: Arc<Gateway>,
+    live: Replica<Live>,
     traffic: Arc<Traffic>,
     clock: Clock,
 }
@@ -155,6 +157,7 @@ impl Service {
     pub fn new(gateway: &Arc<Gateway>) -> Self {
         Self {
             gateway: gateway.clone(),
+            live: gateway.add_replica(),
             traffic: gateway.metrics.add_traffic(),
             clock: Clock::default(),
         }
@@ -178,7 +181,7 @@ impl Service {
         began: Duration,
         deadline: Option<Instant>,
     ) -> Answer {
-        let live = self.gateway.live();
+        let live = self.live.get();
         let mut verdict = Verdict::new(request, &self.gateway, &live);
         super::store::within(deadline, pin!(verdict.reach())).await;
         let settings = live.settings.envoy;

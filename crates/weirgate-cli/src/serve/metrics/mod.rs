@@ -3,23 +3,25 @@
 mod envoy;
 mod prometheus;
 mod refused;
+mod tally;
 mod traffic;
 
-use std::collections::{BTreeMap, HashSet, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use arc_swap::ArcSwap;
 use parking_lot::Mutex;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use weirgate::store::StoreError;
-use weirgate::{Ban, Event, Key, Outcome, Reason, Standing};
+use weirgate::{Ban, Key, Outcome, Standing};
 
 use self::envoy::Misses;
 pub use self::envoy::Unmatched;
 pub use self::prometheus::Levels;
-use self::refused::MostRefused;
+pub use self::tally::{OUTCOMES, Tally};
 use self::traffic::AllTraffic;
 pub use self::traffic::{CallResult, Traffic};
 use super::access_line::Summary;
@@ -28,14 +30,13 @@ use crate::cost::Ending;
 use crate::rules::{LimitingRule, Match, Part, Rules};
 use crate::text::{duration, printable};
 
-pub const OUTCOMES: [Outcome; 4] =
-    [Outcome::Allowed, Outcome::Refused, Outcome::ShadowRefused, Outcome::Unavailable];
-const HISTORY_SECONDS: usize = 120;
+/// By the rules' names.
+pub type Tallies = BTreeMap<String, Arc<Tally>>;
 
 pub struct Metrics {
-    pub rules: Mutex<BTreeMap<String, Arc<Tally>>>,
+    pub rules: ArcSwap<Tallies>,
     /// The requests that each rule has denied.
-    pub denials: Mutex<BTreeMap<String, u64>>,
+    pub denials: ArcSwap<BTreeMap<String, Counter>>,
     pub delayed: Counter,
     pub delays: Histogram,
     /// Each worker's.
@@ -80,53 +81,11 @@ pub struct Metrics {
 
 type OpenConnections = Box<dyn Fn() -> usize + Send>;
 
-/// One rule's figures. Counts are in the order of [`OUTCOMES`].
-pub struct Tally {
-    counts: [Counter; 4],
-    degraded: Counter,
-    pub bans_started: Counter,
-    /// Those of the refusals that were of a banned key.
-    banned: Counter,
-    /// Answers that did not show their cost.
-    unread_costs: Counter,
-    /// Bodies that lacked a field of the key.
-    missing_fields: Counter,
-    /// The counts at each of the last seconds.
-    history: Mutex<VecDeque<[u64; 4]>>,
-    pub refused: Mutex<MostRefused>,
-}
-
-impl Tally {
-    fn new() -> Self {
-        Self {
-            counts: Default::default(),
-            degraded: Counter::default(),
-            bans_started: Counter::default(),
-            banned: Counter::default(),
-            unread_costs: Counter::default(),
-            missing_fields: Counter::default(),
-            history: Mutex::new([[0; 4]].into()),
-            refused: Mutex::new(MostRefused::new()),
-        }
-    }
-
-    pub fn counts(&self) -> [u64; 4] {
-        self.counts.each_ref().map(Counter::get)
-    }
-
-    /// The decisions in each of the last seconds, oldest first.
-    pub fn per_second(&self) -> Vec<[u64; 4]> {
-        let history = self.history.lock();
-        let steps = history.iter().zip(history.iter().skip(1));
-        steps.map(|(before, after)| std::array::from_fn(|at| after[at] - before[at])).collect()
-    }
-}
-
 impl Metrics {
     pub fn new(dropped_log_lines: Counter) -> Self {
         Self {
-            rules: Mutex::default(),
-            denials: Mutex::default(),
+            rules: ArcSwap::default(),
+            denials: ArcSwap::default(),
             delayed: Counter::default(),
             delays: Histogram::new(exponential_buckets(0.01, 2.0, 14)),
             traffic: Mutex::default(),
@@ -168,29 +127,6 @@ impl Metrics {
         self.listeners.lock().push((name, Box::new(open)));
     }
 
-    /// Counts the decisions of the rule `name`.
-    pub fn observer(&self, name: &str) -> impl Fn(&Event<'_>) + use<> {
-        let tally = self.tally(name);
-        move |event| {
-            let outcome = event.outcome();
-            if let Some(at) = OUTCOMES.iter().position(|&known| known == outcome) {
-                tally.counts[at].inc();
-            }
-            if event.decision().is_degraded() {
-                tally.degraded.inc();
-            }
-            if matches!(outcome, Outcome::Refused | Outcome::ShadowRefused) {
-                let is_ban = |standing: &Standing| {
-                    standing.reason() == Reason::Banned && standing.name() == event.name()
-                };
-                if event.decision().quotas().iter().any(is_ban) {
-                    tally.banned.inc();
-                }
-                tally.refused.lock().add(*event.key());
-            }
-        }
-    }
-
     /// `standing` has no room.
     pub fn log_refusal(
         &self,
@@ -200,9 +136,9 @@ impl Metrics {
     ) {
         let outcome = if standing.is_shadow() { Outcome::ShadowRefused } else { Outcome::Refused };
         let has_own_tier = !found.rule.limit.tiers.all.is_empty() && found.overridden.is_none();
-        if has_own_tier && let Some(tally) = self.rules.lock().get(standing.name()) {
+        if has_own_tier && let Some(tally) = self.rules.load().get(standing.name()) {
             let tier = found.tier.map_or("", |tier| &tier.name);
-            tally.refused.lock().note_tier(&found.key, tier);
+            tally.note_tier(&found.key, tier);
         }
         let client = || found.rule.limit.show(&found.counter());
         self.log_turned_away(outcome.as_str(), standing.name(), client, request);
@@ -229,9 +165,8 @@ impl Metrics {
         );
     }
 
-    /// Counts and logs the bans that keys earn under the rule `name`.
-    pub fn ban_observer(self: &Arc<Self>, name: &str) -> impl Fn(&Ban) + use<> {
-        let tally = self.tally(name);
+    /// Counts and logs the bans that keys earn under the rule of this `tally`.
+    pub fn ban_observer(self: &Arc<Self>, tally: Arc<Tally>) -> impl Fn(&Ban) + use<> {
         let metrics = self.clone();
         move |ban| {
             tally.bans_started.inc();
@@ -251,15 +186,15 @@ impl Metrics {
     }
 
     pub fn denied(&self, rule: &str, client: &Key, request: impl FnOnce() -> Summary) {
-        if let Some(count) = self.denials.lock().get_mut(rule) {
-            *count += 1;
+        if let Some(count) = self.denials.load().get(rule) {
+            count.inc();
         }
         self.log_turned_away("denied", rule, || client.to_string(), || Some(request()));
     }
 
     /// If no answer ever shows it, the rule has a mistake, which the log should point to.
     pub fn cost_unread(&self, LimitingRule { limiter, limit, .. }: &LimitingRule, ending: Ending) {
-        if let Some(tally) = self.rules.lock().get(limiter.name()) {
+        if let Some(tally) = self.rules.load().get(limiter.name()) {
             tally.unread_costs.inc();
         }
         if let (Ending::Whole, Some(source)) = (ending, &limit.cost_source)
@@ -276,7 +211,7 @@ impl Metrics {
 
     /// If no body ever has it, its name is wrong, and everybody is counted by address.
     pub fn field_missing(&self, rule: &str, part: &Part) {
-        if let Some(tally) = self.rules.lock().get(rule) {
+        if let Some(tally) = self.rules.load().get(rule) {
             tally.missing_fields.inc();
         }
         if let Some(unlogged) = self.field_log.admit() {
@@ -292,28 +227,23 @@ impl Metrics {
         if succeeded { &self.key_fetches } else { &self.failed_key_fetches }.inc();
     }
 
-    fn tally(&self, rule: &str) -> Arc<Tally> {
-        self.rules.lock().entry(rule.into()).or_insert_with(|| Arc::new(Tally::new())).clone()
+    /// The tally of the rule `name`. It is a new one unless such a rule is in force.
+    pub fn tally(&self, name: &str) -> Arc<Tally> {
+        self.rules.load().get(name).cloned().unwrap_or_default()
     }
 
-    /// Forgets the rules that a reload has removed.
-    pub fn keep_only(&self, rules: &Rules) {
-        let names: HashSet<&str> = rules.limiting.iter().map(|rule| rule.limiter.name()).collect();
-        self.rules.lock().retain(|name, _| names.contains(name.as_str()));
-        let mut denials = self.denials.lock();
-        let count = |name: &String| (name.clone(), denials.get(name).copied().unwrap_or(0));
-        *denials = rules.denials.rules.iter().map(|rule| count(&rule.name)).collect();
+    /// For rules that come into force. Those that a reload has removed are forgotten.
+    pub fn follow(&self, rules: &Rules, tallies: Tallies) {
+        self.rules.store(Arc::new(tallies));
+        let before = self.denials.load();
+        let counter = |name: &String| (name.clone(), before.get(name).cloned().unwrap_or_default());
+        let denials = rules.denials.rules.iter().map(|rule| counter(&rule.name));
+        self.denials.store(Arc::new(denials.collect()));
     }
 
     /// To be called once a second.
     pub fn sample(&self) {
-        for tally in self.rules.lock().values() {
-            let mut history = tally.history.lock();
-            history.push_back(tally.counts());
-            if history.len() > HISTORY_SECONDS + 1 {
-                history.pop_front();
-            }
-        }
+        self.rules.load().values().for_each(|tally| tally.sample());
         let refused = self.refused();
         let mut history = self.refused_history.lock();
         history.push_front(refused);

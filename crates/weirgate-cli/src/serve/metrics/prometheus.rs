@@ -44,7 +44,7 @@ impl Metrics {
         levels: Levels,
     ) -> String {
         let mut registry = Registry::with_prefix("weirgate");
-        let rules = self.rules.lock().clone();
+        let rules = self.rules.load();
         let decisions = rules.iter().flat_map(|(rule, tally)| {
             OUTCOMES.map(|outcome| [rule, outcome.as_str()]).into_iter().zip(tally.counts())
         });
@@ -88,7 +88,7 @@ impl Metrics {
             "Requests that a rule has denied",
             labelled(
                 ["rule"],
-                self.denials.lock().iter().map(|(rule, &count)| ([rule.as_str()], count)),
+                self.denials.load().iter().map(|(rule, count)| ([rule.as_str()], count.get())),
             ),
         );
         registry.register(

@@ -1,5 +1,7 @@
 //! The clients that one rule has refused the most.
 
+use std::time::Instant;
+
 use ahash::{AHashMap, AHashSet};
 use weirgate::Key;
 
@@ -9,15 +11,17 @@ const MOST_CLIENTS: usize = 200;
 
 pub struct MostRefused {
     counts: Top<Key>,
-    /// By the key's digest, the tier at its last refusal. It is empty for the base limit.
-    tiers: AHashMap<[u8; 16], String>,
+    /// By the key's digest, the time of its last refusal and its tier then. That is empty for the base limit.
+    tiers: AHashMap<[u8; 16], (Instant, String)>,
+}
+
+impl Default for MostRefused {
+    fn default() -> Self {
+        Self { counts: Top::new(MOST_CLIENTS), tiers: AHashMap::new() }
+    }
 }
 
 impl MostRefused {
-    pub fn new() -> Self {
-        Self { counts: Top::new(MOST_CLIENTS), tiers: AHashMap::new() }
-    }
-
     pub fn add(&mut self, key: Key) {
         self.counts.add(key);
     }
@@ -31,10 +35,10 @@ impl MostRefused {
             let counted: AHashSet<_> = self.counts().map(|(key, _)| key.digest()).collect();
             self.tiers.retain(|digest, _| counted.contains(digest));
         }
-        tier.clone_into(self.tiers.entry(key.digest()).or_default());
+        self.tiers.insert(key.digest(), (Instant::now(), tier.into()));
     }
 
-    pub fn tier_of(&self, key: &Key) -> Option<String> {
+    pub fn tier_of(&self, key: &Key) -> Option<(Instant, String)> {
         self.tiers.get(&key.digest()).cloned()
     }
 }

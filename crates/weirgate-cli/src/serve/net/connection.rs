@@ -25,7 +25,7 @@ pub trait Handler: Send + Sync + 'static {
     /// Whether its answers in HTTP/2 get a `Date`.
     const HAS_DATE: bool = true;
 
-    /// A response of 101 has the other end of its tunnel in its extensions, as hyper's `OnUpgrade`.
+    /// A response of 101 has the other end of its tunnel in its extensions, as `Upgraded`.
     fn handle<'a>(
         &'a self,
         request: Request<Upload>,

@@ -48,25 +48,33 @@ pub struct Watched<S> {
     stream: S,
     longest_silence: Duration,
     last_moved: Duration,
-    timer: Timer,
+    /// One for each direction, since two tasks may wait.
+    timers: [Timer; 2],
+}
+
+enum Direction {
+    In,
+    Out,
 }
 
 impl<S> Watched<S> {
     pub fn new(stream: S, longest_silence: Duration) -> Self {
-        let timer = Timer::new(longest_silence);
-        Self { stream, longest_silence, last_moved: timer.now(), timer }
+        let timers = [(); 2].map(|()| Timer::new(longest_silence));
+        Self { stream, longest_silence, last_moved: timers[0].now(), timers }
     }
 
     fn watch<T>(
         &mut self,
         cx: &mut Context<'_>,
+        direction: Direction,
         polled: Poll<io::Result<T>>,
     ) -> Poll<io::Result<T>> {
+        let timer = &mut self.timers[direction as usize];
         if polled.is_ready() {
-            self.last_moved = self.timer.now();
+            self.last_moved = timer.now();
             return polled;
         }
-        let expired = self.timer.poll(cx, self.last_moved + self.longest_silence);
+        let expired = timer.poll(cx, self.last_moved + self.longest_silence);
         expired.map(|()| Err(io::ErrorKind::TimedOut.into()))
     }
 }
@@ -78,7 +86,7 @@ impl<S: AsyncRead + Unpin> AsyncRead for Watched<S> {
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
         let polled = Pin::new(&mut self.stream).poll_read(cx, buffer);
-        self.watch(cx, polled)
+        self.watch(cx, Direction::In, polled)
     }
 }
 
@@ -89,7 +97,7 @@ impl<S: AsyncWrite + Unpin> AsyncWrite for Watched<S> {
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
         let polled = Pin::new(&mut self.stream).poll_write(cx, bytes);
-        self.watch(cx, polled)
+        self.watch(cx, Direction::Out, polled)
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {

@@ -1,8 +1,7 @@
 //! The header fields that a proxy removes and adds.
 
 use http::header::{
-    ACCEPT_ENCODING, CONNECTION, CONTENT_LENGTH, COOKIE, EXPECT, HOST, TE, TRANSFER_ENCODING,
-    UPGRADE, VIA,
+    ACCEPT_ENCODING, CONNECTION, COOKIE, EXPECT, HOST, TE, TRANSFER_ENCODING, UPGRADE, VIA,
 };
 use http::request::Parts;
 use http::uri::{PathAndQuery, Scheme};
@@ -20,34 +19,67 @@ const FORWARDED_HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
 const FORWARDED_PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto");
 
 /// What we ourselves want of the upstream's answer.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub struct Wishes {
     /// One that is not compressed.
     pub plain_body: bool,
     pub trailers: bool,
 }
 
-pub fn prepare_request(
+/// The fields that every request gains. They are kept out of its map, where each would cost a hash.
+#[derive(Default)]
+pub struct Additions<'a> {
+    host: Option<HeaderValue>,
+    protocol: Option<&'a HeaderValue>,
+    client: Option<&'a HeaderValue>,
+    via: Option<&'a HeaderValue>,
+}
+
+impl Additions<'_> {
+    #[inline(always)]
+    pub fn for_each(&self, mut visit: impl FnMut(&HeaderName, &HeaderValue)) {
+        static NAMES: [HeaderName; 4] = [FORWARDED_HOST, FORWARDED_PROTO, FORWARDED_FOR, VIA];
+        let values = [self.host.as_ref(), self.protocol, self.client, self.via];
+        for (name, value) in NAMES.iter().zip(values) {
+            value.inspect(|value| visit(name, value));
+        }
+    }
+
+    /// What a trusted proxy has said stands, and the proxy joins its list of clients.
+    fn defer_to(&mut self, fields: &mut HeaderMap) {
+        self.host.take_if(|_| fields.contains_key(FORWARDED_HOST));
+        self.protocol.take_if(|_| fields.contains_key(FORWARDED_PROTO));
+        if let Some(client) = self.client.take_if(|_| fields.contains_key(FORWARDED_FOR)) {
+            fields.append(FORWARDED_FOR, client.clone());
+            join_lines(fields, FORWARDED_FOR, b", ");
+        }
+    }
+}
+
+pub fn prepare_request<'a>(
     head: &mut Parts,
-    has_body: bool,
-    peer: &Peer,
+    peer: &'a Peer,
     live: &Live,
     upstream: &Upstream,
     wishes: Wishes,
-) {
+) -> Additions<'a> {
+    static HTTP: HeaderValue = HeaderValue::from_static("http");
+    static VIA_10: HeaderValue = HeaderValue::from_static("1.0 weirgate");
+    static VIA_11: HeaderValue = HeaderValue::from_static("1.1 weirgate");
+    static VIA_2: HeaderValue = HeaderValue::from_static("2 weirgate");
+
     let fields = &mut head.headers;
-    let takes_trailers = wishes.trailers || lists(fields, &TE, "trailers");
-    // Before ours are added, or `Connection: X-Forwarded-For` would remove them.
-    // Nor may a client remove what the rules were matched on.
-    drop_hop_by_hop(fields, |name| {
-        name == "host"
-            || is_forwarding(name)
-            || is_believed(name, live)
-            || live.rules.headers_read.contains(name)
-            || (name == "content-type" && !live.rules.fields_read.is_empty())
-    });
-    if !live.settings.clients.is_trusted(peer.address) {
-        drop_where(fields, |name| is_forwarding(name) || is_believed(name, live));
+    let mut takes_trailers = wishes.trailers;
+    if has_hop_by_hop(fields) {
+        takes_trailers |= lists(fields, &TE, "trailers");
+        // A client may not remove what a proxy has said of it, nor what the rules were matched on.
+        drop_hop_by_hop(fields, |name| {
+            name == "host"
+                || is_forwarding(name)
+                || is_believed(name, live)
+                || live.rules.headers_read.contains(name)
+                || (name == "content-type" && !live.rules.fields_read.is_empty())
+        });
     }
     if wishes.plain_body {
         fields.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
@@ -56,28 +88,27 @@ pub fn prepare_request(
         fields.insert(TE, HeaderValue::from_static("trailers"));
         fields.insert(CONNECTION, HeaderValue::from_static("te"));
     }
-    if has_body && !fields.contains_key(CONTENT_LENGTH) {
-        fields.insert(TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
-    }
-
-    match fields.get(HOST).cloned() {
-        Some(host) => _ = fields.entry(FORWARDED_HOST).or_insert(host),
-        None => fields
-            .extend(HeaderValue::try_from(upstream.authority.as_str()).map(|host| (HOST, host))),
-    }
-    fields.entry(FORWARDED_PROTO).or_insert(HeaderValue::from_static("http"));
-    if fields.append(FORWARDED_FOR, peer.text.clone()) {
-        join_lines(fields, FORWARDED_FOR, b", ");
-    }
     let via = match std::mem::replace(&mut head.version, Version::HTTP_11) {
-        Version::HTTP_10 => "1.0 weirgate",
-        Version::HTTP_11 => "1.1 weirgate",
+        Version::HTTP_10 => &VIA_10,
+        Version::HTTP_11 => &VIA_11,
         _ => {
             join_lines(fields, COOKIE, b"; ");
-            "2 weirgate"
+            &VIA_2
         }
     };
-    fields.append(VIA, HeaderValue::from_static(via));
+    let host = fields.get(HOST).cloned();
+    if host.is_none() {
+        fields.extend(HeaderValue::try_from(upstream.authority.as_str()).map(|host| (HOST, host)));
+    }
+
+    let mut additions =
+        Additions { host, protocol: Some(&HTTP), client: Some(&peer.text), via: Some(via) };
+    if live.settings.clients.is_trusted(peer.address) {
+        additions.defer_to(fields);
+    } else {
+        drop_where(fields, |name| is_forwarding(name) || is_believed(name, live));
+    }
+    additions
 }
 
 /// For a request that has been prepared. Its `Host` becomes part of its target.
@@ -89,13 +120,16 @@ pub fn turn_into_http2(head: &mut Parts) -> Result<(), Problem> {
         .path_and_query(head.uri.path_and_query().map_or("/", PathAndQuery::as_str));
     head.uri = uri.build().map_err(|_| Problem::bad_request("the Host is not a valid one"))?;
     head.version = Version::HTTP_2;
-    for name in [CONNECTION, TRANSFER_ENCODING, EXPECT] {
+    for name in [CONNECTION, EXPECT] {
         head.headers.remove(name);
     }
     Ok(())
 }
 
 pub fn prepare_response(status: StatusCode, fields: &mut HeaderMap) {
+    if status != StatusCode::SWITCHING_PROTOCOLS && !has_hop_by_hop(fields) {
+        return;
+    }
     // A 426 must name the protocols that the upstream wants.
     let offers = (status == StatusCode::UPGRADE_REQUIRED)
         .then(|| fields.get_all(UPGRADE).iter().cloned().collect::<Vec<_>>());
@@ -116,21 +150,29 @@ pub fn has_other_coding(fields: &HeaderMap) -> bool {
         || codings.next().is_some()
 }
 
+fn is_hop_by_hop(name: &str) -> bool {
+    matches!(
+        name,
+        "connection"
+            | "keep-alive"
+            | "proxy-connection"
+            | "proxy-authorization"
+            | "proxy-authenticate"
+            | "te"
+            | "transfer-encoding"
+            | "upgrade"
+    )
+}
+
+fn has_hop_by_hop(fields: &HeaderMap) -> bool {
+    fields.keys().any(|name| is_hop_by_hop(name.as_str()))
+}
+
 fn drop_hop_by_hop(fields: &mut HeaderMap, must_stay: impl Fn(&str) -> bool) {
     let lines: SmallVec<[HeaderValue; 1]> = fields.get_all(CONNECTION).iter().cloned().collect();
     drop_where(fields, |name| {
         let is_listed = || lines.iter().any(|line| has_token(line, name));
-        matches!(
-            name,
-            "connection"
-                | "keep-alive"
-                | "proxy-connection"
-                | "proxy-authorization"
-                | "proxy-authenticate"
-                | "te"
-                | "transfer-encoding"
-                | "upgrade"
-        ) || (is_listed() && !must_stay(name))
+        is_hop_by_hop(name) || (is_listed() && !must_stay(name))
     });
 }
 

@@ -1,32 +1,34 @@
 //! Passing a request to the upstream, and its response back.
 
+mod client;
 mod dial;
+mod fault;
 mod fields;
-mod link;
+mod http1;
+mod http2;
 mod outgoing;
 mod pool;
 mod resolve;
 mod trial;
 
-use std::error::Error;
 use std::io;
 use std::sync::Arc;
 
 use http::request::Parts;
 use http::{Method, Response, StatusCode, Version};
-use hyper::body::Body as _;
 
+use self::client::Client;
 use self::dial::Dialer;
+use self::fault::Fault;
 pub use self::fields::Wishes;
 use self::outgoing::Outgoing;
-use self::pool::Pool;
 pub use self::trial::try_upstream;
 use super::body::{Body, Problem};
 use super::gateway::Live;
 use super::metrics::Metrics;
 use super::net::{Peer, Upload};
 use super::sparse::Sparse;
-use crate::config::{Protocol, Settings};
+use crate::config::Settings;
 
 /// What all workers' proxies share.
 pub struct Backend {
@@ -46,12 +48,12 @@ impl Backend {
 /// One for each worker, since a connection stays on the thread that opened it.
 pub struct Proxy {
     backend: Arc<Backend>,
-    pool: Arc<Pool>,
+    client: Client,
 }
 
 impl Proxy {
     pub fn new(backend: Arc<Backend>, most_idle: usize, settings: &Settings) -> Self {
-        Self { backend, pool: Pool::start(most_idle, settings.limits.upstream_idle_timeout) }
+        Self { client: Client::new(&backend.dialer, most_idle, settings), backend }
     }
 
     /// Why the request cannot be passed on as it is, whatever the limits say.
@@ -64,7 +66,7 @@ impl Proxy {
 
     pub async fn forward(
         &self,
-        mut head: Parts,
+        head: &mut Parts,
         upload: Upload,
         peer: &Peer,
         live: &Live,
@@ -78,57 +80,51 @@ impl Proxy {
             ));
         }
         let dialer = &self.backend.dialer;
-        let is_websocket = fields::asks_for_websocket(&head);
-        let has_body = !upload.is_end_stream();
-        fields::prepare_request(&mut head, has_body, peer, live, &dialer.upstream, wishes);
-        match (dialer.upstream.protocol, is_websocket) {
-            (Protocol::H2c, true) => {
+        let is_websocket = fields::asks_for_websocket(head);
+        let additions = fields::prepare_request(head, peer, live, &dialer.upstream, wishes);
+        match (self.client.is_http2(), is_websocket) {
+            (true, true) => {
                 let detail = "a WebSocket cannot be passed on to an upstream in HTTP/2";
                 return Err(Problem::new(StatusCode::NOT_IMPLEMENTED, "not_implemented", detail));
             }
-            (Protocol::H2c, false) => fields::turn_into_http2(&mut head)?,
-            (_, true) => fields::mark_websocket(&mut head.headers),
-            (_, false) => {}
+            (true, false) => fields::turn_into_http2(head)?,
+            (false, true) => fields::mark_websocket(&mut head.headers),
+            (false, false) => {}
         }
-        let request = Outgoing::request(head, upload);
-        let outgoing = request.body().clone();
+        // hyper tells of no `100 Continue` in HTTP/2.
+        let upload = Outgoing::new(upload, !self.client.is_http2());
         let result = tokio::select! {
             biased;
-            sent = self.pool.send(request, dialer) => {
-                sent.map_err(|fault| self.explain(&*fault, outgoing.awaits_client()))
+            sent = self.client.send(dialer, head, &additions, &upload) => {
+                sent.map_err(|fault| self.explain(&fault, upload.awaits_client()))
             }
-            () = outgoing.lost_its_room() => Err(Problem::no_room_for_body()),
+            () = upload.lost_its_room() => Err(Problem::no_room_for_body()),
         };
-        let mut response = result.inspect_err(|_| outgoing.withdraw())?;
+        let mut response = result.inspect_err(|_| upload.withdraw())?;
 
         let status = response.status();
-        let unusable = |why: &str| self.explain(&io::Error::other(why), false);
         if status == StatusCode::SWITCHING_PROTOCOLS && !is_websocket {
-            return Err(unusable("it switched protocols unasked"));
-        }
-        if fields::has_other_coding(response.headers()) {
-            return Err(unusable("it used a transfer coding other than chunked"));
+            return Err(
+                self.explain(&io::Error::other("it switched protocols unasked").into(), false)
+            );
         }
         *response.version_mut() = Version::HTTP_11;
         fields::prepare_response(status, response.headers_mut());
         Ok(response)
     }
 
-    fn explain(&self, fault: &(dyn Error + 'static), awaits_client: bool) -> Problem {
-        // hyper blames its user when the body that it was given to send breaks off.
-        if fault.downcast_ref::<hyper::Error>().is_some_and(hyper::Error::is_user) {
+    fn explain(&self, fault: &Fault, awaits_client: bool) -> Problem {
+        if let Fault::BrokenOff = fault {
             return Problem::broken_off();
         }
-        let timed_out = chain(fault)
-            .filter_map(<dyn Error>::downcast_ref::<io::Error>)
-            .any(|error| error.kind() == io::ErrorKind::TimedOut);
+        let timed_out = fault.is_timeout();
         if timed_out && awaits_client {
             return Problem::too_slow();
         }
         let Backend { dialer, metrics, log } = &*self.backend;
         metrics.upstream_failures.inc();
         if let Some(unlogged) = log.admit() {
-            let cause = causes(fault);
+            let cause = fault.to_string();
             tracing::warn!(upstream = %dialer.upstream, cause, unlogged, "the upstream failed");
         }
         if timed_out {
@@ -145,12 +141,4 @@ impl Proxy {
             )
         }
     }
-}
-
-fn chain<'a>(fault: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
-    std::iter::successors(Some(fault), |&fault| fault.source())
-}
-
-fn causes(fault: &(dyn Error + 'static)) -> String {
-    chain(fault).map(ToString::to_string).collect::<Vec<_>>().join(": ")
 }

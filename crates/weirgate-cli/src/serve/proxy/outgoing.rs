@@ -7,10 +7,10 @@ use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::request::Parts;
-use http::{Request, StatusCode, Version};
+use http::StatusCode;
 use hyper::body::{Body, Frame, SizeHint};
 use parking_lot::Mutex;
+use tokio::task::AbortHandle;
 use tokio::time::{Sleep, sleep};
 
 use crate::serve::net::Upload;
@@ -18,7 +18,12 @@ use crate::serve::net::Upload;
 /// Some servers never say `100 Continue`, so a body waits for it only this long.
 const CONTINUE_PATIENCE: Duration = Duration::from_secs(1);
 
-/// A request's body. Clones share it: hyper reads it, while the proxy may take it back.
+// An upstream that answers early may never read the rest of the upload, and a client may not read
+// the answer before it has sent the rest. So a rest that does not move for this long is dropped.
+const PATIENCE_AFTER_ERROR: Duration = Duration::from_secs(1);
+const PATIENCE_AFTER_SUCCESS: Duration = Duration::from_secs(5);
+
+/// A request's body. Clones share it: the connection reads it, while the proxy may take it back.
 #[derive(Clone, Default)]
 pub struct Outgoing(Option<Arc<Mutex<State>>>);
 
@@ -47,25 +52,23 @@ enum Reading {
 }
 
 impl Outgoing {
-    pub fn request(head: Parts, upload: Upload) -> Request<Self> {
-        if upload.is_end_stream() {
-            return Request::from_parts(head, Self::default());
-        }
-        // hyper tells of no `100 Continue` in HTTP/2.
-        if !upload.is_held_back() || head.version == Version::HTTP_2 {
-            let state = State::Flowing { upload, reading: Reading::Taken };
-            return Request::from_parts(head, Self(Some(Arc::new(Mutex::new(state)))));
-        }
-        let state = State::Unasked { upload, patience: None, reader: Waker::noop().clone() };
-        let state = Arc::new(Mutex::new(state));
-        let asked = Arc::downgrade(&state);
-        let mut request = Request::from_parts(head, Self(Some(state)));
-        hyper::ext::on_informational(&mut request, move |response| {
-            if let (StatusCode::CONTINUE, Some(state)) = (response.status(), asked.upgrade()) {
-                state.lock().start_flowing();
+    /// `is_asked_for` says whether the upstream's `100 Continue` can be heard.
+    pub fn new(upload: Upload, is_asked_for: bool) -> Self {
+        let state = match upload {
+            upload if upload.is_end_stream() => return Self::default(),
+            upload if upload.is_held_back() && is_asked_for => {
+                State::Unasked { upload, patience: None, reader: Waker::noop().clone() }
             }
-        });
-        request
+            upload => State::Flowing { upload, reading: Reading::Taken },
+        };
+        Self(Some(Arc::new(Mutex::new(state))))
+    }
+
+    /// The upstream has asked for it.
+    pub fn start_flowing(&self) {
+        if let Some(state) = &self.0 {
+            state.lock().start_flowing();
+        }
     }
 
     /// Whether it is the client who keeps the upstream waiting.
@@ -91,24 +94,59 @@ impl Outgoing {
             *state.lock() = State::Withdrawn;
         }
     }
+}
 
-    /// `None` if it has all been sent.
-    pub fn rest(&self) -> Option<Rest> {
-        self.0.as_ref().filter(|_| !self.is_end_stream()).map(|state| Rest(Arc::downgrade(state)))
+/// An upload whose answer has come before its end. It is dropped with the answer's body.
+pub struct LateUpload {
+    rest: Rest,
+    is_accepted: bool,
+    /// Aborting it ends the sending, and closes the connection.
+    task: Option<AbortHandle>,
+}
+
+impl LateUpload {
+    pub fn new(upload: &Outgoing, status: StatusCode, task: AbortHandle) -> Self {
+        let rest = Rest(upload.0.as_ref().map(Arc::downgrade).unwrap_or_default());
+        if !status.is_success() {
+            tokio::spawn(rest.clone().withdraw_if_stalled(PATIENCE_AFTER_ERROR));
+        }
+        Self { rest, is_accepted: status.is_success(), task: Some(task) }
+    }
+
+    /// Says whether it has all been taken, and if so leaves the task alone from now on.
+    pub fn release_if_sent(&mut self) -> bool {
+        self.task.take_if(|_| self.rest.unsent().is_none()).is_some()
+    }
+}
+
+impl Drop for LateUpload {
+    fn drop(&mut self) {
+        let Some(task) = self.task.take() else { return };
+        if !self.is_accepted {
+            self.rest.unsent().inspect(Outgoing::withdraw);
+            return task.abort();
+        }
+        // An application may accept a request first, and read it afterwards.
+        let rest = self.rest.clone();
+        tokio::spawn(async move {
+            if rest.withdraw_if_stalled(PATIENCE_AFTER_SUCCESS).await {
+                task.abort();
+            }
+        });
     }
 }
 
 /// What is left of a body. It does not keep the body from being dropped with its connection.
 #[derive(Clone)]
-pub struct Rest(Weak<Mutex<State>>);
+struct Rest(Weak<Mutex<State>>);
 
 impl Rest {
-    pub fn unsent(&self) -> Option<Outgoing> {
+    fn unsent(&self) -> Option<Outgoing> {
         Some(Outgoing(Some(self.0.upgrade()?))).filter(|body| !body.is_end_stream())
     }
 
     /// Withdraws it once the upstream has taken none of it for `patience`, and says whether it did.
-    pub async fn withdraw_if_stalled(self, patience: Duration) -> bool {
+    async fn withdraw_if_stalled(self, patience: Duration) -> bool {
         while let Some(Outgoing(Some(state))) = self.unsent() {
             match &mut *state.lock() {
                 State::Withdrawn => break,
@@ -161,7 +199,7 @@ impl Body for Outgoing {
                 state.start_flowing();
             }
         }
-        // An end or an error would make hyper give up on the response too.
+        // An end or an error would end the response too.
         let State::Flowing { upload, reading } = &mut *state else { return Poll::Pending };
         let polled = Pin::new(upload).poll_frame(cx);
         *reading = if polled.is_pending() { Reading::AwaitsClient } else { Reading::Taken };

@@ -3,11 +3,11 @@
 use std::time::{Duration, Instant};
 
 use http::header::HOST;
-use http::{Request, StatusCode};
-use hyper::client::conn::TrySendError;
+use http::{Request, StatusCode, Version};
 
-use super::causes;
-use super::dial::{Dialer, Fault};
+use super::client::Client;
+use super::dial::Dialer;
+use super::fields::Additions;
 use super::outgoing::Outgoing;
 use crate::config::Settings;
 
@@ -20,21 +20,22 @@ pub async fn try_upstream(settings: &Settings) -> Result<(StatusCode, Duration),
     let dialer = Dialer::new(settings).ok_or("there is no upstream")?;
     let start = Instant::now();
     let limit = settings.limits.upstream_timeout.min(LONGEST);
-    match tokio::time::timeout(limit, ask(&dialer)).await {
-        Ok(Ok(status)) => Ok((status, start.elapsed())),
-        Ok(Err(fault)) => Err(causes(&*fault)),
+    match tokio::time::timeout(limit, ask(&dialer, settings)).await {
+        Ok(status) => Ok((status?, start.elapsed())),
         Err(_) => Err(format!("no answer within {limit:?}")),
     }
 }
 
-async fn ask(dialer: &Dialer) -> Result<StatusCode, Fault> {
+async fn ask(dialer: &Dialer, settings: &Settings) -> Result<StatusCode, String> {
     let authority = &dialer.upstream.authority;
-    let mut link = dialer.dial().await?;
-    let request = if link.is_http2() {
-        Request::head(format!("http://{authority}/"))
+    let client = Client::new(dialer, 0, settings);
+    let request = if client.is_http2() {
+        Request::head(format!("http://{authority}/")).version(Version::HTTP_2)
     } else {
         Request::head("/").header(HOST, authority.as_str())
     };
-    let sent = link.send(request.body(Outgoing::default())?).await;
-    Ok(sent.map_err(TrySendError::into_error)?.status())
+    let (mut head, ()) = request.body(()).map_err(|error| error.to_string())?.into_parts();
+    let response =
+        client.send(dialer, &mut head, &Additions::default(), &Outgoing::default()).await;
+    Ok(response.map_err(|fault| fault.to_string())?.status())
 }

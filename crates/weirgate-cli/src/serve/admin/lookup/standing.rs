@@ -92,10 +92,7 @@ fn find_tier(
     let is_settled_by_file = tiers.all.is_empty()
         || (*has_searched_tiers && tiers.named_by.is_none())
         || tiers.sharing(&found.key).is_some();
-    let last_seen = || {
-        let tally = gateway.metrics.rules.lock().get(found.rule.limiter.name()).cloned()?;
-        tally.refused.lock().tier_of(&found.key)
-    };
+    let last_seen = || gateway.metrics.tally(found.rule.limiter.name()).tier_of(&found.key);
     let source = if is_settled_by_file {
         Some("file")
     } else if let Some(name) = named {

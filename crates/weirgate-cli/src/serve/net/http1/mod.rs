@@ -12,7 +12,6 @@ use bytes::Bytes;
 use http::{Response, StatusCode};
 use hyper::server::conn::http1::Builder;
 use hyper::service::service_fn;
-use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
@@ -56,7 +55,7 @@ pub(super) async fn serve<H: Handler>(
         (Ok(()), _, Some(Tunnel { upstream, hold })) => {
             let client = Watched::new(stream, limits.idle_timeout);
             session.connection.place.set_busy(true);
-            Box::pin(tunnel(client, read_buf, upstream)).await;
+            _ = Box::pin(upstream.join(client, read_buf)).await;
             drop(hold);
         }
         (Ok(()), _, None) => {
@@ -131,14 +130,5 @@ async fn explain<H>(
     let written = tokio::time::timeout(limits.idle_timeout, stream.write_all(&message)).await;
     if let Ok(Ok(())) = written {
         Allowance::from(limits).linger(stream).await;
-    }
-}
-
-/// `early` is what the client sent after its request's head.
-async fn tunnel(mut client: Watched<TcpStream>, early: Bytes, upstream: OnUpgrade) {
-    let Ok(mut upstream) = upstream.await.map(TokioIo::new) else { return };
-    if upstream.write_all(&early).await.is_ok() && upstream.flush().await.is_ok() {
-        drop(early);
-        _ = tokio::io::copy_bidirectional(&mut client, &mut upstream).await;
     }
 }

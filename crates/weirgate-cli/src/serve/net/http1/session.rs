@@ -17,18 +17,18 @@ use bytes::Bytes;
 use http::header::{CONNECTION, EXPECT};
 use http::{HeaderValue, Request, Response, StatusCode, Version};
 use hyper::body::{Body as _, Frame, Incoming, SizeHint};
-use hyper::upgrade::OnUpgrade;
 use parking_lot::Mutex;
 
 use super::recess::{self, Slot};
-use crate::serve::body::{Body, Hold};
+use crate::serve::body::{Body, BodyError, Hold};
 use crate::serve::net::connection::{Connection, Handler, Reply};
+use crate::serve::net::tunnel::Upgraded;
 use crate::serve::net::upload::{Progress, Upload};
 use crate::serve::tokens::lists;
 
 /// What a response of 101 leaves behind.
 pub(super) struct Tunnel {
-    pub upstream: OnUpgrade,
+    pub upstream: Upgraded,
     pub hold: Option<Hold>,
 }
 
@@ -210,12 +210,12 @@ impl<H> Drop for Answer<H> {
 
 impl<H> hyper::body::Body for Answer<H> {
     type Data = Bytes;
-    type Error = hyper::Error;
+    type Error = BodyError;
 
     fn poll_frame(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
-    ) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
+    ) -> Poll<Option<Result<Frame<Bytes>, BodyError>>> {
         Pin::new(&mut self.body).poll_frame(cx)
     }
 

@@ -14,7 +14,7 @@ use futures_util::task::AtomicWaker;
 use hyper::body::{Frame, SizeHint};
 
 use super::session::{Activity, Session};
-use crate::serve::body::Body;
+use crate::serve::body::{Body, BodyError};
 
 /// In place of `idle_timeout`, while others wait for what a stalled stream holds.
 const SHORT_PATIENCE: Duration = Duration::from_secs(5);
@@ -119,12 +119,12 @@ impl Answer {
 
 impl hyper::body::Body for Answer {
     type Data = Chunk;
-    type Error = hyper::Error;
+    type Error = BodyError;
 
     fn poll_frame(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
-    ) -> Poll<Option<hyper::Result<Frame<Chunk>>>> {
+    ) -> Poll<Option<Result<Frame<Chunk>, BodyError>>> {
         // Only Envoy gets these. It is trusted to read, and its answer leaves in one write.
         if !matches!(self.body, Body::Trailed(..)) {
             self.stream.chunk_sent.register(cx.waker());

@@ -1,0 +1,36 @@
+//! Passing bytes both ways, after a response of 101.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use parking_lot::Mutex;
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
+
+pub trait Transport: AsyncRead + AsyncWrite + Unpin + Send + Sync + 'static {}
+
+impl<T: AsyncRead + AsyncWrite + Unpin + Send + Sync + 'static> Transport for T {}
+
+/// The upstream's end of a tunnel, for a response's extensions. Those must be `Clone`.
+#[derive(Clone)]
+pub struct Upgraded(Arc<Mutex<Option<Box<dyn Transport>>>>, Bytes);
+
+impl Upgraded {
+    /// `early` is what the upstream sent after its head.
+    pub fn new(socket: Box<dyn Transport>, early: Bytes) -> Self {
+        Self(Arc::new(Mutex::new(Some(socket))), early)
+    }
+
+    /// `early` is what the client sent after its head.
+    pub(super) async fn join(
+        self,
+        mut client: impl Transport,
+        early: Bytes,
+    ) -> std::io::Result<()> {
+        let Some(mut upstream) = self.0.lock().take() else { return Ok(()) };
+        client.write_all(&self.1).await?;
+        upstream.write_all(&early).await?;
+        upstream.flush().await?;
+        drop((self, early));
+        tokio::io::copy_bidirectional(&mut client, &mut upstream).await.map(drop)
+    }
+}

@@ -1,0 +1,60 @@
+//! Why a request got no answer from the upstream.
+
+use std::error::Error;
+use std::fmt;
+use std::io::{self, ErrorKind};
+
+pub enum Fault {
+    /// The client's body did not come whole.
+    BrokenOff,
+    Upstream(Box<dyn Error + Send + Sync>),
+}
+
+impl Fault {
+    pub fn is_timeout(&self) -> bool {
+        self.has_kind(|kind| kind == ErrorKind::TimedOut)
+    }
+
+    pub fn is_hang_up(&self) -> bool {
+        use ErrorKind::{BrokenPipe, ConnectionReset, UnexpectedEof};
+        self.has_kind(|kind| matches!(kind, BrokenPipe | ConnectionReset | UnexpectedEof))
+    }
+
+    fn has_kind(&self, is_it: impl Fn(ErrorKind) -> bool) -> bool {
+        self.causes()
+            .filter_map(<dyn Error>::downcast_ref::<io::Error>)
+            .any(|error| is_it(error.kind()))
+    }
+
+    fn causes(&self) -> impl Iterator<Item = &(dyn Error + 'static)> {
+        let first: Option<&(dyn Error + 'static)> = match self {
+            Self::BrokenOff => None,
+            Self::Upstream(error) => Some(&**error),
+        };
+        std::iter::successors(first, |&cause| cause.source())
+    }
+}
+
+impl From<io::Error> for Fault {
+    fn from(error: io::Error) -> Self {
+        Self::Upstream(error.into())
+    }
+}
+
+impl From<hyper::Error> for Fault {
+    fn from(error: hyper::Error) -> Self {
+        // hyper blames its user when the body that it was given to send breaks off.
+        if error.is_user() { Self::BrokenOff } else { Self::Upstream(error.into()) }
+    }
+}
+
+impl fmt::Display for Fault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::BrokenOff => f.write_str("the request broke off"),
+            Self::Upstream(_) => {
+                f.write_str(&Vec::from_iter(self.causes().map(ToString::to_string)).join(": "))
+            }
+        }
+    }
+}

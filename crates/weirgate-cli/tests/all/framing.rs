@@ -1,0 +1,115 @@
+//! Where messages to and from an upstream in HTTP/1 end.
+
+use std::io::{Read, Write};
+
+use testkit::{Request, Response, assert_contains};
+
+use crate::proxy::{OK, by_hand, read_head, take_request};
+
+#[test]
+fn each_kind_of_answer_leaves_its_connection_ready_for_the_next() {
+    let (server, upstream) = by_hand("--upstream-idle-timeout 1m");
+    let mut client = server.get("/").open();
+    let mut stream = take_request(&upstream);
+    stream.set_nodelay(true).unwrap();
+    stream.write_all(OK).unwrap();
+    assert_eq!(Response::read(&mut client).body, "ok");
+
+    for (method, answer, status, body) in [
+        ("HEAD", "200 OK\r\nContent-Length: 9\r\n\r\n", 200, ""),
+        ("GET", "204 No Content\r\n\r\n", 204, ""),
+        ("GET", "304 Not Modified\r\nContent-Length: 9\r\n\r\n", 304, ""),
+        (
+            "GET",
+            "103 Early Hints\r\nLink: </a>\r\n\r\nHTTP/1.1 201\r\nContent-Length: 1\r\n\r\na",
+            201,
+            "a",
+        ),
+        ("GET", "200 OK\r\nContent-Length: 1\r\nContent-Length: 1\r\n\r\na", 200, "a"),
+        ("GET", "200 OK\nContent-Length: 1\n\na", 200, "a"),
+        (
+            "GET",
+            "200 OK\r\nContent-Length: 1\r\nTransfer-Encoding: Chunked\r\n\r\n2;x=y\r\nab\r\n1\r\nc\r\n0\r\nA: b\r\n\r\n",
+            200,
+            "abc",
+        ),
+    ] {
+        let mut client =
+            Request::new(server.port, method, "/").header("Connection", "close").open();
+        assert_contains!(&read_head(&stream), method);
+        format!("HTTP/1.1 {answer}").bytes().for_each(|byte| stream.write_all(&[byte]).unwrap());
+        let response = Response::read(&mut client);
+        assert_eq!(
+            (response.status, &*response.body, response.header("link")),
+            (status, body, None),
+            "{answer}"
+        );
+    }
+}
+
+#[test]
+fn an_answer_whose_end_is_in_doubt_is_502() {
+    let (server, upstream) = by_hand("");
+    let endless = format!("HTTP/1.1 200 OK\r\nA: {}", "a".repeat(300_000));
+    for answer in [
+        "HTTP/1.1 200 OK\r\nContent-Length: 1\r\nContent-Length: 2\r\n\r\nab",
+        "HTTP/1.1 200 OK\r\nContent-Length: +1\r\n\r\na",
+        "HTTP/1.0 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n0\r\n\r\n",
+        "SSH-2.0-OpenSSH\r\n",
+        &endless,
+    ] {
+        let mut client = server.get("/").open();
+        let mut stream = take_request(&upstream);
+        _ = stream.write_all(answer.as_bytes());
+        assert_eq!(Response::read(&mut client).status, 502, "{answer:.70}");
+    }
+}
+
+#[test]
+fn a_body_that_breaks_off_does_not_look_whole() {
+    let (server, upstream) = by_hand("");
+    for end in ["", "5\r\nab", "zz\r\n", "1\r\nabc\r\n0\r\n\r\n"] {
+        let mut client = server.get("/").open();
+        let mut stream = take_request(&upstream);
+        stream
+            .write_all(b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n1\r\na\r\n")
+            .unwrap();
+        assert_eq!(Response::read_head(&mut client).status, 200);
+        stream.write_all(end.as_bytes()).unwrap();
+        drop(stream);
+        let mut rest = String::new();
+        client.read_to_string(&mut rest).unwrap();
+        assert!(!rest.ends_with("0\r\n\r\n"), "{rest:?}");
+    }
+}
+
+#[test]
+fn bytes_after_an_answer_never_reach_the_next_client() {
+    let (server, upstream) = by_hand("--upstream-idle-timeout 1m");
+    let stray = b"HTTP/1.1 200 OK\r\ncontent-length: 6\r\n\r\nsecret";
+    for is_sent_with_it in [true, false, true] {
+        let mut client = server.get("/").open();
+        let mut stream = take_request(&upstream);
+        stream.write_all(&[OK, if is_sent_with_it { stray } else { b"" }].concat()).unwrap();
+        assert_eq!(Response::read(&mut client).body, "ok");
+        if !is_sent_with_it {
+            stream.write_all(stray).unwrap();
+        }
+        crate::connections::await_close(stream);
+    }
+}
+
+#[test]
+fn a_chunked_upload_keeps_the_trailers_that_it_has_announced() {
+    let (server, upstream) = by_hand("");
+    let request = Request::new(server.port, "POST", "/").header("Transfer-Encoding", "chunked");
+    let mut client = request.header("Trailer", "Digest, Host").open();
+    client
+        .write_all(b"2\r\nab\r\n0\r\nDigest: 1\r\nHost: other\r\nX-Real-IP: 192.0.2.1\r\n\r\n")
+        .unwrap();
+    let (mut stream, _) = upstream.accept().unwrap();
+    assert_contains!(&read_head(&stream), "transfer-encoding: chunked");
+    assert_eq!(read_head(&stream), "2\nab\n0\ndigest: 1");
+    stream.write_all(OK).unwrap();
+    assert_eq!(Response::read(&mut client).body, "ok");
+}
