@@ -18,7 +18,7 @@ pub fn compare(report: &mut Report) {
         );
         Server { process, port }
     });
-    wrk::compare(report, "axum hello world", 1.0, Load::root(200), servers);
+    wrk::compare(report, "axum hello world", 1.0, Load::api(200), servers);
 }
 
 #[tokio::main(flavor = "current_thread")]

@@ -1,26 +1,33 @@
 //! Processes, as Linux reports on them.
 
 use std::ffi::OsStr;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-/// Builds the command as users do.
+/// Builds the command as packagers do.
 pub fn weirgate() -> PathBuf {
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("..");
-    let build = ["build", "--release", "--quiet", "--bin", "weirgate", "--target-dir", "target"];
+    let build =
+        ["build", "--profile=dist", "--quiet", "--bin", "weirgate", "--target-dir", "target"];
     assert!(Command::new("cargo").args(build).current_dir(&root).status().unwrap().success());
-    root.join("target/release/weirgate")
+    root.join("target/dist/weirgate")
 }
 
 /// A command that runs on the first (0) or second (1) of the cores that we may use.
 pub fn on_core(core: usize, program: impl AsRef<OsStr>) -> Command {
+    on_cores(core..core + 1, program)
+}
+
+pub fn on_cores(wanted: Range<usize>, program: impl AsRef<OsStr>) -> Command {
     let allowed = status(std::process::id(), "Cpus_allowed_list").unwrap();
-    let mut cores = allowed.split(',').flat_map(|range| {
+    let cores = allowed.split(',').flat_map(|range| {
         let (first, last) = range.split_once('-').unwrap_or((range, range));
         first.parse::<u32>().unwrap()..=last.parse().unwrap()
     });
+    let cores: Vec<String> = cores.map(|core| core.to_string()).collect();
     let mut command = Command::new("taskset");
-    command.args(["-c", &cores.nth(core).expect("two cores").to_string()]).arg(program);
+    command.args(["-c", &cores.get(wanted).expect("two cores").join(",")]).arg(program);
     command
 }
 
@@ -34,8 +41,16 @@ pub fn megabytes(process: u32, name: &str) -> Option<f64> {
     Some(status(process, name)?.parse::<f64>().ok()? / 1024.0)
 }
 
+pub fn descriptors(process: u32) -> usize {
+    std::fs::read_dir(format!("/proc/{process}/fd")).unwrap().count()
+}
+
+/// With that of its children, which are nginx's workers.
 pub fn cpu_seconds(process: u32) -> f64 {
     let stat = std::fs::read_to_string(format!("/proc/{process}/stat")).unwrap();
     let fields = stat.rsplit(") ").next().unwrap().split(' ');
-    fields.skip(11).take(2).map(|ticks| ticks.parse::<f64>().unwrap() / 100.0).sum()
+    let own = fields.skip(11).take(2).map(|ticks| ticks.parse::<f64>().unwrap() / 100.0);
+    let children =
+        std::fs::read_to_string(format!("/proc/{process}/task/{process}/children")).unwrap();
+    own.chain(children.split_whitespace().map(|child| cpu_seconds(child.parse().unwrap()))).sum()
 }

@@ -8,5 +8,6 @@ function init(args)
 end
 
 function request()
-  return 'GET / HTTP/1.1\r\nHost: example.com\r\nX-Key: key-' .. math.random(keys) .. '\r\n\r\n'
+  return 'GET / HTTP/1.1\r\nHost: example.com\r\nX-Key: key-' .. math.random(keys) ..
+    '\r\nAccept: application/json\r\nUser-Agent: example-sdk/1.4.2 (Linux; x86_64)\r\n\r\n'
 end

@@ -76,19 +76,12 @@ impl Report {
     pub fn table(&self) -> String {
         let rows = self.rows.iter().map(|row @ Row { name, ours, peer, .. }| {
             let (Better::Higher(unit) | Better::Lower(unit)) = row.better;
-            let verdict = |target| {
-                format!("{target:.2}{}", if row.ratio() < target { ", missed" } else { "" })
-            };
             let [ours, peer] = [ours, peer].map(|value| {
                 format!("{value:.0$}", if *value < 10.0 { 2 } else { usize::from(*value < 100.0) })
             });
-            format!(
-                "| {name} | {unit} | {ours} | {peer} | {:.2} | {} |\n",
-                row.ratio(),
-                row.target.map(verdict).unwrap_or_default()
-            )
+            format!("| {name} | {unit} | {ours} | {peer} | {:.2} |\n", row.ratio())
         });
-        "| Work | Unit | Weirgate | Peer | Ratio | Target |\n|---|---|---|---|---|---|\n".to_owned()
+        "| Work | Unit | Weirgate | Peer | Ratio |\n|---|---|---|---|---|\n".to_owned()
             + &rows.collect::<String>()
     }
 }

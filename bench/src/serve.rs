@@ -1,12 +1,13 @@
 //! `weirgate serve` on one core, against nginx's `limit_req` and against itself.
 
 use std::net::Ipv4Addr;
+use std::ops::Range;
 use std::path::Path;
 
 use tempfile::TempDir;
 use testkit::{Process, free_port, program};
 
-use crate::machine::{on_core, weirgate};
+use crate::machine::{on_cores, weirgate};
 use crate::report::Report;
 use crate::wrk::{self, Load, Server};
 
@@ -16,35 +17,24 @@ pub fn compare(report: &mut Report) {
     let home = home.path();
     let serve = |flags: &str| start(&binary, home, flags);
     let application = hello(home);
-    let limit_req = |rate: &str, burst: &str| {
-        let shared = format!(
-            "limit_req_zone $binary_remote_addr zone=api:10m rate={rate}; limit_req_status 429; upstream app {{ server 127.0.0.1:{}; keepalive 128; keepalive_requests 1000000000; }}",
-            application.port
-        );
-        let location = format!(
-            "limit_req zone=api {burst}; proxy_pass http://app; proxy_http_version 1.1; proxy_set_header Connection ''; \
-             proxy_set_header Host $http_host; proxy_set_header X-Forwarded-For $proxy_add_x_forwarded_for; \
-             proxy_set_header X-Forwarded-Host $http_host; proxy_set_header X-Forwarded-Proto $scheme;"
-        );
-        nginx(0, home, &shared, &location)
-    };
     let upstream = format!("--upstream http://127.0.0.1:{}", application.port);
 
-    if report.wants("serve as a reverse proxy") {
-        let servers = [
-            serve(&format!("--limit 1000000/1s {upstream}")),
-            limit_req("1000000r/s", "burst=1000000 nodelay"),
-        ];
-        wrk::compare(report, "serve as a reverse proxy", 1.0, Load::root(200), servers);
-    }
-    if report.wants("serve refusing") {
-        wrk::compare(
-            report,
-            "serve refusing",
-            1.2,
-            Load::root(429),
-            [serve(&format!("--limit 1/1m {upstream}")), limit_req("1r/m", "")],
-        );
+    for duel in DUELS {
+        if !report.wants(duel.name) {
+            continue;
+        }
+        std::fs::write(home.join("duel.toml"), duel.rules_file()).unwrap();
+        let flags = format!("--config duel.toml {upstream}");
+        let servers =
+            [start_on(0..duel.workers, &binary, home, &flags), duel.nginx(home, application.port)];
+        let status = if duel.refuses { 429 } else { 200 };
+        // Two workers would wait for each other on one client's counter.
+        let load = if duel.workers > 1 {
+            Load { keys: 1000, ..Load::root(status) }
+        } else {
+            Load::api(status)
+        };
+        wrk::compare(report, duel.name, duel.target, load, servers);
     }
     let with_admin = || format!("--admin 127.0.0.1:{}", free_port());
     for (name, flags) in [
@@ -54,7 +44,7 @@ pub fn compare(report: &mut Report) {
         if report.wants(name) {
             let servers =
                 [&*flags, ""].map(|more| serve(&format!("--limit 1000000/1s {upstream} {more}")));
-            wrk::compare(report, name, None, Load::root(200), servers);
+            wrk::compare(report, name, None, Load::api(200), servers);
         }
     }
     for Growth { name, many, file, path, host } in GROWTHS {
@@ -70,11 +60,90 @@ pub fn compare(report: &mut Report) {
 }
 
 pub fn start(binary: &Path, home: &Path, flags: &str) -> Server {
+    start_on(0..1, binary, home, flags)
+}
+
+/// It has a worker for each core.
+fn start_on(cores: Range<usize>, binary: &Path, home: &Path, flags: &str) -> Server {
     let port = free_port();
-    let mut command = on_core(0, binary);
+    let mut command = on_cores(cores, binary);
     command.args(["serve", "--listen", &format!("127.0.0.1:{port}")]);
     command.args(flags.split_whitespace()).current_dir(home);
     Server { process: Process::serving(&mut command, port), port }
+}
+
+/// The same limits in both proxies.
+struct Duel {
+    name: &'static str,
+    /// A rule for each, with its key for us and for nginx.
+    keys: &'static [[&'static str; 2]],
+    refuses: bool,
+    workers: usize,
+    target: Option<f64>,
+}
+
+const ADDRESS: [&str; 2] = ["ip", "$binary_remote_addr"];
+const API_KEY: [&str; 2] = ["header:X-Key", "$http_x_key"];
+const GLOBAL: [&str; 2] = ["global", "all"];
+
+const ONE_LIMIT: Duel = Duel {
+    name: "serve as a reverse proxy",
+    keys: &[ADDRESS],
+    refuses: false,
+    workers: 1,
+    target: Some(1.0),
+};
+const DUELS: [Duel; 5] = [
+    ONE_LIMIT,
+    Duel {
+        name: "serve with three rules",
+        keys: &[ADDRESS, API_KEY, GLOBAL],
+        target: Some(0.9),
+        ..ONE_LIMIT
+    },
+    Duel { name: "serve refusing", refuses: true, ..ONE_LIMIT },
+    Duel {
+        name: "serve with two workers, all admitted",
+        keys: &[API_KEY],
+        refuses: false,
+        workers: 2,
+        target: None,
+    },
+    Duel {
+        name: "serve with two workers, all refused",
+        keys: &[API_KEY],
+        refuses: true,
+        workers: 2,
+        target: None,
+    },
+];
+
+impl Duel {
+    fn rules_file(&self) -> String {
+        let limit = if self.refuses { "1/1m" } else { "1000000/1s" };
+        let rule = |(n, [key, _]): (usize, &[&str; 2])| {
+            format!("[[rule]]\nname = 'api{n}'\nkey = '{key}'\nlimit = '{limit}'\n")
+        };
+        self.keys.iter().enumerate().map(rule).collect()
+    }
+
+    fn nginx(&self, home: &Path, application: u16) -> Server {
+        let (rate, burst) =
+            if self.refuses { ("1r/m", "") } else { ("1000000r/s", "burst=1000000 nodelay") };
+        let mut shared = format!(
+            "limit_req_status 429; upstream app {{ server 127.0.0.1:{application}; keepalive 128; keepalive_requests 1000000000; }}"
+        );
+        let mut location = String::from(
+            "proxy_pass http://app; proxy_http_version 1.1; proxy_set_header Connection ''; \
+             proxy_set_header Host $http_host; proxy_set_header X-Forwarded-For $proxy_add_x_forwarded_for; \
+             proxy_set_header X-Forwarded-Host $http_host; proxy_set_header X-Forwarded-Proto $scheme;",
+        );
+        for (n, [_, key]) in self.keys.iter().enumerate() {
+            shared += &format!("limit_req_zone {key} zone=api{n}:10m rate={rate};");
+            location += &format!("limit_req zone=api{n} {burst};");
+        }
+        nginx(0..self.workers, home, &shared, &location)
+    }
 }
 
 /// A large rules file, against the same with 10 items. The request meets one rule in each.
@@ -135,19 +204,24 @@ fn network(number: u32) -> String {
 
 /// The application behind the proxies. It shares its core with the load.
 pub fn hello(home: &Path) -> Server {
-    nginx(1, home, "", "return 200 hello;")
+    nginx(1..2, home, "", "return 200 hello;")
 }
 
 /// With no log of requests or refusals, and no cap on the requests of a connection.
-fn nginx(core: usize, home: &Path, shared: &str, location: &str) -> Server {
+fn nginx(cores: Range<usize>, home: &Path, shared: &str, location: &str) -> Server {
     let port = free_port();
-    let mut command = on_core(core, program(&["nginx"]));
+    // Without `reuseport`, one of two workers would take most connections.
+    let (processes, sharing) = match cores.len() {
+        1 => ("master_process off".into(), ""),
+        workers => (format!("worker_processes {workers}"), "reuseport"),
+    };
+    let mut command = on_cores(cores, program(&["nginx"]));
     let temporary = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
         .map(|kind| format!("{kind}_temp_path {kind};"))
         .concat();
     let settings = format!(
-        "daemon off; master_process off; pid {port}.pid; error_log stderr crit; events {{ worker_connections 1000; }} \
-         http {{ access_log off; keepalive_requests 1000000000; {temporary} {shared} server {{ listen 127.0.0.1:{port}; location / {{ {location} }} }} }}"
+        "daemon off; {processes}; pid {port}.pid; error_log stderr crit; events {{ worker_connections 1000; }} \
+         http {{ access_log off; keepalive_requests 1000000000; {temporary} {shared} server {{ listen 127.0.0.1:{port} {sharing}; location / {{ {location} }} }} }}"
     );
     std::fs::write(home.join("nginx.conf"), settings).unwrap();
     command.args(["-p", ".", "-c", "nginx.conf", "-e", "stderr"]).current_dir(home);

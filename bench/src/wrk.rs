@@ -10,6 +10,16 @@ pub struct Server {
     pub port: u16,
 }
 
+/// nginx's workers would outlive a master that is killed.
+impl Drop for Server {
+    fn drop(&mut self) {
+        if self.process.is_running() {
+            self.process.signal("TERM");
+            self.process.wait();
+        }
+    }
+}
+
 /// The request that is sent over and over, and the status that it must get.
 #[derive(Clone, Copy)]
 pub struct Load<'a> {
@@ -39,6 +49,12 @@ impl Load<'_> {
             seconds: 1,
         }
     }
+
+    /// With the fields that a client of an API sends.
+    pub fn api(status: u16) -> Self {
+        let header = "X-Key: sk-0123456789abcdef0123456789abcdef\r\nAccept: application/json\r\nUser-Agent: example-sdk/1.4.2 (Linux; x86_64)";
+        Self { header, ..Self::root(status) }
+    }
 }
 
 /// Adds the throughput, and the server's CPU time, which is fair even if wrk is the bottleneck.
@@ -58,7 +74,10 @@ fn run(
     server: &Server,
     Load { path, host, header, body, status, keys, connections, seconds }: Load<'_>,
 ) -> [f64; 2] {
-    assert_eq!(get(server.port, path).host(host).statuses::<3>()[2], status);
+    assert_eq!(
+        get(server.port, path).host(host).header("X-Key", "key-1").statuses::<3>()[2],
+        status
+    );
     let url = format!("http://127.0.0.1:{}{path}", server.port);
     let mut wrk = on_core(1, program(&["wrk"]));
     wrk.args(["-t1", &format!("-c{connections}"), &format!("-d{seconds}s")]);

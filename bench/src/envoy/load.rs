@@ -56,7 +56,7 @@ pub async fn run(port: usize, connections: usize, in_flight: usize) {
     println!("[{}, {seconds}, {}]", times.len(), times[times.len() * 99 / 100].as_secs_f64() * 1e6);
 }
 
-fn body(client: u32) -> Vec<u8> {
+pub fn body(client: u32) -> Vec<u8> {
     let entry = |key: &str, value: String| Entry { key: key.into(), value };
     let descriptors = [
         vec![entry("remote_address", Ipv4Addr::from((10 << 24) + client * 257).to_string())],
@@ -87,7 +87,7 @@ fn header_blocks() -> [Vec<u8>; 2] {
 }
 
 /// Returns how long each call took.
-async fn call(port: u16, in_flight: usize, bodies: Arc<[Vec<u8>]>) -> Vec<Duration> {
+pub async fn call(port: u16, in_flight: usize, bodies: Arc<[Vec<u8>]>) -> Vec<Duration> {
     let mut socket = TcpStream::connect(("127.0.0.1", port)).await.unwrap();
     socket.set_nodelay(true).unwrap();
     let mut output = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n".to_vec();

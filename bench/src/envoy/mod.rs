@@ -12,7 +12,7 @@ use crate::machine::{cpu_seconds, on_core, weirgate};
 use crate::report::{Better, Report, in_turn};
 use crate::wrk::Server;
 
-const LIMITS: &str = "
+pub const LIMITS: &str = "
 domain: edge
 descriptors:
   - key: remote_address

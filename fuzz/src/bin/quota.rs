@@ -7,7 +7,7 @@ use weirgate::{Algorithm, Limiter, ManualClock, MemoryStore, Quota};
 libfuzzer_sys::fuzz_target!(|input: (u64, u64, &str)| {
     let (cost, burst, text) = input;
     let Ok(quota) = text.parse::<Quota>() else { return };
-    assert_eq!(quota.to_string().parse(), Ok(quota));
+    assert_eq!(format!("{quota:#}").parse(), Ok(quota));
 
     let store = MemoryStore::builder().clock(ManualClock::new()).cleanup_interval(None).build();
     let bucket = quota.with_burst(burst).unwrap_or(quota.with_algorithm(Algorithm::TokenBucket));

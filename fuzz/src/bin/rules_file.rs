@@ -1,0 +1,60 @@
+//! Any text, as a rules file, as Envoy's YAML or as a list of networks, gives rules or an error.
+
+#![no_main]
+#![allow(dead_code, unused_imports)]
+
+#[path = "../../../crates/weirgate-cli/src/config/mod.rs"]
+mod config;
+#[path = "../../../crates/weirgate-cli/src/content/mod.rs"]
+mod content;
+#[path = "../../../crates/weirgate-cli/src/cost/mod.rs"]
+mod cost;
+#[path = "../../../crates/weirgate-cli/src/descriptors/mod.rs"]
+mod descriptors;
+#[path = "../../../crates/weirgate-cli/src/jwt/mod.rs"]
+mod jwt;
+#[path = "../../../crates/weirgate-cli/src/rules/mod.rs"]
+mod rules;
+#[path = "../../../crates/weirgate-cli/src/text.rs"]
+mod text;
+
+use std::sync::LazyLock;
+
+use config::{Config, Flags, Folder, RuleFlags, RulesFile, SERVE};
+use tempfile::TempDir;
+
+static HOME: LazyLock<TempDir> = LazyLock::new(|| TempDir::new().unwrap());
+
+fn save(name: &str, start: &str, bytes: &[u8]) -> std::path::PathBuf {
+    let path = HOME.path().join(name);
+    std::fs::write(&path, [start.as_bytes(), bytes].concat()).unwrap();
+    path
+}
+
+fn load_toml(start: &str, bytes: &[u8]) {
+    if let Ok(file) = RulesFile::read(&save("rules.toml", start, bytes)) {
+        _ = Config::load(&Flags::<SERVE>::default(), &RuleFlags::default(), Some(&file));
+    }
+}
+
+libfuzzer_sys::fuzz_target!(|input: &[u8]| {
+    let Some((kind, bytes)) = input.split_first() else { return };
+    let load_yaml = |start| {
+        Folder::read(&save("edge.yaml", start, bytes))
+            .and_then(|folder| Config::load_envoy(&Flags::default(), &folder))
+    };
+    match kind % 5 {
+        0 => _ = load_yaml(""),
+        1 => {
+            _ = load_yaml(
+                "domain: a\ndescriptors:\n- key: b\n  rate_limit: {unit: day, requests_per_unit: 1}\n",
+            )
+        }
+        2 => load_toml("", bytes),
+        3 => load_toml("[[rule]]\nname = 'a'\nlimit = '1/1s'\n", bytes),
+        _ => {
+            save("networks.txt", "", bytes);
+            load_toml("[[rule]]\nname = 'a'\ndeny = true\nclients_file = 'networks.txt'\n", b"");
+        }
+    }
+});

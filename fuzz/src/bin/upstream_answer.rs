@@ -1,0 +1,69 @@
+//! Any answer of the upstream is read alike wherever it is split, and a chunked body comes out as it went in.
+
+#![no_main]
+#![allow(dead_code, unused_imports)]
+
+#[path = "../../../crates/weirgate-cli/src/serve/proxy/http1/answer/mod.rs"]
+mod answer;
+
+use answer::{Framing, Piece, read_head};
+use bytes::Bytes;
+use http::{HeaderMap, Method, StatusCode};
+
+#[derive(Debug, Default, PartialEq)]
+struct Answer {
+    status: StatusCode,
+    fields: HeaderMap,
+    body: Vec<u8>,
+    trailers: HeaderMap,
+    /// What follows it on the connection.
+    rest: Vec<u8>,
+}
+
+/// `None` if it is malformed, or is not whole.
+fn read(bytes: &[u8], size: usize) -> Option<Answer> {
+    let mut pieces = bytes.chunks(size);
+    let mut input = Bytes::new();
+    let mut read_more =
+        |input: &mut Bytes| pieces.next().map(|piece| *input = [input, piece].concat().into());
+    let mut answer = Answer::default();
+    let mut head = loop {
+        match read_head(&mut input, &Method::GET, &mut answer.fields).ok()? {
+            Some(head) => break head,
+            None => read_more(&mut input)?,
+        }
+    };
+    answer.status = head.status;
+    loop {
+        match head.framing.next(&mut input).ok()? {
+            Some(Piece::Data(data)) => answer.body.extend(data),
+            Some(Piece::Trailers(trailers)) => answer.trailers = trailers,
+            Some(Piece::End) => break,
+            None if read_more(&mut input).is_some() => {}
+            None if head.framing == Framing::UntilClose => break,
+            None => return None,
+        }
+    }
+    answer.rest = input.into_iter().chain(pieces.flatten().copied()).collect();
+    Some(answer)
+}
+
+const STATUS: &[u8] = b"HTTP/1.1 200 OK\r\n";
+const CHUNKED: &[u8] = b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n";
+const LENGTH: &[u8] = b"HTTP/1.1 200 OK\r\nContent-Length: ";
+
+libfuzzer_sys::fuzz_target!(|input: &[u8]| {
+    let Some((&size, bytes)) = input.split_first() else { return };
+    let size = usize::from(size) + 1;
+    for start in [b"", STATUS, CHUNKED, LENGTH] {
+        let bytes = [start, bytes].concat();
+        assert_eq!(read(&bytes, size), read(&bytes, usize::MAX));
+    }
+
+    let chunk =
+        |data: &[u8]| [format!("{:x};a=b\r\n", data.len()).as_bytes(), data, b"\r\n"].concat();
+    let chunks: Vec<u8> = bytes.chunks(size % 40 + 1).flat_map(chunk).collect();
+    let answer = read(&[CHUNKED, &chunks, b"0\r\nCost: 7\r\n\r\n", bytes].concat(), size).unwrap();
+    assert_eq!([answer.body, answer.rest], [bytes, bytes]);
+    assert_eq!(answer.trailers["cost"], "7");
+});
