@@ -33,7 +33,7 @@ groups:
           summary: "Changes of bans and overrides do not reach {{ $labels.instance }}."
 
       - alert: WeirgateStateFileFailing
-        expr: weirgate_state_file_failing == 1
+        expr: weirgate_state_file_up == 0
         for: 1m
         labels: { severity: critical }
         annotations:
@@ -54,7 +54,7 @@ groups:
           summary: "Keys are dropped while they matter. Raise max_keys or max_bytes."
 
       - alert: WeirgateKeySetFailing
-        expr: weirgate_jwks_failing == 1
+        expr: weirgate_jwks_up == 0
         for: 15m
         labels: { severity: warning }
         annotations:

@@ -101,6 +101,17 @@ macro_rules! middleware_cases {
         }
 
         #[test]
+        fn a_bill_that_stands_counts_towards_a_ban() {
+            let bans = Bans::new([Duration::from_secs(3600)]).for_kept_charges();
+            let middleware = $Middleware::new(limiter("1/1m").0.with_bans(bans))
+                .settle(|_| Settlement::Keep)
+                .settle_later();
+            let request = get($serve(middleware), "/");
+            assert_eq!(request.status(), 200);
+            eventually("it is banned", || request.send().json()["code"] == "banned");
+        }
+
+        #[test]
         fn a_request_waits_if_it_can_pass_within_the_delay() {
             let (limiter, clock) = limiter("1/10s");
             let middleware = $Middleware::new(limiter).max_delay(Duration::from_secs(15));

@@ -7,6 +7,7 @@ use actix_web::body::{EitherBody, MessageBody};
 use actix_web::dev::{Service, ServiceRequest, ServiceResponse, Transform};
 use actix_web::{Error, HttpMessage};
 use weirgate::Place;
+use weirgate::http::Bill;
 
 use crate::body::Holding;
 use crate::{RateLimit, Request};
@@ -62,10 +63,12 @@ where
                 request.extensions_mut().insert(decision);
             }
             if pass.place.is_held() {
-                request.extensions_mut().insert(pass.place.clone());
+                let outer = request.extensions_mut().remove::<Place>().unwrap_or_default();
+                request.extensions_mut().insert(outer.and(pass.place.clone()));
             }
             if let Some(bill) = &pass.bill {
-                request.extensions_mut().insert(bill.clone());
+                let outer = request.extensions_mut().remove::<Bill>().unwrap_or_default();
+                request.extensions_mut().insert(outer.and(bill.clone()));
             }
             let mut response = inner.call(request).await?;
             if let Some(settle) = &limit.settle {

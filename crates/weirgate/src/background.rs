@@ -11,27 +11,9 @@ use parking_lot::Mutex;
 
 use crate::pending::{BoxFuture, Pending};
 
-/// Waits for the checks, refunds and settlements that nobody else is waiting for. Call it last, before the
-/// process ends.
-///
-/// The middleware settles without waiting for the store, and so does a
-/// [`settle`](crate::Receipt::settle) whose answer is dropped. If the process ends before a distant
-/// store has them, the reserved charges stand.
-///
-/// ```
-/// let tokens = weirgate::Limiter::new("tokens", "1000/1m".parse()?);
-/// let (_, receipt) = tokens.charge("alice").cost(800).reserve().wait();
-/// drop(receipt.refund());
-///
-/// weirgate::flush().wait(); // or .await
-/// assert_eq!(tokens.peek("alice").wait().remaining(), 1000);
-/// # Ok::<(), weirgate::Error>(())
-/// ```
-///
-/// It covers every limiter of the process, and ends when no such work is left. The stores' deadlines
-/// bound each piece, so stop taking requests first.
-pub fn flush() -> Pending<()> {
-    Pending::later(std::future::poll_fn(|cx| {
+/// Ends when no [`Ticket`] is left.
+pub(crate) fn finished() -> impl Future<Output = ()> {
+    std::future::poll_fn(|cx| {
         let mut unfinished = UNFINISHED.lock();
         if unfinished.tickets == 0 {
             return Poll::Ready(());
@@ -40,7 +22,7 @@ pub fn flush() -> Pending<()> {
             unfinished.waiting.push(cx.waker().clone());
         }
         Poll::Pending
-    }))
+    })
 }
 
 static UNFINISHED: Mutex<Unfinished> = Mutex::new(Unfinished { tickets: 0, waiting: Vec::new() });
@@ -50,7 +32,7 @@ struct Unfinished {
     waiting: Vec<Waker>,
 }
 
-/// Keeps [`flush`] waiting until it is dropped.
+/// Keeps [`flush`](crate::flush) waiting until it is dropped.
 pub(crate) struct Ticket(());
 
 impl Ticket {

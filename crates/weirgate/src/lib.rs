@@ -54,6 +54,7 @@ mod background;
 mod clock;
 mod decision;
 mod error;
+mod flush;
 #[cfg(feature = "http")]
 pub mod http;
 mod key;
@@ -69,10 +70,10 @@ pub mod store;
 #[cfg(feature = "tower")]
 pub mod tower;
 
-pub use crate::background::flush;
 pub use crate::clock::{Clock, ManualClock};
 pub use crate::decision::{Decision, Reason, Standing};
 pub use crate::error::Error;
+pub use crate::flush::flush;
 pub use crate::key::Key;
 pub use crate::limiter::{Bans, Charge, Event, Limiter, OnStoreFailure, Outcome, Place, Receipt};
 pub use crate::pending::Pending;

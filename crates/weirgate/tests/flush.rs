@@ -22,3 +22,18 @@ fn flush_waits_for_refunds_that_were_dropped() {
     weirgate::flush().wait();
     assert_eq!(near.peek("a").wait().remaining(), 200);
 }
+
+#[test]
+fn flush_saves_a_state_file_whose_store_lives_on() {
+    let folder = tempfile::TempDir::new().unwrap();
+    let open = |name| {
+        let store = weirgate::MemoryStore::builder().open(folder.path().join(name)).unwrap();
+        Limiter::new("api", "200/1h".parse().unwrap()).with_store(store)
+    };
+    let limiter = open("live");
+    assert!(limiter.check("a").wait().is_allowed());
+
+    weirgate::flush().wait();
+    std::fs::copy(folder.path().join("live"), folder.path().join("copy")).unwrap();
+    assert_eq!(open("copy").peek("a").wait().remaining(), 199);
+}

@@ -243,7 +243,7 @@ fn a_key_set_that_is_down_shows_and_the_last_keys_hold() {
     eventually("it is logged", || {
         server.process.output().contains("so no token verifies meanwhile")
     });
-    assert_eq!([server.metric("jwks_failing"), server.metric("jwt_keys")], [1.0, 0.0]);
+    assert_eq!([server.metric("jwks_up"), server.metric("jwt_keys")], [0.0, 0.0]);
     assert_eq!(
         status(),
         json!({"source": keys.url, "keys": 0, "error": "it answers 503 Service Unavailable"})
@@ -255,13 +255,13 @@ fn a_key_set_that_is_down_shows_and_the_last_keys_hold() {
     assert_contains!(failed.out, "PROBLEM     no token would verify: it answers 503");
 
     keys.publish(&[&signer]);
-    eventually("it is fetched again", || server.metric("jwks_failing") == 0.0);
+    eventually("it is fetched again", || server.metric("jwks_up") == 1.0);
     assert!(is_believed(&server, &signer));
     assert!(!server.process.output().contains("a token does not name its client"));
     assert_contains!(connect().out, "usable      1 key");
 
     keys.publish(&[]);
-    eventually("a refresh has failed", || server.metric("jwks_failing") == 1.0);
+    eventually("a refresh has failed", || server.metric("jwks_up") == 0.0);
     server.reload(&rules(&format!("jwks_url = '{}'", keys.url), BY_SUB));
     assert!(is_believed(&server, &signer));
 }

@@ -154,7 +154,7 @@ fn on_a_full_disk_limits_go_on_and_the_failure_shows() {
     charge::<3>(&server);
     server.process.await_output("the state file cannot be written");
     charge::<3>(&server);
-    assert_eq!((used(&server), server.metric("state_file_failing")), (6, 1.0));
+    assert_eq!((used(&server), server.metric("state_file_up")), (6, 0.0));
     assert_contains!(get(server.admin, "/v1/status").send().body, "cannot be written");
     let (status, detail) =
         fault(&server, "/v1/bans", json!({"rule": "default", "key": "a", "ttl": "1h"}));
@@ -162,7 +162,7 @@ fn on_a_full_disk_limits_go_on_and_the_failure_shows() {
     assert_contains!(detail, "only until a restart");
 
     limit_files("unlimited");
-    eventually("it has recovered", || server.metric("state_file_failing") == 0.0);
+    eventually("it has recovered", || server.metric("state_file_up") == 1.0);
     server.process.kill();
     assert_eq!(used(&Server::start(&flags(home.path()))), 6);
 }

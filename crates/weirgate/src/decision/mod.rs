@@ -12,7 +12,8 @@ use crate::reused::Reused;
 /// Whether a request may pass, and the figures behind that, all from one atomic step.
 ///
 /// With several quotas, the figures here are those of the refusing quota with the longest wait, or
-/// else of the one with least remaining. [`quotas`](Self::quotas) has them all.
+/// else of the one with least remaining. A quota in flight gives them only if it refuses, or is the only one.
+/// [`quotas`](Self::quotas) has them all.
 ///
 /// ```
 /// use weirgate::{Limiter, Reason};

@@ -136,7 +136,8 @@ impl Standing {
     }
 
     /// Of several standings, the one that speaks for all: an enforced one before a shadow, then the
-    /// one with the longest wait, and then the one that is known to have least remaining.
+    /// one with the longest wait, and then the one that is known to have least remaining. Places in
+    /// flight are always few, and say nothing of a client's use, so they come after the others.
     #[inline(always)]
     pub(super) fn foremost<'a>(mut standings: impl Iterator<Item = &'a Self>) -> Option<&'a Self> {
         let mut foremost = standings.next()?;
@@ -149,9 +150,10 @@ impl Standing {
     }
 
     #[inline(always)]
-    fn rank(&self) -> (bool, Reverse<u64>, bool, u64) {
+    fn rank(&self) -> (bool, Reverse<u64>, bool, bool, u64) {
         let Reading { cause, wait, .. } = self.reading;
         let wait = if cause == Cause::CostTooHigh { u64::MAX } else { wait };
-        (self.is_shadow(), Reverse(wait), !self.is_known(), self.reading.remaining())
+        let is_in_flight = self.quota.is_in_flight();
+        (self.is_shadow(), Reverse(wait), !self.is_known(), is_in_flight, self.reading.remaining())
     }
 }

@@ -151,7 +151,8 @@ impl Fields {
                 set(response, "x-ratelimit-reset", reset);
             }
         }
-        if !decision.is_allowed() && decision.reason() != Reason::CostTooHigh {
+        let is_final = matches!(decision.reason(), Reason::CostTooHigh | Reason::PlaceNotHeld);
+        if !decision.is_allowed() && !is_final {
             set(response, "retry-after", decision.retry_after().map_or(1, seconds));
         }
     }

@@ -15,6 +15,7 @@ use crate::{Decision, Reason};
 /// | 503 | `limiter_unavailable` | the store failed under `deny`, or is overloaded, or [a look-up failed](Self::unavailable) |
 /// | 400 | `bad_request` | the key is ambiguous, or [your own](Self::bad_request) |
 /// | 500 | `peer_unknown` | the key needs an address, and the server gives none |
+/// | 500 | `place_not_held` | a plain check [met a quota in flight](Reason::PlaceNotHeld) |
 /// | 500 | `not_limited` | a handler takes a [`Decision`] or a [`Bill`](super::Bill), and no middleware gave one |
 #[derive(Clone, Debug)]
 pub struct Rejection(Box<Cause>);
@@ -68,6 +69,7 @@ const BANNED: Kind = kind!(
 );
 const UNAVAILABLE: Kind = kind!(503, "Service Unavailable", "limiter_unavailable", "about:blank");
 const BAD_REQUEST: Kind = kind!(400, "Bad Request", "bad_request", "about:blank");
+const NOT_HELD: Kind = kind!(500, "Internal Server Error", "place_not_held", "about:blank");
 const NO_PEER: Kind = kind!(500, "Internal Server Error", "peer_unknown", "about:blank");
 #[cfg(any(feature = "axum", feature = "actix-web"))]
 const NOT_LIMITED: Kind = kind!(500, "Internal Server Error", "not_limited", "about:blank");
@@ -113,8 +115,11 @@ impl Rejection {
     /// The answer to a decision that did not allow its request.
     pub fn refusal(decision: &Decision, headers: Headers) -> Self {
         let (kind, message) = match decision.reason() {
-            Reason::StoreFailed | Reason::Overloaded | Reason::PlaceNotHeld => {
+            Reason::StoreFailed | Reason::Overloaded => {
                 (&UNAVAILABLE, "the rate limiter cannot decide now")
+            }
+            Reason::PlaceNotHeld => {
+                (&NOT_HELD, "a plain check cannot hold a place in flight; use hold")
             }
             Reason::CostTooHigh => (&REFUSED, "the request costs more than the rate limit allows"),
             Reason::Banned => (&BANNED, "this client is banned for a while"),

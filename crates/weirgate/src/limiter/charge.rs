@@ -363,7 +363,8 @@ impl Charge {
     }
 
     /// Gives the cost back to each key, as far as it has used so much: the newest units first. The
-    /// decision has the figures afterwards, and observers are not told.
+    /// decision has the figures afterwards, and observers are not told. If the store has failed, it
+    /// [is degraded](Decision::is_degraded).
     ///
     /// Prefer a [`Receipt`], which gives back only its own charge, and only once.
     ///
@@ -393,7 +394,7 @@ impl Charge {
     /// Ends the ban of the first charge's key from its limiter, and forgets its offences. It says whether
     /// there were any, and if so [resets](Self::reset) all the charges. Join one for each plan that the
     /// key may have used.
-    pub fn lift_ban(self) -> Pending<Result<bool, StoreError>> {
+    pub fn remove_ban(self) -> Pending<Result<bool, StoreError>> {
         let Part { limiter, key, .. } = self.parts.as_slice()[0].clone();
         let registry = limiter.registry();
         let lifted = registry.sync().then(move |synced| {

@@ -13,9 +13,11 @@ impl Limiter {
         self.0.settings.registry()
     }
 
-    /// Gives `key` other quotas, for so long or with `None` for good. They beat the limiter's own and any
-    /// [plan](crate::Charge::plan), and the key keeps its use. They hold in every process that shares the
-    /// store, within a second.
+    /// Gives `key` other quotas, for so long or with `None` for good. They replace all of the limiter's
+    /// own, and any [plan](crate::Charge::plan). They hold in every process that shares the store, within a
+    /// second.
+    ///
+    /// The key keeps its use of each quota whose algorithm, period and time zone stay the same.
     ///
     /// ```
     /// use std::time::Duration;
@@ -38,11 +40,9 @@ impl Limiter {
         ttl: impl Into<Option<Duration>>,
     ) -> Pending<Result<(), StoreError>> {
         match self.watch(|watch| watch.has_overrides) {
-            Some(watch) => {
-                watch
-                    .registry
-                    .set_overrides([Override::with_quotas(self.name(), key, quotas).lasting(ttl)])
-            }
+            Some(watch) => watch
+                .registry
+                .set_overrides([Override::new(self.name(), key, quotas).with_ttl(ttl)]),
             None => not_built("with_overrides"),
         }
     }
@@ -62,7 +62,7 @@ impl Limiter {
     ///
     /// limiter.ban("mallory", Duration::from_hours(1)).wait()?;
     /// assert!(!limiter.check("mallory").wait().is_allowed());
-    /// assert!(limiter.lift_ban("mallory").wait()?);
+    /// assert!(limiter.remove_ban("mallory").wait()?);
     /// assert!(limiter.check("mallory").wait().is_allowed());
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
@@ -76,9 +76,9 @@ impl Limiter {
     }
 
     /// Ends the ban of `key` and forgets its offences. It says whether there were any, and if so
-    /// [resets](Self::reset) the key.
-    pub fn lift_ban(&self, key: impl Into<Key>) -> Pending<Result<bool, StoreError>> {
-        self.charge(key).lift_ban()
+    /// [resets](Self::reset) the key, also its use of a month.
+    pub fn remove_ban(&self, key: impl Into<Key>) -> Pending<Result<bool, StoreError>> {
+        self.charge(key).remove_ban()
     }
 
     /// Holds `key` back for so long, as when the API that it stands for has answered 429. Its checks are

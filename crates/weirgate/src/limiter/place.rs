@@ -32,11 +32,15 @@ use crate::store::{Entry, Store};
 /// The middleware holds it until the response's body ends, and puts a clone in the request's
 /// extensions. A handler whose work goes on after that, as on a WebSocket, takes that clone along.
 #[derive(Clone, Default)]
+#[doc(alias("permit", "concurrency"))]
 #[must_use = "the place is free again as soon as this is dropped"]
 pub struct Place(Option<Arc<Holding>>);
 
-/// The items are charged, and each is in flight.
-struct Holding(Items);
+struct Holding {
+    /// They are charged, and each is in flight.
+    items: Items,
+    joined: Vec<Place>,
+}
 
 impl Place {
     /// Takes those of `items` that hold a place.
@@ -49,7 +53,7 @@ impl Place {
         for item in held.iter().filter(|item| item.limiter.memory.is_none()) {
             item.limiter.leases.add(item);
         }
-        Self(Some(Arc::new(Holding(held))))
+        Self(Some(Arc::new(Holding { items: held, joined: Vec::new() })))
     }
 
     /// Those that `holder` has just taken [at once](super::at_once).
@@ -67,12 +71,12 @@ impl Place {
                 held.push(Item { progress: Progress::Charged(Held { cost: 1, mark }), ..item });
             }
         }
-        Self((!held.is_empty()).then(|| Arc::new(Holding(held))))
+        Self((!held.is_empty()).then(|| Arc::new(Holding { items: held, joined: Vec::new() })))
     }
 
     /// Says that the place stays taken when it is given up.
     pub(super) fn hand_over(&self) {
-        for item in self.0.iter().flat_map(|holding| holding.0.iter()) {
+        for item in self.0.iter().flat_map(|holding| holding.items.iter()) {
             item.limiter.leases.hand_over(item);
         }
     }
@@ -81,7 +85,18 @@ impl Place {
     pub(super) fn give_up_to(self, items: &mut Items) {
         if let Some(mut holding) = self.0.and_then(Arc::into_inner) {
             holding.stop_renewing();
-            items.append(&mut holding.0);
+            items.append(&mut holding.items);
+        }
+    }
+
+    /// Holds both. Under several layers, the place in a request's extensions is that of them all.
+    pub fn and(self, other: Self) -> Self {
+        match (self.is_held(), other.is_held()) {
+            (true, true) => {
+                Self(Some(Arc::new(Holding { items: Items::default(), joined: vec![self, other] })))
+            }
+            (true, false) => self,
+            (false, _) => other,
         }
     }
 
@@ -94,7 +109,7 @@ impl Place {
 
 impl Holding {
     fn stop_renewing(&self) {
-        for item in self.0.iter().filter(|item| item.limiter.memory.is_none()) {
+        for item in self.items.iter().filter(|item| item.limiter.memory.is_none()) {
             item.limiter.leases.remove(item);
         }
     }
@@ -102,10 +117,10 @@ impl Holding {
 
 impl Drop for Holding {
     fn drop(&mut self) {
-        self.0.retain(|item| at_once::try_release(item).is_none());
-        if !self.0.is_empty() {
+        self.items.retain(|item| at_once::try_release(item).is_none());
+        if !self.items.is_empty() {
             self.stop_renewing();
-            drop(release(std::mem::take(&mut self.0)));
+            drop(release(std::mem::take(&mut self.items)));
         }
     }
 }
@@ -116,7 +131,11 @@ impl RefUnwindSafe for Place {}
 
 impl fmt::Debug for Place {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let items = self.0.iter().flat_map(|holding| holding.0.iter());
-        f.debug_list().entries(items.map(|item| (item.entry.name(), item.entry.key))).finish()
+        let items = self.0.iter().flat_map(|holding| holding.items.iter());
+        let joined = self.0.iter().flat_map(|holding| &holding.joined);
+        f.debug_list()
+            .entries(items.map(|item| (item.entry.name(), item.entry.key)))
+            .entries(joined)
+            .finish()
     }
 }

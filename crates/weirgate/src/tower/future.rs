@@ -87,10 +87,12 @@ impl<S: Service<Request<B>>, B> ResponseFuture<S, B> {
             head.extensions.insert(decision);
         }
         if pass.place.is_held() {
-            head.extensions.insert(pass.place.clone());
+            let outer = head.extensions.remove::<Place>().unwrap_or_default();
+            head.extensions.insert(outer.and(pass.place.clone()));
         }
         if let Some(bill) = &pass.bill {
-            head.extensions.insert(bill.clone());
+            let outer = head.extensions.remove::<Bill>().unwrap_or_default();
+            head.extensions.insert(outer.and(bill.clone()));
         }
         let future = service.call(Request::from_parts(head, body));
         let open = pass.receipt.map(Open::Receipt).or(pass.bill.map(Open::Bill));

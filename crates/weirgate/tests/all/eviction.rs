@@ -225,7 +225,7 @@ fn a_million_overrides_fit_and_a_call_past_that_stores_nothing() {
     let registry = Bed::memory().limiter("1/1m", FIXED).registry();
     let set = |keys: std::ops::Range<u32>| {
         let digest = |key: u32| Key::from_digest(u128::from(key).to_le_bytes());
-        registry.set_overrides(keys.map(|key| Override::with_tier(None, digest(key), "pro"))).wait()
+        registry.set_overrides(keys.map(|key| Override::for_tier(None, digest(key), "pro"))).wait()
     };
     (0..CAP).step_by(1000).for_each(|first| set(first..first + 1000).unwrap());
     assert!(set(CAP - 5..CAP + 1).unwrap_err().is_full());

@@ -82,6 +82,34 @@ fn serve(layer: RateLimitLayer) -> u16 {
 testkit::middleware_cases!(RateLimitLayer, serve);
 
 #[test]
+fn under_two_layers_a_handler_gets_both_bills_and_both_places() {
+    let limiters = [(); 2].map(|()| limiter("1000/1m").0.with_quota(Quota::at_once(1).unwrap()));
+    let [inner, outer] = limiters.clone().map(|limiter| {
+        RateLimitLayer::new(limiter)
+            .key(|_| Some("a"))
+            .charge(|_, charge| Ok(charge.cost(100)))
+            .settle_later()
+    });
+    let used = || {
+        limiters.each_ref().map(|limiter| {
+            let decision = limiter.peek("a").wait();
+            [0, 1].map(|at| decision.quotas()[at].used())
+        })
+    };
+    let (taken, places) = std::sync::mpsc::channel();
+    let handler = async move |bill: Bill, request: Incoming| {
+        taken.send(request.extensions().get::<weirgate::Place>().cloned()).unwrap();
+        bill.settle(7).await.unwrap();
+    };
+    let port = serve_router(Router::new().fallback(handler).layer(inner).layer(outer));
+
+    assert_eq!(get(port, "/").status(), 200);
+    assert_eq!(used(), [[7, 1]; 2]);
+    drop(places.recv());
+    eventually("the places are free", || used() == [[7, 0]; 2]);
+}
+
+#[test]
 fn a_future_that_is_dropped_frees_its_place() {
     let (limiter, _) = limiter("1 at once");
     let port = serve(RateLimitLayer::new(limiter.clone()).key(|_| Some("a")));

@@ -182,7 +182,7 @@ fn play(bed: &Bed, name: &str, lists: &[Vec<Quota>; 4], steps: &[Step]) -> Vec<A
                 one.set_override(key, lists[3].clone(), ttl).wait().unwrap();
             }
             Call::Ban(millis) => one.ban(key, Duration::from_millis(millis)).wait().unwrap(),
-            Call::LiftBan => answers.push(Answer::Found(charge.lift_ban().wait().unwrap())),
+            Call::LiftBan => answers.push(Answer::Found(charge.remove_ban().wait().unwrap())),
         }
     }
     answers

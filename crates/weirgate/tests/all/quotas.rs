@@ -159,3 +159,13 @@ fn a_constant_quota_stays_within_the_bounds() {
     const HIGHEST: [Quota; 2] = [Quota::per_second(u64::MAX), Quota::per_day(u64::MAX)];
     assert_eq!(HIGHEST, ["1_000_000_000/1s", "1_000_000_000_000/1d"].map(|it| it.parse().unwrap()));
 }
+
+#[test]
+fn a_quota_in_flight_gives_the_decisions_figures_only_when_it_refuses() {
+    let limiter = weirgate::Limiter::new("api", "1 at once".parse().unwrap())
+        .with_quota("100/1h".parse().unwrap());
+    let (first, _place) = limiter.hold("a").wait();
+    assert_eq!((first.limit(), first.remaining()), (100, 99));
+    let (second, _) = limiter.hold("a").wait();
+    assert_eq!((second.limit(), second.remaining()), (1, 0));
+}

@@ -45,7 +45,7 @@ fn fill(path: &Path) {
     assert_eq!(passes(&login, "mallory", 2), 1);
     login.set_override("office", quota("50/1m", SLIDING), None).wait().unwrap();
     login.set_override("guest", quota("20/1m", SLIDING), seconds(600.0)).wait().unwrap();
-    let pro = Override::with_tier(None, "acme", "pro").lasting(Duration::from_hours(24));
+    let pro = Override::for_tier(None, "acme", "pro").with_ttl(Duration::from_hours(24));
     login.registry().set_overrides([pro]).wait().unwrap();
     for time in [0.0, 1800.0] {
         bed.at(time);
@@ -98,7 +98,7 @@ fn what_was_taken_back_stays_so_and_places_are_free() {
         let (_, receipt) = fixed.charge("alice").cost(4).reserve().wait();
         store.save().wait().unwrap();
         receipt.settle(1).wait().unwrap();
-        assert!(login(&bed).lift_ban("mallory").wait().unwrap());
+        assert!(login(&bed).remove_ban("mallory").wait().unwrap());
         assert!(login(&bed).remove_override("office").wait().unwrap());
         in_flight(&bed).charge("alice").reserve().wait().1.into_bytes();
     }

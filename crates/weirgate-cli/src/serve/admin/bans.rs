@@ -71,7 +71,7 @@ pub async fn remove(gateway: &Gateway, live: &Live, lift: Lift) -> Result<Value,
     };
     let mut found = client.under(rule, None, live)?;
     gateway.apply_overrides(std::slice::from_mut(&mut found), &live.rules);
-    let removed = found.own_counters().lift_ban().await?;
+    let removed = found.own_counters().remove_ban().await?;
     if removed {
         tracing::info!(
             rule = rule.limiter.name(),
@@ -85,7 +85,7 @@ pub async fn remove(gateway: &Gateway, live: &Live, lift: Lift) -> Result<Value,
 /// It would hold again if a rule of that name came back.
 async fn remove_dormant(rule: &str, key: Key, gateway: &Gateway) -> Result<Value, Problem> {
     let any_quota = Quota::per_second(1);
-    let removed = gateway.store.attach(Limiter::new(rule, any_quota)).lift_ban(key).await?;
+    let removed = gateway.store.attach(Limiter::new(rule, any_quota)).remove_ban(key).await?;
     tracing::info!(rule, client = %key, "ban lifted");
     Ok(json!({"removed": removed}))
 }

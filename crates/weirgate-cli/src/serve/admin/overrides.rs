@@ -181,7 +181,7 @@ impl Item {
                 if let Some(rule) = rule {
                     check_tier(tier, [&**rule].into_iter())?;
                 }
-                keys.into_iter().map(|key| Override::with_tier(name, key, tier)).collect()
+                keys.into_iter().map(|key| Override::for_tier(name, key, tier)).collect()
             }
             (None, Some(limit), Some(name)) => {
                 let quotas =
@@ -189,9 +189,7 @@ impl Item {
                 if let Some(rule) = rule {
                     check_quotas(&quotas, rule, gateway)?;
                 }
-                keys.into_iter()
-                    .map(|key| Override::with_quotas(name, key, quotas.clone()))
-                    .collect()
+                keys.into_iter().map(|key| Override::new(name, key, quotas.clone())).collect()
             }
             (None, Some(_), None) => return Err(Problem::bad_request("a limit needs a rule")),
             _ => return Err(Problem::bad_request("give either a tier or a limit")),
@@ -199,7 +197,7 @@ impl Item {
         if ttl == Some(Duration::ZERO) {
             return Ok(Vec::new());
         }
-        Ok(overrides.into_iter().map(|one| one.lasting(ttl)).collect())
+        Ok(overrides.into_iter().map(|one| one.with_ttl(ttl)).collect())
     }
 
     /// An id whose `client` is the address that it stands for is still listed as that address.

@@ -130,9 +130,9 @@ impl Metrics {
             ConstGauge::new(levels.jwt_keys as i64),
         );
         registry.register(
-            "jwks_failing",
-            "Whether the last fetch of the key set failed",
-            ConstGauge::new(i64::from(levels.is_jwks_failing)),
+            "jwks_up",
+            "0 while the last fetch of the key set has failed",
+            ConstGauge::new(i64::from(!levels.is_jwks_failing)),
         );
         registry.register("jwks_fetches", "Fetches of the key set", labelled(["result"], fetches));
         registry.register(
@@ -156,9 +156,9 @@ impl Metrics {
             self.in_flight.clone(),
         );
         registry.register(
-            "state_file_failing",
-            "Whether the state file cannot be written",
-            ConstGauge::new(i64::from(memory.health().is_err())),
+            "state_file_up",
+            "0 while the state file cannot be written",
+            ConstGauge::new(i64::from(memory.health().is_ok())),
         );
         registry.register(
             "store_up",

@@ -61,7 +61,7 @@ async fn connect_to_socket(path: &std::path::Path) -> io::Result<tokio::net::Uni
     loop {
         match tokio::net::UnixStream::connect(path).await {
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
-                tokio::time::sleep(pause).await
+                tokio::time::sleep(pause).await;
             }
             result => return result,
         }

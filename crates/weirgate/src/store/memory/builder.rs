@@ -129,7 +129,7 @@ impl MemoryStoreBuilder {
         counters.journal = Some(Journal::new());
         let counters = Arc::new(counters);
         let file = StateFile::open(state_file.as_ref(), counters.clone())?;
-        Ok(MemoryStore { counters, file: Some(Arc::new(file)) })
+        Ok(MemoryStore { counters, file: Some(file) })
     }
 
     fn counters(self) -> Counters {

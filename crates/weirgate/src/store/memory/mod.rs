@@ -26,6 +26,8 @@ pub use self::builder::MemoryStoreBuilder;
 pub(crate) use self::counters::Counters;
 pub(crate) use self::id::Fingerprint;
 use self::id::Naming;
+#[cfg(feature = "state-file")]
+pub(crate) use self::state_file::save_all;
 pub(crate) use self::task::CheckOf;
 pub(crate) use self::together::{apply_all, try_check_pair};
 use super::{Batch, INLINE, Readings, Registry, Reply, Scope, Store, StoreError};

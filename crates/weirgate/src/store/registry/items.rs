@@ -16,7 +16,7 @@ use crate::{Key, Quota};
 /// use weirgate::Override;
 ///
 /// let week = Duration::from_hours(7 * 24);
-/// let trial = Override::with_quotas("api", "acme", ["100/1s".parse()?]).lasting(week);
+/// let trial = Override::new("api", "acme", ["100/1s".parse()?]).with_ttl(week);
 /// assert_eq!(trial.limiter(), Some("api"));
 /// # Ok::<(), weirgate::Error>(())
 /// ```
@@ -29,23 +29,23 @@ pub struct Override {
 
 impl Override {
     /// These quotas for `key`, in the limiters of this name.
-    pub fn with_quotas(
+    pub fn new(
         limiter: &str,
         key: impl Into<Key>,
         quotas: impl IntoIterator<Item = Quota>,
     ) -> Self {
-        Self::new(limiter, &key.into(), Says::Quotas(quotas.into_iter().collect()))
+        Self::saying(limiter, &key.into(), Says::Quotas(quotas.into_iter().collect()))
     }
 
     /// A tier for `key`, in the limiters of this name, or with `None` in all.
     ///
     /// A limiter knows no tiers. It is for you to [find](super::Registry::find_override) the override,
     /// and to give the charge that tier's [plan](crate::Charge::plan), as the `weirgate` command does.
-    pub fn with_tier(limiter: Option<&str>, key: impl Into<Key>, tier: &str) -> Self {
-        Self::new(limiter.unwrap_or_default(), &key.into(), Says::Tier(tier.into()))
+    pub fn for_tier(limiter: Option<&str>, key: impl Into<Key>, tier: &str) -> Self {
+        Self::saying(limiter.unwrap_or_default(), &key.into(), Says::Tier(tier.into()))
     }
 
-    fn new(limiter: &str, key: &Key, says: Says) -> Self {
+    fn saying(limiter: &str, key: &Key, says: Says) -> Self {
         Self { record: Record::new(limiter, key, says).into(), ttl: None }
     }
 
@@ -55,7 +55,7 @@ impl Override {
     }
 
     /// Makes it end by itself, so long after it is stored. With `None` it holds for good, as by default.
-    pub fn lasting(self, ttl: impl Into<Option<Duration>>) -> Self {
+    pub fn with_ttl(self, ttl: impl Into<Option<Duration>>) -> Self {
         Self { ttl: ttl.into(), ..self }
     }
 

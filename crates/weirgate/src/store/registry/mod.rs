@@ -55,7 +55,7 @@ const LONGEST_WALK: usize = 100_000;
 /// let registry = limiter.registry();
 ///
 /// let pro = "500/1m".parse::<weirgate::Quota>()?;
-/// registry.set_overrides(["acme", "initech"].map(|key| Override::with_quotas("api", key, pro))).wait()?;
+/// registry.set_overrides(["acme", "initech"].map(|key| Override::new("api", key, pro))).wait()?;
 /// assert_eq!(limiter.check("acme").wait().limit(), 500);
 /// assert_eq!(registry.overrides(None, None).wait()?.items.len(), 2);
 /// # Ok::<(), Box<dyn std::error::Error>>(())
@@ -173,6 +173,8 @@ impl Registry {
 
     /// Waits until this process has all that the store has. Call it at start, before you take requests:
     /// until then, a key may be judged without its ban or override.
+    ///
+    /// It is an error while the store is down. Log that and go on, since this process catches up by itself.
     pub fn sync(&self) -> Pending<Result<(), StoreError>> {
         self.keeper.sync()
     }

@@ -110,7 +110,7 @@ pub fn only_kept_charges_earn_a_ban_for_failures(bed: &Bed) {
     }
     assert_eq!(offences(&logins), [1]);
 
-    assert!(logins.lift_ban("a").wait().unwrap());
+    assert!(logins.remove_ban("a").wait().unwrap());
     attempt().1.keep().wait().unwrap();
     assert_eq!(offences(&logins), [0; 0]);
 }
@@ -126,11 +126,11 @@ pub fn a_settled_cost_earns_a_ban_only_when_nothing_is_left(bed: &Bed) {
 pub fn lifting_a_ban_forgets_its_offences_and_the_use(bed: &Bed) {
     let limiter = bed.limiter("2/1m", SLIDING).with_bans(growing());
     assert_eq!(passes(&limiter, "b", 1), 1);
-    assert!(!limiter.lift_ban("b").wait().unwrap());
+    assert!(!limiter.remove_ban("b").wait().unwrap());
     assert_eq!(used(&limiter, "b"), [1]);
     for _ in 0..2 {
         assert_eq!(offend(&limiter), Some(300.0));
-        assert!(limiter.lift_ban("a").wait().unwrap());
+        assert!(limiter.remove_ban("a").wait().unwrap());
     }
 }
 

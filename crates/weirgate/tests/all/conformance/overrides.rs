@@ -51,7 +51,7 @@ pub fn an_override_keeps_every_kind_of_quota(bed: &Bed) {
 pub fn overrides_come_in_pages_that_can_be_stored_again(bed: &Bed) {
     let limiter = bed.limiter("1/1h", SLIDING).with_overrides();
     let registry = limiter.registry();
-    let one = |key: u32| Override::with_quotas(limiter.name(), key, quota("9/1h", SLIDING));
+    let one = |key: u32| Override::new(limiter.name(), key, quota("9/1h", SLIDING));
     assert!(registry.set_overrides((0..1001).map(one)).wait().unwrap_err().is_invalid());
     for keys in [0..1000, 900..1300] {
         registry.set_overrides(keys.map(one)).wait().unwrap();

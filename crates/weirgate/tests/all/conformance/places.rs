@@ -72,6 +72,9 @@ pub fn a_check_that_cannot_hold_its_place_is_refused(bed: &Bed) {
     let decision = limiter.check("a").wait();
     assert_eq!((decision.is_allowed(), decision.reason()), (false, Reason::PlaceNotHeld));
     assert_eq!(used(&limiter, "a"), [0, 0]);
+
+    let answer = http::Response::<bytes::Bytes>::from(decision.or_reject().unwrap_err());
+    assert_eq!((answer.status().as_u16(), answer.headers().get("retry-after")), (500, None));
 }
 
 pub fn each_lease_ends_at_its_own_time(bed: &Bed) {

@@ -64,8 +64,8 @@ fn version_1_is_written() {
     }
     let own = [quota("7/1m", BUCKET).with_burst(20).unwrap(), quota("2 at once", SLIDING)];
     let overrides = [
-        Override::with_quotas("api", "bob", own),
-        Override::with_tier(None, "acme", "pro").lasting(seconds(100.0)),
+        Override::new("api", "bob", own),
+        Override::for_tier(None, "acme", "pro").with_ttl(seconds(100.0)),
     ];
     limiter.registry().set_overrides(overrides).wait().unwrap();
     let offend = || limiter.charge(address()).cost(10).hold().wait().0.reason();

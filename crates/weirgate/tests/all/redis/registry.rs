@@ -38,7 +38,7 @@ fn changes_reach_other_instances_and_those_that_start_later() {
     assert!(is_raised(&later, "acme") && is_banned(&later, "mallory"));
 
     assert!(other.remove_override("acme").wait().unwrap());
-    assert!(other.lift_ban("mallory").wait().unwrap());
+    assert!(other.remove_ban("mallory").wait().unwrap());
     eventually("it is heard of", || !is_raised(&one, "acme") && !is_banned(&one, "mallory"));
     assert_eq!(passes(&one, "mallory", 2), 2);
 }
@@ -149,7 +149,9 @@ fn the_rights_of_release_0_1_serve_all_quotas_and_the_rest_says_what_it_needs() 
     redis.run("ACL LOG RESET");
     raise(&limiter, "b");
     limiter.ban("b", Duration::from_hours(1)).wait().unwrap();
-    assert!(limiter.lift_ban("b").wait().unwrap() && limiter.remove_override("b").wait().unwrap());
+    assert!(
+        limiter.remove_ban("b").wait().unwrap() && limiter.remove_override("b").wait().unwrap()
+    );
     assert!(redis.query::<Vec<redis::Value>>("ACL LOG").is_empty());
 }
 
@@ -252,7 +254,7 @@ fn a_flush_that_one_instance_finds_reaches_the_others() {
         limiter.registry().sync().wait().unwrap();
     }
     redis.run("FLUSHALL");
-    assert!(!one.lift_ban("mallory").wait().unwrap());
+    assert!(!one.remove_ban("mallory").wait().unwrap());
     eventually("the other follows", || !is_banned(&other, "mallory"));
 }
 

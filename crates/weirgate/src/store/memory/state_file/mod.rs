@@ -8,8 +8,8 @@ mod load;
 mod writer;
 
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::sync::{Arc, Weak};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
@@ -28,6 +28,17 @@ type Fault = Box<dyn std::error::Error + Send + Sync>;
 type Caller = oneshot::Sender<Result<(), StoreError>>;
 type Health = Arc<Mutex<Result<(), StoreError>>>;
 
+static OPEN_FILES: Mutex<Vec<Weak<StateFile>>> = Mutex::new(Vec::new());
+
+/// A failure is logged, and shows in its store's health.
+pub(crate) async fn save_all() {
+    let files: Vec<_> = OPEN_FILES.lock().iter().filter_map(Weak::upgrade).collect();
+    let saves: Vec<_> = files.into_iter().map(|file| file.save()).collect();
+    for save in saves {
+        _ = save.await;
+    }
+}
+
 /// A handle to the thread. Dropping it saves once more, and closes the file.
 pub(super) struct StateFile {
     running: Option<(Sender<Caller>, JoinHandle<()>)>,
@@ -36,7 +47,7 @@ pub(super) struct StateFile {
 
 impl StateFile {
     /// Fills `counters` from the file, which is made if there is none.
-    pub fn open(path: &Path, counters: Arc<Counters>) -> Result<Self, Error> {
+    pub fn open(path: &Path, counters: Arc<Counters>) -> Result<Arc<Self>, Error> {
         let error = |fault: Fault| {
             Error::new(format!("cannot use the state file {}: {fault}", path.display()))
         };
@@ -53,7 +64,11 @@ impl StateFile {
         let thread = std::thread::Builder::new().name("weirgate-save".into());
         let thread =
             thread.spawn(move || saver.run(&calls)).map_err(|fault| error(fault.into()))?;
-        Ok(Self { running: Some((callers, thread)), health })
+        let file = Arc::new(Self { running: Some((callers, thread)), health });
+        let mut open_files = OPEN_FILES.lock();
+        open_files.retain(|file| file.strong_count() > 0);
+        open_files.push(Arc::downgrade(&file));
+        Ok(file)
     }
 
     pub fn save(&self) -> Pending<Result<(), StoreError>> {

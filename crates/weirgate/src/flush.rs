@@ -1,0 +1,28 @@
+use crate::{Pending, background};
+
+/// Waits for the checks, refunds and settlements that nobody else is waiting for, and then saves each
+/// state file. Call it last, before the process ends.
+///
+/// The middleware settles without waiting for the store, and so does a
+/// [`settle`](crate::Receipt::settle) whose answer is dropped. If the process ends before a distant
+/// store has them, the reserved charges stand.
+///
+/// ```
+/// let tokens = weirgate::Limiter::new("tokens", "1000/1m".parse()?);
+/// let (_, receipt) = tokens.charge("alice").cost(800).reserve().wait();
+/// drop(receipt.refund());
+///
+/// weirgate::flush().wait(); // or .await
+/// assert_eq!(tokens.peek("alice").wait().remaining(), 1000);
+/// # Ok::<(), weirgate::Error>(())
+/// ```
+///
+/// It covers every limiter of the process, and ends when no such work is left. The stores' deadlines
+/// bound each piece, so stop taking requests first.
+pub fn flush() -> Pending<()> {
+    Pending::later(async {
+        background::finished().await;
+        #[cfg(feature = "state-file")]
+        crate::store::memory::save_all().await;
+    })
+}
