@@ -4,11 +4,11 @@
 FROM rust:1.95-bookworm AS build
 WORKDIR /src
 COPY . .
-RUN cargo build --release --locked --bin weirgate
+RUN cargo build --profile dist --locked --bin weirgate
 
 FROM debian:bookworm-slim
 COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
-COPY --from=build /src/target/release/weirgate /usr/local/bin/
+COPY --from=build /src/target/dist/weirgate /usr/local/bin/
 USER 65534
 ENV WEIRGATE_LISTEN=0.0.0.0:8080
 EXPOSE 8080

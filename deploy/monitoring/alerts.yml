@@ -40,7 +40,7 @@ groups:
           summary: "The state file cannot be written, so a restart would lose use and bans."
 
       - alert: WeirgateRulesStale
-        expr: weirgate_rules_stale == 1
+        expr: weirgate_reload_failed == 1
         for: 2m
         labels: { severity: warning }
         annotations:

@@ -62,9 +62,9 @@ export function askToBan(standing) {
 export function askToOverride(standing) {
   const { tier, limit, ttl } = $("#override form");
   const before = standing.override?.rule ? standing.override : null;
-  offer(tier, [["a limit of its own", ""], ...standing.tiers.map((name) => [`the tier ${name}`, name])]);
-  show(tier.parentElement, standing.tiers.length);
-  tier.value = standing.tiers.includes(before?.tier) ? before.tier : "";
+  offer(tier, [["a limit of its own", ""], ...standing.known_tiers.map((name) => [`the tier ${name}`, name])]);
+  show(tier.parentElement, standing.known_tiers.length);
+  tier.value = standing.known_tiers.includes(before?.tier) ? before.tier : "";
   limit.value = before?.limit?.join(", ") ?? "";
   ttl.value = before?.ttl_ms ? ttlOf(before.ttl_ms) : "";
   tier.onchange = () => {

@@ -89,7 +89,7 @@ function draw(answer) {
   writeOrHide($("#show-all"), others && `Show ${count(others, "rule")} ${why}`);
 
   const open = shown.filter(({ tier_from }) => tier_from !== "file" && tier_from !== "override");
-  const tiers = [...new Set(open.flatMap(({ tiers }) => tiers))];
+  const tiers = [...new Set(open.flatMap(({ known_tiers }) => known_tiers))];
   offer(tierChoice, [["As far as it is known", ""], ["None", BASE_LIMIT], ...tiers.map((tier) => [tier, tier])]);
   show($("#tier"), tiers.length);
 }

@@ -77,7 +77,7 @@ function facts(standing) {
   const { quotas, degraded, ban, override, cost, shared_as } = standing;
   return [
     ...(degraded ? [] : quotas.map((quota) => use(quota, standing))),
-    standing.tiers.length && (standing.tier || !override) && tier(standing),
+    standing.known_tiers.length && (standing.tier || !override) && tier(standing),
     cost > 1 && `A request needs room for ${number(cost)}`,
     shared_as && `It shares its count with all in ${shared_as}`,
     override && ofOverride(override),

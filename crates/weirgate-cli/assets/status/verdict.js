@@ -34,7 +34,7 @@ export function verdict({ rules, denials, exemptions }, name, isTyped) {
 
 /** @param {object} answer @returns {string[]} */
 export function remarks({ exemptions, other_rules, left_out, unverified_token }) {
-  const others = other_rules.map(({ name, key }) => `${name} (${key})`);
+  const others = other_rules.map(({ name, counted_by }) => `${name} (${counted_by})`);
   return [
     ...exemptions.filter(({ always }) => !always).map(({ name, requests }) => `It is exempt by ${name}: ${requests}.`),
     unverified_token && "That token does not verify, so rules on its claims count its requests by address. Look up a claim's value, or the address.",

@@ -50,7 +50,10 @@ fn a_client_is_shown_under_every_rule_that_can_take_its_values() {
             ["all", "global", true, true],
         ])
     );
-    assert_eq!(by_address["other_rules"], json!([{"name": "pair", "key": "ip + query:user"}]));
+    assert_eq!(
+        by_address["other_rules"],
+        json!([{"name": "pair", "counted_by": "ip + query:user"}])
+    );
     assert_eq!(by_address["denials"][0]["name"], "closed");
     assert_eq!(by_address["rules"][1]["key"], json!([{"ip": "127.0.0.0/24"}]));
     assert!(by_address["rules"][1]["retry_after_ms"].as_u64().unwrap() > 3_500_000);
@@ -197,4 +200,10 @@ fn the_trouble_with_a_reload_is_told_until_it_is_over() {
     );
     server.reload(rules);
     assert_eq!(status(&server)["restart_needed"], json!([]));
+}
+
+#[test]
+fn an_address_is_only_a_value_under_a_custom_key() {
+    let server = Server::with_rules("[[rule]]\nname='jobs'\nkey='custom'\nlimit='1/1h'", "");
+    assert_eq!(columns(&look_up(&server, "127.0.0.1"), &["counted_by"]), json!([["custom"]]));
 }

@@ -185,10 +185,14 @@ fn forward_auth_does_not_obey_a_quota_in_flight_that_a_proxy_has_stored() {
 }
 
 #[test]
-fn a_removal_that_misses_the_override_for_all_rules_says_so() {
+fn a_removal_that_misses_an_override_says_where_that_is() {
     let server = Server::with_rules(&rules(), "");
     set(&server, json!({"key": "acme", "tier": "pro"}));
     let answer = call(&server, "/v1/overrides/remove", json!({"rule": "api", "key": "acme"}));
     assert_eq!(answer["removed"], false);
     assert_contains!(answer["detail"].to_string(), "leave rule out");
+
+    set(&server, json!({"rule": "api", "key": "initech", "tier": "pro"}));
+    let answer = call(&server, "/v1/overrides/remove", json!({"key": "initech"}));
+    assert_contains!(answer["detail"].as_str().unwrap(), r#"in the rule "api""#);
 }

@@ -142,8 +142,26 @@ pub async fn remove(gateway: &Gateway, live: &Live, removal: Removal) -> Result<
     if !removed && keys.iter().any(has_general) {
         answer["detail"] =
             "this key has an override for all rules; to end that, leave rule out".into();
+    } else if !removed
+        && rule.is_none()
+        && let Some(name) = rule_with_override(client, gateway, live)
+    {
+        answer["detail"] =
+            format!("this key has an override in the rule {name:?}; to end that, name the rule")
+                .into();
     }
     Ok(answer)
+}
+
+fn rule_with_override<'a>(
+    client: Client<'_>,
+    gateway: &Gateway,
+    live: &'a Live,
+) -> Option<&'a str> {
+    live.rules.limiting.iter().find_map(|rule| {
+        let name = rule.limiter.name();
+        gateway.store.registry.find_override(name, &client.key_in(rule, live).ok()?).map(|_| name)
+    })
 }
 
 /// The keys under which `client` has an override that names no rule.

@@ -198,7 +198,7 @@ impl Metrics {
         );
         registry.register("reloads", "Reloads of the rules file", labelled(["result"], reloads));
         registry.register(
-            "rules_stale",
+            "reload_failed",
             "Whether the last reload failed",
             ConstGauge::new(i64::from(self.reload_error.lock().is_some())),
         );

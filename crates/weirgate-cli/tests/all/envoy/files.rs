@@ -259,10 +259,10 @@ fn a_folder_is_reloaded_as_kubernetes_swaps_it_and_use_is_kept() {
     server.process.await_output("more.yaml:1");
     swap(server.folder.path(), 4, &[]);
     reloaded("failed", 2.0);
-    assert_eq!((service.passes(&["user=a"]), server.metric("rules_stale")), ([false], 1.0));
+    assert_eq!((service.passes(&["user=a"]), server.metric("reload_failed")), ([false], 1.0));
 
     swap(server.folder.path(), 5, &[("main.yaml", limited("user", 4))]);
     reloaded("ok", 2.0);
     assert_eq!(service.passes(&["user=a", "app=a"]), [true, false]);
-    assert_eq!(server.metric("rules_stale"), 0.0);
+    assert_eq!(server.metric("reload_failed"), 0.0);
 }

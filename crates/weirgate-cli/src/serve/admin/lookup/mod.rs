@@ -66,8 +66,8 @@ pub async fn answer(gateway: &Gateway, live: &Live, question: Question) -> Resul
         unlisted.contains(&rule.at)
             && !matches!(rule.limit.key[..], [Part::Global | Part::Descriptor])
     });
-    let others =
-        others.map(|rule| json!({"name": rule.limiter.name(), "key": rule.limit.key_text()}));
+    let others = others
+        .map(|rule| json!({"name": rule.limiter.name(), "counted_by": rule.limit.key_text()}));
     Ok(json!({
         "rules": rules,
         "left_out": left_out,

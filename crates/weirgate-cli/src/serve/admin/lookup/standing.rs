@@ -73,7 +73,7 @@ pub async fn read(
         "limit_is_sent": limit_is_sent,
         "tier": found.tier.map(|tier| &tier.name),
         "tier_from": tier_from,
-        "tiers": limit.tiers.all.iter().map(|tier| &tier.name).collect::<Vec<_>>(),
+        "known_tiers": limit.tiers.all.iter().map(|tier| &tier.name).collect::<Vec<_>>(),
         "by_tier": by_tier,
         "ban": ban.map(|ban| bans::describe(&ban, live)),
         "override": stored.map(|stored| overrides::describe(&stored, gateway, live)),

@@ -122,7 +122,8 @@ impl Typed {
             let value = if has_scheme { text } else { without_scheme(text) };
             values.push((json!(value), named(part, Part::takes_sent)));
         }
-        if is_address {
+        // No request is counted under a custom key, so none can lack it.
+        if is_address && *part != Part::Custom {
             let lacking = named(part, |choice| !choice.is_address());
             values.push((json!({"ip": text}), format!("ip, for requests without {lacking}")));
         }
