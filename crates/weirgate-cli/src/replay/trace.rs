@@ -65,7 +65,8 @@ impl Trace {
         numbers.extend([step, optional(status), optional(answer.bytes), touches.len() as u64]);
         for &Touch { rule, client, tier } in touches {
             numbers.extend([rule as u64, client as u64, optional(tier.map(|tier| tier as u64))]);
-            let (own, first) = (self.groups[rule], self.groups[touches[0].rule]);
+            let own = self.groups[rule];
+            let first = self.groups[touches[0].rule];
             if own != first {
                 self.groups
                     .iter_mut()

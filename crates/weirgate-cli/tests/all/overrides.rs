@@ -196,3 +196,12 @@ fn a_removal_that_misses_an_override_says_where_that_is() {
     let answer = call(&server, "/v1/overrides/remove", json!({"key": "initech"}));
     assert_contains!(answer["detail"].as_str().unwrap(), r#"in the rule "api""#);
 }
+
+#[test]
+fn an_override_cannot_make_a_sliding_window_of_another_algorithm() {
+    let server = Server::start("--limit 1/1h --algorithm fixed-window");
+    let body = json!({"rule": "default", "key": "192.0.2.1", "limit": "5/1h sliding-window"});
+    let answer = testkit::post(server.admin, "/v1/overrides", "application/json", body).send();
+    assert_eq!(answer.status, 400);
+    assert_contains!(answer.body, "fixed-window into a sliding window");
+}

@@ -156,7 +156,8 @@ impl<'a> Client<'a> {
         let named = tier.and_then(|name| tiers.named(name.as_bytes()));
         let listed = || {
             let Self::Values(values) = self else { return tiers.sharing(&key) };
-            let (part, value) = (&rule.limit.key[0], values.first()?);
+            let part = &rule.limit.key[0];
+            let value = values.first()?;
             match named_address(part, value) {
                 Some(address) => {
                     tiers.listing(part, &rules::Value::Missing, &address_of(address, live)?)

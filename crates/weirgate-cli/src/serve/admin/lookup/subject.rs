@@ -102,7 +102,8 @@ impl Known {
 
     /// A ban or an override keeps how its client was shown.
     fn as_stored(key: Key, rule: Option<&str>, gateway: &Gateway) -> Self {
-        let (registry, rule) = (&gateway.store.registry, rule.unwrap_or_default());
+        let registry = &gateway.store.registry;
+        let rule = rule.unwrap_or_default();
         let in_ban = registry.find_ban(rule, &key).map(|ban| ban.client().to_owned());
         let in_override = || Some(registry.find_override(rule, &key)?.client().to_owned());
         Self { key, shown: in_ban.or_else(in_override).unwrap_or_else(|| key.to_string()) }
