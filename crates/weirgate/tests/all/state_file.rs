@@ -191,3 +191,23 @@ fn a_file_that_is_in_use_is_refused() {
     let _first = MemoryStore::builder().open(&path).unwrap();
     assert_refused(&path, "another process has it open");
 }
+
+/// Any file of a store at its cap is such a one, since it still has the counters that were evicted.
+#[test]
+fn a_file_with_more_than_the_cap_loses_only_those_that_have_used_least() {
+    let (_folder, path) = place();
+    let open = |max_keys| {
+        let store = MemoryStore::builder().max_keys(max_keys).open(&path).unwrap();
+        Limiter::new("api", quota("10/1h", SLIDING)).with_store(store)
+    };
+    let limiter = open(100_000);
+    for key in 0..30_000_u32 {
+        let cost = if key < 1000 { 10 } else { 1 };
+        assert!(limiter.charge(key).cost(cost).check().wait().is_allowed());
+    }
+    drop(limiter);
+
+    let limiter = open(10_000);
+    let forgotten = (0..1000_u32).filter(|&key| limiter.peek(key).wait().is_allowed());
+    assert_eq!(forgotten.count(), 0);
+}

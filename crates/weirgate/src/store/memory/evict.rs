@@ -111,6 +111,11 @@ impl Evictor {
         });
         let round = Round { table, newcomers, time };
         crowding.earn_steps(&round);
+        // A store that has just been loaded can be far over its cap. It would empty the first shards
+        // that it surveys.
+        while newcomers.is_empty() && crowding.unsurveyed > 0 {
+            crowding.survey_next(&round);
+        }
 
         let mut evicted_at = None;
         let mut shards_left = SHARDS;
