@@ -41,7 +41,7 @@ fn rules(generation: u64) -> String {
 }
 
 pub fn run(minutes: u64) {
-    assert!(minutes >= 6, "memory needs three minutes to settle, so give it at least six");
+    assert!(minutes >= 6, "memory needs two minutes to settle, so give it at least six");
     let binary = weirgate();
     let home = TempDir::new().unwrap();
     let home = home.path();
@@ -50,17 +50,18 @@ pub fn run(minutes: u64) {
     std::fs::write(home.join("edge.yaml"), crate::envoy::LIMITS).unwrap();
 
     let serve = format!(
-        "serve --config rules.toml --upstream http://127.0.0.1:{} --trusted-proxy 127.0.0.1 --lease {LEASE:?} --max-keys 50000",
+        "serve --config rules.toml --upstream http://127.0.0.1:{} --trusted-proxy 127.0.0.1 --lease {LEASE:?}",
         application::start()
     );
-    let in_redis = format!("--store {} --on-store-failure local", redis.url());
+    // Only the clients that come during an outage are counted locally, so it takes a low cap to reach it.
+    let in_redis = format!("--store {} --on-store-failure local --max-keys 2000", redis.url());
     let start = |name, words: String| Instance::start(name, &binary, home, &words);
     let steady = [
-        start("memory", format!("{serve} --state-file steady.redb")),
+        start("memory", format!("{serve} --max-keys 50000 --state-file steady.redb")),
         start("Redis", format!("{serve} {in_redis}")),
     ];
     let victims = [
-        start("memory, killed", format!("{serve} --state-file killed.redb")),
+        start("memory, killed", format!("{serve} --max-keys 50000 --state-file killed.redb")),
         start("Redis, killed", format!("{serve} {in_redis}")),
     ];
     let envoy = start("Envoy", format!("envoy --config edge.yaml {in_redis}"));
@@ -69,8 +70,7 @@ pub fn run(minutes: u64) {
     assert_eq!(get(victims[0].port, "/witness").statuses(), [200, 429]);
 
     let at_start: Vec<Usage> = watched().map(Instance::usage).collect();
-    let mut half_way = Vec::new();
-    let mut at_end = Vec::new();
+    let mut samples: Vec<Vec<Usage>> = Vec::new();
     let began = Instant::now();
     let is_over = AtomicBool::new(false);
     let mut answers = BTreeMap::<_, u64>::new();
@@ -89,6 +89,7 @@ pub fn run(minutes: u64) {
         for tick in 1..=minutes * TICKS_A_MINUTE {
             sleep((TICK * tick as u32).saturating_sub(began.elapsed()));
             std::fs::write(home.join("rules.toml"), rules(tick)).unwrap();
+            let usages = samples.push_mut(watched().map(Instance::usage).collect());
             match tick % TICKS_A_MINUTE {
                 2 => {
                     redis.process.kill();
@@ -103,13 +104,7 @@ pub fn run(minutes: u64) {
                         "the state file has kept it"
                     );
                 }
-                0 => {
-                    at_end = watched().map(Instance::usage).collect();
-                    println!("minute {}: {}", tick / TICKS_A_MINUTE, list(watched(), &at_end));
-                    if tick / TICKS_A_MINUTE == minutes / 2 {
-                        half_way.clone_from(&at_end);
-                    }
-                }
+                0 => println!("minute {}: {}", tick / TICKS_A_MINUTE, list(watched(), usages)),
                 _ => {}
             }
         }
@@ -131,10 +126,15 @@ pub fn run(minutes: u64) {
     println!("at rest: {}", list(watched(), &at_rest));
     for (at, instance) in watched().enumerate() {
         let name = instance.name;
-        assert!(
-            at_end[at].megabytes <= half_way[at].megabytes * 1.1 + 2.0,
-            "the memory of {name} grows"
+        // Uploads make it swing, so only its low points tell of a leak.
+        let [middle, last] = [1, 2].map(|third| {
+            let part = samples.chunks(samples.len() / 3).nth(third).unwrap();
+            part.iter().map(|usages| usages[at].megabytes).fold(f64::MAX, f64::min)
+        });
+        println!(
+            "{name}: at least {middle:.0} MiB in the middle third, and {last:.0} MiB in the last"
         );
+        assert!(last <= middle * 1.1, "the memory of {name} grows");
         assert!(
             at_rest[at].descriptors <= at_start[at].descriptors + 2,
             "{name} leaks descriptors"
