@@ -9,10 +9,10 @@ libfuzzer_sys::fuzz_target!(|input: (u64, u64, &str)| {
     let Ok(quota) = text.parse::<Quota>() else { return };
     assert_eq!(format!("{quota:#}").parse(), Ok(quota));
 
-    let store = MemoryStore::builder().clock(ManualClock::new()).cleanup_interval(None).build();
     let bucket = quota.with_burst(burst).unwrap_or(quota.with_algorithm(Algorithm::TokenBucket));
     for quota in [quota, quota.with_algorithm(Algorithm::FixedWindow), bucket] {
-        let limiter = Limiter::new("fuzz", quota).with_store(store.clone());
+        let store = MemoryStore::builder().clock(ManualClock::new()).cleanup_interval(None).build();
+        let limiter = Limiter::new("fuzz", quota).with_store(store);
         let asked = if quota.is_in_flight() { 1 } else { cost };
         let (decision, receipt) = limiter.charge("a").cost(cost).reserve().wait();
         assert_eq!(decision.is_allowed(), asked <= quota.burst());

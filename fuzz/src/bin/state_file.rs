@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use redb::{Database, ReadableTable, TableDefinition};
 use tempfile::TempDir;
-use weirgate::{Limiter, ManualClock, MemoryStore};
+use weirgate::{Bans, Limiter, ManualClock, MemoryStore};
 
 const COUNTERS: TableDefinition<u64, &[u8]> = TableDefinition::new("counters");
 const BANS: TableDefinition<&str, &str> = TableDefinition::new("bans");
@@ -37,6 +37,7 @@ fn limiter(store: &MemoryStore) -> Limiter {
     quotas
         .into_iter()
         .fold(Limiter::new("fuzz", weirgate::Quota::per_hour(9)), Limiter::with_quota)
+        .with_bans(Bans::new([]))
         .with_store(store.clone())
 }
 
