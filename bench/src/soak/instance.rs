@@ -38,7 +38,9 @@ impl Instance {
         let mut command = Command::new(binary);
         command
             .args(format!("{words} {listen} --admin 127.0.0.1:{admin}").split(' '))
-            .current_dir(home);
+            .current_dir(home)
+            // By default the allocator keeps freed pages for a while, in swings that would hide a leak.
+            .envs([("MIMALLOC_PURGE_DELAY", "0"), ("MIMALLOC_ALLOW_THP", "0")]);
         let process = Process::serving(&mut command, port);
         Self { name, port, admin, running: (command, process).into(), life: 0.into() }
     }

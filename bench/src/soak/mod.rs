@@ -134,6 +134,7 @@ pub fn run(minutes: u64) {
         println!(
             "{name}: at least {middle:.0} MiB in the middle third, and {last:.0} MiB in the last"
         );
+        assert!(instance.metric("weirgate_evictions_total") > 0, "{name} never reached its cap");
         assert!(last <= middle * 1.1, "the memory of {name} grows");
         assert!(
             at_rest[at].descriptors <= at_start[at].descriptors + 2,
