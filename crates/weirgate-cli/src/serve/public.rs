@@ -3,6 +3,7 @@
 use std::net::IpAddr;
 use std::sync::Arc;
 
+use futures_util::future::BoxFuture;
 use http::header::{CACHE_CONTROL, HOST, ORIGIN};
 use http::request::Parts;
 use http::{HeaderValue, Response, Uri, Version};
@@ -47,7 +48,7 @@ impl Handler for Public {
             visit.set_line(line);
         }
         if live.rules.has_delays && objection.is_none() {
-            return Reply::Later(Box::pin(self.handle_with_delays(head, upload, live, visit)));
+            return Reply::Later(self.handle_with_delays(head, upload, live, visit));
         }
         let inquiry = self.inquiry(&head, &live, &visit);
         let mut response = 'answer: {
@@ -101,36 +102,40 @@ impl Public {
     }
 
     /// The steps of `handle`, with a wait. Thousands may wait in here, so it boxes what `handle` keeps
-    /// inline, and holds as little as it can.
-    async fn handle_with_delays(
-        &self,
+    /// inline, and holds as little as it can. An `async fn` would hold its arguments twice.
+    fn handle_with_delays<'a>(
+        &'a self,
         mut head: Parts,
         mut upload: Upload,
         live: Arc<Held<Live>>,
-        visit: Visit<'_>,
-    ) -> Response<Body> {
-        let mut response = 'answer: {
-            let inquiry = self.inquiry(&head, &live, &visit);
-            let Finding { matches, usage, .. } = match inquiry.conclude(&mut upload).await {
-                Ok(finding) => finding,
-                Err(refusal) => break 'answer inquiry.refuse(refusal),
+        visit: Visit<'a>,
+    ) -> BoxFuture<'a, Response<Body>> {
+        Box::pin(async move {
+            let mut response = 'answer: {
+                let Finding { matches, usage, .. } = {
+                    let inquiry = self.inquiry(&head, &live, &visit);
+                    match inquiry.conclude(&mut upload).await {
+                        Ok(finding) => finding,
+                        Err(refusal) => break 'answer inquiry.refuse(refusal),
+                    }
+                };
+                if matches.may_wait() {
+                    detach(&mut head);
+                }
+                let inquiry = self.inquiry(&head, &live, &visit);
+                let mut admission = match Admission::wait(&matches, &inquiry, &mut upload).await {
+                    Ok(admission) => admission,
+                    Err(rejection) => break 'answer inquiry.refuse_charged(rejection, &matches),
+                };
+                inquiry.log_refusals(admission.decision(), &matches);
+                let mut response =
+                    Box::pin(self.pass(head, upload, &visit, &live, usage, &mut admission)).await;
+                admission.hand_over(&mut response, live.settings.headers);
+                response
             };
-            if matches.may_wait() {
-                detach(&mut head);
-            }
-            let inquiry = self.inquiry(&head, &live, &visit);
-            let mut admission = match Admission::wait(&matches, &inquiry, &mut upload).await {
-                Ok(admission) => admission,
-                Err(rejection) => break 'answer inquiry.refuse_charged(rejection, &matches),
-            };
-            inquiry.log_refusals(admission.decision(), &matches);
-            let mut response =
-                Box::pin(self.pass(head, upload, &visit, &live, usage, &mut admission)).await;
-            admission.hand_over(&mut response, live.settings.headers);
+            visit.end(&mut response);
             response
-        };
-        visit.end(&mut response);
-        response
+        })
     }
 
     fn objection(&self, head: &mut Parts, upload: &Upload) -> Option<Box<Objection>> {

@@ -305,20 +305,23 @@ impl Charge {
     /// assert!(!charge.reserve_unless(shutting_down()).await.0.is_allowed());
     /// # Ok::<(), weirgate::Error>(()) }).unwrap();
     /// ```
-    pub async fn reserve_unless(self, give_up: impl Future) -> (Decision, Receipt) {
-        if self.wait != Wait::Delay {
-            return self.reserve().await;
+    #[expect(clippy::manual_async_fn, reason = "each waiting request would hold the charge twice")]
+    pub fn reserve_unless(self, give_up: impl Future) -> impl Future<Output = (Decision, Receipt)> {
+        async move {
+            if self.wait != Wait::Delay {
+                return self.reserve().await;
+            }
+            let mut has_given_up = false;
+            let give_up = async {
+                give_up.await;
+                has_given_up = true;
+            };
+            let run = delay::wait(self.parts.as_slice(), Caller::Holds, give_up).await;
+            if has_given_up {
+                return Receipt::with_decision(run);
+            }
+            conclude(run, Receipt::with_decision).await
         }
-        let mut has_given_up = false;
-        let give_up = async {
-            give_up.await;
-            has_given_up = true;
-        };
-        let run = delay::wait(self.parts.as_slice(), Caller::Holds, give_up).await;
-        if has_given_up {
-            return Receipt::with_decision(run);
-        }
-        conclude(run, Receipt::with_decision).await
     }
 
     /// Refuses now what [`check`](Self::check) would refuse, and charges nothing. Ask it before costly

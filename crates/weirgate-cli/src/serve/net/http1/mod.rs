@@ -30,8 +30,8 @@ pub(super) async fn serve<H: Handler>(
     connection: Connection<H>,
     mut drain: Order,
 ) {
-    let limits = *connection.limits();
     let session = Arc::new(Session::new(connection));
+    let limits = session.connection.limits();
     let mut socket = Socket::new(stream, session.clone());
     let slot = Slot::default();
     let mut ready = None;
@@ -46,7 +46,7 @@ pub(super) async fn serve<H: Handler>(
     };
 
     let (stream, malformed) = socket.into_parts();
-    let allowance = Allowance::from(&limits);
+    let allowance = Allowance::from(limits);
     match (result, malformed, session.take_tunnel()) {
         (Err(error), Some(status), _) => {
             Box::pin(explain(stream, status, error, &session.connection)).await;
