@@ -1,8 +1,9 @@
 use std::fs::File;
-use std::net::{TcpListener, TcpStream};
+use std::net::{SocketAddr, TcpStream};
 use std::path::PathBuf;
 use std::process::{Child, Command, ExitStatus, Stdio};
 
+use socket2::{Domain, Socket, Type};
 use tempfile::NamedTempFile;
 
 use crate::eventually;
@@ -13,7 +14,6 @@ pub fn free_port() -> u16 {
     let locks = std::env::temp_dir().join("weirgate-test-ports");
     std::fs::create_dir_all(&locks).unwrap();
     let first = 11_000 + (std::process::id() % 40 * 200) as u16;
-    let is_free = |port: u16| TcpListener::bind(("127.0.0.1", port)).is_ok();
     let claim = |&port: &u16| {
         let lock = File::create(locks.join(port.to_string())).unwrap();
         let claimed = lock.try_lock().is_ok() && is_free(port) && is_free(port + 10_000);
@@ -23,6 +23,14 @@ pub fn free_port() -> u16 {
         claimed
     };
     (first..21_000).find(claim).expect("a free port")
+}
+
+/// Binds, but does not listen. A child that another thread is starting holds a copy of the socket for a
+/// moment, and a listener would pass for the server that is to get the port.
+fn is_free(port: u16) -> bool {
+    let socket = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
+    socket.set_reuse_address(true).unwrap();
+    socket.bind(&SocketAddr::from(([127, 0, 0, 1], port)).into()).is_ok()
 }
 
 /// The first of `names` that is installed.
@@ -125,5 +133,30 @@ impl Drop for Process {
             let tail = output.floor_char_boundary(output.len().saturating_sub(700));
             eprintln!("--- output of process {}:\n{}", self.id(), &output[tail..]);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::net::TcpListener;
+    use std::thread;
+
+    use super::*;
+
+    #[test]
+    fn trying_a_port_leaves_no_listener_in_programs_that_other_threads_start() {
+        let port = free_port();
+        let start_programs = || (0..100).for_each(|_| _ = Command::new("true").status().unwrap());
+        let starters = [(); 4].map(|()| thread::spawn(start_programs));
+        while starters.iter().any(|starter| !starter.is_finished()) {
+            assert!(is_free(port));
+            assert!(TcpStream::connect(("127.0.0.1", port)).is_err());
+        }
+    }
+
+    #[test]
+    fn a_port_with_a_listener_is_not_free() {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        assert!(!is_free(listener.local_addr().unwrap().port()));
     }
 }
