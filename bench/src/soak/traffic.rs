@@ -10,7 +10,7 @@ use std::time::{Duration, SystemTime};
 use super::instance::Instance;
 use crate::envoy::load;
 
-const PATIENCE: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 /// In place of a status, as in the access log.
 const LEFT: u16 = 499;
 
@@ -146,8 +146,8 @@ impl<'a> Caller<'a> {
     fn connection(&mut self) -> io::Result<&mut BufReader<TcpStream>> {
         if self.connection.is_none() {
             let stream = TcpStream::connect(("127.0.0.1", self.port))?;
-            stream.set_read_timeout(Some(PATIENCE))?;
-            stream.set_write_timeout(Some(PATIENCE))?;
+            stream.set_read_timeout(Some(TIMEOUT))?;
+            stream.set_write_timeout(Some(TIMEOUT))?;
             self.connection = Some(BufReader::new(stream));
         }
         Ok(self.connection.as_mut().unwrap())
@@ -187,7 +187,7 @@ pub async fn call_envoy(port: u16, is_over: &AtomicBool) -> usize {
     while !is_over.load(Relaxed) {
         let bodies: Arc<[Vec<u8>]> =
             (0..10_000).map(|_| load::body(fastrand::u32(..1 << 20))).collect();
-        let times = tokio::time::timeout(PATIENCE, load::call(port, 4, bodies)).await;
+        let times = tokio::time::timeout(TIMEOUT, load::call(port, 4, bodies)).await;
         calls += times.expect("each call is answered").len();
         tokio::time::sleep(Duration::from_secs(1)).await;
     }

@@ -56,7 +56,7 @@ fn serve(limit: RateLimit) -> u16 {
     };
     std::thread::spawn(move || {
         let server = HttpServer::new(app).workers(3).disable_signals();
-        let server = server.client_disconnect_timeout(testkit::PATIENCE);
+        let server = server.client_disconnect_timeout(testkit::TIMEOUT);
         actix_web::rt::System::new().block_on(server.listen(listener).unwrap().run())
     });
     port

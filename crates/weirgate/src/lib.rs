@@ -72,7 +72,7 @@ pub mod store;
 pub mod tower;
 
 pub use crate::clock::{Clock, ManualClock};
-pub use crate::decision::{Decision, Reason, Standing};
+pub use crate::decision::{Decision, QuotaStatus, Reason};
 pub use crate::error::Error;
 pub use crate::flush::flush;
 pub use crate::key::Key;

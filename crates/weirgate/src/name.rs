@@ -15,18 +15,18 @@ pub(crate) struct Name {
 /// The bytes, and in the last place how many they are.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
 #[repr(align(8))]
-struct Short([u8; LONGEST_SHORT + 1]);
+struct Short([u8; MAX_SHORT + 1]);
 
-const LONGEST_SHORT: usize = 23;
+const MAX_SHORT: usize = 23;
 
 impl From<&str> for Name {
     fn from(name: &str) -> Self {
         let mut short = Short::default();
-        if name.len() > LONGEST_SHORT {
+        if name.len() > MAX_SHORT {
             return Self { short, long: Some(Arc::new(name.into())) };
         }
         short.0[..name.len()].copy_from_slice(name.as_bytes());
-        short.0[LONGEST_SHORT] = name.len() as u8;
+        short.0[MAX_SHORT] = name.len() as u8;
         Self { short, long: None }
     }
 }
@@ -38,7 +38,7 @@ impl Name {
         let Short(bytes) = &self.short;
         match &self.long {
             Some(long) => long.as_bytes(),
-            None => &bytes[..bytes[LONGEST_SHORT].into()],
+            None => &bytes[..bytes[MAX_SHORT].into()],
         }
     }
 }

@@ -7,8 +7,8 @@ use std::ops::{Deref, DerefMut};
 use std::thread::LocalKey;
 
 /// A thread keeps so many lists of each kind, if they have room for no more than so many items.
-const MOST_SPARES: usize = 64;
-const LONGEST_SPARE: usize = 16;
+const MAX_SPARES: usize = 64;
+const MAX_SPARE: usize = 16;
 
 /// The top of a stack of spare lists.
 pub(crate) type Spares<T> = Cell<Option<Box<Stacked<T>>>>;
@@ -63,13 +63,13 @@ impl<T: Reusable> Drop for Reused<T> {
 
 #[inline(never)]
 fn keep<T: Reusable>(mut stacked: Box<Stacked<T>>) {
-    if stacked.list.recycle() > LONGEST_SPARE {
+    if stacked.list.recycle() > MAX_SPARE {
         return;
     }
     _ = T::spares().try_with(|spares| {
         stacked.below = spares.take();
         stacked.height = stacked.below.as_ref().map_or(0, |below| below.height + 1);
-        spares.set(if stacked.height < MOST_SPARES { Some(stacked) } else { stacked.below });
+        spares.set(if stacked.height < MAX_SPARES { Some(stacked) } else { stacked.below });
     });
 }
 

@@ -8,7 +8,7 @@ use std::time::Duration;
 use serde::de::{self, Deserialize, Deserializer, Visitor};
 use serde::ser::{Serialize, SerializeStruct, Serializer};
 
-use crate::{Algorithm, Decision, Error, OnStoreFailure, Quota, Reason, Standing};
+use crate::{Algorithm, Decision, Error, OnStoreFailure, Quota, QuotaStatus, Reason};
 
 /// Says what is expected.
 struct Text<T>(&'static str, PhantomData<T>);
@@ -81,7 +81,7 @@ impl Serialize for Decision {
     }
 }
 
-impl Serialize for Standing {
+impl Serialize for QuotaStatus {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let mut fields = serializer.serialize_struct("Standing", 8)?;
         fields.serialize_field("name", self.name())?;

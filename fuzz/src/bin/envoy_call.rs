@@ -19,7 +19,7 @@ mod rules;
 mod text;
 
 use descriptors::message::Request;
-use descriptors::{MOST_DESCRIPTORS, MOST_ENTRIES};
+use descriptors::{MAX_DESCRIPTORS, MAX_ENTRIES};
 use prost::Message;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
@@ -33,8 +33,8 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         descriptors::read_request(&in_json),
     ];
     for request in requests.into_iter().flatten() {
-        assert!((1..=MOST_DESCRIPTORS).contains(&request.descriptors.len()));
-        assert!(request.descriptors.iter().all(|each| each.entries.len() <= MOST_ENTRIES));
+        assert!((1..=MAX_DESCRIPTORS).contains(&request.descriptors.len()));
+        assert!(request.descriptors.iter().all(|each| each.entries.len() <= MAX_ENTRIES));
         let encoded = request.encode_to_vec();
         assert_eq!(Request::read(encoded.clone().into()).unwrap().encode_to_vec(), encoded);
     }

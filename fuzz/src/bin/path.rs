@@ -12,9 +12,9 @@ use pattern::{Case, PathPattern};
 
 libfuzzer_sys::fuzz_target!(|input: (&str, &[u8])| {
     let target = path::Target::parse(input.1);
-    let normal = target.readings().next().unwrap();
+    let normal = target.states().next().unwrap();
     assert!(path::segments(normal).all(|segment| !matches!(segment, b"" | b"." | b"..")));
     if let Ok(pattern) = input.0.parse::<PathPattern>() {
-        assert!(target.readings().all(|path| pattern.matches(path, Case::Any) || !pattern.matches(path, Case::Exact)));
+        assert!(target.states().all(|path| pattern.matches(path, Case::Any) || !pattern.matches(path, Case::Exact)));
     }
 });

@@ -13,7 +13,7 @@ libfuzzer_sys::fuzz_target!(|input: (u64, u64, &str)| {
     for quota in [quota, quota.with_algorithm(Algorithm::FixedWindow), bucket] {
         let store = MemoryStore::builder().clock(ManualClock::new()).cleanup_interval(None).build();
         let limiter = Limiter::new("fuzz", quota).with_store(store);
-        let asked = if quota.is_in_flight() { 1 } else { cost };
+        let asked = if quota.is_concurrency() { 1 } else { cost };
         let (decision, receipt) = limiter.charge("a").cost(cost).reserve().wait();
         assert_eq!(decision.is_allowed(), asked <= quota.burst());
         receipt.settle(burst).wait().unwrap();

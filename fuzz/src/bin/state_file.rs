@@ -82,7 +82,7 @@ libfuzzer_sys::fuzz_target!(|edits: [Vec<(u8, u8)>; 2]| {
         let limiter = limiter(&store);
         for key in ["a", "b"] {
             let (decision, receipt) = limiter.charge(key).reserve().wait();
-            assert!(decision.quotas().iter().all(|standing| standing.remaining() <= 20));
+            assert!(decision.quotas().iter().all(|quota_status| quota_status.remaining() <= 20));
             receipt.settle(3).wait().unwrap();
         }
         limiter.reset("a").wait().unwrap();

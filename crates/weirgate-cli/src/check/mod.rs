@@ -13,7 +13,7 @@ use crate::config::{BadUsage, CHECK, Config, Flags, Folder, RuleFlags, RulesFile
 use crate::rules::{Action, Rule};
 use crate::text::{count, number, table};
 
-const MOST_SHOWN: usize = 100;
+const MAX_SHOWN: usize = 100;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -85,7 +85,7 @@ pub fn run(options: &Options) -> Result<String> {
 }
 
 fn list(out: &mut String, rules: &[&Rule], all: bool, is_for_envoy: bool) -> Result<()> {
-    let shown = if all { rules.len() } else { rules.len().min(MOST_SHOWN) };
+    let shown = if all { rules.len() } else { rules.len().min(MAX_SHOWN) };
     let rows = rules.iter().take(shown).map(|rule| {
         let limit = match &rule.action {
             Action::Exempt => "exempt".into(),

@@ -13,8 +13,8 @@ use crate::config::{BadUsage, Config};
 use crate::content::Format;
 use crate::jwt::{KeySource, Policy, TokenError, Verifier};
 use crate::rules::{
-    Client, Evidence, Judgement, LimitingRule, Match, Need, Part, Reading, Request, Rules, Target,
-    Token, Value, bearer_token, unify_host,
+    Attributes, BodyState, Client, Judgement, LimitingRule, Match, Need, Part, Request, Rules,
+    Target, Token, Value, bearer_token, unify_host,
 };
 use crate::text::{count, number, printable, table};
 
@@ -37,7 +37,7 @@ pub struct Trial {
 /// The evidence, and why some of it is lacking.
 #[derive(Default)]
 struct Findings {
-    evidence: Evidence,
+    attributes: Attributes,
     no_token: String,
     /// With the status that it gets.
     no_body: (u16, String),
@@ -58,8 +58,8 @@ pub fn explain(out: &mut String, trial: &Trial, line: &str, config: &Config) -> 
     let host = head.headers.get(HOST).map(HeaderValue::as_bytes);
 
     let mut findings = Findings::default();
-    findings.evidence.token = Token::Unchecked;
-    findings.evidence.body = if body.is_empty() { Reading::NoBody } else { Reading::Unread };
+    findings.attributes.token = Token::Unchecked;
+    findings.attributes.body = if body.is_empty() { BodyState::NoBody } else { BodyState::Unread };
     loop {
         let request = Request {
             head: &head,
@@ -68,7 +68,7 @@ pub fn explain(out: &mut String, trial: &Trial, line: &str, config: &Config) -> 
             method: head.method.as_str().as_bytes(),
             target: &target,
             host,
-            evidence: &findings.evidence,
+            attributes: &findings.attributes,
         };
         match tell(out, &rules, &request, &findings)? {
             Some(Need::Token) => findings.check_token(&head, jwt.as_ref(), &rules)?,
@@ -148,7 +148,7 @@ fn describe(
     request: &Request<'_, Parts>,
     findings: &Findings,
 ) -> String {
-    let claim = part.claim().zip(findings.evidence.claims());
+    let claim = part.claim().zip(findings.attributes.claims());
     let listed = claim.map(|(name, claims)| claims.texts(name));
     let is_one_value = claim.is_some_and(|(name, claims)| claims.text(name).is_some());
     let why = match (part.value(request, &rule.conditions, rule.limit.spelling), listed) {
@@ -170,7 +170,9 @@ fn describe(
             );
         }
         _ if part.claim().is_some() => &findings.no_token,
-        _ if findings.evidence.content().is_some() => "the body has no such field, or it is empty",
+        _ if findings.attributes.content().is_some() => {
+            "the body has no such field, or it is empty"
+        }
         _ => "the request has no body; give one with --body",
     };
     format!("is missing: {why}{}", pointer_hint(part).unwrap_or_default())
@@ -195,13 +197,13 @@ fn missed_by_body(rules: &Rules, request: &Request<'_, Parts>) -> String {
     let line = |rule: &std::sync::Arc<LimitingRule>| {
         format!("  {}: not met, since the body does not match\n", rule.limiter.name())
     };
-    let lines: String = missed.take(super::MOST_SHOWN).map(line).collect();
+    let lines: String = missed.take(super::MAX_SHOWN).map(line).collect();
     if lines.is_empty() { lines } else { format!("\n{lines}") }
 }
 
 impl Findings {
     fn check_token(&mut self, head: &Parts, policy: Option<&Policy>, rules: &Rules) -> Result<()> {
-        self.evidence.token = Token::None;
+        self.attributes.token = Token::None;
         let token = head.headers.get(AUTHORIZATION).and_then(|line| bearer_token(line.as_bytes()));
         let Some((token, policy)) = token.zip(policy) else {
             self.no_token = "the request has no bearer token".into();
@@ -226,21 +228,21 @@ impl Findings {
             }
         };
         match result {
-            Ok(claims) => self.evidence.token = Token::Verified(claims),
+            Ok(claims) => self.attributes.token = Token::Verified(claims),
             Err(why) => self.no_token = why,
         }
         Ok(())
     }
 
     fn read_body(&mut self, head: &Parts, body: &Bytes, max_size: usize, rules: &Rules) {
-        self.evidence.body = Reading::Unreadable;
+        self.attributes.body = BodyState::Unreadable;
         match Format::of(&head.headers) {
             Err(unsupported) => self.no_body = (415, unsupported.0.into()),
             Ok(_) if body.len() > max_size => {
                 self.no_body = (413, "the body is larger than max_body_size".into());
             }
             Ok(format) => {
-                self.evidence.body = Reading::Read(rules.read_body(body, &format));
+                self.attributes.body = BodyState::Read(rules.read_body(body, &format));
             }
         }
     }

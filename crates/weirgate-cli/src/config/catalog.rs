@@ -2,7 +2,7 @@
 
 use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches};
 
-use super::fault::BadUsage;
+use super::error::BadUsage;
 use super::table::{Assignment, Table};
 
 /// What the settings are read for. A constant parameter cannot be an enum.

@@ -9,7 +9,7 @@ use toml::de::{DeTable, DeValue};
 use toml_parser::Source;
 use toml_parser::lexer::TokenKind;
 
-use super::fault::{BadUsage, Fault, Place};
+use super::error::{BadUsage, ConfigError, Location};
 use super::table::{Assignment, Item, Table, Value};
 use crate::text::number;
 
@@ -44,16 +44,16 @@ impl RulesFile {
         self.path.parent()
     }
 
-    pub(super) fn table(&self) -> Result<Table, Fault> {
+    pub(super) fn table(&self) -> Result<Table, ConfigError> {
         check_size(&self.text)?;
         let parsed = DeTable::parse(&self.text).map_err(|error| {
             error
                 .span()
-                .map_or(Place::Nowhere, Place::File)
-                .fault(format!("this is not valid TOML: {}", error.message()))
+                .map_or(Location::Nowhere, Location::File)
+                .error(format!("this is not valid TOML: {}", error.message()))
                 .unreadable()
         })?;
-        Ok(table(parsed.get_ref(), Place::Nowhere))
+        Ok(table(parsed.get_ref(), Location::Nowhere))
     }
 }
 
@@ -70,16 +70,16 @@ pub(super) fn read_text(path: &Path) -> Result<String, String> {
 pub(super) fn read_bytes(path: &Path, max_mib: u64) -> Result<Vec<u8>, String> {
     let mut bytes = Vec::new();
     let max = max_mib << 20;
-    let fault = match File::open(path).and_then(|file| file.take(max + 1).read_to_end(&mut bytes)) {
+    let error = match File::open(path).and_then(|file| file.take(max + 1).read_to_end(&mut bytes)) {
         Ok(len) if len as u64 > max => format!("it is larger than {max_mib} MiB"),
         Ok(_) => return Ok(bytes),
         Err(error) => error.to_string(),
     };
-    Err(format!("cannot read {}: {fault}", path.display()))
+    Err(format!("cannot read {}: {error}", path.display()))
 }
 
 /// Refuses a text that would take too much memory to parse. Counting its tokens takes none.
-fn check_size(text: &str) -> Result<(), Fault> {
+fn check_size(text: &str) -> Result<(), ConfigError> {
     let (mut tokens, mut tables) = (0, 0);
     for token in Source::new(text).lex() {
         tokens += 1;
@@ -99,14 +99,14 @@ fn check_size(text: &str) -> Result<(), Fault> {
             (_, true) => format!("{} tables and lists", number(MAX_TABLES)),
             _ => continue,
         };
-        return Err(Fault::new(format!(
+        return Err(ConfigError::new(format!(
             "it has more than {excess}; move addresses to a clients_file, and customers to overrides"
         )));
     }
     Ok(())
 }
 
-fn table(table: &DeTable<'_>, place: Place) -> Table {
+fn table(table: &DeTable<'_>, location: Location) -> Table {
     let mut pairs: Vec<_> = table.iter().collect();
     pairs.sort_by_key(|(key, _)| key.span().start);
     let assignments = pairs.into_iter().map(|(key, value)| {
@@ -114,21 +114,21 @@ fn table(table: &DeTable<'_>, place: Place) -> Table {
             DeValue::Array(values) => values.iter().map(item).collect(),
             _ => vec![item(value)],
         };
-        Assignment { key: key.get_ref().to_string(), place: Place::File(key.span()), items }
+        Assignment { key: key.get_ref().to_string(), location: Location::File(key.span()), items }
     });
-    Table { assignments: assignments.collect(), place }
+    Table { assignments: assignments.collect(), location }
 }
 
 /// Every plain value becomes text, so that it is read just as a flag's is.
 fn item(value: &Spanned<DeValue<'_>>) -> Item {
-    let place = Place::File(value.span());
+    let location = Location::File(value.span());
     let value = match value.get_ref() {
         DeValue::String(text) => Value::Text(text.to_string()),
         DeValue::Integer(number) => Value::Text(number.to_string()),
         DeValue::Float(number) => Value::Text(number.to_string()),
         DeValue::Boolean(truth) => Value::Text(truth.to_string()),
-        DeValue::Table(inner) => Value::Table(table(inner, place.clone())),
+        DeValue::Table(inner) => Value::Table(table(inner, location.clone())),
         DeValue::Datetime(_) | DeValue::Array(_) => Value::Other,
     };
-    Item { value, place }
+    Item { value, location }
 }

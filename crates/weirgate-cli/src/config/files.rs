@@ -4,7 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use super::fault::{Fault, Place};
+use super::error::{ConfigError, Location};
 use super::file::read_text;
 use super::table::Table;
 
@@ -40,18 +40,19 @@ pub(super) struct Files<'a> {
 }
 
 impl Files<'_> {
-    pub fn path(&self, table: &Table, key: &str) -> Result<Option<PathBuf>, Fault> {
+    pub fn path(&self, table: &Table, key: &str) -> Result<Option<PathBuf>, ConfigError> {
         if table.one::<String>(key)?.is_some_and(|text| text.contains("://")) {
             let advice = format!("{key} takes the path of a file, and no URL; download it first");
-            return Err(table.fault(key, advice).secret());
+            return Err(table.error(key, advice).secret());
         }
         Ok(table.one::<PathBuf>(key)?.map(|path| self.start_of(table, key).join(path)))
     }
 
     /// Where a relative path under `key` starts.
     pub fn start_of(&self, table: &Table, key: &str) -> &Path {
-        let in_file =
-            table.get(key).is_some_and(|assignment| matches!(assignment.place, Place::File(_)));
+        let in_file = table
+            .get(key)
+            .is_some_and(|assignment| matches!(assignment.location, Location::File(_)));
         self.folder.filter(|_| in_file).unwrap_or(Path::new(""))
     }
 
@@ -61,11 +62,11 @@ impl Files<'_> {
     }
 
     /// The path and the text of a file that is watched.
-    pub fn text(&self, table: &Table, key: &str) -> Result<Option<(PathBuf, String)>, Fault> {
+    pub fn text(&self, table: &Table, key: &str) -> Result<Option<(PathBuf, String)>, ConfigError> {
         let Some(path) = self.path(table, key)? else { return Ok(None) };
         self.watch(&path);
-        let text = read_text(&path).map_err(|fault| table.fault(key, fault))?;
-        self.count_bytes(text.len()).map_err(|error| table.fault(key, error))?;
+        let text = read_text(&path).map_err(|error| table.error(key, error))?;
+        self.count_bytes(text.len()).map_err(|error| table.error(key, error))?;
         Ok(Some((path, text)))
     }
 

@@ -5,31 +5,35 @@ use std::time::Duration;
 use weirgate::{Algorithm, Quota};
 
 use super::catalog::belongs;
-use super::fault::Fault;
+use super::error::ConfigError;
 use super::files::Files;
 use super::settings::Settings;
 use super::table::{Item, Table};
 use super::values::{Lease, Number, Pause, Time};
 use crate::cost::Source;
 use crate::rules::{
-    CLAIM_PREFIX, KeyDigest, Limit, MOST_QUOTAS, Page, Part, Spelling, Tier, Tiers, UsagePath,
+    CLAIM_PREFIX, KeyDigest, Limit, MAX_QUOTAS, Page, Part, Spelling, Tier, Tiers, UsagePath,
     Value, WrittenQuota, is_rate,
 };
 
-const MOST_BANS: usize = 32;
-const MOST_UNITS: u64 = 1_000_000_000_000;
-const LONGEST_DELAY: Duration = Duration::from_hours(1);
+const MAX_BANS: usize = 32;
+const MAX_UNITS: u64 = 1_000_000_000_000;
+const MAX_DELAY: Duration = Duration::from_hours(1);
 /// Tokens of output, for a request that does not cap them.
 const USUAL_OUTPUT: u64 = 1000;
 
-pub(super) fn read(table: &Table, settings: &Settings, files: &Files<'_>) -> Result<Limit, Fault> {
+pub(super) fn read(
+    table: &Table,
+    settings: &Settings,
+    files: &Files<'_>,
+) -> Result<Limit, ConfigError> {
     let algorithm = table.one("algorithm")?.unwrap_or_default();
     let mut key: Vec<Part> = table.list("key")?;
     match key.len() {
         0 => key.push(Part::Ip),
         1 => {}
         _ if key.contains(&Part::Custom) => {
-            return Err(table.fault("key", "custom cannot be part of a list"));
+            return Err(table.error("key", "custom cannot be part of a list"));
         }
         _ => {}
     }
@@ -57,8 +61,8 @@ pub(super) fn read(table: &Table, settings: &Settings, files: &Files<'_>) -> Res
             || table.list::<WrittenQuota>("limit")?.iter().any(|it| it.has_burst),
         key,
     };
-    if limit.max_delay > Some(LONGEST_DELAY) {
-        return Err(table.fault("max_delay", "no client waits so long; max_delay is at most 1h"));
+    if limit.max_delay > Some(MAX_DELAY) {
+        return Err(table.error("max_delay", "no client waits so long; max_delay is at most 1h"));
     }
     let has_text = limit.key.iter().any(|part| part.takes_sent() || part.takes_claims());
     if spelling == Spelling::Folded && !has_text {
@@ -67,7 +71,7 @@ pub(super) fn read(table: &Table, settings: &Settings, files: &Files<'_>) -> Res
     if limit.parts().any(|part| part.field().is_some()) {
         table.forbid(&["usage_path"], "with body in the key, since a GET has none")?;
     }
-    if limit.cost_source.is_some() && limit.all_quotas().all(Quota::is_in_flight) {
+    if limit.cost_source.is_some() && limit.all_quotas().all(Quota::is_concurrency) {
         table.forbid(&["cost"], "with only a quota in flight; add one such as 40000/1m")?;
     }
     check_bans(table, &limit)?;
@@ -77,11 +81,11 @@ pub(super) fn read(table: &Table, settings: &Settings, files: &Files<'_>) -> Res
             "with path in the key, since a caller has a count for each path",
         )?;
     }
-    if !limit.all_quotas().any(Quota::is_in_flight) {
+    if !limit.all_quotas().any(Quota::is_concurrency) {
         table.forbid(&["lease"], "without a quota in flight, such as \"4 at once\"")?;
     }
     if let Some(quota) = limit.all_quotas().find(|quota| limit.never_passes(quota)) {
-        return Err(table.fault(
+        return Err(table.error(
             "cost",
             format!("this cost can never pass under {quota:#}; lower it, or raise the limit"),
         ));
@@ -90,13 +94,15 @@ pub(super) fn read(table: &Table, settings: &Settings, files: &Files<'_>) -> Res
 }
 
 /// What is charged first, and where the true cost comes from.
-fn cost(table: &Table) -> Result<(u64, Option<Source>), Fault> {
-    type Units = Number<1, MOST_UNITS>;
+fn cost(table: &Table) -> Result<(u64, Option<Source>), ConfigError> {
+    type Units = Number<1, MAX_UNITS>;
     let Some(written) = table.get("cost") else { return Ok((1, None)) };
     let item = written.single()?;
     let Ok(inner) = item.table() else {
         return match item.parse::<Source>() {
-            Ok(source) => Err(item.place.fault(format!("write cost = {{ from = \"{source}\" }}"))),
+            Ok(source) => {
+                Err(item.location.error(format!("write cost = {{ from = \"{source}\" }}")))
+            }
             Err(_) => Ok((item.parse::<Units>()?.0, None)),
         };
     };
@@ -108,7 +114,7 @@ fn cost(table: &Table) -> Result<(u64, Option<Source>), Fault> {
 }
 
 /// It may stand in the rule, or in its `cost`.
-fn allows_unmetered(rule: &Table, source: Option<&Source>) -> Result<bool, Fault> {
+fn allows_unmetered(rule: &Table, source: Option<&Source>) -> Result<bool, ConfigError> {
     let cost = rule.get("cost").and_then(|cost| cost.single().ok()?.table().ok());
     let table = cost.filter(|cost| cost.get("unmetered").is_some()).unwrap_or(rule);
     if source != Some(&Source::Llm) {
@@ -119,20 +125,20 @@ fn allows_unmetered(rule: &Table, source: Option<&Source>) -> Result<bool, Fault
     match table.one::<String>("unmetered")?.map(|word| word.to_lowercase()).as_deref() {
         None | Some("deny" | "refuse") => Ok(false),
         Some("allow") => Ok(true),
-        Some(_) => Err(table.fault("unmetered", "write allow or deny")),
+        Some(_) => Err(table.error("unmetered", "write allow or deny")),
     }
 }
 
-fn page(table: &Table, files: &Files<'_>) -> Result<Option<Page>, Fault> {
+fn page(table: &Table, files: &Files<'_>) -> Result<Option<Page>, ConfigError> {
     match files.text(table, "refusal_page")? {
         Some((path, html)) if html.trim().is_empty() => {
-            Err(table.fault("refusal_page", format!("{} is empty", path.display())))
+            Err(table.error("refusal_page", format!("{} is empty", path.display())))
         }
         page => Ok(page.map(|(_, html)| Page::new(&html))),
     }
 }
 
-fn quotas(table: &Table, algorithm: Algorithm) -> Result<Vec<Quota>, Fault> {
+fn quotas(table: &Table, algorithm: Algorithm) -> Result<Vec<Quota>, ConfigError> {
     let written: Vec<WrittenQuota> = table.list("limit")?;
     let mut quotas: Vec<Quota> = written.iter().map(|it| it.or_by(algorithm)).collect();
     if written.iter().any(|it| it.has_burst) {
@@ -149,43 +155,43 @@ fn quotas(table: &Table, algorithm: Algorithm) -> Result<Vec<Quota>, Fault> {
         table.forbid(&["burst"], "on a window; set algorithm to token-bucket")?;
     }
     if quotas.is_empty() {
-        return Err(table.fault("name", "this needs a limit, as in limit = \"100/1m\""));
+        return Err(table.error("name", "this needs a limit, as in limit = \"100/1m\""));
     }
-    if quotas.len() > MOST_QUOTAS {
-        return Err(table.fault("limit", format!("there are more than {MOST_QUOTAS} quotas")));
+    if quotas.len() > MAX_QUOTAS {
+        return Err(table.error("limit", format!("there are more than {MAX_QUOTAS} quotas")));
     }
-    let Some(Number::<0, MOST_UNITS>(burst)) = table.one("burst")? else { return Ok(quotas) };
+    let Some(Number::<0, MAX_UNITS>(burst)) = table.one("burst")? else { return Ok(quotas) };
     let mut buckets = quotas.iter_mut().filter(|quota| is_bucket(quota));
     match (buckets.next(), buckets.next()) {
         (Some(bucket), None) => {
-            *bucket = bucket.with_burst(burst).map_err(|error| table.fault("burst", error))?;
+            *bucket = bucket.with_burst(burst).map_err(|error| table.error("burst", error))?;
             Ok(quotas)
         }
-        _ => Err(table.fault(
+        _ => Err(table.error(
             "burst",
             "it is unclear which quota has this burst; write it there, as in 10/1s burst 50",
         )),
     }
 }
 
-fn check_bans(table: &Table, limit: &Limit) -> Result<(), Fault> {
+fn check_bans(table: &Table, limit: &Limit) -> Result<(), ConfigError> {
     if limit.bans.is_empty() {
         return table.forbid(&["ban_memory"], "without ban");
     }
-    if limit.bans.len() > MOST_BANS {
+    if limit.bans.len() > MAX_BANS {
         return Err(table
-            .fault("ban", format!("there are more than {MOST_BANS} times; the last one repeats")));
+            .error("ban", format!("there are more than {MAX_BANS} times; the last one repeats")));
     }
     if limit.key.iter().all(|part| matches!(part, Part::Global | Part::Path)) {
         let key = limit.key_text();
-        return Err(table.fault(
+        return Err(table.error(
             "ban",
             format!(
                 "all clients share the key {key}, so a ban would shut out everyone; remove ban"
             ),
         ));
     }
-    if limit.all_quotas().all(Quota::is_in_flight) {
+    if limit.all_quotas().all(Quota::is_concurrency) {
         table.forbid(
             &["ban"],
             "with only a quota in flight, for which nobody is banned; add one such as 100/1m",
@@ -207,7 +213,7 @@ fn tiers(
     algorithm: Algorithm,
     first: &Part,
     spelling: Spelling,
-) -> Result<Tiers, Fault> {
+) -> Result<Tiers, ConfigError> {
     let mut tiers = Tiers::default();
     let mut names = ahash::AHashSet::new();
     for assignment in table.nested("tiers")? {
@@ -215,17 +221,17 @@ fn tiers(
         tier.allow_only(&["limit", "burst", "keys", "shared"], belongs)?;
         if !names.insert(assignment.key.to_ascii_lowercase()) {
             return Err(assignment
-                .place
-                .fault("duplicate tier; names are read in any letter case"));
+                .location
+                .error("duplicate tier; names are read in any letter case"));
         }
         for item in tier.get("keys").iter().flat_map(|keys| &keys.items) {
-            let digest = listed_key(item, first, spelling).map_err(Fault::secret)?;
+            let digest = listed_key(item, first, spelling).map_err(ConfigError::secret)?;
             let listed_before = tiers.by_digest.insert(digest, tiers.all.len());
             if let Some(other) = listed_before.and_then(|at| tiers.all.get(at)) {
                 let both = format!("{:?} and {:?}", other.name, assignment.key);
                 return Err(item
-                    .place
-                    .fault(format!("this key is in the tiers {both}; keep it in one"))
+                    .location
+                    .error(format!("this key is in the tiers {both}; keep it in one"))
                     .secret());
             }
         }
@@ -239,7 +245,7 @@ fn tiers(
     if !matches!(tiers.named_by, None | Some(Part::Header(_) | Part::Claim(_))) {
         let form =
             "write the header or the claim that names the tier, as in header:X-Plan or jwt:plan";
-        return Err(table.fault("tier", form));
+        return Err(table.error("tier", form));
     }
     if tiers.all.is_empty() {
         table.forbid(&["tier"], "without tiers, as in tiers.pro = { limit = \"1000/1m\" }")?;
@@ -248,11 +254,13 @@ fn tiers(
 }
 
 /// A claim is no secret, so it may be written out.
-fn listed_key(item: &Item, first: &Part, spelling: Spelling) -> Result<KeyDigest, Fault> {
+fn listed_key(item: &Item, first: &Part, spelling: Spelling) -> Result<KeyDigest, ConfigError> {
     let text: String = item.parse()?;
     match first.named(&text, spelling) {
         _ if !text.starts_with(CLAIM_PREFIX) => item.parse(),
         Some(Value::Claimed(claim)) => Ok(KeyDigest::of_claim(&claim)),
-        _ => Err(item.place.fault("this is a claim, and the rule's key does not start with one")),
+        _ => {
+            Err(item.location.error("this is a claim, and the rule's key does not start with one"))
+        }
     }
 }

@@ -38,8 +38,8 @@ pub(super) enum Content {
 
 /// The line with stars in place of what may be secret. Each byte keeps its position.
 ///
-/// The value at `fault` is shown if `message` quotes it anyway.
-pub(super) fn mask(line: &str, content: Content, fault: Range<usize>, message: &str) -> String {
+/// The value at `error` is shown if `message` quotes it anyway.
+pub(super) fn mask(line: &str, content: Content, error: Range<usize>, message: &str) -> String {
     let lower = line.to_ascii_lowercase();
     let is_telling = TELLING.iter().any(|word| lower.contains(word));
     let is_harmless = lower
@@ -56,8 +56,8 @@ pub(super) fn mask(line: &str, content: Content, fault: Range<usize>, message: &
     };
     let is_quoted =
         |value: &str| message.contains(&format!("{:?}", value.trim_matches(['"', '\''])));
-    if content == Content::Plain && line.get(fault.clone()).is_some_and(is_quoted) {
-        shown.push(fault);
+    if content == Content::Plain && line.get(error.clone()).is_some_and(is_quoted) {
+        shown.push(error);
     }
 
     let mut is_shown = vec![false; line.len()];

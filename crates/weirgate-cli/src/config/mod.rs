@@ -2,7 +2,7 @@
 
 mod catalog;
 mod envoy;
-mod fault;
+mod error;
 mod file;
 mod files;
 mod jwt;
@@ -20,8 +20,8 @@ use std::path::PathBuf;
 
 pub use self::catalog::{CHECK, ENVOY, Flags, Purpose, REPLAY, SERVE};
 pub use self::envoy::Folder;
-pub use self::fault::BadUsage;
-use self::fault::Fault;
+pub use self::error::BadUsage;
+use self::error::ConfigError;
 pub use self::file::RulesFile;
 use self::files::Files;
 pub use self::files::Stamp;
@@ -144,7 +144,7 @@ impl Config {
     ) -> (Result<Self, BadUsage>, Vec<Stamp>) {
         let source = file.map(|file| (&*file.path, &*file.text));
         let files = Files { folder: file.and_then(RulesFile::folder), ..Files::default() };
-        let config = Self::read(flags, rules, file, &files).map_err(|fault| fault.explain(source));
+        let config = Self::read(flags, rules, file, &files).map_err(|error| error.explain(source));
         (config, files.stamps.into_inner())
     }
 
@@ -153,7 +153,7 @@ impl Config {
         rules: &RuleFlags,
         file: Option<&RulesFile>,
         files: &Files<'_>,
-    ) -> Result<Self, Fault> {
+    ) -> Result<Self, ConfigError> {
         let mut top = file.map(RulesFile::table).transpose()?.unwrap_or_default();
         let mut known: Vec<&str> = catalog::file_keys().collect();
         known.extend(["rule", "jwt"]);
@@ -162,14 +162,14 @@ impl Config {
             (Some(tables), None, _) => tables.tables()?,
             (_, Some(flags), None) if !rules.limit.is_empty() => vec![flags],
             (_, Some(_), Some(_)) => {
-                return Err(Fault::new(
+                return Err(ConfigError::new(
                     "give either --config, or --limit with --algorithm, --burst, --key and --ban",
                 ));
             }
             _ => Vec::new(),
         };
         if tables.is_empty() {
-            return Err(Fault::new(match file {
+            return Err(ConfigError::new(match file {
                 Some(_) => "there is no rule; add a [[rule]] with a name and a limit",
                 None => "there is no rule; give --limit, as in --limit 100/1m, or --config FILE",
             }));
@@ -184,7 +184,7 @@ impl Config {
             rules.iter().filter_map(Rule::limit).any(|limit| limit.claims().next().is_some());
         if let Some(table) = jwt_table.filter(|_| !reads_claims) {
             let why = "jwt has no effect while no rule reads a claim, as in key = \"jwt:sub\"";
-            return Err(table.place.fault(why));
+            return Err(table.location.error(why));
         }
         if rules.iter().filter_map(Rule::limit).any(Limit::is_for_model) {
             settings.make_room_for_prompts();

@@ -35,14 +35,14 @@ pub(super) fn read(path: &Path, files: &Files<'_>) -> Result<Vec<Network>, Strin
         ));
     }
     let networks = lines.zip(1..).filter_map(|(line, number)| {
-        let fault = || {
+        let error = || {
             format!(
                 "{}:{number}: \"{}\" is not an address or a range such as 192.0.2.0/24; write one on each line",
                 path.display(),
                 printable(line.as_bytes())
             )
         };
-        entry(line).map(|network| network.ok_or_else(fault))
+        entry(line).map(|network| network.ok_or_else(error))
     });
     networks.collect()
 }

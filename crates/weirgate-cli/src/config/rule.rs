@@ -9,7 +9,7 @@ use unicode_normalization::char::is_combining_mark;
 use weirgate::http::Network;
 
 use super::catalog::{Purpose, SERVE, belongs};
-use super::fault::Fault;
+use super::error::ConfigError;
 use super::files::Files;
 use super::settings::Settings;
 use super::state_file::StateFile;
@@ -19,11 +19,11 @@ use super::{limit, networks};
 use crate::rules::{Action, Conditions, Limit, Methods, Part, Rule, Wildcard, fields_read};
 use crate::text::duration;
 
-pub(super) const MOST_RULES: usize = 10_000;
+pub(super) const MAX_RULES: usize = 10_000;
 /// Each name in a body is compared with them all.
-const MOST_FIELDS: usize = 100;
+const MAX_FIELDS: usize = 100;
 /// How long the proxies in `deploy` wait for forward auth.
-const RECIPES_PATIENCE: Duration = Duration::from_secs(2);
+const RECIPES_TIMEOUT: Duration = Duration::from_secs(2);
 
 const CONDITIONS: &[&str] =
     &["path", "except", "methods", "host", "headers", "query", "body", "clients", "clients_file"];
@@ -55,9 +55,12 @@ pub(super) struct Context<'a> {
     pub purpose: Purpose,
 }
 
-pub(super) fn read_all(tables: Vec<Table>, context: &Context<'_>) -> Result<Vec<Rule>, Fault> {
-    if let Some(table) = tables.get(MOST_RULES) {
-        return Err(table.place.fault(format!("there are more than {MOST_RULES} rules")));
+pub(super) fn read_all(
+    tables: Vec<Table>,
+    context: &Context<'_>,
+) -> Result<Vec<Rule>, ConfigError> {
+    if let Some(table) = tables.get(MAX_RULES) {
+        return Err(table.location.error(format!("there are more than {MAX_RULES} rules")));
     }
     let mut names = HashSet::new();
     let known = [&["name", "exempt", "deny"], CONDITIONS, COUNTING].concat();
@@ -66,7 +69,7 @@ pub(super) fn read_all(tables: Vec<Table>, context: &Context<'_>) -> Result<Vec<
         let rule = read(&table, context)?;
         if !names.insert(rule.name.to_lowercase()) {
             return Err(table
-                .fault("name", format!("duplicate name {:?}; give each rule its own", rule.name)));
+                .error("name", format!("duplicate name {:?}; give each rule its own", rule.name)));
         }
         if context.purpose == SERVE {
             check_effect(&table, &rule, context.settings)?;
@@ -75,21 +78,21 @@ pub(super) fn read_all(tables: Vec<Table>, context: &Context<'_>) -> Result<Vec<
         Ok(rule)
     });
     let rules: Vec<Rule> = rules.collect::<Result<_, _>>()?;
-    if fields_read(&rules).len() > MOST_FIELDS {
-        return Err(Fault::new(format!(
-            "the rules read more than {MOST_FIELDS} fields of the body"
+    if fields_read(&rules).len() > MAX_FIELDS {
+        return Err(ConfigError::new(format!(
+            "the rules read more than {MAX_FIELDS} fields of the body"
         )));
     }
     Ok(rules)
 }
 
-fn read(table: &Table, context: &Context<'_>) -> Result<Rule, Fault> {
+fn read(table: &Table, context: &Context<'_>) -> Result<Rule, ConfigError> {
     let name = name(table)?;
     table.forbid_empty()?;
     let conditions = conditions(table, context.files)?;
     let (action, key, verb) = match (table.is_on("exempt")?, table.is_on("deny")?) {
         (true, true) => {
-            return Err(table.fault("deny", "a rule either exempts or denies; remove one"));
+            return Err(table.error("deny", "a rule either exempts or denies; remove one"));
         }
         (true, false) => (Action::Exempt, "exempt", "exempts"),
         (false, true) => (Action::Deny, "deny", "denies"),
@@ -103,17 +106,17 @@ fn read(table: &Table, context: &Context<'_>) -> Result<Rule, Fault> {
     table.forbid(COUNTING, &format!("in {kind}; remove one or the other"))?;
     if conditions.is_empty() {
         let why = format!("this {verb} every request; add a condition such as path");
-        return Err(table.fault(key, why));
+        return Err(table.error(key, why));
     }
     Ok(Rule { name, conditions, action })
 }
 
-fn conditions(table: &Table, files: &Files<'_>) -> Result<Conditions, Fault> {
+fn conditions(table: &Table, files: &Files<'_>) -> Result<Conditions, ConfigError> {
     let mut clients: Vec<Network> = table.list("clients")?;
     if let Some(path) = files.path(table, "clients_file")? {
         files.watch(&path);
         let listed =
-            networks::read(&path, files).map_err(|fault| table.fault("clients_file", fault))?;
+            networks::read(&path, files).map_err(|error| table.error("clients_file", error))?;
         if listed.is_empty() {
             let warning = format!("{} has no networks, so it matches nobody", path.display());
             files.warnings.borrow_mut().push(warning);
@@ -137,7 +140,7 @@ fn conditions(table: &Table, files: &Files<'_>) -> Result<Conditions, Fault> {
     })
 }
 
-fn name(table: &Table) -> Result<String, Fault> {
+fn name(table: &Table) -> Result<String, ConfigError> {
     let is_plain = |c: char| c.is_alphanumeric() || "-_.:/ ".contains(c);
     let mut name: String = table.required("name")?;
     // Counters belong to the name, so one that is plain as it stands is never changed.
@@ -147,9 +150,9 @@ fn name(table: &Table) -> Result<String, Fault> {
     let form = "a name is 1 to 64 letters, digits, spaces or any of - _ . : /";
     match name.chars().find(|&c| !is_plain(c) && !is_combining_mark(c)) {
         Some(odd) => {
-            Err(table.fault("name", format!("{form}; this has {odd:?} (U+{:04X})", u32::from(odd))))
+            Err(table.error("name", format!("{form}; this has {odd:?} (U+{:04X})", u32::from(odd))))
         }
-        None if !(1..=64).contains(&name.chars().count()) => Err(table.fault("name", form)),
+        None if !(1..=64).contains(&name.chars().count()) => Err(table.error("name", form)),
         None => Ok(name),
     }
 }
@@ -158,23 +161,23 @@ fn named_patterns<N>(
     table: &Table,
     key: &str,
     name: fn(&str) -> Result<N, String>,
-) -> Result<Vec<(N, Wildcard)>, Fault> {
+) -> Result<Vec<(N, Wildcard)>, ConfigError> {
     let pairs = table.nested(key)?.iter().map(|assignment| {
-        let name = name(&assignment.key).map_err(|fault| assignment.place.fault(fault))?;
+        let name = name(&assignment.key).map_err(|error| assignment.location.error(error))?;
         Ok((name, assignment.single()?.parse()?))
     });
     pairs.collect()
 }
 
 /// Refuses what does not go with the rest of the file.
-fn check_limit(table: &Table, limit: &Limit, context: &Context<'_>) -> Result<(), Fault> {
+fn check_limit(table: &Table, limit: &Limit, context: &Context<'_>) -> Result<(), ConfigError> {
     if limit.is_custom() {
         let why = "with key = \"custom\", which only the JSON API uses";
         let for_requests = ["count_on", "tier", "usage_path", "max_delay", "refusal_page"];
         table.forbid(&[CONDITIONS, &for_requests].concat(), why)?;
         if limit.cost_source.is_some() {
             return Err(
-                table.fault("cost", format!("from has no effect {why}; settle its receipts"))
+                table.error("cost", format!("from has no effect {why}; settle its receipts"))
             );
         }
     }
@@ -184,7 +187,7 @@ fn check_limit(table: &Table, limit: &Limit, context: &Context<'_>) -> Result<()
             "jwt:{claim} needs keys to verify tokens with; add a [jwt] table with jwks_url, \
              jwks_file or secret_file to the rules file"
         );
-        return Err(table.fault(key, why));
+        return Err(table.error(key, why));
     }
     Ok(())
 }
@@ -192,19 +195,19 @@ fn check_limit(table: &Table, limit: &Limit, context: &Context<'_>) -> Result<()
 /// A proxy that gives up on its question lets the request through, and that is then not even charged.
 fn outwaits_proxy(rule: &Rule, settings: &Settings) -> Option<String> {
     let max_delay = rule.limit()?.max_delay?;
-    (settings.upstream.is_none() && max_delay >= RECIPES_PATIENCE).then(|| {
+    (settings.upstream.is_none() && max_delay >= RECIPES_TIMEOUT).then(|| {
         format!(
             "the rule {} delays for up to {}; the proxy that asks must wait longer than that, and \
              the recipes let a request through after {}",
             rule.name,
             duration(max_delay),
-            duration(RECIPES_PATIENCE)
+            duration(RECIPES_TIMEOUT)
         )
     })
 }
 
 /// Refuses what these settings leave without effect.
-fn check_effect(table: &Table, rule: &Rule, settings: &Settings) -> Result<(), Fault> {
+fn check_effect(table: &Table, rule: &Rule, settings: &Settings) -> Result<(), ConfigError> {
     const NO_BODY: &str = "without an upstream, since forward auth never sees a body; set upstream";
     if settings.upstream.is_none() {
         table.forbid(&["body"], NO_BODY)?;
@@ -212,11 +215,11 @@ fn check_effect(table: &Table, rule: &Rule, settings: &Settings) -> Result<(), F
     let Some(limit) = rule.limit() else { return Ok(()) };
     if settings.upstream.is_none() {
         if let Some(part) = limit.parts().find(|part| part.field().is_some()) {
-            return Err(table.fault("key", format!("{part} has no effect {NO_BODY}")));
+            return Err(table.error("key", format!("{part} has no effect {NO_BODY}")));
         }
         if limit.cost_source.is_some() {
             let why = "from has no effect without an upstream, since only a proxy sees the answer; set upstream";
-            return Err(table.fault("cost", why));
+            return Err(table.error("cost", why));
         }
         table.forbid(
             &["count_on"],
@@ -227,14 +230,14 @@ fn check_effect(table: &Table, rule: &Rule, settings: &Settings) -> Result<(), F
             "without an upstream, since only a proxy answers the client; set upstream",
         )?;
         if let Some(quota) =
-            limit.all_quotas().find(|quota| quota.is_in_flight() && !limit.is_custom())
+            limit.all_quotas().find(|quota| quota.is_concurrency() && !limit.is_custom())
         {
             let key = if limit.quotas.contains(quota) { "limit" } else { "tiers" };
-            let fault = format!(
+            let error = format!(
                 "{quota} has no effect without an upstream, since forward auth never sees a \
                  request end; set upstream"
             );
-            return Err(table.fault(key, fault));
+            return Err(table.error(key, error));
         }
     }
     if !settings.has_proxies && limit.tiers.header().is_some() {
@@ -243,7 +246,7 @@ fn check_effect(table: &Table, rule: &Rule, settings: &Settings) -> Result<(), F
     if settings.admin.is_none() {
         if limit.is_custom() {
             return Err(
-                table.fault("key", "a custom key has no effect without the JSON API; set admin")
+                table.error("key", "a custom key has no effect without the JSON API; set admin")
             );
         }
         // Overrides may come from another instance, or from an earlier run.

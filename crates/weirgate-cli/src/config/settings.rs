@@ -13,7 +13,7 @@ use weirgate::store::RedisStoreBuilder;
 use weirgate::{OnStoreFailure, RedisStore};
 
 use super::catalog::{ENVOY, Purpose, SERVE, SETTINGS};
-use super::fault::Fault;
+use super::error::ConfigError;
 use super::file::read_text;
 use super::files::Files;
 use super::state_file::StateFile;
@@ -111,7 +111,11 @@ impl Limits {
 }
 
 impl Settings {
-    pub(super) fn read(table: Table, purpose: Purpose, files: &Files<'_>) -> Result<Self, Fault> {
+    pub(super) fn read(
+        table: Table,
+        purpose: Purpose,
+        files: &Files<'_>,
+    ) -> Result<Self, ConfigError> {
         let time = |key| Ok(table.required::<Time>(key)?.0);
         let count = |key| Ok(table.required::<Number<1, BILLION>>(key)?.0 as usize);
         let path = |key| files.path(&table, key);
@@ -126,7 +130,7 @@ impl Settings {
         let max_body_memory = match table.required::<Size<KIB, TIB>>("max_body_memory")?.0 as usize
         {
             memory if memory < max_body_size && table.has("max_body_memory") => {
-                return Err(table.fault("max_body_memory", "this is less than max_body_size"));
+                return Err(table.error("max_body_memory", "this is less than max_body_size"));
             }
             memory => memory.max(max_body_size),
         };
@@ -141,10 +145,10 @@ impl Settings {
         let ca_file = path("upstream_ca")?;
         let is_https = upstream.as_ref().is_some_and(|url| url.protocol == Protocol::Https);
         let upstream_tls = is_https.then(|| tls(ca_file.as_deref()));
-        let unreadable = |fault| {
-            table.fault(
+        let unreadable = |error| {
+            table.error(
                 "upstream_ca",
-                format!("cannot read the upstream's CA certificates: {fault}"),
+                format!("cannot read the upstream's CA certificates: {error}"),
             )
         };
         let settings = Self {
@@ -214,7 +218,7 @@ impl Settings {
         }
     }
 
-    fn check(&self) -> Result<(), Fault> {
+    fn check(&self) -> Result<(), ConfigError> {
         let table = &self.written;
         if !self.has_proxies {
             table.forbid(
@@ -231,7 +235,7 @@ impl Settings {
         }
         if self.envoy.grpc_listen.is_some_and(|grpc| grpc == self.listen && grpc.port() != 0) {
             let key = if table.has("grpc_listen") { "grpc_listen" } else { "listen" };
-            return Err(table.fault(key, "--grpc-listen and --listen need an address each"));
+            return Err(table.error(key, "--grpc-listen and --listen need an address each"));
         }
         if self.upstream.is_none() && self.envoy.grpc_listen.is_none() {
             table.forbid(
@@ -261,7 +265,7 @@ impl Settings {
             .as_ref()
             .is_some_and(|upstream| upstream.authority == *self.listen.to_string())
         {
-            return Err(table.fault(
+            return Err(table.error(
                 "upstream",
                 "this is the address that weirgate listens on; change one of them",
             ));
@@ -275,13 +279,13 @@ impl Settings {
                     table.forbid(&["state_file"], "with Redis, which keeps the state itself")?;
                 }
                 let key = if table.has("store_file") { "store_file" } else { "store" };
-                self.redis.validate(url).map_err(|error| table.fault(key, error).secret())?;
+                self.redis.validate(url).map_err(|error| table.error(key, error).secret())?;
             }
         }
         match self.admin {
             None => table.forbid(&["admin_token_file"], "without an admin address"),
             Some(admin) if !admin.ip().to_canonical().is_loopback() && self.admin_token.is_none() => {
-                Err(table.fault("admin", "an address beyond loopback needs a token; set WEIRGATE_ADMIN_TOKEN or admin_token_file"))
+                Err(table.error("admin", "an address beyond loopback needs a token; set WEIRGATE_ADMIN_TOKEN or admin_token_file"))
             }
             Some(_) => Ok(()),
         }
@@ -304,7 +308,7 @@ impl Settings {
     }
 }
 
-fn envoy(table: &Table, purpose: Purpose) -> Result<EnvoySettings, Fault> {
+fn envoy(table: &Table, purpose: Purpose) -> Result<EnvoySettings, ConfigError> {
     let grpc_listen = table.required::<Address>("grpc_listen")?.0;
     Ok(EnvoySettings {
         grpc_listen: (purpose == ENVOY).then_some(grpc_listen),
@@ -316,28 +320,28 @@ fn envoy(table: &Table, purpose: Purpose) -> Result<EnvoySettings, Fault> {
     })
 }
 
-fn access_log(table: &Table, files: &Files<'_>) -> Result<Option<LogTarget>, Fault> {
+fn access_log(table: &Table, files: &Files<'_>) -> Result<Option<LogTarget>, ConfigError> {
     match &*table.required::<String>("access_log")?.to_lowercase() {
         "off" | "false" => Ok(None),
         "stdout" | "-" | "/dev/stdout" => Ok(Some(LogTarget::StandardOutput)),
         "" | "on" | "true" | "stderr" | "json" => {
-            Err(table.fault("access_log", "write the path of a file, stdout or off"))
+            Err(table.error("access_log", "write the path of a file, stdout or off"))
         }
         _ => Ok(files.path(table, "access_log")?.map(LogTarget::File)),
     }
 }
 
-fn state_file(table: &Table, files: &Files<'_>) -> Result<StateFile, Fault> {
+fn state_file(table: &Table, files: &Files<'_>) -> Result<StateFile, ConfigError> {
     match table.one::<String>("state_file")?.map(|text| text.to_lowercase()).as_deref() {
         Some("none" | "off" | "false") => Ok(StateFile::None),
         Some("" | "on" | "true") => {
-            Err(table.fault("state_file", "write the path of a file, or none"))
+            Err(table.error("state_file", "write the path of a file, or none"))
         }
         _ => Ok(files.path(table, "state_file")?.map_or(StateFile::Default, StateFile::At)),
     }
 }
 
-fn redis(table: &Table, files: &Files<'_>) -> Result<RedisStoreBuilder, Fault> {
+fn redis(table: &Table, files: &Files<'_>) -> Result<RedisStoreBuilder, ConfigError> {
     let mut redis = RedisStore::builder()
         .prefix(table.required::<String>("store_prefix")?)
         .timeout(table.required::<Time>("store_timeout")?.0)
@@ -355,10 +359,10 @@ fn redis(table: &Table, files: &Files<'_>) -> Result<RedisStoreBuilder, Fault> {
     Ok(redis)
 }
 
-fn secret(table: &Table, key: &str, files: &Files<'_>) -> Result<Option<String>, Fault> {
+fn secret(table: &Table, key: &str, files: &Files<'_>) -> Result<Option<String>, ConfigError> {
     let Some(path) = files.path(table, key)? else { return Ok(None) };
-    match read_text(&path).map_err(|fault| table.fault(key, fault))?.trim() {
-        "" => Err(table.fault(key, format!("{} is empty", path.display()))),
+    match read_text(&path).map_err(|error| table.error(key, error))?.trim() {
+        "" => Err(table.error(key, format!("{} is empty", path.display()))),
         text => Ok(Some(text.into())),
     }
 }

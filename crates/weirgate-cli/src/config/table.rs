@@ -3,28 +3,28 @@
 use std::fmt::Display;
 use std::str::FromStr;
 
-use super::fault::{Fault, Place};
+use super::error::{ConfigError, Location};
 use super::values::Switch;
 use crate::text::nearest;
 
 #[derive(Clone, Default)]
 pub(super) struct Table {
     pub assignments: Vec<Assignment>,
-    pub place: Place,
+    pub location: Location,
 }
 
 /// A single value is a list of one.
 #[derive(Clone)]
 pub(super) struct Assignment {
     pub key: String,
-    pub place: Place,
+    pub location: Location,
     pub items: Vec<Item>,
 }
 
 #[derive(Clone)]
 pub(super) struct Item {
     pub value: Value,
-    pub place: Place,
+    pub location: Location,
 }
 
 #[derive(Clone)]
@@ -36,7 +36,7 @@ pub(super) enum Value {
 
 impl Table {
     pub fn of(assignments: Vec<Assignment>) -> Self {
-        Self { assignments, place: Place::Nowhere }
+        Self { assignments, location: Location::Nowhere }
     }
 
     /// Brings each key to its usual spelling, and refuses any that is not `known`. `belongs` says
@@ -45,12 +45,12 @@ impl Table {
         &mut self,
         known: &[&str],
         belongs: fn(&str) -> Option<&'static str>,
-    ) -> Result<(), Fault> {
+    ) -> Result<(), ConfigError> {
         let mut seen = Vec::new();
         for assignment in &mut self.assignments {
             let key = assignment.key.to_lowercase().replace('-', "_");
             if seen.contains(&key) {
-                return Err(assignment.place.fault(format!("{key} is set twice; keep one")));
+                return Err(assignment.location.error(format!("{key} is set twice; keep one")));
             }
             if !known.contains(&key.as_str()) {
                 let fix = match (belongs(&key), nearest(&key, known.iter().copied())) {
@@ -59,7 +59,7 @@ impl Table {
                     (None, None) => format!("the keys here are {}", known.join(", ")),
                 };
                 let message = format!("unknown key {:?}; {fix}", assignment.key);
-                return Err(assignment.place.fault(message));
+                return Err(assignment.location.error(message));
             }
             assignment.key.clone_from(&key);
             seen.push(key);
@@ -78,49 +78,49 @@ impl Table {
 
     /// Whether somebody wrote `key`, as opposed to its being absent or a default.
     pub fn has(&self, key: &str) -> bool {
-        self.get(key).is_some_and(|assignment| assignment.place != Place::Nowhere)
+        self.get(key).is_some_and(|assignment| assignment.location != Location::Nowhere)
     }
 
-    pub fn one<T: FromStr<Err: Display>>(&self, key: &str) -> Result<Option<T>, Fault> {
+    pub fn one<T: FromStr<Err: Display>>(&self, key: &str) -> Result<Option<T>, ConfigError> {
         self.get(key).map(|assignment| assignment.single()?.parse()).transpose()
     }
 
-    pub fn required<T: FromStr<Err: Display>>(&self, key: &str) -> Result<T, Fault> {
+    pub fn required<T: FromStr<Err: Display>>(&self, key: &str) -> Result<T, ConfigError> {
         self.one(key)?
-            .ok_or_else(|| self.place.fault(format!("this needs a {key}, as in {key} = \"…\"")))
+            .ok_or_else(|| self.location.error(format!("this needs a {key}, as in {key} = \"…\"")))
     }
 
-    pub fn list<T: FromStr<Err: Display>>(&self, key: &str) -> Result<Vec<T>, Fault> {
+    pub fn list<T: FromStr<Err: Display>>(&self, key: &str) -> Result<Vec<T>, ConfigError> {
         self.get(key).iter().flat_map(|assignment| &assignment.items).map(Item::parse).collect()
     }
 
-    pub fn is_on(&self, key: &str) -> Result<bool, Fault> {
+    pub fn is_on(&self, key: &str) -> Result<bool, ConfigError> {
         Ok(self.one::<Switch>(key)?.is_some_and(|switch| switch.0))
     }
 
     /// The entries of the table under `key`.
-    pub fn nested(&self, key: &str) -> Result<&[Assignment], Fault> {
+    pub fn nested(&self, key: &str) -> Result<&[Assignment], ConfigError> {
         self.get(key).map_or(Ok(&[]), |assignment| Ok(&assignment.single()?.table()?.assignments))
     }
 
     /// A fault at `key`, or at the table if there is no such key.
-    pub fn fault(&self, key: &str, message: impl ToString) -> Fault {
-        self.get(key).map_or(&self.place, |assignment| &assignment.place).fault(message)
+    pub fn error(&self, key: &str, message: impl ToString) -> ConfigError {
+        self.get(key).map_or(&self.location, |assignment| &assignment.location).error(message)
     }
 
-    pub fn forbid_empty(&self) -> Result<(), Fault> {
+    pub fn forbid_empty(&self) -> Result<(), ConfigError> {
         match self.assignments.iter().find(|assignment| assignment.is_empty()) {
             Some(empty) => {
-                Err(empty.place.fault(format!("{} is empty; fill it or remove it", empty.key)))
+                Err(empty.location.error(format!("{} is empty; fill it or remove it", empty.key)))
             }
             None => Ok(()),
         }
     }
 
     /// Refuses the first of `keys` that was written.
-    pub fn forbid(&self, keys: &[&str], why: &str) -> Result<(), Fault> {
+    pub fn forbid(&self, keys: &[&str], why: &str) -> Result<(), ConfigError> {
         match keys.iter().find(|key| self.has(key)) {
-            Some(key) => Err(self.fault(key, format!("{key} has no effect {why}"))),
+            Some(key) => Err(self.error(key, format!("{key} has no effect {why}"))),
             None => Ok(()),
         }
     }
@@ -129,18 +129,18 @@ impl Table {
 impl Assignment {
     /// From the flag or variable `source`.
     pub fn given(key: &str, source: &str, texts: &[String]) -> Self {
-        Self::at(Place::Named(source.into()), key, texts)
+        Self::at(Location::Named(source.into()), key, texts)
     }
 
     pub fn default(key: &str, text: &str) -> Self {
-        Self::at(Place::Nowhere, key, &[text.into()])
+        Self::at(Location::Nowhere, key, &[text.into()])
     }
 
-    fn at(place: Place, key: &str, texts: &[String]) -> Self {
+    fn at(location: Location, key: &str, texts: &[String]) -> Self {
         let items = texts
             .iter()
-            .map(|text| Item { value: Value::Text(text.clone()), place: place.clone() });
-        Self { key: key.into(), items: items.collect(), place }
+            .map(|text| Item { value: Value::Text(text.clone()), location: location.clone() });
+        Self { key: key.into(), items: items.collect(), location }
     }
 
     fn is_empty(&self) -> bool {
@@ -150,30 +150,30 @@ impl Assignment {
         }
     }
 
-    pub fn single(&self) -> Result<&Item, Fault> {
+    pub fn single(&self) -> Result<&Item, ConfigError> {
         match &self.items[..] {
             [item] => Ok(item),
-            _ => Err(self.place.fault(format!("{} takes one value, not a list", self.key))),
+            _ => Err(self.location.error(format!("{} takes one value, not a list", self.key))),
         }
     }
 
-    pub fn tables(&self) -> Result<Vec<Table>, Fault> {
+    pub fn tables(&self) -> Result<Vec<Table>, ConfigError> {
         self.items.iter().map(|item| item.table().cloned()).collect()
     }
 }
 
 impl Item {
-    pub fn parse<T: FromStr<Err: Display>>(&self) -> Result<T, Fault> {
+    pub fn parse<T: FromStr<Err: Display>>(&self) -> Result<T, ConfigError> {
         match &self.value {
-            Value::Text(text) => text.trim().parse().map_err(|error| self.place.fault(error)),
-            _ => Err(self.place.fault("this must be a text in quotes, or a number")),
+            Value::Text(text) => text.trim().parse().map_err(|error| self.location.error(error)),
+            _ => Err(self.location.error("this must be a text in quotes, or a number")),
         }
     }
 
-    pub fn table(&self) -> Result<&Table, Fault> {
+    pub fn table(&self) -> Result<&Table, ConfigError> {
         match &self.value {
             Value::Table(table) => Ok(table),
-            _ => Err(self.place.fault("this must be a table, as in { name = \"value\" }")),
+            _ => Err(self.location.error("this must be a table, as in { name = \"value\" }")),
         }
     }
 }

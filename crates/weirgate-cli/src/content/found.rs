@@ -4,7 +4,7 @@ use smallvec::SmallVec;
 
 use super::field::{Field, Position, Reach};
 
-const MOST_VALUES: usize = 8;
+const MAX_VALUES: usize = 8;
 
 pub(super) const NOT_TEXT: &str = "is a list or an object, and not a text";
 const NOT_UTF_8: &str = "must be sent in UTF-8";
@@ -60,7 +60,7 @@ impl<'a> Findings<'a> {
         found.is_sure |= reach.is_exact && certainty == Certainty::Sure;
         match found.values.iter().any(|known| known == value) {
             true => {}
-            false if found.values.len() < MOST_VALUES => found.values.push(value.into()),
+            false if found.values.len() < MAX_VALUES => found.values.push(value.into()),
             false => found.doubt = Some("has more than one value"),
         }
     }

@@ -10,7 +10,7 @@ use super::field::{Position, Reach};
 use super::found::{Certainty, Findings, NOT_TEXT};
 
 /// In a row, at the top. The parser passes over the whole body for each.
-const MOST_VALUES: usize = 16;
+const MAX_VALUES: usize = 16;
 
 /// Whether it starts as an object does, in any of the encodings that Python's parser detects.
 pub(super) fn may_be(body: &[u8]) -> bool {
@@ -24,7 +24,7 @@ pub(super) fn read(body: &[u8], certainty: Certainty, findings: &mut Findings<'_
     let mut parser = serde_json::Deserializer::from_slice(body);
     let mut certainty = certainty;
     // Some parsers stop after the first value, and some go on.
-    for _ in 0..MOST_VALUES {
+    for _ in 0..MAX_VALUES {
         let trails: Trails =
             (0..findings.fields.len()).map(|field| (field, Reach::START)).collect();
         if (Search { trails: &trails, certainty, findings }).deserialize(&mut parser).is_err() {

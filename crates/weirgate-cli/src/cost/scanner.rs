@@ -11,7 +11,7 @@ use memchr::{memchr, memchr2};
 use super::{Cost, Ending};
 
 /// More of a name, a text or a number is dropped.
-pub const LONGEST_TEXT: usize = 256;
+pub const MAX_TEXT: usize = 256;
 
 /// What looks for numbers. A pointer is a JSON pointer within the present document.
 pub trait Sink {
@@ -157,7 +157,7 @@ impl Scanner {
 
     fn keep(&mut self, bytes: &[u8]) {
         if self.skipped == 0 {
-            let room = LONGEST_TEXT - self.text.len();
+            let room = MAX_TEXT - self.text.len();
             self.text.extend_from_slice(&bytes[..bytes.len().min(room)]);
         }
     }

@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use http::HeaderName;
 
-use super::scanner::LONGEST_TEXT;
+use super::scanner::MAX_TEXT;
 
 #[derive(Clone, PartialEq, Eq)]
 pub enum Source {
@@ -33,11 +33,11 @@ impl FromStr for Source {
             ("bytes", "") => Ok(Self::Bytes),
             ("llm", "") => Ok(Self::Llm),
             ("header", name) if let Ok(name) = name.parse() => Ok(Self::Header(name)),
-            ("json", pointer) if pointer.starts_with('/') && pointer.len() < LONGEST_TEXT => {
+            ("json", pointer) if pointer.starts_with('/') && pointer.len() < MAX_TEXT => {
                 Ok(Self::Json(pointer.into()))
             }
             ("json", _) => Err(format!(
-                "{text:?} needs a JSON pointer of under {LONGEST_TEXT} bytes, as in json:/usage/credits"
+                "{text:?} needs a JSON pointer of under {MAX_TEXT} bytes, as in json:/usage/credits"
             )),
             _ => Err(format!(
                 "{text:?} is not a source of costs; use header:NAME, json:POINTER, bytes or llm"

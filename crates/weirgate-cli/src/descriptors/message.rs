@@ -5,7 +5,7 @@ use prost::{Enumeration, Message};
 use prost_types::{Duration, Struct};
 
 use super::unit::Unit;
-use super::{MOST_DESCRIPTORS, MOST_ENTRIES};
+use super::{MAX_DESCRIPTORS, MAX_ENTRIES};
 
 /// A shorter message cannot grow much by being decoded.
 const SHORT: usize = 4 << 10;
@@ -140,14 +140,14 @@ impl Request {
 fn check_descriptors(count: usize) -> Result<(), String> {
     match count {
         0 => Err("rate limit descriptor list must not be empty".into()),
-        1..=MOST_DESCRIPTORS => Ok(()),
-        _ => Err(format!("a request has at most {MOST_DESCRIPTORS} descriptors")),
+        1..=MAX_DESCRIPTORS => Ok(()),
+        _ => Err(format!("a request has at most {MAX_DESCRIPTORS} descriptors")),
     }
 }
 
 fn check_entries(count: usize) -> Result<(), String> {
     match count {
-        0..=MOST_ENTRIES => Ok(()),
-        _ => Err(format!("a descriptor has at most {MOST_ENTRIES} entries")),
+        0..=MAX_ENTRIES => Ok(()),
+        _ => Err(format!("a descriptor has at most {MAX_ENTRIES} entries")),
     }
 }

@@ -14,6 +14,6 @@ pub use self::tree::{Counted, Domain, Domains, Level, Node, RateLimit, domain_na
 pub use self::unit::Unit;
 
 /// In one request.
-pub const MOST_DESCRIPTORS: usize = 256;
+pub const MAX_DESCRIPTORS: usize = 256;
 /// In one descriptor, and so the deepest nesting of a file.
-pub const MOST_ENTRIES: usize = 32;
+pub const MAX_ENTRIES: usize = 32;

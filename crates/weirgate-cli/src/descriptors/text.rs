@@ -7,7 +7,7 @@ use sha2::{Digest, Sha256};
 use super::message::{Descriptor, Entry};
 
 /// A name is part of each of its keys in Redis.
-const LONGEST_NAME: usize = 200;
+const MAX_NAME: usize = 200;
 
 /// Reads `route=login,user=alice`. A comma within a value is written `\,`.
 pub fn parse(text: &str) -> Result<Descriptor, String> {
@@ -84,9 +84,9 @@ fn escape(text: &str, also: &str) -> String {
 }
 
 fn shorten(mut text: String) -> String {
-    if text.len() > LONGEST_NAME {
+    if text.len() > MAX_NAME {
         let digest = hex::encode(&Sha256::digest(&text)[..12]);
-        text.truncate(text.floor_char_boundary(LONGEST_NAME - digest.len() - 2));
+        text.truncate(text.floor_char_boundary(MAX_NAME - digest.len() - 2));
         _ = write!(text, "%~{digest}");
     }
     text
@@ -128,7 +128,7 @@ mod tests {
             "a%3Ab:say=%22é%22%0A",
         ];
         assert_eq!(texts[..6], expected);
-        assert!(texts[6] != texts[7] && texts[6].len() == "edge:".len() + LONGEST_NAME);
+        assert!(texts[6] != texts[7] && texts[6].len() == "edge:".len() + MAX_NAME);
     }
 
     #[test]

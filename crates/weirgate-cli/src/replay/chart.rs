@@ -7,8 +7,8 @@ use super::timeline::{Timeline, round_steps};
 use crate::text::{duration, moment, number, round_numbers};
 
 /// As many as a phone has room for.
-const MOST_TICKS: u64 = 5;
-const MOST_RANKS: usize = 60;
+const MAX_TICKS: u64 = 5;
+const MAX_RANKS: usize = 60;
 
 pub struct Chart {
     /// Each is one unit wide.
@@ -41,7 +41,7 @@ pub struct Step {
 
 pub fn over_time(timeline: &Timeline) -> Chart {
     let peak = timeline.steps.iter().map(|[allowed, refused]| allowed + refused).max().unwrap_or(0);
-    let between = round_numbers().find(|step| step * MOST_TICKS >= peak).unwrap_or(peak);
+    let between = round_numbers().find(|step| step * MAX_TICKS >= peak).unwrap_or(peak);
     let top = peak.next_multiple_of(between).max(1);
     let height = |count: u64| 100.0 * count as f64 / top as f64;
     let busy = timeline.steps.iter().enumerate().filter(|(_, counts)| **counts != [0; 2]);
@@ -80,7 +80,7 @@ fn start_of(timeline: &Timeline, step: usize) -> String {
 fn time_scale(&Timeline { start_s, step_s, ref steps }: &Timeline) -> Scale {
     let span = step_s * steps.len() as u64;
     let between =
-        round_steps().find(|&step| step >= step_s && step * MOST_TICKS >= span).unwrap_or(span);
+        round_steps().find(|&step| step >= step_s && step * MAX_TICKS >= span).unwrap_or(span);
     let label = |second: u64| {
         let pattern = match between {
             ..60 => "%H:%M:%S",
@@ -103,7 +103,7 @@ fn time_scale(&Timeline { start_s, step_s, ref steps }: &Timeline) -> Scale {
 
 /// Both scales are logarithmic: most clients are quiet, and the few that matter are far above.
 pub fn against_limit(Peaks { all, limit, period, highest, .. }: &Peaks) -> Chart {
-    let width = all.len().min(MOST_RANKS);
+    let width = all.len().min(MAX_RANKS);
     let ranks: Vec<usize> = (0..width)
         .map(|x| {
             let spread = (all.len() as f64).powf(x as f64 / (width - 1).max(1) as f64);
@@ -129,7 +129,7 @@ pub fn against_limit(Peaks { all, limit, period, highest, .. }: &Peaks) -> Chart
         ticks: labelled.into_iter().map(|x| (place(x), number(ranks[x] as u64))).collect(),
     };
     let powers = (0..13).map(|power| 10_u64.pow(power)).take_while(|&power| power <= top);
-    let every = (top.ilog10() / MOST_TICKS as u32 + 1) as usize;
+    let every = (top.ilog10() / MAX_TICKS as u32 + 1) as usize;
     let y = Scale {
         title: format!("Peak use in {period}, on a log scale"),
         ticks: powers.step_by(every).map(|power| (height(power), number(power))).collect(),

@@ -5,9 +5,9 @@ use std::collections::VecDeque;
 use weirgate::{Algorithm, Key, Limiter, MemoryStore, Quota};
 
 /// No limit is higher.
-const MOST_UNITS: u64 = 1_000_000_000_000;
+const MAX_UNITS: u64 = 1_000_000_000_000;
 /// With more requests in a period, a client's are joined within each of its slices.
-const MOST_APART: usize = 1 << 20;
+const MAX_APART: usize = 1 << 20;
 const SLICES: u64 = 128;
 
 pub struct Gauge {
@@ -43,10 +43,10 @@ impl Gauge {
         let period = self.quota.period().as_micros() as u64;
         self.window = if self.quota.algorithm() == Algorithm::FixedWindow {
             let boundless =
-                self.quota.with_limit(MOST_UNITS.min(period * 1000)).unwrap_or(self.quota);
+                self.quota.with_limit(MAX_UNITS.min(period * 1000)).unwrap_or(self.quota);
             Window::Fixed(Limiter::new(name, boundless).with_store(store.clone()))
         } else {
-            Window::Sliding(Recent { period, most_asks: MOST_APART, ..Recent::default() })
+            Window::Sliding(Recent { period, most_asks: MAX_APART, ..Recent::default() })
         };
     }
 
@@ -84,7 +84,7 @@ impl Recent {
             self.join_within_slices();
         }
         let level = slot(&mut self.levels, client);
-        let units = counted.min(MOST_UNITS).min(u64::MAX - *level);
+        let units = counted.min(MAX_UNITS).min(u64::MAX - *level);
         *level += units;
         self.asks.push_back((time + self.period, client, units));
         *level

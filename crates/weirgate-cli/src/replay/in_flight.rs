@@ -12,17 +12,17 @@ pub fn leave_out(rules: &mut Vec<Rule>) -> Vec<String> {
     let mut names = Vec::new();
     rules.retain_mut(|Rule { name, action, .. }| {
         let Action::Limit(limit) = action else { return true };
-        if !limit.all_quotas().any(Quota::is_in_flight) {
+        if !limit.all_quotas().any(Quota::is_concurrency) {
             return true;
         }
         names.push(name.clone());
-        if limit.all_quotas().all(Quota::is_in_flight) {
+        if limit.all_quotas().all(Quota::is_concurrency) {
             return false;
         }
         for quotas in
             limit.tiers.all.iter_mut().map(|tier| &mut tier.quotas).chain([&mut limit.quotas])
         {
-            quotas.retain(|quota| !quota.is_in_flight());
+            quotas.retain(|quota| !quota.is_concurrency());
             quotas.extend(boundless.filter(|_| quotas.is_empty()));
         }
         true

@@ -16,9 +16,9 @@ use crate::rules::{Action, Conditions, Limit, Match, Matches, Rule, Rules};
 use crate::text::round_numbers;
 
 /// Other limits are tried for so many rules, the busiest ones.
-pub const MOST_RULES: usize = 20;
+pub const MAX_RULES: usize = 20;
 /// For each quota, below the first that spares everyone.
-const MOST_LOWER: usize = 7;
+const MAX_LOWER: usize = 7;
 /// A sliding window with more may count a request for a little longer than its period.
 const EXACT_LIMIT: u64 = 127;
 
@@ -40,7 +40,7 @@ pub struct Candidate {
 /// Round numbers from the median peak up to the first that spares everyone.
 pub fn worth_trying(median: u64, highest: u64) -> impl Iterator<Item = u64> {
     let lower = round_numbers().filter(move |limit| (median..highest).contains(limit));
-    lower.rev().take(MOST_LOWER).chain(round_numbers().find(|&limit| limit >= highest))
+    lower.rev().take(MAX_LOWER).chain(round_numbers().find(|&limit| limit >= highest))
 }
 
 /// Fills in their figures.
@@ -159,7 +159,11 @@ impl<'a> Trial<'a> {
         }
         self.stage.advance(time);
         if let (Some(decision), Some((at, client))) = (answer.charge(&matches), own)
-            && decision.charges().nth(at).flatten().is_some_and(|standing| !standing.has_room())
+            && decision
+                .charges()
+                .nth(at)
+                .flatten()
+                .is_some_and(|quota_status| !quota_status.has_room())
         {
             self.candidate.refused += 1;
             self.candidate.clients += u64::from(self.refused_clients.insert(client));

@@ -11,10 +11,10 @@ use crate::rules::{Match, Part, Request, Spelling, Value};
 use crate::text::printable;
 
 /// With more refused clients than this, the stories of the least refused are forgotten.
-const LEAST_KEPT: usize = 20_000;
+const MIN_KEPT: usize = 20_000;
 /// Of one client's paths, and of its user agents.
-const MOST_KINDS: usize = 8;
-const LONGEST_TEXT: usize = 512;
+const MAX_KINDS: usize = 8;
+const MAX_TEXT: usize = 512;
 
 /// Their values are no secret, unlike those of most headers.
 const PUBLIC_HEADERS: [&str; 5] =
@@ -40,7 +40,7 @@ pub struct Kinds(Vec<(Box<[u8]>, u64)>);
 
 impl Refusals {
     pub fn new(listed: usize) -> Self {
-        Self { stories: AHashMap::new(), kept: listed.max(LEAST_KEPT) }
+        Self { stories: AHashMap::new(), kept: listed.max(MIN_KEPT) }
     }
 
     pub fn add(
@@ -80,10 +80,10 @@ impl Refusals {
 
 impl Kinds {
     fn add(&mut self, text: &[u8]) {
-        let text = &text[..text.len().min(LONGEST_TEXT)];
+        let text = &text[..text.len().min(MAX_TEXT)];
         if let Some((_, count)) = self.0.iter_mut().find(|(known, _)| **known == *text) {
             *count += 1;
-        } else if self.0.len() < MOST_KINDS {
+        } else if self.0.len() < MAX_KINDS {
             self.0.push((text.into(), 1));
         } else if let Some(rarest) = self.0.iter_mut().rev().min_by_key(|(_, count)| *count) {
             *rarest = (text.into(), 1);
@@ -92,7 +92,7 @@ impl Kinds {
 
     pub fn highest(&self) -> impl Iterator<Item = (&[u8], u64)> {
         let counts = self.0.iter().map(|(text, count)| (&**text, *count));
-        crate::top::highest(counts, MOST_KINDS).into_iter()
+        crate::top::highest(counts, MAX_KINDS).into_iter()
     }
 }
 

@@ -7,7 +7,7 @@ use serde::Serialize;
 use weirgate::Quota;
 
 use super::log::{Disorder, Findings, Format, SkippedLine};
-use super::other_limits::{self, Candidate, MOST_RULES};
+use super::other_limits::{self, Candidate, MAX_RULES};
 use super::refusals::Story;
 use super::simulation::Simulation;
 use super::tally::{Tally, Use};
@@ -213,9 +213,9 @@ fn try_other_limits(simulation: &mut Simulation, reports: &mut [RuleReport]) -> 
         .map(|report| report.requests)
         .enumerate()
         .filter(|&(_, requests)| requests > 0);
-    let is_cut = busy.clone().count() > MOST_RULES;
+    let is_cut = busy.clone().count() > MAX_RULES;
     let mut candidates = Vec::new();
-    for (rule, _) in highest(busy, MOST_RULES) {
+    for (rule, _) in highest(busy, MAX_RULES) {
         let own = &rules.limiting[rule].limit;
         for (quota, peaks) in reports[rule].peaks.iter().enumerate() {
             let limits = other_limits::worth_trying(peaks.median, peaks.highest).filter(|&limit| {
@@ -240,7 +240,7 @@ fn try_other_limits(simulation: &mut Simulation, reports: &mut [RuleReport]) -> 
         let known = &mut reports[candidate.rule].peaks[candidate.quota].candidates;
         known.insert(known.partition_point(|other| other.limit < candidate.limit), candidate);
     }
-    is_cut.then(|| format!("other limits were tried only for the {MOST_RULES} busiest rules"))
+    is_cut.then(|| format!("other limits were tried only for the {MAX_RULES} busiest rules"))
 }
 
 impl RuleReport {

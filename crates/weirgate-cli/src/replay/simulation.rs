@@ -14,7 +14,7 @@ use super::tally::Tally;
 use super::timeline::Counts;
 use super::trace::{Touch, Trace};
 use crate::config::{BadUsage, Config, Settings};
-use crate::rules::{Client, Evidence, Judgement, Matches, Request, Rule, Rules, Target};
+use crate::rules::{Attributes, Client, Judgement, Matches, Request, Rule, Rules, Target};
 use crate::text::number;
 
 #[derive(Clone, Copy)]
@@ -121,7 +121,7 @@ impl Simulation {
             method,
             target: &target,
             host: Incoming::new(record, None, clients).header("host").ok().flatten(),
-            evidence: Evidence::NONE,
+            attributes: Attributes::NONE,
         };
         self.ledger.add(&request, self.rules.judge(&request).ok());
 
@@ -215,9 +215,9 @@ impl Ledger {
         let answer = Answer { status: record.status, bytes: record.bytes };
         let Some(decision) = answer.charge(matches) else { return false };
         let mut touches = smallvec::SmallVec::<[Touch; 4]>::new();
-        for (found, standing) in matches.0.iter().zip(decision.charges()) {
+        for (found, quota_status) in matches.0.iter().zip(decision.charges()) {
             let tally = &mut self.tallies[found.rule.at];
-            let client = tally.add(found, standing.filter(|its| !its.has_room()), request);
+            let client = tally.add(found, quota_status.filter(|its| !its.has_room()), request);
             let is_new = tally.clients[client].requests == 1;
             self.counters += usize::from(is_new);
             *is_known |= !is_new && found.counter() == request.client.key;

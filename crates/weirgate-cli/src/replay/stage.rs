@@ -8,7 +8,7 @@ use crate::cost::Source;
 use crate::rules::{Limit, Match, Matches, settle_by_status};
 
 /// A sweep visits every key, so it waits for as many requests, which keeps the time linear.
-const LEAST_BETWEEN_SWEEPS: usize = 50_000;
+const MIN_BETWEEN_SWEEPS: usize = 50_000;
 
 /// A store whose time is set from outside, and never goes back.
 pub struct Stage {
@@ -56,7 +56,7 @@ impl Stage {
         self.clock.set(Duration::from_micros(time));
         if self.until_sweep == 0 {
             self.store.cleanup();
-            self.until_sweep = self.store.keys().max(LEAST_BETWEEN_SWEEPS);
+            self.until_sweep = self.store.keys().max(MIN_BETWEEN_SWEEPS);
         }
     }
 }

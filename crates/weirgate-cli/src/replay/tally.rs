@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
-use weirgate::{Reason, Standing};
+use weirgate::{QuotaStatus, Reason};
 
 use super::gauge::{Ask, Gauge};
 use super::log::Record;
@@ -63,7 +63,7 @@ impl Tally {
     pub fn add(
         &mut self,
         found: &Match<'_>,
-        refusal: Option<&Standing>,
+        refusal: Option<&QuotaStatus>,
         request: &Request<'_, Record>,
     ) -> usize {
         let record = request.head;
@@ -78,13 +78,13 @@ impl Tally {
         client.requests += 1;
         client.has_had_tier |= found.tier.is_some();
         self.over_time.add(second, refusal.is_some());
-        if let Some(standing) = refusal {
+        if let Some(quota_status) = refusal {
             if client.refused == 0 || second < client.first_refused {
                 client.first_refused = second;
             }
             client.refused += 1;
             self.refused += 1;
-            self.banned += u64::from(standing.reason() == Reason::Banned);
+            self.banned += u64::from(quota_status.reason() == Reason::Banned);
             self.refused_paths.add(request.target.shown_path().into());
             self.refusals.add(number, found, request, &self.clients);
         }

@@ -3,9 +3,9 @@
 use std::ops::Range;
 
 /// On an axis.
-const MOST_STEPS: u64 = 120;
+const MAX_STEPS: u64 = 120;
 /// While counting, where only those with requests are kept.
-const MOST_COUNTED: usize = 2 * MOST_STEPS as usize;
+const MAX_COUNTED: usize = 2 * MAX_STEPS as usize;
 const DAY: u64 = 86_400;
 
 /// Round lengths of time in seconds, each a multiple of the one before.
@@ -52,7 +52,7 @@ impl Counts {
             _ => self.place_of(second - second % self.step),
         };
         self.steps[at].1[usize::from(is_refused)] += 1;
-        while self.steps.len() > MOST_COUNTED {
+        while self.steps.len() > MAX_COUNTED {
             self.widen();
         }
     }
@@ -77,7 +77,7 @@ impl Counts {
     pub fn axis(&self) -> Axis {
         let span = self.span_without_strays();
         let len = |step: u64| (span.end - 1) / step - span.start / step + 1;
-        let fits = |&step: &u64| step >= self.step && len(step) <= MOST_STEPS;
+        let fits = |&step: &u64| step >= self.step && len(step) <= MAX_STEPS;
         let step = round_steps().find(fits).unwrap_or(self.step);
         Axis { start: span.start - span.start % step, step, len: len(step) as usize }
     }

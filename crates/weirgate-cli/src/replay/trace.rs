@@ -10,7 +10,7 @@ use tempfile::SpooledTempFile;
 use super::stage::Answer;
 use crate::rules::Match;
 
-const MOST_IN_MEMORY: usize = 4 << 20;
+const MAX_IN_MEMORY: usize = 4 << 20;
 const PAGE_NUMBERS: usize = 1 << 15;
 
 pub struct Trace {
@@ -52,7 +52,7 @@ impl Trace {
         Self {
             groups: (0..rules).collect(),
             page: Page::default(),
-            file: Ok(SpooledTempFile::new(MOST_IN_MEMORY)),
+            file: Ok(SpooledTempFile::new(MAX_IN_MEMORY)),
             page_lengths: Vec::new(),
             time: 0,
         }

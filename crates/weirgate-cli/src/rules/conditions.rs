@@ -15,7 +15,7 @@ use crate::content::{self, Field, Found};
 use crate::text::{count, number};
 
 /// A longer list is cut short where a rule is described.
-const MOST_SHOWN: usize = 10;
+const MAX_SHOWN: usize = 10;
 
 /// All must hold. Within a list, any one item is enough.
 #[derive(Clone, Default)]
@@ -93,7 +93,7 @@ impl Conditions {
     /// Whether those on the body hold. A value that is in doubt might match, and might not.
     pub fn hold_on_body(&self, request: &Request<'_, impl Head>, demand: Demand) -> bool {
         self.body.iter().all(|(field, pattern)| {
-            let in_body = request.evidence.content().and_then(|content| content.get(field));
+            let in_body = request.attributes.content().and_then(|content| content.get(field));
             let in_query = content::in_query(request.target.query, field);
             let found = || in_body.into_iter().chain(&in_query);
             let is_in_doubt = found().any(|found| found.doubt.is_some());
@@ -168,9 +168,9 @@ impl Display for Conditions {
 fn phrase(lead: &str, items: impl ExactSizeIterator<Item: Display>) -> Option<String> {
     let more = match items.len() {
         0 => return None,
-        1..=MOST_SHOWN => String::new(),
-        all => format!(" and {} more", number((all - MOST_SHOWN) as u64)),
+        1..=MAX_SHOWN => String::new(),
+        all => format!(" and {} more", number((all - MAX_SHOWN) as u64)),
     };
-    let shown: Vec<String> = items.take(MOST_SHOWN).map(|item| item.to_string()).collect();
+    let shown: Vec<String> = items.take(MAX_SHOWN).map(|item| item.to_string()).collect();
     Some(format!("{lead}{}{more}", shown.join(", ")))
 }

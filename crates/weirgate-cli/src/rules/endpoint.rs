@@ -2,7 +2,7 @@
 
 use weirgate::http::Head;
 
-use super::evidence::Reading;
+use super::attributes::BodyState;
 use super::path::segments;
 use super::request::Request;
 
@@ -99,7 +99,7 @@ impl Endpoint {
         {
             return Self::Unmetered("WebSockets");
         }
-        let has_body = !matches!(request.evidence.body, Reading::NoBody);
+        let has_body = !matches!(request.attributes.body, BodyState::NoBody);
         let readings = || request.target.readings();
         let all = |holds: fn(&[u8]) -> bool| readings().next().is_some() && readings().all(holds);
         if request.target.has_too_many_readings() {

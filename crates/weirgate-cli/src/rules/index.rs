@@ -14,7 +14,7 @@ use super::request::Request;
 
 /// A rule with ten hosts and ten paths takes a hundred entries. One that would take more than this
 /// is not split further, unless one of the two numbers is small.
-const MOST_ENTRIES: usize = 256;
+const MAX_ENTRIES: usize = 256;
 
 type Found = SmallVec<[usize; 8]>;
 
@@ -94,7 +94,7 @@ impl<P: Pattern> Split<P> {
         let takes_part = |rule: usize| {
             let (list, groups) = condition(all[rule]);
             let is_modest =
-                list.len().min(groups) <= FEW || list.len().saturating_mul(groups) <= MOST_ENTRIES;
+                list.len().min(groups) <= FEW || list.len().saturating_mul(groups) <= MAX_ENTRIES;
             !list.is_empty() && is_modest
         };
         let (with_it, rest): (Positions, Positions) =

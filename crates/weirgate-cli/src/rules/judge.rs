@@ -5,10 +5,10 @@ use http::HeaderMap;
 use weirgate::http::{Head, Rejection};
 
 use super::Rules;
+use super::attributes::{BodyState, Token};
 use super::conditions::Conditions;
 use super::demand::Demand;
 use super::endpoint::Endpoint;
-use super::evidence::{Reading, Token};
 use super::matches::{Match, Matches};
 use super::method::is_multipart;
 use super::path::Target;
@@ -34,8 +34,8 @@ pub enum Need {
 }
 
 /// How a request stands with one rule.
-enum Standing {
-    Meets,
+enum Applicability {
+    Applies,
     Misses,
     Needs(Need),
     Unreadable,
@@ -64,10 +64,10 @@ impl Rules {
 
     pub fn judge(&self, request: &Request<'_, impl Head>) -> Result<Judgement<'_>, Rejection> {
         for rule in self.exemptions.candidates(request) {
-            match standing(&rule.conditions, request, Demand::EveryReading, || false) {
-                Standing::Meets => return Ok(Judgement::Exempt(&rule.name)),
-                Standing::Needs(need) => return Ok(Judgement::Open(need, Matches::default())),
-                Standing::Misses | Standing::Unreadable => {}
+            match applicability(&rule.conditions, request, Demand::EveryReading, || false) {
+                Applicability::Applies => return Ok(Judgement::Exempt(&rule.name)),
+                Applicability::Needs(need) => return Ok(Judgement::Open(need, Matches::default())),
+                Applicability::Misses | Applicability::Unreadable => {}
             }
         }
         if self.limits_by_path && request.target.has_too_many_readings() {
@@ -79,26 +79,29 @@ impl Rules {
         let mut note = |need: Need| open = Some(open.map_or(need, |other| other.min(need)));
         for rule in self.denials.candidates(request) {
             // An odd upload is no reason to deny a request.
-            match standing(&rule.conditions, request, Demand::AnyReading, || !is_multipart(request))
-            {
-                Standing::Meets => return Ok(Judgement::Denied(rule)),
-                Standing::Unreadable => return Ok(Judgement::Unreadable),
-                Standing::Needs(need) => note(need),
-                Standing::Misses => {}
+            match applicability(&rule.conditions, request, Demand::AnyReading, || {
+                !is_multipart(request)
+            }) {
+                Applicability::Applies => return Ok(Judgement::Denied(rule)),
+                Applicability::Unreadable => return Ok(Judgement::Unreadable),
+                Applicability::Needs(need) => note(need),
+                Applicability::Misses => {}
             }
         }
         let mut matches = Matches::default();
         for rule in self.limiting_index.candidates(request).into_iter().map(|at| &self.limiting[at])
         {
-            match rule.standing(request) {
-                Standing::Meets => match Match::of(rule, request) {
+            match rule.applicability(request) {
+                Applicability::Applies => match Match::of(rule, request) {
                     Ok(found) => matches.0.push(found),
                     Err(_) if rule.limit.shadow => {}
                     Err(rejection) => return Err(rejection),
                 },
-                Standing::Unreadable if !rule.limit.shadow => return Ok(Judgement::Unreadable),
-                Standing::Needs(need) => note(need),
-                Standing::Misses | Standing::Unreadable => {}
+                Applicability::Unreadable if !rule.limit.shadow => {
+                    return Ok(Judgement::Unreadable);
+                }
+                Applicability::Needs(need) => note(need),
+                Applicability::Misses | Applicability::Unreadable => {}
             }
         }
         Ok(match open {
@@ -121,60 +124,66 @@ impl Rules {
 
 /// `holds_in_doubt` says what to assume of a form that cannot be read, and may name another method.
 #[inline]
-fn standing(
+fn applicability(
     conditions: &Conditions,
     request: &Request<'_, impl Head>,
     demand: Demand,
     holds_in_doubt: impl Fn() -> bool,
-) -> Standing {
+) -> Applicability {
     if !conditions.hold(request, demand) {
-        return Standing::Misses;
+        return Applicability::Misses;
     }
     if conditions.methods.hold(request, demand).is_none() {
-        match request.evidence.body {
-            Reading::Unread => return Standing::Needs(Need::Body),
-            _ if !holds_in_doubt() => return Standing::Misses,
+        match request.attributes.body {
+            BodyState::Unread => return Applicability::Needs(Need::Body),
+            _ if !holds_in_doubt() => return Applicability::Misses,
             _ => {}
         }
     }
     if conditions.body.is_empty() {
-        return Standing::Meets;
+        return Applicability::Applies;
     }
     match with_body(request) {
-        Standing::Meets if !conditions.hold_on_body(request, demand) => Standing::Misses,
-        standing => standing,
+        Applicability::Applies if !conditions.hold_on_body(request, demand) => {
+            Applicability::Misses
+        }
+        applicability => applicability,
     }
 }
 
-fn with_body(request: &Request<'_, impl Head>) -> Standing {
-    match request.evidence.body {
-        Reading::NoBody | Reading::Read(_) => Standing::Meets,
-        Reading::Unread => Standing::Needs(Need::Body),
-        Reading::Unreadable => Standing::Unreadable,
+fn with_body(request: &Request<'_, impl Head>) -> Applicability {
+    match request.attributes.body {
+        BodyState::NoBody | BodyState::Read(_) => Applicability::Applies,
+        BodyState::Unread => Applicability::Needs(Need::Body),
+        BodyState::Unreadable => Applicability::Unreadable,
     }
 }
 
 impl LimitingRule {
     #[inline]
-    fn standing(&self, request: &Request<'_, impl Head>) -> Standing {
-        match standing(&self.conditions, request, Demand::AnyReading, || true) {
+    fn applicability(&self, request: &Request<'_, impl Head>) -> Applicability {
+        match applicability(&self.conditions, request, Demand::AnyReading, || true) {
             // An upload costs no tokens, whatever is in it.
-            Standing::Needs(Need::Body)
+            Applicability::Needs(Need::Body)
                 if self.limit.is_for_model() && Endpoint::of(request) == Endpoint::Free =>
             {
-                Standing::Misses
+                Applicability::Misses
             }
-            Standing::Meets if self.needs_token(request) => Standing::Needs(Need::Token),
-            Standing::Meets if self.counts_by_body => with_body(request),
-            Standing::Meets if self.limit.is_for_model() && Endpoint::of(request).has_prompt() => {
+            Applicability::Applies if self.needs_token(request) => {
+                Applicability::Needs(Need::Token)
+            }
+            Applicability::Applies if self.counts_by_body => with_body(request),
+            Applicability::Applies
+                if self.limit.is_for_model() && Endpoint::of(request).has_prompt() =>
+            {
                 with_body(request)
             }
-            standing => standing,
+            applicability => applicability,
         }
     }
 
     #[inline]
     pub(super) fn needs_token(&self, request: &Request<'_, impl Head>) -> bool {
-        self.counts_by_token && matches!(request.evidence.token, Token::Unchecked)
+        self.counts_by_token && matches!(request.attributes.token, Token::Unchecked)
     }
 }

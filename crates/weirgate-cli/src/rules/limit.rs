@@ -22,7 +22,7 @@ use crate::cost::Source;
 use crate::text::duration;
 
 /// In a rule, a tier or an override.
-pub const MOST_QUOTAS: usize = 16;
+pub const MAX_QUOTAS: usize = 16;
 
 #[derive(Clone)]
 pub struct Limit {
@@ -102,7 +102,7 @@ impl Limit {
     /// cut to fit.
     pub fn never_passes(&self, quota: &Quota) -> bool {
         self.cost_source.is_none()
-            && !quota.is_in_flight()
+            && !quota.is_concurrency()
             && (1..self.cost).contains(&quota.burst())
     }
 
@@ -234,7 +234,7 @@ fn write_quotas(f: &mut fmt::Formatter<'_>, quotas: &[Quota]) -> fmt::Result {
 
 /// Whether a rule's algorithm and burst are for it.
 pub fn is_rate(quota: &Quota) -> bool {
-    !quota.is_calendar() && !quota.is_in_flight()
+    !quota.is_calendar() && !quota.is_concurrency()
 }
 
 /// One status, or a class such as `5xx`.

@@ -163,7 +163,7 @@ impl Pattern for Host {
 }
 
 /// Later segments are left to the patterns themselves.
-const DEEPEST: usize = u16::BITS as usize;
+const MAX_DEPTH: usize = u16::BITS as usize;
 
 impl Pattern for PathPattern {
     /// A bit for each segment before any `**`, which is set if it has no `*`.
@@ -173,8 +173,8 @@ impl Pattern for PathPattern {
 
     fn label(&self) -> (u16, u64) {
         let mut shape = 0;
-        let mut hashes = [0; DEEPEST];
-        for (at, segment) in self.start().iter().take(DEEPEST).enumerate() {
+        let mut hashes = [0; MAX_DEPTH];
+        for (at, segment) in self.start().iter().take(MAX_DEPTH).enumerate() {
             if let Some(text) = segment.literal() {
                 shape |= 1 << at;
                 hashes[at] = hash((at, lower_case(text).as_slice()));
@@ -185,8 +185,8 @@ impl Pattern for PathPattern {
 
     fn labels(shapes: &[u16], reading: &[u8]) -> impl Iterator<Item = u64> {
         let wanted = shapes.iter().fold(0, |all, shape| all | shape);
-        let mut hashes = [0; DEEPEST];
-        for (at, segment) in segments(reading).take(DEEPEST).enumerate() {
+        let mut hashes = [0; MAX_DEPTH];
+        for (at, segment) in segments(reading).take(MAX_DEPTH).enumerate() {
             if wanted >> at & 1 == 1 {
                 hashes[at] = hash((at, lower_case(segment).as_slice()));
             }
@@ -195,7 +195,7 @@ impl Pattern for PathPattern {
     }
 }
 
-fn path_label(shape: u16, hashes: &[u64; DEEPEST]) -> u64 {
+fn path_label(shape: u16, hashes: &[u64; MAX_DEPTH]) -> u64 {
     let fixed = hashes.iter().enumerate().filter(|(at, _)| shape >> at & 1 == 1);
     fixed.fold(shape.into(), |label, (_, hash)| label ^ hash)
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use weirgate::http::{Head, Rejection};
 use weirgate::store::StoreError;
-use weirgate::{Charge, Decision, Key, Override, Pending, Quota, Receipt, Standing};
+use weirgate::{Charge, Decision, Key, Override, Pending, Quota, QuotaStatus, Receipt};
 
 use super::endpoint::Endpoint;
 use super::model_call::ModelCall;
@@ -70,7 +70,7 @@ impl<'a> Match<'a> {
     }
 
     pub fn takes_place(&self) -> bool {
-        self.quotas().any(|quota| quota.is_in_flight())
+        self.quotas().any(|quota| quota.is_concurrency())
     }
 
     /// What it is charged first. An estimate never asks for more than could pass.
@@ -84,7 +84,8 @@ impl<'a> Match<'a> {
     }
 
     fn cut_to_fit(&self, cost: u64) -> u64 {
-        let bursts = self.quotas().filter(|quota| !quota.is_in_flight()).map(|quota| quota.burst());
+        let bursts =
+            self.quotas().filter(|quota| !quota.is_concurrency()).map(|quota| quota.burst());
         bursts.fold(cost, u64::min).max(self.endpoint().runs_model().into())
     }
 
@@ -102,8 +103,9 @@ impl<'a> Match<'a> {
             return;
         }
         let decision = self.charge().cost(0).peek().await;
-        let rates = decision.quotas().iter().filter(|standing| !standing.quota().is_in_flight());
-        let left = rates.map(Standing::remaining).min().unwrap_or(u64::MAX);
+        let rates =
+            decision.quotas().iter().filter(|quota_status| !quota_status.quota().is_concurrency());
+        let left = rates.map(QuotaStatus::remaining).min().unwrap_or(u64::MAX);
         // Requests that wait for room would all pass together if each asked for next to nothing.
         if (left >= firm || self.rule.limit.max_delay.is_none())
             && let Some(call) = &mut self.model
@@ -166,9 +168,11 @@ impl Matches<'_> {
     pub fn without_room<'d>(
         &self,
         decision: &'d Decision,
-    ) -> impl Iterator<Item = (&Match<'_>, &'d Standing)> {
+    ) -> impl Iterator<Item = (&Match<'_>, &'d QuotaStatus)> {
         let all = self.0.iter().zip(decision.charges());
-        all.filter_map(|(found, standing)| Some((found, standing.filter(|its| !its.has_room())?)))
+        all.filter_map(|(found, quota_status)| {
+            Some((found, quota_status.filter(|its| !its.has_room())?))
+        })
     }
 
     pub fn may_wait(&self) -> bool {

@@ -6,8 +6,8 @@ use std::sync::LazyLock;
 
 use weirgate::http::Head;
 
+use super::attributes::BodyState;
 use super::demand::Demand;
-use super::evidence::Reading;
 use super::request::Request;
 use crate::content::{self, Field};
 
@@ -52,7 +52,7 @@ impl Methods {
             return Some(self.cover(request.method));
         }
         let in_query = content::in_query(request.target.query, &OVERRIDE_FIELD);
-        let in_body = request.evidence.content().and_then(|content| content.get(&OVERRIDE_FIELD));
+        let in_body = request.attributes.content().and_then(|content| content.get(&OVERRIDE_FIELD));
         let in_fields = in_query.iter().chain(in_body).flat_map(|found| &found.values);
         let lines = OVERRIDE_HEADERS.iter().flat_map(|name| request.head.header_lines(name));
         let mut named = lines.chain(in_fields.map(Vec::as_slice)).flat_map(|line| {
@@ -62,12 +62,12 @@ impl Methods {
         if named.any(|method| self.cover(method) != as_post) {
             return Some(!as_post);
         }
-        let is_unknown = match request.evidence.body {
-            Reading::NoBody => false,
-            Reading::Unread => true,
+        let is_unknown = match request.attributes.body {
+            BodyState::NoBody => false,
+            BodyState::Unread => true,
             // An upload of files is too large as a matter of course, and is taken for the POST that it is.
-            Reading::Unreadable => has_type(request, URL_ENCODED),
-            Reading::Read(_) => in_body.is_some_and(|found| found.doubt.is_some()),
+            BodyState::Unreadable => has_type(request, URL_ENCODED),
+            BodyState::Read(_) => in_body.is_some_and(|found| found.doubt.is_some()),
         };
         (!is_unknown || !is_form(request)).then_some(as_post)
     }

@@ -1,10 +1,10 @@
 //! Which rules a request meets, and what it is charged. Serving, checking and replaying share this.
 
+mod attributes;
 mod conditions;
 mod demand;
 mod endpoint;
 mod estimate;
-mod evidence;
 mod host;
 mod index;
 mod judge;
@@ -31,15 +31,15 @@ use ahash::AHashMap;
 use unicode_normalization::UnicodeNormalization;
 use weirgate::Limiter;
 
+pub use self::attributes::{Attributes, BodyState, Token};
 pub use self::conditions::Conditions;
 use self::demand::Demand;
 pub use self::endpoint::Endpoint;
-pub use self::evidence::{Evidence, Reading, Token};
 pub use self::host::unify_host;
 use self::index::Index;
 pub use self::judge::{Judgement, Need};
 pub use self::key::Part;
-pub use self::limit::{Limit, MOST_QUOTAS, is_rate};
+pub use self::limit::{Limit, MAX_QUOTAS, is_rate};
 pub use self::matches::{Match, Matches, settle_by_status};
 pub use self::method::Methods;
 use self::method::OVERRIDE_FIELD;
@@ -156,7 +156,7 @@ impl Rules {
     }
 
     /// Whether some rule reads more than the head of a request with this method shows.
-    pub fn need_evidence(&self, method: &http::Method) -> bool {
+    pub fn need_attributes(&self, method: &http::Method) -> bool {
         !(self.claims_read.is_empty() && self.fields_read.is_empty())
             || (!self.fields_found.is_empty() && method == http::Method::POST)
     }

@@ -23,7 +23,7 @@ impl ModelCall {
         rule: &LimitingRule,
         request: &Request<'_, impl Head>,
     ) -> Result<Box<Self>, Rejection> {
-        let content = request.evidence.content();
+        let content = request.attributes.content();
         let prompt = content.and_then(|content| content.prompt).unwrap_or_default();
         let endpoint = match Endpoint::of(request) {
             endpoint if endpoint.has_prompt() && prompt.is_background => {

@@ -6,18 +6,18 @@ use std::cell::OnceCell;
 use percent_encoding::percent_decode;
 
 /// The most bytes that a path's readings may take together: 128 ways of 512 bytes, or 8 of 8 KiB.
-const MOST_READ: usize = 64 << 10;
+const MAX_READ: usize = 64 << 10;
 
 /// A request's path and query. The default has neither, as for a log line that is garbage.
 #[derive(Default)]
 pub struct Target<'a> {
     path: Option<&'a [u8]>,
     /// Worked out when a rule first asks.
-    readings: OnceCell<Readings>,
+    readings: OnceCell<Interpretations>,
     pub query: &'a [u8],
 }
 
-enum Readings {
+enum Interpretations {
     /// There is only one way to read the path.
     Plain,
     Several(Vec<Vec<u8>>),
@@ -69,11 +69,11 @@ impl<'a> Target<'a> {
     /// thoroughly normalised.
     pub fn readings(&self) -> impl Iterator<Item = &[u8]> {
         let (plain, others) = match (self.path, self.read()) {
-            (Some(path), Some(Readings::Plain)) => {
+            (Some(path), Some(Interpretations::Plain)) => {
                 (Some(path.strip_suffix(b"/").unwrap_or(path)), &[][..])
             }
-            (_, Some(Readings::Several(all))) => (None, &all[..]),
-            (_, Some(Readings::TooMany(first))) => (None, std::slice::from_ref(first)),
+            (_, Some(Interpretations::Several(all))) => (None, &all[..]),
+            (_, Some(Interpretations::TooMany(first))) => (None, std::slice::from_ref(first)),
             _ => (None, &[][..]),
         };
         plain.into_iter().chain(others.iter().map(Vec::as_slice))
@@ -81,10 +81,10 @@ impl<'a> Target<'a> {
 
     /// Whether the path can be read in more ways than [`readings`](Self::readings) gives.
     pub fn has_too_many_readings(&self) -> bool {
-        matches!(self.read(), Some(Readings::TooMany(_)))
+        matches!(self.read(), Some(Interpretations::TooMany(_)))
     }
 
-    fn read(&self) -> Option<&Readings> {
+    fn read(&self) -> Option<&Interpretations> {
         let path = self.path?;
         Some(self.readings.get_or_init(|| read_all(path)))
     }
@@ -112,14 +112,14 @@ const SKIP_HOST: u8 = 32;
 /// `;` ends the path, as `?` does.
 const END_AT_SEMICOLON: u8 = 64;
 
-fn read_all(path: &[u8]) -> Readings {
+fn read_all(path: &[u8]) -> Interpretations {
     let is_odd = |pair: &[u8]| matches!(pair, [_, b'%' | b';' | b'\\'] | [b'/', b'/' | b'.']);
     if path.starts_with(b"/") && !path.windows(2).any(is_odd) {
-        return Readings::Plain;
+        return Interpretations::Plain;
     }
     let open = open_questions(path);
-    if open != 0 && path.len() > MOST_READ >> open.count_ones() {
-        return Readings::TooMany(read(path, 0));
+    if open != 0 && path.len() > MAX_READ >> open.count_ones() {
+        return Interpretations::TooMany(read(path, 0));
     }
     let mut all = Vec::new();
     for ways in (0..=open).filter(|ways| ways & !open == 0) {
@@ -128,7 +128,7 @@ fn read_all(path: &[u8]) -> Readings {
             all.push(reading);
         }
     }
-    Readings::Several(all)
+    Interpretations::Several(all)
 }
 
 /// The ways that could make a difference to `path`.

@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use weirgate::Key;
 use weirgate::http::{Clients, Head, Incoming, Rejection};
 
-use super::evidence::Evidence;
+use super::attributes::Attributes;
 use super::path::Target;
 use crate::content::{self, Field};
 use crate::jwt::Claims;
@@ -41,7 +41,7 @@ pub struct Request<'a, H> {
     pub method: &'a [u8],
     pub target: &'a Target<'a>,
     pub host: Option<&'a [u8]>,
-    pub evidence: &'a Evidence,
+    pub attributes: &'a Attributes,
 }
 
 impl<'a, H: Head> Request<'a, H> {
@@ -55,7 +55,7 @@ impl<'a, H: Head> Request<'a, H> {
 
     /// With two tokens, the application might believe the other one.
     pub fn claims(&self) -> Result<Option<&'a Claims>, Rejection> {
-        self.bearer().map(|_| self.evidence.claims())
+        self.bearer().map(|_| self.attributes.claims())
     }
 
     /// Its values in the body and in the query, or why they are in doubt.
@@ -63,7 +63,7 @@ impl<'a, H: Head> Request<'a, H> {
         &self,
         field: &Field,
     ) -> Result<impl Iterator<Item = Cow<'a, [u8]>>, &'static str> {
-        let in_body = self.evidence.content().and_then(|content| content.get(field));
+        let in_body = self.attributes.content().and_then(|content| content.get(field));
         let in_query = content::in_query(self.target.query, field).unwrap_or_default();
         if let Some(doubt) = in_body.and_then(|found| found.doubt).or(in_query.doubt) {
             return Err(doubt);

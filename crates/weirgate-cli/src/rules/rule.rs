@@ -94,7 +94,7 @@ impl LimitingRule {
 
     /// A part of its key that is from the body, and for which the address stands in.
     pub fn missing_field(&self, request: &Request<'_, impl Head>) -> Option<&Part> {
-        let content = request.evidence.content()?;
+        let content = request.attributes.content()?;
         let is_absent = |field: &Field| content.get(field).is_none();
         self.limit.key.iter().find(|part| {
             part.choices().iter().filter_map(Part::field).any(is_absent)

@@ -7,7 +7,7 @@ use unicode_normalization::UnicodeNormalization;
 use weirgate::Key;
 
 /// Normalising can make a text 18 times as long.
-const LONGEST_FOLDED: usize = 4 << 10;
+const MAX_FOLDED: usize = 4 << 10;
 
 /// How a claim is told from a sent value, where either could be meant.
 pub const CLAIM_PREFIX: &str = "jwt:";
@@ -62,7 +62,7 @@ fn fold(value: &[u8]) -> Result<String, &'static str> {
     // Java and PHP trim control characters too.
     let is_blank = |c: char| c.is_whitespace() || c.is_control();
     let text = str::from_utf8(value).map_err(|_| "is not UTF-8")?.trim_matches(is_blank);
-    if text.len() > LONGEST_FOLDED {
+    if text.len() > MAX_FOLDED {
         return Err("is longer than 4 KiB");
     }
     if text.is_ascii() {

@@ -22,9 +22,9 @@ pub const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
 /// What nginx logs for a client that has left before its answer.
 pub const CLIENT_LEFT: u16 = 499;
 
-const LONGEST_ID: usize = 128;
-const LONGEST_PATH: usize = 8 << 10;
-const LONGEST_OTHER: usize = 512;
+const MAX_ID: usize = 128;
+const MAX_PATH: usize = 8 << 10;
+const MAX_OTHER: usize = 512;
 
 /// What the logs say of a request. A query may hold a secret, so it is left out.
 #[derive(Serialize)]
@@ -37,17 +37,16 @@ pub struct Summary {
 
 impl Summary {
     pub fn new(method: &[u8], host: Option<&[u8]>, path: &[u8], head: &Parts) -> Self {
-        let is_id = |id: &&[u8]| {
-            (1..=LONGEST_ID).contains(&id.len()) && id.iter().all(u8::is_ascii_graphic)
-        };
+        let is_id =
+            |id: &&[u8]| (1..=MAX_ID).contains(&id.len()) && id.iter().all(u8::is_ascii_graphic);
         let id = head.headers.get(REQUEST_ID).map(HeaderValue::as_bytes).filter(is_id);
         // What stands before an `@` is a password.
         let host = host.and_then(|host| host.rsplit(|&byte| byte == b'@').next());
         Self {
-            method: text(method, LONGEST_OTHER),
-            host: host.map(|host| text(host, LONGEST_OTHER)),
-            path: text(path, LONGEST_PATH),
-            request_id: id.map(|id| text(id, LONGEST_ID)),
+            method: text(method, MAX_OTHER),
+            host: host.map(|host| text(host, MAX_OTHER)),
+            path: text(path, MAX_PATH),
+            request_id: id.map(|id| text(id, MAX_ID)),
         }
     }
 }
@@ -117,10 +116,7 @@ impl AccessLine {
             key: None,
             delay_ms: None,
             shadow_rules: Vec::new(),
-            user_agent: head
-                .headers
-                .get(USER_AGENT)
-                .map(|agent| text(agent.as_bytes(), LONGEST_OTHER)),
+            user_agent: head.headers.get(USER_AGENT).map(|agent| text(agent.as_bytes(), MAX_OTHER)),
             began: Instant::now(),
             log,
         }

@@ -10,10 +10,10 @@ use parking_lot::{Condvar, Mutex};
 use prometheus_client::metrics::counter::Counter;
 
 use super::log::await_last_lines;
-use super::sparse::Sparse;
+use super::log_throttle::LogThrottle;
 use crate::config::LogTarget;
 
-const MOST_QUEUED_BYTES: usize = 4 << 20;
+const MAX_QUEUED_BYTES: usize = 4 << 20;
 /// After a write, lines gather for this long.
 const PAUSE: Duration = Duration::from_millis(5);
 
@@ -23,7 +23,7 @@ pub struct AccessLog {
     has_work: Condvar,
     /// Lines that found the queue full, or that could not be written.
     dropped: Counter,
-    log: Sparse,
+    log: LogThrottle,
 }
 
 #[derive(Default)]
@@ -36,7 +36,7 @@ struct Queue {
 impl AccessLog {
     pub fn start(target: LogTarget, dropped: Counter) -> Result<Arc<Self>> {
         let output = open(&target)?;
-        let log = Sparse::once_a_minute();
+        let log = LogThrottle::once_a_minute();
         let this = Arc::new(Self {
             target,
             queue: Mutex::default(),
@@ -54,7 +54,7 @@ impl AccessLog {
     /// `line` has its line end.
     pub fn write(&self, line: &[u8]) {
         let mut queue = self.queue.lock();
-        if queue.lines.len() + line.len() <= MOST_QUEUED_BYTES {
+        if queue.lines.len() + line.len() <= MAX_QUEUED_BYTES {
             queue.lines.extend_from_slice(line);
             drop(queue);
             self.has_work.notify_one();

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use http::Response;
 use prometheus_client::metrics::gauge::Gauge;
 use weirgate::http::{Headers, Rejection};
-use weirgate::{Decision, Place, Receipt, Standing};
+use weirgate::{Decision, Place, QuotaStatus, Receipt};
 
 use super::access_line::Outcome;
 use super::body::{Body, Hold, Problem};
@@ -15,7 +15,7 @@ use super::inquiry::Inquiry;
 use super::meter::{self, Tab};
 use super::metrics::Metrics;
 use super::net::Upload;
-use super::proxy::{UPSTREAM_TIMEOUT, Wishes, hide_unasked_usage};
+use super::proxy::{UPSTREAM_TIMEOUT, UpstreamOptions, hide_unasked_usage};
 use crate::cost::Source;
 use crate::rules::{LimitingRule, Matches, settle_by_status};
 
@@ -90,7 +90,7 @@ impl Admission {
         let Some(charge) = matches.joined_with_delays() else { return Ok(Self::default()) };
         let began = OnceLock::new();
         let give_up = pin!(async {
-            let Ok(mut share) = gateway.rooms.waiting.take(inquiry.client(), 1) else { return };
+            let Ok(mut share) = gateway.budgets.waiting.take(inquiry.client(), 1) else { return };
             gateway.metrics.delayed.inc();
             _ = began.set(Instant::now());
             peer.note_delay(head);
@@ -137,10 +137,10 @@ impl Admission {
     }
 
     /// What the upstream is asked for, so that the costs can be read.
-    pub fn wishes(&self) -> Wishes {
-        let Some(open) = &self.open else { return Wishes::default() };
+    pub fn options(&self) -> UpstreamOptions {
+        let Some(open) = &self.open else { return UpstreamOptions::default() };
         let sources = || open.tabs.iter().filter_map(|tab| tab.rule.limit.cost_source.as_ref());
-        Wishes {
+        UpstreamOptions {
             plain_body: sources().any(Source::parses_body),
             trailers: sources().any(|source| matches!(source, Source::Header(_))),
             usage: open.must_ask_for_usage,
@@ -195,12 +195,12 @@ fn note_delay(
     inquiry: &Inquiry<'_, '_>,
 ) {
     inquiry.gateway.metrics.delays.observe(time.as_secs_f64());
-    inquiry.visit.with_line(|line| line.note_delay(time));
+    inquiry.context.with_line(|line| line.note_delay(time));
     let all = matches.0.iter().zip(decision.charges());
     let delaying =
         all.filter(|(found, _)| found.rule.limit.max_delay.is_some() && !found.rule.limit.shadow);
-    let fullest = delaying.min_by_key(|(found, standing)| {
-        standing.map_or(u64::MAX, Standing::remaining) / found.cost().max(1)
+    let fullest = delaying.min_by_key(|(found, quota_status)| {
+        quota_status.map_or(u64::MAX, QuotaStatus::remaining) / found.cost().max(1)
     });
     if let Some((found, _)) = fullest {
         inquiry.note(Outcome::Delayed, found);

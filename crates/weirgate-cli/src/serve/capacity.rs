@@ -7,9 +7,9 @@ use crate::text::{count, number};
 const FOR_THE_PROCESS: usize = 24;
 const FOR_EACH_WORKER: usize = 4;
 /// Enough for a large Cluster while it reconnects.
-const MOST_FOR_REDIS: usize = 256;
-const MOST_CLOSING: usize = 256;
-const MOST_IDLE_FOR_EACH_WORKER: usize = 1024;
+const MAX_FOR_REDIS: usize = 256;
+const MAX_CLOSING: usize = 256;
+const MAX_IDLE_FOR_EACH_WORKER: usize = 1024;
 
 // When descriptors are short, each of these gets one in so many.
 const REDIS_SHARE: usize = 16;
@@ -79,11 +79,11 @@ impl Capacity {
 
         let store = match settings.store {
             StoreUrl::Memory => 0,
-            StoreUrl::Redis(_) => (all / REDIS_SHARE).clamp(1, MOST_FOR_REDIS),
+            StoreUrl::Redis(_) => (all / REDIS_SHARE).clamp(1, MAX_FOR_REDIS),
         };
         let idle = if is_proxy { all / IDLE_SHARE / settings.workers } else { 0 };
-        let idle = idle.min(MOST_IDLE_FOR_EACH_WORKER);
-        let closing = (all / CLOSING_SHARE).clamp(1, MOST_CLOSING);
+        let idle = idle.min(MAX_IDLE_FOR_EACH_WORKER);
+        let closing = (all / CLOSING_SHARE).clamp(1, MAX_CLOSING);
         let listeners = 1 + usize::from(is_envoy) + usize::from(settings.admin.is_some());
         let being_turned_away = listeners * closing;
         let giving_way = listeners * closing * for_each;

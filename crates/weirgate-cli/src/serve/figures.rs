@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use weirgate::{Decision, Key, Standing};
+use weirgate::{Decision, Key, QuotaStatus};
 
 use crate::rules::Match;
 
@@ -46,15 +46,15 @@ fn tier<'a>(found: &Match<'a>) -> Option<&'a str> {
     found.tier.map(|tier| tier.name.as_str())
 }
 
-pub fn of_quota(standing: &Standing) -> Value {
+pub fn of_quota(quota_status: &QuotaStatus) -> Value {
     json!({
-        "rule": standing.name(),
-        "quota": standing.quota().to_string(),
-        "limit": standing.limit(),
-        "used": standing.used(),
-        "remaining": standing.remaining(),
-        "retry_after_ms": standing.retry_after().map(millis),
-        "reset_ms": millis(standing.reset_after()),
-        "shadow": standing.is_shadow(),
+        "rule": quota_status.name(),
+        "quota": quota_status.quota().to_string(),
+        "limit": quota_status.limit(),
+        "used": quota_status.used(),
+        "remaining": quota_status.remaining(),
+        "retry_after_ms": quota_status.retry_after().map(millis),
+        "reset_ms": millis(quota_status.reset_after()),
+        "shadow": quota_status.is_shadow(),
     })
 }

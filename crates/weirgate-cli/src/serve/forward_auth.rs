@@ -6,8 +6,8 @@ use http::request::Parts;
 use weirgate::http::{Incoming, Rejection};
 
 use super::gateway::Live;
+use super::log_throttle::LogThrottle;
 use super::net::Peer;
-use super::sparse::Sparse;
 use crate::config::ForwardAuthHeaders;
 use crate::rules::Target;
 
@@ -30,14 +30,14 @@ impl<'a> Line<'a> {
 }
 
 pub struct ForwardAuth {
-    log: Sparse,
+    log: LogThrottle,
 }
 
 type Fields<'a> = Incoming<'a, Parts>;
 
 impl ForwardAuth {
     pub fn new() -> Self {
-        Self { log: Sparse::once_a_minute() }
+        Self { log: LogThrottle::once_a_minute() }
     }
 
     /// Replaces `line`, which is the proxy's own, with the client's.

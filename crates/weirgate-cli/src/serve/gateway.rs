@@ -6,11 +6,11 @@ use tokio::sync::SetOnce;
 use weirgate::{Limiter, OnStoreFailure, Override, Quota};
 
 use super::access_log::AccessLog;
+use super::budget::Budget;
 use super::issuer::Issuer;
+use super::log_throttle::LogThrottle;
 use super::metrics::{Metrics, Tallies};
 use super::replicas::{Replica, Replicas};
-use super::room::Room;
-use super::sparse::Sparse;
 use super::store::Store;
 use crate::config::{Config, Settings};
 use crate::descriptors::Domains;
@@ -22,17 +22,17 @@ pub struct Gateway {
     pub store: Store,
     pub metrics: Arc<Metrics>,
     pub access_log: Option<Arc<AccessLog>>,
-    pub rooms: Rooms,
+    pub budgets: Budgets,
     live: Replicas<Live>,
     draining: SetOnce<()>,
-    dormant_log: Sparse,
+    dormant_log: LogThrottle,
 }
 
-pub struct Rooms {
+pub struct Budgets {
     /// In bytes, for the bodies that rules read.
-    pub bodies: Arc<Room>,
+    pub bodies: Arc<Budget>,
     /// For the requests that are delayed.
-    pub waiting: Arc<Room>,
+    pub waiting: Arc<Budget>,
 }
 
 /// What a reload replaces. Counters are in the store, so they stay.
@@ -53,16 +53,16 @@ impl Gateway {
         let start_log = |target| AccessLog::start(target, metrics.dropped_access_lines.clone());
         let access_log = started_with.access_log.clone().map(start_log).transpose()?;
         let live = Live::new(config, &store, &metrics, None);
-        let bodies = Room::new(started_with.limits.max_body_memory);
+        let bodies = Budget::new(started_with.limits.max_body_memory);
         Ok(Self {
-            rooms: Rooms { bodies, waiting: Room::new(most_waiting) },
+            budgets: Budgets { bodies, waiting: Budget::new(most_waiting) },
             started_with,
             store,
             metrics,
             access_log,
             live: Replicas::new(live),
             draining: SetOnce::new(),
-            dormant_log: Sparse::once_a_minute(),
+            dormant_log: LogThrottle::once_a_minute(),
         })
     }
 
@@ -124,7 +124,7 @@ impl Gateway {
         rules: &Rules,
     ) -> Option<&'static str> {
         let Some(tier) = stored.tier() else {
-            let is_useless = |quota: &Quota| quota.is_in_flight() && !self.sees_ends(rule);
+            let is_useless = |quota: &Quota| quota.is_concurrency() && !self.sees_ends(rule);
             return stored
                 .quotas()
                 .iter()

@@ -9,15 +9,15 @@ use weirgate::{Decision, Key, Reason};
 
 use super::access_line::{AccessLine, Outcome, Summary};
 use super::body::{Body, Problem};
+use super::context::RequestContext;
 use super::forward_auth::{ForwardAuth, Line};
 use super::gateway::{Gateway, Live};
 use super::net::{Peer, Upload};
 use super::read_ahead::BodyReader;
 use super::refusal::{Refusal, restate};
-use super::visit::Visit;
 use crate::content::Content;
 use crate::rules::{
-    Client, Evidence, Judgement, Match, Matches, Need, Reading, Request, Token, bearer_token,
+    Attributes, BodyState, Client, Judgement, Match, Matches, Need, Request, Token, bearer_token,
 };
 
 #[derive(Clone, Copy)]
@@ -27,7 +27,7 @@ pub struct Inquiry<'h, 'a> {
     pub forward_auth: Option<&'a ForwardAuth>,
     pub head: &'h Parts,
     pub peer: &'h Peer,
-    pub visit: &'h Visit<'h>,
+    pub context: &'h RequestContext<'h>,
 }
 
 #[derive(Default)]
@@ -42,11 +42,11 @@ pub struct Finding<'a> {
 
 impl<'a> Inquiry<'_, 'a> {
     pub async fn conclude(&self, upload: &mut Upload) -> Result<Finding<'a>, Refusal> {
-        if self.live.rules.need_evidence(&self.head.method) {
+        if self.live.rules.need_attributes(&self.head.method) {
             // The box keeps the size of what few requests need out of the others' futures.
             Box::pin(self.in_full(upload)).await
         } else {
-            self.find(Evidence::NONE, &mut None)
+            self.find(Attributes::NONE, &mut None)
         }
     }
 
@@ -56,10 +56,10 @@ impl<'a> Inquiry<'_, 'a> {
         let outcome =
             if status.is_server_error() { Outcome::Unavailable } else { Outcome::Invalid };
         if status == StatusCode::TOO_MANY_REQUESTS {
-            self.visit.count_refusal();
+            self.context.count_refusal();
         }
-        self.visit.note_true_status(status);
-        self.visit.with_line(|line| line.note(outcome, None, None));
+        self.context.note_true_status(status);
+        self.context.with_line(|line| line.note(outcome, None, None));
         restate(&mut response, self.head, &self.live.settings);
         response
     }
@@ -72,10 +72,10 @@ impl<'a> Inquiry<'_, 'a> {
 
     /// Tells both logs of the rules that refused, or would have.
     pub fn log_refusals(&self, decision: Option<&Decision>, matches: &Matches<'_>) {
-        for (found, standing) in decision.into_iter().flat_map(|it| matches.without_room(it)) {
-            self.gateway.metrics.log_refusal(found, standing, || Some(self.summary()));
-            let outcome = match standing.reason() {
-                _ if standing.is_shadow() => Outcome::ShadowRefused,
+        for (found, quota_status) in decision.into_iter().flat_map(|it| matches.without_room(it)) {
+            self.gateway.metrics.log_refusal(found, quota_status, || Some(self.summary()));
+            let outcome = match quota_status.reason() {
+                _ if quota_status.is_shadow() => Outcome::ShadowRefused,
                 Reason::Banned => Outcome::Banned,
                 _ => Outcome::Refused,
             };
@@ -86,7 +86,7 @@ impl<'a> Inquiry<'_, 'a> {
     pub fn note(&self, outcome: Outcome, found: &Match<'_>) {
         let Match { rule, .. } = found;
         let key = || rule.limit.show(&found.counter());
-        self.visit.with_line(|line| line.note(outcome, Some(rule.limiter.name()), Some(key())));
+        self.context.with_line(|line| line.note(outcome, Some(rule.limiter.name()), Some(key())));
     }
 
     /// `None` without an access log.
@@ -100,7 +100,7 @@ impl<'a> Inquiry<'_, 'a> {
     fn summary(&self) -> Summary {
         let Line { method, host, target } = self.line().unwrap_or_else(|_| Line::of(self.head));
         let mut summary = Summary::new(method, host, target.shown_path(), self.head);
-        self.visit.with_line(|line| summary.request_id.clone_from(&line.request.request_id));
+        self.context.with_line(|line| summary.request_id.clone_from(&line.request.request_id));
         summary
     }
 
@@ -119,13 +119,13 @@ impl<'a> Inquiry<'_, 'a> {
         let token =
             self.head.headers.get(AUTHORIZATION).and_then(|line| bearer_token(line.as_bytes()));
         let token = token.zip(self.live.issuer.as_ref());
-        let mut evidence = Evidence {
+        let mut attributes = Attributes {
             token: token.map_or(Token::None, |(token, issuer)| issuer.recall(token)),
-            body: if upload.is_end_stream() { Reading::NoBody } else { Reading::Unread },
+            body: if upload.is_end_stream() { BodyState::NoBody } else { BodyState::Unread },
         };
         let mut problem = None;
         loop {
-            let mut finding = self.find(&evidence, &mut problem)?;
+            let mut finding = self.find(&attributes, &mut problem)?;
             let Some(need) = finding.need else {
                 finding.matches.fit_guesses().await;
                 return Ok(finding);
@@ -137,16 +137,18 @@ impl<'a> Inquiry<'_, 'a> {
                 return Err(Rejection::refusal(&decision, self.live.settings.headers).into());
             }
             match (need, token) {
-                (Need::Token, Some((token, issuer))) => evidence.token = issuer.verify(token).await,
-                (Need::Token, None) => evidence.token = Token::None,
+                (Need::Token, Some((token, issuer))) => {
+                    attributes.token = issuer.verify(token).await
+                }
+                (Need::Token, None) => attributes.token = Token::None,
                 (Need::Body, _) => match self.read(upload).await {
-                    Ok(content) => evidence.body = Reading::Read(content),
+                    Ok(content) => attributes.body = BodyState::Read(content),
                     // Even a shadow rule must not let a part of a body pass for the whole.
                     Err(broken) if broken.status == StatusCode::BAD_REQUEST => {
                         return Err(Refusal::Unreadable(broken.into()));
                     }
                     Err(why) => {
-                        evidence.body = Reading::Unreadable;
+                        attributes.body = BodyState::Unreadable;
                         problem = Some(why);
                     }
                 },
@@ -155,10 +157,10 @@ impl<'a> Inquiry<'_, 'a> {
     }
 
     async fn read(&self, upload: &mut Upload) -> Result<Content, Problem> {
-        let Gateway { started_with, rooms, .. } = self.gateway;
+        let Gateway { started_with, budgets, .. } = self.gateway;
         let limits = &started_with.limits;
         let max_size = limits.max_size(self.is_for_model());
-        let reader = BodyReader { limits, max_size, room: &rooms.bodies, client: self.client() };
+        let reader = BodyReader { limits, max_size, room: &budgets.bodies, client: self.client() };
         reader.read(&self.head.headers, upload, &self.live.rules).await
     }
 
@@ -171,7 +173,7 @@ impl<'a> Inquiry<'_, 'a> {
         let rules = &self.live.rules;
         rules.has_models
             && self
-                .with_request(Evidence::NONE, |request| Ok(rules.is_for_model(request)))
+                .with_request(Attributes::NONE, |request| Ok(rules.is_for_model(request)))
                 .unwrap_or(false)
     }
 
@@ -179,16 +181,16 @@ impl<'a> Inquiry<'_, 'a> {
     #[inline]
     fn find(
         &self,
-        evidence: &Evidence,
+        attributes: &Attributes,
         problem: &mut Option<Problem>,
     ) -> Result<Finding<'a>, Refusal> {
         let Self { gateway, live, head, .. } = *self;
-        self.with_request(evidence, |request| {
+        self.with_request(attributes, |request| {
             live.rules.check_head(&head.headers, request.target)?;
             let (mut matches, need) = match live.rules.judge(request)? {
                 Judgement::Exempt(_) => (Matches::default(), None),
                 Judgement::Limited(matches) => {
-                    if evidence.content().is_some() {
+                    if attributes.content().is_some() {
                         self.report_missing_fields(&matches, request);
                     }
                     (matches, None)
@@ -196,7 +198,8 @@ impl<'a> Inquiry<'_, 'a> {
                 Judgement::Open(need, matches) => (matches, Some(need)),
                 Judgement::Denied(rule) => {
                     gateway.metrics.denied(&rule.name, &request.client.key, || self.summary());
-                    self.visit.with_line(|line| line.note(Outcome::Denied, Some(&rule.name), None));
+                    self.context
+                        .with_line(|line| line.note(Outcome::Denied, Some(&rule.name), None));
                     return Err(Refusal::Denied);
                 }
                 Judgement::Unreadable => {
@@ -227,13 +230,13 @@ impl<'a> Inquiry<'_, 'a> {
     #[inline]
     fn with_request<T>(
         &self,
-        evidence: &Evidence,
+        attributes: &Attributes,
         judge: impl FnOnce(&Request<'_, Parts>) -> Result<T, Refusal>,
     ) -> Result<T, Refusal> {
         let Self { live, head, peer, .. } = *self;
         let Line { method, host, ref target } = self.line()?;
         let clients = &live.settings.clients;
         let client = Client::behind(peer.address, head, clients);
-        judge(&Request { head, clients, client, method, target, host, evidence })
+        judge(&Request { head, clients, client, method, target, host, attributes })
     }
 }

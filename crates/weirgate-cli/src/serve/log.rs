@@ -11,9 +11,9 @@ use prometheus_client::metrics::gauge::Gauge;
 use crate::config::LogFormat;
 use crate::text::count;
 
-const MOST_QUEUED: usize = 1024;
+const MAX_QUEUED: usize = 1024;
 /// How long the last lines may hold up the end of the process.
-const LONGEST_FLUSH: Duration = Duration::from_secs(1);
+const MAX_FLUSH: Duration = Duration::from_secs(1);
 
 pub(super) struct Log {
     queue: SyncSender<Vec<u8>>,
@@ -24,7 +24,7 @@ pub(super) struct Log {
 
 impl Log {
     pub fn start(format: LogFormat) -> io::Result<Arc<Self>> {
-        let (queue, lines) = sync_channel(MOST_QUEUED);
+        let (queue, lines) = sync_channel(MAX_QUEUED);
         let log =
             Arc::new(Self { queue, unwritten: Gauge::default(), dropped: Counter::default() });
         let writer = log.clone();
@@ -65,7 +65,7 @@ impl Log {
 
 pub(super) fn await_last_lines(has_unwritten: impl Fn() -> bool) {
     let began = Instant::now();
-    while has_unwritten() && began.elapsed() < LONGEST_FLUSH {
+    while has_unwritten() && began.elapsed() < MAX_FLUSH {
         std::thread::sleep(Duration::from_millis(1));
     }
 }

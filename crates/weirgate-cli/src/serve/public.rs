@@ -13,6 +13,7 @@ use weirgate::http::Rejection;
 use super::access_line::{Outcome, REQUEST_ID};
 use super::admission::Admission;
 use super::body::{self, Body, Problem};
+use super::context::{RequestContext, RequestContexts};
 use super::figures;
 use super::forward_auth::ForwardAuth;
 use super::gateway::{Gateway, Live};
@@ -21,7 +22,6 @@ use super::net::{Handler, Peer, ProxyProtocol, Reply, Upload, detach};
 use super::proxy::Proxy;
 use super::refusal::{explain_in_grpc, is_grpc, own_answer, share_with};
 use super::replicas::{Held, Replica};
-use super::visit::{Visit, Visits};
 use crate::config::Settings;
 use crate::rules::{Matches, unify_host};
 
@@ -29,7 +29,7 @@ pub struct Public {
     gateway: Arc<Gateway>,
     live: Replica<Live>,
     role: Role,
-    visits: Visits,
+    contexts: RequestContexts,
 }
 
 pub enum Role {
@@ -43,14 +43,14 @@ impl Handler for Public {
         let (mut head, mut upload) = request.into_parts();
         let live = self.live.get();
         let objection = self.objection(&mut head, &upload);
-        let mut visit = self.visits.begin(peer);
-        if let Some(line) = self.inquiry(&head, &live, &visit).access_line() {
-            visit.set_line(line);
+        let mut context = self.contexts.begin(peer);
+        if let Some(line) = self.inquiry(&head, &live, &context).access_line() {
+            context.set_line(line);
         }
         if live.rules.has_delays && objection.is_none() {
-            return Reply::Later(self.handle_with_delays(head, upload, live, visit));
+            return Reply::Later(self.handle_with_delays(head, upload, live, context));
         }
-        let inquiry = self.inquiry(&head, &live, &visit);
+        let inquiry = self.inquiry(&head, &live, &context);
         let mut response = 'answer: {
             if let Some(objection) = objection {
                 break 'answer answer_objection(*objection, &inquiry);
@@ -68,14 +68,14 @@ impl Handler for Public {
                     }
                     let usage = finding.usage.take();
                     let mut response =
-                        self.pass(head, upload, &visit, &live, usage, admission).await;
+                        self.pass(head, upload, &context, &live, usage, admission).await;
                     admission.hand_over(&mut response, live.settings.headers);
                     response
                 }
                 Err(rejection) => inquiry.refuse_charged(rejection, &finding.matches),
             }
         };
-        visit.end(&mut response);
+        context.end(&mut response);
         Reply::Now(response)
     }
 
@@ -98,7 +98,12 @@ enum Objection {
 
 impl Public {
     pub fn new(gateway: Arc<Gateway>, role: Role) -> Self {
-        Self { visits: Visits::new(&gateway), live: gateway.add_replica(), gateway, role }
+        Self {
+            contexts: RequestContexts::new(&gateway),
+            live: gateway.add_replica(),
+            gateway,
+            role,
+        }
     }
 
     /// The steps of `handle`, with a wait. Thousands may wait in here, so it boxes what `handle` keeps
@@ -108,12 +113,12 @@ impl Public {
         mut head: Parts,
         mut upload: Upload,
         live: Arc<Held<Live>>,
-        visit: Visit<'a>,
+        context: RequestContext<'a>,
     ) -> BoxFuture<'a, Response<Body>> {
         Box::pin(async move {
             let mut response = 'answer: {
                 let Finding { matches, usage, .. } = {
-                    let inquiry = self.inquiry(&head, &live, &visit);
+                    let inquiry = self.inquiry(&head, &live, &context);
                     match inquiry.conclude(&mut upload).await {
                         Ok(finding) => finding,
                         Err(refusal) => break 'answer inquiry.refuse(refusal),
@@ -122,18 +127,18 @@ impl Public {
                 if matches.may_wait() {
                     detach(&mut head);
                 }
-                let inquiry = self.inquiry(&head, &live, &visit);
+                let inquiry = self.inquiry(&head, &live, &context);
                 let mut admission = match Admission::wait(&matches, &inquiry, &mut upload).await {
                     Ok(admission) => admission,
                     Err(rejection) => break 'answer inquiry.refuse_charged(rejection, &matches),
                 };
                 inquiry.log_refusals(admission.decision(), &matches);
                 let mut response =
-                    Box::pin(self.pass(head, upload, &visit, &live, usage, &mut admission)).await;
+                    Box::pin(self.pass(head, upload, &context, &live, usage, &mut admission)).await;
                 admission.hand_over(&mut response, live.settings.headers);
                 response
             };
-            visit.end(&mut response);
+            context.end(&mut response);
             response
         })
     }
@@ -153,7 +158,7 @@ impl Public {
         &self,
         mut head: Parts,
         upload: Upload,
-        visit: &Visit<'_>,
+        context: &RequestContext<'_>,
         live: &Arc<Held<Live>>,
         usage: Option<Box<Matches<'_>>>,
         admission: &mut Admission,
@@ -165,19 +170,21 @@ impl Public {
             }
             (Role::Proxy(proxy), None) => {
                 // Only now, so that no rule sees one that we have made.
-                if let Some(id) = visit.with_line(|line| line.id()).flatten() {
+                if let Some(id) = context.with_line(|line| line.id()).flatten() {
                     head.headers.insert(REQUEST_ID, id);
                 }
                 let has_cors = !live.settings.cors_origins.is_empty();
                 let origin = has_cors.then(|| head.headers.get(ORIGIN).cloned()).flatten();
-                let wishes = admission.wishes();
+                let options = admission.options();
                 let forwarded = match admission.slot() {
-                    None if !wishes.usage => {
-                        proxy.forward(&mut head, upload, visit.peer, live, wishes).await
+                    None if !options.usage => {
+                        proxy.forward(&mut head, upload, context.peer, live, options).await
                     }
                     slot => {
                         let request = Request::from_parts(head, upload);
-                        proxy.forward_owned(request, visit.peer, live.clone(), wishes, slot).await
+                        proxy
+                            .forward_owned(request, context.peer, live.clone(), options, slot)
+                            .await
                     }
                 };
                 forwarded.unwrap_or_else(|problem| {
@@ -189,7 +196,7 @@ impl Public {
         };
         admission.settle(&mut response, &self.gateway.metrics).await;
         if is_grpc && let Body::Whole(_) = response.body() {
-            visit.note_true_status(response.status());
+            context.note_true_status(response.status());
             explain_in_grpc(&mut response);
         }
         response
@@ -199,24 +206,24 @@ impl Public {
         &'a self,
         head: &'h Parts,
         live: &'a Live,
-        visit: &'h Visit<'h>,
+        context: &'h RequestContext<'h>,
     ) -> Inquiry<'h, 'a> {
         let forward_auth = match &self.role {
             Role::ForwardAuth(forward_auth) => Some(&**forward_auth),
             Role::Proxy(_) => None,
         };
-        Inquiry { gateway: &self.gateway, live, forward_auth, head, peer: visit.peer, visit }
+        Inquiry { gateway: &self.gateway, live, forward_auth, head, peer: context.peer, context }
     }
 }
 
 fn answer_objection(objection: Objection, inquiry: &Inquiry<'_, '_>) -> Response<Body> {
     match objection {
         Objection::NotPassedOn(problem) => {
-            inquiry.visit.with_line(|line| line.note(Outcome::Invalid, None, None));
+            inquiry.context.with_line(|line| line.note(Outcome::Invalid, None, None));
             let settings = &inquiry.live.settings;
             let mut response = own_answer(problem, inquiry.head.headers.get(ORIGIN), settings);
             if is_grpc(inquiry.head, settings) {
-                inquiry.visit.note_true_status(response.status());
+                inquiry.context.note_true_status(response.status());
                 explain_in_grpc(&mut response);
             }
             response

@@ -9,8 +9,8 @@ use hyper::body::{Body as _, Frame};
 use weirgate::Key;
 
 use super::body::Problem;
+use super::budget::{Budget, Full, Share, lost};
 use super::net::{Ahead, Upload};
-use super::room::{Full, Room, Share, lost};
 use crate::config::Limits;
 use crate::content::{Content, Format, Unsupported};
 use crate::rules::Rules;
@@ -22,7 +22,7 @@ const FREE_BYTES: usize = 8 << 10;
 pub struct BodyReader<'a> {
     pub limits: &'a Limits,
     pub max_size: usize,
-    pub room: &'a Arc<Room>,
+    pub room: &'a Arc<Budget>,
     pub client: Key,
 }
 

@@ -10,7 +10,7 @@ use http::request::Parts;
 use http::{HeaderMap, HeaderValue, Response, StatusCode};
 use serde_json::{Value, json};
 use weirgate::http::Rejection;
-use weirgate::{Decision, Reason, Standing};
+use weirgate::{Decision, QuotaStatus, Reason};
 
 use super::body::{Body, Problem};
 use super::figures::millis;
@@ -24,7 +24,7 @@ use crate::text::{duration, number};
 const OUR_FIELDS: &str = "Retry-After, RateLimit, RateLimit-Policy, X-RateLimit-Limit, X-RateLimit-Remaining, X-RateLimit-Reset";
 
 /// Beyond this, some SDKs retry too early, and Anthropic's sleeps for weeks without a word.
-const LONGEST_SDK_WAIT: Duration = Duration::from_secs(60);
+const MAX_SDK_WAIT: Duration = Duration::from_secs(60);
 
 /// Why a request does not go on.
 pub enum Refusal {
@@ -151,12 +151,16 @@ pub fn share_with(origin: Option<&HeaderValue>, settings: &Settings, fields: &mu
     fields.insert(ACCESS_CONTROL_EXPOSE_HEADERS, HeaderValue::from_static(OUR_FIELDS));
 }
 
-fn refusing(decision: &Decision) -> impl Iterator<Item = &Standing> {
-    decision.quotas().iter().filter(|standing| !standing.has_room() && !standing.is_shadow())
+fn refusing(decision: &Decision) -> impl Iterator<Item = &QuotaStatus> {
+    decision
+        .quotas()
+        .iter()
+        .filter(|quota_status| !quota_status.has_room() && !quota_status.is_shadow())
 }
 
 fn page_for<'a>(decision: &Decision, live: &'a Live) -> Option<&'a Page> {
-    refusing(decision).find_map(|standing| live.rules.named(standing.name())?.limit.page.as_ref())
+    refusing(decision)
+        .find_map(|quota_status| live.rules.named(quota_status.name())?.limit.page.as_ref())
 }
 
 /// Whether `Accept` names HTML, and puts no JSON before it. `*/*` alone is what programs send.
@@ -200,7 +204,7 @@ fn explain_to_sdk(response: &mut Response<Body>, decision: Option<&Decision>, ru
     {
         message = sentence(decision, rules).into();
         let wait = decision.retry_after();
-        let is_worth_waiting = wait.is_some_and(|wait| wait <= LONGEST_SDK_WAIT);
+        let is_worth_waiting = wait.is_some_and(|wait| wait <= MAX_SDK_WAIT);
         let fields = response.headers_mut();
         let verdict = if is_worth_waiting { "true" } else { "false" };
         fields.insert("x-should-retry", HeaderValue::from_static(verdict));
@@ -215,22 +219,22 @@ fn explain_to_sdk(response: &mut Response<Body>, decision: Option<&Decision>, ru
 
 fn sentence(decision: &Decision, rules: &Rules) -> String {
     let reserves = |name| rules.named(name).is_some_and(|rule| rule.limit.is_for_model());
-    let longest = |standing: &&Standing| standing.retry_after().unwrap_or(Duration::MAX);
+    let longest = |quota_status: &&QuotaStatus| quota_status.retry_after().unwrap_or(Duration::MAX);
     let what = match refusing(decision).max_by_key(longest) {
         _ if decision.reason() == Reason::Banned => "This client is banned for a while.".into(),
-        Some(standing) if standing.quota().is_in_flight() => {
+        Some(quota_status) if quota_status.quota().is_concurrency() => {
             format!(
                 "Too many requests in progress: \"{}\" allows {}.",
-                standing.name(),
-                standing.quota()
+                quota_status.name(),
+                quota_status.quota()
             )
         }
-        Some(standing) => format!(
+        Some(quota_status) => format!(
             "Rate limit reached: \"{}\" allows {}, and the {} left do not cover this request{}.",
-            standing.name(),
-            standing.quota(),
-            number(standing.remaining()),
-            if reserves(standing.name()) { "'s prompt and its cap on output" } else { "" }
+            quota_status.name(),
+            quota_status.quota(),
+            number(quota_status.remaining()),
+            if reserves(quota_status.name()) { "'s prompt and its cap on output" } else { "" }
         ),
         None => "Rate limit reached.".into(),
     };

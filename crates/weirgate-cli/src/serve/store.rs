@@ -39,12 +39,12 @@ impl Store {
 
     /// Waits for the bans and overrides in Redis, for as long as they keep coming.
     pub async fn await_registry(&self) {
-        const PATIENCE: Duration = Duration::from_secs(2);
+        const TIMEOUT: Duration = Duration::from_secs(2);
         let known = || self.registry.override_count() + self.registry.ban_count();
         let mut synced = self.registry.sync();
         loop {
             let before = known();
-            if tokio::time::timeout(PATIENCE, &mut synced).await.is_ok() {
+            if tokio::time::timeout(TIMEOUT, &mut synced).await.is_ok() {
                 return;
             }
             if known() == before {

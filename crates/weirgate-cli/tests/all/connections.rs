@@ -21,7 +21,7 @@ pub fn allow_many_sockets() {
 
 #[track_caller]
 pub fn await_close(mut stream: TcpStream) {
-    stream.set_read_timeout(Some(testkit::PATIENCE)).unwrap();
+    stream.set_read_timeout(Some(testkit::TIMEOUT)).unwrap();
     let read = stream.read_to_end(&mut Vec::new());
     assert!(read.is_ok() || read.is_err_and(|error| error.kind() == ErrorKind::ConnectionReset));
 }

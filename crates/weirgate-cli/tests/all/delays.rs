@@ -3,7 +3,7 @@
 use std::io::{Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
 
-use testkit::{PATIENCE, Redis, Request, Response, eventually, post};
+use testkit::{Redis, Request, Response, TIMEOUT, eventually, post};
 
 use crate::admin::call;
 use crate::application::Application;
@@ -39,7 +39,7 @@ fn of_twenty_at_once_fifteen_pass_and_five_are_refused_while_those_wait() {
             std::thread::spawn(move || answered.send(Response::read(&mut stream).status));
         }
         let next = |count| -> Vec<u16> {
-            (0..count).map(|_| statuses.recv_timeout(PATIENCE).unwrap()).collect()
+            (0..count).map(|_| statuses.recv_timeout(TIMEOUT).unwrap()).collect()
         };
         let mut first = next(10);
         first.sort_unstable();

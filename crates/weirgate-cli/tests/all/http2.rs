@@ -10,7 +10,7 @@ use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
 use hyper::client::conn::http2::{Builder, SendRequest};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
-use testkit::{PATIENCE, get};
+use testkit::{TIMEOUT, get};
 use tokio::net::TcpSocket;
 use tokio::task::JoinHandle;
 use tokio::time::timeout;
@@ -35,7 +35,7 @@ impl Client {
             .timer(TokioTimer::new())
             .initial_stream_window_size(window)
             .keep_alive_interval(Duration::from_millis(100))
-            .keep_alive_timeout(PATIENCE)
+            .keep_alive_timeout(TIMEOUT)
             .keep_alive_while_idle(true)
             .handshake(TokioIo::new(stream))
             .await
@@ -45,7 +45,7 @@ impl Client {
 
     pub async fn send(&self, request: http::request::Builder, body: usize) -> Response<Incoming> {
         let request = request.body(Full::new(vec![0; body].into())).unwrap();
-        timeout(PATIENCE, self.sender.clone().send_request(request)).await.unwrap().unwrap()
+        timeout(TIMEOUT, self.sender.clone().send_request(request)).await.unwrap().unwrap()
     }
 
     pub async fn download(&self, size: usize) -> Response<Incoming> {
@@ -62,7 +62,7 @@ const WIDE: u32 = 1 << 20;
 
 /// `None` if the stream is reset.
 async fn size_of(response: Response<Incoming>) -> Option<usize> {
-    let body = timeout(PATIENCE, response.collect()).await.expect("the stream ends");
+    let body = timeout(TIMEOUT, response.collect()).await.expect("the stream ends");
     Some(body.ok()?.to_bytes().len())
 }
 
@@ -128,7 +128,7 @@ async fn a_slow_reader_gets_everything_and_pings_keep_no_connection() {
         tokio::time::sleep(Duration::from_millis(70)).await;
     }
     assert_eq!(size, 30_000);
-    _ = timeout(PATIENCE, client.connection).await.expect("the connection is closed");
+    _ = timeout(TIMEOUT, client.connection).await.expect("the connection is closed");
 }
 
 #[tokio::test]

@@ -14,7 +14,9 @@ fn look_up(server: &Server, key: impl Into<Value>) -> Value {
 
 /// These members of each standing.
 fn columns(answer: &Value, names: &[&str]) -> Value {
-    let row = |standing: &Value| names.iter().map(|name| standing[name].clone()).collect::<Value>();
+    let row = |quota_status: &Value| {
+        names.iter().map(|name| quota_status[name].clone()).collect::<Value>()
+    };
     answer["rules"].as_array().unwrap().iter().map(row).collect()
 }
 

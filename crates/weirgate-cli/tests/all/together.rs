@@ -25,7 +25,7 @@ fn refusals_arrive_behind_nginx_whatever_else_goes_on() {
             let client = Client::connect(port, [127, 0, 0, 2], 0).await;
             let _held = client.downloads(100, 1_000_000).await;
             stalling.send(()).unwrap();
-            tokio::time::sleep(2 * testkit::PATIENCE).await;
+            tokio::time::sleep(2 * testkit::TIMEOUT).await;
         });
     });
     is_stalled.recv().unwrap();

@@ -18,7 +18,7 @@ use crate::accounts::{Accounts, Plan, Plans};
 use crate::error::ApiError;
 
 /// So many are reserved for each answer.
-const MOST_WORDS: u64 = 60;
+const MAX_WORDS: u64 = 60;
 
 #[derive(Deserialize)]
 pub struct Limits {
@@ -41,7 +41,7 @@ pub fn router(limits: Limits, store: &MemoryStore) -> Router {
         .per_route()
         .skip(|request| request.route() == "/healthz");
     let words = by_plan(limiter("words", Quota::per_minute(0)), &accounts, |plan| vec![plan.words])
-        .charge(|_, charge| Ok(charge.cost(MOST_WORDS)))
+        .charge(|_, charge| Ok(charge.cost(MAX_WORDS)))
         .settle_later();
 
     Router::new()
@@ -83,7 +83,7 @@ async fn export(State(app): State<App>, headers: HeaderMap) -> Result<StatusCode
 
 /// Says the prompt back, word by word. A client that leaves early pays for all that was reserved.
 async fn complete(bill: Bill, prompt: String) -> Body {
-    let words = prompt.split_whitespace().take(MOST_WORDS as usize);
+    let words = prompt.split_whitespace().take(MAX_WORDS as usize);
     let words: Vec<String> = words.map(|word| format!("{word} ")).collect();
     let cost = words.len() as u64;
 

@@ -1,52 +1,64 @@
 //! The token bucket, as GCRA: the state is the time at which the bucket is full again.
 
 use super::rate::{Rate, Span, TICK_BITS};
-use super::reading::Reading;
-use super::state::{Cell, Moment, State};
+use super::state::CounterState;
+use super::stored::{Cell, Moment, StoredCounter};
 
 #[inline(always)]
-pub(super) fn read(state: &State, rate: &Rate, cost: u64, now: u64) -> Reading {
-    rate.reading(debt(state.cell_at(now), rate, now), cost)
+pub(super) fn read(stored: &StoredCounter, rate: &Rate, cost: u64, now: u64) -> CounterState {
+    rate.state(debt(stored.cell_at(now), rate, now), cost)
 }
 
 #[inline(always)]
-pub(super) fn check(state: &mut State, rate: &Rate, cost: u64, at: Moment) -> Reading {
-    let bucket = state.cell().or_new(at);
+pub(super) fn check(
+    stored: &mut StoredCounter,
+    rate: &Rate,
+    cost: u64,
+    at: Moment,
+) -> CounterState {
+    let bucket = stored.cell().or_new(at);
     let before = debt(bucket, rate, at.time);
     let after = rate.add(before, rate.span(cost));
     if after.over(rate.capacity) > 0 {
-        return rate.reading(before, cost);
+        return rate.state(before, cost);
     }
-    state.set(with_debt(bucket, after, rate, at.time));
-    rate.reading(after, 0)
+    stored.set(with_debt(bucket, after, rate, at.time));
+    rate.state(after, 0)
 }
 
-pub(super) fn spend(state: &mut State, rate: &Rate, cost: u64, at: Moment) {
-    let bucket = state.cell().or_new(at);
+pub(super) fn spend(stored: &mut StoredCounter, rate: &Rate, cost: u64, at: Moment) {
+    let bucket = stored.cell().or_new(at);
     let mut after = rate.add(debt(bucket, rate, at.time), rate.span(cost));
     if after.micros > rate.deepest() {
         after = Span::whole(rate.deepest());
     }
-    state.set(with_debt(bucket, after, rate, at.time));
+    stored.set(with_debt(bucket, after, rate, at.time));
 }
 
 /// Gives back `units` of the `held` that were charged at `mark`, but no more than has not refilled.
-pub(super) fn refund(state: &mut State, rate: &Rate, units: u64, held: u64, mark: u64, now: u64) {
+pub(super) fn refund(
+    stored: &mut StoredCounter,
+    rate: &Rate,
+    units: u64,
+    held: u64,
+    mark: u64,
+    now: u64,
+) {
     let refilled = Span::whole(now.saturating_sub(mark));
     let still_held = rate.subtract(rate.span(held), refilled);
     let asked = rate.span(units);
     let given = if asked.over(still_held) > 0 { still_held } else { asked };
-    give_back(state, rate, given, now);
+    give_back(stored, rate, given, now);
 }
 
-pub(super) fn give_back(state: &mut State, rate: &Rate, given: Span, now: u64) {
+pub(super) fn give_back(stored: &mut StoredCounter, rate: &Rate, given: Span, now: u64) {
     if given.micros == 0 {
         return;
     }
-    let bucket = state.cell_at(now);
+    let bucket = stored.cell_at(now);
     match rate.subtract(debt(bucket, rate, now), given) {
-        Span { micros: 0, .. } => *state = State::default(),
-        after => state.set(with_debt(bucket, after, rate, now)),
+        Span { micros: 0, .. } => *stored = StoredCounter::default(),
+        after => stored.set(with_debt(bucket, after, rate, now)),
     }
 }
 

@@ -3,8 +3,8 @@
 //! Each has a counter of its own, which outlives it. So a store needs to know nothing of calendars,
 //! and its readings are corrected here.
 
-use super::reading::Reading;
-use super::state::Term;
+use super::state::CounterState;
+use super::stored::Term;
 use crate::quota::{Quota, SECOND};
 
 /// For how long a counter outlives its window where instances share it, at least. Their clocks may
@@ -37,9 +37,9 @@ impl Window {
 
     /// A reading with the window's times in place of the counter's.
     #[inline(always)]
-    pub fn correct(self, reading: Reading) -> Reading {
+    pub fn correct(self, state: CounterState) -> CounterState {
         let until_end = |time: u64| if time == 0 { 0 } else { self.left };
-        Reading { wait: until_end(reading.wait), reset: until_end(reading.reset), ..reading }
+        CounterState { wait: until_end(state.wait), reset: until_end(state.reset), ..state }
     }
 }
 

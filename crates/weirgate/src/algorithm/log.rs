@@ -3,12 +3,12 @@
 use std::num::NonZeroU16;
 
 use super::entries::{LogEntries, LogEntry};
-use crate::quota::{MAX_PLACES, MAX_UNITS};
+use crate::quota::{MAX_SLOTS, MAX_UNITS};
 
 /// A log with this many live entries joins admissions that fall in the same 1/128th of the period.
 const EXACT: usize = 128;
 /// A sliding window has at most `2 * EXACT + 1`.
-const MOST_ENTRIES: usize = MAX_PLACES as usize;
+const MAX_ENTRIES: usize = MAX_SLOTS as usize;
 /// What an allocator is taken to add to each allocation.
 const ALLOCATOR_BYTES: usize = 16;
 
@@ -43,7 +43,7 @@ impl Log {
 
     /// `None` if there are no entries, too many, or they are out of order.
     pub(super) fn from_entries(entries: &[LogEntry], generation: u16) -> Option<Self> {
-        if !entries.is_sorted_by(|a, b| a.ends <= b.ends) || entries.len() > MOST_ENTRIES {
+        if !entries.is_sorted_by(|a, b| a.ends <= b.ends) || entries.len() > MAX_ENTRIES {
             return None;
         }
         let (&first, later) = entries.split_first()?;

@@ -6,24 +6,24 @@
 mod bucket;
 mod calendar;
 mod entries;
+mod eviction_score;
 mod fixed;
-mod heat;
 mod log;
-mod meter;
 mod operation;
-pub(crate) mod places;
+mod prepared;
 mod rate;
-mod reading;
 #[cfg(feature = "state-file")]
 pub(crate) mod saved;
 mod sliding;
+pub(crate) mod slots;
 mod state;
+mod stored;
 
 pub(crate) use self::calendar::Window;
 pub(crate) use self::entries::TIME_BITS;
-pub(crate) use self::heat::{Class, Heat};
-pub(crate) use self::meter::Meter;
+pub(crate) use self::eviction_score::{Class, EvictionScore};
 pub(crate) use self::operation::{Held, Mark, Operation, StoreId};
+pub(crate) use self::prepared::PreparedQuota;
 pub(crate) use self::rate::Span;
-pub(crate) use self::reading::{Cause, Reading};
-pub(crate) use self::state::{Moment, State, Term};
+pub(crate) use self::state::{Cause, CounterState};
+pub(crate) use self::stored::{Moment, StoredCounter, Term};

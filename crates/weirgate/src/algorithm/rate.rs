@@ -3,7 +3,7 @@
 //! One unit seldom takes a whole number of microseconds, so each rate divides the microsecond into
 //! as many ticks as make it exact.
 
-use super::reading::Reading;
+use super::state::CounterState;
 use crate::quota::{MAX_PERIOD, Quota};
 
 pub(super) const TICK_BITS: u32 = 24;
@@ -104,12 +104,12 @@ impl Rate {
 
     /// What a bucket shows when it is `debt` short of full.
     #[inline(always)]
-    pub fn reading(&self, debt: Span, cost: u64) -> Reading {
+    pub fn state(&self, debt: Span, cost: u64) -> CounterState {
         let wait = if cost == 0 { 0 } else { self.add(debt, self.span(cost)).over(self.capacity) };
         // A flood of refusals is spared the division.
         let is_empty = cost == 1 && wait > 0;
         let remaining = if is_empty { 0 } else { self.remaining(debt) };
-        Reading::new(remaining, wait, debt.micros)
+        CounterState::new(remaining, wait, debt.micros)
     }
 
     #[inline(always)]

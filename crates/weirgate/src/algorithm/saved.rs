@@ -6,12 +6,12 @@ use std::num::NonZeroU16;
 use smallvec::SmallVec;
 
 use super::entries::LogEntry;
-use super::state::State;
+use super::stored::StoredCounter;
 
-pub(crate) fn write(state: Option<&State>, bytes: &mut Vec<u8>) {
-    let entries = || state.into_iter().flat_map(State::entries);
+pub(crate) fn write(stored: Option<&StoredCounter>, bytes: &mut Vec<u8>) {
+    let entries = || stored.into_iter().flat_map(StoredCounter::entries);
     bytes.extend((entries().count() as u16).to_le_bytes());
-    bytes.extend(state.map_or(NonZeroU16::MAX, State::note).get().to_le_bytes());
+    bytes.extend(stored.map_or(NonZeroU16::MAX, StoredCounter::note).get().to_le_bytes());
     for LogEntry { ends, units } in entries() {
         bytes.extend(ends.to_le_bytes());
         bytes.extend(units.to_le_bytes());
@@ -20,14 +20,14 @@ pub(crate) fn write(state: Option<&State>, bytes: &mut Vec<u8>) {
 
 /// Takes a counter from the start of `bytes`, and keeps what still counts `now`. `shift` brings its
 /// times to the clock of `now`.
-pub(crate) fn read(bytes: &mut &[u8], shift: i64, now: u64) -> Option<State> {
+pub(crate) fn read(bytes: &mut &[u8], shift: i64, now: u64) -> Option<StoredCounter> {
     let count = u16::from_le_bytes(take(bytes)?);
     let note = NonZeroU16::new(u16::from_le_bytes(take(bytes)?))?;
     let mut entries: SmallVec<[LogEntry; 8]> = SmallVec::new();
     for _ in 0..count {
         let ends = u64::from_le_bytes(take(bytes)?).saturating_add_signed(shift);
         let units = u64::from_le_bytes(take(bytes)?);
-        if !State::can_hold(ends, units) {
+        if !StoredCounter::can_hold(ends, units) {
             return None;
         }
         if ends > now {
@@ -35,12 +35,12 @@ pub(crate) fn read(bytes: &mut &[u8], shift: i64, now: u64) -> Option<State> {
         }
     }
     if entries.is_empty() {
-        return Some(State::default());
+        return Some(StoredCounter::default());
     }
-    let mut state = State::from_entries(&entries, 0)?;
-    state.set_note(note);
-    state.mark_as_long_term();
-    Some(state)
+    let mut stored = StoredCounter::from_entries(&entries, 0)?;
+    stored.set_note(note);
+    stored.mark_as_long_term();
+    Some(stored)
 }
 
 pub(crate) fn take<const N: usize>(bytes: &mut &[u8]) -> Option<[u8; N]> {

@@ -5,63 +5,74 @@
 use super::entries::LogEntry;
 use super::fixed;
 use super::log::Log;
-use super::reading::Reading;
-use super::state::{Moment, State};
+use super::state::CounterState;
+use super::stored::{Moment, StoredCounter};
 use crate::quota::Quota;
 
 #[inline(always)]
-pub(super) fn read(state: &State, quota: &Quota, cost: u64, now: u64) -> Reading {
-    let State::Long(log) = state else { return fixed::read(state, quota, cost, now) };
+pub(super) fn read(stored: &StoredCounter, quota: &Quota, cost: u64, now: u64) -> CounterState {
+    let StoredCounter::Long(log) = stored else { return fixed::read(stored, quota, cost, now) };
     let wait = || log.falls_to(quota.limit - cost).saturating_sub(now);
-    Reading::of_window(quota.limit, log.used_at(now), cost, wait, log.ends().saturating_sub(now))
+    CounterState::of_window(
+        quota.limit,
+        log.used_at(now),
+        cost,
+        wait,
+        log.ends().saturating_sub(now),
+    )
 }
 
 #[inline(always)]
-pub(super) fn check(state: &mut State, quota: &Quota, cost: u64, at: Moment) -> Reading {
-    let before = read(state, quota, cost, at.time);
+pub(super) fn check(
+    stored: &mut StoredCounter,
+    quota: &Quota,
+    cost: u64,
+    at: Moment,
+) -> CounterState {
+    let before = read(stored, quota, cost, at.time);
     if cost > before.remaining() {
         return before;
     }
-    let ends = spend(state, quota, cost, at);
+    let ends = spend(stored, quota, cost, at);
     before.after(cost, ends - at.time)
 }
 
 /// Returns when the log now ends.
 #[inline(always)]
-pub(super) fn spend(state: &mut State, quota: &Quota, cost: u64, at: Moment) -> u64 {
-    if let State::Long(log) = state
+pub(super) fn spend(stored: &mut StoredCounter, quota: &Quota, cost: u64, at: Moment) -> u64 {
+    if let StoredCounter::Long(log) = stored
         && log.ends() > at.time
     {
         log.drop_ended(at.time);
         log.push(cost, quota.period, at.time);
         return log.ends();
     }
-    let has_earlier_entry = (at.time + 1..at.time + quota.period).contains(&state.ends());
+    let has_earlier_entry = (at.time + 1..at.time + quota.period).contains(&stored.ends());
     if has_earlier_entry {
-        lengthen(state, quota, cost, at.time)
+        lengthen(stored, quota, cost, at.time)
     } else {
-        fixed::spend(state, quota, cost, at)
+        fixed::spend(stored, quota, cost, at)
     }
 }
 
 /// Moves a log of one entry to the heap, and adds the second.
 #[inline(never)]
-fn lengthen(state: &mut State, quota: &Quota, cost: u64, now: u64) -> u64 {
-    let first = state.cell();
+fn lengthen(stored: &mut StoredCounter, quota: &Quota, cost: u64, now: u64) -> u64 {
+    let first = stored.cell();
     let mut log = Log::new(LogEntry { ends: first.ends, units: first.value }, first.generation);
     log.push(cost, quota.period, now);
-    *state = State::Long(Box::new(log));
-    state.ends()
+    *stored = StoredCounter::Long(Box::new(log));
+    stored.ends()
 }
 
 /// Gives back `units` from the entry that ended at `mark` when they were charged. That entry may
 /// have been joined since, and then ends later.
-pub(super) fn refund(state: &mut State, units: u64, mark: u64, now: u64) {
+pub(super) fn refund(stored: &mut StoredCounter, units: u64, mark: u64, now: u64) {
     if mark <= now {
         return;
     }
-    let State::Long(log) = state else {
-        return fixed::refund(state, units, mark.max(state.ends()));
+    let StoredCounter::Long(log) = stored else {
+        return fixed::refund(stored, units, mark.max(stored.ends()));
     };
     log.drop_ended(now);
     let mut entries: Vec<LogEntry> = log.entries().collect();
@@ -71,12 +82,14 @@ pub(super) fn refund(state: &mut State, units: u64, mark: u64, now: u64) {
             entries.remove(at);
         }
     }
-    keep_only(state, &entries);
+    keep_only(stored, &entries);
 }
 
 /// Gives back the newest `units`.
-pub(super) fn credit(state: &mut State, mut units: u64, now: u64) {
-    let State::Long(log) = state else { return fixed::refund(state, units, state.ends()) };
+pub(super) fn credit(stored: &mut StoredCounter, mut units: u64, now: u64) {
+    let StoredCounter::Long(log) = stored else {
+        return fixed::refund(stored, units, stored.ends());
+    };
     log.drop_ended(now);
     let mut entries: Vec<LogEntry> = log.entries().collect();
     while let Some(newest) = entries.pop_if(|newest| newest.units <= units) {
@@ -85,13 +98,13 @@ pub(super) fn credit(state: &mut State, mut units: u64, now: u64) {
     if let Some(newest) = entries.last_mut() {
         newest.units -= units;
     }
-    keep_only(state, &entries);
+    keep_only(stored, &entries);
 }
 
-fn keep_only(state: &mut State, entries: &[LogEntry]) {
-    let State::Long(log) = state else { return };
+fn keep_only(stored: &mut StoredCounter, entries: &[LogEntry]) {
+    let StoredCounter::Long(log) = stored else { return };
     match Log::from_entries(entries, log.generation) {
         Some(rest) => **log = rest,
-        None => *state = State::default(),
+        None => *stored = StoredCounter::default(),
     }
 }

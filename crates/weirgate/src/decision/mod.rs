@@ -1,12 +1,12 @@
 mod reason;
-mod standing;
-mod standings;
+mod status;
+mod statuses;
 
 use std::time::Duration;
 
 pub use self::reason::Reason;
-pub use self::standing::Standing;
-pub(crate) use self::standings::Standings;
+pub use self::status::QuotaStatus;
+pub(crate) use self::statuses::Statuses;
 use crate::reused::Reused;
 
 /// Whether a request may pass, and the figures behind that, all from one atomic step.
@@ -29,9 +29,9 @@ use crate::reused::Reused;
 #[derive(Clone, Debug)]
 #[must_use = "a decision enforces nothing until you act on `is_allowed`"]
 pub struct Decision {
-    headline: Standing,
+    deciding: QuotaStatus,
     /// `None` after a plain check of one quota, where the headline is the only one.
-    list: Option<Reused<Standings>>,
+    list: Option<Reused<Statuses>>,
     allowed: bool,
     degraded: bool,
     reason: Reason,
@@ -39,24 +39,24 @@ pub struct Decision {
 
 impl Decision {
     #[inline(always)]
-    pub(crate) fn single(standing: Standing) -> Self {
-        let reason = standing.reason();
+    pub(crate) fn single(status: QuotaStatus) -> Self {
+        let reason = status.reason();
         let allowed = reason == Reason::WithinLimit;
-        Self { headline: standing, list: None, allowed, degraded: false, reason }
+        Self { deciding: status, list: None, allowed, degraded: false, reason }
     }
 
     /// `list` is not empty.
     #[inline(always)]
-    pub(crate) fn of_list(list: Reused<Standings>) -> Self {
-        let headline = list.foremost().clone();
-        let reason = if headline.is_shadow() { Reason::WithinLimit } else { headline.reason() };
+    pub(crate) fn of_list(list: Reused<Statuses>) -> Self {
+        let deciding = list.most_restrictive().clone();
+        let reason = if deciding.is_shadow() { Reason::WithinLimit } else { deciding.reason() };
         let allowed = reason == Reason::WithinLimit;
-        Self { headline, list: Some(list), allowed, degraded: false, reason }
+        Self { deciding, list: Some(list), allowed, degraded: false, reason }
     }
 
     /// Says that some of this was decided without the store.
     pub(crate) fn degraded(self) -> Self {
-        let is_unknown = |standing: &Standing| !standing.is_known() && !standing.is_shadow();
+        let is_unknown = |status: &QuotaStatus| !status.is_known() && !status.is_shadow();
         let is_blind = self.allowed && self.quotas().iter().any(is_unknown);
         let reason = if is_blind { Reason::StoreFailed } else { self.reason };
         Self { degraded: true, reason, ..self }
@@ -76,7 +76,7 @@ impl Decision {
         }
     }
 
-    pub(crate) fn into_list(self) -> Option<Reused<Standings>> {
+    pub(crate) fn into_list(self) -> Option<Reused<Statuses>> {
         self.list
     }
 
@@ -101,19 +101,19 @@ impl Decision {
     /// The name of the limiter that refused, or else of the one with least remaining.
     #[inline]
     pub fn name(&self) -> &str {
-        self.headline().name()
+        self.deciding().name()
     }
 
     /// The units per period.
     #[inline]
     pub fn limit(&self) -> u64 {
-        self.headline().limit()
+        self.deciding().limit()
     }
 
     /// The units that could still pass now.
     #[inline]
     pub fn remaining(&self) -> u64 {
-        self.headline().remaining()
+        self.deciding().remaining()
     }
 
     /// After this wait the same request passes, unless others spend its quota first. `None` unless
@@ -121,20 +121,20 @@ impl Decision {
     /// only a hint, of 1 s.
     #[inline]
     pub fn retry_after(&self) -> Option<Duration> {
-        self.headline().retry_after().filter(|_| !self.allowed)
+        self.deciding().retry_after().filter(|_| !self.allowed)
     }
 
     /// The time until the quota is whole again.
     #[inline]
     pub fn reset_after(&self) -> Duration {
-        self.headline().reset_after()
+        self.deciding().reset_after()
     }
 
     /// The figures of each quota, in the order of the charges. Shadow quotas are here only if the
     /// others admitted the request.
     #[inline]
-    pub fn quotas(&self) -> &[Standing] {
-        self.list.as_ref().map_or(std::slice::from_ref(&self.headline), |list| list.all())
+    pub fn quotas(&self) -> &[QuotaStatus] {
+        self.list.as_ref().map_or(std::slice::from_ref(&self.deciding), |list| list.all())
     }
 
     /// How each [joined](crate::Charge::and) charge fared, in their order: the figures of its quota
@@ -154,17 +154,17 @@ impl Decision {
     /// assert_eq!(had_room, [false, true]);
     /// # Ok::<(), weirgate::Error>(())
     /// ```
-    pub fn charges(&self) -> impl ExactSizeIterator<Item = Option<&Standing>> {
+    pub fn charges(&self) -> impl ExactSizeIterator<Item = Option<&QuotaStatus>> {
         let several = self.list.as_ref().filter(|list| list.charges() > 1);
         (0..several.map_or(1, |list| list.charges())).map(move |charge| match several {
-            Some(list) => Standing::foremost(list.of_charge(charge)),
-            None => Some(&self.headline),
+            Some(list) => QuotaStatus::most_restrictive(list.of_charge(charge)),
+            None => Some(&self.deciding),
         })
     }
 
     #[inline]
-    pub(crate) fn headline(&self) -> &Standing {
-        &self.headline
+    pub(crate) fn deciding(&self) -> &QuotaStatus {
+        &self.deciding
     }
 }
 

@@ -20,7 +20,7 @@ pub enum Reason {
     Banned,
     /// A plain check met a quota in flight, whose place it cannot hold. Use
     /// [`hold`](crate::Charge::hold) or [`reserve`](crate::Charge::reserve).
-    PlaceNotHeld,
+    NeedsPermit,
 }
 
 impl Reason {
@@ -33,7 +33,7 @@ impl Reason {
             Self::StoreFailed => "store_failed",
             Self::Overloaded => "overloaded",
             Self::Banned => "banned",
-            Self::PlaceNotHeld => "place_not_held",
+            Self::NeedsPermit => "place_not_held",
         }
     }
 }

@@ -7,7 +7,7 @@ use actix_web::http::StatusCode;
 use actix_web::http::header::{HeaderMap, HeaderName, HeaderValue};
 use actix_web::{FromRequest, HttpMessage, HttpRequest, HttpResponse, ResponseError};
 
-use super::{Bill, FieldMap, Rejection};
+use super::{Bill, HeaderWriter, Rejection};
 use crate::Decision;
 
 impl FromRequest for Decision {
@@ -43,20 +43,20 @@ impl ResponseError for Rejection {
     }
 }
 
-impl FieldMap for HeaderMap {
+impl HeaderWriter for HeaderMap {
     fn field(&self, name: &'static str) -> Option<&[u8]> {
         self.get(name).map(HeaderValue::as_bytes)
     }
 
-    fn visit_field(&self, name: &'static str, visit: &mut dyn FnMut(&[u8])) {
+    fn visit_header(&self, name: &'static str, visit: &mut dyn FnMut(&[u8])) {
         self.get_all(name).map(HeaderValue::as_bytes).for_each(visit);
     }
 
-    fn remove_field(&mut self, name: &'static str) {
+    fn remove_header(&mut self, name: &'static str) {
         self.remove(name);
     }
 
-    fn append_field(&mut self, name: &'static str, value: &[u8]) {
+    fn append_header(&mut self, name: &'static str, value: &[u8]) {
         if let Ok(value) = HeaderValue::from_bytes(value) {
             self.append(HeaderName::from_static(name), value);
         }

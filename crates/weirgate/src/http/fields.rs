@@ -26,9 +26,9 @@ pub enum Headers {
 impl Headers {
     /// The fields for `decision`. Shadow quotas are left out, as are those that a failed store
     /// left unknown.
-    pub fn fields(self, decision: &Decision) -> Fields {
+    pub fn fields(self, decision: &Decision) -> ResponseHeaders {
         let is_legacy =
-            matches!(self, Self::Legacy | Self::Both) && policy::is_shown(decision.headline());
+            matches!(self, Self::Legacy | Self::Both) && policy::is_shown(decision.deciding());
         let revision = match self {
             Self::Draft10 | Self::Both => Some(Revision::Ten),
             Self::Draft12 => Some(Revision::Twelve),
@@ -37,7 +37,7 @@ impl Headers {
         let reset_at = || {
             seconds(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default() + decision.reset_after())
         };
-        Fields {
+        ResponseHeaders {
             decision: Some(decision.clone()),
             revision,
             legacy_reset: is_legacy.then(reset_at),
@@ -72,27 +72,27 @@ impl fmt::Display for Headers {
 }
 
 /// A framework's map of response fields. Names are in lower case, and values are printable ASCII.
-pub trait FieldMap {
+pub trait HeaderWriter {
     /// The first value of a field.
     fn field(&self, name: &'static str) -> Option<&[u8]>;
 
     /// Calls `visit` with each value of a field. By default it sees only the first.
-    fn visit_field(&self, name: &'static str, visit: &mut dyn FnMut(&[u8])) {
+    fn visit_header(&self, name: &'static str, visit: &mut dyn FnMut(&[u8])) {
         if let Some(value) = self.field(name) {
             visit(value);
         }
     }
 
     /// Removes every value of a field.
-    fn remove_field(&mut self, name: &'static str);
+    fn remove_header(&mut self, name: &'static str);
 
     /// Adds a value to a field.
-    fn append_field(&mut self, name: &'static str, value: &[u8]);
+    fn append_header(&mut self, name: &'static str, value: &[u8]);
 }
 
 /// The fields to put on a response.
 #[derive(Clone, Debug, Default)]
-pub struct Fields {
+pub struct ResponseHeaders {
     pub(super) decision: Option<Decision>,
     revision: Option<Revision>,
     /// In epoch seconds, if the legacy fields are wanted.
@@ -106,7 +106,7 @@ enum Revision {
     Twelve,
 }
 
-impl Fields {
+impl ResponseHeaders {
     /// Whether these fields belong on an admitted request's response with this status. Under
     /// [`Headers::Draft12`] they do not belong on a redirect, which a client might put off.
     pub fn belong_on(&self, status: u16) -> bool {
@@ -123,10 +123,10 @@ impl Fields {
     /// rejection.fields().set_on(response.headers_mut());
     /// assert_eq!(response.headers().get_all("ratelimit").iter().count(), 1);
     /// ```
-    pub fn set_on(&self, refusal: &mut impl FieldMap) {
+    pub fn set_on(&self, refusal: &mut impl HeaderWriter) {
         if self.decision.is_some() && self.revision.is_some() {
-            refusal.remove_field("ratelimit-policy");
-            refusal.remove_field("ratelimit");
+            refusal.remove_header("ratelimit-policy");
+            refusal.remove_header("ratelimit");
         }
         self.add_to(refusal);
     }
@@ -136,7 +136,7 @@ impl Fields {
     /// The draft's fields are lists, so ours join any others. If one of those has our policy's
     /// name, ours gets a number, as in `api-2`. The legacy fields hold one value, so those with less
     /// remaining stand.
-    pub fn add_to(&self, response: &mut impl FieldMap) {
+    pub fn add_to(&self, response: &mut impl HeaderWriter) {
         let Some(decision) = &self.decision else { return };
         if let Some(revision) = self.revision {
             add_draft(revision, decision, response);
@@ -151,7 +151,7 @@ impl Fields {
                 set(response, "x-ratelimit-reset", reset);
             }
         }
-        let is_final = matches!(decision.reason(), Reason::CostTooHigh | Reason::PlaceNotHeld);
+        let is_final = matches!(decision.reason(), Reason::CostTooHigh | Reason::NeedsPermit);
         if !decision.is_allowed() && !is_final {
             set(response, "retry-after", decision.retry_after().map_or(1, seconds));
         }
@@ -159,49 +159,49 @@ impl Fields {
 }
 
 #[inline(always)]
-fn set(response: &mut impl FieldMap, name: &'static str, value: u64) {
-    response.remove_field(name);
-    response.append_field(name, itoa::Buffer::new().format(value).as_bytes());
+fn set(response: &mut impl HeaderWriter, name: &'static str, value: u64) {
+    response.remove_header(name);
+    response.append_header(name, itoa::Buffer::new().format(value).as_bytes());
 }
 
 /// The bytes of one quota in one field.
 const USUAL_ITEM: usize = 48;
 
-fn add_draft(revision: Revision, decision: &Decision, response: &mut impl FieldMap) {
+fn add_draft(revision: Revision, decision: &Decision, response: &mut impl HeaderWriter) {
     let (units_left, time_left) = match revision {
         Revision::Ten => (b";r=", b";t="),
         Revision::Twelve => (b";a=", b";w="),
     };
     let mut names = Names::default();
-    response.visit_field("ratelimit-policy", &mut |line| names.reserve(line));
-    response.visit_field("ratelimit", &mut |line| names.reserve(line));
+    response.visit_header("ratelimit-policy", &mut |line| names.reserve(line));
+    response.visit_header("ratelimit", &mut |line| names.reserve(line));
 
     let usual_size = USUAL_ITEM * decision.quotas().len();
     let mut policy = Vec::with_capacity(usual_size);
     let mut state = Vec::with_capacity(usual_size);
-    for standing in policy::shown(decision) {
-        let name = names.assign(standing, decision);
+    for status in policy::shown(decision) {
+        let name = names.assign(status, decision);
         policy::push_name(&mut policy, name);
         policy::push_name(&mut state, name);
 
-        let period = standing.quota().period();
-        push_parameter(&mut policy, b";q=", standing.limit());
+        let period = status.quota().period();
+        push_parameter(&mut policy, b";q=", status.limit());
         // Months and years differ in length.
-        let has_length = !standing.quota().is_calendar() || period < Duration::from_hours(28 * 24);
-        if standing.quota().is_in_flight() {
+        let has_length = !status.quota().is_calendar() || period < Duration::from_hours(28 * 24);
+        if status.quota().is_concurrency() {
             policy.extend_from_slice(b";qu=\"concurrent-requests\"");
         } else if period.subsec_nanos() == 0 && has_length {
             push_parameter(&mut policy, b";w=", period.as_secs());
         }
         // The time must not point later than `Retry-After`.
-        let until_more = standing.retry_after().unwrap_or(standing.reset_after());
+        let until_more = status.retry_after().unwrap_or(status.reset_after());
         let until_more = decision.retry_after().map_or(until_more, |wait| wait.min(until_more));
-        push_parameter(&mut state, units_left, standing.remaining());
+        push_parameter(&mut state, units_left, status.remaining());
         push_parameter(&mut state, time_left, seconds(until_more));
     }
     if !policy.is_empty() {
-        response.append_field("ratelimit-policy", &policy);
-        response.append_field("ratelimit", &state);
+        response.append_header("ratelimit-policy", &policy);
+        response.append_header("ratelimit", &state);
     }
 }
 

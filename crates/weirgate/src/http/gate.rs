@@ -3,8 +3,8 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::lookout::Lookout;
 use super::terms::{Admission, Ending, Terms};
+use super::warn_once::WarnOnce;
 use super::{Clients, Head, Headers, Incoming, Pass, Rejection};
 use crate::pending::BoxFuture;
 use crate::{Charge, Key, Limiter, Pending};
@@ -27,7 +27,7 @@ pub struct Gate<R> {
     skips: Vec<Skip<R>>,
     shapes: Vec<Shape<R>>,
     look_up: Option<LookUp<R>>,
-    per_route: Option<Arc<Lookout>>,
+    per_route: Option<Arc<WarnOnce>>,
     clients: Clients,
     terms: Terms,
 }
@@ -59,11 +59,11 @@ impl<R: Head + 'static> Gate<R> {
         self,
         key: impl Fn(&Incoming<'_, R>) -> Option<K> + Send + Sync + 'static,
     ) -> Self {
-        let lookout = Lookout::new();
+        let warn_once = WarnOnce::new();
         let name = self.limiter.name().to_owned();
         let key: KeyOf<R> = Arc::new(move |request| {
             let found = key(request);
-            if lookout.has_given_up(found.is_some()) {
+            if warn_once.has_given_up(found.is_some()) {
                 tracing::warn!(
                     limiter = name,
                     "the key closure has found no key so far, so requests count by address; if it \
@@ -106,7 +106,7 @@ impl<R: Head + 'static> Gate<R> {
 
     /// Gives each client a count for each [route](Head::matched_route).
     pub fn per_route(self) -> Self {
-        Self { per_route: Some(Arc::new(Lookout::new())), ..self }
+        Self { per_route: Some(Arc::new(WarnOnce::new())), ..self }
     }
 
     /// Sets how the client's address is found.
@@ -179,9 +179,9 @@ impl<R: Head + 'static> Gate<R> {
 
     #[inline]
     fn route_of(&self, request: &Incoming<'_, R>) -> Option<Key> {
-        let lookout = self.per_route.as_ref()?;
+        let warn_once = self.per_route.as_ref()?;
         let route = request.route();
-        if lookout.has_given_up(!route.is_empty()) {
+        if warn_once.has_given_up(!route.is_empty()) {
             tracing::warn!(
                 limiter = self.limiter.name(),
                 "no request has matched a route so far, so each client has one count for all paths; \

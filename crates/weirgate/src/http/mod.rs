@@ -2,7 +2,7 @@
 //!
 //! Applications meet [`Clients`], [`Headers`], [`Incoming`], [`Rejection`], [`Settlement`] and [`Bill`]
 //! when they set up middleware. To write middleware for another framework, implement [`Head`] for its
-//! request and [`FieldMap`] for its headers, and put each request through a [`Gate`].
+//! request and [`HeaderWriter`] for its headers, and put each request through a [`Gate`].
 
 #[cfg(feature = "actix-web")]
 mod actix;
@@ -11,17 +11,17 @@ mod clients;
 mod fields;
 mod forwarded;
 mod gate;
-mod lookout;
 mod network;
 mod pass;
 mod policy;
 mod rejection;
 mod request;
 mod terms;
+mod warn_once;
 
 pub use self::bill::Bill;
 pub use self::clients::Clients;
-pub use self::fields::{FieldMap, Fields, Headers};
+pub use self::fields::{HeaderWriter, Headers, ResponseHeaders};
 pub use self::gate::Gate;
 pub use self::network::Network;
 pub use self::pass::{Pass, Settlement};

@@ -1,4 +1,4 @@
-use super::{Bill, Fields, Headers, Rejection};
+use super::{Bill, Headers, Rejection, ResponseHeaders};
 use crate::{Decision, Place, Receipt};
 
 /// A request that may go on, and what it holds. It borrows nothing, so it can be kept until the
@@ -9,7 +9,7 @@ pub struct Pass {
     /// For handlers to read. `None` if the request was skipped.
     pub decision: Option<Decision>,
     /// To put on the response.
-    pub fields: Fields,
+    pub fields: ResponseHeaders,
     /// To settle from the response, if the gate [reserves](super::Gate::reserve).
     pub receipt: Option<Receipt>,
     /// In place of the receipt, to put in the request's extensions, if the gate

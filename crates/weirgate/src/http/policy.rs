@@ -7,44 +7,44 @@ use std::io::Write;
 use percent_encoding::percent_encode_byte;
 use smallvec::SmallVec;
 
-use crate::{Decision, Standing};
+use crate::{Decision, QuotaStatus};
 
 /// Whether a Structured Field's string can hold it as it is.
 fn is_plain(byte: u8) -> bool {
     matches!(byte, b' '..=b'~') && !matches!(byte, b'"' | b'\\' | b'%')
 }
 
-pub(super) fn is_shown(standing: &Standing) -> bool {
-    standing.is_known() && !standing.is_shadow()
+pub(super) fn is_shown(status: &QuotaStatus) -> bool {
+    status.is_known() && !status.is_shadow()
 }
 
-fn have_one_period(one: &Standing, other: &Standing) -> bool {
+fn have_one_period(one: &QuotaStatus, other: &QuotaStatus) -> bool {
     let [one, other] = [one.quota(), other.quota()];
     let are_rates = one.kind.is_algorithm() && other.kind.is_algorithm();
     one.period == other.period && (are_rates || one.kind == other.kind)
 }
 
 /// One standing for each policy: the tightest, where a limiter judged several keys.
-pub(super) fn shown(decision: &Decision) -> impl Iterator<Item = &Standing> {
+pub(super) fn shown(decision: &Decision) -> impl Iterator<Item = &QuotaStatus> {
     let all = decision.quotas();
-    all.iter().filter(|standing| is_shown(standing) && !has_tighter_twin(standing, all))
+    all.iter().filter(|status| is_shown(status) && !has_tighter_twin(status, all))
 }
 
 /// Of twins that are as tight, the first counts as the tighter.
 #[inline]
-fn has_tighter_twin(standing: &Standing, all: &[Standing]) -> bool {
-    let rank = |s: &Standing| (s.has_room(), s.remaining(), std::ptr::from_ref(s));
-    namesakes(standing, all).any(|other| {
-        is_shown(other) && have_one_period(other, standing) && rank(other) < rank(standing)
+fn has_tighter_twin(status: &QuotaStatus, all: &[QuotaStatus]) -> bool {
+    let rank = |s: &QuotaStatus| (s.has_room(), s.remaining(), std::ptr::from_ref(s));
+    namesakes(status, all).any(|other| {
+        is_shown(other) && have_one_period(other, status) && rank(other) < rank(status)
     })
 }
 
 #[inline]
 fn namesakes<'a>(
-    standing: &'a Standing,
-    all: &'a [Standing],
-) -> impl Iterator<Item = &'a Standing> {
-    all.iter().filter(move |&other| !std::ptr::eq(other, standing) && other.name == standing.name)
+    status: &'a QuotaStatus,
+    all: &'a [QuotaStatus],
+) -> impl Iterator<Item = &'a QuotaStatus> {
+    all.iter().filter(move |&other| !std::ptr::eq(other, status) && other.name == status.name)
 }
 
 /// The names in a field so far. Clients compare them without case, and each must be unique.
@@ -73,10 +73,10 @@ impl<'a> Names<'a> {
     /// The limiter's name, with the period if it has several, and with a number if that is taken.
     /// In quotes, it is a string in JSON and in a Structured Field alike.
     #[inline]
-    pub fn assign(&mut self, standing: &'a Standing, decision: &Decision) -> &[u8] {
-        let mut name = escaped(standing.name.as_bytes());
-        if namesakes(standing, decision.quotas()).any(|other| !have_one_period(other, standing)) {
-            name = with_suffix(&name, standing.quota().period_text()).into();
+    pub fn assign(&mut self, status: &'a QuotaStatus, decision: &Decision) -> &[u8] {
+        let mut name = escaped(status.name.as_bytes());
+        if namesakes(status, decision.quotas()).any(|other| !have_one_period(other, status)) {
+            name = with_suffix(&name, status.quota().period_text()).into();
         }
         if self.is_taken(&name) {
             name = self.numbered(&name).into();

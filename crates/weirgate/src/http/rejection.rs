@@ -2,7 +2,7 @@ use std::borrow::Cow;
 use std::fmt;
 use std::sync::Once;
 
-use super::fields::{Fields, Headers};
+use super::fields::{Headers, ResponseHeaders};
 use super::policy::{self, Names};
 use crate::{Decision, Reason};
 
@@ -15,7 +15,7 @@ use crate::{Decision, Reason};
 /// | 503 | `limiter_unavailable` | the store failed under `deny`, or is overloaded, or [a look-up failed](Self::unavailable) |
 /// | 400 | `bad_request` | the key is ambiguous, or [your own](Self::bad_request) |
 /// | 500 | `peer_unknown` | the key needs an address, and the server gives none |
-/// | 500 | `place_not_held` | a plain check [met a quota in flight](Reason::PlaceNotHeld) |
+/// | 500 | `place_not_held` | a plain check [met a quota in flight](Reason::NeedsPermit) |
 /// | 500 | `not_limited` | a handler takes a [`Decision`] or a [`Bill`](super::Bill), and no middleware gave one |
 #[derive(Clone, Debug)]
 pub struct Rejection(Box<Cause>);
@@ -24,7 +24,7 @@ pub struct Rejection(Box<Cause>);
 struct Cause {
     kind: &'static Kind,
     message: Cow<'static, str>,
-    fields: Fields,
+    fields: ResponseHeaders,
 }
 
 #[derive(Debug)]
@@ -118,7 +118,7 @@ impl Rejection {
             Reason::StoreFailed | Reason::Overloaded => {
                 (&UNAVAILABLE, "the rate limiter cannot decide now")
             }
-            Reason::PlaceNotHeld => {
+            Reason::NeedsPermit => {
                 (&NOT_HELD, "a plain check cannot hold a place in flight; use hold")
             }
             Reason::CostTooHigh => (&REFUSED, "the request costs more than the rate limit allows"),
@@ -158,7 +158,7 @@ impl Rejection {
     }
 
     fn plain(kind: &'static Kind, message: Cow<'static, str>) -> Self {
-        Self(Box::new(Cause { kind, message, fields: Fields::default() }))
+        Self(Box::new(Cause { kind, message, fields: ResponseHeaders::default() }))
     }
 
     /// The HTTP status.
@@ -188,7 +188,7 @@ impl Rejection {
     }
 
     /// The fields that belong on the answer, whatever its body.
-    pub fn fields(&self) -> &Fields {
+    pub fn fields(&self) -> &ResponseHeaders {
         &self.0.fields
     }
 
@@ -200,9 +200,9 @@ impl Rejection {
         };
         let mut names = Names::default();
         let mut violated = Vec::new();
-        for standing in policy::shown(decision) {
-            let name = names.assign(standing, decision);
-            if !standing.has_room() {
+        for status in policy::shown(decision) {
+            let name = names.assign(status, decision);
+            if !status.has_room() {
                 policy::push_name(&mut violated, name);
             }
         }

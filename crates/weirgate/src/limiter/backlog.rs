@@ -9,7 +9,7 @@ use std::sync::{Arc, Once};
 use parking_lot::Mutex;
 
 use super::item::{Home, Item};
-use super::run::Run;
+use super::transaction::Transaction;
 use crate::algorithm::Operation;
 use crate::quota::SECOND;
 use crate::store::StoreError;
@@ -147,9 +147,9 @@ fn with_deadline(item: &Item) -> Item {
 
 fn send(item: &Item) -> Pending<Result<(), StoreError>> {
     let mut alone = item.alone();
-    if item.entry.quota().is_in_flight() {
-        return Run::release(alone);
+    if item.entry.quota().is_concurrency() {
+        return Transaction::release(alone);
     }
     alone[0].send(item.entry.operation);
-    Run::settle(alone).finish(Run::into_result)
+    Transaction::settle(alone).finish(Transaction::into_result)
 }

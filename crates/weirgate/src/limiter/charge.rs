@@ -4,17 +4,17 @@ use std::time::Duration;
 
 use smallvec::SmallVec;
 
-use super::at_once::{self, Ask};
+use super::fast_path::{self, Ask};
 use super::part::{Part, Parts};
 use super::place::Place;
 use super::quotas::Plan;
 use super::receipt::Receipt;
-use super::run::{Caller, Run};
 use super::settings::Settings;
+use super::transaction::{Caller, Transaction};
 use super::{delay, offences, pace};
-use crate::algorithm::places;
+use crate::algorithm::slots;
 use crate::aside::aside;
-use crate::decision::Standings;
+use crate::decision::Statuses;
 use crate::quota::MAX_PERIOD;
 use crate::reused::Reused;
 use crate::store::{INLINE, NamedQuota, StoreError};
@@ -72,8 +72,8 @@ impl Charge {
     /// The highest cost that can ever pass.
     #[cfg(feature = "tokio")]
     pub(crate) fn highest_cost(&self) -> u64 {
-        let run = Run::peek(self.parts.as_slice());
-        let enforced = run.items().iter().filter(|item| !item.is_shadow());
+        let transaction = Transaction::peek(self.parts.as_slice());
+        let enforced = transaction.items().iter().filter(|item| !item.is_shadow());
         enforced.map(|item| item.entry.quota().burst).min().unwrap_or(u64::MAX)
     }
 
@@ -206,7 +206,7 @@ impl Charge {
     /// It cannot hold a place, so with a quota such as `4 at once` it refuses, and logs an error.
     #[inline(always)]
     pub fn check(self) -> Pending<Decision> {
-        self.decide(|decision| decision, Self::check_in_run)
+        self.decide(|decision| decision, Self::check_in_transaction)
     }
 
     /// Like [`check`](Self::check), with the [`Place`] that the request has in each quota such as
@@ -219,23 +219,23 @@ impl Charge {
     #[inline(always)]
     fn decide<T>(
         self,
-        at_once: impl FnOnce(Decision) -> T,
-        in_run: fn(Self) -> Pending<T>,
+        fast_path: impl FnOnce(Decision) -> T,
+        in_transaction: fn(Self) -> Pending<T>,
     ) -> Pending<T> {
         if let (Parts::One(part), Wait::Never) = (&self.parts, self.wait)
-            && let Some(standing) =
-                at_once::try_one(&part.limiter, &part.quotas(), &part.key, part.cost())
+            && let Some(status) =
+                fast_path::try_one(&part.limiter, &part.quotas(), &part.key, part.cost())
         {
-            return Pending::ready(at_once(Decision::single(standing)));
+            return Pending::ready(fast_path(Decision::single(status)));
         }
-        match self.try_at_once() {
-            Some(list) => Pending::ready(at_once(Decision::of_list(list))),
-            None => aside(move || in_run(self)),
+        match self.try_fast_path() {
+            Some(list) => Pending::ready(fast_path(Decision::of_list(list))),
+            None => aside(move || in_transaction(self)),
         }
     }
 
-    pub(super) fn check_in_run(self) -> Pending<Decision> {
-        self.run(Caller::CannotHold, |run| run.report())
+    pub(super) fn check_in_transaction(self) -> Pending<Decision> {
+        self.transaction(Caller::CannotHold, |transaction| transaction.report())
     }
 
     /// For a list that a plain check could not make at once.
@@ -243,8 +243,8 @@ impl Charge {
         if let Some(held) = self.try_hold_at_once() {
             return Pending::ready(held);
         }
-        self.run(Caller::Holds, |run| {
-            let (decision, mut receipt) = Receipt::with_decision(run);
+        self.transaction(Caller::Holds, |transaction| {
+            let (decision, mut receipt) = Receipt::with_decision(transaction);
             (decision, receipt.take_place())
         })
     }
@@ -254,29 +254,29 @@ impl Charge {
         if self.wait != Wait::Never || parts.iter().any(|part| part.limiter.memory.is_none()) {
             return None;
         }
-        let holder = places::holder_in_memory();
+        let holder = slots::holder_in_memory();
         let decision =
-            Decision::of_list(with_asks(parts, |asks| at_once::try_holding(asks, holder))?);
+            Decision::of_list(with_asks(parts, |asks| fast_path::try_holding(asks, holder))?);
         let place =
             if decision.is_allowed() { Place::in_memory(parts, holder) } else { Place::default() };
         Some((decision, place))
     }
 
-    fn try_at_once(&self) -> Option<Reused<Standings>> {
+    fn try_fast_path(&self) -> Option<Reused<Statuses>> {
         match self.parts.as_slice() {
             _ if self.wait != Wait::Never => None,
             [first, second] => {
-                at_once::try_list(&[ask(first, &first.quotas()), ask(second, &second.quotas())])
+                fast_path::try_list(&[ask(first, &first.quotas()), ask(second, &second.quotas())])
             }
-            [part] => at_once::try_list(&[ask(part, &part.quotas())]),
-            parts => with_asks(parts, at_once::try_list),
+            [part] => fast_path::try_list(&[ask(part, &part.quotas())]),
+            parts => with_asks(parts, fast_path::try_list),
         }
     }
 
     /// Like [`check`](Self::check), with a [`Receipt`] to settle the true cost later. The receipt
     /// of a refusal holds nothing. That of an admission also holds the [`Place`].
     pub fn reserve(self) -> Pending<(Decision, Receipt)> {
-        self.run(Caller::Holds, Receipt::with_decision)
+        self.transaction(Caller::Holds, Receipt::with_decision)
     }
 
     /// Like [`reserve`](Self::reserve), but a [delayed](Self::delay) request is refused as soon as
@@ -305,11 +305,11 @@ impl Charge {
                 give_up.await;
                 has_given_up = true;
             };
-            let run = delay::wait(self.parts.as_slice(), Caller::Holds, give_up).await;
+            let transaction = delay::wait(self.parts.as_slice(), Caller::Holds, give_up).await;
             if has_given_up {
-                return Receipt::with_decision(run);
+                return Receipt::with_decision(transaction);
             }
-            conclude(run, Receipt::with_decision).await
+            conclude(transaction, Receipt::with_decision).await
         }
     }
 
@@ -328,8 +328,8 @@ impl Charge {
     /// ```
     pub fn early_refusal(self) -> Pending<Option<Decision>> {
         Pending::later(async move {
-            let run = delay::refusal(self.parts.as_slice()).await?;
-            Some(conclude(run, |run| run.report()).await)
+            let transaction = delay::refusal(self.parts.as_slice()).await?;
+            Some(conclude(transaction, |transaction| transaction.report()).await)
         })
     }
 
@@ -350,8 +350,11 @@ impl Charge {
     /// # Ok::<(), weirgate::Error>(())
     /// ```
     pub fn spend(self) -> Pending<Decision> {
-        let spent = Run::spend(self.parts.as_slice()).finish(Run::refusing_overdrafts);
-        spent.then(|run| run.finish(|run| run.report())).unstoppable()
+        let spent =
+            Transaction::spend(self.parts.as_slice()).finish(Transaction::refusing_overdrafts);
+        spent
+            .then(|transaction| transaction.finish(|transaction| transaction.report()))
+            .unstoppable()
     }
 
     /// Gives the cost back to each key, as far as it has used so much: the newest units first. The
@@ -369,13 +372,13 @@ impl Charge {
     /// # Ok::<(), weirgate::Error>(())
     /// ```
     pub fn refund(self) -> Pending<Decision> {
-        Run::refund(self.parts.as_slice()).finish(|run| run.decision())
+        Transaction::refund(self.parts.as_slice()).finish(|transaction| transaction.decision())
     }
 
     /// Says what [`check`](Self::check) would decide now, and charges nothing. The figures are
     /// those from before the charge.
     pub fn peek(self) -> Pending<Decision> {
-        Run::peek(self.parts.as_slice()).finish(|run| run.decision())
+        Transaction::peek(self.parts.as_slice()).finish(|transaction| transaction.decision())
     }
 
     /// Forgets what these keys have used of these quotas. Places in flight stay with their holders.
@@ -395,7 +398,7 @@ impl Charge {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn reset_only(self, wanted: impl Fn(&Quota) -> bool) -> Pending<Result<(), StoreError>> {
-        Run::reset(self.parts.as_slice(), wanted).finish(Run::into_result)
+        Transaction::reset(self.parts.as_slice(), wanted).finish(Transaction::into_result)
     }
 
     /// Ends the ban of the first charge's key from its limiter, and forgets its offences. It says whether
@@ -418,15 +421,20 @@ impl Charge {
     }
 
     /// Makes the charges through their stores, and gives the finished run to `answer`.
-    fn run<T: Send + 'static>(self, caller: Caller, answer: fn(Run) -> T) -> Pending<T> {
+    fn transaction<T: Send + 'static>(
+        self,
+        caller: Caller,
+        answer: fn(Transaction) -> T,
+    ) -> Pending<T> {
         let parts = self.parts.as_slice();
         let may_ban = |part: &Part| part.limiter.bans_for_refusals();
         match self.wait {
             Wait::Never if parts.iter().any(may_ban) => {
-                let run = Run::check(parts, caller).finish(|run| run);
-                run.then(offences::punish_refused).map(answer).unstoppable()
+                let transaction =
+                    Transaction::check(parts, caller).finish(|transaction| transaction);
+                transaction.then(offences::punish_refused).map(answer).unstoppable()
             }
-            Wait::Never => Run::check(parts, caller).finish(answer),
+            Wait::Never => Transaction::check(parts, caller).finish(answer),
             Wait::Pace(max_wait) => Pending::later(async move {
                 conclude(pace::wait(self.parts.as_slice(), caller, max_wait).await, answer).await
             }),
@@ -439,8 +447,11 @@ impl Charge {
 }
 
 /// Starts any ban that a finished run has earned, and gives the run to `answer`.
-fn conclude<T: Send + 'static>(run: Run, answer: fn(Run) -> T) -> Pending<T> {
-    offences::punish_refused(run).map(answer).unstoppable()
+fn conclude<T: Send + 'static>(
+    transaction: Transaction,
+    answer: fn(Transaction) -> T,
+) -> Pending<T> {
+    offences::punish_refused(transaction).map(answer).unstoppable()
 }
 
 #[inline(always)]

@@ -9,10 +9,10 @@ use std::pin::{Pin, pin};
 use std::task::Poll;
 
 use super::item::Item;
-use super::line::{Outlook, Ticket, Turn};
 use super::pace::try_once;
 use super::part::Part;
-use super::run::{Caller, Run};
+use super::queue::{Outlook, Ticket, Turn};
+use super::transaction::{Caller, Transaction};
 use crate::Clock;
 use crate::algorithm::Cause;
 
@@ -24,14 +24,14 @@ struct Obstacle<'a> {
 }
 
 /// Returns the last try. `give_up` is first polled when the request has to wait.
-pub(super) async fn wait(parts: &[Part], caller: Caller, give_up: impl Future) -> Run {
+pub(super) async fn wait(parts: &[Part], caller: Caller, give_up: impl Future) -> Transaction {
     let request = Delayed::new(parts);
     let ticket = Ticket::next();
     let mut give_up = pin!(give_up);
     let mut waiting: Option<(Turn, Obstacle<'_>)> = None;
 
     if let Some(obstacle) = request.line_ahead()
-        && !Run::check(parts, caller).is_foregone()
+        && !Transaction::check(parts, caller).is_foregone()
     {
         match request.join(obstacle, ticket) {
             Some(turn) => waiting = Some((turn, obstacle)),
@@ -39,9 +39,9 @@ pub(super) async fn wait(parts: &[Part], caller: Caller, give_up: impl Future) -
         }
         // Those ahead may not have the other charges. It has joined first, to keep its rank.
         if parts.len() > 1
-            && let Some(run) = Box::pin(request.refusal_for_good()).await
+            && let Some(transaction) = Box::pin(request.refusal_for_good()).await
         {
-            return run;
+            return transaction;
         }
     }
     let obstacle = loop {
@@ -55,8 +55,8 @@ pub(super) async fn wait(parts: &[Part], caller: Caller, give_up: impl Future) -
         let obstacle = {
             // Boxed, so that the many requests that wait do not carry its size.
             let turn = waiting.as_ref().map(|(turn, _)| turn);
-            let run = Box::pin(try_once(parts, caller, turn)).await;
-            let Some(obstacle) = request.obstacle(&run) else { return run };
+            let transaction = Box::pin(try_once(parts, caller, turn)).await;
+            let Some(obstacle) = request.obstacle(&transaction) else { return transaction };
             obstacle
         };
         let same_line = waiting.take().filter(|(_, last)| std::ptr::eq(last.part, obstacle.part));
@@ -76,15 +76,15 @@ pub(super) async fn wait(parts: &[Part], caller: Caller, give_up: impl Future) -
 }
 
 /// Judges as [`wait`] would at first, and charges nothing. `None` if the request may yet pass.
-pub(super) async fn refusal(parts: &[Part]) -> Option<Run> {
-    let run = Run::peek(parts).finish(|run| run).await;
+pub(super) async fn refusal(parts: &[Part]) -> Option<Transaction> {
+    let transaction = Transaction::peek(parts).finish(|transaction| transaction).await;
     let request = Delayed::new(parts);
-    let is_allowed = run.decision().is_allowed();
-    if !is_allowed && request.obstacle(&run).is_none() {
-        return Some(run);
+    let is_allowed = transaction.decision().is_allowed();
+    if !is_allowed && request.obstacle(&transaction).is_none() {
+        return Some(transaction);
     }
     let obstacle = request.line_ahead().filter(|&obstacle| request.is_too_late(obstacle))?;
-    Some(request.held_up(run, obstacle))
+    Some(request.held_up(transaction, obstacle))
 }
 
 /// `None` if `give_up` ends first.
@@ -117,29 +117,28 @@ impl<'a> Delayed<'a> {
     fn line_ahead(&self) -> Option<Obstacle<'a>> {
         let delayed = self.parts.iter().filter(|part| part.max_delay > 0 && part.cost() > 0);
         let obstacles = delayed.filter_map(|part| {
-            Some(Obstacle { part, outlook: part.limiter.lines.outlook(&part.key)? })
+            Some(Obstacle { part, outlook: part.limiter.queues.outlook(&part.key)? })
         });
         obstacles.max_by_key(|&obstacle| self.passes_at(obstacle))
     }
 
     /// Of the quotas that refused, the one that has room last. `None` unless it may wait for them all.
-    fn obstacle(&self, run: &Run) -> Option<Obstacle<'a>> {
-        if !run.is_refused() {
+    fn obstacle(&self, transaction: &Transaction) -> Option<Obstacle<'a>> {
+        if !transaction.is_refused() {
             return None;
         }
         let now = self.clock.micros();
         let mut last: Option<Obstacle<'a>> = None;
-        for item in run.items().iter().filter(|item| !item.is_shadow()) {
-            let Some(reading) = item.reading_with_pause().filter(|reading| !reading.has_room())
-            else {
+        for item in transaction.items().iter().filter(|item| !item.is_shadow()) {
+            let Some(state) = item.state_with_pause().filter(|state| !state.has_room()) else {
                 continue;
             };
             let part = self.parts.iter().find(|part| is_of(item, part))?;
             let quota = item.entry.quota();
-            let room_at = now + reading.wait;
+            let room_at = now + state.wait;
             // A place can come free at any time.
-            let soonest = if quota.is_in_flight() { now + 1 } else { room_at };
-            if reading.cause != Cause::LimitReached || soonest > self.deadline(part) {
+            let soonest = if quota.is_concurrency() { now + 1 } else { room_at };
+            if state.cause != Cause::LimitReached || soonest > self.deadline(part) {
                 return None;
             }
             if last.is_none_or(|last| last.outlook.room_at < room_at) {
@@ -152,7 +151,7 @@ impl<'a> Delayed<'a> {
 
     /// The soonest that it can pass from the back of the line, if the others stay.
     fn passes_at(&self, Obstacle { part, outlook }: Obstacle<'_>) -> u64 {
-        let ahead = part.limiter.lines.units(&part.key);
+        let ahead = part.limiter.queues.units(&part.key);
         outlook.admits(ahead.saturating_add(part.cost()))
     }
 
@@ -164,26 +163,26 @@ impl<'a> Delayed<'a> {
         let Obstacle { part, outlook } = obstacle;
         let is_in_time = |units| outlook.admits(units) <= self.deadline(part);
         let Part { limiter, key, .. } = part;
-        limiter.lines.join_fairly(*key, ticket, part.cost(), limiter.max_waiters, is_in_time)
+        limiter.queues.join_fairly(*key, ticket, part.cost(), limiter.max_waiters, is_in_time)
     }
 
     /// A refusal that it may not wait out.
-    async fn refusal_for_good(&self) -> Option<Run> {
-        let run = Run::peek(self.parts).finish(|run| run).await;
-        (run.is_refused() && self.obstacle(&run).is_none()).then_some(run)
+    async fn refusal_for_good(&self) -> Option<Transaction> {
+        let transaction = Transaction::peek(self.parts).finish(|transaction| transaction).await;
+        (transaction.is_refused() && self.obstacle(&transaction).is_none()).then_some(transaction)
     }
 
-    async fn refuse(&self, obstacle: Obstacle<'_>) -> Run {
-        let run = Run::peek(self.parts).finish(|run| run);
-        self.held_up(run.await, obstacle)
+    async fn refuse(&self, obstacle: Obstacle<'_>) -> Transaction {
+        let transaction = Transaction::peek(self.parts).finish(|transaction| transaction);
+        self.held_up(transaction.await, obstacle)
     }
 
     /// The quota may show room, which belongs to those ahead. The wait covers them too.
-    fn held_up(&self, run: Run, obstacle: Obstacle<'_>) -> Run {
+    fn held_up(&self, transaction: Transaction, obstacle: Obstacle<'_>) -> Transaction {
         let Obstacle { part, outlook } = obstacle;
         let time = self.passes_at(obstacle).max(outlook.room_at);
         let wait = time.saturating_sub(self.clock.micros()).max(1);
-        run.held_up(wait, |item| is_of(item, part) && item.entry.quota() == outlook.quota)
+        transaction.held_up(wait, |item| is_of(item, part) && item.entry.quota() == outlook.quota)
     }
 }
 

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use parking_lot::Mutex;
 
 use super::item::Item;
-use crate::algorithm::{Cause, Operation, Reading, Span};
+use crate::algorithm::{Cause, CounterState, Operation, Span};
 use crate::store::Salts;
 use crate::{Key, Quota};
 
@@ -34,8 +34,8 @@ struct Wait {
 
 impl Exhausted {
     /// Takes in what the shared store has said of the counter of `item`.
-    pub fn record(&self, item: &Item, reading: Reading) {
-        let wait = wait_after(item, reading);
+    pub fn record(&self, item: &Item, state: CounterState) {
+        let wait = wait_after(item, state);
         if wait == 0 {
             // Room for a small cost says nothing of a larger one, so a peek leaves the wait as it is.
             if !matches!(item.entry.operation, Operation::Peek(_) | Operation::Explain(_)) {
@@ -55,8 +55,8 @@ impl Exhausted {
             let median = *ends.select_nth_unstable(MAX_COUNTERS / 2).1;
             counters.retain(|_, wait| wait.ends > median);
         }
-        let (quota, balance) = (item.entry.quota(), reading.balance);
-        let wait = Wait { quota, balance, ends: now + wait, resets: now + reading.reset };
+        let (quota, balance) = (item.entry.quota(), state.balance);
+        let wait = Wait { quota, balance, ends: now + wait, resets: now + state.reset };
         counters.insert((item.entry.named.salts, item.entry.key), wait);
         self.has_any.store(true, Relaxed);
     }
@@ -76,7 +76,7 @@ impl Exhausted {
 
     /// What the counter of `item` shows, if it is known to have no room for it yet. A cost of 0 only
     /// asks for the figures.
-    pub fn recall(&self, item: &Item) -> Option<Reading> {
+    pub fn recall(&self, item: &Item) -> Option<CounterState> {
         // A reservation of nothing is still settled, so it must be held somewhere.
         let operation = Some(item.entry.operation).filter(|&it| it != Operation::Check(0));
         let cost = operation?.asked()?;
@@ -85,7 +85,7 @@ impl Exhausted {
         let holds = now < wait.ends
             && wait.quota == item.entry.quota()
             && (cost == 0 || cost > wait.balance.max(0).unsigned_abs());
-        holds.then(|| Reading {
+        holds.then(|| CounterState {
             cause: if cost == 0 { Cause::Room } else { Cause::LimitReached },
             balance: wait.balance,
             wait: if cost == 0 { 0 } else { wait.ends - now },
@@ -95,15 +95,15 @@ impl Exhausted {
 }
 
 /// For how long the counter has no room, or 0. Any instance may free a concurrency slot at any moment.
-fn wait_after(item: &Item, reading: Reading) -> u64 {
-    let meter = &item.entry.named.meter;
-    match reading.cause {
-        _ if meter.quota.is_in_flight() => 0,
-        Cause::LimitReached => reading.wait,
-        _ if reading.balance > 0 => 0,
-        _ if meter.quota.is_bucket() => {
-            meter.rate.reading(Span { micros: reading.reset, slack: 0 }, 1).wait
+fn wait_after(item: &Item, state: CounterState) -> u64 {
+    let prepared = &item.entry.named.prepared;
+    match state.cause {
+        _ if prepared.quota.is_concurrency() => 0,
+        Cause::LimitReached => state.wait,
+        _ if state.balance > 0 => 0,
+        _ if prepared.quota.is_bucket() => {
+            prepared.rate.state(Span { micros: state.reset, slack: 0 }, 1).wait
         }
-        _ => reading.reset,
+        _ => state.reset,
     }
 }

@@ -56,7 +56,7 @@ impl fmt::Display for OnStoreFailure {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Trouble {
+pub(super) enum FailureKind {
     /// The store is broken or out of reach, so the policy applies.
     Failed,
     /// The store cannot record the charge. Were it let through, a flood of new keys could switch the
@@ -67,7 +67,7 @@ pub(super) enum Trouble {
     Overloaded,
 }
 
-impl Trouble {
+impl FailureKind {
     pub fn of(error: &StoreError) -> Self {
         match error.0 {
             Failure::Failed(_)
@@ -90,8 +90,12 @@ pub(super) enum Fallback {
     Deny(Reason),
 }
 
-pub(super) fn fallback(operation: Operation, trouble: Trouble, policy: OnStoreFailure) -> Fallback {
-    match (operation, trouble, policy) {
+pub(super) fn fallback(
+    operation: Operation,
+    kind: FailureKind,
+    policy: OnStoreFailure,
+) -> Fallback {
+    match (operation, kind, policy) {
         (Operation::Reset | Operation::Credit(_), _, OnStoreFailure::Local) => {
             Fallback::CountLocally
         }
@@ -99,25 +103,25 @@ pub(super) fn fallback(operation: Operation, trouble: Trouble, policy: OnStoreFa
         // What was charged in the store cannot be settled anywhere else.
         (Operation::Settle { .. } | Operation::Renew { .. }, _, _) => Fallback::GoWithout,
         (Operation::Check(_) | Operation::Peek(_) | Operation::Explain(_), _, _) => {
-            for_charge(trouble, policy)
+            for_charge(kind, policy)
         }
     }
 }
 
 /// For one that decides whether a request passes.
-pub(super) fn for_charge(trouble: Trouble, policy: OnStoreFailure) -> Fallback {
-    match (trouble, policy) {
-        (Trouble::Overloaded, _) => Fallback::Deny(Reason::Overloaded),
+pub(super) fn for_charge(kind: FailureKind, policy: OnStoreFailure) -> Fallback {
+    match (kind, policy) {
+        (FailureKind::Overloaded, _) => Fallback::Deny(Reason::Overloaded),
         (_, OnStoreFailure::Deny) => Fallback::Deny(Reason::StoreFailed),
-        (Trouble::Full, _) | (_, OnStoreFailure::Local) => Fallback::CountLocally,
-        (Trouble::Failed, OnStoreFailure::Allow) => Fallback::GoWithout,
+        (FailureKind::Full, _) | (_, OnStoreFailure::Local) => Fallback::CountLocally,
+        (FailureKind::Failed, OnStoreFailure::Allow) => Fallback::GoWithout,
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use FailureKind::{Failed, Full, Overloaded};
     use Fallback::{CountLocally, GoWithout};
-    use Trouble::{Failed, Full, Overloaded};
 
     use super::*;
     use crate::algorithm::{Held, Mark};
@@ -142,9 +146,9 @@ mod tests {
             (Operation::Reset, Overloaded, [GoWithout, CountLocally, GoWithout]),
         ];
         let policies = [OnStoreFailure::Allow, OnStoreFailure::Local, OnStoreFailure::Deny];
-        for (operation, trouble, expected) in cases {
-            let found = policies.map(|policy| fallback(operation, trouble, policy));
-            assert_eq!(found, expected, "{operation:?}, {trouble:?}");
+        for (operation, kind, expected) in cases {
+            let found = policies.map(|policy| fallback(operation, kind, policy));
+            assert_eq!(found, expected, "{operation:?}, {kind:?}");
         }
     }
 }

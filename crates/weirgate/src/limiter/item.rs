@@ -5,8 +5,8 @@ use std::thread::LocalKey;
 
 use super::report::Judged;
 use super::settings::Settings;
-use crate::Standing;
-use crate::algorithm::{Held, Mark, Operation, Reading, Window, places};
+use crate::QuotaStatus;
+use crate::algorithm::{CounterState, Held, Mark, Operation, Window, slots};
 use crate::quota::Kind;
 use crate::reused::{Reusable, Reused, Spares};
 use crate::store::{Entry, NamedQuota, Scope, Store};
@@ -24,7 +24,7 @@ pub(super) struct Item {
     pub scope: Option<Scope>,
     pub progress: Progress,
     /// What the counter showed last.
-    pub reading: Option<Reading>,
+    pub state: Option<CounterState>,
     /// That of a calendar quota.
     pub window: Option<Window>,
     /// For how many microseconds its key is banned from its limiter.
@@ -77,7 +77,7 @@ impl Item {
             home: Home::Store,
             scope,
             progress: Progress::Waiting,
-            reading: None,
+            state: None,
             window: None,
             ban: None,
             pause: None,
@@ -101,13 +101,13 @@ impl Item {
     /// Makes it a new holder of a place.
     pub fn become_holder(&mut self) {
         self.entry.term = match self.limiter.memory {
-            Some(_) => places::holder_in_memory(),
-            None => places::new_holder(self.limiter.lease),
+            Some(_) => slots::holder_in_memory(),
+            None => slots::new_holder(self.limiter.lease),
         };
     }
 
     pub fn holds_place(&self) -> bool {
-        self.entry.quota().is_in_flight() && matches!(self.progress, Progress::Charged(_))
+        self.entry.quota().is_concurrency() && matches!(self.progress, Progress::Charged(_))
     }
 
     /// What gives its place back, also if it is not known to have one.
@@ -135,15 +135,15 @@ impl Item {
     /// Takes the room from its reading, if more has been spent than its quota allows. Where room comes
     /// back bit by bit, it then waits to ask its store when the same cost will fit.
     pub fn refuse_if_overdrawn(&mut self) {
-        let meter = &self.entry.named.meter;
-        let quota = meter.quota;
-        let is_overdrawn = |reading: &Reading| quota.burst == 0 || meter.is_overdrawn(*reading);
-        let Some(reading) = self.reading.filter(is_overdrawn) else { return };
+        let prepared = &self.entry.named.prepared;
+        let quota = prepared.quota;
+        let is_overdrawn = |state: &CounterState| quota.burst == 0 || prepared.is_overdrawn(*state);
+        let Some(state) = self.state.filter(is_overdrawn) else { return };
         let cost = self.cost.total.max(1);
         if cost > quota.burst {
-            self.reading = Some(reading.cost_too_high());
-        } else if !quota.is_in_flight() {
-            self.reading = Some(reading.held_up(reading.reset));
+            self.state = Some(state.cost_too_high());
+        } else if !quota.is_concurrency() {
+            self.state = Some(state.held_up(state.reset));
             if matches!(quota.kind, Kind::Sliding | Kind::Bucket) && !self.is_shadow() {
                 self.send(Operation::Peek(cost));
             }
@@ -172,8 +172,8 @@ impl Item {
     }
 
     /// Its reading, with no room during a pause.
-    pub fn reading_with_pause(&self) -> Option<Reading> {
-        self.reading.map(|reading| self.pause.map_or(reading, |pause| reading.paused(pause)))
+    pub fn state_with_pause(&self) -> Option<CounterState> {
+        self.state.map(|state| self.pause.map_or(state, |pause| state.paused(pause)))
     }
 
     pub fn store(&self) -> &dyn Store {
@@ -215,28 +215,28 @@ impl Item {
     /// For how many microseconds a unit can be taken back in full. A bucket gives back only what has
     /// not refilled.
     pub fn refundable_for(&self) -> u64 {
-        let meter = &self.entry.named.meter;
-        if meter.quota.is_bucket() { meter.rate.span(1).micros } else { u64::MAX }
+        let prepared = &self.entry.named.prepared;
+        if prepared.quota.is_bucket() { prepared.rate.span(1).micros } else { u64::MAX }
     }
 
     pub fn judged(&self) -> Judged<'_> {
         Judged { limiter: &self.limiter, key: &self.entry.key }
     }
 
-    pub fn standing(&self) -> Standing {
+    pub fn status(&self) -> QuotaStatus {
         let name = &self.entry.named.name;
-        let standing = match self.reading {
-            Some(reading) => Standing::new(name, self.entry.quota(), reading),
-            None => Standing::unknown(name, self.entry.quota(), self.cost.total),
+        let status = match self.state {
+            Some(state) => QuotaStatus::new(name, self.entry.quota(), state),
+            None => QuotaStatus::unknown(name, self.entry.quota(), self.cost.total),
         };
-        let standing = standing.with_shadow(self.is_shadow());
-        let standing = match self.pause {
-            Some(pause) => standing.paused(pause),
-            None => standing,
+        let status = status.with_shadow(self.is_shadow());
+        let status = match self.pause {
+            Some(pause) => status.paused(pause),
+            None => status,
         };
         match self.ban {
-            Some(ban) => standing.banned(ban),
-            None => standing,
+            Some(ban) => status.banned(ban),
+            None => status,
         }
     }
 }

@@ -120,9 +120,9 @@ impl Limiter {
     /// ```
     pub fn resume(&self, key: impl Into<Key>) -> Pending<Result<bool, StoreError>> {
         let key = key.into();
-        let lines = self.0.settings.lines.clone();
+        let queues = self.0.settings.queues.clone();
         let resumed = self.registry().resume(self.name(), &key).map(move |result| {
-            lines.nudge(&key);
+            queues.nudge(&key);
             result
         });
         resumed.unstoppable()

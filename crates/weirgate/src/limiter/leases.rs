@@ -6,14 +6,14 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::item::Item;
-use super::run::Run;
+use super::transaction::Transaction;
 use crate::algorithm::Operation;
 use crate::{Clock, background};
 
 /// A lease is renewed once it is from one to two of its quarters old. So a renewal or two may fail.
 const ROUNDS_IN_A_LEASE: u64 = 4;
 /// So many renewals wait for the store at once.
-const MOST_AT_ONCE: usize = 512;
+const MAX_AT_ONCE: usize = 512;
 
 /// Those of one limiter.
 #[derive(Default)]
@@ -66,19 +66,19 @@ impl Leases {
             let is_late = clock.micros() >= round + every;
             round = clock.micros() + every;
             let Some(due) = self.due(is_late) else { return };
-            for items in due.chunks(MOST_AT_ONCE) {
+            for items in due.chunks(MAX_AT_ONCE) {
                 // A place that the store has lost is taken again, since its request is still in flight.
                 let renewal = |item: &Item| {
                     let mut alone = item.alone();
                     alone[0].send(Operation::Renew { revives: true });
-                    Run::settle(alone).finish(drop)
+                    Transaction::settle(alone).finish(drop)
                 };
                 for renewal in Vec::from_iter(items.iter().map(renewal)) {
                     renewal.await;
                 }
                 // So a renewal that has crossed its release has taken the place again.
                 for item in items.iter().filter(|item| self.end_renewal(item)) {
-                    drop(Run::release(item.alone()));
+                    drop(Transaction::release(item.alone()));
                 }
             }
         }

@@ -8,7 +8,7 @@ use super::quotas::Plan;
 use super::report::Judged;
 use crate::Quota;
 use crate::algorithm::Operation;
-use crate::decision::Standings;
+use crate::decision::Statuses;
 use crate::reused::Reused;
 use crate::store::{Entry, INLINE, NamedQuota, Scope};
 
@@ -32,7 +32,7 @@ impl List {
             for named in part.limiter.quotas.under(plan).iter() {
                 let at = list.find_or_add(part, named, scope);
                 let item = &mut list.items[at];
-                if named.quota().is_in_flight() {
+                if named.quota().is_concurrency() {
                     // A request takes one place, whatever its cost.
                     item.cost.total = 1;
                 } else {
@@ -51,7 +51,7 @@ impl List {
     pub fn without_asking(parts: &[Part], operation: fn(u64) -> Operation) -> Self {
         let mut list = Self::merge(parts, operation);
         for item in list.items.iter_mut() {
-            if item.cost.total == 0 || item.entry.quota().is_in_flight() {
+            if item.cost.total == 0 || item.entry.quota().is_concurrency() {
                 item.send(Operation::Peek(0));
             }
         }
@@ -72,7 +72,8 @@ impl List {
                 list.find_or_add(part, &kept, scope);
             }
         }
-        list.items.retain(|item| !item.entry.quota().is_in_flight() && wanted(&item.entry.quota()));
+        list.items
+            .retain(|item| !item.entry.quota().is_concurrency() && wanted(&item.entry.quota()));
         list.items.iter_mut().for_each(|item| item.send(Operation::Reset));
         Self::of(list.items)
     }
@@ -95,7 +96,7 @@ impl List {
         }
         let entry = Entry::new(named.clone(), part.key, Operation::Peek(0));
         let mut item = Item::new(part.limiter.clone(), entry, Some(scope));
-        if named.quota().is_in_flight() {
+        if named.quota().is_concurrency() {
             item.become_holder();
         } else if named.quota().is_calendar() {
             item.enter_window();
@@ -112,24 +113,24 @@ impl List {
         self.items.iter().filter(|item| !item.is_shadow())
     }
 
-    /// Whose counter each of the [`standings`](Self::standings) is of.
+    /// Whose counter each of the [`statuses`](Self::statuses) is of.
     pub fn judged(&self) -> impl Iterator<Item = Judged<'_>> + Clone {
         self.items.iter().filter(|item| item.progress != Progress::Skipped).map(Item::judged)
     }
 
-    pub fn standings(&self) -> Reused<Standings> {
-        let mut standings = Standings::for_charges(self.charges);
+    pub fn statuses(&self) -> Reused<Statuses> {
+        let mut statuses = Statuses::for_charges(self.charges);
         let mut places: SmallVec<[Option<usize>; INLINE]> = SmallVec::new();
         for item in self.items.iter() {
             let is_judged = item.progress != Progress::Skipped;
-            places.push(is_judged.then(|| standings.push(item.standing())));
+            places.push(is_judged.then(|| statuses.push(item.status())));
         }
         for &(charge, item) in &self.links {
-            if let Some(standing) = places[item] {
-                standings.link(charge, standing);
+            if let Some(status) = places[item] {
+                statuses.link(charge, status);
             }
         }
-        standings
+        statuses
     }
 }
 

@@ -1,4 +1,3 @@
-mod at_once;
 mod backlog;
 mod bans;
 mod charge;
@@ -6,10 +5,10 @@ mod delay;
 mod event;
 mod exhausted;
 mod failure;
+mod fast_path;
 mod item;
 mod keys;
 mod leases;
-mod line;
 mod list;
 mod next_batch;
 mod offences;
@@ -17,12 +16,13 @@ mod outage;
 mod pace;
 mod part;
 mod place;
+mod queue;
 mod quotas;
 mod receipt;
 mod receipt_bytes;
 mod report;
-mod run;
 mod settings;
+mod transaction;
 mod watch;
 
 use std::any::Any;
@@ -30,16 +30,16 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use self::at_once::Ask;
 pub use self::bans::Bans;
 pub use self::charge::Charge;
 pub use self::event::{Event, Outcome};
 pub use self::failure::OnStoreFailure;
+use self::fast_path::Ask;
 pub use self::place::Place;
 pub use self::receipt::Receipt;
 use self::settings::{Settings, SharedSettings};
 use crate::aside::aside;
-use crate::decision::Standings;
+use crate::decision::Statuses;
 use crate::quota::{MAX_PERIOD, SECOND};
 use crate::reused::Reused;
 use crate::store::{NamedQuota, Store, StoreError};
@@ -214,14 +214,14 @@ impl Limiter {
     /// ```
     pub fn set_quotas(&self, quotas: impl IntoIterator<Item = Quota>) {
         self.0.settings.quotas.replace(&Vec::from_iter(quotas));
-        self.0.settings.lines.nudge_all();
+        self.0.settings.queues.nudge_all();
     }
 
     /// Charges `key` one unit, if every quota has room. With a quota such as `4 at once`, use
     /// [`hold`](Self::hold).
     #[inline(always)]
     pub fn check(&self, key: impl Into<Key>) -> Pending<Decision> {
-        self.decide(key.into(), |decision| decision, Charge::check_in_run)
+        self.decide(key.into(), |decision| decision, Charge::check_in_transaction)
     }
 
     /// Like [`check`](Self::check), with the [`Place`] that the request has in flight.
@@ -234,23 +234,23 @@ impl Limiter {
     fn decide<T>(
         &self,
         key: Key,
-        at_once: impl FnOnce(Decision) -> T,
-        in_run: fn(Charge) -> Pending<T>,
+        fast_path: impl FnOnce(Decision) -> T,
+        in_transaction: fn(Charge) -> Pending<T>,
     ) -> Pending<T> {
         let limiter = &self.0.settings;
-        if let Some(standing) = at_once::try_one(limiter, &limiter.quotas.without_plan(), &key, 1) {
-            return Pending::ready(at_once(Decision::single(standing)));
+        if let Some(status) = fast_path::try_one(limiter, &limiter.quotas.without_plan(), &key, 1) {
+            return Pending::ready(fast_path(Decision::single(status)));
         }
-        match self.try_at_once(key) {
-            Some(list) => Pending::ready(at_once(Decision::of_list(list))),
-            None => aside(move || in_run(self.charge(key))),
+        match self.try_fast_path(key) {
+            Some(list) => Pending::ready(fast_path(Decision::of_list(list))),
+            None => aside(move || in_transaction(self.charge(key))),
         }
     }
 
-    fn try_at_once(&self, key: Key) -> Option<Reused<Standings>> {
+    fn try_fast_path(&self, key: Key) -> Option<Reused<Statuses>> {
         let limiter = &self.0.settings;
         let quotas = limiter.quotas.without_plan();
-        at_once::try_list(&[Ask { limiter, quotas: &quotas, key: &key, cost: 1 }])
+        fast_path::try_list(&[Ask { limiter, quotas: &quotas, key: &key, cost: 1 }])
     }
 
     /// Says what [`check`](Self::check) would decide, and charges nothing.

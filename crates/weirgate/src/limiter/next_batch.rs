@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use smallvec::SmallVec;
 
 use super::item::{Item, Progress};
-use crate::store::{INLINE, MOST_ENTRIES};
+use crate::store::{INLINE, MAX_ENTRIES};
 
 /// Positions in a list of items.
 pub(super) type Positions = SmallVec<[usize; INLINE]>;
@@ -24,7 +24,7 @@ pub(super) fn take(items: &mut [Item]) -> Positions {
     }
     let Some(leader) = leader(items) else { return batch };
     let mut group = group_of(leader, items);
-    group.truncate(MOST_ENTRIES);
+    group.truncate(MAX_ENTRIES);
     add(&mut batch, group, 0, items);
 
     // Shadows need no round trip of their own if this batch settles whether the request passes.
@@ -49,7 +49,7 @@ fn is_one_group(items: &[Item]) -> bool {
     let joins = |item: &Item| {
         item.progress == Progress::Waiting && !item.is_shadow() && item.shares_scope(&items[0])
     };
-    items.len() <= MOST_ENTRIES && items.iter().all(joins)
+    items.len() <= MAX_ENTRIES && items.iter().all(joins)
 }
 
 fn waiting(items: &[Item]) -> impl Iterator<Item = usize> {
@@ -75,7 +75,7 @@ fn fits(group: &Positions, batch: &Positions, items: &[Item]) -> bool {
         let entry = &items[at].entry;
         batch.iter().any(|&other| items[other].entry.is_counter(&entry.named, &entry.key))
     };
-    batch.len() + group.len() <= MOST_ENTRIES && !group.iter().copied().any(is_in_batch)
+    batch.len() + group.len() <= MAX_ENTRIES && !group.iter().copied().any(is_in_batch)
 }
 
 fn add(batch: &mut Positions, group: Positions, number: u8, items: &mut [Item]) {

@@ -1,26 +1,27 @@
 //! Banning the keys that a run has found out.
 
 use super::item::{Item, Items, Progress};
-use super::run::Run;
+use super::transaction::Transaction;
 use crate::Pending;
 use crate::algorithm::{Cause, Operation};
 use crate::store::StoreError;
 
 /// Bans the keys that a finished check has refused, and has it say so.
-pub(super) fn punish_refused(run: Run) -> Pending<Run> {
+pub(super) fn punish_refused(transaction: Transaction) -> Pending<Transaction> {
     let is_refused = |item: &Item| {
         item.limiter.bans_for_refusals()
             && item.entry.quota().can_earn_ban()
             && item.ban.is_none()
             && item.pause.is_none()
             && item.progress != Progress::Skipped
-            && item.reading.is_some_and(|reading| reading.cause == Cause::LimitReached)
+            && item.state.is_some_and(|state| state.cause == Cause::LimitReached)
     };
     // A request that a ban has stopped is no offence against any other limiter.
-    if run.is_banned() || !run.items().iter().any(is_refused) {
-        return Pending::ready(run);
+    if transaction.is_banned() || !transaction.items().iter().any(is_refused) {
+        return Pending::ready(transaction);
     }
-    offend(run.items().iter().filter(|item| is_refused(item))).map(|()| run.with_new_bans())
+    offend(transaction.items().iter().filter(|item| is_refused(item)))
+        .map(|()| transaction.with_new_bans())
 }
 
 /// Counts the charges that stand, apart from those that may yet be refunded. A key whose quota they have
@@ -29,13 +30,12 @@ pub(super) fn count_kept(kept: Items) -> Pending<Result<(), StoreError>> {
     if kept.is_empty() {
         return Pending::ready(Ok(()));
     }
-    let punish = |run: Run| {
-        let is_used_up = |item: &&Item| {
-            item.reading.is_some_and(|reading| reading.remaining() < item.cost.total)
-        };
-        offend(run.items().iter().filter(is_used_up)).map(|()| run.into_result())
+    let punish = |transaction: Transaction| {
+        let is_used_up =
+            |item: &&Item| item.state.is_some_and(|state| state.remaining() < item.cost.total);
+        offend(transaction.items().iter().filter(is_used_up)).map(|()| transaction.into_result())
     };
-    Run::settle(kept).finish(|run| run).then(punish).unstoppable()
+    Transaction::settle(kept).finish(|transaction| transaction).then(punish).unstoppable()
 }
 
 /// The item that adds `cost` to the kept charges of this one's counter.
@@ -47,7 +47,7 @@ pub(super) fn keeping(item: &Item, cost: u64) -> Option<Item> {
     // The next charge may cost anything if this one has been corrected, so only nothing left counts.
     kept.cost.total = if cost == item.cost.total { cost } else { 1 };
     kept.progress = Progress::Waiting;
-    kept.reading = None;
+    kept.state = None;
     kept.enter_window();
     Some(kept)
 }

@@ -6,10 +6,10 @@ use crate::store::StoreError;
 
 /// Follows a reply about `item`, from the shared store or from the local one.
 pub(super) fn after_reply(item: &mut Item) {
-    let Some(reading) = item.reading else { return };
+    let Some(state) = item.state else { return };
     let operation = item.entry.operation;
     if item.home == Home::Store {
-        item.limiter.exhausted.record(item, reading);
+        item.limiter.exhausted.record(item, state);
     }
     match (item.home, operation) {
         // What was counted during an earlier failure is forgotten too.
@@ -39,8 +39,8 @@ pub(super) fn after_failure(item: &mut Item, error: &StoreError, is_new_charge: 
     let operation = item.entry.operation;
     item.is_in_doubt = !error.is_unapplied();
     let must_retry = match operation {
-        Operation::Check(_) => item.entry.quota().is_in_flight() && item.is_in_doubt,
-        Operation::Settle { .. } if item.entry.quota().is_in_flight() => true,
+        Operation::Check(_) => item.entry.quota().is_concurrency() && item.is_in_doubt,
+        Operation::Settle { .. } if item.entry.quota().is_concurrency() => true,
         Operation::Settle { .. } => !is_new_charge && !item.is_in_doubt,
         _ => item.retry_until.is_some() && !item.is_in_doubt,
     };

@@ -2,23 +2,23 @@
 
 use std::time::Duration;
 
-use super::line::{Full, Turn};
 use super::part::Part;
+use super::queue::{Full, Turn};
 use super::receipt::Receipt;
-use super::run::{Caller, Run};
+use super::transaction::{Caller, Transaction};
 use crate::background::Unstoppable;
 use crate::{Clock, clock};
 
-const MOST_AT_ONCE: u64 = 256;
+const MAX_AT_ONCE: u64 = 256;
 
 /// Joins the line of the first part's limiter and key, and asks the store whenever it may
 /// have room. Returns the last try.
-pub(super) async fn wait(parts: &[Part], caller: Caller, max_wait: Duration) -> Run {
+pub(super) async fn wait(parts: &[Part], caller: Caller, max_wait: Duration) -> Transaction {
     let Part { limiter, key, .. } = &parts[0];
-    if Run::check(parts, caller).is_foregone() {
+    if Transaction::check(parts, caller).is_foregone() {
         return try_once(parts, caller, None).await;
     }
-    match limiter.lines.join(*key, limiter.max_waiters) {
+    match limiter.queues.join(*key, limiter.max_waiters) {
         Ok(turn) => take_turn(parts, caller, turn, limiter.store.clock(), max_wait).await,
         Err(Full { behind_others: false }) => try_once(parts, caller, None).await,
         Err(Full { behind_others: true }) => turn_away(parts).await,
@@ -31,34 +31,36 @@ async fn take_turn(
     turn: Turn,
     clock: Clock,
     max_wait: Duration,
-) -> Run {
+) -> Transaction {
     let deadline = clock.micros() + clock::micros(max_wait);
     while turn.comes_by(&clock, deadline).await {
-        let run = try_once(parts, caller, Some(&turn)).await;
-        let room_at = run.decision().retry_after().map(|wait| clock.micros() + clock::micros(wait));
-        let Some(time) = room_at.filter(|&time| time <= deadline) else { return run };
+        let transaction = try_once(parts, caller, Some(&turn)).await;
+        let room_at =
+            transaction.decision().retry_after().map(|wait| clock.micros() + clock::micros(wait));
+        let Some(time) = room_at.filter(|&time| time <= deadline) else { return transaction };
         turn.hold_up_line(&clock, time, None).await;
     }
     drop(turn);
     turn_away(parts).await
 }
 
-pub(super) async fn try_once(parts: &[Part], caller: Caller, turn: Option<&Turn>) -> Run {
-    let later = match Run::check(parts, caller).finish(|run| run).now() {
-        Ok(run) => return run,
+pub(super) async fn try_once(parts: &[Part], caller: Caller, turn: Option<&Turn>) -> Transaction {
+    let later = match Transaction::check(parts, caller).finish(|transaction| transaction).now() {
+        Ok(transaction) => return transaction,
         Err(later) => later,
     };
     if let Some(turn) = turn {
         turn.expect_answer(&parts[0].limiter.store.clock());
     }
     // If the caller leaves while the store is deciding, what it charged goes back.
-    let run = Unstoppable::new(later, |run| drop(Receipt::new(run).refund())).await;
+    let transaction =
+        Unstoppable::new(later, |transaction| drop(Receipt::new(transaction).refund())).await;
     if let Some(turn) = turn {
-        turn.let_through(run.repeats_that_fit().min(MOST_AT_ONCE) as usize);
+        turn.let_through(transaction.repeats_that_fit().min(MAX_AT_ONCE) as usize);
     }
-    run
+    transaction
 }
 
-async fn turn_away(parts: &[Part]) -> Run {
-    Run::turn_away(parts).finish(|run| run).await
+async fn turn_away(parts: &[Part]) -> Transaction {
+    Transaction::turn_away(parts).finish(|transaction| transaction).await
 }

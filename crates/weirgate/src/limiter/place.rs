@@ -4,10 +4,10 @@ use std::fmt;
 use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::Arc;
 
-use super::at_once;
+use super::fast_path;
 use super::item::{Item, Items, Progress};
 use super::part::Part;
-use super::run::Run;
+use super::transaction::Transaction;
 use crate::algorithm::{Held, Mark, Operation, Term};
 use crate::store::{Entry, Store};
 
@@ -56,13 +56,13 @@ impl Place {
         Self(Some(Arc::new(Holding { items: held, joined: Vec::new() })))
     }
 
-    /// Those that `holder` has just taken [at once](super::at_once).
+    /// Those that `holder` has just taken [at once](super::fast_path).
     pub(super) fn in_memory(parts: &[Part], holder: Term) -> Self {
         let mut held = Items::default();
         for part in parts {
             let Some(memory) = &part.limiter.memory else { continue };
             let mark = Mark { store: memory.counters().id, ..Mark::default() };
-            for named in part.quotas().iter().filter(|named| named.quota().is_in_flight()) {
+            for named in part.quotas().iter().filter(|named| named.quota().is_concurrency()) {
                 let entry = Entry {
                     term: holder,
                     ..Entry::new(named.clone(), part.key, Operation::Check(1))
@@ -117,10 +117,10 @@ impl Holding {
 
 impl Drop for Holding {
     fn drop(&mut self) {
-        self.items.retain(|item| at_once::try_release(item).is_none());
+        self.items.retain(|item| fast_path::try_release(item).is_none());
         if !self.items.is_empty() {
             self.stop_renewing();
-            drop(Run::release(std::mem::take(&mut self.items)));
+            drop(Transaction::release(std::mem::take(&mut self.items)));
         }
     }
 }

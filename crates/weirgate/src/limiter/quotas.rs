@@ -157,7 +157,7 @@ impl Quotas {
 
     fn prepare_plan(&self, quotas: &[Quota]) -> Vec<NamedQuota> {
         let mut prepared = self.prepare(quotas);
-        prepared.iter_mut().for_each(|named| named.meter = named.meter.pinned());
+        prepared.iter_mut().for_each(|named| named.prepared = named.prepared.pinned());
         prepared
     }
 

@@ -4,7 +4,7 @@ use super::item::{Cost, Item, Items, Progress};
 use super::offences;
 use super::place::Place;
 use super::receipt_bytes::{self, Record};
-use super::run::Run;
+use super::transaction::Transaction;
 use crate::algorithm::{Held, Operation};
 use crate::store::{Entry, NamedQuota, StoreError};
 use crate::{Decision, Error, Limiter, Pending};
@@ -31,14 +31,14 @@ pub struct Receipt {
 }
 
 impl Receipt {
-    pub(super) fn new(run: Run) -> Self {
-        let mut items = run.into_items();
+    pub(super) fn new(transaction: Transaction) -> Self {
+        let mut items = transaction.into_items();
         items.retain(|item| matches!(item.progress, Progress::Charged(_)));
         Self { place: Place::take_from(&mut items), items }
     }
 
-    pub(super) fn with_decision(run: Run) -> (Decision, Self) {
-        (run.report(), Self::new(run))
+    pub(super) fn with_decision(transaction: Transaction) -> (Decision, Self) {
+        (transaction.report(), Self::new(transaction))
     }
 
     /// Replaces the reserved cost with the true one.
@@ -107,7 +107,7 @@ impl Receipt {
             }
         }
         items.retain(|item| item.progress == Progress::Waiting);
-        let settled = Run::settle(items).finish(Run::into_result);
+        let settled = Transaction::settle(items).finish(Transaction::into_result);
         let Some(kept) = kept else { return settled };
         offences::count_kept(kept).then(|counted| settled.map(|settled| settled.and(counted)))
     }
@@ -186,10 +186,10 @@ fn renew<'a>(items: impl Iterator<Item = &'a Item>) -> Pending<Result<bool, Stor
         item.entry.term.lifetime = item.limiter.lease;
         item.send(Operation::Renew { revives: false });
     }
-    Run::settle(renewals).finish(|run| {
-        let is_held = |item: &Item| item.reading.is_some_and(|reading| reading.has_room());
-        let all_held = !run.items().is_empty() && run.items().iter().all(is_held);
-        run.into_result().map(|()| all_held)
+    Transaction::settle(renewals).finish(|transaction| {
+        let is_held = |item: &Item| item.state.is_some_and(|state| state.has_room());
+        let all_held = !transaction.items().is_empty() && transaction.items().iter().all(is_held);
+        transaction.into_result().map(|()| all_held)
     })
 }
 

@@ -11,7 +11,7 @@
 use std::time::Duration;
 
 use super::item::{Cost, Home, Item};
-use crate::algorithm::{Held, Mark, State, StoreId, TIME_BITS, Term};
+use crate::algorithm::{Held, Mark, StoreId, StoredCounter, TIME_BITS, Term};
 use crate::{Algorithm, Key, Quota};
 
 const WORDS: usize = 9;
@@ -105,5 +105,5 @@ fn read_text(rest: &mut &[u8]) -> Option<(Quota, Term)> {
     let id = u64::from_le_bytes(rest.split_off(..size_of::<u64>())?.try_into().ok()?);
     let len = *rest.split_off_first()?;
     let quota = str::from_utf8(rest.split_off(..usize::from(len))?).ok()?.parse().ok()?;
-    (id >> State::VALUE_BITS == 0).then_some((quota, Term { id, lifetime: 0 }))
+    (id >> StoredCounter::VALUE_BITS == 0).then_some((quota, Term { id, lifetime: 0 }))
 }

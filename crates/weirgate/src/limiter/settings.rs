@@ -8,7 +8,7 @@ use super::event::Observer;
 use super::exhausted::Exhausted;
 use super::failure::OnStoreFailure;
 use super::leases::Leases;
-use super::line::Lines;
+use super::queue::WaitQueues;
 use super::quotas::Quotas;
 use super::watch::Watch;
 use crate::name::Name;
@@ -37,7 +37,7 @@ pub(super) struct Settings {
     pub shadow: bool,
     pub observers: Vec<Observer>,
     pub max_waiters: usize,
-    pub lines: Arc<Lines>,
+    pub queues: Arc<WaitQueues>,
     /// In microseconds.
     pub lease: u64,
     pub leases: Arc<Leases>,
@@ -60,7 +60,7 @@ impl Settings {
             shadow: false,
             observers: Vec::new(),
             max_waiters: 10_000,
-            lines: Arc::default(),
+            queues: Arc::default(),
             lease: 30 * SECOND,
             leases: Arc::default(),
             backlog: Arc::default(),

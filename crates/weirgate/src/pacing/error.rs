@@ -34,7 +34,7 @@ impl fmt::Display for PaceError {
                 f.write_str("the cost is more than its quota ever allows")
             }
             (None, Reason::StoreFailed) => f.write_str("its store has failed"),
-            (None, Reason::PlaceNotHeld) => f.write_str("this cannot hold a place in flight"),
+            (None, Reason::NeedsPermit) => f.write_str("this cannot hold a place in flight"),
             (None, _) => {
                 f.write_str("too many were ahead of it, for its longest wait or for the line")
             }

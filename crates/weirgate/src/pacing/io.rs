@@ -9,9 +9,9 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use super::PaceError;
 use crate::{Charge, Pending, Reason};
 
-const LARGEST_CHUNK: u64 = 64 << 10;
+const MAX_CHUNK: u64 = 64 << 10;
 /// A burst is split into at least so many chunks, so that those who share it take turns.
-const FEWEST_CHUNKS: u64 = 8;
+const MIN_CHUNKS: u64 = 8;
 
 impl Charge {
     /// Charges each byte that is read from `io`, or written to it, as one unit, and waits for room.
@@ -98,7 +98,7 @@ async fn pay(charge: Charge, wanted: usize) -> io::Result<usize> {
 /// Whole chunks fill a window, so that little of it goes unused.
 fn chunk_size(charge: &Charge) -> usize {
     let burst = charge.highest_cost();
-    let chunks = burst.div_ceil(LARGEST_CHUNK).max(FEWEST_CHUNKS);
+    let chunks = burst.div_ceil(MAX_CHUNK).max(MIN_CHUNKS);
     (burst / chunks).max(1) as usize
 }
 

@@ -9,7 +9,7 @@ pub(crate) enum Kind {
     Bucket,
     #[cfg_attr(not(feature = "calendar"), expect(dead_code, reason = "it cannot be parsed"))]
     Calendar(Schedule),
-    InFlight,
+    Concurrency,
 }
 
 impl Kind {
@@ -20,7 +20,7 @@ impl Kind {
             Self::Fixed => b'f',
             Self::Bucket => b'b',
             Self::Calendar(_) => b'c',
-            Self::InFlight => b'p',
+            Self::Concurrency => b'p',
         }
     }
 
@@ -31,7 +31,7 @@ impl Kind {
             Self::Fixed => 1,
             Self::Bucket => 2,
             Self::Calendar(_) => 3,
-            Self::InFlight => 4,
+            Self::Concurrency => 4,
         }
     }
 

@@ -18,7 +18,7 @@ pub(crate) const MAX_UNITS: u64 = 1_000_000_000_000;
 /// The longest period or debt, in microseconds.
 pub(crate) const MAX_PERIOD: u64 = 366 * DAY;
 /// The largest limit of a quota in flight. A store looks through the places to release one.
-pub(crate) const MAX_PLACES: u64 = 10_000;
+pub(crate) const MAX_SLOTS: u64 = 10_000;
 
 pub(crate) const MILLISECOND: u64 = 1000;
 pub(crate) const SECOND: u64 = 1000 * MILLISECOND;
@@ -132,10 +132,10 @@ impl Quota {
     ///
     /// If the limit is over 10,000.
     pub fn at_once(limit: u64) -> Result<Self, Error> {
-        if limit > MAX_PLACES {
+        if limit > MAX_SLOTS {
             return Err(Error::new("at most 10,000 can be in flight at once"));
         }
-        Ok(Self { limit, burst: limit, period: 0, kind: Kind::InFlight })
+        Ok(Self { limit, burst: limit, period: 0, kind: Kind::Concurrency })
     }
 
     /// The same limit and period under another algorithm. Windows have no burst, so they drop it. A
@@ -163,7 +163,7 @@ impl Quota {
     /// As for [`new`](Self::new) and [`at_once`](Self::at_once).
     pub fn with_limit(self, limit: u64) -> Result<Self, Error> {
         match self.kind {
-            Kind::InFlight => Self::at_once(limit),
+            Kind::Concurrency => Self::at_once(limit),
             kind => Ok(Self { kind, ..Self::new(limit, self.period())? }),
         }
     }
@@ -208,7 +208,7 @@ impl Quota {
     /// sliding window.
     pub fn algorithm(&self) -> Algorithm {
         match self.kind {
-            Kind::Sliding | Kind::InFlight => Algorithm::SlidingWindow,
+            Kind::Sliding | Kind::Concurrency => Algorithm::SlidingWindow,
             Kind::Fixed | Kind::Calendar(_) => Algorithm::FixedWindow,
             Kind::Bucket => Algorithm::TokenBucket,
         }
@@ -222,8 +222,8 @@ impl Quota {
 
     /// Whether it counts the requests in flight, as in `4 at once`.
     #[inline]
-    pub fn is_in_flight(&self) -> bool {
-        matches!(self.kind, Kind::InFlight)
+    pub fn is_concurrency(&self) -> bool {
+        matches!(self.kind, Kind::Concurrency)
     }
 
     /// Whether this quota follows the calendar, or has a period of a day or more. Its use is worth keeping
@@ -250,7 +250,7 @@ impl Quota {
     /// # Ok::<(), weirgate::Error>(())
     /// ```
     pub fn can_earn_ban(&self) -> bool {
-        !self.is_in_flight() && self.period <= DAY
+        !self.is_concurrency() && self.period <= DAY
     }
 
     #[inline(always)]
@@ -274,7 +274,7 @@ impl Quota {
         fmt::from_fn(move |f| {
             match kind {
                 Kind::Calendar(schedule) => return f.write_str(schedule.unit_name()),
-                Kind::InFlight => return f.write_str("at-once"),
+                Kind::Concurrency => return f.write_str("at-once"),
                 Kind::Sliding | Kind::Fixed | Kind::Bucket => {}
             }
             let mut rest = period;
@@ -310,7 +310,7 @@ impl fmt::Display for Quota {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.kind {
             Kind::Calendar(schedule) => return write!(f, "{}/{schedule}", self.limit),
-            Kind::InFlight => return write!(f, "{} at once", self.limit),
+            Kind::Concurrency => return write!(f, "{} at once", self.limit),
             Kind::Sliding | Kind::Fixed | Kind::Bucket => {}
         }
         write!(f, "{}/{}", self.limit, self.period_text())?;

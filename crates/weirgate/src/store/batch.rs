@@ -5,13 +5,13 @@ use smallvec::SmallVec;
 
 use super::counter::Counter;
 use super::named_quota::{NamedQuota, Salts};
-use super::reply::Readings;
-use crate::algorithm::{Moment, Operation, State, StoreId, Term};
+use super::reply::CounterStates;
+use crate::algorithm::{Moment, Operation, StoreId, StoredCounter, Term};
 use crate::quota::Kind;
 use crate::{Key, Quota, clock};
 
 /// The most entries in a batch. Longer lists are charged in turn.
-pub(crate) const MOST_ENTRIES: usize = 64;
+pub(crate) const MAX_ENTRIES: usize = 64;
 
 /// One counter that a [`Batch`] touches, and what is to be done to it.
 #[derive(Clone, Debug)]
@@ -50,7 +50,7 @@ impl Entry {
                 schedule_name = schedule.stored_name();
                 (digits.format(self.term.id), "/")
             }
-            Kind::InFlight => ("", ""),
+            Kind::Concurrency => ("", ""),
         };
         let client = ascii(digest_hex);
         [prefix, "{", client, "}:", self.name(), ":", ascii(&letter), number, slash, &schedule_name]
@@ -161,28 +161,28 @@ impl<'a> Batch<'a> {
 
     /// Does the batch's work on `counters`, one for each entry and in their order, at the time
     /// `now`. Every process that shares the store must count `now` from the same origin.
-    pub fn decide(&self, now: Duration, counters: &mut [Counter]) -> Readings {
+    pub fn decide(&self, now: Duration, counters: &mut [Counter]) -> CounterStates {
         let now = clock::micros(now);
-        let generation = fastrand::u16(..State::GENERATIONS);
-        let mut readings = Readings(SmallVec::new());
+        let generation = fastrand::u16(..StoredCounter::GENERATIONS);
+        let mut states = CounterStates(SmallVec::new());
         let mut first_admits = None;
         for group in self.groups() {
             let entries = self.entries_at(group.clone());
             let counters = counters.get_mut(group.start..).unwrap_or_default();
-            let has_room = entries.clone().zip(&*counters).all(|(entry, Counter(state))| {
-                entry.named.meter.admits(state, entry.operation, now)
+            let has_room = entries.clone().zip(&*counters).all(|(entry, Counter(stored))| {
+                entry.named.prepared.admits(stored, entry.operation, now)
             });
             let is_charged = *first_admits.get_or_insert(has_room) && has_room;
-            for (entry, Counter(state)) in entries.zip(counters) {
-                let meter = &entry.named.meter;
+            for (entry, Counter(stored)) in entries.zip(counters) {
+                let prepared = &entry.named.prepared;
                 let operation = entry.operation.in_store(StoreId::SHARED);
                 let at = Moment { time: now, generation, term: entry.term };
-                let reading = meter.apply(state, operation, is_charged, at);
-                let mark = meter.mark(reading, now, state.generation(), StoreId::SHARED);
-                readings.0.push((reading, mark));
+                let state = prepared.apply(stored, operation, is_charged, at);
+                let mark = prepared.mark(state, now, stored.generation(), StoreId::SHARED);
+                states.0.push((state, mark));
             }
         }
-        readings
+        states
     }
 }
 
@@ -194,7 +194,7 @@ mod tests {
     use crate::{Algorithm, ManualClock, MemoryStore, RedisStore};
 
     /// Each entry has a counter of its own, by its place.
-    fn apply(store: &dyn Store, algorithm: Algorithm, operations: &[Operation]) -> Readings {
+    fn apply(store: &dyn Store, algorithm: Algorithm, operations: &[Operation]) -> CounterStates {
         let quota = "10/1h".parse::<Quota>().unwrap().with_algorithm(algorithm);
         let named = NamedQuota::new("api".into(), quota);
         let entry = |(at, &operation)| Entry::new(named.clone(), Key::from(at), operation);
@@ -202,8 +202,8 @@ mod tests {
         store.apply(Batch::new(&Vec::from_iter(&entries), None)).0.wait().unwrap()
     }
 
-    fn figures(readings: &Readings) -> Vec<(Cause, u64)> {
-        readings.0.iter().map(|(reading, _)| (reading.cause, reading.remaining())).collect()
+    fn figures(states: &CounterStates) -> Vec<(Cause, u64)> {
+        states.0.iter().map(|(state, _)| (state.cause, state.remaining())).collect()
     }
 
     #[test]
@@ -214,7 +214,7 @@ mod tests {
         let redis = testkit::Redis::start();
         let clock = ManualClock::new();
         let in_memory = MemoryStore::builder().clock(clock.clone()).build();
-        let settings = RedisStore::builder().timeout(testkit::PATIENCE).clock(clock);
+        let settings = RedisStore::builder().timeout(testkit::TIMEOUT).clock(clock);
         let in_redis = settings.open(redis.url()).unwrap();
         for store in [&in_memory as &dyn Store, &in_redis] {
             for algorithm in Algorithm::ALL {

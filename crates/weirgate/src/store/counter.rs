@@ -1,12 +1,12 @@
 use std::time::Duration;
 
-use crate::algorithm::State;
+use crate::algorithm::StoredCounter;
 
 const VERSION: u8 = 1;
 
 /// The state of one counter, for [stores of your own](super). The default is an unused one.
 #[derive(Clone, Debug, Default)]
-pub struct Counter(pub(super) State);
+pub struct Counter(pub(super) StoredCounter);
 
 impl Counter {
     /// The time, on the clock given to [`decide`](super::Batch::decide), from which this counter
@@ -26,6 +26,6 @@ impl Counter {
     pub fn from_bytes(bytes: &[u8]) -> Option<Self> {
         let (words, []) = bytes.strip_prefix(&[VERSION])?.as_chunks() else { return None };
         let words: Vec<u64> = words.iter().copied().map(u64::from_le_bytes).collect();
-        State::from_words(&words).map(Self)
+        StoredCounter::from_words(&words).map(Self)
     }
 }

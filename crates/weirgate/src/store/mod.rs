@@ -17,9 +17,9 @@
 //!         let mut table = self.0.lock().unwrap();
 //!         let ids: Vec<String> = batch.entries().map(|entry| entry.id()).collect();
 //!         let mut counters: Vec<_> = ids.iter().map(|id| table.remove(id).unwrap_or_default()).collect();
-//!         let readings = batch.decide(self.1.now(), &mut counters);
+//!         let states = batch.decide(self.1.now(), &mut counters);
 //!         table.extend(ids.into_iter().zip(counters).filter(|(_, c)| c.expires() > self.1.now()));
-//!         Reply::ready(Ok(readings))
+//!         Reply::ready(Ok(states))
 //!     }
 //! }
 //!
@@ -42,7 +42,7 @@ mod reply;
 
 use std::sync::Arc;
 
-pub(crate) use self::batch::MOST_ENTRIES;
+pub(crate) use self::batch::MAX_ENTRIES;
 pub use self::batch::{Batch, Entry};
 pub use self::counter::Counter;
 pub use self::memory::MemoryStoreBuilder;
@@ -51,8 +51,8 @@ pub(crate) use self::named_quota::{NamedQuota, Salts};
 pub use self::redis::{Diagnosis, RedisStoreBuilder};
 pub use self::registry::{Ban, Loss, Override, Page, Registry};
 pub(crate) use self::registry::{Offence, lifetime};
+pub use self::reply::{CounterStates, Reply, StoreError};
 pub(crate) use self::reply::{Failure, INLINE};
-pub use self::reply::{Readings, Reply, StoreError};
 use crate::{Clock, Key};
 
 /// Keeps counters, and applies batches to them atomically. See the [module](self) for an example.

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use siphasher::sip128::{Hasher128, SipHasher13};
 
-use crate::algorithm::{Meter, Window};
+use crate::algorithm::{PreparedQuota, Window};
 use crate::name::Name;
 use crate::quota::{Kind, Quota, SECOND, Schedule};
 
@@ -14,7 +14,7 @@ use crate::quota::{Kind, Quota, SECOND, Schedule};
 #[derive(Clone, Debug)]
 pub(crate) struct NamedQuota {
     pub name: Name,
-    pub meter: Meter,
+    pub prepared: PreparedQuota,
     pub salts: Salts,
     last_window: LastWindow,
 }
@@ -59,18 +59,23 @@ impl NamedQuota {
             secret: salt(SipHasher13::new_with_keys(SECRET[0], SECRET[1])),
             repeatable: salt(SipHasher13::new()),
         };
-        Self { name, meter: Meter::new(quota), salts, last_window: LastWindow::default() }
+        Self {
+            name,
+            prepared: PreparedQuota::new(quota),
+            salts,
+            last_window: LastWindow::default(),
+        }
     }
 
     /// The same counters, judged by `quota`. It has the same kind and period.
     pub fn with_limit_of(&self, quota: Quota) -> Self {
-        Self { meter: Meter::new(quota), ..self.clone() }
+        Self { prepared: PreparedQuota::new(quota), ..self.clone() }
     }
 
     /// The window at a Unix time in microseconds, if this is a calendar quota.
     #[inline(always)]
     pub fn window_at(&self, time: u64) -> Option<Window> {
-        let Kind::Calendar(schedule) = self.meter.quota.kind else { return None };
+        let Kind::Calendar(schedule) = self.prepared.quota.kind else { return None };
         let unpack = |packed: u64| (packed >> LENGTH_BITS, packed & ((1 << LENGTH_BITS) - 1));
         let (mut start, mut length) = unpack(self.last_window.0.load(Relaxed));
         if time.wrapping_sub(start * SECOND) >= length * SECOND {
@@ -95,6 +100,6 @@ impl NamedQuota {
 
     #[inline(always)]
     pub fn quota(&self) -> Quota {
-        self.meter.quota
+        self.prepared.quota
     }
 }

@@ -6,25 +6,25 @@ use std::task::{Context, Poll};
 use smallvec::SmallVec;
 
 use crate::Pending;
-use crate::algorithm::{Mark, Reading};
+use crate::algorithm::{CounterState, Mark};
 
 /// Lists of up to so many counters are kept off the heap.
 pub(crate) const INLINE: usize = 4;
 
 /// What came of a [`Batch`](super::Batch), as [`decide`](super::Batch::decide) returns it.
 #[derive(Clone, Debug)]
-pub struct Readings(pub(crate) SmallVec<[(Reading, Mark); INLINE]>);
+pub struct CounterStates(pub(crate) SmallVec<[(CounterState, Mark); INLINE]>);
 
-impl Readings {
+impl CounterStates {
     pub(crate) fn is_refusal(&self) -> bool {
-        self.0.iter().any(|(reading, _)| !reading.has_room())
+        self.0.iter().any(|(state, _)| !state.has_room())
     }
 
     /// The groups in which a counter had no room. `groups` has the group of each entry.
     pub(crate) fn refused_groups(&self, groups: impl Iterator<Item = u8>) -> Groups {
         let mut refused = 0_u64;
-        for (group, (reading, _)) in groups.zip(&self.0) {
-            refused |= u64::from(!reading.has_room()) << group;
+        for (group, (state, _)) in groups.zip(&self.0) {
+            refused |= u64::from(!state.has_room()) << group;
         }
         Groups(refused)
     }
@@ -44,25 +44,25 @@ impl Groups {
 /// [`registry`](super::Store::registry) too.
 #[derive(Debug)]
 #[must_use]
-pub struct Reply(pub(crate) Pending<Result<Readings, StoreError>>);
+pub struct Reply(pub(crate) Pending<Result<CounterStates, StoreError>>);
 
 impl Reply {
     /// An answer that is here already.
-    pub fn ready(result: Result<Readings, StoreError>) -> Self {
+    pub fn ready(result: Result<CounterStates, StoreError>) -> Self {
         Self(Pending::ready(result))
     }
 
     /// An answer to wait for. The future may be polled outside any runtime, by
     /// [`wait`](Pending::wait) or after its caller has gone, so spawn work that needs one.
     pub fn later(
-        future: impl Future<Output = Result<Readings, StoreError>> + Send + 'static,
+        future: impl Future<Output = Result<CounterStates, StoreError>> + Send + 'static,
     ) -> Self {
         Self(Pending::later(future))
     }
 }
 
 impl Future for Reply {
-    type Output = Result<Readings, StoreError>;
+    type Output = Result<CounterStates, StoreError>;
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         Pin::new(&mut self.0).poll(cx)

@@ -10,7 +10,7 @@ use http::request::Parts;
 use crate::http::{Bill, Rejection};
 use crate::{Decision, Pending};
 
-const LARGEST_REFUSAL: usize = 16 << 20;
+const MAX_REFUSAL: usize = 16 << 20;
 
 /// The decision of the innermost [`RateLimitLayer`](super::RateLimitLayer) that judged the request.
 /// Without one the answer is 500.
@@ -91,7 +91,7 @@ impl Rejection {
 pub(super) fn collect(refusal: Response) -> Pending<http::Response<Bytes>> {
     let (mut head, body) = refusal.into_parts();
     Pending::later(async move {
-        let body = axum::body::to_bytes(body, LARGEST_REFUSAL).await.unwrap_or_else(|cause| {
+        let body = axum::body::to_bytes(body, MAX_REFUSAL).await.unwrap_or_else(|cause| {
             tracing::warn!(%cause, "a refusal goes without its body, which failed or is over 16 MiB");
             head.headers.remove(http::header::CONTENT_LENGTH);
             Bytes::new()

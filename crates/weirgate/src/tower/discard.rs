@@ -18,9 +18,9 @@ use tower_service::Service;
 use super::{RateLimit, RateLimitLayer, ResponseBody, ResponseFuture};
 use crate::pending::BoxFuture;
 
-const MOST_BYTES: u64 = 64 << 20;
+const MAX_BYTES: u64 = 64 << 20;
 const LONGEST: Duration = Duration::from_secs(30);
-const LONGEST_SILENCE: Duration = Duration::from_secs(5);
+const MAX_SILENCE: Duration = Duration::from_secs(5);
 
 /// A [`RateLimitLayer`] that reads refused uploads before it answers. It comes from
 /// [`discard_uploads`](RateLimitLayer::discard_uploads).
@@ -76,7 +76,7 @@ where
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let mut this = self.project();
-        let (reading, refusal) = match this.discarding {
+        let (state, refusal) = match this.discarding {
             Some(discarding) => discarding,
             None => {
                 let response = ready!(this.judging.as_mut().poll(cx))?;
@@ -86,7 +86,7 @@ where
                 this.discarding.insert((Box::pin(read_to_end(upload)), response))
             }
         };
-        if ready!(reading.as_mut().poll(cx)) {
+        if ready!(state.as_mut().poll(cx)) {
             refusal.headers_mut().remove(CONNECTION);
         }
         Poll::Ready(Ok(std::mem::take(refusal)))
@@ -104,11 +104,11 @@ async fn read_to_end(upload: impl Body) -> bool {
     let began = Instant::now();
     let mut upload = pin!(upload);
     let mut size = 0;
-    while upload.size_hint().lower().saturating_add(size) <= MOST_BYTES
+    while upload.size_hint().lower().saturating_add(size) <= MAX_BYTES
         && let Some(time_left) = LONGEST.checked_sub(began.elapsed())
     {
         let next = std::future::poll_fn(|cx| upload.as_mut().poll_frame(cx));
-        match select(next, Delay::new(time_left.min(LONGEST_SILENCE))).await {
+        match select(next, Delay::new(time_left.min(MAX_SILENCE))).await {
             Either::Left((None, _)) => return true,
             Either::Left((Some(Ok(frame)), _)) => {
                 size += frame.data_ref().map_or(0, Buf::remaining) as u64;

@@ -9,7 +9,7 @@ use pin_project_lite::pin_project;
 use tower_service::Service;
 
 use super::{RateLimitLayer, ResponseBody, request, response};
-use crate::http::{Bill, Fields, Pass, Rejection};
+use crate::http::{Bill, Pass, Rejection, ResponseHeaders};
 use crate::{Pending, Place, Receipt};
 
 type Admission = Result<Pass, Rejection>;
@@ -27,7 +27,7 @@ pin_project! {
     enum State<F, W, B> {
         // Boxed, so that requests that are decided at once do not carry its size.
         Deciding { waiting: Option<Box<W>> },
-        Calling { #[pin] future: F, fields: Fields, place: Place, settle: Option<(RateLimitLayer, Open)> },
+        Calling { #[pin] future: F, fields: ResponseHeaders, place: Place, settle: Option<(RateLimitLayer, Open)> },
         Rejected { response: Pending<Response<Bytes>>, upload: Option<B> },
     }
 }

@@ -8,25 +8,25 @@ use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use super::layer::Config;
 use super::request::{grpc_type, has_http1_body, lines};
 use crate::Pending;
-use crate::http::{FieldMap, Rejection};
+use crate::http::{HeaderWriter, Rejection};
 
-impl FieldMap for HeaderMap {
+impl HeaderWriter for HeaderMap {
     fn field(&self, name: &'static str) -> Option<&[u8]> {
         self.get(name).map(HeaderValue::as_bytes)
     }
 
     #[inline(always)]
-    fn visit_field(&self, name: &'static str, visit: &mut dyn FnMut(&[u8])) {
+    fn visit_header(&self, name: &'static str, visit: &mut dyn FnMut(&[u8])) {
         lines(self, name).for_each(visit);
     }
 
     #[inline(always)]
-    fn remove_field(&mut self, name: &'static str) {
+    fn remove_header(&mut self, name: &'static str) {
         self.remove(header_name(name));
     }
 
     #[inline(always)]
-    fn append_field(&mut self, name: &'static str, value: &[u8]) {
+    fn append_header(&mut self, name: &'static str, value: &[u8]) {
         if let Ok(value) = HeaderValue::from_bytes(value) {
             _ = self.try_append(header_name(name), value);
         }
@@ -101,7 +101,7 @@ fn grpc_status(rejection: &Rejection, content_type: &HeaderValue) -> Response<By
         _ => 13,   // INTERNAL
     };
     fields.insert("grpc-status", status.into());
-    fields.append_field(
+    fields.append_header(
         "grpc-message",
         utf8_percent_encode(rejection.message(), ESCAPED).to_string().as_bytes(),
     );

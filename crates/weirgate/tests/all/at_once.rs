@@ -58,7 +58,7 @@ fn a_charge_is_one_of_its_limiter_on_any_thread_and_outlives_it() {
     drop(limiter);
 
     let decision = both.plan(quota("5/1h", FIXED)).check().wait();
-    assert!(decision.quotas().iter().all(|standing| standing.remaining() == 4));
+    assert!(decision.quotas().iter().all(|quota_status| quota_status.remaining() == 4));
 }
 
 #[test]

@@ -35,7 +35,7 @@ pub fn remaining(limiter: &Limiter, key: &str) -> u64 {
 
 /// For each quota.
 pub fn used(limiter: &Limiter, key: &str) -> Vec<u64> {
-    limiter.peek(key).wait().quotas().iter().map(|standing| standing.used()).collect()
+    limiter.peek(key).wait().quotas().iter().map(|quota_status| quota_status.used()).collect()
 }
 
 pub fn unix_time(text: &str) -> Duration {
@@ -69,7 +69,7 @@ impl Bed {
     }
 
     pub fn redis_with(settings: RedisStoreBuilder, url: &str) -> Self {
-        Self::new(|clock| settings.timeout(testkit::PATIENCE).clock(clock).open(url).unwrap())
+        Self::new(|clock| settings.timeout(testkit::TIMEOUT).clock(clock).open(url).unwrap())
     }
 
     pub fn named(&self, name: &str, quota: Quota) -> Limiter {

@@ -157,7 +157,7 @@ fn a_list_does_not_evict_its_own_counters() {
         assert!(spend(&limiter, "first", 90) && spend(&limiter, "second", 1));
 
         let after = limiter.peek("second").wait();
-        assert!(after.quotas().iter().all(|standing| standing.remaining() == 99));
+        assert!(after.quotas().iter().all(|quota_status| quota_status.remaining() == 99));
         assert_eq!(store.keys(), quotas);
     }
 }

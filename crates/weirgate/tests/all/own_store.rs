@@ -30,10 +30,10 @@ impl Store for Table {
             rows.remove(&id).map(|bytes| Counter::from_bytes(&bytes).unwrap()).unwrap_or_default()
         };
         let mut counters: Vec<_> = batch.entries().map(|entry| entry.id()).map(load).collect();
-        let readings = batch.decide(now, &mut counters);
+        let states = batch.decide(now, &mut counters);
         let live = batch.entries().zip(counters).filter(|(_, counter)| counter.expires() > now);
         rows.extend(live.map(|(entry, counter)| (entry.id(), counter.to_bytes())));
-        Reply::later(async { Ok(readings) })
+        Reply::later(async { Ok(states) })
     }
 
     fn clock(&self) -> Clock {
@@ -204,7 +204,7 @@ fn a_panic_in_the_background_stops_no_later_work() {
     let abandon = |limiter: Limiter| drop(limiter.charge("a").and(shadow.charge("a")).check());
     abandon(bed.limiter("9/1h", FIXED).with_observer(|_| panic!("a faulty observer")));
     abandon(bed.limiter("9/1h", FIXED).with_observer(move |_| sender.send(()).unwrap()));
-    reports.recv_timeout(testkit::PATIENCE).unwrap();
+    reports.recv_timeout(testkit::TIMEOUT).unwrap();
 }
 
 /// It fails from its second answer on.

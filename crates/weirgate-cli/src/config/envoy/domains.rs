@@ -5,16 +5,16 @@ use std::collections::HashSet;
 use super::fields::{DESCRIPTOR, FILE, Fields, RATE_LIMIT};
 use super::warnings::Warnings;
 use super::{rate_limit, yaml};
-use crate::config::fault::{Fault, Place};
-use crate::config::rule::MOST_RULES;
+use crate::config::error::{ConfigError, Location};
+use crate::config::rule::MAX_RULES;
 use crate::config::settings::Settings;
 use crate::descriptors::{
-    Counted, Domain, Domains, Level, MOST_ENTRIES, Name, Node, RateLimit, Unit, against_network,
+    Counted, Domain, Domains, Level, MAX_ENTRIES, Name, Node, RateLimit, Unit, against_network,
 };
 use crate::rules::{Action, Conditions, Limit, Part, Rule};
 use crate::text::printable;
 
-const MOST_DOMAINS: usize = 1000;
+const MAX_DOMAINS: usize = 1000;
 
 pub(super) struct Builder<'a> {
     settings: &'a Settings,
@@ -30,7 +30,7 @@ pub(super) struct Builder<'a> {
     /// Those that limits have.
     names: HashSet<String>,
     /// Each name that is replaced, with its file and place.
-    replaced: Vec<(String, usize, Place)>,
+    replaced: Vec<(String, usize, Location)>,
 }
 
 /// The way from a domain to a descriptor.
@@ -57,11 +57,11 @@ impl<'a> Builder<'a> {
         }
     }
 
-    pub fn add_document(&mut self, document: &yaml::Node) -> Result<(), Fault> {
+    pub fn add_document(&mut self, document: &yaml::Node) -> Result<(), ConfigError> {
         let fields = Fields::of(document, &FILE, &mut self.warnings)?;
         let name = fields.text("domain")?;
         if name.is_empty() {
-            return Err(fields.fault("domain", "this needs a domain, as in domain: edge"));
+            return Err(fields.error("domain", "this needs a domain, as in domain: edge"));
         }
         let path =
             Path { name: Name::of_domain(name), depth: 0, counted_by: vec![], is_shared: false };
@@ -70,11 +70,11 @@ impl<'a> Builder<'a> {
             Some(_) => {
                 let why =
                     format!("duplicate domain {name:?}; to join the two, give --merge-domains");
-                return Err(fields.fault("domain", why));
+                return Err(fields.error("domain", why));
             }
-            None if self.domains.len() == MOST_DOMAINS => {
+            None if self.domains.len() == MAX_DOMAINS => {
                 return Err(
-                    fields.fault("domain", format!("there are more than {MOST_DOMAINS} domains"))
+                    fields.error("domain", format!("there are more than {MAX_DOMAINS} domains"))
                 );
             }
             None => {
@@ -88,15 +88,16 @@ impl<'a> Builder<'a> {
 
     /// After the last document.
     pub fn check_replaced_names(&mut self) {
-        for (_, file, place) in self.replaced.iter().filter(|(name, ..)| !self.names.contains(name))
+        for (_, file, location) in
+            self.replaced.iter().filter(|(name, ..)| !self.names.contains(name))
         {
             self.warnings.file = *file;
-            self.warnings.add(place, "no limit has the name that this replaces");
+            self.warnings.add(location, "no limit has the name that this replaces");
         }
     }
 
     /// Its own quotas are there so that the admin API finds the counters of each unit.
-    fn add_rule_for_sent(&mut self, path: &Path) -> Result<usize, Fault> {
+    fn add_rule_for_sent(&mut self, path: &Path) -> Result<usize, ConfigError> {
         let quotas: Vec<_> = Unit::KNOWN.iter().filter_map(|unit| unit.quota(u32::MAX)).collect();
         let limit = rate_limit::of_quotas(&quotas, self.settings)?;
         let limit = Limit { key: vec![Part::Descriptor], ..limit };
@@ -110,24 +111,24 @@ impl<'a> Builder<'a> {
         level: &mut Level,
         parent: &Fields<'_>,
         above: &Path,
-    ) -> Result<(), Fault> {
+    ) -> Result<(), ConfigError> {
         for item in parent.list("descriptors")? {
             let fields = Fields::of(item, &DESCRIPTOR, &mut self.warnings)?;
             let key = fields.text("key")?;
             let value = fields.text("value")?;
             if let Some(why) = against_network(key.as_bytes(), value.as_bytes()) {
-                return Err(fields.fault("value", why));
+                return Err(fields.error("value", why));
             }
             let path = above.below(key, value, &fields)?;
             if !self.paths.insert(path.name.as_str().into()) {
                 let why = "duplicate descriptor: another one here has this key and value";
-                return Err(fields.fault("key", why));
+                return Err(fields.error("key", why));
             }
             let mut node =
                 Node { rate_limit: self.rate_limit(&fields, &path)?, below: Level::default() };
             self.warn_of_idle_keys(&fields)?;
-            if self.rules.len() - self.for_sent_limits > MOST_RULES {
-                return Err(item.fault(format!("there are more than {MOST_RULES} descriptors")));
+            if self.rules.len() - self.for_sent_limits > MAX_RULES {
+                return Err(item.error(format!("there are more than {MAX_RULES} descriptors")));
             }
             self.add_level(&mut node.below, &fields, &path)?;
             level.insert(key, value, node);
@@ -139,7 +140,7 @@ impl<'a> Builder<'a> {
         &mut self,
         descriptor: &Fields<'_>,
         path: &Path,
-    ) -> Result<Option<RateLimit>, Fault> {
+    ) -> Result<Option<RateLimit>, ConfigError> {
         let Some(node) = descriptor.get("rate_limit") else {
             if descriptor.list("descriptors")?.is_empty() {
                 self.add_rule(&path.name, path.name.entries(), Action::Exempt);
@@ -165,9 +166,9 @@ impl<'a> Builder<'a> {
         let name = fields.text("name")?.to_owned();
         self.names.insert(name.clone());
         let replaces = rate_limit::replaces(&fields, &mut self.warnings)?;
-        let place =
-            |name: &String| (name.clone(), self.warnings.file, fields.place("replaces").clone());
-        self.replaced.extend(replaces.iter().map(place));
+        let location =
+            |name: &String| (name.clone(), self.warnings.file, fields.location("replaces").clone());
+        self.replaced.extend(replaces.iter().map(location));
         Ok(Some(RateLimit {
             rule,
             counted_by,
@@ -193,9 +194,9 @@ impl<'a> Builder<'a> {
         self.rules.push(Rule { name: name.as_str().into(), conditions, action });
     }
 
-    fn warn_of_idle_keys(&mut self, descriptor: &Fields<'_>) -> Result<(), Fault> {
+    fn warn_of_idle_keys(&mut self, descriptor: &Fields<'_>) -> Result<(), ConfigError> {
         let mut warn = |key: &str, why: &str| {
-            self.warnings.add(descriptor.place(key), format!("{key} {why}"));
+            self.warnings.add(descriptor.location(key), format!("{key} {why}"));
         };
         for key in ["detailed_metric", "value_to_metric"] {
             if descriptor.is_on(key)? {
@@ -228,13 +229,13 @@ impl<'a> Builder<'a> {
 }
 
 impl Path {
-    fn below(&self, key: &str, value: &str, fields: &Fields<'_>) -> Result<Self, Fault> {
+    fn below(&self, key: &str, value: &str, fields: &Fields<'_>) -> Result<Self, ConfigError> {
         if key.is_empty() {
-            return Err(fields.fault("key", "this needs a key, as in key: remote_address"));
+            return Err(fields.error("key", "this needs a key, as in key: remote_address"));
         }
-        if self.depth == MOST_ENTRIES {
+        if self.depth == MAX_ENTRIES {
             return Err(
-                fields.fault("key", format!("descriptors have at most {MOST_ENTRIES} levels"))
+                fields.error("key", format!("descriptors have at most {MAX_ENTRIES} levels"))
             );
         }
         let mut path =
@@ -247,7 +248,7 @@ impl Path {
         if fields.is_on("share_threshold")? {
             if !has_wildcard {
                 let why = "share_threshold needs a * in the key or the value";
-                return Err(fields.fault("share_threshold", why));
+                return Err(fields.error("share_threshold", why));
             }
             path.is_shared = true;
         } else if has_wildcard || value.is_empty() {

@@ -4,21 +4,21 @@ use serde_json::{Map, Value as Json};
 
 use super::warnings::Warnings;
 use super::yaml::{Node, Value};
-use crate::config::fault::{Fault, Place};
+use crate::config::error::{ConfigError, Location};
 use crate::config::table::{self, Assignment, Item, Table};
 use crate::text::nearest;
 
 /// A kind of map.
 pub(super) struct Kind {
     /// It ends a sentence on where a key belongs.
-    place: &'static str,
+    location: &'static str,
     keys: &'static [&'static str],
 }
 
 pub(super) const FILE: Kind =
-    Kind { place: "at the top of the file", keys: &["domain", "descriptors"] };
+    Kind { location: "at the top of the file", keys: &["domain", "descriptors"] };
 pub(super) const DESCRIPTOR: Kind = Kind {
-    place: "in a descriptor, beside its key",
+    location: "in a descriptor, beside its key",
     keys: &[
         "key",
         "value",
@@ -33,7 +33,7 @@ pub(super) const DESCRIPTOR: Kind = Kind {
     ],
 };
 pub(super) const RATE_LIMIT: Kind = Kind {
-    place: "under rate_limit",
+    location: "under rate_limit",
     keys: &[
         "unit",
         "requests_per_unit",
@@ -45,51 +45,51 @@ pub(super) const RATE_LIMIT: Kind = Kind {
         "burst",
     ],
 };
-pub(super) const REPLACED: Kind = Kind { place: "under replaces", keys: &["name"] };
+pub(super) const REPLACED: Kind = Kind { location: "under replaces", keys: &["name"] };
 
 /// Those of a `rate_limit` that the reference does not have.
 pub(super) const OUR_KEYS: [&str; 3] = ["limit", "algorithm", "burst"];
 
 pub(super) struct Fields<'a> {
     /// Each key in its usual spelling, where it was written, and its value.
-    all: Vec<(&'static str, &'a Place, &'a Node)>,
-    place: &'a Place,
+    all: Vec<(&'static str, &'a Location, &'a Node)>,
+    location: &'a Location,
 }
 
 impl<'a> Fields<'a> {
     /// The reference passes over its keys where they do not belong, so those only get a warning,
     /// unless a limit would be lost with them.
-    pub fn of(node: &'a Node, kind: &Kind, warnings: &mut Warnings) -> Result<Self, Fault> {
+    pub fn of(node: &'a Node, kind: &Kind, warnings: &mut Warnings) -> Result<Self, ConfigError> {
         let Value::Map(pairs) = &node.value else {
-            return Err(node.fault(format!("this must be a map, as in {}: …", kind.keys[0])));
+            return Err(node.error(format!("this must be a map, as in {}: …", kind.keys[0])));
         };
         let mut all = Vec::new();
         for (key, value) in pairs.iter() {
-            let written = key.scalar().ok_or_else(|| key.fault("a key must be a text"))?;
+            let written = key.scalar().ok_or_else(|| key.error("a key must be a text"))?;
             let usual = written.to_lowercase().replace('-', "_");
             let find = |kind: &Kind| kind.keys.iter().copied().find(|known| *known == usual);
             let home =
                 [&DESCRIPTOR, &RATE_LIMIT, &FILE].into_iter().find(|kind| find(kind).is_some());
             match (find(kind), home) {
                 (Some(name), _) if all.iter().any(|&(seen, _, _)| seen == name) => {
-                    return Err(key.fault(format!("{name} is set twice; keep one")));
+                    return Err(key.error(format!("{name} is set twice; keep one")));
                 }
-                (Some(name), _) => all.push((name, &key.place, value)),
+                (Some(name), _) => all.push((name, &key.location, value)),
                 (None, Some(home))
                     if OUR_KEYS.contains(&&*usual) || holds_a_limit(&usual, value) =>
                 {
-                    return Err(key.fault(format!("{usual} belongs {}", home.place)));
+                    return Err(key.error(format!("{usual} belongs {}", home.location)));
                 }
                 (None, Some(home)) => {
                     warnings.add(
-                        &key.place,
-                        format!("{usual} has no effect here; it belongs {}", home.place),
+                        &key.location,
+                        format!("{usual} has no effect here; it belongs {}", home.location),
                     );
                 }
-                (None, None) => return Err(key.fault(unknown(written, &usual, kind))),
+                (None, None) => return Err(key.error(unknown(written, &usual, kind))),
             }
         }
-        Ok(Self { all, place: &node.place })
+        Ok(Self { all, location: &node.location })
     }
 
     /// Null is the same as absent.
@@ -104,47 +104,50 @@ impl<'a> Fields<'a> {
     }
 
     /// That of `key`, or else of the map.
-    pub fn place(&self, key: &str) -> &'a Place {
-        self.all.iter().find(|(name, _, _)| *name == key).map_or(self.place, |(_, place, _)| place)
+    pub fn location(&self, key: &str) -> &'a Location {
+        self.all
+            .iter()
+            .find(|(name, _, _)| *name == key)
+            .map_or(self.location, |(_, location, _)| location)
     }
 
-    pub fn fault(&self, key: &str, message: impl ToString) -> Fault {
-        self.place(key).fault(message)
+    pub fn error(&self, key: &str, message: impl ToString) -> ConfigError {
+        self.location(key).error(message)
     }
 
     /// It is empty if it is absent.
-    pub fn text(&self, key: &str) -> Result<&'a str, Fault> {
+    pub fn text(&self, key: &str) -> Result<&'a str, ConfigError> {
         let Some(node) = self.get(key) else { return Ok("") };
         match node.scalar() {
             Some(text) if node.number().is_some() && text.contains(['.', 'e', 'E']) => {
-                Err(node.fault("YAML reads this as a fraction; put it in quotes"))
+                Err(node.error("YAML reads this as a fraction; put it in quotes"))
             }
             Some(text) => Ok(text),
-            None => Err(self.fault(key, format!("{key} takes one value, not a list or a map"))),
+            None => Err(self.error(key, format!("{key} takes one value, not a list or a map"))),
         }
     }
 
-    pub fn is_on(&self, key: &str) -> Result<bool, Fault> {
+    pub fn is_on(&self, key: &str) -> Result<bool, ConfigError> {
         let truth =
-            |node: &Node| node.truth().ok_or_else(|| node.fault(format!("{key} is true or false")));
+            |node: &Node| node.truth().ok_or_else(|| node.error(format!("{key} is true or false")));
         self.get(key).map_or(Ok(false), truth)
     }
 
-    pub fn list(&self, key: &str) -> Result<&'a [Node], Fault> {
+    pub fn list(&self, key: &str) -> Result<&'a [Node], ConfigError> {
         match self.get(key).map(|node| &node.value) {
             None => Ok(&[]),
             Some(Value::List(items)) => Ok(items),
             Some(_) => {
-                Err(self.fault(key, format!("{key} takes a list, with a - before each item")))
+                Err(self.error(key, format!("{key} takes a list, with a - before each item")))
             }
         }
     }
 
-    pub fn json(&self, key: &str) -> Result<Map<String, Json>, Fault> {
+    pub fn json(&self, key: &str) -> Result<Map<String, Json>, ConfigError> {
         match self.get(key).map(to_json).transpose()? {
             None => Ok(Map::new()),
             Some(Json::Object(members)) => Ok(members),
-            Some(_) => Err(self.fault(key, format!("{key} takes a map"))),
+            Some(_) => Err(self.error(key, format!("{key} takes a map"))),
         }
     }
 
@@ -154,7 +157,7 @@ impl<'a> Fields<'a> {
             value: node
                 .scalar()
                 .map_or(table::Value::Other, |text| table::Value::Text(text.into())),
-            place: node.place.clone(),
+            location: node.location.clone(),
         };
         let assignments = keys.iter().filter_map(|&key| {
             let node = self.get(key)?;
@@ -162,9 +165,9 @@ impl<'a> Fields<'a> {
                 Value::List(items) => items.iter().map(item).collect(),
                 _ => vec![item(node)],
             };
-            Some(Assignment { key: key.into(), place: self.place(key).clone(), items })
+            Some(Assignment { key: key.into(), location: self.location(key).clone(), items })
         });
-        Table { assignments: assignments.collect(), place: self.place.clone() }
+        Table { assignments: assignments.collect(), location: self.location.clone() }
     }
 }
 
@@ -187,7 +190,7 @@ fn unknown(written: &str, usual: &str, kind: &Kind) -> String {
     format!("unknown key {written:?}; {fix}")
 }
 
-fn to_json(node: &Node) -> Result<Json, Fault> {
+fn to_json(node: &Node) -> Result<Json, ConfigError> {
     Ok(match &node.value {
         _ if node.is_null() => Json::Null,
         Value::Plain(text) => match (node.truth(), node.number()) {
@@ -199,7 +202,7 @@ fn to_json(node: &Node) -> Result<Json, Fault> {
         Value::List(items) => items.iter().map(to_json).collect::<Result<_, _>>()?,
         Value::Map(pairs) => {
             let member = |(key, value): &(Node, Node)| {
-                let name = key.scalar().ok_or_else(|| key.fault("a key must be a text"))?;
+                let name = key.scalar().ok_or_else(|| key.error("a key must be a text"))?;
                 Ok((name.to_owned(), to_json(value)?))
             };
             Json::Object(pairs.iter().map(member).collect::<Result<_, _>>()?)

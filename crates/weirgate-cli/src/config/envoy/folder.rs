@@ -8,7 +8,7 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-use crate::config::fault::BadUsage;
+use crate::config::error::BadUsage;
 use crate::config::file::{MAX_FILE_MIB, RulesFile};
 use crate::text::number;
 

@@ -11,7 +11,7 @@ use self::domains::Builder;
 pub use self::folder::Folder;
 use super::Config;
 use super::catalog::{ENVOY, Flags};
-use super::fault::{BadUsage, Fault};
+use super::error::{BadUsage, ConfigError};
 use super::files::Files;
 use super::settings::{EnvoySettings, Settings};
 use super::table::Table;
@@ -21,16 +21,16 @@ use crate::text::count;
 impl Config {
     pub fn load_envoy(flags: &Flags<ENVOY>, folder: &Folder) -> Result<Self, BadUsage> {
         let settings = Settings::read(flags.over(Table::default()), ENVOY, &Files::default())
-            .map_err(|fault| fault.explain(None))?;
+            .map_err(|error| error.explain(None))?;
         let mut reader = yaml::Reader::default();
         let mut builder = Builder::new(&settings);
         for (at, file) in folder.files.iter().enumerate() {
             builder.warnings.file = at;
             let added = reader.read(&file.text).and_then(|documents| match &documents[..] {
-                [] => Err(Fault::new("it is empty; it needs a domain and its descriptors")),
+                [] => Err(ConfigError::new("it is empty; it needs a domain and its descriptors")),
                 documents => documents.iter().try_for_each(|each| builder.add_document(each)),
             });
-            added.map_err(|fault| fault.explain(Some((&file.path, &file.text))))?;
+            added.map_err(|error| error.explain(Some((&file.path, &file.text))))?;
         }
         builder.check_replaced_names();
 

@@ -4,7 +4,7 @@ use weirgate::Quota;
 
 use super::fields::{Fields, OUR_KEYS, REPLACED};
 use super::warnings::Warnings;
-use crate::config::fault::Fault;
+use crate::config::error::ConfigError;
 use crate::config::files::Files;
 use crate::config::limit;
 use crate::config::settings::Settings;
@@ -17,10 +17,10 @@ pub(super) fn read(
     fields: &Fields<'_>,
     settings: &Settings,
     warnings: &mut Warnings,
-) -> Result<Option<Limit>, Fault> {
+) -> Result<Option<Limit>, ConfigError> {
     let forbid = |keys: &[&str], why: &str| match keys.iter().find(|key| fields.get(key).is_some())
     {
-        Some(key) => Err(fields.fault(key, format!("{key} has no effect {why}"))),
+        Some(key) => Err(fields.error(key, format!("{key} has no effect {why}"))),
         None => Ok(()),
     };
     if fields.is_on("unlimited")? {
@@ -30,8 +30,8 @@ pub(super) fn read(
             forbid(&["unit"], "with unlimited; remove one")?;
         }
         if fields.get("requests_per_unit").is_some() {
-            let place = fields.place("requests_per_unit");
-            warnings.add(place, "requests_per_unit has no effect with unlimited");
+            let location = fields.location("requests_per_unit");
+            warnings.add(location, "requests_per_unit has no effect with unlimited");
         }
         return Ok(None);
     }
@@ -43,48 +43,51 @@ pub(super) fn read(
     let table = fields.table(&OUR_KEYS);
     table.forbid_empty()?;
     let limit = limit::read(&table, settings, &Files::default())?;
-    match limit.quotas.iter().find(|quota| quota.is_in_flight()) {
+    match limit.quotas.iter().find(|quota| quota.is_concurrency()) {
         Some(quota) => {
             let why =
                 format!("{quota} has no effect, since Envoy never says that a request has ended");
-            Err(fields.fault("limit", why))
+            Err(fields.error("limit", why))
         }
         None => Ok(Some(limit)),
     }
 }
 
-pub(super) fn of_quotas(quotas: &[Quota], settings: &Settings) -> Result<Limit, Fault> {
+pub(super) fn of_quotas(quotas: &[Quota], settings: &Settings) -> Result<Limit, ConfigError> {
     let texts: Vec<String> = quotas.iter().map(Quota::to_string).collect();
     let table = Table::of(vec![Assignment::given("limit", "", &texts)]);
     limit::read(&table, settings, &Files::default())
 }
 
-fn per_unit(fields: &Fields<'_>, warnings: &mut Warnings) -> Result<Quota, Fault> {
-    let no_unit = || fields.fault("unit", "this needs a unit, as in unit: minute");
+fn per_unit(fields: &Fields<'_>, warnings: &mut Warnings) -> Result<Quota, ConfigError> {
+    let no_unit = || fields.error("unit", "this needs a unit, as in unit: minute");
     let written = fields.get("unit").ok_or_else(no_unit)?;
-    let unit: Unit = fields.text("unit")?.parse().map_err(|why| written.fault(why))?;
+    let unit: Unit = fields.text("unit")?.parse().map_err(|why| written.error(why))?;
     let Some(written) = fields.get("requests_per_unit") else {
         let why = "requests_per_unit is missing, so every request is refused";
-        warnings.add(fields.place("unit"), why);
+        warnings.add(fields.location("unit"), why);
         return unit.quota(0).ok_or_else(no_unit);
     };
     let digits = written.scalar().unwrap_or_default().replace('_', "");
     if digits.len() > 1 && digits.starts_with('0') {
         return Err(written
-            .fault("YAML may read this as octal; write it in plain digits, with no 0 in front"));
+            .error("YAML may read this as octal; write it in plain digits, with no 0 in front"));
     }
-    let not_whole = |_| written.fault(format!("this is not a whole number from 0 to {}", u32::MAX));
+    let not_whole = |_| written.error(format!("this is not a whole number from 0 to {}", u32::MAX));
     unit.quota(digits.parse().map_err(not_whole)?).ok_or_else(no_unit)
 }
 
 /// The names of the limits that it stands in for.
-pub(super) fn replaces(fields: &Fields<'_>, warnings: &mut Warnings) -> Result<Vec<String>, Fault> {
+pub(super) fn replaces(
+    fields: &Fields<'_>,
+    warnings: &mut Warnings,
+) -> Result<Vec<String>, ConfigError> {
     let own = fields.text("name")?;
     let names = fields.list("replaces")?.iter().map(|item| {
         let item = Fields::of(item, &REPLACED, warnings)?;
         match item.text("name")? {
-            "" => Err(item.fault("name", "this needs the name of the limit that is replaced")),
-            name if name == own => Err(item.fault("name", "a limit cannot replace itself")),
+            "" => Err(item.error("name", "this needs the name of the limit that is replaced")),
+            name if name == own => Err(item.error("name", "a limit cannot replace itself")),
             name => Ok(name.to_owned()),
         }
     });

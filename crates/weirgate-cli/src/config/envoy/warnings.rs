@@ -1,6 +1,6 @@
 //! What is valid in the files, and does not do what it seems to.
 
-use crate::config::fault::Place;
+use crate::config::error::Location;
 use crate::config::file::RulesFile;
 use crate::text::count;
 
@@ -15,28 +15,28 @@ pub(super) struct Warnings {
 struct Warning {
     message: String,
     file: usize,
-    place: Place,
+    location: Location,
     repeats: u64,
 }
 
 impl Warnings {
-    pub fn add(&mut self, place: &Place, message: impl Into<String>) {
+    pub fn add(&mut self, location: &Location, message: impl Into<String>) {
         let message = message.into();
         match self.all.iter_mut().find(|earlier| earlier.message == message) {
             Some(earlier) => earlier.repeats += 1,
             None => self.all.push(Warning {
                 message,
                 file: self.file,
-                place: place.clone(),
+                location: location.clone(),
                 repeats: 0,
             }),
         }
     }
 
     pub fn into_lines(self, files: &[RulesFile]) -> impl Iterator<Item = String> {
-        self.all.into_iter().map(|Warning { message, file, place, repeats }| {
+        self.all.into_iter().map(|Warning { message, file, location, repeats }| {
             let RulesFile { path, text } = &files[file];
-            let start = if let Place::File(span) = place { span.start } else { 0 };
+            let start = if let Location::File(span) = location { span.start } else { 0 };
             let line = text[..text.floor_char_boundary(start)].matches('\n').count() + 1;
             let more = match repeats {
                 0 => String::new(),

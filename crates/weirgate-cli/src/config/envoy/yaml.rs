@@ -5,19 +5,19 @@ use std::rc::Rc;
 
 use granit_parser::{Event, Parser, ScalarStyle, ScanError, Span};
 
-use crate::config::fault::{Fault, Place};
-use crate::descriptors::MOST_ENTRIES;
+use crate::config::error::{ConfigError, Location};
+use crate::descriptors::MAX_ENTRIES;
 
 /// Each level of descriptors is a list and a map. The rest is for metadata.
-const DEEPEST: usize = 2 * MOST_ENTRIES + 16;
+const MAX_DEPTH: usize = 2 * MAX_ENTRIES + 16;
 /// Both count an alias as all that it stands for.
-const MOST_NODES: usize = 1_000_000;
-const MOST_BYTES: usize = 16 << 20;
+const MAX_NODES: usize = 1_000_000;
+const MAX_BYTES: usize = 16 << 20;
 
 #[derive(Clone)]
 pub(super) struct Node {
     pub value: Value,
-    pub place: Place,
+    pub location: Location,
 }
 
 #[derive(Clone)]
@@ -57,8 +57,8 @@ impl Node {
         text.replace('_', "").parse().ok().filter(|number: &f64| has_digit && number.is_finite())
     }
 
-    pub fn fault(&self, message: impl ToString) -> Fault {
-        self.place.fault(message)
+    pub fn error(&self, message: impl ToString) -> ConfigError {
+        self.location.error(message)
     }
 }
 
@@ -77,11 +77,11 @@ pub(super) struct Reader {
     anchors: HashMap<usize, (Node, Extent)>,
 }
 
-type Events<'a> = dyn Iterator<Item = Result<(Event<'a>, Span), Fault>> + 'a;
+type Events<'a> = dyn Iterator<Item = Result<(Event<'a>, Span), ConfigError>> + 'a;
 
 impl Reader {
     /// The documents that are not empty.
-    pub fn read(&mut self, text: &str) -> Result<Vec<Node>, Fault> {
+    pub fn read(&mut self, text: &str) -> Result<Vec<Node>, ConfigError> {
         let mut events =
             Parser::new_from_str(text).map(|event| event.map_err(|error| not_yaml(&error, text)));
         let documents = self.nodes(&mut events, 0)?.0;
@@ -94,11 +94,11 @@ impl Reader {
         &mut self,
         events: &mut Events<'_>,
         depth: usize,
-    ) -> Result<(Vec<Node>, usize), Fault> {
+    ) -> Result<(Vec<Node>, usize), ConfigError> {
         let mut nodes = Vec::new();
         let mut deepest = 0;
         while let Some((event, span)) = events.next().transpose()? {
-            let place = span.byte_range().map_or(Place::Nowhere, Place::File);
+            let location = span.byte_range().map_or(Location::Nowhere, Location::File);
             let anchor = event.anchor_id();
             let before = self.so_far;
             let (value, own) = match event {
@@ -120,10 +120,10 @@ impl Reader {
                 }
                 Event::Alias { anchor_id, .. } => match self.anchors.get(&anchor_id) {
                     Some((node, extent)) => (node.value.clone(), *extent),
-                    None => return Err(place.fault("this alias is inside its own anchor")),
+                    None => return Err(location.error("this alias is inside its own anchor")),
                 },
-                Event::SequenceStart { .. } | Event::MappingStart { .. } if depth >= DEEPEST => {
-                    return Err(too_deep(&place));
+                Event::SequenceStart { .. } | Event::MappingStart { .. } if depth >= MAX_DEPTH => {
+                    return Err(too_deep(&location));
                 }
                 Event::SequenceStart { .. } | Event::MappingStart { .. } => {
                     let (inner, below) = self.nodes(events, depth + 1)?;
@@ -133,9 +133,9 @@ impl Reader {
                 }
                 _ => continue,
             };
-            self.count(own, depth, &place)?;
+            self.count(own, depth, &location)?;
             deepest = deepest.max(own.depth);
-            let node = Node { value, place };
+            let node = Node { value, location };
             if let Some(anchor) = anchor {
                 let nodes = self.so_far.nodes - before.nodes;
                 let bytes = self.so_far.bytes - before.bytes;
@@ -146,21 +146,26 @@ impl Reader {
         Ok((nodes, deepest))
     }
 
-    fn count(&mut self, more: Extent, depth: usize, place: &Place) -> Result<(), Fault> {
+    fn count(
+        &mut self,
+        more: Extent,
+        depth: usize,
+        location: &Location,
+    ) -> Result<(), ConfigError> {
         self.so_far.nodes += more.nodes;
         self.so_far.bytes += more.bytes;
-        if self.so_far.nodes > MOST_NODES || self.so_far.bytes > MOST_BYTES {
-            let most = format!("{MOST_NODES} values or {} MiB", MOST_BYTES >> 20);
+        if self.so_far.nodes > MAX_NODES || self.so_far.bytes > MAX_BYTES {
+            let most = format!("{MAX_NODES} values or {} MiB", MAX_BYTES >> 20);
             return Err(
-                place.fault(format!("with their aliases, the files are larger than {most}"))
+                location.error(format!("with their aliases, the files are larger than {most}"))
             );
         }
-        if depth + more.depth > DEEPEST { Err(too_deep(place)) } else { Ok(()) }
+        if depth + more.depth > MAX_DEPTH { Err(too_deep(location)) } else { Ok(()) }
     }
 }
 
 /// `nodes` are keys and values in turn. Those of a `<<` count where the map has no such key of its own.
-fn map(nodes: &[Node]) -> Result<Value, Fault> {
+fn map(nodes: &[Node]) -> Result<Value, ConfigError> {
     let is_merge = |key: &Node| matches!(&key.value, Value::Plain(text) if &**text == "<<");
     let pairs = nodes.as_chunks().0.iter().map(|[key, value]| (key.clone(), value.clone()));
     let (merges, mut pairs): (Vec<_>, Vec<_>) = pairs.partition(|(key, _)| is_merge(key));
@@ -176,7 +181,7 @@ fn map(nodes: &[Node]) -> Result<Value, Fault> {
         };
         for source in sources {
             let Value::Map(more) = &source.value else {
-                return Err(source.fault("<< takes a map, or a list of maps"));
+                return Err(source.error("<< takes a map, or a list of maps"));
             };
             pairs.extend(more.iter().filter(|pair| taken.insert(name(pair))).cloned());
         }
@@ -184,17 +189,17 @@ fn map(nodes: &[Node]) -> Result<Value, Fault> {
     Ok(Value::Map(pairs.into()))
 }
 
-fn too_deep(place: &Place) -> Fault {
-    place
-        .fault(format!("this is nested too deeply; descriptors have at most {MOST_ENTRIES} levels"))
+fn too_deep(location: &Location) -> ConfigError {
+    location
+        .error(format!("this is nested too deeply; descriptors have at most {MAX_ENTRIES} levels"))
 }
 
-fn not_yaml(error: &ScanError, text: &str) -> Fault {
+fn not_yaml(error: &ScanError, text: &str) -> ConfigError {
     let cause = error.kind().to_string();
     let mut at = text.floor_char_boundary(error.marker().byte_offset().unwrap_or(0));
     // The parser points at the value before the tab.
     if cause.ends_with("a tab") {
         at += text[at..].find('\t').unwrap_or(0);
     }
-    Place::File(at..at).fault(format!("this is not valid YAML: {cause}"))
+    Location::File(at..at).error(format!("this is not valid YAML: {cause}"))
 }

@@ -10,7 +10,7 @@ use indicatif::ProgressBar;
 
 const BUFFER: usize = 64 << 10;
 /// The rest of a longer line is not read.
-const LONGEST_LINE: u64 = 1 << 20;
+const MAX_LINE: u64 = 1 << 20;
 
 pub struct Lines {
     reader: Box<dyn BufRead>,
@@ -38,9 +38,9 @@ impl Lines {
     pub fn next(&mut self) -> io::Result<Option<&[u8]>> {
         self.skip_zeros()?;
         self.line.clear();
-        match self.reader.by_ref().take(LONGEST_LINE).read_until(b'\n', &mut self.line)? as u64 {
+        match self.reader.by_ref().take(MAX_LINE).read_until(b'\n', &mut self.line)? as u64 {
             0 => return Ok(None),
-            LONGEST_LINE if !self.line.ends_with(b"\n") => _ = self.reader.skip_until(b'\n')?,
+            MAX_LINE if !self.line.ends_with(b"\n") => _ = self.reader.skip_until(b'\n')?,
             _ => {}
         }
         self.number += 1;

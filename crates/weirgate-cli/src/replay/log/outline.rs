@@ -1,15 +1,15 @@
 //! Enough of a line to know it by. Nobody can tell which part of an unknown line is a secret.
 
 /// More than is ever shown.
-const MOST_BYTES: usize = 1024;
-const LONGEST_WORD: usize = 16;
-const LONGEST_NUMBER: usize = 4;
+const MAX_BYTES: usize = 1024;
+const MAX_WORD: usize = 16;
+const MAX_NUMBER: usize = 4;
 
 /// Keeps punctuation, plain words and short numbers. Anything else, and any named value, becomes `*`.
 pub fn outline(line: &[u8]) -> Vec<u8> {
     let is_in_word =
         |byte: &u8| byte.is_ascii_alphanumeric() || b"_-".contains(byte) || *byte > 127;
-    let line = &line[..line.len().min(MOST_BYTES)];
+    let line = &line[..line.len().min(MAX_BYTES)];
     let mut shown = Vec::new();
     let mut is_value = false;
     for piece in line.chunk_by(|a, b| is_in_word(a) == is_in_word(b)) {
@@ -31,6 +31,6 @@ fn is_plain(word: &[u8]) -> bool {
     };
     let is_letters = all(u8::is_ascii_uppercase, word)
         || (word[0].is_ascii_alphabetic() && all(u8::is_ascii_lowercase, &word[1..]));
-    (is_letters && word.len() <= LONGEST_WORD)
-        || (all(u8::is_ascii_digit, word) && word.len() <= LONGEST_NUMBER)
+    (is_letters && word.len() <= MAX_WORD)
+        || (all(u8::is_ascii_digit, word) && word.len() <= MAX_NUMBER)
 }

@@ -9,7 +9,7 @@ const SECOND: u64 = 1_000_000;
 const DISORDER_SECONDS: u64 = 300;
 const DISORDER_LINES: usize = 20_000;
 /// Bounds the memory for a log with more lines than this in five minutes.
-const MOST_WAITING: usize = 1_000_000;
+const MAX_WAITING: usize = 1_000_000;
 /// So many late lines in a row are a log that has gone back in time.
 const NEW_START: usize = 200;
 
@@ -68,7 +68,7 @@ impl Sorter {
         let Some((oldest, records)) = self.waiting.first_key_value() else { return false };
         let is_old = oldest + DISORDER_SECONDS < position / SECOND;
         (is_old && self.waiting_len - records.len() >= DISORDER_LINES)
-            || self.waiting_len > MOST_WAITING
+            || self.waiting_len > MAX_WAITING
     }
 
     fn hold(&mut self, record: Record) {

@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 use serde_json::Value;
-use weirgate::{Charge, Decision, Key, Quota, Reason, Standing};
+use weirgate::{Charge, Decision, Key, Quota, QuotaStatus, Reason};
 
 use super::client::{self, Client};
 use super::descriptor::Sent;
@@ -12,7 +12,7 @@ use crate::serve::body::Problem;
 use crate::serve::figures;
 use crate::serve::gateway::{Gateway, Live};
 
-const MOST_CHECKS: usize = 64;
+const MAX_CHECKS: usize = 64;
 const NOTHING_TO_RESET: &str = "there was nothing to reset: this key has used nothing of this rule; \
     give as key the value as the client sends it, or else its id";
 const NEEDS_RECEIPT: &str = "this check takes a place in flight, which a receipt must hold; send \
@@ -58,9 +58,8 @@ pub async fn check(gateway: &Gateway, live: &Live, body: OneOrMany) -> Result<Va
         } => checks,
         _ => return Err(Problem::bad_request("give either a rule and a key, or a list of checks")),
     };
-    let wrong_length =
-        || Problem::bad_request(format!("checks must have 1 to {MOST_CHECKS} items"));
-    if checks.len() > MOST_CHECKS {
+    let wrong_length = || Problem::bad_request(format!("checks must have 1 to {MAX_CHECKS} items"));
+    if checks.len() > MAX_CHECKS {
         return Err(wrong_length());
     }
     let mut matches =
@@ -71,8 +70,8 @@ pub async fn check(gateway: &Gateway, live: &Live, body: OneOrMany) -> Result<Va
     }
     let matches = Matches(matches);
     let conclude = |decision: &Decision| {
-        for (found, standing) in matches.without_room(decision) {
-            gateway.metrics.log_refusal(found, standing, || None);
+        for (found, quota_status) in matches.without_room(decision) {
+            gateway.metrics.log_refusal(found, quota_status, || None);
         }
         if !decision.is_allowed()
             && !matches!(decision.reason(), Reason::StoreFailed | Reason::Overloaded)
@@ -146,7 +145,8 @@ pub async fn reset(
     };
     everything.reset_only(is_wanted).await?;
     gateway.store.memory.save().await?;
-    let mut were_reset = before.quotas().iter().filter(|standing| is_wanted(&standing.quota()));
+    let mut were_reset =
+        before.quotas().iter().filter(|quota_status| is_wanted(&quota_status.quota()));
     let had_use = before.is_degraded() || were_reset.any(is_used);
 
     let mut answer = peek(gateway, live, one, sent).await?;
@@ -175,7 +175,8 @@ fn named(text: &Value, decision: &Decision) -> Result<Vec<Quota>, Problem> {
                 && (!written.names_algorithm || written.quota.algorithm() == quota.algorithm())
         })
     };
-    let known = decision.quotas().iter().map(Standing::quota).filter(|quota| !quota.is_in_flight());
+    let known =
+        decision.quotas().iter().map(QuotaStatus::quota).filter(|quota| !quota.is_concurrency());
     let found = Vec::from_iter(known.clone().filter(is_named));
     if found.is_empty() {
         let known = Vec::from_iter(known.map(|quota| quota.to_string())).join(", ");
@@ -184,8 +185,8 @@ fn named(text: &Value, decision: &Decision) -> Result<Vec<Quota>, Problem> {
     Ok(found)
 }
 
-pub fn is_used(standing: &Standing) -> bool {
-    !standing.reset_after().is_zero() && !standing.quota().is_in_flight()
+pub fn is_used(quota_status: &QuotaStatus) -> bool {
+    !quota_status.reset_after().is_zero() && !quota_status.quota().is_concurrency()
 }
 
 impl One {

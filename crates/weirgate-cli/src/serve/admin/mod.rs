@@ -37,8 +37,8 @@ use super::issuer::Issuer;
 use super::metrics::Levels;
 use super::net::{Handler, Peer, Reply, Upload};
 
-const LARGEST_BODY: usize = 64 << 10;
-const LARGEST_LIST: usize = 1 << 20;
+const MAX_BODY: usize = 64 << 10;
+const MAX_LIST: usize = 1 << 20;
 
 pub struct Admin {
     gateway: Arc<Gateway>,
@@ -133,16 +133,16 @@ impl Admin {
                 whole("application/json", self.report(status).await?)
             }
             "/v1/check" => {
-                let (checks, sent) = self.read_with_sent(body, LARGEST_BODY, &live).await?;
+                let (checks, sent) = self.read_with_sent(body, MAX_BODY, &live).await?;
                 descriptor::forbid_limit(sent)?;
                 json(&api::check(gateway, &live, typed(checks)?).await?)
             }
             "/v1/peek" => {
-                let (one, sent) = self.read_with_sent(body, LARGEST_BODY, &live).await?;
+                let (one, sent) = self.read_with_sent(body, MAX_BODY, &live).await?;
                 json(&api::peek(gateway, &live, typed(one)?, sent).await?)
             }
             "/v1/reset" => {
-                let (mut one, sent) = self.read_with_sent(body, LARGEST_BODY, &live).await?;
+                let (mut one, sent) = self.read_with_sent(body, MAX_BODY, &live).await?;
                 let quota = one.as_object_mut().and_then(|members| members.remove("quota"));
                 json(&api::reset(gateway, &live, typed(one)?, quota, sent).await?)
             }
@@ -151,9 +151,9 @@ impl Admin {
                 json(&self.receipts.settle(gateway, &live, self.read(body).await?).await?)
             }
             "/v1/renew" => json(&receipts::renew(&live, self.read(body).await?).await?),
-            "/v1/overrides" if is_post => json(
-                &overrides::set(gateway, &live, self.read_json(body, LARGEST_LIST).await?).await?,
-            ),
+            "/v1/overrides" if is_post => {
+                json(&overrides::set(gateway, &live, self.read_json(body, MAX_LIST).await?).await?)
+            }
             "/v1/overrides" => json(&overrides::list(gateway, &live, query()?).await?),
             "/v1/overrides/remove" => {
                 json(&overrides::remove(gateway, &live, self.read(body).await?).await?)
@@ -191,7 +191,7 @@ impl Admin {
     }
 
     async fn read<T: DeserializeOwned>(&self, body: Upload) -> Result<T, Problem> {
-        typed(self.read_json(body, LARGEST_BODY).await?)
+        typed(self.read_json(body, MAX_BODY).await?)
     }
 
     async fn read_json(&self, body: Upload, most_bytes: usize) -> Result<Value, Problem> {
@@ -221,11 +221,11 @@ fn methods(path: &str) -> &'static str {
 }
 
 fn metrics(gateway: &Gateway) -> String {
-    let Gateway { metrics, store, rooms, .. } = gateway;
+    let Gateway { metrics, store, budgets, .. } = gateway;
     let live = gateway.live();
     let levels = Levels {
-        waiting: rooms.waiting.used(),
-        body_bytes: rooms.bodies.used(),
+        waiting: budgets.waiting.used(),
+        body_bytes: budgets.bodies.used(),
         jwt_keys: live.issuer.as_ref().map_or(0, Issuer::key_count),
         is_jwks_failing: live.issuer.as_ref().and_then(Issuer::error).is_some(),
     };

@@ -14,14 +14,14 @@ use super::known;
 use super::lists::{Query, expires_at, not_stored, read_ttl, stored_name};
 use super::request::typed;
 use crate::rules::{
-    LimitingRule, MOST_QUOTAS, Match, Part, Rules, WrittenQuota, is_plain, shortest_text,
+    LimitingRule, MAX_QUOTAS, Match, Part, Rules, WrittenQuota, is_plain, shortest_text,
 };
 use crate::serve::body::Problem;
 use crate::serve::figures::{id, millis};
 use crate::serve::gateway::{Gateway, Live};
 use crate::text::{count, suggestion};
 
-const MOST_ITEMS: usize = 1000;
+const MAX_ITEMS: usize = 1000;
 
 /// It takes every member that the list gives, so that a page can be posted back.
 #[derive(Deserialize)]
@@ -94,9 +94,9 @@ pub async fn set(gateway: &Gateway, live: &Live, body: Value) -> Result<Value, P
         None => vec![read(body)?],
         Some(list) => {
             let Many { overrides: items, .. } = typed(body)?;
-            if items.len() > MOST_ITEMS {
+            if items.len() > MAX_ITEMS {
                 return Err(Problem::bad_request(format!(
-                    "{list} takes at most {MOST_ITEMS} items in one call"
+                    "{list} takes at most {MAX_ITEMS} items in one call"
                 )));
             }
             let placed = |(at, item)| {
@@ -303,8 +303,8 @@ fn check_tier<'a>(
 /// `algorithm` is the rule's.
 fn read_quotas(limit: &Value, algorithm: Algorithm) -> Result<Vec<Quota>, Problem> {
     let texts = limit.as_array().map_or(std::slice::from_ref(limit), Vec::as_slice);
-    if !(1..=MOST_QUOTAS).contains(&texts.len()) {
-        return Err(Problem::bad_request(format!("limit must have 1 to {MOST_QUOTAS} quotas")));
+    if !(1..=MAX_QUOTAS).contains(&texts.len()) {
+        return Err(Problem::bad_request(format!("limit must have 1 to {MAX_QUOTAS} quotas")));
     }
     let read = |text: &Value| match text.as_str() {
         Some(text) => match text.parse().map_err(Problem::bad_request)? {
@@ -330,7 +330,7 @@ fn check_quotas(quotas: &[Quota], rule: &LimitingRule, gateway: &Gateway) -> Res
                 "the rule's cost can never pass under {quota}"
             )));
         }
-        if quota.is_in_flight() && !gateway.sees_ends(rule) {
+        if quota.is_concurrency() && !gateway.sees_ends(rule) {
             let why = match gateway.started_with.envoy.grpc_listen {
                 Some(_) => "here, since Envoy never says that a request has ended",
                 None => "without an upstream, since forward auth never sees a request end",

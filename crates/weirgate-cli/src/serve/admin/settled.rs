@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, VecDeque};
 use std::time::Duration;
 
-const MOST_REMEMBERED: usize = 1_000_000;
+const MAX_REMEMBERED: usize = 1_000_000;
 
 pub struct Settled {
     /// A tree grows without the pauses of a hash table.
@@ -26,7 +26,7 @@ impl Settled {
         self.oldest_first.push_back((id, (now + self.keep_for).as_secs() as u32));
         // Two for each that is added: it shrinks over time, and no call has much to do.
         for _ in 0..2 {
-            let is_full = self.ids.len() > MOST_REMEMBERED;
+            let is_full = self.ids.len() > MAX_REMEMBERED;
             let can_go = |(_, expiry): &mut (_, u32)| is_full || u64::from(*expiry) < now.as_secs();
             if let Some((oldest, _)) = self.oldest_first.pop_front_if(can_go) {
                 self.ids.remove(&u128::from_be_bytes(oldest));

@@ -103,7 +103,7 @@ pub fn report(gateway: &Gateway, uptime: Duration) -> Value {
         "exemptions": exemptions.collect::<Vec<_>>(),
         "denials": denials.collect::<Vec<_>>(),
         "jwt": jwt,
-        "waiting": gateway.rooms.waiting.used(),
+        "waiting": gateway.budgets.waiting.used(),
         "most_refused": refused.collect::<Vec<_>>(),
     })
 }

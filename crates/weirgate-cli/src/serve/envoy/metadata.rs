@@ -14,8 +14,8 @@ pub fn of(request: &Request, verdict: &Verdict<'_>) -> Value {
         all["hitsAddend"] = request.hits_addend.into();
     }
     let mut merged = Map::new();
-    for ruling in verdict.rulings.iter().filter(|ruling| !ruling.is_over) {
-        if let Some(limit) = ruling.target.rate_limit {
+    for status in verdict.statuses.iter().filter(|status| !status.is_over) {
+        if let Some(limit) = status.target.rate_limit {
             merge(&mut merged, &limit.metadata);
         }
     }

@@ -30,7 +30,7 @@ use crate::descriptors::{self, message};
 pub const SHOULD_RATE_LIMIT: &str = "/envoy.service.ratelimit.v3.RateLimitService/ShouldRateLimit";
 
 /// A quarter of the caller's time is kept for the way there and back, and no more than this.
-const LONGEST_MARGIN: Duration = Duration::from_millis(50);
+const MAX_MARGIN: Duration = Duration::from_millis(50);
 
 /// One for each worker and listener.
 pub struct Service {
@@ -164,10 +164,10 @@ impl Service {
     }
 
     async fn read(&self, upload: Upload, peer: &Peer) -> Result<Bytes, Problem> {
-        let Gateway { started_with, rooms, .. } = &*self.gateway;
+        let Gateway { started_with, budgets, .. } = &*self.gateway;
         let client = started_with.clients.key(peer.address);
         let limits = &started_with.limits;
-        BodyReader { limits, max_size: limits.max_body_size, room: &rooms.bodies, client }
+        BodyReader { limits, max_size: limits.max_body_size, room: &budgets.bodies, client }
             .take(upload)
             .await
     }
@@ -175,7 +175,7 @@ impl Service {
     /// When the store must have answered. Memory always has.
     fn deadline(&self, head: &Parts) -> Option<Instant> {
         let timeout = self.gateway.store.is_shared().then(|| grpc::timeout(&head.headers))??;
-        Instant::now().checked_add(timeout - (timeout / 4).min(LONGEST_MARGIN))
+        Instant::now().checked_add(timeout - (timeout / 4).min(MAX_MARGIN))
     }
 
     async fn answer(

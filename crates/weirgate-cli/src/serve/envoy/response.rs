@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use super::verdict::{Ruling, Verdict};
+use super::verdict::{DescriptorStatus, Verdict};
 use crate::descriptors::Unit;
 use crate::descriptors::message::{Code, Header, Limit, Response, Status};
 
 pub fn of(verdict: &Verdict<'_>, has_limit_headers: bool) -> Response {
-    let statuses: Vec<Status> = verdict.rulings.iter().map(status).collect();
+    let statuses: Vec<Status> = verdict.statuses.iter().map(status).collect();
     let mut headers = Vec::new();
     if has_limit_headers {
         headers.extend(limit_headers(verdict, &statuses).into_iter().flatten());
@@ -24,24 +24,26 @@ pub fn of(verdict: &Verdict<'_>, has_limit_headers: bool) -> Response {
     }
 }
 
-fn status(Ruling { target, standing, is_over, wait, .. }: &Ruling<'_>) -> Status {
+fn status(
+    DescriptorStatus { target, quota_status, is_over, wait, .. }: &DescriptorStatus<'_>,
+) -> Status {
     let code = code(*is_over);
-    let Some(standing) = standing else {
+    let Some(quota_status) = quota_status else {
         let limit_remaining = if target.is_unlimited() { u32::MAX } else { 0 };
         return Status { code, limit_remaining, ..Status::default() };
     };
     let narrow = |number: u64| number.try_into().unwrap_or(u32::MAX);
     let limit = Limit {
-        requests_per_unit: narrow(standing.limit()),
-        unit: Unit::of(&standing.quota()).into(),
+        requests_per_unit: narrow(quota_status.limit()),
+        unit: Unit::of(&quota_status.quota()).into(),
         name: target.rate_limit.map(|limit| limit.name.clone()).unwrap_or_default(),
     };
     // Envoy can make a `Retry-After` of this, and reads only the seconds.
-    let reset = if *is_over && *wait < Duration::MAX { *wait } else { standing.reset_after() };
+    let reset = if *is_over && *wait < Duration::MAX { *wait } else { quota_status.reset_after() };
     Status {
         code,
         current_limit: Some(limit),
-        limit_remaining: narrow(standing.remaining()),
+        limit_remaining: narrow(quota_status.remaining()),
         duration_until_reset: Some(prost_types::Duration { seconds: seconds(reset), nanos: 0 }),
     }
 }
@@ -49,8 +51,8 @@ fn status(Ruling { target, standing, is_over, wait, .. }: &Ruling<'_>) -> Status
 /// Until every ordinary descriptor has room, and one in quota mode. `None` if that never comes.
 fn wait(verdict: &Verdict<'_>) -> Option<Duration> {
     let waits = |is_quota| {
-        let of_kind = verdict.rulings.iter().filter(move |ruling| ruling.is_quota == is_quota);
-        of_kind.map(|ruling| ruling.wait)
+        let of_kind = verdict.statuses.iter().filter(move |status| status.is_quota == is_quota);
+        of_kind.map(|status| status.wait)
     };
     waits(false).chain(waits(true).min()).max().filter(|&wait| wait < Duration::MAX)
 }
@@ -58,8 +60,8 @@ fn wait(verdict: &Verdict<'_>) -> Option<Duration> {
 /// They describe the last ordinary descriptor that is over, or else the one with least remaining.
 fn limit_headers(verdict: &Verdict<'_>, statuses: &[Status]) -> Option<[Header; 3]> {
     let known =
-        verdict.rulings.iter().zip(statuses).filter(|(ruling, _)| ruling.standing.is_some());
-    let over = known.clone().rfind(|(ruling, _)| ruling.is_over && !ruling.is_quota);
+        verdict.statuses.iter().zip(statuses).filter(|(status, _)| status.quota_status.is_some());
+    let over = known.clone().rfind(|(status, _)| status.is_over && !status.is_quota);
     let (_, status) = over.or_else(|| known.min_by_key(|(_, status)| status.limit_remaining))?;
     Some([
         header("RateLimit-Limit", status.current_limit.as_ref()?.requests_per_unit),

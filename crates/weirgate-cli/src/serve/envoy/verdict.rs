@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use smallvec::SmallVec;
-use weirgate::{Charge, Decision, Reason, Standing};
+use weirgate::{Charge, Decision, QuotaStatus, Reason};
 
 use crate::descriptors::message::{Descriptor, Request};
 use crate::descriptors::{Domain, Target, targets};
@@ -19,15 +19,15 @@ use crate::serve::metrics::{Metrics, Unmatched};
 
 pub struct Verdict<'a> {
     /// One for each descriptor.
-    pub rulings: Vec<Ruling<'a>>,
+    pub statuses: Vec<DescriptorStatus<'a>>,
     refuses_nothing: bool,
     metrics: &'a Metrics,
 }
 
-pub struct Ruling<'a> {
+pub struct DescriptorStatus<'a> {
     pub target: Target<'a>,
     /// `None` if nothing is known of its counter.
-    pub standing: Option<Standing>,
+    pub quota_status: Option<QuotaStatus>,
     pub is_over: bool,
     /// Until it would pass again. It is `Duration::MAX` if it never will.
     pub wait: Duration,
@@ -65,7 +65,7 @@ impl<'a> Verdict<'a> {
         if let Some((cause, descriptor)) = unmatched(request, domain, &targets) {
             metrics.unmatched(cause, &request.domain, descriptor);
         }
-        let ruling = |(mut target, descriptor): (Target<'a>, &Descriptor)| {
+        let status = |(mut target, descriptor): (Target<'a>, &Descriptor)| {
             gateway.apply_overrides(target.found.as_mut_slice(), &live.rules);
             let is_quota = target.found.is_some()
                 && (settings.quota_mode || target.rate_limit.is_some_and(|limit| limit.is_quota));
@@ -77,9 +77,9 @@ impl<'a> Verdict<'a> {
                 _ => Step::Together,
             };
             let cost = request.cost_of(descriptor);
-            Ruling {
+            DescriptorStatus {
                 target,
-                standing: None,
+                quota_status: None,
                 is_over: false,
                 wait: Duration::ZERO,
                 is_quota,
@@ -88,21 +88,21 @@ impl<'a> Verdict<'a> {
             }
         };
         Self {
-            rulings: targets.into_iter().zip(&request.descriptors).map(ruling).collect(),
+            statuses: targets.into_iter().zip(&request.descriptors).map(status).collect(),
             refuses_nothing: settings.shadow_mode,
             metrics,
         }
     }
 
     pub async fn reach(&mut self) {
-        if self.rulings.iter().all(|ruling| matches!(ruling.step, Step::None | Step::Together)) {
+        if self.statuses.iter().all(|status| matches!(status.step, Step::None | Step::Together)) {
             if let Some((places, charge)) = self.joined(Step::Together) {
                 self.record(&places, &charge.check().await);
             }
         } else {
             // The box keeps its size out of the usual call's future.
             Box::pin(self.reach_in_steps()).await;
-            if self.is_refusal() && self.rulings.iter().any(Ruling::has_spent) {
+            if self.is_refusal() && self.statuses.iter().any(DescriptorStatus::has_spent) {
                 Box::pin(self.ask_when_spending_fits()).await;
             }
         }
@@ -144,29 +144,29 @@ impl<'a> Verdict<'a> {
     /// What the call has spent may have left no room to spend it again, also where it is not over.
     async fn ask_when_spending_fits(&mut self) {
         let Some((places, charge)) = self.joined(Step::Spend) else { return };
-        for (&at, standing) in places.iter().zip(charge.peek().await.charges()) {
-            let ruling = &mut self.rulings[at];
-            if ruling.has_spent() && ruling.can_refuse() {
-                ruling.wait = ruling.wait.max(standing.map_or(Duration::ZERO, wait_of));
+        for (&at, quota_status) in places.iter().zip(charge.peek().await.charges()) {
+            let status = &mut self.statuses[at];
+            if status.has_spent() && status.can_refuse() {
+                status.wait = status.wait.max(quota_status.map_or(Duration::ZERO, wait_of));
             }
         }
     }
 
     pub fn is_refusal(&self) -> bool {
-        let is_over = self.rulings.iter().any(|ruling| ruling.is_over && !ruling.is_quota);
+        let is_over = self.statuses.iter().any(|status| status.is_over && !status.is_quota);
         !self.refuses_nothing && (is_over || self.is_out_of_quota())
     }
 
     /// Whether there are descriptors in quota mode, and all are over.
     pub fn is_out_of_quota(&self) -> bool {
-        let mut quotas = self.rulings.iter().filter(|ruling| ruling.is_quota).peekable();
-        quotas.peek().is_some() && quotas.all(|ruling| ruling.is_over)
+        let mut quotas = self.statuses.iter().filter(|status| status.is_quota).peekable();
+        quotas.peek().is_some() && quotas.all(|status| status.is_over)
     }
 
     fn charges(&self, step: Step) -> impl Iterator<Item = (usize, Charge)> {
         let of_step =
-            self.rulings.iter().enumerate().filter(move |(_, ruling)| ruling.step == step);
-        of_step.filter_map(|(at, ruling)| Some((at, ruling.target.charge()?.cost(ruling.cost))))
+            self.statuses.iter().enumerate().filter(move |(_, status)| status.step == step);
+        of_step.filter_map(|(at, status)| Some((at, status.target.charge()?.cost(status.cost))))
     }
 
     fn joined(&self, step: Step) -> Option<(Places, Charge)> {
@@ -186,12 +186,13 @@ impl<'a> Verdict<'a> {
     }
 
     fn note_figures(&mut self, places: &[usize], decision: &Decision) {
-        for (&at, standing) in places.iter().zip(decision.charges()) {
-            let ruling = &mut self.rulings[at];
-            let refusing = standing.filter(|its| ruling.can_refuse() && !its.has_room());
-            ruling.is_over = refusing.is_some();
-            ruling.wait = refusing.map_or(Duration::ZERO, wait_of);
-            ruling.standing = standing.filter(|its| its.is_known() || !its.has_room()).cloned();
+        for (&at, quota_status) in places.iter().zip(decision.charges()) {
+            let status = &mut self.statuses[at];
+            let refusing = quota_status.filter(|its| status.can_refuse() && !its.has_room());
+            status.is_over = refusing.is_some();
+            status.wait = refusing.map_or(Duration::ZERO, wait_of);
+            status.quota_status =
+                quota_status.filter(|its| its.is_known() || !its.has_room()).cloned();
         }
     }
 
@@ -201,21 +202,22 @@ impl<'a> Verdict<'a> {
         let is_unavailable = !decision.is_allowed()
             && matches!(decision.reason(), Reason::StoreFailed | Reason::Overloaded);
         for &at in places {
-            let Ruling { target, standing, is_over, wait, .. } = &mut self.rulings[at];
+            let DescriptorStatus { target, quota_status, is_over, wait, .. } =
+                &mut self.statuses[at];
             if is_unavailable {
                 *is_over = true;
                 *wait = SHORT_WAIT.max(*wait);
             }
-            if let (Some(found), Some(standing)) = (&target.found, standing)
-                && !standing.has_room()
+            if let (Some(found), Some(quota_status)) = (&target.found, quota_status)
+                && !quota_status.has_room()
             {
-                self.metrics.log_refusal(found, standing, || None);
+                self.metrics.log_refusal(found, quota_status, || None);
             }
         }
     }
 }
 
-impl Ruling<'_> {
+impl DescriptorStatus<'_> {
     fn has_spent(&self) -> bool {
         self.step == Step::Spend && self.cost > 0
     }
@@ -225,10 +227,10 @@ impl Ruling<'_> {
     }
 }
 
-fn wait_of(standing: &Standing) -> Duration {
-    match standing.retry_after() {
+fn wait_of(quota_status: &QuotaStatus) -> Duration {
+    match quota_status.retry_after() {
         Some(wait) => wait,
-        None if standing.has_room() => Duration::ZERO,
+        None if quota_status.has_room() => Duration::ZERO,
         None => Duration::MAX,
     }
 }

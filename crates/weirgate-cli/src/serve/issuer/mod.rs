@@ -7,8 +7,8 @@ use std::sync::Arc;
 use serde::Serialize;
 
 use self::key_cache::KeyCache;
+use super::log_throttle::LogThrottle;
 use super::metrics::Metrics;
-use super::sparse::Sparse;
 use crate::jwt::{self, Claims, Policy, TokenError, Verifier};
 use crate::rules::{Rules, Token};
 
@@ -17,7 +17,7 @@ pub struct Issuer {
     /// One for each `[[jwt]]` table, in their order.
     keys: Vec<KeyCache>,
     metrics: Arc<Metrics>,
-    log: Sparse,
+    log: LogThrottle,
 }
 
 /// Describes the first key set that cannot be fetched, or else all of them.
@@ -43,7 +43,7 @@ impl Issuer {
             verifier,
             keys: keys.collect(),
             metrics: metrics.clone(),
-            log: Sparse::once_a_minute(),
+            log: LogThrottle::once_a_minute(),
         }
     }
 

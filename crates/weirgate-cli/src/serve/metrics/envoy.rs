@@ -4,7 +4,7 @@ use prometheus_client::metrics::counter::Counter;
 
 use super::Metrics;
 use crate::descriptors::message::Descriptor;
-use crate::serve::sparse::Sparse;
+use crate::serve::log_throttle::LogThrottle;
 use crate::text::printable;
 
 /// In the order of [`Unmatched`].
@@ -22,16 +22,16 @@ pub enum Unmatched {
 
 pub(super) struct Misses {
     pub counts: [Counter; CAUSES.len()],
-    logs: [Sparse; CAUSES.len()],
-    invalid_log: Sparse,
+    logs: [LogThrottle; CAUSES.len()],
+    invalid_log: LogThrottle,
 }
 
 impl Misses {
     pub fn new() -> Self {
         Self {
             counts: Default::default(),
-            logs: CAUSES.map(|_| Sparse::once_a_minute()),
-            invalid_log: Sparse::per_second(1),
+            logs: CAUSES.map(|_| LogThrottle::once_a_minute()),
+            invalid_log: LogThrottle::per_second(1),
         }
     }
 }

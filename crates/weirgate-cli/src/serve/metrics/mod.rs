@@ -16,7 +16,7 @@ use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use weirgate::store::StoreError;
-use weirgate::{Ban, Key, Outcome, Standing};
+use weirgate::{Ban, Key, Outcome, QuotaStatus};
 
 use self::envoy::Misses;
 pub use self::envoy::Unmatched;
@@ -25,7 +25,7 @@ pub use self::tally::{OUTCOMES, Tally};
 use self::traffic::AllTraffic;
 pub use self::traffic::{CallResult, Traffic};
 use super::access_line::Summary;
-use super::sparse::Sparse;
+use super::log_throttle::LogThrottle;
 use crate::cost::Ending;
 use crate::rules::{LimitingRule, Match, Part, Rules};
 use crate::text::{duration, printable};
@@ -72,11 +72,11 @@ pub struct Metrics {
     pub refused_checks: Counter,
     /// [`Self::refused`] at each second of the last minute.
     refused_history: Mutex<VecDeque<u64>>,
-    refusal_log: Sparse,
-    ban_log: Sparse,
-    cost_log: Sparse,
-    field_log: Sparse,
-    late_log: Sparse,
+    refusal_log: LogThrottle,
+    ban_log: LogThrottle,
+    cost_log: LogThrottle,
+    field_log: LogThrottle,
+    late_log: LogThrottle,
 }
 
 type OpenConnections = Box<dyn Fn() -> usize + Send>;
@@ -111,11 +111,11 @@ impl Metrics {
             restart_needed: Mutex::default(),
             refused_checks: Counter::default(),
             refused_history: Mutex::default(),
-            refusal_log: Sparse::per_second(10),
-            ban_log: Sparse::per_second(10),
-            cost_log: Sparse::once_a_minute(),
-            field_log: Sparse::once_a_minute(),
-            late_log: Sparse::once_a_minute(),
+            refusal_log: LogThrottle::per_second(10),
+            ban_log: LogThrottle::per_second(10),
+            cost_log: LogThrottle::once_a_minute(),
+            field_log: LogThrottle::once_a_minute(),
+            late_log: LogThrottle::once_a_minute(),
         }
     }
 
@@ -127,21 +127,22 @@ impl Metrics {
         self.listeners.lock().push((name, Box::new(open)));
     }
 
-    /// `standing` has no room.
+    /// `quota_status` has no room.
     pub fn log_refusal(
         &self,
         found: &Match<'_>,
-        standing: &Standing,
+        quota_status: &QuotaStatus,
         request: impl FnOnce() -> Option<Summary>,
     ) {
-        let outcome = if standing.is_shadow() { Outcome::ShadowRefused } else { Outcome::Refused };
+        let outcome =
+            if quota_status.is_shadow() { Outcome::ShadowRefused } else { Outcome::Refused };
         let has_own_tier = !found.rule.limit.tiers.all.is_empty() && found.overridden.is_none();
-        if has_own_tier && let Some(tally) = self.rules.load().get(standing.name()) {
+        if has_own_tier && let Some(tally) = self.rules.load().get(quota_status.name()) {
             let tier = found.tier.map_or("", |tier| &tier.name);
             tally.note_tier(&found.key, tier);
         }
         let client = || found.rule.limit.show(&found.counter());
-        self.log_turned_away(outcome.as_str(), standing.name(), client, request);
+        self.log_turned_away(outcome.as_str(), quota_status.name(), client, request);
     }
 
     fn log_turned_away(

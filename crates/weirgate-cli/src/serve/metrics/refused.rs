@@ -7,7 +7,7 @@ use weirgate::Key;
 
 use crate::top::Top;
 
-const MOST_CLIENTS: usize = 200;
+const MAX_CLIENTS: usize = 200;
 
 pub struct MostRefused {
     counts: Top<Key>,
@@ -17,7 +17,7 @@ pub struct MostRefused {
 
 impl Default for MostRefused {
     fn default() -> Self {
-        Self { counts: Top::new(MOST_CLIENTS), tiers: AHashMap::new() }
+        Self { counts: Top::new(MAX_CLIENTS), tiers: AHashMap::new() }
     }
 }
 
@@ -31,7 +31,7 @@ impl MostRefused {
     }
 
     pub fn note_tier(&mut self, key: &Key, tier: &str) {
-        if self.tiers.len() > 8 * MOST_CLIENTS {
+        if self.tiers.len() > 8 * MAX_CLIENTS {
             let counted: AHashSet<_> = self.counts().map(|(key, _)| key.digest()).collect();
             self.tiers.retain(|digest, _| counted.contains(digest));
         }

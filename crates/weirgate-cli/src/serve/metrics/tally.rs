@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use ahash::AHashMap;
 use parking_lot::Mutex;
 use prometheus_client::metrics::counter::Counter;
-use weirgate::{Event, Key, Outcome, Reason, Standing};
+use weirgate::{Event, Key, Outcome, QuotaStatus, Reason};
 
 use super::refused::MostRefused;
 use crate::serve::per_worker::PerWorker;
@@ -64,8 +64,8 @@ impl Tally {
             self.degraded.inc();
         }
         if matches!(outcome, Outcome::Refused | Outcome::ShadowRefused) {
-            let is_ban = |standing: &Standing| {
-                standing.reason() == Reason::Banned && standing.name() == event.name()
+            let is_ban = |quota_status: &QuotaStatus| {
+                quota_status.reason() == Reason::Banned && quota_status.name() == event.name()
             };
             if event.decision().quotas().iter().any(is_ban) {
                 self.banned.inc();

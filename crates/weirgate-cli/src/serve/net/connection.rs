@@ -19,7 +19,7 @@ use super::proxy_protocol::ProxyProtocol;
 use super::upload::Upload;
 use crate::config::Limits;
 use crate::serve::body::Body;
-use crate::serve::sparse::Sparse;
+use crate::serve::log_throttle::LogThrottle;
 
 pub trait Handler: Send + Sync + 'static {
     /// Whether its answers in HTTP/2 get a `Date`.
@@ -81,7 +81,7 @@ impl Peer {
 pub(super) struct Service<H> {
     pub handler: H,
     pub limits: Limits,
-    pub log: Arc<Sparse>,
+    pub log: Arc<LogThrottle>,
 }
 
 pub(super) struct Connection<H> {

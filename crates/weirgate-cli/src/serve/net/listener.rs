@@ -16,7 +16,7 @@ use super::turn_away::TurnedAway;
 use super::{Workers, opening};
 use crate::config::Settings;
 use crate::serve::capacity::Caps;
-use crate::serve::sparse::Sparse;
+use crate::serve::log_throttle::LogThrottle;
 use crate::text::count;
 
 const BACKLOG: u32 = 4096;
@@ -49,15 +49,15 @@ impl Listener {
     ) -> Serving {
         let limits = settings.limits;
         let places = Arc::new(Places::new(caps, settings.ipv6_prefix));
-        let log = Arc::new(Sparse::per_second(1));
+        let log = Arc::new(LogThrottle::per_second(1));
         let service = || Arc::new(Service { handler: handler(), limits, log: log.clone() });
-        let dealer = Dealer {
+        let dealer = Acceptor {
             workers: workers.0.iter().map(|worker| (worker.clone(), service())).collect(),
             turn: 0,
             places: places.clone(),
             turned_away: TurnedAway::new(caps.closing, (&limits).into()),
-            failure_log: Sparse::per_second(1),
-            displacement_log: Sparse::per_second(1),
+            failure_log: LogThrottle::per_second(1),
+            displacement_log: LogThrottle::per_second(1),
         };
         let (stop, stopped) = oneshot::channel();
         Serving { places, stop: Some((stop, tokio::spawn(dealer.run(self.socket, stopped)))) }
@@ -102,16 +102,16 @@ impl Serving {
     }
 }
 
-struct Dealer<H> {
+struct Acceptor<H> {
     workers: Vec<(tokio::runtime::Handle, Arc<Service<H>>)>,
     turn: usize,
     places: Arc<Places>,
     turned_away: TurnedAway,
-    failure_log: Sparse,
-    displacement_log: Sparse,
+    failure_log: LogThrottle,
+    displacement_log: LogThrottle,
 }
 
-impl<H: Handler> Dealer<H> {
+impl<H: Handler> Acceptor<H> {
     async fn run(mut self, socket: TcpListener, mut stopped: oneshot::Receiver<()>) {
         loop {
             let accepted = tokio::select! {

@@ -14,7 +14,7 @@ use crate::serve::capacity::Caps;
 /// An address gets no more streams once it holds this many times those that are free.
 const STREAMS_HELD_PER_FREE: usize = 7;
 /// How many of an address's oldest connections are searched for an idle one.
-const MOST_SEARCHED: usize = 64;
+const MAX_SEARCHED: usize = 64;
 
 pub(super) struct Places {
     caps: Caps,
@@ -154,7 +154,7 @@ impl Ledger {
         let (_, holder) = self.ranking.last().filter(|(most, _)| *most > own + 1)?;
         let address = self.addresses.get(holder)?;
         let connections = &self.holders.get(address)?.connections;
-        let mut oldest = connections.iter().take(MOST_SEARCHED);
+        let mut oldest = connections.iter().take(MAX_SEARCHED);
         let idle = oldest.find(|(_, controls)| !controls.is_busy.load(Relaxed));
         let (&number, _) = idle.or(connections.last_key_value())?;
         Some((*address, number))

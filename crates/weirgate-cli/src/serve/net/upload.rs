@@ -10,11 +10,11 @@ use http_body_util::BodyExt;
 use hyper::body::{Body, Frame, Incoming, SizeHint};
 
 use super::discard::{Allowance, Leftovers};
-use crate::serve::room::{self, Share};
+use crate::serve::budget::{self, Share};
 
 /// hyper copies what it is given. So bytes that were read ahead go in pieces, and keep their room until
 /// the last.
-const LARGEST_PIECE: usize = 32 << 10;
+const MAX_PIECE: usize = 32 << 10;
 
 /// How far a body has been read.
 pub(super) struct Progress {
@@ -110,7 +110,7 @@ impl Upload {
     /// Ends if what has been read ahead must give way.
     pub async fn lost_its_room(&mut self) {
         match &mut self.ahead {
-            Some(ahead) => room::lost(&mut ahead.share).await,
+            Some(ahead) => budget::lost(&mut ahead.share).await,
             None => std::future::pending().await,
         }
     }
@@ -129,7 +129,7 @@ impl Body for Upload {
         if bytes.is_empty() {
             return Poll::Ready(last.map(Ok));
         }
-        let piece = bytes.split_to(bytes.len().min(LARGEST_PIECE));
+        let piece = bytes.split_to(bytes.len().min(MAX_PIECE));
         self.put_back(Ahead { bytes, last, share });
         Poll::Ready(Some(Ok(Frame::data(piece))))
     }

@@ -6,7 +6,7 @@ use http::Response;
 use http::request::Parts;
 
 use super::dial::Dialer;
-use super::fault::Fault;
+use super::error::UpstreamError;
 use super::fields::Additions;
 use super::outgoing::Outgoing;
 use super::pool::Pool;
@@ -39,7 +39,7 @@ impl Client {
         request: &mut Parts,
         additions: &Additions<'_>,
         upload: &Outgoing,
-    ) -> Result<Response<Body>, Fault> {
+    ) -> Result<Response<Body>, UpstreamError> {
         match self {
             Self::Http1(pool) => http1::send(pool, dialer, request, additions, upload).await,
             Self::Http2(pool) => {

@@ -20,7 +20,7 @@ const FORWARDED_PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto")
 
 /// What we ourselves want of the upstream's answer.
 #[derive(Clone, Copy, Default)]
-pub struct Wishes {
+pub struct UpstreamOptions {
     /// One that is not compressed.
     pub plain_body: bool,
     pub trailers: bool,
@@ -39,11 +39,11 @@ pub struct Additions<'a> {
 
 impl Additions<'_> {
     #[inline(always)]
-    pub fn for_each(&self, mut visit: impl FnMut(&HeaderName, &HeaderValue)) {
+    pub fn for_each(&self, mut context: impl FnMut(&HeaderName, &HeaderValue)) {
         static NAMES: [HeaderName; 4] = [FORWARDED_HOST, FORWARDED_PROTO, FORWARDED_FOR, VIA];
         let values = [self.host.as_ref(), self.protocol, self.client, self.via];
         for (name, value) in NAMES.iter().zip(values) {
-            value.inspect(|value| visit(name, value));
+            value.inspect(|value| context(name, value));
         }
     }
 
@@ -63,7 +63,7 @@ pub fn prepare_request<'a>(
     peer: &'a Peer,
     live: &Live,
     upstream: &Upstream,
-    wishes: Wishes,
+    options: UpstreamOptions,
 ) -> Additions<'a> {
     static HTTP: HeaderValue = HeaderValue::from_static("http");
     static VIA_10: HeaderValue = HeaderValue::from_static("1.0 weirgate");
@@ -71,7 +71,7 @@ pub fn prepare_request<'a>(
     static VIA_2: HeaderValue = HeaderValue::from_static("2 weirgate");
 
     let fields = &mut head.headers;
-    let mut takes_trailers = wishes.trailers;
+    let mut takes_trailers = options.trailers;
     if has_hop_by_hop(fields) {
         takes_trailers |= lists(fields, &TE, "trailers");
         // A client may not remove what a proxy has said of it, nor what the rules were matched on.
@@ -83,7 +83,7 @@ pub fn prepare_request<'a>(
                 || (name == "content-type" && live.rules.read_bodies())
         });
     }
-    if wishes.plain_body {
+    if options.plain_body {
         fields.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
     }
     if takes_trailers {

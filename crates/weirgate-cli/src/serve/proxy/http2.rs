@@ -18,7 +18,7 @@ use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::task::AbortHandle;
 
 use super::dial::Dialer;
-use super::fault::Fault;
+use super::error::UpstreamError;
 use super::outgoing::{LateUpload, Outgoing};
 use super::pool::{Idle, Pool};
 use crate::serve::body::{Body, BodyError};
@@ -44,7 +44,7 @@ pub async fn send(
     dialer: &Dialer,
     request: &Parts,
     upload: &Outgoing,
-) -> Result<Response<Body>, Fault> {
+) -> Result<Response<Body>, UpstreamError> {
     let is_repeatable = request.method.is_idempotent() && upload.is_end_stream();
     let mut idle = pool.take();
     loop {
@@ -66,9 +66,9 @@ pub async fn send(
             Err(error) if was_idle && error.message().is_some() => {}
             Err(error) => {
                 let was_canceled = error.error().is_canceled();
-                let fault = Fault::from(error.into_error());
-                if !(was_idle && is_repeatable && (was_canceled || fault.is_hang_up())) {
-                    return Err(fault);
+                let error = UpstreamError::from(error.into_error());
+                if !(was_idle && is_repeatable && (was_canceled || error.is_hang_up())) {
+                    return Err(error);
                 }
             }
         }
@@ -76,12 +76,12 @@ pub async fn send(
 }
 
 impl Connection {
-    async fn open(dialer: &Dialer) -> Result<Self, Fault> {
+    async fn open(dialer: &Dialer) -> Result<Self, UpstreamError> {
         let (parts, arriving) = unbounded_channel();
         let (sender, connection) = Builder::new(Executor(parts))
             .initial_stream_window_size(WINDOW)
             .initial_connection_window_size(WINDOW)
-            .handshake(TokioIo::new(dialer.dial().await.map_err(Fault::Unreachable)?))
+            .handshake(TokioIo::new(dialer.dial().await.map_err(UpstreamError::Unreachable)?))
             .await?;
         let task = tokio::spawn(run_together(connection.map(drop).boxed(), arriving));
         Ok(Self { sender, task: task.abort_handle() })

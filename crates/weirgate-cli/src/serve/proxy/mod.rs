@@ -3,7 +3,7 @@
 mod client;
 mod detached;
 mod dial;
-mod fault;
+mod error;
 mod fields;
 mod http1;
 mod http2;
@@ -25,17 +25,17 @@ use tokio::sync::Semaphore;
 use self::client::Client;
 use self::detached::Detached;
 use self::dial::Dialer;
-use self::fault::Fault;
-pub use self::fields::Wishes;
+use self::error::UpstreamError;
+pub use self::fields::UpstreamOptions;
 use self::outgoing::Outgoing;
 pub use self::trial::try_upstream;
 pub use self::usage_event::hide_unasked_usage;
 use super::body::{Body, Hold, Problem};
 use super::gateway::Live;
+use super::log_throttle::LogThrottle;
 use super::metrics::Metrics;
 use super::net::{Peer, Upload};
 use super::replicas::Held;
-use super::sparse::Sparse;
 use crate::config::Settings;
 
 /// The code of the problem of a request that the upstream has had, and has not answered in time.
@@ -45,14 +45,14 @@ pub const UPSTREAM_TIMEOUT: &str = "upstream_timeout";
 pub struct Backend {
     dialer: Dialer,
     metrics: Arc<Metrics>,
-    log: Sparse,
+    log: LogThrottle,
 }
 
 impl Backend {
     /// `None` if there is no upstream.
     pub fn new(settings: &Settings, metrics: &Arc<Metrics>) -> Option<Arc<Self>> {
         let dialer = Dialer::new(settings)?;
-        Some(Arc::new(Self { dialer, metrics: metrics.clone(), log: Sparse::per_second(1) }))
+        Some(Arc::new(Self { dialer, metrics: metrics.clone(), log: LogThrottle::per_second(1) }))
     }
 }
 
@@ -85,7 +85,7 @@ impl Proxy {
         request: Request<Upload>,
         peer: &Peer,
         live: Arc<Held<Live>>,
-        wishes: Wishes,
+        options: UpstreamOptions,
         slot: Option<Hold>,
     ) -> Detached<Result<Response<Body>, Problem>> {
         let room = slot.is_some().then(|| self.abandoned.clone());
@@ -94,10 +94,10 @@ impl Proxy {
             let _slot = slot;
             let (proxy, peer, live) = (&proxy, &peer, &live);
             let forward = |mut head, upload| async move {
-                proxy.forward(&mut head, upload, peer, live, wishes).await
+                proxy.forward(&mut head, upload, peer, live, options).await
             };
             let (head, upload) = request.into_parts();
-            match wishes.usage {
+            match options.usage {
                 true => Box::pin(usage_option::forward(head, upload, forward)).await,
                 false => forward(head, upload).await,
             }
@@ -111,7 +111,7 @@ impl Proxy {
         upload: Upload,
         peer: &Peer,
         live: &Live,
-        wishes: Wishes,
+        options: UpstreamOptions,
     ) -> Result<Response<Body>, Problem> {
         if head.method == Method::CONNECT {
             return Err(Problem::new(
@@ -122,7 +122,7 @@ impl Proxy {
         }
         let dialer = &self.backend.dialer;
         let is_websocket = fields::asks_for_websocket(head);
-        let additions = fields::prepare_request(head, peer, live, &dialer.upstream, wishes);
+        let additions = fields::prepare_request(head, peer, live, &dialer.upstream, options);
         match (self.client.is_http2(), is_websocket) {
             (true, true) => {
                 let detail = "a WebSocket cannot be passed on to an upstream in HTTP/2";
@@ -137,7 +137,7 @@ impl Proxy {
         let result = tokio::select! {
             biased;
             sent = self.client.send(dialer, head, &additions, &upload) => {
-                sent.map_err(|fault| self.explain(&fault, upload.awaits_client()))
+                sent.map_err(|error| self.explain(&error, upload.awaits_client()))
             }
             () = upload.lost_its_room() => Err(Problem::no_room_for_body()),
         };
@@ -154,22 +154,22 @@ impl Proxy {
         Ok(response)
     }
 
-    fn explain(&self, fault: &Fault, awaits_client: bool) -> Problem {
-        if let Fault::BrokenOff = fault {
+    fn explain(&self, error: &UpstreamError, awaits_client: bool) -> Problem {
+        if let UpstreamError::BrokenOff = error {
             return Problem::broken_off();
         }
-        let timed_out = fault.is_timeout();
+        let timed_out = error.is_timeout();
         if timed_out && awaits_client {
             return Problem::too_slow();
         }
         let Backend { dialer, metrics, log } = &*self.backend;
         metrics.upstream_failures.inc();
         if let Some(unlogged) = log.admit() {
-            let cause = fault.to_string();
+            let cause = error.to_string();
             tracing::warn!(upstream = %dialer.upstream, cause, unlogged, "the upstream failed");
         }
         if timed_out {
-            let is_unreachable = matches!(fault, Fault::Unreachable(_));
+            let is_unreachable = matches!(error, UpstreamError::Unreachable(_));
             Problem::new(
                 StatusCode::GATEWAY_TIMEOUT,
                 if is_unreachable { "upstream_unavailable" } else { UPSTREAM_TIMEOUT },

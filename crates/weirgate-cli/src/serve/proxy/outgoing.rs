@@ -20,8 +20,8 @@ const CONTINUE_PATIENCE: Duration = Duration::from_secs(1);
 
 // An upstream that answers early may never read the rest of the upload, and a client may not read
 // the answer before it has sent the rest. So a rest that does not move for this long is dropped.
-const PATIENCE_AFTER_ERROR: Duration = Duration::from_secs(1);
-const PATIENCE_AFTER_SUCCESS: Duration = Duration::from_secs(5);
+const TIMEOUT_AFTER_ERROR: Duration = Duration::from_secs(1);
+const TIMEOUT_AFTER_SUCCESS: Duration = Duration::from_secs(5);
 
 /// A request's body. Clones share it: the connection reads it, while the proxy may take it back.
 #[derive(Clone, Default)]
@@ -108,7 +108,7 @@ impl LateUpload {
     pub fn new(upload: &Outgoing, status: StatusCode, task: AbortHandle) -> Self {
         let rest = Rest(upload.0.as_ref().map(Arc::downgrade).unwrap_or_default());
         if !status.is_success() {
-            tokio::spawn(rest.clone().withdraw_if_stalled(PATIENCE_AFTER_ERROR));
+            tokio::spawn(rest.clone().withdraw_if_stalled(TIMEOUT_AFTER_ERROR));
         }
         Self { rest, is_accepted: status.is_success(), task: Some(task) }
     }
@@ -129,7 +129,7 @@ impl Drop for LateUpload {
         // An application may accept a request first, and read it afterwards.
         let rest = self.rest.clone();
         tokio::spawn(async move {
-            if rest.withdraw_if_stalled(PATIENCE_AFTER_SUCCESS).await {
+            if rest.withdraw_if_stalled(TIMEOUT_AFTER_SUCCESS).await {
                 task.abort();
             }
         });

@@ -38,5 +38,5 @@ async fn ask(dialer: &Dialer, settings: &Settings) -> Result<StatusCode, String>
     let (mut head, ()) = request.body(()).map_err(|error| error.to_string())?.into_parts();
     let response =
         client.send(dialer, &mut head, &Additions::default(), &Outgoing::default()).await;
-    Ok(response.map_err(|fault| fault.to_string())?.status())
+    Ok(response.map_err(|error| error.to_string())?.status())
 }

@@ -3,7 +3,7 @@
 use std::os::unix::net::UnixDatagram;
 use std::process::Command;
 
-use testkit::{PATIENCE, assert_contains};
+use testkit::{TIMEOUT, assert_contains};
 
 use super::container::{Container, Spec};
 use super::succeed;
@@ -38,7 +38,7 @@ fn the_unit_is_valid_and_tells_of_readiness_and_reloads() {
         command
     };
     let socket = UnixDatagram::bind(path.join("notify")).unwrap();
-    socket.set_read_timeout(Some(PATIENCE)).unwrap();
+    socket.set_read_timeout(Some(TIMEOUT)).unwrap();
     let next = || {
         let mut message = [0; 200];
         let length = socket.recv(&mut message).unwrap();

@@ -9,7 +9,7 @@ use super::shard::{Shard, Slot};
 use super::table::{Lock, shard_of};
 use super::task::{CheckOf, Task};
 use crate::Clock;
-use crate::algorithm::{Mark, Moment, Operation, Reading, State, Term};
+use crate::algorithm::{CounterState, Mark, Moment, Operation, StoredCounter, Term};
 use crate::aside::aside;
 use crate::store::NamedQuota;
 
@@ -25,7 +25,7 @@ pub(crate) struct Access<'a, O> {
 
 /// What came of an access.
 pub(super) struct Updated {
-    pub reading: Reading,
+    pub state: CounterState,
     pub mark: Mark,
     /// The counter, if it is new or now takes more memory.
     pub newcomer: Option<Newcomer>,
@@ -49,14 +49,14 @@ impl<'a, O: Task> Access<'a, O> {
 
     /// Does it by itself.
     #[inline(always)]
-    pub fn apply(&self) -> Reading {
+    pub fn apply(&self) -> CounterState {
         self.apply_at(self.clock().micros())
     }
 
     /// The same, for a caller that has just read the store's clock.
     #[inline(always)]
-    pub fn apply_at(&self, time: u64) -> Reading {
-        self.update_alone(time).reading
+    pub fn apply_at(&self, time: u64) -> CounterState {
+        self.update_alone(time).state
     }
 
     #[inline(always)]
@@ -100,10 +100,10 @@ impl<'a, O: Task> Access<'a, O> {
     /// Whether the counter lets the checks of its list be charged.
     #[inline(always)]
     pub(super) fn admits(&self, shard: &mut Shard, now: u64) -> bool {
-        let meter = &self.named.meter;
+        let prepared = &self.named.prepared;
         match shard.find(self.hash, self.id) {
-            Some(state) => meter.admits(state, self.operation(), now),
-            None => meter.admits(&State::default(), self.operation(), now),
+            Some(stored) => prepared.admits(stored, self.operation(), now),
+            None => prepared.admits(&StoredCounter::default(), self.operation(), now),
         }
     }
 
@@ -116,23 +116,23 @@ impl<'a, O: Task> Access<'a, O> {
             generation: shard.generation,
             term: self.task.term().unwrap_or_default(),
         };
-        let Some(state) = shard.find(self.hash, self.id) else {
+        let Some(stored) = shard.find(self.hash, self.id) else {
             let access = *self;
             return aside(move || access.create(shard, others_admit, at));
         };
-        let bytes_before = state.heap_bytes();
-        let mut updated = self.step(state, others_admit, at);
-        let bytes = state.heap_bytes();
+        let bytes_before = stored.heap_bytes();
+        let mut updated = self.step(stored, others_admit, at);
+        let bytes = stored.heap_bytes();
         if bytes != bytes_before {
             std::hint::cold_path();
             table.count_log_bytes(bytes_before, bytes);
             if bytes > bytes_before {
-                updated.newcomer = Some(Newcomer::of(self.hash, state, now));
+                updated.newcomer = Some(Newcomer::of(self.hash, stored, now));
             }
         }
         // Only a correction can make a counter end sooner.
         if !self.operation().is_question() {
-            match state.ends() {
+            match stored.ends() {
                 0 => _ = table.remove(shard, self.hash, self.id),
                 ends => shard.soonest = shard.soonest.min(ends),
             }
@@ -142,32 +142,33 @@ impl<'a, O: Task> Access<'a, O> {
 
     /// Keeps a counter only if the operation has left something in it.
     fn create(&self, shard: &mut Shard, others_admit: bool, at: Moment) -> Updated {
-        let mut state = State::default();
-        let mut updated = self.step(&mut state, others_admit, at);
-        if state.ends() > at.time {
-            let newcomer = updated.newcomer.insert(Newcomer::of(self.hash, &state, at.time));
+        let mut stored = StoredCounter::default();
+        let mut updated = self.step(&mut stored, others_admit, at);
+        if stored.ends() > at.time {
+            let newcomer = updated.newcomer.insert(Newcomer::of(self.hash, &stored, at.time));
             newcomer.is_new = true;
-            self.counters.table.insert(shard, self.hash, Slot { id: self.id, state });
+            self.counters.table.insert(shard, self.hash, Slot { id: self.id, stored });
         }
         updated
     }
 
     #[inline(always)]
-    fn step(&self, state: &mut State, others_admit: bool, at: Moment) -> Updated {
-        let meter = &self.named.meter;
-        let reading = meter.apply(state, self.operation(), others_admit, at);
-        meter.leave_note(state, self.operation(), reading);
+    fn step(&self, stored: &mut StoredCounter, others_admit: bool, at: Moment) -> Updated {
+        let prepared = &self.named.prepared;
+        let state = prepared.apply(stored, self.operation(), others_admit, at);
+        prepared.leave_note(stored, self.operation(), state);
         #[cfg(feature = "state-file")]
         if let Some(journal) = &self.counters.journal {
             std::hint::cold_path();
-            let is_charged = self.operation().is_check() && others_admit && reading.has_room();
-            if (is_charged || !self.operation().is_question()) && journal.keeps_quota(&meter.quota)
+            let is_charged = self.operation().is_check() && others_admit && state.has_room();
+            if (is_charged || !self.operation().is_question())
+                && journal.keeps_quota(&prepared.quota)
             {
                 journal.note(shard_of(self.hash), self.id);
             }
         }
-        let mark = meter.mark(reading, at.time, state.generation(), self.counters.id);
-        Updated { reading, mark, newcomer: None }
+        let mark = prepared.mark(state, at.time, stored.generation(), self.counters.id);
+        Updated { state, mark, newcomer: None }
     }
 }
 

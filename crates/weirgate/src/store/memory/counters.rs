@@ -11,7 +11,7 @@ use super::id::{Fingerprint, Naming};
 use super::journal::Journal;
 use super::table::Table;
 use crate::algorithm::StoreId;
-use crate::store::registry::Books;
+use crate::store::registry::RegistryCache;
 use crate::{Clock, Key};
 
 pub(crate) struct Counters {
@@ -22,7 +22,7 @@ pub(crate) struct Counters {
     pub id: StoreId,
     #[cfg(feature = "state-file")]
     pub(super) journal: Option<Journal>,
-    books: OnceLock<Arc<Books>>,
+    cache: OnceLock<Arc<RegistryCache>>,
 }
 
 impl Counters {
@@ -45,7 +45,7 @@ impl Counters {
             id: random_id(),
             #[cfg(feature = "state-file")]
             journal: None,
-            books: OnceLock::new(),
+            cache: OnceLock::new(),
         }
     }
 
@@ -55,9 +55,9 @@ impl Counters {
     }
 
     /// Its bans and overrides.
-    pub(super) fn books(self: &Arc<Self>) -> &Arc<Books> {
+    pub(super) fn cache(self: &Arc<Self>) -> &Arc<RegistryCache> {
         self.start_cleanup();
-        self.books.get_or_init(|| Arc::new(Books::new(self.clock().clone())))
+        self.cache.get_or_init(|| Arc::new(RegistryCache::new(self.clock().clone())))
     }
 
     #[inline(always)]
@@ -68,8 +68,8 @@ impl Counters {
     pub(super) fn sweep(&self) {
         self.table.sweep();
         self.evictor.free_ranking(&self.table);
-        if let Some(books) = self.books.get() {
-            books.sweep();
+        if let Some(cache) = self.cache.get() {
+            cache.sweep();
         }
     }
 
@@ -77,9 +77,9 @@ impl Counters {
     #[inline(never)]
     pub(super) fn grown(self: &Arc<Self>, newcomers: &[Newcomer]) {
         self.start_cleanup();
-        self.evictor.make_room(&self.table, newcomers, |_shard, _id, _state| {
+        self.evictor.make_room(&self.table, newcomers, |_shard, _id, _stored| {
             #[cfg(feature = "state-file")]
-            if let Some(journal) = self.journal.as_ref().filter(|journal| journal.keeps(_state)) {
+            if let Some(journal) = self.journal.as_ref().filter(|journal| journal.keeps(_stored)) {
                 journal.note(_shard, _id);
             }
         });

@@ -17,7 +17,7 @@ use super::id::Id;
 use super::ranking::{Candidate, LIST_BASE_BYTES, LIST_BYTES_PER_COUNTER, Next, Ranking};
 use super::shard::{Slot, TABLE_BASE_BYTES, TABLE_BYTES_PER_COUNTER};
 use super::table::{SHARDS, Table, shard_of};
-use crate::algorithm::{Class, Heat, State};
+use crate::algorithm::{Class, EvictionScore, StoredCounter};
 
 const BYTES_PER_COUNTER: usize = TABLE_BYTES_PER_COUNTER + LIST_BYTES_PER_COUNTER;
 /// What a store may take whatever it holds, with 32 KiB for surveys and small things.
@@ -30,7 +30,7 @@ const BASE_BYTES: usize = size_of::<Table>()
 const MICROS_PER_STEP: u64 = 50;
 const STEPS_PER_NEWCOMER: usize = 2;
 /// The most that one check spends: enough for a store of 8,192 counters.
-const MOST_STEPS: usize = SHARDS + 8192;
+const MAX_STEPS: usize = SHARDS + 8192;
 
 /// In a full store, pinned counters keep up to so many in eight.
 const PINNED_IN_EIGHT: usize = 7;
@@ -80,9 +80,14 @@ pub(super) struct Newcomer {
 }
 
 impl Newcomer {
-    pub fn of(hash: u64, state: &State, now: u64) -> Self {
-        let candidate = Candidate { hash, heat: Heat::of(state, now) };
-        Self { candidate, class: Class::of(state), is_calendar: state.is_calendar(), is_new: false }
+    pub fn of(hash: u64, stored: &StoredCounter, now: u64) -> Self {
+        let candidate = Candidate { hash, eviction_score: EvictionScore::of(stored, now) };
+        Self {
+            candidate,
+            class: Class::of(stored),
+            is_calendar: stored.is_calendar(),
+            is_new: false,
+        }
     }
 }
 
@@ -110,7 +115,7 @@ impl Evictor {
         &self,
         table: &Table,
         newcomers: &[Newcomer],
-        on_evict: impl Fn(usize, Id, &State),
+        on_evict: impl Fn(usize, Id, &StoredCounter),
     ) {
         if !self.is_crowded.load(Relaxed) && self.caps.passed_by(table).is_none() {
             return;
@@ -139,8 +144,8 @@ impl Evictor {
             }
             match crowding.next(&round) {
                 Some((Next::Evict(candidate), class)) => {
-                    if let Some(Slot { id, state }) = crowding.evict(&round, candidate, class) {
-                        on_evict(shard_of(candidate.hash), id, &state);
+                    if let Some(Slot { id, stored }) = crowding.evict(&round, candidate, class) {
+                        on_evict(shard_of(candidate.hash), id, &stored);
                         self.evictions.fetch_add(1, Relaxed);
                         evicted_at = Some(cap);
                     }
@@ -248,7 +253,7 @@ impl Crowding {
             Class::Rate => Some(&mut self.rates),
             Class::Calendar => Some(&mut self.calendars),
             Class::Pinned => Some(&mut self.pinned),
-            Class::InFlight => None,
+            Class::Concurrency => None,
         }
     }
 
@@ -282,11 +287,11 @@ impl Crowding {
         let by_time = round.time.saturating_sub(self.earned_until) / MICROS_PER_STEP;
         self.earned_until = round.time.min(self.earned_until + by_time * MICROS_PER_STEP);
         let earned = if self.unsurveyed > 0 {
-            MOST_STEPS
+            MAX_STEPS
         } else {
-            by_time.min(MOST_STEPS as u64) as usize + round.newcomers.len() * STEPS_PER_NEWCOMER
+            by_time.min(MAX_STEPS as u64) as usize + round.newcomers.len() * STEPS_PER_NEWCOMER
         };
-        self.steps = (self.steps + earned as isize).min(MOST_STEPS as isize);
+        self.steps = (self.steps + earned as isize).min(MAX_STEPS as isize);
     }
 
     fn survey_next(&mut self, round: &Round<'_>) {
@@ -305,11 +310,11 @@ impl Crowding {
         let before = std::mem::take(&mut self.pinned_in_shard[at]);
         self.all_pinned.counters -= before.counters;
         self.all_pinned.calendars -= before.calendars;
-        table.drop_ended(&mut shard, at, now, |id, state| {
+        table.drop_ended(&mut shard, at, now, |id, stored| {
             let Newcomer { candidate, class, is_calendar, .. } =
-                Newcomer::of(table.hash(id), state, now);
+                Newcomer::of(table.hash(id), stored, now);
             if let Some(ranked) = self.of_class(class).filter(|_| !round.spares(candidate.hash)) {
-                ranked.found.push((candidate, state.ends()));
+                ranked.found.push((candidate, stored.ends()));
                 if class == Class::Pinned {
                     self.count_pinned(at, is_calendar, 1);
                 }
@@ -343,15 +348,16 @@ impl Crowding {
         let now = table.now(&mut shard, round.time);
         let slot = shard.slots.find(hash, |slot| table.hash(slot.id) == hash)?;
         let id = slot.id;
-        let live = (slot.state.ends() > now).then(|| Newcomer::of(hash, &slot.state, now));
-        let is_warmer =
-            |live: &Newcomer| live.candidate.heat > candidate.heat || live.class != class;
+        let live = (slot.stored.ends() > now).then(|| Newcomer::of(hash, &slot.stored, now));
+        let is_warmer = |live: &Newcomer| {
+            live.candidate.eviction_score > candidate.eviction_score || live.class != class
+        };
         if let Some(live) = live.filter(is_warmer) {
             self.add(live);
             return None;
         }
         if class == Class::Pinned {
-            self.count_pinned(at, slot.state.is_calendar(), -1);
+            self.count_pinned(at, slot.stored.is_calendar(), -1);
         }
         table.remove(&mut shard, hash, id).filter(|_| live.is_some())
     }

@@ -7,10 +7,10 @@ use parking_lot::Mutex;
 use super::id::Id;
 use super::table::SHARDS;
 use crate::Quota;
-use crate::algorithm::{Class, State};
+use crate::algorithm::{Class, StoredCounter};
 
 /// For each shard. More come together only while the disk hangs.
-const MOST_IDS: usize = 4096;
+const MAX_IDS: usize = 4096;
 
 pub(super) struct Journal {
     shards: Box<[Mutex<Vec<Id>>]>,
@@ -28,12 +28,13 @@ impl Journal {
     /// Concurrency slots are never saved, since their requests end with the process.
     #[inline(always)]
     pub fn keeps_quota(&self, quota: &Quota) -> bool {
-        if self.is_long_term_only { quota.is_long_term() } else { !quota.is_in_flight() }
+        if self.is_long_term_only { quota.is_long_term() } else { !quota.is_concurrency() }
     }
 
     /// The same, for a counter whose quota is not at hand.
-    pub fn keeps(&self, state: &State) -> bool {
-        Class::of(state) != Class::InFlight && !(self.is_long_term_only && state.is_short_term())
+    pub fn keeps(&self, stored: &StoredCounter) -> bool {
+        Class::of(stored) != Class::Concurrency
+            && !(self.is_long_term_only && stored.is_short_term())
     }
 
     #[inline(never)]
@@ -43,10 +44,10 @@ impl Journal {
             return;
         }
         ids.push(id);
-        if ids.len() == MOST_IDS {
+        if ids.len() == MAX_IDS {
             ids.sort_unstable();
             ids.dedup();
-            if ids.len() > MOST_IDS / 2 {
+            if ids.len() > MAX_IDS / 2 {
                 ids.clear();
                 self.has_gaps.store(true, Relaxed);
             }

@@ -1,4 +1,5 @@
 mod access;
+mod backend;
 mod builder;
 mod cleanup;
 mod counters;
@@ -6,7 +7,6 @@ mod evict;
 mod id;
 #[cfg(feature = "state-file")]
 mod journal;
-mod keeper;
 mod prefetch;
 mod ranking;
 mod shard;
@@ -30,7 +30,7 @@ use self::id::Naming;
 pub(crate) use self::state_file::save_all;
 pub(crate) use self::task::CheckOf;
 pub(crate) use self::together::{apply_all, try_check_pair};
-use super::{Batch, INLINE, Readings, Registry, Reply, Scope, Store, StoreError};
+use super::{Batch, CounterStates, INLINE, Registry, Reply, Scope, Store, StoreError};
 use crate::algorithm::Operation;
 use crate::{Clock, Key, Pending};
 
@@ -126,7 +126,7 @@ impl Store for MemoryStore {
                 "this store finds counters by their keys; build it `by_digest`, or give the key";
             return Reply::ready(Err(StoreError::invalid(cause)));
         }
-        let mut readings = Readings(SmallVec::new());
+        let mut states = CounterStates(SmallVec::new());
         let mut is_refused = false;
         for group in batch.groups() {
             let is_first = group.start == 0;
@@ -141,10 +141,10 @@ impl Store for MemoryStore {
                     (operation, entry.term),
                 ));
             }
-            apply_all(&accesses, |_, reading, mark| readings.0.push((reading, mark)));
-            is_refused |= is_first && readings.is_refusal();
+            apply_all(&accesses, |_, state, mark| states.0.push((state, mark)));
+            is_refused |= is_first && states.is_refusal();
         }
-        Reply::ready(Ok(readings))
+        Reply::ready(Ok(states))
     }
 
     fn scope(&self, _: &Key) -> Scope {
@@ -156,7 +156,7 @@ impl Store for MemoryStore {
     }
 
     fn registry(&self) -> Option<Registry> {
-        Some(Registry::new(self.counters.books().clone(), Arc::new(self.clone())))
+        Some(Registry::new(self.counters.cache().clone(), Arc::new(self.clone())))
     }
 }
 

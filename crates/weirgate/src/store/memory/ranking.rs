@@ -1,25 +1,25 @@
 //! The coldest counters of each shard, in the order in which they would be evicted.
 
 use super::table::{SHARDS, shard_of};
-use crate::algorithm::Heat;
+use crate::algorithm::EvictionScore;
 
 /// Above the heat of every counter.
-const NOTHING: Heat = Heat(u8::MAX);
+const NOTHING: EvictionScore = EvictionScore(u8::MAX);
 /// A survey lists one counter in so many. So it pays for itself over many evictions.
 const ONE_IN: usize = 4;
-const SHORTEST_LIST: usize = 4;
+const MIN_LIST: usize = 4;
 const GROUP: usize = 32;
 
 pub(super) const LIST_BYTES_PER_COUNTER: usize = size_of::<Candidate>().div_ceil(ONE_IN);
 pub(super) const LIST_BASE_BYTES: usize =
-    size_of::<Shortlist>() + SHORTEST_LIST * size_of::<Candidate>();
+    size_of::<Shortlist>() + MIN_LIST * size_of::<Candidate>();
 
 /// A counter, and its heat when it was last looked at.
 #[derive(Clone, Copy)]
 #[repr(Rust, packed)]
 pub(super) struct Candidate {
     pub hash: u64,
-    pub heat: Heat,
+    pub eviction_score: EvictionScore,
 }
 
 /// What comes next in the order.
@@ -43,7 +43,7 @@ struct Shortlist {
     /// The coldest is last.
     candidates: Vec<Candidate>,
     /// No counter that is not listed is colder.
-    unlisted: Heat,
+    unlisted: EvictionScore,
 }
 
 impl Ranking {
@@ -61,11 +61,13 @@ impl Ranking {
         if counters.is_empty() && self.lists.is_empty() {
             return;
         }
-        let order = |(candidate, ends): &(Candidate, u64)| u64::from(candidate.heat.0) << 56 | ends;
-        let length = (counters.len() / ONE_IN).max(SHORTEST_LIST);
+        let order = |(candidate, ends): &(Candidate, u64)| {
+            u64::from(candidate.eviction_score.0) << 56 | ends
+        };
+        let length = (counters.len() / ONE_IN).max(MIN_LIST);
         let (listed, unlisted) = if counters.len() > length {
             let (listed, (next, _), _) = counters.select_nth_unstable_by_key(length, order);
-            (listed, next.heat)
+            (listed, next.eviction_score)
         } else {
             (counters, NOTHING)
         };
@@ -83,29 +85,30 @@ impl Ranking {
     pub fn add(&mut self, new: Candidate) {
         let shard = shard_of(new.hash);
         let Shortlist { candidates, unlisted } = self.list(shard);
-        if new.heat >= *unlisted {
+        if new.eviction_score >= *unlisted {
             return;
         }
-        if candidates.len() >= candidates.capacity().max(SHORTEST_LIST) {
-            if new.heat >= candidates[0].heat {
-                *unlisted = new.heat;
+        if candidates.len() >= candidates.capacity().max(MIN_LIST) {
+            if new.eviction_score >= candidates[0].eviction_score {
+                *unlisted = new.eviction_score;
                 return;
             }
-            *unlisted = candidates.remove(0).heat;
+            *unlisted = candidates.remove(0).eviction_score;
         }
-        let place = candidates.partition_point(|listed| listed.heat > new.heat);
+        let place = candidates.partition_point(|listed| listed.eviction_score > new.eviction_score);
         candidates.insert(place, new);
         self.publish(shard);
     }
 
     /// Takes the coldest counter. Of shards that are equally cold, `preferred` goes first.
     pub fn next(&mut self, preferred: usize) -> Option<Next> {
-        let heat = least(&self.coldest_in_group);
-        if heat == NOTHING.0 {
+        let eviction_score = least(&self.coldest_in_group);
+        if eviction_score == NOTHING.0 {
             return None;
         }
-        let group = find_from(preferred / GROUP, &self.coldest_in_group, heat)?;
-        let shard = group * GROUP + find_from(preferred % GROUP, &self.coldest[group], heat)?;
+        let group = find_from(preferred / GROUP, &self.coldest_in_group, eviction_score)?;
+        let shard =
+            group * GROUP + find_from(preferred % GROUP, &self.coldest[group], eviction_score)?;
         let Some(candidate) = self.lists[shard].candidates.pop() else {
             return Some(Next::Survey(shard));
         };
@@ -120,10 +123,11 @@ impl Ranking {
 
     fn publish(&mut self, shard: usize) {
         let list = &self.lists[shard];
-        let heat = list.candidates.last().map_or(list.unlisted, |candidate| candidate.heat);
+        let eviction_score =
+            list.candidates.last().map_or(list.unlisted, |candidate| candidate.eviction_score);
         let group = &mut self.coldest[shard / GROUP];
-        if group[shard % GROUP] != heat.0 {
-            group[shard % GROUP] = heat.0;
+        if group[shard % GROUP] != eviction_score.0 {
+            group[shard % GROUP] = eviction_score.0;
             self.coldest_in_group[shard / GROUP] = least(group);
         }
     }
@@ -133,7 +137,7 @@ fn least(heats: &[u8; GROUP]) -> u8 {
     heats.iter().copied().fold(NOTHING.0, u8::min)
 }
 
-/// The first place with `heat`, going round from `start`.
-fn find_from(start: usize, heats: &[u8; GROUP], heat: u8) -> Option<usize> {
-    (start..start + GROUP).map(|at| at % GROUP).find(|&at| heats[at] == heat)
+/// The first place with `eviction_score`, going round from `start`.
+fn find_from(start: usize, heats: &[u8; GROUP], eviction_score: u8) -> Option<usize> {
+    (start..start + GROUP).map(|at| at % GROUP).find(|&at| heats[at] == eviction_score)
 }

@@ -3,7 +3,7 @@
 use hashbrown::HashTable;
 
 use super::id::Id;
-use crate::algorithm::State;
+use crate::algorithm::StoredCounter;
 
 /// A shard's table is shrunk when it takes more than this for each counter, besides a little.
 pub(super) const TABLE_BYTES_PER_COUNTER: usize = 96;
@@ -13,7 +13,7 @@ pub(super) const TABLE_BASE_BYTES: usize = 288;
 #[repr(align(32))]
 pub(super) struct Slot {
     pub id: Id,
-    pub state: State,
+    pub stored: StoredCounter,
 }
 
 pub(super) struct Shard {
@@ -43,7 +43,7 @@ impl Shard {
     }
 
     #[inline(always)]
-    pub fn find(&mut self, hash: u64, id: Id) -> Option<&mut State> {
+    pub fn find(&mut self, hash: u64, id: Id) -> Option<&mut StoredCounter> {
         let is_wanted = |slot: &Slot| slot.id == id;
         let mut bucket = self.last_bucket as usize;
         let is_repeat =
@@ -53,7 +53,7 @@ impl Shard {
             self.last_hash = hash as u16;
             self.last_bucket = bucket as u32;
         }
-        Some(&mut self.slots.get_bucket_mut(bucket)?.state)
+        Some(&mut self.slots.get_bucket_mut(bucket)?.stored)
     }
 
     /// Whether the next insertion would make the table grow.
@@ -83,6 +83,6 @@ impl Shard {
     }
 
     pub fn next_generation(&mut self) {
-        self.generation = (self.generation + 1) % State::GENERATIONS;
+        self.generation = (self.generation + 1) % StoredCounter::GENERATIONS;
     }
 }

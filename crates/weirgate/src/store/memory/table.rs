@@ -8,7 +8,7 @@ use super::id::Id;
 use super::prefetch::TableAddress;
 use super::shard::{Shard, Slot};
 use crate::Clock;
-use crate::algorithm::State;
+use crate::algorithm::StoredCounter;
 
 /// Enough that growing or sweeping one takes microseconds, at a million keys.
 pub(super) const SHARDS: usize = 1024;
@@ -102,12 +102,12 @@ impl Table {
         if must_grow {
             shard.resize(1, |id| self.hash(id));
         }
-        shard.soonest = shard.soonest.min(slot.state.ends());
+        shard.soonest = shard.soonest.min(slot.stored.ends());
         self.usage.counters.fetch_add(1, Relaxed);
-        if slot.state.is_calendar() {
+        if slot.stored.is_calendar() {
             self.usage.calendars.fetch_add(1, Relaxed);
         }
-        self.count_log_bytes(0, slot.state.heap_bytes());
+        self.count_log_bytes(0, slot.stored.heap_bytes());
         shard.slots.insert_unique(hash, slot, |slot| self.hash(slot.id));
         if must_grow {
             self.addresses[shard_of(hash)].update(&shard.slots);
@@ -118,8 +118,8 @@ impl Table {
     pub fn remove(&self, shard: &mut Shard, hash: u64, id: Id) -> Option<Slot> {
         let (slot, _) = shard.slots.find_entry(hash, |slot| slot.id == id).ok()?.remove();
         shard.next_generation();
-        self.count_out(&slot.state);
-        self.dropped(shard, shard_of(hash), 1, slot.state.heap_bytes());
+        self.count_out(&slot.stored);
+        self.dropped(shard, shard_of(hash), 1, slot.stored.heap_bytes());
         Some(slot)
     }
 
@@ -147,19 +147,19 @@ impl Table {
         shard: &mut Shard,
         at: usize,
         now: u64,
-        mut visit: impl FnMut(Id, &State),
+        mut visit: impl FnMut(Id, &StoredCounter),
     ) {
         let before = shard.slots.len();
         let mut soonest = u64::MAX;
         let mut log_bytes = 0;
-        shard.slots.retain(|Slot { id, state }| {
-            let is_live = state.ends() > now;
+        shard.slots.retain(|Slot { id, stored }| {
+            let is_live = stored.ends() > now;
             if is_live {
-                soonest = soonest.min(state.ends());
-                visit(*id, state);
+                soonest = soonest.min(stored.ends());
+                visit(*id, stored);
             } else {
-                log_bytes += state.heap_bytes();
-                self.count_out(state);
+                log_bytes += stored.heap_bytes();
+                self.count_out(stored);
             }
             is_live
         });
@@ -169,8 +169,8 @@ impl Table {
         }
     }
 
-    fn count_out(&self, state: &State) {
-        if state.is_calendar() {
+    fn count_out(&self, stored: &StoredCounter) {
+        if stored.is_calendar() {
             self.usage.calendars.fetch_sub(1, Relaxed);
         }
     }

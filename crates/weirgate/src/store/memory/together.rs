@@ -14,25 +14,25 @@ use super::evict::Newcomer;
 use super::shard::Shard;
 use super::table::{Guard, Lock};
 use super::task::{CheckOf, Task};
-use crate::algorithm::{Mark, Reading};
+use crate::algorithm::{CounterState, Mark};
 use crate::store::INLINE;
 
 /// No two accesses are of the same counter. `each` is told what came of each, in order, perhaps while
 /// the counters are locked.
 pub(crate) fn apply_all<O: Task>(
     accesses: &[Access<'_, O>],
-    mut each: impl FnMut(&Access<'_, O>, Reading, Mark),
+    mut each: impl FnMut(&Access<'_, O>, CounterState, Mark),
 ) {
     let Some(first) = accesses.first() else { return };
     if let [only] = accesses {
         let updated = only.update_alone(only.clock().micros());
-        return each(only, updated.reading, updated.mark);
+        return each(only, updated.state, updated.mark);
     }
     if let [one, other] = accesses
         && let Some([first, second]) = try_update_pair(*one, *other)
     {
-        each(one, first.reading, first.mark);
-        return each(other, second.reading, second.mark);
+        each(one, first.state, first.mark);
+        return each(other, second.state, second.mark);
     }
     let first_time = first.clock().micros();
     let mut locked = Locked::default();
@@ -54,8 +54,8 @@ pub(crate) fn apply_all<O: Task>(
     let mut newcomers: SmallVec<[Option<Newcomer>; INLINE]> = SmallVec::new();
     for (at, access) in accesses.iter().enumerate() {
         let updated = access.update(locked.shard_for(at), all_admit, times[at]);
-        all_admit &= updated.reading.has_room();
-        each(access, updated.reading, updated.mark);
+        all_admit &= updated.state.has_room();
+        each(access, updated.state, updated.mark);
         newcomers.push(updated.newcomer);
     }
 
@@ -69,9 +69,9 @@ pub(crate) fn apply_all<O: Task>(
 pub(crate) fn try_check_pair(
     first: Access<'_, CheckOf>,
     second: Access<'_, CheckOf>,
-) -> Option<[Reading; 2]> {
+) -> Option<[CounterState; 2]> {
     let [first, second] = try_update_pair(first, second)?;
-    Some([first.reading, second.reading])
+    Some([first.state, second.state])
 }
 
 /// The same steps for two counters, which is the usual list, without the loops. It does nothing, and
@@ -89,7 +89,7 @@ fn try_update_pair<O: Task>(first: Access<'_, O>, second: Access<'_, O>) -> Opti
     let second_admits = second.admits(&mut second_shard, second_now);
     let first_updated = first.update(&mut first_shard, second_admits, first_now);
     let second_updated =
-        second.update(&mut second_shard, first_updated.reading.has_room(), second_now);
+        second.update(&mut second_shard, first_updated.state.has_room(), second_now);
 
     drop((first_shard, second_shard));
     if first_updated.newcomer.is_some() || second_updated.newcomer.is_some() {

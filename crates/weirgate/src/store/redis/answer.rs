@@ -27,7 +27,7 @@ pub(super) fn answer(
             let is_shared = call.jobs.len() > 1;
             let read = reply::read(&mut call, numbers, None, |job, result| {
                 if !result.needs_write {
-                    job.answer(Ok(result.readings));
+                    job.answer(Ok(result.states));
                 } else if !(is_shared && job.needs_no_room()) {
                     job.answer(Err(error.clone()));
                 }
@@ -63,9 +63,9 @@ fn decide(
     reply::read(call, numbers, setup.refusals.as_ref(), |job, result| {
         has_written |= result.needs_write && !job.needs_no_room();
         if job.is_abandoned() && result.needs_write {
-            job.reverse(&result.readings);
+            job.reverse(&result.states);
         }
-        job.answer(Ok(result.readings));
+        job.answer(Ok(result.states));
     })?;
     node.decided(has_written);
     for mut job in call.jobs.drain(..) {

@@ -12,7 +12,7 @@ use crate::store::{Failure, StoreError};
 /// Redis, and leaves it others to work on while we read the reply.
 pub(super) const FULL: usize = 64;
 /// With the bound on a batch, this keeps each number in the arguments within a byte.
-const MOST_JOBS: usize = 128;
+const MAX_JOBS: usize = 128;
 
 /// Which jobs may be in one call.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -44,7 +44,7 @@ pub(super) fn take_flight(queue: &mut VecDeque<Box<Job>>, sharing: Sharing) -> V
     let mut counters = 0;
     let mut jobs = 0;
     while counters < FULL
-        && jobs < MOST_JOBS
+        && jobs < MAX_JOBS
         && let Some(mut job) = queue.pop_front()
     {
         let client = job.client();

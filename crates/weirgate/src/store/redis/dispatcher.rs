@@ -22,7 +22,7 @@ use super::slots::{self, SLOTS, Slots};
 use super::stopwatch::Now;
 use crate::store::{Failure, StoreError};
 
-const MOST_RETRIES: u8 = 8;
+const MAX_RETRIES: u8 = 8;
 
 /// A node's key. `None` stands in for the servers of slots whose owner is not known.
 type Server = Option<Arc<Address>>;
@@ -186,7 +186,7 @@ impl Dispatcher {
             self.setup.found_hidden_shards();
         }
         let next: Option<Server> = match kind {
-            _ if call.jobs.iter().any(|job| job.retries.count >= MOST_RETRIES) => None,
+            _ if call.jobs.iter().any(|job| job.retries.count >= MAX_RETRIES) => None,
             Kind::NoScript => Some(server.clone()),
             _ if call.is_across_slots && error != NOT_OURS => {
                 tracing::debug!(

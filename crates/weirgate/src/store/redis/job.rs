@@ -9,9 +9,9 @@ use super::refusals::Stamp;
 use crate::Key;
 use crate::algorithm::{Held, Operation};
 use crate::background::Ticket;
-use crate::store::{Entry, Readings, StoreError};
+use crate::store::{CounterStates, Entry, StoreError};
 
-pub(super) type Answer = oneshot::Receiver<Result<Readings, StoreError>>;
+pub(super) type Answer = oneshot::Receiver<Result<CounterStates, StoreError>>;
 
 /// A batch on its way to Redis.
 pub(super) struct Job {
@@ -30,7 +30,7 @@ pub(super) struct Job {
 }
 
 struct Caller {
-    sender: oneshot::Sender<Result<Readings, StoreError>>,
+    sender: oneshot::Sender<Result<CounterStates, StoreError>>,
     permit: Option<Permit>,
 }
 
@@ -74,7 +74,7 @@ impl Job {
         (Box::new(job), answer)
     }
 
-    pub fn answer(&mut self, result: Result<Readings, StoreError>) {
+    pub fn answer(&mut self, result: Result<CounterStates, StoreError>) {
         if let Some(Caller { sender, permit }) = self.caller.take() {
             // First, so that the caller's next check finds the permit free.
             drop(permit);
@@ -94,9 +94,9 @@ impl Job {
     }
 
     /// Turns the checks of an admitted job into their refunds.
-    pub fn reverse(&mut self, readings: &Readings) {
-        let refused = readings.refused_groups(self.targets.iter().map(|target| target.entry.group));
-        for (Target { entry, .. }, &(_, mark)) in self.targets.iter_mut().zip(&readings.0) {
+    pub fn reverse(&mut self, states: &CounterStates) {
+        let refused = states.refused_groups(self.targets.iter().map(|target| target.entry.group));
+        for (Target { entry, .. }, &(_, mark)) in self.targets.iter_mut().zip(&states.0) {
             entry.operation = match entry.operation {
                 Operation::Check(cost) if !refused.contains(entry.group) => {
                     Operation::Settle { held: Held { cost, mark }, cost: 0 }

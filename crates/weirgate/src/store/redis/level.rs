@@ -1,6 +1,6 @@
 //! What the script says of a counter, and the readings that follow from that.
 
-use crate::algorithm::{Meter, Reading, Span, places};
+use crate::algorithm::{CounterState, PreparedQuota, Span, slots};
 
 /// A counter after all the repeats of a job. Times are in microseconds from then.
 #[derive(Clone, Copy)]
@@ -17,23 +17,29 @@ pub(super) struct Level {
 
 impl Level {
     /// What the counter shows for `cost`. A window's wait is known only for the job's own.
-    pub fn reading(&self, meter: &Meter, cost: u64) -> Reading {
-        if cost > meter.quota.burst {
-            return self.reading(meter, 0).cost_too_high();
+    pub fn state(&self, prepared: &PreparedQuota, cost: u64) -> CounterState {
+        if cost > prepared.quota.burst {
+            return self.state(prepared, 0).cost_too_high();
         }
-        if meter.quota.is_bucket() {
-            return meter.rate.reading(self.debt(meter), cost);
+        if prepared.quota.is_bucket() {
+            return prepared.rate.state(self.debt(prepared), cost);
         }
-        if meter.quota.is_in_flight() {
-            return places::reading(&meter.quota, self.used, cost);
+        if prepared.quota.is_concurrency() {
+            return slots::state(&prepared.quota, self.used, cost);
         }
-        Reading::of_window(meter.quota.limit, self.used, cost, || self.wait.max(1), self.reset)
+        CounterState::of_window(
+            prepared.quota.limit,
+            self.used,
+            cost,
+            || self.wait.max(1),
+            self.reset,
+        )
     }
 
     /// The level before the last `units` were charged.
-    pub fn before(self, meter: &Meter, units: u64) -> Self {
-        if meter.quota.is_bucket() {
-            let debt = meter.rate.subtract(self.debt(meter), meter.rate.span(units));
+    pub fn before(self, prepared: &PreparedQuota, units: u64) -> Self {
+        if prepared.quota.is_bucket() {
+            let debt = prepared.rate.subtract(self.debt(prepared), prepared.rate.span(units));
             Self { used: debt.slack, reset: debt.micros, ..self }
         } else {
             Self { used: self.used.saturating_sub(units), ..self }
@@ -41,8 +47,8 @@ impl Level {
     }
 
     /// Whether [`after`](Self::after) is right for so much time.
-    pub fn is_exact_after(&self, meter: &Meter, time: u64) -> bool {
-        meter.quota.is_bucket() || self.reset == 0 || time < self.steady
+    pub fn is_exact_after(&self, prepared: &PreparedQuota, time: u64) -> bool {
+        prepared.quota.is_bucket() || self.reset == 0 || time < self.steady
     }
 
     /// The level when `time` has passed, if nothing was charged meanwhile.
@@ -52,7 +58,7 @@ impl Level {
         Self { used, reset, wait: self.wait.saturating_sub(time), ..self }
     }
 
-    fn debt(&self, meter: &Meter) -> Span {
-        Span { micros: self.reset, slack: self.used % meter.rate.ticks }
+    fn debt(&self, prepared: &PreparedQuota) -> Span {
+        Span { micros: self.reset, slack: self.used % prepared.rate.ticks }
     }
 }

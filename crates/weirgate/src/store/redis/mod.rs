@@ -189,8 +189,8 @@ impl Store for RedisStore {
     fn apply(&self, batch: Batch<'_>) -> Reply {
         let refusals = self.0.setup.refusals.as_ref();
         let stamps = refusals.map(|refusals| refusals.stamps(&batch)).unwrap_or_default();
-        if let Some(readings) = refusals.and_then(|refusals| refusals.recall(&batch, &stamps)) {
-            return Reply::ready(Ok(readings));
+        if let Some(states) = refusals.and_then(|refusals| refusals.recall(&batch, &stamps)) {
+            return Reply::ready(Ok(states));
         }
         let reply = match self.send(&batch, &stamps) {
             Ok(reply) => reply,

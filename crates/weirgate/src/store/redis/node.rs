@@ -33,7 +33,7 @@ use crate::store::StoreError;
 /// For so long after a call across slots was rejected, calls declare their keys.
 const DECLARING: Duration = Duration::from_secs(1);
 /// A heartbeat is given up after so long, beyond two round trips, also if the deadline is longer.
-const LONGEST_BEAT: Duration = Duration::from_secs(1);
+const MAX_BEAT: Duration = Duration::from_secs(1);
 
 pub(super) struct Node {
     setup: Arc<Setup>,
@@ -331,7 +331,7 @@ impl Node {
         }
         let is_idle = self.is_idle();
         let State::Up(wire, heartbeat) = &mut self.state else { return false };
-        let longest_beat = patience.deadline.min(LONGEST_BEAT + 2 * self.round_trip);
+        let longest_beat = patience.deadline.min(MAX_BEAT + 2 * self.round_trip);
         if is_idle && heartbeat.sent.is_some_and(|sent| now.running - sent >= longest_beat) {
             self.reconnect("no answer to a heartbeat", now);
             return true;

@@ -15,8 +15,8 @@ use smallvec::SmallVec;
 
 use super::level::Level;
 use crate::Clock;
-use crate::algorithm::{Cause, Mark, Operation, Reading};
-use crate::store::{Batch, Entry, Readings};
+use crate::algorithm::{Cause, CounterState, Mark, Operation};
+use crate::store::{Batch, CounterStates, Entry};
 
 const MEMOS: usize = 4096;
 /// Another instance may reset or refund meanwhile, and we would not know. In microseconds.
@@ -81,22 +81,22 @@ impl Refusals {
     }
 
     /// The answer to a batch that is known to be refused, or that only explains a refusal.
-    pub fn recall(&self, batch: &Batch<'_>, stamps: &[Stamp]) -> Option<Readings> {
-        let mut readings = Readings(SmallVec::new());
+    pub fn recall(&self, batch: &Batch<'_>, stamps: &[Stamp]) -> Option<CounterStates> {
+        let mut states = CounterStates(SmallVec::new());
         for (entry, stamp) in batch.entries().zip(stamps) {
             let (Operation::Check(cost) | Operation::Explain(cost)) = entry.operation else {
                 return None;
             };
             // A shadow is not judged if the request is refused.
             if entry.group > 0 {
-                readings.0.push((Reading::new(0, 0, 0), Mark::default()));
+                states.0.push((CounterState::new(0, 0, 0), Mark::default()));
                 continue;
             }
             let known = self.memos[stamp.memo].known.lock();
-            readings.0.push((known.as_ref()?.reading(entry, cost, stamp)?, Mark::default()));
+            states.0.push((known.as_ref()?.state(entry, cost, stamp)?, Mark::default()));
         }
         let could_charge = batch.entries().any(|entry| entry.operation.is_check());
-        (readings.is_refusal() || !could_charge).then_some(readings)
+        (states.is_refusal() || !could_charge).then_some(states)
     }
 
     /// Voids what is known, or about to be, of the counters that the batch corrects. Call it after
@@ -135,7 +135,7 @@ impl Refusals {
             *known = None;
         } else if earlier.is_some() || is_refusal {
             let cost = entry.operation.asked().unwrap_or(0);
-            let had_room = !was_refused || level.reading(&entry.named.meter, cost).has_room();
+            let had_room = !was_refused || level.state(&entry.named.prepared, cost).has_room();
             let heard = self.clock.micros();
             let mut refusals = earlier
                 .filter(|tally| heard < tally.since + LONGEST)
@@ -150,8 +150,8 @@ impl Refusals {
 impl Known {
     /// What is known ends as if Redis had decided at the earliest, and waits count as if it had at
     /// the latest, so that neither makes a wait untrue.
-    fn reading(&self, entry: &Entry, cost: u64, now: &Stamp) -> Option<Reading> {
-        let meter = &entry.named.meter;
+    fn state(&self, entry: &Entry, cost: u64, now: &Stamp) -> Option<CounterState> {
+        let prepared = &entry.named.prepared;
         let least_age = now.time.checked_sub(self.heard)?;
         let most_age = now.time.checked_sub(self.sent.time)?;
         let holds = self.entry.is_counter(&entry.named, &entry.key)
@@ -159,19 +159,19 @@ impl Known {
             && self.entry.quota() == entry.quota()
             && self.sent.corrections == now.corrections
             && most_age < LONGEST
-            && (self.level.is_exact_after(meter, most_age) || self.refusals.count >= FLOOD);
+            && (self.level.is_exact_after(prepared, most_age) || self.refusals.count >= FLOOD);
         if !holds {
             return None;
         }
-        let reading = self.level.after(least_age).reading(meter, cost);
+        let state = self.level.after(least_age).state(prepared, cost);
         let was_refused = !self.had_room && self.entry.operation.asked() == Some(cost);
-        let is_sure = match reading.cause {
+        let is_sure = match state.cause {
             Cause::Room => true,
             // Any instance may release a place at any moment.
-            Cause::LimitReached if entry.quota().is_in_flight() => false,
-            Cause::LimitReached => was_refused && reading.wait + least_age > most_age,
+            Cause::LimitReached if entry.quota().is_concurrency() => false,
+            Cause::LimitReached => was_refused && state.wait + least_age > most_age,
             Cause::CostTooHigh | Cause::Banned => was_refused,
         };
-        is_sure.then_some(reading)
+        is_sure.then_some(state)
     }
 }

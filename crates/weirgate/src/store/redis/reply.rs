@@ -10,8 +10,8 @@ use super::job::{Job, Target};
 use super::level::Level;
 use super::refusals::Refusals;
 use super::wire::error_text;
-use crate::algorithm::{Operation, StoreId, TIME_BITS, places};
-use crate::store::Readings;
+use crate::algorithm::{Operation, StoreId, TIME_BITS, slots};
+use crate::store::CounterStates;
 
 pub(super) const NOT_OURS: &str = "the reply is not one of our script's";
 
@@ -58,7 +58,7 @@ pub(super) fn numbers_of(job: &Job, value: &[u8]) -> Option<[Value; 2]> {
 
 /// What a job was told, and whether it holds only if the call was recorded.
 pub(super) struct JobResult {
-    pub readings: Readings,
+    pub states: CounterStates,
     pub needs_write: bool,
 }
 
@@ -84,14 +84,14 @@ pub(super) fn read(
         }
         for (turn, &index) in (1..).zip(fold) {
             let job = &mut call.jobs[usize::from(index)];
-            let mut readings = Readings(SmallVec::new());
+            let mut states = CounterStates(SmallVec::new());
             for (result, group) in results.iter().zip(job.groups()) {
-                result.add_readings(group, turn, now, &mut readings);
+                result.add_states(group, turn, now, &mut states);
             }
             let is_charged = turn <= results[0].admitted
                 && job.targets.iter().any(|target| target.entry.operation.is_check());
             let needs_write = is_charged || !job.is_question();
-            each(job, JobResult { readings, needs_write });
+            each(job, JobResult { states, needs_write });
         }
     }
     Some(())
@@ -136,18 +136,18 @@ impl GroupResult {
     }
 
     /// Adds what the counters showed to the repeat that had this `turn`, from 1.
-    fn add_readings(&self, group: &[Target], turn: u64, now: u64, readings: &mut Readings) {
+    fn add_states(&self, group: &[Target], turn: u64, now: u64, states: &mut CounterStates) {
         for (target, level) in group.iter().zip(&self.levels) {
-            let meter = &target.entry.named.meter;
-            let reading = match target.entry.operation {
+            let prepared = &target.entry.named.prepared;
+            let state = match target.entry.operation {
                 Operation::Check(cost) if turn <= self.admitted => {
                     let charged_later = (self.admitted - turn).saturating_mul(cost);
-                    level.before(meter, charged_later).reading(meter, 0)
+                    level.before(prepared, charged_later).state(prepared, 0)
                 }
-                Operation::Renew { .. } if level.wait > 0 => places::lost(level.reading(meter, 0)),
-                operation => level.reading(meter, operation.asked().unwrap_or(0)),
+                Operation::Renew { .. } if level.wait > 0 => slots::lost(level.state(prepared, 0)),
+                operation => level.state(prepared, operation.asked().unwrap_or(0)),
             };
-            readings.0.push((reading, meter.mark(reading, now, level.generation, StoreId::SHARED)));
+            states.0.push((state, prepared.mark(state, now, level.generation, StoreId::SHARED)));
         }
     }
 

@@ -72,7 +72,7 @@ pub(super) fn decimal(number: u64) -> Argument {
 /// letter, and then numbers of 7 bytes. The Lua files name them.
 pub(super) fn terms(entry: &Entry) -> Argument {
     let quota = entry.quota();
-    let rate = &entry.named.meter.rate;
+    let rate = &entry.named.prepared.rate;
     let operation = entry.operation.in_store(StoreId::SHARED);
     let (action, units) = match operation {
         _ if operation.asked().is_some_and(|cost| cost > quota.burst) => (Action::Refuse, 0),
@@ -100,7 +100,7 @@ pub(super) fn terms(entry: &Entry) -> Argument {
             let span = rate.span(units);
             put(&[span.micros, span.slack, rate.capacity.micros, rate.capacity.slack, rate.ticks]);
         }
-        Kind::InFlight => {
+        Kind::Concurrency => {
             put(&[units, quota.limit, entry.term.lifetime, entry.term.id]);
             return terms;
         }

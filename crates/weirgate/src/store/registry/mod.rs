@@ -1,15 +1,15 @@
 //! Bans and overrides: what a store knows of single keys, besides their counters.
 //!
-//! Each process has all of them in its [`Books`], so a check never asks for them. A [`Keeper`] makes
+//! Each process has all of them in its [`RegistryCache`], so a check never asks for them. A [`Backend`] makes
 //! the changes, and brings in those of other processes.
 
-mod book;
-mod books;
+mod backend;
+mod cache;
 mod hints;
 mod items;
-mod keeper;
 mod pauses;
 mod record;
+mod record_cache;
 mod slot;
 #[cfg(any(feature = "redis", feature = "state-file"))]
 mod stored;
@@ -19,13 +19,13 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub(crate) use self::books::Offence;
-pub(super) use self::books::{Books, Change, Topic};
+pub(super) use self::backend::Backend;
+use self::backend::StandIn;
+pub(crate) use self::cache::Offence;
+pub(super) use self::cache::{Change, RegistryCache, Topic};
 #[cfg(feature = "redis")]
-pub(super) use self::books::{MOST_EARNED_BANS, too_many_bans};
+pub(super) use self::cache::{MAX_EARNED_BANS, too_many_bans};
 pub use self::items::{Ban, Loss, Override, Page};
-pub(super) use self::keeper::Keeper;
-use self::keeper::StandIn;
 #[cfg(feature = "redis")]
 pub(super) use self::record::NEVER;
 use self::record::Says;
@@ -42,7 +42,7 @@ use crate::{Clock, Key, Pending, clock};
 /// The most overrides in one call, and the most items on a page.
 pub(super) const PAGE: usize = 1000;
 /// A page looks at no more records than this, so it may be short although more follow.
-const LONGEST_WALK: usize = 100_000;
+const MAX_WALK: usize = 100_000;
 
 /// The bans and overrides of a store. A cheap handle, from [`Limiter::registry`](crate::Limiter::registry)
 /// or [`Store::registry`](super::Store::registry).
@@ -68,19 +68,19 @@ const LONGEST_WALK: usize = 100_000;
 /// back. A store holds up to 1,000,000 overrides and 250,000 bans.
 #[derive(Clone)]
 pub struct Registry {
-    books: Arc<Books>,
-    keeper: Arc<dyn Keeper>,
+    cache: Arc<RegistryCache>,
+    backend: Arc<dyn Backend>,
 }
 
 impl Registry {
-    pub(super) fn new(books: Arc<Books>, keeper: Arc<dyn Keeper>) -> Self {
-        Self { books, keeper }
+    pub(super) fn new(cache: Arc<RegistryCache>, backend: Arc<dyn Backend>) -> Self {
+        Self { cache, backend }
     }
 
     /// For a store that has none.
     pub(crate) fn stand_in(clock: Clock) -> Self {
-        let books = Arc::new(Books::new(clock));
-        Self::new(books.clone(), Arc::new(StandIn(books)))
+        let cache = Arc::new(RegistryCache::new(clock));
+        Self::new(cache.clone(), Arc::new(StandIn(cache)))
     }
 
     /// Stores up to 1,000 overrides, all or none. Each replaces any of the same key and limiter.
@@ -112,13 +112,13 @@ impl Registry {
         key: impl Into<Key>,
     ) -> Pending<Result<bool, StoreError>> {
         let subject = Subject::new(limiter.unwrap_or_default(), &key.into());
-        self.keeper.write(Change::Remove(Topic::Overrides, subject))
+        self.backend.write(Change::Remove(Topic::Overrides, subject))
     }
 
     /// The override that `key` has in the limiters of this name, or else the one that it has in all.
     #[inline]
     pub fn find_override(&self, limiter: &str, key: &Key) -> Option<Override> {
-        if !self.books.overrides.may_have(key) {
+        if !self.cache.overrides.may_have(key) {
             return None;
         }
         self.find(Topic::Overrides, key, |name| name.is_empty() || name == limiter, Override::of)
@@ -148,7 +148,7 @@ impl Registry {
     /// The ban that `key` is under.
     #[inline]
     pub fn find_ban(&self, limiter: &str, key: &Key) -> Option<Ban> {
-        if !self.books.bans.may_have(key) {
+        if !self.cache.bans.may_have(key) {
             return None;
         }
         self.find(Topic::Bans, key, |name| name == limiter, Ban::of)
@@ -165,13 +165,13 @@ impl Registry {
 
     /// How many overrides this process knows. One that has ended may count for 10 s more.
     pub fn override_count(&self) -> usize {
-        self.books.overrides.len()
+        self.cache.overrides.len()
     }
 
     /// How many bans this process knows, with those that have ended and are remembered, and the
     /// [pauses](crate::Limiter::pause).
     pub fn ban_count(&self) -> usize {
-        self.books.bans.len()
+        self.cache.bans.len()
     }
 
     /// Waits until this process has all that the store has. Call it at start, before you take requests:
@@ -179,7 +179,7 @@ impl Registry {
     ///
     /// It is an error while the store is down. Log that and go on, since this process catches up by itself.
     pub fn sync(&self) -> Pending<Result<(), StoreError>> {
-        self.keeper.sync()
+        self.backend.sync()
     }
 
     /// What is known of the store, without asking it.
@@ -188,40 +188,40 @@ impl Registry {
     ///
     /// Why changes cannot be made or heard of now.
     pub fn health(&self) -> Result<(), StoreError> {
-        self.keeper.health()
+        self.backend.health()
     }
 
     /// The last time that the shared store lost data, until someone [dismisses](Self::dismiss_loss) it. A
     /// loss is noticed within 10 s, or by the next [`sync`](Self::sync).
     pub fn loss(&self) -> Option<Loss> {
-        self.keeper.loss()
+        self.backend.loss()
     }
 
     /// Ends the report of a [loss](Self::loss), in every process that shares the store.
     pub fn dismiss_loss(&self) -> Pending<Result<(), StoreError>> {
-        self.keeper.dismiss_loss()
+        self.backend.dismiss_loss()
     }
 
     /// If not, it has nothing on `key`.
     #[inline(always)]
     pub(crate) fn may_have(&self, key: &Key) -> bool {
-        self.books.bans.may_have(key) || self.books.overrides.may_have(key)
+        self.cache.bans.may_have(key) || self.cache.overrides.may_have(key)
     }
 
     /// Whether `key` has a ban, or one that has ended and still counts towards the next.
     pub(crate) fn remembers_ban(&self, limiter: &str, key: &Key) -> bool {
-        let slot = self.books.bans.get(&Subject::new(limiter, key));
-        slot.is_some_and(|slot| slot.span.forgotten > self.books.clock.unix_micros())
+        let slot = self.cache.bans.get(&Subject::new(limiter, key));
+        slot.is_some_and(|slot| slot.span.forgotten > self.cache.clock.unix_micros())
     }
 
     /// For a ban that it remembers. One that the store never took can be forgotten while that fails.
     pub(crate) fn forget_ban(&self, limiter: &str, key: &Key) -> Pending<Result<bool, StoreError>> {
         let subject = Subject::new(limiter, key);
-        let is_local = self.books.bans.get(&subject).is_some_and(|slot| slot.origin == LOCAL);
-        let books = self.books.clone();
-        self.keeper.write(Change::Remove(Topic::Bans, subject.clone())).map(move |result| {
+        let is_local = self.cache.bans.get(&subject).is_some_and(|slot| slot.origin == LOCAL);
+        let cache = self.cache.clone();
+        self.backend.write(Change::Remove(Topic::Bans, subject.clone())).map(move |result| {
             match result {
-                Err(_) if is_local && books.bans.remove(&subject).is_some() => Ok(true),
+                Err(_) if is_local && cache.bans.remove(&subject).is_some() => Ok(true),
                 result => result.map(|_| true),
             }
         })
@@ -229,9 +229,11 @@ impl Registry {
 
     /// Says whether a ban has begun. If the store fails, the ban holds in this process.
     pub(crate) fn offend(&self, offence: Offence) -> Pending<Result<bool, StoreError>> {
-        let books = self.books.clone();
+        let cache = self.cache.clone();
         let change = Change::Offend(offence);
-        self.keeper.write(change.clone()).map(move |result| result.or_else(|_| books.apply(change)))
+        self.backend
+            .write(change.clone())
+            .map(move |result| result.or_else(|_| cache.apply(change)))
     }
 
     fn put(
@@ -242,7 +244,7 @@ impl Registry {
         if records.is_empty() {
             return Pending::ready(Ok(()));
         }
-        self.keeper.write(Change::Put(topic, records)).map(|result| result.map(drop))
+        self.backend.write(Change::Put(topic, records)).map(|result| result.map(drop))
     }
 
     #[inline(never)]
@@ -253,9 +255,9 @@ impl Registry {
         is_its_name: impl Fn(&str) -> bool,
         item: fn(Slot, u64) -> T,
     ) -> Option<T> {
-        let now = self.books.clock.unix_micros();
+        let now = self.cache.clock.unix_micros();
         let is_wanted = |name: &str, span: Span| span.ends > now && is_its_name(name);
-        let slot = self.books.of(topic).find(u128::from_be_bytes(key.digest()), is_wanted)?;
+        let slot = self.cache.of(topic).find(u128::from_be_bytes(key.digest()), is_wanted)?;
         Some(item(slot, now))
     }
 
@@ -271,13 +273,13 @@ impl Registry {
             after => after.flatten(),
         };
         let limiter: Option<Box<str>> = limiter.map(Box::from);
-        let books = self.books.clone();
+        let cache = self.cache.clone();
         self.sync().map(move |synced| {
             synced?;
-            let now = books.clock.unix_micros();
+            let now = cache.clock.unix_micros();
             let mut page = Page { items: Vec::new(), next: None };
             let mut walked = 0;
-            books.of(topic).walk(after.as_ref(), |slot| {
+            cache.of(topic).walk(after.as_ref(), |slot| {
                 let subject = &slot.record.subject;
                 if slot.span.ends > now
                     && !pauses::is_pause(&subject.name)
@@ -286,7 +288,7 @@ impl Registry {
                     page.items.push(item(slot.clone(), now));
                 }
                 walked += 1;
-                if page.items.len() == PAGE || walked == LONGEST_WALK {
+                if page.items.len() == PAGE || walked == MAX_WALK {
                     page.next = Some(hex::encode(subject.field()));
                 }
                 page.next.is_none()

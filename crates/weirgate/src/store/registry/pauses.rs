@@ -18,7 +18,7 @@ impl Registry {
     /// How much is left of it.
     #[inline]
     pub(crate) fn find_pause(&self, limiter: &str, key: &Key) -> Option<Duration> {
-        if !self.books.bans.may_have(key) {
+        if !self.cache.bans.may_have(key) {
             return None;
         }
         let is_its_name = |name: &str| name.strip_suffix(SUFFIX) == Some(limiter);
@@ -35,8 +35,8 @@ impl Registry {
         let says = Says::Ban { offences: 0, is_shadow: false };
         let record = Record::new(&format!("{limiter}{SUFFIX}"), key, says);
         let change = Change::Pause(record.into(), lifetime(time));
-        match self.books.apply(change.clone()) {
-            Ok(_) => self.keeper.write(change).map(|result| result.map(drop)),
+        match self.cache.apply(change.clone()) {
+            Ok(_) => self.backend.write(change).map(|result| result.map(drop)),
             Err(error) => Pending::ready(Err(error)),
         }
     }
@@ -44,7 +44,7 @@ impl Registry {
     /// Says whether there was a pause.
     pub(crate) fn resume(&self, limiter: &str, key: &Key) -> Pending<Result<bool, StoreError>> {
         let change = Change::Remove(Topic::Bans, Subject::new(&format!("{limiter}{SUFFIX}"), key));
-        let was_known = self.books.apply(change.clone()).unwrap_or_default();
-        self.keeper.write(change).map(move |result| Ok(result? || was_known))
+        let was_known = self.cache.apply(change.clone()).unwrap_or_default();
+        self.backend.write(change).map(move |result| Ok(result? || was_known))
     }
 }

@@ -5,7 +5,7 @@
 
 use std::sync::Once;
 
-use super::books::Topic;
+use super::cache::Topic;
 use super::record::{NEVER, Record, Says, Span, Subject};
 use crate::Quota;
 

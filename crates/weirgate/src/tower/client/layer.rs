@@ -12,7 +12,7 @@ use super::Pace;
 use crate::{Charge, Decision, Key, Limiter, Pending, Place};
 
 /// How long the first calls wait to hear of the pauses that other processes have set.
-const LONGEST_SYNC: Duration = Duration::from_secs(1);
+const MAX_SYNC: Duration = Duration::from_secs(1);
 
 type KeyOf = Arc<dyn Fn(&Parts) -> Key + Send + Sync>;
 type Shape = Arc<dyn Fn(&Parts, Charge) -> Charge + Send + Sync>;
@@ -124,7 +124,7 @@ impl PaceLayer {
         let sync = limiter.registry().sync();
         let is_synced = is_synced.clone();
         let turn = Pending::later(async move {
-            select(sync, Delay::new(LONGEST_SYNC)).await;
+            select(sync, Delay::new(MAX_SYNC)).await;
             is_synced.store(true, Relaxed);
             turn.await
         });

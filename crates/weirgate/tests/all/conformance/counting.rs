@@ -230,6 +230,6 @@ pub fn a_check_is_made_and_reported_also_if_its_answer_is_dropped(bed: &Bed) {
     }
     testkit::eventually("all are charged", || remaining(&limiter, "a") == 300);
     for _ in 0..200 {
-        events.recv_timeout(testkit::PATIENCE).unwrap();
+        events.recv_timeout(testkit::TIMEOUT).unwrap();
     }
 }

@@ -108,9 +108,11 @@ pub fn a_shadow_judges_what_the_others_admit(bed: &Bed) {
         (bed.limiter("3/1m", SLIDING), bed.limiter("1/1m", SLIDING).with_shadow(true));
     let decisions = [(); 10].map(|()| shadow.charge("a").and(enforced.charge("a")).check().wait());
     assert_eq!(decisions.iter().filter(|decision| decision.is_allowed()).count(), 3);
-    let standings = decisions.iter().flat_map(|decision| decision.quotas());
+    let quota_statuses = decisions.iter().flat_map(|decision| decision.quotas());
     assert_eq!(
-        standings.filter(|standing| standing.is_shadow() && !standing.has_room()).count(),
+        quota_statuses
+            .filter(|quota_status| quota_status.is_shadow() && !quota_status.has_room())
+            .count(),
         2
     );
 }
@@ -182,6 +184,6 @@ pub fn a_long_list_that_is_refused_late_is_taken_back_and_read_to_its_end(bed: &
 
     let refusal = list.and(hours.charge("last")).check().wait();
     assert_eq!(refusal.retry_after(), Some(seconds(3600.0)));
-    let refusing = refusal.quotas().iter().filter(|standing| standing.remaining() == 0);
+    let refusing = refusal.quotas().iter().filter(|quota_status| quota_status.remaining() == 0);
     assert_eq!(refusing.count(), 2);
 }

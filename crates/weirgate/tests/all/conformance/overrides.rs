@@ -44,7 +44,7 @@ pub fn an_override_keeps_every_kind_of_quota(bed: &Bed) {
     ];
     limiter.set_override("a", quotas, None).wait().unwrap();
     let (decision, place) = limiter.hold("a").wait();
-    assert!(decision.quotas().iter().map(|standing| standing.quota()).eq(quotas));
+    assert!(decision.quotas().iter().map(|quota_status| quota_status.quota()).eq(quotas));
     assert!(place.is_held());
 }
 

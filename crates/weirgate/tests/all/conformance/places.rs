@@ -70,7 +70,7 @@ pub fn a_full_place_charges_nothing_else_and_a_refusal_takes_no_place(bed: &Bed)
 pub fn a_check_that_cannot_hold_its_place_is_refused(bed: &Bed) {
     let limiter = bed.limiter("10/1m", SLIDING).with_quota(quota("4 at once", SLIDING));
     let decision = limiter.check("a").wait();
-    assert_eq!((decision.is_allowed(), decision.reason()), (false, Reason::PlaceNotHeld));
+    assert_eq!((decision.is_allowed(), decision.reason()), (false, Reason::NeedsPermit));
     assert_eq!(used(&limiter, "a"), [0, 0]);
 
     let answer = http::Response::<bytes::Bytes>::from(decision.or_reject().unwrap_err());

@@ -55,7 +55,7 @@ fn prefixes_keep_applications_apart() {
     let redis = Redis::start();
     for prefix in ["one", "other"] {
         let store = RedisStore::builder()
-            .timeout(testkit::PATIENCE)
+            .timeout(testkit::TIMEOUT)
             .prefix(prefix)
             .open(redis.url())
             .unwrap();
@@ -84,5 +84,5 @@ fn a_task_can_block_on_any_number_of_checks() {
     let checks = async move { crate::bed::passes(&limiter, "a", 1000) };
     let (passed, count) = std::sync::mpsc::channel();
     std::thread::spawn(move || passed.send(runtime.block_on(checks)));
-    assert_eq!(count.recv_timeout(testkit::PATIENCE), Ok(1000));
+    assert_eq!(count.recv_timeout(testkit::TIMEOUT), Ok(1000));
 }

@@ -95,7 +95,7 @@ fn limits_hold_while_slots_migrate() {
     let cluster = Cluster::start();
     let [source, target, _] = &cluster.nodes[..] else { unreachable!() };
     let store = RedisStore::builder()
-        .timeout(testkit::PATIENCE)
+        .timeout(testkit::TIMEOUT)
         .remember_refusals(false)
         .open(cluster.url());
     let limiter = limiter_in(store.unwrap(), "20/1h")

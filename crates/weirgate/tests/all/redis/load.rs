@@ -36,7 +36,7 @@ fn a_burst_does_not_switch_the_limiter_off() {
 fn a_full_queue_refuses_at_once() {
     let redis = Redis::start();
     let store =
-        RedisStore::builder().timeout(testkit::PATIENCE).max_queued(10).open(redis.url()).unwrap();
+        RedisStore::builder().timeout(testkit::TIMEOUT).max_queued(10).open(redis.url()).unwrap();
     let limiter = limiter_in(store, "100/1m");
     let (_, receipt) = limiter.charge("b").reserve().wait();
     // Answered only after the first job has given up its place.

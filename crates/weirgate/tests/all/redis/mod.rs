@@ -23,7 +23,7 @@ use weirgate::{Decision, Limiter, Pending, RedisStore};
 use crate::bed::{SLIDING, quota};
 
 fn patient() -> RedisStoreBuilder {
-    RedisStore::builder().timeout(testkit::PATIENCE)
+    RedisStore::builder().timeout(testkit::TIMEOUT)
 }
 
 fn limiter_in(store: RedisStore, text: &str) -> Limiter {

@@ -41,8 +41,8 @@ fn stays_exact(cluster: &Cluster, across_slots: bool, change: impl FnOnce(&dyn F
         changed.unwrap();
     });
     for client in 0..CLIENTS {
-        for standing in limiter(client).peek(client).wait().quotas() {
-            assert_eq!(standing.remaining() as usize, LIMIT - rounds.load(SeqCst), "{client}");
+        for quota_status in limiter(client).peek(client).wait().quotas() {
+            assert_eq!(quota_status.remaining() as usize, LIMIT - rounds.load(SeqCst), "{client}");
         }
     }
 }

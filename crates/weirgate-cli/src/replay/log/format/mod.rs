@@ -29,7 +29,7 @@ pub use self::sender::Sender;
 use self::time::{SECOND, Times};
 
 /// The most wrappers around one line.
-const DEEPEST: usize = 3;
+const MAX_DEPTH: usize = 3;
 
 const NAMES: &str = "gave a name for the client and no address, so each name counts as one client; \
     if that field is not the client, name the right one in --format";
@@ -41,7 +41,7 @@ const ODD_STATUS: &str =
 pub struct Reading {
     pub record: Record,
     /// The name of the format, and then those of the wrappers around it.
-    pub format: SmallVec<[&'static str; DEEPEST + 1]>,
+    pub format: SmallVec<[&'static str; MAX_DEPTH + 1]>,
     pub doubts: Doubts,
 }
 
@@ -53,7 +53,7 @@ pub struct Parser<'a> {
     /// That of the last `#Fields` line.
     declared: Option<Layout>,
     /// At each depth, the known format or wrapper that fitted last. It is tried first.
-    likely: [Cell<Option<&'static Layout>>; DEEPEST + 1],
+    likely: [Cell<Option<&'static Layout>>; MAX_DEPTH + 1],
     times: RefCell<Times>,
 }
 
@@ -88,7 +88,7 @@ impl<'a> Parser<'a> {
     }
 
     fn read(&self, line: &[u8], depth: usize) -> Option<Reading> {
-        if depth > DEEPEST {
+        if depth > MAX_DEPTH {
             return None;
         }
         let own = self.given.or(self.declared.as_ref());

@@ -1,7 +1,7 @@
 use std::fmt;
 use std::net::{IpAddr, SocketAddr};
 
-const LONGEST_NAME: usize = 255;
+const MAX_NAME: usize = 255;
 /// What nginx has for the peer on a Unix socket.
 pub const UNIX_SOCKET: &[u8] = b"unix:";
 
@@ -16,7 +16,7 @@ pub enum Sender {
 impl Sender {
     pub fn parse(text: &[u8]) -> Option<Self> {
         let is_name = |text: &&str| {
-            text.len() <= LONGEST_NAME
+            text.len() <= MAX_NAME
                 && text.starts_with(char::is_alphanumeric)
                 // A time of day is none.
                 && (text.contains(char::is_alphabetic) || !text.contains(':'))

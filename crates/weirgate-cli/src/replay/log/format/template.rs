@@ -18,9 +18,9 @@ use super::escapes::Escapes;
 use super::fields::{self, Fields, Meaning, Slot};
 use super::shape::Shape;
 
-const MOST_VARIABLES: usize = 256;
+const MAX_VARIABLES: usize = 256;
 /// A line is searched at most so many times over, however many ways there are to divide it.
-const MOST_PASSES: usize = 32;
+const MAX_PASSES: usize = 32;
 
 pub struct Template {
     /// The text before the first field.
@@ -55,8 +55,8 @@ impl Template {
             if name.is_empty() {
                 return Err("a $ has no name after it".into());
             }
-            if template.steps.len() == MOST_VARIABLES {
-                return Err(format!("it has more than {MOST_VARIABLES} variables"));
+            if template.steps.len() == MAX_VARIABLES {
+                return Err(format!("it has more than {MAX_VARIABLES} variables"));
             }
             template.add(Step::named(name))?;
         }
@@ -169,7 +169,7 @@ struct Search {
 
 impl Search {
     fn new(text: &[u8]) -> Self {
-        let bytes_to_spare = MOST_PASSES * (text.len() + MOST_VARIABLES);
+        let bytes_to_spare = MAX_PASSES * (text.len() + MAX_VARIABLES);
         Self { values: SmallVec::new(), bytes_to_spare, furthest_step: 0 }
     }
 

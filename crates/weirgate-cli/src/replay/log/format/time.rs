@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 pub const SECOND: i64 = 1_000_000;
 
 /// No request takes Caddy fewer nanoseconds, and few take more milliseconds.
-const LEAST_NANOSECONDS: u64 = 10_000;
+const MIN_NANOSECONDS: u64 = 10_000;
 
 /// A written time, such as `05/Mar/2026:14:07` `09.5` `+0100`.
 struct Written<'a> {
@@ -143,7 +143,7 @@ pub fn time_taken(text: &[u8]) -> Option<i64> {
 pub fn caddy_duration(text: &[u8]) -> Option<(i64, bool)> {
     let written = str::from_utf8(text).ok()?;
     Some(match written.parse::<u64>() {
-        Ok(nanos @ LEAST_NANOSECONDS..) => ((nanos / 1000) as i64, true),
+        Ok(nanos @ MIN_NANOSECONDS..) => ((nanos / 1000) as i64, true),
         Ok(millis) => (millis as i64 * 1000, millis > 0),
         Err(_) if written.ends_with('s') => {
             (written.parse::<SignedDuration>().ok()?.as_micros().try_into().ok()?, false)

@@ -1,7 +1,7 @@
 //! One client, under every rule that can take its key.
 
 mod candidates;
-mod standing;
+mod quota_status;
 mod subject;
 mod typed;
 
@@ -19,9 +19,9 @@ use crate::serve::body::Problem;
 use crate::serve::gateway::{Gateway, Live};
 
 /// Of the counters that one look-up reads.
-const MOST_READ: usize = 256;
-const MOST_AT_ONCE: usize = 32;
-const MOST_NAMED: usize = 20;
+const MAX_READ: usize = 256;
+const MAX_AT_ONCE: usize = 32;
+const MAX_NAMED: usize = 20;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -40,7 +40,7 @@ pub async fn answer(gateway: &Gateway, live: &Live, question: Question) -> Resul
     let is_asked = |candidate: &Candidate<'_>| {
         question.rule.as_deref() == Some(candidate.found.rule.limiter.name())
     };
-    let left_out = candidates.len().saturating_sub(MOST_READ);
+    let left_out = candidates.len().saturating_sub(MAX_READ);
     if left_out > 0 {
         candidates
             .sort_by_cached_key(|it| (!is_asked(it), !is_singled_out(it, gateway), !it.is_likely));
@@ -53,13 +53,13 @@ pub async fn answer(gateway: &Gateway, live: &Live, question: Question) -> Resul
     let mut readings = Vec::new();
     for candidate in candidates {
         let tier = question.tier.as_deref().or(subject.claimed_tier(candidate.found.rule));
-        readings.push(standing::read(candidate, tier, gateway, live));
+        readings.push(quota_status::read(candidate, tier, gateway, live));
     }
-    let standings: Vec<_> = stream::iter(readings).buffered(MOST_AT_ONCE).collect().await;
+    let quota_statuses: Vec<_> = stream::iter(readings).buffered(MAX_AT_ONCE).collect().await;
     let mut rules = Vec::new();
-    for (at, standing) in standings.into_iter().flatten() {
+    for (at, quota_status) in quota_statuses.into_iter().flatten() {
         unlisted.remove(&at);
-        rules.push(standing);
+        rules.push(quota_status);
     }
 
     let others = live.rules.limiting.iter().filter(|rule| {
@@ -72,7 +72,7 @@ pub async fn answer(gateway: &Gateway, live: &Live, question: Question) -> Resul
         "rules": rules,
         "left_out": left_out,
         "unverified_token": live.issuer.is_some() && subject.typed.has_unverified_token(),
-        "other_rules": others.take(MOST_NAMED).collect::<Vec<_>>(),
+        "other_rules": others.take(MAX_NAMED).collect::<Vec<_>>(),
         "exemptions": listing(&subject, &live.rules.exemptions),
         "denials": listing(&subject, &live.rules.denials),
     }))
@@ -93,7 +93,7 @@ fn listing(subject: &Subject, list: &RuleList) -> Vec<Value> {
     let rules =
         list.rules.iter().filter(|rule| addresses.iter().any(|&it| rule.conditions.list(it)));
     rules
-        .take(MOST_NAMED)
+        .take(MAX_NAMED)
         .map(|rule| json!({"name": rule.name, "requests": rule.scope(), "always": rule.conditions.are_only_on_clients()}))
         .collect()
 }

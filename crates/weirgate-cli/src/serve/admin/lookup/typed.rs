@@ -11,9 +11,9 @@ use crate::rules::{CLAIM_PREFIX, Limit, Part, Token, bearer_token};
 use crate::serve::body::Problem;
 use crate::serve::gateway::Live;
 
-const MOST_TEXTS: usize = 4;
+const MAX_TEXTS: usize = 4;
 /// For one rule.
-const MOST_READINGS: usize = 64;
+const MAX_READINGS: usize = 64;
 
 #[derive(Default)]
 pub struct Typed {
@@ -43,11 +43,11 @@ impl Typed {
         };
         let texts: Option<Vec<String>> = values.iter().map(text).collect();
         let texts =
-            texts.filter(|texts| (1..=MOST_TEXTS).contains(&texts.len())).ok_or_else(|| {
-                Problem::bad_request(format!("give an id, or as key 1 to {MOST_TEXTS} values"))
+            texts.filter(|texts| (1..=MAX_TEXTS).contains(&texts.len())).ok_or_else(|| {
+                Problem::bad_request(format!("give an id, or as key 1 to {MAX_TEXTS} values"))
             })?;
         let texts: Vec<String> =
-            texts.into_iter().flat_map(with_its_addresses).take(2 * MOST_TEXTS).collect();
+            texts.into_iter().flat_map(with_its_addresses).take(2 * MAX_TEXTS).collect();
         let mut claims = None;
         if let Some(token) = texts.iter().find_map(|text| token_in(text)) {
             claims = claims_in(token, live).await;
@@ -68,7 +68,7 @@ impl Typed {
         for part in &limit.key {
             let ends = self.readings_of(part, limit.key.len() == 1);
             let all = readings.iter().flat_map(|start| ends.iter().map(|end| start.then(end)));
-            readings = all.take(MOST_READINGS).collect();
+            readings = all.take(MAX_READINGS).collect();
         }
         if limit.is_custom() && self.texts.len() > 1 {
             let values = self.texts.iter().map(|text| json!(text)).collect();

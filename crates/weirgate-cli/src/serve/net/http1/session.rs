@@ -44,7 +44,7 @@ pub(super) enum Truncation {
 
 /// With more of a body unread than this, the answer closes the connection. Its client may then stop
 /// sending.
-const MOST_UNREAD_TO_STAY_OPEN: u64 = 1 << 20;
+const MAX_UNREAD_TO_STAY_OPEN: u64 = 1 << 20;
 
 pub(super) struct Session<H> {
     pub connection: Connection<H>,
@@ -179,7 +179,7 @@ impl<H: Handler> Session<H> {
 
         let is_last =
             head.version == Version::HTTP_10 || lists(&head.headers, &CONNECTION, "close");
-        let most_unread = if is_last { 0 } else { MOST_UNREAD_TO_STAY_OPEN.min(allowance.bytes) };
+        let most_unread = if is_last { 0 } else { MAX_UNREAD_TO_STAY_OPEN.min(allowance.bytes) };
         let sending = Sending { progress, most_unread, version: head.version };
         (Request::from_parts(head, upload), sending)
     }

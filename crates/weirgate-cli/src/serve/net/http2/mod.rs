@@ -22,7 +22,7 @@ use super::places::Order;
 use super::upload::Upload;
 use crate::serve::body::{Body, Problem};
 
-const MOST_STREAMS: u32 = 100;
+const MAX_STREAMS: u32 = 100;
 
 pub(super) async fn serve<H: Handler>(
     mut socket: TcpStream,
@@ -65,7 +65,7 @@ pub(super) async fn serve<H: Handler>(
 
     let http = Builder::new(Executor(session.clone()))
         .auto_date_header(H::HAS_DATE)
-        .max_concurrent_streams(MOST_STREAMS)
+        .max_concurrent_streams(MAX_STREAMS)
         .max_header_list_size(limits.max_header_size as u32)
         .serve_connection(TokioIo::new(&mut socket), hyper::service::service_fn(answer));
     let converse = async {

@@ -10,8 +10,8 @@ use tokio::io::AsyncReadExt;
 use crate::serve::net::Transport;
 use crate::serve::proxy::pool::Idle;
 
-const SMALLEST_READ: usize = 4 << 10;
-const LARGEST_READ: usize = 128 << 10;
+const MIN_READ: usize = 4 << 10;
+const MAX_READ: usize = 128 << 10;
 
 pub struct Connection {
     pub socket: Box<dyn Transport>,
@@ -27,13 +27,13 @@ pub struct Connection {
 
 impl Connection {
     pub fn new(socket: Box<dyn Transport>) -> Box<Self> {
-        let spare = BytesMut::with_capacity(2 * SMALLEST_READ);
+        let spare = BytesMut::with_capacity(2 * MIN_READ);
         Box::new(Self {
             socket,
             input: Bytes::new(),
             output: Vec::new(),
             spare,
-            read_size: SMALLEST_READ,
+            read_size: MIN_READ,
         })
     }
 
@@ -44,19 +44,19 @@ impl Connection {
         let size = ready!(pin!(self.socket.read_buf(&mut self.spare)).poll(cx))?;
         self.input = self.spare.split().freeze();
         if size >= self.read_size {
-            self.read_size = LARGEST_READ.min(2 * self.read_size);
+            self.read_size = MAX_READ.min(2 * self.read_size);
         }
         Poll::Ready(Ok(size > 0))
     }
 
     /// Lets go of buffers that have grown, before it lies idle.
     pub fn shrink(&mut self) {
-        if self.read_size > SMALLEST_READ {
-            self.read_size = SMALLEST_READ;
+        if self.read_size > MIN_READ {
+            self.read_size = MIN_READ;
             self.spare = BytesMut::new();
             self.input = Bytes::new();
         }
-        self.output.shrink_to(2 * SMALLEST_READ);
+        self.output.shrink_to(2 * MIN_READ);
     }
 }
 

@@ -24,7 +24,7 @@ pub use self::connection::Connection;
 use self::download::Download;
 use self::request::Sender;
 use super::dial::Dialer;
-use super::fault::Fault;
+use super::error::UpstreamError;
 use super::fields::Additions;
 use super::outgoing::{LateUpload, Outgoing};
 use super::pool::Pool;
@@ -37,7 +37,7 @@ pub async fn send(
     request: &mut Parts,
     additions: &Additions<'_>,
     upload: &Outgoing,
-) -> Result<Response<Body>, Fault> {
+) -> Result<Response<Body>, UpstreamError> {
     let is_repeatable = request.method.is_idempotent() && upload.is_end_stream();
     let mut idle = pool.take();
     loop {
@@ -45,7 +45,9 @@ pub async fn send(
         let connection = match idle.take() {
             Some(connection) => connection,
             // Boxed, so that requests on an open connection do not carry its size.
-            None => Connection::new(Box::pin(dialer.dial()).await.map_err(Fault::Unreachable)?),
+            None => {
+                Connection::new(Box::pin(dialer.dial()).await.map_err(UpstreamError::Unreachable)?)
+            }
         };
         let mut exchange = Exchange::start(connection, request, additions, upload);
         // The answer's fields go where the request's were, which saves their allocation.
@@ -54,9 +56,9 @@ pub async fn send(
                 return exchange.into_response(head, std::mem::take(&mut request.headers), pool);
             }
             // The upstream may have been closing this connection just then.
-            Err(fault)
-                if was_idle && is_repeatable && !exchange.is_answered && fault.is_hang_up() => {}
-            Err(fault) => return Err(fault),
+            Err(error)
+                if was_idle && is_repeatable && !exchange.is_answered && error.is_hang_up() => {}
+            Err(error) => return Err(error),
         }
     }
 }
@@ -93,7 +95,7 @@ impl<'a> Exchange<'a> {
         cx: &mut Context<'_>,
         method: &Method,
         fields: &mut HeaderMap,
-    ) -> Poll<Result<Head, Fault>> {
+    ) -> Poll<Result<Head, UpstreamError>> {
         self.send_more(cx)?;
         loop {
             let input = &mut self.connection.input;
@@ -114,17 +116,17 @@ impl<'a> Exchange<'a> {
         }
     }
 
-    fn send_more(&mut self, cx: &mut Context<'_>) -> Result<(), Fault> {
+    fn send_more(&mut self, cx: &mut Context<'_>) -> Result<(), UpstreamError> {
         let Sending::UnderWay(sender) = &mut self.sending else { return Ok(()) };
         let Connection { socket, output, .. } = &mut *self.connection;
         match sender.poll(cx, output, socket) {
             Poll::Pending => {}
             Poll::Ready(Ok(())) => self.sending = Sending::Done,
-            Poll::Ready(Err(fault)) if fault.is_hang_up() => {
+            Poll::Ready(Err(error)) if error.is_hang_up() => {
                 self.upload.withdraw();
                 self.sending = Sending::Stopped;
             }
-            Poll::Ready(Err(fault)) => return Err(fault),
+            Poll::Ready(Err(error)) => return Err(error),
         }
         Ok(())
     }
@@ -134,7 +136,7 @@ impl<'a> Exchange<'a> {
         head: Head,
         fields: HeaderMap,
         pool: &Arc<Pool<Box<Connection>>>,
-    ) -> Result<Response<Body>, Fault> {
+    ) -> Result<Response<Body>, UpstreamError> {
         let Self { mut connection, upload, sending, .. } = self;
         let mut response = Response::new(());
         *response.status_mut() = head.status;

@@ -12,13 +12,13 @@ use http::{HeaderMap, HeaderName, HeaderValue};
 use hyper::body::{Body, Frame};
 use tokio::io::AsyncWrite;
 
-use crate::serve::proxy::fault::Fault;
+use crate::serve::proxy::error::UpstreamError;
 use crate::serve::proxy::fields::Additions;
 use crate::serve::proxy::outgoing::Outgoing;
 use crate::serve::tokens::has_token;
 
 /// No more of an upload is taken while this much waits to be written.
-const MOST_UNWRITTEN: usize = 64 << 10;
+const MAX_UNWRITTEN: usize = 64 << 10;
 
 /// Fields that must not come as trailers, where no rule has seen them.
 const NEVER_TRAILERS: [&str; 12] = [
@@ -92,7 +92,7 @@ impl Sender {
         cx: &mut Context<'_>,
         output: &mut Vec<u8>,
         socket: &mut (impl AsyncWrite + Unpin),
-    ) -> Poll<Result<(), Fault>> {
+    ) -> Poll<Result<(), UpstreamError>> {
         loop {
             self.take_upload(cx, output)?;
             if output.is_empty() {
@@ -106,24 +106,31 @@ impl Sender {
         }
     }
 
-    fn take_upload(&mut self, cx: &mut Context<'_>, output: &mut Vec<u8>) -> Result<(), Fault> {
-        while output.len() < MOST_UNWRITTEN
+    fn take_upload(
+        &mut self,
+        cx: &mut Context<'_>,
+        output: &mut Vec<u8>,
+    ) -> Result<(), UpstreamError> {
+        while output.len() < MAX_UNWRITTEN
             && let Some((body, coding)) = &mut self.body
             && let Poll::Ready(frame) = Pin::new(&mut *body).poll_frame(cx)
         {
-            let trailers =
-                match frame.transpose().map_err(|_| Fault::BrokenOff)?.map(Frame::into_data) {
-                    Some(Ok(data)) => {
-                        coding.write_data(&data, output)?;
-                        // With all the stated bytes, the upstream may answer before our client has said "end".
-                        if !matches!(coding, Coding::Length(0)) {
-                            continue;
-                        }
-                        None
+            let trailers = match frame
+                .transpose()
+                .map_err(|_| UpstreamError::BrokenOff)?
+                .map(Frame::into_data)
+            {
+                Some(Ok(data)) => {
+                    coding.write_data(&data, output)?;
+                    // With all the stated bytes, the upstream may answer before our client has said "end".
+                    if !matches!(coding, Coding::Length(0)) {
+                        continue;
                     }
-                    Some(Err(frame)) => frame.into_trailers().ok(),
-                    None => None,
-                };
+                    None
+                }
+                Some(Err(frame)) => frame.into_trailers().ok(),
+                None => None,
+            };
             coding.write_end(trailers.unwrap_or_default(), output)?;
             self.body = None;
         }
@@ -132,10 +139,10 @@ impl Sender {
 }
 
 impl Coding {
-    fn write_data(&mut self, data: &Bytes, output: &mut Vec<u8>) -> Result<(), Fault> {
+    fn write_data(&mut self, data: &Bytes, output: &mut Vec<u8>) -> Result<(), UpstreamError> {
         match self {
             Self::Length(left) => {
-                *left = left.checked_sub(data.len() as u64).ok_or(Fault::BrokenOff)?;
+                *left = left.checked_sub(data.len() as u64).ok_or(UpstreamError::BrokenOff)?;
                 output.extend_from_slice(data);
             }
             // An empty chunk would end the body.
@@ -149,10 +156,10 @@ impl Coding {
         Ok(())
     }
 
-    fn write_end(&self, trailers: HeaderMap, output: &mut Vec<u8>) -> Result<(), Fault> {
+    fn write_end(&self, trailers: HeaderMap, output: &mut Vec<u8>) -> Result<(), UpstreamError> {
         let announced = match self {
             Self::Length(0) => return Ok(()),
-            Self::Length(_) => return Err(Fault::BrokenOff),
+            Self::Length(_) => return Err(UpstreamError::BrokenOff),
             Self::Chunked(announced) => announced,
         };
         output.extend_from_slice(b"0\r\n");

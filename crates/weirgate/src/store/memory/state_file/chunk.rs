@@ -4,7 +4,7 @@
 //! id (16 bytes), and its [saved](crate::algorithm::saved) form. Numbers are little-endian.
 
 use crate::Clock;
-use crate::algorithm::{State, saved};
+use crate::algorithm::{StoredCounter, saved};
 use crate::store::memory::id::Id;
 
 /// A chunk takes no more counters from this size on. redb rounds a large value up to a power of two.
@@ -28,19 +28,23 @@ impl Chunks {
     }
 
     /// `None` for a counter that is gone.
-    pub fn add(&mut self, id: Id, state: Option<&State>) {
+    pub fn add(&mut self, id: Id, stored: Option<&StoredCounter>) {
         if self.all.last().is_none_or(|chunk| chunk.len() >= FULL) {
             self.all.push(self.unix_offset.to_le_bytes().into());
         }
         if let Some(chunk) = self.all.last_mut() {
             chunk.extend(id.0.to_le_bytes());
-            saved::write(state, chunk);
+            saved::write(stored, chunk);
         }
     }
 }
 
 /// Gives `each` the counters of a chunk, as they are now. `None` if it is not a chunk.
-pub(super) fn read(mut bytes: &[u8], clock: &Clock, mut each: impl FnMut(Id, State)) -> Option<()> {
+pub(super) fn read(
+    mut bytes: &[u8],
+    clock: &Clock,
+    mut each: impl FnMut(Id, StoredCounter),
+) -> Option<()> {
     let shift = i64::from_le_bytes(saved::take(&mut bytes)?).checked_sub(unix_offset(clock))?;
     let now = clock.micros();
     while !bytes.is_empty() {

@@ -8,7 +8,7 @@ use super::{Fault, chunk, database};
 use crate::store::memory::counters::Counters;
 use crate::store::memory::shard::Slot;
 use crate::store::memory::table::shard_of;
-use crate::store::registry::{self, Books, LOCAL, Record, Subject, Topic};
+use crate::store::registry::{self, LOCAL, Record, RegistryCache, Subject, Topic};
 
 /// What the file has of counters.
 pub(super) struct Loaded {
@@ -19,7 +19,7 @@ pub(super) struct Loaded {
 pub(super) fn all(database: &Database, counters: &Arc<Counters>) -> Result<Loaded, Fault> {
     let transaction = database.begin_read()?;
     for topic in Topic::ALL {
-        records(&transaction, topic, counters.books())?;
+        records(&transaction, topic, counters.cache())?;
     }
     let loaded = chunks(&transaction, counters)?;
     // The file may come from a store with a higher cap.
@@ -27,8 +27,12 @@ pub(super) fn all(database: &Database, counters: &Arc<Counters>) -> Result<Loade
     Ok(loaded)
 }
 
-fn records(transaction: &ReadTransaction, topic: Topic, books: &Books) -> Result<(), Fault> {
-    let book = books.of(topic);
+fn records(
+    transaction: &ReadTransaction,
+    topic: Topic,
+    cache: &RegistryCache,
+) -> Result<(), Fault> {
+    let book = cache.of(topic);
     for row in transaction.open_table(database::records(topic))?.iter()? {
         let (field, value) = row?;
         let subject = Subject::from_field(field.value());
@@ -40,7 +44,7 @@ fn records(transaction: &ReadTransaction, topic: Topic, books: &Books) -> Result
         }
     }
     book.unsaved.get_or_init(Default::default);
-    book.sweep(books.clock.unix_micros());
+    book.sweep(cache.clock.unix_micros());
     Ok(())
 }
 
@@ -51,12 +55,12 @@ fn chunks(transaction: &ReadTransaction, counters: &Counters) -> Result<Loaded, 
         let (number, bytes) = row?;
         loaded.next_chunk = number.value().saturating_add(1);
         loaded.bytes += bytes.value().len();
-        let read = chunk::read(bytes.value(), &table.clock, |id, state| {
+        let read = chunk::read(bytes.value(), &table.clock, |id, stored| {
             let hash = table.hash(id);
             let mut shard = table.shard(shard_of(hash)).lock();
             table.remove(&mut shard, hash, id);
-            if state.ends() > 0 {
-                table.insert(&mut shard, hash, Slot { id, state });
+            if stored.ends() > 0 {
+                table.insert(&mut shard, hash, Slot { id, stored });
             }
         });
         read.ok_or("some counters cannot be read")?;

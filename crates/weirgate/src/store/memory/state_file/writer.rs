@@ -112,7 +112,7 @@ impl Writer {
         self.bytes = 0;
         self.fall_behind();
         for (topic, unsaved) in Topic::ALL.into_iter().zip(&mut self.unsaved) {
-            unsaved.extend(self.counters.books().of(topic).subjects(|_, _| true));
+            unsaved.extend(self.counters.cache().of(topic).subjects(|_, _| true));
         }
         Ok(())
     }
@@ -134,7 +134,7 @@ impl Writer {
         });
         let finished = rewrite.filter(|rewrite| rewrite.next_shard == SHARDS);
         for (topic, unsaved) in Topic::ALL.into_iter().zip(&mut self.unsaved) {
-            if let Some(newer) = self.counters.books().of(topic).unsaved.get() {
+            if let Some(newer) = self.counters.cache().of(topic).unsaved.get() {
                 unsaved.extend(std::mem::take(&mut *newer.lock()));
             }
         }
@@ -181,9 +181,9 @@ impl Writer {
         let Counters { table, journal: Some(journal), .. } = &*self.counters else { return };
         let now = table.clock.micros();
         for at in shards {
-            for Slot { id, state } in table.shard(at).lock().slots.iter() {
-                if state.ends() > now && journal.keeps(state) {
-                    chunks.add(*id, Some(state));
+            for Slot { id, stored } in table.shard(at).lock().slots.iter() {
+                if stored.ends() > now && journal.keeps(stored) {
+                    chunks.add(*id, Some(stored));
                 }
             }
         }
@@ -209,7 +209,7 @@ impl Writer {
         for (topic, unsaved) in Topic::ALL.into_iter().zip(&self.unsaved) {
             let mut table = transaction.open_table(database::records(topic))?;
             for subject in unsaved {
-                match self.counters.books().of(topic).get(subject) {
+                match self.counters.cache().of(topic).get(subject) {
                     Some(slot) => {
                         table.insert(&*subject.field(), &*slot.record.value(slot.span))?
                     }

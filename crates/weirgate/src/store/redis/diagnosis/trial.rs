@@ -93,7 +93,7 @@ fn read(call: &mut Call, reply: &Value) -> Admitted {
     };
     let mut first = None;
     let read = reply::read(call, numbers, None, |_, result| {
-        first.get_or_insert(!result.readings.is_refusal());
+        first.get_or_insert(!result.states.is_refusal());
     });
     read.and(first).ok_or_else(|| NOT_OURS.into())
 }

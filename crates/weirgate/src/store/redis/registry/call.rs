@@ -7,7 +7,7 @@ use crate::store::redis::fault::Fault;
 use crate::store::redis::setup::Setup;
 use crate::store::redis::wire::error_text;
 use crate::store::registry::{
-    Books, Change, MOST_EARNED_BANS, NEVER, Offence, Slot, Subject, Topic, too_many_bans,
+    Change, MAX_EARNED_BANS, NEVER, Offence, RegistryCache, Slot, Subject, Topic, too_many_bans,
 };
 
 const SCRIPT: &str = include_str!("registry.lua");
@@ -75,7 +75,7 @@ pub(super) fn restore(setup: &Setup, topic: Topic, epoch: &str, lost: Vec<Restor
         NEVER => String::new(),
         time => time.saturating_sub(now).to_string(),
     };
-    let mut command = start(setup, topic, "restore", MOST_EARNED_BANS);
+    let mut command = start(setup, topic, "restore", MAX_EARNED_BANS);
     command.arg(epoch);
     for restoration in lost {
         match restoration {
@@ -91,7 +91,7 @@ pub(super) fn restore(setup: &Setup, topic: Topic, epoch: &str, lost: Vec<Restor
     command
 }
 
-pub(super) fn write(setup: &Setup, change: &Change, books: &Books) -> Cmd {
+pub(super) fn write(setup: &Setup, change: &Change, cache: &RegistryCache) -> Cmd {
     match change {
         Change::Put(topic, records) => {
             let mut command = start(setup, *topic, "put", topic.cap());
@@ -102,9 +102,9 @@ pub(super) fn write(setup: &Setup, change: &Change, books: &Books) -> Cmd {
             command
         }
         Change::Remove(topic, subject) => {
-            let now = books.clock.unix_micros();
+            let now = cache.clock.unix_micros();
             let is_known =
-                books.of(*topic).get(subject).is_some_and(|slot| slot.span.forgotten > now);
+                cache.of(*topic).get(subject).is_some_and(|slot| slot.span.forgotten > now);
             start(setup, *topic, "remove", 0).arg(subject.field()).arg(is_known).take()
         }
         Change::Pause(record, time) => {
@@ -113,7 +113,7 @@ pub(super) fn write(setup: &Setup, change: &Change, books: &Books) -> Cmd {
         }
         Change::Offend(Offence { record, lengths, memory }) => {
             let kind = if record.is_shadow_ban() { "shadow" } else { "ban" };
-            let mut command = start(setup, Topic::Bans, "offend", MOST_EARNED_BANS);
+            let mut command = start(setup, Topic::Bans, "offend", MAX_EARNED_BANS);
             command.arg(record.subject.field()).arg(&*record.client).arg(kind);
             command.arg(memory).arg(&lengths[..]).take()
         }

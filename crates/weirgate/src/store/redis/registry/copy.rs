@@ -7,7 +7,8 @@ use super::call::{NEVER_STORED, Reply, Restoration};
 use super::tombstones::Tombstones;
 use crate::store::redis::setup::Setup;
 use crate::store::registry::{
-    self, Books, LOCAL, MOST_EARNED_BANS, NEVER, Origin, PAGE, Record, Slot, Span, Subject, Topic,
+    self, LOCAL, MAX_EARNED_BANS, NEVER, Origin, PAGE, Record, RegistryCache, Slot, Span, Subject,
+    Topic,
 };
 
 /// A record with less time left may be gone from Redis. In microseconds.
@@ -51,8 +52,8 @@ impl Copy {
 
     /// Has the bans and pauses that hold only in this process written to Redis. They count as made just
     /// after it was last `heard` from, so whatever has changed there since then wins.
-    pub fn adopt_local_records(&self, heard: u64, books: &Books) {
-        let book = books.of(self.topic);
+    pub fn adopt_local_records(&self, heard: u64, cache: &RegistryCache) {
+        let book = cache.of(self.topic);
         let local = book.subjects(|origin, _| origin == LOCAL);
         for slot in local.iter().filter_map(|subject| book.get(subject)) {
             // Reads go page by page through the versions, so those of two instances should differ.
@@ -70,17 +71,17 @@ impl Copy {
         is_same
     }
 
-    pub fn take_page(&mut self, page: &Reply, books: &Books, setup: &Setup) {
+    pub fn take_page(&mut self, page: &Reply, cache: &RegistryCache, setup: &Setup) {
         if !self.check_epoch(&page.epoch) {
             return;
         }
-        self.take_rows(page, books, setup);
+        self.take_rows(page, cache, setup);
         self.epoch = Some(page.epoch.clone());
         self.version = page.number;
         self.is_behind = page.rows.len() == PAGE;
         if !self.is_behind && std::mem::take(&mut self.is_scanning) {
-            let horizon = books.clock.unix_micros() + MIN_TIME_LEFT;
-            let book = books.of(self.topic);
+            let horizon = cache.clock.unix_micros() + MIN_TIME_LEFT;
+            let book = cache.of(self.topic);
             self.lost = book.subjects(|origin, span| {
                 origin != LOCAL && origin.scan != self.scan && span.forgotten > horizon
             });
@@ -91,9 +92,9 @@ impl Copy {
         }
     }
 
-    pub fn take_rows(&mut self, reply: &Reply, books: &Books, setup: &Setup) {
-        let book = books.of(self.topic);
-        let now = books.clock.unix_micros();
+    pub fn take_rows(&mut self, reply: &Reply, cache: &RegistryCache, setup: &Setup) {
+        let book = cache.of(self.topic);
+        let now = cache.clock.unix_micros();
         // An injected clock is Redis's too, and may have jumped since the call.
         let theirs = if setup.injected_time().is_some() { now } else { reply.now };
         let ours = |time: u64| {
@@ -123,7 +124,7 @@ impl Copy {
                 self.tombstones.add(subject, origin);
             } else if let Some((record, span)) = Record::from_value(subject.clone(), value) {
                 // Redis does not tell which ended bans it has dropped at its cap.
-                if self.topic == Topic::Bans && book.len() > MOST_EARNED_BANS {
+                if self.topic == Topic::Bans && book.len() > MAX_EARNED_BANS {
                     book.forget_ended_near(record.subject.digest, now);
                 }
                 let span = Span { ends: ours(span.ends), forgotten: ours(span.forgotten) };
@@ -145,10 +146,10 @@ impl Copy {
     }
 
     /// The next page of what is to be written back, as this process has it now.
-    pub fn next_restorations(&self, books: &Books) -> impl Iterator<Item = Restoration> {
-        let now = books.clock.unix_micros();
+    pub fn next_restorations(&self, cache: &RegistryCache) -> impl Iterator<Item = Restoration> {
+        let now = cache.clock.unix_micros();
         self.lost.iter().rev().take(PAGE).filter_map(move |subject| {
-            match (books.of(self.topic).get(subject), self.tombstones.version(subject)) {
+            match (cache.of(self.topic).get(subject), self.tombstones.version(subject)) {
                 (Some(slot), _) if slot.origin != LOCAL && slot.span.forgotten > now => {
                     Some(Restoration::Record(slot))
                 }

@@ -16,7 +16,7 @@ use crate::store::redis::handshake::RETRY_EVERY;
 use crate::store::redis::layout::Directory;
 use crate::store::redis::setup::Setup;
 use crate::store::redis::slots::slot_of;
-use crate::store::registry::{Books, Change, Topic};
+use crate::store::registry::{Change, RegistryCache, Topic};
 use crate::store::{Loss, StoreError};
 
 const BEAT_EVERY: Duration = Duration::from_secs(2);
@@ -31,7 +31,7 @@ const RETRY_RARELY: Duration = Duration::from_secs(30);
 /// A ban that a full Redis has not taken cannot be lifted on another instance, so it lasts no longer.
 const LOCAL_BAN_MICROS: u64 = 60_000_000;
 /// So many writes share a round trip.
-const MOST_AT_ONCE: usize = 64;
+const MAX_AT_ONCE: usize = 64;
 const FIX: &str = "bans and overrides need a server with publish and subscribe, and a user with the \
     rights &weirgate:* (with the default prefix) +subscribe +publish +hmget +hset +hdel +hlen +zadd \
     +zrem +zrangebyscore +zrevrange +pexpire +persist";
@@ -59,7 +59,7 @@ pub(super) enum Ask {
 pub(super) struct Follower {
     setup: Arc<Setup>,
     directory: Directory,
-    books: Arc<Books>,
+    cache: Arc<RegistryCache>,
     status: SharedStatus,
     inbox: mpsc::Receiver<Request>,
     copies: [Copy; 2],
@@ -80,7 +80,7 @@ impl Follower {
     pub fn new(
         setup: Arc<Setup>,
         directory: Directory,
-        books: Arc<Books>,
+        cache: Arc<RegistryCache>,
         status: SharedStatus,
         inbox: mpsc::Receiver<Request>,
     ) -> Self {
@@ -88,7 +88,7 @@ impl Follower {
         Self {
             setup,
             directory,
-            books,
+            cache,
             status,
             inbox,
             copies,
@@ -110,7 +110,7 @@ impl Follower {
             let queued = self.inbox.len();
             let Err(fault) = self.follow().await else { return };
             self.directory.find_servers.notify_one();
-            self.books.sweep();
+            self.cache.sweep();
             let pause = self.fail(&fault.to_string(), queued);
             // A request is reason enough to try again.
             match tokio::time::timeout(pause, self.inbox.recv()).await {
@@ -156,7 +156,7 @@ impl Follower {
         let slot = slot_of(call::TAG.as_bytes());
         let mut session = Session::open(&setup, self.directory.owner(slot).await?).await?;
         for copy in &mut self.copies {
-            copy.adopt_local_records(self.marker.seen(), &self.books);
+            copy.adopt_local_records(self.marker.seen(), &self.cache);
             copy.read_all_anew();
         }
         self.marker.has_reconnected = true;
@@ -177,7 +177,7 @@ impl Follower {
                         copy.is_behind |= hash == call::hash(&setup, copy.topic);
                     }
                 }
-                request = self.inbox.recv(), if self.writes.len() < MOST_AT_ONCE => match request {
+                request = self.inbox.recv(), if self.writes.len() < MAX_AT_ONCE => match request {
                     Some(request) => self.accept(request),
                     None => return Ok(()),
                 },
@@ -200,9 +200,9 @@ impl Follower {
     }
 
     fn sweep(&mut self) {
-        self.books.sweep();
-        if self.local_bans_end.take_if(|end| *end <= self.books.clock.micros()).is_some() {
-            self.books.bans.drop_local_bans();
+        self.cache.sweep();
+        if self.local_bans_end.take_if(|end| *end <= self.cache.clock.micros()).is_some() {
+            self.cache.bans.drop_local_bans();
         }
     }
 
@@ -248,8 +248,8 @@ impl Follower {
 
     /// Sends the writes, and reads a page of each copy that is behind.
     async fn write_and_read(&mut self, session: &mut Session<'_>) -> Result<(), Fault> {
-        let Self { setup, books, copies, .. } = self;
-        let writes = self.writes.iter().map(|(change, _)| call::write(setup, change, books));
+        let Self { setup, cache, copies, .. } = self;
+        let writes = self.writes.iter().map(|(change, _)| call::write(setup, change, cache));
         let behind = copies.iter().filter(|copy| copy.is_behind);
         let reads = behind.map(|copy| call::read(setup, copy.topic, copy.version));
         let replies = session.ask_all(&Vec::from_iter(writes.chain(reads))).await?;
@@ -261,7 +261,7 @@ impl Follower {
             let result = match reply {
                 Ok(reply) => {
                     let topic = call::topic_of(&change) as usize;
-                    copies[topic].take_rows(&reply, books, setup);
+                    copies[topic].take_rows(&reply, cache, setup);
                     let outcome = reply.outcome(&change);
                     epochs.push((topic, reply.epoch));
                     outcome
@@ -275,12 +275,12 @@ impl Follower {
                 }
             };
             if result.is_err() && matches!(change, Change::Offend(_)) {
-                self.local_bans_end.get_or_insert(books.clock.micros() + LOCAL_BAN_MICROS);
+                self.local_bans_end.get_or_insert(cache.clock.micros() + LOCAL_BAN_MICROS);
             }
             _ = caller.send(result);
         }
         for (copy, page) in copies.iter_mut().filter(|copy| copy.is_behind).zip(replies) {
-            copy.take_page(&page?, books, setup);
+            copy.take_page(&page?, cache, setup);
         }
         for (topic, epoch) in epochs {
             copies[topic].check_epoch(&epoch);
@@ -292,7 +292,7 @@ impl Follower {
     async fn restore(&mut self, session: &mut Session<'_>) -> Result<(), Fault> {
         for copy in self.copies.iter_mut().filter(|copy| !copy.lost.is_empty()) {
             let epoch = copy.epoch.as_deref().unwrap_or_default();
-            let lost = Vec::from_iter(copy.next_restorations(&self.books));
+            let lost = Vec::from_iter(copy.next_restorations(&self.cache));
             let new = lost.iter().filter(|one| one.is_new()).count() as u64;
             let command = call::restore(&self.setup, copy.topic, epoch, lost);
             match Reply::of(session.ask(command).await?) {

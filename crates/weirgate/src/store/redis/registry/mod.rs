@@ -23,20 +23,20 @@ use self::follower::{Ask, Follower, Request, SharedStatus, Status};
 use super::driver::{Driver, on_own_thread};
 use super::setup::Setup;
 use crate::Pending;
-use crate::store::registry::{Books, Change, Keeper};
+use crate::store::registry::{Backend, Change, RegistryCache};
 use crate::store::{Loss, Registry, StoreError};
 
-const MOST_WAITING: usize = 10_000;
+const MAX_WAITING: usize = 10_000;
 /// Reading a million records takes seconds.
-const LONGEST_SYNC: Duration = Duration::from_secs(60);
+const MAX_SYNC: Duration = Duration::from_secs(60);
 
 pub(super) fn start(setup: Arc<Setup>, driver: Arc<Driver>) -> Registry {
-    let books = Arc::new(Books::new(setup.clock.clone()));
+    let cache = Arc::new(RegistryCache::new(setup.clock.clone()));
     let status = Arc::new(Mutex::new(Status { health: Ok(()), loss: None }));
-    let (requests, inbox) = mpsc::channel(MOST_WAITING);
+    let (requests, inbox) = mpsc::channel(MAX_WAITING);
     let handle = Handle { requests, status: status.clone(), patience: setup.connector.patience() };
     let directory = driver.directory.clone();
-    let follower = Follower::new(setup, directory, books.clone(), status.clone(), inbox);
+    let follower = Follower::new(setup, directory, cache.clone(), status.clone(), inbox);
     let follow = async move || {
         follower.run().await;
         // It has kept the directory up to date, also after the store itself was dropped.
@@ -45,7 +45,7 @@ pub(super) fn start(setup: Arc<Setup>, driver: Arc<Driver>) -> Registry {
     if let Err(error) = on_own_thread(follow) {
         status.lock().health = Err(StoreError::failed(error));
     }
-    Registry::new(books, Arc::new(handle))
+    Registry::new(cache, Arc::new(handle))
 }
 
 /// The thread ends when this is dropped.
@@ -76,7 +76,7 @@ impl Handle {
     }
 }
 
-impl Keeper for Handle {
+impl Backend for Handle {
     fn write(&self, change: Change) -> Pending<Result<bool, StoreError>> {
         match (&change, self.health()) {
             // A check is waiting for this one.
@@ -88,7 +88,7 @@ impl Keeper for Handle {
     }
 
     fn sync(&self) -> Pending<Result<(), StoreError>> {
-        self.ask(Ask::Sync, LONGEST_SYNC).map(|result| result.map(drop))
+        self.ask(Ask::Sync, MAX_SYNC).map(|result| result.map(drop))
     }
 
     fn health(&self) -> Result<(), StoreError> {
@@ -100,6 +100,6 @@ impl Keeper for Handle {
     }
 
     fn dismiss_loss(&self) -> Pending<Result<(), StoreError>> {
-        self.ask(Ask::DismissLoss, LONGEST_SYNC).map(|result| result.map(drop))
+        self.ask(Ask::DismissLoss, MAX_SYNC).map(|result| result.map(drop))
     }
 }

@@ -13,7 +13,7 @@ use crate::store::redis::setup::Setup;
 use crate::store::redis::wire::Wire;
 
 /// Half the time for which registry.lua keeps word of a change.
-const LONGEST_ABSENCE: Duration = Duration::from_secs(300);
+const MAX_ABSENCE: Duration = Duration::from_secs(300);
 
 pub(super) struct Session<'a> {
     setup: &'a Setup,
@@ -45,7 +45,7 @@ impl<'a> Session<'a> {
                 self.subscription.poll_reply(cx)
             });
             let message = heard.await?;
-            if wall_clock().saturating_sub(self.heard) > LONGEST_ABSENCE.as_secs() {
+            if wall_clock().saturating_sub(self.heard) > MAX_ABSENCE.as_secs() {
                 return Err("this process has been paused".into());
             }
             self.heard = wall_clock();

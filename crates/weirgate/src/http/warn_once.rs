@@ -2,15 +2,15 @@
 
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 
-const PATIENCE: u8 = 5;
+const TIMEOUT: u8 = 5;
 
 /// How many more misses it takes, or 0 once it has nothing left to say.
 #[derive(Debug)]
-pub(super) struct Lookout(AtomicU8);
+pub(super) struct WarnOnce(AtomicU8);
 
-impl Lookout {
+impl WarnOnce {
     pub fn new() -> Self {
-        Self(AtomicU8::new(PATIENCE))
+        Self(AtomicU8::new(TIMEOUT))
     }
 
     /// Notes how a search went. It is true once, if the first few have all found nothing.

@@ -9,7 +9,7 @@ use std::time::Instant;
 
 use smallvec::SmallVec;
 
-use super::failure::{self, Fallback, OnStoreFailure, Trouble};
+use super::failure::{self, FailureKind, Fallback, OnStoreFailure};
 use super::item::{Home, Item, Items, Progress};
 use super::list::List;
 use super::next_batch::{self, Positions};
@@ -18,7 +18,7 @@ use super::part::Part;
 use super::report;
 use crate::algorithm::{Held, Operation};
 use crate::background::Unstoppable;
-use crate::store::{Batch, Entry, Failure, INLINE, Readings, Reply, StoreError};
+use crate::store::{Batch, CounterStates, Entry, Failure, INLINE, Reply, StoreError};
 use crate::{Decision, Pending, Quota, Reason};
 
 /// What a run is for.
@@ -55,7 +55,7 @@ pub(super) enum Caller {
     CannotHold,
 }
 
-pub(super) struct Run {
+pub(super) struct Transaction {
     list: List,
     /// The items of the batch that is under way.
     sent: Positions,
@@ -66,16 +66,16 @@ pub(super) struct Run {
     began: Option<Instant>,
 }
 
-impl Run {
+impl Transaction {
     pub fn check(parts: &[Part], caller: Caller) -> Self {
-        let mut run = Self::ask(parts, Operation::Check, Purpose::Check);
-        if run.list.enforced().any(Item::is_impossible) {
-            run.stop(Verdict::Refused);
+        let mut transaction = Self::ask(parts, Operation::Check, Purpose::Check);
+        if transaction.list.enforced().any(Item::is_impossible) {
+            transaction.stop(Verdict::Refused);
         }
         if caller == Caller::CannotHold {
-            run.take_no_place();
+            transaction.take_no_place();
         }
-        run.obey_pauses()
+        transaction.obey_pauses()
     }
 
     pub fn peek(parts: &[Part]) -> Self {
@@ -108,16 +108,17 @@ impl Run {
 
     /// The counters of a banned key are still read, so that the wait is true.
     fn ask(parts: &[Part], operation: fn(u64) -> Operation, purpose: Purpose) -> Self {
-        let mut run = Self::new(List::merge(parts, operation), purpose);
-        if run.list.enforced().any(|item| item.ban.is_some()) {
-            run.stop(Verdict::Banned);
+        let mut transaction = Self::new(List::merge(parts, operation), purpose);
+        if transaction.list.enforced().any(|item| item.ban.is_some()) {
+            transaction.stop(Verdict::Banned);
         }
         let is_stopped = |item: &Item| item.ban.is_some() || item.pause.is_some();
-        for shadow in run.list.items.iter_mut().filter(|item| item.is_shadow() && is_stopped(item))
+        for shadow in
+            transaction.list.items.iter_mut().filter(|item| item.is_shadow() && is_stopped(item))
         {
             shadow.entry.operation = Operation::Peek(shadow.cost.total);
         }
-        run
+        transaction
     }
 
     /// It comes last, since the other reasons to stop outlast any wait.
@@ -132,7 +133,7 @@ impl Run {
     fn take_no_place(&mut self) {
         static LOGGED: Once = Once::new();
         let mut is_enforced = false;
-        for item in self.list.items.iter_mut().filter(|item| item.entry.quota().is_in_flight()) {
+        for item in self.list.items.iter_mut().filter(|item| item.entry.quota().is_concurrency()) {
             LOGGED.call_once(|| {
                 tracing::error!(
                     limiter = item.entry.name(),
@@ -144,7 +145,7 @@ impl Run {
             is_enforced |= !item.is_shadow();
         }
         if is_enforced {
-            self.stop(Verdict::Denied(Reason::PlaceNotHeld));
+            self.stop(Verdict::Denied(Reason::NeedsPermit));
         }
     }
 
@@ -208,9 +209,9 @@ impl Run {
         Some(store.apply(Batch::new(&entries, self.began)))
     }
 
-    fn absorb(&mut self, result: Result<Readings, StoreError>) {
+    fn absorb(&mut self, result: Result<CounterStates, StoreError>) {
         match result {
-            Ok(readings) if readings.0.len() == self.sent.len() => self.record(&readings),
+            Ok(states) if states.0.len() == self.sent.len() => self.record(&states),
             Ok(_) => self.fail(StoreError::failed("it decided the wrong number of counters")),
             Err(StoreError(Failure::Scattered)) if self.sent.len() > 1 => self.scatter(),
             Err(error) => self.fail(error),
@@ -230,23 +231,23 @@ impl Run {
         }
     }
 
-    fn record(&mut self, readings: &Readings) {
+    fn record(&mut self, states: &CounterStates) {
         let items = &mut self.list.items;
-        let refused = readings.refused_groups(self.sent.iter().map(|&at| items[at].entry.group));
+        let refused = states.refused_groups(self.sent.iter().map(|&at| items[at].entry.group));
         let may_free_room = self.purpose == Purpose::Correct;
         let can_stop = !matches!(self.purpose, Purpose::Spend | Purpose::Correct);
         let mut refuses_request = false;
-        for (&at, &(reading, mark)) in self.sent.iter().zip(&readings.0) {
+        for (&at, &(state, mark)) in self.sent.iter().zip(&states.0) {
             let item = &mut items[at];
             let is_refusal = refused.contains(item.entry.group);
-            item.reading = Some(item.window.map_or(reading, |window| window.correct(reading)));
+            item.state = Some(item.window.map_or(state, |window| window.correct(state)));
             item.progress = match item.entry.operation {
                 Operation::Check(cost) if !is_refusal => Progress::Charged(Held { cost, mark }),
                 _ => Progress::Done,
             };
-            refuses_request |= !reading.has_room() && !item.is_shadow() && can_stop;
+            refuses_request |= !state.has_room() && !item.is_shadow() && can_stop;
             if may_free_room {
-                item.limiter.lines.nudge(&item.entry.key);
+                item.limiter.queues.nudge(&item.entry.key);
             }
             if item.limiter.memory.is_none() {
                 outage::after_reply(item);
@@ -258,7 +259,7 @@ impl Run {
     }
 
     fn fail(&mut self, error: StoreError) {
-        let trouble = Trouble::of(&error);
+        let kind = FailureKind::of(&error);
         let policies = self.list.enforced().map(|item| item.limiter.on_store_failure);
         let strictest = OnStoreFailure::strictest(policies);
 
@@ -273,16 +274,16 @@ impl Run {
             let fallback = match self.purpose {
                 _ if item.retry_until.is_some() => Fallback::GoWithout,
                 // It has been spent and found overdrawn, and only its exact wait is missing.
-                Purpose::Spend if item.reading.is_some() => Fallback::GoWithout,
-                Purpose::Spend => failure::for_charge(trouble, policy),
-                _ => failure::fallback(item.entry.operation, trouble, policy),
+                Purpose::Spend if item.state.is_some() => Fallback::GoWithout,
+                Purpose::Spend => failure::for_charge(kind, policy),
+                _ => failure::fallback(item.entry.operation, kind, policy),
             };
             match fallback {
                 Fallback::CountLocally if item.home == Home::Store => {
                     match item.limiter.exhausted.recall(item) {
-                        Some(reading) => {
-                            item.reading = Some(reading);
-                            is_refused |= !reading.has_room() && !item.is_shadow();
+                        Some(state) => {
+                            item.state = Some(state);
+                            is_refused |= !state.has_room() && !item.is_shadow();
                         }
                         None => item.move_to_local(),
                     }
@@ -334,7 +335,7 @@ impl Run {
         if self.verdict == Verdict::Paused {
             return 0;
         }
-        let fitting = |item: &Item| item.reading?.remaining().checked_div(item.cost.total);
+        let fitting = |item: &Item| item.state?.remaining().checked_div(item.cost.total);
         self.list.enforced().filter_map(fitting).min().unwrap_or(0)
     }
 
@@ -352,8 +353,8 @@ impl Run {
     pub fn held_up(mut self, wait: u64, is_awaited: impl Fn(&Item) -> bool) -> Self {
         let mut is_found = false;
         for item in self.list.items.iter_mut().filter(|item| is_awaited(item)) {
-            item.reading = item.reading.map(|reading| reading.held_up(wait));
-            is_found |= item.reading.is_some();
+            item.state = item.state.map(|state| state.held_up(wait));
+            is_found |= item.state.is_some();
         }
         // The quotas may have changed since the line formed, or the store may be down.
         self.stop(if is_found { Verdict::Refused } else { Verdict::Denied(Reason::Overloaded) });
@@ -380,7 +381,7 @@ impl Run {
     }
 
     pub fn decision(&self) -> Decision {
-        let mut decision = Decision::of_list(self.list.standings());
+        let mut decision = Decision::of_list(self.list.statuses());
         if self.first_error.is_some() {
             decision = decision.degraded();
         }

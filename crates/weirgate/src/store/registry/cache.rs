@@ -6,16 +6,16 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::book::Book;
 use super::record::{NEVER, Record, Says, Span, Subject};
+use super::record_cache::RecordCache;
 use super::slot::{LOCAL, Slot};
 use crate::Clock;
 use crate::store::StoreError;
 
-const MOST_OVERRIDES: usize = 1_000_000;
-const MOST_BANS: usize = 250_000;
+const MAX_OVERRIDES: usize = 1_000_000;
+const MAX_BANS: usize = 250_000;
 /// Clients can bring these about, so they leave room for the bans that are set by hand.
-pub(crate) const MOST_EARNED_BANS: usize = 200_000;
+pub(crate) const MAX_EARNED_BANS: usize = 200_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Topic {
@@ -28,8 +28,8 @@ impl Topic {
 
     pub fn cap(self) -> usize {
         match self {
-            Self::Overrides => MOST_OVERRIDES,
-            Self::Bans => MOST_BANS,
+            Self::Overrides => MAX_OVERRIDES,
+            Self::Bans => MAX_BANS,
         }
     }
 
@@ -67,19 +67,24 @@ pub(crate) struct Offence {
     pub(crate) memory: u64,
 }
 
-pub(crate) struct Books {
-    pub overrides: Book,
-    pub bans: Book,
+pub(crate) struct RegistryCache {
+    pub overrides: RecordCache,
+    pub bans: RecordCache,
     pub clock: Clock,
     writing: Mutex<()>,
 }
 
-impl Books {
+impl RegistryCache {
     pub fn new(clock: Clock) -> Self {
-        Self { overrides: Book::new(), bans: Book::new(), clock, writing: Mutex::new(()) }
+        Self {
+            overrides: RecordCache::new(),
+            bans: RecordCache::new(),
+            clock,
+            writing: Mutex::new(()),
+        }
     }
 
-    pub fn of(&self, topic: Topic) -> &Book {
+    pub fn of(&self, topic: Topic) -> &RecordCache {
         match topic {
             Topic::Overrides => &self.overrides,
             Topic::Bans => &self.bans,
@@ -139,9 +144,9 @@ impl Books {
     ) -> Result<bool, StoreError> {
         let is_shadow = record.is_shadow_ban();
         let earlier = self.bans.get(&record.subject);
-        if earlier.is_none() && self.bans.len() >= MOST_EARNED_BANS {
+        if earlier.is_none() && self.bans.len() >= MAX_EARNED_BANS {
             self.bans.forget_ended_near(record.subject.digest, now);
-            if self.bans.len() >= MOST_EARNED_BANS {
+            if self.bans.len() >= MAX_EARNED_BANS {
                 return Err(too_many_bans());
             }
         }
@@ -161,5 +166,5 @@ impl Books {
 }
 
 pub(crate) fn too_many_bans() -> StoreError {
-    StoreError::full(format!("it holds at most {MOST_EARNED_BANS} bans that clients have earned"))
+    StoreError::full(format!("it holds at most {MAX_EARNED_BANS} bans that clients have earned"))
 }

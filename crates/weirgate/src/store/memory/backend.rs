@@ -3,13 +3,13 @@
 use super::MemoryStore;
 use crate::Pending;
 use crate::store::StoreError;
-use crate::store::registry::{Change, Keeper};
+use crate::store::registry::{Backend, Change};
 
-impl Keeper for MemoryStore {
+impl Backend for MemoryStore {
     fn write(&self, change: Change) -> Pending<Result<bool, StoreError>> {
         // An offence comes from a check, which must not wait for the disk.
         let must_last = !matches!(change, Change::Offend(_));
-        match self.counters.books().apply(change) {
+        match self.counters.cache().apply(change) {
             Ok(changed) if must_last => self.save().map(move |saved| saved.map(|()| changed)),
             result => Pending::ready(result),
         }

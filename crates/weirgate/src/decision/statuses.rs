@@ -1,12 +1,12 @@
 use std::thread::LocalKey;
 
-use super::standing::Standing;
+use super::status::QuotaStatus;
 use crate::reused::{Reusable, Reused, Spares};
 
 /// The standings of a list of charges.
 #[derive(Debug, Default)]
-pub(crate) struct Standings {
-    all: Vec<Standing>,
+pub(crate) struct Statuses {
+    all: Vec<QuotaStatus>,
     charges: usize,
     /// Which standings belong to which charge, in the order of the charges. Charges on one counter
     /// share a standing. There are no links for a lone charge, and need be none if each charge has the
@@ -17,61 +17,61 @@ pub(crate) struct Standings {
 #[derive(Clone, Copy, Debug)]
 struct ChargeLink {
     charge: usize,
-    standing: usize,
+    status: usize,
 }
 
-impl Standings {
+impl Statuses {
     /// An empty list, for the standings of so many charges.
     #[inline]
     pub fn for_charges(charges: usize) -> Reused<Self> {
-        let mut standings = Reused::<Self>::default();
-        standings.charges = charges;
-        standings
+        let mut statuses = Reused::<Self>::default();
+        statuses.charges = charges;
+        statuses
     }
 
     /// Returns its place.
     #[inline(always)]
-    pub fn push(&mut self, standing: Standing) -> usize {
-        self.all.push(standing);
+    pub fn push(&mut self, status: QuotaStatus) -> usize {
+        self.all.push(status);
         self.all.len() - 1
     }
 
     /// Says that a standing belongs to a charge. Call it in the order of the charges.
     #[inline]
-    pub fn link(&mut self, charge: usize, standing: usize) {
+    pub fn link(&mut self, charge: usize, status: usize) {
         if self.charges > 1 {
-            self.links.push(ChargeLink { charge, standing });
+            self.links.push(ChargeLink { charge, status });
         }
     }
 
     pub fn is_refusal(&self) -> bool {
-        self.all.iter().any(|standing| !standing.has_room())
+        self.all.iter().any(|status| !status.has_room())
     }
 
     #[inline]
-    pub(super) fn all(&self) -> &[Standing] {
+    pub(super) fn all(&self) -> &[QuotaStatus] {
         &self.all
     }
 
     #[inline]
-    pub(super) fn foremost(&self) -> &Standing {
-        Standing::foremost(self.all.iter()).expect("a charge has a quota")
+    pub(super) fn most_restrictive(&self) -> &QuotaStatus {
+        QuotaStatus::most_restrictive(self.all.iter()).expect("a charge has a quota")
     }
 
     pub(super) fn charges(&self) -> usize {
         self.charges
     }
 
-    pub(super) fn of_charge(&self, charge: usize) -> impl Iterator<Item = &Standing> {
+    pub(super) fn of_charge(&self, charge: usize) -> impl Iterator<Item = &QuotaStatus> {
         let first = self.links.partition_point(|link| link.charge < charge);
         let own = self.links[first..].iter().take_while(move |link| link.charge == charge);
         let unlinked = self.links.is_empty().then_some(charge);
-        own.map(|link| link.standing).chain(unlinked).map(|standing| &self.all[standing])
+        own.map(|link| link.status).chain(unlinked).map(|status| &self.all[status])
     }
 }
 
 /// A derived `clone_from` would not reuse the room that a spare list has.
-impl Clone for Standings {
+impl Clone for Statuses {
     fn clone(&self) -> Self {
         Self { all: self.all.clone(), charges: self.charges, links: self.links.clone() }
     }
@@ -83,10 +83,10 @@ impl Clone for Standings {
     }
 }
 
-impl Reusable for Standings {
+impl Reusable for Statuses {
     #[inline]
     fn spares() -> &'static LocalKey<Spares<Self>> {
-        thread_local!(static SPARES: Spares<Standings> = const { Spares::new(None) });
+        thread_local!(static SPARES: Spares<Statuses> = const { Spares::new(None) });
         &SPARES
     }
 

@@ -4,7 +4,7 @@ use std::error::Error;
 use std::fmt;
 use std::io::{self, ErrorKind};
 
-pub enum Fault {
+pub enum UpstreamError {
     /// The client's body did not come whole.
     BrokenOff,
     /// No connection was made, so the upstream has done no work.
@@ -12,7 +12,7 @@ pub enum Fault {
     Upstream(Box<dyn Error + Send + Sync>),
 }
 
-impl Fault {
+impl UpstreamError {
     pub fn is_timeout(&self) -> bool {
         self.has_kind(|kind| kind == ErrorKind::TimedOut)
     }
@@ -38,20 +38,20 @@ impl Fault {
     }
 }
 
-impl From<io::Error> for Fault {
+impl From<io::Error> for UpstreamError {
     fn from(error: io::Error) -> Self {
         Self::Upstream(error.into())
     }
 }
 
-impl From<hyper::Error> for Fault {
+impl From<hyper::Error> for UpstreamError {
     fn from(error: hyper::Error) -> Self {
         // hyper blames its user when the body that it was given to send breaks off.
         if error.is_user() { Self::BrokenOff } else { Self::Upstream(error.into()) }
     }
 }
 
-impl fmt::Display for Fault {
+impl fmt::Display for UpstreamError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::BrokenOff => f.write_str("the request broke off"),

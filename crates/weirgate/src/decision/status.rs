@@ -3,15 +3,15 @@ use std::time::Duration;
 
 use super::reason::Reason;
 use crate::Quota;
-use crate::algorithm::{Cause, Reading};
+use crate::algorithm::{Cause, CounterState};
 use crate::name::Name;
 
 /// Where a key stands against one quota.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Standing {
+pub struct QuotaStatus {
     pub(crate) name: Name,
     quota: Quota,
-    reading: Reading,
+    state: CounterState,
     role: Role,
     figures: Figures,
 }
@@ -33,17 +33,17 @@ enum Figures {
     Assumed,
 }
 
-impl Standing {
+impl QuotaStatus {
     #[inline(always)]
-    pub(crate) fn new(name: &Name, quota: Quota, reading: Reading) -> Self {
-        Self { name: name.clone(), quota, reading, role: Role::Enforced, figures: Figures::Read }
+    pub(crate) fn new(name: &Name, quota: Quota, state: CounterState) -> Self {
+        Self { name: name.clone(), quota, state, role: Role::Enforced, figures: Figures::Read }
     }
 
     /// The figures of an unused quota, in place of those of a counter that was not read.
     pub(crate) fn unknown(name: &Name, quota: Quota, cost: u64) -> Self {
-        let unused = Reading::new(quota.burst, 0, 0);
-        let reading = if cost > quota.burst { unused.cost_too_high() } else { unused };
-        Self { figures: Figures::Assumed, ..Self::new(name, quota, reading) }
+        let unused = CounterState::new(quota.burst, 0, 0);
+        let state = if cost > quota.burst { unused.cost_too_high() } else { unused };
+        Self { figures: Figures::Assumed, ..Self::new(name, quota, state) }
     }
 
     pub(crate) fn with_shadow(self, shadow: bool) -> Self {
@@ -52,12 +52,12 @@ impl Standing {
 
     /// For a key that is banned for so many microseconds.
     pub(crate) fn banned(self, ban: u64) -> Self {
-        Self { reading: self.reading.banned(ban), ..self }
+        Self { state: self.state.banned(ban), ..self }
     }
 
     /// The same, for a key that is paused for so many microseconds.
     pub(crate) fn paused(self, pause: u64) -> Self {
-        Self { reading: self.reading.paused(pause), ..self }
+        Self { state: self.state.paused(pause), ..self }
     }
 
     /// The name of the limiter.
@@ -81,33 +81,33 @@ impl Standing {
     /// The units that could still pass now.
     #[inline]
     pub fn remaining(&self) -> u64 {
-        if self.reading.cause == Cause::Banned { 0 } else { self.reading.remaining() }
+        if self.state.cause == Cause::Banned { 0 } else { self.state.remaining() }
     }
 
     /// The units that count now, or the places that are held. In a window they can be more than the
     /// limit, after a late cost or a change of plan. Of a bucket, they are what it lacks to be full.
     #[inline]
     pub fn used(&self) -> u64 {
-        self.quota.burst.saturating_sub_signed(self.reading.balance)
+        self.quota.burst.saturating_sub_signed(self.state.balance)
     }
 
     /// Whether this quota had room for the cost.
     #[inline]
     pub fn has_room(&self) -> bool {
-        self.reading.has_room()
+        self.state.has_room()
     }
 
     /// The time until this quota has room for the cost. `None` if it has now, or never will.
     #[inline]
     pub fn retry_after(&self) -> Option<Duration> {
-        let helps = matches!(self.reading.cause, Cause::LimitReached | Cause::Banned);
-        helps.then(|| Duration::from_micros(self.reading.wait))
+        let helps = matches!(self.state.cause, Cause::LimitReached | Cause::Banned);
+        helps.then(|| Duration::from_micros(self.state.wait))
     }
 
     /// The time until this quota is whole again.
     #[inline]
     pub fn reset_after(&self) -> Duration {
-        Duration::from_micros(self.reading.reset)
+        Duration::from_micros(self.state.reset)
     }
 
     /// Whether the limiter is in [shadow mode](crate::Limiter::with_shadow).
@@ -127,7 +127,7 @@ impl Standing {
     /// quota was unused.
     #[inline]
     pub fn reason(&self) -> Reason {
-        match self.reading.cause {
+        match self.state.cause {
             Cause::Room => Reason::WithinLimit,
             Cause::LimitReached => Reason::LimitReached,
             Cause::CostTooHigh => Reason::CostTooHigh,
@@ -139,21 +139,23 @@ impl Standing {
     /// one with the longest wait, and then the one that is known to have least remaining. Places in
     /// flight are always few, and say nothing of a client's use, so they come after the others.
     #[inline(always)]
-    pub(super) fn foremost<'a>(mut standings: impl Iterator<Item = &'a Self>) -> Option<&'a Self> {
-        let mut foremost = standings.next()?;
-        for standing in standings {
-            if standing.rank() < foremost.rank() {
-                foremost = standing;
+    pub(super) fn most_restrictive<'a>(
+        mut statuses: impl Iterator<Item = &'a Self>,
+    ) -> Option<&'a Self> {
+        let mut most_restrictive = statuses.next()?;
+        for status in statuses {
+            if status.rank() < most_restrictive.rank() {
+                most_restrictive = status;
             }
         }
-        Some(foremost)
+        Some(most_restrictive)
     }
 
     #[inline(always)]
     fn rank(&self) -> (bool, Reverse<u64>, bool, bool, u64) {
-        let Reading { cause, wait, .. } = self.reading;
+        let CounterState { cause, wait, .. } = self.state;
         let wait = if cause == Cause::CostTooHigh { u64::MAX } else { wait };
-        let is_in_flight = self.quota.is_in_flight();
-        (self.is_shadow(), Reverse(wait), !self.is_known(), is_in_flight, self.reading.remaining())
+        let is_concurrency = self.quota.is_concurrency();
+        (self.is_shadow(), Reverse(wait), !self.is_known(), is_concurrency, self.state.remaining())
     }
 }

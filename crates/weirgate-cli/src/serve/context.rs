@@ -15,35 +15,35 @@ use super::metrics::Traffic;
 use super::net::Peer;
 
 /// One worker's.
-pub struct Visits {
+pub struct RequestContexts {
     /// There is none without an admin listener, where nobody could read it.
     traffic: Option<Arc<Traffic>>,
     clock: Clock,
 }
 
 /// It is counted when it is dropped, with or without an answer.
-pub struct Visit<'a> {
+pub struct RequestContext<'a> {
     pub peer: &'a Peer,
-    visits: &'a Visits,
+    contexts: &'a RequestContexts,
     began: Duration,
     status: AtomicU16,
     line: Option<Box<Mutex<AccessLine>>>,
 }
 
-impl Visits {
+impl RequestContexts {
     pub fn new(gateway: &Gateway) -> Self {
         let traffic = gateway.started_with.admin.map(|_| gateway.metrics.add_traffic());
         Self { traffic, clock: Clock::default() }
     }
 
     #[inline]
-    pub fn begin<'a>(&'a self, peer: &'a Peer) -> Visit<'a> {
+    pub fn begin<'a>(&'a self, peer: &'a Peer) -> RequestContext<'a> {
         let began = if self.traffic.is_some() { self.clock.now() } else { Duration::ZERO };
-        Visit { peer, visits: self, began, status: CLIENT_LEFT.into(), line: None }
+        RequestContext { peer, contexts: self, began, status: CLIENT_LEFT.into(), line: None }
     }
 }
 
-impl Visit<'_> {
+impl RequestContext<'_> {
     pub fn set_line(&mut self, line: AccessLine) {
         self.line = Some(Box::new(line.into()));
     }
@@ -55,7 +55,7 @@ impl Visit<'_> {
     }
 
     pub fn count_refusal(&self) {
-        if let Some(traffic) = &self.visits.traffic {
+        if let Some(traffic) = &self.contexts.traffic {
             traffic.count_refusal();
         }
     }
@@ -77,10 +77,10 @@ impl Visit<'_> {
     }
 }
 
-impl Drop for Visit<'_> {
+impl Drop for RequestContext<'_> {
     #[inline]
     fn drop(&mut self) {
-        if let Visits { traffic: Some(traffic), clock } = self.visits {
+        if let RequestContexts { traffic: Some(traffic), clock } = self.contexts {
             traffic.count_request(*self.status.get_mut(), clock.now().saturating_sub(self.began));
         }
     }

@@ -4,7 +4,7 @@
 //! is one step, with nothing to take back, and it borrows all that it needs.
 //!
 //! A `try_` function returns `None` if the check is not its kind, and has then charged nothing. What
-//! none of them takes goes through a [run](super::run), as do peeks, reservations, and keys
+//! none of them takes goes through a [run](super::transaction), as do peeks, reservations, and keys
 //! that have a ban, an override or a pause, or have just earned a ban.
 
 use std::sync::Arc;
@@ -14,14 +14,14 @@ use smallvec::SmallVec;
 use super::item::Item;
 use super::report::{self, Judged};
 use super::settings::Settings;
-use crate::algorithm::{Cause, Reading, Term, Window};
+use crate::algorithm::{Cause, CounterState, Term, Window};
 use crate::aside::aside;
-use crate::decision::Standings;
+use crate::decision::Statuses;
 use crate::quota::Kind;
 use crate::reused::Reused;
 use crate::store::memory::{Access, CheckOf, Counters, Fingerprint, apply_all, try_check_pair};
-use crate::store::{INLINE, MOST_ENTRIES, NamedQuota};
-use crate::{Decision, Key, MemoryStore, Standing};
+use crate::store::{INLINE, MAX_ENTRIES, NamedQuota};
+use crate::{Decision, Key, MemoryStore, QuotaStatus};
 
 /// One charge, borrowed.
 pub(super) struct Ask<'a> {
@@ -38,22 +38,22 @@ pub(super) fn try_one(
     quotas: &[NamedQuota],
     key: &Key,
     cost: u64,
-) -> Option<Standing> {
+) -> Option<QuotaStatus> {
     let [named] = quotas else { return None };
     let counters = enforcing_memory(limiter, key)?.counters();
     let fingerprint = counters.fingerprint(key);
-    let reading = if named.quota().kind.is_algorithm() {
+    let state = if named.quota().kind.is_algorithm() {
         Access::new(counters, named, fingerprint, CheckOf(cost)).apply()
     } else {
         aside(move || try_calendar(counters, named, fingerprint, cost))?
     };
-    if reading.cause == Cause::LimitReached && limiter.bans_for_refusals() {
+    if state.cause == Cause::LimitReached && limiter.bans_for_refusals() {
         return None;
     }
     if report::is_wanted(limiter) {
-        report::single(limiter, *key, standing(named, reading));
+        report::single(limiter, *key, status(named, state));
     }
-    Some(standing(named, reading))
+    Some(status(named, state))
 }
 
 /// The window is most likely that of the last check, so its counter is fetched while the clock is read.
@@ -63,7 +63,7 @@ fn try_calendar(
     named: &NamedQuota,
     key: Fingerprint,
     cost: u64,
-) -> Option<Reading> {
+) -> Option<CounterState> {
     let likely = Term { id: named.last_window_start(), lifetime: 0 };
     let access = Access::new(counters, named, key, (CheckOf(cost), likely));
     let time = counters.clock().micros();
@@ -74,32 +74,32 @@ fn try_calendar(
 /// Any list that fits in a batch, unless two of its charges are on one counter. The caller makes the
 /// decision, since a pointer is quicker to return.
 #[inline(always)]
-pub(super) fn try_list(asks: &[Ask<'_>]) -> Option<Reused<Standings>> {
-    let mut standings = Standings::for_charges(asks.len());
-    if try_two(asks, &mut standings).is_none() {
-        try_many(asks, None, &mut standings)?;
+pub(super) fn try_list(asks: &[Ask<'_>]) -> Option<Reused<Statuses>> {
+    let mut statuses = Statuses::for_charges(asks.len());
+    if try_two(asks, &mut statuses).is_none() {
+        try_many(asks, None, &mut statuses)?;
     }
-    conclude(asks, standings)
+    conclude(asks, statuses)
 }
 
 /// The same, for a caller that can hold places. If the list passes, `holder` has one in each quota in
 /// flight.
-pub(super) fn try_holding(asks: &[Ask<'_>], holder: Term) -> Option<Reused<Standings>> {
-    let mut standings = Standings::for_charges(asks.len());
-    try_many(asks, Some(holder), &mut standings)?;
-    conclude(asks, standings)
+pub(super) fn try_holding(asks: &[Ask<'_>], holder: Term) -> Option<Reused<Statuses>> {
+    let mut statuses = Statuses::for_charges(asks.len());
+    try_many(asks, Some(holder), &mut statuses)?;
+    conclude(asks, statuses)
 }
 
 #[inline(always)]
-fn conclude(asks: &[Ask<'_>], standings: Reused<Standings>) -> Option<Reused<Standings>> {
+fn conclude(asks: &[Ask<'_>], statuses: Reused<Statuses>) -> Option<Reused<Statuses>> {
     let mut is_reported = false;
     for ask in asks {
-        if ask.limiter.bans_for_refusals() && standings.is_refusal() {
+        if ask.limiter.bans_for_refusals() && statuses.is_refusal() {
             return None;
         }
         is_reported |= report::is_wanted(ask.limiter);
     }
-    if is_reported { report_all(asks, standings) } else { Some(standings) }
+    if is_reported { report_all(asks, statuses) } else { Some(statuses) }
 }
 
 /// Gives back a place that is held in memory.
@@ -108,13 +108,13 @@ pub(super) fn try_release(item: &Item) -> Option<()> {
     let counters = limiter.memory.as_ref()?.counters();
     let task = (item.release(), entry.term);
     Access::new(counters, &entry.named, counters.fingerprint(&entry.key), task).apply();
-    limiter.lines.nudge(&entry.key);
+    limiter.queues.nudge(&entry.key);
     Some(())
 }
 
 /// Two quotas of one charge, or two charges with one each.
 #[inline(always)]
-fn try_two(asks: &[Ask<'_>], standings: &mut Standings) -> Option<()> {
+fn try_two(asks: &[Ask<'_>], statuses: &mut Statuses) -> Option<()> {
     let [first, second] = match asks {
         [ask] if let [one, other] = ask.quotas => {
             needs_no_term(one)?;
@@ -127,9 +127,9 @@ fn try_two(asks: &[Ask<'_>], standings: &mut Standings) -> Option<()> {
         [one, other] => [lone_access(one)?, lone_access(other)?],
         _ => return None,
     };
-    let [first_reading, second_reading] = try_check_pair(first, second)?;
-    standings.push(standing(first.named, first_reading));
-    standings.push(standing(second.named, second_reading));
+    let [first_state, second_state] = try_check_pair(first, second)?;
+    statuses.push(status(first.named, first_state));
+    statuses.push(status(second.named, second_state));
     Some(())
 }
 
@@ -146,7 +146,7 @@ fn needs_no_term(named: &NamedQuota) -> Option<()> {
     named.quota().kind.is_algorithm().then_some(())
 }
 
-fn try_many(asks: &[Ask<'_>], holder: Option<Term>, standings: &mut Standings) -> Option<()> {
+fn try_many(asks: &[Ask<'_>], holder: Option<Term>, statuses: &mut Statuses) -> Option<()> {
     let mut accesses: SmallVec<[Access<'_, (CheckOf, Term)>; INLINE]> = SmallVec::new();
     let mut windows: SmallVec<[Option<Window>; INLINE]> = SmallVec::new();
     for (charge, ask) in asks.iter().enumerate() {
@@ -158,24 +158,23 @@ fn try_many(asks: &[Ask<'_>], holder: Option<Term>, standings: &mut Standings) -
                     let window = named.window_at(counters.clock().unix_micros())?;
                     (Some(window), (CheckOf(ask.cost), window.term_in_memory()))
                 }
-                Kind::InFlight => (None, (CheckOf(1), holder?)),
+                Kind::Concurrency => (None, (CheckOf(1), holder?)),
                 _ => (None, (CheckOf(ask.cost), Term::default())),
             };
             let access = Access::new(counters, named, key, task);
             let needs_merging = accesses.iter().any(|other| other.is_same_counter(&access));
-            if needs_merging || accesses.len() == MOST_ENTRIES {
+            if needs_merging || accesses.len() == MAX_ENTRIES {
                 return None;
             }
-            standings.link(charge, accesses.len());
+            statuses.link(charge, accesses.len());
             accesses.push(access);
             windows.push(window);
         }
     }
     let mut windows = windows.iter();
-    apply_all(&accesses, |access, reading, _| {
+    apply_all(&accesses, |access, state, _| {
         let window = windows.next().copied().flatten();
-        standings
-            .push(standing(access.named, window.map_or(reading, |window| window.correct(reading))));
+        statuses.push(status(access.named, window.map_or(state, |window| window.correct(state))));
     });
     Some(())
 }
@@ -190,15 +189,15 @@ fn enforcing_memory<'a>(limiter: &'a Settings, key: &Key) -> Option<&'a MemorySt
 }
 
 #[inline(always)]
-fn standing(named: &NamedQuota, reading: Reading) -> Standing {
-    Standing::new(&named.name, named.quota(), reading)
+fn status(named: &NamedQuota, state: CounterState) -> QuotaStatus {
+    QuotaStatus::new(&named.name, named.quota(), state)
 }
 
-fn report_all(asks: &[Ask<'_>], standings: Reused<Standings>) -> Option<Reused<Standings>> {
+fn report_all(asks: &[Ask<'_>], statuses: Reused<Statuses>) -> Option<Reused<Statuses>> {
     let judged = asks.iter().flat_map(|ask| {
         std::iter::repeat_n(Judged { limiter: ask.limiter, key: ask.key }, ask.quotas.len())
     });
-    let decision = Decision::of_list(standings);
+    let decision = Decision::of_list(statuses);
     report::list(&decision, judged);
     decision.into_list()
 }

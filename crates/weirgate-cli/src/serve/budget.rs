@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use tokio::sync::oneshot;
 use weirgate::Key;
 
-pub struct Room {
+pub struct Budget {
     capacity: usize,
     ledger: Mutex<Ledger>,
 }
@@ -41,13 +41,13 @@ pub struct Full;
 
 /// One request's part of a room. It is given back when it is dropped.
 pub struct Share {
-    room: Arc<Room>,
+    room: Arc<Budget>,
     client: Key,
     number: u64,
     notice: oneshot::Receiver<()>,
 }
 
-impl Room {
+impl Budget {
     pub fn new(capacity: usize) -> Arc<Self> {
         Arc::new(Self { capacity, ledger: Mutex::default() })
     }
@@ -147,7 +147,7 @@ mod tests {
 
     #[test]
     fn the_largest_holder_gives_way_until_all_hold_alike() {
-        let room = Room::new(6);
+        let room = Budget::new(6);
         let take = |client: &str, count| -> Vec<Share> {
             (0..count).filter_map(|_| room.take(client.into(), 1).ok()).collect()
         };
@@ -165,7 +165,7 @@ mod tests {
 
     #[test]
     fn a_share_that_is_lost_cannot_grow() {
-        let room = Room::new(100);
+        let room = Budget::new(100);
         let [_older, mut newer] =
             [50, 50].map(|amount| room.take("a".into(), amount).ok().unwrap());
         let mut other = room.take("b".into(), 10).ok().unwrap();

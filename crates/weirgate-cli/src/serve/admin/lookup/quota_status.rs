@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use weirgate::{Decision, Standing};
+use weirgate::{Decision, QuotaStatus};
 
 use super::candidates::Candidate;
 use crate::rules::{Match, Part, Tier, Tiers};
@@ -14,7 +14,7 @@ use crate::serve::figures::{id, millis, of_quota};
 use crate::serve::gateway::{Gateway, Live};
 
 /// Of the tiers that a verdict is given for, where the client's is unknown.
-const MOST_TIERS: usize = 16;
+const MAX_TIERS: usize = 16;
 
 /// With the rule's place. `None` for an unlikely counter of which nothing is recorded.
 pub async fn read(
@@ -54,7 +54,7 @@ pub async fn read(
     };
     let is_open = tier_from.is_none() && !is_banned && !decision.is_degraded();
     let by_tier = if is_open { by_tier(&found).await } else { Vec::new() };
-    let standing = json!({
+    let quota_status = json!({
         "rule": name,
         "requests": found.rule.scope(),
         "shadow": limit.shadow,
@@ -78,7 +78,7 @@ pub async fn read(
         "ban": ban.map(|ban| bans::describe(&ban, live)),
         "override": stored.map(|stored| overrides::describe(&stored, gateway, live)),
     });
-    Some((found.rule.at, standing))
+    Some((found.rule.at, quota_status))
 }
 
 /// Puts the candidate into its tier, and returns how that is known. `None` if only a request would tell.
@@ -114,7 +114,7 @@ async fn by_tier(found: &Match<'_>) -> Vec<Value> {
     let is_possible = |tier: &&Tier| {
         named_by.is_some() || Match::new(found.rule, found.key, Some(tier)).counter() == found.key
     };
-    let tiers = all.iter().filter(is_possible).take(MOST_TIERS).map(Some);
+    let tiers = all.iter().filter(is_possible).take(MAX_TIERS).map(Some);
     let verdicts = [None].into_iter().chain(tiers).map(|tier| async move {
         let decision = Match::new(found.rule, found.key, tier).charge().peek().await;
         json!({"tier": tier.map(|tier| &tier.name), "has_room": has_room(&decision)})
@@ -123,7 +123,7 @@ async fn by_tier(found: &Match<'_>) -> Vec<Value> {
 }
 
 fn shows_use(decision: &Decision) -> bool {
-    decision.quotas().iter().any(|standing| is_used(standing) || standing.used() > 0)
+    decision.quotas().iter().any(|quota_status| is_used(quota_status) || quota_status.used() > 0)
 }
 
 /// Whose counter it is.
@@ -138,14 +138,14 @@ fn kind(Match { rule, key, .. }: &Match<'_>) -> &'static str {
 
 /// Unlike the decision, it is false where a shadow rule would refuse.
 fn has_room(decision: &Decision) -> bool {
-    decision.quotas().iter().all(Standing::has_room)
+    decision.quotas().iter().all(QuotaStatus::has_room)
 }
 
 /// That for the quotas over time. `None` if they have room, or if no wait helps.
 fn wait(decision: &Decision) -> Option<Duration> {
     let full =
-        decision.quotas().iter().filter(|its| !its.has_room() && !its.quota().is_in_flight());
-    full.map(Standing::retry_after).collect::<Option<Vec<_>>>()?.into_iter().max()
+        decision.quotas().iter().filter(|its| !its.has_room() && !its.quota().is_concurrency());
+    full.map(QuotaStatus::retry_after).collect::<Option<Vec<_>>>()?.into_iter().max()
 }
 
 /// The key as the other routes take it, if it is only addresses. A list then shows those, and no digest.

@@ -7,7 +7,7 @@
 
 use std::num::NonZeroU16;
 
-use super::state::State;
+use super::stored::StoredCounter;
 use crate::Quota;
 
 /// Counters are compared only with those of their own class.
@@ -19,22 +19,22 @@ pub(crate) enum Class {
     /// A long-term quota of a plan or an override. Nobody can invent a key that has one.
     Pinned,
     /// Requests are holding its places, so it is never forgotten.
-    InFlight,
+    Concurrency,
 }
 
 impl Class {
     #[inline]
-    pub fn of(state: &State) -> Self {
-        match Note(state.note()) {
+    pub fn of(stored: &StoredCounter) -> Self {
+        match Note(stored.note()) {
             Note::CALENDAR => Self::Calendar,
             Note::PINNED | Note::PINNED_CALENDAR => Self::Pinned,
-            Note::IN_FLIGHT => Self::InFlight,
+            Note::IN_FLIGHT => Self::Concurrency,
             _ => Self::Rate,
         }
     }
 }
 
-impl State {
+impl StoredCounter {
     /// Whether it counts for a calendar quota, pinned or not.
     #[inline]
     pub fn is_calendar(&self) -> bool {
@@ -63,23 +63,23 @@ impl State {
 /// A customer's month may be a small share of a large plan. So the heat of a calendar's counter, or
 /// of a pinned one, follows its units, with four steps for each doubling.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Heat(pub u8);
+pub(crate) struct EvictionScore(pub u8);
 
-impl Heat {
+impl EvictionScore {
     const WHOLE_QUOTA: Self = Self(128);
     const EXHAUSTED: Self = Self(129);
     const REFUSED: Self = Self(130);
 
     /// The heat at `now` of a counter that has not ended.
     #[inline]
-    pub fn of(state: &State, now: u64) -> Self {
-        let note = Note(state.note());
-        let fill = match state {
-            State::Long(log) => log.used_at(now),
-            State::Small { .. } if note.is_for_bucket() => state.ends() - now,
-            State::Small { .. } => state.cell().value,
+    pub fn of(stored: &StoredCounter, now: u64) -> Self {
+        let note = Note(stored.note());
+        let fill = match stored {
+            StoredCounter::Long(log) => log.used_at(now),
+            StoredCounter::Small { .. } if note.is_for_bucket() => stored.ends() - now,
+            StoredCounter::Small { .. } => stored.cell().value,
         };
-        if Class::of(state) != Class::Rate {
+        if Class::of(stored) != Class::Rate {
             let steps = (fill.max(1) as f32).to_bits() - 1_f32.to_bits();
             return Self((steps >> (f32::MANTISSA_DIGITS - 3)) as u8);
         }
@@ -111,7 +111,7 @@ pub(super) struct Note(pub NonZeroU16);
 /// The bound is an `f32` that is cut to 6 bits of exponent and 6 of mantissa, so it is within 2%.
 const BOUND_BITS: u32 = 13;
 const CUT_BITS: u32 = 16;
-const LEAST_BOUND: f32 = 0.5;
+const MIN_BOUND: f32 = 0.5;
 const BUCKET: u16 = 1 << BOUND_BITS;
 const SHORT_TERM: u16 = 1;
 
@@ -129,7 +129,7 @@ impl Note {
 
     #[inline(always)]
     pub fn new(last_check: LastCheck, quota: &Quota, bound: u64) -> Self {
-        let bound = (bound as i64 as f32).to_bits().saturating_sub(LEAST_BOUND.to_bits());
+        let bound = (bound as i64 as f32).to_bits().saturating_sub(MIN_BOUND.to_bits());
         let bound = (bound >> CUT_BITS) as u16 & !SHORT_TERM;
         let kind = if quota.is_bucket() { BUCKET } else { 0 };
         let term = if quota.is_long_term() { 0 } else { SHORT_TERM };
@@ -154,7 +154,7 @@ impl Note {
     #[inline]
     fn bound(self) -> f32 {
         let bits = u32::from(self.0.get() & (BUCKET - 1) & !SHORT_TERM);
-        f32::from_bits((bits << CUT_BITS) + LEAST_BOUND.to_bits())
+        f32::from_bits((bits << CUT_BITS) + MIN_BOUND.to_bits())
     }
 }
 

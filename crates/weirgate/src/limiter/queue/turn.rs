@@ -5,24 +5,24 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Poll, Waker};
 
-use super::queue::{GRACE, Queue};
-use super::{Lines, Outlook, Ticket};
+use super::waiters::{GRACE, Queue};
+use super::{Outlook, Ticket, WaitQueues};
 use crate::quota::MILLISECOND;
 use crate::{Clock, Key};
 
 /// How long those behind wait for a distant store's answer to the first.
-const PATIENCE: u64 = 500 * MILLISECOND;
+const TIMEOUT: u64 = 500 * MILLISECOND;
 
 /// It is given up when dropped.
 pub(in crate::limiter) struct Turn {
-    lines: Arc<Lines>,
+    queues: Arc<WaitQueues>,
     key: Key,
     ticket: Ticket,
 }
 
 impl Turn {
-    pub(super) fn new(lines: Arc<Lines>, key: Key, ticket: Ticket) -> Self {
-        Self { lines, key, ticket }
+    pub(super) fn new(queues: Arc<WaitQueues>, key: Key, ticket: Ticket) -> Self {
+        Self { queues, key, ticket }
     }
 
     /// Whether it may ask the store by `deadline`. Meanwhile it sees to it that the line moves.
@@ -68,7 +68,7 @@ impl Turn {
 
     /// Says that it is waiting for a distant store.
     pub fn expect_answer(&self, clock: &Clock) {
-        self.with_queue(|queue| queue.set_due(self.ticket, clock.micros() + PATIENCE));
+        self.with_queue(|queue| queue.set_due(self.ticket, clock.micros() + TIMEOUT));
     }
 
     /// Lets the next `count` ask at once, rather than one round trip after the other.
@@ -101,8 +101,8 @@ impl Turn {
     }
 
     fn with_queue<T>(&self, work: impl FnOnce(&mut Queue) -> T) -> T {
-        let mut waiting = self.lines.0.lock();
-        let queue = waiting.lines.entry(self.key).or_default();
+        let mut waiting = self.queues.0.lock();
+        let queue = waiting.queues.entry(self.key).or_default();
         queue.attend(self.ticket);
         work(queue)
     }
@@ -110,12 +110,12 @@ impl Turn {
 
 impl Drop for Turn {
     fn drop(&mut self) {
-        let mut waiting = self.lines.0.lock();
+        let mut waiting = self.queues.0.lock();
         waiting.len -= 1;
-        let Some(queue) = waiting.lines.get_mut(&self.key) else { return };
+        let Some(queue) = waiting.queues.get_mut(&self.key) else { return };
         let next = queue.leave(self.ticket);
         if queue.len() == 0 {
-            waiting.lines.remove(&self.key);
+            waiting.queues.remove(&self.key);
         }
         drop(waiting);
         if let Some(next) = next {

@@ -15,7 +15,7 @@ use crate::Key;
 
 const SHARD_BITS: u32 = 8;
 
-pub(crate) struct Book {
+pub(crate) struct RecordCache {
     shards: Box<[RwLock<Shard>]>,
     texts: Texts,
     len: AtomicUsize,
@@ -33,7 +33,7 @@ struct Shard {
     soonest: u64,
 }
 
-impl Book {
+impl RecordCache {
     pub fn new() -> Self {
         let shard = |_| RwLock::new(Shard { slots: HashMap::default(), soonest: NEVER });
         Self {

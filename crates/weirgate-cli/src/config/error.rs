@@ -25,7 +25,7 @@ impl std::error::Error for BadUsage {}
 
 /// Where a value was written.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(super) enum Place {
+pub(super) enum Location {
     #[default]
     Nowhere,
     /// A flag or a variable.
@@ -33,21 +33,25 @@ pub(super) enum Place {
     File(Range<usize>),
 }
 
-impl Place {
-    pub fn fault(&self, message: impl ToString) -> Fault {
-        Fault { message: message.to_string(), place: self.clone(), content: Content::Plain }
+impl Location {
+    pub fn error(&self, message: impl ToString) -> ConfigError {
+        ConfigError {
+            message: message.to_string(),
+            location: self.clone(),
+            content: Content::Plain,
+        }
     }
 }
 
-pub(super) struct Fault {
+pub(super) struct ConfigError {
     message: String,
-    place: Place,
+    location: Location,
     content: Content,
 }
 
-impl Fault {
+impl ConfigError {
     pub fn new(message: impl ToString) -> Self {
-        Place::Nowhere.fault(message)
+        Location::Nowhere.error(message)
     }
 
     /// Keeps the line's values out of the message.
@@ -62,10 +66,12 @@ impl Fault {
 
     /// `file` is the path and the text of the rules file, if there is one.
     pub fn explain(self, file: Option<(&Path, &str)>) -> BadUsage {
-        let Self { message, place, content } = self;
-        BadUsage(match (place, file) {
-            (Place::Named(name), _) => format!("{name}: {message}"),
-            (Place::File(span), Some((path, text))) => point_at(path, text, span, message, content),
+        let Self { message, location, content } = self;
+        BadUsage(match (location, file) {
+            (Location::Named(name), _) => format!("{name}: {message}"),
+            (Location::File(span), Some((path, text))) => {
+                point_at(path, text, span, message, content)
+            }
             (_, Some((path, _))) => format!("{}: {message}", path.display()),
             (_, None) => message,
         })
@@ -88,19 +94,19 @@ fn point_at(
         return format!("{}:{line_number}: {message}", path.display());
     }
     let within = |at: usize| line.floor_char_boundary(at.saturating_sub(before));
-    let mut fault = within(start)..within(span.end);
+    let mut error = within(start)..within(span.end);
     if content == Content::Unreadable
         && let Some((at, c, name, usual)) = find_look_alike(line)
     {
         message =
             format!("this is not valid TOML: it has {name} (U+{:04X}); {usual}", u32::from(c));
-        fault = at..at + c.len_utf8();
+        error = at..at + c.len_utf8();
     }
-    let shown = mask(line, content, fault.clone(), &message);
+    let shown = mask(line, content, error.clone(), &message);
     let snippet = Snippet::source(&shown)
         .path(path.display().to_string())
         .line_start(line_number)
-        .annotation(AnnotationKind::Primary.span(fault));
+        .annotation(AnnotationKind::Primary.span(error));
     Renderer::plain().render(&[Level::ERROR.no_name().primary_title(&message).element(snippet)])
 }
 

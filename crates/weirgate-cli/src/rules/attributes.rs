@@ -7,9 +7,9 @@ use crate::jwt::Claims;
 
 /// The default is that of a request with no token and no body.
 #[derive(Default)]
-pub struct Evidence {
+pub struct Attributes {
     pub token: Token,
-    pub body: Reading,
+    pub body: BodyState,
 }
 
 #[derive(Default)]
@@ -22,7 +22,7 @@ pub enum Token {
 }
 
 #[derive(Default)]
-pub enum Reading {
+pub enum BodyState {
     #[default]
     NoBody,
     Unread,
@@ -31,8 +31,8 @@ pub enum Reading {
     Read(Content),
 }
 
-impl Evidence {
-    pub const NONE: &Self = &Self { token: Token::None, body: Reading::NoBody };
+impl Attributes {
+    pub const NONE: &Self = &Self { token: Token::None, body: BodyState::NoBody };
 
     pub fn claims(&self) -> Option<&Claims> {
         match &self.token {
@@ -43,7 +43,7 @@ impl Evidence {
 
     pub fn content(&self) -> Option<&Content> {
         match &self.body {
-            Reading::Read(content) => Some(content),
+            BodyState::Read(content) => Some(content),
             _ => None,
         }
     }

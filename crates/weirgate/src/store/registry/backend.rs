@@ -3,12 +3,12 @@
 use std::sync::{Arc, Once};
 
 use super::Loss;
-use super::books::{Books, Change};
+use super::cache::{Change, RegistryCache};
 use crate::Pending;
 use crate::store::StoreError;
 
-/// Makes changes last, and keeps the [`Books`] up to date.
-pub(crate) trait Keeper: Send + Sync {
+/// Makes changes last, and keeps the [`RegistryCache`] up to date.
+pub(crate) trait Backend: Send + Sync {
     /// When it answers, the books show the change.
     fn write(&self, change: Change) -> Pending<Result<bool, StoreError>>;
 
@@ -31,12 +31,12 @@ pub(crate) trait Keeper: Send + Sync {
 }
 
 /// For a store that has no registry. It keeps the bans that keys earn in this process.
-pub(super) struct StandIn(pub Arc<Books>);
+pub(super) struct StandIn(pub Arc<RegistryCache>);
 
 const NO_REGISTRY: &str = "it keeps no bans or overrides; use MemoryStore or RedisStore, or pass on \
     the `Store::registry` of one that it wraps";
 
-impl Keeper for StandIn {
+impl Backend for StandIn {
     fn write(&self, change: Change) -> Pending<Result<bool, StoreError>> {
         static LOGGED: Once = Once::new();
         match change {

@@ -6,7 +6,7 @@ use weirgate::{Clock, Limiter, MemoryStore, Quota};
 use super::per_worker::PerWorker;
 
 /// Bounds the rate of one kind of log line, so that a flood of requests is no flood of lines.
-pub struct Sparse {
+pub struct LogThrottle {
     limiter: Limiter,
     clock: Clock,
     /// In the clock's microseconds. Before then the limiter is not asked, so a flood takes no lock.
@@ -14,7 +14,7 @@ pub struct Sparse {
     unlogged: PerWorker<AtomicU64>,
 }
 
-impl Sparse {
+impl LogThrottle {
     pub fn per_second(lines: u8) -> Self {
         Self::new(Quota::per_second(lines.into()), Clock::default())
     }
@@ -57,7 +57,7 @@ mod tests {
     #[test]
     fn the_next_line_tells_how_many_all_threads_left_out() {
         let clock = ManualClock::new();
-        let log = Sparse::new(Quota::per_minute(1), clock.clone().into());
+        let log = LogThrottle::new(Quota::per_minute(1), clock.clone().into());
         assert_eq!(log.admit(), Some(None));
         assert_eq!(log.admit(), None);
         std::thread::scope(|scope| _ = scope.spawn(|| assert_eq!(log.admit(), None)));

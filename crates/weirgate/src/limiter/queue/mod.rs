@@ -1,7 +1,7 @@
 //! The lines in which paced and delayed checks wait their turn, one for each key.
 
-mod queue;
 mod turn;
+mod waiters;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -10,16 +10,16 @@ use std::task::Waker;
 
 use parking_lot::Mutex;
 
-use self::queue::Queue;
 pub(super) use self::turn::Turn;
+use self::waiters::Queue;
 use crate::{Key, Quota};
 
 #[derive(Default)]
-pub(super) struct Lines(Mutex<Waiting>);
+pub(super) struct WaitQueues(Mutex<Waiting>);
 
 #[derive(Default)]
 struct Waiting {
-    lines: HashMap<Key, Queue>,
+    queues: HashMap<Key, Queue>,
     len: usize,
 }
 
@@ -50,7 +50,7 @@ impl Outlook {
     /// No sooner than this can the first `units` of the line have passed.
     pub fn admits(&self, units: u64) -> u64 {
         let Quota { limit, period, .. } = self.quota;
-        if self.quota.is_in_flight() || limit == 0 {
+        if self.quota.is_concurrency() || limit == 0 {
             return 0;
         }
         let more = if self.quota.is_bucket() {
@@ -68,12 +68,12 @@ pub(super) struct Full {
     pub behind_others: bool,
 }
 
-impl Lines {
+impl WaitQueues {
     pub fn join(self: &Arc<Self>, key: Key, max_waiters: usize) -> Result<Turn, Full> {
         let mut waiting = self.0.lock();
         if waiting.len >= max_waiters {
-            let line = waiting.lines.get(&key);
-            let behind_others = line.is_some_and(Queue::is_held_up);
+            let queue = waiting.queues.get(&key);
+            let behind_others = queue.is_some_and(Queue::is_held_up);
             return Err(Full { behind_others });
         }
         Ok(self.enter(&mut waiting, key, Ticket::next(), 0))
@@ -90,9 +90,9 @@ impl Lines {
         is_in_time: impl FnOnce(u64) -> bool,
     ) -> Option<Turn> {
         let mut waiting = self.0.lock();
-        let line = waiting.lines.get(&key);
-        let has_room = line.map_or(0, Queue::len) < max_waiters.saturating_sub(waiting.len);
-        let others = line.map_or(0, Queue::units);
+        let queue = waiting.queues.get(&key);
+        let has_room = queue.map_or(0, Queue::len) < max_waiters.saturating_sub(waiting.len);
+        let others = queue.map_or(0, Queue::units);
         (has_room && is_in_time(others.saturating_add(units)))
             .then(|| self.enter(&mut waiting, key, ticket, units))
     }
@@ -104,23 +104,23 @@ impl Lines {
         ticket: Ticket,
         units: u64,
     ) -> Turn {
-        waiting.lines.entry(key).or_default().enter(ticket, units);
+        waiting.queues.entry(key).or_default().enter(ticket, units);
         waiting.len += 1;
         Turn::new(self.clone(), key, ticket)
     }
 
     /// `None` if no delayed check is waiting for `key`.
     pub fn outlook(&self, key: &Key) -> Option<Outlook> {
-        self.0.lock().lines.get(key)?.outlook
+        self.0.lock().queues.get(key)?.outlook
     }
 
     pub fn units(&self, key: &Key) -> u64 {
-        self.0.lock().lines.get(key).map_or(0, Queue::units)
+        self.0.lock().queues.get(key).map_or(0, Queue::units)
     }
 
     /// Has the first in line for `key` ask again.
     pub fn nudge(&self, key: &Key) {
-        let waker = self.0.lock().lines.get_mut(key).and_then(Queue::nudge);
+        let waker = self.0.lock().queues.get_mut(key).and_then(Queue::nudge);
         if let Some(waker) = waker {
             waker.wake();
         }
@@ -128,7 +128,7 @@ impl Lines {
 
     pub fn nudge_all(&self) {
         let wakers: Vec<Waker> =
-            self.0.lock().lines.values_mut().filter_map(Queue::nudge).collect();
+            self.0.lock().queues.values_mut().filter_map(Queue::nudge).collect();
         wakers.into_iter().for_each(Waker::wake);
     }
 }

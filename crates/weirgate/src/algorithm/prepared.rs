@@ -1,0 +1,207 @@
+//! A quota at work: it does an operation on a counter, by the quota's algorithm.
+
+use super::eviction_score::{LastCheck, Note};
+use super::operation::{Held, Mark, Operation, StoreId};
+use super::rate::Rate;
+use super::state::{Cause, CounterState};
+use super::stored::{Moment, StoredCounter};
+use super::{bucket, calendar, fixed, sliding, slots};
+use crate::aside::aside;
+use crate::quota::{Kind, Quota};
+
+/// A quota, with what is worked out once for all its checks.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct PreparedQuota {
+    pub quota: Quota,
+    pub rate: Rate,
+    left_room: Note,
+    left_nothing: Note,
+    refused_one: Note,
+}
+
+impl PreparedQuota {
+    pub fn new(quota: Quota) -> Self {
+        let rate = Rate::new(&quota);
+        Self {
+            quota,
+            rate,
+            left_room: note(&quota, &rate, LastCheck::LeftRoom, 0),
+            left_nothing: note(&quota, &rate, LastCheck::LeftNothing, 1),
+            refused_one: note(&quota, &rate, LastCheck::Refused, 1),
+        }
+    }
+
+    /// The same, for a key that has a plan. A full store keeps its counter, if the quota is long-term.
+    pub fn pinned(self) -> Self {
+        if !self.quota.is_long_term() {
+            return self;
+        }
+        let note = if self.quota.is_calendar() { Note::PINNED_CALENDAR } else { Note::PINNED };
+        Self { left_room: note, left_nothing: note, refused_one: note, ..self }
+    }
+
+    /// Whether this counter lets the checks of its batch be charged.
+    #[inline(always)]
+    pub fn admits(&self, stored: &StoredCounter, operation: Operation, now: u64) -> bool {
+        operation.asked().is_none_or(|cost| self.read(stored, cost, now).has_room())
+    }
+
+    /// Does `operation`, and reads the counter. A check is charged if it has room itself, and the
+    /// `others_admit`.
+    #[inline(always)]
+    pub fn apply(
+        &self,
+        stored: &mut StoredCounter,
+        operation: Operation,
+        others_admit: bool,
+        at: Moment,
+    ) -> CounterState {
+        match operation {
+            Operation::Check(cost) if others_admit && (1..=self.quota.burst).contains(&cost) => {
+                self.check(stored, cost, at)
+            }
+            _ => aside(move || self.apply_without_charge(stored, operation, at)),
+        }
+    }
+
+    fn apply_without_charge(
+        &self,
+        stored: &mut StoredCounter,
+        operation: Operation,
+        at: Moment,
+    ) -> CounterState {
+        match operation {
+            Operation::Check(_) | Operation::Peek(_) | Operation::Explain(_) => {}
+            Operation::Settle { held, cost } => self.settle(stored, held, cost, at),
+            Operation::Credit(units) => self.credit(stored, units, at.time),
+            Operation::Reset => *stored = StoredCounter::default(),
+            Operation::Renew { revives } => {
+                if !slots::release(stored, at) && !revives {
+                    return slots::lost(self.read(stored, 0, at.time));
+                }
+                slots::take(stored, at);
+            }
+        }
+        self.read(stored, operation.asked().unwrap_or(0), at.time)
+    }
+
+    /// Whether more has been used than the quota allows.
+    pub fn is_overdrawn(&self, state: CounterState) -> bool {
+        state.balance < 0 || (self.quota.is_bucket() && state.reset > self.rate.capacity.micros)
+    }
+
+    /// The mark of a charge that was made at `now`, and left the counter with `state`.
+    #[inline(always)]
+    pub fn mark(&self, state: CounterState, now: u64, generation: u16, store: StoreId) -> Mark {
+        let is_bucket = self.quota.is_bucket();
+        Mark { time: if is_bucket { now } else { now + state.reset }, generation, store }
+    }
+
+    /// Leaves in `stored` what [`EvictionScore`](super::EvictionScore) needs to know of this operation.
+    #[inline(always)]
+    pub fn leave_note(
+        &self,
+        stored: &mut StoredCounter,
+        operation: Operation,
+        state: CounterState,
+    ) {
+        let note = match (operation, state.cause) {
+            (Operation::Peek(_) | Operation::Explain(_), _) if !self.left_room.is_pinned() => {
+                return;
+            }
+            (Operation::Check(1), Cause::LimitReached) => self.refused_one,
+            (Operation::Check(cost), Cause::LimitReached) => {
+                note(&self.quota, &self.rate, LastCheck::Refused, cost)
+            }
+            _ if state.balance <= 0 => self.left_nothing,
+            _ => self.left_room,
+        };
+        stored.set_note(note.0);
+    }
+
+    #[inline(always)]
+    fn read(&self, stored: &StoredCounter, cost: u64, now: u64) -> CounterState {
+        let is_possible = cost <= self.quota.burst;
+        let cost = if is_possible { cost } else { 0 };
+        let state = match self.quota.kind {
+            Kind::Sliding => sliding::read(stored, &self.quota, cost, now),
+            Kind::Fixed | Kind::Calendar(_) => fixed::read(stored, &self.quota, cost, now),
+            Kind::Concurrency => aside(|| slots::read(stored, &self.quota, cost, now)),
+            Kind::Bucket => bucket::read(stored, &self.rate, cost, now),
+        };
+        if is_possible { state } else { state.cost_too_high() }
+    }
+
+    /// Charges `cost` if it fits. It is from 1 to the burst.
+    #[inline(always)]
+    fn check(&self, stored: &mut StoredCounter, cost: u64, at: Moment) -> CounterState {
+        match self.quota.kind {
+            Kind::Sliding => sliding::check(stored, &self.quota, cost, at),
+            Kind::Fixed => fixed::check(stored, &self.quota, cost, at),
+            Kind::Bucket => bucket::check(stored, &self.rate, cost, at),
+            Kind::Calendar(_) => {
+                fixed::check(stored, &calendar::as_fixed(&self.quota, at.term), cost, at)
+            }
+            Kind::Concurrency => aside(move || slots::check(stored, &self.quota, at)),
+        }
+    }
+
+    fn settle(&self, stored: &mut StoredCounter, held: Held, cost: u64, at: Moment) {
+        let holds_charge = stored.ends() > at.time && stored.generation() == held.mark.generation;
+        if self.quota.is_concurrency() {
+            if cost < held.cost {
+                slots::release(stored, at);
+            }
+        } else if cost > held.cost {
+            self.spend(stored, cost - held.cost, at);
+        } else if cost < held.cost && holds_charge {
+            self.refund(stored, held.cost - cost, held, at.time);
+        }
+    }
+
+    /// Charges `cost`, past the limit if need be.
+    fn spend(&self, stored: &mut StoredCounter, cost: u64, at: Moment) {
+        match self.quota.kind {
+            Kind::Sliding => _ = sliding::spend(stored, &self.quota, cost, at),
+            Kind::Fixed => _ = fixed::spend(stored, &self.quota, cost, at),
+            Kind::Bucket => bucket::spend(stored, &self.rate, cost, at),
+            Kind::Calendar(_) => {
+                fixed::spend(stored, &calendar::as_fixed(&self.quota, at.term), cost, at);
+            }
+            Kind::Concurrency => {}
+        }
+    }
+
+    fn credit(&self, stored: &mut StoredCounter, units: u64, now: u64) {
+        match self.quota.kind {
+            _ if stored.ends() <= now => {}
+            Kind::Sliding => sliding::credit(stored, units, now),
+            Kind::Fixed | Kind::Calendar(_) => fixed::refund(stored, units, stored.ends()),
+            Kind::Concurrency => {}
+            Kind::Bucket => bucket::give_back(stored, &self.rate, self.rate.span(units), now),
+        }
+    }
+
+    fn refund(&self, stored: &mut StoredCounter, units: u64, held: Held, now: u64) {
+        match self.quota.kind {
+            Kind::Sliding => sliding::refund(stored, units, held.mark.time, now),
+            Kind::Fixed | Kind::Calendar(_) => fixed::refund(stored, units, held.mark.time),
+            Kind::Concurrency => {}
+            Kind::Bucket => {
+                bucket::refund(stored, &self.rate, units, held.cost, held.mark.time, now);
+            }
+        }
+    }
+}
+
+/// A note whose bound is the fill at which `cost` just passes.
+#[inline]
+fn note(quota: &Quota, rate: &Rate, last_check: LastCheck, cost: u64) -> Note {
+    let bound = match quota.kind {
+        Kind::Sliding | Kind::Fixed => quota.limit.saturating_sub(cost),
+        Kind::Bucket => rate.capacity.micros.saturating_sub(rate.span(cost).micros),
+        Kind::Calendar(_) => return Note::CALENDAR,
+        Kind::Concurrency => return Note::IN_FLIGHT,
+    };
+    Note::new(last_check, quota, bound)
+}
