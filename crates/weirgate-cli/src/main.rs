@@ -1,23 +1,17 @@
 //! The `weirgate` command.
 
 mod check;
-mod config;
-mod content;
-mod cost;
-mod descriptors;
-mod jwt;
+mod flags;
 mod replay;
-mod rules;
-mod serve;
-mod text;
-mod top;
 
 use std::io::Write;
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
+use weirgate_rules::config::BadUsage;
 
-use crate::config::BadUsage;
+use crate::flags::{ENVOY, RuleArgs, SERVE, SettingArgs};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -36,9 +30,20 @@ Examples:
 #[command(name = "weirgate", version, after_help = EXAMPLES)]
 enum Command {
     /// Enforce limits, as a reverse proxy or as forward auth
-    Serve(serve::Options),
+    Serve {
+        #[command(flatten)]
+        rules: RuleArgs,
+        #[command(flatten)]
+        settings: SettingArgs<SERVE>,
+    },
     /// Be Envoy's rate limit service, with the files of envoyproxy/ratelimit
-    Envoy(serve::EnvoyOptions),
+    Envoy {
+        /// A folder with the YAML files of envoyproxy/ratelimit, or one such file
+        #[arg(long, short, value_name = "DIR", env = "WEIRGATE_CONFIG")]
+        config: PathBuf,
+        #[command(flatten)]
+        settings: SettingArgs<ENVOY>,
+    },
     /// Validate a rules file or Envoy's files, show what a request meets, or try Redis and the upstream
     Check(check::Options),
     /// Show what limits would have done to the traffic in access logs
@@ -52,8 +57,12 @@ enum Command {
 
 fn main() -> ExitCode {
     let output = match Command::parse() {
-        Command::Serve(options) => serve::run(options).map(|()| String::new()),
-        Command::Envoy(options) => serve::run_envoy(options).map(|()| String::new()),
+        Command::Serve { rules, settings } => {
+            weirgate_server::serve(settings.0, rules.or_variables()).map(|()| String::new())
+        }
+        Command::Envoy { config, settings } => {
+            weirgate_server::serve_envoy(settings.0, &config).map(|()| String::new())
+        }
         Command::Check(options) => check::run(&options),
         Command::Replay(options) => replay::run(options),
         Command::Completions { shell } => Ok(completions(shell)),

@@ -1,15 +1,11 @@
 //! Any body is read without a panic, and a value that a plain parser finds is found or is in doubt.
 
 #![no_main]
-#![allow(dead_code)]
-
-#[path = "../../../crates/weirgate-cli/src/content/mod.rs"]
-mod content;
 
 use bytes::Bytes;
-use content::{Content, Field, Format};
 use http::HeaderMap;
 use serde_json::Value;
+use weirgate_rules::content::{self, Content, Field, Format};
 
 fn read(content_type: &[u8], body: &[u8], field: &Field) -> Option<Content> {
     let headers =

@@ -1,26 +1,10 @@
 //! Any call of Envoy, in protobuf or JSON, is refused or is within the limits of size.
 
 #![no_main]
-#![allow(dead_code, unused_imports)]
 
-#[path = "../../../crates/weirgate-cli/src/config/mod.rs"]
-mod config;
-#[path = "../../../crates/weirgate-cli/src/content/mod.rs"]
-mod content;
-#[path = "../../../crates/weirgate-cli/src/cost/mod.rs"]
-mod cost;
-#[path = "../../../crates/weirgate-cli/src/descriptors/mod.rs"]
-mod descriptors;
-#[path = "../../../crates/weirgate-cli/src/jwt/mod.rs"]
-mod jwt;
-#[path = "../../../crates/weirgate-cli/src/rules/mod.rs"]
-mod rules;
-#[path = "../../../crates/weirgate-cli/src/text.rs"]
-mod text;
-
-use descriptors::message::Request;
-use descriptors::{MAX_DESCRIPTORS, MAX_ENTRIES};
 use prost::Message;
+use weirgate_rules::descriptors::message::Request;
+use weirgate_rules::descriptors::{self, MAX_DESCRIPTORS, MAX_ENTRIES};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let in_json = [br#"{"domain":"a","descriptors":[{"#, bytes].concat();

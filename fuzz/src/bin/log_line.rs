@@ -1,12 +1,8 @@
 //! Any line is a record or is skipped, and no text that a client chose changes who or when it was.
 
 #![no_main]
-#![allow(dead_code)]
 
-#[path = "../../../crates/weirgate-cli/src/replay/log/format/mod.rs"]
-mod format;
-
-use format::{Parser, Sender, Wanted, custom_layout};
+use weirgate_replay::format::{Parser, Sender, Wanted, custom_layout};
 
 libfuzzer_sys::fuzz_target!(|text: &[u8]| {
     let wanted = Wanted { headers: vec!["host".into()], forwarding: "forwarded".into() };

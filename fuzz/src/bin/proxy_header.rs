@@ -1,18 +1,14 @@
 //! Any first bytes on a connection are a header of the PROXY protocol or none, and no byte after one is lost.
 
 #![no_main]
-#![allow(dead_code)]
-
-#[path = "../../../crates/weirgate-cli/src/serve/net/proxy_protocol.rs"]
-mod proxy_protocol;
 
 use std::net::TcpListener;
 use std::sync::LazyLock;
 
-use proxy_protocol::Opening;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::runtime::{Builder, Runtime};
+use weirgate_server::proxy_protocol::{self, Opening};
 
 static RUNTIME: LazyLock<Runtime> =
     LazyLock::new(|| Builder::new_current_thread().enable_io().build().unwrap());

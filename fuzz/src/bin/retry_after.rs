@@ -2,9 +2,6 @@
 
 #![no_main]
 
-#[path = "../../../crates/weirgate/src/tower/client/pushback.rs"]
-mod pushback;
-
 use http::{HeaderMap, HeaderValue, StatusCode};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
@@ -14,6 +11,6 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         let Ok(value) = HeaderValue::from_bytes(line) else { return };
         fields.insert(name, value);
     }
-    let wait = pushback::wait(StatusCode::TOO_MANY_REQUESTS, &fields);
+    let wait = weirgate::tower::pushback(StatusCode::TOO_MANY_REQUESTS, &fields);
     assert!(wait.unwrap_or_default().as_secs() <= 3600);
 });

@@ -1,27 +1,11 @@
 //! Any text, as a rules file, as Envoy's YAML or as a list of networks, gives rules or an error.
 
 #![no_main]
-#![allow(dead_code, unused_imports)]
-
-#[path = "../../../crates/weirgate-cli/src/config/mod.rs"]
-mod config;
-#[path = "../../../crates/weirgate-cli/src/content/mod.rs"]
-mod content;
-#[path = "../../../crates/weirgate-cli/src/cost/mod.rs"]
-mod cost;
-#[path = "../../../crates/weirgate-cli/src/descriptors/mod.rs"]
-mod descriptors;
-#[path = "../../../crates/weirgate-cli/src/jwt/mod.rs"]
-mod jwt;
-#[path = "../../../crates/weirgate-cli/src/rules/mod.rs"]
-mod rules;
-#[path = "../../../crates/weirgate-cli/src/text.rs"]
-mod text;
 
 use std::sync::LazyLock;
 
-use config::{Config, Flags, Folder, RuleFlags, RulesFile, SERVE};
 use tempfile::TempDir;
+use weirgate_rules::config::{Config, Flags, Folder, Purpose, RuleFlags, RulesFile};
 
 static HOME: LazyLock<TempDir> = LazyLock::new(|| TempDir::new().unwrap());
 
@@ -33,7 +17,7 @@ fn save(name: &str, start: &str, bytes: &[u8]) -> std::path::PathBuf {
 
 fn load_toml(start: &str, bytes: &[u8]) {
     if let Ok(file) = RulesFile::read(&save("rules.toml", start, bytes)) {
-        _ = Config::load(&Flags::<SERVE>::default(), &RuleFlags::default(), Some(&file));
+        _ = Config::load(&Flags::new(Purpose::Serve), &RuleFlags::default(), Some(&file));
     }
 }
 
@@ -41,7 +25,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let Some((kind, bytes)) = input.split_first() else { return };
     let load_yaml = |start| {
         Folder::read(&save("edge.yaml", start, bytes))
-            .and_then(|folder| Config::load_envoy(&Flags::default(), &folder))
+            .and_then(|folder| Config::load_envoy(&Flags::new(Purpose::Envoy), &folder))
     };
     match kind % 5 {
         0 => _ = load_yaml(""),

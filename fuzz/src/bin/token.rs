@@ -1,16 +1,14 @@
 //! Any key set is read or refused, and no token passes unless the secret has signed it.
 
 #![no_main]
-#![allow(dead_code, unused_imports)]
-
-#[path = "../../../crates/weirgate-cli/src/jwt/mod.rs"]
-mod jwt;
 
 use std::sync::{Arc, LazyLock};
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD as BASE64, Engine};
-use jwt::{Accepted, Claims, IssuerPolicy, KeySet, KeySource, Policy, TokenError, Verifier};
 use ring::hmac;
+use weirgate_rules::jwt::{
+    Accepted, Claims, IssuerPolicy, KeySet, KeySource, Policy, TokenError, Verifier,
+};
 
 const SECRET: &str = "0123456789abcdef0123456789abcdef";
 

@@ -1,14 +1,10 @@
 //! Any answer of the upstream is read alike wherever it is split, and a chunked body comes out as it went in.
 
 #![no_main]
-#![allow(dead_code, unused_imports)]
 
-#[path = "../../../crates/weirgate-cli/src/serve/proxy/http1/answer/mod.rs"]
-mod answer;
-
-use answer::{Framing, Piece, read_head};
 use bytes::Bytes;
 use http::{HeaderMap, Method, StatusCode};
+use weirgate_server::upstream_response::{Framing, Piece, read_head};
 
 #[derive(Debug, Default, PartialEq)]
 struct Answer {

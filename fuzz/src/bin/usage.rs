@@ -1,14 +1,10 @@
 //! Any answer is read without a panic and wherever it is split, and no text in it passes for usage.
 
 #![no_main]
-#![allow(dead_code)]
 
-#[path = "../../../crates/weirgate-cli/src/cost/mod.rs"]
-mod cost;
-
-use cost::{Cost, Ending, Reader};
 use http::HeaderMap;
 use serde_json::{Value, json};
+use weirgate_rules::cost::{Cost, Ending, Reader};
 
 fn read(source: &str, [content_type, coding]: [&str; 2], body: &[u8], size: usize) -> Cost {
     let mut headers = HeaderMap::new();

@@ -5,14 +5,14 @@ use std::fmt::Write;
 use anyhow::Result;
 use weirgate::RedisStore;
 use weirgate::store::Store;
+use weirgate_rules::config::{Config, STATE_FILE_ADVICE, Settings, StateFile, StoreUrl, Upstream};
+use weirgate_rules::jwt::KeySource;
+use weirgate_rules::rules::Rule;
+use weirgate_rules::text::count;
+use weirgate_server::try_upstream;
 
 use super::Problems;
 use super::block_on;
-use crate::config::{Config, STATE_FILE_ADVICE, Settings, StateFile, StoreUrl, Upstream};
-use crate::jwt::KeySource;
-use crate::rules::Rule;
-use crate::serve::try_upstream;
-use crate::text::count;
 
 /// Adds to `report`.
 pub fn run(config: &Config, mut report: String) -> Result<String> {

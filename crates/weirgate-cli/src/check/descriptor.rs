@@ -3,12 +3,11 @@
 use std::fmt::Write;
 
 use anyhow::Result;
-
-use crate::config::{BadUsage, Config};
-use crate::descriptors::message::Descriptor;
-use crate::descriptors::{self, Domain, Domains, Target, targets};
-use crate::rules::Rules;
-use crate::text::{printable, suggestion};
+use weirgate_rules::config::{BadUsage, Config};
+use weirgate_rules::descriptors::message::Descriptor;
+use weirgate_rules::descriptors::{self, Domain, Domains, Target, targets};
+use weirgate_rules::rules::Rules;
+use weirgate_rules::text::{printable, suggestion};
 
 #[derive(clap::Args)]
 #[group(skip)]

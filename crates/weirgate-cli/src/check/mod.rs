@@ -8,10 +8,11 @@ use std::fmt::{self, Write};
 use std::path::PathBuf;
 
 use anyhow::Result;
+use weirgate_rules::config::{BadUsage, Config, Folder, Purpose, RuleFlags, RulesFile};
+use weirgate_rules::rules::{Action, Rule};
+use weirgate_rules::text::{count, number, table};
 
-use crate::config::{BadUsage, CHECK, Config, Flags, Folder, RuleFlags, RulesFile, SERVE};
-use crate::rules::{Action, Rule};
-use crate::text::{count, number, table};
+use crate::flags::{CHECK, SettingArgs};
 
 const MAX_SHOWN: usize = 100;
 
@@ -34,7 +35,7 @@ pub struct Options {
     #[command(flatten)]
     descriptors: descriptor::Trial,
     #[command(flatten)]
-    settings: Flags<CHECK>,
+    settings: SettingArgs<CHECK>,
 }
 
 /// Ends the command with status 1, after its report.
@@ -54,10 +55,17 @@ impl std::error::Error for Problems {}
 
 pub fn run(options: &Options) -> Result<String> {
     let config = if Folder::is_one(&options.file) {
-        Config::load_envoy(&options.settings.only_for()?, &Folder::read(&options.file)?)?
+        Config::load_envoy(
+            &options.settings.0.only_for(Purpose::Envoy)?,
+            &Folder::read(&options.file)?,
+        )?
     } else {
         let file = RulesFile::read(&options.file)?;
-        Config::load(&options.settings.only_for::<SERVE>()?, &RuleFlags::default(), Some(&file))?
+        Config::load(
+            &options.settings.0.only_for(Purpose::Serve)?,
+            &RuleFlags::default(),
+            Some(&file),
+        )?
     };
     let written: Vec<&Rule> = config.rules.iter().filter(|rule| rule.is_written()).collect();
     let rules = count(written.len() as u64, "rule");

@@ -8,15 +8,14 @@ use bytes::Bytes;
 use http::HeaderValue;
 use http::header::{AUTHORIZATION, CONTENT_TYPE, HOST};
 use http::request::Parts;
-
-use crate::config::{BadUsage, Config};
-use crate::content::Format;
-use crate::jwt::{KeySource, Policy, TokenError, Verifier};
-use crate::rules::{
+use weirgate_rules::config::{BadUsage, Config};
+use weirgate_rules::content::Format;
+use weirgate_rules::jwt::{KeySource, Policy, TokenError, Verifier};
+use weirgate_rules::rules::{
     Attributes, BodyState, Client, Judgement, LimitingRule, Match, Need, Part, Request, Rules,
     Target, Token, Value, bearer_token, unify_host,
 };
-use crate::text::{count, number, printable, table};
+use weirgate_rules::text::{count, number, printable, table};
 
 #[derive(clap::Args)]
 pub struct Trial {

@@ -24,7 +24,7 @@ limit = '1000/1h'
 ";
 
 fn document() -> Value {
-    serde_json::from_str(include_str!("../../openapi.json")).unwrap()
+    serde_json::from_str(include_str!("../../../weirgate-server/openapi.json")).unwrap()
 }
 
 fn conforms(content: &Value, value: &Value) -> bool {

@@ -13,6 +13,8 @@ mod response;
 mod service;
 
 pub use self::body::ResponseBody;
+#[doc(hidden)]
+pub use self::client::pushback::wait as pushback;
 pub use self::client::{Pace, PaceFuture, PaceLayer};
 pub use self::discard::{Discard, DiscardFuture, DiscardLayer};
 pub use self::future::ResponseFuture;

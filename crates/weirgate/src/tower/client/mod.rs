@@ -2,7 +2,7 @@
 
 mod future;
 mod layer;
-mod pushback;
+pub(super) mod pushback;
 mod service;
 
 pub use self::future::PaceFuture;

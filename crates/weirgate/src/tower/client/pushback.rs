@@ -8,7 +8,8 @@ use http::{HeaderMap, StatusCode};
 const LONGEST: Duration = Duration::from_hours(1);
 const RESOURCE_EXHAUSTED: &str = "8";
 
-pub(super) fn wait(status: StatusCode, fields: &HeaderMap) -> Option<Duration> {
+/// The wait that a refusal names, of at most an hour.
+pub fn wait(status: StatusCode, fields: &HeaderMap) -> Option<Duration> {
     let text = |name: &str| Some(fields.get(name)?.to_str().ok()?.trim());
     let is_refusal =
         matches!(status.as_u16(), 429 | 503) || text("grpc-status") == Some(RESOURCE_EXHAUSTED);

@@ -1,0 +1,79 @@
+//! `weirgate replay`: what rules would have done to the traffic in access logs.
+//!
+//! Only the `weirgate` command uses this crate, so its API may change in any release.
+
+#![doc(hidden)]
+#![allow(missing_debug_implementations, reason = "settings hold secrets")]
+
+mod blind_spots;
+mod chart;
+mod gauge;
+mod html;
+mod in_flight;
+mod log;
+mod other_limits;
+mod refusals;
+mod report;
+mod roster;
+mod simulation;
+mod stage;
+mod symptoms;
+mod tally;
+mod terminal;
+mod timeline;
+mod trace;
+mod warnings;
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use weirgate_rules::config::{Config, Flags, RuleFlags};
+
+use self::log::Instructions;
+pub use self::log::format;
+use self::report::Report;
+use self::simulation::{Bounds, Simulation};
+
+pub struct Options {
+    pub logs: Vec<PathBuf>,
+    /// The string of nginx's `log_format` or Apache's `LogFormat`.
+    pub format: Option<String>,
+    pub json: bool,
+    pub html: Option<PathBuf>,
+    /// How many refused clients to list for each rule.
+    pub top: u32,
+    pub no_other_limits: bool,
+    pub max_clients: u32,
+    pub rules: RuleFlags,
+    pub settings: Flags,
+}
+
+/// Replays the logs, and returns the report to print.
+pub fn run(options: Options) -> Result<String> {
+    let config =
+        Config::load(&options.settings, &options.rules, options.rules.read_file()?.as_ref())?;
+    if let Some(page) = &options.html {
+        log::refuse_to_overwrite(page, options.logs.iter().chain(&options.rules.config))?;
+    }
+    let top = options.top as usize;
+    let bounds = Bounds {
+        clients: options.max_clients as usize,
+        listed: if options.html.is_some() { top.max(html::LISTED) } else { top },
+        tries_other_limits: !options.no_other_limits,
+    };
+    let mut simulation = Simulation::new(config, bounds);
+    let instructions = Instructions::new(simulation.wanted(), options.format.as_deref())?;
+    let (findings, disorder) =
+        log::read(&options.logs, &instructions, |record| simulation.play(record))?;
+    let mut report = Report::new(simulation, findings, &disorder);
+    if let Some(path) = &options.html {
+        std::fs::write(path, html::page(&report)?)
+            .with_context(|| format!("cannot write {}", path.display()))?;
+    }
+    report.rules.iter_mut().for_each(|rule| rule.top_clients.truncate(top));
+    Ok(if options.json {
+        serde_json::to_string_pretty(&report)? + "\n"
+    } else {
+        terminal::text(&report)
+    })
+}

@@ -1,0 +1,49 @@
+//! Reads on a thread of its own, since that takes about as long as playing does.
+
+use std::path::PathBuf;
+use std::sync::mpsc::{self, Receiver, SyncSender};
+
+use weirgate_rules::config::BadUsage;
+
+use super::{Disorder, Findings, Instructions, Logs, Record};
+
+const BATCH: usize = 512;
+const BATCHES_AHEAD: usize = 8;
+
+/// Gives each record to `play`, in the order of [`Logs::next`].
+pub fn read(
+    paths: &[PathBuf],
+    how: &Instructions,
+    mut play: impl FnMut(&Record) -> Result<(), BadUsage>,
+) -> Result<(Findings, Disorder), BadUsage> {
+    let (sender, batches) = mpsc::sync_channel(BATCHES_AHEAD);
+    // Memory is freed quickest by the thread that took it.
+    let (giver, played) = mpsc::channel();
+    std::thread::scope(|scope| {
+        let reader = scope.spawn(move || send_all(Logs::open(paths, how)?, sender, played));
+        for batch in batches {
+            batch.iter().try_for_each(&mut play)?;
+            _ = giver.send(batch);
+        }
+        reader.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    })
+}
+
+fn send_all(
+    mut logs: Logs<'_>,
+    sender: SyncSender<Vec<Record>>,
+    played: Receiver<Vec<Record>>,
+) -> Result<(Findings, Disorder), BadUsage> {
+    loop {
+        let mut batch = played.try_recv().unwrap_or_default();
+        batch.clear();
+        while batch.len() < BATCH
+            && let Some(record) = logs.next()?
+        {
+            batch.push(record);
+        }
+        if batch.is_empty() || sender.send(batch).is_err() {
+            return Ok(logs.finish());
+        }
+    }
+}

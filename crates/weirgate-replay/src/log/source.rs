@@ -1,0 +1,81 @@
+//! One log, read in batches of records.
+
+use std::io;
+use std::path::Path;
+
+use indicatif::ProgressBar;
+use weirgate_rules::config::BadUsage;
+use weirgate_rules::text::printable;
+
+use super::Instructions;
+use super::findings::{Findings, SkippedLine};
+use super::format::{Parser, Record};
+use super::lines::Lines;
+
+const BATCH: usize = 256;
+
+pub struct Source<'a> {
+    name: String,
+    lines: Lines,
+    parser: Parser<'a>,
+    /// The records that are next, each with the number of its line.
+    pub batch: Vec<(Record, u64)>,
+}
+
+pub fn name_of(path: &Path) -> String {
+    match path.as_os_str().as_encoded_bytes() {
+        b"-" => "standard input".into(),
+        name => printable(name),
+    }
+}
+
+impl<'a> Source<'a> {
+    /// Reads the first batch.
+    pub fn open(
+        path: &Path,
+        how: &'a Instructions,
+        progress: &ProgressBar,
+        findings: &mut Findings,
+    ) -> Result<Self, BadUsage> {
+        let name = name_of(path);
+        let lines = Lines::open(path, progress).map_err(|error| unreadable(&name, &error))?;
+        let parser = Parser::new(&how.wanted, how.format.as_ref());
+        let mut source = Self { name, lines, parser, batch: Vec::new() };
+        source.read_batch(findings)?;
+        Ok(source)
+    }
+
+    /// How far the log has come, whatever a single line says. `None` at its end.
+    pub fn position(&self) -> Option<u64> {
+        self.batch.iter().map(|(record, _)| record.time).min()
+    }
+
+    pub fn read_batch(&mut self, findings: &mut Findings) -> Result<(), BadUsage> {
+        while self.batch.len() < BATCH {
+            let number = self.lines.number + 1;
+            let line = self.lines.next().map_err(|error| unreadable(&self.name, &error))?;
+            let Some(line) = line else { break };
+            if line.is_empty() {
+                continue;
+            }
+            if number == 1 && line.contains(&b'\r') && !line.contains(&0) {
+                let advice = "its lines end in CR alone; convert them with tr '\\r' '\\n'";
+                return Err(unreadable(&self.name, &io::Error::other(advice)));
+            }
+            if self.parser.take_remark(line) {
+                continue;
+            }
+            if let Some(reading) = self.parser.parse(line) {
+                findings.note(&reading, &self.name, number);
+                self.batch.push((reading.record, number));
+            } else {
+                findings.skip(|| SkippedLine::new(&self.name, number, line, self.parser.given));
+            }
+        }
+        Ok(())
+    }
+}
+
+fn unreadable(name: &str, error: &io::Error) -> BadUsage {
+    BadUsage(format!("cannot read {name}: {error}"))
+}

@@ -1,0 +1,203 @@
+//! What a rule would have refused with other limits, while all the other rules stay in force.
+//!
+//! Each limit gets a replay of its own, from the trace. That is quick, since it leaves out the clients
+//! whose peaks show that they could not have been refused.
+
+use std::io;
+
+use ahash::AHashSet;
+use serde::Serialize;
+use weirgate::{Algorithm, Key, Quota};
+use weirgate_rules::rules::{Action, Conditions, Limit, Match, Matches, Rule, Rules};
+use weirgate_rules::text::round_numbers;
+
+use super::stage::{Answer, Stage};
+use super::tally::Tally;
+use super::trace::{Touch, Trace};
+
+/// Other limits are tried for so many rules, the busiest ones.
+pub const MAX_RULES: usize = 20;
+/// For each quota, below the first that spares everyone.
+const MAX_LOWER: usize = 7;
+/// A sliding window with more may count a request for a little longer than its period.
+const EXACT_LIMIT: u64 = 127;
+
+/// One limit for one quota of a rule, and what it comes to.
+#[derive(Serialize)]
+pub struct Candidate {
+    pub limit: u64,
+    /// The clients that the rule refuses.
+    pub clients: u64,
+    /// The requests that it refuses.
+    pub refused: u64,
+    #[serde(skip)]
+    pub rule: usize,
+    /// Its place in the rule.
+    #[serde(skip)]
+    pub quota: usize,
+}
+
+/// Round numbers from the median peak up to the first that spares everyone.
+pub fn worth_trying(median: u64, highest: u64) -> impl Iterator<Item = u64> {
+    let lower = round_numbers().filter(move |limit| (median..highest).contains(limit));
+    lower.rev().take(MAX_LOWER).chain(round_numbers().find(|&limit| limit >= highest))
+}
+
+/// Fills in their figures.
+pub fn replay(
+    candidates: &mut [Candidate],
+    trace: Trace,
+    rules: &Rules,
+    tallies: &[Tally],
+    max_keys: usize,
+) -> io::Result<()> {
+    let mut trials: Vec<Vec<Trial<'_>>> = tallies.iter().map(|_| Vec::new()).collect();
+    let groups = trace.groups.clone();
+    for candidate in candidates {
+        let group = groups[candidate.rule];
+        let members = (0..groups.len()).filter(|&at| groups[at] == group);
+        trials[group].push(Trial::new(candidate, members, rules, tallies, max_keys));
+    }
+    let mut last_time = 0;
+    trace.play(|time, answer, touches| {
+        if std::mem::replace(&mut last_time, time) > time {
+            trials.iter_mut().flatten().for_each(Trial::start_anew);
+        }
+        for trial in touches.first().map_or(&mut [][..], |first| &mut trials[groups[first.rule]]) {
+            trial.play(time, answer, touches);
+        }
+    })
+}
+
+/// `rule`'s quota at `place`, as it would be if only its limit were edited.
+pub fn with_limit(rule: &Limit, place: usize, limit: u64) -> Option<Quota> {
+    let quota = rule.quotas[place];
+    let other = quota.with_limit(limit).ok()?;
+    if rule.has_burst && quota.algorithm() == Algorithm::TokenBucket {
+        other.with_burst(quota.burst()).ok()
+    } else {
+        Some(other)
+    }
+}
+
+struct Trial<'a> {
+    candidate: &'a mut Candidate,
+    refused_clients: AHashSet<usize>,
+    /// Those of the candidate's group that can refuse, in their order.
+    members: Vec<Member<'a>>,
+    /// The members, at work.
+    rules: Rules,
+    stage: Stage,
+    max_keys: usize,
+}
+
+struct Member<'a> {
+    /// Its place among all the rules.
+    at: usize,
+    rule: Rule,
+    tally: &'a Tally,
+    /// For each quota, the lowest peak at which it may refuse.
+    risky_peaks: Vec<u64>,
+}
+
+impl<'a> Trial<'a> {
+    fn new(
+        candidate: &'a mut Candidate,
+        group: impl Iterator<Item = usize>,
+        rules: &Rules,
+        tallies: &'a [Tally],
+        max_keys: usize,
+    ) -> Self {
+        let can_refuse = |&at: &usize| at == candidate.rule || !rules.limiting[at].limit.shadow;
+        let member = |at: usize| {
+            let rule = &rules.limiting[at];
+            let mut limit = rule.limit.clone();
+            if at == candidate.rule
+                && let Some(quota) = with_limit(&limit, candidate.quota, candidate.limit)
+            {
+                limit.quotas[candidate.quota] = quota;
+            }
+            Member {
+                at,
+                tally: &tallies[at],
+                risky_peaks: limit.quotas.iter().map(|quota| risky_peak(quota, &limit)).collect(),
+                rule: Rule {
+                    name: rule.limiter.name().into(),
+                    conditions: Conditions::default(),
+                    action: Action::Limit(limit.into()),
+                },
+            }
+        };
+        let members: Vec<_> = group.filter(can_refuse).map(member).collect();
+        let (rules, stage) = set_up(&members, max_keys);
+        Self { candidate, refused_clients: AHashSet::new(), members, rules, stage, max_keys }
+    }
+
+    fn start_anew(&mut self) {
+        (self.rules, self.stage) = set_up(&self.members, self.max_keys);
+    }
+
+    fn play(&mut self, time: u64, answer: Answer, touches: &[Touch]) {
+        let mut matches = Matches::default();
+        let mut own = None;
+        for touch in touches {
+            let place = self.members.binary_search_by_key(&touch.rule, |member| member.at);
+            let Some(place) =
+                place.ok().filter(|&place| self.members[place].may_refuse(touch.client))
+            else {
+                continue;
+            };
+            if touch.rule == self.candidate.rule {
+                own = Some((matches.0.len(), touch.client));
+            }
+            let rule = &self.rules.limiting[place];
+            let tier = touch.tier.map(|at| &rule.limit.tiers.all[at]);
+            matches.0.push(Match::new(rule, Key::from(&touch.client.to_le_bytes()), tier));
+        }
+        if matches.0.is_empty() {
+            return;
+        }
+        self.stage.advance(time);
+        if let (Some(decision), Some((at, client))) = (answer.charge(&matches), own)
+            && decision
+                .charges()
+                .nth(at)
+                .flatten()
+                .is_some_and(|quota_status| !quota_status.has_room())
+        {
+            self.candidate.refused += 1;
+            self.candidate.clients += u64::from(self.refused_clients.insert(client));
+        }
+    }
+}
+
+fn set_up(members: &[Member<'_>], max_keys: usize) -> (Rules, Stage) {
+    let stage = Stage::new(max_keys);
+    let written = members.iter().map(|member| member.rule.clone()).collect();
+    (Rules::new(written, |name, limit| stage.limiter(name, limit, || ())), stage)
+}
+
+impl Member<'_> {
+    fn may_refuse(&self, client: usize) -> bool {
+        let mut quotas = self.tally.gauges.iter().zip(&self.risky_peaks);
+        quotas.any(|(gauge, &risky)| gauge.peaks[client] >= risky)
+            || self.tally.clients[client].has_had_tier
+    }
+}
+
+/// A client is never charged more than it asks for, so one whose peak is below this always has room.
+fn risky_peak(quota: &Quota, limit: &Limit) -> u64 {
+    // A reserve needs room beside what is counted, and with `count_on` a ban starts at the limit itself.
+    let is_settled = limit.cost_source.is_some() || !limit.count_on.is_empty();
+    let room = quota.limit().min(quota.burst());
+    let Some(room) = room.checked_sub(if is_settled { limit.cost.max(1) } else { 0 }) else {
+        return 0;
+    };
+    // Where its windows are not those that the peak was measured in, one may span two of them.
+    let is_measured_alike = match quota.algorithm() {
+        Algorithm::FixedWindow => quota.is_calendar(),
+        Algorithm::SlidingWindow => quota.limit() <= EXACT_LIMIT,
+        _ => true,
+    };
+    1 + if is_measured_alike { room } else { room / 2 }
+}

@@ -1,0 +1,238 @@
+//! Plays records through the rules that `serve` uses.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::Ordering::Relaxed;
+
+use weirgate::http::{Clients, Incoming};
+use weirgate_rules::config::{BadUsage, Config, Settings};
+use weirgate_rules::rules::{Attributes, Client, Judgement, Matches, Request, Rule, Rules, Target};
+use weirgate_rules::text::number;
+
+use super::in_flight;
+use super::log::{Record, Sender, Wanted};
+use super::roster::Roster;
+use super::stage::{Answer, Stage};
+use super::symptoms::Symptoms;
+use super::tally::Tally;
+use super::timeline::Counts;
+use super::trace::{Touch, Trace};
+
+#[derive(Clone, Copy)]
+pub struct Bounds {
+    pub clients: usize,
+    /// The refused clients to list for each rule.
+    pub listed: usize,
+    pub tries_other_limits: bool,
+}
+
+pub struct Simulation {
+    pub settings: Settings,
+    pub bounds: Bounds,
+    pub rules: Rules,
+    pub ledger: Ledger,
+    pub symptoms: Symptoms,
+    /// The rules from which a quota in flight has been left out.
+    pub left_out: Vec<String>,
+    /// Those of the rules file.
+    pub warnings: Vec<String>,
+    /// For starting anew.
+    written: Vec<Rule>,
+    stage: Stage,
+    /// Where the tallies' gauges keep fixed windows.
+    gauges: Stage,
+    time: u64,
+    earlier_evictions: u64,
+}
+
+/// What has become of the requests.
+#[derive(Default)]
+pub struct Ledger {
+    pub requests: u64,
+    pub refused: u64,
+    /// By the rule that exempts them.
+    pub exempt: BTreeMap<String, u64>,
+    /// Those of the refused, by the rule that denies them.
+    pub denied: BTreeMap<String, u64>,
+    pub senders: Roster,
+    /// In seconds since 1970.
+    pub first_and_last: Option<(u64, u64)>,
+    pub over_time: Counts,
+    /// One for each rule that limits.
+    pub tallies: Vec<Tally>,
+    pub trace: Option<Trace>,
+    /// The clients of all the tallies together.
+    counters: usize,
+}
+
+impl Simulation {
+    pub fn new(
+        Config { settings, rules: mut written, warnings, .. }: Config,
+        bounds: Bounds,
+    ) -> Self {
+        let left_out = in_flight::leave_out(&mut written);
+        let limits = written.iter().filter_map(Rule::limit);
+        let mut tallies: Vec<_> = limits.map(|limit| Tally::new(limit, bounds.listed)).collect();
+        let (rules, stage, gauges) = set_up(&written, &mut tallies, &settings);
+        let trace = bounds.tries_other_limits.then(|| Trace::new(tallies.len()));
+        Self {
+            ledger: Ledger { tallies, trace, ..Ledger::default() },
+            symptoms: Symptoms::new(rules.headers_read.clone()),
+            settings,
+            bounds,
+            rules,
+            left_out,
+            warnings,
+            written,
+            stage,
+            gauges,
+            time: 0,
+            earlier_evictions: 0,
+        }
+    }
+
+    pub fn wanted(&self) -> Wanted {
+        Wanted {
+            headers: self.rules.headers_read.iter().cloned().collect(),
+            forwarding: self.settings.client_ip_header.to_string(),
+        }
+    }
+
+    pub fn evictions(&self) -> u64 {
+        self.earlier_evictions + self.stage.store.evictions()
+    }
+
+    pub fn play(&mut self, record: &Record) -> Result<(), BadUsage> {
+        if std::mem::replace(&mut self.time, record.time) > record.time {
+            self.start_anew();
+        }
+        self.stage.advance(record.time);
+        self.gauges.advance(record.time);
+
+        let clients = &self.settings.clients;
+        let client = client_of(record, clients);
+        let (method, target) = record
+            .request()
+            .map_or_else(Default::default, |(method, target)| (method, Target::parse(target)));
+        self.symptoms.note(record, &client, &target, &self.settings);
+        let request = Request {
+            head: record,
+            clients,
+            client,
+            method,
+            target: &target,
+            host: Incoming::new(record, None, clients).header("host").ok().flatten(),
+            attributes: Attributes::NONE,
+        };
+        self.ledger.add(&request, self.rules.judge(&request).ok());
+
+        if self.ledger.counters.max(self.ledger.senders.len()) <= self.bounds.clients {
+            return Ok(());
+        }
+        Err(BadUsage(format!(
+            "the logs have more than {} clients, counting each once for each rule that it meets; \
+             replay a shorter time, or raise --max-clients, at about 150 bytes for each",
+            number(self.bounds.clients as u64)
+        )))
+    }
+
+    /// Frees what only further requests would need.
+    pub fn close(&mut self) {
+        self.start_anew();
+        self.ledger.tallies.iter_mut().for_each(Tally::close);
+    }
+
+    /// With empty stores, as a log that goes back in time needs.
+    fn start_anew(&mut self) {
+        self.earlier_evictions = self.evictions();
+        (self.rules, self.stage, self.gauges) =
+            set_up(&self.written, &mut self.ledger.tallies, &self.settings);
+    }
+}
+
+/// Returns the rules, their stage, and that of the tallies' gauges.
+fn set_up(written: &[Rule], tallies: &mut [Tally], settings: &Settings) -> (Rules, Stage, Stage) {
+    let stage = Stage::new(settings.max_keys);
+    let gauges = Stage::new(usize::MAX);
+    let mut at = 0;
+    let rules = Rules::new(written.to_vec(), |name, limit| {
+        let tally = &mut tallies[at];
+        at += 1;
+        tally.gauges.iter_mut().for_each(|gauge| gauge.start_anew(name, &gauges.store));
+        let bans = tally.bans.clone();
+        stage.limiter(name, limit, move || _ = bans.fetch_add(1, Relaxed))
+    });
+    (rules, stage, gauges)
+}
+
+fn client_of(record: &Record, clients: &Clients) -> Client {
+    match &record.sender {
+        &Sender::Address(peer) if clients.is_trusted(peer) => Client::behind(peer, record, clients),
+        &Sender::Address(peer) => Client {
+            via_proxy: record.proxy.is_some_and(|proxy| clients.is_trusted(proxy)),
+            ..Client::at(peer.to_canonical(), clients)
+        },
+        Sender::Name(name) => {
+            Client { key: ("name", name.to_lowercase()).into(), address: None, via_proxy: false }
+        }
+    }
+}
+
+impl Ledger {
+    /// There is no judgement of a request that is malformed.
+    fn add(&mut self, request: &Request<'_, Record>, judgement: Option<Judgement<'_>>) {
+        let mut is_known = false;
+        let is_refused = match judgement {
+            Some(Judgement::Limited(matches)) => self.charge(&matches, request, &mut is_known),
+            Some(Judgement::Exempt(rule)) => {
+                count(&mut self.exempt, rule);
+                false
+            }
+            Some(Judgement::Denied(rule)) => {
+                count(&mut self.denied, &rule.name);
+                true
+            }
+            Some(Judgement::Open(..) | Judgement::Unreadable) | None => true,
+        };
+        if !is_known {
+            self.senders.number(&request.client.key);
+        }
+        let second = request.head.time / 1_000_000;
+        let (first, last) = self.first_and_last.unwrap_or((second, second));
+        self.first_and_last = Some((first.min(second), last.max(second)));
+        self.requests += 1;
+        self.refused += u64::from(is_refused);
+        self.over_time.add(second, is_refused);
+    }
+
+    /// Returns whether it is refused. A tally that has seen the sender before sets `is_known`.
+    fn charge(
+        &mut self,
+        matches: &Matches<'_>,
+        request: &Request<'_, Record>,
+        is_known: &mut bool,
+    ) -> bool {
+        let record = request.head;
+        let answer = Answer { status: record.status, bytes: record.bytes };
+        let Some(decision) = answer.charge(matches) else { return false };
+        let mut touches = smallvec::SmallVec::<[Touch; 4]>::new();
+        for (found, quota_status) in matches.0.iter().zip(decision.charges()) {
+            let tally = &mut self.tallies[found.rule.at];
+            let client = tally.add(found, quota_status.filter(|its| !its.has_room()), request);
+            let is_new = tally.clients[client].requests == 1;
+            self.counters += usize::from(is_new);
+            *is_known |= !is_new && found.counter() == request.client.key;
+            touches.push(Touch::new(found, client));
+        }
+        if let Some(trace) = &mut self.trace {
+            trace.add(record.time, answer, &touches);
+        }
+        !decision.is_allowed()
+    }
+}
+
+fn count(counts: &mut BTreeMap<String, u64>, rule: &str) {
+    match counts.get_mut(rule) {
+        Some(count) => *count += 1,
+        None => _ = counts.insert(rule.into(), 1),
+    }
+}

@@ -1,0 +1,84 @@
+//! Signs that a log does not show what the rules need, or that its clients are not what they seem.
+
+use std::collections::BTreeSet;
+use std::net::IpAddr;
+
+use weirgate::http::Head;
+use weirgate_rules::config::Settings;
+use weirgate_rules::rules::{Client, Target};
+
+use super::log::{Record, Sender};
+
+#[derive(Default)]
+pub struct Symptoms {
+    /// Requests whose client is itself a trusted proxy.
+    pub from_proxies: u64,
+    /// Requests with a forwarded address from a peer that is not trusted.
+    pub forwarded_in_vain: u64,
+    pub without_path: u64,
+    pub without_method: u64,
+    pub without_status: u64,
+    pub without_bytes: u64,
+    pub has_queries: bool,
+    /// The wanted headers that no record has had.
+    pub unseen: BTreeSet<String>,
+    /// The first few of those peers, and of the addresses that they forwarded.
+    untrusted: Few<IpAddr>,
+    forwarded: Few<Vec<u8>>,
+}
+
+struct Few<T>(BTreeSet<T>);
+
+impl<T> Default for Few<T> {
+    fn default() -> Self {
+        Self(BTreeSet::new())
+    }
+}
+
+impl<T: Ord> Few<T> {
+    fn add(&mut self, item: impl FnOnce() -> T) {
+        if self.0.len() < 100 {
+            self.0.insert(item());
+        }
+    }
+}
+
+impl Symptoms {
+    pub fn new(headers: BTreeSet<String>) -> Self {
+        Self { unseen: headers, ..Self::default() }
+    }
+
+    pub fn note(
+        &mut self,
+        record: &Record,
+        client: &Client,
+        target: &Target<'_>,
+        settings: &Settings,
+    ) {
+        let is_trusted = |address| settings.clients.is_trusted(address);
+        if let (&Sender::Address(peer), None, false) =
+            (&record.sender, record.proxy, client.via_proxy)
+            && let Some(list) = record.header_lines(settings.client_ip_header.as_str()).next_back()
+            // If it is in there, the server has already looked behind its proxies.
+            && list.split(|&byte| byte == b',').all(|it| Sender::address(it.trim_ascii()) != Some(peer))
+        {
+            self.forwarded_in_vain += 1;
+            self.untrusted.add(|| peer);
+            self.forwarded.add(|| Sender::last_of(list).into());
+        }
+        self.from_proxies += u64::from(client.via_proxy && client.address.is_some_and(is_trusted));
+        self.without_path += u64::from(record.request().is_none());
+        self.without_method += u64::from(matches!(record.request(), Some(([], _))));
+        self.without_status += u64::from(record.status.is_none());
+        self.without_bytes += u64::from(record.bytes.is_none());
+        self.has_queries |= !target.query.is_empty();
+        if !self.unseen.is_empty() {
+            self.unseen.retain(|name| record.header_lines(name).next().is_none());
+        }
+    }
+
+    /// Otherwise the field is likely an upstream's address, and believing it would merge the clients.
+    pub fn forwarding_tells_clients_apart(&self) -> bool {
+        self.forwarded.0.len() >= self.untrusted.0.len()
+    }
+}

@@ -1,0 +1,106 @@
+//! What one rule did, and what its clients asked of it.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+
+use weirgate::{QuotaStatus, Reason};
+use weirgate_rules::rules::{Limit, Match, Request};
+use weirgate_rules::top::Top;
+
+use super::gauge::{Ask, Gauge};
+use super::log::Record;
+use super::refusals::Refusals;
+use super::roster::Roster;
+use super::stage::Answer;
+use super::timeline::Counts;
+
+const EXACT_PATHS: usize = 10_000;
+
+pub struct Tally {
+    pub requests: u64,
+    pub refused: u64,
+    pub bans: Arc<AtomicU64>,
+    /// Those of the refused that were of a banned key.
+    pub banned: u64,
+    /// By their numbers.
+    pub clients: Vec<Use>,
+    /// One for each quota.
+    pub gauges: Vec<Gauge>,
+    pub refusals: Refusals,
+    pub refused_paths: Top<Vec<u8>>,
+    pub over_time: Counts,
+    roster: Roster,
+}
+
+/// One client's use of one rule.
+#[derive(Clone, Copy, Default)]
+pub struct Use {
+    pub requests: u64,
+    pub refused: u64,
+    /// In seconds since 1970.
+    pub first_refused: u64,
+    pub has_had_tier: bool,
+}
+
+impl Tally {
+    /// It can list `listed` refused clients.
+    pub fn new(limit: &Limit, listed: usize) -> Self {
+        Self {
+            requests: 0,
+            refused: 0,
+            bans: Arc::default(),
+            banned: 0,
+            clients: Vec::new(),
+            gauges: limit.quotas.iter().copied().map(Gauge::new).collect(),
+            refusals: Refusals::new(listed),
+            refused_paths: Top::new(EXACT_PATHS),
+            over_time: Counts::default(),
+            roster: Roster::default(),
+        }
+    }
+
+    /// Returns the client's number.
+    pub fn add(
+        &mut self,
+        found: &Match<'_>,
+        refusal: Option<&QuotaStatus>,
+        request: &Request<'_, Record>,
+    ) -> usize {
+        let record = request.head;
+        let key = found.counter();
+        let number = self.roster.number(&key);
+        if number == self.clients.len() {
+            self.clients.push(Use::default());
+        }
+        let second = record.time / 1_000_000;
+        let client = &mut self.clients[number];
+        self.requests += 1;
+        client.requests += 1;
+        client.has_had_tier |= found.tier.is_some();
+        self.over_time.add(second, refusal.is_some());
+        if let Some(quota_status) = refusal {
+            if client.refused == 0 || second < client.first_refused {
+                client.first_refused = second;
+            }
+            client.refused += 1;
+            self.refused += 1;
+            self.banned += u64::from(quota_status.reason() == Reason::Banned);
+            self.refused_paths.add(request.target.shown_path().into());
+            self.refusals.add(number, found, request, &self.clients);
+        }
+        let answer = Answer { status: record.status, bytes: record.bytes };
+        let (counted, refunded) = if answer.counts_for(&found.rule.limit) {
+            (answer.cost(found), 0)
+        } else {
+            (0, found.cost())
+        };
+        let ask = Ask { client: number, time: record.time, counted, refunded };
+        self.gauges.iter_mut().for_each(|gauge| gauge.add(&key, ask));
+        number
+    }
+
+    /// Frees what only further requests would need.
+    pub fn close(&mut self) {
+        self.roster = Roster::default();
+    }
+}

@@ -1,0 +1,128 @@
+//! Where a replay may mislead.
+
+use weirgate_rules::cost::Source;
+use weirgate_rules::text::count;
+
+use super::blind_spots;
+use super::log::{Disorder, Findings};
+use super::simulation::Simulation;
+
+/// A real site with so many requests has more than one client.
+const TOO_MANY_FOR_ONE: u64 = 100;
+
+/// `off_the_charts` are the requests whose time is far from the others'.
+pub fn of(
+    simulation: &Simulation,
+    findings: &Findings,
+    disorder: &Disorder,
+    off_the_charts: u64,
+) -> Vec<String> {
+    let mut warnings = simulation.warnings.clone();
+    warnings.extend(of_format(simulation, findings));
+    warnings.extend(of_time(disorder, off_the_charts));
+    warnings.extend(of_clients(simulation));
+    warnings.extend(of_rules(simulation));
+    warnings
+}
+
+/// `None` for a count of 0.
+fn counted(number: u64, noun: &str, rest: &str) -> Option<String> {
+    (number > 0).then(|| format!("{} {rest}", count(number, noun)))
+}
+
+fn of_format(simulation: &Simulation, findings: &Findings) -> impl Iterator<Item = String> {
+    let requests = simulation.ledger.requests;
+    // Every log has some lines that are not requests, and some requests that are garbage.
+    let if_many = |number: u64| if number > requests / 10 { number } else { 0 };
+    let doubts = findings.doubts.iter().map(|doubt| {
+        format!("{} {} (first at {})", count(doubt.lines, "line"), doubt.text, doubt.first)
+    });
+    let skipped = "had no client or no time in a known format; if they are requests, give --format";
+    let pathless = "had no path that could be read, and so met no rule on a path; if that is not \
+        garbage that clients sent, give --format";
+    doubts.chain(counted(if_many(findings.skipped), "line", skipped)).chain(counted(
+        if_many(simulation.symptoms.without_path),
+        "request",
+        pathless,
+    ))
+}
+
+fn of_time(disorder: &Disorder, off_the_charts: u64) -> impl Iterator<Item = String> {
+    let late = disorder.first_late.as_ref().map(|first| {
+        format!(
+            "{} came too far out of order to be sorted, and counted where they stand (first at {first})",
+            count(disorder.late_lines, "line")
+        )
+    });
+    let new_starts = disorder.first_new_start.as_ref().map(|first| {
+        format!(
+            "the log goes back in time {}, and all counts started from nothing there (first at \
+             {first}); if files were joined, name them one by one",
+            count(disorder.new_starts, "time")
+        )
+    });
+    let strays = "had a time far from all the others, and are left off the charts";
+    [late, new_starts, counted(off_the_charts, "request", strays)].into_iter().flatten()
+}
+
+fn of_clients(Simulation { ledger, symptoms, .. }: &Simulation) -> impl Iterator<Item = String> {
+    let from_proxies = counted(
+        symptoms.from_proxies,
+        "request",
+        "came from trusted proxies, and the log has no address behind them, so many users count as \
+         one client; log the forwarded address, or name its header with --client-ip-header",
+    );
+    let in_vain = counted(
+        symptoms.forwarded_in_vain,
+        "request",
+        "had a forwarded address, which was ignored; if the sender is your proxy, give --trusted-proxy",
+    );
+    let in_vain = in_vain.filter(|_| symptoms.forwarding_tells_clients_apart());
+    let is_explained = from_proxies.is_some() || in_vain.is_some();
+    let only_one = (ledger.senders.len() == 1 && ledger.requests >= TOO_MANY_FOR_ONE && !is_explained)
+        .then(|| {
+            "all requests came from one client; if that is a proxy, log the address behind it, and if \
+             it is another field, give --format"
+                .to_owned()
+        });
+    [from_proxies, in_vain, only_one].into_iter().flatten()
+}
+
+fn of_rules(simulation: &Simulation) -> impl Iterator<Item = String> {
+    let Simulation { rules, symptoms, left_out, .. } = simulation;
+    let limits = || rules.limiting.iter().map(|rule| &rule.limit);
+    let needs_status = limits().any(|limit| !limit.count_on.is_empty());
+    let needs_bytes = limits().any(|limit| limit.cost_source == Some(Source::Bytes));
+    let mut conditions = rules
+        .without_limit()
+        .map(|rule| &rule.conditions)
+        .chain(rules.limiting.iter().map(|rule| &rule.conditions));
+    let needs_method = conditions.any(|conditions| !conditions.methods.0.is_empty());
+    let no_method = "had no method in the log, and so met no rule with methods";
+    let no_status = "had no status in the log, so count_on counted them";
+    let no_size = "had no size in the log, so the reserved cost stood for their bytes";
+    let evicted = "at max_keys may have let more through; raise it";
+
+    let left_out = left_out.iter().map(|rule| {
+        format!(
+            "the rule {rule} has a quota in flight, which was left out, since a log does not show \
+             when requests end"
+        )
+    });
+    let lacking = rules.needs().flat_map(move |(rule, headers)| {
+        headers.into_iter().filter(|header| symptoms.unseen.contains(*header)).map(move |header| {
+            format!(
+                "the rule {rule} needs the {header} header, which the log lacks; a key falls back on \
+                 the address, and a condition is never met"
+            )
+        })
+    });
+    left_out
+        .chain(blind_spots::of(rules))
+        .chain(counted(simulation.evictions(), "forced eviction", evicted))
+        .chain(counted(symptoms.without_method, "request", no_method).filter(|_| needs_method))
+        .chain(counted(symptoms.without_status, "request", no_status).filter(|_| needs_status))
+        .chain(counted(symptoms.without_bytes, "request", no_size).filter(|_| needs_bytes))
+        .chain(lacking)
+        .chain(blind_spots::of_queries(rules).filter(|_| !symptoms.has_queries))
+}

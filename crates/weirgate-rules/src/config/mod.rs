@@ -1,0 +1,185 @@
+//! Flags, variables and the rules file, read into settings and rules.
+
+mod catalog;
+mod envoy;
+mod error;
+mod file;
+mod files;
+mod jwt;
+mod limit;
+mod mask;
+mod networks;
+mod rule;
+mod settings;
+mod state_file;
+mod table;
+mod upstream;
+mod values;
+
+use std::path::PathBuf;
+
+pub use self::catalog::{Flags, Purpose, Setting};
+pub use self::envoy::Folder;
+pub use self::error::BadUsage;
+use self::error::ConfigError;
+pub use self::file::RulesFile;
+use self::files::Files;
+pub use self::files::Stamp;
+pub use self::settings::{Limits, Settings};
+pub use self::state_file::{STATE_FILE_ADVICE, StateFile};
+use self::table::{Assignment, Table};
+pub use self::upstream::{Protocol, Upstream};
+pub use self::values::{ForwardAuthHeaders, LogFormat, LogTarget, Origin, StoreUrl, Time};
+use crate::descriptors::Domains;
+use crate::jwt::Policy;
+use crate::rules::{Limit, Rule};
+
+/// Where the rules come from: a file, or the flags that stand for one rule.
+#[derive(Clone, Default)]
+pub struct RuleFlags {
+    pub config: Option<PathBuf>,
+    pub limit: Vec<String>,
+    pub algorithm: Option<String>,
+    pub burst: Option<String>,
+    pub key: Vec<String>,
+    pub ban: Vec<String>,
+}
+
+impl RuleFlags {
+    /// Fills in from `WEIRGATE_CONFIG`, `WEIRGATE_LIMIT` and so on. A flag for one source of rules
+    /// beats the variables of the other too.
+    pub fn or_variables(mut self) -> Self {
+        let variable =
+            |name| std::env::var(format!("WEIRGATE_{name}")).ok().filter(|text| !text.is_empty());
+        let list = |given: Vec<String>, name| match variable(name) {
+            Some(text) if given.is_empty() => text.split(',').map(str::to_owned).collect(),
+            _ => given,
+        };
+        if self.config.is_some() {
+            return self;
+        }
+        if self.limit.is_empty() {
+            self.config = variable("CONFIG").map(PathBuf::from);
+        }
+        Self {
+            limit: list(self.limit, "LIMIT"),
+            algorithm: self.algorithm.or_else(|| variable("ALGORITHM")),
+            burst: self.burst.or_else(|| variable("BURST")),
+            key: list(self.key, "KEY"),
+            ban: list(self.ban, "BAN"),
+            ..self
+        }
+    }
+
+    pub fn read_file(&self) -> Result<Option<RulesFile>, BadUsage> {
+        match &self.config {
+            Some(path) if path.is_dir() => Err(BadUsage(format!(
+                "cannot read {}: it is a folder; for Envoy's files, run weirgate envoy",
+                path.display()
+            ))),
+            path => path.as_deref().map(RulesFile::read).transpose(),
+        }
+    }
+
+    /// The flags as the rule that they stand for, if any is given.
+    fn table(&self) -> Option<Table> {
+        let flags = [
+            ("limit", &self.limit[..]),
+            ("algorithm", self.algorithm.as_slice()),
+            ("burst", self.burst.as_slice()),
+            ("key", &self.key),
+            ("ban", &self.ban),
+        ];
+        let given = flags.into_iter().filter(|(_, texts)| !texts.is_empty());
+        let mut assignments: Vec<_> =
+            given.map(|(key, texts)| Assignment::given(key, &format!("--{key}"), texts)).collect();
+        if assignments.is_empty() {
+            return None;
+        }
+        assignments.push(Assignment::given("name", "", &["default".into()]));
+        Some(Table::of(assignments))
+    }
+}
+
+pub struct Config {
+    pub settings: Settings,
+    pub rules: Vec<Rule>,
+    /// Which descriptors the rules are for, if they are from Envoy's files.
+    pub domains: Option<Domains>,
+    /// There is one if, and only if, a rule reads a claim.
+    pub jwt: Option<Policy>,
+    /// What is valid, and yet likely a mistake.
+    pub warnings: Vec<String>,
+}
+
+impl Config {
+    /// A flag beats a variable, which beats the file.
+    pub fn load(
+        flags: &Flags,
+        rules: &RuleFlags,
+        file: Option<&RulesFile>,
+    ) -> Result<Self, BadUsage> {
+        Self::load_with_stamps(flags, rules, file).0
+    }
+
+    /// The stamps are of the named files on which the result depends, whether it is good or bad.
+    pub fn load_with_stamps(
+        flags: &Flags,
+        rules: &RuleFlags,
+        file: Option<&RulesFile>,
+    ) -> (Result<Self, BadUsage>, Vec<Stamp>) {
+        let source = file.map(|file| (&*file.path, &*file.text));
+        let files = Files { folder: file.and_then(RulesFile::folder), ..Files::default() };
+        let config = Self::read(flags, rules, file, &files).map_err(|error| error.explain(source));
+        (config, files.stamps.into_inner())
+    }
+
+    fn read(
+        flags: &Flags,
+        rules: &RuleFlags,
+        file: Option<&RulesFile>,
+        files: &Files<'_>,
+    ) -> Result<Self, ConfigError> {
+        let mut top = file.map(RulesFile::table).transpose()?.unwrap_or_default();
+        let mut known: Vec<&str> = catalog::file_keys().collect();
+        known.extend(["rule", "jwt"]);
+        top.allow_only(&known, catalog::belongs)?;
+        let tables = match (top.take("rule"), rules.table(), file) {
+            (Some(tables), None, _) => tables.tables()?,
+            (_, Some(flags), None) if !rules.limit.is_empty() => vec![flags],
+            (_, Some(_), Some(_)) => {
+                return Err(ConfigError::new(
+                    "give either --config, or --limit with --algorithm, --burst, --key and --ban",
+                ));
+            }
+            _ => Vec::new(),
+        };
+        if tables.is_empty() {
+            return Err(ConfigError::new(match file {
+                Some(_) => "there is no rule; add a [[rule]] with a name and a limit",
+                None => "there is no rule; give --limit, as in --limit 100/1m, or --config FILE",
+            }));
+        }
+        let jwt_table = top.take("jwt");
+        let mut settings = Settings::read(flags.over(top), flags.purpose, files)?;
+        let jwt =
+            jwt_table.as_ref().map(|table| jwt::read(table, files, flags.purpose)).transpose()?;
+        let context = rule::Context {
+            settings: &settings,
+            files,
+            has_jwt: jwt.is_some(),
+            purpose: flags.purpose,
+        };
+        let rules = rule::read_all(tables, &context)?;
+        let reads_claims =
+            rules.iter().filter_map(Rule::limit).any(|limit| limit.claims().next().is_some());
+        if let Some(table) = jwt_table.filter(|_| !reads_claims) {
+            let why = "jwt has no effect while no rule reads a claim, as in key = \"jwt:sub\"";
+            return Err(table.location.error(why));
+        }
+        if rules.iter().filter_map(Rule::limit).any(Limit::is_for_model) {
+            settings.make_room_for_prompts();
+        }
+        Ok(Self { settings, rules, domains: None, jwt, warnings: files.warnings.take() })
+    }
+}

@@ -1,0 +1,218 @@
+//! Which rules a request meets, and what it is charged. Serving, checking and replaying share this.
+
+mod attributes;
+mod conditions;
+mod demand;
+mod endpoint;
+mod estimate;
+mod host;
+mod index;
+mod judge;
+mod key;
+mod limit;
+mod lookup;
+mod matches;
+mod method;
+mod model_call;
+mod page;
+mod path;
+mod pattern;
+mod request;
+mod rule;
+mod tiers;
+mod usage;
+mod value;
+mod written_quota;
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use ahash::AHashMap;
+use unicode_normalization::UnicodeNormalization;
+use weirgate::Limiter;
+
+pub use self::attributes::{Attributes, BodyState, Token};
+pub use self::conditions::Conditions;
+use self::demand::Demand;
+pub use self::endpoint::Endpoint;
+pub use self::host::unify_host;
+use self::index::Index;
+pub use self::judge::{Judgement, Need};
+pub use self::key::Part;
+pub use self::limit::{Limit, MAX_QUOTAS, is_rate};
+pub use self::matches::{Match, Matches, settle_by_status};
+pub use self::method::Methods;
+use self::method::OVERRIDE_FIELD;
+pub use self::page::Page;
+pub use self::path::{Target, segments};
+pub use self::pattern::{Case, PathPattern, Wildcard};
+pub use self::request::{Client, Request, bearer_token};
+pub use self::rule::{Action, LimitingRule, Rule, RuleList};
+pub use self::tiers::{KeyDigest, Tier, Tiers};
+pub use self::usage::UsagePath;
+use self::usage::UsagePaths;
+pub use self::value::{CLAIM_PREFIX, Spelling, Value};
+pub use self::written_quota::{WrittenQuota, is_plain, shortest_text};
+use crate::content::Field;
+
+pub struct Rules {
+    pub exemptions: RuleList,
+    pub denials: RuleList,
+    pub limiting: Vec<Arc<LimitingRule>>,
+    pub usage_paths: UsagePaths,
+    /// Every claim that some rule reads.
+    pub claims_read: Vec<String>,
+    /// Every field of the body that some rule reads.
+    fields_read: Vec<Field>,
+    /// The same, and the one in which a form names its method, if that can matter.
+    fields_found: Vec<Field>,
+    /// Every header that some rule reads.
+    pub headers_read: BTreeSet<String>,
+    /// The headers in which a trusted proxy names a tier.
+    pub tier_headers: BTreeSet<String>,
+    /// Whether some rule looks at the method, the host or the path.
+    pub reads_request_line: bool,
+    pub has_pages: bool,
+    pub has_delays: bool,
+    pub has_shadows: bool,
+    /// Whether some rule counts a language model's tokens.
+    pub has_models: bool,
+    /// Whether a path's readings can decide that a request is refused.
+    limits_by_path: bool,
+    /// Places in `limiting`.
+    by_name: AHashMap<String, usize>,
+    limiting_index: Index,
+}
+
+impl Rules {
+    /// `limiter_for` gives the limiter of a rule, from its name and limit.
+    pub fn new(rules: Vec<Rule>, mut limiter_for: impl FnMut(&str, &Limit) -> Limiter) -> Self {
+        let fields_read = fields_read(&rules);
+        let reads_override = rules.iter().any(|rule| {
+            let is_exempt = matches!(rule.action, Action::Exempt);
+            let demand = if is_exempt { Demand::EveryReading } else { Demand::AnyReading };
+            rule.conditions.methods.depend_on_override(demand)
+        });
+        let for_override =
+            Some(&*OVERRIDE_FIELD).filter(|it| reads_override && !fields_read.contains(it));
+        let fields_found = fields_read.iter().chain(for_override).cloned().collect();
+        let reads_request_line = rules.iter().any(|rule| rule.conditions.read_request_line());
+        let mut exemptions = Vec::new();
+        let mut denials = Vec::new();
+        let mut limiting = Vec::new();
+        for rule in rules {
+            match rule.action {
+                Action::Exempt => exemptions.push(rule),
+                Action::Deny => denials.push(rule),
+                Action::Limit(limit) => {
+                    let limiter = limiter_for(&rule.name, &limit);
+                    let rule = LimitingRule::new(limiting.len(), rule.conditions, *limit, limiter);
+                    limiting.push(Arc::new(rule));
+                }
+            }
+        }
+        let limits = || limiting.iter().map(|rule| &rule.limit);
+        let claims_read: BTreeSet<&str> = limits().flat_map(Limit::claims).collect();
+        let counting: Vec<_> = limiting.iter().map(|rule| &rule.conditions).collect();
+        let for_requests = limiting.iter().filter(|rule| !rule.limit.is_custom());
+        let mut rules = Self {
+            claims_read: claims_read.into_iter().map(str::to_owned).collect(),
+            fields_read,
+            fields_found,
+            has_pages: limits().any(|limit| limit.page.is_some()),
+            has_delays: limits().any(|limit| limit.max_delay.is_some()),
+            has_shadows: limits().any(|limit| limit.shadow),
+            has_models: limits().any(Limit::is_for_model),
+            headers_read: BTreeSet::new(),
+            tier_headers: limits()
+                .filter_map(|limit| limit.tiers.header())
+                .map(str::to_owned)
+                .collect(),
+            usage_paths: UsagePaths::new(&limiting),
+            reads_request_line: reads_request_line
+                || limiting.iter().any(|rule| rule.tells_paths_apart()),
+            limits_by_path: limiting
+                .iter()
+                .any(|rule| rule.tells_paths_apart() && !rule.limit.shadow),
+            by_name: limiting.iter().map(|rule| (rule.limiter.name().into(), rule.at)).collect(),
+            limiting_index: Index::new(&counting, for_requests.map(|rule| rule.at).collect()),
+            exemptions: RuleList::new(exemptions),
+            denials: RuleList::new(denials),
+            limiting,
+        };
+        rules.headers_read =
+            rules.needs().flat_map(|(_, headers)| headers).map(str::to_owned).collect();
+        rules
+    }
+
+    /// Of those that stand in a file.
+    pub fn len(&self) -> usize {
+        let written = self.limiting.iter().filter(|rule| !rule.limit.is_for_sent_limits());
+        written.count() + self.without_limit().count()
+    }
+
+    pub fn without_limit(&self) -> impl Iterator<Item = &Rule> {
+        self.exemptions.rules.iter().chain(&self.denials.rules)
+    }
+
+    /// Whether some rule reads more than the head of a request with this method shows.
+    pub fn need_attributes(&self, method: &http::Method) -> bool {
+        !(self.claims_read.is_empty() && self.fields_read.is_empty())
+            || (!self.fields_found.is_empty() && method == http::Method::POST)
+    }
+
+    /// Whether some rule may look into a body.
+    pub fn read_bodies(&self) -> bool {
+        !self.fields_found.is_empty()
+    }
+
+    /// CGI and WSGI servers read `X_API_Key` as `X-API-Key`, which we would not have counted.
+    fn reads_twin_of(&self, header: &str) -> bool {
+        !self.headers_read.is_empty()
+            && header.contains('_')
+            && !self.headers_read.contains(header)
+            && self.headers_read.contains(&header.replace('_', "-"))
+    }
+
+    pub fn named(&self, name: &str) -> Option<&Arc<LimitingRule>> {
+        let composed = || self.by_name.get(&name.nfc().collect::<String>());
+        self.by_name.get(name).or_else(composed).map(|&at| &self.limiting[at])
+    }
+
+    /// Whether it has a rule that limits, or a tier in one, that `other` lacks.
+    pub fn has_names_beyond(&self, other: &Self) -> bool {
+        self.limiting.iter().any(|rule| {
+            other.named(rule.limiter.name()).is_none_or(|same| {
+                let mut tiers = rule.limit.tiers.all.iter();
+                tiers.any(|tier| same.limit.tiers.named(tier.name.as_bytes()).is_none())
+            })
+        })
+    }
+
+    /// The rules that have a tier of this name.
+    pub fn with_tier<'a>(
+        &'a self,
+        tier: &'a str,
+    ) -> impl Iterator<Item = &'a Arc<LimitingRule>> + Clone {
+        self.limiting.iter().filter(|rule| rule.limit.tiers.named(tier.as_bytes()).is_some())
+    }
+
+    /// Each rule's name, and the headers that it reads.
+    pub fn needs(&self) -> impl Iterator<Item = (&str, BTreeSet<&str>)> {
+        let others = self
+            .without_limit()
+            .map(|rule| (&*rule.name, rule.conditions.headers_read().collect()));
+        others.chain(self.limiting.iter().map(|rule| {
+            let of_limit = rule.limit.parts().filter_map(Part::header);
+            (rule.limiter.name(), rule.conditions.headers_read().chain(of_limit).collect())
+        }))
+    }
+}
+
+/// Each once.
+pub fn fields_read(rules: &[Rule]) -> Vec<Field> {
+    let mut fields: Vec<Field> = rules.iter().flat_map(Rule::fields).cloned().collect();
+    fields.sort_by_cached_key(Field::to_string);
+    fields.dedup();
+    fields
+}

@@ -1,0 +1,95 @@
+//! Writing numbers, and other people's text, for people to read.
+
+use std::time::Duration;
+
+use unicode_width::UnicodeWidthStr;
+
+/// The styles that the status page and the replay report share.
+pub const PAGE_CSS: &str = include_str!("../assets/page.css");
+
+/// A wider cell sticks out of its column, so that it does not pad every other row.
+const MAX_COLUMN_WIDTH: usize = 200;
+
+/// `1234567` as `1,234,567`.
+pub fn number(value: u64) -> String {
+    indicatif::HumanCount(value).to_string()
+}
+
+/// 1, 2, 5, 10, 20 and so on, past the largest limit.
+pub fn round_numbers() -> impl DoubleEndedIterator<Item = u64> {
+    (0..13).flat_map(|power| [1, 2, 5].map(|digit| digit * 10_u64.pow(power)))
+}
+
+/// `2 rules`, `1 rule`.
+pub fn count(value: u64, noun: &str) -> String {
+    format!("{} {noun}{}", number(value), if value == 1 { "" } else { "s" })
+}
+
+/// `1h30m`, as a time is written in a rule.
+pub fn duration(time: Duration) -> String {
+    let text = weirgate::Quota::new(0, time).map(|quota| quota.to_string());
+    text.map_or_else(|_| format!("{time:?}"), |text| text.trim_start_matches("0/").into())
+}
+
+/// From seconds since 1970.
+pub fn moment(second: u64) -> jiff::Timestamp {
+    jiff::Timestamp::from_second(second as i64).unwrap_or_default()
+}
+
+/// At most 120 characters of `bytes`, with nothing in them that a terminal would act on.
+pub fn printable(bytes: &[u8]) -> String {
+    let text = String::from_utf8_lossy(bytes);
+    let mut shown = String::new();
+    for (at, c) in text.chars().enumerate() {
+        match c {
+            _ if at == 120 => return shown + "…",
+            '"' | '\'' | '\\' => shown.push(c),
+            _ => shown.extend(c.escape_debug()),
+        }
+    }
+    shown
+}
+
+/// The one of `known` that `typed` most likely stands for.
+pub fn nearest<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    // A long text is slow to compare.
+    let typed = &typed[..typed.floor_char_boundary(256)];
+    let scores = known.into_iter().map(|name| (strsim::jaro_winkler(typed, name), name));
+    scores
+        .filter(|(score, _)| *score > 0.8)
+        .max_by(|a, b| a.0.total_cmp(&b.0))
+        .map(|(_, name)| name)
+}
+
+/// `; did you mean "pro"?`, to end a message with. It is empty if none of `known` is near.
+pub fn suggestion<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> String {
+    nearest(typed, known).map(|name| format!("; did you mean {name:?}?")).unwrap_or_default()
+}
+
+/// Indented columns, of which the first `texts` are set to the left and the others to the right.
+pub fn table<const N: usize>(
+    titles: [&str; N],
+    texts: usize,
+    rows: impl IntoIterator<Item = [String; N]>,
+) -> String {
+    let rows: Vec<_> = std::iter::once(titles.map(String::from)).chain(rows).collect();
+    let widths: [usize; N] = std::array::from_fn(|column| {
+        let widths = rows.iter().map(|row| row[column].width());
+        widths.filter(|&width| width <= MAX_COLUMN_WIDTH).max().unwrap_or(0)
+    });
+    let mut table = String::new();
+    for row in &rows {
+        let mut line = String::new();
+        for (column, cell) in row.iter().enumerate() {
+            let padding = &" ".repeat(widths[column].saturating_sub(cell.width()));
+            line.extend(if column < texts { ["  ", cell, padding] } else { ["  ", padding, cell] });
+        }
+        table.extend([line.trim_end(), "\n"]);
+    }
+    table
+}
+
+/// `part` of `whole`, such as `14.3%`.
+pub fn share(part: u64, whole: u64) -> String {
+    format!("{:.1}%", 100.0 * part as f64 / whole.max(1) as f64)
+}

@@ -1,0 +1,207 @@
+//! Check, peek and reset, for programs in any language.
+
+use serde::Deserialize;
+use serde_json::Value;
+use weirgate::{Charge, Decision, Key, Quota, QuotaStatus, Reason};
+use weirgate_rules::rules::{Match, Matches, WrittenQuota};
+
+use super::client::{self, Client};
+use super::descriptor::Sent;
+use super::receipts;
+use crate::body::Problem;
+use crate::figures;
+use crate::gateway::{Gateway, Live};
+
+const MAX_CHECKS: usize = 64;
+const NOTHING_TO_RESET: &str = "there was nothing to reset: this key has used nothing of this rule; \
+    give as key the value as the client sends it, or else its id";
+const NEEDS_RECEIPT: &str = "this check takes a place in flight, which a receipt must hold; send \
+    \"reserve\": true, and settle the receipt when the work is done";
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct One {
+    rule: String,
+    key: Option<Value>,
+    id: Option<String>,
+    cost: Option<u64>,
+    tier: Option<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct OneOrMany {
+    rule: Option<String>,
+    key: Option<Value>,
+    id: Option<String>,
+    cost: Option<u64>,
+    tier: Option<String>,
+    checks: Option<Vec<One>>,
+    #[serde(default)]
+    reserve: bool,
+}
+
+pub async fn check(gateway: &Gateway, live: &Live, body: OneOrMany) -> Result<Value, Problem> {
+    let reserve = body.reserve;
+    let checks = match body {
+        OneOrMany { rule: Some(rule), key, id, cost, tier, checks: None, .. } => {
+            vec![One { rule, key, id, cost, tier }]
+        }
+        OneOrMany {
+            rule: None,
+            key: None,
+            id: None,
+            cost: None,
+            tier: None,
+            checks: Some(checks),
+            ..
+        } => checks,
+        _ => return Err(Problem::bad_request("give either a rule and a key, or a list of checks")),
+    };
+    let wrong_length = || Problem::bad_request(format!("checks must have 1 to {MAX_CHECKS} items"));
+    if checks.len() > MAX_CHECKS {
+        return Err(wrong_length());
+    }
+    let mut matches =
+        checks.iter().map(|one| one.find(gateway, live)).collect::<Result<Vec<_>, _>>()?;
+    // A client that is named in both ways is still one.
+    if checks.iter().any(|one| one.id.is_some()) {
+        matches.iter_mut().for_each(|found| found.key = Key::from_digest(found.key.digest()));
+    }
+    let matches = Matches(matches);
+    let conclude = |decision: &Decision| {
+        for (found, quota_status) in matches.without_room(decision) {
+            gateway.metrics.log_refusal(found, quota_status, || None);
+        }
+        if !decision.is_allowed()
+            && !matches!(decision.reason(), Reason::StoreFailed | Reason::Overloaded)
+        {
+            gateway.metrics.refused_checks.inc();
+        }
+        figures::of_check(decision, &matches.0)
+    };
+    let charges = checks.iter().zip(&matches.0).map(|(one, found)| one.charge(found));
+    let charge = charges.reduce(Charge::and).ok_or_else(wrong_length)?;
+    if !reserve {
+        if matches.0.iter().any(|found| found.takes_place() && !found.rule.limit.shadow) {
+            return Err(Problem::bad_request(NEEDS_RECEIPT));
+        }
+        return Ok(conclude(&charge.hold().await.0));
+    }
+    let (decision, receipt) = charge.reserve().await;
+    // If some checks name a cost, only those are estimates.
+    let with_cost = checks.iter().zip(&matches.0).filter(|(one, _)| one.cost.is_some());
+    let estimates: Vec<&str> = with_cost.map(|(_, found)| found.rule.limiter.name()).collect();
+    let receipt = receipt.only(|rule| estimates.is_empty() || estimates.contains(&rule));
+    let mut answer = conclude(&decision);
+    answer["receipt"] = decision.is_allowed().then(|| receipts::write(receipt)).into();
+    Ok(answer)
+}
+
+pub async fn peek(
+    gateway: &Gateway,
+    live: &Live,
+    one: One,
+    sent: Option<Sent<'_>>,
+) -> Result<Value, Problem> {
+    let found = one.find(gateway, live)?;
+    let quota = sent.as_ref().and_then(|sent| sent.quota).filter(|_| found.overridden.is_none());
+    let charge = match quota {
+        Some(quota) => one.charge(&found).plan(quota),
+        None => one.charge(&found),
+    };
+    let mut answer = figures::of_check(&charge.peek().await, &[found]);
+    if let Some(apart) = sent.and_then(|sent| sent.apart)
+        && apart.charge().cost(0).peek().await.quotas().iter().any(is_used)
+    {
+        let rule = apart.rule.limiter.name();
+        answer["detail"] = format!(
+            "it also has use under {rule}; to see that, give the limit that Envoy sends with it"
+        )
+        .into();
+    }
+    Ok(answer)
+}
+
+pub async fn reset(
+    gateway: &Gateway,
+    live: &Live,
+    one: One,
+    quota: Option<Value>,
+    sent: Option<Sent<'_>>,
+) -> Result<Value, Problem> {
+    let found = one.find(gateway, live)?;
+    let Match { rule, key, .. } = found;
+    // The counter that it uses now may be one that its tier shares.
+    let everything = found.own_counters().and(found.charge());
+    let apart = sent.iter().flat_map(|sent| &sent.apart).map(Match::charge);
+    let everything = apart.fold(everything, Charge::and);
+
+    let before = everything.clone().cost(0).peek().await;
+    let only = quota.filter(|quota| !quota.is_null()).map(|quota| named(&quota, &before));
+    let only = only.transpose()?;
+    let is_wanted = |quota: &Quota| {
+        only.as_ref().is_none_or(|only| only.iter().any(|one| is_alike(one, quota)))
+    };
+    everything.reset_only(is_wanted).await?;
+    gateway.store.memory.save().await?;
+    let mut were_reset =
+        before.quotas().iter().filter(|quota_status| is_wanted(&quota_status.quota()));
+    let had_use = before.is_degraded() || were_reset.any(is_used);
+
+    let mut answer = peek(gateway, live, one, sent).await?;
+    answer["reset"] = had_use.into();
+    if had_use {
+        tracing::info!(rule = rule.limiter.name(), client = rule.limit.show(&key), "reset");
+    } else {
+        answer["detail"] = NOTHING_TO_RESET.into();
+    }
+    Ok(answer)
+}
+
+/// Whether the quotas differ at most in their limits.
+fn is_alike(one: &Quota, other: &Quota) -> bool {
+    one.with_limit(0).ok() == other.with_limit(0).ok()
+}
+
+/// The quotas of `decision` that `text` names. The limit does not matter, since tiers share a counter.
+fn named(text: &Value, decision: &Decision) -> Result<Vec<Quota>, Problem> {
+    let text = text.as_str().unwrap_or_default();
+    let written = text.parse::<WrittenQuota>().or_else(|_| format!("1/{text}").parse());
+    let period = |quota: Quota| quota.to_string().split_once('/').map(|(_, rest)| rest.to_owned());
+    let is_named = |quota: &Quota| {
+        written.as_ref().is_ok_and(|written| {
+            period(written.quota) == period(*quota)
+                && (!written.names_algorithm || written.quota.algorithm() == quota.algorithm())
+        })
+    };
+    let known =
+        decision.quotas().iter().map(QuotaStatus::quota).filter(|quota| !quota.is_concurrency());
+    let found = Vec::from_iter(known.clone().filter(is_named));
+    if found.is_empty() {
+        let known = Vec::from_iter(known.map(|quota| quota.to_string())).join(", ");
+        return Err(Problem::bad_request(format!("quota must be one of this rule's: {known}")));
+    }
+    Ok(found)
+}
+
+pub fn is_used(quota_status: &QuotaStatus) -> bool {
+    !quota_status.reset_after().is_zero() && !quota_status.quota().is_concurrency()
+}
+
+impl One {
+    fn charge(&self, found: &Match<'_>) -> Charge {
+        match self.cost {
+            Some(cost) => found.charge().cost(cost),
+            None => found.charge(),
+        }
+    }
+
+    fn find<'a>(&self, gateway: &Gateway, live: &'a Live) -> Result<Match<'a>, Problem> {
+        let rule = client::rule(&self.rule, live)?;
+        let client = Client::new(self.key.as_ref(), self.id.as_deref())?;
+        let mut found = client.under(rule, self.tier.as_deref(), live)?;
+        gateway.apply_overrides(std::slice::from_mut(&mut found), &live.rules);
+        Ok(found)
+    }
+}

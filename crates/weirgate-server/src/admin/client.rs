@@ -1,0 +1,231 @@
+//! The rule and the client that a call names.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use http::StatusCode;
+use serde_json::Value;
+use weirgate::Key;
+use weirgate_rules::descriptors;
+use weirgate_rules::rules::{self, CLAIM_PREFIX, LimitingRule, Match, Part, Spelling, Target};
+use weirgate_rules::text::suggestion;
+
+use crate::body::Problem;
+use crate::gateway::Live;
+
+pub fn rule<'a>(name: &str, live: &'a Live) -> Result<&'a Arc<LimitingRule>, Problem> {
+    live.rules.named(name).ok_or_else(|| {
+        let hint = suggestion(name, live.rules.limiting.iter().map(|rule| rule.limiter.name()));
+        let detail = format!("no rule that limits is named {name:?}{hint}");
+        Problem::new(StatusCode::NOT_FOUND, "unknown_rule", detail)
+    })
+}
+
+/// A client as the members `key` and `id` name it.
+#[derive(Clone, Copy)]
+pub enum Client<'a> {
+    /// A value for each part of a rule's key.
+    Values(&'a [Value]),
+    Id(Key),
+}
+
+impl<'a> Client<'a> {
+    pub fn new(key: Option<&'a Value>, id: Option<&str>) -> Result<Self, Problem> {
+        match (key, id) {
+            (Some(_), Some(_)) => Err(Problem::bad_request("give either a key or an id")),
+            (None, Some(id)) => match hex::FromHex::from_hex(id) {
+                Ok(digest) => Ok(Self::Id(Key::from_digest(digest))),
+                Err(_) => Err(Problem::bad_request("an id is 32 hex digits, as the lists give it")),
+            },
+            (Some(Value::Array(values)), None) => Ok(Self::Values(values)),
+            (Some(value), None) => Ok(Self::Values(std::slice::from_ref(value))),
+            (None, None) => Ok(Self::Values(&[])),
+        }
+    }
+
+    /// Refuses the values that are likely meant otherwise, and would be stored to no effect.
+    pub fn checked<'r>(
+        self,
+        rules: impl IntoIterator<Item = &'r LimitingRule> + Clone,
+        live: &Live,
+    ) -> Result<Self, Problem> {
+        let Self::Values(values) = self else { return Ok(self) };
+        // A descriptor's value may well be a network.
+        let takes_networks = live.domains.is_some();
+        for text in values.iter().filter_map(|value| value.get("ip").unwrap_or(value).as_str()) {
+            if !takes_networks
+                && is_network(
+                    text,
+                    rules.clone().into_iter().flat_map(|rule| &rule.limit.key),
+                    live,
+                )
+            {
+                let detail =
+                    format!("{text} is a network, and a key is one client; name each client in it");
+                return Err(Problem::bad_request(detail));
+            }
+            if is_digest(text) {
+                return Err(Problem::bad_request(
+                    "the key is a digest; give the value as the client sends it, or else its id",
+                ));
+            }
+        }
+        Ok(self)
+    }
+
+    pub fn key_in(self, rule: &LimitingRule, live: &Live) -> Result<Key, Problem> {
+        let values = match self {
+            Self::Id(key) => return Ok(key),
+            Self::Values([]) if rule.limit.key == [Part::Global] => &[Value::Null],
+            Self::Values(values) => values,
+        };
+        let parts = if rule.limit.is_custom() {
+            &vec![Part::Custom; values.len()]
+        } else {
+            &rule.limit.key
+        };
+        for (part, value) in parts.iter().zip(values) {
+            if let Some(Part::Network(_)) = part.address()
+                && let Some(text) = named_address(part, value).and_then(Value::as_str)
+                && is_network(text, [part].into_iter(), live)
+            {
+                let detail = format!("{text} is a network, and not one client of the key {part}");
+                return Err(Problem::bad_request(detail));
+            }
+        }
+        let keys: Option<Vec<Key>> = parts
+            .iter()
+            .zip(values)
+            .map(|(part, value)| key_of(part, value, rule.limit.spelling, live))
+            .collect();
+        let key = keys
+            .filter(|_| parts.len() == values.len())
+            .and_then(|keys| keys.into_iter().reduce(Key::join));
+        key.ok_or_else(|| {
+            Problem::bad_request(format!(
+                "key must be a value for each of: {}",
+                rule.limit.key_text()
+            ))
+        })
+    }
+
+    /// Its keys in those of `rules` that tell clients apart by such values. Most agree on one.
+    ///
+    /// If some count by claims and others by what anyone can send, a value is never both.
+    pub fn keys_in<'r>(
+        self,
+        rules: impl Iterator<Item = &'r Arc<LimitingRule>> + Clone,
+        live: &Live,
+    ) -> Result<Vec<Key>, Problem> {
+        let values = match self {
+            Self::Id(key) => return Ok(vec![key]),
+            Self::Values(values) => values,
+        };
+        let some =
+            |takes: fn(&Part) -> bool| rules.clone().any(|rule| rule.limit.key.iter().any(takes));
+        let has_both = some(Part::takes_claims) && some(Part::takes_sent);
+        let fits = |(part, value): (&Part, &Value)| match value.as_str() {
+            Some(text) if text.starts_with(CLAIM_PREFIX) => part.takes_claims(),
+            _ => part.takes_sent() || !part.takes_claims() || value.get("ip").is_some(),
+        };
+        let is_meant = |rule: &&Arc<LimitingRule>| {
+            rule.limit.key != [Part::Global]
+                && (!has_both || rule.limit.key.iter().zip(values).all(fits))
+        };
+        let mut keys = Vec::new();
+        for rule in rules.clone().filter(is_meant) {
+            keys.extend(self.key_in(rule, live).ok().filter(|key| !keys.contains(key)));
+        }
+        if keys.is_empty() {
+            return Err(Problem::bad_request(
+                "key must be a value that one of the rules counts by",
+            ));
+        }
+        Ok(keys)
+    }
+
+    /// With the tier that is named, or else the one that lists its key. An id cannot be found there.
+    pub fn under<'r>(
+        self,
+        rule: &'r Arc<LimitingRule>,
+        tier: Option<&str>,
+        live: &Live,
+    ) -> Result<Match<'r>, Problem> {
+        let tiers = &rule.limit.tiers;
+        let key = self.key_in(rule, live)?;
+        let named = tier.and_then(|name| tiers.named(name.as_bytes()));
+        let listed = || {
+            let Self::Values(values) = self else { return tiers.sharing(&key) };
+            let part = &rule.limit.key[0];
+            let value = values.first()?;
+            match named_address(part, value) {
+                Some(address) => {
+                    tiers.listing(part, &rules::Value::Missing, &address_of(address, live)?)
+                }
+                None => {
+                    tiers.listing_value(part, &part.named(&text_of(value)?, rule.limit.spelling)?)
+                }
+            }
+        };
+        Ok(Match::new(rule, key, named.or_else(listed)))
+    }
+}
+
+/// `None` if `value` is meant as something other than an address.
+fn named_address<'a>(part: &Part, value: &'a Value) -> Option<&'a Value> {
+    value.get("ip").or(part.is_address().then_some(value))
+}
+
+/// A client in IPv6, or under a key such as `ip/24`, is shown as its network. So that one is a client.
+fn is_network<'a>(text: &str, parts: impl Iterator<Item = &'a Part>, live: &Live) -> bool {
+    let Some((address, bits)) = text.split_once('/') else { return false };
+    let (Ok(address), Ok(bits)) = (address.parse::<IpAddr>(), bits.parse::<u8>()) else {
+        return false;
+    };
+    let is_one_address = bits == if address.is_ipv4() { 32 } else { 128 };
+    let client = rules::Client::at(address, &live.settings.clients);
+    let mut shown = parts.map(|part| part.key(&rules::Value::Missing, &client).to_string());
+    !is_one_address && !shown.any(|shown| shown.ends_with(&format!("/{bits}")))
+}
+
+/// As the log shows a key, or as a tier lists it.
+pub fn is_digest(text: &str) -> bool {
+    let is_hex = |digits: &str, len| digits.len() == len && hex::decode(digits).is_ok();
+    text.strip_prefix('#').is_some_and(|digits| is_hex(digits, 8))
+        || text.strip_prefix("sha256:").is_some_and(|digits| is_hex(digits, 64))
+}
+
+fn text_of(value: &Value) -> Option<String> {
+    match value {
+        Value::String(text) if !text.is_empty() => Some(text.clone()),
+        Value::Number(number) => Some(number.to_string()),
+        _ => None,
+    }
+}
+
+/// The status page and the log show a network with its prefix length.
+fn address_of(value: &Value, live: &Live) -> Option<rules::Client> {
+    let address = value.as_str()?.split('/').next()?.parse().ok()?;
+    Some(rules::Client::at(address, &live.settings.clients))
+}
+
+/// The key that `part` takes from a request that has `value`.
+fn key_of(part: &Part, value: &Value, spelling: Spelling, live: &Live) -> Option<Key> {
+    match (part, named_address(part, value)) {
+        (Part::Global, _) => Some(Key::from("")),
+        (Part::Entry(_), address) => {
+            let value = address.unwrap_or(value);
+            let text = text_of(value).or_else(|| value.as_str().map(str::to_owned))?;
+            Some(descriptors::key_of_value(text.as_bytes(), &live.settings.clients))
+        }
+        (Part::Descriptor, _) => {
+            let descriptor = descriptors::parse(value.as_str()?).ok()?;
+            Some(descriptors::key_of_descriptor(&descriptor.entries, &live.settings.clients))
+        }
+        (_, Some(address)) => Some(part.key(&rules::Value::Missing, &address_of(address, live)?)),
+        (Part::Path, _) => {
+            Target::parse(value.as_str()?.as_bytes()).canonical(|_| true).map(Key::from)
+        }
+        _ => part.named(&text_of(value)?, spelling)?.key(),
+    }
+}

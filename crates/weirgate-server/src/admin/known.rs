@@ -1,0 +1,42 @@
+//! What this instance knows of a key beyond its digest, which is all that an id carries.
+
+use weirgate::Key;
+use weirgate_rules::rules::{LimitingRule, Part};
+
+use super::client::Client;
+use crate::body::Problem;
+use crate::gateway::{Gateway, Live};
+
+/// The keys that `rule` has refused the most.
+pub fn refused_by(rule: &str, gateway: &Gateway) -> Vec<Key> {
+    gateway.metrics.tally(rule).most_refused().into_keys().collect()
+}
+
+/// The client's key in `rule`. For an id, it is in the form that shows its addresses, if `rule` has refused it.
+pub fn key_in(
+    client: Client<'_>,
+    rule: &LimitingRule,
+    gateway: &Gateway,
+    live: &Live,
+) -> Result<Key, Problem> {
+    match client {
+        Client::Id(key) => {
+            Ok(recall(key, &refused_by(rule.limiter.name(), gateway)).unwrap_or(key))
+        }
+        Client::Values(_) => client.key_in(rule, live),
+    }
+}
+
+/// The one of `keys` that `id` stands for.
+pub fn recall(id: Key, keys: &[Key]) -> Option<Key> {
+    let digest = id.digest();
+    keys.iter().copied().find(|key| key.digest() == digest)
+}
+
+/// As `Limit::show`, but one of Envoy's counters for a whole descriptor goes by that descriptor.
+pub fn name_of(key: &Key, rule: &LimitingRule) -> String {
+    match &rule.conditions.descriptor {
+        Some(descriptor) if rule.limit.key == [Part::Global] => descriptor.clone(),
+        _ => rule.limit.show(key),
+    }
+}

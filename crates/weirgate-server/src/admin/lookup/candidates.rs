@@ -1,0 +1,131 @@
+//! The counters that may be a client's.
+
+use std::sync::Arc;
+
+use weirgate::Key;
+use weirgate_rules::descriptors::{self, Target, for_sent_limits};
+use weirgate_rules::rules::{LimitingRule, Match, Part};
+
+use super::subject::{Known, Subject};
+use super::typed::Typed;
+use crate::admin::client::Client;
+use crate::admin::known::name_of;
+use crate::gateway::Live;
+
+pub struct Candidate<'a> {
+    pub found: Match<'a>,
+    /// For people.
+    pub client: String,
+    /// What in a request gives this key, such as `header:x-api-key`.
+    pub counted_by: String,
+    /// An unlikely one is listed only if something is recorded for it.
+    pub is_likely: bool,
+    /// Whether the tiers' `keys` were searched, which takes the key's value.
+    pub has_searched_tiers: bool,
+}
+
+impl<'a> Candidate<'a> {
+    fn new(found: Match<'a>) -> Self {
+        Self {
+            client: name_of(&found.key, found.rule),
+            counted_by: found.rule.limit.key_text(),
+            found,
+            is_likely: true,
+            has_searched_tiers: true,
+        }
+    }
+}
+
+/// In the order of the rules. `asked` is the rule under which the subject was listed.
+pub fn of<'a>(subject: &Subject, asked: Option<&str>, live: &'a Live) -> Vec<Candidate<'a>> {
+    let described = by_descriptors(&subject.typed, live);
+    if !described.is_empty() {
+        return described;
+    }
+    let mut all = Vec::new();
+    for rule in &live.rules.limiting {
+        let is_asked = asked == Some(rule.limiter.name());
+        if rule.limit.key == [Part::Global] {
+            let is_met = is_asked || is_met_by(&subject.typed, rule);
+            all.extend(is_met.then(|| Candidate::new(Match::new(rule, Key::from(""), None))));
+            continue;
+        }
+        let mut own = by_values(&subject.typed, rule, live);
+        for known in &subject.keys {
+            match own.iter_mut().find(|it| it.found.key.digest() == known.key.digest()) {
+                Some(same) => same.is_likely = true,
+                None => own.extend(by_key(known, rule, is_asked)),
+            }
+        }
+        all.extend(own);
+    }
+    // Envoy's entry for an exact value takes it from the entry for any value.
+    let is_exact = |it: &Candidate<'_>| it.found.rule.limit.key == [Part::Global];
+    if live.domains.is_some() && all.iter().any(is_exact) {
+        all.iter_mut().for_each(|it| it.is_likely = is_exact(it));
+    }
+    all
+}
+
+/// Every client meets a global rule. One of Envoy's is only for the values in its descriptor.
+fn is_met_by(typed: &Typed, global: &LimitingRule) -> bool {
+    let Some(descriptor) = &global.conditions.descriptor else { return true };
+    let entries = descriptors::parse(descriptor).map(|it| it.entries).unwrap_or_default();
+    entries.iter().any(|entry| typed.texts.iter().any(|text| *entry.value == *text.as_bytes()))
+}
+
+fn by_key<'a>(known: &Known, rule: &'a Arc<LimitingRule>, is_asked: bool) -> Option<Candidate<'a>> {
+    let limit = &rule.limit;
+    if known.key.digest() == Key::from("").digest() {
+        return None;
+    }
+    // A digest does not tell what it is of, but it is of no address.
+    let fits = known.has_digest()
+        && known.parts() == limit.key.len()
+        && limit.key.iter().any(|part| part.takes_sent() || part.takes_claims())
+        && !limit.is_for_sent_limits();
+    let tier = limit.tiers.sharing(&known.key);
+    let candidate = Candidate::new(Match::new(rule, known.key, tier));
+    Some(Candidate {
+        client: if tier.is_some() { candidate.client.clone() } else { known.shown.clone() },
+        is_likely: fits || is_asked,
+        has_searched_tiers: false,
+        ..candidate
+    })
+}
+
+fn by_values<'a>(typed: &Typed, rule: &'a Arc<LimitingRule>, live: &Live) -> Vec<Candidate<'a>> {
+    let mut candidates: Vec<Candidate<'_>> = Vec::new();
+    for reading in typed.readings(&rule.limit) {
+        let client = Client::Values(&reading.values).checked([&**rule], live);
+        if let Ok(found) = client.and_then(|client| client.under(rule, None, live))
+            && candidates.iter().all(|known| known.found.key != found.key)
+        {
+            candidates.push(Candidate {
+                counted_by: reading.sources.join(" + "),
+                is_likely: !reading.is_far_fetched,
+                ..Candidate::new(found)
+            });
+        }
+    }
+    candidates
+}
+
+fn by_descriptors<'a>(typed: &Typed, live: &'a Live) -> Vec<Candidate<'a>> {
+    let clients = &live.settings.clients;
+    let mut candidates = Vec::new();
+    for descriptor in typed.texts.iter().filter_map(|text| descriptors::parse(text).ok()) {
+        // A token in Base64 may end in `=`.
+        if descriptor.entries.iter().any(|entry| matches!(&*entry.value, b"" | b"=")) {
+            continue;
+        }
+        for domain in live.domains.iter().flat_map(|domains| domains.values()) {
+            let in_file = Target::of(&descriptor, domain, &live.rules, clients).found;
+            let apart = for_sent_limits(&descriptor.entries, domain, &live.rules, clients);
+            candidates.extend(in_file.map(Candidate::new));
+            candidates.push(Candidate { is_likely: false, ..Candidate::new(apart) });
+        }
+    }
+    candidates.sort_by_key(|candidate| candidate.found.rule.at);
+    candidates
+}

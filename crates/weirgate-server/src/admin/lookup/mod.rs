@@ -1,0 +1,99 @@
+//! One client, under every rule that can take its key.
+
+mod candidates;
+mod quota_status;
+mod subject;
+mod typed;
+
+use std::collections::HashSet;
+
+use futures_util::{StreamExt, stream};
+use serde::Deserialize;
+use serde_json::{Value, json};
+use weirgate_rules::rules::{Part, RuleList};
+
+use self::candidates::Candidate;
+use self::subject::Subject;
+use super::known::refused_by;
+use crate::body::Problem;
+use crate::gateway::{Gateway, Live};
+
+/// Of the counters that one look-up reads.
+const MAX_READ: usize = 256;
+const MAX_AT_ONCE: usize = 32;
+const MAX_NAMED: usize = 20;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Question {
+    key: Option<Value>,
+    id: Option<String>,
+    /// It is empty for the base limit.
+    tier: Option<String>,
+    /// It is listed whatever the others are.
+    rule: Option<String>,
+}
+
+pub async fn answer(gateway: &Gateway, live: &Live, question: Question) -> Result<Value, Problem> {
+    let subject = Subject::new(&question, gateway, live).await?;
+    let mut candidates = candidates::of(&subject, question.rule.as_deref(), live);
+    let is_asked = |candidate: &Candidate<'_>| {
+        question.rule.as_deref() == Some(candidate.found.rule.limiter.name())
+    };
+    let left_out = candidates.len().saturating_sub(MAX_READ);
+    if left_out > 0 {
+        candidates
+            .sort_by_cached_key(|it| (!is_asked(it), !is_singled_out(it, gateway), !it.is_likely));
+    }
+    let mut unlisted: HashSet<usize> = live.rules.limiting.iter().map(|rule| rule.at).collect();
+    for candidate in candidates.drain(candidates.len() - left_out..) {
+        unlisted.remove(&candidate.found.rule.at);
+    }
+
+    let mut readings = Vec::new();
+    for candidate in candidates {
+        let tier = question.tier.as_deref().or(subject.claimed_tier(candidate.found.rule));
+        readings.push(quota_status::read(candidate, tier, gateway, live));
+    }
+    let quota_statuses: Vec<_> = stream::iter(readings).buffered(MAX_AT_ONCE).collect().await;
+    let mut rules = Vec::new();
+    for (at, quota_status) in quota_statuses.into_iter().flatten() {
+        unlisted.remove(&at);
+        rules.push(quota_status);
+    }
+
+    let others = live.rules.limiting.iter().filter(|rule| {
+        unlisted.contains(&rule.at)
+            && !matches!(rule.limit.key[..], [Part::Global | Part::Descriptor])
+    });
+    let others = others
+        .map(|rule| json!({"name": rule.limiter.name(), "counted_by": rule.limit.key_text()}));
+    Ok(json!({
+        "rules": rules,
+        "left_out": left_out,
+        "unverified_token": live.issuer.is_some() && subject.typed.has_unverified_token(),
+        "other_rules": others.take(MAX_NAMED).collect::<Vec<_>>(),
+        "exemptions": listing(&subject, &live.rules.exemptions),
+        "denials": listing(&subject, &live.rules.denials),
+    }))
+}
+
+/// Whether it is known to matter, without asking the store.
+fn is_singled_out(Candidate { found, .. }: &Candidate<'_>, gateway: &Gateway) -> bool {
+    let name = found.rule.limiter.name();
+    let registry = &gateway.store.registry;
+    registry.find_ban(name, &found.key).is_some()
+        || registry.find_override(name, &found.key).is_some()
+        || refused_by(name, gateway).contains(&found.key)
+}
+
+/// Those of `list` that have the client's address.
+fn listing(subject: &Subject, list: &RuleList) -> Vec<Value> {
+    let addresses: Vec<_> = subject.typed.addresses().collect();
+    let rules =
+        list.rules.iter().filter(|rule| addresses.iter().any(|&it| rule.conditions.list(it)));
+    rules
+        .take(MAX_NAMED)
+        .map(|rule| json!({"name": rule.name, "requests": rule.scope(), "always": rule.conditions.are_only_on_clients()}))
+        .collect()
+}

@@ -1,0 +1,132 @@
+//! Whom a look-up is about.
+
+use serde_json::{Value, json};
+use weirgate::Key;
+use weirgate_rules::rules::LimitingRule;
+
+use super::Question;
+use super::typed::{Typed, address_in};
+use crate::admin::client::{Client, is_digest};
+use crate::admin::known::{recall, refused_by};
+use crate::body::Problem;
+use crate::gateway::{Gateway, Live};
+
+const UNKNOWN_DIGEST: &str = "that is a digest, and no client that this instance has refused has it; \
+    give the value as the client sends it";
+
+pub struct Subject {
+    /// Those that an id or a digest names.
+    pub keys: Vec<Known>,
+    /// The values that were given, and the addresses in those keys.
+    pub typed: Typed,
+}
+
+/// A key whose values are unknown.
+pub struct Known {
+    pub key: Key,
+    /// As the lists and the log show it: a word for each part.
+    pub shown: String,
+}
+
+/// What a question with an id or a digest gives to go on.
+struct Clues {
+    keys: Vec<Known>,
+    /// Each may be a part of a key, as that is shown.
+    words: Vec<String>,
+    /// Those that are neither a digest nor an address.
+    values: Vec<Value>,
+}
+
+impl Subject {
+    pub async fn new(question: &Question, gateway: &Gateway, live: &Live) -> Result<Self, Problem> {
+        let client = Client::new(question.key.as_ref(), question.id.as_deref())?;
+        if let Client::Values(values) = client
+            && !values.iter().any(has_digest)
+        {
+            return Ok(Self { keys: Vec::new(), typed: Typed::new(values, live).await? });
+        }
+        let rules = live.rules.limiting.iter();
+        let refused: Vec<Key> =
+            rules.flat_map(|rule| refused_by(rule.limiter.name(), gateway)).collect();
+        let Clues { mut keys, words, mut values } = match client {
+            Client::Id(id) => Clues::in_key(match recall(id, &refused) {
+                Some(key) => Known::new(key),
+                None => Known::as_stored(id, question.rule.as_deref(), gateway),
+            }),
+            Client::Values(values) => Clues::in_values(values),
+        };
+        for known in refused.into_iter().map(Known::new) {
+            if known.is_made_of(&words) && keys.iter().all(|other| other.key != known.key) {
+                keys.push(known);
+            }
+        }
+        if keys.is_empty() {
+            return Err(Problem::bad_request(UNKNOWN_DIGEST));
+        }
+        values.extend(words.iter().filter(|word| is_address(word)).map(|word| json!(word)));
+        let typed =
+            if values.is_empty() { Typed::default() } else { Typed::new(&values, live).await? };
+        Ok(Self { keys, typed })
+    }
+
+    /// That which a token names. It is empty for the base limit.
+    pub fn claimed_tier<'a>(&self, rule: &'a LimitingRule) -> Option<&'a str> {
+        let tiers = &rule.limit.tiers;
+        tiers.named_by.as_ref()?.claim()?;
+        Some(tiers.claimed_in(self.typed.claims.as_ref()?).map_or("", |tier| &tier.name))
+    }
+}
+
+impl Clues {
+    fn in_key(known: Known) -> Self {
+        let words = known.shown.split(' ').map(str::to_owned).collect();
+        Self { keys: vec![known], words, values: Vec::new() }
+    }
+
+    fn in_values(values: &[Value]) -> Self {
+        let words = values.iter().filter_map(Value::as_str).flat_map(str::split_whitespace);
+        let is_other =
+            |value: &&Value| !has_digest(value) && !value.as_str().is_some_and(is_address);
+        Self {
+            keys: Vec::new(),
+            words: words.map(str::to_lowercase).collect(),
+            values: values.iter().filter(is_other).cloned().collect(),
+        }
+    }
+}
+
+impl Known {
+    fn new(key: Key) -> Self {
+        Self { key, shown: key.to_string() }
+    }
+
+    /// A ban or an override keeps how its client was shown.
+    fn as_stored(key: Key, rule: Option<&str>, gateway: &Gateway) -> Self {
+        let registry = &gateway.store.registry;
+        let rule = rule.unwrap_or_default();
+        let in_ban = registry.find_ban(rule, &key).map(|ban| ban.client().to_owned());
+        let in_override = || Some(registry.find_override(rule, &key)?.client().to_owned());
+        Self { key, shown: in_ban.or_else(in_override).unwrap_or_else(|| key.to_string()) }
+    }
+
+    pub fn parts(&self) -> usize {
+        self.shown.split(' ').count()
+    }
+
+    /// Its addresses alone are found as values.
+    pub fn has_digest(&self) -> bool {
+        self.shown.split(' ').any(is_digest)
+    }
+
+    fn is_made_of(&self, words: &[String]) -> bool {
+        self.has_digest() && self.shown.split(' ').all(|part| words.iter().any(|word| word == part))
+    }
+}
+
+fn has_digest(value: &Value) -> bool {
+    value.as_str().is_some_and(|text| text.split_whitespace().any(is_digest))
+}
+
+fn is_address(word: &str) -> bool {
+    address_in(word).is_some()
+}

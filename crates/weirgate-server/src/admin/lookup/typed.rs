@@ -1,0 +1,197 @@
+//! What an operator knows of a client, and the ways in which a rule's key could be made of that.
+
+use std::borrow::Cow;
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+use weirgate_rules::jwt::{Claims, has_shape};
+use weirgate_rules::rules::{CLAIM_PREFIX, Limit, Part, Token, bearer_token};
+
+use crate::body::Problem;
+use crate::gateway::Live;
+
+const MAX_TEXTS: usize = 4;
+/// For one rule.
+const MAX_READINGS: usize = 64;
+
+#[derive(Default)]
+pub struct Typed {
+    /// In any order.
+    pub texts: Vec<String>,
+    /// Those of a token among them.
+    pub claims: Option<Arc<Claims>>,
+}
+
+/// A value for each part of a key, as the other routes take them.
+#[derive(Clone, Default)]
+pub struct Reading {
+    pub values: Vec<Value>,
+    /// Where a request has each.
+    pub sources: Vec<String>,
+    pub is_far_fetched: bool,
+    /// The places of the texts that it uses.
+    used: Vec<usize>,
+}
+
+impl Typed {
+    pub async fn new(values: &[Value], live: &Live) -> Result<Self, Problem> {
+        let text = |value: &Value| match value.get("ip").unwrap_or(value) {
+            Value::String(text) => Some(text.trim().to_owned()).filter(|text| !text.is_empty()),
+            Value::Number(number) => Some(number.to_string()),
+            _ => None,
+        };
+        let texts: Option<Vec<String>> = values.iter().map(text).collect();
+        let texts =
+            texts.filter(|texts| (1..=MAX_TEXTS).contains(&texts.len())).ok_or_else(|| {
+                Problem::bad_request(format!("give an id, or as key 1 to {MAX_TEXTS} values"))
+            })?;
+        let texts: Vec<String> =
+            texts.into_iter().flat_map(with_its_addresses).take(2 * MAX_TEXTS).collect();
+        let mut claims = None;
+        if let Some(token) = texts.iter().find_map(|text| token_in(text)) {
+            claims = claims_in(token, live).await;
+        }
+        Ok(Self { texts, claims })
+    }
+
+    pub fn has_unverified_token(&self) -> bool {
+        self.claims.is_none() && self.texts.iter().any(|text| token_in(text).is_some())
+    }
+
+    pub fn addresses(&self) -> impl Iterator<Item = IpAddr> {
+        self.texts.iter().filter_map(|text| address_in(text))
+    }
+
+    pub fn readings(&self, limit: &Limit) -> Vec<Reading> {
+        let mut readings = vec![Reading::default()];
+        for part in &limit.key {
+            let ends = self.readings_of(part, limit.key.len() == 1);
+            let all = readings.iter().flat_map(|start| ends.iter().map(|end| start.then(end)));
+            readings = all.take(MAX_READINGS).collect();
+        }
+        if limit.is_custom() && self.texts.len() > 1 {
+            let values = self.texts.iter().map(|text| json!(text)).collect();
+            readings.push(Reading {
+                values,
+                sources: vec![limit.key_text()],
+                ..Reading::default()
+            });
+        }
+        readings
+    }
+
+    /// Of a key with several parts, an address is likely meant for the part that is one.
+    fn readings_of(&self, part: &Part, is_whole_key: bool) -> Vec<Reading> {
+        if *part == Part::Global {
+            return vec![Reading { values: vec![Value::Null], ..Reading::default() }];
+        }
+        let mut readings = Vec::new();
+        for (at, text) in self.texts.iter().enumerate() {
+            let is_far_fetched = !is_whole_key && address_in(text).is_some() && !part.is_address();
+            readings.extend(self.values_for(part, text).into_iter().map(|(value, source)| {
+                Reading {
+                    values: vec![value],
+                    sources: vec![source],
+                    is_far_fetched,
+                    used: vec![at],
+                }
+            }));
+        }
+        readings
+    }
+
+    /// Each with where a request has it.
+    fn values_for(&self, part: &Part, text: &str) -> Vec<(Value, String)> {
+        let is_address = address_in(text).is_some();
+        let as_it_is =
+            |fits: bool| fits.then(|| (json!(text), part.to_string())).into_iter().collect();
+        match part {
+            Part::Ip | Part::Network(_) => return as_it_is(is_address),
+            Part::Path => return as_it_is(text.starts_with('/')),
+            Part::Entry(_) => return as_it_is(true),
+            Part::Descriptor => return Vec::new(),
+            _ => {}
+        }
+        let mut values = Vec::new();
+        if let Some(claim) = self.claim_for(part, text).filter(|_| !is_address) {
+            let claim = String::from_utf8_lossy(&claim);
+            values.push((json!(format!("{CLAIM_PREFIX}{claim}")), named(part, Part::takes_claims)));
+        }
+        let is_claim = part.takes_claims() && text.starts_with(CLAIM_PREFIX);
+        if part.takes_sent() && !is_claim {
+            let has_scheme = part.choices().contains(&Part::Header("authorization".into()));
+            let value = if has_scheme { text } else { without_scheme(text) };
+            values.push((json!(value), named(part, Part::takes_sent)));
+        }
+        // No request is counted under a custom key, so none can lack it.
+        if is_address && *part != Part::Custom {
+            let lacking = named(part, |choice| !choice.is_address());
+            values.push((json!({"ip": text}), format!("ip, for requests without {lacking}")));
+        }
+        values
+    }
+
+    /// That of the token, if `text` is one that verifies, and else `text` itself.
+    fn claim_for<'a>(&'a self, part: &Part, text: &'a str) -> Option<Cow<'a, [u8]>> {
+        let mut names = part.choices().iter().filter_map(Part::claim);
+        if token_in(text).is_some() {
+            let claims = self.claims.as_ref()?;
+            return names.find_map(|name| claims.client(claims.text(name)?.as_bytes().into()));
+        }
+        names.next().map(|_| text.strip_prefix(CLAIM_PREFIX).unwrap_or(text).as_bytes().into())
+    }
+}
+
+impl Reading {
+    fn then(&self, next: &Self) -> Self {
+        let uses_a_text_twice = next.used.iter().any(|at| self.used.contains(at));
+        Self {
+            values: [&self.values[..], &next.values].concat(),
+            sources: [&self.sources[..], &next.sources].concat(),
+            is_far_fetched: self.is_far_fetched || next.is_far_fetched || uses_a_text_twice,
+            used: [&self.used[..], &next.used].concat(),
+        }
+    }
+}
+
+/// People paste an address with its port, or a key of several addresses as the log shows it.
+fn with_its_addresses(text: String) -> Vec<String> {
+    if let Ok(socket) = text.parse::<SocketAddr>() {
+        return vec![text, socket.ip().to_string()];
+    }
+    let words = text.split_whitespace();
+    if words.clone().all(|word| address_in(word).is_some()) {
+        return words.map(Into::into).collect();
+    }
+    vec![text]
+}
+
+async fn claims_in(token: &[u8], live: &Live) -> Option<Arc<Claims>> {
+    let issuer = live.issuer.as_ref()?;
+    let token = match issuer.recall(token) {
+        Token::Unchecked => issuer.verify(token).await,
+        known => known,
+    };
+    if let Token::Verified(claims) = token { Some(claims) } else { None }
+}
+
+/// The choices of `part` that pass `test`.
+fn named(part: &Part, test: fn(&Part) -> bool) -> String {
+    let choices = part.choices().iter().filter(|choice| test(choice));
+    choices.map(Part::to_string).collect::<Vec<_>>().join(" or ")
+}
+
+/// A JWT starts with `{"`, in Base64. A name may have two dots too.
+fn token_in(text: &str) -> Option<&[u8]> {
+    Some(without_scheme(text).as_bytes()).filter(|it| it.starts_with(b"eyJ") && has_shape(it))
+}
+
+fn without_scheme(text: &str) -> &str {
+    bearer_token(text.as_bytes()).and_then(|token| str::from_utf8(token).ok()).unwrap_or(text)
+}
+
+/// A client may be shown as its network.
+pub fn address_in(text: &str) -> Option<IpAddr> {
+    text.split('/').next()?.parse().ok()
+}

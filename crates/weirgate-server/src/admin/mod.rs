@@ -1,0 +1,233 @@
+//! The admin listener: health, metrics, the status page and the JSON API.
+
+mod api;
+mod bans;
+mod client;
+mod descriptor;
+mod guard;
+mod known;
+mod lists;
+mod lookup;
+mod overrides;
+mod page;
+mod receipts;
+mod request;
+mod settled;
+mod status;
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use http::header::{
+    ALLOW, CACHE_CONTROL, CONTENT_SECURITY_POLICY, WWW_AUTHENTICATE, X_CONTENT_TYPE_OPTIONS,
+};
+use http::{HeaderValue, Method, Request, Response, StatusCode};
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use tokio::sync::Mutex;
+
+use self::descriptor::Sent;
+use self::lists::Query;
+use self::receipts::Receipts;
+use self::request::typed;
+use super::body::{Body, Problem, json, plain, whole};
+use super::envoy;
+use super::gateway::{Gateway, Live};
+use super::issuer::Issuer;
+use super::metrics::Levels;
+use super::net::{Handler, Peer, Reply, Upload};
+
+const MAX_BODY: usize = 64 << 10;
+const MAX_LIST: usize = 1 << 20;
+
+pub struct Admin {
+    gateway: Arc<Gateway>,
+    receipts: Receipts,
+    /// Takes note of Envoy's calls that come here by mistake.
+    envoy: Option<envoy::Service>,
+    started: Instant,
+    /// Held while a report is made.
+    reporting: Arc<Mutex<()>>,
+}
+
+impl Handler for Arc<Admin> {
+    async fn handle<'a>(&'a self, request: Request<Upload>, _: &'a Peer) -> Reply<'a> {
+        let allowed = methods(request.uri().path());
+        let mut response = self.route(request).await.unwrap_or_else(Problem::into_response);
+        let extra = match response.status() {
+            StatusCode::UNAUTHORIZED => Some((WWW_AUTHENTICATE, "Bearer")),
+            StatusCode::METHOD_NOT_ALLOWED => Some((ALLOW, allowed)),
+            _ => None,
+        };
+        let always = [
+            (CACHE_CONTROL, "no-store"),
+            (X_CONTENT_TYPE_OPTIONS, "nosniff"),
+            (CONTENT_SECURITY_POLICY, page::POLICY),
+        ];
+        response.headers_mut().extend(
+            always
+                .into_iter()
+                .chain(extra)
+                .map(|(name, value)| (name, HeaderValue::from_static(value))),
+        );
+        Reply::Now(response)
+    }
+}
+
+impl Admin {
+    pub fn start(gateway: Arc<Gateway>) -> Arc<Self> {
+        let metrics = gateway.metrics.clone();
+        tokio::spawn(async move {
+            let mut seconds = tokio::time::interval(Duration::from_secs(1));
+            loop {
+                seconds.tick().await;
+                metrics.sample();
+            }
+        });
+        Arc::new(Self {
+            receipts: Receipts::new(&gateway),
+            envoy: gateway.live().domains.is_some().then(|| envoy::Service::new(&gateway)),
+            gateway,
+            started: Instant::now(),
+            reporting: Arc::default(),
+        })
+    }
+
+    async fn route(&self, request: Request<Upload>) -> Result<Response<Body>, Problem> {
+        let (head, body) = request.into_parts();
+        let gateway = &*self.gateway;
+        let path = head.uri.path();
+        let live = gateway.live();
+        if path.starts_with("/v1/") {
+            guard::admit(&head, gateway.started_with.admin_token.as_deref())?;
+        }
+        if let (Some(service), envoy::SHOULD_RATE_LIMIT) = (&self.envoy, path) {
+            let detail = "this is the admin listener; gRPC is at --grpc-listen";
+            service.note_invalid(detail);
+            return Err(Problem::new(StatusCode::NOT_FOUND, "not_found", detail));
+        }
+        if !methods(path).split(", ").any(|method| method == head.method) {
+            let detail = format!("this route does not take {}", head.method);
+            return Err(Problem::new(StatusCode::METHOD_NOT_ALLOWED, "method_not_allowed", detail));
+        }
+        let is_post = head.method == Method::POST;
+        let query = || Query::read(head.uri.query(), &live);
+        Ok(match path {
+            "/healthz" => plain("ok\n"),
+            "/readyz" if gateway.is_draining() => {
+                return Err(Problem::new(
+                    StatusCode::SERVICE_UNAVAILABLE,
+                    "draining",
+                    "this instance is stopping",
+                ));
+            }
+            "/readyz" => plain("ready\n"),
+            "/metrics" => {
+                let text = self.report(metrics).await?;
+                whole("application/openmetrics-text; version=1.0.0; charset=utf-8", text)
+            }
+            "/openapi.json" => whole("application/json", include_str!("../../openapi.json")),
+            "/v1/status" => {
+                let uptime = self.started.elapsed();
+                let status = move |gateway: &_| format!("{}\n", status::report(gateway, uptime));
+                whole("application/json", self.report(status).await?)
+            }
+            "/v1/check" => {
+                let (checks, sent) = self.read_with_sent(body, MAX_BODY, &live).await?;
+                descriptor::forbid_limit(sent)?;
+                json(&api::check(gateway, &live, typed(checks)?).await?)
+            }
+            "/v1/peek" => {
+                let (one, sent) = self.read_with_sent(body, MAX_BODY, &live).await?;
+                json(&api::peek(gateway, &live, typed(one)?, sent).await?)
+            }
+            "/v1/reset" => {
+                let (mut one, sent) = self.read_with_sent(body, MAX_BODY, &live).await?;
+                let quota = one.as_object_mut().and_then(|members| members.remove("quota"));
+                json(&api::reset(gateway, &live, typed(one)?, quota, sent).await?)
+            }
+            "/v1/lookup" => json(&lookup::answer(gateway, &live, self.read(body).await?).await?),
+            "/v1/settle" => {
+                json(&self.receipts.settle(gateway, &live, self.read(body).await?).await?)
+            }
+            "/v1/renew" => json(&receipts::renew(&live, self.read(body).await?).await?),
+            "/v1/overrides" if is_post => {
+                json(&overrides::set(gateway, &live, self.read_json(body, MAX_LIST).await?).await?)
+            }
+            "/v1/overrides" => json(&overrides::list(gateway, &live, query()?).await?),
+            "/v1/overrides/remove" => {
+                json(&overrides::remove(gateway, &live, self.read(body).await?).await?)
+            }
+            "/v1/bans" if is_post => {
+                json(&bans::set(gateway, &live, self.read(body).await?).await?)
+            }
+            "/v1/bans" => json(&bans::list(gateway, &live, query()?).await?),
+            "/v1/bans/remove" => json(&bans::remove(gateway, &live, self.read(body).await?).await?),
+            "/v1/loss/dismiss" => {
+                let was_reported = gateway.store.registry.loss().is_some();
+                gateway.store.registry.dismiss_loss().await?;
+                json(&serde_json::json!({"dismissed": was_reported}))
+            }
+            _ => page::file(path).ok_or_else(|| {
+                let detail = "there is no such route; see /openapi.json";
+                Problem::new(StatusCode::NOT_FOUND, "not_found", detail)
+            })?,
+        })
+    }
+
+    /// A report on thousands of rules takes a while, so it is made on another thread, one at a time.
+    async fn report(
+        &self,
+        make: impl FnOnce(&Gateway) -> String + Send + 'static,
+    ) -> Result<String, Problem> {
+        let turn = self.reporting.clone().lock_owned().await;
+        let gateway = self.gateway.clone();
+        let made = tokio::task::spawn_blocking(move || {
+            let _turn = turn;
+            make(&gateway)
+        });
+        made.await
+            .map_err(|error| Problem::new(StatusCode::INTERNAL_SERVER_ERROR, "internal", error))
+    }
+
+    async fn read<T: DeserializeOwned>(&self, body: Upload) -> Result<T, Problem> {
+        typed(self.read_json(body, MAX_BODY).await?)
+    }
+
+    async fn read_json(&self, body: Upload, most_bytes: usize) -> Result<Value, Problem> {
+        Ok(self.read_with_sent(body, most_bytes, &self.gateway.live()).await?.0)
+    }
+
+    async fn read_with_sent<'a>(
+        &self,
+        body: Upload,
+        most_bytes: usize,
+        live: &'a Live,
+    ) -> Result<(Value, Option<Sent<'a>>), Problem> {
+        let patience = self.gateway.started_with.limits.header_timeout;
+        let mut value = request::json(body, most_bytes, patience).await?;
+        let sent = descriptor::translate(&mut value, live)?;
+        Ok((value, sent))
+    }
+}
+
+/// As the `Allow` field lists them.
+fn methods(path: &str) -> &'static str {
+    match path {
+        "/v1/overrides" | "/v1/bans" => "GET, HEAD, POST",
+        _ if path.starts_with("/v1/") && path != "/v1/status" => "POST",
+        _ => "GET, HEAD",
+    }
+}
+
+fn metrics(gateway: &Gateway) -> String {
+    let Gateway { metrics, store, budgets, .. } = gateway;
+    let live = gateway.live();
+    let levels = Levels {
+        waiting: budgets.waiting.used(),
+        body_bytes: budgets.bodies.used(),
+        jwt_keys: live.issuer.as_ref().map_or(0, Issuer::key_count),
+        is_jwks_failing: live.issuer.as_ref().and_then(Issuer::error).is_some(),
+    };
+    metrics.encode(store.memory.store(true), &store.registry, store.health().err().as_ref(), levels)
+}

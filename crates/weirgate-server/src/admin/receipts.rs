@@ -1,0 +1,148 @@
+//! Receipts as text, which any instance can settle, once.
+//!
+//! A receipt carries its own charges. In Redis, that it has been settled is a counter with a limit
+//! of one for as long as the receipt is valid.
+
+use std::sync::LazyLock;
+use std::time::{Duration, SystemTime};
+
+use base64::Engine;
+use base64::prelude::BASE64_URL_SAFE_NO_PAD;
+use http::StatusCode;
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
+use weirgate::store::StoreError;
+use weirgate::{Algorithm, Clock, Limiter, OnStoreFailure, Quota, Reason, Receipt};
+
+use super::settled::Settled;
+use crate::body::Problem;
+use crate::gateway::{Gateway, Live};
+
+const VALID_FOR: Duration = Duration::from_secs(3600);
+/// For the difference between instances' clocks.
+const MARGIN: Duration = Duration::from_secs(300);
+
+#[derive(serde::Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Settlement {
+    receipt: String,
+    /// Without one, the reserved cost stands.
+    cost: Option<u64>,
+}
+
+#[derive(serde::Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Renewal {
+    receipt: String,
+}
+
+fn now() -> u64 {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs()
+}
+
+/// It starts the random number of each receipt that this process makes.
+static OURS: LazyLock<[u8; 4]> = LazyLock::new(random_bytes);
+
+fn random_bytes() -> [u8; 4] {
+    fastrand::u32(..).to_le_bytes()
+}
+
+/// A digest of the rest, then when it was made, a random number and the charges.
+pub fn write(receipt: Receipt) -> String {
+    let rest = [&now().to_le_bytes()[..], &*OURS, &random_bytes(), &receipt.into_bytes()].concat();
+    BASE64_URL_SAFE_NO_PAD.encode([&Sha256::digest(&rest)[..16], &rest].concat())
+}
+
+struct Presented {
+    id: [u8; 16],
+    is_too_old: bool,
+    is_ours: bool,
+    receipt: Receipt,
+}
+
+fn bad(detail: impl ToString) -> Problem {
+    Problem::new(StatusCode::BAD_REQUEST, "bad_receipt", detail)
+}
+
+fn read(text: &str, live: &Live) -> Result<Presented, Problem> {
+    let damaged = || bad("this is not a receipt, or it is damaged");
+    let bytes = BASE64_URL_SAFE_NO_PAD.decode(text).map_err(|_| damaged())?;
+    let (&id, rest) = bytes
+        .split_first_chunk()
+        .filter(|(digest, rest)| Sha256::digest(rest).starts_with(*digest))
+        .ok_or_else(damaged)?;
+    let (&made, rest) = rest.split_first_chunk().ok_or_else(damaged)?;
+    let (random, charges) = rest.split_at_checked(8).ok_or_else(damaged)?;
+    let limiter = |name: &str| Some(live.rules.named(name)?.limiter.clone());
+    Ok(Presented {
+        id,
+        is_too_old: now().saturating_sub(u64::from_le_bytes(made)) > VALID_FOR.as_secs(),
+        is_ours: random.starts_with(&*OURS),
+        receipt: Receipt::from_bytes(charges, limiter).map_err(bad)?,
+    })
+}
+
+/// A place can be held for longer than its receipt can be settled.
+pub async fn renew(live: &Live, renewal: Renewal) -> Result<Value, Problem> {
+    Ok(json!({"renewed": read(&renewal.receipt, live)?.receipt.renew().await?}))
+}
+
+/// Which receipts have been settled.
+pub enum Receipts {
+    Shared(Limiter),
+    /// Apart from the memory store, so that receipts and clients cannot push each other out.
+    Local(Mutex<Settled>),
+}
+
+impl Receipts {
+    pub fn new(gateway: &Gateway) -> Self {
+        if !gateway.store.is_shared() {
+            return Self::Local(Mutex::new(Settled::new(VALID_FOR + MARGIN)));
+        }
+        let once = Quota::new(1, VALID_FOR + MARGIN).expect("once an hour is a quota");
+        // No rule can have this name.
+        let settled = Limiter::new("#settled", once.with_algorithm(Algorithm::FixedWindow));
+        Self::Shared(gateway.store.attach(settled, false).on_store_failure(OnStoreFailure::Deny))
+    }
+
+    /// Whether this is the first time that the receipt is settled.
+    async fn claim(&self, id: &[u8; 16]) -> Result<bool, StoreError> {
+        match self {
+            Self::Local(settled) => Ok(settled.lock().insert(*id, Clock::default().now())),
+            Self::Shared(limiter) => match limiter.check(id).await.reason() {
+                Reason::WithinLimit => Ok(true),
+                Reason::LimitReached => Ok(false),
+                _ => Err(StoreError::failed(
+                    "the receipt may be spent, and its reserved charge stands",
+                )),
+            },
+        }
+    }
+
+    pub async fn settle(
+        &self,
+        gateway: &Gateway,
+        live: &Live,
+        Settlement { receipt, cost }: Settlement,
+    ) -> Result<Value, Problem> {
+        let Presented { id, is_too_old, is_ours, receipt } = read(&receipt, live)?;
+        if is_too_old {
+            receipt.only(|_| false).keep().await?;
+            return Err(bad(
+                "the receipt is more than an hour old, so its charge stands; its places are free",
+            ));
+        }
+        // The file keeps the charges, and not which receipts have been settled.
+        if !is_ours && gateway.store.memory.file().is_some() {
+            return Err(bad("the receipt is from before a restart, so its charge stands"));
+        }
+        let is_first = self.claim(&id).await?;
+        match cost {
+            _ if !is_first => {}
+            Some(cost) => receipt.settle(cost).await?,
+            None => receipt.keep().await?,
+        }
+        Ok(json!({"settled": is_first}))
+    }
+}

@@ -1,0 +1,31 @@
+//! Reading the body of a call.
+
+use std::time::Duration;
+
+use http_body_util::{BodyExt, LengthLimitError, Limited};
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use crate::body::Problem;
+use crate::net::Upload;
+
+pub async fn json(body: Upload, most_bytes: usize, patience: Duration) -> Result<Value, Problem> {
+    let bytes = match tokio::time::timeout(patience, Limited::new(body, most_bytes).collect()).await
+    {
+        Ok(Ok(collected)) => collected.to_bytes(),
+        Ok(Err(error)) if error.is::<LengthLimitError>() => {
+            return Err(Problem::too_large(most_bytes));
+        }
+        Ok(Err(_)) => return Err(Problem::broken_off()),
+        Err(_) => return Err(Problem::too_slow()),
+    };
+    serde_json::from_slice(&bytes)
+        .map_err(|error| Problem::bad_request(format!("the body is not JSON: {error}")))
+}
+
+pub fn typed<T: DeserializeOwned>(value: Value) -> Result<T, Problem> {
+    if !value.is_object() {
+        return Err(Problem::bad_request("the body must be a JSON object"));
+    }
+    serde_path_to_error::deserialize(value).map_err(Problem::bad_request)
+}

@@ -1,0 +1,109 @@
+//! What the status page shows.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde_json::{Value, json};
+use weirgate_rules::rules::Part;
+use weirgate_rules::top::highest;
+
+use super::known::name_of;
+use crate::figures::id;
+use crate::gateway::Gateway;
+
+pub fn report(gateway: &Gateway, uptime: Duration) -> Value {
+    let live = gateway.live();
+    let metrics = &gateway.metrics;
+    let store = &gateway.store;
+    let memory = store.memory.store(true);
+    let loss = store.registry.loss().map(|loss| {
+        json!({
+            "at": Timestamp::try_from(loss.time).ok().map(|time| format!("{time:.0}")),
+            "restored_overrides": loss.restored_overrides,
+            "restored_bans": loss.restored_bans,
+            "unrestored": loss.unrestored,
+        })
+    });
+    let tallies = metrics.rules.load();
+    let mut rules = Vec::new();
+    let mut refused = Vec::new();
+    for rule in &live.rules.limiting {
+        let name = rule.limiter.name();
+        let Some(tally) = tallies.get(name) else { continue };
+        let [allowed, refusals, shadow_refused, unavailable] = tally.counts();
+        if rule.limit.is_for_sent_limits() && tally.counts() == [0; 4] {
+            continue;
+        }
+        let seconds = tally.per_second();
+        rules.push(json!({
+            "name": name,
+            "requests": rule.scope(),
+            "limit": rule.limit.to_string(),
+            "key": rule.limit.key.iter().map(Part::to_string).collect::<Vec<_>>(),
+            "shadow": rule.limit.shadow,
+            "on_store_failure": live.failure_policy(&rule.limit).to_string(),
+            "allowed": allowed,
+            "refused": refusals,
+            "shadow_refused": shadow_refused,
+            "unavailable": unavailable,
+            "bans_started": tally.bans_started.get(),
+            "per_second": seconds.into_iter().skip_while(|counts| *counts == [0; 4]).collect::<Vec<_>>(),
+        }));
+        let counts = tally.most_refused();
+        refused.extend(
+            counts.into_iter().map(|(key, count)| ((name, name_of(&key, rule), id(&key)), count)),
+        );
+    }
+    let exemptions = live
+        .rules
+        .exemptions
+        .rules
+        .iter()
+        .map(|rule| json!({"name": rule.name, "requests": rule.scope()}));
+    let denied = metrics.denials.load();
+    let denials = live.rules.denials.rules.iter().map(|rule| {
+        json!({"name": rule.name, "requests": rule.scope(), "denied": denied.get(&rule.name).map_or(0, |count| count.get())})
+    });
+    let jwt = live.issuer.as_ref().map(|issuer| issuer.status());
+    let refused = highest(refused.into_iter(), 10).into_iter().map(|(who, count)| {
+        let (rule, client, id) = who;
+        let is_shadow = live.rules.named(rule).is_some_and(|rule| rule.limit.shadow);
+        json!({"rule": rule, "client": client, "id": id, "refused": count, "shadow": is_shadow})
+    });
+    let reload_error = metrics.reload_error.lock().clone();
+    json!({
+        "version": env!("CARGO_PKG_VERSION"),
+        "uptime_s": uptime.as_secs(),
+        "upstream": gateway.started_with.upstream.as_ref().map(ToString::to_string),
+        "envoy": live.domains.is_some(),
+        "reload_failed": reload_error.is_some(),
+        "reload_error": reload_error,
+        "restart_needed": metrics.restart_needed.lock().clone(),
+        "refused": metrics.refused(),
+        "refused_in_last_minute": metrics.refused_in_last_minute(),
+        "store": {
+            "name": store.to_string(),
+            "shared": store.is_shared(),
+            "error": store.health().err().map(|error| error.to_string()),
+            "full": store.health().is_err_and(|error| error.is_full()),
+            "failures": metrics.store_failures.get() + metrics.store_overloads.get() + metrics.store_late.get(),
+            "mean_latency_ms": metrics.mean_store_millis(),
+            "keys": memory.keys(),
+            "max_keys": gateway.started_with.max_keys,
+            "max_bytes": gateway.started_with.max_bytes,
+            "evictions": memory.evictions(),
+            "overrides": store.registry.override_count(),
+            "bans": store.registry.ban_count(),
+            "registry_error": store.registry.health().err().map(|error| error.to_string()),
+            "loss": loss,
+            "state_file": store.memory.file().map(|file| file.display().to_string()),
+            "state_file_error": memory.health().err().map(|error| error.to_string()),
+        },
+        "rules": rules,
+        "exemptions": exemptions.collect::<Vec<_>>(),
+        "denials": denials.collect::<Vec<_>>(),
+        "jwt": jwt,
+        "waiting": gateway.budgets.waiting.used(),
+        "most_refused": refused.collect::<Vec<_>>(),
+    })
+}

@@ -1,0 +1,138 @@
+//! Sharing out the process's descriptors, so that clients can never take the last of them.
+
+use weirgate_rules::config::{Settings, StoreUrl};
+use weirgate_rules::text::{count, number};
+
+/// The standard streams, listeners, files, name look-ups, and the main and the store's runtime.
+const FOR_THE_PROCESS: usize = 24;
+const FOR_EACH_WORKER: usize = 4;
+/// Enough for a large Cluster while it reconnects.
+const MAX_FOR_REDIS: usize = 256;
+const MAX_CLOSING: usize = 256;
+const MAX_IDLE_FOR_EACH_WORKER: usize = 1024;
+
+// When descriptors are short, each of these gets one in so many.
+const REDIS_SHARE: usize = 16;
+const IDLE_SHARE: usize = 16;
+const CLOSING_SHARE: usize = 128;
+const ADMIN_SHARE: usize = 8;
+/// Connections cannot take these.
+const STREAMS_SHARE: usize = 16;
+/// Streams cannot take these.
+const CONNECTIONS_SHARE: usize = 4;
+
+/// Delayed requests cannot take these, of the connections.
+const UNDELAYED_SHARE: usize = 10;
+
+/// An admin listener with room for this many is not worth a warning.
+const PLENTY_FOR_ADMIN: usize = 1000;
+
+/// What one listener's clients may hold.
+#[derive(Clone, Copy, Debug)]
+pub struct Caps {
+    pub connections: usize,
+    /// HTTP/2 requests beyond the first on each connection.
+    pub streams: usize,
+    /// The descriptors that both draw on, if requests are passed on to an upstream.
+    pub descriptors: Option<usize>,
+    /// Connections that are being turned away, and as many that are giving way.
+    pub closing: usize,
+}
+
+impl Caps {
+    /// How many more streams there is room for. A connection takes a descriptor for itself and one
+    /// for the upstream, and a further stream takes one.
+    pub fn streams_free(&self, connections: usize, streams: usize) -> usize {
+        let descriptors = self.descriptors.unwrap_or(usize::MAX);
+        self.streams.min(descriptors.saturating_sub(2 * connections)).saturating_sub(streams)
+    }
+
+    pub fn has_room(&self, connections: usize, streams: usize) -> bool {
+        connections < self.connections
+            && self.descriptors.is_none_or(|all| 2 * (connections + 1) + streams <= all)
+    }
+}
+
+#[derive(Debug)]
+pub struct Capacity {
+    limit: usize,
+    pub public: Caps,
+    pub admin: Option<Caps>,
+    /// The most idle connections to the upstream, for each worker.
+    pub idle: usize,
+}
+
+impl Capacity {
+    /// How many requests may be delayed at once. Behind a load balancer, one client's could otherwise
+    /// take every connection.
+    pub fn waiting(&self) -> usize {
+        self.public.connections - self.public.connections / UNDELAYED_SHARE
+    }
+
+    pub fn fit(limit: usize, settings: &Settings) -> Self {
+        let wanted = settings.limits.max_connections;
+        let is_proxy = settings.upstream.is_some();
+        // A proxy has two sockets for each connection, and Envoy's service has two listeners.
+        let is_envoy = settings.envoy.grpc_listen.is_some();
+        let for_each = if is_proxy || is_envoy { 2 } else { 1 };
+        let all = limit.saturating_sub(FOR_THE_PROCESS + FOR_EACH_WORKER * settings.workers);
+
+        let store = match settings.store {
+            StoreUrl::Memory => 0,
+            StoreUrl::Redis(_) => (all / REDIS_SHARE).clamp(1, MAX_FOR_REDIS),
+        };
+        let idle = if is_proxy { all / IDLE_SHARE / settings.workers } else { 0 };
+        let idle = idle.min(MAX_IDLE_FOR_EACH_WORKER);
+        let closing = (all / CLOSING_SHARE).clamp(1, MAX_CLOSING);
+        let listeners = 1 + usize::from(is_envoy) + usize::from(settings.admin.is_some());
+        let being_turned_away = listeners * closing;
+        let giving_way = listeners * closing * for_each;
+        let kept_back = store + idle * settings.workers + being_turned_away + giving_way;
+        let mut left = all.saturating_sub(kept_back);
+
+        let streams = settings.limits.max_streams;
+        let admin = settings.admin.map(|_| {
+            let spare = left.saturating_sub(for_each * wanted + if is_proxy { streams } else { 0 });
+            let connections = spare.max(left / ADMIN_SHARE).clamp(1, wanted);
+            left = left.saturating_sub(connections);
+            Caps { connections, streams, descriptors: None, closing }
+        });
+        let left = left.max(for_each);
+        let public = if is_proxy {
+            Caps {
+                connections: wanted.min((left - left / STREAMS_SHARE) / for_each),
+                streams: streams.min(left - left / CONNECTIONS_SHARE),
+                descriptors: Some(left),
+                closing,
+            }
+        } else {
+            Caps { connections: wanted.min(left / for_each), streams, descriptors: None, closing }
+        };
+        Self { limit, public, admin, idle }
+    }
+
+    fn is_enough(&self, wanted: usize) -> bool {
+        self.public.connections == wanted
+            && self.admin.is_none_or(|admin| admin.connections >= wanted.min(PLENTY_FOR_ADMIN))
+    }
+
+    /// What to tell the operator, if the settings ask for more than fits.
+    pub fn shortfall(&self, settings: &Settings) -> Option<String> {
+        let wanted = settings.limits.max_connections;
+        if self.is_enough(wanted) {
+            return None;
+        }
+        let mut limits = (10..usize::BITS).map(|power| 1 << power);
+        let needed = limits.find(|&limit| Self::fit(limit, settings).is_enough(wanted))?;
+        let admin = self.admin.map_or(String::new(), |admin| {
+            format!(" and {} to the admin listener", number(admin.connections as u64))
+        });
+        Some(format!(
+            "the limit of {} descriptors leaves room for {}{admin}, and max_connections is {}; \
+             raise the hard limit on open files to {needed} (ulimit -Hn, or LimitNOFILE in systemd)",
+            number(self.limit as u64),
+            count(self.public.connections as u64, "connection"),
+            number(wanted as u64),
+        ))
+    }
+}

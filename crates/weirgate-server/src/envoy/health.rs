@@ -1,0 +1,58 @@
+//! gRPC's health service. It is that of `/readyz`, so a failing store leaves it serving.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures_util::{StreamExt, stream};
+use http::Response;
+use prost::Message;
+
+use crate::body::Body;
+use crate::gateway::Gateway;
+use crate::grpc::{self, Code, Status};
+
+pub const CHECK: &str = "/grpc.health.v1.Health/Check";
+pub const WATCH: &str = "/grpc.health.v1.Health/Watch";
+
+/// The whole server, the reference's name for itself, and the service's own.
+const NAMES: [&str; 3] = ["", "ratelimit", "envoy.service.ratelimit.v3.RateLimitService"];
+
+const SERVING: Health = Health { status: 1 };
+const NOT_SERVING: Health = Health { status: 2 };
+const SERVICE_UNKNOWN: Health = Health { status: 3 };
+
+#[derive(Message)]
+struct Question {
+    #[prost(string, tag = "1")]
+    service: String,
+}
+
+#[derive(Message)]
+struct Health {
+    #[prost(int32, tag = "1")]
+    status: i32,
+}
+
+pub fn check(question: Bytes, gateway: &Gateway) -> Result<Response<Body>, Status> {
+    if !is_ours(question)? {
+        return Err(Status::new(Code::NotFound, "the service here is named ratelimit"));
+    }
+    Ok(grpc::answer(if gateway.is_draining() { &NOT_SERVING } else { &SERVING }))
+}
+
+/// The stream ends when this instance begins to stop, so that it holds nothing up.
+pub fn watch(question: Bytes, gateway: Arc<Gateway>) -> Result<Response<Body>, Status> {
+    let first = if is_ours(question)? { SERVING } else { SERVICE_UNKNOWN };
+    let first = stream::iter((!gateway.is_draining()).then_some(first));
+    let last = stream::once(async move {
+        gateway.draining().await;
+        NOT_SERVING
+    });
+    Ok(grpc::answer_with_stream(first.chain(last)))
+}
+
+fn is_ours(question: Bytes) -> Result<bool, Status> {
+    let question =
+        Question::decode(question).map_err(|error| Status::new(Code::InvalidArgument, error))?;
+    Ok(NAMES.contains(&&*question.service))
+}

@@ -1,0 +1,304 @@
+//! What this instance has decided: for Prometheus, for the status page and for the log.
+
+mod envoy;
+mod prometheus;
+mod refused;
+mod tally;
+mod traffic;
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use arc_swap::ArcSwap;
+use parking_lot::Mutex;
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
+use weirgate::store::StoreError;
+use weirgate::{Ban, Key, Outcome, QuotaStatus};
+use weirgate_rules::cost::Ending;
+use weirgate_rules::rules::{LimitingRule, Match, Part, Rules};
+use weirgate_rules::text::{duration, printable};
+
+use self::envoy::Misses;
+pub use self::envoy::Unmatched;
+pub use self::prometheus::Levels;
+pub use self::tally::{OUTCOMES, Tally};
+use self::traffic::AllTraffic;
+pub use self::traffic::{CallResult, Traffic};
+use super::access_line::Summary;
+use super::log_throttle::LogThrottle;
+
+/// By the rules' names.
+pub type Tallies = BTreeMap<String, Arc<Tally>>;
+
+pub struct Metrics {
+    pub rules: ArcSwap<Tallies>,
+    /// The requests that each rule has denied.
+    pub denials: ArcSwap<BTreeMap<String, Counter>>,
+    pub delayed: Counter,
+    pub delays: Histogram,
+    /// Each worker's.
+    traffic: Mutex<Vec<Arc<Traffic>>>,
+    /// By their names, each with what tells its open connections.
+    listeners: Mutex<Vec<(&'static str, OpenConnections)>>,
+    misses: Misses,
+    /// By their result.
+    token_checks: Mutex<BTreeMap<&'static str, u64>>,
+    key_fetches: Counter,
+    failed_key_fetches: Counter,
+    store_latency: Histogram,
+    store_calls: Counter,
+    store_micros: Counter,
+    pub store_failures: Counter,
+    pub store_overloads: Counter,
+    /// Answers that a caller of Envoy's service could not wait for.
+    pub store_late: Counter,
+    /// Those of the failures in which the store was full.
+    store_unrecorded: Counter,
+    pub upstream_failures: Counter,
+    /// The requests that hold a place.
+    pub in_flight: Gauge,
+    dropped_log_lines: Counter,
+    pub dropped_access_lines: Counter,
+    reloads: Counter,
+    failed_reloads: Counter,
+    /// The fault of the rules file, while older rules are in force for that.
+    pub reload_error: Mutex<Option<String>>,
+    /// The settings that the file has changed, and that only a restart applies.
+    pub restart_needed: Mutex<Vec<&'static str>>,
+    /// Checks of the JSON API that a limit or a ban refused.
+    pub refused_checks: Counter,
+    /// [`Self::refused`] at each second of the last minute.
+    refused_history: Mutex<VecDeque<u64>>,
+    refusal_log: LogThrottle,
+    ban_log: LogThrottle,
+    cost_log: LogThrottle,
+    field_log: LogThrottle,
+    late_log: LogThrottle,
+}
+
+type OpenConnections = Box<dyn Fn() -> usize + Send>;
+
+impl Metrics {
+    pub fn new(dropped_log_lines: Counter) -> Self {
+        Self {
+            rules: ArcSwap::default(),
+            denials: ArcSwap::default(),
+            delayed: Counter::default(),
+            delays: Histogram::new(exponential_buckets(0.01, 2.0, 14)),
+            traffic: Mutex::default(),
+            listeners: Mutex::default(),
+            misses: Misses::new(),
+            token_checks: Mutex::default(),
+            key_fetches: Counter::default(),
+            failed_key_fetches: Counter::default(),
+            store_latency: Histogram::new(exponential_buckets(0.000_125, 2.0, 14)),
+            store_calls: Counter::default(),
+            store_micros: Counter::default(),
+            store_failures: Counter::default(),
+            store_overloads: Counter::default(),
+            store_late: Counter::default(),
+            store_unrecorded: Counter::default(),
+            upstream_failures: Counter::default(),
+            in_flight: Gauge::default(),
+            dropped_log_lines,
+            dropped_access_lines: Counter::default(),
+            reloads: Counter::default(),
+            failed_reloads: Counter::default(),
+            reload_error: Mutex::default(),
+            restart_needed: Mutex::default(),
+            refused_checks: Counter::default(),
+            refused_history: Mutex::default(),
+            refusal_log: LogThrottle::per_second(10),
+            ban_log: LogThrottle::per_second(10),
+            cost_log: LogThrottle::once_a_minute(),
+            field_log: LogThrottle::once_a_minute(),
+            late_log: LogThrottle::once_a_minute(),
+        }
+    }
+
+    pub fn add_traffic(&self) -> Arc<Traffic> {
+        self.traffic.lock().push_mut(Arc::default()).clone()
+    }
+
+    pub fn add_listener(&self, name: &'static str, open: impl Fn() -> usize + Send + 'static) {
+        self.listeners.lock().push((name, Box::new(open)));
+    }
+
+    /// `quota_status` has no room.
+    pub fn log_refusal(
+        &self,
+        found: &Match<'_>,
+        quota_status: &QuotaStatus,
+        request: impl FnOnce() -> Option<Summary>,
+    ) {
+        let outcome =
+            if quota_status.is_shadow() { Outcome::ShadowRefused } else { Outcome::Refused };
+        let has_own_tier = !found.rule.limit.tiers.all.is_empty() && found.overridden.is_none();
+        if has_own_tier && let Some(tally) = self.rules.load().get(quota_status.name()) {
+            let tier = found.tier.map_or("", |tier| &tier.name);
+            tally.note_tier(&found.key, tier);
+        }
+        let client = || found.rule.limit.show(&found.counter());
+        self.log_turned_away(outcome.as_str(), quota_status.name(), client, request);
+    }
+
+    fn log_turned_away(
+        &self,
+        outcome: &str,
+        rule: &str,
+        client: impl FnOnce() -> String,
+        request: impl FnOnce() -> Option<Summary>,
+    ) {
+        let Some(unlogged) = self.refusal_log.admit() else { return };
+        let request = request();
+        let request = request.as_ref();
+        tracing::info!(
+            rule,
+            client = client(),
+            method = request.map(|request| printable(request.method.as_bytes())),
+            path = request.map(|request| printable(request.path.as_bytes())),
+            request_id = request.and_then(|request| request.request_id.as_deref()),
+            unlogged,
+            "{outcome}"
+        );
+    }
+
+    /// Counts and logs the bans that keys earn under the rule of this `tally`.
+    pub fn ban_observer(self: &Arc<Self>, tally: Arc<Tally>) -> impl Fn(&Ban) + use<> {
+        let metrics = self.clone();
+        move |ban| {
+            tally.bans_started.inc();
+            if let Some(unlogged) = metrics.ban_log.admit() {
+                let time =
+                    duration(Duration::from_secs(ban.ttl().as_millis().div_ceil(1000) as u64));
+                let verb = if ban.is_shadow() { "would be banned" } else { "banned" };
+                tracing::info!(
+                    rule = ban.limiter(),
+                    client = ban.client(),
+                    offences = ban.offences(),
+                    unlogged,
+                    "{verb} for {time}"
+                );
+            }
+        }
+    }
+
+    pub fn denied(&self, rule: &str, client: &Key, request: impl FnOnce() -> Summary) {
+        if let Some(count) = self.denials.load().get(rule) {
+            count.inc();
+        }
+        self.log_turned_away("denied", rule, || client.to_string(), || Some(request()));
+    }
+
+    /// If no answer ever shows it, the rule has a mistake, which the log should point to.
+    pub fn cost_unread(&self, LimitingRule { limiter, limit, .. }: &LimitingRule, ending: Ending) {
+        if let Some(tally) = self.rules.load().get(limiter.name()) {
+            tally.unread_costs.inc();
+        }
+        if let (Ending::Whole, Some(source)) = (ending, &limit.cost_source)
+            && let Some(unlogged) = self.cost_log.admit()
+        {
+            tracing::warn!(rule = limiter.name(), from = %source, unlogged, "an answer did not show its cost, so an estimate stands");
+        }
+    }
+
+    /// If no body ever has it, its name is wrong, and everybody is counted by address.
+    pub fn field_missing(&self, rule: &str, part: &Part) {
+        if let Some(tally) = self.rules.load().get(rule) {
+            tally.missing_fields.inc();
+        }
+        if let Some(unlogged) = self.field_log.admit() {
+            tracing::warn!(rule, key = %part, unlogged, "a body lacks the key's field, so the address stands in");
+        }
+    }
+
+    pub fn token_checked(&self, result: &'static str) {
+        *self.token_checks.lock().entry(result).or_default() += 1;
+    }
+
+    pub fn keys_fetched(&self, succeeded: bool) {
+        if succeeded { &self.key_fetches } else { &self.failed_key_fetches }.inc();
+    }
+
+    /// The tally of the rule `name`. It is a new one unless such a rule is in force.
+    pub fn tally(&self, name: &str) -> Arc<Tally> {
+        self.rules.load().get(name).cloned().unwrap_or_default()
+    }
+
+    /// For rules that come into force. Those that a reload has removed are forgotten.
+    pub fn follow(&self, rules: &Rules, tallies: Tallies) {
+        self.rules.store(Arc::new(tallies));
+        let before = self.denials.load();
+        let counter = |name: &String| (name.clone(), before.get(name).cloned().unwrap_or_default());
+        let denials = rules.denials.rules.iter().map(|rule| counter(&rule.name));
+        self.denials.store(Arc::new(denials.collect()));
+    }
+
+    /// To be called once a second.
+    pub fn sample(&self) {
+        self.rules.load().values().for_each(|tally| tally.sample());
+        let refused = self.refused();
+        let mut history = self.refused_history.lock();
+        history.push_front(refused);
+        history.truncate(60);
+    }
+
+    /// The requests, checks and calls that were refused, each once however many rules refused it.
+    pub fn refused(&self) -> u64 {
+        AllTraffic(self.traffic.lock().clone()).refused() + self.refused_checks.get()
+    }
+
+    pub fn refused_in_last_minute(&self) -> u64 {
+        let before = self.refused_history.lock().back().copied();
+        self.refused() - before.unwrap_or(0)
+    }
+
+    pub fn reloaded(&self, restart_needed: Vec<&'static str>) {
+        if !restart_needed.is_empty() {
+            let keys = restart_needed.join(", ");
+            tracing::warn!("a restart is needed to apply the change of {keys}");
+        }
+        *self.restart_needed.lock() = restart_needed;
+        *self.reload_error.lock() = None;
+        self.reloads.inc();
+    }
+
+    pub fn reload_failed(&self, error: String) {
+        tracing::error!("the old rules stay in force: {error}");
+        *self.reload_error.lock() = Some(error);
+        self.failed_reloads.inc();
+    }
+
+    pub fn mean_store_millis(&self) -> Option<f64> {
+        Some(self.store_micros.get().checked_div(self.store_calls.get())? as f64 / 1000.0)
+    }
+
+    pub fn store_was_late(&self) {
+        self.store_late.inc();
+        if let Some(unlogged) = self.late_log.admit() {
+            tracing::warn!(
+                unlogged,
+                "Redis has not answered within a call's grpc-timeout, so the failure policy applied; \
+                 if it is far away, raise the timeout of Envoy's filter"
+            );
+        }
+    }
+
+    pub fn store_answered(&self, asked: Instant, error: Option<&StoreError>) {
+        let latency = asked.elapsed();
+        self.store_latency.observe(latency.as_secs_f64());
+        self.store_calls.inc();
+        self.store_micros.inc_by(latency.as_micros() as u64);
+        if error.is_some_and(StoreError::is_full) {
+            self.store_unrecorded.inc();
+        }
+        match error {
+            Some(error) if error.is_failed() => _ = self.store_failures.inc(),
+            Some(error) if error.is_overloaded() => _ = self.store_overloads.inc(),
+            _ => {}
+        }
+    }
+}

@@ -1,0 +1,118 @@
+//! One rule's figures.
+
+use std::collections::VecDeque;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use ahash::AHashMap;
+use parking_lot::Mutex;
+use prometheus_client::metrics::counter::Counter;
+use weirgate::{Event, Key, Outcome, QuotaStatus, Reason};
+
+use super::refused::MostRefused;
+use crate::per_worker::PerWorker;
+
+pub const OUTCOMES: [Outcome; 4] =
+    [Outcome::Allowed, Outcome::Refused, Outcome::ShadowRefused, Outcome::Unavailable];
+const HISTORY_SECONDS: usize = 120;
+
+/// Decisions, in the order of [`OUTCOMES`].
+type Counts = [u64; OUTCOMES.len()];
+
+pub struct Tally {
+    shares: PerWorker<Share>,
+    pub(super) degraded: Counter,
+    pub bans_started: Counter,
+    /// Those of the refusals that were of a banned key.
+    pub(super) banned: Counter,
+    /// Answers that did not show their cost.
+    pub(super) unread_costs: Counter,
+    /// Bodies that lacked a field of the key.
+    pub(super) missing_fields: Counter,
+    /// The counts at each of the last seconds.
+    history: Mutex<VecDeque<Counts>>,
+}
+
+/// What one worker has decided. Only the admin listener ever takes its lock besides.
+#[derive(Default)]
+struct Share {
+    counts: [AtomicU64; OUTCOMES.len()],
+    refused: Mutex<MostRefused>,
+}
+
+impl Default for Tally {
+    fn default() -> Self {
+        Self {
+            shares: PerWorker::default(),
+            degraded: Counter::default(),
+            bans_started: Counter::default(),
+            banned: Counter::default(),
+            unread_costs: Counter::default(),
+            missing_fields: Counter::default(),
+            history: Mutex::new([Counts::default()].into()),
+        }
+    }
+}
+
+impl Tally {
+    pub fn count(&self, event: &Event<'_>) {
+        let share = self.shares.own();
+        let outcome = event.outcome();
+        if let Some(at) = OUTCOMES.iter().position(|&known| known == outcome) {
+            share.counts[at].fetch_add(1, Relaxed);
+        }
+        if event.decision().is_degraded() {
+            self.degraded.inc();
+        }
+        if matches!(outcome, Outcome::Refused | Outcome::ShadowRefused) {
+            let is_ban = |quota_status: &QuotaStatus| {
+                quota_status.reason() == Reason::Banned && quota_status.name() == event.name()
+            };
+            if event.decision().quotas().iter().any(is_ban) {
+                self.banned.inc();
+            }
+            share.refused.lock().add(*event.key());
+        }
+    }
+
+    pub fn counts(&self) -> Counts {
+        std::array::from_fn(|at| {
+            self.shares.all().map(|share| share.counts[at].load(Relaxed)).sum()
+        })
+    }
+
+    /// The keys that have been refused the most, and how often.
+    pub fn most_refused(&self) -> AHashMap<Key, u64> {
+        let mut all = AHashMap::new();
+        for share in self.shares.all() {
+            for (key, count) in share.refused.lock().counts() {
+                *all.entry(key).or_default() += count;
+            }
+        }
+        all
+    }
+
+    pub(super) fn note_tier(&self, key: &Key, tier: &str) {
+        self.shares.own().refused.lock().note_tier(key, tier);
+    }
+
+    /// At the key's last refusal. It is empty for the base limit.
+    pub fn tier_of(&self, key: &Key) -> Option<String> {
+        let notes = self.shares.all().filter_map(|share| share.refused.lock().tier_of(key));
+        notes.max().map(|(_, tier)| tier)
+    }
+
+    pub(super) fn sample(&self) {
+        let mut history = self.history.lock();
+        history.push_back(self.counts());
+        if history.len() > HISTORY_SECONDS + 1 {
+            history.pop_front();
+        }
+    }
+
+    /// The decisions in each of the last seconds, oldest first.
+    pub fn per_second(&self) -> Vec<Counts> {
+        let history = self.history.lock();
+        let steps = history.iter().zip(history.iter().skip(1));
+        steps.map(|(before, after)| std::array::from_fn(|at| after[at] - before[at])).collect()
+    }
+}

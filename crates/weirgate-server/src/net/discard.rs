@@ -1,0 +1,65 @@
+//! Reading and dropping what a client still sends after its answer.
+//!
+//! Closing a socket with input unread resets it. The client then gets an error, and not the answer.
+
+use std::time::Duration;
+
+use tokio::io::AsyncWriteExt;
+use tokio::net::TcpStream;
+use tokio::time::{Instant, timeout_at};
+use weirgate_rules::config::Limits;
+
+const MAX_SILENCE: Duration = Duration::from_secs(5);
+
+/// The time and the bytes that one client's leftovers may take.
+#[derive(Clone, Copy)]
+pub(super) struct Allowance {
+    time: Duration,
+    pub bytes: u64,
+}
+
+impl From<&Limits> for Allowance {
+    fn from(limits: &Limits) -> Self {
+        Self { time: limits.discard_timeout, bytes: limits.max_discard_size }
+    }
+}
+
+/// Input that can be thrown away.
+pub(super) trait Leftovers {
+    /// Drops some, and says how much. `None` is the end, or a fault.
+    async fn skip(&mut self) -> Option<usize>;
+}
+
+impl Allowance {
+    /// Ends with the input, or when the allowance is used up.
+    pub async fn discard(self, input: &mut impl Leftovers) {
+        let deadline = Instant::now() + self.time;
+        let mut bytes = 0;
+        while bytes <= self.bytes && Instant::now() < deadline {
+            match timeout_at(deadline.min(Instant::now() + MAX_SILENCE), input.skip()).await {
+                Ok(Some(size)) => bytes += size as u64,
+                Ok(None) | Err(_) => break,
+            }
+        }
+    }
+
+    /// Ends our side of the connection, and waits for the client to end its own.
+    pub async fn linger(self, mut stream: TcpStream) {
+        if stream.shutdown().await.is_ok() {
+            self.discard(&mut stream).await;
+        }
+    }
+}
+
+impl Leftovers for TcpStream {
+    async fn skip(&mut self) -> Option<usize> {
+        // A socket that is always readable must not keep the thread.
+        tokio::task::coop::consume_budget().await;
+        self.readable().await.ok()?;
+        match self.try_read(&mut [0; 16 << 10]) {
+            Err(error) if error.kind() == std::io::ErrorKind::WouldBlock => Some(0),
+            Ok(0) | Err(_) => None,
+            Ok(size) => Some(size),
+        }
+    }
+}

@@ -1,0 +1,140 @@
+//! A connection in HTTP/1: its requests, and the ways in which it ends.
+
+mod recess;
+mod session;
+mod socket;
+
+use std::cell::Cell;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::{Response, StatusCode};
+use hyper::server::conn::http1::Builder;
+use hyper::service::service_fn;
+use hyper_util::rt::TokioIo;
+use socket2::SockRef;
+use tokio::io::AsyncWriteExt;
+use tokio::net::TcpStream;
+
+use self::recess::Slot;
+use self::session::{Session, Truncation, Tunnel};
+use self::socket::Socket;
+use super::connection::{Connection, Handler};
+use super::discard::Allowance;
+use super::places::Order;
+use super::timer::Watched;
+use crate::body::{Body, Problem};
+
+pub(super) async fn serve<H: Handler>(
+    stream: TcpStream,
+    connection: Connection<H>,
+    mut drain: Order,
+) {
+    let session = Arc::new(Session::new(connection));
+    let limits = session.connection.limits();
+    let mut socket = Socket::new(stream, session.clone());
+    let slot = Slot::default();
+    let mut ready = None;
+    let (result, read_buf) = loop {
+        let (result, read_buf) =
+            Box::pin(converse(&mut socket, &session, ready, &slot, &mut drain)).await;
+        let Some(recess) = slot.lock().take() else { break (result, read_buf) };
+        let ahead = [read_buf, std::mem::take(&mut socket.ahead)].concat();
+        let Some(sequel) = recess.wait(&mut socket, ahead, &mut drain).await else { return };
+        socket.ahead = sequel.input;
+        ready = Some(sequel.response);
+    };
+
+    let (stream, malformed) = socket.into_parts();
+    let allowance = Allowance::from(limits);
+    match (result, malformed, session.take_tunnel()) {
+        (Err(error), Some(status), _) => {
+            Box::pin(explain(stream, status, error, &session.connection)).await;
+        }
+        (Err(_), None, _) => match session.truncation() {
+            Some(Truncation::Close) => Box::pin(allowance.linger(stream)).await,
+            Some(Truncation::Reset) => _ = SockRef::from(&stream).set_linger(Some(Duration::ZERO)),
+            None => {}
+        },
+        (Ok(()), _, Some(Tunnel { upstream, hold })) => {
+            let client = Watched::new(stream, limits.idle_timeout);
+            session.connection.place.set_busy(true);
+            _ = Box::pin(upstream.join(client, read_buf)).await;
+            drop(hold);
+        }
+        (Ok(()), _, None) => {
+            let has_input = || stream.try_read(&mut [0]).is_ok_and(|size| size > 0);
+            let should_linger = match session.last_upload() {
+                Some(upload) if upload.is_given_up() => false,
+                Some(upload) if upload.bytes_left() > 0 => true,
+                _ => has_input(),
+            };
+            if should_linger {
+                Box::pin(allowance.linger(stream)).await;
+            }
+        }
+    }
+}
+
+/// Runs hyper until the connection ends or has a recess. Also returns what it has read and not used.
+async fn converse<'a, H: Handler>(
+    socket: &mut Socket<H>,
+    session: &'a Arc<Session<H>>,
+    ready: Option<Box<Response<Body>>>,
+    slot: &Slot<'a>,
+    drain: &mut Order,
+) -> (hyper::Result<()>, Bytes) {
+    let limits = session.connection.limits();
+    let ready = Cell::new(ready);
+    let service = service_fn(move |request| session.answer(request, ready.take(), slot));
+    let mut http = Builder::new()
+        .header_read_timeout(None)
+        .max_header_size(limits.max_header_size)
+        .max_buf_size(2 * limits.max_header_size)
+        .serve_connection(TokioIo::new(socket), service);
+    let run = async {
+        tokio::select! {
+            biased;
+            result = &mut http => return result,
+            () = drain.given() => {}
+        }
+        Pin::new(&mut http).graceful_shutdown();
+        (&mut http).await
+    };
+    (run.await, http.into_parts().read_buf)
+}
+
+/// Answers a request that hyper cannot read, in place of hyper's own answer, which is empty.
+async fn explain<H>(
+    mut stream: TcpStream,
+    status: StatusCode,
+    error: hyper::Error,
+    connection: &Connection<H>,
+) {
+    let limits = connection.limits();
+    let problem = match status {
+        StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE => {
+            let most = bytesize::ByteSize(limits.max_header_size as u64);
+            let detail = format!("the head is larger than {most}, or has more than 100 fields");
+            Problem::new(status, "too_large", detail)
+        }
+        StatusCode::URI_TOO_LONG => Problem::new(status, "too_large", "the target is too long"),
+        // hyper has no other way to tell this kind of error.
+        _ if error.to_string().contains("URI") => Problem::bad_request(
+            "the target has a character that must be percent-encoded, such as \" < > ` or a byte \
+             that is not UTF-8",
+        ),
+        _ => Problem::bad_request(format!("the request is not valid HTTP: {error}")),
+    };
+    if let Some(unlogged) = connection.service.log.admit() {
+        let peer = connection.peer.address;
+        tracing::info!(%peer, status = status.as_u16(), unlogged, "{}", problem.detail);
+    }
+    let message = problem.closing_message();
+    let written = tokio::time::timeout(limits.idle_timeout, stream.write_all(&message)).await;
+    if let Ok(Ok(())) = written {
+        Allowance::from(limits).linger(stream).await;
+    }
+}

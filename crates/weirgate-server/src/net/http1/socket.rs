@@ -1,0 +1,219 @@
+//! A client's socket as hyper sees it: with our timeouts, and with its ending left to us.
+
+use std::io;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::FutureExt;
+use http::StatusCode;
+use tokio::io::{AsyncRead, AsyncWrite, Interest, ReadBuf};
+use tokio::net::TcpStream;
+use tokio::time::{Interval, MissedTickBehavior};
+
+use super::session::Session;
+use crate::net::timer::Timer;
+
+/// A client that has ended its side may be waiting for its answer, or may have left: the socket
+/// shows the same for both. It has left once nothing could be sent to it for this long.
+const HALF_CLOSED_PATIENCE: Duration = Duration::from_secs(1);
+/// A close that arrives behind unread input wakes nobody, so it is looked for this often.
+const CLOSE_CHECK_INTERVAL: Duration = Duration::from_millis(100);
+
+pub(super) struct Socket<H> {
+    stream: TcpStream,
+    session: Arc<Session<H>>,
+    timer: Timer,
+    last_moved: Duration,
+    /// When the head that is arriving began.
+    head_began: Option<Duration>,
+    /// It is read before the stream.
+    pub ahead: Bytes,
+    /// Whether hyper has waited for input since its last flush, and so would see a close.
+    is_reading: bool,
+    /// Made when input first stays unread.
+    close_checks: Option<Interval>,
+    is_write_blocked: bool,
+    is_half_closed: bool,
+    /// The status that hyper chose for a request that it could not read.
+    malformed: Option<StatusCode>,
+}
+
+impl<H> Socket<H> {
+    pub fn new(stream: TcpStream, session: Arc<Session<H>>) -> Self {
+        let limits = session.connection.limits();
+        let interval = limits.header_timeout.min(limits.idle_timeout);
+        let mut timer = Timer::new(interval);
+        let opened = session.connection.opened;
+        // The wait for the first byte has used up some of the time for the head.
+        if timer.now() > opened + interval / 10 {
+            timer.hurry(interval);
+        }
+        Self {
+            stream,
+            last_moved: timer.now(),
+            timer,
+            head_began: Some(opened),
+            ahead: Bytes::new(),
+            is_reading: false,
+            close_checks: None,
+            is_write_blocked: false,
+            is_half_closed: false,
+            malformed: None,
+            session,
+        }
+    }
+
+    pub fn into_parts(self) -> (TcpStream, Option<StatusCode>) {
+        (self.stream, self.malformed)
+    }
+
+    fn owes_response(&self) -> bool {
+        self.session.owed() > 0
+    }
+
+    fn deadline(&self) -> Duration {
+        let limits = self.session.connection.limits();
+        if self.is_half_closed && !self.is_write_blocked {
+            self.last_moved + HALF_CLOSED_PATIENCE
+        } else if self.session.is_handling() {
+            Duration::MAX
+        } else if let Some(began) = self.head_began.filter(|_| !self.owes_response()) {
+            began + limits.header_timeout
+        } else {
+            self.last_moved + limits.idle_timeout
+        }
+    }
+
+    /// Fails once the client has left. It reads nothing, and stands in for the read that hyper
+    /// leaves out while it holds a pipelined request, or a part of an upload that nobody takes.
+    pub fn poll_disconnect(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        if !self.is_half_closed && self.stream.poll_read_ready(cx)?.is_ready() {
+            self.check_for_close(cx)?;
+        }
+        self.wait(cx)
+    }
+
+    fn check_for_close(&mut self, cx: &mut Context<'_>) -> io::Result<()> {
+        let checks = self.close_checks.get_or_insert_with(|| {
+            let mut checks = tokio::time::interval(CLOSE_CHECK_INTERVAL);
+            checks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+            checks
+        });
+        while checks.poll_tick(cx).is_ready() {}
+
+        let state = self.stream.ready(Interest::READABLE).now_or_never().transpose()?;
+        if !state.is_some_and(|state| state.is_read_closed()) {
+            return Ok(());
+        }
+        if let Some(reset) = self.stream.take_error()? {
+            return Err(reset);
+        }
+        if self.session.is_uploading() {
+            // What was sent before the close still goes to the upstream, however slowly that reads.
+            self.session.connection.peer.has_left.store(true, Relaxed);
+        } else {
+            self.note_half_closed();
+        }
+        Ok(())
+    }
+
+    fn note_half_closed(&mut self) {
+        if !self.is_half_closed {
+            self.is_half_closed = true;
+            self.session.connection.peer.has_left.store(true, Relaxed);
+            self.last_moved = self.timer.now();
+            self.timer.hurry(HALF_CLOSED_PATIENCE);
+        }
+    }
+
+    fn wait<T>(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<T>> {
+        let deadline = self.deadline();
+        self.timer.poll(cx, deadline).map(|()| Err(io::ErrorKind::TimedOut.into()))
+    }
+}
+
+impl<H> AsyncRead for Socket<H> {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        if !self.ahead.is_empty() {
+            let size = self.ahead.len().min(buffer.remaining());
+            buffer.put_slice(&self.ahead.split_to(size));
+            return Poll::Ready(Ok(()));
+        }
+        let before = buffer.filled().len();
+        if Pin::new(&mut self.stream).poll_read(cx, buffer)?.is_pending() {
+            self.is_reading = true;
+            return self.wait(cx);
+        }
+        if buffer.filled().len() > before {
+            self.last_moved = self.timer.now();
+            if self.head_began.is_none() && !self.owes_response() && !self.session.is_uploading() {
+                self.head_began = Some(self.last_moved);
+            }
+        } else if self.owes_response() {
+            // If hyper saw the end of input now, it would drop the request.
+            self.note_half_closed();
+            return self.wait(cx);
+        }
+        Poll::Ready(Ok(()))
+    }
+}
+
+/// Writes are not vectored: hyper then joins head and body, and one `send` is cheaper than a `writev`.
+impl<H> AsyncWrite for Socket<H> {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        // What answers no request of ours is hyper's own answer to a malformed one. We give a better.
+        if !self.owes_response() {
+            let status = bytes.split(|&byte| byte == b' ').nth(1);
+            self.malformed = status.and_then(|digits| StatusCode::from_bytes(digits).ok());
+            return Poll::Ready(Ok(bytes.len()));
+        }
+        self.head_began = None;
+        let polled = Pin::new(&mut self.stream).poll_write(cx, bytes);
+        self.is_write_blocked = polled.is_pending();
+        if self.is_write_blocked {
+            return self.wait(cx);
+        }
+        self.last_moved = self.timer.now();
+        polled
+    }
+
+    /// hyper calls this when it has written all that it holds.
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        if self.session.truncation().is_some() {
+            return Poll::Ready(Err(io::ErrorKind::UnexpectedEof.into()));
+        }
+        if self.session.has_unsent() {
+            // The client may stop its upload and wait for the end of the response, which may be the
+            // end of the connection.
+            if self.session.is_closing() {
+                ready!(Pin::new(&mut self.stream).poll_shutdown(cx))?;
+            }
+            self.session.note_sent();
+            self.session.connection.place.set_busy(self.owes_response());
+            if self.is_half_closed {
+                cx.waker().wake_by_ref();
+            }
+        }
+        if !std::mem::take(&mut self.is_reading) && self.owes_response() {
+            _ = self.poll_disconnect(cx)?;
+        }
+        Poll::Ready(Ok(()))
+    }
+
+    /// The socket may yet carry our own answer or a tunnel, so we close it after hyper is done.
+    fn poll_shutdown(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+}

@@ -1,0 +1,115 @@
+//! A connection in cleartext HTTP/2.
+
+mod session;
+mod stream;
+
+use std::convert::Infallible;
+use std::pin::pin;
+use std::sync::Arc;
+
+use http::header::{CONTENT_LENGTH, RETRY_AFTER};
+use http::{Method, Request, Response};
+use hyper::body::{Body as _, Incoming};
+use hyper::server::conn::http2::Builder;
+use hyper_util::rt::TokioIo;
+use tokio::net::TcpStream;
+
+use self::session::{Activity, Session};
+use self::stream::{Answer, Executor, Stream};
+use super::connection::{Connection, Handler, Reply};
+use super::discard::Allowance;
+use super::places::Order;
+use super::upload::Upload;
+use crate::body::{Body, Problem};
+
+const MAX_STREAMS: u32 = 100;
+
+pub(super) async fn serve<H: Handler>(
+    mut socket: TcpStream,
+    connection: Connection<H>,
+    mut drain: Order,
+) {
+    let limits = *connection.limits();
+    let Connection { service, peer, place, opened } = connection;
+    let session = Arc::new(Session::new(place, limits, opened));
+    let client = Arc::new((service, peer));
+    let answer = |request: Request<Incoming>| {
+        let client = client.clone();
+        // In a box, since hyper and tokio move it several times on the way to its task.
+        Box::pin(async move {
+            let (service, peer) = &*client;
+            let stream = Stream::current();
+            let request = request.map(|body| upload(body, &stream));
+            let is_head = request.method() == Method::HEAD;
+            let mut response = if stream.has_place() {
+                match service.handler.handle(request, peer).await {
+                    Reply::Now(response) => response,
+                    Reply::Later(response) => response.await,
+                }
+            } else {
+                if let Some(unlogged) = service.log.admit() {
+                    let peer = peer.address;
+                    tracing::warn!(
+                        unlogged,
+                        "no stream is left for {peer} (max_streams, or descriptors), so it gets 503"
+                    );
+                }
+                no_place()
+            };
+            if is_head {
+                remove_body(&mut response);
+            }
+            Ok::<_, Infallible>(response.map(|body| Answer::new(body, stream)))
+        })
+    };
+
+    let http = Builder::new(Executor(session.clone()))
+        .auto_date_header(H::HAS_DATE)
+        .max_concurrent_streams(MAX_STREAMS)
+        .max_header_list_size(limits.max_header_size as u32)
+        .serve_connection(TokioIo::new(&mut socket), hyper::service::service_fn(answer));
+    let converse = async {
+        let mut http = pin!(http);
+        tokio::select! {
+            biased;
+            _ = &mut http => return,
+            () = drain.given() => {}
+            () = session.idle() => {}
+        }
+        http.as_mut().graceful_shutdown();
+        tokio::select! {
+            biased;
+            _ = http => {}
+            () = session.deserted() => {}
+        }
+    };
+    converse.await;
+    // A client sends updates of its window while it reads, and one would reset a closed socket.
+    if session.may_be_reading() {
+        Allowance::from(&limits).linger(socket).await;
+    }
+}
+
+fn upload(body: Incoming, stream: &Arc<Stream>) -> Upload {
+    if body.is_end_stream() {
+        return Upload::default();
+    }
+    let held = (stream.clone(), Activity::new(&stream.session));
+    let (upload, _) = Upload::new(body, false, (&stream.session.limits).into(), held);
+    upload
+}
+
+/// In HTTP/1, hyper does this itself.
+fn remove_body(response: &mut Response<Body>) {
+    if let Body::Whole(bytes) = response.body_mut() {
+        let length = std::mem::take(bytes).len();
+        response.headers_mut().insert(CONTENT_LENGTH, length.into());
+    }
+}
+
+fn no_place() -> Response<Body> {
+    let problem = Problem::crowded("too_many_streams", "too many requests are in progress");
+    let mut response = problem.into_response();
+    response.headers_mut().insert(RETRY_AFTER, 1.into());
+    response
+}

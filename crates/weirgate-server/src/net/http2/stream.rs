@@ -1,0 +1,193 @@
+//! One request in HTTP/2, and ending it when its client stops reading.
+//!
+//! A client can give a stream no window and keep the connection alive with pings, so the socket's
+//! silence tells nothing. Each stream sends one chunk at a time, and watches that chunk move.
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use bytes::{Buf, Bytes};
+use futures_util::task::AtomicWaker;
+use hyper::body::{Frame, SizeHint};
+
+use super::session::{Activity, Session};
+use crate::body::{Body, BodyError};
+
+/// In place of `idle_timeout`, while others wait for what a stalled stream holds.
+const SHORT_PATIENCE: Duration = Duration::from_secs(5);
+const LOOK_EVERY: Duration = Duration::from_secs(1);
+/// In `last_moved`: no chunk is waiting for the client. As a time it is never in the past.
+const NO_CHUNK: u64 = u64::MAX;
+
+tokio::task_local! {
+    static CURRENT: Arc<Stream>;
+}
+
+/// It keeps its place until its last chunk has left, and its upload has ended.
+pub(super) struct Stream {
+    pub session: Arc<Session>,
+    has_place: bool,
+    /// When the client last took a part of the chunk, in microseconds.
+    last_moved: AtomicU64,
+    /// Whether it has taken any byte of the body.
+    has_begun: AtomicBool,
+    chunk_sent: AtomicWaker,
+}
+
+impl Stream {
+    /// hyper makes a request's future, and then hands it to the [`Executor`] inside its own. So
+    /// the task is all that the two have in common.
+    pub fn current() -> Arc<Self> {
+        CURRENT.with(Arc::clone)
+    }
+
+    pub fn has_place(&self) -> bool {
+        self.has_place
+    }
+
+    fn note_progress(&self) {
+        self.last_moved.store(self.session.clock.now().as_micros() as u64, Relaxed);
+    }
+
+    async fn stalled(&self) {
+        let idle_timeout = self.session.limits.idle_timeout;
+        loop {
+            tokio::time::sleep(LOOK_EVERY.min(idle_timeout)).await;
+            let last_moved = Duration::from_micros(self.last_moved.load(Relaxed));
+            let stalled_for = self.session.clock.now().saturating_sub(last_moved);
+            // A download that has begun may only be pausing, so it keeps all of `drain_timeout`.
+            let place = &self.session.place;
+            let is_in_the_way =
+                place.are_streams_short() || (place.is_draining() && !self.has_begun.load(Relaxed));
+            if stalled_for >= idle_timeout || (stalled_for >= SHORT_PATIENCE && is_in_the_way) {
+                return;
+            }
+        }
+    }
+}
+
+impl Drop for Stream {
+    fn drop(&mut self) {
+        if self.has_place {
+            self.session.remove_stream();
+        }
+    }
+}
+
+/// Runs each stream as a task. Dropping hyper's future resets the stream.
+#[derive(Clone)]
+pub(super) struct Executor(pub Arc<Session>);
+
+impl<F: Future + Send + 'static> hyper::rt::Executor<F> for Executor {
+    fn execute(&self, exchange: F) {
+        let activity = Activity::new(&self.0);
+        let stream = Arc::new(Stream {
+            session: self.0.clone(),
+            has_place: self.0.try_add_stream(),
+            last_moved: NO_CHUNK.into(),
+            has_begun: false.into(),
+            chunk_sent: AtomicWaker::new(),
+        });
+        // In a box, since the task would hold it twice.
+        let exchange = Box::pin(CURRENT.scope(stream.clone(), exchange));
+        tokio::spawn(async move {
+            tokio::select! {
+                biased;
+                _ = exchange => stream.session.note_answered(),
+                () = stream.stalled() => {}
+            }
+            drop(activity);
+        });
+    }
+}
+
+/// A response's body.
+pub(super) struct Answer {
+    body: Body,
+    stream: Arc<Stream>,
+    is_empty: bool,
+    /// The body's error, held back for one poll.
+    error: Option<BodyError>,
+}
+
+impl Answer {
+    pub fn new(body: Body, stream: Arc<Stream>) -> Self {
+        Self { is_empty: hyper::body::Body::is_end_stream(&body), body, stream, error: None }
+    }
+}
+
+impl hyper::body::Body for Answer {
+    type Data = Chunk;
+    type Error = BodyError;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Chunk>, BodyError>>> {
+        if let Some(error) = self.error.take() {
+            return Poll::Ready(Some(Err(error)));
+        }
+        // Only Envoy gets these. It is trusted to read, and its answer leaves in one write.
+        if !matches!(self.body, Body::Trailed(..)) {
+            self.stream.chunk_sent.register(cx.waker());
+            if self.stream.last_moved.load(Relaxed) != NO_CHUNK {
+                return Poll::Pending;
+            }
+        }
+        let frame = match ready!(Pin::new(&mut self.body).poll_frame(cx)).transpose() {
+            Ok(frame) => frame,
+            // A reset drops a head that is still queued, so the connection's task runs first.
+            Err(error) => {
+                self.error = Some(error);
+                cx.waker().wake_by_ref();
+                return Poll::Pending;
+            }
+        };
+        let to_chunk = |bytes| {
+            self.stream.note_progress();
+            Chunk { bytes, stream: self.stream.clone() }
+        };
+        Poll::Ready(frame.map(|frame| Ok(frame.map_data(to_chunk))))
+    }
+
+    /// A last chunk is not marked as such, or hyper would leave it in a buffer that has no timer.
+    fn is_end_stream(&self) -> bool {
+        self.is_empty
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.body.size_hint()
+    }
+}
+
+/// Bytes that report when they move toward the client.
+pub(super) struct Chunk {
+    bytes: Bytes,
+    stream: Arc<Stream>,
+}
+
+impl Buf for Chunk {
+    fn remaining(&self) -> usize {
+        self.bytes.len()
+    }
+
+    fn chunk(&self) -> &[u8] {
+        &self.bytes
+    }
+
+    fn advance(&mut self, count: usize) {
+        self.bytes.advance(count);
+        self.stream.has_begun.store(true, Relaxed);
+        self.stream.note_progress();
+    }
+}
+
+impl Drop for Chunk {
+    fn drop(&mut self) {
+        self.stream.last_moved.store(NO_CHUNK, Relaxed);
+        self.stream.chunk_sent.wake();
+    }
+}

@@ -1,0 +1,176 @@
+//! Accepting connections, and dealing them to the workers.
+
+use std::io::{self, ErrorKind};
+use std::net::{IpAddr, SocketAddr, TcpStream};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use tokio::net::{TcpListener, TcpSocket};
+use tokio::sync::oneshot;
+use tokio::task::JoinHandle;
+use weirgate_rules::config::Settings;
+use weirgate_rules::text::count;
+
+use super::connection::{Handler, Service};
+use super::places::{Admission, Places};
+use super::turn_away::TurnedAway;
+use super::{Workers, opening};
+use crate::capacity::Caps;
+use crate::log_throttle::LogThrottle;
+
+const BACKLOG: u32 = 4096;
+
+pub struct Listener {
+    pub address: SocketAddr,
+    socket: TcpListener,
+}
+
+impl Listener {
+    pub fn bind(address: SocketAddr, flag: &str) -> Result<Self> {
+        let bind = || {
+            let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+            socket.set_reuseaddr(cfg!(unix))?;
+            socket.bind(address)?;
+            socket.listen(BACKLOG)
+        };
+        let socket = bind()
+            .with_context(|| format!("cannot listen on {address} (choose another with {flag})"))?;
+        Ok(Self { address: socket.local_addr()?, socket })
+    }
+
+    /// Each worker gets a `handler` of its own.
+    pub fn serve<H: Handler>(
+        self,
+        caps: Caps,
+        settings: &Settings,
+        workers: &Workers,
+        handler: impl Fn() -> H,
+    ) -> Serving {
+        let limits = settings.limits;
+        let places = Arc::new(Places::new(caps, settings.ipv6_prefix));
+        let log = Arc::new(LogThrottle::per_second(1));
+        let service = || Arc::new(Service { handler: handler(), limits, log: log.clone() });
+        let dealer = Acceptor {
+            workers: workers.0.iter().map(|worker| (worker.clone(), service())).collect(),
+            turn: 0,
+            places: places.clone(),
+            turned_away: TurnedAway::new(caps.closing, (&limits).into()),
+            failure_log: LogThrottle::per_second(1),
+            displacement_log: LogThrottle::per_second(1),
+        };
+        let (stop, stopped) = oneshot::channel();
+        Serving { places, stop: Some((stop, tokio::spawn(dealer.run(self.socket, stopped)))) }
+    }
+}
+
+/// A listener at work.
+pub struct Serving {
+    places: Arc<Places>,
+    stop: Option<(oneshot::Sender<()>, JoinHandle<()>)>,
+}
+
+impl Serving {
+    pub fn connections(&self) -> usize {
+        self.places.open()
+    }
+
+    /// Tells the open connections, from anywhere.
+    pub fn gauge(&self) -> impl Fn() -> usize + use<> {
+        let places = self.places.clone();
+        move || places.open()
+    }
+
+    /// Takes no more connections, and tells those that are open to close after their requests.
+    pub async fn close(&mut self) {
+        if let Some((stop, accepting)) = self.stop.take() {
+            drop(stop);
+            _ = accepting.await;
+            self.places.drain();
+        }
+    }
+
+    /// Closes the connections that are still open.
+    pub fn cut(&self) {
+        self.places.cut();
+    }
+
+    pub async fn drained(&self) {
+        while self.connections() > 0 {
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
+    }
+}
+
+struct Acceptor<H> {
+    workers: Vec<(tokio::runtime::Handle, Arc<Service<H>>)>,
+    turn: usize,
+    places: Arc<Places>,
+    turned_away: TurnedAway,
+    failure_log: LogThrottle,
+    displacement_log: LogThrottle,
+}
+
+impl<H: Handler> Acceptor<H> {
+    async fn run(mut self, socket: TcpListener, mut stopped: oneshot::Receiver<()>) {
+        loop {
+            let accepted = tokio::select! {
+                biased;
+                _ = &mut stopped => break,
+                accepted = socket.accept() => accepted,
+            };
+            match accepted.and_then(|(stream, peer)| Ok((stream.into_std()?, peer))) {
+                Ok((stream, peer)) => self.deal(stream, peer.ip()).await,
+                Err(error) if error.kind() == ErrorKind::ConnectionAborted => {}
+                // The system as a whole may be short of descriptors or memory.
+                Err(error) => {
+                    if let Some(unlogged) = self.failure_log.admit() {
+                        tracing::warn!(%error, unlogged, "cannot accept a connection");
+                    }
+                    tokio::time::sleep(Duration::from_millis(50)).await;
+                }
+            }
+        }
+        _ = self.empty_backlog(socket).await;
+    }
+
+    /// Closing the listener would reset the connections that the system has accepted for us.
+    async fn empty_backlog(&mut self, socket: TcpListener) -> io::Result<()> {
+        let socket = socket.into_std()?;
+        for _ in 0..BACKLOG {
+            let (stream, peer) = socket.accept()?;
+            stream.set_nonblocking(true)?;
+            self.deal(stream, peer.ip()).await;
+        }
+        Ok(())
+    }
+
+    async fn deal(&mut self, stream: TcpStream, address: IpAddr) {
+        let (place, orders) = match self.places.admit(address) {
+            Admission::Free(place, orders) => (place, orders),
+            Admission::Displacing(place, orders, holder) => {
+                if let Some(unlogged) = self.displacement_log.admit() {
+                    tracing::warn!(
+                        unlogged,
+                        "the listener is full, so {holder}, which holds the most connections, \
+                         loses one to {address}"
+                    );
+                }
+                (place, orders)
+            }
+            Admission::Full => {
+                if let Some(unlogged) = self.failure_log.admit() {
+                    let open = count(self.places.open() as u64, "connection");
+                    tracing::warn!(
+                        unlogged,
+                        "cannot accept more than {open} (max_connections), so {address} gets 503"
+                    );
+                }
+                return self.turned_away.add(stream).await;
+            }
+        };
+        self.turn = (self.turn + 1) % self.workers.len();
+        let (worker, service) = &self.workers[self.turn];
+        worker.spawn(opening::serve(stream, address, place, orders, service.clone()));
+    }
+}

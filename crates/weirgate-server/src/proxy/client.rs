@@ -1,0 +1,52 @@
+//! One worker's way to the upstream, in the version of HTTP that that speaks.
+
+use std::sync::Arc;
+
+use http::Response;
+use http::request::Parts;
+use weirgate_rules::config::{Protocol, Settings};
+
+use super::dial::Dialer;
+use super::error::UpstreamError;
+use super::fields::Additions;
+use super::outgoing::Outgoing;
+use super::pool::Pool;
+use super::{http1, http2};
+use crate::body::Body;
+
+pub enum Client {
+    Http1(Arc<Pool<Box<http1::Connection>>>),
+    Http2(Arc<Pool<http2::Connection>>),
+}
+
+impl Client {
+    pub fn new(dialer: &Dialer, most_idle: usize, settings: &Settings) -> Self {
+        let idle_timeout = settings.limits.upstream_idle_timeout;
+        match dialer.upstream.protocol {
+            Protocol::H2c => Self::Http2(Pool::start(most_idle, idle_timeout)),
+            _ => Self::Http1(Pool::start(most_idle, idle_timeout)),
+        }
+    }
+
+    pub fn is_http2(&self) -> bool {
+        matches!(self, Self::Http2(_))
+    }
+
+    /// It may take the request's fields.
+    pub async fn send(
+        &self,
+        dialer: &Dialer,
+        request: &mut Parts,
+        additions: &Additions<'_>,
+        upload: &Outgoing,
+    ) -> Result<Response<Body>, UpstreamError> {
+        match self {
+            Self::Http1(pool) => http1::send(pool, dialer, request, additions, upload).await,
+            Self::Http2(pool) => {
+                additions.for_each(|name, value| _ = request.headers.append(name, value.clone()));
+                // Boxed, so that requests in HTTP/1 do not carry its size.
+                Box::pin(http2::send(pool, dialer, request, upload)).await
+            }
+        }
+    }
+}

@@ -1,0 +1,240 @@
+//! The header fields that a proxy removes and adds.
+
+use http::header::{
+    ACCEPT_ENCODING, CONNECTION, COOKIE, EXPECT, HOST, TE, TRANSFER_ENCODING, UPGRADE, VIA,
+};
+use http::request::Parts;
+use http::uri::{PathAndQuery, Scheme};
+use http::{HeaderMap, HeaderName, HeaderValue, StatusCode, Uri, Version};
+use smallvec::SmallVec;
+use weirgate_rules::config::Upstream;
+
+use crate::body::Problem;
+use crate::gateway::Live;
+use crate::net::Peer;
+use crate::tokens::{has_token, lists, tokens};
+
+const FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
+const FORWARDED_HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
+const FORWARDED_PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto");
+
+/// What we ourselves want of the upstream's answer.
+#[derive(Clone, Copy, Default)]
+pub struct UpstreamOptions {
+    /// One that is not compressed.
+    pub plain_body: bool,
+    pub trailers: bool,
+    /// The usage in a model's stream, for which the client has not asked.
+    pub usage: bool,
+}
+
+/// The fields that every request gains. They are kept out of its map, where each would cost a hash.
+#[derive(Default)]
+pub struct Additions<'a> {
+    host: Option<HeaderValue>,
+    protocol: Option<&'a HeaderValue>,
+    client: Option<&'a HeaderValue>,
+    via: Option<&'a HeaderValue>,
+}
+
+impl Additions<'_> {
+    #[inline(always)]
+    pub fn for_each(&self, mut context: impl FnMut(&HeaderName, &HeaderValue)) {
+        static NAMES: [HeaderName; 4] = [FORWARDED_HOST, FORWARDED_PROTO, FORWARDED_FOR, VIA];
+        let values = [self.host.as_ref(), self.protocol, self.client, self.via];
+        for (name, value) in NAMES.iter().zip(values) {
+            value.inspect(|value| context(name, value));
+        }
+    }
+
+    /// What a trusted proxy has said stands, and the proxy joins its list of clients.
+    fn defer_to(&mut self, fields: &mut HeaderMap) {
+        self.host.take_if(|_| fields.contains_key(FORWARDED_HOST));
+        self.protocol.take_if(|_| fields.contains_key(FORWARDED_PROTO));
+        if let Some(client) = self.client.take_if(|_| fields.contains_key(FORWARDED_FOR)) {
+            fields.append(FORWARDED_FOR, client.clone());
+            join_lines(fields, FORWARDED_FOR, b", ");
+        }
+    }
+}
+
+pub fn prepare_request<'a>(
+    head: &mut Parts,
+    peer: &'a Peer,
+    live: &Live,
+    upstream: &Upstream,
+    options: UpstreamOptions,
+) -> Additions<'a> {
+    static HTTP: HeaderValue = HeaderValue::from_static("http");
+    static VIA_10: HeaderValue = HeaderValue::from_static("1.0 weirgate");
+    static VIA_11: HeaderValue = HeaderValue::from_static("1.1 weirgate");
+    static VIA_2: HeaderValue = HeaderValue::from_static("2 weirgate");
+
+    let fields = &mut head.headers;
+    let mut takes_trailers = options.trailers;
+    if has_hop_by_hop(fields) {
+        takes_trailers |= lists(fields, &TE, "trailers");
+        // A client may not remove what a proxy has said of it, nor what the rules were matched on.
+        drop_hop_by_hop(fields, |name| {
+            name == "host"
+                || is_forwarding(name)
+                || is_believed(name, live)
+                || live.rules.headers_read.contains(name)
+                || (name == "content-type" && live.rules.read_bodies())
+        });
+    }
+    if options.plain_body {
+        fields.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
+    }
+    if takes_trailers {
+        fields.insert(TE, HeaderValue::from_static("trailers"));
+        fields.insert(CONNECTION, HeaderValue::from_static("te"));
+    }
+    let via = match std::mem::replace(&mut head.version, Version::HTTP_11) {
+        Version::HTTP_10 => &VIA_10,
+        Version::HTTP_11 => &VIA_11,
+        _ => {
+            join_lines(fields, COOKIE, b"; ");
+            &VIA_2
+        }
+    };
+    let host = match &upstream.host_header {
+        Some(ours) => fields.insert(HOST, ours.clone()),
+        None => fields.get(HOST).cloned(),
+    };
+    if host.is_none() && upstream.host_header.is_none() {
+        fields.extend(HeaderValue::try_from(upstream.authority.as_str()).map(|host| (HOST, host)));
+    }
+
+    let mut additions =
+        Additions { host, protocol: Some(&HTTP), client: Some(&peer.text), via: Some(via) };
+    if live.settings.clients.is_trusted(peer.address) {
+        additions.defer_to(fields);
+    } else {
+        drop_where(fields, |name| is_forwarding(name) || is_believed(name, live));
+    }
+    additions
+}
+
+/// For a request that has been prepared. Its `Host` becomes part of its target.
+pub fn turn_into_http2(head: &mut Parts) -> Result<(), Problem> {
+    let host = head.headers.remove(HOST);
+    let uri = Uri::builder()
+        .scheme(Scheme::HTTP)
+        .authority(host.as_ref().map_or(&[][..], HeaderValue::as_bytes))
+        .path_and_query(head.uri.path_and_query().map_or("/", PathAndQuery::as_str));
+    head.uri = uri.build().map_err(|_| Problem::bad_request("the Host is not a valid one"))?;
+    head.version = Version::HTTP_2;
+    for name in [CONNECTION, EXPECT] {
+        head.headers.remove(name);
+    }
+    Ok(())
+}
+
+pub fn prepare_response(status: StatusCode, fields: &mut HeaderMap) {
+    if status != StatusCode::SWITCHING_PROTOCOLS && !has_hop_by_hop(fields) {
+        return;
+    }
+    // A 426 must name the protocols that the upstream wants.
+    let offers = (status == StatusCode::UPGRADE_REQUIRED)
+        .then(|| fields.get_all(UPGRADE).iter().cloned().collect::<Vec<_>>());
+    drop_hop_by_hop(fields, |_| false);
+    if status == StatusCode::SWITCHING_PROTOCOLS {
+        mark_websocket(fields);
+    }
+    for offer in offers.into_iter().flatten() {
+        fields.append(UPGRADE, offer);
+        fields.insert(CONNECTION, HeaderValue::from_static("upgrade"));
+    }
+}
+
+/// hyper undoes one `chunked` and nothing else, so any other coding would be lost with the field.
+pub fn has_other_coding(fields: &HeaderMap) -> bool {
+    let mut codings = fields.get_all(TRANSFER_ENCODING).iter().flat_map(tokens);
+    codings.next().is_some_and(|first| !first.eq_ignore_ascii_case(b"chunked"))
+        || codings.next().is_some()
+}
+
+fn is_hop_by_hop(name: &str) -> bool {
+    matches!(
+        name,
+        "connection"
+            | "keep-alive"
+            | "proxy-connection"
+            | "proxy-authorization"
+            | "proxy-authenticate"
+            | "te"
+            | "transfer-encoding"
+            | "upgrade"
+    )
+}
+
+fn has_hop_by_hop(fields: &HeaderMap) -> bool {
+    fields.keys().any(|name| is_hop_by_hop(name.as_str()))
+}
+
+fn drop_hop_by_hop(fields: &mut HeaderMap, must_stay: impl Fn(&str) -> bool) {
+    let lines: SmallVec<[HeaderValue; 1]> = fields.get_all(CONNECTION).iter().cloned().collect();
+    drop_where(fields, |name| {
+        let is_listed = || lines.iter().any(|line| has_token(line, name));
+        is_hop_by_hop(name) || (is_listed() && !must_stay(name))
+    });
+}
+
+/// Other protocols stay shut, since one such as `h2c` would carry requests past the rules.
+pub fn asks_for_websocket(head: &Parts) -> bool {
+    head.version == Version::HTTP_11
+        && lists(&head.headers, &UPGRADE, "websocket")
+        && lists(&head.headers, &CONNECTION, "upgrade")
+}
+
+pub fn mark_websocket(fields: &mut HeaderMap) {
+    fields.insert(UPGRADE, HeaderValue::from_static("websocket"));
+    fields.insert(CONNECTION, HeaderValue::from_static("upgrade"));
+}
+
+/// Fields by which applications learn of the client and of the original request.
+fn is_forwarding(name: &str) -> bool {
+    const OTHERS: [&str; 7] = [
+        "forwarded",
+        "x-real-ip",
+        "x-client-ip",
+        "true-client-ip",
+        "cf-connecting-ip",
+        "x-original-url",
+        "x-rewrite-url",
+    ];
+    name.get(..12).is_some_and(|start| same_name(start, "x-forwarded-"))
+        || OTHERS.iter().any(|other| same_name(name, other))
+}
+
+/// Fields that we ourselves take only from a trusted proxy.
+fn is_believed(name: &str, live: &Live) -> bool {
+    same_name(name, live.settings.client_ip_header.as_str())
+        || live.rules.tier_headers.iter().any(|tier| same_name(name, tier))
+}
+
+/// CGI and WSGI servers read `_` as `-`.
+fn same_name(a: &str, b: &str) -> bool {
+    let dashed = |byte| if byte == b'_' { b'-' } else { byte };
+    a.len() == b.len() && a.bytes().map(dashed).eq(b.bytes().map(dashed))
+}
+
+fn drop_where(fields: &mut HeaderMap, unwanted: impl Fn(&str) -> bool) {
+    let mut names = SmallVec::<[HeaderName; 4]>::new();
+    for name in fields.keys() {
+        if unwanted(name.as_str()) {
+            names.push(name.clone());
+        }
+    }
+    for name in &names {
+        fields.remove(name);
+    }
+}
+
+fn join_lines(fields: &mut HeaderMap, name: HeaderName, separator: &[u8]) {
+    let lines: Vec<&[u8]> = fields.get_all(&name).iter().map(HeaderValue::as_bytes).collect();
+    if let (2.., Ok(joined)) = (lines.len(), HeaderValue::try_from(lines.join(separator))) {
+        fields.insert(name, joined);
+    }
+}

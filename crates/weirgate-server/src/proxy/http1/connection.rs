@@ -1,0 +1,69 @@
+//! A connection in HTTP/1, with its buffers.
+
+use std::io;
+use std::pin::pin;
+use std::task::{Context, Poll, Waker, ready};
+
+use bytes::{Bytes, BytesMut};
+use tokio::io::AsyncReadExt;
+
+use crate::net::Transport;
+use crate::proxy::pool::Idle;
+
+const MIN_READ: usize = 4 << 10;
+const MAX_READ: usize = 128 << 10;
+
+pub struct Connection {
+    pub socket: Box<dyn Transport>,
+    /// What has been read, and not used yet.
+    pub input: Bytes,
+    /// What is to be written. It is kept for its capacity.
+    pub output: Vec<u8>,
+    /// Where the next read goes.
+    spare: BytesMut,
+    /// It grows with a long body.
+    read_size: usize,
+}
+
+impl Connection {
+    pub fn new(socket: Box<dyn Transport>) -> Box<Self> {
+        let spare = BytesMut::with_capacity(2 * MIN_READ);
+        Box::new(Self {
+            socket,
+            input: Bytes::new(),
+            output: Vec::new(),
+            spare,
+            read_size: MIN_READ,
+        })
+    }
+
+    /// Adds to `input`, which is empty until then. Returns false if the upstream has closed.
+    pub fn poll_more(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<bool>> {
+        self.spare.extend_from_slice(&std::mem::take(&mut self.input));
+        self.spare.reserve(self.read_size);
+        let size = ready!(pin!(self.socket.read_buf(&mut self.spare)).poll(cx))?;
+        self.input = self.spare.split().freeze();
+        if size >= self.read_size {
+            self.read_size = MAX_READ.min(2 * self.read_size);
+        }
+        Poll::Ready(Ok(size > 0))
+    }
+
+    /// Lets go of buffers that have grown, before it lies idle.
+    pub fn shrink(&mut self) {
+        if self.read_size > MIN_READ {
+            self.read_size = MIN_READ;
+            self.spare = BytesMut::new();
+            self.input = Bytes::new();
+        }
+        self.output.shrink_to(2 * MIN_READ);
+    }
+}
+
+impl Idle for Box<Connection> {
+    /// It has ended, or said something that answers no request, if a read would not wait. That is known
+    /// without asking the system.
+    fn is_usable(&mut self) -> bool {
+        self.poll_more(&mut Context::from_waker(Waker::noop())).is_pending()
+    }
+}

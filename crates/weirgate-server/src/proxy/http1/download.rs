@@ -1,0 +1,76 @@
+//! An answer's body, read from its connection as the client takes it.
+
+use std::io::{self, ErrorKind};
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+
+use bytes::Bytes;
+use hyper::body::{Body, Frame, SizeHint};
+
+use super::answer::{Framing, Piece};
+use super::connection::Connection;
+use crate::body::BodyError;
+use crate::proxy::outgoing::LateUpload;
+use crate::proxy::pool::Pool;
+
+pub struct Download {
+    /// It is taken only when this is dropped.
+    pub connection: Option<Box<Connection>>,
+    pub framing: Framing,
+    /// Where the connection goes if the body is read to its end.
+    pub home: Option<Arc<Pool<Box<Connection>>>>,
+    pub _upload: Option<LateUpload>,
+}
+
+impl Body for Download {
+    type Data = Bytes;
+    type Error = BodyError;
+
+    fn poll_frame(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, BodyError>>> {
+        let Self { connection: Some(connection), framing, .. } = self.get_mut() else {
+            return Poll::Ready(None);
+        };
+        loop {
+            match framing.next(&mut connection.input)? {
+                Some(Piece::Data(data)) => return Poll::Ready(Some(Ok(Frame::data(data)))),
+                Some(Piece::Trailers(fields)) => {
+                    return Poll::Ready(Some(Ok(Frame::trailers(fields))));
+                }
+                Some(Piece::End) => return Poll::Ready(None),
+                None if ready!(connection.poll_more(cx))? => {}
+                None if *framing == Framing::UntilClose => *framing = Framing::ENDED,
+                None => {
+                    let error = io::Error::new(ErrorKind::UnexpectedEof, "the answer broke off");
+                    return Poll::Ready(Some(Err(error.into())));
+                }
+            }
+        }
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.framing == Framing::ENDED
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        match self.framing {
+            Framing::Length(left) => SizeHint::with_exact(left),
+            _ => SizeHint::new(),
+        }
+    }
+}
+
+impl Drop for Download {
+    fn drop(&mut self) {
+        if let (Some(home), Some(mut connection)) = (&self.home, self.connection.take())
+            && self.framing == Framing::ENDED
+            && connection.input.is_empty()
+        {
+            connection.shrink();
+            home.put_back(connection);
+        }
+    }
+}

@@ -1,0 +1,190 @@
+//! A client of HTTP/1.1 that runs in its request's own task.
+//!
+//! hyper's client needs a channel, a task for each connection and a copy of each request that may be
+//! repeated. The upstream is trusted, so this one can be small.
+
+pub mod answer;
+mod connection;
+mod download;
+mod request;
+
+use std::future::poll_fn;
+use std::io::{self, ErrorKind};
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+
+use http::request::Parts;
+use http::{HeaderMap, Method, Response, StatusCode};
+use hyper::body::Body as _;
+use hyper::ext::ReasonPhrase;
+use tokio::io::AsyncWriteExt;
+
+use self::answer::{Head, read_head};
+pub use self::connection::Connection;
+use self::download::Download;
+use self::request::Sender;
+use super::dial::Dialer;
+use super::error::UpstreamError;
+use super::fields::Additions;
+use super::outgoing::{LateUpload, Outgoing};
+use super::pool::Pool;
+use crate::body::Body;
+use crate::net::Upgraded;
+
+pub async fn send(
+    pool: &Arc<Pool<Box<Connection>>>,
+    dialer: &Dialer,
+    request: &mut Parts,
+    additions: &Additions<'_>,
+    upload: &Outgoing,
+) -> Result<Response<Body>, UpstreamError> {
+    let is_repeatable = request.method.is_idempotent() && upload.is_end_stream();
+    let mut idle = pool.take();
+    loop {
+        let was_idle = idle.is_some();
+        let connection = match idle.take() {
+            Some(connection) => connection,
+            // Boxed, so that requests on an open connection do not carry its size.
+            None => {
+                Connection::new(Box::pin(dialer.dial()).await.map_err(UpstreamError::Unreachable)?)
+            }
+        };
+        let mut exchange = Exchange::start(connection, request, additions, upload);
+        // The answer's fields go where the request's were, which saves their allocation.
+        match poll_fn(|cx| exchange.poll_head(cx, &request.method, &mut request.headers)).await {
+            Ok(head) => {
+                return exchange.into_response(head, std::mem::take(&mut request.headers), pool);
+            }
+            // The upstream may have been closing this connection just then.
+            Err(error)
+                if was_idle && is_repeatable && !exchange.is_answered && error.is_hang_up() => {}
+            Err(error) => return Err(error),
+        }
+    }
+}
+
+/// One request, until the head of its answer.
+struct Exchange<'a> {
+    connection: Box<Connection>,
+    upload: &'a Outgoing,
+    sending: Sending,
+    /// Whether a head has come, if only an interim one.
+    is_answered: bool,
+}
+
+enum Sending {
+    UnderWay(Sender),
+    Done,
+    /// The upstream takes no more. It may have answered first, so reading goes on.
+    Stopped,
+}
+
+impl<'a> Exchange<'a> {
+    fn start(
+        mut connection: Box<Connection>,
+        request: &Parts,
+        additions: &Additions<'_>,
+        upload: &'a Outgoing,
+    ) -> Self {
+        let sender = Sender::start(request, additions, upload, &mut connection.output);
+        Self { connection, upload, sending: Sending::UnderWay(sender), is_answered: false }
+    }
+
+    fn poll_head(
+        &mut self,
+        cx: &mut Context<'_>,
+        method: &Method,
+        fields: &mut HeaderMap,
+    ) -> Poll<Result<Head, UpstreamError>> {
+        self.send_more(cx)?;
+        loop {
+            let input = &mut self.connection.input;
+            let head = if input.is_empty() { None } else { read_head(input, method, fields)? };
+            self.is_answered |= head.is_some();
+            match head {
+                Some(head) if head.status == StatusCode::CONTINUE => self.upload.start_flowing(),
+                Some(head) if is_interim(head.status) => {}
+                Some(head) => return Poll::Ready(Ok(head)),
+                None if ready!(self.connection.poll_more(cx))? => {}
+                None => {
+                    let cause = "it closed the connection before its answer";
+                    return Poll::Ready(
+                        Err(io::Error::new(ErrorKind::UnexpectedEof, cause).into()),
+                    );
+                }
+            }
+        }
+    }
+
+    fn send_more(&mut self, cx: &mut Context<'_>) -> Result<(), UpstreamError> {
+        let Sending::UnderWay(sender) = &mut self.sending else { return Ok(()) };
+        let Connection { socket, output, .. } = &mut *self.connection;
+        match sender.poll(cx, output, socket) {
+            Poll::Pending => {}
+            Poll::Ready(Ok(())) => self.sending = Sending::Done,
+            Poll::Ready(Err(error)) if error.is_hang_up() => {
+                self.upload.withdraw();
+                self.sending = Sending::Stopped;
+            }
+            Poll::Ready(Err(error)) => return Err(error),
+        }
+        Ok(())
+    }
+
+    fn into_response(
+        self,
+        head: Head,
+        fields: HeaderMap,
+        pool: &Arc<Pool<Box<Connection>>>,
+    ) -> Result<Response<Body>, UpstreamError> {
+        let Self { mut connection, upload, sending, .. } = self;
+        let mut response = Response::new(());
+        *response.status_mut() = head.status;
+        *response.headers_mut() = fields;
+        if let Some(Ok(reason)) = head.reason.map(ReasonPhrase::try_from) {
+            response.extensions_mut().insert(reason);
+        }
+        let mut download =
+            Download { connection: None, framing: head.framing, home: None, _upload: None };
+        match (sending, head.status) {
+            (Sending::Done, StatusCode::SWITCHING_PROTOCOLS) => {
+                response
+                    .extensions_mut()
+                    .insert(Upgraded::new(connection.socket, connection.input));
+                return Ok(response.map(|()| Body::streamed(download)));
+            }
+            (_, StatusCode::SWITCHING_PROTOCOLS) => {
+                return Err(
+                    io::Error::other("it switched protocols before the request had ended").into()
+                );
+            }
+            (Sending::Done, _) => download.home = head.keeps_open.then(|| pool.clone()),
+            (Sending::Stopped, _) => {}
+            (Sending::UnderWay(sender), status) => {
+                let task = send_rest(sender, &mut connection);
+                download._upload = Some(LateUpload::new(upload, status, task));
+            }
+        }
+        download.connection = Some(connection);
+        Ok(response.map(|()| Body::streamed(download)))
+    }
+}
+
+fn is_interim(status: StatusCode) -> bool {
+    status.is_informational() && status != StatusCode::SWITCHING_PROTOCOLS
+}
+
+/// For an answer that has come early. The upload gets a task of its own, since its client may not read
+/// before it has sent everything. The connection is left with the half that reads.
+fn send_rest(mut sender: Sender, connection: &mut Connection) -> tokio::task::AbortHandle {
+    let socket = std::mem::replace(&mut connection.socket, Box::new(tokio::io::empty()));
+    let (reader, mut writer) = tokio::io::split(socket);
+    connection.socket = Box::new(tokio::io::join(reader, tokio::io::sink()));
+    let mut output = std::mem::take(&mut connection.output);
+    let task = tokio::spawn(async move {
+        if poll_fn(|cx| sender.poll(cx, &mut output, &mut writer)).await.is_err() {
+            _ = writer.shutdown().await;
+        }
+    });
+    task.abort_handle()
+}

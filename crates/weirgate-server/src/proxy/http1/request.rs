@@ -1,0 +1,183 @@
+//! Writing a request.
+
+use std::io::{self, Write};
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use bytes::Bytes;
+use http::header::{CONTENT_LENGTH, TRAILER};
+use http::request::Parts;
+use http::uri::PathAndQuery;
+use http::{HeaderMap, HeaderName, HeaderValue};
+use hyper::body::{Body, Frame};
+use tokio::io::AsyncWrite;
+
+use crate::proxy::error::UpstreamError;
+use crate::proxy::fields::Additions;
+use crate::proxy::outgoing::Outgoing;
+use crate::tokens::has_token;
+
+/// No more of an upload is taken while this much waits to be written.
+const MAX_UNWRITTEN: usize = 64 << 10;
+
+/// Fields that must not come as trailers, where no rule has seen them.
+const NEVER_TRAILERS: [&str; 12] = [
+    "authorization",
+    "cache-control",
+    "content-encoding",
+    "content-length",
+    "content-range",
+    "content-type",
+    "host",
+    "max-forwards",
+    "set-cookie",
+    "te",
+    "trailer",
+    "transfer-encoding",
+];
+
+/// A request on its way out.
+pub struct Sender {
+    /// `None` once all of it has been taken.
+    body: Option<(Outgoing, Coding)>,
+}
+
+enum Coding {
+    /// So many bytes are still to come.
+    Length(u64),
+    /// With the lines that announce its trailers.
+    Chunked(Vec<HeaderValue>),
+}
+
+impl Sender {
+    /// Puts the head into `output`. It states the body's length itself, so that the two always agree.
+    pub fn start(
+        head: &Parts,
+        additions: &Additions<'_>,
+        body: &Outgoing,
+        output: &mut Vec<u8>,
+    ) -> Self {
+        output.extend_from_slice(head.method.as_str().as_bytes());
+        output.push(b' ');
+        output.extend_from_slice(
+            head.uri.path_and_query().map_or("/", PathAndQuery::as_str).as_bytes(),
+        );
+        output.extend_from_slice(b" HTTP/1.1\r\n");
+        let mut length = None;
+        for (name, value) in &head.headers {
+            if name == CONTENT_LENGTH {
+                length = value.to_str().ok().and_then(|digits| digits.parse::<u64>().ok());
+            } else {
+                write_field(name, value, output);
+            }
+        }
+        additions.for_each(|name, value| write_field(name, value, output));
+        let coding = match length {
+            _ if body.is_end_stream() => length.map(|_| Coding::Length(0)),
+            Some(length) => Some(Coding::Length(length)),
+            None => Some(Coding::Chunked(head.headers.get_all(TRAILER).iter().cloned().collect())),
+        };
+        match coding {
+            Some(Coding::Length(length)) => _ = write!(output, "content-length: {length}\r\n"),
+            Some(Coding::Chunked(_)) => output.extend_from_slice(b"transfer-encoding: chunked\r\n"),
+            None => {}
+        }
+        output.extend_from_slice(b"\r\n");
+        Self { body: coding.map(|coding| (body.clone(), coding)) }
+    }
+
+    /// Ends when all of the request has been written.
+    pub fn poll(
+        &mut self,
+        cx: &mut Context<'_>,
+        output: &mut Vec<u8>,
+        socket: &mut (impl AsyncWrite + Unpin),
+    ) -> Poll<Result<(), UpstreamError>> {
+        loop {
+            self.take_upload(cx, output)?;
+            if output.is_empty() {
+                ready!(Pin::new(socket).poll_flush(cx))?;
+                return if self.body.is_none() { Poll::Ready(Ok(())) } else { Poll::Pending };
+            }
+            match ready!(Pin::new(&mut *socket).poll_write(cx, output))? {
+                0 => return Poll::Ready(Err(io::Error::from(io::ErrorKind::WriteZero).into())),
+                written => drop(output.drain(..written)),
+            }
+        }
+    }
+
+    fn take_upload(
+        &mut self,
+        cx: &mut Context<'_>,
+        output: &mut Vec<u8>,
+    ) -> Result<(), UpstreamError> {
+        while output.len() < MAX_UNWRITTEN
+            && let Some((body, coding)) = &mut self.body
+            && let Poll::Ready(frame) = Pin::new(&mut *body).poll_frame(cx)
+        {
+            let trailers = match frame
+                .transpose()
+                .map_err(|_| UpstreamError::BrokenOff)?
+                .map(Frame::into_data)
+            {
+                Some(Ok(data)) => {
+                    coding.write_data(&data, output)?;
+                    // With all the stated bytes, the upstream may answer before our client has said "end".
+                    if !matches!(coding, Coding::Length(0)) {
+                        continue;
+                    }
+                    None
+                }
+                Some(Err(frame)) => frame.into_trailers().ok(),
+                None => None,
+            };
+            coding.write_end(trailers.unwrap_or_default(), output)?;
+            self.body = None;
+        }
+        Ok(())
+    }
+}
+
+impl Coding {
+    fn write_data(&mut self, data: &Bytes, output: &mut Vec<u8>) -> Result<(), UpstreamError> {
+        match self {
+            Self::Length(left) => {
+                *left = left.checked_sub(data.len() as u64).ok_or(UpstreamError::BrokenOff)?;
+                output.extend_from_slice(data);
+            }
+            // An empty chunk would end the body.
+            Self::Chunked(_) if data.is_empty() => {}
+            Self::Chunked(_) => {
+                _ = write!(output, "{:X}\r\n", data.len());
+                output.extend_from_slice(data);
+                output.extend_from_slice(b"\r\n");
+            }
+        }
+        Ok(())
+    }
+
+    fn write_end(&self, trailers: HeaderMap, output: &mut Vec<u8>) -> Result<(), UpstreamError> {
+        let announced = match self {
+            Self::Length(0) => return Ok(()),
+            Self::Length(_) => return Err(UpstreamError::BrokenOff),
+            Self::Chunked(announced) => announced,
+        };
+        output.extend_from_slice(b"0\r\n");
+        for (name, value) in &trailers {
+            let is_announced = announced.iter().any(|line| has_token(line, name.as_str()));
+            if is_announced && !NEVER_TRAILERS.contains(&name.as_str()) {
+                write_field(name, value, output);
+            }
+        }
+        output.extend_from_slice(b"\r\n");
+        Ok(())
+    }
+}
+
+#[inline]
+fn write_field(name: &HeaderName, value: &HeaderValue, output: &mut Vec<u8>) {
+    output.extend_from_slice(name.as_ref());
+    output.extend_from_slice(b": ");
+    output.extend_from_slice(value.as_bytes());
+    output.extend_from_slice(b"\r\n");
+}

@@ -1,0 +1,144 @@
+//! A client of HTTP/2, on hyper.
+//!
+//! A connection carries one request at a time. So no stream waits behind another, and the pool, the
+//! timeouts and the count of descriptors are as in HTTP/1.
+
+use std::sync::Arc;
+
+use futures_util::future::BoxFuture;
+use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt};
+use http::request::Parts;
+use http::{Request, Response};
+use http_body_util::BodyExt;
+use hyper::body::{Body as _, Incoming};
+use hyper::client::conn::http2::{Builder, SendRequest};
+use hyper_util::rt::TokioIo;
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
+use tokio::task::AbortHandle;
+
+use super::dial::Dialer;
+use super::error::UpstreamError;
+use super::outgoing::{LateUpload, Outgoing};
+use super::pool::{Idle, Pool};
+use crate::body::{Body, BodyError};
+
+/// How much of an answer may wait for a slow client.
+const WINDOW: u32 = 256 << 10;
+
+/// If it is dropped, it closes after its exchange.
+pub struct Connection {
+    sender: SendRequest<Outgoing>,
+    /// Aborting it closes the connection at once.
+    task: AbortHandle,
+}
+
+impl Idle for Connection {
+    fn is_usable(&mut self) -> bool {
+        !self.sender.is_closed()
+    }
+}
+
+pub async fn send(
+    pool: &Arc<Pool<Connection>>,
+    dialer: &Dialer,
+    request: &Parts,
+    upload: &Outgoing,
+) -> Result<Response<Body>, UpstreamError> {
+    let is_repeatable = request.method.is_idempotent() && upload.is_end_stream();
+    let mut idle = pool.take();
+    loop {
+        let was_idle = idle.is_some();
+        let mut connection = match idle.take() {
+            Some(connection) => connection,
+            None => Connection::open(dialer).await?,
+        };
+        let sent = connection
+            .sender
+            .try_send_request(Request::from_parts(request.clone(), upload.clone()));
+        let mut loan = Loan { connection: Some(connection), home: None, upload: None };
+        match sent.await {
+            Ok(response) => {
+                loan.home = Some(pool.clone());
+                return Ok(loan.lend_to(response, upload));
+            }
+            // The upstream may have been closing this connection just then.
+            Err(error) if was_idle && error.message().is_some() => {}
+            Err(error) => {
+                let was_canceled = error.error().is_canceled();
+                let error = UpstreamError::from(error.into_error());
+                if !(was_idle && is_repeatable && (was_canceled || error.is_hang_up())) {
+                    return Err(error);
+                }
+            }
+        }
+    }
+}
+
+impl Connection {
+    async fn open(dialer: &Dialer) -> Result<Self, UpstreamError> {
+        let (parts, arriving) = unbounded_channel();
+        let (sender, connection) = Builder::new(Executor(parts))
+            .initial_stream_window_size(WINDOW)
+            .initial_connection_window_size(WINDOW)
+            .handshake(TokioIo::new(dialer.dial().await.map_err(UpstreamError::Unreachable)?))
+            .await?;
+        let task = tokio::spawn(run_together(connection.map(drop).boxed(), arriving));
+        Ok(Self { sender, task: task.abort_handle() })
+    }
+}
+
+/// A connection for the time of one exchange, which ends with the response's body.
+struct Loan {
+    connection: Option<Connection>,
+    /// There is none until an answer has come.
+    home: Option<Arc<Pool<Connection>>>,
+    upload: Option<LateUpload>,
+}
+
+impl Loan {
+    fn lend_to(mut self, response: Response<Incoming>, upload: &Outgoing) -> Response<Body> {
+        if let Some(connection) = self.connection.as_ref().filter(|_| !upload.is_end_stream()) {
+            self.upload = Some(LateUpload::new(upload, response.status(), connection.task.clone()));
+        }
+        response.map(|body| {
+            Body::streamed(body.map_err(move |error| {
+                let _held_by_the_body = &self;
+                BodyError::from(error)
+            }))
+        })
+    }
+}
+
+impl Drop for Loan {
+    fn drop(&mut self) {
+        let Some(connection) = self.connection.take() else { return };
+        let Some(home) = &self.home else { return connection.task.abort() };
+        if self.upload.as_mut().is_none_or(LateUpload::release_if_sent) {
+            home.put_back(connection);
+        }
+    }
+}
+
+type Part = BoxFuture<'static, ()>;
+
+/// hyper runs a connection as several futures. In one task, they all end when that is aborted.
+#[derive(Clone)]
+struct Executor(UnboundedSender<Part>);
+
+impl<F: Future<Output = ()> + Send + 'static> hyper::rt::Executor<F> for Executor {
+    fn execute(&self, part: F) {
+        _ = self.0.send(part.boxed());
+    }
+}
+
+async fn run_together(first: Part, mut arriving: UnboundedReceiver<Part>) {
+    let mut running = FuturesUnordered::from_iter([first]);
+    loop {
+        tokio::select! {
+            Some(part) = arriving.recv() => running.push(part),
+            Some(()) = running.next() => {}
+            else => return,
+        }
+    }
+}

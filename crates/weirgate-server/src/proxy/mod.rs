@@ -1,0 +1,186 @@
+//! Passing a request to the upstream, and its response back.
+
+mod client;
+mod detached;
+mod dial;
+mod error;
+mod fields;
+pub mod http1;
+mod http2;
+mod outgoing;
+mod pool;
+mod resolve;
+mod trial;
+mod usage_event;
+mod usage_option;
+
+use std::io;
+use std::sync::Arc;
+
+use futures_util::FutureExt;
+use http::request::Parts;
+use http::{Method, Request, Response, StatusCode, Version};
+use tokio::sync::Semaphore;
+use weirgate_rules::config::Settings;
+
+use self::client::Client;
+use self::detached::Detached;
+use self::dial::Dialer;
+use self::error::UpstreamError;
+pub use self::fields::UpstreamOptions;
+use self::outgoing::Outgoing;
+pub use self::trial::try_upstream;
+pub use self::usage_event::hide_unasked_usage;
+use super::body::{Body, Hold, Problem};
+use super::gateway::Live;
+use super::log_throttle::LogThrottle;
+use super::metrics::Metrics;
+use super::net::{Peer, Upload};
+use super::replicas::Held;
+
+/// The code of the problem of a request that the upstream has had, and has not answered in time.
+pub const UPSTREAM_TIMEOUT: &str = "upstream_timeout";
+
+/// What all workers' proxies share.
+pub struct Backend {
+    dialer: Dialer,
+    metrics: Arc<Metrics>,
+    log: LogThrottle,
+}
+
+impl Backend {
+    /// `None` if there is no upstream.
+    pub fn new(settings: &Settings, metrics: &Arc<Metrics>) -> Option<Arc<Self>> {
+        let dialer = Dialer::new(settings)?;
+        Some(Arc::new(Self { dialer, metrics: metrics.clone(), log: LogThrottle::per_second(1) }))
+    }
+}
+
+/// One for each worker, since a connection stays on the thread that opened it.
+pub struct Proxy {
+    backend: Arc<Backend>,
+    client: Client,
+    /// For the requests whose clients have left. Each still has a connection to the upstream.
+    abandoned: Arc<Semaphore>,
+}
+
+impl Proxy {
+    pub fn new(backend: Arc<Backend>, most_idle: usize, settings: &Settings) -> Self {
+        let abandoned = Arc::new(Semaphore::new(most_idle.max(1)));
+        Self { client: Client::new(&backend.dialer, most_idle, settings), backend, abandoned }
+    }
+
+    /// Why the request cannot be passed on as it is, whatever the limits say.
+    pub fn objection(head: &Parts) -> Option<Problem> {
+        fields::has_other_coding(&head.headers).then(|| {
+            let detail = "chunked is the only transfer coding that is passed on";
+            Problem::new(StatusCode::NOT_IMPLEMENTED, "not_implemented", detail)
+        })
+    }
+
+    /// For a request that has a concurrency slot, or wishes for its usage. If its client leaves, it keeps
+    /// the slot until the upstream responds, since that is still at work.
+    pub fn forward_owned(
+        self: &Arc<Self>,
+        request: Request<Upload>,
+        peer: &Peer,
+        live: Arc<Held<Live>>,
+        options: UpstreamOptions,
+        slot: Option<Hold>,
+    ) -> Detached<Result<Response<Body>, Problem>> {
+        let room = slot.is_some().then(|| self.abandoned.clone());
+        let (proxy, peer) = (self.clone(), peer.detached());
+        let exchange = async move {
+            let _slot = slot;
+            let (proxy, peer, live) = (&proxy, &peer, &live);
+            let forward = |mut head, upload| async move {
+                proxy.forward(&mut head, upload, peer, live, options).await
+            };
+            let (head, upload) = request.into_parts();
+            match options.usage {
+                true => Box::pin(usage_option::forward(head, upload, forward)).await,
+                false => forward(head, upload).await,
+            }
+        };
+        Detached::new(exchange.boxed(), room)
+    }
+
+    pub async fn forward(
+        &self,
+        head: &mut Parts,
+        upload: Upload,
+        peer: &Peer,
+        live: &Live,
+        options: UpstreamOptions,
+    ) -> Result<Response<Body>, Problem> {
+        if head.method == Method::CONNECT {
+            return Err(Problem::new(
+                StatusCode::METHOD_NOT_ALLOWED,
+                "method_not_allowed",
+                "CONNECT is not passed on",
+            ));
+        }
+        let dialer = &self.backend.dialer;
+        let is_websocket = fields::asks_for_websocket(head);
+        let additions = fields::prepare_request(head, peer, live, &dialer.upstream, options);
+        match (self.client.is_http2(), is_websocket) {
+            (true, true) => {
+                let detail = "a WebSocket cannot be passed on to an upstream in HTTP/2";
+                return Err(Problem::new(StatusCode::NOT_IMPLEMENTED, "not_implemented", detail));
+            }
+            (true, false) => fields::turn_into_http2(head)?,
+            (false, true) => fields::mark_websocket(&mut head.headers),
+            (false, false) => {}
+        }
+        // hyper tells of no `100 Continue` in HTTP/2.
+        let upload = Outgoing::new(upload, !self.client.is_http2());
+        let result = tokio::select! {
+            biased;
+            sent = self.client.send(dialer, head, &additions, &upload) => {
+                sent.map_err(|error| self.explain(&error, upload.awaits_client()))
+            }
+            () = upload.lost_its_room() => Err(Problem::no_room_for_body()),
+        };
+        let mut response = result.inspect_err(|_| upload.withdraw())?;
+
+        let status = response.status();
+        if status == StatusCode::SWITCHING_PROTOCOLS && !is_websocket {
+            return Err(
+                self.explain(&io::Error::other("it switched protocols unasked").into(), false)
+            );
+        }
+        *response.version_mut() = Version::HTTP_11;
+        fields::prepare_response(status, response.headers_mut());
+        Ok(response)
+    }
+
+    fn explain(&self, error: &UpstreamError, awaits_client: bool) -> Problem {
+        if let UpstreamError::BrokenOff = error {
+            return Problem::broken_off();
+        }
+        let timed_out = error.is_timeout();
+        if timed_out && awaits_client {
+            return Problem::too_slow();
+        }
+        let Backend { dialer, metrics, log } = &*self.backend;
+        metrics.upstream_failures.inc();
+        if let Some(unlogged) = log.admit() {
+            let cause = error.to_string();
+            tracing::warn!(upstream = %dialer.upstream, cause, unlogged, "the upstream failed");
+        }
+        if timed_out {
+            let is_unreachable = matches!(error, UpstreamError::Unreachable(_));
+            Problem::new(
+                StatusCode::GATEWAY_TIMEOUT,
+                if is_unreachable { "upstream_unavailable" } else { UPSTREAM_TIMEOUT },
+                "the application did not answer in time",
+            )
+        } else {
+            Problem::new(
+                StatusCode::BAD_GATEWAY,
+                "upstream_unavailable",
+                "the application gave no usable answer",
+            )
+        }
+    }
+}

@@ -1,0 +1,42 @@
+//! One request to the upstream, to see whether it answers.
+
+use std::time::{Duration, Instant};
+
+use http::header::HOST;
+use http::{Request, StatusCode, Version};
+use weirgate_rules::config::Settings;
+
+use super::client::Client;
+use super::dial::Dialer;
+use super::fields::Additions;
+use super::outgoing::Outgoing;
+
+/// Somebody is waiting at a terminal.
+const LONGEST: Duration = Duration::from_secs(10);
+
+/// Sends `HEAD /`, by the way that requests take. Returns the status and how long it took, or the
+/// cause of the failure.
+pub async fn try_upstream(settings: &Settings) -> Result<(StatusCode, Duration), String> {
+    let dialer = Dialer::new(settings).ok_or("there is no upstream")?;
+    let start = Instant::now();
+    let limit = settings.limits.upstream_timeout.min(LONGEST);
+    match tokio::time::timeout(limit, ask(&dialer, settings)).await {
+        Ok(status) => Ok((status?, start.elapsed())),
+        Err(_) => Err(format!("no answer within {limit:?}")),
+    }
+}
+
+async fn ask(dialer: &Dialer, settings: &Settings) -> Result<StatusCode, String> {
+    let ours = dialer.upstream.host_header.as_ref().and_then(|host| host.to_str().ok());
+    let authority = ours.unwrap_or(dialer.upstream.authority.as_str());
+    let client = Client::new(dialer, 0, settings);
+    let request = if client.is_http2() {
+        Request::head(format!("http://{authority}/")).version(Version::HTTP_2)
+    } else {
+        Request::head("/").header(HOST, authority)
+    };
+    let (mut head, ()) = request.body(()).map_err(|error| error.to_string())?.into_parts();
+    let response =
+        client.send(dialer, &mut head, &Additions::default(), &Outgoing::default()).await;
+    Ok(response.map_err(|error| error.to_string())?.status())
+}

@@ -1,0 +1,124 @@
+//! What `serve` and `envoy` do alike, from their start to their end.
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use tokio::sync::Notify;
+use weirgate_rules::config::{Config, Stamp};
+
+use super::admin::Admin;
+use super::capacity::Capacity;
+use super::gateway::Gateway;
+use super::log::Log;
+use super::metrics::Metrics;
+use super::net::{Handler, Listener, Serving, Workers};
+use super::reload::{self, Loaded, Source};
+use super::signals::Signals;
+use super::stop;
+use super::systemd::{self, State};
+
+pub struct Server {
+    pub gateway: Arc<Gateway>,
+    pub capacity: Capacity,
+    workers: Workers,
+    hangups: Arc<Notify>,
+    public: Vec<Serving>,
+}
+
+impl Server {
+    /// `listen` starts the public listeners, and says where they are.
+    pub fn run(config: Config, listen: impl FnOnce(&mut Self) -> Result<String>) -> Result<()> {
+        let log = Log::start(config.settings.log_format)?;
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let result = runtime.block_on(Self::serve(config, listen, &log));
+        runtime.shutdown_background();
+        log.finish();
+        result
+    }
+
+    async fn serve(
+        config: Config,
+        listen: impl FnOnce(&mut Self) -> Result<String>,
+        log: &Log,
+    ) -> Result<()> {
+        let settings = config.settings.clone();
+        let mut signals = Signals::listen()?;
+        let hangups = signals.hangups()?;
+        // The soft limit is usually 1,024, whatever the hard one is.
+        let descriptors = rlimit::increase_nofile_limit(u64::MAX)
+            .context("cannot raise the limit on open files")?;
+        let capacity = Capacity::fit(descriptors.try_into().unwrap_or(usize::MAX), &settings);
+        let metrics = Metrics::new(log.dropped.clone());
+        let gateway = Arc::new(Gateway::new(config, metrics, capacity.waiting())?);
+        let access_log = gateway.access_log.clone();
+        signals.on_rotation(move || access_log.iter().for_each(|log| log.reopen()))?;
+        gateway.store.await_registry().await;
+
+        let workers = Workers::start(settings.workers)?;
+        let admin = settings.admin.map(|address| Listener::bind(address, "--admin")).transpose()?;
+        let mut server = Self { gateway, capacity, workers, hangups, public: Vec::new() };
+        let place = listen(&mut server)?;
+        let Self { gateway, capacity, workers, public, .. } = server;
+        announce(&gateway, &place, admin.as_ref());
+        if let Some(shortfall) = capacity.shortfall(&settings) {
+            tracing::warn!("{shortfall}");
+        }
+        let admin = admin.zip(capacity.admin).map(|(listener, caps)| {
+            let admin = Admin::start(gateway.clone());
+            listener.serve(caps, &settings, &workers, || admin.clone())
+        });
+        admin.iter().for_each(|admin| gateway.metrics.add_listener("admin", admin.gauge()));
+        systemd::notify(State::Ready);
+
+        signals.stop().await;
+        systemd::notify(State::Stopping);
+        tokio::select! {
+            () = stop::in_order(&gateway, public, admin) => {}
+            () = signals.stop() => tracing::warn!("stopped by a second signal"),
+        }
+        gateway.access_log.iter().for_each(|log| log.finish());
+        Ok(gateway.store.memory.save().await?)
+    }
+
+    /// Each worker gets a `handler` of its own. `name` is the listener's in the metrics.
+    pub fn add<H: Handler>(
+        &mut self,
+        name: &'static str,
+        listener: Listener,
+        handler: impl Fn() -> H,
+    ) {
+        let Gateway { started_with, metrics, .. } = &*self.gateway;
+        let serving = listener.serve(self.capacity.public, started_with, &self.workers, handler);
+        metrics.add_listener(name, serving.gauge());
+        self.public.push(serving);
+    }
+
+    /// Applies `source` whenever it changes, or one of the files that it has `named`.
+    pub fn watch<S: Source>(
+        &self,
+        source: S,
+        named: Vec<Stamp>,
+        load: impl Fn(&S) -> Loaded + Send + 'static,
+    ) {
+        tokio::spawn(reload::watch(
+            self.gateway.clone(),
+            source,
+            named,
+            load,
+            self.hangups.clone(),
+        ));
+    }
+}
+
+fn announce(gateway: &Gateway, place: &str, admin: Option<&Listener>) {
+    let status = match admin {
+        Some(admin) => format!("; status page at http://{}", admin.address),
+        None => String::new(),
+    };
+    let saved = match gateway.store.memory.file() {
+        Some(file) => format!(" and {}", file.display()),
+        None => String::new(),
+    };
+    let summary = gateway.live().summary();
+    tracing::info!("listening {place}, enforcing {summary}, in {}{saved}{status}", gateway.store);
+}
