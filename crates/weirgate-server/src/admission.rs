@@ -83,7 +83,7 @@ impl Admission {
         inquiry: &Inquiry<'_, '_>,
         upload: &mut Upload,
     ) -> Result<Self, Rejection> {
-        let Inquiry { gateway, live, head, peer, .. } = inquiry;
+        let Inquiry { gateway, live, peer, .. } = inquiry;
         if !matches.may_wait() {
             return Self::ask(matches, live.settings.headers, &gateway.metrics).await;
         }
@@ -93,7 +93,6 @@ impl Admission {
             let Ok(mut share) = gateway.budgets.waiting.take(inquiry.client(), 1) else { return };
             gateway.metrics.delayed.inc();
             _ = began.set(Instant::now());
-            peer.note_delay(head);
             tokio::select! {
                 () = peer.left() => {}
                 () = share.lost() => {}

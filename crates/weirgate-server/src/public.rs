@@ -20,7 +20,7 @@ use super::figures;
 use super::forward_auth::ForwardAuth;
 use super::gateway::{Gateway, Live};
 use super::inquiry::{Finding, Inquiry};
-use super::net::{Handler, Peer, ProxyProtocol, Reply, Upload, detach};
+use super::net::{Handler, Peer, ProxyProtocol, Upload};
 use super::proxy::Proxy;
 use super::refusal::{explain_in_grpc, is_grpc, own_answer, share_with};
 use super::replicas::{Held, Replica};
@@ -39,7 +39,7 @@ pub enum Role {
 }
 
 impl Handler for Public {
-    async fn handle<'a>(&'a self, request: Request<Upload>, peer: &'a Peer) -> Reply<'a> {
+    async fn handle(&self, request: Request<Upload>, peer: &Peer) -> Response<Body> {
         let (mut head, mut upload) = request.into_parts();
         let live = self.live.get();
         let objection = self.objection(&mut head, &upload);
@@ -48,7 +48,7 @@ impl Handler for Public {
             context.set_line(line);
         }
         if live.rules.has_delays && objection.is_none() {
-            return Reply::Later(self.handle_with_delays(head, upload, live, context));
+            return self.handle_with_delays(head, upload, live, context).await;
         }
         let inquiry = self.inquiry(&head, &live, &context);
         let mut response = 'answer: {
@@ -76,7 +76,7 @@ impl Handler for Public {
             }
         };
         context.end(&mut response);
-        Reply::Now(response)
+        response
     }
 
     fn proxy_protocol(&self, peer: IpAddr) -> ProxyProtocol {
@@ -110,7 +110,7 @@ impl Public {
     /// inline, and holds as little as it can. An `async fn` would hold its arguments twice.
     fn handle_with_delays<'a>(
         &'a self,
-        mut head: Parts,
+        head: Parts,
         mut upload: Upload,
         live: Arc<Held<Live>>,
         context: RequestContext<'a>,
@@ -124,9 +124,6 @@ impl Public {
                         Err(refusal) => break 'answer inquiry.refuse(refusal),
                     }
                 };
-                if matches.may_wait() {
-                    detach(&mut head);
-                }
                 let inquiry = self.inquiry(&head, &live, &context);
                 let mut admission = match Admission::wait(&matches, &inquiry, &mut upload).await {
                     Ok(admission) => admission,

@@ -35,7 +35,7 @@ use super::envoy;
 use super::gateway::{Gateway, Live};
 use super::issuer::Issuer;
 use super::metrics::Levels;
-use super::net::{Handler, Peer, Reply, Upload};
+use super::net::{Handler, Peer, Upload};
 
 const MAX_BODY: usize = 64 << 10;
 const MAX_LIST: usize = 1 << 20;
@@ -51,7 +51,7 @@ pub struct Admin {
 }
 
 impl Handler for Arc<Admin> {
-    async fn handle<'a>(&'a self, request: Request<Upload>, _: &'a Peer) -> Reply<'a> {
+    async fn handle(&self, request: Request<Upload>, _: &Peer) -> Response<Body> {
         let allowed = methods(request.uri().path());
         let mut response = self.route(request).await.unwrap_or_else(Problem::into_response);
         let extra = match response.status() {
@@ -70,7 +70,7 @@ impl Handler for Arc<Admin> {
                 .chain(extra)
                 .map(|(name, value)| (name, HeaderValue::from_static(value))),
         );
-        Reply::Now(response)
+        response
     }
 }
 

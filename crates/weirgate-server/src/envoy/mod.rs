@@ -23,7 +23,7 @@ use super::body::{self, Body, Problem};
 use super::gateway::{Gateway, Live};
 use super::grpc::{self, Code, Status};
 use super::metrics::{CallResult, Traffic};
-use super::net::{Handler, Peer, Reply, Upload};
+use super::net::{Handler, Peer, Upload};
 use super::read_ahead::BodyReader;
 use super::replicas::Replica;
 
@@ -52,9 +52,9 @@ type Answer = (message::Response, Option<Value>);
 impl Handler for Grpc {
     const HAS_DATE: bool = false;
 
-    async fn handle<'a>(&'a self, request: Request<Upload>, peer: &'a Peer) -> Reply<'a> {
+    async fn handle(&self, request: Request<Upload>, peer: &Peer) -> Response<Body> {
         let (head, upload) = request.into_parts();
-        Reply::Now(if grpc::is_call(&head) {
+        if grpc::is_call(&head) {
             self.route(&head, upload, peer).await.unwrap_or_else(Status::into_response)
         } else {
             let detail =
@@ -63,7 +63,7 @@ impl Handler for Grpc {
                 self.0.note_invalid(detail);
             }
             Problem::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, "not_grpc", detail).into_response()
-        })
+        }
     }
 }
 
@@ -102,10 +102,10 @@ impl Grpc {
 }
 
 impl Handler for Json {
-    async fn handle<'a>(&'a self, request: Request<Upload>, peer: &'a Peer) -> Reply<'a> {
+    async fn handle(&self, request: Request<Upload>, peer: &Peer) -> Response<Body> {
         let (head, upload) = request.into_parts();
         let Self(service) = self;
-        Reply::Now(match (head.uri.path(), &head.method) {
+        match (head.uri.path(), &head.method) {
             ("/json", &Method::POST) => self.answer(upload, peer).await.unwrap_or_else(|problem| {
                 service.note_invalid(&problem.detail);
                 problem.into_response()
@@ -129,7 +129,7 @@ impl Handler for Json {
                 }
                 Problem::new(StatusCode::NOT_FOUND, "not_found", detail).into_response()
             }
-        })
+        }
     }
 }
 

@@ -7,14 +7,10 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::task::Poll;
 use std::time::Duration;
 
-use futures_util::future::BoxFuture;
-use http::request::Parts;
 use http::{HeaderValue, Request, Response};
-use parking_lot::Mutex;
 use weirgate::Clock;
 use weirgate_rules::config::Limits;
 
-use super::delayed::StandIn;
 use super::places::Place;
 use super::proxy_protocol::ProxyProtocol;
 use super::upload::Upload;
@@ -26,22 +22,16 @@ pub trait Handler: Send + Sync + 'static {
     const HAS_DATE: bool = true;
 
     /// A response of 101 has the other end of its tunnel in its extensions, as `Upgraded`.
-    fn handle<'a>(
-        &'a self,
+    fn handle(
+        &self,
         request: Request<Upload>,
-        peer: &'a Peer,
-    ) -> impl Future<Output = Reply<'a>> + Send;
+        peer: &Peer,
+    ) -> impl Future<Output = Response<Body>> + Send;
 
     /// For a connection from `_peer`.
     fn proxy_protocol(&self, _peer: IpAddr) -> ProxyProtocol {
         ProxyProtocol::Never
     }
-}
-
-pub enum Reply<'a> {
-    Now(Response<Body>),
-    /// The request may be delayed.
-    Later(BoxFuture<'a, Response<Body>>),
 }
 
 pub struct Peer {
@@ -50,23 +40,16 @@ pub struct Peer {
     pub text: HeaderValue,
     /// Whether it has ended its side of a connection in HTTP/1.
     pub(super) has_left: AtomicBool,
-    /// That of a request in HTTP/1 whose delay has just begun.
-    pub(super) stand_in: Mutex<Option<StandIn>>,
 }
 
 impl Peer {
     fn new(address: IpAddr, text: HeaderValue) -> Self {
-        Self { address, text, has_left: false.into(), stand_in: Mutex::default() }
+        Self { address, text, has_left: false.into() }
     }
 
     /// The same address, for work that may outlive the connection.
     pub fn detached(&self) -> Self {
         Self::new(self.address, self.text.clone())
-    }
-
-    /// Lets the connection give back its buffers while the request waits.
-    pub fn note_delay(&self, head: &Parts) {
-        *self.stand_in.lock() = StandIn::of(head);
     }
 
     /// In HTTP/2 it never ends: a request whose client leaves is dropped.

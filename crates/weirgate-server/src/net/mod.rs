@@ -1,7 +1,6 @@
 //! Sockets: accepting them, spreading them over threads, and bounding what each may take.
 
 mod connection;
-mod delayed;
 mod discard;
 mod http1;
 mod http2;
@@ -16,8 +15,7 @@ mod turn_away;
 mod upload;
 mod workers;
 
-pub use self::connection::{Handler, Peer, Reply};
-pub use self::delayed::detach;
+pub use self::connection::{Handler, Peer};
 pub use self::listener::{Listener, Serving};
 pub use self::options::set_options;
 pub use self::proxy_protocol::ProxyProtocol;

@@ -1,16 +1,14 @@
 //! A connection in HTTP/1: its requests, and the ways in which it ends.
 
-mod recess;
 mod session;
 mod socket;
 
-use std::cell::Cell;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::{Response, StatusCode};
+use http::StatusCode;
 use hyper::server::conn::http1::Builder;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
@@ -18,14 +16,13 @@ use socket2::SockRef;
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 
-use self::recess::Slot;
 use self::session::{Session, Truncation, Tunnel};
 use self::socket::Socket;
 use super::connection::{Connection, Handler};
 use super::discard::Allowance;
 use super::places::Order;
 use super::timer::Watched;
-use crate::body::{Body, Problem};
+use crate::body::Problem;
 
 pub(super) async fn serve<H: Handler>(
     stream: TcpStream,
@@ -35,17 +32,7 @@ pub(super) async fn serve<H: Handler>(
     let session = Arc::new(Session::new(connection));
     let limits = session.connection.limits();
     let mut socket = Socket::new(stream, session.clone());
-    let slot = Slot::default();
-    let mut ready = None;
-    let (result, read_buf) = loop {
-        let (result, read_buf) =
-            Box::pin(converse(&mut socket, &session, ready, &slot, &mut drain)).await;
-        let Some(recess) = slot.lock().take() else { break (result, read_buf) };
-        let ahead = [read_buf, std::mem::take(&mut socket.ahead)].concat();
-        let Some(sequel) = recess.wait(&mut socket, ahead, &mut drain).await else { return };
-        socket.ahead = sequel.input;
-        ready = Some(sequel.response);
-    };
+    let (result, read_buf) = Box::pin(converse(&mut socket, &session, &mut drain)).await;
 
     let (stream, malformed) = socket.into_parts();
     let allowance = Allowance::from(limits);
@@ -78,17 +65,14 @@ pub(super) async fn serve<H: Handler>(
     }
 }
 
-/// Runs hyper until the connection ends or has a recess. Also returns what it has read and not used.
-async fn converse<'a, H: Handler>(
+/// Runs hyper until the connection ends. Also returns what it has read and not used.
+async fn converse<H: Handler>(
     socket: &mut Socket<H>,
-    session: &'a Arc<Session<H>>,
-    ready: Option<Box<Response<Body>>>,
-    slot: &Slot<'a>,
+    session: &Arc<Session<H>>,
     drain: &mut Order,
 ) -> (hyper::Result<()>, Bytes) {
     let limits = session.connection.limits();
-    let ready = Cell::new(ready);
-    let service = service_fn(move |request| session.answer(request, ready.take(), slot));
+    let service = service_fn(move |request| session.answer(request));
     let mut http = Builder::new()
         .header_read_timeout(None)
         .max_header_size(limits.max_header_size)

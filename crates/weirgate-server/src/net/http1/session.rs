@@ -8,7 +8,6 @@
 //! An upload runs beside these steps, and may end before or after them.
 
 use std::convert::Infallible;
-use std::io;
 use std::pin::Pin;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
@@ -20,9 +19,8 @@ use http::{HeaderValue, Request, Response, StatusCode, Version};
 use hyper::body::{Body as _, Frame, Incoming, SizeHint};
 use parking_lot::Mutex;
 
-use super::recess::{self, Slot};
 use crate::body::{Body, Hold};
-use crate::net::connection::{Connection, Handler, Reply};
+use crate::net::connection::{Connection, Handler};
 use crate::net::tunnel::Upgraded;
 use crate::net::upload::{Progress, Upload};
 use crate::tokens::lists;
@@ -121,15 +119,11 @@ impl<H> Session<H> {
 
 impl<H: Handler> Session<H> {
     /// The request counts from this call, since hyper reads on before it polls the future.
-    ///
-    /// After a recess, the request is a stand-in, and its response is `ready`.
-    pub fn answer<'a, 's>(
+    pub fn answer<'a>(
         self: &'a Arc<Self>,
         request: Request<Incoming>,
-        ready: Option<Box<Response<Body>>>,
-        slot: &'s Slot<'a>,
-    ) -> impl Future<Output = io::Result<Response<Answer<H>>>> + use<'a, 's, H> {
-        self.requests.fetch_add(ready.is_none().into(), Relaxed);
+    ) -> impl Future<Output = Result<Response<Answer<H>>, Infallible>> + use<'a, H> {
+        self.requests.fetch_add(1, Relaxed);
         self.is_handling.store(true, Relaxed);
         self.connection.place.set_busy(true);
         let is_http10 = request.version() == Version::HTTP_10;
@@ -141,17 +135,7 @@ impl<H: Handler> Session<H> {
         };
         async move {
             let Connection { service, peer, .. } = &self.connection;
-            let reply = match ready {
-                Some(response) => Reply::Now(*response),
-                None => service.handler.handle(request, peer).await,
-            };
-            let mut response = match reply {
-                Reply::Now(response) => response,
-                Reply::Later(response) => {
-                    let is_idle = || self.owed() == 1 && !self.is_uploading();
-                    recess::respond_or_begin(response, peer, is_idle, slot).await?
-                }
-            };
+            let mut response = service.handler.handle(request, peer).await;
             self.is_handling.store(false, Relaxed);
             if response.status() == StatusCode::SWITCHING_PROTOCOLS {
                 let hold = response.extensions_mut().remove();

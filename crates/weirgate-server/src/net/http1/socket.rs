@@ -7,7 +7,6 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use bytes::Bytes;
 use futures_util::FutureExt;
 use http::StatusCode;
 use tokio::io::{AsyncRead, AsyncWrite, Interest, ReadBuf};
@@ -30,8 +29,6 @@ pub(super) struct Socket<H> {
     last_moved: Duration,
     /// When the head that is arriving began.
     head_began: Option<Duration>,
-    /// It is read before the stream.
-    pub ahead: Bytes,
     /// Whether hyper has waited for input since its last flush, and so would see a close.
     is_reading: bool,
     /// Made when input first stays unread.
@@ -57,7 +54,6 @@ impl<H> Socket<H> {
             last_moved: timer.now(),
             timer,
             head_began: Some(opened),
-            ahead: Bytes::new(),
             is_reading: false,
             close_checks: None,
             is_write_blocked: false,
@@ -90,7 +86,7 @@ impl<H> Socket<H> {
 
     /// Fails once the client has left. It reads nothing, and stands in for the read that hyper
     /// leaves out while it holds a pipelined request, or a part of an upload that nobody takes.
-    pub fn poll_disconnect(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+    fn poll_disconnect(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         if !self.is_half_closed && self.stream.poll_read_ready(cx)?.is_ready() {
             self.check_for_close(cx)?;
         }
@@ -142,11 +138,6 @@ impl<H> AsyncRead for Socket<H> {
         cx: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        if !self.ahead.is_empty() {
-            let size = self.ahead.len().min(buffer.remaining());
-            buffer.put_slice(&self.ahead.split_to(size));
-            return Poll::Ready(Ok(()));
-        }
         let before = buffer.filled().len();
         if Pin::new(&mut self.stream).poll_read(cx, buffer)?.is_pending() {
             self.is_reading = true;

@@ -16,7 +16,7 @@ use tokio::net::TcpStream;
 
 use self::session::{Activity, Session};
 use self::stream::{Answer, Executor, Stream};
-use super::connection::{Connection, Handler, Reply};
+use super::connection::{Connection, Handler};
 use super::discard::Allowance;
 use super::places::Order;
 use super::upload::Upload;
@@ -42,10 +42,7 @@ pub(super) async fn serve<H: Handler>(
             let request = request.map(|body| upload(body, &stream));
             let is_head = request.method() == Method::HEAD;
             let mut response = if stream.has_place() {
-                match service.handler.handle(request, peer).await {
-                    Reply::Now(response) => response,
-                    Reply::Later(response) => response.await,
-                }
+                service.handler.handle(request, peer).await
             } else {
                 if let Some(unlogged) = service.log.admit() {
                     let peer = peer.address;
