@@ -1,4 +1,4 @@
-//! The access log's file. A thread of its own writes it, so a slow disk or pipe stalls nothing.
+//! The access log's destination: a file, or standard output.
 
 use std::fs::File;
 use std::io::{self, Write};
@@ -6,140 +6,79 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use parking_lot::{Condvar, Mutex};
 use prometheus_client::metrics::counter::Counter;
 use weirgate_rules::config::LogTarget;
 
-use super::log::await_last_lines;
 use super::log_throttle::LogThrottle;
-
-const MAX_QUEUED_BYTES: usize = 4 << 20;
-/// After a write, lines gather for this long.
-const PAUSE: Duration = Duration::from_millis(5);
+use super::log_writer::{LogWriter, Sink};
 
 pub struct AccessLog {
-    target: LogTarget,
-    queue: Mutex<Queue>,
-    has_work: Condvar,
-    /// Lines that found the queue full, or that could not be written.
-    dropped: Counter,
-    log: LogThrottle,
-}
-
-#[derive(Default)]
-struct Queue {
-    lines: Vec<u8>,
-    should_reopen: bool,
-    is_writing: bool,
+    writer: Arc<LogWriter>,
+    warnings: Arc<LogThrottle>,
 }
 
 impl AccessLog {
     pub fn start(target: LogTarget, dropped: Counter) -> Result<Arc<Self>> {
-        let output = open(&target)?;
-        let log = LogThrottle::once_a_minute();
-        let this = Arc::new(Self {
-            target,
-            queue: Mutex::default(),
-            has_work: Condvar::new(),
-            dropped,
-            log,
-        });
-        let writer = this.clone();
-        std::thread::Builder::new()
-            .name("weirgate-access".into())
-            .spawn(move || writer.run(output))?;
-        Ok(this)
+        let warnings = Arc::new(LogThrottle::once_a_minute());
+        let sink = AccessSink { output: open(&target)?, target, warnings: warnings.clone() };
+        Ok(Arc::new(Self { writer: LogWriter::start(sink, dropped)?, warnings }))
     }
 
-    /// `line` has its line end.
+    /// Queues `line`, which ends with a newline.
     pub fn write(&self, line: &[u8]) {
-        let mut queue = self.queue.lock();
-        if queue.lines.len() + line.len() <= MAX_QUEUED_BYTES {
-            queue.lines.extend_from_slice(line);
-            drop(queue);
-            self.has_work.notify_one();
-        } else {
-            drop(queue);
-            self.count_dropped(1, "it is written too slowly");
+        if !self.writer.push(line) {
+            warn_of_dropped_lines(&self.warnings, "it is written too slowly");
         }
     }
 
-    /// For when the file has been renamed.
+    /// Opens the file again, after log rotation has renamed it.
     pub fn reopen(&self) {
-        self.queue.lock().should_reopen = true;
-        self.has_work.notify_one();
+        self.writer.reopen();
     }
 
     pub fn finish(&self) {
-        await_last_lines(|| {
-            let queue = self.queue.lock();
-            queue.is_writing || !queue.lines.is_empty()
-        });
-    }
-
-    fn run(&self, mut output: Output) {
-        let mut lines = Vec::new();
-        loop {
-            let mut queue = self.queue.lock();
-            queue.is_writing = false;
-            self.has_work
-                .wait_while(&mut queue, |queue| queue.lines.is_empty() && !queue.should_reopen);
-            queue.is_writing = true;
-            std::mem::swap(&mut queue.lines, &mut lines);
-            let should_reopen = std::mem::take(&mut queue.should_reopen);
-            drop(queue);
-
-            if should_reopen {
-                match open(&self.target) {
-                    Ok(new) => output = new,
-                    Err(error) => tracing::error!("the old file stays open: {error:#}"),
-                }
-            }
-            if let Err(error) = output.write_lines(&lines) {
-                self.count_dropped(memchr::memchr_iter(b'\n', &lines).count(), error);
-            }
-            lines.clear();
-            std::thread::sleep(PAUSE);
-        }
-    }
-
-    fn count_dropped(&self, lines: usize, cause: impl ToString) {
-        self.dropped.inc_by(lines as u64);
-        if self.log.admit().is_some() {
-            tracing::warn!(cause = cause.to_string(), "the access log is dropping lines");
-        }
+        self.writer.finish();
     }
 }
 
-struct Output {
-    writer: Box<dyn Write + Send>,
-    /// Whether a write that failed may have left half a line.
-    is_torn: bool,
+struct AccessSink {
+    target: LogTarget,
+    output: Box<dyn Write + Send>,
+    warnings: Arc<LogThrottle>,
 }
 
-impl Output {
-    fn write_lines(&mut self, lines: &[u8]) -> io::Result<()> {
-        if self.is_torn {
-            self.writer.write_all(b"\n")?;
+impl Sink for AccessSink {
+    const THREAD_NAME: &str = "weirgate-access";
+    const QUEUE_BYTES: usize = 4 << 20;
+    const BATCH_INTERVAL: Duration = Duration::from_millis(5);
+
+    fn output(&mut self) -> &mut dyn Write {
+        &mut self.output
+    }
+
+    fn reopen(&mut self) {
+        match open(&self.target) {
+            Ok(output) => self.output = output,
+            Err(error) => tracing::error!("the old file stays open: {error:#}"),
         }
-        let result = self.writer.write_all(lines);
-        self.is_torn = result.is_err();
-        result
+    }
+
+    fn on_error(&mut self, error: io::Error) {
+        warn_of_dropped_lines(&self.warnings, error);
     }
 }
 
-fn open(target: &LogTarget) -> Result<Output> {
-    let writer: Box<dyn Write + Send> = match target {
-        LogTarget::StandardOutput => Box::new(io::stdout()),
-        LogTarget::File(path) => {
-            let mut options = File::options();
-            #[cfg(unix)]
-            std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o640);
-            let file = options.create(true).append(true).open(path);
-            Box::new(
-                file.with_context(|| format!("cannot open the access log {}", path.display()))?,
-            )
-        }
-    };
-    Ok(Output { writer, is_torn: false })
+fn warn_of_dropped_lines(warnings: &LogThrottle, cause: impl ToString) {
+    if warnings.admit().is_some() {
+        tracing::warn!(cause = cause.to_string(), "the access log is dropping lines");
+    }
+}
+
+fn open(target: &LogTarget) -> Result<Box<dyn Write + Send>> {
+    let LogTarget::File(path) = target else { return Ok(Box::new(io::stdout())) };
+    let mut options = File::options();
+    #[cfg(unix)]
+    std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o640);
+    let file = options.create(true).append(true).open(path);
+    Ok(Box::new(file.with_context(|| format!("cannot open the access log {}", path.display()))?))
 }

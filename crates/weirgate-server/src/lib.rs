@@ -22,6 +22,7 @@ mod inquiry;
 mod issuer;
 mod log;
 mod log_throttle;
+mod log_writer;
 mod memory;
 mod meter;
 mod metrics;

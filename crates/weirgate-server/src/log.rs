@@ -1,86 +1,67 @@
-//! The log. A thread of its own writes it, so a standard error that nobody reads stalls nothing.
+//! The process's log, which goes to standard error.
 
 use std::io::{self, Write};
 use std::sync::Arc;
-use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
-use std::time::{Duration, Instant};
 
 use prometheus_client::metrics::counter::Counter;
-use prometheus_client::metrics::gauge::Gauge;
 use weirgate_rules::config::LogFormat;
 use weirgate_rules::text::count;
 
-const MAX_QUEUED: usize = 1024;
-/// How long the last lines may hold up the end of the process.
-const MAX_FLUSH: Duration = Duration::from_secs(1);
+use super::log_writer::{LogWriter, Sink};
 
 pub(super) struct Log {
-    queue: SyncSender<Vec<u8>>,
-    unwritten: Gauge,
-    /// Lines that found the queue full, or that standard error did not take.
+    writer: Arc<LogWriter>,
+    /// Counts the lines that standard error did not take.
     pub dropped: Counter,
 }
 
 impl Log {
-    pub fn start(format: LogFormat) -> io::Result<Arc<Self>> {
-        let (queue, lines) = sync_channel(MAX_QUEUED);
-        let log =
-            Arc::new(Self { queue, unwritten: Gauge::default(), dropped: Counter::default() });
-        let writer = log.clone();
-        std::thread::Builder::new().name("weirgate-log".into()).spawn(move || writer.run(lines))?;
+    /// Installs the global `tracing` subscriber and the panic hook.
+    pub fn start(format: LogFormat) -> io::Result<Self> {
+        let dropped = Counter::default();
+        let sink = StderrSink { stderr: io::stderr(), dropped: dropped.clone(), reported: 0 };
+        let writer = LogWriter::start(sink, dropped.clone())?;
 
         let builder = tracing_subscriber::fmt()
-            .with_writer(log.clone())
+            .with_writer(writer.clone())
             .with_target(false)
             .log_internal_errors(false);
         match format {
             LogFormat::Text => builder.init(),
             LogFormat::Json => builder.json().flatten_event(true).init(),
         }
-        // The usual hook writes to standard error from the thread that panics.
+        // The default hook writes to standard error directly, and so could block a worker.
         std::panic::set_hook(Box::new(|panic| tracing::error!("{panic}")));
-        Ok(log)
+        Ok(Self { writer, dropped })
     }
 
     pub fn finish(&self) {
-        await_last_lines(|| self.unwritten.get() > 0);
-    }
-
-    fn run(&self, lines: Receiver<Vec<u8>>) {
-        let mut reported = 0;
-        for line in lines {
-            let dropped = self.dropped.get();
-            if io::stderr().write_all(&line).is_err() {
-                self.dropped.inc();
-            } else if dropped > reported && self.unwritten.get() == 1 {
-                let lost = count(dropped - reported, "line");
-                tracing::warn!("dropped {lost} of this log, which standard error did not take");
-                reported = dropped;
-            }
-            self.unwritten.dec();
-        }
+        self.writer.finish();
     }
 }
 
-pub(super) fn await_last_lines(has_unwritten: impl Fn() -> bool) {
-    let began = Instant::now();
-    while has_unwritten() && began.elapsed() < MAX_FLUSH {
-        std::thread::sleep(Duration::from_millis(1));
-    }
+struct StderrSink {
+    stderr: io::Stderr,
+    dropped: Counter,
+    /// How many of the dropped lines a warning has covered.
+    reported: u64,
 }
 
-/// Each write is one whole line.
-impl Write for &Log {
-    fn write(&mut self, line: &[u8]) -> io::Result<usize> {
-        self.unwritten.inc();
-        if self.queue.try_send(line.to_vec()).is_err() {
-            self.unwritten.dec();
-            self.dropped.inc();
-        }
-        Ok(line.len())
+impl Sink for StderrSink {
+    const THREAD_NAME: &str = "weirgate-log";
+    const QUEUE_BYTES: usize = 128 << 10;
+
+    fn output(&mut self) -> &mut dyn Write {
+        &mut self.stderr
     }
 
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
+    /// An earlier warning about dropped lines would itself be dropped.
+    fn on_caught_up(&mut self) {
+        let dropped = self.dropped.get();
+        if dropped > self.reported {
+            let lost = count(dropped - self.reported, "line");
+            tracing::warn!("dropped {lost} of this log, which standard error did not take");
+            self.reported = dropped;
+        }
     }
 }
