@@ -29,7 +29,7 @@ impl Lines {
         let is_gzip = file.fill_buf()?.starts_with(b"\x1f\x8b");
         let bytes: Box<dyn Read> =
             if is_gzip { Box::new(MultiGzDecoder::new(file)) } else { Box::new(file) };
-        let text = DecodeReaderBytesBuilder::new().utf8_passthru(true).build(bytes);
+        let text = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes);
         let reader = Box::new(BufReader::with_capacity(BUFFER, text));
         Ok(Self { reader, line: Vec::new(), number: 0 })
     }
@@ -44,8 +44,7 @@ impl Lines {
             _ => {}
         }
         self.number += 1;
-        // Files that were joined may each have a byte order mark.
-        Ok(Some(self.line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&self.line).trim_ascii()))
+        Ok(Some(self.line.trim_ascii()))
     }
 
     /// A log that was truncated while its server went on writing has zeros where its old lines were.

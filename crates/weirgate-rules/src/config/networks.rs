@@ -49,8 +49,7 @@ pub(super) fn read(path: &Path, files: &Files<'_>) -> Result<Vec<Network>, Strin
 
 /// `None` for a line that means no network, and `Some(None)` for a bad one.
 fn entry(line: &str) -> Option<Option<Network>> {
-    // Lists that were joined may each have a byte order mark.
-    let line = line.trim_start_matches('\u{feff}').trim();
+    let line = line.trim();
     if line.starts_with('{') {
         let Ok(JsonLine { kind, cidr }) = serde_json::from_str(line) else { return Some(None) };
         return (kind.as_deref() != Some("metadata")).then(|| cidr?.parse().ok());
