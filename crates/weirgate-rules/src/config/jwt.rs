@@ -8,7 +8,7 @@ use http::Uri;
 use super::catalog::{Purpose, belongs};
 use super::error::ConfigError;
 use super::files::Files;
-use super::settings::tls;
+use super::settings::{tls, tls_trusting};
 use super::table::{Assignment, Table};
 use super::values::{Pause, Time};
 use crate::jwt::{Accepted, IssuerPolicy, KeySet, KeySource, Policy, Remote};
@@ -149,10 +149,10 @@ fn remote(table: &Table, files: &Files<'_>) -> Result<Remote, ConfigError> {
         let unreadable = |error| {
             table.error("ca_file", format!("cannot read the issuer's CA certificates: {error}"))
         };
-        Some(tls(files.path(table, "ca_file")?.as_deref()).map_err(unreadable)?)
+        tls(files.path(table, "ca_file")?.as_deref()).map_err(unreadable)?
     } else {
         table.forbid(&["ca_file"], "without an https URL")?;
-        None
+        tls_trusting(rustls::RootCertStore::empty())
     };
     let refresh = table.one("refresh")?.map_or(Duration::from_hours(1), |Time(time)| time);
     if refresh < Duration::from_secs(1) {

@@ -376,7 +376,11 @@ pub(super) fn tls(ca_file: Option<&Path>) -> Result<Arc<ClientConfig>, Box<dyn s
     if usable == 0 {
         return Err("none found".into());
     }
+    Ok(tls_trusting(roots))
+}
+
+pub(super) fn tls_trusting(roots: rustls::RootCertStore) -> Arc<ClientConfig> {
     #[allow(deprecated, reason = "ring builds quickly, and with only a C compiler")]
     let builder = ClientConfig::builder();
-    Ok(Arc::new(builder.with_root_certificates(roots).with_no_client_auth()))
+    Arc::new(builder.with_root_certificates(roots).with_no_client_auth())
 }

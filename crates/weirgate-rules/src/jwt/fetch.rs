@@ -6,15 +6,15 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use bytes::Bytes;
-use http::header::{ACCEPT, HOST, LOCATION, USER_AGENT};
-use http::{Request, Response, Uri};
+use http::header::{ACCEPT, LOCATION, USER_AGENT};
+use http::{Request, Uri};
 use http_body_util::{BodyExt, Empty, Limited};
-use hyper_util::rt::TokioIo;
+use hyper_rustls::HttpsConnector;
+use hyper_util::client::legacy::Client;
+use hyper_util::client::legacy::connect::HttpConnector;
+use hyper_util::rt::TokioExecutor;
 use rustls::ClientConfig;
-use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::TcpStream;
-use tokio_rustls::TlsConnector;
-use url::{Position, Url};
+use url::Url;
 
 use super::jwk::Visibility;
 use super::keys::{KeySet, MAX_BYTES};
@@ -26,8 +26,8 @@ const MAX_REDIRECTS: usize = 5;
 pub struct Remote {
     /// It has a host.
     pub url: Uri,
-    /// There is one for `https`.
-    pub tls: Option<Arc<ClientConfig>>,
+    /// Used only if the URL is `https`.
+    pub tls: Arc<ClientConfig>,
     pub refresh: Duration,
 }
 
@@ -36,20 +36,34 @@ impl Remote {
         match tokio::time::timeout(TIMEOUT, self.download()).await {
             Ok(Ok(body)) => KeySet::parse(&encoding_rs::UTF_8.decode(&body).0, Visibility::Public),
             Ok(Err(error)) => Err(format!("{error:#}")),
-            Err(_) => Err(format!("no answer within {TIMEOUT:?}")),
+            Err(_) => Err(format!("no response within {TIMEOUT:?}")),
         }
     }
 
     /// Only the origin in the rules file is trusted with the keys, so a redirect must stay on it.
     async fn download(&self) -> Result<Bytes> {
+        let mut tcp = HttpConnector::new();
+        tcp.enforce_http(false);
+        let client = Client::builder(TokioExecutor::new())
+            .pool_max_idle_per_host(0)
+            .build(HttpsConnector::from((tcp, self.tls.clone())));
+
         let mut url = Url::parse(&self.url.to_string())?;
         for _ in 0..=MAX_REDIRECTS {
-            let response = self.get(&url[Position::BeforePath..Position::AfterQuery]).await?;
-            let location = match (response.status(), response.headers().get(LOCATION)) {
-                (status, _) if status.is_success() => return Ok(response.into_body()),
-                (status, Some(location)) if status.is_redirection() => location,
-                (status, _) => bail!("it answers {status}"),
-            };
+            let request = Request::get(url.as_str())
+                .header(ACCEPT, "application/json, */*")
+                .header(USER_AGENT, concat!("weirgate/", env!("CARGO_PKG_VERSION")))
+                .body(Empty::<Bytes>::new())?;
+            let response = client.request(request).await;
+            let response = response.map_err(|error| anyhow!("{}", anyhow!(error).root_cause()))?;
+            let status = response.status();
+            if status.is_success() {
+                let body = Limited::new(response.into_body(), MAX_BYTES).collect().await;
+                let body = body.map_err(|error| anyhow!(error));
+                return Ok(body.context("its response broke off, or is over 1 MiB")?.to_bytes());
+            }
+            let location = response.headers().get(LOCATION).filter(|_| status.is_redirection());
+            let location = location.with_context(|| format!("it answers {status}"))?;
             let next = url.join(&String::from_utf8_lossy(location.as_bytes()));
             let next = next.context("it redirects to something that is not a URL")?;
             ensure!(
@@ -62,51 +76,13 @@ impl Remote {
         }
         bail!("it redirects more than {MAX_REDIRECTS} times")
     }
-
-    async fn get(&self, target: &str) -> Result<Response<Bytes>> {
-        let host = self.url.host().unwrap_or_default().trim_matches(['[', ']']);
-        let port = self.url.port_u16().unwrap_or(if self.tls.is_some() { 443 } else { 80 });
-        let socket = TcpStream::connect((host, port)).await?;
-        let Some(tls) = self.tls.clone() else { return self.exchange(socket, target).await };
-        let socket = TlsConnector::from(tls).connect(host.to_owned().try_into()?, socket).await?;
-        self.exchange(socket, target).await
-    }
-
-    async fn exchange(
-        &self,
-        socket: impl AsyncRead + AsyncWrite + Unpin,
-        target: &str,
-    ) -> Result<Response<Bytes>> {
-        let request = Request::get(target)
-            .header(HOST, self.authority())
-            .header(ACCEPT, "application/json, */*")
-            .header(USER_AGENT, concat!("weirgate/", env!("CARGO_PKG_VERSION")))
-            .body(Empty::<Bytes>::new())?;
-        let (mut sender, connection) =
-            hyper::client::conn::http1::handshake(TokioIo::new(socket)).await?;
-        let exchange = async move {
-            let (head, body) = sender.send_request(request).await?.into_parts();
-            if !head.status.is_success() {
-                return Ok(Response::from_parts(head, Bytes::new()));
-            }
-            let body =
-                Limited::new(body, MAX_BYTES).collect().await.map_err(|error| anyhow!(error));
-            let body = body.context("its answer broke off, or is over 1 MiB")?;
-            Ok(Response::from_parts(head, body.to_bytes()))
-        };
-        // The connection ends when the exchange has dropped its sender.
-        tokio::join!(exchange, connection).0
-    }
-
-    fn authority(&self) -> &str {
-        self.url.authority().map_or("", |authority| authority.as_str())
-    }
 }
 
 /// Without its query, which may have a secret.
 impl fmt::Display for Remote {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let scheme = self.url.scheme_str().unwrap_or_default();
-        write!(f, "{scheme}://{}{}", self.authority(), self.url.path())
+        let authority = self.url.authority().map_or("", |authority| authority.as_str());
+        write!(f, "{scheme}://{authority}{}", self.url.path())
     }
 }
