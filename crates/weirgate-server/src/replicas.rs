@@ -2,10 +2,10 @@
 //!
 //! With one `Arc`, all workers would write to its count. So each has an `Arc` of its own around that.
 
-use std::ops::Deref;
 use std::sync::Arc;
 
 use arc_swap::ArcSwap;
+use crossbeam_utils::CachePadded;
 use parking_lot::Mutex;
 
 pub struct Replicas<T> {
@@ -15,9 +15,8 @@ pub struct Replicas<T> {
 
 pub struct Replica<T>(Arc<ArcSwap<Held<T>>>);
 
-/// It is aligned so that two workers' counts never share a line of the cache.
-#[repr(align(128))]
-pub struct Held<T>(Arc<T>);
+/// Padded so that two workers' reference counts never share a cache line.
+pub type Held<T> = CachePadded<Arc<T>>;
 
 impl<T> Replicas<T> {
     pub fn new(value: T) -> Self {
@@ -30,7 +29,7 @@ impl<T> Replicas<T> {
 
     pub fn add(&self) -> Replica<T> {
         let mut replicas = self.replicas.lock();
-        Replica(replicas.push_mut(ArcSwap::from_pointee(Held(self.get())).into()).clone())
+        Replica(replicas.push_mut(ArcSwap::from_pointee(Held::new(self.get())).into()).clone())
     }
 
     /// Returns the value before.
@@ -38,7 +37,7 @@ impl<T> Replicas<T> {
         let replicas = self.replicas.lock();
         let value = Arc::new(value);
         for replica in replicas.iter() {
-            replica.store(Arc::new(Held(value.clone())));
+            replica.store(Arc::new(Held::new(value.clone())));
         }
         self.current.swap(value)
     }
@@ -47,13 +46,5 @@ impl<T> Replicas<T> {
 impl<T> Replica<T> {
     pub fn get(&self) -> Arc<Held<T>> {
         self.0.load_full()
-    }
-}
-
-impl<T> Deref for Held<T> {
-    type Target = T;
-
-    fn deref(&self) -> &T {
-        &self.0
     }
 }

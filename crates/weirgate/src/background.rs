@@ -5,8 +5,8 @@ use std::pin::Pin;
 use std::sync::LazyLock;
 use std::task::{Context, Poll, Waker, ready};
 
-use futures_executor::ThreadPool;
-use futures_util::FutureExt;
+use futures_channel::mpsc::{self, UnboundedSender};
+use futures_util::{FutureExt, StreamExt};
 use parking_lot::Mutex;
 
 use crate::pending::{BoxFuture, Pending};
@@ -103,11 +103,14 @@ impl<T: Send + 'static> Pending<T> {
 
 /// Runs `work` on the one thread that all limiters share.
 pub(crate) fn spawn(work: impl Future<Output = ()> + Send + 'static) {
-    static BACKGROUND: LazyLock<Option<ThreadPool>> = LazyLock::new(|| {
-        ThreadPool::builder().pool_size(1).name_prefix("weirgate-finish").create().ok()
+    static TASKS: LazyLock<UnboundedSender<BoxFuture<()>>> = LazyLock::new(|| {
+        let (sender, tasks) = mpsc::unbounded();
+        // If the thread cannot start, the channel closes and tasks are dropped.
+        _ = std::thread::Builder::new()
+            .name("weirgate-finish".into())
+            .spawn(|| pollster::block_on(tasks.for_each_concurrent(None, |task| task)));
+        sender
     });
-    if let Some(background) = &*BACKGROUND {
-        // A panic in one store or observer must not end the thread.
-        background.spawn_ok(AssertUnwindSafe(work).catch_unwind().map(drop));
-    }
+    // A panic in one store or observer must not end the thread.
+    _ = TASKS.unbounded_send(Box::pin(AssertUnwindSafe(work).catch_unwind().map(drop)));
 }

@@ -1,8 +1,9 @@
 //! The shards, and the account of what they hold.
 
-use std::ops::Deref;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
+
+use crossbeam_utils::CachePadded;
 
 use super::id::Id;
 use super::prefetch::TableAddress;
@@ -18,26 +19,12 @@ pub(super) const SHARDS: usize = 1024;
 pub(super) type Lock = spin::mutex::SpinMutex<Shard, spin::Yield>;
 pub(super) type Guard<'a> = spin::mutex::SpinMutexGuard<'a, Shard>;
 
-/// Keeps what threads write to off each other's cache lines.
-#[derive(Default)]
-#[repr(align(64))]
-struct Apart<T>(T);
-
-impl<T> Deref for Apart<T> {
-    type Target = T;
-
-    #[inline(always)]
-    fn deref(&self) -> &T {
-        &self.0
-    }
-}
-
-const _: () = assert!(size_of::<Lock>() <= align_of::<Apart<()>>());
+const _: () = assert!(size_of::<Lock>() <= align_of::<CachePadded<()>>());
 
 pub(super) struct Table {
-    shards: [Apart<Lock>; SHARDS],
+    shards: [CachePadded<Lock>; SHARDS],
     addresses: [TableAddress; SHARDS],
-    usage: Apart<Usage>,
+    usage: CachePadded<Usage>,
     pub clock: Clock,
     hasher: ahash::RandomState,
 }
@@ -53,9 +40,9 @@ struct Usage {
 impl Table {
     pub fn new(clock: Clock, hasher: ahash::RandomState) -> Self {
         Self {
-            shards: std::array::from_fn(|_| Apart(Lock::new(Shard::new()))),
+            shards: std::array::from_fn(|_| CachePadded::new(Lock::new(Shard::new()))),
             addresses: std::array::from_fn(|_| TableAddress::default()),
-            usage: Apart::default(),
+            usage: CachePadded::default(),
             clock,
             hasher,
         }
