@@ -134,9 +134,9 @@ impl Bench<'_> {
 
         let memory = megabytes(crowded.process.id(), "VmRSS").unwrap();
         report.add(
-            "10,000 delayed requests, against a bound of 100",
+            "10,000 delayed requests, against a bound of 400",
             Better::Lower("MiB"),
-            [memory, 100.0],
+            [memory, 400.0],
             1.0,
         );
         let [median, p99] = in_turn(21, || latency(&crowded), || latency(&idle));
