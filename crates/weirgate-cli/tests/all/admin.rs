@@ -249,10 +249,28 @@ fn an_answer_names_the_tier_that_applied() {
     let server = Server::with_rules(RULES, "");
     let check = |tier| json!({"rule": "api", "key": "a", "tier": tier});
     assert_eq!(call(&server, "/v1/check", check("PRO"))["tier"], "pro");
-    assert_eq!(call(&server, "/v1/check", check("porr")).get("tier"), Some(&Value::Null));
-    let list = json!({"checks": [{"rule": "tokens", "key": "a"}, check("pro")]});
+    assert_eq!(call(&server, "/v1/check", check("")).get("tier"), Some(&Value::Null));
+    let list = json!({"checks": [{"rule": "tokens", "key": "a", "tier": "pro"}, check("pro")]});
     let answer = call(&server, "/v1/check", list);
     assert_eq!(json!([answer["tier"], answer["tiers"]]), json!(["pro", [null, "pro"]]));
+}
+
+#[test]
+fn a_misspelled_tier_gets_400_with_a_suggestion() {
+    let server = Server::with_rules(RULES, "");
+    let check = json!({"rule": "api", "key": "a", "tier": "proo"});
+    let list = json!({"checks": [{"rule": "api", "key": "a"}, check]});
+    for (route, body) in
+        [("/v1/check", &check), ("/v1/check", &list), ("/v1/peek", &check), ("/v1/reset", &check)]
+    {
+        let response = server.call(route, body.clone());
+        assert_eq!(response.status, 400, "{route}");
+        assert_eq!(
+            response.json()["detail"],
+            r#"there is no tier named "proo"; did you mean "pro"?"#
+        );
+    }
+    assert_eq!(server.used("api", "a"), 0);
 }
 
 #[test]

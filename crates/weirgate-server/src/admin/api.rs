@@ -200,7 +200,12 @@ impl One {
     fn find<'a>(&self, gateway: &Gateway, live: &'a Live) -> Result<Match<'a>, Problem> {
         let rule = client::rule(&self.rule, live)?;
         let client = Client::new(self.key.as_ref(), self.id.as_deref())?;
-        let mut found = client.under(rule, self.tier.as_deref(), live)?;
+        let tier = self.tier.as_deref().filter(|tier| !tier.is_empty());
+        if let Some(tier) = tier.filter(|tier| rule.limit.tiers.named(tier.as_bytes()).is_none()) {
+            // A caller may send its customer's tier with every rule, though only some have it.
+            client::check_tier(tier, live.rules.limiting.iter().map(|rule| &**rule))?;
+        }
+        let mut found = client.under(rule, tier, live)?;
         gateway.apply_overrides(std::slice::from_mut(&mut found), &live.rules);
         Ok(found)
     }

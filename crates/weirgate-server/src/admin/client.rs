@@ -21,6 +21,19 @@ pub fn rule<'a>(name: &str, live: &'a Live) -> Result<&'a Arc<LimitingRule>, Pro
     })
 }
 
+/// Fails unless one of `rules` has a tier of this name.
+pub fn check_tier<'a>(
+    tier: &str,
+    rules: impl Iterator<Item = &'a LimitingRule> + Clone,
+) -> Result<(), Problem> {
+    if rules.clone().any(|rule| rule.limit.tiers.named(tier.as_bytes()).is_some()) {
+        return Ok(());
+    }
+    let known = rules.flat_map(|rule| &rule.limit.tiers.all).map(|tier| tier.name.as_str());
+    let hint = suggestion(tier, known);
+    Err(Problem::bad_request(format!("there is no tier named {tier:?}{hint}")))
+}
+
 /// A client as the members `key` and `id` name it.
 #[derive(Clone, Copy)]
 pub enum Client<'a> {

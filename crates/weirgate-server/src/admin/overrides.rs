@@ -11,7 +11,7 @@ use weirgate::{Algorithm, Key, Override, Quota};
 use weirgate_rules::rules::{
     LimitingRule, MAX_QUOTAS, Match, Part, Rules, WrittenQuota, is_plain, shortest_text,
 };
-use weirgate_rules::text::{count, suggestion};
+use weirgate_rules::text::count;
 
 use super::client::{self, Client};
 use super::known;
@@ -228,7 +228,7 @@ impl Item {
         let keys = match (rule, &self.tier) {
             (Some(rule), _) => vec![known::key_in(client, rule, gateway, live)?],
             (None, Some(tier)) if !self.dormant => {
-                check_tier(tier, live.rules.limiting.iter().map(|rule| &**rule))?;
+                client::check_tier(tier, live.rules.limiting.iter().map(|rule| &**rule))?;
                 client.keys_in(live.rules.with_tier(tier), live)?
             }
             (None, _) => client.keys_in(live.rules.limiting.iter(), live)?,
@@ -236,7 +236,7 @@ impl Item {
         let overrides: Vec<Override> = match (&self.tier, &self.limit, name) {
             (Some(tier), None, _) => {
                 if let Some(rule) = rule {
-                    check_tier(tier, [&**rule].into_iter())?;
+                    client::check_tier(tier, [&**rule].into_iter())?;
                 }
                 keys.into_iter().map(|key| Override::for_tier(name, key, tier)).collect()
             }
@@ -285,19 +285,6 @@ impl Item {
             (Some(_), Some(_)) => Err(Problem::bad_request("give either ttl or expires_at")),
         }
     }
-}
-
-/// One of `rules` must have it.
-fn check_tier<'a>(
-    tier: &str,
-    rules: impl Iterator<Item = &'a LimitingRule> + Clone,
-) -> Result<(), Problem> {
-    if rules.clone().any(|rule| rule.limit.tiers.named(tier.as_bytes()).is_some()) {
-        return Ok(());
-    }
-    let known = rules.flat_map(|rule| &rule.limit.tiers.all).map(|tier| tier.name.as_str());
-    let hint = suggestion(tier, known);
-    Err(Problem::bad_request(format!("there is no tier named {tier:?}{hint}")))
 }
 
 /// `algorithm` is the rule's.
