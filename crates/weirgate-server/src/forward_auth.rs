@@ -11,6 +11,9 @@ use super::gateway::Live;
 use super::log_throttle::LogThrottle;
 use super::net::Peer;
 
+const X_FORWARDED_URI: &str = "X-Forwarded-Uri";
+const X_ORIGINAL_URL: &str = "X-Original-URL";
+
 /// What the rules take from a request's first line and its `Host`.
 pub struct Line<'a> {
     pub method: &'a [u8],
@@ -30,14 +33,19 @@ impl<'a> Line<'a> {
 }
 
 pub struct ForwardAuth {
-    log: LogThrottle,
+    missing_log: LogThrottle,
+    /// Separate, so that strangers cannot crowd out the warning about a trusted proxy.
+    untrusted_log: LogThrottle,
 }
 
 type Fields<'a> = Incoming<'a, Parts>;
 
 impl ForwardAuth {
     pub fn new() -> Self {
-        Self { log: LogThrottle::once_a_minute() }
+        Self {
+            missing_log: LogThrottle::once_a_minute(),
+            untrusted_log: LogThrottle::once_a_minute(),
+        }
     }
 
     /// Replaces `line`, which is the proxy's own, with the client's.
@@ -50,93 +58,65 @@ impl ForwardAuth {
     ) -> Result<(), Rejection> {
         let clients = &live.settings.clients;
         let fields = Fields::new(head, None, clients);
-        let is_trusted = clients.is_trusted(peer.address);
-        // A shortcut: every header that is read below starts so.
-        if !is_trusted && !head.headers.keys().any(|name| name.as_str().starts_with("x-")) {
-            return Ok(());
-        }
-        let required = |name| {
-            let value = fields.header(name)?;
-            match (value, is_trusted) {
-                (Some(_), false) => Err(untrusted(name, peer)),
-                (None, true) => Err(self.missing(name, peer)),
-                _ => Ok(value),
-            }
+        let required = |name| match fields.header(name)? {
+            // The rules would see the proxy's own request, and limit nothing.
+            None if live.rules.reads_request_line => Err(self.missing(name, peer)),
+            value => Ok(value),
         };
         match live.settings.forward_auth_headers {
-            Some(ForwardAuthHeaders::XForwarded) => {
-                if required("X-Forwarded-Uri")?.is_some() {
-                    read_x_forwarded(line, &fields)?;
-                }
+            ForwardAuthHeaders::None => Ok(()),
+            _ if !clients.is_trusted(peer.address) => self.forbid_url_headers(head, peer),
+            ForwardAuthHeaders::XForwarded => {
+                required(X_FORWARDED_URI)?;
+                read_x_forwarded(line, &fields)
             }
-            Some(ForwardAuthHeaders::XOriginal) => {
-                if let Some(url) = required("X-Original-URL")? {
-                    line.method = required("X-Original-Method")?.unwrap_or(line.method);
-                    read_url(line, url)?;
-                }
-            }
-            Some(ForwardAuthHeaders::None) => {}
-            None => {
-                if fields.header("x-forwarded-uri")?.is_none() {
-                    self.warn_if_undescribed(head, peer, is_trusted, live);
-                } else if !is_trusted {
-                    return Err(untrusted("X-Forwarded-Uri", peer));
-                }
-                if is_trusted {
-                    read_x_forwarded(line, &fields)?;
-                }
+            ForwardAuthHeaders::XOriginal => {
+                let Some(url) = required(X_ORIGINAL_URL)? else { return Ok(()) };
+                line.method = required("X-Original-Method")?.unwrap_or(line.method);
+                read_url(line, url)
             }
         }
-        Ok(())
     }
 
     fn missing(&self, header: &str, peer: &Peer) -> Rejection {
         let message = format!(
-            "the trusted proxy {} sent no {header}, which forward_auth_headers says to read",
+            "the trusted proxy {} sent no {header}, which the rules need; make it send that, or \
+             say where it describes the request, with --forward-auth-headers x-forwarded, \
+             x-original or none",
             peer.address
         );
-        if let Some(unlogged) = self.log.admit() {
-            tracing::warn!(unlogged, "{message}; such requests get 400");
-        }
-        Rejection::bad_request(message)
+        reject(message, &self.missing_log)
     }
 
-    /// Rules on paths and methods would see only the proxy's own request, and limit nothing.
-    fn warn_if_undescribed(&self, head: &Parts, peer: &Peer, is_trusted: bool, live: &Live) {
-        let has_original = head.headers.contains_key("x-original-url");
-        let is_suspect = has_original || (is_trusted && live.rules.reads_request_line);
-        if !is_suspect || self.log.admit().is_none() {
-            return;
-        }
-        let peer = peer.address;
-        if has_original {
-            tracing::warn!(
-                "ignoring X-Original-URL and X-Original-Method from {peer}, so rules on paths, \
-                 methods and hosts do not see the client's request; if that proxy is yours, set \
-                 --forward-auth-headers x-original, and trust it with --trusted-proxy"
-            );
-        } else {
-            tracing::warn!(
-                "the trusted proxy {peer} sent no X-Forwarded-Uri, so rules see the path of its own \
-                 request; make it send that, or set --forward-auth-headers none if that path is \
-                 the client's"
-            );
-        }
+    /// An untrusted peer that describes a request is most likely a proxy that should be trusted.
+    fn forbid_url_headers(&self, head: &Parts, peer: &Peer) -> Result<(), Rejection> {
+        let is_sent = |header: &&str| {
+            head.headers.keys().any(|name| name.as_str().eq_ignore_ascii_case(header))
+        };
+        let Some(header) = [X_FORWARDED_URI, X_ORIGINAL_URL].into_iter().find(is_sent) else {
+            return Ok(());
+        };
+        let message = format!(
+            "{header} came from {0}, which is not a trusted proxy; if it is yours, start weirgate \
+             with --trusted-proxy {0}",
+            peer.address
+        );
+        Err(reject(message, &self.untrusted_log))
     }
 }
 
-fn untrusted(header: &str, peer: &Peer) -> Rejection {
-    Rejection::bad_request(format!(
-        "{header} came from {0}, which is not a trusted proxy; if it is yours, start weirgate with \
-         --trusted-proxy {0}",
-        peer.address
-    ))
+/// Also logs `message`, since a proxy may not show the response's body.
+fn reject(message: String, log: &LogThrottle) -> Rejection {
+    if let Some(unlogged) = log.admit() {
+        tracing::warn!(unlogged, "{message}; such requests get 400");
+    }
+    Rejection::bad_request(message)
 }
 
 fn read_x_forwarded<'a>(line: &mut Line<'a>, fields: &Fields<'a>) -> Result<(), Rejection> {
     line.method = fields.header("x-forwarded-method")?.unwrap_or(line.method);
     line.host = fields.header("x-forwarded-host")?.or(line.host);
-    if let Some(target) = fields.header("x-forwarded-uri")? {
+    if let Some(target) = fields.header(X_FORWARDED_URI)? {
         line.target = Target::parse(target);
     }
     Ok(())

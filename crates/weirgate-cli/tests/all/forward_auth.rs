@@ -45,15 +45,42 @@ fn x_original_is_believed_alone_when_it_is_named() {
 }
 
 #[test]
-fn a_set_up_that_does_not_name_them_is_warned_of() {
-    for flags in ["--trusted-proxy 127.0.0.1", ""] {
-        let server = Server::with_rules(RULES, flags);
-        assert_eq!(original(&server, "POST", "http://example.com/login").status(), 200);
-        server.process.await_output("set --forward-auth-headers x-original");
-    }
+fn the_default_is_x_forwarded_and_other_headers_get_400() {
     let server = Server::with_rules(RULES, "--trusted-proxy 127.0.0.1");
-    assert_eq!(server.get("/").status(), 200);
+    let login = original(&server, "POST", "http://example.com/login");
+    let response = login.send();
+    assert_eq!(response.status, 400);
+    assert_contains!(response.body, "sent no X-Forwarded-Uri", "--forward-auth-headers");
     server.process.await_output("sent no X-Forwarded-Uri");
+}
+
+#[test]
+fn an_untrusted_proxy_that_describes_a_request_gets_400() {
+    let server = Server::with_rules(RULES, "");
+    let response = original(&server, "POST", "http://example.com/login").send();
+    assert_eq!(response.status, 400);
+    assert_contains!(response.body, "X-Original-URL", "--trusted-proxy 127.0.0.1");
+    server.process.await_output("not a trusted proxy");
+}
+
+#[test]
+fn a_proxy_must_send_the_url_only_if_a_rule_reads_the_request_line() {
+    let status = |rule: &str| {
+        let rules = format!("[[rule]]\nname='a'\nlimit='1/1m'\n{rule}");
+        Server::with_rules(&rules, "--trusted-proxy 127.0.0.1").get("/").status()
+    };
+    assert_eq!(status(""), 200);
+    for rule in [
+        "path='/a'",
+        "except='/a'",
+        "methods='POST'",
+        "host='a'",
+        "query={a='b'}",
+        "key='path'",
+        "key='query:a|ip'",
+    ] {
+        assert_eq!(status(rule), 400, "{rule}");
+    }
 }
 
 #[test]

@@ -85,7 +85,7 @@ fn the_index_finds_just_the_rules_that_hold() {
             file += &format!("{key} = {texts:?}\n");
         }
     }
-    let server = Server::with_rules(&file, "--trusted-proxy 127.0.0.1");
+    let server = Server::with_rules(&file, "--trusted-proxy 127.0.0.1 --forward-auth-headers none");
 
     for probe in (0..64).map(|n| [n / 16, n / 4 % 4, n % 4]) {
         let holds = |rule: &[Vec<usize>; 3]| {

@@ -203,7 +203,7 @@ pub(super) const SETTINGS: &[Setting] = &[
 
     setting(CLIENTS, "trusted_proxies", "CIDR", "A proxy whose forwarding headers count; repeat it for several").repeated("trusted-proxy"),
     setting(CLIENTS, "client_ip_header", "NAME", "The header in which trusted proxies name the client").or("X-Forwarded-For"),
-    setting(CLIENTS, "forward_auth_headers", "SET", "Where a trusted proxy describes the request to judge: x-forwarded, x-original or none [default: x-forwarded, where they are sent]"),
+    setting(CLIENTS, "forward_auth_headers", "SET", "Where a trusted proxy describes the request to judge: x-forwarded, x-original or none [default: x-forwarded]"),
     setting(CLIENTS, "ipv6_prefix", "BITS", "IPv6 clients that share this many bits count as one").or("56"),
 
     setting(ANSWERS, "headers", "SET", "The response fields: draft-10, draft-12, legacy, both or none").or("draft-10"),

@@ -60,7 +60,7 @@ pub struct Settings {
     pub client_ip_header: HeaderName,
     pub ipv6_prefix: u8,
     pub has_proxies: bool,
-    pub forward_auth_headers: Option<ForwardAuthHeaders>,
+    pub forward_auth_headers: ForwardAuthHeaders,
 
     pub headers: Headers,
     pub cors_origins: Vec<Origin>,
@@ -178,7 +178,7 @@ impl Settings {
             clients: proxies.into_iter().fold(clients, Clients::trust),
             client_ip_header,
             ipv6_prefix,
-            forward_auth_headers: table.one("forward_auth_headers")?,
+            forward_auth_headers: table.one("forward_auth_headers")?.unwrap_or_default(),
             headers: table.required("headers")?,
             cors_origins: table.list("cors_origins")?,
             refusal_status: refusal_status
@@ -254,7 +254,7 @@ impl Settings {
                 "with an upstream, where each request is judged as it comes",
             )?;
         }
-        if !self.has_proxies && self.forward_auth_headers != Some(ForwardAuthHeaders::None) {
+        if !self.has_proxies && self.forward_auth_headers != ForwardAuthHeaders::None {
             table.forbid(
                 &["forward_auth_headers"],
                 "without trusted_proxies; list the proxies that ask",

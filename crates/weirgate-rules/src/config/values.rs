@@ -99,8 +99,9 @@ impl<const MIN: u64, const MAX: u64> FromStr for Size<MIN, MAX> {
 }
 
 /// The headers in which a proxy describes the request that it asks about.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub enum ForwardAuthHeaders {
+    #[default]
     XForwarded,
     XOriginal,
     /// The proxy's request has the method, host and path of the client's.

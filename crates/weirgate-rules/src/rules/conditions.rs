@@ -50,12 +50,13 @@ impl Conditions {
             .chain((!self.hosts.is_empty()).then_some("host"))
     }
 
-    /// Whether they look at the method, the host or the path.
+    /// Whether they look at the method, the host, the path or the query.
     pub fn read_request_line(&self) -> bool {
         !(self.methods.0.is_empty()
             && self.hosts.is_empty()
             && self.paths.is_empty()
-            && self.except.is_empty())
+            && self.except.is_empty()
+            && self.query.is_empty())
     }
 
     /// The path as it met these conditions, so that respelling it gives no new key.

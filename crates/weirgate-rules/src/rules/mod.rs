@@ -70,7 +70,7 @@ pub struct Rules {
     pub headers_read: BTreeSet<String>,
     /// The headers in which a trusted proxy names a tier.
     pub tier_headers: BTreeSet<String>,
-    /// Whether some rule looks at the method, the host or the path.
+    /// Whether some rule looks at the method, the host, the path or the query.
     pub reads_request_line: bool,
     pub has_pages: bool,
     pub has_delays: bool,
@@ -130,7 +130,10 @@ impl Rules {
                 .collect(),
             usage_paths: UsagePaths::new(&limiting),
             reads_request_line: reads_request_line
-                || limiting.iter().any(|rule| rule.tells_paths_apart()),
+                || limiting
+                    .iter()
+                    .flat_map(|rule| rule.limit.parts())
+                    .any(|part| matches!(part, Part::Path | Part::Query(_))),
             limits_by_path: limiting
                 .iter()
                 .any(|rule| rule.tells_paths_apart() && !rule.limit.shadow),

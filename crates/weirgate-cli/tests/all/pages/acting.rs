@@ -37,7 +37,7 @@ fn a_refused_key_is_reset_from_its_row() {
 
 #[test]
 fn what_is_typed_finds_the_counter_that_requests_use() {
-    let rules = "trusted_proxies='127.0.0.1'\n\
+    let rules = "trusted_proxies='127.0.0.1'\nforward_auth_headers='none'\n\
         [[rule]]\nname='cdn'\npath='/cdn'\nkey='header:CF-Connecting-IP'\nlimit='1/1h'\n\
         [[rule]]\nname='hourly'\npath='/api'\nkey='bearer'\nlimit='1/1h'\n\
         [[rule]]\nname='daily'\npath='/api'\nkey='bearer'\nlimit='1/1d'\n\
