@@ -20,7 +20,7 @@ pub enum ProxyProtocol {
     Required,
 }
 
-pub(super) enum Opening {
+pub enum Opening {
     /// `None` is the proxy itself, as in a health check.
     For(Option<IpAddr>),
     NoHeader,
@@ -31,7 +31,7 @@ pub(super) fn starts_header(bytes: &[u8; START]) -> bool {
 }
 
 /// Takes the header, and not a byte more. `None` if the connection ends first.
-pub(super) async fn read(stream: &mut TcpStream) -> Option<Opening> {
+pub async fn read(stream: &mut TcpStream) -> Option<Opening> {
     let config = ParseConfig { include_tlvs: false, ..ParseConfig::default() };
     let mut bytes = Vec::new();
     loop {
