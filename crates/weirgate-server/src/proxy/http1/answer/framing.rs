@@ -6,8 +6,7 @@ use bytes::{Buf, Bytes};
 use http::HeaderMap;
 use httparse::Status;
 
-use super::head::{field, lenient_parser};
-use super::{MAX_HEADERS, await_more, malformed};
+use super::parse::{MAX_HEADERS, await_more, field, lenient_parser, malformed};
 
 /// What comes next in a body.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -7,7 +7,8 @@ use bytes::{Buf, Bytes};
 use http::header::CONTENT_LENGTH;
 use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode};
 
-use super::{Framing, MAX_HEADERS, await_more, malformed};
+use super::framing::Framing;
+use super::parse::{MAX_HEADERS, await_more, field, lenient_parser, malformed};
 
 pub struct Head {
     pub status: StatusCode,
@@ -62,35 +63,6 @@ pub fn read_head(
     let keeps_open =
         !says.closes && (is_http11 || says.keeps_alive) && framing != Framing::UntilClose;
     Ok(Some(Head { status, reason, framing, keeps_open }))
-}
-
-/// Takes the sloppy spellings that have only one meaning. The client gets them in plain form, as
-/// RFC 9112 asks of a proxy.
-pub(super) fn lenient_parser() -> httparse::ParserConfig {
-    let mut parser = httparse::ParserConfig::default();
-    parser
-        .allow_spaces_after_header_name_in_responses(true)
-        .allow_obsolete_multiline_headers_in_responses(true)
-        .allow_multiple_spaces_in_response_status_delimiters(true);
-    parser
-}
-
-/// The value shares the bytes of `input`, which `line` was read from.
-pub(super) fn field(
-    line: &httparse::Header<'_>,
-    input: &Bytes,
-) -> io::Result<(HeaderName, HeaderValue)> {
-    let name = HeaderName::from_bytes(line.name.as_bytes()).map_err(malformed)?;
-    let value = HeaderValue::from_maybe_shared(input.slice_ref(line.value))
-        .or_else(|_| HeaderValue::from_bytes(&unfold(line.value)));
-    Ok((name, value.map_err(malformed)?))
-}
-
-/// Joins the lines of a value that goes on over several.
-#[cold]
-fn unfold(value: &[u8]) -> Vec<u8> {
-    let lines = value.split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii);
-    Vec::from_iter(lines.filter(|line| !line.is_empty())).join(&b' ')
 }
 
 /// What the fields say of the body and of the connection.

@@ -1,0 +1,51 @@
+//! Parsing steps and limits that heads and trailers share.
+
+use std::io;
+
+use bytes::Bytes;
+use http::{HeaderName, HeaderValue};
+
+/// For a head, for trailers, and for the line before a chunk.
+const MAX_HEAD_BYTES: usize = 128 << 10;
+pub(super) const MAX_HEADERS: usize = 100;
+
+pub(super) fn malformed(cause: impl ToString) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, cause.to_string())
+}
+
+/// For input that ends within a head or a line.
+pub(super) fn await_more<T>(input: &[u8]) -> io::Result<Option<T>> {
+    if input.len() > MAX_HEAD_BYTES {
+        return Err(malformed("the answer has a head or a line of over 128 KiB"));
+    }
+    Ok(None)
+}
+
+/// Takes the sloppy spellings that have only one meaning. The client gets them in plain form, as
+/// RFC 9112 asks of a proxy.
+pub(super) fn lenient_parser() -> httparse::ParserConfig {
+    let mut parser = httparse::ParserConfig::default();
+    parser
+        .allow_spaces_after_header_name_in_responses(true)
+        .allow_obsolete_multiline_headers_in_responses(true)
+        .allow_multiple_spaces_in_response_status_delimiters(true);
+    parser
+}
+
+/// The value shares the bytes of `input`, which `line` was read from.
+pub(super) fn field(
+    line: &httparse::Header<'_>,
+    input: &Bytes,
+) -> io::Result<(HeaderName, HeaderValue)> {
+    let name = HeaderName::from_bytes(line.name.as_bytes()).map_err(malformed)?;
+    let value = HeaderValue::from_maybe_shared(input.slice_ref(line.value))
+        .or_else(|_| HeaderValue::from_bytes(&unfold(line.value)));
+    Ok((name, value.map_err(malformed)?))
+}
+
+/// Joins the lines of a value that goes on over several.
+#[cold]
+fn unfold(value: &[u8]) -> Vec<u8> {
+    let lines = value.split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii);
+    Vec::from_iter(lines.filter(|line| !line.is_empty())).join(&b' ')
+}
