@@ -1,5 +1,7 @@
-/// Runs a slow path, and copies its result. If it wrote to the caller's result directly, that could
-/// not stay in registers on the fast path either, which costs a check a quarter of its time.
+/// Runs a slow path out of line, and copies its result back.
+///
+/// If the slow path wrote to the caller's result directly, the fast path could not keep that result
+/// in registers either, which costs a check a quarter of its time.
 #[inline(always)]
 pub(crate) fn aside<T>(slow: impl FnOnce() -> T) -> T {
     #[inline(never)]
@@ -8,5 +10,5 @@ pub(crate) fn aside<T>(slow: impl FnOnce() -> T) -> T {
     }
     let mut slot = None;
     fill(&mut slot, slow);
-    slot.expect("it has just been filled")
+    slot.expect("`fill` has set the slot")
 }

@@ -2,17 +2,17 @@ use std::fmt;
 use std::ops::Deref;
 use std::sync::Arc;
 
-/// A limiter's name, which each decision has a copy of, or a tier's.
+/// The name of a limiter or a tier. It is cheap to clone, because every decision holds a copy.
 ///
-/// A short one is copied as whole words. The usual small strings are copied as a tag and the bytes
-/// after it, and reading those back stalls the processor.
+/// A short name is copied as whole words. The usual small-string types are copied as a tag and the
+/// bytes after it, and reading those back stalls the processor.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(crate) struct Name {
     short: Short,
     long: Option<Arc<String>>,
 }
 
-/// The bytes, and in the last place how many they are.
+/// The name's bytes, with their number in the last byte.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
 #[repr(align(8))]
 struct Short([u8; MAX_SHORT + 1]);
@@ -32,7 +32,7 @@ impl From<&str> for Name {
 }
 
 impl Name {
-    /// It is quicker than the text, which is checked at each use.
+    /// Faster than dereferencing to `str`, which validates UTF-8 each time.
     #[inline]
     pub fn as_bytes(&self) -> &[u8] {
         let Short(bytes) = &self.short;

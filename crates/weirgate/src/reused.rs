@@ -1,13 +1,14 @@
-//! Lists that a thread keeps when they are dropped, so that the next check need not allocate.
+//! A per-thread pool of lists, so that the next check need not allocate.
 //!
-//! They also keep charges and decisions small, and every check moves those.
+//! A pooled list is one pointer, which also keeps charges and decisions cheap to move.
 
 use std::cell::Cell;
 use std::ops::{Deref, DerefMut};
 use std::thread::LocalKey;
 
-/// A thread keeps so many lists of each kind, if they have room for no more than so many items.
+/// The most spare lists of one type that a thread keeps.
 const MAX_SPARES: usize = 64;
+/// A list with a larger capacity is freed instead of pooled.
 const MAX_SPARE: usize = 16;
 
 /// The top of a stack of spare lists.
@@ -16,7 +17,7 @@ pub(crate) type Spares<T> = Cell<Option<Box<Stacked<T>>>>;
 #[derive(Debug, Default)]
 pub(crate) struct Stacked<T> {
     list: T,
-    /// While it is spare: the rest of the stack, and how high that is.
+    /// While the list is in the pool: the rest of the stack, and its height.
     below: Option<Box<Self>>,
     height: usize,
 }
@@ -24,11 +25,11 @@ pub(crate) struct Stacked<T> {
 pub(crate) trait Reusable: Default + 'static {
     fn spares() -> &'static LocalKey<Spares<Self>>;
 
-    /// Empties it, and returns how many items it has room for.
+    /// Clears the list, and returns its capacity.
     fn recycle(&mut self) -> usize;
 }
 
-/// It is `None` only while it is being dropped.
+/// A list that returns to its thread's pool when dropped. It is `None` only during that drop.
 #[derive(Debug)]
 pub(crate) struct Reused<T: Reusable>(Option<Box<Stacked<T>>>);
 
@@ -78,13 +79,13 @@ impl<T: Reusable> Deref for Reused<T> {
 
     #[inline(always)]
     fn deref(&self) -> &T {
-        &self.0.as_ref().expect("it has not been dropped").list
+        &self.0.as_ref().expect("only `drop` takes the list").list
     }
 }
 
 impl<T: Reusable> DerefMut for Reused<T> {
     #[inline(always)]
     fn deref_mut(&mut self) -> &mut T {
-        &mut self.0.as_mut().expect("it has not been dropped").list
+        &mut self.0.as_mut().expect("only `drop` takes the list").list
     }
 }

@@ -35,7 +35,8 @@ pub(super) fn spend(stored: &mut StoredCounter, rate: &Rate, cost: u64, at: Mome
     stored.set(with_debt(bucket, after, rate, at.time));
 }
 
-/// Gives back `units` of the `held` that were charged at `mark`, but no more than has not refilled.
+/// Refunds `units` of the `held` units that were charged at the time `mark`. Units that have
+/// refilled since are not refunded again.
 pub(super) fn refund(
     stored: &mut StoredCounter,
     rate: &Rate,
@@ -62,7 +63,7 @@ pub(super) fn give_back(stored: &mut StoredCounter, rate: &Rate, given: Span, no
     }
 }
 
-/// How long the bucket needs to be full. Slack that was counted in another rate's ticks is dropped,
+/// The time until the bucket is full. Slack that was counted in another rate's ticks is dropped,
 /// which errs on the strict side.
 #[inline(always)]
 fn debt(bucket: Cell, rate: &Rate, now: u64) -> Span {

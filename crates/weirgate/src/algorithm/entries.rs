@@ -1,6 +1,7 @@
-//! A log's entries, oldest first, at one word each unless their units are many.
+//! Compact storage for a log's entries, oldest first. An entry takes one word, or two if it has
+//! many units.
 
-/// Every time fits in so many bits, as it must to be exact in Lua.
+/// Every time fits in this many bits, as it must to be exact in Lua.
 pub(crate) const TIME_BITS: u32 = 53;
 const RECENT_WORDS: usize = 6;
 
@@ -11,14 +12,15 @@ pub(super) struct LogEntry {
     pub units: u64,
 }
 
-/// A word has an end, and above it the units; or 0 there, and the units in the next word.
+/// A word holds the end time in its low bits and the units in its high bits. If the high bits are
+/// 0, the units are in the next word.
 ///
 /// New words gather in `recent`, and move to `earlier` together. So a short log needs no second
 /// allocation, and few checks of a long one wait for memory that is not in the cache.
 #[derive(Clone, Debug, Default)]
 pub(super) struct LogEntries {
     earlier: Vec<u64>,
-    /// So many words at the start of `earlier` have been dropped.
+    /// The number of words at the start of `earlier` that have been popped.
     dropped: u16,
     recent: [u64; RECENT_WORDS],
     recent_words: u8,
@@ -77,10 +79,11 @@ impl LogEntries {
 
     #[inline(never)]
     fn move_recent(&mut self) {
-        // Growing by itself, the list would keep what it has dropped.
+        // Remove the popped words first, or growing the vector would copy them too.
         if self.earlier.len() + RECENT_WORDS > self.earlier.capacity() {
             self.earlier.drain(..usize::from(std::mem::take(&mut self.dropped)));
-            // Leaving a quarter free keeps this rare. Small logs grow faster, to move less often.
+            // A quarter of spare capacity keeps this rare. Small logs grow faster, to reallocate
+            // less.
             let len = self.earlier.len();
             let spare = if len < 64 { 3 * len.max(RECENT_WORDS) } else { len / 4 };
             self.earlier.reserve_exact(RECENT_WORDS + spare);

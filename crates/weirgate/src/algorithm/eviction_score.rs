@@ -1,7 +1,8 @@
-//! How much a client would gain if its counter were forgotten.
+//! The order in which a full memory store evicts counters.
 //!
-//! That falls as time passes, and a store has no quota at hand when it chooses what to forget. So
-//! each check leaves a note of 16 bits in the state: enough of the quota to work it out later.
+//! A counter's score says how much its client would gain if the counter were evicted. The score
+//! falls as time passes, and the store does not know a counter's quota when it evicts. So each
+//! check leaves an [`EvictionHint`] in the counter, from which the score is computed later.
 //!
 //! A counter's *fill* is a window's units, or the microseconds that a bucket needs to be full.
 
@@ -10,15 +11,15 @@ use std::num::NonZeroU16;
 use super::stored::StoredCounter;
 use crate::Quota;
 
-/// Counters are compared only with those of their own class.
+/// An eviction class. Scores are compared only within one class.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Class {
-    /// A window of the sliding or the fixed kind, or a bucket.
+    /// A sliding window, a fixed window or a token bucket.
     Rate,
     Calendar,
-    /// A long-term quota of a plan or an override. Nobody can invent a key that has one.
+    /// A long-term quota from a plan or an override. Clients cannot create these by inventing keys.
     Pinned,
-    /// Requests are holding its places, so it is never forgotten.
+    /// A concurrency limit. Requests are holding its slots, so it is never evicted.
     Concurrency,
 }
 
@@ -35,19 +36,19 @@ impl Class {
 }
 
 impl StoredCounter {
-    /// Whether it counts for a calendar quota, pinned or not.
+    /// Whether the counter belongs to a calendar quota, pinned or not.
     #[inline]
     pub fn is_calendar(&self) -> bool {
         matches!(Note(self.note()), Note::CALENDAR | Note::PINNED_CALENDAR)
     }
 
-    /// Whether it counts for a rate of less than a day.
+    /// Whether the counter belongs to a rate with a period under a day.
     #[cfg(feature = "state-file")]
     pub fn is_short_term(&self) -> bool {
         Class::of(self) == Class::Rate && self.note().get() & SHORT_TERM != 0
     }
 
-    /// Says so also of the counters from files that had no such mark.
+    /// Clears the short-term flag. In older state files, that bit was a part of the bound.
     #[cfg(feature = "state-file")]
     pub(super) fn mark_as_long_term(&mut self) {
         if let Some(note) = NonZeroU16::new(self.note().get() & !SHORT_TERM)
@@ -58,10 +59,11 @@ impl StoredCounter {
     }
 }
 
-/// The share of its quota that a counter has used, from 0 to 128, or more if it has no room.
+/// The fraction of its quota that a counter has used, from 0 to 128, or more if it is exhausted.
+/// The lowest score is evicted first.
 ///
-/// A customer's month may be a small share of a large plan. So the heat of a calendar's counter, or
-/// of a pinned one, follows its units, with four steps for each doubling.
+/// A customer's use in a month may be a small fraction of a large plan. So the score of a calendar
+/// or pinned counter depends only on its units, with four steps for each doubling.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct EvictionScore(pub u8);
 
@@ -70,7 +72,7 @@ impl EvictionScore {
     const EXHAUSTED: Self = Self(129);
     const REFUSED: Self = Self(130);
 
-    /// The heat at `now` of a counter that has not ended.
+    /// The score at `now` of a counter that has not expired.
     #[inline]
     pub fn of(stored: &StoredCounter, now: u64) -> Self {
         let note = Note(stored.note());
@@ -92,7 +94,7 @@ impl EvictionScore {
     }
 }
 
-/// How a counter's last check went. That gives the note's bound its meaning.
+/// The outcome of a counter's last check, which gives the hint's bound its meaning.
 #[derive(Clone, Copy)]
 pub(super) enum LastCheck {
     /// The bound is the fill of the whole quota.
@@ -103,12 +105,15 @@ pub(super) enum LastCheck {
     Refused = 3,
 }
 
-/// From the top: two bits for the last check, one that is set for a bucket, the bound, and one that is
-/// set for a short-term quota.
+/// What a counter remembers of its quota and its last check, in 16 bits.
+///
+/// From the highest bit: two bits for the [`LastCheck`], a flag for a bucket, the bound, and a flag
+/// for a short-term quota. The bound is a *fill*: a window's units, or the microseconds that a
+/// bucket needs to be full.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Note(pub NonZeroU16);
 
-/// The bound is an `f32` that is cut to 6 bits of exponent and 6 of mantissa, so it is within 2%.
+/// The bound is an `f32` truncated to 6 bits of exponent and 6 of mantissa, so it is within 2%.
 const BOUND_BITS: u32 = 13;
 const CUT_BITS: u32 = 16;
 const MIN_BOUND: f32 = 0.5;
@@ -116,7 +121,7 @@ const BUCKET: u16 = 1 << BOUND_BITS;
 const SHORT_TERM: u16 = 1;
 
 impl Note {
-    // These have no last check, so they are like no other.
+    // The `LastCheck` bits of these constants are 0, so `new` never returns one of them.
     pub const CALENDAR: Self = Self(NonZeroU16::new(1).unwrap());
     pub const IN_FLIGHT: Self = Self(NonZeroU16::new(2).unwrap());
     pub const PINNED: Self = Self(NonZeroU16::new(3).unwrap());
@@ -164,7 +169,7 @@ mod tests {
     use crate::quota::MAX_PERIOD;
 
     #[test]
-    fn a_note_keeps_any_bound_to_within_a_fiftieth() {
+    fn a_hint_keeps_any_bound_to_within_two_percent() {
         for bound in [1, 5, 255, 1001, 60_000_000, 2 * MAX_PERIOD] {
             let note = Note::new(LastCheck::LeftNothing, &Quota::per_hour(1), bound);
             assert!((0.98..1.0001).contains(&(note.bound() / bound as f32)), "{bound}");

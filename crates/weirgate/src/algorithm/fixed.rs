@@ -26,7 +26,7 @@ pub(super) fn check(
     before.after(cost, ends - at.time)
 }
 
-/// Returns when the window ends.
+/// Charges `cost`, even past the limit. Returns when the window ends.
 #[inline(always)]
 pub(super) fn spend(stored: &mut StoredCounter, quota: &Quota, cost: u64, at: Moment) -> u64 {
     let window = stored.cell().or_new(at);
@@ -36,7 +36,7 @@ pub(super) fn spend(stored: &mut StoredCounter, quota: &Quota, cost: u64, at: Mo
     ends
 }
 
-/// Gives back `units` if the window is still the one that ends at `mark`.
+/// Refunds `units` if the current window is still the one that ends at `mark`.
 pub(super) fn refund(stored: &mut StoredCounter, units: u64, mark: u64) {
     let window = stored.cell();
     if window.ends != mark {

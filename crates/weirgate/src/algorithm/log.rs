@@ -1,29 +1,29 @@
-//! The admissions of a sliding window that has more than one, or the leases of several places.
+//! The heap form of a counter: a sliding window's admissions, or a concurrency limit's leases.
 
 use std::num::NonZeroU16;
 
 use super::entries::{LogEntries, LogEntry};
 use crate::quota::{MAX_SLOTS, MAX_UNITS};
 
-/// A log with this many live entries joins admissions that fall in the same 1/128th of the period.
+/// A log with this many live entries merges admissions that fall in the same 1/128th of the period.
 const EXACT: usize = 128;
-/// A sliding window has at most `2 * EXACT + 1`.
+/// Set by concurrency limits. A sliding window has at most `2 * MAX_EXACT_ENTRIES + 1` entries.
 const MAX_ENTRIES: usize = MAX_SLOTS as usize;
-/// What an allocator is taken to add to each allocation.
+/// The allocator's assumed overhead for each allocation.
 const ALLOCATOR_BYTES: usize = 16;
 
 /// The fields stay in this order, so that a refusal reads only the first 40 bytes.
 #[derive(Clone, Debug)]
 #[repr(C)]
 pub(crate) struct Log {
-    /// The sum of all entries, ended ones too.
+    /// The sum of the units of all entries, including expired ones.
     used: u64,
     /// A copy of the first entry's end, so that most checks read no entry but the newest.
     first_ends: u64,
     newest: LogEntry,
     pub(super) generation: u16,
     pub(super) note: NonZeroU16,
-    /// A copy of what `older` takes on the heap.
+    /// A copy of `older.heap_bytes()`.
     older_bytes: u32,
     older: LogEntries,
 }
@@ -77,7 +77,7 @@ impl Log {
         self.used - ended.map(|entry| entry.units).sum::<u64>()
     }
 
-    /// When at most `units` will still count.
+    /// The time at which the units in use drop to `units` or fewer.
     #[inline]
     pub(super) fn falls_to(&self, units: u64) -> u64 {
         if self.used - units == 1 {

@@ -1,7 +1,8 @@
-//! The arithmetic: state, time and cost in, a reading out. No locks, clock or I/O.
+//! The rate-limiting algorithms, as pure arithmetic with no locks, clock or I/O.
 //!
-//! Times are whole microseconds. The Lua in `store/redis` repeats these steps, and a differential
-//! test holds the two together.
+//! A stored counter, a time and a cost go in, and a [`CounterState`] comes out. Times are whole
+//! microseconds. The Lua scripts in `store/redis` repeat these steps, and a differential test
+//! checks that the two agree.
 
 mod bucket;
 mod calendar;

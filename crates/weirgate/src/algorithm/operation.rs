@@ -1,36 +1,37 @@
-//! What can be done to a counter.
+//! The operations on a counter.
 
 use crate::quota::MAX_UNITS;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Operation {
-    /// Charges this cost, if there is room for every question in the batch.
+    /// Charges this cost, if every check and peek in the batch has room.
     Check(u64),
     /// Asks whether there is room for this cost.
     Peek(u64),
-    /// A peek that completes the figures of a list that another counter has refused.
+    /// A peek that only completes the status of a request that another counter has refused.
     Explain(u64),
-    /// Turns an earlier charge into one of `cost`, past the limit if need be.
+    /// Changes an earlier charge to `cost`, even past the limit.
     Settle {
         held: Held,
         cost: u64,
     },
-    /// Gives back so many of the units that count now, whoever was charged them.
+    /// Refunds this many of the units in use, whichever request was charged them.
     Credit(u64),
     Reset,
-    /// Starts a place's lease afresh. If that has run out, the place is lost, unless it `revives`.
+    /// Restarts the lease of a concurrency slot. If the lease has expired, the slot is lost, unless
+    /// `revives` is set.
     Renew {
         revives: bool,
     },
 }
 
 impl Operation {
-    /// Charges `cost`, past the limit if need be.
+    /// Charges `cost`, even past the limit.
     pub fn spend(cost: u64) -> Self {
         Self::Settle { held: Held { cost: 0, mark: Mark::default() }, cost }
     }
 
-    /// The cost for which it asks whether there is room, if it does.
+    /// The cost that a check or a peek needs room for. `None` for other operations.
     #[inline(always)]
     pub fn asked(self) -> Option<u64> {
         match self {
@@ -39,14 +40,14 @@ impl Operation {
         }
     }
 
-    /// A question is pointless once its deadline has passed. The other operations are corrections,
-    /// which are worth making late.
+    /// Whether this is a check or a peek, which is pointless after its deadline. The other
+    /// operations correct a counter, and are still worth applying late.
     #[inline(always)]
     pub fn is_question(self) -> bool {
         self.asked().is_some()
     }
 
-    /// The most that it adds to a counter. A refund is negative.
+    /// The most units that the operation adds to a counter. A refund is negative.
     pub fn units(self) -> i64 {
         let signed = |units: u64| units.min(MAX_UNITS).cast_signed();
         match self {
@@ -63,7 +64,8 @@ impl Operation {
         matches!(self, Self::Check(_))
     }
 
-    /// What `store` makes of it: a store gives back nothing of what another one was charged.
+    /// The operation as `store` must apply it: a store never refunds what another store was
+    /// charged.
     #[inline(always)]
     pub fn in_store(self, store: StoreId) -> Self {
         match self {
@@ -75,14 +77,14 @@ impl Operation {
     }
 }
 
-/// A charge that has been made.
+/// An earlier charge, which can still be settled.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Held {
     pub cost: u64,
     pub mark: Mark,
 }
 
-/// Where a charge went, so that a refund can find it.
+/// Where in a counter a charge was recorded, so that a refund can find it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Mark {
     /// A window's end, the end of a log's entry, or the time of a charge on a bucket.
@@ -91,11 +93,11 @@ pub(crate) struct Mark {
     pub store: StoreId,
 }
 
-/// Tells the stores in memory apart, also from those of other processes.
+/// Identifies a memory store, also across processes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct StoreId(pub u32);
 
 impl StoreId {
-    /// Any store that is not ours in memory. Its counters may outlive a process.
+    /// The id of every store other than a memory store. Such a store may outlive the process.
     pub const SHARED: Self = Self(0);
 }

@@ -1,4 +1,4 @@
-//! A quota at work: it does an operation on a counter, by the quota's algorithm.
+//! Applies an operation to a counter, using the quota's algorithm.
 
 use super::eviction_score::{LastCheck, Note};
 use super::operation::{Held, Mark, Operation, StoreId};
@@ -9,7 +9,7 @@ use super::{bucket, calendar, fixed, sliding, slots};
 use crate::aside::aside;
 use crate::quota::{Kind, Quota};
 
-/// A quota, with what is worked out once for all its checks.
+/// A quota, with the values that are computed once for all its checks.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct PreparedQuota {
     pub quota: Quota,
@@ -31,7 +31,8 @@ impl PreparedQuota {
         }
     }
 
-    /// The same, for a key that has a plan. A full store keeps its counter, if the quota is long-term.
+    /// The quota of a key that has a plan or an override. If it is long-term, a full store evicts
+    /// its counters last.
     pub fn pinned(self) -> Self {
         if !self.quota.is_long_term() {
             return self;
@@ -40,14 +41,15 @@ impl PreparedQuota {
         Self { left_room: note, left_nothing: note, refused_one: note, ..self }
     }
 
-    /// Whether this counter lets the checks of its batch be charged.
+    /// Whether the counter has room for `operation`. A batch is charged only if all its counters
+    /// do.
     #[inline(always)]
     pub fn admits(&self, stored: &StoredCounter, operation: Operation, now: u64) -> bool {
         operation.asked().is_none_or(|cost| self.read(stored, cost, now).has_room())
     }
 
-    /// Does `operation`, and reads the counter. A check is charged if it has room itself, and the
-    /// `others_admit`.
+    /// Applies `operation`, and returns the counter's state. A check is charged only if it has room
+    /// and `others_admit` is true.
     #[inline(always)]
     pub fn apply(
         &self,
@@ -97,7 +99,8 @@ impl PreparedQuota {
         Mark { time: if is_bucket { now } else { now + state.reset }, generation, store }
     }
 
-    /// Leaves in `stored` what [`EvictionScore`](super::EvictionScore) needs to know of this operation.
+    /// Records in `stored` what [`EvictionScore`](super::EvictionScore) needs to know about this
+    /// operation.
     #[inline(always)]
     pub fn leave_note(
         &self,
@@ -132,7 +135,7 @@ impl PreparedQuota {
         if is_possible { state } else { state.cost_too_high() }
     }
 
-    /// Charges `cost` if it fits. It is from 1 to the burst.
+    /// Charges `cost`, which must be from 1 to the burst, if it fits.
     #[inline(always)]
     fn check(&self, stored: &mut StoredCounter, cost: u64, at: Moment) -> CounterState {
         match self.quota.kind {
@@ -159,7 +162,7 @@ impl PreparedQuota {
         }
     }
 
-    /// Charges `cost`, past the limit if need be.
+    /// Charges `cost`, even past the limit.
     fn spend(&self, stored: &mut StoredCounter, cost: u64, at: Moment) {
         match self.quota.kind {
             Kind::Sliding => _ = sliding::spend(stored, &self.quota, cost, at),
@@ -194,7 +197,7 @@ impl PreparedQuota {
     }
 }
 
-/// A note whose bound is the fill at which `cost` just passes.
+/// A hint whose bound is the fill at which `cost` just passes.
 #[inline]
 fn note(quota: &Quota, rate: &Rate, last_check: LastCheck, cost: u64) -> Note {
     let bound = match quota.kind {

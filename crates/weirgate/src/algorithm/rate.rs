@@ -7,13 +7,13 @@ use super::state::CounterState;
 use crate::quota::{MAX_PERIOD, Quota};
 
 pub(super) const TICK_BITS: u32 = 24;
-/// For the rare rate that needs more ticks than the state has bits for. Its unit is rounded up, by
-/// at most 0.01%.
+/// The ticks per microsecond of the rare rate that would need more than `TICK_BITS` bits. Its time
+/// per unit is rounded up, by at most 0.01%.
 const ROUNDED_TICKS: u64 = 10_000_000;
 /// Longer than any debt, and short enough that sums cannot overflow.
 const LONGEST: Span = Span { micros: 2 * MAX_PERIOD, slack: 0 };
 
-/// A length of time: `micros`, less `slack` ticks. Rounding up is then just dropping the slack.
+/// A duration of `micros` minus `slack` ticks. Dropping the slack rounds it up.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Span {
     pub micros: u64,
@@ -89,7 +89,7 @@ impl Rate {
         Span { micros: a.micros + b.micros - carry, slack: a.slack + b.slack - carry * self.ticks }
     }
 
-    /// `a` less `b`, or nothing if `b` is the longer.
+    /// `a` minus `b`, or zero if `b` is longer.
     pub fn subtract(&self, a: Span, b: Span) -> Span {
         match a.over(b) {
             0 => Span::default(),
@@ -97,16 +97,17 @@ impl Rate {
         }
     }
 
-    /// The longest debt that settling can leave. It is more than the capacity, so that an overdraft shows.
+    /// The longest debt that settling can leave. It exceeds the capacity, so that an overdraft
+    /// shows.
     pub(super) fn deepest(&self) -> u64 {
         (self.capacity.micros + self.capacity.micros / 2).max(MAX_PERIOD)
     }
 
-    /// What a bucket shows when it is `debt` short of full.
+    /// The state of a bucket that needs the time `debt` to be full.
     #[inline(always)]
     pub fn state(&self, debt: Span, cost: u64) -> CounterState {
         let wait = if cost == 0 { 0 } else { self.add(debt, self.span(cost)).over(self.capacity) };
-        // A flood of refusals is spared the division.
+        // Skipping the division keeps a flood of refusals cheap.
         let is_empty = cost == 1 && wait > 0;
         let remaining = if is_empty { 0 } else { self.remaining(debt) };
         CounterState::new(remaining, wait, debt.micros)

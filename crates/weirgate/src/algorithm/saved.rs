@@ -1,5 +1,7 @@
-//! A counter as a state file has it, in little-endian numbers: the number of its entries (2 bytes),
-//! its note (2), and for each entry its end (8) and its value (8). One without entries is unused.
+//! The encoding of a counter in a state file.
+//!
+//! All numbers are little-endian: the number of entries (2 bytes), the eviction hint (2), and then
+//! each entry's end (8) and value (8). A counter with no entries has been removed.
 
 use std::num::NonZeroU16;
 
@@ -18,8 +20,8 @@ pub(crate) fn write(stored: Option<&StoredCounter>, bytes: &mut Vec<u8>) {
     }
 }
 
-/// Takes a counter from the start of `bytes`, and keeps what still counts `now`. `shift` brings its
-/// times to the clock of `now`.
+/// Reads a counter from the start of `bytes`, without the entries that have expired by `now`.
+/// Adding `shift` converts the saved times to the clock of `now`.
 pub(crate) fn read(bytes: &mut &[u8], shift: i64, now: u64) -> Option<StoredCounter> {
     let count = u16::from_le_bytes(take(bytes)?);
     let note = NonZeroU16::new(u16::from_le_bytes(take(bytes)?))?;

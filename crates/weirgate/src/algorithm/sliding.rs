@@ -1,6 +1,6 @@
 //! The sliding window: a bounded log of admissions.
 //!
-//! A log of one entry is the same as a fixed window, and is kept as one, off the heap.
+//! A log of one entry behaves like a fixed window, and is stored as one, without an allocation.
 
 use super::entries::LogEntry;
 use super::fixed;
@@ -37,7 +37,7 @@ pub(super) fn check(
     before.after(cost, ends - at.time)
 }
 
-/// Returns when the log now ends.
+/// Charges `cost`, even past the limit. Returns when the log's newest entry ends.
 #[inline(always)]
 pub(super) fn spend(stored: &mut StoredCounter, quota: &Quota, cost: u64, at: Moment) -> u64 {
     if let StoredCounter::Long(log) = stored
@@ -55,7 +55,7 @@ pub(super) fn spend(stored: &mut StoredCounter, quota: &Quota, cost: u64, at: Mo
     }
 }
 
-/// Moves a log of one entry to the heap, and adds the second.
+/// Moves a log of one entry to the heap, and adds the second entry.
 #[inline(never)]
 fn lengthen(stored: &mut StoredCounter, quota: &Quota, cost: u64, now: u64) -> u64 {
     let first = stored.cell();
@@ -65,8 +65,8 @@ fn lengthen(stored: &mut StoredCounter, quota: &Quota, cost: u64, now: u64) -> u
     stored.ends()
 }
 
-/// Gives back `units` from the entry that ended at `mark` when they were charged. That entry may
-/// have been joined since, and then ends later.
+/// Refunds `units` from the entry that ended at `mark` when they were charged. That entry may have
+/// been merged with later admissions since, and then ends later.
 pub(super) fn refund(stored: &mut StoredCounter, units: u64, mark: u64, now: u64) {
     if mark <= now {
         return;
@@ -85,7 +85,7 @@ pub(super) fn refund(stored: &mut StoredCounter, units: u64, mark: u64, now: u64
     keep_only(stored, &entries);
 }
 
-/// Gives back the newest `units`.
+/// Refunds the newest `units`.
 pub(super) fn credit(stored: &mut StoredCounter, mut units: u64, now: u64) {
     let StoredCounter::Long(log) = stored else {
         return fixed::refund(stored, units, stored.ends());

@@ -1,7 +1,7 @@
-//! The quota in flight: a lease for each place that is held.
+//! Concurrency limits: one lease for each slot that is held.
 //!
-//! The leases are kept as a sliding window's entries are, in the order of their ends, with the
-//! holder where that has the units.
+//! Leases are stored like a sliding window's entries, ordered by their ends. An entry's `units`
+//! field holds the id of the slot's holder.
 
 use smallvec::SmallVec;
 
@@ -10,27 +10,27 @@ use super::state::{Cause, CounterState};
 use super::stored::{Moment, StoredCounter, Term};
 use crate::quota::{MAX_PERIOD, MAX_SLOTS, Quota, SECOND};
 
-/// Nobody knows when a request will end, so every time in a reading is this.
+/// Reported as every wait and reset, since nobody knows when a request will end.
 const HINT: u64 = SECOND;
 
 type Leases = SmallVec<[LogEntry; 8]>;
 
-/// A random holder, which fits a counter's value.
+/// A holder with a random id, small enough to be stored as an entry's value.
 pub(crate) fn new_holder(lease: u64) -> Term {
     Term { id: fastrand::u64(1..1 << StoredCounter::VALUE_BITS), lifetime: lease }
 }
 
-/// A place in our own memory cannot outlive its holder, so it needs no renewing.
+/// A holder whose lease needs no renewal: a slot in memory cannot outlive its holder's process.
 pub(crate) fn holder_in_memory() -> Term {
     new_holder(MAX_PERIOD)
 }
 
-/// What the counter shows while so many places are `held`.
+/// The state of a counter that has `held` slots in use.
 pub(crate) fn state(quota: &Quota, held: u64, cost: u64) -> CounterState {
     CounterState::of_window(quota.limit, held, cost, || HINT, if held == 0 { 0 } else { HINT })
 }
 
-/// The answer to a renewal that came too late.
+/// The state to report for a renewal that came after the lease had expired.
 pub(crate) fn lost(state: CounterState) -> CounterState {
     CounterState { cause: Cause::LimitReached, wait: HINT, ..state }
 }
@@ -48,7 +48,7 @@ pub(super) fn check(stored: &mut StoredCounter, quota: &Quota, at: Moment) -> Co
     before.after(1, HINT)
 }
 
-/// Gives the holder a new lease, past the limit if need be. It must have none.
+/// Gives the holder a new lease, even past the limit. The holder must not have one already.
 pub(super) fn take(stored: &mut StoredCounter, at: Moment) {
     let mut leases = live_leases(stored, at.time);
     if leases.len() < MAX_SLOTS as usize {
@@ -59,7 +59,7 @@ pub(super) fn take(stored: &mut StoredCounter, at: Moment) {
     }
 }
 
-/// Returns whether the holder had a place.
+/// Removes the holder's lease. Returns whether there was one.
 pub(super) fn release(stored: &mut StoredCounter, at: Moment) -> bool {
     let mut leases = live_leases(stored, at.time);
     let Some(position) = leases.iter().position(|lease| lease.units == at.term.id) else {

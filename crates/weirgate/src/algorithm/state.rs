@@ -1,18 +1,18 @@
-//! What a counter shows.
+//! The result of an operation on a counter.
 
 /// Why a counter has room for a cost, or has none.
 ///
-/// It fills a word. Padding would be copied in odd pieces, and reading those back stalls the
-/// processor until all earlier writes have reached the cache.
+/// It fills a whole word to avoid padding. Padding would be copied in odd pieces, and reading those
+/// back stalls the processor until all earlier writes have reached the cache.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u64)]
 pub(crate) enum Cause {
     Room,
-    /// There will be room after the reading's wait.
+    /// There will be room after [`CounterState::wait`].
     LimitReached,
     /// The cost is more than the quota ever has room for.
     CostTooHigh,
-    /// The key is banned. The wait covers the ban, and the counter's own.
+    /// The key is banned. The wait covers both the ban and the counter's own wait.
     Banned,
 }
 
@@ -21,9 +21,9 @@ pub(crate) struct CounterState {
     pub cause: Cause,
     /// The units that remain. It is negative if more than the limit has been used.
     pub balance: i64,
-    /// Until the cost would pass. It is 0 if it passes now, or never will.
+    /// Microseconds until the cost would pass. It is 0 if the cost passes now, or never will.
     pub wait: u64,
-    /// Until the quota is whole again.
+    /// Microseconds until the whole quota is available again.
     pub reset: u64,
 }
 
@@ -33,7 +33,8 @@ impl CounterState {
         Self::with_balance(remaining as i64, wait, reset)
     }
 
-    /// That of a window of which so much is `used`. `wait` is asked only if `cost` does not fit.
+    /// The state of a window with `used` units in use. `wait` is called only if `cost` does not
+    /// fit.
     #[inline(always)]
     pub fn of_window(
         limit: u64,
@@ -57,23 +58,23 @@ impl CounterState {
         self.balance.max(0) as u64
     }
 
-    /// What it shows once `cost`, which fits, has been charged.
+    /// The state after charging `cost`, which must fit.
     #[inline(always)]
     pub fn after(self, cost: u64, reset: u64) -> Self {
         Self::with_balance(self.balance - cost as i64, 0, reset)
     }
 
-    /// The same figures, for a key that is banned for so long.
+    /// The state for a key that is banned for `ban` microseconds.
     pub fn banned(self, ban: u64) -> Self {
         Self { cause: Cause::Banned, wait: self.wait.max(ban), ..self }
     }
 
-    /// The same figures, for a key that is paused for so long.
+    /// The state for a key that is paused for `pause` microseconds.
     pub fn paused(self, pause: u64) -> Self {
         Self { balance: self.balance, ..self.held_up(pause) }
     }
 
-    /// What it shows to a check that others are ahead of, for so long.
+    /// The state for a check that must wait at least `wait` microseconds, such as behind a queue.
     pub fn held_up(self, wait: u64) -> Self {
         match self.cause {
             Cause::Room | Cause::LimitReached => {
@@ -83,7 +84,7 @@ impl CounterState {
         }
     }
 
-    /// The same figures, for a cost that can never pass.
+    /// The state for a cost that can never pass.
     #[inline(always)]
     pub fn cost_too_high(self) -> Self {
         Self { cause: Cause::CostTooHigh, wait: 0, ..self }

@@ -1,4 +1,4 @@
-//! One counter's state in 16 bytes, so that a key and its state take half a cache line.
+//! A counter in 16 bytes, so that it takes half a cache line together with its id.
 
 use std::num::NonZeroU16;
 
@@ -6,7 +6,7 @@ use super::entries::{LogEntry, TIME_BITS};
 use super::eviction_score::Note;
 use super::log::Log;
 
-/// When a step happens, and the generation that a counter gets if the step creates it.
+/// The time of an operation, and the generation that a counter gets if the operation creates it.
 ///
 /// Generations keep a refund from reaching a counter that was reset and has been used again.
 #[derive(Clone, Copy, Debug)]
@@ -16,27 +16,27 @@ pub(crate) struct Moment {
     pub term: Term,
 }
 
-/// What a step on a calendar quota, or on one in flight, needs to know besides the quota.
+/// The extra input of an operation on a calendar quota or a concurrency limit.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Term {
-    /// The start of the window, or the holder of the place.
+    /// The start of the calendar window, or the id of the slot's holder.
     pub id: u64,
-    /// For how long the window's counter is kept if it is new, or the length of the lease.
+    /// How long a new window's counter is kept, or the length of the lease, in microseconds.
     pub lifetime: u64,
 }
 
-/// What a window, a bucket or a log of one entry has to remember.
+/// The unpacked form of a fixed window, a bucket, or a log of one entry.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Cell {
-    /// When the state stops mattering.
+    /// When the counter expires.
     pub ends: u64,
-    /// 48 bits, read by the algorithm.
+    /// 48 bits, whose meaning depends on the algorithm.
     pub value: u64,
     pub generation: u16,
 }
 
 impl Cell {
-    /// This cell if it still matters, else an empty one that ends `at`.
+    /// This cell if it has not expired, else an empty one that ends at `at.time`.
     #[inline(always)]
     pub fn or_new(self, at: Moment) -> Self {
         let empty = Self { ends: at.time, value: 0, generation: at.generation };
@@ -46,7 +46,7 @@ impl Cell {
 
 #[derive(Clone, Debug)]
 pub(crate) enum StoredCounter {
-    /// A [`Cell`], packed. The note is never 0, which leaves room to tell the two variants apart.
+    /// A packed [`Cell`]. The hint is never 0, which gives the enum a niche for its tag.
     Small {
         note: NonZeroU16,
         value_high: u16,
@@ -70,7 +70,7 @@ impl StoredCounter {
     pub const GENERATIONS: u16 = 1 << (64 - TIME_BITS);
     pub const VALUE_BITS: u32 = 48;
 
-    /// When this state stops mattering; 0 if it holds nothing.
+    /// When the counter expires; 0 if it is empty.
     #[inline(always)]
     pub fn ends(&self) -> u64 {
         match self {
@@ -95,7 +95,7 @@ impl StoredCounter {
         }
     }
 
-    /// Spare bits, from which the counter's heat is worked out. They are no part of a stored form.
+    /// The bits of the [`EvictionHint`]. [`to_words`](Self::to_words) leaves them out.
     #[inline(always)]
     pub(super) fn note(&self) -> NonZeroU16 {
         match self {
@@ -110,8 +110,8 @@ impl StoredCounter {
             Self::Small { note, .. } => note,
             Self::Long(log) => &mut log.note,
         };
-        // Repeated refusals then write nothing, so that other cores can keep their copy. A counter
-        // stays pinned, since a receipt knows nothing of plans.
+        // Skip needless writes, so that repeated refusals leave the line in other cores' caches. A
+        // pinned counter stays pinned, because settling does not know of the key's plan.
         if *note != new && !Note(*note).is_pinned() {
             *note = new;
         }
@@ -129,7 +129,7 @@ impl StoredCounter {
         }
     }
 
-    /// The cell as it counts at `now`: empty, if it has ended.
+    /// The cell at `now`, which is empty if it has expired.
     #[inline(always)]
     pub(super) fn cell_at(&self, now: u64) -> Cell {
         self.cell().or_new(Moment { time: now, generation: 0, term: Term::default() })
@@ -147,7 +147,7 @@ impl StoredCounter {
         }
     }
 
-    /// A cell is one entry, also if it is empty.
+    /// The counter's entries. A cell counts as one entry, even if it is empty.
     pub(super) fn entries(&self) -> impl Iterator<Item = LogEntry> {
         let (cell, log) = match self {
             Self::Small { .. } => (Some(self.cell()), None),
@@ -157,7 +157,7 @@ impl StoredCounter {
         only.into_iter().chain(log.into_iter().flat_map(|log| log.entries()))
     }
 
-    /// Whether an entry that has been read from outside fits in a cell.
+    /// Whether an entry from a file or an external store fits in a cell.
     pub(super) fn can_hold(ends: u64, value: u64) -> bool {
         ends >> TIME_BITS == 0 && value >> Self::VALUE_BITS == 0
     }

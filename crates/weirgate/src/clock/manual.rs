@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use super::micros::{END_OF_TIME, micros};
 
 /// A clock that moves only when told to, for tests without sleeps. Clones show the same time.
-/// Calendar quotas take that for Unix time.
+/// Calendar quotas treat that time as Unix time.
 ///
 /// ```
 /// use std::time::Duration;
@@ -36,12 +36,12 @@ struct Dial {
 }
 
 impl ManualClock {
-    /// A clock that shows zero.
+    /// Creates a clock that shows zero.
     pub fn new() -> Self {
         Self::default()
     }
 
-    /// The time shown.
+    /// The current time on this clock.
     pub fn now(&self) -> Duration {
         Duration::from_micros(self.micros())
     }
@@ -83,7 +83,7 @@ impl ManualClock {
 pub(crate) struct ManualAlarm {
     clock: ManualClock,
     time: u64,
-    /// Tells alarms for one time apart.
+    /// Distinguishes alarms that are set for the same time.
     serial: u64,
 }
 

@@ -3,7 +3,7 @@ use std::time::Duration;
 /// About the year 2200. Later times, plus the longest wait, would not be exact in Lua's doubles.
 pub(super) const END_OF_TIME: u64 = 7_300_000_000_000_000;
 
-/// A duration in whole microseconds, the unit of all our arithmetic.
+/// A duration in whole microseconds, the unit that the algorithms use.
 pub(crate) fn micros(time: Duration) -> u64 {
     time.as_micros().min(END_OF_TIME.into()) as u64
 }

@@ -18,8 +18,8 @@ use self::system::SystemClock;
 #[cfg(feature = "tokio")]
 use self::tokio::TokioClock;
 
-/// Where a store reads the time: the system's monotonic clock by default. For tests there are a
-/// [`ManualClock`], and `Clock::tokio` with the feature `tokio`.
+/// A store's source of time. The default is the system's monotonic clock. Tests can use a
+/// [`ManualClock`], or `Clock::tokio` with the feature `tokio`.
 #[derive(Clone, Debug)]
 pub struct Clock(Source);
 
@@ -89,7 +89,7 @@ impl Clock {
         }
     }
 
-    /// The Unix time of a `time` that has just been read. The clocks for tests show Unix time.
+    /// Converts a `time` that has just been read to Unix time. Test clocks already show Unix time.
     #[inline(always)]
     pub(crate) fn to_unix(&self, time: u64) -> u64 {
         match &self.0 {
@@ -108,7 +108,7 @@ impl Clock {
         matches!(self.0, Source::Manual(_))
     }
 
-    /// Whether both always show the same time.
+    /// Whether the two clocks always show the same time.
     #[inline]
     pub(crate) fn is_same(&self, other: &Self) -> bool {
         match (&self.0, &other.0) {
@@ -120,7 +120,7 @@ impl Clock {
         }
     }
 
-    /// A future that ends when this clock shows `time`.
+    /// A future that completes when this clock reaches `time`.
     pub(crate) fn alarm(&self, time: u64) -> Alarm {
         match &self.0 {
             Source::System(clock) => {
@@ -160,9 +160,10 @@ mod tests {
     use crate::{Limiter, MemoryStore};
 
     #[test]
-    fn limits_go_on_after_the_counter_has_jumped_back() {
+    fn limits_keep_working_after_the_cpu_counter_jumps_back() {
         const HOUR: u64 = 3_600_000_000_000;
-        // Back to before the process began, also just after it did, and to a time while it ran.
+        // Jump to before the process began (after an hour, and at once), and to a time while it
+        // ran.
         for (uptime, jump) in [(HOUR, 5 * HOUR), (0, 5 * HOUR), (HOUR, HOUR / 2)] {
             let (counter, hands) = quanta::Clock::mock();
             hands.increment(9 * HOUR);

@@ -1,8 +1,9 @@
-//! The processor's counter, which is quicker to read than the operating system's clock.
+//! A clock that reads the CPU's counter, which is faster than asking the operating system.
 //!
-//! The counter can jump back, as after a suspend. So it is compared with the operating system's
-//! clock whenever it leaves a short stretch around the last comparison. Once it has fallen behind,
-//! it is never believed again: patching it up would let time race on cores whose counters disagree.
+//! The counter can jump back, for example after a suspend. So it is compared with the operating
+//! system's clock whenever it leaves a short range around the last comparison. Once it has fallen
+//! behind, it is never trusted again: correcting it would let time race on cores whose counters
+//! disagree.
 
 use std::sync::OnceLock;
 use std::sync::atomic::AtomicU64;
@@ -13,13 +14,13 @@ use parking_lot::Mutex;
 
 use super::micros::micros;
 
-/// How far the counter is believed on either side of a comparison, in microseconds. A smaller jump
-/// holds the time still for at most twice as long.
+/// How far the counter is trusted on either side of a comparison, in microseconds. A smaller jump
+/// stops the time for at most twice this long.
 const LEEWAY: u64 = 100_000;
-/// The counter may also run slow by one part in so many.
+/// The counter may also run slow by one part in `DRIFT`.
 const DRIFT: u64 = 100;
 const SCALE_BITS: u32 = 56;
-/// A stretch that the counter never reaches.
+/// The start of a range that the counter never reaches.
 const NOWHERE: u64 = 1 << 63;
 
 #[derive(Debug)]
@@ -28,16 +29,16 @@ pub(super) struct SystemClock {
     origin: u64,
     /// Microseconds per tick, times 2^[`SCALE_BITS`].
     scale: u64,
-    /// The start of the stretch in which the counter is believed.
+    /// The start of the range in which the counter is trusted.
     believed_from: AtomicU64,
-    /// What to add to our time to get Unix time, as of the last comparison.
+    /// What to add to this clock's time to get Unix time, as of the last comparison.
     unix_offset: AtomicU64,
     compared: Mutex<Comparison>,
-    /// The last comparison before the counter fell behind, once it has.
+    /// Set when the counter falls behind, to the last comparison before that.
     last_good: OnceLock<Comparison>,
 }
 
-/// One moment, on our clock and on the operating system's.
+/// One moment, on the CPU's counter and on the operating system's clock.
 #[derive(Clone, Copy, Debug)]
 struct Comparison {
     ours: u64,
@@ -49,7 +50,8 @@ impl SystemClock {
         const SAMPLE_BITS: u32 = 46;
         let nanos = counter.delta_as_nanos(0, 1 << SAMPLE_BITS);
         let scale = (u128::from(nanos) << (SCALE_BITS - SAMPLE_BITS)) / 1000;
-        // A counter that jumps to before the origin reads 0, which must not be believed.
+        // A counter that jumps to before the origin reads 0, so 0 must be outside the trusted
+        // range.
         let head_start = (u128::from(2 * LEEWAY) << SCALE_BITS) / scale.max(1);
         let clock = Self {
             origin: counter.raw().saturating_sub(head_start as u64),
@@ -71,13 +73,13 @@ impl SystemClock {
         if is_believed { time } else { self.compare() }
     }
 
-    /// The Unix time of a `time` that has just been read.
+    /// Converts a `time` that has just been read to Unix time.
     #[inline(always)]
     pub fn to_unix(&self, time: u64) -> u64 {
         time.wrapping_add(self.unix_offset.load(Relaxed))
     }
 
-    /// Returns `time`. The wall clock may be set, or drift from ours.
+    /// Updates `unix_offset`, since the wall clock may be set or may drift. Returns `time`.
     fn follow_wall_clock(&self, time: u64) -> u64 {
         let unix = micros(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default());
         self.unix_offset.store(unix.wrapping_sub(time), Relaxed);
@@ -98,7 +100,7 @@ impl SystemClock {
             return carry_on(last_good);
         }
         let mut compared = self.compared.lock();
-        // In this order, a thread that is held up in between never makes the counter look slow.
+        // In this order, a thread that is preempted in between never makes the counter look slow.
         let passed = micros(compared.theirs.elapsed());
         let time = self.read_counter();
         let has_fallen_behind = time + LEEWAY + passed / DRIFT < compared.ours + passed;

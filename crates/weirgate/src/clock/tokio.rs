@@ -8,10 +8,10 @@ use tokio::time::{Instant, Sleep};
 
 use super::micros::micros;
 
-/// It shows Unix time, as of when it was made.
+/// Starts at the Unix time of its creation, and then follows the runtime's clock.
 #[derive(Debug)]
 pub(super) struct TokioClock {
-    /// Other threads read it too, such as the one that sweeps. They must see the same time.
+    /// Lets threads outside the runtime, such as the cleanup thread, see the same time.
     runtime: Handle,
     origin: Instant,
     unix_origin: u64,

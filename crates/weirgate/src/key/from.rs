@@ -1,4 +1,4 @@
-//! What turns into a key.
+//! Conversions into [`Key`].
 
 use std::borrow::Cow;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
@@ -41,7 +41,7 @@ macro_rules! from_numbers {
 }
 from_numbers!(i8 i16 i32 i64 i128 isize u8 u16 u32 u64 u128 usize);
 
-/// One key for all, which is that of the empty text.
+/// One key for all clients. It equals the key of the empty string.
 impl From<()> for Key {
     fn from((): ()) -> Self {
         Self::from("")
@@ -66,14 +66,14 @@ impl From<Ipv6Addr> for Key {
     }
 }
 
-/// That of its address, since a client has a new port for each connection.
+/// The key of the IP address alone, since a client has a new port for each connection.
 impl From<SocketAddr> for Key {
     fn from(socket: SocketAddr) -> Self {
         socket.ip().into()
     }
 }
 
-/// That of its 16 bytes, as for `&uuid`.
+/// The key of the UUID's 16 bytes, which is also what `&uuid` gives.
 #[cfg(feature = "uuid")]
 impl From<uuid::Uuid> for Key {
     fn from(id: uuid::Uuid) -> Self {

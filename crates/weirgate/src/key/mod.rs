@@ -17,12 +17,12 @@ const PAIR: u8 = 0x80;
 const DIGEST: u8 = 0xc0;
 const LENGTH: u8 = 0x3f;
 
-/// Stands where an IPv6 address has its prefix length.
+/// Marks an IPv4 address, in the byte where an IPv6 address has its prefix length.
 const IPV4: u8 = 0xff;
 
 pub(crate) const DEFAULT_IPV6_PREFIX: u8 = 56;
 
-/// Who is counted.
+/// The identity that a limiter counts by, such as a user, an API key or an IP address.
 ///
 /// For an id type of your own, or a reference such as `&u64` or `&Arc<str>`, use
 /// [`from_text`](Self::from_text):
@@ -43,7 +43,7 @@ pub(crate) const DEFAULT_IPV6_PREFIX: u8 = 56;
 /// assert!(limiter.check(Key::from_text(UserId(7))).wait().is_allowed());
 /// ```
 ///
-/// These turn into keys by themselves:
+/// These types convert into keys directly:
 ///
 /// | Kind | Types |
 /// |---|---|
@@ -74,8 +74,8 @@ pub(crate) const DEFAULT_IPV6_PREFIX: u8 = 56;
 #[derive(Clone, Copy, Eq)]
 pub struct Key([u64; Key::WORDS]);
 
-/// A key's bytes: the first, as many as that says, and then zeros. A key holds them as little-endian
-/// words, which the compiler can keep in registers.
+/// A key's bytes: a tag with the kind and the length, that many bytes, and then zeros. [`Key`]
+/// holds them as little-endian words, which the compiler can keep in registers.
 pub(crate) struct Encoded([u8; 64]);
 
 impl Deref for Encoded {
@@ -96,7 +96,7 @@ impl Encoded {
 impl Key {
     pub(crate) const WORDS: usize = 8;
 
-    /// The key of what `Display` writes, which is the same in every process.
+    /// Creates a key from the text that `Display` writes for `value`.
     ///
     /// ```
     /// use std::sync::Arc;
@@ -107,7 +107,8 @@ impl Key {
     /// assert_eq!(Key::from_text(name), Key::from("alice"));
     /// ```
     ///
-    /// Give an address or a `Uuid` by value. Its text is another key, and IPv6 is not grouped in that.
+    /// Pass an IP address or a `Uuid` to `Key::from` instead. Its text is a different key, and IPv6
+    /// addresses in text are not grouped by prefix.
     pub fn from_text(value: impl fmt::Display) -> Self {
         let mut short = Cursor::new([0; LENGTH as usize]);
         match write!(short, "{value}") {
@@ -135,8 +136,8 @@ impl Key {
         }
     }
 
-    /// The key of the whole network that `address` is in: its first `ipv4_prefix` bits, or in IPv6
-    /// its first `ipv6_prefix`.
+    /// The key of the network that contains `address`: its first `ipv4_prefix` bits, or its first
+    /// `ipv6_prefix` bits in IPv6.
     ///
     /// ```
     /// let key = weirgate::Key::from_network("192.0.2.77".parse()?, 24, 48);
@@ -154,18 +155,19 @@ impl Key {
         }
     }
 
-    /// One key made of this one and `next`. `Key::from((a, b))` is `Key::from(a).join(b)`.
+    /// Combines this key and `next` into one key, as a tuple does.
     #[must_use]
     pub fn join(self, next: impl Into<Key>) -> Self {
         Self::encode(PAIR, &self.encoded(), &next.into().encoded())
     }
 
-    /// Stands for the key that has this [`digest`](Self::digest), as the lists of a
-    /// [`Registry`](crate::Registry) give it.
+    /// Creates a stand-in for the key that has this [`digest`](Self::digest). A
+    /// [`Registry`](crate::Registry) lists keys in this form.
     ///
-    /// It names the same bans and overrides. It names the same counters in Redis, and in a memory store
-    /// that was built [`by_digest`](crate::store::MemoryStoreBuilder::by_digest). It is not equal to
-    /// that key, so do not join charges of both.
+    /// The stand-in finds the original key's bans and overrides. It also finds its counters in
+    /// Redis, and in a memory store that was built
+    /// [`by_digest`](crate::store::MemoryStoreBuilder::by_digest). The two keys are not equal, so
+    /// do not use both in one joined charge.
     ///
     /// ```
     /// use weirgate::Key;
@@ -177,7 +179,8 @@ impl Key {
         Self::encode(DIGEST, &digest, &[])
     }
 
-    /// 128 bits that stand for this key in a shared store: the same in every process and release.
+    /// The 128-bit hash that identifies this key in a shared store. It is the same in every process
+    /// and release.
     pub fn digest(&self) -> [u8; 16] {
         let encoded = self.encoded();
         let mut digest = [0; 16];
@@ -189,7 +192,8 @@ impl Key {
         digest
     }
 
-    /// Whether it comes from [`from_digest`](Self::from_digest). Long input leaves 32 bytes, not 16.
+    /// Whether the key comes from [`from_digest`](Self::from_digest). A key that was hashed for its
+    /// length has the same kind, but 32 bytes.
     pub(crate) fn is_only_digest(&self) -> bool {
         self.0[0] as u8 == DIGEST | 16
     }
@@ -226,8 +230,8 @@ impl Key {
         self.0
     }
 
-    /// Builds keys word by word: copying a run of unknown length to memory and reading it back as
-    /// words would stall every check.
+    /// Builds the key word by word: copying a slice of unknown length to memory and reading it back
+    /// as words would stall every check.
     #[inline(always)]
     fn from_bytes(bytes: &[u8]) -> Self {
         let len = bytes.len();
@@ -245,7 +249,7 @@ impl Key {
         Self::from_short(value << 8 | len as u128)
     }
 
-    /// From 16 to 63 bytes, with the first and the last eight of them.
+    /// Builds a key of 16 to 63 bytes. `first` and `last` are the first and the last eight of them.
     #[inline(always)]
     fn from_long_bytes(bytes: &[u8], first: [u8; 8], last: [u8; 8]) -> Self {
         // The length comes first, so each word starts a byte earlier in `bytes`.

@@ -43,25 +43,26 @@ impl MemoryStoreBuilder {
         }
     }
 
-    /// The most keys to hold: 1,000,000 by default, and at least 1.
+    /// The maximum number of keys. The default is 1,000,000, and the minimum is 1.
     ///
-    /// At the cap a new key replaces one that no longer matters, or else the one that has used the
-    /// smallest share of its quota. Exhausted keys go last, and among them those being refused.
-    /// Above 8,192 keys the store looks them over in turn, so that order follows the time with a lag.
+    /// At the cap, a new key replaces an expired key, or else the key that has used the smallest
+    /// fraction of its quota. Exhausted keys are evicted last, and last of all those that are being
+    /// refused. Above 8,192 keys the store scans its keys in turn, so this order lags a little.
     ///
-    /// The [long-term](crate::Quota::is_long_term) quotas of keys that have a [plan](crate::Charge::plan)
-    /// or an override keep up to seven eighths of a full store, so invented keys cannot push them out.
-    /// Other calendar quotas keep up to three quarters of the rest. Past those shares, the counters with
-    /// the fewest units go. Places in flight are never dropped, and bans and overrides have caps of their own.
+    /// The [long-term](crate::Quota::is_long_term) quotas of keys that have a
+    /// [plan](crate::Charge::plan) or an override keep up to seven eighths of a full store, so
+    /// invented keys cannot push them out. Other calendar quotas keep up to three quarters of the
+    /// rest. Past those shares, the counters with the fewest units are evicted. Concurrency slots
+    /// are never evicted, and bans and overrides have their own caps.
     pub fn max_keys(self, max_keys: usize) -> Self {
         Self { caps: Caps { max_keys: max_keys.max(1), ..self.caps }, ..self }
     }
 
-    /// The most memory to take. The default is 256 MiB. Keys go in the same order as at
-    /// [`max_keys`](Self::max_keys), and a warning is logged.
+    /// The maximum memory to use. The default is 256 MiB. At the cap, keys are evicted in the same
+    /// order as for [`max_keys`](Self::max_keys), and a warning is logged.
     ///
-    /// A key counts as about 100 bytes for each quota, and a sliding window as up to 8 KiB more. The store
-    /// itself may take half a MiB, so a bound below 1 MiB is not kept to the byte.
+    /// A key counts as about 100 bytes for each quota, and a sliding window as up to 8 KiB more.
+    /// The store itself may take half a MiB, so a cap below 1 MiB is not exact.
     ///
     /// ```
     /// use weirgate::{Limiter, MemoryStore};
@@ -78,20 +79,22 @@ impl MemoryStoreBuilder {
     }
 
     /// How often a background thread runs [`MemoryStore::cleanup`]: every 10 s by default, and at
-    /// most every millisecond. `None` leaves it to you.
+    /// most every millisecond. With `None` there is no thread, and you call `cleanup` yourself.
     pub fn cleanup_interval(self, interval: impl Into<Option<Duration>>) -> Self {
         let cleanup_interval = interval.into().map(|every| every.max(Duration::from_millis(1)));
         Self { cleanup_interval, ..self }
     }
 
-    /// Reads the time from a [`ManualClock`](crate::ManualClock), for tests and simulations. The
-    /// store then hashes without a secret, so that even its evictions are the same in every run.
+    /// Sets the store's clock, for tests and simulations. With a
+    /// [`ManualClock`](crate::ManualClock) the store also hashes without a secret, so that even its
+    /// evictions are repeatable.
     pub fn clock(self, clock: impl Into<Clock>) -> Self {
         Self { clock: clock.into(), ..self }
     }
 
-    /// Whether counters are kept by their keys' digests, so that [`Key::from_digest`](crate::Key::from_digest)
-    /// finds them. It is off by default, since it makes a check several times slower.
+    /// Whether counters are stored under their keys' digests, so that
+    /// [`Key::from_digest`](crate::Key::from_digest) finds them. It is off by default, since it
+    /// makes a check several times slower.
     pub fn by_digest(self, by_digest: bool) -> Self {
         Self { by_digest, ..self }
     }
@@ -104,14 +107,14 @@ impl MemoryStoreBuilder {
         Self { long_term_only, ..self }
     }
 
-    /// For how long [`open`](Self::open) waits for a state file that is in use, as by a process that is
-    /// still stopping. By default it does not wait.
+    /// How long [`open`](Self::open) waits for a state file that is locked, for example by a
+    /// process that is still stopping. By default it does not wait.
     #[cfg(feature = "state-file")]
     pub fn lock_timeout(self, lock_timeout: Duration) -> Self {
         Self { lock_timeout, ..self }
     }
 
-    /// Makes the store.
+    /// Builds the store.
     pub fn build(self) -> MemoryStore {
         MemoryStore {
             counters: Arc::new(self.counters()),
@@ -120,12 +123,14 @@ impl MemoryStoreBuilder {
         }
     }
 
-    /// Makes a store that keeps its counters, bans and overrides in a file, and fills it from there. The
-    /// file is made if there is none. It has no keys, since the store is [by digest](Self::by_digest).
+    /// Builds a store that saves its counters, bans and overrides in a file, and loads them from
+    /// there. The file is created if it does not exist. It holds only [digests](Self::by_digest) of
+    /// keys.
     ///
-    /// Checks never wait for the disk, and a crash loses up to a second of them. Nothing is lost if the
-    /// last handle is dropped, or you call [`save`](MemoryStore::save) last. Time goes on while no
-    /// process has the file. A file that is removed while the store runs is written anew.
+    /// Checks never wait for the disk, and a crash loses up to a second of them. Nothing is lost if
+    /// the last handle is dropped, or you call [`save`](MemoryStore::save) last. Counters keep
+    /// expiring while no process has the file open. If the file is removed while the store runs, it
+    /// is recreated.
     ///
     /// ```
     /// use weirgate::{Limiter, MemoryStore};
@@ -144,7 +149,8 @@ impl MemoryStoreBuilder {
     ///
     /// # Errors
     ///
-    /// If the file is damaged, is not ours, or is open in another store. It is then left as it is.
+    /// If the file is damaged, is not a state file, or is open in another store. The file is then
+    /// left unchanged.
     #[cfg(feature = "state-file")]
     pub fn open(self, state_file: impl AsRef<Path>) -> Result<MemoryStore, crate::Error> {
         let (journal, lock_timeout) = (Journal::new(self.long_term_only), self.lock_timeout);

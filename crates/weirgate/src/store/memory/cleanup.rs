@@ -18,7 +18,7 @@ impl Cleanup {
         Self { interval, started: Once::new(), running: Mutex::new(None) }
     }
 
-    /// Starts the thread on the first call, so that a store that holds nothing costs none.
+    /// Starts the thread on the first call, so that an unused store needs no thread.
     pub fn start<F: Fn() + Send + 'static>(&self, sweeper: impl FnOnce() -> F) {
         let Some(interval) = self.interval else { return };
         self.started.call_once(|| {
@@ -32,7 +32,7 @@ impl Cleanup {
                 });
             match thread {
                 Ok(_) => *self.running.lock() = Some(running),
-                Err(error) => tracing::warn!(%error, "no cleanup thread; keys go only at the cap"),
+                Err(error) => tracing::warn!(%error, "cannot start the cleanup thread; expired keys are removed only when the store is full"),
             }
         });
     }

@@ -1,12 +1,12 @@
-//! Keeping a store within its caps.
+//! Eviction, which keeps a memory store within its caps.
 //!
-//! Counters that have ended go first, and then the coldest. Finding them means surveying a shard,
-//! which is too slow to do for each new key. So a survey leaves a [`Ranking`] for later evictions.
-//! Counters cool and end as time passes, so the shards are surveyed again in turn, at a pace that
-//! keeps a flood of new keys cheap.
+//! Expired counters go first, and then those with the lowest [`EvictionScore`]. Finding them means
+//! scanning a shard, which is too slow to do for each new key. So a scan leaves a [`Ranking`] for
+//! later evictions. Scores fall and counters expire as time passes, so the shards are scanned again
+//! in turn, at a pace that keeps a flood of new keys cheap.
 //!
-//! Each [`Class`] has a ranking, and a share of the store. So a flood of one cannot push out all of
-//! another. Places in flight are never dropped.
+//! Each [`Class`] has its own ranking and its own share of the store, so a flood in one class
+//! cannot push out all of another. Concurrency slots are never evicted.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
@@ -20,21 +20,21 @@ use super::table::{SHARDS, Table, shard_of};
 use crate::algorithm::{Class, EvictionScore, StoredCounter};
 
 const BYTES_PER_COUNTER: usize = TABLE_BYTES_PER_COUNTER + LIST_BYTES_PER_COUNTER;
-/// What a store may take whatever it holds, with 32 KiB for surveys and small things.
+/// The memory that even an empty store may take, with 32 KiB for scans and small allocations.
 const BASE_BYTES: usize = size_of::<Table>()
     + SHARDS * (TABLE_BASE_BYTES + 3 * LIST_BASE_BYTES + size_of::<Pinned>())
     + (32 << 10);
 
-/// Surveying takes a step for a shard, and one for each of its counters. These are earned by time,
-/// and by the counters that come in.
+/// Scans have a budget of steps: one for the shard, and one for each of its counters. The budget
+/// grows with time, and with each counter that is added.
 const MICROS_PER_STEP: u64 = 50;
 const STEPS_PER_NEWCOMER: usize = 2;
-/// The most that one check spends: enough for a store of 8,192 counters.
+/// The most steps that one check spends: enough to scan a store of 8,192 counters.
 const MAX_STEPS: usize = SHARDS + 8192;
 
-/// In a full store, pinned counters keep up to so many in eight.
+/// In a full store, pinned counters keep up to this many eighths.
 const PINNED_IN_EIGHT: usize = 7;
-/// Of the other counters, those of calendar quotas keep up to so many in four.
+/// Calendar counters keep up to this many quarters of the rest.
 const CALENDARS_IN_FOUR: usize = 3;
 
 const WARN_EVERY_MICROS: u64 = 60_000_000;
@@ -46,7 +46,7 @@ pub(super) struct Caps {
 }
 
 impl Caps {
-    /// The setting that the table is over, and its value.
+    /// The name and value of the cap that `table` exceeds, if any.
     fn passed_by(self, table: &Table) -> Option<(&'static str, usize)> {
         if table.len() > self.max_keys {
             Some(("max_keys", self.max_keys))
@@ -70,7 +70,7 @@ fn counter_bytes(table: &Table) -> usize {
     table.len() * BYTES_PER_COUNTER + table.log_bytes()
 }
 
-/// A counter that is new, or now takes more memory.
+/// What eviction needs to know about a counter, such as one that has just been added or has grown.
 #[derive(Clone, Copy)]
 pub(super) struct Newcomer {
     candidate: Candidate,
@@ -93,9 +93,9 @@ impl Newcomer {
 
 pub(super) struct Evictor {
     caps: Caps,
-    /// There is one from when a cap is reached until the store has half emptied.
+    /// Exists from when a cap is reached until the store is half empty.
     crowding: Mutex<Option<Box<Crowding>>>,
-    /// Whether there is one, so that a store with room takes no lock.
+    /// Whether `state` is `Some`, so that a store with room takes no lock.
     is_crowded: AtomicBool,
     evictions: AtomicU64,
 }
@@ -109,8 +109,8 @@ impl Evictor {
         self.evictions.load(Relaxed)
     }
 
-    /// Follows the insertion or growth of `newcomers`, once no shard is locked. It drops other
-    /// counters until the caps hold, and tells `on_evict` of each, with its shard.
+    /// Evicts other counters until the caps hold, after `newcomers` were inserted or grew. No shard
+    /// may be locked. `on_evict` gets each evicted counter, with the index of its shard.
     pub fn make_room(
         &self,
         table: &Table,
@@ -128,8 +128,8 @@ impl Evictor {
         });
         let round = Round { table, newcomers, time };
         crowding.earn_steps(&round);
-        // A store that has just been loaded can be far over its cap. It would empty the first shards
-        // that it surveys.
+        // A store that has just been loaded can be far over its cap. Scan all shards first, or
+        // eviction would empty the first ones scanned.
         while newcomers.is_empty() && crowding.unsurveyed > 0 {
             crowding.survey_next(&round);
         }
@@ -182,7 +182,7 @@ impl Evictor {
     }
 }
 
-/// One call of [`Evictor::make_room`].
+/// The arguments of one call of [`Evictor::make_room`].
 struct Round<'a> {
     table: &'a Table,
     newcomers: &'a [Newcomer],
@@ -190,7 +190,7 @@ struct Round<'a> {
 }
 
 impl Round<'_> {
-    /// A client that has just been counted must stay counted, however cold it is.
+    /// A counter that has just been charged must not be evicted, however low its score.
     fn spares(&self, hash: u64) -> bool {
         self.newcomers.iter().any(|newcomer| { newcomer.candidate.hash } == hash)
     }
@@ -200,29 +200,29 @@ struct Crowding {
     rates: Ranked,
     calendars: Ranked,
     pinned: Ranked,
-    /// What the last survey of each shard has found, with those that came and went since; and the sum.
+    /// The pinned counters in each shard, as of its last scan plus the changes since.
     pinned_in_shard: [Pinned; SHARDS],
     all_pinned: Pinned,
     next_shard: usize,
-    /// How many shards have never been surveyed.
+    /// How many shards have never been scanned.
     unsurveyed: usize,
-    /// What may be spent on surveys in turn. The last one can overdraw it.
+    /// The budget for scanning the shards in turn. The last scan can overdraw it.
     steps: isize,
     earned_until: u64,
     warned_at: Option<u64>,
 }
 
-/// A number of pinned counters. The table cannot keep it, since any check may pin one.
+/// A count of pinned counters. The table cannot track it, since any check may pin a counter.
 #[derive(Clone, Copy, Default)]
 struct Pinned {
     counters: i32,
     calendars: i32,
 }
 
-/// The counters of one class.
+/// The ranking of one class.
 struct Ranked {
     ranking: Ranking,
-    /// Those of the shard that is being surveyed, each with its end.
+    /// The counters found in the shard that is being scanned, each with its expiry time.
     found: Vec<(Candidate, u64)>,
 }
 
@@ -263,7 +263,8 @@ impl Crowding {
         }
     }
 
-    /// From the class that is over its share. Another gives way only if that has nothing to give.
+    /// The next step, in the class that is over its share. Another class is used only if that class
+    /// has nothing to evict.
     fn next(&mut self, round: &Round<'_>) -> Option<(Next, Class)> {
         use Class::{Calendar, Pinned, Rate};
 
@@ -301,7 +302,7 @@ impl Crowding {
         self.unsurveyed = self.unsurveyed.saturating_sub(1);
     }
 
-    /// Drops what has ended in a shard, and ranks the rest. Returns how many counters it had.
+    /// Removes a shard's expired counters, and ranks the rest. Returns how many counters it had.
     fn survey(&mut self, round: &Round<'_>, at: usize) -> usize {
         let table = round.table;
         let mut shard = table.shard(at).lock();
@@ -335,8 +336,8 @@ impl Crowding {
         }
     }
 
-    /// Drops `candidate`, unless it has been used since it was ranked in `class`. Returns it, if it
-    /// still mattered.
+    /// Removes `candidate`, unless its score has risen or it has left `class` since it was ranked.
+    /// Returns the removed counter, unless it had expired.
     fn evict(&mut self, round: &Round<'_>, candidate: Candidate, class: Class) -> Option<Slot> {
         let table = round.table;
         let hash = candidate.hash;

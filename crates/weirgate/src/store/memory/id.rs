@@ -1,6 +1,6 @@
-//! How a key and a quota become the 128 bits under which their counter is kept.
+//! How a key and a quota become the 128-bit id of their counter.
 //!
-//! Nothing else in the store sees a key, and a counter's place follows from its id alone.
+//! Nothing else in the store sees a key, and a counter's position depends only on its id.
 
 use std::hash::{BuildHasher, RandomState};
 
@@ -9,22 +9,23 @@ use crate::store::NamedQuota;
 
 /// A key's fingerprint, mixed with the salt of a named quota.
 ///
-/// Short keys under one salt never collide. Any other pair does with odds of at most 2^-120, which
-/// a client that does not know the secrets cannot improve.
+/// Short keys under one salt never collide. Any other pair collides with a probability of at most
+/// 2^-120, which a client cannot raise without knowing the secrets.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Id(pub u128);
 
-/// What stands for a key in one store: the key itself, if it fits.
+/// A key in 128 bits: the key itself if it fits, and else a hash of it.
 #[derive(Clone, Copy)]
 pub(crate) struct Fingerprint(u128);
 
+/// How a store derives ids from keys.
 pub(super) enum Naming {
-    /// With secrets of this process, as it must be where clients choose the keys.
+    /// With this process's secrets, which are needed where clients choose the keys.
     Secret(Box<Factors>),
-    /// The same in every run, for tests and simulations.
+    /// Without secrets, so that tests and simulations are repeatable.
     Repeatable,
-    /// The same in every run, and with every key taken by its digest. So a counter can be found by
-    /// that, and saved without its key.
+    /// Without secrets, and from each key's digest. So a counter can be found by that digest, and
+    /// saved without its key.
     Digest,
 }
 
@@ -42,7 +43,7 @@ impl Naming {
         })
     }
 
-    /// `window` is the start of a calendar quota's.
+    /// For a calendar quota, `window` is the start of the current window.
     #[inline(always)]
     pub fn id(&self, named: &NamedQuota, window: Option<u64>, key: Fingerprint) -> Id {
         let salt = match self {
@@ -54,7 +55,7 @@ impl Naming {
     }
 }
 
-/// It takes a copy, so that a short key can stay in registers.
+/// Takes the key by value, so that the caller can keep a short key in registers.
 #[inline(never)]
 fn digest(key: Key) -> u128 {
     u128::from_le_bytes(key.digest())
@@ -99,7 +100,7 @@ mod tests {
 
     const PRIME: u128 = (1 << PRIME_BITS) - 1;
 
-    /// By doubling and adding, which never leaves 128 bits.
+    /// Multiplies modulo the prime by doubling and adding, which never overflows 128 bits.
     fn multiply(factor: u128, word: u64) -> u128 {
         (0..64).rev().fold(0, |product, bit| {
             (product * 2 % PRIME + factor * u128::from(word >> bit & 1)) % PRIME

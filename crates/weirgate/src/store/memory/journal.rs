@@ -9,12 +9,12 @@ use super::table::SHARDS;
 use crate::Quota;
 use crate::algorithm::{Class, StoredCounter};
 
-/// For each shard. More come together only while the disk hangs.
+/// The most ids for each shard. More than this pile up only while the disk hangs.
 const MAX_IDS: usize = 4096;
 
 pub(super) struct Journal {
     shards: Box<[Mutex<Vec<Id>>]>,
-    /// Whether some changes have gone unnoted, so that everything must be saved.
+    /// Whether some changes were not recorded, so that everything must be saved.
     has_gaps: AtomicBool,
     is_long_term_only: bool,
 }
@@ -31,7 +31,7 @@ impl Journal {
         if self.is_long_term_only { quota.is_long_term() } else { !quota.is_concurrency() }
     }
 
-    /// The same, for a counter whose quota is not at hand.
+    /// Like [`keeps_quota`](Self::keeps_quota), for a counter whose quota is not known.
     pub fn keeps(&self, stored: &StoredCounter) -> bool {
         Class::of(stored) != Class::Concurrency
             && !(self.is_long_term_only && stored.is_short_term())
@@ -54,7 +54,7 @@ impl Journal {
         }
     }
 
-    /// Replaces `ids` with those of a shard, each once.
+    /// Moves a shard's changed ids into `ids`, without duplicates.
     pub fn take(&self, shard: usize, ids: &mut Vec<Id>) {
         ids.clear();
         std::mem::swap(ids, &mut self.shards[shard].lock());

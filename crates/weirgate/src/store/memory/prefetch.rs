@@ -1,7 +1,7 @@
-//! Starts to fetch a key's slot before its shard is locked.
+//! Prefetches a counter's table slot before its shard is locked.
 //!
 //! The lock, the table's control byte and the slot are each a likely cache miss, and each is found
-//! through the one before. Here the three are waited for at once: docs/performance.md has the gain.
+//! through the one before. Prefetching overlaps the three misses; docs/performance.md has the gain.
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
@@ -9,17 +9,17 @@ use hashbrown::HashTable;
 
 use super::shard::Slot;
 
-/// Where one shard's table lies: its address, with the logarithm of its size in the low bits.
+/// The address of one shard's hash table, with the logarithm of its size in the low bits.
 ///
-/// It relies on hashbrown's putting slots below an address and control bytes above it. It is only a
-/// hint, so if it is wrong or out of date, checks are just slower.
+/// This relies on hashbrown's layout: slots below the address, and control bytes above it. It is
+/// only a hint, so if it is wrong or out of date, checks are just slower.
 #[derive(Default)]
 pub(super) struct TableAddress(AtomicUsize);
 
 const SIZE_BITS: usize = align_of::<Slot>() - 1;
 
 impl TableAddress {
-    /// To be called when the table has moved, and holds a counter.
+    /// Call this after the table has been reallocated. It does nothing for an empty table.
     pub fn update(&self, slots: &HashTable<Slot>) {
         let Some((at, slot)) =
             slots.iter_buckets().find_map(|at| Some((at, slots.get_bucket(at)?)))

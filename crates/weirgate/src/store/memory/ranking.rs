@@ -1,11 +1,11 @@
-//! The coldest counters of each shard, in the order in which they would be evicted.
+//! The lowest-scoring counters of each shard, in the order in which they would be evicted.
 
 use super::table::{SHARDS, shard_of};
 use crate::algorithm::EvictionScore;
 
-/// Above the heat of every counter.
+/// Higher than any counter's score.
 const NOTHING: EvictionScore = EvictionScore(u8::MAX);
-/// A survey lists one counter in so many. So it pays for itself over many evictions.
+/// A scan lists one in this many counters, so that its cost is spread over many evictions.
 const ONE_IN: usize = 4;
 const MIN_LIST: usize = 4;
 const GROUP: usize = 32;
@@ -14,7 +14,7 @@ pub(super) const LIST_BYTES_PER_COUNTER: usize = size_of::<Candidate>().div_ceil
 pub(super) const LIST_BASE_BYTES: usize =
     size_of::<Shortlist>() + MIN_LIST * size_of::<Candidate>();
 
-/// A counter, and its heat when it was last looked at.
+/// A counter, and its score when it was ranked.
 #[derive(Clone, Copy)]
 #[repr(Rust, packed)]
 pub(super) struct Candidate {
@@ -22,32 +22,33 @@ pub(super) struct Candidate {
     pub eviction_score: EvictionScore,
 }
 
-/// What comes next in the order.
+/// The evictor's next step.
 pub(super) enum Next {
     Evict(Candidate),
-    /// This shard's list is used up, and its other counters may be the coldest.
+    /// This shard's list is used up, and its unlisted counters may have the lowest scores.
     Survey(usize),
 }
 
 pub(super) struct Ranking {
-    /// One for each shard, from when it first hears of a counter.
+    /// One list for each shard. Allocated when the first counter is ranked.
     lists: Vec<Shortlist>,
-    /// The least heat in each shard.
+    /// The lowest score in each shard.
     coldest: [[u8; GROUP]; SHARDS / GROUP],
-    /// The least of each group of those, so that finding the coldest shard reads few of them.
+    /// The lowest score in each group of shards, so that finding the lowest of all reads few
+    /// scores.
     coldest_in_group: [u8; SHARDS / GROUP],
 }
 
 #[derive(Clone)]
 struct Shortlist {
-    /// The coldest is last.
+    /// The lowest score is last.
     candidates: Vec<Candidate>,
-    /// No counter that is not listed is colder.
+    /// No unlisted counter has a lower score than this.
     unlisted: EvictionScore,
 }
 
 impl Ranking {
-    /// It knows of no counter until their shards are surveyed.
+    /// An empty ranking, which scans of the shards fill.
     pub fn new() -> Self {
         Self {
             lists: Vec::new(),
@@ -56,7 +57,8 @@ impl Ranking {
         }
     }
 
-    /// Makes a shard's list anew from all its counters. Among equals, those go first that end first.
+    /// Rebuilds a shard's list from all its counters, each given with its expiry time. Among equal
+    /// scores, the counter that expires first is evicted first.
     pub fn replace(&mut self, shard: usize, counters: &mut [(Candidate, u64)]) {
         if counters.is_empty() && self.lists.is_empty() {
             return;
@@ -100,7 +102,7 @@ impl Ranking {
         self.publish(shard);
     }
 
-    /// Takes the coldest counter. Of shards that are equally cold, `preferred` goes first.
+    /// Takes the counter with the lowest score. The shard `preferred` wins a tie.
     pub fn next(&mut self, preferred: usize) -> Option<Next> {
         let eviction_score = least(&self.coldest_in_group);
         if eviction_score == NOTHING.0 {
@@ -137,7 +139,7 @@ fn least(heats: &[u8; GROUP]) -> u8 {
     heats.iter().copied().fold(NOTHING.0, u8::min)
 }
 
-/// The first place with `eviction_score`, going round from `start`.
+/// The first index that has `eviction_score`, searching from `start` and wrapping around.
 fn find_from(start: usize, heats: &[u8; GROUP], eviction_score: u8) -> Option<usize> {
     (start..start + GROUP).map(|at| at % GROUP).find(|&at| heats[at] == eviction_score)
 }

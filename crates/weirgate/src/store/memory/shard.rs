@@ -1,13 +1,13 @@
-//! One lock's share of the counters.
+//! The counters behind one lock.
 
 use hashbrown::HashTable;
 
 use super::id::Id;
 use crate::algorithm::StoredCounter;
 
-/// A shard's table is shrunk when it takes more than this for each counter, besides a little.
+/// A shard's table is shrunk when it takes more than this per counter, plus `TABLE_BASE_BYTES`.
 pub(super) const TABLE_BYTES_PER_COUNTER: usize = 96;
-/// A table of 8 slots.
+/// The size of a table of 8 slots.
 pub(super) const TABLE_BASE_BYTES: usize = 288;
 
 #[repr(align(32))]
@@ -18,14 +18,14 @@ pub(super) struct Slot {
 
 pub(super) struct Shard {
     pub slots: HashTable<Slot>,
-    /// The latest time that the system clock has shown here.
+    /// The latest time that this shard has seen, so that its time never goes back.
     pub latest: u64,
-    /// No counter ends sooner.
+    /// No counter in this shard expires before this time.
     pub soonest: u64,
-    /// For new counters. It moves on whenever one is dropped while it still matters.
+    /// The generation of new counters. It advances whenever a live counter may have been removed.
     pub generation: u16,
-    /// A part of the hash that was last looked for, and where it was found. That spares a search
-    /// to a flood from one client, and to the second step of a list.
+    /// A part of the last hash that was found, and its bucket. This saves a lookup in a flood from
+    /// one client, and when a batch first reads a counter and then updates it.
     last_hash: u16,
     last_bucket: u32,
 }
@@ -69,9 +69,9 @@ impl Shard {
         self.slots.allocation_size() > earned
     }
 
-    /// Moves the counters to a table with room for an eighth more, and `extra`.
+    /// Moves the counters to a table with room for an eighth more, plus `extra`.
     ///
-    /// The marks that dropped counters leave take room too, so by itself hashbrown would double a
+    /// The tombstones of removed counters take room too, so hashbrown's own growth would double a
     /// table that is only half full.
     pub fn resize(&mut self, extra: usize, hash: impl Fn(Id) -> u64) {
         let len = self.slots.len();

@@ -1,4 +1,4 @@
-//! The shards, and the account of what they hold.
+//! The sharded table of counters, and its memory accounting.
 
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
@@ -11,11 +11,11 @@ use super::shard::{Shard, Slot};
 use crate::Clock;
 use crate::algorithm::StoredCounter;
 
-/// Enough that growing or sweeping one takes microseconds, at a million keys.
+/// Enough shards that growing or sweeping one takes microseconds, at a million keys.
 pub(super) const SHARDS: usize = 1024;
 
-/// It is held for nanoseconds, and released with a plain store. A thread that finds it taken yields
-/// its core.
+/// A spin lock, because a shard is held for nanoseconds and can be released with a plain store. A
+/// thread that finds it taken yields its core.
 pub(super) type Lock = spin::mutex::SpinMutex<Shard, spin::Yield>;
 pub(super) type Guard<'a> = spin::mutex::SpinMutexGuard<'a, Shard>;
 
@@ -32,7 +32,7 @@ pub(super) struct Table {
 #[derive(Default)]
 struct Usage {
     counters: AtomicUsize,
-    /// Those of the counters that are of calendar quotas.
+    /// How many of the counters belong to calendar quotas.
     calendars: AtomicUsize,
     log_bytes: AtomicUsize,
 }
@@ -56,7 +56,7 @@ impl Table {
         self.usage.calendars.load(Relaxed)
     }
 
-    /// What the logs of sliding windows take, besides their slots.
+    /// The heap memory that the counters' logs take.
     pub fn log_bytes(&self) -> usize {
         self.usage.log_bytes.load(Relaxed)
     }
@@ -76,8 +76,8 @@ impl Table {
         self.addresses[shard_of(hash)].prefetch(self.shard(shard_of(hash)), hash);
     }
 
-    /// The time in `shard`. `time` was read before the lock was taken, and another thread may have
-    /// come first with a later one. A manual clock may step back, and is believed.
+    /// The current time in `shard`. `time` was read before the lock was taken, and another thread
+    /// may have come first with a later time. Only a manual clock may step back.
     #[inline(always)]
     pub fn now(&self, shard: &mut Shard, time: u64) -> u64 {
         shard.latest = shard.latest.max(time);
@@ -101,7 +101,7 @@ impl Table {
         }
     }
 
-    /// Drops a counter that may still matter.
+    /// Removes a counter, which need not have expired.
     pub fn remove(&self, shard: &mut Shard, hash: u64, id: Id) -> Option<Slot> {
         let (slot, _) = shard.slots.find_entry(hash, |slot| slot.id == id).ok()?.remove();
         shard.next_generation();
@@ -117,7 +117,7 @@ impl Table {
         }
     }
 
-    /// Drops the counters that no longer matter, one shard at a time.
+    /// Removes expired counters, one shard at a time.
     pub fn sweep(&self) {
         for at in 0..SHARDS {
             let mut shard = self.shard(at).lock();
@@ -128,7 +128,7 @@ impl Table {
         }
     }
 
-    /// Drops the counters of the shard `at` that have ended, and shows the others to `visit`.
+    /// Removes the expired counters of the shard at index `at`, and calls `visit` with the others.
     pub fn drop_ended(
         &self,
         shard: &mut Shard,
@@ -172,7 +172,8 @@ impl Table {
     }
 }
 
-/// The table within a shard uses the lowest and the highest bits, so this takes others.
+/// The hash table within a shard uses the lowest and the highest bits, so this uses the middle
+/// ones.
 #[inline(always)]
 pub(super) fn shard_of(hash: u64) -> usize {
     (hash >> 40) as usize % SHARDS

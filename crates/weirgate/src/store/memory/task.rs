@@ -1,8 +1,9 @@
-//! What an access is to do.
+//! The operation that an `Access` applies, as a type.
 
 use crate::algorithm::{Operation, Term};
 
-/// An operation and its term. What is known from the type is left out of the code.
+/// An operation and its [`Term`]. Code is generic over this trait, so that the fast path compiles
+/// without the branches that a plain check never takes.
 pub(crate) trait Task: Copy {
     fn operation(self) -> Operation;
 
@@ -12,7 +13,7 @@ pub(crate) trait Task: Copy {
     }
 }
 
-/// A check of this cost, on a quota that needs no term.
+/// A check of this cost, on a quota that needs no [`Term`].
 #[derive(Clone, Copy)]
 pub(crate) struct CheckOf(pub u64);
 

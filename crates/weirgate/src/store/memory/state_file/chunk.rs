@@ -7,9 +7,9 @@ use crate::Clock;
 use crate::algorithm::{StoredCounter, saved};
 use crate::store::memory::id::Id;
 
-/// A chunk takes no more counters from this size on. redb rounds a large value up to a power of two.
+/// A chunk of this size takes no more counters. redb rounds a large value up to a power of two.
 const FULL: usize = 120 << 10;
-/// What a counter of one entry takes.
+/// The saved size of a counter with one entry.
 pub(super) const USUAL_BYTES: usize = 36;
 
 fn unix_offset(clock: &Clock) -> i64 {
@@ -27,7 +27,7 @@ impl Chunks {
         Self { unix_offset: unix_offset(clock), all: Vec::new() }
     }
 
-    /// `None` for a counter that is gone.
+    /// `stored` is `None` for a counter that has been removed.
     pub fn add(&mut self, id: Id, stored: Option<&StoredCounter>) {
         if self.all.last().is_none_or(|chunk| chunk.len() >= FULL) {
             self.all.push(self.unix_offset.to_le_bytes().into());
@@ -39,7 +39,8 @@ impl Chunks {
     }
 }
 
-/// Gives `each` the counters of a chunk, as they are now. `None` if it is not a chunk.
+/// Calls `each` with every counter in a chunk, without expired entries. `None` if the chunk is
+/// malformed.
 pub(super) fn read(
     mut bytes: &[u8],
     clock: &Clock,

@@ -1,4 +1,4 @@
-//! The file's tables, and opening it so that one which we cannot use is left as it is.
+//! The state file's tables, and how to open the file without changing one that is unusable.
 
 use std::fmt;
 use std::fs::{self, File};
@@ -13,7 +13,7 @@ use crate::store::registry::Topic;
 
 const VERSION: u64 = 1;
 const ABOUT: TableDefinition<&str, u64> = TableDefinition::new("weirgate");
-/// Chunks by their numbers. A counter in a later one replaces that in an earlier.
+/// Chunks by their numbers. A counter in a later chunk replaces the same counter in an earlier one.
 pub(super) const COUNTERS: TableDefinition<u64, &[u8]> = TableDefinition::new("counters");
 
 /// The file is read only at start, so a cache would be wasted.
@@ -31,7 +31,7 @@ pub(super) fn damaged(cause: impl fmt::Display) -> Fault {
     .into()
 }
 
-/// Locks the file at `path`, which is made if there is none.
+/// Locks and validates the file at `path`, or creates it.
 pub(super) fn claim(path: &Path, lock_timeout: Duration) -> Result<LockedFile, Fault> {
     let file = LockedFile::open_within(path, lock_timeout)?;
     if file.is_empty()? {
@@ -41,8 +41,8 @@ pub(super) fn claim(path: &Path, lock_timeout: Duration) -> Result<LockedFile, F
     Ok(file)
 }
 
-/// Puts a new database in the place of an empty file that the caller has locked. It is made beside that, so
-/// that a crash or a full disk leaves no half of one.
+/// Replaces an empty file, which the caller has locked, with a new database. The database is built
+/// in a temporary file, so that a crash or a full disk leaves no partial one.
 pub(super) fn create(path: &Path) -> Result<LockedFile, Fault> {
     let path = fs::canonicalize(path)?;
     let draft = path.with_added_extension("new");

@@ -1,4 +1,4 @@
-//! The file itself: its lock, and how redb reads and writes it.
+//! The state file on disk: its lock, and how redb reads and writes it.
 
 use std::collections::BTreeMap;
 use std::fs::{self, Metadata, OpenOptions};
@@ -25,7 +25,7 @@ pub(super) struct LockedFile {
 }
 
 impl LockedFile {
-    /// Makes an empty file if there is none.
+    /// Creates an empty file if there is none.
     pub fn open(path: &Path) -> Result<Self, Fault> {
         Self::open_within(path, Duration::ZERO)
     }
@@ -44,7 +44,7 @@ impl LockedFile {
         }
     }
 
-    /// `None` if it is in use.
+    /// `None` if another process or store has locked the file.
     fn try_open(path: &Path) -> Result<Option<Self>, Fault> {
         let mut options = OpenOptions::new();
         #[cfg(unix)]
@@ -60,7 +60,7 @@ impl LockedFile {
             return Err("it is not a file".into());
         }
         let file = Self { backend: FileBackend::new(file).into(), identity: identity(&metadata) };
-        // Another process may have put a new file in its place just before we got the lock.
+        // Another process may have replaced the file just before the lock was taken.
         let is_ours = file.backend.try_lock_range(Unbounded, Unbounded)? && file.is_at(path)?;
         Ok(is_ours.then_some(file))
     }
@@ -113,7 +113,8 @@ impl StorageBackend for LockedFile {
     }
 }
 
-/// A file whose changes stay in memory. Opening a database writes to it, so a doubtful one is opened so.
+/// A view of a file that keeps all writes in memory. redb writes to a database when it opens it, so
+/// a file is validated through this view first.
 #[derive(Debug)]
 pub(super) struct DryRun {
     file: LockedFile,
@@ -123,9 +124,9 @@ pub(super) struct DryRun {
 #[derive(Debug)]
 struct Changes {
     len: u64,
-    /// From here on the file has been cut off, and reads as zeros.
+    /// The file has been truncated to this offset, and reads as zeros past it.
     intact: u64,
-    /// By their offsets.
+    /// The blocks that have been written, by offset.
     blocks: BTreeMap<u64, Vec<u8>>,
 }
 

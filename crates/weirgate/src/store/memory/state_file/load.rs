@@ -1,4 +1,4 @@
-//! Filling a store from its file.
+//! Loads a store from its state file.
 
 use std::sync::Arc;
 
@@ -10,7 +10,7 @@ use crate::store::memory::shard::Slot;
 use crate::store::memory::table::shard_of;
 use crate::store::registry::{self, LOCAL, Record, RegistryCache, Subject, Topic};
 
-/// What the file has of counters.
+/// The next free chunk number, and the total size of the chunks.
 pub(super) struct Loaded {
     pub next_chunk: u64,
     pub bytes: usize,

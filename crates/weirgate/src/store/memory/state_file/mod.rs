@@ -1,6 +1,7 @@
-//! Keeping a memory store across restarts, in a redb database.
+//! Keeps a memory store across restarts, in a redb database.
 //!
-//! Checks only note in a journal which counters they have changed. A thread of its own does the rest.
+//! Checks only record in a journal which counters they have changed. A background thread saves
+//! them.
 
 mod chunk;
 mod database;
@@ -31,7 +32,7 @@ type Health = Arc<Mutex<Result<(), StoreError>>>;
 
 static OPEN_FILES: Mutex<Vec<Weak<StateFile>>> = Mutex::new(Vec::new());
 
-/// A failure is logged, and shows in its store's health.
+/// Saves every open state file. A failure is logged, and shows in that store's `health`.
 pub(crate) async fn save_all() {
     let files: Vec<_> = OPEN_FILES.lock().iter().filter_map(Weak::upgrade).collect();
     let saves: Vec<_> = files.into_iter().map(|file| file.save()).collect();
@@ -40,14 +41,14 @@ pub(crate) async fn save_all() {
     }
 }
 
-/// A handle to the thread. Dropping it saves once more, and closes the file.
+/// A handle to the saving thread. Dropping it saves once more, and closes the file.
 pub(super) struct StateFile {
     running: Option<(Sender<Caller>, JoinHandle<()>)>,
     health: Health,
 }
 
 impl StateFile {
-    /// Fills `counters` from the file, which is made if there is none.
+    /// Loads `counters` from the file, which is created if it does not exist.
     pub fn open(
         path: &Path,
         lock_timeout: Duration,
@@ -85,7 +86,7 @@ impl StateFile {
             _ = callers.send(caller);
         }
         Pending::later(async {
-            saved.await.map_err(|_| StoreError::failed("its thread has ended"))?
+            saved.await.map_err(|_| StoreError::failed("the state file's thread has ended"))?
         })
     }
 
@@ -128,7 +129,7 @@ impl Saver {
     fn save(&mut self, extent: Extent) -> Result<(), StoreError> {
         let file = self.path.display();
         let was_well = self.health.lock().is_ok();
-        // After a failure, only a save of everything shows that there is room again.
+        // After a failure, only a full save shows that the file is up to date again.
         let result = self.writer.save(if was_well { extent } else { Extent::Everything });
         match &result {
             Err(cause) if was_well => {

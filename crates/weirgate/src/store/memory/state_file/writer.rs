@@ -1,7 +1,7 @@
-//! Saving what has changed.
+//! Writes changes to the state file.
 //!
-//! Changed counters are appended. Once the file has grown enough, all counters are written anew, a few
-//! shards with each save, and then the older chunks are dropped.
+//! Changed counters are appended. Once the file has grown enough, all counters are rewritten, a few
+//! shards with each save, and then the older chunks are deleted.
 
 use std::collections::HashSet;
 use std::ops::Range;
@@ -20,13 +20,14 @@ use crate::store::memory::table::SHARDS;
 use crate::store::registry::{Subject, Topic};
 
 const SHARDS_AT_A_TIME: usize = 64;
-/// A rewrite starts when the chunks take twice what the counters need, and this.
+/// A rewrite starts when the chunks take twice what the counters need, plus this much.
 const SLACK_BYTES: usize = 1 << 20;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Extent {
+    /// One transaction.
     Usual,
-    /// Also what an earlier save has missed, however long that takes.
+    /// As many transactions as it takes to write what earlier saves have missed.
     Everything,
 }
 
@@ -37,12 +38,12 @@ pub(super) struct Writer {
     database: Option<Database>,
     counters: Arc<Counters>,
     next_chunk: u64,
-    /// What all the chunks take.
+    /// The total size of the chunks in the file.
     bytes: usize,
     rewrite: Option<Rewrite>,
     /// Whether some changes will be in the file only when the rewrite has ended.
     is_behind: bool,
-    /// The records that have changed, for each topic.
+    /// The bans and overrides that have changed, for each topic.
     unsaved: [HashSet<Subject>; 2],
 }
 
@@ -122,7 +123,7 @@ impl Writer {
         self.rewrite = None;
     }
 
-    /// One transaction, unless there is nothing to write.
+    /// Commits one transaction, unless there is nothing to write.
     fn step(&mut self) -> Result<(), Fault> {
         let mut chunks = Chunks::new(self.counters.clock());
         self.add_changed(&mut chunks);
@@ -153,7 +154,7 @@ impl Writer {
 
     fn start_rewrite_if_due(&self) -> Option<Rewrite> {
         let table = &self.counters.table;
-        // An entry of a log takes twice as much here as in memory.
+        // A log entry takes twice as many bytes in the file as in memory.
         let needed = table.len() * chunk::USUAL_BYTES + 2 * table.log_bytes();
         let is_due = self.is_behind || self.bytes > 2 * needed + SLACK_BYTES;
         is_due.then_some(Rewrite {
@@ -189,7 +190,8 @@ impl Writer {
         }
     }
 
-    /// Also drops the chunks before `first_kept`.
+    /// Writes `chunks` and the changed bans and overrides, and deletes the chunks before
+    /// `first_kept`.
     fn commit(&mut self, chunks: &Chunks, first_kept: Option<u64>) -> Result<(), Fault> {
         let database = match &self.database {
             Some(database) => database,
