@@ -7,6 +7,7 @@
 mod bucket;
 mod calendar;
 mod entries;
+mod eviction_hint;
 mod eviction_score;
 mod fixed;
 mod log;

@@ -1,6 +1,6 @@
 //! Applies an operation to a counter, using the quota's algorithm.
 
-use super::eviction_score::{LastCheck, Note};
+use super::eviction_hint::{LastCheck, Note};
 use super::operation::{Held, Mark, Operation, StoreId};
 use super::rate::Rate;
 use super::state::{Cause, CounterState};

@@ -3,7 +3,7 @@
 use std::num::NonZeroU16;
 
 use super::entries::{LogEntry, TIME_BITS};
-use super::eviction_score::Note;
+use super::eviction_hint::Note;
 use super::log::Log;
 
 /// The time of an operation, and the generation that a counter gets if the operation creates it.

@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use redb::{Builder, Database, ReadableDatabase, ReadableTable, StorageBackend, TableDefinition};
 
-use super::Fault;
 use super::disk::{DryRun, LockedFile};
+use super::error::Fault;
 use crate::store::registry::Topic;
 
 const VERSION: u64 = 1;

@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use redb::backends::FileBackend;
 use redb::{BackendError, StorageBackend};
 
-use super::Fault;
+use super::error::Fault;
 
 const IN_USE: &str = "another process has it open; give each instance a file of its own";
 const RETRY_EVERY: Duration = Duration::from_millis(20);

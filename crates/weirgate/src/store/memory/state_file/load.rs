@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use redb::{Database, ReadTransaction, ReadableDatabase, ReadableTable};
 
-use super::{Fault, chunk, database};
+use super::error::Fault;
+use super::{chunk, database};
 use crate::store::memory::counters::Counters;
 use crate::store::memory::shard::Slot;
 use crate::store::memory::table::shard_of;

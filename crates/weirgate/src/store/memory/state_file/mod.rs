@@ -6,6 +6,7 @@
 mod chunk;
 mod database;
 mod disk;
+mod error;
 mod load;
 mod writer;
 
@@ -18,6 +19,7 @@ use std::time::Duration;
 use futures_channel::oneshot;
 use parking_lot::Mutex;
 
+use self::error::Fault;
 use self::writer::{Extent, Writer};
 use super::counters::Counters;
 use crate::store::StoreError;
@@ -26,7 +28,6 @@ use crate::{Error, Pending};
 /// With the time that a save takes, a crash loses less than a second.
 const SAVE_EVERY: Duration = Duration::from_millis(400);
 
-type Fault = Box<dyn std::error::Error + Send + Sync>;
 type Caller = oneshot::Sender<Result<(), StoreError>>;
 type Health = Arc<Mutex<Result<(), StoreError>>>;
 

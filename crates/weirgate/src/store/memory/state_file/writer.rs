@@ -11,9 +11,10 @@ use std::sync::Arc;
 use redb::Database;
 
 use super::chunk::{self, Chunks};
+use super::database;
 use super::disk::LockedFile;
+use super::error::Fault;
 use super::load::Loaded;
-use super::{Fault, database};
 use crate::store::memory::counters::Counters;
 use crate::store::memory::shard::Slot;
 use crate::store::memory::table::SHARDS;
