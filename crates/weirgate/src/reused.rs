@@ -9,7 +9,7 @@ use std::thread::LocalKey;
 /// The most spare lists of one type that a thread keeps.
 const MAX_SPARES: usize = 64;
 /// A list with a larger capacity is freed instead of pooled.
-const MAX_SPARE: usize = 16;
+const MAX_CAPACITY: usize = 16;
 
 /// The top of a stack of spare lists.
 pub(crate) type Spares<T> = Cell<Option<Box<Stacked<T>>>>;
@@ -64,7 +64,7 @@ impl<T: Reusable> Drop for Reused<T> {
 
 #[inline(never)]
 fn keep<T: Reusable>(mut stacked: Box<Stacked<T>>) {
-    if stacked.list.recycle() > MAX_SPARE {
+    if stacked.list.recycle() > MAX_CAPACITY {
         return;
     }
     _ = T::spares().try_with(|spares| {

@@ -29,8 +29,8 @@ pub(super) fn check(
 pub(super) fn spend(stored: &mut StoredCounter, rate: &Rate, cost: u64, at: Moment) {
     let bucket = stored.cell().or_new(at);
     let mut after = rate.add(debt(bucket, rate, at.time), rate.span(cost));
-    if after.micros > rate.deepest() {
-        after = Span::whole(rate.deepest());
+    if after.micros > rate.max_debt() {
+        after = Span::whole(rate.max_debt());
     }
     stored.set(with_debt(bucket, after, rate, at.time));
 }

@@ -47,7 +47,7 @@ impl LogEntries {
 
     pub fn pop_front(&mut self) -> Option<LogEntry> {
         let entry = self.iter().next()?;
-        let words = if is_narrow(entry.units) { 1 } else { 2 };
+        let words = if fits_one_word(entry.units) { 1 } else { 2 };
         if usize::from(self.dropped) < self.earlier.len() {
             self.dropped += u16::from(words);
         } else {
@@ -61,7 +61,7 @@ impl LogEntries {
     #[inline(always)]
     pub fn push_back(&mut self, LogEntry { ends, units }: LogEntry) {
         self.len += 1;
-        if is_narrow(units) {
+        if fits_one_word(units) {
             self.push_words([units << TIME_BITS | ends]);
         } else {
             self.push_words([ends, units]);
@@ -94,7 +94,7 @@ impl LogEntries {
 }
 
 #[inline(always)]
-fn is_narrow(units: u64) -> bool {
+fn fits_one_word(units: u64) -> bool {
     (1..1 << (64 - TIME_BITS)).contains(&units)
 }
 

@@ -21,19 +21,19 @@ pub(super) enum LastCheck {
 /// for a short-term quota. The bound is a *fill*: a window's units, or the microseconds that a
 /// bucket needs to be full.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Note(pub NonZeroU16);
+pub(super) struct EvictionHint(pub NonZeroU16);
 
 /// The bound is an `f32` truncated to 6 bits of exponent and 6 of mantissa, so it is within 2%.
 const BOUND_BITS: u32 = 13;
-const CUT_BITS: u32 = 16;
+const TRUNCATED_BITS: u32 = 16;
 const MIN_BOUND: f32 = 0.5;
 const BUCKET: u16 = 1 << BOUND_BITS;
 pub(super) const SHORT_TERM: u16 = 1;
 
-impl Note {
+impl EvictionHint {
     // The `LastCheck` bits of these constants are 0, so `new` never returns one of them.
     pub const CALENDAR: Self = Self(NonZeroU16::new(1).unwrap());
-    pub const IN_FLIGHT: Self = Self(NonZeroU16::new(2).unwrap());
+    pub const CONCURRENCY: Self = Self(NonZeroU16::new(2).unwrap());
     pub const PINNED: Self = Self(NonZeroU16::new(3).unwrap());
     pub const PINNED_CALENDAR: Self = Self(NonZeroU16::new(4).unwrap());
 
@@ -45,7 +45,7 @@ impl Note {
     #[inline(always)]
     pub fn new(last_check: LastCheck, quota: &Quota, bound: u64) -> Self {
         let bound = (bound as i64 as f32).to_bits().saturating_sub(MIN_BOUND.to_bits());
-        let bound = (bound >> CUT_BITS) as u16 & !SHORT_TERM;
+        let bound = (bound >> TRUNCATED_BITS) as u16 & !SHORT_TERM;
         let kind = if quota.is_bucket() { BUCKET } else { 0 };
         let term = if quota.is_long_term() { 0 } else { SHORT_TERM };
         let bits = (last_check as u16) << (BOUND_BITS + 1) | kind | bound | term;
@@ -69,7 +69,7 @@ impl Note {
     #[inline]
     pub fn bound(self) -> f32 {
         let bits = u32::from(self.0.get() & (BUCKET - 1) & !SHORT_TERM);
-        f32::from_bits((bits << CUT_BITS) + MIN_BOUND.to_bits())
+        f32::from_bits((bits << TRUNCATED_BITS) + MIN_BOUND.to_bits())
     }
 }
 
@@ -81,9 +81,9 @@ mod tests {
     #[test]
     fn a_hint_keeps_any_bound_to_within_two_percent() {
         for bound in [1, 5, 255, 1001, 60_000_000, 2 * MAX_PERIOD] {
-            let note = Note::new(LastCheck::LeftNothing, &Quota::per_hour(1), bound);
-            assert!((0.98..1.0001).contains(&(note.bound() / bound as f32)), "{bound}");
-            assert!(matches!(note.last_check(), LastCheck::LeftNothing) && !note.is_for_bucket());
+            let hint = EvictionHint::new(LastCheck::LeftNothing, &Quota::per_hour(1), bound);
+            assert!((0.98..1.0001).contains(&(hint.bound() / bound as f32)), "{bound}");
+            assert!(matches!(hint.last_check(), LastCheck::LeftNothing) && !hint.is_for_bucket());
         }
     }
 }

@@ -11,7 +11,7 @@ use std::num::NonZeroU16;
 
 #[cfg(feature = "state-file")]
 use super::eviction_hint::SHORT_TERM;
-use super::eviction_hint::{LastCheck, Note};
+use super::eviction_hint::{EvictionHint, LastCheck};
 use super::stored::StoredCounter;
 
 /// An eviction class. Scores are compared only within one class.
@@ -29,10 +29,10 @@ pub(crate) enum Class {
 impl Class {
     #[inline]
     pub fn of(stored: &StoredCounter) -> Self {
-        match Note(stored.note()) {
-            Note::CALENDAR => Self::Calendar,
-            Note::PINNED | Note::PINNED_CALENDAR => Self::Pinned,
-            Note::IN_FLIGHT => Self::Concurrency,
+        match EvictionHint(stored.hint()) {
+            EvictionHint::CALENDAR => Self::Calendar,
+            EvictionHint::PINNED | EvictionHint::PINNED_CALENDAR => Self::Pinned,
+            EvictionHint::CONCURRENCY => Self::Concurrency,
             _ => Self::Rate,
         }
     }
@@ -42,22 +42,22 @@ impl StoredCounter {
     /// Whether the counter belongs to a calendar quota, pinned or not.
     #[inline]
     pub fn is_calendar(&self) -> bool {
-        matches!(Note(self.note()), Note::CALENDAR | Note::PINNED_CALENDAR)
+        matches!(EvictionHint(self.hint()), EvictionHint::CALENDAR | EvictionHint::PINNED_CALENDAR)
     }
 
     /// Whether the counter belongs to a rate with a period under a day.
     #[cfg(feature = "state-file")]
     pub fn is_short_term(&self) -> bool {
-        Class::of(self) == Class::Rate && self.note().get() & SHORT_TERM != 0
+        Class::of(self) == Class::Rate && self.hint().get() & SHORT_TERM != 0
     }
 
     /// Clears the short-term flag. In older state files, that bit was a part of the bound.
     #[cfg(feature = "state-file")]
     pub(super) fn mark_as_long_term(&mut self) {
-        if let Some(note) = NonZeroU16::new(self.note().get() & !SHORT_TERM)
+        if let Some(hint) = NonZeroU16::new(self.hint().get() & !SHORT_TERM)
             && self.is_short_term()
         {
-            self.set_note(note);
+            self.set_hint(hint);
         }
     }
 }
@@ -78,18 +78,18 @@ impl EvictionScore {
     /// The score at `now` of a counter that has not expired.
     #[inline]
     pub fn of(stored: &StoredCounter, now: u64) -> Self {
-        let note = Note(stored.note());
+        let hint = EvictionHint(stored.hint());
         let fill = match stored {
             StoredCounter::Long(log) => log.used_at(now),
-            StoredCounter::Small { .. } if note.is_for_bucket() => stored.ends() - now,
+            StoredCounter::Small { .. } if hint.is_for_bucket() => stored.ends() - now,
             StoredCounter::Small { .. } => stored.cell().value,
         };
         if Class::of(stored) != Class::Rate {
             let steps = (fill.max(1) as f32).to_bits() - 1_f32.to_bits();
             return Self((steps >> (f32::MANTISSA_DIGITS - 3)) as u8);
         }
-        let share = fill as i64 as f32 / note.bound();
-        match note.last_check() {
+        let share = fill as i64 as f32 / hint.bound();
+        match hint.last_check() {
             LastCheck::Refused if share > 1.0 => Self::REFUSED,
             LastCheck::LeftNothing if share > 1.0 => Self::EXHAUSTED,
             _ => Self((share.min(1.0) * f32::from(Self::WHOLE_QUOTA.0)) as u8),

@@ -6,7 +6,7 @@ use super::entries::{LogEntries, LogEntry};
 use crate::quota::{MAX_SLOTS, MAX_UNITS};
 
 /// A log with this many live entries merges admissions that fall in the same 1/128th of the period.
-const EXACT: usize = 128;
+const MAX_EXACT_ENTRIES: usize = 128;
 /// Set by concurrency limits. A sliding window has at most `2 * MAX_EXACT_ENTRIES + 1` entries.
 const MAX_ENTRIES: usize = MAX_SLOTS as usize;
 /// The allocator's assumed overhead for each allocation.
@@ -22,7 +22,7 @@ pub(crate) struct Log {
     first_ends: u64,
     newest: LogEntry,
     pub(super) generation: u16,
-    pub(super) note: NonZeroU16,
+    pub(super) hint: NonZeroU16,
     /// A copy of `older.heap_bytes()`.
     older_bytes: u32,
     older: LogEntries,
@@ -36,7 +36,7 @@ impl Log {
             newest: first,
             older: LogEntries::default(),
             generation,
-            note: NonZeroU16::MAX,
+            hint: NonZeroU16::MAX,
             older_bytes: 0,
         }
     }
@@ -92,7 +92,7 @@ impl Log {
     }
 
     #[inline(always)]
-    pub(super) fn drop_ended(&mut self, now: u64) {
+    pub(super) fn drop_expired(&mut self, now: u64) {
         while self.first_ends <= now
             && let Some(ended) = self.older.pop_front()
         {
@@ -109,7 +109,7 @@ impl Log {
         }
         // If the clock has stepped back, the log stays in order.
         let ends = self.newest.ends.max(now + period);
-        if self.joins_newest(ends, period) {
+        if self.merges_with_newest(ends, period) {
             self.newest = LogEntry { ends, units: self.newest.units + units };
             self.used += units;
         } else {
@@ -118,9 +118,10 @@ impl Log {
     }
 
     #[inline]
-    fn joins_newest(&self, ends: u64, period: u64) -> bool {
-        let slice_of = |ends: u64| ends.saturating_sub(period) / period.div_ceil(EXACT as u64);
-        let is_long = self.older.len() + 1 >= EXACT;
+    fn merges_with_newest(&self, ends: u64, period: u64) -> bool {
+        let slice_of =
+            |ends: u64| ends.saturating_sub(period) / period.div_ceil(MAX_EXACT_ENTRIES as u64);
+        let is_long = self.older.len() + 1 >= MAX_EXACT_ENTRIES;
         ends == self.newest.ends || (is_long && slice_of(ends) == slice_of(self.newest.ends))
     }
 

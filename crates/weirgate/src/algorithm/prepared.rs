@@ -1,6 +1,6 @@
 //! Applies an operation to a counter, using the quota's algorithm.
 
-use super::eviction_hint::{LastCheck, Note};
+use super::eviction_hint::{EvictionHint, LastCheck};
 use super::operation::{Held, Mark, Operation, StoreId};
 use super::rate::Rate;
 use super::state::{Cause, CounterState};
@@ -14,9 +14,9 @@ use crate::quota::{Kind, Quota};
 pub(crate) struct PreparedQuota {
     pub quota: Quota,
     pub rate: Rate,
-    left_room: Note,
-    left_nothing: Note,
-    refused_one: Note,
+    left_room: EvictionHint,
+    left_nothing: EvictionHint,
+    refused_one: EvictionHint,
 }
 
 impl PreparedQuota {
@@ -25,9 +25,9 @@ impl PreparedQuota {
         Self {
             quota,
             rate,
-            left_room: note(&quota, &rate, LastCheck::LeftRoom, 0),
-            left_nothing: note(&quota, &rate, LastCheck::LeftNothing, 1),
-            refused_one: note(&quota, &rate, LastCheck::Refused, 1),
+            left_room: hint(&quota, &rate, LastCheck::LeftRoom, 0),
+            left_nothing: hint(&quota, &rate, LastCheck::LeftNothing, 1),
+            refused_one: hint(&quota, &rate, LastCheck::Refused, 1),
         }
     }
 
@@ -37,8 +37,12 @@ impl PreparedQuota {
         if !self.quota.is_long_term() {
             return self;
         }
-        let note = if self.quota.is_calendar() { Note::PINNED_CALENDAR } else { Note::PINNED };
-        Self { left_room: note, left_nothing: note, refused_one: note, ..self }
+        let hint = if self.quota.is_calendar() {
+            EvictionHint::PINNED_CALENDAR
+        } else {
+            EvictionHint::PINNED
+        };
+        Self { left_room: hint, left_nothing: hint, refused_one: hint, ..self }
     }
 
     /// Whether the counter has room for `operation`. A batch is charged only if all its counters
@@ -108,18 +112,18 @@ impl PreparedQuota {
         operation: Operation,
         state: CounterState,
     ) {
-        let note = match (operation, state.cause) {
+        let hint = match (operation, state.cause) {
             (Operation::Peek(_) | Operation::Explain(_), _) if !self.left_room.is_pinned() => {
                 return;
             }
             (Operation::Check(1), Cause::LimitReached) => self.refused_one,
             (Operation::Check(cost), Cause::LimitReached) => {
-                note(&self.quota, &self.rate, LastCheck::Refused, cost)
+                hint(&self.quota, &self.rate, LastCheck::Refused, cost)
             }
             _ if state.balance <= 0 => self.left_nothing,
             _ => self.left_room,
         };
-        stored.set_note(note.0);
+        stored.set_hint(hint.0);
     }
 
     #[inline(always)]
@@ -199,12 +203,12 @@ impl PreparedQuota {
 
 /// A hint whose bound is the fill at which `cost` just passes.
 #[inline]
-fn note(quota: &Quota, rate: &Rate, last_check: LastCheck, cost: u64) -> Note {
+fn hint(quota: &Quota, rate: &Rate, last_check: LastCheck, cost: u64) -> EvictionHint {
     let bound = match quota.kind {
         Kind::Sliding | Kind::Fixed => quota.limit.saturating_sub(cost),
         Kind::Bucket => rate.capacity.micros.saturating_sub(rate.span(cost).micros),
-        Kind::Calendar(_) => return Note::CALENDAR,
-        Kind::Concurrency => return Note::IN_FLIGHT,
+        Kind::Calendar(_) => return EvictionHint::CALENDAR,
+        Kind::Concurrency => return EvictionHint::CONCURRENCY,
     };
-    Note::new(last_check, quota, bound)
+    EvictionHint::new(last_check, quota, bound)
 }

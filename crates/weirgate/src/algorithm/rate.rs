@@ -11,7 +11,7 @@ pub(super) const TICK_BITS: u32 = 24;
 /// per unit is rounded up, by at most 0.01%.
 const ROUNDED_TICKS: u64 = 10_000_000;
 /// Longer than any debt, and short enough that sums cannot overflow.
-const LONGEST: Span = Span { micros: 2 * MAX_PERIOD, slack: 0 };
+const MAX_SPAN: Span = Span { micros: 2 * MAX_PERIOD, slack: 0 };
 
 /// A duration of `micros` minus `slack` ticks. Dropping the slack rounds it up.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -67,7 +67,7 @@ impl Rate {
         if units == 1 {
             self.unit
         } else if self.ticks == 1 {
-            Span::whole(units.saturating_mul(self.unit_ticks).min(LONGEST.micros))
+            Span::whole(units.saturating_mul(self.unit_ticks).min(MAX_SPAN.micros))
         } else {
             self.divide(units)
         }
@@ -76,8 +76,8 @@ impl Rate {
     fn divide(&self, units: u64) -> Span {
         let ticks = u128::from(units) * u128::from(self.unit_ticks);
         let micros = ticks.div_ceil(self.ticks.into());
-        if micros > u128::from(LONGEST.micros) {
-            return LONGEST;
+        if micros > u128::from(MAX_SPAN.micros) {
+            return MAX_SPAN;
         }
         let slack = micros * u128::from(self.ticks) - ticks;
         Span { micros: micros as u64, slack: slack as u64 }
@@ -99,7 +99,7 @@ impl Rate {
 
     /// The longest debt that settling can leave. It exceeds the capacity, so that an overdraft
     /// shows.
-    pub(super) fn deepest(&self) -> u64 {
+    pub(super) fn max_debt(&self) -> u64 {
         (self.capacity.micros + self.capacity.micros / 2).max(MAX_PERIOD)
     }
 

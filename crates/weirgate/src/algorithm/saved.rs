@@ -13,7 +13,7 @@ use super::stored::StoredCounter;
 pub(crate) fn write(stored: Option<&StoredCounter>, bytes: &mut Vec<u8>) {
     let entries = || stored.into_iter().flat_map(StoredCounter::entries);
     bytes.extend((entries().count() as u16).to_le_bytes());
-    bytes.extend(stored.map_or(NonZeroU16::MAX, StoredCounter::note).get().to_le_bytes());
+    bytes.extend(stored.map_or(NonZeroU16::MAX, StoredCounter::hint).get().to_le_bytes());
     for LogEntry { ends, units } in entries() {
         bytes.extend(ends.to_le_bytes());
         bytes.extend(units.to_le_bytes());
@@ -24,7 +24,7 @@ pub(crate) fn write(stored: Option<&StoredCounter>, bytes: &mut Vec<u8>) {
 /// Adding `shift` converts the saved times to the clock of `now`.
 pub(crate) fn read(bytes: &mut &[u8], shift: i64, now: u64) -> Option<StoredCounter> {
     let count = u16::from_le_bytes(take(bytes)?);
-    let note = NonZeroU16::new(u16::from_le_bytes(take(bytes)?))?;
+    let hint = NonZeroU16::new(u16::from_le_bytes(take(bytes)?))?;
     let mut entries: SmallVec<[LogEntry; 8]> = SmallVec::new();
     for _ in 0..count {
         let ends = u64::from_le_bytes(take(bytes)?).saturating_add_signed(shift);
@@ -40,7 +40,7 @@ pub(crate) fn read(bytes: &mut &[u8], shift: i64, now: u64) -> Option<StoredCoun
         return Some(StoredCounter::default());
     }
     let mut stored = StoredCounter::from_entries(&entries, 0)?;
-    stored.set_note(note);
+    stored.set_hint(hint);
     stored.mark_as_long_term();
     Some(stored)
 }

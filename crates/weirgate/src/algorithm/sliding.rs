@@ -43,13 +43,13 @@ pub(super) fn spend(stored: &mut StoredCounter, quota: &Quota, cost: u64, at: Mo
     if let StoredCounter::Long(log) = stored
         && log.ends() > at.time
     {
-        log.drop_ended(at.time);
+        log.drop_expired(at.time);
         log.push(cost, quota.period, at.time);
         return log.ends();
     }
     let has_earlier_entry = (at.time + 1..at.time + quota.period).contains(&stored.ends());
     if has_earlier_entry {
-        lengthen(stored, quota, cost, at.time)
+        move_to_heap(stored, quota, cost, at.time)
     } else {
         fixed::spend(stored, quota, cost, at)
     }
@@ -57,7 +57,7 @@ pub(super) fn spend(stored: &mut StoredCounter, quota: &Quota, cost: u64, at: Mo
 
 /// Moves a log of one entry to the heap, and adds the second entry.
 #[inline(never)]
-fn lengthen(stored: &mut StoredCounter, quota: &Quota, cost: u64, now: u64) -> u64 {
+fn move_to_heap(stored: &mut StoredCounter, quota: &Quota, cost: u64, now: u64) -> u64 {
     let first = stored.cell();
     let mut log = Log::new(LogEntry { ends: first.ends, units: first.value }, first.generation);
     log.push(cost, quota.period, now);
@@ -74,7 +74,7 @@ pub(super) fn refund(stored: &mut StoredCounter, units: u64, mark: u64, now: u64
     let StoredCounter::Long(log) = stored else {
         return fixed::refund(stored, units, mark.max(stored.ends()));
     };
-    log.drop_ended(now);
+    log.drop_expired(now);
     let mut entries: Vec<LogEntry> = log.entries().collect();
     if let Some(at) = entries.iter().position(|entry| entry.ends >= mark) {
         entries[at].units = entries[at].units.saturating_sub(units);
@@ -90,7 +90,7 @@ pub(super) fn credit(stored: &mut StoredCounter, mut units: u64, now: u64) {
     let StoredCounter::Long(log) = stored else {
         return fixed::refund(stored, units, stored.ends());
     };
-    log.drop_ended(now);
+    log.drop_expired(now);
     let mut entries: Vec<LogEntry> = log.entries().collect();
     while let Some(newest) = entries.pop_if(|newest| newest.units <= units) {
         units -= newest.units;

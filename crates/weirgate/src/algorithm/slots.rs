@@ -11,7 +11,7 @@ use super::stored::{Moment, StoredCounter, Term};
 use crate::quota::{MAX_PERIOD, MAX_SLOTS, Quota, SECOND};
 
 /// Reported as every wait and reset, since nobody knows when a request will end.
-const HINT: u64 = SECOND;
+const RETRY_AFTER: u64 = SECOND;
 
 type Leases = SmallVec<[LogEntry; 8]>;
 
@@ -27,12 +27,18 @@ pub(crate) fn holder_in_memory() -> Term {
 
 /// The state of a counter that has `held` slots in use.
 pub(crate) fn state(quota: &Quota, held: u64, cost: u64) -> CounterState {
-    CounterState::of_window(quota.limit, held, cost, || HINT, if held == 0 { 0 } else { HINT })
+    CounterState::of_window(
+        quota.limit,
+        held,
+        cost,
+        || RETRY_AFTER,
+        if held == 0 { 0 } else { RETRY_AFTER },
+    )
 }
 
 /// The state to report for a renewal that came after the lease had expired.
 pub(crate) fn lost(state: CounterState) -> CounterState {
-    CounterState { cause: Cause::LimitReached, wait: HINT, ..state }
+    CounterState { cause: Cause::LimitReached, wait: RETRY_AFTER, ..state }
 }
 
 pub(super) fn read(stored: &StoredCounter, quota: &Quota, cost: u64, now: u64) -> CounterState {
@@ -45,7 +51,7 @@ pub(super) fn check(stored: &mut StoredCounter, quota: &Quota, at: Moment) -> Co
         return before;
     }
     take(stored, at);
-    before.after(1, HINT)
+    before.after(1, RETRY_AFTER)
 }
 
 /// Gives the holder a new lease, even past the limit. The holder must not have one already.

@@ -3,7 +3,7 @@
 use std::num::NonZeroU16;
 
 use super::entries::{LogEntry, TIME_BITS};
-use super::eviction_hint::Note;
+use super::eviction_hint::EvictionHint;
 use super::log::Log;
 
 /// The time of an operation, and the generation that a counter gets if the operation creates it.
@@ -48,7 +48,7 @@ impl Cell {
 pub(crate) enum StoredCounter {
     /// A packed [`Cell`]. The hint is never 0, which gives the enum a niche for its tag.
     Small {
-        note: NonZeroU16,
+        hint: NonZeroU16,
         value_high: u16,
         value_low: u32,
         generation_and_end: u64,
@@ -61,7 +61,7 @@ const _: () = assert!(size_of::<StoredCounter>() == 16);
 impl Default for StoredCounter {
     #[inline]
     fn default() -> Self {
-        Self::Small { note: NonZeroU16::MAX, value_high: 0, value_low: 0, generation_and_end: 0 }
+        Self::Small { hint: NonZeroU16::MAX, value_high: 0, value_low: 0, generation_and_end: 0 }
     }
 }
 
@@ -97,23 +97,23 @@ impl StoredCounter {
 
     /// The bits of the [`EvictionHint`]. [`to_words`](Self::to_words) leaves them out.
     #[inline(always)]
-    pub(super) fn note(&self) -> NonZeroU16 {
+    pub(super) fn hint(&self) -> NonZeroU16 {
         match self {
-            Self::Small { note, .. } => *note,
-            Self::Long(log) => log.note,
+            Self::Small { hint, .. } => *hint,
+            Self::Long(log) => log.hint,
         }
     }
 
     #[inline(always)]
-    pub(super) fn set_note(&mut self, new: NonZeroU16) {
-        let note = match self {
-            Self::Small { note, .. } => note,
-            Self::Long(log) => &mut log.note,
+    pub(super) fn set_hint(&mut self, new: NonZeroU16) {
+        let hint = match self {
+            Self::Small { hint, .. } => hint,
+            Self::Long(log) => &mut log.hint,
         };
         // Skip needless writes, so that repeated refusals leave the line in other cores' caches. A
         // pinned counter stays pinned, because settling does not know of the key's plan.
-        if *note != new && !Note(*note).is_pinned() {
-            *note = new;
+        if *hint != new && !EvictionHint(*hint).is_pinned() {
+            *hint = new;
         }
     }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use super::micros::{END_OF_TIME, micros};
+use super::micros::{MAX_TIME, micros};
 
 /// A clock that moves only when told to, for tests without sleeps. Clones show the same time.
 /// Calendar quotas treat that time as Unix time.
@@ -26,10 +26,10 @@ use super::micros::{END_OF_TIME, micros};
 /// # Ok::<(), weirgate::Error>(())
 /// ```
 #[derive(Clone, Debug, Default)]
-pub struct ManualClock(Arc<Dial>);
+pub struct ManualClock(Arc<Shared>);
 
 #[derive(Debug, Default)]
-struct Dial {
+struct Shared {
     now: AtomicU64,
     serial: AtomicU64,
     alarms: Mutex<BTreeMap<(u64, u64), Waker>>,
@@ -48,12 +48,12 @@ impl ManualClock {
 
     /// Moves the clock forward, and wakes the paced checks whose time has come.
     pub fn advance(&self, by: Duration) {
-        self.turn(|now| now + micros(by));
+        self.update(|now| now + micros(by));
     }
 
     /// Moves the clock to `time`, forward or back.
     pub fn set(&self, time: Duration) {
-        self.turn(|_| micros(time));
+        self.update(|_| micros(time));
     }
 
     pub(super) fn micros(&self) -> u64 {
@@ -70,9 +70,9 @@ impl ManualClock {
         ManualAlarm { clock: self.clone(), time, serial }
     }
 
-    fn turn(&self, to: impl FnOnce(u64) -> u64) {
+    fn update(&self, to: impl FnOnce(u64) -> u64) {
         let mut alarms = self.0.alarms.lock();
-        let now = to(self.micros()).min(END_OF_TIME);
+        let now = to(self.micros()).min(MAX_TIME);
         self.0.now.store(now, Ordering::Release);
         let due: Vec<_> = alarms.extract_if(..(now + 1, 0), |_, _| true).collect();
         drop(alarms);

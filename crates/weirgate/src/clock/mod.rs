@@ -165,17 +165,17 @@ mod tests {
         // Jump to before the process began (after an hour, and at once), and to a time while it
         // ran.
         for (uptime, jump) in [(HOUR, 5 * HOUR), (0, 5 * HOUR), (HOUR, HOUR / 2)] {
-            let (counter, hands) = quanta::Clock::mock();
-            hands.increment(9 * HOUR);
+            let (counter, mock) = quanta::Clock::mock();
+            mock.increment(9 * HOUR);
             let clock = Clock(Source::System(Box::leak(Box::new(SystemClock::new(counter)))));
             let store = MemoryStore::builder().clock(clock).build();
             let [brief, long] = ["1/50ms", "1/1d"]
                 .map(|quota| Limiter::new("api", quota.parse().unwrap()).with_store(store.clone()));
             let passes = |limiter: &Limiter| limiter.check("a").wait().is_allowed();
-            hands.increment(uptime);
+            mock.increment(uptime);
             assert_eq!([&brief, &brief, &long].map(passes), [true, false, true]);
 
-            hands.decrement(jump);
+            mock.decrement(jump);
             std::thread::sleep(Duration::from_millis(50));
             assert_eq!([&brief, &long].map(passes), [true, false]);
         }

@@ -21,7 +21,7 @@ const LEEWAY: u64 = 100_000;
 const DRIFT: u64 = 100;
 const SCALE_BITS: u32 = 56;
 /// The start of a range that the counter never reaches.
-const NOWHERE: u64 = 1 << 63;
+const NEVER_TRUSTED: u64 = 1 << 63;
 
 #[derive(Debug)]
 pub(super) struct SystemClock {
@@ -30,7 +30,7 @@ pub(super) struct SystemClock {
     /// Microseconds per tick, times 2^[`SCALE_BITS`].
     scale: u64,
     /// The start of the range in which the counter is trusted.
-    believed_from: AtomicU64,
+    trusted_from: AtomicU64,
     /// What to add to this clock's time to get Unix time, as of the last comparison.
     unix_offset: AtomicU64,
     compared: Mutex<Comparison>,
@@ -41,8 +41,8 @@ pub(super) struct SystemClock {
 /// One moment, on the CPU's counter and on the operating system's clock.
 #[derive(Clone, Copy, Debug)]
 struct Comparison {
-    ours: u64,
-    theirs: Instant,
+    counter_time: u64,
+    os_time: Instant,
 }
 
 impl SystemClock {
@@ -57,9 +57,9 @@ impl SystemClock {
             origin: counter.raw().saturating_sub(head_start as u64),
             counter,
             scale: scale as u64,
-            believed_from: AtomicU64::new(0),
+            trusted_from: AtomicU64::new(0),
             unix_offset: AtomicU64::new(0),
-            compared: Mutex::new(Comparison { ours: 0, theirs: Instant::now() }),
+            compared: Mutex::new(Comparison { counter_time: 0, os_time: Instant::now() }),
             last_good: OnceLock::new(),
         };
         clock.compare();
@@ -69,8 +69,8 @@ impl SystemClock {
     #[inline(always)]
     pub fn micros(&self) -> u64 {
         let time = self.read_counter();
-        let is_believed = time.wrapping_sub(self.believed_from.load(Relaxed)) < 2 * LEEWAY;
-        if is_believed { time } else { self.compare() }
+        let is_trusted = time.wrapping_sub(self.trusted_from.load(Relaxed)) < 2 * LEEWAY;
+        if is_trusted { time } else { self.compare() }
     }
 
     /// Converts a `time` that has just been read to Unix time.
@@ -94,23 +94,24 @@ impl SystemClock {
 
     #[cold]
     fn compare(&self) -> u64 {
-        let carry_on =
-            |from: &Comparison| self.follow_wall_clock(from.ours + micros(from.theirs.elapsed()));
+        let time_since = |from: &Comparison| {
+            self.follow_wall_clock(from.counter_time + micros(from.os_time.elapsed()))
+        };
         if let Some(last_good) = self.last_good.get() {
-            return carry_on(last_good);
+            return time_since(last_good);
         }
         let mut compared = self.compared.lock();
         // In this order, a thread that is preempted in between never makes the counter look slow.
-        let passed = micros(compared.theirs.elapsed());
+        let passed = micros(compared.os_time.elapsed());
         let time = self.read_counter();
-        let has_fallen_behind = time + LEEWAY + passed / DRIFT < compared.ours + passed;
+        let has_fallen_behind = time + LEEWAY + passed / DRIFT < compared.counter_time + passed;
         if has_fallen_behind || self.last_good.get().is_some() {
-            self.believed_from.store(NOWHERE, Relaxed);
-            return carry_on(self.last_good.get_or_init(|| *compared));
+            self.trusted_from.store(NEVER_TRUSTED, Relaxed);
+            return time_since(self.last_good.get_or_init(|| *compared));
         }
-        *compared = Comparison { ours: time, theirs: Instant::now() };
+        *compared = Comparison { counter_time: time, os_time: Instant::now() };
         self.follow_wall_clock(time);
-        self.believed_from.store(time.saturating_sub(LEEWAY), Relaxed);
+        self.trusted_from.store(time.saturating_sub(LEEWAY), Relaxed);
         time
     }
 }

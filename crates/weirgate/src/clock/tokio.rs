@@ -25,12 +25,12 @@ impl TokioClock {
 
     #[inline(never)]
     pub fn micros(&self) -> u64 {
-        let _inside = self.runtime.enter();
+        let _guard = self.runtime.enter();
         self.unix_origin + micros(self.origin.elapsed())
     }
 
     pub fn alarm(&self, time: u64) -> Pin<Box<Sleep>> {
-        let _inside = self.runtime.enter();
+        let _guard = self.runtime.enter();
         let since_origin = Duration::from_micros(time.saturating_sub(self.unix_origin));
         Box::pin(tokio::time::sleep(since_origin.saturating_sub(self.origin.elapsed())))
     }

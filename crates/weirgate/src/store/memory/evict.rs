@@ -33,9 +33,9 @@ const STEPS_PER_NEWCOMER: usize = 2;
 const MAX_STEPS: usize = SHARDS + 8192;
 
 /// In a full store, pinned counters keep up to this many eighths.
-const PINNED_IN_EIGHT: usize = 7;
+const PINNED_EIGHTHS: usize = 7;
 /// Calendar counters keep up to this many quarters of the rest.
-const CALENDARS_IN_FOUR: usize = 3;
+const CALENDAR_QUARTERS: usize = 3;
 
 const WARN_EVERY_MICROS: u64 = 60_000_000;
 
@@ -47,7 +47,7 @@ pub(super) struct Caps {
 
 impl Caps {
     /// The name and value of the cap that `table` exceeds, if any.
-    fn passed_by(self, table: &Table) -> Option<(&'static str, usize)> {
+    fn exceeded_by(self, table: &Table) -> Option<(&'static str, usize)> {
         if table.len() > self.max_keys {
             Some(("max_keys", self.max_keys))
         } else if counter_bytes(table) > self.bytes_for_counters() {
@@ -57,7 +57,7 @@ impl Caps {
         }
     }
 
-    fn are_far_above(self, table: &Table) -> bool {
+    fn are_half_unused(self, table: &Table) -> bool {
         table.len() <= self.max_keys / 2 && counter_bytes(table) <= self.bytes_for_counters() / 2
     }
 
@@ -94,15 +94,15 @@ impl Newcomer {
 pub(super) struct Evictor {
     caps: Caps,
     /// Exists from when a cap is reached until the store is half empty.
-    crowding: Mutex<Option<Box<Crowding>>>,
+    state: Mutex<Option<Box<EvictionState>>>,
     /// Whether `state` is `Some`, so that a store with room takes no lock.
-    is_crowded: AtomicBool,
+    is_evicting: AtomicBool,
     evictions: AtomicU64,
 }
 
 impl Evictor {
     pub fn new(caps: Caps) -> Self {
-        Self { caps, crowding: Mutex::new(None), is_crowded: false.into(), evictions: 0.into() }
+        Self { caps, state: Mutex::new(None), is_evicting: false.into(), evictions: 0.into() }
     }
 
     pub fn evictions(&self) -> u64 {
@@ -117,52 +117,52 @@ impl Evictor {
         newcomers: &[Newcomer],
         on_evict: impl Fn(usize, Id, &StoredCounter),
     ) {
-        if !self.is_crowded.load(Relaxed) && self.caps.passed_by(table).is_none() {
+        if !self.is_evicting.load(Relaxed) && self.caps.exceeded_by(table).is_none() {
             return;
         }
-        let mut guard = self.crowding.lock();
+        let mut guard = self.state.lock();
         let time = table.clock.micros();
-        let crowding = guard.get_or_insert_with(|| {
-            self.is_crowded.store(true, Relaxed);
-            Box::new(Crowding::new(time))
+        let state = guard.get_or_insert_with(|| {
+            self.is_evicting.store(true, Relaxed);
+            Box::new(EvictionState::new(time))
         });
         let round = Round { table, newcomers, time };
-        crowding.earn_steps(&round);
+        state.earn_steps(&round);
         // A store that has just been loaded can be far over its cap. Scan all shards first, or
         // eviction would empty the first ones scanned.
-        while newcomers.is_empty() && crowding.unsurveyed > 0 {
-            crowding.survey_next(&round);
+        while newcomers.is_empty() && state.unscanned > 0 {
+            state.scan_next(&round);
         }
 
         let mut evicted_at = None;
         let mut shards_left = SHARDS;
-        while let Some(cap) = self.caps.passed_by(table) {
-            if shards_left > 0 && crowding.steps > 0 {
+        while let Some(cap) = self.caps.exceeded_by(table) {
+            if shards_left > 0 && state.steps > 0 {
                 shards_left -= 1;
-                crowding.survey_next(&round);
+                state.scan_next(&round);
                 continue;
             }
-            match crowding.next(&round) {
+            match state.next(&round) {
                 Some((Next::Evict(candidate), class)) => {
-                    if let Some(Slot { id, stored }) = crowding.evict(&round, candidate, class) {
+                    if let Some(Slot { id, stored }) = state.evict(&round, candidate, class) {
                         on_evict(shard_of(candidate.hash), id, &stored);
                         self.evictions.fetch_add(1, Relaxed);
                         evicted_at = Some(cap);
                     }
                 }
-                Some((Next::Survey(shard), _)) => _ = crowding.survey(&round, shard),
-                None if crowding.unsurveyed > 0 => crowding.survey_next(&round),
+                Some((Next::Scan(shard), _)) => _ = state.scan(&round, shard),
+                None if state.unscanned > 0 => state.scan_next(&round),
                 None => break,
             }
         }
         for &newcomer in newcomers {
-            crowding.add(newcomer);
+            state.add(newcomer);
             if newcomer.is_new && newcomer.class == Class::Pinned {
-                crowding.count_pinned(shard_of(newcomer.candidate.hash), newcomer.is_calendar, 1);
+                state.count_pinned(shard_of(newcomer.candidate.hash), newcomer.is_calendar, 1);
             }
         }
 
-        let warning = evicted_at.filter(|_| crowding.should_warn(time));
+        let warning = evicted_at.filter(|_| state.should_warn(time));
         drop(guard);
         if let Some((setting, value)) = warning {
             tracing::warn!(
@@ -174,10 +174,10 @@ impl Evictor {
 
     /// Frees the ranking of a store that has room again.
     pub fn free_ranking(&self, table: &Table) {
-        if self.is_crowded.load(Relaxed) && self.caps.are_far_above(table) {
-            let mut crowding = self.crowding.lock();
-            self.is_crowded.store(false, Relaxed);
-            *crowding = None;
+        if self.is_evicting.load(Relaxed) && self.caps.are_half_unused(table) {
+            let mut state = self.state.lock();
+            self.is_evicting.store(false, Relaxed);
+            *state = None;
         }
     }
 }
@@ -191,21 +191,21 @@ struct Round<'a> {
 
 impl Round<'_> {
     /// A counter that has just been charged must not be evicted, however low its score.
-    fn spares(&self, hash: u64) -> bool {
+    fn protects(&self, hash: u64) -> bool {
         self.newcomers.iter().any(|newcomer| { newcomer.candidate.hash } == hash)
     }
 }
 
-struct Crowding {
-    rates: Ranked,
-    calendars: Ranked,
-    pinned: Ranked,
+struct EvictionState {
+    rates: ClassRanking,
+    calendars: ClassRanking,
+    pinned: ClassRanking,
     /// The pinned counters in each shard, as of its last scan plus the changes since.
     pinned_in_shard: [Pinned; SHARDS],
     all_pinned: Pinned,
     next_shard: usize,
     /// How many shards have never been scanned.
-    unsurveyed: usize,
+    unscanned: usize,
     /// The budget for scanning the shards in turn. The last scan can overdraw it.
     steps: isize,
     earned_until: u64,
@@ -220,35 +220,35 @@ struct Pinned {
 }
 
 /// The ranking of one class.
-struct Ranked {
+struct ClassRanking {
     ranking: Ranking,
     /// The counters found in the shard that is being scanned, each with its expiry time.
     found: Vec<(Candidate, u64)>,
 }
 
-impl Ranked {
+impl ClassRanking {
     fn new() -> Self {
         Self { ranking: Ranking::new(), found: Vec::new() }
     }
 }
 
-impl Crowding {
+impl EvictionState {
     fn new(time: u64) -> Self {
         Self {
-            rates: Ranked::new(),
-            calendars: Ranked::new(),
-            pinned: Ranked::new(),
+            rates: ClassRanking::new(),
+            calendars: ClassRanking::new(),
+            pinned: ClassRanking::new(),
             pinned_in_shard: [Pinned::default(); SHARDS],
             all_pinned: Pinned::default(),
             next_shard: 0,
-            unsurveyed: SHARDS,
+            unscanned: SHARDS,
             steps: 0,
             earned_until: time,
             warned_at: None,
         }
     }
 
-    fn of_class(&mut self, class: Class) -> Option<&mut Ranked> {
+    fn of_class(&mut self, class: Class) -> Option<&mut ClassRanking> {
         match class {
             Class::Rate => Some(&mut self.rates),
             Class::Calendar => Some(&mut self.calendars),
@@ -272,14 +272,14 @@ impl Crowding {
         let (all, pinned) = (round.table.len(), self.all_pinned.counters.max(0) as usize);
         let calendars =
             round.table.calendars().saturating_sub(self.all_pinned.calendars.max(0) as usize);
-        let order = if 8 * pinned > PINNED_IN_EIGHT * all {
+        let order = if 8 * pinned > PINNED_EIGHTHS * all {
             [Pinned, Rate, Calendar]
-        } else if 4 * calendars > CALENDARS_IN_FOUR * all.saturating_sub(pinned) {
+        } else if 4 * calendars > CALENDAR_QUARTERS * all.saturating_sub(pinned) {
             [Calendar, Rate, Pinned]
         } else {
             [Rate, Calendar, Pinned]
         };
-        let choices = if self.unsurveyed == 0 { order.len() } else { 1 };
+        let choices = if self.unscanned == 0 { order.len() } else { 1 };
         let next_of = |class| Some((self.of_class(class)?.ranking.next(near)?, class));
         order.into_iter().take(choices).find_map(next_of)
     }
@@ -287,7 +287,7 @@ impl Crowding {
     fn earn_steps(&mut self, round: &Round<'_>) {
         let by_time = round.time.saturating_sub(self.earned_until) / MICROS_PER_STEP;
         self.earned_until = round.time.min(self.earned_until + by_time * MICROS_PER_STEP);
-        let earned = if self.unsurveyed > 0 {
+        let earned = if self.unscanned > 0 {
             MAX_STEPS
         } else {
             by_time.min(MAX_STEPS as u64) as usize + round.newcomers.len() * STEPS_PER_NEWCOMER
@@ -295,15 +295,15 @@ impl Crowding {
         self.steps = (self.steps + earned as isize).min(MAX_STEPS as isize);
     }
 
-    fn survey_next(&mut self, round: &Round<'_>) {
-        let counters = self.survey(round, self.next_shard);
+    fn scan_next(&mut self, round: &Round<'_>) {
+        let counters = self.scan(round, self.next_shard);
         self.steps -= 1 + counters as isize;
         self.next_shard = (self.next_shard + 1) % SHARDS;
-        self.unsurveyed = self.unsurveyed.saturating_sub(1);
+        self.unscanned = self.unscanned.saturating_sub(1);
     }
 
     /// Removes a shard's expired counters, and ranks the rest. Returns how many counters it had.
-    fn survey(&mut self, round: &Round<'_>, at: usize) -> usize {
+    fn scan(&mut self, round: &Round<'_>, at: usize) -> usize {
         let table = round.table;
         let mut shard = table.shard(at).lock();
         let counters = shard.slots.len();
@@ -311,10 +311,10 @@ impl Crowding {
         let before = std::mem::take(&mut self.pinned_in_shard[at]);
         self.all_pinned.counters -= before.counters;
         self.all_pinned.calendars -= before.calendars;
-        table.drop_ended(&mut shard, at, now, |id, stored| {
+        table.drop_expired(&mut shard, at, now, |id, stored| {
             let Newcomer { candidate, class, is_calendar, .. } =
                 Newcomer::of(table.hash(id), stored, now);
-            if let Some(ranked) = self.of_class(class).filter(|_| !round.spares(candidate.hash)) {
+            if let Some(ranked) = self.of_class(class).filter(|_| !round.protects(candidate.hash)) {
                 ranked.found.push((candidate, stored.ends()));
                 if class == Class::Pinned {
                     self.count_pinned(at, is_calendar, 1);
@@ -322,7 +322,9 @@ impl Crowding {
             }
         });
         drop(shard);
-        for Ranked { ranking, found } in [&mut self.rates, &mut self.calendars, &mut self.pinned] {
+        for ClassRanking { ranking, found } in
+            [&mut self.rates, &mut self.calendars, &mut self.pinned]
+        {
             ranking.replace(at, found);
             found.clear();
         }
@@ -341,7 +343,7 @@ impl Crowding {
     fn evict(&mut self, round: &Round<'_>, candidate: Candidate, class: Class) -> Option<Slot> {
         let table = round.table;
         let hash = candidate.hash;
-        if round.spares(hash) {
+        if round.protects(hash) {
             return None;
         }
         let at = shard_of(hash);
@@ -350,10 +352,10 @@ impl Crowding {
         let slot = shard.slots.find(hash, |slot| table.hash(slot.id) == hash)?;
         let id = slot.id;
         let live = (slot.stored.ends() > now).then(|| Newcomer::of(hash, &slot.stored, now));
-        let is_warmer = |live: &Newcomer| {
+        let is_outdated = |live: &Newcomer| {
             live.candidate.eviction_score > candidate.eviction_score || live.class != class
         };
-        if let Some(live) = live.filter(is_warmer) {
+        if let Some(live) = live.filter(is_outdated) {
             self.add(live);
             return None;
         }

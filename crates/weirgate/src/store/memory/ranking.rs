@@ -4,7 +4,7 @@ use super::table::{SHARDS, shard_of};
 use crate::algorithm::EvictionScore;
 
 /// Higher than any counter's score.
-const NOTHING: EvictionScore = EvictionScore(u8::MAX);
+const NO_SCORE: EvictionScore = EvictionScore(u8::MAX);
 /// A scan lists one in this many counters, so that its cost is spread over many evictions.
 const ONE_IN: usize = 4;
 const MIN_LIST: usize = 4;
@@ -26,17 +26,17 @@ pub(super) struct Candidate {
 pub(super) enum Next {
     Evict(Candidate),
     /// This shard's list is used up, and its unlisted counters may have the lowest scores.
-    Survey(usize),
+    Scan(usize),
 }
 
 pub(super) struct Ranking {
     /// One list for each shard. Allocated when the first counter is ranked.
     lists: Vec<Shortlist>,
     /// The lowest score in each shard.
-    coldest: [[u8; GROUP]; SHARDS / GROUP],
+    lowest: [[u8; GROUP]; SHARDS / GROUP],
     /// The lowest score in each group of shards, so that finding the lowest of all reads few
     /// scores.
-    coldest_in_group: [u8; SHARDS / GROUP],
+    lowest_in_group: [u8; SHARDS / GROUP],
 }
 
 #[derive(Clone)]
@@ -52,8 +52,8 @@ impl Ranking {
     pub fn new() -> Self {
         Self {
             lists: Vec::new(),
-            coldest: [[NOTHING.0; GROUP]; SHARDS / GROUP],
-            coldest_in_group: [NOTHING.0; SHARDS / GROUP],
+            lowest: [[NO_SCORE.0; GROUP]; SHARDS / GROUP],
+            lowest_in_group: [NO_SCORE.0; SHARDS / GROUP],
         }
     }
 
@@ -71,7 +71,7 @@ impl Ranking {
             let (listed, (next, _), _) = counters.select_nth_unstable_by_key(length, order);
             (listed, next.eviction_score)
         } else {
-            (counters, NOTHING)
+            (counters, NO_SCORE)
         };
         listed.sort_unstable_by_key(order);
 
@@ -97,29 +97,29 @@ impl Ranking {
             }
             *unlisted = candidates.remove(0).eviction_score;
         }
-        let place = candidates.partition_point(|listed| listed.eviction_score > new.eviction_score);
-        candidates.insert(place, new);
+        let index = candidates.partition_point(|listed| listed.eviction_score > new.eviction_score);
+        candidates.insert(index, new);
         self.publish(shard);
     }
 
     /// Takes the counter with the lowest score. The shard `preferred` wins a tie.
     pub fn next(&mut self, preferred: usize) -> Option<Next> {
-        let eviction_score = least(&self.coldest_in_group);
-        if eviction_score == NOTHING.0 {
+        let eviction_score = min_score(&self.lowest_in_group);
+        if eviction_score == NO_SCORE.0 {
             return None;
         }
-        let group = find_from(preferred / GROUP, &self.coldest_in_group, eviction_score)?;
+        let group = find_from(preferred / GROUP, &self.lowest_in_group, eviction_score)?;
         let shard =
-            group * GROUP + find_from(preferred % GROUP, &self.coldest[group], eviction_score)?;
+            group * GROUP + find_from(preferred % GROUP, &self.lowest[group], eviction_score)?;
         let Some(candidate) = self.lists[shard].candidates.pop() else {
-            return Some(Next::Survey(shard));
+            return Some(Next::Scan(shard));
         };
         self.publish(shard);
         Some(Next::Evict(candidate))
     }
 
     fn list(&mut self, shard: usize) -> &mut Shortlist {
-        self.lists.resize(SHARDS, Shortlist { candidates: Vec::new(), unlisted: NOTHING });
+        self.lists.resize(SHARDS, Shortlist { candidates: Vec::new(), unlisted: NO_SCORE });
         &mut self.lists[shard]
     }
 
@@ -127,19 +127,19 @@ impl Ranking {
         let list = &self.lists[shard];
         let eviction_score =
             list.candidates.last().map_or(list.unlisted, |candidate| candidate.eviction_score);
-        let group = &mut self.coldest[shard / GROUP];
+        let group = &mut self.lowest[shard / GROUP];
         if group[shard % GROUP] != eviction_score.0 {
             group[shard % GROUP] = eviction_score.0;
-            self.coldest_in_group[shard / GROUP] = least(group);
+            self.lowest_in_group[shard / GROUP] = min_score(group);
         }
     }
 }
 
-fn least(heats: &[u8; GROUP]) -> u8 {
-    heats.iter().copied().fold(NOTHING.0, u8::min)
+fn min_score(scores: &[u8; GROUP]) -> u8 {
+    scores.iter().copied().fold(NO_SCORE.0, u8::min)
 }
 
 /// The first index that has `eviction_score`, searching from `start` and wrapping around.
-fn find_from(start: usize, heats: &[u8; GROUP], eviction_score: u8) -> Option<usize> {
-    (start..start + GROUP).map(|at| at % GROUP).find(|&at| heats[at] == eviction_score)
+fn find_from(start: usize, scores: &[u8; GROUP], eviction_score: u8) -> Option<usize> {
+    (start..start + GROUP).map(|at| at % GROUP).find(|&at| scores[at] == eviction_score)
 }

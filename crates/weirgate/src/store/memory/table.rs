@@ -105,7 +105,7 @@ impl Table {
     pub fn remove(&self, shard: &mut Shard, hash: u64, id: Id) -> Option<Slot> {
         let (slot, _) = shard.slots.find_entry(hash, |slot| slot.id == id).ok()?.remove();
         shard.next_generation();
-        self.count_out(&slot.stored);
+        self.uncount_calendar(&slot.stored);
         self.dropped(shard, shard_of(hash), 1, slot.stored.heap_bytes());
         Some(slot)
     }
@@ -123,13 +123,13 @@ impl Table {
             let mut shard = self.shard(at).lock();
             let now = self.now(&mut shard, self.clock.micros());
             if shard.soonest <= now {
-                self.drop_ended(&mut shard, at, now, |_, _| ());
+                self.drop_expired(&mut shard, at, now, |_, _| ());
             }
         }
     }
 
     /// Removes the expired counters of the shard at index `at`, and calls `visit` with the others.
-    pub fn drop_ended(
+    pub fn drop_expired(
         &self,
         shard: &mut Shard,
         at: usize,
@@ -146,7 +146,7 @@ impl Table {
                 visit(*id, stored);
             } else {
                 log_bytes += stored.heap_bytes();
-                self.count_out(stored);
+                self.uncount_calendar(stored);
             }
             is_live
         });
@@ -156,7 +156,7 @@ impl Table {
         }
     }
 
-    fn count_out(&self, stored: &StoredCounter) {
+    fn uncount_calendar(&self, stored: &StoredCounter) {
         if stored.is_calendar() {
             self.usage.calendars.fetch_sub(1, Relaxed);
         }

@@ -8,7 +8,7 @@ use crate::algorithm::{StoredCounter, saved};
 use crate::store::memory::id::Id;
 
 /// A chunk of this size takes no more counters. redb rounds a large value up to a power of two.
-const FULL: usize = 120 << 10;
+const MAX_CHUNK_BYTES: usize = 120 << 10;
 /// The saved size of a counter with one entry.
 pub(super) const USUAL_BYTES: usize = 36;
 
@@ -29,7 +29,7 @@ impl Chunks {
 
     /// `stored` is `None` for a counter that has been removed.
     pub fn add(&mut self, id: Id, stored: Option<&StoredCounter>) {
-        if self.all.last().is_none_or(|chunk| chunk.len() >= FULL) {
+        if self.all.last().is_none_or(|chunk| chunk.len() >= MAX_CHUNK_BYTES) {
             self.all.push(self.unix_offset.to_le_bytes().into());
         }
         if let Some(chunk) = self.all.last_mut() {

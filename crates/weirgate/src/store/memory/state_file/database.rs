@@ -8,7 +8,7 @@ use std::time::Duration;
 use redb::{Builder, Database, ReadableDatabase, ReadableTable, StorageBackend, TableDefinition};
 
 use super::disk::{DryRun, LockedFile};
-use super::error::Fault;
+use super::error::FileError;
 use crate::store::registry::Topic;
 
 const VERSION: u64 = 1;
@@ -23,7 +23,7 @@ pub(super) fn records(topic: Topic) -> TableDefinition<'static, &'static str, &'
     TableDefinition::new(topic.name())
 }
 
-pub(super) fn damaged(cause: impl fmt::Display) -> Fault {
+pub(super) fn damaged(cause: impl fmt::Display) -> FileError {
     format!(
         "it is damaged, or is not a state file of Weirgate's ({cause}). It has not been changed; \
          restore it, or move it away to start afresh"
@@ -32,32 +32,32 @@ pub(super) fn damaged(cause: impl fmt::Display) -> Fault {
 }
 
 /// Locks and validates the file at `path`, or creates it.
-pub(super) fn claim(path: &Path, lock_timeout: Duration) -> Result<LockedFile, Fault> {
+pub(super) fn claim(path: &Path, lock_timeout: Duration) -> Result<LockedFile, FileError> {
     let file = LockedFile::open_within(path, lock_timeout)?;
     if file.is_empty()? {
         return create(path);
     }
-    examine(&file)?;
+    validate(&file)?;
     Ok(file)
 }
 
 /// Replaces an empty file, which the caller has locked, with a new database. The database is built
 /// in a temporary file, so that a crash or a full disk leaves no partial one.
-pub(super) fn create(path: &Path) -> Result<LockedFile, Fault> {
+pub(super) fn create(path: &Path) -> Result<LockedFile, FileError> {
     let path = fs::canonicalize(path)?;
     let draft = path.with_added_extension("new");
     let file = LockedFile::open(&draft)?;
     let made = set_up(&file).and_then(|()| Ok(fs::rename(&draft, &path)?));
-    if let Err(fault) = made {
+    if let Err(cause) = made {
         _ = fs::remove_file(&draft);
-        return Err(fault);
+        return Err(cause);
     }
     // Not every system can sync a folder.
     _ = path.parent().map(|folder| File::open(folder)?.sync_all());
     Ok(file)
 }
 
-fn set_up(file: &LockedFile) -> Result<(), Fault> {
+fn set_up(file: &LockedFile) -> Result<(), FileError> {
     file.set_len(0)?;
     let database = open(file)?;
     let transaction = database.begin_write()?;
@@ -69,7 +69,7 @@ fn set_up(file: &LockedFile) -> Result<(), Fault> {
     Ok(transaction.commit()?)
 }
 
-pub(super) fn open(file: &LockedFile) -> Result<Database, Fault> {
+pub(super) fn open(file: &LockedFile) -> Result<Database, FileError> {
     Ok(builder().create_with_backend(file.clone())?)
 }
 
@@ -79,7 +79,7 @@ fn builder() -> Builder {
     builder
 }
 
-fn examine(file: &LockedFile) -> Result<(), Fault> {
+fn validate(file: &LockedFile) -> Result<(), FileError> {
     let database =
         builder().set_check_integrity_on_open(true).create_with_backend(DryRun::of(file)?);
     let database = database.map_err(damaged)?;

@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use redb::backends::FileBackend;
 use redb::{BackendError, StorageBackend};
 
-use super::error::Fault;
+use super::error::FileError;
 
 const IN_USE: &str = "another process has it open; give each instance a file of its own";
 const RETRY_EVERY: Duration = Duration::from_millis(20);
@@ -26,17 +26,17 @@ pub(super) struct LockedFile {
 
 impl LockedFile {
     /// Creates an empty file if there is none.
-    pub fn open(path: &Path) -> Result<Self, Fault> {
+    pub fn open(path: &Path) -> Result<Self, FileError> {
         Self::open_within(path, Duration::ZERO)
     }
 
-    pub fn open_within(path: &Path, timeout: Duration) -> Result<Self, Fault> {
-        let (start, mut has_said_so) = (Instant::now(), false);
+    pub fn open_within(path: &Path, timeout: Duration) -> Result<Self, FileError> {
+        let (start, mut has_logged) = (Instant::now(), false);
         loop {
             match Self::try_open(path)? {
                 Some(file) => return Ok(file),
                 None if start.elapsed() >= timeout => return Err(IN_USE.into()),
-                None if std::mem::replace(&mut has_said_so, true) => {
+                None if std::mem::replace(&mut has_logged, true) => {
                     std::thread::sleep(RETRY_EVERY);
                 }
                 None => tracing::info!("waiting for another process to close {}", path.display()),
@@ -45,7 +45,7 @@ impl LockedFile {
     }
 
     /// `None` if another process or store has locked the file.
-    fn try_open(path: &Path) -> Result<Option<Self>, Fault> {
+    fn try_open(path: &Path) -> Result<Option<Self>, FileError> {
         let mut options = OpenOptions::new();
         #[cfg(unix)]
         std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
@@ -72,7 +72,7 @@ impl LockedFile {
         }
     }
 
-    pub fn is_empty(&self) -> Result<bool, Fault> {
+    pub fn is_empty(&self) -> Result<bool, FileError> {
         Ok(self.len()? == 0)
     }
 }
@@ -133,7 +133,7 @@ struct Changes {
 const BLOCK: u64 = 4096;
 
 impl DryRun {
-    pub fn of(file: &LockedFile) -> Result<Self, Fault> {
+    pub fn of(file: &LockedFile) -> Result<Self, FileError> {
         let len = file.len()?;
         let changes = Changes { len, intact: len, blocks: BTreeMap::new() };
         Ok(Self { file: file.clone(), changes: changes.into() })

@@ -1,2 +1,2 @@
 /// Why the state file cannot be used. Callers only show its message.
-pub(super) type Fault = Box<dyn std::error::Error + Send + Sync>;
+pub(super) type FileError = Box<dyn std::error::Error + Send + Sync>;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use redb::{Database, ReadTransaction, ReadableDatabase, ReadableTable};
 
-use super::error::Fault;
+use super::error::FileError;
 use super::{chunk, database};
 use crate::store::memory::counters::Counters;
 use crate::store::memory::shard::Slot;
@@ -17,7 +17,7 @@ pub(super) struct Loaded {
     pub bytes: usize,
 }
 
-pub(super) fn all(database: &Database, counters: &Arc<Counters>) -> Result<Loaded, Fault> {
+pub(super) fn all(database: &Database, counters: &Arc<Counters>) -> Result<Loaded, FileError> {
     let transaction = database.begin_read()?;
     for topic in Topic::ALL {
         records(&transaction, topic, counters.cache())?;
@@ -32,24 +32,24 @@ fn records(
     transaction: &ReadTransaction,
     topic: Topic,
     cache: &RegistryCache,
-) -> Result<(), Fault> {
-    let book = cache.of(topic);
+) -> Result<(), FileError> {
+    let cached = cache.of(topic);
     for row in transaction.open_table(database::records(topic))?.iter()? {
         let (field, value) = row?;
         let subject = Subject::from_field(field.value());
         match subject.and_then(|subject| Record::from_value(subject, value.value())) {
             Some((record, span)) => {
-                book.put(registry::Slot { record: record.into(), span, origin: LOCAL });
+                cached.put(registry::Slot { record: record.into(), span, origin: LOCAL });
             }
             None => registry::warn_of_unreadable(topic),
         }
     }
-    book.unsaved.get_or_init(Default::default);
-    book.sweep(cache.clock.unix_micros());
+    cached.unsaved.get_or_init(Default::default);
+    cached.sweep(cache.clock.unix_micros());
     Ok(())
 }
 
-fn chunks(transaction: &ReadTransaction, counters: &Counters) -> Result<Loaded, Fault> {
+fn chunks(transaction: &ReadTransaction, counters: &Counters) -> Result<Loaded, FileError> {
     let table = &counters.table;
     let mut loaded = Loaded { next_chunk: 0, bytes: 0 };
     for row in transaction.open_table(database::COUNTERS)?.iter()? {

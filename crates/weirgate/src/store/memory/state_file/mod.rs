@@ -19,7 +19,7 @@ use std::time::Duration;
 use futures_channel::oneshot;
 use parking_lot::Mutex;
 
-use self::error::Fault;
+use self::error::FileError;
 use self::writer::{Extent, Writer};
 use super::counters::Counters;
 use crate::store::StoreError;
@@ -28,7 +28,7 @@ use crate::{Error, Pending};
 /// With the time that a save takes, a crash loses less than a second.
 const SAVE_EVERY: Duration = Duration::from_millis(400);
 
-type Caller = oneshot::Sender<Result<(), StoreError>>;
+type SaveRequest = oneshot::Sender<Result<(), StoreError>>;
 type Health = Arc<Mutex<Result<(), StoreError>>>;
 
 static OPEN_FILES: Mutex<Vec<Weak<StateFile>>> = Mutex::new(Vec::new());
@@ -44,7 +44,7 @@ pub(crate) async fn save_all() {
 
 /// A handle to the saving thread. Dropping it saves once more, and closes the file.
 pub(super) struct StateFile {
-    running: Option<(Sender<Caller>, JoinHandle<()>)>,
+    running: Option<(Sender<SaveRequest>, JoinHandle<()>)>,
     health: Health,
 }
 
@@ -55,26 +55,26 @@ impl StateFile {
         lock_timeout: Duration,
         counters: Arc<Counters>,
     ) -> Result<Arc<Self>, Error> {
-        let error = |fault: Fault| {
-            Error::new(format!("cannot use the state file {}: {fault}", path.display()))
+        let error = |cause: FileError| {
+            Error::new(format!("cannot use the state file {}: {cause}", path.display()))
         };
         // The process may change its directory.
-        let path = &std::path::absolute(path).map_err(|fault| error(fault.into()))?;
+        let path = &std::path::absolute(path).map_err(|cause| error(cause.into()))?;
         let file = database::claim(path, lock_timeout).map_err(error)?;
         let database = database::open(&file).map_err(error)?;
         let loaded =
-            load::all(&database, &counters).map_err(|fault| error(database::damaged(fault)))?;
+            load::all(&database, &counters).map_err(|cause| error(database::damaged(cause)))?;
         let saver = Saver {
             writer: Writer::new(path, file, database, counters, loaded),
             path: path.into(),
             health: Arc::new(Mutex::new(Ok(()))),
         };
         let health = saver.health.clone();
-        let (callers, calls) = mpsc::channel();
+        let (requests, receiver) = mpsc::channel();
         let thread = std::thread::Builder::new().name("weirgate-save".into());
         let thread =
-            thread.spawn(move || saver.run(&calls)).map_err(|fault| error(fault.into()))?;
-        let file = Arc::new(Self { running: Some((callers, thread)), health });
+            thread.spawn(move || saver.run(&receiver)).map_err(|cause| error(cause.into()))?;
+        let file = Arc::new(Self { running: Some((requests, thread)), health });
         let mut open_files = OPEN_FILES.lock();
         open_files.retain(|file| file.strong_count() > 0);
         open_files.push(Arc::downgrade(&file));
@@ -82,9 +82,9 @@ impl StateFile {
     }
 
     pub fn save(&self) -> Pending<Result<(), StoreError>> {
-        let (caller, saved) = oneshot::channel();
-        if let Some((callers, _)) = &self.running {
-            _ = callers.send(caller);
+        let (request, saved) = oneshot::channel();
+        if let Some((requests, _)) = &self.running {
+            _ = requests.send(request);
         }
         Pending::later(async {
             saved.await.map_err(|_| StoreError::failed("the state file's thread has ended"))?
@@ -98,8 +98,8 @@ impl StateFile {
 
 impl Drop for StateFile {
     fn drop(&mut self) {
-        if let Some((callers, thread)) = self.running.take() {
-            drop(callers);
+        if let Some((requests, thread)) = self.running.take() {
+            drop(requests);
             _ = thread.join();
         }
     }
@@ -112,13 +112,13 @@ struct Saver {
 }
 
 impl Saver {
-    fn run(mut self, calls: &Receiver<Caller>) {
+    fn run(mut self, receiver: &Receiver<SaveRequest>) {
         loop {
-            match calls.recv_timeout(SAVE_EVERY) {
+            match receiver.recv_timeout(SAVE_EVERY) {
                 Ok(first) => {
-                    let callers = Vec::from_iter([first].into_iter().chain(calls.try_iter()));
+                    let requests = Vec::from_iter([first].into_iter().chain(receiver.try_iter()));
                     let result = self.save(Extent::Everything);
-                    callers.into_iter().for_each(|caller| _ = caller.send(result.clone()));
+                    requests.into_iter().for_each(|request| _ = request.send(result.clone()));
                 }
                 Err(RecvTimeoutError::Timeout) => _ = self.save(Extent::Usual),
                 Err(RecvTimeoutError::Disconnected) => break,
@@ -129,14 +129,14 @@ impl Saver {
 
     fn save(&mut self, extent: Extent) -> Result<(), StoreError> {
         let file = self.path.display();
-        let was_well = self.health.lock().is_ok();
+        let was_healthy = self.health.lock().is_ok();
         // After a failure, only a full save shows that the file is up to date again.
-        let result = self.writer.save(if was_well { extent } else { Extent::Everything });
+        let result = self.writer.save(if was_healthy { extent } else { Extent::Everything });
         match &result {
-            Err(cause) if was_well => {
+            Err(cause) if was_healthy => {
                 tracing::error!(%file, %cause, "the state file cannot be written; limits go on in memory");
             }
-            Ok(()) if !was_well => tracing::info!(%file, "the state file is up to date again"),
+            Ok(()) if !was_healthy => tracing::info!(%file, "the state file is up to date again"),
             _ => {}
         }
         let result = result.map_err(|cause| {

@@ -13,7 +13,7 @@ use redb::Database;
 use super::chunk::{self, Chunks};
 use super::database;
 use super::disk::LockedFile;
-use super::error::Fault;
+use super::error::FileError;
 use super::load::Loaded;
 use crate::store::memory::counters::Counters;
 use crate::store::memory::shard::Slot;
@@ -76,7 +76,7 @@ impl Writer {
         }
     }
 
-    pub fn save(&mut self, extent: Extent) -> Result<(), Fault> {
+    pub fn save(&mut self, extent: Extent) -> Result<(), FileError> {
         self.recreate_if_removed()?;
         let journal = self.counters.journal.as_ref();
         if journal.is_some_and(|journal| journal.take_gaps()) {
@@ -94,7 +94,7 @@ impl Writer {
     }
 
     /// Writes to a file that has been removed would succeed, and be lost.
-    fn recreate_if_removed(&mut self) -> Result<(), Fault> {
+    fn recreate_if_removed(&mut self) -> Result<(), FileError> {
         let _placeholder = if self.file.is_at(&self.path)? {
             if !self.file.is_empty()? {
                 return Ok(());
@@ -125,7 +125,7 @@ impl Writer {
     }
 
     /// Commits one transaction, unless there is nothing to write.
-    fn step(&mut self) -> Result<(), Fault> {
+    fn step(&mut self) -> Result<(), FileError> {
         let mut chunks = Chunks::new(self.counters.clock());
         self.add_changed(&mut chunks);
         let rewrite = self.rewrite.or_else(|| self.start_rewrite_if_due());
@@ -193,7 +193,7 @@ impl Writer {
 
     /// Writes `chunks` and the changed bans and overrides, and deletes the chunks before
     /// `first_kept`.
-    fn commit(&mut self, chunks: &Chunks, first_kept: Option<u64>) -> Result<(), Fault> {
+    fn commit(&mut self, chunks: &Chunks, first_kept: Option<u64>) -> Result<(), FileError> {
         let database = match &self.database {
             Some(database) => database,
             None => self.database.insert(database::open(&self.file)?),
