@@ -52,6 +52,15 @@ impl ManualClock {
     }
 
     /// Moves the clock to `time`, forward or back.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    ///
+    /// let clock = weirgate::ManualClock::new();
+    /// clock.set(Duration::from_secs(60));
+    /// clock.set(Duration::from_secs(10));
+    /// assert_eq!(clock.now(), Duration::from_secs(10));
+    /// ```
     pub fn set(&self, time: Duration) {
         self.update(|_| micros(time));
     }

@@ -20,6 +20,17 @@ use self::tokio::TokioClock;
 
 /// A store's source of time. The default is the system's monotonic clock. Tests can use a
 /// [`ManualClock`], or `Clock::tokio` with the feature `tokio`.
+///
+/// ```
+/// use std::time::Duration;
+/// use weirgate::{Clock, ManualClock};
+///
+/// let manual = ManualClock::new();
+/// let clock = Clock::from(manual.clone());
+///
+/// manual.advance(Duration::from_secs(5));
+/// assert_eq!(clock.now(), Duration::from_secs(5));
+/// ```
 #[derive(Clone, Debug)]
 pub struct Clock(Source);
 

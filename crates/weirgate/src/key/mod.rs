@@ -120,6 +120,16 @@ impl Key {
     /// The key of a client at `address`. IPv6 addresses are grouped by their first `ipv6_prefix`
     /// bits (at most 128); `Key::from(address)` uses 56. An IPv4 address inside an IPv6 one
     /// (mapped, NAT64 or 6to4) counts as that IPv4 address.
+    ///
+    /// ```
+    /// use weirgate::Key;
+    ///
+    /// let one = Key::from_address("2001:db8::1".parse()?, 64);
+    /// let neighbour = Key::from_address("2001:db8::2".parse()?, 64);
+    /// assert_eq!(one, neighbour);
+    /// assert_eq!(one.to_string(), "2001:db8::/64");
+    /// # Ok::<(), std::net::AddrParseError>(())
+    /// ```
     #[inline]
     pub fn from_address(address: IpAddr, ipv6_prefix: u8) -> Self {
         match unwrap_ipv4(address) {
@@ -144,6 +154,7 @@ impl Key {
     /// assert_eq!(key.to_string(), "192.0.2.0/24");
     /// # Ok::<(), std::net::AddrParseError>(())
     /// ```
+    #[doc(hidden)]
     pub fn from_network(address: IpAddr, ipv4_prefix: u8, ipv6_prefix: u8) -> Self {
         match unwrap_ipv4(address) {
             IpAddr::V4(address) if ipv4_prefix < 32 => {
@@ -156,6 +167,12 @@ impl Key {
     }
 
     /// Combines this key and `next` into one key, as a tuple does.
+    ///
+    /// ```
+    /// use weirgate::Key;
+    ///
+    /// assert_eq!(Key::from("alice").join(7), Key::from(("alice", 7)));
+    /// ```
     #[must_use]
     pub fn join(self, next: impl Into<Key>) -> Self {
         Self::encode(PAIR, &self.encoded(), &next.into().encoded())
@@ -181,6 +198,14 @@ impl Key {
 
     /// The 128-bit hash that identifies this key in a shared store. It is the same in every process
     /// and release.
+    ///
+    /// ```
+    /// use weirgate::Key;
+    ///
+    /// let alice = Key::from("alice");
+    /// assert_eq!(alice.digest()[..4], [0x0b, 0x89, 0x22, 0xc1]);
+    /// assert_eq!(alice.to_string(), "#0b8922c1");
+    /// ```
     pub fn digest(&self) -> [u8; 16] {
         let encoded = self.encoded();
         let mut digest = [0; 16];

@@ -16,6 +16,17 @@ const DEFAULT_MAX_KEYS: usize = 1_000_000;
 const DEFAULT_MAX_BYTES: usize = 256 << 20;
 
 /// The settings of a [`MemoryStore`].
+///
+/// ```
+/// use weirgate::{Limiter, MemoryStore};
+///
+/// let store = MemoryStore::builder().max_keys(100_000).max_bytes(64 << 20).build();
+/// let limiter = Limiter::new("api", "100/1m".parse()?).with_store(store.clone());
+///
+/// assert!(limiter.check("alice").wait().is_allowed());
+/// assert_eq!(store.keys(), 1);
+/// # Ok::<(), weirgate::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct MemoryStoreBuilder {
@@ -54,6 +65,20 @@ impl MemoryStoreBuilder {
     /// invented keys cannot push them out. Other calendar quotas keep up to three quarters of the
     /// rest. Past those shares, the counters with the fewest units are evicted. Concurrency slots
     /// are never evicted, and bans and overrides have their own caps.
+    ///
+    /// ```
+    /// use weirgate::{Limiter, MemoryStore};
+    ///
+    /// let store = MemoryStore::builder().max_keys(10).build();
+    /// let limiter = Limiter::new("api", "5/1h".parse()?).with_store(store.clone());
+    ///
+    /// assert!(limiter.charge("alice").cost(5).check().wait().is_allowed());
+    /// (0..100).for_each(|client| _ = limiter.check(client).wait());
+    /// assert_eq!(store.keys(), 10);
+    /// // Alice has exhausted her quota, so the other keys were evicted first.
+    /// assert!(!limiter.check("alice").wait().is_allowed());
+    /// # Ok::<(), weirgate::Error>(())
+    /// ```
     pub fn max_keys(self, max_keys: usize) -> Self {
         Self { caps: Caps { max_keys: max_keys.max(1), ..self.caps }, ..self }
     }
@@ -80,6 +105,22 @@ impl MemoryStoreBuilder {
 
     /// How often a background thread runs [`MemoryStore::cleanup`]: every 10 s by default, and at
     /// most every millisecond. With `None` there is no thread, and you call `cleanup` yourself.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    /// use weirgate::{Limiter, ManualClock, MemoryStore};
+    ///
+    /// let clock = ManualClock::new();
+    /// let store = MemoryStore::builder().clock(clock.clone()).cleanup_interval(None).build();
+    /// let limiter = Limiter::new("api", "5/1m".parse()?).with_store(store.clone());
+    ///
+    /// assert!(limiter.check("alice").wait().is_allowed());
+    /// clock.advance(Duration::from_secs(60));
+    /// assert_eq!(store.keys(), 1);
+    /// store.cleanup();
+    /// assert_eq!(store.keys(), 0);
+    /// # Ok::<(), weirgate::Error>(())
+    /// ```
     pub fn cleanup_interval(self, interval: impl Into<Option<Duration>>) -> Self {
         let cleanup_interval = interval.into().map(|every| every.max(Duration::from_millis(1)));
         Self { cleanup_interval, ..self }
@@ -95,6 +136,18 @@ impl MemoryStoreBuilder {
     /// Whether counters are stored under their keys' digests, so that
     /// [`Key::from_digest`](crate::Key::from_digest) finds them. It is off by default, since it
     /// makes a check several times slower.
+    ///
+    /// ```
+    /// use weirgate::{Key, Limiter, MemoryStore};
+    ///
+    /// let store = MemoryStore::builder().by_digest(true).build();
+    /// let limiter = Limiter::new("api", "5/1h".parse()?).with_store(store);
+    ///
+    /// assert_eq!(limiter.check("alice").wait().remaining(), 4);
+    /// let stand_in = Key::from_digest(Key::from("alice").digest());
+    /// assert_eq!(limiter.check(stand_in).wait().remaining(), 3);
+    /// # Ok::<(), weirgate::Error>(())
+    /// ```
     pub fn by_digest(self, by_digest: bool) -> Self {
         Self { by_digest, ..self }
     }
@@ -103,6 +156,7 @@ impl MemoryStoreBuilder {
     /// [long-term](crate::Quota::is_long_term) quotas. Checks of other quotas then cause no writes. It is
     /// off by default.
     #[cfg(feature = "state-file")]
+    #[doc(hidden)]
     pub fn save_long_term_only(self, long_term_only: bool) -> Self {
         Self { long_term_only, ..self }
     }
@@ -110,6 +164,7 @@ impl MemoryStoreBuilder {
     /// How long [`open`](Self::open) waits for a state file that is locked, for example by a
     /// process that is still stopping. By default it does not wait.
     #[cfg(feature = "state-file")]
+    #[doc(hidden)]
     pub fn lock_timeout(self, lock_timeout: Duration) -> Self {
         Self { lock_timeout, ..self }
     }
