@@ -5,7 +5,7 @@ use std::hash::Hash;
 use ahash::AHashMap;
 
 /// Counts are exact until there have been more than `capacity` different items. After that each may
-/// be short, by at most 1/`capacity` of all that were added.
+/// be too low, by at most 1/`capacity` of all the items added.
 pub struct Top<T> {
     counts: AHashMap<T, u64>,
     capacity: usize,
@@ -31,7 +31,7 @@ impl<T: Hash + Eq> Top<T> {
     }
 }
 
-/// The `len` highest counts, with ties in the order of their names.
+/// The `len` highest counts. Ties are ordered by name.
 pub fn highest<N: Ord>(counts: impl Iterator<Item = (N, u64)>, len: usize) -> Vec<(N, u64)> {
     let mut all: Vec<_> = counts.collect();
     all.sort_unstable_by(|a, b| b.1.cmp(&a.1).then_with(|| a.0.cmp(&b.0)));
@@ -44,7 +44,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_heavy_item_stands_out_of_a_flood() {
+    fn a_frequent_item_survives_a_flood_of_rare_ones() {
         let mut top = Top::new(10);
         (1..=10_000).for_each(|n| top.add(if n % 4 == 0 { 0 } else { n }));
         assert!(top.counts().count() <= 10);

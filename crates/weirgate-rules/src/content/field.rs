@@ -1,4 +1,5 @@
-//! The name of a field, and the names that an application may take for it.
+//! The name of a body field, and the other spellings that an application may read as the same
+//! field.
 
 use std::fmt;
 use std::str::FromStr;
@@ -12,11 +13,11 @@ pub struct Field {
     steps: Arc<[String]>,
 }
 
-/// How far into a field some names lead.
+/// How much of a field's path the names read so far have matched.
 #[derive(Clone, Copy)]
 pub struct Reach {
     steps: usize,
-    /// Whether they are spelled just as the field is.
+    /// Whether those names are spelled exactly as the field is.
     pub is_exact: bool,
 }
 
@@ -24,17 +25,18 @@ impl Reach {
     pub const START: Self = Self { steps: 0, is_exact: true };
 }
 
+/// Where a value lies, relative to a field.
 #[derive(PartialEq, Eq)]
 pub enum Position {
     /// The field may be within the value.
     Above,
     At,
-    /// The field is a list or an object, and the value is within it.
+    /// The value is within the field, so the field is a list or an object.
     Below,
 }
 
 impl Field {
-    /// `None` if `name` leads elsewhere.
+    /// Extends `reach` by `name`. `None` if `name` is not on the field's path.
     pub(super) fn follow(&self, reach: Reach, name: &str) -> Option<Reach> {
         self.follow_steps(reach, name).or_else(|| {
             // PHP reads a bracket that is never closed as `_`.
@@ -56,7 +58,7 @@ impl Field {
         Some(reach)
     }
 
-    /// A quick test, which rules out most names.
+    /// A fast pre-check for [`follow`](Self::follow), which rules out most names.
     #[inline]
     pub(super) fn may_follow(&self, reach: Reach, name: &str) -> bool {
         let first = |text: &str| text.bytes().next().filter(u8::is_ascii_alphanumeric);
@@ -75,14 +77,14 @@ impl Field {
     }
 }
 
-/// `user[email]` has two. PHP ends a name at a NUL.
+/// Splits a name into its steps: `user[email]` has two. PHP ends a name at a NUL.
 fn steps(name: &str) -> impl Iterator<Item = &str> {
     let name = name.split('\0').next().unwrap_or_default();
     name.split(['[', ']']).filter(|step| !step.trim().is_empty())
 }
 
-/// Go and ASP.NET ignore letter case, in all of Unicode. PHP drops leading spaces, and reads a dot or
-/// a space as `_`.
+/// Whether some application reads the two names as the same. Go and ASP.NET ignore letter case, in
+/// all of Unicode. PHP drops leading spaces, and reads a dot or a space as `_`.
 fn is_alike(one: &str, other: &str) -> bool {
     fn plain(name: &str) -> impl Iterator<Item = char> {
         let letters = name.trim().chars().map(|c| if c == '.' || c == ' ' { '_' } else { c });

@@ -1,4 +1,4 @@
-//! Forms, and queries.
+//! Reads URL-encoded forms and query strings.
 
 use super::found::{Certainty, Findings};
 

@@ -1,4 +1,4 @@
-//! What the readings of a body have found for each field.
+//! The values that have been found in a body, for each field.
 
 use smallvec::SmallVec;
 
@@ -18,17 +18,19 @@ pub(super) enum Certainty {
 
 #[derive(Default)]
 pub struct Found {
-    /// Each once.
+    /// The distinct values.
     pub values: SmallVec<[Vec<u8>; 1]>,
-    /// Whether one of them stands under the exact name, in the format that the request declares.
+    /// Whether a value was found under the field's exact name, in the format that the request
+    /// declares.
     pub is_sure: bool,
-    /// Why an application may read a value that is not among these. It ends a sentence on the field.
+    /// Why an application may read a value that is not in `values`. The text follows the field's
+    /// name in an error message.
     pub doubt: Option<&'static str>,
 }
 
 pub(super) struct Findings<'a> {
     pub fields: &'a [Field],
-    /// With places in `fields`.
+    /// Each result, with its field's index in `fields`.
     found: SmallVec<[(usize, Found); 2]>,
 }
 
@@ -45,14 +47,14 @@ impl<'a> Findings<'a> {
         &mut self.found[at].1
     }
 
-    /// Takes in a plain value, at which `reach` has arrived.
+    /// Records a scalar value, whose path has matched the field as far as `reach`.
     pub fn add(&mut self, field: usize, reach: Reach, certainty: Certainty, value: &[u8]) {
         match self.fields[field].position(reach) {
             Position::Above => return,
             Position::Below => return self.doubt(field, NOT_TEXT),
             Position::At => {}
         }
-        // Forms come here with what was not UTF-8 replaced. Applications each do that in their own way.
+        // The form parser replaces invalid UTF-8, and each application does that differently.
         if !str::from_utf8(value).is_ok_and(|text| !text.contains(char::REPLACEMENT_CHARACTER)) {
             return self.doubt(field, NOT_UTF_8);
         }
@@ -65,7 +67,7 @@ impl<'a> Findings<'a> {
         }
     }
 
-    /// The fields that a top-level `name` leads into, each with its place.
+    /// The fields whose path may start with the top-level `name`, each with its index.
     pub fn named<'n>(&self, name: &'n str) -> impl Iterator<Item = (usize, Reach)> + use<'a, 'n> {
         let fields = self.fields.iter().enumerate();
         fields

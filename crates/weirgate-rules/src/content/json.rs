@@ -1,4 +1,4 @@
-//! JSON, read without building it: only the values on the way to a field are looked at.
+//! Searches JSON without building a tree. Only the values on the path to a field are examined.
 
 use std::borrow::Cow;
 use std::fmt;
@@ -9,10 +9,10 @@ use smallvec::SmallVec;
 use super::field::{Position, Reach};
 use super::found::{Certainty, Findings, NOT_TEXT};
 
-/// In a row, at the top. The parser passes over the whole body for each.
+/// The most top-level values to read from one body. The parser passes over the whole body for each.
 const MAX_VALUES: usize = 16;
 
-/// Whether it starts as an object does, in any of the encodings that Python's parser detects.
+/// Whether `body` starts like a JSON object, in any of the encodings that Python's parser detects.
 pub(super) fn may_be(body: &[u8]) -> bool {
     let is_padding =
         |byte: &u8| byte.is_ascii_whitespace() || b"\0\xef\xbb\xbf\xfe\xff".contains(byte);
@@ -28,7 +28,7 @@ pub(super) fn read(body: &[u8], certainty: Certainty, findings: &mut Findings<'_
         let trails: Trails =
             (0..findings.fields.len()).map(|field| (field, Reach::START)).collect();
         if (Search { trails: &trails, certainty, findings }).deserialize(&mut parser).is_err() {
-            // Others accept NaN, comments, or a comma too many.
+            // A more lenient parser may accept NaN, comments, or a trailing comma.
             break;
         }
         if parser.end().is_ok() {
@@ -39,7 +39,7 @@ pub(super) fn read(body: &[u8], certainty: Certainty, findings: &mut Findings<'_
     findings.doubt_all("cannot be read, since the body is not valid JSON");
 }
 
-/// The fields that may be at or within a value, each with its place in the findings.
+/// The fields that may be at or within a value, each with its index in the findings.
 type Trails = SmallVec<[(usize, Reach); 4]>;
 
 struct Search<'s, 'a> {
@@ -56,7 +56,7 @@ impl<'a> Search<'_, 'a> {
         Ok(())
     }
 
-    /// The value is a list or an object. Returns the trails that lead into it.
+    /// Enters a list or an object. Returns the fields that may be within it.
     fn open(&mut self) -> Trails {
         let mut inward = Trails::new();
         for &(field, reach) in self.trails {

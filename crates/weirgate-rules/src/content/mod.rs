@@ -1,8 +1,8 @@
-//! Finding fields in a request's body, as any application might read them.
+//! Finds fields in a request's body, in every way that an application might read them.
 //!
 //! Applications are lenient in different ways, and a client picks the spelling that suits it. So a
-//! body is read in every format that it could pass for, and a name matches loosely. What cannot be
-//! read with certainty is marked as such, and never taken for missing.
+//! body is read in every format that it could pass for, and names match loosely. A field that
+//! cannot be read with certainty is marked as ambiguous, and never treated as missing.
 
 mod field;
 mod form;
@@ -21,14 +21,14 @@ pub use self::found::Found;
 use self::found::{Certainty, Findings};
 pub use self::prompt::{Prompt, with_usage_option};
 
-/// Why a body is not read at all.
+/// Why a body cannot be read at all.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Unsupported(pub &'static str);
 
-/// What a request's head says of its body.
+/// The format of a body, as its request's headers declare it.
 pub struct Format {
     kind: Kind,
-    /// Whether it is in a charset that agrees with UTF-8 only on ASCII.
+    /// Whether the body's charset agrees with UTF-8 only on ASCII.
     is_legacy: bool,
 }
 
@@ -70,7 +70,7 @@ impl Format {
     }
 }
 
-/// The crate takes no space before a parameter's semicolon, though HTTP does.
+/// Parses a `Content-Type`. The `mime` crate rejects a space before a semicolon, which HTTP allows.
 fn parse_type(text: &[u8]) -> Option<Mime> {
     let pieces: Vec<&str> = str::from_utf8(text).ok()?.split(';').map(str::trim).collect();
     pieces.join(";").trim_end_matches(';').parse().ok()
@@ -88,10 +88,10 @@ fn is_legacy(media: &Mime) -> Result<bool, Unsupported> {
     Ok(is_legacy)
 }
 
-/// What a body has of the fields that the rules read. The default is that of no body.
+/// The fields that the rules read, as found in one body. The default is for a request with no body.
 #[derive(Default)]
 pub struct Content {
-    /// There is one only if a rule counts a model's tokens.
+    /// Set only if a rule counts a language model's tokens.
     pub prompt: Option<Prompt>,
     found: Vec<(Field, Found)>,
 }
@@ -120,13 +120,13 @@ impl Content {
         Self { prompt: Some(Prompt::read(body, is_upload)), ..self }
     }
 
-    /// In the body alone.
+    /// Looks up `field` in the body, and not in the query string.
     pub fn get(&self, field: &Field) -> Option<&Found> {
         self.found.iter().find(|(known, _)| known == field).map(|(_, found)| found)
     }
 }
 
-/// What a query has of `field`. Many frameworks merge its parameters with the body's.
+/// Looks up `field` in a query string. Many frameworks merge its parameters with the body's.
 pub fn in_query(query: &[u8], field: &Field) -> Option<Found> {
     if query.is_empty() {
         return None;

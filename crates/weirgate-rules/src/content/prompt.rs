@@ -1,4 +1,4 @@
-//! What a request to a language model holds: text, media, and the options that decide how it is metered.
+//! Reads a request to a language model: its text, its media, and the options that affect metering.
 
 use std::fmt;
 use std::ops::Range;
@@ -11,7 +11,7 @@ use serde_json::{Map, Value};
 
 use super::json::{self, Name};
 
-/// The members whose text can be an image, a sound or a file, or say where one is.
+/// The JSON members whose string value can be an image, a sound or a file, or a link to one.
 const MEDIA_NAMES: [&str; 14] = [
     "url",
     "image_url",
@@ -33,29 +33,29 @@ const STREAM_OPTIONS: &str = "stream_options";
 
 #[derive(Clone, Copy, Default)]
 pub struct Prompt {
-    /// The body's size, less its media.
+    /// The body's size, without its media.
     pub text_bytes: usize,
-    /// How many images, sounds and files it has.
+    /// The number of images, sounds and files.
     pub media: u64,
-    /// Whether the server is to respond before it has done the work.
+    /// Whether the request asks the server to respond before it has done the work.
     pub is_background: bool,
-    /// Whether it starts as JSON does, and cannot be read as that.
+    /// Whether the body starts like JSON, but does not parse.
     pub is_malformed: bool,
-    /// Whether it asks for a stream, and not for the usage in that.
+    /// Whether the request asks for a stream without `stream_options.include_usage`.
     pub lacks_usage_option: bool,
 }
 
 impl Prompt {
-    /// A body that is not JSON is a file if it `is_upload`, and else text.
+    /// A body that is not JSON counts as one file if `is_upload` is set, and else as text.
     pub(super) fn read(body: &[u8], is_upload: bool) -> Self {
         let mut prompt = Self { text_bytes: body.len(), ..Self::default() };
         let Some(members) = Members::of(body) else {
-            // A lenient server may read it all the same, and find options that we have not seen.
+            // A lenient server may still parse the body, and find options that were not seen here.
             prompt.is_malformed = json::may_be(body);
             return if is_upload { Self { text_bytes: 0, media: 1, ..prompt } } else { prompt };
         };
         for (Name(name), value) in &members.0 {
-            // What is nested too deeply to be read counts as text.
+            // A value that is nested too deeply to parse counts as text.
             _ = Media { prompt: &mut prompt, name }.deserialize(*value);
         }
         prompt.is_background = members.is_on("background") || members.is_on("deferred");
@@ -67,7 +67,7 @@ impl Prompt {
     }
 }
 
-/// The body with `stream_options.include_usage` turned on. All else stays as it is, to the byte.
+/// The body with `stream_options.include_usage` turned on. Every other byte stays as it is.
 pub fn with_usage_option(body: &[u8]) -> Option<Vec<u8>> {
     let members = Members::of(body)?;
     let span = |value: &RawValue| -> Range<usize> {
@@ -94,13 +94,13 @@ pub fn with_usage_option(body: &[u8]) -> Option<Vec<u8>> {
     Some(edited)
 }
 
-/// The options of a stream are few, so a large value is not one.
+/// Parses the value of `stream_options`. That is always small, so a large value counts as empty.
 fn object(value: &RawValue) -> Map<String, Value> {
     let text = Some(value.get()).filter(|text| text.len() <= 4096);
     text.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default()
 }
 
-/// Those of the body's object, in their order and with any repeats.
+/// The members of the body's top-level object, in order and with any duplicates.
 struct Members<'a>(Vec<(Name<'a>, &'a RawValue)>);
 
 const MAX_MEMBERS: usize = 1000;
@@ -111,13 +111,14 @@ impl<'a> Members<'a> {
         serde_json::Deserializer::from_slice(body).deserialize_map(Self(Vec::new())).ok()
     }
 
-    /// Servers in Go read names in any letter case.
+    /// The values of the member `wanted`, in any letter case, as servers in Go read names.
     fn named(&self, wanted: &str) -> impl Iterator<Item = &'a RawValue> {
         let found = self.0.iter().filter(|(Name(name), _)| name.eq_ignore_ascii_case(wanted));
         found.map(|&(_, value)| value)
     }
 
-    /// Servers in Python also take a number or a word for true. A `background` of images is a colour.
+    /// Whether a flag is set. Servers in Python also take a number or a word for true. Other values
+    /// are false, since `background` is a colour in a request for images.
     fn is_on(&self, name: &str) -> bool {
         self.named(name).any(|value| {
             let word = String::deserialize(value).unwrap_or_else(|_| value.get().into());
@@ -145,7 +146,7 @@ impl<'a> Visitor<'a> for Members<'a> {
     }
 }
 
-/// Finds the media in the value of the member `name`.
+/// Counts the media in the value of the member `name`.
 struct Media<'p> {
     prompt: &'p mut Prompt,
     name: &'p str,
@@ -178,7 +179,7 @@ impl<'de> Visitor<'de> for Media<'_> {
         Ok(())
     }
 
-    /// A document may also be plain text under such a name, and then has spaces.
+    /// A string with spaces is a plain-text document, not Base64 or a URL, so it counts as text.
     fn visit_str<E: Error>(self, text: &str) -> Result<(), E> {
         if MEDIA_NAMES.contains(&self.name)
             && !text.is_empty()

@@ -1,4 +1,5 @@
-//! An answer's body as JSON documents: one, a list of them, or one for each line, event or message.
+//! Splits a response body into JSON documents: one, a list of them, or one for each line, event or
+//! message.
 
 use std::io;
 
@@ -19,7 +20,7 @@ enum Framing {
     EventStream(EventStream),
 }
 
-/// How much of the present line has passed.
+/// Whether the current line has had anything but whitespace so far.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Line {
     Blank,
@@ -60,12 +61,12 @@ impl<S: Sink> Documents<S> {
         while let Some(end) = memchr(b'\n', chunk) {
             let (text, rest) = chunk.split_at(end + 1);
             match (line, text.trim_ascii_end()) {
-                // An event ends here, even one that is not JSON.
+                // A blank line ends an event, even one that is not valid JSON.
                 (Line::Blank, []) if !self.scanner.is_between_documents() => {
                     self.scanner = Scanner::default();
                 }
                 (Line::Blank, []) => {}
-                // Most events are only counted, which is many times quicker.
+                // An event that cannot hold a count is not scanned, which is many times faster.
                 (Line::Blank, [start @ .., b'}'])
                     if self.scanner.is_between_documents()
                         && start.iter().take(8).any(|&byte| byte == b'{')
@@ -84,7 +85,7 @@ impl<S: Sink> Documents<S> {
     }
 }
 
-/// For a decompressor to write to.
+/// Lets a decompressor write its output here.
 impl<S: Sink> io::Write for Documents<S> {
     fn write(&mut self, chunk: &[u8]) -> io::Result<usize> {
         self.feed(chunk);

@@ -1,7 +1,7 @@
 //! The binary event streams of Amazon Bedrock.
 //!
-//! A message has its whole length and that of its headers, in 4 big-endian bytes each, and a checksum of
-//! those. Then come the headers, the payload and another checksum.
+//! A message starts with a prelude: its total length and its headers' length, in 4 big-endian bytes
+//! each, and a checksum of those. Then come the headers, the payload and another checksum.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use memchr::memmem;
@@ -11,22 +11,22 @@ use super::scanner::{Scanner, Sink};
 
 const PRELUDE: usize = 12;
 const CHECKSUM: usize = 4;
-/// A longer message is only counted.
+/// A longer message counts as an event, but is not read.
 const MAX_MESSAGE: usize = 1 << 20;
 
-/// As the header `:message-type` is written, with the length of its value.
+/// The encoded `:message-type` headers that mark an error, each with its value's type and length.
 const ERROR_HEADERS: [&[u8]; 2] =
     [b":message-type\x07\0\x09exception", b":message-type\x07\0\x05error"];
 
 #[derive(Default)]
 pub struct EventStream {
-    /// The start of the present message.
+    /// The bytes of the current message so far.
     message: Vec<u8>,
-    /// How many bytes are left of a message that is too long.
+    /// How many bytes are left to skip of a message that is too long.
     skipping: usize,
 }
 
-/// `invoke` wraps each event of the model.
+/// Bedrock's `invoke` API wraps each of the model's events in Base64.
 #[derive(Deserialize)]
 struct Wrapped {
     bytes: String,
@@ -57,7 +57,7 @@ impl EventStream {
         }
     }
 
-    /// That of the present message, once its prelude has come.
+    /// The length of the current message, once its prelude has arrived.
     fn length(&self) -> Option<usize> {
         (self.message.len() >= PRELUDE).then(|| self.number_at(0).max(PRELUDE + CHECKSUM))
     }

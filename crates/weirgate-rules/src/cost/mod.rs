@@ -1,4 +1,4 @@
-//! Reading a request's true cost from its answer, as that passes.
+//! Reads a request's actual cost from its response, while the response streams through.
 
 mod documents;
 mod event_stream;
@@ -19,14 +19,15 @@ use self::pointer::Pointed;
 use self::scanner::{Sink, units};
 pub use self::source::Source;
 
-/// What an answer has shown of its cost.
+/// The cost that a response has reported.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Cost {
     Exact(u64),
-    /// The answer did not tell, or broke off first.
+    /// The response reported no final cost, or was interrupted first.
     AtLeast(u64),
 }
 
+/// How a response's body ended.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Ending {
     Whole,
@@ -34,7 +35,7 @@ pub enum Ending {
     Cut,
 }
 
-/// Follows one answer, in bounded memory.
+/// Reads the cost of one response, in bounded memory.
 pub struct Reader(State);
 
 enum State {
@@ -45,7 +46,7 @@ enum State {
 }
 
 impl Reader {
-    /// `headers` are the answer's.
+    /// `headers` are the response's headers.
     pub fn new(source: &Source, headers: &HeaderMap) -> Self {
         let mut reader = Self(match source {
             Source::Header(name) => State::Header(name.clone(), None),
@@ -57,7 +58,7 @@ impl Reader {
         reader
     }
 
-    /// Takes headers or trailers. The last value counts.
+    /// Reads headers or trailers. The last valid value wins.
     pub fn read_fields(&mut self, fields: &HeaderMap) {
         if let State::Header(name, cost) = &mut self.0 {
             let mut lines = fields.get_all(&*name).iter().rev();
@@ -83,19 +84,19 @@ impl Reader {
         }
     }
 
-    /// What a language model has reported so far, and its name.
+    /// The usage that a language model has reported so far, and the model's name.
     pub fn usage(&self) -> Option<(Usage, Option<&str>)> {
         let State::Llm(decoder) = &self.0 else { return None };
         decoder.sink().ok().map(|reader| (reader.usage(), reader.model()))
     }
 }
 
-/// The upstream is asked not to compress, but may do so anyway.
+/// Decompresses a body. The upstream is asked not to compress, but may do so anyway.
 enum Decoder<S: Sink> {
     Plain(Documents<S>),
     Gzip(Box<MultiGzDecoder<Documents<S>>>),
     Deflate(Box<ZlibDecoder<Documents<S>>>),
-    /// It is in another coding, or damaged. It has cost at least this.
+    /// The body is in an unsupported coding, or is damaged. Holds the cost so far.
     Failed(u64),
 }
 
@@ -124,7 +125,7 @@ impl<S: Sink> Decoder<S> {
         }
     }
 
-    /// The error is the cost so far, of a body that could not be decoded.
+    /// If the body could not be decoded, the error is the cost so far.
     fn sink(&self) -> Result<&S, u64> {
         match self {
             Self::Plain(documents) => Ok(&documents.sink),

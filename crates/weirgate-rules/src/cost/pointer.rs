@@ -1,4 +1,4 @@
-//! The number at a JSON pointer. In a stream, the last one counts.
+//! Reads the number at a JSON pointer. In a stream, the last one wins.
 
 use super::scanner::Sink;
 use super::{Cost, Ending};

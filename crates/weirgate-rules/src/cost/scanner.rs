@@ -1,8 +1,8 @@
-//! Picks numbers and short texts out of JSON that arrives in pieces.
+//! Picks numbers and short strings out of JSON that arrives in chunks.
 //!
-//! The crates that parse JSON or events piece by piece hold each string or event whole, and an answer
-//! may have 50 MB in one. This holds a few hundred bytes. It follows only brackets, commas and quotes,
-//! and validates nothing. So it also reads through the `data:` of an event stream.
+//! The crates that parse JSON or events incrementally buffer each string or event whole, and one of
+//! those may be 50 MB. This scanner holds a few hundred bytes. It follows only brackets, commas and
+//! quotes, and validates nothing, so it also skips the `data:` prefixes of an event stream.
 
 use std::io::Write;
 
@@ -10,29 +10,30 @@ use memchr::{memchr, memchr2};
 
 use super::{Cost, Ending};
 
-/// More of a name, a text or a number is dropped.
+/// A longer name, string or number is truncated.
 pub const MAX_TEXT: usize = 256;
 
-/// What looks for numbers. A pointer is a JSON pointer within the present document.
+/// Receives the values that a [`Scanner`] finds, each with its JSON pointer in the current
+/// document.
 pub trait Sink {
-    /// Whether a list at the top is a document. If not, its items are.
+    /// Whether a top-level list is a document. If not, each of its items is one.
     const READS_LISTS: bool;
 
-    /// Whether the list or object at `pointer` may have a number that it wants.
+    /// Whether the list or object at `pointer` may contain a value that the sink wants.
     fn enters(&self, pointer: &[u8]) -> bool;
 
-    /// A quick test. If it says no, the text need not be scanned.
+    /// A fast pre-check. If it returns false, `text` need not be scanned.
     fn may_want(&self, text: &[u8]) -> bool;
 
     fn number(&mut self, pointer: &[u8], units: u64);
 
-    /// `text` is as it stands between its quotes, and may have been cut.
+    /// Receives a string, still escaped and perhaps truncated.
     fn text(&mut self, _pointer: &[u8], _text: &[u8]) {}
 
-    /// The body's framing has reported an error.
+    /// Called when the body's framing reports an error.
     fn fail(&mut self) {}
 
-    /// The body is one list.
+    /// Called when the body turns out to be one list.
     fn begin_list(&mut self) {}
 
     fn end_document(&mut self);
@@ -40,7 +41,7 @@ pub trait Sink {
     fn cost(&self, ending: Ending) -> Cost;
 }
 
-/// A fraction is rounded up. A negative number is none.
+/// Parses a cost, and rounds a fraction up. `None` for a negative number.
 pub fn units(text: &[u8]) -> Option<u64> {
     let text = text.trim_ascii();
     text.first().filter(|byte| byte.is_ascii_digit())?;
@@ -50,12 +51,12 @@ pub fn units(text: &[u8]) -> Option<u64> {
 #[derive(Default)]
 pub struct Scanner {
     token: Token,
-    /// That of the token.
+    /// The text of the current token.
     text: Vec<u8>,
     pointer: Vec<u8>,
     /// The open lists and objects that the sink has entered.
     entered: Vec<Level>,
-    /// How many more are open within those.
+    /// How many lists and objects are open that the sink has not entered.
     skipped: u64,
 }
 
@@ -65,12 +66,12 @@ enum Token {
     None,
     Number,
     Text,
-    /// In a text, after a backslash.
+    /// In a string, after a backslash.
     Escape,
 }
 
 struct Level {
-    /// The length of its own pointer.
+    /// The length of this list's or object's pointer.
     start: usize,
     next: Next,
 }
@@ -103,7 +104,7 @@ impl Scanner {
         }
     }
 
-    /// Like the next two, it returns how many bytes it has taken.
+    /// Returns how many bytes it has consumed, as `read_number` and `read_text` do.
     fn find_token<S: Sink>(&mut self, bytes: &[u8], sink: &mut S) -> usize {
         let found = if self.skipped > 0 {
             bytes.iter().position(|byte| b"\"{}[]".contains(byte))
@@ -213,7 +214,7 @@ impl Scanner {
     }
 }
 
-/// `name` is as it stands between its quotes.
+/// Appends a member's `name`, which still has its JSON escapes, to `pointer`.
 fn push_name(pointer: &mut Vec<u8>, name: &[u8]) {
     pointer.push(b'/');
     if !name.iter().any(|byte| b"\\/~".contains(byte)) {

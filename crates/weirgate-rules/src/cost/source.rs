@@ -1,4 +1,4 @@
-//! Where an answer shows its cost.
+//! The part of a response that reports its cost.
 
 use std::fmt;
 use std::str::FromStr;
@@ -11,14 +11,14 @@ use super::scanner::MAX_TEXT;
 pub enum Source {
     /// A header, or a trailer.
     Header(HeaderName),
-    /// A pointer into the body, or into each event of a stream.
+    /// A JSON pointer into the body, or into each event of a stream.
     Json(String),
     Bytes,
     Llm,
 }
 
 impl Source {
-    /// Whether the body must be legible.
+    /// Whether the body is parsed, so that the upstream should not compress it.
     pub fn parses_body(&self) -> bool {
         matches!(self, Self::Json(_) | Self::Llm)
     }

@@ -28,7 +28,8 @@ fn reader(source: &str, content_type: &str, coding: &str) -> Reader {
     Reader::new(&source.parse().unwrap(), &headers)
 }
 
-/// It must be the same wherever the body is split, with either line end, and when it is compressed.
+/// The cost of `body`. Asserts that it is the same wherever the body is split, with either line
+/// ending, and when it is compressed.
 #[track_caller]
 fn cost(source: &str, content_type: &str, body: &str, ending: Ending) -> Cost {
     let mut gzip = GzEncoder::new(Vec::new(), Compression::fast());
@@ -113,14 +114,14 @@ fn gemini_ollama_and_llama_cpp() {
 }
 
 #[test]
-fn the_answers_to_a_list_of_prompts_add_up() {
+fn the_responses_to_a_list_of_prompts_add_up() {
     let native = r#" [{"tokens_evaluated":5000,"tokens_predicted":500},{"tokens_evaluated":1,"tokens_predicted":1}]"#;
     assert_eq!(tokens(JSON, native), Exact(5502));
     assert_eq!(tokens(JSON, &format!("[{CHAT_USAGE},{CHAT_USAGE}]")), Exact(78));
 }
 
 #[test]
-fn an_event_may_have_several_lines_or_be_no_json() {
+fn an_event_may_have_several_lines_or_not_be_json() {
     let body =
         ": a comment with \" and {\n\ndata: {\ndata: \"usage\":\ndata: {\"total_tokens\": 7}}\n\n";
     assert_eq!(tokens(EVENTS, body), Exact(7));
@@ -139,7 +140,7 @@ fn without_usage_each_event_is_a_token() {
 }
 
 #[test]
-fn a_stream_that_is_cut_is_exact_only_after_its_last_count() {
+fn an_interrupted_stream_is_exact_only_after_its_last_count() {
     let cut = |documents| cost("llm", EVENTS, &events(documents), Ending::Cut);
     assert_eq!(cut(&[DELTA, DELTA]), AtLeast(2));
     assert_eq!(cut(&[START, DELTA]), AtLeast(131));
@@ -164,7 +165,7 @@ fn a_pointer_finds_its_number_and_no_other() {
 }
 
 #[test]
-fn an_answer_that_cannot_be_decoded_shows_nothing() {
+fn a_response_that_cannot_be_decoded_reports_no_cost() {
     for coding in ["br", "gzip"] {
         let mut reader = reader("llm", JSON, coding);
         reader.read_data(CHAT_USAGE.as_bytes());
@@ -210,15 +211,15 @@ fn kinds(reader: &Reader) -> [u64; 6] {
     [input, cache_read, cache_write, cache_write_1h, output, reasoning]
 }
 
-/// The kinds are input, cache read, cache write, that for an hour, output and reasoning.
+/// The kinds are input, cache read, cache write, one-hour cache write, output and reasoning.
 #[test]
-fn each_shape_keeps_its_kinds_and_its_models_name_apart() {
+fn each_shape_gives_its_token_kinds_and_model_name() {
     for (body, expected) in [
         (
             r#"{"model":"m","usage":{"prompt_tokens":100,"completion_tokens":50,"total_tokens":150,"prompt_tokens_details":{"cached_tokens":60,"cache_write_tokens":10},"completion_tokens_details":{"reasoning_tokens":30}}}"#,
             [30, 60, 10, 0, 20, 30],
         ),
-        // At xAI, reasoning is not within the output.
+        // xAI does not include reasoning in the output.
         (
             r#"{"model":"m","usage":{"prompt_tokens":10,"completion_tokens":5,"total_tokens":45,"completion_tokens_details":{"reasoning_tokens":30}}}"#,
             [10, 0, 0, 0, 5, 30],

@@ -1,4 +1,4 @@
-//! The messages in protobuf's JSON.
+//! Envoy's messages in protobuf's JSON encoding.
 
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
@@ -6,7 +6,7 @@ use serde_json::{Map, Value, json};
 use super::message::{Code, Descriptor, Entry, Limit, Request, Response, Status};
 use super::unit::Unit;
 
-/// A member may be absent or null, and its name may be in either style.
+/// A member may be absent or null, and its name may be in snake case or camel case.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct JsonRequest {
@@ -42,7 +42,7 @@ struct JsonLimit {
     unit: Option<Value>,
 }
 
-/// A number, which may stand in quotes.
+/// An unsigned integer, which may be in quotes.
 #[derive(Deserialize)]
 #[serde(try_from = "Value")]
 struct Whole(u64);
@@ -104,7 +104,7 @@ impl JsonLimit {
 }
 
 impl Response {
-    /// `metadata` is its `dynamic_metadata`.
+    /// `metadata` takes the place of the response's `dynamic_metadata`.
     pub fn to_json(&self, metadata: Option<Value>) -> Value {
         let headers = self.response_headers_to_add.iter();
         let headers = headers.map(|header| json!({"key": header.key, "value": header.value}));

@@ -1,4 +1,4 @@
-//! The messages of `envoy.service.ratelimit.v3`, with the fields that we read and write.
+//! The messages of `envoy.service.ratelimit.v3`, with only the fields that Weirgate uses.
 
 use bytes::Bytes;
 use prost::{Enumeration, Message};
@@ -7,7 +7,8 @@ use prost_types::{Duration, Struct};
 use super::unit::Unit;
 use super::{MAX_DESCRIPTORS, MAX_ENTRIES};
 
-/// A shorter message cannot grow much by being decoded.
+/// A message up to this size is decoded without counting its parts first, since it cannot grow
+/// much.
 const SHORT: usize = 4 << 10;
 
 #[derive(Message)]
@@ -32,8 +33,8 @@ pub struct Descriptor {
     pub is_negative_hits: bool,
 }
 
-/// These are strings, taken as bytes. If a value that is not UTF-8 were an error, Envoy would let its
-/// request through.
+/// The protocol declares strings, but they are read as bytes. If invalid UTF-8 were an error, Envoy
+/// would let the request through.
 #[derive(Message)]
 pub struct Entry {
     #[prost(bytes = "bytes", tag = "1")]
@@ -42,7 +43,7 @@ pub struct Entry {
     pub value: Bytes,
 }
 
-/// One that is sent with a descriptor has no name.
+/// A limit in a response, or one that Envoy sends with a descriptor. The latter has no name.
 #[derive(Message)]
 pub struct Limit {
     #[prost(uint32, tag = "1")]
@@ -92,7 +93,7 @@ pub enum Code {
     OverLimit = 2,
 }
 
-/// A request with what it takes to count its parts. A list of `()` takes no memory.
+/// A request reduced to what is needed to count its parts. A `Vec<()>` takes no memory.
 #[derive(Message)]
 struct Outline<D: Message + Default + std::fmt::Debug> {
     #[prost(message, repeated, tag = "2")]
@@ -106,7 +107,7 @@ struct DescriptorOutline {
 }
 
 impl Request {
-    /// The error says what is wrong, for the caller.
+    /// Decodes and validates a request. The error is a message for the client.
     pub fn read(bytes: Bytes) -> Result<Self, String> {
         let malformed = |error| format!("this is not a RateLimitRequest: {error}");
         if bytes.len() > SHORT {

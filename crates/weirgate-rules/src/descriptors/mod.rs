@@ -1,4 +1,5 @@
-//! Envoy's descriptors: its messages, and which rule each descriptor meets. Serving and checking share this.
+//! Envoy's rate limit messages, and which rule each descriptor matches. `weirgate envoy` and
+//! `weirgate check` share this module.
 
 mod json;
 pub mod message;
@@ -13,7 +14,7 @@ pub use self::text::{Name, against_network, parse};
 pub use self::tree::{Counted, Domain, Domains, Level, Node, RateLimit, domain_named};
 pub use self::unit::Unit;
 
-/// In one request.
+/// The most descriptors in one request.
 pub const MAX_DESCRIPTORS: usize = 256;
-/// In one descriptor, and so the deepest nesting of a file.
+/// The most entries in one descriptor, and so the deepest nesting in a file.
 pub const MAX_ENTRIES: usize = 32;

@@ -1,4 +1,4 @@
-//! What each descriptor of a request is counted by.
+//! Finds the rule and the key under which each descriptor of a request is counted.
 
 use std::net::IpAddr;
 
@@ -9,21 +9,22 @@ use super::message::{Descriptor, Entry};
 use super::tree::{Domain, RateLimit};
 use crate::rules::{Match, Rules};
 
+/// How one descriptor is counted.
 #[derive(Default)]
 pub struct Target<'a> {
-    /// The one in the file that applies.
+    /// The `rate_limit` in the configuration that applies.
     pub rate_limit: Option<&'a RateLimit>,
-    /// `None` if nothing is counted.
+    /// The rule and the key. `None` if nothing is counted.
     pub found: Option<Match<'a>>,
-    /// The limit that came with the descriptor.
+    /// The limit that Envoy sent with the descriptor.
     pub sent: Option<Quota>,
-    /// Whether the file has it, with or without a limit.
+    /// Whether the configuration has the descriptor, with or without a limit.
     pub is_known: bool,
-    /// Whether another descriptor's limit stands in for its own.
+    /// Whether another descriptor's limit replaces this one's.
     pub is_replaced: bool,
 }
 
-/// One for each descriptor.
+/// Returns one target for each descriptor, in order.
 pub fn targets<'a>(
     descriptors: &[Descriptor],
     domain: &'a Domain,
@@ -72,7 +73,7 @@ impl<'a> Target<'a> {
         self.rate_limit.is_some_and(|limit| limit.rule.is_none())
     }
 
-    /// An operator's override beats the limit that was sent.
+    /// An operator's override takes precedence over the limit that Envoy sent.
     pub fn charge(&self) -> Option<Charge> {
         let found = self.found.as_ref()?;
         Some(match self.sent.filter(|_| found.overridden.is_none()) {
@@ -82,7 +83,7 @@ impl<'a> Target<'a> {
     }
 }
 
-/// Where a descriptor that comes with a limit is counted, unless it stays with its rule in the file.
+/// Matches a descriptor to its domain's rule for the limits that Envoy sends.
 pub fn for_sent_limits<'a>(
     entries: &[Entry],
     domain: &Domain,
@@ -92,8 +93,9 @@ pub fn for_sent_limits<'a>(
     Match::new(&rules.limiting[domain.for_sent_limits], key_of_descriptor(entries, clients), None)
 }
 
-/// It stays if both limits have one counter, or an operator has singled it out there. A limit that is
-/// sent is never a shadow's.
+/// Whether a descriptor that comes with a limit is still counted under its configured rule. It is
+/// if both limits use the same counter, or if the key has a ban or an override under that rule. A
+/// rule in shadow mode never qualifies, since a sent limit is always enforced.
 fn stays_with(limit: &RateLimit, Match { rule, key, .. }: &Match<'_>, sent: Quota) -> bool {
     let has_same_window = |own: &Quota| own.with_limit(sent.limit()).is_ok_and(|own| own == sent);
     let has_same_counter = !limit.is_shared && rule.limit.quotas.iter().any(has_same_window);
@@ -105,15 +107,16 @@ fn stays_with(limit: &RateLimit, Match { rule, key, .. }: &Match<'_>, sent: Quot
     !limit.is_shadow && (has_same_counter || is_singled_out())
 }
 
-/// An address is kept as one, so that the log and the status page can show it.
+/// The key of an entry's value. An IP address becomes an address key, so that the log and the
+/// status page can show it.
 pub fn key_of_value(value: &[u8], clients: &Clients) -> Key {
     let of_address = || {
-        // Each has one of these among its first five bytes.
+        // Every IP address has a dot or a colon among its first five bytes.
         value.iter().take(5).find(|&&byte| byte == b'.' || byte == b':')?;
         let text = str::from_utf8(value).ok()?;
         let (address, prefix) = text.split_once('/').unzip();
         let key = clients.key(address.unwrap_or(text).parse::<IpAddr>().ok()?);
-        // Those show an address in IPv6 with its prefix length.
+        // Accept a prefix length only in the form in which IPv6 keys are displayed.
         (prefix.is_none() || key.to_string() == text).then_some(key)
     };
     of_address().unwrap_or_else(|| Key::from(value))

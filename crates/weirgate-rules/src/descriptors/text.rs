@@ -1,4 +1,4 @@
-//! Descriptors as people write them, and the names of their rules.
+//! The text form of descriptors, and the names of their rules.
 
 use std::fmt::Write;
 
@@ -6,7 +6,7 @@ use sha2::{Digest, Sha256};
 
 use super::message::{Descriptor, Entry};
 
-/// A name is part of each of its keys in Redis.
+/// Names are capped, because a rule's name is part of each of its keys in Redis.
 const MAX_NAME: usize = 200;
 
 /// Reads `route=login,user=alice`. A comma within a value is written `\,`.
@@ -27,7 +27,8 @@ pub fn parse(text: &str) -> Result<Descriptor, String> {
     Ok(Descriptor { entries, ..Descriptor::default() })
 }
 
-/// The way to a place in a domain, such as `edge:route=login,user`. Counters belong to it.
+/// A descriptor's path in its domain, such as `edge:route=login,user`. It names the descriptor's
+/// rule, and so its counters.
 #[derive(Clone)]
 pub struct Name {
     text: String,
@@ -41,7 +42,7 @@ impl Name {
         Self { start: text.len(), text }
     }
 
-    /// `value` is empty if any will do.
+    /// The name of a child descriptor. `value` is empty if any value matches.
     pub fn below(&self, key: &str, value: &str) -> Self {
         let comma = if self.entries().is_empty() { "" } else { "," };
         let equals = if value.is_empty() { "" } else { "=" };
@@ -51,7 +52,7 @@ impl Name {
         self.with_entries(&shorten(entries.concat()))
     }
 
-    /// That of the rule for the limits which Envoy sends.
+    /// The name of the domain's rule for the limits that Envoy sends.
     pub fn for_sent_limits(&self) -> Self {
         self.with_entries("*")
     }
@@ -69,7 +70,8 @@ impl Name {
     }
 }
 
-/// Leaves nothing that would join two names, or would need an escape in a metric or a log line.
+/// Percent-encodes what could make two names equal, or would need an escape in a metric or a log
+/// line.
 fn escape(text: &str, also: &str) -> String {
     let mut escaped = String::new();
     for c in text.chars() {
@@ -92,7 +94,7 @@ fn shorten(mut text: String) -> String {
     text
 }
 
-/// People write a network where Envoy only ever sends an address.
+/// The error for a `remote_address` that is written as a network. Envoy only ever sends an address.
 pub fn against_network(key: &[u8], value: &[u8]) -> Option<&'static str> {
     (key == b"remote_address" && value.contains(&b'/')).then_some(
         "remote_address is one address, so a network never fits; Envoy's masked_remote_address \
@@ -105,7 +107,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn different_places_have_different_names() {
+    fn different_paths_have_different_names() {
         let edge = Name::of_domain("edge");
         let long = "x".repeat(300);
         let names = [

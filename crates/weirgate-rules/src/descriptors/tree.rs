@@ -1,4 +1,4 @@
-//! The descriptors of a configuration, and finding the one that a request's descriptor meets.
+//! The tree of configured descriptors, and how a request's descriptor is matched against it.
 
 use ahash::AHashMap;
 use serde_json::{Map, Value};
@@ -7,10 +7,10 @@ use super::message::Entry;
 use crate::rules::{Case, Wildcard};
 use crate::text::suggestion;
 
-/// By their names.
+/// The domains by name.
 pub type Domains = AHashMap<String, Domain>;
 
-/// For operators, who need not name the only one.
+/// Finds a domain for an operator, who may omit the name if there is only one domain.
 pub fn domain_named<'a>(name: Option<&str>, domains: &'a Domains) -> Result<&'a Domain, String> {
     match name {
         Some(name) => domains.get(name).ok_or_else(|| {
@@ -24,15 +24,15 @@ pub fn domain_named<'a>(name: Option<&str>, domains: &'a Domains) -> Result<&'a 
 
 pub struct Domain {
     pub top: Level,
-    /// The place, among the rules that limit, of the one for limits that Envoy sends.
+    /// The index in `Rules::limiting` of the rule for the limits that Envoy sends.
     pub for_sent_limits: usize,
 }
 
-/// The descriptors at one place in a file.
+/// The descriptors that have the same parent.
 #[derive(Default)]
 pub struct Level {
     by_key: AHashMap<Box<[u8]>, Choices>,
-    /// Those with a `*` in their key, in the order of the file.
+    /// The descriptors with a `*` in their key, in the order of the file.
     wildcard_keys: Vec<WildcardKey>,
     len: usize,
 }
@@ -48,12 +48,13 @@ struct Choices {
 
 struct Pattern {
     wildcard: Wildcard,
-    /// Its position in its level. The first wildcard that fits wins.
+    /// The descriptor's position in its level. The first wildcard that matches wins.
     position: usize,
     node: Node,
 }
 
-/// As in the reference, its pattern is matched against an entry's `key_value`.
+/// A descriptor with a `*` in its key. As in envoyproxy/ratelimit, the pattern is matched against
+/// an entry's key and value, joined by `_`.
 struct WildcardKey {
     pattern: Pattern,
     key: String,
@@ -66,12 +67,12 @@ pub struct Node {
 }
 
 pub struct RateLimit {
-    /// Its rule's place among those that limit. `None` if it is unlimited.
+    /// The rule's index in `Rules::limiting`. `None` if the descriptor is unlimited.
     pub rule: Option<usize>,
     pub counted_by: Vec<Counted>,
     /// Whether the values of some wildcard share a counter.
     pub is_shared: bool,
-    /// By its own `shadow_mode`.
+    /// Whether the descriptor itself sets `shadow_mode`.
     pub is_shadow: bool,
     pub is_quota: bool,
     pub name: String,
@@ -79,7 +80,7 @@ pub struct RateLimit {
     pub metadata: Map<String, Value>,
 }
 
-/// What tells the counters of a limit apart: the key or the value of the entry at this position.
+/// A part of a limit's key: the key or the value of the entry at this index.
 #[derive(Clone, Copy)]
 pub enum Counted {
     Key(usize),
@@ -96,7 +97,7 @@ impl Counted {
 }
 
 impl Level {
-    /// `value` is empty if any will do.
+    /// `value` is empty if any value matches.
     pub fn insert(&mut self, key: &str, value: &str, node: Node) {
         let position = self.len;
         self.len += 1;
@@ -118,7 +119,7 @@ impl Level {
         }
     }
 
-    /// The nodes that the entries lead through. A branch that is taken is never left.
+    /// The nodes that `entries` match, level by level. There is no backtracking.
     pub fn walk<'a>(&'a self, entries: &[Entry]) -> impl Iterator<Item = &'a Node> {
         entries.iter().scan(self, |level, entry| {
             let node = level.choose(entry)?;
@@ -127,19 +128,20 @@ impl Level {
         })
     }
 
-    /// The last entry's node. No other gives a limit.
+    /// The node that the last entry matches. Only that node's limit applies.
     pub fn find(&self, entries: &[Entry]) -> Option<&Node> {
         self.walk(entries).nth(entries.len().checked_sub(1)?)
     }
 
-    /// Whether the entries stray by a key, and not by a value that the file has no entry for.
+    /// Whether the first entry that fails to match has an unknown key, rather than an unknown
+    /// value.
     pub fn lacks_a_key_of(&self, entries: &[Entry]) -> bool {
         let below = self.walk(entries).map(|node| &node.below);
         let (depth, level) = below.fold((0, self), |(depth, _), level| (depth + 1, level));
         entries.get(depth).is_some_and(|entry| !level.has_key(&entry.key))
     }
 
-    /// Whether a descriptor here is for `key`, with some value.
+    /// Whether a descriptor in this level has `key`, with any value.
     pub fn has_key(&self, key: &[u8]) -> bool {
         self.by_key.contains_key(key) || self.wildcard_keys.iter().any(|it| it.may_fit(key))
     }
@@ -161,7 +163,7 @@ impl Level {
             .and_then(|choices| choices.exact.get(&entry.value[..]))
             .or_else(wildcard)
             .or_else(|| choices?.any.as_ref())
-            // The reference looks up `key_value`, so a file may have come to rely on that.
+            // envoyproxy/ratelimit looks up `key_value`, so a file may rely on that.
             .or_else(|| self.by_key.get(&joined(entry)[..])?.any.as_ref())
     }
 
@@ -185,7 +187,7 @@ impl Pattern {
 }
 
 impl WildcardKey {
-    /// Whether some value would make an entry with `key` fit.
+    /// Whether an entry with `key` could match, given the right value.
     fn may_fit(&self, key: &[u8]) -> bool {
         let (start, _) = self.pattern.wildcard.ends();
         key.starts_with(start) || start.strip_prefix(key).is_some_and(|rest| rest.starts_with(b"_"))

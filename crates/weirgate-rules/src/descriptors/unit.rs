@@ -1,4 +1,4 @@
-//! Envoy's units, as quotas of the calendar in UTC.
+//! Envoy's time units, as calendar quotas in UTC.
 
 use std::str::FromStr;
 use std::sync::LazyLock;
@@ -22,7 +22,7 @@ pub enum Unit {
 
 static QUOTAS: LazyLock<[(Unit, Quota); 7]> = LazyLock::new(|| {
     let quota = |unit: Unit| format!("1/calendar {}", unit.name()).parse();
-    Unit::KNOWN.map(|unit| (unit, quota(unit).expect("each is a unit of the calendar")))
+    Unit::KNOWN.map(|unit| (unit, quota(unit).expect("every Envoy unit is a calendar unit")))
 });
 
 impl Unit {
@@ -49,7 +49,7 @@ impl Unit {
         quota.with_limit(limit.into()).ok()
     }
 
-    /// The one that is as long as the quota's period.
+    /// The unit that is as long as the quota's period, or `Unknown`.
     pub fn of(quota: &Quota) -> Self {
         let found = QUOTAS.iter().find(|(_, own)| own.period() == quota.period());
         found.map_or(Self::Unknown, |&(unit, _)| unit)

@@ -7,7 +7,7 @@ use base64::engine::general_purpose::{GeneralPurpose, NO_PAD};
 const ENGINE: GeneralPurpose =
     GeneralPurpose::new(&URL_SAFE, NO_PAD.with_decode_allow_trailing_bits(true));
 
-/// Takes either alphabet, with or without padding and line breaks.
+/// Accepts either alphabet, with or without padding and line breaks.
 pub(super) fn decode(text: impl IntoIterator<Item = u8>) -> Option<Vec<u8>> {
     let letters = text.into_iter().filter_map(|letter| match letter {
         b'+' => Some(b'-'),

@@ -1,4 +1,4 @@
-//! What a verified token says.
+//! The claims of a verified token.
 
 use std::borrow::Cow;
 use std::sync::Arc;
@@ -31,7 +31,8 @@ enum Claim {
 }
 
 impl Claims {
-    /// A name is taken whole, since Auth0's are URLs. One that starts with `/` is a JSON pointer.
+    /// Picks the claims in `names`. A name that starts with `/` is a JSON pointer. Any other is one
+    /// member's name, even with dots and slashes, since Auth0's names are URLs.
     pub(super) fn pick(payload: &Value, names: &[String], namespace: Arc<Namespace>) -> Self {
         let claims = names.iter().filter_map(|name| {
             let value =
@@ -49,7 +50,7 @@ impl Claims {
         self.picked.is_empty()
     }
 
-    /// `None` for a list too, which names no one client.
+    /// The claim's single value. `None` also for a list, which cannot identify one client.
     pub fn text(&self, name: &str) -> Option<&str> {
         match self.get(name)? {
             Claim::One(text) => Some(text),
@@ -57,8 +58,8 @@ impl Claims {
         }
     }
 
-    /// The name of the client that a claim's `value` stands for. `None` if that would be the name of
-    /// another issuer's client.
+    /// The client's name for a claim's `value`, with the issuer's prefix. `None` if that name would
+    /// belong to another issuer's client.
     pub fn client<'a>(&self, value: Cow<'a, [u8]>) -> Option<Cow<'a, [u8]>> {
         let Namespace { prefix, foreign } = &*self.namespace;
         let name =
@@ -66,7 +67,7 @@ impl Claims {
         foreign.iter().all(|other| !name.starts_with(other.as_bytes())).then_some(name)
     }
 
-    /// Its one value, or those of its list.
+    /// The claim's single value, or the values in its list.
     pub fn texts(&self, name: &str) -> &[String] {
         self.get(name).map_or(&[], Claim::texts)
     }
@@ -90,7 +91,7 @@ impl Claim {
     }
 }
 
-/// `42`, `42.0` and `"42"` are the same.
+/// A scalar as a string. `42`, `42.0` and `"42"` give the same one.
 fn text(value: &Value) -> Option<String> {
     match value {
         Value::String(text) if !text.is_empty() => Some(text.clone()),

@@ -1,4 +1,4 @@
-//! Checking signatures with ring, which TLS has brought along.
+//! Verifies signatures with ring, which is already a dependency for TLS.
 
 use ring::hmac;
 use ring::signature::{self, RsaPublicKeyComponents, UnparsedPublicKey, VerificationAlgorithm};
@@ -21,7 +21,7 @@ pub(super) enum Hash {
 }
 
 impl Algorithm {
-    /// From an `alg`. `none` is not among them.
+    /// Parses an `alg`. `none` is not accepted.
     pub fn named(name: &str) -> Option<Self> {
         Some(match name {
             "HS256" => Self::Hs(Hash::Sha256),
@@ -60,7 +60,8 @@ impl VerifyingKey {
         Self::Rsa { n: without_leading_zeros(n).into(), e: without_leading_zeros(e).into() }
     }
 
-    /// A key serves only its own family, or a public key could pass for a shared secret.
+    /// Whether the key's type suits `algorithm`. Without this check, a public key could be used as
+    /// a shared secret.
     pub fn fits(&self, algorithm: Algorithm) -> bool {
         matches!(
             (self, algorithm),

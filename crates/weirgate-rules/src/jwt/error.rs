@@ -21,7 +21,7 @@ pub enum TokenError {
 }
 
 impl TokenError {
-    /// For a metric's label.
+    /// The error's value in a metric's label.
     pub fn code(self) -> &'static str {
         self.words().0
     }
@@ -31,7 +31,7 @@ impl TokenError {
         matches!(self, Self::UnknownKey | Self::Algorithm | Self::Signature)
     }
 
-    /// The claim that is wrong, as JSON. It is only to be shown.
+    /// The offending claim, as JSON. It is unverified, so use it only in messages.
     pub fn value_in(self, token: &[u8]) -> Option<String> {
         let payload = SignedToken::parse(token)?.payload;
         let claim = match self {

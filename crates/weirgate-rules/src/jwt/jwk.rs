@@ -5,17 +5,17 @@ use serde_json::Value;
 use super::crypto::{Algorithm, VerifyingKey, without_leading_zeros};
 use super::{base64, x509};
 
-/// A shorter secret can be guessed from any token.
+/// A shorter secret can be brute-forced from any token.
 pub(super) const MIN_SECRET_BYTES: usize = 32;
 
 pub(super) struct Jwk {
     pub kid: Option<String>,
-    /// The only one that the key may be used with, if it names one.
+    /// The only algorithm that the key may be used with, if the key has an `alg`.
     pub algorithm: Option<Algorithm>,
     pub key: VerifyingKey,
 }
 
-/// Whether a key set was published, in which case a secret in it is none.
+/// Whether a key set is published. A published set must not contain shared secrets.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Visibility {
     Public,
@@ -56,7 +56,7 @@ pub(super) fn kid(json: &Value) -> Option<String> {
 }
 
 fn check_purpose(json: &Value) -> Result<(), &'static str> {
-    // A private key may list only `sign`, and its public half is in it.
+    // A private key may list only `sign`, and still contains its public key.
     let is_for_signatures = |operation: &Value| operation == "verify" || operation == "sign";
     let operations = json["key_ops"].as_array().filter(|list| !list.is_empty());
     if !json.is_object() {
@@ -70,7 +70,8 @@ fn check_purpose(json: &Value) -> Result<(), &'static str> {
     }
 }
 
-/// ring would refuse these at each signature, which would look like a forged token.
+/// Rejects weak keys. ring would reject a bad RSA key at each signature, which would look like a
+/// forged token.
 fn check_strength(key: &VerifyingKey) -> Result<(), String> {
     let bits = |number: &[u8]| {
         8 * number.len() - number.first().map_or(0, |first| first.leading_zeros() as usize)
@@ -144,7 +145,7 @@ fn unsupported(json: &Value, name: &str) -> String {
     }
 }
 
-/// Short and escaped, for a log line.
+/// Truncates and escapes `text`, for a log line.
 pub(super) fn quoted(text: &str) -> String {
     format!("{:?}", &text[..text.floor_char_boundary(100)])
 }

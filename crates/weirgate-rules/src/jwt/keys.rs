@@ -7,9 +7,9 @@ use super::error::TokenError;
 use super::jwk::{self, Jwk, MIN_SECRET_BYTES, Visibility};
 use super::token::SignedToken;
 
-/// For one token, so that one without a `kid` cannot cost many checks.
+/// The most keys to try for one token, so that a token without a `kid` cannot cost many checks.
 const MAX_KEYS_TRIED: usize = 8;
-/// Further keys that are skipped are only counted, so that a broken set cannot flood the log.
+/// The most skipped keys to report one by one, so that a broken set cannot flood the log.
 const MAX_REPORTS: usize = 100;
 pub(super) const MAX_BYTES: usize = 1 << 20;
 
@@ -18,10 +18,10 @@ const NOT_A_SET: &str = r#"it is not a key set, which is JSON such as {"keys": [
 /// The default has no keys.
 #[derive(Default)]
 pub struct KeySet {
-    /// The same for the same keys.
+    /// A hash of the set's JSON, which changes when the keys do.
     pub id: u64,
     keys: Vec<Jwk>,
-    /// A sentence for each key that is left out, with the cause.
+    /// A message for each key that is skipped, with the cause.
     pub skipped: Vec<String>,
 }
 
@@ -44,7 +44,7 @@ impl KeySet {
         Self::parse(text, Visibility::Private)
     }
 
-    /// Keys that cannot be used are left out, as RFC 7517 asks.
+    /// Keys that cannot be used are skipped, as RFC 7517 asks.
     pub(super) fn parse(text: &str, visibility: Visibility) -> Result<Self, String> {
         if text.len() > MAX_BYTES {
             return Err(format!("it is larger than {} MiB", MAX_BYTES >> 20));

@@ -1,4 +1,4 @@
-//! Whose tokens are believed, and what their registered claims must say.
+//! Which issuers are trusted, and what their tokens' registered claims must say.
 
 use std::fmt;
 use std::sync::Arc;
@@ -13,7 +13,7 @@ use super::keys::KeySet;
 /// The `[jwt]` table, or all the `[[jwt]]` tables.
 #[derive(Clone)]
 pub struct Policy {
-    /// No `iss` is accepted by two of them.
+    /// No two issuers accept the same `iss`.
     pub issuers: Vec<IssuerPolicy>,
 }
 
@@ -24,7 +24,7 @@ pub struct IssuerPolicy {
     /// With `None`, a token must name no audience.
     pub audience: Option<Accepted>,
     pub leeway: Duration,
-    /// What its clients' names start with, such as `partner:`. It may be empty.
+    /// The prefix of this issuer's client names, such as `partner:`. It may be empty.
     pub prefix: String,
 }
 
@@ -38,7 +38,7 @@ pub enum Accepted {
 #[derive(Clone)]
 pub enum KeySource {
     Remote(Remote),
-    /// With the file that they are from.
+    /// The file's path, and its keys.
     File(String, Arc<KeySet>),
 }
 
@@ -84,7 +84,7 @@ pub(super) fn audience_of(payload: &Value) -> Option<&Value> {
 }
 
 impl Accepted {
-    /// Of a claim that is a list, one value is enough.
+    /// If the claim is a list, one accepted value is enough.
     pub(super) fn accepts(&self, claim: &Value) -> bool {
         let Self::OneOf(accepted) = self else { return true };
         let values = claim.as_array().map_or(std::slice::from_ref(claim), Vec::as_slice);

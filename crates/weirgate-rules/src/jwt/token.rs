@@ -1,4 +1,4 @@
-//! A token taken apart (RFC 7515). Nothing in it can be believed yet.
+//! Parses a token (RFC 7515). Nothing in it is verified yet.
 
 use serde_json::Value;
 
@@ -8,14 +8,14 @@ use super::{base64, jwk};
 pub(super) struct SignedToken<'a> {
     pub algorithm: Algorithm,
     pub kid: Option<String>,
-    /// An object.
+    /// Always a JSON object.
     pub payload: Value,
-    /// What the signature is of.
+    /// The signed bytes: the encoded header and payload.
     pub message: &'a [u8],
     pub signature: Vec<u8>,
 }
 
-/// Whether it is worth a try. An API key is not.
+/// Whether `token` has the three parts of a JWT. This quickly rules out API keys.
 pub fn has_shape(token: &[u8]) -> bool {
     memchr::memchr_iter(b'.', token).take(3).count() == 2
 }
@@ -26,12 +26,12 @@ impl<'a> SignedToken<'a> {
         let (header, payload, signature) = (parts.next()?, parts.next()?, parts.next()?);
         let message = &token[..header.len() + 1 + payload.len()];
         let header = object(header)?;
-        // `crit` lists extensions that a reader must know, and we know none.
+        // `crit` lists extensions that a reader must support, and none is supported here.
         if parts.next().is_some() || header.get("crit").is_some() {
             return None;
         }
-        // Applications take a signature with stray characters. Counting such a token by address would
-        // let its holder out of their quota.
+        // Applications accept a signature with stray characters. Counting such a token by its
+        // address would let its holder escape their quota.
         let is_letter = |byte: &u8| byte.is_ascii_alphanumeric() || b"+-/_".contains(byte);
         Some(Self {
             algorithm: Algorithm::named(header["alg"].as_str()?)?,

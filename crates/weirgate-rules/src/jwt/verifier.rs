@@ -1,4 +1,4 @@
-//! Verifying tokens, and caching what they claim.
+//! Verifies tokens, and caches their claims.
 
 use std::sync::Arc;
 use std::time::SystemTime;
@@ -13,7 +13,7 @@ use super::policy::{IssuerPolicy, Policy};
 use super::token::SignedToken;
 
 const CACHE_BYTES: u64 = 32 << 20;
-/// What an entry takes besides its token and its claims.
+/// The size of a cache entry, without its token and its claims.
 const ENTRY_BYTES: u64 = 200;
 
 pub struct Verifier {
@@ -23,7 +23,7 @@ pub struct Verifier {
     cache: Cache<Box<[u8]>, Verified, Bytes, ahash::RandomState>,
 }
 
-/// A token whose `iss` has chosen the keys to verify it with.
+/// A parsed token whose issuer is known, and whose signature has not been checked.
 pub struct Unverified<'a> {
     /// An index into the policy's issuers.
     pub issuer: usize,
@@ -37,7 +37,8 @@ struct Verified {
     /// In seconds since 1970.
     valid_until: f64,
     issuer: usize,
-    /// The id of the set that verified it. A key that is withdrawn takes its tokens along.
+    /// The id of the key set that verified the token, so that a change of keys invalidates this
+    /// entry.
     keys: u64,
 }
 
@@ -62,8 +63,8 @@ impl Verifier {
         Self { issuers: issuers.collect(), claims, cache }
     }
 
-    /// The claims of a token that has been verified before, and still holds. `keys_of` gives the id of
-    /// an issuer's current key set.
+    /// The cached claims of a token that has been verified before, and is still valid. `keys_of`
+    /// gives the id of an issuer's current key set.
     pub fn recall(&self, token: &[u8], keys_of: impl Fn(usize) -> u64) -> Option<Arc<Claims>> {
         let Verified { claims, valid_until, issuer, keys } = self.cache.get(token)?;
         (keys == keys_of(issuer) && now() < valid_until).then_some(claims)
@@ -76,7 +77,7 @@ impl Verifier {
         Ok(Unverified { issuer: issuer.ok_or(TokenError::Issuer)?, text, token })
     }
 
-    /// `keys` are those of the token's issuer.
+    /// `keys` must be the key set of the token's issuer.
     pub fn verify(&self, token: &Unverified<'_>, keys: &KeySet) -> Result<Arc<Claims>, TokenError> {
         let &Unverified { issuer, text, ref token } = token;
         let (policy, namespace) = &self.issuers[issuer];

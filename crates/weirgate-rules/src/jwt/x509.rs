@@ -1,4 +1,5 @@
-//! The public key in a certificate. The key set vouches for it, so its chain and dates are not checked.
+//! Extracts the public key from a certificate. The key set vouches for it, so its chain and dates
+//! are not checked.
 
 use rustls::pki_types::alg_id;
 use yasna::ASN1Result;

@@ -1,4 +1,4 @@
-//! Reading domains and their descriptors into a tree, and into the rules that count for it.
+//! Reads domains and their descriptors into a tree, and creates a rule for each limit.
 
 use std::collections::HashSet;
 
@@ -21,19 +21,19 @@ pub(super) struct Builder<'a> {
     pub domains: Domains,
     pub rules: Vec<Rule>,
     pub warnings: Warnings,
-    /// How many of the rules limit.
+    /// How many of `rules` have a limit.
     limiting: usize,
-    /// How many of those stand in no file.
+    /// How many of `rules` are implicit: each domain has one for the limits that Envoy sends.
     for_sent_limits: usize,
-    /// Of every descriptor so far.
+    /// The path of every descriptor so far, to detect duplicates.
     paths: HashSet<String>,
-    /// Those that limits have.
+    /// The names of the limits so far.
     names: HashSet<String>,
-    /// Each name that is replaced, with its file and place.
+    /// Each name in a `replaces`, with its file's index and its location.
     replaced: Vec<(String, usize, Location)>,
 }
 
-/// The way from a domain to a descriptor.
+/// The path from a domain down to a descriptor.
 #[derive(Clone)]
 struct Path {
     name: Name,
@@ -86,7 +86,7 @@ impl<'a> Builder<'a> {
         Ok(())
     }
 
-    /// After the last document.
+    /// Warns of each `replaces` that names no limit. Call it after the last document.
     pub fn check_replaced_names(&mut self) {
         for (_, file, location) in
             self.replaced.iter().filter(|(name, ..)| !self.names.contains(name))
@@ -96,7 +96,8 @@ impl<'a> Builder<'a> {
         }
     }
 
-    /// Its own quotas are there so that the admin API finds the counters of each unit.
+    /// Adds a domain's rule for the limits that Envoy sends. The rule has a quota for each unit,
+    /// only so that the admin API finds those counters.
     fn add_rule_for_sent(&mut self, path: &Path) -> Result<usize, ConfigError> {
         let quotas: Vec<_> = Unit::KNOWN.iter().filter_map(|unit| unit.quota(u32::MAX)).collect();
         let limit = rate_limit::of_quotas(&quotas, self.settings)?;
@@ -181,7 +182,7 @@ impl<'a> Builder<'a> {
         }))
     }
 
-    /// Returns its place among the rules that limit.
+    /// Returns the rule's index among the rules that have a limit.
     fn add_limiting(&mut self, name: &Name, scope: &str, mut limit: Limit) -> usize {
         limit.shadow |= self.settings.envoy.shadow_mode;
         self.add_rule(name, scope, Action::Limit(limit.into()));

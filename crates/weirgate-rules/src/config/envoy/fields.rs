@@ -1,4 +1,4 @@
-//! The maps of a file, with their values typed.
+//! Typed access to the maps in a YAML file.
 
 use serde_json::{Map, Value as Json};
 
@@ -8,9 +8,9 @@ use crate::config::error::{ConfigError, Location};
 use crate::config::table::{self, Assignment, Item, Table};
 use crate::text::nearest;
 
-/// A kind of map.
+/// A kind of map, with the keys that it allows.
 pub(super) struct Kind {
-    /// It ends a sentence on where a key belongs.
+    /// Where such a map is, in words that complete "KEY belongs …".
     location: &'static str,
     keys: &'static [&'static str],
 }
@@ -47,18 +47,18 @@ pub(super) const RATE_LIMIT: Kind = Kind {
 };
 pub(super) const REPLACED: Kind = Kind { location: "under replaces", keys: &["name"] };
 
-/// Those of a `rate_limit` that the reference does not have.
+/// The keys of a `rate_limit` that envoyproxy/ratelimit does not have.
 pub(super) const OUR_KEYS: [&str; 3] = ["limit", "algorithm", "burst"];
 
 pub(super) struct Fields<'a> {
-    /// Each key in its usual spelling, where it was written, and its value.
+    /// Each key in its canonical spelling, with its location and its value.
     all: Vec<(&'static str, &'a Location, &'a Node)>,
     location: &'a Location,
 }
 
 impl<'a> Fields<'a> {
-    /// The reference passes over its keys where they do not belong, so those only get a warning,
-    /// unless a limit would be lost with them.
+    /// envoyproxy/ratelimit ignores a known key in the wrong map. So such a key only gets a
+    /// warning, unless ignoring it would lose a limit.
     pub fn of(node: &'a Node, kind: &Kind, warnings: &mut Warnings) -> Result<Self, ConfigError> {
         let Value::Map(pairs) = &node.value else {
             return Err(node.error(format!("this must be a map, as in {}: …", kind.keys[0])));
@@ -92,18 +92,18 @@ impl<'a> Fields<'a> {
         Ok(Self { all, location: &node.location })
     }
 
-    /// Null is the same as absent.
+    /// `None` if the key is absent or null.
     pub fn get(&self, key: &str) -> Option<&'a Node> {
         let (_, _, node) = self.all.iter().find(|(name, _, _)| *name == key)?;
         Some(*node).filter(|node| !node.is_null())
     }
 
-    /// Whether it was written, if only with nothing after it.
+    /// Whether the key is present, even if it is null.
     pub fn has(&self, key: &str) -> bool {
         self.all.iter().any(|(name, _, _)| *name == key)
     }
 
-    /// That of `key`, or else of the map.
+    /// The location of `key`, or of the map if the key is absent.
     pub fn location(&self, key: &str) -> &'a Location {
         self.all
             .iter()
@@ -115,7 +115,7 @@ impl<'a> Fields<'a> {
         self.location(key).error(message)
     }
 
-    /// It is empty if it is absent.
+    /// The key's scalar value, or an empty string if the key is absent.
     pub fn text(&self, key: &str) -> Result<&'a str, ConfigError> {
         let Some(node) = self.get(key) else { return Ok("") };
         match node.scalar() {
@@ -151,7 +151,7 @@ impl<'a> Fields<'a> {
         }
     }
 
-    /// These of its keys, as a rule would have them.
+    /// Converts `keys` into a table, as a rule in a rules file would have them.
     pub fn table(&self, keys: &[&str]) -> Table {
         let item = |node: &Node| Item {
             value: node

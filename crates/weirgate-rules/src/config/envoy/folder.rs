@@ -1,7 +1,7 @@
-//! The files with limits in a folder, and in the folders below it.
+//! Finds the files with limits in a folder and its subfolders.
 //!
-//! The reference reads every file, whatever its name. So a file is passed over here only if it is
-//! evidently something else, such as a backup or a state file.
+//! envoyproxy/ratelimit reads every file, whatever its name. So a file is skipped here only if it
+//! is clearly something else, such as a backup or a state file.
 
 use std::collections::HashSet;
 use std::fs::File;
@@ -13,7 +13,7 @@ use crate::config::file::{MAX_FILE_MIB, RulesFile};
 use crate::text::number;
 
 const MAX_FILES: usize = 1000;
-/// Files of any kind, and folders.
+/// The most files and folders of any kind to list.
 const MAX_ENTRIES: usize = 10_000;
 /// How much of a file is searched for a domain.
 const MAX_HEAD_BYTES: u64 = 64 << 10;
@@ -22,11 +22,11 @@ const IGNORED_ENDINGS: [&str; 7] = ["~", "#", ".bak", ".old", ".orig", ".disable
 
 #[derive(Clone, PartialEq, Eq)]
 pub struct Folder {
-    /// It may also be that of one file.
+    /// The path of the folder, or of a single file.
     pub path: PathBuf,
-    /// In the order of their paths. Never empty.
+    /// The files with limits, sorted by path. Never empty.
     pub(super) files: Vec<RulesFile>,
-    /// What is in it, and is not read.
+    /// The files that are skipped.
     pub(super) others: Vec<PathBuf>,
 }
 
@@ -66,8 +66,8 @@ impl Folder {
     }
 }
 
-/// Leaves out what is hidden, except YAML files, so that those get a warning. Kubernetes keeps the real
-/// files in hidden folders, and links to them.
+/// Lists the files under `top`, except hidden ones: Kubernetes keeps the real files in hidden
+/// folders, and links to them. Hidden YAML files are listed, so that they get a warning.
 fn list(top: &Path) -> io::Result<Vec<PathBuf>> {
     let mut files = Vec::new();
     let mut pending = vec![top.to_owned()];
@@ -122,7 +122,7 @@ fn is_yaml(path: &Path) -> bool {
     extension.eq_ignore_ascii_case("yaml") || extension.eq_ignore_ascii_case("yml")
 }
 
-/// The start of a plain file. Reading from a pipe would wait, or use it up.
+/// The start of a regular file. Reading from a pipe would block, or consume its data.
 fn head(path: &Path) -> io::Result<String> {
     if !path.is_file() {
         return Err(io::ErrorKind::InvalidInput.into());
@@ -132,8 +132,8 @@ fn head(path: &Path) -> io::Result<String> {
     Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
 }
 
-/// Whether a line of YAML or JSON starts with one of the two keys at the top of a file. Either will do,
-/// so that a file with a typing mistake in the other is reported.
+/// Whether a line of YAML or JSON starts with the key `domain` or `descriptors`. Either is enough,
+/// so that a typo in the other is reported.
 fn has_domain(text: &str) -> bool {
     text.split(['\n', '\r']).filter_map(|line| line.split_once(':')).any(|(key, _)| {
         let key = key.trim_matches([' ', '\t', '{', '"', '\'']);

@@ -1,4 +1,4 @@
-//! The files of envoyproxy/ratelimit, read into domains and rules.
+//! Reads the configuration files of envoyproxy/ratelimit into domains and rules.
 
 mod domains;
 mod fields;
@@ -55,7 +55,8 @@ impl Config {
     }
 }
 
-/// Whoever has only changed the image of a deployment still has the reference's variables.
+/// Warns of the environment variables of envoyproxy/ratelimit, which are still set in a deployment
+/// that has only changed its image.
 fn unread_variables(settings: &Settings) -> impl Iterator<Item = String> {
     let EnvoySettings { shadow_mode, quota_mode, dynamic_metadata, limit_headers, .. } =
         settings.envoy;

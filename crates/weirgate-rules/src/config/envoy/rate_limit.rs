@@ -1,4 +1,4 @@
-//! Reading a descriptor's `rate_limit`.
+//! Reads a descriptor's `rate_limit`.
 
 use weirgate::Quota;
 
@@ -12,7 +12,7 @@ use crate::config::table::{Assignment, Table};
 use crate::descriptors::Unit;
 use crate::rules::Limit;
 
-/// `None` if it is unlimited.
+/// `None` if the descriptor is unlimited.
 pub(super) fn read(
     fields: &Fields<'_>,
     settings: &Settings,
@@ -25,7 +25,7 @@ pub(super) fn read(
     };
     if fields.is_on("unlimited")? {
         forbid(&OUR_KEYS, "with unlimited; remove one")?;
-        // The reference takes a unit that it does not know.
+        // envoyproxy/ratelimit accepts an unknown unit beside `unlimited`.
         if fields.text("unit")?.parse::<Unit>().is_ok() {
             forbid(&["unit"], "with unlimited; remove one")?;
         }
@@ -77,7 +77,7 @@ fn per_unit(fields: &Fields<'_>, warnings: &mut Warnings) -> Result<Quota, Confi
     unit.quota(digits.parse().map_err(not_whole)?).ok_or_else(no_unit)
 }
 
-/// The names of the limits that it stands in for.
+/// The names of the limits that this limit replaces.
 pub(super) fn replaces(
     fields: &Fields<'_>,
     warnings: &mut Warnings,

@@ -1,13 +1,13 @@
-//! What is valid in the files, and does not do what it seems to.
+//! Warnings about settings that are valid, but do not do what they seem to.
 
 use crate::config::error::Location;
 use crate::config::file::RulesFile;
 use crate::text::count;
 
-/// The same mistake is often made throughout, so each is told once, at its first place.
+/// The same mistake is often repeated, so each is reported once, at its first location.
 #[derive(Default)]
 pub(super) struct Warnings {
-    /// The place in the folder of the file that is being read.
+    /// The index of the file that is being read.
     pub file: usize,
     all: Vec<Warning>,
 }

@@ -1,4 +1,4 @@
-//! YAML, as a tree whose nodes remember where they were written.
+//! Parses YAML into a tree whose nodes keep their locations, for error messages.
 
 use std::collections::HashMap;
 use std::rc::Rc;
@@ -10,7 +10,7 @@ use crate::descriptors::MAX_ENTRIES;
 
 /// Each level of descriptors is a list and a map. The rest is for metadata.
 const MAX_DEPTH: usize = 2 * MAX_ENTRIES + 16;
-/// Both count an alias as all that it stands for.
+/// This cap and `MAX_BYTES` apply with every alias expanded.
 const MAX_NODES: usize = 1_000_000;
 const MAX_BYTES: usize = 16 << 20;
 
@@ -22,7 +22,7 @@ pub(super) struct Node {
 
 #[derive(Clone)]
 pub(super) enum Value {
-    /// Without quotes, so it may be a number, a truth or null.
+    /// An unquoted scalar, which may be a number, a boolean or null.
     Plain(Rc<str>),
     Quoted(Rc<str>),
     List(Rc<[Node]>),
@@ -41,7 +41,7 @@ impl Node {
         }
     }
 
-    /// The reference reads YAML 1.1, which has many words for these.
+    /// envoyproxy/ratelimit reads YAML 1.1, which has many words for true and false.
     pub fn truth(&self) -> Option<bool> {
         match &*self.scalar()?.to_lowercase() {
             "true" | "yes" | "y" | "on" => Some(true),
@@ -50,7 +50,7 @@ impl Node {
         }
     }
 
-    /// If it is written as one.
+    /// The value of an unquoted, finite number.
     pub fn number(&self) -> Option<f64> {
         let Value::Plain(text) = &self.value else { return None };
         let has_digit = text.starts_with(|c: char| c.is_ascii_digit() || "+-.".contains(c));
@@ -62,7 +62,7 @@ impl Node {
     }
 }
 
-/// What a node comes to, with its aliases written out.
+/// The size of a node, with its aliases expanded.
 #[derive(Clone, Copy, Default)]
 struct Extent {
     nodes: usize,
@@ -70,7 +70,7 @@ struct Extent {
     depth: usize,
 }
 
-/// Reads files, within one bound for them all.
+/// Reads files, and caps their total size.
 #[derive(Default)]
 pub(super) struct Reader {
     so_far: Extent,
@@ -80,7 +80,7 @@ pub(super) struct Reader {
 type Events<'a> = dyn Iterator<Item = Result<(Event<'a>, Span), ConfigError>> + 'a;
 
 impl Reader {
-    /// The documents that are not empty.
+    /// Returns the documents in `text` that are not empty.
     pub fn read(&mut self, text: &str) -> Result<Vec<Node>, ConfigError> {
         let mut events =
             Parser::new_from_str(text).map(|event| event.map_err(|error| not_yaml(&error, text)));
@@ -89,7 +89,7 @@ impl Reader {
         Ok(documents.into_iter().filter(|node| !node.is_null()).collect())
     }
 
-    /// Up to the end of the collection that they are in. Also returns how deep they go.
+    /// Reads nodes up to the end of the enclosing collection. Also returns their greatest depth.
     fn nodes(
         &mut self,
         events: &mut Events<'_>,
@@ -104,7 +104,7 @@ impl Reader {
             let (value, own) = match event {
                 Event::SequenceEnd { .. } | Event::MappingEnd { .. } => break,
                 Event::Scalar { value, style, tag, .. } => {
-                    // A wildcard is kept as the pieces between its stars.
+                    // A wildcard is stored as the pieces between its stars, so each piece counts.
                     let nodes = 1 + value.matches('*').count();
                     let own = Extent { nodes, bytes: value.len(), depth: 0 };
                     let is_plain = matches!(style, ScalarStyle::Plain { .. })
@@ -164,7 +164,7 @@ impl Reader {
     }
 }
 
-/// `nodes` are keys and values in turn. Those of a `<<` count where the map has no such key of its own.
+/// Builds a map from alternating keys and values. The map's own keys override those merged by `<<`.
 fn map(nodes: &[Node]) -> Result<Value, ConfigError> {
     let is_merge = |key: &Node| matches!(&key.value, Value::Plain(text) if &**text == "<<");
     let pairs = nodes.as_chunks().0.iter().map(|[key, value]| (key.clone(), value.clone()));

@@ -1,4 +1,4 @@
-//! The tokens that a language model's response reports, in any of the [shapes] that APIs give them.
+//! Reads the token counts in a language model's response, in any of the [shapes] that APIs use.
 
 mod shapes;
 mod usage;
@@ -27,13 +27,14 @@ const MODEL_NAMES: [&str; 6] = [
 ];
 
 const ERRORS: [&str; 2] = ["/error", "/response/error"];
-/// Anthropic lists a request's rounds, and only there counts those that compact its context.
+/// Anthropic lists a request's iterations here. Only this list counts the tokens of context
+/// compaction.
 const ROUNDS: &[u8] = b"/usage/iterations";
 
-/// A stream that fails early may have had so many events with no output in them.
+/// A stream that fails early may have sent this many events that hold no output.
 const OPENING_EVENTS: u64 = 8;
 
-/// An event that reports tokens, or an error, has one of these.
+/// An event that reports tokens or an error contains one of these strings.
 static TELLTALES: LazyLock<AhoCorasick> = LazyLock::new(|| {
     let words = ["oken", "eval_count", "predicted_n", "rror", "failed"];
     // Only the leftmost kinds search with SIMD.
@@ -44,9 +45,9 @@ static POINTERS: LazyLock<Pointers> = LazyLock::new(Pointers::new);
 
 #[derive(Default)]
 struct Pointers {
-    /// Each with the places in [`SHAPES`] of those that have it.
+    /// For each count's pointer, the shapes that have it, by their indexes in [`SHAPES`].
     counts: AHashMap<Vec<u8>, Vec<(usize, Count)>>,
-    /// The lists and objects on the way to anything that is read.
+    /// The pointers of the lists and objects that contain a value of interest.
     containers: AHashSet<Vec<u8>>,
 }
 
@@ -68,26 +69,28 @@ impl Pointers {
     }
 }
 
-/// Follows one response.
+/// Reads the usage from one response.
 #[derive(Default)]
 pub struct UsageReader {
-    /// For each of the [`SHAPES`].
+    /// The latest counts for each of the [`SHAPES`].
     counts: [Counts; SHAPES.len()],
     rounds: Usage,
     model: Option<String>,
     events: u64,
-    /// How many events have had tokens, apart from Anthropic's first; and how many have had only zeros.
+    /// How many events have reported tokens, not counting Anthropic's `message_start`.
     reports: u64,
+    /// How many events have reported only zeros.
     empty_reports: u64,
     /// Whether the first report was the stream's first event.
     has_reported_early: bool,
     has_failed: bool,
-    /// If the body is a list of responses, as llama.cpp gives for a list of prompts, what those so far took.
+    /// If the body is a list of responses, as llama.cpp gives for a list of prompts: the usage of
+    /// the responses so far.
     listed: Option<Usage>,
     event: Option<Box<Event>>,
 }
 
-/// The counts that the present event has had so far.
+/// The counts in the current event so far.
 #[derive(Default)]
 struct Event {
     counts: [Counts; SHAPES.len()],
@@ -95,7 +98,7 @@ struct Event {
     is_opening: bool,
 }
 
-/// What follows the round's number, such as `/input_tokens`.
+/// The rest of `pointer` after an iteration's index, such as `/input_tokens`.
 fn within_round(pointer: &[u8]) -> Option<&[u8]> {
     let numbered = pointer.strip_prefix(ROUNDS)?.strip_prefix(b"/")?;
     Some(&numbered[numbered.iter().take_while(|byte| byte.is_ascii_digit()).count()..])
@@ -126,12 +129,12 @@ impl UsageReader {
         self.model.as_deref()
     }
 
-    /// What has been reported so far.
+    /// The usage that has been reported so far.
     pub fn usage(&self) -> Usage {
         self.listed.unwrap_or_default().plus(self.present_usage())
     }
 
-    /// That of the present response of a list.
+    /// The usage of the current response, without the earlier responses of a list.
     fn present_usage(&self) -> Usage {
         let Some(at) = self.shape() else { return self.rounds };
         let mut counts = self.counts[at];
@@ -145,12 +148,12 @@ impl UsageReader {
         if self.rounds.total() > usage.total() { self.rounds } else { usage }
     }
 
-    /// The place in [`SHAPES`] of the one that counts.
+    /// The index in [`SHAPES`] of the shape that the response uses.
     fn shape(&self) -> Option<usize> {
         let has_total = |counts: &Counts| counts[Count::Total as usize] > 0;
         let all = || self.counts.iter();
         let at = all().position(has_parts).or_else(|| all().position(has_total))?;
-        // These two have the same names for input and output, and differ in those of their details.
+        // Anthropic and OpenAI's Responses API name input and output alike, but not the details.
         let has_details = |at: usize| {
             let details = [Count::CacheRead, Count::CacheWrite, Count::Reasoning];
             details.iter().any(|&count| self.counts[at][count as usize] > 0)
@@ -167,7 +170,7 @@ impl UsageReader {
             }
             has_tokens = true;
             let before = std::mem::replace(known, stated);
-            // An earlier total is out of date.
+            // Keep the earlier counts that the event omits, except the total, which is out of date.
             for (now, before) in known.iter_mut().zip(before).skip(Count::Input as usize) {
                 if shape.is_incremental && *now == 0 {
                     *now = before;
@@ -238,7 +241,7 @@ impl Sink for UsageReader {
     fn end_document(&mut self) {
         if let Some(event) = self.event.take() {
             self.take_in(&event);
-            // Gemini's list is the stream of one response.
+            // Gemini's list is a stream of one response, so its items do not add up.
             if self.listed.is_some() && self.shape() != Some(AT_GEMINI) {
                 self.listed = Some(self.usage());
                 (self.counts, self.rounds) = Default::default();
@@ -252,7 +255,7 @@ impl Sink for UsageReader {
         if self.shape().is_some_and(|at| at >= FIRST_FOR_ONE_CHOICE) {
             tokens = tokens.max(self.events);
         }
-        // Counts that come with every event are only those so far. One that comes once is the last.
+        // Counts that come with every event are running totals. A count that comes once is final.
         let is_final = match ending {
             _ if self.reports == 0 && self.empty_reports == 1 => ending == Ending::Whole,
             Ending::Whole => self.reports > 0,

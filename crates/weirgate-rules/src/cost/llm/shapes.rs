@@ -11,23 +11,24 @@ pub(super) enum Count {
     Input,
     ToolInput,
     CacheRead,
-    /// With those for an hour.
+    /// Includes `CacheWrite1h`.
     CacheWrite,
     CacheWrite1h,
     Output,
     Reasoning,
 }
 
-/// What a server has stated, by [`Count`]. A count that it has left out is 0.
+/// The counts that a server has reported, indexed by [`Count`]. An omitted count is 0.
 pub(super) type Counts = [u64; Reasoning as usize + 1];
 
+/// The layout in which one API reports its tokens.
 pub(super) struct Shape {
     /// The JSON pointers of the objects that may have the counts.
     roots: &'static [&'static str],
     names: &'static [(&'static str, Count)],
     input_has_cache: bool,
     output_has_reasoning: bool,
-    /// Whether a later event gives only the counts that have changed. In others it replaces them all.
+    /// Whether a later event gives only the counts that have changed. If not, it replaces them all.
     pub is_incremental: bool,
 }
 
@@ -35,7 +36,7 @@ const fn shape(roots: &'static [&'static str], names: &'static [(&'static str, C
     Shape { roots, names, input_has_cache: true, output_has_reasoning: true, is_incremental: false }
 }
 
-/// Some responses have several shapes. The first that has tokens counts.
+/// A response may fit several shapes. The first one that has tokens is used.
 pub(super) const SHAPES: [Shape; 14] = [
     OPENAI_CHAT,
     ANTHROPIC,
@@ -53,12 +54,12 @@ pub(super) const SHAPES: [Shape; 14] = [
     LLAMA_CPP_TIMINGS,
 ];
 
-// Places in `SHAPES`.
+// Indexes into `SHAPES`.
 pub(super) const AT_ANTHROPIC: usize = 1;
 pub(super) const AT_RESPONSES: usize = 2;
 pub(super) const AT_GEMINI: usize = 3;
 pub(super) const AT_BEDROCK_METRICS: usize = 6;
-/// The shapes from here on are llama.cpp's own, which count one choice of the several in a stream.
+/// The shapes from this index on are llama.cpp's, which count only one of a stream's choices.
 pub(super) const FIRST_FOR_ONE_CHOICE: usize = 12;
 
 const OPENAI_CHAT: Shape = shape(
@@ -133,7 +134,7 @@ const GEMINI_INTERACTIONS: Shape = Shape {
     )
 };
 
-/// Nova's own responses have the second names.
+/// The names that end in `Count` are those of Nova's native responses.
 const BEDROCK_CONVERSE: Shape = Shape {
     input_has_cache: false,
     ..shape(
@@ -163,7 +164,7 @@ const BEDROCK_METRICS: Shape = Shape {
     )
 };
 
-/// What a response to Bedrock's `invoke` has in place of those metrics, unless it is a stream.
+/// The headers in which Bedrock's `invoke` API reports those metrics, when it does not stream.
 pub(super) const BEDROCK_HEADERS: [(&str, Count); 4] = [
     ("x-amzn-bedrock-input-token-count", Input),
     ("x-amzn-bedrock-cache-read-input-token-count", CacheRead),
@@ -211,7 +212,7 @@ const LLAMA_CPP_TIMINGS: Shape = Shape {
 };
 
 impl Shape {
-    /// Each count with its whole pointer.
+    /// Each count with its full JSON pointer.
     pub fn pointers(&self) -> impl Iterator<Item = (String, Count)> {
         let below =
             |root| self.names.iter().map(move |&(name, count)| ([root, name].concat(), count));

@@ -1,13 +1,13 @@
 //! The tokens that one call of a model has used.
 
-/// Each token is in one of the kinds, since each kind has its own price.
+/// Token counts by kind. Each token is in exactly one kind, since each kind has its own price.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Usage {
     /// The input that was neither read from a cache nor written to one.
     pub input: u64,
     pub cache_read: u64,
     pub cache_write: u64,
-    /// The input that was written to a cache for an hour, in place of the usual minutes.
+    /// The input that was written to a cache for an hour, instead of the usual minutes.
     pub cache_write_1h: u64,
     /// The output apart from reasoning.
     pub output: u64,
@@ -31,10 +31,10 @@ impl Usage {
         self
     }
 
-    /// Makes the kinds add up to the total that the server has stated.
+    /// Adjusts the kinds so that they add up to the total that the server has reported.
     ///
-    /// Some servers leave reasoning out of their output, and some name it nowhere. Too many tokens are
-    /// likely to be cached ones that were counted as input too.
+    /// A shortfall is probably reasoning, which some servers leave out of their output or do not
+    /// report. An excess is probably cached tokens that were also counted as input.
     pub(super) fn with_total(mut self, total: u64) -> Self {
         let sum = self.total();
         let short = match self {
