@@ -3,6 +3,7 @@
 mod documents;
 mod event_stream;
 mod llm;
+mod outcome;
 mod pointer;
 mod scanner;
 mod source;
@@ -15,25 +16,10 @@ use http::header::{CONTENT_ENCODING, CONTENT_TYPE, HeaderName};
 
 use self::documents::Documents;
 use self::llm::{Usage, UsageReader};
+pub use self::outcome::{Cost, Ending};
 use self::pointer::Pointed;
 use self::scanner::{Sink, units};
 pub use self::source::Source;
-
-/// The cost that a response has reported.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Cost {
-    Exact(u64),
-    /// The response reported no final cost, or was interrupted first.
-    AtLeast(u64),
-}
-
-/// How a response's body ended.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Ending {
-    Whole,
-    /// The client left, or the upstream failed.
-    Cut,
-}
 
 /// Reads the cost of one response, in bounded memory.
 pub struct Reader(State);

@@ -1,7 +1,7 @@
 //! Reads the number at a JSON pointer. In a stream, the last one wins.
 
+use super::outcome::{Cost, Ending};
 use super::scanner::Sink;
-use super::{Cost, Ending};
 
 pub struct Pointed {
     pointer: Vec<u8>,

@@ -8,7 +8,7 @@ use std::io::Write;
 
 use memchr::{memchr, memchr2};
 
-use super::{Cost, Ending};
+use super::outcome::{Cost, Ending};
 
 /// A longer name, string or number is truncated.
 pub const MAX_TEXT: usize = 256;

@@ -2,8 +2,7 @@
 
 use std::fmt;
 
-use super::policy::audience_of;
-use super::token::SignedToken;
+use super::token::{SignedToken, audience_of};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum TokenError {

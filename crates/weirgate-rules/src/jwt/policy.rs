@@ -9,6 +9,7 @@ use serde_json::Value;
 use super::error::TokenError;
 use super::fetch::Remote;
 use super::keys::KeySet;
+use super::token::audience_of;
 
 /// The `[jwt]` table, or all the `[[jwt]]` tables.
 #[derive(Clone)]
@@ -74,13 +75,6 @@ impl IssuerPolicy {
             _ => Ok(valid_until),
         }
     }
-}
-
-/// Cognito's access tokens have no `aud`, and name their application in `client_id`.
-pub(super) fn audience_of(payload: &Value) -> Option<&Value> {
-    let present = |name| payload.get(name).filter(|value| !value.is_null());
-    let is_access_token = present("token_use").is_none_or(|kind| kind == "access");
-    present("aud").or(present("client_id").filter(|_| is_access_token))
 }
 
 impl Accepted {

@@ -43,6 +43,13 @@ impl<'a> SignedToken<'a> {
     }
 }
 
+/// Cognito's access tokens have no `aud`, and name their application in `client_id`.
+pub(super) fn audience_of(payload: &Value) -> Option<&Value> {
+    let present = |name| payload.get(name).filter(|value| !value.is_null());
+    let is_access_token = present("token_use").is_none_or(|kind| kind == "access");
+    present("aud").or(present("client_id").filter(|_| is_access_token))
+}
+
 fn object(part: &[u8]) -> Option<Value> {
     serde_json::from_slice(&base64::decode(part.iter().copied())?).ok().filter(Value::is_object)
 }

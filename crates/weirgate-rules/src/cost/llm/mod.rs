@@ -14,8 +14,8 @@ use self::shapes::{
     FIRST_FOR_ONE_CHOICE, SHAPES,
 };
 pub use self::usage::Usage;
+use super::outcome::{Cost, Ending};
 use super::scanner::{Sink, units};
-use super::{Cost, Ending};
 
 const MODEL_NAMES: [&str; 6] = [
     "/model",
