@@ -15,13 +15,13 @@ pub struct Field {
 
 /// How much of a field's path the names read so far have matched.
 #[derive(Clone, Copy)]
-pub struct Reach {
+pub struct PathMatch {
     steps: usize,
     /// Whether those names are spelled exactly as the field is.
     pub is_exact: bool,
 }
 
-impl Reach {
+impl PathMatch {
     pub const START: Self = Self { steps: 0, is_exact: true };
 }
 
@@ -36,40 +36,40 @@ pub enum Position {
 }
 
 impl Field {
-    /// Extends `reach` by `name`. `None` if `name` is not on the field's path.
-    pub(super) fn follow(&self, reach: Reach, name: &str) -> Option<Reach> {
-        self.follow_steps(reach, name).or_else(|| {
+    /// Extends `matched` by `name`. `None` if `name` is not on the field's path.
+    pub(super) fn follow(&self, matched: PathMatch, name: &str) -> Option<PathMatch> {
+        self.follow_steps(matched, name).or_else(|| {
             // PHP reads a bracket that is never closed as `_`.
             name.split_once('[').filter(|(_, rest)| !rest.contains(']'))?;
-            self.follow_steps(Reach { is_exact: false, ..reach }, &name.replace('[', "_"))
+            self.follow_steps(PathMatch { is_exact: false, ..matched }, &name.replace('[', "_"))
         })
     }
 
-    fn follow_steps(&self, mut reach: Reach, name: &str) -> Option<Reach> {
+    fn follow_steps(&self, mut matched: PathMatch, name: &str) -> Option<PathMatch> {
         for step in steps(name) {
-            if let Some(own) = self.steps.get(reach.steps) {
+            if let Some(own) = self.steps.get(matched.steps) {
                 if !is_alike(own, step) {
                     return None;
                 }
-                reach.is_exact &= own == step;
+                matched.is_exact &= own == step;
             }
-            reach.steps += 1;
+            matched.steps += 1;
         }
-        Some(reach)
+        Some(matched)
     }
 
     /// A fast pre-check for [`follow`](Self::follow), which rules out most names.
     #[inline]
-    pub(super) fn may_follow(&self, reach: Reach, name: &str) -> bool {
+    pub(super) fn may_follow(&self, matched: PathMatch, name: &str) -> bool {
         let first = |text: &str| text.bytes().next().filter(u8::is_ascii_alphanumeric);
-        match (self.steps.get(reach.steps).and_then(|own| first(own)), first(name)) {
+        match (self.steps.get(matched.steps).and_then(|own| first(own)), first(name)) {
             (Some(own), Some(other)) => own.eq_ignore_ascii_case(&other),
             _ => !name.is_empty(),
         }
     }
 
-    pub(super) fn position(&self, reach: Reach) -> Position {
-        match reach.steps.cmp(&self.steps.len()) {
+    pub(super) fn position(&self, matched: PathMatch) -> Position {
+        match matched.steps.cmp(&self.steps.len()) {
             std::cmp::Ordering::Less => Position::Above,
             std::cmp::Ordering::Equal => Position::At,
             std::cmp::Ordering::Greater => Position::Below,

@@ -14,8 +14,8 @@ pub(super) fn read(text: &[u8], certainty: Certainty, findings: &mut Findings<'_
 
 fn read_pairs(text: &[u8], certainty: Certainty, findings: &mut Findings<'_>) {
     for (name, value) in form_urlencoded::parse(text) {
-        for (field, reach) in findings.named(&name) {
-            findings.add(field, reach, certainty, value.as_bytes());
+        for (field, matched) in findings.named(&name) {
+            findings.add(field, matched, certainty, value.as_bytes());
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 
-use super::field::{Field, Position, Reach};
+use super::field::{Field, PathMatch, Position};
 
 const MAX_VALUES: usize = 8;
 
@@ -47,9 +47,9 @@ impl<'a> Findings<'a> {
         &mut self.found[at].1
     }
 
-    /// Records a scalar value, whose path has matched the field as far as `reach`.
-    pub fn add(&mut self, field: usize, reach: Reach, certainty: Certainty, value: &[u8]) {
-        match self.fields[field].position(reach) {
+    /// Records a scalar value, whose path has matched the field as far as `matched`.
+    pub fn add(&mut self, field: usize, matched: PathMatch, certainty: Certainty, value: &[u8]) {
+        match self.fields[field].position(matched) {
             Position::Above => return,
             Position::Below => return self.doubt(field, NOT_TEXT),
             Position::At => {}
@@ -59,7 +59,7 @@ impl<'a> Findings<'a> {
             return self.doubt(field, NOT_UTF_8);
         }
         let found = self.entry(field);
-        found.is_sure |= reach.is_exact && certainty == Certainty::Sure;
+        found.is_sure |= matched.is_exact && certainty == Certainty::Sure;
         match found.values.iter().any(|known| known == value) {
             true => {}
             false if found.values.len() < MAX_VALUES => found.values.push(value.into()),
@@ -68,11 +68,14 @@ impl<'a> Findings<'a> {
     }
 
     /// The fields whose path may start with the top-level `name`, each with its index.
-    pub fn named<'n>(&self, name: &'n str) -> impl Iterator<Item = (usize, Reach)> + use<'a, 'n> {
+    pub fn named<'n>(
+        &self,
+        name: &'n str,
+    ) -> impl Iterator<Item = (usize, PathMatch)> + use<'a, 'n> {
         let fields = self.fields.iter().enumerate();
         fields
-            .filter(|(_, field)| field.may_follow(Reach::START, name))
-            .filter_map(|(at, field)| Some((at, field.follow(Reach::START, name)?)))
+            .filter(|(_, field)| field.may_follow(PathMatch::START, name))
+            .filter_map(|(at, field)| Some((at, field.follow(PathMatch::START, name)?)))
     }
 
     pub fn doubt(&mut self, field: usize, why: &'static str) {

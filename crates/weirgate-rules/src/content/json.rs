@@ -6,14 +6,14 @@ use std::fmt;
 use serde::de::{DeserializeSeed, Error, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use smallvec::SmallVec;
 
-use super::field::{Position, Reach};
+use super::field::{PathMatch, Position};
 use super::found::{Certainty, Findings, NOT_TEXT};
 
 /// The most top-level values to read from one body. The parser passes over the whole body for each.
 const MAX_VALUES: usize = 16;
 
 /// Whether `body` starts like a JSON object, in any of the encodings that Python's parser detects.
-pub(super) fn may_be(body: &[u8]) -> bool {
+pub(super) fn looks_like_object(body: &[u8]) -> bool {
     let is_padding =
         |byte: &u8| byte.is_ascii_whitespace() || b"\0\xef\xbb\xbf\xfe\xff".contains(byte);
     body.iter().find(|byte| !is_padding(byte)) == Some(&b'{')
@@ -25,9 +25,12 @@ pub(super) fn read(body: &[u8], certainty: Certainty, findings: &mut Findings<'_
     let mut certainty = certainty;
     // Some parsers stop after the first value, and some go on.
     for _ in 0..MAX_VALUES {
-        let trails: Trails =
-            (0..findings.fields.len()).map(|field| (field, Reach::START)).collect();
-        if (Search { trails: &trails, certainty, findings }).deserialize(&mut parser).is_err() {
+        let candidates: Candidates =
+            (0..findings.fields.len()).map(|field| (field, PathMatch::START)).collect();
+        if (Search { candidates: &candidates, certainty, findings })
+            .deserialize(&mut parser)
+            .is_err()
+        {
             // A more lenient parser may accept NaN, comments, or a trailing comma.
             break;
         }
@@ -40,47 +43,47 @@ pub(super) fn read(body: &[u8], certainty: Certainty, findings: &mut Findings<'_
 }
 
 /// The fields that may be at or within a value, each with its index in the findings.
-type Trails = SmallVec<[(usize, Reach); 4]>;
+type Candidates = SmallVec<[(usize, PathMatch); 4]>;
 
 struct Search<'s, 'a> {
-    trails: &'s [(usize, Reach)],
+    candidates: &'s [(usize, PathMatch)],
     certainty: Certainty,
     findings: &'s mut Findings<'a>,
 }
 
 impl<'a> Search<'_, 'a> {
     fn add<E>(self, value: &str) -> Result<(), E> {
-        for &(field, reach) in self.trails {
-            self.findings.add(field, reach, self.certainty, value.as_bytes());
+        for &(field, matched) in self.candidates {
+            self.findings.add(field, matched, self.certainty, value.as_bytes());
         }
         Ok(())
     }
 
     /// Enters a list or an object. Returns the fields that may be within it.
-    fn open(&mut self) -> Trails {
-        let mut inward = Trails::new();
-        for &(field, reach) in self.trails {
-            match self.findings.fields[field].position(reach) {
-                Position::Above => inward.push((field, reach)),
+    fn open(&mut self) -> Candidates {
+        let mut inward = Candidates::new();
+        for &(field, matched) in self.candidates {
+            match self.findings.fields[field].position(matched) {
+                Position::Above => inward.push((field, matched)),
                 Position::At | Position::Below => self.findings.doubt(field, NOT_TEXT),
             }
         }
         inward
     }
 
-    fn follow(&self, trails: &Trails, name: &str) -> Trails {
-        let mut onward = Trails::new();
-        for &(at, reach) in trails {
+    fn follow(&self, candidates: &Candidates, name: &str) -> Candidates {
+        let mut onward = Candidates::new();
+        for &(at, matched) in candidates {
             let field = &self.findings.fields[at];
-            if field.may_follow(reach, name) {
-                onward.extend(field.follow(reach, name).map(|reach| (at, reach)));
+            if field.may_follow(matched, name) {
+                onward.extend(field.follow(matched, name).map(|matched| (at, matched)));
             }
         }
         onward
     }
 
-    fn along<'s>(&'s mut self, trails: &'s Trails) -> Search<'s, 'a> {
-        Search { trails, certainty: self.certainty, findings: self.findings }
+    fn along<'s>(&'s mut self, candidates: &'s Candidates) -> Search<'s, 'a> {
+        Search { candidates, certainty: self.certainty, findings: self.findings }
     }
 }
 
@@ -88,7 +91,7 @@ impl<'de> DeserializeSeed<'de> for Search<'_, '_> {
     type Value = ();
 
     fn deserialize<D: serde::Deserializer<'de>>(self, parser: D) -> Result<(), D::Error> {
-        if self.trails.is_empty() {
+        if self.candidates.is_empty() {
             parser.deserialize_ignored_any(IgnoredAny).map(drop)
         } else {
             parser.deserialize_any(self)
@@ -109,8 +112,8 @@ impl<'de> Visitor<'de> for Search<'_, '_> {
     fn visit_map<A: MapAccess<'de>>(mut self, mut members: A) -> Result<(), A::Error> {
         let inward = self.open();
         while let Some(Name(name)) = members.next_key()? {
-            let trails = self.follow(&inward, &name);
-            members.next_value_seed(self.along(&trails))?;
+            let candidates = self.follow(&inward, &name);
+            members.next_value_seed(self.along(&candidates))?;
         }
         Ok(())
     }
@@ -118,8 +121,8 @@ impl<'de> Visitor<'de> for Search<'_, '_> {
     fn visit_seq<A: SeqAccess<'de>>(mut self, mut items: A) -> Result<(), A::Error> {
         let inward = self.open();
         for index in 0_usize.. {
-            let trails = self.follow(&inward, &index.to_string());
-            if items.next_element_seed(self.along(&trails))?.is_none() {
+            let candidates = self.follow(&inward, &index.to_string());
+            if items.next_element_seed(self.along(&candidates))?.is_none() {
                 break;
             }
         }
@@ -143,8 +146,8 @@ impl<'de> Visitor<'de> for Search<'_, '_> {
         self.add(&number.to_string())
     }
 
-    fn visit_bool<E: Error>(self, truth: bool) -> Result<(), E> {
-        self.add(if truth { "true" } else { "false" })
+    fn visit_bool<E: Error>(self, value: bool) -> Result<(), E> {
+        self.add(if value { "true" } else { "false" })
     }
 
     fn visit_unit<E: Error>(self) -> Result<(), E> {

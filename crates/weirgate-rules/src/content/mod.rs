@@ -100,7 +100,9 @@ impl Content {
     pub fn read(body: &Bytes, format: &Format, fields: &[Field]) -> Self {
         let mut findings = Findings::new(fields);
         let declared = |kind| if format.kind == kind { Certainty::Sure } else { Certainty::Loose };
-        if json::may_be(body) || (format.kind == Kind::Json && !body.trim_ascii().is_empty()) {
+        if json::looks_like_object(body)
+            || (format.kind == Kind::Json && !body.trim_ascii().is_empty())
+        {
             json::read(body, declared(Kind::Json), &mut findings);
         }
         match &format.kind {

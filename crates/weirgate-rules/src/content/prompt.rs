@@ -51,7 +51,7 @@ impl Prompt {
         let mut prompt = Self { text_bytes: body.len(), ..Self::default() };
         let Some(members) = Members::of(body) else {
             // A lenient server may still parse the body, and find options that were not seen here.
-            prompt.is_malformed = json::may_be(body);
+            prompt.is_malformed = json::looks_like_object(body);
             return if is_upload { Self { text_bytes: 0, media: 1, ..prompt } } else { prompt };
         };
         for (Name(name), value) in &members.0 {

@@ -17,7 +17,7 @@ use http::header::{CONTENT_ENCODING, CONTENT_TYPE, HeaderName};
 use self::documents::Documents;
 use self::llm::{Usage, UsageReader};
 pub use self::outcome::{Cost, Ending};
-use self::pointer::Pointed;
+use self::pointer::PointerReader;
 use self::scanner::{Sink, units};
 pub use self::source::Source;
 
@@ -27,7 +27,7 @@ pub struct Reader(State);
 enum State {
     Header(HeaderName, Option<u64>),
     Bytes(u64),
-    Json(Decoder<Pointed>),
+    Json(Decoder<PointerReader>),
     Llm(Box<Decoder<UsageReader>>),
 }
 
@@ -37,7 +37,9 @@ impl Reader {
         let mut reader = Self(match source {
             Source::Header(name) => State::Header(name.clone(), None),
             Source::Bytes => State::Bytes(0),
-            Source::Json(pointer) => State::Json(Decoder::new(Pointed::new(pointer), headers)),
+            Source::Json(pointer) => {
+                State::Json(Decoder::new(PointerReader::new(pointer), headers))
+            }
             Source::Llm => State::Llm(Decoder::new(UsageReader::new(headers), headers).into()),
         });
         reader.read_fields(headers);
@@ -45,9 +47,9 @@ impl Reader {
     }
 
     /// Reads headers or trailers. The last valid value wins.
-    pub fn read_fields(&mut self, fields: &HeaderMap) {
+    pub fn read_fields(&mut self, headers: &HeaderMap) {
         if let State::Header(name, cost) = &mut self.0 {
-            let mut lines = fields.get_all(&*name).iter().rev();
+            let mut lines = headers.get_all(&*name).iter().rev();
             *cost = lines.find_map(|line| units(line.as_bytes())).or(*cost);
         }
     }
@@ -88,9 +90,9 @@ enum Decoder<S: Sink> {
 
 impl<S: Sink> Decoder<S> {
     fn new(sink: S, headers: &HeaderMap) -> Self {
-        let field = |name| headers.get(name).map_or(&[][..], |value| value.as_bytes());
-        let documents = Documents::new(sink, &field(CONTENT_TYPE).to_ascii_lowercase());
-        match &*field(CONTENT_ENCODING).to_ascii_lowercase() {
+        let header = |name| headers.get(name).map_or(&[][..], |value| value.as_bytes());
+        let documents = Documents::new(sink, &header(CONTENT_TYPE).to_ascii_lowercase());
+        match &*header(CONTENT_ENCODING).to_ascii_lowercase() {
             b"" | b"identity" => Self::Plain(documents),
             b"gzip" | b"x-gzip" => Self::Gzip(Box::new(MultiGzDecoder::new(documents))),
             b"deflate" => Self::Deflate(Box::new(ZlibDecoder::new(documents))),

@@ -3,18 +3,18 @@
 use super::outcome::{Cost, Ending};
 use super::scanner::Sink;
 
-pub struct Pointed {
+pub struct PointerReader {
     pointer: Vec<u8>,
     found: Option<u64>,
 }
 
-impl Pointed {
+impl PointerReader {
     pub fn new(pointer: &str) -> Self {
         Self { pointer: pointer.into(), found: None }
     }
 }
 
-impl Sink for Pointed {
+impl Sink for PointerReader {
     const READS_LISTS: bool = true;
 
     fn enters(&self, pointer: &[u8]) -> bool {

@@ -13,7 +13,7 @@ struct JsonRequest {
     domain: Option<String>,
     descriptors: Option<Vec<JsonDescriptor>>,
     #[serde(alias = "hitsAddend")]
-    hits_addend: Option<Whole>,
+    hits_addend: Option<Unsigned>,
 }
 
 #[derive(Deserialize)]
@@ -22,7 +22,7 @@ struct JsonDescriptor {
     entries: Option<Vec<JsonEntry>>,
     limit: Option<JsonLimit>,
     #[serde(alias = "hitsAddend")]
-    hits_addend: Option<Whole>,
+    hits_addend: Option<Unsigned>,
     #[serde(alias = "isNegativeHits")]
     is_negative_hits: Option<bool>,
 }
@@ -38,16 +38,16 @@ struct JsonEntry {
 #[serde(deny_unknown_fields)]
 struct JsonLimit {
     #[serde(alias = "requestsPerUnit")]
-    requests_per_unit: Option<Whole>,
+    requests_per_unit: Option<Unsigned>,
     unit: Option<Value>,
 }
 
 /// An unsigned integer, which may be in quotes.
 #[derive(Deserialize)]
 #[serde(try_from = "Value")]
-struct Whole(u64);
+struct Unsigned(u64);
 
-impl TryFrom<Value> for Whole {
+impl TryFrom<Value> for Unsigned {
     type Error = &'static str;
 
     fn try_from(value: Value) -> Result<Self, &'static str> {
@@ -56,8 +56,8 @@ impl TryFrom<Value> for Whole {
     }
 }
 
-fn narrow(number: Option<Whole>, name: &str) -> Result<u32, String> {
-    let number = number.map_or(0, |Whole(number)| number);
+fn to_u32(number: Option<Unsigned>, name: &str) -> Result<u32, String> {
+    let number = number.map_or(0, |Unsigned(number)| number);
     number.try_into().map_err(|_| format!("{name} is at most {}", u32::MAX))
 }
 
@@ -68,7 +68,7 @@ pub fn read_request(bytes: &[u8]) -> Result<Request, String> {
     let request = Request {
         domain: request.domain.unwrap_or_default(),
         descriptors: descriptors.collect::<Result<_, _>>()?,
-        hits_addend: narrow(request.hits_addend, "hitsAddend")?,
+        hits_addend: to_u32(request.hits_addend, "hitsAddend")?,
     };
     request.checked()
 }
@@ -86,7 +86,7 @@ impl JsonDescriptor {
         Ok(Descriptor {
             entries: entries.collect(),
             limit: self.limit.map(JsonLimit::into_message).transpose()?,
-            hits_addend: self.hits_addend.map(|Whole(hits)| hits),
+            hits_addend: self.hits_addend.map(|Unsigned(hits)| hits),
             is_negative_hits: self.is_negative_hits.unwrap_or(false),
         })
     }
@@ -98,7 +98,7 @@ impl JsonLimit {
             Value::String(name) => name.parse::<Unit>()?.into(),
             number => number.as_i64().and_then(|number| number.try_into().ok()).unwrap_or(0),
         };
-        let requests_per_unit = narrow(self.requests_per_unit, "requestsPerUnit")?;
+        let requests_per_unit = to_u32(self.requests_per_unit, "requestsPerUnit")?;
         Ok(Limit { requests_per_unit, unit, name: String::new() })
     }
 }

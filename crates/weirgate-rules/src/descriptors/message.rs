@@ -9,7 +9,7 @@ use super::{MAX_DESCRIPTORS, MAX_ENTRIES};
 
 /// A message up to this size is decoded without counting its parts first, since it cannot grow
 /// much.
-const SHORT: usize = 4 << 10;
+const MAX_UNCOUNTED_BYTES: usize = 4 << 10;
 
 #[derive(Message)]
 pub struct Request {
@@ -110,7 +110,7 @@ impl Request {
     /// Decodes and validates a request. The error is a message for the client.
     pub fn read(bytes: Bytes) -> Result<Self, String> {
         let malformed = |error| format!("this is not a RateLimitRequest: {error}");
-        if bytes.len() > SHORT {
+        if bytes.len() > MAX_UNCOUNTED_BYTES {
             let outline = Outline::<()>::decode(&*bytes).map_err(malformed)?;
             check_descriptors(outline.descriptors.len())?;
             let outline = Outline::<DescriptorOutline>::decode(&*bytes).map_err(malformed)?;

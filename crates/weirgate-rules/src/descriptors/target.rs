@@ -62,10 +62,12 @@ impl<'a> Target<'a> {
         let Some(sent) = sent.and_then(|limit| limit.unit().quota(limit.requests_per_unit)) else {
             return Self { rate_limit, found, is_known: node.is_some(), ..Self::default() };
         };
-        let stays =
-            |found: &Match<'_>| rate_limit.is_some_and(|limit| stays_with(limit, found, sent));
-        let found =
-            found.filter(stays).unwrap_or_else(|| for_sent_limits(entries, domain, rules, clients));
+        let is_kept = |found: &Match<'_>| {
+            rate_limit.is_some_and(|limit| keeps_configured_rule(limit, found, sent))
+        };
+        let found = found
+            .filter(is_kept)
+            .unwrap_or_else(|| for_sent_limits(entries, domain, rules, clients));
         Self { found: Some(found), sent: Some(sent), ..Self::default() }
     }
 
@@ -96,15 +98,19 @@ pub fn for_sent_limits<'a>(
 /// Whether a descriptor that comes with a limit is still counted under its configured rule. It is
 /// if both limits use the same counter, or if the key has a ban or an override under that rule. A
 /// rule in shadow mode never qualifies, since a sent limit is always enforced.
-fn stays_with(limit: &RateLimit, Match { rule, key, .. }: &Match<'_>, sent: Quota) -> bool {
+fn keeps_configured_rule(
+    limit: &RateLimit,
+    Match { rule, key, .. }: &Match<'_>,
+    sent: Quota,
+) -> bool {
     let has_same_window = |own: &Quota| own.with_limit(sent.limit()).is_ok_and(|own| own == sent);
     let has_same_counter = !limit.is_shared && rule.limit.quotas.iter().any(has_same_window);
-    let is_singled_out = || {
+    let has_ban_or_override = || {
         let registry = rule.limiter.registry();
         let name = rule.limiter.name();
         registry.find_ban(name, key).is_some() || registry.find_override(name, key).is_some()
     };
-    !limit.is_shadow && (has_same_counter || is_singled_out())
+    !limit.is_shadow && (has_same_counter || has_ban_or_override())
 }
 
 /// The key of an entry's value. An IP address becomes an address key, so that the log and the

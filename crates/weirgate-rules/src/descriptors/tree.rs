@@ -143,7 +143,7 @@ impl Level {
 
     /// Whether a descriptor in this level has `key`, with any value.
     pub fn has_key(&self, key: &[u8]) -> bool {
-        self.by_key.contains_key(key) || self.wildcard_keys.iter().any(|it| it.may_fit(key))
+        self.by_key.contains_key(key) || self.wildcard_keys.iter().any(|it| it.may_match(key))
     }
 
     pub fn keys(&self) -> impl Iterator<Item = &str> {
@@ -155,9 +155,9 @@ impl Level {
         let choices = self.by_key.get(&entry.key[..]);
         let wildcard = || {
             let by_value =
-                choices.and_then(|it| it.wildcards.iter().find(|it| it.fits(&entry.value)));
-            let fitting = by_value.into_iter().chain(self.choose_wildcard_key(entry));
-            fitting.min_by_key(|pattern| pattern.position).map(|pattern| &pattern.node)
+                choices.and_then(|it| it.wildcards.iter().find(|it| it.matches(&entry.value)));
+            let matching = by_value.into_iter().chain(self.choose_wildcard_key(entry));
+            matching.min_by_key(|pattern| pattern.position).map(|pattern| &pattern.node)
         };
         choices
             .and_then(|choices| choices.exact.get(&entry.value[..]))
@@ -173,22 +173,22 @@ impl Level {
         }
         let joined = joined(entry);
         // The key is tried alone too, or `*-id` would match no `user-id`.
-        let fits = |WildcardKey { pattern, has_value, .. }: &&WildcardKey| {
-            pattern.fits(&joined) || (!has_value && pattern.fits(&entry.key))
+        let matches = |WildcardKey { pattern, has_value, .. }: &&WildcardKey| {
+            pattern.matches(&joined) || (!has_value && pattern.matches(&entry.key))
         };
-        self.wildcard_keys.iter().find(fits).map(|it| &it.pattern)
+        self.wildcard_keys.iter().find(matches).map(|it| &it.pattern)
     }
 }
 
 impl Pattern {
-    fn fits(&self, text: &[u8]) -> bool {
+    fn matches(&self, text: &[u8]) -> bool {
         self.wildcard.matches(text, Case::Exact)
     }
 }
 
 impl WildcardKey {
     /// Whether an entry with `key` could match, given the right value.
-    fn may_fit(&self, key: &[u8]) -> bool {
+    fn may_match(&self, key: &[u8]) -> bool {
         let (start, _) = self.pattern.wildcard.ends();
         key.starts_with(start) || start.strip_prefix(key).is_some_and(|rest| rest.starts_with(b"_"))
     }

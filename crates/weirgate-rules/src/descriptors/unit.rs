@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use weirgate::Quota;
 
 /// The fastest rate that a quota can have.
-const MAX_IN_A_SECOND: u32 = 1_000_000_000;
+const MAX_PER_SECOND: u32 = 1_000_000_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, prost::Enumeration)]
 pub enum Unit {
@@ -45,7 +45,7 @@ impl Unit {
     /// `None` if the unit is unknown.
     pub fn quota(self, limit: u32) -> Option<Quota> {
         let (_, quota) = QUOTAS.iter().find(|(unit, _)| *unit == self)?;
-        let limit = if self == Self::Second { limit.min(MAX_IN_A_SECOND) } else { limit };
+        let limit = if self == Self::Second { limit.min(MAX_PER_SECOND) } else { limit };
         quota.with_limit(limit.into()).ok()
     }
 

@@ -22,7 +22,7 @@ pub enum TokenError {
 impl TokenError {
     /// The error's value in a metric's label.
     pub fn code(self) -> &'static str {
-        self.words().0
+        self.code_and_message().0
     }
 
     /// Whether the token might verify with a newer key set. An issuer may replace a key and keep its `kid`.
@@ -41,7 +41,7 @@ impl TokenError {
         Some(claim?.to_string())
     }
 
-    fn words(self) -> (&'static str, &'static str) {
+    fn code_and_message(self) -> (&'static str, &'static str) {
         match self {
             Self::Malformed => ("malformed", "it is not a signed JWT with a supported alg"),
             Self::UnknownKey => ("unknown_key", "the key set has no usable key with its kid"),
@@ -61,6 +61,6 @@ impl TokenError {
 
 impl fmt::Display for TokenError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.words().1)
+        f.write_str(self.code_and_message().1)
     }
 }

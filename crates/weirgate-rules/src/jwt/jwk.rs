@@ -31,7 +31,7 @@ impl Jwk {
             }
             "oct" => VerifyingKey::Secret(bytes(json, "k")?),
             _ if json["n"].is_null() && json["x"].is_null() && !json["x5c"].is_null() => {
-                certified(&json["x5c"])?
+                from_certificate(&json["x5c"])?
             }
             "RSA" => VerifyingKey::rsa(&bytes(json, "n")?, &bytes(json, "e")?),
             "EC" | "OKP" => on_curve(json)?,
@@ -101,7 +101,7 @@ fn stated_algorithm(json: &Value, key: &VerifyingKey) -> Result<Option<Algorithm
     }
 }
 
-fn certified(chain: &Value) -> Result<VerifyingKey, &'static str> {
+fn from_certificate(chain: &Value) -> Result<VerifyingKey, &'static str> {
     let first = chain[0].as_str().ok_or("its x5c is not a list of certificates")?;
     x509::public_key(&base64::decode(first.bytes()).ok_or("its x5c is not Base64")?)
 }

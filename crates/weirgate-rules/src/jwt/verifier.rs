@@ -20,7 +20,7 @@ pub struct Verifier {
     issuers: Vec<(IssuerPolicy, Arc<Namespace>)>,
     /// The names of the claims that the rules read.
     claims: Vec<String>,
-    cache: Cache<Box<[u8]>, Verified, Bytes, ahash::RandomState>,
+    cache: Cache<Box<[u8]>, Verified, ByteWeighter, ahash::RandomState>,
 }
 
 /// A parsed token whose issuer is known, and whose signature has not been checked.
@@ -43,9 +43,9 @@ struct Verified {
 }
 
 #[derive(Clone)]
-struct Bytes;
+struct ByteWeighter;
 
-impl Weighter<Box<[u8]>, Verified> for Bytes {
+impl Weighter<Box<[u8]>, Verified> for ByteWeighter {
     fn weight(&self, token: &Box<[u8]>, verified: &Verified) -> u64 {
         ENTRY_BYTES + (token.len() + verified.claims.bytes()) as u64
     }
@@ -59,7 +59,7 @@ impl Verifier {
         });
         let entries = (CACHE_BYTES / 1024) as usize;
         let cache =
-            Cache::with(entries, CACHE_BYTES, Bytes, Default::default(), Default::default());
+            Cache::with(entries, CACHE_BYTES, ByteWeighter, Default::default(), Default::default());
         Self { issuers: issuers.collect(), claims, cache }
     }
 

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use super::fields::{DESCRIPTOR, FILE, Fields, RATE_LIMIT};
+use super::mapping::{DESCRIPTOR, FILE, Mapping, RATE_LIMIT};
 use super::warnings::Warnings;
 use super::{rate_limit, yaml};
 use crate::config::error::{ConfigError, Location};
@@ -58,10 +58,10 @@ impl<'a> Builder<'a> {
     }
 
     pub fn add_document(&mut self, document: &yaml::Node) -> Result<(), ConfigError> {
-        let fields = Fields::of(document, &FILE, &mut self.warnings)?;
-        let name = fields.text("domain")?;
+        let mapping = Mapping::of(document, &FILE, &mut self.warnings)?;
+        let name = mapping.text("domain")?;
         if name.is_empty() {
-            return Err(fields.error("domain", "this needs a domain, as in domain: edge"));
+            return Err(mapping.error("domain", "this needs a domain, as in domain: edge"));
         }
         let path =
             Path { name: Name::of_domain(name), depth: 0, counted_by: vec![], is_shared: false };
@@ -70,18 +70,18 @@ impl<'a> Builder<'a> {
             Some(_) => {
                 let why =
                     format!("duplicate domain {name:?}; to join the two, give --merge-domains");
-                return Err(fields.error("domain", why));
+                return Err(mapping.error("domain", why));
             }
             None if self.domains.len() == MAX_DOMAINS => {
                 return Err(
-                    fields.error("domain", format!("there are more than {MAX_DOMAINS} domains"))
+                    mapping.error("domain", format!("there are more than {MAX_DOMAINS} domains"))
                 );
             }
             None => {
                 Domain { top: Level::default(), for_sent_limits: self.add_rule_for_sent(&path)? }
             }
         };
-        self.add_level(&mut domain.top, &fields, &path)?;
+        self.add_level(&mut domain.top, &mapping, &path)?;
         self.domains.insert(name.into(), domain);
         Ok(())
     }
@@ -110,28 +110,28 @@ impl<'a> Builder<'a> {
     fn add_level(
         &mut self,
         level: &mut Level,
-        parent: &Fields<'_>,
+        parent: &Mapping<'_>,
         above: &Path,
     ) -> Result<(), ConfigError> {
         for item in parent.list("descriptors")? {
-            let fields = Fields::of(item, &DESCRIPTOR, &mut self.warnings)?;
-            let key = fields.text("key")?;
-            let value = fields.text("value")?;
+            let mapping = Mapping::of(item, &DESCRIPTOR, &mut self.warnings)?;
+            let key = mapping.text("key")?;
+            let value = mapping.text("value")?;
             if let Some(why) = against_network(key.as_bytes(), value.as_bytes()) {
-                return Err(fields.error("value", why));
+                return Err(mapping.error("value", why));
             }
-            let path = above.below(key, value, &fields)?;
+            let path = above.below(key, value, &mapping)?;
             if !self.paths.insert(path.name.as_str().into()) {
                 let why = "duplicate descriptor: another one here has this key and value";
-                return Err(fields.error("key", why));
+                return Err(mapping.error("key", why));
             }
             let mut node =
-                Node { rate_limit: self.rate_limit(&fields, &path)?, below: Level::default() };
-            self.warn_of_idle_keys(&fields)?;
+                Node { rate_limit: self.rate_limit(&mapping, &path)?, below: Level::default() };
+            self.warn_of_unused_keys(&mapping)?;
             if self.rules.len() - self.for_sent_limits > MAX_RULES {
                 return Err(item.error(format!("there are more than {MAX_RULES} descriptors")));
             }
-            self.add_level(&mut node.below, &fields, &path)?;
+            self.add_level(&mut node.below, &mapping, &path)?;
             level.insert(key, value, node);
         }
         Ok(())
@@ -139,7 +139,7 @@ impl<'a> Builder<'a> {
 
     fn rate_limit(
         &mut self,
-        descriptor: &Fields<'_>,
+        descriptor: &Mapping<'_>,
         path: &Path,
     ) -> Result<Option<RateLimit>, ConfigError> {
         let Some(node) = descriptor.get("rate_limit") else {
@@ -148,13 +148,13 @@ impl<'a> Builder<'a> {
             }
             return Ok(None);
         };
-        let fields = Fields::of(node, &RATE_LIMIT, &mut self.warnings)?;
+        let mapping = Mapping::of(node, &RATE_LIMIT, &mut self.warnings)?;
         let is_shadow = descriptor.is_on("shadow_mode")?;
         let (counted_by, mut key): (Vec<_>, Vec<_>) = path.counted_by.iter().cloned().unzip();
         if key.is_empty() {
             key.push(Part::Global);
         }
-        let rule = match rate_limit::read(&fields, self.settings, &mut self.warnings)? {
+        let rule = match rate_limit::read(&mapping, self.settings, &mut self.warnings)? {
             Some(limit) => {
                 let limit = Limit { key, shadow: is_shadow, ..limit };
                 Some(self.add_limiting(&path.name, path.name.entries(), limit))
@@ -164,11 +164,12 @@ impl<'a> Builder<'a> {
                 None
             }
         };
-        let name = fields.text("name")?.to_owned();
+        let name = mapping.text("name")?.to_owned();
         self.names.insert(name.clone());
-        let replaces = rate_limit::replaces(&fields, &mut self.warnings)?;
-        let location =
-            |name: &String| (name.clone(), self.warnings.file, fields.location("replaces").clone());
+        let replaces = rate_limit::replaces(&mapping, &mut self.warnings)?;
+        let location = |name: &String| {
+            (name.clone(), self.warnings.file, mapping.location("replaces").clone())
+        };
         self.replaced.extend(replaces.iter().map(location));
         Ok(Some(RateLimit {
             rule,
@@ -195,7 +196,7 @@ impl<'a> Builder<'a> {
         self.rules.push(Rule { name: name.as_str().into(), conditions, action });
     }
 
-    fn warn_of_idle_keys(&mut self, descriptor: &Fields<'_>) -> Result<(), ConfigError> {
+    fn warn_of_unused_keys(&mut self, descriptor: &Mapping<'_>) -> Result<(), ConfigError> {
         let mut warn = |key: &str, why: &str| {
             self.warnings.add(descriptor.location(key), format!("{key} {why}"));
         };
@@ -230,13 +231,13 @@ impl<'a> Builder<'a> {
 }
 
 impl Path {
-    fn below(&self, key: &str, value: &str, fields: &Fields<'_>) -> Result<Self, ConfigError> {
+    fn below(&self, key: &str, value: &str, mapping: &Mapping<'_>) -> Result<Self, ConfigError> {
         if key.is_empty() {
-            return Err(fields.error("key", "this needs a key, as in key: remote_address"));
+            return Err(mapping.error("key", "this needs a key, as in key: remote_address"));
         }
         if self.depth == MAX_ENTRIES {
             return Err(
-                fields.error("key", format!("descriptors have at most {MAX_ENTRIES} levels"))
+                mapping.error("key", format!("descriptors have at most {MAX_ENTRIES} levels"))
             );
         }
         let mut path =
@@ -246,10 +247,10 @@ impl Path {
             path.counted_by.push((Counted::Key(self.depth), Part::Entry(format!("key {shown}"))));
         }
         let has_wildcard = key.contains('*') || value.contains('*');
-        if fields.is_on("share_threshold")? {
+        if mapping.is_on("share_threshold")? {
             if !has_wildcard {
                 let why = "share_threshold needs a * in the key or the value";
-                return Err(fields.error("share_threshold", why));
+                return Err(mapping.error("share_threshold", why));
             }
             path.is_shared = true;
         } else if has_wildcard || value.is_empty() {

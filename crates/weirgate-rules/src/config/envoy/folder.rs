@@ -27,7 +27,7 @@ pub struct Folder {
     /// The files with limits, sorted by path. Never empty.
     pub(super) files: Vec<RulesFile>,
     /// The files that are skipped.
-    pub(super) others: Vec<PathBuf>,
+    pub(super) skipped: Vec<PathBuf>,
 }
 
 impl Folder {
@@ -38,9 +38,9 @@ impl Folder {
 
     pub fn read(path: &Path) -> Result<Self, BadUsage> {
         let error = |why: &str| BadUsage(format!("cannot read {}: {why}", path.display()));
-        let (paths, others): (Vec<_>, Vec<_>) = if path.is_dir() {
+        let (paths, skipped): (Vec<_>, Vec<_>) = if path.is_dir() {
             let paths = list(path).map_err(|cause| error(&cause.to_string()))?;
-            paths.into_iter().partition(|path| is_read(path))
+            paths.into_iter().partition(|path| should_read(path))
         } else {
             (vec![path.into()], Vec::new())
         };
@@ -62,7 +62,7 @@ impl Folder {
             }
             files.push(file);
         }
-        Ok(Self { path: path.into(), files, others })
+        Ok(Self { path: path.into(), files, skipped })
     }
 }
 
@@ -99,7 +99,7 @@ fn list(top: &Path) -> io::Result<Vec<PathBuf>> {
     Ok(files)
 }
 
-fn is_read(path: &Path) -> bool {
+fn should_read(path: &Path) -> bool {
     let name = path.to_string_lossy().to_lowercase();
     if is_hidden(path) || IGNORED_ENDINGS.iter().any(|ending| name.ends_with(ending)) {
         return false;

@@ -1,8 +1,8 @@
 //! Reads the configuration files of envoyproxy/ratelimit into domains and rules.
 
 mod domains;
-mod fields;
 mod folder;
+mod mapping;
 mod rate_limit;
 mod warnings;
 mod yaml;
@@ -37,7 +37,7 @@ impl Config {
 
         let Builder { domains, rules, warnings, .. } = builder;
         let mut warnings: Vec<String> = warnings.into_lines(&folder.files).collect();
-        if let [first, rest @ ..] = &folder.others[..] {
+        if let [first, rest @ ..] = &folder.skipped[..] {
             let more = match rest.len() {
                 0 => String::new(),
                 len => format!(" (and {})", count(len as u64, "more file")),
@@ -50,14 +50,14 @@ impl Config {
         if !rules.iter().any(|rule| rule.is_written() && rule.limit().is_some()) {
             warnings.push("no descriptor has a limit, so only those that Envoy sends apply".into());
         }
-        warnings.extend(unread_variables(&settings));
+        warnings.extend(ignored_variables(&settings));
         Ok(Self { settings, rules, domains: Some(domains), jwt: None, warnings })
     }
 }
 
 /// Warns of the environment variables of envoyproxy/ratelimit, which are still set in a deployment
 /// that has only changed its image.
-fn unread_variables(settings: &Settings) -> impl Iterator<Item = String> {
+fn ignored_variables(settings: &Settings) -> impl Iterator<Item = String> {
     let EnvoySettings { shadow_mode, quota_mode, dynamic_metadata, limit_headers, .. } =
         settings.envoy;
     let counterparts = [

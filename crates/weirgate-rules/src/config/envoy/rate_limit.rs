@@ -2,7 +2,7 @@
 
 use weirgate::Quota;
 
-use super::fields::{Fields, OUR_KEYS, REPLACED};
+use super::mapping::{EXTENSION_KEYS, Mapping, REPLACED};
 use super::warnings::Warnings;
 use crate::config::error::ConfigError;
 use crate::config::files::Files;
@@ -14,40 +14,43 @@ use crate::rules::Limit;
 
 /// `None` if the descriptor is unlimited.
 pub(super) fn read(
-    fields: &Fields<'_>,
+    mapping: &Mapping<'_>,
     settings: &Settings,
     warnings: &mut Warnings,
 ) -> Result<Option<Limit>, ConfigError> {
-    let forbid = |keys: &[&str], why: &str| match keys.iter().find(|key| fields.get(key).is_some())
+    let forbid = |keys: &[&str], why: &str| match keys.iter().find(|key| mapping.get(key).is_some())
     {
-        Some(key) => Err(fields.error(key, format!("{key} has no effect {why}"))),
+        Some(key) => Err(mapping.error(key, format!("{key} has no effect {why}"))),
         None => Ok(()),
     };
-    if fields.is_on("unlimited")? {
-        forbid(&OUR_KEYS, "with unlimited; remove one")?;
+    if mapping.is_on("unlimited")? {
+        forbid(&EXTENSION_KEYS, "with unlimited; remove one")?;
         // envoyproxy/ratelimit accepts an unknown unit beside `unlimited`.
-        if fields.text("unit")?.parse::<Unit>().is_ok() {
+        if mapping.text("unit")?.parse::<Unit>().is_ok() {
             forbid(&["unit"], "with unlimited; remove one")?;
         }
-        if fields.get("requests_per_unit").is_some() {
-            let location = fields.location("requests_per_unit");
+        if mapping.get("requests_per_unit").is_some() {
+            let location = mapping.location("requests_per_unit");
             warnings.add(location, "requests_per_unit has no effect with unlimited");
         }
         return Ok(None);
     }
-    if fields.get("limit").is_none() {
-        forbid(&OUR_KEYS, "on a unit, which is a window of the calendar; write limit: 100/1m")?;
-        return of_quotas(&[per_unit(fields, warnings)?], settings).map(Some);
+    if mapping.get("limit").is_none() {
+        forbid(
+            &EXTENSION_KEYS,
+            "on a unit, which is a window of the calendar; write limit: 100/1m",
+        )?;
+        return of_quotas(&[per_unit(mapping, warnings)?], settings).map(Some);
     }
     forbid(&["unit", "requests_per_unit"], "with limit; remove one")?;
-    let table = fields.table(&OUR_KEYS);
+    let table = mapping.table(&EXTENSION_KEYS);
     table.forbid_empty()?;
     let limit = limit::read(&table, settings, &Files::default())?;
     match limit.quotas.iter().find(|quota| quota.is_concurrency()) {
         Some(quota) => {
             let why =
                 format!("{quota} has no effect, since Envoy never says that a request has ended");
-            Err(fields.error("limit", why))
+            Err(mapping.error("limit", why))
         }
         None => Ok(Some(limit)),
     }
@@ -59,13 +62,13 @@ pub(super) fn of_quotas(quotas: &[Quota], settings: &Settings) -> Result<Limit, 
     limit::read(&table, settings, &Files::default())
 }
 
-fn per_unit(fields: &Fields<'_>, warnings: &mut Warnings) -> Result<Quota, ConfigError> {
-    let no_unit = || fields.error("unit", "this needs a unit, as in unit: minute");
-    let written = fields.get("unit").ok_or_else(no_unit)?;
-    let unit: Unit = fields.text("unit")?.parse().map_err(|why| written.error(why))?;
-    let Some(written) = fields.get("requests_per_unit") else {
+fn per_unit(mapping: &Mapping<'_>, warnings: &mut Warnings) -> Result<Quota, ConfigError> {
+    let no_unit = || mapping.error("unit", "this needs a unit, as in unit: minute");
+    let written = mapping.get("unit").ok_or_else(no_unit)?;
+    let unit: Unit = mapping.text("unit")?.parse().map_err(|why| written.error(why))?;
+    let Some(written) = mapping.get("requests_per_unit") else {
         let why = "requests_per_unit is missing, so every request is refused";
-        warnings.add(fields.location("unit"), why);
+        warnings.add(mapping.location("unit"), why);
         return unit.quota(0).ok_or_else(no_unit);
     };
     let digits = written.scalar().unwrap_or_default().replace('_', "");
@@ -79,12 +82,12 @@ fn per_unit(fields: &Fields<'_>, warnings: &mut Warnings) -> Result<Quota, Confi
 
 /// The names of the limits that this limit replaces.
 pub(super) fn replaces(
-    fields: &Fields<'_>,
+    mapping: &Mapping<'_>,
     warnings: &mut Warnings,
 ) -> Result<Vec<String>, ConfigError> {
-    let own = fields.text("name")?;
-    let names = fields.list("replaces")?.iter().map(|item| {
-        let item = Fields::of(item, &REPLACED, warnings)?;
+    let own = mapping.text("name")?;
+    let names = mapping.list("replaces")?.iter().map(|item| {
+        let item = Mapping::of(item, &REPLACED, warnings)?;
         match item.text("name")? {
             "" => Err(item.error("name", "this needs the name of the limit that is replaced")),
             name if name == own => Err(item.error("name", "a limit cannot replace itself")),

@@ -42,7 +42,7 @@ impl Node {
     }
 
     /// envoyproxy/ratelimit reads YAML 1.1, which has many words for true and false.
-    pub fn truth(&self) -> Option<bool> {
+    pub fn boolean(&self) -> Option<bool> {
         match &*self.scalar()?.to_lowercase() {
             "true" | "yes" | "y" | "on" => Some(true),
             "false" | "no" | "n" | "off" => Some(false),
@@ -64,7 +64,7 @@ impl Node {
 
 /// The size of a node, with its aliases expanded.
 #[derive(Clone, Copy, Default)]
-struct Extent {
+struct Size {
     nodes: usize,
     bytes: usize,
     depth: usize,
@@ -73,8 +73,8 @@ struct Extent {
 /// Reads files, and caps their total size.
 #[derive(Default)]
 pub(super) struct Reader {
-    so_far: Extent,
-    anchors: HashMap<usize, (Node, Extent)>,
+    so_far: Size,
+    anchors: HashMap<usize, (Node, Size)>,
 }
 
 type Events<'a> = dyn Iterator<Item = Result<(Event<'a>, Span), ConfigError>> + 'a;
@@ -106,7 +106,7 @@ impl Reader {
                 Event::Scalar { value, style, tag, .. } => {
                     // A wildcard is stored as the pieces between its stars, so each piece counts.
                     let nodes = 1 + value.matches('*').count();
-                    let own = Extent { nodes, bytes: value.len(), depth: 0 };
+                    let own = Size { nodes, bytes: value.len(), depth: 0 };
                     let is_plain = matches!(style, ScalarStyle::Plain { .. })
                         && !tag.is_some_and(|tag| tag.is_yaml_core_schema_tag("str"));
                     (
@@ -119,7 +119,7 @@ impl Reader {
                     )
                 }
                 Event::Alias { anchor_id, .. } => match self.anchors.get(&anchor_id) {
-                    Some((node, extent)) => (node.value.clone(), *extent),
+                    Some((node, size)) => (node.value.clone(), *size),
                     None => return Err(location.error("this alias is inside its own anchor")),
                 },
                 Event::SequenceStart { .. } | Event::MappingStart { .. } if depth >= MAX_DEPTH => {
@@ -129,7 +129,7 @@ impl Reader {
                     let (inner, below) = self.nodes(events, depth + 1)?;
                     let is_list = matches!(event, Event::SequenceStart { .. });
                     let value = if is_list { Value::List(inner.into()) } else { map(&inner)? };
-                    (value, Extent { nodes: 1, bytes: 0, depth: below + 1 })
+                    (value, Size { nodes: 1, bytes: 0, depth: below + 1 })
                 }
                 _ => continue,
             };
@@ -139,25 +139,20 @@ impl Reader {
             if let Some(anchor) = anchor {
                 let nodes = self.so_far.nodes - before.nodes;
                 let bytes = self.so_far.bytes - before.bytes;
-                self.anchors.insert(anchor, (node.clone(), Extent { nodes, bytes, ..own }));
+                self.anchors.insert(anchor, (node.clone(), Size { nodes, bytes, ..own }));
             }
             nodes.push(node);
         }
         Ok((nodes, deepest))
     }
 
-    fn count(
-        &mut self,
-        more: Extent,
-        depth: usize,
-        location: &Location,
-    ) -> Result<(), ConfigError> {
+    fn count(&mut self, more: Size, depth: usize, location: &Location) -> Result<(), ConfigError> {
         self.so_far.nodes += more.nodes;
         self.so_far.bytes += more.bytes;
         if self.so_far.nodes > MAX_NODES || self.so_far.bytes > MAX_BYTES {
-            let most = format!("{MAX_NODES} values or {} MiB", MAX_BYTES >> 20);
+            let max = format!("{MAX_NODES} values or {} MiB", MAX_BYTES >> 20);
             return Err(
-                location.error(format!("with their aliases, the files are larger than {most}"))
+                location.error(format!("with their aliases, the files are larger than {max}"))
             );
         }
         if depth + more.depth > MAX_DEPTH { Err(too_deep(location)) } else { Ok(()) }

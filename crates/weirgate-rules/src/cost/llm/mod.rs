@@ -10,8 +10,8 @@ use aho_corasick::{AhoCorasick, MatchKind};
 use http::HeaderMap;
 
 use self::shapes::{
-    AT_ANTHROPIC, AT_BEDROCK_METRICS, AT_GEMINI, AT_RESPONSES, BEDROCK_HEADERS, Count, Counts,
-    FIRST_FOR_ONE_CHOICE, SHAPES,
+    ANTHROPIC_INDEX, BEDROCK_HEADERS, BEDROCK_METRICS_INDEX, Count, Counts, FIRST_FOR_ONE_CHOICE,
+    GEMINI_INDEX, RESPONSES_INDEX, SHAPES,
 };
 pub use self::usage::Usage;
 use super::outcome::{Cost, Ending};
@@ -29,13 +29,13 @@ const MODEL_NAMES: [&str; 6] = [
 const ERRORS: [&str; 2] = ["/error", "/response/error"];
 /// Anthropic lists a request's iterations here. Only this list counts the tokens of context
 /// compaction.
-const ROUNDS: &[u8] = b"/usage/iterations";
+const ITERATIONS: &[u8] = b"/usage/iterations";
 
 /// A stream that fails early may have sent this many events that hold no output.
 const OPENING_EVENTS: u64 = 8;
 
 /// An event that reports tokens or an error contains one of these strings.
-static TELLTALES: LazyLock<AhoCorasick> = LazyLock::new(|| {
+static KEYWORDS: LazyLock<AhoCorasick> = LazyLock::new(|| {
     let words = ["oken", "eval_count", "predicted_n", "rror", "failed"];
     // Only the leftmost kinds search with SIMD.
     AhoCorasick::builder().match_kind(MatchKind::LeftmostFirst).build(words).expect("few words")
@@ -64,7 +64,7 @@ impl Pointers {
             let ends = memchr::memchr_iter(b'/', pointer);
             all.containers.extend(ends.map(|end| pointer[..end].to_vec()));
         }
-        all.containers.extend(ERRORS.map(Vec::from).into_iter().chain([ROUNDS.to_vec()]));
+        all.containers.extend(ERRORS.map(Vec::from).into_iter().chain([ITERATIONS.to_vec()]));
         all
     }
 }
@@ -74,7 +74,7 @@ impl Pointers {
 pub struct UsageReader {
     /// The latest counts for each of the [`SHAPES`].
     counts: [Counts; SHAPES.len()],
-    rounds: Usage,
+    iterations: Usage,
     model: Option<String>,
     events: u64,
     /// How many events have reported tokens, not counting Anthropic's `message_start`.
@@ -94,13 +94,13 @@ pub struct UsageReader {
 #[derive(Default)]
 struct Event {
     counts: [Counts; SHAPES.len()],
-    rounds: Counts,
+    iterations: Counts,
     is_opening: bool,
 }
 
 /// The rest of `pointer` after an iteration's index, such as `/input_tokens`.
-fn within_round(pointer: &[u8]) -> Option<&[u8]> {
-    let numbered = pointer.strip_prefix(ROUNDS)?.strip_prefix(b"/")?;
+fn within_iteration(pointer: &[u8]) -> Option<&[u8]> {
+    let numbered = pointer.strip_prefix(ITERATIONS)?.strip_prefix(b"/")?;
     Some(&numbered[numbered.iter().take_while(|byte| byte.is_ascii_digit()).count()..])
 }
 
@@ -116,7 +116,7 @@ fn has_parts(counts: &Counts) -> bool {
 impl UsageReader {
     pub fn new(headers: &HeaderMap) -> Self {
         let mut reader = Self::default();
-        let counts = &mut reader.counts[AT_BEDROCK_METRICS];
+        let counts = &mut reader.counts[BEDROCK_METRICS_INDEX];
         for (name, count) in BEDROCK_HEADERS {
             let tokens = headers.get(name).and_then(|value| units(value.as_bytes()));
             counts[count as usize] = tokens.unwrap_or(0);
@@ -131,21 +131,21 @@ impl UsageReader {
 
     /// The usage that has been reported so far.
     pub fn usage(&self) -> Usage {
-        self.listed.unwrap_or_default().plus(self.present_usage())
+        self.listed.unwrap_or_default().plus(self.current_usage())
     }
 
     /// The usage of the current response, without the earlier responses of a list.
-    fn present_usage(&self) -> Usage {
-        let Some(at) = self.shape() else { return self.rounds };
+    fn current_usage(&self) -> Usage {
+        let Some(at) = self.shape() else { return self.iterations };
         let mut counts = self.counts[at];
         // Bedrock bills by its own counts, which can differ from the model's, and have fewer details.
-        for (count, billed) in counts.iter_mut().zip(self.counts[AT_BEDROCK_METRICS]) {
-            if at == AT_ANTHROPIC && billed > 0 {
+        for (count, billed) in counts.iter_mut().zip(self.counts[BEDROCK_METRICS_INDEX]) {
+            if at == ANTHROPIC_INDEX && billed > 0 {
                 *count = billed;
             }
         }
         let usage = SHAPES[at].usage(counts);
-        if self.rounds.total() > usage.total() { self.rounds } else { usage }
+        if self.iterations.total() > usage.total() { self.iterations } else { usage }
     }
 
     /// The index in [`SHAPES`] of the shape that the response uses.
@@ -158,11 +158,12 @@ impl UsageReader {
             let details = [Count::CacheRead, Count::CacheWrite, Count::Reasoning];
             details.iter().any(|&count| self.counts[at][count as usize] > 0)
         };
-        let is_responses = at == AT_ANTHROPIC && !has_details(at) && has_details(AT_RESPONSES);
-        Some(if is_responses { AT_RESPONSES } else { at })
+        let is_responses =
+            at == ANTHROPIC_INDEX && !has_details(at) && has_details(RESPONSES_INDEX);
+        Some(if is_responses { RESPONSES_INDEX } else { at })
     }
 
-    fn take_in(&mut self, event: &Event) {
+    fn merge_event(&mut self, event: &Event) {
         let mut has_tokens = false;
         for ((shape, known), stated) in SHAPES.iter().zip(&mut self.counts).zip(event.counts) {
             if stated == Counts::default() {
@@ -177,9 +178,9 @@ impl UsageReader {
                 }
             }
         }
-        let rounds = SHAPES[AT_ANTHROPIC].usage(event.rounds);
-        if rounds.total() > self.rounds.total() {
-            self.rounds = rounds;
+        let iterations = SHAPES[ANTHROPIC_INDEX].usage(event.iterations);
+        if iterations.total() > self.iterations.total() {
+            self.iterations = iterations;
         }
         if !event.is_opening {
             self.has_reported_early |= has_tokens && self.events == 0;
@@ -194,22 +195,22 @@ impl Sink for UsageReader {
 
     fn enters(&self, pointer: &[u8]) -> bool {
         POINTERS.containers.contains(pointer)
-            || matches!(within_round(pointer), Some(b"" | b"/cache_creation"))
+            || matches!(within_iteration(pointer), Some(b"" | b"/cache_creation"))
     }
 
     fn may_want(&self, text: &[u8]) -> bool {
-        TELLTALES.is_match(text)
+        KEYWORDS.is_match(text)
     }
 
     fn number(&mut self, pointer: &[u8], units: u64) {
-        if let Some(places) = POINTERS.counts.get(pointer) {
+        if let Some(indexes) = POINTERS.counts.get(pointer) {
             let event = self.event.get_or_insert_default();
             event.is_opening |= pointer.starts_with(b"/message/");
-            places.iter().for_each(|&(at, count)| event.counts[at][count as usize] = units);
+            indexes.iter().for_each(|&(at, count)| event.counts[at][count as usize] = units);
         } else if let Some(count) =
-            within_round(pointer).and_then(|name| SHAPES[AT_ANTHROPIC].count_named(name))
+            within_iteration(pointer).and_then(|name| SHAPES[ANTHROPIC_INDEX].count_named(name))
         {
-            let sum = &mut self.event.get_or_insert_default().rounds[count as usize];
+            let sum = &mut self.event.get_or_insert_default().iterations[count as usize];
             *sum = sum.saturating_add(units);
         } else {
             self.has_failed |= units > 0 && is_in_error(pointer);
@@ -240,11 +241,11 @@ impl Sink for UsageReader {
 
     fn end_document(&mut self) {
         if let Some(event) = self.event.take() {
-            self.take_in(&event);
+            self.merge_event(&event);
             // Gemini's list is a stream of one response, so its items do not add up.
-            if self.listed.is_some() && self.shape() != Some(AT_GEMINI) {
+            if self.listed.is_some() && self.shape() != Some(GEMINI_INDEX) {
                 self.listed = Some(self.usage());
-                (self.counts, self.rounds) = Default::default();
+                (self.counts, self.iterations) = Default::default();
             }
         }
         self.events += 1;

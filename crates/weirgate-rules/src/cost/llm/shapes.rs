@@ -55,10 +55,10 @@ pub(super) const SHAPES: [Shape; 14] = [
 ];
 
 // Indexes into `SHAPES`.
-pub(super) const AT_ANTHROPIC: usize = 1;
-pub(super) const AT_RESPONSES: usize = 2;
-pub(super) const AT_GEMINI: usize = 3;
-pub(super) const AT_BEDROCK_METRICS: usize = 6;
+pub(super) const ANTHROPIC_INDEX: usize = 1;
+pub(super) const RESPONSES_INDEX: usize = 2;
+pub(super) const GEMINI_INDEX: usize = 3;
+pub(super) const BEDROCK_METRICS_INDEX: usize = 6;
 /// The shapes from this index on are llama.cpp's, which count only one of a stream's choices.
 pub(super) const FIRST_FOR_ONE_CHOICE: usize = 12;
 

@@ -9,15 +9,15 @@ use crate::config::table::{self, Assignment, Item, Table};
 use crate::text::nearest;
 
 /// A kind of map, with the keys that it allows.
-pub(super) struct Kind {
+pub(super) struct Schema {
     /// Where such a map is, in words that complete "KEY belongs …".
     location: &'static str,
     keys: &'static [&'static str],
 }
 
-pub(super) const FILE: Kind =
-    Kind { location: "at the top of the file", keys: &["domain", "descriptors"] };
-pub(super) const DESCRIPTOR: Kind = Kind {
+pub(super) const FILE: Schema =
+    Schema { location: "at the top of the file", keys: &["domain", "descriptors"] };
+pub(super) const DESCRIPTOR: Schema = Schema {
     location: "in a descriptor, beside its key",
     keys: &[
         "key",
@@ -32,7 +32,7 @@ pub(super) const DESCRIPTOR: Kind = Kind {
         "metadata",
     ],
 };
-pub(super) const RATE_LIMIT: Kind = Kind {
+pub(super) const RATE_LIMIT: Schema = Schema {
     location: "under rate_limit",
     keys: &[
         "unit",
@@ -45,48 +45,54 @@ pub(super) const RATE_LIMIT: Kind = Kind {
         "burst",
     ],
 };
-pub(super) const REPLACED: Kind = Kind { location: "under replaces", keys: &["name"] };
+pub(super) const REPLACED: Schema = Schema { location: "under replaces", keys: &["name"] };
 
 /// The keys of a `rate_limit` that envoyproxy/ratelimit does not have.
-pub(super) const OUR_KEYS: [&str; 3] = ["limit", "algorithm", "burst"];
+pub(super) const EXTENSION_KEYS: [&str; 3] = ["limit", "algorithm", "burst"];
 
-pub(super) struct Fields<'a> {
+pub(super) struct Mapping<'a> {
     /// Each key in its canonical spelling, with its location and its value.
     all: Vec<(&'static str, &'a Location, &'a Node)>,
     location: &'a Location,
 }
 
-impl<'a> Fields<'a> {
+impl<'a> Mapping<'a> {
     /// envoyproxy/ratelimit ignores a known key in the wrong map. So such a key only gets a
     /// warning, unless ignoring it would lose a limit.
-    pub fn of(node: &'a Node, kind: &Kind, warnings: &mut Warnings) -> Result<Self, ConfigError> {
+    pub fn of(
+        node: &'a Node,
+        schema: &Schema,
+        warnings: &mut Warnings,
+    ) -> Result<Self, ConfigError> {
         let Value::Map(pairs) = &node.value else {
-            return Err(node.error(format!("this must be a map, as in {}: …", kind.keys[0])));
+            return Err(node.error(format!("this must be a map, as in {}: …", schema.keys[0])));
         };
         let mut all = Vec::new();
         for (key, value) in pairs.iter() {
             let written = key.scalar().ok_or_else(|| key.error("a key must be a text"))?;
-            let usual = written.to_lowercase().replace('-', "_");
-            let find = |kind: &Kind| kind.keys.iter().copied().find(|known| *known == usual);
-            let home =
-                [&DESCRIPTOR, &RATE_LIMIT, &FILE].into_iter().find(|kind| find(kind).is_some());
-            match (find(kind), home) {
+            let canonical = written.to_lowercase().replace('-', "_");
+            let find =
+                |schema: &Schema| schema.keys.iter().copied().find(|known| *known == canonical);
+            let owner =
+                [&DESCRIPTOR, &RATE_LIMIT, &FILE].into_iter().find(|schema| find(schema).is_some());
+            match (find(schema), owner) {
                 (Some(name), _) if all.iter().any(|&(seen, _, _)| seen == name) => {
                     return Err(key.error(format!("{name} is set twice; keep one")));
                 }
                 (Some(name), _) => all.push((name, &key.location, value)),
-                (None, Some(home))
-                    if OUR_KEYS.contains(&&*usual) || holds_a_limit(&usual, value) =>
+                (None, Some(owner))
+                    if EXTENSION_KEYS.contains(&&*canonical)
+                        || holds_a_limit(&canonical, value) =>
                 {
-                    return Err(key.error(format!("{usual} belongs {}", home.location)));
+                    return Err(key.error(format!("{canonical} belongs {}", owner.location)));
                 }
-                (None, Some(home)) => {
+                (None, Some(owner)) => {
                     warnings.add(
                         &key.location,
-                        format!("{usual} has no effect here; it belongs {}", home.location),
+                        format!("{canonical} has no effect here; it belongs {}", owner.location),
                     );
                 }
-                (None, None) => return Err(key.error(unknown(written, &usual, kind))),
+                (None, None) => return Err(key.error(unknown(written, &canonical, schema))),
             }
         }
         Ok(Self { all, location: &node.location })
@@ -128,9 +134,10 @@ impl<'a> Fields<'a> {
     }
 
     pub fn is_on(&self, key: &str) -> Result<bool, ConfigError> {
-        let truth =
-            |node: &Node| node.truth().ok_or_else(|| node.error(format!("{key} is true or false")));
-        self.get(key).map_or(Ok(false), truth)
+        let boolean = |node: &Node| {
+            node.boolean().ok_or_else(|| node.error(format!("{key} is true or false")))
+        };
+        self.get(key).map_or(Ok(false), boolean)
     }
 
     pub fn list(&self, key: &str) -> Result<&'a [Node], ConfigError> {
@@ -179,13 +186,13 @@ fn holds_a_limit(key: &str, value: &Node) -> bool {
     }
 }
 
-fn unknown(written: &str, usual: &str, kind: &Kind) -> String {
-    let fix = match nearest(usual, kind.keys.iter().copied()) {
-        _ if ["apiversion", "kind"].contains(&usual) => {
+fn unknown(written: &str, canonical: &str, schema: &Schema) -> String {
+    let fix = match nearest(canonical, schema.keys.iter().copied()) {
+        _ if ["apiversion", "kind"].contains(&canonical) => {
             "this looks like a ConfigMap, so give the file that is in its data".into()
         }
         Some(near) => format!("did you mean {near}?"),
-        None => format!("the keys here are {}", kind.keys.join(", ")),
+        None => format!("the keys here are {}", schema.keys.join(", ")),
     };
     format!("unknown key {written:?}; {fix}")
 }
@@ -193,8 +200,8 @@ fn unknown(written: &str, usual: &str, kind: &Kind) -> String {
 fn to_json(node: &Node) -> Result<Json, ConfigError> {
     Ok(match &node.value {
         _ if node.is_null() => Json::Null,
-        Value::Plain(text) => match (node.truth(), node.number()) {
-            (Some(truth), _) => truth.into(),
+        Value::Plain(text) => match (node.boolean(), node.number()) {
+            (Some(boolean), _) => boolean.into(),
             (_, Some(number)) => text.parse::<i64>().map_or(number.into(), Json::from),
             _ => (**text).into(),
         },
