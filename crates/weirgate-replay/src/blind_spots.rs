@@ -1,10 +1,10 @@
-//! What the rules read, and no log shows.
+//! Warnings about rules that need something that no log shows.
 
 use weirgate_rules::cost::Source;
 use weirgate_rules::rules::{Conditions, LimitingRule, Part, Rules};
 use weirgate_rules::text::duration;
 
-/// A warning for each.
+/// One warning for each such need.
 pub fn of(rules: &Rules) -> impl Iterator<Item = String> {
     let unlimited = rules
         .without_limit()
@@ -15,7 +15,7 @@ pub fn of(rules: &Rules) -> impl Iterator<Item = String> {
     })
 }
 
-/// For a log without queries, such as our own.
+/// Warnings for the rules that read the query, if the log has none, like Weirgate's own access log.
 pub fn of_queries(rules: &Rules) -> impl Iterator<Item = String> {
     let unlimited = rules.without_limit().filter(|rule| !rule.conditions.query.is_empty());
     let limiting = rules.limiting.iter().filter(|rule| {
@@ -27,7 +27,8 @@ pub fn of_queries(rules: &Rules) -> impl Iterator<Item = String> {
 }
 
 fn of_conditions(conditions: &Conditions) -> Option<String> {
-    let why = "has a condition on the body, which a log does not show, so only a query meets it";
+    let why =
+        "has a condition on the body, which a log does not show, so only a query can match it";
     (!conditions.body.is_empty()).then(|| why.into())
 }
 
@@ -39,7 +40,7 @@ fn of_limit(LimitingRule { conditions, limit, .. }: &LimitingRule) -> Vec<String
     }));
     if let Some(source) = limit.cost_source.as_ref().filter(|source| **source != Source::Bytes) {
         spots.push(format!(
-            "takes its cost from {source}, which a log does not show, so its reserve stood for that"
+            "takes its cost from {source}, which a log does not show, so the reserved cost was used instead"
         ));
     }
     if let Some(time) = limit.max_delay {

@@ -1,4 +1,4 @@
-//! The report's charts, as bars and labelled axes. Heights and places are in hundredths.
+//! The report's charts, as bars and labelled axes. Heights and positions are percentages.
 
 use std::time::Duration;
 
@@ -7,17 +7,17 @@ use weirgate_rules::text::{duration, moment, number, round_numbers};
 use super::report::Peaks;
 use super::timeline::{Timeline, round_steps};
 
-/// As many as a phone has room for.
+/// As many axis labels as fit on a phone.
 const MAX_TICKS: u64 = 5;
 const MAX_RANKS: usize = 60;
 
 pub struct Chart {
-    /// Each is one unit wide.
+    /// Each bar is one unit wide.
     pub bars: Vec<Bar>,
     pub width: usize,
     pub x: Scale,
     pub y: Scale,
-    /// The height of a limit, where the chart has one.
+    /// The height of the limit's line, if the chart has one.
     pub line: Option<f64>,
 }
 
@@ -33,7 +33,7 @@ pub struct Scale {
     pub ticks: Vec<(f64, String)>,
 }
 
-/// A step in which there were refusals.
+/// A time step in which there were refusals.
 pub struct Step {
     pub start: String,
     pub allowed: u64,

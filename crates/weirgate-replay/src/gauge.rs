@@ -1,30 +1,32 @@
-//! The most that each client has asked for within one period of a quota, refused or not.
+//! Measures each client's peak: the most that it asked for within one period of a quota, whether or
+//! not that was refused.
 
 use std::collections::VecDeque;
 
 use weirgate::{Algorithm, Key, Limiter, MemoryStore, Quota};
 
-/// No limit is higher.
+/// The highest limit that a quota can have.
 const MAX_UNITS: u64 = 1_000_000_000_000;
-/// With more requests in a period, a client's are joined within each of its slices.
+/// With more requests than this in one period, each client's requests are merged within `SLICES`
+/// slices of the period.
 const MAX_APART: usize = 1 << 20;
 const SLICES: u64 = 128;
 
 pub struct Gauge {
     quota: Quota,
     window: Window,
-    /// By the clients' numbers.
+    /// Indexed by client number.
     pub peaks: Vec<u64>,
 }
 
 enum Window {
-    /// For a bucket too.
+    /// Also used for token buckets.
     Sliding(Recent),
-    /// A limiter with no limit to speak of, since it knows where such windows start.
+    /// A limiter that never refuses, used because it knows where fixed windows start.
     Fixed(Limiter),
 }
 
-/// One request, as a gauge sees it. Its cost is either counted, or only needs room for a moment.
+/// One request's cost. It either stays `counted`, or is `refunded` and only needs room briefly.
 #[derive(Clone, Copy)]
 pub struct Ask {
     pub client: usize,
@@ -38,7 +40,7 @@ impl Gauge {
         Self { quota, window: Window::Sliding(Recent::default()), peaks: Vec::new() }
     }
 
-    /// Forgets all but the peaks. `store` is for fixed windows.
+    /// Forgets everything but the peaks. Fixed windows are counted in `store`.
     pub fn start_anew(&mut self, name: &str, store: &MemoryStore) {
         let period = self.quota.period().as_micros() as u64;
         self.window = if self.quota.algorithm() == Algorithm::FixedWindow {
@@ -63,19 +65,20 @@ impl Gauge {
     }
 }
 
-/// What all clients have asked for within the last period. One queue for all is much quicker than one for each.
+/// All clients' requests within the last period. One shared queue is much faster than one for each
+/// client.
 #[derive(Default)]
 struct Recent {
     period: u64,
-    /// When each stops counting, its client and its units; the oldest first.
+    /// Each request's expiry time, client and units, oldest first.
     asks: VecDeque<(u64, usize, u64)>,
     most_asks: usize,
-    /// The sum of each client's.
+    /// The sum of each client's units in the queue.
     levels: Vec<u64>,
 }
 
 impl Recent {
-    /// Returns the client's level.
+    /// Adds a request, and returns its client's total within the period.
     fn add(&mut self, Ask { client, time, counted, .. }: Ask) -> u64 {
         while let Some((_, client, units)) = self.asks.pop_front_if(|(ends, ..)| *ends <= time) {
             self.levels[client] -= units;
@@ -90,7 +93,7 @@ impl Recent {
         *level
     }
 
-    /// Each then counts until its slice ends, so no peak comes out too low.
+    /// A merged request counts until its slice ends, so no peak comes out too low.
     fn join_within_slices(&mut self) {
         let slice = self.period.div_ceil(SLICES);
         let mut asks = Vec::from(std::mem::take(&mut self.asks));
@@ -118,7 +121,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn joined_requests_take_bounded_room_and_count_at_most_a_slice_longer() {
+    fn merged_requests_take_bounded_memory_and_count_at_most_a_slice_longer() {
         let mut recent = Recent { period: 12_800, most_asks: 100, ..Recent::default() };
         for time in 0..50_000 {
             let level =

@@ -6,7 +6,7 @@ use weirgate_rules::text;
 use super::chart;
 use super::report::Report;
 
-/// The refused clients that it lists for each rule, unless `--top` asks for more.
+/// How many refused clients the page lists for each rule, unless `--top` asks for more.
 pub const LISTED: usize = 500;
 
 const STYLE: [&str; 2] = [weirgate_rules::text::PAGE_CSS, include_str!("../assets/report.css")];

@@ -1,11 +1,11 @@
-//! Leaving out the quotas in flight, since a log does not show which requests overlapped.
+//! Removes concurrency limits from the rules, since a log does not show which requests overlapped.
 
 use std::time::Duration;
 
 use weirgate::Quota;
 use weirgate_rules::rules::{Action, Rule};
 
-/// Returns the names of the rules that had any. A rule that has nothing else goes too.
+/// Returns the names of the rules that had one. A rule with no other quota is removed entirely.
 pub fn leave_out(rules: &mut Vec<Rule>) -> Vec<String> {
     let boundless = Quota::new(1_000_000_000, Duration::from_secs(1)).ok();
     let mut names = Vec::new();

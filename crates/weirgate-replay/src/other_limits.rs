@@ -1,6 +1,6 @@
 //! What a rule would have refused with other limits, while all the other rules stay in force.
 //!
-//! Each limit gets a replay of its own, from the trace. That is quick, since it leaves out the clients
+//! Each candidate limit gets its own replay of the trace. That is fast, since it skips the clients
 //! whose peaks show that they could not have been refused.
 
 use std::io;
@@ -15,35 +15,35 @@ use super::stage::{Answer, Stage};
 use super::tally::Tally;
 use super::trace::{Touch, Trace};
 
-/// Other limits are tried for so many rules, the busiest ones.
+/// Other limits are tried only for this many rules, the busiest ones.
 pub const MAX_RULES: usize = 20;
-/// For each quota, below the first that spares everyone.
+/// The most limits to try for each quota, below the first one that refuses nobody.
 const MAX_LOWER: usize = 7;
-/// A sliding window with more may count a request for a little longer than its period.
+/// A sliding window with a higher limit may count a request for a little longer than its period.
 const EXACT_LIMIT: u64 = 127;
 
-/// One limit for one quota of a rule, and what it comes to.
+/// An alternative limit for one quota of a rule, and its results.
 #[derive(Serialize)]
 pub struct Candidate {
     pub limit: u64,
-    /// The clients that the rule refuses.
+    /// How many clients the rule refuses.
     pub clients: u64,
-    /// The requests that it refuses.
+    /// How many requests the rule refuses.
     pub refused: u64,
     #[serde(skip)]
     pub rule: usize,
-    /// Its place in the rule.
+    /// The quota's index in the rule.
     #[serde(skip)]
     pub quota: usize,
 }
 
-/// Round numbers from the median peak up to the first that spares everyone.
+/// Round numbers from the median peak up to the first one that refuses nobody.
 pub fn worth_trying(median: u64, highest: u64) -> impl Iterator<Item = u64> {
     let lower = round_numbers().filter(move |limit| (median..highest).contains(limit));
     lower.rev().take(MAX_LOWER).chain(round_numbers().find(|&limit| limit >= highest))
 }
 
-/// Fills in their figures.
+/// Replays `trace` for each candidate, and fills in its results.
 pub fn replay(
     candidates: &mut [Candidate],
     trace: Trace,
@@ -69,7 +69,7 @@ pub fn replay(
     })
 }
 
-/// `rule`'s quota at `place`, as it would be if only its limit were edited.
+/// `rule`'s quota at `index`, as it would be if only its limit were edited.
 pub fn with_limit(rule: &Limit, place: usize, limit: u64) -> Option<Quota> {
     let quota = rule.quotas[place];
     let other = quota.with_limit(limit).ok()?;
@@ -83,20 +83,20 @@ pub fn with_limit(rule: &Limit, place: usize, limit: u64) -> Option<Quota> {
 struct Trial<'a> {
     candidate: &'a mut Candidate,
     refused_clients: AHashSet<usize>,
-    /// Those of the candidate's group that can refuse, in their order.
+    /// The candidate's rule, and the other rules of its group that can refuse, in order.
     members: Vec<Member<'a>>,
-    /// The members, at work.
+    /// The members' rules, with their limiters.
     rules: Rules,
     stage: Stage,
     max_keys: usize,
 }
 
 struct Member<'a> {
-    /// Its place among all the rules.
+    /// The rule's index in `Rules::limiting`.
     at: usize,
     rule: Rule,
     tally: &'a Tally,
-    /// For each quota, the lowest peak at which it may refuse.
+    /// For each quota, the lowest peak at which a client may be refused.
     risky_peaks: Vec<u64>,
 }
 
@@ -185,15 +185,18 @@ impl Member<'_> {
     }
 }
 
-/// A client is never charged more than it asks for, so one whose peak is below this always has room.
+/// The lowest peak at which `quota` may refuse. A client is never charged more than it asks for, so
+/// a client with a lower peak always has room.
 fn risky_peak(quota: &Quota, limit: &Limit) -> u64 {
-    // A reserve needs room beside what is counted, and with `count_on` a ban starts at the limit itself.
+    // A reserved cost needs room on top of what is counted, and with `count_on` a ban starts at the
+    // limit itself.
     let is_settled = limit.cost_source.is_some() || !limit.count_on.is_empty();
     let room = quota.limit().min(quota.burst());
     let Some(room) = room.checked_sub(if is_settled { limit.cost.max(1) } else { 0 }) else {
         return 0;
     };
-    // Where its windows are not those that the peak was measured in, one may span two of them.
+    // If the quota's windows differ from those that the peak was measured in, one may span two of
+    // those.
     let is_measured_alike = match quota.algorithm() {
         Algorithm::FixedWindow => quota.is_calendar(),
         Algorithm::SlidingWindow => quota.limit() <= EXACT_LIMIT,

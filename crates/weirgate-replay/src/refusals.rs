@@ -10,25 +10,25 @@ use weirgate_rules::text::printable;
 use super::log::{Record, Sender};
 use super::tally::Use;
 
-/// With more refused clients than this, the stories of the least refused are forgotten.
+/// With more refused clients than this, the details of the least refused are dropped.
 const MIN_KEPT: usize = 20_000;
-/// Of one client's paths, and of its user agents.
+/// The most paths, and the most user agents, to keep for one client.
 const MAX_KINDS: usize = 8;
 const MAX_TEXT: usize = 512;
 
-/// Their values are no secret, unlike those of most headers.
+/// The headers whose values are safe to show. Most others may be secrets.
 const PUBLIC_HEADERS: [&str; 5] =
     ["user-agent", "host", "origin", "accept-language", "cf-ipcountry"];
 
 pub struct Refusals {
-    /// By the client's number.
+    /// By client number.
     stories: AHashMap<usize, Story>,
     kept: usize,
 }
 
 pub struct Story {
     pub client: String,
-    /// In seconds since 1970.
+    /// The time of the last refusal, in seconds since 1970.
     pub last: u64,
     pub paths: Kinds,
     pub agents: Kinds,
@@ -68,7 +68,7 @@ impl Refusals {
         }
     }
 
-    /// The most refused first.
+    /// The `listed` most refused clients, most refused first.
     pub fn top<'a>(&'a self, listed: usize, clients: &[Use]) -> Vec<(Use, &'a Story)> {
         let mut all: Vec<_> = self.stories.iter().collect();
         all.sort_unstable_by_key(|&(&number, story)| {
@@ -96,7 +96,7 @@ impl Kinds {
     }
 }
 
-/// The key as the log has it, but for the parts that may be secrets.
+/// The client's key for display: as in the log, except for the parts that may be secrets.
 fn name(found: &Match<'_>, request: &Request<'_, Record>) -> String {
     let limit = &found.rule.limit;
     if found.counter() != found.key || limit.key == [Part::Global] {

@@ -27,7 +27,7 @@ pub struct Report {
     pub allowed: u64,
     pub refused: u64,
     pub exempt: u64,
-    /// Those of the refused that a rule denies.
+    /// How many of the refused requests a rule denies outright.
     pub denied: u64,
     pub clients: u64,
     /// Requests whose request line is garbage.
@@ -53,9 +53,9 @@ pub struct RuleReport {
     pub requests: u64,
     /// For a shadow rule, what it would have refused.
     pub refused: u64,
-    /// How many it would have started.
+    /// How many bans the rule would have started.
     pub bans: u64,
-    /// Those of the refused that were of a banned key.
+    /// How many of the refused requests had a banned key.
     pub banned: u64,
     pub clients: u64,
     pub clients_affected: u64,
@@ -86,9 +86,9 @@ pub struct TopClient {
     pub refused: u64,
     pub first_refused: String,
     pub last_refused: String,
-    /// Those of its refused requests.
+    /// The paths of the client's refused requests.
     pub paths: Vec<TopPath>,
-    /// The same, the most frequent first.
+    /// The user agents of those requests, the most frequent first.
     pub user_agents: Vec<String>,
 }
 
@@ -114,13 +114,13 @@ pub struct Peaks {
     pub all: Vec<u64>,
 }
 
-/// One rule in the summary of all.
+/// One rule's row in the summary table.
 pub struct Summary<'a> {
     pub name: &'a str,
     pub kind: &'static str,
     pub requests: u64,
     pub refused: u64,
-    /// The refused ones, where the rule tells clients apart.
+    /// How many clients were refused. `None` for a rule without a limit.
     pub clients: Option<u64>,
 }
 
@@ -178,7 +178,7 @@ impl Report {
         }
     }
 
-    /// In the order in which a request meets them.
+    /// One row for each rule, in the order in which rules are evaluated.
     pub fn summary(&self) -> Vec<Summary<'_>> {
         let without_limit = |name, kind, requests, refused| Summary {
             name,
@@ -204,7 +204,8 @@ impl Report {
     }
 }
 
-/// Adds them to `reports`, which has one for each rule. Returns a warning for those that it leaves out.
+/// Adds the results of other limits to `reports`, which has one report for each rule. Returns a
+/// warning if some were not tried.
 fn try_other_limits(simulation: &mut Simulation, reports: &mut [RuleReport]) -> Option<String> {
     let trace = simulation.ledger.trace.take()?;
     let Simulation { rules, ledger, settings, .. } = simulation;
@@ -310,7 +311,7 @@ impl TopClient {
         }
     }
 
-    /// The refusals beyond those of its first `paths`.
+    /// How many refusals were not on the client's first `paths` paths.
     pub fn refused_elsewhere(&self, paths: usize) -> u64 {
         self.refused - self.paths.iter().take(paths).map(|path| path.refused).sum::<u64>()
     }
@@ -323,7 +324,7 @@ impl TopPath {
 }
 
 impl Peaks {
-    /// `all` is not empty.
+    /// `all` must not be empty.
     fn new(quota: &Quota, mut all: Vec<u64>, own: Candidate) -> Self {
         all.sort_unstable();
         let percentile = |percent: usize| all[(all.len() * percent).div_ceil(100) - 1];

@@ -1,9 +1,9 @@
-//! Telling millions of clients apart, in little memory.
+//! Tells millions of clients apart, in little memory.
 
 use ahash::{AHashMap, RandomState};
 use weirgate::Key;
 
-/// Numbers keys in the order in which they come. It keeps 128 bits of each, where a key has 512.
+/// Numbers keys in the order in which they appear. It keeps a 128-bit hash of each 512-bit key.
 #[derive(Default)]
 pub struct Roster {
     hashers: [RandomState; 2],

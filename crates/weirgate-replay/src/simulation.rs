@@ -1,4 +1,4 @@
-//! Plays records through the rules that `serve` uses.
+//! Replays log records through the same rules that `serve` uses.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
@@ -31,11 +31,11 @@ pub struct Simulation {
     pub rules: Rules,
     pub ledger: Ledger,
     pub symptoms: Symptoms,
-    /// The rules from which a quota in flight has been left out.
+    /// The names of the rules from which a concurrency limit was removed.
     pub left_out: Vec<String>,
-    /// Those of the rules file.
+    /// The warnings about the rules file.
     pub warnings: Vec<String>,
-    /// For starting anew.
+    /// The rules as configured, for rebuilding the limiters on a restart.
     written: Vec<Rule>,
     stage: Stage,
     /// Where the tallies' gauges keep fixed windows.
@@ -44,23 +44,23 @@ pub struct Simulation {
     earlier_evictions: u64,
 }
 
-/// What has become of the requests.
+/// The totals of a replay.
 #[derive(Default)]
 pub struct Ledger {
     pub requests: u64,
     pub refused: u64,
-    /// By the rule that exempts them.
+    /// The exempt requests, by the name of the rule that exempts them.
     pub exempt: BTreeMap<String, u64>,
-    /// Those of the refused, by the rule that denies them.
+    /// The denied requests, by the name of the rule that denies them. They also count as refused.
     pub denied: BTreeMap<String, u64>,
     pub senders: Roster,
     /// In seconds since 1970.
     pub first_and_last: Option<(u64, u64)>,
     pub over_time: Counts,
-    /// One for each rule that limits.
+    /// One for each rule that has a limit.
     pub tallies: Vec<Tally>,
     pub trace: Option<Trace>,
-    /// The clients of all the tallies together.
+    /// The sum of the numbers of clients in all the tallies.
     counters: usize,
 }
 
@@ -129,19 +129,19 @@ impl Simulation {
             return Ok(());
         }
         Err(BadUsage(format!(
-            "the logs have more than {} clients, counting each once for each rule that it meets; \
+            "the logs have more than {} clients, counting each once for each rule that it matches; \
              replay a shorter time, or raise --max-clients, at about 150 bytes for each",
             number(self.bounds.clients as u64)
         )))
     }
 
-    /// Frees what only further requests would need.
+    /// Frees the memory that only further requests would need.
     pub fn close(&mut self) {
         self.start_anew();
         self.ledger.tallies.iter_mut().for_each(Tally::close);
     }
 
-    /// With empty stores, as a log that goes back in time needs.
+    /// Restarts with empty stores, which is needed when a log goes back in time.
     fn start_anew(&mut self) {
         self.earlier_evictions = self.evictions();
         (self.rules, self.stage, self.gauges) =
@@ -149,7 +149,7 @@ impl Simulation {
     }
 }
 
-/// Returns the rules, their stage, and that of the tallies' gauges.
+/// Returns the rules, the store for their counters, and the store for the tallies' gauges.
 fn set_up(written: &[Rule], tallies: &mut [Tally], settings: &Settings) -> (Rules, Stage, Stage) {
     let stage = Stage::new(settings.max_keys);
     let gauges = Stage::new(usize::MAX);
@@ -204,7 +204,8 @@ impl Ledger {
         self.over_time.add(second, is_refused);
     }
 
-    /// Returns whether it is refused. A tally that has seen the sender before sets `is_known`.
+    /// Charges the request, and returns whether it is refused. Sets `is_known` if a tally has seen
+    /// its sender before.
     fn charge(
         &mut self,
         matches: &Matches<'_>,

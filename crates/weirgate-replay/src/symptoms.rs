@@ -13,17 +13,18 @@ use super::log::{Record, Sender};
 pub struct Symptoms {
     /// Requests whose client is itself a trusted proxy.
     pub from_proxies: u64,
-    /// Requests with a forwarded address from a peer that is not trusted.
+    /// Requests whose forwarded address was ignored, because the peer is not trusted.
     pub forwarded_in_vain: u64,
     pub without_path: u64,
     pub without_method: u64,
     pub without_status: u64,
     pub without_bytes: u64,
     pub has_queries: bool,
-    /// The wanted headers that no record has had.
+    /// The headers that the rules read, and no record has had.
     pub unseen: BTreeSet<String>,
-    /// The first few of those peers, and of the addresses that they forwarded.
+    /// A sample of the untrusted peers that forwarded an address.
     untrusted: Few<IpAddr>,
+    /// A sample of the addresses that they forwarded.
     forwarded: Few<Vec<u8>>,
 }
 
@@ -59,7 +60,8 @@ impl Symptoms {
         if let (&Sender::Address(peer), None, false) =
             (&record.sender, record.proxy, client.via_proxy)
             && let Some(list) = record.header_lines(settings.client_ip_header.as_str()).next_back()
-            // If it is in there, the server has already looked behind its proxies.
+            // If the peer is in the list, the server has already resolved the client behind its
+            // proxies.
             && list.split(|&byte| byte == b',').all(|it| Sender::address(it.trim_ascii()) != Some(peer))
         {
             self.forwarded_in_vain += 1;
@@ -77,7 +79,8 @@ impl Symptoms {
         }
     }
 
-    /// Otherwise the field is likely an upstream's address, and believing it would merge the clients.
+    /// Whether there are at least as many forwarded addresses as peers. If not, the field is
+    /// probably an upstream's address, and trusting it would merge the clients.
     pub fn forwarding_tells_clients_apart(&self) -> bool {
         self.forwarded.0.len() >= self.untrusted.0.len()
     }

@@ -1,4 +1,4 @@
-//! What one rule did, and what its clients asked of it.
+//! The statistics of one rule and its clients.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
@@ -20,9 +20,9 @@ pub struct Tally {
     pub requests: u64,
     pub refused: u64,
     pub bans: Arc<AtomicU64>,
-    /// Those of the refused that were of a banned key.
+    /// How many of the refused requests had a banned key.
     pub banned: u64,
-    /// By their numbers.
+    /// Indexed by client number.
     pub clients: Vec<Use>,
     /// One for each quota.
     pub gauges: Vec<Gauge>,
@@ -32,7 +32,7 @@ pub struct Tally {
     roster: Roster,
 }
 
-/// One client's use of one rule.
+/// One client's statistics under one rule.
 #[derive(Clone, Copy, Default)]
 pub struct Use {
     pub requests: u64,
@@ -43,7 +43,7 @@ pub struct Use {
 }
 
 impl Tally {
-    /// It can list `listed` refused clients.
+    /// `listed` is how many refused clients the report will list.
     pub fn new(limit: &Limit, listed: usize) -> Self {
         Self {
             requests: 0,
@@ -59,7 +59,7 @@ impl Tally {
         }
     }
 
-    /// Returns the client's number.
+    /// Counts one request, and returns its client's number.
     pub fn add(
         &mut self,
         found: &Match<'_>,
@@ -99,7 +99,7 @@ impl Tally {
         number
     }
 
-    /// Frees what only further requests would need.
+    /// Frees the memory that only further requests would need.
     pub fn close(&mut self) {
         self.roster = Roster::default();
     }

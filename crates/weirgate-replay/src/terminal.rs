@@ -7,7 +7,7 @@ use weirgate_rules::text::{count, number, share, table};
 use super::log::Format;
 use super::report::{Denial, Exemption, Peaks, Report, RuleReport, TopClient};
 
-/// Of one client.
+/// How many paths to show for one client.
 const PATHS: usize = 3;
 
 pub fn text(report: &Report) -> String {

@@ -2,9 +2,9 @@
 
 use std::ops::Range;
 
-/// On an axis.
+/// The most steps on a time axis.
 const MAX_STEPS: u64 = 120;
-/// While counting, where only those with requests are kept.
+/// The most steps to keep while counting. Only steps that have requests are kept.
 const MAX_COUNTED: usize = 2 * MAX_STEPS as usize;
 const DAY: u64 = 86_400;
 
@@ -14,10 +14,10 @@ pub fn round_steps() -> impl Iterator<Item = u64> {
     short.into_iter().chain((0..32).map(|doublings| DAY << doublings))
 }
 
-/// Counts in bounded memory, which one time far from the others does not make coarser.
+/// Request counts over time, in bounded memory. One outlying time does not make the steps coarser.
 pub struct Counts {
     step: u64,
-    /// The start of each step that has requests, in order, with the allowed and the refused.
+    /// The start of each step that has requests, in order, with its allowed and refused counts.
     steps: Vec<(u64, [u64; 2])>,
 }
 
@@ -73,7 +73,7 @@ impl Counts {
         }
     }
 
-    /// One that fits these, but for a few strays that are far from all the others.
+    /// An axis that covers these counts, except for a few outliers.
     pub fn axis(&self) -> Axis {
         let span = self.span_without_strays();
         let len = |step: u64| (span.end - 1) / step - span.start / step + 1;
@@ -82,8 +82,8 @@ impl Counts {
         Axis { start: span.start - span.start % step, step, len: len(step) as usize }
     }
 
-    /// Strays are among the first or last hundredth of the requests, and are more than a day and ten
-    /// times the others' span away from those.
+    /// Outliers are among the first or last 1% of the requests, and are further from the others
+    /// than both a day and ten times the others' span.
     fn span_without_strays(&self) -> Range<u64> {
         let total: u64 = self.steps.iter().flat_map(|(_, counts)| counts).sum();
         let mut passed = 0;
@@ -102,7 +102,7 @@ impl Counts {
         start..near.next_back().unwrap_or(start) + 1
     }
 
-    /// `axis` is that of counts which include these.
+    /// Resamples the counts onto `axis`, which must come from these counts or a superset of them.
     pub fn along(&self, axis: Axis) -> Timeline {
         let mut steps = vec![[0; 2]; axis.len];
         for &(start, [allowed, refused]) in &self.steps {

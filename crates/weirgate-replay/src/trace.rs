@@ -1,6 +1,6 @@
-//! The requests that met a limit, in a few bytes each, so that they can be played again.
+//! A compact record of the requests that matched a limit, so that they can be replayed again.
 //!
-//! A long trace goes to a temporary file. It has only numbers, and nothing that a client sent.
+//! A long trace goes to a temporary file. It holds only numbers, and nothing that a client sent.
 
 use std::io::{self, Read, Seek, Write};
 
@@ -14,7 +14,7 @@ const MAX_IN_MEMORY: usize = 4 << 20;
 const PAGE_NUMBERS: usize = 1 << 15;
 
 pub struct Trace {
-    /// For each rule, its group. Rules of different groups have never met one request.
+    /// Each rule's group. No request has matched rules of two different groups.
     pub groups: Vec<usize>,
     page: Page,
     /// The earlier pages, unless writing them has failed.
@@ -23,15 +23,16 @@ pub struct Trace {
     time: u64,
 }
 
-/// For each request: its time less that of the one before, its status, its bytes, and how many touches
-/// follow, at three numbers each. Where a number may be missing, 0 stands for that and the others are one more.
+/// For each request: the time since the previous one, its status, its bytes, and the number of its
+/// matches, followed by three numbers for each match. An optional number is stored plus one, with 0
+/// for none.
 #[derive(Message)]
 struct Page {
     #[prost(uint64, repeated, tag = "1")]
     numbers: Vec<u64>,
 }
 
-/// A request's part in one rule. Each is a place in a list.
+/// A rule that a request matched, as the indexes of the rule, the client and the tier.
 #[derive(Clone, Copy)]
 pub struct Touch {
     pub rule: usize,
@@ -90,7 +91,7 @@ impl Trace {
         }
     }
 
-    /// Gives each request to `visit`, with its time.
+    /// Calls `visit` with each request, in order.
     pub fn play(mut self, mut visit: impl FnMut(u64, Answer, &[Touch])) -> io::Result<()> {
         self.turn_page();
         let mut file = self.file?;

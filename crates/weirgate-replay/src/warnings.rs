@@ -1,4 +1,4 @@
-//! Where a replay may mislead.
+//! Warnings about where a replay may mislead.
 
 use weirgate_rules::cost::Source;
 use weirgate_rules::text::count;
@@ -7,10 +7,10 @@ use super::blind_spots;
 use super::log::{Disorder, Findings};
 use super::simulation::Simulation;
 
-/// A real site with so many requests has more than one client.
+/// A real site with this many requests has more than one client.
 const TOO_MANY_FOR_ONE: u64 = 100;
 
-/// `off_the_charts` are the requests whose time is far from the others'.
+/// `off_the_charts` is the number of requests whose time is far from the others'.
 pub fn of(
     simulation: &Simulation,
     findings: &Findings,
@@ -38,7 +38,7 @@ fn of_format(simulation: &Simulation, findings: &Findings) -> impl Iterator<Item
         format!("{} {} (first at {})", count(doubt.lines, "line"), doubt.text, doubt.first)
     });
     let skipped = "had no client or no time in a known format; if they are requests, give --format";
-    let pathless = "had no path that could be read, and so met no rule on a path; if that is not \
+    let pathless = "had no path that could be read, and so matched no rule on a path; if that is not \
         garbage that clients sent, give --format";
     doubts.chain(counted(if_many(findings.skipped), "line", skipped)).chain(counted(
         if_many(simulation.symptoms.without_path),
@@ -50,13 +50,13 @@ fn of_format(simulation: &Simulation, findings: &Findings) -> impl Iterator<Item
 fn of_time(disorder: &Disorder, off_the_charts: u64) -> impl Iterator<Item = String> {
     let late = disorder.first_late.as_ref().map(|first| {
         format!(
-            "{} came too far out of order to be sorted, and counted where they stand (first at {first})",
+            "{} came too far out of order to be sorted, and counted at their position in the log (first at {first})",
             count(disorder.late_lines, "line")
         )
     });
     let new_starts = disorder.first_new_start.as_ref().map(|first| {
         format!(
-            "the log goes back in time {}, and all counts started from nothing there (first at \
+            "the log goes back in time {}, and all counts restarted from zero there (first at \
              {first}); if files were joined, name them one by one",
             count(disorder.new_starts, "time")
         )
@@ -98,14 +98,14 @@ fn of_rules(simulation: &Simulation) -> impl Iterator<Item = String> {
         .map(|rule| &rule.conditions)
         .chain(rules.limiting.iter().map(|rule| &rule.conditions));
     let needs_method = conditions.any(|conditions| !conditions.methods.0.is_empty());
-    let no_method = "had no method in the log, and so met no rule with methods";
+    let no_method = "had no method in the log, and so matched no rule with methods";
     let no_status = "had no status in the log, so count_on counted them";
-    let no_size = "had no size in the log, so the reserved cost stood for their bytes";
+    let no_size = "had no size in the log, so the reserved cost was used for their bytes";
     let evicted = "at max_keys may have let more through; raise it";
 
     let left_out = left_out.iter().map(|rule| {
         format!(
-            "the rule {rule} has a quota in flight, which was left out, since a log does not show \
+            "the rule {rule} has a concurrency limit, which was left out, since a log does not show \
              when requests end"
         )
     });
@@ -113,7 +113,7 @@ fn of_rules(simulation: &Simulation) -> impl Iterator<Item = String> {
         headers.into_iter().filter(|header| symptoms.unseen.contains(*header)).map(move |header| {
             format!(
                 "the rule {rule} needs the {header} header, which the log lacks; a key falls back on \
-                 the address, and a condition is never met"
+                 the address, and a condition never matches"
             )
         })
     });

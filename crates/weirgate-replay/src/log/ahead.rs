@@ -1,4 +1,4 @@
-//! Reads on a thread of its own, since that takes about as long as playing does.
+//! Reads the logs on a separate thread, since parsing takes about as long as replaying.
 
 use std::path::PathBuf;
 use std::sync::mpsc::{self, Receiver, SyncSender};
@@ -10,14 +10,14 @@ use super::{Disorder, Findings, Instructions, Logs, Record};
 const BATCH: usize = 512;
 const BATCHES_AHEAD: usize = 8;
 
-/// Gives each record to `play`, in the order of [`Logs::next`].
+/// Calls `play` with each record, in the order of [`Logs::next`].
 pub fn read(
     paths: &[PathBuf],
     how: &Instructions,
     mut play: impl FnMut(&Record) -> Result<(), BadUsage>,
 ) -> Result<(Findings, Disorder), BadUsage> {
     let (sender, batches) = mpsc::sync_channel(BATCHES_AHEAD);
-    // Memory is freed quickest by the thread that took it.
+    // Batches go back to the reader, since memory is freed fastest by the thread that allocated it.
     let (giver, played) = mpsc::channel();
     std::thread::scope(|scope| {
         let reader = scope.spawn(move || send_all(Logs::open(paths, how)?, sender, played));

@@ -1,4 +1,4 @@
-//! What reading the logs has shown of their lines.
+//! Statistics on the lines that were read: their formats, the guesses made, and the skipped lines.
 
 use serde::Serialize;
 use weirgate_rules::rules::Target;
@@ -27,7 +27,7 @@ pub struct Format {
     names: Vec<&'static str>,
 }
 
-/// One line as it was understood. It leaves out the query, which may hold a secret.
+/// One line as it was parsed, without the query, which may hold a secret.
 #[derive(Serialize)]
 pub struct Example {
     pub file: String,
@@ -41,11 +41,12 @@ pub struct Example {
     pub user_agent: Option<String>,
 }
 
+/// A caveat about how some lines were parsed.
 pub struct Doubt {
-    /// It goes on from "12 lines".
+    /// The message, which follows a count such as "12 lines".
     pub text: &'static str,
     pub lines: u64,
-    /// The file and line of the first.
+    /// The file and line number of the first such line.
     pub first: String,
 }
 
@@ -54,7 +55,7 @@ pub struct SkippedLine {
     pub file: String,
     pub line: u64,
     pub text: String,
-    /// The variable of `--format` at which it stops fitting.
+    /// The variable of `--format` at which the line stops matching.
     #[serde(skip)]
     pub stops_at: Option<String>,
 }
@@ -108,7 +109,7 @@ impl Example {
         }
     }
 
-    /// Each name with its value, for people.
+    /// Each field's label and value, for display.
     pub fn fields(&self) -> [(&'static str, String); 7] {
         let shown = |value: Option<String>| value.unwrap_or_else(|| "(none)".into());
         [

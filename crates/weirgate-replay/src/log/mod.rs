@@ -1,4 +1,4 @@
-//! Access logs, read and merged into one stream in order of time.
+//! Reads access logs, and merges them into one stream in order of time.
 
 mod ahead;
 mod findings;
@@ -24,7 +24,7 @@ pub use self::sorter::Disorder;
 use self::sorter::Sorter;
 use self::source::{Source, name_of};
 
-/// How the lines are to be read.
+/// How to parse the lines.
 pub struct Instructions {
     wanted: Wanted,
     format: Option<Layout>,
@@ -39,9 +39,9 @@ impl Instructions {
 
 struct Logs<'a> {
     how: &'a Instructions,
-    /// A file is open only from its turn to its end, since there may be thousands.
+    /// A file is open only while its time range is being read, since there may be thousands.
     logs: Vec<(&'a Path, Option<Source<'a>>)>,
-    /// The position of each log that has more, with its place in `logs`.
+    /// The next time in each unfinished log, with the log's index in `logs`.
     turns: BinaryHeap<Reverse<(u64, usize)>>,
     sorter: Sorter,
     findings: Findings,
@@ -79,7 +79,7 @@ impl<'a> Logs<'a> {
         if let (true, Some(path)) = (logs.is_empty(), empty) {
             return Err(BadUsage(format!("{} has no request in it", name_of(path))));
         }
-        // Ties between files then fall the same way in whatever order the files were named.
+        // Sorting makes ties between files independent of the order in which they were named.
         logs.sort_by_key(|&(start, path, _)| (start, path));
         Ok(Self {
             how,
@@ -91,7 +91,7 @@ impl<'a> Logs<'a> {
         })
     }
 
-    /// Time goes back only where [`Disorder`] counts a new start.
+    /// The next record. Time goes back only where [`Disorder`] counts a restart.
     fn next(&mut self) -> Result<Option<Record>, BadUsage> {
         loop {
             let turn = self.turns.peek().map(|&Reverse(turn)| turn);

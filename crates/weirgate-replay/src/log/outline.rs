@@ -1,4 +1,5 @@
-//! Enough of a line to know it by. Nobody can tell which part of an unknown line is a secret.
+//! Redacts a line that could not be parsed, and keeps enough to recognise it. Any part of such a
+//! line may be a secret.
 
 /// More than is ever shown.
 const MAX_BYTES: usize = 1024;

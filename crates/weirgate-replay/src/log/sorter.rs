@@ -1,33 +1,35 @@
-//! Puts records in order of time, holding only the last ones that were read.
+//! Sorts records by time, in a bounded buffer.
 
 use std::collections::{BTreeMap, VecDeque};
 
 use super::format::Record;
 
 const SECOND: u64 = 1_000_000;
-/// A line may be out of order by so many seconds or by so many lines, and still be sorted.
+/// A line is still sorted if it is out of order by at most this many seconds, or `DISORDER_LINES`
+/// lines.
 const DISORDER_SECONDS: u64 = 300;
 const DISORDER_LINES: usize = 20_000;
 /// Bounds the memory for a log with more lines than this in five minutes.
 const MAX_WAITING: usize = 1_000_000;
-/// So many late lines in a row are a log that has gone back in time.
+/// This many late lines in a row mean that the log has gone back in time.
 const NEW_START: usize = 200;
 
 #[derive(Default)]
 pub struct Sorter {
-    /// By their second, and within it as they were read.
+    /// The buffered records by their second, and within a second in the order read.
     waiting: BTreeMap<u64, Vec<Record>>,
     waiting_len: usize,
     sorted: VecDeque<Record>,
     /// The time of the last record that was sorted.
     reached: u64,
-    /// The last records in a row that were too late for their place, and where the first stands.
+    /// The current run of records that came too late to be sorted.
     behind: Vec<Record>,
+    /// The file and line number of the first of those records.
     first_behind: String,
     pub disorder: Disorder,
 }
 
-/// Each with the file and line of its first.
+/// How often the logs were too far out of order, with the file and line number of each first case.
 #[derive(Default)]
 pub struct Disorder {
     pub late_lines: u64,
@@ -51,7 +53,8 @@ impl Sorter {
         }
     }
 
-    /// `position` is the time that the logs have come to, or `None` at their end.
+    /// The next record that is safe to release. `position` is the time that reading has reached, or
+    /// `None` at the end of the logs.
     pub fn next(&mut self, position: Option<u64>) -> Option<Record> {
         if self.sorted.is_empty() {
             match position {

@@ -18,7 +18,7 @@ pub struct Source<'a> {
     name: String,
     lines: Lines,
     parser: Parser<'a>,
-    /// The records that are next, each with the number of its line.
+    /// The next records, each with its line number.
     pub batch: Vec<(Record, u64)>,
 }
 
@@ -30,7 +30,7 @@ pub fn name_of(path: &Path) -> String {
 }
 
 impl<'a> Source<'a> {
-    /// Reads the first batch.
+    /// Opens the log, and reads its first batch.
     pub fn open(
         path: &Path,
         how: &'a Instructions,
@@ -45,7 +45,8 @@ impl<'a> Source<'a> {
         Ok(source)
     }
 
-    /// How far the log has come, whatever a single line says. `None` at its end.
+    /// The earliest time in the next batch, so that one line with a far later date does not move
+    /// it. `None` at the end of the log.
     pub fn position(&self) -> Option<u64> {
         self.batch.iter().map(|(record, _)| record.time).min()
     }

@@ -1,4 +1,4 @@
-//! Logs as they are saved, and lines that are out of order.
+//! Log files in their various encodings, and lines that are out of order.
 
 use std::io::Write;
 
@@ -32,7 +32,7 @@ fn files_are_merged_in_any_order_and_however_they_were_saved() {
 }
 
 #[test]
-fn a_log_gives_the_same_after_a_truncation_in_utf16_and_beside_an_empty_one() {
+fn truncation_utf16_and_an_empty_second_file_do_not_change_the_report() {
     let log = gets("192.0.2.1", 0..5);
     let truncated = "\0".repeat(3 << 20) + &log;
     let utf16: Vec<u8> =
@@ -75,7 +75,7 @@ fn lines_are_sorted_and_ties_keep_the_order_of_the_file() {
 }
 
 #[test]
-fn files_that_were_joined_newest_first_refuse_nobody_for_that() {
+fn files_that_were_joined_newest_first_cause_no_refusals() {
     let report = of_log("--limit 7/1m", &(steady(25_000..50_000) + &steady(0..25_000)));
     assert_eq!(totals(&report), [50_000, 50_000, 0, 0, 100]);
     assert_contains!(warnings(&report), "goes back in time", "log:25001");

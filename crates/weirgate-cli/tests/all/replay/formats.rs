@@ -172,7 +172,7 @@ fn a_line_is_read_inside_its_wrappers() {
 }
 
 #[test]
-fn a_guess_is_told() {
+fn a_guess_gets_a_warning() {
     for (name, log, warning) in [
         (
             "HAProxy",
@@ -279,13 +279,13 @@ fn no_secret_in_a_line_is_shown() {
 }
 
 #[test]
-fn a_connection_that_haproxy_drops_is_no_request() {
+fn a_connection_that_haproxy_drops_is_not_a_request() {
     let dropped = "192.0.2.9:4711 [05/Mar/2026:12:00:00.655] web/1: SSL handshake failure";
     assert_eq!(totals(&of_log("--limit 1/1m", &format!("{dropped}\n{COMBINED}"))), [1, 1, 0, 1, 1]);
 }
 
 #[test]
-fn lines_of_different_formats_meet_in_one_counter() {
+fn lines_of_different_formats_share_one_counter() {
     let caddy = json!({"ts": 1_772_712_400.5, "duration": 400.5, "msg": "handled request", "status": 401,
         "request": {"remote_ip": "10.0.0.1", "method": "POST", "host": "a", "uri": "/login?a", "headers": {"X-Forwarded-For": ["192.0.2.1"]}}});
     let traefik = json!({"StartUTC": "2026-03-05T12:00:00.000000001Z", "ClientAddr": "10.0.0.1:4711", "ClientHost": "203.0.113.9, 192.0.2.1",

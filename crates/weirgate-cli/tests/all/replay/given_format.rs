@@ -1,4 +1,4 @@
-//! `--format`.
+//! Custom log formats, given with `--format`.
 
 use super::*;
 

@@ -11,7 +11,7 @@ use testkit::assert_contains;
 
 use crate::command::*;
 
-/// A line in the Combined format, so many seconds after noon.
+/// A line in the Combined format, `second` seconds after noon.
 pub fn line(client: &str, second: u32, request: &str, status: u16) -> String {
     let time = format!("{}:{:02}:{:02}", 12 + second / 3600, second / 60 % 60, second % 60);
     format!("{client} - - [05/Mar/2026:{time} +0000] \"{request}\" {status} 12 \"-\" \"curl/8\"\n")
@@ -48,7 +48,7 @@ fn totals(report: &Value) -> [u64; 5] {
 }
 
 #[test]
-fn garbage_is_a_request_or_is_skipped_and_stays_text() {
+fn garbage_counts_as_a_request_or_is_skipped_and_is_shown_escaped() {
     let requests = ["\\x16\\x03\\x01", "-", "", "GET /\\x1b[31mred HTTP/1.1"]
         .map(|request| line("scanner.example", 0, request, 400))
         .concat();
@@ -72,7 +72,7 @@ fn garbage_is_a_request_or_is_skipped_and_stays_text() {
 }
 
 #[test]
-fn it_says_what_the_log_lacks_and_never_touches_redis() {
+fn replay_says_what_the_log_lacks_and_never_touches_redis() {
     let store = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     store.set_nonblocking(true).unwrap();
     let rules = format!(
@@ -101,7 +101,7 @@ fn evictions_are_reported_and_the_same_every_time() {
 }
 
 #[test]
-fn the_page_never_replaces_a_log() {
+fn the_html_report_never_overwrites_a_log() {
     assert_contains!(
         run("--limit 1/1m --html log log", &[("log", gets("a", [0]).as_bytes())]).err,
         "would overwrite"
@@ -116,7 +116,7 @@ fn a_free_request_that_would_be_refused_counts_toward_the_peak() {
 }
 
 #[test]
-fn a_tier_applies_behind_a_proxy_that_caddy_has_seen_through() {
+fn a_tier_applies_to_a_client_that_caddy_resolved_behind_a_proxy() {
     let request = json!({"remote_ip": "10.0.0.1", "client_ip": "192.0.2.1", "uri": "/", "headers": {"X-Plan": ["pro"], "X-Forwarded-For": ["192.0.2.1"]}});
     let rules = "trusted_proxies='10.0.0.1'\n[[rule]]\nname='a'\nlimit='1/1m'\ntier='header:X-Plan'\ntiers.pro.limit='9/1m'";
     let report =
@@ -125,7 +125,7 @@ fn a_tier_applies_behind_a_proxy_that_caddy_has_seen_through() {
 }
 
 #[test]
-fn a_calendar_follows_the_logs_clock() {
+fn a_calendar_quota_follows_the_logs_clock() {
     // Midnight in Tokyo is three hours after noon in UTC.
     let log = gets("192.0.2.1", [0, 1, 2, 10_799, 10_800, 10_801, 10_802]);
     let report = with_rules("[[rule]]\nname = 'api'\nlimit = '2/month from 6 in Asia/Tokyo'", &log);
@@ -149,10 +149,10 @@ fn bans_follow_the_logs_clock() {
 }
 
 #[test]
-fn a_quota_in_flight_is_left_out_with_a_word() {
+fn a_concurrency_limit_is_left_out_with_a_warning() {
     let rules = "[[rule]]\nname = 'api'\nlimit = ['2/1m', '0 at once']\n\
                  [[rule]]\nname = 'streams'\nlimit = '0 at once'";
     let report = with_rules(rules, &gets("192.0.2.1", 0..3));
     assert_eq!(totals(&report), [3, 2, 1, 0, 1]);
-    assert_contains!(report["warnings"].to_string(), "api has a quota in flight", "streams has");
+    assert_contains!(report["warnings"].to_string(), "api has a concurrency limit", "streams has");
 }

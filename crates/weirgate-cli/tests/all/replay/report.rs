@@ -98,7 +98,7 @@ fn mixed_traffic(seed: u64) -> String {
 }
 
 #[test]
-fn other_limits_give_what_replaying_them_gives() {
+fn other_limits_match_a_full_replay_with_each() {
     let login = "[[rule]]\nname='login'\npath='/login'\nlimit='5/1m'";
     let everyone = "[[rule]]\nname='all'\nkey='global'\nlimit='150/1m'";
     let listed = hex::encode(Sha256::digest("192.0.2.3"));

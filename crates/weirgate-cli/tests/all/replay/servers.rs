@@ -1,4 +1,4 @@
-//! Logs that real servers have just written. Each server answers 401, and logs to `log`.
+//! Logs that real servers have just written. Each server responds with 401, and logs to `log`.
 
 use std::process::Command;
 
@@ -7,7 +7,8 @@ use testkit::{Process, Request, eventually, free_port};
 use super::*;
 use crate::nginx;
 
-/// `settings` go into the file `name`, with a port in place of `PORT`.
+/// Runs `server`, and checks that its log is read. `settings` go into the file `name`, with a port
+/// in place of `PORT`.
 fn is_read(mut server: Command, name: &str, settings: &str, flags: &[&str]) {
     let port = free_port();
     let home = folder(&[(name, settings.replace("PORT", &port.to_string()).as_bytes())]);

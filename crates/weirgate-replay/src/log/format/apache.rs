@@ -1,4 +1,4 @@
-//! Apache's `LogFormat`, put into the syntax of a [template](super::template).
+//! Translates Apache's `LogFormat` into the syntax of a [template](super::template).
 
 enum Piece<'a> {
     Literal(&'a str),
@@ -8,12 +8,13 @@ enum Piece<'a> {
 }
 
 pub fn translate(text: &str) -> Result<String, String> {
-    // A number of seconds takes its fraction along.
+    // A time in seconds is parsed together with its fraction.
     let text = text.replace("sec}t.%{msec_frac}t", "sec}t").replace("sec}t.%{usec_frac}t", "sec}t");
     let mut text = &*text;
     let mut pieces = Vec::new();
     while let Some((literal, rest)) = text.split_once('%') {
-        // Before the letter may stand the statuses to log it for, and which of a redirect's requests.
+        // Modifiers may precede the letter: the statuses to log it for, and `<` or `>` for
+        // redirects.
         let is_modifier = |c: char| c.is_ascii_digit() || "!,<>".contains(c);
         let rest = rest.trim_start_matches(is_modifier);
         let (argument, rest) = match rest.strip_prefix('{') {
@@ -41,7 +42,7 @@ fn directive<'a>(letter: &str, argument: &'a str) -> Piece<'a> {
         },
         ("i", _) if argument.eq_ignore_ascii_case("host") => "host",
         ("i", _) => return Piece::Variable(format!("${{http_{argument}}}")),
-        // With mod_remoteip, the plain forms have the client and `c` the proxy.
+        // With mod_remoteip, `%a` is the client and `%{c}a` is the proxy.
         ("a", "") => "client_ip",
         ("a" | "h", _) => "remote_host",
         ("r", _) => "request",
@@ -59,7 +60,8 @@ fn directive<'a>(letter: &str, argument: &'a str) -> Piece<'a> {
     Piece::Variable(format!("${{{name}}}"))
 }
 
-/// The times, and the text between them, become one pattern.
+/// Joins the pieces into a template. Consecutive time pieces, and the text between them, become one
+/// pattern.
 fn join(pieces: &[Piece<'_>]) -> String {
     let mut template = String::new();
     let mut is_in_time = false;

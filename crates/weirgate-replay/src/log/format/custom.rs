@@ -1,4 +1,4 @@
-//! The format that `--format` gives, as it stands in the configuration of nginx or Apache.
+//! Parses the value of `--format`, as it is written in the configuration of nginx or Apache.
 
 use super::apache;
 use super::escapes::Escapes;
@@ -33,11 +33,12 @@ pub fn layout(text: &str) -> Result<Layout, String> {
     Ok(Layout::new("the given format", Escapes::Backslash).then([Choice::new(template)]))
 }
 
-/// People paste the whole directive, whose string may be in several pieces.
+/// Extracts the format string. People paste the whole directive, whose string may be in several
+/// pieces.
 fn without_directive(text: &str) -> String {
     let first_word = text.split_whitespace().next().unwrap_or_default().to_lowercase();
     let is_directive = matches!(&*first_word, "log_format" | "logformat");
-    // An Apache string has its quotes escaped, so there a bare one is the string's own.
+    // Apache escapes the quotes within a string, so there a bare quote delimits the string.
     let is_quoted = text.starts_with('\'') || (text.starts_with('"') && text.contains("\\\""));
     let mut quote = None;
     let mut string = String::new();

@@ -1,4 +1,4 @@
-//! Undoing what a log has done to the text that a client sent.
+//! Reverses the escaping that a server applies to what a client sent.
 
 use std::borrow::Cow;
 
@@ -9,16 +9,17 @@ use super::fields::Meaning;
 #[derive(Clone, Copy)]
 pub enum Escapes {
     None,
-    /// Those of nginx, Apache and JSON.
+    /// The backslash escapes of nginx, Apache and JSON.
     Backslash,
-    /// CloudFront's, which it also puts on the `%` of a URL.
+    /// CloudFront's percent-encoding, which also encodes the `%` in a URL.
     Percent,
     /// IIS writes `+` for a space in a header.
     Plus,
 }
 
 impl Escapes {
-    /// Most lines have none, and one search of the whole is quicker than one of each field.
+    /// The escapes to undo in `line`. Most lines have no backslash, and searching the whole line
+    /// once is faster than searching each field.
     pub fn for_line(self, line: &[u8]) -> Self {
         match self {
             Self::Backslash if memchr(b'\\', line).is_none() => Self::None,

@@ -1,4 +1,4 @@
-//! What a line can say of a request, and the names that logs have for it.
+//! The fields that a log line can have, and their names in each log format.
 
 use std::borrow::Cow;
 
@@ -10,11 +10,11 @@ use super::shape::Shape;
 pub enum Slot {
     /// The other end of the connection.
     Peer,
-    /// The same, where it may be a name.
+    /// The peer, in a field that may hold a host name.
     PeerName,
-    /// The client, where the server has looked behind its proxies.
+    /// The client, as the server has resolved it behind its proxies.
     Client,
-    /// What stands for `X-Forwarded-For` without having its name.
+    /// An `X-Forwarded-For` value that is logged under another name.
     Forwarded,
     /// When the request arrived.
     Start,
@@ -24,9 +24,9 @@ pub enum Slot {
     Date,
     /// How long the request took, in seconds.
     Seconds,
-    /// The same in seconds if it has a fraction, and else in milliseconds.
+    /// How long the request took: in seconds if it has a fraction, and else in milliseconds.
     TimeTaken,
-    /// The same in one of Caddy's forms.
+    /// How long the request took, in one of Caddy's formats.
     Duration,
     RequestLine,
     Method,
@@ -35,11 +35,11 @@ pub enum Slot {
     Path,
     Query,
     Host,
-    /// Stands in for the host.
+    /// Used if the line has no `Host`.
     ServerName,
     Status,
     BodyBytes,
-    /// With the head.
+    /// The size of the response, including its headers.
     AllBytes,
     /// Why Caddy wrote the line.
     Event,
@@ -51,12 +51,12 @@ pub enum Slot {
 
 const SLOTS: usize = Slot::Message as usize + 1;
 
-/// Where a value belongs.
+/// Where a parsed value is stored.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Meaning<Name> {
     Nothing,
     Slot(Slot),
-    /// An underscore in its name stands for a dash.
+    /// A request header. An underscore in its name stands for a dash.
     Header(Name),
 }
 
@@ -70,7 +70,7 @@ impl<Name> Meaning<Name> {
     }
 }
 
-/// For a variable of nginx, a field of W3C's format or a member in JSON.
+/// The meaning and shape of an nginx variable, a W3C field or a JSON member.
 pub fn named(name: &str) -> (Meaning<&str>, Shape) {
     let slot = |slot, shape| (Meaning::Slot(slot), shape);
     let header = |name| (Meaning::Header(name), Shape::Text);
@@ -100,7 +100,7 @@ pub fn named(name: &str) -> (Meaning<&str>, Shape) {
             slot(Slot::Method, Shape::Word)
         }
         "RequestMethod" | "ClientRequestMethod" => slot(Slot::Method, Shape::Word),
-        // So a path before it can have spaces.
+        // Read as one word, so that a path before it can have spaces.
         "server_protocol" => (Meaning::Nothing, Shape::Word),
         "request_uri" | "cs-uri" | "RequestPath" | "ClientRequestURI" | "x-envoy-origin-path" => {
             slot(Slot::Target, Shape::Text)
@@ -115,7 +115,7 @@ pub fn named(name: &str) -> (Meaning<&str>, Shape) {
             slot(Slot::Host, Shape::Word)
         }
         "RequestHost" | "ClientRequestHost" => slot(Slot::Host, Shape::Word),
-        // CloudFront has its own name in the last of these.
+        // In CloudFront's logs, `cs(Host)` is the distribution's own name.
         "server_name" | "vhost" | "cs(Host)" => slot(Slot::ServerName, Shape::ServerName),
         "status" | "response_code" | "sc-status" | "DownstreamStatus" | "EdgeResponseStatus" => {
             slot(Slot::Status, Shape::Status)
@@ -133,7 +133,7 @@ pub fn named(name: &str) -> (Meaning<&str>, Shape) {
     }
 }
 
-/// As nginx, W3C's format and Traefik name a request's headers.
+/// The request header that `name` stands for, in the logs of nginx, W3C's format or Traefik.
 fn header_in(name: &str) -> Option<&str> {
     let of_w3c = || name.strip_prefix("cs(")?.strip_suffix(')');
     let of_traefik =
@@ -149,7 +149,7 @@ type Header<'a> = (&'a str, Cow<'a, [u8]>);
 pub struct Fields<'a> {
     slots: [Cow<'a, [u8]>; SLOTS],
     headers: SmallVec<[Header<'a>; 8]>,
-    /// For `strptime`, where the format says how its times are written.
+    /// The `strptime` pattern, if the format specifies one.
     pub time_pattern: Option<&'a str>,
 }
 
@@ -157,7 +157,7 @@ impl<'a> Fields<'a> {
     #[inline(always)]
     pub fn set(&mut self, meaning: Meaning<&'a str>, value: Cow<'a, [u8]>) {
         match (meaning, &*value) {
-            // A dash is how logs say that there is none, or for a size that it is 0.
+            // Logs write a dash for a missing value, and for a size of 0.
             (Meaning::Slot(slot @ (Slot::BodyBytes | Slot::AllBytes)), b"-") => {
                 self.slots[slot as usize] = Cow::Borrowed(b"0");
             }
@@ -180,7 +180,7 @@ impl<'a> Fields<'a> {
         digits.strip_prefix(b"+").unwrap_or(digits).iter().try_fold(0, add)
     }
 
-    /// `name` is in lower case.
+    /// The values of the header `name`, which must be in lower case.
     pub fn header(&self, name: &str) -> impl DoubleEndedIterator<Item = &[u8]> {
         let is_alike = |(logged, wanted): (u8, u8)| {
             logged.to_ascii_lowercase() == wanted || (logged, wanted) == (b'_', b'-')

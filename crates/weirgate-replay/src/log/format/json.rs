@@ -1,4 +1,4 @@
-//! A line in JSON. Its members go by the same names as the variables of a template.
+//! Parses a line of JSON. Its members have the same names as the variables of a template.
 
 use std::borrow::Cow;
 use std::fmt;
@@ -19,7 +19,8 @@ pub fn read<'a>(text: &'a str, fields: &mut Fields<'a>) -> Option<&'static str> 
     Some(maker.unwrap_or("JSON"))
 }
 
-/// Without `escape=json`, nginx writes a quote or a byte beyond ASCII as `\x22`, which JSON lacks.
+/// Without `escape=json`, nginx writes a quote or a non-ASCII byte like `\x22`, which is not valid
+/// JSON.
 pub fn mend_escapes(text: Cow<'_, str>) -> Cow<'_, str> {
     if !text.contains('\\') || !text.contains("\\x") {
         return text;
@@ -28,7 +29,7 @@ pub fn mend_escapes(text: Cow<'_, str>) -> Cow<'_, str> {
     between_backslashes.collect::<Vec<_>>().join("\\\\").into()
 }
 
-/// Some members tell whose JSON it is.
+/// The format that a member named `name` identifies, if any.
 fn maker_by(name: &str) -> Option<&'static str> {
     Some(match name {
         "outcome" => "Weirgate's access log",
@@ -43,7 +44,7 @@ fn maker_by(name: &str) -> Option<&'static str> {
     })
 }
 
-/// What a value is for.
+/// What a JSON value holds.
 #[derive(Clone, Copy)]
 enum Place<'a> {
     Field(Meaning<&'a str>),
@@ -123,7 +124,7 @@ impl<'a> Visitor<'a> for Member<'a, '_> {
     }
 
     fn visit_seq<A: SeqAccess<'a>>(mut self, mut items: A) -> Result<(), A::Error> {
-        // The journal has the bytes of a message with colours in it.
+        // The journal writes a message that has colour codes as a list of bytes.
         if let Place::Field(Meaning::Slot(Slot::Message)) = self.place {
             let bytes = Vec::<u8>::deserialize(SeqAccessDeserializer::new(items))?;
             return self.keep(bytes.into());
@@ -148,7 +149,7 @@ impl<'a> Visitor<'a> for Member<'a, '_> {
         self.keep(number.to_string().into_bytes().into())
     }
 
-    /// Its text keeps a fraction, which can tell its unit.
+    /// The text keeps its fraction, even `.0`, because that can tell a duration's unit.
     fn visit_f64<E: Error>(self, number: f64) -> Result<(), E> {
         self.keep(serde_json::to_vec(&number).unwrap_or_default().into())
     }
@@ -162,7 +163,7 @@ impl<'a> Visitor<'a> for Member<'a, '_> {
     }
 }
 
-/// Borrowed unless it has escapes, which no name that we know does.
+/// A member's name. It is borrowed unless it has escapes, which no known name does.
 #[derive(Deserialize)]
 #[serde(transparent)]
 struct Name<'a>(#[serde(borrow)] Cow<'a, str>);

@@ -1,4 +1,4 @@
-//! The formats in text that need no `--format`, and the wrappers that other programs put around them.
+//! The text formats that need no `--format`, and the wrappers that other programs put around them.
 
 use std::sync::LazyLock;
 
@@ -6,7 +6,7 @@ use super::escapes::Escapes;
 use super::layout::{Choice, Layout};
 use super::template::Template;
 
-/// No line of another format fits one of these.
+/// The formats that are tried first. Each is strict enough to match no other format's lines.
 pub static FORMATS: LazyLock<Vec<Layout>> = LazyLock::new(|| {
     vec![
         combined(),
@@ -21,10 +21,10 @@ pub static FORMATS: LazyLock<Vec<Layout>> = LazyLock::new(|| {
     ]
 });
 
-/// The last resort, since the line inside a wrapper would fit it too.
+/// Combined with extra fields. It is tried last, since a line inside a wrapper would match it too.
 pub static COMBINED_AMONG_OTHERS: LazyLock<Layout> = LazyLock::new(combined_among_others);
 
-/// How the lines around a message start in `journalctl -o export`.
+/// The prefixes of the metadata lines in `journalctl -o export`.
 pub const JOURNAL_FIELDS: [&str; 5] = ["_", "PRIORITY=", "SYSLOG_", "CONTAINER_", "IMAGE_NAME="];
 
 /// HAProxy's line for a connection that carried no request.
@@ -32,7 +32,7 @@ pub static CONNECTION: LazyLock<Layout> = LazyLock::new(|| {
     Layout::new("HAProxy", Escapes::None).then([choice("$remote_addr:$remote_port [$start_time] ")])
 });
 
-/// Each gives a `$message`. The one that asks for the least is last.
+/// Each wrapper captures a `$message`. The least specific one is last.
 pub static WRAPPERS: LazyLock<Vec<Layout>> = LazyLock::new(|| {
     let wrapper = |name| Layout::new(name, Escapes::None);
     let syslog = wrapper("syslog or the journal")
@@ -68,7 +68,7 @@ const CLIENT_GUESSED: &str =
 const STATUS_GUESSED: &str = "had more after the request than Combined has, so which are the \
     status and the size is a guess; give --format";
 const NO_STATUS: &str = "had no status where Combined has it; give --format";
-const NO_REQUEST: &str = "had no request line, so they met no rule on a path; give --format";
+const NO_REQUEST: &str = "had no request line, so they matched no rule on a path; give --format";
 const LOCAL_TIME: &str =
     "had a time without a zone, which was taken as UTC; calendar quotas may be off by some hours";
 const ONLY_FORWARDED: &str = "had the client only in X-Forwarded-For, whose last address is the \
@@ -109,7 +109,7 @@ fn combined_among_others() -> Layout {
     rest_of_combined(start)
 }
 
-/// From the first quote on.
+/// Adds the parts of Combined from the first quote on.
 fn rest_of_combined(start: Layout) -> Layout {
     start
         .then([
@@ -194,7 +194,7 @@ fn s3() -> Layout {
         .then([choice(" $_ $_ $_ $_ $_ $host"), choice("")])
 }
 
-/// For a log that has lost its `#Fields` line, as through `grep`.
+/// CloudFront's default fields, for a log that has lost its `#Fields` line, such as through `grep`.
 fn cloudfront() -> Layout {
     let entry = "$time_local $_ $bytes_sent $remote_addr $request_method $server_name $uri $status \
         $http_referer $http_user_agent $args $http_cookie $_ $_ $host $_ $_ ${time-taken} \
@@ -202,7 +202,7 @@ fn cloudfront() -> Layout {
     Layout::new("CloudFront", Escapes::Percent).then([choice(&entry.replace(' ', "\t"))])
 }
 
-/// The default fields of W3C's format without the `#Fields` line, and then the format of its own.
+/// IIS's default W3C fields without the `#Fields` line, and IIS's native format.
 fn iis() -> Layout {
     let w3c = "$time_local $_ $request_method ${uri:word} ${args:word} $number $_ $remote_addr $http_user_agent \
         $http_referer $status $number $number ${time-taken}$end";

@@ -1,4 +1,4 @@
-//! A format in text: a run of parts, each of which is the first of its choices that fits.
+//! A text format: a sequence of parts, each of which uses the first of its choices that matches.
 
 use smallvec::SmallVec;
 
@@ -6,7 +6,7 @@ use super::escapes::Escapes;
 use super::fields::Fields;
 use super::template::Template;
 
-/// Where a guess could be wrong, each in words that go on from "12 lines".
+/// Warnings that a guess may be wrong. Each text follows a count such as "12 lines".
 pub type Doubts = SmallVec<[&'static str; 2]>;
 
 pub struct Layout {
@@ -17,7 +17,7 @@ pub struct Layout {
 
 pub struct Choice {
     template: Template,
-    /// For the format, where this choice tells it from its kin.
+    /// The format's name, if this choice identifies a variant of it.
     name: Option<&'static str>,
     doubt: Option<&'static str>,
 }
@@ -46,7 +46,7 @@ impl Layout {
         self
     }
 
-    /// Returns the name of the format. Whatever follows the last part is ignored.
+    /// Matches `text`, and returns the format's name. Whatever follows the last part is ignored.
     pub fn fit<'a>(
         &'a self,
         mut text: &'a [u8],
@@ -68,7 +68,7 @@ impl Layout {
         Some(name)
     }
 
-    /// The variable in its first template at which `text` stops fitting.
+    /// The variable of the first template at which `text` stops matching.
     pub fn stops_at(&self, text: &[u8]) -> Option<&str> {
         self.parts.first()?.first()?.template.stops_at(text)
     }

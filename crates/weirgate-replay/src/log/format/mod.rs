@@ -1,6 +1,6 @@
-//! A log line, as a record of one request.
+//! Parses a log line into a record of one request.
 //!
-//! A template or the members of some JSON give the line's [`Fields`], and those give the [`Record`].
+//! A template or a JSON object yields the line's [`Fields`], from which the [`Record`] is built.
 
 mod apache;
 mod custom;
@@ -40,7 +40,7 @@ const ODD_STATUS: &str =
 
 pub struct Reading {
     pub record: Record,
-    /// The name of the format, and then those of the wrappers around it.
+    /// The name of the format, and then the names of the wrappers around it.
     pub format: SmallVec<[&'static str; MAX_DEPTH + 1]>,
     pub doubts: Doubts,
 }
@@ -48,11 +48,11 @@ pub struct Reading {
 /// Reads the lines of one log.
 pub struct Parser<'a> {
     wanted: &'a Wanted,
-    /// If there is one, no other format is tried.
+    /// The layout from `--format`. If it is set, only wrappers are tried besides.
     pub given: Option<&'a Layout>,
-    /// That of the last `#Fields` line.
+    /// The layout from the last `#Fields` line.
     declared: Option<Layout>,
-    /// At each depth, the known format or wrapper that fitted last. It is tried first.
+    /// For each depth, the known format or wrapper that matched last. It is tried first.
     likely: [Cell<Option<&'static Layout>>; MAX_DEPTH + 1],
     times: RefCell<Times>,
 }
@@ -68,7 +68,8 @@ impl<'a> Parser<'a> {
         }
     }
 
-    /// Whether `line` is a directive of W3C's format or the journal's own, and so no request.
+    /// Whether `line` is a W3C directive or the journal's metadata, and so not a request. A
+    /// `#Fields` directive sets the layout of the lines after it.
     pub fn take_remark(&mut self, line: &[u8]) -> bool {
         if let Some(names) = line.strip_prefix(b"#Fields:") {
             self.declared = w3c::layout(&String::from_utf8_lossy(names));
@@ -82,7 +83,7 @@ impl<'a> Parser<'a> {
         }
     }
 
-    /// `None` if it has no client or no time.
+    /// `None` if the line has no client or no time.
     pub fn parse(&self, line: &[u8]) -> Option<Reading> {
         self.read(line, 0)
     }
@@ -93,7 +94,7 @@ impl<'a> Parser<'a> {
         }
         let own = self.given.or(self.declared.as_ref());
         match own.and_then(|layout| self.read_as(layout, line, depth)) {
-            // What passes for the client's name may be the first word of a wrapper.
+            // What looks like the client's name may be the first word of a wrapper.
             Some(reading) if matches!(reading.record.sender, Sender::Name(_)) => {
                 self.read_as_known(line, depth).or(Some(reading))
             }
@@ -146,7 +147,7 @@ impl<'a> Parser<'a> {
         Some(reading)
     }
 
-    /// `time` is that which stood before the JSON.
+    /// `time` is the timestamp that preceded the JSON, if any.
     fn read_json(&self, json: &[u8], time: Option<&[u8]>, depth: usize) -> Option<Reading> {
         let (json, _) = encoding_rs::UTF_8.decode_without_bom_handling(json);
         let json = json::mend_escapes(json);
@@ -193,7 +194,7 @@ impl<'a> Parser<'a> {
         let end = self.time(text, fields)?;
         Some(match duration(format, fields, doubts).filter(|&duration| duration > 0) {
             None => end,
-            // Taking a little off a time in whole seconds would put it a second early.
+            // Subtracting a fraction from a time in whole seconds would make it a second early.
             Some(duration) if end % SECOND == 0 && !text.contains(&b'.') => {
                 end.saturating_sub(duration / SECOND * SECOND)
             }
@@ -222,7 +223,7 @@ fn duration(format: &str, fields: &Fields<'_>, doubts: &mut Doubts) -> Option<i6
     fields.get(Slot::Seconds).and_then(time::seconds).or_else(of_w3c)
 }
 
-/// Servers and load balancers have some statuses of their own.
+/// Whether `status` is neither standard, nor one that a well-known server or load balancer uses.
 fn is_odd(status: u16) -> bool {
     let is_known =
         http::StatusCode::from_u16(status).is_ok_and(|it| it.canonical_reason().is_some());

@@ -1,4 +1,4 @@
-//! One request, made from the fields of its line.
+//! One request, built from the fields of its log line.
 
 use std::net::IpAddr;
 
@@ -8,7 +8,7 @@ use weirgate::http::Head;
 use super::fields::{Fields, Slot};
 use super::sender::{Sender, UNIX_SOCKET};
 
-/// They name the client in a log that has no peer.
+/// The headers that identify the client in a log that has no peer address.
 pub const CLIENT_HEADERS: [&str; 3] = [FORWARDED_FOR, "x-real-ip", "cf-connecting-ip"];
 const FORWARDED_FOR: &str = "x-forwarded-for";
 
@@ -18,7 +18,7 @@ const END_OF_TIME: u64 = 7_258_118_400_000_000;
 /// The headers that the rules read, in lower case. Records keep no others.
 pub struct Wanted {
     pub headers: Vec<String>,
-    /// The one in which proxies name the client.
+    /// The header in which proxies forward the client's address.
     pub forwarding: String,
 }
 
@@ -27,12 +27,13 @@ pub struct Record {
     /// When the request arrived, in microseconds since 1970.
     pub time: u64,
     pub sender: Sender,
-    /// The peer, where the server has itself found the sender behind it.
+    /// The peer's address, if the server has itself resolved the sender behind it.
     pub proxy: Option<IpAddr>,
     pub status: Option<u16>,
-    /// Those of the response.
+    /// The size of the response.
     pub bytes: Option<u64>,
-    /// The method, the target and the user agent. The first two are empty if the request line is garbage.
+    /// The method, the target and the user agent, concatenated. The first two are empty if the
+    /// request line is garbage.
     text: Box<[u8]>,
     method_len: u32,
     target_len: u32,
@@ -40,7 +41,8 @@ pub struct Record {
 }
 
 impl Record {
-    /// `None` without a client or a time. The time of a wrapper, which has no client, is never read.
+    /// `None` without a client or a time. `time` is lazy, so that the time of a wrapper, which has
+    /// no client, is never parsed.
     pub fn new(
         time: impl FnOnce() -> Option<i64>,
         fields: &Fields<'_>,
@@ -80,7 +82,8 @@ impl Record {
         self.headers.push((name.into(), value.into()));
     }
 
-    /// Where the log lacks the header `name`, what it has for `X-Forwarded-For` stands in.
+    /// Adds the forwarding header `name`. If the log lacks it, the value of `X-Forwarded-For` is
+    /// used.
     fn add_forwarded(&mut self, fields: &Fields<'_>, name: &str) {
         if fields.header(name).next().is_some() {
             return fields.header(name).for_each(|value| self.add_header(name, value));
@@ -103,7 +106,8 @@ impl Record {
         (self.target_len > 0).then(|| (method, &rest[..self.target_len as usize]))
     }
 
-    /// For showing. It ends where a value starts, since a format may have a URL or a cookie in its place.
+    /// The user agent, for display. It is cut at a `?` or `=`, since a misread format may have a
+    /// URL or a cookie there.
     pub fn user_agent(&self) -> Option<&[u8]> {
         let agent = &self.text[self.method_len as usize + self.target_len as usize..];
         Some(&agent[..memchr2(b'?', b'=', agent).unwrap_or(agent.len())])
@@ -124,7 +128,7 @@ impl Head for Record {
     }
 }
 
-/// With the proxy that the server has looked behind, if it has.
+/// The sender, and the proxy behind which the server has resolved it, if any.
 fn sender(fields: &Fields<'_>) -> Option<(Sender, Option<IpAddr>)> {
     let forwarded = || {
         let in_headers = CLIENT_HEADERS.iter().filter_map(|name| fields.header(name).next_back());
@@ -150,10 +154,10 @@ fn stand_in_for_forwarded<'a>(fields: &'a Fields<'_>) -> Option<&'a [u8]> {
     fields.get(Slot::Forwarded).or_else(|| fields.get(Slot::Client).filter(|it| it.contains(&b',')))
 }
 
-/// The method, the target, and the query where it stands apart. `None` for garbage.
+/// The method, the target, and the query if it is logged separately. `None` for garbage.
 fn request<'a>(fields: &'a Fields<'_>) -> Option<(&'a [u8], &'a [u8], &'a [u8])> {
     let line = fields.get(Slot::RequestLine);
-    // Logstash has only the target under that name.
+    // Logstash's `request` holds only the target.
     let (method, target, query) = if let Some(line) = line.filter(|line| !line.starts_with(b"/")) {
         let (method, rest) = first_word(line);
         (method, first_word(rest).0, None)
@@ -170,13 +174,13 @@ fn request<'a>(fields: &'a Fields<'_>) -> Option<(&'a [u8], &'a [u8], &'a [u8])>
     (is_method && is_target).then(|| (method, target, query.strip_prefix(b"?").unwrap_or(query)))
 }
 
-/// With what follows it.
+/// Splits `text` into its first word and the rest.
 fn first_word(text: &[u8]) -> (&[u8], &[u8]) {
     let text = text.trim_ascii_start();
     text.split_at(memchr(b' ', text).unwrap_or(text.len()))
 }
 
-/// For a target that is a whole URL, as load balancers write it.
+/// The host in a target that is an absolute URL, as load balancers log it.
 fn host_of(target: &[u8]) -> Option<&[u8]> {
     let start = memmem::find(target, b"://").filter(|_| !target.starts_with(b"/"))? + 3;
     target[start..].split(|byte| b"/?".contains(byte)).next()

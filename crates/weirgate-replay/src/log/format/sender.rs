@@ -2,14 +2,14 @@ use std::fmt;
 use std::net::{IpAddr, SocketAddr};
 
 const MAX_NAME: usize = 255;
-/// What nginx has for the peer on a Unix socket.
+/// What nginx logs as the peer of a Unix socket.
 pub const UNIX_SOCKET: &[u8] = b"unix:";
 
-/// Who sent a request, as far as its line says.
+/// Who sent a request, according to its log line.
 #[derive(Debug, PartialEq)]
 pub enum Sender {
     Address(IpAddr),
-    /// From a server that looks up its clients' names.
+    /// A host name, from a server that does reverse DNS lookups.
     Name(Box<str>),
 }
 
@@ -18,7 +18,7 @@ impl Sender {
         let is_name = |text: &&str| {
             text.len() <= MAX_NAME
                 && text.starts_with(char::is_alphanumeric)
-                // A time of day is none.
+                // A time of day is not a name.
                 && (text.contains(char::is_alphabetic) || !text.contains(':'))
                 && text.chars().all(|c| c.is_ascii_alphanumeric() || "-._:%".contains(c))
         };
@@ -26,7 +26,7 @@ impl Sender {
         Self::address(text).map(Self::Address).or_else(name)
     }
 
-    /// With or without a port or a zone.
+    /// Parses an IP address, with or without a port or a zone.
     pub fn address(text: &[u8]) -> Option<IpAddr> {
         let text = str::from_utf8(text).ok()?;
         let with_port = || Some(text.parse::<SocketAddr>().ok()?.ip());
@@ -35,7 +35,7 @@ impl Sender {
         text.parse().ok().or_else(with_port).or_else(in_brackets).or_else(with_zone)
     }
 
-    /// The nearest in a list such as that of `X-Forwarded-For`.
+    /// The last address in a list such as `X-Forwarded-For`, which is the nearest hop.
     pub fn last_of(list: &[u8]) -> &[u8] {
         list.rsplit(|&byte| byte == b',').next().unwrap_or(list).trim_ascii()
     }

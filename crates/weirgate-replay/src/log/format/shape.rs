@@ -6,20 +6,20 @@ use memchr::{memchr, memchr2, memchr3};
 use super::sender::{Sender, UNIX_SOCKET};
 use super::time;
 
-/// Ports from here on are those that clients are given. A lower one is a server's.
+/// A port from this one up is taken for a client's ephemeral port, and a lower one for a server's.
 const CLIENT_PORTS: u16 = 10_000;
 
 #[derive(Clone, PartialEq, Eq)]
 pub enum Shape {
-    /// Anything. It is as short as the rest of the line allows.
+    /// Any text. It matches as little as the rest of the line allows.
     Text,
-    /// A text without spaces.
+    /// Text without spaces.
     Word,
     /// A word that may be a server's name, and is not the start of a wrapper or a list.
     ServerName,
     Address,
     AddressOrName,
-    /// An address that has no server's port.
+    /// An address with no port, or with a client's port.
     ClientAddress,
     /// A dash, or a list that ends in a client's address.
     Addresses,
@@ -29,7 +29,7 @@ pub enum Shape {
     Number,
     Status,
     Time,
-    /// A time in this pattern of `strptime`.
+    /// A time in this `strptime` pattern.
     TimeLike(Box<str>),
     Spaces,
     BeforeSlash,
@@ -38,7 +38,7 @@ pub enum Shape {
 }
 
 impl Shape {
-    /// Whether it needs no text after it to show where it ends.
+    /// Whether the field's end can be found without a delimiter after it.
     pub fn ends_by_itself(&self) -> bool {
         !matches!(
             self,
@@ -53,8 +53,8 @@ impl Shape {
         )
     }
 
-    /// The first place from `from` on where a field at the start of `text` may end, if `then` is to
-    /// follow it. A field without such a place has been searched to the end of `text`.
+    /// The first offset, from `from` on, at which a field at the start of `text` may end, if the
+    /// literal `then` must follow it. `None` if there is no such offset in `text`.
     #[inline(always)]
     pub fn next_end(&self, text: &[u8], then: &[u8], from: usize) -> Option<usize> {
         match self {
@@ -96,14 +96,14 @@ impl Shape {
                 method > 0 && value.get(method) == Some(&b' ')
             }
             Self::Number => !value.is_empty(),
-            // HAProxy and Envoy have the last two for a request that got no answer.
+            // HAProxy logs -1, and Envoy 0, for a request that got no response.
             Self::Status => value.len() == 3 || matches!(value, b"-" | b"-1" | b"0"),
             _ => true,
         }
     }
 }
 
-/// It spares the usual address from being read twice.
+/// A fast check that saves parsing the usual address twice.
 fn looks_like_ipv4(text: &[u8]) -> bool {
     let add_dot = |dots, byte: &u8| match byte {
         b'0'..=b'9' => Some(dots),
@@ -153,7 +153,7 @@ fn closing_quote(text: &[u8]) -> Option<usize> {
     }
 }
 
-/// The address of an upstream looks much the same, but for its port.
+/// Whether `list` ends in a client's address. Only its port distinguishes an upstream's address.
 fn ends_in_client(list: &[u8]) -> bool {
     let last = Sender::last_of(list);
     let socket =

@@ -1,10 +1,10 @@
-//! A format string in nginx's syntax, and fitting a line to it.
+//! A format string in nginx's syntax, and how a line is matched against it.
 //!
-//! Beside the names in [`fields::named`], a template has these variables:
+//! Besides the names in [`fields::named`], a template has these variables:
 //!
 //! | Variable | Takes |
 //! |---|---|
-//! | `$_`, `$any`, `$number`, `$spaces` | a word, any text, a number or spaces, to no purpose |
+//! | `$_`, `$any`, `$number`, `$spaces` | a word, any text, a number or spaces, which are ignored |
 //! | `$end` | the end of the line |
 //! | `$request_line` | as `$request`, but only one that starts with a method |
 //! | `$forwarded`, `$forwarded_one` | a list of addresses as in `X-Forwarded-For`, or one of them |
@@ -19,7 +19,8 @@ use super::fields::{self, Fields, Meaning, Slot};
 use super::shape::Shape;
 
 const MAX_VARIABLES: usize = 256;
-/// A line is searched at most so many times over, however many ways there are to divide it.
+/// Caps backtracking: a line is searched at most this many times, however many ways there are to
+/// split it.
 const MAX_PASSES: usize = 32;
 
 pub struct Template {
@@ -66,7 +67,7 @@ impl Template {
         let runs_on = |last: &&mut Step| last.then.is_empty() && !last.shape.ends_by_itself();
         if let Some(last) = self.steps.last_mut().filter(runs_on) {
             match (&last.meaning, &step.meaning) {
-                // As in `$uri$is_args$args`, where the path takes its query along.
+                // As in `$uri$is_args$args`, where the path's value includes the query.
                 (Meaning::Slot(Slot::Path), Meaning::Slot(Slot::Query)) => return Ok(()),
                 (Meaning::Slot(Slot::Path), _) if &*step.name == "is_args" => return Ok(()),
                 (Meaning::Nothing, Meaning::Nothing) if step.shape != Shape::End => return Ok(()),
@@ -88,7 +89,8 @@ impl Template {
         self.steps.iter().map(Step::meaning)
     }
 
-    /// Returns what is left of `text`. Where it does not fit, `fields` stay as they are.
+    /// Matches the start of `text`, and returns the rest. If it does not match, `fields` is
+    /// unchanged.
     pub fn fit<'a>(
         &'a self,
         text: &'a [u8],
@@ -110,7 +112,8 @@ impl Template {
         Some(rest)
     }
 
-    /// The variable at which `text` stops fitting, unless it does so before the first.
+    /// The variable at which `text` stops matching. `None` if it matches, or fails before the first
+    /// variable.
     pub fn stops_at(&self, text: &[u8]) -> Option<&str> {
         let mut search = Search::new(text);
         match search.fit(&self.steps, after(&self.start, text)?) {
@@ -152,14 +155,15 @@ impl Step {
     }
 }
 
-/// As `strip_prefix`, whose call of `memcmp` costs more than the few bytes that it compares here.
+/// Like `strip_prefix`, whose call to `memcmp` costs more than comparing these few bytes.
 #[inline]
 fn after<'a>(start: &[u8], text: &'a [u8]) -> Option<&'a [u8]> {
     let (first, rest) = text.split_at_checked(start.len())?;
     first.iter().zip(start).all(|(a, b)| a == b).then_some(rest)
 }
 
-/// Tries the shortest value for each field first, and a longer one if the rest then does not fit.
+/// A backtracking search: tries the shortest value for each field first, and a longer one if the
+/// rest does not match.
 struct Search {
     /// Where the value of each step so far starts and ends.
     values: SmallVec<[(u32, u32); 32]>,

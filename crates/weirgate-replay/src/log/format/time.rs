@@ -7,13 +7,15 @@ use smallvec::SmallVec;
 
 pub const SECOND: i64 = 1_000_000;
 
-/// No request takes Caddy fewer nanoseconds, and few take more milliseconds.
+/// A whole Caddy duration from this value up is taken as nanoseconds, and a lower one as
+/// milliseconds.
 const MIN_NANOSECONDS: u64 = 10_000;
 
-/// A written time, such as `05/Mar/2026:14:07` `09.5` `+0100`.
+/// A timestamp split into its minute, seconds and zone, such as `05/Mar/2026:14:07`, `09.5` and
+/// `+0100`.
 struct Written<'a> {
     minute: &'a [u8],
-    /// For `strptime` to read the minute and a zone.
+    /// The `strptime` pattern for the minute and a zone.
     pattern: &'static str,
     seconds: &'a [u8],
     zone: &'a [u8],
@@ -71,12 +73,12 @@ impl<'a> Written<'a> {
     }
 }
 
-/// How many digits, and other such bytes, `text` starts with.
+/// How many bytes at the start of `text` are digits, or satisfy `is_other`.
 fn leading(text: &[u8], is_other: impl Fn(u8) -> bool) -> usize {
     text.iter().take_while(|&&byte| byte.is_ascii_digit() || is_other(byte)).count()
 }
 
-/// That of the time which `text` starts with, if it looks like one.
+/// The length of the timestamp at the start of `text`, if it looks like one.
 pub fn length(text: &[u8]) -> Option<usize> {
     let of_number = || {
         let length = leading(text, |byte| matches!(byte, b'.' | b'e' | b'+'));
@@ -85,7 +87,7 @@ pub fn length(text: &[u8]) -> Option<usize> {
     Written::at_start_of(text).map(|written| written.length).or_else(of_number)
 }
 
-/// A number's size tells its unit.
+/// Parses a Unix time, whose magnitude tells its unit.
 fn since_1970(text: &[u8]) -> Option<i64> {
     let micros = match str::from_utf8(text).ok()?.parse::<f64>().ok()? {
         nanos @ 1e17.. => nanos / 1e3,
@@ -97,7 +99,7 @@ fn since_1970(text: &[u8]) -> Option<i64> {
     Some(micros.round() as i64)
 }
 
-/// Neighbouring lines mostly share their minute, so the last one is remembered.
+/// Parses timestamps. Neighbouring lines mostly share their minute, so the last minute is cached.
 #[derive(Default)]
 pub struct Times {
     minute: SmallVec<[u8; 24]>,
@@ -122,7 +124,7 @@ impl Times {
     }
 }
 
-/// A time without a zone is taken as UTC.
+/// Parses a time with a `strptime` pattern. A time without a zone is taken as UTC.
 pub fn read_like(pattern: &str, text: &[u8]) -> Option<i64> {
     let time = BrokenDownTime::parse(pattern, text).ok()?;
     let in_utc = |_| Offset::UTC.to_timestamp(time.to_datetime()?);

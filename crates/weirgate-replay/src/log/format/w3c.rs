@@ -5,7 +5,7 @@ use super::fields::{self, Meaning};
 use super::layout::{Choice, Layout};
 use super::template::Template;
 
-/// For what follows `#Fields:`.
+/// The layout for the field names that follow `#Fields:`.
 pub fn layout(names: &str) -> Option<Layout> {
     let variable = |name: &str| match fields::named(name) {
         (Meaning::Nothing, _) => "$_".to_owned(),
