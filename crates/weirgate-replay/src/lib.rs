@@ -7,6 +7,7 @@
 
 mod blind_spots;
 mod chart;
+mod client_stats;
 mod gauge;
 mod html;
 mod in_flight;

@@ -7,8 +7,8 @@ use ahash::AHashMap;
 use weirgate_rules::rules::{Match, Part, Request, Spelling, Value};
 use weirgate_rules::text::printable;
 
+use super::client_stats::Use;
 use super::log::{Record, Sender};
-use super::tally::Use;
 
 /// With more refused clients than this, the details of the least refused are dropped.
 const MIN_KEPT: usize = 20_000;

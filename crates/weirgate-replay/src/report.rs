@@ -9,11 +9,12 @@ use weirgate_rules::rules::LimitingRule;
 use weirgate_rules::text::{moment, printable};
 use weirgate_rules::top::highest;
 
+use super::client_stats::Use;
 use super::log::{Disorder, Findings, Format, SkippedLine};
 use super::other_limits::{self, Candidate, MAX_RULES};
 use super::refusals::Story;
 use super::simulation::Simulation;
-use super::tally::{Tally, Use};
+use super::tally::Tally;
 use super::timeline::{Axis, Timeline};
 use super::warnings;
 

@@ -7,6 +7,7 @@ use weirgate::{QuotaStatus, Reason};
 use weirgate_rules::rules::{Limit, Match, Request};
 use weirgate_rules::top::Top;
 
+use super::client_stats::Use;
 use super::gauge::{Ask, Gauge};
 use super::log::Record;
 use super::refusals::Refusals;
@@ -30,16 +31,6 @@ pub struct Tally {
     pub refused_paths: Top<Vec<u8>>,
     pub over_time: Counts,
     roster: Roster,
-}
-
-/// One client's statistics under one rule.
-#[derive(Clone, Copy, Default)]
-pub struct Use {
-    pub requests: u64,
-    pub refused: u64,
-    /// In seconds since 1970.
-    pub first_refused: u64,
-    pub has_had_tier: bool,
 }
 
 impl Tally {

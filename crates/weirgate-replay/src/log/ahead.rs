@@ -5,7 +5,11 @@ use std::sync::mpsc::{self, Receiver, SyncSender};
 
 use weirgate_rules::config::BadUsage;
 
-use super::{Disorder, Findings, Instructions, Logs, Record};
+use super::findings::Findings;
+use super::format::Record;
+use super::merge::Logs;
+use super::options::Instructions;
+use super::sorter::Disorder;
 
 const BATCH: usize = 512;
 const BATCHES_AHEAD: usize = 8;

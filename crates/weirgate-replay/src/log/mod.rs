@@ -4,162 +4,21 @@ mod ahead;
 mod findings;
 pub mod format;
 mod lines;
+mod merge;
+mod options;
 mod outline;
 mod sorter;
 mod source;
 
-use std::cmp::Reverse;
-use std::collections::BinaryHeap;
-use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 
-use indicatif::{ProgressBar, ProgressStyle};
 use weirgate_rules::config::BadUsage;
 
 pub use self::ahead::read;
 pub use self::findings::{Findings, Format, SkippedLine};
-use self::format::Layout;
 pub use self::format::{Record, Sender, Wanted};
+pub use self::options::Instructions;
 pub use self::sorter::Disorder;
-use self::sorter::Sorter;
-use self::source::{Source, name_of};
-
-/// How to parse the lines.
-pub struct Instructions {
-    wanted: Wanted,
-    format: Option<Layout>,
-}
-
-impl Instructions {
-    pub fn new(wanted: Wanted, format: Option<&str>) -> Result<Self, BadUsage> {
-        let format = format.map(format::custom_layout).transpose();
-        Ok(Self { wanted, format: format.map_err(|why| BadUsage(format!("--format: {why}")))? })
-    }
-}
-
-struct Logs<'a> {
-    how: &'a Instructions,
-    /// A file is open only while its time range is being read, since there may be thousands.
-    logs: Vec<(&'a Path, Option<Source<'a>>)>,
-    /// The next time in each unfinished log, with the log's index in `logs`.
-    turns: BinaryHeap<Reverse<(u64, usize)>>,
-    sorter: Sorter,
-    findings: Findings,
-    progress: ProgressBar,
-}
-
-impl<'a> Logs<'a> {
-    fn open(paths: &'a [PathBuf], how: &'a Instructions) -> Result<Self, BadUsage> {
-        if paths.iter().filter(|path| path.as_os_str() == "-").count() > 1 {
-            return Err(BadUsage("standard input can be read only once".into()));
-        }
-        let progress = progress_bar(paths);
-        let mut findings = Findings::default();
-        let mut logs = Vec::new();
-        let mut empty = None;
-        for path in paths {
-            let mut at_start = Findings::default();
-            let is_file = path.as_os_str() != "-" && path.is_file();
-            let (progress, findings) = if is_file {
-                (&ProgressBar::hidden(), &mut at_start)
-            } else {
-                (&progress, &mut findings)
-            };
-            let skipped_before = findings.skipped;
-            let source = Source::open(path, how, progress, findings)?;
-            match source.position() {
-                Some(start) => logs.push((start, &**path, Some(source).filter(|_| !is_file))),
-                None if findings.skipped > skipped_before => {
-                    return Err(unknown(path, findings, how));
-                }
-                // A log that has just been rotated is empty.
-                None => empty = Some(path),
-            }
-        }
-        if let (true, Some(path)) = (logs.is_empty(), empty) {
-            return Err(BadUsage(format!("{} has no request in it", name_of(path))));
-        }
-        // Sorting makes ties between files independent of the order in which they were named.
-        logs.sort_by_key(|&(start, path, _)| (start, path));
-        Ok(Self {
-            how,
-            turns: logs.iter().enumerate().map(|(at, (start, ..))| Reverse((*start, at))).collect(),
-            logs: logs.into_iter().map(|(_, path, source)| (path, source)).collect(),
-            sorter: Sorter::default(),
-            findings,
-            progress,
-        })
-    }
-
-    /// The next record. Time goes back only where [`Disorder`] counts a restart.
-    fn next(&mut self) -> Result<Option<Record>, BadUsage> {
-        loop {
-            let turn = self.turns.peek().map(|&Reverse(turn)| turn);
-            match (self.sorter.next(turn.map(|(position, _)| position)), turn) {
-                (None, Some((_, at))) => self.read_batch(at)?,
-                (record, _) => return Ok(record),
-            }
-        }
-    }
-
-    fn read_batch(&mut self, at: usize) -> Result<(), BadUsage> {
-        self.turns.pop();
-        let (path, slot) = &mut self.logs[at];
-        let mut source = match slot.take() {
-            Some(source) => source,
-            None => Source::open(path, self.how, &self.progress, &mut self.findings)?,
-        };
-        for (record, line) in source.batch.drain(..) {
-            self.sorter.add(record, || format!("{}:{line}", name_of(path)));
-        }
-        source.read_batch(&mut self.findings)?;
-        if let Some(position) = source.position() {
-            self.turns.push(Reverse((position, at)));
-            *slot = Some(source);
-        }
-        Ok(())
-    }
-
-    fn finish(self) -> (Findings, Disorder) {
-        self.progress.finish_and_clear();
-        (self.findings, self.sorter.disorder)
-    }
-}
-
-fn unknown(path: &Path, findings: &Findings, how: &Instructions) -> BadUsage {
-    let name = name_of(path);
-    let first = findings.skipped_examples.iter().find(|line| line.file == name);
-    let advice = match &how.format {
-        Some(_) => match first.and_then(|first| first.stops_at.as_ref()) {
-            Some(variable) => format!("no line fits --format, and the first stops fitting at ${variable}"),
-            None => "no line fits --format".into(),
-        },
-        None => "no line has a client and a time in a known format.\n\
-            For a format of your own, give --format the string of nginx's log_format or Apache's LogFormat.\n\
-            Known are Common and Combined, W3C, and the logs of nginx in JSON, Caddy, Traefik, HAProxy, \
-            Envoy, IIS, Nginx Proxy Manager, AWS, Cloudflare and Weirgate; plain or gzip"
-            .into(),
-    };
-    let example = first.map(|first| format!("\nline {}: {}", first.line, first.text));
-    BadUsage(format!("{name} has no request in it: {advice}{}", example.unwrap_or_default()))
-}
-
-fn progress_bar(paths: &[PathBuf]) -> ProgressBar {
-    if !std::io::stderr().is_terminal() {
-        return ProgressBar::hidden();
-    }
-    let sizes = paths
-        .iter()
-        .map(|path| path.metadata().ok().filter(|found| found.is_file()).map(|found| found.len()));
-    let (bar, template) = match sizes.sum() {
-        Some(total) => (ProgressBar::new(total), "{wide_bar} {bytes} of {total_bytes}, {eta} left"),
-        None => (ProgressBar::no_length(), "{spinner} {bytes} read"),
-    };
-    match ProgressStyle::with_template(template) {
-        Ok(style) => bar.with_style(style),
-        Err(_) => bar,
-    }
-}
 
 pub fn refuse_to_overwrite<'a>(
     output: &Path,

@@ -7,10 +7,10 @@ use indicatif::ProgressBar;
 use weirgate_rules::config::BadUsage;
 use weirgate_rules::text::printable;
 
-use super::Instructions;
 use super::findings::{Findings, SkippedLine};
 use super::format::{Parser, Record};
 use super::lines::Lines;
+use super::options::Instructions;
 
 const BATCH: usize = 256;
 
