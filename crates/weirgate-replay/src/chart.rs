@@ -122,12 +122,12 @@ pub fn against_limit(Peaks { all, limit, period, highest, .. }: &Peaks) -> Chart
             title: format!("client {rank}: {peak} in {period}"),
         }
     });
-    let place = |x: usize| 100.0 * (x as f64 + 0.5) / width as f64;
+    let position = |x: usize| 100.0 * (x as f64 + 0.5) / width as f64;
     let mut labelled: Vec<usize> = (0..4).map(|third| third * (width - 1) / 3).collect();
     labelled.dedup();
     let x = Scale {
         title: "Clients by rank, the busiest first".into(),
-        ticks: labelled.into_iter().map(|x| (place(x), number(ranks[x] as u64))).collect(),
+        ticks: labelled.into_iter().map(|x| (position(x), number(ranks[x] as u64))).collect(),
     };
     let powers = (0..13).map(|power| 10_u64.pow(power)).take_while(|&power| power <= top);
     let every = (top.ilog10() / MAX_TICKS as u32 + 1) as usize;

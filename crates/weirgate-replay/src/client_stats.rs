@@ -1,6 +1,6 @@
 /// One client's statistics under one rule.
 #[derive(Clone, Copy, Default)]
-pub struct Use {
+pub struct ClientStats {
     pub requests: u64,
     pub refused: u64,
     /// In seconds since 1970.

@@ -9,7 +9,7 @@ use weirgate::{Algorithm, Key, Limiter, MemoryStore, Quota};
 const MAX_UNITS: u64 = 1_000_000_000_000;
 /// With more requests than this in one period, each client's requests are merged within `SLICES`
 /// slices of the period.
-const MAX_APART: usize = 1 << 20;
+const MAX_UNMERGED: usize = 1 << 20;
 const SLICES: u64 = 128;
 
 pub struct Gauge {
@@ -28,7 +28,7 @@ enum Window {
 
 /// One request's cost. It either stays `counted`, or is `refunded` and only needs room briefly.
 #[derive(Clone, Copy)]
-pub struct Ask {
+pub struct Demand {
     pub client: usize,
     pub time: u64,
     pub counted: u64,
@@ -41,27 +41,27 @@ impl Gauge {
     }
 
     /// Forgets everything but the peaks. Fixed windows are counted in `store`.
-    pub fn start_anew(&mut self, name: &str, store: &MemoryStore) {
+    pub fn restart(&mut self, name: &str, store: &MemoryStore) {
         let period = self.quota.period().as_micros() as u64;
         self.window = if self.quota.algorithm() == Algorithm::FixedWindow {
-            let boundless =
+            let unlimited =
                 self.quota.with_limit(MAX_UNITS.min(period * 1000)).unwrap_or(self.quota);
-            Window::Fixed(Limiter::new(name, boundless).with_store(store.clone()))
+            Window::Fixed(Limiter::new(name, unlimited).with_store(store.clone()))
         } else {
-            Window::Sliding(Recent { period, most_asks: MAX_APART, ..Recent::default() })
+            Window::Sliding(Recent { period, max_demands: MAX_UNMERGED, ..Recent::default() })
         };
     }
 
-    pub fn add(&mut self, key: &Key, ask: Ask) {
+    pub fn add(&mut self, key: &Key, demand: Demand) {
         let level = match &mut self.window {
-            Window::Sliding(recent) => recent.add(ask),
+            Window::Sliding(recent) => recent.add(demand),
             Window::Fixed(limiter) => {
-                let decision = limiter.charge(*key).cost(ask.counted).check().wait();
+                let decision = limiter.charge(*key).cost(demand.counted).check().wait();
                 decision.limit() - decision.remaining()
             }
         };
-        let peak = slot(&mut self.peaks, ask.client);
-        *peak = level.saturating_add(ask.refunded).max(*peak);
+        let peak = slot(&mut self.peaks, demand.client);
+        *peak = level.saturating_add(demand.refunded).max(*peak);
     }
 }
 
@@ -71,41 +71,41 @@ impl Gauge {
 struct Recent {
     period: u64,
     /// Each request's expiry time, client and units, oldest first.
-    asks: VecDeque<(u64, usize, u64)>,
-    most_asks: usize,
+    demands: VecDeque<(u64, usize, u64)>,
+    max_demands: usize,
     /// The sum of each client's units in the queue.
     levels: Vec<u64>,
 }
 
 impl Recent {
     /// Adds a request, and returns its client's total within the period.
-    fn add(&mut self, Ask { client, time, counted, .. }: Ask) -> u64 {
-        while let Some((_, client, units)) = self.asks.pop_front_if(|(ends, ..)| *ends <= time) {
+    fn add(&mut self, Demand { client, time, counted, .. }: Demand) -> u64 {
+        while let Some((_, client, units)) = self.demands.pop_front_if(|(ends, ..)| *ends <= time) {
             self.levels[client] -= units;
         }
-        if self.asks.len() >= self.most_asks {
-            self.join_within_slices();
+        if self.demands.len() >= self.max_demands {
+            self.merge_within_slices();
         }
         let level = slot(&mut self.levels, client);
         let units = counted.min(MAX_UNITS).min(u64::MAX - *level);
         *level += units;
-        self.asks.push_back((time + self.period, client, units));
+        self.demands.push_back((time + self.period, client, units));
         *level
     }
 
     /// A merged request counts until its slice ends, so no peak comes out too low.
-    fn join_within_slices(&mut self) {
+    fn merge_within_slices(&mut self) {
         let slice = self.period.div_ceil(SLICES);
-        let mut asks = Vec::from(std::mem::take(&mut self.asks));
-        asks.iter_mut().for_each(|(ends, ..)| *ends = ends.next_multiple_of(slice));
-        asks.sort_unstable();
-        asks.dedup_by(|next, kept| {
+        let mut demands = Vec::from(std::mem::take(&mut self.demands));
+        demands.iter_mut().for_each(|(ends, ..)| *ends = ends.next_multiple_of(slice));
+        demands.sort_unstable();
+        demands.dedup_by(|next, kept| {
             let is_alike = (next.0, next.1) == (kept.0, kept.1);
             kept.2 += if is_alike { next.2 } else { 0 };
             is_alike
         });
-        self.most_asks = self.most_asks.max(2 * asks.len());
-        self.asks = asks.into();
+        self.max_demands = self.max_demands.max(2 * demands.len());
+        self.demands = demands.into();
     }
 }
 
@@ -122,13 +122,13 @@ mod tests {
 
     #[test]
     fn merged_requests_take_bounded_memory_and_count_at_most_a_slice_longer() {
-        let mut recent = Recent { period: 12_800, most_asks: 100, ..Recent::default() };
+        let mut recent = Recent { period: 12_800, max_demands: 100, ..Recent::default() };
         for time in 0..50_000 {
             let level =
-                recent.add(Ask { client: time as usize % 2, time, counted: 1, refunded: 0 });
+                recent.add(Demand { client: time as usize % 2, time, counted: 1, refunded: 0 });
             let exact = (time / 2 + 1).min(6400);
             assert!((exact..=exact + 50).contains(&level), "{level} at {time}");
-            assert!(recent.asks.len() <= 4 * 130);
+            assert!(recent.demands.len() <= 4 * 130);
         }
     }
 }

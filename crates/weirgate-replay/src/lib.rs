@@ -7,18 +7,18 @@
 
 mod blind_spots;
 mod chart;
+mod client_index;
 mod client_stats;
+mod concurrency;
 mod gauge;
 mod html;
-mod in_flight;
 mod log;
+mod log_quality;
 mod other_limits;
 mod refusals;
 mod report;
-mod roster;
 mod simulation;
 mod stage;
-mod symptoms;
 mod tally;
 mod terminal;
 mod timeline;
@@ -30,7 +30,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use weirgate_rules::config::{Config, Flags, RuleFlags};
 
-use self::log::Instructions;
+use self::log::ReadOptions;
 pub use self::log::format;
 use self::report::Report;
 use self::simulation::{Bounds, Simulation};
@@ -63,10 +63,10 @@ pub fn run(options: Options) -> Result<String> {
         tries_other_limits: !options.no_other_limits,
     };
     let mut simulation = Simulation::new(config, bounds);
-    let instructions = Instructions::new(simulation.wanted(), options.format.as_deref())?;
-    let (findings, disorder) =
-        log::read(&options.logs, &instructions, |record| simulation.play(record))?;
-    let mut report = Report::new(simulation, findings, &disorder);
+    let read_options = ReadOptions::new(simulation.wanted(), options.format.as_deref())?;
+    let (parse_stats, disorder) =
+        log::read(&options.logs, &read_options, |record| simulation.play(record))?;
+    let mut report = Report::new(simulation, parse_stats, &disorder);
     if let Some(path) = &options.html {
         std::fs::write(path, html::page(&report)?)
             .with_context(|| format!("cannot write {}", path.display()))?;

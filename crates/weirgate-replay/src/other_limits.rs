@@ -13,7 +13,7 @@ use weirgate_rules::text::round_numbers;
 
 use super::stage::{Answer, Stage};
 use super::tally::Tally;
-use super::trace::{Touch, Trace};
+use super::trace::{Trace, TracedMatch};
 
 /// Other limits are tried only for this many rules, the busiest ones.
 pub const MAX_RULES: usize = 20;
@@ -61,7 +61,7 @@ pub fn replay(
     let mut last_time = 0;
     trace.play(|time, answer, touches| {
         if std::mem::replace(&mut last_time, time) > time {
-            trials.iter_mut().flatten().for_each(Trial::start_anew);
+            trials.iter_mut().flatten().for_each(Trial::restart);
         }
         for trial in touches.first().map_or(&mut [][..], |first| &mut trials[groups[first.rule]]) {
             trial.play(time, answer, touches);
@@ -70,8 +70,8 @@ pub fn replay(
 }
 
 /// `rule`'s quota at `index`, as it would be if only its limit were edited.
-pub fn with_limit(rule: &Limit, place: usize, limit: u64) -> Option<Quota> {
-    let quota = rule.quotas[place];
+pub fn with_limit(rule: &Limit, index: usize, limit: u64) -> Option<Quota> {
+    let quota = rule.quotas[index];
     let other = quota.with_limit(limit).ok()?;
     if rule.has_burst && quota.algorithm() == Algorithm::TokenBucket {
         other.with_burst(quota.burst()).ok()
@@ -133,24 +133,24 @@ impl<'a> Trial<'a> {
         Self { candidate, refused_clients: AHashSet::new(), members, rules, stage, max_keys }
     }
 
-    fn start_anew(&mut self) {
+    fn restart(&mut self) {
         (self.rules, self.stage) = set_up(&self.members, self.max_keys);
     }
 
-    fn play(&mut self, time: u64, answer: Answer, touches: &[Touch]) {
+    fn play(&mut self, time: u64, answer: Answer, touches: &[TracedMatch]) {
         let mut matches = Matches::default();
         let mut own = None;
         for touch in touches {
-            let place = self.members.binary_search_by_key(&touch.rule, |member| member.at);
-            let Some(place) =
-                place.ok().filter(|&place| self.members[place].may_refuse(touch.client))
+            let index = self.members.binary_search_by_key(&touch.rule, |member| member.at);
+            let Some(index) =
+                index.ok().filter(|&index| self.members[index].may_refuse(touch.client))
             else {
                 continue;
             };
             if touch.rule == self.candidate.rule {
                 own = Some((matches.0.len(), touch.client));
             }
-            let rule = &self.rules.limiting[place];
+            let rule = &self.rules.limiting[index];
             let tier = touch.tier.map(|at| &rule.limit.tiers.all[at]);
             matches.0.push(Match::new(rule, Key::from(&touch.client.to_le_bytes()), tier));
         }

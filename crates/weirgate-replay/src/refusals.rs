@@ -7,13 +7,13 @@ use ahash::AHashMap;
 use weirgate_rules::rules::{Match, Part, Request, Spelling, Value};
 use weirgate_rules::text::printable;
 
-use super::client_stats::Use;
+use super::client_stats::ClientStats;
 use super::log::{Record, Sender};
 
 /// With more refused clients than this, the details of the least refused are dropped.
 const MIN_KEPT: usize = 20_000;
 /// The most paths, and the most user agents, to keep for one client.
-const MAX_KINDS: usize = 8;
+const MAX_TEXTS: usize = 8;
 const MAX_TEXT: usize = 512;
 
 /// The headers whose values are safe to show. Most others may be secrets.
@@ -22,25 +22,25 @@ const PUBLIC_HEADERS: [&str; 5] =
 
 pub struct Refusals {
     /// By client number.
-    stories: AHashMap<usize, Story>,
+    by_client: AHashMap<usize, RefusedClient>,
     kept: usize,
 }
 
-pub struct Story {
+pub struct RefusedClient {
     pub client: String,
     /// The time of the last refusal, in seconds since 1970.
     pub last: u64,
-    pub paths: Kinds,
-    pub agents: Kinds,
+    pub paths: TopTexts,
+    pub agents: TopTexts,
 }
 
 /// The most frequent texts. A count is never too high, and is exact while there are few texts.
 #[derive(Default)]
-pub struct Kinds(Vec<(Box<[u8]>, u64)>);
+pub struct TopTexts(Vec<(Box<[u8]>, u64)>);
 
 impl Refusals {
     pub fn new(listed: usize) -> Self {
-        Self { stories: AHashMap::new(), kept: listed.max(MIN_KEPT) }
+        Self { by_client: AHashMap::new(), kept: listed.max(MIN_KEPT) }
     }
 
     pub fn add(
@@ -48,42 +48,46 @@ impl Refusals {
         number: usize,
         found: &Match<'_>,
         request: &Request<'_, Record>,
-        clients: &[Use],
+        clients: &[ClientStats],
     ) {
-        let story = self.stories.entry(number).or_insert_with(|| Story {
+        let details = self.by_client.entry(number).or_insert_with(|| RefusedClient {
             client: name(found, request),
             last: 0,
-            paths: Kinds::default(),
-            agents: Kinds::default(),
+            paths: TopTexts::default(),
+            agents: TopTexts::default(),
         });
-        story.last = story.last.max(request.head.time / 1_000_000);
-        story.paths.add(request.target.shown_path());
-        request.head.user_agent().into_iter().for_each(|agent| story.agents.add(agent));
-        if self.stories.len() == 2 * self.kept {
-            let mut all: Vec<_> = self.stories.drain().collect();
+        details.last = details.last.max(request.head.time / 1_000_000);
+        details.paths.add(request.target.shown_path());
+        request.head.user_agent().into_iter().for_each(|agent| details.agents.add(agent));
+        if self.by_client.len() == 2 * self.kept {
+            let mut all: Vec<_> = self.by_client.drain().collect();
             all.select_nth_unstable_by_key(self.kept, |&(number, _)| {
                 (Reverse(clients[number].refused), number)
             });
-            self.stories.extend(all.into_iter().take(self.kept));
+            self.by_client.extend(all.into_iter().take(self.kept));
         }
     }
 
     /// The `listed` most refused clients, most refused first.
-    pub fn top<'a>(&'a self, listed: usize, clients: &[Use]) -> Vec<(Use, &'a Story)> {
-        let mut all: Vec<_> = self.stories.iter().collect();
-        all.sort_unstable_by_key(|&(&number, story)| {
-            (Reverse(clients[number].refused), &story.client, number)
+    pub fn top<'a>(
+        &'a self,
+        listed: usize,
+        clients: &[ClientStats],
+    ) -> Vec<(ClientStats, &'a RefusedClient)> {
+        let mut all: Vec<_> = self.by_client.iter().collect();
+        all.sort_unstable_by_key(|&(&number, details)| {
+            (Reverse(clients[number].refused), &details.client, number)
         });
-        all.into_iter().take(listed).map(|(&number, story)| (clients[number], story)).collect()
+        all.into_iter().take(listed).map(|(&number, details)| (clients[number], details)).collect()
     }
 }
 
-impl Kinds {
+impl TopTexts {
     fn add(&mut self, text: &[u8]) {
         let text = &text[..text.len().min(MAX_TEXT)];
         if let Some((_, count)) = self.0.iter_mut().find(|(known, _)| **known == *text) {
             *count += 1;
-        } else if self.0.len() < MAX_KINDS {
+        } else if self.0.len() < MAX_TEXTS {
             self.0.push((text.into(), 1));
         } else if let Some(rarest) = self.0.iter_mut().rev().min_by_key(|(_, count)| *count) {
             *rarest = (text.into(), 1);
@@ -92,7 +96,7 @@ impl Kinds {
 
     pub fn highest(&self) -> impl Iterator<Item = (&[u8], u64)> {
         let counts = self.0.iter().map(|(text, count)| (&**text, *count));
-        weirgate_rules::top::highest(counts, MAX_KINDS).into_iter()
+        weirgate_rules::top::highest(counts, MAX_TEXTS).into_iter()
     }
 }
 

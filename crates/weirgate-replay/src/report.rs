@@ -9,10 +9,10 @@ use weirgate_rules::rules::LimitingRule;
 use weirgate_rules::text::{moment, printable};
 use weirgate_rules::top::highest;
 
-use super::client_stats::Use;
-use super::log::{Disorder, Findings, Format, SkippedLine};
+use super::client_stats::ClientStats;
+use super::log::{Disorder, Format, ParseStats, SkippedLine};
 use super::other_limits::{self, Candidate, MAX_RULES};
-use super::refusals::Story;
+use super::refusals::RefusedClient;
 use super::simulation::Simulation;
 use super::tally::Tally;
 use super::timeline::{Axis, Timeline};
@@ -126,11 +126,11 @@ pub struct Summary<'a> {
 }
 
 impl Report {
-    pub fn new(mut simulation: Simulation, findings: Findings, disorder: &Disorder) -> Self {
+    pub fn new(mut simulation: Simulation, parse_stats: ParseStats, disorder: &Disorder) -> Self {
         let axis = simulation.ledger.over_time.axis();
         let timeline = simulation.ledger.over_time.along(axis);
         let off_the_charts = simulation.ledger.requests - timeline.requests();
-        let mut warnings = warnings::of(&simulation, &findings, disorder, off_the_charts);
+        let mut warnings = warnings::of(&simulation, &parse_stats, disorder, off_the_charts);
         let clients = std::mem::take(&mut simulation.ledger.senders).len() as u64;
         simulation.close();
 
@@ -140,7 +140,7 @@ impl Report {
             rules.limiting.iter().map(|rule| &**rule).zip(&ledger.tallies).map(report).collect();
         warnings.extend(try_other_limits(&mut simulation, &mut reports));
 
-        let Simulation { rules, ledger, symptoms, .. } = &simulation;
+        let Simulation { rules, ledger, log_quality, .. } = &simulation;
         let denials = rules.denials.rules.iter().map(|rule| Denial {
             name: rule.name.clone(),
             description: rule.scope(),
@@ -154,7 +154,7 @@ impl Report {
         let for_requests = reports.into_iter().zip(&rules.limiting);
         let for_requests = for_requests.filter(|(_, rule)| !rule.limit.is_custom());
         let (first, last) = ledger.first_and_last.unwrap_or_default();
-        let mut formats = findings.formats;
+        let mut formats = parse_stats.formats;
         formats.sort_by_key(|format| Reverse(format.lines));
         Self {
             formats,
@@ -164,14 +164,14 @@ impl Report {
             exempt: ledger.exempt.values().sum(),
             denied: ledger.denied.values().sum(),
             clients,
-            without_path: symptoms.without_path,
-            skipped_lines: findings.skipped,
+            without_path: log_quality.without_path,
+            skipped_lines: parse_stats.skipped,
             late_lines: disorder.late_lines,
             evictions: simulation.evictions(),
             from: moment(first).to_string(),
             to: moment(last).to_string(),
             warnings,
-            skipped_examples: findings.skipped_examples,
+            skipped_examples: parse_stats.skipped_examples,
             rules: for_requests.map(|(report, _)| report).collect(),
             denials: denials.collect(),
             exemptions: exemptions.collect(),
@@ -286,15 +286,15 @@ impl RuleReport {
 }
 
 impl TopClient {
-    fn new((of_rule, story): (Use, &Story)) -> Self {
+    fn new((stats, details): (ClientStats, &RefusedClient)) -> Self {
         Self {
-            client: story.client.clone(),
-            requests: of_rule.requests,
-            refused: of_rule.refused,
-            first_refused: moment(of_rule.first_refused).to_string(),
-            last_refused: moment(story.last).to_string(),
-            paths: story.paths.highest().map(TopPath::new).collect(),
-            user_agents: story.agents.highest().map(|(agent, _)| printable(agent)).collect(),
+            client: details.client.clone(),
+            requests: stats.requests,
+            refused: stats.refused,
+            first_refused: moment(stats.first_refused).to_string(),
+            last_refused: moment(details.last).to_string(),
+            paths: details.paths.highest().map(TopPath::new).collect(),
+            user_agents: details.agents.highest().map(|(agent, _)| printable(agent)).collect(),
         }
     }
 

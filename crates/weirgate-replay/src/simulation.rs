@@ -8,14 +8,14 @@ use weirgate_rules::config::{BadUsage, Config, Settings};
 use weirgate_rules::rules::{Attributes, Client, Judgement, Matches, Request, Rule, Rules, Target};
 use weirgate_rules::text::number;
 
-use super::in_flight;
+use super::client_index::ClientIndex;
+use super::concurrency;
 use super::log::{Record, Sender, Wanted};
-use super::roster::Roster;
+use super::log_quality::LogQuality;
 use super::stage::{Answer, Stage};
-use super::symptoms::Symptoms;
 use super::tally::Tally;
 use super::timeline::Counts;
-use super::trace::{Touch, Trace};
+use super::trace::{Trace, TracedMatch};
 
 #[derive(Clone, Copy)]
 pub struct Bounds {
@@ -29,8 +29,8 @@ pub struct Simulation {
     pub settings: Settings,
     pub bounds: Bounds,
     pub rules: Rules,
-    pub ledger: Ledger,
-    pub symptoms: Symptoms,
+    pub ledger: Totals,
+    pub log_quality: LogQuality,
     /// The names of the rules from which a concurrency limit was removed.
     pub left_out: Vec<String>,
     /// The warnings about the rules file.
@@ -46,14 +46,14 @@ pub struct Simulation {
 
 /// The totals of a replay.
 #[derive(Default)]
-pub struct Ledger {
+pub struct Totals {
     pub requests: u64,
     pub refused: u64,
     /// The exempt requests, by the name of the rule that exempts them.
     pub exempt: BTreeMap<String, u64>,
     /// The denied requests, by the name of the rule that denies them. They also count as refused.
     pub denied: BTreeMap<String, u64>,
-    pub senders: Roster,
+    pub senders: ClientIndex,
     /// In seconds since 1970.
     pub first_and_last: Option<(u64, u64)>,
     pub over_time: Counts,
@@ -69,14 +69,14 @@ impl Simulation {
         Config { settings, rules: mut written, warnings, .. }: Config,
         bounds: Bounds,
     ) -> Self {
-        let left_out = in_flight::leave_out(&mut written);
+        let left_out = concurrency::leave_out(&mut written);
         let limits = written.iter().filter_map(Rule::limit);
         let mut tallies: Vec<_> = limits.map(|limit| Tally::new(limit, bounds.listed)).collect();
         let (rules, stage, gauges) = set_up(&written, &mut tallies, &settings);
         let trace = bounds.tries_other_limits.then(|| Trace::new(tallies.len()));
         Self {
-            ledger: Ledger { tallies, trace, ..Ledger::default() },
-            symptoms: Symptoms::new(rules.headers_read.clone()),
+            ledger: Totals { tallies, trace, ..Totals::default() },
+            log_quality: LogQuality::new(rules.headers_read.clone()),
             settings,
             bounds,
             rules,
@@ -103,7 +103,7 @@ impl Simulation {
 
     pub fn play(&mut self, record: &Record) -> Result<(), BadUsage> {
         if std::mem::replace(&mut self.time, record.time) > record.time {
-            self.start_anew();
+            self.restart();
         }
         self.stage.advance(record.time);
         self.gauges.advance(record.time);
@@ -113,7 +113,7 @@ impl Simulation {
         let (method, target) = record
             .request()
             .map_or_else(Default::default, |(method, target)| (method, Target::parse(target)));
-        self.symptoms.note(record, &client, &target, &self.settings);
+        self.log_quality.add(record, &client, &target, &self.settings);
         let request = Request {
             head: record,
             clients,
@@ -137,12 +137,12 @@ impl Simulation {
 
     /// Frees the memory that only further requests would need.
     pub fn close(&mut self) {
-        self.start_anew();
+        self.restart();
         self.ledger.tallies.iter_mut().for_each(Tally::close);
     }
 
     /// Restarts with empty stores, which is needed when a log goes back in time.
-    fn start_anew(&mut self) {
+    fn restart(&mut self) {
         self.earlier_evictions = self.evictions();
         (self.rules, self.stage, self.gauges) =
             set_up(&self.written, &mut self.ledger.tallies, &self.settings);
@@ -157,7 +157,7 @@ fn set_up(written: &[Rule], tallies: &mut [Tally], settings: &Settings) -> (Rule
     let rules = Rules::new(written.to_vec(), |name, limit| {
         let tally = &mut tallies[at];
         at += 1;
-        tally.gauges.iter_mut().for_each(|gauge| gauge.start_anew(name, &gauges.store));
+        tally.gauges.iter_mut().for_each(|gauge| gauge.restart(name, &gauges.store));
         let bans = tally.bans.clone();
         stage.limiter(name, limit, move || _ = bans.fetch_add(1, Relaxed))
     });
@@ -177,7 +177,7 @@ fn client_of(record: &Record, clients: &Clients) -> Client {
     }
 }
 
-impl Ledger {
+impl Totals {
     /// There is no judgement of a request that is malformed.
     fn add(&mut self, request: &Request<'_, Record>, judgement: Option<Judgement<'_>>) {
         let mut is_known = false;
@@ -215,14 +215,14 @@ impl Ledger {
         let record = request.head;
         let answer = Answer { status: record.status, bytes: record.bytes };
         let Some(decision) = answer.charge(matches) else { return false };
-        let mut touches = smallvec::SmallVec::<[Touch; 4]>::new();
+        let mut touches = smallvec::SmallVec::<[TracedMatch; 4]>::new();
         for (found, quota_status) in matches.0.iter().zip(decision.charges()) {
             let tally = &mut self.tallies[found.rule.at];
             let client = tally.add(found, quota_status.filter(|its| !its.has_room()), request);
             let is_new = tally.clients[client].requests == 1;
             self.counters += usize::from(is_new);
             *is_known |= !is_new && found.counter() == request.client.key;
-            touches.push(Touch::new(found, client));
+            touches.push(TracedMatch::new(found, client));
         }
         if let Some(trace) = &mut self.trace {
             trace.add(record.time, answer, &touches);

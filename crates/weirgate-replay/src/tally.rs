@@ -7,11 +7,11 @@ use weirgate::{QuotaStatus, Reason};
 use weirgate_rules::rules::{Limit, Match, Request};
 use weirgate_rules::top::Top;
 
-use super::client_stats::Use;
-use super::gauge::{Ask, Gauge};
+use super::client_index::ClientIndex;
+use super::client_stats::ClientStats;
+use super::gauge::{Demand, Gauge};
 use super::log::Record;
 use super::refusals::Refusals;
-use super::roster::Roster;
 use super::stage::Answer;
 use super::timeline::Counts;
 
@@ -24,13 +24,13 @@ pub struct Tally {
     /// How many of the refused requests had a banned key.
     pub banned: u64,
     /// Indexed by client number.
-    pub clients: Vec<Use>,
+    pub clients: Vec<ClientStats>,
     /// One for each quota.
     pub gauges: Vec<Gauge>,
     pub refusals: Refusals,
     pub refused_paths: Top<Vec<u8>>,
     pub over_time: Counts,
-    roster: Roster,
+    client_index: ClientIndex,
 }
 
 impl Tally {
@@ -46,7 +46,7 @@ impl Tally {
             refusals: Refusals::new(listed),
             refused_paths: Top::new(EXACT_PATHS),
             over_time: Counts::default(),
-            roster: Roster::default(),
+            client_index: ClientIndex::default(),
         }
     }
 
@@ -59,9 +59,9 @@ impl Tally {
     ) -> usize {
         let record = request.head;
         let key = found.counter();
-        let number = self.roster.number(&key);
+        let number = self.client_index.number(&key);
         if number == self.clients.len() {
-            self.clients.push(Use::default());
+            self.clients.push(ClientStats::default());
         }
         let second = record.time / 1_000_000;
         let client = &mut self.clients[number];
@@ -85,13 +85,13 @@ impl Tally {
         } else {
             (0, found.cost())
         };
-        let ask = Ask { client: number, time: record.time, counted, refunded };
-        self.gauges.iter_mut().for_each(|gauge| gauge.add(&key, ask));
+        let demand = Demand { client: number, time: record.time, counted, refunded };
+        self.gauges.iter_mut().for_each(|gauge| gauge.add(&key, demand));
         number
     }
 
     /// Frees the memory that only further requests would need.
     pub fn close(&mut self) {
-        self.roster = Roster::default();
+        self.client_index = ClientIndex::default();
     }
 }

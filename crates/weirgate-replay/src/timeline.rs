@@ -49,7 +49,7 @@ impl Counts {
         let is_in_last = |&(start, _): &(u64, _)| (start..start + self.step).contains(&second);
         let at = match self.steps.last() {
             Some(last) if is_in_last(last) => self.steps.len() - 1,
-            _ => self.place_of(second - second % self.step),
+            _ => self.index_of(second - second % self.step),
         };
         self.steps[at].1[usize::from(is_refused)] += 1;
         while self.steps.len() > MAX_COUNTED {
@@ -57,7 +57,7 @@ impl Counts {
         }
     }
 
-    fn place_of(&mut self, start: u64) -> usize {
+    fn index_of(&mut self, start: u64) -> usize {
         self.steps.binary_search_by_key(&start, |&(start, _)| start).unwrap_or_else(|at| {
             self.steps.insert(at, (start, [0; 2]));
             at
@@ -67,7 +67,7 @@ impl Counts {
     fn widen(&mut self) {
         self.step = round_steps().find(|&step| step > self.step).unwrap_or(u64::MAX);
         for (start, [allowed, refused]) in std::mem::take(&mut self.steps) {
-            let at = self.place_of(start - start % self.step);
+            let at = self.index_of(start - start % self.step);
             self.steps[at].1[0] += allowed;
             self.steps[at].1[1] += refused;
         }
@@ -75,7 +75,7 @@ impl Counts {
 
     /// An axis that covers these counts, except for a few outliers.
     pub fn axis(&self) -> Axis {
-        let span = self.span_without_strays();
+        let span = self.span_without_outliers();
         let len = |step: u64| (span.end - 1) / step - span.start / step + 1;
         let fits = |&step: &u64| step >= self.step && len(step) <= MAX_STEPS;
         let step = round_steps().find(fits).unwrap_or(self.step);
@@ -84,7 +84,7 @@ impl Counts {
 
     /// Outliers are among the first or last 1% of the requests, and are further from the others
     /// than both a day and ten times the others' span.
-    fn span_without_strays(&self) -> Range<u64> {
+    fn span_without_outliers(&self) -> Range<u64> {
         let total: u64 = self.steps.iter().flat_map(|(_, counts)| counts).sum();
         let mut passed = 0;
         let mut core = self.steps.iter().filter(|(_, [allowed, refused])| {

@@ -34,13 +34,13 @@ struct Page {
 
 /// A rule that a request matched, as the indexes of the rule, the client and the tier.
 #[derive(Clone, Copy)]
-pub struct Touch {
+pub struct TracedMatch {
     pub rule: usize,
     pub client: usize,
     pub tier: Option<usize>,
 }
 
-impl Touch {
+impl TracedMatch {
     pub fn new(found: &Match<'_>, client: usize) -> Self {
         let tiers = &found.rule.limit.tiers.all;
         let tier = found.tier.and_then(|tier| tiers.iter().position(|its| its.name == tier.name));
@@ -59,12 +59,12 @@ impl Trace {
         }
     }
 
-    pub fn add(&mut self, time: u64, answer: Answer, touches: &[Touch]) {
+    pub fn add(&mut self, time: u64, answer: Answer, touches: &[TracedMatch]) {
         let step = time.wrapping_sub(std::mem::replace(&mut self.time, time));
         let status = answer.status.map(u64::from);
         let numbers = &mut self.page.numbers;
         numbers.extend([step, optional(status), optional(answer.bytes), touches.len() as u64]);
-        for &Touch { rule, client, tier } in touches {
+        for &TracedMatch { rule, client, tier } in touches {
             numbers.extend([rule as u64, client as u64, optional(tier.map(|tier| tier as u64))]);
             let own = self.groups[rule];
             let first = self.groups[touches[0].rule];
@@ -76,11 +76,11 @@ impl Trace {
             }
         }
         if numbers.len() >= PAGE_NUMBERS {
-            self.turn_page();
+            self.flush_page();
         }
     }
 
-    fn turn_page(&mut self) {
+    fn flush_page(&mut self) {
         let bytes = self.page.encode_to_vec();
         self.page.clear();
         self.page_lengths.push(bytes.len());
@@ -92,8 +92,8 @@ impl Trace {
     }
 
     /// Calls `visit` with each request, in order.
-    pub fn play(mut self, mut visit: impl FnMut(u64, Answer, &[Touch])) -> io::Result<()> {
-        self.turn_page();
+    pub fn play(mut self, mut visit: impl FnMut(u64, Answer, &[TracedMatch])) -> io::Result<()> {
+        self.flush_page();
         let mut file = self.file?;
         file.rewind()?;
         let mut time = 0_u64;
@@ -108,7 +108,7 @@ impl Trace {
                 (of_touches, numbers) = rest.split_at(rest.len().min(3 * count as usize));
                 touches.clear();
                 touches.extend(of_touches.as_chunks().0.iter().map(|&[rule, client, tier]| {
-                    Touch {
+                    TracedMatch {
                         rule: rule as usize,
                         client: client as usize,
                         tier: tier.checked_sub(1).map(|tier| tier as usize),

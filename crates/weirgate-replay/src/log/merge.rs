@@ -8,46 +8,46 @@ use std::path::{Path, PathBuf};
 use indicatif::{ProgressBar, ProgressStyle};
 use weirgate_rules::config::BadUsage;
 
-use super::findings::Findings;
 use super::format::Record;
-use super::options::Instructions;
+use super::options::ReadOptions;
+use super::parse_stats::ParseStats;
 use super::sorter::{Disorder, Sorter};
 use super::source::{Source, name_of};
 
 pub struct Logs<'a> {
-    how: &'a Instructions,
+    options: &'a ReadOptions,
     /// A file is open only while its time range is being read, since there may be thousands.
     logs: Vec<(&'a Path, Option<Source<'a>>)>,
     /// The next time in each unfinished log, with the log's index in `logs`.
-    turns: BinaryHeap<Reverse<(u64, usize)>>,
+    next_times: BinaryHeap<Reverse<(u64, usize)>>,
     sorter: Sorter,
-    findings: Findings,
+    parse_stats: ParseStats,
     progress: ProgressBar,
 }
 
 impl<'a> Logs<'a> {
-    pub fn open(paths: &'a [PathBuf], how: &'a Instructions) -> Result<Self, BadUsage> {
+    pub fn open(paths: &'a [PathBuf], options: &'a ReadOptions) -> Result<Self, BadUsage> {
         if paths.iter().filter(|path| path.as_os_str() == "-").count() > 1 {
             return Err(BadUsage("standard input can be read only once".into()));
         }
         let progress = progress_bar(paths);
-        let mut findings = Findings::default();
+        let mut parse_stats = ParseStats::default();
         let mut logs = Vec::new();
         let mut empty = None;
         for path in paths {
-            let mut at_start = Findings::default();
+            let mut at_start = ParseStats::default();
             let is_file = path.as_os_str() != "-" && path.is_file();
-            let (progress, findings) = if is_file {
+            let (progress, parse_stats) = if is_file {
                 (&ProgressBar::hidden(), &mut at_start)
             } else {
-                (&progress, &mut findings)
+                (&progress, &mut parse_stats)
             };
-            let skipped_before = findings.skipped;
-            let source = Source::open(path, how, progress, findings)?;
+            let skipped_before = parse_stats.skipped;
+            let source = Source::open(path, options, progress, parse_stats)?;
             match source.position() {
                 Some(start) => logs.push((start, &**path, Some(source).filter(|_| !is_file))),
-                None if findings.skipped > skipped_before => {
-                    return Err(unknown(path, findings, how));
+                None if parse_stats.skipped > skipped_before => {
+                    return Err(unknown(path, parse_stats, options));
                 }
                 // A log that has just been rotated is empty.
                 None => empty = Some(path),
@@ -59,11 +59,15 @@ impl<'a> Logs<'a> {
         // Sorting makes ties between files independent of the order in which they were named.
         logs.sort_by_key(|&(start, path, _)| (start, path));
         Ok(Self {
-            how,
-            turns: logs.iter().enumerate().map(|(at, (start, ..))| Reverse((*start, at))).collect(),
+            options,
+            next_times: logs
+                .iter()
+                .enumerate()
+                .map(|(at, (start, ..))| Reverse((*start, at)))
+                .collect(),
             logs: logs.into_iter().map(|(_, path, source)| (path, source)).collect(),
             sorter: Sorter::default(),
-            findings,
+            parse_stats,
             progress,
         })
     }
@@ -71,8 +75,8 @@ impl<'a> Logs<'a> {
     /// The next record. Time goes back only where [`Disorder`] counts a restart.
     pub fn next(&mut self) -> Result<Option<Record>, BadUsage> {
         loop {
-            let turn = self.turns.peek().map(|&Reverse(turn)| turn);
-            match (self.sorter.next(turn.map(|(position, _)| position)), turn) {
+            let next_time = self.next_times.peek().map(|&Reverse(next_time)| next_time);
+            match (self.sorter.next(next_time.map(|(position, _)| position)), next_time) {
                 (None, Some((_, at))) => self.read_batch(at)?,
                 (record, _) => return Ok(record),
             }
@@ -80,33 +84,33 @@ impl<'a> Logs<'a> {
     }
 
     fn read_batch(&mut self, at: usize) -> Result<(), BadUsage> {
-        self.turns.pop();
+        self.next_times.pop();
         let (path, slot) = &mut self.logs[at];
         let mut source = match slot.take() {
             Some(source) => source,
-            None => Source::open(path, self.how, &self.progress, &mut self.findings)?,
+            None => Source::open(path, self.options, &self.progress, &mut self.parse_stats)?,
         };
         for (record, line) in source.batch.drain(..) {
             self.sorter.add(record, || format!("{}:{line}", name_of(path)));
         }
-        source.read_batch(&mut self.findings)?;
+        source.read_batch(&mut self.parse_stats)?;
         if let Some(position) = source.position() {
-            self.turns.push(Reverse((position, at)));
+            self.next_times.push(Reverse((position, at)));
             *slot = Some(source);
         }
         Ok(())
     }
 
-    pub fn finish(self) -> (Findings, Disorder) {
+    pub fn finish(self) -> (ParseStats, Disorder) {
         self.progress.finish_and_clear();
-        (self.findings, self.sorter.disorder)
+        (self.parse_stats, self.sorter.disorder)
     }
 }
 
-fn unknown(path: &Path, findings: &Findings, how: &Instructions) -> BadUsage {
+fn unknown(path: &Path, parse_stats: &ParseStats, options: &ReadOptions) -> BadUsage {
     let name = name_of(path);
-    let first = findings.skipped_examples.iter().find(|line| line.file == name);
-    let advice = match &how.format {
+    let first = parse_stats.skipped_examples.iter().find(|line| line.file == name);
+    let advice = match &options.format {
         Some(_) => match first.and_then(|first| first.stops_at.as_ref()) {
             Some(variable) => format!("no line fits --format, and the first stops fitting at ${variable}"),
             None => "no line fits --format".into(),

@@ -1,12 +1,12 @@
 //! Reads access logs, and merges them into one stream in order of time.
 
-mod ahead;
-mod findings;
 pub mod format;
 mod lines;
 mod merge;
 mod options;
-mod outline;
+mod parse_stats;
+mod read_ahead;
+mod redact;
 mod sorter;
 mod source;
 
@@ -14,10 +14,10 @@ use std::path::{Path, PathBuf};
 
 use weirgate_rules::config::BadUsage;
 
-pub use self::ahead::read;
-pub use self::findings::{Findings, Format, SkippedLine};
 pub use self::format::{Record, Sender, Wanted};
-pub use self::options::Instructions;
+pub use self::options::ReadOptions;
+pub use self::parse_stats::{Format, ParseStats, SkippedLine};
+pub use self::read_ahead::read;
 pub use self::sorter::Disorder;
 
 pub fn refuse_to_overwrite<'a>(

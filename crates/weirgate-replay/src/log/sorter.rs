@@ -12,7 +12,7 @@ const DISORDER_LINES: usize = 20_000;
 /// Bounds the memory for a log with more lines than this in five minutes.
 const MAX_WAITING: usize = 1_000_000;
 /// This many late lines in a row mean that the log has gone back in time.
-const NEW_START: usize = 200;
+const RESTART_LINES: usize = 200;
 
 #[derive(Default)]
 pub struct Sorter {
@@ -34,22 +34,22 @@ pub struct Sorter {
 pub struct Disorder {
     pub late_lines: u64,
     pub first_late: Option<String>,
-    pub new_starts: u64,
-    pub first_new_start: Option<String>,
+    pub restarts: u64,
+    pub first_restart: Option<String>,
 }
 
 impl Sorter {
-    pub fn add(&mut self, record: Record, place: impl FnOnce() -> String) {
+    pub fn add(&mut self, record: Record, location: impl FnOnce() -> String) {
         if record.time >= self.reached {
-            self.place_late_lines();
+            self.flush_late_lines();
             return self.hold(record);
         }
         if self.behind.is_empty() {
-            self.first_behind = place();
+            self.first_behind = location();
         }
         self.behind.push(record);
-        if self.behind.len() == NEW_START {
-            self.start_anew();
+        if self.behind.len() == RESTART_LINES {
+            self.restart();
         }
     }
 
@@ -60,7 +60,7 @@ impl Sorter {
             match position {
                 Some(position) if !self.is_settled(position) => return None,
                 Some(_) => {}
-                None => self.place_late_lines(),
+                None => self.flush_late_lines(),
             }
             self.sort_oldest_second();
         }
@@ -95,7 +95,7 @@ impl Sorter {
         }
     }
 
-    fn place_late_lines(&mut self) {
+    fn flush_late_lines(&mut self) {
         if self.behind.is_empty() {
             return;
         }
@@ -107,9 +107,9 @@ impl Sorter {
         }
     }
 
-    fn start_anew(&mut self) {
-        self.disorder.new_starts += 1;
-        self.disorder.first_new_start.get_or_insert_with(|| self.first_behind.clone());
+    fn restart(&mut self) {
+        self.disorder.restarts += 1;
+        self.disorder.first_restart.get_or_insert_with(|| self.first_behind.clone());
         while !self.waiting.is_empty() {
             self.sort_oldest_second();
         }

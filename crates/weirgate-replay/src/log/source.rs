@@ -7,10 +7,10 @@ use indicatif::ProgressBar;
 use weirgate_rules::config::BadUsage;
 use weirgate_rules::text::printable;
 
-use super::findings::{Findings, SkippedLine};
 use super::format::{Parser, Record};
 use super::lines::Lines;
-use super::options::Instructions;
+use super::options::ReadOptions;
+use super::parse_stats::{ParseStats, SkippedLine};
 
 const BATCH: usize = 256;
 
@@ -33,15 +33,15 @@ impl<'a> Source<'a> {
     /// Opens the log, and reads its first batch.
     pub fn open(
         path: &Path,
-        how: &'a Instructions,
+        options: &'a ReadOptions,
         progress: &ProgressBar,
-        findings: &mut Findings,
+        parse_stats: &mut ParseStats,
     ) -> Result<Self, BadUsage> {
         let name = name_of(path);
         let lines = Lines::open(path, progress).map_err(|error| unreadable(&name, &error))?;
-        let parser = Parser::new(&how.wanted, how.format.as_ref());
+        let parser = Parser::new(&options.wanted, options.format.as_ref());
         let mut source = Self { name, lines, parser, batch: Vec::new() };
-        source.read_batch(findings)?;
+        source.read_batch(parse_stats)?;
         Ok(source)
     }
 
@@ -51,7 +51,7 @@ impl<'a> Source<'a> {
         self.batch.iter().map(|(record, _)| record.time).min()
     }
 
-    pub fn read_batch(&mut self, findings: &mut Findings) -> Result<(), BadUsage> {
+    pub fn read_batch(&mut self, parse_stats: &mut ParseStats) -> Result<(), BadUsage> {
         while self.batch.len() < BATCH {
             let number = self.lines.number + 1;
             let line = self.lines.next().map_err(|error| unreadable(&self.name, &error))?;
@@ -66,11 +66,11 @@ impl<'a> Source<'a> {
             if self.parser.take_remark(line) {
                 continue;
             }
-            if let Some(reading) = self.parser.parse(line) {
-                findings.note(&reading, &self.name, number);
-                self.batch.push((reading.record, number));
+            if let Some(parsed) = self.parser.parse(line) {
+                parse_stats.add(&parsed, &self.name, number);
+                self.batch.push((parsed.record, number));
             } else {
-                findings.skip(|| SkippedLine::new(&self.name, number, line, self.parser.given));
+                parse_stats.skip(|| SkippedLine::new(&self.name, number, line, self.parser.given));
             }
         }
         Ok(())

@@ -11,7 +11,7 @@ const CLOUDFRONT: &str = "2026-03-05\t12:00:00\tFRA6-C1\t12\t192.0.2.1\tPOST\td1
 
 /// Checks how `log` is read, and returns its report.
 #[track_caller]
-fn is_read_as(name: &str, log: &str) -> Value {
+fn assert_read_as(name: &str, log: &str) -> Value {
     let rules = "[[rule]]\nname='a'\npath='/login'\nmethods='POST'\nlimit='0/1m'";
     let report = with_rules(rules, log);
     let format = &report["formats"][0];
@@ -27,8 +27,8 @@ fn is_read_as(name: &str, log: &str) -> Value {
 }
 
 #[track_caller]
-fn is_read_in_full_as(name: &str, log: &str) {
-    let report = is_read_as(name, log);
+fn assert_fully_read_as(name: &str, log: &str) {
+    let report = assert_read_as(name, log);
     assert_eq!(report["formats"][0]["example"]["user_agent"], "curl/8 (x)", "{log}");
     assert_eq!(warnings(&report), "[]", "{log}");
 }
@@ -127,7 +127,7 @@ fn the_formats_of_servers_proxies_and_cdns_are_found() {
             r#"{"ClientIP":"192.0.2.1","ClientRequestHost":"example.com","ClientRequestMethod":"POST","ClientRequestURI":"/login","ClientRequestUserAgent":"curl/8 (x)","EdgeEndTimestamp":1772712009000000000,"EdgeResponseStatus":401,"EdgeStartTimestamp":1772712000100000000,"RayID":"8c1"}"#,
         ),
     ] {
-        is_read_in_full_as(name, log);
+        assert_fully_read_as(name, log);
     }
 }
 
@@ -166,7 +166,7 @@ fn a_line_is_read_inside_its_wrappers() {
             ("the journal's export", format!("__CURSOR=s=1\nPRIORITY=6\nMESSAGE={line}\n_PID=7")),
             (syslog, format!("Jan 11 00:00:00 - nginx[77] {line}")),
         ] {
-            is_read_in_full_as(&format!("{format} inside {wrapper}"), &log);
+            assert_fully_read_as(&format!("{format} inside {wrapper}"), &log);
         }
     }
 }
@@ -196,7 +196,7 @@ fn a_guess_gets_a_warning() {
         ),
         ("Combined", &format!("a b c {COMBINED}"), "which is the client is a guess"),
     ] {
-        assert_contains!(warnings(&is_read_as(name, log)), warning, "first at log:1");
+        assert_contains!(warnings(&assert_read_as(name, log)), warning, "first at log:1");
     }
     for status in ["350 401 12", "200 401 12"] {
         let report = of_log("--limit 1/1m", &COMBINED.replace("401 12", status));
@@ -249,7 +249,7 @@ fn a_user_name_cannot_pass_for_another_client_or_format() {
         "a: b",
         "[1:2] a,",
     ] {
-        is_read_in_full_as("Combined", &COMBINED.replacen("- -", &format!("- {user}"), 1));
+        assert_fully_read_as("Combined", &COMBINED.replacen("- -", &format!("- {user}"), 1));
     }
 }
 

@@ -9,7 +9,7 @@ use crate::nginx;
 
 /// Runs `server`, and checks that its log is read. `settings` go into the file `name`, with a port
 /// in place of `PORT`.
-fn is_read(mut server: Command, name: &str, settings: &str, flags: &[&str]) {
+fn assert_log_is_read(mut server: Command, name: &str, settings: &str, flags: &[&str]) {
     let port = free_port();
     let home = folder(&[(name, settings.replace("PORT", &port.to_string()).as_bytes())]);
     let _server = Process::serving(server.current_dir(home.path()).env("HOME", home.path()), port);
@@ -52,7 +52,7 @@ fn nginx_is_read_by_default_in_json_and_by_its_own_format() {
         let settings = format!(
             "events {{}}\nhttp {{ {directive} server {{ listen 127.0.0.1:PORT; access_log log {name}; return 401; }} }}"
         );
-        is_read(nginx::command(), "nginx.conf", &nginx::unprivileged(&settings), flags);
+        assert_log_is_read(nginx::command(), "nginx.conf", &nginx::unprivileged(&settings), flags);
     }
 }
 
@@ -69,7 +69,12 @@ fn caddy_is_read_in_its_forms() {
         let settings = format!(
             "{{\nadmin off\n}}\nhttp://:PORT {{\nbind 127.0.0.1\nlog {{\noutput file log\nformat {format}\n}}\nrespond 401\n}}"
         );
-        is_read(command_of("caddy", "run --config Caddyfile"), "Caddyfile", &settings, &[]);
+        assert_log_is_read(
+            command_of("caddy", "run --config Caddyfile"),
+            "Caddyfile",
+            &settings,
+            &[],
+        );
     }
 }
 
@@ -90,5 +95,5 @@ fn envoy_is_read_by_default() {
         "filter_chains": [{"filters": [{"name": "http", "typed_config": manager}]}],
     }]}});
     let envoy = crate::recipes::envoy("envoy.json --file-flush-interval-msec 50");
-    is_read(envoy, "envoy.json", &settings.to_string(), &[]);
+    assert_log_is_read(envoy, "envoy.json", &settings.to_string(), &[]);
 }

@@ -13,15 +13,15 @@ pub const CADDY: &str = "Caddy's JSON";
 
 /// Returns the name of the format, or of the wrapper.
 pub fn read<'a>(text: &'a str, fields: &mut Fields<'a>) -> Option<&'static str> {
-    let mut maker = None;
-    let object = Member { place: Place::Members, fields, maker: &mut maker };
+    let mut format = None;
+    let object = Member { role: Role::Members, fields, format: &mut format };
     serde_json::Deserializer::from_str(text).deserialize_map(object).ok()?;
-    Some(maker.unwrap_or("JSON"))
+    Some(format.unwrap_or("JSON"))
 }
 
 /// Without `escape=json`, nginx writes a quote or a non-ASCII byte like `\x22`, which is not valid
 /// JSON.
-pub fn mend_escapes(text: Cow<'_, str>) -> Cow<'_, str> {
+pub fn fix_escapes(text: Cow<'_, str>) -> Cow<'_, str> {
     if !text.contains('\\') || !text.contains("\\x") {
         return text;
     }
@@ -30,7 +30,7 @@ pub fn mend_escapes(text: Cow<'_, str>) -> Cow<'_, str> {
 }
 
 /// The format that a member named `name` identifies, if any.
-fn maker_by(name: &str) -> Option<&'static str> {
+fn format_of(name: &str) -> Option<&'static str> {
     Some(match name {
         "outcome" => "Weirgate's access log",
         "ClientAddr" | "ClientHost" => "Traefik's JSON",
@@ -46,7 +46,7 @@ fn maker_by(name: &str) -> Option<&'static str> {
 
 /// What a JSON value holds.
 #[derive(Clone, Copy)]
-enum Place<'a> {
+enum Role<'a> {
     Field(Meaning<&'a str>),
     /// An object with more fields.
     Members,
@@ -54,9 +54,9 @@ enum Place<'a> {
     Headers,
 }
 
-fn place_of(name: &str) -> Place<'_> {
-    Place::Field(match name {
-        "headers" | "RequestHeaders" => return Place::Headers,
+fn role_of(name: &str) -> Role<'_> {
+    Role::Field(match name {
+        "headers" | "RequestHeaders" => return Role::Headers,
         "log" | "MESSAGE" | "message" => Meaning::Slot(Slot::Message),
         "msg" => Meaning::Slot(Slot::Event),
         "duration" => Meaning::Slot(Slot::Duration),
@@ -65,18 +65,18 @@ fn place_of(name: &str) -> Place<'_> {
 }
 
 struct Member<'a, 'f> {
-    place: Place<'a>,
+    role: Role<'a>,
     fields: &'f mut Fields<'a>,
-    maker: &'f mut Option<&'static str>,
+    format: &'f mut Option<&'static str>,
 }
 
 impl<'a> Member<'a, '_> {
-    fn inner(&mut self, place: Place<'a>) -> Member<'a, '_> {
-        Member { place, fields: self.fields, maker: self.maker }
+    fn inner(&mut self, role: Role<'a>) -> Member<'a, '_> {
+        Member { role, fields: self.fields, format: self.format }
     }
 
     fn keep<E>(self, value: Cow<'a, [u8]>) -> Result<(), E> {
-        if let Place::Field(meaning) = self.place {
+        if let Role::Field(meaning) = self.role {
             self.fields.set(meaning, value);
         }
         Ok(())
@@ -87,8 +87,8 @@ impl<'a> DeserializeSeed<'a> for Member<'a, '_> {
     type Value = ();
 
     fn deserialize<D: Deserializer<'a>>(self, deserializer: D) -> Result<(), D::Error> {
-        match self.place {
-            Place::Field(Meaning::Nothing) => {
+        match self.role {
+            Role::Field(Meaning::Nothing) => {
                 deserializer.deserialize_ignored_any(IgnoredAny).map(drop)
             }
             _ => deserializer.deserialize_any(self),
@@ -105,31 +105,31 @@ impl<'a> Visitor<'a> for Member<'a, '_> {
 
     fn visit_map<A: MapAccess<'a>>(mut self, mut map: A) -> Result<(), A::Error> {
         // Caddy has an object where nginx has the request line.
-        if let Place::Field(Meaning::Slot(Slot::RequestLine)) = self.place {
-            *self.maker = Some(CADDY);
-            self.place = Place::Members;
+        if let Role::Field(Meaning::Slot(Slot::RequestLine)) = self.role {
+            *self.format = Some(CADDY);
+            self.role = Role::Members;
         }
         while let Some(Name(name)) = map.next_key()? {
-            let place = match (self.place, name) {
-                (Place::Members, Cow::Borrowed(name)) => {
-                    *self.maker = self.maker.or_else(|| maker_by(name));
-                    place_of(name)
+            let role = match (self.role, name) {
+                (Role::Members, Cow::Borrowed(name)) => {
+                    *self.format = self.format.or_else(|| format_of(name));
+                    role_of(name)
                 }
-                (Place::Headers, Cow::Borrowed(name)) => Place::Field(Meaning::Header(name)),
-                _ => Place::Field(Meaning::Nothing),
+                (Role::Headers, Cow::Borrowed(name)) => Role::Field(Meaning::Header(name)),
+                _ => Role::Field(Meaning::Nothing),
             };
-            map.next_value_seed(self.inner(place))?;
+            map.next_value_seed(self.inner(role))?;
         }
         Ok(())
     }
 
     fn visit_seq<A: SeqAccess<'a>>(mut self, mut items: A) -> Result<(), A::Error> {
         // The journal writes a message that has colour codes as a list of bytes.
-        if let Place::Field(Meaning::Slot(Slot::Message)) = self.place {
+        if let Role::Field(Meaning::Slot(Slot::Message)) = self.role {
             let bytes = Vec::<u8>::deserialize(SeqAccessDeserializer::new(items))?;
             return self.keep(bytes.into());
         }
-        while items.next_element_seed(self.inner(self.place))?.is_some() {}
+        while items.next_element_seed(self.inner(self.role))?.is_some() {}
         Ok(())
     }
 

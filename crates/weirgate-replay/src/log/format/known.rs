@@ -22,7 +22,7 @@ pub static FORMATS: LazyLock<Vec<Layout>> = LazyLock::new(|| {
 });
 
 /// Combined with extra fields. It is tried last, since a line inside a wrapper would match it too.
-pub static COMBINED_AMONG_OTHERS: LazyLock<Layout> = LazyLock::new(combined_among_others);
+pub static COMBINED_WITH_EXTRAS: LazyLock<Layout> = LazyLock::new(combined_with_extras);
 
 /// The prefixes of the metadata lines in `journalctl -o export`.
 pub const JOURNAL_FIELDS: [&str; 5] = ["_", "PRIORITY=", "SYSLOG_", "CONTAINER_", "IMAGE_NAME="];
@@ -91,16 +91,16 @@ fn combined() -> Layout {
     rest_of_combined(start)
 }
 
-fn combined_among_others() -> Layout {
+fn combined_with_extras() -> Layout {
     let start = Layout::new("Common", Escapes::Backslash).then([
         // Traefik has all of X-Forwarded-For as the client.
         choice(r#"$forwarded,$spaces$remote_addr - $any [$time_local] ""#),
         choice(r#"$remote_addr $_ $_ [$time_local] ""#),
         choice(r#"$server_name $remote_addr - $any [$time_local] ""#),
         choice(r#"$remote_addr - $any [$time_local] $any""#),
-        choice(r#"$any $remote_addr - $any [$time_local]$any""#).doubted(CLIENT_GUESSED),
-        choice(r#"$remote_addr $any[$time_local]$any""#).doubted(CLIENT_GUESSED),
-        choice(r#"$any $remote_addr $any[$time_local]$any""#).doubted(CLIENT_GUESSED),
+        choice(r#"$any $remote_addr - $any [$time_local]$any""#).with_caveat(CLIENT_GUESSED),
+        choice(r#"$remote_addr $any[$time_local]$any""#).with_caveat(CLIENT_GUESSED),
+        choice(r#"$any $remote_addr $any[$time_local]$any""#).with_caveat(CLIENT_GUESSED),
         choice(r#"$remote_host - $any [$time_local]$any""#),
         choice(r#"$any $remote_host - $any [$time_local]$any""#),
         choice(r#"$remote_host $_ $_ [$time_local]$any""#),
@@ -116,17 +116,17 @@ fn rest_of_combined(start: Layout) -> Layout {
             choice(r#"$request" $status $body_bytes_sent"#),
             choice(r#"$server_name" "$request" $status $body_bytes_sent"#),
             choice(r#"$request" $status$end"#),
-            choice(r#"$request_line""#).doubted(NO_STATUS),
+            choice(r#"$request_line""#).with_caveat(NO_STATUS),
             choice(r#"$any"$other "$request_line" $status $body_bytes_sent"#),
-            choice(r#"$any"$other "$request_line""#).doubted(NO_STATUS),
-            choice("$any").doubted(NO_REQUEST),
+            choice(r#"$any"$other "$request_line""#).with_caveat(NO_STATUS),
+            choice("$any").with_caveat(NO_REQUEST),
         ])
         .then([
             choice(r#" "$http_referer" "$http_user_agent""#).named("Combined"),
             choice("$end"),
             choice(r#" "$any""#),
-            choice(r#"$any "$http_referer" "$http_user_agent""#).doubted(STATUS_GUESSED),
-            choice("").doubted(STATUS_GUESSED),
+            choice(r#"$any "$http_referer" "$http_user_agent""#).with_caveat(STATUS_GUESSED),
+            choice("").with_caveat(STATUS_GUESSED),
         ])
         // The sample format in nginx.conf has this next.
         .then([
@@ -160,7 +160,7 @@ fn haproxy() -> Layout {
     let start =
         "$remote_addr:$remote_port [$start_time] $_ $_ $_ $status $bytes_sent $_ $_ $_ $_ $_ ";
     // Captured headers stand in braces, and a long line is cut off.
-    Layout::new("HAProxy", Escapes::None).then([choice(start).doubted(LOCAL_TIME)]).then([
+    Layout::new("HAProxy", Escapes::None).then([choice(start).with_caveat(LOCAL_TIME)]).then([
         choice(r#""$request""#),
         choice(r#"{$any} "$request""#),
         choice(r#""$request"#),
@@ -173,7 +173,7 @@ fn envoy() -> Layout {
     Layout::new("Envoy", Escapes::None)
         .then([choice(r#"[$start_time] "$request" $status $_ "#)])
         .then([
-            choice(rest).doubted(ONLY_FORWARDED),
+            choice(rest).with_caveat(ONLY_FORWARDED),
             choice(&format!(r#"$any "$other" {rest} $_ $_ $_ $remote_addr"#)).named("Istio"),
         ])
 }
@@ -211,7 +211,7 @@ fn iis() -> Layout {
             "$remote_addr, $any, ${{time_local:%m/%d/{year}, %H:%M:%S}}, $_, $_, $_, ${{time-taken}}, \
              $_, $bytes_sent, $status, $_, $request_method, $uri, $args,"
         );
-        choice(&entry).doubted(LOCAL_TIME)
+        choice(&entry).with_caveat(LOCAL_TIME)
     };
     Layout::new("IIS", Escapes::Plus).then([choice(w3c), own("%y"), own("%Y")])
 }

@@ -7,7 +7,7 @@ use super::fields::Fields;
 use super::template::Template;
 
 /// Warnings that a guess may be wrong. Each text follows a count such as "12 lines".
-pub type Doubts = SmallVec<[&'static str; 2]>;
+pub type Caveats = SmallVec<[&'static str; 2]>;
 
 pub struct Layout {
     pub name: &'static str,
@@ -19,20 +19,20 @@ pub struct Choice {
     template: Template,
     /// The format's name, if this choice identifies a variant of it.
     name: Option<&'static str>,
-    doubt: Option<&'static str>,
+    caveat: Option<&'static str>,
 }
 
 impl Choice {
     pub fn new(template: Template) -> Self {
-        Self { template, name: None, doubt: None }
+        Self { template, name: None, caveat: None }
     }
 
     pub fn named(self, name: &'static str) -> Self {
         Self { name: Some(name), ..self }
     }
 
-    pub fn doubted(self, doubt: &'static str) -> Self {
-        Self { doubt: Some(doubt), ..self }
+    pub fn with_caveat(self, caveat: &'static str) -> Self {
+        Self { caveat: Some(caveat), ..self }
     }
 }
 
@@ -51,7 +51,7 @@ impl Layout {
         &'a self,
         mut text: &'a [u8],
         fields: &mut Fields<'a>,
-        doubts: &mut Doubts,
+        caveats: &mut Caveats,
     ) -> Option<&'static str> {
         let escapes = self.escapes.for_line(text);
         let mut name = self.name;
@@ -61,8 +61,8 @@ impl Layout {
                 .iter()
                 .find_map(|choice| Some((choice, choice.template.fit(text, escapes, fields)?)))?;
             name = choice.name.unwrap_or(name);
-            if let Some(doubt) = choice.doubt {
-                doubts.push(doubt);
+            if let Some(caveat) = choice.caveat {
+                caveats.push(caveat);
             }
         }
         Some(name)

@@ -22,11 +22,11 @@ use smallvec::SmallVec;
 
 pub use self::custom::layout as custom_layout;
 use self::fields::{Fields, Meaning, Slot};
-use self::layout::Doubts;
+use self::layout::Caveats;
 pub use self::layout::Layout;
 pub use self::record::{Record, Wanted};
 pub use self::sender::Sender;
-use self::time::{SECOND, Times};
+use self::time::{SECOND, TimeParser};
 
 /// The most wrappers around one line.
 const MAX_DEPTH: usize = 3;
@@ -35,14 +35,14 @@ const NAMES: &str = "gave a name for the client and no address, so each name cou
     if that field is not the client, name the right one in --format";
 const UNIT_GUESSED: &str = "had a whole number as Caddy's duration, which was taken as milliseconds \
     below 10,000 and as nanoseconds from there on";
-const ODD_STATUS: &str =
+const UNKNOWN_STATUS: &str =
     "had a status that HTTP does not know, so it may be another field; give --format";
 
-pub struct Reading {
+pub struct ParsedLine {
     pub record: Record,
     /// The name of the format, and then the names of the wrappers around it.
     pub format: SmallVec<[&'static str; MAX_DEPTH + 1]>,
-    pub doubts: Doubts,
+    pub caveats: Caveats,
 }
 
 /// Reads the lines of one log.
@@ -54,7 +54,7 @@ pub struct Parser<'a> {
     declared: Option<Layout>,
     /// For each depth, the known format or wrapper that matched last. It is tried first.
     likely: [Cell<Option<&'static Layout>>; MAX_DEPTH + 1],
-    times: RefCell<Times>,
+    times: RefCell<TimeParser>,
 }
 
 impl<'a> Parser<'a> {
@@ -84,40 +84,40 @@ impl<'a> Parser<'a> {
     }
 
     /// `None` if the line has no client or no time.
-    pub fn parse(&self, line: &[u8]) -> Option<Reading> {
+    pub fn parse(&self, line: &[u8]) -> Option<ParsedLine> {
         self.read(line, 0)
     }
 
-    fn read(&self, line: &[u8], depth: usize) -> Option<Reading> {
+    fn read(&self, line: &[u8], depth: usize) -> Option<ParsedLine> {
         if depth > MAX_DEPTH {
             return None;
         }
         let own = self.given.or(self.declared.as_ref());
         match own.and_then(|layout| self.read_as(layout, line, depth)) {
             // What looks like the client's name may be the first word of a wrapper.
-            Some(reading) if matches!(reading.record.sender, Sender::Name(_)) => {
-                self.read_as_known(line, depth).or(Some(reading))
+            Some(parsed) if matches!(parsed.record.sender, Sender::Name(_)) => {
+                self.read_as_known(line, depth).or(Some(parsed))
             }
-            Some(reading) => Some(reading),
+            Some(parsed) => Some(parsed),
             None => self.read_as_known(line, depth),
         }
     }
 
-    fn read_as_known(&self, line: &[u8], depth: usize) -> Option<Reading> {
+    fn read_as_known(&self, line: &[u8], depth: usize) -> Option<ParsedLine> {
         if line.starts_with(b"{")
-            && let Some(reading) = self.read_json(line, None, depth)
+            && let Some(parsed) = self.read_json(line, None, depth)
         {
-            return Some(reading);
+            return Some(parsed);
         }
         let likely = &self.likely[depth];
-        if let Some(reading) = likely.get().and_then(|layout| self.read_as(layout, line, depth)) {
-            return Some(reading);
+        if let Some(parsed) = likely.get().and_then(|layout| self.read_as(layout, line, depth)) {
+            return Some(parsed);
         }
         let formats = if self.given.is_some() { &[][..] } else { &known::FORMATS };
         for layout in formats.iter().chain(&*known::WRAPPERS) {
-            if let Some(reading) = self.read_as(layout, line, depth) {
+            if let Some(parsed) = self.read_as(layout, line, depth) {
                 likely.set(Some(layout));
-                return Some(reading);
+                return Some(parsed);
             }
         }
         let is_connection =
@@ -125,32 +125,32 @@ impl<'a> Parser<'a> {
         if self.given.is_some() || is_connection() {
             return None;
         }
-        self.read_as(&known::COMBINED_AMONG_OTHERS, line, depth)
+        self.read_as(&known::COMBINED_WITH_EXTRAS, line, depth)
     }
 
-    fn read_as(&self, layout: &Layout, line: &[u8], depth: usize) -> Option<Reading> {
+    fn read_as(&self, layout: &Layout, line: &[u8], depth: usize) -> Option<ParsedLine> {
         let mut fields = Fields::default();
-        let mut doubts = Doubts::new();
-        let name = layout.fit(line, &mut fields, &mut doubts)?;
+        let mut caveats = Caveats::new();
+        let name = layout.fit(line, &mut fields, &mut caveats)?;
         if let Some(message) = fields.get(Slot::Message) {
             return self.unwrap(name, message, depth);
         }
         if let Some(json) = fields.get(Slot::Json) {
-            let mut reading = self.read_json(json, fields.get(Slot::Time), depth)?;
-            reading.format[0] = name;
-            return Some(reading);
+            let mut parsed = self.read_json(json, fields.get(Slot::Time), depth)?;
+            parsed.format[0] = name;
+            return Some(parsed);
         }
-        let mut reading = self.conclude(name, &fields, doubts)?;
-        if self.given.is_none() && reading.record.status.is_some_and(is_odd) {
-            reading.doubts.push(ODD_STATUS);
+        let mut parsed = self.build_record(name, &fields, caveats)?;
+        if self.given.is_none() && parsed.record.status.is_some_and(is_unknown_status) {
+            parsed.caveats.push(UNKNOWN_STATUS);
         }
-        Some(reading)
+        Some(parsed)
     }
 
     /// `time` is the timestamp that preceded the JSON, if any.
-    fn read_json(&self, json: &[u8], time: Option<&[u8]>, depth: usize) -> Option<Reading> {
+    fn read_json(&self, json: &[u8], time: Option<&[u8]>, depth: usize) -> Option<ParsedLine> {
         let (json, _) = encoding_rs::UTF_8.decode_without_bom_handling(json);
-        let json = json::mend_escapes(json);
+        let json = json::fix_escapes(json);
         let mut fields = Fields::default();
         fields.set(Meaning::Slot(Slot::Time), time.unwrap_or_default().into());
         let name = json::read(&json, &mut fields)?;
@@ -159,40 +159,40 @@ impl<'a> Parser<'a> {
             && fields.get(Slot::Event).is_some_and(|it| !matches!(it, b"handled request" | b"NOP"));
         if self.given.is_none()
             && !is_other_event
-            && let Some(reading) = self.conclude(name, &fields, Doubts::new())
+            && let Some(parsed) = self.build_record(name, &fields, Caveats::new())
         {
-            return Some(reading);
+            return Some(parsed);
         }
         self.unwrap(name, fields.get(Slot::Message)?, depth)
     }
 
-    fn unwrap(&self, wrapper: &'static str, message: &[u8], depth: usize) -> Option<Reading> {
+    fn unwrap(&self, wrapper: &'static str, message: &[u8], depth: usize) -> Option<ParsedLine> {
         let message = message.strip_prefix("\u{feff}".as_bytes()).unwrap_or(message);
-        let mut reading = self.read(message.trim_ascii(), depth + 1)?;
-        reading.format.push(wrapper);
-        Some(reading)
+        let mut parsed = self.read(message.trim_ascii(), depth + 1)?;
+        parsed.format.push(wrapper);
+        Some(parsed)
     }
 
-    fn conclude(
+    fn build_record(
         &self,
         name: &'static str,
         fields: &Fields<'_>,
-        mut doubts: Doubts,
-    ) -> Option<Reading> {
-        let record = Record::new(|| self.arrival(name, fields, &mut doubts), fields, self.wanted)?;
+        mut caveats: Caveats,
+    ) -> Option<ParsedLine> {
+        let record = Record::new(|| self.arrival(name, fields, &mut caveats), fields, self.wanted)?;
         if matches!(record.sender, Sender::Name(_)) {
-            doubts.push(NAMES);
+            caveats.push(NAMES);
         }
-        Some(Reading { record, format: SmallVec::from_buf_and_len([name; _], 1), doubts })
+        Some(ParsedLine { record, format: SmallVec::from_buf_and_len([name; _], 1), caveats })
     }
 
-    fn arrival(&self, format: &str, fields: &Fields<'_>, doubts: &mut Doubts) -> Option<i64> {
+    fn arrival(&self, format: &str, fields: &Fields<'_>, caveats: &mut Caveats) -> Option<i64> {
         if let Some(start) = fields.get(Slot::Start) {
             return self.time(start, fields);
         }
         let text = fields.get(Slot::Time)?;
         let end = self.time(text, fields)?;
-        Some(match duration(format, fields, doubts).filter(|&duration| duration > 0) {
+        Some(match duration(format, fields, caveats).filter(|&duration| duration > 0) {
             None => end,
             // Subtracting a fraction from a time in whole seconds would make it a second early.
             Some(duration) if end % SECOND == 0 && !text.contains(&b'.') => {
@@ -213,10 +213,10 @@ impl<'a> Parser<'a> {
     }
 }
 
-fn duration(format: &str, fields: &Fields<'_>, doubts: &mut Doubts) -> Option<i64> {
+fn duration(format: &str, fields: &Fields<'_>, caveats: &mut Caveats) -> Option<i64> {
     if format == json::CADDY {
         let (duration, is_guess) = time::caddy_duration(fields.get(Slot::Duration)?)?;
-        doubts.extend(is_guess.then_some(UNIT_GUESSED));
+        caveats.extend(is_guess.then_some(UNIT_GUESSED));
         return Some(duration);
     }
     let of_w3c = || time::time_taken(fields.get(Slot::TimeTaken)?);
@@ -224,7 +224,7 @@ fn duration(format: &str, fields: &Fields<'_>, doubts: &mut Doubts) -> Option<i6
 }
 
 /// Whether `status` is neither standard, nor one that a well-known server or load balancer uses.
-fn is_odd(status: u16) -> bool {
+fn is_unknown_status(status: u16) -> bool {
     let is_known =
         http::StatusCode::from_u16(status).is_ok_and(|it| it.canonical_reason().is_some());
     !is_known && !matches!(status, 419 | 440..=464 | 494..=499 | 509 | 520..=530 | 561 | 598 | 599)

@@ -13,7 +13,7 @@ pub const CLIENT_HEADERS: [&str; 3] = [FORWARDED_FOR, "x-real-ip", "cf-connectin
 const FORWARDED_FOR: &str = "x-forwarded-for";
 
 /// The start of the year 2200, which is as far as the store's clock goes.
-const END_OF_TIME: u64 = 7_258_118_400_000_000;
+const MAX_TIME: u64 = 7_258_118_400_000_000;
 
 /// The headers that the rules read, in lower case. Records keep no others.
 pub struct Wanted {
@@ -49,7 +49,7 @@ impl Record {
         wanted: &Wanted,
     ) -> Option<Self> {
         let (sender, proxy) = sender(fields)?;
-        let time = u64::try_from(time()?).ok().filter(|&time| time < END_OF_TIME)?;
+        let time = u64::try_from(time()?).ok().filter(|&time| time < MAX_TIME)?;
         let (method, path, query) = request(fields).unwrap_or_default();
         let question_mark = if query.is_empty() { &b""[..] } else { b"?" };
         let agent = fields.header("user-agent").next().unwrap_or_default();

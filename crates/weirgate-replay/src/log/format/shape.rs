@@ -80,7 +80,7 @@ impl Shape {
     }
 
     #[inline(always)]
-    pub fn takes(&self, value: &[u8]) -> bool {
+    pub fn accepts(&self, value: &[u8]) -> bool {
         match self {
             Self::ServerName => {
                 memchr2(b'/', b',', value).is_none() && time::length(value) != Some(value.len())
@@ -136,8 +136,8 @@ fn end_of_text(text: &[u8], then: &[u8], from: usize) -> Option<usize> {
         Some(&next) => {
             // A list, such as that of X-Forwarded-For, goes on after its commas.
             let is_in_list = |at: usize| then == b" " && text[..at].ends_with(b",");
-            let places = memchr::memchr_iter(next, text.get(from..)?);
-            places.map(|at| from + at).find(|&at| !is_in_list(at))
+            let offsets = memchr::memchr_iter(next, text.get(from..)?);
+            offsets.map(|at| from + at).find(|&at| !is_in_list(at))
         }
     }
 }

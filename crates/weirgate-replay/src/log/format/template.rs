@@ -167,14 +167,14 @@ fn after<'a>(start: &[u8], text: &'a [u8]) -> Option<&'a [u8]> {
 struct Search {
     /// Where the value of each step so far starts and ends.
     values: SmallVec<[(u32, u32); 32]>,
-    bytes_to_spare: usize,
+    budget_bytes: usize,
     furthest_step: usize,
 }
 
 impl Search {
     fn new(text: &[u8]) -> Self {
-        let bytes_to_spare = MAX_PASSES * (text.len() + MAX_VARIABLES);
-        Self { values: SmallVec::new(), bytes_to_spare, furthest_step: 0 }
+        let budget_bytes = MAX_PASSES * (text.len() + MAX_VARIABLES);
+        Self { values: SmallVec::new(), budget_bytes, furthest_step: 0 }
     }
 
     /// Returns what is left of `text`.
@@ -192,7 +192,7 @@ impl Search {
                 None if matches!(step.shape, Shape::Text) => rest.len().saturating_sub(from),
                 None => 1,
             };
-            self.bytes_to_spare = self.bytes_to_spare.checked_sub(searched)?;
+            self.budget_bytes = self.budget_bytes.checked_sub(searched)?;
             let Some(end) = end else {
                 let (start, end) = self.values.pop()?;
                 rest = &text[start as usize..];
@@ -200,7 +200,7 @@ impl Search {
                 continue;
             };
             match after(&step.then, &rest[end..]) {
-                Some(later) if step.shape.takes(&rest[..end]) => {
+                Some(later) if step.shape.accepts(&rest[..end]) => {
                     let start = text.len() - rest.len();
                     self.values.push((start as u32, (start + end) as u32));
                     (rest, from) = (later, 0);

@@ -13,7 +13,7 @@ const MIN_NANOSECONDS: u64 = 10_000;
 
 /// A timestamp split into its minute, seconds and zone, such as `05/Mar/2026:14:07`, `09.5` and
 /// `+0100`.
-struct Written<'a> {
+struct TimeParts<'a> {
     minute: &'a [u8],
     /// The `strptime` pattern for the minute and a zone.
     pattern: &'static str,
@@ -22,7 +22,7 @@ struct Written<'a> {
     length: usize,
 }
 
-impl<'a> Written<'a> {
+impl<'a> TimeParts<'a> {
     #[inline]
     fn at_start_of(text: &'a [u8]) -> Option<Self> {
         let (colon, pattern) = match text {
@@ -84,7 +84,7 @@ pub fn length(text: &[u8]) -> Option<usize> {
         let length = leading(text, |byte| matches!(byte, b'.' | b'e' | b'+'));
         since_1970(&text[..length]).map(|_| length)
     };
-    Written::at_start_of(text).map(|written| written.length).or_else(of_number)
+    TimeParts::at_start_of(text).map(|written| written.length).or_else(of_number)
 }
 
 /// Parses a Unix time, whose magnitude tells its unit.
@@ -101,15 +101,15 @@ fn since_1970(text: &[u8]) -> Option<i64> {
 
 /// Parses timestamps. Neighbouring lines mostly share their minute, so the last minute is cached.
 #[derive(Default)]
-pub struct Times {
+pub struct TimeParser {
     minute: SmallVec<[u8; 24]>,
     zone: SmallVec<[u8; 8]>,
     start: Option<i64>,
 }
 
-impl Times {
+impl TimeParser {
     pub fn read(&mut self, text: &[u8]) -> Option<i64> {
-        let Some(written) = Written::at_start_of(text) else { return since_1970(text) };
+        let Some(written) = TimeParts::at_start_of(text) else { return since_1970(text) };
         if written.length != text.len() {
             return Some(str::from_utf8(text).ok()?.parse::<Timestamp>().ok()?.as_microsecond());
         }
@@ -160,7 +160,7 @@ mod tests {
 
     #[test]
     fn each_way_of_writing_a_time_gives_the_same() {
-        let mut times = Times::default();
+        let mut times = TimeParser::default();
         for (text, fraction) in [
             ("05/Mar/2026:11:00:09 +0100", 0),
             ("05/mar/2026:05:00:09 -0500", 0),

@@ -10,11 +10,11 @@ use weirgate_rules::rules::{Client, Target};
 use super::log::{Record, Sender};
 
 #[derive(Default)]
-pub struct Symptoms {
+pub struct LogQuality {
     /// Requests whose client is itself a trusted proxy.
     pub from_proxies: u64,
     /// Requests whose forwarded address was ignored, because the peer is not trusted.
-    pub forwarded_in_vain: u64,
+    pub forwarded_ignored: u64,
     pub without_path: u64,
     pub without_method: u64,
     pub without_status: u64,
@@ -23,20 +23,20 @@ pub struct Symptoms {
     /// The headers that the rules read, and no record has had.
     pub unseen: BTreeSet<String>,
     /// A sample of the untrusted peers that forwarded an address.
-    untrusted: Few<IpAddr>,
+    untrusted: Sample<IpAddr>,
     /// A sample of the addresses that they forwarded.
-    forwarded: Few<Vec<u8>>,
+    forwarded: Sample<Vec<u8>>,
 }
 
-struct Few<T>(BTreeSet<T>);
+struct Sample<T>(BTreeSet<T>);
 
-impl<T> Default for Few<T> {
+impl<T> Default for Sample<T> {
     fn default() -> Self {
         Self(BTreeSet::new())
     }
 }
 
-impl<T: Ord> Few<T> {
+impl<T: Ord> Sample<T> {
     fn add(&mut self, item: impl FnOnce() -> T) {
         if self.0.len() < 100 {
             self.0.insert(item());
@@ -44,12 +44,12 @@ impl<T: Ord> Few<T> {
     }
 }
 
-impl Symptoms {
+impl LogQuality {
     pub fn new(headers: BTreeSet<String>) -> Self {
         Self { unseen: headers, ..Self::default() }
     }
 
-    pub fn note(
+    pub fn add(
         &mut self,
         record: &Record,
         client: &Client,
@@ -64,7 +64,7 @@ impl Symptoms {
             // proxies.
             && list.split(|&byte| byte == b',').all(|it| Sender::address(it.trim_ascii()) != Some(peer))
         {
-            self.forwarded_in_vain += 1;
+            self.forwarded_ignored += 1;
             self.untrusted.add(|| peer);
             self.forwarded.add(|| Sender::last_of(list).into());
         }

@@ -4,15 +4,15 @@ use serde::Serialize;
 use weirgate_rules::rules::Target;
 use weirgate_rules::text::{moment, printable};
 
-use super::format::{Layout, Reading, Record};
-use super::outline::outline;
+use super::format::{Layout, ParsedLine, Record};
+use super::redact::redact;
 
 const EXAMPLES: usize = 5;
 
 #[derive(Default)]
-pub struct Findings {
+pub struct ParseStats {
     pub formats: Vec<Format>,
-    pub doubts: Vec<Doubt>,
+    pub caveats: Vec<Caveat>,
     pub skipped: u64,
     pub skipped_examples: Vec<SkippedLine>,
 }
@@ -42,7 +42,7 @@ pub struct Example {
 }
 
 /// A caveat about how some lines were parsed.
-pub struct Doubt {
+pub struct Caveat {
     /// The message, which follows a count such as "12 lines".
     pub text: &'static str,
     pub lines: u64,
@@ -60,8 +60,13 @@ pub struct SkippedLine {
     pub stops_at: Option<String>,
 }
 
-impl Findings {
-    pub fn note(&mut self, Reading { record, format, doubts }: &Reading, file: &str, line: u64) {
+impl ParseStats {
+    pub fn add(
+        &mut self,
+        ParsedLine { record, format, caveats }: &ParsedLine,
+        file: &str,
+        line: u64,
+    ) {
         let example = || Example::new(record, file, line);
         match self.formats.iter_mut().find(|known| known.names[..] == format[..]) {
             Some(known) => {
@@ -77,10 +82,12 @@ impl Findings {
                 names: format.to_vec(),
             }),
         }
-        for &text in doubts {
-            match self.doubts.iter_mut().find(|known| known.text == text) {
+        for &text in caveats {
+            match self.caveats.iter_mut().find(|known| known.text == text) {
                 Some(known) => known.lines += 1,
-                None => self.doubts.push(Doubt { text, lines: 1, first: format!("{file}:{line}") }),
+                None => {
+                    self.caveats.push(Caveat { text, lines: 1, first: format!("{file}:{line}") });
+                }
             }
         }
     }
@@ -127,6 +134,6 @@ impl Example {
 impl SkippedLine {
     pub fn new(file: &str, line: u64, text: &[u8], format: Option<&Layout>) -> Self {
         let stops_at = format.and_then(|format| format.stops_at(text)).map(Into::into);
-        Self { file: file.into(), line, text: printable(&outline(text)), stops_at }
+        Self { file: file.into(), line, text: printable(&redact(text)), stops_at }
     }
 }

@@ -7,7 +7,7 @@ use weirgate_rules::rules::{Action, Rule};
 
 /// Returns the names of the rules that had one. A rule with no other quota is removed entirely.
 pub fn leave_out(rules: &mut Vec<Rule>) -> Vec<String> {
-    let boundless = Quota::new(1_000_000_000, Duration::from_secs(1)).ok();
+    let unlimited = Quota::new(1_000_000_000, Duration::from_secs(1)).ok();
     let mut names = Vec::new();
     rules.retain_mut(|Rule { name, action, .. }| {
         let Action::Limit(limit) = action else { return true };
@@ -22,7 +22,7 @@ pub fn leave_out(rules: &mut Vec<Rule>) -> Vec<String> {
             limit.tiers.all.iter_mut().map(|tier| &mut tier.quotas).chain([&mut limit.quotas])
         {
             quotas.retain(|quota| !quota.is_concurrency());
-            quotas.extend(boundless.filter(|_| quotas.is_empty()));
+            quotas.extend(unlimited.filter(|_| quotas.is_empty()));
         }
         true
     });

@@ -5,10 +5,10 @@ use std::sync::mpsc::{self, Receiver, SyncSender};
 
 use weirgate_rules::config::BadUsage;
 
-use super::findings::Findings;
 use super::format::Record;
 use super::merge::Logs;
-use super::options::Instructions;
+use super::options::ReadOptions;
+use super::parse_stats::ParseStats;
 use super::sorter::Disorder;
 
 const BATCH: usize = 512;
@@ -17,17 +17,17 @@ const BATCHES_AHEAD: usize = 8;
 /// Calls `play` with each record, in the order of [`Logs::next`].
 pub fn read(
     paths: &[PathBuf],
-    how: &Instructions,
+    options: &ReadOptions,
     mut play: impl FnMut(&Record) -> Result<(), BadUsage>,
-) -> Result<(Findings, Disorder), BadUsage> {
+) -> Result<(ParseStats, Disorder), BadUsage> {
     let (sender, batches) = mpsc::sync_channel(BATCHES_AHEAD);
     // Batches go back to the reader, since memory is freed fastest by the thread that allocated it.
-    let (giver, played) = mpsc::channel();
+    let (recycler, played) = mpsc::channel();
     std::thread::scope(|scope| {
-        let reader = scope.spawn(move || send_all(Logs::open(paths, how)?, sender, played));
+        let reader = scope.spawn(move || send_all(Logs::open(paths, options)?, sender, played));
         for batch in batches {
             batch.iter().try_for_each(&mut play)?;
-            _ = giver.send(batch);
+            _ = recycler.send(batch);
         }
         reader.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
     })
@@ -37,7 +37,7 @@ fn send_all(
     mut logs: Logs<'_>,
     sender: SyncSender<Vec<Record>>,
     played: Receiver<Vec<Record>>,
-) -> Result<(Findings, Disorder), BadUsage> {
+) -> Result<(ParseStats, Disorder), BadUsage> {
     loop {
         let mut batch = played.try_recv().unwrap_or_default();
         batch.clear();

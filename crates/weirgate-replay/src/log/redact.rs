@@ -7,7 +7,7 @@ const MAX_WORD: usize = 16;
 const MAX_NUMBER: usize = 4;
 
 /// Keeps punctuation, plain words and short numbers. Anything else, and any named value, becomes `*`.
-pub fn outline(line: &[u8]) -> Vec<u8> {
+pub fn redact(line: &[u8]) -> Vec<u8> {
     let is_in_word =
         |byte: &u8| byte.is_ascii_alphanumeric() || b"_-".contains(byte) || *byte > 127;
     let line = &line[..line.len().min(MAX_BYTES)];
