@@ -86,6 +86,7 @@ impl KeySet {
         Ok(set)
     }
 
+    #[expect(clippy::len_without_is_empty, reason = "only the server uses this type")]
     pub fn len(&self) -> usize {
         self.keys.len()
     }
