@@ -4,12 +4,12 @@ use weirgate_rules::config::{Settings, StoreUrl};
 use weirgate_rules::text::{count, number};
 
 /// The standard streams, listeners, files, name look-ups, and the main and the store's runtime.
-const FOR_THE_PROCESS: usize = 24;
-const FOR_EACH_WORKER: usize = 4;
+const PROCESS_FDS: usize = 24;
+const FDS_PER_WORKER: usize = 4;
 /// Enough for a large Cluster while it reconnects.
-const MAX_FOR_REDIS: usize = 256;
+const MAX_REDIS_FDS: usize = 256;
 const MAX_CLOSING: usize = 256;
-const MAX_IDLE_FOR_EACH_WORKER: usize = 1024;
+const MAX_IDLE_PER_WORKER: usize = 1024;
 
 // When descriptors are short, each of these gets one in so many.
 const REDIS_SHARE: usize = 16;
@@ -25,7 +25,7 @@ const CONNECTIONS_SHARE: usize = 4;
 const UNDELAYED_SHARE: usize = 10;
 
 /// An admin listener with room for this many is not worth a warning.
-const PLENTY_FOR_ADMIN: usize = 1000;
+const ENOUGH_ADMIN_CONNECTIONS: usize = 1000;
 
 /// What one listener's clients may hold.
 #[derive(Clone, Copy, Debug)]
@@ -47,7 +47,7 @@ impl Caps {
         self.streams.min(descriptors.saturating_sub(2 * connections)).saturating_sub(streams)
     }
 
-    pub fn has_room(&self, connections: usize, streams: usize) -> bool {
+    pub fn has_capacity(&self, connections: usize, streams: usize) -> bool {
         connections < self.connections
             && self.descriptors.is_none_or(|all| 2 * (connections + 1) + streams <= all)
     }
@@ -74,46 +74,54 @@ impl Capacity {
         let is_proxy = settings.upstream.is_some();
         // A proxy has two sockets for each connection, and Envoy's service has two listeners.
         let is_envoy = settings.envoy.grpc_listen.is_some();
-        let for_each = if is_proxy || is_envoy { 2 } else { 1 };
-        let all = limit.saturating_sub(FOR_THE_PROCESS + FOR_EACH_WORKER * settings.workers);
+        let fds_per_connection = if is_proxy || is_envoy { 2 } else { 1 };
+        let all = limit.saturating_sub(PROCESS_FDS + FDS_PER_WORKER * settings.workers);
 
         let store = match settings.store {
             StoreUrl::Memory => 0,
-            StoreUrl::Redis(_) => (all / REDIS_SHARE).clamp(1, MAX_FOR_REDIS),
+            StoreUrl::Redis(_) => (all / REDIS_SHARE).clamp(1, MAX_REDIS_FDS),
         };
         let idle = if is_proxy { all / IDLE_SHARE / settings.workers } else { 0 };
-        let idle = idle.min(MAX_IDLE_FOR_EACH_WORKER);
+        let idle = idle.min(MAX_IDLE_PER_WORKER);
         let closing = (all / CLOSING_SHARE).clamp(1, MAX_CLOSING);
         let listeners = 1 + usize::from(is_envoy) + usize::from(settings.admin.is_some());
-        let being_turned_away = listeners * closing;
-        let giving_way = listeners * closing * for_each;
-        let kept_back = store + idle * settings.workers + being_turned_away + giving_way;
-        let mut left = all.saturating_sub(kept_back);
+        let overflow = listeners * closing;
+        let evicted = listeners * closing * fds_per_connection;
+        let reserved = store + idle * settings.workers + overflow + evicted;
+        let mut left = all.saturating_sub(reserved);
 
         let streams = settings.limits.max_streams;
         let admin = settings.admin.map(|_| {
-            let spare = left.saturating_sub(for_each * wanted + if is_proxy { streams } else { 0 });
+            let spare = left
+                .saturating_sub(fds_per_connection * wanted + if is_proxy { streams } else { 0 });
             let connections = spare.max(left / ADMIN_SHARE).clamp(1, wanted);
             left = left.saturating_sub(connections);
             Caps { connections, streams, descriptors: None, closing }
         });
-        let left = left.max(for_each);
+        let left = left.max(fds_per_connection);
         let public = if is_proxy {
             Caps {
-                connections: wanted.min((left - left / STREAMS_SHARE) / for_each),
+                connections: wanted.min((left - left / STREAMS_SHARE) / fds_per_connection),
                 streams: streams.min(left - left / CONNECTIONS_SHARE),
                 descriptors: Some(left),
                 closing,
             }
         } else {
-            Caps { connections: wanted.min(left / for_each), streams, descriptors: None, closing }
+            Caps {
+                connections: wanted.min(left / fds_per_connection),
+                streams,
+                descriptors: None,
+                closing,
+            }
         };
         Self { limit, public, admin, idle }
     }
 
     fn is_enough(&self, wanted: usize) -> bool {
         self.public.connections == wanted
-            && self.admin.is_none_or(|admin| admin.connections >= wanted.min(PLENTY_FOR_ADMIN))
+            && self
+                .admin
+                .is_none_or(|admin| admin.connections >= wanted.min(ENOUGH_ADMIN_CONNECTIONS))
     }
 
     /// What to tell the operator, if the settings ask for more than fits.

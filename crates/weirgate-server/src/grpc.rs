@@ -17,7 +17,7 @@ use super::body::{Body, Problem, whole};
 const MEDIA_TYPE: &str = "application/grpc";
 const STATUS: HeaderName = HeaderName::from_static("grpc-status");
 /// A message follows a byte that says whether it is compressed, and its length.
-const PREFIX: usize = 5;
+const PREFIX_LEN: usize = 5;
 
 #[derive(Clone, Copy)]
 pub enum Code {
@@ -59,10 +59,10 @@ impl Status {
     pub fn into_response(self) -> Response<Body> {
         const ESCAPED: &AsciiSet = &CONTROLS.add(b'%');
         let mut response = whole(MEDIA_TYPE, "");
-        let fields = response.headers_mut();
-        fields.insert(STATUS, (self.code as u16).into());
+        let headers = response.headers_mut();
+        headers.insert(STATUS, (self.code as u16).into());
         if let Ok(message) = utf8_percent_encode(&self.message, ESCAPED).to_string().try_into() {
-            fields.insert("grpc-message", message);
+            headers.insert("grpc-message", message);
         }
         response
     }
@@ -82,8 +82,8 @@ pub fn is_call(head: &Parts) -> bool {
 }
 
 /// How long the caller will wait, if it says.
-pub fn timeout(fields: &HeaderMap) -> Option<Duration> {
-    let (unit, digits) = fields.get("grpc-timeout")?.as_bytes().split_last()?;
+pub fn timeout(headers: &HeaderMap) -> Option<Duration> {
+    let (unit, digits) = headers.get("grpc-timeout")?.as_bytes().split_last()?;
     let unit = match unit {
         b'H' => Duration::from_hours(1),
         b'M' => Duration::from_mins(1),
@@ -126,7 +126,7 @@ fn success() -> HeaderMap {
 
 fn frame(message: &impl Message) -> Bytes {
     let length = message.encoded_len();
-    let mut bytes = Vec::with_capacity(PREFIX + length);
+    let mut bytes = Vec::with_capacity(PREFIX_LEN + length);
     bytes.put_u8(0);
     bytes.put_u32(length as u32);
     message.encode(&mut bytes).expect("a Vec has room for anything");

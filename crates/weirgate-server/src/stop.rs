@@ -26,7 +26,7 @@ pub async fn in_order(gateway: &Gateway, mut public: Vec<Serving>, admin: Option
     let deadline = Instant::now() + limits.drain_timeout;
     let mut open = drain(&public, deadline).await;
     // So that their places in flight are given back, and need not wait for their leases to end.
-    public.iter().for_each(Serving::cut);
+    public.iter().for_each(Serving::close_all);
     drain(&public, Instant::now() + GRACE).await;
 
     // Only now, since probes ask it meanwhile, and the application may settle through it.

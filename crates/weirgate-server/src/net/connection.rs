@@ -11,8 +11,8 @@ use http::{HeaderValue, Request, Response};
 use weirgate::Clock;
 use weirgate_rules::config::Limits;
 
-use super::places::Place;
 use super::proxy_protocol::ProxyProtocol;
+use super::slots::ConnectionSlot;
 use super::upload::Upload;
 use crate::body::Body;
 use crate::log_throttle::LogThrottle;
@@ -70,15 +70,15 @@ pub(super) struct Service<H> {
 pub(super) struct Connection<H> {
     pub service: Arc<Service<H>>,
     pub peer: Peer,
-    pub place: Place,
+    pub slot: ConnectionSlot,
     /// On the default [`Clock`].
     pub opened: Duration,
 }
 
 impl<H> Connection<H> {
-    pub fn new(address: IpAddr, place: Place, service: Arc<Service<H>>) -> Option<Self> {
+    pub fn new(address: IpAddr, slot: ConnectionSlot, service: Arc<Service<H>>) -> Option<Self> {
         let peer = Peer::new(address, address.to_string().try_into().ok()?);
-        Some(Self { service, peer, place, opened: Clock::default().now() })
+        Some(Self { service, peer, slot, opened: Clock::default().now() })
     }
 
     pub fn limits(&self) -> &Limits {

@@ -9,7 +9,7 @@ use tokio::net::TcpStream;
 use tokio::time::{Instant, timeout_at};
 use weirgate_rules::config::Limits;
 
-const MAX_SILENCE: Duration = Duration::from_secs(5);
+const READ_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// The time and the bytes that one client's leftovers may take.
 #[derive(Clone, Copy)]
@@ -36,7 +36,7 @@ impl Allowance {
         let deadline = Instant::now() + self.time;
         let mut bytes = 0;
         while bytes <= self.bytes && Instant::now() < deadline {
-            match timeout_at(deadline.min(Instant::now() + MAX_SILENCE), input.skip()).await {
+            match timeout_at(deadline.min(Instant::now() + READ_TIMEOUT), input.skip()).await {
                 Ok(Some(size)) => bytes += size as u64,
                 Ok(None) | Err(_) => break,
             }

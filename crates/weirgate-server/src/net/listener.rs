@@ -13,9 +13,9 @@ use weirgate_rules::config::Settings;
 use weirgate_rules::text::count;
 
 use super::connection::{Handler, Service};
-use super::places::{Admission, Places};
-use super::turn_away::TurnedAway;
-use super::{Workers, opening};
+use super::overflow::Overflow;
+use super::slots::{AcceptOutcome, ConnectionSlots};
+use super::{Workers, preamble};
 use crate::capacity::Caps;
 use crate::log_throttle::LogThrottle;
 
@@ -48,37 +48,37 @@ impl Listener {
         handler: impl Fn() -> H,
     ) -> Serving {
         let limits = settings.limits;
-        let places = Arc::new(Places::new(caps, settings.ipv6_prefix));
+        let slots = Arc::new(ConnectionSlots::new(caps, settings.ipv6_prefix));
         let log = Arc::new(LogThrottle::per_second(1));
         let service = || Arc::new(Service { handler: handler(), limits, log: log.clone() });
-        let dealer = Acceptor {
+        let acceptor = Acceptor {
             workers: workers.0.iter().map(|worker| (worker.clone(), service())).collect(),
-            turn: 0,
-            places: places.clone(),
-            turned_away: TurnedAway::new(caps.closing, (&limits).into()),
+            next_worker: 0,
+            slots: slots.clone(),
+            overflow: Overflow::new(caps.closing, (&limits).into()),
             failure_log: LogThrottle::per_second(1),
-            displacement_log: LogThrottle::per_second(1),
+            eviction_log: LogThrottle::per_second(1),
         };
         let (stop, stopped) = oneshot::channel();
-        Serving { places, stop: Some((stop, tokio::spawn(dealer.run(self.socket, stopped)))) }
+        Serving { slots, stop: Some((stop, tokio::spawn(acceptor.run(self.socket, stopped)))) }
     }
 }
 
 /// A listener at work.
 pub struct Serving {
-    places: Arc<Places>,
+    slots: Arc<ConnectionSlots>,
     stop: Option<(oneshot::Sender<()>, JoinHandle<()>)>,
 }
 
 impl Serving {
     pub fn connections(&self) -> usize {
-        self.places.open()
+        self.slots.open()
     }
 
     /// Tells the open connections, from anywhere.
     pub fn gauge(&self) -> impl Fn() -> usize + use<> {
-        let places = self.places.clone();
-        move || places.open()
+        let slots = self.slots.clone();
+        move || slots.open()
     }
 
     /// Takes no more connections, and tells those that are open to close after their requests.
@@ -86,13 +86,13 @@ impl Serving {
         if let Some((stop, accepting)) = self.stop.take() {
             drop(stop);
             _ = accepting.await;
-            self.places.drain();
+            self.slots.drain();
         }
     }
 
     /// Closes the connections that are still open.
-    pub fn cut(&self) {
-        self.places.cut();
+    pub fn close_all(&self) {
+        self.slots.close_all();
     }
 
     pub async fn drained(&self) {
@@ -104,11 +104,11 @@ impl Serving {
 
 struct Acceptor<H> {
     workers: Vec<(tokio::runtime::Handle, Arc<Service<H>>)>,
-    turn: usize,
-    places: Arc<Places>,
-    turned_away: TurnedAway,
+    next_worker: usize,
+    slots: Arc<ConnectionSlots>,
+    overflow: Overflow,
     failure_log: LogThrottle,
-    displacement_log: LogThrottle,
+    eviction_log: LogThrottle,
 }
 
 impl<H: Handler> Acceptor<H> {
@@ -120,7 +120,7 @@ impl<H: Handler> Acceptor<H> {
                 accepted = socket.accept() => accepted,
             };
             match accepted.and_then(|(stream, peer)| Ok((stream.into_std()?, peer))) {
-                Ok((stream, peer)) => self.deal(stream, peer.ip()).await,
+                Ok((stream, peer)) => self.dispatch(stream, peer.ip()).await,
                 Err(error) if error.kind() == ErrorKind::ConnectionAborted => {}
                 // The system as a whole may be short of descriptors or memory.
                 Err(error) => {
@@ -140,37 +140,37 @@ impl<H: Handler> Acceptor<H> {
         for _ in 0..BACKLOG {
             let (stream, peer) = socket.accept()?;
             stream.set_nonblocking(true)?;
-            self.deal(stream, peer.ip()).await;
+            self.dispatch(stream, peer.ip()).await;
         }
         Ok(())
     }
 
-    async fn deal(&mut self, stream: TcpStream, address: IpAddr) {
-        let (place, orders) = match self.places.admit(address) {
-            Admission::Free(place, orders) => (place, orders),
-            Admission::Displacing(place, orders, holder) => {
-                if let Some(unlogged) = self.displacement_log.admit() {
+    async fn dispatch(&mut self, stream: TcpStream, address: IpAddr) {
+        let (slot, signals) = match self.slots.admit(address) {
+            AcceptOutcome::Accepted(slot, signals) => (slot, signals),
+            AcceptOutcome::Evicting(slot, signals, evicted) => {
+                if let Some(unlogged) = self.eviction_log.admit() {
                     tracing::warn!(
                         unlogged,
-                        "the listener is full, so {holder}, which holds the most connections, \
+                        "the listener is full, so {evicted}, which holds the most connections, \
                          loses one to {address}"
                     );
                 }
-                (place, orders)
+                (slot, signals)
             }
-            Admission::Full => {
+            AcceptOutcome::Full => {
                 if let Some(unlogged) = self.failure_log.admit() {
-                    let open = count(self.places.open() as u64, "connection");
+                    let open = count(self.slots.open() as u64, "connection");
                     tracing::warn!(
                         unlogged,
                         "cannot accept more than {open} (max_connections), so {address} gets 503"
                     );
                 }
-                return self.turned_away.add(stream).await;
+                return self.overflow.add(stream).await;
             }
         };
-        self.turn = (self.turn + 1) % self.workers.len();
-        let (worker, service) = &self.workers[self.turn];
-        worker.spawn(opening::serve(stream, address, place, orders, service.clone()));
+        self.next_worker = (self.next_worker + 1) % self.workers.len();
+        let (worker, service) = &self.workers[self.next_worker];
+        worker.spawn(preamble::serve(stream, address, slot, signals, service.clone()));
     }
 }

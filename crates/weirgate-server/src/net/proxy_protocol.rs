@@ -7,7 +7,7 @@ use tokio::io::AsyncReadExt;
 use tokio::net::TcpStream;
 
 /// So many bytes tell a header from a request.
-pub(super) const START: usize = 6;
+pub(super) const SIGNATURE_LEN: usize = 6;
 
 /// What a listener makes of a peer's header.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -20,18 +20,18 @@ pub enum ProxyProtocol {
     Required,
 }
 
-pub enum Opening {
+pub enum Preamble {
     /// `None` is the proxy itself, as in a health check.
-    For(Option<IpAddr>),
+    Header(Option<IpAddr>),
     NoHeader,
 }
 
-pub(super) fn starts_header(bytes: &[u8; START]) -> bool {
+pub(super) fn starts_header(bytes: &[u8; SIGNATURE_LEN]) -> bool {
     matches!(bytes, b"PROXY " | b"\r\n\r\n\0\r")
 }
 
 /// Takes the header, and not a byte more. `None` if the connection ends first.
-pub async fn read(stream: &mut TcpStream) -> Option<Opening> {
+pub async fn read(stream: &mut TcpStream) -> Option<Preamble> {
     let config = ParseConfig { include_tlvs: false, ..ParseConfig::default() };
     let mut bytes = Vec::new();
     loop {
@@ -42,18 +42,18 @@ pub async fn read(stream: &mut TcpStream) -> Option<Opening> {
         let (client, end) = match ProxyHeader::parse(&bytes, config) {
             Ok((header, end)) => (Some(header.proxied_address().map(|it| it.source.ip())), end),
             Err(Error::BufferTooShort) => (None, bytes.len()),
-            Err(_) => return Some(Opening::NoHeader),
+            Err(_) => return Some(Preamble::NoHeader),
         };
         stream.read_exact(bytes.get_mut(taken..end)?).await.ok()?;
         if let Some(client) = client {
-            return Some(Opening::For(client));
+            return Some(Preamble::Header(client));
         }
     }
 }
 
 impl ProxyProtocol {
     /// Why a connection of `peer` that starts with a header is refused, and the fix.
-    pub(super) fn against_header(self, peer: IpAddr) -> String {
+    pub(super) fn unexpected_header_message(self, peer: IpAddr) -> String {
         let fix = match self {
             Self::Never => "this listener does not take one".into(),
             Self::Off => format!(
@@ -66,7 +66,7 @@ impl ProxyProtocol {
     }
 }
 
-pub(super) fn against_absence(peer: IpAddr) -> String {
+pub(super) fn missing_header_message(peer: IpAddr) -> String {
     format!(
         "the trusted proxy {peer} sent no valid header of the PROXY protocol; make it send one, or \
          start weirgate without --proxy-protocol"

@@ -15,12 +15,12 @@ pub(super) struct Timer {
     clock: Clock,
     /// No new deadline is nearer than this, so it is enough to look this often.
     interval: Duration,
-    alarm: Pin<Box<Sleep>>,
+    sleep: Pin<Box<Sleep>>,
 }
 
 impl Timer {
     pub fn new(interval: Duration) -> Self {
-        Self { clock: Clock::default(), interval, alarm: Box::pin(sleep(interval)) }
+        Self { clock: Clock::default(), interval, sleep: Box::pin(sleep(interval)) }
     }
 
     /// Deadlines are on this clock.
@@ -29,41 +29,41 @@ impl Timer {
     }
 
     /// Looks at once, and at least this often from now on.
-    pub fn hurry(&mut self, interval: Duration) {
+    pub fn tighten(&mut self, interval: Duration) {
         self.interval = self.interval.min(interval);
-        self.alarm.set(sleep(Duration::ZERO));
+        self.sleep.set(sleep(Duration::ZERO));
     }
 
     pub fn poll(&mut self, cx: &mut Context<'_>, deadline: Duration) -> Poll<()> {
-        while self.alarm.as_mut().poll(cx).is_ready() {
+        while self.sleep.as_mut().poll(cx).is_ready() {
             let Some(left) = deadline.checked_sub(self.now()) else { return Poll::Ready(()) };
-            self.alarm.set(sleep(left.min(self.interval)));
+            self.sleep.set(sleep(left.min(self.interval)));
         }
         Poll::Pending
     }
 }
 
 /// A socket that fails when no byte has moved for too long.
-pub struct Watched<S> {
+pub struct TimeoutStream<S> {
     stream: S,
-    longest_silence: Duration,
-    last_moved: Duration,
+    timeout: Duration,
+    last_progress: Duration,
     /// One for each direction, since two tasks may wait.
     timers: [Timer; 2],
 }
 
 enum Direction {
-    In,
-    Out,
+    Read,
+    Write,
 }
 
-impl<S> Watched<S> {
-    pub fn new(stream: S, longest_silence: Duration) -> Self {
-        let timers = [(); 2].map(|()| Timer::new(longest_silence));
-        Self { stream, longest_silence, last_moved: timers[0].now(), timers }
+impl<S> TimeoutStream<S> {
+    pub fn new(stream: S, timeout: Duration) -> Self {
+        let timers = [(); 2].map(|()| Timer::new(timeout));
+        Self { stream, timeout, last_progress: timers[0].now(), timers }
     }
 
-    fn watch<T>(
+    fn check_timeout<T>(
         &mut self,
         cx: &mut Context<'_>,
         direction: Direction,
@@ -71,33 +71,33 @@ impl<S> Watched<S> {
     ) -> Poll<io::Result<T>> {
         let timer = &mut self.timers[direction as usize];
         if polled.is_ready() {
-            self.last_moved = timer.now();
+            self.last_progress = timer.now();
             return polled;
         }
-        let expired = timer.poll(cx, self.last_moved + self.longest_silence);
+        let expired = timer.poll(cx, self.last_progress + self.timeout);
         expired.map(|()| Err(io::ErrorKind::TimedOut.into()))
     }
 }
 
-impl<S: AsyncRead + Unpin> AsyncRead for Watched<S> {
+impl<S: AsyncRead + Unpin> AsyncRead for TimeoutStream<S> {
     fn poll_read(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
         let polled = Pin::new(&mut self.stream).poll_read(cx, buffer);
-        self.watch(cx, Direction::In, polled)
+        self.check_timeout(cx, Direction::Read, polled)
     }
 }
 
-impl<S: AsyncWrite + Unpin> AsyncWrite for Watched<S> {
+impl<S: AsyncWrite + Unpin> AsyncWrite for TimeoutStream<S> {
     fn poll_write(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
         let polled = Pin::new(&mut self.stream).poll_write(cx, bytes);
-        self.watch(cx, Direction::Out, polled)
+        self.check_timeout(cx, Direction::Write, polled)
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {

@@ -15,22 +15,22 @@ impl<T: AsyncRead + AsyncWrite + Unpin + Send + Sync + 'static> Transport for T 
 pub struct Upgraded(Arc<Mutex<Option<Box<dyn Transport>>>>, Bytes);
 
 impl Upgraded {
-    /// `early` is what the upstream sent after its head.
-    pub fn new(socket: Box<dyn Transport>, early: Bytes) -> Self {
-        Self(Arc::new(Mutex::new(Some(socket))), early)
+    /// `buffered` is what the upstream sent after its head.
+    pub fn new(socket: Box<dyn Transport>, buffered: Bytes) -> Self {
+        Self(Arc::new(Mutex::new(Some(socket))), buffered)
     }
 
-    /// `early` is what the client sent after its head.
+    /// `buffered` is what the client sent after its head.
     pub(super) async fn join(
         self,
         mut client: impl Transport,
-        early: Bytes,
+        buffered: Bytes,
     ) -> std::io::Result<()> {
         let Some(mut upstream) = self.0.lock().take() else { return Ok(()) };
         client.write_all(&self.1).await?;
-        upstream.write_all(&early).await?;
+        upstream.write_all(&buffered).await?;
         upstream.flush().await?;
-        drop((self, early));
+        drop((self, buffered));
         tokio::io::copy_bidirectional(&mut client, &mut upstream).await.map(drop)
     }
 }

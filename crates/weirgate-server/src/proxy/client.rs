@@ -8,7 +8,7 @@ use weirgate_rules::config::{Protocol, Settings};
 
 use super::dial::Dialer;
 use super::error::UpstreamError;
-use super::fields::Additions;
+use super::fields::ForwardingHeaders;
 use super::outgoing::Outgoing;
 use super::pool::Pool;
 use super::{http1, http2};
@@ -20,11 +20,11 @@ pub enum Client {
 }
 
 impl Client {
-    pub fn new(dialer: &Dialer, most_idle: usize, settings: &Settings) -> Self {
+    pub fn new(dialer: &Dialer, max_idle: usize, settings: &Settings) -> Self {
         let idle_timeout = settings.limits.upstream_idle_timeout;
         match dialer.upstream.protocol {
-            Protocol::H2c => Self::Http2(Pool::start(most_idle, idle_timeout)),
-            _ => Self::Http1(Pool::start(most_idle, idle_timeout)),
+            Protocol::H2c => Self::Http2(Pool::start(max_idle, idle_timeout)),
+            _ => Self::Http1(Pool::start(max_idle, idle_timeout)),
         }
     }
 
@@ -32,18 +32,18 @@ impl Client {
         matches!(self, Self::Http2(_))
     }
 
-    /// It may take the request's fields.
+    /// It may take the request's headers.
     pub async fn send(
         &self,
         dialer: &Dialer,
         request: &mut Parts,
-        additions: &Additions<'_>,
+        forwarding: &ForwardingHeaders<'_>,
         upload: &Outgoing,
     ) -> Result<Response<Body>, UpstreamError> {
         match self {
-            Self::Http1(pool) => http1::send(pool, dialer, request, additions, upload).await,
+            Self::Http1(pool) => http1::send(pool, dialer, request, forwarding, upload).await,
             Self::Http2(pool) => {
-                additions.for_each(|name, value| _ = request.headers.append(name, value.clone()));
+                forwarding.for_each(|name, value| _ = request.headers.append(name, value.clone()));
                 // Boxed, so that requests in HTTP/1 do not carry its size.
                 Box::pin(http2::send(pool, dialer, request, upload)).await
             }

@@ -10,13 +10,13 @@ use tokio::sync::Semaphore;
 
 /// A future that gets a task of its own if it is dropped halfway, as long as there is room for that.
 pub struct Detached<T: Send + 'static> {
-    work: Option<BoxFuture<'static, T>>,
-    room: Option<Arc<Semaphore>>,
+    future: Option<BoxFuture<'static, T>>,
+    permits: Option<Arc<Semaphore>>,
 }
 
 impl<T: Send + 'static> Detached<T> {
-    pub fn new(work: BoxFuture<'static, T>, room: Option<Arc<Semaphore>>) -> Self {
-        Self { work: Some(work), room }
+    pub fn new(future: BoxFuture<'static, T>, permits: Option<Arc<Semaphore>>) -> Self {
+        Self { future: Some(future), permits }
     }
 }
 
@@ -24,22 +24,22 @@ impl<T: Send + 'static> Future for Detached<T> {
     type Output = T;
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<T> {
-        let Some(work) = &mut self.work else { return Poll::Pending };
-        let result = ready!(work.as_mut().poll(cx));
-        self.work = None;
+        let Some(future) = &mut self.future else { return Poll::Pending };
+        let result = ready!(future.as_mut().poll(cx));
+        self.future = None;
         Poll::Ready(result)
     }
 }
 
 impl<T: Send + 'static> Drop for Detached<T> {
     fn drop(&mut self) {
-        if let Some(work) = self.work.take()
-            && let Some(Ok(permit)) = self.room.take().map(Semaphore::try_acquire_owned)
+        if let Some(future) = self.future.take()
+            && let Some(Ok(permit)) = self.permits.take().map(Semaphore::try_acquire_owned)
             && let Ok(runtime) = Handle::try_current()
         {
             runtime.spawn(async move {
                 let _permit = permit;
-                work.await;
+                future.await;
             });
         }
     }

@@ -9,7 +9,7 @@ use tokio_rustls::TlsConnector;
 use weirgate_rules::config::{Settings, Upstream};
 
 use super::resolve::Resolver;
-use crate::net::{Transport, Watched, set_options};
+use crate::net::{TimeoutStream, Transport, set_options};
 
 pub struct Dialer {
     pub upstream: Upstream,
@@ -33,20 +33,20 @@ impl Dialer {
     pub async fn dial(&self) -> io::Result<Box<dyn Transport>> {
         #[cfg(unix)]
         if let Some(path) = &self.upstream.socket {
-            return self.start(self.in_time(connect_to_socket(path)).await?).await;
+            return self.wrap(self.with_timeout(connect_to_socket(path)).await?).await;
         }
         let connect = async { TcpStream::connect(&*self.resolver.addresses().await?).await };
-        let stream = self.in_time(connect).await?;
+        let stream = self.with_timeout(connect).await?;
         set_options(&stream)?;
-        self.start(stream).await
+        self.wrap(stream).await
     }
 
-    async fn in_time<S>(&self, connect: impl Future<Output = io::Result<S>>) -> io::Result<S> {
+    async fn with_timeout<S>(&self, connect: impl Future<Output = io::Result<S>>) -> io::Result<S> {
         tokio::time::timeout(self.timeout, connect).await?
     }
 
-    async fn start(&self, stream: impl Transport) -> io::Result<Box<dyn Transport>> {
-        let stream = Watched::new(stream, self.timeout);
+    async fn wrap(&self, stream: impl Transport) -> io::Result<Box<dyn Transport>> {
+        let stream = TimeoutStream::new(stream, self.timeout);
         let Some(tls) = &self.tls else { return Ok(Box::new(stream)) };
         let name =
             ServerName::try_from(self.upstream.host().to_owned()).map_err(io::Error::other)?;

@@ -17,7 +17,7 @@ impl UpstreamError {
         self.has_kind(|kind| kind == ErrorKind::TimedOut)
     }
 
-    pub fn is_hang_up(&self) -> bool {
+    pub fn is_disconnect(&self) -> bool {
         use ErrorKind::{BrokenPipe, ConnectionReset, UnexpectedEof};
         self.has_kind(|kind| matches!(kind, BrokenPipe | ConnectionReset | UnexpectedEof))
     }

@@ -30,30 +30,30 @@ pub struct UpstreamOptions {
 
 /// The fields that every request gains. They are kept out of its map, where each would cost a hash.
 #[derive(Default)]
-pub struct Additions<'a> {
+pub struct ForwardingHeaders<'a> {
     host: Option<HeaderValue>,
     protocol: Option<&'a HeaderValue>,
     client: Option<&'a HeaderValue>,
     via: Option<&'a HeaderValue>,
 }
 
-impl Additions<'_> {
+impl ForwardingHeaders<'_> {
     #[inline(always)]
-    pub fn for_each(&self, mut context: impl FnMut(&HeaderName, &HeaderValue)) {
+    pub fn for_each(&self, mut visit: impl FnMut(&HeaderName, &HeaderValue)) {
         static NAMES: [HeaderName; 4] = [FORWARDED_HOST, FORWARDED_PROTO, FORWARDED_FOR, VIA];
         let values = [self.host.as_ref(), self.protocol, self.client, self.via];
         for (name, value) in NAMES.iter().zip(values) {
-            value.inspect(|value| context(name, value));
+            value.inspect(|value| visit(name, value));
         }
     }
 
     /// What a trusted proxy has said stands, and the proxy joins its list of clients.
-    fn defer_to(&mut self, fields: &mut HeaderMap) {
-        self.host.take_if(|_| fields.contains_key(FORWARDED_HOST));
-        self.protocol.take_if(|_| fields.contains_key(FORWARDED_PROTO));
-        if let Some(client) = self.client.take_if(|_| fields.contains_key(FORWARDED_FOR)) {
-            fields.append(FORWARDED_FOR, client.clone());
-            join_lines(fields, FORWARDED_FOR, b", ");
+    fn merge_with_trusted(&mut self, headers: &mut HeaderMap) {
+        self.host.take_if(|_| headers.contains_key(FORWARDED_HOST));
+        self.protocol.take_if(|_| headers.contains_key(FORWARDED_PROTO));
+        if let Some(client) = self.client.take_if(|_| headers.contains_key(FORWARDED_FOR)) {
+            headers.append(FORWARDED_FOR, client.clone());
+            join_lines(headers, FORWARDED_FOR, b", ");
         }
     }
 }
@@ -64,56 +64,56 @@ pub fn prepare_request<'a>(
     live: &Live,
     upstream: &Upstream,
     options: UpstreamOptions,
-) -> Additions<'a> {
+) -> ForwardingHeaders<'a> {
     static HTTP: HeaderValue = HeaderValue::from_static("http");
     static VIA_10: HeaderValue = HeaderValue::from_static("1.0 weirgate");
     static VIA_11: HeaderValue = HeaderValue::from_static("1.1 weirgate");
     static VIA_2: HeaderValue = HeaderValue::from_static("2 weirgate");
 
-    let fields = &mut head.headers;
+    let headers = &mut head.headers;
     let mut takes_trailers = options.trailers;
-    if has_hop_by_hop(fields) {
-        takes_trailers |= lists(fields, &TE, "trailers");
+    if has_hop_by_hop(headers) {
+        takes_trailers |= lists(headers, &TE, "trailers");
         // A client may not remove what a proxy has said of it, nor what the rules were matched on.
-        drop_hop_by_hop(fields, |name| {
+        drop_hop_by_hop(headers, |name| {
             name == "host"
                 || is_forwarding(name)
-                || is_believed(name, live)
+                || is_trusted_only(name, live)
                 || live.rules.headers_read.contains(name)
                 || (name == "content-type" && live.rules.read_bodies())
         });
     }
     if options.plain_body {
-        fields.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
+        headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
     }
     if takes_trailers {
-        fields.insert(TE, HeaderValue::from_static("trailers"));
-        fields.insert(CONNECTION, HeaderValue::from_static("te"));
+        headers.insert(TE, HeaderValue::from_static("trailers"));
+        headers.insert(CONNECTION, HeaderValue::from_static("te"));
     }
     let via = match std::mem::replace(&mut head.version, Version::HTTP_11) {
         Version::HTTP_10 => &VIA_10,
         Version::HTTP_11 => &VIA_11,
         _ => {
-            join_lines(fields, COOKIE, b"; ");
+            join_lines(headers, COOKIE, b"; ");
             &VIA_2
         }
     };
     let host = match &upstream.host_header {
-        Some(ours) => fields.insert(HOST, ours.clone()),
-        None => fields.get(HOST).cloned(),
+        Some(ours) => headers.insert(HOST, ours.clone()),
+        None => headers.get(HOST).cloned(),
     };
     if host.is_none() && upstream.host_header.is_none() {
-        fields.extend(HeaderValue::try_from(upstream.authority.as_str()).map(|host| (HOST, host)));
+        headers.extend(HeaderValue::try_from(upstream.authority.as_str()).map(|host| (HOST, host)));
     }
 
-    let mut additions =
-        Additions { host, protocol: Some(&HTTP), client: Some(&peer.text), via: Some(via) };
+    let mut forwarding =
+        ForwardingHeaders { host, protocol: Some(&HTTP), client: Some(&peer.text), via: Some(via) };
     if live.settings.clients.is_trusted(peer.address) {
-        additions.defer_to(fields);
+        forwarding.merge_with_trusted(headers);
     } else {
-        drop_where(fields, |name| is_forwarding(name) || is_believed(name, live));
+        drop_where(headers, |name| is_forwarding(name) || is_trusted_only(name, live));
     }
-    additions
+    forwarding
 }
 
 /// For a request that has been prepared. Its `Host` becomes part of its target.
@@ -131,26 +131,26 @@ pub fn turn_into_http2(head: &mut Parts) -> Result<(), Problem> {
     Ok(())
 }
 
-pub fn prepare_response(status: StatusCode, fields: &mut HeaderMap) {
-    if status != StatusCode::SWITCHING_PROTOCOLS && !has_hop_by_hop(fields) {
+pub fn prepare_response(status: StatusCode, headers: &mut HeaderMap) {
+    if status != StatusCode::SWITCHING_PROTOCOLS && !has_hop_by_hop(headers) {
         return;
     }
     // A 426 must name the protocols that the upstream wants.
     let offers = (status == StatusCode::UPGRADE_REQUIRED)
-        .then(|| fields.get_all(UPGRADE).iter().cloned().collect::<Vec<_>>());
-    drop_hop_by_hop(fields, |_| false);
+        .then(|| headers.get_all(UPGRADE).iter().cloned().collect::<Vec<_>>());
+    drop_hop_by_hop(headers, |_| false);
     if status == StatusCode::SWITCHING_PROTOCOLS {
-        mark_websocket(fields);
+        mark_websocket(headers);
     }
     for offer in offers.into_iter().flatten() {
-        fields.append(UPGRADE, offer);
-        fields.insert(CONNECTION, HeaderValue::from_static("upgrade"));
+        headers.append(UPGRADE, offer);
+        headers.insert(CONNECTION, HeaderValue::from_static("upgrade"));
     }
 }
 
 /// hyper undoes one `chunked` and nothing else, so any other coding would be lost with the field.
-pub fn has_other_coding(fields: &HeaderMap) -> bool {
-    let mut codings = fields.get_all(TRANSFER_ENCODING).iter().flat_map(tokens);
+pub fn has_other_coding(headers: &HeaderMap) -> bool {
+    let mut codings = headers.get_all(TRANSFER_ENCODING).iter().flat_map(tokens);
     codings.next().is_some_and(|first| !first.eq_ignore_ascii_case(b"chunked"))
         || codings.next().is_some()
 }
@@ -169,13 +169,13 @@ fn is_hop_by_hop(name: &str) -> bool {
     )
 }
 
-fn has_hop_by_hop(fields: &HeaderMap) -> bool {
-    fields.keys().any(|name| is_hop_by_hop(name.as_str()))
+fn has_hop_by_hop(headers: &HeaderMap) -> bool {
+    headers.keys().any(|name| is_hop_by_hop(name.as_str()))
 }
 
-fn drop_hop_by_hop(fields: &mut HeaderMap, must_stay: impl Fn(&str) -> bool) {
-    let lines: SmallVec<[HeaderValue; 1]> = fields.get_all(CONNECTION).iter().cloned().collect();
-    drop_where(fields, |name| {
+fn drop_hop_by_hop(headers: &mut HeaderMap, must_stay: impl Fn(&str) -> bool) {
+    let lines: SmallVec<[HeaderValue; 1]> = headers.get_all(CONNECTION).iter().cloned().collect();
+    drop_where(headers, |name| {
         let is_listed = || lines.iter().any(|line| has_token(line, name));
         is_hop_by_hop(name) || (is_listed() && !must_stay(name))
     });
@@ -188,9 +188,9 @@ pub fn asks_for_websocket(head: &Parts) -> bool {
         && lists(&head.headers, &CONNECTION, "upgrade")
 }
 
-pub fn mark_websocket(fields: &mut HeaderMap) {
-    fields.insert(UPGRADE, HeaderValue::from_static("websocket"));
-    fields.insert(CONNECTION, HeaderValue::from_static("upgrade"));
+pub fn mark_websocket(headers: &mut HeaderMap) {
+    headers.insert(UPGRADE, HeaderValue::from_static("websocket"));
+    headers.insert(CONNECTION, HeaderValue::from_static("upgrade"));
 }
 
 /// Fields by which applications learn of the client and of the original request.
@@ -209,7 +209,7 @@ fn is_forwarding(name: &str) -> bool {
 }
 
 /// Fields that we ourselves take only from a trusted proxy.
-fn is_believed(name: &str, live: &Live) -> bool {
+fn is_trusted_only(name: &str, live: &Live) -> bool {
     same_name(name, live.settings.client_ip_header.as_str())
         || live.rules.tier_headers.iter().any(|tier| same_name(name, tier))
 }
@@ -220,21 +220,21 @@ fn same_name(a: &str, b: &str) -> bool {
     a.len() == b.len() && a.bytes().map(dashed).eq(b.bytes().map(dashed))
 }
 
-fn drop_where(fields: &mut HeaderMap, unwanted: impl Fn(&str) -> bool) {
+fn drop_where(headers: &mut HeaderMap, unwanted: impl Fn(&str) -> bool) {
     let mut names = SmallVec::<[HeaderName; 4]>::new();
-    for name in fields.keys() {
+    for name in headers.keys() {
         if unwanted(name.as_str()) {
             names.push(name.clone());
         }
     }
     for name in &names {
-        fields.remove(name);
+        headers.remove(name);
     }
 }
 
-fn join_lines(fields: &mut HeaderMap, name: HeaderName, separator: &[u8]) {
-    let lines: Vec<&[u8]> = fields.get_all(&name).iter().map(HeaderValue::as_bytes).collect();
+fn join_lines(headers: &mut HeaderMap, name: HeaderName, separator: &[u8]) {
+    let lines: Vec<&[u8]> = headers.get_all(&name).iter().map(HeaderValue::as_bytes).collect();
     if let (2.., Ok(joined)) = (lines.len(), HeaderValue::try_from(lines.join(separator))) {
-        fields.insert(name, joined);
+        headers.insert(name, joined);
     }
 }

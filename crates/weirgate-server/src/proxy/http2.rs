@@ -20,7 +20,7 @@ use tokio::task::AbortHandle;
 use super::dial::Dialer;
 use super::error::UpstreamError;
 use super::outgoing::{LateUpload, Outgoing};
-use super::pool::{Idle, Pool};
+use super::pool::{Pool, Poolable};
 use crate::body::{Body, BodyError};
 
 /// How much of an answer may wait for a slow client.
@@ -33,7 +33,7 @@ pub struct Connection {
     task: AbortHandle,
 }
 
-impl Idle for Connection {
+impl Poolable for Connection {
     fn is_usable(&mut self) -> bool {
         !self.sender.is_closed()
     }
@@ -45,7 +45,7 @@ pub async fn send(
     request: &Parts,
     upload: &Outgoing,
 ) -> Result<Response<Body>, UpstreamError> {
-    let is_repeatable = request.method.is_idempotent() && upload.is_end_stream();
+    let is_retryable = request.method.is_idempotent() && upload.is_end_stream();
     let mut idle = pool.take();
     loop {
         let was_idle = idle.is_some();
@@ -56,18 +56,18 @@ pub async fn send(
         let sent = connection
             .sender
             .try_send_request(Request::from_parts(request.clone(), upload.clone()));
-        let mut loan = Loan { connection: Some(connection), home: None, upload: None };
+        let mut checkout = Checkout { connection: Some(connection), pool: None, upload: None };
         match sent.await {
             Ok(response) => {
-                loan.home = Some(pool.clone());
-                return Ok(loan.lend_to(response, upload));
+                checkout.pool = Some(pool.clone());
+                return Ok(checkout.attach_to(response, upload));
             }
             // The upstream may have been closing this connection just then.
             Err(error) if was_idle && error.message().is_some() => {}
             Err(error) => {
                 let was_canceled = error.error().is_canceled();
                 let error = UpstreamError::from(error.into_error());
-                if !(was_idle && is_repeatable && (was_canceled || error.is_hang_up())) {
+                if !(was_idle && is_retryable && (was_canceled || error.is_disconnect())) {
                     return Err(error);
                 }
             }
@@ -77,27 +77,27 @@ pub async fn send(
 
 impl Connection {
     async fn open(dialer: &Dialer) -> Result<Self, UpstreamError> {
-        let (parts, arriving) = unbounded_channel();
-        let (sender, connection) = Builder::new(Executor(parts))
+        let (tasks, spawned) = unbounded_channel();
+        let (sender, connection) = Builder::new(Executor(tasks))
             .initial_stream_window_size(WINDOW)
             .initial_connection_window_size(WINDOW)
             .handshake(TokioIo::new(dialer.dial().await.map_err(UpstreamError::Unreachable)?))
             .await?;
-        let task = tokio::spawn(run_together(connection.map(drop).boxed(), arriving));
+        let task = tokio::spawn(run_together(connection.map(drop).boxed(), spawned));
         Ok(Self { sender, task: task.abort_handle() })
     }
 }
 
 /// A connection for the time of one exchange, which ends with the response's body.
-struct Loan {
+struct Checkout {
     connection: Option<Connection>,
     /// There is none until an answer has come.
-    home: Option<Arc<Pool<Connection>>>,
+    pool: Option<Arc<Pool<Connection>>>,
     upload: Option<LateUpload>,
 }
 
-impl Loan {
-    fn lend_to(mut self, response: Response<Incoming>, upload: &Outgoing) -> Response<Body> {
+impl Checkout {
+    fn attach_to(mut self, response: Response<Incoming>, upload: &Outgoing) -> Response<Body> {
         if let Some(connection) = self.connection.as_ref().filter(|_| !upload.is_end_stream()) {
             self.upload = Some(LateUpload::new(upload, response.status(), connection.task.clone()));
         }
@@ -110,33 +110,33 @@ impl Loan {
     }
 }
 
-impl Drop for Loan {
+impl Drop for Checkout {
     fn drop(&mut self) {
         let Some(connection) = self.connection.take() else { return };
-        let Some(home) = &self.home else { return connection.task.abort() };
+        let Some(pool) = &self.pool else { return connection.task.abort() };
         if self.upload.as_mut().is_none_or(LateUpload::release_if_sent) {
-            home.put_back(connection);
+            pool.put_back(connection);
         }
     }
 }
 
-type Part = BoxFuture<'static, ()>;
+type Task = BoxFuture<'static, ()>;
 
 /// hyper runs a connection as several futures. In one task, they all end when that is aborted.
 #[derive(Clone)]
-struct Executor(UnboundedSender<Part>);
+struct Executor(UnboundedSender<Task>);
 
 impl<F: Future<Output = ()> + Send + 'static> hyper::rt::Executor<F> for Executor {
-    fn execute(&self, part: F) {
-        _ = self.0.send(part.boxed());
+    fn execute(&self, task: F) {
+        _ = self.0.send(task.boxed());
     }
 }
 
-async fn run_together(first: Part, mut arriving: UnboundedReceiver<Part>) {
+async fn run_together(first: Task, mut spawned: UnboundedReceiver<Task>) {
     let mut running = FuturesUnordered::from_iter([first]);
     loop {
         tokio::select! {
-            Some(part) = arriving.recv() => running.push(part),
+            Some(task) = spawned.recv() => running.push(task),
             Some(()) = running.next() => {}
             else => return,
         }

@@ -16,7 +16,7 @@ use tokio::time::{Sleep, sleep};
 use crate::net::Upload;
 
 /// Some servers never say `100 Continue`, so a body waits for it only this long.
-const CONTINUE_PATIENCE: Duration = Duration::from_secs(1);
+const CONTINUE_TIMEOUT: Duration = Duration::from_secs(1);
 
 // An upstream that answers early may never read the rest of the upload, and a client may not read
 // the answer before it has sent the rest. So a rest that does not move for this long is dropped.
@@ -30,36 +30,36 @@ pub struct Outgoing(Option<Arc<Mutex<State>>>);
 enum State {
     /// The client holds the body back, and the upstream has yet to ask for it. The time starts
     /// when the head is sent.
-    Unasked {
+    AwaitingContinue {
         upload: Upload,
-        patience: Option<Pin<Box<Sleep>>>,
-        reader: Waker,
+        timeout: Option<Pin<Box<Sleep>>>,
+        waker: Waker,
     },
     Flowing {
         upload: Upload,
-        reading: Reading,
+        last_read: LastRead,
     },
     Withdrawn,
 }
 
 /// What came of the last read.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Reading {
+enum LastRead {
     AwaitsClient,
     Taken,
-    /// Nothing has been taken since [`Rest::withdraw_if_stalled`] last looked.
+    /// Nothing has been taken since [`WeakUpload::withdraw_if_stalled`] last looked.
     Stale,
 }
 
 impl Outgoing {
-    /// `is_asked_for` says whether the upstream's `100 Continue` can be heard.
-    pub fn new(upload: Upload, is_asked_for: bool) -> Self {
+    /// `supports_continue` says whether the upstream's `100 Continue` can be heard.
+    pub fn new(upload: Upload, supports_continue: bool) -> Self {
         let state = match upload {
             upload if upload.is_end_stream() => return Self::default(),
-            upload if upload.is_held_back() && is_asked_for => {
-                State::Unasked { upload, patience: None, reader: Waker::noop().clone() }
+            upload if upload.is_held_back() && supports_continue => {
+                State::AwaitingContinue { upload, timeout: None, waker: Waker::noop().clone() }
             }
-            upload => State::Flowing { upload, reading: Reading::Taken },
+            upload => State::Flowing { upload, last_read: LastRead::Taken },
         };
         Self(Some(Arc::new(Mutex::new(state))))
     }
@@ -74,14 +74,14 @@ impl Outgoing {
     /// Whether it is the client who keeps the upstream waiting.
     pub fn awaits_client(&self) -> bool {
         self.0.as_ref().is_some_and(|state| {
-            matches!(*state.lock(), State::Flowing { reading: Reading::AwaitsClient, .. })
+            matches!(*state.lock(), State::Flowing { last_read: LastRead::AwaitsClient, .. })
         })
     }
 
     /// Ends if what has been read ahead must give way before the upstream has taken it.
     pub fn lost_its_room(&self) -> impl Future<Output = ()> {
         poll_fn(|cx| match self.0.as_ref().map(|state| state.lock()).as_deref_mut() {
-            Some(State::Unasked { upload, .. } | State::Flowing { upload, .. }) => {
+            Some(State::AwaitingContinue { upload, .. } | State::Flowing { upload, .. }) => {
                 pin!(upload.lost_its_room()).poll(cx)
             }
             Some(State::Withdrawn) | None => Poll::Pending,
@@ -98,7 +98,7 @@ impl Outgoing {
 
 /// An upload whose answer has come before its end. It is dropped with the answer's body.
 pub struct LateUpload {
-    rest: Rest,
+    remainder: WeakUpload,
     is_accepted: bool,
     /// Aborting it ends the sending, and closes the connection.
     task: Option<AbortHandle>,
@@ -106,16 +106,16 @@ pub struct LateUpload {
 
 impl LateUpload {
     pub fn new(upload: &Outgoing, status: StatusCode, task: AbortHandle) -> Self {
-        let rest = Rest(upload.0.as_ref().map(Arc::downgrade).unwrap_or_default());
+        let remainder = WeakUpload(upload.0.as_ref().map(Arc::downgrade).unwrap_or_default());
         if !status.is_success() {
-            tokio::spawn(rest.clone().withdraw_if_stalled(TIMEOUT_AFTER_ERROR));
+            tokio::spawn(remainder.clone().withdraw_if_stalled(TIMEOUT_AFTER_ERROR));
         }
-        Self { rest, is_accepted: status.is_success(), task: Some(task) }
+        Self { remainder, is_accepted: status.is_success(), task: Some(task) }
     }
 
     /// Says whether it has all been taken, and if so leaves the task alone from now on.
     pub fn release_if_sent(&mut self) -> bool {
-        self.task.take_if(|_| self.rest.unsent().is_none()).is_some()
+        self.task.take_if(|_| self.remainder.unsent().is_none()).is_some()
     }
 }
 
@@ -123,13 +123,13 @@ impl Drop for LateUpload {
     fn drop(&mut self) {
         let Some(task) = self.task.take() else { return };
         if !self.is_accepted {
-            self.rest.unsent().inspect(Outgoing::withdraw);
+            self.remainder.unsent().inspect(Outgoing::withdraw);
             return task.abort();
         }
         // An application may accept a request first, and read it afterwards.
-        let rest = self.rest.clone();
+        let remainder = self.remainder.clone();
         tokio::spawn(async move {
-            if rest.withdraw_if_stalled(TIMEOUT_AFTER_SUCCESS).await {
+            if remainder.withdraw_if_stalled(TIMEOUT_AFTER_SUCCESS).await {
                 task.abort();
             }
         });
@@ -138,29 +138,29 @@ impl Drop for LateUpload {
 
 /// What is left of a body. It does not keep the body from being dropped with its connection.
 #[derive(Clone)]
-struct Rest(Weak<Mutex<State>>);
+struct WeakUpload(Weak<Mutex<State>>);
 
-impl Rest {
+impl WeakUpload {
     fn unsent(&self) -> Option<Outgoing> {
         Some(Outgoing(Some(self.0.upgrade()?))).filter(|body| !body.is_end_stream())
     }
 
-    /// Withdraws it once the upstream has taken none of it for `patience`, and says whether it did.
-    async fn withdraw_if_stalled(self, patience: Duration) -> bool {
+    /// Withdraws it once the upstream has taken none of it for `timeout`, and says whether it did.
+    async fn withdraw_if_stalled(self, timeout: Duration) -> bool {
         while let Some(Outgoing(Some(state))) = self.unsent() {
             match &mut *state.lock() {
                 State::Withdrawn => break,
-                state @ State::Flowing { reading: Reading::Stale, .. } => {
+                state @ State::Flowing { last_read: LastRead::Stale, .. } => {
                     *state = State::Withdrawn;
                     return true;
                 }
-                State::Flowing { reading: reading @ Reading::Taken, .. } => {
-                    *reading = Reading::Stale;
+                State::Flowing { last_read: last_read @ LastRead::Taken, .. } => {
+                    *last_read = LastRead::Stale;
                 }
-                State::Flowing { .. } | State::Unasked { .. } => {}
+                State::Flowing { .. } | State::AwaitingContinue { .. } => {}
             }
             drop(state);
-            sleep(patience).await;
+            sleep(timeout).await;
         }
         false
     }
@@ -168,15 +168,15 @@ impl Rest {
 
 impl State {
     fn start_flowing(&mut self) {
-        if let Self::Unasked { upload, reader, .. } = self {
-            reader.wake_by_ref();
-            *self = Self::Flowing { upload: std::mem::take(upload), reading: Reading::Taken };
+        if let Self::AwaitingContinue { upload, waker, .. } = self {
+            waker.wake_by_ref();
+            *self = Self::Flowing { upload: std::mem::take(upload), last_read: LastRead::Taken };
         }
     }
 
     fn upload(&self) -> Option<&Upload> {
         match self {
-            Self::Unasked { upload, .. } | Self::Flowing { upload, .. } => Some(upload),
+            Self::AwaitingContinue { upload, .. } | Self::Flowing { upload, .. } => Some(upload),
             Self::Withdrawn => None,
         }
     }
@@ -192,17 +192,17 @@ impl Body for Outgoing {
     ) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
         let Some(state) = &self.0 else { return Poll::Ready(None) };
         let mut state = state.lock();
-        if let State::Unasked { patience, reader, .. } = &mut *state {
-            reader.clone_from(cx.waker());
-            let patience = patience.get_or_insert_with(|| Box::pin(sleep(CONTINUE_PATIENCE)));
-            if patience.as_mut().poll(cx).is_ready() {
+        if let State::AwaitingContinue { timeout, waker, .. } = &mut *state {
+            waker.clone_from(cx.waker());
+            let timeout = timeout.get_or_insert_with(|| Box::pin(sleep(CONTINUE_TIMEOUT)));
+            if timeout.as_mut().poll(cx).is_ready() {
                 state.start_flowing();
             }
         }
         // An end or an error would end the response too.
-        let State::Flowing { upload, reading } = &mut *state else { return Poll::Pending };
+        let State::Flowing { upload, last_read } = &mut *state else { return Poll::Pending };
         let polled = Pin::new(upload).poll_frame(cx);
-        *reading = if polled.is_pending() { Reading::AwaitsClient } else { Reading::Taken };
+        *last_read = if polled.is_pending() { LastRead::AwaitsClient } else { LastRead::Taken };
         polled
     }
 

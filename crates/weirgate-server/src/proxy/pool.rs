@@ -8,30 +8,30 @@ use parking_lot::Mutex;
 use weirgate::Clock;
 
 /// An expired connection is never used, and is closed within this time.
-const SWEEP_EVERY: Duration = Duration::from_millis(250);
+const SWEEP_INTERVAL: Duration = Duration::from_millis(250);
 
 /// A connection between two requests.
-pub trait Idle: Send + 'static {
+pub trait Poolable: Send + 'static {
     fn is_usable(&mut self) -> bool;
 }
 
 pub struct Pool<C> {
     /// Each with the time when it expires, the oldest first.
     idle: Mutex<VecDeque<(C, Duration)>>,
-    most_idle: usize,
+    max_idle: usize,
     idle_timeout: Duration,
     clock: Clock,
 }
 
-impl<C: Idle> Pool<C> {
-    pub fn start(most_idle: usize, idle_timeout: Duration) -> Arc<Self> {
+impl<C: Poolable> Pool<C> {
+    pub fn start(max_idle: usize, idle_timeout: Duration) -> Arc<Self> {
         let clock = Clock::default();
-        let pool = Arc::new(Self { idle: Mutex::default(), most_idle, idle_timeout, clock });
+        let pool = Arc::new(Self { idle: Mutex::default(), max_idle, idle_timeout, clock });
         let swept = pool.clone();
         // Past a task's budget, every socket would seem quiet.
         tokio::spawn(tokio::task::unconstrained(async move {
             loop {
-                tokio::time::sleep(SWEEP_EVERY).await;
+                tokio::time::sleep(SWEEP_INTERVAL).await;
                 swept.sweep();
             }
         }));
@@ -54,7 +54,7 @@ impl<C: Idle> Pool<C> {
         let expiry = self.clock.now() + self.idle_timeout;
         let mut idle = self.idle.lock();
         idle.push_back((connection, expiry));
-        if idle.len() > self.most_idle {
+        if idle.len() > self.max_idle {
             idle.pop_front();
         }
     }

@@ -7,14 +7,14 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tokio::sync::SetOnce;
 
-type Answer = SetOnce<Result<Vec<SocketAddr>, String>>;
-type LookUp = Arc<dyn Fn() -> io::Result<Vec<SocketAddr>> + Send + Sync>;
+type SharedLookup = SetOnce<Result<Vec<SocketAddr>, String>>;
+type LookupFn = Arc<dyn Fn() -> io::Result<Vec<SocketAddr>> + Send + Sync>;
 
 /// A look-up blocks a thread and takes a descriptor, and nothing can cancel it. So all who need the
 /// name while one is under way share it.
 pub enum Resolver {
     Address(SocketAddr),
-    Name { look_up: LookUp, latest: Mutex<Option<Arc<Answer>>> },
+    Name { look_up: LookupFn, latest: Mutex<Option<Arc<SharedLookup>>> },
 }
 
 impl Resolver {
@@ -26,28 +26,30 @@ impl Resolver {
         Self::with(Arc::new(move || Ok(name.to_socket_addrs()?.collect())))
     }
 
-    fn with(look_up: LookUp) -> Self {
+    fn with(look_up: LookupFn) -> Self {
         Self::Name { look_up, latest: Mutex::default() }
     }
 
     pub async fn addresses(&self) -> io::Result<Vec<SocketAddr>> {
-        let answer = match self {
+        let lookup = match self {
             Self::Address(address) => return Ok(vec![*address]),
             Self::Name { look_up, latest } => {
                 let mut latest = latest.lock();
-                latest.take_if(|answer| answer.initialized());
+                latest.take_if(|lookup| lookup.initialized());
                 latest.get_or_insert_with(|| start(look_up.clone())).clone()
             }
         };
-        answer.wait().await.clone().map_err(io::Error::other)
+        lookup.wait().await.clone().map_err(io::Error::other)
     }
 }
 
-fn start(look_up: LookUp) -> Arc<Answer> {
-    let answer = Arc::new(Answer::new());
-    let slot = answer.clone();
-    tokio::task::spawn_blocking(move || _ = slot.set(look_up().map_err(|error| error.to_string())));
-    answer
+fn start(look_up: LookupFn) -> Arc<SharedLookup> {
+    let lookup = Arc::new(SharedLookup::new());
+    let result = lookup.clone();
+    tokio::task::spawn_blocking(move || {
+        _ = result.set(look_up().map_err(|error| error.to_string()))
+    });
+    lookup
 }
 
 #[cfg(test)]
@@ -59,16 +61,16 @@ mod tests {
     use super::*;
 
     #[tokio::test]
-    async fn a_look_up_that_hangs_is_shared_and_blocks_nobody() {
-        let (answers, asked) = mpsc::channel();
-        let asked = Mutex::new(asked);
-        let resolver = Resolver::with(Arc::new(move || Ok(vec![asked.lock().recv().unwrap()])));
+    async fn a_slow_lookup_is_shared_and_does_not_block() {
+        let (sender, receiver) = mpsc::channel();
+        let receiver = Mutex::new(receiver);
+        let resolver = Resolver::with(Arc::new(move || Ok(vec![receiver.lock().recv().unwrap()])));
         let [first, second] = [1, 2].map(|port| SocketAddr::from(([127, 0, 0, 1], port)));
 
         let mut waiting: Vec<_> = (0..1000).map(|_| Box::pin(resolver.addresses())).collect();
         assert!(waiting.iter_mut().all(|lookup| lookup.now_or_never().is_none()));
-        answers.send(first).unwrap();
-        answers.send(second).unwrap();
+        sender.send(first).unwrap();
+        sender.send(second).unwrap();
         for lookup in waiting {
             assert_eq!(lookup.await.unwrap(), [first]);
         }

@@ -8,25 +8,25 @@ use weirgate_rules::config::Settings;
 
 use super::client::Client;
 use super::dial::Dialer;
-use super::fields::Additions;
+use super::fields::ForwardingHeaders;
 use super::outgoing::Outgoing;
 
 /// Somebody is waiting at a terminal.
-const LONGEST: Duration = Duration::from_secs(10);
+const MAX_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Sends `HEAD /`, by the way that requests take. Returns the status and how long it took, or the
 /// cause of the failure.
 pub async fn try_upstream(settings: &Settings) -> Result<(StatusCode, Duration), String> {
     let dialer = Dialer::new(settings).ok_or("there is no upstream")?;
     let start = Instant::now();
-    let limit = settings.limits.upstream_timeout.min(LONGEST);
-    match tokio::time::timeout(limit, ask(&dialer, settings)).await {
+    let timeout = settings.limits.upstream_timeout.min(MAX_TIMEOUT);
+    match tokio::time::timeout(timeout, send_head(&dialer, settings)).await {
         Ok(status) => Ok((status?, start.elapsed())),
-        Err(_) => Err(format!("no answer within {limit:?}")),
+        Err(_) => Err(format!("no answer within {timeout:?}")),
     }
 }
 
-async fn ask(dialer: &Dialer, settings: &Settings) -> Result<StatusCode, String> {
+async fn send_head(dialer: &Dialer, settings: &Settings) -> Result<StatusCode, String> {
     let ours = dialer.upstream.host_header.as_ref().and_then(|host| host.to_str().ok());
     let authority = ours.unwrap_or(dialer.upstream.authority.as_str());
     let client = Client::new(dialer, 0, settings);
@@ -37,6 +37,6 @@ async fn ask(dialer: &Dialer, settings: &Settings) -> Result<StatusCode, String>
     };
     let (mut head, ()) = request.body(()).map_err(|error| error.to_string())?.into_parts();
     let response =
-        client.send(dialer, &mut head, &Additions::default(), &Outgoing::default()).await;
+        client.send(dialer, &mut head, &ForwardingHeaders::default(), &Outgoing::default()).await;
     Ok(response.map_err(|error| error.to_string())?.status())
 }

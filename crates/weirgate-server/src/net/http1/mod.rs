@@ -20,25 +20,25 @@ use self::session::{Session, Truncation, Tunnel};
 use self::socket::Socket;
 use super::connection::{Connection, Handler};
 use super::discard::Allowance;
-use super::places::Order;
-use super::timer::Watched;
+use super::slots::ShutdownSignal;
+use super::timer::TimeoutStream;
 use crate::body::Problem;
 
 pub(super) async fn serve<H: Handler>(
     stream: TcpStream,
     connection: Connection<H>,
-    mut drain: Order,
+    mut drain: ShutdownSignal,
 ) {
     let session = Arc::new(Session::new(connection));
     let limits = session.connection.limits();
     let mut socket = Socket::new(stream, session.clone());
-    let (result, read_buf) = Box::pin(converse(&mut socket, &session, &mut drain)).await;
+    let (result, read_buf) = Box::pin(run_hyper(&mut socket, &session, &mut drain)).await;
 
     let (stream, malformed) = socket.into_parts();
     let allowance = Allowance::from(limits);
     match (result, malformed, session.take_tunnel()) {
         (Err(error), Some(status), _) => {
-            Box::pin(explain(stream, status, error, &session.connection)).await;
+            Box::pin(respond_to_malformed(stream, status, error, &session.connection)).await;
         }
         (Err(_), None, _) => match session.truncation() {
             Some(Truncation::Close) => Box::pin(allowance.linger(stream)).await,
@@ -46,8 +46,8 @@ pub(super) async fn serve<H: Handler>(
             None => {}
         },
         (Ok(()), _, Some(Tunnel { upstream, hold })) => {
-            let client = Watched::new(stream, limits.idle_timeout);
-            session.connection.place.set_busy(true);
+            let client = TimeoutStream::new(stream, limits.idle_timeout);
+            session.connection.slot.set_busy(true);
             _ = Box::pin(upstream.join(client, read_buf)).await;
             drop(hold);
         }
@@ -66,13 +66,13 @@ pub(super) async fn serve<H: Handler>(
 }
 
 /// Runs hyper until the connection ends. Also returns what it has read and not used.
-async fn converse<H: Handler>(
+async fn run_hyper<H: Handler>(
     socket: &mut Socket<H>,
     session: &Arc<Session<H>>,
-    drain: &mut Order,
+    drain: &mut ShutdownSignal,
 ) -> (hyper::Result<()>, Bytes) {
     let limits = session.connection.limits();
-    let service = service_fn(move |request| session.answer(request));
+    let service = service_fn(move |request| session.handle(request));
     let mut http = Builder::new()
         .header_read_timeout(None)
         .max_header_size(limits.max_header_size)
@@ -82,7 +82,7 @@ async fn converse<H: Handler>(
         tokio::select! {
             biased;
             result = &mut http => return result,
-            () = drain.given() => {}
+            () = drain.recv() => {}
         }
         Pin::new(&mut http).graceful_shutdown();
         (&mut http).await
@@ -91,7 +91,7 @@ async fn converse<H: Handler>(
 }
 
 /// Answers a request that hyper cannot read, in place of hyper's own answer, which is empty.
-async fn explain<H>(
+async fn respond_to_malformed<H>(
     mut stream: TcpStream,
     status: StatusCode,
     error: hyper::Error,
@@ -100,8 +100,8 @@ async fn explain<H>(
     let limits = connection.limits();
     let problem = match status {
         StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE => {
-            let most = bytesize::ByteSize(limits.max_header_size as u64);
-            let detail = format!("the head is larger than {most}, or has more than 100 fields");
+            let max_size = bytesize::ByteSize(limits.max_header_size as u64);
+            let detail = format!("the head is larger than {max_size}, or has more than 100 fields");
             Problem::new(status, "too_large", detail)
         }
         StatusCode::URI_TOO_LONG => Problem::new(status, "too_large", "the target is too long"),

@@ -1,8 +1,8 @@
 //! How far a connection's requests have come. hyper does not tell, so we follow them ourselves.
 //!
-//! 1. hyper has read a head, and calls [`Session::answer`]. That counts a request.
+//! 1. hyper has read a head, and calls [`Session::handle`]. That counts a request.
 //! 2. The handler gives a response. Until then, the client is not timed.
-//! 3. hyper has taken the response's last byte, and drops its [`Answer`]. That counts a response.
+//! 3. hyper has taken the response's last byte, and drops its [`ResponseBody`]. That counts a response.
 //! 4. hyper has written it, and flushes the socket. Only now does the socket owe nothing.
 //!
 //! An upload runs beside these steps, and may end before or after them.
@@ -79,7 +79,7 @@ impl<H> Session<H> {
     }
 
     /// The requests whose responses have not been written to their end.
-    pub fn owed(&self) -> usize {
+    pub fn pending_responses(&self) -> usize {
         self.requests.load(Relaxed) - self.responses_sent.load(Relaxed)
     }
 
@@ -119,19 +119,19 @@ impl<H> Session<H> {
 
 impl<H: Handler> Session<H> {
     /// The request counts from this call, since hyper reads on before it polls the future.
-    pub fn answer<'a>(
+    pub fn handle<'a>(
         self: &'a Arc<Self>,
         request: Request<Incoming>,
-    ) -> impl Future<Output = Result<Response<Answer<H>>, Infallible>> + use<'a, H> {
+    ) -> impl Future<Output = Result<Response<ResponseBody<H>>, Infallible>> + use<'a, H> {
         self.requests.fetch_add(1, Relaxed);
         self.is_handling.store(true, Relaxed);
-        self.connection.place.set_busy(true);
+        self.connection.slot.set_busy(true);
         let is_http10 = request.version() == Version::HTTP_10;
-        let (request, sending) = if request.body().is_end_stream() {
+        let (request, pending_upload) = if request.body().is_end_stream() {
             (request.map(|_| Upload::default()), None)
         } else {
-            let (request, sending) = self.start_upload(request);
-            (request, Some(sending))
+            let (request, pending_upload) = self.start_upload(request);
+            (request, Some(pending_upload))
         };
         async move {
             let Connection { service, peer, .. } = &self.connection;
@@ -141,42 +141,47 @@ impl<H: Handler> Session<H> {
                 let hold = response.extensions_mut().remove();
                 let upstream = response.extensions_mut().remove();
                 *self.tunnel.lock() = upstream.map(|upstream| Tunnel { upstream, hold });
-            } else if let Some(sending) = sending.filter(|it| it.must_close(response.status())) {
+            } else if let Some(pending_upload) =
+                pending_upload.filter(|it| it.must_close(response.status()))
+            {
                 self.is_closing.store(true, Relaxed);
                 response.headers_mut().append(CONNECTION, HeaderValue::from_static("close"));
                 // To a client of HTTP/1.0, hyper would otherwise add `keep-alive`.
-                *response.version_mut() = sending.version;
+                *response.version_mut() = pending_upload.version;
             }
-            Ok(response.map(|body| Answer { body, is_http10, session: self.clone() }))
+            Ok(response.map(|body| ResponseBody { body, is_http10, session: self.clone() }))
         }
     }
 
-    fn start_upload(self: &Arc<Self>, request: Request<Incoming>) -> (Request<Upload>, Sending) {
+    fn start_upload(
+        self: &Arc<Self>,
+        request: Request<Incoming>,
+    ) -> (Request<Upload>, PendingUpload) {
         let (head, body) = request.into_parts();
         let is_held_back =
             head.version == Version::HTTP_11 && lists(&head.headers, &EXPECT, "100-continue");
         self.uploads.fetch_add(1, Relaxed);
         let allowance = self.connection.limits().into();
         let (upload, progress) =
-            Upload::new(body, is_held_back, allowance, Uploading(self.clone()));
+            Upload::new(body, is_held_back, allowance, UploadGuard(self.clone()));
         *self.last_upload.lock() = Some(progress.clone());
 
         let is_last =
             head.version == Version::HTTP_10 || lists(&head.headers, &CONNECTION, "close");
-        let most_unread = if is_last { 0 } else { MAX_UNREAD_TO_STAY_OPEN.min(allowance.bytes) };
-        let sending = Sending { progress, most_unread, version: head.version };
-        (Request::from_parts(head, upload), sending)
+        let max_unread = if is_last { 0 } else { MAX_UNREAD_TO_STAY_OPEN.min(allowance.bytes) };
+        let pending_upload = PendingUpload { progress, max_unread, version: head.version };
+        (Request::from_parts(head, upload), pending_upload)
     }
 }
 
 /// A request that has a body, while it waits for its answer.
-struct Sending {
+struct PendingUpload {
     progress: Arc<Progress>,
-    most_unread: u64,
+    max_unread: u64,
     version: Version,
 }
 
-impl Sending {
+impl PendingUpload {
     fn must_close(&self, status: StatusCode) -> bool {
         let progress = &self.progress;
         // A body that was never asked for may or may not come, so nothing can follow it.
@@ -186,32 +191,32 @@ impl Sending {
         // A client that is told to close may stop sending, so it is not told while the upstream
         // wants the rest. In HTTP/1.0, though, only the close may end the response.
         let is_wanted = !progress.is_dropped() && status.is_success();
-        progress.bytes_left() > self.most_unread && (!is_wanted || self.version == Version::HTTP_10)
+        progress.bytes_left() > self.max_unread && (!is_wanted || self.version == Version::HTTP_10)
     }
 }
 
-struct Uploading<H>(Arc<Session<H>>);
+struct UploadGuard<H>(Arc<Session<H>>);
 
-impl<H> Drop for Uploading<H> {
+impl<H> Drop for UploadGuard<H> {
     fn drop(&mut self) {
         self.0.uploads.fetch_sub(1, Relaxed);
     }
 }
 
 /// A response's body. hyper drops it when it has taken the last byte.
-pub(super) struct Answer<H> {
+pub(super) struct ResponseBody<H> {
     body: Body,
     is_http10: bool,
     session: Arc<Session<H>>,
 }
 
-impl<H> Drop for Answer<H> {
+impl<H> Drop for ResponseBody<H> {
     fn drop(&mut self) {
         self.session.responses.fetch_add(1, Relaxed);
     }
 }
 
-impl<H> hyper::body::Body for Answer<H> {
+impl<H> hyper::body::Body for ResponseBody<H> {
     type Data = Bytes;
     type Error = Infallible;
 

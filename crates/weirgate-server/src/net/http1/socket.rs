@@ -18,7 +18,7 @@ use crate::net::timer::Timer;
 
 /// A client that has ended its side may be waiting for its answer, or may have left: the socket
 /// shows the same for both. It has left once nothing could be sent to it for this long.
-const HALF_CLOSED_PATIENCE: Duration = Duration::from_secs(1);
+const HALF_CLOSED_TIMEOUT: Duration = Duration::from_secs(1);
 /// A close that arrives behind unread input wakes nobody, so it is looked for this often.
 const CLOSE_CHECK_INTERVAL: Duration = Duration::from_millis(100);
 
@@ -26,9 +26,9 @@ pub(super) struct Socket<H> {
     stream: TcpStream,
     session: Arc<Session<H>>,
     timer: Timer,
-    last_moved: Duration,
+    last_progress: Duration,
     /// When the head that is arriving began.
-    head_began: Option<Duration>,
+    head_started: Option<Duration>,
     /// Whether hyper has waited for input since its last flush, and so would see a close.
     is_reading: bool,
     /// Made when input first stays unread.
@@ -47,13 +47,13 @@ impl<H> Socket<H> {
         let opened = session.connection.opened;
         // The wait for the first byte has used up some of the time for the head.
         if timer.now() > opened + interval / 10 {
-            timer.hurry(interval);
+            timer.tighten(interval);
         }
         Self {
             stream,
-            last_moved: timer.now(),
+            last_progress: timer.now(),
             timer,
-            head_began: Some(opened),
+            head_started: Some(opened),
             is_reading: false,
             close_checks: None,
             is_write_blocked: false,
@@ -67,20 +67,20 @@ impl<H> Socket<H> {
         (self.stream, self.malformed)
     }
 
-    fn owes_response(&self) -> bool {
-        self.session.owed() > 0
+    fn has_pending_response(&self) -> bool {
+        self.session.pending_responses() > 0
     }
 
     fn deadline(&self) -> Duration {
         let limits = self.session.connection.limits();
         if self.is_half_closed && !self.is_write_blocked {
-            self.last_moved + HALF_CLOSED_PATIENCE
+            self.last_progress + HALF_CLOSED_TIMEOUT
         } else if self.session.is_handling() {
             Duration::MAX
-        } else if let Some(began) = self.head_began.filter(|_| !self.owes_response()) {
-            began + limits.header_timeout
+        } else if let Some(started) = self.head_started.filter(|_| !self.has_pending_response()) {
+            started + limits.header_timeout
         } else {
-            self.last_moved + limits.idle_timeout
+            self.last_progress + limits.idle_timeout
         }
     }
 
@@ -121,8 +121,8 @@ impl<H> Socket<H> {
         if !self.is_half_closed {
             self.is_half_closed = true;
             self.session.connection.peer.has_left.store(true, Relaxed);
-            self.last_moved = self.timer.now();
-            self.timer.hurry(HALF_CLOSED_PATIENCE);
+            self.last_progress = self.timer.now();
+            self.timer.tighten(HALF_CLOSED_TIMEOUT);
         }
     }
 
@@ -144,11 +144,14 @@ impl<H> AsyncRead for Socket<H> {
             return self.wait(cx);
         }
         if buffer.filled().len() > before {
-            self.last_moved = self.timer.now();
-            if self.head_began.is_none() && !self.owes_response() && !self.session.is_uploading() {
-                self.head_began = Some(self.last_moved);
+            self.last_progress = self.timer.now();
+            if self.head_started.is_none()
+                && !self.has_pending_response()
+                && !self.session.is_uploading()
+            {
+                self.head_started = Some(self.last_progress);
             }
-        } else if self.owes_response() {
+        } else if self.has_pending_response() {
             // If hyper saw the end of input now, it would drop the request.
             self.note_half_closed();
             return self.wait(cx);
@@ -165,18 +168,18 @@ impl<H> AsyncWrite for Socket<H> {
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
         // What answers no request of ours is hyper's own answer to a malformed one. We give a better.
-        if !self.owes_response() {
+        if !self.has_pending_response() {
             let status = bytes.split(|&byte| byte == b' ').nth(1);
             self.malformed = status.and_then(|digits| StatusCode::from_bytes(digits).ok());
             return Poll::Ready(Ok(bytes.len()));
         }
-        self.head_began = None;
+        self.head_started = None;
         let polled = Pin::new(&mut self.stream).poll_write(cx, bytes);
         self.is_write_blocked = polled.is_pending();
         if self.is_write_blocked {
             return self.wait(cx);
         }
-        self.last_moved = self.timer.now();
+        self.last_progress = self.timer.now();
         polled
     }
 
@@ -192,12 +195,12 @@ impl<H> AsyncWrite for Socket<H> {
                 ready!(Pin::new(&mut self.stream).poll_shutdown(cx))?;
             }
             self.session.note_sent();
-            self.session.connection.place.set_busy(self.owes_response());
+            self.session.connection.slot.set_busy(self.has_pending_response());
             if self.is_half_closed {
                 cx.waker().wake_by_ref();
             }
         }
-        if !std::mem::take(&mut self.is_reading) && self.owes_response() {
+        if !std::mem::take(&mut self.is_reading) && self.has_pending_response() {
             _ = self.poll_disconnect(cx)?;
         }
         Poll::Ready(Ok(()))

@@ -15,10 +15,10 @@ use hyper_util::rt::TokioIo;
 use tokio::net::TcpStream;
 
 use self::session::{Activity, Session};
-use self::stream::{Answer, Executor, Stream};
+use self::stream::{Executor, ResponseBody, Stream};
 use super::connection::{Connection, Handler};
 use super::discard::Allowance;
-use super::places::Order;
+use super::slots::ShutdownSignal;
 use super::upload::Upload;
 use crate::body::{Body, Problem};
 
@@ -27,13 +27,13 @@ const MAX_STREAMS: u32 = 100;
 pub(super) async fn serve<H: Handler>(
     mut socket: TcpStream,
     connection: Connection<H>,
-    mut drain: Order,
+    mut drain: ShutdownSignal,
 ) {
     let limits = *connection.limits();
-    let Connection { service, peer, place, opened } = connection;
-    let session = Arc::new(Session::new(place, limits, opened));
+    let Connection { service, peer, slot, opened } = connection;
+    let session = Arc::new(Session::new(slot, limits, opened));
     let client = Arc::new((service, peer));
-    let answer = |request: Request<Incoming>| {
+    let handle = |request: Request<Incoming>| {
         let client = client.clone();
         // In a box, since hyper and tokio move it several times on the way to its task.
         Box::pin(async move {
@@ -41,7 +41,7 @@ pub(super) async fn serve<H: Handler>(
             let stream = Stream::current();
             let request = request.map(|body| upload(body, &stream));
             let is_head = request.method() == Method::HEAD;
-            let mut response = if stream.has_place() {
+            let mut response = if stream.has_slot() {
                 service.handler.handle(request, peer).await
             } else {
                 if let Some(unlogged) = service.log.admit() {
@@ -51,12 +51,12 @@ pub(super) async fn serve<H: Handler>(
                         "no stream is left for {peer} (max_streams, or descriptors), so it gets 503"
                     );
                 }
-                no_place()
+                too_many_streams()
             };
             if is_head {
                 remove_body(&mut response);
             }
-            Ok::<_, Infallible>(response.map(|body| Answer::new(body, stream)))
+            Ok::<_, Infallible>(response.map(|body| ResponseBody::new(body, stream)))
         })
     };
 
@@ -64,23 +64,23 @@ pub(super) async fn serve<H: Handler>(
         .auto_date_header(H::HAS_DATE)
         .max_concurrent_streams(MAX_STREAMS)
         .max_header_list_size(limits.max_header_size as u32)
-        .serve_connection(TokioIo::new(&mut socket), hyper::service::service_fn(answer));
-    let converse = async {
+        .serve_connection(TokioIo::new(&mut socket), hyper::service::service_fn(handle));
+    let run = async {
         let mut http = pin!(http);
         tokio::select! {
             biased;
             _ = &mut http => return,
-            () = drain.given() => {}
+            () = drain.recv() => {}
             () = session.idle() => {}
         }
         http.as_mut().graceful_shutdown();
         tokio::select! {
             biased;
             _ = http => {}
-            () = session.deserted() => {}
+            () = session.goaway_timed_out() => {}
         }
     };
-    converse.await;
+    run.await;
     // A client sends updates of its window while it reads, and one would reset a closed socket.
     if session.may_be_reading() {
         Allowance::from(&limits).linger(socket).await;
@@ -91,8 +91,8 @@ fn upload(body: Incoming, stream: &Arc<Stream>) -> Upload {
     if body.is_end_stream() {
         return Upload::default();
     }
-    let held = (stream.clone(), Activity::new(&stream.session));
-    let (upload, _) = Upload::new(body, false, (&stream.session.limits).into(), held);
+    let guards = (stream.clone(), Activity::new(&stream.session));
+    let (upload, _) = Upload::new(body, false, (&stream.session.limits).into(), guards);
     upload
 }
 
@@ -104,7 +104,7 @@ fn remove_body(response: &mut Response<Body>) {
     }
 }
 
-fn no_place() -> Response<Body> {
+fn too_many_streams() -> Response<Body> {
     let problem = Problem::crowded("too_many_streams", "too many requests are in progress");
     let mut response = problem.into_response();
     response.headers_mut().insert(RETRY_AFTER, 1.into());

@@ -7,13 +7,13 @@ use parking_lot::Mutex;
 use weirgate::Clock;
 use weirgate_rules::config::Limits;
 
-use crate::net::places::Place;
+use crate::net::slots::ConnectionSlot;
 
 /// The time for a client to acknowledge that the connection is closing.
-const FAREWELL: Duration = Duration::from_secs(1);
+const GOAWAY_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub(super) struct Session {
-    pub place: Place,
+    pub slot: ConnectionSlot,
     pub limits: Limits,
     pub clock: Clock,
     state: Mutex<State>,
@@ -24,72 +24,72 @@ struct State {
     streams: usize,
     activities: usize,
     /// When the last activity ended, or else when the connection opened.
-    quiet_since: Duration,
+    idle_since: Duration,
     has_had_request: bool,
     /// When the last response was handed to the socket whole.
-    last_answered: Option<Duration>,
+    last_response: Option<Duration>,
 }
 
 impl Session {
-    pub fn new(place: Place, limits: Limits, opened: Duration) -> Self {
+    pub fn new(slot: ConnectionSlot, limits: Limits, opened: Duration) -> Self {
         let state = State {
             streams: 0,
             activities: 0,
-            quiet_since: opened,
+            idle_since: opened,
             has_had_request: false,
-            last_answered: None,
+            last_response: None,
         };
-        Self { place, limits, clock: Clock::default(), state: Mutex::new(state) }
+        Self { slot, limits, clock: Clock::default(), state: Mutex::new(state) }
     }
 
     /// The first stream has the connection's own place, so every client is served.
     pub fn try_add_stream(&self) -> bool {
         let mut state = self.state.lock();
-        let has_place = state.streams == 0 || self.place.try_add_stream();
-        state.streams += usize::from(has_place);
-        has_place
+        let has_slot = state.streams == 0 || self.slot.try_add_stream();
+        state.streams += usize::from(has_slot);
+        has_slot
     }
 
     pub fn remove_stream(&self) {
         let mut state = self.state.lock();
         state.streams -= 1;
         if state.streams > 0 {
-            self.place.remove_stream();
+            self.slot.remove_stream();
         }
     }
 
-    pub fn note_answered(&self) {
-        self.state.lock().last_answered = Some(self.clock.now());
+    pub fn note_response_sent(&self) {
+        self.state.lock().last_response = Some(self.clock.now());
     }
 
     /// Whether the client may not yet have read all that was sent.
     pub fn may_be_reading(&self) -> bool {
-        let last_answered = self.state.lock().last_answered;
-        last_answered.is_some_and(|time| self.clock.now() < time + self.limits.discard_timeout)
+        let last_response = self.state.lock().last_response;
+        last_response.is_some_and(|time| self.clock.now() < time + self.limits.discard_timeout)
     }
 
     /// Ends when there has been no request for too long. Pings and other frames do not count.
     pub async fn idle(&self) {
         let Limits { header_timeout, idle_timeout, .. } = self.limits;
-        let patience =
+        let timeout =
             |state: &State| if state.has_had_request { idle_timeout } else { header_timeout };
-        self.quiet_for(patience, header_timeout.min(idle_timeout)).await;
+        self.idle_for(timeout, header_timeout.min(idle_timeout)).await;
     }
 
     /// Ends when a connection that has been told to close has no more need to stay.
-    pub async fn deserted(&self) {
-        tokio::time::sleep(FAREWELL).await;
-        self.quiet_for(|_| FAREWELL, FAREWELL).await;
+    pub async fn goaway_timed_out(&self) {
+        tokio::time::sleep(GOAWAY_TIMEOUT).await;
+        self.idle_for(|_| GOAWAY_TIMEOUT, GOAWAY_TIMEOUT).await;
     }
 
-    /// `patience` is never less than `interval`.
-    async fn quiet_for(&self, patience: impl Fn(&State) -> Duration, interval: Duration) {
+    /// `timeout` is never less than `interval`.
+    async fn idle_for(&self, timeout: impl Fn(&State) -> Duration, interval: Duration) {
         let time_left = || {
             let state = self.state.lock();
             if state.activities > 0 {
                 return Some(interval);
             }
-            (state.quiet_since + patience(&state)).checked_sub(self.clock.now())
+            (state.idle_since + timeout(&state)).checked_sub(self.clock.now())
         };
         while let Some(left) = time_left() {
             tokio::time::sleep(left.min(interval)).await;
@@ -105,7 +105,7 @@ impl Activity {
         let mut state = session.state.lock();
         state.activities += 1;
         state.has_had_request = true;
-        session.place.set_busy(true);
+        session.slot.set_busy(true);
         Self(session.clone())
     }
 }
@@ -114,7 +114,7 @@ impl Drop for Activity {
     fn drop(&mut self) {
         let mut state = self.0.state.lock();
         state.activities -= 1;
-        state.quiet_since = self.0.clock.now();
-        self.0.place.set_busy(state.activities > 0);
+        state.idle_since = self.0.clock.now();
+        self.0.slot.set_busy(state.activities > 0);
     }
 }

@@ -17,9 +17,9 @@ use super::session::{Activity, Session};
 use crate::body::{Body, BodyError};
 
 /// In place of `idle_timeout`, while others wait for what a stalled stream holds.
-const SHORT_PATIENCE: Duration = Duration::from_secs(5);
-const LOOK_EVERY: Duration = Duration::from_secs(1);
-/// In `last_moved`: no chunk is waiting for the client. As a time it is never in the past.
+const CONTENDED_TIMEOUT: Duration = Duration::from_secs(5);
+const STALL_CHECK_INTERVAL: Duration = Duration::from_secs(1);
+/// In `last_progress`: no chunk is waiting for the client. As a time it is never in the past.
 const NO_CHUNK: u64 = u64::MAX;
 
 tokio::task_local! {
@@ -29,11 +29,11 @@ tokio::task_local! {
 /// It keeps its place until its last chunk has left, and its upload has ended.
 pub(super) struct Stream {
     pub session: Arc<Session>,
-    has_place: bool,
+    has_slot: bool,
     /// When the client last took a part of the chunk, in microseconds.
-    last_moved: AtomicU64,
+    last_progress: AtomicU64,
     /// Whether it has taken any byte of the body.
-    has_begun: AtomicBool,
+    has_started: AtomicBool,
     chunk_sent: AtomicWaker,
 }
 
@@ -44,25 +44,25 @@ impl Stream {
         CURRENT.with(Arc::clone)
     }
 
-    pub fn has_place(&self) -> bool {
-        self.has_place
+    pub fn has_slot(&self) -> bool {
+        self.has_slot
     }
 
     fn note_progress(&self) {
-        self.last_moved.store(self.session.clock.now().as_micros() as u64, Relaxed);
+        self.last_progress.store(self.session.clock.now().as_micros() as u64, Relaxed);
     }
 
     async fn stalled(&self) {
         let idle_timeout = self.session.limits.idle_timeout;
         loop {
-            tokio::time::sleep(LOOK_EVERY.min(idle_timeout)).await;
-            let last_moved = Duration::from_micros(self.last_moved.load(Relaxed));
-            let stalled_for = self.session.clock.now().saturating_sub(last_moved);
+            tokio::time::sleep(STALL_CHECK_INTERVAL.min(idle_timeout)).await;
+            let last_progress = Duration::from_micros(self.last_progress.load(Relaxed));
+            let stalled_for = self.session.clock.now().saturating_sub(last_progress);
             // A download that has begun may only be pausing, so it keeps all of `drain_timeout`.
-            let place = &self.session.place;
-            let is_in_the_way =
-                place.are_streams_short() || (place.is_draining() && !self.has_begun.load(Relaxed));
-            if stalled_for >= idle_timeout || (stalled_for >= SHORT_PATIENCE && is_in_the_way) {
+            let slot = &self.session.slot;
+            let is_contended = slot.are_streams_scarce()
+                || (slot.is_draining() && !self.has_started.load(Relaxed));
+            if stalled_for >= idle_timeout || (stalled_for >= CONTENDED_TIMEOUT && is_contended) {
                 return;
             }
         }
@@ -71,7 +71,7 @@ impl Stream {
 
 impl Drop for Stream {
     fn drop(&mut self) {
-        if self.has_place {
+        if self.has_slot {
             self.session.remove_stream();
         }
     }
@@ -86,9 +86,9 @@ impl<F: Future + Send + 'static> hyper::rt::Executor<F> for Executor {
         let activity = Activity::new(&self.0);
         let stream = Arc::new(Stream {
             session: self.0.clone(),
-            has_place: self.0.try_add_stream(),
-            last_moved: NO_CHUNK.into(),
-            has_begun: false.into(),
+            has_slot: self.0.try_add_stream(),
+            last_progress: NO_CHUNK.into(),
+            has_started: false.into(),
             chunk_sent: AtomicWaker::new(),
         });
         // In a box, since the task would hold it twice.
@@ -96,7 +96,7 @@ impl<F: Future + Send + 'static> hyper::rt::Executor<F> for Executor {
         tokio::spawn(async move {
             tokio::select! {
                 biased;
-                _ = exchange => stream.session.note_answered(),
+                _ = exchange => stream.session.note_response_sent(),
                 () = stream.stalled() => {}
             }
             drop(activity);
@@ -105,7 +105,7 @@ impl<F: Future + Send + 'static> hyper::rt::Executor<F> for Executor {
 }
 
 /// A response's body.
-pub(super) struct Answer {
+pub(super) struct ResponseBody {
     body: Body,
     stream: Arc<Stream>,
     is_empty: bool,
@@ -113,13 +113,13 @@ pub(super) struct Answer {
     error: Option<BodyError>,
 }
 
-impl Answer {
+impl ResponseBody {
     pub fn new(body: Body, stream: Arc<Stream>) -> Self {
         Self { is_empty: hyper::body::Body::is_end_stream(&body), body, stream, error: None }
     }
 }
 
-impl hyper::body::Body for Answer {
+impl hyper::body::Body for ResponseBody {
     type Data = Chunk;
     type Error = BodyError;
 
@@ -133,7 +133,7 @@ impl hyper::body::Body for Answer {
         // Only Envoy gets these. It is trusted to read, and its answer leaves in one write.
         if !matches!(self.body, Body::Trailed(..)) {
             self.stream.chunk_sent.register(cx.waker());
-            if self.stream.last_moved.load(Relaxed) != NO_CHUNK {
+            if self.stream.last_progress.load(Relaxed) != NO_CHUNK {
                 return Poll::Pending;
             }
         }
@@ -180,14 +180,14 @@ impl Buf for Chunk {
 
     fn advance(&mut self, count: usize) {
         self.bytes.advance(count);
-        self.stream.has_begun.store(true, Relaxed);
+        self.stream.has_started.store(true, Relaxed);
         self.stream.note_progress();
     }
 }
 
 impl Drop for Chunk {
     fn drop(&mut self) {
-        self.stream.last_moved.store(NO_CHUNK, Relaxed);
+        self.stream.last_progress.store(NO_CHUNK, Relaxed);
         self.stream.chunk_sent.wake();
     }
 }

@@ -8,7 +8,7 @@ use bytes::{Bytes, BytesMut};
 use tokio::io::AsyncReadExt;
 
 use crate::net::Transport;
-use crate::proxy::pool::Idle;
+use crate::proxy::pool::Poolable;
 
 const MIN_READ: usize = 4 << 10;
 const MAX_READ: usize = 128 << 10;
@@ -60,7 +60,7 @@ impl Connection {
     }
 }
 
-impl Idle for Box<Connection> {
+impl Poolable for Box<Connection> {
     /// It has ended, or said something that answers no request, if a read would not wait. That is known
     /// without asking the system.
     fn is_usable(&mut self) -> bool {

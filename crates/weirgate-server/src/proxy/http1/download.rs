@@ -19,7 +19,7 @@ pub struct Download {
     pub connection: Option<Box<Connection>>,
     pub framing: Framing,
     /// Where the connection goes if the body is read to its end.
-    pub home: Option<Arc<Pool<Box<Connection>>>>,
+    pub pool: Option<Arc<Pool<Box<Connection>>>>,
     pub _upload: Option<LateUpload>,
 }
 
@@ -37,8 +37,8 @@ impl Body for Download {
         loop {
             match framing.next(&mut connection.input)? {
                 Some(Piece::Data(data)) => return Poll::Ready(Some(Ok(Frame::data(data)))),
-                Some(Piece::Trailers(fields)) => {
-                    return Poll::Ready(Some(Ok(Frame::trailers(fields))));
+                Some(Piece::Trailers(headers)) => {
+                    return Poll::Ready(Some(Ok(Frame::trailers(headers))));
                 }
                 Some(Piece::End) => return Poll::Ready(None),
                 None if ready!(connection.poll_more(cx))? => {}
@@ -65,12 +65,12 @@ impl Body for Download {
 
 impl Drop for Download {
     fn drop(&mut self) {
-        if let (Some(home), Some(mut connection)) = (&self.home, self.connection.take())
+        if let (Some(pool), Some(mut connection)) = (&self.pool, self.connection.take())
             && self.framing == Framing::ENDED
             && connection.input.is_empty()
         {
             connection.shrink();
-            home.put_back(connection);
+            pool.put_back(connection);
         }
     }
 }

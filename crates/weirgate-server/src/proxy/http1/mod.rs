@@ -25,7 +25,7 @@ use self::download::Download;
 use self::request::Sender;
 use super::dial::Dialer;
 use super::error::UpstreamError;
-use super::fields::Additions;
+use super::fields::ForwardingHeaders;
 use super::outgoing::{LateUpload, Outgoing};
 use super::pool::Pool;
 use crate::body::Body;
@@ -35,10 +35,10 @@ pub async fn send(
     pool: &Arc<Pool<Box<Connection>>>,
     dialer: &Dialer,
     request: &mut Parts,
-    additions: &Additions<'_>,
+    forwarding: &ForwardingHeaders<'_>,
     upload: &Outgoing,
 ) -> Result<Response<Body>, UpstreamError> {
-    let is_repeatable = request.method.is_idempotent() && upload.is_end_stream();
+    let is_retryable = request.method.is_idempotent() && upload.is_end_stream();
     let mut idle = pool.take();
     loop {
         let was_idle = idle.is_some();
@@ -49,15 +49,15 @@ pub async fn send(
                 Connection::new(Box::pin(dialer.dial()).await.map_err(UpstreamError::Unreachable)?)
             }
         };
-        let mut exchange = Exchange::start(connection, request, additions, upload);
-        // The answer's fields go where the request's were, which saves their allocation.
+        let mut exchange = Exchange::start(connection, request, forwarding, upload);
+        // The answer's headers go where the request's were, which saves their allocation.
         match poll_fn(|cx| exchange.poll_head(cx, &request.method, &mut request.headers)).await {
             Ok(head) => {
                 return exchange.into_response(head, std::mem::take(&mut request.headers), pool);
             }
             // The upstream may have been closing this connection just then.
             Err(error)
-                if was_idle && is_repeatable && !exchange.is_answered && error.is_hang_up() => {}
+                if was_idle && is_retryable && !exchange.has_response && error.is_disconnect() => {}
             Err(error) => return Err(error),
         }
     }
@@ -67,13 +67,13 @@ pub async fn send(
 struct Exchange<'a> {
     connection: Box<Connection>,
     upload: &'a Outgoing,
-    sending: Sending,
+    sending: SendState,
     /// Whether a head has come, if only an interim one.
-    is_answered: bool,
+    has_response: bool,
 }
 
-enum Sending {
-    UnderWay(Sender),
+enum SendState {
+    InProgress(Sender),
     Done,
     /// The upstream takes no more. It may have answered first, so reading goes on.
     Stopped,
@@ -83,24 +83,24 @@ impl<'a> Exchange<'a> {
     fn start(
         mut connection: Box<Connection>,
         request: &Parts,
-        additions: &Additions<'_>,
+        forwarding: &ForwardingHeaders<'_>,
         upload: &'a Outgoing,
     ) -> Self {
-        let sender = Sender::start(request, additions, upload, &mut connection.output);
-        Self { connection, upload, sending: Sending::UnderWay(sender), is_answered: false }
+        let sender = Sender::start(request, forwarding, upload, &mut connection.output);
+        Self { connection, upload, sending: SendState::InProgress(sender), has_response: false }
     }
 
     fn poll_head(
         &mut self,
         cx: &mut Context<'_>,
         method: &Method,
-        fields: &mut HeaderMap,
+        headers: &mut HeaderMap,
     ) -> Poll<Result<Head, UpstreamError>> {
         self.send_more(cx)?;
         loop {
             let input = &mut self.connection.input;
-            let head = if input.is_empty() { None } else { read_head(input, method, fields)? };
-            self.is_answered |= head.is_some();
+            let head = if input.is_empty() { None } else { read_head(input, method, headers)? };
+            self.has_response |= head.is_some();
             match head {
                 Some(head) if head.status == StatusCode::CONTINUE => self.upload.start_flowing(),
                 Some(head) if is_interim(head.status) => {}
@@ -117,14 +117,14 @@ impl<'a> Exchange<'a> {
     }
 
     fn send_more(&mut self, cx: &mut Context<'_>) -> Result<(), UpstreamError> {
-        let Sending::UnderWay(sender) = &mut self.sending else { return Ok(()) };
+        let SendState::InProgress(sender) = &mut self.sending else { return Ok(()) };
         let Connection { socket, output, .. } = &mut *self.connection;
         match sender.poll(cx, output, socket) {
             Poll::Pending => {}
-            Poll::Ready(Ok(())) => self.sending = Sending::Done,
-            Poll::Ready(Err(error)) if error.is_hang_up() => {
+            Poll::Ready(Ok(())) => self.sending = SendState::Done,
+            Poll::Ready(Err(error)) if error.is_disconnect() => {
                 self.upload.withdraw();
-                self.sending = Sending::Stopped;
+                self.sending = SendState::Stopped;
             }
             Poll::Ready(Err(error)) => return Err(error),
         }
@@ -134,20 +134,20 @@ impl<'a> Exchange<'a> {
     fn into_response(
         self,
         head: Head,
-        fields: HeaderMap,
+        headers: HeaderMap,
         pool: &Arc<Pool<Box<Connection>>>,
     ) -> Result<Response<Body>, UpstreamError> {
         let Self { mut connection, upload, sending, .. } = self;
         let mut response = Response::new(());
         *response.status_mut() = head.status;
-        *response.headers_mut() = fields;
+        *response.headers_mut() = headers;
         if let Some(Ok(reason)) = head.reason.map(ReasonPhrase::try_from) {
             response.extensions_mut().insert(reason);
         }
         let mut download =
-            Download { connection: None, framing: head.framing, home: None, _upload: None };
+            Download { connection: None, framing: head.framing, pool: None, _upload: None };
         match (sending, head.status) {
-            (Sending::Done, StatusCode::SWITCHING_PROTOCOLS) => {
+            (SendState::Done, StatusCode::SWITCHING_PROTOCOLS) => {
                 response
                     .extensions_mut()
                     .insert(Upgraded::new(connection.socket, connection.input));
@@ -158,9 +158,9 @@ impl<'a> Exchange<'a> {
                     io::Error::other("it switched protocols before the request had ended").into()
                 );
             }
-            (Sending::Done, _) => download.home = head.keeps_open.then(|| pool.clone()),
-            (Sending::Stopped, _) => {}
-            (Sending::UnderWay(sender), status) => {
+            (SendState::Done, _) => download.pool = head.keep_alive.then(|| pool.clone()),
+            (SendState::Stopped, _) => {}
+            (SendState::InProgress(sender), status) => {
                 let task = send_rest(sender, &mut connection);
                 download._upload = Some(LateUpload::new(upload, status, task));
             }

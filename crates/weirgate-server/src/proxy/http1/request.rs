@@ -13,7 +13,7 @@ use hyper::body::{Body, Frame};
 use tokio::io::AsyncWrite;
 
 use crate::proxy::error::UpstreamError;
-use crate::proxy::fields::Additions;
+use crate::proxy::fields::ForwardingHeaders;
 use crate::proxy::outgoing::Outgoing;
 use crate::tokens::has_token;
 
@@ -53,7 +53,7 @@ impl Sender {
     /// Puts the head into `output`. It states the body's length itself, so that the two always agree.
     pub fn start(
         head: &Parts,
-        additions: &Additions<'_>,
+        forwarding: &ForwardingHeaders<'_>,
         body: &Outgoing,
         output: &mut Vec<u8>,
     ) -> Self {
@@ -68,10 +68,10 @@ impl Sender {
             if name == CONTENT_LENGTH {
                 length = value.to_str().ok().and_then(|digits| digits.parse::<u64>().ok());
             } else {
-                write_field(name, value, output);
+                write_header(name, value, output);
             }
         }
-        additions.for_each(|name, value| write_field(name, value, output));
+        forwarding.for_each(|name, value| write_header(name, value, output));
         let coding = match length {
             _ if body.is_end_stream() => length.map(|_| Coding::Length(0)),
             Some(length) => Some(Coding::Length(length)),
@@ -166,7 +166,7 @@ impl Coding {
         for (name, value) in &trailers {
             let is_announced = announced.iter().any(|line| has_token(line, name.as_str()));
             if is_announced && !NEVER_TRAILERS.contains(&name.as_str()) {
-                write_field(name, value, output);
+                write_header(name, value, output);
             }
         }
         output.extend_from_slice(b"\r\n");
@@ -175,7 +175,7 @@ impl Coding {
 }
 
 #[inline]
-fn write_field(name: &HeaderName, value: &HeaderValue, output: &mut Vec<u8>) {
+fn write_header(name: &HeaderName, value: &HeaderValue, output: &mut Vec<u8>) {
     output.extend_from_slice(name.as_ref());
     output.extend_from_slice(b": ");
     output.extend_from_slice(value.as_bytes());

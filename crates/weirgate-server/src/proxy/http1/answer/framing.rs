@@ -6,7 +6,7 @@ use bytes::{Buf, Bytes};
 use http::HeaderMap;
 use httparse::Status;
 
-use super::parse::{MAX_HEADERS, await_more, field, lenient_parser, malformed};
+use super::parse::{MAX_HEADERS, incomplete, lenient_parser, malformed, parse_header};
 
 /// What comes next in a body.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -55,7 +55,7 @@ impl Framing {
                         .ok()
                         .filter(|_| input[0].is_ascii_hexdigit());
                     let line = line.ok_or_else(|| malformed("a chunk has no size"))?;
-                    let Status::Complete((used, size)) = line else { return await_more(input) };
+                    let Status::Complete((used, size)) = line else { return incomplete(input) };
                     input.advance(used);
                     *self = if size == 0 { Self::Trailers } else { Self::InChunk(size) };
                 }
@@ -82,9 +82,9 @@ fn read_trailers(input: &mut Bytes) -> io::Result<Option<HeaderMap>> {
     let mut lines = [httparse::EMPTY_HEADER; MAX_HEADERS];
     let mut parsed = httparse::Response::new(&mut lines);
     let progress = lenient_parser().parse_response(&mut parsed, &head).map_err(malformed)?;
-    let Status::Complete(used) = progress else { return await_more(input) };
+    let Status::Complete(used) = progress else { return incomplete(input) };
     let trailers =
-        parsed.headers.iter().map(|line| field(line, &head)).collect::<io::Result<_>>()?;
+        parsed.headers.iter().map(|line| parse_header(line, &head)).collect::<io::Result<_>>()?;
     input.advance(used - STATUS_LINE.len());
     Ok(Some(trailers))
 }

@@ -8,7 +8,7 @@ use http::header::CONTENT_LENGTH;
 use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode};
 
 use super::framing::Framing;
-use super::parse::{MAX_HEADERS, await_more, field, lenient_parser, malformed};
+use super::parse::{MAX_HEADERS, incomplete, lenient_parser, malformed, parse_header};
 
 pub struct Head {
     pub status: StatusCode,
@@ -16,67 +16,68 @@ pub struct Head {
     pub reason: Option<Bytes>,
     pub framing: Framing,
     /// Whether another request may follow on the connection.
-    pub keeps_open: bool,
+    pub keep_alive: bool,
 }
 
-/// Reads the head of the answer to a request of this `method`. Its fields replace those in `fields`.
+/// Reads the head of the answer to a request of this `method`. Its fields replace those in `headers`.
 pub fn read_head(
     input: &mut Bytes,
     method: &Method,
-    fields: &mut HeaderMap,
+    headers: &mut HeaderMap,
 ) -> io::Result<Option<Head>> {
     let mut lines = [const { MaybeUninit::uninit() }; MAX_HEADERS];
     let mut parsed = httparse::Response::new(&mut []);
     let progress = lenient_parser()
         .parse_response_with_uninit_headers(&mut parsed, input, &mut lines)
         .map_err(|error| malformed(format_args!("the answer is not HTTP/1: {error}")))?;
-    let httparse::Status::Complete(size) = progress else { return await_more(input) };
+    let httparse::Status::Complete(size) = progress else { return incomplete(input) };
 
     let status = StatusCode::from_u16(parsed.code.unwrap_or_default()).map_err(malformed)?;
     let reason = parsed.reason.filter(|&reason| Some(reason) != status.canonical_reason());
     let reason = reason.map(|reason| Bytes::copy_from_slice(reason.as_bytes()));
 
-    let mut says = Says::default();
-    fields.clear();
+    let mut framing_headers = FramingHeaders::default();
+    headers.clear();
     for line in parsed.headers.iter() {
-        let (name, mut value) = field(line, input)?;
-        if says.take_in(&name, &mut value)? {
-            fields.append(name, value);
+        let (name, mut value) = parse_header(line, input)?;
+        if framing_headers.record(&name, &mut value)? {
+            headers.append(name, value);
         }
     }
     let is_http11 = parsed.version == Some(1);
     input.advance(size);
 
-    if says.is_chunked && says.length.is_some() {
-        fields.remove(CONTENT_LENGTH);
+    if framing_headers.is_chunked && framing_headers.length.is_some() {
+        headers.remove(CONTENT_LENGTH);
     }
     let has_body = method != Method::HEAD && !matches!(status.as_u16(), 100..200 | 204 | 304);
-    let framing = match says.length {
+    let framing = match framing_headers.length {
         _ if !has_body => Framing::Length(0),
-        _ if says.is_chunked && !is_http11 => {
+        _ if framing_headers.is_chunked && !is_http11 => {
             return Err(malformed("an answer in HTTP/1.0 is chunked"));
         }
-        _ if says.is_chunked => Framing::BeforeChunk,
+        _ if framing_headers.is_chunked => Framing::BeforeChunk,
         Some(length) => Framing::Length(length),
         None => Framing::UntilClose,
     };
-    let keeps_open =
-        !says.closes && (is_http11 || says.keeps_alive) && framing != Framing::UntilClose;
-    Ok(Some(Head { status, reason, framing, keeps_open }))
+    let keep_alive = !framing_headers.has_close
+        && (is_http11 || framing_headers.has_keep_alive)
+        && framing != Framing::UntilClose;
+    Ok(Some(Head { status, reason, framing, keep_alive }))
 }
 
 /// What the fields say of the body and of the connection.
 #[derive(Default)]
-struct Says {
+struct FramingHeaders {
     length: Option<u64>,
     is_chunked: bool,
-    closes: bool,
-    keeps_alive: bool,
+    has_close: bool,
+    has_keep_alive: bool,
 }
 
-impl Says {
+impl FramingHeaders {
     /// Returns whether the line is still of use. A list of equal lengths becomes one length.
-    fn take_in(&mut self, name: &HeaderName, line: &mut HeaderValue) -> io::Result<bool> {
+    fn record(&mut self, name: &HeaderName, line: &mut HeaderValue) -> io::Result<bool> {
         let value = line.as_bytes();
         let tokens = || value.split(|&byte| byte == b',').map(<[u8]>::trim_ascii);
         match name.as_str() {
@@ -105,15 +106,17 @@ impl Says {
                 Ok(false)
             }
             "connection" => {
-                let mut names_fields = false;
+                let mut names_headers = false;
                 for token in tokens() {
                     match token {
-                        _ if token.eq_ignore_ascii_case(b"close") => self.closes = true,
-                        _ if token.eq_ignore_ascii_case(b"keep-alive") => self.keeps_alive = true,
-                        _ => names_fields = true,
+                        _ if token.eq_ignore_ascii_case(b"close") => self.has_close = true,
+                        _ if token.eq_ignore_ascii_case(b"keep-alive") => {
+                            self.has_keep_alive = true
+                        }
+                        _ => names_headers = true,
                     }
                 }
-                Ok(names_fields)
+                Ok(names_headers)
             }
             _ => Ok(true),
         }

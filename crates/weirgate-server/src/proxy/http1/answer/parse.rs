@@ -14,7 +14,7 @@ pub(super) fn malformed(cause: impl ToString) -> io::Error {
 }
 
 /// For input that ends within a head or a line.
-pub(super) fn await_more<T>(input: &[u8]) -> io::Result<Option<T>> {
+pub(super) fn incomplete<T>(input: &[u8]) -> io::Result<Option<T>> {
     if input.len() > MAX_HEAD_BYTES {
         return Err(malformed("the answer has a head or a line of over 128 KiB"));
     }
@@ -33,7 +33,7 @@ pub(super) fn lenient_parser() -> httparse::ParserConfig {
 }
 
 /// The value shares the bytes of `input`, which `line` was read from.
-pub(super) fn field(
+pub(super) fn parse_header(
     line: &httparse::Header<'_>,
     input: &Bytes,
 ) -> io::Result<(HeaderName, HeaderValue)> {

@@ -15,57 +15,62 @@ use crate::body::Problem;
 
 /// To a proxy written in Go, an answer that comes before its request is a failure, and a failure
 /// of forward auth lets the request pass. So the answer waits this long for the request.
-const REQUEST_PATIENCE: Duration = Duration::from_secs(1);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// The connections that are being told, the oldest first.
-pub(super) struct TurnedAway {
-    answer: Arc<[u8]>,
+pub(super) struct Overflow {
+    response: Arc<[u8]>,
     /// Dropping a sender makes its task answer and close at once.
     tasks: VecDeque<(JoinHandle<Option<()>>, oneshot::Sender<()>)>,
-    most: usize,
+    capacity: usize,
     allowance: Allowance,
 }
 
-impl TurnedAway {
-    pub fn new(most: usize, allowance: Allowance) -> Self {
+impl Overflow {
+    pub fn new(capacity: usize, allowance: Allowance) -> Self {
         let problem = Problem::crowded("too_many_connections", "too many connections are open");
-        Self { answer: problem.closing_message().into(), tasks: VecDeque::new(), most, allowance }
+        Self {
+            response: problem.closing_message().into(),
+            tasks: VecDeque::new(),
+            capacity,
+            allowance,
+        }
     }
 
     /// Every connection gets its answer. When there are too many, the oldest has had its time.
     pub async fn add(&mut self, stream: std::net::TcpStream) {
         self.tasks.retain(|(task, _)| !task.is_finished());
-        if self.tasks.len() >= self.most
-            && let Some((oldest, hurry)) = self.tasks.pop_front()
+        if self.tasks.len() >= self.capacity
+            && let Some((oldest, cancel)) = self.tasks.pop_front()
         {
-            drop(hurry);
+            drop(cancel);
             _ = oldest.await;
         }
-        let (hurry, hurried) = oneshot::channel();
-        let task = tokio::spawn(tell(stream, self.answer.clone(), self.allowance, hurried));
-        self.tasks.push_back((task, hurry));
+        let (cancel, cancelled) = oneshot::channel();
+        let task = tokio::spawn(respond(stream, self.response.clone(), self.allowance, cancelled));
+        self.tasks.push_back((task, cancel));
     }
 }
 
-async fn tell(
+async fn respond(
     stream: std::net::TcpStream,
-    answer: Arc<[u8]>,
+    response: Arc<[u8]>,
     allowance: Allowance,
-    mut hurried: oneshot::Receiver<()>,
+    mut cancelled: oneshot::Receiver<()>,
 ) -> Option<()> {
     let stream = TcpStream::from_std(stream).ok()?;
     tokio::select! {
         _ = stream.readable() => {}
-        () = sleep(REQUEST_PATIENCE) => {}
-        _ = &mut hurried => {}
+        () = sleep(REQUEST_TIMEOUT) => {}
+        _ = &mut cancelled => {}
     }
     // A new socket has room for this much, so there is no need to wait until it is known to.
     let mut stream = stream.into_std().ok()?;
-    stream.write_all(&answer).ok()?;
-    if !hurried.is_terminated() {
+    stream.write_all(&response).ok()?;
+    if !cancelled.is_terminated() {
         tokio::select! {
             () = allowance.linger(TcpStream::from_std(stream).ok()?) => {}
-            _ = hurried => {}
+            _ = cancelled => {}
         }
     }
     Some(())

@@ -11,8 +11,8 @@ use weirgate_rules::config::Limits;
 use super::connection::{Connection, Handler, Service};
 use super::discard::Allowance;
 use super::options::set_options;
-use super::places::{Order, Orders, Place};
-use super::proxy_protocol::{self, Opening, ProxyProtocol};
+use super::proxy_protocol::{self, Preamble, ProxyProtocol};
+use super::slots::{ConnectionSlot, ShutdownSignal, ShutdownSignals};
 use super::{http1, http2};
 use crate::body::Problem;
 
@@ -22,47 +22,51 @@ const FIRST_REQUEST_GRACE: Duration = Duration::from_millis(500);
 pub(super) async fn serve<H: Handler>(
     stream: std::net::TcpStream,
     address: IpAddr,
-    place: Place,
-    Orders { drain, mut close }: Orders,
+    slot: ConnectionSlot,
+    ShutdownSignals { drain, mut close }: ShutdownSignals,
     service: Arc<Service<H>>,
 ) {
     tokio::select! {
         biased;
-        _ = converse(stream, address.to_canonical(), place, drain, service) => {}
-        () = close.given() => {}
+        _ = detect_and_serve(stream, address.to_canonical(), slot, drain, service) => {}
+        () = close.recv() => {}
     }
 }
 
-async fn converse<H: Handler>(
+async fn detect_and_serve<H: Handler>(
     stream: std::net::TcpStream,
     mut address: IpAddr,
-    mut place: Place,
-    mut drain: Order,
+    mut slot: ConnectionSlot,
+    mut drain: ShutdownSignal,
     service: Arc<Service<H>>,
 ) -> Option<()> {
     let mut stream = TcpStream::from_std(stream).ok()?;
     set_options(&stream).ok()?;
     let protocol = service.handler.proxy_protocol(address);
     if protocol == ProxyProtocol::Required {
-        let header =
-            Box::pin(in_time(proxy_protocol::read(&mut stream), &service.limits, &mut drain));
+        let header = Box::pin(with_header_timeout(
+            proxy_protocol::read(&mut stream),
+            &service.limits,
+            &mut drain,
+        ));
         match header.await?? {
-            Opening::For(None) => {}
-            Opening::For(Some(client)) => {
+            Preamble::Header(None) => {}
+            Preamble::Header(Some(client)) => {
                 address = client.to_canonical();
-                place.move_to(address);
+                slot.move_to(address);
             }
-            Opening::NoHeader => {
-                let why = proxy_protocol::against_absence(address);
-                return Box::pin(refuse(stream, why, &service)).await;
+            Preamble::NoHeader => {
+                let message = proxy_protocol::missing_header_message(address);
+                return Box::pin(reject(stream, message, &service)).await;
             }
         }
     }
-    let connection = Connection::new(address, place, service)?;
-    let mut start = [0; proxy_protocol::START];
-    in_time(stream.peek(&mut start), connection.limits(), &mut drain).await?.ok()?;
+    let connection = Connection::new(address, slot, service)?;
+    let mut start = [0; proxy_protocol::SIGNATURE_LEN];
+    with_header_timeout(stream.peek(&mut start), connection.limits(), &mut drain).await?.ok()?;
     if proxy_protocol::starts_header(&start) {
-        Box::pin(refuse(stream, protocol.against_header(address), &connection.service)).await;
+        Box::pin(reject(stream, protocol.unexpected_header_message(address), &connection.service))
+            .await;
     } else if start.starts_with(b"PRI ") {
         Box::pin(http2::serve(stream, connection, drain)).await;
     } else {
@@ -72,28 +76,28 @@ async fn converse<H: Handler>(
 }
 
 /// `None` if the client keeps us waiting.
-async fn in_time<T>(
-    reading: impl Future<Output = T>,
+async fn with_header_timeout<T>(
+    future: impl Future<Output = T>,
     limits: &Limits,
-    drain: &mut Order,
+    drain: &mut ShutdownSignal,
 ) -> Option<T> {
     let grace = async {
-        drain.given().await;
+        drain.recv().await;
         tokio::time::sleep(FIRST_REQUEST_GRACE).await;
     };
     tokio::select! {
         biased;
-        read = tokio::time::timeout(limits.header_timeout, reading) => read.ok(),
+        read = tokio::time::timeout(limits.header_timeout, future) => read.ok(),
         () = grace => None,
     }
 }
 
-async fn refuse<H>(mut stream: TcpStream, why: String, service: &Service<H>) -> Option<()> {
+async fn reject<H>(mut stream: TcpStream, message: String, service: &Service<H>) -> Option<()> {
     if let Some(unlogged) = service.log.admit() {
-        tracing::warn!(unlogged, "{why}");
+        tracing::warn!(unlogged, "{message}");
     }
     // A new socket has room for this much.
-    stream.write_all(&Problem::bad_request(why).closing_message()).await.ok()?;
+    stream.write_all(&Problem::bad_request(message).closing_message()).await.ok()?;
     Allowance::from(&service.limits).linger(stream).await;
     Some(())
 }
