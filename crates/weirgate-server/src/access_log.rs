@@ -27,7 +27,7 @@ impl AccessLog {
     /// Queues `line`, which ends with a newline.
     pub fn write(&self, line: &[u8]) {
         if !self.writer.push(line) {
-            warn_of_dropped_lines(&self.warnings, "it is written too slowly");
+            warn_of_dropped_lines(&self.warnings, "its queue is full");
         }
     }
 

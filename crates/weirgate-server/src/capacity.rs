@@ -1,9 +1,9 @@
-//! Sharing out the process's descriptors, so that clients can never take the last of them.
+//! Divides the file descriptor limit among its uses, so that clients cannot exhaust it.
 
 use weirgate_rules::config::{Settings, StoreUrl};
 use weirgate_rules::text::{count, number};
 
-/// The standard streams, listeners, files, name look-ups, and the main and the store's runtime.
+/// Reserved for standard streams, listeners, files, DNS, and the main and store runtimes.
 const PROCESS_FDS: usize = 24;
 const FDS_PER_WORKER: usize = 4;
 /// Enough for a large Cluster while it reconnects.
@@ -11,37 +11,37 @@ const MAX_REDIS_FDS: usize = 256;
 const MAX_CLOSING: usize = 256;
 const MAX_IDLE_PER_WORKER: usize = 1024;
 
-// When descriptors are short, each of these gets one in so many.
+// When descriptors are scarce, each use gets this fraction of them: 16 means a sixteenth.
 const REDIS_SHARE: usize = 16;
 const IDLE_SHARE: usize = 16;
 const CLOSING_SHARE: usize = 128;
 const ADMIN_SHARE: usize = 8;
-/// Connections cannot take these.
+/// The fraction reserved for HTTP/2 streams.
 const STREAMS_SHARE: usize = 16;
-/// Streams cannot take these.
+/// The fraction reserved for connections.
 const CONNECTIONS_SHARE: usize = 4;
 
-/// Delayed requests cannot take these, of the connections.
+/// The fraction of connections that delayed requests cannot take.
 const UNDELAYED_SHARE: usize = 10;
 
-/// An admin listener with room for this many is not worth a warning.
+/// No warning is logged if the admin listener can have this many connections.
 const ENOUGH_ADMIN_CONNECTIONS: usize = 1000;
 
-/// What one listener's clients may hold.
+/// One listener's limits on connections and streams.
 #[derive(Clone, Copy, Debug)]
 pub struct Caps {
     pub connections: usize,
     /// HTTP/2 requests beyond the first on each connection.
     pub streams: usize,
-    /// The descriptors that both draw on, if requests are passed on to an upstream.
+    /// The descriptors that connections and streams share. `None` without an upstream.
     pub descriptors: Option<usize>,
-    /// Connections that are being turned away, and as many that are giving way.
+    /// The most connections being rejected at once, and also the most being evicted.
     pub closing: usize,
 }
 
 impl Caps {
-    /// How many more streams there is room for. A connection takes a descriptor for itself and one
-    /// for the upstream, and a further stream takes one.
+    /// How many more streams fit. A connection takes one descriptor for the client and one for the
+    /// upstream, and each further stream takes one.
     pub fn streams_free(&self, connections: usize, streams: usize) -> usize {
         let descriptors = self.descriptors.unwrap_or(usize::MAX);
         self.streams.min(descriptors.saturating_sub(2 * connections)).saturating_sub(streams)
@@ -63,8 +63,8 @@ pub struct Capacity {
 }
 
 impl Capacity {
-    /// How many requests may be delayed at once. Behind a load balancer, one client's could otherwise
-    /// take every connection.
+    /// How many requests may be delayed at once. Without this limit, one client behind a load
+    /// balancer could fill every connection with delayed requests.
     pub fn waiting(&self) -> usize {
         self.public.connections - self.public.connections / UNDELAYED_SHARE
     }
@@ -124,7 +124,7 @@ impl Capacity {
                 .is_none_or(|admin| admin.connections >= wanted.min(ENOUGH_ADMIN_CONNECTIONS))
     }
 
-    /// What to tell the operator, if the settings ask for more than fits.
+    /// A warning for the operator, if the settings need more descriptors than the limit allows.
     pub fn shortfall(&self, settings: &Settings) -> Option<String> {
         let wanted = settings.limits.max_connections;
         if self.is_enough(wanted) {

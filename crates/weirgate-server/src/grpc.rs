@@ -16,7 +16,7 @@ use super::body::{Body, Problem, whole};
 
 const MEDIA_TYPE: &str = "application/grpc";
 const STATUS: HeaderName = HeaderName::from_static("grpc-status");
-/// A message follows a byte that says whether it is compressed, and its length.
+/// The length of a message's prefix: a compression flag and a 32-bit length.
 const PREFIX_LEN: usize = 5;
 
 #[derive(Clone, Copy)]
@@ -30,7 +30,7 @@ pub enum Code {
     Unavailable = 14,
 }
 
-/// How a call has failed.
+/// The status of a failed call.
 pub struct Status {
     pub code: Code,
     pub message: String,
@@ -41,7 +41,7 @@ impl Status {
         Self { code, message: message.to_string() }
     }
 
-    /// What one of our own answers in HTTP means to a caller.
+    /// Maps the status of one of Weirgate's own HTTP responses to a gRPC status.
     pub fn of_http(status: StatusCode, message: impl ToString) -> Self {
         let code = match status {
             StatusCode::TOO_MANY_REQUESTS | StatusCode::PAYLOAD_TOO_LARGE => {
@@ -55,7 +55,7 @@ impl Status {
         Self::new(code, message)
     }
 
-    /// It has status 200 and no body.
+    /// Builds a trailers-only response, which has HTTP status 200 and no body.
     pub fn into_response(self) -> Response<Body> {
         const ESCAPED: &AsciiSet = &CONTROLS.add(b'%');
         let mut response = whole(MEDIA_TYPE, "");
@@ -74,14 +74,14 @@ impl From<Problem> for Status {
     }
 }
 
-/// gRPC-Web is none.
+/// Whether the request is a gRPC call. gRPC-Web does not count.
 pub fn is_call(head: &Parts) -> bool {
     let media_type = head.headers.get(CONTENT_TYPE).map(HeaderValue::as_bytes);
     let suffix = media_type.and_then(|text| text.strip_prefix(MEDIA_TYPE.as_bytes()));
     head.version == Version::HTTP_2 && matches!(suffix, Some([] | [b'+' | b';', ..]))
 }
 
-/// How long the caller will wait, if it says.
+/// Parses the `grpc-timeout` header.
 pub fn timeout(headers: &HeaderMap) -> Option<Duration> {
     let (unit, digits) = headers.get("grpc-timeout")?.as_bytes().split_last()?;
     let unit = match unit {
@@ -96,7 +96,7 @@ pub fn timeout(headers: &HeaderMap) -> Option<Duration> {
     unit.checked_mul(str::from_utf8(digits).ok()?.parse().ok()?)
 }
 
-/// The one message in a call's body.
+/// Extracts the single message from a unary call's body.
 pub fn unframe(mut body: Bytes) -> Result<Bytes, Status> {
     let prefix = body.try_get_u8().and_then(|flag| Ok((flag, body.try_get_u32()? as usize)));
     match prefix {
@@ -129,7 +129,7 @@ fn frame(message: &impl Message) -> Bytes {
     let mut bytes = Vec::with_capacity(PREFIX_LEN + length);
     bytes.put_u8(0);
     bytes.put_u32(length as u32);
-    message.encode(&mut bytes).expect("a Vec has room for anything");
+    message.encode(&mut bytes).expect("a Vec grows as needed");
     bytes.into()
 }
 

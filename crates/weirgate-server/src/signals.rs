@@ -1,4 +1,4 @@
-//! Signals, where the system has them.
+//! Unix signals. Other systems have only Ctrl-C.
 
 use std::io;
 use std::sync::Arc;
@@ -15,7 +15,8 @@ pub struct Signals {
 #[cfg(unix)]
 impl Signals {
     pub fn listen() -> io::Result<Self> {
-        // With a handler, a write past the limit on a file's size fails, and the process lives.
+        // With a handler installed, a write beyond the file size limit fails instead of killing the
+        // process.
         drop(signal(SignalKind::from_raw(libc::SIGXFSZ))?);
         Ok(Self { stops: [signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?] })
     }
@@ -28,7 +29,7 @@ impl Signals {
         }
     }
 
-    /// Is notified of each SIGHUP.
+    /// Returns a `Notify` that fires on each SIGHUP.
     pub fn hangups(&self) -> io::Result<Arc<Notify>> {
         let mut hangup = signal(SignalKind::hangup())?;
         let notify = Arc::new(Notify::new());

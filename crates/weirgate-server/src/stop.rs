@@ -1,4 +1,4 @@
-//! Stopping without losing a request or a refund.
+//! Graceful shutdown, ordered so that no request or refund is lost.
 
 use std::time::Duration;
 
@@ -15,7 +15,7 @@ pub async fn in_order(gateway: &Gateway, mut public: Vec<Serving>, admin: Option
     let limits = gateway.started_with.limits;
     gateway.begin_draining();
     if !limits.drain_delay.is_zero() {
-        tracing::info!("no longer ready, and taking requests for {:?} more", limits.drain_delay);
+        tracing::info!("no longer ready; accepting requests for another {:?}", limits.drain_delay);
         sleep(limits.drain_delay).await;
     }
 
@@ -25,11 +25,11 @@ pub async fn in_order(gateway: &Gateway, mut public: Vec<Serving>, admin: Option
     tracing::info!("draining {}", count(connections(&public) as u64, "connection"));
     let deadline = Instant::now() + limits.drain_timeout;
     let mut open = drain(&public, deadline).await;
-    // So that their places in flight are given back, and need not wait for their leases to end.
+    // Closing the rest releases their concurrency slots now, and not when their leases expire.
     public.iter().for_each(Serving::close_all);
     drain(&public, Instant::now() + GRACE).await;
 
-    // Only now, since probes ask it meanwhile, and the application may settle through it.
+    // The admin listener closes last, since probes and the application's settle calls use it.
     if let Some(mut admin) = admin {
         admin.close().await;
         open += drain(&[admin], deadline.max(Instant::now() + GRACE)).await;
@@ -38,11 +38,11 @@ pub async fn in_order(gateway: &Gateway, mut public: Vec<Serving>, admin: Option
     if timeout(limits.drain_timeout.max(GRACE), weirgate::flush()).await.is_err() {
         tracing::warn!("the store has not confirmed every refund");
     }
-    // This may be the last copy of overrides whose loss Redis has not shown yet.
+    // If Redis has lost data unnoticed, this process may hold the last copy of the overrides.
     _ = timeout(GRACE, gateway.store.registry.sync()).await;
     if gateway.store.health().is_err() {
         tracing::warn!(
-            "Redis is failing or full, so it will not hear of the use that was counted here meanwhile"
+            "Redis is failing or full, so the usage that was counted locally meanwhile is lost"
         );
     }
     match open {

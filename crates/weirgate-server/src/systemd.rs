@@ -1,4 +1,4 @@
-//! Telling systemd how far we are, if it has started us.
+//! Reports the service's state to systemd, if systemd started the process.
 
 #[derive(Clone, Copy)]
 pub enum State {

@@ -1,4 +1,4 @@
-//! Header fields that are lists of tokens, such as `Connection: close, upgrade`.
+//! Headers whose values are lists of tokens, such as `Connection: close, upgrade`.
 
 use http::{HeaderMap, HeaderName, HeaderValue};
 

@@ -1,4 +1,4 @@
-//! What a client's connection is, in either version of HTTP.
+//! The state of a client connection that HTTP/1 and HTTP/2 have in common.
 
 use std::future::poll_fn;
 use std::net::IpAddr;
@@ -18,17 +18,17 @@ use crate::body::Body;
 use crate::log_throttle::LogThrottle;
 
 pub trait Handler: Send + Sync + 'static {
-    /// Whether its answers in HTTP/2 get a `Date`.
+    /// Whether HTTP/2 responses get a `Date` header.
     const HAS_DATE: bool = true;
 
-    /// A response of 101 has the other end of its tunnel in its extensions, as `Upgraded`.
+    /// A 101 response carries the upstream's end of the tunnel in its extensions, as `Upgraded`.
     fn handle(
         &self,
         request: Request<Upload>,
         peer: &Peer,
     ) -> impl Future<Output = Response<Body>> + Send;
 
-    /// For a connection from `_peer`.
+    /// Whether a connection from `_peer` must start with a PROXY protocol header.
     fn proxy_protocol(&self, _peer: IpAddr) -> ProxyProtocol {
         ProxyProtocol::Never
     }
@@ -36,9 +36,9 @@ pub trait Handler: Send + Sync + 'static {
 
 pub struct Peer {
     pub address: IpAddr,
-    /// The address again, written out once for all its requests.
+    /// `address` as a header value, formatted once per connection.
     pub text: HeaderValue,
-    /// Whether it has ended its side of a connection in HTTP/1.
+    /// Whether the peer has closed its side of an HTTP/1 connection.
     pub(super) has_left: AtomicBool,
 }
 
@@ -47,12 +47,13 @@ impl Peer {
         Self { address, text, has_left: false.into() }
     }
 
-    /// The same address, for work that may outlive the connection.
+    /// A copy for work that may outlive the connection.
     pub fn detached(&self) -> Self {
         Self::new(self.address, self.text.clone())
     }
 
-    /// In HTTP/2 it never ends: a request whose client leaves is dropped.
+    /// Completes when the peer closes its side of an HTTP/1 connection. Never completes in HTTP/2,
+    /// where a cancelled request's future is dropped instead.
     pub async fn left(&self) {
         // The socket is polled in the handler's own task, so this needs no waker.
         poll_fn(|_| if self.has_left.load(Relaxed) { Poll::Ready(()) } else { Poll::Pending })
@@ -71,7 +72,7 @@ pub(super) struct Connection<H> {
     pub service: Arc<Service<H>>,
     pub peer: Peer,
     pub slot: ConnectionSlot,
-    /// On the default [`Clock`].
+    /// When the connection was accepted, on the default [`Clock`].
     pub opened: Duration,
 }
 

@@ -1,6 +1,6 @@
-//! Reading and dropping what a client still sends after its answer.
+//! Discards what a client still sends after its response, like nginx's lingering close.
 //!
-//! Closing a socket with input unread resets it. The client then gets an error, and not the answer.
+//! Closing a socket with unread input resets the connection, and the client may lose the response.
 
 use std::time::Duration;
 
@@ -11,7 +11,7 @@ use weirgate_rules::config::Limits;
 
 const READ_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// The time and the bytes that one client's leftovers may take.
+/// The most time and bytes to spend on discarding one client's input.
 #[derive(Clone, Copy)]
 pub(super) struct Allowance {
     time: Duration,
@@ -26,12 +26,12 @@ impl From<&Limits> for Allowance {
 
 /// Input that can be thrown away.
 pub(super) trait Leftovers {
-    /// Drops some, and says how much. `None` is the end, or a fault.
+    /// Discards some input and returns its size. Returns `None` at the end or on an error.
     async fn skip(&mut self) -> Option<usize>;
 }
 
 impl Allowance {
-    /// Ends with the input, or when the allowance is used up.
+    /// Discards `input` until it ends or the allowance is used up.
     pub async fn discard(self, input: &mut impl Leftovers) {
         let deadline = Instant::now() + self.time;
         let mut bytes = 0;
@@ -43,7 +43,7 @@ impl Allowance {
         }
     }
 
-    /// Ends our side of the connection, and waits for the client to end its own.
+    /// Shuts down the write side, and discards input until the client closes.
     pub async fn linger(self, mut stream: TcpStream) {
         if stream.shutdown().await.is_ok() {
             self.discard(&mut stream).await;
@@ -53,7 +53,7 @@ impl Allowance {
 
 impl Leftovers for TcpStream {
     async fn skip(&mut self) -> Option<usize> {
-        // A socket that is always readable must not keep the thread.
+        // A socket that is always readable must not starve the worker's other tasks.
         tokio::task::coop::consume_budget().await;
         self.readable().await.ok()?;
         match self.try_read(&mut [0; 16 << 10]) {

@@ -1,4 +1,4 @@
-//! Accepting connections, and dealing them to the workers.
+//! Accepts connections and hands them to the workers, round-robin.
 
 use std::io::{self, ErrorKind};
 use std::net::{IpAddr, SocketAddr, TcpStream};
@@ -39,7 +39,7 @@ impl Listener {
         Ok(Self { address: socket.local_addr()?, socket })
     }
 
-    /// Each worker gets a `handler` of its own.
+    /// Starts accepting. Calls `handler` once for each worker.
     pub fn serve<H: Handler>(
         self,
         caps: Caps,
@@ -64,7 +64,7 @@ impl Listener {
     }
 }
 
-/// A listener at work.
+/// A handle to a running listener.
 pub struct Serving {
     slots: Arc<ConnectionSlots>,
     stop: Option<(oneshot::Sender<()>, JoinHandle<()>)>,
@@ -75,13 +75,13 @@ impl Serving {
         self.slots.open()
     }
 
-    /// Tells the open connections, from anywhere.
+    /// Returns a function that counts the open connections, for use on any thread.
     pub fn gauge(&self) -> impl Fn() -> usize + use<> {
         let slots = self.slots.clone();
         move || slots.open()
     }
 
-    /// Takes no more connections, and tells those that are open to close after their requests.
+    /// Stops accepting, and tells open connections to close after their current requests.
     pub async fn close(&mut self) {
         if let Some((stop, accepting)) = self.stop.take() {
             drop(stop);
@@ -134,7 +134,7 @@ impl<H: Handler> Acceptor<H> {
         _ = self.empty_backlog(socket).await;
     }
 
-    /// Closing the listener would reset the connections that the system has accepted for us.
+    /// Serves the connections in the kernel's accept queue, which closing the listener would reset.
     async fn empty_backlog(&mut self, socket: TcpListener) -> io::Result<()> {
         let socket = socket.into_std()?;
         for _ in 0..BACKLOG {

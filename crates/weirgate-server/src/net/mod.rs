@@ -1,4 +1,4 @@
-//! Sockets: accepting them, spreading them over threads, and bounding what each may take.
+//! Listeners and client connections: accepting, spreading over workers, limits and timeouts.
 
 mod connection;
 mod discard;

@@ -1,4 +1,4 @@
-//! Telling a connection that there is no room for it.
+//! Responds with 503 to connections beyond the listener's limit.
 
 use std::collections::VecDeque;
 use std::io::Write;
@@ -13,14 +13,14 @@ use tokio::time::sleep;
 use super::discard::Allowance;
 use crate::body::Problem;
 
-/// To a proxy written in Go, an answer that comes before its request is a failure, and a failure
-/// of forward auth lets the request pass. So the answer waits this long for the request.
+/// How long the 503 waits for the request. Go's HTTP client treats a response that precedes its
+/// request as an error, and a proxy lets a request pass when forward auth fails.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// The connections that are being told, the oldest first.
+/// The connections that are being rejected, oldest first.
 pub(super) struct Overflow {
     response: Arc<[u8]>,
-    /// Dropping a sender makes its task answer and close at once.
+    /// Dropping a sender makes its task respond and close immediately.
     tasks: VecDeque<(JoinHandle<Option<()>>, oneshot::Sender<()>)>,
     capacity: usize,
     allowance: Allowance,
@@ -37,7 +37,7 @@ impl Overflow {
         }
     }
 
-    /// Every connection gets its answer. When there are too many, the oldest has had its time.
+    /// Starts to reject `stream`. At capacity, first makes the oldest connection respond and close.
     pub async fn add(&mut self, stream: std::net::TcpStream) {
         self.tasks.retain(|(task, _)| !task.is_finished());
         if self.tasks.len() >= self.capacity
@@ -64,7 +64,7 @@ async fn respond(
         () = sleep(REQUEST_TIMEOUT) => {}
         _ = &mut cancelled => {}
     }
-    // A new socket has room for this much, so there is no need to wait until it is known to.
+    // The response fits into a new socket's send buffer, so there is no need to await readiness.
     let mut stream = stream.into_std().ok()?;
     stream.write_all(&response).ok()?;
     if !cancelled.is_terminated() {

@@ -1,4 +1,4 @@
-//! A connection's first bytes: whose it is, and which version of HTTP it speaks.
+//! Reads a connection's first bytes to find the client's address and the HTTP version.
 
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -16,7 +16,7 @@ use super::slots::{ConnectionSlot, ShutdownSignal, ShutdownSignals};
 use super::{http1, http2};
 use crate::body::Problem;
 
-/// A client that has only just connected is about to send a request, even if we are draining.
+/// How long a new connection may take to send its first request while the server drains.
 const FIRST_REQUEST_GRACE: Duration = Duration::from_millis(500);
 
 pub(super) async fn serve<H: Handler>(
@@ -75,7 +75,7 @@ async fn detect_and_serve<H: Handler>(
     Some(())
 }
 
-/// `None` if the client keeps us waiting.
+/// Returns `None` if `header_timeout` passes first, or the grace period of a drain.
 async fn with_header_timeout<T>(
     future: impl Future<Output = T>,
     limits: &Limits,
@@ -96,7 +96,7 @@ async fn reject<H>(mut stream: TcpStream, message: String, service: &Service<H>)
     if let Some(unlogged) = service.log.admit() {
         tracing::warn!(unlogged, "{message}");
     }
-    // A new socket has room for this much.
+    // The response fits into a new socket's send buffer, so this needs no timeout.
     stream.write_all(&Problem::bad_request(message).closing_message()).await.ok()?;
     Allowance::from(&service.limits).linger(stream).await;
     Some(())

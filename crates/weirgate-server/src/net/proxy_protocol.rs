@@ -6,22 +6,23 @@ use proxy_header::{Error, ParseConfig, ProxyHeader};
 use tokio::io::AsyncReadExt;
 use tokio::net::TcpStream;
 
-/// So many bytes tell a header from a request.
+/// This many bytes are enough to tell a PROXY header from an HTTP request.
 pub(super) const SIGNATURE_LEN: usize = 6;
 
-/// What a listener makes of a peer's header.
+/// Whether a listener expects a PROXY header from a peer.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum ProxyProtocol {
-    /// The listener never takes one.
+    /// The listener does not support the protocol.
     Never,
     Off,
     Untrusted,
-    /// It is never guessed at, or a client could send its own through a proxy that sends none.
+    /// The header is never optional, or a client could send its own through a proxy that sends
+    /// none.
     Required,
 }
 
 pub enum Preamble {
-    /// `None` is the proxy itself, as in a health check.
+    /// The client's address, or `None` for the proxy's own connection, such as a health check.
     Header(Option<IpAddr>),
     NoHeader,
 }
@@ -30,7 +31,7 @@ pub(super) fn starts_header(bytes: &[u8; SIGNATURE_LEN]) -> bool {
     matches!(bytes, b"PROXY " | b"\r\n\r\n\0\r")
 }
 
-/// Takes the header, and not a byte more. `None` if the connection ends first.
+/// Reads the header and nothing beyond it. Returns `None` if the connection ends first.
 pub async fn read(stream: &mut TcpStream) -> Option<Preamble> {
     let config = ParseConfig { include_tlvs: false, ..ParseConfig::default() };
     let mut bytes = Vec::new();
@@ -52,7 +53,7 @@ pub async fn read(stream: &mut TcpStream) -> Option<Preamble> {
 }
 
 impl ProxyProtocol {
-    /// Why a connection of `peer` that starts with a header is refused, and the fix.
+    /// Explains why the header from `peer` is refused, and how to fix the set-up.
     pub(super) fn unexpected_header_message(self, peer: IpAddr) -> String {
         let fix = match self {
             Self::Never => "this listener does not take one".into(),

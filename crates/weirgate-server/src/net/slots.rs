@@ -1,4 +1,4 @@
-//! Who holds a listener's connections and streams, and who gives way when they run out.
+//! A listener's limits on connections and HTTP/2 streams, shared fairly among client addresses.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::net::IpAddr;
@@ -11,16 +11,16 @@ use weirgate::Key;
 
 use crate::capacity::Caps;
 
-/// An address gets no more streams once it holds this many times those that are free.
+/// A client gets no more streams once it holds this many times the number of free streams.
 const STREAMS_HELD_PER_FREE: usize = 7;
-/// How many of an address's oldest connections are searched for an idle one.
+/// How many of a client's oldest connections are searched for an idle one to evict.
 const MAX_SEARCHED: usize = 64;
 
 pub(super) struct ConnectionSlots {
     caps: Caps,
     ipv6_prefix: u8,
     table: Mutex<ClientTable>,
-    /// Those that are giving way count until they have closed.
+    /// Open connections, including evicted ones that have not closed yet.
     connections: AtomicUsize,
     streams: AtomicUsize,
     is_draining: AtomicBool,
@@ -29,18 +29,18 @@ pub(super) struct ConnectionSlots {
 #[derive(Default)]
 struct ClientTable {
     clients: HashMap<Key, ClientEntry, ahash::RandomState>,
-    /// Each holder's number of connections, and its own number.
+    /// Each client's connection count and id, so the last entry is the client with the most.
     ranking: BTreeSet<(usize, u64)>,
     addresses: BTreeMap<u64, Key>,
-    /// The holders' connections, all together.
+    /// The total of all clients' connections, without evicted ones.
     held: usize,
     last_id: u64,
 }
 
-/// An address, or an IPv6 network.
+/// The connections of one address, or of one IPv6 network.
 struct ClientEntry {
     id: u64,
-    /// By their numbers, so the oldest is first.
+    /// Keyed by id, so the oldest connection is first.
     connections: BTreeMap<u64, ConnectionHandle>,
     streams: Arc<AtomicUsize>,
 }
@@ -51,15 +51,15 @@ struct ConnectionHandle {
     close: Option<oneshot::Sender<()>>,
 }
 
-/// What a connection can be told.
+/// The two ways to tell a connection to close.
 pub(super) struct ShutdownSignals {
-    /// Close once the requests in flight are answered.
+    /// Close after responding to the requests in flight.
     pub drain: ShutdownSignal,
     /// Close now.
     pub close: ShutdownSignal,
 }
 
-/// It is given by dropping its sender.
+/// Fires when its sender is dropped.
 pub(super) struct ShutdownSignal(oneshot::Receiver<()>);
 
 impl ShutdownSignal {
@@ -72,7 +72,7 @@ impl ShutdownSignal {
 
 pub(super) enum AcceptOutcome {
     Accepted(ConnectionSlot, ShutdownSignals),
-    /// Another connection is being closed for it. The key is that connection's address.
+    /// Accepted by evicting a connection of the client with this key.
     Evicting(ConnectionSlot, ShutdownSignals, Key),
     Full,
 }
@@ -93,7 +93,8 @@ impl ConnectionSlots {
         self.connections.load(Relaxed)
     }
 
-    /// One address may hold every place, as a load balancer does, until another needs one.
+    /// Takes a slot for a new connection. One address, such as a load balancer's, may hold every
+    /// slot until another address needs one.
     pub fn admit(self: &Arc<Self>, address: IpAddr) -> AcceptOutcome {
         let address = Key::from_address(address, self.ipv6_prefix);
         let mut table = self.table.lock();
@@ -146,7 +147,7 @@ impl ConnectionSlots {
         }
     }
 
-    /// Whether `held` streams are about all that there are.
+    /// Whether a client that holds `held` streams leaves too few for the others.
     fn is_over_fair_share(&self, held: usize) -> bool {
         let free = self.caps.streams_free(self.open(), self.streams.load(Relaxed));
         held >= free.saturating_mul(STREAMS_HELD_PER_FREE)
@@ -154,8 +155,8 @@ impl ConnectionSlots {
 }
 
 impl ClientTable {
-    /// A connection of the address that holds the most, if that is at least two more than
-    /// `newcomer` holds. An idle one is best, and then the newest, which has least to lose.
+    /// Picks a connection of the client with the most, if that client has at least two more than
+    /// `newcomer`. Prefers an idle connection, and then the newest, which has the least to lose.
     fn eviction_candidate(&self, newcomer: &Key) -> Option<(Key, u64)> {
         let own = self.clients.get(newcomer).map_or(0, |client| client.connections.len());
         let (_, client) = self.ranking.last().filter(|(highest, _)| *highest > own + 1)?;
@@ -167,7 +168,7 @@ impl ClientTable {
         Some((*address, id))
     }
 
-    /// Returns the connection's number, and its holder's count of streams.
+    /// Returns the connection's id and its client's stream counter.
     fn insert(&mut self, address: Key, handle: ConnectionHandle) -> (u64, Arc<AtomicUsize>) {
         self.last_id += 1;
         let id = self.last_id;
@@ -198,7 +199,7 @@ impl ClientTable {
     }
 }
 
-/// One connection's place. It includes one request at a time.
+/// One connection's slot, released on drop. The slot covers one request at a time.
 pub(super) struct ConnectionSlot {
     slots: Arc<ConnectionSlots>,
     address: Key,
@@ -208,7 +209,7 @@ pub(super) struct ConnectionSlot {
 }
 
 impl ConnectionSlot {
-    /// Makes it another address's, before its first request.
+    /// Counts the connection under `address`. Call this before the first request.
     pub fn move_to(&mut self, address: IpAddr) {
         let mut table = self.slots.table.lock();
         if let Some(handle) = table.remove(&self.address, self.id) {
@@ -221,7 +222,7 @@ impl ConnectionSlot {
         self.is_busy.store(is_busy, Relaxed);
     }
 
-    /// Takes a place for one more request at a time, if the address can have it.
+    /// Takes a slot for a further concurrent stream, unless the client is over its fair share.
     pub fn try_add_stream(&self) -> bool {
         if self.slots.is_over_fair_share(self.address_streams.load(Relaxed)) {
             return false;

@@ -1,4 +1,4 @@
-//! Giving up on a socket that keeps us waiting.
+//! Socket timeouts that are cheap to extend.
 
 use std::io;
 use std::pin::Pin;
@@ -9,11 +9,11 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::time::{Sleep, sleep};
 use weirgate::Clock;
 
-/// Keeps a deadline that moves with every byte. It looks at the deadline only when it fires, so a
-/// request costs no timer of its own.
+/// A timer for a deadline that moves with every read and write. The deadline is compared only when
+/// the timer fires, so moving the deadline costs nothing.
 pub(super) struct Timer {
     clock: Clock,
-    /// No new deadline is nearer than this, so it is enough to look this often.
+    /// The longest sleep. No new deadline is nearer than this, so none is missed.
     interval: Duration,
     sleep: Pin<Box<Sleep>>,
 }
@@ -23,12 +23,12 @@ impl Timer {
         Self { clock: Clock::default(), interval, sleep: Box::pin(sleep(interval)) }
     }
 
-    /// Deadlines are on this clock.
+    /// The current time, on the clock that deadlines use.
     pub fn now(&self) -> Duration {
         self.clock.now()
     }
 
-    /// Looks at once, and at least this often from now on.
+    /// Checks the deadline at the next poll, and at least every `interval` from then on.
     pub fn tighten(&mut self, interval: Duration) {
         self.interval = self.interval.min(interval);
         self.sleep.set(sleep(Duration::ZERO));
@@ -43,12 +43,12 @@ impl Timer {
     }
 }
 
-/// A socket that fails when no byte has moved for too long.
+/// A stream that fails with `TimedOut` when no byte has been read or written for `timeout`.
 pub struct TimeoutStream<S> {
     stream: S,
     timeout: Duration,
     last_progress: Duration,
-    /// One for each direction, since two tasks may wait.
+    /// One timer for each direction, since different tasks may read and write.
     timers: [Timer; 2],
 }
 

@@ -1,4 +1,4 @@
-//! Passing bytes both ways, after a response of 101.
+//! Copies bytes in both directions after a 101 response.
 
 use std::sync::Arc;
 
@@ -10,17 +10,17 @@ pub trait Transport: AsyncRead + AsyncWrite + Unpin + Send + Sync + 'static {}
 
 impl<T: AsyncRead + AsyncWrite + Unpin + Send + Sync + 'static> Transport for T {}
 
-/// The upstream's end of a tunnel, for a response's extensions. Those must be `Clone`.
+/// The upstream's end of a tunnel. The mutex makes it `Clone`, as a response extension must be.
 #[derive(Clone)]
 pub struct Upgraded(Arc<Mutex<Option<Box<dyn Transport>>>>, Bytes);
 
 impl Upgraded {
-    /// `buffered` is what the upstream sent after its head.
+    /// `buffered` is what has been read from the upstream beyond the response head.
     pub fn new(socket: Box<dyn Transport>, buffered: Bytes) -> Self {
         Self(Arc::new(Mutex::new(Some(socket))), buffered)
     }
 
-    /// `buffered` is what the client sent after its head.
+    /// `buffered` is what has been read from the client beyond the request head.
     pub(super) async fn join(
         self,
         mut client: impl Transport,

@@ -2,7 +2,7 @@ use std::io;
 
 use tokio::runtime::{Builder, Handle};
 
-/// Threads that each run their own connections, so that a request never hops between threads.
+/// The worker threads. Each has its own runtime, so a request never moves between threads.
 pub struct Workers(pub(super) Vec<Handle>);
 
 impl Workers {

@@ -1,4 +1,4 @@
-//! One worker's way to the upstream, in the version of HTTP that that speaks.
+//! One worker's upstream client, for HTTP/1.1 or HTTP/2.
 
 use std::sync::Arc;
 
@@ -32,7 +32,7 @@ impl Client {
         matches!(self, Self::Http2(_))
     }
 
-    /// It may take the request's headers.
+    /// Sends the request. May leave `request.headers` empty.
     pub async fn send(
         &self,
         dialer: &Dialer,
@@ -44,7 +44,7 @@ impl Client {
             Self::Http1(pool) => http1::send(pool, dialer, request, forwarding, upload).await,
             Self::Http2(pool) => {
                 forwarding.for_each(|name, value| _ = request.headers.append(name, value.clone()));
-                // Boxed, so that requests in HTTP/1 do not carry its size.
+                // Boxed, to keep the future small for HTTP/1 requests.
                 Box::pin(http2::send(pool, dialer, request, upload)).await
             }
         }

@@ -1,4 +1,4 @@
-//! Work that goes on when its caller has left.
+//! A future that runs to completion even if its caller drops it.
 
 use std::pin::Pin;
 use std::sync::Arc;
@@ -8,7 +8,7 @@ use futures_util::future::BoxFuture;
 use tokio::runtime::Handle;
 use tokio::sync::Semaphore;
 
-/// A future that gets a task of its own if it is dropped halfway, as long as there is room for that.
+/// A future that is spawned as a task if dropped unfinished, provided that `permits` has a permit.
 pub struct Detached<T: Send + 'static> {
     future: Option<BoxFuture<'static, T>>,
     permits: Option<Arc<Semaphore>>,

@@ -54,7 +54,7 @@ impl Dialer {
     }
 }
 
-/// Where TCP waits for room in the server's backlog, a Unix socket fails.
+/// Retries while the server's backlog is full. A TCP connect waits then, but a Unix connect fails.
 #[cfg(unix)]
 async fn connect_to_socket(path: &std::path::Path) -> io::Result<tokio::net::UnixStream> {
     let mut pause = Duration::from_millis(1);

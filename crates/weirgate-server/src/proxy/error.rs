@@ -1,11 +1,11 @@
-//! Why a request got no answer from the upstream.
+//! Why a request got no response from the upstream.
 
 use std::error::Error;
 use std::fmt;
 use std::io::{self, ErrorKind};
 
 pub enum UpstreamError {
-    /// The client's body did not come whole.
+    /// The client's request body ended early.
     BrokenOff,
     /// No connection was made, so the upstream has done no work.
     Unreachable(io::Error),
@@ -46,7 +46,7 @@ impl From<io::Error> for UpstreamError {
 
 impl From<hyper::Error> for UpstreamError {
     fn from(error: hyper::Error) -> Self {
-        // hyper blames its user when the body that it was given to send breaks off.
+        // hyper reports a failure of the request body as a user error.
         if error.is_user() { Self::BrokenOff } else { Self::Upstream(error.into()) }
     }
 }

@@ -1,4 +1,4 @@
-//! The header fields that a proxy removes and adds.
+//! The headers that a proxy removes and adds.
 
 use http::header::{
     ACCEPT_ENCODING, CONNECTION, COOKIE, EXPECT, HOST, TE, TRANSFER_ENCODING, UPGRADE, VIA,
@@ -18,17 +18,18 @@ const FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 const FORWARDED_HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
 const FORWARDED_PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto");
 
-/// What we ourselves want of the upstream's answer.
+/// What Weirgate needs from the upstream's response in order to read a cost.
 #[derive(Clone, Copy, Default)]
 pub struct UpstreamOptions {
-    /// One that is not compressed.
+    /// Ask for an uncompressed body.
     pub plain_body: bool,
     pub trailers: bool,
-    /// The usage in a model's stream, for which the client has not asked.
+    /// Ask for token usage in an LLM's stream, although the client has not.
     pub usage: bool,
 }
 
-/// The fields that every request gains. They are kept out of its map, where each would cost a hash.
+/// The `X-Forwarded-*` and `Via` headers for a request. They stay out of the request's `HeaderMap`,
+/// where each would cost a hash.
 #[derive(Default)]
 pub struct ForwardingHeaders<'a> {
     host: Option<HeaderValue>,
@@ -47,7 +48,7 @@ impl ForwardingHeaders<'_> {
         }
     }
 
-    /// What a trusted proxy has said stands, and the proxy joins its list of clients.
+    /// Keeps a trusted proxy's own values, and appends that proxy to `X-Forwarded-For`.
     fn merge_with_trusted(&mut self, headers: &mut HeaderMap) {
         self.host.take_if(|_| headers.contains_key(FORWARDED_HOST));
         self.protocol.take_if(|_| headers.contains_key(FORWARDED_PROTO));
@@ -74,7 +75,8 @@ pub fn prepare_request<'a>(
     let mut takes_trailers = options.trailers;
     if has_hop_by_hop(headers) {
         takes_trailers |= lists(headers, &TE, "trailers");
-        // A client may not remove what a proxy has said of it, nor what the rules were matched on.
+        // A client must not use `Connection` to strip forwarding headers, or headers that rules
+        // read.
         drop_hop_by_hop(headers, |name| {
             name == "host"
                 || is_forwarding(name)
@@ -116,7 +118,7 @@ pub fn prepare_request<'a>(
     forwarding
 }
 
-/// For a request that has been prepared. Its `Host` becomes part of its target.
+/// Converts a request after [`prepare_request`]: the `Host` header becomes the URI's authority.
 pub fn turn_into_http2(head: &mut Parts) -> Result<(), Problem> {
     let host = head.headers.remove(HOST);
     let uri = Uri::builder()
@@ -148,7 +150,8 @@ pub fn prepare_response(status: StatusCode, headers: &mut HeaderMap) {
     }
 }
 
-/// hyper undoes one `chunked` and nothing else, so any other coding would be lost with the field.
+/// Whether there is a transfer coding besides one `chunked`. hyper decodes only that, so removing
+/// `Transfer-Encoding` would hide any other coding from the upstream.
 pub fn has_other_coding(headers: &HeaderMap) -> bool {
     let mut codings = headers.get_all(TRANSFER_ENCODING).iter().flat_map(tokens);
     codings.next().is_some_and(|first| !first.eq_ignore_ascii_case(b"chunked"))
@@ -181,7 +184,7 @@ fn drop_hop_by_hop(headers: &mut HeaderMap, must_stay: impl Fn(&str) -> bool) {
     });
 }
 
-/// Other protocols stay shut, since one such as `h2c` would carry requests past the rules.
+/// WebSocket is the only upgrade allowed, since a protocol such as `h2c` would bypass the rules.
 pub fn asks_for_websocket(head: &Parts) -> bool {
     head.version == Version::HTTP_11
         && lists(&head.headers, &UPGRADE, "websocket")
@@ -193,7 +196,7 @@ pub fn mark_websocket(headers: &mut HeaderMap) {
     headers.insert(CONNECTION, HeaderValue::from_static("upgrade"));
 }
 
-/// Fields by which applications learn of the client and of the original request.
+/// Whether applications read the client's address or the original request from this header.
 fn is_forwarding(name: &str) -> bool {
     const OTHERS: [&str; 7] = [
         "forwarded",
@@ -208,7 +211,7 @@ fn is_forwarding(name: &str) -> bool {
         || OTHERS.iter().any(|other| same_name(name, other))
 }
 
-/// Fields that we ourselves take only from a trusted proxy.
+/// Whether Weirgate accepts this header only from a trusted proxy.
 fn is_trusted_only(name: &str, live: &Live) -> bool {
     same_name(name, live.settings.client_ip_header.as_str())
         || live.rules.tier_headers.iter().any(|tier| same_name(name, tier))

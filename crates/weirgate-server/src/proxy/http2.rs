@@ -1,4 +1,4 @@
-//! A client of HTTP/2, on hyper.
+//! The upstream client for HTTP/2, built on hyper.
 //!
 //! A connection carries one request at a time. So no stream waits behind another, and the pool, the
 //! timeouts and the count of descriptors are as in HTTP/1.
@@ -23,13 +23,13 @@ use super::outgoing::{LateUpload, Outgoing};
 use super::pool::{Pool, Poolable};
 use crate::body::{Body, BodyError};
 
-/// How much of an answer may wait for a slow client.
+/// The flow-control window, which bounds how much of a response is buffered for a slow client.
 const WINDOW: u32 = 256 << 10;
 
-/// If it is dropped, it closes after its exchange.
+/// A dropped connection closes after its current exchange.
 pub struct Connection {
     sender: SendRequest<Outgoing>,
-    /// Aborting it closes the connection at once.
+    /// Aborting this task closes the connection immediately.
     task: AbortHandle,
 }
 
@@ -62,7 +62,7 @@ pub async fn send(
                 checkout.pool = Some(pool.clone());
                 return Ok(checkout.attach_to(response, upload));
             }
-            // The upstream may have been closing this connection just then.
+            // The upstream closed the idle connection before the request was sent, so retry.
             Err(error) if was_idle && error.message().is_some() => {}
             Err(error) => {
                 let was_canceled = error.error().is_canceled();
@@ -88,10 +88,10 @@ impl Connection {
     }
 }
 
-/// A connection for the time of one exchange, which ends with the response's body.
+/// A connection checked out for one exchange, until the response body is dropped.
 struct Checkout {
     connection: Option<Connection>,
-    /// There is none until an answer has come.
+    /// The pool to return to. `None` until a response has arrived.
     pool: Option<Arc<Pool<Connection>>>,
     upload: Option<LateUpload>,
 }
@@ -122,7 +122,7 @@ impl Drop for Checkout {
 
 type Task = BoxFuture<'static, ()>;
 
-/// hyper runs a connection as several futures. In one task, they all end when that is aborted.
+/// Collects the futures that hyper spawns for a connection into one task, so one abort ends all.
 #[derive(Clone)]
 struct Executor(UnboundedSender<Task>);
 

@@ -1,4 +1,4 @@
-//! A client's upload on its way to the upstream.
+//! A request body on its way to the upstream.
 
 use std::future::poll_fn;
 use std::pin::{Pin, pin};
@@ -15,21 +15,21 @@ use tokio::time::{Sleep, sleep};
 
 use crate::net::Upload;
 
-/// Some servers never say `100 Continue`, so a body waits for it only this long.
+/// How long to wait for `100 Continue`, which some servers never send.
 const CONTINUE_TIMEOUT: Duration = Duration::from_secs(1);
 
-// An upstream that answers early may never read the rest of the upload, and a client may not read
-// the answer before it has sent the rest. So a rest that does not move for this long is dropped.
+// An upstream that responds early may never read the rest of the body, while the client may not
+// read the response until it has sent that rest. So a body that stalls this long is dropped.
 const TIMEOUT_AFTER_ERROR: Duration = Duration::from_secs(1);
 const TIMEOUT_AFTER_SUCCESS: Duration = Duration::from_secs(5);
 
-/// A request's body. Clones share it: the connection reads it, while the proxy may take it back.
+/// A request body, shared by its clones: the connection reads it, and the proxy may withdraw it.
 #[derive(Clone, Default)]
 pub struct Outgoing(Option<Arc<Mutex<State>>>);
 
 enum State {
-    /// The client holds the body back, and the upstream has yet to ask for it. The time starts
-    /// when the head is sent.
+    /// The client sent `Expect: 100-continue`, and the upstream has not replied yet. The timeout
+    /// starts when the head is sent.
     AwaitingContinue {
         upload: Upload,
         timeout: Option<Pin<Box<Sleep>>>,
@@ -42,7 +42,7 @@ enum State {
     Withdrawn,
 }
 
-/// What came of the last read.
+/// The result of the last read from the client.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum LastRead {
     AwaitsClient,
@@ -52,7 +52,7 @@ enum LastRead {
 }
 
 impl Outgoing {
-    /// `supports_continue` says whether the upstream's `100 Continue` can be heard.
+    /// `supports_continue` is whether the upstream client reports `100 Continue`.
     pub fn new(upload: Upload, supports_continue: bool) -> Self {
         let state = match upload {
             upload if upload.is_end_stream() => return Self::default(),
@@ -64,21 +64,21 @@ impl Outgoing {
         Self(Some(Arc::new(Mutex::new(state))))
     }
 
-    /// The upstream has asked for it.
+    /// Starts sending the body, after `100 Continue`.
     pub fn start_flowing(&self) {
         if let Some(state) = &self.0 {
             state.lock().start_flowing();
         }
     }
 
-    /// Whether it is the client who keeps the upstream waiting.
+    /// Whether the upload is waiting for the client, and not for the upstream.
     pub fn awaits_client(&self) -> bool {
         self.0.as_ref().is_some_and(|state| {
             matches!(*state.lock(), State::Flowing { last_read: LastRead::AwaitsClient, .. })
         })
     }
 
-    /// Ends if what has been read ahead must give way before the upstream has taken it.
+    /// Completes if buffered body data is evicted from the memory budget before it is sent.
     pub fn lost_its_room(&self) -> impl Future<Output = ()> {
         poll_fn(|cx| match self.0.as_ref().map(|state| state.lock()).as_deref_mut() {
             Some(State::AwaitingContinue { upload, .. } | State::Flowing { upload, .. }) => {
@@ -88,7 +88,7 @@ impl Outgoing {
         })
     }
 
-    /// Sends no more of it. The connection to the upstream is then of no further use.
+    /// Stops sending the body. The upstream connection cannot be reused afterwards.
     pub fn withdraw(&self) {
         if let Some(state) = &self.0 {
             *state.lock() = State::Withdrawn;
@@ -96,11 +96,11 @@ impl Outgoing {
     }
 }
 
-/// An upload whose answer has come before its end. It is dropped with the answer's body.
+/// An upload that was still in progress when the response arrived. The response body owns it.
 pub struct LateUpload {
     remainder: WeakUpload,
     is_accepted: bool,
-    /// Aborting it ends the sending, and closes the connection.
+    /// Aborting this task stops the upload and closes the connection.
     task: Option<AbortHandle>,
 }
 
@@ -113,7 +113,8 @@ impl LateUpload {
         Self { remainder, is_accepted: status.is_success(), task: Some(task) }
     }
 
-    /// Says whether it has all been taken, and if so leaves the task alone from now on.
+    /// Returns whether the whole body has been sent. If so, dropping `self` no longer aborts the
+    /// task.
     pub fn release_if_sent(&mut self) -> bool {
         self.task.take_if(|_| self.remainder.unsent().is_none()).is_some()
     }
@@ -136,7 +137,7 @@ impl Drop for LateUpload {
     }
 }
 
-/// What is left of a body. It does not keep the body from being dropped with its connection.
+/// A weak reference to an upload, so that the body is still dropped with its connection.
 #[derive(Clone)]
 struct WeakUpload(Weak<Mutex<State>>);
 
@@ -145,7 +146,7 @@ impl WeakUpload {
         Some(Outgoing(Some(self.0.upgrade()?))).filter(|body| !body.is_end_stream())
     }
 
-    /// Withdraws it once the upstream has taken none of it for `timeout`, and says whether it did.
+    /// Withdraws the body once the upstream has read nothing for `timeout`. Returns whether it did.
     async fn withdraw_if_stalled(self, timeout: Duration) -> bool {
         while let Some(Outgoing(Some(state))) = self.unsent() {
             match &mut *state.lock() {
@@ -199,7 +200,7 @@ impl Body for Outgoing {
                 state.start_flowing();
             }
         }
-        // An end or an error would end the response too.
+        // A withdrawn body stays pending, since its end or an error would abort the response too.
         let State::Flowing { upload, last_read } = &mut *state else { return Poll::Pending };
         let polled = Pin::new(upload).poll_frame(cx);
         *last_read = if polled.is_pending() { LastRead::AwaitsClient } else { LastRead::Taken };

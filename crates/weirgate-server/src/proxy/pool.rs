@@ -10,13 +10,13 @@ use weirgate::Clock;
 /// An expired connection is never used, and is closed within this time.
 const SWEEP_INTERVAL: Duration = Duration::from_millis(250);
 
-/// A connection between two requests.
+/// A connection that can be kept idle between requests.
 pub trait Poolable: Send + 'static {
     fn is_usable(&mut self) -> bool;
 }
 
 pub struct Pool<C> {
-    /// Each with the time when it expires, the oldest first.
+    /// Connections with their expiry times, oldest first.
     idle: Mutex<VecDeque<(C, Duration)>>,
     max_idle: usize,
     idle_timeout: Duration,
@@ -28,7 +28,7 @@ impl<C: Poolable> Pool<C> {
         let clock = Clock::default();
         let pool = Arc::new(Self { idle: Mutex::default(), max_idle, idle_timeout, clock });
         let swept = pool.clone();
-        // Past a task's budget, every socket would seem quiet.
+        // Unconstrained, since tokio's cooperative budget would make closed sockets look pending.
         tokio::spawn(tokio::task::unconstrained(async move {
             loop {
                 tokio::time::sleep(SWEEP_INTERVAL).await;
@@ -38,7 +38,7 @@ impl<C: Poolable> Pool<C> {
         pool
     }
 
-    /// The newest that can be used.
+    /// Takes the most recently used connection that is still open.
     pub fn take(&self) -> Option<C> {
         let now = self.clock.now();
         let mut idle = self.idle.lock();

@@ -1,4 +1,4 @@
-//! Looking up the upstream's name.
+//! Resolves the upstream's host name.
 
 use std::io;
 use std::net::{SocketAddr, ToSocketAddrs};
@@ -10,8 +10,8 @@ use tokio::sync::SetOnce;
 type SharedLookup = SetOnce<Result<Vec<SocketAddr>, String>>;
 type LookupFn = Arc<dyn Fn() -> io::Result<Vec<SocketAddr>> + Send + Sync>;
 
-/// A look-up blocks a thread and takes a descriptor, and nothing can cancel it. So all who need the
-/// name while one is under way share it.
+/// A DNS lookup blocks a thread, takes a descriptor and cannot be cancelled, so concurrent callers
+/// share one lookup.
 pub enum Resolver {
     Address(SocketAddr),
     Name { look_up: LookupFn, latest: Mutex<Option<Arc<SharedLookup>>> },
@@ -74,6 +74,6 @@ mod tests {
         for lookup in waiting {
             assert_eq!(lookup.await.unwrap(), [first]);
         }
-        assert_eq!(resolver.addresses().await.unwrap(), [second], "an answer is not kept");
+        assert_eq!(resolver.addresses().await.unwrap(), [second], "a response is not kept");
     }
 }

@@ -1,4 +1,4 @@
-//! One request to the upstream, to see whether it answers.
+//! A probe of the upstream, for `weirgate check --connect`.
 
 use std::time::{Duration, Instant};
 
@@ -11,18 +11,18 @@ use super::dial::Dialer;
 use super::fields::ForwardingHeaders;
 use super::outgoing::Outgoing;
 
-/// Somebody is waiting at a terminal.
+/// Caps `upstream_timeout`, since a person is waiting for the result.
 const MAX_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// Sends `HEAD /`, by the way that requests take. Returns the status and how long it took, or the
-/// cause of the failure.
+/// Sends `HEAD /` through the proxy's own client. Returns the status and the latency, or the cause
+/// of the failure.
 pub async fn try_upstream(settings: &Settings) -> Result<(StatusCode, Duration), String> {
     let dialer = Dialer::new(settings).ok_or("there is no upstream")?;
     let start = Instant::now();
     let timeout = settings.limits.upstream_timeout.min(MAX_TIMEOUT);
     match tokio::time::timeout(timeout, send_head(&dialer, settings)).await {
         Ok(status) => Ok((status?, start.elapsed())),
-        Err(_) => Err(format!("no answer within {timeout:?}")),
+        Err(_) => Err(format!("no response within {timeout:?}")),
     }
 }
 

@@ -1,4 +1,4 @@
-//! A connection in HTTP/1: its requests, and the ways in which it ends.
+//! Serves an HTTP/1 connection, and closes it so that the client gets its last response.
 
 mod session;
 mod socket;
@@ -65,7 +65,7 @@ pub(super) async fn serve<H: Handler>(
     }
 }
 
-/// Runs hyper until the connection ends. Also returns what it has read and not used.
+/// Runs hyper until the connection ends. Also returns the input that hyper has not consumed.
 async fn run_hyper<H: Handler>(
     socket: &mut Socket<H>,
     session: &Arc<Session<H>>,
@@ -90,7 +90,7 @@ async fn run_hyper<H: Handler>(
     (run.await, http.into_parts().read_buf)
 }
 
-/// Answers a request that hyper cannot read, in place of hyper's own answer, which is empty.
+/// Responds to a request that hyper cannot parse. hyper's own response has no body.
 async fn respond_to_malformed<H>(
     mut stream: TcpStream,
     status: StatusCode,

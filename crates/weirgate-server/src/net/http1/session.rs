@@ -1,11 +1,11 @@
-//! How far a connection's requests have come. hyper does not tell, so we follow them ourselves.
+//! Tracks the progress of a connection's requests, which hyper does not expose.
 //!
-//! 1. hyper has read a head, and calls [`Session::handle`]. That counts a request.
-//! 2. The handler gives a response. Until then, the client is not timed.
-//! 3. hyper has taken the response's last byte, and drops its [`ResponseBody`]. That counts a response.
-//! 4. hyper has written it, and flushes the socket. Only now does the socket owe nothing.
+//! 1. hyper has read a request head and calls [`Session::handle`], which counts the request.
+//! 2. The handler returns a response. Until then, no client timeout applies.
+//! 3. hyper has buffered the whole response and drops the [`ResponseBody`], which counts it.
+//! 4. hyper has written the response and flushes the socket. Only now is the request complete.
 //!
-//! An upload runs beside these steps, and may end before or after them.
+//! The request body is read concurrently, and may end before or after these steps.
 
 use std::convert::Infallible;
 use std::pin::Pin;
@@ -25,37 +25,38 @@ use crate::net::tunnel::Upgraded;
 use crate::net::upload::{Progress, Upload};
 use crate::tokens::lists;
 
-/// What a response of 101 leaves behind.
+/// The upstream's socket and the concurrency slot of a request that got a 101 response.
 pub(super) struct Tunnel {
     pub upstream: Upgraded,
     pub hold: Option<Hold>,
 }
 
-/// How a client learns that its response is not whole.
+/// How to signal to the client that a response is incomplete.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Truncation {
     /// The connection closes before the stated length or the last chunk.
     Close,
-    /// In HTTP/1.0, a close is the proper end of a body whose length is not stated.
+    /// The connection is reset. In HTTP/1.0, a plain close marks a body without a length as
+    /// complete.
     Reset,
 }
 
-/// With more of a body unread than this, the answer closes the connection. Its client may then stop
-/// sending.
+/// If more of the request body is unread, the response has `Connection: close`, so that the client
+/// can stop sending.
 const MAX_UNREAD_TO_STAY_OPEN: u64 = 1 << 20;
 
 pub(super) struct Session<H> {
     pub connection: Connection<H>,
     requests: AtomicUsize,
-    /// Responses that hyper has taken whole. It may not have written them yet.
+    /// Responses that hyper has buffered completely, but perhaps not written.
     responses: AtomicUsize,
-    /// Those of them that it has written to their end.
+    /// Responses that hyper has written completely.
     responses_sent: AtomicUsize,
-    /// Whether a request waits for its answer, which the store's and the upstream's deadlines bound.
+    /// Whether the handler is running. The store's and the upstream's timeouts bound that time.
     is_handling: AtomicBool,
     uploads: AtomicUsize,
     last_upload: Mutex<Option<Arc<Progress>>>,
-    /// Whether the last response has left an upload unread, and ends the connection.
+    /// Whether the last response closes the connection because its request body is unread.
     is_closing: AtomicBool,
     /// Set when a response's body has failed, which ends the connection.
     truncation: OnceLock<Truncation>,
@@ -78,12 +79,12 @@ impl<H> Session<H> {
         }
     }
 
-    /// The requests whose responses have not been written to their end.
+    /// The number of requests whose responses have not been written completely.
     pub fn pending_responses(&self) -> usize {
         self.requests.load(Relaxed) - self.responses_sent.load(Relaxed)
     }
 
-    /// Whether hyper has taken a response whole that does not count as written yet.
+    /// Whether hyper has buffered a complete response that is not yet counted as written.
     pub fn has_unsent(&self) -> bool {
         self.responses.load(Relaxed) > self.responses_sent.load(Relaxed)
     }
@@ -118,7 +119,8 @@ impl<H> Session<H> {
 }
 
 impl<H: Handler> Session<H> {
-    /// The request counts from this call, since hyper reads on before it polls the future.
+    /// Not an `async fn`: the request must be counted now, since hyper reads from the socket again
+    /// before it polls the future.
     pub fn handle<'a>(
         self: &'a Arc<Self>,
         request: Request<Incoming>,
@@ -174,7 +176,7 @@ impl<H: Handler> Session<H> {
     }
 }
 
-/// A request that has a body, while it waits for its answer.
+/// The state of a request body, which decides whether the response closes the connection.
 struct PendingUpload {
     progress: Arc<Progress>,
     max_unread: u64,
@@ -184,12 +186,13 @@ struct PendingUpload {
 impl PendingUpload {
     fn must_close(&self, status: StatusCode) -> bool {
         let progress = &self.progress;
-        // A body that was never asked for may or may not come, so nothing can follow it.
+        // Without `100 Continue`, the client may or may not send the body, so the start of the next
+        // request is unknown.
         if progress.is_held_back() || progress.is_given_up() {
             return true;
         }
-        // A client that is told to close may stop sending, so it is not told while the upstream
-        // wants the rest. In HTTP/1.0, though, only the close may end the response.
+        // `Connection: close` may make the client stop sending, so it is left out while the
+        // upstream wants the rest. An HTTP/1.0 response may need the close to mark its end.
         let is_wanted = !progress.is_dropped() && status.is_success();
         progress.bytes_left() > self.max_unread && (!is_wanted || self.version == Version::HTTP_10)
     }
@@ -203,7 +206,7 @@ impl<H> Drop for UploadGuard<H> {
     }
 }
 
-/// A response's body. hyper drops it when it has taken the last byte.
+/// A response body. hyper drops it after taking the last byte.
 pub(super) struct ResponseBody<H> {
     body: Body,
     is_http10: bool,
@@ -220,8 +223,8 @@ impl<H> hyper::body::Body for ResponseBody<H> {
     type Data = Bytes;
     type Error = Infallible;
 
-    /// Given an error, hyper would drop what it has not written yet, the head included. So the body
-    /// stalls instead, and the socket fails when hyper has flushed.
+    /// On an error, hyper would discard its unwritten output, including the head. So the body stays
+    /// pending instead, and the socket fails once hyper has flushed.
     fn poll_frame(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,

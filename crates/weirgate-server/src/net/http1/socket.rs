@@ -1,4 +1,4 @@
-//! A client's socket as hyper sees it: with our timeouts, and with its ending left to us.
+//! Wraps a client's socket for hyper, to add timeouts and to keep hyper from closing it.
 
 use std::io;
 use std::pin::Pin;
@@ -16,10 +16,10 @@ use tokio::time::{Interval, MissedTickBehavior};
 use super::session::Session;
 use crate::net::timer::Timer;
 
-/// A client that has ended its side may be waiting for its answer, or may have left: the socket
-/// shows the same for both. It has left once nothing could be sent to it for this long.
+/// A half-closed socket looks the same whether its client awaits the response or has gone. The
+/// client counts as gone once nothing has been sent to it for this long.
 const HALF_CLOSED_TIMEOUT: Duration = Duration::from_secs(1);
-/// A close that arrives behind unread input wakes nobody, so it is looked for this often.
+/// How often to poll for a close that is queued behind unread input, which wakes no task.
 const CLOSE_CHECK_INTERVAL: Duration = Duration::from_millis(100);
 
 pub(super) struct Socket<H> {
@@ -27,11 +27,11 @@ pub(super) struct Socket<H> {
     session: Arc<Session<H>>,
     timer: Timer,
     last_progress: Duration,
-    /// When the head that is arriving began.
+    /// When the first byte of the current request head arrived.
     head_started: Option<Duration>,
     /// Whether hyper has waited for input since its last flush, and so would see a close.
     is_reading: bool,
-    /// Made when input first stays unread.
+    /// Created when input is first left unread.
     close_checks: Option<Interval>,
     is_write_blocked: bool,
     is_half_closed: bool,
@@ -84,8 +84,8 @@ impl<H> Socket<H> {
         }
     }
 
-    /// Fails once the client has left. It reads nothing, and stands in for the read that hyper
-    /// leaves out while it holds a pipelined request, or a part of an upload that nobody takes.
+    /// Fails once the client has disconnected, without reading. hyper misses a disconnect while it
+    /// holds a pipelined request or unconsumed body data, since it does not read then.
     fn poll_disconnect(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         if !self.is_half_closed && self.stream.poll_read_ready(cx)?.is_ready() {
             self.check_for_close(cx)?;
@@ -109,7 +109,8 @@ impl<H> Socket<H> {
             return Err(reset);
         }
         if self.session.is_uploading() {
-            // What was sent before the close still goes to the upstream, however slowly that reads.
+            // Body data sent before the close must still reach a slow upstream, so no timeout
+            // starts.
             self.session.connection.peer.has_left.store(true, Relaxed);
         } else {
             self.note_half_closed();
@@ -167,7 +168,8 @@ impl<H> AsyncWrite for Socket<H> {
         cx: &mut Context<'_>,
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
-        // What answers no request of ours is hyper's own answer to a malformed one. We give a better.
+        // With no request pending, this is hyper's empty response to a malformed request. Keep only
+        // its status, for `respond_to_malformed`.
         if !self.has_pending_response() {
             let status = bytes.split(|&byte| byte == b' ').nth(1);
             self.malformed = status.and_then(|digits| StatusCode::from_bytes(digits).ok());
@@ -189,8 +191,7 @@ impl<H> AsyncWrite for Socket<H> {
             return Poll::Ready(Err(io::ErrorKind::UnexpectedEof.into()));
         }
         if self.session.has_unsent() {
-            // The client may stop its upload and wait for the end of the response, which may be the
-            // end of the connection.
+            // The client may stop uploading and wait for EOF as the end of the response.
             if self.session.is_closing() {
                 ready!(Pin::new(&mut self.stream).poll_shutdown(cx))?;
             }
@@ -206,7 +207,7 @@ impl<H> AsyncWrite for Socket<H> {
         Poll::Ready(Ok(()))
     }
 
-    /// The socket may yet carry our own answer or a tunnel, so we close it after hyper is done.
+    /// Does nothing, since the socket may still be needed for an error response or a tunnel.
     fn poll_shutdown(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
         Poll::Ready(Ok(()))
     }

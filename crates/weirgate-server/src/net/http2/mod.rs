@@ -1,4 +1,4 @@
-//! A connection in cleartext HTTP/2.
+//! Serves a cleartext HTTP/2 (h2c) connection.
 
 mod session;
 mod stream;
@@ -35,7 +35,7 @@ pub(super) async fn serve<H: Handler>(
     let client = Arc::new((service, peer));
     let handle = |request: Request<Incoming>| {
         let client = client.clone();
-        // In a box, since hyper and tokio move it several times on the way to its task.
+        // Boxed, since hyper and tokio move the future several times before spawning it.
         Box::pin(async move {
             let (service, peer) = &*client;
             let stream = Stream::current();
@@ -81,7 +81,8 @@ pub(super) async fn serve<H: Handler>(
         }
     };
     run.await;
-    // A client sends updates of its window while it reads, and one would reset a closed socket.
+    // A client sends WINDOW_UPDATE frames while it reads, and a closed socket would reply with a
+    // reset.
     if session.may_be_reading() {
         Allowance::from(&limits).linger(socket).await;
     }
@@ -96,7 +97,7 @@ fn upload(body: Incoming, stream: &Arc<Stream>) -> Upload {
     upload
 }
 
-/// In HTTP/1, hyper does this itself.
+/// Strips the body of a response to `HEAD`, which hyper does only in HTTP/1.
 fn remove_body(response: &mut Response<Body>) {
     if let Body::Whole(bytes) = response.body_mut() {
         let length = std::mem::take(bytes).len();

@@ -1,4 +1,4 @@
-//! What the streams of one connection share: its places, and whether any is at work.
+//! The state that an HTTP/2 connection's streams share: slots, activity and idle timeouts.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,7 +9,7 @@ use weirgate_rules::config::Limits;
 
 use crate::net::slots::ConnectionSlot;
 
-/// The time for a client to acknowledge that the connection is closing.
+/// How long a client has to acknowledge GOAWAY.
 const GOAWAY_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub(super) struct Session {
@@ -20,13 +20,13 @@ pub(super) struct Session {
 }
 
 struct State {
-    /// The streams that have a place.
+    /// The number of streams that hold a slot.
     streams: usize,
     activities: usize,
     /// When the last activity ended, or else when the connection opened.
     idle_since: Duration,
     has_had_request: bool,
-    /// When the last response was handed to the socket whole.
+    /// When a response was last written completely.
     last_response: Option<Duration>,
 }
 
@@ -42,7 +42,8 @@ impl Session {
         Self { slot, limits, clock: Clock::default(), state: Mutex::new(state) }
     }
 
-    /// The first stream has the connection's own place, so every client is served.
+    /// Takes a slot for a stream. The first stream uses the connection's slot, so it always
+    /// succeeds.
     pub fn try_add_stream(&self) -> bool {
         let mut state = self.state.lock();
         let has_slot = state.streams == 0 || self.slot.try_add_stream();
@@ -68,7 +69,7 @@ impl Session {
         last_response.is_some_and(|time| self.clock.now() < time + self.limits.discard_timeout)
     }
 
-    /// Ends when there has been no request for too long. Pings and other frames do not count.
+    /// Completes when there has been no request for too long. Pings and other frames do not count.
     pub async fn idle(&self) {
         let Limits { header_timeout, idle_timeout, .. } = self.limits;
         let timeout =
@@ -76,13 +77,13 @@ impl Session {
         self.idle_for(timeout, header_timeout.min(idle_timeout)).await;
     }
 
-    /// Ends when a connection that has been told to close has no more need to stay.
+    /// Completes when the connection has been idle for [`GOAWAY_TIMEOUT`] after GOAWAY.
     pub async fn goaway_timed_out(&self) {
         tokio::time::sleep(GOAWAY_TIMEOUT).await;
         self.idle_for(|_| GOAWAY_TIMEOUT, GOAWAY_TIMEOUT).await;
     }
 
-    /// `timeout` is never less than `interval`.
+    /// Completes after `timeout` without activity. `timeout` must not be less than `interval`.
     async fn idle_for(&self, timeout: impl Fn(&State) -> Duration, interval: Duration) {
         let time_left = || {
             let state = self.state.lock();
@@ -97,7 +98,8 @@ impl Session {
     }
 }
 
-/// A response or an upload that is under way. Each has a timer of its own.
+/// Marks the connection as busy while a response or an upload, with its own timeout, is in
+/// progress.
 pub(super) struct Activity(Arc<Session>);
 
 impl Activity {

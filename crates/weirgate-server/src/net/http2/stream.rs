@@ -1,7 +1,7 @@
-//! One request in HTTP/2, and ending it when its client stops reading.
+//! An HTTP/2 stream, which is reset if its client stops reading.
 //!
-//! A client can give a stream no window and keep the connection alive with pings, so the socket's
-//! silence tells nothing. Each stream sends one chunk at a time, and watches that chunk move.
+//! A client can withhold flow-control window while pinging the connection, so a socket timeout is
+//! not enough. Each stream sends one chunk at a time and times that chunk's progress.
 
 use std::pin::Pin;
 use std::sync::Arc;
@@ -16,30 +16,30 @@ use hyper::body::{Frame, SizeHint};
 use super::session::{Activity, Session};
 use crate::body::{Body, BodyError};
 
-/// In place of `idle_timeout`, while others wait for what a stalled stream holds.
+/// Replaces `idle_timeout` while a stalled stream holds a scarce slot or delays a shutdown.
 const CONTENDED_TIMEOUT: Duration = Duration::from_secs(5);
 const STALL_CHECK_INTERVAL: Duration = Duration::from_secs(1);
-/// In `last_progress`: no chunk is waiting for the client. As a time it is never in the past.
+/// The value of `last_progress` while no chunk is waiting. Read as a time, it is never in the past.
 const NO_CHUNK: u64 = u64::MAX;
 
 tokio::task_local! {
     static CURRENT: Arc<Stream>;
 }
 
-/// It keeps its place until its last chunk has left, and its upload has ended.
+/// A stream holds its slot until the last chunk is sent and the upload has ended.
 pub(super) struct Stream {
     pub session: Arc<Session>,
     has_slot: bool,
     /// When the client last took a part of the chunk, in microseconds.
     last_progress: AtomicU64,
-    /// Whether it has taken any byte of the body.
+    /// Whether the client has taken any byte of the response body.
     has_started: AtomicBool,
     chunk_sent: AtomicWaker,
 }
 
 impl Stream {
-    /// hyper makes a request's future, and then hands it to the [`Executor`] inside its own. So
-    /// the task is all that the two have in common.
+    /// The stream of the current task. hyper wraps the service's future before the [`Executor`]
+    /// sees it, so a task-local is the only link between the two.
     pub fn current() -> Arc<Self> {
         CURRENT.with(Arc::clone)
     }
@@ -91,7 +91,7 @@ impl<F: Future + Send + 'static> hyper::rt::Executor<F> for Executor {
             has_started: false.into(),
             chunk_sent: AtomicWaker::new(),
         });
-        // In a box, since the task would hold it twice.
+        // Boxed, or the task's state would hold the future twice.
         let exchange = Box::pin(CURRENT.scope(stream.clone(), exchange));
         tokio::spawn(async move {
             tokio::select! {
@@ -104,7 +104,7 @@ impl<F: Future + Send + 'static> hyper::rt::Executor<F> for Executor {
     }
 }
 
-/// A response's body.
+/// A response body that yields its next chunk only after the previous chunk is sent.
 pub(super) struct ResponseBody {
     body: Body,
     stream: Arc<Stream>,
@@ -130,7 +130,8 @@ impl hyper::body::Body for ResponseBody {
         if let Some(error) = self.error.take() {
             return Poll::Ready(Some(Err(error)));
         }
-        // Only Envoy gets these. It is trusted to read, and its answer leaves in one write.
+        // Only Envoy gets a `Trailed` body. Envoy is trusted to read, and not waiting lets the
+        // whole response go out in one write.
         if !matches!(self.body, Body::Trailed(..)) {
             self.stream.chunk_sent.register(cx.waker());
             if self.stream.last_progress.load(Relaxed) != NO_CHUNK {
@@ -139,7 +140,8 @@ impl hyper::body::Body for ResponseBody {
         }
         let frame = match ready!(Pin::new(&mut self.body).poll_frame(cx)).transpose() {
             Ok(frame) => frame,
-            // A reset drops a head that is still queued, so the connection's task runs first.
+            // A reset would discard a head that is still queued, so let the connection's task send
+            // it first.
             Err(error) => {
                 self.error = Some(error);
                 cx.waker().wake_by_ref();
@@ -153,7 +155,7 @@ impl hyper::body::Body for ResponseBody {
         Poll::Ready(frame.map(|frame| Ok(frame.map_data(to_chunk))))
     }
 
-    /// A last chunk is not marked as such, or hyper would leave it in a buffer that has no timer.
+    /// Never marks a chunk as the last, or hyper would leave it in a buffer that has no timeout.
     fn is_end_stream(&self) -> bool {
         self.is_empty
     }
@@ -163,7 +165,7 @@ impl hyper::body::Body for ResponseBody {
     }
 }
 
-/// Bytes that report when they move toward the client.
+/// Body data that records the stream's progress as hyper writes it.
 pub(super) struct Chunk {
     bytes: Bytes,
     stream: Arc<Stream>,

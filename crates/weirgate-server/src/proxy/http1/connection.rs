@@ -1,4 +1,4 @@
-//! A connection in HTTP/1, with its buffers.
+//! An HTTP/1 connection to the upstream, with its buffers.
 
 use std::io;
 use std::pin::pin;
@@ -15,13 +15,13 @@ const MAX_READ: usize = 128 << 10;
 
 pub struct Connection {
     pub socket: Box<dyn Transport>,
-    /// What has been read, and not used yet.
+    /// Bytes that have been read but not consumed.
     pub input: Bytes,
-    /// What is to be written. It is kept for its capacity.
+    /// Bytes to write. The buffer is reused between requests.
     pub output: Vec<u8>,
     /// Where the next read goes.
     spare: BytesMut,
-    /// It grows with a long body.
+    /// Doubles whenever a read fills it, up to [`MAX_READ`].
     read_size: usize,
 }
 
@@ -37,7 +37,7 @@ impl Connection {
         })
     }
 
-    /// Adds to `input`, which is empty until then. Returns false if the upstream has closed.
+    /// Appends to `input`, which is empty while this is pending. Returns `false` at EOF.
     pub fn poll_more(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<bool>> {
         self.spare.extend_from_slice(&std::mem::take(&mut self.input));
         self.spare.reserve(self.read_size);
@@ -49,7 +49,7 @@ impl Connection {
         Poll::Ready(Ok(size > 0))
     }
 
-    /// Lets go of buffers that have grown, before it lies idle.
+    /// Frees grown buffers before the connection goes back to the pool.
     pub fn shrink(&mut self) {
         if self.read_size > MIN_READ {
             self.read_size = MIN_READ;
@@ -61,8 +61,8 @@ impl Connection {
 }
 
 impl Poolable for Box<Connection> {
-    /// It has ended, or said something that answers no request, if a read would not wait. That is known
-    /// without asking the system.
+    /// An idle connection that is readable has closed or sent stray bytes. tokio caches readiness,
+    /// so this check usually needs no system call.
     fn is_usable(&mut self) -> bool {
         self.poll_more(&mut Context::from_waker(Waker::noop())).is_pending()
     }

@@ -1,4 +1,4 @@
-//! An answer's body, read from its connection as the client takes it.
+//! A response body, read from the upstream as fast as the client takes it.
 
 use std::io::{self, ErrorKind};
 use std::pin::Pin;
@@ -15,10 +15,10 @@ use crate::proxy::outgoing::LateUpload;
 use crate::proxy::pool::Pool;
 
 pub struct Download {
-    /// It is taken only when this is dropped.
+    /// `None` during drop, and for a 101 response.
     pub connection: Option<Box<Connection>>,
     pub framing: Framing,
-    /// Where the connection goes if the body is read to its end.
+    /// The pool that gets the connection back if the body is read to its end.
     pub pool: Option<Arc<Pool<Box<Connection>>>>,
     pub _upload: Option<LateUpload>,
 }
@@ -44,7 +44,7 @@ impl Body for Download {
                 None if ready!(connection.poll_more(cx))? => {}
                 None if *framing == Framing::UntilClose => *framing = Framing::ENDED,
                 None => {
-                    let error = io::Error::new(ErrorKind::UnexpectedEof, "the answer broke off");
+                    let error = io::Error::new(ErrorKind::UnexpectedEof, "the response broke off");
                     return Poll::Ready(Some(Err(error.into())));
                 }
             }

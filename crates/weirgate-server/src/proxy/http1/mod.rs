@@ -1,4 +1,4 @@
-//! A client of HTTP/1.1 that runs in its request's own task.
+//! The upstream client for HTTP/1.1. It runs in the request's own task.
 //!
 //! hyper's client needs a channel, a task for each connection and a copy of each request that may be
 //! repeated. The upstream is trusted, so this one can be small.
@@ -44,7 +44,7 @@ pub async fn send(
         let was_idle = idle.is_some();
         let connection = match idle.take() {
             Some(connection) => connection,
-            // Boxed, so that requests on an open connection do not carry its size.
+            // Boxed, to keep the future small for requests on a pooled connection.
             None => {
                 Connection::new(Box::pin(dialer.dial()).await.map_err(UpstreamError::Unreachable)?)
             }
@@ -55,7 +55,7 @@ pub async fn send(
             Ok(head) => {
                 return exchange.into_response(head, std::mem::take(&mut request.headers), pool);
             }
-            // The upstream may have been closing this connection just then.
+            // The upstream may have closed the idle connection just as it was reused, so retry.
             Err(error)
                 if was_idle && is_retryable && !exchange.has_response && error.is_disconnect() => {}
             Err(error) => return Err(error),
@@ -63,19 +63,20 @@ pub async fn send(
     }
 }
 
-/// One request, until the head of its answer.
+/// One request, from its first byte until the response head has arrived.
 struct Exchange<'a> {
     connection: Box<Connection>,
     upload: &'a Outgoing,
     sending: SendState,
-    /// Whether a head has come, if only an interim one.
+    /// Whether any response head has arrived, including a 1xx.
     has_response: bool,
 }
 
 enum SendState {
     InProgress(Sender),
     Done,
-    /// The upstream takes no more. It may have answered first, so reading goes on.
+    /// The upstream has stopped reading. It may have responded first, so the read side stays in
+    /// use.
     Stopped,
 }
 
@@ -107,7 +108,7 @@ impl<'a> Exchange<'a> {
                 Some(head) => return Poll::Ready(Ok(head)),
                 None if ready!(self.connection.poll_more(cx))? => {}
                 None => {
-                    let cause = "it closed the connection before its answer";
+                    let cause = "it closed the connection before its response";
                     return Poll::Ready(
                         Err(io::Error::new(ErrorKind::UnexpectedEof, cause).into()),
                     );
@@ -174,8 +175,8 @@ fn is_interim(status: StatusCode) -> bool {
     status.is_informational() && status != StatusCode::SWITCHING_PROTOCOLS
 }
 
-/// For an answer that has come early. The upload gets a task of its own, since its client may not read
-/// before it has sent everything. The connection is left with the half that reads.
+/// Sends the rest of the body after an early response. This needs its own task, since the client
+/// may not read until it has sent everything. `connection` keeps the read half.
 fn send_rest(mut sender: Sender, connection: &mut Connection) -> tokio::task::AbortHandle {
     let socket = std::mem::replace(&mut connection.socket, Box::new(tokio::io::empty()));
     let (reader, mut writer) = tokio::io::split(socket);

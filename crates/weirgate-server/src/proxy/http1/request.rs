@@ -1,4 +1,4 @@
-//! Writing a request.
+//! Writes a request in HTTP/1.1.
 
 use std::io::{self, Write};
 use std::pin::Pin;
@@ -17,10 +17,10 @@ use crate::proxy::fields::ForwardingHeaders;
 use crate::proxy::outgoing::Outgoing;
 use crate::tokens::has_token;
 
-/// No more of an upload is taken while this much waits to be written.
+/// Reading from the client pauses while this many bytes wait to be written.
 const MAX_UNWRITTEN: usize = 64 << 10;
 
-/// Fields that must not come as trailers, where no rule has seen them.
+/// Headers that are never forwarded as trailers, since no rule has seen trailers.
 const NEVER_TRAILERS: [&str; 12] = [
     "authorization",
     "cache-control",
@@ -36,21 +36,21 @@ const NEVER_TRAILERS: [&str; 12] = [
     "transfer-encoding",
 ];
 
-/// A request on its way out.
+/// Writes one request's head and body.
 pub struct Sender {
-    /// `None` once all of it has been taken.
+    /// `None` once the whole body has been read from the client.
     body: Option<(Outgoing, Coding)>,
 }
 
 enum Coding {
-    /// So many bytes are still to come.
+    /// The number of bytes still to come.
     Length(u64),
-    /// With the lines that announce its trailers.
+    /// Holds the `Trailer` headers, which announce the trailers.
     Chunked(Vec<HeaderValue>),
 }
 
 impl Sender {
-    /// Puts the head into `output`. It states the body's length itself, so that the two always agree.
+    /// Writes the head to `output`. Sets the framing headers itself, so they always match the body.
     pub fn start(
         head: &Parts,
         forwarding: &ForwardingHeaders<'_>,
@@ -86,7 +86,7 @@ impl Sender {
         Self { body: coding.map(|coding| (body.clone(), coding)) }
     }
 
-    /// Ends when all of the request has been written.
+    /// Completes when the whole request has been written.
     pub fn poll(
         &mut self,
         cx: &mut Context<'_>,
@@ -122,7 +122,8 @@ impl Sender {
             {
                 Some(Ok(data)) => {
                     coding.write_data(&data, output)?;
-                    // With all the stated bytes, the upstream may answer before our client has said "end".
+                    // End the body at its stated length, since the upstream may respond before the
+                    // client's end-of-stream arrives.
                     if !matches!(coding, Coding::Length(0)) {
                         continue;
                     }

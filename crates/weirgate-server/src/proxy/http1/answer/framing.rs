@@ -1,4 +1,4 @@
-//! Where an answer's body ends, and its chunks.
+//! Finds the end of a response body, and decodes chunked bodies.
 
 use std::io;
 
@@ -11,11 +11,11 @@ use super::parse::{MAX_HEADERS, incomplete, lenient_parser, malformed, parse_hea
 /// What comes next in a body.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Framing {
-    /// So many bytes. Every body that has ended is `Length(0)`.
+    /// This many more bytes. Every body that has ended is `Length(0)`.
     Length(u64),
     UntilClose,
     BeforeChunk,
-    /// So many bytes of a chunk, and then its line end.
+    /// This many more bytes of a chunk, and then CRLF.
     InChunk(u64),
     Trailers,
 }
@@ -29,7 +29,7 @@ pub enum Piece {
 impl Framing {
     pub const ENDED: Self = Self::Length(0);
 
-    /// `None` if that takes more input.
+    /// Parses the next piece of the body. Returns `None` if more input is needed.
     pub fn next(&mut self, input: &mut Bytes) -> io::Result<Option<Piece>> {
         loop {
             match self {

@@ -1,4 +1,4 @@
-//! An answer's status and fields.
+//! Parses a response's status line and headers.
 
 use std::io;
 use std::mem::MaybeUninit;
@@ -12,14 +12,15 @@ use super::parse::{MAX_HEADERS, incomplete, lenient_parser, malformed, parse_hea
 
 pub struct Head {
     pub status: StatusCode,
-    /// `None` if it is the usual one for the status.
+    /// `None` if the reason phrase is the status's canonical one.
     pub reason: Option<Bytes>,
     pub framing: Framing,
     /// Whether another request may follow on the connection.
     pub keep_alive: bool,
 }
 
-/// Reads the head of the answer to a request of this `method`. Its fields replace those in `headers`.
+/// Parses the head of a response to `method`, and replaces the contents of `headers`. Returns
+/// `None` if more input is needed.
 pub fn read_head(
     input: &mut Bytes,
     method: &Method,
@@ -29,7 +30,7 @@ pub fn read_head(
     let mut parsed = httparse::Response::new(&mut []);
     let progress = lenient_parser()
         .parse_response_with_uninit_headers(&mut parsed, input, &mut lines)
-        .map_err(|error| malformed(format_args!("the answer is not HTTP/1: {error}")))?;
+        .map_err(|error| malformed(format_args!("the response is not HTTP/1: {error}")))?;
     let httparse::Status::Complete(size) = progress else { return incomplete(input) };
 
     let status = StatusCode::from_u16(parsed.code.unwrap_or_default()).map_err(malformed)?;
@@ -54,7 +55,7 @@ pub fn read_head(
     let framing = match framing_headers.length {
         _ if !has_body => Framing::Length(0),
         _ if framing_headers.is_chunked && !is_http11 => {
-            return Err(malformed("an answer in HTTP/1.0 is chunked"));
+            return Err(malformed("a response in HTTP/1.0 is chunked"));
         }
         _ if framing_headers.is_chunked => Framing::BeforeChunk,
         Some(length) => Framing::Length(length),
@@ -66,7 +67,7 @@ pub fn read_head(
     Ok(Some(Head { status, reason, framing, keep_alive }))
 }
 
-/// What the fields say of the body and of the connection.
+/// What `Content-Length`, `Transfer-Encoding` and `Connection` say.
 #[derive(Default)]
 struct FramingHeaders {
     length: Option<u64>,
@@ -76,7 +77,7 @@ struct FramingHeaders {
 }
 
 impl FramingHeaders {
-    /// Returns whether the line is still of use. A list of equal lengths becomes one length.
+    /// Returns whether to keep the header. Collapses a list of equal lengths into one.
     fn record(&mut self, name: &HeaderName, line: &mut HeaderValue) -> io::Result<bool> {
         let value = line.as_bytes();
         let tokens = || value.split(|&byte| byte == b',').map(<[u8]>::trim_ascii);
@@ -97,7 +98,7 @@ impl FramingHeaders {
                 }
                 Ok(is_first)
             }
-            // Any other coding would be lost with the field.
+            // This header is not forwarded, so the client could not decode any other coding.
             "transfer-encoding" if self.is_chunked || !value.eq_ignore_ascii_case(b"chunked") => {
                 Err(malformed("it used a transfer coding other than chunked"))
             }

@@ -1,6 +1,6 @@
-//! Reading an answer from its bytes. Nothing here does I/O, so it can be fuzzed.
+//! Parses an HTTP/1 response. There is no I/O here, so the parsers can be fuzzed.
 //!
-//! Each reader takes what it has used from the front of its input, and leaves a part that is not whole.
+//! Each parser consumes complete items from the front of its input, and leaves the rest.
 
 mod framing;
 mod head;

@@ -5,7 +5,7 @@ use std::io;
 use bytes::Bytes;
 use http::{HeaderName, HeaderValue};
 
-/// For a head, for trailers, and for the line before a chunk.
+/// The size limit for a head, for trailers, and for a chunk's size line.
 const MAX_HEAD_BYTES: usize = 128 << 10;
 pub(super) const MAX_HEADERS: usize = 100;
 
@@ -13,16 +13,16 @@ pub(super) fn malformed(cause: impl ToString) -> io::Error {
     io::Error::new(io::ErrorKind::InvalidData, cause.to_string())
 }
 
-/// For input that ends within a head or a line.
+/// Asks for more input, unless the incomplete head or line is already too large.
 pub(super) fn incomplete<T>(input: &[u8]) -> io::Result<Option<T>> {
     if input.len() > MAX_HEAD_BYTES {
-        return Err(malformed("the answer has a head or a line of over 128 KiB"));
+        return Err(malformed("the response has a head or a line of over 128 KiB"));
     }
     Ok(None)
 }
 
-/// Takes the sloppy spellings that have only one meaning. The client gets them in plain form, as
-/// RFC 9112 asks of a proxy.
+/// Accepts malformed syntax that has only one meaning. The client gets the normalised form, as RFC
+/// 9112 asks of a proxy.
 pub(super) fn lenient_parser() -> httparse::ParserConfig {
     let mut parser = httparse::ParserConfig::default();
     parser
@@ -32,7 +32,7 @@ pub(super) fn lenient_parser() -> httparse::ParserConfig {
     parser
 }
 
-/// The value shares the bytes of `input`, which `line` was read from.
+/// Converts a parsed header without copying its value. `line` must borrow from `input`.
 pub(super) fn parse_header(
     line: &httparse::Header<'_>,
     input: &Bytes,
@@ -43,7 +43,7 @@ pub(super) fn parse_header(
     Ok((name, value.map_err(malformed)?))
 }
 
-/// Joins the lines of a value that goes on over several.
+/// Joins a value that is folded over several lines (obs-fold).
 #[cold]
 fn unfold(value: &[u8]) -> Vec<u8> {
     let lines = value.split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii);
