@@ -76,17 +76,19 @@ fn in_memory(report: &mut Report) {
 
     let holding = || {
         let limiter = places();
-        move |client: &Client| limiter.hold(&client.user).wait().0
+        move |client: &Client| {
+            read_figures(limiter.acquire(&client.user).wait().unwrap().decision())
+        }
     };
     let reserving = || {
         let limiter = sliding();
         move |client: &Client| {
-            let (decision, receipt) = limiter.charge(&client.user).reserve().wait();
-            receipt.refund().wait().unwrap();
-            read_figures(&decision)
+            let permit = limiter.acquire(&client.user).wait().unwrap();
+            permit.refund().wait().unwrap();
+            read_figures(permit.decision())
         }
     };
-    Row::new("a place, against reserving and refunding", 1.0).compare(report, holding, reserving);
+    Row::new("a slot, against acquiring and refunding", 1.0).compare(report, holding, reserving);
 }
 
 /// Like [`Refunding`], it does not wait for its second step, as the middleware does not.
@@ -95,7 +97,7 @@ struct Holding(Limiter);
 
 impl Side for Holding {
     async fn admits(&mut self, key: &str) -> bool {
-        self.0.hold(key).await.1.is_held()
+        self.0.acquire(key).await.is_ok_and(|permit| permit.holds_slot())
     }
 }
 
@@ -104,9 +106,9 @@ struct Refunding(Limiter);
 
 impl Side for Refunding {
     async fn admits(&mut self, key: &str) -> bool {
-        let (decision, receipt) = self.0.charge(key).reserve().await;
-        drop(receipt.refund());
-        decision.is_allowed() && !decision.is_degraded()
+        let Ok(permit) = self.0.acquire(key).await else { return false };
+        permit.refund();
+        !permit.decision().is_degraded()
     }
 }
 
@@ -115,7 +117,7 @@ fn in_redis(report: &mut Report) {
     let shared = |limiter: Limiter| limiter.with_store(settings().open(redis.url()).unwrap());
     let name = "Redis, a month, against a fixed window";
     under_load(report, name, 0.8, &redis, shared(month()), shared(fixed()));
-    let name = "Redis, a place, against reserving and refunding";
+    let name = "Redis, a slot, against acquiring and refunding";
     under_load(report, name, 1.0, &redis, Holding(shared(places())), Refunding(shared(sliding())));
 
     let name = "Redis, a limit with a ban, against one without";

@@ -134,12 +134,12 @@ fn reserving(report: &mut Report) {
     let ours = || {
         let api = limiter("1000/1h", BUCKET);
         move |client: &Client| {
-            let (decision, receipt) = api.charge(&client.user).cost(8).reserve().wait();
-            receipt.settle(5).wait().unwrap();
-            decision
+            let permit = api.charge(&client.user).cost(8).acquire().wait().unwrap();
+            permit.settle(5).wait().unwrap();
+            read_figures(permit.decision())
         }
     };
-    Row::new("reserving and settling", None).compare(report, ours, one_governor);
+    Row::new("acquiring and settling", 0.5).compare(report, ours, one_governor);
 }
 
 fn quota(text: &str, algorithm: Algorithm) -> Quota {

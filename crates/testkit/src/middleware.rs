@@ -4,8 +4,8 @@
 //! serves one. The application behind it must answer with the status that `X-Status` asks for
 //! (default 200), repeat `X-True-Cost`, send each `X-Policy` as a `RateLimit-Policy`, and write
 //! `remaining N` from the decision, or `skipped`. Its `X-Then` may ask it to `panic`, to `stream`
-//! without end, to give the request's place to [`take_along`], or to `bill`: to stream `done`, and
-//! settle its bill at 7 as it does so. It serves `/users/{id}` and `/search` as routes, and any other path
+//! without end, to give the request's permit to [`take_along`], or to `settle`: to stream `done`, and
+//! settle its permit at 7 as it does so. It serves `/users/{id}` and `/search` as routes, and any other path
 //! too. At `/export` it takes the decision, checks a limiter of `0/1h`, and uses `?` on the refusal.
 
 use std::sync::Mutex;
@@ -13,13 +13,13 @@ use std::task::Poll;
 use std::time::Duration;
 
 pub use sfv;
-use weirgate::{Limiter, ManualClock, MemoryStore, Place, RedisStore};
+use weirgate::{Limiter, ManualClock, MemoryStore, Permit, RedisStore};
 
-static TAKEN_ALONG: Mutex<Option<Place>> = Mutex::new(None);
+static TAKEN_ALONG: Mutex<Option<Permit>> = Mutex::new(None);
 
-/// Holds the place past its response, as a WebSocket's task would. `None` lets it go.
-pub fn take_along(place: Option<Place>) {
-    *TAKEN_ALONG.lock().unwrap() = place;
+/// Holds the permit past its response, as a WebSocket's task would. `None` lets it go.
+pub fn take_along(permit: Option<Permit>) {
+    *TAKEN_ALONG.lock().unwrap() = permit;
 }
 
 /// A limiter named `api` on a clock of its own.
@@ -82,30 +82,27 @@ macro_rules! middleware_cases {
         }
 
         #[test]
-        fn a_handler_settles_its_bill_when_its_stream_ends() {
+        fn a_handler_settles_its_permit_when_its_stream_ends() {
             let (limiter, _) = limiter("1000/1m");
             let middleware = $Middleware::new(limiter.clone())
                 .key(|_| Some("a"))
                 .charge(|_, charge| Ok(charge.cost(100)))
                 .settle(|head| {
                     if head.status.is_success() { Settlement::Keep } else { Settlement::Refund }
-                })
-                .settle_later();
+                });
             let request = get($serve(middleware), "/");
             let used = || limiter.peek("a").wait().quotas()[0].used();
 
-            assert_eq!(request.clone().header("X-Then", "bill").send().body, "done");
+            assert_eq!(request.clone().header("X-Then", "settle").send().body, "done");
             assert_eq!(used(), 7);
             assert_eq!((request.status(), used()), (200, 107));
             assert_eq!((request.header("X-Status", "500").status(), used()), (500, 107));
         }
 
         #[test]
-        fn a_bill_that_stands_counts_towards_a_ban() {
+        fn a_charge_that_stands_counts_towards_a_ban() {
             let bans = Bans::new([Duration::from_secs(3600)]).for_kept_charges();
-            let middleware = $Middleware::new(limiter("1/1m").0.with_bans(bans))
-                .settle(|_| Settlement::Keep)
-                .settle_later();
+            let middleware = $Middleware::new(limiter("1/1m").0.with_bans(bans));
             let request = get($serve(middleware), "/");
             assert_eq!(request.status(), 200);
             eventually("it is banned", || request.send().json()["code"] == "banned");
@@ -230,8 +227,49 @@ macro_rules! middleware_cases {
             assert_eq!(get(port, "/users/1").header("X-Token", "one").status(), 200);
             assert_eq!(get(port, "/search").statuses(), [200, 429]);
 
+            let logs = $crate::Logs::capture();
             let failed = with("down").send();
-            assert_eq!((failed.status, &failed.json()["detail"]), (503, &"no database".into()));
+            assert_eq!((failed.status, failed.body.contains("no database")), (503, false));
+            assert_eq!(logs.with("no database").len(), 1);
+        }
+
+        #[test]
+        fn each_look_up_is_a_step() {
+            let middleware = plain("10/1m")
+                .look_up(|_, charge| async move { Ok(charge.cost(4)) })
+                .look_up(|_, charge| async move { Ok(charge.plan(Quota::per_minute(50))) });
+            assert_eq!(get($serve(middleware), "/").send().body, "remaining 46");
+        }
+
+        #[test]
+        fn a_joined_limit_keeps_its_key_under_routes_and_look_ups() {
+            let site = Limiter::new("site", Quota::per_minute(2));
+            let middleware = plain("100/1m")
+                .per_route()
+                .and(site, |_, charge| Ok(charge.key("all")))
+                .look_up(|request, charge| {
+                    let user = request.header_key("x-user");
+                    async move { Ok(charge.key(user?).plan(Quota::per_minute(500))) }
+                });
+            let port = $serve(middleware);
+            let status = |(path, user)| get(port, path).header("X-User", user).status();
+            let requests = [("/search", "a"), ("/users/1", "b"), ("/other", "c")];
+            assert_eq!(requests.map(status), [200, 200, 429]);
+        }
+
+        #[test]
+        fn a_limit_that_is_joined_after_max_delay_refuses_at_once() {
+            let middleware = plain("100/1m")
+                .max_delay(Duration::from_secs(3600))
+                .and(Limiter::new("daily", Quota::per_minute(1)), |_, charge| Ok(charge));
+            assert_eq!(get($serve(middleware), "/").statuses(), [200, 429]);
+        }
+
+        #[test]
+        fn a_name_that_no_header_can_have_is_an_error() {
+            let failed = get($serve(plain("9/1m").key_header("X-API-Key:")), "/").send();
+            assert_eq!((failed.status, &failed.json()["code"]), (500, &"misconfigured".into()));
+            $crate::assert_contains!(failed.body, "X-API-Key:");
         }
 
         #[test]
@@ -273,7 +311,7 @@ macro_rules! middleware_cases {
         }
 
         #[test]
-        fn sends_the_chosen_fields() {
+        fn sends_the_chosen_headers() {
             let legacy = get($serve(plain("5/10s").headers(Headers::Legacy)), "/").send();
             assert_eq!(
                 [legacy.field("x-ratelimit-limit"), legacy.field("x-ratelimit-remaining")],
@@ -308,9 +346,7 @@ macro_rules! middleware_cases {
         #[test]
         fn no_policy_name_stands_twice() {
             let shouted = Limiter::new("API", "1/1h".parse().unwrap());
-            let port = $serve(
-                plain("9/1m").charge(move |_, charge| Ok(charge.and(shouted.charge("all")))),
-            );
+            let port = $serve(plain("9/1m").and(shouted, |_, charge| Ok(charge.key("all"))));
             let theirs = get(port, "/").header("X-Policy", r#""a,\"api-3";q=1, other;q=2"#);
             let response = theirs.header("X-Policy", r#"Api;q=3, "api-2";q=4"#).send();
             assert_eq!(response.field("ratelimit"), r#""api-3";r=8;t=60, "API-4";r=0;t=3600"#);
@@ -322,7 +358,7 @@ macro_rules! middleware_cases {
         }
 
         #[test]
-        fn fields_are_structured_lists_whatever_the_name() {
+        fn headers_are_structured_lists_whatever_the_name() {
             let limiter = Limiter::new("a\"b\\é\r\n", "5/1500ms".parse().unwrap());
             let response =
                 get($serve($Middleware::new(limiter.with_quota("9/1h".parse().unwrap()))), "/")
@@ -340,12 +376,17 @@ macro_rules! middleware_cases {
         fn charges_several_limits_all_or_nothing() {
             let site = Limiter::new("site", "10/1m".parse().unwrap());
             let shadow = Limiter::new("trial", "0/1m".parse().unwrap()).with_shadow(true);
-            let all = site.clone();
-            let port = $serve(plain("4/1m").charge(move |request, charge| {
-                let cost =
-                    request.header("x-cost")?.ok_or_else(|| Rejection::bad_request("no cost"))?;
-                Ok(charge.and(all.charge("all")).and(shadow.charge("all")).cost(cost.len() as u64))
-            }));
+            macro_rules! by_cost {
+                () => {
+                    |request, charge| {
+                        let cost = request.header("x-cost")?;
+                        let cost = cost.ok_or_else(|| Rejection::bad_request("no cost"))?;
+                        Ok(charge.key("all").cost(cost.len() as u64))
+                    }
+                };
+            }
+            let own = plain("4/1m").charge(by_cost!());
+            let port = $serve(own.and(site.clone(), by_cost!()).and(shadow, by_cost!()));
             let admitted = get(port, "/").header("X-Cost", "ccc").send();
             assert_eq!(admitted.field("ratelimit-policy"), r#""api";q=4;w=60, "site";q=10;w=60"#);
             assert_eq!(get(port, "/").header("X-Cost", "cc").status(), 429);
@@ -380,7 +421,7 @@ macro_rules! middleware_cases {
         }
 
         #[test]
-        fn a_place_is_held_until_the_response_ends_however_it_does() {
+        fn a_slot_is_held_until_the_response_ends_however_it_does() {
             let redis = Redis::start();
             let in_redis = limiter("1 at once").0.with_store(patient_store(&redis.url()));
             for limiter in [limiter("1 at once").0, in_redis] {
@@ -410,7 +451,7 @@ macro_rules! middleware_cases {
         }
 
         #[test]
-        fn a_settled_response_holds_its_place_too() {
+        fn a_settled_response_holds_its_slot_too() {
             let limiter = limiter("1 at once").0.with_quota("9/1h".parse().unwrap());
             let request =
                 get($serve($Middleware::new(limiter).settle(|_| Settlement::Refund)), "/");
@@ -422,9 +463,8 @@ macro_rules! middleware_cases {
         }
 
         #[test]
-        fn a_month_and_an_override_show_in_the_fields() {
+        fn a_month_and_an_override_show_in_the_headers() {
             let (limiter, clock) = limiter("1/month");
-            let limiter = limiter.with_overrides();
             clock.set(Duration::from_secs(31 * 86_400 - 2));
             let request = get($serve($Middleware::new(limiter.clone()).key(|_| Some("a"))), "/");
             assert_eq!(request.send().field("ratelimit-policy"), r#""api";q=1"#);
@@ -435,7 +475,7 @@ macro_rules! middleware_cases {
         }
 
         #[test]
-        fn counted_answers_earn_a_ban() {
+        fn counted_responses_earn_a_ban() {
             let bans = Bans::new([Duration::from_hours(1)]).for_kept_charges();
             let middleware = $Middleware::new(limiter("2/1m").0.with_bans(bans));
             let request = get(
@@ -453,7 +493,7 @@ macro_rules! middleware_cases {
         }
 
         #[test]
-        fn a_refusal_says_that_an_unread_body_closes_the_connection() {
+        fn a_refusal_waits_for_a_slow_upload() {
             let uploads = $crate::Uploads { pause_ms: 50, ..$crate::Uploads::of(10, 2) };
             let answers = uploads.to($serve(plain("0/1m")));
             assert!(answers.iter().all(|answer| answer.starts_with("429")), "{answers:?}");

@@ -6,7 +6,7 @@
 use std::env;
 use std::error::Error;
 
-use actix_web::{App, HttpResponse, HttpServer, web};
+use actix_web::{App, HttpServer, web};
 use weirgate::{Limiter, RedisStore};
 use weirgate_actix::RateLimit;
 
@@ -19,8 +19,7 @@ async fn main() -> Result<(), Box<dyn Error>> {
         limiter = limiter.with_store(RedisStore::open(url)?);
     }
     // Made outside the closure below, so that all workers share one count.
-    let limit = RateLimit::new(limiter)
-        .respond(|why| HttpResponse::TooManyRequests().body(format!("{why}, slow down\n")));
+    let limit = RateLimit::new(limiter).respond_with(|why| format!("{why}, slow down\n"));
     let app = move || {
         App::new()
             .wrap(limit.clone())

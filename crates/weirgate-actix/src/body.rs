@@ -1,4 +1,4 @@
-//! A response's body that holds its request's place.
+//! A response's body that holds its request's concurrency slots.
 
 use std::error::Error;
 use std::pin::Pin;
@@ -6,11 +6,11 @@ use std::task::{Context, Poll, ready};
 
 use actix_web::body::{BodySize, BoxBody, MessageBody};
 use actix_web::web::Bytes;
-use weirgate::Place;
+use weirgate::Permit;
 
 pub(crate) struct Holding {
     pub body: BoxBody,
-    pub place: Place,
+    pub permit: Option<Permit>,
 }
 
 impl MessageBody for Holding {
@@ -26,7 +26,7 @@ impl MessageBody for Holding {
     ) -> Poll<Option<Result<Bytes, Self::Error>>> {
         let next = ready!(Pin::new(&mut self.body).poll_next(cx));
         if !matches!(next, Some(Ok(_))) {
-            self.place = Place::default();
+            self.permit = None;
         }
         Poll::Ready(next)
     }

@@ -16,7 +16,7 @@ type Respond = Arc<dyn Fn(Rejection, &HttpRequest) -> HttpResponse + Send + Sync
 ///
 /// A refused request never reaches its handler, and gets 429 with `Retry-After`. The handler of an admitted
 /// one can take the [`Decision`](weirgate::Decision) as an argument, or an `Option` of it where requests are
-/// skipped. A [`Rejection`] is an error of actix-web, so a handler can check a limiter itself:
+/// skipped. A [`Rejection`] or a [`Refusal`](weirgate::Refusal) is an error of actix-web, so a handler can check a limiter itself:
 ///
 /// ```
 /// use actix_web::web;
@@ -29,8 +29,12 @@ type Respond = Arc<dyn Fn(Rejection, &HttpRequest) -> HttpResponse + Send + Sync
 /// # let _ = web::post().to(export);
 /// ```
 ///
-/// Under a quota such as `4 at once`, a request holds its [`Place`](weirgate::Place) until the response's
-/// body ends, however it ends. Work that goes on after that can take it along from `web::ReqData<Place>`.
+/// A handler can also take the request's [`Permit`](weirgate::Permit), to record the true cost of a stream.
+/// Under a concurrency limit such as `4 at once`, the middleware holds the slot until the response's body
+/// ends, however it ends. Work that goes on after that takes the permit along.
+///
+/// The upload of a refused request is read and dropped, for up to 64 MiB, 30 s, or 5 s of silence, so that
+/// the client gets to read the refusal.
 #[derive(Clone)]
 #[must_use]
 pub struct RateLimit {
@@ -99,11 +103,16 @@ impl RateLimit {
         Self { gate: self.gate.skip(skip), ..self }
     }
 
-    /// Shapes each request's [`Charge`]: its cost, its plan, or further limits that apply all or
-    /// nothing. Each call adds a step.
+    /// Shapes the middleware's own [`Charge`]: its cost, its plan or its key. Each call adds a step.
+    ///
+    /// ```
+    /// # let limiter = weirgate::Limiter::new("api", weirgate::Quota::per_minute(100));
+    /// let limit = weirgate_actix::RateLimit::new(limiter)
+    ///     .charge(|request, charge| Ok(charge.cost(if request.method() == "GET" { 1 } else { 5 })));
+    /// ```
     pub fn charge(
         self,
-        shape: impl Fn(&Incoming<'_, Request>, Charge) -> Result<Charge, Rejection>
+        shape: impl Fn(&Incoming<'_, Request>, Charge<'static>) -> Result<Charge<'static>, Rejection>
         + Send
         + Sync
         + 'static,
@@ -111,7 +120,28 @@ impl RateLimit {
         Self { gate: self.gate.charge(shape), ..self }
     }
 
-    /// Shapes each request's [`Charge`] with what has to be waited for, such as a customer's key, plan or
+    /// Also charges `limiter`. A request passes only if every limiter has room, and a refusal charges none.
+    /// `shape` gets a charge of one unit to the client's key.
+    ///
+    /// ```
+    /// use weirgate::{Limiter, Quota};
+    ///
+    /// let users = Limiter::new("users", Quota::per_minute(100));
+    /// let site = Limiter::new("site", Quota::per_minute(50_000));
+    /// let limit = weirgate_actix::RateLimit::new(users).and(site, |_, charge| Ok(charge.key(())));
+    /// ```
+    pub fn and(
+        self,
+        limiter: Limiter,
+        shape: impl Fn(&Incoming<'_, Request>, Charge<'static>) -> Result<Charge<'static>, Rejection>
+        + Send
+        + Sync
+        + 'static,
+    ) -> Self {
+        Self { gate: self.gate.and(limiter, shape), ..self }
+    }
+
+    /// Shapes the middleware's own [`Charge`] with what has to be waited for, such as a customer's key, plan or
     /// cost from a database. Take what you need from the request first, and move it into the future.
     ///
     /// ```
@@ -125,37 +155,38 @@ impl RateLimit {
     /// # Ok::<(), weirgate::Error>(())
     /// ```
     ///
-    /// It comes after the steps of [`charge`](Self::charge), and a second call replaces the first. It runs
+    /// It comes after the steps of [`charge`](Self::charge), and each call adds a step. It runs
     /// for refused requests too, so cache what it reads, or put a limiter by address in front.
     pub fn look_up<F>(
         self,
-        look_up: impl Fn(&Incoming<'_, Request>, Charge) -> F + Send + Sync + 'static,
+        look_up: impl Fn(&Incoming<'_, Request>, Charge<'static>) -> F + Send + Sync + 'static,
     ) -> Self
     where
-        F: Future<Output = Result<Charge, Rejection>> + Send + 'static,
+        F: Future<Output = Result<Charge<'static>, Rejection>> + Send + 'static,
     {
         Self { gate: self.gate.look_up(look_up), ..self }
     }
 
     /// Corrects each charge once the response's head is known. If the service fails, or the client
-    /// leaves first, the charge stands.
+    /// leaves first, the charge stands. After `Keep`, the handler's permit can still record use.
+    ///
+    /// ```
+    /// use weirgate::http::Settlement;
+    /// # let limiter = weirgate::Limiter::new("api", weirgate::Quota::per_minute(100));
+    ///
+    /// let only_failures_count = weirgate_actix::RateLimit::new(limiter).settle(|response| {
+    ///     if response.status.is_success() { Settlement::Refund } else { Settlement::Keep }
+    /// });
+    /// ```
     pub fn settle(
         self,
         settle: impl Fn(&ResponseHead) -> Settlement + Send + Sync + 'static,
     ) -> Self {
-        Self { gate: self.gate.reserve(), settle: Some(Arc::new(settle)), ..self }
-    }
-
-    /// Leaves each charge open, for the handler to settle when it knows the true cost, as at the end
-    /// of a stream. It takes the [`Bill`](weirgate::http::Bill) as an argument.
-    ///
-    /// With [`settle`](Self::settle) as well, a bill stays open only if that says `Keep`.
-    pub fn settle_later(self) -> Self {
-        Self { gate: self.gate.settle_later(), ..self }
+        Self { settle: Some(Arc::new(settle)), ..self }
     }
 
     /// Lets a request that would pass within `max_delay` wait for its turn, in place of a refusal.
-    /// [`Charge::delay`] has the rules.
+    /// [`Charge::delay`] has the rules. A limiter that is [joined](Self::and) afterwards refuses as usual.
     ///
     /// By default actix-web goes on with a request whose client has closed the connection, so that is
     /// still charged. `HttpServer::h1_allow_half_closed(false)` changes that.
@@ -168,29 +199,16 @@ impl RateLimit {
         Self { gate: self.gate.clients(clients), ..self }
     }
 
-    /// Sets which response fields tell clients where they stand.
+    /// Sets which response headers tell clients how much they have left.
     pub fn headers(self, headers: Headers) -> Self {
         Self { gate: self.gate.headers(headers), ..self }
     }
 
-    /// Answers rejections with your own response. Our fields are added to it.
+    /// Gives rejections your own response, which is anything that a handler can return. Our headers are
+    /// added to it.
     ///
     /// It gets the [rejection's status](Rejection::status), unless a quota refused and you chose a
     /// status other than 200.
-    pub fn respond(
-        self,
-        respond: impl Fn(&Rejection) -> HttpResponse + Send + Sync + 'static,
-    ) -> Self {
-        let respond: Respond = Arc::new(move |why, _| {
-            let mut response = respond(&why);
-            message::set_status(&mut response, &why);
-            why.fields().add_to(response.headers_mut());
-            response
-        });
-        Self { respond, ..self }
-    }
-
-    /// The same as [`respond`](Self::respond), with anything that a handler can return.
     ///
     /// ```
     /// # let limiter = weirgate::Limiter::new("api", "5/10s".parse()?);
@@ -205,7 +223,7 @@ impl RateLimit {
         let respond: Respond = Arc::new(move |why, request| {
             let mut response = respond(why.clone()).respond_to(request).map_into_boxed_body();
             message::set_status(&mut response, &why);
-            why.fields().set_on(response.headers_mut());
+            why.headers().set_on(response.headers_mut());
             response
         });
         Self { respond, ..self }

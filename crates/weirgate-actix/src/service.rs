@@ -5,12 +5,15 @@ use std::task::{Context, Poll};
 
 use actix_web::body::{EitherBody, MessageBody};
 use actix_web::dev::{Service, ServiceRequest, ServiceResponse, Transform};
+use actix_web::http::header::CONTENT_LENGTH;
 use actix_web::{Error, HttpMessage};
-use weirgate::Place;
-use weirgate::http::Bill;
+use futures_util::TryStreamExt;
+use weirgate::Permit;
+use weirgate::http::{announces_body, drain};
 
 use crate::body::Holding;
-use crate::{RateLimit, Request};
+use crate::message::Request;
+use crate::middleware::RateLimit;
 
 /// A service behind a [`RateLimit`].
 #[derive(Debug)]
@@ -45,50 +48,54 @@ where
         self.0.0.poll_ready(cx)
     }
 
-    fn call(&self, request: ServiceRequest) -> Self::Future {
+    fn call(&self, mut request: ServiceRequest) -> Self::Future {
         let shared = self.0.clone();
         Box::pin(async move {
             let (inner, limit) = &*shared;
             let peer = request.peer_addr().map(|peer| peer.ip());
             // The router needs the only handle on the request, so ours goes before the call.
-            let admission = limit.gate.admit(&Request(request.request().clone()), peer);
-            let pass = match admission.await {
-                Ok(pass) => pass,
+            let head = Request(request.request().clone());
+            let admitted = limit.gate.acquire(&head, peer).await;
+            let has_body = admitted.is_err() && announces_body(&head);
+            drop(head);
+            let permit = match admitted {
+                Ok(Some(permit)) => permit,
+                Ok(None) => return Ok(inner.call(request).await?.map_into_left_body()),
                 Err(why) => {
+                    if has_body {
+                        drain_upload(&mut request).await;
+                    }
                     let response = (limit.respond)(why, request.request());
                     return Ok(request.into_response(response).map_into_right_body());
                 }
             };
-            if let Some(decision) = pass.decision {
-                request.extensions_mut().insert(decision);
-            }
-            if pass.place.is_held() {
-                let outer = request.extensions_mut().remove::<Place>().unwrap_or_default();
-                request.extensions_mut().insert(outer.and(pass.place.clone()));
-            }
-            if let Some(bill) = &pass.bill {
-                let outer = request.extensions_mut().remove::<Bill>().unwrap_or_default();
-                request.extensions_mut().insert(outer.and(bill.clone()));
-            }
+
+            request.extensions_mut().insert(permit.decision().clone());
+            let headers = limit.gate.response_headers(&permit);
+            let own = (limit.settle.is_some() || permit.holds_slot()).then(|| permit.clone());
+            let outer = request.extensions_mut().remove::<Permit>();
+            request.extensions_mut().insert(permit.within(outer));
             let mut response = inner.call(request).await?;
-            if let Some(settle) = &limit.settle {
-                let head = response.response().head();
-                match (pass.receipt, pass.bill) {
-                    (Some(receipt), _) => settle(head).apply(receipt),
-                    (None, Some(bill)) => bill.apply(settle(head)),
-                    (None, None) => {}
-                }
+
+            if let (Some(permit), Some(settle)) = (&own, &limit.settle) {
+                settle(response.response().head()).apply(permit);
             }
-            if pass.fields.belong_on(response.status().as_u16()) {
-                pass.fields.add_to(response.headers_mut());
+            // The request may outlive the body, and must not hold the permit then.
+            response.request().extensions_mut().remove::<Permit>();
+            if headers.belong_on(response.status().as_u16()) {
+                headers.add_to(response.headers_mut());
             }
-            if !pass.place.is_held() {
+            let Some(permit) = own.filter(Permit::holds_slot) else {
                 return Ok(response.map_into_left_body());
-            }
-            // The request may outlive the body, and must not hold the place then.
-            response.request().extensions_mut().remove::<Place>();
-            let holding = |body: B| Holding { body: body.boxed(), place: pass.place }.boxed();
+            };
+            let holding = |body: B| Holding { body: body.boxed(), permit: Some(permit) }.boxed();
             Ok(response.map_body(|_, body| EitherBody::right(holding(body))))
         })
     }
+}
+
+async fn drain_upload(request: &mut ServiceRequest) {
+    let length = request.headers().get(CONTENT_LENGTH);
+    let announced = length.and_then(|length| length.to_str().ok()?.parse().ok());
+    drain(announced.unwrap_or(0), request.take_payload().map_ok(|chunk| chunk.len())).await;
 }

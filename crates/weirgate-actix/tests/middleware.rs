@@ -1,14 +1,13 @@
 //! The cases that the tower layer passes, under actix-web with several workers.
 
-use actix_web::{App, HttpMessage, HttpRequest, HttpResponse, HttpServer, web};
-use weirgate::Decision;
-use weirgate::http::Bill;
+use actix_web::{App, HttpRequest, HttpResponse, HttpServer, web};
+use weirgate::{Decision, Permit};
 use weirgate_actix::RateLimit;
 
 async fn application(
     request: HttpRequest,
     decision: Option<Decision>,
-    bill: Option<Bill>,
+    permit: Option<Permit>,
 ) -> HttpResponse {
     let header = |name| request.headers().get(name).map(|value| value.to_str().unwrap());
     let mut response = HttpResponse::build(header("x-status").unwrap_or("200").parse().unwrap());
@@ -27,19 +26,19 @@ async fn application(
                 Some((Ok::<_, actix_web::Error>(web::Bytes::from("more")), ()))
             }));
         }
-        Some("bill") => {
+        Some("settle") => {
             let last =
-                async move { bill.unwrap().settle(7).await.map(|()| web::Bytes::from("done")) };
+                async move { permit.unwrap().settle(7).await.map(|()| web::Bytes::from("done")) };
             return response.streaming(futures_util::stream::once(last));
         }
-        Some(_) => take_along(request.extensions().get().cloned()),
+        Some(_) => take_along(permit),
         None => {}
     }
     response.body(decision.map_or("skipped".into(), |d| format!("remaining {}", d.remaining())))
 }
 
 async fn export(_: Decision) -> actix_web::Result<&'static str> {
-    Limiter::new("exports", Quota::per_hour(0)).check(()).await.or_reject()?;
+    Limiter::new("exports", Quota::per_hour(0)).acquire(()).await?.refund();
     Ok("started")
 }
 
@@ -56,7 +55,6 @@ fn serve(limit: RateLimit) -> u16 {
     };
     std::thread::spawn(move || {
         let server = HttpServer::new(app).workers(3).disable_signals();
-        let server = server.client_disconnect_timeout(testkit::TIMEOUT);
         actix_web::rt::System::new().block_on(server.listen(listener).unwrap().run())
     });
     port
@@ -72,5 +70,5 @@ fn hello_actix_behaves_as_hello() {
 #[test]
 fn the_refusal_of_an_upload_arrives() {
     let answers = testkit::Uploads::of(10, 5_000_000).to(serve(plain("0/1h")));
-    assert_eq!(answers, ["429 close"; 10]);
+    assert_eq!(answers, ["429"; 10]);
 }

@@ -42,8 +42,8 @@ impl Gauge {
 
     /// Forgets everything but the peaks. Fixed windows are counted in `store`.
     pub fn restart(&mut self, name: &str, store: &MemoryStore) {
-        let period = self.quota.period().as_micros() as u64;
-        self.window = if self.quota.algorithm() == Algorithm::FixedWindow {
+        let period = self.quota.period().unwrap_or_default().as_micros() as u64;
+        self.window = if self.quota.algorithm() == Some(Algorithm::FixedWindow) {
             let unlimited =
                 self.quota.with_limit(MAX_UNITS.min(period * 1000)).unwrap_or(self.quota);
             Window::Fixed(Limiter::new(name, unlimited).with_store(store.clone()))

@@ -73,7 +73,7 @@ pub fn replay(
 pub fn with_limit(rule: &Limit, index: usize, limit: u64) -> Option<Quota> {
     let quota = rule.quotas[index];
     let other = quota.with_limit(limit).ok()?;
-    if rule.has_burst && quota.algorithm() == Algorithm::TokenBucket {
+    if rule.has_burst && quota.algorithm() == Some(Algorithm::TokenBucket) {
         other.with_burst(quota.burst()).ok()
     } else {
         Some(other)
@@ -198,8 +198,8 @@ fn risky_peak(quota: &Quota, limit: &Limit) -> u64 {
     // If the quota's windows differ from those that the peak was measured in, one may span two of
     // those.
     let is_measured_alike = match quota.algorithm() {
-        Algorithm::FixedWindow => quota.is_calendar(),
-        Algorithm::SlidingWindow => quota.limit() <= EXACT_LIMIT,
+        Some(Algorithm::FixedWindow) => quota.is_calendar(),
+        Some(Algorithm::SlidingWindow) => quota.limit() <= EXACT_LIMIT,
         _ => true,
     };
     1 + if is_measured_alike { room } else { room / 2 }

@@ -329,7 +329,7 @@ impl Peaks {
     fn new(quota: &Quota, mut all: Vec<u64>, own: Candidate) -> Self {
         all.sort_unstable();
         let percentile = |percent: usize| all[(all.len() * percent).div_ceil(100) - 1];
-        let text = quota.to_string();
+        let text = weirgate_rules::rules::rate_text(*quota);
         Self {
             period: text.split_once('/').unwrap_or_default().1.into(),
             quota: text,

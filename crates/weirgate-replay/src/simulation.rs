@@ -123,7 +123,9 @@ impl Simulation {
             host: Incoming::new(record, None, clients).header("host").ok().flatten(),
             attributes: Attributes::NONE,
         };
-        self.ledger.add(&request, self.rules.judge(&request).ok());
+        let mut matches = Matches::default();
+        let judgement = self.rules.judge(&request, &mut matches).ok();
+        self.ledger.add(&request, judgement, &matches);
 
         if self.ledger.counters.max(self.ledger.senders.len()) <= self.bounds.clients {
             return Ok(());
@@ -179,10 +181,15 @@ fn client_of(record: &Record, clients: &Clients) -> Client {
 
 impl Totals {
     /// There is no judgement of a request that is malformed.
-    fn add(&mut self, request: &Request<'_, Record>, judgement: Option<Judgement<'_>>) {
+    fn add(
+        &mut self,
+        request: &Request<'_, Record>,
+        judgement: Option<Judgement<'_>>,
+        matches: &Matches<'_>,
+    ) {
         let mut is_known = false;
         let is_refused = match judgement {
-            Some(Judgement::Limited(matches)) => self.charge(&matches, request, &mut is_known),
+            Some(Judgement::Limited) => self.charge(matches, request, &mut is_known),
             Some(Judgement::Exempt(rule)) => {
                 count(&mut self.exempt, rule);
                 false
@@ -191,7 +198,7 @@ impl Totals {
                 count(&mut self.denied, &rule.name);
                 true
             }
-            Some(Judgement::Open(..) | Judgement::Unreadable) | None => true,
+            Some(Judgement::Open(_) | Judgement::Unreadable) | None => true,
         };
         if !is_known {
             self.senders.number(&request.client.key);

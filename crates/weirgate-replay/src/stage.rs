@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
-use weirgate::{Decision, Limiter, ManualClock, MemoryStore, Receipt};
+use weirgate::http::Settlement;
+use weirgate::{Decision, Limiter, ManualClock, MemoryStore, Permit};
 use weirgate_rules::cost::Source;
-use weirgate_rules::rules::{Limit, Match, Matches, settle_by_status};
+use weirgate_rules::rules::{Limit, Match, Matches};
 
 /// A sweep visits every key, so it waits for as many requests, which keeps the time linear.
 const MIN_BETWEEN_SWEEPS: usize = 50_000;
@@ -63,13 +64,17 @@ impl Stage {
 impl Answer {
     /// Charges the request, and settles it at once. `None` if it meets no rule.
     pub fn charge(self, matches: &Matches<'_>) -> Option<Decision> {
-        let charge = matches.joined()?;
-        if !matches.need_receipt() {
-            return Some(charge.hold().wait().0);
+        // A replay has no concurrency limits, so only a settlement needs a permit.
+        if !matches.need_settlement() {
+            return Some(matches.check()?.wait());
         }
-        let (decision, receipt) = charge.reserve().wait();
-        self.settle(receipt, matches);
-        Some(decision)
+        Some(match matches.acquire()?.wait() {
+            Ok(permit) => {
+                self.settle(&permit, matches);
+                permit.decision().clone()
+            }
+            Err(refusal) => refusal.decision().clone(),
+        })
     }
 
     pub fn counts_for(self, limit: &Limit) -> bool {
@@ -85,14 +90,13 @@ impl Answer {
         }
     }
 
-    fn settle(self, mut receipt: Receipt, matches: &Matches<'_>) {
+    fn settle(self, permit: &Permit, matches: &Matches<'_>) {
         for found in matches.metered().filter(|found| self.counts_for(&found.rule.limit)) {
-            let own = receipt.split_off(|name| name == found.rule.limiter.name());
-            drop(own.settle(self.cost(found)));
+            let settlement = Settlement::Cost(self.cost(found));
+            permit.settle_each(|name| (name == found.rule.limiter.name()).then_some(settlement));
         }
-        match self.status {
-            Some(status) => drop(settle_by_status(receipt, matches.counting_by_status(), status)),
-            None => drop(receipt.keep()),
+        if let Some(status) = self.status {
+            matches.settle_by_status(permit, status);
         }
     }
 }

@@ -14,9 +14,9 @@ use http_body_util::BodyExt;
 use hyper::body::{Body as _, Frame, SizeHint};
 use jiff::Timestamp;
 use serde::Serialize;
+use weirgate_rules::web::body::{Body, BodyError, Hold};
 
 use super::access_log::AccessLog;
-use super::body::{Body, BodyError, Hold};
 
 pub const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
 /// What nginx logs for a client that has left before its answer.
@@ -158,7 +158,7 @@ impl AccessLine {
             body if body.is_end_stream() => {}
             body => {
                 let inner = std::mem::replace(body, Body::Whole(Bytes::new()));
-                *body = Body::Other(Logged { body: inner, line: self }.boxed());
+                *body = Body::Other(Logged { body: inner, line: self }.boxed_unsync());
             }
         }
     }

@@ -8,8 +8,8 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use prometheus_client::metrics::counter::Counter;
 use weirgate_rules::config::LogTarget;
+use weirgate_rules::log_throttle::LogThrottle;
 
-use super::log_throttle::LogThrottle;
 use super::log_writer::{LogWriter, Sink};
 
 pub struct AccessLog {

@@ -7,9 +7,9 @@ use std::time::Duration;
 use http::{Response, StatusCode};
 use parking_lot::Mutex;
 use weirgate::Clock;
+use weirgate_rules::web::body::Body;
 
 use super::access_line::{AccessLine, CLIENT_LEFT};
-use super::body::Body;
 use super::gateway::Gateway;
 use super::metrics::Traffic;
 use super::net::Peer;
@@ -32,7 +32,7 @@ pub struct RequestContext<'a> {
 
 impl RequestContexts {
     pub fn new(gateway: &Gateway) -> Self {
-        let traffic = gateway.started_with.admin.map(|_| gateway.metrics.add_traffic());
+        let traffic = gateway.engine.started_with.admin.map(|_| gateway.metrics.add_traffic());
         Self { traffic, clock: Clock::default() }
     }
 

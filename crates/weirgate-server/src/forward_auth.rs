@@ -1,36 +1,16 @@
 //! Finding the request that somebody else's proxy asks about.
 
-use http::HeaderValue;
-use http::header::HOST;
 use http::request::Parts;
 use weirgate::http::{Incoming, Rejection};
 use weirgate_rules::config::ForwardAuthHeaders;
+use weirgate_rules::engine::{Live, RequestLine};
+use weirgate_rules::log_throttle::LogThrottle;
 use weirgate_rules::rules::Target;
 
-use super::gateway::Live;
-use super::log_throttle::LogThrottle;
 use super::net::Peer;
 
 const X_FORWARDED_URI: &str = "X-Forwarded-Uri";
 const X_ORIGINAL_URL: &str = "X-Original-URL";
-
-/// What the rules take from a request's first line and its `Host`.
-pub struct Line<'a> {
-    pub method: &'a [u8],
-    pub host: Option<&'a [u8]>,
-    pub target: Target<'a>,
-}
-
-impl<'a> Line<'a> {
-    #[inline]
-    pub fn of(head: &'a Parts) -> Self {
-        Self {
-            method: head.method.as_str().as_bytes(),
-            host: head.headers.get(HOST).map(HeaderValue::as_bytes),
-            target: Target::of(&head.uri),
-        }
-    }
-}
 
 pub struct ForwardAuth {
     missing_log: LogThrottle,
@@ -51,14 +31,14 @@ impl ForwardAuth {
     /// Replaces `line`, which is the proxy's own, with the client's.
     pub fn read<'a>(
         &self,
-        line: &mut Line<'a>,
+        line: &mut RequestLine<'a>,
         head: &'a Parts,
         peer: &Peer,
         live: &'a Live,
     ) -> Result<(), Rejection> {
         let clients = &live.settings.clients;
         let fields = Fields::new(head, None, clients);
-        let required = |name| match fields.header(name)? {
+        let required = |name| match fields.header_of_valid_name(name)? {
             // The rules would see the proxy's own request, and limit nothing.
             None if live.rules.reads_request_line => Err(self.missing(name, peer)),
             value => Ok(value),
@@ -113,10 +93,10 @@ fn reject(message: String, log: &LogThrottle) -> Rejection {
     Rejection::bad_request(message)
 }
 
-fn read_x_forwarded<'a>(line: &mut Line<'a>, fields: &Fields<'a>) -> Result<(), Rejection> {
-    line.method = fields.header("x-forwarded-method")?.unwrap_or(line.method);
-    line.host = fields.header("x-forwarded-host")?.or(line.host);
-    if let Some(target) = fields.header(X_FORWARDED_URI)? {
+fn read_x_forwarded<'a>(line: &mut RequestLine<'a>, fields: &Fields<'a>) -> Result<(), Rejection> {
+    line.method = fields.header_of_valid_name("x-forwarded-method")?.unwrap_or(line.method);
+    line.host = fields.header_of_valid_name("x-forwarded-host")?.or(line.host);
+    if let Some(target) = fields.header_of_valid_name(X_FORWARDED_URI)? {
         line.target = Target::parse(target);
     }
     Ok(())
@@ -124,7 +104,7 @@ fn read_x_forwarded<'a>(line: &mut Line<'a>, fields: &Fields<'a>) -> Result<(), 
 
 /// The proxy joins the client's `Host` and target. So the target starts at the first slash, even
 /// after a `?` or `#` that the client has put in the host.
-fn read_url<'a>(line: &mut Line<'a>, url: &'a [u8]) -> Result<(), Rejection> {
+fn read_url<'a>(line: &mut RequestLine<'a>, url: &'a [u8]) -> Result<(), Rejection> {
     let scheme_end = memchr::memmem::find(url, b"://").filter(|&at| !url[..at].contains(&b'/'));
     let Some(scheme_end) = scheme_end else {
         return Err(Rejection::bad_request("X-Original-URL must be a whole URL"));

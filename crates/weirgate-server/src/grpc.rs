@@ -1,85 +1,18 @@
-//! gRPC's framing and statuses.
+//! gRPC's framing and deadlines.
 
 use std::time::Duration;
 
 use bytes::{Buf, BufMut, Bytes};
 use futures_util::{Stream, StreamExt, stream};
-use http::header::CONTENT_TYPE;
-use http::request::Parts;
-use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode, Version};
+use http::{HeaderMap, HeaderValue, Response};
 use http_body_util::{BodyExt, StreamBody};
 use hyper::body::Frame;
-use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use prost::Message;
+use weirgate_rules::web::body::{Body, whole};
+use weirgate_rules::web::grpc::{Code, MEDIA_TYPE, STATUS, Status};
 
-use super::body::{Body, Problem, whole};
-
-const MEDIA_TYPE: &str = "application/grpc";
-const STATUS: HeaderName = HeaderName::from_static("grpc-status");
 /// The length of a message's prefix: a compression flag and a 32-bit length.
 const PREFIX_LEN: usize = 5;
-
-#[derive(Clone, Copy)]
-pub enum Code {
-    InvalidArgument = 3,
-    DeadlineExceeded = 4,
-    NotFound = 5,
-    PermissionDenied = 7,
-    ResourceExhausted = 8,
-    Unimplemented = 12,
-    Unavailable = 14,
-}
-
-/// The status of a failed call.
-pub struct Status {
-    pub code: Code,
-    pub message: String,
-}
-
-impl Status {
-    pub fn new(code: Code, message: impl ToString) -> Self {
-        Self { code, message: message.to_string() }
-    }
-
-    /// Maps the status of one of Weirgate's own HTTP responses to a gRPC status.
-    pub fn of_http(status: StatusCode, message: impl ToString) -> Self {
-        let code = match status {
-            StatusCode::TOO_MANY_REQUESTS | StatusCode::PAYLOAD_TOO_LARGE => {
-                Code::ResourceExhausted
-            }
-            StatusCode::FORBIDDEN => Code::PermissionDenied,
-            StatusCode::REQUEST_TIMEOUT => Code::DeadlineExceeded,
-            status if status.is_server_error() => Code::Unavailable,
-            _ => Code::InvalidArgument,
-        };
-        Self::new(code, message)
-    }
-
-    /// Builds a trailers-only response, which has HTTP status 200 and no body.
-    pub fn into_response(self) -> Response<Body> {
-        const ESCAPED: &AsciiSet = &CONTROLS.add(b'%');
-        let mut response = whole(MEDIA_TYPE, "");
-        let headers = response.headers_mut();
-        headers.insert(STATUS, (self.code as u16).into());
-        if let Ok(message) = utf8_percent_encode(&self.message, ESCAPED).to_string().try_into() {
-            headers.insert("grpc-message", message);
-        }
-        response
-    }
-}
-
-impl From<Problem> for Status {
-    fn from(problem: Problem) -> Self {
-        Self::of_http(problem.status, problem.detail)
-    }
-}
-
-/// Whether the request is a gRPC call. gRPC-Web does not count.
-pub fn is_call(head: &Parts) -> bool {
-    let media_type = head.headers.get(CONTENT_TYPE).map(HeaderValue::as_bytes);
-    let suffix = media_type.and_then(|text| text.strip_prefix(MEDIA_TYPE.as_bytes()));
-    head.version == Version::HTTP_2 && matches!(suffix, Some([] | [b'+' | b';', ..]))
-}
 
 /// Parses the `grpc-timeout` header.
 pub fn timeout(headers: &HeaderMap) -> Option<Duration> {
@@ -115,7 +48,8 @@ pub fn answer_with_stream<M: Message>(
 ) -> Response<Body> {
     let frames = messages.map(|message| Frame::data(frame(&message)));
     let frames = frames.chain(stream::iter([Frame::trailers(success())]));
-    whole(MEDIA_TYPE, "").map(|_| Body::Other(BodyExt::boxed(StreamBody::new(frames.map(Ok)))))
+    whole(MEDIA_TYPE, "")
+        .map(|_| Body::Other(BodyExt::boxed_unsync(StreamBody::new(frames.map(Ok)))))
 }
 
 fn success() -> HeaderMap {

@@ -8,38 +8,25 @@
 mod access_line;
 mod access_log;
 mod admin;
-mod admission;
-mod body;
-mod budget;
 mod capacity;
 mod context;
 mod envoy;
-mod figures;
 mod forward_auth;
 mod gateway;
 mod grpc;
-mod inquiry;
-mod issuer;
+mod instruments;
 mod log;
-mod log_throttle;
 mod log_writer;
-mod memory;
-mod meter;
+mod measured_store;
 mod metrics;
 mod net;
-mod per_worker;
 mod proxy;
 mod public;
-mod read_ahead;
-mod refusal;
-mod reload;
-mod replicas;
+mod request_log;
 mod server;
 mod signals;
 mod stop;
-mod store;
 mod systemd;
-mod tokens;
 
 use std::path::Path;
 use std::sync::Arc;
@@ -62,7 +49,7 @@ pub fn serve(flags: Flags, rules: RuleFlags) -> Result<()> {
     let (config, stamps) = Config::load_with_stamps(&flags, &rules, file.as_ref());
     Server::run(config?, |server| {
         let gateway = server.gateway.clone();
-        let settings = &gateway.started_with;
+        let settings = &gateway.engine.started_with;
         let listener = Listener::bind(settings.listen, "--listen")?;
         let role = settings.upstream.as_ref().map(|upstream| format!(" in front of {upstream}"));
         let place = format!("on http://{}{}", listener.address, role.unwrap_or_default());
@@ -91,7 +78,7 @@ pub fn serve_envoy(flags: Flags, config: &Path) -> Result<()> {
     let folder = Folder::read(config)?;
     Server::run(Config::load_envoy(&flags, &folder)?, |server| {
         let gateway = server.gateway.clone();
-        let settings = &gateway.started_with;
+        let settings = &gateway.engine.started_with;
         let address = settings.envoy.grpc_listen.context("there is no --grpc-listen")?;
         let grpc = Listener::bind(address, "--grpc-listen")?;
         let json = Listener::bind(settings.listen, "--listen")?;

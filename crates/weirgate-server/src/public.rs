@@ -1,30 +1,31 @@
-//! A request on the public listener: judged, then passed on or answered.
+//! A request on the public listener: evaluated, then forwarded or refused, and settled.
 
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use futures_util::future::BoxFuture;
-use http::header::{CACHE_CONTROL, ORIGIN};
+use http::header::{HOST, ORIGIN};
 use http::request::Parts;
-use http::{HeaderValue, Request, Response};
+use http::{Request, Response, Uri, Version};
 use hyper::body::Body as _;
+use prometheus_client::metrics::gauge::Gauge;
+use weirgate::Permit;
 use weirgate::http::Rejection;
-use weirgate_rules::config::Settings;
-use weirgate_rules::rules::{Matches, unify_host};
+use weirgate_rules::engine::{
+    Evaluation, Held, Live, Rejected, Replica, RequestHead, RequestLine, Responder, add_cors,
+    is_grpc, turn_into_grpc,
+};
+use weirgate_rules::rules::unify_host;
+use weirgate_rules::web::body::{self, Body};
 
-use super::access_line::{Outcome, REQUEST_ID};
-use super::admission::Admission;
-use super::body::{self, Body, Problem};
+use super::access_line::REQUEST_ID;
 use super::context::{RequestContext, RequestContexts};
-use super::figures;
 use super::forward_auth::ForwardAuth;
-use super::gateway::{Gateway, Live};
-use super::inquiry::{Finding, Inquiry};
+use super::gateway::Gateway;
 use super::net::{Handler, Peer, ProxyProtocol, Upload};
-use super::proxy::Proxy;
-use super::refusal::{explain_in_grpc, is_grpc, own_answer, share_with};
-use super::replicas::{Held, Replica};
+use super::proxy::{Failure, Proxy};
+use super::request_log::RequestLog;
 
+/// One worker's handler for the public listener.
 pub struct Public {
     gateway: Arc<Gateway>,
     live: Replica<Live>,
@@ -40,47 +41,49 @@ pub enum Role {
 
 impl Handler for Public {
     async fn handle(&self, request: Request<Upload>, peer: &Peer) -> Response<Body> {
-        let (mut head, mut upload) = request.into_parts();
+        let (mut parts, mut upload) = request.into_parts();
         let live = self.live.get();
-        let objection = self.objection(&mut head, &upload);
         let mut context = self.contexts.begin(peer);
-        if let Some(line) = self.inquiry(&head, &live, &context).access_line() {
-            context.set_line(line);
-        }
-        if live.rules.has_delays && objection.is_none() {
-            return self.handle_with_delays(head, upload, live, context).await;
-        }
-        let inquiry = self.inquiry(&head, &live, &context);
-        let mut response = 'answer: {
-            if let Some(objection) = objection {
-                break 'answer answer_objection(*objection, &inquiry);
+        let mut evaluation = Evaluation::new(&self.gateway.engine, &live);
+
+        let permit = {
+            let mut is_valid = self.validate(&mut parts, &upload);
+            let mut head =
+                RequestHead { parts: &parts, peer: peer.address, line: RequestLine::of(&parts) };
+            if let (Role::ForwardAuth(forward_auth), Ok(())) = (&self.role, &is_valid) {
+                is_valid =
+                    forward_auth.read(&mut head.line, &parts, peer, &live).map_err(Into::into);
             }
-            let mut finding = match inquiry.conclude(&mut upload).await {
-                Ok(finding) => finding,
-                Err(refusal) => break 'answer inquiry.refuse(refusal),
+            if let Some(line) = self.log(&live, &head, &context).access_line() {
+                context.set_line(line);
+            }
+            let evaluated = match is_valid {
+                Ok(()) => evaluation.evaluate(&head, &mut upload, peer.left()).await,
+                Err(rejected) => Err(rejected),
             };
-            let metrics = &self.gateway.metrics;
-            // The admission is large, so it is borrowed where it lies.
-            match Admission::ask(&finding.matches, live.settings.headers, metrics).await {
-                Ok(ref mut admission) => {
-                    if live.rules.has_shadows {
-                        inquiry.log_refusals(admission.decision(), &finding.matches);
-                    }
-                    let usage = finding.usage.take();
-                    let mut response =
-                        self.pass(head, upload, &context, &live, usage, admission).await;
-                    admission.hand_over(&mut response, live.settings.headers);
-                    response
+            let log = self.log(&live, &head, &context);
+            match evaluated {
+                Ok(permit) => {
+                    permit.iter().for_each(|permit| log.admitted(&evaluation, permit));
+                    permit
                 }
-                Err(rejection) => inquiry.refuse_charged(rejection, &finding.matches),
+                Err(rejected) => {
+                    log.rejected(&evaluation, &rejected);
+                    let mut response = evaluation.respond(&rejected, &head);
+                    context.end(&mut response);
+                    return response;
+                }
             }
         };
+
+        let mut response =
+            self.serve(parts, upload, &context, &live, &evaluation, permit.as_ref()).await;
         context.end(&mut response);
         response
     }
 
     fn proxy_protocol(&self, peer: IpAddr) -> ProxyProtocol {
-        if !self.gateway.started_with.proxy_protocol {
+        if !self.gateway.engine.started_with.proxy_protocol {
             ProxyProtocol::Off
         } else if self.live.get().settings.clients.is_trusted(peer) {
             ProxyProtocol::Required
@@ -90,160 +93,114 @@ impl Handler for Public {
     }
 }
 
-/// Why no rule is asked about a request.
-enum Objection {
-    NotPassedOn(Problem),
-    Malformed(Rejection),
-}
-
 impl Public {
     pub fn new(gateway: Arc<Gateway>, role: Role) -> Self {
-        Self {
-            contexts: RequestContexts::new(&gateway),
-            live: gateway.add_replica(),
-            gateway,
-            role,
-        }
+        let (contexts, live) = (RequestContexts::new(&gateway), gateway.engine.add_replica());
+        Self { contexts, live, gateway, role }
     }
 
-    /// The steps of `handle`, with a wait. Thousands may wait in here, so it boxes what `handle` keeps
-    /// inline, and holds as little as it can. An `async fn` would hold its arguments twice.
-    fn handle_with_delays<'a>(
-        &'a self,
-        head: Parts,
-        mut upload: Upload,
-        live: Arc<Held<Live>>,
-        context: RequestContext<'a>,
-    ) -> BoxFuture<'a, Response<Body>> {
-        Box::pin(async move {
-            let mut response = 'answer: {
-                let Finding { matches, usage, .. } = {
-                    let inquiry = self.inquiry(&head, &live, &context);
-                    match inquiry.conclude(&mut upload).await {
-                        Ok(finding) => finding,
-                        Err(refusal) => break 'answer inquiry.refuse(refusal),
-                    }
-                };
-                let inquiry = self.inquiry(&head, &live, &context);
-                let mut admission = match Admission::wait(&matches, &inquiry, &mut upload).await {
-                    Ok(admission) => admission,
-                    Err(rejection) => break 'answer inquiry.refuse_charged(rejection, &matches),
-                };
-                inquiry.log_refusals(admission.decision(), &matches);
-                let mut response =
-                    Box::pin(self.pass(head, upload, &context, &live, usage, &mut admission)).await;
-                admission.hand_over(&mut response, live.settings.headers);
-                response
-            };
-            context.end(&mut response);
-            response
-        })
-    }
-
-    fn objection(&self, head: &mut Parts, upload: &Upload) -> Option<Box<Objection>> {
+    /// Refuses what cannot be served whatever the rules say, and leaves a target without a host.
+    fn validate(&self, parts: &mut Parts, upload: &Upload) -> Result<(), Rejected<'static>> {
         if let Role::Proxy(_) = self.role
             && !upload.is_end_stream()
-            && let Some(problem) = Proxy::objection(head)
+            && let Some(problem) = Proxy::objection(parts)
         {
-            return Some(Objection::NotPassedOn(problem).into());
+            return Err(problem.into());
         }
-        Some(Objection::Malformed(unify_host(head).err()?).into())
+        if parts.version == Version::HTTP_11 && !parts.headers.contains_key(HOST) {
+            return Err(Rejection::bad_request("a request of HTTP/1.1 must have a Host").into());
+        }
+        unify_host(parts)?;
+        if parts.uri.authority().is_some() {
+            parts.uri = match parts.uri.path_and_query() {
+                Some(rest) if rest.as_str().starts_with('?') => {
+                    format!("/{}", rest.as_str()).parse().unwrap_or_default()
+                }
+                rest => rest.cloned().map(Uri::from).unwrap_or_default(),
+            };
+        }
+        Ok(())
     }
 
-    /// Answers a request that has been admitted, and settles its charges by that.
-    async fn pass(
+    /// Gets the response to an admitted request, and settles the permit by it.
+    async fn serve(
         &self,
-        mut head: Parts,
+        mut parts: Parts,
         upload: Upload,
         context: &RequestContext<'_>,
         live: &Arc<Held<Live>>,
-        usage: Option<Box<Matches<'_>>>,
-        admission: &mut Admission,
+        evaluation: &Evaluation<'_>,
+        permit: Option<&Permit>,
     ) -> Response<Body> {
-        let is_grpc = is_grpc(&head, &live.settings);
-        let mut response = match (&self.role, usage) {
-            (_, Some(usage)) => {
-                Box::pin(tell_usage(*usage, head.headers.get(ORIGIN), &live.settings)).await
-            }
+        let is_grpc = is_grpc(&parts, &live.settings);
+        let has_cors = !live.settings.cors_origins.is_empty();
+        let origin = has_cors.then(|| parts.headers.get(ORIGIN).cloned()).flatten();
+        let slot = permit.filter(|permit| permit.holds_slot());
+        if let Some(permit) = slot {
+            permit.add_guard(InFlight::new(&self.gateway.metrics.in_flight));
+        }
+
+        let usage = evaluation.report_usage(&parts.headers);
+        let served = match (&self.role, usage) {
+            (_, Some(report)) => Ok(report.await),
+            (Role::ForwardAuth(_), None) => Ok(body::plain("allowed\n")),
             (Role::Proxy(proxy), None) => {
-                // Only now, so that no rule sees one that we have made.
+                // Only now, so that no rule sees an id that we have made.
                 if let Some(id) = context.with_line(|line| line.id()).flatten() {
-                    head.headers.insert(REQUEST_ID, id);
+                    parts.headers.insert(REQUEST_ID, id);
                 }
-                let has_cors = !live.settings.cors_origins.is_empty();
-                let origin = has_cors.then(|| head.headers.get(ORIGIN).cloned()).flatten();
-                let options = admission.options();
-                let forwarded = match admission.slot() {
-                    None if !options.usage => {
-                        proxy.forward(&mut head, upload, context.peer, live, options).await
-                    }
-                    slot => {
-                        let request = Request::from_parts(head, upload);
-                        proxy
-                            .forward_owned(request, context.peer, live.clone(), options, slot)
-                            .await
-                    }
-                };
-                forwarded.unwrap_or_else(|problem| {
-                    admission.note_failure(&problem);
-                    own_answer(problem, origin.as_ref(), &live.settings)
-                })
+                let options = evaluation.upstream_options();
+                if slot.is_none() && !options.usage {
+                    proxy.forward(&mut parts, upload, context.peer, live, options).await
+                } else {
+                    let request = Request::from_parts(parts, upload);
+                    proxy
+                        .forward_owned(request, context.peer, live.clone(), options, slot.cloned())
+                        .await
+                }
             }
-            (Role::ForwardAuth(_), None) => return body::plain("allowed\n"),
         };
-        admission.settle(&mut response, &self.gateway.metrics).await;
-        if is_grpc && let Body::Whole(_) = response.body() {
-            context.note_true_status(response.status());
-            explain_in_grpc(&mut response);
+
+        let (mut response, failure) = match served {
+            Ok(response) => (response, None),
+            Err(failure) => (failure.problem.to_response_with_wait(), Some(failure)),
+        };
+        if let Some(permit) = permit {
+            let responder = failure.as_ref().map_or(Responder::Application, |it| it.responder);
+            evaluation.settle(permit, &mut response, responder).await;
+        }
+        if let Some(Failure { problem, .. }) = failure {
+            add_cors(origin.as_ref(), &live.settings, response.headers_mut());
+            if is_grpc {
+                context.note_true_status(problem.status);
+                turn_into_grpc(&mut response, &problem.detail, None);
+            }
         }
         response
     }
 
-    fn inquiry<'h, 'a>(
+    fn log<'a>(
         &'a self,
-        head: &'h Parts,
         live: &'a Live,
-        context: &'h RequestContext<'h>,
-    ) -> Inquiry<'h, 'a> {
-        let forward_auth = match &self.role {
-            Role::ForwardAuth(forward_auth) => Some(&**forward_auth),
-            Role::Proxy(_) => None,
-        };
-        Inquiry { gateway: &self.gateway, live, forward_auth, head, peer: context.peer, context }
+        head: &'a RequestHead<'a>,
+        context: &'a RequestContext<'a>,
+    ) -> RequestLog<'a> {
+        RequestLog { gateway: &self.gateway, live, head, context }
     }
 }
 
-fn answer_objection(objection: Objection, inquiry: &Inquiry<'_, '_>) -> Response<Body> {
-    match objection {
-        Objection::NotPassedOn(problem) => {
-            inquiry.context.with_line(|line| line.note(Outcome::Invalid, None, None));
-            let settings = &inquiry.live.settings;
-            let mut response = own_answer(problem, inquiry.head.headers.get(ORIGIN), settings);
-            if is_grpc(inquiry.head, settings) {
-                inquiry.context.note_true_status(response.status());
-                explain_in_grpc(&mut response);
-            }
-            response
-        }
-        Objection::Malformed(rejection) => inquiry.refuse(rejection.into()),
+/// Counts a request in the gauge for as long as it holds a slot.
+struct InFlight(Gauge);
+
+impl InFlight {
+    fn new(gauge: &Gauge) -> Self {
+        gauge.inc();
+        Self(gauge.clone())
     }
 }
 
-/// Figures that were not read from the store would look like an unused quota, so they are not given.
-async fn tell_usage(
-    usage: Matches<'_>,
-    origin: Option<&HeaderValue>,
-    settings: &Settings,
-) -> Response<Body> {
-    let decision = match usage.joined() {
-        Some(charge) => Some(charge.peek().await).filter(|decision| !decision.is_degraded()),
-        None => None,
-    };
-    let mut response = match decision {
-        Some(decision) => body::json(&figures::of_usage(&decision, &usage.0)),
-        None => Problem::unavailable("the rate limiter cannot tell now").into_response(),
-    };
-    response.headers_mut().insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
-    share_with(origin, settings, response.headers_mut());
-    response
+impl Drop for InFlight {
+    fn drop(&mut self) {
+        self.0.dec();
+    }
 }

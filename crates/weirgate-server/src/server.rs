@@ -5,6 +5,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use tokio::sync::Notify;
 use weirgate_rules::config::{Config, Stamp};
+use weirgate_rules::engine::reload::{self, Loaded, Source};
 
 use super::admin::Admin;
 use super::capacity::Capacity;
@@ -12,7 +13,6 @@ use super::gateway::Gateway;
 use super::log::Log;
 use super::metrics::Metrics;
 use super::net::{Handler, Listener, Serving, Workers};
-use super::reload::{self, Loaded, Source};
 use super::signals::Signals;
 use super::stop;
 use super::systemd::{self, State};
@@ -52,7 +52,7 @@ impl Server {
         let gateway = Arc::new(Gateway::new(config, metrics, capacity.waiting())?);
         let access_log = gateway.access_log.clone();
         signals.on_rotation(move || access_log.iter().for_each(|log| log.reopen()))?;
-        gateway.store.await_registry().await;
+        gateway.engine.store.await_registry().await;
 
         let workers = Workers::start(settings.workers)?;
         let admin = settings.admin.map(|address| Listener::bind(address, "--admin")).transpose()?;
@@ -77,7 +77,7 @@ impl Server {
             () = signals.stop() => tracing::warn!("stopped by a second signal"),
         }
         gateway.access_log.iter().for_each(|log| log.finish());
-        Ok(gateway.store.memory.save().await?)
+        Ok(gateway.engine.store.memory.save().await?)
     }
 
     /// Each worker gets a `handler` of its own. `name` is the listener's in the metrics.
@@ -87,8 +87,9 @@ impl Server {
         listener: Listener,
         handler: impl Fn() -> H,
     ) {
-        let Gateway { started_with, metrics, .. } = &*self.gateway;
-        let serving = listener.serve(self.capacity.public, started_with, &self.workers, handler);
+        let Gateway { engine, metrics, .. } = &*self.gateway;
+        let serving =
+            listener.serve(self.capacity.public, &engine.started_with, &self.workers, handler);
         metrics.add_listener(name, serving.gauge());
         self.public.push(serving);
     }
@@ -101,7 +102,7 @@ impl Server {
         load: impl Fn(&S) -> Loaded + Send + 'static,
     ) {
         tokio::spawn(reload::watch(
-            self.gateway.clone(),
+            self.gateway.engine.clone(),
             source,
             named,
             load,
@@ -115,10 +116,13 @@ fn announce(gateway: &Gateway, place: &str, admin: Option<&Listener>) {
         Some(admin) => format!("; status page at http://{}", admin.address),
         None => String::new(),
     };
-    let saved = match gateway.store.memory.file() {
+    let saved = match gateway.engine.store.memory.file() {
         Some(file) => format!(" and {}", file.display()),
         None => String::new(),
     };
-    let summary = gateway.live().summary();
-    tracing::info!("listening {place}, enforcing {summary}, in {}{saved}{status}", gateway.store);
+    let summary = gateway.engine.live().summary();
+    tracing::info!(
+        "listening {place}, enforcing {summary}, in {}{saved}{status}",
+        gateway.engine.store
+    );
 }

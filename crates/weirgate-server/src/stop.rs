@@ -12,7 +12,7 @@ use super::net::Serving;
 const GRACE: Duration = Duration::from_secs(1);
 
 pub async fn in_order(gateway: &Gateway, mut public: Vec<Serving>, admin: Option<Serving>) {
-    let limits = gateway.started_with.limits;
+    let limits = gateway.engine.started_with.limits;
     gateway.begin_draining();
     if !limits.drain_delay.is_zero() {
         tracing::info!("no longer ready; accepting requests for another {:?}", limits.drain_delay);
@@ -39,8 +39,8 @@ pub async fn in_order(gateway: &Gateway, mut public: Vec<Serving>, admin: Option
         tracing::warn!("the store has not confirmed every refund");
     }
     // If Redis has lost data unnoticed, this process may hold the last copy of the overrides.
-    _ = timeout(GRACE, gateway.store.registry.sync()).await;
-    if gateway.store.health().is_err() {
+    _ = timeout(GRACE, gateway.engine.store.registry.sync()).await;
+    if gateway.engine.store.health().is_err() {
         tracing::warn!(
             "Redis is failing or full, so the usage that was counted locally meanwhile is lost"
         );

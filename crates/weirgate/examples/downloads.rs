@@ -1,10 +1,10 @@
-//! Two downloads at once for each address. The layer holds a place until the body has been sent, or
+//! Two downloads at once for each address. The layer holds a slot until the body has been sent, or
 //! its client has left.
 //!
 //!     cargo run -p weirgate --example downloads
 //!     for n in 1 2 3; do curl -N localhost:8080/download & done; wait
 //!
-//! With `REDIS_URL` set, all instances share the places. Those of one that is killed come back when
+//! With `REDIS_URL` set, all instances share the slots. Those of one that is killed come back when
 //! their lease ends.
 
 use std::convert::Infallible;

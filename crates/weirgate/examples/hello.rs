@@ -7,7 +7,7 @@ use std::env;
 use std::error::Error;
 use std::net::SocketAddr;
 
-use axum::{Router, response::Response, routing::get};
+use axum::{Router, routing::get};
 use tokio::net::TcpListener;
 use weirgate::{Limiter, RateLimitLayer, RedisStore};
 
@@ -19,8 +19,7 @@ async fn main() -> Result<(), Box<dyn Error>> {
     if let Ok(url) = env::var("REDIS_URL") {
         limiter = limiter.with_store(RedisStore::open(url)?);
     }
-    let limit =
-        RateLimitLayer::new(limiter).respond(|why| Response::new(format!("{why}, slow down\n")));
+    let limit = RateLimitLayer::new(limiter).respond_with(|why| format!("{why}, slow down\n"));
     let app = Router::new().route("/", get("hello! request allowed.\n")).layer(limit);
 
     let port = env::var("PORT").map_or(Ok(8080), |port| port.parse())?;

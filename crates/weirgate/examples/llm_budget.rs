@@ -38,9 +38,9 @@ async fn main() -> Result<(), Box<dyn Error>> {
 
     let budget = RateLimitLayer::new(users)
         .key_header("X-User")
-        .charge(move |request, user| {
-            let tenant = tenants.charge(request.header_key("X-Tenant")?);
-            Ok(user.and(tenant).cost(max_tokens(&request.headers)))
+        .charge(|request, user| Ok(user.cost(max_tokens(&request.headers))))
+        .and(tenants, |request, tenant| {
+            Ok(tenant.key(request.header_key("X-Tenant")?).cost(max_tokens(&request.headers)))
         })
         .settle(|response| {
             number(&response.headers, "x-tokens-used").map_or(Settlement::Refund, Settlement::Cost)

@@ -9,8 +9,7 @@ use std::net::SocketAddr;
 use axum::extract::{ConnectInfo, Form, State};
 use axum::http::StatusCode;
 use axum::{Router, routing::post};
-use weirgate::Limiter;
-use weirgate::http::{Headers, Rejection};
+use weirgate::{Limiter, Refusal};
 
 #[derive(serde::Deserialize)]
 struct Login {
@@ -22,17 +21,13 @@ async fn login(
     State(failures): State<Limiter>,
     ConnectInfo(peer): ConnectInfo<SocketAddr>,
     Form(login): Form<Login>,
-) -> Result<(StatusCode, &'static str), Rejection> {
+) -> Result<(StatusCode, &'static str), Refusal> {
     // Charging before the password is tried keeps guesses that arrive together within the limit.
-    let (decision, receipt) =
-        failures.charge((login.user.to_lowercase(), peer.ip())).reserve().await;
-    if !decision.is_allowed() {
-        return Err(Rejection::refusal(&decision, Headers::default()));
-    }
+    let permit = failures.acquire((login.user.to_lowercase(), peer.ip())).await?;
     if login.password != "correct" {
         return Ok((StatusCode::UNAUTHORIZED, "wrong user or password\n"));
     }
-    _ = receipt.refund().await;
+    permit.refund();
     Ok((StatusCode::OK, "welcome\n"))
 }
 

@@ -50,7 +50,7 @@ async fn main() -> Result<(), Box<dyn Error>> {
     // Both have the same month, so a customer who changes plans keeps their use.
     let free = "5/month in America/New_York".parse()?;
     let pro = "10000/month in America/New_York".parse()?;
-    let limiter = Limiter::new("api", free).with_overrides();
+    let limiter = Limiter::new("api", free);
 
     let app = Router::new()
         .route("/forecast", get(async || "sunny\n"))

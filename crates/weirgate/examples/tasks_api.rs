@@ -27,7 +27,7 @@ async fn main() -> Result<(), Box<dyn Error>> {
     let quota = "30/1m".parse::<Quota>()?.with_algorithm(Algorithm::FixedWindow);
     let limit = RateLimitLayer::new(Limiter::new("tasks", quota))
         .key_header("X-API-Key")
-        .respond(|why| envelope(why.code(), why.message()));
+        .respond_with(|why| envelope(why.code(), why.message()));
 
     // A request meets these from top to bottom.
     let layers = tower::ServiceBuilder::new()

@@ -99,6 +99,18 @@ impl<T: Send + 'static> Pending<T> {
             Err(later) => Self::later(Unstoppable::new(later, drop)),
         }
     }
+
+    /// Has the work done in the background from now on, whenever the result is awaited. If the work
+    /// panics, so does whoever awaits it.
+    pub(crate) fn in_background(self) -> Self {
+        let (sender, result) = futures_channel::oneshot::channel();
+        let ticket = Ticket::new();
+        spawn(async move {
+            let _ticket = ticket;
+            drop(sender.send(self.await));
+        });
+        Self::later(result.map(|result| result.expect("a store or an observer has panicked")))
+    }
 }
 
 /// Runs `work` on the one thread that all limiters share.

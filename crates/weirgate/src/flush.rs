@@ -4,17 +4,16 @@ use crate::{Pending, background};
 /// state file. Call it last, before the process ends.
 ///
 /// The middleware settles without waiting for the store, and so does a
-/// [`settle`](crate::Receipt::settle) whose answer is dropped. If the process ends before a distant
+/// [`settle`](crate::Permit::settle) that is not awaited. If the process ends before a distant
 /// store has them, the reserved charges stand.
 ///
 /// ```
 /// let tokens = weirgate::Limiter::new("tokens", "1000/1m".parse()?);
-/// let (_, receipt) = tokens.charge("alice").cost(800).reserve().wait();
-/// drop(receipt.refund());
+/// tokens.charge("alice").cost(800).acquire().wait()?.refund();
 ///
 /// weirgate::flush().wait(); // or .await
 /// assert_eq!(tokens.peek("alice").wait().remaining(), 1000);
-/// # Ok::<(), weirgate::Error>(())
+/// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 ///
 /// It covers every limiter of the process, and ends when no such work is left. The stores' deadlines

@@ -11,9 +11,14 @@
 //! # Ok::<(), weirgate::Error>(())
 //! ```
 //!
-//! A [`Limiter`] holds one or more [`Quota`]s and counts each [`Key`] against them. It answers with
-//! a [`Decision`]. A [`Charge`] adds costs, plans, several limiters at once, reserving and pacing.
-//! A [`Place`] holds a request's room in a quota such as `4 at once`. [`Bans`] and [`Override`]s treat
+//! A [`Limiter`] counts each [`Key`] against one or more [`Quota`]s. There are two ways to ask it:
+//!
+//! | Call | Returns | For |
+//! |---|---|---|
+//! | [`check`](Limiter::check) | a [`Decision`] | a cost that is known now. It is the fastest |
+//! | [`acquire`](Limiter::acquire) | a [`Permit`] or a [`Refusal`] | a cost that is known later, a refund, or a concurrency limit such as `4 at once` |
+//!
+//! A [`Charge`] adds costs, plans, several limiters at once, and waiting. [`Bans`] and [`Override`]s treat
 //! single keys otherwise. The adapters in [`pacing`] keep a stream or a socket to a quota.
 //!
 //! # Promises
@@ -25,7 +30,7 @@
 //! 2. **A refusal costs nothing**, also when other limits on the same request had room. It may start
 //!    a ban.
 //! 3. **The wait is true.** A client that waits the time it was told is admitted, unless others
-//!    spent its quota. The wait for a place in flight is only a hint.
+//!    spent its quota. The wait for a concurrency slot is only a hint.
 //! 4. **The stores agree.** The same calls at the same instants get the same decisions.
 //! 5. **State is bounded and cleans itself.** There is no idle timeout to tune and nothing to start.
 //! 6. **The limiter is never the outage.** Every wait for the store has a deadline, and no input
@@ -40,6 +45,7 @@
 //! | `axum` | `RateLimitLayer`, which finds the peer's address and the route under axum, and extractors |
 //! | `tonic` | the layer, which finds the peer's address under tonic |
 //! | `tower` | the layer alone, for plain hyper, and `PaceLayer` for clients |
+//! | `reqwest` | `PaceLayer::send`, for a reqwest client |
 //! | `redis` | `RedisStore`: one server, TLS, Cluster and Sentinel |
 //! | `calendar` | quotas such as `10000/month in America/New_York` |
 //! | `state-file` | a `MemoryStore` that outlives its process |
@@ -76,7 +82,10 @@ pub use crate::decision::{Decision, QuotaStatus, Reason};
 pub use crate::error::Error;
 pub use crate::flush::flush;
 pub use crate::key::Key;
-pub use crate::limiter::{Bans, Charge, Event, Limiter, OnStoreFailure, Outcome, Place, Receipt};
+pub use crate::limiter::shape as charge;
+pub use crate::limiter::{
+    Bans, Charge, Event, Limiter, OnStoreFailure, Outcome, Permit, Refusal, Settling,
+};
 pub use crate::pending::Pending;
 pub use crate::quota::{Algorithm, Quota};
 pub use crate::store::memory::MemoryStore;

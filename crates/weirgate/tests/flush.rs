@@ -14,11 +14,11 @@ fn flush_waits_for_refunds_that_were_dropped() {
         let store = patient_store(&format!("redis://127.0.0.1:{port}"));
         Limiter::new("api", "200/1h".parse().unwrap()).with_store(store)
     });
-    let reserving: Vec<_> = (0..200).map(|_| far.charge("a").reserve()).collect();
-    let receipts: Vec<_> = reserving.into_iter().map(|pending| pending.wait().1).collect();
+    let reserving: Vec<_> = (0..200).map(|_| far.charge("a").acquire()).collect();
+    let permits: Vec<_> = reserving.into_iter().map(|pending| pending.wait().unwrap()).collect();
     assert_eq!(near.peek("a").wait().remaining(), 0);
 
-    receipts.into_iter().for_each(|receipt| drop(receipt.refund()));
+    permits.into_iter().for_each(|permit| _ = permit.refund());
     weirgate::flush().wait();
     assert_eq!(near.peek("a").wait().remaining(), 200);
 }

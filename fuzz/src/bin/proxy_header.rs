@@ -33,7 +33,8 @@ async fn open(bytes: &[u8]) -> (Option<Preamble>, Vec<u8>) {
     (preamble, rest)
 }
 
-libfuzzer_sys::fuzz_target!(|bytes: &[u8]| RUNTIME.block_on(async {
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    RUNTIME.block_on(async {
     for start in [b"PROXY ", &b"PROXY TCP6 "[..], SIGNATURE] {
         let (preamble, rest) = open(&[start, bytes].concat()).await;
         assert!(!matches!(preamble, Some(Preamble::Header(_))) || bytes.ends_with(&rest));
@@ -43,4 +44,5 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| RUNTIME.block_on(async {
         matches!(preamble, Some(Preamble::Header(Some(client))) if client.to_string() == "192.0.2.1")
     );
     assert_eq!(rest, bytes);
-}));
+})
+});

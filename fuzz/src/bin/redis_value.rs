@@ -31,7 +31,7 @@ libfuzzer_sys::fuzz_target!(|input: (u8, [u16; 3], u8, u8, Vec<(u8, u8)>)| {
     clock.set(Duration::from_secs(1_800_000_000));
     let receipts = costs.map(|cost| {
         clock.advance(Duration::from_secs(1));
-        limiter.charge("a").cost((cost % 333 + 1).into()).reserve().wait().1
+        limiter.charge("a").cost((cost % 333 + 1).into()).acquire().wait()
     });
 
     let mut redis = redis.lock().unwrap();
@@ -46,7 +46,9 @@ libfuzzer_sys::fuzz_target!(|input: (u8, [u16; 3], u8, u8, Vec<(u8, u8)>)| {
     clock.advance(Duration::from_secs((pause % 64).into()));
     for (receipt, cost) in receipts.into_iter().zip(costs) {
         assert!(!limiter.charge("a").cost((cost / 50).into()).check().wait().is_degraded());
-        receipt.settle((cost % 7 * 60).into()).wait().unwrap();
+        if let Ok(permit) = receipt {
+            permit.settle((cost % 7 * 60).into()).wait().unwrap();
+        }
     }
     limiter.reset("a").wait().unwrap();
     assert_eq!(limiter.peek("a").wait().remaining(), 1000);

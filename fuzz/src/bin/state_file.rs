@@ -37,7 +37,6 @@ fn limiter(store: &MemoryStore) -> Limiter {
     quotas
         .into_iter()
         .fold(Limiter::new("fuzz", weirgate::Quota::per_hour(9)), Limiter::with_quota)
-        .with_bans(Bans::new([]))
         .with_store(store.clone())
 }
 
@@ -81,9 +80,15 @@ libfuzzer_sys::fuzz_target!(|edits: [Vec<(u8, u8)>; 2]| {
     if let Ok(store) = open(&path) {
         let limiter = limiter(&store);
         for key in ["a", "b"] {
-            let (decision, receipt) = limiter.charge(key).reserve().wait();
-            assert!(decision.quotas().iter().all(|quota_status| quota_status.remaining() <= 20));
-            receipt.settle(3).wait().unwrap();
+            let Ok(permit) = limiter.acquire(key).wait() else { continue };
+            assert!(
+                permit
+                    .decision()
+                    .quotas()
+                    .iter()
+                    .all(|quota_status| quota_status.remaining() <= 20)
+            );
+            permit.settle(3).wait().unwrap();
         }
         limiter.reset("a").wait().unwrap();
         assert!(limiter.check("a").wait().is_allowed());

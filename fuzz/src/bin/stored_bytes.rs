@@ -5,13 +5,17 @@
 use std::time::Duration;
 
 use weirgate::store::{Batch, Counter, Reply, Store};
-use weirgate::{Algorithm, Limiter, Quota, Receipt};
+use weirgate::{Algorithm, Limiter, Permit, Quota};
 
 struct Holding(Counter, Duration);
 
 impl Store for Holding {
     fn apply(&self, batch: Batch<'_>) -> Reply {
         Reply::ready(Ok(batch.decide(self.1, &mut vec![self.0.clone(); batch.entries().len()])))
+    }
+
+    fn registry(&self) -> weirgate::Registry {
+        weirgate::Registry::default()
     }
 }
 
@@ -25,10 +29,12 @@ libfuzzer_sys::fuzz_target!(|input: (u8, u32, &[u8])| {
     for quota in rates.into_iter().chain(others) {
         let limiter = Limiter::new("fuzz", quota)
             .with_store(Holding(counter.clone(), Duration::from_micros(time.into())));
-        limiter.charge("a").cost(cost.into()).reserve().wait().1.refund().wait().unwrap();
-        if let Ok(receipt) = Receipt::from_bytes(bytes, |_| Some(limiter.clone())) {
+        if let Ok(permit) = limiter.charge("a").cost(cost.into()).acquire().wait() {
+            permit.refund().wait().unwrap();
+        }
+        if let Ok(receipt) = Permit::from_bytes(bytes, |_| Some(limiter.clone())) {
             _ = format!("{receipt:?}");
-            receipt.settle(cost.into()).wait().unwrap();
+            receipt.settle(cost.into());
         }
     }
 });

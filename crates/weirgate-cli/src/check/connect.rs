@@ -76,7 +76,7 @@ fn state_file(config: &Config, out: &mut String) -> Result<bool> {
 
 /// Returns whether the rules work as they are written. Those without bans need no registry.
 fn registry(store: &RedisStore, has_bans: bool, out: &mut String) -> Result<bool> {
-    let Some(registry) = store.registry() else { return Ok(true) };
+    let registry = store.registry();
     writeln!(out, "\nbans and overrides")?;
     let result = registry.sync().wait();
     match &result {

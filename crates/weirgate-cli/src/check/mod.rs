@@ -27,6 +27,9 @@ pub struct Options {
     /// Reach the store, the key set and the upstream, and say what to change if limits would not hold
     #[arg(long)]
     connect: bool,
+    /// Read the file as RulesLayer does, inside a Rust server
+    #[arg(long)]
+    layer: bool,
     /// Fail if there is a warning
     #[arg(long)]
     strict: bool,
@@ -61,11 +64,8 @@ pub fn run(options: &Options) -> Result<String> {
         )?
     } else {
         let file = RulesFile::read(&options.file)?;
-        Config::load(
-            &options.settings.0.only_for(Purpose::Serve)?,
-            &RuleFlags::default(),
-            Some(&file),
-        )?
+        let purpose = if options.layer { Purpose::Layer } else { Purpose::Serve };
+        Config::load(&options.settings.0.only_for(purpose)?, &RuleFlags::default(), Some(&file))?
     };
     let written: Vec<&Rule> = config.rules.iter().filter(|rule| rule.is_written()).collect();
     let rules = count(written.len() as u64, "rule");

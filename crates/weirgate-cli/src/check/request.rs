@@ -1,21 +1,26 @@
-//! `weirgate check --request`: which rules a request meets, and by which keys.
+//! `weirgate check --request`: which rules a request matches, and by which keys.
 
 use std::fmt::Write;
+use std::future::pending;
 use std::net::IpAddr;
+use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use bytes::Bytes;
 use http::HeaderValue;
-use http::header::{AUTHORIZATION, CONTENT_TYPE, HOST};
+use http::header::{AUTHORIZATION, CONTENT_TYPE};
 use http::request::Parts;
-use weirgate_rules::config::{BadUsage, Config};
-use weirgate_rules::content::Format;
-use weirgate_rules::jwt::{KeySource, Policy, TokenError, Verifier};
+use http_body_util::Full;
+use weirgate_rules::config::{BadUsage, Config, StateFile, StoreUrl};
+use weirgate_rules::engine::{
+    Engine, Evaluation, Issuer, Rejected, RequestHead, RequestLine, Unmonitored,
+};
+use weirgate_rules::jwt::TokenError;
 use weirgate_rules::rules::{
-    Attributes, BodyState, Client, Judgement, LimitingRule, Match, Need, Part, Request, Rules,
-    Target, Token, Value, bearer_token, unify_host,
+    Attributes, LimitingRule, Match, Part, Request, Rules, Token, Value, bearer_token, unify_host,
 };
 use weirgate_rules::text::{count, number, printable, table};
+use weirgate_rules::web::read_ahead::ReadAhead;
 
 #[derive(clap::Args)]
 pub struct Trial {
@@ -33,96 +38,101 @@ pub struct Trial {
     from: IpAddr,
 }
 
-/// The evidence, and why some of it is lacking.
-#[derive(Default)]
-struct Findings {
-    attributes: Attributes,
-    no_token: String,
-    /// With the status that it gets.
-    no_body: (u16, String),
-}
-
+/// Evaluates the request as the gateway would, on counters that start at zero.
 pub fn explain(out: &mut String, trial: &Trial, line: &str, config: &Config) -> Result<()> {
-    let Config { settings, rules, jwt, .. } = config;
-    let rules = Rules::new(rules.clone(), |name, limit| limit.limiter(name));
-    let mut head = head(line, &trial.header)?;
-    let body = body(trial.body.as_deref(), &mut head)?;
-    let client = Client::behind(trial.from, &head, &settings.clients);
-    write!(out, "{} {} from {} ", head.method, head.uri.path(), client.key)?;
-    let has_one_host = unify_host(&mut head);
-    let target = Target::of(&head.uri);
-    if let Err(rejection) = has_one_host.and_then(|()| rules.check_head(&head.headers, &target)) {
-        return Ok(writeln!(out, "gets {}: {rejection}", rejection.status())?);
-    }
-    let host = head.headers.get(HOST).map(HeaderValue::as_bytes);
-
-    let mut findings = Findings::default();
-    findings.attributes.token = Token::Unchecked;
-    findings.attributes.body = if body.is_empty() { BodyState::NoBody } else { BodyState::Unread };
-    loop {
-        let request = Request {
-            head: &head,
-            clients: &settings.clients,
-            client,
-            method: head.method.as_str().as_bytes(),
-            target: &target,
-            host,
-            attributes: &findings.attributes,
-        };
-        match tell(out, &rules, &request, &findings)? {
-            Some(Need::Token) => findings.check_token(&head, jwt.as_ref(), &rules)?,
-            Some(Need::Body) => {
-                let max_size = settings.limits.max_size(rules.is_for_model(&request));
-                findings.read_body(&head, &body, max_size, &rules);
-            }
-            None => return Ok(()),
-        }
-    }
+    let mut parts = head(line, &trial.header)?;
+    let body = body(trial.body.as_deref(), &mut parts)?;
+    let mut settings = config.settings.clone();
+    (settings.store, settings.state_file) = (StoreUrl::Memory, StateFile::None);
+    // Without a token, no key set is fetched.
+    let jwt = config.jwt.clone().filter(|_| token_of(&parts).is_some());
+    let config =
+        Config { settings, rules: config.rules.clone(), domains: None, jwt, warnings: Vec::new() };
+    super::block_on(evaluate(out, config, parts, body, trial.from))?
 }
 
-/// Writes nothing if more must be learned first.
-fn tell(
+async fn evaluate(
     out: &mut String,
-    rules: &Rules,
-    request: &Request<'_, Parts>,
-    findings: &Findings,
-) -> Result<Option<Need>> {
-    let (asked, is_open) = rules.usage_paths.asked(request).unwrap_or_default();
-    match rules.judge(request) {
-        Err(rejection) => writeln!(out, "gets {}: {rejection}", rejection.status())?,
-        Ok(Judgement::Open(need, _)) => return Ok(Some(need)),
-        Ok(Judgement::Denied(rule)) => writeln!(out, "gets 403, by the rule {}", rule.name)?,
-        Ok(Judgement::Unreadable) => {
-            writeln!(out, "gets {}: {}", findings.no_body.0, findings.no_body.1)?;
+    config: Config,
+    mut parts: Parts,
+    body: Bytes,
+    peer: IpAddr,
+) -> Result<()> {
+    let engine = Engine::new(config, Arc::new(Unmonitored), 0)?;
+    let live = engine.live();
+    if let Some(issuer) = &live.issuer {
+        issuer.fetched().await;
+    }
+    let has_one_host = unify_host(&mut parts);
+    let head = RequestHead { parts: &parts, peer, line: RequestLine::of(&parts) };
+    let mut evaluation = Evaluation::new(&engine, &live);
+    let evaluated = match has_one_host {
+        Ok(()) => evaluation.evaluate(&head, &mut ReadAhead::new(Full::new(body)), pending()).await,
+        Err(rejection) => Err(rejection.into()),
+    };
+
+    let request = &head.with(&live, evaluation.attributes.as_deref().unwrap_or(Attributes::NONE));
+    let no_claims = &why_no_claims(request, live.issuer.as_ref());
+    let matches = &evaluation.matches.0[..];
+    write!(out, "{} {} from {} ", parts.method, parts.uri.path(), request.client.key)?;
+    match (&evaluated, &evaluation.usage, evaluation.exemption) {
+        (Err(Rejected::Denied(rule)), ..) => writeln!(out, "gets 403, by the rule {}", rule.name)?,
+        (Err(rejected), ..) => {
+            writeln!(out, "gets {}: {}", rejected.status().as_u16(), rejected.detail())?;
+            if rejected.decision().is_some() {
+                *out += &rows(matches);
+            }
         }
-        Ok(_) if is_open => return Ok(Some(Need::Token)),
-        Ok(_) if !asked.0.is_empty() => {
-            let names: Vec<&str> = asked.0.iter().map(|found| found.rule.limiter.name()).collect();
+        (Ok(_), Some(usage), _) => {
+            let names: Vec<&str> = usage.0.iter().map(|found| found.rule.limiter.name()).collect();
             writeln!(out, "gets its own use of {}", names.join(" and "))?;
-            *out += &details(&asked.0, request, findings);
+            *out += &details(&usage.0, request, no_claims);
         }
-        Ok(Judgement::Exempt(name)) => writeln!(out, "is exempt, by the rule {name}")?,
-        Ok(Judgement::Limited(matches)) if matches.0.is_empty() => {
-            writeln!(out, "meets no rule")?;
-            *out += &missed_by_body(rules, request);
+        (Ok(_), None, Some(rule)) => writeln!(out, "is exempt, by the rule {rule}")?,
+        (Ok(None), None, None) => {
+            writeln!(out, "matches no rule")?;
+            *out += &missed_by_body(&live.rules, request);
         }
-        Ok(Judgement::Limited(matches)) => {
-            let rows = matches.0.iter().map(|Match { rule, key, tier, .. }| {
-                let tier = tier.map(|tier| format!(" (tier {})", tier.name.escape_debug()));
-                let key = rule.limit.show(key) + &tier.unwrap_or_default();
-                [rule.limiter.name().into(), key, rule.limit.to_string()]
-            });
-            let rules_met = count(matches.0.len() as u64, "rule");
-            write!(out, "meets {rules_met}\n\n{}", table(["rule", "key", "limit"], 3, rows))?;
-            *out += &details(&matches.0, request, findings);
-            *out += &missed_by_body(rules, request);
+        (Ok(Some(_)), None, None) => {
+            writeln!(out, "matches {}", count(matches.len() as u64, "rule"))?;
+            *out += &rows(matches);
+            *out += &details(matches, request, no_claims);
+            *out += &missed_by_body(&live.rules, request);
         }
     }
-    Ok(None)
+    Ok(())
+}
+
+fn rows(matches: &[Match<'_>]) -> String {
+    let rows = matches.iter().map(|Match { rule, key, tier, .. }| {
+        let tier = tier.map(|tier| format!(" (tier {})", tier.name.escape_debug()));
+        let key = rule.limit.show(key) + &tier.unwrap_or_default();
+        [rule.limiter.name().into(), key, rule.limit.to_string()]
+    });
+    format!("\n{}", table(["rule", "key", "limit"], 3, rows))
+}
+
+fn token_of(head: &Parts) -> Option<&[u8]> {
+    bearer_token(head.headers.get(AUTHORIZATION)?.as_bytes())
+}
+
+fn why_no_claims(request: &Request<'_, Parts>, issuer: Option<&Issuer>) -> String {
+    let (Token::Invalid(error), Some(token)) = (&request.attributes.token, token_of(request.head))
+    else {
+        return "the request has no bearer token".into();
+    };
+    if let Some(keys) = issuer.map(Issuer::status).filter(|_| *error == TokenError::UnknownKey)
+        && let Some(cause) = keys.error
+    {
+        return format!("cannot fetch {}: {cause}", keys.source);
+    }
+    let value =
+        error.value_in(token).map(|json| format!("; it has {}", printable(json.as_bytes())));
+    format!("the token does not verify, since {error}{}", value.unwrap_or_default())
 }
 
 /// A line for each claim, field and reserved cost.
-fn details(matches: &[Match<'_>], request: &Request<'_, Parts>, findings: &Findings) -> String {
+fn details(matches: &[Match<'_>], request: &Request<'_, Parts>, no_claims: &str) -> String {
     let mut lines = String::new();
     for found in matches {
         let LimitingRule { limit, limiter, .. } = &**found.rule;
@@ -131,7 +141,7 @@ fn details(matches: &[Match<'_>], request: &Request<'_, Parts>, findings: &Findi
             _ = writeln!(
                 lines,
                 "  {name}: {part} {}",
-                describe(part, found.rule, request, findings)
+                describe(part, found.rule, request, no_claims)
             );
         }
         if limit.cost_source.is_some() {
@@ -145,9 +155,9 @@ fn describe(
     part: &Part,
     rule: &LimitingRule,
     request: &Request<'_, Parts>,
-    findings: &Findings,
+    no_claims: &str,
 ) -> String {
-    let claim = part.claim().zip(findings.attributes.claims());
+    let claim = part.claim().zip(request.attributes.claims());
     let listed = claim.map(|(name, claims)| claims.texts(name));
     let is_one_value = claim.is_some_and(|(name, claims)| claims.text(name).is_some());
     let why = match (part.value(request, &rule.conditions, rule.limit.spelling), listed) {
@@ -168,10 +178,8 @@ fn describe(
                 printable(texts.join(", ").as_bytes())
             );
         }
-        _ if part.claim().is_some() => &findings.no_token,
-        _ if findings.attributes.content().is_some() => {
-            "the body has no such field, or it is empty"
-        }
+        _ if part.claim().is_some() => no_claims,
+        _ if request.attributes.content().is_some() => "the body has no such field, or it is empty",
         _ => "the request has no body; give one with --body",
     };
     format!("is missing: {why}{}", pointer_hint(part).unwrap_or_default())
@@ -190,61 +198,14 @@ fn is_secret(part: &Part) -> bool {
     ["pass", "secret", "token", "key"].iter().any(|word| name.contains(word))
 }
 
-/// The rules that it would meet with another body.
+/// The rules that it would match with another body.
 fn missed_by_body(rules: &Rules, request: &Request<'_, Parts>) -> String {
     let missed = rules.limiting.iter().filter(|rule| rule.conditions.fail_only_on_body(request));
     let line = |rule: &std::sync::Arc<LimitingRule>| {
-        format!("  {}: not met, since the body does not match\n", rule.limiter.name())
+        format!("  {}: not matched, since the body does not match\n", rule.limiter.name())
     };
     let lines: String = missed.take(super::MAX_SHOWN).map(line).collect();
     if lines.is_empty() { lines } else { format!("\n{lines}") }
-}
-
-impl Findings {
-    fn check_token(&mut self, head: &Parts, policy: Option<&Policy>, rules: &Rules) -> Result<()> {
-        self.attributes.token = Token::None;
-        let token = head.headers.get(AUTHORIZATION).and_then(|line| bearer_token(line.as_bytes()));
-        let Some((token, policy)) = token.zip(policy) else {
-            self.no_token = "the request has no bearer token".into();
-            return Ok(());
-        };
-        let invalid = |error: TokenError| {
-            let value = error.value_in(token).map(|json| printable(json.as_bytes()));
-            let value = value.map(|value| format!("; it has {value}")).unwrap_or_default();
-            format!("the token does not verify, since {error}{value}")
-        };
-        let verifier = Verifier::new(policy, rules.claims_read.clone());
-        let result = match verifier.parse(token) {
-            Err(error) => Err(invalid(error)),
-            Ok(parsed) => {
-                let source = &policy.issuers[parsed.issuer].keys;
-                let keys = match source {
-                    KeySource::File(_, keys) => Ok(keys.clone()),
-                    KeySource::Remote(remote) => super::block_on(remote.fetch())?.map(Into::into),
-                };
-                keys.map_err(|cause| format!("cannot fetch {source}: {cause}"))
-                    .and_then(|keys| verifier.verify(&parsed, &keys).map_err(invalid))
-            }
-        };
-        match result {
-            Ok(claims) => self.attributes.token = Token::Verified(claims),
-            Err(why) => self.no_token = why,
-        }
-        Ok(())
-    }
-
-    fn read_body(&mut self, head: &Parts, body: &Bytes, max_size: usize, rules: &Rules) {
-        self.attributes.body = BodyState::Unreadable;
-        match Format::of(&head.headers) {
-            Err(unsupported) => self.no_body = (415, unsupported.0.into()),
-            Ok(_) if body.len() > max_size => {
-                self.no_body = (413, "the body is larger than max_body_size".into());
-            }
-            Ok(format) => {
-                self.attributes.body = BodyState::Read(rules.read_body(body, &format));
-            }
-        }
-    }
 }
 
 /// Gives `head` the type that a client would send, unless it has one.
@@ -276,8 +237,6 @@ fn head(line: &str, headers: &[String]) -> Result<Parts, BadUsage> {
             BadUsage("--request: write a method and a path, as in 'POST /login'".into())
         })?
         .into_parts();
-    // It then needs no Host.
-    head.version = http::Version::HTTP_2;
     for header in headers {
         let field = header.split_once(':').and_then(|(name, value)| {
             name.parse::<http::HeaderName>().ok().zip(value.trim().parse().ok())

@@ -9,6 +9,8 @@ pub enum Purpose {
     Serve,
     Replay,
     Envoy,
+    /// `RulesLayer`, in an application that has its own listener.
+    Layer,
     /// `check` takes the flags of both servers.
     Check,
 }
@@ -62,6 +64,13 @@ impl Setting {
             Purpose::Replay => ["max_keys", "ban_memory"].contains(&self.key),
             Purpose::Envoy if self.heading == CLIENTS => self.key == "ipv6_prefix",
             Purpose::Envoy => self.heading != ANSWERS && !ONLY_FOR_THE_GATEWAY.contains(&self.key),
+            Purpose::Layer => match self.heading {
+                CLIENTS => self.key != "forward_auth_headers",
+                GUARDS => {
+                    ["max_body_size", "max_body_memory", "upstream_timeout"].contains(&self.key)
+                }
+                heading => [STORE, ANSWERS].contains(&heading),
+            },
             _ => true,
         }
     }
@@ -259,7 +268,11 @@ impl Flags {
         let is_given = |setting: &&Setting| self.given.iter().any(|given| given.key == setting.key);
         match SETTINGS.iter().filter(is_given).find(|setting| !setting.serves(purpose)) {
             Some(other) => {
-                let kind = if purpose == Purpose::Envoy { "Envoy's files" } else { "a rules file" };
+                let kind = match purpose {
+                    Purpose::Envoy => "Envoy's files",
+                    Purpose::Layer => "--layer",
+                    _ => "a rules file",
+                };
                 Err(BadUsage(format!("--{} has no effect with {kind}", other.flag())))
             }
             None => Ok(Self { purpose, given: self.given.clone() }),

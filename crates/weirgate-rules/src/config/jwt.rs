@@ -50,7 +50,7 @@ fn issuer(
             return Err(table.error(other, format!("give either {one} or {other}")));
         }
         // A log has no tokens, and may be replayed where the keys are not.
-        (Some(key), None) if purpose != Purpose::Serve => {
+        (Some(key), None) if purpose == Purpose::Replay => {
             KeySource::File(key.into(), Arc::default())
         }
         (Some("jwks_url"), None) => KeySource::Remote(remote(table, files)?),

@@ -150,7 +150,7 @@ fn quotas(table: &Table, algorithm: Algorithm) -> Result<Vec<Quota>, ConfigError
             "on a calendar quota or one in flight; it is for a rate such as 10/1s",
         )?;
     }
-    let is_bucket = |quota: &Quota| quota.algorithm() == Algorithm::TokenBucket;
+    let is_bucket = |quota: &Quota| quota.algorithm() == Some(Algorithm::TokenBucket);
     if !quotas.iter().any(is_bucket) && !quotas.is_empty() {
         table.forbid(&["burst"], "on a window; set algorithm to token-bucket")?;
     }

@@ -26,10 +26,12 @@ pub use self::file::RulesFile;
 use self::files::Files;
 pub use self::files::Stamp;
 pub use self::settings::{Limits, Settings};
-pub use self::state_file::{STATE_FILE_ADVICE, StateFile};
+pub use self::state_file::STATE_FILE_ADVICE;
 use self::table::{Assignment, Table};
 pub use self::upstream::{Protocol, Upstream};
-pub use self::values::{ForwardAuthHeaders, LogFormat, LogTarget, Origin, StoreUrl, Time};
+pub use self::values::{
+    ForwardAuthHeaders, LogFormat, LogTarget, Origin, StateFile, StoreUrl, Time,
+};
 use crate::descriptors::Domains;
 use crate::jwt::Policy;
 use crate::rules::{Limit, Rule};
@@ -164,6 +166,7 @@ impl Config {
         let mut settings = Settings::read(flags.over(top), flags.purpose, files)?;
         let jwt =
             jwt_table.as_ref().map(|table| jwt::read(table, files, flags.purpose)).transpose()?;
+        settings.file = file.map(|file| file.path.clone());
         let context = rule::Context {
             settings: &settings,
             files,
@@ -181,5 +184,18 @@ impl Config {
             settings.make_room_for_prompts();
         }
         Ok(Self { settings, rules, domains: None, jwt, warnings: files.warnings.take() })
+    }
+}
+
+impl Config {
+    /// Whether some rule has bans or long-term quotas.
+    pub fn rules_have_state_to_keep(&self) -> bool {
+        self.rules.iter().filter_map(Rule::limit).any(Limit::has_state_to_keep)
+    }
+
+    /// Whether a restart would lose those without it, or the overrides from the admin listener.
+    pub fn needs_default_state_file(&self) -> bool {
+        self.settings.may_use_default_state_file()
+            && (self.settings.admin.is_some() || self.rules_have_state_to_keep())
     }
 }

@@ -12,8 +12,8 @@ use super::catalog::{Purpose, belongs};
 use super::error::ConfigError;
 use super::files::Files;
 use super::settings::Settings;
-use super::state_file::StateFile;
 use super::table::Table;
+use super::values::StateFile;
 use super::values::StoreUrl;
 use super::{limit, networks};
 use crate::rules::{Action, Conditions, Limit, Methods, Part, Rule, Wildcard, fields_read};
@@ -71,7 +71,7 @@ pub(super) fn read_all(
             return Err(table
                 .error("name", format!("duplicate name {:?}; give each rule its own", rule.name)));
         }
-        if context.purpose == Purpose::Serve {
+        if context.purpose != Purpose::Replay {
             check_effect(&table, &rule, context.settings)?;
             context.files.warnings.borrow_mut().extend(outwaits_proxy(&rule, context.settings));
         }
@@ -195,7 +195,7 @@ fn check_limit(table: &Table, limit: &Limit, context: &Context<'_>) -> Result<()
 /// A proxy that gives up on its question lets the request through, and that is then not even charged.
 fn outwaits_proxy(rule: &Rule, settings: &Settings) -> Option<String> {
     let max_delay = rule.limit()?.max_delay?;
-    (settings.upstream.is_none() && max_delay >= RECIPES_TIMEOUT).then(|| {
+    (!settings.sees_responses() && max_delay >= RECIPES_TIMEOUT).then(|| {
         format!(
             "the rule {} delays for up to {}; the proxy that asks must wait longer than that, and \
              the recipes let a request through after {}",
@@ -209,11 +209,11 @@ fn outwaits_proxy(rule: &Rule, settings: &Settings) -> Option<String> {
 /// Refuses what these settings leave without effect.
 fn check_effect(table: &Table, rule: &Rule, settings: &Settings) -> Result<(), ConfigError> {
     const NO_BODY: &str = "without an upstream, since forward auth never sees a body; set upstream";
-    if settings.upstream.is_none() {
+    if !settings.sees_responses() {
         table.forbid(&["body"], NO_BODY)?;
     }
     let Some(limit) = rule.limit() else { return Ok(()) };
-    if settings.upstream.is_none() {
+    if !settings.sees_responses() {
         if let Some(part) = limit.parts().find(|part| part.field().is_some()) {
             return Err(table.error("key", format!("{part} has no effect {NO_BODY}")));
         }
@@ -244,14 +244,16 @@ fn check_effect(table: &Table, rule: &Rule, settings: &Settings) -> Result<(), C
         table.forbid(&["tier"], "without trusted_proxies, since anyone could send the header")?;
     }
     if settings.admin.is_none() {
-        if limit.is_custom() {
+        // A layer may share its file with a gateway that serves the JSON API.
+        if limit.is_custom() && settings.purpose != Purpose::Layer {
             return Err(
                 table.error("key", "a custom key has no effect without the JSON API; set admin")
             );
         }
         // Overrides may come from another instance, or from an earlier run.
-        let may_be_overridden =
-            settings.store != StoreUrl::Memory || matches!(settings.state_file, StateFile::At(_));
+        let may_be_overridden = settings.purpose == Purpose::Layer
+            || settings.store != StoreUrl::Memory
+            || matches!(settings.state_file, StateFile::At(_));
         if limit.tiers.named_by.is_none() && limit.tiers.by_digest.is_empty() && !may_be_overridden
         {
             table.forbid(

@@ -1,7 +1,7 @@
 //! The settings, typed and checked against each other.
 
 use std::net::SocketAddr;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -16,12 +16,11 @@ use super::catalog::{Purpose, SETTINGS};
 use super::error::ConfigError;
 use super::file::read_text;
 use super::files::Files;
-use super::state_file::StateFile;
 use super::table::Table;
 use super::upstream::{HostHeader, Protocol, Upstream};
 use super::values::{
     Address, ForwardAuthHeaders, Lease, LogFormat, LogTarget, Number, Origin, Pause, Size,
-    StoreUrl, Switch, Time,
+    StateFile, StoreUrl, Switch, Time,
 };
 
 const BILLION: u64 = 1_000_000_000;
@@ -36,6 +35,9 @@ const MAX_PROMPT_MEMORY: usize = 256 << 20;
 
 #[derive(Clone)]
 pub struct Settings {
+    pub purpose: Purpose,
+    /// The path of the rules file, if there is one.
+    pub file: Option<PathBuf>,
     pub listen: SocketAddr,
     pub proxy_protocol: bool,
     pub upstream: Option<Upstream>,
@@ -152,6 +154,8 @@ impl Settings {
             )
         };
         let settings = Self {
+            purpose,
+            file: None,
             listen: table.required::<Address>("listen")?.0,
             proxy_protocol: table.is_on("proxy_protocol")?,
             upstream,
@@ -205,10 +209,16 @@ impl Settings {
             },
             written: table,
         };
-        if purpose == Purpose::Serve || purpose == Purpose::Envoy {
+        if purpose != Purpose::Replay {
             settings.check()?;
         }
         Ok(settings)
+    }
+
+    /// Whether requests pass through this process, which then sees their bodies, their responses and their
+    /// ends. Under forward auth and Envoy's service they do not.
+    pub fn sees_responses(&self) -> bool {
+        self.upstream.is_some() || self.purpose == Purpose::Layer
     }
 
     /// For rules that count a model's tokens, whose requests are large and wait long for their responses.
@@ -237,7 +247,7 @@ impl Settings {
             let key = if table.has("grpc_listen") { "grpc_listen" } else { "listen" };
             return Err(table.error(key, "--grpc-listen and --listen need an address each"));
         }
-        if self.upstream.is_none() && self.envoy.grpc_listen.is_none() {
+        if !self.sees_responses() && self.envoy.grpc_listen.is_none() {
             table.forbid(
                 &[
                     "upstream_host",

@@ -2,36 +2,16 @@
 
 use std::env;
 use std::net::{Ipv4Addr, SocketAddr};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use super::values::StoreUrl;
-use super::{Config, Settings};
-use crate::rules::{Limit, Rule};
+use sha2::{Digest, Sha256};
+
+use super::catalog::Purpose;
+use super::settings::Settings;
+use super::values::{StateFile, StoreUrl};
 
 pub const STATE_FILE_ADVICE: &str = "set --state-file to a path on a disk that lasts, or to none if a \
     restart may lose overrides, bans and long quotas";
-
-/// The setting `state_file`.
-#[derive(Clone, PartialEq, Eq)]
-pub enum StateFile {
-    /// One in the state folder, if there is something to keep.
-    Default,
-    None,
-    At(PathBuf),
-}
-
-impl Config {
-    /// Whether some rule has bans or long-term quotas.
-    pub fn rules_have_state_to_keep(&self) -> bool {
-        self.rules.iter().filter_map(Rule::limit).any(Limit::has_state_to_keep)
-    }
-
-    /// Whether a restart would lose those without it, or the overrides from the admin listener.
-    pub fn needs_default_state_file(&self) -> bool {
-        self.settings.may_use_default_state_file()
-            && (self.settings.admin.is_some() || self.rules_have_state_to_keep())
-    }
-}
 
 impl Settings {
     /// A port that the system chooses is another one after a restart, so it names no file.
@@ -55,7 +35,10 @@ impl Settings {
                 "there is no folder for the state file, as HOME is not set; {STATE_FILE_ADVICE}"
             )
         })?;
-        Ok(folder.join(file_name(self.named_address().unwrap_or(self.listen))))
+        Ok(folder.join(match (self.purpose, &self.file) {
+            (Purpose::Layer, Some(rules)) => name_for_layer(rules),
+            _ => file_name(self.named_address().unwrap_or(self.listen)),
+        }))
     }
 }
 
@@ -67,6 +50,16 @@ fn state_folder() -> Option<PathBuf> {
     }
     let of_user = variable("XDG_STATE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
     Some(of_user.or_else(|| Some(env::home_dir()?.join(".local/state")))?.join("weirgate"))
+}
+
+/// A layer does not know its port, so the path of its rules names the file. Links are not followed, since a
+/// deployment may point them at another release.
+fn name_for_layer(rules: &Path) -> String {
+    let path = std::path::absolute(rules).unwrap_or_else(|_| rules.into());
+    format!(
+        "layer-{}.state",
+        hex::encode(&Sha256::digest(path.as_os_str().as_encoded_bytes())[..8])
+    )
 }
 
 /// Instances that listen on addresses of their own can have the same port.

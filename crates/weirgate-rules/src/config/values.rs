@@ -44,8 +44,11 @@ impl FromStr for Time {
     /// A time is written as a quota's period is.
     fn from_str(text: &str) -> Result<Self, String> {
         match format!("1/{text}").parse() {
-            Ok(WrittenQuota { quota, names_algorithm: false, .. }) if !quota.is_calendar() => {
-                Ok(Self(quota.period()))
+            Ok(WrittenQuota { quota, names_algorithm: false, .. })
+                if !quota.is_calendar()
+                    && let Some(period) = quota.period() =>
+            {
+                Ok(Self(period))
             }
             _ => Err(format!("{text:?} is not a time from 1ms to 366d, such as 250ms, 10s or 5m")),
         }
@@ -201,4 +204,13 @@ impl FromStr for Origin {
             _ => Err(format!("{text:?} is not an origin such as https://app.example.com, or *")),
         }
     }
+}
+
+/// The setting `state_file`.
+#[derive(Clone, PartialEq, Eq)]
+pub enum StateFile {
+    /// One in the state folder, if there is something to keep.
+    Default,
+    None,
+    At(PathBuf),
 }

@@ -76,7 +76,7 @@ impl<'a> Target<'a> {
     }
 
     /// An operator's override takes precedence over the limit that Envoy sent.
-    pub fn charge(&self) -> Option<Charge> {
+    pub fn charge(&self) -> Option<Charge<'a>> {
         let found = self.found.as_ref()?;
         Some(match self.sent.filter(|_| found.overridden.is_none()) {
             Some(sent) => found.charge().plan(sent),

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::content::Content;
-use crate::jwt::Claims;
+use crate::jwt::{Claims, TokenError};
 
 /// The default is that of a request with no token and no body.
 #[derive(Default)]
@@ -14,10 +14,10 @@ pub struct Attributes {
 
 #[derive(Default)]
 pub enum Token {
-    /// There is none, or it does not verify.
     #[default]
     None,
     Unchecked,
+    Invalid(TokenError),
     Verified(Arc<Claims>),
 }
 
@@ -37,7 +37,7 @@ impl Attributes {
     pub fn claims(&self) -> Option<&Claims> {
         match &self.token {
             Token::Verified(claims) => Some(claims),
-            Token::None | Token::Unchecked => None,
+            Token::None | Token::Unchecked | Token::Invalid(_) => None,
         }
     }
 

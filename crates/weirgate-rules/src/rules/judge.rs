@@ -19,9 +19,10 @@ use crate::content::{Content, Format};
 pub enum Judgement<'a> {
     Exempt(&'a str),
     Denied(&'a Rule),
-    Limited(Matches<'a>),
+    /// The matches are complete.
+    Limited,
     /// More must be learned first. The matches are those that hold whatever it turns out to be.
-    Open(Need, Matches<'a>),
+    Open(Need),
     /// A rule that is enforced needs the body, which cannot be read.
     Unreadable,
 }
@@ -62,11 +63,17 @@ impl Rules {
         if self.has_models { content.with_prompt(body, format) } else { content }
     }
 
-    pub fn judge(&self, request: &Request<'_, impl Head>) -> Result<Judgement<'_>, Rejection> {
+    /// Replaces `matches` with the limiting rules that the request matches.
+    pub fn judge<'a>(
+        &'a self,
+        request: &Request<'_, impl Head>,
+        matches: &mut Matches<'a>,
+    ) -> Result<Judgement<'a>, Rejection> {
+        matches.0.clear();
         for rule in self.exemptions.candidates(request) {
             match applicability(&rule.conditions, request, Demand::EveryReading, || false) {
                 Applicability::Applies => return Ok(Judgement::Exempt(&rule.name)),
-                Applicability::Needs(need) => return Ok(Judgement::Open(need, Matches::default())),
+                Applicability::Needs(need) => return Ok(Judgement::Open(need)),
                 Applicability::Misses | Applicability::Unreadable => {}
             }
         }
@@ -88,7 +95,6 @@ impl Rules {
                 Applicability::Misses => {}
             }
         }
-        let mut matches = Matches::default();
         for rule in self.limiting_index.candidates(request).into_iter().map(|at| &self.limiting[at])
         {
             match rule.applicability(request) {
@@ -104,10 +110,7 @@ impl Rules {
                 Applicability::Misses | Applicability::Unreadable => {}
             }
         }
-        Ok(match open {
-            Some(need) => Judgement::Open(need, matches),
-            None => Judgement::Limited(matches),
-        })
+        Ok(open.map_or(Judgement::Limited, Judgement::Open))
     }
 
     /// Whether it is likely from the SDK of a language model, which reads refusals in its own way.

@@ -14,9 +14,9 @@ use super::key::Part;
 use super::page::Page;
 use super::request::Request;
 use super::tiers::{Tier, Tiers};
-use super::usage::UsagePath;
+use super::usage_path::UsagePath;
 use super::value::Spelling;
-use super::written_quota::shortest_text;
+use super::written_quota::{is_rate, shortest_text, with_default};
 use crate::content::Field;
 use crate::cost::Source;
 use crate::text::duration;
@@ -121,6 +121,16 @@ impl Limit {
         self.quotas[1..].iter().copied().fold(limiter, Limiter::with_quota)
     }
 
+    /// Has `limiter` read stored overrides as this rule means them: a rate that names no algorithm has the
+    /// rule's. An override with a concurrency limit is dormant where nobody sees a request end.
+    pub fn adapt_overrides(&self, limiter: Limiter, sees_responses: bool) -> Limiter {
+        let (algorithm, sees_ends) = (self.algorithm, sees_responses || self.is_custom());
+        limiter.adapt_overrides(move |quotas| {
+            let applies = sees_ends || !quotas.iter().any(Quota::is_concurrency);
+            quotas.iter().filter(|_| applies).map(|&quota| with_default(quota, algorithm)).collect()
+        })
+    }
+
     /// Whether the limiter of `other` can serve this limit, once it has been given these quotas.
     pub fn counts_like(&self, other: &Self) -> bool {
         let bans_alike = self.bans == other.bans
@@ -129,6 +139,7 @@ impl Limit {
             && self.tiers.shared_keys().eq(other.tiers.shared_keys());
         self.key == other.key
             && self.cost == other.cost
+            && self.algorithm == other.algorithm
             && self.shadow == other.shadow
             && self.lease == other.lease
             && bans_alike
@@ -224,17 +235,12 @@ fn write_quotas(f: &mut fmt::Formatter<'_>, quotas: &[Quota]) -> fmt::Result {
         let next = quotas[at + 1..].iter().find(|next| is_rate(next));
         let is_like_next = next.is_some_and(|next| next.algorithm() == quota.algorithm());
         if is_like_next {
-            f.write_str(&shortest_text(quota, quota.algorithm()))?;
+            f.write_str(&shortest_text(quota, quota.algorithm().unwrap_or_default()))?;
         } else {
             write!(f, "{quota:#}")?;
         }
     }
     Ok(())
-}
-
-/// Whether a rule's algorithm and burst are for it.
-pub fn is_rate(quota: &Quota) -> bool {
-    !quota.is_calendar() && !quota.is_concurrency()
 }
 
 /// One status, or a class such as `5xx`.

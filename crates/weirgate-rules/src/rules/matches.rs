@@ -2,11 +2,15 @@
 
 use std::sync::Arc;
 
-use weirgate::http::{Head, Rejection};
-use weirgate::store::StoreError;
-use weirgate::{Charge, Decision, Key, Override, Pending, Quota, QuotaStatus, Receipt};
+use smallvec::SmallVec;
+use weirgate::charge::{Delayed, Joined};
+use weirgate::http::{Head, Rejection, Settlement};
+use weirgate::{
+    Charge, Decision, Key, Override, Pending, Permit, Quota, QuotaStatus, Refusal, Settling,
+};
 
 use super::endpoint::Endpoint;
+use super::limit::Limit;
 use super::model_call::ModelCall;
 use super::request::Request;
 use super::rule::LimitingRule;
@@ -56,20 +60,20 @@ impl<'a> Match<'a> {
         }
     }
 
-    /// The quotas of its override or its tier. There are none where the rule's own apply.
-    fn plan(&self) -> impl Iterator<Item = Quota> {
-        let of_override = self.overridden.iter().flat_map(Override::quotas);
-        let of_tier = self.tier.iter().flat_map(|tier| tier.quotas.iter().copied());
-        of_override.map(|&quota| with_default(quota, self.rule.limit.algorithm)).chain(of_tier)
-    }
-
-    /// Those that it is judged by.
+    /// The quotas that the request is judged by.
     fn quotas(&self) -> impl Iterator<Item = Quota> {
-        let own = self.plan().next().is_none().then_some(&self.rule.limit.quotas);
-        self.plan().chain(own.into_iter().flatten().copied())
+        let Limit { quotas: own, algorithm, .. } = &self.rule.limit;
+        let of_override = self.overridden.as_ref().map_or(&[][..], Override::quotas);
+        let others = match self.tier {
+            _ if !of_override.is_empty() => &[][..],
+            Some(tier) => &tier.quotas,
+            None => own,
+        };
+        let of_override = of_override.iter().map(|&quota| with_default(quota, *algorithm));
+        of_override.chain(others.iter().copied())
     }
 
-    pub fn takes_place(&self) -> bool {
+    pub fn takes_slot(&self) -> bool {
         self.quotas().any(|quota| quota.is_concurrency())
     }
 
@@ -125,34 +129,34 @@ impl<'a> Match<'a> {
         self.tier.and_then(|tier| tier.shared).filter(|_| !is_banned()).unwrap_or(self.key)
     }
 
-    pub fn charge(&self) -> Charge {
+    #[inline]
+    pub fn charge(&self) -> Charge<'a> {
         self.charge_to(self.counter())
     }
 
     #[inline]
-    fn charge_to(&self, key: Key) -> Charge {
+    fn charge_to(&self, key: Key) -> Charge<'a> {
         let charge = self.rule.limiter.charge(key).cost(self.cost());
-        if self.tier.is_none() && self.overridden.is_none() {
-            charge
-        } else {
-            charge.plan(self.plan())
+        match self.tier {
+            Some(tier) => charge.plan(tier.quotas.iter().copied()),
+            None => charge,
         }
     }
 
     /// A charge on each counter of its own that the key may have used, whatever its tier was.
-    pub fn own_counters(&self) -> Charge {
+    pub fn own_counters(&self) -> Charge<'a, Joined<'a>> {
         let Self { rule, key, .. } = *self;
-        let tiers = rule.limit.tiers.all.iter().map(Some).chain([None]);
-        let charges = tiers.map(|tier| Self::new(rule, key, tier).charge_to(key));
-        charges.fold(self.charge_to(key), Charge::and)
+        let under = |tier| Self::new(rule, key, tier).charge_to(key);
+        let all = self.charge_to(key).and(under(None));
+        rule.limit.tiers.all.iter().fold(all, |all, tier| all.and(under(Some(tier))))
     }
 }
 
 /// All the rules that one request meets, in the order of the file.
 #[derive(Default)]
-pub struct Matches<'a>(pub Vec<Match<'a>>);
+pub struct Matches<'a>(pub SmallVec<[Match<'a>; 3]>);
 
-impl Matches<'_> {
+impl<'a> Matches<'a> {
     /// So that no key with room is refused for a guess.
     pub async fn fit_guesses(&mut self) {
         for found in &mut self.0 {
@@ -160,8 +164,27 @@ impl Matches<'_> {
         }
     }
 
-    pub fn joined(&self) -> Option<Charge> {
-        self.0.iter().map(Match::charge).reduce(Charge::and)
+    #[inline]
+    pub fn joined(&self) -> Option<Charge<'a, Joined<'a>>> {
+        Charge::all(self.0.iter().map(Match::charge))
+    }
+
+    /// Charges all the rules or none, without waiting for room. `None` if there is no rule.
+    #[inline]
+    pub fn acquire(&self) -> Option<Pending<Result<Permit, Refusal>>> {
+        match &self.0[..] {
+            [only] => Some(only.charge().acquire()),
+            _ => Some(self.joined()?.acquire()),
+        }
+    }
+
+    /// The same where nothing is to be settled, and no rule has a concurrency limit.
+    #[inline]
+    pub fn check(&self) -> Option<Pending<Decision>> {
+        match &self.0[..] {
+            [only] => Some(only.charge().check()),
+            _ => Some(self.joined()?.check()),
+        }
     }
 
     /// Those that had no room in `decision`, which is on their joined charges.
@@ -179,41 +202,37 @@ impl Matches<'_> {
         self.0.iter().any(|found| found.rule.limit.max_delay.is_some())
     }
 
-    /// Each rule with its `max_delay`.
-    pub fn joined_with_delays(&self) -> Option<Charge> {
-        let charges = self.0.iter().map(|found| match found.rule.limit.max_delay {
-            Some(max_delay) => found.charge().delay(max_delay),
-            None => found.charge(),
-        });
-        charges.reduce(Charge::and)
+    /// The joined charges, each with its rule's `max_delay`.
+    pub fn delayed(&self) -> Option<Charge<'a, Joined<'a>, Delayed>> {
+        let delayed = |found: &Match<'a>| {
+            found.charge().delay(found.rule.limit.max_delay.unwrap_or_default())
+        };
+        Charge::all(self.0.iter().map(delayed))
     }
 
-    /// Those whose cost is from the answer.
-    pub fn metered(&self) -> impl Iterator<Item = &Match<'_>> {
+    /// The matches whose cost is read from the response.
+    #[inline]
+    pub fn metered(&self) -> impl Iterator<Item = &Match<'a>> {
         self.0.iter().filter(|found| found.rule.limit.cost_source.is_some())
     }
 
     /// Whether the response can correct a charge.
-    pub fn need_receipt(&self) -> bool {
-        self.counting_by_status().next().is_some() || self.metered().next().is_some()
+    #[inline]
+    pub fn need_settlement(&self) -> bool {
+        let is_open = |limit: &Limit| limit.cost_source.is_some() || !limit.count_on.is_empty();
+        self.0.iter().any(|found| is_open(&found.rule.limit))
     }
 
-    /// The rules that have `count_on`.
-    pub fn counting_by_status(&self) -> impl Iterator<Item = &Arc<LimitingRule>> + Clone {
-        self.0.iter().map(|found| found.rule).filter(|rule| !rule.limit.count_on.is_empty())
+    /// Refunds the rules that do not count `status`, and keeps the fixed costs of the others. The result
+    /// comes when any ban that those have earned has begun. It does not wait for the refunds.
+    pub fn settle_by_status(&self, permit: &Permit, status: u16) -> Settling {
+        let limit = |name: &str| {
+            self.0
+                .iter()
+                .find(|found| found.rule.limiter.name() == name)
+                .map(|found| &found.rule.limit)
+        };
+        permit.settle_each(|name| (!limit(name)?.counts(status)).then_some(Settlement::Refund));
+        permit.settle_each(|name| limit(name)?.cost_source.is_none().then_some(Settlement::Keep))
     }
-}
-
-/// Refunds those of `rules` that do not count `status`, without waiting for the store. The answer comes
-/// when any ban that the others have earned has begun.
-pub fn settle_by_status<'a>(
-    mut receipt: Receipt,
-    rules: impl Iterator<Item = &'a Arc<LimitingRule>> + Clone,
-    status: u16,
-) -> Pending<Result<(), StoreError>> {
-    let is_free = |name: &str| {
-        rules.clone().any(|rule| rule.limiter.name() == name && !rule.limit.counts(status))
-    };
-    drop(receipt.split_off(is_free).refund());
-    receipt.keep()
 }

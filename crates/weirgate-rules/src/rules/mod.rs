@@ -21,6 +21,7 @@ mod request;
 mod rule;
 mod tiers;
 mod usage;
+mod usage_path;
 mod value;
 mod written_quota;
 
@@ -39,8 +40,8 @@ pub use self::host::unify_host;
 use self::index::Index;
 pub use self::judge::{Judgement, Need};
 pub use self::key::Part;
-pub use self::limit::{Limit, MAX_QUOTAS, is_rate};
-pub use self::matches::{Match, Matches, settle_by_status};
+pub use self::limit::{Limit, MAX_QUOTAS};
+pub use self::matches::{Match, Matches};
 pub use self::method::Methods;
 use self::method::OVERRIDE_FIELD;
 pub use self::page::Page;
@@ -49,10 +50,10 @@ pub use self::pattern::{Case, PathPattern, Wildcard};
 pub use self::request::{Client, Request, bearer_token};
 pub use self::rule::{Action, LimitingRule, Rule, RuleList};
 pub use self::tiers::{KeyDigest, Tier, Tiers};
-pub use self::usage::UsagePath;
 use self::usage::UsagePaths;
+pub use self::usage_path::UsagePath;
 pub use self::value::{CLAIM_PREFIX, Spelling, Value};
-pub use self::written_quota::{WrittenQuota, is_plain, shortest_text};
+pub use self::written_quota::{WrittenQuota, is_plain, is_rate, rate_text, shortest_text};
 use crate::content::Field;
 
 pub struct Rules {
@@ -148,8 +149,8 @@ impl Rules {
         rules
     }
 
-    /// Of those that stand in a file.
-    pub fn len(&self) -> usize {
+    /// How many rules are written in the file.
+    pub fn count(&self) -> usize {
         let written = self.limiting.iter().filter(|rule| !rule.limit.is_for_sent_limits());
         written.count() + self.without_limit().count()
     }

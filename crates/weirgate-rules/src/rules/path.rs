@@ -1,7 +1,7 @@
 //! A request's path, in every way that an application might read it.
 
 use std::borrow::Cow;
-use std::cell::OnceCell;
+use std::sync::OnceLock;
 
 use percent_encoding::percent_decode;
 
@@ -13,7 +13,7 @@ const MAX_READ: usize = 64 << 10;
 pub struct Target<'a> {
     path: Option<&'a [u8]>,
     /// Worked out when a rule first asks.
-    readings: OnceCell<Interpretations>,
+    readings: OnceLock<Interpretations>,
     pub query: &'a [u8],
 }
 
@@ -47,7 +47,7 @@ impl<'a> Target<'a> {
     }
 
     fn new(path: &'a [u8], query: &'a [u8]) -> Self {
-        Self { path: Some(path), readings: OnceCell::new(), query }
+        Self { path: Some(path), readings: OnceLock::new(), query }
     }
 
     /// As it was sent, up to the session that Java's servers may put in it.

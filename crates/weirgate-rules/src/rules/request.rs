@@ -46,7 +46,7 @@ pub struct Request<'a, H> {
 
 impl<'a, H: Head> Request<'a, H> {
     pub fn header(&self, name: &str) -> Result<Option<&'a [u8]>, Rejection> {
-        Incoming::new(self.head, None, self.clients).header(name)
+        Incoming::new(self.head, None, self.clients).header_of_valid_name(name)
     }
 
     pub fn bearer(&self) -> Result<Option<&'a [u8]>, Rejection> {

@@ -1,7 +1,5 @@
-//! The paths at which clients read their own use.
+//! Finding the rules whose use a request asks for.
 
-use std::fmt;
-use std::str::FromStr;
 use std::sync::Arc;
 
 use ahash::AHashMap;
@@ -9,36 +7,9 @@ use weirgate::http::{Head, Rejection};
 
 use super::demand::Demand;
 use super::matches::{Match, Matches};
-use super::path::Target;
 use super::request::Request;
 use super::rule::LimitingRule;
-use crate::text::printable;
-
-/// Decoded, as a request's path is.
-#[derive(Clone, PartialEq, Eq, Hash)]
-pub struct UsagePath(Vec<u8>);
-
-impl UsagePath {
-    fn of(target: &Target<'_>) -> Option<Self> {
-        target.canonical(|_| true).map(Self)
-    }
-}
-
-impl FromStr for UsagePath {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        let is_plain = text.starts_with('/') && !text.contains(['*', '?', '#']);
-        let path = Self::of(&Target::parse(text.as_bytes())).filter(|_| is_plain);
-        path.ok_or_else(|| format!("{text:?} is not one path, such as /usage"))
-    }
-}
-
-impl fmt::Display for UsagePath {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&printable(&self.0))
-    }
-}
+use super::usage_path::UsagePath;
 
 pub struct UsagePaths(AHashMap<UsagePath, Vec<Arc<LimitingRule>>>);
 
@@ -51,6 +22,11 @@ impl UsagePaths {
             }
         }
         Self(by_path)
+    }
+
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
     }
 
     /// The rules whose figures the request asks for. There are none for any other request. It also

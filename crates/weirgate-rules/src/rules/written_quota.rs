@@ -4,8 +4,6 @@ use std::str::FromStr;
 
 use weirgate::{Algorithm, Quota};
 
-use super::is_rate;
-
 #[derive(Clone, Copy)]
 pub struct WrittenQuota {
     pub quota: Quota,
@@ -35,7 +33,7 @@ impl FromStr for WrittenQuota {
 
 /// Whether its short text gives it, as for a sliding window.
 pub fn is_plain(quota: &Quota) -> bool {
-    !is_rate(quota) || quota.algorithm() == Algorithm::SlidingWindow
+    !is_rate(quota) || quota.algorithm() == Some(Algorithm::SlidingWindow)
 }
 
 /// For a quota whose text is gone, as that of a stored override is. A plain one named no algorithm.
@@ -45,10 +43,20 @@ pub fn with_default(quota: Quota, algorithm: Algorithm) -> Quota {
 
 /// The shortest text that gives `quota` in a rule of this `algorithm`.
 pub fn shortest_text(quota: &Quota, algorithm: Algorithm) -> String {
-    let is_implied = !is_rate(quota) || quota.algorithm() == algorithm;
+    let is_implied = !is_rate(quota) || quota.algorithm() == Some(algorithm);
     if is_implied && quota.burst() == quota.limit() {
-        quota.to_string()
+        rate_text(*quota)
     } else {
         format!("{quota:#}")
     }
+}
+
+/// The limit and the period alone, such as `100/1m`, whatever the algorithm is.
+pub fn rate_text(quota: Quota) -> String {
+    quota.with_algorithm(Algorithm::SlidingWindow).to_string()
+}
+
+/// Whether a rule's algorithm and burst apply to `quota`.
+pub fn is_rate(quota: &Quota) -> bool {
+    !quota.is_calendar() && !quota.is_concurrency()
 }

@@ -2,20 +2,22 @@
 
 use serde::Deserialize;
 use serde_json::Value;
-use weirgate::{Charge, Decision, Key, Quota, QuotaStatus, Reason};
-use weirgate_rules::rules::{Match, Matches, WrittenQuota};
+use weirgate::http::Settlement;
+use weirgate::{Charge, Decision, Key, Permit, Quota, QuotaStatus, Reason, Refusal};
+use weirgate_rules::engine::Live;
+use weirgate_rules::engine::figures;
+use weirgate_rules::rules::{Match, Matches, WrittenQuota, rate_text};
+use weirgate_rules::web::problem::Problem;
 
 use super::client::{self, Client};
 use super::descriptor::Sent;
 use super::receipts;
-use crate::body::Problem;
-use crate::figures;
-use crate::gateway::{Gateway, Live};
+use crate::gateway::Gateway;
 
 const MAX_CHECKS: usize = 64;
 const NOTHING_TO_RESET: &str = "there was nothing to reset: this key has used nothing of this rule; \
     give as key the value as the client sends it, or else its id";
-const NEEDS_RECEIPT: &str = "this check takes a place in flight, which a receipt must hold; send \
+const NEEDS_RECEIPT: &str = "this check takes a concurrency slot, which a receipt must hold; send \
     \"reserve\": true, and settle the receipt when the work is done";
 
 #[derive(Deserialize)]
@@ -68,7 +70,7 @@ pub async fn check(gateway: &Gateway, live: &Live, body: OneOrMany) -> Result<Va
     if checks.iter().any(|one| one.id.is_some()) {
         matches.iter_mut().for_each(|found| found.key = Key::from_digest(found.key.digest()));
     }
-    let matches = Matches(matches);
+    let matches = Matches(matches.into());
     let conclude = |decision: &Decision| {
         for (found, quota_status) in matches.without_room(decision) {
             gateway.metrics.log_refusal(found, quota_status, || None);
@@ -81,20 +83,25 @@ pub async fn check(gateway: &Gateway, live: &Live, body: OneOrMany) -> Result<Va
         figures::of_check(decision, &matches.0)
     };
     let charges = checks.iter().zip(&matches.0).map(|(one, found)| one.charge(found));
-    let charge = charges.reduce(Charge::and).ok_or_else(wrong_length)?;
+    let charge = Charge::all(charges).ok_or_else(wrong_length)?;
     if !reserve {
-        if matches.0.iter().any(|found| found.takes_place() && !found.rule.limit.shadow) {
+        if matches.0.iter().any(|found| found.takes_slot() && !found.rule.limit.shadow) {
             return Err(Problem::bad_request(NEEDS_RECEIPT));
         }
-        return Ok(conclude(&charge.hold().await.0));
+        let acquired = charge.acquire().await;
+        return Ok(conclude(acquired.as_ref().map_or_else(Refusal::decision, Permit::decision)));
     }
-    let (decision, receipt) = charge.reserve().await;
+    let acquired = charge.acquire().await;
+    let mut answer = conclude(acquired.as_ref().map_or_else(Refusal::decision, Permit::decision));
     // If some checks name a cost, only those are estimates.
     let with_cost = checks.iter().zip(&matches.0).filter(|(one, _)| one.cost.is_some());
     let estimates: Vec<&str> = with_cost.map(|(_, found)| found.rule.limiter.name()).collect();
-    let receipt = receipt.only(|rule| estimates.is_empty() || estimates.contains(&rule));
-    let mut answer = conclude(&decision);
-    answer["receipt"] = decision.is_allowed().then(|| receipts::write(receipt)).into();
+    let is_fixed = |rule: &str| !estimates.is_empty() && !estimates.contains(&rule);
+    let receipt = acquired.ok().map(|permit| {
+        permit.settle_each(|rule| is_fixed(rule).then_some(Settlement::Keep));
+        receipts::write(permit)
+    });
+    answer["receipt"] = receipt.into();
     Ok(answer)
 }
 
@@ -135,7 +142,7 @@ pub async fn reset(
     // The counter that it uses now may be one that its tier shares.
     let everything = found.own_counters().and(found.charge());
     let apart = sent.iter().flat_map(|sent| &sent.apart).map(Match::charge);
-    let everything = apart.fold(everything, Charge::and);
+    let everything = apart.fold(everything, |all, next| all.and(next));
 
     let before = everything.clone().cost(0).peek().await;
     let only = quota.filter(|quota| !quota.is_null()).map(|quota| named(&quota, &before));
@@ -144,7 +151,7 @@ pub async fn reset(
         only.as_ref().is_none_or(|only| only.iter().any(|one| is_alike(one, quota)))
     };
     everything.reset_only(is_wanted).await?;
-    gateway.store.memory.save().await?;
+    gateway.engine.store.memory.save().await?;
     let mut were_reset =
         before.quotas().iter().filter(|quota_status| is_wanted(&quota_status.quota()));
     let had_use = before.is_degraded() || were_reset.any(is_used);
@@ -168,7 +175,7 @@ fn is_alike(one: &Quota, other: &Quota) -> bool {
 fn named(text: &Value, decision: &Decision) -> Result<Vec<Quota>, Problem> {
     let text = text.as_str().unwrap_or_default();
     let written = text.parse::<WrittenQuota>().or_else(|_| format!("1/{text}").parse());
-    let period = |quota: Quota| quota.to_string().split_once('/').map(|(_, rest)| rest.to_owned());
+    let period = |quota: Quota| rate_text(quota).split_once('/').map(|(_, rest)| rest.to_owned());
     let is_named = |quota: &Quota| {
         written.as_ref().is_ok_and(|written| {
             period(written.quota) == period(*quota)
@@ -179,7 +186,7 @@ fn named(text: &Value, decision: &Decision) -> Result<Vec<Quota>, Problem> {
         decision.quotas().iter().map(QuotaStatus::quota).filter(|quota| !quota.is_concurrency());
     let found = Vec::from_iter(known.clone().filter(is_named));
     if found.is_empty() {
-        let known = Vec::from_iter(known.map(|quota| quota.to_string())).join(", ");
+        let known = Vec::from_iter(known.map(rate_text)).join(", ");
         return Err(Problem::bad_request(format!("quota must be one of this rule's: {known}")));
     }
     Ok(found)
@@ -190,7 +197,7 @@ pub fn is_used(quota_status: &QuotaStatus) -> bool {
 }
 
 impl One {
-    fn charge(&self, found: &Match<'_>) -> Charge {
+    fn charge<'a>(&self, found: &Match<'a>) -> Charge<'a> {
         match self.cost {
             Some(cost) => found.charge().cost(cost),
             None => found.charge(),
@@ -206,7 +213,7 @@ impl One {
             client::check_tier(tier, live.rules.limiting.iter().map(|rule| &**rule))?;
         }
         let mut found = client.under(rule, tier, live)?;
-        gateway.apply_overrides(std::slice::from_mut(&mut found), &live.rules);
+        gateway.engine.apply_overrides(std::slice::from_mut(&mut found), &live.rules);
         Ok(found)
     }
 }

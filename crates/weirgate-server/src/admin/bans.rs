@@ -3,14 +3,15 @@
 use serde::Deserialize;
 use serde_json::{Value, json};
 use weirgate::{Ban, Key, Limiter, Quota};
+use weirgate_rules::engine::Live;
+use weirgate_rules::engine::figures::{id, millis};
 use weirgate_rules::text::duration;
+use weirgate_rules::web::problem::Problem;
 
 use super::client::{self, Client};
 use super::known;
 use super::lists::{Query, expires_at, not_stored, read_ttl};
-use crate::body::Problem;
-use crate::figures::{id, millis};
-use crate::gateway::{Gateway, Live};
+use crate::gateway::Gateway;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -30,7 +31,8 @@ pub struct Lift {
 }
 
 pub async fn list(gateway: &Gateway, live: &Live, query: Query) -> Result<Value, Problem> {
-    let page = gateway.store.registry.bans(query.rule.as_deref(), query.after.as_deref()).await?;
+    let page =
+        gateway.engine.store.registry.bans(query.rule.as_deref(), query.after.as_deref()).await?;
     query.answer(page, live, |ban| describe(ban, live))
 }
 
@@ -63,14 +65,14 @@ pub async fn remove(gateway: &Gateway, live: &Live, lift: Lift) -> Result<Value,
     let client = Client::new(lift.key.as_ref(), lift.id.as_deref())?;
     let rule = match (client::rule(&lift.rule, live), client) {
         (Err(_), Client::Id(key))
-            if gateway.store.registry.find_ban(&lift.rule, &key).is_some() =>
+            if gateway.engine.store.registry.find_ban(&lift.rule, &key).is_some() =>
         {
             return remove_dormant(&lift.rule, key, gateway).await;
         }
         (rule, _) => rule?,
     };
     let mut found = client.under(rule, None, live)?;
-    gateway.apply_overrides(std::slice::from_mut(&mut found), &live.rules);
+    gateway.engine.apply_overrides(std::slice::from_mut(&mut found), &live.rules);
     let removed = found.own_counters().remove_ban().await?;
     if removed {
         tracing::info!(
@@ -85,7 +87,8 @@ pub async fn remove(gateway: &Gateway, live: &Live, lift: Lift) -> Result<Value,
 /// It would hold again if a rule of that name came back.
 async fn remove_dormant(rule: &str, key: Key, gateway: &Gateway) -> Result<Value, Problem> {
     let any_quota = Quota::per_second(1);
-    let removed = gateway.store.attach(Limiter::new(rule, any_quota), true).remove_ban(key).await?;
+    let removed =
+        gateway.engine.store.attach(Limiter::new(rule, any_quota), true).remove_ban(key).await?;
     tracing::info!(rule, client = %key, "ban lifted");
     Ok(json!({"removed": removed}))
 }

@@ -7,11 +7,10 @@ use http::StatusCode;
 use serde_json::Value;
 use weirgate::Key;
 use weirgate_rules::descriptors;
+use weirgate_rules::engine::Live;
 use weirgate_rules::rules::{self, CLAIM_PREFIX, LimitingRule, Match, Part, Spelling, Target};
 use weirgate_rules::text::suggestion;
-
-use crate::body::Problem;
-use crate::gateway::Live;
+use weirgate_rules::web::problem::Problem;
 
 pub fn rule<'a>(name: &str, live: &'a Live) -> Result<&'a Arc<LimitingRule>, Problem> {
     live.rules.named(name).ok_or_else(|| {

@@ -8,11 +8,10 @@ use weirgate_rules::descriptors::message::{Descriptor, Entry};
 use weirgate_rules::descriptors::{
     self, Domains, Target, against_network, domain_named, for_sent_limits, key_of_value,
 };
+use weirgate_rules::engine::Live;
+use weirgate_rules::engine::figures::id;
 use weirgate_rules::rules::Match;
-
-use crate::body::Problem;
-use crate::figures::id;
-use crate::gateway::Live;
+use weirgate_rules::web::problem::Problem;
 
 /// What a descriptor says beyond its rule and key.
 pub struct Sent<'a> {

@@ -8,8 +8,7 @@ use http::request::Parts;
 use http::uri::Authority;
 use sha2::{Digest, Sha256};
 use weirgate_rules::rules::bearer_token;
-
-use crate::body::Problem;
+use weirgate_rules::web::problem::Problem;
 
 pub fn admit(head: &Parts, token: Option<&str>) -> Result<(), Problem> {
     let forbid = |detail| Err(Problem::new(StatusCode::FORBIDDEN, "forbidden", detail));

@@ -1,11 +1,12 @@
 //! What this instance knows of a key beyond its digest, which is all that an id carries.
 
 use weirgate::Key;
+use weirgate_rules::engine::Live;
 use weirgate_rules::rules::{LimitingRule, Part};
+use weirgate_rules::web::problem::Problem;
 
 use super::client::Client;
-use crate::body::Problem;
-use crate::gateway::{Gateway, Live};
+use crate::gateway::Gateway;
 
 /// The keys that `rule` has refused the most.
 pub fn refused_by(rule: &str, gateway: &Gateway) -> Vec<Key> {

@@ -7,10 +7,10 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 use weirgate::store::{Page, StoreError};
 use weirgate_rules::config::Time;
+use weirgate_rules::engine::Live;
+use weirgate_rules::web::problem::Problem;
 
 use super::client;
-use crate::body::Problem;
-use crate::gateway::Live;
 
 #[derive(Default)]
 pub struct Query {
@@ -73,7 +73,7 @@ pub fn expires_at(ttl: Duration) -> Option<String> {
 pub fn not_stored(error: StoreError) -> Problem {
     if error.is_full() {
         Problem::new(StatusCode::INSUFFICIENT_STORAGE, "store_full", error)
-    } else if error.is_failed() {
+    } else if error.is_outage() {
         let detail = format!("{error}; if the call got there, the change may have been stored");
         tracing::warn!("{detail}");
         Problem::unavailable(detail)

@@ -25,15 +25,16 @@ use http::{HeaderValue, Method, Request, Response, StatusCode};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::sync::Mutex;
+use weirgate_rules::engine::{Engine, Issuer, Live};
+use weirgate_rules::web::body::{Body, json, plain, whole};
+use weirgate_rules::web::problem::Problem;
 
 use self::descriptor::Sent;
 use self::lists::Query;
 use self::receipts::Receipts;
 use self::request::typed;
-use super::body::{Body, Problem, json, plain, whole};
 use super::envoy;
-use super::gateway::{Gateway, Live};
-use super::issuer::Issuer;
+use super::gateway::Gateway;
 use super::metrics::Levels;
 use super::net::{Handler, Peer, Upload};
 
@@ -53,7 +54,8 @@ pub struct Admin {
 impl Handler for Arc<Admin> {
     async fn handle(&self, request: Request<Upload>, _: &Peer) -> Response<Body> {
         let allowed = methods(request.uri().path());
-        let mut response = self.route(request).await.unwrap_or_else(Problem::into_response);
+        let mut response =
+            self.route(request).await.unwrap_or_else(|problem| problem.to_response());
         let extra = match response.status() {
             StatusCode::UNAUTHORIZED => Some((WWW_AUTHENTICATE, "Bearer")),
             StatusCode::METHOD_NOT_ALLOWED => Some((ALLOW, allowed)),
@@ -86,7 +88,7 @@ impl Admin {
         });
         Arc::new(Self {
             receipts: Receipts::new(&gateway),
-            envoy: gateway.live().domains.is_some().then(|| envoy::Service::new(&gateway)),
+            envoy: gateway.engine.live().domains.is_some().then(|| envoy::Service::new(&gateway)),
             gateway,
             started: Instant::now(),
             reporting: Arc::default(),
@@ -97,9 +99,9 @@ impl Admin {
         let (head, body) = request.into_parts();
         let gateway = &*self.gateway;
         let path = head.uri.path();
-        let live = gateway.live();
+        let live = gateway.engine.live();
         if path.starts_with("/v1/") {
-            guard::admit(&head, gateway.started_with.admin_token.as_deref())?;
+            guard::admit(&head, gateway.engine.started_with.admin_token.as_deref())?;
         }
         if let (Some(service), envoy::SHOULD_RATE_LIMIT) = (&self.envoy, path) {
             let detail = "this is the admin listener; gRPC is at --grpc-listen";
@@ -164,8 +166,8 @@ impl Admin {
             "/v1/bans" => json(&bans::list(gateway, &live, query()?).await?),
             "/v1/bans/remove" => json(&bans::remove(gateway, &live, self.read(body).await?).await?),
             "/v1/loss/dismiss" => {
-                let was_reported = gateway.store.registry.loss().is_some();
-                gateway.store.registry.dismiss_loss().await?;
+                let was_reported = gateway.engine.store.registry.loss().is_some();
+                gateway.engine.store.registry.dismiss_loss().await?;
                 json(&serde_json::json!({"dismissed": was_reported}))
             }
             _ => page::file(path).ok_or_else(|| {
@@ -195,7 +197,7 @@ impl Admin {
     }
 
     async fn read_json(&self, body: Upload, most_bytes: usize) -> Result<Value, Problem> {
-        Ok(self.read_with_sent(body, most_bytes, &self.gateway.live()).await?.0)
+        Ok(self.read_with_sent(body, most_bytes, &self.gateway.engine.live()).await?.0)
     }
 
     async fn read_with_sent<'a>(
@@ -204,7 +206,7 @@ impl Admin {
         most_bytes: usize,
         live: &'a Live,
     ) -> Result<(Value, Option<Sent<'a>>), Problem> {
-        let patience = self.gateway.started_with.limits.header_timeout;
+        let patience = self.gateway.engine.started_with.limits.header_timeout;
         let mut value = request::json(body, most_bytes, patience).await?;
         let sent = descriptor::translate(&mut value, live)?;
         Ok((value, sent))
@@ -221,13 +223,19 @@ fn methods(path: &str) -> &'static str {
 }
 
 fn metrics(gateway: &Gateway) -> String {
-    let Gateway { metrics, store, budgets, .. } = gateway;
-    let live = gateway.live();
+    let Engine { store, budgets, reload_error, .. } = &*gateway.engine;
+    let live = gateway.engine.live();
     let levels = Levels {
         waiting: budgets.waiting.used(),
         body_bytes: budgets.bodies.used(),
         jwt_keys: live.issuer.as_ref().map_or(0, Issuer::key_count),
+        has_reload_failed: reload_error.lock().is_some(),
         is_jwks_failing: live.issuer.as_ref().and_then(Issuer::error).is_some(),
     };
-    metrics.encode(store.memory.store(true), &store.registry, store.health().err().as_ref(), levels)
+    gateway.metrics.encode(
+        store.memory.store(true),
+        &store.registry,
+        store.health().err().as_ref(),
+        levels,
+    )
 }

@@ -8,18 +8,19 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use weirgate::{Algorithm, Key, Override, Quota};
+use weirgate_rules::engine::Live;
+use weirgate_rules::engine::figures::{id, millis};
 use weirgate_rules::rules::{
     LimitingRule, MAX_QUOTAS, Match, Part, Rules, WrittenQuota, is_plain, shortest_text,
 };
 use weirgate_rules::text::count;
+use weirgate_rules::web::problem::Problem;
 
 use super::client::{self, Client};
 use super::known;
 use super::lists::{Query, expires_at, not_stored, read_ttl, stored_name};
 use super::request::typed;
-use crate::body::Problem;
-use crate::figures::{id, millis};
-use crate::gateway::{Gateway, Live};
+use crate::gateway::Gateway;
 
 const MAX_ITEMS: usize = 1000;
 
@@ -60,8 +61,12 @@ pub struct Removal {
 }
 
 pub async fn list(gateway: &Gateway, live: &Live, query: Query) -> Result<Value, Problem> {
-    let page =
-        gateway.store.registry.overrides(query.rule.as_deref(), query.after.as_deref()).await?;
+    let page = gateway
+        .engine
+        .store
+        .registry
+        .overrides(query.rule.as_deref(), query.after.as_deref())
+        .await?;
     query.answer(page, live, |stored| describe(stored, gateway, live))
 }
 
@@ -82,7 +87,7 @@ pub fn describe(stored: &Override, gateway: &Gateway, live: &Live) -> Value {
 
 fn is_dormant(stored: &Override, gateway: &Gateway, rules: &Rules) -> bool {
     match stored.limiter().map(|name| rules.named(name)) {
-        Some(Some(rule)) => gateway.why_dormant(stored, rule, rules).is_some(),
+        Some(Some(rule)) => gateway.engine.why_dormant(stored, rule, rules).is_some(),
         Some(None) => true,
         None => stored.tier().is_some_and(|tier| rules.with_tier(tier).next().is_none()),
     }
@@ -110,8 +115,8 @@ pub async fn set(gateway: &Gateway, live: &Live, body: Value) -> Result<Value, P
     };
     let stored = items.iter().filter(|overrides| !overrides.is_empty()).count();
     let all = Vec::from_iter(items.into_iter().flatten());
-    gateway.store.registry.set_overrides(all.clone()).await.map_err(not_stored)?;
-    if !gateway.store.is_shared() {
+    gateway.engine.store.registry.set_overrides(all.clone()).await.map_err(not_stored)?;
+    if !gateway.engine.store.is_shared() {
         all.iter().for_each(|one| protect_use(one, live));
     }
     match all.first().filter(|_| stored == 1) {
@@ -155,7 +160,7 @@ fn hiding(general: &Override, gateway: &Gateway, live: &Live) -> Vec<Override> {
     let tier = general.tier().unwrap_or_default();
     let is_other = |own: &Override| own.tier().is_none_or(|its| !its.eq_ignore_ascii_case(tier));
     let own = |rule: &LimitingRule| {
-        gateway.store.registry.find_override(rule.limiter.name(), &general.key())
+        gateway.engine.store.registry.find_override(rule.limiter.name(), &general.key())
     };
     live.rules.with_tier(tier).filter_map(|rule| own(rule)).filter(is_other).collect()
 }
@@ -171,13 +176,13 @@ pub async fn remove(gateway: &Gateway, live: &Live, removal: Removal) -> Result<
     let rule = removal.rule.as_deref().map(|name| stored_name(name, live));
     let mut removed = false;
     for &key in &keys {
-        if gateway.store.registry.remove_override(rule, key).await? {
+        if gateway.engine.store.registry.remove_override(rule, key).await? {
             tracing::info!(rule, client = %key, "override removed");
             removed = true;
         }
     }
     let mut answer = json!({"removed": removed});
-    let has_general = |key| gateway.store.registry.find_override("", key).is_some();
+    let has_general = |key| gateway.engine.store.registry.find_override("", key).is_some();
     if !removed && keys.iter().any(has_general) {
         answer["detail"] =
             "this key has an override for all rules; to end that, leave rule out".into();
@@ -199,7 +204,12 @@ fn rule_with_override<'a>(
 ) -> Option<&'a str> {
     live.rules.limiting.iter().find_map(|rule| {
         let name = rule.limiter.name();
-        gateway.store.registry.find_override(name, &client.key_in(rule, live).ok()?).map(|_| name)
+        gateway
+            .engine
+            .store
+            .registry
+            .find_override(name, &client.key_in(rule, live).ok()?)
+            .map(|_| name)
     })
 }
 
@@ -207,7 +217,7 @@ fn rule_with_override<'a>(
 fn general_keys(client: Client<'_>, gateway: &Gateway, live: &Live) -> Result<Vec<Key>, Problem> {
     let mut keys = client.keys_in(live.rules.limiting.iter(), live)?;
     // Among the rules with its tier, a value without `jwt:` may have meant a claim.
-    if keys.iter().all(|key| gateway.store.registry.find_override("", key).is_none()) {
+    if keys.iter().all(|key| gateway.engine.store.registry.find_override("", key).is_none()) {
         let by_claim =
             live.rules.limiting.iter().filter(|rule| rule.limit.key.iter().any(Part::takes_claims));
         keys.extend(by_claim.filter_map(|rule| client.key_in(rule, live).ok()));
@@ -317,8 +327,8 @@ fn check_quotas(quotas: &[Quota], rule: &LimitingRule, gateway: &Gateway) -> Res
                 "the rule's cost can never pass under {quota}"
             )));
         }
-        if quota.is_concurrency() && !gateway.sees_ends(rule) {
-            let why = match gateway.started_with.envoy.grpc_listen {
+        if quota.is_concurrency() && !gateway.engine.sees_ends(rule) {
+            let why = match gateway.engine.started_with.envoy.grpc_listen {
                 Some(_) => "here, since Envoy never says that a request has ended",
                 None => "without an upstream, since forward auth never sees a request end",
             };

@@ -2,8 +2,7 @@
 
 use http::Response;
 use weirgate_rules::text::PAGE_CSS;
-
-use crate::body::{Body, whole};
+use weirgate_rules::web::body::{Body, whole};
 
 pub const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; \
     connect-src 'self'; img-src data:; frame-ancestors 'none'";

@@ -12,12 +12,14 @@ use http::StatusCode;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
+use weirgate::http::Settlement::{Cost, Keep};
 use weirgate::store::StoreError;
-use weirgate::{Algorithm, Clock, Limiter, OnStoreFailure, Quota, Reason, Receipt};
+use weirgate::{Algorithm, Clock, Limiter, OnStoreFailure, Permit, Quota, Reason};
+use weirgate_rules::engine::Live;
+use weirgate_rules::web::problem::Problem;
 
 use super::settled::Settled;
-use crate::body::Problem;
-use crate::gateway::{Gateway, Live};
+use crate::gateway::Gateway;
 
 const VALID_FOR: Duration = Duration::from_secs(3600);
 /// For the difference between instances' clocks.
@@ -49,8 +51,8 @@ fn random_bytes() -> [u8; 4] {
 }
 
 /// A digest of the rest, then when it was made, a random number and the charges.
-pub fn write(receipt: Receipt) -> String {
-    let rest = [&now().to_le_bytes()[..], &*OURS, &random_bytes(), &receipt.into_bytes()].concat();
+pub fn write(permit: Permit) -> String {
+    let rest = [&now().to_le_bytes()[..], &*OURS, &random_bytes(), &permit.into_bytes()].concat();
     BASE64_URL_SAFE_NO_PAD.encode([&Sha256::digest(&rest)[..16], &rest].concat())
 }
 
@@ -58,14 +60,14 @@ struct Presented {
     id: [u8; 16],
     is_too_old: bool,
     is_ours: bool,
-    receipt: Receipt,
+    charges: Vec<u8>,
 }
 
 fn bad(detail: impl ToString) -> Problem {
     Problem::new(StatusCode::BAD_REQUEST, "bad_receipt", detail)
 }
 
-fn read(text: &str, live: &Live) -> Result<Presented, Problem> {
+fn read(text: &str) -> Result<Presented, Problem> {
     let damaged = || bad("this is not a receipt, or it is damaged");
     let bytes = BASE64_URL_SAFE_NO_PAD.decode(text).map_err(|_| damaged())?;
     let (&id, rest) = bytes
@@ -74,18 +76,23 @@ fn read(text: &str, live: &Live) -> Result<Presented, Problem> {
         .ok_or_else(damaged)?;
     let (&made, rest) = rest.split_first_chunk().ok_or_else(damaged)?;
     let (random, charges) = rest.split_at_checked(8).ok_or_else(damaged)?;
-    let limiter = |name: &str| Some(live.rules.named(name)?.limiter.clone());
     Ok(Presented {
         id,
         is_too_old: now().saturating_sub(u64::from_le_bytes(made)) > VALID_FOR.as_secs(),
         is_ours: random.starts_with(&*OURS),
-        receipt: Receipt::from_bytes(charges, limiter).map_err(bad)?,
+        charges: charges.into(),
     })
 }
 
-/// A place can be held for longer than its receipt can be settled.
+fn limiter_in(live: &Live) -> impl Fn(&str) -> Option<Limiter> {
+    |name| Some(live.rules.named(name)?.limiter.clone())
+}
+
+/// A slot can be held for longer than its receipt can be settled.
 pub async fn renew(live: &Live, renewal: Renewal) -> Result<Value, Problem> {
-    Ok(json!({"renewed": read(&renewal.receipt, live)?.receipt.renew().await?}))
+    let renewing =
+        Permit::renew(&read(&renewal.receipt)?.charges, limiter_in(live)).map_err(bad)?;
+    Ok(json!({"renewed": renewing.await?}))
 }
 
 /// Which receipts have been settled.
@@ -97,13 +104,15 @@ pub enum Receipts {
 
 impl Receipts {
     pub fn new(gateway: &Gateway) -> Self {
-        if !gateway.store.is_shared() {
+        if !gateway.engine.store.is_shared() {
             return Self::Local(Mutex::new(Settled::new(VALID_FOR + MARGIN)));
         }
         let once = Quota::new(1, VALID_FOR + MARGIN).expect("once an hour is a quota");
         // No rule can have this name.
         let settled = Limiter::new("#settled", once.with_algorithm(Algorithm::FixedWindow));
-        Self::Shared(gateway.store.attach(settled, false).on_store_failure(OnStoreFailure::Deny))
+        Self::Shared(
+            gateway.engine.store.attach(settled, false).on_store_failure(OnStoreFailure::Deny),
+        )
     }
 
     /// Whether this is the first time that the receipt is settled.
@@ -126,22 +135,26 @@ impl Receipts {
         live: &Live,
         Settlement { receipt, cost }: Settlement,
     ) -> Result<Value, Problem> {
-        let Presented { id, is_too_old, is_ours, receipt } = read(&receipt, live)?;
+        let Presented { id, is_too_old, is_ours, charges } = read(&receipt)?;
+        // Dropping a permit settles it, so none is kept until the receipt is known to be unspent.
+        let permit = || Permit::from_bytes(&charges, limiter_in(live)).map_err(bad);
+        permit()?.forget();
         if is_too_old {
-            receipt.only(|_| false).keep().await?;
+            permit()?.free_slots().await?;
             return Err(bad(
-                "the receipt is more than an hour old, so its charge stands; its places are free",
+                "the receipt is more than an hour old, so its charge stands; its slots are free",
             ));
         }
         // The file keeps the charges, and not which receipts have been settled.
-        if !is_ours && gateway.store.memory.file().is_some() {
+        if !is_ours && gateway.engine.store.memory.file().is_some() {
             return Err(bad("the receipt is from before a restart, so its charge stands"));
         }
         let is_first = self.claim(&id).await?;
-        match cost {
-            _ if !is_first => {}
-            Some(cost) => receipt.settle(cost).await?,
-            None => receipt.keep().await?,
+        if is_first {
+            let permit = permit()?;
+            let settled = permit.settle_each(|_| Some(cost.map_or(Keep, Cost)));
+            let freed = permit.free_slots();
+            settled.await.and(freed.await)?;
         }
         Ok(json!({"settled": is_first}))
     }

@@ -5,8 +5,8 @@ use std::time::Duration;
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
+use weirgate_rules::web::problem::Problem;
 
-use crate::body::Problem;
 use crate::net::Upload;
 
 pub async fn json(body: Upload, most_bytes: usize, patience: Duration) -> Result<Value, Problem> {

@@ -4,17 +4,17 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use serde_json::{Value, json};
+use weirgate_rules::engine::figures::id;
 use weirgate_rules::rules::Part;
 use weirgate_rules::top::highest;
 
 use super::known::name_of;
-use crate::figures::id;
 use crate::gateway::Gateway;
 
 pub fn report(gateway: &Gateway, uptime: Duration) -> Value {
-    let live = gateway.live();
+    let live = gateway.engine.live();
     let metrics = &gateway.metrics;
-    let store = &gateway.store;
+    let store = &gateway.engine.store;
     let memory = store.memory.store(true);
     let loss = store.registry.loss().map(|loss| {
         json!({
@@ -70,15 +70,15 @@ pub fn report(gateway: &Gateway, uptime: Duration) -> Value {
         let is_shadow = live.rules.named(rule).is_some_and(|rule| rule.limit.shadow);
         json!({"rule": rule, "client": client, "id": id, "refused": count, "shadow": is_shadow})
     });
-    let reload_error = metrics.reload_error.lock().clone();
+    let reload_error = gateway.engine.reload_error.lock().clone();
     json!({
         "version": env!("CARGO_PKG_VERSION"),
         "uptime_s": uptime.as_secs(),
-        "upstream": gateway.started_with.upstream.as_ref().map(ToString::to_string),
+        "upstream": gateway.engine.started_with.upstream.as_ref().map(ToString::to_string),
         "envoy": live.domains.is_some(),
         "reload_failed": reload_error.is_some(),
         "reload_error": reload_error,
-        "restart_needed": metrics.restart_needed.lock().clone(),
+        "restart_needed": gateway.engine.restart_needed.lock().clone(),
         "refused": metrics.refused(),
         "refused_in_last_minute": metrics.refused_in_last_minute(),
         "store": {
@@ -89,8 +89,8 @@ pub fn report(gateway: &Gateway, uptime: Duration) -> Value {
             "failures": metrics.store_failures.get() + metrics.store_overloads.get() + metrics.store_late.get(),
             "mean_latency_ms": metrics.mean_store_millis(),
             "keys": memory.keys(),
-            "max_keys": gateway.started_with.max_keys,
-            "max_bytes": gateway.started_with.max_bytes,
+            "max_keys": gateway.engine.started_with.max_keys,
+            "max_bytes": gateway.engine.started_with.max_bytes,
             "evictions": memory.evictions(),
             "overrides": store.registry.override_count(),
             "bans": store.registry.ban_count(),
@@ -103,7 +103,7 @@ pub fn report(gateway: &Gateway, uptime: Duration) -> Value {
         "exemptions": exemptions.collect::<Vec<_>>(),
         "denials": denials.collect::<Vec<_>>(),
         "jwt": jwt,
-        "waiting": gateway.budgets.waiting.used(),
+        "waiting": gateway.engine.budgets.waiting.used(),
         "most_refused": refused.collect::<Vec<_>>(),
     })
 }

@@ -6,10 +6,11 @@ use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 use http::Response;
 use prost::Message;
+use weirgate_rules::web::body::Body;
+use weirgate_rules::web::grpc::{Code, Status};
 
-use crate::body::Body;
 use crate::gateway::Gateway;
-use crate::grpc::{self, Code, Status};
+use crate::grpc;
 
 pub const CHECK: &str = "/grpc.health.v1.Health/Check";
 pub const WATCH: &str = "/grpc.health.v1.Health/Watch";

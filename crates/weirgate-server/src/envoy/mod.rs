@@ -17,15 +17,16 @@ use serde_json::Value;
 use tokio::time::Instant;
 use weirgate::Clock;
 use weirgate_rules::descriptors::{self, message};
+use weirgate_rules::engine::{BodyReader, Engine, Live, Replica};
+use weirgate_rules::web::body::{self, Body};
+use weirgate_rules::web::grpc::{Code, Status, is_call};
+use weirgate_rules::web::problem::Problem;
 
 use self::verdict::Verdict;
-use super::body::{self, Body, Problem};
-use super::gateway::{Gateway, Live};
-use super::grpc::{self, Code, Status};
+use super::gateway::Gateway;
+use super::grpc;
 use super::metrics::{CallResult, Traffic};
 use super::net::{Handler, Peer, Upload};
-use super::read_ahead::BodyReader;
-use super::replicas::Replica;
 
 pub const SHOULD_RATE_LIMIT: &str = "/envoy.service.ratelimit.v3.RateLimitService/ShouldRateLimit";
 
@@ -54,7 +55,7 @@ impl Handler for Grpc {
 
     async fn handle(&self, request: Request<Upload>, peer: &Peer) -> Response<Body> {
         let (head, upload) = request.into_parts();
-        if grpc::is_call(&head) {
+        if is_call(&head) {
             self.route(&head, upload, peer).await.unwrap_or_else(Status::into_response)
         } else {
             let detail =
@@ -62,7 +63,7 @@ impl Handler for Grpc {
             if head.uri.path() == SHOULD_RATE_LIMIT {
                 self.0.note_invalid(detail);
             }
-            Problem::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, "not_grpc", detail).into_response()
+            Problem::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, "not_grpc", detail).to_response()
         }
     }
 }
@@ -108,18 +109,18 @@ impl Handler for Json {
         match (head.uri.path(), &head.method) {
             ("/json", &Method::POST) => self.answer(upload, peer).await.unwrap_or_else(|problem| {
                 service.note_invalid(&problem.detail);
-                problem.into_response()
+                problem.to_response()
             }),
             ("/json", _) => {
                 let status = StatusCode::METHOD_NOT_ALLOWED;
                 let mut response =
-                    Problem::new(status, "method_not_allowed", "/json takes POST").into_response();
+                    Problem::new(status, "method_not_allowed", "/json takes POST").to_response();
                 response.headers_mut().insert(ALLOW, HeaderValue::from_static("POST"));
                 response
             }
             ("/healthcheck", _) if service.gateway.is_draining() => {
                 let status = StatusCode::INTERNAL_SERVER_ERROR;
-                Problem::new(status, "draining", "this instance is stopping").into_response()
+                Problem::new(status, "draining", "this instance is stopping").to_response()
             }
             ("/healthcheck", _) => body::plain("OK"),
             _ => {
@@ -127,7 +128,7 @@ impl Handler for Json {
                 if head.uri.path() == SHOULD_RATE_LIMIT {
                     service.note_invalid(detail);
                 }
-                Problem::new(StatusCode::NOT_FOUND, "not_found", detail).into_response()
+                Problem::new(StatusCode::NOT_FOUND, "not_found", detail).to_response()
             }
         }
     }
@@ -157,24 +158,25 @@ impl Service {
     pub fn new(gateway: &Arc<Gateway>) -> Self {
         Self {
             gateway: gateway.clone(),
-            live: gateway.add_replica(),
+            live: gateway.engine.add_replica(),
             traffic: gateway.metrics.add_traffic(),
             clock: Clock::default(),
         }
     }
 
     async fn read(&self, upload: Upload, peer: &Peer) -> Result<Bytes, Problem> {
-        let Gateway { started_with, budgets, .. } = &*self.gateway;
+        let Engine { started_with, budgets, .. } = &*self.gateway.engine;
         let client = started_with.clients.key(peer.address);
         let limits = &started_with.limits;
-        BodyReader { limits, max_size: limits.max_body_size, room: &budgets.bodies, client }
+        BodyReader { limits, max_size: limits.max_body_size, budget: &budgets.bodies, client }
             .take(upload)
             .await
     }
 
     /// When the store must have answered. Memory always has.
     fn deadline(&self, head: &Parts) -> Option<Instant> {
-        let timeout = self.gateway.store.is_shared().then(|| grpc::timeout(&head.headers))??;
+        let timeout =
+            self.gateway.engine.store.is_shared().then(|| grpc::timeout(&head.headers))??;
         Instant::now().checked_add(timeout - (timeout / 4).min(MAX_MARGIN))
     }
 
@@ -186,7 +188,7 @@ impl Service {
     ) -> Answer {
         let live = self.live.get();
         let mut verdict = Verdict::new(request, &self.gateway, &live);
-        super::store::within(deadline, pin!(verdict.reach())).await;
+        super::measured_store::within(deadline, pin!(verdict.reach())).await;
         let settings = live.settings.envoy;
         let response = response::of(&verdict, settings.limit_headers);
         let result = if verdict.is_refusal() { CallResult::OverLimit } else { CallResult::Ok };
@@ -197,6 +199,6 @@ impl Service {
     /// Envoy lets the request through, and says nothing.
     pub fn note_invalid(&self, why: &str) {
         self.traffic.count_call(CallResult::Invalid, None);
-        self.gateway.metrics.invalid_call(why);
+        self.gateway.metrics.misses.invalid_call(why);
     }
 }

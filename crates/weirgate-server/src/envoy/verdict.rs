@@ -10,11 +10,13 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use smallvec::SmallVec;
-use weirgate::{Charge, Decision, QuotaStatus, Reason};
+use weirgate::charge::Joined;
+use weirgate::{Charge, Decision, Permit, QuotaStatus, Reason, Refusal};
 use weirgate_rules::descriptors::message::{Descriptor, Request};
 use weirgate_rules::descriptors::{Domain, Target, targets};
+use weirgate_rules::engine::Live;
 
-use crate::gateway::{Gateway, Live};
+use crate::gateway::Gateway;
 use crate::metrics::{Metrics, Unmatched};
 
 pub struct Verdict<'a> {
@@ -63,10 +65,10 @@ impl<'a> Verdict<'a> {
             None => request.descriptors.iter().map(|_| Target::default()).collect(),
         };
         if let Some((cause, descriptor)) = unmatched(request, domain, &targets) {
-            metrics.unmatched(cause, &request.domain, descriptor);
+            metrics.misses.unmatched(cause, &request.domain, descriptor);
         }
         let status = |(mut target, descriptor): (Target<'a>, &Descriptor)| {
-            gateway.apply_overrides(target.found.as_mut_slice(), &live.rules);
+            gateway.engine.apply_overrides(target.found.as_mut_slice(), &live.rules);
             let is_quota = target.found.is_some()
                 && (settings.quota_mode || target.rate_limit.is_some_and(|limit| limit.is_quota));
             let step = match descriptor {
@@ -118,13 +120,16 @@ impl<'a> Verdict<'a> {
             self.record(&places, &pending.await);
         }
 
-        let mut receipt = None;
+        let mut permit = None;
         if self.is_refusal() {
             self.read(Step::Together).await;
         } else if let Some((places, charge)) = self.joined(Step::Together) {
-            let (decision, reserved) = charge.reserve().await;
-            self.record(&places, &decision);
-            receipt = Some(reserved);
+            let acquired = charge.acquire().await;
+            self.record(
+                &places,
+                acquired.as_ref().map_or_else(Refusal::decision, Permit::decision),
+            );
+            permit = acquired.ok();
         }
 
         if self.is_refusal() {
@@ -135,8 +140,8 @@ impl<'a> Verdict<'a> {
         for (at, decision) in places.into_iter().zip(join_all(checks).await) {
             self.record(&[at], &decision);
         }
-        if let Some(receipt) = receipt.filter(|_| self.is_refusal()) {
-            _ = receipt.refund().await;
+        if let Some(permit) = permit.filter(|_| self.is_refusal()) {
+            _ = permit.refund().await;
             self.read(Step::Together).await;
         }
     }
@@ -163,19 +168,19 @@ impl<'a> Verdict<'a> {
         quotas.peek().is_some() && quotas.all(|status| status.is_over)
     }
 
-    fn charges(&self, step: Step) -> impl Iterator<Item = (usize, Charge)> {
+    fn charges(&self, step: Step) -> impl Iterator<Item = (usize, Charge<'a>)> {
         let of_step =
             self.statuses.iter().enumerate().filter(move |(_, status)| status.step == step);
         of_step.filter_map(|(at, status)| Some((at, status.target.charge()?.cost(status.cost))))
     }
 
-    fn joined(&self, step: Step) -> Option<(Places, Charge)> {
+    fn joined(&self, step: Step) -> Option<(Places, Charge<'a, Joined<'a>>)> {
         let mut places = Places::new();
         let charges = self.charges(step).map(|(at, charge)| {
             places.push(at);
             charge
         });
-        let charge = charges.reduce(Charge::and)?;
+        let charge = Charge::all(charges)?;
         Some((places, charge))
     }
 

@@ -2,10 +2,8 @@
 
 use prometheus_client::metrics::counter::Counter;
 use weirgate_rules::descriptors::message::Descriptor;
+use weirgate_rules::log_throttle::LogThrottle;
 use weirgate_rules::text::printable;
-
-use super::Metrics;
-use crate::log_throttle::LogThrottle;
 
 /// In the order of [`Unmatched`].
 pub(super) const CAUSES: [&str; 3] = ["domain", "descriptors", "key"];
@@ -20,7 +18,7 @@ pub enum Unmatched {
     Key,
 }
 
-pub(super) struct Misses {
+pub struct Misses {
     pub counts: [Counter; CAUSES.len()],
     logs: [LogThrottle; CAUSES.len()],
     invalid_log: LogThrottle,
@@ -34,12 +32,10 @@ impl Misses {
             invalid_log: LogThrottle::per_second(1),
         }
     }
-}
 
-impl Metrics {
     pub fn unmatched(&self, cause: Unmatched, domain: &str, descriptor: Option<&Descriptor>) {
-        self.misses.counts[cause as usize].inc();
-        let Some(unlogged) = self.misses.logs[cause as usize].admit() else { return };
+        self.counts[cause as usize].inc();
+        let Some(unlogged) = self.logs[cause as usize].admit() else { return };
         let domain = printable(domain.as_bytes());
         // Values may be secrets.
         let entries = descriptor.into_iter().flat_map(|descriptor| &descriptor.entries);
@@ -53,7 +49,7 @@ impl Metrics {
                 );
             }
             Unmatched::Descriptors => {
-                "no descriptor of a call meets a limit, so its request passes"
+                "no descriptor of a call matches a limit, so its request passes"
             }
             Unmatched::Key => "no file has these keys, so their descriptor limits nothing",
         };
@@ -61,7 +57,7 @@ impl Metrics {
     }
 
     pub fn invalid_call(&self, why: &str) {
-        if let Some(unlogged) = self.misses.invalid_log.admit() {
+        if let Some(unlogged) = self.invalid_log.admit() {
             // An error on JSON may quote a value.
             let cause = printable(why.split('"').next().unwrap_or(why).as_bytes());
             tracing::warn!(

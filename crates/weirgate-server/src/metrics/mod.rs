@@ -17,8 +17,8 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use weirgate::store::StoreError;
 use weirgate::{Ban, Key, Outcome, QuotaStatus};
-use weirgate_rules::cost::Ending;
-use weirgate_rules::rules::{LimitingRule, Match, Part, Rules};
+use weirgate_rules::log_throttle::LogThrottle;
+use weirgate_rules::rules::{Match, Rules};
 use weirgate_rules::text::{duration, printable};
 
 use self::envoy::Misses;
@@ -28,7 +28,6 @@ pub use self::tally::{OUTCOMES, Tally};
 use self::traffic::AllTraffic;
 pub use self::traffic::{CallResult, Traffic};
 use super::access_line::Summary;
-use super::log_throttle::LogThrottle;
 
 /// By the rules' names.
 pub type Tallies = BTreeMap<String, Arc<Tally>>;
@@ -43,7 +42,7 @@ pub struct Metrics {
     traffic: Mutex<Vec<Arc<Traffic>>>,
     /// By their names, each with what tells its open connections.
     listeners: Mutex<Vec<(&'static str, OpenConnections)>>,
-    misses: Misses,
+    pub misses: Misses,
     /// By their result.
     token_checks: Mutex<BTreeMap<&'static str, u64>>,
     key_fetches: Counter,
@@ -58,24 +57,18 @@ pub struct Metrics {
     /// Those of the failures in which the store was full.
     store_unrecorded: Counter,
     pub upstream_failures: Counter,
-    /// The requests that hold a place.
+    /// The requests that hold a concurrency slot.
     pub in_flight: Gauge,
     dropped_log_lines: Counter,
     pub dropped_access_lines: Counter,
     reloads: Counter,
     failed_reloads: Counter,
-    /// The fault of the rules file, while older rules are in force for that.
-    pub reload_error: Mutex<Option<String>>,
-    /// The settings that the file has changed, and that only a restart applies.
-    pub restart_needed: Mutex<Vec<&'static str>>,
     /// Checks of the JSON API that a limit or a ban refused.
     pub refused_checks: Counter,
     /// [`Self::refused`] at each second of the last minute.
     refused_history: Mutex<VecDeque<u64>>,
     refusal_log: LogThrottle,
     ban_log: LogThrottle,
-    cost_log: LogThrottle,
-    field_log: LogThrottle,
     late_log: LogThrottle,
 }
 
@@ -107,14 +100,10 @@ impl Metrics {
             dropped_access_lines: Counter::default(),
             reloads: Counter::default(),
             failed_reloads: Counter::default(),
-            reload_error: Mutex::default(),
-            restart_needed: Mutex::default(),
             refused_checks: Counter::default(),
             refused_history: Mutex::default(),
             refusal_log: LogThrottle::per_second(10),
             ban_log: LogThrottle::per_second(10),
-            cost_log: LogThrottle::once_a_minute(),
-            field_log: LogThrottle::once_a_minute(),
             late_log: LogThrottle::once_a_minute(),
         }
     }
@@ -193,28 +182,6 @@ impl Metrics {
         self.log_turned_away("denied", rule, || client.to_string(), || Some(request()));
     }
 
-    /// If no answer ever shows it, the rule has a mistake, which the log should point to.
-    pub fn cost_unread(&self, LimitingRule { limiter, limit, .. }: &LimitingRule, ending: Ending) {
-        if let Some(tally) = self.rules.load().get(limiter.name()) {
-            tally.unread_costs.inc();
-        }
-        if let (Ending::Whole, Some(source)) = (ending, &limit.cost_source)
-            && let Some(unlogged) = self.cost_log.admit()
-        {
-            tracing::warn!(rule = limiter.name(), from = %source, unlogged, "an answer did not show its cost, so an estimate stands");
-        }
-    }
-
-    /// If no body ever has it, its name is wrong, and everybody is counted by address.
-    pub fn field_missing(&self, rule: &str, part: &Part) {
-        if let Some(tally) = self.rules.load().get(rule) {
-            tally.missing_fields.inc();
-        }
-        if let Some(unlogged) = self.field_log.admit() {
-            tracing::warn!(rule, key = %part, unlogged, "a body lacks the key's field, so the address stands in");
-        }
-    }
-
     pub fn token_checked(&self, result: &'static str) {
         *self.token_checks.lock().entry(result).or_default() += 1;
     }
@@ -256,20 +223,8 @@ impl Metrics {
         self.refused() - before.unwrap_or(0)
     }
 
-    pub fn reloaded(&self, restart_needed: Vec<&'static str>) {
-        if !restart_needed.is_empty() {
-            let keys = restart_needed.join(", ");
-            tracing::warn!("a restart is needed to apply the change of {keys}");
-        }
-        *self.restart_needed.lock() = restart_needed;
-        *self.reload_error.lock() = None;
-        self.reloads.inc();
-    }
-
-    pub fn reload_failed(&self, error: String) {
-        tracing::error!("the old rules stay in force: {error}");
-        *self.reload_error.lock() = Some(error);
-        self.failed_reloads.inc();
+    pub fn reloaded(&self, succeeded: bool) {
+        if succeeded { &self.reloads } else { &self.failed_reloads }.inc();
     }
 
     pub fn mean_store_millis(&self) -> Option<f64> {
@@ -296,8 +251,8 @@ impl Metrics {
             self.store_unrecorded.inc();
         }
         match error {
-            Some(error) if error.is_failed() => _ = self.store_failures.inc(),
             Some(error) if error.is_overloaded() => _ = self.store_overloads.inc(),
+            Some(error) if error.is_full() || error.is_outage() => _ = self.store_failures.inc(),
             _ => {}
         }
     }

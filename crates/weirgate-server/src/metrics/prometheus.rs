@@ -31,6 +31,7 @@ pub struct Levels {
     pub waiting: usize,
     pub body_bytes: usize,
     pub jwt_keys: usize,
+    pub has_reload_failed: bool,
     pub is_jwks_failing: bool,
 }
 
@@ -205,7 +206,7 @@ impl Metrics {
         registry.register(
             "reload_failed",
             "Whether the last reload failed",
-            ConstGauge::new(i64::from(self.reload_error.lock().is_some())),
+            ConstGauge::new(i64::from(levels.has_reload_failed)),
         );
         registry.register(
             "log_lines_dropped",

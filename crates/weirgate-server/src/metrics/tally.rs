@@ -7,9 +7,9 @@ use ahash::AHashMap;
 use parking_lot::Mutex;
 use prometheus_client::metrics::counter::Counter;
 use weirgate::{Event, Key, Outcome, QuotaStatus, Reason};
+use weirgate_rules::per_worker::PerWorker;
 
 use super::refused::MostRefused;
-use crate::per_worker::PerWorker;
 
 pub const OUTCOMES: [Outcome; 4] =
     [Outcome::Allowed, Outcome::Refused, Outcome::ShadowRefused, Outcome::Unavailable];
@@ -25,9 +25,9 @@ pub struct Tally {
     /// Those of the refusals that were of a banned key.
     pub(super) banned: Counter,
     /// Answers that did not show their cost.
-    pub(super) unread_costs: Counter,
+    pub unread_costs: Counter,
     /// Bodies that lacked a field of the key.
-    pub(super) missing_fields: Counter,
+    pub missing_fields: Counter,
     /// The counts at each of the last seconds.
     history: Mutex<VecDeque<Counts>>,
 }

@@ -10,12 +10,12 @@ use std::time::Duration;
 use http::{HeaderValue, Request, Response};
 use weirgate::Clock;
 use weirgate_rules::config::Limits;
+use weirgate_rules::log_throttle::LogThrottle;
+use weirgate_rules::web::body::Body;
 
 use super::proxy_protocol::ProxyProtocol;
 use super::slots::ConnectionSlot;
 use super::upload::Upload;
-use crate::body::Body;
-use crate::log_throttle::LogThrottle;
 
 pub trait Handler: Send + Sync + 'static {
     /// Whether HTTP/2 responses get a `Date` header.

@@ -10,6 +10,7 @@ use tokio::net::{TcpListener, TcpSocket};
 use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
 use weirgate_rules::config::Settings;
+use weirgate_rules::log_throttle::LogThrottle;
 use weirgate_rules::text::count;
 
 use super::connection::{Handler, Service};
@@ -17,7 +18,6 @@ use super::overflow::Overflow;
 use super::slots::{AcceptOutcome, ConnectionSlots};
 use super::{Workers, preamble};
 use crate::capacity::Caps;
-use crate::log_throttle::LogThrottle;
 
 const BACKLOG: u32 = 4096;
 

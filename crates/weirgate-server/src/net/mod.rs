@@ -21,5 +21,5 @@ pub use self::options::set_options;
 pub use self::proxy_protocol::ProxyProtocol;
 pub use self::timer::TimeoutStream;
 pub use self::tunnel::{Transport, Upgraded};
-pub use self::upload::{Ahead, Upload};
+pub use self::upload::{Arriving, Upload};
 pub use self::workers::Workers;

@@ -9,9 +9,9 @@ use tokio::net::TcpStream;
 use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
 use tokio::time::sleep;
+use weirgate_rules::web::problem::Problem;
 
 use super::discard::Allowance;
-use crate::body::Problem;
 
 /// How long the 503 waits for the request. Go's HTTP client treats a response that precedes its
 /// request as an error, and a proxy lets a request pass when forward auth fails.

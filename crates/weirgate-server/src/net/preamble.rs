@@ -7,6 +7,7 @@ use std::time::Duration;
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 use weirgate_rules::config::Limits;
+use weirgate_rules::web::problem::Problem;
 
 use super::connection::{Connection, Handler, Service};
 use super::discard::Allowance;
@@ -14,7 +15,6 @@ use super::options::set_options;
 use super::proxy_protocol::{self, Preamble, ProxyProtocol};
 use super::slots::{ConnectionSlot, ShutdownSignal, ShutdownSignals};
 use super::{http1, http2};
-use crate::body::Problem;
 
 /// How long a new connection may take to send its first request while the server drains.
 const FIRST_REQUEST_GRACE: Duration = Duration::from_millis(500);

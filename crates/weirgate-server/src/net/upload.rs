@@ -8,13 +8,9 @@ use std::task::{Context, Poll, Waker, ready};
 use bytes::Bytes;
 use http_body_util::BodyExt;
 use hyper::body::{Body, Frame, Incoming, SizeHint};
+use weirgate_rules::web::read_ahead::ReadAhead;
 
 use super::discard::{Allowance, Leftovers};
-use crate::budget::{self, Share};
-
-/// hyper copies what it is given. So bytes that were read ahead go in pieces, and keep their room until
-/// the last.
-const MAX_PIECE: usize = 32 << 10;
 
 /// How far a body has been read.
 pub(super) struct Progress {
@@ -47,25 +43,10 @@ impl Progress {
     }
 }
 
-/// The default has no bytes.
-#[derive(Default)]
-pub struct Upload {
-    ahead: Option<Box<Ahead>>,
-    rest: Arriving,
-}
-
-/// The start of a body, which has been read and is to be read again.
-pub struct Ahead {
-    pub bytes: Bytes,
-    /// It follows the bytes.
-    pub last: Option<Frame<Bytes>>,
-    /// The room that the bytes take.
-    pub share: Option<Share>,
-}
+pub type Upload = ReadAhead<Arriving>;
 
 /// What has yet to come from the client.
-#[derive(Default)]
-struct Arriving(Option<Box<Unread>>);
+pub struct Arriving(Option<Box<Unread>>);
 
 struct Unread {
     body: Incoming,
@@ -75,13 +56,13 @@ struct Unread {
     _held: Box<dyn Send + Sync>,
 }
 
-impl Upload {
-    pub(super) fn new(
+impl Arriving {
+    pub(super) fn upload(
         body: Incoming,
         is_held_back: bool,
         allowance: Allowance,
         held: impl Send + Sync + 'static,
-    ) -> (Self, Arc<Progress>) {
+    ) -> (Upload, Arc<Progress>) {
         let progress = Arc::new(Progress {
             bytes_left: bytes_left(&body).into(),
             is_held_back: is_held_back.into(),
@@ -89,63 +70,11 @@ impl Upload {
             is_given_up: false.into(),
         });
         let unread = Unread { body, progress: progress.clone(), allowance, _held: Box::new(held) };
-        (Self { ahead: None, rest: Arriving(Some(Box::new(unread))) }, progress)
+        (Upload::new(Self(Some(Box::new(unread)))), progress)
     }
 
-    /// Whether the first read will tell the client to send it.
+    /// Whether the first read will tell the client to send the body.
     pub fn is_held_back(&self) -> bool {
-        self.rest.is_held_back()
-    }
-
-    pub fn put_back(&mut self, ahead: Ahead) {
-        self.ahead = (!ahead.bytes.is_empty() || ahead.last.is_some()).then(|| Box::new(ahead));
-    }
-
-    /// Takes the body out, if all of it has been read ahead.
-    pub fn take_whole(&mut self) -> Option<Ahead> {
-        let is_whole = self.rest.is_end_stream();
-        self.ahead.take_if(|_| is_whole).map(|ahead| *ahead)
-    }
-
-    /// Ends if what has been read ahead must give way.
-    pub async fn lost_its_room(&mut self) {
-        match &mut self.ahead {
-            Some(ahead) => budget::lost(&mut ahead.share).await,
-            None => std::future::pending().await,
-        }
-    }
-}
-
-impl Body for Upload {
-    type Data = Bytes;
-    type Error = hyper::Error;
-
-    fn poll_frame(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-    ) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
-        let Some(ahead) = self.ahead.take() else { return Pin::new(&mut self.rest).poll_frame(cx) };
-        let Ahead { mut bytes, last, share } = *ahead;
-        if bytes.is_empty() {
-            return Poll::Ready(last.map(Ok));
-        }
-        let piece = bytes.split_to(bytes.len().min(MAX_PIECE));
-        self.put_back(Ahead { bytes, last, share });
-        Poll::Ready(Some(Ok(Frame::data(piece))))
-    }
-
-    fn is_end_stream(&self) -> bool {
-        self.ahead.is_none() && self.rest.is_end_stream()
-    }
-
-    /// With bytes read ahead, the head's own fields say how long it is.
-    fn size_hint(&self) -> SizeHint {
-        if self.ahead.is_some() { SizeHint::new() } else { self.rest.size_hint() }
-    }
-}
-
-impl Arriving {
-    fn is_held_back(&self) -> bool {
         self.0.as_ref().is_some_and(|unread| unread.progress.is_held_back())
     }
 }

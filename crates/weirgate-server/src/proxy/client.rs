@@ -5,6 +5,7 @@ use std::sync::Arc;
 use http::Response;
 use http::request::Parts;
 use weirgate_rules::config::{Protocol, Settings};
+use weirgate_rules::web::body::Body;
 
 use super::dial::Dialer;
 use super::error::UpstreamError;
@@ -12,7 +13,6 @@ use super::fields::ForwardingHeaders;
 use super::outgoing::Outgoing;
 use super::pool::Pool;
 use super::{http1, http2};
-use crate::body::Body;
 
 pub enum Client {
     Http1(Arc<Pool<Box<http1::Connection>>>),

@@ -8,25 +8,15 @@ use http::uri::{PathAndQuery, Scheme};
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode, Uri, Version};
 use smallvec::SmallVec;
 use weirgate_rules::config::Upstream;
+use weirgate_rules::engine::{Live, UpstreamOptions};
+use weirgate_rules::web::problem::Problem;
+use weirgate_rules::web::tokens::{has_token, lists, tokens};
 
-use crate::body::Problem;
-use crate::gateway::Live;
 use crate::net::Peer;
-use crate::tokens::{has_token, lists, tokens};
 
 const FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 const FORWARDED_HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
 const FORWARDED_PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto");
-
-/// What Weirgate needs from the upstream's response in order to read a cost.
-#[derive(Clone, Copy, Default)]
-pub struct UpstreamOptions {
-    /// Ask for an uncompressed body.
-    pub plain_body: bool,
-    pub trailers: bool,
-    /// Ask for token usage in an LLM's stream, although the client has not.
-    pub usage: bool,
-}
 
 /// The `X-Forwarded-*` and `Via` headers for a request. They stay out of the request's `HeaderMap`,
 /// where each would cost a hash.

@@ -16,12 +16,12 @@ use hyper::client::conn::http2::{Builder, SendRequest};
 use hyper_util::rt::TokioIo;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::task::AbortHandle;
+use weirgate_rules::web::body::{Body, BodyError};
 
 use super::dial::Dialer;
 use super::error::UpstreamError;
 use super::outgoing::{LateUpload, Outgoing};
 use super::pool::{Pool, Poolable};
-use crate::body::{Body, BodyError};
 
 /// The flow-control window, which bounds how much of a response is buffered for a slow client.
 const WINDOW: u32 = 256 << 10;

@@ -11,8 +11,6 @@ mod outgoing;
 mod pool;
 mod resolve;
 mod trial;
-mod usage_event;
-mod usage_option;
 
 use std::io;
 use std::sync::Arc;
@@ -21,25 +19,37 @@ use futures_util::FutureExt;
 use http::request::Parts;
 use http::{Method, Request, Response, StatusCode, Version};
 use tokio::sync::Semaphore;
+use weirgate::Permit;
 use weirgate_rules::config::Settings;
+use weirgate_rules::engine::{Held, Live, Responder, UpstreamOptions, send_with_usage_option};
+use weirgate_rules::log_throttle::LogThrottle;
+use weirgate_rules::web::body::Body;
+use weirgate_rules::web::problem::Problem;
 
 use self::client::Client;
 use self::detached::Detached;
 use self::dial::Dialer;
 use self::error::UpstreamError;
-pub use self::fields::UpstreamOptions;
 use self::outgoing::Outgoing;
 pub use self::trial::try_upstream;
-pub use self::usage_event::hide_unasked_usage;
-use super::body::{Body, Hold, Problem};
-use super::gateway::Live;
-use super::log_throttle::LogThrottle;
 use super::metrics::Metrics;
 use super::net::{Peer, Upload};
-use super::replicas::Held;
 
-/// The code of the problem of a request that the upstream has had, and has not answered in time.
-pub const UPSTREAM_TIMEOUT: &str = "upstream_timeout";
+/// Why an admitted request has no response from the upstream.
+pub struct Failure {
+    pub problem: Problem,
+    pub responder: Responder,
+}
+
+impl From<Problem> for Failure {
+    fn from(problem: Problem) -> Self {
+        let is_clients = problem.status.is_client_error();
+        Self {
+            problem,
+            responder: if is_clients { Responder::ClientError } else { Responder::Application },
+        }
+    }
+}
 
 /// What all workers' proxies share.
 pub struct Backend {
@@ -78,7 +88,7 @@ impl Proxy {
         })
     }
 
-    /// For a request that has a concurrency slot, or wishes for its usage. If its client leaves, it keeps
+    /// For a request that has a concurrency slot, or must ask for its usage. If its client leaves, it keeps
     /// the slot until the upstream responds, since that is still at work.
     pub fn forward_owned(
         self: &Arc<Self>,
@@ -86,8 +96,8 @@ impl Proxy {
         peer: &Peer,
         live: Arc<Held<Live>>,
         options: UpstreamOptions,
-        slot: Option<Hold>,
-    ) -> Detached<Result<Response<Body>, Problem>> {
+        slot: Option<Permit>,
+    ) -> Detached<Result<Response<Body>, Failure>> {
         let room = slot.is_some().then(|| self.abandoned.clone());
         let (proxy, peer) = (self.clone(), peer.detached());
         let exchange = async move {
@@ -98,7 +108,7 @@ impl Proxy {
             };
             let (head, upload) = request.into_parts();
             match options.usage {
-                true => Box::pin(usage_option::forward(head, upload, forward)).await,
+                true => Box::pin(send_with_usage_option(head, upload, forward)).await,
                 false => forward(head, upload).await,
             }
         };
@@ -112,13 +122,14 @@ impl Proxy {
         peer: &Peer,
         live: &Live,
         options: UpstreamOptions,
-    ) -> Result<Response<Body>, Problem> {
+    ) -> Result<Response<Body>, Failure> {
         if head.method == Method::CONNECT {
             return Err(Problem::new(
                 StatusCode::METHOD_NOT_ALLOWED,
                 "method_not_allowed",
                 "CONNECT is not passed on",
-            ));
+            )
+            .into());
         }
         let dialer = &self.backend.dialer;
         let is_websocket = fields::asks_for_websocket(head);
@@ -126,7 +137,9 @@ impl Proxy {
         match (self.client.is_http2(), is_websocket) {
             (true, true) => {
                 let detail = "a WebSocket cannot be passed on to an upstream in HTTP/2";
-                return Err(Problem::new(StatusCode::NOT_IMPLEMENTED, "not_implemented", detail));
+                return Err(
+                    Problem::new(StatusCode::NOT_IMPLEMENTED, "not_implemented", detail).into()
+                );
             }
             (true, false) => fields::turn_into_http2(head)?,
             (false, true) => fields::mark_websocket(&mut head.headers),
@@ -139,7 +152,7 @@ impl Proxy {
             sent = self.client.send(dialer, head, &additions, &upload) => {
                 sent.map_err(|error| self.explain(&error, upload.awaits_client()))
             }
-            () = upload.lost_its_room() => Err(Problem::no_room_for_body()),
+            () = upload.lost_its_share() => Err(Problem::no_room_for_body().into()),
         };
         let mut response = result.inspect_err(|_| upload.withdraw())?;
 
@@ -154,13 +167,13 @@ impl Proxy {
         Ok(response)
     }
 
-    fn explain(&self, error: &UpstreamError, awaits_client: bool) -> Problem {
+    fn explain(&self, error: &UpstreamError, awaits_client: bool) -> Failure {
         if let UpstreamError::BrokenOff = error {
-            return Problem::broken_off();
+            return Problem::broken_off().into();
         }
         let timed_out = error.is_timeout();
         if timed_out && awaits_client {
-            return Problem::too_slow();
+            return Problem::too_slow().into();
         }
         let Backend { dialer, metrics, log } = &*self.backend;
         metrics.upstream_failures.inc();
@@ -168,19 +181,15 @@ impl Proxy {
             let cause = error.to_string();
             tracing::warn!(upstream = %dialer.upstream, cause, unlogged, "the upstream failed");
         }
-        if timed_out {
-            let is_unreachable = matches!(error, UpstreamError::Unreachable(_));
-            Problem::new(
-                StatusCode::GATEWAY_TIMEOUT,
-                if is_unreachable { "upstream_unavailable" } else { UPSTREAM_TIMEOUT },
-                "the application did not answer in time",
-            )
-        } else {
-            Problem::new(
-                StatusCode::BAD_GATEWAY,
-                "upstream_unavailable",
-                "the application gave no usable answer",
-            )
+        if !timed_out {
+            let detail = "the application gave no usable response";
+            return Problem::new(StatusCode::BAD_GATEWAY, "upstream_unavailable", detail).into();
         }
+        let (code, responder) = match error {
+            UpstreamError::Unreachable(_) => ("upstream_unavailable", Responder::Application),
+            _ => ("upstream_timeout", Responder::Timeout),
+        };
+        let detail = "the application did not respond in time";
+        Failure { problem: Problem::new(StatusCode::GATEWAY_TIMEOUT, code, detail), responder }
     }
 }

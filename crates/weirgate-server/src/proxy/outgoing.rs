@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use tokio::task::AbortHandle;
 use tokio::time::{Sleep, sleep};
 
-use crate::net::Upload;
+use crate::net::{Arriving, Upload};
 
 /// How long to wait for `100 Continue`, which some servers never send.
 const CONTINUE_TIMEOUT: Duration = Duration::from_secs(1);
@@ -56,7 +56,7 @@ impl Outgoing {
     pub fn new(upload: Upload, supports_continue: bool) -> Self {
         let state = match upload {
             upload if upload.is_end_stream() => return Self::default(),
-            upload if upload.is_held_back() && supports_continue => {
+            upload if upload.rest().is_some_and(Arriving::is_held_back) && supports_continue => {
                 State::AwaitingContinue { upload, timeout: None, waker: Waker::noop().clone() }
             }
             upload => State::Flowing { upload, last_read: LastRead::Taken },
@@ -79,10 +79,10 @@ impl Outgoing {
     }
 
     /// Completes if buffered body data is evicted from the memory budget before it is sent.
-    pub fn lost_its_room(&self) -> impl Future<Output = ()> {
+    pub fn lost_its_share(&self) -> impl Future<Output = ()> {
         poll_fn(|cx| match self.0.as_ref().map(|state| state.lock()).as_deref_mut() {
             Some(State::AwaitingContinue { upload, .. } | State::Flowing { upload, .. }) => {
-                pin!(upload.lost_its_room()).poll(cx)
+                pin!(upload.lost_its_share()).poll(cx)
             }
             Some(State::Withdrawn) | None => Poll::Pending,
         })

@@ -11,8 +11,7 @@ use axum::{Json, Router};
 use futures_util::{StreamExt, stream};
 use serde::Deserialize;
 use serde_json::{Value, json};
-use weirgate::http::Bill;
-use weirgate::{Decision, Limiter, MemoryStore, Quota, RateLimitLayer};
+use weirgate::{Decision, Limiter, MemoryStore, Permit, Quota, RateLimitLayer};
 
 use crate::accounts::{Accounts, Plan, Plans};
 use crate::error::ApiError;
@@ -41,8 +40,7 @@ pub fn router(limits: Limits, store: &MemoryStore) -> Router {
         .per_route()
         .skip(|request| request.route() == "/healthz");
     let words = by_plan(limiter("words", Quota::per_minute(0)), &accounts, |plan| vec![plan.words])
-        .charge(|_, charge| Ok(charge.cost(MAX_WORDS)))
-        .settle_later();
+        .charge(|_, charge| Ok(charge.cost(MAX_WORDS)));
 
     Router::new()
         .route("/healthz", get("ok"))
@@ -82,18 +80,14 @@ async fn export(State(app): State<App>, headers: HeaderMap) -> Result<StatusCode
 }
 
 /// Says the prompt back, word by word. A client that leaves early pays for all that was reserved.
-async fn complete(bill: Bill, prompt: String) -> Body {
+async fn complete(permit: Permit, prompt: String) -> Body {
     let words = prompt.split_whitespace().take(MAX_WORDS as usize);
     let words: Vec<String> = words.map(|word| format!("{word} ")).collect();
-    let cost = words.len() as u64;
 
     let slowly = stream::iter(words).then(|word| async {
         tokio::time::sleep(Duration::from_millis(50)).await;
         word
     });
-    let end = stream::once(async move {
-        _ = bill.settle(cost).await;
-        "\n".to_owned()
-    });
-    Body::from_stream(slowly.chain(end).map(Ok::<_, Infallible>))
+    let counted = slowly.inspect(move |_| permit.add_used(1));
+    Body::from_stream(counted.chain(stream::iter(["\n".to_owned()])).map(Ok::<_, Infallible>))
 }

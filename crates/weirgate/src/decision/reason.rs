@@ -18,9 +18,12 @@ pub enum Reason {
     Overloaded,
     /// The key is [banned](crate::Bans). The wait covers the ban, and any quota without room.
     Banned,
-    /// A plain check met a quota in flight, whose place it cannot hold. Use
-    /// [`hold`](crate::Charge::hold) or [`reserve`](crate::Charge::reserve).
+    /// A plain check met a concurrency limit, and cannot hold a slot. Use
+    /// [`acquire`](crate::Limiter::acquire).
     NeedsPermit,
+    /// A [peek](crate::Limiter::peek) found use under a plan, and cannot tell which limit the key has. The
+    /// figures are those of the most generous plan.
+    PlanUnknown,
 }
 
 impl Reason {
@@ -34,6 +37,7 @@ impl Reason {
             Self::Overloaded => "overloaded",
             Self::Banned => "banned",
             Self::NeedsPermit => "place_not_held",
+            Self::PlanUnknown => "plan_unknown",
         }
     }
 }

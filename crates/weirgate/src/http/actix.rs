@@ -7,24 +7,24 @@ use actix_web::http::StatusCode;
 use actix_web::http::header::{HeaderMap, HeaderName, HeaderValue};
 use actix_web::{FromRequest, HttpMessage, HttpRequest, HttpResponse, ResponseError};
 
-use super::{Bill, HeaderWriter, Rejection};
-use crate::Decision;
+use super::{HeaderWriter, Rejection};
+use crate::{Decision, Permit, Refusal};
 
 impl FromRequest for Decision {
     type Error = Rejection;
     type Future = Ready<Result<Self, Rejection>>;
 
     fn from_request(request: &HttpRequest, _: &mut Payload) -> Self::Future {
-        ready(request.extensions().get().cloned().ok_or_else(Rejection::no_decision))
+        ready(request.extensions().get().cloned().ok_or_else(|| Rejection::not_limited("Decision")))
     }
 }
 
-impl FromRequest for Bill {
+impl FromRequest for Permit {
     type Error = Rejection;
     type Future = Ready<Result<Self, Rejection>>;
 
     fn from_request(request: &HttpRequest, _: &mut Payload) -> Self::Future {
-        ready(request.extensions().get().cloned().ok_or_else(Rejection::no_bill))
+        ready(request.extensions().get().cloned().ok_or_else(|| Rejection::not_limited("Permit")))
     }
 }
 
@@ -38,16 +38,30 @@ impl ResponseError for Rejection {
         let mut response = HttpResponse::build(self.status_code())
             .content_type("application/problem+json")
             .body(self.problem_json());
-        self.fields().add_to(response.headers_mut());
+        self.headers().add_to(response.headers_mut());
         response
     }
 }
 
-impl HeaderWriter for HeaderMap {
-    fn field(&self, name: &'static str) -> Option<&[u8]> {
-        self.get(name).map(HeaderValue::as_bytes)
+impl ResponseError for Refusal {
+    fn status_code(&self) -> StatusCode {
+        Rejection::from(self.clone()).status_code()
     }
 
+    fn error_response(&self) -> HttpResponse {
+        Rejection::from(self.clone()).error_response()
+    }
+}
+
+impl actix_web::Responder for Refusal {
+    type Body = actix_web::body::BoxBody;
+
+    fn respond_to(self, _: &HttpRequest) -> HttpResponse {
+        self.error_response()
+    }
+}
+
+impl HeaderWriter for HeaderMap {
     fn visit_header(&self, name: &'static str, visit: &mut dyn FnMut(&[u8])) {
         self.get_all(name).map(HeaderValue::as_bytes).for_each(visit);
     }

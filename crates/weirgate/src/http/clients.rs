@@ -2,8 +2,8 @@ use std::net::IpAddr;
 use std::sync::{Arc, Once};
 
 use super::forwarded::{self, Syntax};
-use super::network::Networks;
-use super::{Head, Network};
+use super::head::{Head, is_header_name};
+use super::network::{Network, Networks};
 use crate::Key;
 use crate::key::DEFAULT_IPV6_PREFIX;
 
@@ -63,6 +63,9 @@ impl Clients {
     /// `Forwarded`, or one that holds a single address, such as `CF-Connecting-IP` or
     /// `CloudFront-Viewer-Address`.
     pub fn header(self, name: &str) -> Self {
+        if !is_header_name(name) {
+            tracing::error!("{name:?} is not a header's name, so all clients count as their proxy");
+        }
         let header = name.to_ascii_lowercase();
         Self { syntax: Syntax::of(&header), header, ..self }
     }

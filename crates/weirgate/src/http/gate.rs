@@ -1,23 +1,52 @@
+//! What rate limiting middleware does with a request, whatever the framework.
+
 use std::fmt;
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::terms::{Admission, Ending, Terms};
+use smallvec::SmallVec;
+
 use super::warn_once::WarnOnce;
-use super::{Clients, Head, Headers, Incoming, Pass, Rejection};
+use super::{Clients, Head, Headers, Incoming, Rejection, ResponseHeaders, Settlement};
 use crate::pending::BoxFuture;
-use crate::{Charge, Key, Limiter, Pending};
+use crate::{Charge, Key, Limiter, Pending, Permit};
+
+type Shaped = Result<Charge<'static>, Rejection>;
+/// It is `None` for a request that is skipped.
+type Admitted = Result<Option<Permit>, Rejection>;
 
 /// With `None` the address counts.
 type KeyOf<R> = Arc<dyn Fn(&Incoming<'_, R>) -> Result<Option<Key>, Rejection> + Send + Sync>;
 type Skip<R> = Arc<dyn Fn(&Incoming<'_, R>) -> bool + Send + Sync>;
-type Shape<R> = Arc<dyn Fn(&Incoming<'_, R>, Charge) -> Result<Charge, Rejection> + Send + Sync>;
-type LookUp<R> =
-    Arc<dyn Fn(&Incoming<'_, R>, Charge) -> BoxFuture<Result<Charge, Rejection>> + Send + Sync>;
+type Shape<R> = Arc<dyn Fn(&Incoming<'_, R>, Charge<'static>) -> Shaped + Send + Sync>;
+type LookUp<R> = Arc<dyn Fn(&Incoming<'_, R>, Charge<'static>) -> BoxFuture<Shaped> + Send + Sync>;
 
 /// The part of rate limiting middleware that is the same in every framework. `R` is the
 /// framework's request.
+///
+/// ```
+/// use weirgate::http::{Gate, Head};
+/// use weirgate::{Limiter, Quota};
+///
+/// struct Request { api_key: &'static str }
+///
+/// impl Head for Request {
+///     fn method_name(&self) -> &str { "GET" }
+///
+///     fn header_lines(&self, name: &str) -> impl DoubleEndedIterator<Item = &[u8]> {
+///         name.eq_ignore_ascii_case("x-api-key").then_some(self.api_key.as_bytes()).into_iter()
+///     }
+/// }
+///
+/// # pollster::block_on(async {
+/// let gate = Gate::new(Limiter::new("api", Quota::per_minute(1))).key_header("X-API-Key");
+/// let request = Request { api_key: "alice" };
+///
+/// assert!(gate.acquire(&request, None).await.is_ok());
+/// assert_eq!(gate.acquire(&request, None).await.unwrap_err().status(), 429);
+/// # });
+/// ```
 ///
 /// The methods that set it up are explained on `RateLimitLayer`, which is built on it.
 #[must_use]
@@ -26,10 +55,13 @@ pub struct Gate<R> {
     key: Option<KeyOf<R>>,
     skips: Vec<Skip<R>>,
     shapes: Vec<Shape<R>>,
-    look_up: Option<LookUp<R>>,
+    look_ups: Vec<LookUp<R>>,
+    max_delay: Duration,
+    /// The other limiters, each with what shapes its charge, and with its longest delay.
+    joined: Vec<(Limiter, Shape<R>, Duration)>,
     per_route: Option<Arc<WarnOnce>>,
     clients: Clients,
-    terms: Terms,
+    headers: Headers,
 }
 
 impl<R: Head + 'static> Gate<R> {
@@ -40,16 +72,18 @@ impl<R: Head + 'static> Gate<R> {
             key: None,
             skips: Vec::new(),
             shapes: Vec::new(),
-            look_up: None,
+            look_ups: Vec::new(),
+            max_delay: Duration::ZERO,
+            joined: Vec::new(),
             per_route: None,
             clients: Clients::default(),
-            terms: Terms::default(),
+            headers: Headers::default(),
         }
     }
 
     /// Counts by the value of a header.
     pub fn key_header(self, name: &str) -> Self {
-        let name = name.to_ascii_lowercase();
+        let name = name.to_owned();
         let key: KeyOf<R> = Arc::new(move |request| Ok(request.header(&name)?.map(Key::from)));
         Self { key: Some(key), ..self }
     }
@@ -85,23 +119,39 @@ impl<R: Head + 'static> Gate<R> {
     /// Shapes each request's charge.
     pub fn charge(
         mut self,
-        shape: impl Fn(&Incoming<'_, R>, Charge) -> Result<Charge, Rejection> + Send + Sync + 'static,
+        shape: impl Fn(&Incoming<'_, R>, Charge<'static>) -> Result<Charge<'static>, Rejection>
+        + Send
+        + Sync
+        + 'static,
     ) -> Self {
         self.shapes.push(Arc::new(shape));
         self
     }
 
-    /// Shapes each request's charge with what has to be waited for. It is the last step.
+    /// Shapes each request's charge with what has to be waited for, after the steps of
+    /// [`charge`](Self::charge).
     pub fn look_up<F>(
-        self,
-        look_up: impl Fn(&Incoming<'_, R>, Charge) -> F + Send + Sync + 'static,
+        mut self,
+        look_up: impl Fn(&Incoming<'_, R>, Charge<'static>) -> F + Send + Sync + 'static,
     ) -> Self
     where
-        F: Future<Output = Result<Charge, Rejection>> + Send + 'static,
+        F: Future<Output = Result<Charge<'static>, Rejection>> + Send + 'static,
     {
-        let look_up: LookUp<R> =
-            Arc::new(move |request, charge| Box::pin(look_up(request, charge)));
-        Self { look_up: Some(look_up), ..self }
+        self.look_ups.push(Arc::new(move |request, charge| Box::pin(look_up(request, charge))));
+        self
+    }
+
+    /// Also charges `limiter`, all or nothing. `shape` gets a charge of one unit to the client's key.
+    pub fn and(
+        mut self,
+        limiter: Limiter,
+        shape: impl Fn(&Incoming<'_, R>, Charge<'static>) -> Result<Charge<'static>, Rejection>
+        + Send
+        + Sync
+        + 'static,
+    ) -> Self {
+        self.joined.push((limiter, Arc::new(shape), Duration::ZERO));
+        self
     }
 
     /// Gives each client a count for each [route](Head::matched_route).
@@ -114,57 +164,94 @@ impl<R: Head + 'static> Gate<R> {
         Self { clients, ..self }
     }
 
-    /// Sets which response fields are sent.
-    pub fn headers(mut self, headers: Headers) -> Self {
-        self.terms.headers = headers;
-        self
+    /// Sets which rate limit headers are sent.
+    pub fn headers(self, headers: Headers) -> Self {
+        Self { headers, ..self }
     }
 
-    /// Puts a receipt in each [`Pass`].
-    pub fn reserve(mut self) -> Self {
-        self.terms.ending = self.terms.ending.max(Ending::Receipt);
-        self
-    }
-
-    /// Puts a [`Bill`](super::Bill) in each [`Pass`].
-    pub fn settle_later(mut self) -> Self {
-        self.terms.ending = Ending::Bill;
-        self
-    }
-
-    /// [Delays](Charge::delay) requests in place of refusing them.
+    /// Lets the limiters that are joined so far [delay](Charge::delay) requests in place of refusing them.
     pub fn max_delay(mut self, max_delay: Duration) -> Self {
-        self.terms.max_delay = Some(max_delay);
-        self
+        self.joined.iter_mut().for_each(|(.., delay)| *delay = max_delay);
+        Self { max_delay, ..self }
     }
 
     /// Judges a request. `peer` is the other end of the socket, if the server tells it.
-    pub fn admit(&self, request: &R, peer: Option<IpAddr>) -> Pending<Result<Pass, Rejection>> {
-        let request = Incoming::new(request, peer, &self.clients);
-        if self.skips.iter().any(|skip| skip(&request)) {
-            return Pending::ready(Ok(Pass::default()));
+    ///
+    /// There is no permit for a request that is skipped. Keep one that [holds a slot](Permit::holds_slot)
+    /// until the response's body ends.
+    ///
+    /// # Errors
+    ///
+    /// The response to send in place of the handler's.
+    pub async fn acquire(
+        &self,
+        request: &R,
+        peer: Option<IpAddr>,
+    ) -> Result<Option<Permit>, Rejection> {
+        if let Some(admitted) = self.start(request, peer) {
+            return admitted.await;
         }
-        self.ask(&request).unwrap_or_else(|rejection| Pending::ready(Err(rejection)))
+        let request = Incoming::new(request, peer, &self.clients);
+        let mut charge = self.shaped(&request)?;
+        for look_up in &self.look_ups {
+            charge = look_up(&request, charge).await?;
+        }
+        if charge.current_key() == nobody() {
+            return Err(Rejection::no_peer());
+        }
+        self.join(&request, charge)?.await
     }
 
-    fn ask(&self, request: &Incoming<'_, R>) -> Result<Pending<Admission>, Rejection> {
-        let terms = self.terms;
-        let key = self.key_of(request)?;
-        let route = self.route_of(request);
-        if self.shapes.is_empty() && self.look_up.is_none() && terms.is_plain() {
-            let key = route.map_or(key, |route| key.join(route));
-            return Ok(self.limiter.hold(key).map(move |held| terms.holding(held)));
+    /// Like [`acquire`](Self::acquire), with a result that borrows nothing. It is `None`, and nothing has
+    /// been charged, if a look-up has to come first.
+    #[inline]
+    pub(crate) fn start(&self, request: &R, peer: Option<IpAddr>) -> Option<Pending<Admitted>> {
+        let request = Incoming::new(request, peer, &self.clients);
+        if self.skips.iter().any(|skip| skip(&request)) {
+            return Some(Pending::ready(Ok(None)));
         }
-        let charge = self.limiter.charge(key);
-        let charge = self.shapes.iter().try_fold(charge, |charge, shape| shape(request, charge))?;
-        let Some(look_up) = &self.look_up else { return Ok(terms.make(on_route(charge, route))) };
-        let looking = look_up(request, charge);
-        Ok(Pending::later(async move {
-            let charge = looking.await?;
-            if charge.first_key() == nobody() {
-                return Err(Rejection::no_peer());
-            }
-            terms.make(on_route(charge, route)).await
+        if !self.look_ups.is_empty() {
+            return None;
+        }
+        let started = self.shaped(&request).and_then(|charge| self.join(&request, charge));
+        Some(started.unwrap_or_else(|rejection| Pending::ready(Err(rejection))))
+    }
+
+    /// The headers to put on the response to a request that has this permit.
+    pub fn response_headers(&self, permit: &Permit) -> ResponseHeaders {
+        self.headers.for_decision(permit.decision())
+    }
+
+    #[inline]
+    fn shaped(&self, request: &Incoming<'_, R>) -> Shaped {
+        let charge = self.limiter.charge(self.key_of(request)?).into_owned();
+        self.shapes.iter().try_fold(charge, |charge, shape| shape(request, charge))
+    }
+
+    #[inline]
+    fn join(
+        &self,
+        request: &Incoming<'_, R>,
+        own: Charge<'static>,
+    ) -> Result<Pending<Admitted>, Rejection> {
+        let client = own.current_key();
+        let own = match self.route_of(request) {
+            Some(route) => own.key((client, route)),
+            None => own,
+        };
+        let own = own.delay(self.max_delay);
+        let mut others: SmallVec<[_; 3]> = SmallVec::new();
+        for (limiter, shape, max_delay) in &self.joined {
+            others.push(shape(request, limiter.charge(client).into_owned())?.delay(*max_delay));
+        }
+        let acquired = match Charge::all(others) {
+            Some(others) => own.and(others).acquire(),
+            None => own.acquire(),
+        };
+        let headers = self.headers;
+        Ok(acquired.map(move |acquired| match acquired {
+            Ok(permit) => Ok(Some(permit)),
+            Err(refusal) => Err(Rejection::refusal(refusal.decision(), headers)),
         }))
     }
 
@@ -172,7 +259,7 @@ impl<R: Head + 'static> Gate<R> {
     fn key_of(&self, request: &Incoming<'_, R>) -> Result<Key, Rejection> {
         match self.key.as_ref().map_or(Ok(None), |key| key(request))? {
             Some(key) => Ok(key),
-            None if self.look_up.is_some() && !request.has_peer() => Ok(nobody()),
+            None if !self.look_ups.is_empty() && !request.has_peer() => Ok(nobody()),
             None => request.address_key(),
         }
     }
@@ -197,10 +284,16 @@ fn nobody() -> Key {
     Key::from_digest([0; 16])
 }
 
-fn on_route(charge: Charge, route: Option<Key>) -> Charge {
-    let Some(route) = route else { return charge };
-    let client = charge.first_key();
-    charge.key((client, route))
+impl Settlement {
+    /// Settles `permit` without waiting for the store, as middleware does by the response's head.
+    /// [`Keep`](Self::Keep) leaves it open, so that the handler can still record use.
+    pub fn apply(self, permit: &Permit) {
+        match self {
+            Self::Keep => {}
+            Self::Refund => _ = permit.refund(),
+            Self::Cost(cost) => _ = permit.settle(cost),
+        }
+    }
 }
 
 impl<R> Clone for Gate<R> {
@@ -210,10 +303,12 @@ impl<R> Clone for Gate<R> {
             key: self.key.clone(),
             skips: self.skips.clone(),
             shapes: self.shapes.clone(),
-            look_up: self.look_up.clone(),
+            look_ups: self.look_ups.clone(),
+            max_delay: self.max_delay,
+            joined: self.joined.clone(),
             per_route: self.per_route.clone(),
             clients: self.clients.clone(),
-            terms: self.terms,
+            headers: self.headers,
         }
     }
 }

@@ -9,6 +9,9 @@ use smallvec::SmallVec;
 
 use crate::{Decision, QuotaStatus};
 
+/// The value of a header. It is on the stack for up to four usual quotas.
+pub(super) type HeaderText = SmallVec<[u8; 128]>;
+
 /// Whether a Structured Field's string can hold it as it is.
 fn is_plain(byte: u8) -> bool {
     matches!(byte, b' '..=b'~') && !matches!(byte, b'"' | b'\\' | b'%')
@@ -119,7 +122,7 @@ fn with_suffix(name: &[u8], suffix: impl Display) -> Vec<u8> {
 
 /// Starts an item of `list`.
 #[inline(always)]
-pub(super) fn push_name(list: &mut Vec<u8>, name: &[u8]) {
+pub(super) fn push_name(list: &mut HeaderText, name: &[u8]) {
     if !list.is_empty() {
         list.extend_from_slice(b", ");
     }

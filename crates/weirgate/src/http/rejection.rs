@@ -1,12 +1,22 @@
 use std::borrow::Cow;
 use std::fmt;
 use std::sync::Once;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use super::fields::{Headers, ResponseHeaders};
-use super::policy::{self, Names};
-use crate::{Decision, Reason};
+use super::headers::{Headers, ResponseHeaders};
+use super::policy::{self, HeaderText, Names};
+use crate::{Clock, Decision, Reason, Refusal};
 
-/// A request that does not go on, and the answer it gets.
+/// A request that does not go on, and the response that it gets. It is a [`Refusal`], or an error in the
+/// request or in the set-up.
+///
+/// ```
+/// use weirgate::{Limiter, Quota, http::Rejection};
+///
+/// let refusal = Limiter::new("api", Quota::per_minute(0)).acquire("alice").wait().unwrap_err();
+/// let rejection = Rejection::from(refusal);
+/// assert_eq!((rejection.status(), rejection.code()), (429, "rate_limited"));
+/// ```
 ///
 /// | Status | Code | When |
 /// |---|---|---|
@@ -15,8 +25,9 @@ use crate::{Decision, Reason};
 /// | 503 | `limiter_unavailable` | the store failed under `deny`, or is overloaded, or [a look-up failed](Self::unavailable) |
 /// | 400 | `bad_request` | the key is ambiguous, or [your own](Self::bad_request) |
 /// | 500 | `peer_unknown` | the key needs an address, and the server gives none |
-/// | 500 | `place_not_held` | a plain check [met a quota in flight](Reason::NeedsPermit) |
-/// | 500 | `not_limited` | a handler takes a [`Decision`] or a [`Bill`](super::Bill), and no middleware gave one |
+/// | 500 | `place_not_held` | a plain check [met a concurrency limit](Reason::NeedsPermit) |
+/// | 500 | `not_limited` | a handler takes a [`Decision`] or a [`Permit`](crate::Permit), and no middleware gave one |
+/// | 500 | `misconfigured` | a header's name is not valid, or a peek [lacks its plan](Reason::PlanUnknown) |
 #[derive(Clone, Debug)]
 pub struct Rejection(Box<Cause>);
 
@@ -24,7 +35,7 @@ pub struct Rejection(Box<Cause>);
 struct Cause {
     kind: &'static Kind,
     message: Cow<'static, str>,
-    fields: ResponseHeaders,
+    headers: ResponseHeaders,
 }
 
 #[derive(Debug)]
@@ -70,9 +81,12 @@ const BANNED: Kind = kind!(
 const UNAVAILABLE: Kind = kind!(503, "Service Unavailable", "limiter_unavailable", "about:blank");
 const BAD_REQUEST: Kind = kind!(400, "Bad Request", "bad_request", "about:blank");
 const NOT_HELD: Kind = kind!(500, "Internal Server Error", "place_not_held", "about:blank");
+const MISCONFIGURED: Kind = kind!(500, "Internal Server Error", "misconfigured", "about:blank");
 const NO_PEER: Kind = kind!(500, "Internal Server Error", "peer_unknown", "about:blank");
 #[cfg(any(feature = "axum", feature = "actix-web"))]
 const NOT_LIMITED: Kind = kind!(500, "Internal Server Error", "not_limited", "about:blank");
+
+const CANNOT_DECIDE: &str = "the rate limiter cannot decide now";
 
 impl Decision {
     /// Turns a refusal into the answer to send. It is for `?` in a handler.
@@ -102,30 +116,40 @@ impl Rejection {
         Self::plain(&BAD_REQUEST, message.into())
     }
 
-    /// A 503 that tells the client `message`, for a look-up that has failed.
+    /// A 503, for a look-up that has failed. `cause` goes to the log, at most once a second, and the
+    /// client does not see it.
     ///
     /// ```
-    /// let rejection = weirgate::http::Rejection::unavailable("the plans cannot be read now");
+    /// let rejection = weirgate::http::Rejection::unavailable("db.internal refused the password");
+    /// assert!(!rejection.problem_json().contains("db.internal"));
     /// assert_eq!((rejection.status(), rejection.code()), (503, "limiter_unavailable"));
     /// ```
-    pub fn unavailable(message: impl Into<Cow<'static, str>>) -> Self {
-        Self::plain(&UNAVAILABLE, message.into())
+    pub fn unavailable(cause: impl fmt::Display) -> Self {
+        static LOGGED_AT: AtomicU64 = AtomicU64::new(0);
+        let second = Clock::default().now().as_secs() + 1;
+        if LOGGED_AT.swap(second, Relaxed) != second {
+            tracing::warn!(cause = cause.to_string(), "a look-up failed, so its request gets 503");
+        }
+        Self::plain(&UNAVAILABLE, CANNOT_DECIDE.into())
     }
 
     /// The answer to a decision that did not allow its request.
     pub fn refusal(decision: &Decision, headers: Headers) -> Self {
         let (kind, message) = match decision.reason() {
-            Reason::StoreFailed | Reason::Overloaded => {
-                (&UNAVAILABLE, "the rate limiter cannot decide now")
-            }
+            Reason::StoreFailed | Reason::Overloaded => (&UNAVAILABLE, CANNOT_DECIDE),
             Reason::NeedsPermit => {
-                (&NOT_HELD, "a plain check cannot hold a place in flight; use hold")
+                (&NOT_HELD, "a plain check cannot hold a concurrency slot; use acquire")
             }
+            Reason::PlanUnknown => (&MISCONFIGURED, "the rate limiter was not told the plan"),
             Reason::CostTooHigh => (&REFUSED, "the request costs more than the rate limit allows"),
             Reason::Banned => (&BANNED, "this client is banned for a while"),
             _ => (&REFUSED, "rate limit exceeded"),
         };
-        Self(Box::new(Cause { kind, message: message.into(), fields: headers.fields(decision) }))
+        Self(Box::new(Cause {
+            kind,
+            message: message.into(),
+            headers: headers.for_decision(decision),
+        }))
     }
 
     pub(super) fn no_peer() -> Self {
@@ -144,21 +168,24 @@ impl Rejection {
     }
 
     #[cfg(any(feature = "axum", feature = "actix-web"))]
-    pub(crate) fn no_decision() -> Self {
-        let message = "the handler takes a Decision, and no rate limiter has judged this request; put \
-                       one before the route, or take an Option<Decision>";
+    pub(crate) fn not_limited(argument: &str) -> Self {
+        let message = format!(
+            "the handler takes a {argument}, and no rate limiter has judged this request; put one \
+             before the route, or take an Option<{argument}>"
+        );
         Self::plain(&NOT_LIMITED, message.into())
     }
 
-    #[cfg(any(feature = "axum", feature = "actix-web"))]
-    pub(crate) fn no_bill() -> Self {
-        let message = "the handler takes a Bill, and this request has none; call settle_later on the \
-                       rate limiter, or take an Option<Bill>";
-        Self::plain(&NOT_LIMITED, message.into())
+    pub(super) fn bad_header_name(name: &str) -> Self {
+        static LOGGED: Once = Once::new();
+        let message =
+            format!("the rate limiter is set up with {name:?}, which is not a header's name");
+        LOGGED.call_once(|| tracing::error!("{message}; write only the name, as in \"X-API-Key\""));
+        Self::plain(&MISCONFIGURED, message.into())
     }
 
     fn plain(kind: &'static Kind, message: Cow<'static, str>) -> Self {
-        Self(Box::new(Cause { kind, message, fields: ResponseHeaders::default() }))
+        Self(Box::new(Cause { kind, message, headers: ResponseHeaders::default() }))
     }
 
     /// The HTTP status.
@@ -184,31 +211,52 @@ impl Rejection {
 
     /// The decision, if it came to one.
     pub fn decision(&self) -> Option<&Decision> {
-        self.0.fields.decision.as_ref()
+        self.0.headers.decision.as_ref()
     }
 
     /// The fields that belong on the answer, whatever its body.
-    pub fn fields(&self) -> &ResponseHeaders {
-        &self.0.fields
+    pub fn headers(&self) -> &ResponseHeaders {
+        &self.0.headers
+    }
+
+    /// The names of the policies that had no room, as the headers have them.
+    #[doc(hidden)]
+    pub fn violated_policies(&self) -> Vec<String> {
+        let mut violated = Vec::new();
+        self.visit_violated(|name| violated.push(String::from_utf8_lossy(name).into_owned()));
+        violated
+    }
+
+    #[inline]
+    fn visit_violated(&self, mut visit: impl FnMut(&[u8])) {
+        let Some(decision) = self.decision() else { return };
+        let mut names = Names::default();
+        for status in policy::shown(decision) {
+            let name = names.assign(status, decision);
+            if !status.has_room() {
+                visit(name);
+            }
+        }
     }
 
     /// The default body, of the type `application/problem+json`.
     pub fn problem_json(&self) -> String {
         let start = self.0.kind.start;
-        let Some(decision) = self.decision().filter(|_| self.status() == REFUSED.status) else {
+        if self.status() != REFUSED.status {
             return format!("{start}{}}}\n", serde_json::Value::from(self.message()));
-        };
-        let mut names = Names::default();
-        let mut violated = Vec::new();
-        for status in policy::shown(decision) {
-            let name = names.assign(status, decision);
-            if !status.has_room() {
-                policy::push_name(&mut violated, name);
-            }
         }
+        let mut violated = HeaderText::new();
+        self.visit_violated(|name| policy::push_name(&mut violated, name));
         // A refusal's message is one of ours, and needs no escapes.
         let violated = str::from_utf8(&violated).unwrap_or_default();
         [start, "\"", self.message(), "\",\"violated-policies\":[", violated, "]}\n"].concat()
+    }
+}
+
+/// The response to a refusal, with the default [`Headers`].
+impl From<Refusal> for Rejection {
+    fn from(refusal: Refusal) -> Self {
+        Self::refusal(refusal.decision(), Headers::default())
     }
 }
 

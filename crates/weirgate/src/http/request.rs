@@ -2,26 +2,18 @@ use std::borrow::Cow;
 use std::net::IpAddr;
 use std::ops::Deref;
 
+use super::head::{Head, is_header_name};
 use super::{Clients, Rejection};
 use crate::Key;
 
-/// What the limiter reads of a framework's request.
-pub trait Head {
-    /// The method, such as `GET`.
-    fn method_name(&self) -> &str;
-
-    /// The value of each line of a header, in the order they came. Letter case in `name` must not
-    /// matter.
-    fn header_lines(&self, name: &str) -> impl DoubleEndedIterator<Item = &[u8]>;
-
-    /// The pattern of the route that the request has matched, such as `/users/{id}`. By default the
-    /// framework has no such notion.
-    fn matched_route(&self) -> Option<Cow<'_, str>> {
-        None
-    }
-}
-
-/// A request that is being judged. It dereferences to the framework's own type.
+/// The request that a layer's closures see. It dereferences to the framework's own type.
+///
+/// ```
+/// # let limiter = weirgate::Limiter::new("api", weirgate::Quota::per_minute(100));
+/// let layer = weirgate::RateLimitLayer::new(limiter)
+///     .skip(|request| request.is_preflight() || request.uri.path() == "/healthz")
+///     .charge(|request, charge| Ok(charge.key((request.header_key("X-Tenant")?, request.address_key()?))));
+/// ```
 #[derive(Debug)]
 pub struct Incoming<'a, R> {
     request: &'a R,
@@ -62,8 +54,17 @@ impl<'a, R: Head> Incoming<'a, R> {
     /// # Errors
     ///
     /// 400, if it came more than once with different values. The application might read another
-    /// one than we counted.
+    /// one than we counted. 500, if `name` is not a header's name, as `"X-API-Key:"` is not.
     pub fn header(&self, name: &str) -> Result<Option<&'a [u8]>, Rejection> {
+        match self.header_of_valid_name(name)? {
+            None if !is_header_name(name) => Err(Rejection::bad_header_name(name)),
+            value => Ok(value),
+        }
+    }
+
+    /// Like [`header`](Self::header), for a name that has been checked.
+    #[doc(hidden)]
+    pub fn header_of_valid_name(&self, name: &str) -> Result<Option<&'a [u8]>, Rejection> {
         let mut values = self.request.header_lines(name).map(<[u8]>::trim_ascii);
         let first = values.next();
         if values.any(|other| Some(other) != first) {

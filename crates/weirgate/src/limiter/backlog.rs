@@ -8,94 +8,127 @@ use std::sync::{Arc, Once};
 
 use parking_lot::Mutex;
 
-use super::item::{Home, Item};
-use super::transaction::Transaction;
 use crate::algorithm::Operation;
 use crate::quota::SECOND;
-use crate::store::StoreError;
-use crate::{Clock, Key, Pending, background};
+use crate::store::{Batch, Entry, Reply, Store};
+use crate::{Clock, Key, background};
 
 const RETRY_EVERY: u64 = SECOND / 4;
 const MAX_WRITES: usize = 100_000;
-/// So many writes wait for the store at once.
+/// At most so many writes wait for the store at a time.
 const MAX_CONCURRENT: usize = 512;
 
 /// The writes that one limiter still has to make in its store.
-#[derive(Default)]
-pub(super) struct Backlog(Mutex<Queue>);
+pub(super) struct Backlog {
+    store: Arc<dyn Store>,
+    queue: Mutex<Queue>,
+}
 
 #[derive(Default)]
 struct Queue {
-    writes: Vec<Item>,
+    writes: Vec<Write>,
     /// The units that each counter was charged locally, less those refunded. A counter is known by its
     /// salt, its key and its calendar window.
-    local_use: HashMap<(u128, Key, u64), (Item, i64), ahash::RandomState>,
+    local_use: HashMap<(u128, Key, u64), (Write, i64), ahash::RandomState>,
     is_retrying: bool,
 }
 
+struct Write {
+    entry: Entry,
+    /// After this time on the store's clock, the write no longer matters.
+    deadline: u64,
+}
+
 impl Backlog {
-    /// Keeps the operation of `item`, for as long as that can matter.
-    pub fn add(self: &Arc<Self>, item: &Item) {
-        let mut queue = self.0.lock();
+    pub fn new(store: Arc<dyn Store>) -> Self {
+        Self { store, queue: Mutex::default() }
+    }
+
+    /// Keeps the operation of `entry`, for as long as that can matter.
+    pub fn add(self: &Arc<Self>, entry: &Entry) {
+        let mut queue = self.queue.lock();
         if queue.has_room() {
-            queue.writes.push(with_deadline(item));
-            self.start(&mut queue, item);
+            queue.writes.push(self.write(entry));
+            self.start(&mut queue);
         }
     }
 
-    /// Adds to what the counter of `item` was charged in the local store.
-    pub fn add_local_use(self: &Arc<Self>, item: &Item, units: i64) {
-        let counter = (item.entry.named.salts.secret, item.entry.key, item.entry.term.id);
-        let mut queue = self.0.lock();
+    /// Adds to what the counter of `entry` was charged in the local store.
+    pub fn add_local_use(self: &Arc<Self>, entry: &Entry, units: i64) {
+        let counter = (entry.named.salts.secret, entry.key, entry.term.id);
+        let mut queue = self.queue.lock();
         if let Some((latest, sum)) = queue.local_use.get_mut(&counter) {
-            *latest = with_deadline(item);
+            *latest = self.write(entry);
             *sum = sum.saturating_add(units);
         } else if queue.has_room() {
-            queue.local_use.insert(counter, (with_deadline(item), units));
-            self.start(&mut queue, item);
+            queue.local_use.insert(counter, (self.write(entry), units));
+            self.start(&mut queue);
         }
     }
 
     /// Drops the writes for a counter that has been reset.
-    pub fn forget(&self, reset: &Item) {
-        let is_kept = |item: &Item| !reset.entry.resets(item.entry.named.salts, &item.entry.key);
-        let mut queue = self.0.lock();
+    pub fn forget(&self, reset: &Entry) {
+        let is_kept = |Write { entry, .. }: &Write| !reset.resets(entry.named.salts, &entry.key);
+        let mut queue = self.queue.lock();
         queue.writes.retain(is_kept);
-        queue.local_use.retain(|_, (item, _)| is_kept(item));
+        queue.local_use.retain(|_, (write, _)| is_kept(write));
     }
 
-    fn start(self: &Arc<Self>, queue: &mut Queue, item: &Item) {
+    fn write(&self, entry: &Entry) -> Write {
+        let quota = entry.quota();
+        let lifetime = if quota.kind.is_algorithm() { quota.period } else { entry.term.lifetime };
+        let deadline = self.store.clock().micros() + lifetime;
+        Write { entry: Entry { group: 0, ..entry.clone() }, deadline }
+    }
+
+    fn start(self: &Arc<Self>, queue: &mut Queue) {
         if !std::mem::replace(&mut queue.is_retrying, true) {
-            let clock = item.limiter.store.clock();
+            let clock = self.store.clock();
             let first = clock.micros() + RETRY_EVERY;
             background::spawn(self.clone().retry(clock, first));
         }
     }
 
-    /// A write that fails is added again by its run.
+    /// Tries one write in each round. Once that works, it sends all the others.
     async fn retry(self: Arc<Self>, clock: Clock, first: u64) {
         let mut round = first;
         loop {
             clock.alarm(round).await;
             round = clock.micros() + RETRY_EVERY;
             let Some(trial) = self.next_trial() else { return };
-            if trial.retry_until <= Some(clock.micros()) {
-                self.0.lock().writes.retain(|item| item.retry_until > Some(clock.micros()));
-            } else if send(&trial).await.is_ok() {
-                let mut rest = self.0.lock().take_all();
-                rest.retain(|item| item.retry_until > Some(clock.micros()));
-                for items in rest.chunks(MAX_CONCURRENT) {
-                    for sent in Vec::from_iter(items.iter().map(send)) {
-                        _ = sent.await;
+            let matters = |write: &Write| write.deadline > clock.micros();
+            if !matters(&trial) {
+                self.queue.lock().writes.retain(matters);
+            } else if self.finish(self.send(&trial), trial).await {
+                let mut rest = self.queue.lock().take_all();
+                rest.retain(matters);
+                while !rest.is_empty() {
+                    let writes = rest.split_off(rest.len().saturating_sub(MAX_CONCURRENT));
+                    let replies = Vec::from_iter(writes.iter().map(|write| self.send(write)));
+                    for (reply, write) in replies.into_iter().zip(writes) {
+                        self.finish(reply, write).await;
                     }
                 }
             }
         }
     }
 
+    fn send(&self, write: &Write) -> Reply {
+        self.store.apply(Batch::new(&[&write.entry], None))
+    }
+
+    /// Returns whether the write was made. One that failed is queued again, if it cannot count twice.
+    async fn finish(&self, reply: Reply, write: Write) -> bool {
+        let Err(error) = reply.await else { return true };
+        if write.entry.quota().is_concurrency() || error.is_unapplied() {
+            self.queue.lock().writes.push(write);
+        }
+        false
+    }
+
     /// The writes take turns, since on Cluster one shard may fail alone.
-    fn next_trial(&self) -> Option<Item> {
-        let mut queue = self.0.lock();
+    fn next_trial(&self) -> Option<Write> {
+        let mut queue = self.queue.lock();
         // Local use keeps adding up in place for as long as there is another write to try.
         if queue.writes.is_empty() {
             queue.writes = queue.take_all();
@@ -123,33 +156,16 @@ impl Queue {
         has_room
     }
 
-    fn take_all(&mut self) -> Vec<Item> {
+    fn take_all(&mut self) -> Vec<Write> {
         let mut all = std::mem::take(&mut self.writes);
-        for (mut item, units) in std::mem::take(&mut self.local_use).into_values() {
-            item.home = Home::Store;
-            item.entry.operation = match units {
+        for (mut write, units) in std::mem::take(&mut self.local_use).into_values() {
+            write.entry.operation = match units {
                 0 => continue,
                 1.. => Operation::spend(units.unsigned_abs()),
                 ..0 => Operation::Credit(units.unsigned_abs()),
             };
-            all.push(item);
+            all.push(write);
         }
         all
     }
-}
-
-fn with_deadline(item: &Item) -> Item {
-    let quota = item.entry.quota();
-    let lifetime = if quota.kind.is_algorithm() { quota.period } else { item.entry.term.lifetime };
-    let deadline = || item.limiter.store.clock().micros() + lifetime;
-    Item { retry_until: Some(item.retry_until.unwrap_or_else(deadline)), ..item.clone() }
-}
-
-fn send(item: &Item) -> Pending<Result<(), StoreError>> {
-    let mut alone = item.alone();
-    if item.entry.quota().is_concurrency() {
-        return Transaction::release(alone);
-    }
-    alone[0].send(item.entry.operation);
-    Transaction::settle(alone).finish(Transaction::into_result)
 }

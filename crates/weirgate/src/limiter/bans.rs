@@ -42,7 +42,7 @@ pub struct Bans {
 }
 
 impl Bans {
-    /// With no times, no key earns a ban, and those that are [set by hand](crate::Limiter::ban) hold.
+    /// The length of the ban for each offence. With no times, no key earns a ban.
     pub fn new(times: impl IntoIterator<Item = Duration>) -> Self {
         Self {
             lengths: times.into_iter().map(lifetime).collect(),
@@ -58,7 +58,7 @@ impl Bans {
         Self { memory: lifetime(memory), ..self }
     }
 
-    /// Bans a key when the charges that were [kept](crate::Receipt::keep) have used a quota up, and
+    /// Bans a key when the charges that were not [refunded](crate::Permit::refund) have used a quota up, and
     /// never for a refusal. It is for limiters that count only failures, and refund the rest.
     ///
     /// ```
@@ -69,8 +69,10 @@ impl Bans {
     /// let logins = Limiter::new("login", "3/15m".parse()?).with_bans(bans);
     ///
     /// for password in ["wrong", "right", "wrong", "wrong"] {
-    ///     let (_, receipt) = logins.charge("alice").reserve().wait();
-    ///     if password == "right" { receipt.refund() } else { receipt.keep() }.wait()?;
+    ///     let permit = logins.acquire("alice").wait()?;
+    ///     if password == "right" {
+    ///         permit.refund();
+    ///     }
     /// }
     /// assert_eq!(logins.peek("alice").wait().reason(), Reason::Banned);
     /// # Ok::<(), Box<dyn std::error::Error>>(())

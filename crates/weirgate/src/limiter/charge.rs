@@ -1,57 +1,128 @@
+//! A charge: what is asked of one limiter, or of several together.
+
 use std::fmt;
-use std::sync::Arc;
+use std::marker::PhantomData;
 use std::time::Duration;
 
 use smallvec::SmallVec;
 
-use super::fast_path::{self, Ask};
-use super::part::{Part, Parts};
-use super::place::Place;
+use super::handle::Limiter;
+use super::part::{self, Part, PartList};
+use super::permit::Permit;
 use super::quotas::Plan;
-use super::receipt::Receipt;
-use super::settings::Settings;
-use super::transaction::{Caller, Transaction};
-use super::{delay, offences, pace};
-use crate::algorithm::slots;
+use super::refusal::Refusal;
+use super::settings::SettingsRef;
+use super::shape::{
+    self, Delayed, Immediate, Joined, JoinsWith, Paced, Parts, Single, Wait, Waiting,
+};
+use super::transaction::Transaction;
+use super::{fast_path, start};
 use crate::aside::aside;
 use crate::decision::Statuses;
 use crate::quota::MAX_PERIOD;
 use crate::reused::Reused;
-use crate::store::{INLINE, NamedQuota, StoreError};
+use crate::store::{INLINE, StoreError};
 use crate::{Clock, Decision, Key, Pending, Quota, clock};
 
-/// One or more charges, to be made all or not at all. It starts with
-/// [`Limiter::charge`](crate::Limiter::charge).
+/// A key and a cost to charge to a limiter, or several such charges to make all or not at all. It starts
+/// with [`Limiter::charge`].
 ///
-/// Shape it with [`cost`](Self::cost), [`plan`](Self::plan), [`and`](Self::and), [`pace`](Self::pace)
-/// and [`delay`](Self::delay). Nothing happens until [`check`](Self::check), [`hold`](Self::hold),
-/// [`reserve`](Self::reserve), [`spend`](Self::spend), [`refund`](Self::refund),
-/// [`peek`](Self::peek) or [`reset`](Self::reset).
+/// ```
+/// use weirgate::{Limiter, Quota};
+///
+/// let tokens = Limiter::new("tokens", Quota::per_minute(1000));
+/// let requests = Limiter::new("requests", Quota::per_minute(10));
+///
+/// let charge = tokens.charge("alice").cost(800).and(requests.charge("alice"));
+/// assert!(charge.clone().check().wait().is_allowed());
+/// assert_eq!(charge.check().wait().name(), "tokens");
+/// ```
+///
+/// | To | Call |
+/// |---|---|
+/// | shape it | [`cost`](Self::cost), [`plan`](Self::plan), [`key`](Self::key) |
+/// | join it with others | [`and`](Self::and), [`all`](Self::all) |
+/// | let it wait for room | [`pace`](Self::pace) or [`delay`](Self::delay) |
+/// | make it | [`check`](Self::check), [`acquire`](Self::acquire) |
+/// | read or correct the counters | [`peek`](Self::peek), [`spend`](Self::spend), [`refund`](Self::refund), [`reset`](Self::reset) |
+///
+/// A charge borrows its limiter and its key. What `check` and `acquire` return borrows nothing.
+/// The [type parameters](crate::charge) say whether it is joined, and how it waits.
 #[derive(Clone)]
-#[must_use = "nothing is charged until `check` or `reserve`"]
-pub struct Charge {
-    parts: Parts,
-    wait: Wait,
+#[must_use = "nothing is charged until `check` or `acquire`"]
+pub struct Charge<'a, P = Single<'a>, W = Immediate> {
+    parts: P,
+    waiting: W,
+    borrows: PhantomData<&'a Limiter>,
 }
 
-/// What a check does if a quota has no room.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Wait {
-    Never,
-    Pace(Duration),
-    /// Each part says for how long.
-    Delay,
-}
-
-impl Charge {
+impl Limiter {
+    /// Charges `key` one unit, if every quota has room. With a concurrency limit such as `4 at once`,
+    /// use [`acquire`](Self::acquire).
+    ///
+    /// ```
+    /// let limiter = weirgate::Limiter::new("api", weirgate::Quota::per_minute(1));
+    ///
+    /// assert!(limiter.check("alice").wait().is_allowed());
+    /// assert!(!limiter.check("alice").wait().is_allowed());
+    /// ```
     #[inline(always)]
-    pub(super) fn new(limiter: Arc<Settings>, key: Key) -> Self {
-        let part = Part { limiter, key, cost: None, plan: Plan::None, max_delay: 0 };
-        Self { parts: Parts::One(part), wait: Wait::Never }
+    pub fn check(&self, key: impl Into<Key>) -> Pending<Decision> {
+        let key = key.into();
+        let limiter = &self.0.settings;
+        if let Some(status) = fast_path::check_one(limiter, &limiter.quotas.without_plan(), &key, 1)
+        {
+            return Pending::ready(Decision::single(status));
+        }
+        match self.check_quotas(key) {
+            Some(list) => Pending::ready(Decision::of_list(list)),
+            None => aside(move || start::check(self.charge(key).parts(), Wait::Never)),
+        }
     }
 
-    /// Charges `key` in place of the key that it was started with: the first charge's, if several are
-    /// joined. It is for middleware, where a later step learns who the client is.
+    /// It takes a copy of the key, so that the caller's can stay in registers.
+    fn check_quotas(&self, key: Key) -> Option<Reused<Statuses>> {
+        fast_path::check_key(&self.0.settings, &key)
+    }
+
+    /// Charges `key` one unit and takes its concurrency slots, if every quota has room. Keep the
+    /// [`Permit`] until the work is done.
+    ///
+    /// ```
+    /// # pollster::block_on(async {
+    /// let exports = weirgate::Limiter::new("exports", "1 at once".parse()?);
+    ///
+    /// let permit = exports.acquire("acme").await?;
+    /// assert!(exports.acquire("acme").await.is_err());
+    ///
+    /// drop(permit);
+    /// assert!(exports.acquire("acme").await.is_ok());
+    /// # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
+    /// ```
+    #[inline(always)]
+    pub fn acquire(&self, key: impl Into<Key>) -> Pending<Result<Permit, Refusal>> {
+        self.charge(key).acquire()
+    }
+
+    /// Starts a [`Charge`] of one unit to `key`, to give it a cost or a plan, join it with others, or let
+    /// it wait.
+    ///
+    /// ```
+    /// let tokens = weirgate::Limiter::new("tokens", weirgate::Quota::per_minute(1000));
+    /// assert_eq!(tokens.charge("alice").cost(800).check().wait().remaining(), 200);
+    /// ```
+    #[inline(always)]
+    pub fn charge<'a>(&'a self, key: impl Into<Key> + 'a) -> Charge<'a> {
+        let key = key.into();
+        let limiter = SettingsRef::Borrowed(&self.0);
+        let part = Part { limiter, key, cost: None, plan: Plan::None, max_delay: 0 };
+        Charge::new(Single(part), Immediate)
+    }
+}
+
+impl<'a, W: Waiting> Charge<'a, Single<'a>, W> {
+    /// Charges `key` in place of the key that the charge was started with. It is for middleware, where a
+    /// later step learns who the client is.
     ///
     /// ```
     /// let limiter = weirgate::Limiter::new("api", "1/1m".parse()?);
@@ -59,41 +130,22 @@ impl Charge {
     /// assert_eq!(limiter.peek("acme").wait().remaining(), 0);
     /// # Ok::<(), weirgate::Error>(())
     /// ```
-    pub fn key(mut self, key: impl Into<Key>) -> Self {
-        self.parts.as_mut_slice()[0].key = key.into();
-        self
-    }
-
-    #[cfg(feature = "http")]
-    pub(crate) fn first_key(&self) -> Key {
-        self.parts.as_slice()[0].key
-    }
-
-    /// The highest cost that can ever pass.
-    #[cfg(feature = "tokio")]
-    pub(crate) fn highest_cost(&self) -> u64 {
-        let transaction = Transaction::peek(self.parts.as_slice());
-        let enforced = transaction.items().iter().filter(|item| !item.is_shadow());
-        enforced.map(|item| item.entry.quota().burst).min().unwrap_or(u64::MAX)
-    }
-
-    pub(crate) fn clock(&self) -> Clock {
-        self.parts.as_slice()[0].limiter.store.clock()
-    }
-
-    /// Sets the cost of every charge joined so far, in place of 1. A cost of 0 always passes and
-    /// stores nothing.
+    ///
+    /// A joined charge has several keys, so it lacks this method:
+    ///
+    /// ```compile_fail,E0599
+    /// let limiter = weirgate::Limiter::new("api", weirgate::Quota::per_minute(1));
+    /// limiter.charge("all").and(limiter.charge("some-token")).key("acme");
+    /// ```
     #[inline(always)]
-    pub fn cost(mut self, cost: u64) -> Self {
-        for part in self.parts.as_mut_slice() {
-            part.cost = Some(cost);
-        }
+    pub fn key(mut self, key: impl Into<Key>) -> Self {
+        self.parts.0.key = key.into();
         self
     }
 
-    /// Judges by these quotas in place of the limiter's: the first limiter's, if several are joined. A
-    /// key that changes plans keeps its use wherever the algorithm and the period stay the same. An empty
-    /// plan, such as `None`, means the limiter's own quotas.
+    /// Judges by these quotas in place of the limiter's. A key that changes plans keeps its use wherever
+    /// the algorithm and the period stay the same. An empty plan, such as `None`, means the limiter's own
+    /// quotas.
     ///
     /// ```
     /// let limiter = weirgate::Limiter::new("api", "2/1m".parse()?);
@@ -103,15 +155,104 @@ impl Charge {
     /// assert_eq!(limiter.charge("alice").plan(pro).check().wait().remaining(), 98);
     /// # Ok::<(), weirgate::Error>(())
     /// ```
+    ///
+    /// Give each charge its plan before you join them:
+    ///
+    /// ```compile_fail,E0599
+    /// let limiter = weirgate::Limiter::new("api", weirgate::Quota::per_minute(1));
+    /// limiter.charge("all").and(limiter.charge("alice")).plan(weirgate::Quota::per_minute(100));
+    /// ```
     #[inline(always)]
     pub fn plan(mut self, quotas: impl IntoIterator<Item = Quota>) -> Self {
         let mut given: SmallVec<[Quota; INLINE]> = SmallVec::new();
         quotas.into_iter().for_each(|quota| given.push(quota));
-        if let [first, others @ ..] = self.parts.as_mut_slice() {
-            first.plan = first.limiter.quotas.plan(&given);
-            for other in others.iter_mut().filter(|other| other.limiter.is_same(&first.limiter)) {
-                other.plan = first.plan.clone();
-            }
+        self.parts.0.plan = self.parts.0.limiter.quotas.plan(&given);
+        self
+    }
+
+    /// A charge that borrows nothing, to store it or to move it into a task.
+    ///
+    /// ```
+    /// let limiter = weirgate::Limiter::new("api", weirgate::Quota::per_minute(5));
+    /// let charge = limiter.charge("alice").cost(2).into_owned();
+    ///
+    /// let worker = std::thread::spawn(move || charge.check().wait());
+    /// assert_eq!(worker.join().unwrap().remaining(), 3);
+    /// ```
+    pub fn into_owned(self) -> Charge<'static, Single<'static>, W> {
+        Charge::new(Single(self.parts.0.to_static()), self.waiting)
+    }
+
+    #[cfg(feature = "http")]
+    pub(crate) fn current_key(&self) -> Key {
+        self.parts.0.key
+    }
+
+    pub(super) fn with_plan(mut self, plan: Plan) -> Self {
+        self.parts.0.plan = plan;
+        self
+    }
+}
+
+impl<'a, W: Waiting> Charge<'a, Joined<'a>, W> {
+    /// Joins any number of charges, as [`and`](Self::and) joins two. It is `None` if there are none.
+    ///
+    /// ```
+    /// use weirgate::{Charge, Limiter, Quota};
+    ///
+    /// let mail = Limiter::new("mail", Quota::per_hour(1));
+    /// let send = |to: &[&str]| Charge::all(to.iter().map(|to| mail.charge(to))).unwrap().check().wait();
+    ///
+    /// assert!(send(&["alice", "bob"]).is_allowed());
+    /// assert!(!send(&["carol", "bob"]).is_allowed());
+    /// assert!(send(&["carol"]).is_allowed());
+    /// ```
+    #[inline]
+    pub fn all<P: Parts<'a>>(charges: impl IntoIterator<Item = Charge<'a, P, W>>) -> Option<Self>
+    where
+        W: JoinsWith<W, Both = W>,
+    {
+        let mut parts = PartList::new();
+        let mut waiting: Option<W> = None;
+        for charge in charges {
+            waiting = Some(waiting.map_or(charge.waiting, |so_far| so_far.join(charge.waiting)));
+            shape::append(&mut parts, charge.parts.into_single());
+        }
+        Some(Charge::new(Joined::new(parts), waiting?))
+    }
+
+    /// A charge that borrows nothing, to store it or to move it into a task.
+    pub fn into_owned(self) -> Charge<'static, Joined<'static>, W> {
+        self.to_static()
+    }
+}
+
+impl<'a, P: Parts<'a>, W: Waiting> Charge<'a, P, W> {
+    #[inline(always)]
+    fn new(parts: P, waiting: W) -> Self {
+        Self { parts, waiting, borrows: PhantomData }
+    }
+
+    #[inline(always)]
+    fn parts(&self) -> &[Part<'a>] {
+        self.parts.as_slice()
+    }
+
+    /// Sets the cost of every charge that is joined so far, in place of 1. A cost of 0 always passes and
+    /// stores nothing.
+    ///
+    /// ```
+    /// use weirgate::{Limiter, Quota};
+    ///
+    /// let [users, teams] = ["users", "teams"].map(|name| Limiter::new(name, Quota::per_minute(100)));
+    /// _ = users.charge("alice").and(teams.charge("acme")).cost(30).check().wait();
+    ///
+    /// assert_eq!(teams.peek("acme").wait().remaining(), 70);
+    /// ```
+    #[inline(always)]
+    pub fn cost(mut self, cost: u64) -> Self {
+        for part in self.parts.as_mut_slice() {
+            part.cost = Some(cost);
         }
         self
     }
@@ -137,22 +278,94 @@ impl Charge {
     /// # Ok::<(), weirgate::Error>(())
     /// ```
     #[inline(always)]
-    pub fn and(self, other: Charge) -> Self {
-        let wait = match (self.wait, other.wait) {
-            (Wait::Pace(one), Wait::Pace(other)) => Wait::Pace(one.min(other)),
-            (wait @ Wait::Pace(_), _) | (wait, Wait::Never) | (_, wait) => wait,
-        };
-        Self { parts: self.parts.join(other.parts), wait }
+    pub fn and<V: Waiting>(
+        self,
+        other: Charge<'a, impl Parts<'a>, V>,
+    ) -> Charge<'a, Joined<'a>, W::Both>
+    where
+        W: JoinsWith<V>,
+    {
+        Charge::new(Joined::of(self.parts, other.parts), self.waiting.join(other.waiting))
     }
 
-    /// Makes [`check`](Self::check) and [`reserve`](Self::reserve) wait until they are admitted,
+    /// Makes the charges, if every quota has room.
+    ///
+    /// It cannot hold a slot. So it refuses if the limiter or the plan has a concurrency limit, and logs
+    /// an error. A concurrency limit in a key's override is left out.
+    #[inline(always)]
+    pub fn check(self) -> Pending<Decision> {
+        let wait = self.wait();
+        if wait == Wait::Never {
+            if let [part] = self.parts()
+                && let Some(status) =
+                    fast_path::check_one(&part.limiter, &part.quotas(), &part.key, part.cost())
+            {
+                return Pending::ready(Decision::single(status));
+            }
+            if let Some(list) = fast_path::check_parts(self.parts()) {
+                return Pending::ready(Decision::of_list(list));
+            }
+        }
+        aside(move || start::check(self.parts(), wait))
+    }
+
+    /// Makes the charges and takes their concurrency slots, if every quota has room. The [`Permit`] holds
+    /// the slots, and can correct the cost.
+    ///
+    /// ```
+    /// let tokens = weirgate::Limiter::new("tokens", weirgate::Quota::per_minute(1000));
+    ///
+    /// let permit = tokens.charge("alice").cost(800).acquire().wait()?;
+    /// permit.settle(300);
+    /// assert_eq!(tokens.peek("alice").wait().remaining(), 700);
+    /// # Ok::<(), weirgate::Refusal>(())
+    /// ```
+    #[inline(always)]
+    pub fn acquire(self) -> Pending<Result<Permit, Refusal>> {
+        let wait = self.wait();
+        if let ([part], Wait::Never) = (self.parts(), wait)
+            && let Some((status, reservations)) = fast_path::acquire_one(part)
+        {
+            return Pending::ready(Permit::or_refusal(Decision::single(status), reservations));
+        }
+        aside(move || start::acquire(self.parts(), wait))
+    }
+
+    /// A delay of zero is no wait, so such a charge can take the fast path.
+    #[inline(always)]
+    fn wait(&self) -> Wait {
+        match self.waiting.wait() {
+            Wait::Delay if self.parts().iter().all(|part| part.max_delay == 0) => Wait::Never,
+            wait => wait,
+        }
+    }
+
+    pub(crate) fn to_static(&self) -> Charge<'static, Joined<'static>, W> {
+        Charge::new(Joined::new(part::to_static(self.parts()).into()), self.waiting)
+    }
+
+    /// The highest cost that can ever pass.
+    #[cfg(feature = "tokio")]
+    pub(crate) fn highest_cost(&self) -> u64 {
+        let transaction = Transaction::peek(self.parts());
+        let enforced = transaction.items().iter().filter(|item| !item.is_shadow());
+        enforced.map(|item| item.entry.quota().burst).min().unwrap_or(u64::MAX)
+    }
+
+    pub(crate) fn clock(&self) -> Clock {
+        self.parts()[0].limiter.store.clock()
+    }
+}
+
+impl<'a, P: Parts<'a>> Charge<'a, P, Immediate> {
+    /// Makes [`check`](Self::check) and [`acquire`](Self::acquire) wait until they are admitted,
     /// for at most `max_wait`. They are refused as soon as it is clear that this is too short.
     ///
     /// Paced checks of one limiter and key (the first, if several are joined) go first come, first
     /// served within this process, from when they are first awaited. (With a distant store, those that
-    /// seem to have room ask at once, so there a cheap one can pass a dear one within a round trip.)
+    /// seem to have room ask at once, so there a cheap one can pass a costly one within a round trip.)
     /// They sleep rather than poll, and one that is dropped while it waits costs nothing. One that is
-    /// not being polled when its turn comes is passed after about 20 ms, and keeps its rank.
+    /// not being polled when its turn comes is passed after about 20 ms, and keeps its position.
     ///
     /// ```
     /// use std::time::Duration;
@@ -168,8 +381,20 @@ impl Charge {
     ///
     /// A timer wakes a little late, and a full bucket stores nothing of that time. So give a fast bucket
     /// a burst of at least 5 ms of its rate, as in `2000/1s burst 10`.
-    pub fn pace(self, max_wait: Duration) -> Self {
-        Self { wait: Wait::Pace(max_wait), ..self }
+    ///
+    /// A charge waits in one way:
+    ///
+    /// ```compile_fail,E0599
+    /// # let (limiter, second) = (weirgate::Limiter::new("api", weirgate::Quota::per_minute(1)), std::time::Duration::from_secs(1));
+    /// limiter.charge("us").pace(second).delay(second);
+    /// ```
+    ///
+    /// ```compile_fail,E0277
+    /// # let (limiter, second) = (weirgate::Limiter::new("api", weirgate::Quota::per_minute(1)), std::time::Duration::from_secs(1));
+    /// limiter.charge("us").pace(second).and(limiter.charge("them").delay(second));
+    /// ```
+    pub fn pace(self, max_wait: Duration) -> Charge<'a, P, Paced> {
+        Charge::new(self.parts, Paced(max_wait))
     }
 
     /// Lets the quotas of every charge joined so far hold the request back for up to `max_delay`, in
@@ -191,153 +416,19 @@ impl Charge {
     /// assert!(request().is_allowed()); // after 50 ms
     /// # Ok::<(), weirgate::Error>(())
     /// ```
-    pub fn delay(mut self, max_delay: Duration) -> Self {
+    #[inline]
+    pub fn delay(mut self, max_delay: Duration) -> Charge<'a, P, Delayed> {
         for part in self.parts.as_mut_slice() {
             part.max_delay = clock::micros(max_delay).min(MAX_PERIOD);
         }
-        if self.wait == Wait::Never {
-            self.wait = Wait::Delay;
-        }
-        self
-    }
-
-    /// Makes the charges, if every quota has room.
-    ///
-    /// It cannot hold a place, so with a quota such as `4 at once` it refuses, and logs an error.
-    #[inline(always)]
-    pub fn check(self) -> Pending<Decision> {
-        self.decide(|decision| decision, Self::check_in_transaction)
-    }
-
-    /// Like [`check`](Self::check), with the [`Place`] that the request has in each quota such as
-    /// `4 at once`. Keep it until the work is done.
-    #[inline(always)]
-    pub fn hold(self) -> Pending<(Decision, Place)> {
-        self.decide(|decision| (decision, Place::default()), Self::hold_places)
-    }
-
-    #[inline(always)]
-    fn decide<T>(
-        self,
-        fast_path: impl FnOnce(Decision) -> T,
-        in_transaction: fn(Self) -> Pending<T>,
-    ) -> Pending<T> {
-        if let (Parts::One(part), Wait::Never) = (&self.parts, self.wait)
-            && let Some(status) =
-                fast_path::try_one(&part.limiter, &part.quotas(), &part.key, part.cost())
-        {
-            return Pending::ready(fast_path(Decision::single(status)));
-        }
-        match self.try_fast_path() {
-            Some(list) => Pending::ready(fast_path(Decision::of_list(list))),
-            None => aside(move || in_transaction(self)),
-        }
-    }
-
-    pub(super) fn check_in_transaction(self) -> Pending<Decision> {
-        self.transaction(Caller::CannotHold, |transaction| transaction.report())
-    }
-
-    /// For a list that a plain check could not make at once.
-    pub(super) fn hold_places(self) -> Pending<(Decision, Place)> {
-        if let Some(held) = self.try_hold_at_once() {
-            return Pending::ready(held);
-        }
-        self.transaction(Caller::Holds, |transaction| {
-            let (decision, mut receipt) = Receipt::with_decision(transaction);
-            (decision, receipt.take_place())
-        })
-    }
-
-    fn try_hold_at_once(&self) -> Option<(Decision, Place)> {
-        let parts = self.parts.as_slice();
-        if self.wait != Wait::Never || parts.iter().any(|part| part.limiter.memory.is_none()) {
-            return None;
-        }
-        let holder = slots::holder_in_memory();
-        let decision =
-            Decision::of_list(with_asks(parts, |asks| fast_path::try_holding(asks, holder))?);
-        let place =
-            if decision.is_allowed() { Place::in_memory(parts, holder) } else { Place::default() };
-        Some((decision, place))
-    }
-
-    fn try_fast_path(&self) -> Option<Reused<Statuses>> {
-        match self.parts.as_slice() {
-            _ if self.wait != Wait::Never => None,
-            [first, second] => {
-                fast_path::try_list(&[ask(first, &first.quotas()), ask(second, &second.quotas())])
-            }
-            [part] => fast_path::try_list(&[ask(part, &part.quotas())]),
-            parts => with_asks(parts, fast_path::try_list),
-        }
-    }
-
-    /// Like [`check`](Self::check), with a [`Receipt`] to settle the true cost later. The receipt
-    /// of a refusal holds nothing. That of an admission also holds the [`Place`].
-    pub fn reserve(self) -> Pending<(Decision, Receipt)> {
-        self.transaction(Caller::Holds, Receipt::with_decision)
-    }
-
-    /// Like [`reserve`](Self::reserve), but a [delayed](Self::delay) request is refused as soon as
-    /// `give_up` ends, and earns no ban by that. `give_up` is first polled when the request has to wait.
-    ///
-    /// ```
-    /// use std::time::Duration;
-    ///
-    /// # pollster::block_on(async {
-    /// let limiter = weirgate::Limiter::new("crawlers", "1/1m".parse()?);
-    /// let charge = limiter.charge("bot").delay(Duration::from_mins(5));
-    /// let shutting_down = || std::future::ready(());
-    ///
-    /// assert!(charge.clone().reserve_unless(shutting_down()).await.0.is_allowed());
-    /// assert!(!charge.reserve_unless(shutting_down()).await.0.is_allowed());
-    /// # Ok::<(), weirgate::Error>(()) }).unwrap();
-    /// ```
-    #[expect(clippy::manual_async_fn, reason = "each waiting request would hold the charge twice")]
-    pub fn reserve_unless(self, give_up: impl Future) -> impl Future<Output = (Decision, Receipt)> {
-        async move {
-            if self.wait != Wait::Delay {
-                return self.reserve().await;
-            }
-            let mut has_given_up = false;
-            let give_up = async {
-                give_up.await;
-                has_given_up = true;
-            };
-            let transaction = delay::wait(self.parts.as_slice(), Caller::Holds, give_up).await;
-            if has_given_up {
-                return Receipt::with_decision(transaction);
-            }
-            conclude(transaction, Receipt::with_decision).await
-        }
-    }
-
-    /// Refuses now what [`check`](Self::check) would refuse, and charges nothing. Ask it before costly
-    /// work that further charges depend on, such as reading a body, and then check them all together.
-    ///
-    /// Unlike a [`peek`](Self::peek), a refusal is a real one: observers are told, and it can earn a ban.
-    ///
-    /// ```
-    /// let addresses = weirgate::Limiter::new("addresses", "1/1m".parse()?);
-    /// assert!(addresses.charge("a").early_refusal().wait().is_none());
-    ///
-    /// assert!(addresses.check("a").wait().is_allowed());
-    /// assert!(addresses.charge("a").early_refusal().wait().is_some());
-    /// # Ok::<(), weirgate::Error>(())
-    /// ```
-    pub fn early_refusal(self) -> Pending<Option<Decision>> {
-        Pending::later(async move {
-            let transaction = delay::refusal(self.parts.as_slice()).await?;
-            Some(conclude(transaction, |transaction| transaction.report()).await)
-        })
+        Charge::new(self.parts, Delayed)
     }
 
     /// Makes the charges whether or not there is room. It is for a cost that is known only afterwards,
-    /// where no [`Receipt`] can be kept.
+    /// where no [`Permit`] can be kept.
     ///
     /// The decision is a refusal if a quota is now past its limit, or the key is banned. So a cost of 0
-    /// asks just that. It takes no place in flight, and earns no ban.
+    /// asks just that. It takes no concurrency slot, and earns no ban.
     ///
     /// ```
     /// let tokens = weirgate::Limiter::new("tokens", "100/1h".parse()?);
@@ -350,18 +441,14 @@ impl Charge {
     /// # Ok::<(), weirgate::Error>(())
     /// ```
     pub fn spend(self) -> Pending<Decision> {
-        let spent =
-            Transaction::spend(self.parts.as_slice()).finish(Transaction::refusing_overdrafts);
-        spent
-            .then(|transaction| transaction.finish(|transaction| transaction.report()))
-            .unstoppable()
+        start::spend(self.parts())
     }
 
     /// Gives the cost back to each key, as far as it has used so much: the newest units first. The
     /// decision has the figures afterwards, and observers are not told. If the store has failed, it
     /// [is degraded](Decision::is_degraded).
     ///
-    /// Prefer a [`Receipt`], which gives back only its own charge, and only once.
+    /// Prefer [`Permit::refund`], which gives back only its own charge, and only once.
     ///
     /// ```
     /// let tokens = weirgate::Limiter::new("tokens", "100/1h".parse()?);
@@ -372,16 +459,23 @@ impl Charge {
     /// # Ok::<(), weirgate::Error>(())
     /// ```
     pub fn refund(self) -> Pending<Decision> {
-        Transaction::refund(self.parts.as_slice()).finish(|transaction| transaction.decision())
+        start::refund(self.parts())
     }
 
     /// Says what [`check`](Self::check) would decide now, and charges nothing. The figures are
     /// those from before the charge.
+    ///
+    /// ```
+    /// let tokens = weirgate::Limiter::new("tokens", weirgate::Quota::per_minute(100));
+    ///
+    /// assert!(!tokens.charge("alice").cost(101).peek().wait().is_allowed());
+    /// assert_eq!(tokens.charge("alice").cost(60).peek().wait().remaining(), 100);
+    /// ```
     pub fn peek(self) -> Pending<Decision> {
-        Transaction::peek(self.parts.as_slice()).finish(|transaction| transaction.decision())
+        start::peek(self.parts())
     }
 
-    /// Forgets what these keys have used of these quotas. Places in flight stay with their holders.
+    /// Forgets what these keys have used of these quotas. Concurrency slots stay with their holders.
     pub fn reset(self) -> Pending<Result<(), StoreError>> {
         self.reset_only(|_| true)
     }
@@ -398,79 +492,50 @@ impl Charge {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn reset_only(self, wanted: impl Fn(&Quota) -> bool) -> Pending<Result<(), StoreError>> {
-        Transaction::reset(self.parts.as_slice(), wanted).finish(Transaction::into_result)
+        Transaction::reset(self.parts(), wanted).finish(Transaction::into_result)
     }
 
-    /// Ends the ban of the first charge's key from its limiter, and forgets its offences. It says whether
-    /// there were any, and if so [resets](Self::reset) the quotas of up to a day. Use of a longer one
-    /// stays. Join a charge for each plan that the key may have used.
+    /// Ends the ban of the first charge's key, as [`Limiter::remove_ban`] does, and resets the quotas of
+    /// these charges. Use it to name a plan that this limiter has not charged yet.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    /// use weirgate::{Limiter, Quota};
+    ///
+    /// let limiter = Limiter::new("api", Quota::per_minute(10));
+    /// limiter.ban("acme", Duration::from_hours(1)).wait()?;
+    ///
+    /// assert!(limiter.charge("acme").plan(Quota::per_hour(500)).remove_ban().wait()?);
+    /// # Ok::<(), weirgate::store::StoreError>(())
+    /// ```
     pub fn remove_ban(self) -> Pending<Result<bool, StoreError>> {
-        let Part { limiter, key, .. } = self.parts.as_slice()[0].clone();
-        let registry = limiter.registry();
-        let lifted = registry.sync().then(move |synced| {
-            if !registry.remembers_ban(limiter.quotas.name(), &key) {
-                return Pending::ready(synced.map(|()| false));
-            }
-            // In this order, or a request in between would earn a new ban.
-            self.reset_only(Quota::can_earn_ban).then(move |reset| match reset {
-                Ok(()) => registry.forget_ban(limiter.quotas.name(), &key),
-                Err(error) => Pending::ready(Err(error)),
-            })
-        });
-        lifted.unstoppable()
+        start::remove_ban(part::to_static(self.parts()))
     }
+}
 
-    /// Makes the charges through their stores, and gives the finished run to `answer`.
-    fn transaction<T: Send + 'static>(
+impl<'a, P: Parts<'a>> Charge<'a, P, Delayed> {
+    /// Like [`acquire`](Self::acquire), but the request is refused as soon as `give_up` ends, and earns
+    /// no ban by that. `give_up` is first polled when the request has to wait.
+    #[doc(hidden)]
+    pub fn acquire_unless<F: Future>(
         self,
-        caller: Caller,
-        answer: fn(Transaction) -> T,
-    ) -> Pending<T> {
-        let parts = self.parts.as_slice();
-        let may_ban = |part: &Part| part.limiter.bans_for_refusals();
-        match self.wait {
-            Wait::Never if parts.iter().any(may_ban) => {
-                let transaction =
-                    Transaction::check(parts, caller).finish(|transaction| transaction);
-                transaction.then(offences::punish_refused).map(answer).unstoppable()
-            }
-            Wait::Never => Transaction::check(parts, caller).finish(answer),
-            Wait::Pace(max_wait) => Pending::later(async move {
-                conclude(pace::wait(self.parts.as_slice(), caller, max_wait).await, answer).await
-            }),
-            Wait::Delay => Pending::later(async move {
-                let never = std::future::pending::<()>();
-                conclude(delay::wait(self.parts.as_slice(), caller, never).await, answer).await
-            }),
-        }
+        give_up: F,
+    ) -> impl Future<Output = Result<Permit, Refusal>> + use<F, P> {
+        start::acquire_unless(part::to_static(self.parts()), give_up)
+    }
+
+    /// Refuses now what [`acquire`](Self::acquire) would refuse, and charges nothing. It is asked before
+    /// costly work that further charges depend on, such as reading a body.
+    ///
+    /// Unlike a peek, a refusal is a real one: observers are told, and it can earn a ban.
+    #[doc(hidden)]
+    pub fn early_refusal(self) -> Pending<Option<Refusal>> {
+        start::early_refusal(part::to_static(self.parts()))
     }
 }
 
-/// Starts any ban that a finished run has earned, and gives the run to `answer`.
-fn conclude<T: Send + 'static>(
-    transaction: Transaction,
-    answer: fn(Transaction) -> T,
-) -> Pending<T> {
-    offences::punish_refused(transaction).map(answer).unstoppable()
-}
-
-#[inline(always)]
-fn with_asks<T>(parts: &[Part], decide: impl FnOnce(&[Ask<'_>]) -> T) -> T {
-    let quotas: SmallVec<[_; INLINE]> = parts.iter().map(Part::quotas).collect();
-    let mut asks: SmallVec<[_; INLINE]> = SmallVec::new();
-    parts.iter().zip(&quotas).for_each(|(part, quotas)| asks.push(ask(part, quotas)));
-    decide(&asks)
-}
-
-#[inline(always)]
-fn ask<'a>(part: &'a Part, quotas: &'a [NamedQuota]) -> Ask<'a> {
-    Ask { limiter: &part.limiter, quotas, key: &part.key, cost: part.cost() }
-}
-
-impl fmt::Debug for Charge {
+impl<'a, P: Parts<'a>, W: Waiting> fmt::Debug for Charge<'a, P, W> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let parts = self.parts.as_slice().iter();
-        let shown = parts.map(|part| (part.limiter.quotas.name(), part.key, part.cost()));
-        f.debug_list().entries(shown).finish()
+        shape::debug(self.parts(), f)
     }
 }

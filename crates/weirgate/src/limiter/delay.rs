@@ -19,12 +19,12 @@ use crate::algorithm::Cause;
 /// The quota that a request has to wait for.
 #[derive(Clone, Copy)]
 struct Obstacle<'a> {
-    part: &'a Part,
+    part: &'a Part<'a>,
     outlook: Outlook,
 }
 
 /// Returns the last try. `give_up` is first polled when the request has to wait.
-pub(super) async fn wait(parts: &[Part], caller: Caller, give_up: impl Future) -> Transaction {
+pub(super) async fn wait(parts: &[Part<'_>], caller: Caller, give_up: impl Future) -> Transaction {
     let request = Delayed::new(parts);
     let ticket = Ticket::next();
     let mut give_up = pin!(give_up);
@@ -76,7 +76,7 @@ pub(super) async fn wait(parts: &[Part], caller: Caller, give_up: impl Future) -
 }
 
 /// Judges as [`wait`] would at first, and charges nothing. `None` if the request may yet pass.
-pub(super) async fn refusal(parts: &[Part]) -> Option<Transaction> {
+pub(super) async fn refusal(parts: &[Part<'_>]) -> Option<Transaction> {
     let transaction = Transaction::peek(parts).finish(|transaction| transaction).await;
     let request = Delayed::new(parts);
     let is_allowed = transaction.decision().is_allowed();
@@ -98,18 +98,18 @@ async fn unless<T>(mut give_up: Pin<&mut impl Future>, work: impl Future<Output 
 }
 
 struct Delayed<'a> {
-    parts: &'a [Part],
+    parts: &'a [Part<'a>],
     clock: Clock,
     began: u64,
 }
 
 impl<'a> Delayed<'a> {
-    fn new(parts: &'a [Part]) -> Self {
+    fn new(parts: &'a [Part<'a>]) -> Self {
         let clock = parts[0].limiter.store.clock();
         Self { parts, began: clock.micros(), clock }
     }
 
-    fn deadline(&self, part: &Part) -> u64 {
+    fn deadline(&self, part: &Part<'_>) -> u64 {
         self.began + part.max_delay
     }
 
@@ -186,6 +186,6 @@ impl<'a> Delayed<'a> {
     }
 }
 
-fn is_of(item: &Item, part: &Part) -> bool {
+fn is_of(item: &Item, part: &Part<'_>) -> bool {
     item.limiter.is_same(&part.limiter) && item.entry.key == part.key
 }

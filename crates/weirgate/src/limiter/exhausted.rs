@@ -7,17 +7,16 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use parking_lot::Mutex;
 
-use super::item::Item;
 use crate::algorithm::{Cause, CounterState, Operation, Span};
-use crate::store::Salts;
-use crate::{Key, Quota};
+use crate::store::{Entry, Salts};
+use crate::{Clock, Key, Quota};
 
 /// Past so many counters, the half whose waits end first are forgotten.
 const MAX_COUNTERS: usize = 100_000;
 
 /// The exhausted counters of one limiter.
-#[derive(Default)]
 pub(super) struct Exhausted {
+    clock: Clock,
     counters: Mutex<HashMap<(Salts, Key), Wait, ahash::RandomState>>,
     /// Whether there are any, so that most checks take no lock.
     has_any: AtomicBool,
@@ -33,17 +32,21 @@ struct Wait {
 }
 
 impl Exhausted {
-    /// Takes in what the shared store has said of the counter of `item`.
-    pub fn record(&self, item: &Item, state: CounterState) {
-        let wait = wait_after(item, state);
+    pub fn new(clock: Clock) -> Self {
+        Self { clock, counters: Mutex::default(), has_any: false.into() }
+    }
+
+    /// Takes in what the shared store has said of the counter of `entry`.
+    pub fn record(&self, entry: &Entry, state: CounterState) {
+        let wait = wait_after(entry, state);
         if wait == 0 {
             // Room for a small cost says nothing of a larger one, so a peek leaves the wait as it is.
-            if !matches!(item.entry.operation, Operation::Peek(_) | Operation::Explain(_)) {
-                self.forget(item);
+            if !matches!(entry.operation, Operation::Peek(_) | Operation::Explain(_)) {
+                self.forget(entry);
             }
             return;
         }
-        let now = item.limiter.store.clock().micros();
+        let now = self.clock.micros();
         let mut counters = self.counters.lock();
         if counters.len() == counters.capacity() {
             counters.retain(|_, wait| wait.ends > now);
@@ -55,35 +58,35 @@ impl Exhausted {
             let median = *ends.select_nth_unstable(MAX_COUNTERS / 2).1;
             counters.retain(|_, wait| wait.ends > median);
         }
-        let (quota, balance) = (item.entry.quota(), state.balance);
+        let (quota, balance) = (entry.quota(), state.balance);
         let wait = Wait { quota, balance, ends: now + wait, resets: now + state.reset };
-        counters.insert((item.entry.named.salts, item.entry.key), wait);
+        counters.insert((entry.named.salts, entry.key), wait);
         self.has_any.store(true, Relaxed);
     }
 
-    pub fn forget(&self, item: &Item) {
+    pub fn forget(&self, entry: &Entry) {
         if !self.has_any.load(Relaxed) {
             return;
         }
         let mut counters = self.counters.lock();
-        if item.entry.key.is_only_digest() && item.entry.operation == Operation::Reset {
-            counters.retain(|(salts, key), _| !item.entry.resets(*salts, key));
+        if entry.key.is_only_digest() && entry.operation == Operation::Reset {
+            counters.retain(|(salts, key), _| !entry.resets(*salts, key));
         } else {
-            counters.remove(&(item.entry.named.salts, item.entry.key));
+            counters.remove(&(entry.named.salts, entry.key));
         }
         self.has_any.store(!counters.is_empty(), Relaxed);
     }
 
-    /// What the counter of `item` shows, if it is known to have no room for it yet. A cost of 0 only
+    /// What the counter of `entry` shows, if it is known to have no room for it yet. A cost of 0 only
     /// asks for the figures.
-    pub fn recall(&self, item: &Item) -> Option<CounterState> {
+    pub fn recall(&self, entry: &Entry) -> Option<CounterState> {
         // A reservation of nothing is still settled, so it must be held somewhere.
-        let operation = Some(item.entry.operation).filter(|&it| it != Operation::Check(0));
+        let operation = Some(entry.operation).filter(|&it| it != Operation::Check(0));
         let cost = operation?.asked()?;
-        let wait = *self.counters.lock().get(&(item.entry.named.salts, item.entry.key))?;
-        let now = item.limiter.store.clock().micros();
+        let wait = *self.counters.lock().get(&(entry.named.salts, entry.key))?;
+        let now = self.clock.micros();
         let holds = now < wait.ends
-            && wait.quota == item.entry.quota()
+            && wait.quota == entry.quota()
             && (cost == 0 || cost > wait.balance.max(0).unsigned_abs());
         holds.then(|| CounterState {
             cause: if cost == 0 { Cause::Room } else { Cause::LimitReached },
@@ -95,8 +98,8 @@ impl Exhausted {
 }
 
 /// For how long the counter has no room, or 0. Any instance may free a concurrency slot at any moment.
-fn wait_after(item: &Item, state: CounterState) -> u64 {
-    let prepared = &item.entry.named.prepared;
+fn wait_after(entry: &Entry, state: CounterState) -> u64 {
+    let prepared = &entry.named.prepared;
     match state.cause {
         _ if prepared.quota.is_concurrency() => 0,
         Cause::LimitReached => state.wait,

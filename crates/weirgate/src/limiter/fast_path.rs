@@ -1,52 +1,81 @@
-//! A plain check whose counters are all in memory.
+//! Charges whose counters are all in memory.
 //!
-//! Memory cannot fail or keep us waiting, and all its stores can be locked together. So such a check
-//! is one step, with nothing to take back, and it borrows all that it needs.
+//! Memory cannot fail or keep us waiting, and all its stores can be locked together. So such a charge
+//! is one step, with nothing to roll back and nothing to allocate.
 //!
-//! A `try_` function returns `None` if the check is not its kind, and has then charged nothing. What
-//! none of them takes goes through a [run](super::transaction), as do peeks, reservations, and keys
-//! that have a ban, an override or a pause, or have just earned a ban.
+//! Each function returns `None` if the charge is not its kind, and has then charged nothing. What none of
+//! them takes is a [transaction](super::transaction): shadows, and keys that are banned or paused, or have
+//! just earned a ban.
 
 use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::item::Item;
+use super::item::{Cost, Home};
+use super::part::{self, Part, PartList};
 use super::report::{self, Judged};
+use super::reservation::{Phase, Reservation, Reservations};
 use super::settings::Settings;
-use crate::algorithm::{Cause, CounterState, Term, Window};
+use crate::algorithm::{Cause, CounterState, Held, Mark, Term, Window, slots};
 use crate::aside::aside;
 use crate::decision::Statuses;
 use crate::quota::Kind;
 use crate::reused::Reused;
 use crate::store::memory::{Access, CheckOf, Counters, Fingerprint, apply_all, try_check_pair};
 use crate::store::{INLINE, MAX_ENTRIES, NamedQuota};
-use crate::{Decision, Key, MemoryStore, QuotaStatus};
+use crate::{Decision, Key, Quota, QuotaStatus};
 
-/// One charge, borrowed.
-pub(super) struct Ask<'a> {
-    pub limiter: &'a Settings,
-    pub quotas: &'a [NamedQuota],
-    pub key: &'a Key,
-    pub cost: u64,
+/// One part of a charge, with its quotas looked up.
+struct Request<'a> {
+    limiter: &'a Settings,
+    quotas: &'a [NamedQuota],
+    key: &'a Key,
+    cost: u64,
 }
 
-/// One charge on one counter. Its decision needs no list, so it can stay in registers.
+/// Checks one counter. Its decision needs no list, so it can stay in registers.
 #[inline(always)]
-pub(super) fn try_one(
+pub(super) fn check_one(
     limiter: &Settings,
     quotas: &[NamedQuota],
     key: &Key,
     cost: u64,
 ) -> Option<QuotaStatus> {
     let [named] = quotas else { return None };
-    let counters = enforcing_memory(limiter, key)?.counters();
+    let counters = counters_of(limiter).filter(|counters| !counters.may_have_record(key))?;
     let fingerprint = counters.fingerprint(key);
     let state = if named.quota().kind.is_algorithm() {
         Access::new(counters, named, fingerprint, CheckOf(cost)).apply()
     } else {
-        aside(move || try_calendar(counters, named, fingerprint, cost))?
+        aside(move || check_calendar(counters, named, fingerprint, cost))?
     };
+    conclude_one(limiter, named, key, state)
+}
+
+/// The same for a permit, unless the quota is a calendar or a concurrency limit.
+#[inline(always)]
+pub(super) fn acquire_one(part: &Part<'_>) -> Option<(QuotaStatus, Reservations)> {
+    let Part { limiter, key, .. } = part;
+    let [named] = &*part.quotas() else { return None };
+    needs_no_term(named)?;
+    let counters = counters_of(limiter).filter(|counters| !counters.may_have_record(key))?;
+    let access = Access::new(counters, named, counters.fingerprint(key), CheckOf(part.cost()));
+    let (state, mark) = access.apply_with_mark();
+    let status = conclude_one(limiter, named, key, state)?;
+    let mut reservations = Reservations::default();
+    if state.has_room() {
+        reservations.push(reservation(part, true, named.quota(), mark, Term::default()));
+    }
+    Some((status, reservations))
+}
+
+#[inline(always)]
+fn conclude_one(
+    limiter: &Settings,
+    named: &NamedQuota,
+    key: &Key,
+    state: CounterState,
+) -> Option<QuotaStatus> {
     if state.cause == Cause::LimitReached && limiter.bans_for_refusals() {
         return None;
     }
@@ -58,7 +87,7 @@ pub(super) fn try_one(
 
 /// The window is most likely that of the last check, so its counter is fetched while the clock is read.
 #[inline(always)]
-fn try_calendar(
+fn check_calendar(
     counters: &Arc<Counters>,
     named: &NamedQuota,
     key: Fingerprint,
@@ -71,57 +100,112 @@ fn try_calendar(
     Some(window.correct(access.with_term(key, window.term_in_memory()).apply_at(time)))
 }
 
-/// Any list that fits in a batch, unless two of its charges are on one counter. The caller makes the
-/// decision, since a pointer is quicker to return.
+/// Checks one unit against all the limiter's quotas. The caller makes the decision, since a pointer is
+/// quicker to return.
 #[inline(always)]
-pub(super) fn try_list(asks: &[Ask<'_>]) -> Option<Reused<Statuses>> {
-    let mut statuses = Statuses::for_charges(asks.len());
-    if try_two(asks, &mut statuses).is_none() {
-        try_many(asks, None, &mut statuses)?;
+pub(super) fn check_key(limiter: &Settings, key: &Key) -> Option<Reused<Statuses>> {
+    counters_of(limiter).filter(|counters| !counters.may_have_record(key))?;
+    check_list(&[Request { limiter, quotas: &limiter.quotas.without_plan(), key, cost: 1 }])
+}
+
+/// Checks any parts that fit in a batch, unless two of them are on one counter.
+pub(super) fn check_parts(parts: &[Part<'_>]) -> Option<Reused<Statuses>> {
+    match parts {
+        _ if !parts.iter().all(has_no_record) => None,
+        [first, second] => {
+            check_list(&[request(first, &first.quotas()), request(second, &second.quotas())])
+        }
+        [part] => check_list(&[request(part, &part.quotas())]),
+        parts => with_requests(parts, check_list),
     }
-    conclude(asks, statuses)
 }
 
-/// The same, for a caller that can hold places. If the list passes, `holder` has one in each quota in
-/// flight.
-pub(super) fn try_holding(asks: &[Ask<'_>], holder: Term) -> Option<Reused<Statuses>> {
-    let mut statuses = Statuses::for_charges(asks.len());
-    try_many(asks, Some(holder), &mut statuses)?;
-    conclude(asks, statuses)
+/// The same for keys that may be in the registry.
+pub(super) fn check_with_overrides(parts: &[Part<'_>]) -> Option<Reused<Statuses>> {
+    if parts.iter().all(has_no_record) {
+        return None;
+    }
+    with_requests(&overridden(parts, false)?, check_list)
+}
+
+/// The same for a permit, with its concurrency slots.
+pub(super) fn acquire_parts(parts: &[Part<'_>]) -> Option<(Reused<Statuses>, Reservations)> {
+    if parts.iter().all(has_no_record) {
+        acquire_list(parts)
+    } else {
+        acquire_list(&overridden(parts, true)?)
+    }
 }
 
 #[inline(always)]
-fn conclude(asks: &[Ask<'_>], statuses: Reused<Statuses>) -> Option<Reused<Statuses>> {
+fn has_no_record(part: &Part<'_>) -> bool {
+    counters_of(&part.limiter).is_some_and(|counters| !counters.may_have_record(&part.key))
+}
+
+/// The parts under their keys' overrides. `None` if a key is banned or paused.
+#[inline(never)]
+fn overridden<'a>(parts: &[Part<'a>], holds_slots: bool) -> Option<PartList<'a>> {
+    parts.iter().try_for_each(|part| counters_of(&part.limiter).map(drop))?;
+    let mut parts = PartList::from(parts);
+    for Part { limiter, key, plan, .. } in &mut parts {
+        if limiter.may_have_record(key) {
+            if limiter.ban_of(key).is_some() || limiter.pause_of(key).is_some() {
+                return None;
+            }
+            if let Some(overriding) = limiter.override_of(key, holds_slots) {
+                *plan = overriding;
+            }
+        }
+    }
+    Some(parts)
+}
+
+#[inline(always)]
+fn check_list(requests: &[Request<'_>]) -> Option<Reused<Statuses>> {
+    let mut statuses = Statuses::for_charges(requests.len());
+    if check_two(requests, &mut statuses).is_none() {
+        charge_many(requests, false, &mut statuses, |_, _, _, _| {})?;
+    }
+    conclude(requests, statuses)
+}
+
+fn acquire_list(parts: &[Part<'_>]) -> Option<(Reused<Statuses>, Reservations)> {
+    with_requests(parts, |requests| {
+        let mut statuses = Statuses::for_charges(requests.len());
+        let mut reservations = Reservations::default();
+        charge_many(requests, true, &mut statuses, |at, quota, mark, term| {
+            let is_estimate = part::is_estimate(parts, at);
+            reservations.push(reservation(&parts[at], is_estimate, quota, mark, term));
+        })?;
+        if statuses.is_refusal() {
+            reservations.clear();
+        }
+        Some((conclude(requests, statuses)?, reservations))
+    })
+}
+
+#[inline(always)]
+fn conclude(requests: &[Request<'_>], statuses: Reused<Statuses>) -> Option<Reused<Statuses>> {
     let mut is_reported = false;
-    for ask in asks {
-        if ask.limiter.bans_for_refusals() && statuses.is_refusal() {
+    for request in requests {
+        if request.limiter.bans_for_refusals() && statuses.is_refusal() {
             return None;
         }
-        is_reported |= report::is_wanted(ask.limiter);
+        is_reported |= report::is_wanted(request.limiter);
     }
-    if is_reported { report_all(asks, statuses) } else { Some(statuses) }
+    if is_reported { report_all(requests, statuses) } else { Some(statuses) }
 }
 
-/// Gives back a place that is held in memory.
-pub(super) fn try_release(item: &Item) -> Option<()> {
-    let Item { limiter, entry, .. } = item;
-    let counters = limiter.memory.as_ref()?.counters();
-    let task = (item.release(), entry.term);
-    Access::new(counters, &entry.named, counters.fingerprint(&entry.key), task).apply();
-    limiter.queues.nudge(&entry.key);
-    Some(())
-}
-
-/// Two quotas of one charge, or two charges with one each.
+/// Two quotas of one part, or two parts with one quota each.
 #[inline(always)]
-fn try_two(asks: &[Ask<'_>], statuses: &mut Statuses) -> Option<()> {
-    let [first, second] = match asks {
-        [ask] if let [one, other] = ask.quotas => {
+fn check_two(requests: &[Request<'_>], statuses: &mut Statuses) -> Option<()> {
+    let [first, second] = match requests {
+        [request] if let [one, other] = request.quotas => {
             needs_no_term(one)?;
             needs_no_term(other)?;
-            let counters = enforcing_memory(ask.limiter, ask.key)?.counters();
-            let key = counters.fingerprint(ask.key);
-            let check = CheckOf(ask.cost);
+            let counters = counters_of(request.limiter)?;
+            let key = counters.fingerprint(request.key);
+            let check = CheckOf(request.cost);
             [Access::new(counters, one, key, check), Access::new(counters, other, key, check)]
         }
         [one, other] => [lone_access(one)?, lone_access(other)?],
@@ -134,11 +218,11 @@ fn try_two(asks: &[Ask<'_>], statuses: &mut Statuses) -> Option<()> {
 }
 
 #[inline(always)]
-fn lone_access<'a>(ask: &Ask<'a>) -> Option<Access<'a, CheckOf>> {
-    let [named] = ask.quotas else { return None };
+fn lone_access<'a>(request: &Request<'a>) -> Option<Access<'a, CheckOf>> {
+    let [named] = request.quotas else { return None };
     needs_no_term(named)?;
-    let counters = enforcing_memory(ask.limiter, ask.key)?.counters();
-    Some(Access::new(counters, named, counters.fingerprint(ask.key), CheckOf(ask.cost)))
+    let counters = counters_of(request.limiter)?;
+    Some(Access::new(counters, named, counters.fingerprint(request.key), CheckOf(request.cost)))
 }
 
 #[inline(always)]
@@ -146,46 +230,88 @@ fn needs_no_term(named: &NamedQuota) -> Option<()> {
     named.quota().kind.is_algorithm().then_some(())
 }
 
-fn try_many(asks: &[Ask<'_>], holder: Option<Term>, statuses: &mut Statuses) -> Option<()> {
+/// `each` gets the position of each counter's request, and what a reservation of that counter needs.
+#[inline(never)]
+fn charge_many(
+    requests: &[Request<'_>],
+    holds_slots: bool,
+    statuses: &mut Statuses,
+    mut each: impl FnMut(usize, Quota, Mark, Term),
+) -> Option<()> {
     let mut accesses: SmallVec<[Access<'_, (CheckOf, Term)>; INLINE]> = SmallVec::new();
-    let mut windows: SmallVec<[Option<Window>; INLINE]> = SmallVec::new();
-    for (charge, ask) in asks.iter().enumerate() {
-        let counters = enforcing_memory(ask.limiter, ask.key)?.counters();
-        let key = counters.fingerprint(ask.key);
-        for named in ask.quotas {
+    let mut origins: SmallVec<[(usize, Option<Window>); INLINE]> = SmallVec::new();
+    for (at, request) in requests.iter().enumerate() {
+        let counters = counters_of(request.limiter)?;
+        let key = counters.fingerprint(request.key);
+        for named in request.quotas {
             let (window, task) = match named.quota().kind {
                 Kind::Calendar(_) => {
                     let window = named.window_at(counters.clock().unix_micros())?;
-                    (Some(window), (CheckOf(ask.cost), window.term_in_memory()))
+                    (Some(window), (CheckOf(request.cost), window.term_in_memory()))
                 }
-                Kind::Concurrency => (None, (CheckOf(1), holder?)),
-                _ => (None, (CheckOf(ask.cost), Term::default())),
+                Kind::Concurrency => {
+                    (None, (CheckOf(1), holds_slots.then(slots::holder_in_memory)?))
+                }
+                _ => (None, (CheckOf(request.cost), Term::default())),
             };
             let access = Access::new(counters, named, key, task);
             let needs_merging = accesses.iter().any(|other| other.is_same_counter(&access));
             if needs_merging || accesses.len() == MAX_ENTRIES {
                 return None;
             }
-            statuses.link(charge, accesses.len());
+            statuses.link(at, accesses.len());
             accesses.push(access);
-            windows.push(window);
+            origins.push((at, window));
         }
     }
-    let mut windows = windows.iter();
-    apply_all(&accesses, |access, state, _| {
-        let window = windows.next().copied().flatten();
+    let mut origins = origins.iter();
+    apply_all(&accesses, |access, state, mark| {
+        let Some(&(at, window)) = origins.next() else { return };
         statuses.push(status(access.named, window.map_or(state, |window| window.correct(state))));
+        each(at, access.named.quota(), mark, access.term());
     });
     Some(())
 }
 
-/// A shadow is judged in a step of its own, after the others.
 #[inline(always)]
-fn enforcing_memory<'a>(limiter: &'a Settings, key: &Key) -> Option<&'a MemoryStore> {
-    let memory = limiter.memory.as_ref().filter(|_| !limiter.shadow)?;
-    let is_watched =
-        limiter.watch.as_ref().is_some_and(|watch| watch.may_apply(limiter.quotas.name(), key));
-    (!is_watched).then_some(memory)
+fn counters_of(limiter: &Settings) -> Option<&Arc<Counters>> {
+    Some(limiter.memory.as_ref().filter(|_| !limiter.skips_fast_path)?.counters())
+}
+
+#[inline(always)]
+fn with_requests<T>(parts: &[Part<'_>], decide: impl FnOnce(&[Request<'_>]) -> T) -> T {
+    let mut quotas: SmallVec<[_; INLINE]> = SmallVec::new();
+    parts.iter().for_each(|part| quotas.push(part.quotas()));
+    let mut requests: SmallVec<[_; INLINE]> = SmallVec::new();
+    parts.iter().zip(&quotas).for_each(|(part, quotas)| requests.push(request(part, quotas)));
+    decide(&requests)
+}
+
+#[inline(always)]
+fn request<'a>(part: &'a Part<'_>, quotas: &'a [NamedQuota]) -> Request<'a> {
+    Request { limiter: &part.limiter, quotas, key: &part.key, cost: part.cost() }
+}
+
+#[inline(always)]
+fn reservation(
+    part: &Part<'_>,
+    is_estimate: bool,
+    quota: Quota,
+    mark: Mark,
+    term: Term,
+) -> Reservation {
+    let mut cost = Cost::default();
+    cost.add(quota, part.cost(), is_estimate);
+    Reservation {
+        limiter: part.limiter.to_arc(),
+        key: part.key,
+        quota,
+        held: Held { cost: cost.total, mark },
+        cost,
+        term,
+        home: Home::Store,
+        phase: Phase::Open,
+    }
 }
 
 #[inline(always)]
@@ -193,9 +319,9 @@ fn status(named: &NamedQuota, state: CounterState) -> QuotaStatus {
     QuotaStatus::new(&named.name, named.quota(), state)
 }
 
-fn report_all(asks: &[Ask<'_>], statuses: Reused<Statuses>) -> Option<Reused<Statuses>> {
-    let judged = asks.iter().flat_map(|ask| {
-        std::iter::repeat_n(Judged { limiter: ask.limiter, key: ask.key }, ask.quotas.len())
+fn report_all(requests: &[Request<'_>], statuses: Reused<Statuses>) -> Option<Reused<Statuses>> {
+    let judged = requests.iter().flat_map(|&Request { limiter, key, quotas, .. }| {
+        std::iter::repeat_n(Judged { limiter, key }, quotas.len())
     });
     let decision = Decision::of_list(statuses);
     report::list(&decision, judged);

@@ -5,11 +5,11 @@ use std::thread::LocalKey;
 
 use super::report::Judged;
 use super::settings::Settings;
-use crate::QuotaStatus;
 use crate::algorithm::{CounterState, Held, Mark, Operation, Window, slots};
 use crate::quota::Kind;
 use crate::reused::{Reusable, Reused, Spares};
 use crate::store::{Entry, NamedQuota, Scope, Store};
+use crate::{Quota, QuotaStatus};
 
 pub(super) type Items = Reused<Vec<Item>>;
 
@@ -31,8 +31,6 @@ pub(super) struct Item {
     pub ban: Option<u64>,
     /// For how many microseconds its key is paused.
     pub pause: Option<u64>,
-    /// Until when its operation is worth making, once the store has missed it.
-    pub retry_until: Option<u64>,
     /// Whether the store may have charged it, although it is counted locally.
     pub is_in_doubt: bool,
 }
@@ -45,6 +43,20 @@ pub(super) struct Cost {
     pub estimates: u64,
     /// The cost of the others.
     pub flat: u64,
+}
+
+impl Cost {
+    #[inline(always)]
+    pub fn add(&mut self, quota: Quota, cost: u64, is_estimate: bool) {
+        if quota.is_concurrency() {
+            // A request takes one slot, whatever its cost.
+            self.total = 1;
+        } else {
+            self.total = self.total.saturating_add(cost);
+            self.estimates += u64::from(is_estimate);
+            self.flat += if is_estimate { 0 } else { cost };
+        }
+    }
 }
 
 /// Where an item is counted.
@@ -81,16 +93,19 @@ impl Item {
             window: None,
             ban: None,
             pause: None,
-            retry_until: None,
             is_in_doubt: false,
         }
     }
 
     /// Turns to the counter of the window that it is now, if the quota is of the calendar.
     pub fn enter_window(&mut self) {
+        self.enter_window_if(|_| true);
+    }
+
+    pub fn enter_window_if(&mut self, is_wanted: impl FnOnce(&Window) -> bool) {
         let now = || self.limiter.store.clock().unix_micros();
-        self.window =
-            self.entry.quota().is_calendar().then(|| self.entry.named.window_at(now())).flatten();
+        let window = self.entry.quota().is_calendar().then(|| self.entry.named.window_at(now()));
+        self.window = window.flatten().filter(is_wanted);
         self.entry.term = match self.window {
             Some(window) if self.limiter.memory.is_some() => window.term_in_memory(),
             Some(window) => window.term_in_shared_store(),
@@ -106,7 +121,7 @@ impl Item {
         };
     }
 
-    pub fn holds_place(&self) -> bool {
+    pub fn holds_slot(&self) -> bool {
         self.entry.quota().is_concurrency() && matches!(self.progress, Progress::Charged(_))
     }
 
@@ -119,11 +134,15 @@ impl Item {
         Operation::Settle { held, cost: 0 }
     }
 
-    /// A list of its own.
-    pub fn alone(&self) -> Items {
-        let mut items = Items::default();
-        items.push(self.clone());
-        items
+    /// Has the lease of its slot renewed, until the slot is freed.
+    pub fn renew_while_held(&self) {
+        let Settings { store, backlog, leases, .. } = &*self.limiter;
+        let store = match self.home {
+            Home::Store => store.clone(),
+            Home::Local => Arc::new(self.limiter.local().clone()),
+        };
+        let release = Entry { operation: self.release(), group: 0, ..self.entry.clone() };
+        leases.add(store, release, backlog);
     }
 
     /// Has it wait for its store, with another operation.
@@ -159,16 +178,11 @@ impl Item {
     }
 
     pub fn look_up_ban(&mut self) {
-        let Settings { watch, quotas, shadow, .. } = &*self.limiter;
-        let ban =
-            watch.as_ref().and_then(|watch| watch.ban_of(quotas.name(), &self.entry.key, *shadow));
-        self.ban = ban.map(|ban| crate::clock::micros(ban.ttl()));
+        self.ban = self.limiter.ban_of(&self.entry.key).map(|ban| crate::clock::micros(ban.ttl()));
     }
 
     pub fn look_up_pause(&mut self) {
-        let Settings { watch, quotas, .. } = &*self.limiter;
-        let pause = watch.as_ref().and_then(|watch| watch.pause_of(quotas.name(), &self.entry.key));
-        self.pause = pause.map(crate::clock::micros);
+        self.pause = self.limiter.pause_of(&self.entry.key).map(crate::clock::micros);
     }
 
     /// Its reading, with no room during a pause.

@@ -2,15 +2,14 @@
 
 use std::time::Duration;
 
-use super::Limiter;
-use super::watch::Watch;
+use super::handle::Limiter;
 use crate::store::{Override, Registry, StoreError};
 use crate::{Key, Pending, Quota};
 
 impl Limiter {
     /// The bans and overrides of its store, for lists and for changes in bulk.
     pub fn registry(&self) -> Registry {
-        self.0.settings.registry()
+        self.0.settings.registry().clone()
     }
 
     /// Gives `key` other quotas, for so long or with `None` for good. They replace all of the limiter's
@@ -23,7 +22,7 @@ impl Limiter {
     /// use std::time::Duration;
     /// use weirgate::{Limiter, Quota};
     ///
-    /// let limiter = Limiter::new("api", "1000/month".parse()?).with_overrides();
+    /// let limiter = Limiter::new("api", "1000/month".parse()?);
     /// _ = limiter.check("acme").wait();
     ///
     /// let pro: Quota = "50000/month".parse()?;
@@ -31,20 +30,13 @@ impl Limiter {
     /// assert_eq!(limiter.peek("acme").wait().limit(), 50_000);
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
-    ///
-    /// It is an error unless the limiter was built [`with_overrides`](Self::with_overrides).
     pub fn set_override(
         &self,
         key: impl Into<Key>,
         quotas: impl IntoIterator<Item = Quota>,
         ttl: impl Into<Option<Duration>>,
     ) -> Pending<Result<(), StoreError>> {
-        match self.watch(|watch| watch.has_overrides) {
-            Some(watch) => watch
-                .registry
-                .set_overrides([Override::new(self.name(), key, quotas).with_ttl(ttl)]),
-            None => not_built("with_overrides"),
-        }
+        self.registry().set_overrides([Override::new(self.name(), key, quotas).with_ttl(ttl)])
     }
 
     /// Ends the override of `key`, and says whether there was one.
@@ -56,9 +48,9 @@ impl Limiter {
     ///
     /// ```
     /// use std::time::Duration;
-    /// use weirgate::{Bans, Limiter};
+    /// use weirgate::Limiter;
     ///
-    /// let limiter = Limiter::new("api", "100/1m".parse()?).with_bans(Bans::new([]));
+    /// let limiter = Limiter::new("api", "100/1m".parse()?);
     ///
     /// limiter.ban("mallory", Duration::from_hours(1)).wait()?;
     /// assert!(!limiter.check("mallory").wait().is_allowed());
@@ -66,19 +58,8 @@ impl Limiter {
     /// assert!(limiter.check("mallory").wait().is_allowed());
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
-    ///
-    /// It is an error unless the limiter was built [`with_bans`](Self::with_bans).
     pub fn ban(&self, key: impl Into<Key>, ttl: Duration) -> Pending<Result<(), StoreError>> {
-        match self.watch(|watch| watch.bans.is_some()) {
-            Some(watch) => watch.registry.ban(self.name(), key, ttl),
-            None => not_built("with_bans"),
-        }
-    }
-
-    /// Ends the ban of `key` and forgets its offences. It says whether there were any, and if so
-    /// [resets](Self::reset) its quotas of up to a day.
-    pub fn remove_ban(&self, key: impl Into<Key>) -> Pending<Result<bool, StoreError>> {
-        self.charge(key).remove_ban()
+        self.registry().ban(self.name(), key, ttl)
     }
 
     /// Holds `key` back for so long, as when the API that it stands for has answered 429. Its checks are
@@ -88,7 +69,7 @@ impl Limiter {
     /// use std::time::Duration;
     /// use weirgate::{Limiter, Quota};
     ///
-    /// let their_api = Limiter::new("their-api", Quota::per_second(10)).with_pauses();
+    /// let their_api = Limiter::new("their-api", Quota::per_second(10));
     ///
     /// their_api.pause((), Duration::from_secs(30)).wait()?;
     /// assert!(their_api.check(()).wait().retry_after() > Some(Duration::from_secs(29)));
@@ -97,13 +78,8 @@ impl Limiter {
     ///
     /// It holds in this process at once, also if the store fails. Others that share the store hear of it
     /// within a second. It never shortens a pause.
-    ///
-    /// It is an error unless the limiter was built [`with_pauses`](Self::with_pauses).
     pub fn pause(&self, key: impl Into<Key>, time: Duration) -> Pending<Result<(), StoreError>> {
-        match self.watch(|watch| watch.has_pauses) {
-            Some(watch) => watch.registry.pause(self.name(), &key.into(), time),
-            None => not_built("with_pauses"),
-        }
+        self.registry().pause(self.name(), &key.into(), time)
     }
 
     /// Ends the pause of `key`, and says whether there was one. A check that is already waiting in another
@@ -111,7 +87,7 @@ impl Limiter {
     ///
     /// ```
     /// # use std::time::Duration;
-    /// let their_api = weirgate::Limiter::new("their-api", "10/1s".parse()?).with_pauses();
+    /// let their_api = weirgate::Limiter::new("their-api", "10/1s".parse()?);
     /// their_api.pause((), Duration::from_hours(1)).wait()?;
     ///
     /// assert!(their_api.resume(()).wait()?);
@@ -127,13 +103,4 @@ impl Limiter {
         });
         resumed.unstoppable()
     }
-
-    fn watch(&self, obeys: impl Fn(&Watch) -> bool) -> Option<&Watch> {
-        self.0.settings.watch.as_deref().filter(|watch| obeys(watch))
-    }
-}
-
-fn not_built(method: &str) -> Pending<Result<(), StoreError>> {
-    let cause = format!("the limiter would not obey this; build it `{method}`");
-    Pending::ready(Err(StoreError::invalid(cause)))
 }

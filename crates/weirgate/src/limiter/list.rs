@@ -3,9 +3,9 @@
 use smallvec::SmallVec;
 
 use super::item::{Item, Items, Progress};
-use super::part::Part;
-use super::quotas::Plan;
+use super::part::{self, Part};
 use super::report::Judged;
+use super::settings::Settings;
 use crate::Quota;
 use crate::algorithm::Operation;
 use crate::decision::Statuses;
@@ -21,25 +21,16 @@ pub(super) struct List {
 
 impl List {
     /// Charges on one counter add up, under the stricter quota. `operation` gets their sum.
-    pub fn merge(parts: &[Part], operation: fn(u64) -> Operation) -> Self {
+    pub fn merge(parts: &[Part<'_>], holds_slots: bool, operation: fn(u64) -> Operation) -> Self {
         let mut list = Self { charges: parts.len(), ..Self::of(Items::default()) };
-        let some_have_costs = parts.iter().any(|part| part.cost.is_some());
         for (charge, part) in parts.iter().enumerate() {
             let scope = scope_of(part, parts);
-            let is_estimate = part.cost.is_some() || !some_have_costs;
-            let overridden = part.overridden();
-            let plan: &Plan = overridden.as_ref().unwrap_or(&part.plan);
+            let overriding = part.limiter.override_of(&part.key, holds_slots);
+            let plan = overriding.as_ref().unwrap_or(&part.plan);
             for named in part.limiter.quotas.under(plan).iter() {
                 let at = list.find_or_add(part, named, scope);
                 let item = &mut list.items[at];
-                if named.quota().is_concurrency() {
-                    // A request takes one place, whatever its cost.
-                    item.cost.total = 1;
-                } else {
-                    item.cost.total = item.cost.total.saturating_add(part.cost());
-                    item.cost.estimates += u64::from(is_estimate);
-                    item.cost.flat += if is_estimate { 0 } else { part.cost() };
-                }
+                item.cost.add(named.quota(), part.cost(), part::is_estimate(parts, charge));
                 item.entry.operation = operation(item.cost.total);
                 list.links.push((charge, at));
             }
@@ -48,8 +39,8 @@ impl List {
     }
 
     /// For an operation that needs no room. Places, and counters that it would not change, are only read.
-    pub fn without_asking(parts: &[Part], operation: fn(u64) -> Operation) -> Self {
-        let mut list = Self::merge(parts, operation);
+    pub fn without_asking(parts: &[Part<'_>], operation: fn(u64) -> Operation) -> Self {
+        let mut list = Self::merge(parts, false, operation);
         for item in list.items.iter_mut() {
             if item.cost.total == 0 || item.entry.quota().is_concurrency() {
                 item.send(Operation::Peek(0));
@@ -60,8 +51,8 @@ impl List {
 
     /// The counters of the `wanted` quotas that these charges may have used, with or without an override.
     /// Places are left to their holders.
-    pub fn to_reset(parts: &[Part], wanted: impl Fn(&Quota) -> bool) -> Self {
-        let mut list = Self::merge(parts, |_| Operation::Reset);
+    pub fn to_reset(parts: &[Part<'_>], wanted: impl Fn(&Quota) -> bool) -> Self {
+        let mut list = Self::merge(parts, true, |_| Operation::Reset);
         for part in parts {
             let scope = scope_of(part, parts);
             part.quotas().iter().for_each(|named| _ = list.find_or_add(part, named, scope));
@@ -78,12 +69,12 @@ impl List {
         Self::of(list.items)
     }
 
-    /// Items that come from a receipt.
+    /// Items that come from reservations.
     pub fn of(items: Items) -> Self {
         Self { items, charges: 0, links: SmallVec::new() }
     }
 
-    fn find_or_add(&mut self, part: &Part, named: &NamedQuota, scope: Scope) -> usize {
+    fn find_or_add(&mut self, part: &Part<'_>, named: &NamedQuota, scope: Scope) -> usize {
         let same = self.items.iter().position(|item| {
             item.entry.is_counter(named, &part.key)
                 && item.scope == Some(scope)
@@ -95,13 +86,13 @@ impl List {
             return at;
         }
         let entry = Entry::new(named.clone(), part.key, Operation::Peek(0));
-        let mut item = Item::new(part.limiter.clone(), entry, Some(scope));
+        let mut item = Item::new(part.limiter.to_arc(), entry, Some(scope));
         if named.quota().is_concurrency() {
             item.become_holder();
         } else if named.quota().is_calendar() {
             item.enter_window();
         }
-        if part.limiter.watch.is_some() {
+        if part.limiter.may_have_record(&part.key) {
             item.look_up_ban();
             item.look_up_pause();
         }
@@ -135,9 +126,9 @@ impl List {
 }
 
 /// The quotas of one key always travel together, so a lone charge need not ask its store.
-fn scope_of(part: &Part, parts: &[Part]) -> Scope {
+fn scope_of(part: &Part<'_>, parts: &[Part<'_>]) -> Scope {
     match parts {
-        [_] => Scope::of(&*part.limiter),
+        [_] => Scope::of::<Settings>(&part.limiter),
         _ => part.limiter.store.scope(&part.key),
     }
 }

@@ -1,10 +1,13 @@
 //! Banning the keys that a run has found out.
 
+use std::sync::{Arc, Once};
+
 use super::item::{Item, Items, Progress};
+use super::settings::Settings;
 use super::transaction::Transaction;
-use crate::Pending;
 use crate::algorithm::{Cause, Operation};
 use crate::store::StoreError;
+use crate::{Key, Pending};
 
 /// Bans the keys that a finished check has refused, and has it say so.
 pub(super) fn punish_refused(transaction: Transaction) -> Pending<Transaction> {
@@ -60,8 +63,24 @@ fn offend<'a>(items: impl Iterator<Item = &'a Item>) -> Pending<()> {
             offenders.push(item);
         }
     }
-    let offences = offenders.into_iter().filter_map(|Item { limiter, entry, .. }| {
-        Some(limiter.watch.as_ref()?.offend(limiter.quotas.name(), entry.key, limiter.shadow))
-    });
+    let offences = offenders.into_iter().map(|item| ban(item.limiter.clone(), item.entry.key));
     offences.fold(Pending::ready(()), |earlier, next| earlier.then(|()| next))
+}
+
+/// Bans `key`, unless it is banned. There may be no ban afterwards if the registry is full.
+fn ban(limiter: Arc<Settings>, key: Key) -> Pending<()> {
+    let Some(bans) = limiter.bans.clone().filter(|bans| !bans.spare(&key)) else {
+        return Pending::ready(());
+    };
+    let offence = bans.offence(limiter.quotas.name(), &key, limiter.shadow);
+    limiter.registry().offend(offence).map(move |result| match result {
+        Ok(true) => limiter.ban_of(&key).iter().for_each(|ban| bans.report(ban)),
+        Ok(false) => {}
+        Err(cause) => {
+            static LOGGED: Once = Once::new();
+            LOGGED.call_once(|| {
+                tracing::warn!(%cause, "keys are refused without a ban until others have ended");
+            });
+        }
+    })
 }

@@ -2,19 +2,19 @@
 
 use super::item::{Home, Item, Progress};
 use crate::algorithm::Operation;
-use crate::store::StoreError;
+use crate::store::{Entry, StoreError};
 
 /// Follows a reply about `item`, from the shared store or from the local one.
 pub(super) fn after_reply(item: &mut Item) {
     let Some(state) = item.state else { return };
     let operation = item.entry.operation;
     if item.home == Home::Store {
-        item.limiter.exhausted.record(item, state);
+        item.limiter.exhausted.record(&item.entry, state);
     }
     match (item.home, operation) {
         // What was counted during an earlier failure is forgotten too.
         (Home::Store, Operation::Reset) => {
-            item.limiter.backlog.forget(item);
+            item.limiter.backlog.forget(&item.entry);
             if item.limiter.local.get().is_some() {
                 item.move_to_local();
             }
@@ -25,7 +25,7 @@ pub(super) fn after_reply(item: &mut Item) {
             let is_use = matches!(operation, Operation::Settle { .. })
                 || matches!(item.progress, Progress::Charged(_));
             if is_use && !is_in_doubt && item.entry.quota().is_long_term() {
-                item.limiter.backlog.add_local_use(item, operation.units());
+                item.limiter.backlog.add_local_use(&item.entry, operation.units());
             }
         }
     }
@@ -38,16 +38,18 @@ pub(super) fn after_failure(item: &mut Item, error: &StoreError, is_new_charge: 
     }
     let operation = item.entry.operation;
     item.is_in_doubt = !error.is_unapplied();
-    let must_retry = match operation {
-        Operation::Check(_) => item.entry.quota().is_concurrency() && item.is_in_doubt,
-        Operation::Settle { .. } if item.entry.quota().is_concurrency() => true,
-        Operation::Settle { .. } => !is_new_charge && !item.is_in_doubt,
-        _ => item.retry_until.is_some() && !item.is_in_doubt,
+    let is_slot = item.entry.quota().is_concurrency();
+    let missed = match operation {
+        Operation::Check(_) if is_slot && item.is_in_doubt => Some(item.release()),
+        Operation::Settle { .. } if is_slot || !(is_new_charge || item.is_in_doubt) => {
+            Some(operation)
+        }
+        _ => None,
     };
-    if must_retry {
-        item.limiter.backlog.add(item);
+    if let Some(operation) = missed {
+        item.limiter.backlog.add(&Entry { operation, ..item.entry.clone() });
     }
     if operation.units() < 0 || operation == Operation::Reset {
-        item.limiter.exhausted.forget(item);
+        item.limiter.exhausted.forget(&item.entry);
     }
 }

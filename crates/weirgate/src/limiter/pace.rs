@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::part::Part;
 use super::queue::{Full, Turn};
-use super::receipt::Receipt;
+use super::reservation::{Reservations, Settlement};
 use super::transaction::{Caller, Transaction};
 use crate::background::Unstoppable;
 use crate::{Clock, clock};
@@ -13,7 +13,7 @@ const MAX_AT_ONCE: u64 = 256;
 
 /// Joins the line of the first part's limiter and key, and asks the store whenever it may
 /// have room. Returns the last try.
-pub(super) async fn wait(parts: &[Part], caller: Caller, max_wait: Duration) -> Transaction {
+pub(super) async fn wait(parts: &[Part<'_>], caller: Caller, max_wait: Duration) -> Transaction {
     let Part { limiter, key, .. } = &parts[0];
     if Transaction::check(parts, caller).is_foregone() {
         return try_once(parts, caller, None).await;
@@ -26,7 +26,7 @@ pub(super) async fn wait(parts: &[Part], caller: Caller, max_wait: Duration) -> 
 }
 
 async fn take_turn(
-    parts: &[Part],
+    parts: &[Part<'_>],
     caller: Caller,
     turn: Turn,
     clock: Clock,
@@ -44,7 +44,11 @@ async fn take_turn(
     turn_away(parts).await
 }
 
-pub(super) async fn try_once(parts: &[Part], caller: Caller, turn: Option<&Turn>) -> Transaction {
+pub(super) async fn try_once(
+    parts: &[Part<'_>],
+    caller: Caller,
+    turn: Option<&Turn>,
+) -> Transaction {
     let later = match Transaction::check(parts, caller).finish(|transaction| transaction).now() {
         Ok(transaction) => return transaction,
         Err(later) => later,
@@ -53,14 +57,17 @@ pub(super) async fn try_once(parts: &[Part], caller: Caller, turn: Option<&Turn>
         turn.expect_answer(&parts[0].limiter.store.clock());
     }
     // If the caller leaves while the store is deciding, what it charged goes back.
-    let transaction =
-        Unstoppable::new(later, |transaction| drop(Receipt::new(transaction).refund())).await;
+    let transaction = Unstoppable::new(later, refund).await;
     if let Some(turn) = turn {
         turn.let_through(transaction.repeats_that_fit().min(MAX_AT_ONCE) as usize);
     }
     transaction
 }
 
-async fn turn_away(parts: &[Part]) -> Transaction {
+async fn turn_away(parts: &[Part<'_>]) -> Transaction {
     Transaction::turn_away(parts).finish(|transaction| transaction).await
+}
+
+fn refund(abandoned: Transaction) {
+    drop(Reservations::of(abandoned).settle(Settlement::Refund).map(|writes| writes.send()));
 }

@@ -1,13 +1,17 @@
 //! The quotas that a limiter judges by: its own, those set at run time, and those of plans.
 
+use std::borrow::Cow;
+use std::collections::HashMap;
 use std::ops::Deref;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use arc_swap::{ArcSwap, Guard};
+use parking_lot::RwLock;
 
 use crate::Quota;
 use crate::name::Name;
+use crate::quota::Kind;
 use crate::store::NamedQuota;
 
 /// A limiter keeps up to so many plans ready. Further ones are prepared for each charge.
@@ -15,6 +19,8 @@ const SHELF_BITS: u32 = 6;
 const SHELVES: usize = 1 << SHELF_BITS;
 /// How many shelves a plan may be on.
 const CHOICES: usize = 4;
+/// A limiter lists the counters of its plans, up to so many.
+const MAX_PLAN_COUNTERS: usize = 1024;
 
 #[derive(Clone)]
 pub(super) struct Quotas {
@@ -22,6 +28,16 @@ pub(super) struct Quotas {
     own: Box<[NamedQuota]>,
     replacement: Arc<Replacement>,
     plans: Arc<OnceLock<Box<Shelves>>>,
+    /// The counters of the plans so far, by their kind and period.
+    plan_counters: Arc<RwLock<HashMap<(Kind, u64), PlanCounter, ahash::RandomState>>>,
+}
+
+/// A counter that some plan uses.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct PlanCounter {
+    /// The most generous quota on this counter.
+    pub quota: Quota,
+    pub has_several_limits: bool,
 }
 
 /// Quotas that were set at run time. The flag spares other limiters the cost of looking.
@@ -80,7 +96,13 @@ impl Deref for InForce<'_> {
 impl Quotas {
     pub fn new(name: Name, quota: Quota) -> Self {
         let own = [NamedQuota::new(name.clone(), quota)].into();
-        Self { name, own, replacement: Arc::default(), plans: Arc::default() }
+        Self {
+            name,
+            own,
+            replacement: Arc::default(),
+            plans: Arc::default(),
+            plan_counters: Arc::default(),
+        }
     }
 
     pub fn name(&self) -> &Name {
@@ -142,6 +164,7 @@ impl Quotas {
 
     #[inline(never)]
     fn shelve(&self, quotas: &[Quota], first_shelf: usize) -> Plan {
+        quotas.iter().for_each(|&quota| self.list_counter(quota));
         let shelves = self.plans.get_or_init(|| Box::new([const { OnceLock::new() }; SHELVES]));
         for shelf in (first_shelf..).take(CHOICES).map(|shelf| shelf % SHELVES) {
             let ready = shelves[shelf].get_or_init(|| ReadyPlan {
@@ -152,7 +175,65 @@ impl Quotas {
                 return Plan::OnShelf(shelf);
             }
         }
-        Plan::Apart(self.prepare_plan(quotas).into())
+        self.uncached_plan(quotas)
+    }
+
+    /// A plan that the limiter does not remember, as that of an override.
+    pub fn uncached_plan(&self, quotas: &[Quota]) -> Plan {
+        if quotas.is_empty() { Plan::None } else { Plan::Apart(self.prepare_plan(quotas).into()) }
+    }
+
+    fn list_counter(&self, quota: Quota) {
+        let id = (quota.kind, quota.period);
+        let updated = |listed: Option<&PlanCounter>| match listed {
+            Some(listed) if listed.quota != quota => PlanCounter {
+                quota: if quota.burst > listed.quota.burst { quota } else { listed.quota },
+                has_several_limits: true,
+            },
+            Some(&listed) => listed,
+            None => PlanCounter { quota, has_several_limits: false },
+        };
+        let counters = self.plan_counters.read();
+        let listed = counters.get(&id);
+        if counters.len() <= MAX_PLAN_COUNTERS && listed != Some(&updated(listed)) {
+            drop(counters);
+            let mut counters = self.plan_counters.write();
+            let counter = updated(counters.get(&id));
+            counters.insert(id, counter);
+        }
+    }
+
+    /// The counters that plans have used, and that the limiter's own quotas do not.
+    pub fn other_counters(&self) -> Vec<PlanCounter> {
+        let own = self.without_plan();
+        let is_other = |counter: &PlanCounter| {
+            !own.iter().any(|named| named.quota().shares_counter(&counter.quota))
+        };
+        let mut others =
+            Vec::from_iter(self.plan_counters.read().values().copied().filter(is_other));
+        others.sort_by_key(|counter| (counter.quota.period, counter.quota.kind.number()));
+        others
+    }
+
+    pub fn has_unlisted_plans(&self) -> bool {
+        self.plan_counters.read().len() > MAX_PLAN_COUNTERS
+    }
+
+    /// This limiter's counter for `quota`.
+    #[inline(always)]
+    pub fn named(&self, quota: Quota) -> Cow<'_, NamedQuota> {
+        match self.own.iter().find(|own| own.quota() == quota) {
+            Some(own) => Cow::Borrowed(own),
+            None => Cow::Owned(self.prepare_one(quota)),
+        }
+    }
+
+    #[inline(never)]
+    fn prepare_one(&self, quota: Quota) -> NamedQuota {
+        match self.own.iter().find(|own| own.quota().shares_counter(&quota)) {
+            Some(own) => own.with_limit_of(quota),
+            None => NamedQuota::new(self.name.clone(), quota),
+        }
     }
 
     fn prepare_plan(&self, quotas: &[Quota]) -> Vec<NamedQuota> {
@@ -168,10 +249,8 @@ impl Quotas {
             let shares_counter = |other: &NamedQuota| other.quota().shares_counter(&quota);
             if let Some(earlier) = prepared.iter_mut().find(|other| shares_counter(other)) {
                 *earlier = earlier.with_limit_of(earlier.quota().stricter(quota));
-            } else if let Some(own) = self.own.iter().find(|own| shares_counter(own)) {
-                prepared.push(own.with_limit_of(quota));
             } else {
-                prepared.push(NamedQuota::new(self.name.clone(), quota));
+                prepared.push(self.prepare_one(quota));
             }
         }
         prepared

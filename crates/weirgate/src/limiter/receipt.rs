@@ -1,150 +1,74 @@
-use std::fmt;
+//! A receipt: a permit as bytes, to be settled in another process.
+//!
+//! It has the version, and then a record for each counter. A record is nine little-endian words, the
+//! limiter's name and the encoded key. The words are the limit, the burst, the period, the cost, the mark's
+//! time, the estimates, the flat cost, the flags and the length of the name.
+//!
+//! Version 2 adds calendar quotas and concurrency limits. Their records go on with a word for the start of
+//! the window or the holder of the slot, a byte of length, and the quota's text. Version 1 is still read.
 
-use super::item::{Cost, Item, Items, Progress};
-use super::offences;
-use super::place::Place;
-use super::receipt_bytes::{self, Record};
+use std::time::Duration;
+
+use super::handle::Limiter;
+use super::item::{Cost, Home, Item, Items};
+use super::permit::Permit;
+use super::reservation::{Phase, Reservation, Reservations, Settlement};
 use super::transaction::Transaction;
-use crate::algorithm::{Held, Operation};
-use crate::store::{Entry, NamedQuota, StoreError};
-use crate::{Decision, Error, Limiter, Pending};
+use crate::algorithm::{Held, Mark, Operation, StoreId, StoredCounter, TIME_BITS, Term};
+use crate::decision::Statuses;
+use crate::store::StoreError;
+use crate::{Algorithm, Decision, Error, Key, Pending, Quota, QuotaStatus};
 
-/// The right to correct one [reserved](crate::Charge::reserve) charge, once. Dropping it keeps the
-/// charge as it is.
-///
-/// It also holds the request's [`Place`], until it is settled or dropped.
-///
-/// ```
-/// let tokens = weirgate::Limiter::new("tokens", "1000/1m".parse()?);
-///
-/// let (decision, receipt) = tokens.charge("alice").cost(800).reserve().wait();
-/// assert_eq!(decision.remaining(), 200);
-///
-/// receipt.settle(300).wait()?;
-/// assert_eq!(tokens.peek("alice").wait().remaining(), 700);
-/// # Ok::<(), Box<dyn std::error::Error>>(())
-/// ```
-pub struct Receipt {
-    /// They are charged. In a receipt from bytes, some may have places, which nobody renews.
-    items: Items,
-    place: Place,
-}
+const VERSION: u8 = 2;
+const WORDS: usize = 9;
 
-impl Receipt {
-    pub(super) fn new(transaction: Transaction) -> Self {
-        let mut items = transaction.into_items();
-        items.retain(|item| matches!(item.progress, Progress::Charged(_)));
-        Self { place: Place::take_from(&mut items), items }
-    }
+/// Where the flags have what. The lowest byte is the kind of quota. Release 0.1 writes no store, and
+/// ignores it.
+const LOCAL_BIT: u32 = 8;
+const GENERATION_BIT: u32 = 16;
+const STORE_BIT: u32 = 32;
 
-    pub(super) fn with_decision(transaction: Transaction) -> (Decision, Self) {
-        (transaction.report(), Self::new(transaction))
-    }
-
-    /// Replaces the reserved cost with the true one.
+impl Permit {
+    /// Turns the permit into a receipt, to be settled in another process that shares the store.
     ///
-    /// What is above the estimate is charged now, even past the limit. What is below comes back,
-    /// as far as the charge still holds it: a window that has passed, or tokens that have refilled,
-    /// are not given twice.
+    /// ```
+    /// use weirgate::{Limiter, Permit, Quota};
     ///
-    /// If only some of the joined charges were given a [`cost`](crate::Charge::cost), only those
-    /// change. So one receipt can cover a limit on tokens and a limit on requests.
-    pub fn settle(self, cost: u64) -> Pending<Result<(), StoreError>> {
-        self.correct(|reserved| {
-            reserved.estimates.saturating_mul(cost).saturating_add(reserved.flat)
-        })
-    }
-
-    /// Gives back all that the charges still hold.
-    pub fn refund(self) -> Pending<Result<(), StoreError>> {
-        self.correct(|_| 0)
-    }
-
-    /// Says that the charges stand as they are. That differs from dropping the receipt only where
-    /// [bans are for kept charges](crate::Bans::for_kept_charges).
-    pub fn keep(self) -> Pending<Result<(), StoreError>> {
-        self.correct(|reserved| reserved.total)
-    }
-
-    /// Takes out the place, so that it can be held for longer than the cost is open.
-    pub fn take_place(&mut self) -> Place {
-        std::mem::take(&mut self.place)
-    }
-
-    /// Narrows the receipt to the limiters whose name `wanted` accepts. The other charges stand. It keeps
-    /// all its places.
-    #[must_use]
-    pub fn only(mut self, wanted: impl Fn(&str) -> bool) -> Self {
-        self.items.retain(|item| item.holds_place() || wanted(item.entry.name()));
-        self
-    }
-
-    /// Moves the charges of the limiters whose name `wanted` accepts to a receipt of their own.
-    #[must_use]
-    pub fn split_off(&mut self, wanted: impl Fn(&str) -> bool) -> Self {
-        let mut items = Items::default();
-        items.extend(
-            self.items.extract_if(.., |item| !item.holds_place() && wanted(item.entry.name())),
-        );
-        Self { items, place: Place::default() }
-    }
-
-    fn correct(self, true_cost: impl Fn(Cost) -> u64) -> Pending<Result<(), StoreError>> {
-        let mut items = self.into_items();
-        let mut kept: Option<Items> = None;
-        for item in items.iter_mut() {
-            let Progress::Charged(held) = item.progress else { continue };
-            let cost = if item.holds_place() { 0 } else { true_cost(item.cost) };
-            if let Some(keeping) = offences::keeping(item, cost) {
-                kept.get_or_insert_default().push(keeping);
-            }
-            // What is above the estimate is charged now, and a refund belongs to its own window.
-            if cost > held.cost {
-                item.enter_window();
-            }
-            if cost != held.cost {
-                item.send(Operation::Settle { held, cost });
-            }
-        }
-        items.retain(|item| item.progress == Progress::Waiting);
-        let settled = Transaction::settle(items).finish(Transaction::into_result);
-        let Some(kept) = kept else { return settled };
-        offences::count_kept(kept).then(|counted| settled.map(|settled| settled.and(counted)))
-    }
-
-    /// With those of its place, which is then no longer held for it.
-    fn into_items(self) -> Items {
-        let Self { mut items, place } = self;
-        place.give_up_to(&mut items);
-        items
-    }
-
-    /// Starts the lease of its places afresh, if it comes [from bytes](Self::from_bytes). It says whether
-    /// it has places, and all were still held. One whose lease has run out is not taken again.
-    pub fn renew(&self) -> Pending<Result<bool, StoreError>> {
-        if self.place.is_held() {
-            return Pending::ready(Ok(true));
-        }
-        renew(self.items.iter())
-    }
-
-    /// The receipt as bytes, to be settled in another process that shares the store.
+    /// let tokens = Limiter::new("tokens", Quota::per_minute(1000));
+    /// let receipt: Vec<u8> = tokens.charge("alice").cost(800).acquire().wait()?.into_bytes();
+    ///
+    /// Permit::from_bytes(&receipt, |_name| Some(tokens.clone()))?.settle(300);
+    /// assert_eq!(tokens.peek("alice").wait().remaining(), 700);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     ///
     /// The bytes hold the keys, and are neither secret nor signed. It is up to you that they are
     /// settled only once. A store in memory gives back only what it was charged itself, so after a
-    /// restart nothing comes back.
+    /// restart nothing comes back. Any clone of the permit is left empty, and recorded use is settled now.
     ///
-    /// Its places are then held only until their [lease](Limiter::with_lease) ends, unless it is
-    /// [renewed](Self::renew). If you have held it for a while, as little as half a lease may be left.
+    /// The slots are then held only until their [lease](Limiter::with_lease) ends, unless it is
+    /// [renewed](Self::renew). If you have held the permit for a while, half a lease may be left.
     pub fn into_bytes(self) -> Vec<u8> {
-        self.place.hand_over();
-        let items = self.into_items();
-        // In memory a place has had no end so far.
-        drop(renew(items.iter().filter(|item| item.limiter.memory.is_some())));
-        receipt_bytes::write(charges(&items))
+        let (writes, mut open) = self.with_reservations(|reservations| {
+            let used = reservations.used();
+            let writes = used.and_then(|used| reservations.settle(Settlement::Cost(used)));
+            (writes, reservations.take_all())
+        });
+        drop(writes.map(|writes| writes.send()));
+        open.retain(|reservation| reservation.phase == Phase::Open);
+        for slot in open.iter().filter(|reservation| reservation.is_slot()) {
+            slot.limiter.leases.hand_over(slot.term.id);
+        }
+        // In memory, a slot has had no lease so far.
+        drop(renew(open.iter().filter(|reservation| reservation.limiter.memory.is_some())));
+
+        let mut bytes = vec![VERSION];
+        open.iter().for_each(|reservation| write_record(reservation, &mut bytes));
+        bytes
     }
 
-    /// Reads what [`into_bytes`](Self::into_bytes) wrote. `limiter` finds a limiter by its name.
+    /// Reads what [`into_bytes`](Self::into_bytes) wrote. `limiter` finds a limiter by its name. The
+    /// permit's decision has the quotas, and [no figures](QuotaStatus::is_known).
     ///
     /// # Errors
     ///
@@ -153,35 +77,61 @@ impl Receipt {
         bytes: &[u8],
         limiter: impl Fn(&str) -> Option<Limiter>,
     ) -> Result<Self, Error> {
-        let damaged = || Error::new("this is not a receipt, or it is damaged");
-        let mut rest = receipt_bytes::records(bytes).ok_or_else(damaged)?;
-        let mut items = Items::default();
-        while !rest.is_empty() {
-            let Record { name, quota, key, held, cost, home, term } =
-                receipt_bytes::read(&mut rest).ok_or_else(damaged)?;
-            let unknown =
-                || Error::new(format!("the receipt is for {name:?}, which is unknown here"));
-            let limiter = limiter(name).ok_or_else(unknown)?.0.for_this_thread();
-            let entry =
-                Entry::new(NamedQuota::new(name.into(), quota), key, Operation::Check(held.cost));
-            // The bytes may name a counter twice, and a batch must not.
-            let item = Item::new(limiter, Entry { term, ..entry }, None);
-            items.push(Item { cost, home, progress: Progress::Charged(held), ..item });
+        let open = read(bytes, limiter)?;
+        let mut statuses = Statuses::for_charges(1);
+        for Reservation { limiter, quota, .. } in &open {
+            statuses.push(QuotaStatus::unknown(limiter.quotas.name(), *quota, 0));
         }
-        Ok(Self { items, place: Place::default() })
+        if open.is_empty() {
+            statuses.push(QuotaStatus::unknown(&"".into(), Quota::per_second(0), 0));
+        }
+        let mut reservations = Reservations::default();
+        open.into_iter().for_each(|reservation| reservations.push(reservation));
+        Ok(Self::new(Decision::of_list(statuses), reservations))
+    }
+
+    /// Starts the lease of a [receipt](Self::into_bytes)'s slots afresh. The result says whether it has
+    /// slots, and all were still held. A slot whose lease has run out is not taken again.
+    ///
+    /// ```
+    /// use weirgate::{Limiter, Permit};
+    ///
+    /// let jobs = Limiter::new("jobs", "1 at once".parse()?);
+    /// let receipt = jobs.acquire("acme").wait()?.into_bytes();
+    ///
+    /// assert!(Permit::renew(&receipt, |_name| Some(jobs.clone()))?.wait()?);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// As for [`from_bytes`](Self::from_bytes).
+    pub fn renew(
+        bytes: &[u8],
+        limiter: impl Fn(&str) -> Option<Limiter>,
+    ) -> Result<Pending<Result<bool, StoreError>>, Error> {
+        Ok(renew(read(bytes, limiter)?.iter()))
+    }
+
+    /// Drops a permit that was read from a receipt, without settling it or freeing its slots.
+    #[doc(hidden)]
+    pub fn forget(self) {
+        self.with_reservations(Reservations::take_all);
+    }
+
+    /// Frees the slots of a permit that was read from a receipt, and leaves its charges as they are.
+    #[doc(hidden)]
+    pub fn free_slots(self) -> Pending<Result<(), StoreError>> {
+        let mut slots = Items::default();
+        let all = self.with_reservations(Reservations::take_all);
+        slots.extend(all.iter().filter(|each| each.is_slot()).map(Reservation::to_item));
+        Transaction::release(slots)
     }
 }
 
-fn charges(items: &[Item]) -> impl Iterator<Item = (&Item, Held)> + Clone {
-    items.iter().filter_map(|item| match item.progress {
-        Progress::Charged(held) => Some((item, held)),
-        _ => None,
-    })
-}
-
-fn renew<'a>(items: impl Iterator<Item = &'a Item>) -> Pending<Result<bool, StoreError>> {
+fn renew<'a>(all: impl Iterator<Item = &'a Reservation>) -> Pending<Result<bool, StoreError>> {
     let mut renewals = Items::default();
-    renewals.extend(items.filter(|item| item.holds_place()).cloned());
+    renewals.extend(all.filter(|each| each.is_slot()).map(Reservation::to_item));
     for item in renewals.iter_mut() {
         item.entry.term.lifetime = item.limiter.lease;
         item.send(Operation::Renew { revives: false });
@@ -193,10 +143,93 @@ fn renew<'a>(items: impl Iterator<Item = &'a Item>) -> Pending<Result<bool, Stor
     })
 }
 
-impl fmt::Debug for Receipt {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let charges =
-            charges(&self.items).map(|(item, held)| (item.entry.name(), item.entry.key, held.cost));
-        f.debug_list().entries(charges).finish()
+fn write_record(reservation: &Reservation, bytes: &mut Vec<u8>) {
+    let Reservation { quota, key, held: Held { cost, mark }, term, home, .. } = *reservation;
+    let Quota { limit, burst, period, kind } = quota;
+    let Cost { estimates, flat, .. } = reservation.cost;
+    let name = reservation.limiter.quotas.name().as_bytes();
+    let flags = u64::from(mark.store.0) << STORE_BIT
+        | u64::from(mark.generation) << GENERATION_BIT
+        | u64::from(home == Home::Local) << LOCAL_BIT
+        | u64::from(kind.number());
+    let words: [u64; WORDS] =
+        [limit, burst, period, cost, mark.time, estimates, flat, flags, name.len() as u64];
+    bytes.extend(words.into_iter().flat_map(u64::to_le_bytes));
+    bytes.extend(name);
+    bytes.extend(&*key.encoded());
+    if !kind.is_algorithm() {
+        let text = quota.to_string();
+        bytes.extend(term.id.to_le_bytes());
+        bytes.push(text.len() as u8);
+        bytes.extend(text.as_bytes());
     }
+}
+
+fn read(bytes: &[u8], find: impl Fn(&str) -> Option<Limiter>) -> Result<Vec<Reservation>, Error> {
+    let damaged = || Error::new("this is not a receipt, or it is damaged");
+    let [1..=VERSION, records @ ..] = bytes else { return Err(damaged()) };
+    let mut rest = records;
+    let mut reservations = Vec::new();
+    while !rest.is_empty() {
+        let Record { name, quota, key, held, cost, home, term } =
+            read_record(&mut rest).ok_or_else(damaged)?;
+        let unknown = || Error::new(format!("the receipt is for {name:?}, which is unknown here"));
+        let limiter = find(name).filter(|limiter| limiter.name() == name).ok_or_else(unknown)?;
+        let (limiter, phase) = (limiter.0.for_this_thread(), Phase::Open);
+        reservations.push(Reservation { limiter, key, quota, held, cost, term, home, phase });
+    }
+    Ok(reservations)
+}
+
+struct Record<'a> {
+    name: &'a str,
+    quota: Quota,
+    key: Key,
+    held: Held,
+    cost: Cost,
+    home: Home,
+    /// The term has no lifetime here.
+    term: Term,
+}
+
+/// Takes a record from the start of `rest`.
+fn read_record<'a>(rest: &mut &'a [u8]) -> Option<Record<'a>> {
+    let (words, _) = rest.split_off(..WORDS * size_of::<u64>())?.as_chunks();
+    let [limit, burst, period, cost, time, estimates, flat, flags, name_len] =
+        std::array::from_fn(|at| u64::from_le_bytes(words[at]));
+    let name = str::from_utf8(rest.split_off(..usize::try_from(name_len).ok()?)?).ok()?;
+    let (key, after_key) = Key::decode(rest)?;
+    *rest = after_key;
+    if cost > burst || time >> TIME_BITS != 0 {
+        return None;
+    }
+
+    let (quota, term) = match Algorithm::ALL.get(usize::from(flags as u8)) {
+        Some(&algorithm) => {
+            let quota = Quota::new(limit, Duration::from_micros(period)).ok()?;
+            (quota.with_burst(burst).ok()?.with_algorithm(algorithm), Term::default())
+        }
+        None => read_text(rest).filter(|(quota, _)| quota.kind.number() == flags as u8)?,
+    };
+    let mark = Mark {
+        time,
+        generation: (flags >> GENERATION_BIT) as u16,
+        store: StoreId((flags >> STORE_BIT) as u32),
+    };
+    Some(Record {
+        name,
+        quota,
+        key,
+        held: Held { cost, mark },
+        cost: Cost { total: cost, estimates, flat },
+        home: if flags >> LOCAL_BIT & 1 == 1 { Home::Local } else { Home::Store },
+        term,
+    })
+}
+
+fn read_text(rest: &mut &[u8]) -> Option<(Quota, Term)> {
+    let id = u64::from_le_bytes(rest.split_off(..size_of::<u64>())?.try_into().ok()?);
+    let len = *rest.split_off_first()?;
+    let quota = str::from_utf8(rest.split_off(..usize::from(len))?).ok()?.parse().ok()?;
+    (id >> StoredCounter::VALUE_BITS == 0).then_some((quota, Term { id, lifetime: 0 }))
 }

@@ -1,6 +1,10 @@
+//! What a limiter's charges share.
+
 use std::cell::Cell;
+use std::ops::Deref;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use super::backlog::Backlog;
 use super::bans::Bans;
@@ -9,12 +13,13 @@ use super::exhausted::Exhausted;
 use super::failure::OnStoreFailure;
 use super::leases::Leases;
 use super::queue::WaitQueues;
-use super::quotas::Quotas;
-use super::watch::Watch;
+use super::quotas::{Plan, Quotas};
 use crate::name::Name;
 use crate::quota::SECOND;
-use crate::store::{Registry, Store};
-use crate::{MemoryStore, Quota};
+use crate::store::{Ban, Registry, Store};
+use crate::{Key, MemoryStore, Quota};
+
+type AdaptOverride = Arc<dyn Fn(&[Quota]) -> Vec<Quota> + Send + Sync>;
 
 /// Threads beyond so many share their copies of the settings.
 const COPIES: usize = 32;
@@ -42,44 +47,74 @@ pub(super) struct Settings {
     pub lease: u64,
     pub leases: Arc<Leases>,
     pub backlog: Arc<Backlog>,
-    /// There is one if it obeys bans, overrides or pauses.
-    pub watch: Option<Box<Watch>>,
+    pub bans: Option<Box<Bans>>,
+    /// The store's registry. A memory store makes one only when it is needed.
+    pub registry: OnceLock<Registry>,
+    pub adapt_override: Option<AdaptOverride>,
+    /// Whether every charge needs a transaction, to judge a shadow or to count what is kept.
+    pub skips_fast_path: bool,
 }
 
 impl Settings {
     pub fn new(name: Name, quota: Quota) -> Self {
         let memory = MemoryStore::new();
+        let store: Arc<dyn Store> = Arc::new(memory.clone());
         Self {
             id: 0,
             quotas: Quotas::new(name, quota),
-            store: Arc::new(memory.clone()),
             memory: Some(memory),
             local: Arc::default(),
             on_store_failure: OnStoreFailure::default(),
-            exhausted: Arc::default(),
+            exhausted: Arc::new(Exhausted::new(store.clock())),
             shadow: false,
             observers: Vec::new(),
             max_waiters: 10_000,
             queues: Arc::default(),
             lease: 30 * SECOND,
             leases: Arc::default(),
-            backlog: Arc::default(),
-            watch: None,
+            backlog: Arc::new(Backlog::new(store.clone())),
+            store,
+            bans: None,
+            registry: OnceLock::new(),
+            adapt_override: None,
+            skips_fast_path: false,
         }
     }
 
-    /// That of its store, or else a new one for this process.
-    pub fn find_registry(&self) -> Registry {
-        self.store.registry().unwrap_or_else(|| Registry::stand_in(self.store.clock()))
+    pub fn registry(&self) -> &Registry {
+        self.registry.get_or_init(|| self.store.registry())
     }
 
-    pub fn registry(&self) -> Registry {
-        self.watch.as_ref().map_or_else(|| self.find_registry(), |watch| watch.registry.clone())
+    /// If this is false, `key` has no ban, override or pause. It takes no lock.
+    #[inline(always)]
+    pub fn may_have_record(&self, key: &Key) -> bool {
+        match &self.memory {
+            Some(memory) => memory.counters().may_have_record(key),
+            None => self.registry().may_have(key),
+        }
     }
 
-    pub fn start_watching(&mut self) -> &mut Watch {
-        let watch = self.watch.take().unwrap_or_else(|| Box::new(Watch::new(self.find_registry())));
-        self.watch.insert(watch)
+    pub fn ban_of(&self, key: &Key) -> Option<Ban> {
+        self.registry().find_ban(self.quotas.name(), key).filter(|ban| ban.binds(self.shadow))
+    }
+
+    pub fn pause_of(&self, key: &Key) -> Option<Duration> {
+        self.registry().find_pause(self.quotas.name(), key)
+    }
+
+    /// The quotas of the key's override. A plain check cannot hold a slot, so unless the caller
+    /// `holds_slots`, the override's concurrency limits are left out.
+    pub fn override_of(&self, key: &Key, holds_slots: bool) -> Option<Plan> {
+        if !self.may_have_record(key) {
+            return None;
+        }
+        let found = self.registry().find_override(self.quotas.name(), key)?;
+        let mut quotas = match &self.adapt_override {
+            Some(adapt) => adapt(found.quotas()),
+            None => found.quotas().to_vec(),
+        };
+        quotas.retain(|quota| holds_slots || !quota.is_concurrency());
+        (!quotas.is_empty()).then(|| self.quotas.uncached_plan(&quotas))
     }
 
     #[inline(always)]
@@ -88,17 +123,12 @@ impl Settings {
     }
 
     #[inline(always)]
-    fn bans(&self) -> Option<&Bans> {
-        self.watch.as_ref()?.bans.as_ref()
-    }
-
-    #[inline(always)]
     pub fn bans_for_refusals(&self) -> bool {
-        self.bans().is_some_and(Bans::are_for_refusals)
+        self.bans.as_deref().is_some_and(Bans::are_for_refusals)
     }
 
     pub fn bans_for_kept_charges(&self) -> bool {
-        self.bans().is_some_and(Bans::are_for_kept_charges)
+        self.bans.as_deref().is_some_and(Bans::are_for_kept_charges)
     }
 
     /// Where it counts under [`OnStoreFailure::Local`].
@@ -111,7 +141,7 @@ impl Settings {
 
 /// What the clones of a limiter share.
 ///
-/// A charge owns a reference to the settings. If all threads counted their references in one place,
+/// A permit owns a reference to the settings. If all threads counted their references in one place,
 /// that would take them longer than the check. So each thread has a copy.
 pub(super) struct SharedSettings {
     pub settings: Settings,
@@ -125,7 +155,8 @@ impl SharedSettings {
             settings: Settings {
                 id: LIMITERS.fetch_add(1, Relaxed),
                 leases: Arc::default(),
-                backlog: Arc::default(),
+                backlog: Arc::new(Backlog::new(settings.store.clone())),
+                skips_fast_path: settings.shadow || settings.bans_for_kept_charges(),
                 ..settings
             },
             copies: [const { OnceLock::new() }; COPIES],
@@ -136,6 +167,35 @@ impl SharedSettings {
     pub fn for_this_thread(&self) -> Arc<Settings> {
         let copy = &self.copies[thread_number() % COPIES];
         copy.get_or_init(|| Arc::new(self.settings.clone())).clone()
+    }
+}
+
+/// A limiter's settings, which a charge borrows until it has to outlive its caller.
+#[derive(Clone)]
+pub(super) enum SettingsRef<'a> {
+    Borrowed(&'a SharedSettings),
+    Owned(Arc<Settings>),
+}
+
+impl SettingsRef<'_> {
+    #[inline(always)]
+    pub fn to_arc(&self) -> Arc<Settings> {
+        match self {
+            Self::Borrowed(shared) => shared.for_this_thread(),
+            Self::Owned(settings) => settings.clone(),
+        }
+    }
+}
+
+impl Deref for SettingsRef<'_> {
+    type Target = Settings;
+
+    #[inline(always)]
+    fn deref(&self) -> &Settings {
+        match self {
+            Self::Borrowed(shared) => &shared.settings,
+            Self::Owned(settings) => settings,
+        }
     }
 }
 

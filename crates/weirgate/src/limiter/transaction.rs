@@ -67,26 +67,26 @@ pub(super) struct Transaction {
 }
 
 impl Transaction {
-    pub fn check(parts: &[Part], caller: Caller) -> Self {
-        let mut transaction = Self::ask(parts, Operation::Check, Purpose::Check);
+    pub fn check(parts: &[Part<'_>], caller: Caller) -> Self {
+        let mut transaction = Self::ask(parts, caller, Operation::Check, Purpose::Check);
         if transaction.list.enforced().any(Item::is_impossible) {
             transaction.stop(Verdict::Refused);
         }
         if caller == Caller::CannotHold {
-            transaction.take_no_place();
+            transaction.take_no_slot();
         }
         transaction.obey_pauses()
     }
 
-    pub fn peek(parts: &[Part]) -> Self {
-        Self::ask(parts, Operation::Peek, Purpose::Peek).obey_pauses()
+    pub fn peek(parts: &[Part<'_>]) -> Self {
+        Self::ask(parts, Caller::Holds, Operation::Peek, Purpose::Peek).obey_pauses()
     }
 
-    pub fn turn_away(parts: &[Part]) -> Self {
-        Self::ask(parts, Operation::Peek, Purpose::TurnAway).obey_pauses()
+    pub fn turn_away(parts: &[Part<'_>]) -> Self {
+        Self::ask(parts, Caller::Holds, Operation::Peek, Purpose::TurnAway).obey_pauses()
     }
 
-    pub fn reset(parts: &[Part], wanted: impl Fn(&Quota) -> bool) -> Self {
+    pub fn reset(parts: &[Part<'_>], wanted: impl Fn(&Quota) -> bool) -> Self {
         Self::new(List::to_reset(parts, wanted), Purpose::Correct)
     }
 
@@ -98,17 +98,23 @@ impl Transaction {
         Self::settle(items).finish(Self::into_result)
     }
 
-    pub fn spend(parts: &[Part]) -> Self {
+    pub fn spend(parts: &[Part<'_>]) -> Self {
         Self::new(List::without_asking(parts, Operation::spend), Purpose::Spend)
     }
 
-    pub fn refund(parts: &[Part]) -> Self {
+    pub fn refund(parts: &[Part<'_>]) -> Self {
         Self::new(List::without_asking(parts, Operation::Credit), Purpose::Correct)
     }
 
     /// The counters of a banned key are still read, so that the wait is true.
-    fn ask(parts: &[Part], operation: fn(u64) -> Operation, purpose: Purpose) -> Self {
-        let mut transaction = Self::new(List::merge(parts, operation), purpose);
+    fn ask(
+        parts: &[Part<'_>],
+        caller: Caller,
+        operation: fn(u64) -> Operation,
+        purpose: Purpose,
+    ) -> Self {
+        let mut transaction =
+            Self::new(List::merge(parts, caller == Caller::Holds, operation), purpose);
         if transaction.list.enforced().any(|item| item.ban.is_some()) {
             transaction.stop(Verdict::Banned);
         }
@@ -130,14 +136,14 @@ impl Transaction {
     }
 
     /// A place that nobody holds would limit nothing, and nobody would notice.
-    fn take_no_place(&mut self) {
+    fn take_no_slot(&mut self) {
         static LOGGED: Once = Once::new();
         let mut is_enforced = false;
         for item in self.list.items.iter_mut().filter(|item| item.entry.quota().is_concurrency()) {
             LOGGED.call_once(|| {
                 tracing::error!(
                     limiter = item.entry.name(),
-                    "`check` cannot hold a place in {}, so it refuses; call `hold` or `reserve`",
+                    "`check` cannot hold a slot of {}, so it refuses; call `acquire`",
                     item.entry.quota()
                 );
             });
@@ -272,7 +278,6 @@ impl Transaction {
             item.progress = Progress::Done;
             outage::after_failure(item, &error, self.purpose == Purpose::Spend);
             let fallback = match self.purpose {
-                _ if item.retry_until.is_some() => Fallback::GoWithout,
                 // It has been spent and found overdrawn, and only its exact wait is missing.
                 Purpose::Spend if item.state.is_some() => Fallback::GoWithout,
                 Purpose::Spend => failure::for_charge(kind, policy),
@@ -280,7 +285,7 @@ impl Transaction {
             };
             match fallback {
                 Fallback::CountLocally if item.home == Home::Store => {
-                    match item.limiter.exhausted.recall(item) {
+                    match item.limiter.exhausted.recall(&item.entry) {
                         Some(state) => {
                             item.state = Some(state);
                             is_refused |= !state.has_room() && !item.is_shadow();

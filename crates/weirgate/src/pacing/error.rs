@@ -1,6 +1,9 @@
 use std::fmt;
 
-use crate::{Decision, Reason};
+use crate::charge::{Joined, Paced};
+use crate::{Charge, Decision, Reason};
+
+pub(crate) type PacedCharge = Charge<'static, Joined<'static>, Paced>;
 
 /// A call was not made, because it could not wait for its turn.
 ///
@@ -34,9 +37,9 @@ impl fmt::Display for PaceError {
                 f.write_str("the cost is more than its quota ever allows")
             }
             (None, Reason::StoreFailed) => f.write_str("its store has failed"),
-            (None, Reason::NeedsPermit) => f.write_str("this cannot hold a place in flight"),
+            (None, Reason::NeedsPermit) => f.write_str("this cannot hold a concurrency slot"),
             (None, _) => {
-                f.write_str("too many were ahead of it, for its longest wait or for the line")
+                f.write_str("too many were ahead of it, for its longest wait or for the queue")
             }
         }
     }

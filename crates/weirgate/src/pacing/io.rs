@@ -6,14 +6,15 @@ use std::{fmt, io};
 use pin_project_lite::pin_project;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
-use super::PaceError;
+use super::{PaceError, PacedCharge};
+use crate::charge::Parts;
 use crate::{Charge, Pending, Reason};
 
 const MAX_CHUNK: u64 = 64 << 10;
 /// A burst is split into at least so many chunks, so that those who share it take turns.
 const MIN_CHUNKS: u64 = 8;
 
-impl Charge {
+impl<'a, P: Parts<'a>> Charge<'a, P> {
     /// Charges each byte that is read from `io`, or written to it, as one unit, and waits for room.
     ///
     /// ```
@@ -31,7 +32,7 @@ impl Charge {
     /// directions count; to pace one, split `io` first. Where waiting cannot help, as under a limit of 0,
     /// the error holds a [`PaceError`].
     pub fn pace_io<T>(self, io: T) -> PacedIo<T> {
-        let charge = self.pace(Duration::MAX);
+        let charge = self.pace(Duration::MAX).to_static();
         PacedIo {
             io,
             charge,
@@ -47,7 +48,7 @@ pin_project! {
     pub struct PacedIo<T> {
         #[pin]
         io: T,
-        charge: Charge,
+        charge: PacedCharge,
         // Only a read tells how much there is to pay for, so the bytes wait here.
         unread: Vec<u8>,
         reading: Credit,
@@ -67,7 +68,7 @@ impl Credit {
     fn poll(
         &mut self,
         cx: &mut Context<'_>,
-        charge: &Charge,
+        charge: &PacedCharge,
         wanted: usize,
     ) -> Poll<io::Result<usize>> {
         if self.bytes == 0 {
@@ -82,7 +83,7 @@ impl Credit {
 }
 
 /// Pays for one chunk of the `wanted` bytes, and gives its size.
-async fn pay(charge: Charge, wanted: usize) -> io::Result<usize> {
+async fn pay(charge: PacedCharge, wanted: usize) -> io::Result<usize> {
     loop {
         let size = chunk_size(&charge).min(wanted);
         let decision = charge.clone().cost(size as u64).check().await;
@@ -96,7 +97,7 @@ async fn pay(charge: Charge, wanted: usize) -> io::Result<usize> {
 }
 
 /// Whole chunks fill a window, so that little of it goes unused.
-fn chunk_size(charge: &Charge) -> usize {
+fn chunk_size(charge: &PacedCharge) -> usize {
     let burst = charge.highest_cost();
     let chunks = burst.div_ceil(MAX_CHUNK).max(MIN_CHUNKS);
     (burst / chunks).max(1) as usize

@@ -7,6 +7,7 @@ mod io;
 mod stream;
 
 pub use self::error::PaceError;
+pub(crate) use self::error::PacedCharge;
 #[cfg(feature = "tokio")]
 pub use self::io::PacedIo;
 pub use self::stream::PacedStream;

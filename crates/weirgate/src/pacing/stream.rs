@@ -5,11 +5,12 @@ use std::time::Duration;
 
 use futures_util::Stream;
 
-use super::PaceError;
+use super::{PaceError, PacedCharge};
+use crate::charge::Parts;
 use crate::quota::SECOND;
 use crate::{Charge, Pending, clock};
 
-impl Charge {
+impl<'a, P: Parts<'a>> Charge<'a, P> {
     /// Makes this charge for each item of `stream`, and holds the item back until it is admitted.
     ///
     /// ```
@@ -28,7 +29,7 @@ impl Charge {
     /// No item is dropped, however long it has to wait. If no wait is known to help, as under a limit of
     /// 0 or a quota in flight, it logs a warning and asks again each second.
     pub fn pace_stream<S: Stream>(self, stream: S) -> PacedStream<S> {
-        let charge = self.pace(Duration::MAX);
+        let charge = self.pace(Duration::MAX).to_static();
         PacedStream { stream: Box::pin(stream), charge, waiting: None }
     }
 }
@@ -37,7 +38,7 @@ impl Charge {
 #[must_use = "a stream does nothing until it is polled"]
 pub struct PacedStream<S: Stream> {
     stream: Pin<Box<S>>,
-    charge: Charge,
+    charge: PacedCharge,
     /// The item comes first, so that the stream's end costs nothing.
     waiting: Option<(S::Item, Pending<()>)>,
 }
@@ -68,7 +69,7 @@ impl<S: Stream> Stream for PacedStream<S> {
     }
 }
 
-async fn admission(charge: Charge) {
+async fn admission(charge: PacedCharge) {
     let mut has_warned = false;
     loop {
         let decision = charge.clone().check().await;

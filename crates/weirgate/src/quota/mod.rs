@@ -38,11 +38,12 @@ const DAY: u64 = 24 * HOUR;
 /// assert_eq!(quota.to_string(), "100/1m");
 ///
 /// let bucket = quota.with_burst(20)?;
-/// assert_eq!(bucket.algorithm(), Algorithm::TokenBucket);
+/// assert_eq!(bucket.algorithm(), Some(Algorithm::TokenBucket));
+/// assert_eq!(bucket.to_string(), "100/1m token-bucket burst 20");
 /// # Ok::<(), weirgate::Error>(())
 /// ```
 ///
-/// A plain text is a sliding window. Each other kind has a text too, and `{:#}` writes the one that reads
+/// A plain text is a sliding window. Each other kind has a text too. `Display` writes a text that reads
 /// back as the same quota.
 ///
 /// | Text | Counts |
@@ -50,7 +51,7 @@ const DAY: u64 = 24 * HOUR;
 /// | `10/1s burst 50`, `10/1s token-bucket` | in a token bucket |
 /// | `10/1m fixed-window` | in a fixed window |
 /// | `10000/month`, `500/calendar day in Europe/Berlin`, `70/calendar week from sunday` | in the windows of the calendar. It needs the feature `calendar` |
-/// | `4 at once` | the requests in flight. Each [holds](crate::Charge::hold) a place |
+/// | `4 at once` | the requests that run at the same time. Each holds a slot through its [`Permit`](crate::Permit) |
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 // With the kind first, a copy splits the numbers, and reading them then stalls the processor.
 #[repr(C)]
@@ -164,7 +165,7 @@ impl Quota {
     pub fn with_limit(self, limit: u64) -> Result<Self, Error> {
         match self.kind {
             Kind::Concurrency => Self::at_once(limit),
-            kind => Ok(Self { kind, ..Self::new(limit, self.period())? }),
+            kind => Ok(Self { kind, ..Self::new(limit, Duration::from_micros(self.period))? }),
         }
     }
 
@@ -181,7 +182,10 @@ impl Quota {
         } else if burst > MAX_UNITS {
             Err(Error::new("the burst is over 1_000_000_000_000"))
         } else if wide(burst, self.period) > wide(self.limit, MAX_PERIOD) {
-            Err(Error::new(format!("a burst of {burst} takes more than 366d to refill at {self}")))
+            Err(Error::new(format!(
+                "a burst of {burst} takes more than 366d to refill at {}",
+                self.with_algorithm(Algorithm::SlidingWindow)
+            )))
         } else {
             Ok(Self { burst, kind: Kind::Bucket, ..self })
         }
@@ -193,10 +197,10 @@ impl Quota {
         self.limit
     }
 
-    /// The length of the period. A month counts as 30 days here, a year as 365, and a quota in
-    /// flight has zero.
-    pub fn period(&self) -> Duration {
-        Duration::from_micros(self.period)
+    /// The length of the period. A month counts as 30 days here, and a year as 365. A concurrency limit
+    /// has none.
+    pub fn period(&self) -> Option<Duration> {
+        (!self.is_concurrency()).then(|| Duration::from_micros(self.period))
     }
 
     /// The most that can pass at once: a bucket's burst, or a window's limit.
@@ -204,13 +208,14 @@ impl Quota {
         self.burst
     }
 
-    /// How use is counted. A calendar quota is a kind of fixed window, and one in flight a kind of
-    /// sliding window.
-    pub fn algorithm(&self) -> Algorithm {
+    /// How use is counted. A calendar quota is a kind of fixed window, and a concurrency limit has no
+    /// algorithm.
+    pub fn algorithm(&self) -> Option<Algorithm> {
         match self.kind {
-            Kind::Sliding | Kind::Concurrency => Algorithm::SlidingWindow,
-            Kind::Fixed | Kind::Calendar(_) => Algorithm::FixedWindow,
-            Kind::Bucket => Algorithm::TokenBucket,
+            Kind::Sliding => Some(Algorithm::SlidingWindow),
+            Kind::Fixed | Kind::Calendar(_) => Some(Algorithm::FixedWindow),
+            Kind::Bucket => Some(Algorithm::TokenBucket),
+            Kind::Concurrency => None,
         }
     }
 
@@ -304,8 +309,8 @@ impl FromStr for Quota {
     }
 }
 
-/// Writes the limit and the period, as in `100/1m`. The alternate form, `{:#}`, adds the algorithm
-/// and a bucket's burst, so that it parses back to the same quota.
+/// Writes a text that parses back to the same quota, such as `100/1m` or `10/1s token-bucket burst 50`.
+/// The alternate form, `{:#}`, names the algorithm of a sliding window too.
 impl fmt::Display for Quota {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.kind {
@@ -314,8 +319,10 @@ impl fmt::Display for Quota {
             Kind::Sliding | Kind::Fixed | Kind::Bucket => {}
         }
         write!(f, "{}/{}", self.limit, self.period_text())?;
-        if f.alternate() {
-            write!(f, " {}", self.algorithm())?;
+        if let Some(algorithm) = self.algorithm()
+            && (f.alternate() || algorithm != Algorithm::SlidingWindow)
+        {
+            write!(f, " {algorithm}")?;
             if self.burst != self.limit {
                 write!(f, " burst {}", self.burst)?;
             }

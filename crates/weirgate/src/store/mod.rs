@@ -7,10 +7,10 @@
 //! ```
 //! use std::{collections::HashMap, sync::Mutex};
 //! use weirgate::store::{Batch, Counter, Reply, Store};
-//! use weirgate::{Clock, Limiter};
+//! use weirgate::{Clock, Limiter, Registry};
 //!
 //! #[derive(Default)]
-//! struct Table(Mutex<HashMap<String, Counter>>, Clock);
+//! struct Table(Mutex<HashMap<String, Counter>>, Clock, Registry);
 //!
 //! impl Store for Table {
 //!     fn apply(&self, batch: Batch<'_>) -> Reply {
@@ -20,6 +20,10 @@
 //!         let states = batch.decide(self.1.now(), &mut counters);
 //!         table.extend(ids.into_iter().zip(counters).filter(|(_, c)| c.expires() > self.1.now()));
 //!         Reply::ready(Ok(states))
+//!     }
+//!
+//!     fn registry(&self) -> Registry {
+//!         self.2.clone()
 //!     }
 //! }
 //!
@@ -40,6 +44,7 @@ pub(crate) mod redis;
 mod registry;
 mod reply;
 
+use std::any::Any;
 use std::sync::Arc;
 
 pub(crate) use self::batch::MAX_ENTRIES;
@@ -56,7 +61,7 @@ pub(crate) use self::reply::{Failure, INLINE};
 use crate::{Clock, Key};
 
 /// Keeps counters, and applies batches to them atomically. See the [module](self) for an example.
-pub trait Store: Send + Sync + 'static {
+pub trait Store: Any + Send + Sync {
     /// Applies the whole batch in one atomic step.
     ///
     /// This must not block. A store that has to wait returns [`Reply::later`], and ends it with an
@@ -77,14 +82,11 @@ pub trait Store: Send + Sync + 'static {
         Clock::default()
     }
 
-    /// Its bans and overrides. Only our own stores have them, so a store that wraps one of those should
-    /// pass this on.
+    /// The store's bans and overrides. Every call returns a clone of the same registry.
     ///
-    /// With `None`, the bans that keys earn hold only in their process, and the log says so. Setting a
-    /// ban or an override gives an error.
-    fn registry(&self) -> Option<Registry> {
-        None
-    }
+    /// A store that wraps another returns that store's registry. Any other keeps a `Registry::default()`,
+    /// whose bans and overrides hold in this process only.
+    fn registry(&self) -> Registry;
 }
 
 impl<S: Store + ?Sized> Store for Arc<S> {
@@ -100,7 +102,7 @@ impl<S: Store + ?Sized> Store for Arc<S> {
         (**self).clock()
     }
 
-    fn registry(&self) -> Option<Registry> {
+    fn registry(&self) -> Registry {
         (**self).registry()
     }
 }

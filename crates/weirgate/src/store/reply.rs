@@ -129,9 +129,9 @@ impl StoreError {
         matches!(self.0, Failure::Invalid(_))
     }
 
-    /// Whether this was made by [`failed`](Self::failed) or [`full`](Self::full).
-    pub fn is_failed(&self) -> bool {
-        matches!(self.0, Failure::Failed(_) | Failure::Unapplied(_) | Failure::Full(_))
+    /// Whether the store is broken or out of reach, as with [`failed`](Self::failed).
+    pub fn is_outage(&self) -> bool {
+        matches!(self.0, Failure::Failed(_) | Failure::Unapplied(_))
     }
 
     /// Whether this was made by [`full`](Self::full).

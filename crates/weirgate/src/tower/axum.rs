@@ -7,8 +7,8 @@ use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
 use http::request::Parts;
 
-use crate::http::{Bill, Rejection};
-use crate::{Decision, Pending};
+use crate::http::Rejection;
+use crate::{Decision, Pending, Permit, Refusal};
 
 const MAX_REFUSAL: usize = 16 << 20;
 
@@ -27,7 +27,7 @@ impl<S: Sync> FromRequestParts<S> for Decision {
     type Rejection = Rejection;
 
     async fn from_request_parts(request: &mut Parts, _: &S) -> Result<Self, Rejection> {
-        request.extensions.get().cloned().ok_or_else(Rejection::no_decision)
+        request.extensions.get().cloned().ok_or_else(|| Rejection::not_limited("Decision"))
     }
 }
 
@@ -40,15 +40,18 @@ impl<S: Sync> OptionalFromRequestParts<S> for Decision {
     }
 }
 
-impl<S: Sync> FromRequestParts<S> for Bill {
+/// The permit of the innermost [`RateLimitLayer`](super::RateLimitLayer) that has charged the request. It
+/// also keeps the concurrency slots of the other layers. Without a layer the response is 500.
+impl<S: Sync> FromRequestParts<S> for Permit {
     type Rejection = Rejection;
 
     async fn from_request_parts(request: &mut Parts, _: &S) -> Result<Self, Rejection> {
-        request.extensions.get().cloned().ok_or_else(Rejection::no_bill)
+        request.extensions.get().cloned().ok_or_else(|| Rejection::not_limited("Permit"))
     }
 }
 
-impl<S: Sync> OptionalFromRequestParts<S> for Bill {
+/// An `Option<Permit>` is `None` for a request that was skipped.
+impl<S: Sync> OptionalFromRequestParts<S> for Permit {
     type Rejection = Infallible;
 
     async fn from_request_parts(request: &mut Parts, _: &S) -> Result<Option<Self>, Infallible> {
@@ -59,6 +62,12 @@ impl<S: Sync> OptionalFromRequestParts<S> for Bill {
 impl IntoResponse for Rejection {
     fn into_response(self) -> Response {
         http::Response::<Bytes>::from(self).map(Into::into)
+    }
+}
+
+impl IntoResponse for Refusal {
+    fn into_response(self) -> Response {
+        Rejection::from(self).into_response()
     }
 }
 
@@ -82,7 +91,7 @@ impl Rejection {
     pub fn with_body(&self, body: impl IntoResponse) -> Response {
         let mut response = body.into_response();
         self.set_status(&mut response);
-        self.fields().set_on(response.headers_mut());
+        self.headers().set_on(response.headers_mut());
         response
     }
 }

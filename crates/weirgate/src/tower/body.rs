@@ -5,27 +5,27 @@ use bytes::Bytes;
 use http_body::{Body, Frame, SizeHint};
 use pin_project_lite::pin_project;
 
-use crate::Place;
+use crate::Permit;
 
 pin_project! {
     /// The body of the inner service's response, or of a rejection. It holds the request's
-    /// [`Place`] until it ends or is dropped.
+    /// concurrency slots until it ends or is dropped.
     #[derive(Debug)]
     pub struct ResponseBody<B> {
         #[pin]
         inner: Option<B>,
         ours: Bytes,
-        place: Place,
+        permit: Option<Box<Permit>>,
     }
 }
 
 impl<B> ResponseBody<B> {
-    pub(super) fn inner(body: B, place: Place) -> Self {
-        Self { inner: Some(body), ours: Bytes::new(), place }
+    pub(super) fn inner(body: B, permit: Option<Box<Permit>>) -> Self {
+        Self { inner: Some(body), ours: Bytes::new(), permit }
     }
 
     pub(super) fn ours(bytes: Bytes) -> Self {
-        Self { inner: None, ours: bytes, place: Place::default() }
+        Self { inner: None, ours: bytes, permit: None }
     }
 }
 
@@ -48,10 +48,10 @@ impl<B: Body<Data = Bytes>> Body for ResponseBody<B> {
         match this.inner.as_pin_mut() {
             Some(mut inner) => {
                 let frame = ready!(inner.as_mut().poll_frame(cx));
-                // Before the last frame leaves, so that the client's next request finds the place free.
-                if this.place.is_held() && (!matches!(frame, Some(Ok(_))) || inner.is_end_stream())
+                // Before the last frame leaves, so that the client's next request finds the slot free.
+                if this.permit.is_some() && (!matches!(frame, Some(Ok(_))) || inner.is_end_stream())
                 {
-                    *this.place = Place::default();
+                    *this.permit = None;
                 }
                 Poll::Ready(frame)
             }

@@ -1,150 +1,135 @@
+//! A request's way through the layer.
+
 use std::fmt;
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
 use http::request::Parts;
 use http::{Request, Response};
+use http_body::Body;
 use pin_project_lite::pin_project;
 use tower_service::Service;
 
-use super::{RateLimitLayer, ResponseBody, request, response};
-use crate::http::{Bill, Pass, Rejection, ResponseHeaders};
-use crate::{Pending, Place, Receipt};
+use super::body::ResponseBody;
+use super::config::Config;
+use super::response;
+use crate::http::{Rejection, ResponseHeaders};
+use crate::pending::BoxFuture;
+use crate::{Pending, Permit};
 
-type Admission = Result<Pass, Rejection>;
+type Admitted = Result<Option<Permit>, Rejection>;
 
 pin_project! {
     /// The response of a [`RateLimit`](super::RateLimit) service, on its way.
     pub struct ResponseFuture<S, B> where S: Service<Request<B>> {
         #[pin]
-        state: State<S::Future, Waiting<S, B>, B>,
+        state: State<S::Future, Waiting<S, B>>,
     }
 }
 
 pin_project! {
     #[project = Projected]
-    enum State<F, W, B> {
+    enum State<F, W> {
         // Boxed, so that requests that are decided at once do not carry its size.
-        Deciding { waiting: Option<Box<W>> },
-        Calling { #[pin] future: F, fields: ResponseHeaders, place: Place, settle: Option<(RateLimitLayer, Open)> },
-        Rejected { response: Pending<Response<Bytes>>, upload: Option<B> },
+        Acquiring { waiting: Option<Box<W>> },
+        Calling {
+            #[pin] future: F,
+            headers: ResponseHeaders,
+            // The layer's own clone, if it has slots to hold or a charge to settle.
+            permit: Option<Box<Permit>>,
+            settles: Option<Arc<Config>>,
+        },
+        Rejected { response: Pending<Response<Bytes>> },
     }
 }
 
-/// A charge that the response's head may settle.
-enum Open {
-    Receipt(Receipt),
-    Bill(Bill),
-}
-
-/// A request that waits for the store, or for its turn.
+/// A request that waits for a look-up, for the store, or for its turn.
 struct Waiting<S, B> {
-    admission: Pending<Admission>,
-    layer: RateLimitLayer,
+    acquiring: BoxFuture<(Parts, Admitted)>,
+    config: Arc<Config>,
     service: S,
-    head: Parts,
     body: B,
 }
 
-impl<S: Service<Request<B>>, B> ResponseFuture<S, B> {
-    pub(super) fn decide(
-        layer: &RateLimitLayer,
+impl<S: Service<Request<B>>, B: Body + Send + 'static> ResponseFuture<S, B> {
+    pub(super) fn wait(
+        config: &Arc<Config>,
         service: S,
-        head: Parts,
         body: B,
-        admission: Pending<Admission>,
+        acquiring: impl Future<Output = (Parts, Admitted)> + Send + 'static,
     ) -> Self {
-        let waiting = Waiting { admission, layer: layer.clone(), service, head, body };
-        Self { state: State::Deciding { waiting: Some(Box::new(waiting)) } }
+        let waiting =
+            Waiting { acquiring: Box::pin(acquiring), config: config.clone(), service, body };
+        Self { state: State::Acquiring { waiting: Some(Box::new(waiting)) } }
     }
 
-    pub(super) fn conclude(
-        layer: &RateLimitLayer,
-        mut service: S,
-        head: Parts,
-        body: B,
-        admission: Admission,
-    ) -> Self {
-        match admission {
-            Ok(pass) => Self::call(layer, &mut service, head, body, pass),
-            Err(why) => {
-                let response = response::reject(&layer.0, why, &head);
-                let upload = request::is_sending_body(&head).then_some(body);
-                Self { state: State::Rejected { response, upload } }
-            }
+    pub(super) fn reject(config: &Config, head: &Parts, body: B, rejection: Rejection) -> Self {
+        Self {
+            state: State::Rejected { response: response::reject(config, rejection, head, body) },
         }
     }
 
     pub(super) fn call(
-        layer: &RateLimitLayer,
+        config: &Arc<Config>,
         service: &mut S,
         mut head: Parts,
         body: B,
-        pass: Pass,
+        admitted: Option<Permit>,
     ) -> Self {
-        if let Some(decision) = pass.decision {
-            head.extensions.insert(decision);
-        }
-        if pass.place.is_held() {
-            let outer = head.extensions.remove::<Place>().unwrap_or_default();
-            head.extensions.insert(outer.and(pass.place.clone()));
-        }
-        if let Some(bill) = &pass.bill {
-            let outer = head.extensions.remove::<Bill>().unwrap_or_default();
-            head.extensions.insert(outer.and(bill.clone()));
+        let (mut headers, mut permit, mut settles) = (ResponseHeaders::default(), None, None);
+        if let Some(admitted) = admitted {
+            headers = config.gate.response_headers(&admitted);
+            settles = config.settle.is_some().then(|| config.clone());
+            permit = (settles.is_some() || admitted.holds_slot()).then(|| admitted.clone().into());
+            let is_nested = head.extensions.insert(admitted.decision().clone()).is_some();
+            let outer = is_nested.then(|| head.extensions.remove()).flatten();
+            head.extensions.insert(admitted.within(outer));
         }
         let future = service.call(Request::from_parts(head, body));
-        let open = pass.receipt.map(Open::Receipt).or(pass.bill.map(Open::Bill));
-        let settle = open.map(|open| (layer.clone(), open));
-        Self { state: State::Calling { future, fields: pass.fields, place: pass.place, settle } }
-    }
-
-    /// The body of a refused request, if its client is still sending it.
-    pub(super) fn take_refused_upload(self: Pin<&mut Self>) -> Option<B> {
-        match self.project().state.project() {
-            Projected::Rejected { upload, .. } => upload.take(),
-            _ => None,
-        }
+        Self { state: State::Calling { future, headers, permit, settles } }
     }
 }
 
 impl<S, In, Out> Future for ResponseFuture<S, In>
 where
     S: Service<Request<In>, Response = Response<Out>>,
+    In: Body + Send + 'static,
 {
     type Output = Result<Response<ResponseBody<Out>>, S::Error>;
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         match self.as_mut().project().state.project() {
-            Projected::Deciding { waiting: slot } => {
+            Projected::Acquiring { waiting: slot } => {
                 let Some(mut waiting) = slot.take() else { return Poll::Pending };
-                let Poll::Ready(admission) = Pin::new(&mut waiting.admission).poll(cx) else {
+                let Poll::Ready((head, admitted)) = waiting.acquiring.as_mut().poll(cx) else {
                     *slot = Some(waiting);
                     return Poll::Pending;
                 };
-                let Waiting { layer, service, head, body, .. } = *waiting;
-                self.set(Self::conclude(&layer, service, head, body, admission));
+                let Waiting { config, mut service, body, .. } = *waiting;
+                self.set(match admitted {
+                    Ok(permit) => Self::call(&config, &mut service, head, body, permit),
+                    Err(rejection) => Self::reject(&config, &head, body, rejection),
+                });
+                drop(service);
                 self.poll(cx)
             }
-            Projected::Calling { future, fields, place, settle } => {
+            Projected::Calling { future, headers, permit, settles } => {
                 let result = ready!(future.poll(cx));
-                let place = std::mem::take(place);
+                let permit = permit.take();
                 let (mut head, body) = result?.into_parts();
-                if let Some((layer, open)) = settle.take()
-                    && let Some(settle) = &layer.0.settle
-                {
-                    match open {
-                        Open::Receipt(receipt) => settle(&head).apply(receipt),
-                        Open::Bill(bill) => bill.apply(settle(&head)),
-                    }
+                let settle = settles.as_ref().and_then(|config| config.settle.as_ref());
+                if let (Some(permit), Some(settle)) = (&permit, settle) {
+                    settle(&head).apply(permit);
                 }
-                if fields.belong_on(head.status.as_u16()) {
-                    fields.add_to(&mut head.headers);
+                if headers.belong_on(head.status.as_u16()) {
+                    headers.add_to(&mut head.headers);
                 }
-                Poll::Ready(Ok(Response::from_parts(head, ResponseBody::inner(body, place))))
+                let body = ResponseBody::inner(body, permit.filter(|permit| permit.holds_slot()));
+                Poll::Ready(Ok(Response::from_parts(head, body)))
             }
-            Projected::Rejected { response, .. } => {
+            Projected::Rejected { response } => {
                 Pin::new(response).poll(cx).map(|response| Ok(response.map(ResponseBody::ours)))
             }
         }

@@ -2,17 +2,15 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::Bytes;
-use http::{Response, request, response};
+use http::{request, response};
 use tower_layer::Layer;
 
-use super::{DiscardLayer, RateLimit};
+use super::config::Config;
+use super::service::RateLimit;
 use crate::http::{Clients, Gate, Headers, Incoming, Rejection, Settlement};
-use crate::{Charge, Key, Limiter, Pending};
+use crate::{Charge, Key, Limiter};
 
 type Request<'a> = Incoming<'a, request::Parts>;
-type Settle = Arc<dyn Fn(&response::Parts) -> Settlement + Send + Sync>;
-type Respond = Arc<dyn Fn(Rejection) -> Pending<Response<Bytes>> + Send + Sync>;
 
 /// Rate limits the requests to a service.
 ///
@@ -31,25 +29,38 @@ type Respond = Arc<dyn Fn(Rejection) -> Pending<Response<Bytes>> + Send + Sync>;
 /// ```
 ///
 /// A refused request never reaches the service. It gets 429 with `Retry-After`, or, if it is a
-/// gRPC call, `RESOURCE_EXHAUSTED` with a retry pushback. An admitted one has the
-/// [`Decision`](crate::Decision) in its extensions, and an axum handler can take that as an argument.
+/// gRPC call, `RESOURCE_EXHAUSTED` with a retry pushback. Its upload is first read and dropped, for up to
+/// 64 MiB, 30 s, or 5 s of silence, so that the client gets to read the refusal.
 ///
-/// Under a quota such as `4 at once`, a request holds its [`Place`](crate::Place) until the response's
-/// body ends, however it ends. The place is in the extensions too, for a handler that upgrades.
+/// An admitted request has its [`Decision`](crate::Decision) and its [`Permit`](crate::Permit) in its
+/// extensions, and an axum handler can take either as an argument. With the permit, the handler records
+/// the true cost:
+///
+/// ```
+/// use axum::{Router, body::Body, routing::post};
+/// use futures_util::{StreamExt, stream};
+/// use weirgate::{Limiter, Permit, RateLimitLayer};
+///
+/// async fn complete(permit: Permit) -> Body {
+///     let words = stream::iter(["one ", "token ", "each"]).inspect(move |_| permit.add_used(1));
+///     Body::from_stream(words.map(Ok::<_, std::io::Error>))
+/// }
+///
+/// let tokens = Limiter::new("tokens", "10000/1m".parse()?);
+/// let layer = RateLimitLayer::new(tokens).charge(|_, charge| Ok(charge.cost(500)));
+/// let app: Router = Router::new().route("/complete", post(complete)).layer(layer);
+/// # Ok::<(), weirgate::Error>(())
+/// ```
+///
+/// Under a concurrency limit such as `4 at once`, the layer holds the request's slot until the response's
+/// body ends, however it ends. A handler that upgrades the connection takes the permit along.
 ///
 /// The peer's address comes from axum's `ConnectInfo<SocketAddr>` (feature `axum`), from tonic
 /// (feature `tonic`), or from a [`SocketAddr`](std::net::SocketAddr) in the request's extensions.
 /// If the key needs it and there is none, the answer is 500 and the log says what to do.
 #[derive(Clone)]
 #[must_use]
-pub struct RateLimitLayer(pub(super) Arc<Config>);
-
-#[derive(Clone)]
-pub(super) struct Config {
-    pub gate: Gate<request::Parts>,
-    pub settle: Option<Settle>,
-    pub respond: Option<Respond>,
-}
+pub struct RateLimitLayer(Arc<Config>);
 
 impl RateLimitLayer {
     /// Charges each request one unit, by the client's address.
@@ -60,7 +71,13 @@ impl RateLimitLayer {
     /// Counts by the value of a header. A request without it is counted by address, and one with
     /// two different values gets 400.
     ///
-    /// Anyone can invent a value, so put authentication in front, or limit addresses too.
+    /// Anyone can invent a value, so put authentication in front, or limit addresses too. If `name`
+    /// cannot be a header's, every request gets 500, and the log says why.
+    ///
+    /// ```
+    /// # let limiter = weirgate::Limiter::new("api", weirgate::Quota::per_minute(100));
+    /// let layer = weirgate::RateLimitLayer::new(limiter).key_header("X-API-Key");
+    /// ```
     pub fn key_header(self, name: &str) -> Self {
         self.gate(|gate| gate.key_header(name))
     }
@@ -118,29 +135,62 @@ impl RateLimitLayer {
         self.gate(|gate| gate.skip(skip))
     }
 
-    /// Shapes each request's [`Charge`]: its cost, its plan, or further limits that apply all or
-    /// nothing. Each call adds a step.
+    /// Shapes the layer's own [`Charge`]: its cost, its plan or its key. Each call adds a step.
+    ///
+    /// ```
+    /// # let limiter = weirgate::Limiter::new("api", weirgate::Quota::per_minute(100));
+    /// let layer = weirgate::RateLimitLayer::new(limiter)
+    ///     .charge(|request, charge| Ok(charge.cost(if request.method == "GET" { 1 } else { 5 })));
+    /// ```
+    ///
+    /// The closure cannot join another charge, since later steps set the key of the layer's own. Use
+    /// [`and`](Self::and) for that.
+    ///
+    /// ```compile_fail,E0308
+    /// # use weirgate::{Limiter, Quota, RateLimitLayer};
+    /// # let [users, site] = ["users", "site"].map(|name| Limiter::new(name, Quota::per_minute(2)));
+    /// RateLimitLayer::new(users).per_route().charge(move |_, user| Ok(site.charge("all").and(user)));
+    /// ```
+    pub fn charge(
+        self,
+        shape: impl Fn(&Request<'_>, Charge<'static>) -> Result<Charge<'static>, Rejection>
+        + Send
+        + Sync
+        + 'static,
+    ) -> Self {
+        self.gate(|gate| gate.charge(shape))
+    }
+
+    /// Also charges `limiter`. A request passes only if every limiter has room, and a refusal charges none.
+    ///
+    /// `shape` gets a charge of one unit to the client's key, which is the one that the layer's own charge
+    /// has after any [`look_up`](Self::look_up), without the route.
     ///
     /// ```
     /// use weirgate::{Limiter, RateLimitLayer};
     ///
     /// let users = Limiter::new("users", "100/1m".parse()?);
     /// let tenants = Limiter::new("tenants", "1000/1m".parse()?);
+    /// let site = Limiter::new("site", "50000/1m".parse()?);
     ///
-    /// let layer = RateLimitLayer::new(users).key_header("X-User").charge(move |request, user| {
-    ///     let cost = if request.method == "GET" { 1 } else { 5 };
-    ///     Ok(user.and(tenants.charge(request.header_key("X-Tenant")?)).cost(cost))
-    /// });
+    /// let layer = RateLimitLayer::new(users)
+    ///     .key_header("X-User")
+    ///     .and(tenants, |request, charge| Ok(charge.key(request.header_key("X-Tenant")?)))
+    ///     .and(site, |_, charge| Ok(charge.key(())));
     /// # Ok::<(), weirgate::Error>(())
     /// ```
-    pub fn charge(
+    pub fn and(
         self,
-        shape: impl Fn(&Request<'_>, Charge) -> Result<Charge, Rejection> + Send + Sync + 'static,
+        limiter: Limiter,
+        shape: impl Fn(&Request<'_>, Charge<'static>) -> Result<Charge<'static>, Rejection>
+        + Send
+        + Sync
+        + 'static,
     ) -> Self {
-        self.gate(|gate| gate.charge(shape))
+        self.gate(|gate| gate.and(limiter, shape))
     }
 
-    /// Shapes each request's [`Charge`] with what has to be waited for, such as a customer's
+    /// Shapes the layer's own [`Charge`] with what has to be waited for, such as a customer's
     /// [key](Charge::key), [plan](Charge::plan) or [cost](Charge::cost) from a database. Take what you need
     /// from the request first, and move it into the future.
     ///
@@ -160,26 +210,27 @@ impl RateLimitLayer {
     ///         match find_account(token).await {
     ///             Ok(Some(account)) => Ok(charge.key(account.id).plan(account.plan)),
     ///             Ok(None) => Ok(charge), // by address, under the limiter's own quota
-    ///             Err(_) => Err(Rejection::unavailable("accounts cannot be read now")),
+    ///             Err(error) => Err(Rejection::unavailable(error)), // logged, and the client gets 503
     ///         }
     ///     }
     /// });
     /// ```
     ///
-    /// It comes after the steps of [`charge`](Self::charge), and a second call replaces the first. It runs
+    /// It comes after the steps of [`charge`](Self::charge), and each call adds a step. It runs
     /// for refused requests too, so cache what it reads, or put a limiter by address in front.
     pub fn look_up<F>(
         self,
-        look_up: impl Fn(&Request<'_>, Charge) -> F + Send + Sync + 'static,
+        look_up: impl Fn(&Request<'_>, Charge<'static>) -> F + Send + Sync + 'static,
     ) -> Self
     where
-        F: Future<Output = Result<Charge, Rejection>> + Send + 'static,
+        F: Future<Output = Result<Charge<'static>, Rejection>> + Send + 'static,
     {
         self.gate(|gate| gate.look_up(look_up))
     }
 
     /// Corrects each charge once the response's head is known. If the service fails, or the client
-    /// leaves first, the charge stands. The response's fields show the charge as it was reserved.
+    /// leaves first, the charge stands. The response's headers show the charge as it was reserved.
+    /// After `Keep`, the handler's permit can still record use.
     ///
     /// ```
     /// use weirgate::http::Settlement;
@@ -191,44 +242,15 @@ impl RateLimitLayer {
     /// # Ok::<(), weirgate::Error>(())
     /// ```
     pub fn settle(
-        self,
+        mut self,
         settle: impl Fn(&response::Parts) -> Settlement + Send + Sync + 'static,
     ) -> Self {
-        let mut layer = self.gate(Gate::reserve);
-        Arc::make_mut(&mut layer.0).settle = Some(Arc::new(settle));
-        layer
-    }
-
-    /// Leaves each charge open, and puts its [`Bill`](crate::http::Bill) in the request's extensions.
-    /// The handler settles that when it knows the true cost, as at the end of a stream.
-    ///
-    /// ```
-    /// use axum::{Router, body::Body, routing::post};
-    /// use futures_util::{StreamExt, stream};
-    /// use weirgate::{Limiter, RateLimitLayer, http::Bill};
-    ///
-    /// async fn complete(bill: Bill) -> Body {
-    ///     let words = stream::iter(["one ", "token ", "each"]);
-    ///     let end = stream::once(async move {
-    ///         _ = bill.settle(3).await;
-    ///         "\n"
-    ///     });
-    ///     Body::from_stream(words.chain(end).map(Ok::<_, std::io::Error>))
-    /// }
-    ///
-    /// let tokens = Limiter::new("tokens", "10000/1m".parse()?);
-    /// let layer = RateLimitLayer::new(tokens).charge(|_, charge| Ok(charge.cost(500))).settle_later();
-    /// let app: Router = Router::new().route("/complete", post(complete)).layer(layer);
-    /// # Ok::<(), weirgate::Error>(())
-    /// ```
-    ///
-    /// With [`settle`](Self::settle) as well, a bill stays open only if that says `Keep`.
-    pub fn settle_later(self) -> Self {
-        self.gate(Gate::settle_later)
+        Arc::make_mut(&mut self.0).settle = Some(Arc::new(settle));
+        self
     }
 
     /// Lets a request that would pass within `max_delay` wait for its turn, in place of a refusal.
-    /// [`Charge::delay`] has the rules.
+    /// [`Charge::delay`] has the rules. A limiter that is [joined](Self::and) afterwards refuses as usual.
     ///
     /// ```
     /// # use std::time::Duration;
@@ -241,37 +263,28 @@ impl RateLimitLayer {
     }
 
     /// Sets how the client's address is found: trusted proxies, their header, IPv6 grouping.
+    ///
+    /// ```
+    /// # let limiter = weirgate::Limiter::new("api", weirgate::Quota::per_minute(100));
+    /// let behind_proxy = weirgate::http::Clients::new().trust("10.0.0.0/8".parse()?);
+    /// let layer = weirgate::RateLimitLayer::new(limiter).clients(behind_proxy);
+    /// # Ok::<(), weirgate::Error>(())
+    /// ```
     pub fn clients(self, clients: Clients) -> Self {
         self.gate(|gate| gate.clients(clients))
     }
 
-    /// Sets which response fields tell clients where they stand.
+    /// Sets which response headers tell clients how much they have left.
     pub fn headers(self, headers: Headers) -> Self {
         self.gate(|gate| gate.headers(headers))
     }
 
-    /// Answers rejections with your own response. Our fields are added to it.
+    /// Gives rejections your own response, which is anything that an axum handler can return. Our headers
+    /// are added to it.
     ///
     /// It gets the [rejection's status](Rejection::status), unless a quota refused and you chose a
-    /// status other than the default 200. gRPC calls keep their own answer.
-    ///
-    /// ```
-    /// # let limiter = weirgate::Limiter::new("api", "5/10s".parse()?);
-    /// let layer = weirgate::RateLimitLayer::new(limiter)
-    ///     .respond(|rejection| http::Response::new(format!("{rejection}, slow down")));
-    /// # Ok::<(), weirgate::Error>(())
-    /// ```
-    pub fn respond<B: Into<Bytes>>(
-        mut self,
-        respond: impl Fn(&Rejection) -> Response<B> + Send + Sync + 'static,
-    ) -> Self {
-        let respond =
-            move |why: Rejection| Pending::ready(why.complete(respond(&why).map(B::into)));
-        Arc::make_mut(&mut self.0).respond = Some(Arc::new(respond));
-        self
-    }
-
-    /// The same as [`respond`](Self::respond), with anything that an axum handler can return.
+    /// status other than the default 200. gRPC calls keep their own response. Without the feature `axum`,
+    /// `respond` returns an `http::Response<String>`.
     ///
     /// ```
     /// use axum::Json;
@@ -292,22 +305,20 @@ impl RateLimitLayer {
         self
     }
 
-    /// Reads and drops the body of a refused request before it answers. Call it last.
+    /// Gives rejections your own response. Our headers are added to it.
     ///
-    /// ```
-    /// # let limiter = weirgate::Limiter::new("uploads", "5/1h".parse()?);
-    /// let layer = weirgate::RateLimitLayer::new(limiter).key_header("X-API-Key").discard_uploads();
-    /// # Ok::<(), weirgate::Error>(())
-    /// ```
-    ///
-    /// Without this, the refusal of a request with a body says `Connection: close` and leaves at
-    /// once. hyper then closes the connection on the upload. A client that reads only after it has
-    /// sent everything, such as Python's `http.client`, gets a broken pipe in place of the refusal.
-    ///
-    /// It gives up after 64 MiB, 30 s, or 5 s of silence. It does not ask for a body that waits for
-    /// `100 Continue`, and leaves gRPC calls alone.
-    pub fn discard_uploads(self) -> DiscardLayer {
-        DiscardLayer(self)
+    /// It gets the [rejection's status](Rejection::status), unless a quota refused and you chose a
+    /// status other than the default 200. gRPC calls keep their own response.
+    #[cfg(not(feature = "axum"))]
+    pub fn respond_with(
+        mut self,
+        respond: impl Fn(Rejection) -> http::Response<String> + Send + Sync + 'static,
+    ) -> Self {
+        let respond = move |why: Rejection| {
+            crate::Pending::ready(why.complete(respond(why.clone()).map(Into::into)))
+        };
+        Arc::make_mut(&mut self.0).respond = Some(Arc::new(respond));
+        self
     }
 
     fn gate(self, edit: impl FnOnce(Gate<request::Parts>) -> Gate<request::Parts>) -> Self {
@@ -320,7 +331,7 @@ impl<S> Layer<S> for RateLimitLayer {
     type Service = RateLimit<S>;
 
     fn layer(&self, inner: S) -> RateLimit<S> {
-        RateLimit { inner, layer: self.clone() }
+        RateLimit { inner, config: self.0.clone() }
     }
 }
 

@@ -5,7 +5,7 @@
 mod axum;
 mod body;
 mod client;
-mod discard;
+mod config;
 mod future;
 mod layer;
 mod request;
@@ -16,7 +16,10 @@ pub use self::body::ResponseBody;
 #[doc(hidden)]
 pub use self::client::pushback::wait as pushback;
 pub use self::client::{Pace, PaceFuture, PaceLayer};
-pub use self::discard::{Discard, DiscardFuture, DiscardLayer};
 pub use self::future::ResponseFuture;
 pub use self::layer::RateLimitLayer;
+#[doc(hidden)]
+pub use self::request::peer;
+#[doc(hidden)]
+pub use self::response::drain_upload;
 pub use self::service::RateLimit;

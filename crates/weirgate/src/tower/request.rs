@@ -2,11 +2,11 @@
 
 use std::net::{IpAddr, SocketAddr};
 
-use http::header::{CONTENT_LENGTH, CONTENT_TYPE, EXPECT, TRANSFER_ENCODING};
+use http::header::{CONTENT_TYPE, EXPECT};
 use http::request::Parts;
 use http::{Extensions, HeaderMap, HeaderValue, Version};
 
-use crate::http::Head;
+use crate::http::{Head, announces_body};
 
 impl Head for Parts {
     fn method_name(&self) -> &str {
@@ -27,14 +27,15 @@ impl Head for Parts {
 /// parsing and hashing the name does.
 #[inline]
 pub(super) fn lines<'a>(
-    fields: &'a HeaderMap,
+    headers: &'a HeaderMap,
     name: &str,
 ) -> impl DoubleEndedIterator<Item = &'a [u8]> + use<'a> {
-    let found = fields.keys().find(|key| key.as_str().eq_ignore_ascii_case(name));
-    found.into_iter().flat_map(|key| fields.get_all(key)).map(HeaderValue::as_bytes)
+    let found = headers.keys().find(|key| key.as_str().eq_ignore_ascii_case(name));
+    found.into_iter().flat_map(|key| headers.get_all(key)).map(HeaderValue::as_bytes)
 }
 
-pub(super) fn peer(extensions: &mut Extensions) -> Option<IpAddr> {
+/// The address of the other end of the socket, if the server tells it.
+pub fn peer(extensions: &mut Extensions) -> Option<IpAddr> {
     #[cfg(feature = "axum")]
     {
         use axum::extract::connect_info::{ConnectInfo, MockConnectInfo};
@@ -70,14 +71,15 @@ pub(super) fn grpc_type(request: &Parts) -> Option<&HeaderValue> {
 }
 
 pub(super) fn has_http1_body(request: &Parts) -> bool {
-    request.version < Version::HTTP_2
-        && (request.headers.get(CONTENT_LENGTH).is_some_and(|length| length != "0")
-            || request.headers.contains_key(TRANSFER_ENCODING))
+    request.version < Version::HTTP_2 && announces_body(request)
 }
 
 /// Whether a body may be on its way. A client that expects `100 Continue` holds it back, and a gRPC
 /// client may wait for the answer before it ends its stream.
 pub(super) fn is_sending_body(request: &Parts) -> bool {
     let may_have_body = request.version >= Version::HTTP_2 || has_http1_body(request);
-    may_have_body && !request.headers.contains_key(EXPECT) && grpc_type(request).is_none()
+    may_have_body
+        && request.method != http::Method::CONNECT
+        && !request.headers.contains_key(EXPECT)
+        && grpc_type(request).is_none()
 }

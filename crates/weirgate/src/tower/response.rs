@@ -1,20 +1,18 @@
 //! What the layer writes to a response.
 
-use bytes::Bytes;
+use bytes::{Buf, Bytes};
+use futures_util::stream;
 use http::header::{CONNECTION, CONTENT_TYPE, RETRY_AFTER};
 use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode, request};
+use http_body::Body;
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 
-use super::layer::Config;
-use super::request::{grpc_type, has_http1_body, lines};
-use crate::Pending;
-use crate::http::{HeaderWriter, Rejection};
+use super::config::Config;
+use super::request::{grpc_type, has_http1_body, is_sending_body, lines};
+use crate::http::{HeaderWriter, Rejection, drain};
+use crate::{Pending, Refusal};
 
 impl HeaderWriter for HeaderMap {
-    fn field(&self, name: &'static str) -> Option<&[u8]> {
-        self.get(name).map(HeaderValue::as_bytes)
-    }
-
     #[inline(always)]
     fn visit_header(&self, name: &'static str, visit: &mut dyn FnMut(&[u8])) {
         lines(self, name).for_each(visit);
@@ -47,17 +45,28 @@ fn header_name(name: &'static str) -> HeaderName {
 /// The default answer: a problem in JSON. It is for handlers that check a limiter themselves.
 impl From<Rejection> for Response<Bytes> {
     fn from(rejection: Rejection) -> Self {
-        let mut response = Response::new(rejection.problem_json().into());
-        let problem = const { HeaderValue::from_static("application/problem+json") };
-        response.headers_mut().insert(CONTENT_TYPE, problem);
-        rejection.complete(response)
+        rejection.to_response()
+    }
+}
+
+impl From<Refusal> for Response<Bytes> {
+    fn from(refusal: Refusal) -> Self {
+        Rejection::from(refusal).into()
     }
 }
 
 impl Rejection {
+    #[doc(hidden)]
+    pub fn to_response(&self) -> Response<Bytes> {
+        let mut response = Response::new(self.problem_json().into());
+        let problem = const { HeaderValue::from_static("application/problem+json") };
+        response.headers_mut().insert(CONTENT_TYPE, problem);
+        self.complete(response)
+    }
+
     pub(super) fn complete(&self, mut response: Response<Bytes>) -> Response<Bytes> {
         self.set_status(&mut response);
-        self.fields().add_to(response.headers_mut());
+        self.headers().add_to(response.headers_mut());
         response
     }
 
@@ -71,44 +80,65 @@ pub(super) fn reject(
     config: &Config,
     rejection: Rejection,
     request: &request::Parts,
+    upload: impl Body + Send + 'static,
 ) -> Pending<Response<Bytes>> {
     let response = match (grpc_type(request), &config.respond) {
         (Some(grpc), _) => Pending::ready(grpc_status(&rejection, grpc)),
         (None, Some(respond)) => respond(rejection),
         (None, None) => Pending::ready(rejection.into()),
     };
-    if !has_http1_body(request) {
-        return response;
-    }
-    // hyper closes a connection whose request is not read, and does not say so by itself.
-    response.map(|mut response| {
-        response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
-        response
+    drain_upload(request, upload).then(|connection| {
+        response.map(|mut response| {
+            response.headers_mut().extend(connection);
+            response
+        })
     })
 }
 
-/// The answer to a gRPC call has status 200 and no body.
+/// Reads and drops the upload of a refused request. The result is a header to put on the refusal.
+pub fn drain_upload(
+    request: &request::Parts,
+    upload: impl Body + Send + 'static,
+) -> Pending<Option<(HeaderName, HeaderValue)>> {
+    if upload.is_end_stream() {
+        return Pending::ready(None);
+    }
+    let (is_sending, is_http1) = (is_sending_body(request), has_http1_body(request));
+    Pending::later(async move {
+        let announced = upload.size_hint().lower();
+        let mut upload = std::pin::pin!(upload);
+        let sizes = stream::poll_fn(|cx| {
+            let frame = upload.as_mut().poll_frame(cx);
+            frame.map_ok(|frame| frame.data_ref().map_or(0, Buf::remaining)).map_err(drop)
+        });
+        let is_read = is_sending && drain(announced, sizes).await;
+        // hyper closes a connection whose request is not read, and does not say so by itself.
+        (is_http1 && !is_read).then(|| (CONNECTION, HeaderValue::from_static("close")))
+    })
+}
+
+/// The response to a gRPC call has status 200 and no body.
 fn grpc_status(rejection: &Rejection, content_type: &HeaderValue) -> Response<Bytes> {
     const ESCAPED: &AsciiSet = &CONTROLS.add(b'%');
     let mut response = Response::new(Bytes::new());
-    let fields = response.headers_mut();
-    fields.insert(CONTENT_TYPE, content_type.clone());
-    rejection.fields().add_to(fields);
+    let headers = response.headers_mut();
+    headers.insert(CONTENT_TYPE, content_type.clone());
+    rejection.headers().add_to(headers);
     let status = match rejection.status() {
         429 => 8,  // RESOURCE_EXHAUSTED
         503 => 14, // UNAVAILABLE
         400 => 3,  // INVALID_ARGUMENT
         _ => 13,   // INTERNAL
     };
-    fields.insert("grpc-status", status.into());
-    fields.append_header(
+    headers.insert("grpc-status", status.into());
+    headers.append_header(
         "grpc-message",
         utf8_percent_encode(rejection.message(), ESCAPED).to_string().as_bytes(),
     );
     if let Some(decision) = rejection.decision().filter(|_| rejection.status() == 429) {
         // A negative pushback tells the client not to retry.
         let wait = decision.retry_after().map(|wait| wait.as_micros().div_ceil(1000) as i64);
-        fields.insert("grpc-retry-pushback-ms", wait.unwrap_or(-1).into());
+        headers.insert("grpc-retry-pushback-ms", wait.unwrap_or(-1).into());
     }
     response
 }

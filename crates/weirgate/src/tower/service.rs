@@ -1,20 +1,30 @@
+//! A service behind the layer.
+
+use std::fmt;
+use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use http::{Request, Response};
+use http_body::Body;
 use tower_service::Service;
 
-use super::{RateLimitLayer, ResponseBody, ResponseFuture, request};
+use super::body::ResponseBody;
+use super::config::Config;
+use super::future::ResponseFuture;
+use super::request;
+use crate::Pending;
 
-/// A service behind a [`RateLimitLayer`].
-#[derive(Clone, Debug)]
+/// A service behind a [`RateLimitLayer`](super::RateLimitLayer).
+#[derive(Clone)]
 pub struct RateLimit<S> {
     pub(super) inner: S,
-    pub(super) layer: RateLimitLayer,
+    pub(super) config: Arc<Config>,
 }
 
 impl<S, In, Out> Service<Request<In>> for RateLimit<S>
 where
     S: Service<Request<In>, Response = Response<Out>> + Clone,
+    In: Body + Send + 'static,
 {
     type Response = Response<ResponseBody<Out>>;
     type Error = S::Error;
@@ -27,18 +37,42 @@ where
     fn call(&mut self, request: Request<In>) -> Self::Future {
         let (mut head, body) = request.into_parts();
         let peer = request::peer(&mut head.extensions);
-        let admission = self.layer.0.gate.admit(&head, peer).now();
-        if let Ok(Ok(pass)) = admission {
-            return ResponseFuture::call(&self.layer, &mut self.inner, head, body, pass);
-        }
-        // The service that was made ready may hold a permit. It goes with this request, and is
-        // dropped if the request is refused.
+        let started = match self.config.gate.start(&head, peer).map(Pending::now) {
+            Some(Ok(Ok(permit))) => {
+                return ResponseFuture::call(&self.config, &mut self.inner, head, body, permit);
+            }
+            Some(Ok(Err(rejection))) => {
+                drop(self.take_ready());
+                return ResponseFuture::reject(&self.config, &head, body, rejection);
+            }
+            Some(Err(pending)) => Some(pending),
+            None => None,
+        };
+        let config = self.config.clone();
+        let acquiring = async move {
+            let admitted = match started {
+                Some(pending) => pending.await,
+                None => config.gate.acquire(&head, peer).await,
+            };
+            (head, admitted)
+        };
+        let ready = self.take_ready();
+        ResponseFuture::wait(&self.config, ready, body, acquiring)
+    }
+}
+
+impl<S: Clone> RateLimit<S> {
+    /// The service that was made ready may hold capacity of its own. That goes with the request, and is
+    /// dropped if the request is refused.
+    fn take_ready(&mut self) -> S {
         let fresh = self.inner.clone();
-        let ready = std::mem::replace(&mut self.inner, fresh);
-        match admission {
-            Ok(result) => ResponseFuture::conclude(&self.layer, ready, head, body, result),
-            Err(pending) => ResponseFuture::decide(&self.layer, ready, head, body, pending),
-        }
+        std::mem::replace(&mut self.inner, fresh)
+    }
+}
+
+impl<S: fmt::Debug> fmt::Debug for RateLimit<S> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("RateLimit").field(&self.inner).field(&self.config.gate).finish()
     }
 }
 

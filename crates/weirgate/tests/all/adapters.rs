@@ -100,7 +100,7 @@ async fn short_writes_and_cancelled_reads_pay_for_each_byte_once() {
 
 #[tokio::test(start_paused = true)]
 async fn chunks_follow_the_quota_as_it_changes_and_a_limit_of_0_is_an_error() {
-    let limiter = on_tokio("8000/1s").with_overrides();
+    let limiter = on_tokio("8000/1s");
     let mut writer = limiter.charge("a").pace_io(tokio::io::sink());
     writer.write_all(&[0; 8000]).await.unwrap();
     assert!(timeout(seconds(0.5), writer.write(&[0; 8000])).await.is_err());

@@ -5,7 +5,9 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use weirgate::store::{RedisStoreBuilder, Store};
-use weirgate::{Algorithm, Limiter, ManualClock, MemoryStore, Quota, Receipt, RedisStore};
+use weirgate::{
+    Algorithm, Decision, Limiter, ManualClock, MemoryStore, Permit, Quota, RedisStore, Refusal,
+};
 
 pub const SLIDING: Algorithm = Algorithm::SlidingWindow;
 pub const FIXED: Algorithm = Algorithm::FixedWindow;
@@ -42,8 +44,23 @@ pub fn unix_time(text: &str) -> Duration {
     text.parse::<jiff::Timestamp>().unwrap().as_duration().unsigned_abs()
 }
 
-pub fn through_bytes(receipt: Receipt, limiter: &Limiter) -> Receipt {
-    Receipt::from_bytes(&receipt.into_bytes(), |_| Some(limiter.clone())).unwrap()
+pub fn through_bytes(permit: Permit, limiter: &Limiter) -> Permit {
+    Permit::from_bytes(&permit.into_bytes(), |_| Some(limiter.clone())).unwrap()
+}
+
+pub fn renew(receipt: &[u8], limiter: &Limiter) -> bool {
+    Permit::renew(receipt, |_| Some(limiter.clone())).unwrap().wait().unwrap()
+}
+
+/// The decision behind a permit or a refusal.
+pub trait Decided {
+    fn decided(&self) -> Decision;
+}
+
+impl Decided for Result<Permit, Refusal> {
+    fn decided(&self) -> Decision {
+        self.as_ref().map_or_else(Refusal::decision, Permit::decision).clone()
+    }
 }
 
 #[derive(Clone)]

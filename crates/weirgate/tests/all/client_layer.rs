@@ -82,11 +82,8 @@ async fn a_call_holds_its_place_until_its_body_is_read() {
 #[tokio::test]
 async fn a_pause_holds_back_other_instances_and_those_that_start_later() {
     let (redis, api) = (Redis::start(), Api::default());
-    let instance = || {
-        Limiter::new("theirs", Quota::per_second(99))
-            .with_store(patient_store(&redis.url()))
-            .with_pauses()
-    };
+    let instance =
+        || Limiter::new("theirs", Quota::per_second(99)).with_store(patient_store(&redis.url()));
     let [one, other] = [instance(), instance()];
     assert_eq!(api.call(&PaceLayer::new(one), "/closed").await.unwrap().status(), 429);
     eventually("it is heard of", || !other.peek(()).wait().is_allowed());
@@ -150,4 +147,43 @@ async fn a_call_that_is_dropped_while_it_waits_is_neither_sent_nor_charged() {
     }
     tokio::time::sleep(Duration::from_secs(5)).await;
     assert_eq!((SENT.load(SeqCst), limiter.peek(()).await.remaining()), (1, 1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_refusal_pauses_a_layer_that_has_joined_another_limiter() {
+    let api = Api::default();
+    let hosts = on_tokio("100/1h");
+    let layer = PaceLayer::new(on_tokio("10/1s")).and(hosts.clone(), |_, charge| charge.key("h"));
+    for path in ["/closed", "/"] {
+        api.call(&layer, path).await.unwrap();
+    }
+    assert_eq!(api.calls(), [0, 30]);
+    assert_eq!(hosts.peek("h").await.remaining(), 98);
+}
+
+#[tokio::test]
+async fn reqwest_is_paced_keeps_its_url_and_holds_its_slot_until_the_body_ends() {
+    let app = Router::new()
+        .route("/old", axum::routing::get(axum::response::Redirect::to("/new")))
+        .route("/new", axum::routing::get("hello"))
+        .fallback((StatusCode::TOO_MANY_REQUESTS, [("retry-after", "3600")]));
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let origin = format!("http://{}", listener.local_addr().unwrap());
+    tokio::spawn(axum::serve(listener, app).into_future());
+    let client = reqwest::Client::builder().no_proxy().build().unwrap();
+    let get = |path| client.get(format!("{origin}{path}"));
+
+    for (quota, used_meanwhile, used_after) in [("9/1h", 1, 1), ("1 at once", 1, 0)] {
+        let limiter = Limiter::new("api", quota.parse().unwrap());
+        let used = async || limiter.peek(()).await.quotas()[0].used();
+        let pace = PaceLayer::new(limiter.clone());
+
+        let response = pace.send(get("/old")).await.unwrap();
+        assert_eq!(response.url().as_str(), format!("{origin}/new"));
+        assert_eq!((response.content_length(), used().await), (Some(5), used_meanwhile));
+        assert_eq!((&*response.text().await.unwrap(), used().await), ("hello", used_after));
+
+        assert_eq!(pace.send(get("/closed")).await.unwrap().status(), 429);
+        assert!(pace.send(get("/new")).await.unwrap_err().is::<PaceError>());
+    }
 }

@@ -1,6 +1,7 @@
 //! Delayed checks, polled by hand so that each step is certain.
 
 use futures_util::FutureExt;
+use weirgate::charge::{Delayed, Single};
 use weirgate::{Bans, Charge, Limiter, Reason};
 
 use crate::bed::*;
@@ -8,7 +9,11 @@ use crate::pacing::{ADMITTED, Waiter};
 
 const REFUSED: Option<Reason> = Some(Reason::LimitReached);
 
-fn delayed(limiter: &Limiter, key: &str, max_delay: f64) -> Charge {
+fn delayed<'a>(
+    limiter: &'a Limiter,
+    key: &'a str,
+    max_delay: f64,
+) -> Charge<'a, Single<'a>, Delayed> {
     limiter.charge(key).delay(seconds(max_delay))
 }
 
@@ -53,7 +58,9 @@ fn a_refusal_gives_the_wait_behind_the_line_even_if_the_quota_shows_room() {
     assert_eq!(dear.poll(), None);
 
     let cheap = delayed(&limiter, "a", 15.0);
-    for decision in [cheap.clone().early_refusal().wait().unwrap(), cheap.check().wait()] {
+    for decision in
+        [cheap.clone().early_refusal().wait().unwrap().decision().clone(), cheap.check().wait()]
+    {
         assert_eq!((decision.retry_after(), decision.remaining()), (Some(seconds(20.0)), 0));
     }
     assert_eq!(used(&limiter, "a"), [2]);
@@ -99,16 +106,16 @@ fn no_key_takes_all_the_room_to_wait() {
 fn a_request_waits_for_a_place_until_its_time_is_up() {
     let bed = Bed::memory();
     let limiter = bed.limiter("1 at once", SLIDING);
-    let (_, place) = limiter.hold("a").wait();
-    let hold = || delayed(&limiter, "a", 0.5).hold();
+    let place = limiter.acquire("a").wait().unwrap();
+    let hold = || delayed(&limiter, "a", 0.5).acquire();
     let [mut first, mut second] = [hold(), hold()];
     assert!((&mut first).now_or_never().is_none() && (&mut second).now_or_never().is_none());
 
     drop(place);
-    let (decision, _place) = first.now_or_never().unwrap();
-    assert!(decision.is_allowed() && (&mut second).now_or_never().is_none());
+    let _permit = first.now_or_never().unwrap().unwrap();
+    assert!((&mut second).now_or_never().is_none());
     bed.at(0.5);
-    assert_eq!(second.now_or_never().unwrap().0.reason(), Reason::LimitReached);
+    assert_eq!(second.now_or_never().unwrap().decided().reason(), Reason::LimitReached);
 }
 
 #[test]
@@ -122,8 +129,8 @@ fn waiting_is_no_offence_and_a_refusal_is() {
 fn giving_up_is_no_offence() {
     let limiter = Bed::memory().limiter("1/10s", SLIDING).with_bans(Bans::new([seconds(60.0)]));
     assert_eq!(passes(&limiter, "a", 1), 1);
-    let leaving = delayed(&limiter, "a", 15.0).reserve_unless(std::future::ready(()));
-    assert_eq!(leaving.now_or_never().unwrap().0.reason(), Reason::LimitReached);
+    let leaving = delayed(&limiter, "a", 15.0).acquire_unless(std::future::ready(()));
+    assert_eq!(leaving.now_or_never().unwrap().decided().reason(), Reason::LimitReached);
     assert_eq!(waiter(&limiter, "a", 15.0).poll(), None);
 }
 

@@ -168,8 +168,8 @@ const CAP: u32 = 1_000_000;
 fn a_flood_on_a_sliding_window_loses_no_month_ban_override_or_place() {
     let (bed, store) = bounded(MemoryStore::builder().max_keys(CAP as usize));
     let plans = bed.limiter("1000000/month", SLIDING).with_quota(quota("4 at once", SLIDING));
-    let plans = plans.with_bans(Bans::new([])).with_overrides();
-    let _place = plans.hold("acme").wait();
+    let plans = plans;
+    let _place = plans.acquire("acme").wait();
     plans.set_override("pro", quota("7/month", SLIDING), None).wait().unwrap();
     plans.ban("mallory", seconds(60.0)).wait().unwrap();
 
@@ -201,8 +201,8 @@ fn a_flood_of_months_keeps_the_cap_the_customer_and_room_for_rates() {
 fn a_store_that_is_full_of_places_still_serves_and_drops_none() {
     let (bed, store) = bounded(MemoryStore::builder().max_keys(10));
     let limiter = bed.limiter("1 at once", SLIDING);
-    let places: Vec<_> = (0..20).map(|key| limiter.hold(key).wait().1).collect();
-    assert!(places.iter().all(|place| place.is_held()));
+    let places: Vec<_> = (0..20).map(|key| limiter.acquire(key).wait().unwrap()).collect();
+    assert!(places.iter().all(|place| place.holds_slot()));
     assert!((0..20).all(|key| !limiter.peek(key).wait().is_allowed()));
     drop(places);
     assert_eq!(store.keys(), 0);
@@ -239,7 +239,7 @@ fn invented_keys_do_not_push_out_the_long_quota_of_a_plan_or_an_override() {
         let store = MemoryStore::builder().clock(ManualClock::new()).max_keys(1000).build();
         let quota = |limit| format!("{limit}/{period}").parse::<Quota>().unwrap();
         let [free, paid] = [15, 10_000].map(quota);
-        let limiter = Limiter::new("api", free).with_store(store.clone()).with_overrides();
+        let limiter = Limiter::new("api", free).with_store(store.clone());
         limiter.set_override("overridden", paid, None).wait().unwrap();
         let charges = || [limiter.charge("customer").plan(paid), limiter.charge("overridden")];
         charges().into_iter().for_each(|charge| _ = charge.cost(spent).check().wait());

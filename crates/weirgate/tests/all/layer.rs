@@ -11,12 +11,11 @@ use axum::{Router, body::Body};
 use hyper_util::{rt::TokioIo, service::TowerToHyperService};
 use tokio::net::TcpListener;
 use tower::{Layer, Service, ServiceBuilder, ServiceExt};
-use weirgate::http::Bill;
-use weirgate::{Decision, RateLimitLayer};
+use weirgate::{Decision, Permit, RateLimitLayer};
 
 async fn application(
     decision: Option<Decision>,
-    bill: Option<Bill>,
+    permit: Option<Permit>,
     request: Incoming,
 ) -> Response {
     let (request, _) = request.into_parts();
@@ -35,11 +34,11 @@ async fn application(
             let silence = futures_util::stream::pending::<Result<String, Infallible>>();
             return Response::new(Body::from_stream(silence));
         }
-        Some("bill") => {
-            let last = async move { bill.unwrap().settle(7).await.map(|()| "done") };
+        Some("settle") => {
+            let last = async move { permit.unwrap().settle(7).await.map(|()| "done") };
             return Response::new(Body::from_stream(futures_util::stream::once(last)));
         }
-        Some(_) => take_along(request.extensions.get().cloned()),
+        Some(_) => take_along(permit),
         None => {}
     }
     response
@@ -47,8 +46,8 @@ async fn application(
         .unwrap()
 }
 
-async fn export(_: Decision) -> Result<(), Rejection> {
-    Limiter::new("exports", Quota::per_hour(0)).check(()).await.or_reject()
+async fn export(_: Decision) -> Result<(), weirgate::Refusal> {
+    Limiter::new("exports", Quota::per_hour(0)).acquire(()).await.map(drop)
 }
 
 pub fn listen<F: Future>(server: impl FnOnce(TcpListener) -> F + Send + 'static) -> u16 {
@@ -82,35 +81,42 @@ fn serve(layer: RateLimitLayer) -> u16 {
 testkit::middleware_cases!(RateLimitLayer, serve);
 
 #[test]
-fn under_two_layers_a_handler_gets_both_bills_and_both_places() {
-    let limiters = [(); 2].map(|()| limiter("1000/1m").0.with_quota(Quota::at_once(1).unwrap()));
-    let [inner, outer] = limiters.clone().map(|limiter| {
-        RateLimitLayer::new(limiter)
-            .key(|_| Some("a"))
-            .charge(|_, charge| Ok(charge.cost(100)))
-            .settle_later()
-    });
-    let used = || {
-        limiters.each_ref().map(|limiter| {
-            let decision = limiter.peek("a").wait();
-            [0, 1].map(|at| decision.quotas()[at].used())
-        })
-    };
-    let (taken, places) = std::sync::mpsc::channel();
-    let handler = async move |bill: Bill, request: Incoming| {
-        taken.send(request.extensions().get::<weirgate::Place>().cloned()).unwrap();
-        bill.settle(7).await.unwrap();
-    };
-    let port = serve_router(Router::new().fallback(handler).layer(inner).layer(outer));
+fn under_two_layers_a_handler_settles_the_innermost_charge_and_keeps_both_slots() {
+    let one_slot = Quota::at_once(1).unwrap();
+    for (inner, settled) in [("1000/1m", [7, 100]), ("1 at once", [1, 7])] {
+        let limiters = [inner, "1000/1m"].map(|quota| limiter(quota).0.with_quota(one_slot));
+        let [inner, outer] = limiters.clone().map(|limiter| {
+            RateLimitLayer::new(limiter).key(|_| Some("a")).charge(|_, charge| Ok(charge.cost(100)))
+        });
+        let used = || limiters.each_ref().map(|limiter| crate::bed::used(limiter, "a"));
+        let slots = || used().map(|quotas| quotas[quotas.len() - 1]);
+        let (taken, permits) = std::sync::mpsc::channel();
+        let handler = async move |permit: Permit| {
+            permit.settle(7).await.unwrap();
+            taken.send(permit).unwrap();
+        };
+        let port = serve_router(Router::new().fallback(handler).layer(inner).layer(outer));
 
-    assert_eq!(get(port, "/").status(), 200);
-    assert_eq!(used(), [[7, 1]; 2]);
-    drop(places.recv());
-    eventually("the places are free", || used() == [[7, 0]; 2]);
+        assert_eq!(get(port, "/").status(), 200);
+        assert_eq!((used().map(|quotas| quotas[0]), slots()), (settled, [1, 1]));
+        drop(permits.recv());
+        eventually("the slots are free", || slots() == [0, 0]);
+    }
+}
+
+#[tokio::test]
+async fn a_refused_upload_from_reqwest_gets_its_429() {
+    let port = tokio::task::spawn_blocking(|| serve(plain("0/1h"))).await.unwrap();
+    let upload = bytes::Bytes::from(vec![0; 16 << 20]);
+    let client = reqwest::Client::builder().no_proxy().build().unwrap();
+    for _ in 0..20 {
+        let request = client.post(format!("http://127.0.0.1:{port}/")).body(upload.clone());
+        assert_eq!(request.send().await.unwrap().status(), 429);
+    }
 }
 
 #[test]
-fn a_future_that_is_dropped_frees_its_place() {
+fn a_future_that_is_dropped_frees_its_slot() {
     let (limiter, _) = limiter("1 at once");
     let port = serve(RateLimitLayer::new(limiter.clone()).key(|_| Some("a")));
     let connection = get(port, "/").header("X-Then", "hang").open();
@@ -172,8 +178,9 @@ async fn a_layer_around_the_router_warns_that_it_sees_no_route() {
 }
 
 #[test]
-fn a_custom_refusal_keeps_our_fields() {
-    let request = get(serve(plain("1/1m").respond(|why| Response::new(format!("{why}!")))), "/");
+fn a_custom_refusal_keeps_our_headers() {
+    let request =
+        get(serve(plain("1/1m").respond_with(|why| Response::new(format!("{why}!")))), "/");
     let (_, refusal) = (request.send(), request.send());
     assert_eq!(
         (refusal.status, &*refusal.body, &*refusal.field("retry-after")),
@@ -210,21 +217,21 @@ async fn readiness_and_its_permit_pass_through() {
             Service::poll_ready(service, &mut Context::from_waker(Waker::noop())).is_ready()
         };
 
-        let admitted = service.ready().await.unwrap().call(http::Request::new(()));
+        let admitted = service.ready().await.unwrap().call(http::Request::new(Body::empty()));
         assert!(!is_ready(&mut service.clone()), "the request in flight holds the permit");
         assert_eq!(admitted.await.unwrap().status(), 200);
 
-        let refused = service.ready().await.unwrap().call(http::Request::new(()));
+        let refused = service.ready().await.unwrap().call(http::Request::new(Body::empty()));
         assert_eq!(refused.await.unwrap().status(), 429);
         assert!(is_ready(&mut service.clone()), "a refusal gives the permit back");
     }
 }
 
 #[test]
-fn discarding_lets_the_refusal_of_an_upload_arrive() {
+fn the_refusal_of_an_upload_arrives() {
     let redis = Redis::start();
     for limiter in [limiter("1/1h").0, limiter("1/1h").0.with_store(patient_store(&redis.url()))] {
-        let layer = RateLimitLayer::new(limiter).discard_uploads();
+        let layer = RateLimitLayer::new(limiter);
         let port = serve_router(Router::new().fallback(application).layer(layer));
         assert_eq!(get(port, "/").statuses(), [200, 429]);
         assert_eq!(testkit::Uploads::of(10, 5_000_000).to(port), ["429 wait"; 10]);

@@ -1,7 +1,6 @@
 //! The library's tests, in one binary so that they link once.
 
 mod adapters;
-mod at_once;
 mod bed;
 mod client_layer;
 mod clients;
@@ -9,6 +8,7 @@ mod conformance;
 mod delays;
 mod eviction;
 mod examples;
+mod fast_path;
 mod grpc;
 mod keys;
 mod layer;
@@ -16,6 +16,7 @@ mod memory;
 mod model;
 mod own_store;
 mod pacing;
+mod permits;
 mod plan_properties;
 mod properties;
 mod quotas;

@@ -108,7 +108,7 @@ fn refusals_peeks_and_free_checks_store_nothing() {
         limiter.peek("a").wait(),
         [0, 6].map(|cost| limiter.charge("b").cost(cost).check().wait()),
     );
-    limiter.charge("c").reserve().wait().1.refund().wait().unwrap();
+    limiter.charge("c").acquire().wait().unwrap().refund().wait().unwrap();
     assert_eq!(store.keys(), 0);
 }
 
@@ -163,7 +163,7 @@ fn a_newcomer_is_counted_even_when_every_key_is_exhausted() {
 fn a_refund_does_not_reach_what_was_charged_after_a_reset() {
     for algorithm in ALL {
         let limiter = Bed::memory().limiter("5/1m", algorithm);
-        let (_, receipt) = limiter.charge("a").cost(3).reserve().wait();
+        let receipt = limiter.charge("a").cost(3).acquire().wait().unwrap();
         limiter.reset("a").wait().unwrap();
         assert_eq!(passes(&limiter, "a", 5), 5);
         receipt.refund().wait().unwrap();

@@ -57,7 +57,7 @@ impl Model {
     }
 
     pub fn period(&self) -> u64 {
-        self.quota.period().as_micros() as u64
+        self.quota.period().unwrap().as_micros() as u64
     }
 
     pub fn remaining(&self, now: u64) -> u64 {
@@ -75,7 +75,7 @@ impl Model {
                 self.admitted.iter().rev().take_while(|(time, _)| window(*time) == current);
             return limit - counting.map(|(_, cost)| cost).sum::<u64>();
         }
-        if self.quota.algorithm() == BUCKET {
+        if self.quota.algorithm() == Some(BUCKET) {
             // In parts of a token so small that each microsecond refills `limit` of them.
             let [full, limit, period] =
                 [self.quota.burst() * period, limit, period].map(u128::from);
@@ -89,7 +89,7 @@ impl Model {
         }
         let mut ends = 0;
         let counting = self.admitted.iter().filter(|&&(time, _)| {
-            if self.quota.algorithm() != FIXED || time >= ends {
+            if self.quota.algorithm() != Some(FIXED) || time >= ends {
                 ends = time + period;
             }
             now < ends

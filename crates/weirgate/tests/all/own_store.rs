@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
 use weirgate::store::{Batch, Counter, Reply, Store, StoreError};
-use weirgate::{Bans, Clock, Limiter, ManualClock, MemoryStore, OnStoreFailure, Reason, Registry};
+use weirgate::{Clock, Limiter, ManualClock, MemoryStore, OnStoreFailure, Reason, Registry};
 
 use crate::bed::*;
 
@@ -12,14 +12,13 @@ use crate::bed::*;
 pub struct Table {
     rows: Mutex<HashMap<String, Vec<u8>>>,
     clock: ManualClock,
-    /// It keeps the bans and overrides.
-    memory: MemoryStore,
+    registry: Registry,
 }
 
 impl Table {
     pub fn new(clock: ManualClock) -> Self {
-        let memory = MemoryStore::builder().clock(clock.clone()).build();
-        Self { rows: Mutex::default(), clock, memory }
+        let registry = MemoryStore::builder().clock(clock.clone()).build().registry();
+        Self { rows: Mutex::default(), clock, registry }
     }
 }
 
@@ -40,8 +39,8 @@ impl Store for Table {
         self.clock.clone().into()
     }
 
-    fn registry(&self) -> Option<Registry> {
-        self.memory.registry()
+    fn registry(&self) -> Registry {
+        self.registry.clone()
     }
 }
 
@@ -50,6 +49,10 @@ struct Failing(StoreError);
 impl Store for Failing {
     fn apply(&self, _: Batch<'_>) -> Reply {
         Reply::ready(Err(self.0.clone()))
+    }
+
+    fn registry(&self) -> weirgate::Registry {
+        weirgate::Registry::default()
     }
 }
 
@@ -88,7 +91,7 @@ fn a_refund_survives_a_row_that_holds_another_algorithms_counter() {
             clock.advance(seconds(1.0));
             assert!(other.check("a").wait().is_allowed());
         }
-        let (_, receipt) = limiter.charge("a").reserve().wait();
+        let receipt = limiter.charge("a").acquire().wait().unwrap();
         let foreign = other_table.rows.lock().unwrap().values().next().unwrap().clone();
         for row in table.rows.lock().unwrap().values_mut() {
             // The version and the generation stay, or the refund would stop at them.
@@ -146,7 +149,7 @@ fn a_failing_shadow_refuses_nothing() {
 #[test]
 fn a_local_charge_is_settled_locally() {
     let limiter = broken(OnStoreFailure::Local);
-    limiter.charge("a").cost(2).reserve().wait().1.refund().wait().unwrap();
+    limiter.charge("a").cost(2).acquire().wait().unwrap().refund().wait().unwrap();
     assert_eq!(passes(&limiter, "a", 5), 2);
 }
 
@@ -158,18 +161,10 @@ impl Store for Distant {
         self.0.clock.advance(seconds(0.001));
         self.0.apply(batch)
     }
-}
 
-#[test]
-fn a_store_without_a_registry_bans_in_this_process_and_refuses_overrides() {
-    let limiter = Limiter::new("api", quota("1/1h", SLIDING))
-        .with_store(Distant(Table::new(ManualClock::new())))
-        .with_bans(Bans::new([seconds(60.0)]))
-        .with_overrides();
-    assert_eq!(passes(&limiter, "a", 2), 1);
-    assert_eq!(limiter.peek("a").wait().reason(), Reason::Banned);
-    let error = limiter.set_override("a", quota("9/1h", SLIDING), None).wait().unwrap_err();
-    testkit::assert_contains!(error.to_string(), "keeps no bans or overrides");
+    fn registry(&self) -> weirgate::Registry {
+        self.0.registry()
+    }
 }
 
 #[test]
@@ -216,6 +211,10 @@ impl Store for Dying {
             return Reply::ready(Err(StoreError::failed("it has died")));
         }
         self.0.apply(batch)
+    }
+
+    fn registry(&self) -> weirgate::Registry {
+        self.0.registry()
     }
 }
 

@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use futures_util::{StreamExt, future, stream};
 use tokio::time::Instant;
+use weirgate::charge::{Parts, Waiting};
 use weirgate::{Charge, Clock, Decision, Limiter, MemoryStore, Pending, Reason};
 
 use crate::bed::*;
@@ -28,7 +29,7 @@ impl Waiter {
         Self::of(limiter.charge("a").cost(cost).pace(seconds(max_wait)))
     }
 
-    pub fn of(charge: Charge) -> Self {
+    pub fn of<'a>(charge: Charge<'a, impl Parts<'a>, impl Waiting>) -> Self {
         Self(charge.check(), Arc::new(Woken(true.into())))
     }
 
@@ -47,6 +48,9 @@ impl Waiter {
 }
 
 pub const ADMITTED: Option<Reason> = Some(Reason::WithinLimit);
+
+const WAYS_TO_WAIT: [fn(Charge, std::time::Duration) -> Waiter; 2] =
+    [|charge, time| Waiter::of(charge.pace(time)), |charge, time| Waiter::of(charge.delay(time))];
 
 fn drained(text: &str) -> (Bed, Limiter) {
     let bed = Bed::memory();
@@ -159,12 +163,10 @@ fn once_there_is_room_again_the_line_moves_at_once() {
 
 #[test]
 fn waiters_sit_a_pause_out_or_are_resumed() {
-    for wait in [Charge::pace, Charge::delay] {
+    for wait in WAYS_TO_WAIT {
         let bed = Bed::memory();
         let limiter = bed.limiter("5/1s", SLIDING);
-        assert!(limiter.pause("a", seconds(10.0)).wait().is_err());
-        let limiter = limiter.with_pauses();
-        let join = |max_wait| Waiter::of(wait(limiter.charge("a"), seconds(max_wait)));
+        let join = |max_wait| wait(limiter.charge("a"), seconds(max_wait));
         limiter.pause("a", seconds(10.0)).wait().unwrap();
         assert_eq!(join(5.0).poll(), Some(Reason::LimitReached));
 
@@ -192,9 +194,9 @@ fn admission(bed: &Bed, waiter: &mut Waiter, from: f64) -> Option<f64> {
 
 #[test]
 fn waiters_that_are_not_polled_are_passed_and_keep_their_rank() {
-    for wait in [Charge::pace, Charge::delay] {
+    for wait in WAYS_TO_WAIT {
         let (bed, limiter) = drained("1/1s");
-        let join = || Waiter::of(wait(limiter.charge("a"), seconds(1000.0)));
+        let join = || wait(limiter.charge("a"), seconds(1000.0));
         let mut idle = [(); 100].map(|()| join());
         assert_eq!(idle.each_mut().map(Waiter::poll), [None; 100]);
         let [mut third, mut fourth] = [join(), join()];

@@ -8,7 +8,7 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::select;
 use testkit::{Cluster, Redis};
-use weirgate::{Bans, Decision, Limiter, MemoryStore, Quota, Receipt};
+use weirgate::{Bans, Charge, Decision, Limiter, MemoryStore, Permit, Quota};
 
 use crate::bed::*;
 use crate::model::{CALENDARS, Model, Places};
@@ -67,19 +67,19 @@ proptest! {
             bed.clock.advance(Duration::from_micros(micros));
             let now = bed.clock.now().as_micros() as u64;
             let holder = choice % receipts.len().max(1);
-            let read = |bytes: &Vec<u8>| Receipt::from_bytes(bytes, |_| Some(limiter.clone()));
-            match (call, receipts.get(holder).map(read).transpose().unwrap()) {
+            match (call, receipts.get(holder)) {
                 (0, Some(receipt)) => {
-                    prop_assert_eq!(receipt.renew().wait().unwrap(), model.renew(holder, now));
+                    prop_assert_eq!(renew(receipt, &limiter), model.renew(holder, now));
                 }
                 (1, Some(receipt)) => {
-                    receipt.keep().wait().unwrap();
+                    drop(Permit::from_bytes(receipt, |_| Some(limiter.clone())).unwrap());
                     model.release(holder);
                 }
                 _ => {
-                    let (decision, receipt) = limiter.charge("a").reserve().wait();
-                    prop_assert_eq!(decision.is_allowed(), model.take(now));
-                    receipts.push(receipt.into_bytes());
+                    let acquired = limiter.acquire("a").wait();
+                    prop_assert_eq!(acquired.is_ok(), model.take(now));
+                    // The model numbers the refused holders too. Their receipts are empty.
+                    receipts.push(acquired.map_or(vec![2], Permit::into_bytes));
                 }
             }
             prop_assert_eq!(used(&limiter, "a"), [model.held(now)]);
@@ -140,7 +140,7 @@ fn play(bed: &Bed, name: &str, lists: &[Vec<Quota>; 4], steps: &[Step]) -> Vec<A
     };
     let bans = Bans::new([seconds(0.3), seconds(2.0)]).memory(seconds(20.0));
     let limiters = [
-        limiter(0).with_bans(bans.clone()).with_overrides(),
+        limiter(0).with_bans(bans.clone()),
         limiter(1).with_bans(bans.clone().for_kept_charges()),
         limiter(2).with_bans(bans).with_shadow(true),
     ];
@@ -148,34 +148,38 @@ fn play(bed: &Bed, name: &str, lists: &[Vec<Quota>; 4], steps: &[Step]) -> Vec<A
     let find = |name: &str| limiters.iter().find(|limiter| limiter.name() == name).cloned();
 
     let mut answers = Vec::new();
-    // As bytes, since a guard is renewed at a time that nobody chooses.
-    let mut receipts: Vec<Receipt> = Vec::new();
+    // As bytes, since a permit is renewed at a time that nobody chooses.
+    let mut receipts: Vec<Vec<u8>> = Vec::new();
     for &(micros, ref call, cost, key, shape) in steps {
         bed.clock.advance(Duration::from_micros(micros));
-        let charge = match shape {
-            0 => other.charge(key).and(one.charge(key)),
-            1 => one.charge(key).plan(lists[3].clone()),
-            2 => shadow.charge(key).and(one.charge(key)),
-            _ => one.charge(key),
-        }
+        let charge = Charge::all(match shape {
+            0 => vec![other.charge(key), one.charge(key)],
+            1 => vec![one.charge(key).plan(lists[3].clone())],
+            2 => vec![shadow.charge(key), one.charge(key)],
+            _ => vec![one.charge(key)],
+        })
+        .unwrap()
         .cost(cost);
         match *call {
             Call::Check(times) => {
                 answers.extend((0..times).map(|_| Answer::Decided(charge.clone().check().wait())));
             }
             Call::Reserve => {
-                let (decision, receipt) = charge.reserve().wait();
-                answers.push(Answer::Decided(decision));
-                receipts.push(Receipt::from_bytes(&receipt.into_bytes(), find).unwrap());
+                let acquired = charge.acquire().wait();
+                answers.push(Answer::Decided(acquired.decided()));
+                receipts.extend(acquired.map(Permit::into_bytes));
             }
             Call::Peek => answers.push(Answer::Decided(charge.peek().wait())),
             Call::Reset => charge.reset().wait().unwrap(),
             Call::Settle(_) | Call::Renew(_) if receipts.is_empty() => {}
             Call::Settle(at) => {
-                receipts.swap_remove(at % receipts.len()).settle(cost).wait().unwrap();
+                let receipt = receipts.swap_remove(at % receipts.len());
+                let permit = Permit::from_bytes(&receipt, find).unwrap();
+                answers.push(Answer::Found(permit.settle(cost).wait().is_ok()));
             }
             Call::Renew(at) => {
-                answers.push(Answer::Found(receipts[at % receipts.len()].renew().wait().unwrap()));
+                let renewed = Permit::renew(&receipts[at % receipts.len()], find).unwrap();
+                answers.push(Answer::Found(renewed.wait().unwrap()));
             }
             Call::Override(millis) => {
                 let ttl = Duration::from_millis(millis);

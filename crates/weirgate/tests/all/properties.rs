@@ -10,7 +10,7 @@ use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
 use testkit::{Cluster, Redis};
-use weirgate::{Charge, Decision, Limiter, MemoryStore, Quota, Receipt, RedisStore};
+use weirgate::{Charge, Decision, Limiter, MemoryStore, Permit, Quota, RedisStore};
 
 use crate::bed::*;
 use crate::model::Model;
@@ -44,7 +44,7 @@ fn pauses() -> impl Strategy<Value = u64> {
 
 pub fn pause(bed: &Bed, quota: Quota, millionths: u64) -> u64 {
     bed.clock.advance(Duration::from_micros(
-        (quota.period().as_micros() * u128::from(millionths) / 1_000_000) as u64,
+        (quota.period().unwrap().as_micros() * u128::from(millionths) / 1_000_000) as u64,
     ));
     bed.clock.now().as_micros() as u64
 }
@@ -95,10 +95,11 @@ proptest! {
             pause(&bed, quotas[0], millionths);
             let charge = one.charge("a").and(other.charge("b")).cost(cost);
             let before = charge.clone().peek().wait();
-            let (decision, receipt) = charge.clone().reserve().wait();
+            let acquired = charge.clone().acquire().wait();
+            let decision = acquired.decided();
             prop_assert_eq!(decision.is_allowed(), before.is_allowed());
-            if refund {
-                receipt.refund().wait().unwrap();
+            if let (true, Ok(permit)) = (refund, acquired) {
+                permit.refund().wait().unwrap();
             }
             if refund || !decision.is_allowed() {
                 prop_assert_eq!(charge.peek().wait(), before);
@@ -111,12 +112,12 @@ proptest! {
 enum Call {
     /// So many identical checks at once, which Redis may fold.
     Check(usize),
-    Reserve,
+    Acquire,
     Peek,
     Reset,
     Spend,
     Refund,
-    /// A receipt, by its place among those that are open.
+    /// A permit, by its position among those that are open.
     Settle(usize),
 }
 
@@ -125,7 +126,7 @@ type Step = (u64, Call, u64, u32, u8);
 
 fn steps() -> impl Strategy<Value = Vec<Step>> {
     let calls = prop_oneof![
-        60 => Just(Call::Check(1)), 8 => (2..20_usize).prop_map(Call::Check), 20 => Just(Call::Reserve),
+        60 => Just(Call::Check(1)), 8 => (2..20_usize).prop_map(Call::Check), 20 => Just(Call::Acquire),
         5 => Just(Call::Spend), 5 => Just(Call::Refund),
         5 => Just(Call::Peek), 16 => any::<usize>().prop_map(Call::Settle),
     ];
@@ -146,36 +147,39 @@ fn play(
     bed.at(0.0);
     let (one, other) = (bed.named(name, quotas[0]), bed.named(&format!("{name}-other"), quotas[1]));
     let shadow = bed.named(&format!("{name}-shadow"), quotas[2]).with_shadow(true);
-    let (mut decisions, mut receipts) = (Vec::new(), Vec::<Receipt>::new());
+    let (mut decisions, mut permits) = (Vec::new(), Vec::<Permit>::new());
     for &(millionths, ref call, cost, key, shape) in steps {
         pause(bed, quotas[0], millionths);
-        let charge: Charge = match shape {
-            0 => one.charge(key).and(other.charge(if together { key + 1 } else { key })),
-            1 => one.charge(key).plan(
-                Quota::new(quotas[2].limit(), quotas[0].period())
-                    .map(|q| q.with_algorithm(quotas[0].algorithm())),
-            ),
-            2 => shadow.charge(key).and(one.charge(key)),
-            _ => one.charge(key),
-        }
+        let charge = Charge::all(match shape {
+            0 => vec![one.charge(key), other.charge(if together { key + 1 } else { key })],
+            1 => vec![
+                one.charge(key).plan(
+                    Quota::new(quotas[2].limit(), quotas[0].period().unwrap())
+                        .map(|q| q.with_algorithm(quotas[0].algorithm().unwrap())),
+                ),
+            ],
+            2 => vec![shadow.charge(key), one.charge(key)],
+            _ => vec![one.charge(key)],
+        })
+        .unwrap()
         .cost(cost);
         match *call {
             Call::Check(times) => {
                 let pending: Vec<_> = (0..times).map(|_| charge.clone().check()).collect();
                 decisions.extend(pending.into_iter().map(|decision| decision.wait()));
             }
-            Call::Reserve => {
-                let (decision, receipt) = charge.reserve().wait();
-                decisions.push(decision);
-                receipts.push(receipt);
+            Call::Acquire => {
+                let acquired = charge.acquire().wait();
+                decisions.push(acquired.decided());
+                permits.extend(acquired);
             }
             Call::Peek => decisions.push(charge.peek().wait()),
             Call::Spend => decisions.push(charge.spend().wait()),
             Call::Refund => decisions.push(charge.refund().wait()),
             Call::Reset => charge.reset().wait().unwrap(),
-            Call::Settle(_) if receipts.is_empty() => {}
+            Call::Settle(_) if permits.is_empty() => {}
             Call::Settle(at) => {
-                receipts.swap_remove(at % receipts.len()).settle(cost).wait().unwrap();
+                permits.swap_remove(at % permits.len()).settle(cost).wait().unwrap();
             }
         }
     }

@@ -3,6 +3,8 @@ use std::time::Duration;
 use testkit::assert_contains;
 use weirgate::{Algorithm, Quota};
 
+use crate::bed::Decided;
+
 #[test]
 fn quotas_are_read_as_people_type_them() {
     let per_minute = [
@@ -28,7 +30,7 @@ fn quotas_are_read_as_people_type_them() {
     {
         let quota: Quota = text.parse().unwrap();
         assert_eq!(
-            (quota.limit(), quota.period()),
+            (quota.limit(), quota.period().unwrap()),
             (limit, Duration::from_millis(millis)),
             "{text}"
         );
@@ -164,8 +166,9 @@ fn a_constant_quota_stays_within_the_bounds() {
 fn a_quota_in_flight_gives_the_decisions_figures_only_when_it_refuses() {
     let limiter = weirgate::Limiter::new("api", "1 at once".parse().unwrap())
         .with_quota("100/1h".parse().unwrap());
-    let (first, _place) = limiter.hold("a").wait();
+    let permit = limiter.acquire("a").wait();
+    let first = permit.decided();
     assert_eq!((first.limit(), first.remaining()), (100, 99));
-    let (second, _) = limiter.hold("a").wait();
+    let second = limiter.acquire("a").wait().decided();
     assert_eq!((second.limit(), second.remaining()), (1, 0));
 }

@@ -1,7 +1,7 @@
 //! Receipts that reach another store than the one that was charged.
 
 use weirgate::store::{Batch, Reply, Store, StoreError};
-use weirgate::{Limiter, OnStoreFailure, Receipt};
+use weirgate::{Limiter, OnStoreFailure, Permit};
 
 use crate::bed::*;
 
@@ -11,16 +11,19 @@ impl Store for Down {
     fn apply(&self, _: Batch<'_>) -> Reply {
         Reply::ready(Err(StoreError::failed("down")))
     }
+
+    fn registry(&self) -> weirgate::Registry {
+        weirgate::Registry::default()
+    }
 }
 
 fn reserve(limiter: &Limiter, cost: u64) -> Vec<u8> {
-    let (decision, receipt) = limiter.charge("a").cost(cost).reserve().wait();
-    assert!(decision.is_allowed());
+    let receipt = limiter.charge("a").cost(cost).acquire().wait().unwrap();
     receipt.into_bytes()
 }
 
 fn settle(limiter: &Limiter, receipt: &[u8], cost: u64) {
-    Receipt::from_bytes(receipt, |_| Some(limiter.clone())).unwrap().settle(cost).wait().unwrap();
+    Permit::from_bytes(receipt, |_| Some(limiter.clone())).unwrap().settle(cost).wait().unwrap();
 }
 
 #[test]
@@ -69,12 +72,12 @@ const VERSION_1: &str = "\
     0100000000000000000000000000000001000000000000000600000000000000746f6b656e730161";
 
 #[test]
-fn a_receipt_of_release_0_1_is_settled_in_redis_and_written_back_as_it_was() {
+fn a_receipt_of_release_0_1_is_settled_in_redis_and_written_back_as_version_2() {
     let redis = testkit::Redis::start();
     let limiter = Bed::redis(&redis.url()).named("tokens", quota("1000/1h", FIXED));
     let receipt = hex::decode(VERSION_1).unwrap();
-    let read = Receipt::from_bytes(&receipt, |_| Some(limiter.clone())).unwrap();
-    assert_eq!(read.into_bytes(), receipt);
+    let read = Permit::from_bytes(&receipt, |_| Some(limiter.clone())).unwrap();
+    assert_eq!(read.into_bytes(), [&[2], &receipt[1..]].concat());
 
     // The counter that it was charged to, but for the generation, which is random.
     reserve(&limiter, 800);
@@ -93,16 +96,15 @@ const VERSION_2: &str = "\
     a215168a3600000934206174206f6e6365";
 
 #[test]
-fn version_2_is_read_and_written_only_for_the_new_kinds() {
+fn a_receipt_of_release_0_2_is_settled_and_written_back_as_it_was() {
     let bed = Bed::memory();
     let plans = bed.named("api", quota("100/month in Asia/Tokyo", SLIDING));
     let plans = plans.with_quota(quota("4 at once", SLIDING));
     let bytes = reserve(&plans, 30);
     let fixture = hex::decode(VERSION_2).unwrap();
     assert_eq!((bytes[0], bytes.len()), (2, fixture.len()));
-    assert_eq!(reserve(&bed.limiter("100/30d", FIXED), 30)[0], 1);
 
-    let read = Receipt::from_bytes(&fixture, |_| Some(plans.clone())).unwrap();
+    let read = Permit::from_bytes(&fixture, |_| Some(plans.clone())).unwrap();
     assert_eq!(read.into_bytes(), fixture);
     settle(&plans, &fixture, 35);
     assert_eq!(used(&plans, "a"), [35, 1]);

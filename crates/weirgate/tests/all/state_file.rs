@@ -36,7 +36,7 @@ fn limiters(bed: &Bed) -> [Limiter; 4] {
 
 fn login(bed: &Bed) -> Limiter {
     let bans = Bans::new([Duration::from_hours(2), Duration::from_hours(9)]);
-    bed.named("login", quota("1/1m", SLIDING)).with_bans(bans).with_overrides()
+    bed.named("login", quota("1/1m", SLIDING)).with_bans(bans)
 }
 
 fn fill(path: &Path) {
@@ -95,12 +95,12 @@ fn what_was_taken_back_stays_so_and_places_are_free() {
         let (bed, store) = open_at(&path, 1800.0);
         let [sliding, fixed, ..] = limiters(&bed);
         sliding.reset("alice").wait().unwrap();
-        let (_, receipt) = fixed.charge("alice").cost(4).reserve().wait();
+        let receipt = fixed.charge("alice").cost(4).acquire().wait().unwrap();
         store.save().wait().unwrap();
         receipt.settle(1).wait().unwrap();
         assert!(login(&bed).remove_ban("mallory").wait().unwrap());
         assert!(login(&bed).remove_override("office").wait().unwrap());
-        in_flight(&bed).charge("alice").reserve().wait().1.into_bytes();
+        in_flight(&bed).charge("alice").acquire().wait().unwrap().into_bytes();
     }
     let (bed, _) = open_at(&path, 1800.0);
     assert_eq!(limiters(&bed).map(|limiter| remaining(&limiter, "alice")), [10, 3, 4, 4]);
@@ -112,10 +112,10 @@ fn what_was_taken_back_stays_so_and_places_are_free() {
 fn a_receipt_from_before_a_restart_frees_nothing_that_came_after() {
     let (_folder, path) = place();
     let limiter = |time| open_at(&path, time).0.named("api", quota("10/1m", FIXED));
-    let bytes = limiter(0.0).charge("a").cost(5).reserve().wait().1.into_bytes();
+    let bytes = limiter(0.0).charge("a").cost(5).acquire().wait().unwrap().into_bytes();
     let later = limiter(61.0);
     assert_eq!(passes(&later, "a", 10), 10);
-    let receipt = weirgate::Receipt::from_bytes(&bytes, |_| Some(later.clone())).unwrap();
+    let receipt = weirgate::Permit::from_bytes(&bytes, |_| Some(later.clone())).unwrap();
     receipt.refund().wait().unwrap();
     assert_eq!(remaining(&later, "a"), 0);
 }

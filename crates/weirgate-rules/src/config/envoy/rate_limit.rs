@@ -57,7 +57,7 @@ pub(super) fn read(
 }
 
 pub(super) fn of_quotas(quotas: &[Quota], settings: &Settings) -> Result<Limit, ConfigError> {
-    let texts: Vec<String> = quotas.iter().map(Quota::to_string).collect();
+    let texts: Vec<String> = quotas.iter().copied().map(crate::rules::rate_text).collect();
     let table = Table::of(vec![Assignment::given("limit", "", &texts)]);
     limit::read(&table, settings, &Files::default())
 }

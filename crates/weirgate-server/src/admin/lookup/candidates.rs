@@ -4,13 +4,13 @@ use std::sync::Arc;
 
 use weirgate::Key;
 use weirgate_rules::descriptors::{self, Target, for_sent_limits};
+use weirgate_rules::engine::Live;
 use weirgate_rules::rules::{LimitingRule, Match, Part};
 
 use super::subject::{Known, Subject};
 use super::typed::Typed;
 use crate::admin::client::Client;
 use crate::admin::known::name_of;
-use crate::gateway::Live;
 
 pub struct Candidate<'a> {
     pub found: Match<'a>,

@@ -1,6 +1,7 @@
 //! One client, under every rule that can take its key.
 
 mod candidates;
+mod question;
 mod quota_status;
 mod subject;
 mod typed;
@@ -8,31 +9,21 @@ mod typed;
 use std::collections::HashSet;
 
 use futures_util::{StreamExt, stream};
-use serde::Deserialize;
 use serde_json::{Value, json};
+use weirgate_rules::engine::Live;
 use weirgate_rules::rules::{Part, RuleList};
+use weirgate_rules::web::problem::Problem;
 
 use self::candidates::Candidate;
+pub use self::question::Question;
 use self::subject::Subject;
 use super::known::refused_by;
-use crate::body::Problem;
-use crate::gateway::{Gateway, Live};
+use crate::gateway::Gateway;
 
 /// Of the counters that one look-up reads.
 const MAX_READ: usize = 256;
 const MAX_AT_ONCE: usize = 32;
 const MAX_NAMED: usize = 20;
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Question {
-    key: Option<Value>,
-    id: Option<String>,
-    /// It is empty for the base limit.
-    tier: Option<String>,
-    /// It is listed whatever the others are.
-    rule: Option<String>,
-}
 
 pub async fn answer(gateway: &Gateway, live: &Live, question: Question) -> Result<Value, Problem> {
     let subject = Subject::new(&question, gateway, live).await?;
@@ -81,7 +72,7 @@ pub async fn answer(gateway: &Gateway, live: &Live, question: Question) -> Resul
 /// Whether it is known to matter, without asking the store.
 fn is_singled_out(Candidate { found, .. }: &Candidate<'_>, gateway: &Gateway) -> bool {
     let name = found.rule.limiter.name();
-    let registry = &gateway.store.registry;
+    let registry = &gateway.engine.store.registry;
     registry.find_ban(name, &found.key).is_some()
         || registry.find_override(name, &found.key).is_some()
         || refused_by(name, gateway).contains(&found.key)

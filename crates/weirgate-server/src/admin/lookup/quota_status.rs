@@ -4,14 +4,15 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 use weirgate::{Decision, QuotaStatus};
+use weirgate_rules::engine::Live;
+use weirgate_rules::engine::figures::{id, millis, of_quota};
 use weirgate_rules::rules::{Match, Part, Tier, Tiers};
 
 use super::candidates::Candidate;
 use crate::admin::api::is_used;
 use crate::admin::client::Client;
 use crate::admin::{bans, overrides};
-use crate::figures::{id, millis, of_quota};
-use crate::gateway::{Gateway, Live};
+use crate::gateway::Gateway;
 
 /// Of the tiers that a verdict is given for, where the client's is unknown.
 const MAX_TIERS: usize = 16;
@@ -27,9 +28,9 @@ pub async fn read(
     let Candidate { found, client, counted_by, is_likely, .. } = candidate;
     let limit = &found.rule.limit;
     let name = found.rule.limiter.name();
-    let ban = gateway.store.registry.find_ban(name, &found.key);
+    let ban = gateway.engine.store.registry.find_ban(name, &found.key);
     // An override for all rules is nothing to a rule that lacks its tier.
-    let stored = gateway.store.registry.find_override(name, &found.key);
+    let stored = gateway.engine.store.registry.find_override(name, &found.key);
     let stored = stored.filter(|it| it.limiter().is_some() || found.overridden.is_some());
 
     let decision = found.charge().peek().await;
@@ -104,7 +105,7 @@ fn find_tier(
     } else {
         found.tier.map(|_| "file")
     };
-    gateway.apply_overrides(std::slice::from_mut(found), &live.rules);
+    gateway.engine.apply_overrides(std::slice::from_mut(found), &live.rules);
     if found.overridden.is_some() { Some("override") } else { source }
 }
 

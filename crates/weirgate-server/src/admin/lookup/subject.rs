@@ -2,14 +2,15 @@
 
 use serde_json::{Value, json};
 use weirgate::Key;
+use weirgate_rules::engine::Live;
 use weirgate_rules::rules::LimitingRule;
+use weirgate_rules::web::problem::Problem;
 
-use super::Question;
+use super::question::Question;
 use super::typed::{Typed, address_in};
 use crate::admin::client::{Client, is_digest};
 use crate::admin::known::{recall, refused_by};
-use crate::body::Problem;
-use crate::gateway::{Gateway, Live};
+use crate::gateway::Gateway;
 
 const UNKNOWN_DIGEST: &str = "that is a digest, and no client that this instance has refused has it; \
     give the value as the client sends it";
@@ -102,7 +103,7 @@ impl Known {
 
     /// A ban or an override keeps how its client was shown.
     fn as_stored(key: Key, rule: Option<&str>, gateway: &Gateway) -> Self {
-        let registry = &gateway.store.registry;
+        let registry = &gateway.engine.store.registry;
         let rule = rule.unwrap_or_default();
         let in_ban = registry.find_ban(rule, &key).map(|ban| ban.client().to_owned());
         let in_override = || Some(registry.find_override(rule, &key)?.client().to_owned());

@@ -5,11 +5,10 @@ use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
 use serde_json::{Value, json};
+use weirgate_rules::engine::Live;
 use weirgate_rules::jwt::{Claims, has_shape};
 use weirgate_rules::rules::{CLAIM_PREFIX, Limit, Part, Token, bearer_token};
-
-use crate::body::Problem;
-use crate::gateway::Live;
+use weirgate_rules::web::problem::Problem;
 
 const MAX_TEXTS: usize = 4;
 /// For one rule.

@@ -15,6 +15,7 @@ use hyper_util::rt::TokioIo;
 use socket2::SockRef;
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
+use weirgate_rules::web::problem::Problem;
 
 use self::session::{Session, Truncation, Tunnel};
 use self::socket::Socket;
@@ -22,7 +23,6 @@ use super::connection::{Connection, Handler};
 use super::discard::Allowance;
 use super::slots::ShutdownSignal;
 use super::timer::TimeoutStream;
-use crate::body::Problem;
 
 pub(super) async fn serve<H: Handler>(
     stream: TcpStream,

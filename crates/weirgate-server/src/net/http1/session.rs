@@ -18,12 +18,12 @@ use http::header::{CONNECTION, EXPECT};
 use http::{HeaderValue, Request, Response, StatusCode, Version};
 use hyper::body::{Body as _, Frame, Incoming, SizeHint};
 use parking_lot::Mutex;
+use weirgate_rules::web::body::{Body, Hold};
+use weirgate_rules::web::tokens::lists;
 
-use crate::body::{Body, Hold};
 use crate::net::connection::{Connection, Handler};
 use crate::net::tunnel::Upgraded;
-use crate::net::upload::{Progress, Upload};
-use crate::tokens::lists;
+use crate::net::upload::{Arriving, Progress, Upload};
 
 /// The upstream's socket and the concurrency slot of a request that got a 101 response.
 pub(super) struct Tunnel {
@@ -165,7 +165,7 @@ impl<H: Handler> Session<H> {
         self.uploads.fetch_add(1, Relaxed);
         let allowance = self.connection.limits().into();
         let (upload, progress) =
-            Upload::new(body, is_held_back, allowance, UploadGuard(self.clone()));
+            Arriving::upload(body, is_held_back, allowance, UploadGuard(self.clone()));
         *self.last_upload.lock() = Some(progress.clone());
 
         let is_last =

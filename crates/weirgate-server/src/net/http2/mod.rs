@@ -13,14 +13,15 @@ use hyper::body::{Body as _, Incoming};
 use hyper::server::conn::http2::Builder;
 use hyper_util::rt::TokioIo;
 use tokio::net::TcpStream;
+use weirgate_rules::web::body::Body;
+use weirgate_rules::web::problem::Problem;
 
 use self::session::{Activity, Session};
 use self::stream::{Executor, ResponseBody, Stream};
 use super::connection::{Connection, Handler};
 use super::discard::Allowance;
 use super::slots::ShutdownSignal;
-use super::upload::Upload;
-use crate::body::{Body, Problem};
+use super::upload::{Arriving, Upload};
 
 const MAX_STREAMS: u32 = 100;
 
@@ -93,7 +94,7 @@ fn upload(body: Incoming, stream: &Arc<Stream>) -> Upload {
         return Upload::default();
     }
     let guards = (stream.clone(), Activity::new(&stream.session));
-    let (upload, _) = Upload::new(body, false, (&stream.session.limits).into(), guards);
+    let (upload, _) = Arriving::upload(body, false, (&stream.session.limits).into(), guards);
     upload
 }
 
@@ -107,7 +108,7 @@ fn remove_body(response: &mut Response<Body>) {
 
 fn too_many_streams() -> Response<Body> {
     let problem = Problem::crowded("too_many_streams", "too many requests are in progress");
-    let mut response = problem.into_response();
+    let mut response = problem.to_response();
     response.headers_mut().insert(RETRY_AFTER, 1.into());
     response
 }

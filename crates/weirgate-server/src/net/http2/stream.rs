@@ -12,9 +12,9 @@ use std::time::Duration;
 use bytes::{Buf, Bytes};
 use futures_util::task::AtomicWaker;
 use hyper::body::{Frame, SizeHint};
+use weirgate_rules::web::body::{Body, BodyError};
 
 use super::session::{Activity, Session};
-use crate::body::{Body, BodyError};
 
 /// Replaces `idle_timeout` while a stalled stream holds a scarce slot or delays a shutdown.
 const CONTENDED_TIMEOUT: Duration = Duration::from_secs(5);

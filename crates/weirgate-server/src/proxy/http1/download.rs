@@ -7,10 +7,10 @@ use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
 use hyper::body::{Body, Frame, SizeHint};
+use weirgate_rules::web::body::BodyError;
 
 use super::answer::{Framing, Piece};
 use super::connection::Connection;
-use crate::body::BodyError;
 use crate::proxy::outgoing::LateUpload;
 use crate::proxy::pool::Pool;
 

@@ -18,6 +18,7 @@ use http::{HeaderMap, Method, Response, StatusCode};
 use hyper::body::Body as _;
 use hyper::ext::ReasonPhrase;
 use tokio::io::AsyncWriteExt;
+use weirgate_rules::web::body::Body;
 
 use self::answer::{Head, read_head};
 pub use self::connection::Connection;
@@ -28,7 +29,6 @@ use super::error::UpstreamError;
 use super::fields::ForwardingHeaders;
 use super::outgoing::{LateUpload, Outgoing};
 use super::pool::Pool;
-use crate::body::Body;
 use crate::net::Upgraded;
 
 pub async fn send(

@@ -11,11 +11,11 @@ use http::uri::PathAndQuery;
 use http::{HeaderMap, HeaderName, HeaderValue};
 use hyper::body::{Body, Frame};
 use tokio::io::AsyncWrite;
+use weirgate_rules::web::tokens::has_token;
 
 use crate::proxy::error::UpstreamError;
 use crate::proxy::fields::ForwardingHeaders;
 use crate::proxy::outgoing::Outgoing;
-use crate::tokens::has_token;
 
 /// Reading from the client pauses while this many bytes wait to be written.
 const MAX_UNWRITTEN: usize = 64 << 10;

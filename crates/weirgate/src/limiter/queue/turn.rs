@@ -1,12 +1,15 @@
 //! One waiter's place in a line, and what it waits for there.
 
+use std::collections::HashMap;
 use std::future::poll_fn;
 use std::pin::Pin;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Poll, Waker};
 
+use super::by_key::WaitQueues;
+use super::ticket::{Outlook, Ticket};
 use super::waiters::{GRACE, Queue};
-use super::{Outlook, Ticket, WaitQueues};
 use crate::quota::MILLISECOND;
 use crate::{Clock, Key};
 
@@ -20,11 +23,56 @@ pub(in crate::limiter) struct Turn {
     ticket: Ticket,
 }
 
-impl Turn {
-    pub(super) fn new(queues: Arc<WaitQueues>, key: Key, ticket: Ticket) -> Self {
-        Self { queues, key, ticket }
+/// Why a check got no turn.
+pub(in crate::limiter) struct Full {
+    /// Whether others are waiting for the same key.
+    pub behind_others: bool,
+}
+
+impl WaitQueues {
+    pub fn join(self: &Arc<Self>, key: Key, max_waiters: usize) -> Result<Turn, Full> {
+        let mut waiting = self.by_key.lock();
+        if self.len.load(Relaxed) >= max_waiters {
+            let queue = waiting.get(&key);
+            let behind_others = queue.is_some_and(Queue::is_held_up);
+            return Err(Full { behind_others });
+        }
+        Ok(self.enter(&mut waiting, key, Ticket::next(), 0))
     }
 
+    /// Lets a line grow only while it is shorter than the room that is left. `is_in_time` gets the line's
+    /// units, with this check's.
+    pub fn join_fairly(
+        self: &Arc<Self>,
+        key: Key,
+        ticket: Ticket,
+        units: u64,
+        max_waiters: usize,
+        is_in_time: impl FnOnce(u64) -> bool,
+    ) -> Option<Turn> {
+        let mut waiting = self.by_key.lock();
+        let queue = waiting.get(&key);
+        let has_room =
+            queue.map_or(0, Queue::len) < max_waiters.saturating_sub(self.len.load(Relaxed));
+        let others = queue.map_or(0, Queue::units);
+        (has_room && is_in_time(others.saturating_add(units)))
+            .then(|| self.enter(&mut waiting, key, ticket, units))
+    }
+
+    fn enter(
+        self: &Arc<Self>,
+        waiting: &mut HashMap<Key, Queue>,
+        key: Key,
+        ticket: Ticket,
+        units: u64,
+    ) -> Turn {
+        waiting.entry(key).or_default().enter(ticket, units);
+        self.len.fetch_add(1, Relaxed);
+        Turn { queues: self.clone(), key, ticket }
+    }
+}
+
+impl Turn {
     /// Whether it may ask the store by `deadline`. Meanwhile it sees to it that the line moves.
     pub async fn comes_by(&self, clock: &Clock, deadline: u64) -> bool {
         let began = clock.micros();
@@ -101,8 +149,8 @@ impl Turn {
     }
 
     fn with_queue<T>(&self, work: impl FnOnce(&mut Queue) -> T) -> T {
-        let mut waiting = self.queues.0.lock();
-        let queue = waiting.queues.entry(self.key).or_default();
+        let mut waiting = self.queues.by_key.lock();
+        let queue = waiting.entry(self.key).or_default();
         queue.attend(self.ticket);
         work(queue)
     }
@@ -110,12 +158,12 @@ impl Turn {
 
 impl Drop for Turn {
     fn drop(&mut self) {
-        let mut waiting = self.queues.0.lock();
-        waiting.len -= 1;
-        let Some(queue) = waiting.queues.get_mut(&self.key) else { return };
+        let mut waiting = self.queues.by_key.lock();
+        self.queues.len.fetch_sub(1, Relaxed);
+        let Some(queue) = waiting.get_mut(&self.key) else { return };
         let next = queue.leave(self.ticket);
         if queue.len() == 0 {
-            waiting.queues.remove(&self.key);
+            waiting.remove(&self.key);
         }
         drop(waiting);
         if let Some(next) = next {

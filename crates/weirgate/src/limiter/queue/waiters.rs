@@ -7,7 +7,7 @@
 use std::collections::BTreeMap;
 use std::task::Waker;
 
-use super::{Outlook, Ticket};
+use super::ticket::{Outlook, Ticket};
 use crate::quota::MILLISECOND;
 
 /// How long a waiter that has been woken may take to be polled.

@@ -53,6 +53,13 @@ impl<'a, O: Task> Access<'a, O> {
         self.apply_at(self.clock().micros())
     }
 
+    /// The same, with the mark by which a refund finds the charge.
+    #[inline(always)]
+    pub fn apply_with_mark(&self) -> (CounterState, Mark) {
+        let Updated { state, mark, .. } = self.update_alone(self.clock().micros());
+        (state, mark)
+    }
+
     /// The same, for a caller that has just read the store's clock.
     #[inline(always)]
     pub fn apply_at(&self, time: u64) -> CounterState {
@@ -173,6 +180,11 @@ impl<'a, O: Task> Access<'a, O> {
 }
 
 impl Access<'_, (CheckOf, Term)> {
+    #[inline(always)]
+    pub fn term(&self) -> Term {
+        self.task.1
+    }
+
     /// The same check under another term. `key` is its own.
     #[inline(always)]
     pub fn with_term(self, key: Fingerprint, term: Term) -> Self {

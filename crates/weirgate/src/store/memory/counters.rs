@@ -60,6 +60,14 @@ impl Counters {
         self.cache.get_or_init(|| Arc::new(RegistryCache::new(self.clock().clone())))
     }
 
+    /// If this is false, `key` has no ban, override or pause.
+    #[inline(always)]
+    pub fn may_have_record(&self, key: &Key) -> bool {
+        self.cache
+            .get()
+            .is_some_and(|cache| cache.bans.may_have(key) || cache.overrides.may_have(key))
+    }
+
     #[inline(always)]
     pub fn fingerprint(&self, key: &Key) -> Fingerprint {
         self.naming.fingerprint(key)

@@ -155,8 +155,15 @@ impl Store for MemoryStore {
         self.counters.clock().clone()
     }
 
-    fn registry(&self) -> Option<Registry> {
-        Some(Registry::new(self.counters.cache().clone(), Arc::new(self.clone())))
+    fn registry(&self) -> Registry {
+        Registry::new(self.counters.cache().clone(), Arc::new(self.clone()))
+    }
+}
+
+/// A registry of its own in this process's memory, for a store that keeps none.
+impl Default for Registry {
+    fn default() -> Self {
+        MemoryStore::new().registry()
     }
 }
 

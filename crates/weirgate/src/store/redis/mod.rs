@@ -212,9 +212,9 @@ impl Store for RedisStore {
         self.0.setup.clock.clone()
     }
 
-    fn registry(&self) -> Option<Registry> {
+    fn registry(&self) -> Registry {
         let Shared { setup, driver, registry, .. } = &*self.0;
-        Some(registry.get_or_init(|| registry::start(setup.clone(), driver.clone())).clone())
+        registry.get_or_init(|| registry::start(setup.clone(), driver.clone())).clone()
     }
 }
 

@@ -5,6 +5,7 @@
 
 mod backend;
 mod cache;
+mod first_sync;
 mod hints;
 mod items;
 mod pauses;
@@ -20,11 +21,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub(super) use self::backend::Backend;
-use self::backend::StandIn;
 pub(crate) use self::cache::Offence;
 pub(super) use self::cache::{Change, RegistryCache, Topic};
 #[cfg(feature = "redis")]
 pub(super) use self::cache::{MAX_EARNED_BANS, too_many_bans};
+use self::first_sync::FirstSync;
 pub use self::items::{Ban, Loss, Override, Page};
 #[cfg(feature = "redis")]
 pub(super) use self::record::NEVER;
@@ -37,7 +38,7 @@ pub(super) use self::slot::{LOCAL, Slot};
 pub(super) use self::stored::warn_of_unreadable;
 use super::StoreError;
 use crate::quota::MAX_PERIOD;
-use crate::{Clock, Key, Pending, clock};
+use crate::{Key, Pending, clock};
 
 /// The most overrides in one call, and the most items on a page.
 pub(super) const PAGE: usize = 1000;
@@ -47,13 +48,12 @@ const MAX_WALK: usize = 100_000;
 /// The bans and overrides of a store. A cheap handle, from [`Limiter::registry`](crate::Limiter::registry)
 /// or [`Store::registry`](super::Store::registry).
 ///
-/// A limiter obeys them once it has been built [`with_overrides`](crate::Limiter::with_overrides) or
-/// [`with_bans`](crate::Limiter::with_bans). It has shorter ways to change those of one key.
+/// Every limiter obeys the registry of its store, and has shorter ways to change the records of one key.
 ///
 /// ```
 /// use weirgate::{Limiter, Override};
 ///
-/// let limiter = Limiter::new("api", "10/1m".parse()?).with_overrides();
+/// let limiter = Limiter::new("api", "10/1m".parse()?);
 /// let registry = limiter.registry();
 ///
 /// let pro = "500/1m".parse::<weirgate::Quota>()?;
@@ -70,17 +70,19 @@ const MAX_WALK: usize = 100_000;
 pub struct Registry {
     cache: Arc<RegistryCache>,
     backend: Arc<dyn Backend>,
+    first_sync: Option<Arc<FirstSync>>,
 }
 
 impl Registry {
     pub(super) fn new(cache: Arc<RegistryCache>, backend: Arc<dyn Backend>) -> Self {
-        Self { cache, backend }
+        let first_sync = backend.first_sync_timeout().map(|timeout| FirstSync::new(timeout).into());
+        Self { cache, backend, first_sync }
     }
 
-    /// For a store that has none.
-    pub(crate) fn stand_in(clock: Clock) -> Self {
-        let cache = Arc::new(RegistryCache::new(clock));
-        Self::new(cache.clone(), Arc::new(StandIn(cache)))
+    /// What a check has to wait for, if this process has not read the store's records yet.
+    #[inline]
+    pub(crate) fn first_sync(&self) -> Option<Pending<()>> {
+        self.first_sync.as_ref()?.pending(&*self.backend)
     }
 
     /// Stores up to 1,000 overrides, all or none. Each replaces any of the same key and limiter.
@@ -174,12 +176,18 @@ impl Registry {
         self.cache.bans.len()
     }
 
-    /// Waits until this process has all that the store has. Call it at start, before you take requests:
-    /// until then, a key may be judged without its ban or override.
+    /// Waits until this process has all that the store has.
+    ///
+    /// A process's first checks wait for that by themselves, for at most the store's timeout. With so many
+    /// records that loading takes longer, call this before you take requests.
     ///
     /// It is an error while the store is down. Log that and go on, since this process catches up by itself.
     pub fn sync(&self) -> Pending<Result<(), StoreError>> {
-        self.backend.sync()
+        let first_sync = self.first_sync.clone();
+        self.backend.sync().map(move |synced| {
+            first_sync.inspect(|first_sync| first_sync.end());
+            synced
+        })
     }
 
     /// What is known of the store, without asking it.
@@ -282,7 +290,7 @@ impl Registry {
             cache.of(topic).walk(after.as_ref(), |slot| {
                 let subject = &slot.record.subject;
                 if slot.span.ends > now
-                    && !pauses::is_pause(&subject.name)
+                    && !record::is_pause(&subject.name)
                     && limiter.as_ref().is_none_or(|name| **name == *subject.name)
                 {
                     page.items.push(item(slot.clone(), now));

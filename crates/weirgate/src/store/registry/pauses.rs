@@ -3,16 +3,10 @@
 
 use std::time::Duration;
 
-use super::record::Says;
+use super::record::{PAUSE_SUFFIX, Says};
 use super::{Ban, Change, Record, Registry, Subject, Topic, lifetime};
 use crate::store::StoreError;
 use crate::{Key, Pending};
-
-const SUFFIX: &str = "#pause";
-
-pub(super) fn is_pause(name: &str) -> bool {
-    name.ends_with(SUFFIX)
-}
 
 impl Registry {
     /// How much is left of it.
@@ -21,7 +15,7 @@ impl Registry {
         if !self.cache.bans.may_have(key) {
             return None;
         }
-        let is_its_name = |name: &str| name.strip_suffix(SUFFIX) == Some(limiter);
+        let is_its_name = |name: &str| name.strip_suffix(PAUSE_SUFFIX) == Some(limiter);
         self.find(Topic::Bans, key, is_its_name, Ban::of).map(|pause| pause.ttl())
     }
 
@@ -33,7 +27,7 @@ impl Registry {
         time: Duration,
     ) -> Pending<Result<(), StoreError>> {
         let says = Says::Ban { offences: 0, is_shadow: false };
-        let record = Record::new(&format!("{limiter}{SUFFIX}"), key, says);
+        let record = Record::new(&format!("{limiter}{PAUSE_SUFFIX}"), key, says);
         let change = Change::Pause(record.into(), lifetime(time));
         match self.cache.apply(change.clone()) {
             Ok(_) => self.backend.write(change).map(|result| result.map(drop)),
@@ -43,7 +37,8 @@ impl Registry {
 
     /// Says whether there was a pause.
     pub(crate) fn resume(&self, limiter: &str, key: &Key) -> Pending<Result<bool, StoreError>> {
-        let change = Change::Remove(Topic::Bans, Subject::new(&format!("{limiter}{SUFFIX}"), key));
+        let change =
+            Change::Remove(Topic::Bans, Subject::new(&format!("{limiter}{PAUSE_SUFFIX}"), key));
         let was_known = self.cache.apply(change.clone()).unwrap_or_default();
         self.backend.write(change).map(move |result| Ok(result? || was_known))
     }

@@ -102,3 +102,10 @@ impl Record {
         }
     }
 }
+
+/// A pause is kept as a ban under its limiter's name with this suffix.
+pub(super) const PAUSE_SUFFIX: &str = "#pause";
+
+pub(super) fn is_pause(name: &str) -> bool {
+    name.ends_with(PAUSE_SUFFIX)
+}

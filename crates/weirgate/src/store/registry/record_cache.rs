@@ -132,7 +132,7 @@ impl RecordCache {
     pub fn drop_local_bans(&self) {
         for shard in &self.shards {
             self.retain_in(shard, |slot| {
-                slot.origin != super::LOCAL || super::pauses::is_pause(slot.name())
+                slot.origin != super::LOCAL || record::is_pause(slot.name())
             });
         }
     }

@@ -7,7 +7,7 @@ use std::sync::Once;
 
 use super::cache::Topic;
 use super::record::{NEVER, Record, Says, Span, Subject};
-use crate::Quota;
+use crate::{Algorithm, Quota};
 
 const VERSION: &str = "1";
 
@@ -49,7 +49,8 @@ impl Record {
 }
 
 fn quota_text(quota: &Quota) -> String {
-    format!("{quota};{};{}", quota.algorithm(), quota.burst())
+    let short = quota.with_algorithm(Algorithm::SlidingWindow);
+    format!("{short};{};{}", quota.algorithm().unwrap_or(Algorithm::SlidingWindow), quota.burst())
 }
 
 fn read_quota(text: &str) -> Option<Quota> {

@@ -1,21 +1,20 @@
 use std::fmt;
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use http::{Request, Response};
 use pin_project_lite::pin_project;
 use tower_service::Service;
 
-use super::{BoxError, PaceLayer, pushback};
-use crate::pacing::PaceError;
-use crate::store::StoreError;
+use super::config::{BoxError, Config};
 use crate::tower::ResponseBody;
-use crate::{Decision, Key, Pending, Place};
+use crate::{Key, Pending, Permit};
 
 pin_project! {
     /// The response of a [`Pace`](super::Pace) service, on its way.
     pub struct PaceFuture<S, B> where S: Service<Request<B>> {
-        layer: PaceLayer,
+        config: Arc<Config>,
         key: Key,
         #[pin]
         state: State<S, Request<B>, S::Future>,
@@ -25,17 +24,17 @@ pin_project! {
 pin_project! {
     #[project = Projected]
     enum State<S, R, F> {
-        Waiting { turn: Pending<(Decision, Place)>, call: Option<(S, R)> },
-        Calling { #[pin] future: F, place: Place },
+        Waiting { turn: Pending<Result<Option<Box<Permit>>, BoxError>>, call: Option<(S, R)> },
+        Calling { #[pin] future: F, permit: Option<Box<Permit>> },
     }
 }
 
 impl<S: Service<Request<B>>, B> PaceFuture<S, B> {
-    pub(super) fn new(layer: PaceLayer, service: S, request: Request<B>) -> Self {
+    pub(super) fn new(config: Arc<Config>, service: S, request: Request<B>) -> Self {
         let (head, body) = request.into_parts();
-        let (key, turn) = layer.enqueue(&head);
+        let (key, turn) = config.enqueue(&head);
         let call = Some((service, Request::from_parts(head, body)));
-        Self { layer, key, state: State::Waiting { turn, call } }
+        Self { config, key, state: State::Waiting { turn, call } }
     }
 }
 
@@ -49,30 +48,20 @@ where
         let mut this = self.as_mut().project();
         match this.state.as_mut().project() {
             Projected::Waiting { turn, call } => {
-                let (decision, place) = ready!(Pin::new(turn).poll(cx));
+                let turn = ready!(Pin::new(turn).poll(cx));
                 let Some((mut service, request)) = call.take() else { return Poll::Pending };
-                if !decision.is_allowed() {
-                    return Poll::Ready(Err(PaceError::new(decision).into()));
-                }
-                this.state.set(State::Calling { future: service.call(request), place });
+                let permit = turn?;
+                this.state.set(State::Calling { future: service.call(request), permit });
                 self.poll(cx)
             }
-            Projected::Calling { future, place } => {
+            Projected::Calling { future, permit } => {
                 let result = ready!(future.poll(cx));
-                let place = std::mem::take(place);
+                let permit = permit.take();
                 let response = result.map_err(Into::into)?;
-                if let Some(wait) = pushback::wait(response.status(), response.headers()) {
-                    drop(this.layer.limiter().pause(*this.key, wait).map(warn).unstoppable());
-                }
-                Poll::Ready(Ok(response.map(|body| ResponseBody::inner(body, place))))
+                this.config.obey_pushback(*this.key, response.status(), response.headers());
+                Poll::Ready(Ok(response.map(|body| ResponseBody::inner(body, permit))))
             }
         }
-    }
-}
-
-fn warn(paused: Result<(), StoreError>) {
-    if let Err(cause) = paused {
-        tracing::warn!(%cause, "a pause was not stored, so other processes do not hear of it");
     }
 }
 

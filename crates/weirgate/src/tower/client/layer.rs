@@ -1,21 +1,13 @@
 use std::fmt;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
-use futures_timer::Delay;
-use futures_util::future::select;
 use http::request::Parts;
 use tower_layer::Layer;
 
-use super::Pace;
-use crate::{Charge, Decision, Key, Limiter, Pending, Place};
-
-/// How long the first calls wait to hear of the pauses that other processes have set.
-const MAX_SYNC: Duration = Duration::from_secs(1);
-
-type KeyOf = Arc<dyn Fn(&Parts) -> Key + Send + Sync>;
-type Shape = Arc<dyn Fn(&Parts, Charge) -> Charge + Send + Sync>;
+use super::config::Config;
+use super::service::Pace;
+use crate::{Charge, Key, Limiter};
 
 /// Keeps an HTTP or gRPC client within somebody else's limit. Each request waits for its turn.
 ///
@@ -40,31 +32,22 @@ type Shape = Arc<dyn Fn(&Parts, Charge) -> Charge + Send + Sync>;
 ///   The caller gets that answer as it came; put a retry layer outside this one.
 /// - While the store fails, the pace is kept locally, unless the limiter was given
 ///   [another policy](Limiter::on_store_failure).
-/// - Under a quota such as `4 at once`, a call holds its place until the response's body ends.
+/// - Under a quota such as `4 at once`, a call holds its slot until the response's body ends.
 ///
 /// The wait is read from `retry-after-ms`, `grpc-retry-pushback-ms` or `Retry-After`, which may be a date.
 #[derive(Clone)]
 #[must_use]
-pub struct PaceLayer(Arc<Config>);
-
-#[derive(Clone)]
-struct Config {
-    limiter: Limiter,
-    key: KeyOf,
-    shapes: Vec<Shape>,
-    max_wait: Duration,
-    is_synced: Arc<AtomicBool>,
-}
+pub struct PaceLayer(pub(super) Arc<Config>);
 
 impl PaceLayer {
     /// Charges each request one unit, all under the key `()`.
     pub fn new(limiter: Limiter) -> Self {
         Self(Arc::new(Config {
-            limiter: limiter.with_pauses(),
+            limiter,
             key: Arc::new(|_| Key::from(())),
             shapes: Vec::new(),
             max_wait: Duration::from_mins(1),
-            is_synced: Arc::default(),
+            joined: Vec::new(),
         }))
     }
 
@@ -81,7 +64,7 @@ impl PaceLayer {
         self
     }
 
-    /// Shapes each request's [`Charge`]: its cost, its plan, or further limits. Each call adds a step.
+    /// Shapes the layer's own [`Charge`]: its cost, its plan or its key. Each call adds a step.
     ///
     /// ```
     /// # let limiter = weirgate::Limiter::new("their-api", "900/1m".parse()?);
@@ -91,9 +74,39 @@ impl PaceLayer {
     /// ```
     pub fn charge(
         mut self,
-        shape: impl Fn(&Parts, Charge) -> Charge + Send + Sync + 'static,
+        shape: impl Fn(&Parts, Charge<'static>) -> Charge<'static> + Send + Sync + 'static,
     ) -> Self {
         Arc::make_mut(&mut self.0).shapes.push(Arc::new(shape));
+        self
+    }
+
+    /// Also charges `limiter`, all or nothing. `shape` gets a charge of one unit to the layer's key. A 429
+    /// pauses only the layer's own limiter, which holds every call with that key back.
+    ///
+    /// ```
+    /// use weirgate::{Limiter, PaceLayer, Quota};
+    ///
+    /// let hosts = Limiter::new("hosts", Quota::per_second(1));
+    /// let total = Limiter::new("total", Quota::per_second(50));
+    ///
+    /// let layer = PaceLayer::new(hosts)
+    ///     .key(|request| request.uri.host().unwrap_or_default().to_owned())
+    ///     .and(total, |_, charge| charge.key(()));
+    /// ```
+    ///
+    /// The closure of [`charge`](Self::charge) cannot join another charge:
+    ///
+    /// ```compile_fail,E0308
+    /// # use weirgate::{Limiter, PaceLayer, Quota};
+    /// # let [own, hosts] = ["own", "hosts"].map(|name| Limiter::new(name, Quota::per_minute(2)));
+    /// PaceLayer::new(own).charge(move |_, own| hosts.charge("h").and(own));
+    /// ```
+    pub fn and(
+        mut self,
+        limiter: Limiter,
+        shape: impl Fn(&Parts, Charge<'static>) -> Charge<'static> + Send + Sync + 'static,
+    ) -> Self {
+        Arc::make_mut(&mut self.0).joined.push((limiter, Arc::new(shape)));
         self
     }
 
@@ -108,39 +121,13 @@ impl PaceLayer {
         Arc::make_mut(&mut self.0).max_wait = max_wait;
         self
     }
-
-    /// The request's key, and its turn.
-    pub(super) fn enqueue(&self, request: &Parts) -> (Key, Pending<(Decision, Place)>) {
-        let Config { limiter, key, shapes, max_wait, is_synced } = &*self.0;
-        let mut charge = limiter.charge(key(request));
-        for shape in shapes {
-            charge = shape(request, charge);
-        }
-        let key = charge.first_key();
-        let turn = charge.pace(*max_wait).hold();
-        if is_synced.load(Relaxed) {
-            return (key, turn);
-        }
-        let sync = limiter.registry().sync();
-        let is_synced = is_synced.clone();
-        let turn = Pending::later(async move {
-            select(sync, Delay::new(MAX_SYNC)).await;
-            is_synced.store(true, Relaxed);
-            turn.await
-        });
-        (key, turn)
-    }
-
-    pub(super) fn limiter(&self) -> &Limiter {
-        &self.0.limiter
-    }
 }
 
 impl<S> Layer<S> for PaceLayer {
     type Service = Pace<S>;
 
     fn layer(&self, inner: S) -> Pace<S> {
-        Pace { inner, layer: self.clone() }
+        Pace { inner, config: self.0.clone() }
     }
 }
 

@@ -9,8 +9,8 @@ const LONGEST: Duration = Duration::from_hours(1);
 const RESOURCE_EXHAUSTED: &str = "8";
 
 /// The wait that a refusal names, of at most an hour.
-pub fn wait(status: StatusCode, fields: &HeaderMap) -> Option<Duration> {
-    let text = |name: &str| Some(fields.get(name)?.to_str().ok()?.trim());
+pub fn wait(status: StatusCode, headers: &HeaderMap) -> Option<Duration> {
+    let text = |name: &str| Some(headers.get(name)?.to_str().ok()?.trim());
     let is_refusal =
         matches!(status.as_u16(), 429 | 503) || text("grpc-status") == Some(RESOURCE_EXHAUSTED);
     if !is_refusal {
@@ -54,10 +54,10 @@ mod tests {
             (202, &["retry-after: 2"], None),
         ] {
             let pairs = lines.iter().map(|line| line.split_once(": ").unwrap());
-            let fields = pairs
+            let headers = pairs
                 .map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap()))
                 .collect();
-            let found = wait(StatusCode::from_u16(status).unwrap(), &fields);
+            let found = wait(StatusCode::from_u16(status).unwrap(), &headers);
             assert_eq!(found, millis.map(Duration::from_millis), "{lines:?}");
         }
     }

@@ -1,16 +1,19 @@
+use std::fmt;
+use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use http::{Request, Response};
 use tower_service::Service;
 
-use super::{BoxError, PaceFuture, PaceLayer};
+use super::config::{BoxError, Config};
+use super::future::PaceFuture;
 use crate::tower::ResponseBody;
 
-/// A client behind a [`PaceLayer`].
-#[derive(Clone, Debug)]
+/// A client behind a [`PaceLayer`](super::PaceLayer).
+#[derive(Clone)]
 pub struct Pace<S> {
     pub(super) inner: S,
-    pub(super) layer: PaceLayer,
+    pub(super) config: Arc<Config>,
 }
 
 impl<S, In, Out> Service<Request<In>> for Pace<S>
@@ -29,6 +32,12 @@ where
     fn call(&mut self, request: Request<In>) -> Self::Future {
         let fresh = self.inner.clone();
         let ready = std::mem::replace(&mut self.inner, fresh);
-        PaceFuture::new(self.layer.clone(), ready, request)
+        PaceFuture::new(self.config.clone(), ready, request)
+    }
+}
+
+impl<S: fmt::Debug> fmt::Debug for Pace<S> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Pace").field(&self.inner).field(&self.config.limiter).finish()
     }
 }

@@ -85,40 +85,50 @@ pub fn many_refusals_at_once_are_one_offence(bed: &Bed) {
     assert_eq!((offences(&limiter), started.load(SeqCst)), (vec![1], 1));
 }
 
-pub fn nobody_is_banned_for_a_peek_a_full_place_or_an_impossible_cost(bed: &Bed) {
+pub fn nobody_is_banned_for_a_peek_a_full_slot_or_an_impossible_cost(bed: &Bed) {
     let limiter = bed.limiter("2/1m", SLIDING).with_quota(quota("1 at once", SLIDING));
     let limiter = limiter.with_bans(growing());
-    let _place = limiter.hold("a").wait();
-    assert_eq!(limiter.hold("a").wait().0.reason(), Reason::LimitReached);
+    let _place = limiter.acquire("a").wait();
+    assert_eq!(limiter.acquire("a").wait().decided().reason(), Reason::LimitReached);
     assert_eq!(limiter.charge("a").cost(2).peek().wait().reason(), Reason::LimitReached);
-    assert_eq!(limiter.charge("a").cost(3).hold().wait().0.reason(), Reason::CostTooHigh);
+    assert_eq!(
+        limiter.charge("a").cost(3).acquire().wait().decided().reason(),
+        Reason::CostTooHigh
+    );
     assert_eq!(offences(&limiter), [0; 0]);
 }
 
 pub fn only_kept_charges_earn_a_ban_for_failures(bed: &Bed) {
     let logins = bed.limiter("5/15m", SLIDING).with_bans(growing().for_kept_charges());
-    let attempt = || logins.charge("a").reserve().wait();
-    let mut parallel: Vec<_> = (0..8).map(|_| attempt()).collect();
-    assert_eq!(parallel.iter().filter(|(decision, _)| decision.is_allowed()).count(), 5);
+    let attempt = || logins.charge("a").acquire().wait();
+    let mut parallel: Vec<_> = (0..8).flat_map(|_| attempt()).collect();
+    assert_eq!(parallel.len(), 5);
     // One of them fails while the others fill the quota.
-    parallel.remove(0).1.keep().wait().unwrap();
-    parallel.into_iter().for_each(|(_, receipt)| receipt.refund().wait().unwrap());
+    drop(parallel.remove(0));
+    parallel.into_iter().for_each(|permit| permit.refund().wait().unwrap());
 
     for _ in 0..4 {
         assert_eq!(offences(&logins), [0; 0]);
-        attempt().1.keep().wait().unwrap();
+        attempt().unwrap().settle(1).wait().unwrap();
     }
     assert_eq!(offences(&logins), [1]);
 
     assert!(logins.remove_ban("a").wait().unwrap());
-    attempt().1.keep().wait().unwrap();
+    attempt().unwrap().settle(1).wait().unwrap();
     assert_eq!(offences(&logins), [0; 0]);
+}
+
+pub fn a_dropped_permit_and_a_plain_check_are_kept(bed: &Bed) {
+    let logins = bed.limiter("2/15m", SLIDING).with_bans(growing().for_kept_charges());
+    drop(logins.acquire("a").wait());
+    assert!(logins.check("a").wait().is_allowed());
+    testkit::eventually("it is banned", || offences(&logins) == [1]);
 }
 
 pub fn a_settled_cost_earns_a_ban_only_when_nothing_is_left(bed: &Bed) {
     let tokens = bed.limiter("1000/15m", SLIDING).with_bans(growing().for_kept_charges());
     for (estimate, cost, bans) in [(800, 600, 0), (400, 399, 0), (1, 50, 1)] {
-        tokens.charge("a").cost(estimate).reserve().wait().1.settle(cost).wait().unwrap();
+        tokens.charge("a").cost(estimate).acquire().wait().unwrap().settle(cost).wait().unwrap();
         assert_eq!(offences(&tokens).len(), bans);
     }
 }
@@ -137,7 +147,6 @@ pub fn lifting_a_ban_forgets_its_offences_and_the_use(bed: &Bed) {
 pub fn a_ban_by_hand_holds_for_its_time(bed: &Bed) {
     let limiter = bed.limiter("2/1m", SLIDING);
     assert!(limiter.ban("a", seconds(90.0)).wait().unwrap_err().is_invalid());
-    let limiter = limiter.with_bans(Bans::new([]));
     limiter.ban("a", seconds(90.0)).wait().unwrap();
     assert_eq!((banned_for(&limiter), offences(&limiter)), (Some(90.0), vec![0]));
     bed.at(90.0);
@@ -172,7 +181,7 @@ pub fn running_out_of_a_month_earns_no_ban(bed: &Bed) {
         let limiter = bed.limiter("3/month", SLIDING).with_quota(quota("9/1m", SLIDING));
         let limiter = limiter.with_bans(bans);
         for _ in 0..4 {
-            limiter.charge(key).reserve().wait().1.keep().wait().unwrap();
+            _ = limiter.acquire(key).wait().map(|permit| permit.settle(1).wait());
         }
         assert_eq!(limiter.peek(key).wait().reason(), Reason::LimitReached);
         assert!(limiter.charge(key).plan(quota("50/month", SLIDING)).check().wait().is_allowed());

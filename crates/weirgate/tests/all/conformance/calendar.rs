@@ -94,7 +94,7 @@ pub fn each_unit_starts_where_it_is_told_to(bed: &Bed) {
 
 pub fn a_refund_belongs_to_its_own_month(bed: &Bed) {
     let limiter = limiter_on(bed, "100/month", "2027-01-31T23:59:59Z");
-    let reserve = || limiter.charge("a").cost(30).reserve().wait().1;
+    let reserve = || limiter.charge("a").cost(30).acquire().wait().unwrap();
     let [early, lower, higher] = [reserve(), reserve(), reserve()];
     early.settle(10).wait().unwrap();
     assert_eq!(remaining(&limiter, "a"), 30);

@@ -226,7 +226,7 @@ pub fn a_check_is_made_and_reported_also_if_its_answer_is_dropped(bed: &Bed) {
     let limiter = bed.limiter("500/1h", FIXED).with_observer(move |_| _ = sender.send(()));
     for _ in 0..100 {
         drop(limiter.check("a"));
-        drop(limiter.charge("a").reserve());
+        drop(limiter.charge("a").acquire());
     }
     testkit::eventually("all are charged", || remaining(&limiter, "a") == 300);
     for _ in 0..200 {

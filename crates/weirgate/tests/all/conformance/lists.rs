@@ -1,8 +1,9 @@
+use weirgate::charge::Parts;
 use weirgate::{Charge, Limiter, Reason};
 
 use crate::bed::*;
 
-fn allowed(charge: Charge) -> bool {
+fn allowed<'a>(charge: Charge<'a, impl Parts<'a>>) -> bool {
     charge.check().wait().is_allowed()
 }
 
@@ -95,9 +96,8 @@ pub fn a_list_can_span_stores(bed: &Bed) {
 
 pub fn a_long_list_is_all_or_nothing(bed: &Bed) {
     let limiter = bed.limiter("1/1m", SLIDING);
-    let all = |keys: std::ops::Range<u32>| {
-        keys.map(|key| limiter.charge(key)).reduce(Charge::and).unwrap()
-    };
+    let all =
+        |keys: std::ops::Range<u32>| Charge::all(keys.map(|key| limiter.charge(key))).unwrap();
     assert!(allowed(limiter.charge(150)));
     assert!(!allowed(all(0..200)));
     assert!(allowed(all(0..150)));
@@ -126,7 +126,7 @@ pub fn plans_share_the_use(bed: &Bed) {
         assert!(!allowed(limiter.charge("a").plan(None)));
         let site = bed.limiter("0/1m", algorithm);
         assert!(!allowed(
-            limiter.charge("a").and(site.charge("all")).plan(quota("100/1m", algorithm))
+            limiter.charge("a").plan(quota("100/1m", algorithm)).and(site.charge("all"))
         ));
     }
 }
@@ -147,7 +147,7 @@ pub fn each_charge_has_its_own_outcome(bed: &Bed) {
     let site = bed.limiter("10/1m", FIXED);
     let trial = bed.limiter("0/1m", FIXED).with_shadow(true);
     let outcomes = |charges: &[Charge]| -> Vec<Option<(Reason, u64)>> {
-        let decision = charges.iter().cloned().reduce(Charge::and).unwrap().check().wait();
+        let decision = Charge::all(charges.iter().cloned()).unwrap().check().wait();
         decision.charges().map(|its| its.map(|its| (its.reason(), its.remaining()))).collect()
     };
     let room = |remaining| Some((Reason::WithinLimit, remaining));
@@ -180,7 +180,7 @@ pub fn a_limiter_takes_any_number_of_plans(bed: &Bed) {
 pub fn a_long_list_that_is_refused_late_is_taken_back_and_read_to_its_end(bed: &Bed) {
     let (minutes, hours) = (bed.limiter("1/1m", FIXED), bed.limiter("1/1h", FIXED));
     assert!(allowed(minutes.charge(70)) && allowed(hours.charge("last")));
-    let list = (0..150).map(|key| minutes.charge(key)).reduce(Charge::and).unwrap();
+    let list = Charge::all((0..150).map(|key| minutes.charge(key))).unwrap();
 
     let refusal = list.and(hours.charge("last")).check().wait();
     assert_eq!(refusal.retry_after(), Some(seconds(3600.0)));

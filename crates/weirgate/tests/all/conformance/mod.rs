@@ -6,8 +6,8 @@ mod counting;
 mod lists;
 mod overrides;
 mod pauses;
-mod places;
 mod settling;
+mod slots;
 
 use std::sync::Arc;
 
@@ -91,9 +91,10 @@ suite! {
         a_refund_does_not_cross_a_reset
         a_debt_saturates
         spending_goes_past_the_limit_and_a_cost_of_0_is_then_refused
-        a_refund_without_a_receipt_takes_the_newest_units_and_stops_at_none
+        a_refund_without_a_permit_takes_the_newest_units_and_stops_at_none
         only_estimates_are_settled
-        a_dropped_or_refused_receipt_changes_nothing
+        a_dropped_permit_keeps_its_recorded_use_or_else_its_cost
+                a_permit_is_settled_once_and_later_use_is_added
         a_receipt_travels_as_bytes
         paced_checks_wait_their_turn;
     calendar:
@@ -105,17 +106,17 @@ suite! {
         each_unit_starts_where_it_is_told_to
         a_refund_belongs_to_its_own_month
         a_month_joins_a_list_and_keeps_its_use_across_plans;
-    places:
-        a_place_is_held_until_its_last_guard_is_dropped
-        a_request_takes_one_place_whatever_its_cost
-        a_full_place_charges_nothing_else_and_a_refusal_takes_no_place
-        a_check_that_cannot_hold_its_place_is_refused
+    slots:
+        a_slot_is_held_until_the_last_clone_is_dropped
+        a_request_takes_one_slot_whatever_its_cost
+        a_full_slot_charges_nothing_else_and_a_refusal_takes_no_slot
+        a_check_that_cannot_hold_its_slot_is_refused
         each_lease_ends_at_its_own_time
-        a_late_or_repeated_release_frees_no_other_place
+        a_late_or_repeated_release_frees_no_other_slot
         a_receipt_renews_its_lease
-        a_guard_keeps_its_place_past_the_lease
+        a_permit_keeps_its_slot_past_the_lease
         racing_threads_never_hold_more_than_the_limit
-        a_shadow_reports_a_full_place;
+        a_shadow_reports_a_full_slot;
     bans:
         a_ban_grows_and_is_forgotten
         lifting_a_ban_keeps_the_use_of_a_month
@@ -123,9 +124,10 @@ suite! {
         the_wait_is_true_where_the_quota_outlasts_the_ban
         a_ban_is_of_the_limiter_that_refused_and_costs_nothing
         many_refusals_at_once_are_one_offence
-        nobody_is_banned_for_a_peek_a_full_place_or_an_impossible_cost
+        nobody_is_banned_for_a_peek_a_full_slot_or_an_impossible_cost
         only_kept_charges_earn_a_ban_for_failures
-        a_settled_cost_earns_a_ban_only_when_nothing_is_left
+        a_dropped_permit_and_a_plain_check_are_kept
+                a_settled_cost_earns_a_ban_only_when_nothing_is_left
         lifting_a_ban_forgets_its_offences_and_the_use
         a_ban_by_hand_holds_for_its_time
         a_shadows_ban_is_reported_and_refuses_nothing;

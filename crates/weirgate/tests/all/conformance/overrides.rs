@@ -12,7 +12,6 @@ pub fn an_override_beats_a_plan_and_ends_by_itself(bed: &Bed) {
     let limiter = bed.limiter("10/1h", SLIDING);
     let raised = quota("50/1h", SLIDING);
     assert!(limiter.set_override("a", raised, None).wait().unwrap_err().is_invalid());
-    let limiter = limiter.with_overrides();
     limiter.set_override("a", raised, seconds(2.0)).wait().unwrap();
 
     bed.at(1.999_999);
@@ -25,7 +24,7 @@ pub fn an_override_beats_a_plan_and_ends_by_itself(bed: &Bed) {
 
 pub fn a_downgrade_keeps_the_use(bed: &Bed) {
     for (base, lower) in [("10/1h", "5/1h"), ("10/month", "5/month")] {
-        let limiter = bed.limiter(base, SLIDING).with_overrides();
+        let limiter = bed.limiter(base, SLIDING);
         assert_eq!(passes(&limiter, "a", 7), 7);
         limiter.set_override("a", quota(lower, SLIDING), None).wait().unwrap();
         assert_eq!((used(&limiter, "a"), remaining(&limiter, "a")), (vec![7], 0));
@@ -35,7 +34,7 @@ pub fn a_downgrade_keeps_the_use(bed: &Bed) {
 }
 
 pub fn an_override_keeps_every_kind_of_quota(bed: &Bed) {
-    let limiter = bed.limiter("1/1h", SLIDING).with_overrides();
+    let limiter = bed.limiter("1/1h", SLIDING);
     let quotas = [
         quota("7/1500ms", BUCKET).with_burst(20).unwrap(),
         quota("9/1d", FIXED),
@@ -43,13 +42,14 @@ pub fn an_override_keeps_every_kind_of_quota(bed: &Bed) {
         quota("4 at once", SLIDING),
     ];
     limiter.set_override("a", quotas, None).wait().unwrap();
-    let (decision, place) = limiter.hold("a").wait();
+    let permit = limiter.acquire("a").wait().unwrap();
+    let decision = permit.decision();
     assert!(decision.quotas().iter().map(|quota_status| quota_status.quota()).eq(quotas));
-    assert!(place.is_held());
+    assert!(permit.holds_slot());
 }
 
 pub fn overrides_come_in_pages_that_can_be_stored_again(bed: &Bed) {
-    let limiter = bed.limiter("1/1h", SLIDING).with_overrides();
+    let limiter = bed.limiter("1/1h", SLIDING);
     let registry = limiter.registry();
     let one = |key: u32| Override::new(limiter.name(), key, quota("9/1h", SLIDING));
     assert!(registry.set_overrides((0..1001).map(one)).wait().unwrap_err().is_invalid());

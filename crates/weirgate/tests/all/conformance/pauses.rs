@@ -5,8 +5,8 @@ use weirgate::{Bans, Reason};
 use crate::bed::*;
 
 pub fn a_pause_refuses_for_its_time_and_costs_nothing(bed: &Bed) {
-    let limiter = bed.limiter("5/1h", SLIDING).with_pauses().with_bans(Bans::new([seconds(99.0)]));
-    let other = bed.limiter("5/1h", SLIDING).with_pauses();
+    let limiter = bed.limiter("5/1h", SLIDING).with_bans(Bans::new([seconds(99.0)]));
+    let other = bed.limiter("5/1h", SLIDING);
     limiter.pause("a", seconds(10.0)).wait().unwrap();
     limiter.pause("a", seconds(2.0)).wait().unwrap();
 
@@ -35,7 +35,7 @@ pub fn a_pause_refuses_for_its_time_and_costs_nothing(bed: &Bed) {
 }
 
 pub fn the_wait_covers_both_the_pause_and_the_quota(bed: &Bed) {
-    let limiter = bed.limiter("1/1m", SLIDING).with_pauses();
+    let limiter = bed.limiter("1/1m", SLIDING);
     assert_eq!(passes(&limiter, "a", 1), 1);
     for (pause, wait) in [(10.0, 60.0), (90.0, 90.0)] {
         limiter.pause("a", seconds(pause)).wait().unwrap();
@@ -45,7 +45,7 @@ pub fn the_wait_covers_both_the_pause_and_the_quota(bed: &Bed) {
 }
 
 pub fn a_pause_can_be_ended(bed: &Bed) {
-    let limiter = bed.limiter("5/1s", SLIDING).with_pauses();
+    let limiter = bed.limiter("5/1s", SLIDING);
     limiter.pause("a", seconds(10.0)).wait().unwrap();
     assert_eq!([(); 2].map(|()| limiter.resume("a").wait().unwrap()), [true, false]);
     assert_eq!(passes(&limiter, "a", 9), 5);

@@ -1,10 +1,9 @@
-use weirgate::{Limiter, Receipt};
+use weirgate::{Limiter, Permit};
 
 use crate::bed::*;
 
-fn reserve(limiter: &Limiter, cost: u64) -> Receipt {
-    let (decision, receipt) = limiter.charge("a").cost(cost).reserve().wait();
-    assert!(decision.is_allowed());
+fn reserve(limiter: &Limiter, cost: u64) -> Permit {
+    let receipt = limiter.charge("a").cost(cost).acquire().wait().unwrap();
     receipt
 }
 
@@ -78,20 +77,47 @@ pub fn a_debt_saturates(bed: &Bed) {
 
 pub fn only_estimates_are_settled(bed: &Bed) {
     let (tokens, requests) = (bed.limiter("1000/1m", SLIDING), bed.limiter("10/1m", FIXED));
-    let reserve = || tokens.charge("a").cost(500).and(requests.charge("b")).reserve().wait().1;
+    let reserve =
+        || tokens.charge("a").cost(500).and(requests.charge("b")).acquire().wait().unwrap();
     reserve().settle(200).wait().unwrap();
     assert_eq!((remaining(&tokens, "a"), remaining(&requests, "b")), (800, 9));
     reserve().refund().wait().unwrap();
     assert_eq!((remaining(&tokens, "a"), remaining(&requests, "b")), (800, 9));
+
+    let without_costs = tokens.charge("c").and(requests.charge("c")).acquire().wait().unwrap();
+    without_costs.settle(300).wait().unwrap();
+    assert_eq!((used(&tokens, "c"), used(&requests, "c")), (vec![300], vec![1]));
 }
 
-pub fn a_dropped_or_refused_receipt_changes_nothing(bed: &Bed) {
+pub fn a_dropped_permit_keeps_its_recorded_use_or_else_its_cost(bed: &Bed) {
     let limiter = bed.limiter("5/1m", SLIDING);
     drop(reserve(&limiter, 4));
-    for true_cost in [0, 100] {
-        limiter.charge("a").cost(2).reserve().wait().1.settle(true_cost).wait().unwrap();
-        assert_eq!(remaining(&limiter, "a"), 1);
-    }
+    assert_eq!(remaining(&limiter, "a"), 1);
+
+    let tokens = bed.limiter("10000/1m", SLIDING);
+    let permit = reserve(&tokens, 500);
+    permit.clone().add_used(1400);
+    permit.add_used(1500);
+    assert_eq!(used(&tokens, "a"), [500]);
+    drop(permit);
+    assert_eq!(used(&tokens, "a"), [2900]);
+}
+
+pub fn a_permit_is_settled_once_and_later_use_is_added(bed: &Bed) {
+    let tokens = bed.limiter("1000/1m", FIXED);
+    let permit = reserve(&tokens, 500);
+    permit.add_used(7);
+    permit.settle(100).wait().unwrap();
+    assert!(permit.settle(1).wait().is_err() && permit.refund().wait().is_err());
+    permit.add_used(20);
+    drop(permit);
+    assert_eq!(used(&tokens, "a"), [120]);
+
+    let refunded = reserve(&tokens, 500);
+    refunded.refund().wait().unwrap();
+    refunded.add_used(20);
+    drop(refunded);
+    assert_eq!(used(&tokens, "a"), [120]);
 }
 
 pub fn a_receipt_travels_as_bytes(bed: &Bed) {
@@ -99,9 +125,9 @@ pub fn a_receipt_travels_as_bytes(bed: &Bed) {
         let limiter = bed.limiter("1000/1m", algorithm).with_quota(quota("5000/1h", algorithm));
         let bytes = reserve(&limiter, 800).into_bytes();
         let find = |name: &str| Some(bed.named(name, quota("1/1s", FIXED)));
-        assert!(Receipt::from_bytes(&bytes[..bytes.len() - 1], find).is_err());
-        assert!(Receipt::from_bytes(&bytes, |_| None).is_err());
-        Receipt::from_bytes(&bytes, find).unwrap().settle(300).wait().unwrap();
+        assert!(Permit::from_bytes(&bytes[..bytes.len() - 1], find).is_err());
+        assert!(Permit::from_bytes(&bytes, |_| None).is_err());
+        Permit::from_bytes(&bytes, find).unwrap().settle(300).wait().unwrap();
         let left: Vec<_> =
             limiter.peek("a").wait().quotas().iter().map(|q| q.remaining()).collect();
         assert_eq!(left, [700, 4700]);
@@ -146,7 +172,7 @@ pub fn spending_goes_past_the_limit_and_a_cost_of_0_is_then_refused(bed: &Bed) {
     assert!(!bed.limiter("0/1m", FIXED).charge("a").cost(0).spend().wait().is_allowed());
 }
 
-pub fn a_refund_without_a_receipt_takes_the_newest_units_and_stops_at_none(bed: &Bed) {
+pub fn a_refund_without_a_permit_takes_the_newest_units_and_stops_at_none(bed: &Bed) {
     for (algorithm, left, reset) in [(SLIDING, 94, 58.0), (FIXED, 94, 58.0), (BUCKET, 97, 1.6)] {
         let limiter = bed.limiter("100/1m", algorithm);
         for second in [0.0, 1.0, 2.0] {

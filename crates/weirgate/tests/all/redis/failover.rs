@@ -155,6 +155,10 @@ impl Store for Wrapper {
     fn apply(&self, batch: Batch<'_>) -> Reply {
         self.0.apply(batch)
     }
+
+    fn registry(&self) -> weirgate::Registry {
+        self.0.registry()
+    }
 }
 
 #[test]

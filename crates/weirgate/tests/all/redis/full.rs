@@ -52,7 +52,7 @@ fn it_shows_until_a_write_is_taken_again() {
     redis.run("CONFIG SET maxmemory 1");
     assert_eq!(passes(&limiter, "new", 20), 1);
     assert_eq!(passes(&limiter, "exhausted", 20), 0);
-    assert!(store.health().is_err_and(|error| error.is_full() && error.is_failed()));
+    assert!(store.health().is_err_and(|error| error.is_full()));
     let lines = logs.with(&format!("127.0.0.1:{}", redis.port));
     assert_eq!(lines.len(), 1, "{lines:#?}");
     assert_contains!(lines[0], "Redis is full", "maxmemory", "more memory");

@@ -38,7 +38,7 @@ fn a_full_queue_refuses_at_once() {
     let store =
         RedisStore::builder().timeout(testkit::TIMEOUT).max_queued(10).open(redis.url()).unwrap();
     let limiter = limiter_in(store, "100/1m");
-    let (_, receipt) = limiter.charge("b").reserve().wait();
+    let receipt = limiter.charge("b").acquire().wait().unwrap();
     // Answered only after the first job has given up its place.
     limiter.reset("c").wait().unwrap();
     redis.process.signal("STOP");

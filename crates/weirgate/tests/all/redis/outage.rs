@@ -43,7 +43,7 @@ fn a_key_that_was_reset_refunded_or_upgraded_is_not_held_to_its_refusal() {
     limiter.reset("reset").wait().unwrap();
     let digest = weirgate::Key::from("reset by digest").digest();
     limiter.reset(weirgate::Key::from_digest(digest)).wait().unwrap();
-    limiter.charge("refunded").cost(5).reserve().wait().1.refund().wait().unwrap();
+    limiter.charge("refunded").cost(5).acquire().wait().unwrap().refund().wait().unwrap();
 
     redis.process.kill();
     assert_eq!(
@@ -72,7 +72,7 @@ fn a_months_use_during_an_outage_is_added_afterwards_once() {
         .with_quota(quota("1000/month", SLIDING));
     await_outage(&limiter);
     assert_eq!(passes(&limiter, "a", 20), 9);
-    let [first, second] = [(); 2].map(|()| limiter.charge("b").cost(4).reserve().wait().1);
+    let [first, second] = [(); 2].map(|()| limiter.charge("b").cost(4).acquire().wait().unwrap());
     first.settle(1).wait().unwrap();
 
     let _redis = Redis::on(port, "");
@@ -88,7 +88,7 @@ fn a_settlement_during_an_outage_is_made_afterwards() {
     let mut redis = Redis::start();
     let limiter = limiter(&redis.url(), "100000/1h");
     let [more, less] =
-        ["more", "less"].map(|key| limiter.charge(key).cost(1000).reserve().wait().1);
+        ["more", "less"].map(|key| limiter.charge(key).cost(1000).acquire().wait().unwrap());
     redis.run("SAVE");
     redis.process.kill();
     await_outage(&limiter);
@@ -107,11 +107,12 @@ fn a_full_redis_frees_slots_at_once_and_takes_an_overage_when_it_has_room() {
     let store = patient().open(redis.url()).unwrap();
     let [slots, tokens] =
         ["2 at once", "100000/1h"].map(|text| super::limiter_in(store.clone(), text));
-    let holders = [(); 2].map(|()| slots.charge("a").reserve().wait().1);
-    let [more, less] = ["more", "less"].map(|key| tokens.charge(key).cost(1000).reserve().wait().1);
+    let holders = [(); 2].map(|()| slots.charge("a").acquire().wait().unwrap());
+    let [more, less] =
+        ["more", "less"].map(|key| tokens.charge(key).cost(1000).acquire().wait().unwrap());
 
     redis.run("CONFIG SET maxmemory 1");
-    holders.into_iter().for_each(|holder| holder.keep().wait().unwrap());
+    drop(holders);
     assert_eq!(used(&slots, "a"), [0]);
     less.settle(30).wait().unwrap();
     assert!(more.settle(90_000).wait().unwrap_err().is_full());

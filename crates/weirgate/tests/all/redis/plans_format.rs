@@ -15,7 +15,6 @@ fn limiter(bed: &Bed) -> Limiter {
     bed.named("api", quota("10/month from 15 in America/New_York", SLIDING))
         .with_quota(quota("4 at once", SLIDING))
         .with_bans(Bans::new([Duration::from_mins(5)]))
-        .with_overrides()
 }
 
 fn lines() -> impl Iterator<Item = Vec<&'static str>> {
@@ -60,7 +59,7 @@ fn version_1_is_written() {
     let limiter = limiter(&bed);
     for time in [0.0, 1.0] {
         bed.at(time);
-        limiter.charge("alice").cost(3).reserve().wait().1.into_bytes();
+        limiter.charge("alice").cost(3).acquire().wait().unwrap().into_bytes();
     }
     let own = [quota("7/1m", BUCKET).with_burst(20).unwrap(), quota("2 at once", SLIDING)];
     let overrides = [
@@ -68,7 +67,9 @@ fn version_1_is_written() {
         Override::for_tier(None, "acme", "pro").with_ttl(seconds(100.0)),
     ];
     limiter.registry().set_overrides(overrides).wait().unwrap();
-    let offend = || limiter.charge(address()).plan(quota("1/1m", SLIDING)).hold().wait().0.reason();
+    let offend = || {
+        limiter.charge(address()).plan(quota("1/1m", SLIDING)).acquire().wait().decided().reason()
+    };
     assert_eq!([offend(), offend()], [Reason::WithinLimit, Reason::Banned]);
     limiter.charge(address()).plan(quota("1/1m", SLIDING)).reset().wait().unwrap();
     limiter.registry().sync().wait().unwrap();

@@ -10,7 +10,7 @@ use crate::bed::*;
 
 pub fn instance(url: &str) -> Limiter {
     let bans = Bans::new([Duration::from_mins(5), Duration::from_hours(1)]);
-    limiter(url, "2/1h").with_bans(bans).with_overrides()
+    limiter(url, "2/1h").with_bans(bans)
 }
 
 pub fn raise(limiter: &Limiter, key: &str) {
@@ -86,7 +86,7 @@ fn changes_that_were_missed_are_caught_up_on() {
     let relay = Relay::to(redis.port, Duration::ZERO);
     let near = instance(&redis.url());
     let store = weirgate::RedisStore::open(relay.url()).unwrap();
-    let far = super::limiter_in(store, "2/1h").with_overrides();
+    let far = super::limiter_in(store, "2/1h");
     raise(&near, "before");
     eventually("it is heard of", || is_raised(&far, "before"));
 
@@ -124,7 +124,7 @@ fn the_rights_of_release_0_1_serve_all_quotas_and_the_rest_says_what_it_needs() 
     let limiter = instance(&url).with_quota(quota("9/month", SLIDING));
     let limiter = limiter.with_quota(quota("4 at once", SLIDING));
 
-    let decisions = [(); 3].map(|()| limiter.hold("a").wait().0);
+    let decisions = [(); 3].map(|()| limiter.acquire("a").wait().decided());
     assert!(decisions.iter().all(|decision| !decision.is_degraded()));
     assert_eq!(decisions[2].reason(), Reason::Banned);
     assert_eq!(used(&limiter, "a"), [2, 2, 0]);
@@ -183,7 +183,7 @@ fn a_windows_counter_outlives_it_by_more_than_a_minute() {
 fn a_place_that_redis_has_lost_is_taken_again() {
     let redis = Redis::start();
     let limiter = limiter(&redis.url(), "1 at once").with_lease(seconds(0.4));
-    let place = limiter.hold("a").wait();
+    let place = limiter.acquire("a").wait();
     redis.run("FLUSHALL");
     eventually("it is renewed", || used(&limiter, "a") == [1]);
     drop(place);
@@ -197,8 +197,8 @@ fn a_place_that_a_stalled_redis_takes_late_is_given_back() {
     let limiter = limiter.with_lease(Duration::from_hours(1));
     super::await_store(&limiter, "a");
     redis.process.signal("STOP");
-    let pending = [limiter.hold("a"), limiter.hold("a")];
-    assert!(pending.into_iter().all(|pending| pending.wait().0.is_degraded()));
+    let pending = [limiter.acquire("a"), limiter.acquire("a")];
+    assert!(pending.into_iter().all(|pending| pending.wait().decided().is_degraded()));
     redis.process.signal("CONT");
     super::await_store(&limiter, "a");
     eventually("they are free", || redis.query::<u32>("DBSIZE") == 0);
@@ -208,9 +208,10 @@ fn a_place_that_a_stalled_redis_takes_late_is_given_back() {
 fn a_release_that_fails_is_made_again() {
     let redis = Redis::start();
     let limiter = limiter(&redis.url(), "2 at once").with_lease(Duration::from_hours(1));
-    let [first, _second] = [(); 2].map(|()| limiter.charge("a").reserve().wait().1);
+    let [first, _second] = [(); 2].map(|()| limiter.charge("a").acquire().wait().unwrap());
     redis.run("ACL SETUSER default -set");
-    assert!(first.keep().wait().is_err());
+    drop(first);
+    assert_eq!(used(&limiter, "a"), [2], "the release has failed");
     redis.run("ACL SETUSER default +set");
     eventually("it is free", || used(&limiter, "a") == [1]);
 }
@@ -285,7 +286,7 @@ fn is_paused_for_long(limiter: &Limiter) -> bool {
 fn a_short_pause_does_not_cut_a_long_one_that_it_has_not_heard_of() {
     let redis = Redis::start();
     let slow = Relay::to(redis.port, Duration::from_millis(100));
-    let [near, far] = [redis.url(), slow.url()].map(|url| limiter(&url, "9/1s").with_pauses());
+    let [near, far] = [redis.url(), slow.url()].map(|url| limiter(&url, "9/1s"));
     far.registry().sync().wait().unwrap();
 
     near.pause("a", Duration::from_hours(1)).wait().unwrap();
@@ -296,7 +297,7 @@ fn a_short_pause_does_not_cut_a_long_one_that_it_has_not_heard_of() {
 #[test]
 fn a_pause_from_an_outage_outlasts_it() {
     let port = testkit::free_port();
-    let limiter = limiter(&format!("redis://127.0.0.1:{port}"), "9/1s").with_pauses();
+    let limiter = limiter(&format!("redis://127.0.0.1:{port}"), "9/1s");
     assert!(limiter.pause("a", Duration::from_hours(1)).wait().is_err());
 
     let _redis = Redis::on(port, "");

@@ -34,7 +34,12 @@ pub(super) fn start(setup: Arc<Setup>, driver: Arc<Driver>) -> Registry {
     let cache = Arc::new(RegistryCache::new(setup.clock.clone()));
     let status = Arc::new(Mutex::new(Status { health: Ok(()), loss: None }));
     let (requests, inbox) = mpsc::channel(MAX_WAITING);
-    let handle = Handle { requests, status: status.clone(), patience: setup.connector.patience() };
+    let handle = Handle {
+        requests,
+        status: status.clone(),
+        patience: setup.connector.patience(),
+        check_timeout: setup.connector.deadline,
+    };
     let directory = driver.directory.clone();
     let follower = Follower::new(setup, directory, cache.clone(), status.clone(), inbox);
     let follow = async move || {
@@ -53,6 +58,7 @@ struct Handle {
     requests: mpsc::Sender<Request>,
     status: SharedStatus,
     patience: Duration,
+    check_timeout: Duration,
 }
 
 impl Handle {
@@ -89,6 +95,10 @@ impl Backend for Handle {
 
     fn sync(&self) -> Pending<Result<(), StoreError>> {
         self.ask(Ask::Sync, MAX_SYNC).map(|result| result.map(drop))
+    }
+
+    fn first_sync_timeout(&self) -> Option<Duration> {
+        Some(self.check_timeout)
     }
 
     fn health(&self) -> Result<(), StoreError> {

@@ -1,0 +1,117 @@
+//! Following a response to its end, and settling the costs that it shows.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use http::HeaderMap;
+use http::header::CONTENT_TYPE;
+use http_body::{Body as _, Frame};
+use weirgate::Permit;
+use weirgate::http::Settlement;
+
+use super::instance::Engine;
+use super::monitor::Monitor;
+use crate::cost::{Cost, Ending, Reader, Source};
+use crate::log_throttle::LogThrottle;
+use crate::rules::{Endpoint, LimitingRule, Match};
+use crate::web::body::{Body, Watcher};
+
+const EVENT_STREAM: &[u8] = b"text/event-stream";
+
+/// Reads each rule's cost from a response, and settles the permit when it is dropped.
+pub(super) struct CostReaders {
+    permit: Permit,
+    rules: Vec<RuleCost>,
+    ending: Ending,
+    is_event_stream: bool,
+    monitor: Arc<dyn Monitor>,
+    log: Arc<LogThrottle>,
+}
+
+struct RuleCost {
+    rule: Arc<LimitingRule>,
+    reader: Reader,
+    /// The least that the request costs if the response does not tell.
+    if_unread: u64,
+    endpoint: Endpoint,
+}
+
+impl CostReaders {
+    pub fn new(permit: Permit, headers: &HeaderMap, engine: &Engine) -> Self {
+        let start =
+            headers.get(CONTENT_TYPE).and_then(|it| it.as_bytes().get(..EVENT_STREAM.len()));
+        Self {
+            permit,
+            rules: Vec::new(),
+            ending: Ending::Cut,
+            is_event_stream: start.is_some_and(|it| it.eq_ignore_ascii_case(EVENT_STREAM)),
+            monitor: engine.monitor.clone(),
+            log: engine.cost_log.clone(),
+        }
+    }
+
+    pub fn add(&mut self, found: &Match<'_>, source: &Source, headers: &HeaderMap) {
+        self.rules.push(RuleCost {
+            rule: found.rule.clone(),
+            reader: Reader::new(source, headers),
+            if_unread: found.cost_if_unread(),
+            endpoint: found.endpoint(),
+        });
+    }
+
+    /// A response with no body from the application is settled at once.
+    pub fn follow(self, body: &mut Body) {
+        if let Body::Streamed { incoming, watcher, .. } = body
+            && !incoming.is_end_stream()
+        {
+            *watcher = Some(Box::new(self));
+        }
+    }
+
+    fn cost(&self, RuleCost { rule, reader, if_unread, endpoint }: &RuleCost) -> u64 {
+        let name = rule.limiter.name();
+        if let Some((usage, model)) = reader.usage() {
+            tracing::debug!(rule = name, model, ?usage, "a model has responded");
+        }
+        match reader.cost(self.ending) {
+            Cost::Exact(cost) => cost,
+            Cost::AtLeast(events) if *endpoint == Endpoint::Unknown && self.is_event_stream => {
+                events.max(rule.limit.cost)
+            }
+            Cost::AtLeast(_) if !endpoint.runs_model() => 0,
+            Cost::AtLeast(cost) => {
+                self.monitor.cost_unread(name);
+                // If no response ever shows the cost, the rule has a mistake.
+                if let (Ending::Whole, Some(source)) = (self.ending, &rule.limit.cost_source)
+                    && let Some(unlogged) = self.log.admit()
+                {
+                    tracing::warn!(rule = name, from = %source, unlogged, "a response did not show its cost, so an estimate stands");
+                }
+                cost.max(*if_unread)
+            }
+        }
+    }
+}
+
+impl Watcher for CostReaders {
+    fn see(&mut self, frame: &Frame<Bytes>) {
+        for RuleCost { reader, .. } in &mut self.rules {
+            frame.data_ref().inspect(|chunk| reader.read_data(chunk));
+            frame.trailers_ref().inspect(|trailers| reader.read_fields(trailers));
+        }
+    }
+
+    fn see_end(&mut self) {
+        self.ending = Ending::Whole;
+    }
+}
+
+impl Drop for CostReaders {
+    fn drop(&mut self) {
+        for each in &self.rules {
+            let settlement = Settlement::Cost(self.cost(each));
+            self.permit
+                .settle_each(|name| (name == each.rule.limiter.name()).then_some(settlement));
+        }
+    }
+}

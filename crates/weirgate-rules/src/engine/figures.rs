@@ -1,0 +1,59 @@
+//! A decision in JSON, for the JSON API and for the clients that ask for their own use.
+
+use std::time::Duration;
+
+use crate::rules::{Match, rate_text};
+use serde_json::{Value, json};
+use weirgate::{Decision, Key, QuotaStatus};
+
+/// Rounded up.
+pub fn millis(time: Duration) -> u64 {
+    time.as_micros().div_ceil(1000) as u64
+}
+
+/// What every route takes in place of the key.
+pub fn id(key: &Key) -> String {
+    hex::encode(key.digest())
+}
+
+pub fn of_check(decision: &Decision, checks: &[Match<'_>]) -> Value {
+    let headline = checks.iter().find(|found| found.rule.limiter.name() == decision.name());
+    json!({
+        "allowed": decision.is_allowed(),
+        "reason": decision.reason().as_str(),
+        "rule": decision.name(),
+        "tier": headline.and_then(tier),
+        "tiers": checks.iter().map(tier).collect::<Vec<_>>(),
+        "overridden": headline.is_some_and(|found| found.overridden.is_some()),
+        "limit": decision.limit(),
+        "remaining": decision.remaining(),
+        "retry_after_ms": decision.retry_after().map(millis),
+        "reset_ms": millis(decision.reset_after()),
+        "degraded": decision.is_degraded(),
+        "quotas": decision.quotas().iter().map(of_quota).collect::<Vec<_>>(),
+    })
+}
+
+pub fn of_usage(decision: &Decision, rules: &[Match<'_>]) -> Value {
+    json!({
+        "tier": rules.iter().find_map(tier),
+        "quotas": decision.quotas().iter().map(of_quota).collect::<Vec<_>>(),
+    })
+}
+
+fn tier<'a>(found: &Match<'a>) -> Option<&'a str> {
+    found.tier.map(|tier| tier.name.as_str())
+}
+
+pub fn of_quota(quota_status: &QuotaStatus) -> Value {
+    json!({
+        "rule": quota_status.name(),
+        "quota": rate_text(quota_status.quota()),
+        "limit": quota_status.limit(),
+        "used": quota_status.used(),
+        "remaining": quota_status.remaining(),
+        "retry_after_ms": quota_status.retry_after().map(millis),
+        "reset_ms": millis(quota_status.reset_after()),
+        "shadow": quota_status.is_shadow(),
+    })
+}

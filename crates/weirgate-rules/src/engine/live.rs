@@ -1,0 +1,83 @@
+//! The rules in force, which a reload replaces.
+
+use std::sync::Arc;
+
+use weirgate::{Limiter, OnStoreFailure};
+
+use super::issuer::Issuer;
+use super::monitor::Monitor;
+use super::store::Store;
+use crate::config::{Config, Settings};
+use crate::descriptors::Domains;
+use crate::rules::{Limit, Rules};
+use crate::text::count;
+
+/// What a reload replaces. Counters are in the store, so they stay.
+pub struct Live {
+    pub rules: Rules,
+    pub domains: Option<Domains>,
+    pub settings: Settings,
+    pub issuer: Option<Issuer>,
+}
+
+impl Live {
+    pub(super) fn new(
+        config: Config,
+        started_with: &Settings,
+        store: &Store,
+        monitor: &Arc<dyn Monitor>,
+        before: Option<&Self>,
+    ) -> Self {
+        let Config { settings, rules, domains, jwt, warnings } = config;
+        warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+        let rules = Rules::new(rules, |name, limit| {
+            let policy = limit.on_store_failure.unwrap_or(settings.on_store_failure);
+            before.and_then(|before| before.hand_over(name, limit, policy, store)).unwrap_or_else(
+                || {
+                    let limiter = store.attach(limit.limiter(name), limit.has_state_to_keep());
+                    let limiter = limit.adapt_overrides(limiter, started_with.sees_responses());
+                    monitor.instrument_limiter(limiter.on_store_failure(policy), limit.ban_policy())
+                },
+            )
+        });
+        monitor.rules_loaded(&rules);
+        let former = before.and_then(|before| before.issuer.as_ref());
+        let issuer = jwt.map(|policy| Issuer::new(policy, &rules, monitor, former));
+        Self { rules, domains, settings, issuer }
+    }
+
+    /// The limiter of the rule `name`, if it can go on under the new `limit`. Checks that wait in it
+    /// then keep their turn, and are judged by the new quotas.
+    fn hand_over(
+        &self,
+        name: &str,
+        limit: &Limit,
+        policy: OnStoreFailure,
+        store: &Store,
+    ) -> Option<Limiter> {
+        let rule = self.rules.named(name)?;
+        let store_of = |limit: &Limit| store.memory.store(limit.has_state_to_keep());
+        let moves = !std::ptr::eq(store_of(limit), store_of(&rule.limit));
+        if moves || self.failure_policy(&rule.limit) != policy || !limit.counts_like(&rule.limit) {
+            return None;
+        }
+        if limit.quotas != rule.limit.quotas {
+            rule.limiter.set_quotas(limit.quotas.iter().copied());
+        }
+        Some(rule.limiter.clone())
+    }
+
+    pub fn failure_policy(&self, limit: &Limit) -> OnStoreFailure {
+        limit.on_store_failure.unwrap_or(self.settings.on_store_failure)
+    }
+
+    pub fn summary(&self) -> String {
+        match (&self.rules.limiting[..], self.rules.count()) {
+            ([rule], 1) if rule.conditions.is_empty() => rule.limit.to_string(),
+            (_, rules) if self.settings.envoy.shadow_mode => {
+                format!("nothing, with {} in shadow mode", count(rules as u64, "rule"))
+            }
+            (_, rules) => count(rules as u64, "rule"),
+        }
+    }
+}

@@ -1,0 +1,35 @@
+//! The rules at work: their store, their reloading, and the two steps of each request.
+//!
+//! The gateway, forward auth, `check` and [`RulesLayer`](crate::RulesLayer) all
+//! [evaluate](Evaluation::evaluate) a request into a permit or a rejection, and then
+//! [settle](Evaluation::settle) the permit by the response.
+
+mod body_reader;
+mod cost_readers;
+mod evaluate;
+pub mod figures;
+mod instance;
+mod issuer;
+mod live;
+mod memory;
+mod monitor;
+mod rejected;
+pub mod reload;
+mod replicas;
+mod respond;
+mod settle;
+pub mod store;
+mod usage_event;
+mod usage_option;
+
+pub use self::body_reader::BodyReader;
+pub use self::evaluate::{Evaluation, RequestHead, RequestLine};
+pub use self::instance::Engine;
+pub use self::issuer::Issuer;
+pub use self::live::Live;
+pub use self::monitor::{Monitor, Unmonitored};
+pub use self::rejected::Rejected;
+pub use self::replicas::{Held, Replica};
+pub use self::respond::{add_cors, is_grpc, turn_into_grpc};
+pub use self::settle::{Responder, UpstreamOptions};
+pub use self::usage_option::send_with_usage_option;

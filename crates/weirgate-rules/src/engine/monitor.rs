@@ -1,0 +1,46 @@
+//! What a server counts of the engine's work.
+
+use std::sync::Arc;
+
+use weirgate::store::Store;
+use weirgate::{Bans, Limiter, RedisStore};
+
+use crate::rules::Rules;
+
+/// Hooks for metrics. Each does nothing by default, and the engine writes its own log.
+pub trait Monitor: Send + Sync + 'static {
+    /// The store that the limiters use for `redis`.
+    fn instrument_store(&self, redis: RedisStore) -> Arc<dyn Store> {
+        Arc::new(redis)
+    }
+
+    /// Gives a rule's new limiter its bans and any observers.
+    fn instrument_limiter(&self, limiter: Limiter, bans: Bans) -> Limiter {
+        limiter.with_bans(bans)
+    }
+
+    /// These rules are about to come into force.
+    fn rules_loaded(&self, _rules: &Rules) {}
+
+    /// A reload has begun because it was asked for, or such a reload has ended.
+    fn reloading_on_request(&self, _has_begun: bool) {}
+
+    fn reloaded(&self, _succeeded: bool) {}
+
+    fn token_checked(&self, _result: &'static str) {}
+
+    fn keys_fetched(&self, _succeeded: bool) {}
+
+    /// A body lacked the field that `_rule` counts by.
+    fn field_missing(&self, _rule: &str) {}
+
+    /// A response did not show the cost that `_rule` reads from it.
+    fn cost_unread(&self, _rule: &str) {}
+
+    /// A request has begun to wait.
+    fn delayed(&self) {}
+}
+
+pub struct Unmonitored;
+
+impl Monitor for Unmonitored {}

@@ -1,0 +1,187 @@
+//! Applies the rules when their file or folder changes, or a file that they name. Reading and building
+//! happen on a thread apart.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::{Duration, Instant, SystemTime};
+
+use crate::config::{BadUsage, Config, Folder, RulesFile, Stamp};
+use tokio::sync::Notify;
+use tokio::time::timeout;
+
+use super::instance::Engine;
+use super::live::Live;
+
+/// Reading by path, rather than watching, also sees renames and swapped symlinks.
+const LOOK_EVERY: Duration = Duration::from_millis(200);
+/// A file that has stayed the same for this long is not in the middle of being written.
+const SETTLED_AFTER: Duration = Duration::from_millis(550);
+/// A look that takes longer than this is reported.
+const TOO_SLOW: Duration = Duration::from_secs(10);
+
+/// What the rules are read from.
+pub trait Source: Clone + PartialEq + Send + 'static {
+    fn path(&self) -> &Path;
+
+    fn read_again(path: &Path) -> Result<Self, BadUsage>;
+}
+
+impl Source for RulesFile {
+    fn path(&self) -> &Path {
+        &self.path
+    }
+
+    fn read_again(path: &Path) -> Result<Self, BadUsage> {
+        Self::read_if_plain(path)
+    }
+}
+
+impl Source for Folder {
+    fn path(&self) -> &Path {
+        &self.path
+    }
+
+    fn read_again(path: &Path) -> Result<Self, BadUsage> {
+        Self::read(path)
+    }
+}
+
+pub async fn watch<S: Source>(
+    engine: Arc<Engine>,
+    file: S,
+    named: Vec<Stamp>,
+    load: impl Fn(&S) -> Loaded + Send + 'static,
+    hangups: Arc<Notify>,
+) {
+    let mut watcher = Watcher::new(engine.clone(), file, named, Box::new(load));
+    loop {
+        if timeout(LOOK_EVERY, hangups.notified()).await.is_ok() && !watcher.is_asked {
+            watcher.is_asked = true;
+            engine.monitor.reloading_on_request(true);
+        }
+        let mut looking = tokio::task::spawn_blocking(move || {
+            watcher.look();
+            watcher
+        });
+        let looked = match timeout(TOO_SLOW, &mut looking).await {
+            Ok(looked) => looked,
+            Err(_) => {
+                report_failure(
+                    &engine,
+                    format!(
+                        "reading the rules file, or a file that it names, has taken {TOO_SLOW:?} so far"
+                    ),
+                );
+                looking.await.map(|watcher| Watcher { is_asked: true, ..watcher })
+            }
+        };
+        let Ok(same) = looked else { return };
+        watcher = same;
+    }
+}
+
+fn report_failure(engine: &Engine, error: String) {
+    tracing::error!("the old rules stay in force: {error}");
+    *engine.reload_error.lock() = Some(error);
+    engine.monitor.reloaded(false);
+}
+
+pub type Loaded = (Result<Config, BadUsage>, Vec<Stamp>);
+type Load<S> = Box<dyn Fn(&S) -> Loaded + Send>;
+
+struct Watcher<S> {
+    engine: Arc<Engine>,
+    load: Load<S>,
+    path: Box<Path>,
+    applied: Result<S, BadUsage>,
+    /// The files that it names, as they were when it was applied.
+    named: Vec<Stamp>,
+    seen: Option<(Sighting<S>, Instant)>,
+    /// Whether a SIGHUP has yet to be acted on.
+    is_asked: bool,
+    /// Freeing many rules takes time, so it is not left to the last request that uses them.
+    retired: Vec<Arc<Live>>,
+}
+
+#[derive(PartialEq)]
+struct Sighting<S> {
+    file: Result<S, BadUsage>,
+    named: Vec<Stamp>,
+    modified: Option<SystemTime>,
+    created: Option<SystemTime>,
+}
+
+impl<S: Source> Watcher<S> {
+    fn new(engine: Arc<Engine>, file: S, named: Vec<Stamp>, load: Load<S>) -> Self {
+        let path = file.path().into();
+        Self {
+            engine,
+            load,
+            path,
+            applied: Ok(file),
+            named,
+            seen: None,
+            is_asked: false,
+            retired: vec![],
+        }
+    }
+
+    fn look(&mut self) {
+        self.retired.retain(|live| Arc::strong_count(live) > 1);
+        let found = Sighting::of(&self.path, &self.named);
+        let (since, is_another_file) = match self.seen.take() {
+            Some((before, since)) if before == found => (since, false),
+            Some((before, _)) => (Instant::now(), before.created != found.created),
+            None => (Instant::now(), false),
+        };
+        // Whoever renames a file into place and sends SIGHUP has finished it.
+        let is_whole = since.elapsed() >= SETTLED_AFTER || (self.is_asked && is_another_file);
+        if is_whole && (self.is_asked || found.file != self.applied || found.named != self.named) {
+            self.applied.clone_from(&found.file);
+            self.apply();
+            if std::mem::take(&mut self.is_asked) {
+                self.engine.monitor.reloading_on_request(false);
+            }
+        }
+        self.seen = Some((found, since));
+    }
+
+    fn apply(&mut self) {
+        let engine = &self.engine;
+        let config;
+        (config, self.named) = match &self.applied {
+            Ok(file) => (self.load)(file),
+            Err(error) => (Err(error.clone()), Vec::new()),
+        };
+        let replaced = config.map_err(anyhow::Error::msg).and_then(|config| {
+            let restart_needed = engine.started_with.needing_restart(&config.settings);
+            Ok((engine.replace(config)?, restart_needed))
+        });
+        match replaced {
+            Ok((retired, restart_needed)) => {
+                self.retired.push(retired);
+                if !restart_needed.is_empty() {
+                    let keys = restart_needed.join(", ");
+                    tracing::warn!("a restart is needed to apply the change of {keys}");
+                }
+                *engine.restart_needed.lock() = restart_needed;
+                *engine.reload_error.lock() = None;
+                engine.monitor.reloaded(true);
+                tracing::info!("reloaded, enforcing {}", engine.live().summary());
+            }
+            Err(error) => report_failure(engine, error.to_string()),
+        }
+    }
+}
+
+impl<S: Source> Sighting<S> {
+    fn of(path: &Path, named: &[Stamp]) -> Self {
+        let metadata = path.metadata().ok();
+        Self {
+            file: S::read_again(path),
+            named: named.iter().map(|stamp| Stamp::of(&stamp.path)).collect(),
+            modified: metadata.as_ref().and_then(|metadata| metadata.modified().ok()),
+            created: metadata.and_then(|metadata| metadata.created().ok()),
+        }
+    }
+}

@@ -1,0 +1,80 @@
+//! The store that every rule counts in.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use weirgate::store::{self, Store as _, StoreError};
+use weirgate::{Limiter, RedisStore, Registry};
+
+use super::memory::Memory;
+use super::monitor::Monitor;
+use crate::config::{Config, StoreUrl};
+
+pub struct Store {
+    /// The store itself, or where `local` counts while Redis fails.
+    pub memory: Memory,
+    pub registry: Registry,
+    /// Redis itself, and as the limiters use it.
+    redis: Option<(RedisStore, Arc<dyn store::Store>)>,
+}
+
+impl Store {
+    pub fn open(config: &Config, monitor: &dyn Monitor) -> anyhow::Result<Self> {
+        let settings = &config.settings;
+        let redis = match &settings.store {
+            StoreUrl::Memory => None,
+            StoreUrl::Redis(url) => {
+                let redis = settings.redis.clone().open(url)?;
+                Some((redis.clone(), monitor.instrument_store(redis)))
+            }
+        };
+        let memory = Memory::open(config)?;
+        let in_memory = || memory.store(false).registry();
+        let registry = redis.as_ref().map_or_else(in_memory, |(redis, _)| redis.registry());
+        Ok(Self { registry, memory, redis })
+    }
+
+    /// Waits for the bans and overrides in Redis, for as long as they keep coming.
+    pub async fn await_registry(&self) {
+        const TIMEOUT: Duration = Duration::from_secs(2);
+        let known = || self.registry.override_count() + self.registry.ban_count();
+        let mut synced = self.registry.sync();
+        loop {
+            let before = known();
+            if tokio::time::timeout(TIMEOUT, &mut synced).await.is_ok() {
+                return;
+            }
+            if known() == before {
+                return tracing::warn!(
+                    "starting without the bans and overrides, which are slow to come"
+                );
+            }
+        }
+    }
+
+    pub fn attach(&self, limiter: Limiter, has_state_to_keep: bool) -> Limiter {
+        let memory = self.memory.store(has_state_to_keep).clone();
+        match &self.redis {
+            Some((_, redis)) => limiter.with_store(redis.clone()).with_local_store(memory),
+            None => limiter.with_store(memory),
+        }
+    }
+
+    pub fn is_shared(&self) -> bool {
+        self.redis.is_some()
+    }
+
+    pub fn health(&self) -> Result<(), StoreError> {
+        self.redis.as_ref().map_or(Ok(()), |redis| redis.0.health())
+    }
+}
+
+impl fmt::Display for Store {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.redis {
+            Some(redis) => redis.0.fmt(f),
+            None => f.write_str("memory"),
+        }
+    }
+}

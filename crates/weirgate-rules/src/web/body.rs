@@ -1,0 +1,138 @@
+//! Bodies, and the responses that we make ourselves.
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+
+use bytes::Bytes;
+use http::header::CONTENT_TYPE;
+use http::{HeaderMap, HeaderValue, Response, StatusCode};
+use http_body::{Body as _, Frame, SizeHint};
+use http_body_util::combinators::UnsyncBoxBody;
+
+/// Our own bytes, or the application's as they arrive.
+pub enum Body {
+    Whole(Bytes),
+    Streamed {
+        incoming: UnsyncBoxBody<Bytes, BodyError>,
+        /// It comes before `hold`, and so is dropped first: a cost is settled before the slot is free.
+        watcher: Option<Box<dyn Watcher>>,
+        hold: Option<Hold>,
+    },
+    /// Our own bytes, and then trailers.
+    Trailed(Bytes, Option<fn() -> HeaderMap>),
+    /// A stream of our own, or a body that the access log follows.
+    Other(UnsyncBoxBody<Bytes, BodyError>),
+}
+
+pub type BodyError = Box<dyn std::error::Error + Send + Sync>;
+
+impl Body {
+    pub fn streamed(
+        incoming: impl http_body::Body<Data = Bytes, Error = BodyError> + Send + 'static,
+    ) -> Self {
+        Self::Streamed { incoming: UnsyncBoxBody::new(incoming), watcher: None, hold: None }
+    }
+}
+
+/// Sees a body pass. It is dropped when that has ended, however it ends.
+pub trait Watcher: Send {
+    fn see(&mut self, frame: &Frame<Bytes>);
+
+    /// All of it has come.
+    fn see_end(&mut self);
+}
+
+/// Something that is dropped when a response has ended. A response of 101 has it in its extensions.
+#[derive(Clone)]
+pub struct Hold(#[expect(dead_code, reason = "it is only dropped")] Arc<dyn Send + Sync>);
+
+impl Hold {
+    pub fn new(held: impl Send + Sync + 'static) -> Self {
+        Self(Arc::new(held))
+    }
+
+    pub fn until_end_of(self, response: &mut Response<Body>) {
+        if response.status() == StatusCode::SWITCHING_PROTOCOLS {
+            response.extensions_mut().insert(self);
+        } else if let Body::Streamed { incoming, hold, .. } = response.body_mut()
+            && !incoming.is_end_stream()
+        {
+            *hold = Some(self);
+        }
+    }
+}
+
+impl http_body::Body for Body {
+    type Data = Bytes;
+    type Error = BodyError;
+
+    fn poll_frame(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, BodyError>>> {
+        match self.get_mut() {
+            Self::Whole(bytes) if bytes.is_empty() => Poll::Ready(None),
+            Self::Trailed(bytes, trailers) if bytes.is_empty() => {
+                Poll::Ready(trailers.take().map(|make| Ok(Frame::trailers(make()))))
+            }
+            Self::Whole(bytes) | Self::Trailed(bytes, _) => {
+                Poll::Ready(Some(Ok(Frame::data(std::mem::take(bytes)))))
+            }
+            Self::Streamed { incoming, watcher, hold, .. } => {
+                let frame = ready!(Pin::new(&mut *incoming).poll_frame(cx));
+                let is_whole = match &frame {
+                    Some(Ok(frame)) => frame.is_trailers() || incoming.is_end_stream(),
+                    Some(Err(_)) => false,
+                    None => true,
+                };
+                if let Some(watcher) = watcher {
+                    frame.iter().flatten().for_each(|frame| watcher.see(frame));
+                    if is_whole {
+                        watcher.see_end();
+                    }
+                }
+                // Before the last frame leaves, so that the client's next request finds the cost
+                // settled and the slot free.
+                if is_whole || matches!(frame, Some(Err(_))) {
+                    *watcher = None;
+                    *hold = None;
+                }
+                Poll::Ready(frame)
+            }
+            Self::Other(body) => Pin::new(body).poll_frame(cx),
+        }
+    }
+
+    fn is_end_stream(&self) -> bool {
+        match self {
+            Self::Whole(bytes) => bytes.is_empty(),
+            Self::Streamed { incoming, .. } => incoming.is_end_stream(),
+            Self::Trailed(_, trailers) => trailers.is_none(),
+            Self::Other(body) => body.is_end_stream(),
+        }
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        match self {
+            Self::Whole(bytes) => SizeHint::with_exact(bytes.len() as u64),
+            Self::Streamed { incoming, .. } => incoming.size_hint(),
+            Self::Trailed(..) => SizeHint::new(),
+            Self::Other(body) => body.size_hint(),
+        }
+    }
+}
+
+pub fn whole(content_type: &'static str, body: impl Into<Bytes>) -> Response<Body> {
+    let mut response = Response::new(Body::Whole(body.into()));
+    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
+    response
+}
+
+pub fn plain(text: &'static str) -> Response<Body> {
+    whole("text/plain; charset=utf-8", text)
+}
+
+pub fn json(value: &serde_json::Value) -> Response<Body> {
+    whole("application/json", format!("{value}\n"))
+}

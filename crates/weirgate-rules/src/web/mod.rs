@@ -1,0 +1,8 @@
+//! The parts of HTTP that the engine and the servers share.
+
+pub mod body;
+pub mod budget;
+pub mod grpc;
+pub mod problem;
+pub mod read_ahead;
+pub mod tokens;

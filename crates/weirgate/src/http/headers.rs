@@ -1,0 +1,213 @@
+use std::fmt;
+use std::str::FromStr;
+use std::time::{Duration, SystemTime};
+
+use super::policy::{self, HeaderText, Names};
+use crate::{Decision, Error, Reason};
+
+/// Which response fields tell a client where it stands. A refusal has `Retry-After` under each.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Headers {
+    /// `RateLimit` and `RateLimit-Policy`, as in revision 10 of the IETF's draft.
+    #[default]
+    Draft10,
+    /// `X-RateLimit-Limit`, `-Remaining` and `-Reset`, the last in epoch seconds.
+    Legacy,
+    /// The fields of revision 10, and the legacy ones.
+    Both,
+    /// None of these.
+    None,
+    /// `RateLimit` and `RateLimit-Policy`, as in revision 12. It has `a` and `w` for revision 10's
+    /// `r` and `t`, and leaves both fields off answers with a 3xx status.
+    Draft12,
+}
+
+impl Headers {
+    /// The fields for `decision`. Shadow quotas are left out, as are those that a failed store
+    /// left unknown.
+    pub fn for_decision(self, decision: &Decision) -> ResponseHeaders {
+        let is_legacy =
+            matches!(self, Self::Legacy | Self::Both) && policy::is_shown(decision.deciding());
+        let revision = match self {
+            Self::Draft10 | Self::Both => Some(Revision::Ten),
+            Self::Draft12 => Some(Revision::Twelve),
+            Self::Legacy | Self::None => None,
+        };
+        let reset_at = || {
+            seconds(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default() + decision.reset_after())
+        };
+        ResponseHeaders {
+            decision: Some(decision.clone()),
+            revision,
+            legacy_reset: is_legacy.then(reset_at),
+        }
+    }
+
+    fn name(self) -> &'static str {
+        match self {
+            Self::Draft10 => "draft-10",
+            Self::Draft12 => "draft-12",
+            Self::Legacy => "legacy",
+            Self::Both => "both",
+            Self::None => "none",
+        }
+    }
+}
+
+/// Reads `draft-10`, `draft-12`, `legacy`, `both` or `none`, in any letter case.
+impl FromStr for Headers {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        let choices = [Self::Draft10, Self::Draft12, Self::Legacy, Self::Both, Self::None];
+        Error::choose("a set of headers", text, choices.map(|each| (each.name(), each)))
+    }
+}
+
+impl fmt::Display for Headers {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+/// A framework's map of response fields. Names are in lower case, and values are printable ASCII.
+pub trait HeaderWriter {
+    /// Calls `visit` with each value of a header.
+    fn visit_header(&self, name: &'static str, visit: &mut dyn FnMut(&[u8]));
+
+    /// Removes every value of a field.
+    fn remove_header(&mut self, name: &'static str);
+
+    /// Adds a value to a field.
+    fn append_header(&mut self, name: &'static str, value: &[u8]);
+}
+
+/// The fields to put on a response.
+#[derive(Clone, Debug, Default)]
+pub struct ResponseHeaders {
+    pub(super) decision: Option<Decision>,
+    revision: Option<Revision>,
+    /// In epoch seconds, if the legacy fields are wanted.
+    legacy_reset: Option<u64>,
+}
+
+/// Of the IETF's draft.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Revision {
+    Ten,
+    Twelve,
+}
+
+impl ResponseHeaders {
+    /// Whether these fields belong on an admitted request's response with this status. Under
+    /// [`Headers::Draft12`] they do not belong on a redirect, which a client might put off.
+    pub fn belong_on(&self, status: u16) -> bool {
+        self.revision != Some(Revision::Twelve) || !(300..400).contains(&status)
+    }
+
+    /// Puts these fields on a refusal, in place of any that it has. Its maker may have added them already.
+    ///
+    /// ```
+    /// # use weirgate::{Limiter, Quota};
+    /// let rejection = Limiter::new("api", Quota::per_minute(0)).check(()).wait().or_reject().unwrap_err();
+    ///
+    /// let mut response = http::Response::<bytes::Bytes>::from(rejection.clone());
+    /// rejection.headers().set_on(response.headers_mut());
+    /// assert_eq!(response.headers().get_all("ratelimit").iter().count(), 1);
+    /// ```
+    pub fn set_on(&self, refusal: &mut impl HeaderWriter) {
+        if self.decision.is_some() && self.revision.is_some() {
+            refusal.remove_header("ratelimit-policy");
+            refusal.remove_header("ratelimit");
+        }
+        self.add_to(refusal);
+    }
+
+    /// Puts these fields on a response, which may have some from an inner limiter or an upstream.
+    ///
+    /// The draft's fields are lists, so ours join any others. If one of those has our policy's
+    /// name, ours gets a number, as in `api-2`. The legacy fields hold one value, so those with less
+    /// remaining stand.
+    pub fn add_to(&self, response: &mut impl HeaderWriter) {
+        let Some(decision) = &self.decision else { return };
+        if let Some(revision) = self.revision {
+            add_draft(revision, decision, response);
+        }
+        if let Some(reset) = self.legacy_reset {
+            let mut theirs = None;
+            response.visit_header("x-ratelimit-remaining", &mut |text| {
+                theirs = theirs.or_else(|| str::from_utf8(text).ok()?.parse().ok());
+            });
+            if theirs.is_none_or(|theirs: u64| theirs > decision.remaining()) {
+                set(response, "x-ratelimit-limit", decision.limit());
+                set(response, "x-ratelimit-remaining", decision.remaining());
+                set(response, "x-ratelimit-reset", reset);
+            }
+        }
+        let is_final = matches!(
+            decision.reason(),
+            Reason::CostTooHigh | Reason::NeedsPermit | Reason::PlanUnknown
+        );
+        if !decision.is_allowed() && !is_final {
+            set(response, "retry-after", decision.retry_after().map_or(1, seconds));
+        }
+    }
+}
+
+#[inline(always)]
+fn set(response: &mut impl HeaderWriter, name: &'static str, value: u64) {
+    response.remove_header(name);
+    response.append_header(name, itoa::Buffer::new().format(value).as_bytes());
+}
+
+fn add_draft(revision: Revision, decision: &Decision, response: &mut impl HeaderWriter) {
+    let (units_left, time_left) = match revision {
+        Revision::Ten => (b";r=", b";t="),
+        Revision::Twelve => (b";a=", b";w="),
+    };
+    let mut names = Names::default();
+    response.visit_header("ratelimit-policy", &mut |line| names.reserve(line));
+    response.visit_header("ratelimit", &mut |line| names.reserve(line));
+
+    let mut policy = HeaderText::new();
+    let mut state = HeaderText::new();
+    for status in policy::shown(decision) {
+        let name = names.assign(status, decision);
+        policy::push_name(&mut policy, name);
+        policy::push_name(&mut state, name);
+
+        let period = Duration::from_micros(status.quota().period);
+        push_parameter(&mut policy, b";q=", status.limit());
+        // Months and years differ in length.
+        let has_length = !status.quota().is_calendar() || period < Duration::from_hours(28 * 24);
+        if status.quota().is_concurrency() {
+            policy.extend_from_slice(b";qu=\"concurrent-requests\"");
+        } else if period.subsec_nanos() == 0 && has_length {
+            push_parameter(&mut policy, b";w=", period.as_secs());
+        }
+        // The time must not point later than `Retry-After`.
+        let until_more = status.retry_after().unwrap_or(status.reset_after());
+        let until_more = decision.retry_after().map_or(until_more, |wait| wait.min(until_more));
+        push_parameter(&mut state, units_left, status.remaining());
+        push_parameter(&mut state, time_left, seconds(until_more));
+    }
+    if !policy.is_empty() {
+        response.append_header("ratelimit-policy", &policy);
+        response.append_header("ratelimit", &state);
+    }
+}
+
+#[inline(always)]
+fn push_parameter(field: &mut HeaderText, name: &[u8; 3], value: u64) {
+    field.extend_from_slice(name);
+    match u8::try_from(value) {
+        Ok(digit @ 0..10) => field.push(b'0' + digit),
+        _ => field.extend_from_slice(itoa::Buffer::new().format(value).as_bytes()),
+    }
+}
+
+/// Whole seconds, rounded up.
+fn seconds(time: Duration) -> u64 {
+    time.as_secs() + u64::from(time.subsec_nanos() > 0)
+}

@@ -1,0 +1,228 @@
+//! A limiter, and how it is set up.
+
+use std::any::Any;
+use std::fmt;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use super::bans::Bans;
+use super::event::Event;
+use super::exhausted::Exhausted;
+use super::failure::OnStoreFailure;
+use super::settings::{Settings, SharedSettings};
+use crate::quota::{MAX_PERIOD, SECOND};
+use crate::store::{NamedQuota, Store};
+use crate::{MemoryStore, Quota, clock};
+
+/// Counts each key against one or more quotas. It is a cheap handle: clones share the counters.
+///
+/// ```
+/// use weirgate::Limiter;
+///
+/// # pollster::block_on(async {
+/// let limiter = Limiter::new("login", "5/1m".parse()?).with_quota("20/1h".parse()?);
+///
+/// let decision = limiter.check("alice").await; // or .wait() in synchronous code
+/// assert!(decision.is_allowed());
+/// assert_eq!(decision.remaining(), 4);
+/// # Ok::<(), weirgate::Error>(()) }).unwrap();
+/// ```
+///
+/// [`check`](Self::check) is the plain, fastest call. [`acquire`](Self::acquire) returns a
+/// [`Permit`](crate::Permit), for a concurrency limit or a cost that is known later.
+///
+/// A counter is identified by the name, the key, the algorithm and the period. So limiters of one
+/// name in one store count together, and a limit can change without losing what was used.
+#[derive(Clone)]
+pub struct Limiter(pub(super) Arc<SharedSettings>);
+
+impl Limiter {
+    /// A limiter that counts in this process's memory.
+    pub fn new(name: impl AsRef<str>, quota: Quota) -> Self {
+        Self::from_settings(Settings::new(name.as_ref().into(), quota))
+    }
+
+    fn from_settings(settings: Settings) -> Self {
+        Self(Arc::new(SharedSettings::new(settings)))
+    }
+
+    /// Adds a quota. A request passes only if all have room, and a refusal charges none. Of two
+    /// quotas with the same algorithm and period, the stricter is kept.
+    ///
+    /// ```
+    /// use weirgate::{Limiter, Quota};
+    ///
+    /// let limiter = Limiter::new("api", Quota::per_second(10)).with_quota(Quota::per_hour(500));
+    /// assert_eq!(limiter.check("alice").wait().quotas().len(), 2);
+    /// ```
+    #[must_use]
+    pub fn with_quota(self, quota: Quota) -> Self {
+        self.change(|settings| settings.quotas.add(quota))
+    }
+
+    /// Counts in `store`, and obeys the bans and overrides in it.
+    ///
+    /// ```
+    /// use weirgate::{Limiter, MemoryStore, Quota};
+    ///
+    /// let store = MemoryStore::new();
+    /// let one = Limiter::new("api", Quota::per_hour(1)).with_store(store.clone());
+    /// let other = Limiter::new("api", Quota::per_hour(1)).with_store(store);
+    ///
+    /// assert!(one.check("alice").wait().is_allowed());
+    /// assert!(!other.check("alice").wait().is_allowed());
+    /// ```
+    #[must_use]
+    pub fn with_store(self, store: impl Store) -> Self {
+        self.change(|settings| {
+            settings.memory = as_memory(&store).cloned();
+            settings.exhausted = Arc::new(Exhausted::new(store.clock()));
+            // A shared store starts to load its registry now, so that the first check finds it ready.
+            settings.registry =
+                if settings.memory.is_some() { OnceLock::new() } else { store.registry().into() };
+            settings.store = Arc::new(store);
+        })
+    }
+
+    /// Sets what happens when the store fails or passes its deadline. The default is to count
+    /// [locally](OnStoreFailure::Local).
+    ///
+    /// ```
+    /// use weirgate::{Limiter, OnStoreFailure, Quota};
+    ///
+    /// let logins = Limiter::new("login", Quota::per_hour(5)).on_store_failure(OnStoreFailure::Deny);
+    /// ```
+    #[must_use]
+    pub fn on_store_failure(self, policy: OnStoreFailure) -> Self {
+        self.change(|settings| settings.on_store_failure = policy)
+    }
+
+    /// Counts in `store` under [`OnStoreFailure::Local`], in place of a store with the default
+    /// settings.
+    #[must_use]
+    pub fn with_local_store(self, store: MemoryStore) -> Self {
+        self.change(|settings| settings.local = Arc::new(store.into()))
+    }
+
+    /// Turns shadow mode on or off. A shadow limiter judges the requests that the other limiters
+    /// admit, and reports what it would have done, but never refuses. It does count, so give it a name
+    /// of its own, or it spends the quota of its namesake in the same store.
+    ///
+    /// ```
+    /// let trial = weirgate::Limiter::new("trial", "1/1m".parse()?).with_shadow(true);
+    /// _ = trial.check("alice").wait();
+    ///
+    /// let decision = trial.check("alice").wait();
+    /// assert!(decision.is_allowed());
+    /// assert!(!decision.quotas()[0].has_room());
+    /// # Ok::<(), weirgate::Error>(())
+    /// ```
+    #[must_use]
+    pub fn with_shadow(self, shadow: bool) -> Self {
+        self.change(|settings| {
+            settings.shadow = shadow;
+            settings.quotas.detach();
+        })
+    }
+
+    /// Calls `observer` with the [`Event`] of each check that this limiter takes part in. It runs
+    /// on the caller's path, so keep it short.
+    ///
+    /// ```
+    /// use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+    /// use weirgate::{Limiter, Outcome};
+    ///
+    /// static REFUSED: AtomicU64 = AtomicU64::new(0);
+    /// let limiter = Limiter::new("api", "1/1m".parse()?).with_observer(|event| {
+    ///     if event.outcome() == Outcome::Refused {
+    ///         REFUSED.fetch_add(1, Relaxed);
+    ///     }
+    /// });
+    ///
+    /// (0..3).for_each(|_| _ = limiter.check("alice").wait());
+    /// assert_eq!(REFUSED.load(Relaxed), 2);
+    /// # Ok::<(), weirgate::Error>(())
+    /// ```
+    #[must_use]
+    pub fn with_observer(self, observer: impl Fn(&Event<'_>) + Send + Sync + 'static) -> Self {
+        self.change(|settings| settings.observers.push(Arc::new(observer)))
+    }
+
+    /// Sets how many [paced](crate::Charge::pace) or [delayed](crate::Charge::delay) checks may wait at once, over
+    /// all keys: 10,000 by default. Further ones that would have to wait are refused.
+    #[must_use]
+    pub fn with_max_waiters(self, max_waiters: usize) -> Self {
+        self.change(|settings| settings.max_waiters = max_waiters)
+    }
+
+    /// Sets for how long a concurrency slot outlives a process that has crashed: 30 s by default, and at
+    /// least 100 ms. A slot in a shared store is a lease of this length, which is renewed while it is held.
+    #[must_use]
+    pub fn with_lease(self, lease: Duration) -> Self {
+        self.change(|settings| settings.lease = clock::micros(lease).clamp(SECOND / 10, MAX_PERIOD))
+    }
+
+    /// Bans the keys that exceed a quota. [`Bans`] has examples.
+    #[must_use]
+    pub fn with_bans(self, bans: Bans) -> Self {
+        self.change(|settings| settings.bans = Some(Box::new(bans)))
+    }
+
+    /// Passes the quotas of each stored override through `adapt`. An empty result ignores the override.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn adapt_overrides(
+        self,
+        adapt: impl Fn(&[Quota]) -> Vec<Quota> + Send + Sync + 'static,
+    ) -> Self {
+        self.change(|settings| settings.adapt_override = Some(Arc::new(adapt)))
+    }
+
+    fn change(self, edit: impl FnOnce(&mut Settings)) -> Self {
+        let mut settings = self.0.settings.clone();
+        edit(&mut settings);
+        Self::from_settings(settings)
+    }
+
+    /// The limiter's name.
+    pub fn name(&self) -> &str {
+        self.0.settings.quotas.name()
+    }
+
+    /// The quotas in force.
+    pub fn quotas(&self) -> Vec<Quota> {
+        self.0.settings.quotas.without_plan().iter().map(NamedQuota::quota).collect()
+    }
+
+    /// Replaces the quotas, here and in every clone. Use is kept wherever the algorithm and the
+    /// period stay the same. An empty list brings back the quotas that the limiter was built with.
+    ///
+    /// ```
+    /// let limiter = weirgate::Limiter::new("api", "100/1h".parse()?);
+    /// _ = limiter.charge("alice").cost(100).check().wait();
+    ///
+    /// limiter.set_quotas(["150/1h".parse()?]);
+    /// assert_eq!(limiter.peek("alice").wait().remaining(), 50);
+    /// # Ok::<(), weirgate::Error>(())
+    /// ```
+    pub fn set_quotas(&self, quotas: impl IntoIterator<Item = Quota>) {
+        self.0.settings.quotas.replace(&Vec::from_iter(quotas));
+        self.0.settings.queues.nudge_all();
+    }
+}
+
+/// Finds our memory store, also behind an `Arc`, so that it keeps its fast path there.
+fn as_memory(store: &dyn Any) -> Option<&MemoryStore> {
+    let in_arc = || store.downcast_ref::<Arc<MemoryStore>>().map(Arc::as_ref);
+    let in_dyn = || as_memory(store.downcast_ref::<Arc<dyn Store>>()?.as_ref());
+    store.downcast_ref().or_else(in_arc).or_else(in_dyn)
+}
+
+impl fmt::Debug for Limiter {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Limiter")
+            .field("name", &self.name())
+            .field("quotas", &self.quotas())
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,352 @@
+//! What an admitted request holds.
+
+use std::fmt;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use futures_util::{Stream, StreamExt, stream};
+use parking_lot::Mutex;
+use spin::mutex::SpinMutex;
+
+use super::refusal::Refusal;
+use super::reservation::{Reservation, Reservations, Settlement, Writes};
+use crate::store::StoreError;
+use crate::{Decision, Pending};
+
+/// An admitted request's charge and concurrency slots. It comes from [`acquire`](crate::Limiter::acquire).
+///
+/// Clones share both. When the last clone is dropped, the slots are freed, and the charge is kept: at the
+/// [recorded use](Self::add_used) if there is any, and else at the reserved cost. To change the charge
+/// sooner, [`settle`](Self::settle) or [`refund`](Self::refund) it. Neither frees a slot.
+///
+/// # Examples
+///
+/// Whatever is not refunded counts, and can earn a ban:
+///
+/// ```
+/// # use std::{net::IpAddr, time::Duration};
+/// # use weirgate::{Bans, Limiter, Reason, Refusal};
+/// async fn log_in(logins: &Limiter, user: &str, ip: IpAddr, password_ok: bool) -> Result<(), Refusal> {
+///     let permit = logins.acquire((user, ip)).await?;
+///     if password_ok { permit.refund(); }
+///     Ok(())
+/// }
+///
+/// # pollster::block_on(async {
+/// let bans = Bans::new([Duration::from_hours(1)]).for_kept_charges();
+/// let logins = Limiter::new("login", "2/15m".parse()?).with_bans(bans);
+/// let ip = "192.0.2.1".parse()?;
+///
+/// for password_ok in [true, false, true, false] {
+///     log_in(&logins, "alice", ip, password_ok).await?;
+/// }
+/// let refusal = log_in(&logins, "alice", ip, true).await.unwrap_err();
+/// assert_eq!(refusal.decision().reason(), Reason::Banned);
+/// # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
+/// ```
+///
+/// A cost that is known as the response streams. A client that leaves pays for what it got:
+///
+/// ```
+/// # use axum::body::Body;
+/// # use futures_util::{StreamExt, stream};
+/// # use weirgate::{Limiter, Refusal};
+/// # fn tokens_in(chunk: &std::io::Result<&str>) -> u64 { chunk.as_ref().map_or(0, |_| 1450) }
+/// async fn complete(tokens: &Limiter, requests: &Limiter, user: &str) -> Result<Body, Refusal> {
+/// #   let answer = stream::iter([Ok("one"), Ok("two"), Ok("three")]);
+///     let permit = tokens.charge(user).cost(500).and(requests.charge(user)).acquire().await?;
+///     Ok(Body::from_stream(answer.inspect(move |chunk| permit.add_used(tokens_in(chunk)))))
+/// }
+///
+/// # pollster::block_on(async {
+/// let tokens = Limiter::new("tokens", "10000/1m".parse()?);
+/// let requests = Limiter::new("requests", "10/1m".parse()?);
+///
+/// let body = complete(&tokens, &requests, "alice").await?;
+/// body.into_data_stream().take(2).count().await; // 2,900 tokens
+///
+/// assert_eq!(tokens.peek("alice").await.remaining(), 7100);
+/// assert_eq!(requests.peek("alice").await.remaining(), 9);
+/// # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
+/// ```
+///
+/// A concurrency slot that lasts as long as the body:
+///
+/// ```
+/// # use axum::body::Body;
+/// # use weirgate::{Limiter, Refusal};
+/// async fn export(exports: &Limiter, tenant: &str) -> Result<Body, Refusal> {
+/// #   let rows = futures_util::stream::iter([std::io::Result::Ok("a,b\n")]);
+///     Ok(Body::from_stream(exports.acquire(tenant).await?.attach(rows)))
+/// }
+///
+/// # pollster::block_on(async {
+/// let exports = Limiter::new("exports", "1 at once".parse()?);
+///
+/// let body = export(&exports, "acme").await?;
+/// assert!(export(&exports, "acme").await.is_err());
+///
+/// axum::body::to_bytes(body, 1000).await?;
+/// assert!(export(&exports, "acme").await.is_ok());
+/// # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
+/// ```
+///
+/// Behind the middleware, a handler in axum or actix-web can take the request's permit as an argument.
+#[doc(alias("concurrency", "reservation", "semaphore"))]
+#[must_use = "its concurrency slots are freed as soon as a permit is dropped"]
+pub struct Permit {
+    decision: Decision,
+    /// The lock is held for no more than a change to the memory store.
+    owner: SpinMutex<Owner, spin::Yield>,
+    /// The permit of another layer, whose slots this one keeps.
+    kept: Option<Box<Self>>,
+}
+
+/// Most permits are never cloned, so only the first clone allocates.
+enum Owner {
+    Alone(Reservations),
+    Shared(Arc<Mutex<Reservations>>),
+}
+
+impl Permit {
+    #[inline(always)]
+    pub(super) fn new(decision: Decision, reservations: Reservations) -> Self {
+        Self { decision, owner: SpinMutex::new(Owner::Alone(reservations)), kept: None }
+    }
+
+    #[inline(always)]
+    pub(super) fn or_refusal(
+        decision: Decision,
+        reservations: Reservations,
+    ) -> Result<Self, Refusal> {
+        match decision.is_allowed() {
+            true => Ok(Self::new(decision, reservations)),
+            false => Err(Refusal::new(decision)),
+        }
+    }
+
+    /// The figures at the time of admission.
+    ///
+    /// ```
+    /// let limiter = weirgate::Limiter::new("api", weirgate::Quota::per_minute(5));
+    /// assert_eq!(limiter.acquire("alice").wait()?.decision().remaining(), 4);
+    /// # Ok::<(), weirgate::Refusal>(())
+    /// ```
+    #[inline]
+    pub fn decision(&self) -> &Decision {
+        &self.decision
+    }
+
+    /// Replaces the reserved cost, and any recorded use, with the true cost.
+    ///
+    /// What is above the estimate is charged now, even past the limit. What is below comes back,
+    /// as far as the charge still holds it: a window that has passed, or tokens that have refilled,
+    /// are not given twice.
+    ///
+    /// Of joined charges, it changes those that were given a [`cost`](crate::Charge::cost). If none was, it
+    /// changes the first. So one permit can cover a limit on tokens and a limit on requests:
+    ///
+    /// ```
+    /// use weirgate::{Limiter, Quota};
+    ///
+    /// let tokens = Limiter::new("tokens", Quota::per_minute(10_000));
+    /// let requests = Limiter::new("requests", Quota::per_minute(10));
+    ///
+    /// tokens.charge("alice").and(requests.charge("alice")).acquire().wait()?.settle(3000);
+    /// assert_eq!(tokens.peek("alice").wait().remaining(), 7000);
+    /// assert_eq!(requests.peek("alice").wait().remaining(), 9);
+    /// # Ok::<(), weirgate::Refusal>(())
+    /// ```
+    ///
+    /// A permit is settled or refunded once. A second call changes nothing, and its result is an error.
+    #[inline(always)]
+    pub fn settle(&self, cost: u64) -> Settling {
+        self.close(Settlement::Cost(cost))
+    }
+
+    /// Makes the request free: every joined charge gives back all that it still holds.
+    ///
+    /// ```
+    /// let limiter = weirgate::Limiter::new("api", weirgate::Quota::per_minute(5));
+    ///
+    /// limiter.acquire("alice").wait()?.refund();
+    /// assert_eq!(limiter.peek("alice").wait().remaining(), 5);
+    /// # Ok::<(), weirgate::Refusal>(())
+    /// ```
+    #[inline]
+    pub fn refund(&self) -> Settling {
+        self.close(Settlement::Refund)
+    }
+
+    /// Records `units` more of use. When the last clone is dropped, the sum replaces the reserved cost, as
+    /// with [`settle`](Self::settle). Use that is recorded after `settle` is charged on top of it.
+    ///
+    /// ```
+    /// let tokens = weirgate::Limiter::new("tokens", weirgate::Quota::per_minute(1000));
+    ///
+    /// let permit = tokens.charge("alice").cost(500).acquire().wait()?;
+    /// permit.add_used(30);
+    /// permit.add_used(20);
+    /// drop(permit);
+    /// assert_eq!(tokens.peek("alice").wait().remaining(), 950);
+    /// # Ok::<(), weirgate::Refusal>(())
+    /// ```
+    #[inline]
+    pub fn add_used(&self, units: u64) {
+        self.with_reservations(|reservations| reservations.add_used(units));
+    }
+
+    /// Wraps `stream`, which then holds this permit until it ends or is dropped.
+    ///
+    /// ```
+    /// use futures_util::{StreamExt, stream};
+    ///
+    /// # pollster::block_on(async {
+    /// let exports = weirgate::Limiter::new("exports", "1 at once".parse()?);
+    /// let mut rows = exports.acquire("acme").await?.attach(stream::iter(1..=3));
+    ///
+    /// while let Some(_row) = rows.next().await {
+    ///     assert!(exports.acquire("acme").await.is_err());
+    /// }
+    /// assert!(exports.acquire("acme").await.is_ok());
+    /// # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
+    /// ```
+    pub fn attach<S: Stream>(self, stream: S) -> impl Stream<Item = S::Item> {
+        let mut permit = Some(self);
+        stream.chain(stream::poll_fn(move |_| {
+            drop(permit.take());
+            Poll::Ready(None)
+        }))
+    }
+
+    /// Whether it holds a concurrency slot. Middleware must then keep it until the response's body ends.
+    #[inline]
+    pub fn holds_slot(&self) -> bool {
+        self.decision.quotas().iter().any(|status| status.quota().is_concurrency())
+            && self.with_reservations(|held| held.all().iter().any(Reservation::is_slot))
+    }
+
+    /// Settles the open charges of the limiters for whose name `choose` has a settlement.
+    #[cfg(feature = "http")]
+    #[doc(hidden)]
+    pub fn settle_each(&self, choose: impl Fn(&str) -> Option<Settlement>) -> Settling {
+        Settling(self.with_reservations(|reservations| reservations.settle_each(choose)).send())
+    }
+
+    /// Keeps `guard` until the last clone is dropped.
+    #[doc(hidden)]
+    pub fn add_guard(&self, guard: impl Send + 'static) {
+        self.with_reservations(|reservations| reservations.add_guard(Box::new(guard)));
+    }
+
+    /// A permit that keeps this one's slots, and cannot change its charges.
+    #[doc(hidden)]
+    pub fn slots_only(&self) -> Self {
+        Self::new(self.decision.clone(), Reservations::default()).keeping(self.clone())
+    }
+
+    /// The permit that a handler gets, where an `outer` layer has admitted the request before this one.
+    /// It settles the innermost charge that is open, and keeps the slots of both.
+    #[doc(hidden)]
+    #[inline]
+    pub fn within(self, outer: Option<Self>) -> Self {
+        let Some(outer) = outer else { return self };
+        if self.with_reservations(|held| held.all().iter().any(Reservation::is_open_charge)) {
+            self.keeping(outer)
+        } else {
+            outer.keeping(self)
+        }
+    }
+
+    fn keeping(mut self, other: Self) -> Self {
+        self.kept = Some(Box::new(match self.kept.take() {
+            Some(kept) => kept.keeping(other),
+            None => other,
+        }));
+        self
+    }
+
+    #[inline(always)]
+    fn close(&self, settlement: Settlement) -> Settling {
+        let writes = self.with_reservations(|reservations| reservations.settle(settlement));
+        Settling(writes.map_or_else(nothing_to_settle, Writes::send))
+    }
+
+    #[inline(always)]
+    pub(super) fn with_reservations<T>(&self, work: impl FnOnce(&mut Reservations) -> T) -> T {
+        let mut owner = self.owner.lock();
+        let mut shared;
+        work(match &mut *owner {
+            Owner::Alone(reservations) => reservations,
+            Owner::Shared(reservations) => {
+                shared = reservations.lock();
+                &mut shared
+            }
+        })
+    }
+}
+
+#[cold]
+fn nothing_to_settle() -> Pending<Result<(), StoreError>> {
+    let cause = "the permit has no open charge: it has been settled, or holds only slots";
+    Pending::ready(Err(StoreError::invalid(cause)))
+}
+
+impl Clone for Permit {
+    fn clone(&self) -> Self {
+        let mut owner = self.owner.lock();
+        let shared = match &mut *owner {
+            Owner::Shared(shared) => shared.clone(),
+            Owner::Alone(reservations) => {
+                let shared = Arc::new(Mutex::new(std::mem::take(reservations)));
+                *owner = Owner::Shared(shared.clone());
+                shared
+            }
+        };
+        let owner = SpinMutex::new(Owner::Shared(shared));
+        Self { decision: self.decision.clone(), owner, kept: self.kept.clone() }
+    }
+}
+
+impl fmt::Debug for Permit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Permit").field("decision", &self.decision).finish_non_exhaustive()
+    }
+}
+
+/// A settlement on its way to the store. It is made whether or not you wait for it.
+///
+/// `.await` it, or call [`wait`](Self::wait), to learn whether the store has it.
+///
+/// ```
+/// let tokens = weirgate::Limiter::new("tokens", weirgate::Quota::per_minute(1000));
+/// let permit = tokens.charge("alice").cost(800).acquire().wait()?;
+///
+/// permit.settle(300).wait()?;
+/// assert!(permit.settle(200).wait().is_err());
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Debug)]
+pub struct Settling(Pending<Result<(), StoreError>>);
+
+impl Settling {
+    /// Blocks this thread until the store has replied. In async code, use `.await`.
+    ///
+    /// # Errors
+    ///
+    /// If the store has failed, or the permit had nothing to settle.
+    #[inline]
+    pub fn wait(self) -> Result<(), StoreError> {
+        self.0.wait()
+    }
+}
+
+impl Future for Settling {
+    type Output = Result<(), StoreError>;
+
+    #[inline]
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        Pin::new(&mut self.0).poll(cx)
+    }
+}

@@ -1,0 +1,49 @@
+//! A limiter's wait queues, one for each key.
+
+use std::collections::HashMap;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::task::Waker;
+
+use parking_lot::Mutex;
+
+use super::ticket::Outlook;
+use super::waiters::Queue;
+use crate::Key;
+
+#[derive(Default)]
+pub(in crate::limiter) struct WaitQueues {
+    pub(super) by_key: Mutex<HashMap<Key, Queue>>,
+    /// The waiters in all queues. It changes only under the lock, and lets a settlement skip the lock.
+    pub(super) len: AtomicUsize,
+}
+
+impl WaitQueues {
+    /// `None` if no delayed check is waiting for `key`.
+    pub fn outlook(&self, key: &Key) -> Option<Outlook> {
+        self.by_key.lock().get(key)?.outlook
+    }
+
+    pub fn units(&self, key: &Key) -> u64 {
+        self.by_key.lock().get(key).map_or(0, Queue::units)
+    }
+
+    /// Has the first in line for `key` ask again.
+    #[inline(always)]
+    pub fn nudge(&self, key: &Key) {
+        if self.len.load(Relaxed) > 0 {
+            self.nudge_first(key);
+        }
+    }
+
+    fn nudge_first(&self, key: &Key) {
+        let waker = self.by_key.lock().get_mut(key).and_then(Queue::nudge);
+        if let Some(waker) = waker {
+            waker.wake();
+        }
+    }
+
+    pub fn nudge_all(&self) {
+        let wakers: Vec<Waker> = self.by_key.lock().values_mut().filter_map(Queue::nudge).collect();
+        wakers.into_iter().for_each(Waker::wake);
+    }
+}

@@ -1,0 +1,44 @@
+//! A waiter's position, and what it can expect there.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use crate::Quota;
+
+/// A check's rank in any line that it joins.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(in crate::limiter) struct Ticket(u64);
+
+impl Ticket {
+    /// It is ahead of all that checks get.
+    pub(super) const NOBODY: Self = Self(0);
+
+    pub fn next() -> Self {
+        static NEXT: AtomicU64 = AtomicU64::new(1);
+        Self(NEXT.fetch_add(1, Relaxed))
+    }
+}
+
+/// What the first of a line of delayed checks learned when it last asked.
+#[derive(Clone, Copy)]
+pub(in crate::limiter) struct Outlook {
+    pub quota: Quota,
+    /// When that has room for so many `units`.
+    pub room_at: u64,
+    pub units: u64,
+}
+
+impl Outlook {
+    /// No sooner than this can the first `units` of the line have passed.
+    pub fn admits(&self, units: u64) -> u64 {
+        let Quota { limit, period, .. } = self.quota;
+        if self.quota.is_concurrency() || limit == 0 {
+            return 0;
+        }
+        let more = if self.quota.is_bucket() {
+            u128::from(units.saturating_sub(self.units)) * u128::from(period) / u128::from(limit)
+        } else {
+            u128::from(units.saturating_sub(1) / limit) * u128::from(period)
+        };
+        self.room_at.saturating_add(more.try_into().unwrap_or(u64::MAX))
+    }
+}

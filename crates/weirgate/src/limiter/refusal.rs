@@ -1,0 +1,52 @@
+//! A request that got no permit.
+
+use std::fmt;
+
+use crate::{Decision, Reason};
+
+/// The error of [`acquire`](crate::Limiter::acquire): the request was not admitted, and was charged
+/// nothing.
+///
+/// ```
+/// let limiter = weirgate::Limiter::new("api", weirgate::Quota::per_minute(1));
+/// _ = limiter.acquire("alice").wait();
+///
+/// let refusal = limiter.acquire("alice").wait().unwrap_err();
+/// assert!(refusal.decision().retry_after().is_some());
+/// ```
+///
+/// In axum and actix-web it is a response: 429 with `Retry-After`, or 503 if the store has failed. So a
+/// handler can return it with `?`.
+#[derive(Clone, Debug)]
+pub struct Refusal(Decision);
+
+impl Refusal {
+    #[inline(always)]
+    pub(crate) fn new(decision: Decision) -> Self {
+        Self(decision)
+    }
+
+    /// Why the request was refused, and for how long.
+    #[inline]
+    pub fn decision(&self) -> &Decision {
+        &self.0
+    }
+}
+
+impl fmt::Display for Refusal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let cause = match self.0.reason() {
+            Reason::WithinLimit | Reason::LimitReached => "its limit is reached",
+            Reason::CostTooHigh => "the cost is more than its quota ever allows",
+            Reason::StoreFailed => "its store has failed",
+            Reason::Overloaded => "too many checks are waiting",
+            Reason::Banned => "the key is banned",
+            Reason::NeedsPermit => "a concurrency limit needs `acquire`",
+            Reason::PlanUnknown => "the key's plan is unknown",
+        };
+        write!(f, "the limiter {:?} refused, since {cause}", self.0.name())?;
+        self.0.retry_after().map_or(Ok(()), |wait| write!(f, "; try again in {wait:.1?}"))
+    }
+}
+
+impl std::error::Error for Refusal {}

@@ -1,0 +1,318 @@
+//! The charges that a permit holds, and how they are settled.
+
+use std::any::Any;
+use std::sync::Arc;
+use std::thread::LocalKey;
+
+use super::item::{Cost, Home, Item, Items, Progress};
+use super::offences;
+use super::settings::Settings;
+use super::transaction::Transaction;
+use crate::algorithm::{Held, Operation, Term};
+use crate::reused::{Reusable, Reused, Spares};
+use crate::store::memory::Access;
+use crate::store::{Entry, StoreError};
+use crate::{Key, Pending, Quota};
+
+/// What a response means for its request's charge.
+///
+/// ```
+/// # #[cfg(feature = "tower")] {
+/// use weirgate::{Limiter, Quota, RateLimitLayer, http::Settlement};
+///
+/// let layer = RateLimitLayer::new(Limiter::new("api", Quota::per_minute(100))).settle(|response| {
+///     if response.status.is_server_error() { Settlement::Refund } else { Settlement::Keep }
+/// });
+/// # }
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Settlement {
+    /// The charge stands.
+    Keep,
+    /// The request was free.
+    Refund,
+    /// This was the request's true cost.
+    Cost(u64),
+}
+
+/// One counter's charge, or one concurrency slot.
+#[derive(Clone)]
+pub(super) struct Reservation {
+    pub limiter: Arc<Settings>,
+    pub key: Key,
+    pub quota: Quota,
+    pub held: Held,
+    pub cost: Cost,
+    pub term: Term,
+    pub home: Home,
+    pub phase: Phase,
+}
+
+/// A slot stays open until the permit is dropped.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Phase {
+    Open,
+    Settled,
+    Refunded,
+}
+
+/// All that the clones of a permit share. Dropping it settles what is open, and frees the slots.
+#[derive(Default)]
+pub(super) struct Reservations(Reused<Ledger>);
+
+#[derive(Default)]
+struct Ledger {
+    list: Vec<Reservation>,
+    /// The use that has been recorded, and not yet charged.
+    used: Option<u64>,
+    /// Values that are dropped after the slots are freed.
+    guards: Vec<Box<dyn Any + Send>>,
+}
+
+/// What settling has left to send to stores. The memory store is changed directly.
+#[derive(Default)]
+#[must_use]
+pub(super) struct Writes {
+    settlements: Option<Items>,
+    kept: Option<Items>,
+}
+
+impl Reservations {
+    /// Takes what a finished transaction has charged, and starts to renew its slots.
+    pub fn of(transaction: Transaction) -> Self {
+        let mut reservations = Self::default();
+        for item in transaction.into_items().drain(..) {
+            let Progress::Charged(held) = item.progress else { continue };
+            if item.holds_slot() && item.limiter.memory.is_none() {
+                item.renew_while_held();
+            }
+            let Item { limiter, entry, cost, home, .. } = item;
+            let (key, quota, term) = (entry.key, entry.quota(), entry.term);
+            let phase = Phase::Open;
+            reservations.push(Reservation { limiter, key, quota, held, cost, term, home, phase });
+        }
+        reservations
+    }
+
+    #[inline(always)]
+    pub fn push(&mut self, reservation: Reservation) {
+        self.0.list.push(reservation);
+    }
+
+    #[inline]
+    pub fn all(&self) -> &[Reservation] {
+        &self.0.list
+    }
+
+    /// Takes the reservations out, so that they are neither settled nor freed.
+    pub fn take_all(&mut self) -> Vec<Reservation> {
+        self.0.used = None;
+        std::mem::take(&mut self.0.list)
+    }
+
+    #[inline(always)]
+    pub fn clear(&mut self) {
+        self.0.list.clear();
+    }
+
+    #[inline]
+    pub fn add_used(&mut self, units: u64) {
+        self.0.used = Some(self.0.used.unwrap_or(0).saturating_add(units));
+    }
+
+    pub fn used(&self) -> Option<u64> {
+        self.0.used
+    }
+
+    pub fn add_guard(&mut self, guard: Box<dyn Any + Send>) {
+        self.0.guards.push(guard);
+    }
+
+    /// Settles every open charge, in place of the recorded use. `None` if none was open.
+    #[inline(always)]
+    pub fn settle(&mut self, settlement: Settlement) -> Option<Writes> {
+        let mut writes = None;
+        for reservation in self.0.list.iter_mut().filter(|each| each.is_open_charge()) {
+            reservation.settle(settlement, writes.get_or_insert_default());
+        }
+        if writes.is_some() {
+            self.0.used = None;
+        }
+        writes
+    }
+
+    /// Settles the open charges of the limiters for whose name `choose` has a settlement.
+    #[cfg(feature = "http")]
+    pub fn settle_each(&mut self, choose: impl Fn(&str) -> Option<Settlement>) -> Writes {
+        let mut writes = Writes::default();
+        for reservation in self.0.list.iter_mut().filter(|each| each.is_open_charge()) {
+            if let Some(settlement) = choose(reservation.limiter.quotas.name()) {
+                reservation.settle(settlement, &mut writes);
+            }
+        }
+        writes
+    }
+
+    #[inline(never)]
+    fn finish(&mut self) {
+        let Ledger { list, used, .. } = &mut *self.0;
+        let mut writes = Writes::default();
+        for reservation in list.iter_mut().filter(|each| !each.is_slot()) {
+            match (reservation.phase, *used) {
+                (Phase::Open, None) => reservation.settle(Settlement::Keep, &mut writes),
+                (Phase::Open, Some(used)) => {
+                    reservation.settle(Settlement::Cost(used), &mut writes)
+                }
+                (Phase::Settled, Some(more)) => reservation.spend(more, &mut writes),
+                (Phase::Settled, None) | (Phase::Refunded, _) => {}
+            }
+        }
+        // The slots come last, so that whoever gets one finds the costs settled.
+        for slot in list.iter().filter(|each| each.is_slot()) {
+            if slot.limiter.memory.is_none() {
+                slot.limiter.leases.remove(slot.term.id);
+            }
+            slot.correct(0, &mut writes);
+        }
+        drop(writes.send());
+    }
+}
+
+impl Drop for Reservations {
+    #[inline(always)]
+    fn drop(&mut self) {
+        let Ledger { list, used, .. } = &*self.0;
+        let needs_work = |each: &Reservation| {
+            used.is_some()
+                || each.is_slot()
+                || (each.phase == Phase::Open && each.limiter.skips_fast_path)
+        };
+        if list.iter().any(needs_work) {
+            self.finish();
+        }
+    }
+}
+
+impl Reservation {
+    #[inline(always)]
+    pub fn is_slot(&self) -> bool {
+        self.quota.is_concurrency()
+    }
+
+    #[inline(always)]
+    pub fn is_open_charge(&self) -> bool {
+        self.phase == Phase::Open && !self.is_slot()
+    }
+
+    #[inline(always)]
+    fn settle(&mut self, settlement: Settlement, writes: &mut Writes) {
+        let Cost { total, estimates, flat } = self.cost;
+        let (phase, cost) = match settlement {
+            Settlement::Keep => (Phase::Settled, total),
+            Settlement::Refund => (Phase::Refunded, 0),
+            Settlement::Cost(cost) => {
+                (Phase::Settled, estimates.saturating_mul(cost).saturating_add(flat))
+            }
+        };
+        self.phase = phase;
+        self.correct(cost, writes);
+    }
+
+    /// Charges use that was recorded after the settlement.
+    fn spend(&mut self, units: u64, writes: &mut Writes) {
+        self.held.cost = 0;
+        self.correct(self.cost.estimates.saturating_mul(units), writes);
+    }
+
+    /// Turns the charge into one of `cost`.
+    #[inline(always)]
+    fn correct(&self, cost: u64, writes: &mut Writes) {
+        let Settings { memory, quotas, queues, skips_fast_path, .. } = &*self.limiter;
+        let Some(memory) = memory.as_ref().filter(|_| self.home == Home::Store && !skips_fast_path)
+        else {
+            return self.correct_in_transaction(cost, writes);
+        };
+        if cost == self.held.cost {
+            return;
+        }
+        let counters = memory.counters();
+        let named = quotas.named(self.quota);
+        let mut term = self.term;
+        // What is above the estimate is charged now, and a refund belongs to its own window.
+        if self.quota.is_calendar()
+            && cost > self.held.cost
+            && let Some(window) = named.window_at(counters.clock().unix_micros())
+        {
+            term = window.term_in_memory();
+        }
+        let task = (Operation::Settle { held: self.held, cost }, term);
+        Access::new(counters, &named, counters.fingerprint(&self.key), task).apply();
+        queues.nudge(&self.key);
+    }
+
+    #[inline(never)]
+    fn correct_in_transaction(&self, cost: u64, writes: &mut Writes) {
+        if cost == self.held.cost && !self.limiter.bans_for_kept_charges() {
+            return;
+        }
+        let mut item = self.to_item();
+        if let Some(kept) = offences::keeping(&item, cost) {
+            push(&mut writes.kept, kept);
+        }
+        if cost != self.held.cost {
+            item.enter_window_if(|window| cost > self.held.cost || window.start == self.term.id);
+            item.send(Operation::Settle { held: self.held, cost });
+            push(&mut writes.settlements, item);
+        }
+    }
+
+    pub fn to_item(&self) -> Item {
+        let named = self.limiter.quotas.named(self.quota).into_owned();
+        let entry = Entry::new(named, self.key, Operation::Check(self.held.cost));
+        let item = Item::new(self.limiter.clone(), Entry { term: self.term, ..entry }, None);
+        Item { cost: self.cost, home: self.home, progress: Progress::Charged(self.held), ..item }
+    }
+}
+
+/// A batch must not name a counter twice, so a repeated one gets no scope, and travels alone.
+fn push(items: &mut Option<Items>, mut item: Item) {
+    let items = items.get_or_insert_default();
+    let Entry { named, key, .. } = &item.entry;
+    let is_repeated = items.iter().any(|other| other.entry.is_counter(named, key));
+    item.scope = (!is_repeated).then(|| item.store().scope(key));
+    items.push(item);
+}
+
+impl Writes {
+    #[inline(always)]
+    pub fn send(self) -> Pending<Result<(), StoreError>> {
+        match self {
+            Self { settlements: None, kept: None } => Pending::ready(Ok(())),
+            writes => writes.send_to_stores(),
+        }
+    }
+
+    fn send_to_stores(self) -> Pending<Result<(), StoreError>> {
+        let settlements = self.settlements.unwrap_or_default();
+        let settled = Transaction::settle(settlements).finish(Transaction::into_result);
+        let Some(kept) = self.kept else { return settled };
+        offences::count_kept(kept).then(|counted| settled.map(|settled| settled.and(counted)))
+    }
+}
+
+impl Reusable for Ledger {
+    #[inline]
+    fn spares() -> &'static LocalKey<Spares<Self>> {
+        thread_local!(static SPARES: Spares<Ledger> = const { Spares::new(None) });
+        &SPARES
+    }
+
+    #[inline]
+    fn recycle(&mut self) -> usize {
+        self.list.clear();
+        self.used = None;
+        self.guards.clear();
+        self.list.capacity()
+    }
+}

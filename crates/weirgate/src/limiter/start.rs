@@ -1,0 +1,154 @@
+//! Starting a charge that the inlined fast path has not taken.
+
+use super::part::{self, Part};
+use super::permit::Permit;
+use super::refusal::Refusal;
+use super::reservation::Reservations;
+use super::shape::Wait;
+use super::transaction::{Caller, Transaction};
+use super::{delay, fast_path, offences, pace};
+use crate::store::StoreError;
+use crate::{Decision, Pending, Quota};
+
+pub(super) fn check(parts: &[Part<'_>], wait: Wait) -> Pending<Decision> {
+    if wait == Wait::Never
+        && let Some(list) = fast_path::check_with_overrides(parts)
+    {
+        return Pending::ready(Decision::of_list(list));
+    }
+    charge(parts, wait, Caller::CannotHold, |transaction| {
+        let decision = transaction.report();
+        // A check cannot be refunded, so it is kept, and counts towards a ban.
+        if transaction.items().iter().any(|item| item.limiter.bans_for_kept_charges()) {
+            drop(Reservations::of(transaction));
+        }
+        decision
+    })
+}
+
+pub(super) fn acquire(parts: &[Part<'_>], wait: Wait) -> Pending<Result<Permit, Refusal>> {
+    if wait == Wait::Never
+        && let Some((list, reservations)) = fast_path::acquire_parts(parts)
+    {
+        return Pending::ready(Permit::or_refusal(Decision::of_list(list), reservations));
+    }
+    charge(parts, wait, Caller::Holds, into_permit)
+}
+
+#[expect(clippy::manual_async_fn, reason = "each waiting request would hold its arguments twice")]
+pub(super) fn acquire_unless(
+    parts: Vec<Part<'static>>,
+    give_up: impl Future,
+) -> impl Future<Output = Result<Permit, Refusal>> {
+    async move {
+        let mut has_given_up = false;
+        let give_up = async {
+            give_up.await;
+            has_given_up = true;
+        };
+        let transaction = delay::wait(&parts, Caller::Holds, give_up).await;
+        if has_given_up {
+            return into_permit(transaction);
+        }
+        conclude(transaction, into_permit).await
+    }
+}
+
+pub(super) fn early_refusal(parts: Vec<Part<'static>>) -> Pending<Option<Refusal>> {
+    Pending::later(async move {
+        let transaction = delay::refusal(&parts).await?;
+        Some(conclude(transaction, |transaction| Refusal::new(transaction.report())).await)
+    })
+}
+
+pub(super) fn peek(parts: &[Part<'_>]) -> Pending<Decision> {
+    with_registries(parts, |parts| Transaction::peek(parts).finish(|done| done.decision()))
+}
+
+pub(super) fn spend(parts: &[Part<'_>]) -> Pending<Decision> {
+    let spent = with_registries(parts, |parts| {
+        Transaction::spend(parts).finish(Transaction::refusing_overdrafts)
+    });
+    spent.then(|transaction| transaction.finish(|done| done.report())).unstoppable()
+}
+
+pub(super) fn refund(parts: &[Part<'_>]) -> Pending<Decision> {
+    with_registries(parts, |parts| Transaction::refund(parts).finish(|done| done.decision()))
+}
+
+pub(super) fn remove_ban(parts: Vec<Part<'static>>) -> Pending<Result<bool, StoreError>> {
+    let Part { limiter, key, .. } = parts[0].clone();
+    let removed = limiter.registry().sync().then(move |synced| {
+        if !limiter.registry().remembers_ban(limiter.quotas.name(), &key) {
+            return Pending::ready(synced.map(|()| false));
+        }
+        // In this order, or a request in between would earn a new ban.
+        let reset =
+            Transaction::reset(&parts, Quota::can_earn_ban).finish(Transaction::into_result);
+        reset.then(move |reset| match reset {
+            Ok(()) => limiter.registry().forget_ban(limiter.quotas.name(), &key),
+            Err(error) => Pending::ready(Err(error)),
+        })
+    });
+    removed.unstoppable()
+}
+
+fn into_permit(transaction: Transaction) -> Result<Permit, Refusal> {
+    Permit::or_refusal(transaction.report(), Reservations::of(transaction))
+}
+
+/// Makes the charges through their stores, and gives the finished transaction to `output`.
+fn charge<T: Send + 'static>(
+    parts: &[Part<'_>],
+    wait: Wait,
+    caller: Caller,
+    output: fn(Transaction) -> T,
+) -> Pending<T> {
+    if wait == Wait::Never {
+        return with_registries(parts, move |parts| {
+            let transaction = Transaction::check(parts, caller);
+            if parts.iter().any(|part| part.limiter.bans_for_refusals()) {
+                let finished = transaction.finish(|finished| finished);
+                finished.then(offences::punish_refused).map(output).unstoppable()
+            } else {
+                transaction.finish(output)
+            }
+        });
+    }
+    let parts = part::to_static(parts);
+    Pending::later(async move {
+        first_syncs(&parts).await;
+        let transaction = match wait {
+            Wait::Pace(max_wait) => pace::wait(&parts, caller, max_wait).await,
+            _ => delay::wait(&parts, caller, std::future::pending::<()>()).await,
+        };
+        conclude(transaction, output).await
+    })
+}
+
+/// Starts any ban that a finished transaction has earned, and gives the transaction to `output`.
+fn conclude<T: Send + 'static>(
+    transaction: Transaction,
+    output: fn(Transaction) -> T,
+) -> Pending<T> {
+    offences::punish_refused(transaction).map(output).unstoppable()
+}
+
+/// Calls `start` once this process knows the stored bans and overrides. Only its first calls have to wait.
+fn with_registries<T: Send + 'static>(
+    parts: &[Part<'_>],
+    start: impl FnOnce(&[Part<'_>]) -> Pending<T> + Send + 'static,
+) -> Pending<T> {
+    match first_syncs(parts).now() {
+        Ok(()) => start(parts),
+        Err(syncs) => {
+            let parts = part::to_static(parts);
+            syncs.then(move |()| start(&parts)).in_background()
+        }
+    }
+}
+
+fn first_syncs(parts: &[Part<'_>]) -> Pending<()> {
+    let syncs = parts.iter().filter_map(|part| part.limiter.registry.get()?.first_sync());
+    syncs.fold(Pending::ready(()), |earlier, next| earlier.then(|()| next))
+}
