@@ -37,7 +37,7 @@ impl Redis {
             format!("bind 127.0.0.1\nport {port}\nloglevel warning\n{role}\n{settings}\n"),
         )
         .unwrap();
-        Self { port, process: answering(&mut command, port), command, _folder: folder }
+        Self { port, process: start_and_ping(&mut command, port), command, _folder: folder }
     }
 
     /// Also returns the port that speaks TLS.
@@ -59,7 +59,7 @@ impl Redis {
     /// Kills the server if it runs, and starts it again with only the data of its last `SAVE`.
     pub fn restart(&mut self) {
         self.process.kill();
-        self.process = answering(&mut self.command, self.port);
+        self.process = start_and_ping(&mut self.command, self.port);
     }
 
     pub fn try_query<T: FromRedisValue>(&self, words: impl ToRedisArgs) -> RedisResult<T> {
@@ -94,13 +94,13 @@ impl Redis {
 
 /// A port can take a connection before the server has it: a child that another test is starting holds
 /// a copy of the listener with which `free_port` tried it.
-fn answering(command: &mut Command, port: u16) -> Process {
+fn start_and_ping(command: &mut Command, port: u16) -> Process {
     let process = Process::serving(command, port);
     let ping = || {
         let mut stream = TcpStream::connect(("127.0.0.1", port))?;
         stream.write_all(b"PING\r\n")?;
         stream.read_exact(&mut [0])
     };
-    eventually("the server answers", || ping().is_ok());
+    eventually("the server responds", || ping().is_ok());
     process
 }

@@ -10,7 +10,7 @@ use testkit::{Request, Response, assert_contains, eventually, get};
 use crate::application::Application;
 use crate::command::*;
 use crate::http2;
-use crate::proxy::{by_hand, take_request};
+use crate::proxy::{take_request, with_manual_upstream};
 
 const RULES: &str = r#"
 access_log = "access.log"
@@ -87,7 +87,7 @@ fn a_line_says_what_each_rule_did_and_holds_no_secret() {
 }
 
 #[test]
-fn a_line_describes_the_request_and_shares_its_id_with_both_ends() {
+fn a_line_describes_the_request_and_its_id_goes_to_client_and_upstream() {
     let server = Server::with_rules(RULES, &Application::start().flag());
     let request = server.get("/a%20b").host("shop.example").header("X-Forwarded-For", "192.0.2.1");
     let response = request
@@ -119,10 +119,10 @@ fn a_request_is_logged_when_it_ends_however_it_ends() {
     drop(endless);
     assert_eq!(lines(&server, "access.log", 2)[1]["status"], 200);
 
-    let unanswered = server.get("/").header("X-Pause", "600000").open();
+    let pending = server.get("/").header("X-Pause", "600000").open();
     eventually("it has arrived", || application.requests() == 3);
     assert_eq!(server.metric(r#"connections{listener="public"}"#), 1.0);
-    drop(unanswered);
+    drop(pending);
     assert_eq!(lines(&server, "access.log", 3)[2]["status"], 499);
     assert_eq!(server.get("/").header("X-Status", "503").status(), 503);
     let classes = ["2xx", "3xx", "4xx", "5xx"]
@@ -144,7 +144,7 @@ fn send_and_close(mut stream: TcpStream, response: &str) {
 
 #[test]
 fn a_truncated_response_reaches_the_client_as_far_as_it_is_logged() {
-    let (server, upstream) = by_hand("--access-log access.log");
+    let (server, upstream) = with_manual_upstream("--access-log access.log");
     let start = "x".repeat(29);
     for (before, (rest, body)) in [
         (format!("Content-Length: 100\r\n\r\n{start}"), &*start),
@@ -168,7 +168,7 @@ fn a_truncated_response_reaches_the_client_as_far_as_it_is_logged() {
 
 #[tokio::test]
 async fn a_truncated_response_reaches_a_client_of_http2_too() {
-    let (server, upstream) = by_hand("--access-log access.log");
+    let (server, upstream) = with_manual_upstream("--access-log access.log");
     let sizes = [29, 0];
     std::thread::spawn(move || {
         for body in sizes.map(|size| "x".repeat(size)) {

@@ -84,7 +84,7 @@ pub fn list(server: &Server, route: &str, query: &str) -> Value {
 }
 
 /// The status and the detail of a call that fails.
-pub fn fault(server: &Server, route: &str, body: Value) -> (u16, String) {
+pub fn call_failing(server: &Server, route: &str, body: Value) -> (u16, String) {
     let (status, problem) = as_documented(route, "post", server.call(route, body));
     (status, problem["detail"].as_str().unwrap().into())
 }
@@ -92,13 +92,13 @@ pub fn fault(server: &Server, route: &str, body: Value) -> (u16, String) {
 #[track_caller]
 pub fn call(server: &Server, route: &str, body: Value) -> Value {
     assert!(conforms(&document()["paths"][route]["post"]["requestBody"]["content"], &body));
-    let (status, answer) = as_documented(route, "post", server.call(route, body));
-    assert_eq!(status, 200, "{answer}");
-    answer
+    let (status, response) = as_documented(route, "post", server.call(route, body));
+    assert_eq!(status, 200, "{response}");
+    response
 }
 
 #[test]
-fn the_api_names_the_counters_that_requests_do() {
+fn the_api_and_requests_share_counters() {
     let server = Server::with_rules(RULES, "");
     let (request, alice) =
         (server.get("/api").header("X-Key", "alice"), json!({"rule": "api", "key": "alice"}));
@@ -210,7 +210,7 @@ fn every_documented_route_is_served_on_the_admin_listener_only() {
 }
 
 #[test]
-fn other_sites_cannot_call_it() {
+fn cross_site_calls_are_refused() {
     let server = Server::with_rules(RULES, "");
     let reset = post(server.admin, "/v1/reset", "text/plain", json!({"rule": "api", "key": "a"}));
     let rebound = reset.clone().host("evil.example").header("Origin", "http://evil.example");
@@ -245,14 +245,14 @@ fn a_token_guards_the_api_and_not_the_probes() {
 }
 
 #[test]
-fn an_answer_names_the_tier_that_applied() {
+fn a_response_names_the_tier_that_applied() {
     let server = Server::with_rules(RULES, "");
     let check = |tier| json!({"rule": "api", "key": "a", "tier": tier});
     assert_eq!(call(&server, "/v1/check", check("PRO"))["tier"], "pro");
     assert_eq!(call(&server, "/v1/check", check("")).get("tier"), Some(&Value::Null));
     let list = json!({"checks": [{"rule": "tokens", "key": "a", "tier": "pro"}, check("pro")]});
-    let answer = call(&server, "/v1/check", list);
-    assert_eq!(json!([answer["tier"], answer["tiers"]]), json!(["pro", [null, "pro"]]));
+    let response = call(&server, "/v1/check", list);
+    assert_eq!(json!([response["tier"], response["tiers"]]), json!(["pro", [null, "pro"]]));
 }
 
 #[test]

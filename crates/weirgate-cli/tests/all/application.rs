@@ -23,7 +23,7 @@ pub struct Application {
     requests: AtomicUsize,
     connections: AtomicUsize,
     in_flight: AtomicUsize,
-    most_in_flight: AtomicUsize,
+    peak_in_flight: AtomicUsize,
 }
 
 impl Application {
@@ -56,8 +56,8 @@ impl Application {
         self.connections.load(SeqCst)
     }
 
-    pub fn most_in_flight(&self) -> usize {
-        self.most_in_flight.load(SeqCst)
+    pub fn peak_in_flight(&self) -> usize {
+        self.peak_in_flight.load(SeqCst)
     }
 
     fn serve(tls: Option<tokio_rustls::TlsAcceptor>) -> Arc<Self> {
@@ -76,8 +76,8 @@ impl Application {
                             .accept(stream)
                             .await
                             .into_iter()
-                            .for_each(|stream| this.converse(stream)),
-                        None => this.converse(stream),
+                            .for_each(|stream| this.serve_connection(stream)),
+                        None => this.serve_connection(stream),
                     }
                 }
             });
@@ -85,11 +85,14 @@ impl Application {
         application
     }
 
-    fn converse(self: &Arc<Self>, stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static) {
+    fn serve_connection(
+        self: &Arc<Self>,
+        stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    ) {
         let this = self.clone();
         let service = hyper::service::service_fn(move |request| {
             this.requests.fetch_add(1, SeqCst);
-            this.clone().answer(request)
+            this.clone().respond(request)
         });
         tokio::spawn(
             hyper::server::conn::http1::Builder::new()
@@ -98,12 +101,12 @@ impl Application {
     }
 
     /// Takes as many milliseconds as `X-Pause` asks for. With `X-Endless`, the body never ends.
-    async fn answer(
+    async fn respond(
         self: Arc<Self>,
         request: Request<Incoming>,
     ) -> Result<Response<BoxBody<Bytes, Infallible>>, Infallible> {
         if let Some(millis) = request.headers().get("x-pause") {
-            self.most_in_flight.fetch_max(self.in_flight.fetch_add(1, SeqCst) + 1, SeqCst);
+            self.peak_in_flight.fetch_max(self.in_flight.fetch_add(1, SeqCst) + 1, SeqCst);
             let pause = Duration::from_millis(millis.to_str().unwrap().parse().unwrap());
             tokio::time::sleep(pause).await;
             self.in_flight.fetch_sub(1, SeqCst);

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use testkit::{Redis, assert_contains, eventually, get};
 
-use crate::admin::{call, fault, list};
+use crate::admin::{call, call_failing, list};
 use crate::application::Application;
 use crate::command::*;
 
@@ -15,7 +15,7 @@ fn listed(server: &Server, member: &str) -> Vec<Value> {
 #[test]
 fn five_hundred_refusals_on_three_instances_are_one_offence() {
     let redis = Redis::start();
-    let flags = format!("--limit 2/1m --ban 5m,1h {}", in_store(&redis.url()));
+    let flags = format!("--limit 2/1m --ban 5m,1h {}", redis_flags(&redis.url()));
     let servers = [(); 3].map(|()| Server::start(&flags));
     assert_eq!(servers[0].get("/").statuses(), [200; 2]);
     std::thread::scope(|scope| {
@@ -39,7 +39,7 @@ fn logins_that_succeed_earn_no_ban_and_failures_earn_one_that_grows() {
     let rules =
         "[[rule]]\nname = 'login'\nlimit = '5/15m'\ncount_on = '401'\nban = ['50ms', '1h']\n";
     let redis = Redis::start();
-    for store in [String::new(), in_store(&redis.url())] {
+    for store in [String::new(), redis_flags(&redis.url())] {
         let server = Server::with_rules(rules, &format!("{} {store}", Application::start().flag()));
         let slow = server.get("/").header("X-Pause", "300");
         std::thread::scope(|scope| (0..8).for_each(|_| _ = scope.spawn(|| slow.status())));
@@ -56,10 +56,10 @@ fn logins_that_succeed_earn_no_ban_and_failures_earn_one_that_grows() {
 }
 
 #[test]
-fn any_rule_takes_a_ban_by_hand_and_nothing_shows_the_key() {
+fn any_rule_accepts_a_manual_ban_and_the_key_is_never_shown() {
     let redis = Redis::start();
     let server =
-        Server::start(&format!("--limit 9/1h --key header:X-Key {}", in_store(&redis.url())));
+        Server::start(&format!("--limit 9/1h --key header:X-Key {}", redis_flags(&redis.url())));
     let request = server.get("/").header("X-Key", "sk-secret");
     let ban = json!({"rule": "default", "key": "sk-secret", "ttl": "1h"});
     let id = call(&server, "/v1/bans", ban)["id"].clone();
@@ -84,7 +84,7 @@ fn any_rule_takes_a_ban_by_hand_and_nothing_shows_the_key() {
         (json!({"rule": "default", "id": "abc", "ttl": "1h"}), 400, "32 hex digits"),
         (json!({"rule": "defualt", "key": "a", "ttl": "1h"}), 404, "did you mean"),
     ] {
-        let (found, detail) = fault(&server, "/v1/bans", body);
+        let (found, detail) = call_failing(&server, "/v1/bans", body);
         assert_eq!(found, status);
         assert_contains!(detail, cause);
     }
@@ -95,7 +95,7 @@ fn a_ban_is_of_one_client_and_a_network_is_refused() {
     let server = Server::start("--limit 9/1h");
     let ban = |key| json!({"rule": "default", "key": key, "ttl": "1h"});
     for network in ["127.0.0.0/24", "2001:db8::/32"] {
-        assert_contains!(fault(&server, "/v1/bans", ban(network)).1, "is a network");
+        assert_contains!(call_failing(&server, "/v1/bans", ban(network)).1, "is a network");
     }
     for client in ["192.0.2.1/32", "2001:db8::/56", "2001:db8:1::1"] {
         call(&server, "/v1/bans", ban(client));

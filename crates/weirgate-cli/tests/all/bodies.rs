@@ -41,7 +41,7 @@ fn chunked(server: &Server, chunks: &[&str]) -> Response {
 }
 
 /// It has sent only the first of so many bytes.
-fn begun(server: &Server, from: &str, sent: usize, length: usize) -> TcpStream {
+fn partial_upload(server: &Server, from: &str, sent: usize, length: usize) -> TcpStream {
     let request = Request::new(server.port, "POST", "/login").from(from);
     let mut stream = request.header("Content-Length", length.to_string()).open();
     stream.write_all(&vec![b'x'; sent]).unwrap();
@@ -105,7 +105,7 @@ fn a_field_that_bodies_lack_shows_in_the_log_and_the_metrics() {
 }
 
 #[test]
-fn what_applications_could_read_otherwise_is_refused() {
+fn an_ambiguous_body_is_refused() {
     let server = start(LOGIN, "");
     let alice = (r#"name="username""#, "alice");
     let hidden = "x\n--XX\nContent-Disposition: form-data; name=username\n\nalice";
@@ -198,7 +198,7 @@ fn a_pointer_and_brackets_name_one_field_and_a_number_is_its_digits() {
 }
 
 #[test]
-fn what_php_reads_as_an_underscore_is_one() {
+fn field_names_are_normalised_as_in_php() {
     let server = start(&LOGIN.replace("username", "user_login"), "");
     for name in ["user_login", "user.login", "user+login", "user[login", "user%5Blogin"] {
         assert_eq!(log_in(&server, FORM, &format!("{name}=alice")).status(), 200);
@@ -207,7 +207,7 @@ fn what_php_reads_as_an_underscore_is_one() {
 }
 
 #[test]
-fn a_limit_applies_on_any_reading_and_an_exemption_only_on_all() {
+fn a_limit_needs_any_interpretation_to_match_and_an_exemption_needs_all() {
     let rules = "[[rule]]\nname = 'large'\nbody = { model = 'large-*' }\nlimit = '0/1h'\n\
                  [[rule]]\nname = 'ping'\nbody = { op = 'ping' }\nexempt = true\n\
                  [[rule]]\nname = 'bad'\nbody = { '/tools/1/name' = 'shell' }\ndeny = true";
@@ -247,7 +247,7 @@ fn only_bodies_that_a_rule_needs_are_bounded_and_a_shadow_refuses_none() {
 }
 
 #[test]
-fn a_client_that_its_address_refuses_costs_no_read_and_a_refusal_charges_nothing() {
+fn a_refusal_by_address_reads_no_body_and_a_refusal_charges_nothing() {
     let rules = format!(
         "{}[[rule]]\nname = 'address'\nlimit = '2/1h'\nban = '1h'",
         LOGIN.replace("100", "1")
@@ -255,7 +255,10 @@ fn a_client_that_its_address_refuses_costs_no_read_and_a_refusal_charges_nothing
     let server = start(&rules, "");
     assert_eq!(log_in(&server, FORM, "username=alice").statuses(), [200, 429, 429]);
     assert_eq!(log_in(&server, FORM, "username=bob").status(), 200);
-    assert_eq!(Response::read(&mut begun(&server, "127.0.0.1", 0, 100)).json()["code"], "banned");
+    assert_eq!(
+        Response::read(&mut partial_upload(&server, "127.0.0.1", 0, 100)).json()["code"],
+        "banned"
+    );
 
     let expecting = Request::new(server.port, "POST", "/login")
         .header("Expect", "100-continue")
@@ -268,38 +271,41 @@ fn a_client_that_its_address_refuses_costs_no_read_and_a_refusal_charges_nothing
 }
 
 #[test]
-fn a_client_that_fills_the_room_gives_way() {
+fn a_client_that_fills_the_body_budget_is_evicted() {
     let server = start(LOGIN, "--max-body-size 64KiB --max-body-memory 128KiB");
-    let _announced = [(); 5].map(|()| begun(&server, "127.0.0.3", 1, 65_000));
+    let _announced = [(); 5].map(|()| partial_upload(&server, "127.0.0.3", 1, 65_000));
     let mut hoard = [1.0, 2.0].map(|count| {
-        let stream = begun(&server, "127.0.0.2", 64_999, 65_000);
+        let stream = partial_upload(&server, "127.0.0.2", 64_999, 65_000);
         eventually("it is read", || server.metric("body_bytes") >= count * 64_999.0);
         stream
     });
-    assert_eq!(Response::read(&mut begun(&server, "127.0.0.2", 20_000, 20_000)).status, 503);
+    assert_eq!(
+        Response::read(&mut partial_upload(&server, "127.0.0.2", 20_000, 20_000)).status,
+        503
+    );
 
     let other = format!("username=alice&a={}", "x".repeat(50_000));
     assert_eq!(log_in(&server, FORM, &other).header("X-Echo", "yes").send().body, other);
     let refusal = Response::read(&mut hoard[1]);
     assert_eq!((refusal.status, &*refusal.field("retry-after")), (503, "1"));
     drop(hoard);
-    eventually("the room is empty", || server.metric("body_bytes") == 0.0);
+    eventually("the body budget is free", || server.metric("body_bytes") == 0.0);
 }
 
 #[test]
-fn a_body_keeps_its_room_until_the_upstream_has_taken_it_and_can_give_way() {
+fn a_body_holds_its_budget_until_forwarded_and_can_be_evicted() {
     const SIZE: usize = 30_000_000;
     let deaf = TcpListener::bind("127.0.0.1:0").unwrap();
     let upstream = deaf.local_addr().unwrap();
     let flags =
         format!("--upstream http://{upstream} --max-body-size 30MiB --max-body-memory 30MiB");
     let server = Server::with_rules(LOGIN, &flags);
-    let mut large = begun(&server, "127.0.0.2", SIZE, SIZE);
+    let mut large = partial_upload(&server, "127.0.0.2", SIZE, SIZE);
     let (mut forwarded, _) = deaf.accept().unwrap();
     forwarded.read_exact(&mut [0; 10_000]).unwrap();
     assert_eq!(server.metric("body_bytes"), SIZE as f64);
 
-    let _other = begun(&server, "127.0.0.3", SIZE / 10, SIZE / 10);
+    let _other = partial_upload(&server, "127.0.0.3", SIZE / 10, SIZE / 10);
     let refusal = Response::read(&mut large);
     assert_eq!((refusal.status, &*refusal.field("retry-after")), (503, "1"));
     assert!(std::io::copy(&mut forwarded, &mut std::io::sink()).unwrap() < SIZE as u64 / 2);
@@ -308,7 +314,7 @@ fn a_body_keeps_its_room_until_the_upstream_has_taken_it_and_can_give_way() {
 #[test]
 fn a_body_that_stalls_gets_408() {
     let server = start(LOGIN, "--upstream-timeout 100ms");
-    assert_eq!(Response::read(&mut begun(&server, "127.0.0.1", 5, 100)).status, 408);
+    assert_eq!(Response::read(&mut partial_upload(&server, "127.0.0.1", 5, 100)).status, 408);
 }
 
 #[test]

@@ -36,10 +36,10 @@ impl Browser {
         }
         let wishes =
             json!({"capabilities": {"alwaysMatch": {"goog:chromeOptions": {"args": args}}}});
-        let answer = post(port, "/session", "application/json", wishes).send().json();
+        let response = post(port, "/session", "application/json", wishes).send().json();
         let session = format!(
             "/session/{}",
-            answer["value"]["sessionId"].as_str().unwrap_or_else(|| panic!("{answer}"))
+            response["value"]["sessionId"].as_str().unwrap_or_else(|| panic!("{response}"))
         );
         let browser = Self { port, session, _driver: driver, _profile: profile };
         browser.call("url", json!({"url": url}));

@@ -24,9 +24,9 @@ pub fn state_home() -> PathBuf {
 }
 
 /// `serve`, with at most so many descriptors.
-pub fn with_descriptors(most: u32, flags: &str) -> Command {
+pub fn with_fd_limit(limit: u32, flags: &str) -> Command {
     let mut command = Command::new("sh");
-    let script = format!("ulimit -n {most} && exec \"$0\" serve {flags}");
+    let script = format!("ulimit -n {limit} && exec \"$0\" serve {flags}");
     command.args(["-c", &script, env!("CARGO_BIN_EXE_weirgate")]);
     command
 }
@@ -148,8 +148,8 @@ impl Server {
 
     /// What `key` has used of the first quota of `rule`.
     pub fn used(&self, rule: &str, key: impl Into<Value>) -> u64 {
-        let answer = self.call("/v1/peek", json!({"rule": rule, "key": key.into()})).json();
-        answer["quotas"][0]["used"].as_u64().unwrap_or_else(|| panic!("{answer}"))
+        let response = self.call("/v1/peek", json!({"rule": rule, "key": key.into()})).json();
+        response["quotas"][0]["used"].as_u64().unwrap_or_else(|| panic!("{response}"))
     }
 
     /// The most memory that it has held so far.
@@ -170,6 +170,6 @@ impl Server {
 }
 
 /// The flags for a Redis whose deadline a busy machine does not reach.
-pub fn in_store(url: &str) -> String {
+pub fn redis_flags(url: &str) -> String {
     format!("--store {url} --store-timeout 30s")
 }

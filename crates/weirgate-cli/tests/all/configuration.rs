@@ -17,7 +17,7 @@ fn example() -> String {
 }
 
 #[test]
-fn the_example_is_valid_and_shows_what_a_request_meets() {
+fn the_example_is_valid_and_shows_what_a_request_matches() {
     let meets = |arguments: &[&str]| check(example().as_bytes(), arguments).out;
     assert_contains!(
         meets(&[]),
@@ -53,7 +53,7 @@ fn a_file_reads_the_same_however_it_was_saved() {
 }
 
 #[test]
-fn a_fault_points_at_its_line_and_suggests_the_fix() {
+fn an_error_points_at_its_line_and_suggests_the_fix() {
     for (line, advice) in [
         ("algoritm = 'fixed-window'", "did you mean algorithm?"),
         ("upstream = 'http://localhost'", "move it above the first [[rule]]"),
@@ -201,27 +201,29 @@ fn rules_come_from_variables_too_and_a_flag_beats_them() {
 }
 
 #[test]
-fn a_fault_beside_a_secret_is_readable() {
+fn an_error_beside_a_secret_is_readable() {
     let digest = format!("sha256:{}", "7a".repeat(32));
-    let fault = |lines: &str| {
+    let error_of = |lines: &str| {
         let err =
             check(format!("[[rule]]\nname = 'api'\nlimit = '5/1m'\n{lines}").as_bytes(), &[]).err;
         assert!(!err.contains("7a7a") && !err.contains("hunter2"), "{err}");
         err
     };
     assert_contains!(
-        fault(&format!(r#"tiers.pro={{limit="2/1sec0",keys=["{digest}"]}}"#)),
+        error_of(&format!(r#"tiers.pro={{limit="2/1sec0",keys=["{digest}"]}}"#)),
         r#"tiers.pro={limit="2/1sec0",keys=["****"#
     );
     assert_contains!(
-        fault(&format!(r#"tiers.pro = {{ keys = "{digest}", limt = "a=hunter2" }} # b=hunter2"#)),
+        error_of(&format!(
+            r#"tiers.pro = {{ keys = "{digest}", limt = "a=hunter2" }} # b=hunter2"#
+        )),
         r#"", limt = "****"#
     );
     let tier = |name| format!("tiers.{name} = {{ limit = '9/1m', keys = ['{digest}'] }}\n");
-    assert_contains!(fault(&(tier("pro") + &tier("team"))), r#"the tiers "pro" and "team""#);
-    assert_contains!(fault("cost = 5 X-Key = 'hunter2'"), "cost = * *****");
-    assert_contains!(fault("cost = 5 units"), "cost = 5 units");
-    assert_contains!(fault("tiers.pro.keys = [\nhunter2,\n]"), "*******,");
+    assert_contains!(error_of(&(tier("pro") + &tier("team"))), r#"the tiers "pro" and "team""#);
+    assert_contains!(error_of("cost = 5 X-Key = 'hunter2'"), "cost = * *****");
+    assert_contains!(error_of("cost = 5 units"), "cost = 5 units");
+    assert_contains!(error_of("tiers.pro.keys = [\nhunter2,\n]"), "*******,");
 }
 
 #[test]

@@ -21,7 +21,7 @@ pub fn connect(flags: &str) -> Finished {
 
 /// The report.
 #[track_caller]
-pub fn holds(flags: &str) -> String {
+pub fn passes(flags: &str) -> String {
     let Finished { code, out, err } = connect(flags);
     assert_eq!((code, &*err), (0, ""), "{out}");
     assert!(out.ends_with("Limits will hold.\n") && !out.contains("PROBLEM"), "{out}");
@@ -43,15 +43,15 @@ pub fn keys(redis: &Redis) -> Vec<String> {
     redis.query("KEYS *")
 }
 
-fn as_me(redis: &Redis) -> String {
+fn as_user(redis: &Redis) -> String {
     format!("--store redis://me:hunter2@127.0.0.1:{}", redis.port)
 }
 
 #[test]
-fn a_sound_server_is_described_and_keeps_no_counter() {
+fn a_healthy_server_is_described_and_keeps_no_counter() {
     let redis = Redis::on(free_port(), "maxmemory 64mb\nappendonly yes");
     let application = Application::start();
-    let report = holds(&format!("--store {} {}", redis.url(), application.flag()));
+    let report = passes(&format!("--store {} {}", redis.url(), application.flag()));
     let version =
         [redis.info("valkey_version"), redis.info("redis_version")].into_iter().max().unwrap();
     assert_contains!(
@@ -65,11 +65,11 @@ fn a_sound_server_is_described_and_keeps_no_counter() {
     assert_contains!(report, "none is missing", "HEAD /      200 OK");
     assert!(!report.contains("warning"), "{report}");
     assert_eq!((keys(&redis), application.requests()), (vec![MARKER.into()], 1));
-    assert_contains!(holds(""), "each instance counts by itself");
+    assert_contains!(passes(""), "each instance counts by itself");
 }
 
 #[test]
-fn an_upstream_that_does_not_answer_fails_the_check() {
+fn an_upstream_that_does_not_respond_fails_the_check() {
     let Finished { code, out, err } =
         connect(&format!("--upstream http://127.0.0.1:{}", free_port()));
     assert_eq!((code, &*err), (1, "error: the upstream does not answer\n"));
@@ -77,16 +77,16 @@ fn an_upstream_that_does_not_answer_fails_the_check() {
 }
 
 #[test]
-fn each_missing_right_is_named() {
+fn each_missing_permission_is_named() {
     let redis = Redis::start();
     let acl = include_str!("../../../../docs/redis.md")
         .lines()
         .find(|line| line.starts_with("ACL SETUSER"));
     let documented = acl.unwrap().replace("weirgate on >PASSWORD", "me reset on >hunter2");
     redis.run(&documented);
-    assert_contains!(holds(&as_me(&redis)), "none is missing");
+    assert_contains!(passes(&as_user(&redis)), "none is missing");
     redis.run("ACL SETUSER me -info");
-    assert_contains!(holds(&as_me(&redis)), "lacks +info");
+    assert_contains!(passes(&as_user(&redis)), "lacks +info");
 
     for (change, missing) in [
         ("-set -time", "+time +set"),
@@ -96,7 +96,7 @@ fn each_missing_right_is_named() {
         ("resetkeys ~other:*", "~weirgate:*"),
     ] {
         redis.run(&format!("{documented} {change}"));
-        assert_contains!(fails(&as_me(&redis)), &format!("ACL rights: {missing}\n"));
+        assert_contains!(fails(&as_user(&redis)), &format!("ACL rights: {missing}\n"));
     }
 }
 
@@ -133,12 +133,16 @@ fn tls_settings_reach_the_store() {
     let store =
         format!("--store rediss://localhost:{port} --store-ca {}", certificates.ca.display());
     assert_contains!(fails(&store), "client certificate");
-    holds(&format!("{store} --store-cert {} --store-key {}", certificate.display(), key.display()));
+    passes(&format!(
+        "{store} --store-cert {} --store-key {}",
+        certificate.display(),
+        key.display()
+    ));
 
     let both = [key, certificate].map(|file| std::fs::read(file).unwrap()).concat();
     let folder = folder(&[("both.pem", &both)]);
     let identity = format!("--store-cert {}", folder.path().join("both.pem").display());
-    let report = holds(&format!("--store rediss://localhost:{port}#insecure {identity}"));
+    let report = passes(&format!("--store rediss://localhost:{port}#insecure {identity}"));
     assert_contains!(report, "warning     the certificate is not verified");
 }
 
@@ -154,7 +158,7 @@ fn a_distant_server_is_held_to_the_deadline() {
 fn eviction_is_a_warning_and_a_full_server_a_problem() {
     let redis = Redis::on(free_port(), "maxmemory 64mb\nmaxmemory-policy volatile-lru");
     let store = format!("--store {}", redis.url());
-    assert_contains!(holds(&store), "warning     once full, volatile-lru drops counters");
+    assert_contains!(passes(&store), "warning     once full, volatile-lru drops counters");
     redis.run("CONFIG SET maxmemory 1");
     assert_contains!(fails(&store), "OOM", "more memory");
 }
@@ -164,7 +168,7 @@ fn endpoints_that_route_by_key_are_told_from_servers() {
     let redis = Redis::start();
     for provider in [Imitation::needing_keys(redis.port), Imitation::with_hidden_shards(redis.port)]
     {
-        assert_contains!(holds(&format!("--store {}", provider.url())), "routes by key");
+        assert_contains!(passes(&format!("--store {}", provider.url())), "routes by key");
     }
     assert_eq!(keys(&redis), [MARKER]);
 }
@@ -174,8 +178,8 @@ fn each_node_of_a_cluster_is_tried() {
     let mut cluster = Cluster::with_patient_replicas();
     let seed = format!("--store redis+cluster://127.0.0.1:{}", cluster.nodes[0].port);
     // A replica is listed once it has been sent something.
-    testkit::eventually("the replicas are listed", || holds(&seed).contains("replicas: 3"));
-    let report = holds(&format!("{seed} --store-across-slots"));
+    testkit::eventually("the replicas are listed", || passes(&seed).contains("replicas: 3"));
+    let report = passes(&format!("{seed} --store-across-slots"));
     for node in &cluster.nodes {
         assert_contains!(report, &format!(" 127.0.0.1:{}\n", node.port));
     }
@@ -183,7 +187,7 @@ fn each_node_of_a_cluster_is_tried() {
     assert_contains!(fails(&format!("--store {}", cluster.nodes[0].url())), "redis+cluster://");
 
     cluster.nodes[4].process.kill();
-    assert_contains!(holds(&seed), "warning");
+    assert_contains!(passes(&seed), "warning");
     cluster.nodes[1].process.kill();
     assert_contains!(
         fails(&seed),
@@ -202,7 +206,7 @@ fn the_sentinels_and_their_primary_are_tried() {
     );
     servers.sentinels[0].process.kill();
     assert_contains!(
-        holds(&store),
+        passes(&store),
         "2 of 3",
         "warning",
         &format!("primary 127.0.0.1:{}", servers.primary.port)

@@ -9,7 +9,7 @@ use testkit::{Redis, Request, Response, assert_contains, eventually, get, post};
 
 use crate::application::Application;
 use crate::command::*;
-use crate::proxy::{OK, by_hand, take_request};
+use crate::proxy::{OK, take_request, with_manual_upstream};
 
 pub fn connect(server: &Server) -> TcpStream {
     server.connect("127.0.0.1")
@@ -36,7 +36,7 @@ fn a_large_head_gets_431() {
 }
 
 #[test]
-fn a_head_that_trickles_is_cut_off_first_or_later() {
+fn a_slow_head_times_out_on_the_first_request_or_a_later_one() {
     let server = Server::start("--limit 9/1h --header-timeout 400ms --idle-timeout 1h");
     await_close(connect(&server));
     let mut used = server.get("/").open();
@@ -49,7 +49,7 @@ fn a_head_that_trickles_is_cut_off_first_or_later() {
 
 #[test]
 fn an_idle_connection_is_closed_but_not_one_that_awaits_the_upstream() {
-    let (server, upstream) = by_hand("--idle-timeout 300ms");
+    let (server, upstream) = with_manual_upstream("--idle-timeout 300ms");
     let mut client = server.get("/").open();
     let mut stream = take_request(&upstream);
     std::thread::sleep(Duration::from_millis(900));
@@ -59,13 +59,13 @@ fn an_idle_connection_is_closed_but_not_one_that_awaits_the_upstream() {
 }
 
 #[test]
-fn past_the_cap_clients_get_503_and_the_admin_still_answers() {
+fn past_the_cap_clients_get_503_and_the_admin_still_responds() {
     let server = Server::start("--limit 999/1h --max-connections 2");
     let held = [(); 2].map(|()| connect(&server));
     assert_eq!(server.get("/").send().json()["code"], "too_many_connections");
     assert_eq!(get(server.admin, "/healthz").status(), 200);
     drop(held);
-    eventually("there is room", || server.get("/").status() == 200);
+    eventually("a connection is accepted", || server.get("/").status() == 200);
 }
 
 #[test]
@@ -77,7 +77,7 @@ fn the_caps_fit_the_descriptors_and_leave_some_for_the_store_and_the_admin() {
         redis.url(),
         application.flag()
     );
-    let server = Server::run(with_descriptors(1024, &flags), folder(&[]));
+    let server = Server::run(with_fd_limit(1024, &flags), folder(&[]));
     server.process.await_output("the limit of 1,024 descriptors leaves room for");
     assert_eq!(server.get("/").status(), 200);
 
@@ -108,16 +108,16 @@ fn the_caps_fit_the_descriptors_and_leave_some_for_the_store_and_the_admin() {
 
 #[test]
 fn very_few_descriptors_still_serve() {
-    let server = Server::run(with_descriptors(40, "--limit 99/1h --workers 1"), folder(&[]));
+    let server = Server::run(with_fd_limit(40, "--limit 99/1h --workers 1"), folder(&[]));
     let held = [(); 60].map(|()| connect(&server));
     server.process.await_output("cannot accept more than");
     drop(held);
-    eventually("there is room", || server.get("/").status() == 200);
+    eventually("a connection is accepted", || server.get("/").status() == 200);
 }
 
 #[test]
-fn the_address_that_holds_the_most_gives_way_when_the_listener_is_full() {
-    let (server, upstream) = by_hand("--max-connections 20 --header-timeout 1h");
+fn a_full_listener_evicts_from_the_address_with_the_most_connections() {
+    let (server, upstream) = with_manual_upstream("--max-connections 20 --header-timeout 1h");
     let mut busy = server.get("/").open();
     let mut stream = take_request(&upstream);
     let idle: Vec<_> = (1..20).map(|_| connect(&server)).collect();
@@ -134,7 +134,7 @@ fn the_address_that_holds_the_most_gives_way_when_the_listener_is_full() {
 }
 
 #[test]
-fn addresses_that_hold_as_many_do_not_displace_each_other() {
+fn addresses_with_equal_shares_do_not_evict_each_other() {
     let server = Server::start("--limit 99/1h --max-connections 4 --header-timeout 1h");
     let _held = ["127.0.0.2", "127.0.0.3"].map(|from| [(); 2].map(|()| server.connect(from)));
     let status = |from| server.get("/").from(from).status();
@@ -142,7 +142,7 @@ fn addresses_that_hold_as_many_do_not_displace_each_other() {
 }
 
 #[test]
-fn a_client_that_ends_its_side_gets_an_answer_that_is_ready_in_time() {
+fn a_half_closed_client_gets_a_response_that_is_ready_in_time() {
     let redis = Redis::start();
     let application = Application::start();
     let flags =
@@ -168,7 +168,7 @@ fn a_client_that_ends_its_side_gets_an_answer_that_is_ready_in_time() {
 #[test]
 fn a_client_that_has_left_ends_its_upstream_call() {
     for start in [&b""[..], b"HTTP/1.1 200 OK\r\n\r\ndata: 1\n\n"] {
-        let (server, upstream) = by_hand("--upstream-timeout 1h --idle-timeout 1h");
+        let (server, upstream) = with_manual_upstream("--upstream-timeout 1h --idle-timeout 1h");
         let client = server.get("/").open();
         let mut stream = take_request(&upstream);
         stream.write_all(start).unwrap();
@@ -181,7 +181,7 @@ const GET: &str = "GET / HTTP/1.1\r\nHost: a\r\n\r\n";
 
 #[test]
 fn a_close_behind_pipelined_requests_is_noticed() {
-    let (server, upstream) = by_hand("--upstream-timeout 1h --idle-timeout 1h");
+    let (server, upstream) = with_manual_upstream("--upstream-timeout 1h --idle-timeout 1h");
     // What comes later stays unread in the socket, in front of the close.
     for (later, is_reset) in [("", false), (GET, false), ("", true), (GET, true)] {
         let mut client = connect(&server);
@@ -200,7 +200,7 @@ fn a_close_behind_pipelined_requests_is_noticed() {
 
 #[test]
 fn a_close_behind_pipelined_requests_is_noticed_before_the_response_starts() {
-    let (server, upstream) = by_hand("--upstream-timeout 1h --idle-timeout 1h");
+    let (server, upstream) = with_manual_upstream("--upstream-timeout 1h --idle-timeout 1h");
     let mut client = connect(&server);
     client.write_all(GET.repeat(2).as_bytes()).unwrap();
     let _silent = take_request(&upstream);
@@ -241,7 +241,7 @@ fn a_request_that_cannot_be_read_is_explained_and_logged() {
 }
 
 #[test]
-fn pipelined_requests_are_all_answered() {
+fn pipelined_requests_all_get_responses() {
     let server = Server::start("--limit 2/1h");
     let mut stream = connect(&server);
     let upload = "POST / HTTP/1.1\r\nHost: a\r\nContent-Length: 2\r\n\r\nhi";

@@ -8,7 +8,7 @@ use testkit::{Redis, Request, Response, assert_contains, eventually, post};
 
 use crate::application::Application;
 use crate::command::*;
-use crate::model;
+use crate::llm_upstream;
 
 const LLM: &str = "from = 'llm', reserve = 100";
 
@@ -40,8 +40,8 @@ fn stalled(request: Request, events: usize) -> TcpStream {
 #[test]
 fn a_key_is_charged_the_tokens_that_it_used() {
     let redis = Redis::start();
-    for store in [String::new(), in_store(&redis.url())] {
-        let server = start("'100000/1h'", LLM, &format!("{} {store}", model::start()));
+    for store in [String::new(), redis_flags(&redis.url())] {
+        let server = start("'100000/1h'", LLM, &format!("{} {store}", llm_upstream::start()));
         let anthropic = post(server.port, "/v1/messages", "application/json", streamed());
         for (key, request, tokens) in [
             ("plain", call(&server, "plain", json!({})), 40),
@@ -62,8 +62,8 @@ fn a_key_is_charged_the_tokens_that_it_used() {
 
 #[cfg(target_os = "linux")]
 #[test]
-fn an_answer_of_50_mb_is_read_in_bounded_memory() {
-    let server = start("'1000/1h'", LLM, &model::start());
+fn a_response_of_50_mb_is_read_in_bounded_memory() {
+    let server = start("'1000/1h'", LLM, &llm_upstream::start());
     assert_eq!(call(&server, "warm", json!({})).header("X-Padding", "2000000").status(), 200);
     let before = server.peak_kib();
     for gzip in ["X-Plain", "X-Gzip"] {
@@ -79,7 +79,7 @@ fn an_answer_of_50_mb_is_read_in_bounded_memory() {
 
 #[test]
 fn a_stream_without_usage_leaves_the_reserve_or_a_token_for_each_event() {
-    let server = start("['10000/1h', '1 at once']", LLM, &model::start());
+    let server = start("['10000/1h', '1 at once']", LLM, &llm_upstream::start());
     let silent = |key| call(&server, key, json!({"stream": true})).header("X-Strict", "422");
     silent("short").send();
     silent("long").header("X-Tokens", "500").send();
@@ -89,14 +89,14 @@ fn a_stream_without_usage_leaves_the_reserve_or_a_token_for_each_event() {
 
     for (key, events, tokens) in [("early", 3, 114), ("late", 400, 400), ("after", 501, 510)] {
         drop(stalled(call(&server, key, streamed()).header("X-Tokens", "500"), events));
-        eventually("the place is free", || server.metric("requests_in_flight") == 0.0);
+        eventually("the slot is free", || server.metric("requests_in_flight") == 0.0);
         assert_eq!(server.used("a", key), tokens, "{key}");
     }
 }
 
 #[test]
 fn a_stream_without_usage_does_not_cut_a_prompt_down_to_the_smallest_limit() {
-    let server = start("['100000/1d', '1000/1m']", LLM, &model::start());
+    let server = start("['100000/1d', '1000/1m']", LLM, &llm_upstream::start());
     let body = format!("{{{:19998}}}", r#""stream":true"#);
     let request = post(server.port, "/v1/chat/completions", "application/json", body);
     request.header("Authorization", "Bearer k").header("X-Strict", "422").send();
@@ -105,7 +105,7 @@ fn a_stream_without_usage_does_not_cut_a_prompt_down_to_the_smallest_limit() {
 
 #[test]
 fn of_five_calls_at_once_only_those_that_fit_pass() {
-    let server = start("'100/1m'", LLM, &model::start());
+    let server = start("'100/1m'", LLM, &llm_upstream::start());
     let request =
         call(&server, "k", json!({"stream": true, "max_tokens": 60})).header("X-Stall", "1");
     let mut streams = [(); 5].map(|()| request.open());
@@ -140,13 +140,13 @@ fn the_reserve_is_the_prompt_and_the_cap_and_never_more_than_the_limit() {
         let out = check(&rules, &[], &["--request", "POST /", "--body", &body]).out;
         assert_contains!(out.replace(',', ""), &format!("a: reserves {}\n", 50 + output));
     }
-    let small = start("'50/1m'", "from = 'llm'", &model::start());
+    let small = start("'50/1m'", "from = 'llm'", &llm_upstream::start());
     assert_eq!((call(&small, "k", json!({})).status(), small.used("a", "k")), (200, 40));
 }
 
 #[test]
-fn a_refusal_for_a_place_spends_nothing_and_our_own_timeout_costs_the_estimate() {
-    let server = start("['1000/1h', '1 at once']", LLM, &model::start());
+fn a_concurrency_refusal_is_free_and_an_upstream_timeout_costs_the_estimate() {
+    let server = start("['1000/1h', '1 at once']", LLM, &llm_upstream::start());
     let _stream = stalled(call(&server, "k", streamed()), 1);
     let refusal = call(&server, "k", streamed()).send();
     assert_eq!((refusal.field("x-should-retry"), server.used("a", "k")), ("true".into(), 114));
@@ -171,7 +171,7 @@ fn a_refusal_tells_an_sdk_whether_to_retry() {
         ("'40/1h'", "false", "Try again in"),
         ("'0/1m'", "false", "Waiting does not help."),
     ] {
-        let server = start(limit, LLM, &model::start());
+        let server = start(limit, LLM, &llm_upstream::start());
         let refusal =
             [(); 2].map(|()| call(&server, "k", json!({})).send()).into_iter().next_back().unwrap();
         let body = refusal.json();
@@ -190,7 +190,7 @@ fn a_refusal_tells_an_sdk_whether_to_retry() {
 
 #[test]
 fn a_cost_comes_from_a_header_a_trailer_a_pointer_or_the_bytes() {
-    let upstream = model::start();
+    let upstream = llm_upstream::start();
     for (from, header, value, used) in [
         ("header:X-Cost", "X-Cost", "7", 7),
         ("header:X-Cost", "X-Cost", "0", 0),
@@ -213,7 +213,7 @@ fn each_rule_settles_by_itself() {
     let rules = "[[rule]]\nname = 'tokens'\nlimit = '9000/1h'\ncost = { from = 'llm' }\n\
                  [[rule]]\nname = 'credits'\nlimit = '9000/1h'\ncost = { from = 'header:X-Cost' }\ncount_on = '2xx'\n\
                  [[rule]]\nname = 'calls'\nlimit = '9000/1h'";
-    let server = Server::with_rules(rules, &model::start());
+    let server = Server::with_rules(rules, &llm_upstream::start());
     for status in ["200", "404"] {
         call(&server, "k", json!({})).header("X-Cost", "7").header("X-Status", status).send();
     }

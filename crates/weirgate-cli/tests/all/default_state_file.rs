@@ -125,7 +125,7 @@ fn a_file_that_is_needed_and_cannot_be_made_stops_the_start() {
 }
 
 #[test]
-fn a_reload_that_brings_the_first_month_keeps_it_too() {
+fn a_monthly_quota_added_by_a_reload_is_saved_too() {
     let rules = |limit| {
         format!(
             "[[rule]]\nname='short'\npath='/short'\nlimit='1/1h'\n[[rule]]\nname='plan'\npath='/plan'\nlimit='{limit}'"
@@ -146,7 +146,7 @@ fn a_reload_that_brings_the_first_month_keeps_it_too() {
 }
 
 #[test]
-fn invented_keys_push_out_no_customer_and_max_keys_leaves_the_byte_cap() {
+fn random_keys_evict_no_customer_and_max_keys_leaves_the_byte_cap() {
     for (period, used) in [("month", 10), ("30d", 90)] {
         let rules = format!(
             "[[rule]]\nname='api'\nkey='custom'\nlimit='15/{period}'\ntiers.pro={{limit='9999/{period}'}}"
@@ -181,7 +181,7 @@ fn a_key_that_has_just_been_upgraded_keeps_its_use_in_a_flood() {
 }
 
 #[test]
-fn a_start_waits_for_the_last_run_to_finish_its_requests() {
+fn a_start_waits_for_the_previous_process_to_drain() {
     let upstream = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     let (home, port) = (folder(&[]), free_port());
     let flags = format!(

@@ -30,13 +30,13 @@ fn delayed(server: &Server, request: &Request) -> TcpStream {
 #[test]
 fn of_twenty_at_once_fifteen_pass_and_five_are_refused_while_those_wait() {
     let redis = Redis::start();
-    for store in [String::new(), in_store(&redis.url())] {
+    for store in [String::new(), redis_flags(&redis.url())] {
         // A reset stands for a period that passes.
         let server = Server::with_rules(&rules("5/20m", "50m"), &store);
-        let (answered, statuses) = std::sync::mpsc::channel();
+        let (responses, statuses) = std::sync::mpsc::channel();
         for mut stream in [(); 20].map(|()| keyed(&server).open()) {
-            let answered = answered.clone();
-            std::thread::spawn(move || answered.send(Response::read(&mut stream).status));
+            let responses = responses.clone();
+            std::thread::spawn(move || responses.send(Response::read(&mut stream).status));
         }
         let next = |count| -> Vec<u16> {
             (0..count).map(|_| statuses.recv_timeout(TIMEOUT).unwrap()).collect()
@@ -63,7 +63,7 @@ fn a_request_passes_when_its_time_has_come() {
 }
 
 #[test]
-fn a_connection_goes_on_after_a_delay_as_it_would_have_without() {
+fn a_delay_does_not_change_keep_alive_or_pipelining() {
     let server = Server::with_rules(&rules("1/100ms", "1m"), &Application::start().flag());
     let head = |line: &str, more: &str| format!("{line}\r\nHost: a\r\nX-Key: k\r\n{more}\r\n");
     let get = |size| head("GET / HTTP/1.1", &format!("X-Size: {size}\r\n"));
@@ -170,7 +170,7 @@ fn a_rule_without_a_delay_still_refuses_at_once() {
 }
 
 #[test]
-fn a_client_behind_a_balancer_that_fills_the_room_gives_way() {
+fn a_client_behind_a_balancer_that_fills_the_wait_queue_is_evicted() {
     let server =
         Server::with_rules(&rules("1/1m", "1h"), "--max-connections 30 --trusted-proxy 127.0.0.1");
     let of = |client, key| server.get("/").header("X-Forwarded-For", client).header("X-Key", key);

@@ -13,7 +13,7 @@ fn original(server: &Server, method: &str, url: &str) -> Request {
 }
 
 #[test]
-fn x_original_is_believed_alone_when_it_is_named() {
+fn with_x_original_other_headers_are_ignored() {
     let server =
         Server::with_rules(RULES, "--trusted-proxy 127.0.0.1 --forward-auth-headers x-original");
     let login = original(&server, "POST", "https://example.com/login?next=/");
@@ -84,7 +84,7 @@ fn a_proxy_must_send_the_url_only_if_a_rule_reads_the_request_line() {
 }
 
 #[test]
-fn with_none_the_request_itself_is_judged() {
+fn with_none_the_request_itself_is_evaluated() {
     let server = Server::with_rules(RULES, "--trusted-proxy 127.0.0.1 --forward-auth-headers none");
     let login = Request::new(server.port, "POST", "/login").host("example.com");
     assert_eq!(login.header("X-Forwarded-Uri", "/free").status(), 429);

@@ -4,18 +4,18 @@ use std::io::{ErrorKind, Read, Write};
 
 use testkit::{Request, Response, assert_contains};
 
-use crate::proxy::{OK, by_hand, read_head, take_request};
+use crate::proxy::{OK, read_head, take_request, with_manual_upstream};
 
 #[test]
-fn each_kind_of_answer_leaves_its_connection_ready_for_the_next() {
-    let (server, upstream) = by_hand("--upstream-idle-timeout 1m");
+fn each_kind_of_response_leaves_its_connection_ready_for_the_next() {
+    let (server, upstream) = with_manual_upstream("--upstream-idle-timeout 1m");
     let mut client = server.get("/").open();
     let mut stream = take_request(&upstream);
     stream.set_nodelay(true).unwrap();
     stream.write_all(OK).unwrap();
     assert_eq!(Response::read(&mut client).body, "ok");
 
-    for (method, answer, status, body) in [
+    for (method, response, status, body) in [
         ("HEAD", "200 OK\r\nContent-Length: 9\r\n\r\n", 200, ""),
         ("GET", "204 No Content\r\n\r\n", 204, ""),
         ("GET", "304 Not Modified\r\nContent-Length: 9\r\n\r\n", 304, ""),
@@ -37,19 +37,19 @@ fn each_kind_of_answer_leaves_its_connection_ready_for_the_next() {
         let mut client =
             Request::new(server.port, method, "/").header("Connection", "close").open();
         assert_contains!(&read_head(&stream), method);
-        format!("HTTP/1.1 {answer}").bytes().for_each(|byte| stream.write_all(&[byte]).unwrap());
+        format!("HTTP/1.1 {response}").bytes().for_each(|byte| stream.write_all(&[byte]).unwrap());
         let response = Response::read(&mut client);
         assert_eq!(
             (response.status, &*response.body, response.header("link")),
             (status, body, None),
-            "{answer}"
+            "{response}"
         );
     }
 }
 
 #[test]
-fn a_sloppy_response_with_one_meaning_is_repaired() {
-    let (server, upstream) = by_hand("");
+fn a_malformed_but_unambiguous_response_is_normalised() {
+    let (server, upstream) = with_manual_upstream("");
     for (response, name, value) in [
         ("200 OK\r\nX-A : b\r\nContent-Length\t: 2\r\n\r\nok", "x-a", "b"),
         ("200 OK\r\nX-A: b\r\n\tc\r\nContent-Length:\r\n 2\r\n\r\nok", "x-a", "b c"),
@@ -72,10 +72,10 @@ fn a_sloppy_response_with_one_meaning_is_repaired() {
 }
 
 #[test]
-fn an_answer_whose_end_is_in_doubt_is_502() {
-    let (server, upstream) = by_hand("");
+fn a_response_with_ambiguous_framing_is_502() {
+    let (server, upstream) = with_manual_upstream("");
     let endless = format!("HTTP/1.1 200 OK\r\nA: {}", "a".repeat(300_000));
-    for answer in [
+    for response in [
         "HTTP/1.1 200 OK\r\nContent-Length: 1\r\nContent-Length: 2\r\n\r\nab",
         "HTTP/1.1 200 OK\r\nContent-Length: 1, 2\r\n\r\nab",
         "HTTP/1.1 200 OK\r\nContent-Length: 1\r\nContent-Length : 2\r\n\r\nab",
@@ -87,14 +87,14 @@ fn an_answer_whose_end_is_in_doubt_is_502() {
     ] {
         let mut client = server.get("/").open();
         let mut stream = take_request(&upstream);
-        _ = stream.write_all(answer.as_bytes());
-        assert_eq!(Response::read(&mut client).status, 502, "{answer:.70}");
+        _ = stream.write_all(response.as_bytes());
+        assert_eq!(Response::read(&mut client).status, 502, "{response:.70}");
     }
 }
 
 #[test]
-fn a_body_that_breaks_off_does_not_look_whole() {
-    let (server, upstream) = by_hand("");
+fn a_truncated_body_does_not_look_complete() {
+    let (server, upstream) = with_manual_upstream("");
     for end in ["", "5\r\nab", "zz\r\n", "1\r\nabc\r\n0\r\n\r\n"] {
         let mut client = server.get("/").open();
         let mut stream = take_request(&upstream);
@@ -111,8 +111,8 @@ fn a_body_that_breaks_off_does_not_look_whole() {
 }
 
 #[test]
-fn a_body_that_only_a_close_would_end_breaks_off_with_a_reset() {
-    let (server, upstream) = by_hand("");
+fn a_truncated_close_delimited_body_ends_with_a_reset() {
+    let (server, upstream) = with_manual_upstream("");
     let mut client = server.connect("127.0.0.1");
     client.write_all(b"GET / HTTP/1.0\r\n\r\n").unwrap();
     let mut stream = take_request(&upstream);
@@ -124,8 +124,8 @@ fn a_body_that_only_a_close_would_end_breaks_off_with_a_reset() {
 }
 
 #[test]
-fn bytes_after_an_answer_never_reach_the_next_client() {
-    let (server, upstream) = by_hand("--upstream-idle-timeout 1m");
+fn bytes_after_a_response_never_reach_the_next_client() {
+    let (server, upstream) = with_manual_upstream("--upstream-idle-timeout 1m");
     let stray = b"HTTP/1.1 200 OK\r\ncontent-length: 6\r\n\r\nsecret";
     for is_sent_with_it in [true, false, true] {
         let mut client = server.get("/").open();
@@ -141,7 +141,7 @@ fn bytes_after_an_answer_never_reach_the_next_client() {
 
 #[test]
 fn a_chunked_upload_keeps_the_trailers_that_it_has_announced() {
-    let (server, upstream) = by_hand("");
+    let (server, upstream) = with_manual_upstream("");
     let request = Request::new(server.port, "POST", "/").header("Transfer-Encoding", "chunked");
     let mut client = request.header("Trailer", "Digest, Host").open();
     client

@@ -75,7 +75,7 @@ async fn stalled_streams_end_and_others_are_served_meanwhile() {
     allow_many_sockets();
     let application = Application::start();
     let flags = format!("--limit 99999/1h --workers 2 --idle-timeout 15s {}", application.flag());
-    let server = Server::run(with_descriptors(4096, &flags), folder(&[]));
+    let server = Server::run(with_fd_limit(4096, &flags), folder(&[]));
     let mut stalled = Vec::new();
     let mut clients = Vec::new();
     for _ in 0..42 {
@@ -98,7 +98,7 @@ async fn stalled_streams_end_and_others_are_served_meanwhile() {
 }
 
 #[tokio::test]
-async fn streams_are_capped_and_stalled_ones_make_way_sooner() {
+async fn streams_are_capped_and_stalled_ones_time_out_sooner() {
     let application = Application::start();
     let flags = format!("--limit 12/1h --max-streams 8 --idle-timeout 1h {}", application.flag());
     let server = Server::start(&flags);
@@ -132,7 +132,7 @@ async fn a_slow_reader_gets_everything_and_pings_keep_no_connection() {
 }
 
 #[tokio::test]
-async fn early_answers_arrive_and_the_connection_goes_on() {
+async fn early_responses_arrive_and_the_connection_goes_on() {
     let server = Server::start("--limit 0/1h");
     for (port, status) in [(server.port, 429), (server.admin, 413)] {
         let client = Client::connect(port, HOME, WIDE).await;
@@ -145,7 +145,7 @@ async fn early_answers_arrive_and_the_connection_goes_on() {
 }
 
 #[test]
-fn curl_gets_an_early_answer_with_no_error() {
+fn curl_gets_an_early_response_with_no_error() {
     let server = Server::start("--limit 0/1h");
     std::fs::write(server.folder.path().join("upload"), vec![0; 5_000_000]).unwrap();
     for version in ["--http2-prior-knowledge", "--http1.1"] {
@@ -157,7 +157,7 @@ fn curl_gets_an_early_answer_with_no_error() {
 }
 
 #[test]
-fn our_own_answer_to_head_has_no_body() {
+fn our_own_response_to_head_has_no_body() {
     let server = Server::start("--limit 0/1h");
     for (port, expected) in [(server.port, "HTTP/2 429"), (server.admin, "HTTP/2 200")] {
         let words = format!("--http2-prior-knowledge -sS --noproxy * -I 127.0.0.1:{port}/healthz");
@@ -168,10 +168,10 @@ fn our_own_answer_to_head_has_no_body() {
 }
 
 #[tokio::test]
-async fn idle_connections_leave_room_for_streams() {
+async fn idle_connections_leave_capacity_for_streams() {
     let application = Application::start();
     let flags = format!("--limit 99/1h --workers 2 --header-timeout 1h {}", application.flag());
-    let server = Server::run(with_descriptors(1024, &flags), folder(&[]));
+    let server = Server::run(with_fd_limit(1024, &flags), folder(&[]));
     let _idle: Vec<_> = (0..500).map(|_| server.connect("127.0.0.2")).collect();
     let client = Client::connect(server.port, HOME, 0).await;
     assert_eq!(count(&client.downloads(20, 100).await, 200), 20);

@@ -109,7 +109,7 @@ impl Signer {
     }
 
     /// An attacker's, who takes the RSA public key for a secret.
-    pub fn confusing(kid: &str) -> Self {
+    pub fn algorithm_confusion(kid: &str) -> Self {
         Self::with_secret("HS256", kid, RSA.public().as_ref())
     }
 

@@ -38,11 +38,11 @@ fn limit_of(request: Request) -> String {
 }
 
 /// Whether its claims are used.
-pub fn is_believed(server: &Server, signer: &Signer) -> bool {
-    is_believed_with(server, signer, json!({}))
+pub fn is_accepted(server: &Server, signer: &Signer) -> bool {
+    is_accepted_with(server, signer, json!({}))
 }
 
-fn is_believed_with(server: &Server, signer: &Signer, mut claims: Value) -> bool {
+fn is_accepted_with(server: &Server, signer: &Signer, mut claims: Value) -> bool {
     claims["sub"] = "a".into();
     claims["plan"] = "pro".into();
     limit_of(with_token(server, &signer.bearer(claims))) == "1000"
@@ -87,7 +87,7 @@ fn a_token_that_does_not_verify_counts_by_address_at_the_base_tier() {
     };
     let flawed = [
         with(&Signer::new("none", "a"), json!({})),
-        with(&Signer::confusing("a"), json!({})),
+        with(&Signer::algorithm_confusion("a"), json!({})),
         with(&Signer::new("ES256", "a"), json!({})),
         with(&rsa, json!({"exp": now() - 60})),
         with(&rsa, json!({"exp": "soon"})),
@@ -126,7 +126,7 @@ fn a_token_needs_an_expiry_and_clocks_may_differ_by_a_minute() {
         (json!({"nbf": now() + 2}), true),
         (json!({"nbf": "now"}), false),
     ] {
-        assert_eq!(is_believed_with(&server, &signer, claims.clone()), verifies, "{claims}");
+        assert_eq!(is_accepted_with(&server, &signer, claims.clone()), verifies, "{claims}");
     }
     assert_eq!(server.metric(r#"jwt_checks_total{result="no_expiry"}"#), 1.0);
 }
@@ -149,7 +149,7 @@ fn another_applications_token_does_not_verify() {
         ("audience = '*'\nissuer = '*'", [true; 6]),
     ] {
         let server = configured(&format!("[jwt]\nsecret_file = 'secret'\n{audience}"), BY_SUB, &[]);
-        let verified = tokens.clone().map(|claims| is_believed_with(&server, &signer, claims));
+        let verified = tokens.clone().map(|claims| is_accepted_with(&server, &signer, claims));
         assert_eq!(verified, expected, "{audience}");
     }
 }
@@ -172,7 +172,7 @@ fn one_issuer_may_have_two_names() {
         "[jwt]\nsecret_file = 'secret'\nissuer = ['a.test', 'https://a.test']\naudience = 'api'";
     let server = configured(jwt, BY_SUB, &[]);
     let verified = ["a.test", "https://a.test", "b.test"]
-        .map(|iss| is_believed_with(&server, &signer, json!({"iss": iss})));
+        .map(|iss| is_accepted_with(&server, &signer, json!({"iss": iss})));
     assert_eq!((verified, server.used("api", "a")), ([true, true, false], 2));
 }
 
@@ -188,7 +188,7 @@ fn two_issuers_have_their_own_keys_and_their_own_users() {
     let server = configured(&jwt, &format!("{BY_SUB}\nfold_case = true"), &[&ours]);
     eventually("the keys are fetched", || server.metric("jwt_keys") == 2.0);
     let verified = [(&ours, "ours"), (&theirs, "theirs"), (&ours, "theirs"), (&theirs, "ours")]
-        .map(|(signer, iss)| is_believed_with(&server, signer, json!({"iss": iss})));
+        .map(|(signer, iss)| is_accepted_with(&server, signer, json!({"iss": iss})));
     assert_eq!(verified, [true, true, false, false]);
 
     for sub in ["partner:a", " ＰARTNER:a"] {
@@ -236,7 +236,7 @@ fn a_signature_that_is_respelled_is_still_the_users() {
 }
 
 #[test]
-fn a_remembered_token_ends_at_its_expiry_or_with_its_key() {
+fn a_cached_token_ends_at_its_expiry_or_with_its_key() {
     let [old, new] = ["old", "new"].map(|kid| Signer::new("EdDSA", kid));
     let jwt = "[jwt]\njwks_file = 'keys.json'\naudience = 'api'\nleeway = 0";
     let server = configured(jwt, BY_SUB, &[&old]);
@@ -250,7 +250,7 @@ fn a_remembered_token_ends_at_its_expiry_or_with_its_key() {
 
     server.rewrite("keys.json", &key_set(&[&new]));
     assert_eq!(limits(), ["100", "100"]);
-    assert!(is_believed(&server, &new));
+    assert!(is_accepted(&server, &new));
 }
 
 #[test]
@@ -267,7 +267,7 @@ fn a_name_is_taken_whole_and_a_list_can_name_the_tier() {
 }
 
 #[test]
-fn a_claim_shares_nothing_with_what_a_stranger_sends() {
+fn a_claim_shares_no_counter_with_an_unverified_value() {
     let signer = Signer::new("HS256", "a");
     let digest = hex::encode(Sha256::digest("jwt:acme"));
     let rule = format!(
@@ -318,7 +318,7 @@ fn an_override_for_all_rules_is_for_a_claim_or_for_a_sent_value() {
 }
 
 #[test]
-fn a_client_that_its_address_refuses_costs_no_signature_check() {
+fn a_refusal_by_address_skips_the_signature_check() {
     let signer = Signer::new("HS256", "a");
     let server =
         with_keys(&[&signer], "key = 'jwt:sub'\n[[rule]]\nname = 'address'\nlimit = '2/1h'");

@@ -43,8 +43,8 @@ fn a_network_is_one_client_in_the_rules_and_in_the_api() {
     let ban = |key| server.call("/v1/bans", json!({"rule": "a", "key": key, "ttl": "1h"})).status;
     assert_eq!([ban("198.51.0.0/16"), ban("198.51.100.0/24")], [400, 200]);
     for route in ["/v1/peek", "/v1/reset", "/v1/bans/remove"] {
-        let answer = server.call(route, json!({"rule": "a", "key": "198.51.100.0/22"}));
-        assert_contains!(answer.body, "is a network, and not one client of the key ip/24/48");
+        let response = server.call(route, json!({"rule": "a", "key": "198.51.100.0/22"}));
+        assert_contains!(response.body, "is a network, and not one client of the key ip/24/48");
     }
     assert_eq!(["198.51.100.7", "198.51.0.7"].map(status), [429, 200]);
 }

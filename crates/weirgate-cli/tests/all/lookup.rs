@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 use testkit::{assert_contains, eventually};
 
-use crate::admin::{call, fault, list};
+use crate::admin::{call, call_failing, list};
 use crate::command::*;
 use crate::issuer::{ISSUER, Signer, key_set};
 
@@ -13,11 +13,11 @@ fn look_up(server: &Server, key: impl Into<Value>) -> Value {
 }
 
 /// These members of each standing.
-fn columns(answer: &Value, names: &[&str]) -> Value {
+fn columns(response: &Value, names: &[&str]) -> Value {
     let row = |quota_status: &Value| {
         names.iter().map(|name| quota_status[name].clone()).collect::<Value>()
     };
-    answer["rules"].as_array().unwrap().iter().map(row).collect()
+    response["rules"].as_array().unwrap().iter().map(row).collect()
 }
 
 fn status(server: &Server) -> Value {
@@ -73,8 +73,14 @@ fn a_client_is_shown_under_every_rule_that_can_take_its_values() {
 
     let shown = &by_token["rules"][0]["client"];
     assert_eq!(look_up(&server, shown.clone())["rules"][0]["id"], by_token["rules"][0]["id"]);
-    assert_contains!(fault(&server, "/v1/lookup", json!({"key": "#00000000"})).1, "is a digest");
-    assert_contains!(fault(&server, "/v1/lookup", json!({"key": vec!["a"; 5]})).1, "1 to 4 values");
+    assert_contains!(
+        call_failing(&server, "/v1/lookup", json!({"key": "#00000000"})).1,
+        "is a digest"
+    );
+    assert_contains!(
+        call_failing(&server, "/v1/lookup", json!({"key": vec!["a"; 5]})).1,
+        "1 to 4 values"
+    );
     assert_eq!(server.used("all", json!([])), 1);
 }
 
@@ -91,13 +97,13 @@ fn a_listed_key_of_several_parts_leads_to_the_rules_on_each_part() {
     let pair = listed.as_array().unwrap().iter().find(|row| row["rule"] == "pair").unwrap();
     let (digest, address) = pair["client"].as_str().unwrap().split_once(' ').unwrap();
     let by_id = json!({"id": pair["id"], "rule": "pair"});
-    for answer in [
+    for response in [
         call(&server, "/v1/lookup", by_id.clone()),
         look_up(&server, pair["client"].clone()),
         look_up(&server, json!([address, digest])),
     ] {
         let mut full =
-            columns(&answer, &["rule", "client", "has_room"]).as_array().unwrap().clone();
+            columns(&response, &["rule", "client", "has_room"]).as_array().unwrap().clone();
         full.retain(|row| row[2] == false);
         assert_eq!(
             json!(full),
@@ -117,7 +123,7 @@ fn a_listed_key_of_several_parts_leads_to_the_rules_on_each_part() {
 }
 
 #[test]
-fn a_tier_is_known_from_the_last_refusal_or_is_said_to_be_open() {
+fn a_tier_is_known_from_the_last_refusal_or_is_reported_as_unknown() {
     let listed = hex::encode(Sha256::digest("gold"));
     let rules = format!(
         "trusted_proxies='127.0.0.1'\n[[rule]]\nname='api'\nkey='header:X-Key'\nlimit='1/1h'\ntier='header:X-Plan'\n\
@@ -167,9 +173,9 @@ fn among_many_rules_those_that_have_refused_are_read_first() {
     let rule = |n| format!("[[rule]]\nname='r{n}'\npath='/{n}'\nlimit='1/1h'\n");
     let server = Server::with_rules(&(0..300).map(rule).collect::<String>(), "");
     assert_eq!(server.get("/299").statuses(), [200, 429]);
-    let answer = look_up(&server, "127.0.0.1");
-    assert_eq!(columns(&answer, &["rule", "has_room"])[0], json!(["r299", false]));
-    assert_eq!([&answer["left_out"], &answer["other_rules"]], [&json!(44), &json!([])]);
+    let response = look_up(&server, "127.0.0.1");
+    assert_eq!(columns(&response, &["rule", "has_room"])[0], json!(["r299", false]));
+    assert_eq!([&response["left_out"], &response["other_rules"]], [&json!(44), &json!([])]);
 }
 
 #[test]
@@ -186,7 +192,7 @@ fn a_refusal_counts_once_and_stays_counted() {
 }
 
 #[test]
-fn the_trouble_with_a_reload_is_told_until_it_is_over() {
+fn a_reload_error_is_reported_until_it_is_fixed() {
     let rules = "[[rule]]\nname='a'\nlimit='1/1h'\n";
     let server = Server::with_rules(rules, "");
     std::fs::write(server.folder.path().join("rules.toml"), rules.replace("limit", "limt"))

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use testkit::{Redis, Request, assert_contains, eventually};
 
-use crate::admin::{call, fault, list, store_status};
+use crate::admin::{call, call_failing, list, store_status};
 use crate::browser::Browser;
 use crate::command::*;
 
@@ -29,19 +29,19 @@ fn counts(server: &Server) -> [usize; 2] {
 }
 
 fn filled(redis: &Redis) -> Server {
-    let server = Server::with_rules(RULES, &in_store(&redis.url()));
+    let server = Server::with_rules(RULES, &redis_flags(&redis.url()));
     call(&server, "/v1/overrides", json!({"key": "acme", "tier": "pro"}));
     call(&server, "/v1/bans", json!({"rule": "api", "key": "mallory", "ttl": "1h"}));
     server
 }
 
 fn used(server: &Server, key: &str) -> Vec<Value> {
-    let answer = call(server, "/v1/peek", json!({"rule": "api", "key": key}));
-    answer["quotas"].as_array().unwrap().iter().map(|quota| quota["used"].clone()).collect()
+    let response = call(server, "/v1/peek", json!({"rule": "api", "key": key}));
+    response["quotas"].as_array().unwrap().iter().map(|quota| quota["used"].clone()).collect()
 }
 
 #[test]
-fn limits_hold_while_redis_is_away_and_the_page_says_what_it_has_lost() {
+fn limits_hold_while_redis_is_down_and_the_page_reports_lost_data() {
     let mut redis = Redis::start();
     let server = filled(&redis);
     assert_eq!(passes(&server, "refused"), 5);
@@ -54,7 +54,7 @@ fn limits_hold_while_redis_is_away_and_the_page_says_what_it_has_lost() {
     let browser = Browser::open(&format!("http://127.0.0.1:{}/", server.admin));
     browser.await_texts(&["Redis has lost data", "from zero", "restored 1 override and 1 ban"]);
     browser.fits_every_screen("loss");
-    let other = Server::with_rules(RULES, &in_store(&redis.url()));
+    let other = Server::with_rules(RULES, &redis_flags(&redis.url()));
     assert_eq!([&server, &other].map(counts), [[1, 1]; 2]);
     assert_eq!(other.metric("store_data_lost"), 1.0);
     eventually("the month has the use of the outage", || used(&other, "new") == [0, 5]);
@@ -89,14 +89,14 @@ fn what_a_redis_with_an_evicting_policy_drops_is_written_back() {
     eventually("all is evicted", || redis.query::<u32>("DBSIZE") == 0);
     redis.run("CONFIG SET maxmemory 0");
     assert_eq!(counts(&server), [1, 1]);
-    assert_eq!(counts(&Server::with_rules(RULES, &in_store(&redis.url()))), [1, 1]);
+    assert_eq!(counts(&Server::with_rules(RULES, &redis_flags(&redis.url()))), [1, 1]);
     assert!(store_status(&server)["loss"].is_object());
 }
 
 #[test]
 fn check_fails_on_a_redis_that_can_lose_what_a_rule_must_keep() {
     let redis = Redis::start();
-    let store = in_store(&redis.url());
+    let store = redis_flags(&redis.url());
     let arguments = Vec::from_iter(store.split(' ').chain(["--connect"]));
     let verdicts = |cause| {
         [
@@ -131,7 +131,7 @@ fn lifting_a_ban_and_resetting_one_quota_keep_the_month() {
         assert_eq!(used(&server, "a"), expected);
     }
     for unknown in ["20/1d", "nonsense", "", "20/1m token-bucket"] {
-        assert_contains!(fault(&server, "/v1/reset", reset(unknown)).1, "20/1m, 100/month");
+        assert_contains!(call_failing(&server, "/v1/reset", reset(unknown)).1, "20/1m, 100/month");
     }
     assert_eq!(used(&server, "a"), [1, 0]);
 }
@@ -155,9 +155,9 @@ fn an_upgrade_says_which_override_hides_it() {
     let server = Server::with_rules(RULES, "");
     let upgrade = || call(&server, "/v1/overrides", json!({"key": "a", "tier": "pro"}));
     call(&server, "/v1/overrides", json!({"rule": "api", "key": "a", "limit": "7/1h"}));
-    let answer = upgrade();
-    assert_contains!(answer["detail"].as_str().unwrap(), "no effect in the rule \"api\"");
-    assert_eq!(answer["hidden_by"][0]["limit"], json!(["7/1h"]));
+    let response = upgrade();
+    assert_contains!(response["detail"].as_str().unwrap(), "no effect in the rule \"api\"");
+    assert_eq!(response["hidden_by"][0]["limit"], json!(["7/1h"]));
 
     call(&server, "/v1/overrides/remove", json!({"rule": "api", "key": "a"}));
     assert_eq!(upgrade(), json!({"stored": 1}));

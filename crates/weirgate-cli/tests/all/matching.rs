@@ -5,7 +5,7 @@ use testkit::{assert_contains, get};
 use crate::command::*;
 
 /// The names of the rules that a response's fields show.
-pub fn met(request: testkit::Request) -> Vec<String> {
+pub fn matched_rules(request: testkit::Request) -> Vec<String> {
     let field = request.send().header("ratelimit").unwrap_or_default();
     field.split('"').skip(1).step_by(2).map(str::to_owned).collect()
 }
@@ -19,7 +19,7 @@ fn ten_thousand_hosts_are_told_apart() {
     };
     let rule = |n| format!("[[rule]]\nname = 'r{n}'\nhost = '{}'\nlimit = '9/1h'\n", host(n));
     let server = Server::with_rules(&(0..10_000).map(rule).collect::<String>(), "");
-    let on = |host| met(server.get("/").host(host));
+    let on = |host| matched_rules(server.get("/").host(host));
     assert_eq!(on("sITE9999.example.:80"), ["r9999"]);
     assert_eq!(on("a.b.site4.example"), ["r4"]);
     assert_eq!(on("site5-x.site4.example"), ["r4", "r5"]);
@@ -68,7 +68,7 @@ const CONDITIONS: [Condition; 3] = [
 ];
 
 #[test]
-fn the_index_finds_just_the_rules_that_hold() {
+fn the_index_finds_exactly_the_rules_that_match() {
     let mut random = fastrand::Rng::with_seed(7);
     // For each rule and condition, the patterns that it has.
     let mut choose = || {
@@ -98,7 +98,7 @@ fn the_index_finds_just_the_rules_that_hold() {
             (0..rules.len()).filter(|&n| holds(&rules[n])).map(|n| n.to_string()).collect();
         let request = server.get(PATHS[probe[2]]).host(HOSTS[probe[0]]);
         assert_eq!(
-            met(request.header("X-Forwarded-For", CLIENTS[probe[1]])),
+            matched_rules(request.header("X-Forwarded-For", CLIENTS[probe[1]])),
             expected,
             "{probe:?}"
         );
@@ -106,7 +106,7 @@ fn the_index_finds_just_the_rules_that_hold() {
 }
 
 #[test]
-fn a_path_with_too_many_readings_matters_only_to_rules_on_paths() {
+fn a_path_with_too_many_interpretations_matters_only_to_rules_on_paths() {
     let path = format!("/static{}", "/a;b/..%2F%5Cc//../".repeat(400));
     for (lines, status) in [
         ("limit = '9/1h'", 200),
@@ -134,6 +134,6 @@ fn long_lists_of_hosts_and_of_networks_are_not_multiplied() {
     let own = |host| format!("[[rule]]\nname='{host}'\nlimit='9/1h'\nhost='{host}'\n");
     let rules: String = (0..5).map(wide).chain(hosts.iter().map(own)).collect();
     let server = Server::with_rules(&rules, "");
-    assert_eq!(met(server.get("/").host("site7.example")).len(), 6);
+    assert_eq!(matched_rules(server.get("/").host("site7.example")).len(), 6);
     assert!(server.peak_kib() < 200_000, "{} KiB", server.peak_kib());
 }

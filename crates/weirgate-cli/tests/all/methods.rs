@@ -80,7 +80,7 @@ fn a_rule_applies_to_the_method_that_a_post_names() {
 }
 
 #[test]
-fn check_says_of_any_request_what_serve_does() {
+fn check_and_serve_agree_on_any_request() {
     let upstream = Application::start().flag();
     let server = Server::with_rules(RULES, &upstream);
     let long = format!("/items/{}", "a".repeat(8 << 10));

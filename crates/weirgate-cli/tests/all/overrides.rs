@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 use testkit::{Redis, assert_contains, eventually, free_port, get};
 
-use crate::admin::{call, fault, list};
+use crate::admin::{call, call_failing, list};
 use crate::command::*;
 
 /// The key `listed` is in the tier `team`.
@@ -49,9 +49,9 @@ fn an_override_beats_a_tier_which_beats_the_keys() {
         |tier| call(&server, "/v1/peek", json!({"rule": "api", "key": "listed", "tier": tier}));
     assert_eq!([limit(&server, "api", "listed"), named("pro")["limit"].take()], [50, 500]);
     set(&server, json!({"rule": "api", "key": "listed", "limit": ["7/1h"]}));
-    let answer = named("pro");
+    let response = named("pro");
     assert_eq!(
-        json!([answer["limit"], answer["tier"], answer["overridden"]]),
+        json!([response["limit"], response["tier"], response["overridden"]]),
         json!([7, null, true])
     );
 
@@ -86,9 +86,9 @@ fn a_downgrade_keeps_the_use_and_ends_by_itself() {
 }
 
 #[test]
-fn it_holds_for_a_later_instance_and_without_redis_and_sleeps_while_its_tier_is_gone() {
+fn an_override_reaches_a_later_instance_survives_an_outage_and_is_dormant_without_its_tier() {
     let mut redis = Redis::start();
-    let flags = format!("{} --on-store-failure local", in_store(&redis.url()));
+    let flags = format!("{} --on-store-failure local", redis_flags(&redis.url()));
     set(
         &Server::with_rules(&rules(), &flags),
         json!({"rule": "api", "key": "acme", "tier": "pro"}),
@@ -106,13 +106,16 @@ fn it_holds_for_a_later_instance_and_without_redis_and_sleeps_while_its_tier_is_
     redis.process.kill();
     eventually("it is noticed", || later.metric("registry_up") == 0.0);
     assert_eq!(later.get("/").header("X-Key", "acme").statuses(), [200; 20]);
-    assert_eq!(fault(&later, "/v1/overrides", json!({"key": "other", "tier": "pro"})).0, 503);
+    assert_eq!(
+        call_failing(&later, "/v1/overrides", json!({"key": "other", "tier": "pro"})).0,
+        503
+    );
 }
 
 #[test]
-fn the_pages_are_a_backup_that_another_store_takes() {
+fn the_listed_pages_can_be_restored_to_another_store() {
     let redis = Redis::start();
-    let server = Server::with_rules(&rules(), &in_store(&redis.url()));
+    let server = Server::with_rules(&rules(), &redis_flags(&redis.url()));
     for keys in [0..1000, 1000..1100] {
         let items = keys.map(|n| json!({"key": format!("key{n}"), "tier": "pro"}));
         set(&server, json!({"overrides": items.collect::<Vec<_>>()}));
@@ -147,7 +150,7 @@ fn the_pages_are_a_backup_that_another_store_takes() {
 }
 
 #[test]
-fn a_bad_item_names_its_place_and_nothing_is_stored() {
+fn a_bad_item_is_named_by_its_index_and_nothing_is_stored() {
     let server = Server::with_rules(&rules(), "");
     for (item, cause) in [
         (json!({"key": "b", "tier": "por"}), "no tier named \"por\""),
@@ -165,17 +168,17 @@ fn a_bad_item_names_its_place_and_nothing_is_stored() {
         (json!({"key": "b", "tier": "pro", "until": "7d"}), "unknown field"),
     ] {
         let bulk = json!({"overrides": [{"key": "a", "tier": "pro"}, item]});
-        assert_contains!(fault(&server, "/v1/overrides", bulk).1, "overrides[1]: ", cause);
+        assert_contains!(call_failing(&server, "/v1/overrides", bulk).1, "overrides[1]: ", cause);
     }
     let too_many = json!({"overrides": vec![json!({"key": "a", "tier": "pro"}); 1001]});
-    assert_contains!(fault(&server, "/v1/overrides", too_many).1, "at most 1000");
+    assert_contains!(call_failing(&server, "/v1/overrides", too_many).1, "at most 1000");
     assert_eq!(server.metric("overrides"), 0.0);
 }
 
 #[test]
-fn forward_auth_does_not_obey_a_quota_in_flight_that_a_proxy_has_stored() {
+fn forward_auth_ignores_a_concurrency_override_that_a_proxy_has_stored() {
     let redis = Redis::start();
-    let flags = format!("--limit 2/1h {}", in_store(&redis.url()));
+    let flags = format!("--limit 2/1h {}", redis_flags(&redis.url()));
     let proxy = Server::start(&format!("{flags} --upstream http://127.0.0.1:{}", free_port()));
     set(&proxy, json!({"rule": "default", "key": "127.0.0.1", "limit": "1 at once"}));
     let forward_auth = Server::start(&flags);
@@ -188,20 +191,20 @@ fn forward_auth_does_not_obey_a_quota_in_flight_that_a_proxy_has_stored() {
 fn a_removal_that_misses_an_override_says_where_that_is() {
     let server = Server::with_rules(&rules(), "");
     set(&server, json!({"key": "acme", "tier": "pro"}));
-    let answer = call(&server, "/v1/overrides/remove", json!({"rule": "api", "key": "acme"}));
-    assert_eq!(answer["removed"], false);
-    assert_contains!(answer["detail"].to_string(), "leave rule out");
+    let response = call(&server, "/v1/overrides/remove", json!({"rule": "api", "key": "acme"}));
+    assert_eq!(response["removed"], false);
+    assert_contains!(response["detail"].to_string(), "leave rule out");
 
     set(&server, json!({"rule": "api", "key": "initech", "tier": "pro"}));
-    let answer = call(&server, "/v1/overrides/remove", json!({"key": "initech"}));
-    assert_contains!(answer["detail"].as_str().unwrap(), r#"in the rule "api""#);
+    let response = call(&server, "/v1/overrides/remove", json!({"key": "initech"}));
+    assert_contains!(response["detail"].as_str().unwrap(), r#"in the rule "api""#);
 }
 
 #[test]
 fn an_override_cannot_make_a_sliding_window_of_another_algorithm() {
     let server = Server::start("--limit 1/1h --algorithm fixed-window");
     let body = json!({"rule": "default", "key": "192.0.2.1", "limit": "5/1h sliding-window"});
-    let answer = testkit::post(server.admin, "/v1/overrides", "application/json", body).send();
-    assert_eq!(answer.status, 400);
-    assert_contains!(answer.body, "fixed-window into a sliding window");
+    let response = testkit::post(server.admin, "/v1/overrides", "application/json", body).send();
+    assert_eq!(response.status, 400);
+    assert_contains!(response.body, "fixed-window into a sliding window");
 }

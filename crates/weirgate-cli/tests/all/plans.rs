@@ -22,8 +22,8 @@ fn as_acme(server: &Server, path: &str) -> Request {
 /// Of the month, and of the places.
 fn usage(server: &Server) -> Value {
     let usage = as_acme(server, "/usage").send().json();
-    let [_, month, places] = &usage["quotas"].as_array().unwrap()[..] else { panic!("{usage}") };
-    json!([usage["tier"], month["used"], month["limit"], places["used"]])
+    let [_, month, slots] = &usage["quotas"].as_array().unwrap()[..] else { panic!("{usage}") };
+    json!([usage["tier"], month["used"], month["limit"], slots["used"]])
 }
 
 fn open_streams(server: &Server) -> [TcpStream; 4] {
@@ -61,7 +61,7 @@ fn lift(server: &Server, ban: &Value) {
 }
 
 fn two_instances_share_everything(url: &str) {
-    let [mut one, other] = [(); 2].map(|()| start(&in_store(url)));
+    let [mut one, other] = [(); 2].map(|()| start(&redis_flags(url)));
     let _streams = open_streams(&one);
     assert_eq!(as_acme(&other, "/api/items").status(), 429);
     assert_eq!(usage(&other), json!([null, 4, 10_000, 4]));
@@ -77,7 +77,7 @@ fn two_instances_share_everything(url: &str) {
     eventually("the first obeys", || log_in(&one, "200").status() == 200);
 
     one.process.kill();
-    eventually("the places are back", || usage(&other) == json!(["pro", 5, 1_000_000, 0]));
+    eventually("the slots are released", || usage(&other) == json!(["pro", 5, 1_000_000, 0]));
 }
 
 #[test]
@@ -147,6 +147,6 @@ fn usage_is_the_callers_own_and_costs_only_other_rules() {
 
 #[test]
 fn usage_is_not_guessed_while_the_store_fails() {
-    let server = start(&in_store(&format!("redis://127.0.0.1:{}", testkit::free_port())));
+    let server = start(&redis_flags(&format!("redis://127.0.0.1:{}", testkit::free_port())));
     assert_eq!(as_acme(&server, "/usage").status(), 503);
 }

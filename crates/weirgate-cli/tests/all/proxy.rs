@@ -11,7 +11,7 @@ use crate::application::{Application, runtime};
 use crate::command::*;
 
 /// A proxy, and the listener on which the test itself plays the upstream.
-pub fn by_hand(flags: &str) -> (Server, TcpListener) {
+pub fn with_manual_upstream(flags: &str) -> (Server, TcpListener) {
     let upstream = TcpListener::bind("127.0.0.1:0").unwrap();
     (
         Server::start(&format!(
@@ -73,7 +73,7 @@ fn admitted_requests_arrive_as_sent_on_a_pooled_connection() {
 }
 
 #[test]
-fn forwarding_fields_pass_only_from_trusted_proxies() {
+fn forwarding_headers_pass_only_from_trusted_proxies() {
     let application = Application::start();
     let server = Server::with_rules(
         "[[rule]]\nname='a'\npath='/limited'\nlimit='0/1h'",
@@ -164,7 +164,7 @@ fn an_https_upstream_is_verified() {
 #[cfg(target_os = "linux")]
 fn a_gigabyte_streams_each_way_in_constant_memory() {
     const SIZE: u64 = 1 << 30;
-    let (server, upstream) = by_hand("");
+    let (server, upstream) = with_manual_upstream("");
     let send = |stream: &mut TcpStream| {
         (0..1024).for_each(|_| stream.write_all(&vec![7; 1 << 20]).unwrap());
     };
@@ -192,7 +192,7 @@ fn a_gigabyte_streams_each_way_in_constant_memory() {
 
 #[test]
 fn each_event_arrives_before_the_next_is_sent() {
-    let (server, upstream) = by_hand("");
+    let (server, upstream) = with_manual_upstream("");
     let mut client = server.get("/events").open();
     let mut stream = take_request(&upstream);
     stream.write_all(b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\n\r\n").unwrap();
@@ -206,7 +206,7 @@ fn each_event_arrives_before_the_next_is_sent() {
 
 #[test]
 fn websockets_pass_and_other_upgrades_do_not() {
-    let (server, upstream) = by_hand("--header-timeout 500ms");
+    let (server, upstream) = with_manual_upstream("--header-timeout 500ms");
     std::thread::scope(|scope| {
         scope.spawn(|| {
             let mut socket = tungstenite::accept(upstream.accept().unwrap().0).unwrap();
@@ -245,12 +245,12 @@ fn a_dead_upstream_is_502_and_a_slow_one_504() {
     let response = server.get("/").send();
     assert_eq!((response.status, &response.json()["code"]), (502, &json!("upstream_unavailable")));
     assert_eq!(server.metric("upstream_failures_total"), 1.0);
-    assert_eq!(by_hand("--upstream-timeout 200ms").0.get("/").status(), 504);
+    assert_eq!(with_manual_upstream("--upstream-timeout 200ms").0.get("/").status(), 504);
 }
 
 #[test]
-fn only_a_repeatable_request_is_sent_again_when_a_pooled_connection_closes() {
-    let (server, upstream) = by_hand("--upstream-idle-timeout 1m");
+fn only_an_idempotent_request_is_retried_when_a_pooled_connection_closes() {
+    let (server, upstream) = with_manual_upstream("--upstream-idle-timeout 1m");
     let mut client = server.get("/").open();
     let mut stream = take_request(&upstream);
     stream.write_all(OK).unwrap();
@@ -271,7 +271,7 @@ fn only_a_repeatable_request_is_sent_again_when_a_pooled_connection_closes() {
 
 #[test]
 fn a_connection_is_not_used_after_the_pools_idle_time() {
-    let (server, upstream) = by_hand("--upstream-idle-timeout 20ms");
+    let (server, upstream) = with_manual_upstream("--upstream-idle-timeout 20ms");
     std::thread::spawn(move || {
         // It hangs up on a request that comes to a connection a second time, as if it had just
         // found the connection idle.
@@ -288,7 +288,7 @@ fn a_connection_is_not_used_after_the_pools_idle_time() {
 
 #[test]
 fn an_idle_connection_to_the_upstream_is_closed() {
-    let (server, upstream) = by_hand("--upstream-timeout 1h");
+    let (server, upstream) = with_manual_upstream("--upstream-timeout 1h");
     let _client = server.get("/").open();
     let mut stream = take_request(&upstream);
     stream.write_all(OK).unwrap();
@@ -302,35 +302,35 @@ fn an_idle_connection_to_the_upstream_is_closed() {
 fn a_request_that_would_change_on_the_way_is_refused_and_not_charged() {
     let application = Application::start();
     let server = Server::start(&format!("--limit 1/1h {}", application.flag()));
-    let answer = |message: &str| {
+    let response = |message: &str| {
         let mut stream = server.connect("127.0.0.1");
         stream.write_all(message.as_bytes()).unwrap();
         Response::read(&mut stream).status
     };
-    assert_eq!(answer("GET / HTTP/1.1\r\n\r\n"), 400);
-    assert_eq!(answer("GET http://a/ HTTP/1.1\r\n\r\n"), 400);
+    assert_eq!(response("GET / HTTP/1.1\r\n\r\n"), 400);
+    assert_eq!(response("GET http://a/ HTTP/1.1\r\n\r\n"), 400);
     for codings in ["gzip, chunked", "gzip\r\nTransfer-Encoding: chunked", "chunked, chunked"] {
         let head = format!("POST / HTTP/1.1\r\nHost: a\r\nTransfer-Encoding: {codings}");
-        assert_eq!(answer(&format!("{head}\r\n\r\n0\r\n\r\n")), 501);
+        assert_eq!(response(&format!("{head}\r\n\r\n0\r\n\r\n")), 501);
     }
-    assert_eq!((answer("GET / HTTP/1.0\r\n\r\n"), application.requests()), (200, 1));
+    assert_eq!((response("GET / HTTP/1.0\r\n\r\n"), application.requests()), (200, 1));
 }
 
 #[test]
-fn the_upstreams_fields_keep_their_meaning() {
-    let (server, upstream) = by_hand("");
-    let answered = |head: &str| {
+fn the_upstreams_headers_keep_their_meaning() {
+    let (server, upstream) = with_manual_upstream("");
+    let responses = |head: &str| {
         let mut client = server.get("/").open();
         write!(take_request(&upstream), "HTTP/1.1 {head}\r\nconnection: close\r\n\r\n").unwrap();
         Response::read_head(&mut client)
     };
-    let offer = answered("426 Upgrade Required\r\nupgrade: websocket\r\nconnection: upgrade");
+    let offer = responses("426 Upgrade Required\r\nupgrade: websocket\r\nconnection: upgrade");
     assert_eq!([offer.field("upgrade"), offer.field("connection")], ["websocket", "upgrade"]);
-    assert_eq!(answered("200 OK\r\nupgrade: h2c").header("upgrade"), None);
-    assert_eq!(answered("200 OK\r\ntransfer-encoding: gzip, chunked").status, 502);
+    assert_eq!(responses("200 OK\r\nupgrade: h2c").header("upgrade"), None);
+    assert_eq!(responses("200 OK\r\ntransfer-encoding: gzip, chunked").status, 502);
 
     let limited =
-        answered("200 OK\r\nratelimit-policy: \"default\";q=5\r\nratelimit: \"default\";r=1");
+        responses("200 OK\r\nratelimit-policy: \"default\";q=5\r\nratelimit: \"default\";r=1");
     assert_eq!(limited.field("ratelimit-policy"), r#""default";q=5, "default-2";q=99;w=3600"#);
     assert_eq!(limited.field("ratelimit"), r#""default";r=1, "default-2";r=95;t=3600"#);
 }

@@ -110,7 +110,7 @@ fn only_one_whole_header_counts_and_others_connect_without_one() {
 }
 
 #[test]
-fn the_client_that_holds_the_most_connections_gives_way_and_not_the_others_of_its_proxy() {
+fn eviction_picks_the_client_with_the_most_connections_and_not_its_proxy() {
     let server = Server::start(&format!("{ON} --max-connections 6"));
     let connect = |client| send(&server, "127.0.0.1", &(header(client) + REQUEST));
     let (mut quiet, _) = connect("192.0.2.1");

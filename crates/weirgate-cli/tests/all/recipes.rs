@@ -123,7 +123,7 @@ fn is_envoys_own_refusal(response: &testkit::Response) -> bool {
         || (response.status == 400 && response.field("server") == "envoy")
 }
 
-fn holds(recipe: &Recipe) {
+fn enforces_limits(recipe: &Recipe) {
     let mut redis = Redis::start();
     let Site { port, mut server, application, _proxy, _home } =
         recipe.start(&format!("--store {} --store-timeout 1500ms", redis.url()), |text| text);
@@ -173,7 +173,7 @@ fn holds(recipe: &Recipe) {
     );
 }
 
-fn passes_on_other_fields(recipe: &Recipe) {
+fn forwards_other_headers(recipe: &Recipe) {
     let site = recipe.start("--headers legacy --cors-origin https://app.example", |text| text);
     let request = login(site.port).header("Origin", "https://app.example");
     let [first, _, refusal] = [(); 3].map(|()| request.send());
@@ -190,7 +190,7 @@ fn passes_on_other_fields(recipe: &Recipe) {
 }
 
 /// With the recipe's own cap on heads, and without it, when Weirgate turns them away itself.
-fn odd_heads_switch_nothing_off(recipe: &Recipe) {
+fn unusual_heads_do_not_bypass_limits(recipe: &Recipe) {
     let uncapped = |text: String| text.replace("32KB", "1MB").replace("32768", "1048576");
     for site in [recipe.start("", |text| text), recipe.start("", uncapped)] {
         let login = login(site.port);
@@ -209,7 +209,7 @@ fn odd_heads_switch_nothing_off(recipe: &Recipe) {
     }
 }
 
-fn tells_a_load_balancers_clients_apart(recipe: &Recipe) {
+fn distinguishes_a_load_balancers_clients(recipe: &Recipe) {
     let site = recipe.start("--trusted-proxy 127.0.0.2", |text| {
         let uncomment = |text: String, line: &&str| text.replace(&format!("# {line}"), line);
         recipe.for_balancer.iter().fold(text, uncomment).replace("192.0.2.10", "127.0.0.2")
@@ -235,23 +235,23 @@ macro_rules! cases {
             pub(super) const RECIPE: Recipe = $recipe;
 
             #[test]
-            fn holds() {
-                super::holds(&RECIPE);
+            fn enforces_limits() {
+                super::enforces_limits(&RECIPE);
             }
 
             #[test]
-            fn passes_on_other_fields() {
-                super::passes_on_other_fields(&RECIPE);
+            fn forwards_other_headers() {
+                super::forwards_other_headers(&RECIPE);
             }
 
             #[test]
-            fn odd_heads_switch_nothing_off() {
-                super::odd_heads_switch_nothing_off(&RECIPE);
+            fn unusual_heads_do_not_bypass_limits() {
+                super::unusual_heads_do_not_bypass_limits(&RECIPE);
             }
 
             #[test]
-            fn tells_a_load_balancers_clients_apart() {
-                super::tells_a_load_balancers_clients_apart(&RECIPE);
+            fn distinguishes_a_load_balancers_clients() {
+                super::distinguishes_a_load_balancers_clients(&RECIPE);
             }
         }
     };

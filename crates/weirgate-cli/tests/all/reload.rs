@@ -60,7 +60,7 @@ fn a_bad_or_missing_file_leaves_the_old_rules() {
 }
 
 #[test]
-fn a_hangup_without_a_file_does_not_end_it() {
+fn sighup_without_a_rules_file_does_not_stop_the_server() {
     let server = Server::start("--limit 9/1h");
     server.process.signal("HUP");
     assert_eq!(server.get("/").statuses(), [200; 3]);

@@ -10,7 +10,7 @@ fn rule(lines: &str) -> Server {
 }
 
 #[test]
-fn every_spelling_of_a_path_meets_its_rule_on_one_counter() {
+fn every_spelling_of_a_path_matches_its_rule_on_one_counter() {
     let server = rule("path = '/login'\nkey = 'path'\nlimit = '1/1h'");
     assert_eq!(server.get("/login").status(), 200);
     let spellings = [
@@ -38,7 +38,7 @@ fn every_spelling_of_a_path_meets_its_rule_on_one_counter() {
 }
 
 #[test]
-fn a_path_is_spared_only_if_every_reading_is() {
+fn a_path_is_exempt_only_if_every_interpretation_is() {
     for rules in [
         "limit = '0/1h'\nexcept = '/static/**'",
         "limit = '0/1h'\n[[rule]]\nname = 'files'\npath = '/static/**'\nexempt = true",
@@ -158,12 +158,12 @@ fn count_on_refunds_only_its_own_rule() {
     let application = Application::start();
     let rules = "[[rule]]\nname = 'failures'\nlimit = '2/1h'\ncount_on = [401, '5xx']\n[[rule]]\nname = 'all'\nlimit = '99/1h'";
     let server = Server::with_rules(rules, &application.flag());
-    let answered = |status| server.get("/").header("X-Status", status).send();
+    let responses = |status| server.get("/").header("X-Status", status).send();
     assert_eq!(
-        ["200", "200", "404", "401", "200", "503"].map(|status| answered(status).status),
+        ["200", "200", "404", "401", "200", "503"].map(|status| responses(status).status),
         [200, 200, 404, 401, 200, 503]
     );
-    let refusal = answered("200");
+    let refusal = responses("200");
     assert!(refusal.status == 429 && refusal.field("ratelimit").contains(r#""all";r=93"#));
 }
 

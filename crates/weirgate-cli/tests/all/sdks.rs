@@ -6,10 +6,10 @@ use serde_json::{Value, json};
 use testkit::assert_contains;
 
 use crate::command::*;
-use crate::model;
+use crate::llm_upstream;
 
 #[test]
-fn they_are_charged_their_tokens_and_wait_only_where_that_helps() {
+fn sdks_are_charged_their_tokens_and_retry_only_where_that_helps() {
     let rule = |name, limit| {
         format!(
             "[[rule]]\nname = '{name}'\nbody = {{ model = '{name}' }}\nkey = 'bearer or header:X-API-Key'\n\
@@ -17,7 +17,7 @@ fn they_are_charged_their_tokens_and_wait_only_where_that_helps() {
         )
     };
     let rules = rule("brief", "40/2s") + &rule("long", "40/1d") + &rule("vision", "40000/1d");
-    let server = Server::with_rules(&rules, &model::start());
+    let server = Server::with_rules(&rules, &llm_upstream::start());
     let run = finish(
         Command::new(testkit::program(&["python3"]))
             .args(["-c", include_str!("sdks.py"), &format!("http://127.0.0.1:{}", server.port)])

@@ -25,7 +25,7 @@ fn five_pass_and_a_client_that_waits_gets_through() {
 }
 
 #[test]
-fn flags_shape_the_rule_and_the_answer() {
+fn flags_shape_the_rule_and_the_response() {
     let server = Server::start(
         "--limit 60/1h --algorithm token-bucket --burst 2 --key header:X-Key --headers legacy --max-keys 5",
     );
@@ -96,7 +96,7 @@ fn help_shows_no_secret_and_completions_know_the_flags() {
 }
 
 #[test]
-fn forward_auth_judges_the_forwarded_request_of_a_trusted_proxy() {
+fn forward_auth_evaluates_the_forwarded_request_of_a_trusted_proxy() {
     let rules =
         "[[rule]]\nname='login'\npath='/login'\nmethods='POST'\nhost='example.com'\nlimit='1/1m'";
     let server = Server::with_rules(rules, "--trusted-proxy 127.0.0.1 --refusal-status 403");
@@ -133,7 +133,7 @@ fn listed_origins_can_read_refusals() {
 }
 
 #[test]
-fn refusals_are_logged_sparsely_and_without_the_key() {
+fn refusal_logs_are_throttled_and_omit_the_key() {
     let (server, start) = (
         Server::start("--limit 0/1m --key query:token --log-format json"),
         std::time::Instant::now(),
@@ -172,9 +172,9 @@ fn reaching_max_bytes_is_logged_and_frees_no_refused_client() {
     assert_eq!(noisy.statuses(), [200, 200, 429]);
     for list in 0..100 {
         let check = |key| json!({"rule": "default", "key": format!("{list}-{key}")});
-        let answer =
+        let response =
             server.call("/v1/check", json!({"checks": Vec::from_iter((0..64).map(check))}));
-        assert_eq!(answer.status, 200);
+        assert_eq!(response.status, 200);
     }
     server.process.await_output("the memory store has reached max_bytes = 1048576");
     assert!(server.metric("evictions_total") > 0.0 && server.metric("keys") < 6400.0);

@@ -9,7 +9,7 @@ use std::time::Duration;
 use serde_json::json;
 use testkit::{assert_contains, eventually, get};
 
-use crate::admin::{call, fault};
+use crate::admin::{call, call_failing};
 use crate::command::*;
 
 fn flags(home: &Path) -> String {
@@ -18,8 +18,8 @@ fn flags(home: &Path) -> String {
 }
 
 fn used(server: &Server) -> u64 {
-    let answer = call(server, "/v1/peek", json!({"rule": "default", "key": "acme"}));
-    answer["quotas"][0]["used"].as_u64().unwrap()
+    let response = call(server, "/v1/peek", json!({"rule": "default", "key": "acme"}));
+    response["quotas"][0]["used"].as_u64().unwrap()
 }
 
 fn charge<const N: usize>(server: &Server) {
@@ -49,7 +49,7 @@ fn a_receipt_is_not_settled_again_after_a_restart() {
     server.process.wait();
 
     let server = Server::start(&flags(home.path()));
-    assert_contains!(fault(&server, "/v1/settle", settlement).1, "before a restart");
+    assert_contains!(call_failing(&server, "/v1/settle", settlement).1, "before a restart");
     assert_eq!(used(&server), 8);
 }
 
@@ -65,14 +65,14 @@ fn a_missing_folder_is_named_by_check_and_by_serve() {
 }
 
 /// Sends requests of `acme` and of new keys until the server is gone, and counts those of `acme`.
-fn load(port: u16, round: u32, answered: &AtomicU64) -> std::io::Result<()> {
+fn load(port: u16, round: u32, responses: &AtomicU64) -> std::io::Result<()> {
     for serial in 0..100_000 {
         for key in [format!("{round}-{serial}"), "acme".into()] {
             let mut stream = TcpStream::connect(("127.0.0.1", port))?;
             write!(stream, "GET / HTTP/1.0\r\nX-Key: {key}\r\n\r\n")?;
             stream.read_exact(&mut [0])?;
         }
-        answered.fetch_add(1, SeqCst);
+        responses.fetch_add(1, SeqCst);
         std::thread::sleep(Duration::from_millis(1));
     }
     Ok(())
@@ -86,30 +86,30 @@ fn twenty_kills_under_load_leave_a_file_that_opens_and_has_what_was_promised() {
     let mut promised = 0..=0;
     for round in 0..=20_u32 {
         let mut server = Server::start(&flags(home.path()));
-        let answered = AtomicU64::new(used(&server));
-        assert!(promised.contains(&answered.load(SeqCst)), "{answered:?} is not in {promised:?}");
+        let responses = AtomicU64::new(used(&server));
+        assert!(promised.contains(&responses.load(SeqCst)), "{responses:?} is not in {promised:?}");
         assert_eq!(server.metric("overrides"), f64::from(round));
 
         let port = server.port;
         let saved = std::thread::scope(|scope| {
-            scope.spawn(|| load(port, round, &answered));
-            eventually("there is load", || answered.load(SeqCst) > promised.end() + 5);
-            let mut saved = answered.load(SeqCst);
+            scope.spawn(|| load(port, round, &responses));
+            eventually("there is load", || responses.load(SeqCst) > promised.end() + 5);
+            let mut saved = responses.load(SeqCst);
             call(
                 &server,
                 "/v1/overrides",
                 json!({"rule": "default", "key": round, "limit": "1/1s"}),
             );
             if round % 10 == 0 {
-                eventually("there is more", || answered.load(SeqCst) > saved + 50);
-                saved = answered.load(SeqCst);
+                eventually("there is more", || responses.load(SeqCst) > saved + 50);
+                saved = responses.load(SeqCst);
                 std::thread::sleep(Duration::from_secs(2));
             }
             std::thread::sleep(Duration::from_millis(u64::from(round) * 23));
             server.process.kill();
             saved
         });
-        promised = saved..=answered.load(SeqCst) + 1;
+        promised = saved..=responses.load(SeqCst) + 1;
     }
 }
 
@@ -157,7 +157,7 @@ fn on_a_full_disk_limits_go_on_and_the_failure_shows() {
     assert_eq!((used(&server), server.metric("state_file_up")), (6, 0.0));
     assert_contains!(get(server.admin, "/v1/status").send().body, "cannot be written");
     let (status, detail) =
-        fault(&server, "/v1/bans", json!({"rule": "default", "key": "a", "ttl": "1h"}));
+        call_failing(&server, "/v1/bans", json!({"rule": "default", "key": "a", "ttl": "1h"}));
     assert_eq!(status, 503);
     assert_contains!(detail, "only until a restart");
 

@@ -9,7 +9,7 @@ use testkit::{Request, Response, Uploads};
 use crate::command::*;
 use crate::connections::await_close;
 use crate::nginx::Nginx;
-use crate::proxy::{OK, by_hand, read_head, take_request};
+use crate::proxy::{OK, read_head, take_request, with_manual_upstream};
 
 fn upload(port: u16, size: usize) -> Request {
     Request::new(port, "PUT", "/").header("Content-Length", size.to_string())
@@ -23,7 +23,7 @@ fn the_refusal_of_a_large_upload_arrives() {
 }
 
 #[test]
-fn so_does_an_error_of_the_admin_listener_or_of_the_proxy() {
+fn an_admin_or_proxy_error_arrives_during_a_large_upload() {
     let upstream = format!("--upstream http://127.0.0.1:{}", testkit::free_port());
     let server = Server::start(&format!("--limit 99/1h --max-connections 1 {upstream}"));
     let one = Uploads::of(1, 5_000_000);
@@ -78,8 +78,8 @@ fn an_upload_that_never_ends_is_closed_by_size_or_by_time() {
 }
 
 #[test]
-fn an_early_answer_of_the_upstream_arrives_whatever_it_does_next() {
-    let answer = |size: usize| {
+fn an_early_response_of_the_upstream_arrives_whatever_it_does_next() {
+    let response = |size: usize| {
         format!("HTTP/1.1 401 Unauthorized\r\ncontent-length: {size}\r\n\r\n{}", "x".repeat(size))
     };
     let closes: fn(TcpStream) = drop;
@@ -89,23 +89,23 @@ fn an_early_answer_of_the_upstream_arrives_whatever_it_does_next() {
         [(2, closes), (2, stops_reading), (2, reads_on), (20_000_000, stops_reading)]
     {
         let times = if size == 2 { 10 } else { 1 };
-        let (server, upstream) = by_hand("--upstream-timeout 1h");
+        let (server, upstream) = with_manual_upstream("--upstream-timeout 1h");
         let playing = thread::spawn(move || {
             for _ in 0..times {
                 let mut stream = take_request(&upstream);
-                stream.write_all(answer(size).as_bytes()).unwrap();
+                stream.write_all(response(size).as_bytes()).unwrap();
                 next(stream);
             }
         });
-        let answers = Uploads::of(times, 10_000_000).to(server.port);
-        assert!(answers.iter().all(|answer| answer.starts_with("401")), "{answers:?}");
+        let responses = Uploads::of(times, 10_000_000).to(server.port);
+        assert!(responses.iter().all(|response| response.starts_with("401")), "{responses:?}");
         playing.join().unwrap();
     }
 }
 
 #[test]
-fn a_client_that_stops_sending_sees_the_end_of_an_answer_without_a_length() {
-    let (server, upstream) = by_hand("--upstream-timeout 1h --idle-timeout 1h");
+fn a_client_that_stops_sending_sees_the_end_of_a_response_without_a_length() {
+    let (server, upstream) = with_manual_upstream("--upstream-timeout 1h --idle-timeout 1h");
     let mut client = server.connect("127.0.0.1");
     client
         .write_all(b"PUT / HTTP/1.0\r\nContent-Length: 9\r\nConnection: keep-alive\r\n\r\n")
@@ -120,7 +120,7 @@ fn a_client_that_stops_sending_sees_the_end_of_an_answer_without_a_length() {
 
 #[test]
 fn an_upstream_that_accepts_early_still_gets_the_whole_upload() {
-    let (server, upstream) = by_hand("--upstream-idle-timeout 0");
+    let (server, upstream) = with_manual_upstream("--upstream-idle-timeout 0");
     let client = thread::spawn(move || (Uploads::of(1, 10_000_000).to(server.port), server));
     let mut stream = take_request(&upstream);
     stream.write_all(OK).unwrap();
@@ -138,7 +138,7 @@ fn an_upstream_that_accepts_early_still_gets_the_whole_upload() {
 
 #[test]
 fn an_early_success_arrives_even_if_the_upstream_reads_no_more() {
-    let (server, upstream) = by_hand("--upstream-timeout 1h");
+    let (server, upstream) = with_manual_upstream("--upstream-timeout 1h");
     let playing = thread::spawn(move || {
         let mut stream = take_request(&upstream);
         stream.write_all(OK).unwrap();
@@ -150,7 +150,7 @@ fn an_early_success_arrives_even_if_the_upstream_reads_no_more() {
 
 #[test]
 fn an_error_may_end_only_once_the_upstream_has_read_everything() {
-    let (server, upstream) = by_hand("--upstream-timeout 1h");
+    let (server, upstream) = with_manual_upstream("--upstream-timeout 1h");
     thread::spawn(move || {
         let mut stream = take_request(&upstream);
         stream.write_all(b"HTTP/1.1 400 Bad Request\r\ncontent-length: 3\r\n\r\n").unwrap();
@@ -161,8 +161,8 @@ fn an_error_may_end_only_once_the_upstream_has_read_everything() {
 }
 
 #[test]
-fn it_is_the_upstream_that_asks_for_a_body_that_is_held_back() {
-    let (server, upstream) = by_hand("");
+fn only_the_upstream_triggers_100_continue() {
+    let (server, upstream) = with_manual_upstream("");
     let expecting = upload(server.port, 2).header("Expect", "100-continue");
 
     let mut client = expecting.open();
@@ -184,13 +184,13 @@ fn it_is_the_upstream_that_asks_for_a_body_that_is_held_back() {
         stream
             .write_all(b"HTTP/1.1 200 OK\r\nconnection: close\r\ncontent-length: 0\r\n\r\n")
             .unwrap();
-        let answer = Response::read(&mut client);
-        assert_eq!((answer.status, answer.header("connection")), (200, None));
+        let response = Response::read(&mut client);
+        assert_eq!((response.status, response.header("connection")), (200, None));
     }
 }
 
 #[test]
-fn a_refusal_does_not_ask_for_the_body() {
+fn a_refusal_sends_no_100_continue() {
     let server = Server::start("--limit 0/1h");
     let mut client = upload(server.port, 5_000_000).header("Expect", "100-continue").open();
     client.write_all(&[0; 5_000_000]).unwrap();

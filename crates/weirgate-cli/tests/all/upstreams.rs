@@ -54,7 +54,7 @@ impl AggregatedDiscoveryService for Echo {
         self.open.fetch_add(1, SeqCst);
         let open = Open(self.open.clone());
         let client = request.metadata().get("x-forwarded-for").unwrap().clone();
-        let answers = request.into_inner().map(move |request| {
+        let responses = request.into_inner().map(move |request| {
             let _open = &open;
             match request?.response_nonce {
                 nonce if nonce == "fail" => {
@@ -65,7 +65,7 @@ impl AggregatedDiscoveryService for Echo {
                 nonce => Ok(DiscoveryResponse { nonce, ..DiscoveryResponse::default() }),
             }
         });
-        let mut response = Response::new(answers.boxed());
+        let mut response = Response::new(responses.boxed());
         response.metadata_mut().insert("x-client", client);
         Ok(response)
     }
@@ -113,7 +113,7 @@ impl Site {
         let mut client = AggregatedDiscoveryServiceClient::new(self.channel.clone());
         let response = client.stream_aggregated_resources(requests).await?;
         assert_eq!(response.metadata().get("x-client").unwrap(), "127.0.0.1");
-        Ok(Call { sender, answers: response.into_inner() })
+        Ok(Call { sender, responses: response.into_inner() })
     }
 
     fn health(&self, service: &str) -> Result<(), Status> {
@@ -126,18 +126,18 @@ impl Site {
 
 struct Call {
     sender: UnboundedSender<String>,
-    answers: Streaming<DiscoveryResponse>,
+    responses: Streaming<DiscoveryResponse>,
 }
 
 impl Call {
     async fn echo(&mut self, nonce: &str) -> Result<String, Status> {
         self.sender.send(nonce.into()).unwrap();
-        Ok(self.answers.message().await?.unwrap().nonce)
+        Ok(self.responses.message().await?.unwrap().nonce)
     }
 }
 
 #[test]
-fn calls_pass_with_their_statuses_and_a_refusal_is_one_of_grpc() {
+fn calls_keep_their_statuses_and_a_refusal_is_a_grpc_status() {
     let site = Site::start("limit = '2/1h'", "--access-log stdout");
     site.health("").unwrap();
     assert_eq!(site.health("missing").unwrap_err().code(), Code::NotFound);
@@ -167,22 +167,22 @@ fn streams_flow_both_ways_side_by_side_and_end_with_their_trailers() {
         assert_eq!((failure.code(), failure.message()), (Code::Aborted, "as you wish"));
         assert_eq!(failure.metadata().get("x-cost").unwrap(), "7");
 
-        let Call { sender, mut answers } = calls.pop().unwrap();
+        let Call { sender, mut responses } = calls.pop().unwrap();
         drop(sender);
-        assert_eq!(answers.message().await.unwrap(), None);
-        assert_eq!(answers.trailers().await.unwrap().unwrap().get("grpc-status").unwrap(), "0");
+        assert_eq!(responses.message().await.unwrap(), None);
+        assert_eq!(responses.trailers().await.unwrap().unwrap().get("grpc-status").unwrap(), "0");
     });
     eventually("the calls that were dropped end", || site.echo.open.load(SeqCst) == 0);
     assert_eq!(site.server.used("api", "127.0.0.1"), 9 + 7);
 }
 
 #[test]
-fn a_stream_holds_its_place_until_its_client_leaves() {
+fn a_stream_holds_its_slot_until_its_client_leaves() {
     let site = Site::start("limit = '1 at once'", "");
     let call = site.runtime.block_on(site.open()).unwrap();
     assert_eq!(site.health("").unwrap_err().code(), Code::ResourceExhausted);
     drop(call);
-    eventually("the place is free", || site.health("").is_ok());
+    eventually("the slot is free", || site.health("").is_ok());
 }
 
 #[test]
@@ -275,7 +275,7 @@ fn grpc_is_reached_at_a_socket() {
 }
 
 #[test]
-fn a_call_that_the_proxy_itself_turns_down_gets_a_status_of_grpc() {
+fn a_call_that_the_proxy_itself_rejects_gets_a_grpc_status() {
     // It takes the connection and says nothing, while the client sends nothing.
     let upstream = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     let flags = format!("--upstream h2c://{}", upstream.local_addr().unwrap());
@@ -311,7 +311,7 @@ fn an_https_upstream_gets_its_own_name_unless_another_is_set() {
 }
 
 #[test]
-fn a_whole_url_without_a_path_is_passed_on_with_one() {
+fn an_absolute_url_without_a_path_is_forwarded_with_one() {
     let server = Server::start(&format!("--limit 9/1h {}", Application::start().flag()));
     let report = server.get("http://b.test?a=1").send().json();
     assert_eq!([&report["target"], &report["headers"]["host"]], ["/?a=1", "b.test"]);

@@ -17,7 +17,7 @@ fn queries() -> Vec<String> {
 }
 
 #[test]
-fn every_metric_and_label_that_they_name_exists() {
+fn every_metric_and_label_in_alerts_and_dashboard_exists() {
     let exposition = get(Server::start("--limit 1/1s").admin, "/metrics").send().body;
     let text = deployed("monitoring/alerts.yml") + &queries().join("\n");
     let selectors: Vec<&str> = text.split("weirgate_").skip(1).collect();

@@ -11,7 +11,7 @@ use crate::command::*;
 use crate::recipes::deployed;
 
 #[test]
-fn the_unit_is_valid_and_tells_of_readiness_and_reloads() {
+fn the_unit_is_valid_and_reports_readiness_and_reloads() {
     let home = folder(&[]);
     let path = home.path().to_owned();
     let write_rules = |limit| {

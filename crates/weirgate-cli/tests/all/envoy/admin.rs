@@ -93,20 +93,20 @@ fn a_ban_holds_whatever_limit_is_sent_and_is_listed_with_its_address() {
 }
 
 #[test]
-fn a_counter_for_a_sent_limit_is_told_of_and_reset_with_its_descriptor() {
+fn a_counter_for_a_sent_limit_is_reported_and_reset_with_its_descriptor() {
     let service = service();
     let send = || figures(&service.send([with_limit("user=a", 5, MONTH)]));
     assert_eq!(send(), [(true, 4)]);
     let limit = json!({"requestsPerUnit": 5, "unit": "MONTH"});
     let as_sent =
         json!({"descriptor": {"entries": [{"key": "user", "value": "a"}], "limit": limit}});
-    let answer = call(&service, "peek", &as_sent, json!({}));
-    assert_eq!([&answer["limit"], &answer["remaining"]], [5, 4]);
+    let response = call(&service, "peek", &as_sent, json!({}));
+    assert_eq!([&response["limit"], &response["remaining"]], [5, 4]);
     assert_eq!(service.server.call("/v1/check", as_sent).status, 400);
 
     let plain = json!({"descriptor": "user=a"});
-    let answer = call(&service, "peek", &plain, json!({}));
-    testkit::assert_contains!(answer["detail"].as_str().unwrap(), "edge:*");
+    let response = call(&service, "peek", &plain, json!({}));
+    testkit::assert_contains!(response["detail"].as_str().unwrap(), "edge:*");
     assert_eq!(call(&service, "reset", &plain, json!({}))["reset"], true);
     assert_eq!(call(&service, "peek", &plain, json!({})).get("detail"), None);
     assert_eq!(send(), [(true, 4)]);

@@ -17,7 +17,7 @@ fn check_descriptors(descriptors: &str, arguments: &str) -> Finished {
 }
 
 #[test]
-fn a_fault_points_at_its_line() {
+fn an_error_points_at_its_line() {
     // The descriptors start in line 3.
     for (descriptors, line, message) in [
         ("- key: é\n  rate_limt: {}", 4, "did you mean rate_limit?"),
@@ -191,7 +191,7 @@ fn a_long_key_is_not_repeated_for_each_limit_below_it() {
 }
 
 #[test]
-fn check_shows_what_each_descriptor_meets_or_why_it_meets_nothing() {
+fn check_shows_what_each_descriptor_matches_or_why_it_matches_nothing() {
     let descriptors = "\
 - { key: user, rate_limit: { unit: day, requests_per_unit: 5, name: base } }
 - key: route

@@ -206,7 +206,7 @@ fn a_limit_that_is_sent_needs_no_rule_and_ends_shadow_mode() {
 }
 
 #[test]
-fn calls_that_meet_nothing_show_and_add_no_label() {
+fn calls_that_match_nothing_show_and_add_no_label() {
     let service =
         Service::start(&format!("- {{ key: user, detailed_metric: true, {} }}", yearly(1)), "");
     let mistyped =
@@ -234,7 +234,7 @@ fn calls_that_meet_nothing_show_and_add_no_label() {
 }
 
 #[test]
-fn a_key_that_no_file_has_shows_beside_descriptors_that_meet_a_limit() {
+fn a_key_that_no_file_has_shows_beside_descriptors_that_match_a_limit() {
     let limit = yearly(9);
     let descriptors =
         format!("- {{ key: user, {limit} }}\n- {{ key: route, value: login, {limit} }}");

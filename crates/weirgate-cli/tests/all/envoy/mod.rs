@@ -6,7 +6,7 @@ mod files;
 mod matching;
 mod protocol;
 #[cfg(feature = "test-envoy")]
-mod real;
+mod real_envoy;
 mod slow_store;
 
 use bytes::Bytes;

@@ -80,11 +80,11 @@ fn json_has_the_form_of_the_reference() {
         json!({"domain": "edge", "descriptors": [user, {"entries": null}], "hits_addend": null});
     let [first, second] = [(); 2].map(|()| send(body.clone()));
     assert_eq!([first.status, second.status], [200, 429]);
-    let mut answer = first.json();
-    assert!(answer["statuses"][0]["durationUntilReset"].take().as_str().unwrap().ends_with('s'));
+    let mut response = first.json();
+    assert!(response["statuses"][0]["durationUntilReset"].take().as_str().unwrap().ends_with('s'));
     let limit = json!({"requestsPerUnit": 1, "unit": "YEAR"});
     let status = json!({"code": "OK", "currentLimit": limit, "durationUntilReset": null});
-    assert_eq!(answer, json!({"overallCode": "OK", "statuses": [status, {"code": "OK"}]}));
+    assert_eq!(response, json!({"overallCode": "OK", "statuses": [status, {"code": "OK"}]}));
     assert_eq!(second.json()["overallCode"], "OVER_LIMIT");
     assert_eq!(
         second.json()["statuses"][0]["durationUntilReset"],

@@ -13,11 +13,11 @@ fn ask(service: &Service, descriptor: Descriptor) -> RateLimitResponse {
 }
 
 #[test]
-fn the_failure_policy_answers_within_the_callers_time() {
+fn the_failure_policy_decides_within_the_callers_timeout() {
     let redis = Redis::start();
     let policies = [("allow", [true, true]), ("local", [true, false]), ("deny", [false, false])];
     let services = policies.map(|(policy, _)| {
-        let flags = format!("{} --on-store-failure {policy}", in_store(&redis.url()));
+        let flags = format!("{} --on-store-failure {policy}", redis_flags(&redis.url()));
         Service::start(&format!("- {{ key: user, {} }}", yearly(1)), &flags)
     });
     redis.process.signal("STOP");
@@ -40,7 +40,7 @@ fn the_failure_policy_answers_within_the_callers_time() {
 }
 
 #[test]
-fn a_ban_that_got_no_answer_may_hold_and_says_so() {
+fn a_ban_that_timed_out_says_that_it_may_have_been_stored() {
     let redis = Redis::start();
     let flags = format!("--store {} --store-timeout 100ms", redis.url());
     let service = Service::start(&format!("- {{ key: user, {} }}", yearly(1)), &flags);

@@ -22,7 +22,7 @@ fn signing_in_takes_any_text_and_can_be_undone() {
 }
 
 #[test]
-fn a_reload_tells_its_fault_and_leaves_the_filter_in_view() {
+fn a_reload_shows_its_error_and_leaves_the_filter_in_view() {
     let rules = |count| {
         (0..count).map(|n| format!("[[rule]]\nname='r{n}'\nlimit='5/1h'\n")).collect::<String>()
     };
@@ -71,7 +71,7 @@ fn while_redis_is_down_it_says_what_each_rule_does() {
         format!("[[rule]]\nname='{policy}-rule'\nlimit='5/1h'\non_store_failure='{policy}'\n")
     };
     let rules = ["allow", "local", "deny"].map(rule).concat();
-    let server = Server::with_rules(&rules, &in_store(&redis.url()));
+    let server = Server::with_rules(&rules, &redis_flags(&redis.url()));
     let browser = open(&server);
     browser.await_text("Changes of bans and overrides do not reach this instance");
     drop(redis);

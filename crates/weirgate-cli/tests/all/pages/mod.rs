@@ -1,8 +1,8 @@
 //! The status page and the replay report, in a browser.
 
-mod acting;
+mod actions;
 mod health;
-mod in_traffic;
+mod live_updates;
 mod report;
 
 use serde_json::json;

@@ -28,7 +28,7 @@ pub fn start() -> String {
         runtime().block_on(async {
             let listener = tokio::net::TcpListener::from_std(listener).unwrap();
             while let Ok((stream, _)) = listener.accept().await {
-                let service = hyper::service::service_fn(answer);
+                let service = hyper::service::service_fn(respond);
                 tokio::spawn(
                     hyper::server::conn::http1::Builder::new()
                         .serve_connection(TokioIo::new(stream), service),
@@ -39,7 +39,7 @@ pub fn start() -> String {
     flag
 }
 
-async fn answer(
+async fn respond(
     request: Request<Incoming>,
 ) -> Result<Response<UnsyncBoxBody<Bytes, Infallible>>, Infallible> {
     let (head, body) = request.into_parts();

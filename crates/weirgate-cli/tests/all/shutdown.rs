@@ -8,12 +8,12 @@ use testkit::{Redis, Relay, Request, Response, eventually, get};
 
 use crate::command::*;
 use crate::connections::{await_close, connect};
-use crate::proxy::{OK, by_hand, take_request};
+use crate::proxy::{OK, take_request, with_manual_upstream};
 
 #[test]
 fn a_signal_lets_requests_in_flight_finish() {
     for signal in ["TERM", "INT"] {
-        let (mut server, upstream) = by_hand("");
+        let (mut server, upstream) = with_manual_upstream("");
         let (idle, mut client) = (connect(&server), server.get("/").open());
         let mut stream = take_request(&upstream);
         assert_eq!(get(server.admin, "/readyz").status(), 200);
@@ -35,7 +35,7 @@ fn a_signal_lets_requests_in_flight_finish() {
 
 #[test]
 fn draining_has_a_deadline() {
-    let (mut server, upstream) = by_hand("--drain-timeout 200ms");
+    let (mut server, upstream) = with_manual_upstream("--drain-timeout 200ms");
     let (_client, _stream) = (server.get("/").open(), take_request(&upstream));
     server.process.signal("TERM");
     assert!(server.process.wait().success());

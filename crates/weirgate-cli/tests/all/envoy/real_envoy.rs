@@ -22,7 +22,7 @@ impl Site {
     fn start(timeout: &str, flags: &str) -> Self {
         let redis = Redis::start();
         let limits = deployed("envoy/limits/edge.yaml");
-        let flags = format!("{} {flags}", in_store(&redis.url()));
+        let flags = format!("{} {flags}", redis_flags(&redis.url()));
         let services = [(); 2]
             .map(|()| Service::in_folder(folder(&[("edge.yaml", limits.as_bytes())]), &flags));
         let application = Application::start();
@@ -52,7 +52,7 @@ fn seconds_left_today() -> i64 {
 }
 
 #[test]
-fn under_load_exactly_the_limit_passes_and_envoys_fields_are_right() {
+fn under_load_exactly_the_limit_passes_and_envoys_headers_are_right() {
     if seconds_left_today() < 30 {
         std::thread::sleep(std::time::Duration::from_secs(30));
     }

@@ -6,10 +6,10 @@ use testkit::{Request, assert_contains, post};
 use crate::application::Application;
 use crate::command::*;
 use crate::costs::{call, start};
-use crate::model;
+use crate::llm_upstream;
 
 fn budget(limit: &str) -> Server {
-    start(limit, "from = 'llm'", &model::start())
+    start(limit, "from = 'llm'", &llm_upstream::start())
 }
 
 fn to(server: &Server, path: &str, key: &str, body: impl ToString) -> Request {
@@ -141,8 +141,11 @@ fn an_image_passes_and_costs_what_is_reported_or_else_an_allowance() {
     call(&server, "unread", with_image(800_000)).header("X-Body", "{}").send();
     assert!((1600..1650).contains(&server.used("a", "unread")));
 
-    let strict =
-        start("'40000/1h'", "from = 'llm'", &format!("{} --max-body-size 1MiB", model::start()));
+    let strict = start(
+        "'40000/1h'",
+        "from = 'llm'",
+        &format!("{} --max-body-size 1MiB", llm_upstream::start()),
+    );
     assert_eq!(call(&strict, "k", with_image(5_000_000)).status(), 413);
 }
 
@@ -173,7 +176,7 @@ fn media_get_an_allowance_in_each_api_and_text_never_passes_for_them() {
 
 #[test]
 fn a_guess_is_lowered_to_what_is_left_and_a_stated_cap_is_not() {
-    let server = start("['100/1h', '5 at once']", "from = 'llm'", &model::start());
+    let server = start("['100/1h', '5 at once']", "from = 'llm'", &llm_upstream::start());
     let five =
         |key, body| call(&server, key, body).header("X-Body", r#"{"usage":{"total_tokens":5}}"#);
     let uncapped = five("k", json!({"messages": [{"content": "Name a river."}]}));
@@ -293,7 +296,7 @@ fn work_that_cannot_be_metered_is_refused_unless_it_is_allowed() {
 fn the_guides_rules_count_every_path_that_runs_a_model() {
     let guide = include_str!("../../../../docs/models.md");
     let rules = guide.split("```toml\n").nth(1).unwrap().split("```").next().unwrap();
-    let server = Server::with_rules(rules, &model::start());
+    let server = Server::with_rules(rules, &llm_upstream::start());
     for path in [
         "/v1/chat/completions",
         "/chat/completions",

@@ -54,7 +54,7 @@ fn await_change(browser: &Browser) {
 }
 
 #[test]
-fn focus_clicks_and_selections_hold() {
+fn focus_clicks_and_selections_survive_updates() {
     with_refusals(|browser| {
         // The field and its button come first.
         browser.press(&[TAB, TAB]);
@@ -121,7 +121,7 @@ fn a_dialog_returns_the_focus_to_its_card_if_its_button_has_gone() {
 }
 
 #[test]
-fn on_a_phone_the_answer_comes_into_view() {
+fn on_a_phone_the_result_scrolls_into_view() {
     with_refusals(|browser| {
         browser.set_screen("dark", 375);
         browser.click("#most-refused tr:nth-child(10) .client");

@@ -10,7 +10,7 @@ use crate::log::with_full_pipe;
 use crate::nginx::Nginx;
 
 #[test]
-fn refusals_arrive_behind_nginx_whatever_else_goes_on() {
+fn refusals_arrive_behind_nginx_under_combined_load() {
     let rules = "[[rule]]\nname = 'default'\nlimit = '1/1h'\n\
                  [[rule]]\nname = 'other'\nclients = '127.0.0.2'\nexempt = true";
     let application = Application::start();
@@ -31,7 +31,7 @@ fn refusals_arrive_behind_nginx_whatever_else_goes_on() {
     is_stalled.recv().unwrap();
 
     let is_done = AtomicBool::new(false);
-    let answers = std::thread::scope(|scope| {
+    let responses = std::thread::scope(|scope| {
         scope.spawn(|| {
             while !is_done.load(SeqCst) {
                 server.process.signal("HUP");
@@ -42,12 +42,12 @@ fn refusals_arrive_behind_nginx_whatever_else_goes_on() {
             eventually("the rules reload", || server.metric(r#"reloads_total{result="ok"}"#) > 0.0);
             Uploads::of(30, 5_000_000).to(nginx.port)
         });
-        let answers = uploading.join();
+        let responses = uploading.join();
         is_done.store(true, SeqCst);
-        answers.unwrap()
+        responses.unwrap()
     });
-    assert_eq!(answers[0], "200");
-    assert_eq!(answers[1..], ["429 wait"; 29]);
+    assert_eq!(responses[0], "200");
+    assert_eq!(responses[1..], ["429 wait"; 29]);
     assert_eq!(application.requests(), 101);
 
     server.process.signal("TERM");

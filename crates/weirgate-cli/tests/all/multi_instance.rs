@@ -83,7 +83,7 @@ fn each_rule_follows_its_policy_until_redis_is_up() {
 }
 
 #[test]
-fn a_store_that_has_never_connected_is_told_of_again() {
+fn a_store_that_has_never_connected_is_logged_repeatedly() {
     let server = Server::start(&format!("--limit 1/1h --store redis://127.0.0.1:{}", free_port()));
     let errors = || {
         let output = server.process.output();
@@ -110,7 +110,7 @@ fn a_full_redis_shows_and_limits_go_on() {
 }
 
 #[test]
-fn a_pause_of_our_own_is_neither_overload_nor_failure() {
+fn a_paused_process_reports_neither_overload_nor_failure() {
     let redis = Redis::start();
     let rules = "[[rule]]\nname = 'api'\nkey = 'header:X-Key'\nlimit = '1000000/1h'";
     let server = Server::with_rules(rules, &format!("--store {} --store-timeout 1s", redis.url()));

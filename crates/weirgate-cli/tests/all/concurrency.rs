@@ -7,7 +7,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use testkit::{Redis, Response, assert_contains, eventually};
 
-use crate::admin::{call, fault};
+use crate::admin::{call, call_failing};
 use crate::application::Application;
 use crate::command::*;
 use crate::proxy::take_request;
@@ -30,7 +30,7 @@ fn open_stream(server: &Server) -> TcpStream {
 fn the_upstream_never_has_more_than_the_limit_from_three_instances() {
     let redis = Redis::start();
     let application = Application::start();
-    let flags = format!("{} {}", application.flag(), in_store(&redis.url()));
+    let flags = format!("{} {}", application.flag(), redis_flags(&redis.url()));
     let servers = [(); 3].map(|()| Server::with_rules(&rules("'4 at once'"), &flags));
     std::thread::scope(|scope| {
         for server in servers.iter().cycle().take(100) {
@@ -38,13 +38,13 @@ fn the_upstream_never_has_more_than_the_limit_from_three_instances() {
             scope.spawn(move || eventually("it is admitted", || request.status() == 200));
         }
     });
-    assert_eq!((application.requests(), application.most_in_flight()), (100, 4));
+    assert_eq!((application.requests(), application.peak_in_flight()), (100, 4));
 }
 
 #[test]
-fn a_place_is_free_before_its_client_can_ask_again() {
+fn a_slot_is_free_before_its_client_can_ask_again() {
     let redis = Redis::start();
-    for store in [String::new(), in_store(&redis.url())] {
+    for store in [String::new(), redis_flags(&redis.url())] {
         let flags = format!("{} {store}", Application::start().flag());
         let server = Server::with_rules(&rules("'1 at once'"), &flags);
         for size in ["0", "10", "300000"] {
@@ -54,20 +54,20 @@ fn a_place_is_free_before_its_client_can_ask_again() {
 }
 
 #[test]
-fn a_place_is_free_however_its_request_ends() {
+fn a_slot_is_free_however_its_request_ends() {
     let upstream = TcpListener::bind("127.0.0.1:0").unwrap();
     let flags = format!("--upstream http://{}", upstream.local_addr().unwrap());
     let server = Server::with_rules(&rules("'1 at once'"), &flags);
     let half = b"HTTP/1.1 200 OK\r\ncontent-length: 10\r\n\r\nhalf";
     let switch =
         b"HTTP/1.1 101 Switching Protocols\r\nupgrade: websocket\r\nconnection: upgrade\r\n\r\n";
-    for answer in [&b""[..], half, switch] {
+    for response in [&b""[..], half, switch] {
         for client_leaves in [true, false] {
             let request = server.get("/").header("Connection", "upgrade");
             let mut client = request.header("Upgrade", "websocket").open();
             let mut application = take_request(&upstream);
-            if !answer.is_empty() {
-                application.write_all(answer).unwrap();
+            if !response.is_empty() {
+                application.write_all(response).unwrap();
                 Response::read_head(&mut client);
             }
             assert_eq!((server.get("/").status(), server.metric("requests_in_flight")), (429, 1.0));
@@ -75,7 +75,8 @@ fn a_place_is_free_however_its_request_ends() {
                 if client_leaves { (client, application) } else { (application, client) };
             drop(leaver);
             // A tunnel lasts while either side may send, and a request until the upstream responds.
-            let _other = (answer == half || !client_leaves && answer != switch).then_some(other);
+            let _other =
+                (response == half || !client_leaves && response != switch).then_some(other);
             eventually("it is free", || used(&server) == 0);
         }
     }
@@ -86,9 +87,9 @@ fn a_place_is_free_however_its_request_ends() {
 }
 
 #[test]
-fn a_stream_keeps_its_place_for_five_leases_and_through_a_reload() {
+fn a_stream_keeps_its_slot_for_five_leases_and_through_a_reload() {
     let redis = Redis::start();
-    let flags = format!("{} {} --lease 1s", Application::start().flag(), in_store(&redis.url()));
+    let flags = format!("{} {} --lease 1s", Application::start().flag(), redis_flags(&redis.url()));
     let server = Server::with_rules(&rules("'1 at once'"), &flags);
     let stream = open_stream(&server);
     server.reload(&(rules("['1 at once', '99/1h']") + "cost = 2\n"));
@@ -101,9 +102,9 @@ fn a_stream_keeps_its_place_for_five_leases_and_through_a_reload() {
 }
 
 #[test]
-fn a_killed_holders_places_come_back_while_other_requests_come_and_go() {
+fn a_killed_holders_slots_come_back_while_other_requests_come_and_go() {
     let redis = Redis::start();
-    let flags = format!("{} {} --lease 2s", Application::start().flag(), in_store(&redis.url()));
+    let flags = format!("{} {} --lease 2s", Application::start().flag(), redis_flags(&redis.url()));
     let [mut holder, other] = [(); 2].map(|()| Server::with_rules(&rules("'4 at once'"), &flags));
     let _streams = [open_stream(&holder), open_stream(&holder), open_stream(&other)];
     assert_eq!(used(&other), 3);
@@ -112,9 +113,9 @@ fn a_killed_holders_places_come_back_while_other_requests_come_and_go() {
 }
 
 #[test]
-fn a_stop_gives_back_the_places_of_the_streams_that_it_cuts() {
+fn a_shutdown_releases_the_slots_of_the_streams_that_it_closes() {
     let redis = Redis::start();
-    let flags = format!("{} {}", Application::start().flag(), in_store(&redis.url()));
+    let flags = format!("{} {}", Application::start().flag(), redis_flags(&redis.url()));
     let flags = format!("{flags} --lease 1h --drain-timeout 300ms");
     let mut server = Server::with_rules(&rules("'4 at once'"), &flags);
     let _stream = open_stream(&server);
@@ -124,12 +125,13 @@ fn a_stop_gives_back_the_places_of_the_streams_that_it_cuts() {
 }
 
 #[test]
-fn over_the_json_api_a_receipt_holds_the_place() {
+fn over_the_json_api_a_receipt_holds_the_slot() {
     let rules = "[[rule]]\nname = 'jobs'\nkey = 'custom'\nlimit = ['1 at once', '100/month']\n";
     let redis = Redis::start();
-    for flags in [String::new(), in_store(&redis.url())] {
+    for flags in [String::new(), redis_flags(&redis.url())] {
         let server = Server::with_rules(rules, &flags);
-        let (status, detail) = fault(&server, "/v1/check", json!({"rule": "jobs", "key": "a"}));
+        let (status, detail) =
+            call_failing(&server, "/v1/check", json!({"rule": "jobs", "key": "a"}));
         assert_eq!(status, 400);
         assert_contains!(detail, "\"reserve\": true");
 
