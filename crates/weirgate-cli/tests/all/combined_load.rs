@@ -19,13 +19,14 @@ fn refusals_arrive_behind_nginx_under_combined_load() {
     let nginx = Nginx::in_front_of(server.port);
 
     let (stalling, is_stalled) = std::sync::mpsc::channel();
+    let (_keep_stalling, test_ended) = tokio::sync::oneshot::channel::<()>();
     let port = server.port;
     std::thread::spawn(move || {
         crate::application::runtime().block_on(async {
             let client = Client::connect(port, [127, 0, 0, 2], 0).await;
             let _held = client.downloads(100, 1_000_000).await;
             stalling.send(()).unwrap();
-            tokio::time::sleep(2 * testkit::TIMEOUT).await;
+            _ = test_ended.await;
         });
     });
     is_stalled.recv().unwrap();

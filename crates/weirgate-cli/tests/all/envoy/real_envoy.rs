@@ -53,8 +53,9 @@ fn seconds_left_today() -> i64 {
 
 #[test]
 fn under_load_exactly_the_limit_passes_and_envoys_headers_are_right() {
-    if seconds_left_today() < 30 {
-        std::thread::sleep(std::time::Duration::from_secs(30));
+    // The daily window must not roll over during the test.
+    if let left @ ..30 = seconds_left_today() {
+        std::thread::sleep(std::time::Duration::from_secs(left as u64 + 1));
     }
     let site = Site::start("30s", "");
     let served = site.application.requests();
