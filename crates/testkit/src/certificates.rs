@@ -4,7 +4,7 @@ use std::process::Command;
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use tempfile::TempDir;
 
-/// A new authority, and a certificate from it, as PEM files.
+/// A new CA and a certificate that it has signed, as PEM files.
 pub struct Certificates {
     pub ca: PathBuf,
     pub certificate: PathBuf,
@@ -13,7 +13,7 @@ pub struct Certificates {
 }
 
 impl Certificates {
-    /// For `localhost` and `127.0.0.1`.
+    /// Generates a certificate for `localhost` and `127.0.0.1`.
     pub fn generate() -> Self {
         Self::for_names(&["localhost", "127.0.0.1"])
     }
@@ -35,15 +35,15 @@ impl Certificates {
         files
     }
 
-    /// As most guides make one. It is its own authority, and has no subjectAltName.
+    /// A self-signed certificate without a subjectAltName, as most tutorials make one.
     pub fn self_signed() -> Self {
         let files = Self::in_new_folder("certificate.pem");
         files.openssl("req -x509 -newkey rsa:2048 -nodes -keyout key.pem -out certificate.pem -subj /CN=redis");
         files
     }
 
-    /// Signed by [`self_signed`](Self::self_signed) ones, as most guides do. Returns the certificate
-    /// and its key.
+    /// Issues a client certificate from a [`self_signed`](Self::self_signed) one. Returns the paths
+    /// of the certificate and its key.
     pub fn client(&self) -> (PathBuf, PathBuf) {
         self.openssl(
             "req -newkey rsa:2048 -nodes -keyout client.key -out client.csr -subj /CN=client",

@@ -57,11 +57,11 @@ impl Request {
         socket.into()
     }
 
-    /// Sends the request, and leaves the connection to the caller.
+    /// Sends the request and returns the connection, without reading the response.
     pub fn open(&self) -> TcpStream {
         let mut stream = self.connect();
         let rest = format!("Host: {}\r\n\r\n{}", self.host, self.body);
-        // A server may answer, and close, before it has read everything.
+        // A server may respond and close before it has read the whole request.
         _ = stream.write_all(&[&self.head, rest.as_bytes()].concat());
         stream
     }
@@ -74,7 +74,7 @@ impl Request {
         self.send().status
     }
 
-    /// The statuses of sending it `N` times.
+    /// Sends the request `N` times and returns the statuses.
     pub fn statuses<const N: usize>(&self) -> [u16; N] {
         [(); N].map(|()| self.status())
     }
@@ -88,7 +88,7 @@ pub struct Response {
 }
 
 impl Response {
-    /// Reads up to the body, and no further.
+    /// Reads the status line and the headers, and none of the body.
     pub fn read_head(stream: &mut TcpStream) -> Self {
         let mut head = Vec::new();
         while !head.ends_with(b"\r\n\r\n") {
@@ -108,7 +108,7 @@ impl Response {
         }
     }
 
-    /// Reads a body of a stated length, or else until the connection closes.
+    /// Reads a whole response: to its `Content-Length`, or else until the connection closes.
     pub fn read(stream: &mut TcpStream) -> Self {
         let response = Self::read_head(stream);
         let mut body = Vec::new();
@@ -128,7 +128,7 @@ impl Response {
         Self { body: String::from_utf8_lossy(&body).into(), ..response }
     }
 
-    /// All the lines of a field, joined as a list.
+    /// All values of the header, joined with commas. `name` is in lower case.
     pub fn header(&self, name: &str) -> Option<String> {
         let lines = self.headers.iter().filter(|(found, _)| found == name);
         lines.map(|(_, value)| value.clone()).reduce(|all, line| format!("{all}, {line}"))

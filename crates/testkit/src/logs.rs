@@ -3,7 +3,7 @@ use std::sync::{Mutex, Once};
 
 static LINES: Mutex<Vec<u8>> = Mutex::new(Vec::new());
 
-/// What every thread of this process logs at the info level and above.
+/// Captures what all threads of this process log at the info level and above.
 pub struct Logs;
 
 impl Logs {
@@ -13,7 +13,7 @@ impl Logs {
         Self
     }
 
-    /// The lines that have `text`. Tests share the log, so look for something of your own.
+    /// The lines that contain `text`. Tests share the log, so `text` should be unique to the test.
     pub fn with(&self, text: &str) -> Vec<String> {
         let all = String::from_utf8(LINES.lock().unwrap().clone()).unwrap();
         all.lines().filter(|line| line.contains(text)).map(str::to_owned).collect()

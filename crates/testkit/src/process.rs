@@ -25,8 +25,8 @@ pub fn free_port() -> u16 {
     (first..21_000).find(claim).expect("a free port")
 }
 
-/// Binds, but does not listen. A child that another thread is starting holds a copy of the socket for a
-/// moment, and a listener would pass for the server that is to get the port.
+/// Binds without listening. A child that another thread is spawning briefly inherits the socket,
+/// and a listening copy would be mistaken for the server that gets the port.
 fn is_free(port: u16) -> bool {
     let socket = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
     socket.set_reuse_address(true).unwrap();
@@ -63,7 +63,7 @@ impl Process {
         Self { child, output }
     }
 
-    /// Returns once `port` takes connections.
+    /// Spawns a server and waits until `port` accepts connections.
     pub fn serving(command: &mut Command, port: u16) -> Self {
         let mut process = Self::spawn(command);
         eventually("the server listens", || {
@@ -96,7 +96,8 @@ impl Process {
     pub fn signal(&self, name: &str) {
         let kill = format!("kill -{name} {}", self.id());
         assert!(Command::new("sh").args(["-c", &kill]).status().unwrap().success());
-        // Until each thread has heard of it, one of them may still answer a request.
+        // Signals arrive asynchronously, so a thread could still serve a request after `kill`
+        // returns.
         if name == "STOP" {
             eventually("the process has stopped", || self.is_stopped());
         }

@@ -40,7 +40,7 @@ impl Redis {
         Self { port, process: start_and_ping(&mut command, port), command, _folder: folder }
     }
 
-    /// Also returns the port that speaks TLS.
+    /// Starts a server with TLS, and also returns its TLS port.
     pub fn with_tls(certificates: &Certificates) -> (Self, u16) {
         Self::with_tls_and(certificates, "")
     }
@@ -85,15 +85,15 @@ impl Redis {
         value.unwrap_or_default().to_owned()
     }
 
-    /// How often a script has been called by its digest.
+    /// The number of `EVALSHA` calls so far.
     pub fn script_calls(&self) -> u64 {
         let stats = self.info("cmdstat_evalsha");
         stats.split(['=', ',']).nth(1).map_or(0, |calls| calls.parse().unwrap())
     }
 }
 
-/// A port can take a connection before the server has it: a child that another test is starting holds
-/// a copy of the listener with which `free_port` tried it.
+/// Starts the server and waits for its reply to `PING`, since an open port does not prove that the
+/// server is ready.
 fn start_and_ping(command: &mut Command, port: u16) -> Process {
     let process = Process::serving(command, port);
     let ping = || {

@@ -47,7 +47,7 @@ path = "/private"
 deny = true
 "#;
 
-/// The lines of the file, once there are so many.
+/// Waits until the access log has enough lines, and returns them.
 fn lines(server: &Server, file: &str, count: usize) -> Vec<Value> {
     let read = || std::fs::read_to_string(server.folder.path().join(file)).unwrap_or_default();
     eventually("the lines are written", || read().matches('\n').count() >= count);
@@ -135,7 +135,7 @@ fn a_request_is_logged_when_it_ends_however_it_ends() {
     );
 }
 
-/// The close arrives with the bytes, so the proxy learns of both at once.
+/// Sends the bytes and the close together, so that the proxy sees both at once.
 fn send_and_close(mut stream: TcpStream, response: &str) {
     #[cfg(target_os = "linux")]
     socket2::SockRef::from(&stream).set_tcp_cork(true).unwrap();

@@ -1,4 +1,4 @@
-//! The admin listener. Each call here is also held to the OpenAPI file.
+//! The admin listener. Each call is also validated against `openapi.json`.
 
 use serde_json::{Value, json};
 use testkit::{Response, assert_contains, get, post};
@@ -75,7 +75,7 @@ pub fn store_status(server: &Server) -> Value {
     as_documented("/v1/status", "get", get(server.admin, "/v1/status").send()).1["store"].take()
 }
 
-/// A page of a list.
+/// Fetches one page of a list route.
 pub fn list(server: &Server, route: &str, query: &str) -> Value {
     let response = get(server.admin, &format!("{route}?{query}")).send();
     let (status, page) = as_documented(route, "get", response);
@@ -83,7 +83,7 @@ pub fn list(server: &Server, route: &str, query: &str) -> Value {
     page
 }
 
-/// The status and the detail of a call that fails.
+/// Makes a call that must fail, and returns its status and `detail`.
 pub fn call_failing(server: &Server, route: &str, body: Value) -> (u16, String) {
     let (status, problem) = as_documented(route, "post", server.call(route, body));
     (status, problem["detail"].as_str().unwrap().into())

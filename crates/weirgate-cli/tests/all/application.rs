@@ -100,7 +100,7 @@ impl Application {
         );
     }
 
-    /// Takes as many milliseconds as `X-Pause` asks for. With `X-Endless`, the body never ends.
+    /// Waits for `X-Pause` milliseconds. With `X-Endless`, the response body never ends.
     async fn respond(
         self: Arc<Self>,
         request: Request<Incoming>,
@@ -122,8 +122,8 @@ pub fn runtime() -> tokio::runtime::Runtime {
     tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap()
 }
 
-/// Answers with the status that `X-Status` asks for, and in place of the report with `X-Size` bytes, or
-/// for `X-Echo` with the request's body. `X-Tokens` is sent back.
+/// Describes the request in the response's body. `X-Status` sets the status, and `X-Tokens` is sent
+/// back. `X-Size` replaces the body with that many bytes, and `X-Echo` with the request's body.
 async fn report(request: Request<Incoming>) -> Response<Full<Bytes>> {
     let ((head, mut body), mut received) = (request.into_parts(), 0);
     let mut echo = Vec::new();

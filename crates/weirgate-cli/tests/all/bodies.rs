@@ -40,7 +40,7 @@ fn chunked(server: &Server, chunks: &[&str]) -> Response {
     Response::read(&mut stream)
 }
 
-/// It has sent only the first of so many bytes.
+/// Opens an upload and sends only the start of its body.
 fn partial_upload(server: &Server, from: &str, sent: usize, length: usize) -> TcpStream {
     let request = Request::new(server.port, "POST", "/login").from(from);
     let mut stream = request.header("Content-Length", length.to_string()).open();

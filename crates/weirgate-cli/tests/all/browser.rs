@@ -61,7 +61,7 @@ impl Browser {
         self.call("execute/sync", json!({"script": format!("return {expression}"), "args": []}))
     }
 
-    /// Waits until it is shown, and scrolls to it.
+    /// Waits until the element is visible, and scrolls to it.
     fn find(&self, selector: &str) -> Value {
         let found = format!("document.querySelector({selector:?})");
         self.await_true(&format!("({found}?.closest('select') ?? {found})?.checkVisibility()"));
@@ -78,7 +78,7 @@ impl Browser {
         self.act(selector, "click", json!({}));
     }
 
-    /// `meanwhile` happens while the button is down.
+    /// Runs `meanwhile` while the mouse button is down.
     pub fn click_slowly(&self, selector: &str, meanwhile: impl FnOnce()) {
         let point = |actions| {
             self.call(
@@ -136,7 +136,7 @@ impl Browser {
         );
     }
 
-    /// Checks the page on a desk and on a phone, and leaves screenshots in `target/tmp`.
+    /// Checks the page at desktop and phone sizes, and saves screenshots in `target/tmp`.
     pub fn fits_every_screen(&self, name: &str) {
         let backgrounds = [("light", 1100), ("dark", 360)].map(|(scheme, width)| {
             self.set_screen(scheme, width);

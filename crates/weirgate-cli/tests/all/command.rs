@@ -23,7 +23,7 @@ pub fn state_home() -> PathBuf {
     Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("state/{:x}", fastrand::u64(..)))
 }
 
-/// `serve`, with at most so many descriptors.
+/// A `serve` command that runs under `ulimit -n`.
 pub fn with_fd_limit(limit: u32, flags: &str) -> Command {
     let mut command = Command::new("sh");
     let script = format!("ulimit -n {limit} && exec \"$0\" serve {flags}");
@@ -53,14 +53,14 @@ pub fn finish(command: &mut Command) -> Finished {
     }
 }
 
-/// A folder with these files.
+/// Creates a temporary folder with these files.
 pub fn folder(files: &[(&str, &[u8])]) -> TempDir {
     let folder = TempDir::new().unwrap();
     files.iter().for_each(|(name, bytes)| std::fs::write(folder.path().join(name), bytes).unwrap());
     folder
 }
 
-/// `check`, on these rules and beside these files.
+/// Runs `weirgate check` on `rules`, in a folder that also has `files`.
 pub fn check(rules: &str, files: &[(&str, &[u8])], arguments: &[&str]) -> Finished {
     let folder = folder(&[files, &[("rules.toml", rules.as_bytes())]].concat());
     finish(weirgate("check rules.toml").args(arguments).current_dir(folder.path()))
@@ -79,7 +79,7 @@ impl Server {
         Self::run(weirgate(&format!("serve {flags}")), folder(&[]))
     }
 
-    /// `rules` go into `rules.toml`.
+    /// Starts `serve` with `rules` as its `rules.toml`.
     pub fn with_rules(rules: &str, flags: &str) -> Self {
         Self::with_files(rules, flags, &[])
     }
@@ -95,7 +95,7 @@ impl Server {
         server
     }
 
-    /// Kills it if it runs, and starts it again in the same way.
+    /// Kills the server if it is running, and starts it again with the same command.
     pub fn restart(&mut self) {
         self.process.kill();
         self.process = Process::spawn(&mut self.command);
@@ -109,7 +109,7 @@ impl Server {
         assert!(self.process.is_running());
     }
 
-    /// Returns at once.
+    /// Starts the server without waiting until it listens.
     pub fn spawn(mut command: Command, folder: TempDir) -> Self {
         let (port, admin) = (free_port(), free_port());
         command
@@ -120,12 +120,12 @@ impl Server {
         Self { process, port, admin, folder, command }
     }
 
-    /// Rewrites `rules.toml`, and waits until that is in force.
+    /// Rewrites `rules.toml` and waits for the reload.
     pub fn reload(&self, rules: &str) {
         self.rewrite("rules.toml", rules);
     }
 
-    /// The same for any file.
+    /// Rewrites a watched file and waits for the reload.
     pub fn rewrite(&self, name: &str, text: &str) {
         let reloads = || self.metric(r#"reloads_total{result="ok"}"#);
         let before = reloads();
@@ -137,7 +137,7 @@ impl Server {
         get(self.port, target)
     }
 
-    /// A connection on which nothing is sent.
+    /// Connects from the address `from`, and sends nothing.
     pub fn connect(&self, from: &str) -> TcpStream {
         self.get("/").from(from).connect()
     }
@@ -152,7 +152,7 @@ impl Server {
         response["quotas"][0]["used"].as_u64().unwrap_or_else(|| panic!("{response}"))
     }
 
-    /// The most memory that it has held so far.
+    /// The server's peak resident memory.
     #[cfg(target_os = "linux")]
     pub fn peak_kib(&self) -> u64 {
         let status =
@@ -169,7 +169,7 @@ impl Server {
     }
 }
 
-/// The flags for a Redis whose deadline a busy machine does not reach.
+/// The flags for a Redis store, with a timeout that a busy machine does not reach.
 pub fn redis_flags(url: &str) -> String {
     format!("--store {url} --store-timeout 30s")
 }

@@ -1,4 +1,4 @@
-//! Requests in flight, through the proxy and through the JSON API.
+//! Concurrency limits, through the proxy and through the JSON API.
 
 use std::io::Write;
 use std::net::{TcpListener, TcpStream};

@@ -144,7 +144,7 @@ fn refusal(files: &[(&str, &str)]) -> String {
     run.err
 }
 
-/// `middle`, as often as fits in 8 MB.
+/// Builds a file that repeats `middle` up to 8 MB.
 fn filled(start: &str, middle: &str, end: &str) -> String {
     [start, &middle.repeat(8_000_000 / middle.len()), end].concat()
 }

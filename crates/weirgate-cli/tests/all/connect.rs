@@ -9,7 +9,7 @@ use testkit::{
 use crate::application::Application;
 use crate::command::*;
 
-/// With a deadline that a busy machine does not reach, unless the flags have another.
+/// Runs `check --connect`. Unless the flags set a timeout, it uses one that a busy machine meets.
 pub fn connect(flags: &str) -> Finished {
     let folder =
         folder(&[("rules.toml", b"store_timeout = '30s'\n[[rule]]\nname = 'api'\nlimit = '5/1m'")]);
@@ -19,7 +19,7 @@ pub fn connect(flags: &str) -> Finished {
     finished
 }
 
-/// The report.
+/// Asserts that the check passes, and returns its report.
 #[track_caller]
 pub fn passes(flags: &str) -> String {
     let Finished { code, out, err } = connect(flags);
@@ -36,7 +36,7 @@ pub fn fails(flags: &str) -> String {
     out
 }
 
-/// The one key that stays, to show that Redis has lost nothing.
+/// The only key left in Redis: the marker by which a loss of data is detected.
 pub const MARKER: &str = "weirgate:1:{registry}:marker";
 
 pub fn keys(redis: &Redis) -> Vec<String> {

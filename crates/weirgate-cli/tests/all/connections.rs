@@ -1,4 +1,4 @@
-//! Slow, many and odd clients.
+//! Slow clients, many clients, and malformed requests.
 
 use std::io::{ErrorKind, Read, Write};
 use std::net::{Shutdown, TcpStream};
@@ -182,7 +182,7 @@ const GET: &str = "GET / HTTP/1.1\r\nHost: a\r\n\r\n";
 #[test]
 fn a_close_behind_pipelined_requests_is_noticed() {
     let (server, upstream) = with_manual_upstream("--upstream-timeout 1h --idle-timeout 1h");
-    // What comes later stays unread in the socket, in front of the close.
+    // Later input stays unread in the socket, queued ahead of the close.
     for (later, is_reset) in [("", false), (GET, false), ("", true), (GET, true)] {
         let mut client = connect(&server);
         client.write_all(GET.repeat(2).as_bytes()).unwrap();

@@ -1,4 +1,4 @@
-//! Costs that are read from the answer. The formats are tested beside their reader.
+//! Costs that are read from the response. The formats have unit tests beside their parser.
 
 use std::io::{BufRead, BufReader};
 use std::net::TcpStream;
@@ -27,11 +27,11 @@ fn streamed() -> Value {
     json!({"stream": true, "stream_options": {"include_usage": true}})
 }
 
-/// Returns when so many events have come, after which the upstream stalls.
+/// Starts a stream whose upstream stalls after some events, and waits for those events.
 fn stalled(request: Request, events: usize) -> TcpStream {
     let mut stream = request.header("X-Stall", events.to_string()).open();
     assert_eq!(Response::read_head(&mut stream).status, 200);
-    // An event has two line ends, wherever the chunks are split. Those of the chunks follow a return.
+    // Each event has two bare LFs, however the chunks are split. Chunk framing uses CRLF.
     let lines = BufReader::new(&stream).split(b'\n').map(Result::unwrap);
     assert_eq!(lines.filter(|line| !line.ends_with(b"\r")).take(2 * events).count(), 2 * events);
     stream

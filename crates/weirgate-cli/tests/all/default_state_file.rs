@@ -1,4 +1,4 @@
-//! `serve` with the memory store, and no word about a state file.
+//! `serve` with the memory store and no `state_file` setting.
 
 use std::fs;
 use std::path::Path;

@@ -1,4 +1,4 @@
-//! `max_delay`. The order and the times are tested in the library, on a clock of its own.
+//! `max_delay`. Ordering and timing are tested in the library, with a manual clock.
 
 use std::io::{Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
@@ -19,7 +19,7 @@ fn keyed(server: &Server) -> Request {
     server.get("/").header("X-Key", "k")
 }
 
-/// Returns once it is waiting.
+/// Sends `request` and waits until the server is delaying it.
 fn delayed(server: &Server, request: &Request) -> TcpStream {
     let before = server.metric("delayed_requests_total");
     let stream = request.open();
@@ -31,7 +31,7 @@ fn delayed(server: &Server, request: &Request) -> TcpStream {
 fn of_twenty_at_once_fifteen_pass_and_five_are_refused_while_those_wait() {
     let redis = Redis::start();
     for store in [String::new(), redis_flags(&redis.url())] {
-        // A reset stands for a period that passes.
+        // A reset simulates the end of a period.
         let server = Server::with_rules(&rules("5/20m", "50m"), &store);
         let (responses, statuses) = std::sync::mpsc::channel();
         for mut stream in [(); 20].map(|()| keyed(&server).open()) {

@@ -1,4 +1,4 @@
-//! The documents, held to the command.
+//! Checks the documentation against the real command.
 
 use std::process::Command;
 

@@ -7,7 +7,7 @@ use crate::command::*;
 const RULES: &str =
     "[[rule]]\nname='login'\npath='/login'\nmethods='POST'\nhost='example.com'\nlimit='0/1m'";
 
-/// As an nginx that sends these headers asks.
+/// A forward auth request from an nginx that sends `X-Original-*`.
 fn original(server: &Server, method: &str, url: &str) -> Request {
     server.get("/auth").header("X-Original-URL", url).header("X-Original-Method", method)
 }

@@ -1,4 +1,4 @@
-//! Where messages to and from an upstream in HTTP/1 end.
+//! HTTP/1 message framing to and from the upstream.
 
 use std::io::{ErrorKind, Read, Write};
 

@@ -19,14 +19,14 @@ use crate::application::Application;
 use crate::command::*;
 use crate::connections::allow_many_sockets;
 
-/// It pings all the time.
+/// An HTTP/2 client that pings continuously.
 pub struct Client {
     sender: SendRequest<Full<Bytes>>,
     connection: JoinHandle<hyper::Result<()>>,
 }
 
 impl Client {
-    /// With a `window` of 0, no byte of a body can be sent to it.
+    /// With a `window` of 0, the server cannot send any body data.
     pub async fn connect(port: u16, from: [u8; 4], window: u32) -> Self {
         let socket = TcpSocket::new_v4().unwrap();
         socket.bind(SocketAddr::new(IpAddr::from(from), 0)).unwrap();

@@ -108,12 +108,13 @@ impl Signer {
         Self { alg, kid: alg.into(), public, sign: Box::new(sign) }
     }
 
-    /// An attacker's, who takes the RSA public key for a secret.
+    /// A signer for the algorithm confusion attack: the RSA public key as an HMAC secret.
     pub fn algorithm_confusion(kid: &str) -> Self {
         Self::with_secret("HS256", kid, RSA.public().as_ref())
     }
 
-    /// A value for `Authorization`. It is valid, but for what `claims` replace, or remove with null.
+    /// An `Authorization` value with a valid token. `claims` override the defaults, and null
+    /// removes one.
     pub fn bearer(&self, claims: Value) -> String {
         let mut all =
             json!({"iss": ISSUER, "aud": "api", "exp": now() + 3600, "jti": fastrand::u64(..)});
@@ -164,7 +165,7 @@ pub fn key_set(signers: &[&Signer]) -> String {
 
 pub struct KeyServer {
     pub url: String,
-    /// With none, it answers 503.
+    /// The key set to serve. With `None`, the server responds with 503.
     set: Mutex<Option<String>>,
     fetches: AtomicUsize,
 }
@@ -194,7 +195,7 @@ impl KeyServer {
         server
     }
 
-    /// With no signers, it is down.
+    /// Publishes the signers' keys. An empty list simulates an outage.
     pub fn publish(&self, signers: &[&Signer]) {
         *self.set.lock().unwrap() = (!signers.is_empty()).then(|| key_set(signers));
     }

@@ -37,7 +37,7 @@ fn limit_of(request: Request) -> String {
     request.send().field("ratelimit-policy").split(['=', ';']).nth(2).unwrap().into()
 }
 
-/// Whether its claims are used.
+/// Whether the server uses the token's claims.
 pub fn is_accepted(server: &Server, signer: &Signer) -> bool {
     is_accepted_with(server, signer, json!({}))
 }
@@ -48,7 +48,7 @@ fn is_accepted_with(server: &Server, signer: &Signer, mut claims: Value) -> bool
     limit_of(with_token(server, &signer.bearer(claims))) == "1000"
 }
 
-/// `jwt` is all that the file says of tokens. It may name the files `secret` and `keys.json`.
+/// `jwt` is the rules file's JWT section. It may name the files `secret` and `keys.json`.
 fn configured(jwt: &str, rule: &str, signers: &[&Signer]) -> Server {
     let rules = format!("{jwt}\n[[rule]]\nname = 'api'\nlimit = '100/1h'\n{rule}");
     let set = key_set(signers);
@@ -223,7 +223,7 @@ fn a_signature_that_is_respelled_is_still_the_users() {
     let server = with_keys(&[&rsa], BY_SUB);
     let valid = rsa.bearer(json!({"sub": "alice"}));
     let (message, signature) = valid.rsplit_once('.').unwrap();
-    // The last letter has four bits that stand for nothing.
+    // The last base64 character has four unused bits.
     let (start, last) = signature.split_at(signature.len() - 1);
     for signature in [
         format!("{signature}=="),

@@ -1,4 +1,4 @@
-//! An upstream that answers as language models do. The prompt always takes 10 tokens.
+//! A mock LLM API as the upstream. The prompt always counts as 10 tokens.
 
 use std::convert::Infallible;
 use std::io::Write;
@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 
 use crate::application::runtime;
 
-/// Returns the flag for it.
+/// Starts the mock, and returns the `--upstream` flag for it.
 ///
 /// It writes `X-Tokens` tokens, or 30. `X-Stall` has it stop after so many events, `X-Padding` adds so
 /// many bytes, and `X-Gzip` has it compress unasked. `X-Status` is the status. `X-Body` and `X-Type`

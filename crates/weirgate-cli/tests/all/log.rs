@@ -1,4 +1,4 @@
-//! A log that nobody reads.
+//! The log, when nothing reads standard error.
 
 use std::fs::{File, OpenOptions};
 use std::io::{BufRead, BufReader, Write};
@@ -9,7 +9,7 @@ use testkit::{eventually, get};
 
 use crate::command::*;
 
-/// `serve --config rules.toml`, and the pipe that is its standard error, which is full.
+/// Starts `serve` with a full pipe as its standard error, and also returns the pipe.
 pub fn with_full_pipe(rules: &str, flags: &str) -> (Server, File) {
     let folder = folder(&[("rules.toml", rules.as_bytes())]);
     let path = folder.path().join("log");

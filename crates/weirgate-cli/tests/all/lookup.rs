@@ -12,7 +12,7 @@ fn look_up(server: &Server, key: impl Into<Value>) -> Value {
     call(server, "/v1/lookup", json!({"key": key.into()}))
 }
 
-/// These members of each standing.
+/// Selects these fields from each rule in a lookup's response.
 fn columns(response: &Value, names: &[&str]) -> Value {
     let row = |quota_status: &Value| {
         names.iter().map(|name| quota_status[name].clone()).collect::<Value>()

@@ -4,7 +4,7 @@ use testkit::{assert_contains, get};
 
 use crate::command::*;
 
-/// The names of the rules that a response's fields show.
+/// The names of the rules in a response's `RateLimit` headers.
 pub fn matched_rules(request: testkit::Request) -> Vec<String> {
     let field = request.send().header("ratelimit").unwrap_or_default();
     field.split('"').skip(1).step_by(2).map(str::to_owned).collect()

@@ -1,4 +1,4 @@
-//! A POST that names another method, and `check` held to what `serve` does.
+//! Method overrides in a POST, and whether `check` agrees with `serve`.
 
 use testkit::{Request, assert_contains, post};
 

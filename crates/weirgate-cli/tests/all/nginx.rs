@@ -7,14 +7,14 @@ use testkit::{Process, free_port};
 
 use crate::command::{command_of, folder};
 
-/// It reads `nginx.conf` in the current folder.
+/// An nginx command that reads `nginx.conf` from the current folder.
 pub fn command() -> Command {
     let mut nginx = command_of("nginx", "-p . -c nginx.conf -e stderr -g");
     nginx.arg("daemon off; master_process off; pid nginx.pid;");
     nginx
 }
 
-/// Makes it write only where it may without being root.
+/// Changes a configuration so that nginx writes only to paths that need no root.
 pub fn unprivileged(settings: &str) -> String {
     let kinds = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"];
     let temporary = kinds.map(|kind| format!("{kind}_temp_path {kind};")).concat();

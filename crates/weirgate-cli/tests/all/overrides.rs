@@ -121,7 +121,7 @@ fn the_listed_pages_can_be_restored_to_another_store() {
         set(&server, json!({"overrides": items.collect::<Vec<_>>()}));
     }
     let own = ["9/1s", "900/month in Asia/Tokyo"];
-    // Ends are listed to the nearest second, so one in the middle of a second could go either way.
+    // Expiry times are rounded to seconds, so one near a half second could round either way.
     let end = format!("{:.0}", jiff::Timestamp::now() + jiff::SignedDuration::from_hours(7 * 24));
     let key = json!({"ip": "2001:db8::1"});
     set(&server, json!({"rule": "api", "key": key, "limit": own, "expires_at": end}));

@@ -19,7 +19,7 @@ fn as_acme(server: &Server, path: &str) -> Request {
     server.get(path).header("X-API-Key", "acme")
 }
 
-/// Of the month, and of the places.
+/// The tier, the month's usage and limit, and the concurrency slots in use.
 fn usage(server: &Server) -> Value {
     let usage = as_acme(server, "/usage").send().json();
     let [_, month, slots] = &usage["quotas"].as_array().unwrap()[..] else { panic!("{usage}") };
@@ -47,7 +47,7 @@ fn guess_until_banned(server: &Server) {
     assert_eq!(log_in(server, "200").send().json()["code"], "banned");
 }
 
-/// The only one.
+/// Returns the only ban in the list.
 fn listed_ban(server: &Server) -> Value {
     let page = list(server, "/v1/bans", "");
     let [ban] = &page["items"].as_array().unwrap()[..] else { panic!("{page}") };

@@ -221,7 +221,7 @@ fn websockets_pass_and_other_upgrades_do_not() {
         for (text, pause) in [("one", 1200), ("two", 0)] {
             socket.send(text.into()).unwrap();
             assert_eq!(socket.read().unwrap(), text.into());
-            // A quiet socket is not a slow header.
+            // `header_timeout` must not apply to an idle tunnel.
             std::thread::sleep(std::time::Duration::from_millis(pause));
         }
     });
@@ -273,8 +273,8 @@ fn only_an_idempotent_request_is_retried_when_a_pooled_connection_closes() {
 fn a_connection_is_not_used_after_the_pools_idle_time() {
     let (server, upstream) = with_manual_upstream("--upstream-idle-timeout 20ms");
     std::thread::spawn(move || {
-        // It hangs up on a request that comes to a connection a second time, as if it had just
-        // found the connection idle.
+        // The upstream closes a connection on its second request, as if the idle timeout had just
+        // fired.
         for mut stream in std::iter::repeat_with(|| take_request(&upstream)).take(60) {
             stream.write_all(OK).unwrap();
             std::thread::spawn(move || stream.read(&mut [0]));

@@ -11,7 +11,7 @@ use crate::command::*;
 const ON: &str = "--limit 2/1h --proxy-protocol --trusted-proxy 127.0.0.1";
 const REQUEST: &str = "GET / HTTP/1.1\r\nHost: a\r\n\r\n";
 
-/// It passes TCP on to `server`, with this option.
+/// Starts HAProxy in TCP mode in front of `server`, with this option.
 fn haproxy(server: &Server, option: &str) -> (Process, u16) {
     let port = free_port();
     let settings = format!(

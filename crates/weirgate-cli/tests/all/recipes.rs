@@ -34,7 +34,7 @@ pub fn deployed(file: &str) -> String {
     std::fs::read_to_string(repository().join("deploy").join(file)).unwrap()
 }
 
-/// Puts each port in place of the number that stands for it.
+/// Replaces the recipe's port numbers with free ports.
 pub fn with_ports(text: &str, ports: &[(&str, u16)]) -> String {
     let change = |word: &str| {
         let digits = word.trim_end_matches(|c: char| !c.is_ascii_digit());
@@ -56,15 +56,15 @@ pub fn envoy(file: &str) -> Command {
 
 struct Recipe {
     files: &'static [&'static str],
-    /// As in the recipe's first lines.
+    /// Weirgate's flags, as given at the top of the recipe.
     flags: &'static str,
     command: fn() -> Command,
-    passes_fields_on: bool,
+    forwards_headers: bool,
     /// The comments that a user behind a load balancer turns into settings.
     for_balancer: &'static [&'static str],
 }
 
-/// A recipe at work.
+/// A running recipe.
 struct Site {
     port: u16,
     server: Server,
@@ -117,7 +117,7 @@ const FORGERIES: [(&str, &str); 8] = [
     ("Connection", "X-Forwarded-Uri, X-Forwarded-For"),
 ];
 
-/// It refuses what looks like gRPC in that form, and does not let `Connection` name its headers.
+/// Envoy itself rejects some forgeries: apparent gRPC, and a `Connection` that names its headers.
 fn is_envoys_own_refusal(response: &testkit::Response) -> bool {
     response.header("grpc-status").is_some_and(|status| status != "0")
         || (response.status == 400 && response.field("server") == "envoy")
@@ -127,7 +127,7 @@ fn enforces_limits(recipe: &Recipe) {
     let mut redis = Redis::start();
     let Site { port, mut server, application, _proxy, _home } =
         recipe.start(&format!("--store {} --store-timeout 1500ms", redis.url()), |text| text);
-    let passes_fields_on = recipe.passes_fields_on;
+    let forwards_headers = recipe.forwards_headers;
     assert_eq!(get(port, "/free").send().header("ratelimit"), None);
 
     let login = post(port, "/login?next=1", "text/plain", "x".repeat(200_000))
@@ -138,7 +138,7 @@ fn enforces_limits(recipe: &Recipe) {
         (&first.json()["target"], &first.json()["received"]),
         (&"/login?next=1".into(), &200_000.into())
     );
-    assert_eq!(first.header("ratelimit"), passes_fields_on.then(|| r#""login";r=1;t=3600"#.into()));
+    assert_eq!(first.header("ratelimit"), forwards_headers.then(|| r#""login";r=1;t=3600"#.into()));
     assert_eq!(login.status(), 200, "each request is charged once");
 
     let login = self::login(port);
@@ -177,7 +177,7 @@ fn forwards_other_headers(recipe: &Recipe) {
     let site = recipe.start("--headers legacy --cors-origin https://app.example", |text| text);
     let request = login(site.port).header("Origin", "https://app.example");
     let [first, _, refusal] = [(); 3].map(|()| request.send());
-    let remaining = recipe.passes_fields_on.then(|| "1".into());
+    let remaining = recipe.forwards_headers.then(|| "1".into());
     assert_eq!(first.header("x-ratelimit-remaining"), remaining);
     assert_eq!(first.header("ratelimit"), None);
 
@@ -189,7 +189,7 @@ fn forwards_other_headers(recipe: &Recipe) {
     testkit::assert_contains!(refusal.field("vary"), "Origin");
 }
 
-/// With the recipe's own cap on heads, and without it, when Weirgate turns them away itself.
+/// Runs with the recipe's limit on head size, and without it, so that Weirgate rejects the heads.
 fn unusual_heads_do_not_bypass_limits(recipe: &Recipe) {
     let uncapped = |text: String| text.replace("32KB", "1MB").replace("32768", "1048576");
     for site in [recipe.start("", |text| text), recipe.start("", uncapped)] {
@@ -201,7 +201,7 @@ fn unusual_heads_do_not_bypass_limits(recipe: &Recipe) {
         let odd_target = Request::new(site.port, "POST", "/login?<\"").host("example.com");
         let odd = [padded(100_000), padded(900_000), many_fields, odd_target.from("127.0.0.2")];
         for request in odd.iter().cycle().take(40) {
-            // The proxy itself may close on it.
+            // The proxy may close the connection without a response.
             _ = std::io::Read::read(&mut request.open(), &mut [0]);
             assert_eq!(login.status(), 429);
         }
@@ -263,7 +263,7 @@ cases!(
         files: &["nginx.conf"],
         flags: "--forward-auth-headers x-forwarded --refusal-status 403",
         command: nginx::command,
-        passes_fields_on: true,
+        forwards_headers: true,
         for_balancer: &["set_real_ip_from", "real_ip_header"],
     }
 );
@@ -294,7 +294,7 @@ cases!(
         files: &["envoy/ext_authz.yaml"],
         flags: "--forward-auth-headers none --refusal-status 403",
         command: || envoy("ext_authz.yaml"),
-        passes_fields_on: true,
+        forwards_headers: true,
         for_balancer: &[],
     }
 );
@@ -306,7 +306,7 @@ cases!(
         files: &["Caddyfile"],
         flags: "--forward-auth-headers x-forwarded",
         command: || command_of("caddy", "run --config Caddyfile"),
-        passes_fields_on: true,
+        forwards_headers: true,
         for_balancer: &["trusted_proxies", "header_up"],
     }
 );
@@ -318,7 +318,7 @@ cases!(
         files: &["traefik/traefik.yml", "traefik/routes.yml"],
         flags: "--forward-auth-headers x-forwarded",
         command: || command_of("traefik", "--configFile traefik.yml"),
-        passes_fields_on: false,
+        forwards_headers: false,
         for_balancer: &["forwardedHeaders"],
     }
 );

@@ -1,4 +1,4 @@
-//! Which requests meet which rules, and under which key.
+//! Which requests match which rules, and under which key.
 
 use testkit::Request;
 

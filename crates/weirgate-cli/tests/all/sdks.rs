@@ -33,7 +33,7 @@ fn sdks_are_charged_their_tokens_and_retry_only_where_that_helps() {
         assert_eq!(server.used("long", sdk), 40);
     }
     assert_eq!((&report["image"], server.used("vision", "openai")), (&"a".repeat(30).into(), 40));
-    // One each. A retry at once would be refused again.
+    // One refusal for each SDK, since an immediate retry would be refused again.
     assert_eq!(server.metric(r#"decisions_total{rule="long",outcome="refused"}"#), 2.0);
     assert!(server.metric(r#"decisions_total{rule="brief",outcome="refused"}"#) <= 2.0);
 }

@@ -1,4 +1,4 @@
-//! `serve` with flags, answering by itself.
+//! `serve` configured by flags, without an upstream.
 
 use std::time::Duration;
 

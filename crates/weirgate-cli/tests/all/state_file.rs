@@ -78,8 +78,8 @@ fn load(port: u16, round: u32, responses: &AtomicU64) -> std::io::Result<()> {
     Ok(())
 }
 
-/// In most rounds a call that has been confirmed shows what must have been saved. In the others a
-/// pause does, which is twice the promise, since the machine may be busy.
+/// In most rounds, a confirmed admin call marks what must have been saved. The others wait for
+/// twice the documented save interval, to allow for a busy machine.
 #[test]
 fn twenty_kills_under_load_leave_a_file_that_opens_and_has_what_was_promised() {
     let home = folder(&[]);
@@ -171,7 +171,7 @@ fn on_a_full_disk_limits_go_on_and_the_failure_shows() {
     assert_eq!(used(&Server::start(&flags(home.path()))), 6);
 }
 
-/// Under `prlimit`, with its output in a pipe.
+/// Starts the server under `prlimit`, with its output in a pipe.
 #[cfg(target_os = "linux")]
 fn limited(limit: &str, flags: &str) -> std::process::Command {
     let script = format!("exec prlimit {limit} \"$0\" serve {flags} > >(cat) 2>&1");
@@ -208,7 +208,7 @@ fn an_access_log_that_reaches_the_limit_on_files_stops_nothing() {
     assert!(server.process.is_running());
 }
 
-/// Each kill comes a little later after the first sign of the file.
+/// Each round kills the server a little later after the file appears.
 #[test]
 fn a_kill_while_the_file_is_first_made_leaves_nothing_in_the_way() {
     for round in 0..12 {

@@ -5,7 +5,7 @@ use testkit::{Process, Redis, assert_contains, free_port};
 use crate::command::*;
 use crate::connect::{fails, holds};
 
-/// Also returns the flag that names it.
+/// Starts twemproxy, and also returns the `--store` flag for it.
 fn twemproxy(servers: &[Redis], setting: &str) -> (Process, String) {
     let port = free_port();
     let servers: String =

@@ -1,4 +1,4 @@
-//! Answers that come before the request's body has been read.
+//! Responses that arrive before the request body has been read.
 
 use std::io::{Read, Write};
 use std::net::TcpStream;
@@ -173,7 +173,7 @@ fn only_the_upstream_triggers_100_continue() {
     assert_eq!((refusal.status, &*refusal.field("connection")), (413, "close"));
     await_close(client);
 
-    // The second upstream knows nothing of expectations, and just waits.
+    // The second upstream ignores `Expect`, and just waits for the body.
     for asks in [&b"HTTP/1.1 100 Continue\r\n\r\n"[..], b""] {
         let mut client = expecting.open();
         let mut stream = take_request(&upstream);

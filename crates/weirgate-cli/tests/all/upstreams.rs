@@ -201,7 +201,7 @@ fn an_upstream_that_is_silent_or_gone_is_unavailable() {
 
 #[test]
 fn a_client_in_http1_reaches_an_upstream_in_http2() {
-    // Another instance speaks it, and passes the request on.
+    // A second instance serves as the HTTP/2 upstream, and forwards the request.
     let inner = Server::start(&format!("--limit 99/1h {}", Application::start().flag()));
     let upstream = format!("--upstream h2c://127.0.0.1:{}", inner.port);
     let server = Server::start(&format!("--limit 99/1h {upstream}"));
@@ -276,7 +276,7 @@ fn grpc_is_reached_at_a_socket() {
 
 #[test]
 fn a_call_that_the_proxy_itself_rejects_gets_a_grpc_status() {
-    // It takes the connection and says nothing, while the client sends nothing.
+    // The upstream accepts the connection and never responds, and the client sends no message.
     let upstream = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     let flags = format!("--upstream h2c://{}", upstream.local_addr().unwrap());
     let server = Server::start(&format!("--limit 9/1h --upstream-timeout 200ms {flags}"));

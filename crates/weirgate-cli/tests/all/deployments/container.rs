@@ -19,7 +19,7 @@ pub struct Spec {
     /// The program's name, and its arguments.
     pub command: Vec<String>,
     pub env: Vec<(String, String)>,
-    /// The path and the text of each.
+    /// The path and the contents of each file.
     pub files: Vec<(String, String)>,
     /// The folders that outlast the container.
     pub volumes: Vec<String>,
@@ -43,7 +43,7 @@ impl Container {
         Self { process: sandbox.run(), sandbox }
     }
 
-    /// The port that stands for the recipe's `port`.
+    /// The free port that replaces the recipe's `port`.
     pub fn port(&self, port: impl ToString) -> u16 {
         self.sandbox.localize(&port.to_string()).parse().unwrap()
     }

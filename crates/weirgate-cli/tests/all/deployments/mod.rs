@@ -14,7 +14,7 @@ use serde_json::Value;
 
 use crate::command::finish;
 
-/// Its output, once it has succeeded.
+/// Asserts that the command succeeds, and returns its output.
 fn succeed(command: &mut Command) -> String {
     let run = finish(command);
     assert_eq!(run.code, 0, "{}{}", run.out, run.err);

@@ -17,9 +17,9 @@ pub fn path_of(manifest: &str) -> PathBuf {
 }
 
 pub struct Pod {
-    /// All that its manifest has.
+    /// All the objects in the pod's manifest.
     pub objects: Value,
-    /// The last of its containers. No other is run.
+    /// The pod's last container, which is the only one that runs.
     pub container: Container,
 }
 
@@ -73,7 +73,7 @@ impl Pod {
         &workload(&self.objects)["template"]
     }
 
-    /// From its name or its number.
+    /// Resolves a port's name or number.
     pub fn port(&self, port: &Value) -> u16 {
         let ports = &self.containers().last().unwrap()["ports"];
         self.container

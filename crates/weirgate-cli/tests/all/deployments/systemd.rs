@@ -1,4 +1,4 @@
-//! The unit's commands, with a socket in systemd's place.
+//! The unit's commands, with a test socket as `NOTIFY_SOCKET`.
 
 use std::os::unix::net::UnixDatagram;
 use std::process::Command;

@@ -1,4 +1,4 @@
-//! What a request is charged, and what it is told.
+//! What a call is charged, and what its response says.
 
 use std::time::Duration;
 

@@ -1,4 +1,4 @@
-//! Reading, checking and reloading the files.
+//! Loading, checking and reloading Envoy's YAML files.
 
 use std::os::unix::fs::symlink;
 use std::path::Path;
@@ -239,7 +239,8 @@ fn files_of_one_domain_are_merged_only_when_asked() {
     assert_eq!([service.passes(&["a=1"]), service.passes(&["b=1"])], [[false]; 2]);
 }
 
-/// As the kubelet does: a new folder, a link that is renamed into place, and a link for each file.
+/// Updates files as the kubelet does: a new folder, an atomically renamed symlink, and a symlink
+/// for each file.
 fn swap(home: &Path, version: u8, files: &[(&str, String)]) {
     let name = format!("..2026_{version}");
     std::fs::create_dir(home.join(&name)).unwrap();

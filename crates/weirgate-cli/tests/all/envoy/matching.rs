@@ -1,4 +1,4 @@
-//! Which limit a descriptor meets.
+//! Which limit a descriptor matches.
 
 use super::*;
 

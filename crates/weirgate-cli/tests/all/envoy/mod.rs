@@ -37,7 +37,7 @@ pub struct Service {
 }
 
 impl Service {
-    /// `descriptors` are those of the domain `edge`.
+    /// Starts the service with `descriptors` under the domain `edge`.
     pub fn start(descriptors: &str, flags: &str) -> Self {
         Self::in_folder(folder(&[("edge.yaml", file(descriptors).as_bytes())]), flags)
     }
@@ -88,7 +88,7 @@ impl Service {
         self.send(descriptors.iter().map(|text| descriptor(text)))
     }
 
-    /// Whether it passes, each of `N` times.
+    /// Sends the call `N` times, and returns whether each was allowed.
     pub fn passes<const N: usize>(&self, descriptors: &[&str]) -> [bool; N] {
         [(); N].map(|()| is_ok(&self.ask(descriptors)))
     }
@@ -119,7 +119,7 @@ pub fn request(descriptors: impl IntoIterator<Item = Descriptor>) -> RateLimitRe
     }
 }
 
-/// From `key=value,key=value`.
+/// Parses a descriptor from `key=value,key=value`.
 pub fn descriptor(text: &str) -> Descriptor {
     let pairs = text.split(',').map(|pair| pair.split_once('=').unwrap());
     let entries = pairs.map(|(key, value)| Entry { key: key.into(), value: value.into() });

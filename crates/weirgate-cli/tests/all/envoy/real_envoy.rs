@@ -18,7 +18,7 @@ struct Site {
 }
 
 impl Site {
-    /// `timeout` is that of Envoy's calls.
+    /// `timeout` is Envoy's timeout for calls to the service.
     fn start(timeout: &str, flags: &str) -> Self {
         let redis = Redis::start();
         let limits = deployed("envoy/limits/edge.yaml");
@@ -117,7 +117,7 @@ fn a_cost_from_the_response_spends_the_budget() {
 fn envoys_timeout_bounds_the_wait_for_redis() {
     let site = Site::start("0.2s", "--on-store-failure deny");
     site.redis.process.signal("STOP");
-    // A call that Envoy gives up on passes, so only an answer in time can refuse.
+    // Envoy allows a request whose call times out, so a refusal proves a timely response.
     eventually("a refusal comes in time", || get(site.port, "/").status() == 429);
     let late = |service: &Service| service.server.metric(r#"store_failures_total{cause="late"}"#);
     assert!(site.services.iter().map(late).sum::<f64>() > 0.0);

@@ -5,7 +5,7 @@ use testkit::Redis;
 
 use super::*;
 
-/// With Envoy's `grpc-timeout`. The client itself stays, however busy the machine is.
+/// Sends Envoy's `grpc-timeout` but does not enforce it, so a busy machine cannot cancel the call.
 fn ask(service: &Service, descriptor: Descriptor) -> RateLimitResponse {
     let message = request([descriptor]).encode_to_vec();
     let (_, body) = service.send_bytes(METHOD, "20m", framed(&message));

@@ -23,7 +23,7 @@ limit = '10/1s'
 shadow = true
 ";
 
-/// While it runs `test`, ten clients are refused, each in turn the most.
+/// Runs `test` while ten clients are being refused, and the most refused one keeps changing.
 fn with_refusals(test: impl FnOnce(&Browser)) {
     let server = Server::with_rules(RULES, "");
     let browser = open(&server);

@@ -50,7 +50,7 @@ pub async fn send(
             }
         };
         let mut exchange = Exchange::start(connection, request, forwarding, upload);
-        // The answer's headers go where the request's were, which saves their allocation.
+        // The response reuses the request's `HeaderMap`, which saves an allocation.
         match poll_fn(|cx| exchange.poll_head(cx, &request.method, &mut request.headers)).await {
             Ok(head) => {
                 return exchange.into_response(head, std::mem::take(&mut request.headers), pool);
