@@ -15,7 +15,7 @@ fn each_kind_of_response_leaves_its_connection_ready_for_the_next() {
     stream.write_all(OK).unwrap();
     assert_eq!(Response::read(&mut client).body, "ok");
 
-    for (method, response, status, body) in [
+    for (method, raw, status, body) in [
         ("HEAD", "200 OK\r\nContent-Length: 9\r\n\r\n", 200, ""),
         ("GET", "204 No Content\r\n\r\n", 204, ""),
         ("GET", "304 Not Modified\r\nContent-Length: 9\r\n\r\n", 304, ""),
@@ -37,12 +37,12 @@ fn each_kind_of_response_leaves_its_connection_ready_for_the_next() {
         let mut client =
             Request::new(server.port, method, "/").header("Connection", "close").open();
         assert_contains!(&read_head(&stream), method);
-        format!("HTTP/1.1 {response}").bytes().for_each(|byte| stream.write_all(&[byte]).unwrap());
+        format!("HTTP/1.1 {raw}").bytes().for_each(|byte| stream.write_all(&[byte]).unwrap());
         let response = Response::read(&mut client);
         assert_eq!(
             (response.status, &*response.body, response.header("link")),
             (status, body, None),
-            "{response}"
+            "{raw}"
         );
     }
 }

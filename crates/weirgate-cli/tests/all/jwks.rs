@@ -12,7 +12,7 @@ use crate::admin::call;
 use crate::application::Application;
 use crate::command::*;
 use crate::issuer::*;
-use crate::jwt::{BY_SUB, fetching, is_believed, rules, with_keys};
+use crate::jwt::{BY_SUB, fetching, is_accepted, rules, with_keys};
 
 #[test]
 fn a_key_may_be_in_any_base64_or_only_in_a_certificate() {
@@ -35,7 +35,7 @@ fn a_key_may_be_in_any_base64_or_only_in_a_certificate() {
     ];
     let server = with_keys(&Vec::from_iter(&signers), BY_SUB);
     for signer in &signers {
-        assert!(is_believed(&server, signer), "{}", signer.kid);
+        assert!(is_accepted(&server, signer), "{}", signer.kid);
     }
 }
 
@@ -90,7 +90,7 @@ fn a_new_key_is_fetched_and_invented_ones_cause_no_more_fetches() {
     eventually("the keys are fetched", || server.metric("jwt_keys") == 1.0);
     keys.publish(&[&old, &new]);
     let began = Instant::now();
-    eventually("the new key is picked up", || is_believed(&server, &new));
+    eventually("the new key is picked up", || is_accepted(&server, &new));
     assert_eq!(keys.fetches(), 2);
 
     let mut inventor = Signer::new("HS256", "");
@@ -121,8 +121,8 @@ fn a_key_that_is_replaced_under_its_kid_is_fetched() {
         let server = fetching(&keys, "");
         eventually("the keys are fetched", || server.metric("jwt_keys") == 1.0);
         keys.publish(&[&new]);
-        eventually("the new key is picked up", || is_believed(&server, &new));
-        assert_eq!([(); 5].map(|()| is_believed(&server, &old)), [false; 5]);
+        eventually("the new key is picked up", || is_accepted(&server, &new));
+        assert_eq!([(); 5].map(|()| is_accepted(&server, &old)), [false; 5]);
         assert_eq!(keys.fetches(), 2);
     }
 }
@@ -134,14 +134,14 @@ fn a_rotation_just_after_a_foreign_kid_takes_one_fetch_within_30_seconds() {
     let server = fetching(&keys, "");
     eventually("the keys are fetched", || server.metric("jwt_keys") == 1.0);
     eventually("the foreign kid costs a fetch", || {
-        !is_believed(&server, &foreign) && keys.fetches() == 2
+        !is_accepted(&server, &foreign) && keys.fetches() == 2
     });
     keys.publish(&[&new]);
     let rotated = Instant::now();
     eventually("the new key is picked up", || {
         // Requests that are counted by address would use up its quota.
         call(&server, "/v1/reset", json!({"rule": "api", "key": {"ip": "127.0.0.1"}}));
-        is_believed(&server, &new)
+        is_accepted(&server, &new)
     });
     assert!(rotated.elapsed() < Duration::from_secs(30));
     assert_eq!(keys.fetches(), 3);
@@ -155,7 +155,7 @@ fn a_key_set_may_redirect_on_its_own_origin() {
     for location in ["/jwks.json", "../jwks.json", &keys.url, "moved?moved?jwks.json"] {
         let server = Server::with_rules(&moved(location), "");
         eventually("the keys are fetched", || server.metric("jwt_keys") == 1.0);
-        assert!(is_believed(&server, &signer));
+        assert!(is_accepted(&server, &signer));
     }
     let elsewhere = format!("{}?token=hunter2", other.url);
     for (location, expected) in
@@ -174,7 +174,7 @@ fn a_key_set_that_is_down_shows_and_the_last_keys_hold() {
     let keys = KeyServer::start(&[]);
     let server = fetching(&keys, "refresh = '1s'");
     let status = || get(server.admin, "/v1/status").send().json()["jwt"].clone();
-    assert!(!is_believed(&server, &signer));
+    assert!(!is_accepted(&server, &signer));
     eventually("it is logged", || {
         server.process.output().contains("so no token verifies meanwhile")
     });
@@ -191,14 +191,14 @@ fn a_key_set_that_is_down_shows_and_the_last_keys_hold() {
 
     keys.publish(&[&signer]);
     eventually("it is fetched again", || server.metric("jwks_up") == 1.0);
-    assert!(is_believed(&server, &signer));
+    assert!(is_accepted(&server, &signer));
     assert!(!server.process.output().contains("a token does not name its client"));
     assert_contains!(connect().out, "usable      1 key");
 
     keys.publish(&[]);
     eventually("a refresh has failed", || server.metric("jwks_up") == 0.0);
     server.reload(&rules(&format!("jwks_url = '{}'", keys.url), BY_SUB));
-    assert!(is_believed(&server, &signer));
+    assert!(is_accepted(&server, &signer));
 }
 
 #[test]

@@ -4,7 +4,7 @@ use testkit::{Request, assert_contains, post};
 
 use crate::application::Application;
 use crate::command::*;
-use crate::matching::met;
+use crate::matching::matched_rules;
 
 const FORM: &str = "application/x-www-form-urlencoded";
 const MULTIPART: &str = "multipart/form-data; boundary=X";
@@ -54,10 +54,10 @@ fn a_rule_applies_to_the_method_that_a_post_names() {
     };
     for (method, is_met) in [("DELETE", true), ("POST", false)] {
         for request in overriding("/items/1", method) {
-            assert_eq!(met(request) == ["deletes"], is_met);
+            assert_eq!(matched_rules(request) == ["deletes"], is_met);
         }
         for request in overriding("/hook", method) {
-            assert_eq!(met(request) == ["keys"], is_met);
+            assert_eq!(matched_rules(request) == ["keys"], is_met);
         }
         for request in overriding("/archive", method) {
             assert_eq!(request.status(), if is_met { 403 } else { 200 });
@@ -67,16 +67,16 @@ fn a_rule_applies_to_the_method_that_a_post_names() {
     // A form that is too large to read may name any method. An upload still gets through.
     let padded = |path| post(server.port, path, FORM, format!("a={large}&_method=DELETE"));
     assert_eq!(
-        (met(padded("/items/1")), padded("/archive").status()),
+        (matched_rules(padded("/items/1")), padded("/archive").status()),
         (vec!["deletes".into()], 403)
     );
     let upload = part("file", &large);
     let report = post(server.port, "/archive", MULTIPART, &upload).send().json();
     assert_eq!(report["received"], upload.len());
     for (path, content_type) in [("/items/1", MULTIPART), ("/items/1", ""), ("/hook", MULTIPART)] {
-        assert!(met(post(server.port, path, content_type, &upload)).is_empty());
+        assert!(matched_rules(post(server.port, path, content_type, &upload)).is_empty());
     }
-    assert!(met(post(server.port, "/items/1", "application/json", &large)).is_empty());
+    assert!(matched_rules(post(server.port, "/items/1", "application/json", &large)).is_empty());
 }
 
 #[test]
@@ -113,7 +113,7 @@ fn check_and_serve_agree_on_any_request() {
 
         let out = check(RULES, &[], &Vec::from_iter(arguments.iter().map(String::as_str))).out;
         let told = out.split_once(" from 192.0.2.1 ").unwrap().1;
-        let expected = match (request.status(), &met(request)[..]) {
+        let expected = match (request.status(), &matched_rules(request)[..]) {
             (200, []) if told.starts_with("is exempt") => "is exempt".into(),
             (200, []) => "meets no rule".into(),
             (200, [rule]) => format!("{rule} "),

@@ -3,7 +3,7 @@
 use testkit::{Process, Redis, assert_contains, free_port};
 
 use crate::command::*;
-use crate::connect::{fails, holds};
+use crate::connect::{fails, passes};
 
 /// Starts twemproxy, and also returns the `--store` flag for it.
 fn twemproxy(servers: &[Redis], setting: &str) -> (Process, String) {
@@ -24,7 +24,7 @@ fn twemproxy(servers: &[Redis], setting: &str) -> (Process, String) {
 fn limits_hold_over_several_servers() {
     let servers = [(); 3].map(|()| Redis::start());
     let (_proxy, store) = twemproxy(&servers, r#"hash_tag: "{}""#);
-    assert_contains!(holds(&store), "routes by key");
+    assert_contains!(passes(&store), "routes by key");
 
     let rules = "[[rule]]\nname = 'api'\nkey = 'header:X-Key'\nlimit = ['4/1h', '9/1d']";
     let server = Server::with_rules(rules, &format!("{store} --store-timeout 30s"));

@@ -47,7 +47,7 @@ fn start(look_up: LookupFn) -> Arc<SharedLookup> {
     let lookup = Arc::new(SharedLookup::new());
     let result = lookup.clone();
     tokio::task::spawn_blocking(move || {
-        _ = result.set(look_up().map_err(|error| error.to_string()))
+        _ = result.set(look_up().map_err(|error| error.to_string()));
     });
     lookup
 }

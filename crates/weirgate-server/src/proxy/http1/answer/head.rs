@@ -112,7 +112,7 @@ impl FramingHeaders {
                     match token {
                         _ if token.eq_ignore_ascii_case(b"close") => self.has_close = true,
                         _ if token.eq_ignore_ascii_case(b"keep-alive") => {
-                            self.has_keep_alive = true
+                            self.has_keep_alive = true;
                         }
                         _ => names_headers = true,
                     }
