@@ -30,13 +30,14 @@ fn serving_goes_on_and_dropped_lines_are_counted() {
     let (mut server, pipe) = with_full_pipe("[[rule]]\nname = 'api'\nlimit = '1/1h'", "");
     let reset = serde_json::json!({"rule": "api", "key": "127.0.0.1"});
     // Each reset logs a line.
-    eventually("the queue overflows", || {
+    let has_overflowed = (0..20).any(|_| {
         for _ in 0..200 {
             assert_eq!(server.get("/").status(), 200);
             assert_eq!(server.call("/v1/reset", reset.clone()).status, 200);
         }
         server.metric("log_lines_dropped_total") > 0.0
     });
+    assert!(has_overflowed);
     assert_eq!(get(server.admin, "/healthz").status(), 200);
     let dropped = server.metric("log_lines_dropped_total");
     assert!((1.0..=200.0).contains(&dropped), "{dropped}");
