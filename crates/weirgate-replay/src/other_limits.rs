@@ -11,7 +11,7 @@ use weirgate::{Algorithm, Key, Quota};
 use weirgate_rules::rules::{Action, Conditions, Limit, Match, Matches, Rule, Rules};
 use weirgate_rules::text::round_numbers;
 
-use super::stage::{Answer, Stage};
+use super::replay_store::{LoggedResponse, ReplayStore};
 use super::tally::Tally;
 use super::trace::{Trace, TracedMatch};
 
@@ -59,12 +59,14 @@ pub fn replay(
         trials[group].push(Trial::new(candidate, members, rules, tallies, max_keys));
     }
     let mut last_time = 0;
-    trace.play(|time, answer, touches| {
+    trace.play(|time, response, traced_matches| {
         if std::mem::replace(&mut last_time, time) > time {
             trials.iter_mut().flatten().for_each(Trial::restart);
         }
-        for trial in touches.first().map_or(&mut [][..], |first| &mut trials[groups[first.rule]]) {
-            trial.play(time, answer, touches);
+        for trial in
+            traced_matches.first().map_or(&mut [][..], |first| &mut trials[groups[first.rule]])
+        {
+            trial.play(time, response, traced_matches);
         }
     })
 }
@@ -87,7 +89,7 @@ struct Trial<'a> {
     members: Vec<Member<'a>>,
     /// The members' rules, with their limiters.
     rules: Rules,
-    stage: Stage,
+    replay_store: ReplayStore,
     max_keys: usize,
 }
 
@@ -129,36 +131,36 @@ impl<'a> Trial<'a> {
             }
         };
         let members: Vec<_> = group.filter(can_refuse).map(member).collect();
-        let (rules, stage) = set_up(&members, max_keys);
-        Self { candidate, refused_clients: AHashSet::new(), members, rules, stage, max_keys }
+        let (rules, replay_store) = set_up(&members, max_keys);
+        Self { candidate, refused_clients: AHashSet::new(), members, rules, replay_store, max_keys }
     }
 
     fn restart(&mut self) {
-        (self.rules, self.stage) = set_up(&self.members, self.max_keys);
+        (self.rules, self.replay_store) = set_up(&self.members, self.max_keys);
     }
 
-    fn play(&mut self, time: u64, answer: Answer, touches: &[TracedMatch]) {
+    fn play(&mut self, time: u64, response: LoggedResponse, traced_matches: &[TracedMatch]) {
         let mut matches = Matches::default();
         let mut own = None;
-        for touch in touches {
-            let index = self.members.binary_search_by_key(&touch.rule, |member| member.at);
+        for traced in traced_matches {
+            let index = self.members.binary_search_by_key(&traced.rule, |member| member.at);
             let Some(index) =
-                index.ok().filter(|&index| self.members[index].may_refuse(touch.client))
+                index.ok().filter(|&index| self.members[index].may_refuse(traced.client))
             else {
                 continue;
             };
-            if touch.rule == self.candidate.rule {
-                own = Some((matches.0.len(), touch.client));
+            if traced.rule == self.candidate.rule {
+                own = Some((matches.0.len(), traced.client));
             }
             let rule = &self.rules.limiting[index];
-            let tier = touch.tier.map(|at| &rule.limit.tiers.all[at]);
-            matches.0.push(Match::new(rule, Key::from(&touch.client.to_le_bytes()), tier));
+            let tier = traced.tier.map(|at| &rule.limit.tiers.all[at]);
+            matches.0.push(Match::new(rule, Key::from(&traced.client.to_le_bytes()), tier));
         }
         if matches.0.is_empty() {
             return;
         }
-        self.stage.advance(time);
-        if let (Some(decision), Some((at, client))) = (answer.charge(&matches), own)
+        self.replay_store.advance(time);
+        if let (Some(decision), Some((at, client))) = (response.charge(&matches), own)
             && decision
                 .charges()
                 .nth(at)
@@ -171,10 +173,10 @@ impl<'a> Trial<'a> {
     }
 }
 
-fn set_up(members: &[Member<'_>], max_keys: usize) -> (Rules, Stage) {
-    let stage = Stage::new(max_keys);
+fn set_up(members: &[Member<'_>], max_keys: usize) -> (Rules, ReplayStore) {
+    let replay_store = ReplayStore::new(max_keys);
     let written = members.iter().map(|member| member.rule.clone()).collect();
-    (Rules::new(written, |name, limit| stage.limiter(name, limit, || ())), stage)
+    (Rules::new(written, |name, limit| replay_store.limiter(name, limit, || ())), replay_store)
 }
 
 impl Member<'_> {

@@ -127,42 +127,42 @@ pub struct Summary<'a> {
 
 impl Report {
     pub fn new(mut simulation: Simulation, parse_stats: ParseStats, disorder: &Disorder) -> Self {
-        let axis = simulation.ledger.over_time.axis();
-        let timeline = simulation.ledger.over_time.along(axis);
-        let off_the_charts = simulation.ledger.requests - timeline.requests();
+        let axis = simulation.totals.over_time.axis();
+        let timeline = simulation.totals.over_time.along(axis);
+        let off_the_charts = simulation.totals.requests - timeline.requests();
         let mut warnings = warnings::of(&simulation, &parse_stats, disorder, off_the_charts);
-        let clients = std::mem::take(&mut simulation.ledger.senders).len() as u64;
+        let clients = std::mem::take(&mut simulation.totals.senders).len() as u64;
         simulation.close();
 
-        let Simulation { rules, ledger, bounds, .. } = &simulation;
+        let Simulation { rules, totals, bounds, .. } = &simulation;
         let report = |(rule, tally): (&_, _)| RuleReport::new(rule, tally, axis, bounds.listed);
         let mut reports: Vec<_> =
-            rules.limiting.iter().map(|rule| &**rule).zip(&ledger.tallies).map(report).collect();
+            rules.limiting.iter().map(|rule| &**rule).zip(&totals.tallies).map(report).collect();
         warnings.extend(try_other_limits(&mut simulation, &mut reports));
 
-        let Simulation { rules, ledger, log_quality, .. } = &simulation;
+        let Simulation { rules, totals, log_quality, .. } = &simulation;
         let denials = rules.denials.rules.iter().map(|rule| Denial {
             name: rule.name.clone(),
             description: rule.scope(),
-            denied: ledger.denied.get(&rule.name).copied().unwrap_or(0),
+            denied: totals.denied.get(&rule.name).copied().unwrap_or(0),
         });
         let exemptions = rules.exemptions.rules.iter().map(|rule| Exemption {
             name: rule.name.clone(),
             description: rule.scope(),
-            exempt: ledger.exempt.get(&rule.name).copied().unwrap_or(0),
+            exempt: totals.exempt.get(&rule.name).copied().unwrap_or(0),
         });
         let for_requests = reports.into_iter().zip(&rules.limiting);
         let for_requests = for_requests.filter(|(_, rule)| !rule.limit.is_custom());
-        let (first, last) = ledger.first_and_last.unwrap_or_default();
+        let (first, last) = totals.first_and_last.unwrap_or_default();
         let mut formats = parse_stats.formats;
         formats.sort_by_key(|format| Reverse(format.lines));
         Self {
             formats,
-            requests: ledger.requests,
-            allowed: ledger.requests - ledger.refused,
-            refused: ledger.refused,
-            exempt: ledger.exempt.values().sum(),
-            denied: ledger.denied.values().sum(),
+            requests: totals.requests,
+            allowed: totals.requests - totals.refused,
+            refused: totals.refused,
+            exempt: totals.exempt.values().sum(),
+            denied: totals.denied.values().sum(),
             clients,
             without_path: log_quality.without_path,
             skipped_lines: parse_stats.skipped,
@@ -208,8 +208,8 @@ impl Report {
 /// Adds the results of other limits to `reports`, which has one report for each rule. Returns a
 /// warning if some were not tried.
 fn try_other_limits(simulation: &mut Simulation, reports: &mut [RuleReport]) -> Option<String> {
-    let trace = simulation.ledger.trace.take()?;
-    let Simulation { rules, ledger, settings, .. } = simulation;
+    let trace = simulation.totals.trace.take()?;
+    let Simulation { rules, totals, settings, .. } = simulation;
     let busy = reports
         .iter()
         .map(|report| report.requests)
@@ -234,7 +234,7 @@ fn try_other_limits(simulation: &mut Simulation, reports: &mut [RuleReport]) -> 
         }
     }
     let played =
-        other_limits::replay(&mut candidates, trace, rules, &ledger.tallies, settings.max_keys);
+        other_limits::replay(&mut candidates, trace, rules, &totals.tallies, settings.max_keys);
     if let Err(error) = played {
         return Some(format!("no other limits were tried, since a temporary file failed: {error}"));
     }

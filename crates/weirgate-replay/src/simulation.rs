@@ -12,7 +12,7 @@ use super::client_index::ClientIndex;
 use super::concurrency;
 use super::log::{Record, Sender, Wanted};
 use super::log_quality::LogQuality;
-use super::stage::{Answer, Stage};
+use super::replay_store::{LoggedResponse, ReplayStore};
 use super::tally::Tally;
 use super::timeline::Counts;
 use super::trace::{Trace, TracedMatch};
@@ -29,7 +29,7 @@ pub struct Simulation {
     pub settings: Settings,
     pub bounds: Bounds,
     pub rules: Rules,
-    pub ledger: Totals,
+    pub totals: Totals,
     pub log_quality: LogQuality,
     /// The names of the rules from which a concurrency limit was removed.
     pub left_out: Vec<String>,
@@ -37,9 +37,9 @@ pub struct Simulation {
     pub warnings: Vec<String>,
     /// The rules as configured, for rebuilding the limiters on a restart.
     written: Vec<Rule>,
-    stage: Stage,
+    replay_store: ReplayStore,
     /// Where the tallies' gauges keep fixed windows.
-    gauges: Stage,
+    gauges: ReplayStore,
     time: u64,
     earlier_evictions: u64,
 }
@@ -72,10 +72,10 @@ impl Simulation {
         let left_out = concurrency::leave_out(&mut written);
         let limits = written.iter().filter_map(Rule::limit);
         let mut tallies: Vec<_> = limits.map(|limit| Tally::new(limit, bounds.listed)).collect();
-        let (rules, stage, gauges) = set_up(&written, &mut tallies, &settings);
+        let (rules, replay_store, gauges) = set_up(&written, &mut tallies, &settings);
         let trace = bounds.tries_other_limits.then(|| Trace::new(tallies.len()));
         Self {
-            ledger: Totals { tallies, trace, ..Totals::default() },
+            totals: Totals { tallies, trace, ..Totals::default() },
             log_quality: LogQuality::new(rules.headers_read.clone()),
             settings,
             bounds,
@@ -83,7 +83,7 @@ impl Simulation {
             left_out,
             warnings,
             written,
-            stage,
+            replay_store,
             gauges,
             time: 0,
             earlier_evictions: 0,
@@ -98,14 +98,14 @@ impl Simulation {
     }
 
     pub fn evictions(&self) -> u64 {
-        self.earlier_evictions + self.stage.store.evictions()
+        self.earlier_evictions + self.replay_store.store.evictions()
     }
 
     pub fn play(&mut self, record: &Record) -> Result<(), BadUsage> {
         if std::mem::replace(&mut self.time, record.time) > record.time {
             self.restart();
         }
-        self.stage.advance(record.time);
+        self.replay_store.advance(record.time);
         self.gauges.advance(record.time);
 
         let clients = &self.settings.clients;
@@ -125,9 +125,9 @@ impl Simulation {
         };
         let mut matches = Matches::default();
         let judgement = self.rules.judge(&request, &mut matches).ok();
-        self.ledger.add(&request, judgement, &matches);
+        self.totals.add(&request, judgement, &matches);
 
-        if self.ledger.counters.max(self.ledger.senders.len()) <= self.bounds.clients {
+        if self.totals.counters.max(self.totals.senders.len()) <= self.bounds.clients {
             return Ok(());
         }
         Err(BadUsage(format!(
@@ -140,30 +140,34 @@ impl Simulation {
     /// Frees the memory that only further requests would need.
     pub fn close(&mut self) {
         self.restart();
-        self.ledger.tallies.iter_mut().for_each(Tally::close);
+        self.totals.tallies.iter_mut().for_each(Tally::close);
     }
 
     /// Restarts with empty stores, which is needed when a log goes back in time.
     fn restart(&mut self) {
         self.earlier_evictions = self.evictions();
-        (self.rules, self.stage, self.gauges) =
-            set_up(&self.written, &mut self.ledger.tallies, &self.settings);
+        (self.rules, self.replay_store, self.gauges) =
+            set_up(&self.written, &mut self.totals.tallies, &self.settings);
     }
 }
 
 /// Returns the rules, the store for their counters, and the store for the tallies' gauges.
-fn set_up(written: &[Rule], tallies: &mut [Tally], settings: &Settings) -> (Rules, Stage, Stage) {
-    let stage = Stage::new(settings.max_keys);
-    let gauges = Stage::new(usize::MAX);
+fn set_up(
+    written: &[Rule],
+    tallies: &mut [Tally],
+    settings: &Settings,
+) -> (Rules, ReplayStore, ReplayStore) {
+    let replay_store = ReplayStore::new(settings.max_keys);
+    let gauges = ReplayStore::new(usize::MAX);
     let mut at = 0;
     let rules = Rules::new(written.to_vec(), |name, limit| {
         let tally = &mut tallies[at];
         at += 1;
         tally.gauges.iter_mut().for_each(|gauge| gauge.restart(name, &gauges.store));
         let bans = tally.bans.clone();
-        stage.limiter(name, limit, move || _ = bans.fetch_add(1, Relaxed))
+        replay_store.limiter(name, limit, move || _ = bans.fetch_add(1, Relaxed))
     });
-    (rules, stage, gauges)
+    (rules, replay_store, gauges)
 }
 
 fn client_of(record: &Record, clients: &Clients) -> Client {
@@ -220,19 +224,19 @@ impl Totals {
         is_known: &mut bool,
     ) -> bool {
         let record = request.head;
-        let answer = Answer { status: record.status, bytes: record.bytes };
-        let Some(decision) = answer.charge(matches) else { return false };
-        let mut touches = smallvec::SmallVec::<[TracedMatch; 4]>::new();
+        let response = LoggedResponse { status: record.status, bytes: record.bytes };
+        let Some(decision) = response.charge(matches) else { return false };
+        let mut traced_matches = smallvec::SmallVec::<[TracedMatch; 4]>::new();
         for (found, quota_status) in matches.0.iter().zip(decision.charges()) {
             let tally = &mut self.tallies[found.rule.at];
             let client = tally.add(found, quota_status.filter(|its| !its.has_room()), request);
             let is_new = tally.clients[client].requests == 1;
             self.counters += usize::from(is_new);
             *is_known |= !is_new && found.counter() == request.client.key;
-            touches.push(TracedMatch::new(found, client));
+            traced_matches.push(TracedMatch::new(found, client));
         }
         if let Some(trace) = &mut self.trace {
-            trace.add(record.time, answer, &touches);
+            trace.add(record.time, response, &traced_matches);
         }
         !decision.is_allowed()
     }

@@ -12,7 +12,7 @@ use super::client_stats::ClientStats;
 use super::gauge::{Demand, Gauge};
 use super::log::Record;
 use super::refusals::Refusals;
-use super::stage::Answer;
+use super::replay_store::LoggedResponse;
 use super::timeline::Counts;
 
 const EXACT_PATHS: usize = 10_000;
@@ -79,9 +79,9 @@ impl Tally {
             self.refused_paths.add(request.target.shown_path().into());
             self.refusals.add(number, found, request, &self.clients);
         }
-        let answer = Answer { status: record.status, bytes: record.bytes };
-        let (counted, refunded) = if answer.counts_for(&found.rule.limit) {
-            (answer.cost(found), 0)
+        let response = LoggedResponse { status: record.status, bytes: record.bytes };
+        let (counted, refunded) = if response.counts_for(&found.rule.limit) {
+            (response.cost(found), 0)
         } else {
             (0, found.cost())
         };

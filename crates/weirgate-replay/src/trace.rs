@@ -8,7 +8,7 @@ use prost::Message;
 use tempfile::SpooledTempFile;
 use weirgate_rules::rules::Match;
 
-use super::stage::Answer;
+use super::replay_store::LoggedResponse;
 
 const MAX_IN_MEMORY: usize = 4 << 20;
 const PAGE_NUMBERS: usize = 1 << 15;
@@ -59,15 +59,20 @@ impl Trace {
         }
     }
 
-    pub fn add(&mut self, time: u64, answer: Answer, touches: &[TracedMatch]) {
+    pub fn add(&mut self, time: u64, response: LoggedResponse, traced_matches: &[TracedMatch]) {
         let step = time.wrapping_sub(std::mem::replace(&mut self.time, time));
-        let status = answer.status.map(u64::from);
+        let status = response.status.map(u64::from);
         let numbers = &mut self.page.numbers;
-        numbers.extend([step, optional(status), optional(answer.bytes), touches.len() as u64]);
-        for &TracedMatch { rule, client, tier } in touches {
+        numbers.extend([
+            step,
+            optional(status),
+            optional(response.bytes),
+            traced_matches.len() as u64,
+        ]);
+        for &TracedMatch { rule, client, tier } in traced_matches {
             numbers.extend([rule as u64, client as u64, optional(tier.map(|tier| tier as u64))]);
             let own = self.groups[rule];
-            let first = self.groups[touches[0].rule];
+            let first = self.groups[traced_matches[0].rule];
             if own != first {
                 self.groups
                     .iter_mut()
@@ -92,22 +97,25 @@ impl Trace {
     }
 
     /// Calls `visit` with each request, in order.
-    pub fn play(mut self, mut visit: impl FnMut(u64, Answer, &[TracedMatch])) -> io::Result<()> {
+    pub fn play(
+        mut self,
+        mut visit: impl FnMut(u64, LoggedResponse, &[TracedMatch]),
+    ) -> io::Result<()> {
         self.flush_page();
         let mut file = self.file?;
         file.rewind()?;
         let mut time = 0_u64;
-        let mut touches = Vec::new();
+        let mut traced_matches = Vec::new();
         for length in self.page_lengths {
             let mut bytes = vec![0; length];
             file.read_exact(&mut bytes)?;
             let page = Page::decode(&*bytes)?;
             let mut numbers = &page.numbers[..];
             while let Some((&[step, status, bytes, count], rest)) = numbers.split_first_chunk() {
-                let of_touches;
-                (of_touches, numbers) = rest.split_at(rest.len().min(3 * count as usize));
-                touches.clear();
-                touches.extend(of_touches.as_chunks().0.iter().map(|&[rule, client, tier]| {
+                let encoded;
+                (encoded, numbers) = rest.split_at(rest.len().min(3 * count as usize));
+                traced_matches.clear();
+                traced_matches.extend(encoded.as_chunks().0.iter().map(|&[rule, client, tier]| {
                     TracedMatch {
                         rule: rule as usize,
                         client: client as usize,
@@ -116,7 +124,11 @@ impl Trace {
                 }));
                 time = time.wrapping_add(step);
                 let status = status.checked_sub(1).map(|status| status as u16);
-                visit(time, Answer { status, bytes: bytes.checked_sub(1) }, &touches);
+                visit(
+                    time,
+                    LoggedResponse { status, bytes: bytes.checked_sub(1) },
+                    &traced_matches,
+                );
             }
         }
         Ok(())

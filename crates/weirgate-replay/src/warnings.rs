@@ -31,7 +31,7 @@ fn counted(number: u64, noun: &str, rest: &str) -> Option<String> {
 }
 
 fn of_format(simulation: &Simulation, parse_stats: &ParseStats) -> impl Iterator<Item = String> {
-    let requests = simulation.ledger.requests;
+    let requests = simulation.totals.requests;
     // Every log has some lines that are not requests, and some requests that are garbage.
     let if_many = |number: u64| if number > requests / 10 { number } else { 0 };
     let caveats = parse_stats.caveats.iter().map(|caveat| {
@@ -65,7 +65,7 @@ fn of_time(disorder: &Disorder, off_the_charts: u64) -> impl Iterator<Item = Str
     [late, restarts, counted(off_the_charts, "request", outliers)].into_iter().flatten()
 }
 
-fn of_clients(Simulation { ledger, log_quality, .. }: &Simulation) -> impl Iterator<Item = String> {
+fn of_clients(Simulation { totals, log_quality, .. }: &Simulation) -> impl Iterator<Item = String> {
     let from_proxies = counted(
         log_quality.from_proxies,
         "request",
@@ -79,7 +79,7 @@ fn of_clients(Simulation { ledger, log_quality, .. }: &Simulation) -> impl Itera
     );
     let ignored = ignored.filter(|_| log_quality.forwarding_tells_clients_apart());
     let is_explained = from_proxies.is_some() || ignored.is_some();
-    let only_one = (ledger.senders.len() == 1 && ledger.requests >= TOO_MANY_FOR_ONE && !is_explained)
+    let only_one = (totals.senders.len() == 1 && totals.requests >= TOO_MANY_FOR_ONE && !is_explained)
         .then(|| {
             "all requests came from one client; if that is a proxy, log the address behind it, and if \
              it is another field, give --format"

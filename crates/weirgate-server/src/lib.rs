@@ -37,7 +37,7 @@ use weirgate_rules::config::{Config, Flags, Folder, RuleFlags};
 use self::forward_auth::ForwardAuth;
 use self::net::Listener;
 pub use self::net::proxy_protocol;
-pub use self::proxy::http1::answer as upstream_response;
+pub use self::proxy::http1::response as upstream_response;
 pub use self::proxy::try_upstream;
 use self::proxy::{Backend, Proxy};
 use self::public::{Public, Role};

@@ -21,7 +21,7 @@ fn assert_found(content_type: &str, body: &[u8], field: &str, value: &[u8]) {
     let field = field.parse().unwrap();
     let content = read(content_type.as_bytes(), body, &field).unwrap();
     let found = content.get(&field).unwrap();
-    assert!(found.doubt.is_some() || found.values.iter().any(|other| other == value));
+    assert!(found.ambiguity.is_some() || found.values.iter().any(|other| other == value));
 }
 
 /// Asking for a stream's usage changes nothing else.

@@ -1,21 +1,21 @@
 //! Reads URL-encoded forms and query strings.
 
-use super::found::{Certainty, Findings};
+use super::found::{Certainty, FieldCollector};
 
-pub(super) fn read(text: &[u8], certainty: Certainty, findings: &mut Findings<'_>) {
-    read_pairs(text, certainty, findings);
+pub(super) fn read(text: &[u8], certainty: Certainty, collector: &mut FieldCollector<'_>) {
+    read_pairs(text, certainty, collector);
     // Older versions of Python, Go and Rack also end a pair at a semicolon.
     if text.contains(&b';') {
         for piece in text.split(|&byte| byte == b';') {
-            read_pairs(piece, Certainty::Loose, findings);
+            read_pairs(piece, Certainty::Possible, collector);
         }
     }
 }
 
-fn read_pairs(text: &[u8], certainty: Certainty, findings: &mut Findings<'_>) {
+fn read_pairs(text: &[u8], certainty: Certainty, collector: &mut FieldCollector<'_>) {
     for (name, value) in form_urlencoded::parse(text) {
-        for (field, matched) in findings.named(&name) {
-            findings.add(field, matched, certainty, value.as_bytes());
+        for (field, matched) in collector.named(&name) {
+            collector.add(field, matched, certainty, value.as_bytes());
         }
     }
 }

@@ -12,8 +12,8 @@ const NOT_UTF_8: &str = "must be sent in UTF-8";
 /// Whether every application would read a value, or only some.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Certainty {
-    Sure,
-    Loose,
+    Declared,
+    Possible,
 }
 
 #[derive(Default)]
@@ -22,19 +22,19 @@ pub struct Found {
     pub values: SmallVec<[Vec<u8>; 1]>,
     /// Whether a value was found under the field's exact name, in the format that the request
     /// declares.
-    pub is_sure: bool,
+    pub is_exact: bool,
     /// Why an application may read a value that is not in `values`. The text follows the field's
     /// name in an error message.
-    pub doubt: Option<&'static str>,
+    pub ambiguity: Option<&'static str>,
 }
 
-pub(super) struct Findings<'a> {
+pub(super) struct FieldCollector<'a> {
     pub fields: &'a [Field],
     /// Each result, with its field's index in `fields`.
     found: SmallVec<[(usize, Found); 2]>,
 }
 
-impl<'a> Findings<'a> {
+impl<'a> FieldCollector<'a> {
     pub fn new(fields: &'a [Field]) -> Self {
         Self { fields, found: SmallVec::new() }
     }
@@ -51,19 +51,19 @@ impl<'a> Findings<'a> {
     pub fn add(&mut self, field: usize, matched: PathMatch, certainty: Certainty, value: &[u8]) {
         match self.fields[field].position(matched) {
             Position::Above => return,
-            Position::Below => return self.doubt(field, NOT_TEXT),
+            Position::Below => return self.mark_ambiguous(field, NOT_TEXT),
             Position::At => {}
         }
         // The form parser replaces invalid UTF-8, and each application does that differently.
         if !str::from_utf8(value).is_ok_and(|text| !text.contains(char::REPLACEMENT_CHARACTER)) {
-            return self.doubt(field, NOT_UTF_8);
+            return self.mark_ambiguous(field, NOT_UTF_8);
         }
         let found = self.entry(field);
-        found.is_sure |= matched.is_exact && certainty == Certainty::Sure;
+        found.is_exact |= matched.is_exact && certainty == Certainty::Declared;
         match found.values.iter().any(|known| known == value) {
             true => {}
             false if found.values.len() < MAX_VALUES => found.values.push(value.into()),
-            false => found.doubt = Some("has more than one value"),
+            false => found.ambiguity = Some("has more than one value"),
         }
     }
 
@@ -78,18 +78,18 @@ impl<'a> Findings<'a> {
             .filter_map(|(at, field)| Some((at, field.follow(PathMatch::START, name)?)))
     }
 
-    pub fn doubt(&mut self, field: usize, why: &'static str) {
-        self.entry(field).doubt.get_or_insert(why);
+    pub fn mark_ambiguous(&mut self, field: usize, why: &'static str) {
+        self.entry(field).ambiguity.get_or_insert(why);
     }
 
-    pub fn doubt_all(&mut self, why: &'static str) {
-        (0..self.fields.len()).for_each(|field| self.doubt(field, why));
+    pub fn mark_all_ambiguous(&mut self, why: &'static str) {
+        (0..self.fields.len()).for_each(|field| self.mark_ambiguous(field, why));
     }
 
-    pub fn doubt_all_but_ascii(&mut self) {
+    pub fn mark_non_ascii_ambiguous(&mut self) {
         for (_, found) in &mut self.found {
             if found.values.iter().any(|value| !value.is_ascii()) {
-                found.doubt.get_or_insert(NOT_UTF_8);
+                found.ambiguity.get_or_insert(NOT_UTF_8);
             }
         }
     }

@@ -7,7 +7,7 @@ use serde::de::{DeserializeSeed, Error, IgnoredAny, MapAccess, SeqAccess, Visito
 use smallvec::SmallVec;
 
 use super::field::{PathMatch, Position};
-use super::found::{Certainty, Findings, NOT_TEXT};
+use super::found::{Certainty, FieldCollector, NOT_TEXT};
 
 /// The most top-level values to read from one body. The parser passes over the whole body for each.
 const MAX_VALUES: usize = 16;
@@ -19,15 +19,15 @@ pub(super) fn looks_like_object(body: &[u8]) -> bool {
     body.iter().find(|byte| !is_padding(byte)) == Some(&b'{')
 }
 
-pub(super) fn read(body: &[u8], certainty: Certainty, findings: &mut Findings<'_>) {
+pub(super) fn read(body: &[u8], certainty: Certainty, collector: &mut FieldCollector<'_>) {
     let body = body.strip_prefix(b"\xef\xbb\xbf").unwrap_or(body);
     let mut parser = serde_json::Deserializer::from_slice(body);
     let mut certainty = certainty;
     // Some parsers stop after the first value, and some go on.
     for _ in 0..MAX_VALUES {
         let candidates: Candidates =
-            (0..findings.fields.len()).map(|field| (field, PathMatch::START)).collect();
-        if (Search { candidates: &candidates, certainty, findings })
+            (0..collector.fields.len()).map(|field| (field, PathMatch::START)).collect();
+        if (Search { candidates: &candidates, certainty, collector })
             .deserialize(&mut parser)
             .is_err()
         {
@@ -37,9 +37,9 @@ pub(super) fn read(body: &[u8], certainty: Certainty, findings: &mut Findings<'_
         if parser.end().is_ok() {
             return;
         }
-        certainty = Certainty::Loose;
+        certainty = Certainty::Possible;
     }
-    findings.doubt_all("cannot be read, since the body is not valid JSON");
+    collector.mark_all_ambiguous("cannot be read, since the body is not valid JSON");
 }
 
 /// The fields that may be at or within a value, each with its index in the findings.
@@ -48,13 +48,13 @@ type Candidates = SmallVec<[(usize, PathMatch); 4]>;
 struct Search<'s, 'a> {
     candidates: &'s [(usize, PathMatch)],
     certainty: Certainty,
-    findings: &'s mut Findings<'a>,
+    collector: &'s mut FieldCollector<'a>,
 }
 
 impl<'a> Search<'_, 'a> {
     fn add<E>(self, value: &str) -> Result<(), E> {
         for &(field, matched) in self.candidates {
-            self.findings.add(field, matched, self.certainty, value.as_bytes());
+            self.collector.add(field, matched, self.certainty, value.as_bytes());
         }
         Ok(())
     }
@@ -63,9 +63,9 @@ impl<'a> Search<'_, 'a> {
     fn open(&mut self) -> Candidates {
         let mut inward = Candidates::new();
         for &(field, matched) in self.candidates {
-            match self.findings.fields[field].position(matched) {
+            match self.collector.fields[field].position(matched) {
                 Position::Above => inward.push((field, matched)),
-                Position::At | Position::Below => self.findings.doubt(field, NOT_TEXT),
+                Position::At | Position::Below => self.collector.mark_ambiguous(field, NOT_TEXT),
             }
         }
         inward
@@ -74,7 +74,7 @@ impl<'a> Search<'_, 'a> {
     fn follow(&self, candidates: &Candidates, name: &str) -> Candidates {
         let mut onward = Candidates::new();
         for &(at, matched) in candidates {
-            let field = &self.findings.fields[at];
+            let field = &self.collector.fields[at];
             if field.may_follow(matched, name) {
                 onward.extend(field.follow(matched, name).map(|matched| (at, matched)));
             }
@@ -83,7 +83,7 @@ impl<'a> Search<'_, 'a> {
     }
 
     fn along<'s>(&'s mut self, candidates: &'s Candidates) -> Search<'s, 'a> {
-        Search { candidates, certainty: self.certainty, findings: self.findings }
+        Search { candidates, certainty: self.certainty, collector: self.collector }
     }
 }
 

@@ -18,7 +18,7 @@ use mime::Mime;
 
 pub use self::field::Field;
 pub use self::found::Found;
-use self::found::{Certainty, Findings};
+use self::found::{Certainty, FieldCollector};
 pub use self::prompt::{Prompt, with_usage_option};
 
 /// Why a body cannot be read at all.
@@ -98,22 +98,23 @@ pub struct Content {
 
 impl Content {
     pub fn read(body: &Bytes, format: &Format, fields: &[Field]) -> Self {
-        let mut findings = Findings::new(fields);
-        let declared = |kind| if format.kind == kind { Certainty::Sure } else { Certainty::Loose };
+        let mut collector = FieldCollector::new(fields);
+        let declared =
+            |kind| if format.kind == kind { Certainty::Declared } else { Certainty::Possible };
         if json::looks_like_object(body)
             || (format.kind == Kind::Json && !body.trim_ascii().is_empty())
         {
-            json::read(body, declared(Kind::Json), &mut findings);
+            json::read(body, declared(Kind::Json), &mut collector);
         }
         match &format.kind {
-            Kind::Multipart(media) => multipart::read(body, media, &mut findings),
-            Kind::Form | Kind::Other => form::read(body, declared(Kind::Form), &mut findings),
+            Kind::Multipart(media) => multipart::read(body, media, &mut collector),
+            Kind::Form | Kind::Other => form::read(body, declared(Kind::Form), &mut collector),
             Kind::Json => {}
         }
         if format.is_legacy {
-            findings.doubt_all_but_ascii();
+            collector.mark_non_ascii_ambiguous();
         }
-        Self { prompt: None, found: findings.into_found() }
+        Self { prompt: None, found: collector.into_found() }
     }
 
     /// Also reads `body` as a request to a language model.
@@ -133,7 +134,7 @@ pub fn in_query(query: &[u8], field: &Field) -> Option<Found> {
     if query.is_empty() {
         return None;
     }
-    let mut findings = Findings::new(std::slice::from_ref(field));
-    form::read(query, Certainty::Loose, &mut findings);
-    findings.into_found().pop().map(|(_, found)| found)
+    let mut collector = FieldCollector::new(std::slice::from_ref(field));
+    form::read(query, Certainty::Possible, &mut collector);
+    collector.into_found().pop().map(|(_, found)| found)
 }

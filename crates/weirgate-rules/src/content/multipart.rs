@@ -9,21 +9,22 @@ use http::header::{CONTENT_DISPOSITION, CONTENT_TYPE};
 use memchr::memmem;
 use mime::Mime;
 
-use super::found::{Certainty, Findings};
+use super::found::{Certainty, FieldCollector};
 use super::{is_legacy, parse_type};
 
 const MAX_PARTS: usize = 1000;
 /// Rack takes a part with a longer `Content-Disposition` for one with no name.
 const MAX_DISPOSITION_BYTES: usize = 1536;
 
-pub(super) fn read(body: &Bytes, media: &Mime, findings: &mut Findings<'_>) {
+pub(super) fn read(body: &Bytes, media: &Mime, collector: &mut FieldCollector<'_>) {
     // The whole body is here, so nothing is ever waited for.
-    if read_parts(body, media, findings).now_or_never().flatten().is_none() {
-        findings.doubt_all("cannot be read, since the body is not a plain multipart form");
+    if read_parts(body, media, collector).now_or_never().flatten().is_none() {
+        collector
+            .mark_all_ambiguous("cannot be read, since the body is not a plain multipart form");
     }
 }
 
-async fn read_parts(body: &Bytes, media: &Mime, findings: &mut Findings<'_>) -> Option<()> {
+async fn read_parts(body: &Bytes, media: &Mime, collector: &mut FieldCollector<'_>) -> Option<()> {
     let boundary = boundary(media)?;
     let delimiters = memmem::find_iter(body, &format!("--{boundary}")).count();
     if delimiters > MAX_PARTS + 1 {
@@ -35,19 +36,19 @@ async fn read_parts(body: &Bytes, media: &Mime, findings: &mut Findings<'_>) -> 
     while let Some(part) = form.next_field().await.ok()? {
         parts += 1;
         let name = name(&part)?;
-        if has_other_name(part.headers(), &name, findings) {
+        if has_other_name(part.headers(), &name, collector) {
             return None;
         }
-        let fields: Vec<_> = findings.named(&name).collect();
+        let fields: Vec<_> = collector.named(&name).collect();
         if fields.is_empty() {
             continue;
         }
         let headers = part.headers().clone();
         let value = part.bytes().await.ok()?;
         for (field, reach) in fields {
-            findings.add(field, reach, Certainty::Sure, &value);
+            collector.add(field, reach, Certainty::Declared, &value);
             if !is_plain(&headers, &value) {
-                findings.doubt(field, "must be sent as it is, in UTF-8");
+                collector.mark_ambiguous(field, "must be sent as it is, in UTF-8");
             }
         }
     }
@@ -95,14 +96,14 @@ fn name(part: &multer::Field<'_>) -> Option<String> {
 
 /// Rack searches a part's headers as one text. It finds a `Content-Disposition` inside another
 /// header, and falls back on `Content-ID` where it cannot read the name.
-fn has_other_name(headers: &HeaderMap, name: &str, findings: &Findings<'_>) -> bool {
+fn has_other_name(headers: &HeaderMap, name: &str, collector: &FieldCollector<'_>) -> bool {
     headers.iter().any(|(header, value)| {
         let line = format!("{header}:{}", String::from_utf8_lossy(value.as_bytes()));
         let line = line.to_ascii_lowercase();
         let id = line.split_once("content-id:").map(|(_, id)| id.trim());
         line.rfind("content-disposition:").is_some_and(|at| at > 0)
             || id.is_some_and(|id| {
-                !id.eq_ignore_ascii_case(name) && findings.named(id).next().is_some()
+                !id.eq_ignore_ascii_case(name) && collector.named(id).next().is_some()
             })
     })
 }

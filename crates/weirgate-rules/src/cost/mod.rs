@@ -42,12 +42,12 @@ impl Reader {
             }
             Source::Llm => State::Llm(Decoder::new(UsageReader::new(headers), headers).into()),
         });
-        reader.read_fields(headers);
+        reader.read_headers(headers);
         reader
     }
 
     /// Reads headers or trailers. The last valid value wins.
-    pub fn read_fields(&mut self, headers: &HeaderMap) {
+    pub fn read_headers(&mut self, headers: &HeaderMap) {
         if let State::Header(name, cost) = &mut self.0 {
             let mut lines = headers.get_all(&*name).iter().rev();
             *cost = lines.find_map(|line| units(line.as_bytes())).or(*cost);
@@ -108,7 +108,7 @@ impl<S: Sink> Decoder<S> {
             Self::Failed(_) => return,
         };
         if decoder.write_all(chunk).and_then(|()| decoder.flush()).is_err() {
-            let (Cost::Exact(so_far) | Cost::AtLeast(so_far)) = self.cost(Ending::Cut);
+            let (Cost::Exact(so_far) | Cost::AtLeast(so_far)) = self.cost(Ending::Interrupted);
             *self = Self::Failed(so_far);
         }
     }

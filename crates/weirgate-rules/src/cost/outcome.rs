@@ -13,5 +13,5 @@ pub enum Cost {
 pub enum Ending {
     Whole,
     /// The client left, or the upstream failed.
-    Cut,
+    Interrupted,
 }

@@ -141,7 +141,7 @@ fn without_usage_each_event_is_a_token() {
 
 #[test]
 fn an_interrupted_stream_is_exact_only_after_its_last_count() {
-    let cut = |documents| cost("llm", EVENTS, &events(documents), Ending::Cut);
+    let cut = |documents| cost("llm", EVENTS, &events(documents), Ending::Interrupted);
     assert_eq!(cut(&[DELTA, DELTA]), AtLeast(2));
     assert_eq!(cut(&[START, DELTA]), AtLeast(131));
     assert_eq!(cut(&[CHAT_USAGE]), AtLeast(39));

@@ -10,7 +10,7 @@ mod unit;
 
 pub use self::json::{read_descriptor, read_request};
 pub use self::target::{Target, for_sent_limits, key_of_descriptor, key_of_value, targets};
-pub use self::text::{Name, against_network, parse};
+pub use self::text::{Name, network_error, parse};
 pub use self::tree::{Counted, Domain, Domains, Level, Node, RateLimit, domain_named};
 pub use self::unit::Unit;
 

@@ -95,7 +95,7 @@ fn shorten(mut text: String) -> String {
 }
 
 /// The error for a `remote_address` that is written as a network. Envoy only ever sends an address.
-pub fn against_network(key: &[u8], value: &[u8]) -> Option<&'static str> {
+pub fn network_error(key: &[u8], value: &[u8]) -> Option<&'static str> {
     (key == b"remote_address" && value.contains(&b'/')).then_some(
         "remote_address is one address, so a network never fits; Envoy's masked_remote_address \
          sends networks",

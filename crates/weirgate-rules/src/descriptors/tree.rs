@@ -135,7 +135,7 @@ impl Level {
 
     /// Whether the first entry that fails to match has an unknown key, rather than an unknown
     /// value.
-    pub fn lacks_a_key_of(&self, entries: &[Entry]) -> bool {
+    pub fn has_unknown_key(&self, entries: &[Entry]) -> bool {
         let below = self.walk(entries).map(|node| &node.below);
         let (depth, level) = below.fold((0, self), |(depth, _), level| (depth + 1, level));
         entries.get(depth).is_some_and(|entry| !level.has_key(&entry.key))

@@ -43,7 +43,7 @@ impl CostReaders {
         Self {
             permit,
             rules: Vec::new(),
-            ending: Ending::Cut,
+            ending: Ending::Interrupted,
             is_event_stream: start.is_some_and(|it| it.eq_ignore_ascii_case(EVENT_STREAM)),
             monitor: engine.monitor.clone(),
             log: engine.cost_log.clone(),
@@ -97,7 +97,7 @@ impl Watcher for CostReaders {
     fn see(&mut self, frame: &Frame<Bytes>) {
         for RuleCost { reader, .. } in &mut self.rules {
             frame.data_ref().inspect(|chunk| reader.read_data(chunk));
-            frame.trailers_ref().inspect(|trailers| reader.read_fields(trailers));
+            frame.trailers_ref().inspect(|trailers| reader.read_headers(trailers));
         }
     }
 

@@ -17,5 +17,5 @@ pub use self::error::TokenError;
 pub use self::fetch::Remote;
 pub use self::keys::KeySet;
 pub use self::policy::{Accepted, IssuerPolicy, KeySource, Policy};
-pub use self::token::has_shape;
+pub use self::token::looks_like_jwt;
 pub use self::verifier::Verifier;

@@ -16,7 +16,7 @@ pub(super) struct SignedToken<'a> {
 }
 
 /// Whether `token` has the three parts of a JWT. This quickly rules out API keys.
-pub fn has_shape(token: &[u8]) -> bool {
+pub fn looks_like_jwt(token: &[u8]) -> bool {
     memchr::memchr_iter(b'.', token).take(3).count() == 2
 }
 

@@ -97,7 +97,7 @@ impl Conditions {
             let in_body = request.attributes.content().and_then(|content| content.get(field));
             let in_query = content::in_query(request.target.query, field);
             let found = || in_body.into_iter().chain(&in_query);
-            let is_in_doubt = found().any(|found| found.doubt.is_some());
+            let is_in_doubt = found().any(|found| found.ambiguity.is_some());
             let values = found().flat_map(|found: &Found| &found.values);
             let matches = demand.test(values, |value, case| {
                 pattern.matches(value, case)
@@ -106,7 +106,7 @@ impl Conditions {
             match demand {
                 Demand::AnyReading => matches || is_in_doubt,
                 Demand::EveryReading => {
-                    matches && !is_in_doubt && in_body.is_some_and(|found| found.is_sure)
+                    matches && !is_in_doubt && in_body.is_some_and(|found| found.is_exact)
                 }
             }
         })

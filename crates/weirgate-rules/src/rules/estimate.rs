@@ -80,6 +80,6 @@ fn largest(content: &Content, fields: &[Field], otherwise: u64) -> u64 {
     let numbers = fields
         .iter()
         .filter_map(|field| content.get(field))
-        .flat_map(|found| found.values.iter().map(number).chain(found.doubt.map(|_| None)));
+        .flat_map(|found| found.values.iter().map(number).chain(found.ambiguity.map(|_| None)));
     numbers.map(|number| number.unwrap_or(otherwise)).max().unwrap_or(otherwise)
 }

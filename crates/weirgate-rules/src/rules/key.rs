@@ -60,7 +60,7 @@ impl Part {
             Self::Cookie(name) => self.only(request.cookies(name), spelling)?,
             Self::Query(name) => self.only(request.parameters(name), spelling)?,
             Self::Body(field) => {
-                let values = request.field(field).map_err(|doubt| self.reject(doubt))?;
+                let values = request.field(field).map_err(|ambiguity| self.reject(ambiguity))?;
                 self.only(values, spelling)?
             }
             Self::Claim(name) => {

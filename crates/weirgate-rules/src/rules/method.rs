@@ -67,7 +67,7 @@ impl Methods {
             BodyState::Unread => true,
             // An upload of files is too large as a matter of course, and is taken for the POST that it is.
             BodyState::Unreadable => has_type(request, URL_ENCODED),
-            BodyState::Read(_) => in_body.is_some_and(|found| found.doubt.is_some()),
+            BodyState::Read(_) => in_body.is_some_and(|found| found.ambiguity.is_some()),
         };
         (!is_unknown || !is_form(request)).then_some(as_post)
     }

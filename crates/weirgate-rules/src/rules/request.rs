@@ -65,8 +65,8 @@ impl<'a, H: Head> Request<'a, H> {
     ) -> Result<impl Iterator<Item = Cow<'a, [u8]>>, &'static str> {
         let in_body = self.attributes.content().and_then(|content| content.get(field));
         let in_query = content::in_query(self.target.query, field).unwrap_or_default();
-        if let Some(doubt) = in_body.and_then(|found| found.doubt).or(in_query.doubt) {
-            return Err(doubt);
+        if let Some(ambiguity) = in_body.and_then(|found| found.ambiguity).or(in_query.ambiguity) {
+            return Err(ambiguity);
         }
         let in_body = in_body.into_iter().flat_map(|found| &found.values).map(Cow::from);
         Ok(in_body.chain(in_query.values.into_iter().map(Cow::from)))

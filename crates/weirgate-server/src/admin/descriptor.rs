@@ -6,7 +6,7 @@ use weirgate::http::Clients;
 use weirgate::{Key, Quota};
 use weirgate_rules::descriptors::message::{Descriptor, Entry};
 use weirgate_rules::descriptors::{
-    self, Domains, Target, against_network, domain_named, for_sent_limits, key_of_value,
+    self, Domains, Target, domain_named, for_sent_limits, key_of_value, network_error,
 };
 use weirgate_rules::engine::Live;
 use weirgate_rules::engine::figures::id;
@@ -96,7 +96,7 @@ fn replace<'a>(
 /// The network that `--ipv6-prefix` makes of an address is a client.
 fn forbid_network(Entry { key, value }: &Entry, clients: &Clients) -> Result<(), Problem> {
     let is_text = || key_of_value(value, clients) == Key::from(&value[..]);
-    against_network(key, value)
+    network_error(key, value)
         .filter(|_| is_text())
         .map_or(Ok(()), |why| Err(Problem::bad_request(why)))
 }

@@ -253,6 +253,6 @@ fn unmatched<'a>(
     }
     let mut others = request.descriptors.iter().zip(targets).filter(|(_, its)| !is_matched(its));
     let (stray, _) =
-        others.find(|(descriptor, _)| domain.top.lacks_a_key_of(&descriptor.entries))?;
+        others.find(|(descriptor, _)| domain.top.has_unknown_key(&descriptor.entries))?;
     Some((Unmatched::Key, Some(stray)))
 }

@@ -9,7 +9,7 @@ use weirgate_rules::web::body::Body;
 
 use super::dial::Dialer;
 use super::error::UpstreamError;
-use super::fields::ForwardingHeaders;
+use super::headers::ForwardingHeaders;
 use super::outgoing::Outgoing;
 use super::pool::Pool;
 use super::{http1, http2};

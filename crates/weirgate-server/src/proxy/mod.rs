@@ -4,7 +4,7 @@ mod client;
 mod detached;
 mod dial;
 mod error;
-mod fields;
+mod headers;
 pub mod http1;
 mod http2;
 mod outgoing;
@@ -82,7 +82,7 @@ impl Proxy {
 
     /// Why the request cannot be passed on as it is, whatever the limits say.
     pub fn objection(head: &Parts) -> Option<Problem> {
-        fields::has_other_coding(&head.headers).then(|| {
+        headers::has_other_coding(&head.headers).then(|| {
             let detail = "chunked is the only transfer coding that is passed on";
             Problem::new(StatusCode::NOT_IMPLEMENTED, "not_implemented", detail)
         })
@@ -132,8 +132,8 @@ impl Proxy {
             .into());
         }
         let dialer = &self.backend.dialer;
-        let is_websocket = fields::asks_for_websocket(head);
-        let additions = fields::prepare_request(head, peer, live, &dialer.upstream, options);
+        let is_websocket = headers::asks_for_websocket(head);
+        let additions = headers::prepare_request(head, peer, live, &dialer.upstream, options);
         match (self.client.is_http2(), is_websocket) {
             (true, true) => {
                 let detail = "a WebSocket cannot be passed on to an upstream in HTTP/2";
@@ -141,8 +141,8 @@ impl Proxy {
                     Problem::new(StatusCode::NOT_IMPLEMENTED, "not_implemented", detail).into()
                 );
             }
-            (true, false) => fields::turn_into_http2(head)?,
-            (false, true) => fields::mark_websocket(&mut head.headers),
+            (true, false) => headers::turn_into_http2(head)?,
+            (false, true) => headers::mark_websocket(&mut head.headers),
             (false, false) => {}
         }
         // hyper tells of no `100 Continue` in HTTP/2.
@@ -163,7 +163,7 @@ impl Proxy {
             );
         }
         *response.version_mut() = Version::HTTP_11;
-        fields::prepare_response(status, response.headers_mut());
+        headers::prepare_response(status, response.headers_mut());
         Ok(response)
     }
 

@@ -8,7 +8,7 @@ use weirgate_rules::config::Settings;
 
 use super::client::Client;
 use super::dial::Dialer;
-use super::fields::ForwardingHeaders;
+use super::headers::ForwardingHeaders;
 use super::outgoing::Outgoing;
 
 /// Caps `upstream_timeout`, since a person is waiting for the result.

@@ -106,7 +106,7 @@ impl PreparedQuota {
     /// Records in `stored` what [`EvictionScore`](super::EvictionScore) needs to know about this
     /// operation.
     #[inline(always)]
-    pub fn leave_note(
+    pub fn record_hint(
         &self,
         stored: &mut StoredCounter,
         operation: Operation,

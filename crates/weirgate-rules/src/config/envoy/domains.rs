@@ -9,7 +9,7 @@ use crate::config::error::{ConfigError, Location};
 use crate::config::rule::MAX_RULES;
 use crate::config::settings::Settings;
 use crate::descriptors::{
-    Counted, Domain, Domains, Level, MAX_ENTRIES, Name, Node, RateLimit, Unit, against_network,
+    Counted, Domain, Domains, Level, MAX_ENTRIES, Name, Node, RateLimit, Unit, network_error,
 };
 use crate::rules::{Action, Conditions, Limit, Part, Rule};
 use crate::text::printable;
@@ -117,7 +117,7 @@ impl<'a> Builder<'a> {
             let mapping = Mapping::of(item, &DESCRIPTOR, &mut self.warnings)?;
             let key = mapping.text("key")?;
             let value = mapping.text("value")?;
-            if let Some(why) = against_network(key.as_bytes(), value.as_bytes()) {
+            if let Some(why) = network_error(key.as_bytes(), value.as_bytes()) {
                 return Err(mapping.error("value", why));
             }
             let path = above.below(key, value, &mapping)?;

@@ -260,7 +260,7 @@ impl Sink for UsageReader {
         let is_final = match ending {
             _ if self.reports == 0 && self.empty_reports == 1 => ending == Ending::Whole,
             Ending::Whole => self.reports > 0,
-            Ending::Cut => self.reports == 1 && !self.has_reported_early,
+            Ending::Interrupted => self.reports == 1 && !self.has_reported_early,
         };
         if is_final {
             Cost::Exact(tokens)

@@ -76,7 +76,7 @@ impl Issuer {
     pub fn recall(&self, token: &[u8]) -> Token {
         match self.verifier.recall(token, |issuer| self.keys[issuer].current().id) {
             Some(claims) => Token::Verified(claims),
-            None if jwt::has_shape(token) => Token::Unchecked,
+            None if jwt::looks_like_jwt(token) => Token::Unchecked,
             None => Token::Invalid(TokenError::Malformed),
         }
     }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 use weirgate_rules::engine::Live;
-use weirgate_rules::jwt::{Claims, has_shape};
+use weirgate_rules::jwt::{Claims, looks_like_jwt};
 use weirgate_rules::rules::{CLAIM_PREFIX, Limit, Part, Token, bearer_token};
 use weirgate_rules::web::problem::Problem;
 
@@ -183,7 +183,7 @@ fn named(part: &Part, test: fn(&Part) -> bool) -> String {
 
 /// A JWT starts with `{"`, in Base64. A name may have two dots too.
 fn token_in(text: &str) -> Option<&[u8]> {
-    Some(without_scheme(text).as_bytes()).filter(|it| it.starts_with(b"eyJ") && has_shape(it))
+    Some(without_scheme(text).as_bytes()).filter(|it| it.starts_with(b"eyJ") && looks_like_jwt(it))
 }
 
 fn without_scheme(text: &str) -> &str {

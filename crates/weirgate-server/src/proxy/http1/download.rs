@@ -9,8 +9,8 @@ use bytes::Bytes;
 use hyper::body::{Body, Frame, SizeHint};
 use weirgate_rules::web::body::BodyError;
 
-use super::answer::{Framing, Piece};
 use super::connection::Connection;
+use super::response::{Framing, Piece};
 use crate::proxy::outgoing::LateUpload;
 use crate::proxy::pool::Pool;
 

@@ -3,10 +3,10 @@
 //! hyper's client needs a channel, a task for each connection and a copy of each request that may be
 //! repeated. The upstream is trusted, so this one can be small.
 
-pub mod answer;
 mod connection;
 mod download;
 mod request;
+pub mod response;
 
 use std::future::poll_fn;
 use std::io::{self, ErrorKind};
@@ -20,13 +20,13 @@ use hyper::ext::ReasonPhrase;
 use tokio::io::AsyncWriteExt;
 use weirgate_rules::web::body::Body;
 
-use self::answer::{Head, read_head};
 pub use self::connection::Connection;
 use self::download::Download;
 use self::request::Sender;
+use self::response::{Head, read_head};
 use super::dial::Dialer;
 use super::error::UpstreamError;
-use super::fields::ForwardingHeaders;
+use super::headers::ForwardingHeaders;
 use super::outgoing::{LateUpload, Outgoing};
 use super::pool::Pool;
 use crate::net::Upgraded;

@@ -14,7 +14,7 @@ use tokio::io::AsyncWrite;
 use weirgate_rules::web::tokens::has_token;
 
 use crate::proxy::error::UpstreamError;
-use crate::proxy::fields::ForwardingHeaders;
+use crate::proxy::headers::ForwardingHeaders;
 use crate::proxy::outgoing::Outgoing;
 
 /// Reading from the client pauses while this many bytes wait to be written.

@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use super::counters::Counters;
-use super::evict::Newcomer;
+use super::evict::CounterInfo;
 use super::id::{Fingerprint, Id};
 use super::shard::{Shard, Slot};
 use super::table::{Lock, shard_of};
-use super::task::{CheckOf, Task};
+use super::task::{AccessOperation, CheckOf};
 use crate::Clock;
 use crate::algorithm::{CounterState, Mark, Moment, Operation, StoredCounter, Term};
 use crate::aside::aside;
@@ -28,10 +28,10 @@ pub(super) struct Updated {
     pub state: CounterState,
     pub mark: Mark,
     /// The counter, if it is new or now takes more memory.
-    pub newcomer: Option<Newcomer>,
+    pub added_counter: Option<CounterInfo>,
 }
 
-impl<'a, O: Task> Access<'a, O> {
+impl<'a, O: AccessOperation> Access<'a, O> {
     /// Works out where the counter lies, and starts to fetch it.
     #[inline(always)]
     pub fn new(
@@ -72,8 +72,8 @@ impl<'a, O: Task> Access<'a, O> {
         let now = self.now(&mut shard, time);
         let updated = self.update(&mut shard, true, now);
         drop(shard);
-        if let Some(newcomer) = updated.newcomer {
-            self.counters.grown(&[newcomer]);
+        if let Some(added_counter) = updated.added_counter {
+            self.counters.grown(&[added_counter]);
         }
         updated
     }
@@ -134,7 +134,7 @@ impl<'a, O: Task> Access<'a, O> {
             std::hint::cold_path();
             table.count_log_bytes(bytes_before, bytes);
             if bytes > bytes_before {
-                updated.newcomer = Some(Newcomer::of(self.hash, stored, now));
+                updated.added_counter = Some(CounterInfo::of(self.hash, stored, now));
             }
         }
         // Only a correction can make a counter end sooner.
@@ -152,8 +152,9 @@ impl<'a, O: Task> Access<'a, O> {
         let mut stored = StoredCounter::default();
         let mut updated = self.step(&mut stored, others_admit, at);
         if stored.ends() > at.time {
-            let newcomer = updated.newcomer.insert(Newcomer::of(self.hash, &stored, at.time));
-            newcomer.is_new = true;
+            let added_counter =
+                updated.added_counter.insert(CounterInfo::of(self.hash, &stored, at.time));
+            added_counter.is_new = true;
             self.counters.table.insert(shard, self.hash, Slot { id: self.id, stored });
         }
         updated
@@ -163,7 +164,7 @@ impl<'a, O: Task> Access<'a, O> {
     fn step(&self, stored: &mut StoredCounter, others_admit: bool, at: Moment) -> Updated {
         let prepared = &self.named.prepared;
         let state = prepared.apply(stored, self.operation(), others_admit, at);
-        prepared.leave_note(stored, self.operation(), state);
+        prepared.record_hint(stored, self.operation(), state);
         #[cfg(feature = "state-file")]
         if let Some(journal) = &self.counters.journal {
             std::hint::cold_path();
@@ -171,11 +172,11 @@ impl<'a, O: Task> Access<'a, O> {
             if (is_charged || !self.operation().is_question())
                 && journal.keeps_quota(&prepared.quota)
             {
-                journal.note(shard_of(self.hash), self.id);
+                journal.record(shard_of(self.hash), self.id);
             }
         }
         let mark = prepared.mark(state, at.time, stored.generation(), self.counters.id);
-        Updated { state, mark, newcomer: None }
+        Updated { state, mark, added_counter: None }
     }
 }
 

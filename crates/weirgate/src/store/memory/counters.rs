@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use super::cleanup::Cleanup;
-use super::evict::{Caps, Evictor, Newcomer};
+use super::evict::{Caps, CounterInfo, Evictor};
 use super::id::{Fingerprint, Naming};
 #[cfg(feature = "state-file")]
 use super::journal::Journal;
@@ -83,12 +83,12 @@ impl Counters {
 
     /// Follows the insertion or growth of counters, once no shard is locked.
     #[inline(never)]
-    pub(super) fn grown(self: &Arc<Self>, newcomers: &[Newcomer]) {
+    pub(super) fn grown(self: &Arc<Self>, added_counters: &[CounterInfo]) {
         self.start_cleanup();
-        self.evictor.make_room(&self.table, newcomers, |_shard, _id, _stored| {
+        self.evictor.make_room(&self.table, added_counters, |_shard, _id, _stored| {
             #[cfg(feature = "state-file")]
             if let Some(journal) = self.journal.as_ref().filter(|journal| journal.keeps(_stored)) {
-                journal.note(_shard, _id);
+                journal.record(_shard, _id);
             }
         });
     }

@@ -28,7 +28,7 @@ const BASE_BYTES: usize = size_of::<Table>()
 /// Scans have a budget of steps: one for the shard, and one for each of its counters. The budget
 /// grows with time, and with each counter that is added.
 const MICROS_PER_STEP: u64 = 50;
-const STEPS_PER_NEWCOMER: usize = 2;
+const STEPS_PER_ADDED_COUNTER: usize = 2;
 /// The most steps that one check spends: enough to scan a store of 8,192 counters.
 const MAX_STEPS: usize = SHARDS + 8192;
 
@@ -72,14 +72,14 @@ fn counter_bytes(table: &Table) -> usize {
 
 /// What eviction needs to know about a counter, such as one that has just been added or has grown.
 #[derive(Clone, Copy)]
-pub(super) struct Newcomer {
+pub(super) struct CounterInfo {
     candidate: Candidate,
     class: Class,
     is_calendar: bool,
     pub is_new: bool,
 }
 
-impl Newcomer {
+impl CounterInfo {
     pub fn of(hash: u64, stored: &StoredCounter, now: u64) -> Self {
         let candidate = Candidate { hash, eviction_score: EvictionScore::of(stored, now) };
         Self {
@@ -109,12 +109,12 @@ impl Evictor {
         self.evictions.load(Relaxed)
     }
 
-    /// Evicts other counters until the caps hold, after `newcomers` were inserted or grew. No shard
+    /// Evicts other counters until the caps hold, after `added_counters` were inserted or grew. No shard
     /// may be locked. `on_evict` gets each evicted counter, with the index of its shard.
     pub fn make_room(
         &self,
         table: &Table,
-        newcomers: &[Newcomer],
+        added_counters: &[CounterInfo],
         on_evict: impl Fn(usize, Id, &StoredCounter),
     ) {
         if !self.is_evicting.load(Relaxed) && self.caps.exceeded_by(table).is_none() {
@@ -126,11 +126,11 @@ impl Evictor {
             self.is_evicting.store(true, Relaxed);
             Box::new(EvictionState::new(time))
         });
-        let round = Round { table, newcomers, time };
+        let round = Round { table, added_counters, time };
         state.earn_steps(&round);
         // A store that has just been loaded can be far over its cap. Scan all shards first, or
         // eviction would empty the first ones scanned.
-        while newcomers.is_empty() && state.unscanned > 0 {
+        while added_counters.is_empty() && state.unscanned > 0 {
             state.scan_next(&round);
         }
 
@@ -155,10 +155,14 @@ impl Evictor {
                 None => break,
             }
         }
-        for &newcomer in newcomers {
-            state.add(newcomer);
-            if newcomer.is_new && newcomer.class == Class::Pinned {
-                state.count_pinned(shard_of(newcomer.candidate.hash), newcomer.is_calendar, 1);
+        for &added_counter in added_counters {
+            state.add(added_counter);
+            if added_counter.is_new && added_counter.class == Class::Pinned {
+                state.count_pinned(
+                    shard_of(added_counter.candidate.hash),
+                    added_counter.is_calendar,
+                    1,
+                );
             }
         }
 
@@ -185,14 +189,14 @@ impl Evictor {
 /// The arguments of one call of [`Evictor::make_room`].
 struct Round<'a> {
     table: &'a Table,
-    newcomers: &'a [Newcomer],
+    added_counters: &'a [CounterInfo],
     time: u64,
 }
 
 impl Round<'_> {
     /// A counter that has just been charged must not be evicted, however low its score.
     fn protects(&self, hash: u64) -> bool {
-        self.newcomers.iter().any(|newcomer| { newcomer.candidate.hash } == hash)
+        self.added_counters.iter().any(|added_counter| { added_counter.candidate.hash } == hash)
     }
 }
 
@@ -257,7 +261,7 @@ impl EvictionState {
         }
     }
 
-    fn add(&mut self, Newcomer { candidate, class, .. }: Newcomer) {
+    fn add(&mut self, CounterInfo { candidate, class, .. }: CounterInfo) {
         if let Some(ranked) = self.of_class(class) {
             ranked.ranking.add(candidate);
         }
@@ -268,7 +272,10 @@ impl EvictionState {
     fn next(&mut self, round: &Round<'_>) -> Option<(Next, Class)> {
         use Class::{Calendar, Pinned, Rate};
 
-        let near = round.newcomers.first().map_or(0, |newcomer| shard_of(newcomer.candidate.hash));
+        let near = round
+            .added_counters
+            .first()
+            .map_or(0, |added_counter| shard_of(added_counter.candidate.hash));
         let (all, pinned) = (round.table.len(), self.all_pinned.counters.max(0) as usize);
         let calendars =
             round.table.calendars().saturating_sub(self.all_pinned.calendars.max(0) as usize);
@@ -290,7 +297,8 @@ impl EvictionState {
         let earned = if self.unscanned > 0 {
             MAX_STEPS
         } else {
-            by_time.min(MAX_STEPS as u64) as usize + round.newcomers.len() * STEPS_PER_NEWCOMER
+            by_time.min(MAX_STEPS as u64) as usize
+                + round.added_counters.len() * STEPS_PER_ADDED_COUNTER
         };
         self.steps = (self.steps + earned as isize).min(MAX_STEPS as isize);
     }
@@ -312,8 +320,8 @@ impl EvictionState {
         self.all_pinned.counters -= before.counters;
         self.all_pinned.calendars -= before.calendars;
         table.drop_expired(&mut shard, at, now, |id, stored| {
-            let Newcomer { candidate, class, is_calendar, .. } =
-                Newcomer::of(table.hash(id), stored, now);
+            let CounterInfo { candidate, class, is_calendar, .. } =
+                CounterInfo::of(table.hash(id), stored, now);
             if let Some(ranked) = self.of_class(class).filter(|_| !round.protects(candidate.hash)) {
                 ranked.found.push((candidate, stored.ends()));
                 if class == Class::Pinned {
@@ -351,8 +359,8 @@ impl EvictionState {
         let now = table.now(&mut shard, round.time);
         let slot = shard.slots.find(hash, |slot| table.hash(slot.id) == hash)?;
         let id = slot.id;
-        let live = (slot.stored.ends() > now).then(|| Newcomer::of(hash, &slot.stored, now));
-        let is_outdated = |live: &Newcomer| {
+        let live = (slot.stored.ends() > now).then(|| CounterInfo::of(hash, &slot.stored, now));
+        let is_outdated = |live: &CounterInfo| {
             live.candidate.eviction_score > candidate.eviction_score || live.class != class
         };
         if let Some(live) = live.filter(is_outdated) {

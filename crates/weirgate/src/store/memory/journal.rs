@@ -38,7 +38,7 @@ impl Journal {
     }
 
     #[inline(never)]
-    pub fn note(&self, shard: usize, id: Id) {
+    pub fn record(&self, shard: usize, id: Id) {
         let mut ids = self.shards[shard].lock();
         if ids.last() == Some(&id) {
             return;

@@ -4,7 +4,7 @@ use crate::algorithm::{Operation, Term};
 
 /// An operation and its [`Term`]. Code is generic over this trait, so that the fast path compiles
 /// without the branches that a plain check never takes.
-pub(crate) trait Task: Copy {
+pub(crate) trait AccessOperation: Copy {
     fn operation(self) -> Operation;
 
     #[inline(always)]
@@ -17,14 +17,14 @@ pub(crate) trait Task: Copy {
 #[derive(Clone, Copy)]
 pub(crate) struct CheckOf(pub u64);
 
-impl Task for CheckOf {
+impl AccessOperation for CheckOf {
     #[inline(always)]
     fn operation(self) -> Operation {
         Operation::Check(self.0)
     }
 }
 
-impl Task for (CheckOf, Term) {
+impl AccessOperation for (CheckOf, Term) {
     #[inline(always)]
     fn operation(self) -> Operation {
         self.0.operation()
@@ -36,7 +36,7 @@ impl Task for (CheckOf, Term) {
     }
 }
 
-impl Task for (Operation, Term) {
+impl AccessOperation for (Operation, Term) {
     #[inline(always)]
     fn operation(self) -> Operation {
         self.0

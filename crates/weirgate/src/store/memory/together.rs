@@ -10,16 +10,16 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use super::access::{Access, Updated};
-use super::evict::Newcomer;
+use super::evict::CounterInfo;
 use super::shard::Shard;
 use super::table::{Guard, Lock};
-use super::task::{CheckOf, Task};
+use super::task::{AccessOperation, CheckOf};
 use crate::algorithm::{CounterState, Mark};
 use crate::store::INLINE;
 
 /// No two accesses are of the same counter. `each` is told what came of each, in order, perhaps while
 /// the counters are locked.
-pub(crate) fn apply_all<O: Task>(
+pub(crate) fn apply_all<O: AccessOperation>(
     accesses: &[Access<'_, O>],
     mut each: impl FnMut(&Access<'_, O>, CounterState, Mark),
 ) {
@@ -51,17 +51,17 @@ pub(crate) fn apply_all<O: Task>(
         }
     }
 
-    let mut newcomers: SmallVec<[Option<Newcomer>; INLINE]> = SmallVec::new();
+    let mut added_counters: SmallVec<[Option<CounterInfo>; INLINE]> = SmallVec::new();
     for (at, access) in accesses.iter().enumerate() {
         let updated = access.update(locked.shard_for(at), all_admit, times[at]);
         all_admit &= updated.state.has_room();
         each(access, updated.state, updated.mark);
-        newcomers.push(updated.newcomer);
+        added_counters.push(updated.added_counter);
     }
 
     drop(locked);
-    if newcomers.iter().any(Option::is_some) {
-        tell_stores(accesses, &mut newcomers);
+    if added_counters.iter().any(Option::is_some) {
+        tell_stores(accesses, &mut added_counters);
     }
 }
 
@@ -77,7 +77,10 @@ pub(crate) fn try_check_pair(
 /// The same steps for two counters, which is the usual list, without the loops. It does nothing, and
 /// returns `None`, if they are in one shard or on different clocks.
 #[inline(always)]
-fn try_update_pair<O: Task>(first: Access<'_, O>, second: Access<'_, O>) -> Option<[Updated; 2]> {
+fn try_update_pair<O: AccessOperation>(
+    first: Access<'_, O>,
+    second: Access<'_, O>,
+) -> Option<[Updated; 2]> {
     if ptr::eq(first.lock(), second.lock()) || !first.clock().is_same(second.clock()) {
         return None;
     }
@@ -92,8 +95,11 @@ fn try_update_pair<O: Task>(first: Access<'_, O>, second: Access<'_, O>) -> Opti
         second.update(&mut second_shard, first_updated.state.has_room(), second_now);
 
     drop((first_shard, second_shard));
-    if first_updated.newcomer.is_some() || second_updated.newcomer.is_some() {
-        tell_stores(&[first, second], &mut [first_updated.newcomer, second_updated.newcomer]);
+    if first_updated.added_counter.is_some() || second_updated.added_counter.is_some() {
+        tell_stores(
+            &[first, second],
+            &mut [first_updated.added_counter, second_updated.added_counter],
+        );
     }
     Some([first_updated, second_updated])
 }
@@ -110,12 +116,14 @@ fn lock_both<'a>(one: &'a Lock, other: &'a Lock) -> (Guard<'a>, Guard<'a>) {
 
 /// Tells each store of all its newcomers at once, so that none of them evicts another.
 #[inline(never)]
-fn tell_stores<O>(accesses: &[Access<'_, O>], newcomers: &mut [Option<Newcomer>]) {
+fn tell_stores<O>(accesses: &[Access<'_, O>], added_counters: &mut [Option<CounterInfo>]) {
     for Access { counters, .. } in accesses {
-        let mut own: SmallVec<[Newcomer; INLINE]> = SmallVec::new();
-        for (access, newcomer) in accesses.iter().zip(&mut *newcomers) {
-            if let Some(newcomer) = newcomer.take_if(|_| Arc::ptr_eq(access.counters, counters)) {
-                own.push(newcomer);
+        let mut own: SmallVec<[CounterInfo; INLINE]> = SmallVec::new();
+        for (access, added_counter) in accesses.iter().zip(&mut *added_counters) {
+            if let Some(added_counter) =
+                added_counter.take_if(|_| Arc::ptr_eq(access.counters, counters))
+            {
+                own.push(added_counter);
             }
         }
         if !own.is_empty() {
@@ -134,7 +142,7 @@ struct Locked<'a> {
 
 impl<'a> Locked<'a> {
     #[inline]
-    fn lock<O: Task>(&mut self, accesses: &[Access<'a, O>]) {
+    fn lock<O: AccessOperation>(&mut self, accesses: &[Access<'a, O>]) {
         let mut order: SmallVec<[(&Lock, usize); INLINE]> = SmallVec::new();
         for (at, access) in accesses.iter().enumerate() {
             order.push((access.lock(), at));

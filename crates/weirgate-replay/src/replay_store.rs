@@ -11,7 +11,7 @@ use weirgate_rules::rules::{Limit, Match, Matches};
 const MIN_BETWEEN_SWEEPS: usize = 50_000;
 
 /// A store whose time is set from outside, and never goes back.
-pub struct Stage {
+pub struct ReplayStore {
     pub store: MemoryStore,
     clock: ManualClock,
     time: u64,
@@ -20,12 +20,12 @@ pub struct Stage {
 
 /// What the log says of the answer to a request.
 #[derive(Clone, Copy)]
-pub struct Answer {
+pub struct LoggedResponse {
     pub status: Option<u16>,
     pub bytes: Option<u64>,
 }
 
-impl Stage {
+impl ReplayStore {
     pub fn new(max_keys: usize) -> Self {
         let clock = ManualClock::new();
         let store = MemoryStore::builder().clock(clock.clone()).cleanup_interval(None);
@@ -61,7 +61,7 @@ impl Stage {
     }
 }
 
-impl Answer {
+impl LoggedResponse {
     /// Charges the request, and settles it at once. `None` if it meets no rule.
     pub fn charge(self, matches: &Matches<'_>) -> Option<Decision> {
         // A replay has no concurrency limits, so only a settlement needs a permit.
