@@ -333,7 +333,10 @@ fn check_shows_a_field_or_why_it_is_missing() {
     assert_contains!(explain(&["--body", "username=+Alice"]), r#"login: body:username is "alice""#);
     assert_contains!(explain(&["--body", "@b.json"]), r#"is "bob""#);
     assert_contains!(explain(&["--body", "user=a"]), "is missing: the body has no such field");
-    assert_contains!(explain(&["--body", "user=a"]), "sso: not met, since the body does not match");
+    assert_contains!(
+        explain(&["--body", "user=a"]),
+        "sso: not matched, since the body does not match"
+    );
     assert_contains!(explain(&[]), "is missing: the request has no body");
     assert_contains!(explain(&["--body", "{"]), "gets 400: body:username cannot be read");
 }

@@ -26,7 +26,7 @@ fn the_example_is_valid_and_shows_what_a_request_matches() {
     );
     assert_contains!(
         meets(&["--request", "POST /login"]),
-        "meets 3 rules",
+        "matches 3 rules",
         "login",
         "192.0.2.1",
         "everyone"

@@ -45,6 +45,7 @@ mod recipes;
 mod reload;
 mod replay;
 mod rules;
+mod rules_layer;
 #[cfg(feature = "test-sdks")]
 mod sdks;
 mod serve;

@@ -115,7 +115,7 @@ fn check_and_serve_agree_on_any_request() {
         let told = out.split_once(" from 192.0.2.1 ").unwrap().1;
         let expected = match (request.status(), &matched_rules(request)[..]) {
             (200, []) if told.starts_with("is exempt") => "is exempt".into(),
-            (200, []) => "meets no rule".into(),
+            (200, []) => "matches no rule".into(),
             (200, [rule]) => format!("{rule} "),
             (status, _) => format!("gets {status}"),
         };

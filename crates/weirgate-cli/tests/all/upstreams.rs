@@ -192,7 +192,7 @@ fn an_upstream_that_is_silent_or_gone_is_unavailable() {
     let silent =
         site.runtime.block_on(client.delta_aggregated_resources(stream::empty())).unwrap_err();
     assert_eq!(silent.code(), Code::Unavailable);
-    assert_contains!(silent.message(), "did not answer in time");
+    assert_contains!(silent.message(), "did not respond in time");
 
     let Site { server, runtime, .. } = site;
     drop(runtime);

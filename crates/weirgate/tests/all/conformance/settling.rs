@@ -35,7 +35,7 @@ pub fn a_refund_belongs_to_its_own_charge(bed: &Bed) {
         let limiter = bed.limiter(text, algorithm);
         let receipt = reserve(&limiter, first);
         bed.at(later);
-        reserve(&limiter, limiter.quotas()[0].limit());
+        drop(reserve(&limiter, limiter.quotas()[0].limit()));
         receipt.refund().wait().unwrap();
         assert_eq!(passes(&limiter, "a", 1), 0);
     }
@@ -177,7 +177,7 @@ pub fn a_refund_without_a_permit_takes_the_newest_units_and_stops_at_none(bed: &
         let limiter = bed.limiter("100/1m", algorithm);
         for second in [0.0, 1.0, 2.0] {
             bed.at(second);
-            reserve(&limiter, 10);
+            drop(reserve(&limiter, 10));
         }
         let refund = |cost| limiter.charge("a").cost(cost).refund().wait();
         let after = refund(24);
