@@ -3,7 +3,6 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::task::{Context, Poll};
-use std::time::Duration;
 
 use tokio::sync::Notify;
 
@@ -73,19 +72,14 @@ impl Dispatcher {
         }
     }
 
-    /// Routes a job and sends it, with no more than any thread may do. Returns its server's best
-    /// round trip if all of it has been written.
-    pub fn send_at_once(
-        &mut self,
-        job: Box<Job>,
-        cx: &mut Context<'_>,
-    ) -> Result<Option<Duration>, Box<Job>> {
+    /// Routes a job and sends it, with no more than any thread may do. Returns whether
+    /// all of it has been written.
+    pub fn send_at_once(&mut self, job: Box<Job>, cx: &mut Context<'_>) -> Result<bool, Box<Job>> {
         let Some(node) = self.nodes.get_mut(&self.owners[usize::from(job.slot)]) else {
             return Err(job);
         };
         node.accept(job, self.now);
-        let is_written = matches!(node.poll_send(cx, self.now), Poll::Ready(Ok(())));
-        Ok(is_written.then(|| node.best_round_trip()))
+        Ok(matches!(node.poll_send(cx, self.now), Poll::Ready(Ok(()))))
     }
 
     /// Makes the node if there is none yet. `slots` are some that it has.

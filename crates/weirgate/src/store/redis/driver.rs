@@ -90,25 +90,20 @@ impl Driver {
     }
 
     /// Writes the job from the caller's thread, since waking another takes as long as a near Redis
-    /// does. No other job may be on its way, or this one could overtake it. Returns the server's
-    /// best round trip, if the job has left.
-    pub fn send_lone(&self, job: Box<Job>) -> Option<Duration> {
-        let core = self.core.upgrade()?;
-        let Some(mut core) = core.try_lock() else {
-            self.send(job);
-            return None;
-        };
+    /// does. No other job may be on its way, or this one could overtake it.
+    pub fn send_lone(&self, job: Box<Job>) {
+        let Some(core) = self.core.upgrade() else { return };
+        let Some(mut core) = core.try_lock() else { return self.send(job) };
         let now = core.read_time();
         core.is_in_use = true;
         let is_ticking = core.next_tick <= now + core.stopwatch.tick;
         let sent = core.dispatcher.send_at_once(job, &mut Context::from_waker(Waker::noop()));
         drop(core);
         match sent {
-            Ok(Some(round_trip)) if is_ticking => return Some(round_trip),
+            Ok(true) if is_ticking => {}
             Ok(_) => self.inbox.add_urgent(Message::Wake),
             Err(job) => self.send(job),
         }
-        None
     }
 }
 

@@ -28,7 +28,6 @@ mod stopwatch;
 mod tls;
 mod traffic;
 mod url;
-mod vigil;
 mod wire;
 
 use std::fmt;
@@ -44,7 +43,6 @@ use self::health::Failures;
 use self::job::{Capacity, Job, Target};
 use self::refusals::Stamp;
 use self::setup::Setup;
-use self::vigil::Vigil;
 use super::{Batch, Failure, Registry, Reply, Scope, Store, StoreError};
 use crate::{Clock, Error, Key};
 
@@ -90,7 +88,6 @@ struct Shared {
     corrections: Capacity,
     failures: Failures,
     scopes: ahash::RandomState,
-    vigil: Arc<Vigil>,
     /// It has a thread and connections of its own, so it starts only when it is asked for.
     registry: OnceLock<Registry>,
 }
@@ -121,7 +118,6 @@ impl RedisStore {
             corrections: Capacity::new(max_queued),
             failures,
             scopes: ahash::RandomState::new(),
-            vigil: Arc::default(),
             registry: OnceLock::new(),
         })))
     }
@@ -138,25 +134,19 @@ impl RedisStore {
 
     /// `stamps` is empty if refusals are not remembered.
     fn send(&self, batch: &Batch<'_>, stamps: &[Stamp]) -> Result<Reply, Failure> {
-        let Shared { driver, questions, corrections, vigil, .. } = &*self.0;
+        let Shared { driver, questions, corrections, .. } = &*self.0;
         let is_question = batch.entries().all(|entry| entry.operation.is_question());
         let is_lone = questions.taken() + corrections.taken() == 0;
         let permit = if is_question { questions } else { corrections }.take();
         let permit = permit.ok_or(Failure::Overloaded)?;
         let (targets, slot) = self.targets(batch, stamps)?;
         let (job, answer) = Job::new(targets, slot, Some(permit));
-        let best_round_trip = if is_lone {
-            driver.send_lone(job)
+        if is_lone {
+            driver.send_lone(job);
         } else {
             driver.send(job);
-            None
-        };
-        let vigil =
-            best_round_trip.is_some_and(|best| vigil.is_worth_it(best)).then(|| vigil.clone());
+        }
         Ok(Reply::later(async move {
-            if let Some(vigil) = vigil {
-                vigil.keep(|| !answer.is_empty()).await;
-            }
             answer.await.map_err(|_| StoreError::failed("its thread has ended"))?
         }))
     }

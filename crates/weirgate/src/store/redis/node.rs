@@ -123,10 +123,6 @@ impl Node {
         }
     }
 
-    pub fn best_round_trip(&self) -> Duration {
-        self.traffic.best_round_trip
-    }
-
     /// How many more jobs it takes before something can be done with them.
     pub fn jobs_wanted(&self) -> usize {
         match self.state {
@@ -298,7 +294,7 @@ impl Node {
                 return None;
             };
             self.round_trip = now.running - sent.at;
-            self.traffic.answered(&sent.call, self.round_trip, patience.is_late(self.round_trip));
+            self.traffic.answered(&sent.call, patience.is_late(self.round_trip));
             return Some((sent.call, reply));
         }
     }

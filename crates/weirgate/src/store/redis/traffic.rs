@@ -21,7 +21,6 @@ pub(super) struct Traffic {
     counters: usize,
     /// How many counters may be under way.
     window: usize,
-    pub best_round_trip: Duration,
 }
 
 pub(super) struct Sent {
@@ -34,14 +33,7 @@ pub(super) struct Sent {
 
 impl Default for Traffic {
     fn default() -> Self {
-        Self {
-            sent: VecDeque::new(),
-            flights: 0,
-            jobs: 0,
-            counters: 0,
-            window: WIDEST_WINDOW,
-            best_round_trip: Duration::MAX,
-        }
+        Self { sent: VecDeque::new(), flights: 0, jobs: 0, counters: 0, window: WIDEST_WINDOW }
     }
 }
 
@@ -109,8 +101,7 @@ impl Traffic {
 
     /// After a late answer the server gets one flight at a time. If our load was the cause, it is then
     /// on time again and the window opens. If not, it is then silent for a deadline, and fails.
-    pub fn answered(&mut self, call: &Call, round_trip: Duration, was_late: bool) {
-        self.best_round_trip = self.best_round_trip.min(round_trip);
+    pub fn answered(&mut self, call: &Call, was_late: bool) {
         self.window = if was_late { 0 } else { WIDEST_WINDOW.min(self.window + call.counters) };
     }
 }
