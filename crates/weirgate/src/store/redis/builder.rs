@@ -7,10 +7,10 @@ use std::time::Duration;
 
 use tokio::sync::oneshot;
 
+use super::config::Config;
 use super::connector::Connector;
+use super::deny_cache::DenyCache;
 use super::diagnosis::{self, Diagnosis};
-use super::refusals::Refusals;
-use super::setup::Setup;
 use super::tls::TlsSettings;
 use super::url::Url;
 use super::{RedisStore, driver};
@@ -117,7 +117,7 @@ impl RedisStoreBuilder {
 
     /// Finds the errors that [`open`](Self::open) would, without connecting.
     pub fn validate(&self, url: impl AsRef<str>) -> Result<(), Error> {
-        self.setup(url.as_ref()).map(drop)
+        self.config(url.as_ref()).map(drop)
     }
 
     /// Tries the set-up out: it reaches each server, and runs the script there on a key of its own. The
@@ -134,30 +134,30 @@ impl RedisStoreBuilder {
     ///
     /// As for [`open`](Self::open). A server that cannot be reached is a finding.
     pub fn diagnose(&self, url: impl AsRef<str>) -> Result<Pending<Diagnosis>, Error> {
-        let setup = Arc::new(self.setup(url.as_ref())?);
+        let config = Arc::new(self.config(url.as_ref())?);
         let (sender, diagnosis) = oneshot::channel();
         let work = {
-            let setup = setup.clone();
-            async move || _ = sender.send(diagnosis::diagnose(&setup).await)
+            let config = config.clone();
+            async move || _ = sender.send(diagnosis::diagnose(&config).await)
         };
         driver::on_own_thread(work)?;
         Ok(Pending::later(async move {
-            diagnosis.await.unwrap_or_else(|_| Diagnosis::failed(&setup, "the trial broke off"))
+            diagnosis.await.unwrap_or_else(|_| Diagnosis::failed(&config, "the trial broke off"))
         }))
     }
 
-    fn setup(&self, url: &str) -> Result<Setup, Error> {
+    fn config(&self, url: &str) -> Result<Config, Error> {
         if self.prefix.contains(['{', '}']) {
             return Err(Error::new("the prefix must have no braces, which choose a Cluster slot"));
         }
         if !(Duration::from_millis(1)..=Duration::from_secs(3600)).contains(&self.timeout) {
             return Err(Error::new("the store's timeout must be from 1ms to 1h"));
         }
-        Ok(Setup {
+        Ok(Config {
             connector: Connector::new(Url::parse(url)?, self.timeout, &self.tls)?,
             prefix: format!("{}:{FORMAT}:", self.prefix),
             clock: self.clock.clone(),
-            refusals: self.remember_refusals.then(|| Refusals::new(self.clock.clone())),
+            deny_cache: self.remember_refusals.then(|| DenyCache::new(self.clock.clone())),
             across_slots: self.across_slots,
             has_hidden_shards: AtomicBool::new(false),
         })
@@ -170,13 +170,13 @@ impl RedisStoreBuilder {
     /// If the URL is malformed, a file cannot be read, a TLS setting has no effect, the prefix has a
     /// brace, or the timeout is not from 1 ms to an hour. A server that cannot be reached is no error.
     pub fn open(self, url: impl AsRef<str>) -> Result<RedisStore, Error> {
-        let setup = self.setup(url.as_ref())?;
-        if setup.connector.skips_verification() {
+        let config = self.config(url.as_ref())?;
+        if config.connector.skips_verification() {
             tracing::warn!(
-                store = %setup.connector.url,
+                store = %config.connector.url,
                 "Redis's certificate is not verified, so the connection is open to interception"
             );
         }
-        RedisStore::start(setup, self.max_queued)
+        RedisStore::start(config, self.max_queued)
     }
 }

@@ -38,7 +38,7 @@ pub(super) struct Call {
 pub(super) type Fold = SmallVec<[u8; 16]>;
 
 /// Takes the calls of one flight from the queue. They leave together.
-pub(super) fn take_flight(queue: &mut VecDeque<Box<Job>>, sharing: Sharing) -> Vec<Call> {
+pub(super) fn take_pipeline(queue: &mut VecDeque<Box<Job>>, sharing: Sharing) -> Vec<Call> {
     let mut calls: Vec<Call> = Vec::new();
     let mut call_of_client: HashMap<Option<Key>, usize, ahash::RandomState> = HashMap::default();
     let mut counters = 0;

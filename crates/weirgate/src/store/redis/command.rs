@@ -26,16 +26,16 @@ pub(super) fn write(call: &mut Call, time: Option<u64>, has_struct: bool) -> Cmd
     let mut folds: SmallVec<[Fold; 1]> = SmallVec::new();
 
     let entry = |step: &Step| &jobs[usize::from(step.fold[0])].targets[0].entry;
-    let is_usual = |step: &Step| {
+    let fits_fast_path = |step: &Step| {
         let is_alone = matches!(step.keys[..], [key] if plan.keys[key].steps == 1);
-        has_struct && is_alone && step.fold.len() == 1 && script::is_usual(entry(step))
+        has_struct && is_alone && step.fold.len() == 1 && script::fits_fast_path(entry(step))
     };
-    let (mut usual, others): (Steps, Steps) = plan.steps.drain(..).partition(is_usual);
-    usual.sort_by_key(|step| usual_terms(entry(step)));
-    for run in usual.chunk_by(|one, next| usual_terms(entry(one)) == usual_terms(entry(next))) {
+    let (mut fast, others): (Steps, Steps) = plan.steps.drain(..).partition(fits_fast_path);
+    fast.sort_by_key(|step| fast_terms(entry(step)));
+    for run in fast.chunk_by(|one, next| fast_terms(entry(one)) == fast_terms(entry(next))) {
         script::add_run(&mut head, run.len(), entry(&run[0]), time.is_some());
     }
-    for step in usual {
+    for step in fast {
         keys.push(plan.keys[step.keys[0]].name);
         folds.push(step.fold);
     }
@@ -55,19 +55,19 @@ pub(super) fn write(call: &mut Call, time: Option<u64>, has_struct: bool) -> Cmd
                     keys.push(&target.name);
                     keys.len() as u8
                 });
-                let terms_at = place_of(script::terms(&target.entry), &mut arguments);
+                let terms_at = index_of(script::terms(&target.entry), &mut arguments);
                 arguments[0].extend([number, terms_at]);
             }
         }
         folds.push(step.fold);
     }
     if let Some(time) = time {
-        head[TIME_AT] = next_place(&arguments);
+        head[TIME_AT] = next_index(&arguments);
         arguments.push(script::decimal(time));
     }
     let mut undeclared = SmallVec::new();
     if call.is_across_slots {
-        head[KEYS_AT] = next_place(&arguments);
+        head[KEYS_AT] = next_index(&arguments);
         undeclared = std::mem::take(&mut keys);
     }
 
@@ -87,22 +87,22 @@ pub(super) fn write(call: &mut Call, time: Option<u64>, has_struct: bool) -> Cmd
     command
 }
 
-fn usual_terms(entry: &Entry) -> (Option<u64>, u64, u64) {
+fn fast_terms(entry: &Entry) -> (Option<u64>, u64, u64) {
     (entry.operation.asked(), entry.quota().limit, entry.quota().period)
 }
 
-fn next_place(arguments: &[Argument]) -> u8 {
+fn next_index(arguments: &[Argument]) -> u8 {
     arguments.len() as u8 + 2
 }
 
 /// The place in `ARGV` of these terms. They are added if they are new.
-fn place_of(terms: Argument, arguments: &mut SmallVec<[Argument; 3]>) -> u8 {
+fn index_of(terms: Argument, arguments: &mut SmallVec<[Argument; 3]>) -> u8 {
     let known = (1..arguments.len()).find(|&at| arguments[at] == terms);
-    let place = next_place(&arguments[..known.unwrap_or(arguments.len())]);
+    let index = next_index(&arguments[..known.unwrap_or(arguments.len())]);
     if known.is_none() {
         arguments.push(terms);
     }
-    place
+    index
 }
 
 /// What the script is to do, with identical checks folded.
@@ -134,13 +134,14 @@ impl<'a> Plan<'a> {
         let mut plan = Self { steps: Steps::new(), keys: SmallVec::new() };
         // The keys of one job all differ, so a lone job needs no table.
         let table = || HashMap::with_capacity_and_hasher(jobs.len(), ahash::RandomState::new());
-        let mut places = (jobs.len() > 1).then(table);
+        let mut indexes = (jobs.len() > 1).then(table);
         for (index, job) in jobs.iter().enumerate() {
             let mut keys: SmallVec<[usize; 2]> = SmallVec::new();
             for target in &job.targets {
                 let name = target.name.as_str();
                 let new = plan.keys.len();
-                let at = places.as_mut().map_or(new, |places| *places.entry(name).or_insert(new));
+                let at =
+                    indexes.as_mut().map_or(new, |indexes| *indexes.entry(name).or_insert(new));
                 if at == new {
                     plan.keys.push(PlannedKey { name, steps: 0, last_step: 0, number: None });
                 }

@@ -7,10 +7,10 @@ use std::time::Duration;
 use tokio::net::TcpStream;
 
 use super::address::Address;
-use super::fault::Fault;
+use super::error::BoxError;
+use super::resp::RespStream;
 use super::tls::{Tls, TlsSettings};
 use super::url::{Login, Url};
-use super::wire::Wire;
 use crate::Error;
 
 /// Told of each step of a handshake that has ended well, since that shows that the server answers.
@@ -19,13 +19,13 @@ pub(super) type Progress<'a> = &'a (dyn Fn() + Sync);
 pub(super) struct Connector {
     pub url: Url,
     /// How long Redis may take to answer.
-    pub deadline: Duration,
+    pub timeout: Duration,
     tls: Option<Tls>,
 }
 
 impl Connector {
-    pub fn new(url: Url, deadline: Duration, tls: &TlsSettings) -> Result<Self, Error> {
-        Ok(Self { tls: Tls::new(tls, &url)?, url, deadline })
+    pub fn new(url: Url, timeout: Duration, tls: &TlsSettings) -> Result<Self, Error> {
+        Ok(Self { tls: Tls::new(tls, &url)?, url, timeout })
     }
 
     pub fn skips_verification(&self) -> bool {
@@ -38,48 +38,50 @@ impl Connector {
         address: &Address,
         login: &Login,
         progress: Progress<'_>,
-    ) -> Result<Wire, Fault> {
-        let mut wire = match address {
+    ) -> Result<RespStream, BoxError> {
+        let mut stream = match address {
             Address::Unix(path) => self.step("cannot connect", connect_unix(path)).await?,
             Address::Tcp { host, port } => {
                 let socket = self.step("cannot connect", self.connect_tcp(host, *port)).await?;
                 progress();
                 match &self.tls {
-                    Some(tls) => {
-                        Wire::new(self.step("TLS handshake", tls.connect(host, socket)).await?)
-                    }
-                    None => Wire::new(socket),
+                    Some(tls) => RespStream::new(
+                        self.step("TLS handshake", tls.connect(host, socket)).await?,
+                    ),
+                    None => RespStream::new(socket),
                 }
             }
         };
         progress();
         if login.user.is_some() || login.password.is_some() {
             let password = login.password.as_deref().unwrap_or_default();
-            self.step("AUTH", wire.query(redis::cmd("AUTH").arg(&login.user).arg(password)))
+            self.step("AUTH", stream.query(redis::cmd("AUTH").arg(&login.user).arg(password)))
                 .await?;
             progress();
         }
         if login.database != 0 {
-            self.step("SELECT", wire.query(redis::cmd("SELECT").arg(login.database))).await?;
+            self.step("SELECT", stream.query(redis::cmd("SELECT").arg(login.database))).await?;
             progress();
         }
-        Ok(wire)
+        Ok(stream)
     }
 
     /// A step may take several round trips, so it gets longer than a check.
-    pub fn patience(&self) -> Duration {
-        (2 * self.deadline).max(Duration::from_millis(1500))
+    pub fn step_timeout(&self) -> Duration {
+        (2 * self.timeout).max(Duration::from_millis(1500))
     }
 
     async fn step<T>(
         &self,
         name: &str,
-        work: impl Future<Output = Result<T, Fault>>,
-    ) -> Result<T, Fault> {
-        within(self.patience(), work).await.map_err(|fault| format!("{name}: {fault}").into())
+        work: impl Future<Output = Result<T, BoxError>>,
+    ) -> Result<T, BoxError> {
+        with_timeout(self.step_timeout(), work)
+            .await
+            .map_err(|error| format!("{name}: {error}").into())
     }
 
-    async fn connect_tcp(&self, host: &str, port: u16) -> Result<TcpStream, Fault> {
+    async fn connect_tcp(&self, host: &str, port: u16) -> Result<TcpStream, BoxError> {
         let found = tokio::net::lookup_host((host, port)).await?;
         let addresses: Vec<SocketAddr> = found.filter(|found| self.url.family.has(found)).collect();
         if addresses.is_empty() {
@@ -92,18 +94,18 @@ impl Connector {
 }
 
 #[cfg(unix)]
-async fn connect_unix(path: &Path) -> Result<Wire, Fault> {
-    Ok(Wire::new(tokio::net::UnixStream::connect(path).await?))
+async fn connect_unix(path: &Path) -> Result<RespStream, BoxError> {
+    Ok(RespStream::new(tokio::net::UnixStream::connect(path).await?))
 }
 
 #[cfg(not(unix))]
-async fn connect_unix(_: &Path) -> Result<Wire, Fault> {
+async fn connect_unix(_: &Path) -> Result<RespStream, BoxError> {
     Err("this system has no Unix sockets".into())
 }
 
-pub(super) async fn within<T>(
+pub(super) async fn with_timeout<T>(
     limit: Duration,
-    work: impl Future<Output = Result<T, Fault>>,
-) -> Result<T, Fault> {
+    work: impl Future<Output = Result<T, BoxError>>,
+) -> Result<T, BoxError> {
     tokio::time::timeout(limit, work).await.map_err(|_| format!("no answer within {limit:?}"))?
 }

@@ -9,7 +9,7 @@ local byte, char, sub, fmod = string.byte, string.char, string.sub, math.fmod
 local CHECK, PEEK, REFUSE, SPEND, REFUND, RESET, RENEW, REVIVE, CREDIT = 1, 2, 3, 4, 5, 6, 7, 8, 9
 
 -- The first byte of a stored value: the letters s, f, b and p. A calendar's window is a fixed one here.
-local SLIDING, FIXED, BUCKET, PLACES = 115, 102, 98, 112
+local SLIDING, FIXED, BUCKET, CONCURRENCY = 115, 102, 98, 112
 
 -- A log has a head, and then its older entries. A narrow entry has a byte of units, and the low five
 -- bytes of its end.
@@ -115,13 +115,13 @@ local function parse(counter, value, kind)
   return counter.newest > 0 and counter.used > counter.newest and counter.count <= 2 * EXACT
 end
 
-local places
+local concurrency
 
 local function load(value, kind)
-  if kind == PLACES then
-    places = places or places_code(now, get7, put7)
+  if kind == CONCURRENCY then
+    concurrency = concurrency or concurrency_code(now, get7, put7)
     local counter = { kind = kind, ends = 0, used = 0, leases = '', generation = 0, changed = false }
-    counter.changed = value and not (byte(value) == PLACES and places.parse(counter, value))
+    counter.changed = value and not (byte(value) == CONCURRENCY and concurrency.parse(counter, value))
     return counter
   end
   local counter = {
@@ -141,7 +141,7 @@ local function save(key, counter)
     packed_time, packed = counter.ends, put7(counter.ends)
     lifetime = string.format('%.0f', math.ceil((counter.ends - now) / 1000) + grace)
   end
-  if counter.kind == PLACES then return redis.pcall('SET', key, 'p' .. counter.leases, 'PX', lifetime) end
+  if counter.kind == CONCURRENCY then return redis.pcall('SET', key, 'p' .. counter.leases, 'PX', lifetime) end
   local low = counter.generation % 256
   local head = char(counter.kind, (counter.generation - low) / 256 % 256, low)
   local used = char(bytes5(counter.used))
@@ -302,12 +302,12 @@ local function spend(counter, terms, repeats)
 end
 
 -- Returns true if it has come too late to renew a lease.
-local function change_place(counter, terms, holder)
+local function change_slot(counter, terms, holder)
   if terms.action == SPEND then return end
   needs_room = needs_room or terms.action == CHECK
-  local was_held = terms.action ~= CHECK and places.release(counter, holder)
+  local was_held = terms.action ~= CHECK and concurrency.release(counter, holder)
   if terms.action == RENEW and not was_held then return true end
-  if terms.action ~= REFUND then places.take(counter, holder, terms[PERIOD]) end
+  if terms.action ~= REFUND then concurrency.take(counter, holder, terms[PERIOD]) end
 end
 
 local function correct(counter, terms)
@@ -333,7 +333,7 @@ local function read_terms(index)
   local text = ARGV[index]
   local action, kind = byte(text, 1, TERMS_HEAD)
   -- Without its holder, a place has the terms of many others.
-  if kind == PLACES then text = sub(text, 1, -NUMBER - 1) end
+  if kind == CONCURRENCY then text = sub(text, 1, -NUMBER - 1) end
   local terms = all_terms[text]
   if not terms then
     terms = { 0, 0, 0, action = action, kind = kind }
@@ -371,8 +371,8 @@ local function run(jobs, from, to, repeats)
     local is_question = terms.action <= REFUSE
     local is_lost
     local is_charged = terms.action == CHECK and admitted > 0
-    if terms.kind == PLACES then
-      if is_charged or not is_question then is_lost = change_place(counter, terms, sub(ARGV[index], -NUMBER)) end
+    if terms.kind == CONCURRENCY then
+      if is_charged or not is_question then is_lost = change_slot(counter, terms, sub(ARGV[index], -NUMBER)) end
     elseif is_charged then
       spend(counter, terms, admitted)
     elseif not is_question then
@@ -383,7 +383,7 @@ local function run(jobs, from, to, repeats)
     local used, wait, steady = counter.used, 0, reset
     if terms.kind == BUCKET then
       used = select(2, debt(counter, terms[TICKS]))
-    elseif terms.kind == PLACES then
+    elseif terms.kind == CONCURRENCY then
       wait = is_lost and 1 or 0
       if used > 1 then steady = get7(counter.leases, 1) - now end
     else

@@ -7,16 +7,16 @@ use std::task::{Context, Poll};
 use tokio::sync::Notify;
 
 use super::address::Address;
-use super::answer::answer;
 use super::call::Call;
-use super::fault::{self, IS_CLUSTER, Kind};
+use super::complete::answer;
+use super::config::Config;
+use super::error::{self, ErrorKind, IS_CLUSTER};
 use super::handshake::{Event, EventSink};
 use super::health::Failures;
 use super::job::Job;
 use super::layout::{self, Layout};
 use super::node::Node;
-use super::reply::NOT_OURS;
-use super::setup::Setup;
+use super::reply::UNEXPECTED_REPLY;
 use super::slots::{self, SLOTS, Slots};
 use super::stopwatch::Now;
 use crate::store::{Failure, StoreError};
@@ -27,27 +27,27 @@ const MAX_RETRIES: u8 = 8;
 type Server = Option<Arc<Address>>;
 
 pub(super) struct Dispatcher {
-    setup: Arc<Setup>,
+    config: Arc<Config>,
     events: EventSink,
     failures: Failures,
     nodes: HashMap<Server, Node, ahash::RandomState>,
     /// The server of each slot.
     owners: Vec<Server>,
-    find_servers: Arc<Notify>,
+    refresh_layout: Arc<Notify>,
     /// The time of the step that is under way.
     pub now: Now,
 }
 
 impl Dispatcher {
     pub fn new(
-        setup: Arc<Setup>,
+        config: Arc<Config>,
         events: EventSink,
         failures: Failures,
-        find_servers: Arc<Notify>,
+        refresh_layout: Arc<Notify>,
         now: Now,
     ) -> Self {
-        let owners = vec![None; if setup.is_cluster() { SLOTS.into() } else { 1 }];
-        Self { setup, events, failures, nodes: HashMap::default(), owners, find_servers, now }
+        let owners = vec![None; if config.is_cluster() { SLOTS.into() } else { 1 }];
+        Self { config, events, failures, nodes: HashMap::default(), owners, refresh_layout, now }
     }
 
     pub fn is_idle(&self) -> bool {
@@ -87,7 +87,7 @@ impl Dispatcher {
         self.nodes.entry(server.clone()).or_insert_with(|| {
             let events = self.events.clone();
             let failures = self.failures.clone();
-            Node::new(self.setup.clone(), server.clone(), slots, events, failures, self.now)
+            Node::new(self.config.clone(), server.clone(), slots, events, failures, self.now)
         })
     }
 
@@ -95,7 +95,7 @@ impl Dispatcher {
         if let Some(node) = self.nodes.get_mut(&Some(event.address.clone()))
             && node.handle(event, self.now)
         {
-            self.find_servers.notify_one();
+            self.refresh_layout.notify_one();
         }
     }
 
@@ -125,7 +125,7 @@ impl Dispatcher {
         if self.owners.contains(&None) {
             self.node(&None, slots::ALL).go_down(layout::UNSERVED);
             servers.push(None);
-            self.find_servers.notify_one();
+            self.refresh_layout.notify_one();
         }
         let mut stranded = Vec::new();
         self.nodes.retain(|server, node| {
@@ -145,7 +145,7 @@ impl Dispatcher {
         let mut rejected = Vec::new();
         for (server, node) in &mut self.nodes {
             while let Some((call, reply)) = node.next_reply(cx, self.now) {
-                if let Err((call, error)) = answer(call, &reply, node, &self.setup, self.now) {
+                if let Err((call, error)) = answer(call, &reply, node, &self.config, self.now) {
                     rejected.push((server.clone(), call, error));
                 }
             }
@@ -163,10 +163,10 @@ impl Dispatcher {
         }
     }
 
-    pub fn keep_time(&mut self) {
+    pub fn tick(&mut self) {
         for node in self.nodes.values_mut() {
-            if node.keep_time(self.now) {
-                self.find_servers.notify_one();
+            if node.tick(self.now) {
+                self.refresh_layout.notify_one();
             }
         }
     }
@@ -174,15 +174,15 @@ impl Dispatcher {
     /// Acts on an error reply. The call is sent again only if the error shows that nothing was written.
     fn retry(&mut self, server: &Server, call: Call, error: &str) {
         let now = self.now;
-        let kind = Kind::of(error);
+        let kind = ErrorKind::of(error);
         let slot = call.jobs[0].slot;
-        if kind == Kind::CrossSlot {
-            self.setup.found_hidden_shards();
+        if kind == ErrorKind::CrossSlot {
+            self.config.found_hidden_shards();
         }
         let next: Option<Server> = match kind {
             _ if call.jobs.iter().any(|job| job.retries.count >= MAX_RETRIES) => None,
-            Kind::NoScript => Some(server.clone()),
-            _ if call.is_across_slots && error != NOT_OURS => {
+            ErrorKind::NoScript => Some(server.clone()),
+            _ if call.is_across_slots && error != UNEXPECTED_REPLY => {
                 tracing::debug!(
                     error,
                     "a call across slots was rejected, so its keys are declared"
@@ -190,40 +190,44 @@ impl Dispatcher {
                 self.node(server, slots::ALL).declare_keys(now);
                 Some(server.clone())
             }
-            Kind::Moved | Kind::Ask if !self.setup.is_cluster() => {
+            ErrorKind::Moved | ErrorKind::Ask if !self.config.is_cluster() => {
                 return call.fail(&self.node(server, slots::ALL).failed(IS_CLUSTER));
             }
-            Kind::Moved | Kind::Ask => {
+            ErrorKind::Moved | ErrorKind::Ask => {
                 let address = server.as_ref().and_then(|from| layout::redirection(error, from));
                 address.map(|address| Some(Arc::new(address)))
             }
-            Kind::TryAgain | Kind::CrossSlot if call.jobs.len() > 1 => {
+            ErrorKind::TryAgain | ErrorKind::CrossSlot if call.jobs.len() > 1 => {
                 Some(self.owners[usize::from(slot)].clone())
             }
-            Kind::TryAgain | Kind::CrossSlot => return call.fail(&StoreError(Failure::Scattered)),
-            Kind::Demoted | Kind::Full | Kind::Other => None,
+            ErrorKind::TryAgain | ErrorKind::CrossSlot => {
+                return call.fail(&StoreError(Failure::Scattered));
+            }
+            ErrorKind::Demoted | ErrorKind::Full | ErrorKind::Other => None,
         };
         let Some(next) = next else { return self.give_up(server, call, error) };
-        if kind == Kind::Moved && !call.is_across_slots {
+        if kind == ErrorKind::Moved && !call.is_across_slots {
             self.owners[usize::from(slot)].clone_from(&next);
-            self.find_servers.notify_one();
+            self.refresh_layout.notify_one();
         }
         for mut job in call.jobs.into_iter().rev() {
             let retries = &mut job.retries;
             retries.count += 1;
-            retries.send_script = kind == Kind::NoScript;
-            retries.asking = kind == Kind::Ask || (kind == Kind::NoScript && retries.asking);
-            retries.alone |= matches!(kind, Kind::Ask | Kind::TryAgain | Kind::CrossSlot);
+            retries.send_script = kind == ErrorKind::NoScript;
+            retries.asking =
+                kind == ErrorKind::Ask || (kind == ErrorKind::NoScript && retries.asking);
+            retries.alone |=
+                matches!(kind, ErrorKind::Ask | ErrorKind::TryAgain | ErrorKind::CrossSlot);
             self.node(&next, slot..=slot).accept(job, now);
         }
     }
 
     fn give_up(&mut self, server: &Server, call: Call, cause: &str) {
-        self.find_servers.notify_one();
+        self.refresh_layout.notify_one();
         let node = self.node(server, slots::ALL);
         let error = node.failed(cause);
-        call.fail(&if fault::precedes_writes(cause) { error.unapplied() } else { error });
-        if Kind::of(cause) == Kind::Demoted {
+        call.fail(&if error::precedes_writes(cause) { error.unapplied() } else { error });
+        if ErrorKind::of(cause) == ErrorKind::Demoted {
             node.go_down(cause);
         }
     }

@@ -9,13 +9,13 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 
+use super::config::Config;
 use super::dispatcher::Dispatcher;
 use super::handshake::Event;
 use super::health::Failures;
 use super::inbox::Inbox;
 use super::job::Job;
 use super::layout::{self, Directory};
-use super::setup::Setup;
 use super::stopwatch::Stopwatch;
 use crate::Error;
 
@@ -50,27 +50,27 @@ struct Core {
 }
 
 impl Driver {
-    pub fn start(setup: Arc<Setup>, failures: Failures) -> Result<Self, Error> {
+    pub fn start(config: Arc<Config>, failures: Failures) -> Result<Self, Error> {
         let inbox = Arc::new(Inbox::new());
-        let find_servers = Arc::new(Notify::new());
+        let refresh_layout = Arc::new(Notify::new());
         let (latest, layout) = watch::channel(None);
-        let directory = Directory { layout, find_servers: find_servers.clone() };
+        let directory = Directory { layout, refresh_layout: refresh_layout.clone() };
         let watcher = {
             let inbox = inbox.clone();
             let report = move |report: layout::Report| {
                 report.publish(&latest);
                 inbox.add_urgent(Message::Layout(report));
             };
-            layout::watch(setup.clone(), find_servers.clone(), report)
+            layout::watch(config.clone(), refresh_layout.clone(), report)
         };
         let events = {
             let inbox = inbox.clone();
             Arc::new(move |event| inbox.add_urgent(Message::Event(event)))
         };
-        let mut stopwatch = Stopwatch::new(setup.connector.deadline);
+        let mut stopwatch = Stopwatch::new(config.connector.timeout);
         let now = stopwatch.read(Instant::now());
         let core = Arc::new(Mutex::new(Core {
-            dispatcher: Dispatcher::new(setup, events, failures, find_servers, now),
+            dispatcher: Dispatcher::new(config, events, failures, refresh_layout, now),
             stopwatch,
             next_tick: now.real,
             is_in_use: false,
@@ -147,7 +147,7 @@ async fn run(core: Arc<Mutex<Core>>, inbox: Reader) {
         messages.drain(..).for_each(|message| core.handle(message));
         // Redis is not to blame if it was this thread that was kept waiting, so replies come first.
         core.dispatcher.read(cx);
-        let next_tick = core.keep_time().into();
+        let next_tick = core.tick().into();
         core.dispatcher.write(cx);
         if timer.deadline() != next_tick {
             timer.as_mut().reset(next_tick);
@@ -183,11 +183,11 @@ impl Core {
     }
 
     /// Ticks if that is due, and returns when to do so next.
-    fn keep_time(&mut self) -> Instant {
+    fn tick(&mut self) -> Instant {
         let now = self.dispatcher.now.real;
         let is_due = now >= self.next_tick;
         if is_due {
-            self.dispatcher.keep_time();
+            self.dispatcher.tick();
             self.next_tick = now + IDLE_TICK;
         }
         if self.is_in_use || self.dispatcher.is_timed() {

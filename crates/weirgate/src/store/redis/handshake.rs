@@ -8,18 +8,18 @@ use redis::Value;
 use tokio::task::JoinHandle;
 
 use super::address::Address;
-use super::connector::{Progress, within};
-use super::fault::{Fault, IS_CLUSTER, Kind};
+use super::config::Config;
+use super::connector::{Progress, with_timeout};
+use super::error::{BoxError, ErrorKind, IS_CLUSTER};
 use super::probe;
 use super::reply::Outcome;
-use super::setup::Setup;
+use super::resp::RespStream;
 use super::slots::{self, Slots};
 use super::url::Topology;
-use super::wire::Wire;
 use crate::algorithm::Operation;
 
 /// A server that takes connections and then fails must not be hammered.
-pub(super) const RETRY_EVERY: Duration = Duration::from_millis(200);
+pub(super) const RECONNECT_INTERVAL: Duration = Duration::from_millis(200);
 
 pub(super) struct Event {
     pub address: Arc<Address>,
@@ -36,12 +36,12 @@ pub(super) enum Happened {
 }
 
 pub(super) struct Connection {
-    pub wire: Wire,
+    pub stream: RespStream,
     pub round_trip: Duration,
     /// Whether the server can run the script's short path.
     pub has_struct: bool,
     /// Why some checks will fail, though others may be decided.
-    pub complaint: Option<String>,
+    pub warning: Option<String>,
 }
 
 /// Takes events to the dispatcher.
@@ -56,7 +56,7 @@ pub(super) struct Handshake {
 impl Handshake {
     /// `slots` are some that the server has.
     pub fn start(
-        setup: Arc<Setup>,
+        config: Arc<Config>,
         address: Arc<Address>,
         slots: Slots,
         not_before: Instant,
@@ -69,11 +69,11 @@ impl Handshake {
             let mut not_before = not_before;
             loop {
                 tokio::time::sleep_until(not_before.into()).await;
-                not_before = Instant::now() + RETRY_EVERY;
+                not_before = Instant::now() + RECONNECT_INTERVAL;
                 report(Happened::Progress);
-                match connect(&setup, &address, &slots, &|| report(Happened::Progress)).await {
+                match connect(&config, &address, &slots, &|| report(Happened::Progress)).await {
                     Ok(connection) => return report(Happened::Connected(Box::new(connection))),
-                    Err(fault) => report(Happened::Unreachable(fault.to_string())),
+                    Err(error) => report(Happened::Unreachable(error.to_string())),
                 }
             }
         });
@@ -92,29 +92,29 @@ impl Drop for Handshake {
 }
 
 async fn connect(
-    setup: &Setup,
+    config: &Config,
     address: &Address,
     slots: &Slots,
     progress: Progress<'_>,
-) -> Result<Connection, Fault> {
-    let connector = &setup.connector;
-    let mut connection = run_script(setup, address, slots, progress).await?;
+) -> Result<Connection, BoxError> {
+    let connector = &config.connector;
+    let mut connection = run_script(config, address, slots, progress).await?;
     match connector.url.topology {
         Topology::Sentinel(_) => {
-            within(connector.deadline, confirm_primary(&mut connection.wire)).await?;
+            with_timeout(connector.timeout, confirm_primary(&mut connection.stream)).await?;
         }
         // Such a proxy sends a call to the server of its first key, and says nothing of the others.
-        Topology::Single if !setup.is_sharded() => {
+        Topology::Single if !config.is_sharded() => {
             // Twice, since one error may have any cause.
             for _ in 0..2 {
-                let ask = async { Ok(connection.wire.ask(&probe::without_keys()).await) };
-                if !probe::is_routed_by_key(&within(connector.patience(), ask).await?) {
+                let ask = async { Ok(connection.stream.request(&probe::without_keys()).await) };
+                if !probe::is_routed_by_key(&with_timeout(connector.step_timeout(), ask).await?) {
                     return Ok(connection);
                 }
                 progress();
-                connection = run_script(setup, address, slots, progress).await?;
+                connection = run_script(config, address, slots, progress).await?;
             }
-            setup.found_hidden_shards();
+            config.found_hidden_shards();
         }
         Topology::Single | Topology::Cluster => {}
     }
@@ -124,34 +124,38 @@ async fn connect(
 /// A connection counts only once the server has answered on it within the deadline, and run the
 /// script. A reset is a write that leaves nothing behind, and that a full server takes too.
 async fn run_script(
-    setup: &Setup,
+    config: &Config,
     address: &Address,
     slots: &Slots,
     progress: Progress<'_>,
-) -> Result<Connection, Fault> {
-    let connector = &setup.connector;
-    let mut wire = connector.open(address, &connector.url.login, progress).await?;
+) -> Result<Connection, BoxError> {
+    let connector = &config.connector;
+    let mut stream = connector.open(address, &connector.url.login, progress).await?;
     let tag = slots::unused_tag(slots);
-    let reset = probe::job(setup, &tag, &[probe::NAME], Operation::Reset);
+    let reset = probe::job(config, &tag, &[probe::NAME], Operation::Reset);
     let sent = Instant::now();
-    let has_struct = within(connector.deadline, probe::has_struct(&mut wire, &reset)).await?;
+    let has_struct =
+        with_timeout(connector.timeout, probe::has_struct(&mut stream, &reset)).await?;
     let round_trip = sent.elapsed();
     progress();
-    let reply = within(connector.patience(), wire.ask(&probe::loading(reset))).await?;
-    let complaint = match Outcome::of(&reply) {
+    let reply =
+        with_timeout(connector.step_timeout(), stream.request(&probe::loading(reset))).await?;
+    let warning = match Outcome::of(&reply) {
         Outcome::Decided(_) | Outcome::Admitted(_) => None,
-        Outcome::Unrecorded(error, _) if Kind::of(&error) != Kind::Demoted => Some(error),
-        Outcome::Unrecorded(error, _) | Outcome::Rejected(error) => match Kind::of(&error) {
-            Kind::Moved | Kind::Ask => (!setup.is_cluster()).then(|| IS_CLUSTER.to_owned()),
+        Outcome::Unrecorded(error, _) if ErrorKind::of(&error) != ErrorKind::Demoted => Some(error),
+        Outcome::Unrecorded(error, _) | Outcome::Rejected(error) => match ErrorKind::of(&error) {
+            ErrorKind::Moved | ErrorKind::Ask => {
+                (!config.is_cluster()).then(|| IS_CLUSTER.to_owned())
+            }
             _ => return Err(error.into()),
         },
     };
     progress();
-    Ok(Connection { wire, round_trip, has_struct, complaint })
+    Ok(Connection { stream, round_trip, has_struct, warning })
 }
 
-async fn confirm_primary(wire: &mut Wire) -> Result<(), Fault> {
-    let role = wire.query(&redis::cmd("ROLE")).await?;
+async fn confirm_primary(stream: &mut RespStream) -> Result<(), BoxError> {
+    let role = stream.query(&redis::cmd("ROLE")).await?;
     let is_primary =
         role.as_sequence().and_then(<[Value]>::first) == Some(&Value::BulkString(b"master".into()));
     if is_primary { Ok(()) } else { Err("it is not the primary".into()) }

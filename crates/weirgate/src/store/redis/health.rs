@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use super::fault::{self, Kind};
+use super::error::{self, ErrorKind};
 use crate::store::StoreError;
 
 /// A server may fail some calls and answer others. Waiting this long keeps the log from flapping.
@@ -43,9 +43,9 @@ impl Health {
     /// `shown` is the cause without passwords.
     pub fn failed(&mut self, cause: &str, shown: String) -> StoreError {
         // A server may decide some calls although it is set up wrongly.
-        self.has_worked &= !fault::is_in_set_up(cause);
-        let is_full = Kind::of(cause) == Kind::Full;
-        let fix = fault::likely_fix(cause);
+        self.has_worked &= !error::is_misconfiguration(cause);
+        let is_full = ErrorKind::of(cause) == ErrorKind::Full;
+        let fix = error::likely_fix(cause);
         let text = match fix.filter(|_| !self.has_worked && !is_full) {
             Some(fix) => format!("{}: {shown}; {fix}", self.server),
             None => format!("{}: {shown}", self.server),

@@ -5,7 +5,7 @@ use std::time::Duration;
 use smallvec::SmallVec;
 use tokio::sync::oneshot;
 
-use super::refusals::Stamp;
+use super::deny_cache::Stamp;
 use crate::Key;
 use crate::algorithm::{Held, Operation};
 use crate::background::Ticket;

@@ -7,12 +7,12 @@ use redis::Value;
 use tokio::sync::{Notify, watch};
 
 use super::address::Address;
-use super::connector::{Connector, Progress, within};
-use super::fault::Fault;
-use super::setup::Setup;
+use super::config::Config;
+use super::connector::{Connector, Progress, with_timeout};
+use super::error::BoxError;
+use super::resp::RespStream;
 use super::slots::{self, SLOTS, Slots};
 use super::url::{Login, Topology};
-use super::wire::Wire;
 
 pub(super) const UNSERVED: &str = "some slots have no server";
 
@@ -60,21 +60,25 @@ impl Report {
 #[derive(Clone)]
 pub(super) struct Directory {
     pub layout: watch::Receiver<Latest>,
-    pub find_servers: Arc<Notify>,
+    pub refresh_layout: Arc<Notify>,
 }
 
 impl Directory {
     /// The primary that has this slot.
-    pub async fn owner(&mut self, slot: u16) -> Result<Address, Fault> {
+    pub async fn owner(&mut self, slot: u16) -> Result<Address, BoxError> {
         let latest = self.layout.wait_for(Option::is_some).await?.clone();
         let mut shards = latest.unwrap_or(Ok(Layout::new()))?.into_iter();
         Ok(shards.find(|shard| shard.slots.contains(&slot)).ok_or(UNSERVED)?.primary)
     }
 }
 
-/// Reports the layout now and then, and soon after each `nudge`. For one server it does so once.
-pub(super) async fn watch(setup: Arc<Setup>, nudge: Arc<Notify>, report: impl Fn(Report) + Sync) {
-    let connector = &setup.connector;
+/// Reports the layout now and then, and soon after each `refresh`. For one server it does so once.
+pub(super) async fn watch(
+    config: Arc<Config>,
+    refresh: Arc<Notify>,
+    report: impl Fn(Report) + Sync,
+) {
+    let connector = &config.connector;
     let seeds = &connector.url.addresses;
     let interval = match connector.url.topology {
         Topology::Single => return report(Report::Found(vec![Shard::whole(seeds[0].clone())])),
@@ -82,43 +86,43 @@ pub(super) async fn watch(setup: Arc<Setup>, nudge: Arc<Notify>, report: impl Fn
         Topology::Cluster => Duration::from_secs(5),
         Topology::Sentinel(_) => Duration::from_millis(400),
     };
-    let mut informant = None;
+    let mut source = None;
     let mut candidates = seeds.clone();
-    let mut succession = Succession::default();
+    let mut history = PrimaryHistory::default();
     for round in 1_u64.. {
         let progress = || report(Report::Progress);
-        let result = ask(connector, &mut informant, &mut candidates, &progress).await;
+        let result = ask(connector, &mut source, &mut candidates, &progress).await;
         let interval = if result.is_ok() { interval } else { Duration::from_millis(100) };
         match result {
-            Ok(layout) if setup.is_cluster() => {
+            Ok(layout) if config.is_cluster() => {
                 let primaries = layout.iter().map(|shard| &shard.primary);
                 candidates = primaries.chain(seeds).cloned().collect();
                 candidates.sort();
                 candidates.dedup();
                 report(Report::Found(layout));
             }
-            Ok(layout) if succession.admits(&layout[0].primary, Instant::now()) => {
+            Ok(layout) if history.admits(&layout[0].primary, Instant::now()) => {
                 report(Report::Found(layout));
             }
-            Ok(_) => informant = None,
-            Err(fault) => report(Report::Failed(fault.to_string())),
+            Ok(_) => source = None,
+            Err(error) => report(Report::Failed(error.to_string())),
         }
         tokio::time::sleep(Duration::from_millis(100)).await;
         // While trouble lasts, ask others too: our informant may be cut off from the rest.
-        if tokio::time::timeout(interval, nudge.notified()).await.is_ok() && round % 4 == 0 {
-            informant = None;
+        if tokio::time::timeout(interval, refresh.notified()).await.is_ok() && round % 4 == 0 {
+            source = None;
         }
     }
 }
 
 /// The primaries that the sentinels have named.
 #[derive(Default)]
-struct Succession {
+struct PrimaryHistory {
     current: Option<Address>,
     left: Option<(Address, Instant)>,
 }
 
-impl Succession {
+impl PrimaryHistory {
     /// The old primary takes writes until it is told, and they are lost, so we do not go back at once.
     fn admits(&mut self, named: &Address, now: Instant) -> bool {
         if self.left.as_ref().is_some_and(|(left, at)| left == named && now < *at + SENTINELS_AGREE)
@@ -135,26 +139,26 @@ impl Succession {
 /// Asks the server that answered last, or else several at once.
 async fn ask(
     connector: &Connector,
-    informant: &mut Option<(Address, Wire)>,
+    source: &mut Option<(Address, RespStream)>,
     candidates: &mut [Address],
     progress: Progress<'_>,
-) -> Result<Layout, Fault> {
-    if let Some((address, wire)) = informant
-        && let Ok(layout) = query(connector, address, wire).await
+) -> Result<Layout, BoxError> {
+    if let Some((address, stream)) = source
+        && let Ok(layout) = query(connector, address, stream).await
     {
         return Ok(layout);
     }
-    *informant = None;
+    *source = None;
     fastrand::shuffle(candidates);
     let attempts = candidates.iter().take(8).map(|address| {
         Box::pin(async move {
-            let mut wire = connector.open(address, login(connector), progress).await?;
-            let layout = query(connector, address, &mut wire).await?;
-            Ok::<_, Fault>((layout, (address.clone(), wire)))
+            let mut stream = connector.open(address, login(connector), progress).await?;
+            let layout = query(connector, address, &mut stream).await?;
+            Ok::<_, BoxError>((layout, (address.clone(), stream)))
         })
     });
     let ((layout, first), _) = futures_util::future::select_ok(attempts).await?;
-    *informant = Some(first);
+    *source = Some(first);
     Ok(layout)
 }
 
@@ -168,17 +172,17 @@ pub(super) fn login(connector: &Connector) -> &Login {
 pub(super) async fn query(
     connector: &Connector,
     asked: &Address,
-    wire: &mut Wire,
-) -> Result<Layout, Fault> {
-    within(connector.deadline.max(Duration::from_millis(500)), async {
+    stream: &mut RespStream,
+) -> Result<Layout, BoxError> {
+    with_timeout(connector.timeout.max(Duration::from_millis(500)), async {
         if let Topology::Sentinel(name) = &connector.url.topology {
             let command = redis::cmd("SENTINEL").arg("GET-MASTER-ADDR-BY-NAME").arg(name).take();
-            let primary: Option<_> = redis::from_redis_value(wire.query(&command).await?)?;
+            let primary: Option<_> = redis::from_redis_value(stream.query(&command).await?)?;
             let (host, port) =
                 primary.ok_or_else(|| format!("Sentinel knows no primary named {name:?}"))?;
             return Ok(vec![Shard::whole(Address::Tcp { host, port })]);
         }
-        let ranges = wire.query(redis::cmd("CLUSTER").arg("SLOTS")).await?;
+        let ranges = stream.query(redis::cmd("CLUSTER").arg("SLOTS")).await?;
         let ranges = ranges.as_sequence().unwrap_or_default();
         let layout: Layout = ranges.iter().filter_map(|range| shard(range, asked)).collect();
         if layout.is_empty() { Err("the cluster has no slots assigned".into()) } else { Ok(layout) }
@@ -249,11 +253,11 @@ mod tests {
 
     #[test]
     fn a_sentinel_that_lags_does_not_lead_back_to_the_old_primary() {
-        let mut succession = Succession::default();
+        let mut history = PrimaryHistory::default();
         let start = Instant::now();
         let named = [("old", 0), ("new", 1), ("old", 2), ("new", 3), ("old", 7)];
-        let admitted = named
-            .map(|(host, time)| succession.admits(&at(host), start + Duration::from_secs(time)));
+        let admitted =
+            named.map(|(host, time)| history.admits(&at(host), start + Duration::from_secs(time)));
         assert_eq!(admitted, [true, true, false, true, true]);
     }
 }

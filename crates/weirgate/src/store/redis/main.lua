@@ -36,7 +36,7 @@ else
   for key = 1, #keys do values[key] = call('MGET', keys[key])[1] end
 end
 
-local reply, general, fault
+local reply, general, write_error
 
 -- The short path, which the figures in docs/performance.md rest on. It is in line, since Redis would
 -- make a function anew in each call. It alone needs `struct`, and a server without that gets no runs.
@@ -81,8 +81,8 @@ while at <= #head do
     end
 
     if value then
-      fault = fault or redis.pcall('SET', keys[key], value, 'PX', lifetime).err
-      if #keys == 1 and not fault then return value end
+      write_error = write_error or redis.pcall('SET', keys[key], value, 'PX', lifetime).err
+      if #keys == 1 and not write_error then return value end
     end
     reply = reply or { now }
     if value then
@@ -100,5 +100,5 @@ if last < #keys then
   general = general or general_code(now, time_at > 0, new_generation, values, reply)
   general.run_all(ARGV[2])
 end
-fault = fault or general and general.finish(keys)
-return fault and { fault, reply } or reply
+write_error = write_error or general and general.finish(keys)
+return write_error and { write_error, reply } or reply

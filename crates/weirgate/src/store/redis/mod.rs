@@ -1,34 +1,34 @@
 mod address;
-mod answer;
 mod builder;
 mod call;
 mod command;
+mod complete;
+mod config;
 mod connector;
+mod deny_cache;
 mod diagnosis;
 mod dispatcher;
 mod driver;
-mod fault;
+mod error;
 mod handshake;
 mod health;
 mod heartbeat;
+mod in_flight;
 mod inbox;
 mod job;
 mod layout;
-mod level;
 mod node;
-mod patience;
 mod probe;
-mod refusals;
 mod registry;
 mod reply;
+mod resp;
 mod script;
-mod setup;
 mod slots;
+mod snapshot;
 mod stopwatch;
+mod timeout;
 mod tls;
-mod traffic;
 mod url;
-mod wire;
 
 use std::fmt;
 use std::hash::BuildHasher;
@@ -37,12 +37,12 @@ use std::sync::{Arc, OnceLock};
 use smallvec::SmallVec;
 
 pub use self::builder::RedisStoreBuilder;
+use self::config::Config;
+use self::deny_cache::Stamp;
 pub use self::diagnosis::Diagnosis;
 use self::driver::Driver;
 use self::health::Failures;
 use self::job::{Capacity, Job, Target};
-use self::refusals::Stamp;
-use self::setup::Setup;
 use super::{Batch, Failure, Registry, Reply, Scope, Store, StoreError};
 use crate::{Clock, Error, Key};
 
@@ -81,7 +81,7 @@ use crate::{Clock, Error, Key};
 pub struct RedisStore(Arc<Shared>);
 
 struct Shared {
-    setup: Arc<Setup>,
+    config: Arc<Config>,
     driver: Arc<Driver>,
     questions: Capacity,
     /// Apart, so that a burst of checks cannot crowd out the take-backs that it causes.
@@ -107,12 +107,12 @@ impl RedisStore {
         RedisStoreBuilder::new()
     }
 
-    fn start(setup: Setup, max_queued: usize) -> Result<Self, Error> {
-        let setup = Arc::new(setup);
+    fn start(config: Config, max_queued: usize) -> Result<Self, Error> {
+        let config = Arc::new(config);
         let failures = Failures::default();
-        let driver = Arc::new(Driver::start(setup.clone(), failures.clone())?);
+        let driver = Arc::new(Driver::start(config.clone(), failures.clone())?);
         Ok(Self(Arc::new(Shared {
-            setup,
+            config,
             driver,
             questions: Capacity::new(max_queued),
             corrections: Capacity::new(max_queued),
@@ -157,60 +157,60 @@ impl RedisStore {
         batch: &Batch<'_>,
         stamps: &[Stamp],
     ) -> Result<(SmallVec<[Target; 1]>, u16), Failure> {
-        let setup = &self.0.setup;
+        let config = &self.0.config;
         let mut targets: SmallVec<[Target; 1]> = SmallVec::with_capacity(batch.entries().len());
         let mut digest = [0; 32];
         for (at, entry) in batch.entries().enumerate() {
             // The quotas of one key follow each other, and share its digest.
             if targets.last().is_none_or(|last| last.entry.key != entry.key) {
-                if at > 0 && setup.is_sharded() {
+                if at > 0 && config.is_sharded() {
                     return Err(Failure::Scattered);
                 }
                 digest = entry.key.digest_hex();
             }
-            let name = entry.id_from(&setup.prefix, &digest);
+            let name = entry.id_from(&config.prefix, &digest);
             targets.push(Target { entry: entry.clone(), name, stamp: stamps.get(at).copied() });
         }
-        Ok((targets, if setup.is_cluster() { slots::slot_of(&digest) } else { 0 }))
+        Ok((targets, if config.is_cluster() { slots::slot_of(&digest) } else { 0 }))
     }
 }
 
 impl Store for RedisStore {
     fn apply(&self, batch: Batch<'_>) -> Reply {
-        let refusals = self.0.setup.refusals.as_ref();
-        let stamps = refusals.map(|refusals| refusals.stamps(&batch)).unwrap_or_default();
-        if let Some(states) = refusals.and_then(|refusals| refusals.recall(&batch, &stamps)) {
+        let deny_cache = self.0.config.deny_cache.as_ref();
+        let stamps = deny_cache.map(|deny_cache| deny_cache.stamps(&batch)).unwrap_or_default();
+        if let Some(states) = deny_cache.and_then(|deny_cache| deny_cache.get(&batch, &stamps)) {
             return Reply::ready(Ok(states));
         }
         let reply = match self.send(&batch, &stamps) {
             Ok(reply) => reply,
             Err(failure) => return Reply::ready(Err(StoreError(failure))),
         };
-        if let Some(refusals) = refusals {
-            refusals.forget(&batch, &stamps);
+        if let Some(deny_cache) = deny_cache {
+            deny_cache.invalidate(&batch, &stamps);
         }
         reply
     }
 
     fn scope(&self, key: &Key) -> Scope {
-        let Shared { setup, scopes, .. } = &*self.0;
-        let part = if setup.is_sharded() { BuildHasher::hash_one(scopes, key) } else { 0 };
+        let Shared { config, scopes, .. } = &*self.0;
+        let part = if config.is_sharded() { BuildHasher::hash_one(scopes, key) } else { 0 };
         Scope::of(&*self.0).part(part)
     }
 
     fn clock(&self) -> Clock {
-        self.0.setup.clock.clone()
+        self.0.config.clock.clone()
     }
 
     fn registry(&self) -> Registry {
-        let Shared { setup, driver, registry, .. } = &*self.0;
-        registry.get_or_init(|| registry::start(setup.clone(), driver.clone())).clone()
+        let Shared { config, driver, registry, .. } = &*self.0;
+        registry.get_or_init(|| registry::start(config.clone(), driver.clone())).clone()
     }
 }
 
 impl fmt::Display for RedisStore {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.setup.connector.url.fmt(f)
+        self.0.config.connector.url.fmt(f)
     }
 }
 

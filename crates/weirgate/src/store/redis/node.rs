@@ -18,16 +18,16 @@ use redis::Value;
 use super::address::Address;
 use super::call::{self, Call, Sharing};
 use super::command;
-use super::handshake::{Connection, Event, EventSink, Handshake, Happened, RETRY_EVERY};
+use super::config::Config;
+use super::handshake::{Connection, Event, EventSink, Handshake, Happened, RECONNECT_INTERVAL};
 use super::health::{Failures, Health};
 use super::heartbeat::Heartbeat;
+use super::in_flight::InFlight;
 use super::job::Job;
-use super::patience::{Patience, Verdict, Wait};
-use super::setup::Setup;
+use super::resp::RespStream;
 use super::slots::Slots;
 use super::stopwatch::Now;
-use super::traffic::Traffic;
-use super::wire::Wire;
+use super::timeout::{ServerStatus, Verdict, Wait};
 use crate::store::StoreError;
 
 /// For so long after a call across slots was rejected, calls declare their keys.
@@ -36,13 +36,13 @@ const DECLARING: Duration = Duration::from_secs(1);
 const MAX_BEAT: Duration = Duration::from_secs(1);
 
 pub(super) struct Node {
-    setup: Arc<Setup>,
+    config: Arc<Config>,
     /// `None` in the node that stands in for servers that are not known.
     server: Option<Server>,
     state: State,
     health: Health,
     queue: VecDeque<Box<Job>>,
-    traffic: Traffic,
+    in_flight: InFlight,
     /// When the server last said something, or connecting began.
     heard: Duration,
     /// What its last answer took.
@@ -62,7 +62,7 @@ struct Server {
 
 enum State {
     Connecting,
-    Up(Wire, Heartbeat),
+    Up(RespStream, Heartbeat),
     Down(StoreError),
 }
 
@@ -72,24 +72,24 @@ pub(super) type IsLost = bool;
 impl Node {
     /// Starts to connect, if there is an address. `slots` are some that the server has.
     pub fn new(
-        setup: Arc<Setup>,
+        config: Arc<Config>,
         address: Option<Arc<Address>>,
         slots: Slots,
         events: EventSink,
         failures: Failures,
         now: Now,
     ) -> Self {
-        let url = &setup.connector.url;
+        let url = &config.connector.url;
         let name = address.as_ref().map_or_else(|| url.to_string(), ToString::to_string);
         let server =
             |address| Server { address, slots, events, handshake: None, next_attempt: now.real };
         let mut node = Self {
-            setup,
+            config,
             server: address.map(server),
             state: State::Connecting,
             health: Health::new(name, failures),
             queue: VecDeque::new(),
-            traffic: Traffic::default(),
+            in_flight: InFlight::default(),
             heard: now.running,
             round_trip: Duration::ZERO,
             has_struct: false,
@@ -102,7 +102,7 @@ impl Node {
     fn connect(&mut self) {
         let Some(server) = &mut self.server else { return };
         server.handshake = Some(Handshake::start(
-            self.setup.clone(),
+            self.config.clone(),
             server.address.clone(),
             server.slots.clone(),
             server.next_attempt,
@@ -126,13 +126,13 @@ impl Node {
     /// How many more jobs it takes before something can be done with them.
     pub fn jobs_wanted(&self) -> usize {
         match self.state {
-            State::Up(..) => self.traffic.jobs_wanted(self.queue.len(), self.round_trip),
+            State::Up(..) => self.in_flight.jobs_wanted(self.queue.len(), self.round_trip),
             State::Connecting | State::Down(_) => 1,
         }
     }
 
     fn waiting(&self) -> usize {
-        self.queue.len() + self.traffic.jobs()
+        self.queue.len() + self.in_flight.jobs()
     }
 
     pub fn accept(&mut self, mut job: Box<Job>, now: Now) {
@@ -169,18 +169,18 @@ impl Node {
     }
 
     fn go_up(&mut self, connection: Connection, now: Now) {
-        let Connection { wire, round_trip, has_struct, complaint } = connection;
+        let Connection { stream, round_trip, has_struct, warning } = connection;
         if let Some(server) = &mut self.server {
             server.handshake = None;
-            server.next_attempt = now.real + RETRY_EVERY;
+            server.next_attempt = now.real + RECONNECT_INTERVAL;
         }
-        self.state = State::Up(wire, Heartbeat::new());
+        self.state = State::Up(stream, Heartbeat::new());
         self.heard = now.running;
         self.round_trip = round_trip;
         self.has_struct = has_struct;
         // Their wait for the connection was no overload.
         self.queue.iter_mut().for_each(|job| job.queued = now.running);
-        match complaint {
+        match warning {
             Some(cause) => _ = self.failed(&cause),
             None => self.health.recovered(),
         }
@@ -200,7 +200,7 @@ impl Node {
 
     /// Servers close idle connections, so this is no failure unless we cannot get back in.
     fn reconnect(&mut self, cause: &str, now: Now) {
-        if self.traffic.jobs() > 0 {
+        if self.in_flight.jobs() > 0 {
             let error = self.failed(cause);
             self.fail_unanswered(&error);
         }
@@ -211,15 +211,15 @@ impl Node {
 
     /// They are not sent again: they may have been charged.
     fn fail_unanswered(&mut self, error: &StoreError) {
-        while let Some(sent) = self.traffic.take_oldest() {
+        while let Some(sent) = self.in_flight.take_oldest() {
             sent.call.fail(error);
         }
-        self.traffic = Traffic::default();
+        self.in_flight = InFlight::default();
     }
 
     /// The error for the jobs that this has failed. The connection stays as it is.
     pub fn failed(&mut self, cause: &str) -> StoreError {
-        self.health.failed(cause, self.setup.connector.url.redact(cause))
+        self.health.failed(cause, self.config.connector.url.redact(cause))
     }
 
     pub fn decided(&mut self, has_written: bool) {
@@ -246,25 +246,25 @@ impl Node {
     /// Sends as much of the queue as there is room for. It is ready once all that is written.
     pub fn poll_send(&mut self, cx: &mut Context<'_>, now: Now) -> Poll<std::io::Result<()>> {
         let sharing = self.sharing(now);
-        let State::Up(wire, _) = &mut self.state else { return Poll::Pending };
-        while !self.queue.is_empty() && self.traffic.has_room(self.queue.len(), self.round_trip) {
-            let mut calls = call::take_flight(&mut self.queue, sharing);
+        let State::Up(stream, _) = &mut self.state else { return Poll::Pending };
+        while !self.queue.is_empty() && self.in_flight.has_room(self.queue.len(), self.round_trip) {
+            let mut calls = call::take_pipeline(&mut self.queue, sharing);
             for call in &mut calls {
                 if call.is_asking() {
-                    wire.queue(&redis::cmd("ASKING"));
+                    stream.queue(&redis::cmd("ASKING"));
                 }
-                wire.queue(&command::write(call, self.setup.injected_time(), self.has_struct));
+                stream.queue(&command::write(call, self.config.injected_time(), self.has_struct));
             }
-            self.traffic.add_flight(calls, now.running);
+            self.in_flight.add_pipeline(calls, now.running);
         }
-        wire.poll_flush(cx)
+        stream.poll_flush(cx)
     }
 
     fn sharing(&self, now: Now) -> Sharing {
         let is_declaring = self.declares_until.is_some_and(|until| now.real < until);
-        if !self.setup.is_sharded() {
+        if !self.config.is_sharded() {
             Sharing::All
-        } else if self.setup.is_cluster() && self.setup.across_slots && !is_declaring {
+        } else if self.config.is_cluster() && self.config.across_slots && !is_declaring {
             Sharing::AcrossSlots
         } else {
             Sharing::OneClient
@@ -274,75 +274,75 @@ impl Node {
     /// The next call that has been answered, with its reply.
     pub fn next_reply(&mut self, cx: &mut Context<'_>, now: Now) -> Option<(Call, Value)> {
         loop {
-            let State::Up(wire, heartbeat) = &mut self.state else { return None };
-            let reply = match wire.poll_reply(cx) {
+            let State::Up(stream, heartbeat) = &mut self.state else { return None };
+            let reply = match stream.poll_reply(cx) {
                 Poll::Pending => return None,
                 Poll::Ready(Ok(reply)) => reply,
-                Poll::Ready(Err(fault)) => {
-                    self.reconnect(&fault.to_string(), now);
+                Poll::Ready(Err(error)) => {
+                    self.reconnect(&error.to_string(), now);
                     return None;
                 }
             };
             self.heard = now.running;
             heartbeat.heard(now.real);
-            if heartbeat.take_reply(&reply) || self.traffic.take_reply_to_asking() {
+            if heartbeat.take_reply(&reply) || self.in_flight.take_reply_to_asking() {
                 continue;
             }
-            let patience = self.patience(now);
-            let Some(sent) = self.traffic.take_oldest() else {
+            let status = self.status(now);
+            let Some(sent) = self.in_flight.take_oldest() else {
                 self.reconnect("the server spoke unasked", now);
                 return None;
             };
             self.round_trip = now.running - sent.at;
-            self.traffic.answered(&sent.call, patience.is_late(self.round_trip));
+            self.in_flight.answered(&sent.call, status.is_late(self.round_trip));
             return Some((sent.call, reply));
         }
     }
 
-    fn patience(&self, now: Now) -> Patience {
+    fn status(&self, now: Now) -> ServerStatus {
         let owed_since = match self.state {
-            State::Up(..) => self.traffic.oldest(),
+            State::Up(..) => self.in_flight.oldest(),
             State::Connecting | State::Down(_) => (!self.is_idle()).then_some(self.heard),
         };
-        Patience {
-            deadline: self.setup.connector.deadline,
+        ServerStatus {
+            timeout: self.config.connector.timeout,
             silence: owed_since.map_or(Duration::ZERO, |since| now.running - since.max(self.heard)),
             round_trip: self.round_trip,
             waiting: self.waiting(),
             is_long_step: matches!(self.state, State::Connecting)
-                || self.traffic.is_sending_script(),
+                || self.in_flight.is_sending_script(),
         }
     }
 
     /// Acts on the time that has passed.
-    pub fn keep_time(&mut self, now: Now) -> IsLost {
+    pub fn tick(&mut self, now: Now) -> IsLost {
         self.health.remind(now.real);
-        let patience = self.patience(now);
-        if patience.has_failed() {
-            self.go_down(&format!("no answer within {:?}", patience.deadline));
+        let status = self.status(now);
+        if status.has_failed() {
+            self.go_down(&format!("no answer within {:?}", status.timeout));
             return true;
         }
         if matches!(self.state, State::Up(..)) {
-            self.refuse_overdue(patience);
+            self.refuse_overdue(status);
         }
         let is_idle = self.is_idle();
-        let State::Up(wire, heartbeat) = &mut self.state else { return false };
-        let longest_beat = patience.deadline.min(MAX_BEAT + 2 * self.round_trip);
+        let State::Up(stream, heartbeat) = &mut self.state else { return false };
+        let longest_beat = status.timeout.min(MAX_BEAT + 2 * self.round_trip);
         if is_idle && heartbeat.sent.is_some_and(|sent| now.running - sent >= longest_beat) {
             self.reconnect("no answer to a heartbeat", now);
             return true;
         }
         if is_idle && let Some(beat) = heartbeat.take_due(now.real, now.running) {
-            wire.queue(&beat);
+            stream.queue(&beat);
         }
         false
     }
 
-    fn refuse_overdue(&mut self, patience: Patience) {
+    fn refuse_overdue(&mut self, status: ServerStatus) {
         let heard = self.heard;
         // A correction is worth making late.
         let is_overdue =
-            |job: &Job, wait| patience.judge(wait) == Verdict::Overload && job.is_question();
+            |job: &Job, wait| status.judge(wait) == Verdict::Overload && job.is_question();
         self.queue.retain_mut(|job| {
             let is_refused = is_overdue(job, Wait::Queued(heard.saturating_sub(job.queued)));
             if is_refused {
@@ -350,7 +350,7 @@ impl Node {
             }
             !is_refused
         });
-        for (job, sent) in self.traffic.unanswered() {
+        for (job, sent) in self.in_flight.unanswered() {
             if is_overdue(job, Wait::Sent(heard.saturating_sub(sent))) {
                 job.abandon();
             }

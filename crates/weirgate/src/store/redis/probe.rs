@@ -3,10 +3,10 @@
 use redis::{Cmd, Value};
 
 use super::call::Call;
-use super::fault::Fault;
+use super::config::Config;
+use super::error::BoxError;
 use super::job::{Job, Target};
-use super::setup::Setup;
-use super::wire::{Wire, error_text};
+use super::resp::{RespStream, error_text};
 use super::{command, reply, script};
 use crate::algorithm::Operation;
 use crate::quota::Kind;
@@ -18,10 +18,10 @@ pub(super) const NAME: &str = "probe";
 const QUOTA: Quota = Quota { limit: 1, burst: 1, period: 60_000_000, kind: Kind::Sliding };
 
 /// A job on a counter for each of `names`, which allows one check a minute.
-pub(super) fn job(setup: &Setup, tag: &str, names: &[&str], operation: Operation) -> Box<Job> {
+pub(super) fn job(config: &Config, tag: &str, names: &[&str], operation: Operation) -> Box<Job> {
     let target = |name: &&str| Target {
         entry: Entry::new(NamedQuota::new((*name).into(), QUOTA), Key::from(tag), operation),
-        name: format!("{}{{{tag}}}:{name}", setup.prefix),
+        name: format!("{}{{{tag}}}:{name}", config.prefix),
         stamp: None,
     };
     Job::new(names.iter().map(target).collect(), 0, None).0
@@ -35,12 +35,12 @@ pub(super) fn loading(mut job: Box<Job>) -> Cmd {
 
 /// Whether the server can run the script's short path. Ask this first: to a command as long as the
 /// script, a server that wants a password only hangs up.
-pub(super) async fn has_struct(wire: &mut Wire, job: &Job) -> Result<bool, Fault> {
+pub(super) async fn has_struct(stream: &mut RespStream, job: &Job) -> Result<bool, BoxError> {
     let command =
         redis::cmd("EVAL").arg(script::HAS_STRUCT).arg(1).arg(&job.targets[0].name).take();
-    match wire.ask(&command).await? {
+    match stream.request(&command).await? {
         Value::ServerError(error) if error.code() == "NOAUTH" => Err(error_text(&error).into()),
-        answer => Ok(reply::integer(&answer) == Some(1)),
+        reply => Ok(reply::integer(&reply) == Some(1)),
     }
 }
 

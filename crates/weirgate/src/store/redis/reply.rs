@@ -6,14 +6,14 @@ use redis::Value;
 use smallvec::{SmallVec, smallvec};
 
 use super::call::Call;
+use super::deny_cache::DenyCache;
 use super::job::{Job, Target};
-use super::level::Level;
-use super::refusals::Refusals;
-use super::wire::error_text;
+use super::resp::error_text;
+use super::snapshot::Snapshot;
 use crate::algorithm::{Operation, StoreId, TIME_BITS, slots};
 use crate::store::CounterStates;
 
-pub(super) const NOT_OURS: &str = "the reply is not one of our script's";
+pub(super) const UNEXPECTED_REPLY: &str = "the reply is not one of our script's";
 
 /// What a call came to.
 pub(super) enum Outcome<'a> {
@@ -38,7 +38,7 @@ impl<'a> Outcome<'a> {
             },
             Value::BulkString(value) => Self::Admitted(value),
             Value::ServerError(error) => Self::Rejected(error_text(error)),
-            _ => Self::Rejected(NOT_OURS.into()),
+            _ => Self::Rejected(UNEXPECTED_REPLY.into()),
         }
     }
 }
@@ -67,7 +67,7 @@ pub(super) struct JobResult {
 pub(super) fn read(
     call: &mut Call,
     mut numbers: &[Value],
-    refusals: Option<&Refusals>,
+    deny_cache: Option<&DenyCache>,
     mut each: impl FnMut(&mut Job, JobResult),
 ) -> Option<()> {
     let now = take_number(&mut numbers)?;
@@ -77,8 +77,8 @@ pub(super) fn read(
         for group in last.groups() {
             let repeats = results.first().map_or(fold.len() as u64, |enforced| enforced.admitted);
             let result = GroupResult::take(&mut numbers, group, repeats)?;
-            if let Some(refusals) = refusals {
-                result.tell(refusals, group);
+            if let Some(deny_cache) = deny_cache {
+                result.tell(deny_cache, group);
             }
             results.push(result);
         }
@@ -102,7 +102,7 @@ struct GroupResult {
     repeats: u64,
     /// For so many of the repeats there was room.
     admitted: u64,
-    levels: SmallVec<[Level; 2]>,
+    snapshots: SmallVec<[Snapshot; 2]>,
 }
 
 impl GroupResult {
@@ -112,19 +112,19 @@ impl GroupResult {
         if let (packed @ ..0, [target]) = (integer(numbers.first()?)?, group) {
             numbers.split_off_first();
             let packed = packed.unsigned_abs();
-            let level = Level {
+            let snapshot = Snapshot {
                 used: packed >> u16::BITS,
                 wait: 0,
                 reset: target.entry.quota().period,
                 steady: 0,
                 generation: packed as u16,
             };
-            return Some(Self { repeats, admitted: 1, levels: smallvec![level] });
+            return Some(Self { repeats, admitted: 1, snapshots: smallvec![snapshot] });
         }
         let admitted = take_number(numbers)?.min(repeats);
-        let mut levels = SmallVec::new();
+        let mut snapshots = SmallVec::new();
         for _ in group {
-            levels.push(Level {
+            snapshots.push(Snapshot {
                 used: take_number(numbers)?,
                 wait: take_number(numbers)?,
                 reset: take_number(numbers)?,
@@ -132,31 +132,33 @@ impl GroupResult {
                 generation: take_number(numbers)? as u16,
             });
         }
-        Some(Self { repeats, admitted, levels })
+        Some(Self { repeats, admitted, snapshots })
     }
 
     /// Adds what the counters showed to the repeat that had this `turn`, from 1.
     fn add_states(&self, group: &[Target], turn: u64, now: u64, states: &mut CounterStates) {
-        for (target, level) in group.iter().zip(&self.levels) {
+        for (target, snapshot) in group.iter().zip(&self.snapshots) {
             let prepared = &target.entry.named.prepared;
             let state = match target.entry.operation {
                 Operation::Check(cost) if turn <= self.admitted => {
                     let charged_later = (self.admitted - turn).saturating_mul(cost);
-                    level.before(prepared, charged_later).state(prepared, 0)
+                    snapshot.before(prepared, charged_later).state(prepared, 0)
                 }
-                Operation::Renew { .. } if level.wait > 0 => slots::lost(level.state(prepared, 0)),
-                operation => level.state(prepared, operation.asked().unwrap_or(0)),
+                Operation::Renew { .. } if snapshot.wait > 0 => {
+                    slots::lost(snapshot.state(prepared, 0))
+                }
+                operation => snapshot.state(prepared, operation.asked().unwrap_or(0)),
             };
-            states.0.push((state, prepared.mark(state, now, level.generation, StoreId::SHARED)));
+            states.0.push((state, prepared.mark(state, now, snapshot.generation, StoreId::SHARED)));
         }
     }
 
     /// `group` is that of the last of the repeats.
-    fn tell(&self, refusals: &Refusals, group: &[Target]) {
+    fn tell(&self, deny_cache: &DenyCache, group: &[Target]) {
         let was_refused = self.admitted < self.repeats;
-        for (target, &level) in group.iter().zip(&self.levels) {
+        for (target, &snapshot) in group.iter().zip(&self.snapshots) {
             if let Some(stamp) = target.stamp {
-                refusals.hear(&target.entry, stamp, level, was_refused);
+                deny_cache.record(&target.entry, stamp, snapshot, was_refused);
             }
         }
     }

@@ -11,8 +11,8 @@ use crate::store::Entry;
 /// The general code is the body of a function, so that a call that does not need it does not pay for
 /// defining it.
 pub(super) const TEXT: &str = concat!(
-    "local function places_code(...)\n",
-    include_str!("places.lua"),
+    "local function concurrency_code(...)\n",
+    include_str!("concurrency.lua"),
     "end\n",
     "local function general_code(...)\n",
     include_str!("counters.lua"),
@@ -44,7 +44,7 @@ pub(super) const HAS_STRUCT: &str = "local number, text = struct.unpack('>I7s', 
     struct.pack('>I7c0B', 2 ^ 52 + 1, 'ok', 0)) return number == 2 ^ 52 + 1 and text == 'ok' and 1";
 
 /// Whether the short path can take the entry, if it is alone in its job.
-pub(super) fn is_usual(entry: &Entry) -> bool {
+pub(super) fn fits_fast_path(entry: &Entry) -> bool {
     let quota = entry.quota();
     matches!(entry.operation, Operation::Check(cost @ 1..256) if cost <= quota.limit)
         && quota.kind == Kind::Sliding

@@ -22,8 +22,8 @@ pub(super) struct Now {
 }
 
 impl Stopwatch {
-    pub fn new(deadline: Duration) -> Self {
-        let tick = (deadline / 10).clamp(MILLISECOND, 100 * MILLISECOND);
+    pub fn new(timeout: Duration) -> Self {
+        let tick = (timeout / 10).clamp(MILLISECOND, 100 * MILLISECOND);
         Self { tick, last_read: Instant::now(), elapsed: Duration::ZERO }
     }
 

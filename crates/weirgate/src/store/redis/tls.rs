@@ -19,7 +19,7 @@ use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 
 use super::address::Address;
-use super::fault::Fault;
+use super::error::BoxError;
 use super::url::Url;
 use crate::Error;
 
@@ -72,9 +72,9 @@ impl Tls {
         let provider = Arc::new(rustls::crypto::ring::default_provider());
         let ca_file = settings.ca_file.as_deref();
         let trust = (!skips_verification).then(|| Trust::load(ca_file, &provider)).transpose();
-        let trust = trust.map_err(|fault| {
+        let trust = trust.map_err(|error| {
             let source = ca_file.map_or("the system".into(), |file| file.display().to_string());
-            Error::new(format!("cannot read CA certificates from {source}: {fault}"))
+            Error::new(format!("cannot read CA certificates from {source}: {error}"))
         })?;
         // Each connection gets a verifier of its own, in place of these empty roots.
         let builder = ClientConfig::builder_with_provider(provider.clone())
@@ -102,7 +102,7 @@ impl Tls {
         &self,
         host: &str,
         socket: TcpStream,
-    ) -> Result<TlsStream<TcpStream>, Fault> {
+    ) -> Result<TlsStream<TcpStream>, BoxError> {
         let own_name = ServerName::try_from(host.to_owned())?;
         // Cluster and Sentinel announce addresses, for which a provider's certificate is not made.
         let mut names = match own_name {
@@ -121,7 +121,7 @@ impl Tls {
 }
 
 impl Trust {
-    fn load(ca_file: Option<&Path>, provider: &Arc<CryptoProvider>) -> Result<Self, Fault> {
+    fn load(ca_file: Option<&Path>, provider: &Arc<CryptoProvider>) -> Result<Self, BoxError> {
         let certificates = ca_file.map(read_certificates).transpose()?.unwrap_or_default();
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(match ca_file {
@@ -137,7 +137,7 @@ impl Trust {
     }
 }
 
-fn read_certificates(file: &Path) -> Result<Vec<CertificateDer<'static>>, Fault> {
+fn read_certificates(file: &Path) -> Result<Vec<CertificateDer<'static>>, BoxError> {
     let certificates = CertificateDer::pem_file_iter(file)?.collect::<Result<Vec<_>, _>>()?;
     if certificates.is_empty() { Err("none found in PEM form".into()) } else { Ok(certificates) }
 }
@@ -147,9 +147,9 @@ fn identity(
     key: &Path,
     provider: &CryptoProvider,
 ) -> Result<CertifiedKey, Error> {
-    let chain = read_certificates(certificate).map_err(|fault| {
+    let chain = read_certificates(certificate).map_err(|error| {
         Error::new(format!(
-            "cannot read a client certificate from {}: {fault}",
+            "cannot read a client certificate from {}: {error}",
             certificate.display()
         ))
     })?;

@@ -2,11 +2,11 @@
 
 use std::fmt::{self, Display};
 
-use crate::store::redis::fault;
+use crate::store::redis::error;
 use crate::store::redis::url::Url;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Weight {
+pub(super) enum Severity {
     /// Limits hold for now.
     Warning,
     /// Limits hold, but the server may lose what it stores.
@@ -20,19 +20,19 @@ pub(super) enum Weight {
 pub(super) struct Section {
     title: String,
     notes: Vec<(&'static str, String)>,
-    troubles: Vec<Trouble>,
+    findings: Vec<Finding>,
 }
 
 #[derive(Clone, Debug)]
-struct Trouble {
-    weight: Weight,
+struct Finding {
+    severity: Severity,
     cause: String,
     fix: Option<String>,
 }
 
 impl Section {
     pub fn new(title: impl Display) -> Self {
-        Self { title: title.to_string(), notes: Vec::new(), troubles: Vec::new() }
+        Self { title: title.to_string(), notes: Vec::new(), findings: Vec::new() }
     }
 
     pub fn note(&mut self, label: &'static str, text: impl Display) {
@@ -40,34 +40,34 @@ impl Section {
     }
 
     /// An error, with the fix that is likely for it.
-    pub fn fault(&mut self, weight: Weight, cause: impl Display) {
+    pub fn error(&mut self, severity: Severity, cause: impl Display) {
         let cause = cause.to_string();
-        let fix = fault::likely_fix(&cause).map(str::to_owned);
-        self.troubles.push(Trouble { weight, cause, fix });
+        let fix = error::likely_fix(&cause).map(str::to_owned);
+        self.findings.push(Finding { severity, cause, fix });
     }
 
-    pub fn advise(&mut self, weight: Weight, cause: impl Display, fix: impl Display) {
-        self.troubles.push(Trouble {
-            weight,
+    pub fn advise(&mut self, severity: Severity, cause: impl Display, fix: impl Display) {
+        self.findings.push(Finding {
+            severity,
             cause: cause.to_string(),
             fix: Some(fix.to_string()),
         });
     }
 
     pub fn require_durability(&mut self) {
-        for trouble in self.troubles.iter_mut().filter(|one| one.weight == Weight::Volatile) {
-            trouble.weight = Weight::Problem;
+        for finding in self.findings.iter_mut().filter(|one| one.severity == Severity::Volatile) {
+            finding.severity = Severity::Problem;
         }
     }
 
     pub fn has_problem(&self) -> bool {
-        self.troubles.iter().any(|trouble| trouble.weight == Weight::Problem)
+        self.findings.iter().any(|finding| finding.severity == Severity::Problem)
     }
 
     /// Only an error can echo a password.
     pub fn redact(&mut self, url: &Url) {
-        for trouble in &mut self.troubles {
-            trouble.cause = url.redact(&trouble.cause);
+        for finding in &mut self.findings {
+            finding.cause = url.redact(&finding.cause);
         }
     }
 }
@@ -81,8 +81,8 @@ impl Display for Section {
         for (label, text) in &self.notes {
             line(label, text)?;
         }
-        for Trouble { weight, cause, fix } in &self.troubles {
-            line(if *weight == Weight::Problem { "PROBLEM" } else { "warning" }, cause)?;
+        for Finding { severity, cause, fix } in &self.findings {
+            line(if *severity == Severity::Problem { "PROBLEM" } else { "warning" }, cause)?;
             if let Some(fix) = fix {
                 line("  to fix", fix)?;
             }

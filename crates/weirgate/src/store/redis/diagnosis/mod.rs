@@ -1,7 +1,7 @@
 //! Trying a set-up out, to say what must change before limits hold.
 
-mod facts;
 mod findings;
+mod info;
 mod rights;
 mod server;
 mod trial;
@@ -10,11 +10,11 @@ use std::fmt;
 
 use futures_util::future::join_all;
 
-use self::findings::{Section, Weight};
+use self::findings::{Section, Severity};
 use super::address::Address;
-use super::fault::Fault;
+use super::config::Config;
+use super::error::BoxError;
 use super::layout::{self, Layout, Shard};
-use super::setup::Setup;
 use super::slots::SLOTS;
 use super::url::Topology;
 
@@ -37,9 +37,9 @@ impl Diagnosis {
         self
     }
 
-    pub(super) fn failed(setup: &Setup, cause: impl fmt::Display) -> Self {
-        let mut section = Section::new(format_args!("store {}", setup.connector.url));
-        section.fault(Weight::Problem, cause);
+    pub(super) fn failed(config: &Config, cause: impl fmt::Display) -> Self {
+        let mut section = Section::new(format_args!("store {}", config.connector.url));
+        section.error(Severity::Problem, cause);
         Self(vec![section])
     }
 }
@@ -51,22 +51,22 @@ impl fmt::Display for Diagnosis {
     }
 }
 
-pub(super) async fn diagnose(setup: &Setup) -> Diagnosis {
-    let url = &setup.connector.url;
+pub(super) async fn diagnose(config: &Config) -> Diagnosis {
+    let url = &config.connector.url;
     let mut store = Section::new(format_args!("store {url}"));
-    if setup.connector.skips_verification() {
+    if config.connector.skips_verification() {
         store.advise(
-            Weight::Warning,
+            Severity::Warning,
             "the certificate is not verified, so the connection is open to interception",
             "trust the server's certificate with --store-ca, if you can get it",
         );
     }
     let mut sections = if url.topology == Topology::Single {
-        server::examine(setup, &Shard::whole(url.addresses[0].clone()), &mut store).await;
+        server::examine(config, &Shard::whole(url.addresses[0].clone()), &mut store).await;
         Vec::new()
     } else {
-        let layout = find_layout(setup, &mut store).await;
-        examine_nodes(setup, &layout).await
+        let layout = find_layout(config, &mut store).await;
+        examine_nodes(config, &layout).await
     };
     sections.insert(0, store);
     sections.iter_mut().for_each(|section| section.redact(url));
@@ -74,26 +74,26 @@ pub(super) async fn diagnose(setup: &Setup) -> Diagnosis {
 }
 
 /// Asks each server of the URL. The layout is empty if none knows it.
-async fn find_layout(setup: &Setup, store: &mut Section) -> Layout {
-    let connector = &setup.connector;
+async fn find_layout(config: &Config, store: &mut Section) -> Layout {
+    let connector = &config.connector;
     let seeds = &connector.url.addresses;
-    let ask = async |seed: &Address| -> Result<Layout, Fault> {
-        let mut wire = connector.open(seed, layout::login(connector), &|| ()).await?;
-        layout::query(connector, seed, &mut wire).await
+    let ask = async |seed: &Address| -> Result<Layout, BoxError> {
+        let mut stream = connector.open(seed, layout::login(connector), &|| ()).await?;
+        layout::query(connector, seed, &mut stream).await
     };
-    let answers = join_all(seeds.iter().map(ask)).await;
-    let layout = answers.iter().flatten().next().cloned().unwrap_or_default();
-    let answering = answers.iter().flatten().count();
-    let weight = if layout.is_empty() { Weight::Problem } else { Weight::Warning };
-    for (seed, answer) in seeds.iter().zip(answers) {
-        if let Err(fault) = answer {
-            store.fault(weight, format_args!("{seed}: {fault}"));
+    let replies = join_all(seeds.iter().map(ask)).await;
+    let layout = replies.iter().flatten().next().cloned().unwrap_or_default();
+    let reachable = replies.iter().flatten().count();
+    let severity = if layout.is_empty() { Severity::Problem } else { Severity::Warning };
+    for (seed, reply) in seeds.iter().zip(replies) {
+        if let Err(error) = reply {
+            store.error(severity, format_args!("{seed}: {error}"));
         }
     }
     if layout.is_empty() {
         return layout;
     }
-    if setup.is_cluster() {
+    if config.is_cluster() {
         let primaries = distinct(layout.iter().map(|shard| &shard.primary)).len();
         let replicas = distinct(layout.iter().flat_map(|shard| &shard.replicas)).len();
         store.note(
@@ -101,31 +101,31 @@ async fn find_layout(setup: &Setup, store: &mut Section) -> Layout {
             format_args!("Cluster; primaries: {primaries}, replicas: {replicas}"),
         );
         if layout.iter().map(|shard| shard.slots.len()).sum::<usize>() < usize::from(SLOTS) {
-            store.fault(Weight::Problem, layout::UNSERVED);
+            store.error(Severity::Problem, layout::UNSERVED);
         }
     } else {
         let all = seeds.len();
         store.note(
             "topology",
-            format_args!("Sentinel; sentinels that answer: {answering} of {all}"),
+            format_args!("Sentinel; sentinels that answer: {reachable} of {all}"),
         );
     }
     layout
 }
 
-async fn examine_nodes(setup: &Setup, layout: &[Shard]) -> Vec<Section> {
+async fn examine_nodes(config: &Config, layout: &[Shard]) -> Vec<Section> {
     let primaries = distinct(layout.iter().map(|shard| &shard.primary));
     let shards =
         primaries.iter().filter_map(|&one| layout.iter().find(|shard| shard.primary == *one));
     let primaries = join_all(shards.map(async |shard| {
         let mut section = Section::new(format_args!("primary {}", shard.primary));
-        server::examine(setup, shard, &mut section).await;
+        server::examine(config, shard, &mut section).await;
         section
     }));
     let replicas = distinct(layout.iter().flat_map(|shard| &shard.replicas));
     let replicas = join_all(replicas.into_iter().map(async |address| {
         let mut section = Section::new(format_args!("replica {address}"));
-        server::examine_replica(setup, address, &mut section).await;
+        server::examine_replica(config, address, &mut section).await;
         section
     }));
     let (mut sections, replicas) = futures_util::future::join(primaries, replicas).await;

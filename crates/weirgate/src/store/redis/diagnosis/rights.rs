@@ -4,14 +4,17 @@ use redis::{Cmd, Value, cmd};
 
 use super::trial::Trial;
 use crate::algorithm::Operation;
-use crate::store::redis::fault::{self, Fault};
+use crate::store::redis::error::{self, BoxError};
+use crate::store::redis::resp::error_text;
 use crate::store::redis::script;
 use crate::store::redis::url::Topology;
-use crate::store::redis::wire::error_text;
 
 /// The rights as `ACL SETUSER` takes them. Those of the script are tried only if it has been denied
 /// something, since a proxy may hang up on some of its commands.
-pub(super) async fn missing(trial: &mut Trial<'_>, of_script: bool) -> Result<Vec<String>, Fault> {
+pub(super) async fn missing(
+    trial: &mut Trial<'_>,
+    of_script: bool,
+) -> Result<Vec<String>, BoxError> {
     let key = trial.job(Operation::Reset).targets[0].name.clone();
     let mut needed: Vec<(&str, Cmd)> = Vec::new();
     if of_script {
@@ -24,21 +27,21 @@ pub(super) async fn missing(trial: &mut Trial<'_>, of_script: bool) -> Result<Ve
             ("+del", cmd("DEL").arg(&key).take()),
         ]);
     }
-    match trial.setup.connector.url.topology {
+    match trial.config.connector.url.topology {
         Topology::Single => {}
         Topology::Cluster => needed.push(("+asking", cmd("ASKING"))),
         Topology::Sentinel(_) => needed.push(("+role", cmd("ROLE"))),
     }
     let (rights, commands): (Vec<&str>, Vec<Cmd>) = needed.into_iter().unzip();
     // Without the format's version, so that the right holds for later ones.
-    let prefix = trial.setup.prefix.rsplitn(3, ':').last().unwrap_or_default().to_owned();
+    let prefix = trial.config.prefix.rsplitn(3, ':').last().unwrap_or_default().to_owned();
     let mut missing = Vec::new();
-    for (right, reply) in rights.into_iter().zip(trial.ask_all(&commands).await?) {
+    for (right, reply) in rights.into_iter().zip(trial.request_all(&commands).await?) {
         let Value::ServerError(error) = reply else { continue };
         let error = error_text(&error);
         let is_of_key = error.contains("to access");
         let right = if is_of_key { format!("~{prefix}:*") } else { right.into() };
-        if fault::is_missing_right(&error) && !missing.contains(&right) {
+        if error::is_missing_permission(&error) && !missing.contains(&right) {
             missing.push(right);
         }
     }

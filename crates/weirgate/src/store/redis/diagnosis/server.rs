@@ -4,58 +4,58 @@ use std::time::Duration;
 
 use redis::Value;
 
-use super::findings::{Section, Weight};
+use super::findings::{Section, Severity};
 use super::trial::{Admitted, Trial};
-use super::{facts, rights};
+use super::{info, rights};
 use crate::algorithm::Operation;
 use crate::store::redis::address::Address;
 use crate::store::redis::call::Call;
-use crate::store::redis::fault::{self, Fault, IS_CLUSTER, Kind};
+use crate::store::redis::config::Config;
+use crate::store::redis::error::{self, BoxError, ErrorKind, IS_CLUSTER};
 use crate::store::redis::layout::Shard;
 use crate::store::redis::probe;
-use crate::store::redis::setup::Setup;
 use crate::store::redis::slots;
 use crate::store::redis::url::Topology;
 
 /// So many keys are all but sure to be on more than one shard, if there are several.
 const SAMPLES: usize = 24;
 
-pub(super) async fn examine(setup: &Setup, shard: &Shard, section: &mut Section) {
-    let mut trial = match Trial::open(setup, &shard.primary, &shard.slots).await {
+pub(super) async fn examine(config: &Config, shard: &Shard, section: &mut Section) {
+    let mut trial = match Trial::open(config, &shard.primary, &shard.slots).await {
         Ok(trial) => trial,
-        Err(fault) => return section.fault(Weight::Problem, fault),
+        Err(error) => return section.error(Severity::Problem, error),
     };
-    let fault = try_limits(&mut trial, shard, section).await.err().map(|fault| fault.to_string());
-    let is_denied = fault.as_deref().is_some_and(fault::is_missing_right);
+    let error = try_limits(&mut trial, shard, section).await.err().map(|error| error.to_string());
+    let is_denied = error.as_deref().is_some_and(error::is_missing_permission);
     let missing = rights::missing(&mut trial, is_denied).await.unwrap_or_default();
     if !missing.is_empty() {
-        report_rights(Weight::Problem, &missing, section);
-    } else if fault.is_none() {
+        report_rights(Severity::Problem, &missing, section);
+    } else if error.is_none() {
         section.note("rights", "none is missing");
     }
-    if let Some(fault) = fault.filter(|_| !is_denied || missing.is_empty()) {
-        section.fault(Weight::Problem, fault);
+    if let Some(error) = error.filter(|_| !is_denied || missing.is_empty()) {
+        section.error(Severity::Problem, error);
     }
-    facts::report(trial, section).await;
+    info::report(trial, section).await;
 }
 
 /// It matters only after a failover. Users are not replicated, so it may well lack ours.
-pub(super) async fn examine_replica(setup: &Setup, address: &Address, section: &mut Section) {
-    let mut trial = match Trial::open(setup, address, &slots::ALL).await {
+pub(super) async fn examine_replica(config: &Config, address: &Address, section: &mut Section) {
+    let mut trial = match Trial::open(config, address, &slots::ALL).await {
         Ok(trial) => trial,
-        Err(fault) => return section.fault(Weight::Warning, fault),
+        Err(error) => return section.error(Severity::Warning, error),
     };
     match rights::missing(&mut trial, true).await {
         Ok(missing) if missing.is_empty() => section.note("rights", "none is missing"),
-        Ok(missing) => report_rights(Weight::Warning, &missing, section),
-        Err(fault) => section.fault(Weight::Warning, fault),
+        Ok(missing) => report_rights(Severity::Warning, &missing, section),
+        Err(error) => section.error(Severity::Warning, error),
     }
 }
 
-fn report_rights(weight: Weight, missing: &[String], section: &mut Section) {
+fn report_rights(severity: Severity, missing: &[String], section: &mut Section) {
     let missing = missing.join(" ");
     section.advise(
-        weight,
+        severity,
         format_args!("the user lacks these ACL rights: {missing}"),
         format_args!("ACL SETUSER NAME {missing}"),
     );
@@ -65,9 +65,9 @@ async fn try_limits(
     trial: &mut Trial<'_>,
     shard: &Shard,
     section: &mut Section,
-) -> Result<(), Fault> {
-    let setup = trial.setup;
-    if setup.connector.url.topology == Topology::Single {
+) -> Result<(), BoxError> {
+    let config = trial.config;
+    if config.connector.url.topology == Topology::Single {
         try_routing(trial, &shard.primary, section).await?;
     }
     let first_passes = trial.run(Call::of([trial.job(Operation::Check(1))])).await?;
@@ -79,19 +79,19 @@ async fn try_limits(
         times.push(time);
     }
     times.sort();
-    report_round_trip(times[1], setup.connector.deadline, section);
+    report_round_trip(times[1], config.connector.timeout, section);
     trial.run(Call::of([trial.job(Operation::Reset)])).await?;
     if !first_passes || later_passes {
         return Err("the script runs, but a limit of one did not admit exactly one check".into());
     }
     section.note("script", "admits, refuses and resets, on a key of its own");
 
-    if setup.is_cluster() && setup.across_slots {
+    if config.is_cluster() && config.across_slots {
         let call = Call { is_across_slots: true, ..Call::of([trial.job(Operation::Peek(1))]) };
         match trial.run_all([call]).await?.remove(0) {
             Ok(_) => section.note("calls", "may go across slots"),
             Err(error) => section.advise(
-                Weight::Warning,
+                Severity::Warning,
                 format_args!(
                     "it rejects calls across slots, so checks declare their keys: {error}"
                 ),
@@ -102,17 +102,21 @@ async fn try_limits(
     Ok(())
 }
 
-fn report_round_trip(time: Duration, deadline: Duration, section: &mut Section) {
+fn report_round_trip(time: Duration, timeout: Duration, section: &mut Section) {
     let millis = time.as_secs_f64() * 1e3;
-    section.note("round trip", format_args!("{millis:.1} ms, against a deadline of {deadline:?}"));
+    section.note("round trip", format_args!("{millis:.1} ms, against a deadline of {timeout:?}"));
     let fix = format!(
         "set --store-timeout to {:.0}ms or more, or use a nearer server",
         (2.0 * millis).ceil()
     );
-    if time >= deadline {
-        section.advise(Weight::Problem, "the round trip is longer than the deadline", fix);
-    } else if time > deadline / 2 {
-        section.advise(Weight::Warning, "the round trip takes more than half of the deadline", fix);
+    if time >= timeout {
+        section.advise(Severity::Problem, "the round trip is longer than the deadline", fix);
+    } else if time > timeout / 2 {
+        section.advise(
+            Severity::Warning,
+            "the round trip takes more than half of the deadline",
+            fix,
+        );
     }
 }
 
@@ -121,23 +125,23 @@ async fn try_routing(
     trial: &mut Trial<'_>,
     address: &Address,
     section: &mut Section,
-) -> Result<(), Fault> {
-    let setup = trial.setup;
+) -> Result<(), BoxError> {
+    let config = trial.config;
     let peek =
-        || probe::job(setup, &slots::unused_tag(&slots::ALL), &[probe::NAME], Operation::Peek(1));
+        || probe::job(config, &slots::unused_tag(&slots::ALL), &[probe::NAME], Operation::Peek(1));
     let has = |replies: &[Admitted], kind| {
-        replies.iter().any(|reply| reply.as_ref().is_err_and(|error| Kind::of(error) == kind))
+        replies.iter().any(|reply| reply.as_ref().is_err_and(|error| ErrorKind::of(error) == kind))
     };
     let spread = trial.run_all((0..SAMPLES).map(|_| Call::of([peek()]))).await?;
-    if has(&spread, Kind::Moved) {
+    if has(&spread, ErrorKind::Moved) {
         return Err(IS_CLUSTER.into());
     }
     spread.into_iter().collect::<Result<Vec<_>, _>>()?;
 
     let mixed = trial.run_all([Call::of((0..SAMPLES).map(|_| peek()))]).await?;
-    let mut other = Trial::open(setup, address, &slots::ALL).await?;
-    let without_keys: Result<Value, Fault> = other.ask(probe::without_keys()).await;
-    if !has(&mixed, Kind::CrossSlot) && !probe::is_routed_by_key(&without_keys) {
+    let mut other = Trial::open(config, address, &slots::ALL).await?;
+    let without_keys: Result<Value, BoxError> = other.request(probe::without_keys()).await;
+    if !has(&mixed, ErrorKind::CrossSlot) && !probe::is_routed_by_key(&without_keys) {
         section.note("topology", "one server");
         return Ok(());
     }
@@ -147,7 +151,7 @@ async fn try_routing(
     );
     if !keeps_tags_together(trial).await? {
         section.advise(
-            Weight::Problem,
+            Severity::Problem,
             "the counters of one client are sent to different servers",
             r#"have it route by what is in braces; in twemproxy, set hash_tag: "{}""#,
         );
@@ -156,12 +160,12 @@ async fn try_routing(
 }
 
 /// Puts one counter behind many first keys. Where those choose the server, it is counted on several.
-async fn keeps_tags_together(trial: &mut Trial<'_>) -> Result<bool, Fault> {
-    let setup = trial.setup;
+async fn keeps_tags_together(trial: &mut Trial<'_>) -> Result<bool, BoxError> {
+    let config = trial.config;
     let tag = trial.tag.clone();
     let calls = |operation| {
         let job = |sample| {
-            probe::job(setup, &tag, &[&format!("probe-{sample}"), "probe-shared"], operation)
+            probe::job(config, &tag, &[&format!("probe-{sample}"), "probe-shared"], operation)
         };
         Vec::from_iter((0..SAMPLES).map(|sample| Call::of([job(sample)])))
     };
@@ -170,7 +174,7 @@ async fn keeps_tags_together(trial: &mut Trial<'_>) -> Result<bool, Fault> {
     let mut admitted = 0;
     for reply in replies {
         match reply {
-            Err(error) if Kind::of(&error) == Kind::CrossSlot => return Ok(false),
+            Err(error) if ErrorKind::of(&error) == ErrorKind::CrossSlot => return Ok(false),
             reply => admitted += usize::from(reply?),
         }
     }

@@ -7,20 +7,20 @@ use redis::{Cmd, Value};
 use crate::algorithm::Operation;
 use crate::store::redis::address::Address;
 use crate::store::redis::call::Call;
-use crate::store::redis::connector::within;
-use crate::store::redis::fault::Fault;
+use crate::store::redis::config::Config;
+use crate::store::redis::connector::with_timeout;
+use crate::store::redis::error::BoxError;
 use crate::store::redis::job::Job;
-use crate::store::redis::reply::{self, NOT_OURS, Outcome};
-use crate::store::redis::setup::Setup;
+use crate::store::redis::reply::{self, Outcome, UNEXPECTED_REPLY};
+use crate::store::redis::resp::RespStream;
 use crate::store::redis::slots::{self, Slots};
-use crate::store::redis::wire::Wire;
 use crate::store::redis::{command, probe};
 
 pub(super) struct Trial<'a> {
-    pub setup: &'a Setup,
+    pub config: &'a Config,
     /// Of our own counters.
     pub tag: String,
-    wire: Wire,
+    stream: RespStream,
     has_struct: bool,
 }
 
@@ -29,58 +29,62 @@ pub(super) type Admitted = Result<bool, String>;
 
 impl<'a> Trial<'a> {
     /// `slots` are some that the server has.
-    pub async fn open(setup: &'a Setup, address: &Address, slots: &Slots) -> Result<Self, Fault> {
-        let wire = setup.connector.open(address, &setup.connector.url.login, &|| ()).await?;
-        let mut trial = Self { setup, tag: slots::unused_tag(slots), wire, has_struct: false };
+    pub async fn open(
+        config: &'a Config,
+        address: &Address,
+        slots: &Slots,
+    ) -> Result<Self, BoxError> {
+        let stream = config.connector.open(address, &config.connector.url.login, &|| ()).await?;
+        let mut trial = Self { config, tag: slots::unused_tag(slots), stream, has_struct: false };
         let job = trial.job(Operation::Peek(1));
         trial.has_struct =
-            within(trial.patience(), probe::has_struct(&mut trial.wire, &job)).await?;
+            with_timeout(trial.step_timeout(), probe::has_struct(&mut trial.stream, &job)).await?;
         Ok(trial)
     }
 
     pub fn job(&self, operation: Operation) -> Box<Job> {
-        probe::job(self.setup, &self.tag, &[probe::NAME], operation)
+        probe::job(self.config, &self.tag, &[probe::NAME], operation)
     }
 
     /// Long enough to say how far a server is that misses the deadline.
-    fn patience(&self) -> Duration {
-        self.setup.connector.patience().max(Duration::from_secs(3))
+    fn step_timeout(&self) -> Duration {
+        self.config.connector.step_timeout().max(Duration::from_secs(3))
     }
 
-    pub async fn ask_all(&mut self, commands: &[Cmd]) -> Result<Vec<Value>, Fault> {
-        within(self.patience(), self.wire.ask_all(commands)).await
+    pub async fn request_all(&mut self, commands: &[Cmd]) -> Result<Vec<Value>, BoxError> {
+        with_timeout(self.step_timeout(), self.stream.request_all(commands)).await
     }
 
-    pub async fn ask(&mut self, command: Cmd) -> Result<Value, Fault> {
-        Ok(self.ask_all(&[command]).await?.remove(0))
+    pub async fn request(&mut self, command: Cmd) -> Result<Value, BoxError> {
+        Ok(self.request_all(&[command]).await?.remove(0))
     }
 
     /// Sends the calls at once, each with the script's text.
     pub async fn run_all(
         &mut self,
         calls: impl IntoIterator<Item = Call>,
-    ) -> Result<Vec<Admitted>, Fault> {
+    ) -> Result<Vec<Admitted>, BoxError> {
         let mut calls = Vec::from_iter(calls);
         calls.iter_mut().for_each(|call| call.jobs[0].retries.send_script = true);
         self.send(calls).await
     }
 
     /// An error reply is an error here too.
-    pub async fn run(&mut self, call: Call) -> Result<bool, Fault> {
+    pub async fn run(&mut self, call: Call) -> Result<bool, BoxError> {
         Ok(self.run_all([call]).await?.remove(0)?)
     }
 
     /// Sends a job as a check is sent, by the script's digest. Also returns how long that took.
-    pub async fn time(&mut self, job: Box<Job>) -> Result<(bool, Duration), Fault> {
+    pub async fn time(&mut self, job: Box<Job>) -> Result<(bool, Duration), BoxError> {
         let start = Instant::now();
         let is_admitted = self.send(vec![Call::of([job])]).await?.remove(0)?;
         Ok((is_admitted, start.elapsed()))
     }
 
-    async fn send(&mut self, mut calls: Vec<Call>) -> Result<Vec<Admitted>, Fault> {
+    async fn send(&mut self, mut calls: Vec<Call>) -> Result<Vec<Admitted>, BoxError> {
         let write = |call| command::write(call, None, self.has_struct);
         let commands: Vec<Cmd> = calls.iter_mut().map(write).collect();
-        let replies = self.ask_all(&commands).await?;
+        let replies = self.request_all(&commands).await?;
         Ok(calls.iter_mut().zip(&replies).map(|(call, reply)| read(call, reply)).collect())
     }
 }
@@ -95,5 +99,5 @@ fn read(call: &mut Call, reply: &Value) -> Admitted {
     let read = reply::read(call, numbers, None, |_, result| {
         first.get_or_insert(!result.states.is_refusal());
     });
-    read.and(first).ok_or_else(|| NOT_OURS.into())
+    read.and(first).ok_or_else(|| UNEXPECTED_REPLY.into())
 }

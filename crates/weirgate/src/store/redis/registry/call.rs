@@ -3,9 +3,9 @@
 use redis::{Cmd, Value};
 
 use crate::store::StoreError;
-use crate::store::redis::fault::Fault;
-use crate::store::redis::setup::Setup;
-use crate::store::redis::wire::error_text;
+use crate::store::redis::config::Config;
+use crate::store::redis::error::BoxError;
+use crate::store::redis::resp::error_text;
 use crate::store::registry::{
     Change, MAX_EARNED_BANS, NEVER, Offence, RegistryCache, Slot, Subject, Topic, too_many_bans,
 };
@@ -13,21 +13,21 @@ use crate::store::registry::{
 const SCRIPT: &str = include_str!("registry.lua");
 /// It puts all the keys in one slot.
 pub(super) const TAG: &str = "registry";
-pub(super) const NOT_OURS: &str = "the reply is not one of our script's";
+pub(super) const UNEXPECTED_REPLY: &str = "the reply is not one of our script's";
 
 /// A message there has the name of the hash that has changed.
-pub(super) fn channel(setup: &Setup) -> String {
-    format!("{}{TAG}", setup.prefix)
+pub(super) fn channel(config: &Config) -> String {
+    format!("{}{TAG}", config.prefix)
 }
 
-pub(super) fn key(setup: &Setup, name: &str) -> String {
-    format!("{}{{{TAG}}}:{name}", setup.prefix)
+pub(super) fn key(config: &Config, name: &str) -> String {
+    format!("{}{{{TAG}}}:{name}", config.prefix)
 }
 
-pub(super) fn hash(setup: &Setup, topic: Topic) -> String {
+pub(super) fn hash(config: &Config, topic: Topic) -> String {
     match topic {
-        Topic::Overrides => key(setup, "o"),
-        Topic::Bans => key(setup, "x"),
+        Topic::Overrides => key(config, "o"),
+        Topic::Bans => key(config, "x"),
     }
 }
 
@@ -39,18 +39,18 @@ pub(super) fn topic_of(change: &Change) -> Topic {
 }
 
 /// The calls are few, so each has the script's text, and no server can lack it.
-fn start(setup: &Setup, topic: Topic, action: &str, cap: usize) -> Cmd {
-    let hash = hash(setup, topic);
+fn start(config: &Config, topic: Topic, action: &str, cap: usize) -> Cmd {
+    let hash = hash(config, topic);
     let keys = [format!("{hash}:changes"), format!("{hash}:expiries")];
-    let time = setup.injected_time().map(|time| time.to_string()).unwrap_or_default();
+    let time = config.injected_time().map(|time| time.to_string()).unwrap_or_default();
     let mut command = redis::cmd("EVAL");
     command.arg(SCRIPT).arg(3).arg(hash).arg(&keys);
-    command.arg(action).arg(time).arg(channel(setup)).arg(cap);
+    command.arg(action).arg(time).arg(channel(config)).arg(cap);
     command
 }
 
-pub(super) fn read(setup: &Setup, topic: Topic, after_version: u64) -> Cmd {
-    start(setup, topic, "read", 0).arg(after_version).take()
+pub(super) fn read(config: &Config, topic: Topic, after_version: u64) -> Cmd {
+    start(config, topic, "read", 0).arg(after_version).take()
 }
 
 /// Something that Redis has lost.
@@ -69,13 +69,13 @@ impl Restoration {
     }
 }
 
-pub(super) fn restore(setup: &Setup, topic: Topic, epoch: &str, lost: Vec<Restoration>) -> Cmd {
-    let now = setup.clock.unix_micros();
+pub(super) fn restore(config: &Config, topic: Topic, epoch: &str, lost: Vec<Restoration>) -> Cmd {
+    let now = config.clock.unix_micros();
     let until = |time: u64| match time {
         NEVER => String::new(),
         time => time.saturating_sub(now).to_string(),
     };
-    let mut command = start(setup, topic, "restore", MAX_EARNED_BANS);
+    let mut command = start(config, topic, "restore", MAX_EARNED_BANS);
     command.arg(epoch);
     for restoration in lost {
         match restoration {
@@ -91,10 +91,10 @@ pub(super) fn restore(setup: &Setup, topic: Topic, epoch: &str, lost: Vec<Restor
     command
 }
 
-pub(super) fn write(setup: &Setup, change: &Change, cache: &RegistryCache) -> Cmd {
+pub(super) fn write(config: &Config, change: &Change, cache: &RegistryCache) -> Cmd {
     match change {
         Change::Put(topic, records) => {
-            let mut command = start(setup, *topic, "put", topic.cap());
+            let mut command = start(config, *topic, "put", topic.cap());
             for (record, ttl) in records {
                 let ttl = ttl.map(|ttl| ttl.to_string()).unwrap_or_default();
                 command.arg(record.subject.field()).arg(ttl).arg(record.text());
@@ -105,15 +105,15 @@ pub(super) fn write(setup: &Setup, change: &Change, cache: &RegistryCache) -> Cm
             let now = cache.clock.unix_micros();
             let is_known =
                 cache.of(*topic).get(subject).is_some_and(|slot| slot.span.forgotten > now);
-            start(setup, *topic, "remove", 0).arg(subject.field()).arg(is_known).take()
+            start(config, *topic, "remove", 0).arg(subject.field()).arg(is_known).take()
         }
         Change::Pause(record, time) => {
-            let mut command = start(setup, Topic::Bans, "pause", Topic::Bans.cap());
+            let mut command = start(config, Topic::Bans, "pause", Topic::Bans.cap());
             command.arg(record.subject.field()).arg(time).arg(record.text()).take()
         }
         Change::Offend(Offence { record, lengths, memory }) => {
             let kind = if record.is_shadow_ban() { "shadow" } else { "ban" };
-            let mut command = start(setup, Topic::Bans, "offend", MAX_EARNED_BANS);
+            let mut command = start(config, Topic::Bans, "offend", MAX_EARNED_BANS);
             command.arg(record.subject.field()).arg(&*record.client).arg(kind);
             command.arg(memory).arg(&lengths[..]).take()
         }
@@ -129,7 +129,7 @@ pub(super) struct Reply {
     pub rows: Vec<(String, u64, String)>,
 }
 
-pub(super) fn texts(reply: Value) -> Result<Vec<String>, Fault> {
+pub(super) fn texts(reply: Value) -> Result<Vec<String>, BoxError> {
     match reply {
         Value::ServerError(error) => Err(error_text(&error).into()),
         reply => Ok(redis::from_redis_value(reply)?),
@@ -137,9 +137,9 @@ pub(super) fn texts(reply: Value) -> Result<Vec<String>, Fault> {
 }
 
 impl Reply {
-    pub fn of(value: Value) -> Result<Self, Fault> {
+    pub fn of(value: Value) -> Result<Self, BoxError> {
         let mut parts = texts(value)?.into_iter();
-        let mut next = || parts.next().ok_or(NOT_OURS);
+        let mut next = || parts.next().ok_or(UNEXPECTED_REPLY);
         let (now, epoch, number) = (next()?.parse()?, next()?, next()?.parse()?);
         let mut rows = Vec::new();
         while let Ok(field) = next() {

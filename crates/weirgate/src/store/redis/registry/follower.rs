@@ -8,30 +8,30 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::time::{MissedTickBehavior, interval_at};
 
 use super::call::{self, Reply};
-use super::copy::Copy;
 use super::loss::Marker;
-use super::session::{REFUSED, Session};
-use crate::store::redis::fault::{self, Fault, Kind};
-use crate::store::redis::handshake::RETRY_EVERY;
+use super::session::{SUBSCRIBE_FAILED, Session};
+use super::topic_sync::TopicSync;
+use crate::store::redis::config::Config;
+use crate::store::redis::error::{self, BoxError, ErrorKind};
+use crate::store::redis::handshake::RECONNECT_INTERVAL;
 use crate::store::redis::layout::Directory;
-use crate::store::redis::setup::Setup;
 use crate::store::redis::slots::slot_of;
 use crate::store::registry::{Change, RegistryCache, Topic};
 use crate::store::{Loss, StoreError};
 
-const BEAT_EVERY: Duration = Duration::from_secs(2);
+const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(2);
 /// How often it asks whether Redis has lost data.
-const WATCH_EVERY: Duration = Duration::from_secs(10);
+const LOSS_CHECK_INTERVAL: Duration = Duration::from_secs(10);
 /// While changes keep coming, they are read together, so often.
-const READ_EVERY: Duration = Duration::from_millis(50);
+const READ_INTERVAL: Duration = Duration::from_millis(50);
 /// A connection that is lost at the wrong moment looks like a refusal, so it takes so many.
-const SURE_REFUSALS: u32 = 3;
+const CONFIRMED_DENIALS: u32 = 3;
 /// After a refusal that only the operator can end.
-const RETRY_RARELY: Duration = Duration::from_secs(30);
+const DENIED_RETRY_INTERVAL: Duration = Duration::from_secs(30);
 /// A ban that a full Redis has not taken cannot be lifted on another instance, so it lasts no longer.
 const LOCAL_BAN_MICROS: u64 = 60_000_000;
 /// So many writes share a round trip.
-const MAX_AT_ONCE: usize = 64;
+const MAX_PIPELINED_WRITES: usize = 64;
 const FIX: &str = "bans and overrides need a server with publish and subscribe, and a user with the \
     rights &weirgate:* (with the default prefix) +subscribe +publish +hmget +hset +hdel +hlen +zadd \
     +zrem +zrangebyscore +zrevrange +pexpire +persist";
@@ -45,11 +45,11 @@ pub(super) struct Status {
 }
 
 pub(super) struct Request {
-    pub ask: Ask,
+    pub action: Action,
     pub caller: Caller,
 }
 
-pub(super) enum Ask {
+pub(super) enum Action {
     Write(Change),
     /// Waits until the copy and Redis agree.
     Sync,
@@ -57,48 +57,48 @@ pub(super) enum Ask {
 }
 
 pub(super) struct Follower {
-    setup: Arc<Setup>,
+    config: Arc<Config>,
     directory: Directory,
     cache: Arc<RegistryCache>,
     status: SharedStatus,
     inbox: mpsc::Receiver<Request>,
-    copies: [Copy; 2],
+    topics: [TopicSync; 2],
     writes: Vec<(Change, Caller)>,
-    syncs: Vec<Caller>,
+    sync_waiters: Vec<Caller>,
     marker: Marker,
-    must_watch: bool,
+    must_check_loss: bool,
     must_dismiss: bool,
     /// Whether Redis has refused to take lost records back. They are tried again after the next watch.
-    is_restoring_held: bool,
+    is_restore_paused: bool,
     /// How many tries in a row the server has refused, for lack of a right or a command.
-    refusals: u32,
+    denials: u32,
     /// When to drop the bans that hold only in this process, if there may be any.
     local_bans_end: Option<u64>,
 }
 
 impl Follower {
     pub fn new(
-        setup: Arc<Setup>,
+        config: Arc<Config>,
         directory: Directory,
         cache: Arc<RegistryCache>,
         status: SharedStatus,
         inbox: mpsc::Receiver<Request>,
     ) -> Self {
-        let copies = Topic::ALL.map(Copy::new);
+        let topics = Topic::ALL.map(TopicSync::new);
         Self {
-            setup,
+            config,
             directory,
             cache,
             status,
             inbox,
-            copies,
+            topics,
             writes: Vec::new(),
-            syncs: Vec::new(),
+            sync_waiters: Vec::new(),
             marker: Marker::default(),
-            must_watch: true,
+            must_check_loss: true,
             must_dismiss: false,
-            is_restoring_held: false,
-            refusals: 0,
+            is_restore_paused: false,
+            denials: 0,
             local_bans_end: None,
         }
     }
@@ -108,10 +108,10 @@ impl Follower {
         loop {
             // Those who ask during a try get the next one, since the cause may be gone by then.
             let queued = self.inbox.len();
-            let Err(fault) = self.follow().await else { return };
-            self.directory.find_servers.notify_one();
+            let Err(error) = self.follow().await else { return };
+            self.directory.refresh_layout.notify_one();
             self.cache.sweep();
-            let pause = self.fail(&fault.to_string(), queued);
+            let pause = self.fail(&error.to_string(), queued);
             // A request is reason enough to try again.
             match tokio::time::timeout(pause, self.inbox.recv()).await {
                 Ok(Some(request)) => self.accept(request),
@@ -123,15 +123,15 @@ impl Follower {
 
     /// Tells those accepted and the first `queued` others, and returns the pause before the next try.
     fn fail(&mut self, cause: &str, queued: usize) -> Duration {
-        let url = &self.setup.connector.url;
+        let url = &self.config.connector.url;
         // Where even checks cannot log in or connect, the store itself says so.
-        let is_refused = fault::is_missing_right(cause)
-            || (cause.starts_with(REFUSED)
+        let is_denied = error::is_missing_permission(cause)
+            || (cause.starts_with(SUBSCRIBE_FAILED)
                 && !cause.contains("NOAUTH")
                 && !cause.contains("LOADING"));
         let cause = url.redact(cause);
-        self.refusals = if is_refused { self.refusals.saturating_add(1) } else { 0 };
-        if self.refusals == SURE_REFUSALS {
+        self.denials = if is_denied { self.denials.saturating_add(1) } else { 0 };
+        if self.denials == CONFIRMED_DENIALS {
             tracing::warn!(
                 store = %url,
                 cause,
@@ -139,53 +139,54 @@ impl Follower {
                 "overrides cannot be used, and a ban holds only in its own instance"
             );
         }
-        let error = StoreError::failed(if is_refused { format!("{cause}; {FIX}") } else { cause });
+        let error = StoreError::failed(if is_denied { format!("{cause}; {FIX}") } else { cause });
         self.status.lock().health = Err(error.clone());
         self.must_dismiss = false;
         let requests = std::iter::from_fn(|| self.inbox.try_recv().ok());
         let queued = requests.take(queued).map(|request| request.caller);
         let writers = self.writes.drain(..).map(|(_, caller)| caller);
-        for caller in writers.chain(self.syncs.drain(..)).chain(queued) {
+        for caller in writers.chain(self.sync_waiters.drain(..)).chain(queued) {
             _ = caller.send(Err(error.clone()));
         }
-        if self.refusals >= SURE_REFUSALS { RETRY_RARELY } else { RETRY_EVERY }
+        if self.denials >= CONFIRMED_DENIALS { DENIED_RETRY_INTERVAL } else { RECONNECT_INTERVAL }
     }
 
-    async fn follow(&mut self) -> Result<(), Fault> {
-        let setup = self.setup.clone();
+    async fn follow(&mut self) -> Result<(), BoxError> {
+        let config = self.config.clone();
         let slot = slot_of(call::TAG.as_bytes());
-        let mut session = Session::open(&setup, self.directory.owner(slot).await?).await?;
-        for copy in &mut self.copies {
-            copy.adopt_local_records(self.marker.seen(), &self.cache);
-            copy.read_all_anew();
+        let mut session = Session::open(&config, self.directory.owner(slot).await?).await?;
+        for sync in &mut self.topics {
+            sync.adopt_local_records(self.marker.seen(), &self.cache);
+            sync.start_full_read();
         }
         self.marker.has_reconnected = true;
-        self.must_watch = true;
-        let mut watched = Instant::now();
-        let mut beats = interval_at((Instant::now() + BEAT_EVERY).into(), BEAT_EVERY);
-        beats.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        self.must_check_loss = true;
+        let mut loss_checked = Instant::now();
+        let mut heartbeats =
+            interval_at((Instant::now() + HEARTBEAT_INTERVAL).into(), HEARTBEAT_INTERVAL);
+        heartbeats.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let mut next_read = Instant::now();
         loop {
-            let has_callers = !self.writes.is_empty() || !self.syncs.is_empty();
+            let has_callers = !self.writes.is_empty() || !self.sync_waiters.is_empty();
             let due = if has_callers { Instant::now() } else { next_read };
             tokio::select! {
                 biased;
                 hash = session.next_change() => {
                     let hash = hash?;
-                    self.must_watch |= hash == call::key(&setup, "marker");
-                    for copy in &mut self.copies {
-                        copy.is_behind |= hash == call::hash(&setup, copy.topic);
+                    self.must_check_loss |= hash == call::key(&config, "marker");
+                    for sync in &mut self.topics {
+                        sync.is_behind |= hash == call::hash(&config, sync.topic);
                     }
                 }
-                request = self.inbox.recv(), if self.writes.len() < MAX_AT_ONCE => match request {
+                request = self.inbox.recv(), if self.writes.len() < MAX_PIPELINED_WRITES => match request {
                     Some(request) => self.accept(request),
                     None => return Ok(()),
                 },
-                _ = beats.tick() => {
-                    session.beat()?;
+                _ = heartbeats.tick() => {
+                    session.heartbeat()?;
                     self.sweep();
-                    if watched.elapsed() >= WATCH_EVERY {
-                        (watched, self.must_watch, self.is_restoring_held) = (Instant::now(), true, false);
+                    if loss_checked.elapsed() >= LOSS_CHECK_INTERVAL {
+                        (loss_checked, self.must_check_loss, self.is_restore_paused) = (Instant::now(), true, false);
                     }
                     if self.directory.owner(slot).await? != session.address {
                         return Err("its server has changed".into());
@@ -193,7 +194,7 @@ impl Follower {
                 }
                 () = until(due), if self.has_work() || has_callers => {
                     self.exchange(&mut session).await?;
-                    next_read = Instant::now() + if self.has_work() { Duration::ZERO } else { READ_EVERY };
+                    next_read = Instant::now() + if self.has_work() { Duration::ZERO } else { READ_INTERVAL };
                 }
             }
         }
@@ -208,69 +209,69 @@ impl Follower {
 
     fn has_work(&self) -> bool {
         let is_due =
-            |copy: &Copy| copy.is_behind || !(copy.lost.is_empty() || self.is_restoring_held);
-        self.must_watch || self.copies.iter().any(is_due)
+            |sync: &TopicSync| sync.is_behind || !(sync.lost.is_empty() || self.is_restore_paused);
+        self.must_check_loss || self.topics.iter().any(is_due)
     }
 
-    fn accept(&mut self, Request { ask, caller }: Request) {
-        if let Ask::Write(change) = ask {
+    fn accept(&mut self, Request { action, caller }: Request) {
+        if let Action::Write(change) = action {
             return self.writes.push((change, caller));
         }
-        self.copies.iter_mut().for_each(|copy| copy.is_behind = true);
-        self.must_watch = true;
-        self.must_dismiss |= matches!(ask, Ask::DismissLoss);
-        self.is_restoring_held = false;
-        self.syncs.push(caller);
+        self.topics.iter_mut().for_each(|sync| sync.is_behind = true);
+        self.must_check_loss = true;
+        self.must_dismiss |= matches!(action, Action::DismissLoss);
+        self.is_restore_paused = false;
+        self.sync_waiters.push(caller);
     }
 
     /// Takes one step of each kind of work that is due.
-    async fn exchange(&mut self, session: &mut Session<'_>) -> Result<(), Fault> {
+    async fn exchange(&mut self, session: &mut Session<'_>) -> Result<(), BoxError> {
         self.write_and_read(session).await?;
-        if !self.is_restoring_held {
+        if !self.is_restore_paused {
             self.restore(session).await?;
         }
-        if std::mem::take(&mut self.must_watch) {
-            let command = self.marker.command(&self.setup, std::mem::take(&mut self.must_dismiss));
-            let epochs = self.marker.take_reply(session.ask(command).await?, &self.setup)?;
-            for (copy, epoch) in self.copies.iter_mut().zip(epochs) {
-                copy.check_epoch(&epoch);
+        if std::mem::take(&mut self.must_check_loss) {
+            let command = self.marker.command(&self.config, std::mem::take(&mut self.must_dismiss));
+            let epochs = self.marker.take_reply(session.request(command).await?, &self.config)?;
+            for (sync, epoch) in self.topics.iter_mut().zip(epochs) {
+                sync.check_epoch(&epoch);
             }
         }
         *self.status.lock() = Status { health: Ok(()), loss: self.loss() };
-        if std::mem::take(&mut self.refusals) >= SURE_REFUSALS {
-            tracing::info!(store = %self.setup.connector.url, "bans and overrides can now be used");
+        if std::mem::take(&mut self.denials) >= CONFIRMED_DENIALS {
+            tracing::info!(store = %self.config.connector.url, "bans and overrides can now be used");
         }
         if !self.has_work() {
-            self.syncs.drain(..).for_each(|caller| _ = caller.send(Ok(true)));
+            self.sync_waiters.drain(..).for_each(|caller| _ = caller.send(Ok(true)));
         }
         Ok(())
     }
 
     /// Sends the writes, and reads a page of each copy that is behind.
-    async fn write_and_read(&mut self, session: &mut Session<'_>) -> Result<(), Fault> {
-        let Self { setup, cache, copies, .. } = self;
-        let writes = self.writes.iter().map(|(change, _)| call::write(setup, change, cache));
-        let behind = copies.iter().filter(|copy| copy.is_behind);
-        let reads = behind.map(|copy| call::read(setup, copy.topic, copy.version));
-        let replies = session.ask_all(&Vec::from_iter(writes.chain(reads))).await?;
+    async fn write_and_read(&mut self, session: &mut Session<'_>) -> Result<(), BoxError> {
+        let Self { config, cache, topics, .. } = self;
+        let writes = self.writes.iter().map(|(change, _)| call::write(config, change, cache));
+        let behind = topics.iter().filter(|sync| sync.is_behind);
+        let reads = behind.map(|sync| call::read(config, sync.topic, sync.version));
+        let replies = session.request_all(&Vec::from_iter(writes.chain(reads))).await?;
         let mut replies = replies.into_iter().map(Reply::of);
 
-        let mut write_fault = None;
+        let mut write_error = None;
         let mut epochs = Vec::new();
         for ((change, caller), reply) in self.writes.drain(..).zip(&mut replies) {
             let result = match reply {
                 Ok(reply) => {
                     let topic = call::topic_of(&change) as usize;
-                    copies[topic].take_rows(&reply, cache, setup);
+                    topics[topic].take_rows(&reply, cache, config);
                     let outcome = reply.outcome(&change);
                     epochs.push((topic, reply.epoch));
                     outcome
                 }
-                Err(fault) => {
-                    let cause = setup.connector.url.redact(fault.to_string());
-                    match Kind::of(&cause) {
-                        Kind::Full => Err(StoreError::full(cause)),
-                        _ => Err(StoreError::failed(write_fault.insert(cause))),
+                Err(error) => {
+                    let cause = config.connector.url.redact(error.to_string());
+                    match ErrorKind::of(&cause) {
+                        ErrorKind::Full => Err(StoreError::full(cause)),
+                        _ => Err(StoreError::failed(write_error.insert(cause))),
                     }
                 }
             };
@@ -279,33 +280,33 @@ impl Follower {
             }
             _ = caller.send(result);
         }
-        for (copy, page) in copies.iter_mut().filter(|copy| copy.is_behind).zip(replies) {
-            copy.take_page(&page?, cache, setup);
+        for (sync, page) in topics.iter_mut().filter(|sync| sync.is_behind).zip(replies) {
+            sync.take_page(&page?, cache, config);
         }
         for (topic, epoch) in epochs {
-            copies[topic].check_epoch(&epoch);
+            topics[topic].check_epoch(&epoch);
         }
-        write_fault.map_or(Ok(()), |cause| Err(cause.into()))
+        write_error.map_or(Ok(()), |cause| Err(cause.into()))
     }
 
     /// Writes back a page of what Redis has lost of each copy.
-    async fn restore(&mut self, session: &mut Session<'_>) -> Result<(), Fault> {
-        for copy in self.copies.iter_mut().filter(|copy| !copy.lost.is_empty()) {
-            let epoch = copy.epoch.as_deref().unwrap_or_default();
-            let lost = Vec::from_iter(copy.next_restorations(&self.cache));
+    async fn restore(&mut self, session: &mut Session<'_>) -> Result<(), BoxError> {
+        for sync in self.topics.iter_mut().filter(|sync| !sync.lost.is_empty()) {
+            let epoch = sync.epoch.as_deref().unwrap_or_default();
+            let lost = Vec::from_iter(sync.next_restorations(&self.cache));
             let new = lost.iter().filter(|one| one.is_new()).count() as u64;
-            let command = call::restore(&self.setup, copy.topic, epoch, lost);
-            match Reply::of(session.ask(command).await?) {
+            let command = call::restore(&self.config, sync.topic, epoch, lost);
+            match Reply::of(session.request(command).await?) {
                 Ok(reply) => {
                     let restored = reply.number.saturating_sub(new);
-                    self.marker.restored[copy.topic as usize] += restored;
-                    self.must_watch |= restored > 0;
-                    copy.take_restored(reply);
+                    self.marker.restored[sync.topic as usize] += restored;
+                    self.must_check_loss |= restored > 0;
+                    sync.take_restored(reply);
                 }
-                Err(fault) if Kind::of(&fault.to_string()) == Kind::Full => {
-                    self.is_restoring_held = true;
+                Err(error) if ErrorKind::of(&error.to_string()) == ErrorKind::Full => {
+                    self.is_restore_paused = true;
                 }
-                Err(fault) => return Err(fault),
+                Err(error) => return Err(error),
             }
         }
         Ok(())
@@ -313,8 +314,8 @@ impl Follower {
 
     /// A full server may have neither the records nor the report.
     fn loss(&self) -> Option<Loss> {
-        let unrestored = self.copies.iter().map(|copy| copy.lost.len() as u64).sum();
-        if unrestored == 0 || !self.is_restoring_held {
+        let unrestored = self.topics.iter().map(|sync| sync.lost.len() as u64).sum();
+        if unrestored == 0 || !self.is_restore_paused {
             return self.marker.loss;
         }
         let time = SystemTime::now();

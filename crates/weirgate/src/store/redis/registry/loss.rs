@@ -6,8 +6,8 @@ use redis::{Cmd, Value};
 
 use super::call;
 use crate::store::Loss;
-use crate::store::redis::fault::Fault;
-use crate::store::redis::setup::Setup;
+use crate::store::redis::config::Config;
+use crate::store::redis::error::BoxError;
 use crate::store::registry::Topic;
 
 const SCRIPT: &str = include_str!("watch.lua");
@@ -30,13 +30,13 @@ impl Marker {
         self.seen
     }
 
-    pub fn command(&mut self, setup: &Setup, dismisses: bool) -> Cmd {
+    pub fn command(&mut self, config: &Config, dismisses: bool) -> Cmd {
         let mut command = redis::cmd("EVAL");
-        command.arg(SCRIPT).arg(5).arg(call::key(setup, "marker"));
-        for hash in Topic::ALL.map(|topic| call::hash(setup, topic)) {
+        command.arg(SCRIPT).arg(5).arg(call::key(config, "marker"));
+        for hash in Topic::ALL.map(|topic| call::hash(config, topic)) {
             command.arg(&hash).arg(format!("{hash}:changes"));
         }
-        command.arg(call::channel(setup)).arg(&self.id).arg(self.seen);
+        command.arg(call::channel(config)).arg(&self.id).arg(self.seen);
         command
             .arg(&self.restored)
             .arg(dismisses)
@@ -45,9 +45,10 @@ impl Marker {
     }
 
     /// Returns the epoch of each topic.
-    pub fn take_reply(&mut self, reply: Value, setup: &Setup) -> Result<[String; 2], Fault> {
+    pub fn take_reply(&mut self, reply: Value, config: &Config) -> Result<[String; 2], BoxError> {
         let parts = <[String; 7]>::try_from(call::texts(reply)?);
-        let [id, seen, lost, overrides, bans, epochs @ ..] = parts.map_err(|_| call::NOT_OURS)?;
+        let [id, seen, lost, overrides, bans, epochs @ ..] =
+            parts.map_err(|_| call::UNEXPECTED_REPLY)?;
         // A server that could not write the marker gives no id.
         if !id.is_empty() {
             (self.id, self.seen, self.restored) = (id, seen.parse()?, [0; 2]);
@@ -61,7 +62,7 @@ impl Marker {
         let loss = Some(loss).filter(|loss| loss.time != UNIX_EPOCH);
         if loss.is_some() && self.loss.is_none() {
             tracing::warn!(
-                store = %setup.connector.url,
+                store = %config.connector.url,
                 fix = "turn Redis's persistence on, and set maxmemory-policy to noeviction",
                 "Redis has lost data: counters start afresh, and overrides and bans are written back"
             );

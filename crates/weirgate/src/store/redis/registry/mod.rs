@@ -5,11 +5,11 @@
 //! also asks about that now and then, and writes its copy back.
 
 mod call;
-mod copy;
 mod follower;
 mod loss;
 mod session;
 mod tombstones;
+mod topic_sync;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -19,9 +19,9 @@ use futures_util::future::{Either, select};
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
 
-use self::follower::{Ask, Follower, Request, SharedStatus, Status};
+use self::follower::{Action, Follower, Request, SharedStatus, Status};
+use super::config::Config;
 use super::driver::{Driver, on_own_thread};
-use super::setup::Setup;
 use crate::Pending;
 use crate::store::registry::{Backend, Change, RegistryCache};
 use crate::store::{Loss, Registry, StoreError};
@@ -30,18 +30,18 @@ const MAX_WAITING: usize = 10_000;
 /// Reading a million records takes seconds.
 const MAX_SYNC: Duration = Duration::from_secs(60);
 
-pub(super) fn start(setup: Arc<Setup>, driver: Arc<Driver>) -> Registry {
-    let cache = Arc::new(RegistryCache::new(setup.clock.clone()));
+pub(super) fn start(config: Arc<Config>, driver: Arc<Driver>) -> Registry {
+    let cache = Arc::new(RegistryCache::new(config.clock.clone()));
     let status = Arc::new(Mutex::new(Status { health: Ok(()), loss: None }));
     let (requests, inbox) = mpsc::channel(MAX_WAITING);
     let handle = Handle {
         requests,
         status: status.clone(),
-        patience: setup.connector.patience(),
-        check_timeout: setup.connector.deadline,
+        step_timeout: config.connector.step_timeout(),
+        check_timeout: config.connector.timeout,
     };
     let directory = driver.directory.clone();
-    let follower = Follower::new(setup, directory, cache.clone(), status.clone(), inbox);
+    let follower = Follower::new(config, directory, cache.clone(), status.clone(), inbox);
     let follow = async move || {
         follower.run().await;
         // It has kept the directory up to date, also after the store itself was dropped.
@@ -57,25 +57,25 @@ pub(super) fn start(setup: Arc<Setup>, driver: Arc<Driver>) -> Registry {
 struct Handle {
     requests: mpsc::Sender<Request>,
     status: SharedStatus,
-    patience: Duration,
+    step_timeout: Duration,
     check_timeout: Duration,
 }
 
 impl Handle {
-    fn ask(&self, ask: Ask, deadline: Duration) -> Pending<Result<bool, StoreError>> {
-        let (caller, answer) = oneshot::channel();
-        if self.requests.try_send(Request { ask, caller }).is_err() {
+    fn request(&self, action: Action, timeout: Duration) -> Pending<Result<bool, StoreError>> {
+        let (caller, reply) = oneshot::channel();
+        if self.requests.try_send(Request { action, caller }).is_err() {
             return Pending::ready(self.health().and(Err(StoreError::overloaded())));
         }
         // The thread must outlive the request, also if the store is dropped first.
         let requests = self.requests.clone();
         Pending::later(async move {
             let _keeps_thread = requests;
-            match select(answer, Delay::new(deadline)).await {
+            match select(reply, Delay::new(timeout)).await {
                 Either::Left((Ok(result), _)) => result,
                 Either::Left((Err(_), _)) => Err(StoreError::failed("its thread has ended")),
                 Either::Right(_) => {
-                    Err(StoreError::failed(format!("no answer within {deadline:?}")))
+                    Err(StoreError::failed(format!("no answer within {timeout:?}")))
                 }
             }
         })
@@ -87,14 +87,14 @@ impl Backend for Handle {
         match (&change, self.health()) {
             // A check is waiting for this one.
             (Change::Offend(_), Err(error)) => Pending::ready(Err(error)),
-            (Change::Offend(_), Ok(())) => self.ask(Ask::Write(change), self.patience),
+            (Change::Offend(_), Ok(())) => self.request(Action::Write(change), self.step_timeout),
             // It may have to connect first.
-            _ => self.ask(Ask::Write(change), 4 * self.patience).unstoppable(),
+            _ => self.request(Action::Write(change), 4 * self.step_timeout).unstoppable(),
         }
     }
 
     fn sync(&self) -> Pending<Result<(), StoreError>> {
-        self.ask(Ask::Sync, MAX_SYNC).map(|result| result.map(drop))
+        self.request(Action::Sync, MAX_SYNC).map(|result| result.map(drop))
     }
 
     fn first_sync_timeout(&self) -> Option<Duration> {
@@ -110,6 +110,6 @@ impl Backend for Handle {
     }
 
     fn dismiss_loss(&self) -> Pending<Result<(), StoreError>> {
-        self.ask(Ask::DismissLoss, MAX_SYNC).map(|result| result.map(drop))
+        self.request(Action::DismissLoss, MAX_SYNC).map(|result| result.map(drop))
     }
 }

@@ -7,48 +7,58 @@ use redis::{Cmd, Value};
 
 use super::call;
 use crate::store::redis::address::Address;
-use crate::store::redis::connector::within;
-use crate::store::redis::fault::Fault;
-use crate::store::redis::setup::Setup;
-use crate::store::redis::wire::Wire;
+use crate::store::redis::config::Config;
+use crate::store::redis::connector::with_timeout;
+use crate::store::redis::error::BoxError;
+use crate::store::redis::resp::RespStream;
 
 /// Half the time for which registry.lua keeps word of a change.
 const MAX_ABSENCE: Duration = Duration::from_secs(300);
 
 pub(super) struct Session<'a> {
-    setup: &'a Setup,
+    config: &'a Config,
     pub address: Address,
-    subscription: Wire,
+    subscription: RespStream,
     /// When the subscription was last heard from, in Unix time, which a suspend does not stop.
-    heard: u64,
+    last_seen: u64,
     pinged: Option<Instant>,
     /// A subscribed connection takes no other commands.
-    commands: Option<Wire>,
+    commands: Option<RespStream>,
 }
 
 impl<'a> Session<'a> {
-    pub async fn open(setup: &'a Setup, address: Address) -> Result<Self, Fault> {
-        let mut subscription = connect(setup, &address).await?;
-        let subscribe = redis::cmd("SUBSCRIBE").arg(call::channel(setup)).take();
-        within(setup.connector.patience(), async {
-            subscription.query(&subscribe).await.map_err(|fault| format!("{REFUSED}{fault}").into())
+    pub async fn open(config: &'a Config, address: Address) -> Result<Self, BoxError> {
+        let mut subscription = connect(config, &address).await?;
+        let subscribe = redis::cmd("SUBSCRIBE").arg(call::channel(config)).take();
+        with_timeout(config.connector.step_timeout(), async {
+            subscription
+                .query(&subscribe)
+                .await
+                .map_err(|error| format!("{SUBSCRIBE_FAILED}{error}").into())
         })
         .await?;
-        Ok(Self { setup, address, subscription, heard: wall_clock(), pinged: None, commands: None })
+        Ok(Self {
+            config,
+            address,
+            subscription,
+            last_seen: wall_clock(),
+            pinged: None,
+            commands: None,
+        })
     }
 
     /// The name of the next hash that has changed. Nothing is lost if this is cancelled.
-    pub async fn next_change(&mut self) -> Result<String, Fault> {
+    pub async fn next_change(&mut self) -> Result<String, BoxError> {
         loop {
-            let heard = poll_fn(|cx| {
+            let last_seen = poll_fn(|cx| {
                 _ = self.subscription.poll_flush(cx);
                 self.subscription.poll_reply(cx)
             });
-            let message = heard.await?;
-            if wall_clock().saturating_sub(self.heard) > MAX_ABSENCE.as_secs() {
+            let message = last_seen.await?;
+            if wall_clock().saturating_sub(self.last_seen) > MAX_ABSENCE.as_secs() {
                 return Err("this process has been paused".into());
             }
-            self.heard = wall_clock();
+            self.last_seen = wall_clock();
             self.pinged = None;
             if let Ok((_, _, hash)) = redis::from_redis_value::<(String, String, String)>(message) {
                 return Ok(hash);
@@ -57,9 +67,9 @@ impl<'a> Session<'a> {
     }
 
     /// Finds out whether the subscription still works. Providers do not charge for a `PING`.
-    pub fn beat(&mut self) -> Result<(), Fault> {
+    pub fn heartbeat(&mut self) -> Result<(), BoxError> {
         match self.pinged {
-            Some(sent) if sent.elapsed() > self.setup.connector.patience() => {
+            Some(sent) if sent.elapsed() > self.config.connector.step_timeout() => {
                 return Err("no answer to a heartbeat".into());
             }
             Some(_) => {}
@@ -71,27 +81,29 @@ impl<'a> Session<'a> {
         Ok(())
     }
 
-    pub async fn ask(&mut self, command: Cmd) -> Result<Value, Fault> {
-        Ok(self.ask_all(&[command]).await?.pop().ok_or(call::NOT_OURS)?)
+    pub async fn request(&mut self, command: Cmd) -> Result<Value, BoxError> {
+        Ok(self.request_all(&[command]).await?.pop().ok_or(call::UNEXPECTED_REPLY)?)
     }
 
-    pub async fn ask_all(&mut self, commands: &[Cmd]) -> Result<Vec<Value>, Fault> {
-        let open = self.commands.take().and_then(|mut wire| wire.is_open().then_some(wire));
-        let mut wire = match open {
-            Some(wire) => wire,
-            None => connect(self.setup, &self.address).await?,
+    pub async fn request_all(&mut self, commands: &[Cmd]) -> Result<Vec<Value>, BoxError> {
+        let open = self.commands.take().and_then(|mut stream| stream.is_open().then_some(stream));
+        let mut stream = match open {
+            Some(stream) => stream,
+            None => connect(self.config, &self.address).await?,
         };
-        let replies = within(2 * self.setup.connector.patience(), wire.ask_all(commands)).await?;
-        self.commands = Some(wire);
+        let replies =
+            with_timeout(2 * self.config.connector.step_timeout(), stream.request_all(commands))
+                .await?;
+        self.commands = Some(stream);
         Ok(replies)
     }
 }
 
 /// Starts the fault of a server that does not let us subscribe.
-pub(super) const REFUSED: &str = "cannot subscribe: ";
+pub(super) const SUBSCRIBE_FAILED: &str = "cannot subscribe: ";
 
-async fn connect(setup: &Setup, address: &Address) -> Result<Wire, Fault> {
-    setup.connector.open(address, &setup.connector.url.login, &|| ()).await
+async fn connect(config: &Config, address: &Address) -> Result<RespStream, BoxError> {
+    config.connector.open(address, &config.connector.url.login, &|| ()).await
 }
 
 fn wall_clock() -> u64 {

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use crate::store::registry::{Origin, Subject};
 
 /// As in registry.lua. In microseconds, as versions are.
-const KEPT: u64 = 30 * 86_400_000_000;
+const RETENTION: u64 = 30 * 86_400_000_000;
 /// Past so many, the older half are dropped. Redis still has those.
 const MAX_TOMBSTONES: usize = 200_000;
 
@@ -33,7 +33,7 @@ impl Tombstones {
 
     /// The tombstones that a full read has not found, although they are not yet due to go.
     pub fn missed_by(&mut self, scan: u32, latest_version: u64) -> impl Iterator<Item = Subject> {
-        self.0.retain(|_, origin| origin.version + KEPT > latest_version);
+        self.0.retain(|_, origin| origin.version + RETENTION > latest_version);
         let missed = self.0.iter().filter(move |(_, origin)| origin.scan != scan);
         missed.map(|(subject, _)| subject.clone())
     }

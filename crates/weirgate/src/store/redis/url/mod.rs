@@ -40,7 +40,7 @@ pub(super) struct Url {
 impl Url {
     pub fn parse(text: &str) -> Result<Self, Error> {
         read(text.trim())
-            .map_err(|fault| Error::new(format!("the Redis URL is malformed: {fault}")))
+            .map_err(|error| Error::new(format!("the Redis URL is malformed: {error}")))
     }
 
     fn is_unix(&self) -> bool {
@@ -78,12 +78,12 @@ impl fmt::Display for Url {
     }
 }
 
-type Fault = &'static str;
+type UrlError = &'static str;
 
-const SCHEMES: Fault = "it must start with redis://, redis+cluster://, redis+sentinel:// or unix://; \
+const SCHEMES: UrlError = "it must start with redis://, redis+cluster://, redis+sentinel:// or unix://; \
                         write rediss in place of redis for TLS";
 
-fn read(text: &str) -> Result<Url, Fault> {
+fn read(text: &str) -> Result<Url, UrlError> {
     let Some((scheme, rest)) = text.split_once("://") else {
         let is_connection_string = text.to_ascii_lowercase().contains(",password=");
         return Err(if is_connection_string {
@@ -139,7 +139,7 @@ fn read(text: &str) -> Result<Url, Fault> {
 }
 
 /// Reads what is between the login and the options. The number is the database's.
-fn read_location(flavour: &str, location: &str) -> Result<(Topology, Vec<Address>, u32), Fault> {
+fn read_location(flavour: &str, location: &str) -> Result<(Topology, Vec<Address>, u32), UrlError> {
     let (hosts, path) = location.split_once('/').unwrap_or((location, ""));
     let (topology, number, default_port) = match flavour {
         "" => (Topology::Single, path, 6379),
@@ -162,14 +162,14 @@ fn read_location(flavour: &str, location: &str) -> Result<(Topology, Vec<Address
     Ok((topology, addresses.collect::<Result<_, _>>()?, database(number.trim_end_matches('/'))?))
 }
 
-fn database(number: &str) -> Result<u32, Fault> {
+fn database(number: &str) -> Result<u32, UrlError> {
     match number {
         "" => Ok(0),
         _ => number.parse().map_err(|_| "the database must be a number, as in redis://host/2"),
     }
 }
 
-fn decode(text: &str) -> Result<Option<String>, Fault> {
+fn decode(text: &str) -> Result<Option<String>, UrlError> {
     let decoded = percent_decode_str(text).decode_utf8().map_err(|_| "an escape is not UTF-8")?;
     Ok((!decoded.is_empty()).then(|| decoded.into_owned()))
 }
@@ -218,8 +218,8 @@ mod tests {
     }
 
     #[test]
-    fn faults_are_named_without_the_password() {
-        for (text, fault) in [
+    fn errors_are_named_without_the_password() {
+        for (text, error) in [
             ("hunter2", "must start with redis://"),
             ("http://:hunter2@host", "must start with redis://"),
             ("redis://me:hunter2", "a port must be"),
@@ -243,7 +243,7 @@ mod tests {
             ("redis+sentinel://:hunter2@a", "primary's name"),
         ] {
             let message = Url::parse(text).err().unwrap().to_string();
-            assert!(message.contains(fault) && !message.contains("hunter2"), "{text}: {message}");
+            assert!(message.contains(error) && !message.contains("hunter2"), "{text}: {message}");
         }
     }
 }

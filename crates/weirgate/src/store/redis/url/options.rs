@@ -2,7 +2,7 @@
 
 use std::net::SocketAddr;
 
-use super::{Fault, Topology, Url, database, decode};
+use super::{Topology, Url, UrlError, database, decode};
 
 const NAMES: [&str; 12] = [
     "db",
@@ -19,7 +19,7 @@ const NAMES: [&str; 12] = [
     "sentinel_password",
 ];
 
-pub(super) const UNKNOWN: Fault = "the options are db, user, password, protocol, family, ssl, \
+pub(super) const UNKNOWN: UrlError = "the options are db, user, password, protocol, family, ssl, \
     ssl_cert_reqs, sentinel_user and sentinel_password, and #insecure may end the URL";
 
 /// Which of a name's addresses to connect to.
@@ -58,7 +58,7 @@ pub(super) fn split(text: &str) -> (&str, &str) {
     }
 }
 
-pub(super) fn apply(options: &str, url: &mut Url) -> Result<(), Fault> {
+pub(super) fn apply(options: &str, url: &mut Url) -> Result<(), UrlError> {
     for option in options.split('&').filter(|option| !option.is_empty()) {
         let (name, value) = option.split_once('=').ok_or(UNKNOWN)?;
         let name = name.to_ascii_lowercase();
@@ -97,7 +97,7 @@ pub(super) fn apply(options: &str, url: &mut Url) -> Result<(), Fault> {
     Ok(())
 }
 
-fn set_once(part: &mut Option<String>, value: &str) -> Result<(), Fault> {
+fn set_once(part: &mut Option<String>, value: &str) -> Result<(), UrlError> {
     let value = decode(value)?;
     if part.is_some() && *part != value {
         return Err("it names two users, or two passwords");

@@ -5,7 +5,7 @@
 
 use super::call::{NEVER_STORED, Reply, Restoration};
 use super::tombstones::Tombstones;
-use crate::store::redis::setup::Setup;
+use crate::store::redis::config::Config;
 use crate::store::registry::{
     self, LOCAL, MAX_EARNED_BANS, NEVER, Origin, PAGE, Record, RegistryCache, Slot, Span, Subject,
     Topic,
@@ -14,7 +14,7 @@ use crate::store::registry::{
 /// A record with less time left may be gone from Redis. In microseconds.
 const MIN_TIME_LEFT: u64 = 5_000_000;
 
-pub(super) struct Copy {
+pub(super) struct TopicSync {
     pub topic: Topic,
     /// It has all changes up to this one.
     pub version: u64,
@@ -30,7 +30,7 @@ pub(super) struct Copy {
     pub lost: Vec<Subject>,
 }
 
-impl Copy {
+impl TopicSync {
     pub fn new(topic: Topic) -> Self {
         Self {
             topic,
@@ -45,20 +45,20 @@ impl Copy {
     }
 
     /// For when changes may have been missed or lost. The records go on holding meanwhile.
-    pub fn read_all_anew(&mut self) {
+    pub fn start_full_read(&mut self) {
         let tombstones = std::mem::take(&mut self.tombstones);
         *self = Self { scan: self.scan.wrapping_add(1), tombstones, ..Self::new(self.topic) };
     }
 
     /// Has the bans and pauses that hold only in this process written to Redis. They count as made just
-    /// after it was last `heard` from, so whatever has changed there since then wins.
-    pub fn adopt_local_records(&self, heard: u64, cache: &RegistryCache) {
-        let book = cache.of(self.topic);
-        let local = book.subjects(|origin, _| origin == LOCAL);
-        for slot in local.iter().filter_map(|subject| book.get(subject)) {
+    /// after it was last `last_seen` from, so whatever has changed there since then wins.
+    pub fn adopt_local_records(&self, last_seen: u64, cache: &RegistryCache) {
+        let records = cache.of(self.topic);
+        let local = records.subjects(|origin, _| origin == LOCAL);
+        for slot in local.iter().filter_map(|subject| records.get(subject)) {
             // Reads go page by page through the versions, so those of two instances should differ.
-            let version = heard.max(self.version) + fastrand::u64(1..1_000_000);
-            book.put(Slot { origin: Origin { version, scan: NEVER_STORED }, ..slot });
+            let version = last_seen.max(self.version) + fastrand::u64(1..1_000_000);
+            records.put(Slot { origin: Origin { version, scan: NEVER_STORED }, ..slot });
         }
     }
 
@@ -66,43 +66,43 @@ impl Copy {
     pub fn check_epoch(&mut self, epoch: &str) -> bool {
         let is_same = self.epoch.as_ref().is_none_or(|known| known == epoch);
         if !is_same {
-            self.read_all_anew();
+            self.start_full_read();
         }
         is_same
     }
 
-    pub fn take_page(&mut self, page: &Reply, cache: &RegistryCache, setup: &Setup) {
+    pub fn take_page(&mut self, page: &Reply, cache: &RegistryCache, config: &Config) {
         if !self.check_epoch(&page.epoch) {
             return;
         }
-        self.take_rows(page, cache, setup);
+        self.take_rows(page, cache, config);
         self.epoch = Some(page.epoch.clone());
         self.version = page.number;
         self.is_behind = page.rows.len() == PAGE;
         if !self.is_behind && std::mem::take(&mut self.is_scanning) {
             let horizon = cache.clock.unix_micros() + MIN_TIME_LEFT;
-            let book = cache.of(self.topic);
-            self.lost = book.subjects(|origin, span| {
+            let records = cache.of(self.topic);
+            self.lost = records.subjects(|origin, span| {
                 origin != LOCAL && origin.scan != self.scan && span.forgotten > horizon
             });
             let is_gone = |subject: &Subject| {
-                book.get(subject).is_none_or(|slot| slot.span.forgotten <= horizon)
+                records.get(subject).is_none_or(|slot| slot.span.forgotten <= horizon)
             };
             self.lost.extend(self.tombstones.missed_by(self.scan, self.version).filter(is_gone));
         }
     }
 
-    pub fn take_rows(&mut self, reply: &Reply, cache: &RegistryCache, setup: &Setup) {
-        let book = cache.of(self.topic);
+    pub fn take_rows(&mut self, reply: &Reply, cache: &RegistryCache, config: &Config) {
+        let records = cache.of(self.topic);
         let now = cache.clock.unix_micros();
         // An injected clock is Redis's too, and may have jumped since the call.
-        let theirs = if setup.injected_time().is_some() { now } else { reply.now };
+        let theirs = if config.injected_time().is_some() { now } else { reply.now };
         let ours = |time: u64| {
             if time == NEVER { NEVER } else { time.saturating_add(now).saturating_sub(theirs) }
         };
         for (field, version, value) in &reply.rows {
             let Some(subject) = Subject::from_field(field) else { continue };
-            let known = book.get(&subject);
+            let known = records.get(&subject);
             let known_version = known.as_ref().map_or(0, |slot| slot.origin.version);
             let removed = self.tombstones.version(&subject);
             // A write that has changed nothing gives no version. The next read brings that.
@@ -117,15 +117,15 @@ impl Copy {
             if value.is_empty() {
                 // A ban is lifted after its counters have been reset. A refusal from before would
                 // earn a new one.
-                if let (Topic::Bans, Some(refusals)) = (self.topic, &setup.refusals) {
-                    refusals.forget_all();
+                if let (Topic::Bans, Some(deny_cache)) = (self.topic, &config.deny_cache) {
+                    deny_cache.invalidate_all();
                 }
-                book.remove(&subject);
+                records.remove(&subject);
                 self.tombstones.add(subject, origin);
             } else if let Some((record, span)) = Record::from_value(subject.clone(), value) {
                 // Redis does not tell which ended bans it has dropped at its cap.
-                if self.topic == Topic::Bans && book.len() > MAX_EARNED_BANS {
-                    book.forget_ended_near(record.subject.digest, now);
+                if self.topic == Topic::Bans && records.len() > MAX_EARNED_BANS {
+                    records.forget_ended_near(record.subject.digest, now);
                 }
                 let span = Span { ends: ours(span.ends), forgotten: ours(span.forgotten) };
                 // When a short record has ended, the longer one that it replaced must not come back.
@@ -137,9 +137,9 @@ impl Copy {
                 } else {
                     self.tombstones.remove(&subject);
                 }
-                book.put(Slot { record: record.into(), span, origin });
+                records.put(Slot { record: record.into(), span, origin });
             } else {
-                book.remove(&subject);
+                records.remove(&subject);
                 registry::warn_of_unreadable(self.topic);
             }
         }

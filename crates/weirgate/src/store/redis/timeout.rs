@@ -34,8 +34,8 @@ pub(super) enum Wait {
 
 /// What is known of a server that keeps a check waiting.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Patience {
-    pub deadline: Duration,
+pub(super) struct ServerStatus {
+    pub timeout: Duration,
     /// For how long it has owed an answer and said nothing.
     pub silence: Duration,
     /// What its last answer took.
@@ -47,7 +47,7 @@ pub(super) struct Patience {
     pub is_long_step: bool,
 }
 
-impl Patience {
+impl ServerStatus {
     pub fn has_failed(&self) -> bool {
         self.is_late(self.silence)
     }
@@ -55,9 +55,9 @@ impl Patience {
     pub fn judge(&self, wait: Wait) -> Verdict {
         match wait {
             _ if self.has_failed() => Verdict::Failure,
-            Wait::Queued(time) if time >= self.deadline && self.waiting > BUSY => Verdict::Overload,
+            Wait::Queued(time) if time >= self.timeout && self.waiting > BUSY => Verdict::Overload,
             // Only a check behind a backlog gets this far. No caller waits without end.
-            Wait::Queued(time) | Wait::Sent(time) if time >= 2 * self.deadline => Verdict::Overload,
+            Wait::Queued(time) | Wait::Sent(time) if time >= 2 * self.timeout => Verdict::Overload,
             Wait::Queued(_) | Wait::Sent(_) => Verdict::Slow,
         }
     }
@@ -68,7 +68,7 @@ impl Patience {
     pub fn is_late(&self, time: Duration) -> bool {
         let allowance =
             if self.waiting > BUSY || self.is_long_step { self.round_trip } else { Duration::ZERO };
-        time >= self.deadline + allowance.min(self.deadline)
+        time >= self.timeout + allowance.min(self.timeout)
     }
 }
 
@@ -105,14 +105,14 @@ mod tests {
             ("the last of that flood is no failure",      100, 3000,      1, sent(3000),  Overload),
         ];
         for (case, silence, round_trip, waiting, wait, expected) in cases {
-            let patience = Patience {
-                deadline: millis(250),
+            let status = ServerStatus {
+                timeout: millis(250),
                 silence: millis(silence),
                 round_trip: millis(round_trip),
                 waiting,
                 is_long_step: case.contains("TLS"),
             };
-            assert_eq!(patience.judge(wait), expected, "{case}");
+            assert_eq!(status.judge(wait), expected, "{case}");
         }
     }
 }

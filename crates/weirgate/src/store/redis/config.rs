@@ -3,22 +3,22 @@
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use super::connector::Connector;
-use super::refusals::Refusals;
+use super::deny_cache::DenyCache;
 use super::url::Topology;
 use crate::Clock;
 
-pub(super) struct Setup {
+pub(super) struct Config {
     pub connector: Connector,
     /// The start of each key's name.
     pub prefix: String,
     pub clock: Clock,
-    pub refusals: Option<Refusals>,
+    pub deny_cache: Option<DenyCache>,
     /// Whether a call to a Cluster node may take keys of several slots.
     pub across_slots: bool,
     pub has_hidden_shards: AtomicBool,
 }
 
-impl Setup {
+impl Config {
     pub fn is_cluster(&self) -> bool {
         self.connector.url.topology == Topology::Cluster
     }

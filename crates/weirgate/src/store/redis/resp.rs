@@ -8,20 +8,20 @@ use std::task::{Context, Poll, Waker, ready};
 use redis::{Cmd, Parser, ServerError, Value};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
-use super::fault::Fault;
+use super::error::BoxError;
 
 pub(super) trait Stream: AsyncRead + AsyncWrite + Unpin + Send {}
 
 impl<S: AsyncRead + AsyncWrite + Unpin + Send> Stream for S {}
 
 /// It has no task of its own, so whichever thread holds it can write without waking another.
-pub(super) struct Wire {
+pub(super) struct RespStream {
     stream: Box<dyn Stream>,
     parser: Parser,
     unsent: Vec<u8>,
 }
 
-impl Wire {
+impl RespStream {
     pub fn new(stream: impl Stream + 'static) -> Self {
         Self { stream: Box::new(stream), parser: Parser::new(), unsent: Vec::new() }
     }
@@ -43,7 +43,7 @@ impl Wire {
     }
 
     /// An error reply is a value. An error here ends the connection.
-    pub fn poll_reply(&mut self, cx: &mut Context<'_>) -> Poll<Result<Value, Fault>> {
+    pub fn poll_reply(&mut self, cx: &mut Context<'_>) -> Poll<Result<Value, BoxError>> {
         let mut reader = Reader { stream: &mut *self.stream, cx, stop: None };
         let parsed = self.parser.parse_value(&mut reader);
         match reader.stop {
@@ -60,7 +60,7 @@ impl Wire {
     }
 
     /// Sends all the commands at once.
-    pub async fn ask_all(&mut self, commands: &[Cmd]) -> Result<Vec<Value>, Fault> {
+    pub async fn request_all(&mut self, commands: &[Cmd]) -> Result<Vec<Value>, BoxError> {
         commands.iter().for_each(|command| self.queue(command));
         let written = poll_fn(|cx| self.poll_flush(cx)).await;
         let mut replies = Vec::new();
@@ -72,13 +72,13 @@ impl Wire {
         Ok(replies)
     }
 
-    pub async fn ask(&mut self, command: &Cmd) -> Result<Value, Fault> {
-        Ok(self.ask_all(std::slice::from_ref(command)).await?.remove(0))
+    pub async fn request(&mut self, command: &Cmd) -> Result<Value, BoxError> {
+        Ok(self.request_all(std::slice::from_ref(command)).await?.remove(0))
     }
 
     /// An error reply is an error here too.
-    pub async fn query(&mut self, command: &Cmd) -> Result<Value, Fault> {
-        match self.ask(command).await? {
+    pub async fn query(&mut self, command: &Cmd) -> Result<Value, BoxError> {
+        match self.request(command).await? {
             Value::ServerError(error) => Err(error_text(&error).into()),
             value => Ok(value),
         }
@@ -95,7 +95,7 @@ struct Reader<'a, 'b> {
     stream: &'a mut dyn Stream,
     cx: &'a mut Context<'b>,
     /// Why there is nothing more: not yet, or never again.
-    stop: Option<Poll<Fault>>,
+    stop: Option<Poll<BoxError>>,
 }
 
 impl Read for Reader<'_, '_> {

@@ -10,13 +10,13 @@ use super::job::Job;
 /// well within a deadline.
 const WIDEST_WINDOW: usize = 2048;
 /// So many flights leave for a near server without a backlog. Later jobs wait, and then share a call.
-const USUAL_FLIGHTS: usize = 2;
+const USUAL_PIPELINES: usize = 2;
 /// From this round trip on, waiting to share a call would cost a check more than it saves Redis.
 const FAR: Duration = Duration::from_millis(5);
 
-pub(super) struct Traffic {
+pub(super) struct InFlight {
     sent: VecDeque<Sent>,
-    flights: usize,
+    pipelines: usize,
     jobs: usize,
     counters: usize,
     /// How many counters may be under way.
@@ -26,18 +26,18 @@ pub(super) struct Traffic {
 pub(super) struct Sent {
     pub call: Call,
     pub at: Duration,
-    ends_flight: bool,
+    ends_pipeline: bool,
     /// Whether the next reply is to the `ASKING` before the call.
     is_asking: bool,
 }
 
-impl Default for Traffic {
+impl Default for InFlight {
     fn default() -> Self {
-        Self { sent: VecDeque::new(), flights: 0, jobs: 0, counters: 0, window: WIDEST_WINDOW }
+        Self { sent: VecDeque::new(), pipelines: 0, jobs: 0, counters: 0, window: WIDEST_WINDOW }
     }
 }
 
-impl Traffic {
+impl InFlight {
     pub fn jobs(&self) -> usize {
         self.jobs
     }
@@ -61,28 +61,28 @@ impl Traffic {
 
     /// A lone job leaves at once, and a backlog earns more flights.
     pub fn has_room(&self, queued: usize, round_trip: Duration) -> bool {
-        self.flights == 0
-            || (self.counters < self.window && queued >= self.smallest_flight(round_trip))
+        self.pipelines == 0
+            || (self.counters < self.window && queued >= self.smallest_pipeline(round_trip))
     }
 
     /// How many jobs must join the queue before another flight can leave.
     pub fn jobs_wanted(&self, queued: usize, round_trip: Duration) -> usize {
-        let smallest = self.smallest_flight(round_trip);
+        let smallest = self.smallest_pipeline(round_trip);
         if queued < smallest { smallest - queued } else { call::FULL }
     }
 
-    fn smallest_flight(&self, round_trip: Duration) -> usize {
-        if self.flights < USUAL_FLIGHTS || round_trip >= FAR { 1 } else { call::FULL }
+    fn smallest_pipeline(&self, round_trip: Duration) -> usize {
+        if self.pipelines < USUAL_PIPELINES || round_trip >= FAR { 1 } else { call::FULL }
     }
 
-    pub fn add_flight(&mut self, calls: Vec<Call>, now: Duration) {
+    pub fn add_pipeline(&mut self, calls: Vec<Call>, now: Duration) {
         let count = calls.len();
-        self.flights += usize::from(count > 0);
+        self.pipelines += usize::from(count > 0);
         for (number, call) in (1..).zip(calls) {
             self.jobs += call.jobs.len();
             self.counters += call.counters;
             let is_asking = call.is_asking();
-            self.sent.push_back(Sent { call, at: now, ends_flight: number == count, is_asking });
+            self.sent.push_back(Sent { call, at: now, ends_pipeline: number == count, is_asking });
         }
     }
 
@@ -93,7 +93,7 @@ impl Traffic {
 
     pub fn take_oldest(&mut self) -> Option<Sent> {
         let sent = self.sent.pop_front()?;
-        self.flights -= usize::from(sent.ends_flight);
+        self.pipelines -= usize::from(sent.ends_pipeline);
         self.jobs -= sent.call.jobs.len();
         self.counters -= sent.call.counters;
         Some(sent)

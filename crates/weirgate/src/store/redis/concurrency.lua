@@ -6,7 +6,7 @@
 local now, get7, put7 = ...
 local sub = string.sub
 
-local NUMBER, LEASE, MAX_PLACES = 7, 14, 10000
+local NUMBER, LEASE, MAX_SLOTS = 7, 14, 10000
 
 -- Returns false if they are not ours. The value starts with its letter.
 local function parse(counter, value)
@@ -23,7 +23,7 @@ end
 -- Most leases of a call end at the same time.
 local packed_time, packed
 local function take(counter, holder, length)
-  if counter.used >= MAX_PLACES then return end
+  if counter.used >= MAX_SLOTS then return end
   local leases, ends = counter.leases, now + length
   if ends ~= packed_time then packed_time, packed = ends, put7(ends) end
   if ends >= counter.ends then

@@ -2,7 +2,7 @@
 
 use redis::InfoDict;
 
-use super::findings::{Section, Weight};
+use super::findings::{Section, Severity};
 use super::trial::Trial;
 
 /// A look-alike gives its own version beside that of the Redis which it follows.
@@ -17,7 +17,7 @@ const NO_EVICTION: &str = "noeviction";
 
 /// A proxy may hang up on it, so nothing else can follow.
 pub(super) async fn report(mut trial: Trial<'_>, section: &mut Section) {
-    let reply = trial.ask(redis::cmd("INFO")).await.ok();
+    let reply = trial.request(redis::cmd("INFO")).await.ok();
     let Some(info) = reply.and_then(|reply| redis::from_redis_value::<InfoDict>(reply).ok()) else {
         section
             .note("version", "not known: the server does not answer INFO, or the user lacks +info");
@@ -46,7 +46,7 @@ pub(super) async fn report(mut trial: Trial<'_>, section: &mut Section) {
     if let Some(policy) = policy.filter(|policy| policy != NO_EVICTION) {
         let evicted = get("evicted_keys").unwrap_or_else(|| "0".into());
         section.advise(
-            Weight::Volatile,
+            Severity::Volatile,
             format_args!(
                 "once full, {policy} drops counters, which resets their quotas; keys evicted so far: {evicted}"
             ),
@@ -57,10 +57,10 @@ pub(super) async fn report(mut trial: Trial<'_>, section: &mut Section) {
 
 /// For a server without an append-only file.
 async fn report_snapshots(mut trial: Trial<'_>, section: &mut Section) {
-    let reply = trial.ask(redis::cmd("CONFIG").arg("GET").arg("save").take()).await.ok();
+    let reply = trial.request(redis::cmd("CONFIG").arg("GET").arg("save").take()).await.ok();
     match reply.and_then(|reply| redis::from_redis_value::<(String, String)>(reply).ok()) {
         Some((_, schedule)) if schedule.is_empty() => section.advise(
-            Weight::Volatile,
+            Severity::Volatile,
             "it has no persistence, so a restart resets every quota",
             "set appendonly to yes",
         ),

@@ -1,10 +1,10 @@
 //! What an error means, and what the operator can do about it.
 
-pub(super) type Fault = Box<dyn std::error::Error + Send + Sync>;
+pub(super) type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
 /// The kinds of error reply that the store acts on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Kind {
+pub(super) enum ErrorKind {
     NoScript,
     Moved,
     Ask,
@@ -19,7 +19,7 @@ pub(super) enum Kind {
     Other,
 }
 
-impl Kind {
+impl ErrorKind {
     pub fn of(error: &str) -> Self {
         const FULL: [&str; 5] = [
             "OOM ",
@@ -46,21 +46,22 @@ impl Kind {
 /// Whether a script that ends with this error has written nothing. A proxy's own error may come later.
 pub(super) fn precedes_writes(error: &str) -> bool {
     const CODES: [&str; 5] = ["LOADING", "CLUSTERDOWN", "MISCONF", "NOREPLICAS", "BUSY"];
-    Kind::of(error) == Kind::Demoted || CODES.iter().any(|code| error.starts_with(code))
+    ErrorKind::of(error) == ErrorKind::Demoted || CODES.iter().any(|code| error.starts_with(code))
 }
 
 pub(super) const IS_CLUSTER: &str = "this is a Cluster node";
 
-const NO_RIGHT: &[&str] = &["noperm", "no permissions", "can't run this command", "can't access"];
+const NO_PERMISSION: &[&str] =
+    &["noperm", "no permissions", "can't run this command", "can't access"];
 
-pub(super) fn is_missing_right(error: &str) -> bool {
+pub(super) fn is_missing_permission(error: &str) -> bool {
     let error = error.to_lowercase();
-    NO_RIGHT.iter().any(|part| error.contains(part))
+    NO_PERMISSION.iter().any(|part| error.contains(part))
 }
 
 /// Whether the error will not go away until the operator changes something.
-pub(super) fn is_in_set_up(error: &str) -> bool {
-    error == IS_CLUSTER || is_missing_right(error)
+pub(super) fn is_misconfiguration(error: &str) -> bool {
+    error == IS_CLUSTER || is_missing_permission(error)
 }
 
 /// Parts of errors in lower case, and the likely fix. The first that matches holds.
@@ -75,7 +76,7 @@ const FIXES: &[(&[&str], &str)] = &[
     (&["without any password configured", "no password is set"], "take the password out of the URL"),
     (&["wrongpass", "invalid password"], "check the user and the password; write % in them as %25"),
     (&["noauth"], "add the password, as in redis://:PASSWORD@HOST; for sentinels, add ?sentinel_password=PASSWORD"),
-    (NO_RIGHT, "grant the user our keys (~weirgate:* with the default prefix) and +eval +evalsha +time +mget +set +del +ping +select +asking +cluster|slots +role"),
+    (NO_PERMISSION, "grant the user our keys (~weirgate:* with the default prefix) and +eval +evalsha +time +mget +set +del +ping +select +asking +cluster|slots +role"),
     (&["db index", "select is not allowed"], "take the database's number out of the URL"),
     (&["protected mode"], "give the server a password"),
     (&["max number of clients", "max concurrent connections"], "raise the server's limit on connections"),
@@ -98,7 +99,7 @@ const FIXES: &[(&[&str], &str)] = &[
 ];
 
 pub(super) fn likely_fix(error: &str) -> Option<&'static str> {
-    if Kind::of(error) == Kind::Full {
+    if ErrorKind::of(error) == ErrorKind::Full {
         return Some(
             "give Redis more memory or a larger plan, and limit addresses, so that no client can invent keys without end",
         );
@@ -115,19 +116,19 @@ mod tests {
     #[test]
     fn errors_are_told_apart_in_each_server_s_wording() {
         for (error, kind) in [
-            ("NOSCRIPT No matching script.", Kind::NoScript),
-            ("MOVED 3999 10.0.0.2:6379", Kind::Moved),
-            ("READONLY You can't write against a read only replica.", Kind::Demoted),
-            ("ERR Error running script: @user_script:1: -READONLY You can't", Kind::Demoted),
-            ("MASTERDOWN Link with MASTER is down", Kind::Demoted),
-            ("OOM command not allowed when used memory > 'maxmemory'.", Kind::Full),
-            ("ERR Out of memory", Kind::Full),
-            ("ERR DB capacity quota exceeded", Kind::Full),
-            ("ERR max requests limit exceeded. Limit: 500000", Kind::Full),
-            ("ERR max concurrent connections exceeded", Kind::Other),
-            ("ERR the key MOVED", Kind::Other),
+            ("NOSCRIPT No matching script.", ErrorKind::NoScript),
+            ("MOVED 3999 10.0.0.2:6379", ErrorKind::Moved),
+            ("READONLY You can't write against a read only replica.", ErrorKind::Demoted),
+            ("ERR Error running script: @user_script:1: -READONLY You can't", ErrorKind::Demoted),
+            ("MASTERDOWN Link with MASTER is down", ErrorKind::Demoted),
+            ("OOM command not allowed when used memory > 'maxmemory'.", ErrorKind::Full),
+            ("ERR Out of memory", ErrorKind::Full),
+            ("ERR DB capacity quota exceeded", ErrorKind::Full),
+            ("ERR max requests limit exceeded. Limit: 500000", ErrorKind::Full),
+            ("ERR max concurrent connections exceeded", ErrorKind::Other),
+            ("ERR the key MOVED", ErrorKind::Other),
         ] {
-            assert_eq!(Kind::of(error), kind, "{error}");
+            assert_eq!(ErrorKind::of(error), kind, "{error}");
         }
     }
 }

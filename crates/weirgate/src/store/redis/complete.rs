@@ -3,10 +3,10 @@
 use redis::Value;
 
 use super::call::Call;
-use super::fault::Kind;
+use super::config::Config;
+use super::error::ErrorKind;
 use super::node::Node;
-use super::reply::{self, NOT_OURS, Outcome};
-use super::setup::Setup;
+use super::reply::{self, Outcome, UNEXPECTED_REPLY};
 use super::stopwatch::Now;
 
 /// Answers the call's jobs, or gives it back with an error.
@@ -14,15 +14,15 @@ pub(super) fn answer(
     mut call: Call,
     reply: &Value,
     node: &mut Node,
-    setup: &Setup,
+    config: &Config,
     now: Now,
 ) -> Result<(), (Call, String)> {
     let read = match Outcome::of(reply) {
-        Outcome::Decided(numbers) => decide(&mut call, numbers, node, setup, now),
+        Outcome::Decided(numbers) => decide(&mut call, numbers, node, config, now),
         Outcome::Admitted(value) => reply::numbers_of(&call.jobs[0], value)
-            .and_then(|numbers| decide(&mut call, &numbers, node, setup, now)),
+            .and_then(|numbers| decide(&mut call, &numbers, node, config, now)),
         // What needed no write stands, so a full server keeps refusing those who are exhausted.
-        Outcome::Unrecorded(cause, numbers) if Kind::of(&cause) == Kind::Full => {
+        Outcome::Unrecorded(cause, numbers) if ErrorKind::of(&cause) == ErrorKind::Full => {
             let error = node.failed(&cause);
             let is_shared = call.jobs.len() > 1;
             let read = reply::read(&mut call, numbers, None, |job, result| {
@@ -49,18 +49,18 @@ pub(super) fn answer(
         }
         Outcome::Rejected(error) => return Err((call, error)),
     };
-    read.ok_or_else(|| (call, NOT_OURS.into()))
+    read.ok_or_else(|| (call, UNEXPECTED_REPLY.into()))
 }
 
 fn decide(
     call: &mut Call,
     numbers: &[Value],
     node: &mut Node,
-    setup: &Setup,
+    config: &Config,
     now: Now,
 ) -> Option<()> {
     let mut has_written = false;
-    reply::read(call, numbers, setup.refusals.as_ref(), |job, result| {
+    reply::read(call, numbers, config.deny_cache.as_ref(), |job, result| {
         has_written |= result.needs_write && !job.needs_no_room();
         if job.is_abandoned() && result.needs_write {
             job.reverse(&result.states);

@@ -4,7 +4,7 @@ use crate::algorithm::{CounterState, PreparedQuota, Span, slots};
 
 /// A counter after all the repeats of a job. Times are in microseconds from then.
 #[derive(Clone, Copy)]
-pub(super) struct Level {
+pub(super) struct Snapshot {
     /// A window's units, a bucket's slack, or the places that are held.
     pub used: u64,
     /// Until a window has room for the job's cost. After a renewal, it is 1 if the place was lost.
@@ -15,7 +15,7 @@ pub(super) struct Level {
     pub generation: u16,
 }
 
-impl Level {
+impl Snapshot {
     /// What the counter shows for `cost`. A window's wait is known only for the job's own.
     pub fn state(&self, prepared: &PreparedQuota, cost: u64) -> CounterState {
         if cost > prepared.quota.burst {
