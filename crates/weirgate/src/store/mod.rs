@@ -42,6 +42,8 @@ mod named_quota;
 #[cfg(feature = "redis")]
 pub(crate) mod redis;
 mod registry;
+#[cfg(feature = "redis")]
+mod remote;
 mod reply;
 
 use std::any::Any;

@@ -7,17 +7,33 @@ use std::time::Duration;
 
 use tokio::sync::oneshot;
 
-use super::config::Config;
+use super::config::{Config, THREAD_NAME};
 use super::connector::Connector;
-use super::deny_cache::DenyCache;
 use super::diagnosis::{self, Diagnosis};
+use super::store::RedisStore;
 use super::tls::TlsSettings;
 use super::url::Url;
-use super::{RedisStore, driver};
+use crate::store::remote::{DenyCache, spawn_thread};
 use crate::{Clock, Error, Pending};
 
 /// The version of the stored format, which is part of each key's name.
 const FORMAT: &str = "1";
+
+impl RedisStore {
+    /// Opens a store with the default settings, and starts to connect.
+    ///
+    /// # Errors
+    ///
+    /// If the URL is malformed. An unreachable server is not an error.
+    pub fn open(url: impl AsRef<str>) -> Result<Self, Error> {
+        Self::builder().open(url)
+    }
+
+    /// Returns a builder with the default settings.
+    pub fn builder() -> RedisStoreBuilder {
+        RedisStoreBuilder::new()
+    }
+}
 
 /// The settings of a [`RedisStore`].
 #[derive(Clone, Debug)]
@@ -33,7 +49,7 @@ pub struct RedisStoreBuilder {
 }
 
 impl RedisStoreBuilder {
-    pub(super) fn new() -> Self {
+    fn new() -> Self {
         Self {
             prefix: "weirgate".into(),
             timeout: Duration::from_millis(250),
@@ -140,13 +156,13 @@ impl RedisStoreBuilder {
             let config = config.clone();
             async move || _ = sender.send(diagnosis::diagnose(&config).await)
         };
-        driver::on_own_thread(work)?;
+        spawn_thread(THREAD_NAME, work)?;
         Ok(Pending::later(async move {
             diagnosis.await.unwrap_or_else(|_| Diagnosis::failed(&config, "the trial broke off"))
         }))
     }
 
-    fn config(&self, url: &str) -> Result<Config, Error> {
+    pub(super) fn config(&self, url: &str) -> Result<Config, Error> {
         if self.prefix.contains(['{', '}']) {
             return Err(Error::new("the prefix must have no braces, which choose a Cluster slot"));
         }
@@ -157,7 +173,9 @@ impl RedisStoreBuilder {
             connector: Connector::new(Url::parse(url)?, self.timeout, &self.tls)?,
             prefix: format!("{}:{FORMAT}:", self.prefix),
             clock: self.clock.clone(),
-            deny_cache: self.remember_refusals.then(|| DenyCache::new(self.clock.clone())),
+            deny_cache: self
+                .remember_refusals
+                .then(|| Arc::new(DenyCache::new(self.clock.clone()))),
             across_slots: self.across_slots,
             has_hidden_shards: AtomicBool::new(false),
         })
@@ -177,6 +195,8 @@ impl RedisStoreBuilder {
                 "Redis's certificate is not verified, so the connection is open to interception"
             );
         }
-        RedisStore::start(config, self.max_queued)
+        let (store, io) = RedisStore::new(config, self.max_queued);
+        spawn_thread(THREAD_NAME, async move || io.await)?;
+        Ok(store)
     }
 }

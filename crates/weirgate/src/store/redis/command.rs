@@ -5,10 +5,9 @@ use std::collections::HashMap;
 use redis::Cmd;
 use smallvec::{SmallVec, smallvec};
 
-use super::call::{Call, Fold};
-use super::job::Job;
 use super::script::{self, Argument};
 use crate::store::Entry;
+use crate::store::remote::{Job, Target};
 
 /// The repeats of a shadow, as in counters.lua.
 const SHADOW: u8 = 0;
@@ -16,14 +15,30 @@ const SHADOW: u8 = 0;
 const TIME_AT: usize = 2;
 const KEYS_AT: usize = 3;
 
-/// Also sets the call's folds. `time` comes from an injected clock. `has_struct` says whether the
-/// server can run the short path.
-pub(super) fn write(call: &mut Call, time: Option<u64>, has_struct: bool) -> Cmd {
-    let jobs = &call.jobs[..];
+/// The indexes in a call of identical checks, which the script runs as one job with a repeat count.
+type Fold = SmallVec<[u8; 16]>;
+
+/// A call's folds, in the order in which the script runs them and replies.
+pub(super) type Folds = SmallVec<[Fold; 1]>;
+
+#[derive(Clone, Copy, Default)]
+pub(super) struct Encoding {
+    /// The time of an injected clock.
+    pub time: Option<u64>,
+    /// Whether the server can run the script's fast path.
+    pub has_struct: bool,
+    /// Whether to send the script's text in place of its digest.
+    pub with_script: bool,
+    /// Whether to leave the keys undeclared, so that they can be in several slots.
+    pub hides_keys: bool,
+}
+
+pub(super) fn encode(jobs: &[Box<Job>], encoding: Encoding) -> (Cmd, Folds) {
+    let Encoding { time, has_struct, with_script, hides_keys } = encoding;
     let mut plan = Plan::of(jobs);
     let mut head: Argument = smallvec![fastrand::u8(..), fastrand::u8(..), 0, 0];
     let mut keys: SmallVec<[&str; 4]> = SmallVec::new();
-    let mut folds: SmallVec<[Fold; 1]> = SmallVec::new();
+    let mut folds = Folds::new();
 
     let entry = |step: &Step| &jobs[usize::from(step.fold[0])].targets[0].entry;
     let fits_fast_path = |step: &Step| {
@@ -47,7 +62,7 @@ pub(super) fn write(call: &mut Call, time: Option<u64>, has_struct: bool) -> Cmd
     }
     for step in others {
         let mut step_keys = step.keys.iter();
-        for (at, group) in jobs[usize::from(step.fold[0])].groups().enumerate() {
+        for (at, group) in Target::groups(&jobs[usize::from(step.fold[0])].targets).enumerate() {
             let repeats = if at == 0 { step.fold.len() as u8 } else { SHADOW };
             arguments[0].extend([group.len() as u8, repeats]);
             for (target, &key) in group.iter().zip(&mut step_keys) {
@@ -66,14 +81,14 @@ pub(super) fn write(call: &mut Call, time: Option<u64>, has_struct: bool) -> Cmd
         arguments.push(script::decimal(time));
     }
     let mut undeclared = SmallVec::new();
-    if call.is_across_slots {
+    if hides_keys {
         head[KEYS_AT] = next_index(&arguments);
         undeclared = std::mem::take(&mut keys);
     }
 
     let words = 4 + keys.len() + arguments.len() + undeclared.len();
     let mut command = Cmd::with_capacity(words, 64 * words);
-    if call.sends_script() {
+    if with_script {
         command.arg("EVAL").arg(script::TEXT);
     } else {
         command.arg("EVALSHA").arg(&*script::SHA1);
@@ -83,8 +98,7 @@ pub(super) fn write(call: &mut Call, time: Option<u64>, has_struct: bool) -> Cmd
         command.arg(&argument[..]);
     }
     command.arg(&undeclared[..]);
-    call.folds = folds;
-    command
+    (command, folds)
 }
 
 fn fast_terms(entry: &Entry) -> (Option<u64>, u64, u64) {

@@ -1,18 +1,21 @@
 //! What all parts of one store share.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use super::connector::Connector;
-use super::deny_cache::DenyCache;
 use super::url::Topology;
 use crate::Clock;
+use crate::store::remote::DenyCache;
+
+pub(super) const THREAD_NAME: &str = "weirgate-redis";
 
 pub(super) struct Config {
     pub connector: Connector,
     /// The start of each key's name.
     pub prefix: String,
     pub clock: Clock,
-    pub deny_cache: Option<DenyCache>,
+    pub deny_cache: Option<Arc<DenyCache>>,
     /// Whether a call to a Cluster node may take keys of several slots.
     pub across_slots: bool,
     pub has_hidden_shards: AtomicBool,

@@ -6,15 +6,11 @@ use std::time::Duration;
 
 use tokio::net::TcpStream;
 
-use super::address::Address;
-use super::error::BoxError;
 use super::resp::RespStream;
 use super::tls::{Tls, TlsSettings};
 use super::url::{Login, Url};
 use crate::Error;
-
-/// Told of each step of a handshake that has ended well, since that shows that the server answers.
-pub(super) type Progress<'a> = &'a (dyn Fn() + Sync);
+use crate::store::remote::{Address, BoxError, Progress};
 
 pub(super) struct Connector {
     pub url: Url,

@@ -1,7 +1,5 @@
 //! What an error means, and what the operator can do about it.
 
-pub(super) type BoxError = Box<dyn std::error::Error + Send + Sync>;
-
 /// The kinds of error reply that the store acts on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum ErrorKind {

@@ -2,14 +2,13 @@
 
 use redis::{Cmd, Value};
 
-use super::call::Call;
+use super::command::{self, Encoding};
 use super::config::Config;
-use super::error::BoxError;
-use super::job::{Job, Target};
 use super::resp::{RespStream, error_text};
-use super::{command, reply, script};
+use super::{reply, script};
 use crate::algorithm::Operation;
 use crate::quota::Kind;
+use crate::store::remote::{BoxError, Job, Target};
 use crate::store::{Entry, NamedQuota};
 use crate::{Key, Quota};
 
@@ -24,13 +23,12 @@ pub(super) fn job(config: &Config, tag: &str, names: &[&str], operation: Operati
         name: format!("{}{{{tag}}}:{name}", config.prefix),
         stamp: None,
     };
-    Job::new(names.iter().map(target).collect(), 0, None).0
+    Job::new(names.iter().map(target).collect())
 }
 
 /// With the script's text, so that the server has it afterwards.
-pub(super) fn loading(mut job: Box<Job>) -> Cmd {
-    job.retries.send_script = true;
-    command::write(&mut Call::of([job]), None, false)
+pub(super) fn load_script(job: Box<Job>) -> Cmd {
+    command::encode(&[job], Encoding { with_script: true, ..Encoding::default() }).0
 }
 
 /// Whether the server can run the script's short path. Ask this first: to a command as long as the

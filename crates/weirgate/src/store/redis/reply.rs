@@ -5,34 +5,32 @@ use std::ops::Range;
 use redis::Value;
 use smallvec::{SmallVec, smallvec};
 
-use super::call::Call;
-use super::deny_cache::DenyCache;
-use super::job::{Job, Target};
+use super::command::Folds;
 use super::resp::error_text;
-use super::snapshot::Snapshot;
 use crate::algorithm::{Operation, StoreId, TIME_BITS, slots};
 use crate::store::CounterStates;
+use crate::store::remote::{DenyCache, Job, Snapshot, Target};
 
 pub(super) const UNEXPECTED_REPLY: &str = "the reply is not one of our script's";
 
 /// What a call came to.
-pub(super) enum Outcome<'a> {
+pub(super) enum ScriptReply<'a> {
     Decided(&'a [Value]),
     /// Its one job was admitted, and this is the counter's new value.
     Admitted(&'a [u8]),
     /// It was decided, and then a write failed with this error.
-    Unrecorded(String, &'a [Value]),
+    WriteFailed(String, &'a [Value]),
     /// The script did not run, or not as far as a write.
     Rejected(String),
 }
 
-impl<'a> Outcome<'a> {
+impl<'a> ScriptReply<'a> {
     pub fn of(reply: &'a Value) -> Self {
         match reply {
             Value::Array(parts) => match &parts[..] {
                 [Value::BulkString(error), Value::Array(numbers)] => {
                     let error = String::from_utf8_lossy(error);
-                    Self::Unrecorded(error.trim_start_matches('-').into(), numbers)
+                    Self::WriteFailed(error.trim_start_matches('-').into(), numbers)
                 }
                 numbers => Self::Decided(numbers),
             },
@@ -56,42 +54,31 @@ pub(super) fn numbers_of(job: &Job, value: &[u8]) -> Option<[Value; 2]> {
     Some([Value::Int(now), Value::Int(-(used << u16::BITS | generation))])
 }
 
-/// What a job was told, and whether it holds only if the call was recorded.
-pub(super) struct JobResult {
-    pub states: CounterStates,
-    pub needs_write: bool,
-}
-
-/// Gives `each` the jobs of the call, with their results. Returns `None`, perhaps after
-/// some of them, if the numbers are not the script's.
-pub(super) fn read(
-    call: &mut Call,
+/// Sets the states of the jobs. Returns `None` if the numbers are not the script's.
+pub(super) fn decode(
     mut numbers: &[Value],
+    folds: &Folds,
+    jobs: &mut [Box<Job>],
     deny_cache: Option<&DenyCache>,
-    mut each: impl FnMut(&mut Job, JobResult),
 ) -> Option<()> {
     let now = take_number(&mut numbers)?;
-    for fold in &call.folds {
-        let last = &call.jobs[usize::from(*fold.last()?)];
+    for fold in folds {
+        let last = &jobs[usize::from(*fold.last()?)];
         let mut results: SmallVec<[GroupResult; 1]> = SmallVec::new();
-        for group in last.groups() {
+        for group in Target::groups(&last.targets) {
             let repeats = results.first().map_or(fold.len() as u64, |enforced| enforced.admitted);
             let result = GroupResult::take(&mut numbers, group, repeats)?;
             if let Some(deny_cache) = deny_cache {
-                result.tell(deny_cache, group);
+                result.record(deny_cache, group);
             }
             results.push(result);
         }
-        for (turn, &index) in (1..).zip(fold) {
-            let job = &mut call.jobs[usize::from(index)];
-            let mut states = CounterStates(SmallVec::new());
-            for (result, group) in results.iter().zip(job.groups()) {
-                result.add_states(group, turn, now, &mut states);
+        for (repeat, &index) in (1..).zip(fold) {
+            let Job { targets, states, .. } = &mut *jobs[usize::from(index)];
+            states.0.clear();
+            for (result, group) in results.iter().zip(Target::groups(targets)) {
+                result.add_states(group, repeat, now, states);
             }
-            let is_charged = turn <= results[0].admitted
-                && job.targets.iter().any(|target| target.entry.operation.is_check());
-            let needs_write = is_charged || !job.is_question();
-            each(job, JobResult { states, needs_write });
         }
     }
     Some(())
@@ -135,13 +122,13 @@ impl GroupResult {
         Some(Self { repeats, admitted, snapshots })
     }
 
-    /// Adds what the counters showed to the repeat that had this `turn`, from 1.
-    fn add_states(&self, group: &[Target], turn: u64, now: u64, states: &mut CounterStates) {
+    /// Adds what the counters showed to the repeat that had this `repeat`, from 1.
+    fn add_states(&self, group: &[Target], repeat: u64, now: u64, states: &mut CounterStates) {
         for (target, snapshot) in group.iter().zip(&self.snapshots) {
             let prepared = &target.entry.named.prepared;
             let state = match target.entry.operation {
-                Operation::Check(cost) if turn <= self.admitted => {
-                    let charged_later = (self.admitted - turn).saturating_mul(cost);
+                Operation::Check(cost) if repeat <= self.admitted => {
+                    let charged_later = (self.admitted - repeat).saturating_mul(cost);
                     snapshot.before(prepared, charged_later).state(prepared, 0)
                 }
                 Operation::Renew { .. } if snapshot.wait > 0 => {
@@ -154,7 +141,7 @@ impl GroupResult {
     }
 
     /// `group` is that of the last of the repeats.
-    fn tell(&self, deny_cache: &DenyCache, group: &[Target]) {
+    fn record(&self, deny_cache: &DenyCache, group: &[Target]) {
         let was_refused = self.admitted < self.repeats;
         for (target, &snapshot) in group.iter().zip(&self.snapshots) {
             if let Some(stamp) = target.stamp {

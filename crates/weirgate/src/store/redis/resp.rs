@@ -8,7 +8,7 @@ use std::task::{Context, Poll, Waker, ready};
 use redis::{Cmd, Parser, ServerError, Value};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
-use super::error::BoxError;
+use crate::store::remote::BoxError;
 
 pub(super) trait Stream: AsyncRead + AsyncWrite + Unpin + Send {}
 

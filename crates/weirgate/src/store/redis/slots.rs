@@ -1,15 +1,17 @@
 //! Cluster's slots. A key's name has a tag in braces, and that alone chooses its slot.
 
-use std::ops::RangeInclusive;
+use crate::store::remote::Slots;
 
 pub(super) const SLOTS: u16 = 16384;
 
-pub(super) type Slots = RangeInclusive<u16>;
-
-pub(super) const ALL: Slots = 0..=SLOTS - 1;
-
 pub(super) fn slot_of(tag: &[u8]) -> u16 {
     crc16::State::<crc16::XMODEM>::calculate(tag) % SLOTS
+}
+
+/// The slot of a key whose name has a tag.
+pub(super) fn slot_of_key(name: &str) -> u16 {
+    let tag = name.split_once('{').and_then(|(_, rest)| rest.split_once('}'));
+    slot_of(tag.map_or(name, |(tag, _)| tag).as_bytes())
 }
 
 /// A random tag in one of the slots, which no client has.

@@ -18,10 +18,9 @@ use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 
-use super::address::Address;
-use super::error::BoxError;
 use super::url::Url;
 use crate::Error;
+use crate::store::remote::{Address, BoxError};
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct TlsSettings {

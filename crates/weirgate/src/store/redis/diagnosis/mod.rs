@@ -11,12 +11,11 @@ use std::fmt;
 use futures_util::future::join_all;
 
 use self::findings::{Section, Severity};
-use super::address::Address;
 use super::config::Config;
-use super::error::BoxError;
-use super::layout::{self, Layout, Shard};
+use super::discovery;
 use super::slots::SLOTS;
 use super::url::Topology;
+use crate::store::remote::{Address, BoxError, Layout, Shard, UNSERVED};
 
 /// What [`diagnose`](super::RedisStoreBuilder::diagnose) has found. `Display` gives the report, which
 /// is for people to read, and has no password.
@@ -78,8 +77,8 @@ async fn find_layout(config: &Config, store: &mut Section) -> Layout {
     let connector = &config.connector;
     let seeds = &connector.url.addresses;
     let ask = async |seed: &Address| -> Result<Layout, BoxError> {
-        let mut stream = connector.open(seed, layout::login(connector), &|| ()).await?;
-        layout::query(connector, seed, &mut stream).await
+        let mut stream = connector.open(seed, discovery::login(connector), &|| ()).await?;
+        discovery::query(connector, seed, &mut stream).await
     };
     let replies = join_all(seeds.iter().map(ask)).await;
     let layout = replies.iter().flatten().next().cloned().unwrap_or_default();
@@ -101,7 +100,7 @@ async fn find_layout(config: &Config, store: &mut Section) -> Layout {
             format_args!("Cluster; primaries: {primaries}, replicas: {replicas}"),
         );
         if layout.iter().map(|shard| shard.slots.len()).sum::<usize>() < usize::from(SLOTS) {
-            store.error(Severity::Problem, layout::UNSERVED);
+            store.error(Severity::Problem, UNSERVED);
         }
     } else {
         let all = seeds.len();

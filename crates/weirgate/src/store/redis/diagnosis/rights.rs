@@ -4,10 +4,11 @@ use redis::{Cmd, Value, cmd};
 
 use super::trial::Trial;
 use crate::algorithm::Operation;
-use crate::store::redis::error::{self, BoxError};
+use crate::store::redis::error;
 use crate::store::redis::resp::error_text;
 use crate::store::redis::script;
 use crate::store::redis::url::Topology;
+use crate::store::remote::BoxError;
 
 /// The rights as `ACL SETUSER` takes them. Those of the script are tried only if it has been denied
 /// something, since a proxy may hang up on some of its commands.

@@ -8,14 +8,12 @@ use super::findings::{Section, Severity};
 use super::trial::{Admitted, Trial};
 use super::{info, rights};
 use crate::algorithm::Operation;
-use crate::store::redis::address::Address;
-use crate::store::redis::call::Call;
 use crate::store::redis::config::Config;
-use crate::store::redis::error::{self, BoxError, ErrorKind, IS_CLUSTER};
-use crate::store::redis::layout::Shard;
+use crate::store::redis::error::{self, ErrorKind, IS_CLUSTER};
 use crate::store::redis::probe;
 use crate::store::redis::slots;
 use crate::store::redis::url::Topology;
+use crate::store::remote::{ALL_SLOTS, Address, BoxError, Shard};
 
 /// So many keys are all but sure to be on more than one shard, if there are several.
 const SAMPLES: usize = 24;
@@ -41,7 +39,7 @@ pub(super) async fn examine(config: &Config, shard: &Shard, section: &mut Sectio
 
 /// It matters only after a failover. Users are not replicated, so it may well lack ours.
 pub(super) async fn examine_replica(config: &Config, address: &Address, section: &mut Section) {
-    let mut trial = match Trial::open(config, address, &slots::ALL).await {
+    let mut trial = match Trial::open(config, address, &ALL_SLOTS).await {
         Ok(trial) => trial,
         Err(error) => return section.error(Severity::Warning, error),
     };
@@ -70,25 +68,24 @@ async fn try_limits(
     if config.connector.url.topology == Topology::Single {
         try_routing(trial, &shard.primary, section).await?;
     }
-    let first_passes = trial.run(Call::of([trial.job(Operation::Check(1))])).await?;
+    let first_passes = trial.run(Operation::Check(1)).await?;
     let mut later_passes = false;
     let mut times = Vec::new();
     for _ in 0..3 {
-        let (passes, time) = trial.time(trial.job(Operation::Check(1))).await?;
+        let (passes, time) = trial.time(Operation::Check(1)).await?;
         later_passes |= passes;
         times.push(time);
     }
     times.sort();
     report_round_trip(times[1], config.connector.timeout, section);
-    trial.run(Call::of([trial.job(Operation::Reset)])).await?;
+    trial.run(Operation::Reset).await?;
     if !first_passes || later_passes {
         return Err("the script runs, but a limit of one did not admit exactly one check".into());
     }
     section.note("script", "admits, refuses and resets, on a key of its own");
 
     if config.is_cluster() && config.across_slots {
-        let call = Call { is_across_slots: true, ..Call::of([trial.job(Operation::Peek(1))]) };
-        match trial.run_all([call]).await?.remove(0) {
+        match trial.run_across_slots().await? {
             Ok(_) => section.note("calls", "may go across slots"),
             Err(error) => section.advise(
                 Severity::Warning,
@@ -128,18 +125,18 @@ async fn try_routing(
 ) -> Result<(), BoxError> {
     let config = trial.config;
     let peek =
-        || probe::job(config, &slots::unused_tag(&slots::ALL), &[probe::NAME], Operation::Peek(1));
+        || probe::job(config, &slots::unused_tag(&ALL_SLOTS), &[probe::NAME], Operation::Peek(1));
     let has = |replies: &[Admitted], kind| {
         replies.iter().any(|reply| reply.as_ref().is_err_and(|error| ErrorKind::of(error) == kind))
     };
-    let spread = trial.run_all((0..SAMPLES).map(|_| Call::of([peek()]))).await?;
+    let spread = trial.run_all((0..SAMPLES).map(|_| vec![peek()])).await?;
     if has(&spread, ErrorKind::Moved) {
         return Err(IS_CLUSTER.into());
     }
     spread.into_iter().collect::<Result<Vec<_>, _>>()?;
 
-    let mixed = trial.run_all([Call::of((0..SAMPLES).map(|_| peek()))]).await?;
-    let mut other = Trial::open(config, address, &slots::ALL).await?;
+    let mixed = trial.run_all([(0..SAMPLES).map(|_| peek()).collect()]).await?;
+    let mut other = Trial::open(config, address, &ALL_SLOTS).await?;
     let without_keys: Result<Value, BoxError> = other.request(probe::without_keys()).await;
     if !has(&mixed, ErrorKind::CrossSlot) && !probe::is_routed_by_key(&without_keys) {
         section.note("topology", "one server");
@@ -167,7 +164,7 @@ async fn keeps_tags_together(trial: &mut Trial<'_>) -> Result<bool, BoxError> {
         let job = |sample| {
             probe::job(config, &tag, &[&format!("probe-{sample}"), "probe-shared"], operation)
         };
-        Vec::from_iter((0..SAMPLES).map(|sample| Call::of([job(sample)])))
+        Vec::from_iter((0..SAMPLES).map(|sample| vec![job(sample)]))
     };
     let replies = trial.run_all(calls(Operation::Check(1))).await?;
     trial.run_all(calls(Operation::Reset)).await?;

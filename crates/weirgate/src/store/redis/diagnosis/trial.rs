@@ -5,16 +5,14 @@ use std::time::{Duration, Instant};
 use redis::{Cmd, Value};
 
 use crate::algorithm::Operation;
-use crate::store::redis::address::Address;
-use crate::store::redis::call::Call;
+use crate::store::redis::command::{self, Encoding, Folds};
 use crate::store::redis::config::Config;
 use crate::store::redis::connector::with_timeout;
-use crate::store::redis::error::BoxError;
-use crate::store::redis::job::Job;
-use crate::store::redis::reply::{self, Outcome, UNEXPECTED_REPLY};
+use crate::store::redis::probe;
+use crate::store::redis::reply::{self, ScriptReply, UNEXPECTED_REPLY};
 use crate::store::redis::resp::RespStream;
-use crate::store::redis::slots::{self, Slots};
-use crate::store::redis::{command, probe};
+use crate::store::redis::slots;
+use crate::store::remote::{Address, BoxError, Job, Slots};
 
 pub(super) struct Trial<'a> {
     pub config: &'a Config,
@@ -23,6 +21,9 @@ pub(super) struct Trial<'a> {
     stream: RespStream,
     has_struct: bool,
 }
+
+/// The jobs that share one run of the script.
+pub(super) type Call = Vec<Box<Job>>;
 
 /// Whether a call's first job was admitted, or the server's error.
 pub(super) type Admitted = Result<bool, String>;
@@ -59,45 +60,54 @@ impl<'a> Trial<'a> {
         Ok(self.request_all(&[command]).await?.remove(0))
     }
 
-    /// Sends the calls at once, each with the script's text.
+    /// Sends the calls together, each with the script's text.
     pub async fn run_all(
         &mut self,
         calls: impl IntoIterator<Item = Call>,
     ) -> Result<Vec<Admitted>, BoxError> {
-        let mut calls = Vec::from_iter(calls);
-        calls.iter_mut().for_each(|call| call.jobs[0].retries.send_script = true);
-        self.send(calls).await
+        let encoding = Encoding { with_script: true, ..Encoding::default() };
+        self.send(calls.into_iter().collect(), encoding).await
     }
 
-    /// An error reply is an error here too.
-    pub async fn run(&mut self, call: Call) -> Result<bool, BoxError> {
-        Ok(self.run_all([call]).await?.remove(0)?)
+    /// Returns whether the operation was admitted. An error reply becomes an error.
+    pub async fn run(&mut self, operation: Operation) -> Result<bool, BoxError> {
+        Ok(self.run_all([vec![self.job(operation)]]).await?.remove(0)?)
     }
 
-    /// Sends a job as a check is sent, by the script's digest. Also returns how long that took.
-    pub async fn time(&mut self, job: Box<Job>) -> Result<(bool, Duration), BoxError> {
+    /// Sends a peek that does not declare its key.
+    pub async fn run_across_slots(&mut self) -> Result<Admitted, BoxError> {
+        let encoding = Encoding { with_script: true, hides_keys: true, ..Encoding::default() };
+        Ok(self.send(vec![vec![self.job(Operation::Peek(1))]], encoding).await?.remove(0))
+    }
+
+    /// Sends the operation as a check is sent, by the script's digest, and measures the round trip.
+    pub async fn time(&mut self, operation: Operation) -> Result<(bool, Duration), BoxError> {
+        let calls = vec![vec![self.job(operation)]];
         let start = Instant::now();
-        let is_admitted = self.send(vec![Call::of([job])]).await?.remove(0)?;
+        let is_admitted = self.send(calls, Encoding::default()).await?.remove(0)?;
         Ok((is_admitted, start.elapsed()))
     }
 
-    async fn send(&mut self, mut calls: Vec<Call>) -> Result<Vec<Admitted>, BoxError> {
-        let write = |call| command::write(call, None, self.has_struct);
-        let commands: Vec<Cmd> = calls.iter_mut().map(write).collect();
+    async fn send(
+        &mut self,
+        calls: Vec<Call>,
+        encoding: Encoding,
+    ) -> Result<Vec<Admitted>, BoxError> {
+        let encoding = Encoding { has_struct: self.has_struct, ..encoding };
+        let (commands, folds): (Vec<Cmd>, Vec<Folds>) =
+            calls.iter().map(|call| command::encode(call, encoding)).unzip();
         let replies = self.request_all(&commands).await?;
-        Ok(calls.iter_mut().zip(&replies).map(|(call, reply)| read(call, reply)).collect())
+        let replies = calls.into_iter().zip(&folds).zip(&replies);
+        Ok(replies.map(|((call, folds), reply)| decode(call, folds, reply)).collect())
     }
 }
 
-fn read(call: &mut Call, reply: &Value) -> Admitted {
-    let numbers = match Outcome::of(reply) {
-        Outcome::Admitted(_) => return Ok(true),
-        Outcome::Decided(numbers) => numbers,
-        Outcome::Unrecorded(error, _) | Outcome::Rejected(error) => return Err(error),
+fn decode(mut call: Call, folds: &Folds, reply: &Value) -> Admitted {
+    let numbers = match ScriptReply::of(reply) {
+        ScriptReply::Admitted(_) => return Ok(true),
+        ScriptReply::Decided(numbers) => numbers,
+        ScriptReply::WriteFailed(error, _) | ScriptReply::Rejected(error) => return Err(error),
     };
-    let mut first = None;
-    let read = reply::read(call, numbers, None, |_, result| {
-        first.get_or_insert(!result.states.is_refusal());
-    });
-    read.and(first).ok_or_else(|| UNEXPECTED_REPLY.into())
+    reply::decode(numbers, folds, &mut call, None).ok_or(UNEXPECTED_REPLY)?;
+    Ok(!call[0].states.is_refusal())
 }

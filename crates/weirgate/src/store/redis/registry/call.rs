@@ -4,11 +4,11 @@ use redis::{Cmd, Value};
 
 use crate::store::StoreError;
 use crate::store::redis::config::Config;
-use crate::store::redis::error::BoxError;
 use crate::store::redis::resp::error_text;
 use crate::store::registry::{
     Change, MAX_EARNED_BANS, NEVER, Offence, RegistryCache, Slot, Subject, Topic, too_many_bans,
 };
+use crate::store::remote::BoxError;
 
 const SCRIPT: &str = include_str!("registry.lua");
 /// It puts all the keys in one slot.

@@ -12,11 +12,11 @@ use super::loss::Marker;
 use super::session::{SUBSCRIBE_FAILED, Session};
 use super::topic_sync::TopicSync;
 use crate::store::redis::config::Config;
-use crate::store::redis::error::{self, BoxError, ErrorKind};
-use crate::store::redis::handshake::RECONNECT_INTERVAL;
-use crate::store::redis::layout::Directory;
+use crate::store::redis::discovery::Directory;
+use crate::store::redis::error::{self, ErrorKind};
 use crate::store::redis::slots::slot_of;
 use crate::store::registry::{Change, RegistryCache, Topic};
+use crate::store::remote::{BoxError, RECONNECT_INTERVAL};
 use crate::store::{Loss, StoreError};
 
 const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(2);

@@ -7,8 +7,8 @@ use redis::{Cmd, Value};
 use super::call;
 use crate::store::Loss;
 use crate::store::redis::config::Config;
-use crate::store::redis::error::BoxError;
 use crate::store::registry::Topic;
+use crate::store::remote::BoxError;
 
 const SCRIPT: &str = include_str!("watch.lua");
 

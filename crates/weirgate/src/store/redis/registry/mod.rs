@@ -20,17 +20,23 @@ use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
 
 use self::follower::{Action, Follower, Request, SharedStatus, Status};
-use super::config::Config;
-use super::driver::{Driver, on_own_thread};
+use super::config::{Config, THREAD_NAME};
+use super::connection::RedisConnection;
+use super::discovery::Directory;
 use crate::Pending;
 use crate::store::registry::{Backend, Change, RegistryCache};
+use crate::store::remote::{Client, spawn_thread};
 use crate::store::{Loss, Registry, StoreError};
 
 const MAX_WAITING: usize = 10_000;
 /// Reading a million records takes seconds.
 const MAX_SYNC: Duration = Duration::from_secs(60);
 
-pub(super) fn start(config: Arc<Config>, driver: Arc<Driver>) -> Registry {
+pub(super) fn start(
+    config: Arc<Config>,
+    directory: Directory,
+    client: Arc<Client<RedisConnection>>,
+) -> Registry {
     let cache = Arc::new(RegistryCache::new(config.clock.clone()));
     let status = Arc::new(Mutex::new(Status { health: Ok(()), loss: None }));
     let (requests, inbox) = mpsc::channel(MAX_WAITING);
@@ -40,14 +46,13 @@ pub(super) fn start(config: Arc<Config>, driver: Arc<Driver>) -> Registry {
         step_timeout: config.connector.step_timeout(),
         check_timeout: config.connector.timeout,
     };
-    let directory = driver.directory.clone();
     let follower = Follower::new(config, directory, cache.clone(), status.clone(), inbox);
     let follow = async move || {
         follower.run().await;
         // It has kept the directory up to date, also after the store itself was dropped.
-        drop(driver);
+        drop(client);
     };
-    if let Err(error) = on_own_thread(follow) {
+    if let Err(error) = spawn_thread(THREAD_NAME, follow) {
         status.lock().health = Err(StoreError::failed(error));
     }
     Registry::new(cache, Arc::new(handle))

@@ -6,11 +6,10 @@ use std::time::{Duration, Instant};
 use redis::{Cmd, Value};
 
 use super::call;
-use crate::store::redis::address::Address;
 use crate::store::redis::config::Config;
 use crate::store::redis::connector::with_timeout;
-use crate::store::redis::error::BoxError;
 use crate::store::redis::resp::RespStream;
+use crate::store::remote::{Address, BoxError};
 
 /// Half the time for which registry.lua keeps word of a change.
 const MAX_ABSENCE: Duration = Duration::from_secs(300);

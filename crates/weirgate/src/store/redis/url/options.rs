@@ -1,8 +1,11 @@
 //! What follows the `?` of a URL. The names are those that providers and other clients write.
 
-use std::net::SocketAddr;
+use percent_encoding::percent_decode_str;
 
-use super::{Topology, Url, UrlError, database, decode};
+use super::parts::{Family, Topology, Url};
+
+/// A static message, so that it cannot contain a password.
+pub(super) type UrlError = &'static str;
 
 const NAMES: [&str; 12] = [
     "db",
@@ -21,25 +24,6 @@ const NAMES: [&str; 12] = [
 
 pub(super) const UNKNOWN: UrlError = "the options are db, user, password, protocol, family, ssl, \
     ssl_cert_reqs, sentinel_user and sentinel_password, and #insecure may end the URL";
-
-/// Which of a name's addresses to connect to.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(in super::super) enum Family {
-    #[default]
-    Any,
-    V4,
-    V6,
-}
-
-impl Family {
-    pub fn has(self, address: &SocketAddr) -> bool {
-        match self {
-            Self::Any => true,
-            Self::V4 => address.is_ipv4(),
-            Self::V6 => address.is_ipv6(),
-        }
-    }
-}
 
 /// Splits the options off. Passwords are often pasted without escapes, so a `?` starts them only if
 /// one that we know follows.
@@ -104,4 +88,16 @@ fn set_once(part: &mut Option<String>, value: &str) -> Result<(), UrlError> {
     }
     *part = value;
     Ok(())
+}
+
+pub(super) fn database(number: &str) -> Result<u32, UrlError> {
+    match number {
+        "" => Ok(0),
+        _ => number.parse().map_err(|_| "the database must be a number, as in redis://host/2"),
+    }
+}
+
+pub(super) fn decode(text: &str) -> Result<Option<String>, UrlError> {
+    let decoded = percent_decode_str(text).decode_utf8().map_err(|_| "an escape is not UTF-8")?;
+    Ok((!decoded.is_empty()).then(|| decoded.into_owned()))
 }

@@ -1,65 +1,31 @@
 //! Finding out which server holds which slots, from Cluster or from Sentinel.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use redis::Value;
 use tokio::sync::{Notify, watch};
+use tokio::time::Instant;
 
-use super::address::Address;
 use super::config::Config;
-use super::connector::{Connector, Progress, with_timeout};
-use super::error::BoxError;
+use super::connector::{Connector, with_timeout};
 use super::resp::RespStream;
-use super::slots::{self, SLOTS, Slots};
+use super::slots::SLOTS;
 use super::url::{Login, Topology};
-
-pub(super) const UNSERVED: &str = "some slots have no server";
+use crate::store::remote::{
+    Address, BoxError, Discovery, Layout, LayoutEvent, Progress, Shard, UNSERVED,
+};
 
 /// A sentinel may go on naming the old primary for a few seconds after a failover.
 const SENTINELS_AGREE: Duration = Duration::from_secs(5);
 
-pub(super) type Layout = Vec<Shard>;
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) struct Shard {
-    pub slots: Slots,
-    pub primary: Address,
-    pub replicas: Vec<Address>,
-}
-
-impl Shard {
-    pub fn whole(primary: Address) -> Self {
-        Self { slots: slots::ALL, primary, replicas: Vec::new() }
-    }
-}
-
-pub(super) enum Report {
-    /// A server that is being asked has answered a step.
-    Progress,
-    Found(Layout),
-    Failed(String),
-}
-
 /// The last layout that was found, or why none has been. `None` until the first report.
 type Latest = Option<Result<Layout, String>>;
-
-impl Report {
-    pub fn publish(&self, latest: &watch::Sender<Latest>) {
-        match self {
-            Self::Found(layout) => _ = latest.send_replace(Some(Ok(layout.clone()))),
-            Self::Failed(cause) if !matches!(*latest.borrow(), Some(Ok(_))) => {
-                latest.send_replace(Some(Err(cause.clone())));
-            }
-            Self::Failed(_) | Self::Progress => {}
-        }
-    }
-}
 
 /// The layout, for those who have connections of their own.
 #[derive(Clone)]
 pub(super) struct Directory {
-    pub layout: watch::Receiver<Latest>,
+    layout: watch::Receiver<Latest>,
     pub refresh_layout: Arc<Notify>,
 }
 
@@ -72,16 +38,38 @@ impl Directory {
     }
 }
 
-/// Reports the layout now and then, and soon after each `refresh`. For one server it does so once.
-pub(super) async fn watch(
+/// Returns the future that keeps the client's layout and the directory up to date.
+pub(super) fn start(
+    config: Arc<Config>,
+    Discovery { report, refresh }: Discovery,
+) -> (Directory, impl Future<Output = ()> + Send) {
+    let (latest, layout) = watch::channel(None);
+    let directory = Directory { layout, refresh_layout: refresh.clone() };
+    let publish = move |event: LayoutEvent| {
+        match &event {
+            LayoutEvent::Found(layout) => _ = latest.send_replace(Some(Ok(layout.clone()))),
+            LayoutEvent::Failed(cause) if !matches!(*latest.borrow(), Some(Ok(_))) => {
+                latest.send_replace(Some(Err(cause.clone())));
+            }
+            LayoutEvent::Failed(_) | LayoutEvent::Progress => {}
+        }
+        report(event);
+    };
+    (directory, poll_layout(config, refresh, publish))
+}
+
+/// Reports the layout periodically, and soon after each `refresh`. For one server it reports once.
+async fn poll_layout(
     config: Arc<Config>,
     refresh: Arc<Notify>,
-    report: impl Fn(Report) + Sync,
+    report: impl Fn(LayoutEvent) + Sync,
 ) {
     let connector = &config.connector;
     let seeds = &connector.url.addresses;
     let interval = match connector.url.topology {
-        Topology::Single => return report(Report::Found(vec![Shard::whole(seeds[0].clone())])),
+        Topology::Single => {
+            return report(LayoutEvent::Found(vec![Shard::whole(seeds[0].clone())]));
+        }
         // Cluster redirects us when something changes, but a demoted primary may go on answering.
         Topology::Cluster => Duration::from_secs(5),
         Topology::Sentinel(_) => Duration::from_millis(400),
@@ -90,7 +78,7 @@ pub(super) async fn watch(
     let mut candidates = seeds.clone();
     let mut history = PrimaryHistory::default();
     for round in 1_u64.. {
-        let progress = || report(Report::Progress);
+        let progress = || report(LayoutEvent::Progress);
         let result = ask(connector, &mut source, &mut candidates, &progress).await;
         let interval = if result.is_ok() { interval } else { Duration::from_millis(100) };
         match result {
@@ -99,13 +87,13 @@ pub(super) async fn watch(
                 candidates = primaries.chain(seeds).cloned().collect();
                 candidates.sort();
                 candidates.dedup();
-                report(Report::Found(layout));
+                report(LayoutEvent::Found(layout));
             }
             Ok(layout) if history.admits(&layout[0].primary, Instant::now()) => {
-                report(Report::Found(layout));
+                report(LayoutEvent::Found(layout));
             }
             Ok(_) => source = None,
-            Err(error) => report(Report::Failed(error.to_string())),
+            Err(error) => report(LayoutEvent::Failed(error.to_string())),
         }
         tokio::time::sleep(Duration::from_millis(100)).await;
         // While trouble lasts, ask others too: our informant may be cut off from the rest.

@@ -5,7 +5,7 @@ use std::net::Ipv6Addr;
 use std::path::PathBuf;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub(super) enum Address {
+pub(crate) enum Address {
     Tcp { host: String, port: u16 },
     Unix(PathBuf),
 }

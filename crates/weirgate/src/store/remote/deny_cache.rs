@@ -1,12 +1,12 @@
-//! Remembered refusals, so that a flood from a refused client costs Redis almost nothing.
+//! A cache of refusals, so that a flood from a refused key costs the server almost nothing.
 //!
-//! What Redis said of each counter of a refused list is kept, and every later reply about one of
-//! those counters brings it up to date. So a refusal from here has the figures that Redis would
-//! give, but for what other instances have done in the last second.
+//! The cache keeps a snapshot of each counter of a refused batch, and every later reply about that
+//! counter updates it. So a cached refusal has the numbers that the server would give, except for
+//! what other instances did in the last second.
 //!
-//! In a busy sliding window units come free all the time, and only Redis knows how many. It is asked
-//! about that until the refusals become a flood. They then show less as remaining than there is, and
-//! their waits stay true.
+//! A busy sliding window frees units all the time, and only the server knows how many. So the
+//! server is asked until the refusals become a flood. Cached refusals then understate what remains,
+//! but their waits stay true.
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -19,13 +19,13 @@ use crate::algorithm::{Cause, CounterState, Mark, Operation};
 use crate::store::{Batch, CounterStates, Entry};
 
 const BUCKETS: usize = 4096;
-/// Another instance may reset or refund meanwhile, and we would not know. In microseconds.
+/// In microseconds. It is short, since another instance may reset or refund a counter unnoticed.
 const MAX_AGE: u64 = 1_000_000;
-/// So many refusals that reach Redis within that time are a flood.
+/// This many refusals from the server within [`MAX_AGE`] are a flood.
 const FLOOD: u32 = 16;
 
-/// Each counter has one memo, and a newer refusal takes it over.
-pub(super) struct DenyCache {
+/// Each counter hashes to one bucket, and a newer refusal replaces what is there.
+pub(crate) struct DenyCache {
     buckets: Box<[Bucket]>,
     hasher: ahash::RandomState,
     clock: Clock,
@@ -34,19 +34,19 @@ pub(super) struct DenyCache {
 #[derive(Default)]
 struct Bucket {
     cached: Mutex<Option<Box<Cached>>>,
-    /// How many settlements and resets have been sent for the counters of this memo.
+    /// How many settlements and resets have been sent for the counters of this bucket.
     corrections: AtomicU64,
 }
 
-/// When an entry was sent.
+/// An entry's bucket, and that bucket's state and the time when the entry was sent.
 #[derive(Clone, Copy)]
-pub(super) struct Stamp {
+pub(crate) struct Stamp {
     bucket: usize,
     corrections: u64,
     time: u64,
 }
 
-/// What Redis said last of a counter. It decided at some time from `sent` to `received`.
+/// The server's last reply about a counter, which it decided between `sent` and `received`.
 struct Cached {
     entry: Entry,
     snapshot: Snapshot,
@@ -56,7 +56,7 @@ struct Cached {
     refusal_count: RefusalCount,
 }
 
-/// How often Redis has refused a list with this counter lately.
+/// How often the server has lately refused a batch with this counter.
 #[derive(Clone, Copy)]
 struct RefusalCount {
     since: u64,
@@ -69,7 +69,7 @@ impl DenyCache {
         Self { buckets, hasher: ahash::RandomState::new(), clock }
     }
 
-    /// One for each entry.
+    /// Returns a stamp for each entry.
     pub fn stamps(&self, batch: &Batch<'_>) -> SmallVec<[Stamp; 2]> {
         let time = self.clock.micros();
         let stamp = |entry: &Entry| {
@@ -81,7 +81,7 @@ impl DenyCache {
         batch.entries().map(stamp).collect()
     }
 
-    /// The answer to a batch that is known to be refused, or that only explains a refusal.
+    /// The states of a batch that is known to be refused, or that only explains a refusal.
     pub fn get(&self, batch: &Batch<'_>, stamps: &[Stamp]) -> Option<CounterStates> {
         let mut states = CounterStates(SmallVec::new());
         for (entry, stamp) in batch.entries().zip(stamps) {
@@ -100,10 +100,11 @@ impl DenyCache {
         (states.is_refusal() || !could_charge).then_some(states)
     }
 
-    /// Voids what is known, or about to be, of the counters that the batch corrects. Call it after
-    /// sending, so that a check that sees the change is queued behind it.
+    /// Invalidates the counters that the batch corrects, including replies that are still in
+    /// flight. Call this after sending the batch, so that a check that misses the cache is queued
+    /// behind it.
     pub fn invalidate(&self, batch: &Batch<'_>, stamps: &[Stamp]) {
-        // Memos are found by key.
+        // A bucket cannot be found from a key's digest.
         if batch.resets_by_digest() {
             return self.invalidate_all();
         }
@@ -120,7 +121,7 @@ impl DenyCache {
         }
     }
 
-    /// Takes in what Redis said of a counter. Call it in the order of Redis's replies.
+    /// Records a counter's snapshot. Call this in the order of the server's replies.
     pub fn record(&self, entry: &Entry, sent: Stamp, snapshot: Snapshot, was_refused: bool) {
         let mut cached = self.buckets[sent.bucket].cached.lock();
         let earlier = cached
@@ -150,8 +151,8 @@ impl DenyCache {
 }
 
 impl Cached {
-    /// What is known ends as if Redis had decided at the earliest, and waits count as if it had at
-    /// the latest, so that neither makes a wait untrue.
+    /// The counter's state now, if it is certain. Expiry assumes the earliest time of the decision
+    /// and waits assume the latest, so a wait is never too short.
     fn state(&self, entry: &Entry, cost: u64, now: &Stamp) -> Option<CounterState> {
         let prepared = &entry.named.prepared;
         let min_age = now.time.checked_sub(self.received)?;
@@ -170,7 +171,7 @@ impl Cached {
         let was_refused = !self.had_room && self.entry.operation.asked() == Some(cost);
         let is_certain = match state.cause {
             Cause::Room => true,
-            // Any instance may release a place at any moment.
+            // Any instance may release a concurrency slot at any moment.
             Cause::LimitReached if entry.quota().is_concurrency() => false,
             Cause::LimitReached => was_refused && state.wait + min_age > max_age,
             Cause::CostTooHigh | Cause::Banned => was_refused,

@@ -1,22 +1,23 @@
-//! What the script says of a counter, and the readings that follow from that.
+//! A counter as a server reported it, and the states that follow from that.
 
 use crate::algorithm::{CounterState, PreparedQuota, Span, slots};
 
-/// A counter after all the repeats of a job. Times are in microseconds from then.
+/// A counter after all repeats of a job. Times are in microseconds from that moment.
 #[derive(Clone, Copy)]
-pub(super) struct Snapshot {
-    /// A window's units, a bucket's slack, or the places that are held.
+pub(crate) struct Snapshot {
+    /// A window's units, a bucket's slack, or the concurrency slots in use.
     pub used: u64,
-    /// Until a window has room for the job's cost. After a renewal, it is 1 if the place was lost.
+    /// The time until a window has room for the job's cost. After a renewal, 1 means that the lease
+    /// was lost.
     pub wait: u64,
     pub reset: u64,
-    /// Until the first of a window's units stops counting; 0 if the script did not say.
+    /// The time until the first of a window's units expires, or 0 if the server did not say.
     pub steady: u64,
     pub generation: u16,
 }
 
 impl Snapshot {
-    /// What the counter shows for `cost`. A window's wait is known only for the job's own.
+    /// The counter's state for `cost`. A window's wait is known only for the job's own cost.
     pub fn state(&self, prepared: &PreparedQuota, cost: u64) -> CounterState {
         if cost > prepared.quota.burst {
             return self.state(prepared, 0).cost_too_high();
@@ -36,7 +37,7 @@ impl Snapshot {
         )
     }
 
-    /// The level before the last `units` were charged.
+    /// The snapshot before the last `units` were charged.
     pub fn before(self, prepared: &PreparedQuota, units: u64) -> Self {
         if prepared.quota.is_bucket() {
             let debt = prepared.rate.subtract(self.debt(prepared), prepared.rate.span(units));
@@ -46,12 +47,12 @@ impl Snapshot {
         }
     }
 
-    /// Whether [`after`](Self::after) is right for so much time.
+    /// Whether [`after`](Self::after) is exact for `time`.
     pub fn is_exact_after(&self, prepared: &PreparedQuota, time: u64) -> bool {
         prepared.quota.is_bucket() || self.reset == 0 || time < self.steady
     }
 
-    /// The level when `time` has passed, if nothing was charged meanwhile.
+    /// The snapshot after `time`, if nothing is charged meanwhile.
     pub fn after(self, time: u64) -> Self {
         let reset = self.reset.saturating_sub(time);
         let used = if reset == 0 { 0 } else { self.used };

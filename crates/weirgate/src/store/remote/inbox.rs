@@ -4,13 +4,13 @@ use std::task::Waker;
 
 use parking_lot::Mutex;
 
-/// Unlike a channel, it can let messages gather before it wakes its reader. Under load, waking a
-/// thread for each check would cost more than the check.
+/// A channel that can let messages gather before it wakes its reader. Under load, waking a thread
+/// for each check would cost more than the check.
 pub(super) struct Inbox<T>(Mutex<State<T>>);
 
 struct State<T> {
     messages: Vec<T>,
-    /// The reader if it is asleep, and how many messages it waits for.
+    /// The sleeping reader, and how many messages it waits for.
     reader: Option<(Waker, usize)>,
     is_closed: bool,
 }
@@ -20,7 +20,7 @@ impl<T> Inbox<T> {
         Self(Mutex::new(State { messages: Vec::new(), reader: None, is_closed: false }))
     }
 
-    /// Wakes the reader if enough have gathered.
+    /// Adds a message, and wakes the reader if enough have gathered.
     pub fn add(&self, message: T) {
         self.push(message, false);
     }
@@ -50,8 +50,8 @@ impl<T> Inbox<T> {
         std::mem::swap(&mut state.messages, empty);
     }
 
-    /// Has `waker` woken when there are so many messages, or an urgent one. It is woken at once if any
-    /// has come since the last [`take`](Self::take), since that may be urgent.
+    /// Wakes `waker` once there are `count` messages, or an urgent one. A message that came after
+    /// the last [`take`](Self::take) may be urgent, so that wakes it at once.
     pub fn wait_for(&self, count: usize, waker: &Waker) {
         let mut state = self.0.lock();
         if state.messages.is_empty() {
@@ -61,7 +61,7 @@ impl<T> Inbox<T> {
         }
     }
 
-    /// Drops these messages and all later ones.
+    /// Drops the waiting messages and all later ones.
     pub fn close(&self) {
         let mut state = self.0.lock();
         state.is_closed = true;
