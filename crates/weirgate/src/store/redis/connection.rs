@@ -153,7 +153,7 @@ impl RedisConnection {
         }
         let to = match kind {
             ErrorKind::NoScript => Destination::SameServer,
-            _ if is_across_slots(jobs) && cause != UNEXPECTED_REPLY => {
+            _ if is_across_slots(jobs) && error::is_rejection(&cause) => {
                 tracing::debug!(
                     error = cause,
                     "a call across slots was rejected, so its keys are declared"

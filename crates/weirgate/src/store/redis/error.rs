@@ -47,6 +47,13 @@ pub(super) fn precedes_writes(error: &str) -> bool {
     ErrorKind::of(error) == ErrorKind::Demoted || CODES.iter().any(|code| error.starts_with(code))
 }
 
+/// Whether the server refused a call before it wrote anything. Each server has its own words for a key
+/// that is undeclared or on another node.
+pub(super) fn is_rejection(error: &str) -> bool {
+    let is_about_keys = ["key", "slot", "cluster"].iter().any(|word| error.contains(word));
+    ErrorKind::of(error) != ErrorKind::Other || precedes_writes(error) || is_about_keys
+}
+
 pub(super) const IS_CLUSTER: &str = "this is a Cluster node";
 
 const NO_PERMISSION: &[&str] =
@@ -127,6 +134,20 @@ mod tests {
             ("ERR the key MOVED", ErrorKind::Other),
         ] {
             assert_eq!(ErrorKind::of(error), kind, "{error}");
+        }
+    }
+
+    #[test]
+    fn an_error_that_may_follow_a_write_is_no_rejection() {
+        for (error, expected) in [
+            ("ERR Script attempted to access a non local key in a cluster node", true),
+            ("ERR Script attempted to access keys that do not hash to the same slot", true),
+            ("ERR Lua scripts without any input keys are not supported", true),
+            ("ERR script tried accessing undeclared key", true),
+            ("LOADING Redis is loading the dataset in memory", true),
+            ("ERR Connection timed out", false),
+        ] {
+            assert_eq!(is_rejection(error), expected, "{error}");
         }
     }
 }
