@@ -17,11 +17,24 @@ pub(super) struct Connector {
     /// How long Redis may take to answer.
     pub timeout: Duration,
     tls: Option<Tls>,
+    /// Replaces the operating system's sockets.
+    #[cfg(test)]
+    pub simulated: Option<SimulatedDial>,
 }
+
+#[cfg(test)]
+type SimulatedDial =
+    Box<dyn Fn(&Address) -> crate::pending::BoxFuture<Result<RespStream, BoxError>> + Send + Sync>;
 
 impl Connector {
     pub fn new(url: Url, timeout: Duration, tls: &TlsSettings) -> Result<Self, Error> {
-        Ok(Self { tls: Tls::new(tls, &url)?, url, timeout })
+        Ok(Self {
+            tls: Tls::new(tls, &url)?,
+            url,
+            timeout,
+            #[cfg(test)]
+            simulated: None,
+        })
     }
 
     pub fn skips_verification(&self) -> bool {
@@ -36,6 +49,10 @@ impl Connector {
         progress: Progress<'_>,
     ) -> Result<RespStream, BoxError> {
         let mut stream = match address {
+            #[cfg(test)]
+            _ if self.simulated.is_some() => {
+                self.step("cannot connect", self.simulated.as_ref().unwrap()(address)).await?
+            }
             Address::Unix(path) => self.step("cannot connect", connect_unix(path)).await?,
             Address::Tcp { host, port } => {
                 let socket = self.step("cannot connect", self.connect_tcp(host, *port)).await?;

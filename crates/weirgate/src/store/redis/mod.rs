@@ -15,6 +15,8 @@ mod registry;
 mod reply;
 mod resp;
 mod script;
+#[cfg(test)]
+mod simulation;
 mod slots;
 mod store;
 mod tls;
