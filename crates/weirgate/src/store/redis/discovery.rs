@@ -17,7 +17,7 @@ use crate::store::remote::{
 };
 
 /// A sentinel may go on naming the old primary for a few seconds after a failover.
-const SENTINELS_AGREE: Duration = Duration::from_secs(5);
+const SENTINEL_LAG: Duration = Duration::from_secs(5);
 
 /// The last layout that was found, or why none has been. `None` until the first report.
 type Latest = Option<Result<Layout, String>>;
@@ -79,7 +79,7 @@ async fn poll_layout(
     let mut history = PrimaryHistory::default();
     for round in 1_u64.. {
         let progress = || report(LayoutEvent::Progress);
-        let result = ask(connector, &mut source, &mut candidates, &progress).await;
+        let result = fetch_layout(connector, &mut source, &mut candidates, &progress).await;
         let interval = if result.is_ok() { interval } else { Duration::from_millis(100) };
         match result {
             Ok(layout) if config.is_cluster() => {
@@ -89,7 +89,7 @@ async fn poll_layout(
                 candidates.dedup();
                 report(LayoutEvent::Found(layout));
             }
-            Ok(layout) if history.admits(&layout[0].primary, Instant::now()) => {
+            Ok(layout) if history.accepts(&layout[0].primary, Instant::now()) => {
                 report(LayoutEvent::Found(layout));
             }
             Ok(_) => source = None,
@@ -107,25 +107,28 @@ async fn poll_layout(
 #[derive(Default)]
 struct PrimaryHistory {
     current: Option<Address>,
-    left: Option<(Address, Instant)>,
+    previous: Option<(Address, Instant)>,
 }
 
 impl PrimaryHistory {
     /// The old primary takes writes until it is told, and they are lost, so we do not go back at once.
-    fn admits(&mut self, named: &Address, now: Instant) -> bool {
-        if self.left.as_ref().is_some_and(|(left, at)| left == named && now < *at + SENTINELS_AGREE)
+    fn accepts(&mut self, named: &Address, now: Instant) -> bool {
+        if self
+            .previous
+            .as_ref()
+            .is_some_and(|(previous, at)| previous == named && now < *at + SENTINEL_LAG)
         {
             return false;
         }
         if let Some(old) = self.current.replace(named.clone()).filter(|old| old != named) {
-            self.left = Some((old, now));
+            self.previous = Some((old, now));
         }
         true
     }
 }
 
 /// Asks the server that answered last, or else several at once.
-async fn ask(
+async fn fetch_layout(
     connector: &Connector,
     source: &mut Option<(Address, RespStream)>,
     candidates: &mut [Address],
@@ -159,7 +162,7 @@ pub(super) fn login(connector: &Connector) -> &Login {
 /// The layout has at least one shard.
 pub(super) async fn query(
     connector: &Connector,
-    asked: &Address,
+    queried: &Address,
     stream: &mut RespStream,
 ) -> Result<Layout, BoxError> {
     with_timeout(connector.timeout.max(Duration::from_millis(500)), async {
@@ -172,25 +175,25 @@ pub(super) async fn query(
         }
         let ranges = stream.query(redis::cmd("CLUSTER").arg("SLOTS")).await?;
         let ranges = ranges.as_sequence().unwrap_or_default();
-        let layout: Layout = ranges.iter().filter_map(|range| shard(range, asked)).collect();
+        let layout: Layout = ranges.iter().filter_map(|range| shard(range, queried)).collect();
         if layout.is_empty() { Err("the cluster has no slots assigned".into()) } else { Ok(layout) }
     })
     .await
 }
 
-fn shard(range: &Value, asked: &Address) -> Option<Shard> {
+fn shard(range: &Value, queried: &Address) -> Option<Shard> {
     let [Value::Int(first), Value::Int(last), primary, replicas @ ..] = range.as_sequence()? else {
         return None;
     };
     Some(Shard {
         slots: u16::try_from(*first).ok()?..=u16::try_from(*last).ok()?.min(SLOTS - 1),
-        primary: node(primary, asked)?,
-        replicas: replicas.iter().filter_map(|replica| node(replica, asked)).collect(),
+        primary: node(primary, queried)?,
+        replicas: replicas.iter().filter_map(|replica| node(replica, queried)).collect(),
     })
 }
 
 /// Reads an endpoint, a port, an id, and perhaps other ways to reach the node.
-fn node(fields: &Value, asked: &Address) -> Option<Address> {
+fn node(fields: &Value, queried: &Address) -> Option<Address> {
     let [endpoint, Value::Int(port), rest @ ..] = fields.as_sequence()? else { return None };
     let text = |value| redis::from_redis_value_ref::<Option<String>>(value).ok().flatten();
     let mut host = text(endpoint).unwrap_or_default();
@@ -199,21 +202,21 @@ fn node(fields: &Value, asked: &Address) -> Option<Address> {
         let ip = others.chunks_exact(2).find(|pair| text(&pair[0]).as_deref() == Some("ip"));
         host = ip.and_then(|pair| text(&pair[1])).unwrap_or_default();
     }
-    announced(&host, u16::try_from(*port).ok()?, asked)
+    announced(&host, u16::try_from(*port).ok()?, queried)
 }
 
 /// Reads `MOVED 3999 10.0.0.2:6379`, or the same with `ASK`.
-pub(super) fn redirection(error: &str, asked: &Address) -> Option<Address> {
+pub(super) fn redirection(error: &str, queried: &Address) -> Option<Address> {
     let (host, port) = error.split(' ').nth(2)?.rsplit_once(':')?;
-    announced(host, port.parse().ok()?, asked)
+    announced(host, port.parse().ok()?, queried)
 }
 
 /// What a node announces that is told to give its host name, and has none.
 const UNKNOWN_HOST: &str = "?";
 
 /// A node that names no host means the one that we asked.
-fn announced(host: &str, port: u16, asked: &Address) -> Option<Address> {
-    let host = if ["", UNKNOWN_HOST].contains(&host) { asked.host()? } else { host };
+fn announced(host: &str, port: u16, queried: &Address) -> Option<Address> {
+    let host = if ["", UNKNOWN_HOST].contains(&host) { queried.host()? } else { host };
     Some(Address::Tcp { host: host.into(), port })
 }
 
@@ -226,7 +229,7 @@ mod tests {
     }
 
     #[test]
-    fn a_node_without_a_name_is_found_by_its_address_or_where_we_asked() {
+    fn a_node_without_a_name_is_found_by_its_address_or_on_the_queried_host() {
         let read = |endpoint: &str, others: &str| {
             let fields = format!("*4\r\n{endpoint}\r\n:7000\r\n+id\r\n{others}\r\n");
             node(&redis::parse_redis_value(fields.as_bytes()).unwrap(), &at("asked"))
@@ -244,8 +247,8 @@ mod tests {
         let mut history = PrimaryHistory::default();
         let start = Instant::now();
         let named = [("old", 0), ("new", 1), ("old", 2), ("new", 3), ("old", 7)];
-        let admitted =
-            named.map(|(host, time)| history.admits(&at(host), start + Duration::from_secs(time)));
-        assert_eq!(admitted, [true, true, false, true, true]);
+        let accepted =
+            named.map(|(host, time)| history.accepts(&at(host), start + Duration::from_secs(time)));
+        assert_eq!(accepted, [true, true, false, true, true]);
     }
 }

@@ -3,7 +3,7 @@
 use redis::InfoDict;
 
 use super::findings::{Section, Severity};
-use super::trial::Trial;
+use super::test_connection::TestConnection;
 
 /// A look-alike gives its own version beside that of the Redis which it follows.
 const PRODUCTS: [(&str, &str); 4] = [
@@ -16,8 +16,8 @@ const PRODUCTS: [(&str, &str); 4] = [
 const NO_EVICTION: &str = "noeviction";
 
 /// A proxy may hang up on it, so nothing else can follow.
-pub(super) async fn report(mut trial: Trial<'_>, section: &mut Section) {
-    let reply = trial.request(redis::cmd("INFO")).await.ok();
+pub(super) async fn report(mut connection: TestConnection<'_>, section: &mut Section) {
+    let reply = connection.request(redis::cmd("INFO")).await.ok();
     let Some(info) = reply.and_then(|reply| redis::from_redis_value::<InfoDict>(reply).ok()) else {
         section
             .note("version", "not known: the server does not answer INFO, or the user lacks +info");
@@ -38,7 +38,7 @@ pub(super) async fn report(mut trial: Trial<'_>, section: &mut Section) {
     }
     match get("aof_enabled").as_deref() {
         Some("1") => section.note("persistence", "an append-only file"),
-        Some(_) => report_snapshots(trial, section).await,
+        Some(_) => report_snapshots(connection, section).await,
         None => {}
     }
     let policy = get("maxmemory_policy");
@@ -56,8 +56,8 @@ pub(super) async fn report(mut trial: Trial<'_>, section: &mut Section) {
 }
 
 /// For a server without an append-only file.
-async fn report_snapshots(mut trial: Trial<'_>, section: &mut Section) {
-    let reply = trial.request(redis::cmd("CONFIG").arg("GET").arg("save").take()).await.ok();
+async fn report_snapshots(mut connection: TestConnection<'_>, section: &mut Section) {
+    let reply = connection.request(redis::cmd("CONFIG").arg("GET").arg("save").take()).await.ok();
     match reply.and_then(|reply| redis::from_redis_value::<(String, String)>(reply).ok()) {
         Some((_, schedule)) if schedule.is_empty() => section.advise(
             Severity::Volatile,

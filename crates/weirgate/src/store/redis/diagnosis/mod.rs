@@ -2,9 +2,9 @@
 
 mod findings;
 mod info;
-mod rights;
+mod permissions;
 mod server;
-mod trial;
+mod test_connection;
 
 use std::fmt;
 
@@ -61,11 +61,11 @@ pub(super) async fn diagnose(config: &Config) -> Diagnosis {
         );
     }
     let mut sections = if url.topology == Topology::Single {
-        server::examine(config, &Shard::whole(url.addresses[0].clone()), &mut store).await;
+        server::check_primary(config, &Shard::whole(url.addresses[0].clone()), &mut store).await;
         Vec::new()
     } else {
         let layout = find_layout(config, &mut store).await;
-        examine_nodes(config, &layout).await
+        check_nodes(config, &layout).await
     };
     sections.insert(0, store);
     sections.iter_mut().for_each(|section| section.redact(url));
@@ -76,11 +76,11 @@ pub(super) async fn diagnose(config: &Config) -> Diagnosis {
 async fn find_layout(config: &Config, store: &mut Section) -> Layout {
     let connector = &config.connector;
     let seeds = &connector.url.addresses;
-    let ask = async |seed: &Address| -> Result<Layout, BoxError> {
+    let query_seed = async |seed: &Address| -> Result<Layout, BoxError> {
         let mut stream = connector.open(seed, discovery::login(connector), &|| ()).await?;
         discovery::query(connector, seed, &mut stream).await
     };
-    let replies = join_all(seeds.iter().map(ask)).await;
+    let replies = join_all(seeds.iter().map(query_seed)).await;
     let layout = replies.iter().flatten().next().cloned().unwrap_or_default();
     let reachable = replies.iter().flatten().count();
     let severity = if layout.is_empty() { Severity::Problem } else { Severity::Warning };
@@ -112,19 +112,19 @@ async fn find_layout(config: &Config, store: &mut Section) -> Layout {
     layout
 }
 
-async fn examine_nodes(config: &Config, layout: &[Shard]) -> Vec<Section> {
+async fn check_nodes(config: &Config, layout: &[Shard]) -> Vec<Section> {
     let primaries = distinct(layout.iter().map(|shard| &shard.primary));
     let shards =
         primaries.iter().filter_map(|&one| layout.iter().find(|shard| shard.primary == *one));
     let primaries = join_all(shards.map(async |shard| {
         let mut section = Section::new(format_args!("primary {}", shard.primary));
-        server::examine(config, shard, &mut section).await;
+        server::check_primary(config, shard, &mut section).await;
         section
     }));
     let replicas = distinct(layout.iter().flat_map(|shard| &shard.replicas));
     let replicas = join_all(replicas.into_iter().map(async |address| {
         let mut section = Section::new(format_args!("replica {address}"));
-        server::examine_replica(config, address, &mut section).await;
+        server::check_replica(config, address, &mut section).await;
         section
     }));
     let (mut sections, replicas) = futures_util::future::join(primaries, replicas).await;

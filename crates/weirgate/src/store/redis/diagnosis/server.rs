@@ -5,8 +5,8 @@ use std::time::Duration;
 use redis::Value;
 
 use super::findings::{Section, Severity};
-use super::trial::{Admitted, Trial};
-use super::{info, rights};
+use super::test_connection::{Admitted, TestConnection};
+use super::{info, permissions};
 use crate::algorithm::Operation;
 use crate::store::redis::config::Config;
 use crate::store::redis::error::{self, ErrorKind, IS_CLUSTER};
@@ -18,39 +18,40 @@ use crate::store::remote::{ALL_SLOTS, Address, BoxError, Shard};
 /// So many keys are all but sure to be on more than one shard, if there are several.
 const SAMPLES: usize = 24;
 
-pub(super) async fn examine(config: &Config, shard: &Shard, section: &mut Section) {
-    let mut trial = match Trial::open(config, &shard.primary, &shard.slots).await {
-        Ok(trial) => trial,
+pub(super) async fn check_primary(config: &Config, shard: &Shard, section: &mut Section) {
+    let mut connection = match TestConnection::open(config, &shard.primary, &shard.slots).await {
+        Ok(connection) => connection,
         Err(error) => return section.error(Severity::Problem, error),
     };
-    let error = try_limits(&mut trial, shard, section).await.err().map(|error| error.to_string());
+    let error =
+        try_limits(&mut connection, shard, section).await.err().map(|error| error.to_string());
     let is_denied = error.as_deref().is_some_and(error::is_missing_permission);
-    let missing = rights::missing(&mut trial, is_denied).await.unwrap_or_default();
+    let missing = permissions::missing(&mut connection, is_denied).await.unwrap_or_default();
     if !missing.is_empty() {
-        report_rights(Severity::Problem, &missing, section);
+        report_permissions(Severity::Problem, &missing, section);
     } else if error.is_none() {
         section.note("rights", "none is missing");
     }
     if let Some(error) = error.filter(|_| !is_denied || missing.is_empty()) {
         section.error(Severity::Problem, error);
     }
-    info::report(trial, section).await;
+    info::report(connection, section).await;
 }
 
 /// It matters only after a failover. Users are not replicated, so it may well lack ours.
-pub(super) async fn examine_replica(config: &Config, address: &Address, section: &mut Section) {
-    let mut trial = match Trial::open(config, address, &ALL_SLOTS).await {
-        Ok(trial) => trial,
+pub(super) async fn check_replica(config: &Config, address: &Address, section: &mut Section) {
+    let mut connection = match TestConnection::open(config, address, &ALL_SLOTS).await {
+        Ok(connection) => connection,
         Err(error) => return section.error(Severity::Warning, error),
     };
-    match rights::missing(&mut trial, true).await {
+    match permissions::missing(&mut connection, true).await {
         Ok(missing) if missing.is_empty() => section.note("rights", "none is missing"),
-        Ok(missing) => report_rights(Severity::Warning, &missing, section),
+        Ok(missing) => report_permissions(Severity::Warning, &missing, section),
         Err(error) => section.error(Severity::Warning, error),
     }
 }
 
-fn report_rights(severity: Severity, missing: &[String], section: &mut Section) {
+fn report_permissions(severity: Severity, missing: &[String], section: &mut Section) {
     let missing = missing.join(" ");
     section.advise(
         severity,
@@ -60,32 +61,32 @@ fn report_rights(severity: Severity, missing: &[String], section: &mut Section) 
 }
 
 async fn try_limits(
-    trial: &mut Trial<'_>,
+    connection: &mut TestConnection<'_>,
     shard: &Shard,
     section: &mut Section,
 ) -> Result<(), BoxError> {
-    let config = trial.config;
+    let config = connection.config;
     if config.connector.url.topology == Topology::Single {
-        try_routing(trial, &shard.primary, section).await?;
+        try_routing(connection, &shard.primary, section).await?;
     }
-    let first_passes = trial.run(Operation::Check(1)).await?;
+    let first_passes = connection.run(Operation::Check(1)).await?;
     let mut later_passes = false;
     let mut times = Vec::new();
     for _ in 0..3 {
-        let (passes, time) = trial.time(Operation::Check(1)).await?;
+        let (passes, time) = connection.time(Operation::Check(1)).await?;
         later_passes |= passes;
         times.push(time);
     }
     times.sort();
     report_round_trip(times[1], config.connector.timeout, section);
-    trial.run(Operation::Reset).await?;
+    connection.run(Operation::Reset).await?;
     if !first_passes || later_passes {
         return Err("the script runs, but a limit of one did not admit exactly one check".into());
     }
     section.note("script", "admits, refuses and resets, on a key of its own");
 
     if config.is_cluster() && config.across_slots {
-        match trial.run_across_slots().await? {
+        match connection.run_across_slots().await? {
             Ok(_) => section.note("calls", "may go across slots"),
             Err(error) => section.advise(
                 Severity::Warning,
@@ -119,24 +120,24 @@ fn report_round_trip(time: Duration, timeout: Duration, section: &mut Section) {
 
 /// Finds out what is behind the one endpoint of a `redis://` URL.
 async fn try_routing(
-    trial: &mut Trial<'_>,
+    connection: &mut TestConnection<'_>,
     address: &Address,
     section: &mut Section,
 ) -> Result<(), BoxError> {
-    let config = trial.config;
+    let config = connection.config;
     let peek =
         || probe::job(config, &slots::unused_tag(&ALL_SLOTS), &[probe::NAME], Operation::Peek(1));
     let has = |replies: &[Admitted], kind| {
         replies.iter().any(|reply| reply.as_ref().is_err_and(|error| ErrorKind::of(error) == kind))
     };
-    let spread = trial.run_all((0..SAMPLES).map(|_| vec![peek()])).await?;
+    let spread = connection.run_all((0..SAMPLES).map(|_| vec![peek()])).await?;
     if has(&spread, ErrorKind::Moved) {
         return Err(IS_CLUSTER.into());
     }
     spread.into_iter().collect::<Result<Vec<_>, _>>()?;
 
-    let mixed = trial.run_all([(0..SAMPLES).map(|_| peek()).collect()]).await?;
-    let mut other = Trial::open(config, address, &ALL_SLOTS).await?;
+    let mixed = connection.run_all([(0..SAMPLES).map(|_| peek()).collect()]).await?;
+    let mut other = TestConnection::open(config, address, &ALL_SLOTS).await?;
     let without_keys: Result<Value, BoxError> = other.request(probe::without_keys()).await;
     if !has(&mixed, ErrorKind::CrossSlot) && !probe::is_routed_by_key(&without_keys) {
         section.note("topology", "one server");
@@ -146,7 +147,7 @@ async fn try_routing(
         "topology",
         "one endpoint that routes by key, so each call has one client's counters",
     );
-    if !keeps_tags_together(trial).await? {
+    if !keeps_tags_together(connection).await? {
         section.advise(
             Severity::Problem,
             "the counters of one client are sent to different servers",
@@ -157,17 +158,17 @@ async fn try_routing(
 }
 
 /// Puts one counter behind many first keys. Where those choose the server, it is counted on several.
-async fn keeps_tags_together(trial: &mut Trial<'_>) -> Result<bool, BoxError> {
-    let config = trial.config;
-    let tag = trial.tag.clone();
+async fn keeps_tags_together(connection: &mut TestConnection<'_>) -> Result<bool, BoxError> {
+    let config = connection.config;
+    let tag = connection.tag.clone();
     let calls = |operation| {
         let job = |sample| {
             probe::job(config, &tag, &[&format!("probe-{sample}"), "probe-shared"], operation)
         };
         Vec::from_iter((0..SAMPLES).map(|sample| vec![job(sample)]))
     };
-    let replies = trial.run_all(calls(Operation::Check(1))).await?;
-    trial.run_all(calls(Operation::Reset)).await?;
+    let replies = connection.run_all(calls(Operation::Check(1))).await?;
+    connection.run_all(calls(Operation::Reset)).await?;
     let mut admitted = 0;
     for reply in replies {
         match reply {

@@ -232,7 +232,7 @@ impl Follower {
         }
         if std::mem::take(&mut self.must_check_loss) {
             let command = self.marker.command(&self.config, std::mem::take(&mut self.must_dismiss));
-            let epochs = self.marker.take_reply(session.request(command).await?, &self.config)?;
+            let epochs = self.marker.apply_reply(session.request(command).await?, &self.config)?;
             for (sync, epoch) in self.topics.iter_mut().zip(epochs) {
                 sync.check_epoch(&epoch);
             }
@@ -262,7 +262,7 @@ impl Follower {
             let result = match reply {
                 Ok(reply) => {
                     let topic = call::topic_of(&change) as usize;
-                    topics[topic].take_rows(&reply, cache, config);
+                    topics[topic].apply_rows(&reply, cache, config);
                     let outcome = reply.outcome(&change);
                     epochs.push((topic, reply.epoch));
                     outcome
@@ -281,7 +281,7 @@ impl Follower {
             _ = caller.send(result);
         }
         for (sync, page) in topics.iter_mut().filter(|sync| sync.is_behind).zip(replies) {
-            sync.take_page(&page?, cache, config);
+            sync.apply_page(&page?, cache, config);
         }
         for (topic, epoch) in epochs {
             topics[topic].check_epoch(&epoch);
@@ -301,7 +301,7 @@ impl Follower {
                     let restored = reply.number.saturating_sub(new);
                     self.marker.restored[sync.topic as usize] += restored;
                     self.must_check_loss |= restored > 0;
-                    sync.take_restored(reply);
+                    sync.apply_restored(reply);
                 }
                 Err(error) if ErrorKind::of(&error.to_string()) == ErrorKind::Full => {
                     self.is_restore_paused = true;

@@ -45,7 +45,7 @@ impl Marker {
     }
 
     /// Returns the epoch of each topic.
-    pub fn take_reply(&mut self, reply: Value, config: &Config) -> Result<[String; 2], BoxError> {
+    pub fn apply_reply(&mut self, reply: Value, config: &Config) -> Result<[String; 2], BoxError> {
         let parts = <[String; 7]>::try_from(call::texts(reply)?);
         let [id, seen, lost, overrides, bans, epochs @ ..] =
             parts.map_err(|_| call::UNEXPECTED_REPLY)?;

@@ -71,11 +71,11 @@ impl TopicSync {
         is_same
     }
 
-    pub fn take_page(&mut self, page: &Reply, cache: &RegistryCache, config: &Config) {
+    pub fn apply_page(&mut self, page: &Reply, cache: &RegistryCache, config: &Config) {
         if !self.check_epoch(&page.epoch) {
             return;
         }
-        self.take_rows(page, cache, config);
+        self.apply_rows(page, cache, config);
         self.epoch = Some(page.epoch.clone());
         self.version = page.number;
         self.is_behind = page.rows.len() == PAGE;
@@ -92,13 +92,13 @@ impl TopicSync {
         }
     }
 
-    pub fn take_rows(&mut self, reply: &Reply, cache: &RegistryCache, config: &Config) {
+    pub fn apply_rows(&mut self, reply: &Reply, cache: &RegistryCache, config: &Config) {
         let records = cache.of(self.topic);
         let now = cache.clock.unix_micros();
         // An injected clock is Redis's too, and may have jumped since the call.
-        let theirs = if config.injected_time().is_some() { now } else { reply.now };
-        let ours = |time: u64| {
-            if time == NEVER { NEVER } else { time.saturating_add(now).saturating_sub(theirs) }
+        let redis_now = if config.injected_time().is_some() { now } else { reply.now };
+        let to_local_time = |time: u64| {
+            if time == NEVER { NEVER } else { time.saturating_add(now).saturating_sub(redis_now) }
         };
         for (field, version, value) in &reply.rows {
             let Some(subject) = Subject::from_field(field) else { continue };
@@ -127,7 +127,10 @@ impl TopicSync {
                 if self.topic == Topic::Bans && records.len() > MAX_EARNED_BANS {
                     records.forget_ended_near(record.subject.digest, now);
                 }
-                let span = Span { ends: ours(span.ends), forgotten: ours(span.forgotten) };
+                let span = Span {
+                    ends: to_local_time(span.ends),
+                    forgotten: to_local_time(span.forgotten),
+                };
                 // When a short record has ended, the longer one that it replaced must not come back.
                 let cuts_short = known.is_some_and(|slot| {
                     slot.origin.version < version && slot.span.ends > span.ends
@@ -160,7 +163,7 @@ impl TopicSync {
     }
 
     /// Follows the writing back of a page. The new epoch is this process's own doing, unless it is empty.
-    pub fn take_restored(&mut self, reply: Reply) {
+    pub fn apply_restored(&mut self, reply: Reply) {
         self.lost.truncate(self.lost.len().saturating_sub(PAGE));
         if reply.epoch.is_empty() {
             self.is_behind = true;

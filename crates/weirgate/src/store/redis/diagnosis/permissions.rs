@@ -2,7 +2,7 @@
 
 use redis::{Cmd, Value, cmd};
 
-use super::trial::Trial;
+use super::test_connection::TestConnection;
 use crate::algorithm::Operation;
 use crate::store::redis::error;
 use crate::store::redis::resp::error_text;
@@ -13,12 +13,12 @@ use crate::store::remote::BoxError;
 /// The rights as `ACL SETUSER` takes them. Those of the script are tried only if it has been denied
 /// something, since a proxy may hang up on some of its commands.
 pub(super) async fn missing(
-    trial: &mut Trial<'_>,
-    of_script: bool,
+    connection: &mut TestConnection<'_>,
+    includes_script: bool,
 ) -> Result<Vec<String>, BoxError> {
-    let key = trial.job(Operation::Reset).targets[0].name.clone();
+    let key = connection.job(Operation::Reset).targets[0].name.clone();
     let mut needed: Vec<(&str, Cmd)> = Vec::new();
-    if of_script {
+    if includes_script {
         needed.extend([
             ("+eval", cmd("EVAL").arg("return 1").arg(1).arg(&key).take()),
             ("+evalsha", cmd("EVALSHA").arg(&*script::SHA1).arg(1).arg(&key).take()),
@@ -28,22 +28,23 @@ pub(super) async fn missing(
             ("+del", cmd("DEL").arg(&key).take()),
         ]);
     }
-    match trial.config.connector.url.topology {
+    match connection.config.connector.url.topology {
         Topology::Single => {}
         Topology::Cluster => needed.push(("+asking", cmd("ASKING"))),
         Topology::Sentinel(_) => needed.push(("+role", cmd("ROLE"))),
     }
-    let (rights, commands): (Vec<&str>, Vec<Cmd>) = needed.into_iter().unzip();
+    let (permissions, commands): (Vec<&str>, Vec<Cmd>) = needed.into_iter().unzip();
     // Without the format's version, so that the right holds for later ones.
-    let prefix = trial.config.prefix.rsplitn(3, ':').last().unwrap_or_default().to_owned();
+    let prefix = connection.config.prefix.rsplitn(3, ':').last().unwrap_or_default().to_owned();
     let mut missing = Vec::new();
-    for (right, reply) in rights.into_iter().zip(trial.request_all(&commands).await?) {
+    for (permission, reply) in permissions.into_iter().zip(connection.request_all(&commands).await?)
+    {
         let Value::ServerError(error) = reply else { continue };
         let error = error_text(&error);
         let is_of_key = error.contains("to access");
-        let right = if is_of_key { format!("~{prefix}:*") } else { right.into() };
-        if error::is_missing_permission(&error) && !missing.contains(&right) {
-            missing.push(right);
+        let permission = if is_of_key { format!("~{prefix}:*") } else { permission.into() };
+        if error::is_missing_permission(&error) && !missing.contains(&permission) {
+            missing.push(permission);
         }
     }
     Ok(missing)

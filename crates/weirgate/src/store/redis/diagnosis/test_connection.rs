@@ -14,7 +14,7 @@ use crate::store::redis::resp::RespStream;
 use crate::store::redis::slots;
 use crate::store::remote::{Address, BoxError, Job, Slots};
 
-pub(super) struct Trial<'a> {
+pub(super) struct TestConnection<'a> {
     pub config: &'a Config,
     /// Of our own counters.
     pub tag: String,
@@ -28,7 +28,7 @@ pub(super) type Call = Vec<Box<Job>>;
 /// Whether a call's first job was admitted, or the server's error.
 pub(super) type Admitted = Result<bool, String>;
 
-impl<'a> Trial<'a> {
+impl<'a> TestConnection<'a> {
     /// `slots` are some that the server has.
     pub async fn open(
         config: &'a Config,
@@ -36,11 +36,15 @@ impl<'a> Trial<'a> {
         slots: &Slots,
     ) -> Result<Self, BoxError> {
         let stream = config.connector.open(address, &config.connector.url.login, &|| ()).await?;
-        let mut trial = Self { config, tag: slots::unused_tag(slots), stream, has_struct: false };
-        let job = trial.job(Operation::Peek(1));
-        trial.has_struct =
-            with_timeout(trial.step_timeout(), probe::has_struct(&mut trial.stream, &job)).await?;
-        Ok(trial)
+        let mut connection =
+            Self { config, tag: slots::unused_tag(slots), stream, has_struct: false };
+        let job = connection.job(Operation::Peek(1));
+        connection.has_struct = with_timeout(
+            connection.step_timeout(),
+            probe::has_struct(&mut connection.stream, &job),
+        )
+        .await?;
+        Ok(connection)
     }
 
     pub fn job(&self, operation: Operation) -> Box<Job> {
