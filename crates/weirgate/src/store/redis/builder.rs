@@ -1,4 +1,4 @@
-//! The store's settings.
+//! Configuring and opening a store.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -36,6 +36,16 @@ impl RedisStore {
 }
 
 /// The settings of a [`RedisStore`].
+///
+/// ```no_run
+/// use std::time::Duration;
+///
+/// let store = weirgate::RedisStore::builder()
+///     .prefix("shop")
+///     .timeout(Duration::from_millis(100))
+///     .open("redis://127.0.0.1:6379")?;
+/// # Ok::<(), weirgate::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct RedisStoreBuilder {
@@ -61,24 +71,35 @@ impl RedisStoreBuilder {
         }
     }
 
-    /// What each key's name starts with: `weirgate` by default.
+    /// Sets the start of each key's name: `weirgate` by default. Applications that share a Redis
+    /// but not their limits need different prefixes.
     pub fn prefix(self, prefix: impl Into<String>) -> Self {
         Self { prefix: prefix.into(), ..self }
     }
 
-    /// The deadline for each of Redis's answers: 250 ms by default. A server that misses it has failed.
+    /// Sets how long Redis may take over each reply: 250 ms by default. A server that stays silent
+    /// for longer counts as failed, and the limiter's [failure policy](crate::OnStoreFailure)
+    /// applies.
     pub fn timeout(self, timeout: Duration) -> Self {
         Self { timeout, ..self }
     }
 
-    /// Trusts the certificates in this PEM file, in place of the system's. One of them may be the
-    /// server's own, as from `openssl req -x509`. That one is trusted under any host name.
+    /// Trusts the certificates in this PEM file, in place of the system's. The file may hold the
+    /// server's own self-signed certificate, which is then trusted under any host name.
+    ///
+    /// ```no_run
+    /// let store = weirgate::RedisStore::builder()
+    ///     .ca_file("ca.pem")
+    ///     .open("rediss://cache.internal:6380")?;
+    /// # Ok::<(), weirgate::Error>(())
+    /// ```
     pub fn ca_file(mut self, file: impl Into<PathBuf>) -> Self {
         self.tls.ca_file = Some(file.into());
         self
     }
 
-    /// Shows this certificate to a server that asks for one. Both are PEM files, and may be the same.
+    /// Presents a client certificate to a server that asks for one. Both files are PEM, and may be
+    /// the same file.
     ///
     /// ```no_run
     /// let store = weirgate::RedisStore::builder()
@@ -96,49 +117,92 @@ impl RedisStoreBuilder {
         self
     }
 
-    /// Whether to take any certificate from the server, as Heroku needs. Whoever can intercept the
-    /// connection can then read the password and change the counters, so opening logs a warning.
+    /// Accepts any certificate from the server, as Heroku needs. Whoever can intercept the
+    /// connection can then read the password and change the counters, so opening the store logs a
+    /// warning.
+    ///
+    /// ```no_run
+    /// let store = weirgate::RedisStore::builder()
+    ///     .skip_verification(true)
+    ///     .open("rediss://:password@cache.example.com:6380")?;
+    /// # Ok::<(), weirgate::Error>(())
+    /// ```
     pub fn skip_verification(mut self, skip: bool) -> Self {
         self.tls.skips_verification = skip;
         self
     }
 
-    /// Whether the checks that wait for one node of a Cluster share a call, whatever their slots. That
-    /// takes less of the node's processor time.
+    /// Lets all checks that wait for one Cluster node share a call, whatever their hash slots. That
+    /// saves the node's CPU time.
     ///
-    /// It is off by default, since such a call does not declare its keys, and Redis does not promise to
-    /// run it. If a node rejects one, as it does while a slot moves, nothing has been written, and the
-    /// checks are sent in the usual way.
+    /// This is off by default, since such a call does not declare its keys, and Redis does not
+    /// promise to run it. If a node rejects one, as it does while a slot migrates, nothing has been
+    /// written, and the checks are sent again in the usual way.
+    ///
+    /// ```no_run
+    /// let store = weirgate::RedisStore::builder()
+    ///     .across_slots(true)
+    ///     .open("redis+cluster://10.0.0.1:6379,10.0.0.2:6379")?;
+    /// # Ok::<(), weirgate::Error>(())
+    /// ```
     pub fn across_slots(self, across_slots: bool) -> Self {
         Self { across_slots, ..self }
     }
 
-    /// How many checks may wait for Redis at once: 50,000 by default. Further ones are refused as
-    /// [overloaded](crate::Reason::Overloaded).
+    /// Sets how many checks may wait for Redis at once: 50,000 by default. Further checks are
+    /// refused as [overloaded](crate::Reason::Overloaded).
+    ///
+    /// ```no_run
+    /// let store = weirgate::RedisStore::builder()
+    ///     .max_queued(1000)
+    ///     .open("redis://127.0.0.1:6379")?;
+    /// # Ok::<(), weirgate::Error>(())
+    /// ```
     pub fn max_queued(self, max_queued: usize) -> Self {
         Self { max_queued: max_queued.max(1), ..self }
     }
 
-    /// Whether a refusal may answer identical checks until its wait ends, for at most a second,
-    /// without asking Redis. It does by default. Without it, a reset or refund on another instance
-    /// shows at once, and a flood reaches Redis.
+    /// Turns the deny cache on or off. It is on by default: a refusal is reused for identical
+    /// checks until its wait ends, for at most a second. Without the cache, another instance's
+    /// reset or refund shows at once, but every check of a flood reaches Redis.
+    ///
+    /// ```no_run
+    /// let store = weirgate::RedisStore::builder()
+    ///     .remember_refusals(false)
+    ///     .open("redis://127.0.0.1:6379")?;
+    /// # Ok::<(), weirgate::Error>(())
+    /// ```
     pub fn remember_refusals(self, remember_refusals: bool) -> Self {
         Self { remember_refusals, ..self }
     }
 
     /// Reads the time from a [`ManualClock`](crate::ManualClock) in place of Redis's, for tests.
+    ///
+    /// ```no_run
+    /// use std::time::Duration;
+    /// use weirgate::{Limiter, ManualClock, RedisStore};
+    ///
+    /// let clock = ManualClock::new();
+    /// let store = RedisStore::builder().clock(clock.clone()).open("redis://127.0.0.1:6379")?;
+    /// let limiter = Limiter::new("api", "1/1m".parse()?).with_store(store);
+    /// assert!(limiter.check("alice").wait().is_allowed());
+    /// clock.advance(Duration::from_secs(60));
+    /// assert!(limiter.check("alice").wait().is_allowed());
+    /// # Ok::<(), weirgate::Error>(())
+    /// ```
     pub fn clock(self, clock: impl Into<Clock>) -> Self {
         Self { clock: clock.into(), ..self }
     }
 
-    /// Finds the errors that [`open`](Self::open) would, without connecting.
+    /// Returns the errors that [`open`](Self::open) would, without connecting.
+    #[doc(hidden)]
     pub fn validate(&self, url: impl AsRef<str>) -> Result<(), Error> {
         self.config(url.as_ref()).map(drop)
     }
 
-    /// Tries the set-up out: it reaches each server, and runs the script there on a key of its own. The
-    /// report has the version, topology, round trip, missing rights and eviction policy, and says what
-    /// to change. `weirgate check FILE --connect` prints it.
+    /// Tests the deployment: connects to each server, and runs the script there on a throwaway key.
+    /// The report has the version, topology, round trip, missing permissions and eviction policy,
+    /// and says what to change. `weirgate check FILE --connect` prints the same report.
     ///
     /// ```no_run
     /// let diagnosis = weirgate::RedisStore::builder().diagnose("redis://127.0.0.1")?.wait();
@@ -148,7 +212,8 @@ impl RedisStoreBuilder {
     ///
     /// # Errors
     ///
-    /// As for [`open`](Self::open). A server that cannot be reached is a finding.
+    /// The same as for [`open`](Self::open). An unreachable server is a problem in the report, and
+    /// not an error.
     pub fn diagnose(&self, url: impl AsRef<str>) -> Result<Pending<Diagnosis>, Error> {
         let config = Arc::new(self.config(url.as_ref())?);
         let (sender, diagnosis) = oneshot::channel();
@@ -158,7 +223,9 @@ impl RedisStoreBuilder {
         };
         spawn_thread(THREAD_NAME, work)?;
         Ok(Pending::later(async move {
-            diagnosis.await.unwrap_or_else(|_| Diagnosis::failed(&config, "the trial broke off"))
+            diagnosis
+                .await
+                .unwrap_or_else(|_| Diagnosis::failed(&config, "the diagnosis was interrupted"))
         }))
     }
 
@@ -181,12 +248,12 @@ impl RedisStoreBuilder {
         })
     }
 
-    /// Makes the store, and starts to connect.
+    /// Opens the store, and starts to connect in the background.
     ///
     /// # Errors
     ///
-    /// If the URL is malformed, a file cannot be read, a TLS setting has no effect, the prefix has a
-    /// brace, or the timeout is not from 1 ms to an hour. A server that cannot be reached is no error.
+    /// If the URL is malformed, a file cannot be read, a TLS setting has no effect, the prefix has
+    /// a brace, or the timeout is not from 1 ms to an hour. An unreachable server is not an error.
     pub fn open(self, url: impl AsRef<str>) -> Result<RedisStore, Error> {
         let config = self.config(url.as_ref())?;
         if config.connector.skips_verification() {

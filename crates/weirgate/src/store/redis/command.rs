@@ -1,4 +1,4 @@
-//! A call's jobs, as the arguments that main.lua describes.
+//! Encoding a call's jobs as the arguments that main.lua describes.
 
 use std::collections::HashMap;
 
@@ -9,9 +9,9 @@ use super::script::{self, Argument};
 use crate::store::Entry;
 use crate::store::remote::{Job, Target};
 
-/// The repeats of a shadow, as in counters.lua.
+/// The repeat count that marks a shadow, as in counters.lua.
 const SHADOW: u8 = 0;
-/// The places in `ARGV[1]` of the numbers that say where the time and the undeclared keys are.
+/// The offsets in `ARGV[1]` of the bytes that point to the time and to the undeclared keys.
 const TIME_AT: usize = 2;
 const KEYS_AT: usize = 3;
 
@@ -55,7 +55,7 @@ pub(super) fn encode(jobs: &[Box<Job>], encoding: Encoding) -> (Cmd, Folds) {
         folds.push(step.fold);
     }
 
-    // From `ARGV[2]` on.
+    // The arguments from `ARGV[2]` on.
     let mut arguments: SmallVec<[Argument; 3]> = SmallVec::new();
     if !others.is_empty() {
         arguments.push(Argument::new());
@@ -109,7 +109,7 @@ fn next_index(arguments: &[Argument]) -> u8 {
     arguments.len() as u8 + 2
 }
 
-/// The place in `ARGV` of these terms. They are added if they are new.
+/// The index of `terms` in `ARGV`, where they are added if they are new.
 fn index_of(terms: Argument, arguments: &mut SmallVec<[Argument; 3]>) -> u8 {
     let known = (1..arguments.len()).find(|&at| arguments[at] == terms);
     let index = next_index(&arguments[..known.unwrap_or(arguments.len())]);
@@ -129,21 +129,21 @@ type Steps = SmallVec<[Step; 1]>;
 
 struct Step {
     fold: Fold,
-    /// For each target of its jobs, a place in the plan's keys.
+    /// For each target of the fold's jobs, an index into the plan's keys.
     keys: SmallVec<[usize; 2]>,
 }
 
 struct PlannedKey<'a> {
     name: &'a str,
-    /// How many steps have it, and which was the last.
+    /// How many steps use the key, and which was the last.
     steps: usize,
     last_step: usize,
-    /// Its place in `KEYS`, once it has one.
+    /// The key's index in `KEYS`, once it has one.
     number: Option<u8>,
 }
 
 impl<'a> Plan<'a> {
-    /// A job joins an identical one if no other has come between them on any of their keys.
+    /// A job is folded into an identical one if no other job has used any of their keys in between.
     fn of(jobs: &'a [Box<Job>]) -> Self {
         let mut plan = Self { steps: Steps::new(), keys: SmallVec::new() };
         // The keys of one job all differ, so a lone job needs no table.

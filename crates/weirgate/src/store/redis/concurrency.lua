@@ -1,14 +1,14 @@
--- The leases of a quota in flight, as in src/algorithm/places.rs. script.rs makes this file the body of a
+-- The leases of a concurrency limit, as in src/algorithm/slots.rs. script.rs makes this file the body of a
 -- function, which counters.lua calls only if a job needs it.
 --
--- A counter has them in `leases`, in the order of their ends. Each is its end and its holder.
+-- A counter has its leases in `leases`, in the order of their ends. Each is an end and a holder.
 
 local now, get7, put7 = ...
 local sub = string.sub
 
 local NUMBER, LEASE, MAX_SLOTS = 7, 14, 10000
 
--- Returns false if they are not ours. The value starts with its letter.
+-- Returns false if the value is malformed. It starts with its letter.
 local function parse(counter, value)
   if #value % LEASE ~= 1 then return false end
   local last = #value - LEASE + 1
@@ -36,7 +36,7 @@ local function take(counter, holder, length)
   counter.used, counter.changed = counter.used + 1, true
 end
 
--- Returns whether the holder had a place.
+-- Returns whether the holder had a slot.
 local function release(counter, holder)
   local leases, at = counter.leases, 0
   repeat

@@ -1,4 +1,4 @@
-//! What all parts of one store share.
+//! The settings that all parts of one store share.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -18,6 +18,7 @@ pub(super) struct Config {
     pub deny_cache: Option<Arc<DenyCache>>,
     /// Whether a call to a Cluster node may take keys of several slots.
     pub across_slots: bool,
+    /// Whether the single endpoint routes by key, as a sharding proxy does.
     pub has_hidden_shards: AtomicBool,
 }
 
@@ -31,7 +32,7 @@ impl Config {
         self.is_cluster() || self.has_hidden_shards.load(Relaxed)
     }
 
-    /// The one endpoint of the URL has turned out to stand for several servers.
+    /// Notes that the URL's single endpoint is a proxy for several servers.
     pub fn found_hidden_shards(&self) {
         if !self.is_cluster() && !self.has_hidden_shards.swap(true, Relaxed) {
             tracing::info!(

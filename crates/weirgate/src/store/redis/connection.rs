@@ -59,7 +59,7 @@ impl Connection for RedisConnection {
             stream,
             requests: VecDeque::new(),
             has_struct,
-            // Providers that charge by the command do not count this one.
+            // Providers that charge by the command do not count `PING`.
             ping_command: "PING",
             declares_keys_until: None,
         };
@@ -99,6 +99,7 @@ impl Connection for RedisConnection {
     }
 
     fn poll_reply(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Self::Reply>, BoxError>> {
+        // Here, since `is_sharded` may run on a thread whose runtime has another clock.
         self.declares_keys_until.take_if(|until| *until <= Instant::now());
         let reply = ready!(self.stream.poll_reply(cx))?;
         Poll::Ready(match (self.requests.pop_front(), reply) {

@@ -14,7 +14,7 @@ use crate::store::remote::{Address, BoxError, Progress};
 
 pub(super) struct Connector {
     pub url: Url,
-    /// How long Redis may take to answer.
+    /// How long Redis may take over each reply.
     pub timeout: Duration,
     tls: Option<Tls>,
     /// Replaces the operating system's sockets.
@@ -79,7 +79,7 @@ impl Connector {
         Ok(stream)
     }
 
-    /// A step may take several round trips, so it gets longer than a check.
+    /// The timeout for one step of a handshake, which may take several round trips.
     pub fn step_timeout(&self) -> Duration {
         (2 * self.timeout).max(Duration::from_millis(1500))
     }

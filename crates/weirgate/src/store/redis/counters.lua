@@ -4,8 +4,8 @@
 local now, is_injected, generation, values, reply = ...
 local byte, char, sub, fmod = string.byte, string.char, string.sub, math.fmod
 
--- What is done to a counter, as in script.rs. The first three are questions. REFUSE is that of a cost
--- that can never pass. RENEW and REVIVE are for places, which REFUND releases.
+-- The actions, as in script.rs. The first three only ask whether there is room. REFUSE is for a
+-- cost that can never pass. RENEW and REVIVE are for concurrency slots, which REFUND releases.
 local CHECK, PEEK, REFUSE, SPEND, REFUND, RESET, RENEW, REVIVE, CREDIT = 1, 2, 3, 4, 5, 6, 7, 8, 9
 
 -- The first byte of a stored value: the letters s, f, b and p. A calendar's window is a fixed one here.
@@ -20,7 +20,7 @@ local EXACT = 128
 
 local MAX_UNITS, MAX_PERIOD, GENERATIONS = 1e12, 31622400e6, 65536
 
--- Where a value has what, and how long it is.
+-- The offsets of a value's fields, and the lengths of values.
 local GENERATION_AT, ENDS_AT, USED_AT, NEWEST_AT, COUNT_AT = 2, 4, 11, 16, 21
 local FIXED_LENGTH, BUCKET_LENGTH = 15, 20
 -- A wide entry of a log has a zero, five bytes of units, and the seven of its end.
@@ -29,7 +29,7 @@ local WIDE, WIDE_END_AT = 13, 6
 -- Terms are an action, a kind, and numbers of NUMBER bytes: these for a window, and the next for a
 -- bucket, after COST. Those from MARK and HELD on are a refund's, and end with the generation of its mark.
 local TERMS_HEAD, NUMBER = 2, 7
--- Places have a window's, with the lease as the period, and then the holder, which is left as text.
+-- A concurrency limit has a window's numbers, with the lease as the period, and then the holder, which is left as text.
 local COST, LIMIT, PERIOD, MARK = 1, 2, 3, 4
 local COST_SLACK, CAPACITY, CAPACITY_SLACK, TICKS, HELD, HELD_SLACK, CHARGED_AT = 2, 3, 4, 5, 6, 7, 8
 
@@ -326,13 +326,14 @@ local function correct(counter, terms)
   end
 end
 
--- By key, those that a job has read; and by their place in ARGV, and their text.
+-- The counters that a job has read, by key; and the parsed terms, by their index in ARGV and by
+-- their text.
 local counters, all_terms = {}, {}
 
 local function read_terms(index)
   local text = ARGV[index]
   local action, kind = byte(text, 1, TERMS_HEAD)
-  -- Without its holder, a place has the terms of many others.
+  -- Without its holder, a concurrency slot has the terms of many others.
   if kind == CONCURRENCY then text = sub(text, 1, -NUMBER - 1) end
   local terms = all_terms[text]
   if not terms then
@@ -346,7 +347,7 @@ local function read_terms(index)
 end
 
 -- Does a job whose entries are at these positions, and returns for how many repeats there was room. It
--- adds that to the reply, and then for each counter the numbers of a `Level` in level.rs.
+-- adds that to the reply, and then for each counter the numbers of a `Snapshot` in snapshot.rs.
 local function run(jobs, from, to, repeats)
   local admitted = repeats
   for position = from, to, 2 do
@@ -403,7 +404,7 @@ local function run(jobs, from, to, repeats)
   return admitted
 end
 
--- A job has the number of its entries, its repeats, and for each entry a key and the place of its terms.
+-- A job has the number of its entries, its repeats, and for each entry a key and the index of its terms.
 -- One whose repeats are SHADOW runs as often as the last job of another kind was admitted.
 local function run_all(jobs)
   local SHADOW = 0
@@ -419,7 +420,8 @@ local function run_all(jobs)
   end
 end
 
--- A usual job that the short path has left. Its terms take the place of ARGV[1], where no others are.
+-- Runs a fast job that the fast path could not decide. Its terms use index 1, which no other terms
+-- have.
 local function check(key, cost, limit, period)
   all_terms[1] = { cost, limit, period, action = CHECK, kind = SLIDING }
   run(char(key, 1), 1, 1, 1)

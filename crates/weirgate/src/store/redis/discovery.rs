@@ -22,7 +22,7 @@ const SENTINEL_LAG: Duration = Duration::from_secs(5);
 /// The last layout that was found, or why none has been. `None` until the first report.
 type Latest = Option<Result<Layout, String>>;
 
-/// The layout, for those who have connections of their own.
+/// The latest layout, for the registry, which has connections of its own.
 #[derive(Clone)]
 pub(super) struct Directory {
     layout: watch::Receiver<Latest>,
@@ -30,7 +30,7 @@ pub(super) struct Directory {
 }
 
 impl Directory {
-    /// The primary that has this slot.
+    /// The primary that owns `slot`.
     pub async fn owner(&mut self, slot: u16) -> Result<Address, BoxError> {
         let latest = self.layout.wait_for(Option::is_some).await?.clone();
         let mut shards = latest.unwrap_or(Ok(Layout::new()))?.into_iter();
@@ -70,7 +70,8 @@ async fn poll_layout(
         Topology::Single => {
             return report(LayoutEvent::Found(vec![Shard::whole(seeds[0].clone())]));
         }
-        // Cluster redirects us when something changes, but a demoted primary may go on answering.
+        // Cluster redirects clients after a change. Under Sentinel, a deposed primary may go on
+        // replying.
         Topology::Cluster => Duration::from_secs(5),
         Topology::Sentinel(_) => Duration::from_millis(400),
     };
@@ -96,7 +97,7 @@ async fn poll_layout(
             Err(error) => report(LayoutEvent::Failed(error.to_string())),
         }
         tokio::time::sleep(Duration::from_millis(100)).await;
-        // While trouble lasts, ask others too: our informant may be cut off from the rest.
+        // While errors last, switch sources now and then: this one may be cut off from the rest.
         if tokio::time::timeout(interval, refresh.notified()).await.is_ok() && round % 4 == 0 {
             source = None;
         }
@@ -111,7 +112,8 @@ struct PrimaryHistory {
 }
 
 impl PrimaryHistory {
-    /// The old primary takes writes until it is told, and they are lost, so we do not go back at once.
+    /// Whether to follow a sentinel to `named`. A deposed primary takes writes and then loses them,
+    /// so a lagging sentinel must not lead back to it.
     fn accepts(&mut self, named: &Address, now: Instant) -> bool {
         if self
             .previous
@@ -127,7 +129,7 @@ impl PrimaryHistory {
     }
 }
 
-/// Asks the server that answered last, or else several at once.
+/// Queries the server that replied last, or else several candidates at once.
 async fn fetch_layout(
     connector: &Connector,
     source: &mut Option<(Address, RespStream)>,
@@ -159,7 +161,7 @@ pub(super) fn login(connector: &Connector) -> &Login {
     if url.topology == Topology::Cluster { &url.login } else { &url.sentinel_login }
 }
 
-/// The layout has at least one shard.
+/// Returns a layout with at least one shard.
 pub(super) async fn query(
     connector: &Connector,
     queried: &Address,
@@ -211,10 +213,10 @@ pub(super) fn redirection(error: &str, queried: &Address) -> Option<Address> {
     announced(host, port.parse().ok()?, queried)
 }
 
-/// What a node announces that is told to give its host name, and has none.
+/// The host that a node announces if it is set to give its host name and has none.
 const UNKNOWN_HOST: &str = "?";
 
-/// A node that names no host means the one that we asked.
+/// A node that announces no host is on the host that was queried.
 fn announced(host: &str, port: u16, queried: &Address) -> Option<Address> {
     let host = if ["", UNKNOWN_HOST].contains(&host) { queried.host()? } else { host };
     Some(Address::Tcp { host: host.into(), port })

@@ -10,9 +10,9 @@ pub(super) enum ErrorKind {
     TryAgain,
     /// The call's keys are on several shards.
     CrossSlot,
-    /// The server is a replica, and its name may lead to the new primary by now.
+    /// The server is a replica, so its name may now lead to a new primary.
     Demoted,
-    /// Out of memory, or of a hosted plan's allowance. Clients can bring both about.
+    /// The server is out of memory, or a hosted plan is used up. Clients can cause both.
     Full,
     Other,
 }
@@ -41,7 +41,8 @@ impl ErrorKind {
     }
 }
 
-/// Whether a script that ends with this error has written nothing. A proxy's own error may come later.
+/// Whether a script that ends with this error has written nothing. A proxy's own error can come
+/// after a write.
 pub(super) fn precedes_writes(error: &str) -> bool {
     const CODES: [&str; 5] = ["LOADING", "CLUSTERDOWN", "MISCONF", "NOREPLICAS", "BUSY"];
     ErrorKind::of(error) == ErrorKind::Demoted || CODES.iter().any(|code| error.starts_with(code))
@@ -69,7 +70,7 @@ pub(super) fn is_misconfiguration(error: &str) -> bool {
     error == IS_CLUSTER || is_missing_permission(error)
 }
 
-/// Parts of errors in lower case, and the likely fix. The first that matches holds.
+/// Lower-case substrings of errors, and the likely fix. The first match wins.
 #[rustfmt::skip]
 const FIXES: &[(&[&str], &str)] = &[
     (&["this is a cluster node"], "start the URL with redis+cluster://, or rediss+cluster:// for TLS"),
@@ -119,7 +120,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn errors_are_told_apart_in_each_server_s_wording() {
+    fn errors_are_classified_in_each_server_s_wording() {
         for (error, kind) in [
             ("NOSCRIPT No matching script.", ErrorKind::NoScript),
             ("MOVED 3999 10.0.0.2:6379", ErrorKind::Moved),

@@ -36,9 +36,10 @@ pub(super) async fn connect(
         Topology::Sentinel(_) => {
             with_timeout(connector.timeout, confirm_primary(&mut handshake.stream)).await?;
         }
-        // Such a proxy sends a call to the server of its first key, and says nothing of the others.
+        // A sharding proxy sends a call to the server of its first key, and silently ignores where
+        // the other keys belong.
         Topology::Single if !config.is_sharded() => {
-            // Twice, since one error may have any cause.
+            // Probe twice, since a single error may have any cause.
             for _ in 0..2 {
                 let ask = async { Ok(handshake.stream.request(&probe::without_keys()).await) };
                 if !probe::is_routed_by_key(&with_timeout(connector.step_timeout(), ask).await?) {
@@ -54,8 +55,8 @@ pub(super) async fn connect(
     Ok(handshake)
 }
 
-/// A connection counts only once the server has answered on it within the deadline, and run the
-/// script. A reset is a write that leaves nothing behind, and that a full server takes too.
+/// Connects, and proves that the server replies in time and can run the script. The test is a
+/// reset: a write that leaves nothing behind, and that a full server accepts too.
 async fn run_script(
     config: &Config,
     address: &Address,

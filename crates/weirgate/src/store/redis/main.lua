@@ -1,17 +1,17 @@
--- Decides the jobs of one call atomically. command.rs writes the arguments, and reply.rs reads the answer.
+-- Decides the jobs of one call atomically. command.rs writes the arguments, and reply.rs reads the reply.
 -- The script keeps to integers below 2^53. docs/redis.md has the stored format.
 --
--- KEYS     the counters, each once. Those of the usual jobs come first
--- ARGV[1]  a head, and then the runs of usual jobs
+-- KEYS     the counters, each once. Those of the fast jobs come first
+-- ARGV[1]  a head, and then the runs of fast jobs
 -- ARGV[2]  the other jobs, if there are any
--- ARGV[3+] what these refer to by its place
+-- ARGV[3+] what these refer to by index
 --
--- The head has two bytes of generation, for the counters that this call creates. The third is the place
--- of the time in microseconds, or 0 for Redis's own. The fourth is the place from which the counters
+-- The head has two bytes of generation, for the counters that this call creates. The third is the index
+-- of the time in microseconds, or 0 for Redis's own. The fourth is the index from which the counters
 -- follow if they are not declared in KEYS, or 0.
 --
 -- The reply is the time, and then the numbers of each job. If a write fails, it is the error and that
--- reply. A usual job that is alone and admitted gets its counter's new value in place of all that.
+-- reply. A fast job that is alone and admitted gets its counter's new value in place of all that.
 
 local call, head = redis.call, ARGV[1]
 local HEAD = 4
@@ -38,10 +38,10 @@ end
 
 local reply, general, write_error
 
--- The short path, which the figures in docs/performance.md rest on. It is in line, since Redis would
--- make a function anew in each call. It alone needs `struct`, and a server without that gets no runs.
+-- The fast path, which the figures in docs/performance.md rest on. It is in line, since Redis would
+-- create a function again in each call. It alone needs `struct`, and a server without that gets no runs.
 --
--- A usual job is one check of one sliding window, with the small numbers of `is_usual` in script.rs, on a
+-- A fast job is one check of one sliding window, with the small numbers of `fits_fast_path` in script.rs, on a
 -- key that no other job has. A run says how many such jobs have the same terms. The path admits a check
 -- if the log is new, or else is live, has fewer than EXACT entries, all of them narrow, and has room.
 -- Then its one number is the units and the generation, negated. In any other case counters.lua decides.

@@ -1,4 +1,4 @@
-//! Calls on counters of our own, which show what a server will do with a check.
+//! Calls on throwaway counters, which show how a server will treat a check.
 
 use redis::{Cmd, Value};
 
@@ -16,7 +16,7 @@ pub(super) const NAME: &str = "probe";
 
 const QUOTA: Quota = Quota { limit: 1, burst: 1, period: 60_000_000, kind: Kind::Sliding };
 
-/// A job on a counter for each of `names`, which allows one check a minute.
+/// A job with one counter for each of `names`. Each counter allows one check a minute.
 pub(super) fn job(config: &Config, tag: &str, names: &[&str], operation: Operation) -> Box<Job> {
     let target = |name: &&str| Target {
         entry: Entry::new(NamedQuota::new((*name).into(), QUOTA), Key::from(tag), operation),
@@ -26,13 +26,13 @@ pub(super) fn job(config: &Config, tag: &str, names: &[&str], operation: Operati
     Job::new(names.iter().map(target).collect())
 }
 
-/// With the script's text, so that the server has it afterwards.
+/// A call with the script's text, so that the server caches the script.
 pub(super) fn load_script(job: Box<Job>) -> Cmd {
     command::encode(&[job], Encoding { with_script: true, ..Encoding::default() }).0
 }
 
-/// Whether the server can run the script's short path. Ask this first: to a command as long as the
-/// script, a server that wants a password only hangs up.
+/// Whether the server can run the script's fast path. Send this before the script: a server that
+/// wants a password hangs up on a command that long, without saying why.
 pub(super) async fn has_struct(stream: &mut RespStream, job: &Job) -> Result<bool, BoxError> {
     let command =
         redis::cmd("EVAL").arg(script::HAS_STRUCT).arg(1).arg(&job.targets[0].name).take();
@@ -42,7 +42,8 @@ pub(super) async fn has_struct(stream: &mut RespStream, job: &Job) -> Result<boo
     }
 }
 
-/// A proxy that routes by key has no server to send this to. It says so, or hangs up.
+/// A script call without keys. A proxy that routes by key has no server for it, so it replies with
+/// an error or hangs up.
 pub(super) fn without_keys() -> Cmd {
     redis::cmd("EVAL").arg("return 1").arg(0).take()
 }

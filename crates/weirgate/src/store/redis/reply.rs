@@ -1,4 +1,4 @@
-//! The script's reply, into readings.
+//! Decoding the script's reply into counter states.
 
 use std::ops::Range;
 
@@ -13,12 +13,12 @@ use crate::store::remote::{DenyCache, Job, Snapshot, Target};
 
 pub(super) const UNEXPECTED_REPLY: &str = "the reply is not one of our script's";
 
-/// What a call came to.
+/// The forms that the script's reply can take.
 pub(super) enum ScriptReply<'a> {
     Decided(&'a [Value]),
-    /// Its one job was admitted, and this is the counter's new value.
+    /// The call's only job was admitted, and this is the counter's new value.
     Admitted(&'a [u8]),
-    /// It was decided, and then a write failed with this error.
+    /// The call was decided, and then a write failed with this error.
     WriteFailed(String, &'a [Value]),
     /// The script did not run, or not as far as a write.
     Rejected(String),
@@ -41,7 +41,7 @@ impl<'a> ScriptReply<'a> {
     }
 }
 
-/// The numbers that the script would have given in place of this `value` of the job's sliding window.
+/// Expands an [`Admitted`](ScriptReply::Admitted) reply into the numbers of a `Decided` one.
 pub(super) fn numbers_of(job: &Job, value: &[u8]) -> Option<[Value; 2]> {
     let field = |at: Range<usize>| {
         let bytes = value.get(at).filter(|_| value[0] == b's')?;
@@ -84,18 +84,18 @@ pub(super) fn decode(
     Some(())
 }
 
-/// What came of the counters of a fold that are charged all or not at all.
+/// The result for one group of a fold: the counters that are charged together or not at all.
 struct GroupResult {
     repeats: u64,
-    /// For so many of the repeats there was room.
+    /// How many of the repeats were admitted.
     admitted: u64,
     snapshots: SmallVec<[Snapshot; 2]>,
 }
 
 impl GroupResult {
-    /// Takes its numbers from the start of `numbers`.
+    /// Takes the group's numbers from the start of `numbers`.
     fn take(numbers: &mut &[Value], group: &[Target], repeats: u64) -> Option<Self> {
-        // The script's short path answers with one negative number.
+        // The script's fast path replies with one negative number.
         if let (packed @ ..0, [target]) = (integer(numbers.first()?)?, group) {
             numbers.split_off_first();
             let packed = packed.unsigned_abs();
@@ -122,7 +122,7 @@ impl GroupResult {
         Some(Self { repeats, admitted, snapshots })
     }
 
-    /// Adds what the counters showed to the repeat that had this `repeat`, from 1.
+    /// Adds the states that the counters had at this `repeat`, counted from 1.
     fn add_states(&self, group: &[Target], repeat: u64, now: u64, states: &mut CounterStates) {
         for (target, snapshot) in group.iter().zip(&self.snapshots) {
             let prepared = &target.entry.named.prepared;
@@ -140,7 +140,7 @@ impl GroupResult {
         }
     }
 
-    /// `group` is that of the last of the repeats.
+    /// `group` must come from the fold's last job, whose stamps are the newest.
     fn record(&self, deny_cache: &DenyCache, group: &[Target]) {
         let was_refused = self.admitted < self.repeats;
         for (target, &snapshot) in group.iter().zip(&self.snapshots) {

@@ -1,4 +1,4 @@
-//! An open connection: commands go out, and replies come back in their order.
+//! A stream that speaks RESP: commands go out, and replies come back in their order.
 
 use std::future::poll_fn;
 use std::io::{self, ErrorKind, Read};
@@ -14,7 +14,7 @@ pub(super) trait Stream: AsyncRead + AsyncWrite + Unpin + Send {}
 
 impl<S: AsyncRead + AsyncWrite + Unpin + Send> Stream for S {}
 
-/// It has no task of its own, so whichever thread holds it can write without waking another.
+/// The stream has no task of its own, so any thread can write to it without waking another.
 pub(super) struct RespStream {
     stream: Box<dyn Stream>,
     parser: Parser,
@@ -26,7 +26,7 @@ impl RespStream {
         Self { stream: Box::new(stream), parser: Parser::new(), unsent: Vec::new() }
     }
 
-    /// It leaves with the next [`poll_flush`](Self::poll_flush).
+    /// Buffers a command until the next [`poll_flush`](Self::poll_flush).
     pub fn queue(&mut self, command: &Cmd) {
         command.write_packed_command(&mut self.unsent);
     }
@@ -42,7 +42,7 @@ impl RespStream {
         Pin::new(&mut self.stream).poll_flush(cx)
     }
 
-    /// An error reply is a value. An error here ends the connection.
+    /// An error reply is a `Value`. An `Err` means that the connection is unusable.
     pub fn poll_reply(&mut self, cx: &mut Context<'_>) -> Poll<Result<Value, BoxError>> {
         let mut reader = Reader { stream: &mut *self.stream, cx, stop: None };
         let parsed = self.parser.parse_value(&mut reader);
@@ -54,17 +54,18 @@ impl RespStream {
         }
     }
 
-    /// Whether a connection on which no reply is due can still be used, as far as is known.
+    /// Whether an idle connection is still open, as far as is known.
     pub fn is_open(&mut self) -> bool {
         self.poll_reply(&mut Context::from_waker(Waker::noop())).is_pending()
     }
 
-    /// Sends all the commands at once.
+    /// Sends the commands as one pipeline.
     pub async fn request_all(&mut self, commands: &[Cmd]) -> Result<Vec<Value>, BoxError> {
         commands.iter().for_each(|command| self.queue(command));
         let written = poll_fn(|cx| self.poll_flush(cx)).await;
         let mut replies = Vec::new();
-        // A server that hangs up may have said why, so reading goes before the error of a write.
+        // A server that hangs up may have said why, so a read error takes precedence over a write
+        // error.
         for _ in commands {
             replies.push(poll_fn(|cx| self.poll_reply(cx)).await?);
         }
@@ -76,7 +77,7 @@ impl RespStream {
         Ok(self.request_all(std::slice::from_ref(command)).await?.remove(0))
     }
 
-    /// An error reply is an error here too.
+    /// Like [`request`](Self::request), but an error reply becomes an `Err`.
     pub async fn query(&mut self, command: &Cmd) -> Result<Value, BoxError> {
         match self.request(command).await? {
             Value::ServerError(error) => Err(error_text(&error).into()),
@@ -85,16 +86,16 @@ impl RespStream {
     }
 }
 
-/// In the server's own words.
+/// The error as the server wrote it.
 pub(super) fn error_text(error: &ServerError) -> String {
     format!("{} {}", error.code(), error.details().unwrap_or_default())
 }
 
-/// Gives the parser what has arrived. The parser keeps its place when it is stopped.
+/// Gives the parser the bytes that have arrived. The parser resumes where it was stopped.
 struct Reader<'a, 'b> {
     stream: &'a mut dyn Stream,
     cx: &'a mut Context<'b>,
-    /// Why there is nothing more: not yet, or never again.
+    /// Why reading stopped: no bytes yet, or an error.
     stop: Option<Poll<BoxError>>,
 }
 

@@ -1,4 +1,4 @@
-//! The script, and how it is told what to do to a counter.
+//! The Lua script, and the encoding of an operation for it.
 
 use std::sync::LazyLock;
 
@@ -39,11 +39,11 @@ enum Action {
 
 pub(super) type Argument = SmallVec<[u8; 72]>;
 
-/// Gives 1 if the server has `struct`, with all that the short path needs of it.
+/// A script that returns 1 if the server's `struct` library has all that the fast path needs.
 pub(super) const HAS_STRUCT: &str = "local number, text = struct.unpack('>I7s', \
     struct.pack('>I7c0B', 2 ^ 52 + 1, 'ok', 0)) return number == 2 ^ 52 + 1 and text == 'ok' and 1";
 
-/// Whether the short path can take the entry, if it is alone in its job.
+/// Whether the fast path can take the entry, if it is the only one in its job.
 pub(super) fn fits_fast_path(entry: &Entry) -> bool {
     let quota = entry.quota();
     matches!(entry.operation, Operation::Check(cost @ 1..256) if cost <= quota.limit)
@@ -52,7 +52,7 @@ pub(super) fn fits_fast_path(entry: &Entry) -> bool {
         && quota.period < 1 << 40
 }
 
-/// Adds a run of so many usual jobs, which all have the cost and the quota of this entry.
+/// Adds a run of `jobs` fast-path jobs, which all have the cost and the quota of `entry`.
 pub(super) fn add_run(head: &mut Argument, jobs: usize, entry: &Entry, is_clock_injected: bool) {
     let quota = entry.quota();
     head.extend([jobs as u8, entry.operation.asked().unwrap_or(0) as u8]);
@@ -68,8 +68,8 @@ pub(super) fn decimal(number: u64) -> Argument {
     itoa::Buffer::new().format(number).as_bytes().into()
 }
 
-/// What the script needs to know of an entry, with all the dividing done: an action, the algorithm's
-/// letter, and then numbers of 7 bytes. The Lua files name them.
+/// Encodes an entry, with all divisions done: an action, the algorithm's letter, and then numbers
+/// of 7 bytes. The Lua files name those numbers.
 pub(super) fn terms(entry: &Entry) -> Argument {
     let quota = entry.quota();
     let rate = &entry.named.prepared.rate;

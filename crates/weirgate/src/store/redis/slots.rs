@@ -1,4 +1,4 @@
-//! Cluster's slots. A key's name has a tag in braces, and that alone chooses its slot.
+//! Cluster's hash slots. A key's name has a tag in braces, which alone chooses the slot.
 
 use crate::store::remote::Slots;
 
@@ -14,7 +14,7 @@ pub(super) fn slot_of_key(name: &str) -> u16 {
     slot_of(tag.map_or(name, |(tag, _)| tag).as_bytes())
 }
 
-/// A random tag in one of the slots, which no client has.
+/// A random tag in one of `slots`, so that no client's counter has it.
 pub(super) fn unused_tag(slots: &Slots) -> String {
     let mut tags = std::iter::repeat_with(|| format!("{:x}", fastrand::u64(..)));
     tags.find(|tag| slots.is_empty() || slots.contains(&slot_of(tag.as_bytes())))

@@ -12,8 +12,8 @@ use crate::store::remote::{Client, Job, Settings};
 use crate::store::{Batch, Registry, Reply, Scope, Store, StoreError};
 use crate::{Clock, Key};
 
-/// Counters in Redis or Valkey, so that every instance shares one exact limit. A cheap handle:
-/// clones share the connections.
+/// A store in Redis or Valkey, so that every instance shares one exact limit. It is cheap to clone,
+/// and clones share the connections.
 ///
 /// ```
 /// use weirgate::{Limiter, RedisStore};
@@ -41,8 +41,8 @@ use crate::{Clock, Key};
 /// | `family=4`, `family=6` | uses only such addresses of the host; `0` is both |
 /// | `protocol=2`, `protocol=3` | nothing: the store speaks RESP2, as every server does |
 ///
-/// The store runs on a thread of its own, so it serves any runtime or none. It connects, and
-/// reconnects, in the background. `Display` shows the URL without its passwords.
+/// The store does its I/O on a thread of its own, so it works with any runtime or none. It connects
+/// and reconnects in the background. `Display` shows the URL without its passwords.
 #[derive(Clone)]
 pub struct RedisStore(Arc<Shared>);
 

@@ -1,4 +1,4 @@
-//! Whom a connection trusts, and who it says that it is.
+//! TLS: verifying the server, and the client's certificate.
 
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
@@ -41,7 +41,7 @@ pub(super) struct Tls {
 #[derive(Debug)]
 struct Trust {
     authorities: Arc<WebPkiServerVerifier>,
-    /// Those of the CA file. A server may present one of them as its own.
+    /// The certificates in the CA file. A server may present one of them as its own.
     certificates: Vec<CertificateDer<'static>>,
 }
 
@@ -66,7 +66,7 @@ impl Tls {
             return Err(Error::new("a CA file has no effect if verification is skipped; drop one"));
         }
 
-        // Named here, so that it does not matter which providers the application compiles in.
+        // The provider is explicit, so it does not matter which ones the application compiles in.
         #[allow(deprecated, reason = "ring builds quickly, and with only a C compiler")]
         let provider = Arc::new(rustls::crypto::ring::default_provider());
         let ca_file = settings.ca_file.as_deref();
@@ -103,7 +103,7 @@ impl Tls {
         socket: TcpStream,
     ) -> Result<TlsStream<TcpStream>, BoxError> {
         let own_name = ServerName::try_from(host.to_owned())?;
-        // Cluster and Sentinel announce addresses, for which a provider's certificate is not made.
+        // Cluster and Sentinel announce IP addresses, which a provider's certificate does not list.
         let mut names = match own_name {
             ServerName::IpAddress(_) => self.url_names.clone(),
             _ => Vec::new(),
@@ -194,8 +194,8 @@ impl ServerCertVerifier for Verifier {
             trust.authorities.verify_server_cert(certificate, intermediates, name, ocsp, now)
         };
         let Err(error) = verify(first_name) else { return Ok(ServerCertVerified::assertion()) };
-        // `openssl req -x509` marks a certificate as an authority's, and gives it no host names. The
-        // operator has named this very one, so only its dates are left to judge.
+        // `openssl req -x509` marks a certificate as a CA, and gives it no host names. The operator
+        // has pinned this certificate, so only its dates are checked.
         let is_named = trust.certificates.contains(certificate) && !is_out_of_date(&error);
         if is_named || self.names.iter().skip(1).any(|name| verify(name).is_ok()) {
             Ok(ServerCertVerified::assertion())

@@ -15,7 +15,7 @@ pub(super) enum Severity {
     Problem,
 }
 
-/// What is known of the store as a whole, or of one server.
+/// The findings about the whole store, or about one server.
 #[derive(Clone, Debug)]
 pub(super) struct Section {
     title: String,
@@ -39,7 +39,7 @@ impl Section {
         self.notes.push((label, text.to_string()));
     }
 
-    /// An error, with the fix that is likely for it.
+    /// Adds an error, with its likely fix.
     pub fn error(&mut self, severity: Severity, cause: impl Display) {
         let cause = cause.to_string();
         let fix = error::likely_fix(&cause).map(str::to_owned);
@@ -64,7 +64,7 @@ impl Section {
         self.findings.iter().any(|finding| finding.severity == Severity::Problem)
     }
 
-    /// Only an error can echo a password.
+    /// Removes passwords from the errors, where a server may have echoed them.
     pub fn redact(&mut self, url: &Url) {
         for finding in &mut self.findings {
             finding.cause = url.redact(&finding.cause);
@@ -74,7 +74,7 @@ impl Section {
 
 impl Display for Section {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        // Much of the text is a server's, and it goes to a terminal.
+        // Much of the text comes from a server and goes to a terminal, so strip control characters.
         let plain = |text: &str| text.replace(char::is_control, " ");
         writeln!(f, "{}", plain(&self.title))?;
         let mut line = |label: &str, text: &str| writeln!(f, "  {label:<12}{}", plain(text));

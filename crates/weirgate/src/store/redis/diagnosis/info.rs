@@ -1,11 +1,11 @@
-//! What `INFO` says of a server. Limits do not need it, and many providers hold it back.
+//! What `INFO` says about a server. Limits do not need the command, and many providers block it.
 
 use redis::InfoDict;
 
 use super::findings::{Section, Severity};
 use super::test_connection::TestConnection;
 
-/// A look-alike gives its own version beside that of the Redis which it follows.
+/// A compatible server reports its own version beside a Redis version, so Redis comes last.
 const PRODUCTS: [(&str, &str); 4] = [
     ("Valkey", "valkey_version"),
     ("Dragonfly", "dragonfly_version"),
@@ -15,7 +15,7 @@ const PRODUCTS: [(&str, &str); 4] = [
 
 const NO_EVICTION: &str = "noeviction";
 
-/// A proxy may hang up on it, so nothing else can follow.
+/// Takes the connection, since a proxy may hang up on `INFO`.
 pub(super) async fn report(mut connection: TestConnection<'_>, section: &mut Section) {
     let reply = connection.request(redis::cmd("INFO")).await.ok();
     let Some(info) = reply.and_then(|reply| redis::from_redis_value::<InfoDict>(reply).ok()) else {
@@ -55,7 +55,7 @@ pub(super) async fn report(mut connection: TestConnection<'_>, section: &mut Sec
     }
 }
 
-/// For a server without an append-only file.
+/// Reports the persistence of a server that has no append-only file.
 async fn report_snapshots(mut connection: TestConnection<'_>, section: &mut Section) {
     let reply = connection.request(redis::cmd("CONFIG").arg("GET").arg("save").take()).await.ok();
     match reply.and_then(|reply| redis::from_redis_value::<(String, String)>(reply).ok()) {

@@ -1,4 +1,4 @@
-//! Trying a set-up out, to say what must change before limits hold.
+//! Testing a deployment, to report what must change before limits hold.
 
 mod findings;
 mod info;
@@ -17,19 +17,34 @@ use super::slots::SLOTS;
 use super::url::Topology;
 use crate::store::remote::{Address, BoxError, Layout, Shard, UNSERVED};
 
-/// What [`diagnose`](super::RedisStoreBuilder::diagnose) has found. `Display` gives the report, which
-/// is for people to read, and has no password.
+/// The report of [`diagnose`](super::RedisStoreBuilder::diagnose). `Display` formats it for people,
+/// without passwords.
+///
+/// ```no_run
+/// let diagnosis = weirgate::RedisStore::builder().diagnose("redis://127.0.0.1")?.wait();
+/// println!("{diagnosis}");
+/// if !diagnosis.limits_hold() {
+///     std::process::exit(1);
+/// }
+/// # Ok::<(), weirgate::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct Diagnosis(Vec<Section>);
 
 impl Diagnosis {
-    /// Whether it has found no problem. A warning is none.
+    /// Whether the report has no problems. Warnings do not count.
     pub fn limits_hold(&self) -> bool {
         self.0.iter().all(|section| !section.has_problem())
     }
 
-    /// Makes it a problem if a server evicts keys or has no persistence, which is otherwise a warning. Use
-    /// it where there are bans, overrides or [long-term](crate::Quota::is_long_term) quotas to lose.
+    /// Turns the warnings about eviction and missing persistence into problems. Use this if there are
+    /// bans, overrides or [long-term](crate::Quota::is_long_term) quotas to lose.
+    ///
+    /// ```no_run
+    /// let diagnosis = weirgate::RedisStore::builder().diagnose("redis://127.0.0.1")?.wait();
+    /// assert!(diagnosis.require_durability().limits_hold(), "a restart would reset monthly quotas");
+    /// # Ok::<(), weirgate::Error>(())
+    /// ```
     #[must_use]
     pub fn require_durability(mut self) -> Self {
         self.0.iter_mut().for_each(Section::require_durability);
@@ -72,7 +87,7 @@ pub(super) async fn diagnose(config: &Config) -> Diagnosis {
     Diagnosis(sections)
 }
 
-/// Asks each server of the URL. The layout is empty if none knows it.
+/// Queries each server in the URL. The layout is empty if none of them knows it.
 async fn find_layout(config: &Config, store: &mut Section) -> Layout {
     let connector = &config.connector;
     let seeds = &connector.url.addresses;

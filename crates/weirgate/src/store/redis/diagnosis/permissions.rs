@@ -1,4 +1,4 @@
-//! Which of the rights that the store needs a user lacks.
+//! Finding the ACL permissions that the user lacks.
 
 use redis::{Cmd, Value, cmd};
 
@@ -10,8 +10,8 @@ use crate::store::redis::script;
 use crate::store::redis::url::Topology;
 use crate::store::remote::BoxError;
 
-/// The rights as `ACL SETUSER` takes them. Those of the script are tried only if it has been denied
-/// something, since a proxy may hang up on some of its commands.
+/// Returns the missing permissions as `ACL SETUSER` takes them. Set `includes_script` only if the
+/// script was denied, since a proxy may hang up on some of the script's commands.
 pub(super) async fn missing(
     connection: &mut TestConnection<'_>,
     includes_script: bool,
@@ -34,7 +34,7 @@ pub(super) async fn missing(
         Topology::Sentinel(_) => needed.push(("+role", cmd("ROLE"))),
     }
     let (permissions, commands): (Vec<&str>, Vec<Cmd>) = needed.into_iter().unzip();
-    // Without the format's version, so that the right holds for later ones.
+    // Leave the format's version out, so that the permission covers later versions.
     let prefix = connection.config.prefix.rsplitn(3, ':').last().unwrap_or_default().to_owned();
     let mut missing = Vec::new();
     for (permission, reply) in permissions.into_iter().zip(connection.request_all(&commands).await?)

@@ -1,4 +1,4 @@
-//! What is tried on one server.
+//! The tests that run on one server.
 
 use std::time::Duration;
 
@@ -15,7 +15,7 @@ use crate::store::redis::slots;
 use crate::store::redis::url::Topology;
 use crate::store::remote::{ALL_SLOTS, Address, BoxError, Shard};
 
-/// So many keys are all but sure to be on more than one shard, if there are several.
+/// This many random keys almost certainly reach more than one shard, if there are several.
 const SAMPLES: usize = 24;
 
 pub(super) async fn check_primary(config: &Config, shard: &Shard, section: &mut Section) {
@@ -38,7 +38,7 @@ pub(super) async fn check_primary(config: &Config, shard: &Shard, section: &mut 
     info::report(connection, section).await;
 }
 
-/// It matters only after a failover. Users are not replicated, so it may well lack ours.
+/// Checks the login on a replica, which matters after a failover. Redis does not replicate users.
 pub(super) async fn check_replica(config: &Config, address: &Address, section: &mut Section) {
     let mut connection = match TestConnection::open(config, address, &ALL_SLOTS).await {
         Ok(connection) => connection,
@@ -157,7 +157,8 @@ async fn try_routing(
     Ok(())
 }
 
-/// Puts one counter behind many first keys. Where those choose the server, it is counted on several.
+/// Checks one shared counter in many calls whose first keys differ. A proxy that ignores hash tags
+/// spreads those calls over its servers, and so admits more than one.
 async fn keeps_tags_together(connection: &mut TestConnection<'_>) -> Result<bool, BoxError> {
     let config = connection.config;
     let tag = connection.tag.clone();

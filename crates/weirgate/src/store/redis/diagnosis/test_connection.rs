@@ -1,4 +1,4 @@
-//! A connection on which the script is tried, with counters that no client has.
+//! A connection that runs the script on throwaway counters.
 
 use std::time::{Duration, Instant};
 
@@ -16,7 +16,7 @@ use crate::store::remote::{Address, BoxError, Job, Slots};
 
 pub(super) struct TestConnection<'a> {
     pub config: &'a Config,
-    /// Of our own counters.
+    /// The hash tag of the throwaway counters.
     pub tag: String,
     stream: RespStream,
     has_struct: bool,
@@ -29,7 +29,7 @@ pub(super) type Call = Vec<Box<Job>>;
 pub(super) type Admitted = Result<bool, String>;
 
 impl<'a> TestConnection<'a> {
-    /// `slots` are some that the server has.
+    /// Connects to the server that owns `slots`.
     pub async fn open(
         config: &'a Config,
         address: &Address,
@@ -51,7 +51,7 @@ impl<'a> TestConnection<'a> {
         probe::job(self.config, &self.tag, &[probe::NAME], operation)
     }
 
-    /// Long enough to say how far a server is that misses the deadline.
+    /// Long enough to measure the round trip of a server that misses the store's timeout.
     fn step_timeout(&self) -> Duration {
         self.config.connector.step_timeout().max(Duration::from_secs(3))
     }

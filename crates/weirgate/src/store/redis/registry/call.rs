@@ -11,11 +11,11 @@ use crate::store::registry::{
 use crate::store::remote::BoxError;
 
 const SCRIPT: &str = include_str!("registry.lua");
-/// It puts all the keys in one slot.
+/// The hash tag that puts all the registry's keys in one slot.
 pub(super) const TAG: &str = "registry";
 pub(super) const UNEXPECTED_REPLY: &str = "the reply is not one of our script's";
 
-/// A message there has the name of the hash that has changed.
+/// The channel on which the name of each changed hash is published.
 pub(super) fn channel(config: &Config) -> String {
     format!("{}{TAG}", config.prefix)
 }
@@ -38,7 +38,8 @@ pub(super) fn topic_of(change: &Change) -> Topic {
     }
 }
 
-/// The calls are few, so each has the script's text, and no server can lack it.
+/// Starts a command. Calls are rare, so each includes the script's text and needs no `NOSCRIPT`
+/// handling.
 fn start(config: &Config, topic: Topic, action: &str, cap: usize) -> Cmd {
     let hash = hash(config, topic);
     let keys = [format!("{hash}:changes"), format!("{hash}:expiries")];
@@ -53,14 +54,14 @@ pub(super) fn read(config: &Config, topic: Topic, after_version: u64) -> Cmd {
     start(config, topic, "read", 0).arg(after_version).take()
 }
 
-/// Something that Redis has lost.
+/// A record or a removal that Redis has lost.
 pub(super) enum Restoration {
     Record(Slot),
-    /// With the version of the removal.
+    /// A removal, with its version.
     Tombstone(Subject, u64),
 }
 
-/// The scan of a record that was made while Redis was away, and so is no loss of Redis's.
+/// The `scan` of a record that was made during an outage, and so does not count as lost.
 pub(super) const NEVER_STORED: u32 = u32::MAX;
 
 impl Restoration {
@@ -121,7 +122,7 @@ pub(super) fn write(config: &Config, change: &Change, cache: &RegistryCache) -> 
 }
 
 pub(super) struct Reply {
-    /// On Redis's clock.
+    /// The time by Redis's clock.
     pub now: u64,
     pub epoch: String,
     pub number: u64,
@@ -148,7 +149,7 @@ impl Reply {
         Ok(Self { now, epoch, number, rows })
     }
 
-    /// Whether the change has changed something.
+    /// Whether the change had an effect.
     pub fn outcome(&self, change: &Change) -> Result<bool, StoreError> {
         match (self.number, change) {
             (0 | 1, _) => Ok(self.number == 1),

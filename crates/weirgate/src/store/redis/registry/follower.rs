@@ -1,4 +1,4 @@
-//! The thread that makes changes in Redis, and keeps this process's copy up to date.
+//! The thread that writes changes to Redis, and keeps this process's cache up to date.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
@@ -20,17 +20,18 @@ use crate::store::remote::{BoxError, RECONNECT_INTERVAL};
 use crate::store::{Loss, StoreError};
 
 const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(2);
-/// How often it asks whether Redis has lost data.
+/// How often to check whether Redis has lost data.
 const LOSS_CHECK_INTERVAL: Duration = Duration::from_secs(10);
-/// While changes keep coming, they are read together, so often.
+/// The least time between two reads, so that a stream of changes is read in batches.
 const READ_INTERVAL: Duration = Duration::from_millis(50);
-/// A connection that is lost at the wrong moment looks like a refusal, so it takes so many.
+/// A connection lost at the wrong moment looks like a denial, so only this many in a row count.
 const CONFIRMED_DENIALS: u32 = 3;
-/// After a refusal that only the operator can end.
+/// The time between attempts after a denial, which only the operator can fix.
 const DENIED_RETRY_INTERVAL: Duration = Duration::from_secs(30);
-/// A ban that a full Redis has not taken cannot be lifted on another instance, so it lasts no longer.
+/// How long a ban lasts that a full Redis has rejected. It is short, since no other instance can
+/// lift it.
 const LOCAL_BAN_MICROS: u64 = 60_000_000;
-/// So many writes share a round trip.
+/// The most writes that share a round trip.
 const MAX_PIPELINED_WRITES: usize = 64;
 const FIX: &str = "bans and overrides need a server with publish and subscribe, and a user with the \
     rights &weirgate:* (with the default prefix) +subscribe +publish +hmget +hset +hdel +hlen +zadd \
@@ -51,7 +52,7 @@ pub(super) struct Request {
 
 pub(super) enum Action {
     Write(Change),
-    /// Waits until the copy and Redis agree.
+    /// Waits until the cache and Redis agree.
     Sync,
     DismissLoss,
 }
@@ -68,9 +69,9 @@ pub(super) struct Follower {
     marker: Marker,
     must_check_loss: bool,
     must_dismiss: bool,
-    /// Whether Redis has refused to take lost records back. They are tried again after the next watch.
+    /// Whether Redis was too full to take lost records back. The next loss check tries again.
     is_restore_paused: bool,
-    /// How many tries in a row the server has refused, for lack of a right or a command.
+    /// How many attempts in a row the server has denied, for lack of a permission or a command.
     denials: u32,
     /// When to drop the bans that hold only in this process, if there may be any.
     local_bans_end: Option<u64>,
@@ -103,16 +104,17 @@ impl Follower {
         }
     }
 
-    /// Until the last handle is gone.
+    /// Runs until the last handle is dropped.
     pub async fn run(mut self) {
         loop {
-            // Those who ask during a try get the next one, since the cause may be gone by then.
+            // A request that arrives during a failing attempt waits for the next one, which may
+            // succeed.
             let queued = self.inbox.len();
             let Err(error) = self.follow().await else { return };
             self.directory.refresh_layout.notify_one();
             self.cache.sweep();
             let pause = self.fail(&error.to_string(), queued);
-            // A request is reason enough to try again.
+            // A request ends the pause early.
             match tokio::time::timeout(pause, self.inbox.recv()).await {
                 Ok(Some(request)) => self.accept(request),
                 Ok(None) => return,
@@ -121,10 +123,11 @@ impl Follower {
         }
     }
 
-    /// Tells those accepted and the first `queued` others, and returns the pause before the next try.
+    /// Fails the accepted requests and the first `queued` others. Returns the pause before the next
+    /// attempt.
     fn fail(&mut self, cause: &str, queued: usize) -> Duration {
         let url = &self.config.connector.url;
-        // Where even checks cannot log in or connect, the store itself says so.
+        // The store itself logs errors of logging in and connecting.
         let is_denied = error::is_missing_permission(cause)
             || (cause.starts_with(SUBSCRIBE_FAILED)
                 && !cause.contains("NOAUTH")
@@ -247,7 +250,7 @@ impl Follower {
         Ok(())
     }
 
-    /// Sends the writes, and reads a page of each copy that is behind.
+    /// Sends the writes, and reads a page of each topic that is behind.
     async fn write_and_read(&mut self, session: &mut Session<'_>) -> Result<(), BoxError> {
         let Self { config, cache, topics, .. } = self;
         let writes = self.writes.iter().map(|(change, _)| call::write(config, change, cache));
@@ -289,7 +292,7 @@ impl Follower {
         write_error.map_or(Ok(()), |cause| Err(cause.into()))
     }
 
-    /// Writes back a page of what Redis has lost of each copy.
+    /// Writes back a page of each topic's lost records.
     async fn restore(&mut self, session: &mut Session<'_>) -> Result<(), BoxError> {
         for sync in self.topics.iter_mut().filter(|sync| !sync.lost.is_empty()) {
             let epoch = sync.epoch.as_deref().unwrap_or_default();
@@ -312,7 +315,7 @@ impl Follower {
         Ok(())
     }
 
-    /// A full server may have neither the records nor the report.
+    /// The loss to report. A full server may have stored neither the records nor its own report.
     fn loss(&self) -> Option<Loss> {
         let unrestored = self.topics.iter().map(|sync| sync.lost.len() as u64).sum();
         if unrestored == 0 || !self.is_restore_paused {
@@ -324,7 +327,7 @@ impl Follower {
     }
 }
 
-/// A timer would round a time that has come up to the next millisecond.
+/// Unlike `sleep_until`, this does not round a past time up to the next millisecond.
 async fn until(time: Instant) {
     if time > Instant::now() {
         tokio::time::sleep_until(time.into()).await;

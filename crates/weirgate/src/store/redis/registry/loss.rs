@@ -12,7 +12,7 @@ use crate::store::remote::BoxError;
 
 const SCRIPT: &str = include_str!("watch.lua");
 
-/// What this process knows of the marker, a key that is there for as long as the data is.
+/// This process's view of the marker, a key whose absence shows that Redis has lost data.
 #[derive(Default)]
 pub(super) struct Marker {
     id: String,
@@ -25,7 +25,7 @@ pub(super) struct Marker {
 }
 
 impl Marker {
-    /// When Redis last answered, on its own clock.
+    /// When Redis last replied, by its own clock.
     pub fn seen(&self) -> u64 {
         self.seen
     }

@@ -1,8 +1,8 @@
 //! Bans and overrides in Redis.
 //!
-//! A thread of its own subscribes to their changes, and reads each when it hears of it. So checks
-//! neither wait for this nor carry anything for it. Nobody is told when Redis loses data, so the thread
-//! also asks about that now and then, and writes its copy back.
+//! A separate thread subscribes to changes and reads them into the cache, so checks never wait for
+//! a record. Redis does not announce data loss, so the thread also polls for that, and writes lost
+//! records back.
 
 mod call;
 mod follower;
@@ -49,7 +49,7 @@ pub(super) fn start(
     let follower = Follower::new(config, directory, cache.clone(), status.clone(), inbox);
     let follow = async move || {
         follower.run().await;
-        // It has kept the directory up to date, also after the store itself was dropped.
+        // The client keeps discovery running, also after the store itself has been dropped.
         drop(client);
     };
     if let Err(error) = spawn_thread(THREAD_NAME, follow) {
@@ -58,7 +58,7 @@ pub(super) fn start(
     Registry::new(cache, Arc::new(handle))
 }
 
-/// The thread ends when this is dropped.
+/// The registry's backend. The thread ends when this is dropped.
 struct Handle {
     requests: mpsc::Sender<Request>,
     status: SharedStatus,
@@ -90,10 +90,10 @@ impl Handle {
 impl Backend for Handle {
     fn write(&self, change: Change) -> Pending<Result<bool, StoreError>> {
         match (&change, self.health()) {
-            // A check is waiting for this one.
+            // A check waits for an offence to be recorded, so fail fast.
             (Change::Offend(_), Err(error)) => Pending::ready(Err(error)),
             (Change::Offend(_), Ok(())) => self.request(Action::Write(change), self.step_timeout),
-            // It may have to connect first.
+            // The thread may have to connect first.
             _ => self.request(Action::Write(change), 4 * self.step_timeout).unstoppable(),
         }
     }

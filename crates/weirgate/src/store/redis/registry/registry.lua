@@ -1,8 +1,8 @@
 -- Reads or changes the records of one topic: the overrides, or the bans. It makes the changes of
--- store/registry/books.rs. call.rs writes the arguments, and docs/redis.md has the stored format.
+-- store/registry/cache.rs. call.rs writes the arguments, and docs/redis.md has the stored format.
 --
 -- KEYS[1]  a hash of the records. Its field '' has an epoch, which is new whenever the hash is, and
---          whenever records are restored. A follower that sees a new epoch reads all anew
+--          whenever records are restored. A follower that sees a new epoch reads everything again
 -- KEYS[2]  their fields, by the version of their last change. Those that are gone stay for a while
 -- KEYS[3]  their fields, by when they are to be forgotten
 -- ARGV     the action, the time or '' for Redis's own, the channel, the cap, and then the action's own
@@ -16,7 +16,8 @@ local action, injected, channel, cap = ARGV[1], tonumber(ARGV[2]), ARGV[3], tonu
 local OWN = 5
 
 local PAGE, SAMPLE = 1000, 16
--- For how long a change can be heard of. A follower that has been away for half of that reads all anew.
+-- How long a change stays in the log. A follower that has been away for half of that reads
+-- everything again.
 local CHANGES_KEPT = 600e6
 -- For how long it is known that a record was removed or replaced, so that no stale copy restores it. As in
 -- tombstones.rs.

@@ -1,4 +1,4 @@
-//! The connections to the server that has the registry, for as long as they work.
+//! The two connections to the server that holds the registry.
 
 use std::future::poll_fn;
 use std::time::{Duration, Instant};
@@ -11,17 +11,17 @@ use crate::store::redis::connector::with_timeout;
 use crate::store::redis::resp::RespStream;
 use crate::store::remote::{Address, BoxError};
 
-/// Half the time for which registry.lua keeps word of a change.
+/// Half the time for which registry.lua remembers a change.
 const MAX_ABSENCE: Duration = Duration::from_secs(300);
 
 pub(super) struct Session<'a> {
     config: &'a Config,
     pub address: Address,
     subscription: RespStream,
-    /// When the subscription was last heard from, in Unix time, which a suspend does not stop.
+    /// When the subscription last got a message, in Unix time, which goes on during a suspend.
     last_seen: u64,
     pinged: Option<Instant>,
-    /// A subscribed connection takes no other commands.
+    /// A second connection, since a subscribed one takes no other commands.
     commands: Option<RespStream>,
 }
 
@@ -98,7 +98,7 @@ impl<'a> Session<'a> {
     }
 }
 
-/// Starts the fault of a server that does not let us subscribe.
+/// The start of the error when a server denies the subscription.
 pub(super) const SUBSCRIBE_FAILED: &str = "cannot subscribe: ";
 
 async fn connect(config: &Config, address: &Address) -> Result<RespStream, BoxError> {

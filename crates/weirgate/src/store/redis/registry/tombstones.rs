@@ -6,7 +6,7 @@ use crate::store::registry::{Origin, Subject};
 
 /// As in registry.lua. In microseconds, as versions are.
 const RETENTION: u64 = 30 * 86_400_000_000;
-/// Past so many, the older half are dropped. Redis still has those.
+/// Past this many tombstones, the older half are dropped. Redis still has those.
 const MAX_TOMBSTONES: usize = 200_000;
 
 /// The tombstones of one topic.
@@ -31,7 +31,7 @@ impl Tombstones {
         self.0.remove(subject);
     }
 
-    /// The tombstones that a full read has not found, although they are not yet due to go.
+    /// The unexpired tombstones that a full read has not found.
     pub fn missed_by(&mut self, scan: u32, latest_version: u64) -> impl Iterator<Item = Subject> {
         self.0.retain(|_, origin| origin.version + RETENTION > latest_version);
         let missed = self.0.iter().filter(move |(_, origin)| origin.scan != scan);

@@ -1,7 +1,7 @@
-//! This process's copy of one topic: how far it is up to date, and what Redis has lost of it.
+//! Keeping one topic's cache in sync: how far it is up to date, and which records Redis has lost.
 //!
-//! Each change has a version, and the later one wins. So what a full read does not find, or finds in an
-//! earlier version, has been lost, and is written back.
+//! Each change has a version, and the later one wins. So a record that a full read does not find,
+//! or finds in an earlier version, has been lost, and is written back.
 
 use super::call::{NEVER_STORED, Reply, Restoration};
 use super::tombstones::Tombstones;
@@ -16,17 +16,17 @@ const MIN_TIME_LEFT: u64 = 5_000_000;
 
 pub(super) struct TopicSync {
     pub topic: Topic,
-    /// It has all changes up to this one.
+    /// The cache has all changes up to this version.
     pub version: u64,
-    /// Whether Redis may have later ones.
+    /// Whether Redis may have later changes.
     pub is_behind: bool,
     /// `None` until a full read has had its first page.
     pub epoch: Option<String>,
-    /// How often it has begun to read everything.
+    /// How many full reads have been started.
     scan: u32,
     is_scanning: bool,
     tombstones: Tombstones,
-    /// What is to be written back. Tombstones come last, and go first.
+    /// The records to write back, from the end. Tombstones are last, so they are written first.
     pub lost: Vec<Subject>,
 }
 
@@ -44,14 +44,15 @@ impl TopicSync {
         }
     }
 
-    /// For when changes may have been missed or lost. The records go on holding meanwhile.
+    /// Starts to read all records, since changes may have been missed or lost. The cached records
+    /// apply meanwhile.
     pub fn start_full_read(&mut self) {
         let tombstones = std::mem::take(&mut self.tombstones);
         *self = Self { scan: self.scan.wrapping_add(1), tombstones, ..Self::new(self.topic) };
     }
 
-    /// Has the bans and pauses that hold only in this process written to Redis. They count as made just
-    /// after it was last `last_seen` from, so whatever has changed there since then wins.
+    /// Marks the bans and pauses that exist only in this process for writing to Redis. They count
+    /// as made just after `last_seen`, so any later change in Redis wins.
     pub fn adopt_local_records(&self, last_seen: u64, cache: &RegistryCache) {
         let records = cache.of(self.topic);
         let local = records.subjects(|origin, _| origin == LOCAL);
@@ -62,7 +63,7 @@ impl TopicSync {
         }
     }
 
-    /// Reads all anew if Redis has another epoch, and says whether it has the same.
+    /// Returns whether Redis still has the same epoch, and starts a full read if not.
     pub fn check_epoch(&mut self, epoch: &str) -> bool {
         let is_same = self.epoch.as_ref().is_none_or(|known| known == epoch);
         if !is_same {
@@ -105,18 +106,18 @@ impl TopicSync {
             let known = records.get(&subject);
             let known_version = known.as_ref().map_or(0, |slot| slot.origin.version);
             let removed = self.tombstones.version(&subject);
-            // A write that has changed nothing gives no version. The next read brings that.
+            // A write without effect returns no version. The next read brings the version.
             let version = if *version == 0 { known_version.max(removed).max(1) } else { *version };
             let origin = Origin { version, scan: self.scan };
-            // A version without its value was evicted, unless it is later than ours.
+            // A version without a value was evicted, unless it is later than the cached one.
             let is_stale = version < known_version.max(removed)
                 || (version == known_version && value.is_empty());
             if is_stale {
                 continue;
             }
             if value.is_empty() {
-                // A ban is lifted after its counters have been reset. A refusal from before would
-                // earn a new one.
+                // Lifting a ban resets its counters. A cached refusal from before would earn a new
+                // ban.
                 if let (Topic::Bans, Some(deny_cache)) = (self.topic, &config.deny_cache) {
                     deny_cache.invalidate_all();
                 }
@@ -148,7 +149,7 @@ impl TopicSync {
         }
     }
 
-    /// The next page of what is to be written back, as this process has it now.
+    /// The next page of records to write back, in their current state.
     pub fn next_restorations(&self, cache: &RegistryCache) -> impl Iterator<Item = Restoration> {
         let now = cache.clock.unix_micros();
         self.lost.iter().rev().take(PAGE).filter_map(move |subject| {
@@ -162,7 +163,8 @@ impl TopicSync {
         })
     }
 
-    /// Follows the writing back of a page. The new epoch is this process's own doing, unless it is empty.
+    /// Notes that a page has been written back. The reply has the epoch that this write made, or
+    /// none if the known epoch was stale.
     pub fn apply_restored(&mut self, reply: Reply) {
         self.lost.truncate(self.lost.len().saturating_sub(PAGE));
         if reply.epoch.is_empty() {

@@ -63,7 +63,10 @@ pub(super) fn simulate<T>(
     let quota = NamedQuota::new("api".into(), format!("{LIMIT}/1h").parse().unwrap());
     let mut runtime = tokio::runtime::Builder::new_current_thread();
     let runtime = runtime.enable_time().start_paused(true).build().unwrap();
-    runtime.block_on(test(World { deployment, network, quota }))
+    let test = test(World { deployment, network, quota });
+    let result =
+        runtime.block_on(async { tokio::time::timeout(Duration::from_secs(60), test).await });
+    result.expect("the simulation must end within a simulated minute")
 }
 
 impl World {

@@ -25,8 +25,8 @@ const NAMES: [&str; 12] = [
 pub(super) const UNKNOWN: UrlError = "the options are db, user, password, protocol, family, ssl, \
     ssl_cert_reqs, sentinel_user and sentinel_password, and #insecure may end the URL";
 
-/// Splits the options off. Passwords are often pasted without escapes, so a `?` starts them only if
-/// one that we know follows.
+/// Splits the options off. Passwords are often pasted without escapes, so a `?` starts the options
+/// only if a known name follows.
 pub(super) fn split(text: &str) -> (&str, &str) {
     let is_known = |option: &str| {
         let name = option.split_once('=').map(|(name, _)| name);
@@ -62,7 +62,7 @@ pub(super) fn apply(options: &str, url: &mut Url) -> Result<(), UrlError> {
             ("pass" | "password", _) => set_once(&mut url.login.password, value)?,
             ("sentinel_user", _) => url.sentinel_login.user = decode(value)?,
             ("sentinel_password", _) => url.sentinel_login.password = decode(value)?,
-            // A server that speaks the third version speaks the second too, and that is all we need.
+            // The store needs only RESP2, which every RESP3 server speaks too.
             ("protocol", "2" | "3" | "resp2" | "resp3") => {}
             ("protocol", _) => return Err("protocol must be 2 or 3"),
             ("family", "0") => url.family = Family::Any,

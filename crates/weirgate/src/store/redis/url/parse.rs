@@ -70,7 +70,7 @@ fn read(text: &str) -> Result<Url, UrlError> {
     }
 }
 
-/// Reads what is between the login and the options. The number is the database's.
+/// Parses the part between the login and the options. Also returns the database's number.
 fn read_location(flavour: &str, location: &str) -> Result<(Topology, Vec<Address>, u32), UrlError> {
     let (hosts, path) = location.split_once('/').unwrap_or((location, ""));
     let (topology, number, default_port) = match flavour {
