@@ -1,6 +1,4 @@
-use std::time::Duration;
-
-use crate::{Certificates, Redis, Relay, eventually, free_port};
+use crate::{Certificates, Redis, eventually, free_port};
 
 /// In milliseconds. No node of a busy machine is taken for dead within it.
 const USUAL_TIMEOUT: u32 = 15_000;
@@ -94,13 +92,6 @@ impl Cluster {
             });
         }
         fronts
-    }
-
-    pub fn behind_relays(&self) -> Vec<Relay> {
-        self.behind(|node| {
-            let relay = Relay::to(node.port, Duration::ZERO);
-            (relay.port, relay)
-        })
     }
 
     /// The index of the primary that holds `slot` at the start.

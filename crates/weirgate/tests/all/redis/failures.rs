@@ -34,25 +34,6 @@ fn limits_start_when_redis_does_and_come_back_after_a_kill() {
 }
 
 #[test]
-fn a_hung_server_opens_the_breaker() {
-    let redis = Redis::start();
-    let timeout = Duration::from_secs(1);
-    let store = RedisStore::builder().timeout(timeout).open(redis.url()).unwrap();
-    let limiter = limiter_in(store.clone(), "5/1m").on_store_failure(OnStoreFailure::Deny);
-    await_store(&limiter, "a");
-
-    redis.process.signal("STOP");
-    assert_eq!(limiter.check("a").wait().reason(), Reason::StoreFailed);
-    testkit::assert_contains!(store.health().unwrap_err().to_string(), "no answer within 1s");
-    // If each of these waited for its deadline, they would take over an hour.
-    assert!((0..5000).all(|_| limiter.check("a").wait().reason() == Reason::StoreFailed));
-
-    redis.process.signal("CONT");
-    await_store(&limiter, "b");
-    assert_eq!((passes(&limiter, "b", 6), store.health()), (5, Ok(())));
-}
-
-#[test]
 fn a_server_that_never_answers_is_a_failure_from_the_start() {
     let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     let store = RedisStore::open(format!("redis://{}", silent.local_addr().unwrap())).unwrap();

@@ -2,9 +2,8 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use std::time::Duration;
 
-use testkit::{Cluster, Imitation, Redis, Relay, eventually, free_port};
+use testkit::{Cluster, Imitation, Redis, free_port};
 use weirgate::{OnStoreFailure, Reason};
 
 use super::*;
@@ -73,19 +72,6 @@ fn a_lua_without_libraries_decides_the_same() {
     let provider = Imitation::without_struct(redis.port);
     decides_as_memory(&Bed::redis(&provider.url()), 4, true);
     assert_eq!(passes(&limiter(&provider.url(), "2/1m"), "a", 5), 2);
-}
-
-#[test]
-fn a_connection_that_was_dropped_silently_is_replaced_before_a_check_needs_it() {
-    let redis = Redis::start();
-    // The rights that release 0.1 asked for.
-    redis.run("ACL SETUSER me on >hunter2 ~weirgate:* +eval +evalsha +time +mget +set +del");
-    let relay = Relay::to(redis.port, Duration::ZERO);
-    let limiter = limiter(&format!("redis://me:hunter2@127.0.0.1:{}", relay.port), "2/1m");
-    assert_eq!(passes(&limiter, "a", 1), 1);
-    relay.forget_connections();
-    eventually("it has connected again", || relay.connections() > 1);
-    assert_eq!(admitted((0..13).map(|_| limiter.check("a")).collect()), 1);
 }
 
 #[test]

@@ -1,6 +1,6 @@
-use std::time::Duration;
+//! Bursts of checks: sharing calls, the bound on the queue, and the deny cache.
 
-use testkit::{Redis, Relay};
+use testkit::Redis;
 use weirgate::{Reason, RedisStore};
 
 use super::*;
@@ -8,28 +8,20 @@ use crate::bed::{Bed, passes, seconds};
 
 #[test]
 fn a_burst_does_not_switch_the_limiter_off() {
-    for delay in [0, 5] {
-        let redis = Redis::start();
-        let relay = Relay::to(redis.port, Duration::from_millis(delay));
-        let port = if delay == 0 { redis.port } else { relay.port };
-        let limiter =
-            limiter_in(RedisStore::open(format!("redis://127.0.0.1:{port}")).unwrap(), "5/1h");
-        await_store(&limiter, "a");
-        let pending: Vec<_> = (0..20_000).map(|n| limiter.check(n % 2000)).collect();
-        let decisions: Vec<_> = pending.into_iter().map(|pending| pending.wait()).collect();
-        let admitted = decisions.iter().filter(|decision| decision.is_allowed()).count() as u64;
-        assert!((1..=10_000).contains(&admitted), "{admitted} passed with {delay} ms added");
+    let redis = Redis::start();
+    let limiter = limiter_in(RedisStore::open(redis.url()).unwrap(), "5/1h");
+    await_store(&limiter, "a");
+    let pending: Vec<_> = (0..20_000).map(|n| limiter.check(n % 2000)).collect();
+    let decisions: Vec<_> = pending.into_iter().map(|pending| pending.wait()).collect();
+    let admitted = decisions.iter().filter(|decision| decision.is_allowed()).count() as u64;
+    assert!((1..=10_000).contains(&admitted), "{admitted} passed");
 
-        let reader = super::limiter(&redis.url(), "5/1h");
-        let charged = || {
-            (0..2000)
-                .map(|n| reader.peek(n))
-                .collect::<Vec<_>>()
-                .into_iter()
-                .map(|d| 5 - d.wait().remaining())
-        };
-        testkit::eventually("only admissions are charged", || charged().sum::<u64>() == admitted);
-    }
+    let reader = super::limiter(&redis.url(), "5/1h");
+    let charged = || {
+        let peeks: Vec<_> = (0..2000).map(|n| reader.peek(n)).collect();
+        peeks.into_iter().map(|peek| 5 - peek.wait().remaining()).sum::<u64>()
+    };
+    testkit::eventually("only admissions are charged", || charged() == admitted);
 }
 
 #[test]
@@ -109,17 +101,20 @@ fn a_refusal_that_is_read_late_does_not_outlast_its_wait() {
 }
 
 #[test]
-fn a_few_checks_on_a_slow_link_are_no_overload() {
+fn a_user_s_limit_a_global_one_and_shadows_take_one_call() {
     let redis = Redis::start();
-    let relay = Relay::to(redis.port, Duration::from_millis(1100));
-    let store = RedisStore::builder()
-        .timeout(Duration::from_secs(2))
-        .open(format!("redis://127.0.0.1:{}", relay.port));
-    let limiter = limiter_in(store.unwrap(), "9/1m");
-    await_store(&limiter, "a");
-    let pending = [(); 4].map(|()| {
-        std::thread::sleep(Duration::from_millis(20));
-        limiter.check("a")
-    });
-    assert_eq!(pending.map(|pending| pending.wait().reason()), [Reason::WithinLimit; 4]);
+    let store = patient().remember_refusals(false).open(redis.url()).unwrap();
+    let named = |name, text| Limiter::new(name, quota(text, SLIDING)).with_store(store.clone());
+    let users = named("users", "3/1m");
+    let site = named("site", "100/1m");
+    let tight = named("tight", "1/1m").with_shadow(true);
+    let loose = named("loose", "50/1m").with_shadow(true);
+    let request = || {
+        tight.charge("a").and(users.charge("a")).and(loose.charge("all")).and(site.charge("all"))
+    };
+    let passed = (0..5).filter(|_| request().check().wait().is_allowed()).count();
+    assert_eq!((passed, redis.script_calls()), (3, 5));
+
+    let left = |limiter: &Limiter, key| limiter.peek(key).wait().quotas()[0].remaining();
+    assert_eq!([left(&site, "all"), left(&tight, "a"), left(&loose, "all")], [97, 0, 47]);
 }

@@ -1,7 +1,7 @@
-//! The Redis store against real servers, on Redis's own clock.
+//! The Redis store against real servers. Delays, timeouts and lost replies are tested in simulated
+//! time, in `src/store/redis/simulation`.
 
 mod connecting;
-mod distant;
 mod failover;
 mod failures;
 mod format;

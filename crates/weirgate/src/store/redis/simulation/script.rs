@@ -14,6 +14,7 @@ const RESET: u8 = 6;
 
 const NOW: u64 = 1_800_000_000_000_000;
 const TIME_LEFT: u64 = 3_600_000_000;
+const GENERATION: u64 = 7;
 
 /// The arguments that main.lua describes.
 pub(super) struct ScriptCall<'a> {
@@ -76,6 +77,8 @@ impl<'a> Run<'a> {
             }
             CHECK | PEEK => before,
             REFUND => {
+                // The real script ignores a refund whose mark does not match the charge.
+                assert_eq!([number(23), number(30)], [NOW + TIME_LEFT, GENERATION]);
                 self.refunds.push((key, cost));
                 before.saturating_sub(cost)
             }
@@ -86,6 +89,6 @@ impl<'a> Run<'a> {
             self.writes.insert(key, used);
         }
         let wait = if admitted < repeats { TIME_LEFT } else { 0 };
-        self.reply.extend([admitted, used, wait, TIME_LEFT, TIME_LEFT, 0]);
+        self.reply.extend([admitted, used, wait, TIME_LEFT, TIME_LEFT, GENERATION]);
     }
 }
