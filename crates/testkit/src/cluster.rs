@@ -1,7 +1,7 @@
 use crate::{Certificates, Redis, eventually, free_port};
 
 /// In milliseconds. No node of a busy machine is taken for dead within it.
-const USUAL_TIMEOUT: u32 = 15_000;
+const NODE_TIMEOUT_MS: u32 = 15_000;
 
 /// Redis Cluster: three primaries, then their replicas if it has any.
 pub struct Cluster {
@@ -10,12 +10,12 @@ pub struct Cluster {
 
 impl Cluster {
     pub fn start() -> Self {
-        Self::of(3, USUAL_TIMEOUT)
+        Self::of(3, NODE_TIMEOUT_MS)
     }
 
     /// Also returns a port that speaks TLS. The nodes announce themselves as 127.0.0.1.
     pub fn with_tls(certificates: &Certificates) -> (Self, u16) {
-        let settings = settings(USUAL_TIMEOUT) + "\ntls-cluster yes";
+        let settings = settings(NODE_TIMEOUT_MS) + "\ntls-cluster yes";
         let (nodes, ports): (Vec<_>, Vec<_>) =
             (0..3).map(|_| Redis::with_tls_and(certificates, &settings)).unzip();
         (Self::form(nodes, &ports), ports[0])
@@ -28,7 +28,7 @@ impl Cluster {
 
     /// A replica takes over when it is told to.
     pub fn with_patient_replicas() -> Self {
-        Self::replicated(USUAL_TIMEOUT)
+        Self::replicated(NODE_TIMEOUT_MS)
     }
 
     fn replicated(node_timeout_ms: u32) -> Self {

@@ -15,9 +15,9 @@ type Filter = dyn Fn(&mut Vec<Vec<u8>>) -> Result<(), &'static str> + Send + Syn
 
 #[derive(Clone, Copy)]
 enum Replies {
-    AsTheyAre,
+    Unchanged,
     /// Numbers are floats in text, and each byte comes by itself.
-    Odd,
+    FloatsByteByByte,
 }
 
 impl Imitation {
@@ -25,7 +25,7 @@ impl Imitation {
         target: u16,
         filter: impl Fn(&mut Vec<Vec<u8>>) -> Result<(), &'static str> + Send + Sync + 'static,
     ) -> Self {
-        Self::start(target, Arc::new(filter), Replies::AsTheyAre)
+        Self::start(target, Arc::new(filter), Replies::Unchanged)
     }
 
     /// As ElastiCache Serverless.
@@ -54,7 +54,7 @@ impl Imitation {
 
     /// As Dragonfly, whose Lua has floats. The replies also arrive in the smallest pieces.
     pub fn with_floats(target: u16) -> Self {
-        Self::start(target, Arc::new(|_| Ok(())), Replies::Odd)
+        Self::start(target, Arc::new(|_| Ok(())), Replies::FloatsByteByByte)
     }
 
     /// A server whose Lua has none of Redis's libraries.
@@ -115,8 +115,10 @@ fn serve(
             Err(error) => format!("-{error}\r\n").into(),
         };
         match replies {
-            Replies::AsTheyAre => client.write_all(&reply)?,
-            Replies::Odd => reply.chunks(1).try_for_each(|byte| client.write_all(byte))?,
+            Replies::Unchanged => client.write_all(&reply)?,
+            Replies::FloatsByteByByte => {
+                reply.chunks(1).try_for_each(|byte| client.write_all(byte))?
+            }
         }
     }
 }
@@ -124,8 +126,8 @@ fn serve(
 fn encode(value: &Value, replies: Replies) -> Vec<u8> {
     let bulk = |bytes: &[u8]| [format!("${}\r\n", bytes.len()).as_bytes(), bytes, b"\r\n"].concat();
     match (value, replies) {
-        (Value::Int(number), Replies::AsTheyAre) => format!(":{number}\r\n").into(),
-        (Value::Int(number), Replies::Odd) => bulk(format!("{number}.0").as_bytes()),
+        (Value::Int(number), Replies::Unchanged) => format!(":{number}\r\n").into(),
+        (Value::Int(number), Replies::FloatsByteByByte) => bulk(format!("{number}.0").as_bytes()),
         (Value::BulkString(bytes), _) => bulk(bytes),
         (Value::Array(items), _) => {
             let head = format!("*{}\r\n", items.len()).into_bytes();

@@ -15,7 +15,7 @@ pub struct Relay {
 #[derive(Default)]
 struct Network {
     delay_micros: AtomicU64,
-    cut: AtomicBool,
+    loses_next_reply: AtomicBool,
     connections: AtomicU64,
     /// The connections up to this number carry nothing any more.
     forgotten: AtomicU64,
@@ -34,8 +34,8 @@ impl Relay {
         let shared = network.clone();
         let acceptor = Acceptor::start(target, move |client, server| {
             let number = shared.connections.fetch_add(1, SeqCst) + 1;
-            pass_on(&client, &server, Direction::Requests, number, shared.clone());
-            pass_on(&server, &client, Direction::Replies, number, shared.clone());
+            forward(&client, &server, Direction::Requests, number, shared.clone());
+            forward(&server, &client, Direction::Replies, number, shared.clone());
         });
         let relay = Self { port: acceptor.port, network, _acceptor: acceptor };
         relay.set_delay(delay);
@@ -52,7 +52,7 @@ impl Relay {
 
     /// Closes the connection in place of passing on the next reply.
     pub fn lose_next_reply(&self) {
-        self.network.cut.store(true, SeqCst);
+        self.network.loses_next_reply.store(true, SeqCst);
     }
 
     /// Drops the open connections without telling either end, as a gateway does with idle ones.
@@ -97,7 +97,7 @@ impl Drop for Acceptor {
     }
 }
 
-fn pass_on(
+fn forward(
     from: &TcpStream,
     to: &TcpStream,
     direction: Direction,
@@ -111,7 +111,7 @@ fn pass_on(
         let is_reply = direction == Direction::Replies;
         let mut buffer = vec![0; 1 << 16];
         while let Ok(len @ 1..) = from.read(&mut buffer)
-            && !(is_reply && network.cut.swap(false, SeqCst))
+            && !(is_reply && network.loses_next_reply.swap(false, SeqCst))
         {
             let delay = if is_reply { network.delay_micros.load(SeqCst) } else { 0 };
             let due = Instant::now() + Duration::from_micros(delay);

@@ -55,7 +55,7 @@ fn sentinel_leads_to_the_new_primary_after_a_kill() {
 }
 
 #[test]
-fn sentinel_is_followed_while_the_old_primary_still_answers() {
+fn sentinel_is_followed_while_the_old_primary_still_replies() {
     let servers = Sentinels::start();
     let limiter = limiter(&servers.url(), "5/1h");
     await_store(&limiter, "a");

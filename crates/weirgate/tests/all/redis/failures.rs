@@ -34,7 +34,7 @@ fn limits_start_when_redis_does_and_come_back_after_a_kill() {
 }
 
 #[test]
-fn a_server_that_never_answers_is_a_failure_from_the_start() {
+fn a_server_that_never_replies_is_a_failure_from_the_start() {
     let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     let store = RedisStore::open(format!("redis://{}", silent.local_addr().unwrap())).unwrap();
     let limiter = limiter_in(store, "3/1m").on_store_failure(OnStoreFailure::Local);
@@ -94,7 +94,7 @@ fn a_damaged_key_heals_and_harms_no_other() {
 }
 
 #[test]
-fn cancelled_callers_leave_the_others_their_own_answers() {
+fn cancelled_callers_leave_the_others_their_own_replies() {
     let redis = Redis::start();
     let limiter = limiter(&redis.url(), "1000/1m");
     let pending: Vec<_> = (1..=600_u64)

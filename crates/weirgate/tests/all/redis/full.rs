@@ -40,7 +40,7 @@ fn the_exhausted_stay_refused_and_the_new_are_counted_locally() {
 }
 
 #[test]
-fn it_shows_until_a_write_is_taken_again() {
+fn a_full_redis_shows_until_a_write_is_taken_again() {
     let logs = Logs::capture();
     let redis = Redis::start();
     // What an error means does not depend on what is hidden of it.

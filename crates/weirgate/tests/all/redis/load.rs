@@ -56,7 +56,7 @@ fn waiting_checks_share_calls() {
 }
 
 #[test]
-fn a_refusal_is_remembered_for_a_second_and_for_the_same_charge_only() {
+fn a_refusal_is_cached_for_a_second_and_for_the_same_charge_only() {
     let redis = Redis::start();
     let bed = Bed::redis(&redis.url());
     let limiter = bed.limiter("5/1m", SLIDING);

@@ -44,7 +44,7 @@ fn restored(limiter: &Limiter) -> Option<(u64, u64)> {
 }
 
 #[test]
-fn a_redis_that_restarts_empty_gets_them_back_and_that_is_reported_until_dismissed() {
+fn a_redis_that_restarts_empty_gets_its_records_back_and_that_is_reported_until_dismissed() {
     let logs = Logs::capture();
     let mut redis = Redis::start();
     let [one, other] = [filled(&redis), newcomer(&redis)];

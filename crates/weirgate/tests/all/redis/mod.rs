@@ -2,6 +2,7 @@
 //! time, in `src/store/redis/simulation`.
 
 mod connecting;
+mod deny_cache;
 mod failover;
 mod failures;
 mod format;
@@ -12,7 +13,6 @@ mod loss;
 mod outage;
 mod plans_format;
 mod registry;
-mod remembered;
 mod resharding;
 mod tls;
 

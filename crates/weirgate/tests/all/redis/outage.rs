@@ -54,7 +54,7 @@ fn a_key_that_was_reset_refunded_or_upgraded_is_not_held_to_its_refusal() {
 }
 
 #[test]
-fn a_remembered_refusal_charges_nothing_else_of_its_list() {
+fn a_cached_refusal_charges_nothing_else_of_its_list() {
     let mut redis = Redis::start();
     let bed = Bed::redis(&redis.url());
     let [users, site] = [("users", "1/1h"), ("site", "9/1h")]

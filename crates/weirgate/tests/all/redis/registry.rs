@@ -66,7 +66,7 @@ fn a_limiter_that_uses_neither_opens_no_subscription() {
 }
 
 #[test]
-fn they_hold_while_redis_is_down_and_a_change_then_fails() {
+fn bans_and_overrides_hold_while_redis_is_down_and_a_change_then_fails() {
     let mut redis = Redis::start();
     let limiter = instance(&redis.url());
     raise(&limiter, "acme");
@@ -97,7 +97,7 @@ fn changes_that_were_missed_are_caught_up_on() {
 }
 
 #[test]
-fn they_follow_a_failover() {
+fn bans_and_overrides_follow_a_failover() {
     let sentinels = Sentinels::start();
     let [one, other] = [(); 2].map(|()| instance(&sentinels.url()));
     raise(&one, "before");
@@ -109,13 +109,13 @@ fn they_follow_a_failover() {
 }
 
 /// Those that the guide adds for bans and overrides.
-fn further_rights() -> &'static str {
+fn further_permissions() -> &'static str {
     let document = include_str!("../../../../../docs/redis.md");
     document.lines().find(|line| line.starts_with("ACL SETUSER weirgate &")).unwrap()
 }
 
 #[test]
-fn the_rights_of_release_0_1_serve_all_quotas_and_the_rest_says_what_it_needs() {
+fn the_permissions_of_release_0_1_serve_all_quotas_and_the_rest_says_what_it_needs() {
     const OF_0_1: &str = "on >PASSWORD ~weirgate:* +eval +evalsha +time +mget +set +del +select \
         +asking +cluster|slots +role";
     let redis = Redis::start();
@@ -131,7 +131,7 @@ fn the_rights_of_release_0_1_serve_all_quotas_and_the_rest_says_what_it_needs() 
     let error = limiter.set_override("a", quota("50/1h", SLIDING), None).wait().unwrap_err();
     assert_contains!(error.to_string(), "+subscribe", "&weirgate:*");
 
-    redis.run(further_rights());
+    redis.run(further_permissions());
     redis.run("ACL LOG RESET");
     raise(&limiter, "b");
     limiter.ban("b", Duration::from_hours(1)).wait().unwrap();
@@ -142,7 +142,7 @@ fn the_rights_of_release_0_1_serve_all_quotas_and_the_rest_says_what_it_needs() 
 }
 
 #[test]
-fn a_change_is_not_failed_by_a_try_that_began_before_it() {
+fn a_change_is_not_failed_by_an_attempt_that_began_before_it() {
     let redis = Redis::start();
     redis.run("ACL SETUSER default -subscribe");
     let relay = Relay::to(redis.port, seconds(0.3));
@@ -180,7 +180,7 @@ fn a_windows_counter_outlives_it_by_more_than_a_minute() {
 }
 
 #[test]
-fn a_place_that_redis_has_lost_is_taken_again() {
+fn a_concurrency_slot_that_redis_has_lost_is_taken_again() {
     let redis = Redis::start();
     let limiter = limiter(&redis.url(), "1 at once").with_lease(seconds(0.4));
     let place = limiter.acquire("a").wait();
@@ -191,7 +191,7 @@ fn a_place_that_redis_has_lost_is_taken_again() {
 }
 
 #[test]
-fn a_place_that_a_stalled_redis_takes_late_is_given_back() {
+fn a_concurrency_slot_that_a_stalled_redis_takes_late_is_given_back() {
     let redis = Redis::start();
     let limiter = super::limiter_in(weirgate::RedisStore::open(redis.url()).unwrap(), "2 at once");
     let limiter = limiter.with_lease(Duration::from_hours(1));
@@ -306,7 +306,7 @@ fn a_pause_from_an_outage_outlasts_it() {
 }
 
 #[test]
-fn a_change_is_stored_also_if_its_answer_and_its_limiter_are_dropped() {
+fn a_change_is_stored_also_if_its_result_and_its_limiter_are_dropped() {
     let redis = Redis::start();
     drop(instance(&redis.url()).ban("mallory", Duration::from_hours(1)));
     let other = instance(&redis.url());

@@ -7,7 +7,7 @@ use testkit::Redis;
 use crate::bed::*;
 
 #[test]
-fn a_remembered_refusal_follows_what_is_spent_after_it() {
+fn a_cached_refusal_follows_what_is_spent_after_it() {
     let redis = Redis::start();
     for bed in [Bed::memory(), Bed::redis(&redis.url())] {
         let limiter = bed.limiter("10/10s", BUCKET);
@@ -20,7 +20,7 @@ fn a_remembered_refusal_follows_what_is_spent_after_it() {
 }
 
 #[test]
-fn a_remembered_refusal_follows_what_comes_free() {
+fn a_cached_refusal_follows_what_comes_free() {
     let redis = Redis::start();
     for (algorithm, free) in [(BUCKET, 9), (SLIDING, 5)] {
         let bed = Bed::redis(&redis.url());
