@@ -1,6 +1,6 @@
 use crate::{Certificates, Redis, eventually, free_port};
 
-/// In milliseconds. No node of a busy machine is taken for dead within it.
+/// Long enough that no node on a busy machine is taken for dead.
 const NODE_TIMEOUT_MS: u32 = 15_000;
 
 /// Redis Cluster: three primaries, then their replicas if it has any.
@@ -78,7 +78,7 @@ impl Cluster {
         Self { nodes }
     }
 
-    /// Has each node announce the port of what `start` puts in front of it.
+    /// Puts a proxy from `start` in front of each node, and has the node announce the proxy's port.
     pub fn behind<T>(&self, start: impl Fn(&Redis) -> (u16, T)) -> Vec<T> {
         let (ports, fronts): (Vec<_>, _) = self.nodes.iter().map(start).unzip();
         for (node, port) in self.nodes.iter().zip(&ports) {
@@ -151,7 +151,8 @@ impl Sentinels {
         eventually("the replica is promoted", || {
             let is_promoted = self.names_replica(leader);
             if !is_promoted {
-                // Refused while one is under way. On a busy machine that one may time out.
+                // Sentinel refuses this while a failover is under way, which may time out on a busy
+                // machine.
                 _ = leader.try_query::<()>(&["SENTINEL", "FAILOVER", "main"]);
             }
             is_promoted

@@ -7,7 +7,7 @@ use redis::{Parser, RedisResult, Value};
 
 use crate::relay::Acceptor;
 
-/// Stands in front of a real Redis, and behaves as a provider's endpoint does.
+/// A proxy in front of a real Redis, which behaves as a provider's endpoint does.
 pub struct Imitation(Acceptor);
 
 /// Changes a command's words, or rejects it with an error.
@@ -28,7 +28,7 @@ impl Imitation {
         Self::start(target, Arc::new(filter), Replies::Unchanged)
     }
 
-    /// As ElastiCache Serverless.
+    /// Rejects scripts without keys, as ElastiCache Serverless does.
     pub fn needing_keys(target: u16) -> Self {
         Self::new(target, |words| match script_keys(words) {
             Some([]) => Err("ERR Lua scripts without any input keys are not supported"),
@@ -36,7 +36,7 @@ impl Imitation {
         })
     }
 
-    /// As Redis Cloud with several shards.
+    /// Rejects calls with several hash tags, as Redis Cloud does with several shards.
     pub fn with_hidden_shards(target: u16) -> Self {
         Self::new(target, |words| {
             let tag =
@@ -52,7 +52,7 @@ impl Imitation {
         })
     }
 
-    /// As Dragonfly, whose Lua has floats. The replies also arrive in the smallest pieces.
+    /// Replies with floats, as Dragonfly does, and sends each reply byte by byte.
     pub fn with_floats(target: u16) -> Self {
         Self::start(target, Arc::new(|_| Ok(())), Replies::FloatsByteByByte)
     }

@@ -5,7 +5,7 @@ use std::sync::{Arc, mpsc};
 use std::thread;
 use std::time::{Duration, Instant};
 
-/// Passes connections on to a port, and makes the network as bad as a test needs.
+/// A TCP proxy that delays or drops traffic as a test needs.
 pub struct Relay {
     pub port: u16,
     network: Arc<Network>,
@@ -17,7 +17,7 @@ struct Network {
     delay_micros: AtomicU64,
     loses_next_reply: AtomicBool,
     connections: AtomicU64,
-    /// The connections up to this number carry nothing any more.
+    /// The connections up to this number silently drop all traffic.
     forgotten: AtomicU64,
 }
 
@@ -60,13 +60,13 @@ impl Relay {
         self.network.forgotten.store(self.connections(), SeqCst);
     }
 
-    /// How many it has taken so far.
+    /// How many connections the relay has accepted.
     pub fn connections(&self) -> u64 {
         self.network.connections.load(SeqCst)
     }
 }
 
-/// Takes connections, and opens one to the target for each.
+/// Accepts connections, and opens one to the target for each.
 pub(crate) struct Acceptor {
     pub port: u16,
     stopped: Arc<AtomicBool>,

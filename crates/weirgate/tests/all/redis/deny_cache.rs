@@ -1,4 +1,4 @@
-//! Refusals that are answered without asking Redis.
+//! The deny cache: refusals that do not reach Redis.
 
 use std::time::Duration;
 
@@ -64,7 +64,7 @@ fn a_flood_stays_away_from_redis_while_a_limit_that_it_shares_keeps_coming_free(
         assert!(request(user).is_allowed());
     }
 
-    // One of those stops counting between any two of these.
+    // One of the earlier charges expires between any two of these requests.
     for step in 1..=90 {
         bed.clock.advance(seconds(0.01));
         let refusal = request(99);

@@ -18,7 +18,7 @@ fn the_exhausted_stay_refused_and_the_new_are_counted_locally() {
         assert_eq!(passes(&limiter, "exhausted", 3), 3);
         redis.run("CONFIG SET maxmemory 1");
 
-        // While Redis is stopped they gather, and so share calls.
+        // While Redis is stopped the checks queue up, and so share calls.
         redis.process.signal("STOP");
         let check = |n: u32| (limiter.check(n), limiter.check("exhausted"), limiter.check("new"));
         let pending: Vec<_> = (0..50).map(check).collect();
@@ -43,7 +43,7 @@ fn the_exhausted_stay_refused_and_the_new_are_counted_locally() {
 fn a_full_redis_shows_until_a_write_is_taken_again() {
     let logs = Logs::capture();
     let redis = Redis::start();
-    // What an error means does not depend on what is hidden of it.
+    // Redacting the password `O` must not hide the `OOM` from the store.
     redis.run("ACL SETUSER me on >O ~* +@all");
     let url = format!("redis://me:O@127.0.0.1:{}", redis.port);
     let store = patient().remember_refusals(false).open(url).unwrap();

@@ -31,7 +31,7 @@ fn a_full_queue_refuses_at_once() {
         RedisStore::builder().timeout(testkit::TIMEOUT).max_queued(10).open(redis.url()).unwrap();
     let limiter = limiter_in(store, "100/1m");
     let receipt = limiter.charge("b").acquire().wait().unwrap();
-    // Answered only after the first job has given up its place.
+    // The reset is answered only after the first job has left the queue.
     limiter.reset("c").wait().unwrap();
     redis.process.signal("STOP");
     let queued = [(); 10].map(|()| limiter.check("a"));

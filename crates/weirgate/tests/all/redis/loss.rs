@@ -14,14 +14,15 @@ fn sync(limiter: &Limiter) {
     eventually("it agrees with Redis", || limiter.registry().sync().wait().is_ok());
 }
 
-/// What an instance finds that has no copy of its own.
+/// A new instance, which knows only what Redis has.
 fn newcomer(redis: &Redis) -> Limiter {
     let limiter = instance(&redis.url());
     sync(&limiter);
     limiter
 }
 
-/// It has an override of acme's and a ban of mallory's, and has had those of former and pardoned.
+/// An instance with an override for acme and a ban for mallory. The override for former and the ban
+/// for pardoned have been removed.
 fn filled(redis: &Redis) -> Limiter {
     let limiter = instance(&redis.url());
     for (customer, offender) in [("acme", "mallory"), ("former", "pardoned")] {

@@ -40,7 +40,7 @@ fn await_store(limiter: &Limiter, key: &str) {
     testkit::eventually("the store answers", || !limiter.peek(key).wait().is_degraded());
 }
 
-/// How many pass. The store must have decided them all.
+/// How many checks pass. The store must have decided them all.
 #[track_caller]
 fn admitted(pending: Vec<Pending<Decision>>) -> usize {
     let decisions: Vec<_> = pending.into_iter().map(Pending::wait).collect();

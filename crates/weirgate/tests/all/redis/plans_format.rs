@@ -1,5 +1,5 @@
-//! Version 1 of what Redis has of calendar quotas, places, bans and overrides. Instances of different
-//! releases share one Redis, so never change the fixture.
+//! Version 1 of the stored format of calendar quotas, concurrency limits, bans and overrides.
+//! Instances of different releases share one Redis, so never change the fixture.
 
 use std::time::Duration;
 

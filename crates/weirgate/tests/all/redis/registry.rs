@@ -1,4 +1,4 @@
-//! Bans, overrides and the new kinds of quota, between instances that share a Redis.
+//! Bans, overrides, calendar quotas and concurrency limits, between instances that share a Redis.
 
 use std::time::Duration;
 
@@ -108,7 +108,7 @@ fn bans_and_overrides_follow_a_failover() {
     });
 }
 
-/// Those that the guide adds for bans and overrides.
+/// The permissions that the guide adds for bans and overrides.
 fn further_permissions() -> &'static str {
     let document = include_str!("../../../../../docs/redis.md");
     document.lines().find(|line| line.starts_with("ACL SETUSER weirgate &")).unwrap()

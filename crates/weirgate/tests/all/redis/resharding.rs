@@ -1,4 +1,4 @@
-//! Cluster's two ways of calling, while slots and primaries change under load.
+//! Calls within one slot and across slots, while slots and primaries change under load.
 
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 
@@ -68,7 +68,7 @@ fn fail_over(replica: &Redis) {
     eventually("the replica has taken over", || {
         let is_primary = replica.info("role") == "master";
         if !is_primary {
-            // One that is under way may time out on a busy machine.
+            // A failover may time out on a busy machine, so keep asking for one.
             _ = replica.try_query::<()>(&["CLUSTER", "FAILOVER"]);
             std::thread::sleep(std::time::Duration::from_millis(500));
         }

@@ -17,7 +17,7 @@ fn assert_limits(settings: RedisStoreBuilder, url: &str, key: &str) {
     assert_eq!((passed, store.health()), (2, Ok(())));
 }
 
-/// Why the store does not work.
+/// The error of a store that cannot connect.
 #[track_caller]
 fn failure(settings: RedisStoreBuilder, url: &str) -> String {
     let store = settings.open(url).unwrap();
