@@ -61,7 +61,7 @@ fn prefixes_keep_applications_apart() {
             .unwrap();
         assert_eq!(passes(&limiter_in(store, "1/1m"), "a", 2), 1);
     }
-    assert_eq!(redis.query::<Vec<String>>("KEYS one:1:*").len(), 1);
+    assert_eq!(counters(&redis).iter().filter(|name| name.starts_with("one:1:")).count(), 1);
 }
 
 #[test]

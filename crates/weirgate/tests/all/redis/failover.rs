@@ -43,8 +43,8 @@ fn sentinel_leads_to_the_new_primary_after_a_kill() {
     let mut servers = Sentinels::start();
     let limiter = limiter(&servers.url(), "5/1h");
     assert_eq!(passes(&limiter, "a", 3), 3);
-    eventually("the use is replicated", || servers.replica.query::<u32>("DBSIZE") == 1);
-    let name: String = servers.primary.query("RANDOMKEY");
+    eventually("the use is replicated", || counters(&servers.replica).len() == 1);
+    let name = counters(&servers.primary).remove(0);
     let value = |redis: &Redis| redis.query::<Vec<u8>>(&format!("GET {name}"));
     eventually("all of it is", || value(&servers.replica) == value(&servers.primary));
 

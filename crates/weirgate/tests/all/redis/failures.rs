@@ -78,7 +78,7 @@ fn a_damaged_key_heals_and_harms_no_other() {
             let limiter = limiter(&redis.url(), "5/1h");
             limiter.set_quotas(quota("5/1h", algorithm));
             assert_eq!(passes(&limiter, "damaged", 1), 1);
-            let key: String = redis.query("RANDOMKEY");
+            let key = counters(&redis).remove(0);
             damage.split("; ").for_each(|line| redis.run(&line.replace("KEY", &key)));
 
             let [before, damaged, after] =
@@ -97,6 +97,7 @@ fn a_damaged_key_heals_and_harms_no_other() {
 fn cancelled_callers_leave_the_others_their_own_replies() {
     let redis = Redis::start();
     let limiter = limiter(&redis.url(), "1000/1m");
+    await_store(&limiter, "a");
     let pending: Vec<_> = (1..=600_u64)
         .map(|n| (n, limiter.charge(n).cost(n).check()))
         .filter(|(n, _)| n % 3 == 0)

@@ -4,6 +4,7 @@
 use testkit::Redis;
 use weirgate::Limiter;
 
+use super::counters;
 use crate::bed::*;
 
 const VERSION_1: &str = include_str!("version-1.txt");
@@ -51,10 +52,10 @@ fn version_1_is_written() {
             .iter()
             .for_each(|limiter| _ = limiter.charge("alice").cost((time + 1).into()).check().wait());
     }
-    for name in redis.query::<Vec<String>>("KEYS *") {
+    for name in counters(&redis) {
         println!("{name} {}", hex::encode(redis.query::<Vec<u8>>(&format!("GET {name}"))));
     }
-    assert_eq!(redis.query::<usize>("DBSIZE"), fixture().count());
+    assert_eq!(counters(&redis).len(), fixture().count());
     for (name, expected) in fixture() {
         let found: Vec<u8> = redis.query(&format!("GET {name}"));
         // Bytes 1 and 2 are the generation, which is random.
@@ -71,11 +72,11 @@ fn a_key_stays_under_4_kib_and_expires_on_its_own() {
         bed.clock.advance(seconds(if step < 150 { 1.0 } else { 57_000.0 }));
         assert!(limiter.charge("sk-secret").cost(100_000).check().wait().is_allowed());
     }
-    let name: String = redis.query("RANDOMKEY");
+    let name = counters(&redis).remove(0);
     assert!((3000..4096).contains(&redis.query::<u32>(&format!("MEMORY USAGE {name}"))));
     assert!(!name.contains("secret"));
 
     redis.run("FLUSHALL");
     assert_eq!(passes(&super::limiter(&redis.url(), "5/200ms"), "a", 1), 1);
-    testkit::eventually("the key has expired", || redis.query::<Vec<String>>("KEYS *").is_empty());
+    testkit::eventually("the key has expired", || counters(&redis).is_empty());
 }

@@ -35,7 +35,7 @@ fn the_exhausted_stay_refused_and_the_new_are_counted_locally() {
             new_passes += usize::from(new.wait().is_allowed());
         }
         assert_eq!(new_passes + passes(&limiter, "new", 50), 3, "{algorithm}");
-        assert_eq!(redis.query::<u32>("DBSIZE"), 1);
+        assert_eq!(counters(&redis).len(), 1);
     }
 }
 
@@ -85,5 +85,5 @@ fn a_reset_works_beside_checks_that_cannot_be_recorded() {
     redis.process.signal("CONT");
     assert_eq!(reset.wait(), Ok(()));
     assert!(before.into_iter().chain([after]).all(|pending| pending.wait().is_degraded()));
-    assert_eq!(redis.query::<u32>("DBSIZE"), 0);
+    assert_eq!(counters(&redis).len(), 0);
 }

@@ -46,6 +46,7 @@ fn a_full_queue_refuses_at_once() {
 fn waiting_checks_share_calls() {
     let redis = Redis::start();
     let limiter = limiter(&redis.url(), "100/1m");
+    await_store(&limiter, "a");
     redis.process.signal("STOP");
     let pending: Vec<_> = (0..1000).map(|n| limiter.check(n % 10)).collect();
     redis.process.signal("CONT");

@@ -16,6 +16,7 @@ mod registry;
 mod resharding;
 mod tls;
 
+use testkit::Redis;
 use testkit::middleware::patient_store;
 use weirgate::store::RedisStoreBuilder;
 use weirgate::{Decision, Limiter, Pending, RedisStore};
@@ -32,6 +33,12 @@ fn limiter_in(store: RedisStore, text: &str) -> Limiter {
 
 fn limiter(url: &str, text: &str) -> Limiter {
     limiter_in(patient_store(url), text)
+}
+
+/// The names of the counters in database 0, without the registry's keys.
+fn counters(redis: &Redis) -> Vec<String> {
+    let names: Vec<String> = redis.query("KEYS *");
+    names.into_iter().filter(|name| !name.contains("{registry}")).collect()
 }
 
 /// Waits until a check of `key` is decided by the store.

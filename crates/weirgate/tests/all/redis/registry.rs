@@ -5,7 +5,7 @@ use std::time::Duration;
 use testkit::{Redis, Relay, Sentinels, assert_contains, eventually};
 use weirgate::{Bans, Limiter, Reason};
 
-use super::limiter;
+use super::{counters, limiter};
 use crate::bed::*;
 
 pub fn instance(url: &str) -> Limiter {
@@ -56,13 +56,6 @@ fn an_admitted_check_is_one_call() {
     assert_eq!(passes(&limiter, "acme", 20) + passes(&limiter, "alice", 2), 22);
     eventually("time has passed", || !redis.info("cmdstat_ping").is_empty());
     assert_eq!((redis.script_calls(), &*redis.info("cmdstat_eval")), (22, ""));
-}
-
-#[test]
-fn a_limiter_that_uses_neither_opens_no_subscription() {
-    let redis = Redis::start();
-    assert_eq!(passes(&limiter(&redis.url(), "2/1h"), "a", 3), 2);
-    assert_eq!(redis.info("cmdstat_subscribe"), "");
 }
 
 #[test]
@@ -175,7 +168,7 @@ fn clocks_that_are_50_s_apart_put_neither_month_over() {
 fn a_windows_counter_outlives_it_by_more_than_a_minute() {
     let redis = Redis::start();
     let decision = limiter(&redis.url(), "5/calendar hour").check("a").wait();
-    let ttl = redis.query::<u64>(&format!("TTL {}", redis.query::<String>("RANDOMKEY")));
+    let ttl = redis.query::<u64>(&format!("TTL {}", counters(&redis)[0]));
     assert!((70..140).contains(&(ttl - decision.reset_after().as_secs())), "{ttl}");
 }
 
@@ -183,11 +176,11 @@ fn a_windows_counter_outlives_it_by_more_than_a_minute() {
 fn a_concurrency_slot_that_redis_has_lost_is_taken_again() {
     let redis = Redis::start();
     let limiter = limiter(&redis.url(), "1 at once").with_lease(seconds(0.4));
-    let place = limiter.acquire("a").wait();
+    let permit = limiter.acquire("a").wait();
     redis.run("FLUSHALL");
     eventually("it is renewed", || used(&limiter, "a") == [1]);
-    drop(place);
-    eventually("its key is gone", || redis.query::<u32>("DBSIZE") == 0);
+    drop(permit);
+    eventually("its key is gone", || counters(&redis).is_empty());
 }
 
 #[test]
@@ -201,7 +194,7 @@ fn a_concurrency_slot_that_a_stalled_redis_takes_late_is_given_back() {
     assert!(pending.into_iter().all(|pending| pending.wait().decided().is_degraded()));
     redis.process.signal("CONT");
     super::await_store(&limiter, "a");
-    eventually("they are free", || redis.query::<u32>("DBSIZE") == 0);
+    eventually("they are free", || counters(&redis).is_empty());
 }
 
 #[test]

@@ -8,7 +8,8 @@ use tokio::time::{Instant, sleep};
 use super::network::Fault;
 use super::world::Answer::{self, Admitted, Overloaded, Refused, Unapplied, Unknown};
 use super::world::{Deployment, LIMIT, TIMEOUT, World, simulate};
-use crate::{Limiter, RedisStore};
+use crate::store::{Batch, Reply, Scope, Store};
+use crate::{Key, Limiter, RedisStore, Registry};
 
 /// A round trip that leaves little of the timeout to spare.
 const FAR: Duration = Duration::from_millis(200);
@@ -164,11 +165,28 @@ fn a_call_across_slots_is_not_resent_after_the_error_of_a_proxy() {
     });
 }
 
+/// Leaves out the Redis registry, whose thread would run outside the simulation.
+struct CountersOnly(RedisStore, Registry);
+
+impl Store for CountersOnly {
+    fn apply(&self, batch: Batch<'_>) -> Reply {
+        self.0.apply(batch)
+    }
+
+    fn scope(&self, key: &Key) -> Scope {
+        self.0.scope(key)
+    }
+
+    fn registry(&self) -> Registry {
+        self.1.clone()
+    }
+}
+
 #[test]
 fn joined_charges_on_a_distant_cluster_have_a_timeout_for_each_call() {
     simulate(0, Deployment::Cluster, async |world| {
         let limiter = Limiter::new("api", format!("{LIMIT}/1h").parse().unwrap());
-        let limiter = limiter.with_store(connect(&world).await);
+        let limiter = limiter.with_store(CountersOnly(connect(&world).await, Registry::default()));
         world.network().round_trip = FAR;
         let start = Instant::now();
         let decision = limiter.charge("a").and(limiter.charge("b")).check().await;
