@@ -48,23 +48,7 @@ impl Connector {
         login: &Login,
         progress: Progress<'_>,
     ) -> Result<RespStream, BoxError> {
-        let mut stream = match address {
-            #[cfg(test)]
-            _ if self.simulated.is_some() => {
-                self.step("cannot connect", self.simulated.as_ref().unwrap()(address)).await?
-            }
-            Address::Unix(path) => self.step("cannot connect", connect_unix(path)).await?,
-            Address::Tcp { host, port } => {
-                let socket = self.step("cannot connect", self.connect_tcp(host, *port)).await?;
-                progress();
-                match &self.tls {
-                    Some(tls) => RespStream::new(
-                        self.step("TLS handshake", tls.connect(host, socket)).await?,
-                    ),
-                    None => RespStream::new(socket),
-                }
-            }
-        };
+        let mut stream = self.dial(address, progress).await?;
         progress();
         if login.user.is_some() || login.password.is_some() {
             let password = login.password.as_deref().unwrap_or_default();
@@ -77,6 +61,25 @@ impl Connector {
             progress();
         }
         Ok(stream)
+    }
+
+    async fn dial(
+        &self,
+        address: &Address,
+        progress: Progress<'_>,
+    ) -> Result<RespStream, BoxError> {
+        #[cfg(test)]
+        if let Some(dial) = &self.simulated {
+            return self.step("cannot connect", dial(address)).await;
+        }
+        let (host, port) = match address {
+            Address::Unix(path) => return self.step("cannot connect", connect_unix(path)).await,
+            Address::Tcp { host, port } => (host, *port),
+        };
+        let socket = self.step("cannot connect", self.connect_tcp(host, port)).await?;
+        progress();
+        let Some(tls) = &self.tls else { return Ok(RespStream::new(socket)) };
+        Ok(RespStream::new(self.step("TLS handshake", tls.connect(host, socket)).await?))
     }
 
     /// The timeout for one step of a handshake, which may take several round trips.

@@ -10,6 +10,7 @@
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use ahash::RandomState;
 use parking_lot::Mutex;
 use smallvec::SmallVec;
 
@@ -27,7 +28,7 @@ const FLOOD: u32 = 16;
 /// Each counter hashes to one bucket, and a newer refusal replaces what is there.
 pub(crate) struct DenyCache {
     buckets: Box<[Bucket]>,
-    hasher: ahash::RandomState,
+    hasher: RandomState,
     clock: Clock,
 }
 
@@ -66,7 +67,10 @@ struct RefusalCount {
 impl DenyCache {
     pub fn new(clock: Clock) -> Self {
         let buckets = (0..BUCKETS).map(|_| Bucket::default()).collect();
-        Self { buckets, hasher: ahash::RandomState::new(), clock }
+        // A simulation must have the same collisions in every run.
+        let hasher =
+            if cfg!(test) { RandomState::with_seeds(1, 2, 3, 4) } else { RandomState::new() };
+        Self { buckets, hasher, clock }
     }
 
     /// Returns a stamp for each entry.
@@ -74,7 +78,7 @@ impl DenyCache {
         let time = self.clock.micros();
         let stamp = |entry: &Entry| {
             let bucket =
-                self.hasher.hash_one((entry.named.salts.secret, entry.key)) as usize % BUCKETS;
+                self.hasher.hash_one((entry.named.salts.repeatable, entry.key)) as usize % BUCKETS;
             let corrections = self.buckets[bucket].corrections.load(Ordering::Acquire);
             Stamp { bucket, corrections, time }
         };
