@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
-use weirgate_rules::config::BadUsage;
+use weirgate_rules::config::UserError;
 
 use crate::flags::{ENVOY, RuleArgs, SERVE, SettingArgs};
 
@@ -72,7 +72,7 @@ fn main() -> ExitCode {
         _ = print(&problems.report);
     }
     eprintln!("error: {error:#}");
-    ExitCode::from(if error.is::<BadUsage>() { 2 } else { 1 })
+    ExitCode::from(if error.is::<UserError>() { 2 } else { 1 })
 }
 
 fn print(text: &str) -> anyhow::Result<()> {

@@ -4,8 +4,10 @@ use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
 
 use weirgate::http::{Clients, Incoming};
-use weirgate_rules::config::{BadUsage, Config, Settings};
-use weirgate_rules::rules::{Attributes, Client, Judgement, Matches, Request, Rule, Rules, Target};
+use weirgate_rules::config::{Config, Settings, UserError};
+use weirgate_rules::rules::{
+    Attributes, Client, MatchOutcome, Matches, Request, Rule, Rules, Target,
+};
 use weirgate_rules::text::number;
 
 use super::client_index::ClientIndex;
@@ -101,7 +103,7 @@ impl Simulation {
         self.earlier_evictions + self.replay_store.store.evictions()
     }
 
-    pub fn play(&mut self, record: &Record) -> Result<(), BadUsage> {
+    pub fn play(&mut self, record: &Record) -> Result<(), UserError> {
         if std::mem::replace(&mut self.time, record.time) > record.time {
             self.restart();
         }
@@ -124,13 +126,13 @@ impl Simulation {
             attributes: Attributes::NONE,
         };
         let mut matches = Matches::default();
-        let judgement = self.rules.judge(&request, &mut matches).ok();
-        self.totals.add(&request, judgement, &matches);
+        let outcome = self.rules.match_request(&request, &mut matches).ok();
+        self.totals.add(&request, outcome, &matches);
 
         if self.totals.counters.max(self.totals.senders.len()) <= self.bounds.clients {
             return Ok(());
         }
-        Err(BadUsage(format!(
+        Err(UserError(format!(
             "the logs have more than {} clients, counting each once for each rule that it matches; \
              replay a shorter time, or raise --max-clients, at about 150 bytes for each",
             number(self.bounds.clients as u64)
@@ -188,21 +190,21 @@ impl Totals {
     fn add(
         &mut self,
         request: &Request<'_, Record>,
-        judgement: Option<Judgement<'_>>,
+        outcome: Option<MatchOutcome<'_>>,
         matches: &Matches<'_>,
     ) {
         let mut is_known = false;
-        let is_refused = match judgement {
-            Some(Judgement::Limited) => self.charge(matches, request, &mut is_known),
-            Some(Judgement::Exempt(rule)) => {
+        let is_refused = match outcome {
+            Some(MatchOutcome::Limited) => self.charge(matches, request, &mut is_known),
+            Some(MatchOutcome::Exempt(rule)) => {
                 count(&mut self.exempt, rule);
                 false
             }
-            Some(Judgement::Denied(rule)) => {
+            Some(MatchOutcome::Denied(rule)) => {
                 count(&mut self.denied, &rule.name);
                 true
             }
-            Some(Judgement::Open(_) | Judgement::Unreadable) | None => true,
+            Some(MatchOutcome::Needs(_) | MatchOutcome::Unreadable) | None => true,
         };
         if !is_known {
             self.senders.number(&request.client.key);

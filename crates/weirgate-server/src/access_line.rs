@@ -14,7 +14,7 @@ use http_body_util::BodyExt;
 use hyper::body::{Body as _, Frame, SizeHint};
 use jiff::Timestamp;
 use serde::Serialize;
-use weirgate_rules::web::body::{Body, BodyError, Hold};
+use weirgate_rules::web::body::{Body, BodyError, ResponseGuard};
 
 use super::access_log::AccessLog;
 
@@ -148,8 +148,8 @@ impl AccessLine {
             response.headers_mut().entry(REQUEST_ID).or_insert(id);
         }
         if response.status() == StatusCode::SWITCHING_PROTOCOLS {
-            let place: Option<Hold> = response.extensions_mut().remove();
-            Hold::new((place, self)).until_end_of(response);
+            let place: Option<ResponseGuard> = response.extensions_mut().remove();
+            ResponseGuard::new((place, self)).until_end_of(response);
             return;
         }
         match response.body_mut() {

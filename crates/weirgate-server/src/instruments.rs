@@ -10,7 +10,7 @@ use weirgate_rules::engine::Monitor;
 use weirgate_rules::rules::Rules;
 
 use super::measured_store::Measured;
-use super::metrics::{Metrics, Tallies};
+use super::metrics::{Metrics, MetricsByRule};
 use super::systemd::{self, State};
 
 pub struct Instruments {
@@ -18,12 +18,12 @@ pub struct Instruments {
     /// Only the admin listener shows the decisions of each rule, so without it they are not counted.
     counts_decisions: bool,
     /// The tallies of the limiters that are being built.
-    new_tallies: Mutex<Tallies>,
+    new_by_rule: Mutex<MetricsByRule>,
 }
 
 impl Instruments {
     pub fn new(metrics: Arc<Metrics>, settings: &Settings) -> Self {
-        Self { metrics, counts_decisions: settings.admin.is_some(), new_tallies: Mutex::default() }
+        Self { metrics, counts_decisions: settings.admin.is_some(), new_by_rule: Mutex::default() }
     }
 }
 
@@ -33,21 +33,22 @@ impl Monitor for Instruments {
     }
 
     fn instrument_limiter(&self, limiter: Limiter, bans: Bans) -> Limiter {
-        let tally = self.metrics.tally(limiter.name());
-        self.new_tallies.lock().insert(limiter.name().into(), tally.clone());
-        let limiter = limiter.with_bans(bans.on_ban(self.metrics.ban_observer(tally.clone())));
+        let rule_metrics = self.metrics.of_rule(limiter.name());
+        self.new_by_rule.lock().insert(limiter.name().into(), rule_metrics.clone());
+        let limiter =
+            limiter.with_bans(bans.on_ban(self.metrics.ban_observer(rule_metrics.clone())));
         match self.counts_decisions {
-            true => limiter.with_observer(move |event| tally.count(event)),
+            true => limiter.with_observer(move |event| rule_metrics.count(event)),
             false => limiter,
         }
     }
 
     fn rules_loaded(&self, rules: &Rules) {
-        let mut tallies = std::mem::take(&mut *self.new_tallies.lock());
+        let mut by_rule = std::mem::take(&mut *self.new_by_rule.lock());
         for name in rules.limiting.iter().map(|rule| rule.limiter.name()) {
-            tallies.entry(name.into()).or_insert_with(|| self.metrics.tally(name));
+            by_rule.entry(name.into()).or_insert_with(|| self.metrics.of_rule(name));
         }
-        self.metrics.follow(rules, tallies);
+        self.metrics.follow(rules, by_rule);
     }
 
     fn reloading_on_request(&self, has_begun: bool) {
@@ -67,12 +68,12 @@ impl Monitor for Instruments {
     }
 
     fn field_missing(&self, rule: &str) {
-        self.metrics.tally(rule).missing_fields.inc();
+        self.metrics.of_rule(rule).missing_fields.inc();
     }
 
     fn cost_unread(&self, rule: &str) {
-        if let Some(tally) = self.metrics.rules.load().get(rule) {
-            tally.unread_costs.inc();
+        if let Some(rule_metrics) = self.metrics.rules.load().get(rule) {
+            rule_metrics.unread_costs.inc();
         }
     }
 

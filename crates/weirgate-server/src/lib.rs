@@ -38,7 +38,7 @@ use self::forward_auth::ForwardAuth;
 use self::net::Listener;
 pub use self::net::proxy_protocol;
 pub use self::proxy::http1::response as upstream_response;
-pub use self::proxy::try_upstream;
+pub use self::proxy::probe_upstream;
 use self::proxy::{Backend, Proxy};
 use self::public::{Public, Role};
 use self::server::Server;

@@ -11,7 +11,7 @@ use prometheus_client::metrics::gauge::Gauge;
 use weirgate::Permit;
 use weirgate::http::Rejection;
 use weirgate_rules::engine::{
-    Evaluation, Held, Live, Rejected, Replica, RequestHead, RequestLine, Responder, add_cors,
+    Evaluation, Live, Padded, Rejected, Replica, RequestHead, RequestLine, Responder, add_cors,
     is_grpc, turn_into_grpc,
 };
 use weirgate_rules::rules::unify_host;
@@ -103,7 +103,7 @@ impl Public {
     fn validate(&self, parts: &mut Parts, upload: &Upload) -> Result<(), Rejected<'static>> {
         if let Role::Proxy(_) = self.role
             && !upload.is_end_stream()
-            && let Some(problem) = Proxy::objection(parts)
+            && let Some(problem) = Proxy::unsupported(parts)
         {
             return Err(problem.into());
         }
@@ -128,7 +128,7 @@ impl Public {
         mut parts: Parts,
         upload: Upload,
         context: &RequestContext<'_>,
-        live: &Arc<Held<Live>>,
+        live: &Arc<Padded<Live>>,
         evaluation: &Evaluation<'_>,
         permit: Option<&Permit>,
     ) -> Response<Body> {

@@ -59,7 +59,7 @@ impl RequestLog<'_> {
         if let Some(delay) = evaluation.delay {
             self.delayed(delay, &evaluation.matches, decision);
         }
-        for (found, status) in evaluation.matches.without_room(decision) {
+        for (found, status) in evaluation.matches.over_limit(decision) {
             self.gateway.metrics.log_refusal(found, status, || Some(self.summary()));
             let outcome = match status.reason() {
                 _ if status.is_shadow() => Outcome::ShadowRefused,

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use tokio::sync::Notify;
-use weirgate_rules::config::{Config, Stamp};
+use weirgate_rules::config::{Config, FileStamp};
 use weirgate_rules::engine::reload::{self, Loaded, Source};
 
 use super::admin::Admin;
@@ -12,7 +12,7 @@ use super::capacity::Capacity;
 use super::gateway::Gateway;
 use super::log::Log;
 use super::metrics::Metrics;
-use super::net::{Handler, Listener, Serving, Workers};
+use super::net::{Handler, Listener, ListenerHandle, Workers};
 use super::signals::Signals;
 use super::stop;
 use super::systemd::{self, State};
@@ -22,7 +22,7 @@ pub struct Server {
     pub capacity: Capacity,
     workers: Workers,
     hangups: Arc<Notify>,
-    public: Vec<Serving>,
+    public: Vec<ListenerHandle>,
 }
 
 impl Server {
@@ -73,7 +73,7 @@ impl Server {
         signals.stop().await;
         systemd::notify(State::Stopping);
         tokio::select! {
-            () = stop::in_order(&gateway, public, admin) => {}
+            () = stop::gracefully(&gateway, public, admin) => {}
             () = signals.stop() => tracing::warn!("stopped by a second signal"),
         }
         gateway.access_log.iter().for_each(|log| log.finish());
@@ -98,7 +98,7 @@ impl Server {
     pub fn watch<S: Source>(
         &self,
         source: S,
-        named: Vec<Stamp>,
+        named: Vec<FileStamp>,
         load: impl Fn(&S) -> Loaded + Send + 'static,
     ) {
         tokio::spawn(reload::watch(

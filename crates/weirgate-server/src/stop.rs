@@ -6,12 +6,16 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 use weirgate_rules::text::count;
 
 use super::gateway::Gateway;
-use super::net::Serving;
+use super::net::ListenerHandle;
 
 /// The last steps get at least this long, even if requests have used up `drain_timeout`.
 const GRACE: Duration = Duration::from_secs(1);
 
-pub async fn in_order(gateway: &Gateway, mut public: Vec<Serving>, admin: Option<Serving>) {
+pub async fn gracefully(
+    gateway: &Gateway,
+    mut public: Vec<ListenerHandle>,
+    admin: Option<ListenerHandle>,
+) {
     let limits = gateway.engine.started_with.limits;
     gateway.begin_draining();
     if !limits.drain_delay.is_zero() {
@@ -26,7 +30,7 @@ pub async fn in_order(gateway: &Gateway, mut public: Vec<Serving>, admin: Option
     let deadline = Instant::now() + limits.drain_timeout;
     let mut open = drain(&public, deadline).await;
     // Closing the rest releases their concurrency slots now, and not when their leases expire.
-    public.iter().for_each(Serving::close_all);
+    public.iter().for_each(ListenerHandle::close_all);
     drain(&public, Instant::now() + GRACE).await;
 
     // The admin listener closes last, since probes and the application's settle calls use it.
@@ -52,13 +56,13 @@ pub async fn in_order(gateway: &Gateway, mut public: Vec<Serving>, admin: Option
 }
 
 /// Returns how many connections are still open.
-async fn drain(listeners: &[Serving], deadline: Instant) -> usize {
+async fn drain(listeners: &[ListenerHandle], deadline: Instant) -> usize {
     for listener in listeners {
         _ = timeout_at(deadline, listener.drained()).await;
     }
     connections(listeners)
 }
 
-fn connections(listeners: &[Serving]) -> usize {
-    listeners.iter().map(Serving::connections).sum()
+fn connections(listeners: &[ListenerHandle]) -> usize {
+    listeners.iter().map(ListenerHandle::connections).sum()
 }

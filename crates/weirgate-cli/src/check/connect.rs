@@ -9,7 +9,7 @@ use weirgate_rules::config::{Config, STATE_FILE_ADVICE, Settings, StateFile, Sto
 use weirgate_rules::jwt::KeySource;
 use weirgate_rules::rules::Rule;
 use weirgate_rules::text::count;
-use weirgate_server::try_upstream;
+use weirgate_server::probe_upstream;
 
 use super::Problems;
 use super::block_on;
@@ -122,7 +122,7 @@ fn key_set(source: &KeySource, out: &mut String) -> Result<bool> {
 fn upstream(settings: &Settings, out: &mut String) -> Result<bool> {
     let Some(upstream) = &settings.upstream else { return Ok(true) };
     writeln!(out, "\nupstream {upstream}")?;
-    let result = block_on(try_upstream(settings))?;
+    let result = block_on(probe_upstream(settings))?;
     match &result {
         Ok((status, time)) => {
             writeln!(out, "  HEAD /      {status}, in {:.1} ms", time.as_secs_f64() * 1e3)?;

@@ -3,7 +3,7 @@
 use std::fmt::Write;
 
 use anyhow::Result;
-use weirgate_rules::config::{BadUsage, Config};
+use weirgate_rules::config::{Config, UserError};
 use weirgate_rules::descriptors::message::Descriptor;
 use weirgate_rules::descriptors::{self, Domain, Domains, Target, targets};
 use weirgate_rules::rules::Rules;
@@ -23,12 +23,12 @@ pub struct Trial {
 
 pub fn explain(out: &mut String, trial: &Trial, config: &Config, domains: &Domains) -> Result<()> {
     let parse = |text: &String| {
-        descriptors::parse(text).map_err(|why| BadUsage(format!("--descriptor: {why}")))
+        descriptors::parse(text).map_err(|why| UserError(format!("--descriptor: {why}")))
     };
     let descriptors: Vec<Descriptor> =
         trial.descriptor.iter().map(parse).collect::<Result<_, _>>()?;
     let domain = descriptors::domain_named(trial.domain.as_deref(), domains)
-        .map_err(|why| BadUsage(format!("--domain: {why}")))?;
+        .map_err(|why| UserError(format!("--domain: {why}")))?;
     let rules = Rules::new(config.rules.clone(), |name, limit| limit.limiter(name));
     let targets = targets(&descriptors, domain, &rules, &config.settings.clients);
     for (descriptor, target) in descriptors.iter().zip(&targets) {

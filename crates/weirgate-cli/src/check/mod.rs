@@ -8,7 +8,7 @@ use std::fmt::{self, Write};
 use std::path::PathBuf;
 
 use anyhow::Result;
-use weirgate_rules::config::{BadUsage, Config, Folder, Purpose, RuleFlags, RulesFile};
+use weirgate_rules::config::{Config, Folder, Purpose, RuleFlags, RulesFile, UserError};
 use weirgate_rules::rules::{Action, Rule};
 use weirgate_rules::text::{count, number, table};
 
@@ -79,7 +79,7 @@ pub fn run(options: &Options) -> Result<String> {
         (None, false, domains) => list(&mut out, &written, options.all, domains.is_some())?,
         _ => {
             let why = "--request is for a rules file, and --descriptor for Envoy's YAML";
-            return Err(BadUsage(why.into()).into());
+            return Err(UserError(why.into()).into());
         }
     }
     for warning in &config.warnings {

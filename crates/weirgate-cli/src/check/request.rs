@@ -11,7 +11,7 @@ use http::HeaderValue;
 use http::header::{AUTHORIZATION, CONTENT_TYPE};
 use http::request::Parts;
 use http_body_util::Full;
-use weirgate_rules::config::{BadUsage, Config, StateFile, StoreUrl};
+use weirgate_rules::config::{Config, StateFile, StoreUrl, UserError};
 use weirgate_rules::engine::{
     Engine, Evaluation, Issuer, Rejected, RequestHead, RequestLine, Unmonitored,
 };
@@ -213,7 +213,7 @@ fn body(given: Option<&str>, head: &mut Parts) -> Result<Bytes> {
     let Some(text) = given else { return Ok(Bytes::new()) };
     let bytes = match text.strip_prefix('@') {
         Some(path) => {
-            std::fs::read(path).with_context(|| BadUsage(format!("--body: cannot read {path}")))?
+            std::fs::read(path).with_context(|| UserError(format!("--body: cannot read {path}")))?
         }
         None => text.into(),
     };
@@ -223,7 +223,7 @@ fn body(given: Option<&str>, head: &mut Parts) -> Result<Bytes> {
     Ok(bytes.into())
 }
 
-fn head(line: &str, headers: &[String]) -> Result<Parts, BadUsage> {
+fn head(line: &str, headers: &[String]) -> Result<Parts, UserError> {
     let (method, target) = match line.split_whitespace().collect::<Vec<_>>()[..] {
         [target] => ("GET", target),
         [method, target] | [method, target, _] => (method, target),
@@ -234,7 +234,7 @@ fn head(line: &str, headers: &[String]) -> Result<Parts, BadUsage> {
     let (mut head, ()) = request
         .filter(|request| request.uri().path().starts_with('/'))
         .ok_or_else(|| {
-            BadUsage("--request: write a method and a path, as in 'POST /login'".into())
+            UserError("--request: write a method and a path, as in 'POST /login'".into())
         })?
         .into_parts();
     for header in headers {
@@ -242,7 +242,7 @@ fn head(line: &str, headers: &[String]) -> Result<Parts, BadUsage> {
             name.parse::<http::HeaderName>().ok().zip(value.trim().parse().ok())
         });
         let (name, value) = field.ok_or_else(|| {
-            BadUsage("--header: write a name and a value, as in 'X-API-Key: abc'".into())
+            UserError("--header: write a name and a value, as in 'X-API-Key: abc'".into())
         })?;
         head.headers.append(name, value);
     }

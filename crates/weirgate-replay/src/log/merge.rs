@@ -6,7 +6,7 @@ use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 
 use indicatif::{ProgressBar, ProgressStyle};
-use weirgate_rules::config::BadUsage;
+use weirgate_rules::config::UserError;
 
 use super::format::Record;
 use super::options::ReadOptions;
@@ -26,9 +26,9 @@ pub struct Logs<'a> {
 }
 
 impl<'a> Logs<'a> {
-    pub fn open(paths: &'a [PathBuf], options: &'a ReadOptions) -> Result<Self, BadUsage> {
+    pub fn open(paths: &'a [PathBuf], options: &'a ReadOptions) -> Result<Self, UserError> {
         if paths.iter().filter(|path| path.as_os_str() == "-").count() > 1 {
-            return Err(BadUsage("standard input can be read only once".into()));
+            return Err(UserError("standard input can be read only once".into()));
         }
         let progress = progress_bar(paths);
         let mut parse_stats = ParseStats::default();
@@ -54,7 +54,7 @@ impl<'a> Logs<'a> {
             }
         }
         if let (true, Some(path)) = (logs.is_empty(), empty) {
-            return Err(BadUsage(format!("{} has no request in it", name_of(path))));
+            return Err(UserError(format!("{} has no request in it", name_of(path))));
         }
         // Sorting makes ties between files independent of the order in which they were named.
         logs.sort_by_key(|&(start, path, _)| (start, path));
@@ -73,7 +73,7 @@ impl<'a> Logs<'a> {
     }
 
     /// The next record. Time goes back only where [`Disorder`] counts a restart.
-    pub fn next(&mut self) -> Result<Option<Record>, BadUsage> {
+    pub fn next(&mut self) -> Result<Option<Record>, UserError> {
         loop {
             let next_time = self.next_times.peek().map(|&Reverse(next_time)| next_time);
             match (self.sorter.next(next_time.map(|(position, _)| position)), next_time) {
@@ -83,7 +83,7 @@ impl<'a> Logs<'a> {
         }
     }
 
-    fn read_batch(&mut self, at: usize) -> Result<(), BadUsage> {
+    fn read_batch(&mut self, at: usize) -> Result<(), UserError> {
         self.next_times.pop();
         let (path, slot) = &mut self.logs[at];
         let mut source = match slot.take() {
@@ -107,7 +107,7 @@ impl<'a> Logs<'a> {
     }
 }
 
-fn unknown(path: &Path, parse_stats: &ParseStats, options: &ReadOptions) -> BadUsage {
+fn unknown(path: &Path, parse_stats: &ParseStats, options: &ReadOptions) -> UserError {
     let name = name_of(path);
     let first = parse_stats.skipped_examples.iter().find(|line| line.file == name);
     let advice = match &options.format {
@@ -122,7 +122,7 @@ fn unknown(path: &Path, parse_stats: &ParseStats, options: &ReadOptions) -> BadU
             .into(),
     };
     let example = first.map(|first| format!("\nline {}: {}", first.line, first.text));
-    BadUsage(format!("{name} has no request in it: {advice}{}", example.unwrap_or_default()))
+    UserError(format!("{name} has no request in it: {advice}{}", example.unwrap_or_default()))
 }
 
 fn progress_bar(paths: &[PathBuf]) -> ProgressBar {

@@ -12,7 +12,7 @@ mod source;
 
 use std::path::{Path, PathBuf};
 
-use weirgate_rules::config::BadUsage;
+use weirgate_rules::config::UserError;
 
 pub use self::format::{Record, Sender, Wanted};
 pub use self::options::ReadOptions;
@@ -23,12 +23,15 @@ pub use self::sorter::Disorder;
 pub fn refuse_to_overwrite<'a>(
     output: &Path,
     mut inputs: impl Iterator<Item = &'a PathBuf>,
-) -> Result<(), BadUsage> {
+) -> Result<(), UserError> {
     match output.canonicalize() {
         Ok(target)
             if inputs.any(|input| input.canonicalize().is_ok_and(|input| input == target)) =>
         {
-            Err(BadUsage(format!("--html would overwrite {}, which is an input", output.display())))
+            Err(UserError(format!(
+                "--html would overwrite {}, which is an input",
+                output.display()
+            )))
         }
         _ => Ok(()),
     }

@@ -1,4 +1,4 @@
-use weirgate_rules::config::BadUsage;
+use weirgate_rules::config::UserError;
 
 use super::format::{self, Layout, Wanted};
 
@@ -9,8 +9,8 @@ pub struct ReadOptions {
 }
 
 impl ReadOptions {
-    pub fn new(wanted: Wanted, format: Option<&str>) -> Result<Self, BadUsage> {
+    pub fn new(wanted: Wanted, format: Option<&str>) -> Result<Self, UserError> {
         let format = format.map(format::custom_layout).transpose();
-        Ok(Self { wanted, format: format.map_err(|why| BadUsage(format!("--format: {why}")))? })
+        Ok(Self { wanted, format: format.map_err(|why| UserError(format!("--format: {why}")))? })
     }
 }

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::sync::mpsc::{self, Receiver, SyncSender};
 
-use weirgate_rules::config::BadUsage;
+use weirgate_rules::config::UserError;
 
 use super::format::Record;
 use super::merge::Logs;
@@ -18,8 +18,8 @@ const BATCHES_AHEAD: usize = 8;
 pub fn read(
     paths: &[PathBuf],
     options: &ReadOptions,
-    mut play: impl FnMut(&Record) -> Result<(), BadUsage>,
-) -> Result<(ParseStats, Disorder), BadUsage> {
+    mut play: impl FnMut(&Record) -> Result<(), UserError>,
+) -> Result<(ParseStats, Disorder), UserError> {
     let (sender, batches) = mpsc::sync_channel(BATCHES_AHEAD);
     // Batches go back to the reader, since memory is freed fastest by the thread that allocated it.
     let (recycler, played) = mpsc::channel();
@@ -37,7 +37,7 @@ fn send_all(
     mut logs: Logs<'_>,
     sender: SyncSender<Vec<Record>>,
     played: Receiver<Vec<Record>>,
-) -> Result<(ParseStats, Disorder), BadUsage> {
+) -> Result<(ParseStats, Disorder), UserError> {
     loop {
         let mut batch = played.try_recv().unwrap_or_default();
         batch.clear();

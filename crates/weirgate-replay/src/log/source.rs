@@ -4,7 +4,7 @@ use std::io;
 use std::path::Path;
 
 use indicatif::ProgressBar;
-use weirgate_rules::config::BadUsage;
+use weirgate_rules::config::UserError;
 use weirgate_rules::text::printable;
 
 use super::format::{Parser, Record};
@@ -36,7 +36,7 @@ impl<'a> Source<'a> {
         options: &'a ReadOptions,
         progress: &ProgressBar,
         parse_stats: &mut ParseStats,
-    ) -> Result<Self, BadUsage> {
+    ) -> Result<Self, UserError> {
         let name = name_of(path);
         let lines = Lines::open(path, progress).map_err(|error| unreadable(&name, &error))?;
         let parser = Parser::new(&options.wanted, options.format.as_ref());
@@ -51,7 +51,7 @@ impl<'a> Source<'a> {
         self.batch.iter().map(|(record, _)| record.time).min()
     }
 
-    pub fn read_batch(&mut self, parse_stats: &mut ParseStats) -> Result<(), BadUsage> {
+    pub fn read_batch(&mut self, parse_stats: &mut ParseStats) -> Result<(), UserError> {
         while self.batch.len() < BATCH {
             let number = self.lines.number + 1;
             let line = self.lines.next().map_err(|error| unreadable(&self.name, &error))?;
@@ -77,6 +77,6 @@ impl<'a> Source<'a> {
     }
 }
 
-fn unreadable(name: &str, error: &io::Error) -> BadUsage {
-    BadUsage(format!("cannot read {name}: {error}"))
+fn unreadable(name: &str, error: &io::Error) -> UserError {
+    UserError(format!("cannot read {name}: {error}"))
 }

@@ -1,6 +1,6 @@
 //! Every setting, once: its flag, its variable and its file key.
 
-use super::error::BadUsage;
+use super::error::UserError;
 use super::table::{Assignment, Table};
 
 /// What the settings are read for.
@@ -264,7 +264,7 @@ impl Flags {
     }
 
     /// Narrows the flags of `check` to those of the server whose file is checked.
-    pub fn only_for(&self, purpose: Purpose) -> Result<Self, BadUsage> {
+    pub fn only_for(&self, purpose: Purpose) -> Result<Self, UserError> {
         let is_given = |setting: &&Setting| self.given.iter().any(|given| given.key == setting.key);
         match SETTINGS.iter().filter(is_given).find(|setting| !setting.serves(purpose)) {
             Some(other) => {
@@ -273,7 +273,7 @@ impl Flags {
                     Purpose::Layer => "--layer",
                     _ => "a rules file",
                 };
-                Err(BadUsage(format!("--{} has no effect with {kind}", other.flag())))
+                Err(UserError(format!("--{} has no effect with {kind}", other.flag())))
             }
             None => Ok(Self { purpose, given: self.given.clone() }),
         }

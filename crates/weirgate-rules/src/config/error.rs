@@ -13,15 +13,15 @@ const MAX_LINE_BYTES: usize = 64 << 10;
 
 /// An error that the user can put right. The command exits with 2.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct BadUsage(pub String);
+pub struct UserError(pub String);
 
-impl fmt::Display for BadUsage {
+impl fmt::Display for UserError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.0)
     }
 }
 
-impl std::error::Error for BadUsage {}
+impl std::error::Error for UserError {}
 
 /// Where a value was written.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -65,9 +65,9 @@ impl ConfigError {
     }
 
     /// `file` is the path and the text of the rules file, if there is one.
-    pub fn explain(self, file: Option<(&Path, &str)>) -> BadUsage {
+    pub fn explain(self, file: Option<(&Path, &str)>) -> UserError {
         let Self { message, location, content } = self;
-        BadUsage(match (location, file) {
+        UserError(match (location, file) {
             (Location::Named(name), _) => format!("{name}: {message}"),
             (Location::File(span), Some((path, text))) => {
                 point_at(path, text, span, message, content)

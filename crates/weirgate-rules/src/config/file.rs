@@ -9,7 +9,7 @@ use toml::de::{DeTable, DeValue};
 use toml_parser::Source;
 use toml_parser::lexer::TokenKind;
 
-use super::error::{BadUsage, ConfigError, Location};
+use super::error::{ConfigError, Location, UserError};
 use super::table::{Assignment, Item, Table, Value};
 use crate::text::number;
 
@@ -25,15 +25,15 @@ pub struct RulesFile {
 }
 
 impl RulesFile {
-    pub fn read(path: &Path) -> Result<Self, BadUsage> {
-        Ok(Self { path: path.into(), text: read_text(path).map_err(BadUsage)? })
+    pub fn read(path: &Path) -> Result<Self, UserError> {
+        Ok(Self { path: path.into(), text: read_text(path).map_err(UserError)? })
     }
 
     /// Opening a pipe waits for a writer, even after a file has taken its name.
-    pub fn read_if_plain(path: &Path) -> Result<Self, BadUsage> {
+    pub fn read_if_plain(path: &Path) -> Result<Self, UserError> {
         match path.metadata() {
             Ok(metadata) if !metadata.is_file() => {
-                Err(BadUsage(format!("cannot read {}: it is not a file", path.display())))
+                Err(UserError(format!("cannot read {}: it is not a file", path.display())))
             }
             _ => Self::read(path),
         }

@@ -13,13 +13,13 @@ const MAX_TOTAL_MIB: usize = 128;
 
 /// Enough to tell that a file has changed, without reading it.
 #[derive(Clone, PartialEq, Eq)]
-pub struct Stamp {
+pub struct FileStamp {
     pub path: PathBuf,
     /// Its length, and when it was changed and made. `None` if it is missing.
     state: Option<(u64, Option<SystemTime>, Option<SystemTime>)>,
 }
 
-impl Stamp {
+impl FileStamp {
     pub fn of(path: &Path) -> Self {
         let metadata = path.metadata().ok();
         let state = metadata.map(|file| (file.len(), file.modified().ok(), file.created().ok()));
@@ -32,7 +32,7 @@ impl Stamp {
 pub(super) struct Files<'a> {
     /// Where the relative paths in the rules file start.
     pub folder: Option<&'a Path>,
-    pub stamps: RefCell<Vec<Stamp>>,
+    pub stamps: RefCell<Vec<FileStamp>>,
     pub warnings: RefCell<Vec<String>>,
     pub bytes_read: Cell<usize>,
     /// The lines in the lists of networks so far.
@@ -58,7 +58,7 @@ impl Files<'_> {
 
     /// A file that the rules are made from, so that a change of it is a change of them.
     pub fn watch(&self, path: &Path) {
-        self.stamps.borrow_mut().push(Stamp::of(path));
+        self.stamps.borrow_mut().push(FileStamp::of(path));
     }
 
     /// The path and the text of a file that is watched.

@@ -20,11 +20,11 @@ use std::path::PathBuf;
 
 pub use self::catalog::{Flags, Purpose, Setting};
 pub use self::envoy::Folder;
-pub use self::error::BadUsage;
 use self::error::ConfigError;
+pub use self::error::UserError;
 pub use self::file::RulesFile;
+pub use self::files::FileStamp;
 use self::files::Files;
-pub use self::files::Stamp;
 pub use self::settings::{Limits, Settings};
 pub use self::state_file::STATE_FILE_ADVICE;
 use self::table::{Assignment, Table};
@@ -73,9 +73,9 @@ impl RuleFlags {
         }
     }
 
-    pub fn read_file(&self) -> Result<Option<RulesFile>, BadUsage> {
+    pub fn read_file(&self) -> Result<Option<RulesFile>, UserError> {
         match &self.config {
-            Some(path) if path.is_dir() => Err(BadUsage(format!(
+            Some(path) if path.is_dir() => Err(UserError(format!(
                 "cannot read {}: it is a folder; for Envoy's files, run weirgate envoy",
                 path.display()
             ))),
@@ -120,7 +120,7 @@ impl Config {
         flags: &Flags,
         rules: &RuleFlags,
         file: Option<&RulesFile>,
-    ) -> Result<Self, BadUsage> {
+    ) -> Result<Self, UserError> {
         Self::load_with_stamps(flags, rules, file).0
     }
 
@@ -129,7 +129,7 @@ impl Config {
         flags: &Flags,
         rules: &RuleFlags,
         file: Option<&RulesFile>,
-    ) -> (Result<Self, BadUsage>, Vec<Stamp>) {
+    ) -> (Result<Self, UserError>, Vec<FileStamp>) {
         let source = file.map(|file| (&*file.path, &*file.text));
         let files = Files { folder: file.and_then(RulesFile::folder), ..Files::default() };
         let config = Self::read(flags, rules, file, &files).map_err(|error| error.explain(source));

@@ -82,14 +82,14 @@ impl BodyReader<'_> {
         while !upload.is_end_stream() {
             let frame = tokio::select! {
                 biased;
-                () = lost(&mut taken.share) => return Err(Problem::no_room_for_body()),
+                () = lost(&mut taken.share) => return Err(Problem::too_many_bodies()),
                 frame = async { upload.frame().await.transpose().map_err(drop) } => frame,
                 // Lazily, since most bodies have come with their head.
                 () = async { tokio::time::sleep(self.limits.upstream_timeout).await } => {
                     return Err(Problem::too_slow());
                 }
             };
-            let Some(frame) = frame.map_err(|()| Problem::broken_off())? else { break };
+            let Some(frame) = frame.map_err(|()| Problem::incomplete_body())? else { break };
             let Some(data) = taken.last.insert(frame).data_ref().cloned() else { break };
             self.make_room(taken, data.len(), upload)?;
             taken.bytes.extend_from_slice(&data);
@@ -115,7 +115,7 @@ impl BodyReader<'_> {
             None if after <= FREE_BYTES => Ok(()),
             none => self.budget.take(self.client, after).map(|share| *none = Some(share)),
         };
-        shared.map_err(|Full| Problem::no_room_for_body())?;
+        shared.map_err(|Full| Problem::too_many_bodies())?;
         taken.bytes.reserve_exact(after - taken.bytes.len());
         Ok(())
     }

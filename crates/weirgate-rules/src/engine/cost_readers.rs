@@ -14,7 +14,7 @@ use super::monitor::Monitor;
 use crate::cost::{Cost, Ending, Reader, Source};
 use crate::log_throttle::LogThrottle;
 use crate::rules::{Endpoint, LimitingRule, Match};
-use crate::web::body::{Body, Watcher};
+use crate::web::body::{Body, BodyObserver};
 
 const EVENT_STREAM: &[u8] = b"text/event-stream";
 
@@ -61,10 +61,10 @@ impl CostReaders {
 
     /// A response with no body from the application is settled at once.
     pub fn follow(self, body: &mut Body) {
-        if let Body::Streamed { incoming, watcher, .. } = body
+        if let Body::Streamed { incoming, observer, .. } = body
             && !incoming.is_end_stream()
         {
-            *watcher = Some(Box::new(self));
+            *observer = Some(Box::new(self));
         }
     }
 
@@ -93,15 +93,15 @@ impl CostReaders {
     }
 }
 
-impl Watcher for CostReaders {
-    fn see(&mut self, frame: &Frame<Bytes>) {
+impl BodyObserver for CostReaders {
+    fn on_frame(&mut self, frame: &Frame<Bytes>) {
         for RuleCost { reader, .. } in &mut self.rules {
             frame.data_ref().inspect(|chunk| reader.read_data(chunk));
             frame.trailers_ref().inspect(|trailers| reader.read_headers(trailers));
         }
     }
 
-    fn see_end(&mut self) {
+    fn on_end(&mut self) {
         self.ending = Ending::Whole;
     }
 }

@@ -19,7 +19,7 @@ use super::live::Live;
 use super::rejected::Rejected;
 use crate::content::Content;
 use crate::rules::{
-    Attributes, BodyState, Client, Judgement, Match, Matches, Need, Request, Target, Token,
+    Attributes, BodyState, Client, Match, MatchOutcome, Matches, Need, Request, Target, Token,
     bearer_token,
 };
 use crate::web::problem::Problem;
@@ -136,16 +136,16 @@ impl<'a> Evaluation<'a> {
         let request = &head.with(live, attributes);
         live.rules.check_head(&head.parts.headers, request.target)?;
         let mut need = None;
-        match live.rules.judge(request, &mut self.matches)? {
-            Judgement::Exempt(rule) => self.exemption = Some(rule),
-            Judgement::Limited if attributes.content().is_some() => {
+        match live.rules.match_request(request, &mut self.matches)? {
+            MatchOutcome::Exempt(rule) => self.exemption = Some(rule),
+            MatchOutcome::Limited if attributes.content().is_some() => {
                 self.report_missing_fields(request)
             }
-            Judgement::Limited => {}
-            Judgement::Open(needed) => need = Some(needed),
-            Judgement::Denied(rule) => return Err(Rejected::Denied(rule)),
-            Judgement::Unreadable => {
-                return Err(problem.take().unwrap_or_else(Problem::broken_off).into());
+            MatchOutcome::Limited => {}
+            MatchOutcome::Needs(needed) => need = Some(needed),
+            MatchOutcome::Denied(rule) => return Err(Rejected::Denied(rule)),
+            MatchOutcome::Unreadable => {
+                return Err(problem.take().unwrap_or_else(Problem::incomplete_body).into());
             }
         }
         engine.apply_overrides(&mut self.matches.0, &live.rules);
@@ -200,7 +200,7 @@ impl<'a> Evaluation<'a> {
             }
         }
         self.attributes = Some(attributes.into());
-        self.matches.fit_guesses().await;
+        self.matches.lower_estimates().await;
         Ok(())
     }
 

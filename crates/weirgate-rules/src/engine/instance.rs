@@ -110,7 +110,7 @@ impl Engine {
                     continue;
                 }
             }
-            found.obey(stored);
+            found.apply_override(stored);
         }
     }
 

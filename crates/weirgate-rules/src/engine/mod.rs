@@ -6,8 +6,8 @@
 
 mod body_reader;
 mod cost_readers;
+pub mod decision_json;
 mod evaluate;
-pub mod figures;
 mod instance;
 mod issuer;
 mod live;
@@ -29,7 +29,7 @@ pub use self::issuer::Issuer;
 pub use self::live::Live;
 pub use self::monitor::{Monitor, Unmonitored};
 pub use self::rejected::Rejected;
-pub use self::replicas::{Held, Replica};
+pub use self::replicas::{Padded, Replica};
 pub use self::respond::{add_cors, is_grpc, turn_into_grpc};
 pub use self::settle::{Responder, UpstreamOptions};
 pub use self::usage_option::send_with_usage_option;

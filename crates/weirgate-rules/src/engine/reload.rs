@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
-use crate::config::{BadUsage, Config, Folder, RulesFile, Stamp};
+use crate::config::{Config, FileStamp, Folder, RulesFile, UserError};
 use tokio::sync::Notify;
 use tokio::time::timeout;
 
@@ -23,7 +23,7 @@ const TOO_SLOW: Duration = Duration::from_secs(10);
 pub trait Source: Clone + PartialEq + Send + 'static {
     fn path(&self) -> &Path;
 
-    fn read_again(path: &Path) -> Result<Self, BadUsage>;
+    fn read_again(path: &Path) -> Result<Self, UserError>;
 }
 
 impl Source for RulesFile {
@@ -31,7 +31,7 @@ impl Source for RulesFile {
         &self.path
     }
 
-    fn read_again(path: &Path) -> Result<Self, BadUsage> {
+    fn read_again(path: &Path) -> Result<Self, UserError> {
         Self::read_if_plain(path)
     }
 }
@@ -41,7 +41,7 @@ impl Source for Folder {
         &self.path
     }
 
-    fn read_again(path: &Path) -> Result<Self, BadUsage> {
+    fn read_again(path: &Path) -> Result<Self, UserError> {
         Self::read(path)
     }
 }
@@ -49,7 +49,7 @@ impl Source for Folder {
 pub async fn watch<S: Source>(
     engine: Arc<Engine>,
     file: S,
-    named: Vec<Stamp>,
+    named: Vec<FileStamp>,
     load: impl Fn(&S) -> Loaded + Send + 'static,
     hangups: Arc<Notify>,
 ) {
@@ -86,16 +86,16 @@ fn report_failure(engine: &Engine, error: String) {
     engine.monitor.reloaded(false);
 }
 
-pub type Loaded = (Result<Config, BadUsage>, Vec<Stamp>);
+pub type Loaded = (Result<Config, UserError>, Vec<FileStamp>);
 type Load<S> = Box<dyn Fn(&S) -> Loaded + Send>;
 
 struct Watcher<S> {
     engine: Arc<Engine>,
     load: Load<S>,
     path: Box<Path>,
-    applied: Result<S, BadUsage>,
+    applied: Result<S, UserError>,
     /// The files that it names, as they were when it was applied.
-    named: Vec<Stamp>,
+    named: Vec<FileStamp>,
     seen: Option<(Sighting<S>, Instant)>,
     /// Whether a SIGHUP has yet to be acted on.
     is_asked: bool,
@@ -105,14 +105,14 @@ struct Watcher<S> {
 
 #[derive(PartialEq)]
 struct Sighting<S> {
-    file: Result<S, BadUsage>,
-    named: Vec<Stamp>,
+    file: Result<S, UserError>,
+    named: Vec<FileStamp>,
     modified: Option<SystemTime>,
     created: Option<SystemTime>,
 }
 
 impl<S: Source> Watcher<S> {
-    fn new(engine: Arc<Engine>, file: S, named: Vec<Stamp>, load: Load<S>) -> Self {
+    fn new(engine: Arc<Engine>, file: S, named: Vec<FileStamp>, load: Load<S>) -> Self {
         let path = file.path().into();
         Self {
             engine,
@@ -175,11 +175,11 @@ impl<S: Source> Watcher<S> {
 }
 
 impl<S: Source> Sighting<S> {
-    fn of(path: &Path, named: &[Stamp]) -> Self {
+    fn of(path: &Path, named: &[FileStamp]) -> Self {
         let metadata = path.metadata().ok();
         Self {
             file: S::read_again(path),
-            named: named.iter().map(|stamp| Stamp::of(&stamp.path)).collect(),
+            named: named.iter().map(|stamp| FileStamp::of(&stamp.path)).collect(),
             modified: metadata.as_ref().and_then(|metadata| metadata.modified().ok()),
             created: metadata.and_then(|metadata| metadata.created().ok()),
         }

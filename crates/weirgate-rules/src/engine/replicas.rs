@@ -10,13 +10,13 @@ use parking_lot::Mutex;
 
 pub struct Replicas<T> {
     current: ArcSwap<T>,
-    replicas: Mutex<Vec<Arc<ArcSwap<Held<T>>>>>,
+    replicas: Mutex<Vec<Arc<ArcSwap<Padded<T>>>>>,
 }
 
-pub struct Replica<T>(Arc<ArcSwap<Held<T>>>);
+pub struct Replica<T>(Arc<ArcSwap<Padded<T>>>);
 
 /// Padded so that two workers' reference counts never share a cache line.
-pub type Held<T> = CachePadded<Arc<T>>;
+pub type Padded<T> = CachePadded<Arc<T>>;
 
 impl<T> Replicas<T> {
     pub fn new(value: T) -> Self {
@@ -29,7 +29,7 @@ impl<T> Replicas<T> {
 
     pub fn add(&self) -> Replica<T> {
         let mut replicas = self.replicas.lock();
-        Replica(replicas.push_mut(ArcSwap::from_pointee(Held::new(self.get())).into()).clone())
+        Replica(replicas.push_mut(ArcSwap::from_pointee(Padded::new(self.get())).into()).clone())
     }
 
     /// Returns the value before.
@@ -37,14 +37,14 @@ impl<T> Replicas<T> {
         let replicas = self.replicas.lock();
         let value = Arc::new(value);
         for replica in replicas.iter() {
-            replica.store(Arc::new(Held::new(value.clone())));
+            replica.store(Arc::new(Padded::new(value.clone())));
         }
         self.current.swap(value)
     }
 }
 
 impl<T> Replica<T> {
-    pub fn get(&self) -> Arc<Held<T>> {
+    pub fn get(&self) -> Arc<Padded<T>> {
         self.0.load_full()
     }
 }

@@ -11,8 +11,8 @@ use http::{HeaderMap, HeaderValue, Response, StatusCode};
 use serde_json::json;
 use weirgate::{Decision, QuotaStatus, Reason};
 
+use super::decision_json::{self, millis};
 use super::evaluate::{Evaluation, RequestHead};
-use super::figures::{self, millis};
 use super::live::Live;
 use super::rejected::Rejected;
 use crate::config::{Origin, Protocol, Purpose, Settings, Upstream};
@@ -74,7 +74,7 @@ impl<'a> Evaluation<'a> {
             // Figures that were not read from the store would look like an unused quota.
             let mut response = match futures_util::future::OptionFuture::from(peek).await {
                 Some(decision) if !decision.is_degraded() => {
-                    body::json(&figures::of_usage(&decision, &usage.0))
+                    body::json(&decision_json::of_usage(&decision, &usage.0))
                 }
                 _ => Problem::unavailable("the rate limiter cannot tell now").to_response(),
             };

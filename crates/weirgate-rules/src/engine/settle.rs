@@ -9,7 +9,7 @@ use super::evaluate::Evaluation;
 use super::usage_event::hide_unasked_usage;
 use crate::cost::Source;
 use crate::rules::{Endpoint, Match};
-use crate::web::body::{Body, Hold};
+use crate::web::body::{Body, ResponseGuard};
 
 /// What the application is asked for, so that the costs can be read from its response.
 #[derive(Clone, Copy, Default)]
@@ -66,7 +66,7 @@ impl Evaluation<'_> {
             headers.add_to(response.headers_mut());
         }
         if permit.holds_slot() {
-            Hold::new(permit.clone()).until_end_of(response);
+            ResponseGuard::new(permit.clone()).until_end_of(response);
         }
     }
 

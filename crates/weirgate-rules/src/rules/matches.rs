@@ -51,7 +51,7 @@ impl<'a> Match<'a> {
 
     /// An override beats the tier. One that names a tier which the rule lacks gives the base limit,
     /// unless it is for all the rules that have that tier.
-    pub fn obey(&mut self, found: Override) {
+    pub fn apply_override(&mut self, found: Override) {
         let tier = found.tier().map(|name| self.rule.limit.tiers.named(name.as_bytes()));
         let is_dormant = matches!(tier, Some(None));
         if !is_dormant || found.limiter().is_some() {
@@ -100,7 +100,7 @@ impl<'a> Match<'a> {
     }
 
     /// Lowers the part of its estimate that is a guess to what the key has left.
-    async fn fit_guess(&mut self) {
+    async fn lower_estimate(&mut self) {
         let Some(call) = &self.model else { return };
         let firm = self.cut_to_fit(call.estimate.firm);
         if firm >= self.cost() {
@@ -158,9 +158,9 @@ pub struct Matches<'a>(pub SmallVec<[Match<'a>; 3]>);
 
 impl<'a> Matches<'a> {
     /// So that no key with room is refused for a guess.
-    pub async fn fit_guesses(&mut self) {
+    pub async fn lower_estimates(&mut self) {
         for found in &mut self.0 {
-            found.fit_guess().await;
+            found.lower_estimate().await;
         }
     }
 
@@ -188,7 +188,7 @@ impl<'a> Matches<'a> {
     }
 
     /// Those that had no room in `decision`, which is on their joined charges.
-    pub fn without_room<'d>(
+    pub fn over_limit<'d>(
         &self,
         decision: &'d Decision,
     ) -> impl Iterator<Item = (&Match<'_>, &'d QuotaStatus)> {

@@ -15,9 +15,9 @@ pub enum Body {
     Whole(Bytes),
     Streamed {
         incoming: UnsyncBoxBody<Bytes, BodyError>,
-        /// It comes before `hold`, and so is dropped first: a cost is settled before the slot is free.
-        watcher: Option<Box<dyn Watcher>>,
-        hold: Option<Hold>,
+        /// It comes before `guard`, and so is dropped first: a cost is settled before the slot is free.
+        observer: Option<Box<dyn BodyObserver>>,
+        guard: Option<ResponseGuard>,
     },
     /// Our own bytes, and then trailers.
     Trailed(Bytes, Option<fn() -> HeaderMap>),
@@ -31,23 +31,23 @@ impl Body {
     pub fn streamed(
         incoming: impl http_body::Body<Data = Bytes, Error = BodyError> + Send + 'static,
     ) -> Self {
-        Self::Streamed { incoming: UnsyncBoxBody::new(incoming), watcher: None, hold: None }
+        Self::Streamed { incoming: UnsyncBoxBody::new(incoming), observer: None, guard: None }
     }
 }
 
 /// Sees a body pass. It is dropped when that has ended, however it ends.
-pub trait Watcher: Send {
-    fn see(&mut self, frame: &Frame<Bytes>);
+pub trait BodyObserver: Send {
+    fn on_frame(&mut self, frame: &Frame<Bytes>);
 
     /// All of it has come.
-    fn see_end(&mut self);
+    fn on_end(&mut self);
 }
 
 /// Something that is dropped when a response has ended. A response of 101 has it in its extensions.
 #[derive(Clone)]
-pub struct Hold(#[expect(dead_code, reason = "it is only dropped")] Arc<dyn Send + Sync>);
+pub struct ResponseGuard(#[expect(dead_code, reason = "it is only dropped")] Arc<dyn Send + Sync>);
 
-impl Hold {
+impl ResponseGuard {
     pub fn new(held: impl Send + Sync + 'static) -> Self {
         Self(Arc::new(held))
     }
@@ -55,10 +55,10 @@ impl Hold {
     pub fn until_end_of(self, response: &mut Response<Body>) {
         if response.status() == StatusCode::SWITCHING_PROTOCOLS {
             response.extensions_mut().insert(self);
-        } else if let Body::Streamed { incoming, hold, .. } = response.body_mut()
+        } else if let Body::Streamed { incoming, guard, .. } = response.body_mut()
             && !incoming.is_end_stream()
         {
-            *hold = Some(self);
+            *guard = Some(self);
         }
     }
 }
@@ -79,24 +79,24 @@ impl http_body::Body for Body {
             Self::Whole(bytes) | Self::Trailed(bytes, _) => {
                 Poll::Ready(Some(Ok(Frame::data(std::mem::take(bytes)))))
             }
-            Self::Streamed { incoming, watcher, hold, .. } => {
+            Self::Streamed { incoming, observer, guard, .. } => {
                 let frame = ready!(Pin::new(&mut *incoming).poll_frame(cx));
                 let is_whole = match &frame {
                     Some(Ok(frame)) => frame.is_trailers() || incoming.is_end_stream(),
                     Some(Err(_)) => false,
                     None => true,
                 };
-                if let Some(watcher) = watcher {
-                    frame.iter().flatten().for_each(|frame| watcher.see(frame));
+                if let Some(observer) = observer {
+                    frame.iter().flatten().for_each(|frame| observer.on_frame(frame));
                     if is_whole {
-                        watcher.see_end();
+                        observer.on_end();
                     }
                 }
                 // Before the last frame leaves, so that the client's next request finds the cost
                 // settled and the slot free.
                 if is_whole || matches!(frame, Some(Err(_))) {
-                    *watcher = None;
-                    *hold = None;
+                    *observer = None;
+                    *guard = None;
                 }
                 Poll::Ready(frame)
             }

@@ -32,15 +32,15 @@ impl Problem {
         )
     }
 
-    pub fn no_room_for_body() -> Self {
-        Self::crowded("too_many_bodies", "too many large bodies are arriving at once")
+    pub fn too_many_bodies() -> Self {
+        Self::overloaded("too_many_bodies", "too many large bodies are arriving at once")
     }
 
     pub fn too_slow() -> Self {
         Self::new(StatusCode::REQUEST_TIMEOUT, "too_slow", "the body did not arrive in time")
     }
 
-    pub fn broken_off() -> Self {
+    pub fn incomplete_body() -> Self {
         Self::bad_request("the request's body broke off")
     }
 
@@ -49,15 +49,15 @@ impl Problem {
     }
 
     /// No room is left for a connection, a stream or a body.
-    pub fn crowded(code: &'static str, detail: &str) -> Self {
+    pub fn overloaded(code: &'static str, detail: &str) -> Self {
         Self::new(StatusCode::SERVICE_UNAVAILABLE, code, detail)
     }
 
     /// A whole message of HTTP/1.1, for a socket that hyper does not serve.
     pub fn closing_message(&self) -> Vec<u8> {
         let body = self.json();
-        let is_crowded = self.status == StatusCode::SERVICE_UNAVAILABLE;
-        let wait = if is_crowded { "retry-after: 1\r\n" } else { "" };
+        let is_overloaded = self.status == StatusCode::SERVICE_UNAVAILABLE;
+        let wait = if is_overloaded { "retry-after: 1\r\n" } else { "" };
         let message = format!(
             "HTTP/1.1 {}\r\nconnection: close\r\n{wait}content-type: application/problem+json\r\n\
              content-length: {}\r\n\r\n{body}",
@@ -83,8 +83,8 @@ impl Problem {
     /// The same, with `Retry-After` on a 503: a budget that is full soon has room again.
     pub fn to_response_with_wait(&self) -> Response<Body> {
         let mut response = self.to_response();
-        let is_crowded = self.status == StatusCode::SERVICE_UNAVAILABLE;
-        response.headers_mut().extend(is_crowded.then(|| (RETRY_AFTER, 1.into())));
+        let is_overloaded = self.status == StatusCode::SERVICE_UNAVAILABLE;
+        response.headers_mut().extend(is_overloaded.then(|| (RETRY_AFTER, 1.into())));
         response
     }
 }

@@ -11,6 +11,6 @@ pub fn has_token(line: &HeaderValue, token: &str) -> bool {
     tokens(line).any(|item| item.eq_ignore_ascii_case(token.as_bytes()))
 }
 
-pub fn lists(headers: &HeaderMap, name: &HeaderName, token: &str) -> bool {
+pub fn header_has_token(headers: &HeaderMap, name: &HeaderName, token: &str) -> bool {
     headers.get_all(name).iter().any(|line| has_token(line, token))
 }

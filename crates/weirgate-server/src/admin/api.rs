@@ -5,7 +5,7 @@ use serde_json::Value;
 use weirgate::http::Settlement;
 use weirgate::{Charge, Decision, Key, Permit, Quota, QuotaStatus, Reason, Refusal};
 use weirgate_rules::engine::Live;
-use weirgate_rules::engine::figures;
+use weirgate_rules::engine::decision_json;
 use weirgate_rules::rules::{Match, Matches, WrittenQuota, rate_text};
 use weirgate_rules::web::problem::Problem;
 
@@ -72,7 +72,7 @@ pub async fn check(gateway: &Gateway, live: &Live, body: OneOrMany) -> Result<Va
     }
     let matches = Matches(matches.into());
     let conclude = |decision: &Decision| {
-        for (found, quota_status) in matches.without_room(decision) {
+        for (found, quota_status) in matches.over_limit(decision) {
             gateway.metrics.log_refusal(found, quota_status, || None);
         }
         if !decision.is_allowed()
@@ -80,7 +80,7 @@ pub async fn check(gateway: &Gateway, live: &Live, body: OneOrMany) -> Result<Va
         {
             gateway.metrics.refused_checks.inc();
         }
-        figures::of_check(decision, &matches.0)
+        decision_json::of_check(decision, &matches.0)
     };
     let charges = checks.iter().zip(&matches.0).map(|(one, found)| one.charge(found));
     let charge = Charge::all(charges).ok_or_else(wrong_length)?;
@@ -117,7 +117,7 @@ pub async fn peek(
         Some(quota) => one.charge(&found).plan(quota),
         None => one.charge(&found),
     };
-    let mut answer = figures::of_check(&charge.peek().await, &[found]);
+    let mut answer = decision_json::of_check(&charge.peek().await, &[found]);
     if let Some(apart) = sent.and_then(|sent| sent.apart)
         && apart.charge().cost(0).peek().await.quotas().iter().any(is_used)
     {

@@ -4,7 +4,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use weirgate::{Ban, Key, Limiter, Quota};
 use weirgate_rules::engine::Live;
-use weirgate_rules::engine::figures::{id, millis};
+use weirgate_rules::engine::decision_json::{id, millis};
 use weirgate_rules::text::duration;
 use weirgate_rules::web::problem::Problem;
 

@@ -9,7 +9,7 @@ use weirgate_rules::descriptors::{
     self, Domains, Target, domain_named, for_sent_limits, key_of_value, network_error,
 };
 use weirgate_rules::engine::Live;
-use weirgate_rules::engine::figures::id;
+use weirgate_rules::engine::decision_json::id;
 use weirgate_rules::rules::Match;
 use weirgate_rules::web::problem::Problem;
 

@@ -10,7 +10,7 @@ use crate::gateway::Gateway;
 
 /// The keys that `rule` has refused the most.
 pub fn refused_by(rule: &str, gateway: &Gateway) -> Vec<Key> {
-    gateway.metrics.tally(rule).most_refused().into_keys().collect()
+    gateway.metrics.of_rule(rule).most_refused().into_keys().collect()
 }
 
 /// The client's key in `rule`. For an id, it is in the form that shows its addresses, if `rule` has refused it.

@@ -9,7 +9,7 @@ use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use weirgate::{Algorithm, Key, Override, Quota};
 use weirgate_rules::engine::Live;
-use weirgate_rules::engine::figures::{id, millis};
+use weirgate_rules::engine::decision_json::{id, millis};
 use weirgate_rules::rules::{
     LimitingRule, MAX_QUOTAS, Match, Part, Rules, WrittenQuota, is_plain, shortest_text,
 };
@@ -150,7 +150,7 @@ fn protect_use(stored: &Override, live: &Live) {
         named.into_iter().chain(with_tier.into_iter().flat_map(|tier| live.rules.with_tier(tier)))
     {
         let mut found = Match::new(rule, stored.key(), None);
-        found.obey(stored.clone());
+        found.apply_override(stored.clone());
         drop(found.charge().cost(0).peek());
     }
 }

@@ -16,7 +16,7 @@ pub async fn json(body: Upload, most_bytes: usize, patience: Duration) -> Result
         Ok(Err(error)) if error.is::<LengthLimitError>() => {
             return Err(Problem::too_large(most_bytes));
         }
-        Ok(Err(_)) => return Err(Problem::broken_off()),
+        Ok(Err(_)) => return Err(Problem::incomplete_body()),
         Err(_) => return Err(Problem::too_slow()),
     };
     serde_json::from_slice(&bytes)

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use serde_json::{Value, json};
-use weirgate_rules::engine::figures::id;
+use weirgate_rules::engine::decision_json::id;
 use weirgate_rules::rules::Part;
 use weirgate_rules::top::highest;
 
@@ -24,17 +24,17 @@ pub fn report(gateway: &Gateway, uptime: Duration) -> Value {
             "unrestored": loss.unrestored,
         })
     });
-    let tallies = metrics.rules.load();
+    let by_rule = metrics.rules.load();
     let mut rules = Vec::new();
     let mut refused = Vec::new();
     for rule in &live.rules.limiting {
         let name = rule.limiter.name();
-        let Some(tally) = tallies.get(name) else { continue };
-        let [allowed, refusals, shadow_refused, unavailable] = tally.counts();
-        if rule.limit.is_for_sent_limits() && tally.counts() == [0; 4] {
+        let Some(rule_metrics) = by_rule.get(name) else { continue };
+        let [allowed, refusals, shadow_refused, unavailable] = rule_metrics.counts();
+        if rule.limit.is_for_sent_limits() && rule_metrics.counts() == [0; 4] {
             continue;
         }
-        let seconds = tally.per_second();
+        let seconds = rule_metrics.per_second();
         rules.push(json!({
             "name": name,
             "requests": rule.scope(),
@@ -46,10 +46,10 @@ pub fn report(gateway: &Gateway, uptime: Duration) -> Value {
             "refused": refusals,
             "shadow_refused": shadow_refused,
             "unavailable": unavailable,
-            "bans_started": tally.bans_started.get(),
+            "bans_started": rule_metrics.bans_started.get(),
             "per_second": seconds.into_iter().skip_while(|counts| *counts == [0; 4]).collect::<Vec<_>>(),
         }));
-        let counts = tally.most_refused();
+        let counts = rule_metrics.most_refused();
         refused.extend(
             counts.into_iter().map(|(key, count)| ((name, name_of(&key, rule), id(&key)), count)),
         );

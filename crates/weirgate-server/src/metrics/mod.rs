@@ -3,7 +3,7 @@
 mod envoy;
 mod prometheus;
 mod refused;
-mod tally;
+mod rule;
 mod traffic;
 
 use std::collections::{BTreeMap, VecDeque};
@@ -24,16 +24,16 @@ use weirgate_rules::text::{duration, printable};
 use self::envoy::Misses;
 pub use self::envoy::Unmatched;
 pub use self::prometheus::Levels;
-pub use self::tally::{OUTCOMES, Tally};
+pub use self::rule::{OUTCOMES, RuleMetrics};
 use self::traffic::AllTraffic;
 pub use self::traffic::{CallResult, Traffic};
 use super::access_line::Summary;
 
 /// By the rules' names.
-pub type Tallies = BTreeMap<String, Arc<Tally>>;
+pub type MetricsByRule = BTreeMap<String, Arc<RuleMetrics>>;
 
 pub struct Metrics {
-    pub rules: ArcSwap<Tallies>,
+    pub rules: ArcSwap<MetricsByRule>,
     /// The requests that each rule has denied.
     pub denials: ArcSwap<BTreeMap<String, Counter>>,
     pub delayed: Counter,
@@ -126,9 +126,9 @@ impl Metrics {
         let outcome =
             if quota_status.is_shadow() { Outcome::ShadowRefused } else { Outcome::Refused };
         let has_own_tier = !found.rule.limit.tiers.all.is_empty() && found.overridden.is_none();
-        if has_own_tier && let Some(tally) = self.rules.load().get(quota_status.name()) {
+        if has_own_tier && let Some(rule_metrics) = self.rules.load().get(quota_status.name()) {
             let tier = found.tier.map_or("", |tier| &tier.name);
-            tally.note_tier(&found.key, tier);
+            rule_metrics.note_tier(&found.key, tier);
         }
         let client = || found.rule.limit.show(&found.counter());
         self.log_turned_away(outcome.as_str(), quota_status.name(), client, request);
@@ -155,11 +155,11 @@ impl Metrics {
         );
     }
 
-    /// Counts and logs the bans that keys earn under the rule of this `tally`.
-    pub fn ban_observer(self: &Arc<Self>, tally: Arc<Tally>) -> impl Fn(&Ban) + use<> {
+    /// Counts and logs the bans that keys earn under the rule of this `rule_metrics`.
+    pub fn ban_observer(self: &Arc<Self>, rule_metrics: Arc<RuleMetrics>) -> impl Fn(&Ban) + use<> {
         let metrics = self.clone();
         move |ban| {
-            tally.bans_started.inc();
+            rule_metrics.bans_started.inc();
             if let Some(unlogged) = metrics.ban_log.admit() {
                 let time =
                     duration(Duration::from_secs(ban.ttl().as_millis().div_ceil(1000) as u64));
@@ -191,13 +191,13 @@ impl Metrics {
     }
 
     /// The tally of the rule `name`. It is a new one unless such a rule is in force.
-    pub fn tally(&self, name: &str) -> Arc<Tally> {
+    pub fn of_rule(&self, name: &str) -> Arc<RuleMetrics> {
         self.rules.load().get(name).cloned().unwrap_or_default()
     }
 
     /// For rules that come into force. Those that a reload has removed are forgotten.
-    pub fn follow(&self, rules: &Rules, tallies: Tallies) {
-        self.rules.store(Arc::new(tallies));
+    pub fn follow(&self, rules: &Rules, by_rule: MetricsByRule) {
+        self.rules.store(Arc::new(by_rule));
         let before = self.denials.load();
         let counter = |name: &String| (name.clone(), before.get(name).cloned().unwrap_or_default());
         let denials = rules.denials.rules.iter().map(|rule| counter(&rule.name));
@@ -206,7 +206,7 @@ impl Metrics {
 
     /// To be called once a second.
     pub fn sample(&self) {
-        self.rules.load().values().for_each(|tally| tally.sample());
+        self.rules.load().values().for_each(|rule_metrics| rule_metrics.sample());
         let refused = self.refused();
         let mut history = self.refused_history.lock();
         history.push_front(refused);

@@ -9,7 +9,7 @@ use weirgate::store::StoreError;
 
 use super::envoy::CAUSES;
 use super::traffic::{AllTraffic, CALL_RESULTS, CLASSES};
-use super::{Metrics, OUTCOMES, Tally};
+use super::{Metrics, OUTCOMES, RuleMetrics};
 
 type Labelled = Family<Vec<(&'static str, String)>, Counter>;
 
@@ -46,13 +46,15 @@ impl Metrics {
     ) -> String {
         let mut registry = Registry::with_prefix("weirgate");
         let rules = self.rules.load();
-        let decisions = rules.iter().flat_map(|(rule, tally)| {
-            OUTCOMES.map(|outcome| [rule, outcome.as_str()]).into_iter().zip(tally.counts())
+        let decisions = rules.iter().flat_map(|(rule, rule_metrics)| {
+            OUTCOMES.map(|outcome| [rule, outcome.as_str()]).into_iter().zip(rule_metrics.counts())
         });
-        let by_rule = |counter: fn(&Tally) -> &Counter| {
+        let by_rule = |counter: fn(&RuleMetrics) -> &Counter| {
             labelled(
                 ["rule"],
-                rules.iter().map(|(rule, tally)| ([rule.as_str()], counter(tally).get())),
+                rules
+                    .iter()
+                    .map(|(rule, rule_metrics)| ([rule.as_str()], counter(rule_metrics).get())),
             )
         };
         let failures = [
@@ -72,17 +74,17 @@ impl Metrics {
         registry.register(
             "degraded_decisions",
             "Decisions made without the store",
-            by_rule(|tally| &tally.degraded),
+            by_rule(|rule_metrics| &rule_metrics.degraded),
         );
         registry.register(
             "bans_started",
             "Bans that keys have earned on this instance",
-            by_rule(|tally| &tally.bans_started),
+            by_rule(|rule_metrics| &rule_metrics.bans_started),
         );
         registry.register(
             "banned_requests",
             "Refusals of keys that are banned",
-            by_rule(|tally| &tally.banned),
+            by_rule(|rule_metrics| &rule_metrics.banned),
         );
         registry.register(
             "denied_requests",
@@ -110,12 +112,12 @@ impl Metrics {
         registry.register(
             "unread_costs",
             "Answers that did not show their cost",
-            by_rule(|tally| &tally.unread_costs),
+            by_rule(|rule_metrics| &rule_metrics.unread_costs),
         );
         registry.register(
             "missing_fields",
             "Bodies that lacked a field of the key",
-            by_rule(|tally| &tally.missing_fields),
+            by_rule(|rule_metrics| &rule_metrics.missing_fields),
         );
         registry.register(
             "jwt_checks",

@@ -13,26 +13,26 @@ const READ_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// The most time and bytes to spend on discarding one client's input.
 #[derive(Clone, Copy)]
-pub(super) struct Allowance {
+pub(super) struct DiscardLimits {
     time: Duration,
     pub bytes: u64,
 }
 
-impl From<&Limits> for Allowance {
+impl From<&Limits> for DiscardLimits {
     fn from(limits: &Limits) -> Self {
         Self { time: limits.discard_timeout, bytes: limits.max_discard_size }
     }
 }
 
 /// Input that can be thrown away.
-pub(super) trait Leftovers {
+pub(super) trait Discardable {
     /// Discards some input and returns its size. Returns `None` at the end or on an error.
     async fn skip(&mut self) -> Option<usize>;
 }
 
-impl Allowance {
+impl DiscardLimits {
     /// Discards `input` until it ends or the allowance is used up.
-    pub async fn discard(self, input: &mut impl Leftovers) {
+    pub async fn discard(self, input: &mut impl Discardable) {
         let deadline = Instant::now() + self.time;
         let mut bytes = 0;
         while bytes <= self.bytes && Instant::now() < deadline {
@@ -51,7 +51,7 @@ impl Allowance {
     }
 }
 
-impl Leftovers for TcpStream {
+impl Discardable for TcpStream {
     async fn skip(&mut self) -> Option<usize> {
         // A socket that is always readable must not starve the worker's other tasks.
         tokio::task::coop::consume_budget().await;

@@ -46,7 +46,7 @@ impl Listener {
         settings: &Settings,
         workers: &Workers,
         handler: impl Fn() -> H,
-    ) -> Serving {
+    ) -> ListenerHandle {
         let limits = settings.limits;
         let slots = Arc::new(ConnectionSlots::new(caps, settings.ipv6_prefix));
         let log = Arc::new(LogThrottle::per_second(1));
@@ -60,17 +60,20 @@ impl Listener {
             eviction_log: LogThrottle::per_second(1),
         };
         let (stop, stopped) = oneshot::channel();
-        Serving { slots, stop: Some((stop, tokio::spawn(acceptor.run(self.socket, stopped)))) }
+        ListenerHandle {
+            slots,
+            stop: Some((stop, tokio::spawn(acceptor.run(self.socket, stopped)))),
+        }
     }
 }
 
 /// A handle to a running listener.
-pub struct Serving {
+pub struct ListenerHandle {
     slots: Arc<ConnectionSlots>,
     stop: Option<(oneshot::Sender<()>, JoinHandle<()>)>,
 }
 
-impl Serving {
+impl ListenerHandle {
     pub fn connections(&self) -> usize {
         self.slots.open()
     }

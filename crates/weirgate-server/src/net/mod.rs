@@ -16,7 +16,7 @@ mod upload;
 mod workers;
 
 pub use self::connection::{Handler, Peer};
-pub use self::listener::{Listener, Serving};
+pub use self::listener::{Listener, ListenerHandle};
 pub use self::options::set_options;
 pub use self::proxy_protocol::ProxyProtocol;
 pub use self::timer::TimeoutStream;

@@ -11,7 +11,7 @@ use tokio::task::JoinHandle;
 use tokio::time::sleep;
 use weirgate_rules::web::problem::Problem;
 
-use super::discard::Allowance;
+use super::discard::DiscardLimits;
 
 /// How long the 503 waits for the request. Go's HTTP client treats a response that precedes its
 /// request as an error, and a proxy lets a request pass when forward auth fails.
@@ -23,17 +23,17 @@ pub(super) struct Overflow {
     /// Dropping a sender makes its task respond and close immediately.
     tasks: VecDeque<(JoinHandle<Option<()>>, oneshot::Sender<()>)>,
     capacity: usize,
-    allowance: Allowance,
+    discard_limits: DiscardLimits,
 }
 
 impl Overflow {
-    pub fn new(capacity: usize, allowance: Allowance) -> Self {
-        let problem = Problem::crowded("too_many_connections", "too many connections are open");
+    pub fn new(capacity: usize, discard_limits: DiscardLimits) -> Self {
+        let problem = Problem::overloaded("too_many_connections", "too many connections are open");
         Self {
             response: problem.closing_message().into(),
             tasks: VecDeque::new(),
             capacity,
-            allowance,
+            discard_limits,
         }
     }
 
@@ -47,7 +47,8 @@ impl Overflow {
             _ = oldest.await;
         }
         let (cancel, cancelled) = oneshot::channel();
-        let task = tokio::spawn(respond(stream, self.response.clone(), self.allowance, cancelled));
+        let task =
+            tokio::spawn(respond(stream, self.response.clone(), self.discard_limits, cancelled));
         self.tasks.push_back((task, cancel));
     }
 }
@@ -55,7 +56,7 @@ impl Overflow {
 async fn respond(
     stream: std::net::TcpStream,
     response: Arc<[u8]>,
-    allowance: Allowance,
+    discard_limits: DiscardLimits,
     mut cancelled: oneshot::Receiver<()>,
 ) -> Option<()> {
     let stream = TcpStream::from_std(stream).ok()?;
@@ -69,7 +70,7 @@ async fn respond(
     stream.write_all(&response).ok()?;
     if !cancelled.is_terminated() {
         tokio::select! {
-            () = allowance.linger(TcpStream::from_std(stream).ok()?) => {}
+            () = discard_limits.linger(TcpStream::from_std(stream).ok()?) => {}
             _ = cancelled => {}
         }
     }

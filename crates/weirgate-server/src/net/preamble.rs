@@ -10,7 +10,7 @@ use weirgate_rules::config::Limits;
 use weirgate_rules::web::problem::Problem;
 
 use super::connection::{Connection, Handler, Service};
-use super::discard::Allowance;
+use super::discard::DiscardLimits;
 use super::options::set_options;
 use super::proxy_protocol::{self, Preamble, ProxyProtocol};
 use super::slots::{ConnectionSlot, ShutdownSignal, ShutdownSignals};
@@ -98,6 +98,6 @@ async fn reject<H>(mut stream: TcpStream, message: String, service: &Service<H>)
     }
     // The response fits into a new socket's send buffer, so this needs no timeout.
     stream.write_all(&Problem::bad_request(message).closing_message()).await.ok()?;
-    Allowance::from(&service.limits).linger(stream).await;
+    DiscardLimits::from(&service.limits).linger(stream).await;
     Some(())
 }

@@ -10,7 +10,7 @@ use http_body_util::BodyExt;
 use hyper::body::{Body, Frame, Incoming, SizeHint};
 use weirgate_rules::web::read_ahead::ReadAhead;
 
-use super::discard::{Allowance, Leftovers};
+use super::discard::{DiscardLimits, Discardable};
 
 /// How far a body has been read.
 pub(super) struct Progress {
@@ -51,7 +51,7 @@ pub struct Arriving(Option<Box<Unread>>);
 struct Unread {
     body: Incoming,
     progress: Arc<Progress>,
-    allowance: Allowance,
+    discard_limits: DiscardLimits,
     /// Dropped when the body has ended, however it ends.
     _held: Box<dyn Send + Sync>,
 }
@@ -60,7 +60,7 @@ impl Arriving {
     pub(super) fn upload(
         body: Incoming,
         is_held_back: bool,
-        allowance: Allowance,
+        discard_limits: DiscardLimits,
         held: impl Send + Sync + 'static,
     ) -> (Upload, Arc<Progress>) {
         let progress = Arc::new(Progress {
@@ -69,7 +69,8 @@ impl Arriving {
             is_dropped: false.into(),
             is_given_up: false.into(),
         });
-        let unread = Unread { body, progress: progress.clone(), allowance, _held: Box::new(held) };
+        let unread =
+            Unread { body, progress: progress.clone(), discard_limits, _held: Box::new(held) };
         (Upload::new(Self(Some(Box::new(unread)))), progress)
     }
 
@@ -127,10 +128,10 @@ impl Drop for Arriving {
         _ = Pin::new(&mut *self).poll_frame(&mut Context::from_waker(Waker::noop()));
         if let Some(unread) = self.0.take() {
             unread.progress.is_dropped.store(true, Relaxed);
-            let allowance = unread.allowance;
+            let discard_limits = unread.discard_limits;
             let mut rest = Self(Some(unread));
             tokio::spawn(async move {
-                allowance.discard(&mut rest).await;
+                discard_limits.discard(&mut rest).await;
                 // Emptied, or dropping `rest` would start all this again.
                 if let Some(unread) = rest.0.take() {
                     unread.progress.is_given_up.store(true, Relaxed);
@@ -140,7 +141,7 @@ impl Drop for Arriving {
     }
 }
 
-impl Leftovers for Arriving {
+impl Discardable for Arriving {
     async fn skip(&mut self) -> Option<usize> {
         Some(self.frame().await?.ok()?.data_ref().map_or(0, Bytes::len))
     }

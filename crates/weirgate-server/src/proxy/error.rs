@@ -6,7 +6,7 @@ use std::io::{self, ErrorKind};
 
 pub enum UpstreamError {
     /// The client's request body ended early.
-    BrokenOff,
+    IncompleteRequest,
     /// No connection was made, so the upstream has done no work.
     Unreachable(io::Error),
     Upstream(Box<dyn Error + Send + Sync>),
@@ -30,7 +30,7 @@ impl UpstreamError {
 
     fn causes(&self) -> impl Iterator<Item = &(dyn Error + 'static)> {
         let first: Option<&(dyn Error + 'static)> = match self {
-            Self::BrokenOff => None,
+            Self::IncompleteRequest => None,
             Self::Unreachable(error) => Some(error),
             Self::Upstream(error) => Some(&**error),
         };
@@ -47,14 +47,14 @@ impl From<io::Error> for UpstreamError {
 impl From<hyper::Error> for UpstreamError {
     fn from(error: hyper::Error) -> Self {
         // hyper reports a failure of the request body as a user error.
-        if error.is_user() { Self::BrokenOff } else { Self::Upstream(error.into()) }
+        if error.is_user() { Self::IncompleteRequest } else { Self::Upstream(error.into()) }
     }
 }
 
 impl fmt::Display for UpstreamError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::BrokenOff => f.write_str("the request broke off"),
+            Self::IncompleteRequest => f.write_str("the request broke off"),
             Self::Unreachable(_) | Self::Upstream(_) => {
                 f.write_str(&Vec::from_iter(self.causes().map(ToString::to_string)).join(": "))
             }

@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 use weirgate_rules::config::Upstream;
 use weirgate_rules::engine::{Live, UpstreamOptions};
 use weirgate_rules::web::problem::Problem;
-use weirgate_rules::web::tokens::{has_token, lists, tokens};
+use weirgate_rules::web::tokens::{has_token, header_has_token, tokens};
 
 use crate::net::Peer;
 
@@ -64,7 +64,7 @@ pub fn prepare_request<'a>(
     let headers = &mut head.headers;
     let mut takes_trailers = options.trailers;
     if has_hop_by_hop(headers) {
-        takes_trailers |= lists(headers, &TE, "trailers");
+        takes_trailers |= header_has_token(headers, &TE, "trailers");
         // A client must not use `Connection` to strip forwarding headers, or headers that rules
         // read.
         drop_hop_by_hop(headers, |name| {
@@ -177,8 +177,8 @@ fn drop_hop_by_hop(headers: &mut HeaderMap, must_stay: impl Fn(&str) -> bool) {
 /// WebSocket is the only upgrade allowed, since a protocol such as `h2c` would bypass the rules.
 pub fn asks_for_websocket(head: &Parts) -> bool {
     head.version == Version::HTTP_11
-        && lists(&head.headers, &UPGRADE, "websocket")
-        && lists(&head.headers, &CONNECTION, "upgrade")
+        && header_has_token(&head.headers, &UPGRADE, "websocket")
+        && header_has_token(&head.headers, &CONNECTION, "upgrade")
 }
 
 pub fn mark_websocket(headers: &mut HeaderMap) {

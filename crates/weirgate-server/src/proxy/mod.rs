@@ -21,7 +21,7 @@ use http::{Method, Request, Response, StatusCode, Version};
 use tokio::sync::Semaphore;
 use weirgate::Permit;
 use weirgate_rules::config::Settings;
-use weirgate_rules::engine::{Held, Live, Responder, UpstreamOptions, send_with_usage_option};
+use weirgate_rules::engine::{Live, Padded, Responder, UpstreamOptions, send_with_usage_option};
 use weirgate_rules::log_throttle::LogThrottle;
 use weirgate_rules::web::body::Body;
 use weirgate_rules::web::problem::Problem;
@@ -31,7 +31,7 @@ use self::detached::Detached;
 use self::dial::Dialer;
 use self::error::UpstreamError;
 use self::outgoing::Outgoing;
-pub use self::trial::try_upstream;
+pub use self::trial::probe_upstream;
 use super::metrics::Metrics;
 use super::net::{Peer, Upload};
 
@@ -81,7 +81,7 @@ impl Proxy {
     }
 
     /// Why the request cannot be passed on as it is, whatever the limits say.
-    pub fn objection(head: &Parts) -> Option<Problem> {
+    pub fn unsupported(head: &Parts) -> Option<Problem> {
         headers::has_other_coding(&head.headers).then(|| {
             let detail = "chunked is the only transfer coding that is passed on";
             Problem::new(StatusCode::NOT_IMPLEMENTED, "not_implemented", detail)
@@ -94,7 +94,7 @@ impl Proxy {
         self: &Arc<Self>,
         request: Request<Upload>,
         peer: &Peer,
-        live: Arc<Held<Live>>,
+        live: Arc<Padded<Live>>,
         options: UpstreamOptions,
         slot: Option<Permit>,
     ) -> Detached<Result<Response<Body>, Failure>> {
@@ -152,7 +152,7 @@ impl Proxy {
             sent = self.client.send(dialer, head, &additions, &upload) => {
                 sent.map_err(|error| self.explain(&error, upload.awaits_client()))
             }
-            () = upload.lost_its_share() => Err(Problem::no_room_for_body().into()),
+            () = upload.lost_its_share() => Err(Problem::too_many_bodies().into()),
         };
         let mut response = result.inspect_err(|_| upload.withdraw())?;
 
@@ -168,8 +168,8 @@ impl Proxy {
     }
 
     fn explain(&self, error: &UpstreamError, awaits_client: bool) -> Failure {
-        if let UpstreamError::BrokenOff = error {
-            return Problem::broken_off().into();
+        if let UpstreamError::IncompleteRequest = error {
+            return Problem::incomplete_body().into();
         }
         let timed_out = error.is_timeout();
         if timed_out && awaits_client {

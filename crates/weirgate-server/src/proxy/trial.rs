@@ -16,7 +16,7 @@ const MAX_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Sends `HEAD /` through the proxy's own client. Returns the status and the latency, or the cause
 /// of the failure.
-pub async fn try_upstream(settings: &Settings) -> Result<(StatusCode, Duration), String> {
+pub async fn probe_upstream(settings: &Settings) -> Result<(StatusCode, Duration), String> {
     let dialer = Dialer::new(settings).ok_or("there is no upstream")?;
     let start = Instant::now();
     let timeout = settings.limits.upstream_timeout.min(MAX_TIMEOUT);

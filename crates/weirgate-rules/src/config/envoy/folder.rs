@@ -8,7 +8,7 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-use crate::config::error::BadUsage;
+use crate::config::error::UserError;
 use crate::config::file::{MAX_FILE_MIB, RulesFile};
 use crate::text::number;
 
@@ -36,8 +36,8 @@ impl Folder {
         path.is_dir() || is_yaml(path) || head(path).is_ok_and(|text| has_domain(&text))
     }
 
-    pub fn read(path: &Path) -> Result<Self, BadUsage> {
-        let error = |why: &str| BadUsage(format!("cannot read {}: {why}", path.display()));
+    pub fn read(path: &Path) -> Result<Self, UserError> {
+        let error = |why: &str| UserError(format!("cannot read {}: {why}", path.display()));
         let (paths, skipped): (Vec<_>, Vec<_>) = if path.is_dir() {
             let paths = list(path).map_err(|cause| error(&cause.to_string()))?;
             paths.into_iter().partition(|path| should_read(path))

@@ -11,7 +11,7 @@ use self::domains::Builder;
 pub use self::folder::Folder;
 use super::Config;
 use super::catalog::{Flags, Purpose};
-use super::error::{BadUsage, ConfigError};
+use super::error::{ConfigError, UserError};
 use super::files::Files;
 use super::settings::{EnvoySettings, Settings};
 use super::table::Table;
@@ -19,7 +19,7 @@ use super::values::StoreUrl;
 use crate::text::count;
 
 impl Config {
-    pub fn load_envoy(flags: &Flags, folder: &Folder) -> Result<Self, BadUsage> {
+    pub fn load_envoy(flags: &Flags, folder: &Folder) -> Result<Self, UserError> {
         let settings =
             Settings::read(flags.over(Table::default()), Purpose::Envoy, &Files::default())
                 .map_err(|error| error.explain(None))?;

@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use weirgate::{Decision, QuotaStatus};
 use weirgate_rules::engine::Live;
-use weirgate_rules::engine::figures::{id, millis, of_quota};
+use weirgate_rules::engine::decision_json::{id, millis, of_quota};
 use weirgate_rules::rules::{Match, Part, Tier, Tiers};
 
 use super::candidates::Candidate;
@@ -93,7 +93,7 @@ fn find_tier(
     let is_settled_by_file = tiers.all.is_empty()
         || (*has_searched_tiers && tiers.named_by.is_none())
         || tiers.sharing(&found.key).is_some();
-    let last_seen = || gateway.metrics.tally(found.rule.limiter.name()).tier_of(&found.key);
+    let last_seen = || gateway.metrics.of_rule(found.rule.limiter.name()).tier_of(&found.key);
     let source = if is_settled_by_file {
         Some("file")
     } else if let Some(name) = named {

@@ -20,7 +20,7 @@ use weirgate_rules::web::problem::Problem;
 use self::session::{Session, Truncation, Tunnel};
 use self::socket::Socket;
 use super::connection::{Connection, Handler};
-use super::discard::Allowance;
+use super::discard::DiscardLimits;
 use super::slots::ShutdownSignal;
 use super::timer::TimeoutStream;
 
@@ -35,13 +35,13 @@ pub(super) async fn serve<H: Handler>(
     let (result, read_buf) = Box::pin(run_hyper(&mut socket, &session, &mut drain)).await;
 
     let (stream, malformed) = socket.into_parts();
-    let allowance = Allowance::from(limits);
+    let discard_limits = DiscardLimits::from(limits);
     match (result, malformed, session.take_tunnel()) {
         (Err(error), Some(status), _) => {
             Box::pin(respond_to_malformed(stream, status, error, &session.connection)).await;
         }
         (Err(_), None, _) => match session.truncation() {
-            Some(Truncation::Close) => Box::pin(allowance.linger(stream)).await,
+            Some(Truncation::Close) => Box::pin(discard_limits.linger(stream)).await,
             Some(Truncation::Reset) => _ = SockRef::from(&stream).set_linger(Some(Duration::ZERO)),
             None => {}
         },
@@ -59,7 +59,7 @@ pub(super) async fn serve<H: Handler>(
                 _ => has_input(),
             };
             if should_linger {
-                Box::pin(allowance.linger(stream)).await;
+                Box::pin(discard_limits.linger(stream)).await;
             }
         }
     }
@@ -119,6 +119,6 @@ async fn respond_to_malformed<H>(
     let message = problem.closing_message();
     let written = tokio::time::timeout(limits.idle_timeout, stream.write_all(&message)).await;
     if let Ok(Ok(())) = written {
-        Allowance::from(limits).linger(stream).await;
+        DiscardLimits::from(limits).linger(stream).await;
     }
 }

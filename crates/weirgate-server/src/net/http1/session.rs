@@ -18,8 +18,8 @@ use http::header::{CONNECTION, EXPECT};
 use http::{HeaderValue, Request, Response, StatusCode, Version};
 use hyper::body::{Body as _, Frame, Incoming, SizeHint};
 use parking_lot::Mutex;
-use weirgate_rules::web::body::{Body, Hold};
-use weirgate_rules::web::tokens::lists;
+use weirgate_rules::web::body::{Body, ResponseGuard};
+use weirgate_rules::web::tokens::header_has_token;
 
 use crate::net::connection::{Connection, Handler};
 use crate::net::tunnel::Upgraded;
@@ -28,7 +28,7 @@ use crate::net::upload::{Arriving, Progress, Upload};
 /// The upstream's socket and the concurrency slot of a request that got a 101 response.
 pub(super) struct Tunnel {
     pub upstream: Upgraded,
-    pub hold: Option<Hold>,
+    pub hold: Option<ResponseGuard>,
 }
 
 /// How to signal to the client that a response is incomplete.
@@ -160,17 +160,18 @@ impl<H: Handler> Session<H> {
         request: Request<Incoming>,
     ) -> (Request<Upload>, PendingUpload) {
         let (head, body) = request.into_parts();
-        let is_held_back =
-            head.version == Version::HTTP_11 && lists(&head.headers, &EXPECT, "100-continue");
+        let is_held_back = head.version == Version::HTTP_11
+            && header_has_token(&head.headers, &EXPECT, "100-continue");
         self.uploads.fetch_add(1, Relaxed);
-        let allowance = self.connection.limits().into();
+        let discard_limits = self.connection.limits().into();
         let (upload, progress) =
-            Arriving::upload(body, is_held_back, allowance, UploadGuard(self.clone()));
+            Arriving::upload(body, is_held_back, discard_limits, UploadGuard(self.clone()));
         *self.last_upload.lock() = Some(progress.clone());
 
-        let is_last =
-            head.version == Version::HTTP_10 || lists(&head.headers, &CONNECTION, "close");
-        let max_unread = if is_last { 0 } else { MAX_UNREAD_TO_STAY_OPEN.min(allowance.bytes) };
+        let is_last = head.version == Version::HTTP_10
+            || header_has_token(&head.headers, &CONNECTION, "close");
+        let max_unread =
+            if is_last { 0 } else { MAX_UNREAD_TO_STAY_OPEN.min(discard_limits.bytes) };
         let pending_upload = PendingUpload { progress, max_unread, version: head.version };
         (Request::from_parts(head, upload), pending_upload)
     }

@@ -19,7 +19,7 @@ use weirgate_rules::web::problem::Problem;
 use self::session::{Activity, Session};
 use self::stream::{Executor, ResponseBody, Stream};
 use super::connection::{Connection, Handler};
-use super::discard::Allowance;
+use super::discard::DiscardLimits;
 use super::slots::ShutdownSignal;
 use super::upload::{Arriving, Upload};
 
@@ -85,7 +85,7 @@ pub(super) async fn serve<H: Handler>(
     // A client sends WINDOW_UPDATE frames while it reads, and a closed socket would reply with a
     // reset.
     if session.may_be_reading() {
-        Allowance::from(&limits).linger(socket).await;
+        DiscardLimits::from(&limits).linger(socket).await;
     }
 }
 
@@ -107,7 +107,7 @@ fn remove_body(response: &mut Response<Body>) {
 }
 
 fn too_many_streams() -> Response<Body> {
-    let problem = Problem::crowded("too_many_streams", "too many requests are in progress");
+    let problem = Problem::overloaded("too_many_streams", "too many requests are in progress");
     let mut response = problem.to_response();
     response.headers_mut().insert(RETRY_AFTER, 1.into());
     response

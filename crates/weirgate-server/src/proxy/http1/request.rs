@@ -117,7 +117,7 @@ impl Sender {
         {
             let trailers = match frame
                 .transpose()
-                .map_err(|_| UpstreamError::BrokenOff)?
+                .map_err(|_| UpstreamError::IncompleteRequest)?
                 .map(Frame::into_data)
             {
                 Some(Ok(data)) => {
@@ -143,7 +143,8 @@ impl Coding {
     fn write_data(&mut self, data: &Bytes, output: &mut Vec<u8>) -> Result<(), UpstreamError> {
         match self {
             Self::Length(left) => {
-                *left = left.checked_sub(data.len() as u64).ok_or(UpstreamError::BrokenOff)?;
+                *left =
+                    left.checked_sub(data.len() as u64).ok_or(UpstreamError::IncompleteRequest)?;
                 output.extend_from_slice(data);
             }
             // An empty chunk would end the body.
@@ -160,7 +161,7 @@ impl Coding {
     fn write_end(&self, trailers: HeaderMap, output: &mut Vec<u8>) -> Result<(), UpstreamError> {
         let announced = match self {
             Self::Length(0) => return Ok(()),
-            Self::Length(_) => return Err(UpstreamError::BrokenOff),
+            Self::Length(_) => return Err(UpstreamError::IncompleteRequest),
             Self::Chunked(announced) => announced,
         };
         output.extend_from_slice(b"0\r\n");

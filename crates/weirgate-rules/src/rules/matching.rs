@@ -16,13 +16,13 @@ use super::request::Request;
 use super::rule::{LimitingRule, Rule};
 use crate::content::{Content, Format};
 
-pub enum Judgement<'a> {
+pub enum MatchOutcome<'a> {
     Exempt(&'a str),
     Denied(&'a Rule),
     /// The matches are complete.
     Limited,
     /// More must be learned first. The matches are those that hold whatever it turns out to be.
-    Open(Need),
+    Needs(Need),
     /// A rule that is enforced needs the body, which cannot be read.
     Unreadable,
 }
@@ -64,16 +64,16 @@ impl Rules {
     }
 
     /// Replaces `matches` with the limiting rules that the request matches.
-    pub fn judge<'a>(
+    pub fn match_request<'a>(
         &'a self,
         request: &Request<'_, impl Head>,
         matches: &mut Matches<'a>,
-    ) -> Result<Judgement<'a>, Rejection> {
+    ) -> Result<MatchOutcome<'a>, Rejection> {
         matches.0.clear();
         for rule in self.exemptions.candidates(request) {
             match applicability(&rule.conditions, request, Demand::EveryReading, || false) {
-                Applicability::Applies => return Ok(Judgement::Exempt(&rule.name)),
-                Applicability::Needs(need) => return Ok(Judgement::Open(need)),
+                Applicability::Applies => return Ok(MatchOutcome::Exempt(&rule.name)),
+                Applicability::Needs(need) => return Ok(MatchOutcome::Needs(need)),
                 Applicability::Misses | Applicability::Unreadable => {}
             }
         }
@@ -89,8 +89,8 @@ impl Rules {
             match applicability(&rule.conditions, request, Demand::AnyReading, || {
                 !is_multipart(request)
             }) {
-                Applicability::Applies => return Ok(Judgement::Denied(rule)),
-                Applicability::Unreadable => return Ok(Judgement::Unreadable),
+                Applicability::Applies => return Ok(MatchOutcome::Denied(rule)),
+                Applicability::Unreadable => return Ok(MatchOutcome::Unreadable),
                 Applicability::Needs(need) => note(need),
                 Applicability::Misses => {}
             }
@@ -104,13 +104,13 @@ impl Rules {
                     Err(rejection) => return Err(rejection),
                 },
                 Applicability::Unreadable if !rule.limit.shadow => {
-                    return Ok(Judgement::Unreadable);
+                    return Ok(MatchOutcome::Unreadable);
                 }
                 Applicability::Needs(need) => note(need),
                 Applicability::Misses | Applicability::Unreadable => {}
             }
         }
-        Ok(open.map_or(Judgement::Limited, Judgement::Open))
+        Ok(open.map_or(MatchOutcome::Limited, MatchOutcome::Needs))
     }
 
     /// Whether it is likely from the SDK of a language model, which reads refusals in its own way.

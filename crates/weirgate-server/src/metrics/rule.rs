@@ -18,7 +18,7 @@ const HISTORY_SECONDS: usize = 120;
 /// Decisions, in the order of [`OUTCOMES`].
 type Counts = [u64; OUTCOMES.len()];
 
-pub struct Tally {
+pub struct RuleMetrics {
     shares: PerWorker<Share>,
     pub(super) degraded: Counter,
     pub bans_started: Counter,
@@ -39,7 +39,7 @@ struct Share {
     refused: Mutex<MostRefused>,
 }
 
-impl Default for Tally {
+impl Default for RuleMetrics {
     fn default() -> Self {
         Self {
             shares: PerWorker::default(),
@@ -53,7 +53,7 @@ impl Default for Tally {
     }
 }
 
-impl Tally {
+impl RuleMetrics {
     pub fn count(&self, event: &Event<'_>) {
         let share = self.shares.own();
         let outcome = event.outcome();
