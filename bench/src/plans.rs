@@ -43,7 +43,7 @@ fn sliding() -> Limiter {
     limiter("100/1m", Algorithm::SlidingWindow)
 }
 
-fn places() -> Limiter {
+fn slots() -> Limiter {
     Limiter::new("bench", "4 at once".parse().unwrap())
 }
 
@@ -75,7 +75,7 @@ fn in_memory(report: &mut Report) {
     );
 
     let holding = || {
-        let limiter = places();
+        let limiter = slots();
         move |client: &Client| {
             read_figures(limiter.acquire(&client.user).wait().unwrap().decision())
         }
@@ -118,7 +118,7 @@ fn in_redis(report: &mut Report) {
     let name = "Redis, a month, against a fixed window";
     under_load(report, name, 0.8, &redis, shared(month()), shared(fixed()));
     let name = "Redis, a slot, against acquiring and refunding";
-    under_load(report, name, 1.0, &redis, Holding(shared(places())), Refunding(shared(sliding())));
+    under_load(report, name, 1.0, &redis, Holding(shared(slots())), Refunding(shared(sliding())));
 
     let name = "Redis, a limit with a ban, against one without";
     if report.wants(name) {
@@ -226,8 +226,8 @@ fn with_a_state_file(report: &mut Report) {
             let began = Instant::now();
             let flags = "--config rules.toml --max-keys 1100000 --state-file state";
             let server = start(&binary, home.path(), flags);
-            let answer = get(server.port, "/").header("X-Key", "key-7").send();
-            assert!(!answer.field("ratelimit").contains("r=999999"));
+            let response = get(server.port, "/").header("X-Key", "key-7").send();
+            assert!(!response.field("ratelimit").contains("r=999999"));
             began.elapsed().as_secs_f64()
         };
         let name = "serve starts from that state file after a kill, against 2 s";
@@ -248,10 +248,10 @@ fn visit(server: &Server, keys: u32) {
 
 fn visit_in_turn(port: u16, first: u32, last: u32) {
     let mut stream = get(port, "/").connect();
-    let mut answers = stream.try_clone().unwrap();
+    let mut responses = stream.try_clone().unwrap();
     let reader = std::thread::spawn(move || {
         let mut all = String::new();
-        answers.read_to_string(&mut all).unwrap();
+        responses.read_to_string(&mut all).unwrap();
         all.matches("HTTP/1.1 200").count()
     });
     for number in first..=last {

@@ -156,9 +156,9 @@ fn latency(server: &Server) -> [f64; 2] {
     let mut times = [0.0; 2000].map(|_| {
         let start = Instant::now();
         stream.write_all(b"GET / HTTP/1.1\r\nHost: a\r\n\r\n").unwrap();
-        let mut answer = [0; 1024];
-        let size = stream.read(&mut answer).unwrap();
-        assert!(answer[..size].ends_with(b"allowed\n"));
+        let mut response = [0; 1024];
+        let size = stream.read(&mut response).unwrap();
+        assert!(response[..size].ends_with(b"allowed\n"));
         start.elapsed().as_secs_f64() * 1e6
     });
     times.sort_by(f64::total_cmp);

@@ -19,7 +19,7 @@ use self::instance::{Instance, Usage};
 use self::traffic::{Caller, KINDS};
 use crate::machine::weirgate;
 
-const PLACES: usize = 8;
+const SLOTS: usize = 8;
 const LEASE: Duration = Duration::from_secs(3);
 const TICK: Duration = Duration::from_secs(10);
 const TICKS_A_MINUTE: u64 = 6;
@@ -32,7 +32,7 @@ fn rules(generation: u64) -> String {
         rule = [
             {{ name = "crowd", path = "/", limit = ["5/10s", "{hourly}/1h"] }},
             {{ name = "uploads", path = "/upload", key = "body:user", limit = "3/1s" }},
-            {{ name = "streams", path = "/stream", key = "global", limit = "{PLACES} at once" }},
+            {{ name = "streams", path = "/stream", key = "global", limit = "{SLOTS} at once" }},
             {{ name = "logins", path = "/login", limit = "2/1m", count_on = "401", ban = ["2s", "5s"], ban_memory = "20s" }},
             {{ name = "plans", path = "/plan", key = "header:X-Key", limit = "1/1m", tiers.pro.limit = "100/1s" }},
             {{ name = "witness", path = "/witness", key = "global", limit = "1/24h" }},
@@ -73,7 +73,7 @@ pub fn run(minutes: u64) {
     let mut samples: Vec<Vec<Usage>> = Vec::new();
     let began = Instant::now();
     let is_over = AtomicBool::new(false);
-    let mut answers = BTreeMap::<_, u64>::new();
+    let mut responses = BTreeMap::<_, u64>::new();
     std::thread::scope(|scope| {
         let _ending = Ending(&is_over);
         let is_over = &is_over;
@@ -111,12 +111,12 @@ pub fn run(minutes: u64) {
         is_over.store(true, Relaxed);
         println!("Envoy's calls: {}", calls.join().unwrap());
         for (what, count) in callers.into_iter().flat_map(|caller| caller.join().unwrap()) {
-            *answers.entry(what).or_default() += count;
+            *responses.entry(what).or_default() += count;
         }
     });
-    answers.iter().for_each(|((kind, status), count)| println!("{kind}, {status}: {count}"));
+    responses.iter().for_each(|((kind, status), count)| println!("{kind}, {status}: {count}"));
     for kind in KINDS {
-        let has_come = |&status: &u16| answers.contains_key(&(kind.name, status));
+        let has_come = |&status: &u16| responses.contains_key(&(kind.name, status));
         assert!(kind.statuses.iter().all(has_come), "{} has not met all its cases", kind.name);
     }
 
@@ -163,10 +163,10 @@ fn list<'a>(instances: impl Iterator<Item = &'a Instance>, usages: &[Usage]) -> 
 
 fn assert_all_places_are_free(instance: &Instance) {
     assert_eq!(instance.metric("weirgate_requests_in_flight"), 0, "{}", instance.name);
-    let mut streams = [(); PLACES + 1].map(|()| get(instance.port, "/stream").open());
+    let mut streams = [(); SLOTS + 1].map(|()| get(instance.port, "/stream").open());
     let statuses = streams.each_mut().map(|stream| Response::read_head(stream).status);
     let admitted = statuses.iter().filter(|&&status| status == 200).count();
-    assert_eq!(admitted, PLACES, "{}: {statuses:?}", instance.name);
+    assert_eq!(admitted, SLOTS, "{}: {statuses:?}", instance.name);
     // The next instance may share these places.
     drop(streams);
     sleep(Duration::from_secs(2));

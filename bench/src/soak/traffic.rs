@@ -52,21 +52,21 @@ fn new_client(caller: &mut Caller<'_>) -> io::Result<u16> {
 fn upload(caller: &mut Caller<'_>) -> io::Result<u16> {
     let padding = "x".repeat(fastrand::usize(1000..500_000));
     let body = format!(r#"{{"file": "{padding}", "user": "user-{}"}}"#, fastrand::u8(..8));
-    let field = "Content-Type: application/json";
+    let header = "Content-Type: application/json";
     if fastrand::u8(..5) > 0 {
-        return caller.exchange("POST /upload", field, &body);
+        return caller.exchange("POST /upload", header, &body);
     }
-    let request = request("POST /upload", field, &body);
+    let request = request("POST /upload", header, &body);
     caller.connection()?.get_mut().write_all(&request.as_bytes()[..request.len() / 2])?;
     Ok(LEFT)
 }
 
 fn stream(caller: &mut Caller<'_>) -> io::Result<u16> {
-    let field = "Accept: text/event-stream";
+    let header = "Accept: text/event-stream";
     if fastrand::u8(..3) > 0 {
-        return caller.exchange("GET /stream", field, "");
+        return caller.exchange("GET /stream", header, "");
     }
-    caller.connection()?.get_mut().write_all(request("GET /stream", field, "").as_bytes())?;
+    caller.connection()?.get_mut().write_all(request("GET /stream", header, "").as_bytes())?;
     std::thread::sleep(Duration::from_millis(fastrand::u64(..200)));
     Ok(LEFT)
 }
@@ -97,9 +97,9 @@ fn recent_client() -> u32 {
     (tenths % 1_000_000) as u32 + fastrand::u32(..100)
 }
 
-fn request(line: &str, field: &str, body: &str) -> String {
+fn request(line: &str, header: &str, body: &str) -> String {
     format!(
-        "{line} HTTP/1.1\r\nHost: localhost\r\n{field}\r\nContent-Length: {}\r\n\r\n{body}",
+        "{line} HTTP/1.1\r\nHost: localhost\r\n{header}\r\nContent-Length: {}\r\n\r\n{body}",
         body.len()
     )
 }
@@ -119,7 +119,7 @@ impl<'a> Caller<'a> {
     /// Counts the answers by kind and status. It panics if a request goes unanswered.
     pub fn run(mut self, is_over: &AtomicBool) -> BTreeMap<(&'static str, u16), u64> {
         let Self { instance, kind, .. } = self;
-        let mut answers = BTreeMap::new();
+        let mut responses = BTreeMap::new();
         let mut last_life = 0;
         while !is_over.load(Relaxed) {
             let (result, was_up) = instance.during(|life| {
@@ -133,14 +133,14 @@ impl<'a> Caller<'a> {
             }
             match result {
                 Ok(status) if kind.statuses.contains(&status) => {
-                    *answers.entry((kind.name, status)).or_default() += 1
+                    *responses.entry((kind.name, status)).or_default() += 1
                 }
                 Err(_) if !was_up => {}
                 result => panic!("{} at {}: {result:?}", kind.name, instance.name),
             }
             std::thread::sleep(kind.pause);
         }
-        answers
+        responses
     }
 
     fn connection(&mut self) -> io::Result<&mut BufReader<TcpStream>> {
@@ -154,9 +154,9 @@ impl<'a> Caller<'a> {
     }
 
     /// Returns the status, once the whole answer has come.
-    fn exchange(&mut self, line: &str, field: &str, body: &str) -> io::Result<u16> {
+    fn exchange(&mut self, line: &str, header: &str, body: &str) -> io::Result<u16> {
         let connection = self.connection()?;
-        connection.get_mut().write_all(request(line, field, body).as_bytes())?;
+        connection.get_mut().write_all(request(line, header, body).as_bytes())?;
         let head = read_until_line(connection, "")?;
         match head.iter().find_map(|line| line.strip_prefix("content-length: ")) {
             Some(length) => connection.read_exact(&mut vec![0; length.parse().unwrap()])?,

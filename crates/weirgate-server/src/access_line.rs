@@ -51,8 +51,8 @@ impl Summary {
     }
 }
 
-fn text(bytes: &[u8], longest: usize) -> String {
-    String::from_utf8_lossy(&bytes[..bytes.len().min(longest)]).into_owned()
+fn text(bytes: &[u8], max_len: usize) -> String {
+    String::from_utf8_lossy(&bytes[..bytes.len().min(max_len)]).into_owned()
 }
 
 #[derive(Serialize)]
@@ -148,8 +148,8 @@ impl AccessLine {
             response.headers_mut().entry(REQUEST_ID).or_insert(id);
         }
         if response.status() == StatusCode::SWITCHING_PROTOCOLS {
-            let place: Option<ResponseGuard> = response.extensions_mut().remove();
-            ResponseGuard::new((place, self)).until_end_of(response);
+            let slot: Option<ResponseGuard> = response.extensions_mut().remove();
+            ResponseGuard::new((slot, self)).until_end_of(response);
             return;
         }
         match response.body_mut() {

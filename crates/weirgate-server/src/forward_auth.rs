@@ -18,7 +18,7 @@ pub struct ForwardAuth {
     untrusted_log: LogThrottle,
 }
 
-type Fields<'a> = Incoming<'a, Parts>;
+type Headers<'a> = Incoming<'a, Parts>;
 
 impl ForwardAuth {
     pub fn new() -> Self {
@@ -37,8 +37,8 @@ impl ForwardAuth {
         live: &'a Live,
     ) -> Result<(), Rejection> {
         let clients = &live.settings.clients;
-        let fields = Fields::new(head, None, clients);
-        let required = |name| match fields.header_of_valid_name(name)? {
+        let headers = Headers::new(head, None, clients);
+        let required = |name| match headers.header_of_valid_name(name)? {
             // The rules would see the proxy's own request, and limit nothing.
             None if live.rules.reads_request_line => Err(self.missing(name, peer)),
             value => Ok(value),
@@ -48,7 +48,7 @@ impl ForwardAuth {
             _ if !clients.is_trusted(peer.address) => self.forbid_url_headers(head, peer),
             ForwardAuthHeaders::XForwarded => {
                 required(X_FORWARDED_URI)?;
-                read_x_forwarded(line, &fields)
+                read_x_forwarded(line, &headers)
             }
             ForwardAuthHeaders::XOriginal => {
                 let Some(url) = required(X_ORIGINAL_URL)? else { return Ok(()) };
@@ -93,10 +93,13 @@ fn reject(message: String, log: &LogThrottle) -> Rejection {
     Rejection::bad_request(message)
 }
 
-fn read_x_forwarded<'a>(line: &mut RequestLine<'a>, fields: &Fields<'a>) -> Result<(), Rejection> {
-    line.method = fields.header_of_valid_name("x-forwarded-method")?.unwrap_or(line.method);
-    line.host = fields.header_of_valid_name("x-forwarded-host")?.or(line.host);
-    if let Some(target) = fields.header_of_valid_name(X_FORWARDED_URI)? {
+fn read_x_forwarded<'a>(
+    line: &mut RequestLine<'a>,
+    headers: &Headers<'a>,
+) -> Result<(), Rejection> {
+    line.method = headers.header_of_valid_name("x-forwarded-method")?.unwrap_or(line.method);
+    line.host = headers.header_of_valid_name("x-forwarded-host")?.or(line.host);
+    if let Some(target) = headers.header_of_valid_name(X_FORWARDED_URI)? {
         line.target = Target::parse(target);
     }
     Ok(())

@@ -39,11 +39,11 @@ pub fn unframe(mut body: Bytes) -> Result<Bytes, Status> {
     }
 }
 
-pub fn answer(message: &impl Message) -> Response<Body> {
+pub fn response(message: &impl Message) -> Response<Body> {
     whole(MEDIA_TYPE, "").map(|_| Body::Trailed(frame(message), Some(success)))
 }
 
-pub fn answer_with_stream<M: Message>(
+pub fn streaming_response<M: Message>(
     messages: impl Stream<Item = M> + Send + Sync + 'static,
 ) -> Response<Body> {
     let frames = messages.map(|message| Frame::data(frame(&message)));

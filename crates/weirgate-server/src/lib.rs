@@ -52,14 +52,14 @@ pub fn serve(flags: Flags, rules: RuleFlags) -> Result<()> {
         let settings = &gateway.engine.started_with;
         let listener = Listener::bind(settings.listen, "--listen")?;
         let role = settings.upstream.as_ref().map(|upstream| format!(" in front of {upstream}"));
-        let place = format!("on http://{}{}", listener.address, role.unwrap_or_default());
+        let addresses = format!("on http://{}{}", listener.address, role.unwrap_or_default());
 
         let backend = Backend::new(settings, &gateway.metrics);
         let forward_auth = Arc::new(ForwardAuth::new());
-        let most_idle = server.capacity.idle;
+        let max_idle = server.capacity.idle;
         server.add("public", listener, || {
             let role = match backend.clone() {
-                Some(backend) => Role::Proxy(Proxy::new(backend, most_idle, settings).into()),
+                Some(backend) => Role::Proxy(Proxy::new(backend, max_idle, settings).into()),
                 None => Role::ForwardAuth(forward_auth.clone()),
             };
             Public::new(gateway.clone(), role)
@@ -69,7 +69,7 @@ pub fn serve(flags: Flags, rules: RuleFlags) -> Result<()> {
                 Config::load_with_stamps(&flags, &rules, Some(file))
             });
         }
-        Ok(place)
+        Ok(addresses)
     })
 }
 
@@ -82,13 +82,14 @@ pub fn serve_envoy(flags: Flags, config: &Path) -> Result<()> {
         let address = settings.envoy.grpc_listen.context("there is no --grpc-listen")?;
         let grpc = Listener::bind(address, "--grpc-listen")?;
         let json = Listener::bind(settings.listen, "--listen")?;
-        let place = format!("for Envoy on {}, and on http://{}/json", grpc.address, json.address);
+        let addresses =
+            format!("for Envoy on {}, and on http://{}/json", grpc.address, json.address);
 
         server.add("grpc", grpc, || envoy::Grpc(envoy::Service::new(&gateway)));
         server.add("public", json, || envoy::Json(envoy::Service::new(&gateway)));
         server.watch(folder, Vec::new(), move |folder| {
             (Config::load_envoy(&flags, folder), Vec::new())
         });
-        Ok(place)
+        Ok(addresses)
     })
 }

@@ -57,9 +57,9 @@ impl Server {
         let workers = Workers::start(settings.workers)?;
         let admin = settings.admin.map(|address| Listener::bind(address, "--admin")).transpose()?;
         let mut server = Self { gateway, capacity, workers, hangups, public: Vec::new() };
-        let place = listen(&mut server)?;
+        let addresses = listen(&mut server)?;
         let Self { gateway, capacity, workers, public, .. } = server;
-        announce(&gateway, &place, admin.as_ref());
+        announce(&gateway, &addresses, admin.as_ref());
         if let Some(shortfall) = capacity.shortfall(&settings) {
             tracing::warn!("{shortfall}");
         }
@@ -88,10 +88,10 @@ impl Server {
         handler: impl Fn() -> H,
     ) {
         let Gateway { engine, metrics, .. } = &*self.gateway;
-        let serving =
+        let handle =
             listener.serve(self.capacity.public, &engine.started_with, &self.workers, handler);
-        metrics.add_listener(name, serving.gauge());
-        self.public.push(serving);
+        metrics.add_listener(name, handle.gauge());
+        self.public.push(handle);
     }
 
     /// Applies `source` whenever it changes, or one of the files that it has `named`.
@@ -111,7 +111,7 @@ impl Server {
     }
 }
 
-fn announce(gateway: &Gateway, place: &str, admin: Option<&Listener>) {
+fn announce(gateway: &Gateway, addresses: &str, admin: Option<&Listener>) {
     let status = match admin {
         Some(admin) => format!("; status page at http://{}", admin.address),
         None => String::new(),
@@ -122,7 +122,7 @@ fn announce(gateway: &Gateway, place: &str, admin: Option<&Listener>) {
     };
     let summary = gateway.engine.live().summary();
     tracing::info!(
-        "listening {place}, enforcing {summary}, in {}{saved}{status}",
+        "listening {addresses}, enforcing {summary}, in {}{saved}{status}",
         gateway.engine.store
     );
 }

@@ -7,9 +7,9 @@ use http::{HeaderMap, Method, StatusCode};
 use weirgate_server::upstream_response::{Framing, Piece, read_head};
 
 #[derive(Debug, Default, PartialEq)]
-struct Answer {
+struct Response {
     status: StatusCode,
-    fields: HeaderMap,
+    headers: HeaderMap,
     body: Vec<u8>,
     trailers: HeaderMap,
     /// What follows it on the connection.
@@ -17,31 +17,31 @@ struct Answer {
 }
 
 /// `None` if it is malformed, or is not whole.
-fn read(bytes: &[u8], size: usize) -> Option<Answer> {
+fn read(bytes: &[u8], size: usize) -> Option<Response> {
     let mut pieces = bytes.chunks(size);
     let mut input = Bytes::new();
     let mut read_more =
         |input: &mut Bytes| pieces.next().map(|piece| *input = [input, piece].concat().into());
-    let mut answer = Answer::default();
+    let mut response = Response::default();
     let mut head = loop {
-        match read_head(&mut input, &Method::GET, &mut answer.fields).ok()? {
+        match read_head(&mut input, &Method::GET, &mut response.headers).ok()? {
             Some(head) => break head,
             None => read_more(&mut input)?,
         }
     };
-    answer.status = head.status;
+    response.status = head.status;
     loop {
         match head.framing.next(&mut input).ok()? {
-            Some(Piece::Data(data)) => answer.body.extend(data),
-            Some(Piece::Trailers(trailers)) => answer.trailers = trailers,
+            Some(Piece::Data(data)) => response.body.extend(data),
+            Some(Piece::Trailers(trailers)) => response.trailers = trailers,
             Some(Piece::End) => break,
             None if read_more(&mut input).is_some() => {}
             None if head.framing == Framing::UntilClose => break,
             None => return None,
         }
     }
-    answer.rest = input.into_iter().chain(pieces.flatten().copied()).collect();
-    Some(answer)
+    response.rest = input.into_iter().chain(pieces.flatten().copied()).collect();
+    Some(response)
 }
 
 const STATUS: &[u8] = b"HTTP/1.1 200 OK\r\n";
@@ -59,7 +59,8 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let chunk =
         |data: &[u8]| [format!("{:x};a=b\r\n", data.len()).as_bytes(), data, b"\r\n"].concat();
     let chunks: Vec<u8> = bytes.chunks(size % 40 + 1).flat_map(chunk).collect();
-    let answer = read(&[CHUNKED, &chunks, b"0\r\nCost: 7\r\n\r\n", bytes].concat(), size).unwrap();
-    assert_eq!([answer.body, answer.rest], [bytes, bytes]);
-    assert_eq!(answer.trailers["cost"], "7");
+    let response =
+        read(&[CHUNKED, &chunks, b"0\r\nCost: 7\r\n\r\n", bytes].concat(), size).unwrap();
+    assert_eq!([response.body, response.rest], [bytes, bytes]);
+    assert_eq!(response.trailers["cost"], "7");
 });

@@ -61,10 +61,12 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
 
     let written: Value =
         serde_json::from_slice(bytes).unwrap_or_else(|_| String::from_utf8_lossy(bytes).into());
-    let answer = json!({"choices": written, "usage": {"total_tokens": 77}, "z": written});
-    let stream =
-        format!("data: {answer}\n\ndata: {}\r\n\r\ndata: [DONE]\n\n", json!({"choices": written}));
-    assert_eq!(read("llm", JSON, format!("{answer:#}").as_bytes(), size), Cost::Exact(77));
+    let response = json!({"choices": written, "usage": {"total_tokens": 77}, "z": written});
+    let stream = format!(
+        "data: {response}\n\ndata: {}\r\n\r\ndata: [DONE]\n\n",
+        json!({"choices": written})
+    );
+    assert_eq!(read("llm", JSON, format!("{response:#}").as_bytes(), size), Cost::Exact(77));
     assert_eq!(read("llm", EVENTS, stream.as_bytes(), size), Cost::Exact(77));
 
     if let Some(units) =

@@ -23,8 +23,8 @@ pub fn run(config: &Config, mut report: String) -> Result<String> {
         has_keys &= key_set(&issuer.keys, &mut report)?;
     }
     let limits_hold = store_works && has_keys;
-    let upstream_answers = upstream(settings, &mut report)?;
-    let summary = match (limits_hold, upstream_answers) {
+    let upstream_works = upstream(settings, &mut report)?;
+    let summary = match (limits_hold, upstream_works) {
         (true, true) => return Ok(report + "\nLimits will hold.\n"),
         (true, false) => "the upstream does not answer",
         (false, true) => "limits would not hold",
@@ -40,14 +40,14 @@ fn store(config: &Config, out: &mut String) -> Result<bool> {
         return state_file(config, out);
     };
     let mut diagnosis = settings.redis.diagnose(url)?.wait();
-    let answers = diagnosis.limits_hold();
+    let is_usable = diagnosis.limits_hold();
     let limits = || rules.iter().filter_map(Rule::limit);
     if config.rules_have_state_to_keep() || limits().any(|limit| !limit.tiers.all.is_empty()) {
         diagnosis = diagnosis.require_durability();
     }
     write!(out, "\n{diagnosis}")?;
     let has_bans = limits().any(|limit| !limit.bans.is_empty());
-    Ok(answers
+    Ok(is_usable
         && registry(&settings.redis.clone().open(url)?, has_bans, out)?
         && diagnosis.limits_hold())
 }

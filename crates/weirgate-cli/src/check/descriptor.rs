@@ -11,7 +11,7 @@ use weirgate_rules::text::{printable, suggestion};
 
 #[derive(clap::Args)]
 #[group(skip)]
-pub struct Trial {
+pub struct DescriptorArgs {
     /// A descriptor to try on Envoy's files, such as 'route=login,remote_address=192.0.2.1'; repeat
     /// it for each of a request's
     #[arg(long, value_name = "ENTRIES", conflicts_with_all = ["request", "all"])]
@@ -21,13 +21,18 @@ pub struct Trial {
     domain: Option<String>,
 }
 
-pub fn explain(out: &mut String, trial: &Trial, config: &Config, domains: &Domains) -> Result<()> {
+pub fn explain(
+    out: &mut String,
+    args: &DescriptorArgs,
+    config: &Config,
+    domains: &Domains,
+) -> Result<()> {
     let parse = |text: &String| {
         descriptors::parse(text).map_err(|why| UserError(format!("--descriptor: {why}")))
     };
     let descriptors: Vec<Descriptor> =
-        trial.descriptor.iter().map(parse).collect::<Result<_, _>>()?;
-    let domain = descriptors::domain_named(trial.domain.as_deref(), domains)
+        args.descriptor.iter().map(parse).collect::<Result<_, _>>()?;
+    let domain = descriptors::domain_named(args.domain.as_deref(), domains)
         .map_err(|why| UserError(format!("--domain: {why}")))?;
     let rules = Rules::new(config.rules.clone(), |name, limit| limit.limiter(name));
     let targets = targets(&descriptors, domain, &rules, &config.settings.clients);
@@ -67,12 +72,12 @@ fn why_none(descriptor: &Descriptor, domain: &Domain) -> String {
         };
     };
     let key = printable(&entry.key);
-    let place = if passed.is_empty() { "at the top" } else { "at that level" };
+    let depth = if passed.is_empty() { "at the top" } else { "at that level" };
     match level.keys().next() {
         None if !passed.is_empty() => {
             format!("the file ends before the entry {key}, and a limit holds only at its own depth")
         }
-        _ if level.has_key(&entry.key) => format!("no {key} {place} has this value"),
-        _ => format!("there is no key {key} {place}{}", suggestion(&key, level.keys())),
+        _ if level.has_key(&entry.key) => format!("no {key} {depth} has this value"),
+        _ => format!("there is no key {key} {depth}{}", suggestion(&key, level.keys())),
     }
 }

@@ -34,9 +34,9 @@ pub struct Options {
     #[arg(long)]
     strict: bool,
     #[command(flatten)]
-    trial: request::Trial,
+    request_args: request::RequestArgs,
     #[command(flatten)]
-    descriptors: descriptor::Trial,
+    descriptors: descriptor::DescriptorArgs,
     #[command(flatten)]
     settings: SettingArgs<CHECK>,
 }
@@ -71,8 +71,8 @@ pub fn run(options: &Options) -> Result<String> {
     let rules = count(written.len() as u64, "rule");
     let mut out = format!("{} is valid: {rules}\n\n", options.file.display());
     let has_descriptors = !options.descriptors.descriptor.is_empty();
-    match (&options.trial.request, has_descriptors, &config.domains) {
-        (Some(line), _, None) => request::explain(&mut out, &options.trial, line, &config)?,
+    match (&options.request_args.request, has_descriptors, &config.domains) {
+        (Some(line), _, None) => request::explain(&mut out, &options.request_args, line, &config)?,
         (None, true, Some(domains)) => {
             descriptor::explain(&mut out, &options.descriptors, &config, domains)?;
         }

@@ -23,7 +23,7 @@ use weirgate_rules::text::{count, number, printable, table};
 use weirgate_rules::web::read_ahead::ReadAhead;
 
 #[derive(clap::Args)]
-pub struct Trial {
+pub struct RequestArgs {
     /// A request to try, such as 'POST /login' or 'GET http://example.com/?q=1'
     #[arg(long)]
     pub request: Option<String>,
@@ -39,16 +39,16 @@ pub struct Trial {
 }
 
 /// Evaluates the request as the gateway would, on counters that start at zero.
-pub fn explain(out: &mut String, trial: &Trial, line: &str, config: &Config) -> Result<()> {
-    let mut parts = head(line, &trial.header)?;
-    let body = body(trial.body.as_deref(), &mut parts)?;
+pub fn explain(out: &mut String, args: &RequestArgs, line: &str, config: &Config) -> Result<()> {
+    let mut parts = head(line, &args.header)?;
+    let body = body(args.body.as_deref(), &mut parts)?;
     let mut settings = config.settings.clone();
     (settings.store, settings.state_file) = (StoreUrl::Memory, StateFile::None);
     // Without a token, no key set is fetched.
     let jwt = config.jwt.clone().filter(|_| token_of(&parts).is_some());
     let config =
         Config { settings, rules: config.rules.clone(), domains: None, jwt, warnings: Vec::new() };
-    super::block_on(evaluate(out, config, parts, body, trial.from))?
+    super::block_on(evaluate(out, config, parts, body, args.from))?
 }
 
 async fn evaluate(

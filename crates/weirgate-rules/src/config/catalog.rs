@@ -132,7 +132,7 @@ pub(super) fn file_keys() -> impl Iterator<Item = &'static str> {
 
 /// Where a key belongs that was written in the wrong table. TOML puts every line after `[[rule]]` into
 /// that rule, which surprises people.
-pub(super) fn belongs(key: &str) -> Option<&'static str> {
+pub(super) fn misplaced_key_hint(key: &str) -> Option<&'static str> {
     if file_keys().any(|known| known == key) {
         Some("it is a setting, so move it above the first [[rule]] or [jwt]")
     } else if key == "ipv4_prefix" {

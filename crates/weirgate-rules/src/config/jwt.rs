@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use http::Uri;
 
-use super::catalog::{Purpose, belongs};
+use super::catalog::{Purpose, misplaced_key_hint};
 use super::error::ConfigError;
 use super::files::Files;
 use super::settings::{tls, tls_trusting};
 use super::table::{Assignment, Table};
-use super::values::{Pause, Time};
+use super::values::{Time, TimeOrZero};
 use crate::jwt::{Accepted, IssuerPolicy, KeySet, KeySource, Policy, Remote};
 
 const SOURCES: [&str; 3] = ["jwks_url", "jwks_file", "secret_file"];
@@ -39,7 +39,7 @@ fn issuer(
     files: &Files<'_>,
     purpose: Purpose,
 ) -> Result<IssuerPolicy, ConfigError> {
-    table.allow_only(&[&SOURCES[..], &OTHERS].concat(), belongs)?;
+    table.allow_only(&[&SOURCES[..], &OTHERS].concat(), misplaced_key_hint)?;
     table.forbid_empty()?;
     let mut sources = SOURCES.into_iter().filter(|key| table.has(key));
     let keys = match (sources.next(), sources.next()) {
@@ -60,7 +60,7 @@ fn issuer(
         keys,
         issuer: accepted(table, "issuer", "iss")?.unwrap_or(Accepted::Any),
         audience: accepted(table, "audience", "aud")?,
-        leeway: table.one("leeway")?.map_or(DEFAULT_LEEWAY, |Pause(time)| time),
+        leeway: table.one("leeway")?.map_or(DEFAULT_LEEWAY, |TimeOrZero(time)| time),
         prefix: prefix(table)?,
     })
 }

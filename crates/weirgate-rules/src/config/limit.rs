@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use weirgate::{Algorithm, Quota};
 
-use super::catalog::belongs;
+use super::catalog::misplaced_key_hint;
 use super::error::ConfigError;
 use super::files::Files;
 use super::settings::Settings;
 use super::table::{Item, Table};
-use super::values::{Lease, Number, Pause, Time};
+use super::values::{Lease, Number, Time, TimeOrZero};
 use crate::cost::Source;
 use crate::rules::{
     CLAIM_PREFIX, KeyDigest, Limit, MAX_QUOTAS, Page, Part, Spelling, Tier, Tiers, UsagePath,
@@ -20,7 +20,7 @@ const MAX_BANS: usize = 32;
 const MAX_UNITS: u64 = 1_000_000_000_000;
 const MAX_DELAY: Duration = Duration::from_hours(1);
 /// Tokens of output, for a request that does not cap them.
-const USUAL_OUTPUT: u64 = 1000;
+const DEFAULT_OUTPUT_TOKENS: u64 = 1000;
 
 pub(super) fn read(
     table: &Table,
@@ -52,9 +52,12 @@ pub(super) fn read(
         tiers: tiers(table, algorithm, &key[0], spelling)?,
         lease: table.one("lease")?.map_or(settings.lease, |Lease(lease)| lease),
         bans: table.list("ban")?.into_iter().map(|Time(time)| time).collect(),
-        ban_memory: table.one("ban_memory")?.map_or(settings.ban_memory, |Pause(time)| time),
+        ban_memory: table.one("ban_memory")?.map_or(settings.ban_memory, |TimeOrZero(time)| time),
         usage_path: table.one::<UsagePath>("usage_path")?,
-        max_delay: table.one("max_delay")?.map(|Pause(time)| time).filter(|time| !time.is_zero()),
+        max_delay: table
+            .one("max_delay")?
+            .map(|TimeOrZero(time)| time)
+            .filter(|time| !time.is_zero()),
         page: page(table, files)?,
         algorithm,
         has_burst: table.get("burst").is_some()
@@ -107,9 +110,9 @@ fn cost(table: &Table) -> Result<(u64, Option<Source>), ConfigError> {
         };
     };
     let mut inner = inner.clone();
-    inner.allow_only(&["from", "reserve", "unmetered"], belongs)?;
+    inner.allow_only(&["from", "reserve", "unmetered"], misplaced_key_hint)?;
     let source: Source = inner.required("from")?;
-    let usual = if source == Source::Llm { USUAL_OUTPUT } else { 1 };
+    let usual = if source == Source::Llm { DEFAULT_OUTPUT_TOKENS } else { 1 };
     Ok((inner.one::<Units>("reserve")?.map_or(usual, |reserve| reserve.0), Some(source)))
 }
 
@@ -218,7 +221,7 @@ fn tiers(
     let mut names = ahash::AHashSet::new();
     for assignment in table.nested("tiers")? {
         let mut tier = assignment.single()?.table()?.clone();
-        tier.allow_only(&["limit", "burst", "keys", "shared"], belongs)?;
+        tier.allow_only(&["limit", "burst", "keys", "shared"], misplaced_key_hint)?;
         if !names.insert(assignment.key.to_ascii_lowercase()) {
             return Err(assignment
                 .location

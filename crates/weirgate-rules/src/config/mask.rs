@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 /// A line that has one of these may hold a secret.
-const TELLING: [&str; 8] =
+const SECRET_HINTS: [&str; 8] =
     ["@", "password", "_token", "secret", "keys", "headers", "query", "jwks_url"];
 
 /// Keys whose values are no secret, even on a line that cannot be read.
@@ -41,13 +41,13 @@ pub(super) enum Content {
 /// The value at `error` is shown if `message` quotes it anyway.
 pub(super) fn mask(line: &str, content: Content, error: Range<usize>, message: &str) -> String {
     let lower = line.to_ascii_lowercase();
-    let is_telling = TELLING.iter().any(|word| lower.contains(word));
+    let has_hint = SECRET_HINTS.iter().any(|word| lower.contains(word));
     let is_harmless = lower
         .split_once('=')
         .is_some_and(|(key, value)| HARMLESS.contains(&key.trim()) && !value.contains('='));
     let mut shown = match content {
-        Content::Plain if !is_telling => return line.into(),
-        Content::Unreadable if !is_telling && is_harmless => return line.into(),
+        Content::Plain if !has_hint => return line.into(),
+        Content::Unreadable if !has_hint && is_harmless => return line.into(),
         Content::Unreadable => {
             let first_key = 0..line.find(['=', '"', '\'']).map_or(0, |at| at + 1);
             vec![first_key]

@@ -145,7 +145,7 @@ impl Config {
         let mut top = file.map(RulesFile::table).transpose()?.unwrap_or_default();
         let mut known: Vec<&str> = catalog::file_keys().collect();
         known.extend(["rule", "jwt"]);
-        top.allow_only(&known, catalog::belongs)?;
+        top.allow_only(&known, catalog::misplaced_key_hint)?;
         let tables = match (top.take("rule"), rules.table(), file) {
             (Some(tables), None, _) => tables.tables()?,
             (_, Some(flags), None) if !rules.limit.is_empty() => vec![flags],
@@ -181,7 +181,7 @@ impl Config {
             return Err(table.location.error(why));
         }
         if rules.iter().filter_map(Rule::limit).any(Limit::is_for_model) {
-            settings.make_room_for_prompts();
+            settings.raise_body_memory_for_models();
         }
         Ok(Self { settings, rules, domains: None, jwt, warnings: files.warnings.take() })
     }

@@ -8,7 +8,7 @@ use unicode_normalization::UnicodeNormalization;
 use unicode_normalization::char::is_combining_mark;
 use weirgate::http::Network;
 
-use super::catalog::{Purpose, belongs};
+use super::catalog::{Purpose, misplaced_key_hint};
 use super::error::ConfigError;
 use super::files::Files;
 use super::settings::Settings;
@@ -65,7 +65,7 @@ pub(super) fn read_all(
     let mut names = HashSet::new();
     let known = [&["name", "exempt", "deny"], CONDITIONS, COUNTING].concat();
     let rules = tables.into_iter().map(|mut table| {
-        table.allow_only(&known, belongs)?;
+        table.allow_only(&known, misplaced_key_hint)?;
         let rule = read(&table, context)?;
         if !names.insert(rule.name.to_lowercase()) {
             return Err(table
@@ -73,7 +73,11 @@ pub(super) fn read_all(
         }
         if context.purpose != Purpose::Replay {
             check_effect(&table, &rule, context.settings)?;
-            context.files.warnings.borrow_mut().extend(outwaits_proxy(&rule, context.settings));
+            context
+                .files
+                .warnings
+                .borrow_mut()
+                .extend(proxy_timeout_warning(&rule, context.settings));
         }
         Ok(rule)
     });
@@ -193,7 +197,7 @@ fn check_limit(table: &Table, limit: &Limit, context: &Context<'_>) -> Result<()
 }
 
 /// A proxy that gives up on its question lets the request through, and that is then not even charged.
-fn outwaits_proxy(rule: &Rule, settings: &Settings) -> Option<String> {
+fn proxy_timeout_warning(rule: &Rule, settings: &Settings) -> Option<String> {
     let max_delay = rule.limit()?.max_delay?;
     (!settings.sees_responses() && max_delay >= RECIPES_TIMEOUT).then(|| {
         format!(

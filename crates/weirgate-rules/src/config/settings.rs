@@ -19,8 +19,8 @@ use super::files::Files;
 use super::table::Table;
 use super::upstream::{HostHeader, Protocol, Upstream};
 use super::values::{
-    Address, ForwardAuthHeaders, Lease, LogFormat, LogTarget, Number, Origin, Pause, Size,
-    StateFile, StoreUrl, Switch, Time,
+    Address, ForwardAuthHeaders, Lease, LogFormat, LogTarget, Number, Origin, Size, StateFile,
+    StoreUrl, Switch, Time, TimeOrZero,
 };
 
 const BILLION: u64 = 1_000_000_000;
@@ -175,7 +175,7 @@ impl Settings {
             on_store_failure: table.required("on_store_failure")?,
             state_file: state_file(&table, files)?,
             lease: table.required::<Lease>("lease")?.0,
-            ban_memory: table.required::<Pause>("ban_memory")?.0,
+            ban_memory: table.required::<TimeOrZero>("ban_memory")?.0,
             max_keys: count("max_keys")?,
             max_bytes: usize::try_from(max_bytes).unwrap_or(usize::MAX),
             has_proxies: !proxies.is_empty(),
@@ -201,10 +201,10 @@ impl Settings {
                 header_timeout: time("header_timeout")?,
                 idle_timeout: time("idle_timeout")?,
                 upstream_timeout: time("upstream_timeout")?,
-                upstream_idle_timeout: table.required::<Pause>("upstream_idle_timeout")?.0,
+                upstream_idle_timeout: table.required::<TimeOrZero>("upstream_idle_timeout")?.0,
                 discard_timeout: time("discard_timeout")?,
                 max_discard_size: table.required::<Size<KIB, TIB>>("max_discard_size")?.0,
-                drain_delay: table.required::<Pause>("drain_delay")?.0,
+                drain_delay: table.required::<TimeOrZero>("drain_delay")?.0,
                 drain_timeout: time("drain_timeout")?,
             },
             written: table,
@@ -222,7 +222,7 @@ impl Settings {
     }
 
     /// For rules that count a model's tokens, whose requests are large and wait long for their responses.
-    pub(super) fn make_room_for_prompts(&mut self) {
+    pub(super) fn raise_body_memory_for_models(&mut self) {
         if !self.written.has("max_body_memory") {
             self.limits.max_body_memory = self.limits.max_body_memory.max(MAX_PROMPT_MEMORY);
         }

@@ -39,12 +39,12 @@ impl Table {
         Self { assignments, location: Location::Nowhere }
     }
 
-    /// Brings each key to its usual spelling, and refuses any that is not `known`. `belongs` says
+    /// Brings each key to its usual spelling, and refuses any that is not `known`. `misplaced_key_hint` says
     /// where a key of another table goes.
     pub fn allow_only(
         &mut self,
         known: &[&str],
-        belongs: fn(&str) -> Option<&'static str>,
+        misplaced_key_hint: fn(&str) -> Option<&'static str>,
     ) -> Result<(), ConfigError> {
         let mut seen = Vec::new();
         for assignment in &mut self.assignments {
@@ -53,7 +53,7 @@ impl Table {
                 return Err(assignment.location.error(format!("{key} is set twice; keep one")));
             }
             if !known.contains(&key.as_str()) {
-                let fix = match (belongs(&key), nearest(&key, known.iter().copied())) {
+                let fix = match (misplaced_key_hint(&key), nearest(&key, known.iter().copied())) {
                     (Some(advice), _) => advice.to_owned(),
                     (None, Some(near)) => format!("did you mean {near}?"),
                     (None, None) => format!("the keys here are {}", known.join(", ")),

@@ -72,9 +72,9 @@ impl FromStr for Lease {
 }
 
 /// A time that may be zero.
-pub(super) struct Pause(pub Duration);
+pub(super) struct TimeOrZero(pub Duration);
 
-impl FromStr for Pause {
+impl FromStr for TimeOrZero {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
@@ -93,9 +93,9 @@ impl<const MIN: u64, const MAX: u64> FromStr for Size<MIN, MAX> {
         match text.parse() {
             Ok(ByteSize(bytes)) if (MIN..=MAX).contains(&bytes) => Ok(Self(bytes)),
             _ => {
-                let [least, most] =
+                let [min, max] =
                     [MIN, MAX].map(|bytes| ByteSize(bytes).to_string().replace(".0 ", ""));
-                Err(format!("{text:?} is not a size from {least} to {most}"))
+                Err(format!("{text:?} is not a size from {min} to {max}"))
             }
         }
     }

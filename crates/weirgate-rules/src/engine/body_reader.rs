@@ -28,7 +28,7 @@ pub struct BodyReader<'a> {
 
 /// What has come so far.
 #[derive(Default)]
-struct Taken {
+struct Buffer {
     bytes: Vec<u8>,
     /// A frame that is not among the bytes: the trailers, or the data that did not fit.
     last: Option<Frame<Bytes>>,
@@ -46,11 +46,11 @@ impl BodyReader<'_> {
             Problem::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, "unsupported_body", why)
         })?;
         self.check_length(upload)?;
-        let mut taken = Taken::default();
-        let result = self.take_all(upload, &mut taken).await;
-        let bytes = Bytes::from(taken.bytes);
+        let mut buffer = Buffer::default();
+        let result = self.take_all(upload, &mut buffer).await;
+        let bytes = Bytes::from(buffer.bytes);
         let content = result.map(|()| rules.read_body(&bytes, &format));
-        upload.put_back(Ahead { bytes, last: taken.last, share: taken.share });
+        upload.put_back(Ahead { bytes, last: buffer.last, share: buffer.share });
         content
     }
 
@@ -60,29 +60,25 @@ impl BodyReader<'_> {
         mut upload: ReadAhead<impl Body<Data = Bytes> + Unpin>,
     ) -> Result<Bytes, Problem> {
         self.check_length(&upload)?;
-        let mut taken = Taken::default();
-        self.take_all(&mut upload, &mut taken).await?;
-        Ok(taken.bytes.into())
+        let mut buffer = Buffer::default();
+        self.take_all(&mut upload, &mut buffer).await?;
+        Ok(buffer.bytes.into())
     }
 
     fn check_length(&self, upload: &impl Body) -> Result<(), Problem> {
-        let most = self.max_size;
-        if upload.size_hint().lower() > most as u64 {
-            Err(Problem::too_large(most))
-        } else {
-            Ok(())
-        }
+        let max = self.max_size;
+        if upload.size_hint().lower() > max as u64 { Err(Problem::too_large(max)) } else { Ok(()) }
     }
 
     async fn take_all(
         &self,
         upload: &mut ReadAhead<impl Body<Data = Bytes> + Unpin>,
-        taken: &mut Taken,
+        buffer: &mut Buffer,
     ) -> Result<(), Problem> {
         while !upload.is_end_stream() {
             let frame = tokio::select! {
                 biased;
-                () = lost(&mut taken.share) => return Err(Problem::too_many_bodies()),
+                () = lost(&mut buffer.share) => return Err(Problem::too_many_bodies()),
                 frame = async { upload.frame().await.transpose().map_err(drop) } => frame,
                 // Lazily, since most bodies have come with their head.
                 () = async { tokio::time::sleep(self.limits.upstream_timeout).await } => {
@@ -90,18 +86,18 @@ impl BodyReader<'_> {
                 }
             };
             let Some(frame) = frame.map_err(|()| Problem::incomplete_body())? else { break };
-            let Some(data) = taken.last.insert(frame).data_ref().cloned() else { break };
-            self.make_room(taken, data.len(), upload)?;
-            taken.bytes.extend_from_slice(&data);
-            taken.last = None;
+            let Some(data) = buffer.last.insert(frame).data_ref().cloned() else { break };
+            self.grow(buffer, data.len(), upload)?;
+            buffer.bytes.extend_from_slice(&data);
+            buffer.last = None;
         }
         Ok(())
     }
 
     /// Memory is taken as the bytes come, so a client cannot hold any by announcing them.
-    fn make_room(&self, taken: &mut Taken, more: usize, rest: &impl Body) -> Result<(), Problem> {
-        let needed = taken.bytes.len() + more;
-        let before = taken.bytes.capacity();
+    fn grow(&self, buffer: &mut Buffer, more: usize, rest: &impl Body) -> Result<(), Problem> {
+        let needed = buffer.bytes.len() + more;
+        let before = buffer.bytes.capacity();
         if needed > self.max_size {
             return Err(Problem::too_large(self.max_size));
         }
@@ -110,13 +106,13 @@ impl BodyReader<'_> {
         }
         let whole = rest.size_hint().exact().map_or(usize::MAX, |rest| needed + rest as usize);
         let after = needed.max(2 * before).min(whole).min(self.max_size);
-        let shared = match &mut taken.share {
+        let shared = match &mut buffer.share {
             Some(share) => share.grow(after - before),
             None if after <= FREE_BYTES => Ok(()),
             none => self.budget.take(self.client, after).map(|share| *none = Some(share)),
         };
         shared.map_err(|Full| Problem::too_many_bodies())?;
-        taken.bytes.reserve_exact(after - taken.bytes.len());
+        buffer.bytes.reserve_exact(after - buffer.bytes.len());
         Ok(())
     }
 }

@@ -13,7 +13,7 @@ use weirgate::MemoryStore;
 use weirgate::store::{MemoryStoreBuilder, StoreError};
 
 /// What the last steps of a stop may take, after `drain_timeout`.
-const STOPPING: Duration = Duration::from_secs(10);
+const SHUTDOWN_MARGIN: Duration = Duration::from_secs(10);
 
 pub struct Memory {
     first: MemoryStore,
@@ -93,7 +93,7 @@ fn open_default(settings: &Settings) -> Result<(MemoryStore, PathBuf)> {
     let is_stopping =
         settings.purpose != Purpose::Layer && TcpListener::bind(settings.listen).is_ok();
     let lock_timeout =
-        if is_stopping { settings.limits.drain_timeout + STOPPING } else { Duration::ZERO };
+        if is_stopping { settings.limits.drain_timeout + SHUTDOWN_MARGIN } else { Duration::ZERO };
     match builder(settings).save_long_term_only(true).lock_timeout(lock_timeout).open(&file) {
         Ok(store) => Ok((store, file)),
         Err(cause) => Err(anyhow!("{cause}; {STATE_FILE_ADVICE}")),

@@ -13,11 +13,11 @@ use super::instance::Engine;
 use super::live::Live;
 
 /// Reading by path, rather than watching, also sees renames and swapped symlinks.
-const LOOK_EVERY: Duration = Duration::from_millis(200);
+const POLL_INTERVAL: Duration = Duration::from_millis(200);
 /// A file that has stayed the same for this long is not in the middle of being written.
-const SETTLED_AFTER: Duration = Duration::from_millis(550);
+const DEBOUNCE: Duration = Duration::from_millis(550);
 /// A look that takes longer than this is reported.
-const TOO_SLOW: Duration = Duration::from_secs(10);
+const SLOW_POLL: Duration = Duration::from_secs(10);
 
 /// What the rules are read from.
 pub trait Source: Clone + PartialEq + Send + 'static {
@@ -55,27 +55,27 @@ pub async fn watch<S: Source>(
 ) {
     let mut watcher = Watcher::new(engine.clone(), file, named, Box::new(load));
     loop {
-        if timeout(LOOK_EVERY, hangups.notified()).await.is_ok() && !watcher.is_asked {
-            watcher.is_asked = true;
+        if timeout(POLL_INTERVAL, hangups.notified()).await.is_ok() && !watcher.is_requested {
+            watcher.is_requested = true;
             engine.monitor.reloading_on_request(true);
         }
-        let mut looking = tokio::task::spawn_blocking(move || {
-            watcher.look();
+        let mut polling = tokio::task::spawn_blocking(move || {
+            watcher.poll();
             watcher
         });
-        let looked = match timeout(TOO_SLOW, &mut looking).await {
-            Ok(looked) => looked,
+        let polled = match timeout(SLOW_POLL, &mut polling).await {
+            Ok(polled) => polled,
             Err(_) => {
                 report_failure(
                     &engine,
                     format!(
-                        "reading the rules file, or a file that it names, has taken {TOO_SLOW:?} so far"
+                        "reading the rules file, or a file that it names, has taken {SLOW_POLL:?} so far"
                     ),
                 );
-                looking.await.map(|watcher| Watcher { is_asked: true, ..watcher })
+                polling.await.map(|watcher| Watcher { is_requested: true, ..watcher })
             }
         };
-        let Ok(same) = looked else { return };
+        let Ok(same) = polled else { return };
         watcher = same;
     }
 }
@@ -96,15 +96,15 @@ struct Watcher<S> {
     applied: Result<S, UserError>,
     /// The files that it names, as they were when it was applied.
     named: Vec<FileStamp>,
-    seen: Option<(Sighting<S>, Instant)>,
+    seen: Option<(Snapshot<S>, Instant)>,
     /// Whether a SIGHUP has yet to be acted on.
-    is_asked: bool,
+    is_requested: bool,
     /// Freeing many rules takes time, so it is not left to the last request that uses them.
     retired: Vec<Arc<Live>>,
 }
 
 #[derive(PartialEq)]
-struct Sighting<S> {
+struct Snapshot<S> {
     file: Result<S, UserError>,
     named: Vec<FileStamp>,
     modified: Option<SystemTime>,
@@ -121,25 +121,27 @@ impl<S: Source> Watcher<S> {
             applied: Ok(file),
             named,
             seen: None,
-            is_asked: false,
+            is_requested: false,
             retired: vec![],
         }
     }
 
-    fn look(&mut self) {
+    fn poll(&mut self) {
         self.retired.retain(|live| Arc::strong_count(live) > 1);
-        let found = Sighting::of(&self.path, &self.named);
+        let found = Snapshot::of(&self.path, &self.named);
         let (since, is_another_file) = match self.seen.take() {
             Some((before, since)) if before == found => (since, false),
             Some((before, _)) => (Instant::now(), before.created != found.created),
             None => (Instant::now(), false),
         };
         // Whoever renames a file into place and sends SIGHUP has finished it.
-        let is_whole = since.elapsed() >= SETTLED_AFTER || (self.is_asked && is_another_file);
-        if is_whole && (self.is_asked || found.file != self.applied || found.named != self.named) {
+        let is_complete = since.elapsed() >= DEBOUNCE || (self.is_requested && is_another_file);
+        if is_complete
+            && (self.is_requested || found.file != self.applied || found.named != self.named)
+        {
             self.applied.clone_from(&found.file);
             self.apply();
-            if std::mem::take(&mut self.is_asked) {
+            if std::mem::take(&mut self.is_requested) {
                 self.engine.monitor.reloading_on_request(false);
             }
         }
@@ -174,7 +176,7 @@ impl<S: Source> Watcher<S> {
     }
 }
 
-impl<S: Source> Sighting<S> {
+impl<S: Source> Snapshot<S> {
     fn of(path: &Path, named: &[FileStamp]) -> Self {
         let metadata = path.metadata().ok();
         Self {

@@ -5,8 +5,8 @@ use std::net::IpAddr;
 
 use weirgate::http::{Head, Network};
 
-use super::demand::Demand;
 use super::lookup::AnyOf;
+use super::match_mode::MatchMode;
 use super::method::Methods;
 use super::path::Target;
 use super::pattern::{Case, Host, PathPattern, Wildcard};
@@ -65,20 +65,20 @@ impl Conditions {
     }
 
     /// Whether those on the host, the client and the headers hold, whatever it asks for.
-    pub fn hold_on_sender(&self, request: &Request<'_, impl Head>, demand: Demand) -> bool {
+    pub fn hold_on_sender(&self, request: &Request<'_, impl Head>, mode: MatchMode) -> bool {
         let host_in = |name| self.hosts.any(name, |host| host.0.matches(name, Case::Any));
         (self.hosts.is_empty() || request.host_name().is_some_and(host_in))
             && (!self.lists_clients()
-                || request.client.address.is_some_and(|address| self.list(address)))
+                || request.client.address.is_some_and(|address| self.has_client(address)))
             && self.headers.iter().all(|(name, pattern)| {
-                demand.test(request.head.header_lines(name), |value, case| {
+                mode.test(request.head.header_lines(name), |value, case| {
                     pattern.matches(value, case)
                 })
             })
     }
 
     /// Whether `address` is among their clients.
-    pub fn list(&self, address: IpAddr) -> bool {
+    pub fn has_client(&self, address: IpAddr) -> bool {
         self.clients.any(&address, |network| network.contains(address))
     }
 
@@ -92,46 +92,46 @@ impl Conditions {
     }
 
     /// Whether those on the body hold. A value that is in doubt might match, and might not.
-    pub fn hold_on_body(&self, request: &Request<'_, impl Head>, demand: Demand) -> bool {
+    pub fn hold_on_body(&self, request: &Request<'_, impl Head>, mode: MatchMode) -> bool {
         self.body.iter().all(|(field, pattern)| {
             let in_body = request.attributes.content().and_then(|content| content.get(field));
             let in_query = content::in_query(request.target.query, field);
             let found = || in_body.into_iter().chain(&in_query);
-            let is_in_doubt = found().any(|found| found.ambiguity.is_some());
+            let is_ambiguous = found().any(|found| found.ambiguity.is_some());
             let values = found().flat_map(|found: &Found| &found.values);
-            let matches = demand.test(values, |value, case| {
+            let matches = mode.test(values, |value, case| {
                 pattern.matches(value, case)
                     || (case == Case::Any && pattern.matches(value.trim_ascii(), case))
             });
-            match demand {
-                Demand::AnyReading => matches || is_in_doubt,
-                Demand::EveryReading => {
-                    matches && !is_in_doubt && in_body.is_some_and(|found| found.is_exact)
+            match mode {
+                MatchMode::Any => matches || is_ambiguous,
+                MatchMode::All => {
+                    matches && !is_ambiguous && in_body.is_some_and(|found| found.is_exact)
                 }
             }
         })
     }
 
     pub fn fail_only_on_body(&self, request: &Request<'_, impl Head>) -> bool {
-        self.hold(request, Demand::AnyReading) && !self.hold_on_body(request, Demand::AnyReading)
+        self.hold(request, MatchMode::Any) && !self.hold_on_body(request, MatchMode::Any)
     }
 
     /// Whether all hold but those on the body.
-    pub fn hold(&self, request: &Request<'_, impl Head>, demand: Demand) -> bool {
-        let path_in = |patterns: &AnyOf<PathPattern>, demand: Demand| {
-            if request.target.has_too_many_readings() {
-                return demand == Demand::AnyReading;
+    pub fn hold(&self, request: &Request<'_, impl Head>, mode: MatchMode) -> bool {
+        let path_in = |patterns: &AnyOf<PathPattern>, mode: MatchMode| {
+            if request.target.has_too_many_interpretations() {
+                return mode == MatchMode::Any;
             }
-            demand.test(request.target.readings(), |path, case| {
+            mode.test(request.target.interpretations(), |path, case| {
                 patterns.any(path, |pattern| pattern.matches(path, case))
             })
         };
-        self.methods.hold(request, demand) != Some(false)
-            && self.hold_on_sender(request, demand)
-            && (self.paths.is_empty() || path_in(&self.paths, demand))
-            && (self.except.is_empty() || !path_in(&self.except, demand.reversed()))
+        self.methods.hold(request, mode) != Some(false)
+            && self.hold_on_sender(request, mode)
+            && (self.paths.is_empty() || path_in(&self.paths, mode))
+            && (self.except.is_empty() || !path_in(&self.except, mode.reversed()))
             && self.query.iter().all(|(name, pattern)| {
-                demand.test(request.parameters(name), |value, case| pattern.matches(value, case))
+                mode.test(request.parameters(name), |value, case| pattern.matches(value, case))
             })
     }
 

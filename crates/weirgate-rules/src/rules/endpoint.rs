@@ -100,9 +100,11 @@ impl Endpoint {
             return Self::Unmetered("WebSockets");
         }
         let has_body = !matches!(request.attributes.body, BodyState::NoBody);
-        let readings = || request.target.readings();
-        let all = |holds: fn(&[u8]) -> bool| readings().next().is_some() && readings().all(holds);
-        if request.target.has_too_many_readings() {
+        let interpretations = || request.target.interpretations();
+        let all = |holds: fn(&[u8]) -> bool| {
+            interpretations().next().is_some() && interpretations().all(holds)
+        };
+        if request.target.has_too_many_interpretations() {
             return Self::Unmetered("paths that can be read in so many ways");
         }
         match request.method {
@@ -110,11 +112,13 @@ impl Endpoint {
             b"GET" if !has_body && all(is_stored) => Self::Stored,
             _ if all(is_free) => Self::Free,
             b"GET" if !has_body => Self::Unknown,
-            _ if readings().any(|path| ends_in(path, &UNMETERED, &UNMETERED_BELOW)) => {
+            _ if interpretations().any(|path| ends_in(path, &UNMETERED, &UNMETERED_BELOW)) => {
                 Self::Unmetered("batches and other jobs")
             }
             _ if all(is_cancellation) => Self::Stored,
-            _ if readings().any(|path| ends_in(path, &["completions", "invocations"], &[])) => {
+            _ if interpretations()
+                .any(|path| ends_in(path, &["completions", "invocations"], &[])) =>
+            {
                 Self::Completions
             }
             _ => Self::Model,

@@ -78,7 +78,7 @@ impl Index {
             Self::Unsplit(rules) => found.extend_from_slice(rules),
             Self::ByHost(split) => split.search(request.host_name(), request, found),
             Self::ByClient(split) => split.search(&request.client.address, request, found),
-            Self::ByPath(split) => split.search(request.target.readings(), request, found),
+            Self::ByPath(split) => split.search(request.target.interpretations(), request, found),
         }
     }
 }
@@ -106,9 +106,9 @@ impl<P: Pattern> Split<P> {
             condition(all[rule]).0.patterns.iter().map(move |pattern| (rule, pattern))
         });
         let mut groups = Vec::new();
-        let mut places = AHashMap::new();
+        let mut indices = AHashMap::new();
         let lookup = Lookup::new(patterns).map(|rules| {
-            *places.entry(rules).or_insert_with_key(|rules| {
+            *indices.entry(rules).or_insert_with_key(|rules| {
                 groups.push(index(all, rules.clone()));
                 groups.len() - 1
             })

@@ -267,7 +267,7 @@ impl FromStr for Prefixes {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let bits = |text: &str, most| text.parse().ok().filter(|bits| (1..=most).contains(bits));
+        let bits = |text: &str, max| text.parse().ok().filter(|bits| (1..=max).contains(bits));
         let prefixes = match text.split_once('/') {
             None => bits(text, 32).map(|ipv4| Self { ipv4, ipv6: None }),
             Some((ipv4, ipv6)) => bits(ipv4, 32)

@@ -183,10 +183,10 @@ impl Pattern for PathPattern {
         (shape, path_label(shape, &hashes))
     }
 
-    fn labels(shapes: &[u16], reading: &[u8]) -> impl Iterator<Item = u64> {
+    fn labels(shapes: &[u16], interpretation: &[u8]) -> impl Iterator<Item = u64> {
         let wanted = shapes.iter().fold(0, |all, shape| all | shape);
         let mut hashes = [0; MAX_DEPTH];
-        for (at, segment) in segments(reading).take(MAX_DEPTH).enumerate() {
+        for (at, segment) in segments(interpretation).take(MAX_DEPTH).enumerate() {
             if wanted >> at & 1 == 1 {
                 hashes[at] = hash((at, lower_case(segment).as_slice()));
             }

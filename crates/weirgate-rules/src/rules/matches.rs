@@ -81,13 +81,15 @@ impl<'a> Match<'a> {
     #[inline]
     pub fn cost(&self) -> u64 {
         match &self.model {
-            Some(call) => self.cut_to_fit(call.estimate.total).min(call.ceiling),
-            None if self.rule.limit.cost_source.is_some() => self.cut_to_fit(self.rule.limit.cost),
+            Some(call) => self.cap_to_burst(call.estimate.total).min(call.ceiling),
+            None if self.rule.limit.cost_source.is_some() => {
+                self.cap_to_burst(self.rule.limit.cost)
+            }
             None => self.rule.limit.cost,
         }
     }
 
-    fn cut_to_fit(&self, cost: u64) -> u64 {
+    fn cap_to_burst(&self, cost: u64) -> u64 {
         let bursts =
             self.quotas().filter(|quota| !quota.is_concurrency()).map(|quota| quota.burst());
         bursts.fold(cost, u64::min).max(self.endpoint().runs_model().into())
@@ -96,13 +98,13 @@ impl<'a> Match<'a> {
     /// What it costs at least if the response does not tell.
     pub fn cost_if_unread(&self) -> u64 {
         let Some(call) = &self.model else { return self.cost() };
-        self.cut_to_fit(call.estimate.total).max(call.estimate.prompt)
+        self.cap_to_burst(call.estimate.total).max(call.estimate.prompt)
     }
 
     /// Lowers the part of its estimate that is a guess to what the key has left.
     async fn lower_estimate(&mut self) {
         let Some(call) = &self.model else { return };
-        let firm = self.cut_to_fit(call.estimate.firm);
+        let firm = self.cap_to_burst(call.estimate.firm);
         if firm >= self.cost() {
             return;
         }

@@ -7,8 +7,8 @@ use weirgate::http::{Head, Rejection};
 use super::Rules;
 use super::attributes::{BodyState, Token};
 use super::conditions::Conditions;
-use super::demand::Demand;
 use super::endpoint::Endpoint;
+use super::match_mode::MatchMode;
 use super::matches::{Match, Matches};
 use super::method::is_multipart;
 use super::path::Target;
@@ -37,7 +37,7 @@ pub enum Need {
 /// How a request stands with one rule.
 enum Applicability {
     Applies,
-    Misses,
+    DoesNotApply,
     Needs(Need),
     Unreadable,
 }
@@ -48,8 +48,8 @@ impl Rules {
     /// Refuses a request whose head the rules and the application might read differently.
     #[inline]
     pub fn check_head(&self, headers: &HeaderMap, target: &Target<'_>) -> Result<(), Rejection> {
-        if let Some(twin) = headers.keys().find(|name| self.reads_twin_of(name.as_str())) {
-            return Err(Rejection::bad_request(format!("write the {twin} header with dashes")));
+        if let Some(name) = headers.keys().find(|name| self.reads_dashed_form_of(name.as_str())) {
+            return Err(Rejection::bad_request(format!("write the {name} header with dashes")));
         }
         if target.path_len() > MAX_PATH {
             return Err(Rejection::bad_request("the path is longer than 8 KiB"));
@@ -71,13 +71,13 @@ impl Rules {
     ) -> Result<MatchOutcome<'a>, Rejection> {
         matches.0.clear();
         for rule in self.exemptions.candidates(request) {
-            match applicability(&rule.conditions, request, Demand::EveryReading, || false) {
+            match applicability(&rule.conditions, request, MatchMode::All, || false) {
                 Applicability::Applies => return Ok(MatchOutcome::Exempt(&rule.name)),
                 Applicability::Needs(need) => return Ok(MatchOutcome::Needs(need)),
-                Applicability::Misses | Applicability::Unreadable => {}
+                Applicability::DoesNotApply | Applicability::Unreadable => {}
             }
         }
-        if self.limits_by_path && request.target.has_too_many_readings() {
+        if self.limits_by_path && request.target.has_too_many_interpretations() {
             return Err(Rejection::bad_request(
                 "the path can be read in too many ways for its length; write it without .. ; \\ or %2F",
             ));
@@ -86,13 +86,13 @@ impl Rules {
         let mut note = |need: Need| open = Some(open.map_or(need, |other| other.min(need)));
         for rule in self.denials.candidates(request) {
             // An odd upload is no reason to deny a request.
-            match applicability(&rule.conditions, request, Demand::AnyReading, || {
+            match applicability(&rule.conditions, request, MatchMode::Any, || {
                 !is_multipart(request)
             }) {
                 Applicability::Applies => return Ok(MatchOutcome::Denied(rule)),
                 Applicability::Unreadable => return Ok(MatchOutcome::Unreadable),
                 Applicability::Needs(need) => note(need),
-                Applicability::Misses => {}
+                Applicability::DoesNotApply => {}
             }
         }
         for rule in self.limiting_index.candidates(request).into_iter().map(|at| &self.limiting[at])
@@ -107,7 +107,7 @@ impl Rules {
                     return Ok(MatchOutcome::Unreadable);
                 }
                 Applicability::Needs(need) => note(need),
-                Applicability::Misses | Applicability::Unreadable => {}
+                Applicability::DoesNotApply | Applicability::Unreadable => {}
             }
         }
         Ok(open.map_or(MatchOutcome::Limited, MatchOutcome::Needs))
@@ -120,26 +120,26 @@ impl Rules {
         rules.any(|rule| {
             rule.limit.is_for_model()
                 && !rule.limit.shadow
-                && rule.conditions.hold(request, Demand::AnyReading)
+                && rule.conditions.hold(request, MatchMode::Any)
         })
     }
 }
 
-/// `holds_in_doubt` says what to assume of a form that cannot be read, and may name another method.
+/// `holds_if_unreadable` says what to assume of a form that cannot be read, and may name another method.
 #[inline]
 fn applicability(
     conditions: &Conditions,
     request: &Request<'_, impl Head>,
-    demand: Demand,
-    holds_in_doubt: impl Fn() -> bool,
+    mode: MatchMode,
+    holds_if_unreadable: impl Fn() -> bool,
 ) -> Applicability {
-    if !conditions.hold(request, demand) {
-        return Applicability::Misses;
+    if !conditions.hold(request, mode) {
+        return Applicability::DoesNotApply;
     }
-    if conditions.methods.hold(request, demand).is_none() {
+    if conditions.methods.hold(request, mode).is_none() {
         match request.attributes.body {
             BodyState::Unread => return Applicability::Needs(Need::Body),
-            _ if !holds_in_doubt() => return Applicability::Misses,
+            _ if !holds_if_unreadable() => return Applicability::DoesNotApply,
             _ => {}
         }
     }
@@ -147,8 +147,8 @@ fn applicability(
         return Applicability::Applies;
     }
     match with_body(request) {
-        Applicability::Applies if !conditions.hold_on_body(request, demand) => {
-            Applicability::Misses
+        Applicability::Applies if !conditions.hold_on_body(request, mode) => {
+            Applicability::DoesNotApply
         }
         applicability => applicability,
     }
@@ -165,12 +165,12 @@ fn with_body(request: &Request<'_, impl Head>) -> Applicability {
 impl LimitingRule {
     #[inline]
     fn applicability(&self, request: &Request<'_, impl Head>) -> Applicability {
-        match applicability(&self.conditions, request, Demand::AnyReading, || true) {
+        match applicability(&self.conditions, request, MatchMode::Any, || true) {
             // An upload costs no tokens, whatever is in it.
             Applicability::Needs(Need::Body)
                 if self.limit.is_for_model() && Endpoint::of(request) == Endpoint::Free =>
             {
-                Applicability::Misses
+                Applicability::DoesNotApply
             }
             Applicability::Applies if self.needs_token(request) => {
                 Applicability::Needs(Need::Token)

@@ -7,7 +7,7 @@ use std::sync::LazyLock;
 use weirgate::http::Head;
 
 use super::attributes::BodyState;
-use super::demand::Demand;
+use super::match_mode::MatchMode;
 use super::request::Request;
 use crate::content::{self, Field};
 
@@ -36,19 +36,19 @@ impl Methods {
     }
 
     /// Whether the method that a POST names can change the outcome.
-    pub fn depend_on_override(&self, demand: Demand) -> bool {
-        !self.0.is_empty() && self.cover(b"POST") == (demand == Demand::EveryReading)
+    pub fn depend_on_override(&self, mode: MatchMode) -> bool {
+        !self.0.is_empty() && self.cover(b"POST") == (mode == MatchMode::All)
     }
 
     /// `None` if that depends on a form which has not been read, or cannot be.
     #[inline]
-    pub fn hold(&self, request: &Request<'_, impl Head>, demand: Demand) -> Option<bool> {
-        if self.0.is_empty() { Some(true) } else { self.hold_listed(request, demand) }
+    pub fn hold(&self, request: &Request<'_, impl Head>, mode: MatchMode) -> Option<bool> {
+        if self.0.is_empty() { Some(true) } else { self.hold_listed(request, mode) }
     }
 
     #[inline(never)]
-    fn hold_listed(&self, request: &Request<'_, impl Head>, demand: Demand) -> Option<bool> {
-        if request.method != b"POST" || !self.depend_on_override(demand) {
+    fn hold_listed(&self, request: &Request<'_, impl Head>, mode: MatchMode) -> Option<bool> {
+        if request.method != b"POST" || !self.depend_on_override(mode) {
             return Some(self.cover(request.method));
         }
         let in_query = content::in_query(request.target.query, &OVERRIDE_FIELD);
@@ -58,7 +58,7 @@ impl Methods {
         let mut named = lines.chain(in_fields.map(Vec::as_slice)).flat_map(|line| {
             line.split(|&byte| byte == b',').map(<[u8]>::trim_ascii).filter(|name| !name.is_empty())
         });
-        let as_post = demand == Demand::EveryReading;
+        let as_post = mode == MatchMode::All;
         if named.any(|method| self.cover(method) != as_post) {
             return Some(!as_post);
         }

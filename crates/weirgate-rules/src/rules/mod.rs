@@ -2,7 +2,6 @@
 
 mod attributes;
 mod conditions;
-mod demand;
 mod endpoint;
 mod estimate;
 mod host;
@@ -10,6 +9,7 @@ mod index;
 mod key;
 mod limit;
 mod lookup;
+mod match_mode;
 mod matches;
 mod matching;
 mod method;
@@ -34,12 +34,12 @@ use weirgate::Limiter;
 
 pub use self::attributes::{Attributes, BodyState, Token};
 pub use self::conditions::Conditions;
-use self::demand::Demand;
 pub use self::endpoint::Endpoint;
 pub use self::host::unify_host;
 use self::index::Index;
 pub use self::key::Part;
 pub use self::limit::{Limit, MAX_QUOTAS};
+use self::match_mode::MatchMode;
 pub use self::matches::{Match, Matches};
 pub use self::matching::{MatchOutcome, Need};
 pub use self::method::Methods;
@@ -91,8 +91,8 @@ impl Rules {
         let fields_read = fields_read(&rules);
         let reads_override = rules.iter().any(|rule| {
             let is_exempt = matches!(rule.action, Action::Exempt);
-            let demand = if is_exempt { Demand::EveryReading } else { Demand::AnyReading };
-            rule.conditions.methods.depend_on_override(demand)
+            let mode = if is_exempt { MatchMode::All } else { MatchMode::Any };
+            rule.conditions.methods.depend_on_override(mode)
         });
         let for_override =
             Some(&*OVERRIDE_FIELD).filter(|it| reads_override && !fields_read.contains(it));
@@ -171,7 +171,7 @@ impl Rules {
     }
 
     /// CGI and WSGI servers read `X_API_Key` as `X-API-Key`, which we would not have counted.
-    fn reads_twin_of(&self, header: &str) -> bool {
+    fn reads_dashed_form_of(&self, header: &str) -> bool {
         !self.headers_read.is_empty()
             && header.contains('_')
             && !self.headers_read.contains(header)

@@ -13,7 +13,7 @@ const MAX_READ: usize = 64 << 10;
 pub struct Target<'a> {
     path: Option<&'a [u8]>,
     /// Worked out when a rule first asks.
-    readings: OnceLock<Interpretations>,
+    interpretations: OnceLock<Interpretations>,
     pub query: &'a [u8],
 }
 
@@ -47,7 +47,7 @@ impl<'a> Target<'a> {
     }
 
     fn new(path: &'a [u8], query: &'a [u8]) -> Self {
-        Self { path: Some(path), readings: OnceLock::new(), query }
+        Self { path: Some(path), interpretations: OnceLock::new(), query }
     }
 
     /// As it was sent, up to the session that Java's servers may put in it.
@@ -67,7 +67,7 @@ impl<'a> Target<'a> {
 
     /// Each is decoded, and is a run of `/segment`, so the root is empty. The first is the most
     /// thoroughly normalised.
-    pub fn readings(&self) -> impl Iterator<Item = &[u8]> {
+    pub fn interpretations(&self) -> impl Iterator<Item = &[u8]> {
         let (plain, others) = match (self.path, self.read()) {
             (Some(path), Some(Interpretations::Plain)) => {
                 (Some(path.strip_suffix(b"/").unwrap_or(path)), &[][..])
@@ -79,19 +79,22 @@ impl<'a> Target<'a> {
         plain.into_iter().chain(others.iter().map(Vec::as_slice))
     }
 
-    /// Whether the path can be read in more ways than [`readings`](Self::readings) gives.
-    pub fn has_too_many_readings(&self) -> bool {
+    /// Whether the path can be read in more ways than [`interpretations`](Self::interpretations) gives.
+    pub fn has_too_many_interpretations(&self) -> bool {
         matches!(self.read(), Some(Interpretations::TooMany(_)))
     }
 
     fn read(&self) -> Option<&Interpretations> {
         let path = self.path?;
-        Some(self.readings.get_or_init(|| read_all(path)))
+        Some(self.interpretations.get_or_init(|| read_all(path)))
     }
 
     /// The one spelling that stands for all the others: that of the first reading that is `wanted`.
     pub fn canonical(&self, wanted: impl Fn(&[u8]) -> bool) -> Option<Vec<u8>> {
-        let path = self.readings().find(|path| wanted(path)).or_else(|| self.readings().next())?;
+        let path = self
+            .interpretations()
+            .find(|path| wanted(path))
+            .or_else(|| self.interpretations().next())?;
         Some(if path.is_empty() { b"/".into() } else { path.to_ascii_lowercase() })
     }
 }
@@ -117,34 +120,34 @@ fn read_all(path: &[u8]) -> Interpretations {
     if path.starts_with(b"/") && !path.windows(2).any(is_odd) {
         return Interpretations::Plain;
     }
-    let open = open_questions(path);
+    let open = ambiguities(path);
     if open != 0 && path.len() > MAX_READ >> open.count_ones() {
         return Interpretations::TooMany(read(path, 0));
     }
     let mut all = Vec::new();
     for ways in (0..=open).filter(|ways| ways & !open == 0) {
-        let reading = read(path, ways);
-        if !all.contains(&reading) {
-            all.push(reading);
+        let interpretation = read(path, ways);
+        if !all.contains(&interpretation) {
+            all.push(interpretation);
         }
     }
     Interpretations::Several(all)
 }
 
 /// The ways that could make a difference to `path`.
-fn open_questions(path: &[u8]) -> u8 {
+fn ambiguities(path: &[u8]) -> u8 {
     let decoded: Cow<'_, [u8]> = percent_decode(path).into();
     let is_slash = |byte: &u8| b"/\\".contains(byte);
     let has_dots = decoded.windows(2).any(|pair| is_slash(&pair[0]) && pair[1] == b'.');
     let slashes = |text: &[u8]| memchr::memchr_iter(b'/', text).count();
-    let questions = [
+    let candidates = [
         (KEEP_PARAMETERS | END_AT_SEMICOLON, path.contains(&b';')),
         (KEEP_ESCAPED_SLASH, slashes(&decoded) > slashes(path)),
         (KEEP_BACKSLASH, decoded.contains(&b'\\')),
         (KEEP_DOTS | COUNT_EMPTY, has_dots),
         (SKIP_HOST, path.get(..2).is_some_and(|start| start.iter().all(is_slash))),
     ];
-    questions.into_iter().filter(|(_, open)| *open).map(|(ways, _)| ways).sum()
+    candidates.into_iter().filter(|(_, open)| *open).map(|(ways, _)| ways).sum()
 }
 
 fn read(path: &[u8], ways: u8) -> Vec<u8> {
@@ -155,7 +158,7 @@ fn read(path: &[u8], ways: u8) -> Vec<u8> {
         (byte == b'/' && !is(KEEP_ESCAPED_SLASH)) || (byte == b'\\' && !is(KEEP_BACKSLASH))
     };
     // Where each segment so far starts, so that `..` can undo it.
-    let mut reading = Vec::with_capacity(path.len() + 1);
+    let mut interpretation = Vec::with_capacity(path.len() + 1);
     let mut starts = Vec::new();
     let mut skip = is(SKIP_HOST);
     for raw in path.split(|&byte| byte == b'/') {
@@ -163,25 +166,25 @@ fn read(path: &[u8], ways: u8) -> Vec<u8> {
         let decoded: Cow<'_, [u8]> = percent_decode(&raw[..end]).into();
         for segment in decoded.split(ends_segment) {
             match segment {
-                b"" => starts.extend(is(COUNT_EMPTY).then_some(reading.len())),
+                b"" => starts.extend(is(COUNT_EMPTY).then_some(interpretation.len())),
                 _ if std::mem::take(&mut skip) => {}
                 b"." if !is(KEEP_DOTS) => {}
-                b".." if !is(KEEP_DOTS) => reading.truncate(starts.pop().unwrap_or(0)),
+                b".." if !is(KEEP_DOTS) => interpretation.truncate(starts.pop().unwrap_or(0)),
                 _ => {
-                    starts.push(reading.len());
-                    reading.push(b'/');
-                    reading.extend(segment.iter().flat_map(|byte| {
+                    starts.push(interpretation.len());
+                    interpretation.push(b'/');
+                    interpretation.extend(segment.iter().flat_map(|byte| {
                         if *byte == b'/' { b"%2f" } else { std::slice::from_ref(byte) }
                     }));
                 }
             }
         }
     }
-    reading
+    interpretation
 }
 
-pub fn segments(reading: &[u8]) -> impl Iterator<Item = &[u8]> + Clone {
-    reading.split(|&byte| byte == b'/').skip(1)
+pub fn segments(interpretation: &[u8]) -> impl Iterator<Item = &[u8]> + Clone {
+    interpretation.split(|&byte| byte == b'/').skip(1)
 }
 
 #[cfg(test)]
@@ -189,14 +192,14 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_readings_of_any_path_are_bounded() {
+    fn the_interpretations_of_any_path_are_bounded() {
         let odd = "//a;b/..%2F\\c//../";
-        for (repeats, most) in [(1, 128), (512 / odd.len(), 128), (8192 / odd.len(), 1)] {
+        for (repeats, max) in [(1, 128), (512 / odd.len(), 128), (8192 / odd.len(), 1)] {
             let path = odd.repeat(repeats);
             let target = Target::parse(path.as_bytes());
-            assert!(target.readings.get().is_none(), "nothing is read until a rule asks");
-            assert!((1..=most).contains(&target.readings().count()));
-            assert_eq!(target.has_too_many_readings(), most == 1);
+            assert!(target.interpretations.get().is_none(), "nothing is read until a rule asks");
+            assert!((1..=max).contains(&target.interpretations().count()));
+            assert_eq!(target.has_too_many_interpretations(), max == 1);
         }
     }
 }

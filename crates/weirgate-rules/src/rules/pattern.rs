@@ -99,8 +99,8 @@ pub struct PathPattern {
 }
 
 impl PathPattern {
-    pub fn matches(&self, reading: &[u8], case: Case) -> bool {
-        let segments: SmallVec<[&[u8]; 12]> = segments(reading).collect();
+    pub fn matches(&self, interpretation: &[u8], case: Case) -> bool {
+        let segments: SmallVec<[&[u8]; 12]> = segments(interpretation).collect();
         fits(&self.runs, &segments, |pattern, segment| pattern.matches(segment, case))
     }
 
@@ -115,7 +115,7 @@ impl FromStr for PathPattern {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let parts: Vec<&str> = text.split('/').filter(|part| !part.is_empty()).collect();
-        let fault = if !text.starts_with('/') {
+        let why = if !text.starts_with('/') {
             "a path starts with /, as in /login, /api/** or /**/*.php"
         } else if text.contains(['?', '#']) {
             "a path has no query; match that with query = { name = \"value\" }"
@@ -136,7 +136,7 @@ impl FromStr for PathPattern {
                 parts.split(|part| *part == "**").map(|run| run.iter().map(segment).collect());
             return Ok(Self { text: text.into(), runs: runs.collect() });
         };
-        Err(format!("{text:?} is not a path pattern: {fault}"))
+        Err(format!("{text:?} is not a path pattern: {why}"))
     }
 }
 

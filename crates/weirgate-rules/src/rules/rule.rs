@@ -63,8 +63,8 @@ impl RuleList {
         &self,
         request: &Request<'_, impl Head>,
     ) -> impl Iterator<Item = &Rule> {
-        let places = (!self.rules.is_empty()).then(|| self.index.candidates(request));
-        places.into_iter().flatten().map(|at| &self.rules[at])
+        let indices = (!self.rules.is_empty()).then(|| self.index.candidates(request));
+        indices.into_iter().flatten().map(|at| &self.rules[at])
     }
 }
 

@@ -9,7 +9,7 @@ use weirgate::{Key, Quota};
 
 use super::key::Part;
 use super::request::{Client, Request};
-use super::value::{CLAIM_PREFIX, Value, unspellable};
+use super::value::{CLAIM_PREFIX, Value, reserved_key};
 use crate::jwt::Claims;
 
 #[derive(Clone)]
@@ -22,7 +22,7 @@ pub struct Tier {
 
 impl Tier {
     pub fn new(name: String, quotas: Vec<Quota>, is_shared: bool) -> Self {
-        let shared = is_shared.then(|| unspellable("tier:", name.to_ascii_lowercase().as_bytes()));
+        let shared = is_shared.then(|| reserved_key("tier:", name.to_ascii_lowercase().as_bytes()));
         Self { name, quotas, shared }
     }
 }

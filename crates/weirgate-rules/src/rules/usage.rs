@@ -5,7 +5,7 @@ use std::sync::Arc;
 use ahash::AHashMap;
 use weirgate::http::{Head, Rejection};
 
-use super::demand::Demand;
+use super::match_mode::MatchMode;
 use super::matches::{Match, Matches};
 use super::request::Request;
 use super::rule::LimitingRule;
@@ -44,7 +44,7 @@ impl UsagePaths {
         for rule in rules
             .into_iter()
             .flatten()
-            .filter(|rule| rule.conditions.hold_on_sender(request, Demand::AnyReading))
+            .filter(|rule| rule.conditions.hold_on_sender(request, MatchMode::Any))
         {
             if rule.needs_token(request) {
                 is_open = true;

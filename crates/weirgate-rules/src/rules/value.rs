@@ -27,13 +27,13 @@ impl Value<'_> {
         match self {
             Self::Missing => None,
             Self::Sent(bytes) => Some(Key::from(&**bytes)),
-            Self::Claimed(bytes) => Some(unspellable(CLAIM_PREFIX, bytes)),
+            Self::Claimed(bytes) => Some(reserved_key(CLAIM_PREFIX, bytes)),
         }
     }
 }
 
 /// A key that no request can spell. Each `kind` has keys of its own.
-pub fn unspellable(kind: &str, name: &[u8]) -> Key {
+pub fn reserved_key(kind: &str, name: &[u8]) -> Key {
     let digest = Sha256::new().chain_update("\0").chain_update(kind).chain_update(name).finalize();
     Key::from_digest(std::array::from_fn(|at| digest[at]))
 }

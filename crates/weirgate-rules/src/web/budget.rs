@@ -33,7 +33,7 @@ struct Holder {
 
 struct Entry {
     amount: usize,
-    _notice: oneshot::Sender<()>,
+    _evicted: oneshot::Sender<()>,
 }
 
 /// There is no room, and nobody holds more.
@@ -41,10 +41,10 @@ pub struct Full;
 
 /// One request's part of a room. It is given back when it is dropped.
 pub struct Share {
-    room: Arc<Budget>,
+    budget: Arc<Budget>,
     client: Key,
     number: u64,
-    notice: oneshot::Receiver<()>,
+    evicted: oneshot::Receiver<()>,
 }
 
 impl Budget {
@@ -58,23 +58,23 @@ impl Budget {
 
     pub fn take(self: &Arc<Self>, client: Key, amount: usize) -> Result<Share, Full> {
         let mut ledger = self.ledger.lock();
-        ledger.make_room(&client, amount, self.capacity)?;
+        ledger.evict_for(&client, amount, self.capacity)?;
         ledger.last_number += 1;
         let number = ledger.last_number;
-        let (send_notice, notice) = oneshot::channel();
+        let (sender, evicted) = oneshot::channel();
         let holder = ledger.holders.entry(client).or_insert_with(|| Holder {
             number,
             held: 0,
             shares: BTreeMap::new(),
         });
-        holder.shares.insert(number, Entry { amount: 0, _notice: send_notice });
+        holder.shares.insert(number, Entry { amount: 0, _evicted: sender });
         ledger.resize(&client, number, Some(amount));
-        Ok(Share { room: self.clone(), client, number, notice })
+        Ok(Share { budget: self.clone(), client, number, evicted })
     }
 }
 
 impl Ledger {
-    fn make_room(&mut self, client: &Key, amount: usize, capacity: usize) -> Result<(), Full> {
+    fn evict_for(&mut self, client: &Key, amount: usize, capacity: usize) -> Result<(), Full> {
         while self.used + amount > capacity {
             let own = self.holders.get(client).map_or(0, |holder| holder.held) + amount;
             let largest = self.ranking.last_key_value().filter(|((held, _), _)| *held > own);
@@ -109,18 +109,18 @@ impl Ledger {
 
 impl Share {
     pub fn grow(&mut self, more: usize) -> Result<(), Full> {
-        let mut ledger = self.room.ledger.lock();
+        let mut ledger = self.budget.ledger.lock();
         let holder = ledger.holders.get(&self.client).ok_or(Full)?;
         let amount = holder.shares.get(&self.number).ok_or(Full)?.amount;
-        ledger.make_room(&self.client, more, self.room.capacity)?;
+        ledger.evict_for(&self.client, more, self.budget.capacity)?;
         ledger.resize(&self.client, self.number, Some(amount + more));
         Ok(())
     }
 
     /// Ends when it has had to give way. Its owner must then let go of what it stood for.
     pub async fn lost(&mut self) {
-        if !self.notice.is_terminated() {
-            _ = (&mut self.notice).await;
+        if !self.evicted.is_terminated() {
+            _ = (&mut self.evicted).await;
         }
     }
 }
@@ -135,7 +135,7 @@ pub async fn lost(share: &mut Option<Share>) {
 
 impl Drop for Share {
     fn drop(&mut self) {
-        self.room.ledger.lock().resize(&self.client, self.number, None);
+        self.budget.ledger.lock().resize(&self.client, self.number, None);
     }
 }
 
@@ -147,29 +147,29 @@ mod tests {
 
     #[test]
     fn the_largest_holder_gives_way_until_all_hold_alike() {
-        let room = Budget::new(6);
+        let budget = Budget::new(6);
         let take = |client: &str, count| -> Vec<Share> {
-            (0..count).filter_map(|_| room.take(client.into(), 1).ok()).collect()
+            (0..count).filter_map(|_| budget.take(client.into(), 1).ok()).collect()
         };
         let mut holders = ["a", "b", "c"].map(|client| take(client, 10));
         assert_eq!(holders.each_ref().map(Vec::len), [6, 3, 2]);
         for shares in &mut holders {
             shares.retain_mut(|share| share.lost().now_or_never().is_none());
         }
-        assert_eq!((holders.each_ref().map(Vec::len), room.used()), ([2, 2, 2], 6));
+        assert_eq!((holders.each_ref().map(Vec::len), budget.used()), ([2, 2, 2], 6));
 
         drop(holders);
-        let ledger = room.ledger.lock();
+        let ledger = budget.ledger.lock();
         assert_eq!((ledger.used, ledger.holders.len(), ledger.ranking.len()), (0, 0, 0));
     }
 
     #[test]
     fn a_share_that_is_lost_cannot_grow() {
-        let room = Budget::new(100);
+        let budget = Budget::new(100);
         let [_older, mut newer] =
-            [50, 50].map(|amount| room.take("a".into(), amount).ok().unwrap());
-        let mut other = room.take("b".into(), 10).ok().unwrap();
+            [50, 50].map(|amount| budget.take("a".into(), amount).ok().unwrap());
+        let mut other = budget.take("b".into(), 10).ok().unwrap();
         assert!(newer.grow(1).is_err() && other.grow(40).is_ok() && other.grow(1).is_err());
-        assert_eq!(room.used(), 100);
+        assert_eq!(budget.used(), 100);
     }
 }

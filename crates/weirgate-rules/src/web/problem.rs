@@ -23,12 +23,12 @@ impl Problem {
         Self::new(StatusCode::BAD_REQUEST, "bad_request", detail)
     }
 
-    pub fn too_large(most_bytes: usize) -> Self {
-        let most = ByteSize(most_bytes as u64).to_string().replace(".0 ", " ");
+    pub fn too_large(max_bytes: usize) -> Self {
+        let max = ByteSize(max_bytes as u64).to_string().replace(".0 ", " ");
         Self::new(
             StatusCode::PAYLOAD_TOO_LARGE,
             "too_large",
-            format!("the body is larger than {most}"),
+            format!("the body is larger than {max}"),
         )
     }
 

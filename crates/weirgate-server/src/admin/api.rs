@@ -10,7 +10,7 @@ use weirgate_rules::rules::{Match, Matches, WrittenQuota, rate_text};
 use weirgate_rules::web::problem::Problem;
 
 use super::client::{self, Client};
-use super::descriptor::Sent;
+use super::descriptor::SentLimit;
 use super::receipts;
 use crate::gateway::Gateway;
 
@@ -92,7 +92,7 @@ pub async fn check(gateway: &Gateway, live: &Live, body: OneOrMany) -> Result<Va
         return Ok(conclude(acquired.as_ref().map_or_else(Refusal::decision, Permit::decision)));
     }
     let acquired = charge.acquire().await;
-    let mut answer = conclude(acquired.as_ref().map_or_else(Refusal::decision, Permit::decision));
+    let mut response = conclude(acquired.as_ref().map_or_else(Refusal::decision, Permit::decision));
     // If some checks name a cost, only those are estimates.
     let with_cost = checks.iter().zip(&matches.0).filter(|(one, _)| one.cost.is_some());
     let estimates: Vec<&str> = with_cost.map(|(_, found)| found.rule.limiter.name()).collect();
@@ -101,15 +101,15 @@ pub async fn check(gateway: &Gateway, live: &Live, body: OneOrMany) -> Result<Va
         permit.settle_each(|rule| is_fixed(rule).then_some(Settlement::Keep));
         receipts::write(permit)
     });
-    answer["receipt"] = receipt.into();
-    Ok(answer)
+    response["receipt"] = receipt.into();
+    Ok(response)
 }
 
 pub async fn peek(
     gateway: &Gateway,
     live: &Live,
     one: One,
-    sent: Option<Sent<'_>>,
+    sent: Option<SentLimit<'_>>,
 ) -> Result<Value, Problem> {
     let found = one.find(gateway, live)?;
     let quota = sent.as_ref().and_then(|sent| sent.quota).filter(|_| found.overridden.is_none());
@@ -117,17 +117,17 @@ pub async fn peek(
         Some(quota) => one.charge(&found).plan(quota),
         None => one.charge(&found),
     };
-    let mut answer = decision_json::of_check(&charge.peek().await, &[found]);
+    let mut response = decision_json::of_check(&charge.peek().await, &[found]);
     if let Some(apart) = sent.and_then(|sent| sent.apart)
         && apart.charge().cost(0).peek().await.quotas().iter().any(is_used)
     {
         let rule = apart.rule.limiter.name();
-        answer["detail"] = format!(
+        response["detail"] = format!(
             "it also has use under {rule}; to see that, give the limit that Envoy sends with it"
         )
         .into();
     }
-    Ok(answer)
+    Ok(response)
 }
 
 pub async fn reset(
@@ -135,7 +135,7 @@ pub async fn reset(
     live: &Live,
     one: One,
     quota: Option<Value>,
-    sent: Option<Sent<'_>>,
+    sent: Option<SentLimit<'_>>,
 ) -> Result<Value, Problem> {
     let found = one.find(gateway, live)?;
     let Match { rule, key, .. } = found;
@@ -156,14 +156,14 @@ pub async fn reset(
         before.quotas().iter().filter(|quota_status| is_wanted(&quota_status.quota()));
     let had_use = before.is_degraded() || were_reset.any(is_used);
 
-    let mut answer = peek(gateway, live, one, sent).await?;
-    answer["reset"] = had_use.into();
+    let mut response = peek(gateway, live, one, sent).await?;
+    response["reset"] = had_use.into();
     if had_use {
         tracing::info!(rule = rule.limiter.name(), client = rule.limit.show(&key), "reset");
     } else {
-        answer["detail"] = NOTHING_TO_RESET.into();
+        response["detail"] = NOTHING_TO_RESET.into();
     }
-    Ok(answer)
+    Ok(response)
 }
 
 /// Whether the quotas differ at most in their limits.

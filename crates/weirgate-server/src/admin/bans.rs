@@ -33,7 +33,7 @@ pub struct Lift {
 pub async fn list(gateway: &Gateway, live: &Live, query: Query) -> Result<Value, Problem> {
     let page =
         gateway.engine.store.registry.bans(query.rule.as_deref(), query.after.as_deref()).await?;
-    query.answer(page, live, |ban| describe(ban, live))
+    query.to_json(page, live, |ban| describe(ban, live))
 }
 
 pub fn describe(ban: &Ban, live: &Live) -> Value {

@@ -14,7 +14,7 @@ use weirgate_rules::rules::Match;
 use weirgate_rules::web::problem::Problem;
 
 /// What a descriptor says beyond its rule and key.
-pub struct Sent<'a> {
+pub struct SentLimit<'a> {
     /// The limit that it came with.
     pub quota: Option<Quota>,
     /// Where else it may have been counted, under a limit that Envoy sent.
@@ -23,7 +23,7 @@ pub struct Sent<'a> {
 
 /// Puts a rule and a key in place of each domain and descriptor in a call's body. Returns the rest of
 /// the one that is not in a list.
-pub fn translate<'a>(body: &mut Value, live: &'a Live) -> Result<Option<Sent<'a>>, Problem> {
+pub fn translate<'a>(body: &mut Value, live: &'a Live) -> Result<Option<SentLimit<'a>>, Problem> {
     let (Some(domains), Value::Object(members)) = (&live.domains, body) else { return Ok(None) };
     for item in items(members, "overrides") {
         replace(item, domains, live)?;
@@ -35,7 +35,7 @@ pub fn translate<'a>(body: &mut Value, live: &'a Live) -> Result<Option<Sent<'a>
 }
 
 /// For a check, which would not be made by that limit.
-pub fn forbid_limit(sent: Option<Sent<'_>>) -> Result<(), Problem> {
+pub fn forbid_limit(sent: Option<SentLimit<'_>>) -> Result<(), Problem> {
     match sent.and_then(|sent| sent.quota) {
         Some(_) => {
             Err(Problem::bad_request("to check a descriptor with a limit, send it to /json"))
@@ -56,7 +56,7 @@ fn replace<'a>(
     item: &mut Map<String, Value>,
     domains: &'a Domains,
     live: &'a Live,
-) -> Result<Option<Sent<'a>>, Problem> {
+) -> Result<Option<SentLimit<'a>>, Problem> {
     let Some(descriptor) = item.remove("descriptor") else { return Ok(None) };
     if ["rule", "key", "id"].iter().any(|name| item.contains_key(*name)) {
         return Err(Problem::bad_request("give either a descriptor, or a rule and a key"));
@@ -85,12 +85,15 @@ fn replace<'a>(
     let rate_limit = domain.top.find(entries).and_then(|node| node.rate_limit.as_ref());
     let Some(rate_limit) = rate_limit.filter(|_| !found.rule.limit.is_for_sent_limits()) else {
         item.insert("id".into(), id(&found.key).into());
-        return Ok(Some(Sent { quota, apart: None }));
+        return Ok(Some(SentLimit { quota, apart: None }));
     };
     // By its values, so that a list shows an address as one.
     let values = rate_limit.counted_by.iter().map(|part| String::from_utf8_lossy(part.of(entries)));
     item.insert("key".into(), values.collect());
-    Ok(Some(Sent { quota, apart: Some(for_sent_limits(entries, domain, &live.rules, clients)) }))
+    Ok(Some(SentLimit {
+        quota,
+        apart: Some(for_sent_limits(entries, domain, &live.rules, clients)),
+    }))
 }
 
 /// The network that `--ipv6-prefix` makes of an address is a client.

@@ -37,7 +37,7 @@ impl Query {
     }
 
     /// A rule that is gone may still have items. One that has neither is likely misspelled.
-    pub fn answer<T>(
+    pub fn to_json<T>(
         &self,
         page: Page<T>,
         live: &Live,
@@ -60,7 +60,7 @@ pub fn read_ttl(text: &str) -> Result<Duration, Problem> {
     text.trim()
         .parse()
         .map(|Time(ttl)| ttl)
-        .map_err(|fault| Problem::bad_request(format!("ttl: {fault}")))
+        .map_err(|why| Problem::bad_request(format!("ttl: {why}")))
 }
 
 /// To the nearest second.

@@ -29,13 +29,13 @@ use weirgate_rules::engine::{Engine, Issuer, Live};
 use weirgate_rules::web::body::{Body, json, plain, whole};
 use weirgate_rules::web::problem::Problem;
 
-use self::descriptor::Sent;
+use self::descriptor::SentLimit;
 use self::lists::Query;
 use self::receipts::Receipts;
 use self::request::typed;
 use super::envoy;
 use super::gateway::Gateway;
-use super::metrics::Levels;
+use super::metrics::Gauges;
 use super::net::{Handler, Peer, Upload};
 
 const MAX_BODY: usize = 64 << 10;
@@ -148,7 +148,7 @@ impl Admin {
                 let quota = one.as_object_mut().and_then(|members| members.remove("quota"));
                 json(&api::reset(gateway, &live, typed(one)?, quota, sent).await?)
             }
-            "/v1/lookup" => json(&lookup::answer(gateway, &live, self.read(body).await?).await?),
+            "/v1/lookup" => json(&lookup::run(gateway, &live, self.read(body).await?).await?),
             "/v1/settle" => {
                 json(&self.receipts.settle(gateway, &live, self.read(body).await?).await?)
             }
@@ -182,10 +182,10 @@ impl Admin {
         &self,
         make: impl FnOnce(&Gateway) -> String + Send + 'static,
     ) -> Result<String, Problem> {
-        let turn = self.reporting.clone().lock_owned().await;
+        let guard = self.reporting.clone().lock_owned().await;
         let gateway = self.gateway.clone();
         let made = tokio::task::spawn_blocking(move || {
-            let _turn = turn;
+            let _guard = guard;
             make(&gateway)
         });
         made.await
@@ -196,18 +196,18 @@ impl Admin {
         typed(self.read_json(body, MAX_BODY).await?)
     }
 
-    async fn read_json(&self, body: Upload, most_bytes: usize) -> Result<Value, Problem> {
-        Ok(self.read_with_sent(body, most_bytes, &self.gateway.engine.live()).await?.0)
+    async fn read_json(&self, body: Upload, max_bytes: usize) -> Result<Value, Problem> {
+        Ok(self.read_with_sent(body, max_bytes, &self.gateway.engine.live()).await?.0)
     }
 
     async fn read_with_sent<'a>(
         &self,
         body: Upload,
-        most_bytes: usize,
+        max_bytes: usize,
         live: &'a Live,
-    ) -> Result<(Value, Option<Sent<'a>>), Problem> {
-        let patience = self.gateway.engine.started_with.limits.header_timeout;
-        let mut value = request::json(body, most_bytes, patience).await?;
+    ) -> Result<(Value, Option<SentLimit<'a>>), Problem> {
+        let timeout = self.gateway.engine.started_with.limits.header_timeout;
+        let mut value = request::json(body, max_bytes, timeout).await?;
         let sent = descriptor::translate(&mut value, live)?;
         Ok((value, sent))
     }
@@ -225,7 +225,7 @@ fn methods(path: &str) -> &'static str {
 fn metrics(gateway: &Gateway) -> String {
     let Engine { store, budgets, reload_error, .. } = &*gateway.engine;
     let live = gateway.engine.live();
-    let levels = Levels {
+    let gauges = Gauges {
         waiting: budgets.waiting.used(),
         body_bytes: budgets.bodies.used(),
         jwt_keys: live.issuer.as_ref().map_or(0, Issuer::key_count),
@@ -236,6 +236,6 @@ fn metrics(gateway: &Gateway) -> String {
         store.memory.store(true),
         &store.registry,
         store.health().err().as_ref(),
-        levels,
+        gauges,
     )
 }

@@ -67,7 +67,7 @@ pub async fn list(gateway: &Gateway, live: &Live, query: Query) -> Result<Value,
         .registry
         .overrides(query.rule.as_deref(), query.after.as_deref())
         .await?;
-    query.answer(page, live, |stored| describe(stored, gateway, live))
+    query.to_json(page, live, |stored| describe(stored, gateway, live))
 }
 
 pub fn describe(stored: &Override, gateway: &Gateway, live: &Live) -> Value {
@@ -104,13 +104,13 @@ pub async fn set(gateway: &Gateway, live: &Live, body: Value) -> Result<Value, P
                     "{list} takes at most {MAX_ITEMS} items in one call"
                 )));
             }
-            let placed = |(at, item)| {
+            let read_at = |(at, item)| {
                 read(item).map_err(|problem| {
                     let detail = format!("{list}[{at}]: {}; nothing was stored", problem.detail);
                     Problem { detail, ..problem }
                 })
             };
-            items.into_iter().enumerate().map(placed).collect::<Result<_, _>>()?
+            items.into_iter().enumerate().map(read_at).collect::<Result<_, _>>()?
         }
     };
     let stored = items.iter().filter(|overrides| !overrides.is_empty()).count();
@@ -128,18 +128,18 @@ pub async fn set(gateway: &Gateway, live: &Live, body: Value) -> Result<Value, P
         ),
         None => tracing::info!("{} set", count(stored as u64, "override")),
     }
-    let mut answer = json!({"stored": stored});
+    let mut response = json!({"stored": stored});
     let general = all.iter().filter(|one| one.limiter().is_none());
     let hiding = Vec::from_iter(general.flat_map(|one| hiding(one, gateway, live)));
     if let Some(rule) = hiding.first().and_then(Override::limiter) {
-        answer["detail"] = format!(
+        response["detail"] = format!(
             "the tier has no effect in the rule {rule:?}, where this key has an override of its \
              own; remove that one"
         )
         .into();
-        answer["hidden_by"] = hiding.iter().map(|one| describe(one, gateway, live)).collect();
+        response["hidden_by"] = hiding.iter().map(|one| describe(one, gateway, live)).collect();
     }
-    Ok(answer)
+    Ok(response)
 }
 
 /// A full memory store keeps the long quotas of a plan, once it has seen them under that plan.
@@ -181,20 +181,20 @@ pub async fn remove(gateway: &Gateway, live: &Live, removal: Removal) -> Result<
             removed = true;
         }
     }
-    let mut answer = json!({"removed": removed});
+    let mut response = json!({"removed": removed});
     let has_general = |key| gateway.engine.store.registry.find_override("", key).is_some();
     if !removed && keys.iter().any(has_general) {
-        answer["detail"] =
+        response["detail"] =
             "this key has an override for all rules; to end that, leave rule out".into();
     } else if !removed
         && rule.is_none()
         && let Some(name) = rule_with_override(client, gateway, live)
     {
-        answer["detail"] =
+        response["detail"] =
             format!("this key has an override in the rule {name:?}; to end that, name the rule")
                 .into();
     }
-    Ok(answer)
+    Ok(response)
 }
 
 fn rule_with_override<'a>(

@@ -9,12 +9,11 @@ use weirgate_rules::web::problem::Problem;
 
 use crate::net::Upload;
 
-pub async fn json(body: Upload, most_bytes: usize, patience: Duration) -> Result<Value, Problem> {
-    let bytes = match tokio::time::timeout(patience, Limited::new(body, most_bytes).collect()).await
-    {
+pub async fn json(body: Upload, max_bytes: usize, timeout: Duration) -> Result<Value, Problem> {
+    let bytes = match tokio::time::timeout(timeout, Limited::new(body, max_bytes).collect()).await {
         Ok(Ok(collected)) => collected.to_bytes(),
         Ok(Err(error)) if error.is::<LengthLimitError>() => {
-            return Err(Problem::too_large(most_bytes));
+            return Err(Problem::too_large(max_bytes));
         }
         Ok(Err(_)) => return Err(Problem::incomplete_body()),
         Err(_) => return Err(Problem::too_slow()),

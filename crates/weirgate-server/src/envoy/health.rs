@@ -23,7 +23,7 @@ const NOT_SERVING: Health = Health { status: 2 };
 const SERVICE_UNKNOWN: Health = Health { status: 3 };
 
 #[derive(Message)]
-struct Question {
+struct HealthRequest {
     #[prost(string, tag = "1")]
     service: String,
 }
@@ -34,26 +34,26 @@ struct Health {
     status: i32,
 }
 
-pub fn check(question: Bytes, gateway: &Gateway) -> Result<Response<Body>, Status> {
-    if !is_ours(question)? {
+pub fn check(request: Bytes, gateway: &Gateway) -> Result<Response<Body>, Status> {
+    if !is_ours(request)? {
         return Err(Status::new(Code::NotFound, "the service here is named ratelimit"));
     }
-    Ok(grpc::answer(if gateway.is_draining() { &NOT_SERVING } else { &SERVING }))
+    Ok(grpc::response(if gateway.is_draining() { &NOT_SERVING } else { &SERVING }))
 }
 
 /// The stream ends when this instance begins to stop, so that it holds nothing up.
-pub fn watch(question: Bytes, gateway: Arc<Gateway>) -> Result<Response<Body>, Status> {
-    let first = if is_ours(question)? { SERVING } else { SERVICE_UNKNOWN };
+pub fn watch(request: Bytes, gateway: Arc<Gateway>) -> Result<Response<Body>, Status> {
+    let first = if is_ours(request)? { SERVING } else { SERVICE_UNKNOWN };
     let first = stream::iter((!gateway.is_draining()).then_some(first));
     let last = stream::once(async move {
         gateway.draining().await;
         NOT_SERVING
     });
-    Ok(grpc::answer_with_stream(first.chain(last)))
+    Ok(grpc::streaming_response(first.chain(last)))
 }
 
-fn is_ours(question: Bytes) -> Result<bool, Status> {
-    let question =
-        Question::decode(question).map_err(|error| Status::new(Code::InvalidArgument, error))?;
-    Ok(NAMES.contains(&&*question.service))
+fn is_ours(request: Bytes) -> Result<bool, Status> {
+    let request = HealthRequest::decode(request)
+        .map_err(|error| Status::new(Code::InvalidArgument, error))?;
+    Ok(NAMES.contains(&&*request.service))
 }

@@ -48,7 +48,7 @@ pub struct Grpc(pub Service);
 pub struct Json(pub Service);
 
 /// A response, and its metadata in JSON.
-type Answer = (message::Response, Option<Value>);
+type Reply = (message::Response, Option<Value>);
 
 impl Handler for Grpc {
     const HAS_DATE: bool = false;
@@ -87,9 +87,9 @@ impl Grpc {
                     .and_then(|bytes| message::Request::read(bytes).map_err(invalid));
                 let request =
                     request.inspect_err(|status| service.note_invalid(&status.message))?;
-                let (mut response, metadata) = service.answer(&request, began, deadline).await;
+                let (mut response, metadata) = service.respond(&request, began, deadline).await;
                 response.dynamic_metadata = metadata.and_then(metadata::to_struct);
-                Ok(grpc::answer(&response))
+                Ok(grpc::response(&response))
             }
             health::CHECK => health::check(message().await?, &service.gateway),
             health::WATCH => health::watch(message().await?, service.gateway.clone()),
@@ -107,10 +107,12 @@ impl Handler for Json {
         let (head, upload) = request.into_parts();
         let Self(service) = self;
         match (head.uri.path(), &head.method) {
-            ("/json", &Method::POST) => self.answer(upload, peer).await.unwrap_or_else(|problem| {
-                service.note_invalid(&problem.detail);
-                problem.to_response()
-            }),
+            ("/json", &Method::POST) => {
+                self.respond(upload, peer).await.unwrap_or_else(|problem| {
+                    service.note_invalid(&problem.detail);
+                    problem.to_response()
+                })
+            }
             ("/json", _) => {
                 let status = StatusCode::METHOD_NOT_ALLOWED;
                 let mut response =
@@ -135,18 +137,18 @@ impl Handler for Json {
 }
 
 impl Json {
-    async fn answer(&self, upload: Upload, peer: &Peer) -> Result<Response<Body>, Problem> {
+    async fn respond(&self, upload: Upload, peer: &Peer) -> Result<Response<Body>, Problem> {
         let Self(service) = self;
         let began = service.clock.now();
         let request = descriptors::read_request(&service.read(upload, peer).await?)
             .map_err(Problem::bad_request)?;
-        let (answer, metadata) = service.answer(&request, began, None).await;
-        let mut response = body::json(&answer.to_json(metadata));
-        if answer.overall_code() == message::Code::OverLimit {
+        let (message, metadata) = service.respond(&request, began, None).await;
+        let mut response = body::json(&message.to_json(metadata));
+        if message.overall_code() == message::Code::OverLimit {
             *response.status_mut() = StatusCode::TOO_MANY_REQUESTS;
         }
         let wait =
-            answer.response_headers_to_add.into_iter().find(|header| RETRY_AFTER == *header.key);
+            message.response_headers_to_add.into_iter().find(|header| RETRY_AFTER == *header.key);
         if let Some(seconds) = wait.and_then(|header| header.value.try_into().ok()) {
             response.headers_mut().insert(RETRY_AFTER, seconds);
         }
@@ -180,15 +182,15 @@ impl Service {
         Instant::now().checked_add(timeout - (timeout / 4).min(MAX_MARGIN))
     }
 
-    async fn answer(
+    async fn respond(
         &self,
         request: &message::Request,
         began: Duration,
         deadline: Option<Instant>,
-    ) -> Answer {
+    ) -> Reply {
         let live = self.live.get();
         let mut verdict = Verdict::new(request, &self.gateway, &live);
-        super::measured_store::within(deadline, pin!(verdict.reach())).await;
+        super::measured_store::within(deadline, pin!(verdict.decide())).await;
         let settings = live.settings.envoy;
         let response = response::of(&verdict, settings.limit_headers);
         let result = if verdict.is_refusal() { CallResult::OverLimit } else { CallResult::Ok };
@@ -199,6 +201,6 @@ impl Service {
     /// Envoy lets the request through, and says nothing.
     pub fn note_invalid(&self, why: &str) {
         self.traffic.count_call(CallResult::Invalid, None);
-        self.gateway.metrics.misses.invalid_call(why);
+        self.gateway.metrics.unlimited_calls.invalid_call(why);
     }
 }

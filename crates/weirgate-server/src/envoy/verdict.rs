@@ -22,7 +22,7 @@ use crate::metrics::{Metrics, Unmatched};
 pub struct Verdict<'a> {
     /// One for each descriptor.
     pub statuses: Vec<DescriptorStatus<'a>>,
-    refuses_nothing: bool,
+    is_shadow_mode: bool,
     metrics: &'a Metrics,
 }
 
@@ -51,7 +51,7 @@ enum Step {
 const SHORT_WAIT: Duration = Duration::from_secs(1);
 
 /// Places among the descriptors.
-type Places = SmallVec<[usize; 4]>;
+type Indices = SmallVec<[usize; 4]>;
 
 impl<'a> Verdict<'a> {
     pub fn new(request: &Request, gateway: &'a Gateway, live: &'a Live) -> Self {
@@ -65,7 +65,7 @@ impl<'a> Verdict<'a> {
             None => request.descriptors.iter().map(|_| Target::default()).collect(),
         };
         if let Some((cause, descriptor)) = unmatched(request, domain, &targets) {
-            metrics.misses.unmatched(cause, &request.domain, descriptor);
+            metrics.unlimited_calls.unmatched(cause, &request.domain, descriptor);
         }
         let status = |(mut target, descriptor): (Target<'a>, &Descriptor)| {
             gateway.engine.apply_overrides(target.found.as_mut_slice(), &live.rules);
@@ -91,42 +91,42 @@ impl<'a> Verdict<'a> {
         };
         Self {
             statuses: targets.into_iter().zip(&request.descriptors).map(status).collect(),
-            refuses_nothing: settings.shadow_mode,
+            is_shadow_mode: settings.shadow_mode,
             metrics,
         }
     }
 
-    pub async fn reach(&mut self) {
+    pub async fn decide(&mut self) {
         if self.statuses.iter().all(|status| matches!(status.step, Step::None | Step::Together)) {
-            if let Some((places, charge)) = self.joined(Step::Together) {
-                self.record(&places, &charge.check().await);
+            if let Some((indices, charge)) = self.joined(Step::Together) {
+                self.record(&indices, &charge.check().await);
             }
         } else {
             // The box keeps its size out of the usual call's future.
-            Box::pin(self.reach_in_steps()).await;
+            Box::pin(self.decide_in_steps()).await;
             if self.is_refusal() && self.statuses.iter().any(DescriptorStatus::has_spent) {
-                Box::pin(self.ask_when_spending_fits()).await;
+                Box::pin(self.extend_waits_after_spending()).await;
             }
         }
     }
 
-    async fn reach_in_steps(&mut self) {
-        let refund = self.joined(Step::Refund).map(|(places, charge)| (places, charge.refund()));
-        let spending = self.joined(Step::Spend).map(|(places, charge)| (places, charge.spend()));
-        if let Some((places, pending)) = refund {
-            self.note_figures(&places, &pending.await);
+    async fn decide_in_steps(&mut self) {
+        let refund = self.joined(Step::Refund).map(|(indices, charge)| (indices, charge.refund()));
+        let spending = self.joined(Step::Spend).map(|(indices, charge)| (indices, charge.spend()));
+        if let Some((indices, pending)) = refund {
+            self.set_statuses(&indices, &pending.await);
         }
-        if let Some((places, pending)) = spending {
-            self.record(&places, &pending.await);
+        if let Some((indices, pending)) = spending {
+            self.record(&indices, &pending.await);
         }
 
         let mut permit = None;
         if self.is_refusal() {
             self.read(Step::Together).await;
-        } else if let Some((places, charge)) = self.joined(Step::Together) {
+        } else if let Some((indices, charge)) = self.joined(Step::Together) {
             let acquired = charge.acquire().await;
             self.record(
-                &places,
+                &indices,
                 acquired.as_ref().map_or_else(Refusal::decision, Permit::decision),
             );
             permit = acquired.ok();
@@ -135,9 +135,9 @@ impl<'a> Verdict<'a> {
         if self.is_refusal() {
             return self.read(Step::Apart).await;
         }
-        let (places, checks): (Places, Vec<_>) =
+        let (indices, checks): (Indices, Vec<_>) =
             self.charges(Step::Apart).map(|(at, charge)| (at, charge.check())).unzip();
-        for (at, decision) in places.into_iter().zip(join_all(checks).await) {
+        for (at, decision) in indices.into_iter().zip(join_all(checks).await) {
             self.record(&[at], &decision);
         }
         if let Some(permit) = permit.filter(|_| self.is_refusal()) {
@@ -147,9 +147,9 @@ impl<'a> Verdict<'a> {
     }
 
     /// What the call has spent may have left no room to spend it again, also where it is not over.
-    async fn ask_when_spending_fits(&mut self) {
-        let Some((places, charge)) = self.joined(Step::Spend) else { return };
-        for (&at, quota_status) in places.iter().zip(charge.peek().await.charges()) {
+    async fn extend_waits_after_spending(&mut self) {
+        let Some((indices, charge)) = self.joined(Step::Spend) else { return };
+        for (&at, quota_status) in indices.iter().zip(charge.peek().await.charges()) {
             let status = &mut self.statuses[at];
             if status.has_spent() && status.can_refuse() {
                 status.wait = status.wait.max(quota_status.map_or(Duration::ZERO, wait_of));
@@ -159,7 +159,7 @@ impl<'a> Verdict<'a> {
 
     pub fn is_refusal(&self) -> bool {
         let is_over = self.statuses.iter().any(|status| status.is_over && !status.is_quota);
-        !self.refuses_nothing && (is_over || self.is_out_of_quota())
+        !self.is_shadow_mode && (is_over || self.is_out_of_quota())
     }
 
     /// Whether there are descriptors in quota mode, and all are over.
@@ -174,24 +174,24 @@ impl<'a> Verdict<'a> {
         of_step.filter_map(|(at, status)| Some((at, status.target.charge()?.cost(status.cost))))
     }
 
-    fn joined(&self, step: Step) -> Option<(Places, Charge<'a, Joined<'a>>)> {
-        let mut places = Places::new();
+    fn joined(&self, step: Step) -> Option<(Indices, Charge<'a, Joined<'a>>)> {
+        let mut indices = Indices::new();
         let charges = self.charges(step).map(|(at, charge)| {
-            places.push(at);
+            indices.push(at);
             charge
         });
         let charge = Charge::all(charges)?;
-        Some((places, charge))
+        Some((indices, charge))
     }
 
     async fn read(&mut self, step: Step) {
-        if let Some((places, charge)) = self.joined(step) {
-            self.note_figures(&places, &charge.peek().await);
+        if let Some((indices, charge)) = self.joined(step) {
+            self.set_statuses(&indices, &charge.peek().await);
         }
     }
 
-    fn note_figures(&mut self, places: &[usize], decision: &Decision) {
-        for (&at, quota_status) in places.iter().zip(decision.charges()) {
+    fn set_statuses(&mut self, indices: &[usize], decision: &Decision) {
+        for (&at, quota_status) in indices.iter().zip(decision.charges()) {
             let status = &mut self.statuses[at];
             let refusing = quota_status.filter(|its| status.can_refuse() && !its.has_room());
             status.is_over = refusing.is_some();
@@ -202,11 +202,11 @@ impl<'a> Verdict<'a> {
     }
 
     /// For a decision that counts.
-    fn record(&mut self, places: &[usize], decision: &Decision) {
-        self.note_figures(places, decision);
+    fn record(&mut self, indices: &[usize], decision: &Decision) {
+        self.set_statuses(indices, decision);
         let is_unavailable = !decision.is_allowed()
             && matches!(decision.reason(), Reason::StoreFailed | Reason::Overloaded);
-        for &at in places {
+        for &at in indices {
             let DescriptorStatus { target, quota_status, is_over, wait, .. } =
                 &mut self.statuses[at];
             if is_unavailable {

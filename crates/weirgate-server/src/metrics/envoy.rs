@@ -18,13 +18,13 @@ pub enum Unmatched {
     Key,
 }
 
-pub struct Misses {
+pub struct UnlimitedCalls {
     pub counts: [Counter; CAUSES.len()],
     logs: [LogThrottle; CAUSES.len()],
     invalid_log: LogThrottle,
 }
 
-impl Misses {
+impl UnlimitedCalls {
     pub fn new() -> Self {
         Self {
             counts: Default::default(),

@@ -21,9 +21,9 @@ use weirgate_rules::log_throttle::LogThrottle;
 use weirgate_rules::rules::{Match, Rules};
 use weirgate_rules::text::{duration, printable};
 
-use self::envoy::Misses;
+use self::envoy::UnlimitedCalls;
 pub use self::envoy::Unmatched;
-pub use self::prometheus::Levels;
+pub use self::prometheus::Gauges;
 pub use self::rule::{OUTCOMES, RuleMetrics};
 use self::traffic::AllTraffic;
 pub use self::traffic::{CallResult, Traffic};
@@ -42,7 +42,7 @@ pub struct Metrics {
     traffic: Mutex<Vec<Arc<Traffic>>>,
     /// By their names, each with what tells its open connections.
     listeners: Mutex<Vec<(&'static str, OpenConnections)>>,
-    pub misses: Misses,
+    pub unlimited_calls: UnlimitedCalls,
     /// By their result.
     token_checks: Mutex<BTreeMap<&'static str, u64>>,
     key_fetches: Counter,
@@ -83,7 +83,7 @@ impl Metrics {
             delays: Histogram::new(exponential_buckets(0.01, 2.0, 14)),
             traffic: Mutex::default(),
             listeners: Mutex::default(),
-            misses: Misses::new(),
+            unlimited_calls: UnlimitedCalls::new(),
             token_checks: Mutex::default(),
             key_fetches: Counter::default(),
             failed_key_fetches: Counter::default(),
@@ -131,10 +131,10 @@ impl Metrics {
             rule_metrics.note_tier(&found.key, tier);
         }
         let client = || found.rule.limit.show(&found.counter());
-        self.log_turned_away(outcome.as_str(), quota_status.name(), client, request);
+        self.log_rejection(outcome.as_str(), quota_status.name(), client, request);
     }
 
-    fn log_turned_away(
+    fn log_rejection(
         &self,
         outcome: &str,
         rule: &str,
@@ -179,7 +179,7 @@ impl Metrics {
         if let Some(count) = self.denials.load().get(rule) {
             count.inc();
         }
-        self.log_turned_away("denied", rule, || client.to_string(), || Some(request()));
+        self.log_rejection("denied", rule, || client.to_string(), || Some(request()));
     }
 
     pub fn token_checked(&self, result: &'static str) {

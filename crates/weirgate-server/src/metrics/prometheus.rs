@@ -27,7 +27,7 @@ fn labelled<'a, const N: usize>(
 }
 
 /// What the server holds at the moment.
-pub struct Levels {
+pub struct Gauges {
     pub waiting: usize,
     pub body_bytes: usize,
     pub jwt_keys: usize,
@@ -42,7 +42,7 @@ impl Metrics {
         memory: &MemoryStore,
         records: &weirgate::Registry,
         store_error: Option<&StoreError>,
-        levels: Levels,
+        gauges: Gauges,
     ) -> String {
         let mut registry = Registry::with_prefix("weirgate");
         let rules = self.rules.load();
@@ -102,12 +102,12 @@ impl Metrics {
         registry.register(
             "requests_waiting",
             "Requests that are being delayed",
-            ConstGauge::new(levels.waiting as i64),
+            ConstGauge::new(gauges.waiting as i64),
         );
         registry.register(
             "body_bytes",
             "Memory of the large bodies that are read for rules",
-            ConstGauge::new(levels.body_bytes as i64),
+            ConstGauge::new(gauges.body_bytes as i64),
         );
         registry.register(
             "unread_costs",
@@ -130,12 +130,12 @@ impl Metrics {
         registry.register(
             "jwt_keys",
             "Keys that tokens are verified with",
-            ConstGauge::new(levels.jwt_keys as i64),
+            ConstGauge::new(gauges.jwt_keys as i64),
         );
         registry.register(
             "jwks_up",
             "0 while the last fetch of the key set has failed",
-            ConstGauge::new(i64::from(!levels.is_jwks_failing)),
+            ConstGauge::new(i64::from(!gauges.is_jwks_failing)),
         );
         registry.register("jwks_fetches", "Fetches of the key set", labelled(["result"], fetches));
         registry.register(
@@ -208,7 +208,7 @@ impl Metrics {
         registry.register(
             "reload_failed",
             "Whether the last reload failed",
-            ConstGauge::new(i64::from(levels.has_reload_failed)),
+            ConstGauge::new(i64::from(gauges.has_reload_failed)),
         );
         registry.register(
             "log_lines_dropped",
@@ -248,7 +248,7 @@ impl Metrics {
         registry.register(
             "envoy_unmatched_calls",
             "Calls that the files have nothing for",
-            by("cause", CAUSES, self.misses.counts.each_ref().map(Counter::get)),
+            by("cause", CAUSES, self.unlimited_calls.counts.each_ref().map(Counter::get)),
         );
         registry.register("request_duration_seconds", "The time until a response begins", traffic);
         registry.register(

@@ -19,7 +19,7 @@ const HISTORY_SECONDS: usize = 120;
 type Counts = [u64; OUTCOMES.len()];
 
 pub struct RuleMetrics {
-    shares: PerWorker<Share>,
+    shards: PerWorker<Shard>,
     pub(super) degraded: Counter,
     pub bans_started: Counter,
     /// Those of the refusals that were of a banned key.
@@ -34,7 +34,7 @@ pub struct RuleMetrics {
 
 /// What one worker has decided. Only the admin listener ever takes its lock besides.
 #[derive(Default)]
-struct Share {
+struct Shard {
     counts: [AtomicU64; OUTCOMES.len()],
     refused: Mutex<MostRefused>,
 }
@@ -42,7 +42,7 @@ struct Share {
 impl Default for RuleMetrics {
     fn default() -> Self {
         Self {
-            shares: PerWorker::default(),
+            shards: PerWorker::default(),
             degraded: Counter::default(),
             bans_started: Counter::default(),
             banned: Counter::default(),
@@ -55,10 +55,10 @@ impl Default for RuleMetrics {
 
 impl RuleMetrics {
     pub fn count(&self, event: &Event<'_>) {
-        let share = self.shares.own();
+        let shard = self.shards.own();
         let outcome = event.outcome();
         if let Some(at) = OUTCOMES.iter().position(|&known| known == outcome) {
-            share.counts[at].fetch_add(1, Relaxed);
+            shard.counts[at].fetch_add(1, Relaxed);
         }
         if event.decision().is_degraded() {
             self.degraded.inc();
@@ -70,21 +70,21 @@ impl RuleMetrics {
             if event.decision().quotas().iter().any(is_ban) {
                 self.banned.inc();
             }
-            share.refused.lock().add(*event.key());
+            shard.refused.lock().add(*event.key());
         }
     }
 
     pub fn counts(&self) -> Counts {
         std::array::from_fn(|at| {
-            self.shares.all().map(|share| share.counts[at].load(Relaxed)).sum()
+            self.shards.all().map(|shard| shard.counts[at].load(Relaxed)).sum()
         })
     }
 
     /// The keys that have been refused the most, and how often.
     pub fn most_refused(&self) -> AHashMap<Key, u64> {
         let mut all = AHashMap::new();
-        for share in self.shares.all() {
-            for (key, count) in share.refused.lock().counts() {
+        for shard in self.shards.all() {
+            for (key, count) in shard.refused.lock().counts() {
                 *all.entry(key).or_default() += count;
             }
         }
@@ -92,12 +92,12 @@ impl RuleMetrics {
     }
 
     pub(super) fn note_tier(&self, key: &Key, tier: &str) {
-        self.shares.own().refused.lock().note_tier(key, tier);
+        self.shards.own().refused.lock().note_tier(key, tier);
     }
 
     /// At the key's last refusal. It is empty for the base limit.
     pub fn tier_of(&self, key: &Key) -> Option<String> {
-        let notes = self.shares.all().filter_map(|share| share.refused.lock().tier_of(key));
+        let notes = self.shards.all().filter_map(|shard| shard.refused.lock().tier_of(key));
         notes.max().map(|(_, tier)| tier)
     }
 

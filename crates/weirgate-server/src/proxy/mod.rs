@@ -9,8 +9,8 @@ pub mod http1;
 mod http2;
 mod outgoing;
 mod pool;
+mod probe;
 mod resolve;
-mod trial;
 
 use std::io;
 use std::sync::Arc;
@@ -31,7 +31,7 @@ use self::detached::Detached;
 use self::dial::Dialer;
 use self::error::UpstreamError;
 use self::outgoing::Outgoing;
-pub use self::trial::probe_upstream;
+pub use self::probe::probe_upstream;
 use super::metrics::Metrics;
 use super::net::{Peer, Upload};
 
@@ -75,9 +75,9 @@ pub struct Proxy {
 }
 
 impl Proxy {
-    pub fn new(backend: Arc<Backend>, most_idle: usize, settings: &Settings) -> Self {
-        let abandoned = Arc::new(Semaphore::new(most_idle.max(1)));
-        Self { client: Client::new(&backend.dialer, most_idle, settings), backend, abandoned }
+    pub fn new(backend: Arc<Backend>, max_idle: usize, settings: &Settings) -> Self {
+        let abandoned = Arc::new(Semaphore::new(max_idle.max(1)));
+        Self { client: Client::new(&backend.dialer, max_idle, settings), backend, abandoned }
     }
 
     /// Why the request cannot be passed on as it is, whatever the limits say.
@@ -98,7 +98,7 @@ impl Proxy {
         options: UpstreamOptions,
         slot: Option<Permit>,
     ) -> Detached<Result<Response<Body>, Failure>> {
-        let room = slot.is_some().then(|| self.abandoned.clone());
+        let abandoned = slot.is_some().then(|| self.abandoned.clone());
         let (proxy, peer) = (self.clone(), peer.detached());
         let exchange = async move {
             let _slot = slot;
@@ -112,7 +112,7 @@ impl Proxy {
                 false => forward(head, upload).await,
             }
         };
-        Detached::new(exchange.boxed(), room)
+        Detached::new(exchange.boxed(), abandoned)
     }
 
     pub async fn forward(

@@ -51,7 +51,7 @@ impl KeyCache {
                     shared.set.store(same.shared.set.load_full());
                 }
                 shared.want_fetch(|| true);
-                let task = shared.clone().follow(remote.clone(), monitor.clone());
+                let task = shared.clone().keep_fresh(remote.clone(), monitor.clone());
                 Some(tokio::spawn(task).abort_handle())
             }
         };
@@ -111,7 +111,7 @@ impl Shared {
         });
     }
 
-    async fn follow(self: Arc<Self>, remote: Remote, monitor: Arc<dyn Monitor>) {
+    async fn keep_fresh(self: Arc<Self>, remote: Remote, monitor: Arc<dyn Monitor>) {
         let mut wanted = self.fetching.subscribe();
         let mut retry = FIRST_RETRY;
         loop {
@@ -120,14 +120,14 @@ impl Shared {
             monitor.keys_fetched(result.is_ok());
             let pause = if result.is_ok() { remote.refresh } else { retry.min(remote.refresh) };
             retry = if result.is_ok() { FIRST_RETRY } else { MAX_RETRY.min(2 * retry) };
-            self.take_in(result, &remote);
+            self.store_result(result, &remote);
             self.fetching.send_replace(None);
             _ = timeout(pause, wanted.wait_for(Option::is_some)).await;
         }
     }
 
     /// Logs only what has changed.
-    fn take_in(&self, result: Result<KeySet, String>, remote: &Remote) {
+    fn store_result(&self, result: Result<KeySet, String>, remote: &Remote) {
         let had_none = self.set.load().len() == 0;
         let before = std::mem::replace(&mut *self.error.lock(), result.as_ref().err().cloned());
         match result {

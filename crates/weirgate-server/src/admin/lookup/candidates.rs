@@ -7,8 +7,8 @@ use weirgate_rules::descriptors::{self, Target, for_sent_limits};
 use weirgate_rules::engine::Live;
 use weirgate_rules::rules::{LimitingRule, Match, Part};
 
-use super::subject::{Known, Subject};
-use super::typed::Typed;
+use super::subject::{KnownKey, Subject};
+use super::terms::SearchTerms;
 use crate::admin::client::Client;
 use crate::admin::known::name_of;
 
@@ -38,7 +38,7 @@ impl<'a> Candidate<'a> {
 
 /// In the order of the rules. `asked` is the rule under which the subject was listed.
 pub fn of<'a>(subject: &Subject, asked: Option<&str>, live: &'a Live) -> Vec<Candidate<'a>> {
-    let described = by_descriptors(&subject.typed, live);
+    let described = by_descriptors(&subject.terms, live);
     if !described.is_empty() {
         return described;
     }
@@ -46,11 +46,11 @@ pub fn of<'a>(subject: &Subject, asked: Option<&str>, live: &'a Live) -> Vec<Can
     for rule in &live.rules.limiting {
         let is_asked = asked == Some(rule.limiter.name());
         if rule.limit.key == [Part::Global] {
-            let is_met = is_asked || is_met_by(&subject.typed, rule);
-            all.extend(is_met.then(|| Candidate::new(Match::new(rule, Key::from(""), None))));
+            let is_matched = is_asked || is_matched_by(&subject.terms, rule);
+            all.extend(is_matched.then(|| Candidate::new(Match::new(rule, Key::from(""), None))));
             continue;
         }
-        let mut own = by_values(&subject.typed, rule, live);
+        let mut own = by_values(&subject.terms, rule, live);
         for known in &subject.keys {
             match own.iter_mut().find(|it| it.found.key.digest() == known.key.digest()) {
                 Some(same) => same.is_likely = true,
@@ -68,13 +68,17 @@ pub fn of<'a>(subject: &Subject, asked: Option<&str>, live: &'a Live) -> Vec<Can
 }
 
 /// Every client meets a global rule. One of Envoy's is only for the values in its descriptor.
-fn is_met_by(typed: &Typed, global: &LimitingRule) -> bool {
+fn is_matched_by(terms: &SearchTerms, global: &LimitingRule) -> bool {
     let Some(descriptor) = &global.conditions.descriptor else { return true };
     let entries = descriptors::parse(descriptor).map(|it| it.entries).unwrap_or_default();
-    entries.iter().any(|entry| typed.texts.iter().any(|text| *entry.value == *text.as_bytes()))
+    entries.iter().any(|entry| terms.texts.iter().any(|text| *entry.value == *text.as_bytes()))
 }
 
-fn by_key<'a>(known: &Known, rule: &'a Arc<LimitingRule>, is_asked: bool) -> Option<Candidate<'a>> {
+fn by_key<'a>(
+    known: &KnownKey,
+    rule: &'a Arc<LimitingRule>,
+    is_asked: bool,
+) -> Option<Candidate<'a>> {
     let limit = &rule.limit;
     if known.key.digest() == Key::from("").digest() {
         return None;
@@ -94,16 +98,20 @@ fn by_key<'a>(known: &Known, rule: &'a Arc<LimitingRule>, is_asked: bool) -> Opt
     })
 }
 
-fn by_values<'a>(typed: &Typed, rule: &'a Arc<LimitingRule>, live: &Live) -> Vec<Candidate<'a>> {
+fn by_values<'a>(
+    terms: &SearchTerms,
+    rule: &'a Arc<LimitingRule>,
+    live: &Live,
+) -> Vec<Candidate<'a>> {
     let mut candidates: Vec<Candidate<'_>> = Vec::new();
-    for reading in typed.readings(&rule.limit) {
-        let client = Client::Values(&reading.values).checked([&**rule], live);
+    for guess in terms.guesses(&rule.limit) {
+        let client = Client::Values(&guess.values).checked([&**rule], live);
         if let Ok(found) = client.and_then(|client| client.under(rule, None, live))
             && candidates.iter().all(|known| known.found.key != found.key)
         {
             candidates.push(Candidate {
-                counted_by: reading.sources.join(" + "),
-                is_likely: !reading.is_far_fetched,
+                counted_by: guess.sources.join(" + "),
+                is_likely: !guess.is_unlikely,
                 ..Candidate::new(found)
             });
         }
@@ -111,10 +119,10 @@ fn by_values<'a>(typed: &Typed, rule: &'a Arc<LimitingRule>, live: &Live) -> Vec
     candidates
 }
 
-fn by_descriptors<'a>(typed: &Typed, live: &'a Live) -> Vec<Candidate<'a>> {
+fn by_descriptors<'a>(terms: &SearchTerms, live: &'a Live) -> Vec<Candidate<'a>> {
     let clients = &live.settings.clients;
     let mut candidates = Vec::new();
-    for descriptor in typed.texts.iter().filter_map(|text| descriptors::parse(text).ok()) {
+    for descriptor in terms.texts.iter().filter_map(|text| descriptors::parse(text).ok()) {
         // A token in Base64 may end in `=`.
         if descriptor.entries.iter().any(|entry| matches!(&*entry.value, b"" | b"=")) {
             continue;

@@ -1,10 +1,10 @@
 //! One client, under every rule that can take its key.
 
 mod candidates;
-mod question;
 mod quota_status;
+mod request;
 mod subject;
-mod typed;
+mod terms;
 
 use std::collections::HashSet;
 
@@ -15,38 +15,38 @@ use weirgate_rules::rules::{Part, RuleList};
 use weirgate_rules::web::problem::Problem;
 
 use self::candidates::Candidate;
-pub use self::question::Question;
+pub use self::request::LookupRequest;
 use self::subject::Subject;
 use super::known::refused_by;
 use crate::gateway::Gateway;
 
 /// Of the counters that one look-up reads.
 const MAX_READ: usize = 256;
-const MAX_AT_ONCE: usize = 32;
+const MAX_CONCURRENT_READS: usize = 32;
 const MAX_NAMED: usize = 20;
 
-pub async fn answer(gateway: &Gateway, live: &Live, question: Question) -> Result<Value, Problem> {
-    let subject = Subject::new(&question, gateway, live).await?;
-    let mut candidates = candidates::of(&subject, question.rule.as_deref(), live);
+pub async fn run(gateway: &Gateway, live: &Live, request: LookupRequest) -> Result<Value, Problem> {
+    let subject = Subject::new(&request, gateway, live).await?;
+    let mut candidates = candidates::of(&subject, request.rule.as_deref(), live);
     let is_asked = |candidate: &Candidate<'_>| {
-        question.rule.as_deref() == Some(candidate.found.rule.limiter.name())
+        request.rule.as_deref() == Some(candidate.found.rule.limiter.name())
     };
     let left_out = candidates.len().saturating_sub(MAX_READ);
     if left_out > 0 {
         candidates
-            .sort_by_cached_key(|it| (!is_asked(it), !is_singled_out(it, gateway), !it.is_likely));
+            .sort_by_cached_key(|it| (!is_asked(it), !is_notable(it, gateway), !it.is_likely));
     }
     let mut unlisted: HashSet<usize> = live.rules.limiting.iter().map(|rule| rule.at).collect();
     for candidate in candidates.drain(candidates.len() - left_out..) {
         unlisted.remove(&candidate.found.rule.at);
     }
 
-    let mut readings = Vec::new();
+    let mut reads = Vec::new();
     for candidate in candidates {
-        let tier = question.tier.as_deref().or(subject.claimed_tier(candidate.found.rule));
-        readings.push(quota_status::read(candidate, tier, gateway, live));
+        let tier = request.tier.as_deref().or(subject.claimed_tier(candidate.found.rule));
+        reads.push(quota_status::read(candidate, tier, gateway, live));
     }
-    let quota_statuses: Vec<_> = stream::iter(readings).buffered(MAX_AT_ONCE).collect().await;
+    let quota_statuses: Vec<_> = stream::iter(reads).buffered(MAX_CONCURRENT_READS).collect().await;
     let mut rules = Vec::new();
     for (at, quota_status) in quota_statuses.into_iter().flatten() {
         unlisted.remove(&at);
@@ -62,7 +62,7 @@ pub async fn answer(gateway: &Gateway, live: &Live, question: Question) -> Resul
     Ok(json!({
         "rules": rules,
         "left_out": left_out,
-        "unverified_token": live.issuer.is_some() && subject.typed.has_unverified_token(),
+        "unverified_token": live.issuer.is_some() && subject.terms.has_unverified_token(),
         "other_rules": others.take(MAX_NAMED).collect::<Vec<_>>(),
         "exemptions": listing(&subject, &live.rules.exemptions),
         "denials": listing(&subject, &live.rules.denials),
@@ -70,7 +70,7 @@ pub async fn answer(gateway: &Gateway, live: &Live, question: Question) -> Resul
 }
 
 /// Whether it is known to matter, without asking the store.
-fn is_singled_out(Candidate { found, .. }: &Candidate<'_>, gateway: &Gateway) -> bool {
+fn is_notable(Candidate { found, .. }: &Candidate<'_>, gateway: &Gateway) -> bool {
     let name = found.rule.limiter.name();
     let registry = &gateway.engine.store.registry;
     registry.find_ban(name, &found.key).is_some()
@@ -80,9 +80,9 @@ fn is_singled_out(Candidate { found, .. }: &Candidate<'_>, gateway: &Gateway) ->
 
 /// Those of `list` that have the client's address.
 fn listing(subject: &Subject, list: &RuleList) -> Vec<Value> {
-    let addresses: Vec<_> = subject.typed.addresses().collect();
+    let addresses: Vec<_> = subject.terms.addresses().collect();
     let rules =
-        list.rules.iter().filter(|rule| addresses.iter().any(|&it| rule.conditions.list(it)));
+        list.rules.iter().filter(|rule| addresses.iter().any(|&it| rule.conditions.has_client(it)));
     rules
         .take(MAX_NAMED)
         .map(|rule| json!({"name": rule.name, "requests": rule.scope(), "always": rule.conditions.are_only_on_clients()}))

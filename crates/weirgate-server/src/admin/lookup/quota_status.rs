@@ -116,11 +116,11 @@ async fn by_tier(found: &Match<'_>) -> Vec<Value> {
         named_by.is_some() || Match::new(found.rule, found.key, Some(tier)).counter() == found.key
     };
     let tiers = all.iter().filter(is_possible).take(MAX_TIERS).map(Some);
-    let verdicts = [None].into_iter().chain(tiers).map(|tier| async move {
+    let results = [None].into_iter().chain(tiers).map(|tier| async move {
         let decision = Match::new(found.rule, found.key, tier).charge().peek().await;
         json!({"tier": tier.map(|tier| &tier.name), "has_room": has_room(&decision)})
     });
-    futures_util::future::join_all(verdicts).await
+    futures_util::future::join_all(results).await
 }
 
 fn shows_use(decision: &Decision) -> bool {

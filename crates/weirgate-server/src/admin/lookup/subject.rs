@@ -6,8 +6,8 @@ use weirgate_rules::engine::Live;
 use weirgate_rules::rules::LimitingRule;
 use weirgate_rules::web::problem::Problem;
 
-use super::question::Question;
-use super::typed::{Typed, address_in};
+use super::request::LookupRequest;
+use super::terms::{SearchTerms, address_in};
 use crate::admin::client::{Client, is_digest};
 use crate::admin::known::{recall, refused_by};
 use crate::gateway::Gateway;
@@ -17,21 +17,21 @@ const UNKNOWN_DIGEST: &str = "that is a digest, and no client that this instance
 
 pub struct Subject {
     /// Those that an id or a digest names.
-    pub keys: Vec<Known>,
+    pub keys: Vec<KnownKey>,
     /// The values that were given, and the addresses in those keys.
-    pub typed: Typed,
+    pub terms: SearchTerms,
 }
 
 /// A key whose values are unknown.
-pub struct Known {
+pub struct KnownKey {
     pub key: Key,
     /// As the lists and the log show it: a word for each part.
     pub shown: String,
 }
 
 /// What a question with an id or a digest gives to go on.
-struct Clues {
-    keys: Vec<Known>,
+struct KeyHints {
+    keys: Vec<KnownKey>,
     /// Each may be a part of a key, as that is shown.
     words: Vec<String>,
     /// Those that are neither a digest nor an address.
@@ -39,24 +39,28 @@ struct Clues {
 }
 
 impl Subject {
-    pub async fn new(question: &Question, gateway: &Gateway, live: &Live) -> Result<Self, Problem> {
-        let client = Client::new(question.key.as_ref(), question.id.as_deref())?;
+    pub async fn new(
+        request: &LookupRequest,
+        gateway: &Gateway,
+        live: &Live,
+    ) -> Result<Self, Problem> {
+        let client = Client::new(request.key.as_ref(), request.id.as_deref())?;
         if let Client::Values(values) = client
             && !values.iter().any(has_digest)
         {
-            return Ok(Self { keys: Vec::new(), typed: Typed::new(values, live).await? });
+            return Ok(Self { keys: Vec::new(), terms: SearchTerms::new(values, live).await? });
         }
         let rules = live.rules.limiting.iter();
         let refused: Vec<Key> =
             rules.flat_map(|rule| refused_by(rule.limiter.name(), gateway)).collect();
-        let Clues { mut keys, words, mut values } = match client {
-            Client::Id(id) => Clues::in_key(match recall(id, &refused) {
-                Some(key) => Known::new(key),
-                None => Known::as_stored(id, question.rule.as_deref(), gateway),
+        let KeyHints { mut keys, words, mut values } = match client {
+            Client::Id(id) => KeyHints::in_key(match recall(id, &refused) {
+                Some(key) => KnownKey::new(key),
+                None => KnownKey::as_stored(id, request.rule.as_deref(), gateway),
             }),
-            Client::Values(values) => Clues::in_values(values),
+            Client::Values(values) => KeyHints::in_values(values),
         };
-        for known in refused.into_iter().map(Known::new) {
+        for known in refused.into_iter().map(KnownKey::new) {
             if known.is_made_of(&words) && keys.iter().all(|other| other.key != known.key) {
                 keys.push(known);
             }
@@ -65,21 +69,24 @@ impl Subject {
             return Err(Problem::bad_request(UNKNOWN_DIGEST));
         }
         values.extend(words.iter().filter(|word| is_address(word)).map(|word| json!(word)));
-        let typed =
-            if values.is_empty() { Typed::default() } else { Typed::new(&values, live).await? };
-        Ok(Self { keys, typed })
+        let terms = if values.is_empty() {
+            SearchTerms::default()
+        } else {
+            SearchTerms::new(&values, live).await?
+        };
+        Ok(Self { keys, terms })
     }
 
     /// That which a token names. It is empty for the base limit.
     pub fn claimed_tier<'a>(&self, rule: &'a LimitingRule) -> Option<&'a str> {
         let tiers = &rule.limit.tiers;
         tiers.named_by.as_ref()?.claim()?;
-        Some(tiers.claimed_in(self.typed.claims.as_ref()?).map_or("", |tier| &tier.name))
+        Some(tiers.claimed_in(self.terms.claims.as_ref()?).map_or("", |tier| &tier.name))
     }
 }
 
-impl Clues {
-    fn in_key(known: Known) -> Self {
+impl KeyHints {
+    fn in_key(known: KnownKey) -> Self {
         let words = known.shown.split(' ').map(str::to_owned).collect();
         Self { keys: vec![known], words, values: Vec::new() }
     }
@@ -96,7 +103,7 @@ impl Clues {
     }
 }
 
-impl Known {
+impl KnownKey {
     fn new(key: Key) -> Self {
         Self { key, shown: key.to_string() }
     }

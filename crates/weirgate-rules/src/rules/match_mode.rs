@@ -5,12 +5,12 @@ use super::pattern::Case;
 /// Which readings must match. A limit applies if any does; an exemption needs them all to, letter case
 /// included.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Demand {
-    AnyReading,
-    EveryReading,
+pub enum MatchMode {
+    Any,
+    All,
 }
 
-impl Demand {
+impl MatchMode {
     pub fn test<T: AsRef<[u8]>>(
         self,
         values: impl IntoIterator<Item = T>,
@@ -18,8 +18,8 @@ impl Demand {
     ) -> bool {
         let mut values = values.into_iter().peekable();
         match self {
-            Self::AnyReading => values.any(|value| matches(value.as_ref(), Case::Any)),
-            Self::EveryReading => {
+            Self::Any => values.any(|value| matches(value.as_ref(), Case::Any)),
+            Self::All => {
                 values.peek().is_some() && values.all(|value| matches(value.as_ref(), Case::Exact))
             }
         }
@@ -27,8 +27,8 @@ impl Demand {
 
     pub fn reversed(self) -> Self {
         match self {
-            Self::AnyReading => Self::EveryReading,
-            Self::EveryReading => Self::AnyReading,
+            Self::Any => Self::All,
+            Self::All => Self::Any,
         }
     }
 }

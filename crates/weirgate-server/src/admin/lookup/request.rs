@@ -5,7 +5,7 @@ use serde_json::Value;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Question {
+pub struct LookupRequest {
     pub key: Option<Value>,
     pub id: Option<String>,
     /// It is empty for the base limit.

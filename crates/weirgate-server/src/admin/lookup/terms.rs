@@ -12,10 +12,10 @@ use weirgate_rules::web::problem::Problem;
 
 const MAX_TEXTS: usize = 4;
 /// For one rule.
-const MAX_READINGS: usize = 64;
+const MAX_GUESSES: usize = 64;
 
 #[derive(Default)]
-pub struct Typed {
+pub struct SearchTerms {
     /// In any order.
     pub texts: Vec<String>,
     /// Those of a token among them.
@@ -24,16 +24,16 @@ pub struct Typed {
 
 /// A value for each part of a key, as the other routes take them.
 #[derive(Clone, Default)]
-pub struct Reading {
+pub struct KeyGuess {
     pub values: Vec<Value>,
     /// Where a request has each.
     pub sources: Vec<String>,
-    pub is_far_fetched: bool,
+    pub is_unlikely: bool,
     /// The places of the texts that it uses.
     used: Vec<usize>,
 }
 
-impl Typed {
+impl SearchTerms {
     pub async fn new(values: &[Value], live: &Live) -> Result<Self, Problem> {
         let text = |value: &Value| match value.get("ip").unwrap_or(value) {
             Value::String(text) => Some(text.trim().to_owned()).filter(|text| !text.is_empty()),
@@ -62,42 +62,37 @@ impl Typed {
         self.texts.iter().filter_map(|text| address_in(text))
     }
 
-    pub fn readings(&self, limit: &Limit) -> Vec<Reading> {
-        let mut readings = vec![Reading::default()];
+    pub fn guesses(&self, limit: &Limit) -> Vec<KeyGuess> {
+        let mut guesses = vec![KeyGuess::default()];
         for part in &limit.key {
-            let ends = self.readings_of(part, limit.key.len() == 1);
-            let all = readings.iter().flat_map(|start| ends.iter().map(|end| start.then(end)));
-            readings = all.take(MAX_READINGS).collect();
+            let ends = self.guesses_of(part, limit.key.len() == 1);
+            let all = guesses.iter().flat_map(|start| ends.iter().map(|end| start.then(end)));
+            guesses = all.take(MAX_GUESSES).collect();
         }
         if limit.is_custom() && self.texts.len() > 1 {
             let values = self.texts.iter().map(|text| json!(text)).collect();
-            readings.push(Reading {
+            guesses.push(KeyGuess {
                 values,
                 sources: vec![limit.key_text()],
-                ..Reading::default()
+                ..KeyGuess::default()
             });
         }
-        readings
+        guesses
     }
 
     /// Of a key with several parts, an address is likely meant for the part that is one.
-    fn readings_of(&self, part: &Part, is_whole_key: bool) -> Vec<Reading> {
+    fn guesses_of(&self, part: &Part, is_whole_key: bool) -> Vec<KeyGuess> {
         if *part == Part::Global {
-            return vec![Reading { values: vec![Value::Null], ..Reading::default() }];
+            return vec![KeyGuess { values: vec![Value::Null], ..KeyGuess::default() }];
         }
-        let mut readings = Vec::new();
+        let mut guesses = Vec::new();
         for (at, text) in self.texts.iter().enumerate() {
-            let is_far_fetched = !is_whole_key && address_in(text).is_some() && !part.is_address();
-            readings.extend(self.values_for(part, text).into_iter().map(|(value, source)| {
-                Reading {
-                    values: vec![value],
-                    sources: vec![source],
-                    is_far_fetched,
-                    used: vec![at],
-                }
+            let is_unlikely = !is_whole_key && address_in(text).is_some() && !part.is_address();
+            guesses.extend(self.values_for(part, text).into_iter().map(|(value, source)| {
+                KeyGuess { values: vec![value], sources: vec![source], is_unlikely, used: vec![at] }
             }));
         }
-        readings
+        guesses
     }
 
     /// Each with where a request has it.
@@ -142,13 +137,13 @@ impl Typed {
     }
 }
 
-impl Reading {
+impl KeyGuess {
     fn then(&self, next: &Self) -> Self {
         let uses_a_text_twice = next.used.iter().any(|at| self.used.contains(at));
         Self {
             values: [&self.values[..], &next.values].concat(),
             sources: [&self.sources[..], &next.sources].concat(),
-            is_far_fetched: self.is_far_fetched || next.is_far_fetched || uses_a_text_twice,
+            is_unlikely: self.is_unlikely || next.is_unlikely || uses_a_text_twice,
             used: [&self.used[..], &next.used].concat(),
         }
     }
