@@ -19,7 +19,7 @@ pub fn limiter(quota: &str, algorithm: Algorithm) -> Limiter {
     Limiter::new("bench", quota.parse::<Quota>().unwrap().with_algorithm(algorithm))
 }
 
-/// In an order of their own, and laid out in that order, so that reading them is not what is timed.
+/// The keys are shuffled, and laid out in memory in that order, so that reading them is not what is timed.
 pub fn keys(count: usize, digits: usize, seed: u64) -> Vec<String> {
     let mut numbers: Vec<usize> = (0..count).collect();
     fastrand::Rng::with_seed(seed).shuffle(&mut numbers);
@@ -31,7 +31,7 @@ pub fn check(limiter: &Limiter, key: &str) -> bool {
     read_figures(&limiter.check(key).wait())
 }
 
-/// Reads what a response's fields need, and returns whether the request passes.
+/// Reads what a response's headers need, and returns whether the request passes.
 #[inline(always)]
 pub fn read_figures(decision: &Decision) -> bool {
     black_box((

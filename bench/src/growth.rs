@@ -29,7 +29,7 @@ pub fn compare(report: &mut Report) {
         );
     }
 
-    // Each key matters for 1.5 s: long enough for all to be held, and then they are cleaned up.
+    // Each key lives for 1.5 s: long enough for all to be held, and then they are cleaned up.
     let [own, waited, slowest] = in_turn(
         3,
         || {
@@ -40,7 +40,7 @@ pub fn compare(report: &mut Report) {
         || {
             let peer =
                 governor(1, |_| governor::Quota::with_period(Duration::from_millis(750)).unwrap());
-            // It keeps a key for one more period than we do.
+            // governor keeps a key for one more period than we do.
             latencies(
                 &keys,
                 |key| peer.check_key(key).is_ok(),

@@ -1,4 +1,4 @@
-//! An axum hello world behind our layer, and behind tower_governor's, both with response fields.
+//! An axum hello world behind our layer, and behind tower_governor's, both with rate limit headers.
 
 use std::net::SocketAddr;
 

@@ -45,7 +45,7 @@ struct Options {
     /// Print the comparisons that have a target, as a list of name, ratio and target
     #[arg(long)]
     json: bool,
-    /// In place of the comparisons, keep `serve` and `envoy` under load and upsets for so many minutes
+    /// In place of the comparisons, keep `serve` and `envoy` under load and failures for this many minutes
     #[arg(long, value_name = "MINUTES")]
     soak: Option<u64>,
     /// Be the server of the layer's comparison

@@ -1,4 +1,5 @@
-//! Calendar quotas, bans, places, overrides and the state file. The peer is Weirgate without them.
+//! Calendar quotas, bans, concurrency slots, overrides and the state file. The peer is Weirgate without
+//! them.
 
 use std::io::{Read, Write};
 use std::time::{Duration, Instant};
@@ -235,7 +236,7 @@ fn with_a_state_file(report: &mut Report) {
     }
 }
 
-/// Sends a request for each of so many keys.
+/// Sends a request for each of this many keys.
 fn visit(server: &Server, keys: u32) {
     const CONNECTIONS: u32 = 50;
     let share = keys / CONNECTIONS;

@@ -234,7 +234,7 @@ pub fn load(
     ]
 }
 
-/// As a task, which is how a request's handler runs.
+/// Runs as a task, as a request's handler does.
 fn in_task<T: Send + 'static>(
     runtime: &Runtime,
     redis: &Redis,
@@ -265,7 +265,7 @@ fn alone(
     })
 }
 
-/// Of all the threads that are running now.
+/// The CPU time of all the threads that are running now.
 fn own_cpu_micros() -> f64 {
     let nanos = std::fs::read_dir("/proc/self/task").unwrap().filter_map(|task| {
         let figures = std::fs::read_to_string(task.ok()?.path().join("schedstat")).ok()?;
@@ -294,7 +294,7 @@ fn outage() -> [f64; 2] {
     let limiter = limiter("100/1m", Algorithm::SlidingWindow)
         .with_store(RedisStore::open(redis.url()).unwrap());
     let is_degraded = || limiter.check("user-0000001").wait().is_degraded();
-    testkit::eventually("Redis answers", || !is_degraded());
+    testkit::eventually("Redis replies", || !is_degraded());
     redis.process.signal("STOP");
     assert!(is_degraded());
     let start = Instant::now();
@@ -303,7 +303,7 @@ fn outage() -> [f64; 2] {
 
     redis.restart();
     let start = Instant::now();
-    testkit::eventually("Redis answers", || !is_degraded());
+    testkit::eventually("Redis replies", || !is_degraded());
     [added, start.elapsed().as_secs_f64() * 1e3]
 }
 

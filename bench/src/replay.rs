@@ -18,7 +18,7 @@ const SPEED: Better = Better::Higher("M lines/s");
 const MEMORY: Better = Better::Lower("MiB");
 const ONE_LIMIT: &[&str] = &["--no-other-limits"];
 
-/// Each has the words in capitals in place of a request's values.
+/// In each template, the words in capitals stand for a request's values.
 const COMBINED: &str =
     r#"CLIENT - - [LOCAL] "GET PATH?QUERY HTTP/1.1" 200 5120 "https://example.com/" "AGENT""#;
 const FORMATS: [(&str, &str); 9] = [
@@ -91,7 +91,7 @@ pub fn measure(report: &mut Report) {
     }
 }
 
-/// Of 10,000 clients.
+/// The log has 10,000 clients.
 fn few_are_busy(_line: u32, random: &mut fastrand::Rng) -> u32 {
     (random.f64().powi(4) * 10_000.0) as u32
 }
@@ -102,7 +102,7 @@ struct Log {
 }
 
 impl Log {
-    /// It has 100 lines a second, which are up to 3 s out of order.
+    /// The log has 100 lines a second, which are up to 3 s out of order.
     fn new(template: &str, lines: u32, client: fn(u32, &mut fastrand::Rng) -> u32) -> Self {
         let agent = "Mozilla/5.0 (X11; Linux x86_64; rv:140.0) Gecko/20100101 Firefox/140.0";
         let template = template.replace("AGENT", agent);

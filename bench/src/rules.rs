@@ -1,4 +1,4 @@
-//! `serve` with keys from tokens and bodies, costs from answers, and delays. The peer is the command
+//! `serve` with keys from tokens and bodies, costs from responses, and delays. The peer is the command
 //! itself with a plain header key, and both get the same requests.
 
 use std::io::{BufRead, BufReader, Read, Write};
@@ -66,8 +66,8 @@ pub fn compare(report: &mut Report) {
         json!({"model": "m", "messages": [{"role": "user", "content": "Hello"}], "stream": true})
             .to_string();
     for (name, path) in [
-        ("a streamed answer, a chunk for each event", "/events"),
-        ("a streamed answer, all in one chunk", "/bulk"),
+        ("a streamed response, a chunk for each event", "/events"),
+        ("a streamed response, all in one chunk", "/bulk"),
     ] {
         bench.against_plain(
             report,
@@ -75,7 +75,7 @@ pub fn compare(report: &mut Report) {
             0.85,
             &by_usage,
             &behind(&model),
-            // Answers that the end of a round cuts off don't count, so there must be few of them.
+            // Responses that the end of a round cuts off don't count, so there must be few of them.
             Load { body: &body, path, connections: 4, seconds: 3, ..load },
         );
     }
@@ -222,7 +222,7 @@ pub fn serve_model(port: u16) {
     }
 }
 
-/// Returns its head.
+/// Returns the request's head.
 fn read_request(stream: &mut impl BufRead) -> Option<String> {
     let mut head = String::new();
     while !head.ends_with("\r\n\r\n") {

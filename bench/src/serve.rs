@@ -63,7 +63,7 @@ pub fn start(binary: &Path, home: &Path, flags: &str) -> Server {
     start_on(0..1, binary, home, flags)
 }
 
-/// It has a worker for each core.
+/// The server has a worker for each core.
 fn start_on(cores: Range<usize>, binary: &Path, home: &Path, flags: &str) -> Server {
     let port = free_port();
     let mut command = on_cores(cores, binary);
@@ -75,7 +75,7 @@ fn start_on(cores: Range<usize>, binary: &Path, home: &Path, flags: &str) -> Ser
 /// The same limits in both proxies.
 struct Duel {
     name: &'static str,
-    /// A rule for each, with its key for us and for nginx.
+    /// The rules, each with its key for Weirgate and for nginx.
     keys: &'static [[&'static str; 2]],
     refuses: bool,
     workers: usize,
@@ -146,7 +146,7 @@ impl Duel {
     }
 }
 
-/// A large rules file, against the same with 10 items. The request meets one rule in each.
+/// A large rules file, against the same with 10 items. The request matches one rule in each.
 struct Growth {
     name: &'static str,
     many: u32,
@@ -194,7 +194,7 @@ fn rules(count: u32, condition: impl Fn(u32) -> String) -> String {
     (0..count).map(rule).collect()
 }
 
-/// The first has the load's address. The others have from 20 to 32 bits, as lists of abusers do.
+/// The first network has the load's address. The others have from 20 to 32 bits, as lists of abusers do.
 fn network(number: u32) -> String {
     match number {
         0 => "'127.0.0.1/32'".into(),

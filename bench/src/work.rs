@@ -1,5 +1,5 @@
-//! The checks of real services: long keys, costs, plans and several limits at once. The peer is
-//! governor, with one keyed limiter for each quota.
+//! The checks of real services: long keys, costs, plans and several limits together. The peer is governor,
+//! with one keyed limiter for each quota.
 
 use std::hint::black_box;
 use std::num::NonZeroU32;

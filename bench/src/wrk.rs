@@ -27,7 +27,7 @@ pub struct Load<'a> {
     pub host: &'static str,
     /// Further lines of the head.
     pub header: &'a str,
-    /// With one, it is a POST of JSON.
+    /// With a body, the request is a POST of JSON.
     pub body: &'a str,
     pub status: u16,
     /// If there are several, each request has one of them at random in `X-Key`, as `key-NUMBER`.
@@ -50,7 +50,7 @@ impl Load<'_> {
         }
     }
 
-    /// With the fields that a client of an API sends.
+    /// With the headers that a client of an API sends.
     pub fn api(status: u16) -> Self {
         let header = "X-Key: sk-0123456789abcdef0123456789abcdef\r\nAccept: application/json\r\nUser-Agent: example-sdk/1.4.2 (Linux; x86_64)";
         Self { header, ..Self::root(status) }

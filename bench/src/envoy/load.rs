@@ -76,7 +76,7 @@ fn add_frame(output: &mut Vec<u8>, kind: u8, flags: u8, stream: u32, payload: &[
     output.extend(payload);
 }
 
-/// In HPACK: written out and added to the table, and then by their places in it.
+/// In HPACK: written out and added to the table, and then by their indices.
 fn header_blocks() -> [Vec<u8>; 2] {
     let text = |text: &str| [&[text.len() as u8], text.as_bytes()].concat();
     let first = HEADERS_OF_A_CALL

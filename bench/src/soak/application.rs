@@ -1,4 +1,4 @@
-//! What stands behind the gateways.
+//! The application behind the gateways.
 
 use std::convert::Infallible;
 use std::time::Duration;

@@ -12,11 +12,11 @@ use crate::machine::{descriptors, megabytes};
 
 pub struct Instance {
     pub name: &'static str,
-    /// Under `envoy`, that of gRPC.
+    /// Under `envoy`, this is the gRPC port.
     pub port: u16,
     pub admin: u16,
     running: Mutex<(Command, Process)>,
-    /// It goes up by one at each kill and at each restart.
+    /// Goes up by one at each kill and at each restart.
     life: AtomicU64,
 }
 

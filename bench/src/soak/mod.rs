@@ -1,7 +1,8 @@
 //! Keeps five instances under every kind of traffic, through reloads and kills.
 //!
 //! Three run throughout, and must end with flat memory and descriptors. Two are killed each minute, as is
-//! Redis. No request may go unanswered, unless its own instance was down, and no place may leak.
+//! Redis. Every request must get a response, unless its own instance was down, and no concurrency slot may
+//! leak.
 
 mod application;
 mod instance;
@@ -117,7 +118,7 @@ pub fn run(minutes: u64) {
     responses.iter().for_each(|((kind, status), count)| println!("{kind}, {status}: {count}"));
     for kind in KINDS {
         let has_come = |&status: &u16| responses.contains_key(&(kind.name, status));
-        assert!(kind.statuses.iter().all(has_come), "{} has not met all its cases", kind.name);
+        assert!(kind.statuses.iter().all(has_come), "{} has not had all its statuses", kind.name);
     }
 
     sleep(2 * LEASE);
@@ -126,7 +127,7 @@ pub fn run(minutes: u64) {
     println!("at rest: {}", list(watched(), &at_rest));
     for (at, instance) in watched().enumerate() {
         let name = instance.name;
-        // Uploads make it swing, so only its low points tell of a leak.
+        // Uploads make the memory swing, so only its low points tell of a leak.
         let [middle, last] = [1, 2].map(|third| {
             let part = samples.chunks(samples.len() / 3).nth(third).unwrap();
             part.iter().map(|usages| usages[at].megabytes).fold(f64::MAX, f64::min)
@@ -143,7 +144,7 @@ pub fn run(minutes: u64) {
     }
     gateways().for_each(assert_all_places_are_free);
     gateways().chain([&envoy]).for_each(Instance::assert_sound);
-    println!("every request was answered, and nothing has leaked");
+    println!("every request got a response, and nothing has leaked");
 }
 
 /// Stops the callers also if an assertion fails.
@@ -167,7 +168,7 @@ fn assert_all_places_are_free(instance: &Instance) {
     let statuses = streams.each_mut().map(|stream| Response::read_head(stream).status);
     let admitted = statuses.iter().filter(|&&status| status == 200).count();
     assert_eq!(admitted, SLOTS, "{}: {statuses:?}", instance.name);
-    // The next instance may share these places.
+    // The next instance may share these slots.
     drop(streams);
     sleep(Duration::from_secs(2));
 }

@@ -20,7 +20,7 @@ pub struct Kind {
     pub callers: usize,
     pause: Duration,
     send: fn(&mut Caller<'_>) -> io::Result<u16>,
-    /// Each must come at some time, and no other.
+    /// Each of these statuses must occur at some time, and no other may.
     pub statuses: &'static [u16],
 }
 
@@ -116,7 +116,7 @@ impl<'a> Caller<'a> {
         Self { instance, kind, port: instance.port, connection: None }
     }
 
-    /// Counts the answers by kind and status. It panics if a request goes unanswered.
+    /// Counts the responses by kind and status. Panics if a request gets none.
     pub fn run(mut self, is_over: &AtomicBool) -> BTreeMap<(&'static str, u16), u64> {
         let Self { instance, kind, .. } = self;
         let mut responses = BTreeMap::new();
@@ -153,7 +153,7 @@ impl<'a> Caller<'a> {
         Ok(self.connection.as_mut().unwrap())
     }
 
-    /// Returns the status, once the whole answer has come.
+    /// Returns the status, once the whole response has come.
     fn exchange(&mut self, line: &str, header: &str, body: &str) -> io::Result<u16> {
         let connection = self.connection()?;
         connection.get_mut().write_all(request(line, header, body).as_bytes())?;
@@ -180,7 +180,7 @@ fn read_until_line(connection: &mut impl BufRead, last: &str) -> io::Result<Vec<
     Err(ErrorKind::UnexpectedEof.into())
 }
 
-/// Returns how many calls were answered. Each connection is busy for a few seconds.
+/// Returns how many calls got a response. Each connection is busy for a few seconds.
 #[tokio::main(flavor = "current_thread")]
 pub async fn call_envoy(port: u16, is_over: &AtomicBool) -> usize {
     let mut calls = 0;
@@ -188,7 +188,7 @@ pub async fn call_envoy(port: u16, is_over: &AtomicBool) -> usize {
         let bodies: Arc<[Vec<u8>]> =
             (0..10_000).map(|_| load::body(fastrand::u32(..1 << 20))).collect();
         let times = tokio::time::timeout(TIMEOUT, load::call(port, 4, bodies)).await;
-        calls += times.expect("each call is answered").len();
+        calls += times.expect("each call gets a response").len();
         tokio::time::sleep(Duration::from_secs(1)).await;
     }
     calls

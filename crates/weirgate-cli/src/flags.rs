@@ -25,7 +25,7 @@ pub struct RuleArgs {
     /// body:NAME; repeat it for a key of several parts [default: ip]
     #[arg(long, value_name = "KEY", value_delimiter = ',')]
     key: Vec<String>,
-    /// For how long a key that is refused is banned; repeat it for later offences
+    /// How long to ban a key that is refused; repeat it for later offences
     #[arg(long, value_name = "TIME", value_delimiter = ',')]
     ban: Vec<String>,
 }

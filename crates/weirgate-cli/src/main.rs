@@ -18,9 +18,9 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 const EXAMPLES: &str = "\
 Examples:
-  weirgate serve --limit 5/10s                                    answer 200 or 429
+  weirgate serve --limit 5/10s                                    return 200 or 429
   weirgate serve --limit 100/1m --upstream http://127.0.0.1:3000  protect an application
-  weirgate envoy --config /etc/ratelimit                          answer Envoy's ratelimit filter
+  weirgate envoy --config /etc/ratelimit                          serve Envoy's ratelimit filter
   weirgate check weirgate.toml --request 'POST /login'            see which rules apply
   weirgate check weirgate.toml --connect                          try Redis and the upstream
   weirgate replay --limit 30/1m access.log                        try a limit on past traffic";
@@ -44,7 +44,7 @@ enum Command {
         #[command(flatten)]
         settings: SettingArgs<ENVOY>,
     },
-    /// Validate a rules file or Envoy's files, show what a request meets, or try Redis and the upstream
+    /// Validate a rules file or Envoy's files, show which rules a request matches, or try Redis and the upstream
     Check(check::Options),
     /// Show what limits would have done to the traffic in access logs
     Replay(replay::Options),

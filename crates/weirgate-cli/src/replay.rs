@@ -9,7 +9,7 @@ use crate::flags::{REPLAY, RuleArgs, SettingArgs};
 #[derive(clap::Args)]
 pub struct Options {
     /// Access logs, plain or gzip; - for standard input. The usual formats of servers, proxies and
-    /// CDNs are found by themselves
+    /// CDNs are detected
     #[arg(required = true, value_name = "LOG")]
     logs: Vec<PathBuf>,
     /// The string of nginx's log_format or Apache's LogFormat, for a format of your own
@@ -21,13 +21,13 @@ pub struct Options {
     /// Also write a page with charts
     #[arg(long, value_name = "FILE")]
     html: Option<PathBuf>,
-    /// List so many refused clients for each rule. The page lists at least 500
+    /// List this many refused clients for each rule. The page lists at least 500
     #[arg(long, value_name = "N", default_value_t = 20, value_parser = clap::value_parser!(u32).range(..=1_000_000))]
     top: u32,
     /// Try only the limits that are given
     #[arg(long)]
     no_other_limits: bool,
-    /// Stop with an error at so many clients, counting each once for each rule that it meets
+    /// Stop with an error at this many clients, counting each once for each rule that it matches
     #[arg(long, value_name = "N", default_value_t = 20_000_000)]
     max_clients: u32,
     #[command(flatten)]

@@ -9,7 +9,7 @@ use crate::per_worker::PerWorker;
 pub struct LogThrottle {
     limiter: Limiter,
     clock: Clock,
-    /// In the clock's microseconds. Before then the limiter is not asked, so a flood takes no lock.
+    /// In the clock's microseconds. Until then the limiter is skipped, so a flood takes no lock.
     quiet_until: AtomicU64,
     unlogged: PerWorker<AtomicU64>,
 }

@@ -1,4 +1,4 @@
-//! Writing numbers, and other people's text, for people to read.
+//! Formats numbers, tables and untrusted text for people to read.
 
 use std::time::Duration;
 
@@ -31,7 +31,7 @@ pub fn duration(time: Duration) -> String {
     text.map_or_else(|_| format!("{time:?}"), |text| text.trim_start_matches("0/").into())
 }
 
-/// From seconds since 1970.
+/// Converts seconds since 1970.
 pub fn moment(second: u64) -> jiff::Timestamp {
     jiff::Timestamp::from_second(second as i64).unwrap_or_default()
 }
@@ -66,7 +66,7 @@ pub fn suggestion<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> 
     nearest(typed, known).map(|name| format!("; did you mean {name:?}?")).unwrap_or_default()
 }
 
-/// Indented columns, of which the first `texts` are set to the left and the others to the right.
+/// Indented columns, of which the first `texts` are aligned left and the others right.
 pub fn table<const N: usize>(
     titles: [&str; N],
     texts: usize,

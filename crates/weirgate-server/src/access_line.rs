@@ -19,7 +19,7 @@ use weirgate_rules::web::body::{Body, BodyError, ResponseGuard};
 use super::access_log::AccessLog;
 
 pub const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
-/// What nginx logs for a client that has left before its answer.
+/// What nginx logs for a client that has left before its response.
 pub const CLIENT_LEFT: u16 = 499;
 
 const MAX_ID: usize = 128;
@@ -40,7 +40,7 @@ impl Summary {
         let is_id =
             |id: &&[u8]| (1..=MAX_ID).contains(&id.len()) && id.iter().all(u8::is_ascii_graphic);
         let id = head.headers.get(REQUEST_ID).map(HeaderValue::as_bytes).filter(is_id);
-        // What stands before an `@` is a password.
+        // The part before an `@` may be a password.
         let host = host.and_then(|host| host.rsplit(|&byte| byte == b'@').next());
         Self {
             method: text(method, MAX_OTHER),
@@ -62,15 +62,15 @@ pub struct AccessLine {
     #[serde(flatten)]
     pub request: Summary,
     status: u16,
-    /// Of the response's body.
+    /// The size of the response's body.
     bytes: u64,
-    /// Whether the upstream broke that body off.
+    /// Whether the upstream ended that body early.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     truncated: bool,
     duration_ms: f64,
     outcome: Outcome,
     rule: Option<String>,
-    /// Who that rule has counted, as the log shows a key.
+    /// The key that `rule` counted, as the log shows keys.
     #[serde(skip_serializing_if = "Option::is_none")]
     key: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -84,14 +84,14 @@ pub struct AccessLine {
     log: Arc<AccessLog>,
 }
 
-/// What the rules have done to a request. A later one here is told before an earlier.
+/// What the rules did to a request. If several outcomes apply, the log shows the one that is last here.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Outcome {
     Allowed,
     ShadowRefused,
     Delayed,
-    /// The rules could not judge it, as it was.
+    /// The request was malformed or ambiguous, so the rules could not be applied.
     Invalid,
     Unavailable,
     Refused,
@@ -141,7 +141,7 @@ impl AccessLine {
         self.delay_ms = Some(millis(time));
     }
 
-    /// Goes with the response, until its body or its tunnel has ended.
+    /// Attaches the line to the response, so that it is written when the body or the tunnel ends.
     pub fn follow(mut self: Box<Self>, status: u16, response: &mut Response<Body>) {
         self.status = status;
         if let Some(id) = self.id() {

@@ -14,14 +14,14 @@ use super::gateway::Gateway;
 use super::metrics::Traffic;
 use super::net::Peer;
 
-/// One worker's.
+/// Creates the contexts of one worker's requests.
 pub struct RequestContexts {
-    /// There is none without an admin listener, where nobody could read it.
+    /// `None` without an admin listener, since nobody could read the metrics.
     traffic: Option<Arc<Traffic>>,
     clock: Clock,
 }
 
-/// It is counted when it is dropped, with or without an answer.
+/// The request is counted when this is dropped, with or without a response.
 pub struct RequestContext<'a> {
     pub peer: &'a Peer,
     contexts: &'a RequestContexts,
@@ -60,7 +60,8 @@ impl RequestContext<'_> {
         }
     }
 
-    /// For an answer that may be sent with another status.
+    /// Records the real status of a response that may be sent with another, as under `refusal_status` or
+    /// gRPC.
     pub fn note_true_status(&self, status: StatusCode) {
         self.status.store(status.as_u16(), Relaxed);
     }

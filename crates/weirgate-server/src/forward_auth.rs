@@ -1,4 +1,4 @@
-//! Finding the request that somebody else's proxy asks about.
+//! Forward auth: reads the client's request from the headers that a proxy sends.
 
 use http::request::Parts;
 use weirgate::http::{Incoming, Rejection};

@@ -1,4 +1,4 @@
-//! What `serve` and `envoy` do alike, from their start to their end.
+//! The start-up and shutdown that `serve` and `envoy` share.
 
 use std::sync::Arc;
 
@@ -26,7 +26,7 @@ pub struct Server {
 }
 
 impl Server {
-    /// `listen` starts the public listeners, and says where they are.
+    /// `listen` starts the public listeners, and returns their addresses for the log.
     pub fn run(config: Config, listen: impl FnOnce(&mut Self) -> Result<String>) -> Result<()> {
         let log = Log::start(config.settings.log_format)?;
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
@@ -94,7 +94,7 @@ impl Server {
         self.public.push(handle);
     }
 
-    /// Applies `source` whenever it changes, or one of the files that it has `named`.
+    /// Reloads `source` whenever it changes, or one of the files that it has `named`.
     pub fn watch<S: Source>(
         &self,
         source: S,

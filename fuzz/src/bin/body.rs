@@ -1,4 +1,5 @@
-//! Any body is read without a panic, and a value that a plain parser finds is found or is in doubt.
+//! Any body is read without a panic, and a value that a plain parser finds is found or is marked as
+//! ambiguous.
 
 #![no_main]
 

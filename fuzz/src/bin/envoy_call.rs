@@ -1,4 +1,4 @@
-//! Any call of Envoy, in protobuf or JSON, is refused or is within the limits of size.
+//! Any call of Envoy, in protobuf or JSON, is rejected or is within the limits of size.
 
 #![no_main]
 

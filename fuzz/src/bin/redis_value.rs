@@ -1,4 +1,4 @@
-//! However a value in a real Redis is damaged, the script answers, and a reset heals the key.
+//! However a value in a real Redis is damaged, the script replies, and a reset heals the key.
 //!
 //! The fuzzer cannot see into Lua, so it starts from a sound value and damages that. It needs an empty
 //! Redis at `REDIS_URL`.

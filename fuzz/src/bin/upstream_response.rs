@@ -1,4 +1,5 @@
-//! Any answer of the upstream is read alike wherever it is split, and a chunked body comes out as it went in.
+//! Any response of the upstream is read alike wherever it is split, and a chunked body comes out as it went
+//! in.
 
 #![no_main]
 
@@ -12,11 +13,11 @@ struct Response {
     headers: HeaderMap,
     body: Vec<u8>,
     trailers: HeaderMap,
-    /// What follows it on the connection.
+    /// What follows the response on the connection.
     rest: Vec<u8>,
 }
 
-/// `None` if it is malformed, or is not whole.
+/// `None` if the response is malformed, or is not whole.
 fn read(bytes: &[u8], size: usize) -> Option<Response> {
     let mut pieces = bytes.chunks(size);
     let mut input = Bytes::new();

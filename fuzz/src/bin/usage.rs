@@ -1,4 +1,4 @@
-//! Any answer is read without a panic and wherever it is split, and no text in it passes for usage.
+//! Any response is read without a panic and wherever it is split, and no text in it passes for usage.
 
 #![no_main]
 
@@ -22,7 +22,7 @@ const JSON: [&str; 2] = ["application/json", "identity"];
 const EVENTS: [&str; 2] = ["text/event-stream", "identity"];
 const BEDROCK: [&str; 2] = ["application/vnd.amazon.eventstream", "identity"];
 
-/// Counts in the places of several shapes, and a total.
+/// Token counts where several providers put them, and a total.
 fn check_total(bytes: &[u8], size: usize) {
     let Some(numbers) = bytes.first_chunk::<6>() else { return };
     let [total, input, cached, written, output, reasoning] =

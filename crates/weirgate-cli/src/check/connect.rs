@@ -14,7 +14,7 @@ use weirgate_server::probe_upstream;
 use super::Problems;
 use super::block_on;
 
-/// Adds to `report`.
+/// Appends the results to `report`.
 pub fn run(config: &Config, mut report: String) -> Result<String> {
     let Config { settings, jwt, .. } = config;
     let store_works = store(config, &mut report)?;
@@ -26,9 +26,9 @@ pub fn run(config: &Config, mut report: String) -> Result<String> {
     let upstream_works = upstream(settings, &mut report)?;
     let summary = match (limits_hold, upstream_works) {
         (true, true) => return Ok(report + "\nLimits will hold.\n"),
-        (true, false) => "the upstream does not answer",
+        (true, false) => "the upstream does not respond",
         (false, true) => "limits would not hold",
-        (false, false) => "limits would not hold, and the upstream does not answer",
+        (false, false) => "limits would not hold, and the upstream does not respond",
     };
     Err(Problems { report, summary }.into())
 }
@@ -52,7 +52,7 @@ fn store(config: &Config, out: &mut String) -> Result<bool> {
         && diagnosis.limits_hold())
 }
 
-/// It is not opened, since a running instance may have it.
+/// Checks that the state file can be created. It is not opened, since a running instance may have it locked.
 fn state_file(config: &Config, out: &mut String) -> Result<bool> {
     let (file, makes_folder) = match &config.settings.state_file {
         StateFile::At(file) => (Ok(std::path::absolute(file)?), false),
@@ -74,7 +74,7 @@ fn state_file(config: &Config, out: &mut String) -> Result<bool> {
     Ok(usable.is_ok())
 }
 
-/// Returns whether the rules work as they are written. Those without bans need no registry.
+/// Returns whether the rules work as they are written. Rules without bans need no registry.
 fn registry(store: &RedisStore, has_bans: bool, out: &mut String) -> Result<bool> {
     let registry = store.registry();
     writeln!(out, "\nbans and overrides")?;

@@ -1,4 +1,4 @@
-//! `weirgate check --descriptor`: which limit each of a request's descriptors meets.
+//! `weirgate check --descriptor`: which limit each of a request's descriptors matches.
 
 use std::fmt::Write;
 
@@ -13,10 +13,10 @@ use weirgate_rules::text::{printable, suggestion};
 #[group(skip)]
 pub struct DescriptorArgs {
     /// A descriptor to try on Envoy's files, such as 'route=login,remote_address=192.0.2.1'; repeat
-    /// it for each of a request's
+    /// it for each descriptor of a request
     #[arg(long, value_name = "ENTRIES", conflicts_with_all = ["request", "all"])]
     pub descriptor: Vec<String>,
-    /// Its domain, if there are several
+    /// The descriptors' domain, if there are several
     #[arg(long, value_name = "NAME", requires = "descriptor")]
     domain: Option<String>,
 }
@@ -46,15 +46,15 @@ pub fn explain(
                 let limit = &found.rule.limit;
                 let is_quota =
                     config.settings.envoy.quota_mode || rate_limit.is_some_and(|its| its.is_quota);
-                writeln!(out, "meets {}", found.rule.limiter.name())?;
+                writeln!(out, "matches {}", found.rule.limiter.name())?;
                 writeln!(out, "  limit    {limit}{}", if is_quota { ", quota mode" } else { "" })?;
                 writeln!(out, "  counted  as {}", limit.show(&found.key))?;
             }
             Target { is_replaced: true, .. } => {
-                writeln!(out, "meets no limit: another descriptor's limit replaces its own")?;
+                writeln!(out, "matches no limit: another descriptor's limit replaces its own")?;
             }
             _ if target.is_unlimited() => writeln!(out, "is unlimited")?,
-            _ => writeln!(out, "meets no limit: {}", why_none(descriptor, domain))?,
+            _ => writeln!(out, "matches no limit: {}", why_none(descriptor, domain))?,
         }
     }
     Ok(())

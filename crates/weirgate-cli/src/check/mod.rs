@@ -1,4 +1,4 @@
-//! `weirgate check`: validates a configuration, shows which rules a request meets, and tries the set-up.
+//! `weirgate check`: validates a configuration, shows which rules a request matches, and tries the set-up.
 
 mod connect;
 mod descriptor;
@@ -113,7 +113,7 @@ fn list(out: &mut String, rules: &[&Rule], all: bool, is_for_envoy: bool) -> Res
     Ok(())
 }
 
-/// A look-up of a name that hangs is left behind.
+/// Runs `work` without waiting for a DNS look-up that hangs.
 fn block_on<T>(work: impl Future<Output = T>) -> Result<T> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let result = runtime.block_on(work);

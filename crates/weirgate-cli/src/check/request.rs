@@ -198,7 +198,7 @@ fn is_secret(part: &Part) -> bool {
     ["pass", "secret", "token", "key"].iter().any(|word| name.contains(word))
 }
 
-/// The rules that it would match with another body.
+/// The rules that the request would match with another body.
 fn missed_by_body(rules: &Rules, request: &Request<'_, Parts>) -> String {
     let missed = rules.limiting.iter().filter(|rule| rule.conditions.fail_only_on_body(request));
     let line = |rule: &std::sync::Arc<LimitingRule>| {
@@ -208,7 +208,7 @@ fn missed_by_body(rules: &Rules, request: &Request<'_, Parts>) -> String {
     if lines.is_empty() { lines } else { format!("\n{lines}") }
 }
 
-/// Gives `head` the type that a client would send, unless it has one.
+/// Reads `--body`, and adds the `Content-Type` that a client would send if `head` has none.
 fn body(given: Option<&str>, head: &mut Parts) -> Result<Bytes> {
     let Some(text) = given else { return Ok(Bytes::new()) };
     let bytes = match text.strip_prefix('@') {

@@ -18,21 +18,21 @@ fn example() -> String {
 
 #[test]
 fn the_example_is_valid_and_shows_what_a_request_matches() {
-    let meets = |arguments: &[&str]| check(example().as_bytes(), arguments).out;
+    let explain = |arguments: &[&str]| check(example().as_bytes(), arguments).out;
     assert_contains!(
-        meets(&[]),
+        explain(&[]),
         "is valid: 6 rules",
         "5/1m and 20/1h sliding-window per ip, counting 401 and 5xx"
     );
     assert_contains!(
-        meets(&["--request", "POST /login"]),
+        explain(&["--request", "POST /login"]),
         "matches 3 rules",
         "login",
         "192.0.2.1",
         "everyone"
     );
-    assert_contains!(meets(&["--request", "/healthz"]), "is exempt, by the rule health");
-    let pro = meets(&["--request", "GET /api/x", "-H", "X-API-Key: demo"]);
+    assert_contains!(explain(&["--request", "/healthz"]), "is exempt, by the rule health");
+    let pro = explain(&["--request", "GET /api/x", "-H", "X-API-Key: demo"]);
     assert!(pro.contains("(tier pro)") && !pro.contains("demo"), "{pro}");
     assert_eq!(check(example().as_bytes(), &["--request", "login"]).code, 2);
 }

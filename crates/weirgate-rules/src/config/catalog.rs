@@ -77,7 +77,7 @@ impl Setting {
 
     pub fn default(&self, purpose: Purpose) -> Option<&'static str> {
         match (purpose, self.key) {
-            // The reference counts each value by itself.
+            // envoyproxy/ratelimit counts each address separately.
             (Purpose::Envoy, "ipv6_prefix") => Some("128"),
             _ => self.default,
         }
@@ -130,8 +130,8 @@ pub(super) fn file_keys() -> impl Iterator<Item = &'static str> {
     SETTINGS.iter().filter(|setting| setting.serves(Purpose::Serve)).map(|setting| setting.key)
 }
 
-/// Where a key belongs that was written in the wrong table. TOML puts every line after `[[rule]]` into
-/// that rule, which surprises people.
+/// Advice for a key that is in the wrong table. TOML puts every line after `[[rule]]` into that rule, which
+/// surprises people.
 pub(super) fn misplaced_key_hint(key: &str) -> Option<&'static str> {
     if file_keys().any(|known| known == key) {
         Some("it is a setting, so move it above the first [[rule]] or [jwt]")
@@ -160,7 +160,7 @@ const ANSWERS: &str = "Answers";
 const GUARDS: &str = "Connections";
 const FOR_ENVOY: &str = "Envoy";
 
-/// Under the headings that `weirgate envoy` has too.
+/// Settings that `weirgate envoy` lacks, although it has others of their sections.
 const ONLY_FOR_THE_GATEWAY: [&str; 11] = [
     "upstream",
     "upstream_host",
@@ -177,7 +177,7 @@ const ONLY_FOR_THE_GATEWAY: [&str; 11] = [
 
 #[rustfmt::skip]
 pub(super) const SETTINGS: &[Setting] = &[
-    setting(SERVER, "listen", "ADDRESS", "Where to take requests").or("127.0.0.1:8080"),
+    setting(SERVER, "listen", "ADDRESS", "Where to accept requests").or("127.0.0.1:8080"),
     setting(SERVER, "proxy_protocol", SWITCH, "Take the client's address from the PROXY header that trusted proxies send").or("false"),
     setting(SERVER, "upstream", "URL", "The application to pass admitted requests to, at http://, https://, h2c:// or unix:; without it, they get 200"),
     setting(SERVER, "upstream_host", "NAME", "The Host that the upstream gets: client, or a name [default: its own name with https, else the client's]"),
@@ -188,11 +188,11 @@ pub(super) const SETTINGS: &[Setting] = &[
     setting(SERVER, "access_log", "FILE", "Where to write a line of JSON for each request: a file, stdout or off").or("off"),
     setting(SERVER, "workers", "N", "Threads that serve requests [default: one for each core]"),
 
-    setting(FOR_ENVOY, "grpc_listen", "ADDRESS", "Where to take Envoy's calls").or("127.0.0.1:8081"),
+    setting(FOR_ENVOY, "grpc_listen", "ADDRESS", "Where to accept Envoy's calls").or("127.0.0.1:8081"),
     setting(FOR_ENVOY, "merge_domains", SWITCH, "Join the files that have the same domain").or("false"),
     setting(FOR_ENVOY, "shadow_mode", SWITCH, "Count and report, and refuse nothing").or("false"),
     setting(FOR_ENVOY, "quota_mode", SWITCH, "Refuse a request only if all its descriptors are over their limits").or("false"),
-    setting(FOR_ENVOY, "dynamic_metadata", SWITCH, "Answer with the metadata of the descriptors that pass").or("false"),
+    setting(FOR_ENVOY, "dynamic_metadata", SWITCH, "Respond with the metadata of the descriptors that pass").or("false"),
     setting(FOR_ENVOY, "limit_headers", SWITCH, "Have Envoy add RateLimit-Limit, -Remaining and -Reset to responses").or("false"),
 
     setting(STORE, "store", "URL", "memory, or a redis://, redis+cluster://, redis+sentinel:// or unix:// URL; rediss for TLS").or("memory"),
@@ -202,20 +202,20 @@ pub(super) const SETTINGS: &[Setting] = &[
     setting(STORE, "store_cert", "FILE", "A client certificate for Redis"),
     setting(STORE, "store_key", "FILE", "That certificate's key [default: in the certificate's file]"),
     setting(STORE, "store_across_slots", SWITCH, "Let the checks for one Cluster node share a call, whatever their slots").or("false"),
-    setting(STORE, "store_timeout", "TIME", "How long Redis may take to answer").or("250ms"),
+    setting(STORE, "store_timeout", "TIME", "How long Redis may take to reply").or("250ms"),
     setting(STORE, "on_store_failure", "POLICY", "While Redis fails: local counts in this instance, allow counts nothing, deny refuses").or("local"),
     setting(STORE, "state_file", "FILE", "Where the memory store keeps its state across restarts, or none [default: in the state folder, if there is something to keep]"),
-    setting(STORE, "lease", "TIME", "How long a place in flight outlives a holder that has crashed").or("30s"),
+    setting(STORE, "lease", "TIME", "How long a concurrency slot outlives a holder that has crashed").or("30s"),
     setting(STORE, "ban_memory", "TIME", "How long after a ban ends it still counts towards the next").or("1d"),
     setting(STORE, "max_keys", "N", "The most keys to hold in memory").or("1000000"),
     setting(STORE, "max_bytes", "SIZE", "The most memory for those keys").or("256MiB"),
 
     setting(CLIENTS, "trusted_proxies", "CIDR", "A proxy whose forwarding headers count; repeat it for several").repeated("trusted-proxy"),
     setting(CLIENTS, "client_ip_header", "NAME", "The header in which trusted proxies name the client").or("X-Forwarded-For"),
-    setting(CLIENTS, "forward_auth_headers", "SET", "Where a trusted proxy describes the request to judge: x-forwarded, x-original or none [default: x-forwarded]"),
+    setting(CLIENTS, "forward_auth_headers", "SET", "Where a trusted proxy describes the client's request: x-forwarded, x-original or none [default: x-forwarded]"),
     setting(CLIENTS, "ipv6_prefix", "BITS", "IPv6 clients that share this many bits count as one").or("56"),
 
-    setting(ANSWERS, "headers", "SET", "The response fields: draft-10, draft-12, legacy, both or none").or("draft-10"),
+    setting(ANSWERS, "headers", "SET", "The rate limit headers: draft-10, draft-12, legacy, both or none").or("draft-10"),
     setting(ANSWERS, "cors_origins", "ORIGIN", "An origin whose pages may read refusals; repeat it for several").repeated("cors-origin"),
     setting(ANSWERS, "refusal_status", "STATUS", "Give every rejection this status, and the true one in Weirgate-Status"),
 
@@ -228,10 +228,10 @@ pub(super) const SETTINGS: &[Setting] = &[
     setting(GUARDS, "idle_timeout", "TIME", "How long a client's connection may carry nothing").or("60s"),
     setting(GUARDS, "upstream_timeout", "TIME", "How long the upstream may stay silent").or("60s"),
     setting(GUARDS, "upstream_idle_timeout", "TIME", "How long an idle connection to the upstream is kept; set it below the upstream's own limit").or("1s"),
-    setting(GUARDS, "discard_timeout", "TIME", "How long the rest of an upload is read and dropped, once it has its answer").or("30s"),
-    setting(GUARDS, "max_discard_size", "SIZE", "How much of it is read and dropped").or("64MiB"),
-    setting(GUARDS, "drain_delay", "TIME", "How long requests are still taken on SIGTERM, while /readyz gives 503").or("0s"),
-    setting(GUARDS, "drain_timeout", "TIME", "How long requests in flight get to finish on SIGTERM").or("30s"),
+    setting(GUARDS, "discard_timeout", "TIME", "How long the rest of an upload is read and dropped, once it has its response").or("30s"),
+    setting(GUARDS, "max_discard_size", "SIZE", "How much of such an upload is read and dropped").or("64MiB"),
+    setting(GUARDS, "drain_delay", "TIME", "How long requests are still accepted on SIGTERM, while /readyz gives 503").or("0s"),
+    setting(GUARDS, "drain_timeout", "TIME", "How long requests in progress get to finish on SIGTERM").or("30s"),
 ];
 
 /// The settings on the command line. They stay text until they are merged with the file, so that no
@@ -251,7 +251,8 @@ impl Flags {
         self.given.push(setting.assignment(&format!("--{}", setting.flag()), texts));
     }
 
-    /// For each setting the flag, or else the variable, the file's value or the default.
+    /// Merges the sources of each setting: a flag beats a variable, which beats the file and then the
+    /// default.
     pub(super) fn over(&self, mut file: Table) -> Table {
         let chosen = SETTINGS.iter().filter_map(|setting| {
             let flag = self.given.iter().find(|assignment| assignment.key == setting.key).cloned();

@@ -11,7 +11,7 @@ use super::mask::{Content, mask, outside_strings};
 /// A longer line is slow to draw, and is not shown.
 const MAX_LINE_BYTES: usize = 64 << 10;
 
-/// An error that the user can put right. The command exits with 2.
+/// A mistake in the flags, the configuration or the input. The command exits with status 2.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct UserError(pub String);
 
@@ -110,8 +110,8 @@ fn point_at(
     Renderer::plain().render(&[Level::ERROR.no_name().primary_title(&message).element(snippet)])
 }
 
-/// A character that looks like TOML's own, as word processors and web pages put them in. It comes
-/// with its position, its name and what to do about it.
+/// Finds a character that resembles TOML's syntax, as pasted from a word processor or a web page. Returns it
+/// with its position, its name and the fix.
 fn find_look_alike(line: &str) -> Option<(usize, char, &'static str, &'static str)> {
     outside_strings(line).take_while(|&(_, c)| c != '#').find_map(|(at, c)| {
         let (name, usual) = match c {

@@ -29,7 +29,8 @@ impl RulesFile {
         Ok(Self { path: path.into(), text: read_text(path).map_err(UserError)? })
     }
 
-    /// Opening a pipe waits for a writer, even after a file has taken its name.
+    /// Reads only a regular file. Opening a pipe would block until it has a writer, even after a file has
+    /// replaced it.
     pub fn read_if_plain(path: &Path) -> Result<Self, UserError> {
         match path.metadata() {
             Ok(metadata) if !metadata.is_file() => {
@@ -39,7 +40,7 @@ impl RulesFile {
         }
     }
 
-    /// Where the file's relative paths start.
+    /// The folder that the file's relative paths start from.
     pub(super) fn folder(&self) -> Option<&Path> {
         self.path.parent()
     }
@@ -78,7 +79,7 @@ pub(super) fn read_bytes(path: &Path, max_mib: u64) -> Result<Vec<u8>, String> {
     Err(format!("cannot read {}: {error}", path.display()))
 }
 
-/// Refuses a text that would take too much memory to parse. Counting its tokens takes none.
+/// Rejects a text that would take too much memory to parse. Counting its tokens allocates nothing.
 fn check_size(text: &str) -> Result<(), ConfigError> {
     let (mut tokens, mut tables) = (0, 0);
     for token in Source::new(text).lex() {

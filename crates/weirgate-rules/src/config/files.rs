@@ -8,14 +8,14 @@ use super::error::{ConfigError, Location};
 use super::file::read_text;
 use super::table::Table;
 
-/// For all the files together. Each rule that names a file has its own copy, so each naming counts.
+/// The cap on all named files together. Each rule keeps its own copy, so a file counts once for each rule.
 const MAX_TOTAL_MIB: usize = 128;
 
-/// Enough to tell that a file has changed, without reading it.
+/// The metadata that shows whether a file has changed, without reading it.
 #[derive(Clone, PartialEq, Eq)]
 pub struct FileStamp {
     pub path: PathBuf,
-    /// Its length, and when it was changed and made. `None` if it is missing.
+    /// The length, modification time and creation time. `None` if the file is missing.
     state: Option<(u64, Option<SystemTime>, Option<SystemTime>)>,
 }
 
@@ -27,7 +27,7 @@ impl FileStamp {
     }
 }
 
-/// Reads them, and notes which, so that they can be watched.
+/// Reads the files that a rules file names, and records which, so that a reload can watch them.
 #[derive(Default)]
 pub(super) struct Files<'a> {
     /// Where the relative paths in the rules file start.
@@ -35,7 +35,7 @@ pub(super) struct Files<'a> {
     pub stamps: RefCell<Vec<FileStamp>>,
     pub warnings: RefCell<Vec<String>>,
     pub bytes_read: Cell<usize>,
-    /// The lines in the lists of networks so far.
+    /// The lines read from lists of networks so far.
     pub lines_read: Cell<usize>,
 }
 
@@ -56,12 +56,12 @@ impl Files<'_> {
         self.folder.filter(|_| in_file).unwrap_or(Path::new(""))
     }
 
-    /// A file that the rules are made from, so that a change of it is a change of them.
+    /// Records that the rules depend on `path`, so that changing it reloads them.
     pub fn watch(&self, path: &Path) {
         self.stamps.borrow_mut().push(FileStamp::of(path));
     }
 
-    /// The path and the text of a file that is watched.
+    /// Reads and watches the file that `key` names.
     pub fn text(&self, table: &Table, key: &str) -> Result<Option<(PathBuf, String)>, ConfigError> {
         let Some(path) = self.path(table, key)? else { return Ok(None) };
         self.watch(&path);

@@ -49,7 +49,7 @@ fn issuer(
         (Some(one), Some(other)) => {
             return Err(table.error(other, format!("give either {one} or {other}")));
         }
-        // A log has no tokens, and may be replayed where the keys are not.
+        // A log has no tokens, and may be replayed on a machine without the keys.
         (Some(key), None) if purpose == Purpose::Replay => {
             KeySource::File(key.into(), Arc::default())
         }
@@ -83,7 +83,7 @@ fn accepted(table: &Table, key: &str, claim: &str) -> Result<Option<Accepted>, C
     Err(table.error(key, message))
 }
 
-/// Lower case, so that `fold_case` leaves it as it is.
+/// The issuer's namespace as a prefix. It must be in lower case, so that `fold_case` does not change it.
 fn prefix(table: &Table) -> Result<String, ConfigError> {
     let name: String = table.one("namespace")?.unwrap_or_default();
     if !name.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-' | b'_' | b'.')) {
@@ -93,7 +93,7 @@ fn prefix(table: &Table) -> Result<String, ConfigError> {
     Ok(if name.is_empty() { name } else { name + ":" })
 }
 
-/// Several issuers must not be mistaken for each other, and nor must their users.
+/// Checks that each token selects one issuer, and that two issuers' users cannot share a key by accident.
 fn check_apart(tables: &[Table], issuers: &[IssuerPolicy]) -> Result<(), ConfigError> {
     let mut seen = Vec::new();
     for (table, policy) in tables.iter().zip(issuers) {

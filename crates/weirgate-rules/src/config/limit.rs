@@ -19,7 +19,7 @@ use crate::rules::{
 const MAX_BANS: usize = 32;
 const MAX_UNITS: u64 = 1_000_000_000_000;
 const MAX_DELAY: Duration = Duration::from_hours(1);
-/// Tokens of output, for a request that does not cap them.
+/// The output to reserve for a request that does not cap it.
 const DEFAULT_OUTPUT_TOKENS: u64 = 1000;
 
 pub(super) fn read(
@@ -75,7 +75,7 @@ pub(super) fn read(
         table.forbid(&["usage_path"], "with body in the key, since a GET has none")?;
     }
     if limit.cost_source.is_some() && limit.all_quotas().all(Quota::is_concurrency) {
-        table.forbid(&["cost"], "with only a quota in flight; add one such as 40000/1m")?;
+        table.forbid(&["cost"], "with only a concurrency limit; add a quota such as 40000/1m")?;
     }
     check_bans(table, &limit)?;
     if limit.key.contains(&Part::Path) {
@@ -85,7 +85,7 @@ pub(super) fn read(
         )?;
     }
     if !limit.all_quotas().any(Quota::is_concurrency) {
-        table.forbid(&["lease"], "without a quota in flight, such as \"4 at once\"")?;
+        table.forbid(&["lease"], "without a concurrency limit, such as \"4 at once\"")?;
     }
     if let Some(quota) = limit.all_quotas().find(|quota| limit.never_passes(quota)) {
         return Err(table.error(
@@ -96,7 +96,7 @@ pub(super) fn read(
     Ok(limit)
 }
 
-/// What is charged first, and where the true cost comes from.
+/// The cost to charge up front, and where the true cost comes from.
 fn cost(table: &Table) -> Result<(u64, Option<Source>), ConfigError> {
     type Units = Number<1, MAX_UNITS>;
     let Some(written) = table.get("cost") else { return Ok((1, None)) };
@@ -116,7 +116,7 @@ fn cost(table: &Table) -> Result<(u64, Option<Source>), ConfigError> {
     Ok((inner.one::<Units>("reserve")?.map_or(usual, |reserve| reserve.0), Some(source)))
 }
 
-/// It may stand in the rule, or in its `cost`.
+/// `unmetered` may be written in the rule or in its `cost`.
 fn allows_unmetered(rule: &Table, source: Option<&Source>) -> Result<bool, ConfigError> {
     let cost = rule.get("cost").and_then(|cost| cost.single().ok()?.table().ok());
     let table = cost.filter(|cost| cost.get("unmetered").is_some()).unwrap_or(rule);
@@ -150,7 +150,7 @@ fn quotas(table: &Table, algorithm: Algorithm) -> Result<Vec<Quota>, ConfigError
     if !quotas.is_empty() && !quotas.iter().any(is_rate) {
         table.forbid(
             &["burst"],
-            "on a calendar quota or one in flight; it is for a rate such as 10/1s",
+            "on a calendar quota or a concurrency limit; it is for a rate such as 10/1s",
         )?;
     }
     let is_bucket = |quota: &Quota| quota.algorithm() == Some(Algorithm::TokenBucket);
@@ -197,7 +197,7 @@ fn check_bans(table: &Table, limit: &Limit) -> Result<(), ConfigError> {
     if limit.all_quotas().all(Quota::is_concurrency) {
         table.forbid(
             &["ban"],
-            "with only a quota in flight, for which nobody is banned; add one such as 100/1m",
+            "with only a concurrency limit, for which nobody is banned; add a quota such as 100/1m",
         )?;
     }
     if !limit.all_quotas().any(Quota::can_earn_ban) {

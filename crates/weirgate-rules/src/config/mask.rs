@@ -1,4 +1,4 @@
-//! Keeping secrets out of the line that a fault shows.
+//! Masks secrets in the line that an error message shows.
 
 use std::ops::Range;
 
@@ -30,9 +30,9 @@ const HARMLESS: [&str; 16] = [
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Content {
     Plain,
-    /// The faulty value is a secret.
+    /// The invalid value is a secret.
     Secret,
-    /// It is not TOML, so keys cannot be told from values.
+    /// The line is not TOML, so keys cannot be told from values.
     Unreadable,
 }
 

@@ -48,8 +48,8 @@ pub struct RuleFlags {
 }
 
 impl RuleFlags {
-    /// Fills in from `WEIRGATE_CONFIG`, `WEIRGATE_LIMIT` and so on. A flag for one source of rules
-    /// beats the variables of the other too.
+    /// Fills in from `WEIRGATE_CONFIG`, `WEIRGATE_LIMIT` and so on. `--config` and `--limit` each also beat
+    /// the other's variable.
     pub fn or_variables(mut self) -> Self {
         let variable =
             |name| std::env::var(format!("WEIRGATE_{name}")).ok().filter(|text| !text.is_empty());
@@ -83,7 +83,7 @@ impl RuleFlags {
         }
     }
 
-    /// The flags as the rule that they stand for, if any is given.
+    /// The flags as a `[[rule]]` table, if any is given.
     fn table(&self) -> Option<Table> {
         let flags = [
             ("limit", &self.limit[..]),
@@ -108,9 +108,9 @@ pub struct Config {
     pub rules: Vec<Rule>,
     /// Which descriptors the rules are for, if they are from Envoy's files.
     pub domains: Option<Domains>,
-    /// There is one if, and only if, a rule reads a claim.
+    /// Set if, and only if, a rule reads a claim.
     pub jwt: Option<Policy>,
-    /// What is valid, and yet likely a mistake.
+    /// Things that are valid, but likely mistakes.
     pub warnings: Vec<String>,
 }
 
@@ -124,7 +124,7 @@ impl Config {
         Self::load_with_stamps(flags, rules, file).0
     }
 
-    /// The stamps are of the named files on which the result depends, whether it is good or bad.
+    /// Also returns the stamps of the named files that were read, even if loading fails.
     pub fn load_with_stamps(
         flags: &Flags,
         rules: &RuleFlags,
@@ -193,7 +193,8 @@ impl Config {
         self.rules.iter().filter_map(Rule::limit).any(Limit::has_state_to_keep)
     }
 
-    /// Whether a restart would lose those without it, or the overrides from the admin listener.
+    /// Whether the default state file is needed, to keep bans, long-term quotas or overrides across a
+    /// restart.
     pub fn needs_default_state_file(&self) -> bool {
         self.settings.may_use_default_state_file()
             && (self.settings.admin.is_some() || self.rules_have_state_to_keep())

@@ -9,7 +9,7 @@ use super::files::Files;
 use crate::text::{number, printable};
 
 const MAX_LIST_MIB: u64 = 64;
-/// For all lists together. A network takes some 100 bytes of memory, however short its line is.
+/// The cap on all lists together. A network takes some 100 bytes of memory, however short its line is.
 const MAX_LINES: usize = 5_000_000;
 
 /// A line of Spamhaus's JSON. Other members are skipped without being kept.

@@ -20,7 +20,7 @@ use crate::rules::{Action, Conditions, Limit, Methods, Part, Rule, Wildcard, fie
 use crate::text::duration;
 
 pub(super) const MAX_RULES: usize = 10_000;
-/// Each name in a body is compared with them all.
+/// Bounds the work of reading a body, since each name in it is compared with every field.
 const MAX_FIELDS: usize = 100;
 /// How long the proxies in `deploy` wait for forward auth.
 const RECIPES_TIMEOUT: Duration = Duration::from_secs(2);
@@ -147,7 +147,7 @@ fn conditions(table: &Table, files: &Files<'_>) -> Result<Conditions, ConfigErro
 fn name(table: &Table) -> Result<String, ConfigError> {
     let is_plain = |c: char| c.is_alphanumeric() || "-_.:/ ".contains(c);
     let mut name: String = table.required("name")?;
-    // Counters belong to the name, so one that is plain as it stands is never changed.
+    // Counters are stored under the name, so a name that is already valid is never normalised.
     if !name.chars().all(is_plain) {
         name = name.nfc().collect();
     }
@@ -173,7 +173,7 @@ fn named_patterns<N>(
     pairs.collect()
 }
 
-/// Refuses what does not go with the rest of the file.
+/// Rejects a limit that conflicts with the rest of the file.
 fn check_limit(table: &Table, limit: &Limit, context: &Context<'_>) -> Result<(), ConfigError> {
     if limit.is_custom() {
         let why = "with key = \"custom\", which only the JSON API uses";
@@ -196,7 +196,8 @@ fn check_limit(table: &Table, limit: &Limit, context: &Context<'_>) -> Result<()
     Ok(())
 }
 
-/// A proxy that gives up on its question lets the request through, and that is then not even charged.
+/// Warns if a delay can outlast the proxy's timeout for forward auth. The proxy then lets the request
+/// through, uncharged.
 fn proxy_timeout_warning(rule: &Rule, settings: &Settings) -> Option<String> {
     let max_delay = rule.limit()?.max_delay?;
     (!settings.sees_responses() && max_delay >= RECIPES_TIMEOUT).then(|| {
@@ -210,7 +211,7 @@ fn proxy_timeout_warning(rule: &Rule, settings: &Settings) -> Option<String> {
     })
 }
 
-/// Refuses what these settings leave without effect.
+/// Rejects the keys that have no effect under these settings.
 fn check_effect(table: &Table, rule: &Rule, settings: &Settings) -> Result<(), ConfigError> {
     const NO_BODY: &str = "without an upstream, since forward auth never sees a body; set upstream";
     if !settings.sees_responses() {
@@ -222,7 +223,7 @@ fn check_effect(table: &Table, rule: &Rule, settings: &Settings) -> Result<(), C
             return Err(table.error("key", format!("{part} has no effect {NO_BODY}")));
         }
         if limit.cost_source.is_some() {
-            let why = "from has no effect without an upstream, since only a proxy sees the answer; set upstream";
+            let why = "from has no effect without an upstream, since only a proxy sees the response; set upstream";
             return Err(table.error("cost", why));
         }
         table.forbid(
@@ -231,7 +232,7 @@ fn check_effect(table: &Table, rule: &Rule, settings: &Settings) -> Result<(), C
         )?;
         table.forbid(
             &["usage_path"],
-            "without an upstream, since only a proxy answers the client; set upstream",
+            "without an upstream, since only a proxy responds to the client; set upstream",
         )?;
         if let Some(quota) =
             limit.all_quotas().find(|quota| quota.is_concurrency() && !limit.is_custom())

@@ -29,7 +29,7 @@ const MIB: u64 = 1 << 20;
 const GIB: u64 = 1 << 30;
 const TIB: u64 = 1 << 40;
 
-/// The most that Anthropic's API takes.
+/// The largest request that Anthropic's API accepts.
 const MAX_PROMPT_SIZE: usize = 32 << 20;
 const MAX_PROMPT_MEMORY: usize = 256 << 20;
 
@@ -69,11 +69,11 @@ pub struct Settings {
     pub refusal_status: Option<StatusCode>,
 
     pub limits: Limits,
-    /// As they were written, to tell what a reload changes.
+    /// The settings as text, to find what a reload changes.
     written: Table,
 }
 
-/// Those that only `weirgate envoy` has.
+/// The settings that only `weirgate envoy` has.
 #[derive(Clone, Copy)]
 pub struct EnvoySettings {
     /// `None` in any other command.
@@ -85,14 +85,14 @@ pub struct EnvoySettings {
     pub limit_headers: bool,
 }
 
-/// What keeps slow or many clients from exhausting the server.
+/// The caps and timeouts that keep clients from exhausting the server.
 #[derive(Clone, Copy)]
 pub struct Limits {
     pub max_connections: usize,
     pub max_streams: usize,
     pub max_header_size: usize,
     pub max_body_size: usize,
-    /// The same for a request to a language model, which may hold images.
+    /// `max_body_size` for a request to a language model, which may hold images.
     max_prompt_size: usize,
     pub max_body_memory: usize,
     pub header_timeout: Duration,
@@ -221,7 +221,7 @@ impl Settings {
         self.upstream.is_some() || self.purpose == Purpose::Layer
     }
 
-    /// For rules that count a model's tokens, whose requests are large and wait long for their responses.
+    /// Raises the default of `max_body_memory`, since requests to a model are large and are held for long.
     pub(super) fn raise_body_memory_for_models(&mut self) {
         if !self.written.has("max_body_memory") {
             self.limits.max_body_memory = self.limits.max_body_memory.max(MAX_PROMPT_MEMORY);
@@ -261,7 +261,7 @@ impl Settings {
         } else {
             table.forbid(
                 &["forward_auth_headers"],
-                "with an upstream, where each request is judged as it comes",
+                "with an upstream, where the rules see each request itself",
             )?;
         }
         if !self.has_proxies && self.forward_auth_headers != ForwardAuthHeaders::None {

@@ -14,7 +14,8 @@ pub const STATE_FILE_ADVICE: &str = "set --state-file to a path on a disk that l
     restart may lose overrides, bans and long quotas";
 
 impl Settings {
-    /// A port that the system chooses is another one after a restart, so it names no file.
+    /// The default file is named after a port. Port 0 will not do, since the real port changes at each
+    /// restart.
     pub fn may_use_default_state_file(&self) -> bool {
         self.store == StoreUrl::Memory
             && self.state_file == StateFile::Default
@@ -42,7 +43,7 @@ impl Settings {
     }
 }
 
-/// systemd may give several, with colons between them.
+/// systemd's `STATE_DIRECTORY` may list several folders, separated by colons.
 fn state_folder() -> Option<PathBuf> {
     let variable = |name| env::var_os(name).filter(|value| !value.is_empty());
     if let Some(folders) = variable("STATE_DIRECTORY") {
@@ -62,7 +63,7 @@ fn name_for_layer(rules: &Path) -> String {
     )
 }
 
-/// Instances that listen on addresses of their own can have the same port.
+/// Includes any unusual address, since instances on different addresses can share a port.
 fn file_name(address: SocketAddr) -> String {
     let (ip, port) = (address.ip(), address.port());
     if ip.is_unspecified() || ip == Ipv4Addr::LOCALHOST {

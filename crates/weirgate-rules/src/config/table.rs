@@ -39,8 +39,8 @@ impl Table {
         Self { assignments, location: Location::Nowhere }
     }
 
-    /// Brings each key to its usual spelling, and refuses any that is not `known`. `misplaced_key_hint` says
-    /// where a key of another table goes.
+    /// Normalises the spelling of each key, and rejects any that is not `known`. `misplaced_key_hint` gives
+    /// the advice for a key of another table.
     pub fn allow_only(
         &mut self,
         known: &[&str],
@@ -103,7 +103,7 @@ impl Table {
         self.get(key).map_or(Ok(&[]), |assignment| Ok(&assignment.single()?.table()?.assignments))
     }
 
-    /// A fault at `key`, or at the table if there is no such key.
+    /// An error at `key`, or at the table if there is no such key.
     pub fn error(&self, key: &str, message: impl ToString) -> ConfigError {
         self.get(key).map_or(&self.location, |assignment| &assignment.location).error(message)
     }
@@ -117,7 +117,7 @@ impl Table {
         }
     }
 
-    /// Refuses the first of `keys` that was written.
+    /// Rejects the first of `keys` that was written.
     pub fn forbid(&self, keys: &[&str], why: &str) -> Result<(), ConfigError> {
         match keys.iter().find(|key| self.has(key)) {
             Some(key) => Err(self.error(key, format!("{key} has no effect {why}"))),
@@ -127,7 +127,7 @@ impl Table {
 }
 
 impl Assignment {
-    /// From the flag or variable `source`.
+    /// An assignment from the flag or variable named `source`.
     pub fn given(key: &str, source: &str, texts: &[String]) -> Self {
         Self::at(Location::Named(source.into()), key, texts)
     }

@@ -13,10 +13,10 @@ const FORM: &str = "write a scheme, a host and a port, as in http://127.0.0.1:30
 #[derive(Clone)]
 pub struct Upstream {
     pub protocol: Protocol,
-    /// With a socket, it only stands in for a missing `Host`.
+    /// With a socket, this is only the default for a missing `Host`.
     pub authority: Authority,
     pub socket: Option<PathBuf>,
-    /// The `Host` that it gets, unless that is the client's.
+    /// The `Host` to send. `None` passes on the client's.
     pub host_header: Option<HeaderValue>,
 }
 

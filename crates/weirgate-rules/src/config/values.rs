@@ -55,7 +55,7 @@ impl FromStr for Time {
     }
 }
 
-/// The length of a lease. A shorter one would run out in an ordinary hiccup.
+/// The length of a lease. A shorter one would expire during an ordinary stall.
 pub(super) struct Lease(pub Duration);
 
 impl FromStr for Lease {
@@ -158,7 +158,7 @@ impl FromStr for LogFormat {
     }
 }
 
-/// It may hold a password, so it has no `Display` or `Debug`.
+/// The URL may hold a password, so this has no `Display` or `Debug`.
 #[derive(Clone, PartialEq, Eq)]
 pub enum StoreUrl {
     Memory,
@@ -209,7 +209,7 @@ impl FromStr for Origin {
 /// The setting `state_file`.
 #[derive(Clone, PartialEq, Eq)]
 pub enum StateFile {
-    /// One in the state folder, if there is something to keep.
+    /// A file in the state folder, if there is something to keep.
     Default,
     None,
     At(PathBuf),

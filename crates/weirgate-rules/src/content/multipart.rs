@@ -1,4 +1,4 @@
-//! Multipart forms. Parsers agree only on well-formed ones, so any other is doubted.
+//! Multipart forms. Parsers agree only on well-formed ones, so the fields of any other are ambiguous.
 
 use std::convert::Infallible;
 
@@ -56,7 +56,8 @@ async fn read_parts(body: &Bytes, media: &Mime, collector: &mut FieldCollector<'
     (delimiters == parts + 1).then_some(())
 }
 
-/// PHP takes the first parameter that has the word in it.
+/// The boundary, if all parsers agree on it. PHP takes the first parameter that contains the word
+/// `boundary`.
 fn boundary(media: &Mime) -> Option<&str> {
     let (name, value) = media.params().find(|(name, value)| {
         name.as_str().contains("boundary") || value.as_str().to_lowercase().contains("boundary")
@@ -73,8 +74,8 @@ fn is_read_alike(boundary: &str) -> bool {
         && !boundary.contains([';', '\\', '"'])
 }
 
-/// `None` if parsers could differ on it. That includes a part with no name, in any kind of
-/// multipart body: Rack names it by its `Content-ID`, its file name or its type.
+/// The part's name, or `None` if parsers could differ on it. That includes a part with no name, in any kind
+/// of multipart body: Rack names it by its `Content-ID`, its file name or its type.
 fn name(part: &multer::Field<'_>) -> Option<String> {
     let mut lines = part.headers().get_all(CONTENT_DISPOSITION).iter();
     let line = lines.next().filter(|_| lines.next().is_none())?.as_bytes();

@@ -15,8 +15,8 @@ use crate::web::budget::{Budget, Full, Share, lost};
 use crate::web::problem::Problem;
 use crate::web::read_ahead::{Ahead, ReadAhead};
 
-/// So much needs no share of the budget, since a connection's own buffer is as large. A login therefore
-/// gets through, however many clients fill the budget.
+/// A body of up to this size takes no share of the budget, since a connection's own buffer is as large. So a
+/// login gets through even when the budget is full.
 const FREE_BYTES: usize = 8 << 10;
 
 pub struct BodyReader<'a> {
@@ -26,7 +26,7 @@ pub struct BodyReader<'a> {
     pub client: Key,
 }
 
-/// What has come so far.
+/// The part of the body that has been read.
 #[derive(Default)]
 struct Buffer {
     bytes: Vec<u8>,
@@ -54,7 +54,7 @@ impl BodyReader<'_> {
         content
     }
 
-    /// For a body that goes no further.
+    /// Reads a whole body that is not forwarded.
     pub async fn take(
         &self,
         mut upload: ReadAhead<impl Body<Data = Bytes> + Unpin>,
@@ -80,7 +80,7 @@ impl BodyReader<'_> {
                 biased;
                 () = lost(&mut buffer.share) => return Err(Problem::too_many_bodies()),
                 frame = async { upload.frame().await.transpose().map_err(drop) } => frame,
-                // Lazily, since most bodies have come with their head.
+                // The timer is made lazily, since most bodies arrive with their head.
                 () = async { tokio::time::sleep(self.limits.upstream_timeout).await } => {
                     return Err(Problem::too_slow());
                 }
@@ -94,7 +94,7 @@ impl BodyReader<'_> {
         Ok(())
     }
 
-    /// Memory is taken as the bytes come, so a client cannot hold any by announcing them.
+    /// Grows the buffer as bytes arrive, so that a client cannot hold memory just by announcing a length.
     fn grow(&self, buffer: &mut Buffer, more: usize, rest: &impl Body) -> Result<(), Problem> {
         let needed = buffer.bytes.len() + more;
         let before = buffer.bytes.capacity();

@@ -1,4 +1,4 @@
-//! A decision in JSON, for the JSON API and for the clients that ask for their own use.
+//! Decisions as JSON, for the JSON API and for `usage_path`.
 
 use std::time::Duration;
 
@@ -11,7 +11,7 @@ pub fn millis(time: Duration) -> u64 {
     time.as_micros().div_ceil(1000) as u64
 }
 
-/// What every route takes in place of the key.
+/// A key's id, which every route of the JSON API accepts instead of the key.
 pub fn id(key: &Key) -> String {
     hex::encode(key.digest())
 }

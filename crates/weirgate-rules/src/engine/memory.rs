@@ -12,12 +12,12 @@ use anyhow::{Result, anyhow};
 use weirgate::MemoryStore;
 use weirgate::store::{MemoryStoreBuilder, StoreError};
 
-/// What the last steps of a stop may take, after `drain_timeout`.
+/// How long a shutdown may take beyond `drain_timeout`.
 const SHUTDOWN_MARGIN: Duration = Duration::from_secs(10);
 
 pub struct Memory {
     first: MemoryStore,
-    /// For the rules of a reload that is the first to need a state file. A store cannot gain one.
+    /// Opened when a reload is the first to need a state file, since an existing store cannot gain one.
     second: OnceLock<MemoryStore>,
     file: OnceLock<PathBuf>,
 }
@@ -26,7 +26,7 @@ impl Memory {
     pub fn open(config: &Config) -> Result<Self> {
         let settings = &config.settings;
         let may_keep = settings.may_use_default_state_file();
-        // Envoy may send a long-term quota, or never send one. So a file is welcome, and not needed.
+        // Envoy may or may not send a long-term quota, so failing to open the file is only a warning.
         let gets_limits = config.rules.iter().any(|rule| !Rule::is_written(rule));
         let saved = match &settings.state_file {
             StateFile::At(file) => Some((builder(settings).open(file)?, file.clone())),
@@ -43,7 +43,7 @@ impl Memory {
         Ok(Self { first, second: OnceLock::new(), file })
     }
 
-    /// Opens the state file, if only the rules of this reload need it.
+    /// Opens the state file if the reloaded rules are the first to need it.
     pub fn prepare_reload(&self, config: &Config, started_with: &Settings) -> Result<()> {
         let is_needed = self.file().is_none()
             && started_with.may_use_default_state_file()
@@ -56,7 +56,7 @@ impl Memory {
         Ok(())
     }
 
-    /// The store of the rules that have something to keep, or of the others.
+    /// The store for a rule, which depends on whether the rule has state to keep.
     pub fn store(&self, has_state_to_keep: bool) -> &MemoryStore {
         self.second.get().filter(|_| has_state_to_keep).unwrap_or(&self.first)
     }
@@ -89,7 +89,8 @@ fn open_default(settings: &Settings) -> Result<(MemoryStore, PathBuf)> {
             )
         })?;
     }
-    // If the port is free, whoever has the file is our own last run, and is finishing its requests.
+    // If the port is free, any process that has the file locked is the previous run, which is still
+    // draining.
     let is_stopping =
         settings.purpose != Purpose::Layer && TcpListener::bind(settings.listen).is_ok();
     let lock_timeout =

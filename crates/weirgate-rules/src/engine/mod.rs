@@ -1,4 +1,4 @@
-//! The rules at work: their store, their reloading, and the two steps of each request.
+//! Enforces the rules: their store, their reloading, and the two steps of each request.
 //!
 //! The gateway, forward auth, `check` and [`RulesLayer`](crate::RulesLayer) all
 //! [evaluate](Evaluation::evaluate) a request into a permit or a rejection, and then

@@ -1,4 +1,4 @@
-//! What a server counts of the engine's work.
+//! Hooks through which a server measures the engine.
 
 use std::sync::Arc;
 
@@ -9,7 +9,7 @@ use crate::rules::Rules;
 
 /// Hooks for metrics. Each does nothing by default, and the engine writes its own log.
 pub trait Monitor: Send + Sync + 'static {
-    /// The store that the limiters use for `redis`.
+    /// Wraps `redis` in the store that the limiters will use.
     fn instrument_store(&self, redis: RedisStore) -> Arc<dyn Store> {
         Arc::new(redis)
     }
@@ -22,7 +22,7 @@ pub trait Monitor: Send + Sync + 'static {
     /// These rules are about to come into force.
     fn rules_loaded(&self, _rules: &Rules) {}
 
-    /// A reload has begun because it was asked for, or such a reload has ended.
+    /// A reload that a signal requested has begun or ended.
     fn reloading_on_request(&self, _has_begun: bool) {}
 
     fn reloaded(&self, _succeeded: bool) {}

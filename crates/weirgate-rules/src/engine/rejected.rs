@@ -1,4 +1,4 @@
-//! Why a request does not go on.
+//! Why a request is not admitted.
 
 use http::StatusCode;
 use weirgate::Decision;
@@ -42,7 +42,7 @@ impl Rejected<'_> {
         }
     }
 
-    /// The limiters' decision, if it came to one.
+    /// The limiters' decision, if the request got as far as being charged.
     pub fn decision(&self) -> Option<&Decision> {
         if let Self::Rejection(rejection) = self { rejection.decision() } else { None }
     }

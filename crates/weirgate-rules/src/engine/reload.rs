@@ -1,5 +1,5 @@
-//! Applies the rules when their file or folder changes, or a file that they name. Reading and building
-//! happen on a thread apart.
+//! Reloads the rules when their file or folder changes, or a file that they name. Reading and building them
+//! happen on a blocking thread.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -12,11 +12,11 @@ use tokio::time::timeout;
 use super::instance::Engine;
 use super::live::Live;
 
-/// Reading by path, rather than watching, also sees renames and swapped symlinks.
+/// Polling by path, unlike a file watcher, also sees renames and swapped symlinks.
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
 /// A file that has stayed the same for this long is not in the middle of being written.
 const DEBOUNCE: Duration = Duration::from_millis(550);
-/// A look that takes longer than this is reported.
+/// A poll that takes longer than this is reported.
 const SLOW_POLL: Duration = Duration::from_secs(10);
 
 /// What the rules are read from.
@@ -94,7 +94,7 @@ struct Watcher<S> {
     load: Load<S>,
     path: Box<Path>,
     applied: Result<S, UserError>,
-    /// The files that it names, as they were when it was applied.
+    /// The files that `applied` names, as they were when it was applied.
     named: Vec<FileStamp>,
     seen: Option<(Snapshot<S>, Instant)>,
     /// Whether a SIGHUP has yet to be acted on.
@@ -134,7 +134,7 @@ impl<S: Source> Watcher<S> {
             Some((before, _)) => (Instant::now(), before.created != found.created),
             None => (Instant::now(), false),
         };
-        // Whoever renames a file into place and sends SIGHUP has finished it.
+        // A file that was renamed into place before a SIGHUP is complete.
         let is_complete = since.elapsed() >= DEBOUNCE || (self.is_requested && is_another_file);
         if is_complete
             && (self.is_requested || found.file != self.applied || found.named != self.named)

@@ -1,6 +1,7 @@
 //! A value that every request holds, and that is seldom replaced.
 //!
-//! With one `Arc`, all workers would write to its count. So each has an `Arc` of its own around that.
+//! With a single `Arc`, all workers would contend on its reference count. So each worker wraps it in an
+//! `Arc` of its own.
 
 use std::sync::Arc;
 
@@ -32,7 +33,7 @@ impl<T> Replicas<T> {
         Replica(replicas.push_mut(ArcSwap::from_pointee(Padded::new(self.get())).into()).clone())
     }
 
-    /// Returns the value before.
+    /// Returns the previous value.
     pub fn replace(&self, value: T) -> Arc<T> {
         let replicas = self.replicas.lock();
         let value = Arc::new(value);

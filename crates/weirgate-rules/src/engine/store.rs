@@ -12,10 +12,10 @@ use super::monitor::Monitor;
 use crate::config::{Config, StoreUrl};
 
 pub struct Store {
-    /// The store itself, or where `local` counts while Redis fails.
+    /// The store without Redis. With Redis, the policy `local` counts here during a failure.
     pub memory: Memory,
     pub registry: Registry,
-    /// Redis itself, and as the limiters use it.
+    /// The Redis store, and its instrumented wrapper, which the limiters use.
     redis: Option<(RedisStore, Arc<dyn store::Store>)>,
 }
 
@@ -35,7 +35,7 @@ impl Store {
         Ok(Self { registry, memory, redis })
     }
 
-    /// Waits for the bans and overrides in Redis, for as long as they keep coming.
+    /// Waits for the bans and overrides to load from Redis, for as long as loading makes progress.
     pub async fn await_registry(&self) {
         const TIMEOUT: Duration = Duration::from_secs(2);
         let known = || self.registry.override_count() + self.registry.ban_count();

@@ -1,4 +1,4 @@
-//! Removing the event that has only the usage from a stream whose client has not asked for that.
+//! Removes the usage-only event from a stream whose client did not ask for usage.
 //!
 //! The event has no choices, and many clients take the first choice of each event without looking.
 
@@ -21,11 +21,11 @@ use crate::web::body::{Body, BodyError};
 /// A longer event has more than usage in it, and passes as it comes.
 const MAX_EVENT: usize = 16 << 10;
 
-/// In the extensions of a response to a request that we have made ask for its usage.
+/// A response extension that says that Weirgate, and not the client, asked for the usage.
 #[derive(Clone, Copy)]
 pub(super) struct UnaskedUsage;
 
-/// Call it once whatever reads the usage has been attached to the body.
+/// Must be called after the cost readers are attached to the body, so that they still see the event.
 pub(super) fn hide_unasked_usage(response: &mut Response<Body>) {
     if response.extensions_mut().remove::<UnaskedUsage>().is_none()
         || !response.status().is_success()
@@ -54,7 +54,7 @@ struct Filtered {
     inner: Body,
     gzip: Option<Box<MultiGzDecoder<Vec<u8>>>>,
     filter: Filter,
-    /// How the inner body has ended, while the bytes that were held back go first.
+    /// The inner body's last item, kept until the held-back bytes have been sent.
     end: Option<Next>,
 }
 
@@ -91,9 +91,9 @@ impl http_body::Body for Filtered {
 /// A client acts on an event only at its end, so holding back its start delays nothing.
 #[derive(Default)]
 struct Filter {
-    /// The start of the present event.
+    /// The start of the current event.
     held: Vec<u8>,
-    /// Whether the present event is too long, and has partly passed.
+    /// Whether the current event is too long, and has partly passed.
     is_passing: bool,
 }
 

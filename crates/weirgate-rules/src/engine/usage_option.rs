@@ -1,4 +1,4 @@
-//! Asking a model for the usage of a stream, where its client has not.
+//! Asks a model to report a stream's usage when the client has not.
 //!
 //! OpenAI's chat API reports that only with `stream_options.include_usage`. Some servers reject the option,
 //! and then get the request as the client wrote it.
@@ -17,10 +17,10 @@ use super::usage_event::UnaskedUsage;
 use crate::web::body::Body;
 use crate::web::read_ahead::{Ahead, ReadAhead};
 
-/// So much of an error is searched for the option's name.
+/// This much of an error's body is searched for the option's name.
 const MAX_ERROR_BYTES: usize = 64 << 10;
 
-/// Headers that would not fit the changed body.
+/// Digests of the body, which are wrong once it is edited.
 const DIGESTS: [&str; 4] = ["content-md5", "content-digest", "digest", "repr-digest"];
 
 /// Sends the request through `send`, with the option added.
@@ -44,7 +44,8 @@ pub async fn send_with_usage_option<
     let mut edited_upload = ReadAhead::default();
     edited_upload.put_back(Ahead { bytes: edited.into(), last: None, share: None });
     let mut response = send(edited_head, edited_upload).await?;
-    // Anyone can send a header that looks like a signature, so the upstream says whether it is one.
+    // Editing the body breaks a signature. Anyone can send a header that looks like one, so only the
+    // upstream's 401 or 403 counts.
     let breaks_signature =
         matches!(response.status().as_u16(), 401 | 403) && may_be_signed(&head.headers);
     if breaks_signature || rejects_option(&mut response).await {

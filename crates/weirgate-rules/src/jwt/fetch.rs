@@ -24,7 +24,7 @@ const MAX_REDIRECTS: usize = 5;
 
 #[derive(Clone)]
 pub struct Remote {
-    /// It has a host.
+    /// Always has a host.
     pub url: Uri,
     /// Used only if the URL is `https`.
     pub tls: Arc<ClientConfig>,
@@ -63,7 +63,7 @@ impl Remote {
                 return Ok(body.context("its response broke off, or is over 1 MiB")?.to_bytes());
             }
             let location = response.headers().get(LOCATION).filter(|_| status.is_redirection());
-            let location = location.with_context(|| format!("it answers {status}"))?;
+            let location = location.with_context(|| format!("it responds with {status}"))?;
             let next = url.join(&String::from_utf8_lossy(location.as_bytes()));
             let next = next.context("it redirects to something that is not a URL")?;
             ensure!(
@@ -78,7 +78,7 @@ impl Remote {
     }
 }
 
-/// Without its query, which may have a secret.
+/// Leaves out the query, which may hold a secret.
 impl fmt::Display for Remote {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let scheme = self.url.scheme_str().unwrap_or_default();

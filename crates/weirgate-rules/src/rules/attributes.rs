@@ -1,4 +1,4 @@
-//! What takes work to learn of a request: its token's claims, and its body's fields.
+//! The attributes of a request that are costly to get: its token's claims and its body's fields.
 
 use std::sync::Arc;
 
@@ -26,7 +26,7 @@ pub enum BodyState {
     #[default]
     NoBody,
     Unread,
-    /// It is too large, compressed, or the like.
+    /// The body is too large, compressed or otherwise unsupported.
     Unreadable,
     Read(Content),
 }

@@ -1,4 +1,4 @@
-//! Which requests a rule is for.
+//! The conditions that decide which requests a rule matches.
 
 use std::fmt::{self, Display};
 use std::net::IpAddr;
@@ -14,10 +14,10 @@ use super::request::Request;
 use crate::content::{self, Field, Found};
 use crate::text::{count, number};
 
-/// A longer list is cut short where a rule is described.
+/// A rule's description shows at most this many items of each list.
 const MAX_SHOWN: usize = 10;
 
-/// All must hold. Within a list, any one item is enough.
+/// A request matches if all the conditions hold. Within a list, any one item is enough.
 #[derive(Clone, Default)]
 pub struct Conditions {
     pub paths: AnyOf<PathPattern>,
@@ -28,9 +28,9 @@ pub struct Conditions {
     pub query: Vec<(String, Wildcard)>,
     pub body: Vec<(Field, Wildcard)>,
     pub clients: AnyOf<Network>,
-    /// The file that some of the clients are from. With one, no clients means nobody.
+    /// The file that lists further clients. If it is set, an empty `clients` matches nobody.
     pub clients_file: Option<String>,
-    /// Which of Envoy's descriptors the rule is for, in words. It is then for no request in HTTP.
+    /// The text of the Envoy descriptor that the rule matches. Such a rule matches no HTTP request.
     pub descriptor: Option<String>,
 }
 
@@ -50,7 +50,7 @@ impl Conditions {
             .chain((!self.hosts.is_empty()).then_some("host"))
     }
 
-    /// Whether they look at the method, the host, the path or the query.
+    /// Whether a condition reads the method, the host, the path or the query.
     pub fn read_request_line(&self) -> bool {
         !(self.methods.0.is_empty()
             && self.hosts.is_empty()
@@ -59,12 +59,12 @@ impl Conditions {
             && self.query.is_empty())
     }
 
-    /// The path as it met these conditions, so that respelling it gives no new key.
+    /// The normalised path that matched these conditions, so that another spelling gives no new key.
     pub fn path_of(&self, target: &Target<'_>) -> Option<Vec<u8>> {
         target.canonical(|path| self.paths.any(path, |pattern| pattern.matches(path, Case::Any)))
     }
 
-    /// Whether those on the host, the client and the headers hold, whatever it asks for.
+    /// Whether the conditions on the host, the client and the headers hold. The path is ignored.
     pub fn hold_on_sender(&self, request: &Request<'_, impl Head>, mode: MatchMode) -> bool {
         let host_in = |name| self.hosts.any(name, |host| host.0.matches(name, Case::Any));
         (self.hosts.is_empty() || request.host_name().is_some_and(host_in))
@@ -77,12 +77,12 @@ impl Conditions {
             })
     }
 
-    /// Whether `address` is among their clients.
+    /// Whether `address` is in one of the listed networks.
     pub fn has_client(&self, address: IpAddr) -> bool {
         self.clients.any(&address, |network| network.contains(address))
     }
 
-    /// Whether every request of their clients meets them.
+    /// Whether `clients` is the only condition, so that every request from those clients matches.
     pub fn are_only_on_clients(&self) -> bool {
         self.lists_clients() && self.phrases().len() == 1
     }
@@ -91,7 +91,7 @@ impl Conditions {
         !self.clients.is_empty() || self.clients_file.is_some()
     }
 
-    /// Whether those on the body hold. A value that is in doubt might match, and might not.
+    /// Whether the conditions on the body hold. An ambiguous value matches a limit, but no exemption.
     pub fn hold_on_body(&self, request: &Request<'_, impl Head>, mode: MatchMode) -> bool {
         self.body.iter().all(|(field, pattern)| {
             let in_body = request.attributes.content().and_then(|content| content.get(field));
@@ -116,7 +116,7 @@ impl Conditions {
         self.hold(request, MatchMode::Any) && !self.hold_on_body(request, MatchMode::Any)
     }
 
-    /// Whether all hold but those on the body.
+    /// Whether the conditions hold, ignoring those on the body.
     pub fn hold(&self, request: &Request<'_, impl Head>, mode: MatchMode) -> bool {
         let path_in = |patterns: &AnyOf<PathPattern>, mode: MatchMode| {
             if request.target.has_too_many_interpretations() {
@@ -135,7 +135,8 @@ impl Conditions {
             })
     }
 
-    /// The patterns of headers, parameters and fields are left out, since they may be secrets.
+    /// Describes each condition. The patterns of headers, parameters and fields may be secrets, and are left
+    /// out.
     fn phrases(&self) -> Vec<String> {
         let phrases = [
             phrase("", self.methods.0.iter()),

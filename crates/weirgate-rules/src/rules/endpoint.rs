@@ -1,4 +1,4 @@
-//! What a request to a model's API does, as far as its head shows.
+//! Classifies a request to a language model's API by its method and path.
 
 use weirgate::http::Head;
 
@@ -19,7 +19,8 @@ const FREE: [&str; 9] = [
     "moderations",
 ];
 
-/// The same, for words that are common in other APIs: an earlier segment, and the last.
+/// Like the list above, for words that other APIs use too. Each pair is an earlier segment and the last
+/// segment.
 const FREE_BELOW: [(&str, &str); 8] = [
     ("v1", "files"),
     ("v1beta", "files"),
@@ -64,7 +65,8 @@ const UNMETERED: [&str; 10] = [
     "auth_tokens",
 ];
 
-/// The same, for words that are common in other APIs: an earlier segment, and the last.
+/// Like the list above, for words that other APIs use too. Each pair is an earlier segment and the last
+/// segment.
 const UNMETERED_BELOW: [(&str, &str); 6] = [
     ("batch", "jobs"),
     ("fine_tuning", "jobs"),
@@ -80,18 +82,18 @@ pub enum Endpoint {
     Model,
     /// A model in OpenAI's chat or completions API, whose streams report their usage only if asked.
     Completions,
-    /// It runs no model, so its response should report no usage.
+    /// The request runs no model, so its response should report no usage.
     Free,
-    /// It reads or ends something stored, whose usage has been charged before.
+    /// The request reads, cancels or deletes something stored, whose usage was charged earlier.
     Stored,
     /// A `GET` of a path that no model's API has. An application may run a model for it.
     Unknown,
-    /// Its usage is not in its response. The text names such requests.
+    /// The response does not report the usage. The text names such requests in error messages.
     Unmetered(&'static str),
 }
 
 impl Endpoint {
-    /// A path is free only if it is so however it is read.
+    /// A path is free only if every interpretation of it is.
     pub fn of(request: &Request<'_, impl Head>) -> Self {
         let mut upgrades = request.head.header_lines("upgrade");
         if upgrades
@@ -147,7 +149,7 @@ fn is_cancellation(path: &[u8]) -> bool {
     ends_in(path, &["cancel"], &[]) && is_stored(path)
 }
 
-/// Whether its last word is one of `words`, or is the second of a pair whose first is an earlier segment.
+/// Whether the path ends in one of `words`, or ends in the second word of a pair and contains the first.
 fn ends_in(path: &[u8], words: &[&str], pairs: &[(&str, &str)]) -> bool {
     let end = last_word(path);
     let is_pair = |&(earlier, last): &(&str, &str)| {

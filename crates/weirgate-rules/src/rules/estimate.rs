@@ -1,12 +1,12 @@
-//! What a request to a language model may cost, before the response tells.
+//! Estimates the tokens of a request to a language model, before the response reports them.
 
 use std::sync::LazyLock;
 
 use crate::content::{Content, Field, Prompt};
 
-/// Of English text. The rest of the JSON errs on the high side.
+/// Typical of English text. The JSON around the text is counted too, which errs on the high side.
 const BYTES_PER_TOKEN: usize = 4;
-/// For each image, sound or file. A large image takes about so many at OpenAI and Anthropic.
+/// The tokens assumed for each image, sound or file: about those of a large image at OpenAI and Anthropic.
 const MEDIA_TOKENS: u64 = 1500;
 
 static CAPS: LazyLock<Vec<Field>> = LazyLock::new(|| {
@@ -44,9 +44,10 @@ pub fn fields() -> impl Iterator<Item = &'static Field> {
 #[derive(Clone, Copy, Default)]
 pub struct Estimate {
     pub total: u64,
-    /// The part that is spent whatever the response is.
+    /// The tokens of the prompt, which are spent whatever the response is.
     pub prompt: u64,
-    /// The part that the request itself states. The rest is a guess.
+    /// The tokens that the request's text and its own output cap account for. The rest of `total` is a
+    /// guess.
     pub firm: u64,
 }
 
@@ -55,7 +56,7 @@ impl Estimate {
         Self { total: cost, prompt: 0, firm: cost }
     }
 
-    /// `uncapped` stands in for a cap on output that is missing, or is no positive number, as -1 is.
+    /// `uncapped` is the output to assume if the request has no positive cap. Some APIs use -1 for no cap.
     pub fn of(content: Option<&Content>, uncapped: u64) -> Self {
         let Some(content) = content else { return Self { total: uncapped, ..Self::default() } };
         let Prompt { text_bytes, media, .. } = content.prompt.unwrap_or_default();

@@ -1,12 +1,12 @@
-//! The one host that a request is for.
+//! Gives a request a single, unambiguous `Host`.
 
 use http::HeaderValue;
 use http::header::HOST;
 use http::request::Parts;
 use weirgate::http::Rejection;
 
-/// Leaves at most one `Host`. In HTTP/2, and where the target is a whole URL, the target names the
-/// host. The rules and the application must both get that one.
+/// Rejects a request with several `Host` headers. If the URI has an authority, as in HTTP/2, that replaces
+/// `Host`, so that the rules and the application see the same host.
 #[inline]
 pub fn unify_host(head: &mut Parts) -> Result<(), Rejection> {
     if head.headers.get_all(HOST).iter().nth(1).is_some() {

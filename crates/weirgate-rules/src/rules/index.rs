@@ -1,4 +1,4 @@
-//! Finds the few rules that a request could meet, so that ten thousand cost little more than ten.
+//! Finds the few rules that a request could match, so that ten thousand rules cost little more than ten.
 //!
 //! Many rules are split into groups by their hosts. A group that is still large is split by its
 //! clients, and then by its paths.
@@ -18,7 +18,7 @@ const MAX_ENTRIES: usize = 256;
 
 type Found = SmallVec<[usize; 8]>;
 
-/// Gives a rule's patterns, and in how many groups the earlier splits may have put the rule.
+/// Returns a rule's patterns, and the number of groups into which earlier splits may have put the rule.
 type Condition<P> = fn(&Conditions) -> (&AnyOf<P>, usize);
 
 pub enum Index {
@@ -29,7 +29,7 @@ pub enum Index {
 }
 
 pub struct Split<P: Pattern> {
-    /// Leads to places in `groups`. Labels that have the same rules share one.
+    /// Maps a label to an index into `groups`. Labels that have the same rules share a group.
     lookup: Lookup<P, usize>,
     groups: Vec<Index>,
     /// The rules that are not split by this condition.
@@ -37,7 +37,7 @@ pub struct Split<P: Pattern> {
 }
 
 impl Index {
-    /// Of the rules at these positions.
+    /// Indexes the rules whose positions in `all` are `rules`.
     pub fn new(all: &[&Conditions], rules: Positions) -> Self {
         match Split::new(all, &rules, |rule| (&rule.hosts, 1), Self::by_client) {
             Some(split) => Self::ByHost(split),
@@ -61,7 +61,7 @@ impl Index {
         }
     }
 
-    /// Each once, in order.
+    /// The positions of the rules that `request` could match, sorted and without duplicates.
     pub fn candidates(&self, request: &Request<'_, impl Head>) -> Found {
         if let Self::Unsplit(rules) = self {
             return Found::from_slice(rules);

@@ -1,4 +1,4 @@
-//! What a rule's key is made of.
+//! The parts of a rule's key, and how each is taken from a request.
 
 use std::borrow::Cow;
 use std::fmt;
@@ -26,9 +26,9 @@ pub enum Part {
     Query(String),
     Body(Field),
     Claim(String),
-    /// Whichever is present. Claims stand first, and an address last.
+    /// Whichever of these parts the request has. Claims are sorted first, and an address last.
     Either(Vec<Part>),
-    /// Whatever the caller of the JSON API says.
+    /// A value that the caller of the JSON API supplies.
     Custom,
     /// The value of an entry with this key, in one of Envoy's descriptors.
     Entry(String),
@@ -39,7 +39,7 @@ pub enum Part {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Prefixes {
     ipv4: u8,
-    /// If there is none, the setting holds.
+    /// `None` means the setting `ipv6_prefix`.
     ipv6: Option<u8>,
 }
 
@@ -84,7 +84,8 @@ impl Part {
         Ok(sent.map_or(Value::Missing, Value::Sent))
     }
 
-    /// The application might read another value than the one that we counted.
+    /// Returns the single value, and rejects values that differ: the application might use one that was not
+    /// counted.
     #[inline]
     fn only<'a>(
         &self,
@@ -107,7 +108,7 @@ impl Part {
         Rejection::bad_request(format!("{self} {why}"))
     }
 
-    /// The value that an operator names with `text`.
+    /// Parses a value as the rules file or the admin API writes it, where `jwt:` marks a claim.
     pub fn named<'a>(&self, text: &'a str, spelling: Spelling) -> Option<Value<'a>> {
         let spelled = |text: &'a str| spelling.apply(text.as_bytes().into()).ok();
         match text.strip_prefix(CLAIM_PREFIX) {
@@ -129,12 +130,12 @@ impl Part {
         if let Self::Network(prefixes) = self.address()? { Some(*prefixes) } else { None }
     }
 
-    /// The one of its choices that is an address.
+    /// The choice that is an address, if there is one.
     pub fn address(&self) -> Option<&Self> {
         self.choices().last().filter(|last| last.is_address())
     }
 
-    /// Itself, or those that it chooses from.
+    /// The alternatives of an `or`, or else the part itself.
     pub fn choices(&self) -> &[Self] {
         match self {
             Self::Either(parts) => parts,
@@ -150,7 +151,7 @@ impl Part {
         self.choices().iter().any(|part| part.claim().is_some())
     }
 
-    /// Whether it takes a text that the client chooses.
+    /// Whether the value can be a text that the client chooses.
     pub fn takes_sent(&self) -> bool {
         let is_other = |part: &Self| {
             part.is_address() || matches!(part, Self::Claim(_) | Self::Global | Self::Path)
@@ -158,7 +159,7 @@ impl Part {
         !self.choices().iter().all(is_other)
     }
 
-    /// The header that it reads.
+    /// The header that the part is taken from.
     pub fn header(&self) -> Option<&str> {
         match self {
             Self::Bearer | Self::Claim(_) => Some("authorization"),
@@ -251,12 +252,12 @@ impl fmt::Display for Part {
 }
 
 impl Prefixes {
-    /// `own` is the key of the address by itself.
+    /// The key of the network that has `address`. `own` is the key of the address alone.
     fn key(self, address: IpAddr, own: Key) -> Key {
         let network = |ipv6| Key::from_network(address, self.ipv4, ipv6);
         match self.ipv6 {
             Some(ipv6) => network(ipv6),
-            // An IPv6 address may stand for an IPv4 one, and then that prefix makes no difference.
+            // The IPv6 prefix makes no difference to an IPv4 address, even one that is written as IPv6.
             None if network(0) == network(128) => network(0),
             None => own,
         }

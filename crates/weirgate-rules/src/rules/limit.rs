@@ -21,7 +21,7 @@ use crate::content::Field;
 use crate::cost::Source;
 use crate::text::duration;
 
-/// In a rule, a tier or an override.
+/// The most quotas in one rule, tier or override.
 pub const MAX_QUOTAS: usize = 16;
 
 #[derive(Clone)]
@@ -31,7 +31,7 @@ pub struct Limit {
     /// Never empty.
     pub key: Vec<Part>,
     pub spelling: Spelling,
-    /// With a source, it is only reserved.
+    /// The cost of a request. With `cost_source`, this is only the amount to reserve.
     pub cost: u64,
     pub cost_source: Option<Source>,
     /// Whether requests to a model pass although their tokens cannot be counted.
@@ -41,12 +41,12 @@ pub struct Limit {
     pub on_store_failure: Option<OnStoreFailure>,
     pub shadow: bool,
     pub tiers: Tiers,
-    /// For the rates that name none, also in a tier or an override.
+    /// The algorithm of every rate that names none, including those of tiers and overrides.
     pub algorithm: Algorithm,
-    /// Whether its rate has a burst that is set apart from the limit.
+    /// Whether the rule states a burst explicitly.
     pub has_burst: bool,
     pub lease: Duration,
-    /// The length of the ban for each offence. If empty, there are only those that are set by hand.
+    /// The length of the ban for each offence. If empty, keys are banned only by hand.
     pub bans: Vec<Duration>,
     pub ban_memory: Duration,
     pub usage_path: Option<UsagePath>,
@@ -59,7 +59,7 @@ impl Limit {
         self.key == [Part::Custom]
     }
 
-    /// Whether Envoy sends its quotas, with each descriptor.
+    /// Whether the quotas come from Envoy, with each descriptor.
     pub fn is_for_sent_limits(&self) -> bool {
         self.key == [Part::Descriptor]
     }
@@ -68,7 +68,7 @@ impl Limit {
         self.cost_source == Some(Source::Llm)
     }
 
-    /// All that its key and its tier may be taken from.
+    /// Every part that the key or the tier may be taken from.
     pub fn parts(&self) -> impl Iterator<Item = &Part> {
         self.key.iter().flat_map(Part::choices).chain(&self.tiers.named_by)
     }
@@ -77,7 +77,7 @@ impl Limit {
         self.parts().filter_map(Part::claim)
     }
 
-    /// Those of the body that its key and its cost are taken from.
+    /// The fields of the body that the key and the cost are taken from.
     pub fn fields(&self) -> impl Iterator<Item = &Field> {
         let of_cost = self.is_for_model().then(estimate::fields).into_iter().flatten();
         self.parts().filter_map(Part::field).chain(of_cost.map(|field| -> &Field { field }))
@@ -88,25 +88,25 @@ impl Limit {
             || self.count_on.iter().any(|statuses| statuses.0.contains(&status))
     }
 
-    /// Its own, and those of its tiers.
+    /// The rule's own quotas, and those of its tiers.
     pub fn all_quotas(&self) -> impl Iterator<Item = &Quota> {
         self.quotas.iter().chain(self.tiers.all.iter().flat_map(|tier| &tier.quotas))
     }
 
-    /// Whether it has bans or long-term quotas, which a restart must not lose.
+    /// Whether the rule has bans or long-term quotas, which a restart must not lose.
     pub fn has_state_to_keep(&self) -> bool {
         !self.bans.is_empty() || self.all_quotas().any(Quota::is_long_term)
     }
 
-    /// Whether a request costs more than `quota` has. A limit of 0 is meant so, and a reserved cost is
-    /// cut to fit.
+    /// Whether a request costs more than `quota` can ever allow. A limit of 0 is deliberate, and a reserved
+    /// cost is capped at the burst, so neither counts.
     pub fn never_passes(&self, quota: &Quota) -> bool {
         self.cost_source.is_none()
             && !quota.is_concurrency()
             && (1..self.cost).contains(&quota.burst())
     }
 
-    /// For its limiter, once that has its store.
+    /// The ban policy for the rule's limiter. Apply it after the limiter has its store.
     pub fn ban_policy(&self) -> Bans {
         let bans = Bans::new(self.bans.iter().copied()).memory(self.ban_memory);
         let bans = bans.sparing(self.tiers.shared_keys());
@@ -115,14 +115,14 @@ impl Limit {
 
     /// A new limiter with these quotas, in a store of its own.
     pub fn limiter(&self, name: &str) -> Limiter {
-        // The server shares out the room to wait, by address and over all rules.
+        // The engine caps waiting requests itself, by address and across all rules.
         let limiter = Limiter::new(name, self.quotas[0]).with_max_waiters(usize::MAX);
         let limiter = limiter.with_shadow(self.shadow).with_lease(self.lease);
         self.quotas[1..].iter().copied().fold(limiter, Limiter::with_quota)
     }
 
-    /// Has `limiter` read stored overrides as this rule means them: a rate that names no algorithm has the
-    /// rule's. An override with a concurrency limit is dormant where nobody sees a request end.
+    /// Makes `limiter` interpret stored overrides as this rule does: a rate that names no algorithm gets the
+    /// rule's. An override with a concurrency limit is dormant if this process cannot see requests end.
     pub fn adapt_overrides(&self, limiter: Limiter, sees_responses: bool) -> Limiter {
         let (algorithm, sees_ends) = (self.algorithm, sees_responses || self.is_custom());
         limiter.adapt_overrides(move |quotas| {
@@ -131,7 +131,7 @@ impl Limit {
         })
     }
 
-    /// Whether the limiter of `other` can serve this limit, once it has been given these quotas.
+    /// Whether a reload can keep the limiter of `other` for this limit, changing only its quotas.
     pub fn counts_like(&self, other: &Self) -> bool {
         let bans_alike = self.bans == other.bans
             && self.ban_memory == other.ban_memory
@@ -165,7 +165,7 @@ impl Limit {
         Ok((key, named.or_else(|| self.tiers.listing(&self.key[0], &first, client))))
     }
 
-    /// A key of this rule, with no secret in it.
+    /// Formats a key of this rule for people, without revealing a secret.
     pub fn show(&self, key: &Key) -> String {
         match self.tiers.sharing(key) {
             Some(tier) => format!("tier {}", tier.name.escape_debug()),
@@ -228,7 +228,7 @@ impl fmt::Display for Limit {
     }
 }
 
-/// The algorithm follows the last quota that has it.
+/// Consecutive quotas with the same algorithm name it once, after the last of them.
 fn write_quotas(f: &mut fmt::Formatter<'_>, quotas: &[Quota]) -> fmt::Result {
     for (at, quota) in quotas.iter().enumerate() {
         f.write_str(if at == 0 { "" } else { " and " })?;

@@ -1,8 +1,9 @@
-//! Finding the few patterns that could match, so that a million cost little more than ten.
+//! Finds the few patterns that could match, so that a million patterns cost little more than ten.
 //!
-//! Each pattern has a fixed part, such as the last 12 bytes of `*.example.com`, or the first 8 bits
-//! of `10.0.0.0/8`. Its shape says where that part is, and its label is the part's hash. A file has
-//! few shapes, so a request takes one look-up for each. What is found must still be matched.
+//! Each pattern has a fixed part, such as the last 12 bytes of `*.example.com`, or the first 8 bits of
+//! `10.0.0.0/8`. Its shape says where that part is, and its label is the part's hash. A file has few shapes,
+//! so a request takes one look-up for each. The patterns that are found are only candidates, and must still
+//! be matched.
 
 use std::hash::{BuildHasher, BuildHasherDefault, Hash};
 use std::net::IpAddr;
@@ -14,7 +15,7 @@ use weirgate::http::Network;
 use super::path::segments;
 use super::pattern::{Host, PathPattern};
 
-/// Up to this many are quicker to try one by one.
+/// Up to this many patterns are quicker to try one by one.
 pub const FEW: usize = 4;
 
 pub type Positions = SmallVec<[usize; 2]>;
@@ -115,7 +116,7 @@ fn lower_case(text: &[u8]) -> SmallVec<[u8; 64]> {
 }
 
 impl Pattern for Network {
-    /// Whether it is of IPv4, and its prefix length.
+    /// Whether the network is IPv4, and its prefix length.
     type Shape = (bool, u8);
     type Subject = IpAddr;
 
@@ -162,13 +163,13 @@ impl Pattern for Host {
     }
 }
 
-/// Later segments are left to the patterns themselves.
+/// Only this many segments are indexed. The patterns themselves check the later ones.
 const MAX_DEPTH: usize = u16::BITS as usize;
 
 impl Pattern for PathPattern {
-    /// A bit for each segment before any `**`, which is set if it has no `*`.
+    /// One bit for each segment before any `**`, set if the segment has no `*`.
     type Shape = u16;
-    /// One reading of a path.
+    /// One interpretation of a path.
     type Subject = [u8];
 
     fn label(&self) -> (u16, u64) {

@@ -1,9 +1,9 @@
-//! Matching a request that can be read in several ways.
+//! Matching a request that applications may interpret in several ways.
 
 use super::pattern::Case;
 
-/// Which readings must match. A limit applies if any does; an exemption needs them all to, letter case
-/// included.
+/// How many interpretations must match. A limit applies if any does, in any letter case. An exemption needs
+/// all to match exactly.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum MatchMode {
     Any,

@@ -1,4 +1,4 @@
-//! The rules that one request meets, and what it is charged.
+//! The rules that a request matches, and the charges that follow from them.
 
 use std::sync::Arc;
 
@@ -17,15 +17,15 @@ use super::rule::LimitingRule;
 use super::tiers::Tier;
 use super::written_quota::with_default;
 
-/// A rule that a request meets.
+/// A rule that a request matches, with the request's key and tier.
 pub struct Match<'a> {
     pub rule: &'a Arc<LimitingRule>,
-    /// The client's own, even where it shares a counter.
+    /// The client's own key, even if its tier shares one counter.
     pub key: Key,
     pub tier: Option<&'a Tier>,
-    /// If the rule counts a model's tokens. The box keeps other rules' matches small.
+    /// Set if the rule counts a model's tokens. The box keeps other rules' matches small.
     pub model: Option<Box<ModelCall>>,
-    /// The one that applies.
+    /// The override that applies to the key.
     pub overridden: Option<Override>,
 }
 
@@ -44,13 +44,13 @@ impl<'a> Match<'a> {
         Ok(Self { rule, key, tier, model: model.transpose()?, overridden: None })
     }
 
-    /// It means something only if the rule counts a model's tokens.
+    /// Meaningful only if the rule counts a model's tokens.
     pub fn endpoint(&self) -> Endpoint {
         self.model.as_ref().map(|call| call.endpoint).unwrap_or_default()
     }
 
-    /// An override beats the tier. One that names a tier which the rule lacks gives the base limit,
-    /// unless it is for all the rules that have that tier.
+    /// An override replaces the request's tier. If it names a tier that the rule lacks, an override for this
+    /// rule gives the base limit, and an override for all rules is ignored.
     pub fn apply_override(&mut self, found: Override) {
         let tier = found.tier().map(|name| self.rule.limit.tiers.named(name.as_bytes()));
         let is_dormant = matches!(tier, Some(None));
@@ -60,7 +60,7 @@ impl<'a> Match<'a> {
         }
     }
 
-    /// The quotas that the request is judged by.
+    /// The quotas that apply: the override's, the tier's or the rule's.
     fn quotas(&self) -> impl Iterator<Item = Quota> {
         let Limit { quotas: own, algorithm, .. } = &self.rule.limit;
         let of_override = self.overridden.as_ref().map_or(&[][..], Override::quotas);
@@ -77,7 +77,7 @@ impl<'a> Match<'a> {
         self.quotas().any(|quota| quota.is_concurrency())
     }
 
-    /// What it is charged first. An estimate never asks for more than could pass.
+    /// The cost to charge up front. An estimate is capped so that it can pass.
     #[inline]
     pub fn cost(&self) -> u64 {
         match &self.model {
@@ -95,13 +95,13 @@ impl<'a> Match<'a> {
         bursts.fold(cost, u64::min).max(self.endpoint().runs_model().into())
     }
 
-    /// What it costs at least if the response does not tell.
+    /// The least to charge if the response does not report its cost.
     pub fn cost_if_unread(&self) -> u64 {
         let Some(call) = &self.model else { return self.cost() };
         self.cap_to_burst(call.estimate.total).max(call.estimate.prompt)
     }
 
-    /// Lowers the part of its estimate that is a guess to what the key has left.
+    /// Lowers the guessed part of the estimate to what the key has left.
     async fn lower_estimate(&mut self) {
         let Some(call) = &self.model else { return };
         let firm = self.cap_to_burst(call.estimate.firm);
@@ -112,7 +112,7 @@ impl<'a> Match<'a> {
         let rates =
             decision.quotas().iter().filter(|quota_status| !quota_status.quota().is_concurrency());
         let left = rates.map(QuotaStatus::remaining).min().unwrap_or(u64::MAX);
-        // Requests that wait for room would all pass together if each asked for next to nothing.
+        // Delayed requests would all pass together if each reserved next to nothing.
         if (left >= firm || self.rule.limit.max_delay.is_none())
             && let Some(call) = &mut self.model
         {
@@ -120,7 +120,8 @@ impl<'a> Match<'a> {
         }
     }
 
-    /// The key that is counted. One that is banned stays itself, and so is refused.
+    /// The key to charge, which is the tier's if that is shared. A banned client keeps its own key, so that
+    /// the ban refuses it.
     #[inline]
     pub fn counter(&self) -> Key {
         let limiter = &self.rule.limiter;
@@ -145,7 +146,7 @@ impl<'a> Match<'a> {
         }
     }
 
-    /// A charge on each counter of its own that the key may have used, whatever its tier was.
+    /// A charge on every unshared counter that the key may have used, under any tier.
     pub fn own_counters(&self) -> Charge<'a, Joined<'a>> {
         let Self { rule, key, .. } = *self;
         let under = |tier| Self::new(rule, key, tier).charge_to(key);
@@ -154,12 +155,12 @@ impl<'a> Match<'a> {
     }
 }
 
-/// All the rules that one request meets, in the order of the file.
+/// All the rules that a request matches, in the order of the file.
 #[derive(Default)]
 pub struct Matches<'a>(pub SmallVec<[Match<'a>; 3]>);
 
 impl<'a> Matches<'a> {
-    /// So that no key with room is refused for a guess.
+    /// Lowers estimates, so that a key with tokens left is not refused because of a guess.
     pub async fn lower_estimates(&mut self) {
         for found in &mut self.0 {
             found.lower_estimate().await;
@@ -171,7 +172,7 @@ impl<'a> Matches<'a> {
         Charge::all(self.0.iter().map(Match::charge))
     }
 
-    /// Charges all the rules or none, without waiting for room. `None` if there is no rule.
+    /// Charges all the rules or none, without waiting. `None` if there is no rule.
     #[inline]
     pub fn acquire(&self) -> Option<Pending<Result<Permit, Refusal>>> {
         match &self.0[..] {
@@ -180,7 +181,7 @@ impl<'a> Matches<'a> {
         }
     }
 
-    /// The same where nothing is to be settled, and no rule has a concurrency limit.
+    /// Like [`acquire`](Self::acquire), for rules that have nothing to settle and no concurrency limit.
     #[inline]
     pub fn check(&self) -> Option<Pending<Decision>> {
         match &self.0[..] {
@@ -189,7 +190,7 @@ impl<'a> Matches<'a> {
         }
     }
 
-    /// Those that had no room in `decision`, which is on their joined charges.
+    /// The matches that are over their limits in `decision`, which must be of the joined charges.
     pub fn over_limit<'d>(
         &self,
         decision: &'d Decision,
@@ -225,8 +226,8 @@ impl<'a> Matches<'a> {
         self.0.iter().any(|found| is_open(&found.rule.limit))
     }
 
-    /// Refunds the rules that do not count `status`, and keeps the fixed costs of the others. The result
-    /// comes when any ban that those have earned has begun. It does not wait for the refunds.
+    /// Refunds the rules that do not count `status`, and keeps the fixed costs of the others. Completes when
+    /// any ban that the kept charges earn has begun, without waiting for the refunds.
     pub fn settle_by_status(&self, permit: &Permit, status: u16) -> Settling {
         let limit = |name: &str| {
             self.0

@@ -1,4 +1,4 @@
-//! Judging one request by all the rules.
+//! Matches one request against all the rules.
 
 use bytes::Bytes;
 use http::HeaderMap;
@@ -19,22 +19,22 @@ use crate::content::{Content, Format};
 pub enum MatchOutcome<'a> {
     Exempt(&'a str),
     Denied(&'a Rule),
-    /// The matches are complete.
+    /// The request is neither exempt nor denied, and all its matches have been found.
     Limited,
-    /// More must be learned first. The matches are those that hold whatever it turns out to be.
+    /// Matching must be repeated with this attribute. The matches so far do not depend on it.
     Needs(Need),
-    /// A rule that is enforced needs the body, which cannot be read.
+    /// An enforced rule needs the body, which cannot be read.
     Unreadable,
 }
 
-/// The cheaper comes first.
+/// An attribute that a rule needs. The cheaper one sorts first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Need {
     Token,
     Body,
 }
 
-/// How a request stands with one rule.
+/// Whether one rule applies to a request.
 enum Applicability {
     Applies,
     DoesNotApply,
@@ -45,7 +45,7 @@ enum Applicability {
 const MAX_PATH: usize = 8 << 10;
 
 impl Rules {
-    /// Refuses a request whose head the rules and the application might read differently.
+    /// Rejects a request whose head the rules and the application might interpret differently.
     #[inline]
     pub fn check_head(&self, headers: &HeaderMap, target: &Target<'_>) -> Result<(), Rejection> {
         if let Some(name) = headers.keys().find(|name| self.reads_dashed_form_of(name.as_str())) {
@@ -57,7 +57,7 @@ impl Rules {
         Ok(())
     }
 
-    /// Finds all that the rules read in a body.
+    /// Extracts every field that the rules read from `body`.
     pub fn read_body(&self, body: &Bytes, format: &Format) -> Content {
         let content = Content::read(body, format, &self.fields_found);
         if self.has_models { content.with_prompt(body, format) } else { content }
@@ -85,7 +85,7 @@ impl Rules {
         let mut open: Option<Need> = None;
         let mut note = |need: Need| open = Some(open.map_or(need, |other| other.min(need)));
         for rule in self.denials.candidates(request) {
-            // An odd upload is no reason to deny a request.
+            // An unreadable multipart upload is no reason to deny a request.
             match applicability(&rule.conditions, request, MatchMode::Any, || {
                 !is_multipart(request)
             }) {
@@ -113,7 +113,7 @@ impl Rules {
         Ok(open.map_or(MatchOutcome::Limited, MatchOutcome::Needs))
     }
 
-    /// Whether it is likely from the SDK of a language model, which reads refusals in its own way.
+    /// Whether the request is likely from a language model's SDK, which expects errors in its own format.
     pub fn is_for_model(&self, request: &Request<'_, impl Head>) -> bool {
         let mut rules =
             self.limiting_index.candidates(request).into_iter().map(|at| &self.limiting[at]);
@@ -125,7 +125,8 @@ impl Rules {
     }
 }
 
-/// `holds_if_unreadable` says what to assume of a form that cannot be read, and may name another method.
+/// An unreadable form may override the request's method. `holds_if_unreadable` says whether the condition on
+/// methods then holds.
 #[inline]
 fn applicability(
     conditions: &Conditions,
@@ -166,7 +167,7 @@ impl LimitingRule {
     #[inline]
     fn applicability(&self, request: &Request<'_, impl Head>) -> Applicability {
         match applicability(&self.conditions, request, MatchMode::Any, || true) {
-            // An upload costs no tokens, whatever is in it.
+            // A free endpoint, such as a file upload, costs no tokens whatever its body has.
             Applicability::Needs(Need::Body)
                 if self.limit.is_for_model() && Endpoint::of(request) == Endpoint::Free =>
             {

@@ -1,4 +1,4 @@
-//! The methods that a rule is for. Many frameworks let a POST name the method that it stands for.
+//! The methods that a rule matches. Many frameworks let a POST override its method in a header or a field.
 
 use std::fmt::{self, Display};
 use std::str::FromStr;
@@ -26,7 +26,7 @@ const URL_ENCODED: &[u8] = b"application/x-www-form-urlencoded";
 pub static OVERRIDE_FIELD: LazyLock<Field> =
     LazyLock::new(|| "_method".parse().expect("this is a field"));
 
-/// If it is empty, every method is among them.
+/// An empty list matches every method.
 #[derive(Clone, Default)]
 pub struct Methods(pub Vec<Method>);
 
@@ -35,12 +35,12 @@ impl Methods {
         self.0.iter().any(|ours| ours.covers(method))
     }
 
-    /// Whether the method that a POST names can change the outcome.
+    /// Whether a POST's method override can change the outcome.
     pub fn depend_on_override(&self, mode: MatchMode) -> bool {
         !self.0.is_empty() && self.cover(b"POST") == (mode == MatchMode::All)
     }
 
-    /// `None` if that depends on a form which has not been read, or cannot be.
+    /// Whether the request's method matches. `None` if that depends on a form that is unread or unreadable.
     #[inline]
     pub fn hold(&self, request: &Request<'_, impl Head>, mode: MatchMode) -> Option<bool> {
         if self.0.is_empty() { Some(true) } else { self.hold_listed(request, mode) }
@@ -65,7 +65,7 @@ impl Methods {
         let is_unknown = match request.attributes.body {
             BodyState::NoBody => false,
             BodyState::Unread => true,
-            // An upload of files is too large as a matter of course, and is taken for the POST that it is.
+            // File uploads are routinely too large to read, so they count as plain POSTs.
             BodyState::Unreadable => has_type(request, URL_ENCODED),
             BodyState::Read(_) => in_body.is_some_and(|found| found.ambiguity.is_some()),
         };
@@ -93,7 +93,7 @@ fn has_type(request: &Request<'_, impl Head>, start: &[u8]) -> bool {
 pub struct Method(String);
 
 impl Method {
-    /// Applications answer `HEAD` with their `GET` handler.
+    /// Applications serve `HEAD` with their `GET` handler.
     fn covers(&self, method: &[u8]) -> bool {
         method.eq_ignore_ascii_case(self.0.as_bytes())
             || (self.0 == "GET" && method.eq_ignore_ascii_case(b"HEAD"))

@@ -1,4 +1,4 @@
-//! Which rules a request meets, and what it is charged. Serving, checking and replaying share this.
+//! Which rules a request matches, and what it is charged. Serving, checking and replaying share this.
 
 mod attributes;
 mod conditions;
@@ -65,7 +65,7 @@ pub struct Rules {
     pub claims_read: Vec<String>,
     /// Every field of the body that some rule reads.
     fields_read: Vec<Field>,
-    /// The same, and the one in which a form names its method, if that can matter.
+    /// `fields_read`, and `_method` if a method override can matter.
     fields_found: Vec<Field>,
     /// Every header that some rule reads.
     pub headers_read: BTreeSet<String>,
@@ -78,9 +78,9 @@ pub struct Rules {
     pub has_shadows: bool,
     /// Whether some rule counts a language model's tokens.
     pub has_models: bool,
-    /// Whether a path's readings can decide that a request is refused.
+    /// Whether some enforced limit depends on how the path is interpreted.
     limits_by_path: bool,
-    /// Places in `limiting`.
+    /// Indices into `limiting`.
     by_name: AHashMap<String, usize>,
     limiting_index: Index,
 }
@@ -159,7 +159,7 @@ impl Rules {
         self.exemptions.rules.iter().chain(&self.denials.rules)
     }
 
-    /// Whether some rule reads more than the head of a request with this method shows.
+    /// Whether some rule reads a token's claims or the body of a request with this method.
     pub fn need_attributes(&self, method: &http::Method) -> bool {
         !(self.claims_read.is_empty() && self.fields_read.is_empty())
             || (!self.fields_found.is_empty() && method == http::Method::POST)
@@ -183,7 +183,7 @@ impl Rules {
         self.by_name.get(name).or_else(composed).map(|&at| &self.limiting[at])
     }
 
-    /// Whether it has a rule that limits, or a tier in one, that `other` lacks.
+    /// Whether these rules have a limiting rule, or a tier, that `other` lacks.
     pub fn has_names_beyond(&self, other: &Self) -> bool {
         self.limiting.iter().any(|rule| {
             other.named(rule.limiter.name()).is_none_or(|same| {
@@ -213,7 +213,7 @@ impl Rules {
     }
 }
 
-/// Each once.
+/// The fields of the body that `rules` read, without duplicates.
 pub fn fields_read(rules: &[Rule]) -> Vec<Field> {
     let mut fields: Vec<Field> = rules.iter().flat_map(Rule::fields).cloned().collect();
     fields.sort_by_cached_key(Field::to_string);

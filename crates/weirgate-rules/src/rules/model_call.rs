@@ -1,4 +1,4 @@
-//! What a request asks of a language model.
+//! What a request to a language model does, and what it may cost.
 
 use weirgate::http::{Head, Rejection};
 
@@ -9,16 +9,16 @@ use super::rule::LimitingRule;
 
 pub struct ModelCall {
     pub endpoint: Endpoint,
-    /// Before it is cut to fit the quotas.
+    /// The estimate before it is capped to fit the quotas.
     pub(super) estimate: Estimate,
-    /// The most that it reserves, if a guess has been lowered.
+    /// The most to reserve, once the estimate has been lowered to what the key has left.
     pub(super) ceiling: u64,
     /// Whether the response will report its usage only if we ask for that.
     pub must_ask_for_usage: bool,
 }
 
 impl ModelCall {
-    /// Refuses work whose tokens cannot be counted, unless `rule` allows it.
+    /// Rejects work whose tokens cannot be counted, unless `rule` allows it.
     pub(super) fn read(
         rule: &LimitingRule,
         request: &Request<'_, impl Head>,
@@ -45,7 +45,7 @@ impl ModelCall {
         }
         let estimate = match endpoint.runs_model() {
             true => Estimate::of(content, rule.limit.cost),
-            // It is refused when the budget is gone, in case it does run one.
+            // An unknown endpoint may run a model, so it costs 1 and is refused once the budget is gone.
             false => Estimate::fixed((endpoint == Endpoint::Unknown).into()),
         };
         let must_ask_for_usage = endpoint == Endpoint::Completions && prompt.lacks_usage_option;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-/// The HTML around each place where the wait goes.
+/// The HTML, split at each `{{retry_after}}`.
 #[derive(Clone)]
 pub struct Page(Arc<[String]>);
 
@@ -26,7 +26,8 @@ impl Page {
     }
 }
 
-/// If `text` starts with `{{retry_after}}`, or with a spelling such as `{{ Retry-After }}`.
+/// The length of the placeholder that starts `text`: `{{retry_after}}`, or a spelling such as `{{
+/// Retry-After }}`.
 fn placeholder_len(text: &str) -> Option<usize> {
     let (name, rest) =
         text.strip_prefix("{{")?.trim_start().split_at_checked("retry_after".len())?;

@@ -1,18 +1,18 @@
-//! A request's path, in every way that an application might read it.
+//! A request's path, in every way that an application might interpret it.
 
 use std::borrow::Cow;
 use std::sync::OnceLock;
 
 use percent_encoding::percent_decode;
 
-/// The most bytes that a path's readings may take together: 128 ways of 512 bytes, or 8 of 8 KiB.
+/// The most bytes that a path's interpretations may take together: 128 of 512 bytes, or 8 of 8 KiB.
 const MAX_READ: usize = 64 << 10;
 
 /// A request's path and query. The default has neither, as for a log line that is garbage.
 #[derive(Default)]
 pub struct Target<'a> {
     path: Option<&'a [u8]>,
-    /// Worked out when a rule first asks.
+    /// Computed when a rule first needs them.
     interpretations: OnceLock<Interpretations>,
     pub query: &'a [u8],
 }
@@ -21,7 +21,7 @@ enum Interpretations {
     /// There is only one way to read the path.
     Plain,
     Several(Vec<Vec<u8>>),
-    /// Only the first is known.
+    /// There are too many to compute, so this is only the first.
     TooMany(Vec<u8>),
 }
 
@@ -50,7 +50,7 @@ impl<'a> Target<'a> {
         Self { path: Some(path), interpretations: OnceLock::new(), query }
     }
 
-    /// As it was sent, up to the session that Java's servers may put in it.
+    /// The path for logs: as it was sent, but without a Java server's `;jsessionid=`, which is a secret.
     pub fn shown_path(&self) -> &'a [u8] {
         let path = self.path.unwrap_or_default();
         let is_session = |&at: &usize| {
@@ -65,8 +65,8 @@ impl<'a> Target<'a> {
         self.path.map_or(0, <[u8]>::len)
     }
 
-    /// Each is decoded, and is a run of `/segment`, so the root is empty. The first is the most
-    /// thoroughly normalised.
+    /// Every interpretation of the path, the most thoroughly normalised first. Each is decoded and is a
+    /// sequence of `/segment`, so the root is empty.
     pub fn interpretations(&self) -> impl Iterator<Item = &[u8]> {
         let (plain, others) = match (self.path, self.read()) {
             (Some(path), Some(Interpretations::Plain)) => {
@@ -89,7 +89,7 @@ impl<'a> Target<'a> {
         Some(self.interpretations.get_or_init(|| read_all(path)))
     }
 
-    /// The one spelling that stands for all the others: that of the first reading that is `wanted`.
+    /// The canonical spelling of the path: the first interpretation that is `wanted`, in lower case.
     pub fn canonical(&self, wanted: impl Fn(&[u8]) -> bool) -> Option<Vec<u8>> {
         let path = self
             .interpretations()
@@ -99,7 +99,7 @@ impl<'a> Target<'a> {
     }
 }
 
-// The ways in which servers depart from the first reading, as bits.
+// The ways in which servers depart from the first interpretation, as bits.
 /// `;v=1` is part of its segment.
 const KEEP_PARAMETERS: u8 = 1;
 /// `%2F` does not end a segment.
@@ -134,7 +134,7 @@ fn read_all(path: &[u8]) -> Interpretations {
     Interpretations::Several(all)
 }
 
-/// The ways that could make a difference to `path`.
+/// The bits above that could change how `path` is interpreted.
 fn ambiguities(path: &[u8]) -> u8 {
     let decoded: Cow<'_, [u8]> = percent_decode(path).into();
     let is_slash = |byte: &u8| b"/\\".contains(byte);

@@ -14,7 +14,7 @@ use crate::jwt::Claims;
 #[derive(Clone, Copy)]
 pub struct Client {
     pub key: Key,
-    /// A log may have only a name.
+    /// `None` if a replayed log has only a host name.
     pub address: Option<IpAddr>,
     /// Whether the request came through a trusted proxy.
     pub via_proxy: bool,
@@ -53,12 +53,12 @@ impl<'a, H: Head> Request<'a, H> {
         Ok(self.header("authorization")?.and_then(bearer_token))
     }
 
-    /// With two tokens, the application might believe the other one.
+    /// Rejects a request with two tokens, since the application might trust the other one.
     pub fn claims(&self) -> Result<Option<&'a Claims>, Rejection> {
         self.bearer().map(|_| self.attributes.claims())
     }
 
-    /// Its values in the body and in the query, or why they are in doubt.
+    /// The field's values in the body and in the query, or why they are ambiguous.
     pub fn field(
         &self,
         field: &Field,
@@ -72,7 +72,8 @@ impl<'a, H: Head> Request<'a, H> {
         Ok(in_body.chain(in_query.values.into_iter().map(Cow::from)))
     }
 
-    /// Unquoted and decoded as applications do, so that a respelled value is not a new client.
+    /// The cookie's values, unquoted and decoded as applications do, so that a respelled value is not a new
+    /// client.
     pub fn cookies(&self, name: &str) -> impl Iterator<Item = Cow<'a, [u8]>> {
         let pairs =
             self.head.header_lines("cookie").flat_map(|line| line.split(|&byte| byte == b';'));
@@ -94,7 +95,7 @@ impl<'a, H: Head> Request<'a, H> {
         pairs.map(|(_, value)| value.into_owned().into_bytes().into())
     }
 
-    /// Without its port, or the dot of a fully qualified name.
+    /// The host without its port, or the final dot of a fully qualified name.
     pub fn host_name(&self) -> Option<&'a [u8]> {
         let host = self.host?;
         let after_brackets = host
@@ -108,7 +109,8 @@ impl<'a, H: Head> Request<'a, H> {
     }
 }
 
-/// A token that is bound to its holder's key (RFC 9449) names its client just as well.
+/// The token in an `Authorization` header. A DPoP token (RFC 9449) identifies its client as a bearer token
+/// does.
 pub fn bearer_token(authorization: &[u8]) -> Option<&[u8]> {
     let after = |expected: &[u8]| {
         let (scheme, token) = authorization.split_at_checked(expected.len())?;

@@ -1,4 +1,4 @@
-//! A rule as it was written, and a rule at work.
+//! A rule as the file states it, and a rule with its limiter.
 
 use weirgate::Limiter;
 use weirgate::http::Head;
@@ -30,12 +30,12 @@ impl Rule {
         if let Action::Limit(limit) = &self.action { Some(limit) } else { None }
     }
 
-    /// Whether it stands in a file.
+    /// Whether the rule is written in a file. The rules for limits that Envoy sends are implicit.
     pub fn is_written(&self) -> bool {
         !self.limit().is_some_and(Limit::is_for_sent_limits)
     }
 
-    /// Those of the body that it reads.
+    /// The fields of the body that the rule reads.
     pub fn fields(&self) -> impl Iterator<Item = &Field> {
         let of_conditions = self.conditions.body.iter().map(|(field, _)| field);
         of_conditions.chain(self.limit().into_iter().flat_map(Limit::fields))
@@ -70,14 +70,14 @@ impl RuleList {
 
 /// A rule that limits, with the limiter that counts for it.
 pub struct LimitingRule {
-    /// Its place among the rules that limit.
+    /// The rule's index among the limiting rules.
     pub at: usize,
     pub conditions: Conditions,
     pub limit: Limit,
     pub limiter: Limiter,
-    /// Whether its key or its tier is from a claim.
+    /// Whether the key or the tier comes from a claim.
     pub(super) counts_by_token: bool,
-    /// Whether its key is from the body.
+    /// Whether the key comes from the body.
     pub(super) counts_by_body: bool,
 }
 
@@ -92,7 +92,7 @@ impl LimitingRule {
         scope(&self.conditions, Some(&self.limit))
     }
 
-    /// A part of its key that is from the body, and for which the address stands in.
+    /// A part of the key whose field the body lacks, so that the client's address is used instead.
     pub fn missing_field(&self, request: &Request<'_, impl Head>) -> Option<&Part> {
         let content = request.attributes.content()?;
         let is_absent = |field: &Field| content.get(field).is_none();
@@ -109,7 +109,7 @@ impl LimitingRule {
     }
 }
 
-/// Which requests a rule is for, in words.
+/// Describes the requests that a rule matches.
 fn scope(conditions: &Conditions, limit: Option<&Limit>) -> String {
     if limit.is_some_and(Limit::is_custom) { "the JSON API".into() } else { conditions.to_string() }
 }

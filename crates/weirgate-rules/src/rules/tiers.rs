@@ -30,7 +30,7 @@ impl Tier {
 #[derive(Clone, Default)]
 pub struct Tiers {
     pub all: Vec<Tier>,
-    /// Places in `all`.
+    /// The index into `all` of the tier that lists each key.
     pub by_digest: AHashMap<KeyDigest, usize>,
     /// The claim that names the tier, or the header in which a trusted proxy does.
     pub named_by: Option<Part>,
@@ -54,7 +54,7 @@ impl Tiers {
         if let Some(Part::Header(name)) = &self.named_by { Some(name) } else { None }
     }
 
-    /// Of those that a claim lists, the first in the file counts.
+    /// The tier that the token names. If it names several, the first in the file wins.
     pub fn claimed_in(&self, claims: &Claims) -> Option<&Tier> {
         let names = claims.texts(self.named_by.as_ref()?.claim()?);
         self.all.iter().find(|tier| names.iter().any(|name| name.eq_ignore_ascii_case(&tier.name)))
@@ -73,7 +73,8 @@ impl Tiers {
         })
     }
 
-    /// The tier that lists `value`, which is that of `part`, the first of a key.
+    /// The tier whose `keys` list the client. `part` is the first part of the rule's key, and `value` is its
+    /// value.
     pub fn listing(&self, part: &Part, value: &Value<'_>, client: &Client) -> Option<&Tier> {
         if self.by_digest.is_empty() {
             return None;
@@ -85,7 +86,8 @@ impl Tiers {
         }
     }
 
-    /// The same, for a value that is no address. What anyone can send never passes for a claim or for one.
+    /// Like [`listing`](Self::listing), for a value that is not an address. A value that the client sends
+    /// never matches a listed claim or address.
     pub fn listing_value(&self, part: &Part, value: &Value<'_>) -> Option<&Tier> {
         let prefix = CLAIM_PREFIX.as_bytes();
         let is_network =

@@ -1,4 +1,4 @@
-//! Finding the rules whose use a request asks for.
+//! Finds the rules whose usage a request to a `usage_path` asks for.
 
 use std::sync::Arc;
 
@@ -29,8 +29,8 @@ impl UsagePaths {
         self.0.is_empty()
     }
 
-    /// The rules whose figures the request asks for. There are none for any other request. It also
-    /// says whether more of them wait for the token to be checked.
+    /// The rules whose usage the request asks for, if any. The flag says whether further rules need the
+    /// token to be verified first.
     pub fn asked(
         &self,
         request: &Request<'_, impl Head>,

@@ -1,4 +1,4 @@
-//! The path at which a rule's clients read their own use.
+//! The path at which a rule's clients read their own usage.
 
 use std::fmt;
 use std::str::FromStr;

@@ -6,18 +6,18 @@ use sha2::{Digest, Sha256};
 use unicode_normalization::UnicodeNormalization;
 use weirgate::Key;
 
-/// Normalising can make a text 18 times as long.
+/// Bounds the work of folding, since normalising can make a text 18 times as long.
 const MAX_FOLDED: usize = 4 << 10;
 
-/// How a claim is told from a sent value, where either could be meant.
+/// Marks a claim where a value could also be one that the client sends.
 pub const CLAIM_PREFIX: &str = "jwt:";
 
 pub enum Value<'a> {
-    /// The client's address stands in.
+    /// The request has no value, so the client's address is used instead.
     Missing,
-    /// Anyone could have sent it.
+    /// A value that the client chose.
     Sent(Cow<'a, [u8]>),
-    /// A verified token claims it.
+    /// A claim of a verified token.
     Claimed(Cow<'a, [u8]>),
 }
 
@@ -32,7 +32,7 @@ impl Value<'_> {
     }
 }
 
-/// A key that no request can spell. Each `kind` has keys of its own.
+/// A key that no value in a request can produce. Each `kind` is a separate namespace.
 pub fn reserved_key(kind: &str, name: &[u8]) -> Key {
     let digest = Sha256::new().chain_update("\0").chain_update(kind).chain_update(name).finalize();
     Key::from_digest(std::array::from_fn(|at| digest[at]))
@@ -46,7 +46,7 @@ pub enum Spelling {
 }
 
 impl Spelling {
-    /// The error ends a sentence on the value.
+    /// The error completes a sentence whose subject is the value, as in "is not UTF-8".
     #[inline]
     pub fn apply(self, value: Cow<'_, [u8]>) -> Result<Cow<'_, [u8]>, &'static str> {
         match self {
@@ -56,8 +56,8 @@ impl Spelling {
     }
 }
 
-/// Going to upper case and back joins all that Unicode's folding joins, such as `ß` and `ss`. It also
-/// joins `ı` and `i`, as a database's `UPPER` does.
+/// A round trip through upper case merges all that Unicode's case folding merges, such as `ß` and `ss`. It
+/// also merges `ı` and `i`, as a database's `UPPER` does.
 fn fold(value: &[u8]) -> Result<String, &'static str> {
     // Java and PHP trim control characters too.
     let is_blank = |c: char| c.is_whitespace() || c.is_control();

@@ -1,4 +1,4 @@
-//! A quota as its text has it. Where that names no algorithm, the rule's applies.
+//! A quota as it was written. If the text names no algorithm, the rule's applies.
 
 use std::str::FromStr;
 
@@ -31,12 +31,13 @@ impl FromStr for WrittenQuota {
     }
 }
 
-/// Whether its short text gives it, as for a sliding window.
+/// Whether the quota's text needs no algorithm's name, which is so for a sliding window.
 pub fn is_plain(quota: &Quota) -> bool {
     !is_rate(quota) || quota.algorithm() == Some(Algorithm::SlidingWindow)
 }
 
-/// For a quota whose text is gone, as that of a stored override is. A plain one named no algorithm.
+/// Applies a rule's algorithm to a quota whose text is gone, such as a stored override's. A plain quota is
+/// taken to have named none.
 pub fn with_default(quota: Quota, algorithm: Algorithm) -> Quota {
     if is_plain(&quota) { quota.with_algorithm(algorithm) } else { quota }
 }

@@ -1,4 +1,4 @@
-//! Bodies, and the responses that we make ourselves.
+//! The response body, and helpers for Weirgate's own responses.
 
 use std::pin::Pin;
 use std::sync::Arc;
@@ -15,7 +15,7 @@ pub enum Body {
     Whole(Bytes),
     Streamed {
         incoming: UnsyncBoxBody<Bytes, BodyError>,
-        /// It comes before `guard`, and so is dropped first: a cost is settled before the slot is free.
+        /// Declared before `guard`, and so dropped first: a cost is settled before the slot is freed.
         observer: Option<Box<dyn BodyObserver>>,
         guard: Option<ResponseGuard>,
     },
@@ -35,15 +35,16 @@ impl Body {
     }
 }
 
-/// Sees a body pass. It is dropped when that has ended, however it ends.
+/// Observes a body's frames. It is dropped when the body ends for any reason.
 pub trait BodyObserver: Send {
     fn on_frame(&mut self, frame: &Frame<Bytes>);
 
-    /// All of it has come.
+    /// The body has ended without an error.
     fn on_end(&mut self);
 }
 
-/// Something that is dropped when a response has ended. A response of 101 has it in its extensions.
+/// Keeps a value alive until a response ends. For a 101, it goes in the extensions, where the tunnel takes
+/// it.
 #[derive(Clone)]
 pub struct ResponseGuard(#[expect(dead_code, reason = "it is only dropped")] Arc<dyn Send + Sync>);
 

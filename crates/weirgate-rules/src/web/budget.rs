@@ -1,6 +1,6 @@
-//! Something that all clients draw on, such as memory for bodies.
+//! A resource that all clients share, such as memory for bodies.
 //!
-//! One client may hold all of it until another needs some. Then the one that holds the most gives way.
+//! One client may hold all of it until another needs some. Then shares of the largest holder are evicted.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -19,7 +19,7 @@ pub struct Budget {
 struct Ledger {
     used: usize,
     holders: AHashMap<Key, Holder>,
-    /// What each holder holds, and its number.
+    /// The holders, ordered by the amount held and then by their number.
     ranking: BTreeMap<(usize, u64), Key>,
     last_number: u64,
 }
@@ -27,7 +27,7 @@ struct Ledger {
 struct Holder {
     number: u64,
     held: usize,
-    /// By their numbers.
+    /// The holder's shares, by their numbers.
     shares: BTreeMap<u64, Entry>,
 }
 
@@ -36,10 +36,10 @@ struct Entry {
     _evicted: oneshot::Sender<()>,
 }
 
-/// There is no room, and nobody holds more.
+/// The budget is full, and no other client holds more than this one would.
 pub struct Full;
 
-/// One request's part of a room. It is given back when it is dropped.
+/// One request's part of a budget. Dropping it gives that part back.
 pub struct Share {
     budget: Arc<Budget>,
     client: Key,
@@ -79,7 +79,7 @@ impl Ledger {
             let own = self.holders.get(client).map_or(0, |holder| holder.held) + amount;
             let largest = self.ranking.last_key_value().filter(|((held, _), _)| *held > own);
             let (_, &key) = largest.ok_or(Full)?;
-            // The newest has least to lose.
+            // The newest share has the least work to lose.
             let newest = self.holders.get(&key).and_then(|holder| holder.shares.last_key_value());
             let (&share, _) = newest.ok_or(Full)?;
             self.resize(&key, share, None);
@@ -117,7 +117,7 @@ impl Share {
         Ok(())
     }
 
-    /// Ends when it has had to give way. Its owner must then let go of what it stood for.
+    /// Completes when the share has been evicted. The owner must then release the resource.
     pub async fn lost(&mut self) {
         if !self.evicted.is_terminated() {
             _ = (&mut self.evicted).await;
@@ -125,7 +125,7 @@ impl Share {
     }
 }
 
-/// Never ends if there is no share.
+/// Like [`Share::lost`], but never completes if there is no share.
 pub async fn lost(share: &mut Option<Share>) {
     match share {
         Some(share) => share.lost().await,
@@ -146,7 +146,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_largest_holder_gives_way_until_all_hold_alike() {
+    fn the_largest_holder_is_evicted_until_all_hold_the_same() {
         let budget = Budget::new(6);
         let take = |client: &str, count| -> Vec<Share> {
             (0..count).filter_map(|_| budget.take(client.into(), 1).ok()).collect()

@@ -48,12 +48,12 @@ impl Problem {
         Self::new(StatusCode::SERVICE_UNAVAILABLE, "limiter_unavailable", detail)
     }
 
-    /// No room is left for a connection, a stream or a body.
+    /// A cap on connections, streams or bodies has been reached.
     pub fn overloaded(code: &'static str, detail: &str) -> Self {
         Self::new(StatusCode::SERVICE_UNAVAILABLE, code, detail)
     }
 
-    /// A whole message of HTTP/1.1, for a socket that hyper does not serve.
+    /// A complete HTTP/1.1 response, for a socket that hyper does not serve.
     pub fn closing_message(&self) -> Vec<u8> {
         let body = self.json();
         let is_overloaded = self.status == StatusCode::SERVICE_UNAVAILABLE;
@@ -80,7 +80,8 @@ impl Problem {
         response
     }
 
-    /// The same, with `Retry-After` on a 503: a budget that is full soon has room again.
+    /// Like [`to_response`](Self::to_response), with `Retry-After` on a 503, since an overload is usually
+    /// brief.
     pub fn to_response_with_wait(&self) -> Response<Body> {
         let mut response = self.to_response();
         let is_overloaded = self.status == StatusCode::SERVICE_UNAVAILABLE;

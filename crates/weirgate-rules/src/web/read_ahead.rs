@@ -56,7 +56,7 @@ impl<B: Body> ReadAhead<B> {
         self.ahead.take_if(|_| is_whole).map(|ahead| *ahead)
     }
 
-    /// Ends if what has been read ahead must give way to another client's body.
+    /// Completes if the buffered bytes are evicted from the budget for another client's body.
     pub async fn lost_its_share(&mut self) {
         match &mut self.ahead {
             Some(ahead) => budget::lost(&mut ahead.share).await,

@@ -66,7 +66,7 @@ pub async fn check(gateway: &Gateway, live: &Live, body: OneOrMany) -> Result<Va
     }
     let mut matches =
         checks.iter().map(|one| one.find(gateway, live)).collect::<Result<Vec<_>, _>>()?;
-    // A client that is named in both ways is still one.
+    // A client that is named both by key and by id must be charged as one.
     if checks.iter().any(|one| one.id.is_some()) {
         matches.iter_mut().for_each(|found| found.key = Key::from_digest(found.key.digest()));
     }
@@ -139,7 +139,7 @@ pub async fn reset(
 ) -> Result<Value, Problem> {
     let found = one.find(gateway, live)?;
     let Match { rule, key, .. } = found;
-    // The counter that it uses now may be one that its tier shares.
+    // The client's current counter may be one that its tier shares.
     let everything = found.own_counters().and(found.charge());
     let apart = sent.iter().flat_map(|sent| &sent.apart).map(Match::charge);
     let everything = apart.fold(everything, |all, next| all.and(next));

@@ -84,7 +84,7 @@ pub async fn remove(gateway: &Gateway, live: &Live, lift: Lift) -> Result<Value,
     Ok(json!({"removed": removed}))
 }
 
-/// It would hold again if a rule of that name came back.
+/// Lifts a ban whose rule is gone. The ban would apply again if a rule of that name came back.
 async fn remove_dormant(rule: &str, key: Key, gateway: &Gateway) -> Result<Value, Problem> {
     let any_quota = Quota::per_second(1);
     let removed =

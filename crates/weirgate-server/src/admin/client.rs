@@ -55,7 +55,7 @@ impl<'a> Client<'a> {
         }
     }
 
-    /// Refuses the values that are likely meant otherwise, and would be stored to no effect.
+    /// Rejects networks and digests, which are likely mistakes and would be stored to no effect.
     pub fn checked<'r>(
         self,
         rules: impl IntoIterator<Item = &'r LimitingRule> + Clone,
@@ -121,9 +121,10 @@ impl<'a> Client<'a> {
         })
     }
 
-    /// Its keys in those of `rules` that tell clients apart by such values. Most agree on one.
+    /// The client's distinct keys under those of `rules` that can take its values. Usually there is one.
     ///
-    /// If some count by claims and others by what anyone can send, a value is never both.
+    /// If some rules count by claims and others by values that clients send, a value is taken as only one of
+    /// the two.
     pub fn keys_in<'r>(
         self,
         rules: impl Iterator<Item = &'r Arc<LimitingRule>> + Clone,
@@ -156,7 +157,8 @@ impl<'a> Client<'a> {
         Ok(keys)
     }
 
-    /// With the tier that is named, or else the one that lists its key. An id cannot be found there.
+    /// The client's match under `rule`, in the named tier or else the tier that lists its key. Tiers' keys
+    /// cannot be searched by id.
     pub fn under<'r>(
         self,
         rule: &'r Arc<LimitingRule>,
@@ -188,7 +190,8 @@ fn named_address<'a>(part: &Part, value: &'a Value) -> Option<&'a Value> {
     value.get("ip").or(part.is_address().then_some(value))
 }
 
-/// A client in IPv6, or under a key such as `ip/24`, is shown as its network. So that one is a client.
+/// Whether `text` is a network of several clients. An IPv6 client, or one under a key such as `ip/24`, is
+/// itself shown as a network, so that prefix length names one client.
 fn is_network<'a>(text: &str, parts: impl Iterator<Item = &'a Part>, live: &Live) -> bool {
     let Some((address, bits)) = text.split_once('/') else { return false };
     let (Ok(address), Ok(bits)) = (address.parse::<IpAddr>(), bits.parse::<u8>()) else {
@@ -200,7 +203,7 @@ fn is_network<'a>(text: &str, parts: impl Iterator<Item = &'a Part>, live: &Live
     !is_one_address && !shown.any(|shown| shown.ends_with(&format!("/{bits}")))
 }
 
-/// As the log shows a key, or as a tier lists it.
+/// Whether `text` is a digest, as the log shows a key or as a tier lists one.
 pub fn is_digest(text: &str) -> bool {
     let is_hex = |digits: &str, len| digits.len() == len && hex::decode(digits).is_ok();
     text.strip_prefix('#').is_some_and(|digits| is_hex(digits, 8))

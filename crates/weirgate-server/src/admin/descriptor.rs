@@ -13,16 +13,16 @@ use weirgate_rules::engine::decision_json::id;
 use weirgate_rules::rules::Match;
 use weirgate_rules::web::problem::Problem;
 
-/// What a descriptor says beyond its rule and key.
+/// What a descriptor says about a limit that Envoy sends with it.
 pub struct SentLimit<'a> {
-    /// The limit that it came with.
+    /// The limit that came with the descriptor.
     pub quota: Option<Quota>,
-    /// Where else it may have been counted, under a limit that Envoy sent.
+    /// The counter that the descriptor uses when Envoy sends a limit, if that is another one.
     pub apart: Option<Match<'a>>,
 }
 
-/// Puts a rule and a key in place of each domain and descriptor in a call's body. Returns the rest of
-/// the one that is not in a list.
+/// Replaces each domain and descriptor in a call's body with a rule and a key. Returns the sent limit of the
+/// top-level descriptor, if the body has one.
 pub fn translate<'a>(body: &mut Value, live: &'a Live) -> Result<Option<SentLimit<'a>>, Problem> {
     let (Some(domains), Value::Object(members)) = (&live.domains, body) else { return Ok(None) };
     for item in items(members, "overrides") {
@@ -34,7 +34,7 @@ pub fn translate<'a>(body: &mut Value, live: &'a Live) -> Result<Option<SentLimi
     replace(members, domains, live)
 }
 
-/// For a check, which would not be made by that limit.
+/// Rejects a sent limit in a check, which would ignore it.
 pub fn forbid_limit(sent: Option<SentLimit<'_>>) -> Result<(), Problem> {
     match sent.and_then(|sent| sent.quota) {
         Some(_) => {
@@ -74,7 +74,7 @@ fn replace<'a>(
     let Target { found, sent: quota, is_known, .. } =
         Target::of(&descriptor, domain, &live.rules, clients);
     let Some(found) = found else {
-        let state = if is_known { "is exempt or unlimited" } else { "meets no limit" };
+        let state = if is_known { "is exempt or unlimited" } else { "matches no limit" };
         return Err(unknown(format!(
             "this descriptor {state}, and weirgate check --descriptor shows why; if Envoy sends a \
              limit with it, give that too"
@@ -87,7 +87,7 @@ fn replace<'a>(
         item.insert("id".into(), id(&found.key).into());
         return Ok(Some(SentLimit { quota, apart: None }));
     };
-    // By its values, so that a list shows an address as one.
+    // The key is given by its values, so that the lists can show an address.
     let values = rate_limit.counted_by.iter().map(|part| String::from_utf8_lossy(part.of(entries)));
     item.insert("key".into(), values.collect());
     Ok(Some(SentLimit {
@@ -96,7 +96,7 @@ fn replace<'a>(
     }))
 }
 
-/// The network that `--ipv6-prefix` makes of an address is a client.
+/// Rejects a network as a value, unless it is one client under `--ipv6-prefix`.
 fn forbid_network(Entry { key, value }: &Entry, clients: &Clients) -> Result<(), Problem> {
     let is_text = || key_of_value(value, clients) == Key::from(&value[..]);
     network_error(key, value)

@@ -21,7 +21,7 @@ pub fn admit(head: &Parts, token: Option<&str>) -> Result<(), Problem> {
         return forbid("pages of other origins may not call this");
     }
     let Some(token) = token else {
-        // A name that somebody else controls can be pointed at this machine.
+        // Prevents DNS rebinding: an attacker can point a name of their own at this machine.
         return if host.is_some_and(is_ours) {
             Ok(())
         } else {

@@ -1,4 +1,4 @@
-//! What this instance knows of a key beyond its digest, which is all that an id carries.
+//! Recovers a key's readable form from its id, which is only a digest.
 
 use weirgate::Key;
 use weirgate_rules::engine::Live;
@@ -13,7 +13,7 @@ pub fn refused_by(rule: &str, gateway: &Gateway) -> Vec<Key> {
     gateway.metrics.of_rule(rule).most_refused().into_keys().collect()
 }
 
-/// The client's key in `rule`. For an id, it is in the form that shows its addresses, if `rule` has refused it.
+/// The client's key under `rule`. An id becomes the readable key if `rule` has recently refused that key.
 pub fn key_in(
     client: Client<'_>,
     rule: &LimitingRule,
@@ -34,7 +34,7 @@ pub fn recall(id: Key, keys: &[Key]) -> Option<Key> {
     keys.iter().copied().find(|key| key.digest() == digest)
 }
 
-/// As `Limit::show`, but one of Envoy's counters for a whole descriptor goes by that descriptor.
+/// Like `Limit::show`, but Envoy's single counter for a whole descriptor is named by that descriptor.
 pub fn name_of(key: &Key, rule: &LimitingRule) -> String {
     match &rule.conditions.descriptor {
         Some(descriptor) if rule.limit.key == [Part::Global] => descriptor.clone(),

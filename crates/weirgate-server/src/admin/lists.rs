@@ -36,7 +36,8 @@ impl Query {
         Ok(read)
     }
 
-    /// A rule that is gone may still have items. One that has neither is likely misspelled.
+    /// A removed rule may still have items. A name with neither a rule nor items is likely misspelled, and
+    /// gets 404.
     pub fn to_json<T>(
         &self,
         page: Page<T>,
@@ -51,7 +52,7 @@ impl Query {
     }
 }
 
-/// The name as the rule has it, if there is such a rule.
+/// The rule's own spelling of `name`, or `name` itself if there is no such rule.
 pub fn stored_name<'a>(name: &'a str, live: &'a Live) -> &'a str {
     live.rules.named(name).map_or(name, |rule| rule.limiter.name())
 }
@@ -63,13 +64,13 @@ pub fn read_ttl(text: &str) -> Result<Duration, Problem> {
         .map_err(|why| Problem::bad_request(format!("ttl: {why}")))
 }
 
-/// To the nearest second.
+/// The time at which `ttl` ends, to the nearest second.
 pub fn expires_at(ttl: Duration) -> Option<String> {
     let end = Timestamp::now().checked_add(ttl).ok()?.round(jiff::Unit::Second).ok()?;
     Some(end.to_string())
 }
 
-/// The answer to a change that was not stored.
+/// The response to a change that was not stored.
 pub fn not_stored(error: StoreError) -> Problem {
     if error.is_full() {
         Problem::new(StatusCode::INSUFFICIENT_STORAGE, "store_full", error)

@@ -44,7 +44,7 @@ const MAX_LIST: usize = 1 << 20;
 pub struct Admin {
     gateway: Arc<Gateway>,
     receipts: Receipts,
-    /// Takes note of Envoy's calls that come here by mistake.
+    /// Counts and logs Envoy's calls that reach this listener by mistake.
     envoy: Option<envoy::Service>,
     started: Instant,
     /// Held while a report is made.
@@ -213,7 +213,7 @@ impl Admin {
     }
 }
 
-/// As the `Allow` field lists them.
+/// The methods of a route, as the `Allow` header lists them.
 fn methods(path: &str) -> &'static str {
     match path {
         "/v1/overrides" | "/v1/bans" => "GET, HEAD, POST",

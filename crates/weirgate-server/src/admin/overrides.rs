@@ -24,7 +24,7 @@ use crate::gateway::Gateway;
 
 const MAX_ITEMS: usize = 1000;
 
-/// It takes every member that the list gives, so that a page can be posted back.
+/// One override. It accepts every member that the list returns, so that a page can be posted back.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Item {
@@ -36,7 +36,7 @@ struct Item {
     ttl: Option<String>,
     expires_at: Option<String>,
     client: Option<String>,
-    /// If so, its rule and its tier need not exist.
+    /// If true, the rule and the tier need not exist.
     #[serde(default)]
     dormant: bool,
     #[serde(default, rename = "ttl_ms")]
@@ -142,7 +142,8 @@ pub async fn set(gateway: &Gateway, live: &Live, body: Value) -> Result<Value, P
     Ok(response)
 }
 
-/// A full memory store keeps the long quotas of a plan, once it has seen them under that plan.
+/// Peeks at the key under its new plan. A full memory store keeps a plan's long-term counters only once it
+/// has seen them under that plan.
 fn protect_use(stored: &Override, live: &Live) {
     let named = stored.limiter().and_then(|name| live.rules.named(name));
     let with_tier = stored.tier().filter(|_| stored.limiter().is_none());
@@ -155,7 +156,7 @@ fn protect_use(stored: &Override, live: &Live) {
     }
 }
 
-/// The overrides in single rules that keep one for all rules from having its effect there.
+/// The overrides for single rules that take precedence over `general`, which is for all rules.
 fn hiding(general: &Override, gateway: &Gateway, live: &Live) -> Vec<Override> {
     let tier = general.tier().unwrap_or_default();
     let is_other = |own: &Override| own.tier().is_none_or(|its| !its.eq_ignore_ascii_case(tier));
@@ -168,7 +169,7 @@ fn hiding(general: &Override, gateway: &Gateway, live: &Live) -> Vec<Override> {
 pub async fn remove(gateway: &Gateway, live: &Live, removal: Removal) -> Result<Value, Problem> {
     let client = Client::new(removal.key.as_ref(), removal.id.as_deref())?;
     let keys = match (&removal.rule, client) {
-        // Its rule may be gone.
+        // The rule need not exist any more.
         (_, Client::Id(key)) => vec![key],
         (Some(name), _) => vec![client.key_in(client::rule(name, live)?, live)?],
         (None, _) => general_keys(client, gateway, live)?,
@@ -227,7 +228,7 @@ fn general_keys(client: Client<'_>, gateway: &Gateway, live: &Live) -> Result<Ve
 }
 
 impl Item {
-    /// One for each key that it names, or none if it has expired.
+    /// An override for each key that the item names, or none if the item has expired.
     fn overrides(&self, gateway: &Gateway, live: &Live) -> Result<Vec<Override>, Problem> {
         let ttl = self.ttl()?;
         let name = self.rule.as_deref().map(|name| stored_name(name, live));
@@ -267,7 +268,7 @@ impl Item {
         Ok(overrides.into_iter().map(|one| one.with_ttl(ttl)).collect())
     }
 
-    /// An id whose `client` is the address that it stands for is still listed as that address.
+    /// If `client` is the address that the id stands for, the override is still listed under that address.
     fn client(&self, live: &Live) -> Result<Client<'_>, Problem> {
         let address = || self.client.as_ref()?.split('/').next()?.parse::<IpAddr>().ok();
         let shown: Option<Key> = address().map(|address| live.settings.clients.key(address));
@@ -279,7 +280,7 @@ impl Item {
         })
     }
 
-    /// It is zero if the end has passed.
+    /// Zero if `expires_at` has passed.
     fn ttl(&self) -> Result<Option<Duration>, Problem> {
         match (&self.ttl, &self.expires_at) {
             (None, None) => Ok(None),
@@ -305,7 +306,7 @@ fn read_quotas(limit: &Value, algorithm: Algorithm) -> Result<Vec<Quota>, Proble
     }
     let read = |text: &Value| match text.as_str() {
         Some(text) => match text.parse().map_err(Problem::bad_request)? {
-            // It would be stored as one that names none.
+            // A stored sliding window cannot be told from a quota that names no algorithm.
             WrittenQuota { quota, names_algorithm: true, .. }
                 if is_plain(&quota) && algorithm != Algorithm::SlidingWindow =>
             {

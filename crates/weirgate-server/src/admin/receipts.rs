@@ -1,7 +1,7 @@
-//! Receipts as text, which any instance can settle, once.
+//! Receipts: permits as text, which any instance can settle once.
 //!
-//! A receipt carries its own charges. In Redis, that it has been settled is a counter with a limit
-//! of one for as long as the receipt is valid.
+//! A receipt carries its own charges. In Redis, a counter with a limit of one marks it as settled for as
+//! long as it is valid.
 
 use std::sync::LazyLock;
 use std::time::{Duration, SystemTime};
@@ -22,14 +22,14 @@ use super::settled::Settled;
 use crate::gateway::Gateway;
 
 const VALID_FOR: Duration = Duration::from_secs(3600);
-/// For the difference between instances' clocks.
+/// Allows for skew between instances' clocks.
 const MARGIN: Duration = Duration::from_secs(300);
 
 #[derive(serde::Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Settlement {
     receipt: String,
-    /// Without one, the reserved cost stands.
+    /// Without a cost, the reserved cost stands.
     cost: Option<u64>,
 }
 
@@ -43,14 +43,14 @@ fn now() -> u64 {
     SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs()
 }
 
-/// It starts the random number of each receipt that this process makes.
+/// Identifies this process. It is the prefix of each receipt's nonce.
 static OURS: LazyLock<[u8; 4]> = LazyLock::new(random_bytes);
 
 fn random_bytes() -> [u8; 4] {
     fastrand::u32(..).to_le_bytes()
 }
 
-/// A digest of the rest, then when it was made, a random number and the charges.
+/// A receipt is a digest of the rest, the time of issue, a nonce and the permit's bytes.
 pub fn write(permit: Permit) -> String {
     let rest = [&now().to_le_bytes()[..], &*OURS, &random_bytes(), &permit.into_bytes()].concat();
     BASE64_URL_SAFE_NO_PAD.encode([&Sha256::digest(&rest)[..16], &rest].concat())
@@ -98,7 +98,7 @@ pub async fn renew(live: &Live, renewal: Renewal) -> Result<Value, Problem> {
 /// Which receipts have been settled.
 pub enum Receipts {
     Shared(Limiter),
-    /// Apart from the memory store, so that receipts and clients cannot push each other out.
+    /// Separate from the memory store, so that receipts and clients' counters cannot evict each other.
     Local(Mutex<Settled>),
 }
 
@@ -145,7 +145,7 @@ impl Receipts {
                 "the receipt is more than an hour old, so its charge stands; its slots are free",
             ));
         }
-        // The file keeps the charges, and not which receipts have been settled.
+        // The state file keeps the charges, but not which receipts have been settled.
         if !is_ours && gateway.engine.store.memory.file().is_some() {
             return Err(bad("the receipt is from before a restart, so its charge stands"));
         }

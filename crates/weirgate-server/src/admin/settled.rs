@@ -1,4 +1,4 @@
-//! The receipts that were settled last, for an instance that counts in memory.
+//! The ids of recently settled receipts, for an instance that counts in memory.
 
 use std::collections::{BTreeSet, VecDeque};
 use std::time::Duration;
@@ -8,7 +8,7 @@ const MAX_REMEMBERED: usize = 1_000_000;
 pub struct Settled {
     /// A tree grows without the pauses of a hash table.
     ids: BTreeSet<u128>,
-    /// Each with the second after which it can be forgotten.
+    /// Each id, with the second after which it can be forgotten.
     oldest_first: VecDeque<([u8; 16], u32)>,
     keep_for: Duration,
 }
@@ -18,13 +18,13 @@ impl Settled {
         Self { ids: BTreeSet::new(), oldest_first: VecDeque::new(), keep_for }
     }
 
-    /// Whether it is new.
+    /// Returns whether `id` is new.
     pub fn insert(&mut self, id: [u8; 16], now: Duration) -> bool {
         if !self.ids.insert(u128::from_be_bytes(id)) {
             return false;
         }
         self.oldest_first.push_back((id, (now + self.keep_for).as_secs() as u32));
-        // Two for each that is added: it shrinks over time, and no call has much to do.
+        // Removing up to two for each insertion shrinks the set over time, with no long pause.
         for _ in 0..2 {
             let is_full = self.ids.len() > MAX_REMEMBERED;
             let can_go = |(_, expiry): &mut (_, u32)| is_full || u64::from(*expiry) < now.as_secs();
@@ -55,7 +55,7 @@ mod tests {
     }
 
     #[test]
-    fn those_that_have_expired_make_way() {
+    fn expired_ids_are_forgotten() {
         let mut settled = Settled::new(HOUR);
         assert!((0..100).all(|number| settled.insert(id(number), Duration::ZERO)));
         assert!((100..150).all(|number| settled.insert(id(number), 2 * HOUR)));

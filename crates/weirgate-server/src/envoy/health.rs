@@ -1,4 +1,4 @@
-//! gRPC's health service. It is that of `/readyz`, so a failing store leaves it serving.
+//! gRPC's health service. Like `/readyz`, it stays healthy while the store fails.
 
 use std::sync::Arc;
 
@@ -15,7 +15,7 @@ use crate::grpc;
 pub const CHECK: &str = "/grpc.health.v1.Health/Check";
 pub const WATCH: &str = "/grpc.health.v1.Health/Watch";
 
-/// The whole server, the reference's name for itself, and the service's own.
+/// The whole server, envoyproxy/ratelimit's name for itself, and the gRPC service's name.
 const NAMES: [&str; 3] = ["", "ratelimit", "envoy.service.ratelimit.v3.RateLimitService"];
 
 const SERVING: Health = Health { status: 1 };
@@ -41,7 +41,7 @@ pub fn check(request: Bytes, gateway: &Gateway) -> Result<Response<Body>, Status
     Ok(grpc::response(if gateway.is_draining() { &NOT_SERVING } else { &SERVING }))
 }
 
-/// The stream ends when this instance begins to stop, so that it holds nothing up.
+/// The stream ends when this instance begins to stop, so that it does not delay the shutdown.
 pub fn watch(request: Bytes, gateway: Arc<Gateway>) -> Result<Response<Body>, Status> {
     let first = if is_ours(request)? { SERVING } else { SERVICE_UNKNOWN };
     let first = stream::iter((!gateway.is_draining()).then_some(first));

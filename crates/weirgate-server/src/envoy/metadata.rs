@@ -1,4 +1,4 @@
-//! The dynamic metadata of an answer, in the reference's form.
+//! The dynamic metadata of a response, in the form that envoyproxy/ratelimit uses.
 
 use prost_types::value::Kind;
 use prost_types::{ListValue, Struct};
@@ -41,7 +41,7 @@ fn describe(descriptor: &Descriptor) -> Value {
     described
 }
 
-/// Maps are joined. Of other values, the first stays.
+/// Merges maps recursively. For any other value, the first one wins.
 fn merge(all: &mut Map<String, Value>, more: &Map<String, Value>) {
     for (name, value) in more {
         match (all.get_mut(name), value) {

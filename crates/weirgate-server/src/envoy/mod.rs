@@ -30,7 +30,7 @@ use super::net::{Handler, Peer, Upload};
 
 pub const SHOULD_RATE_LIMIT: &str = "/envoy.service.ratelimit.v3.RateLimitService/ShouldRateLimit";
 
-/// A quarter of the caller's time is kept for the way there and back, and no more than this.
+/// A quarter of the caller's timeout is reserved for the network, up to this much.
 const MAX_MARGIN: Duration = Duration::from_millis(50);
 
 /// One for each worker and listener.
@@ -175,7 +175,7 @@ impl Service {
             .await
     }
 
-    /// When the store must have answered. Memory always has.
+    /// The deadline for the store's reply. The memory store needs none.
     fn deadline(&self, head: &Parts) -> Option<Instant> {
         let timeout =
             self.gateway.engine.store.is_shared().then(|| grpc::timeout(&head.headers))??;
@@ -198,7 +198,7 @@ impl Service {
         (response, settings.dynamic_metadata.then(|| metadata::of(request, &verdict)))
     }
 
-    /// Envoy lets the request through, and says nothing.
+    /// Counts and logs an invalid call, since Envoy silently lets its request through.
     pub fn note_invalid(&self, why: &str) {
         self.traffic.count_call(CallResult::Invalid, None);
         self.gateway.metrics.unlimited_calls.invalid_call(why);

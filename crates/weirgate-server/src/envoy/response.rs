@@ -1,4 +1,4 @@
-//! A verdict, as Envoy reads it.
+//! Builds the response that Envoy gets.
 
 use std::time::Duration;
 
@@ -49,7 +49,7 @@ fn status(
     }
 }
 
-/// Until every ordinary descriptor has room, and one in quota mode. `None` if that never comes.
+/// The time until every ordinary descriptor would pass, and one in quota mode too. `None` for never.
 fn wait(verdict: &Verdict<'_>) -> Option<Duration> {
     let waits = |is_quota| {
         let of_kind = verdict.statuses.iter().filter(move |status| status.is_quota == is_quota);
@@ -58,7 +58,8 @@ fn wait(verdict: &Verdict<'_>) -> Option<Duration> {
     waits(false).chain(waits(true).min()).max().filter(|&wait| wait < Duration::MAX)
 }
 
-/// They describe the last ordinary descriptor that is over, or else the one with least remaining.
+/// The headers describe the last ordinary descriptor that is over its limit, or else the one with least
+/// remaining.
 fn limit_headers(verdict: &Verdict<'_>, statuses: &[Status]) -> Option<[Header; 3]> {
     let known =
         verdict.statuses.iter().zip(statuses).filter(|(status, _)| status.quota_status.is_some());

@@ -1,8 +1,8 @@
 //! Charging a request's descriptors.
 //!
-//! 1. Refunds, and descriptors with a `hits_addend` of their own, count whatever the answer is.
+//! 1. Refunds, and descriptors with a `hits_addend` of their own, count whatever the outcome is.
 //! 2. The ordinary descriptors are charged all or not at all.
-//! 3. Each in quota mode is charged if it has room. If none has, the ordinary ones are taken back.
+//! 3. Each descriptor in quota mode is charged if it is within its limit. If none is, step 2 is refunded.
 //!
 //! Once the request is refused, the rest are only read.
 
@@ -31,7 +31,7 @@ pub struct DescriptorStatus<'a> {
     /// `None` if nothing is known of its counter.
     pub quota_status: Option<QuotaStatus>,
     pub is_over: bool,
-    /// Until it would pass again. It is `Duration::MAX` if it never will.
+    /// The time until the descriptor would pass. `Duration::MAX` if it never will.
     pub wait: Duration,
     pub is_quota: bool,
     step: Step,
@@ -47,10 +47,10 @@ enum Step {
     Apart,
 }
 
-/// After a failure of the store.
+/// The wait to report when the store has failed or is overloaded.
 const SHORT_WAIT: Duration = Duration::from_secs(1);
 
-/// Places among the descriptors.
+/// Indices into a request's descriptors.
 type Indices = SmallVec<[usize; 4]>;
 
 impl<'a> Verdict<'a> {
@@ -146,7 +146,8 @@ impl<'a> Verdict<'a> {
         }
     }
 
-    /// What the call has spent may have left no room to spend it again, also where it is not over.
+    /// A refused call has still spent its `hits_addend`. A retry spends it again, so the wait must last
+    /// until that fits, even for a descriptor that is not over its limit.
     async fn extend_waits_after_spending(&mut self) {
         let Some((indices, charge)) = self.joined(Step::Spend) else { return };
         for (&at, quota_status) in indices.iter().zip(charge.peek().await.charges()) {
@@ -201,7 +202,7 @@ impl<'a> Verdict<'a> {
         }
     }
 
-    /// For a decision that counts.
+    /// Sets the statuses from a real charge, as opposed to a peek, and logs the refusals.
     fn record(&mut self, indices: &[usize], decision: &Decision) {
         self.set_statuses(indices, decision);
         let is_unavailable = !decision.is_allowed()
@@ -240,7 +241,7 @@ fn wait_of(quota_status: &QuotaStatus) -> Duration {
     }
 }
 
-/// What in the call looks like a mistake in the set-up, with the descriptor to show for it.
+/// Finds a likely mistake in the configuration, and the descriptor to log for it.
 fn unmatched<'a>(
     request: &'a Request,
     domain: Option<&Domain>,

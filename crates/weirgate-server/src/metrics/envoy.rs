@@ -1,4 +1,4 @@
-//! Envoy's calls that no limit applies to. Their requests pass, so only these figures and lines show it.
+//! Envoy's calls that no limit applies to. Their requests pass, so only these metrics and logs reveal them.
 
 use prometheus_client::metrics::counter::Counter;
 use weirgate_rules::descriptors::message::Descriptor;
@@ -8,13 +8,13 @@ use weirgate_rules::text::printable;
 /// In the order of [`Unmatched`].
 pub(super) const CAUSES: [&str; 3] = ["domain", "descriptors", "key"];
 
-/// What the files have nothing for.
+/// The part of a call that matches nothing in the files.
 #[derive(Clone, Copy)]
 pub enum Unmatched {
     Domain,
-    /// Each of a call's.
+    /// Every descriptor of the call.
     Descriptors,
-    /// Of one descriptor, while another is known.
+    /// The key of one descriptor, while another descriptor matches.
     Key,
 }
 

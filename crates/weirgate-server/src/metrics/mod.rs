@@ -38,12 +38,12 @@ pub struct Metrics {
     pub denials: ArcSwap<BTreeMap<String, Counter>>,
     pub delayed: Counter,
     pub delays: Histogram,
-    /// Each worker's.
+    /// One for each worker.
     traffic: Mutex<Vec<Arc<Traffic>>>,
-    /// By their names, each with what tells its open connections.
+    /// Each listener's name, and a function that counts its open connections.
     listeners: Mutex<Vec<(&'static str, OpenConnections)>>,
     pub unlimited_calls: UnlimitedCalls,
-    /// By their result.
+    /// The number of token checks with each result.
     token_checks: Mutex<BTreeMap<&'static str, u64>>,
     key_fetches: Counter,
     failed_key_fetches: Counter,
@@ -52,9 +52,9 @@ pub struct Metrics {
     store_micros: Counter,
     pub store_failures: Counter,
     pub store_overloads: Counter,
-    /// Answers that a caller of Envoy's service could not wait for.
+    /// Replies from the store that came after the deadline of a call from Envoy.
     pub store_late: Counter,
-    /// Those of the failures in which the store was full.
+    /// The failures in which the store was full.
     store_unrecorded: Counter,
     pub upstream_failures: Counter,
     /// The requests that hold a concurrency slot.
@@ -116,7 +116,7 @@ impl Metrics {
         self.listeners.lock().push((name, Box::new(open)));
     }
 
-    /// `quota_status` has no room.
+    /// Logs that `quota_status` refused the request, or would have in a shadow rule.
     pub fn log_refusal(
         &self,
         found: &Match<'_>,
@@ -155,7 +155,7 @@ impl Metrics {
         );
     }
 
-    /// Counts and logs the bans that keys earn under the rule of this `rule_metrics`.
+    /// Returns an observer that counts and logs the bans that keys earn under one rule.
     pub fn ban_observer(self: &Arc<Self>, rule_metrics: Arc<RuleMetrics>) -> impl Fn(&Ban) + use<> {
         let metrics = self.clone();
         move |ban| {
@@ -190,12 +190,12 @@ impl Metrics {
         if succeeded { &self.key_fetches } else { &self.failed_key_fetches }.inc();
     }
 
-    /// The tally of the rule `name`. It is a new one unless such a rule is in force.
+    /// The metrics of the rule `name`. They are new unless such a rule is in force.
     pub fn of_rule(&self, name: &str) -> Arc<RuleMetrics> {
         self.rules.load().get(name).cloned().unwrap_or_default()
     }
 
-    /// For rules that come into force. Those that a reload has removed are forgotten.
+    /// Switches to newly loaded rules, and forgets the metrics of removed ones.
     pub fn follow(&self, rules: &Rules, by_rule: MetricsByRule) {
         self.rules.store(Arc::new(by_rule));
         let before = self.denials.load();
@@ -236,7 +236,7 @@ impl Metrics {
         if let Some(unlogged) = self.late_log.admit() {
             tracing::warn!(
                 unlogged,
-                "Redis has not answered within a call's grpc-timeout, so the failure policy applied; \
+                "Redis has not replied within a call's grpc-timeout, so the failure policy applied; \
                  if it is far away, raise the timeout of Envoy's filter"
             );
         }

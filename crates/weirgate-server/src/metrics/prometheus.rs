@@ -26,7 +26,7 @@ fn labelled<'a, const N: usize>(
     family
 }
 
-/// What the server holds at the moment.
+/// The current values that the engine keeps, and `Metrics` does not.
 pub struct Gauges {
     pub waiting: usize,
     pub body_bytes: usize,
@@ -111,7 +111,7 @@ impl Metrics {
         );
         registry.register(
             "unread_costs",
-            "Answers that did not show their cost",
+            "Responses that did not show their cost",
             by_rule(|rule_metrics| &rule_metrics.unread_costs),
         );
         registry.register(
@@ -155,7 +155,7 @@ impl Metrics {
         );
         registry.register(
             "requests_in_flight",
-            "Proxied requests that hold a place",
+            "Proxied requests that hold a concurrency slot",
             self.in_flight.clone(),
         );
         registry.register(
@@ -165,12 +165,12 @@ impl Metrics {
         );
         registry.register(
             "store_up",
-            "Whether the store is answering",
+            "Whether the store is responding",
             ConstGauge::new(i64::from(store_error.is_none())),
         );
         registry.register(
             "store_full",
-            "Whether Redis has no room to record checks",
+            "Whether Redis is too full to record checks",
             ConstGauge::new(i64::from(store_error.is_some_and(StoreError::is_full))),
         );
         registry.register(
@@ -185,12 +185,12 @@ impl Metrics {
         );
         registry.register(
             "store_latency_seconds",
-            "The time that Redis takes to answer",
+            "The time that Redis takes to reply",
             self.store_latency.clone(),
         );
         registry.register(
             "store_failures",
-            "Calls that the store did not answer",
+            "Calls that got no reply from the store",
             labelled(["cause"], failures),
         );
         registry.register("keys", "Keys held in memory", ConstGauge::new(memory.keys() as i64));
@@ -247,7 +247,7 @@ impl Metrics {
         );
         registry.register(
             "envoy_unmatched_calls",
-            "Calls that the files have nothing for",
+            "Calls that match nothing in the files",
             by("cause", CAUSES, self.unlimited_calls.counts.each_ref().map(Counter::get)),
         );
         registry.register("request_duration_seconds", "The time until a response begins", traffic);

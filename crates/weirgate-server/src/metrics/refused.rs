@@ -10,7 +10,8 @@ const MAX_CLIENTS: usize = 200;
 
 pub struct MostRefused {
     counts: Top<Key>,
-    /// By the key's digest, the time of its last refusal and its tier then. That is empty for the base limit.
+    /// By a key's digest: the time of its last refusal, and its tier then, which is empty for the base
+    /// limit.
     tiers: AHashMap<[u8; 16], (Instant, String)>,
 }
 

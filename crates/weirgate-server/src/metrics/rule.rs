@@ -1,4 +1,4 @@
-//! One rule's figures.
+//! One rule's metrics.
 
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -22,9 +22,9 @@ pub struct RuleMetrics {
     shards: PerWorker<Shard>,
     pub(super) degraded: Counter,
     pub bans_started: Counter,
-    /// Those of the refusals that were of a banned key.
+    /// The refusals of banned keys.
     pub(super) banned: Counter,
-    /// Answers that did not show their cost.
+    /// Responses that did not show their cost.
     pub unread_costs: Counter,
     /// Bodies that lacked a field of the key.
     pub missing_fields: Counter,
@@ -32,7 +32,7 @@ pub struct RuleMetrics {
     history: Mutex<VecDeque<Counts>>,
 }
 
-/// What one worker has decided. Only the admin listener ever takes its lock besides.
+/// One worker's counts. Only that worker and the admin listener take the lock.
 #[derive(Default)]
 struct Shard {
     counts: [AtomicU64; OUTCOMES.len()],
@@ -95,7 +95,7 @@ impl RuleMetrics {
         self.shards.own().refused.lock().note_tier(key, tier);
     }
 
-    /// At the key's last refusal. It is empty for the base limit.
+    /// The key's tier at its last refusal. Empty for the base limit.
     pub fn tier_of(&self, key: &Key) -> Option<String> {
         let notes = self.shards.all().filter_map(|shard| shard.refused.lock().tier_of(key));
         notes.max().map(|(_, tier)| tier)

@@ -1,4 +1,4 @@
-//! The figures that every request adds to. Each worker has its own, so that none waits for another.
+//! The counters that every request updates. Each worker has its own, to avoid contention.
 
 use std::fmt;
 use std::sync::Arc;
@@ -12,7 +12,7 @@ pub const CLASSES: [&str; 5] = ["1xx", "2xx", "3xx", "4xx", "5xx"];
 /// In the order of [`CallResult`].
 pub const CALL_RESULTS: [&str; 3] = ["ok", "over_limit", "invalid"];
 
-/// The upper ends of the buckets, in microseconds. Envoy waits for 20 ms.
+/// The upper ends of the buckets, in microseconds. Envoy's default timeout is 20 ms.
 #[rustfmt::skip]
 const BOUNDS: [u64; 17] = [
     250, 500, 1_000, 2_500, 5_000, 10_000, 20_000, 50_000, 100_000, 250_000, 500_000,
@@ -26,7 +26,7 @@ pub enum CallResult {
     Invalid,
 }
 
-/// It is aligned so that two workers' figures never share a line of the cache.
+/// Aligned so that two workers' counters never share a cache line.
 #[derive(Default, Debug)]
 #[repr(align(128))]
 pub struct Traffic {
@@ -63,7 +63,7 @@ impl Traffic {
     }
 }
 
-/// That of all workers. As a metric it is the histogram of their times.
+/// The traffic of all workers. It encodes as the histogram of their latencies.
 #[derive(Debug)]
 pub(super) struct AllTraffic(pub Vec<Arc<Traffic>>);
 

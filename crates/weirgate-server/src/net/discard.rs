@@ -31,7 +31,7 @@ pub(super) trait Discardable {
 }
 
 impl DiscardLimits {
-    /// Discards `input` until it ends or the allowance is used up.
+    /// Discards `input` until it ends or a limit is reached.
     pub async fn discard(self, input: &mut impl Discardable) {
         let deadline = Instant::now() + self.time;
         let mut bytes = 0;

@@ -32,12 +32,12 @@ impl Progress {
         self.is_held_back.load(Relaxed)
     }
 
-    /// Whether the handler has let go of it before its end.
+    /// Whether the handler dropped the body before its end.
     pub fn is_dropped(&self) -> bool {
         self.is_dropped.load(Relaxed)
     }
 
-    /// Whether the rest took more than its allowance.
+    /// Whether discarding the rest exceeded `discard_timeout` or `max_discard_size`.
     pub fn is_given_up(&self) -> bool {
         self.is_given_up.load(Relaxed)
     }
@@ -45,7 +45,7 @@ impl Progress {
 
 pub type Upload = ReadAhead<Arriving>;
 
-/// What has yet to come from the client.
+/// The part of a request's body that the client has yet to send.
 pub struct Arriving(Option<Box<Unread>>);
 
 struct Unread {

@@ -70,7 +70,7 @@ impl Backend {
 pub struct Proxy {
     backend: Arc<Backend>,
     client: Client,
-    /// For the requests whose clients have left. Each still has a connection to the upstream.
+    /// Caps the requests whose clients have left, since each still has a connection to the upstream.
     abandoned: Arc<Semaphore>,
 }
 
@@ -80,7 +80,7 @@ impl Proxy {
         Self { client: Client::new(&backend.dialer, max_idle, settings), backend, abandoned }
     }
 
-    /// Why the request cannot be passed on as it is, whatever the limits say.
+    /// Why the request cannot be forwarded, whatever the limits say.
     pub fn unsupported(head: &Parts) -> Option<Problem> {
         headers::has_other_coding(&head.headers).then(|| {
             let detail = "chunked is the only transfer coding that is passed on";
@@ -88,8 +88,8 @@ impl Proxy {
         })
     }
 
-    /// For a request that has a concurrency slot, or must ask for its usage. If its client leaves, it keeps
-    /// the slot until the upstream responds, since that is still at work.
+    /// Forwards a request that has a concurrency slot, or must ask for its usage. If the client leaves, the
+    /// slot is held until the upstream responds, since the upstream is still working.
     pub fn forward_owned(
         self: &Arc<Self>,
         request: Request<Upload>,
@@ -145,7 +145,7 @@ impl Proxy {
             (false, true) => headers::mark_websocket(&mut head.headers),
             (false, false) => {}
         }
-        // hyper tells of no `100 Continue` in HTTP/2.
+        // hyper does not report `100 Continue` in HTTP/2.
         let upload = Outgoing::new(upload, !self.client.is_http2());
         let result = tokio::select! {
             biased;

@@ -80,7 +80,7 @@ fn a_ban_holds_whatever_limit_is_sent_and_is_listed_with_its_address() {
 
     for (body, status, detail) in [
         (json!({"descriptor": "user=probe"}), 404, "is exempt"),
-        (json!({"descriptor": "usr=a"}), 404, "meets no limit"),
+        (json!({"descriptor": "usr=a"}), 404, "matches no limit"),
         (json!({"descriptor": "route=login,remote_address=192.0.2.0/24"}), 400, "one address"),
         (json!({"descriptor": "user=a", "domain": "edgy"}), 404, "did you mean"),
         (json!({"descriptor": "user"}), 400, "key=value"),

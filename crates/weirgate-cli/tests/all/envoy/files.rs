@@ -201,7 +201,7 @@ fn check_shows_what_each_descriptor_matches_or_why_it_matches_nothing() {
     for (arguments, expected) in [
         (
             "user=hunter2",
-            "user meets edge:user\n  limit    5/calendar day per user\n  counted  as #",
+            "user matches edge:user\n  limit    5/calendar day per user\n  counted  as #",
         ),
         ("route=login,remote_address=192.0.2.1", "counted  as 192.0.2.1"),
         (

@@ -16,7 +16,7 @@ use crate::engine::monitor::Monitor;
 /// Anyone can invent a token, so tokens start a fetch only this often. With a fetch that takes all
 /// of its timeout, a new key is still in use within 30 s.
 const REFETCH_COOLDOWN: Duration = Duration::from_secs(15);
-/// For so long after a fetch has begun, a token that no key verifies waits for it.
+/// A token that no key verifies waits for a fetch in progress, until this long after the fetch began.
 const MAX_WAIT: Duration = Duration::from_secs(2);
 const FIRST_RETRY: Duration = Duration::from_secs(1);
 const MAX_RETRY: Duration = Duration::from_mins(1);
@@ -32,13 +32,13 @@ struct Shared {
     set: ArcSwap<KeySet>,
     /// Why the last fetch failed.
     error: Mutex<Option<String>>,
-    /// While a fetch is wanted or under way, the time until which it is waited for.
+    /// While a fetch is requested or in progress, the deadline until which tokens wait for it.
     fetching: watch::Sender<Option<Instant>>,
     last_refetch: Mutex<Option<Instant>>,
 }
 
 impl KeyCache {
-    /// Keys from the same URL in `before` hold until they have been fetched again.
+    /// Keys that `before` has from the same URL are used until the first fetch succeeds.
     pub fn new(source: KeySource, before: &[Self], monitor: &Arc<dyn Monitor>) -> Self {
         let shared = Arc::new(Shared::default());
         let fetcher = match &source {

@@ -1,4 +1,4 @@
-//! The issuers of tokens: their keys, and the checks of what they have signed.
+//! Verifies tokens with the keys of their issuers.
 
 mod key_cache;
 
@@ -29,7 +29,7 @@ pub struct KeyStatus {
 }
 
 impl Issuer {
-    /// `before` is the one that a reload replaces.
+    /// `before` is the issuer that a reload replaces. Its fetched keys are kept.
     pub fn new(
         policy: Policy,
         rules: &Rules,
@@ -101,14 +101,15 @@ impl Issuer {
         result
     }
 
-    /// A mistake in the rules file would otherwise count everybody by address, unnoticed.
+    /// Counts the result and logs a failure. Otherwise a mistake in `[jwt]` would silently count everybody
+    /// by address.
     fn report(&self, result: &Result<Arc<Claims>, TokenError>) {
         self.monitor
             .token_checked(result.as_ref().map_or_else(|error| error.code(), |_| "verified"));
         let why = match result {
-            // That is an everyday thing.
+            // Expired tokens are routine.
             Err(TokenError::Expired) => return,
-            // The fetch has failed, and that is in the log.
+            // The failed fetch is already in the log.
             Err(TokenError::UnknownKey) if self.key_count() == 0 => return,
             Err(error) => error.to_string(),
             Ok(claims) if claims.is_empty() => "it has no claim that the rules read".into(),

@@ -14,13 +14,13 @@ use crate::admin::known::name_of;
 
 pub struct Candidate<'a> {
     pub found: Match<'a>,
-    /// For people.
+    /// The client's name, for display.
     pub client: String,
     /// What in a request gives this key, such as `header:x-api-key`.
     pub counted_by: String,
-    /// An unlikely one is listed only if something is recorded for it.
+    /// An unlikely candidate is listed only if something is recorded for it.
     pub is_likely: bool,
-    /// Whether the tiers' `keys` were searched, which takes the key's value.
+    /// Whether the tiers' `keys` were searched, which needs the key's value.
     pub has_searched_tiers: bool,
 }
 
@@ -36,7 +36,7 @@ impl<'a> Candidate<'a> {
     }
 }
 
-/// In the order of the rules. `asked` is the rule under which the subject was listed.
+/// The candidates in the order of the rules. `asked` is the rule that the look-up names.
 pub fn of<'a>(subject: &Subject, asked: Option<&str>, live: &'a Live) -> Vec<Candidate<'a>> {
     let described = by_descriptors(&subject.terms, live);
     if !described.is_empty() {
@@ -59,7 +59,7 @@ pub fn of<'a>(subject: &Subject, asked: Option<&str>, live: &'a Live) -> Vec<Can
         }
         all.extend(own);
     }
-    // Envoy's entry for an exact value takes it from the entry for any value.
+    // In Envoy's files, an entry for an exact value beats the entry for any value.
     let is_exact = |it: &Candidate<'_>| it.found.rule.limit.key == [Part::Global];
     if live.domains.is_some() && all.iter().any(is_exact) {
         all.iter_mut().for_each(|it| it.is_likely = is_exact(it));
@@ -67,7 +67,8 @@ pub fn of<'a>(subject: &Subject, asked: Option<&str>, live: &'a Live) -> Vec<Can
     all
 }
 
-/// Every client meets a global rule. One of Envoy's is only for the values in its descriptor.
+/// Every client matches a global rule. In Envoy's files, such a rule matches only the values in its
+/// descriptor.
 fn is_matched_by(terms: &SearchTerms, global: &LimitingRule) -> bool {
     let Some(descriptor) = &global.conditions.descriptor else { return true };
     let entries = descriptors::parse(descriptor).map(|it| it.entries).unwrap_or_default();
@@ -83,7 +84,7 @@ fn by_key<'a>(
     if known.key.digest() == Key::from("").digest() {
         return None;
     }
-    // A digest does not tell what it is of, but it is of no address.
+    // A digest does not reveal its value, but that is never an address.
     let fits = known.has_digest()
         && known.parts() == limit.key.len()
         && limit.key.iter().any(|part| part.takes_sent() || part.takes_claims())

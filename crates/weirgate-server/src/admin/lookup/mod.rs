@@ -1,4 +1,4 @@
-//! One client, under every rule that can take its key.
+//! Looks up one client under every rule that can take its key.
 
 mod candidates;
 mod quota_status;
@@ -20,7 +20,7 @@ use self::subject::Subject;
 use super::known::refused_by;
 use crate::gateway::Gateway;
 
-/// Of the counters that one look-up reads.
+/// The most counters that one look-up reads.
 const MAX_READ: usize = 256;
 const MAX_CONCURRENT_READS: usize = 32;
 const MAX_NAMED: usize = 20;
@@ -69,7 +69,7 @@ pub async fn run(gateway: &Gateway, live: &Live, request: LookupRequest) -> Resu
     }))
 }
 
-/// Whether it is known to matter, without asking the store.
+/// Whether the key has a ban, an override or recent refusals. This does not ask the store.
 fn is_notable(Candidate { found, .. }: &Candidate<'_>, gateway: &Gateway) -> bool {
     let name = found.rule.limiter.name();
     let registry = &gateway.engine.store.registry;
@@ -78,7 +78,7 @@ fn is_notable(Candidate { found, .. }: &Candidate<'_>, gateway: &Gateway) -> boo
         || refused_by(name, gateway).contains(&found.key)
 }
 
-/// Those of `list` that have the client's address.
+/// The rules of `list` whose `clients` include the client's address.
 fn listing(subject: &Subject, list: &RuleList) -> Vec<Value> {
     let addresses: Vec<_> = subject.terms.addresses().collect();
     let rules =

@@ -1,4 +1,4 @@
-//! How a client stands under one rule.
+//! A client's status under one rule.
 
 use std::time::Duration;
 
@@ -14,10 +14,10 @@ use crate::admin::client::Client;
 use crate::admin::{bans, overrides};
 use crate::gateway::Gateway;
 
-/// Of the tiers that a verdict is given for, where the client's is unknown.
+/// If the client's tier is unknown, its status is given for at most this many tiers.
 const MAX_TIERS: usize = 16;
 
-/// With the rule's place. `None` for an unlikely counter of which nothing is recorded.
+/// Returns the rule's index and the status. `None` for an unlikely candidate that has nothing recorded.
 pub async fn read(
     mut candidate: Candidate<'_>,
     tier: Option<&str>,
@@ -29,7 +29,7 @@ pub async fn read(
     let limit = &found.rule.limit;
     let name = found.rule.limiter.name();
     let ban = gateway.engine.store.registry.find_ban(name, &found.key);
-    // An override for all rules is nothing to a rule that lacks its tier.
+    // An override for all rules does not apply in a rule that lacks its tier.
     let stored = gateway.engine.store.registry.find_override(name, &found.key);
     let stored = stored.filter(|it| it.limiter().is_some() || found.overridden.is_some());
 
@@ -44,7 +44,7 @@ pub async fn read(
         return None;
     }
 
-    // Its own quotas only stand in for those that Envoy sends.
+    // The rule's own quotas are only placeholders for those that Envoy sends.
     let limit_is_sent = limit.is_for_sent_limits() && found.overridden.is_none();
     let quotas = decision.quotas().iter().filter(|its| !limit_is_sent || its.used() > 0);
     let is_banned = ban.as_ref().is_some_and(|ban| !ban.is_shadow());
@@ -82,7 +82,7 @@ pub async fn read(
     Some((found.rule.at, quota_status))
 }
 
-/// Puts the candidate into its tier, and returns how that is known. `None` if only a request would tell.
+/// Sets the candidate's tier, and returns the source of that. `None` if only a request would show the tier.
 fn find_tier(
     Candidate { found, has_searched_tiers, .. }: &mut Candidate<'_>,
     named: Option<&str>,
@@ -111,7 +111,8 @@ fn find_tier(
 
 async fn by_tier(found: &Match<'_>) -> Vec<Value> {
     let Tiers { all, named_by, .. } = &found.rule.limit.tiers;
-    // A key that a shared tier lists is never counted, and so never listed, by itself.
+    // A key that a shared tier lists has no counter of its own, so a key that is looked up cannot be in that
+    // tier.
     let is_possible = |tier: &&Tier| {
         named_by.is_some() || Match::new(found.rule, found.key, Some(tier)).counter() == found.key
     };
@@ -137,19 +138,21 @@ fn kind(Match { rule, key, .. }: &Match<'_>) -> &'static str {
     }
 }
 
-/// Unlike the decision, it is false where a shadow rule would refuse.
+/// Unlike `Decision::is_allowed`, this is false if a shadow rule would refuse.
 fn has_room(decision: &Decision) -> bool {
     decision.quotas().iter().all(QuotaStatus::has_room)
 }
 
-/// That for the quotas over time. `None` if they have room, or if no wait helps.
+/// The longest wait among the exhausted quotas, except concurrency limits. `None` if none is exhausted, or
+/// no wait helps.
 fn wait(decision: &Decision) -> Option<Duration> {
     let full =
         decision.quotas().iter().filter(|its| !its.has_room() && !its.quota().is_concurrency());
     full.map(QuotaStatus::retry_after).collect::<Option<Vec<_>>>()?.into_iter().max()
 }
 
-/// The key as the other routes take it, if it is only addresses. A list then shows those, and no digest.
+/// The key in the form that the other routes take, if it consists of addresses. Bans and overrides that are
+/// set with it are listed by address, and not by digest.
 fn addresses_of(found: &Match<'_>, live: &Live) -> Option<Vec<Value>> {
     let values: Vec<Value> =
         found.key.to_string().split(' ').map(|part| json!({"ip": part})).collect();

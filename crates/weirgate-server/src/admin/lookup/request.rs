@@ -8,8 +8,8 @@ use serde_json::Value;
 pub struct LookupRequest {
     pub key: Option<Value>,
     pub id: Option<String>,
-    /// It is empty for the base limit.
+    /// The tier to assume. Empty for the base limit.
     pub tier: Option<String>,
-    /// It is listed whatever the others are.
+    /// A rule to list even if it has nothing recorded.
     pub rule: Option<String>,
 }

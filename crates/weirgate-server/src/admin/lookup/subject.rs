@@ -1,4 +1,4 @@
-//! Whom a look-up is about.
+//! The client that a look-up is about.
 
 use serde_json::{Value, json};
 use weirgate::Key;
@@ -16,7 +16,7 @@ const UNKNOWN_DIGEST: &str = "that is a digest, and no client that this instance
     give the value as the client sends it";
 
 pub struct Subject {
-    /// Those that an id or a digest names.
+    /// The keys that an id or a digest names.
     pub keys: Vec<KnownKey>,
     /// The values that were given, and the addresses in those keys.
     pub terms: SearchTerms,
@@ -25,16 +25,16 @@ pub struct Subject {
 /// A key whose values are unknown.
 pub struct KnownKey {
     pub key: Key,
-    /// As the lists and the log show it: a word for each part.
+    /// The key as the lists and the log show it: one word for each part.
     pub shown: String,
 }
 
-/// What a question with an id or a digest gives to go on.
+/// What a look-up by id or digest reveals about the client's keys.
 struct KeyHints {
     keys: Vec<KnownKey>,
-    /// Each may be a part of a key, as that is shown.
+    /// Words that may each be one part of a displayed key.
     words: Vec<String>,
-    /// Those that are neither a digest nor an address.
+    /// The values that are neither a digest nor an address.
     values: Vec<Value>,
 }
 
@@ -77,7 +77,7 @@ impl Subject {
         Ok(Self { keys, terms })
     }
 
-    /// That which a token names. It is empty for the base limit.
+    /// The tier that the token names. Empty for the base limit.
     pub fn claimed_tier<'a>(&self, rule: &'a LimitingRule) -> Option<&'a str> {
         let tiers = &rule.limit.tiers;
         tiers.named_by.as_ref()?.claim()?;
@@ -108,7 +108,7 @@ impl KnownKey {
         Self { key, shown: key.to_string() }
     }
 
-    /// A ban or an override keeps how its client was shown.
+    /// Takes the displayed form from a ban or an override, which store it.
     fn as_stored(key: Key, rule: Option<&str>, gateway: &Gateway) -> Self {
         let registry = &gateway.engine.store.registry;
         let rule = rule.unwrap_or_default();
@@ -121,7 +121,7 @@ impl KnownKey {
         self.shown.split(' ').count()
     }
 
-    /// Its addresses alone are found as values.
+    /// A key without a digest consists of addresses, and is found by searching for those.
     pub fn has_digest(&self) -> bool {
         self.shown.split(' ').any(is_digest)
     }

@@ -1,4 +1,4 @@
-//! What an operator knows of a client, and the ways in which a rule's key could be made of that.
+//! The values that an operator searches for, and the keys that a rule could make of them.
 
 use std::borrow::Cow;
 use std::net::{IpAddr, SocketAddr};
@@ -11,14 +11,14 @@ use weirgate_rules::rules::{CLAIM_PREFIX, Limit, Part, Token, bearer_token};
 use weirgate_rules::web::problem::Problem;
 
 const MAX_TEXTS: usize = 4;
-/// For one rule.
+/// The most keys to try for one rule.
 const MAX_GUESSES: usize = 64;
 
 #[derive(Default)]
 pub struct SearchTerms {
     /// In any order.
     pub texts: Vec<String>,
-    /// Those of a token among them.
+    /// The claims of a verified token among the texts.
     pub claims: Option<Arc<Claims>>,
 }
 
@@ -26,10 +26,10 @@ pub struct SearchTerms {
 #[derive(Clone, Default)]
 pub struct KeyGuess {
     pub values: Vec<Value>,
-    /// Where a request has each.
+    /// For each value, the part of a request that would carry it.
     pub sources: Vec<String>,
     pub is_unlikely: bool,
-    /// The places of the texts that it uses.
+    /// The indices of the texts that the guess uses.
     used: Vec<usize>,
 }
 
@@ -80,7 +80,7 @@ impl SearchTerms {
         guesses
     }
 
-    /// Of a key with several parts, an address is likely meant for the part that is one.
+    /// In a key of several parts, an address is likely meant for the part that counts by address.
     fn guesses_of(&self, part: &Part, is_whole_key: bool) -> Vec<KeyGuess> {
         if *part == Part::Global {
             return vec![KeyGuess { values: vec![Value::Null], ..KeyGuess::default() }];
@@ -95,7 +95,7 @@ impl SearchTerms {
         guesses
     }
 
-    /// Each with where a request has it.
+    /// The values that `text` could give `part`, each with where a request would carry it.
     fn values_for(&self, part: &Part, text: &str) -> Vec<(Value, String)> {
         let is_address = address_in(text).is_some();
         let as_it_is =
@@ -126,7 +126,7 @@ impl SearchTerms {
         values
     }
 
-    /// That of the token, if `text` is one that verifies, and else `text` itself.
+    /// The token's claim if `text` is a verified token, and `text` itself if it is no token.
     fn claim_for<'a>(&'a self, part: &Part, text: &'a str) -> Option<Cow<'a, [u8]>> {
         let mut names = part.choices().iter().filter_map(Part::claim);
         if token_in(text).is_some() {
@@ -176,7 +176,7 @@ fn named(part: &Part, test: fn(&Part) -> bool) -> String {
     choices.map(Part::to_string).collect::<Vec<_>>().join(" or ")
 }
 
-/// A JWT starts with `{"`, in Base64. A name may have two dots too.
+/// A JWT starts with `{"`, in Base64. Two dots alone could also be a name's.
 fn token_in(text: &str) -> Option<&[u8]> {
     Some(without_scheme(text).as_bytes()).filter(|it| it.starts_with(b"eyJ") && looks_like_jwt(it))
 }
