@@ -8,6 +8,7 @@ mod field;
 mod form;
 mod found;
 mod json;
+mod media_type;
 mod multipart;
 mod prompt;
 
@@ -19,11 +20,9 @@ use mime::Mime;
 pub use self::field::Field;
 pub use self::found::Found;
 use self::found::{Certainty, FieldCollector};
+pub use self::media_type::Unsupported;
+use self::media_type::{is_legacy, parse_type};
 pub use self::prompt::{Prompt, with_usage_option};
-
-/// Why a body cannot be read at all.
-#[derive(Debug, PartialEq, Eq)]
-pub struct Unsupported(pub &'static str);
 
 /// The format of a body, as its request's headers declare it.
 pub struct Format {
@@ -68,24 +67,6 @@ impl Format {
         };
         Ok(Self { kind, is_legacy })
     }
-}
-
-/// Parses a `Content-Type`. The `mime` crate rejects a space before a semicolon, which HTTP allows.
-fn parse_type(text: &[u8]) -> Option<Mime> {
-    let pieces: Vec<&str> = str::from_utf8(text).ok()?.split(';').map(str::trim).collect();
-    pieces.join(";").trim_end_matches(';').parse().ok()
-}
-
-fn is_legacy(media: &Mime) -> Result<bool, Unsupported> {
-    let mut is_legacy = false;
-    for (_, label) in media.params().filter(|(name, _)| name.as_str().starts_with("charset")) {
-        match encoding_rs::Encoding::for_label(label.as_str().as_bytes()) {
-            Some(charset) if charset == encoding_rs::UTF_8 => {}
-            Some(charset) if charset == encoding_rs::WINDOWS_1252 => is_legacy = true,
-            _ => return Err(Unsupported("the body's charset is not supported; send it in UTF-8")),
-        }
-    }
-    Ok(is_legacy)
 }
 
 /// The fields that the rules read, as found in one body. The default is for a request with no body.

@@ -10,7 +10,7 @@ use memchr::memmem;
 use mime::Mime;
 
 use super::found::{Certainty, FieldCollector};
-use super::{is_legacy, parse_type};
+use super::media_type::{is_legacy, parse_type};
 
 const MAX_PARTS: usize = 1000;
 /// Rack takes a part with a longer `Content-Disposition` for one with no name.
