@@ -61,7 +61,7 @@ impl<const P: u8> Args for SettingArgs<P> {
             let default = setting.default(Self::PURPOSE).map(|text| format!(" [default: {text}]"));
             let arg = Arg::new(setting.key)
                 .long(setting.flag())
-                .help_heading(setting.heading)
+                .help_heading(setting.heading())
                 .help(format!("{}{}", setting.help(Self::PURPOSE), default.unwrap_or_default()))
                 .action(if setting.is_list() { ArgAction::Append } else { ArgAction::Set });
             match setting.value_name() {

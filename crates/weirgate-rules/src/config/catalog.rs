@@ -1,5 +1,6 @@
 //! Every setting, once: its flag, its variable and its file key.
 
+use self::Section::{Clients, Connections, Envoy, Responses, Server, Store};
 use super::error::UserError;
 use super::table::{Assignment, Table};
 
@@ -22,6 +23,17 @@ impl Purpose {
     }
 }
 
+/// A group of settings, which has a heading in the help.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Section {
+    Server,
+    Store,
+    Clients,
+    Responses,
+    Connections,
+    Envoy,
+}
+
 pub struct Setting {
     /// The key in the file. In capitals after `WEIRGATE_`, it is the variable.
     pub key: &'static str,
@@ -29,17 +41,17 @@ pub struct Setting {
     repeated_flag: Option<&'static str>,
     value: &'static str,
     default: Option<&'static str>,
-    pub heading: &'static str,
+    section: Section,
     help: &'static str,
 }
 
 const fn setting(
-    heading: &'static str,
+    section: Section,
     key: &'static str,
     value: &'static str,
     help: &'static str,
 ) -> Setting {
-    Setting { key, repeated_flag: None, value, default: None, heading, help }
+    Setting { key, repeated_flag: None, value, default: None, section, help }
 }
 
 impl Setting {
@@ -51,27 +63,41 @@ impl Setting {
         Self { repeated_flag: Some(flag), ..self }
     }
 
+    pub fn heading(&self) -> &'static str {
+        match self.section {
+            Server => "Server",
+            Store => "Store",
+            Clients => "Clients",
+            Responses => "Responses",
+            Connections => "Connections",
+            Envoy => "Envoy",
+        }
+    }
+
     /// Whether a reload applies a change.
     pub fn reloads(&self) -> bool {
-        [CLIENTS, ANSWERS].contains(&self.heading)
+        matches!(self.section, Clients | Responses)
             || ["on_store_failure", "lease", "ban_memory"].contains(&self.key)
     }
 
     fn serves(&self, purpose: Purpose) -> bool {
         match purpose {
-            Purpose::Serve => self.heading != FOR_ENVOY,
-            Purpose::Replay if self.heading == CLIENTS => self.key != "forward_auth_headers",
+            Purpose::Serve => self.section != Envoy,
+            Purpose::Replay if self.section == Clients => self.key != "forward_auth_headers",
             Purpose::Replay => ["max_keys", "ban_memory"].contains(&self.key),
-            Purpose::Envoy if self.heading == CLIENTS => self.key == "ipv6_prefix",
-            Purpose::Envoy => self.heading != ANSWERS && !ONLY_FOR_THE_GATEWAY.contains(&self.key),
-            Purpose::Layer => match self.heading {
-                CLIENTS => self.key != "forward_auth_headers",
-                GUARDS => {
+            Purpose::Envoy if self.section == Clients => self.key == "ipv6_prefix",
+            Purpose::Envoy => {
+                self.section != Responses && !ONLY_FOR_THE_GATEWAY.contains(&self.key)
+            }
+            Purpose::Layer => match self.section {
+                Clients => self.key != "forward_auth_headers",
+                Connections => {
                     ["max_body_size", "max_body_memory", "upstream_timeout"].contains(&self.key)
                 }
-                heading => [STORE, ANSWERS].contains(&heading),
+                Store | Responses => true,
+                Server | Envoy => false,
             },
-            _ => true,
+            Purpose::Check => true,
         }
     }
 
@@ -153,13 +179,6 @@ pub(super) fn misplaced_key_hint(key: &str) -> Option<&'static str> {
 /// The value of a setting whose flag takes none, and means `true`.
 const SWITCH: &str = "BOOL";
 
-const SERVER: &str = "Server";
-const STORE: &str = "Store";
-const CLIENTS: &str = "Clients";
-const ANSWERS: &str = "Answers";
-const GUARDS: &str = "Connections";
-const FOR_ENVOY: &str = "Envoy";
-
 /// Settings that `weirgate envoy` lacks, although it has others of their sections.
 const ONLY_FOR_THE_GATEWAY: [&str; 11] = [
     "upstream",
@@ -177,61 +196,61 @@ const ONLY_FOR_THE_GATEWAY: [&str; 11] = [
 
 #[rustfmt::skip]
 pub(super) const SETTINGS: &[Setting] = &[
-    setting(SERVER, "listen", "ADDRESS", "Where to accept requests").or("127.0.0.1:8080"),
-    setting(SERVER, "proxy_protocol", SWITCH, "Take the client's address from the PROXY header that trusted proxies send").or("false"),
-    setting(SERVER, "upstream", "URL", "The application to pass admitted requests to, at http://, https://, h2c:// or unix:; without it, they get 200"),
-    setting(SERVER, "upstream_host", "NAME", "The Host that the upstream gets: client, or a name [default: its own name with https, else the client's]"),
-    setting(SERVER, "upstream_ca", "FILE", "Certificates to trust for an https upstream, in place of the system's"),
-    setting(SERVER, "admin", "ADDRESS", "Where to serve the status page, the metrics and the JSON API"),
-    setting(SERVER, "admin_token_file", "FILE", "A file with the admin token, in place of WEIRGATE_ADMIN_TOKEN"),
-    setting(SERVER, "log_format", "FORMAT", "text or json").or("text"),
-    setting(SERVER, "access_log", "FILE", "Where to write a line of JSON for each request: a file, stdout or off").or("off"),
-    setting(SERVER, "workers", "N", "Threads that serve requests [default: one for each core]"),
+    setting(Server, "listen", "ADDRESS", "Where to accept requests").or("127.0.0.1:8080"),
+    setting(Server, "proxy_protocol", SWITCH, "Take the client's address from the PROXY header that trusted proxies send").or("false"),
+    setting(Server, "upstream", "URL", "The application to pass admitted requests to, at http://, https://, h2c:// or unix:; without it, they get 200"),
+    setting(Server, "upstream_host", "NAME", "The Host that the upstream gets: client, or a name [default: its own name with https, else the client's]"),
+    setting(Server, "upstream_ca", "FILE", "Certificates to trust for an https upstream, in place of the system's"),
+    setting(Server, "admin", "ADDRESS", "Where to serve the status page, the metrics and the JSON API"),
+    setting(Server, "admin_token_file", "FILE", "A file with the admin token, in place of WEIRGATE_ADMIN_TOKEN"),
+    setting(Server, "log_format", "FORMAT", "text or json").or("text"),
+    setting(Server, "access_log", "FILE", "Where to write a line of JSON for each request: a file, stdout or off").or("off"),
+    setting(Server, "workers", "N", "Threads that serve requests [default: one for each core]"),
 
-    setting(FOR_ENVOY, "grpc_listen", "ADDRESS", "Where to accept Envoy's calls").or("127.0.0.1:8081"),
-    setting(FOR_ENVOY, "merge_domains", SWITCH, "Join the files that have the same domain").or("false"),
-    setting(FOR_ENVOY, "shadow_mode", SWITCH, "Count and report, and refuse nothing").or("false"),
-    setting(FOR_ENVOY, "quota_mode", SWITCH, "Refuse a request only if all its descriptors are over their limits").or("false"),
-    setting(FOR_ENVOY, "dynamic_metadata", SWITCH, "Respond with the metadata of the descriptors that pass").or("false"),
-    setting(FOR_ENVOY, "limit_headers", SWITCH, "Have Envoy add RateLimit-Limit, -Remaining and -Reset to responses").or("false"),
+    setting(Envoy, "grpc_listen", "ADDRESS", "Where to accept Envoy's calls").or("127.0.0.1:8081"),
+    setting(Envoy, "merge_domains", SWITCH, "Join the files that have the same domain").or("false"),
+    setting(Envoy, "shadow_mode", SWITCH, "Count and report, and refuse nothing").or("false"),
+    setting(Envoy, "quota_mode", SWITCH, "Refuse a request only if all its descriptors are over their limits").or("false"),
+    setting(Envoy, "dynamic_metadata", SWITCH, "Respond with the metadata of the descriptors that pass").or("false"),
+    setting(Envoy, "limit_headers", SWITCH, "Have Envoy add RateLimit-Limit, -Remaining and -Reset to responses").or("false"),
 
-    setting(STORE, "store", "URL", "memory, or a redis://, redis+cluster://, redis+sentinel:// or unix:// URL; rediss for TLS").or("memory"),
-    setting(STORE, "store_file", "FILE", "A file with the store's URL"),
-    setting(STORE, "store_prefix", "TEXT", "What Redis keys start with").or("weirgate"),
-    setting(STORE, "store_ca", "FILE", "Certificates to trust for Redis, in place of the system's; it may be the server's own"),
-    setting(STORE, "store_cert", "FILE", "A client certificate for Redis"),
-    setting(STORE, "store_key", "FILE", "That certificate's key [default: in the certificate's file]"),
-    setting(STORE, "store_across_slots", SWITCH, "Let the checks for one Cluster node share a call, whatever their slots").or("false"),
-    setting(STORE, "store_timeout", "TIME", "How long Redis may take to reply").or("250ms"),
-    setting(STORE, "on_store_failure", "POLICY", "While Redis fails: local counts in this instance, allow counts nothing, deny refuses").or("local"),
-    setting(STORE, "state_file", "FILE", "Where the memory store keeps its state across restarts, or none [default: in the state folder, if there is something to keep]"),
-    setting(STORE, "lease", "TIME", "How long a concurrency slot outlives a holder that has crashed").or("30s"),
-    setting(STORE, "ban_memory", "TIME", "How long after a ban ends it still counts towards the next").or("1d"),
-    setting(STORE, "max_keys", "N", "The most keys to hold in memory").or("1000000"),
-    setting(STORE, "max_bytes", "SIZE", "The most memory for those keys").or("256MiB"),
+    setting(Store, "store", "URL", "memory, or a redis://, redis+cluster://, redis+sentinel:// or unix:// URL; rediss for TLS").or("memory"),
+    setting(Store, "store_file", "FILE", "A file with the store's URL"),
+    setting(Store, "store_prefix", "TEXT", "What Redis keys start with").or("weirgate"),
+    setting(Store, "store_ca", "FILE", "Certificates to trust for Redis, in place of the system's; it may be the server's own"),
+    setting(Store, "store_cert", "FILE", "A client certificate for Redis"),
+    setting(Store, "store_key", "FILE", "That certificate's key [default: in the certificate's file]"),
+    setting(Store, "store_across_slots", SWITCH, "Let the checks for one Cluster node share a call, whatever their slots").or("false"),
+    setting(Store, "store_timeout", "TIME", "How long Redis may take to reply").or("250ms"),
+    setting(Store, "on_store_failure", "POLICY", "While Redis fails: local counts in this instance, allow counts nothing, deny refuses").or("local"),
+    setting(Store, "state_file", "FILE", "Where the memory store keeps its state across restarts, or none [default: in the state folder, if there is something to keep]"),
+    setting(Store, "lease", "TIME", "How long a concurrency slot outlives a holder that has crashed").or("30s"),
+    setting(Store, "ban_memory", "TIME", "How long after a ban ends it still counts towards the next").or("1d"),
+    setting(Store, "max_keys", "N", "The most keys to hold in memory").or("1000000"),
+    setting(Store, "max_bytes", "SIZE", "The most memory for those keys").or("256MiB"),
 
-    setting(CLIENTS, "trusted_proxies", "CIDR", "A proxy whose forwarding headers count; repeat it for several").repeated("trusted-proxy"),
-    setting(CLIENTS, "client_ip_header", "NAME", "The header in which trusted proxies name the client").or("X-Forwarded-For"),
-    setting(CLIENTS, "forward_auth_headers", "SET", "Where a trusted proxy describes the client's request: x-forwarded, x-original or none [default: x-forwarded]"),
-    setting(CLIENTS, "ipv6_prefix", "BITS", "IPv6 clients that share this many bits count as one").or("56"),
+    setting(Clients, "trusted_proxies", "CIDR", "A proxy whose forwarding headers count; repeat it for several").repeated("trusted-proxy"),
+    setting(Clients, "client_ip_header", "NAME", "The header in which trusted proxies name the client").or("X-Forwarded-For"),
+    setting(Clients, "forward_auth_headers", "SET", "Where a trusted proxy describes the client's request: x-forwarded, x-original or none [default: x-forwarded]"),
+    setting(Clients, "ipv6_prefix", "BITS", "IPv6 clients that share this many bits count as one").or("56"),
 
-    setting(ANSWERS, "headers", "SET", "The rate limit headers: draft-10, draft-12, legacy, both or none").or("draft-10"),
-    setting(ANSWERS, "cors_origins", "ORIGIN", "An origin whose pages may read refusals; repeat it for several").repeated("cors-origin"),
-    setting(ANSWERS, "refusal_status", "STATUS", "Give every rejection this status, and the true one in Weirgate-Status"),
+    setting(Responses, "headers", "SET", "The rate limit headers: draft-10, draft-12, legacy, both or none").or("draft-10"),
+    setting(Responses, "cors_origins", "ORIGIN", "An origin whose pages may read refusals; repeat it for several").repeated("cors-origin"),
+    setting(Responses, "refusal_status", "STATUS", "Give every rejection this status, and the true one in Weirgate-Status"),
 
-    setting(GUARDS, "max_connections", "N", "The most connections that are open at once").or("10000"),
-    setting(GUARDS, "max_streams", "N", "The most HTTP/2 requests in progress, beyond one on each connection").or("30000"),
-    setting(GUARDS, "max_header_size", "SIZE", "The largest request head").or("64KiB"),
-    setting(GUARDS, "max_body_size", "SIZE", "The largest body that is read for a rule; for a language model, the default is 32MiB").or("1MiB"),
-    setting(GUARDS, "max_body_memory", "SIZE", "The most memory for all such bodies together; with a language model, the default is 256MiB").or("64MiB"),
-    setting(GUARDS, "header_timeout", "TIME", "How long a client may take to send a request's head").or("10s"),
-    setting(GUARDS, "idle_timeout", "TIME", "How long a client's connection may carry nothing").or("60s"),
-    setting(GUARDS, "upstream_timeout", "TIME", "How long the upstream may stay silent").or("60s"),
-    setting(GUARDS, "upstream_idle_timeout", "TIME", "How long an idle connection to the upstream is kept; set it below the upstream's own limit").or("1s"),
-    setting(GUARDS, "discard_timeout", "TIME", "How long the rest of an upload is read and dropped, once it has its response").or("30s"),
-    setting(GUARDS, "max_discard_size", "SIZE", "How much of such an upload is read and dropped").or("64MiB"),
-    setting(GUARDS, "drain_delay", "TIME", "How long requests are still accepted on SIGTERM, while /readyz gives 503").or("0s"),
-    setting(GUARDS, "drain_timeout", "TIME", "How long requests in progress get to finish on SIGTERM").or("30s"),
+    setting(Connections, "max_connections", "N", "The most connections that are open at once").or("10000"),
+    setting(Connections, "max_streams", "N", "The most HTTP/2 requests in progress, beyond one on each connection").or("30000"),
+    setting(Connections, "max_header_size", "SIZE", "The largest request head").or("64KiB"),
+    setting(Connections, "max_body_size", "SIZE", "The largest body that is read for a rule; for a language model, the default is 32MiB").or("1MiB"),
+    setting(Connections, "max_body_memory", "SIZE", "The most memory for all such bodies together; with a language model, the default is 256MiB").or("64MiB"),
+    setting(Connections, "header_timeout", "TIME", "How long a client may take to send a request's head").or("10s"),
+    setting(Connections, "idle_timeout", "TIME", "How long a client's connection may carry nothing").or("60s"),
+    setting(Connections, "upstream_timeout", "TIME", "How long the upstream may stay silent").or("60s"),
+    setting(Connections, "upstream_idle_timeout", "TIME", "How long an idle connection to the upstream is kept; set it below the upstream's own limit").or("1s"),
+    setting(Connections, "discard_timeout", "TIME", "How long the rest of an upload is read and dropped, once it has its response").or("30s"),
+    setting(Connections, "max_discard_size", "SIZE", "How much of such an upload is read and dropped").or("64MiB"),
+    setting(Connections, "drain_delay", "TIME", "How long requests are still accepted on SIGTERM, while /readyz gives 503").or("0s"),
+    setting(Connections, "drain_timeout", "TIME", "How long requests in progress get to finish on SIGTERM").or("30s"),
 ];
 
 /// The settings on the command line. They stay text until they are merged with the file, so that no
