@@ -9,6 +9,7 @@ use weirgate_rules::config::{Config, STATE_FILE_ADVICE, Settings, StateFile, Sto
 use weirgate_rules::jwt::KeySource;
 use weirgate_rules::rules::Rule;
 use weirgate_rules::text::count;
+use weirgate_rules::web::remote_error::RemoteError;
 use weirgate_server::probe_upstream;
 
 use super::Problems;
@@ -108,7 +109,7 @@ fn key_set(source: &KeySource, out: &mut String) -> Result<bool> {
             }
         }
         Err(cause) => {
-            let fix = if cause.contains("certificate") {
+            let fix = if cause.is_certificate {
                 "trust its authority with ca_file under [jwt]"
             } else {
                 "check jwks_url, and that this machine reaches it without a proxy"
@@ -134,10 +135,10 @@ fn upstream(settings: &Settings, out: &mut String) -> Result<bool> {
     Ok(result.is_ok())
 }
 
-fn fix(cause: &str, upstream: &Upstream) -> &'static str {
+fn fix(cause: &RemoteError, upstream: &Upstream) -> &'static str {
     if upstream.socket.is_some() {
         "check the socket's path, that this user may write to it, and that the application runs"
-    } else if cause.contains("certificate") {
+    } else if cause.is_certificate {
         "trust its authority with --upstream-ca, and write the host name that its certificate has"
     } else {
         "check the URL's host and port, whether it should be http, https or h2c, and that the application runs"

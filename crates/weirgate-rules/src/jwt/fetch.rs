@@ -18,6 +18,7 @@ use url::Url;
 
 use super::jwk::Visibility;
 use super::keys::{KeySet, MAX_BYTES};
+use crate::web::remote_error::RemoteError;
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_REDIRECTS: usize = 5;
@@ -32,11 +33,17 @@ pub struct Remote {
 }
 
 impl Remote {
-    pub async fn fetch(&self) -> Result<KeySet, String> {
+    pub async fn fetch(&self) -> Result<KeySet, RemoteError> {
         match tokio::time::timeout(TIMEOUT, self.download()).await {
-            Ok(Ok(body)) => KeySet::parse(&encoding_rs::UTF_8.decode(&body).0, Visibility::Public),
-            Ok(Err(error)) => Err(format!("{error:#}")),
-            Err(_) => Err(format!("no response within {TIMEOUT:?}")),
+            Ok(Ok(body)) => {
+                Ok(KeySet::parse(&encoding_rs::UTF_8.decode(&body).0, Visibility::Public)?)
+            }
+            // The HTTP client's outer errors say only that it could not connect.
+            Ok(Err(error)) if error.is::<hyper_util::client::legacy::Error>() => {
+                Err(RemoteError::new(error.root_cause(), error.root_cause()))
+            }
+            Ok(Err(error)) => Err(format!("{error:#}").into()),
+            Err(_) => Err(format!("no response within {TIMEOUT:?}").into()),
         }
     }
 
@@ -54,8 +61,7 @@ impl Remote {
                 .header(ACCEPT, "application/json, */*")
                 .header(USER_AGENT, concat!("weirgate/", env!("CARGO_PKG_VERSION")))
                 .body(Empty::<Bytes>::new())?;
-            let response = client.request(request).await;
-            let response = response.map_err(|error| anyhow!("{}", anyhow!(error).root_cause()))?;
+            let response = client.request(request).await?;
             let status = response.status();
             if status.is_success() {
                 let body = Limited::new(response.into_body(), MAX_BYTES).collect().await;

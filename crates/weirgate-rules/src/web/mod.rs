@@ -5,4 +5,5 @@ pub mod budget;
 pub mod grpc;
 pub mod problem;
 pub mod read_ahead;
+pub mod remote_error;
 pub mod tokens;

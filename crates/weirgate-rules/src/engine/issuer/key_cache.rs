@@ -116,7 +116,7 @@ impl Shared {
         let mut retry = FIRST_RETRY;
         loop {
             self.want_fetch(|| true);
-            let result = remote.fetch().await;
+            let result = remote.fetch().await.map_err(|error| error.to_string());
             monitor.keys_fetched(result.is_ok());
             let pause = if result.is_ok() { remote.refresh } else { retry.min(remote.refresh) };
             retry = if result.is_ok() { FIRST_RETRY } else { MAX_RETRY.min(2 * retry) };
