@@ -1,9 +1,9 @@
 // Keeps the page up to date, and signs in and out. Each part of the page has a module of its own.
 
-import { whenActed } from "./status/actions.js";
+import { afterAction } from "./status/actions.js";
 import { call, isSignedIn, signIn, signOut } from "./status/api.js";
 import { $, show } from "./status/dom.js";
-import { drawHealth, drawLocked, drawSilence } from "./status/health.js";
+import { drawHealth, drawLocked, drawUnreachable } from "./status/health.js";
 import { drawMostRefused, refreshLists } from "./status/lists.js";
 import { drawLookupForm, refreshLookup } from "./status/lookup.js";
 import { drawRules } from "./status/rules.js";
@@ -18,7 +18,7 @@ async function refreshStatus() {
     drawLookupForm(status);
     showMain(true);
   } catch (problem) {
-    if (problem.code !== "unauthorized") return drawSilence(problem);
+    if (problem.code !== "unauthorized") return drawUnreachable(problem);
     if (hadToken) {
       signOut();
       drawLocked("That is not the admin token.");
@@ -34,7 +34,7 @@ function showMain(isShown) {
   show($("#sign-out"), isSignedIn());
 }
 
-/** These ask the store, which may be slow. So they never hold up the status. */
+/** These calls ask the store, which may be slow, so they run apart from the status refresh. */
 async function refreshFromStore() {
   if (!$("main").hidden) await Promise.all([refreshLists(), refreshLookup()]);
 }
@@ -64,7 +64,7 @@ $("#sign-out").onclick = () => {
   signOut();
   location.reload();
 };
-whenActed(refreshFromStore);
+afterAction(refreshFromStore);
 document.onvisibilitychange = () => document.hidden || refreshAll();
 refreshAll();
 repeat(1, refreshStatus);

@@ -76,7 +76,7 @@ fn an_error_points_at_its_line_and_suggests_the_fix() {
         ("tiers.pro = { limit = '9/1m', keys = ['hunter2'] }", "sha256sum"),
         ("ban = ['5m', 'month']", "such as 250ms"),
         ("ban_memory = '1d'", "without ban"),
-        ("lease = '10s'", "without a quota in flight"),
+        ("lease = '10s'", "without a concurrency limit"),
         ("usage_path = '/usage/*'", "such as /usage"),
         ("usage_path = '/usage'", "without an upstream"),
         ("shadow = 'maybe'", "true or false"),

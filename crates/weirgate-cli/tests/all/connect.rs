@@ -72,7 +72,7 @@ fn a_healthy_server_is_described_and_keeps_no_counter() {
 fn an_upstream_that_does_not_respond_fails_the_check() {
     let Finished { code, out, err } =
         connect(&format!("--upstream http://127.0.0.1:{}", free_port()));
-    assert_eq!((code, &*err), (1, "error: the upstream does not answer\n"));
+    assert_eq!((code, &*err), (1, "error: the upstream does not respond\n"));
     assert_contains!(out, "refused", "to fix");
 }
 

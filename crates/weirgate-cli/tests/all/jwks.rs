@@ -181,13 +181,13 @@ fn a_key_set_that_is_down_shows_and_the_last_keys_hold() {
     assert_eq!([server.metric("jwks_up"), server.metric("jwt_keys")], [0.0, 0.0]);
     assert_eq!(
         status(),
-        json!({"source": keys.url, "keys": 0, "error": "it answers 503 Service Unavailable"})
+        json!({"source": keys.url, "keys": 0, "error": "it responds with 503 Service Unavailable"})
     );
     let connect =
         || finish(weirgate("check rules.toml --connect").current_dir(server.folder.path()));
     let failed = connect();
     assert_eq!(failed.code, 1);
-    assert_contains!(failed.out, "PROBLEM     no token would verify: it answers 503");
+    assert_contains!(failed.out, "PROBLEM     no token would verify: it responds with 503");
 
     keys.publish(&[&signer]);
     eventually("it is fetched again", || server.metric("jwks_up") == 1.0);

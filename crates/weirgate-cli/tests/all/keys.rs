@@ -136,7 +136,7 @@ fn what_cannot_work_is_an_error_at_load() {
         ),
         ("key = 'bearer or body:token'", "forward auth never sees a body"),
         ("body = { model = 'x' }", "forward auth never sees a body"),
-        ("cost = { from = 'bytes' }", "only a proxy sees the answer"),
+        ("cost = { from = 'bytes' }", "only a proxy sees the response"),
     ] {
         let run = check(&format!("[[rule]]\nname = 'a'\nlimit = '1/1s'\n{lines}"), &[], &[]);
         assert_contains!(run.err, expected);

@@ -1,17 +1,17 @@
-// Changing how a client stands. Each action tells what the server says that it did, and to whom.
+// The actions on a client. Each reports what the server says it did, and to whom.
 
 import { call } from "./api.js";
 import { $, offer, show } from "./dom.js";
-import { nameOf, planOf, sentence } from "./words.js";
+import { nameOf, planOf, sentence } from "./format.js";
 
 /** @typedef {{rule: ?string, id: string, client: string, key?: ?object[], shared_as?: ?string}} Target */
-/** @typedef {import("./standing.js").Standing} Standing */
+/** @typedef {import("./rule-status.js").RuleStatus} RuleStatus */
 
 /** @type {() => Promise<void>} */
 let refresh;
 
 /** @param {() => Promise<void>} then */
-export function whenActed(then) {
+export function afterAction(then) {
   refresh = then;
 }
 
@@ -21,14 +21,14 @@ const named = ({ rule, id, key }) => ({ rule: rule ?? undefined, ...(key ? { key
 /** @param {Target} target */
 const whom = ({ client, rule }) => `${nameOf(client)} under ${rule ?? "every rule"}`;
 
-/** @param {Standing} standing */
-export function reset(standing) {
-  const counter = whom({ ...standing, client: standing.shared_as ?? standing.client });
+/** @param {RuleStatus} ruleStatus */
+export function reset(ruleStatus) {
+  const counter = whom({ ...ruleStatus, client: ruleStatus.shared_as ?? ruleStatus.client });
   return act(async () => {
-    const answer = await call("reset", { ...named(standing), tier: standing.tier ?? undefined });
-    const done = answer.reset ? `Reset the use of ${counter}.` : `Nothing was reset: ${counter} had used nothing.`;
-    if (answer.reason === "banned") return `${done} Its ban stays until you lift it.`;
-    return answer.allowed ? done : `${done} It is still refused.`;
+    const result = await call("reset", { ...named(ruleStatus), tier: ruleStatus.tier ?? undefined });
+    const done = result.reset ? `Reset the use of ${counter}.` : `Nothing was reset: ${counter} had used nothing.`;
+    if (result.reason === "banned") return `${done} Its ban stays until you lift it.`;
+    return result.allowed ? done : `${done} It is still refused.`;
   });
 }
 
@@ -56,22 +56,22 @@ export function dismissLoss() {
   });
 }
 
-/** @param {Standing} standing */
-export function askToBan(standing) {
-  ask($("#ban"), `Ban ${whom(standing)}`, async (form) => {
+/** @param {RuleStatus} ruleStatus */
+export function askToBan(ruleStatus) {
+  ask($("#ban"), `Ban ${whom(ruleStatus)}`, async (form) => {
     const ttl = form.ttl.value.trim();
-    await call("bans", { ...named(standing), ttl });
-    return `Banned ${whom(standing)} for ${ttl}.${standing.shadow ? " That is a shadow rule, so nothing is refused." : ""}`;
+    await call("bans", { ...named(ruleStatus), ttl });
+    return `Banned ${whom(ruleStatus)} for ${ttl}.${ruleStatus.shadow ? " That is a shadow rule, so nothing is refused." : ""}`;
   });
 }
 
-/** @param {Standing} standing */
-export function askToOverride(standing) {
+/** @param {RuleStatus} ruleStatus */
+export function askToOverride(ruleStatus) {
   const { tier, limit, ttl } = $("#override form");
-  const before = standing.override?.rule ? standing.override : null;
-  offer(tier, [["a limit of its own", ""], ...standing.known_tiers.map((name) => [`the tier ${name}`, name])]);
-  show(tier.parentElement, standing.known_tiers.length);
-  tier.value = standing.known_tiers.includes(before?.tier) ? before.tier : "";
+  const before = ruleStatus.override?.rule ? ruleStatus.override : null;
+  offer(tier, [["a limit of its own", ""], ...ruleStatus.known_tiers.map((name) => [`the tier ${name}`, name])]);
+  show(tier.parentElement, ruleStatus.known_tiers.length);
+  tier.value = ruleStatus.known_tiers.includes(before?.tier) ? before.tier : "";
   limit.value = before?.limit?.join(", ") ?? "";
   ttl.value = before?.ttl_ms ? ttlOf(before.ttl_ms) : "";
   tier.onchange = () => {
@@ -79,16 +79,16 @@ export function askToOverride(standing) {
     show(limit.parentElement, !tier.value);
   };
   tier.onchange();
-  ask($("#override"), `Override for ${whom(standing)}`, async () => {
+  ask($("#override"), `Override for ${whom(ruleStatus)}`, async () => {
     const plan = tier.value ? { tier: tier.value } : { limit: quotasIn(limit.value) };
     const time = ttl.value.trim() || undefined;
-    const { stored } = await call("overrides", { ...named(standing), ...plan, ttl: time });
+    const { stored } = await call("overrides", { ...named(ruleStatus), ...plan, ttl: time });
     if (!stored) return "Nothing was set, as that time has passed.";
-    return `Gave ${nameOf(standing.client)} ${planOf(plan)} under ${standing.rule}, for ${time ?? "good"}.${before ? ` That replaces ${planOf(before)}.` : ""}`;
+    return `Gave ${nameOf(ruleStatus.client)} ${planOf(plan)} under ${ruleStatus.rule}, for ${time ?? "good"}.${before ? ` That replaces ${planOf(before)}.` : ""}`;
   });
 }
 
-/** As it is typed, and to within a hundredth. @param {number} ms */
+/** Formats a time as a user would type it, rounded by at most 1%. @param {number} ms */
 function ttlOf(ms) {
   const units = [[86_400_000, "d"], [3_600_000, "h"], [60_000, "m"]];
   const isNear = ([size]) => Math.abs(Math.round(ms / size) * size - ms) <= ms / 100;
@@ -96,7 +96,7 @@ function ttlOf(ms) {
   return `${Math.max(1, Math.round(ms / size))}${unit}`;
 }
 
-/** A comma after a digit is inside a number. @param {string} text */
+/** Splits a list of quotas. A comma after a digit is part of a number. @param {string} text */
 const quotasIn = (text) => text.split(/(?<!\d),/).map((quota) => quota.trim()).filter(Boolean);
 
 /**
@@ -132,7 +132,7 @@ function ask(dialog, title, submit) {
   dialog.showModal();
 }
 
-/** @param {() => Promise<string>} action It returns what it did. */
+/** @param {() => Promise<string>} action Returns a sentence on what it did. */
 async function act(action) {
   try {
     tell(await action(), "good");
@@ -144,7 +144,7 @@ async function act(action) {
 
 /** @param {import("./api.js").Problem} problem */
 function failure({ code, detail }) {
-  return code === "no_answer" ? sentence(`${detail}, so the change may or may not have been made`) : sentence(`that failed: ${detail}`);
+  return code === "no_response" ? sentence(`${detail}, so the change may or may not have been made`) : sentence(`that failed: ${detail}`);
 }
 
 /** @param {string} text @param {"good" | "bad" | ""} kind */

@@ -9,7 +9,7 @@ export const isSignedIn = () => "token" in sessionStorage;
 
 /** @param {string} token */
 export function signIn(token) {
-  // A header takes bytes, and any text has those.
+  // A header can carry only bytes, so the token is stored as UTF-8.
   sessionStorage.token = Array.from(new TextEncoder().encode(token), (byte) => String.fromCharCode(byte)).join("");
 }
 
@@ -19,7 +19,7 @@ export function signOut() {
 
 /** Throws a {@link Problem}. @param {string} route @param {object} [body] @returns {Promise<object>} */
 export async function call(route, body) {
-  let response, answer;
+  let response, result;
   try {
     response = await fetch(`v1/${route}`, {
       method: body ? "POST" : "GET",
@@ -27,10 +27,10 @@ export async function call(route, body) {
       body: JSON.stringify(body),
       signal: AbortSignal.timeout(route === "status" ? STATUS_TIMEOUT_MS : TIMEOUT_MS),
     });
-    answer = await response.json();
+    result = await response.json();
   } catch {
-    throw { code: "no_answer", detail: "this instance is not answering" };
+    throw { code: "no_response", detail: "this instance is not responding" };
   }
-  if (!response.ok) throw answer;
-  return answer;
+  if (!response.ok) throw result;
+  return result;
 }

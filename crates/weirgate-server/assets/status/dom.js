@@ -1,5 +1,5 @@
-// Changing the page in place, so that focus, clicks and selections hold while the figures change.
-// Whatever comes from the server goes in as text, never as markup.
+// Updates the page in place, so that focus, clicks and selections survive a refresh. Whatever comes from the
+// server goes in as text, never as markup.
 
 /** @param {string} selector @param {ParentNode} within @returns {HTMLElement} */
 export const $ = (selector, within = document) => within.querySelector(selector);
@@ -10,12 +10,12 @@ function endsSelection(element) {
   return !isCollapsed && (element.contains(anchorNode) || element.contains(focusNode));
 }
 
-/** Text that is being selected stays as it is until then. @param {Element} element @param {string} text */
+/** Sets an element's text, unless a selection starts or ends in it. @param {Element} element @param {string} text */
 export function write(element, text) {
   if (element.textContent !== text && !endsSelection(element)) element.textContent = text;
 }
 
-/** The focus moves out of what it hides, to the nearest part that takes it. @param {HTMLElement} element @param {unknown} isShown */
+/** Shows or hides an element. Focus in a hidden element moves to the nearest focusable ancestor. @param {HTMLElement} element @param {unknown} isShown */
 export function show(element, isShown) {
   if (!isShown && element.contains(document.activeElement)) {
     element.parentElement.closest("[tabindex]")?.focus({ preventScroll: true });
@@ -37,7 +37,7 @@ export function offer(select, choices) {
   select.replaceChildren(...choices.map(([label, value]) => new Option(label, value, false, value === chosen)));
 }
 
-/** Whether somebody may be about to click or copy something in it. @param {Element} element */
+/** Whether somebody may be about to click or copy something in `element`. @param {Element} element */
 export function isInUse(element) {
   const isPointedAt = matchMedia("(hover: hover)").matches && element.matches(":hover");
   return isPointedAt || element.contains(document.activeElement) || endsSelection(element);
@@ -49,14 +49,14 @@ const keys = new WeakMap();
 /**
  * Gives `list` a child for each item, made from a template and kept for as long as its key is there.
  *
- * While it `holdsStill`, no child moves: new ones go last, and those without an item get the class `gone`.
+ * With `keepsOrder`, no child moves: new children go last, and those without an item get the class `gone`.
  *
  * @template Item
  * @param {Element} list
  * @param {Item[]} items
- * @param {{template: string, key: (item: Item, at: number) => string, fill: (child: HTMLElement, item: Item) => void, holdsStill?: boolean}} how
+ * @param {{template: string, key: (item: Item, at: number) => string, fill: (child: HTMLElement, item: Item) => void, keepsOrder?: boolean}} how
  */
-export function drawList(list, items, { template, key, fill, holdsStill = false }) {
+export function drawList(list, items, { template, key, fill, keepsOrder = false }) {
   const unclaimed = new Map([...list.children].map((child) => [keys.get(child), child]));
   const wanted = [];
   items.forEach((item, at) => {
@@ -68,10 +68,10 @@ export function drawList(list, items, { template, key, fill, holdsStill = false 
     fill(child, item);
     wanted.push(child);
   });
-  if (holdsStill) {
+  if (keepsOrder) {
     unclaimed.forEach((child) => child.classList.add("gone"));
-    const room = Math.max(0, 2 * items.length - list.children.length);
-    list.append(...wanted.filter((child) => child.parentNode !== list).slice(0, room));
+    const capacity = Math.max(0, 2 * items.length - list.children.length);
+    list.append(...wanted.filter((child) => child.parentNode !== list).slice(0, capacity));
     return;
   }
   unclaimed.forEach((child) => {

@@ -2,12 +2,12 @@
 
 import { dismissLoss } from "./actions.js";
 import { $, drawList, show, write, writeOrHide } from "./dom.js";
-import { count, duration, listed, number, sentence, withoutStore } from "./words.js";
+import { count, duration, listed, number, sentence, withoutStore } from "./format.js";
 
 /** @typedef {{text: string, details?: string, dismiss?: () => void}} Notice */
 
 /** @type {Date | undefined} */
-let lastAnswer;
+let lastResponse;
 
 /** @param {object} status */
 export function drawHealth(status) {
@@ -28,17 +28,17 @@ export function drawHealth(status) {
   document.querySelectorAll(".of-store").forEach((scope) => write(scope, store.shared ? "whole fleet" : "this instance"));
   $("#health").className = store.error ? "bad" : "good";
   $("main").classList.remove("stale");
-  lastAnswer = new Date();
+  lastResponse = new Date();
   drawNotices([ofStore(status), ofLoss(store), ofRegistry(store), ofStateFile(store), ofTokens(status.jwt), ofReload(status), ofRestart(status)]);
 }
 
 /** @param {import("./api.js").Problem} problem */
-export function drawSilence({ detail }) {
-  const age = lastAnswer ? ` The figures below are from ${lastAnswer.toLocaleTimeString()}.` : "";
+export function drawUnreachable({ detail }) {
+  const age = lastResponse ? ` The figures below are from ${lastResponse.toLocaleTimeString()}.` : "";
   write($("#health"), "Unknown");
   $("#health").className = "";
   $("main").classList.add("stale");
-  drawNotices([{ text: sentence(detail ?? "this instance is not answering") + age }]);
+  drawNotices([{ text: sentence(detail ?? "this instance is not responding") + age }]);
 }
 
 /** @param {string} text */
@@ -70,7 +70,7 @@ function ofStore(status) {
     byEffect.get(effect).push(rule.name);
   }
   const effects = [...byEffect].map(([effect, names]) => `Under ${listed(names)}, ${effect}.`);
-  const strictest = byEffect.size > 1 ? ["A request that meets several rules gets the strictest of these."] : [];
+  const strictest = byEffect.size > 1 ? ["A request that matches several rules gets the strictest of these."] : [];
   return { text: [sentence(status.store.error), ...effects, ...strictest].join("\n") };
 }
 
@@ -80,7 +80,7 @@ function ofLoss({ loss }) {
   const lines = [
     `Redis has lost data, as noticed on ${new Date(loss.at).toLocaleString()}. Counters that were lost have started again from zero.`,
     `Running instances have restored ${count(loss.restored_overrides, "override")} and ${count(loss.restored_bans, "ban")}.`,
-    loss.unrestored && `Redis has no room for ${number(loss.unrestored)} more, which hold in this instance.`,
+    loss.unrestored && `Redis is too full for ${number(loss.unrestored)} more, which hold in this instance.`,
     "To keep this from happening, turn on appendonly, and set maxmemory-policy to noeviction.",
   ];
   return { text: lines.filter(Boolean).join("\n"), dismiss: dismissLoss };

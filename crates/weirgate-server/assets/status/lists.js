@@ -4,7 +4,7 @@ import { endOverride, lift } from "./actions.js";
 import { call } from "./api.js";
 import { $, drawList, isInUse, show, write, writeOrHide } from "./dom.js";
 import { lookUpListed } from "./lookup.js";
-import { duration, nameOf, number, planOf, sentence } from "./words.js";
+import { duration, nameOf, number, planOf, sentence } from "./format.js";
 
 /** @typedef {{rule: ?string, id: string, client: string, dormant?: boolean}} Listed */
 
@@ -36,18 +36,18 @@ export async function refreshLists() {
 }
 
 /**
- * Returns the function that refreshes it.
+ * Sets up the list of bans or overrides, and returns the function that refreshes it.
  * @param {string} route @param {string} ifEmpty @param {(row: HTMLElement, item: object) => void} fill
  */
 function storedList(route, ifEmpty, fill) {
   const section = $(`#${route}`);
   let rows = FIRST_ROWS;
-  let turn = 0;
+  let latestCall = 0;
   async function refresh() {
-    const own = ++turn;
+    const own = ++latestCall;
     try {
       const items = await fetchMoreThan(rows, route);
-      if (own !== turn) return;
+      if (own !== latestCall) return;
       drawRows(section, items.slice(0, rows), "#listed-row", ifEmpty, fill);
       show($(".more", section), items.length > rows);
     } catch ({ detail }) {
@@ -61,7 +61,7 @@ function storedList(route, ifEmpty, fill) {
   return refresh;
 }
 
-/** Or all, if there are no more. @param {number} count @param {string} route @returns {Promise<Listed[]>} */
+/** Fetches more than `count` items, or all if there are fewer. @param {number} count @param {string} route @returns {Promise<Listed[]>} */
 async function fetchMoreThan(count, route) {
   const items = [];
   let after = "";
@@ -82,7 +82,7 @@ function drawRows(section, items, template, ifEmpty, fill) {
   drawList(body, items, {
     template,
     key: ({ rule, id }) => `${id} ${rule}`,
-    holdsStill: isInUse(body),
+    keepsOrder: isInUse(body),
     fill(row, item) {
       write($(".client", row), nameOf(item.client));
       write($(".rule", row), item.rule ?? "every rule");

@@ -3,13 +3,13 @@
 import { dismiss } from "./actions.js";
 import { call } from "./api.js";
 import { $, drawList, offer, show, write, writeOrHide } from "./dom.js";
-import { dependsOnTier, drawStanding, isRefusing } from "./standing.js";
-import { isOwnRecord, remarks, verdict } from "./verdict.js";
-import { count, nameOf, sentence, withoutStore } from "./words.js";
+import { dependsOnTier, drawRuleStatus, isRefusing } from "./rule-status.js";
+import { isOwnRecord, remarks, verdict } from "./summary.js";
+import { count, nameOf, sentence, withoutStore } from "./format.js";
 
 /** @typedef {{key?: string[], id?: string, rule?: string}} Question */
 
-/** The API takes an empty name for it, but in the choice of tiers that value means "unknown". */
+/** The API's name for the base limit is empty, but in the tier menu the empty value means "unknown". */
 const BASE_LIMIT = " ";
 
 const form = $("#lookup");
@@ -17,15 +17,15 @@ const inputs = [...form.querySelectorAll("input")];
 const tierChoice = $("#tier select");
 
 /**
- * `prominent` has the standings that have mattered. They stay in view when they stop to, as after a reset.
+ * `prominent` has the rules that have been worth showing. They stay in view afterwards, as after a reset.
  * @type {{question: Question, name: string, note?: string, prominent: Set<string>, showsAll: boolean} | undefined}
  */
 let current;
-let turn = 0;
+let latestCall = 0;
 /** @type {object} */
 let lastStatus;
 
-/** @param {{rule: string, id: string}} standing */
+/** @param {{rule: string, id: string}} ruleStatus */
 const keyOf = ({ rule, id }) => `${id} ${rule}`;
 
 /** @param {object} status */
@@ -52,39 +52,39 @@ async function lookUp(question, name, note) {
   dismiss();
   drawOnly("Looking it up…", "soft");
   show($("#hint"), false);
-  show($("#answer"), true);
+  show($("#result"), true);
   await refreshLookup();
-  $("#answer").focus({ preventScroll: true });
-  // An answer may be taller than the screen, and then its start matters most.
-  ["#answer", "#verdict"].forEach((part) => $(part).scrollIntoView({ block: "nearest" }));
+  $("#result").focus({ preventScroll: true });
+  // A result may be taller than the screen, and then its start matters most.
+  ["#result", "#verdict"].forEach((part) => $(part).scrollIntoView({ block: "nearest" }));
 }
 
 export async function refreshLookup() {
   if (!current) return;
-  const own = ++turn;
+  const own = ++latestCall;
   const tier = tierChoice.value ? tierChoice.value.trim() : undefined;
   try {
-    const answer = await call("lookup", { ...current.question, tier });
-    if (own === turn) draw(answer);
+    const result = await call("lookup", { ...current.question, tier });
+    if (own === latestCall) draw(result);
   } catch ({ detail }) {
-    if (own === turn) drawOnly(sentence(detail), "bad");
+    if (own === latestCall) drawOnly(sentence(detail), "bad");
   }
 }
 
-/** @param {object} answer */
-function draw(answer) {
-  const { rules } = answer;
+/** @param {object} result */
+function draw(result) {
+  const { rules } = result;
   const { prominent, showsAll, question, name, note } = current;
-  const matters = (standing) => isRefusing(standing) || dependsOnTier(standing) || isOwnRecord(standing, name);
-  rules.filter(matters).forEach((standing) => prominent.add(keyOf(standing)));
+  const matters = (ruleStatus) => isRefusing(ruleStatus) || dependsOnTier(ruleStatus) || isOwnRecord(ruleStatus, name);
+  rules.filter(matters).forEach((ruleStatus) => prominent.add(keyOf(ruleStatus)));
   if (question.rule) prominent.add(keyOf(question));
-  const shown = rules.filter((standing) => showsAll || prominent.has(keyOf(standing)));
-  drawList($("#standings"), shown, { template: "#standing", key: keyOf, fill });
+  const shown = rules.filter((ruleStatus) => showsAll || prominent.has(keyOf(ruleStatus)));
+  drawList($("#rule-statuses"), shown, { template: "#rule-status", key: keyOf, fill });
 
-  write($("#verdict"), verdict(answer, name, Boolean(question.key)));
+  write($("#verdict"), verdict(result, name, Boolean(question.key)));
   $("#verdict").className = "";
-  writeOrHide($("#remarks"), [note, ...remarks(answer)].filter(Boolean).join("\n"));
-  const others = new Set(rules.filter((standing) => !shown.includes(standing)).map(({ rule }) => rule)).size;
+  writeOrHide($("#remarks"), [note, ...remarks(result)].filter(Boolean).join("\n"));
+  const others = new Set(rules.filter((ruleStatus) => !shown.includes(ruleStatus)).map(({ rule }) => rule)).size;
   const why = rules.some(({ degraded }) => degraded) ? "that cannot be read" : "under which it has nothing recorded";
   writeOrHide($("#show-all"), others && `Show ${count(others, "rule")} ${why}`);
 
@@ -94,10 +94,10 @@ function draw(answer) {
   show($("#tier"), tiers.length);
 }
 
-/** @param {HTMLElement} card @param {import("./standing.js").Standing} standing */
-function fill(card, standing) {
-  const rule = standing.degraded && lastStatus.rules.find(({ name }) => name === standing.rule);
-  drawStanding(card, standing, rule && withoutStore(rule, lastStatus));
+/** @param {HTMLElement} card @param {import("./rule-status.js").RuleStatus} ruleStatus */
+function fill(card, ruleStatus) {
+  const rule = ruleStatus.degraded && lastStatus.rules.find(({ name }) => name === ruleStatus.rule);
+  drawRuleStatus(card, ruleStatus, rule && withoutStore(rule, lastStatus));
 }
 
 /** @param {string} text @param {"soft" | "bad"} kind */
@@ -105,7 +105,7 @@ function drawOnly(text, kind) {
   write($("#verdict"), text);
   $("#verdict").className = kind;
   ["#remarks", "#show-all", "#tier"].forEach((part) => show($(part), false));
-  drawList($("#standings"), [], { template: "#standing", key: keyOf, fill });
+  drawList($("#rule-statuses"), [], { template: "#rule-status", key: keyOf, fill });
 }
 
 form.onsubmit = (event) => {

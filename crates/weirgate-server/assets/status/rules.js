@@ -1,11 +1,11 @@
 // A card with a chart for each rule.
 
 import { $, drawList, isInUse, show, write, writeOrHide } from "./dom.js";
-import { number, withoutStore } from "./words.js";
+import { number, withoutStore } from "./format.js";
 
 const SERIES = ["allowed", "refused", "shadow_refused", "unavailable"];
 const SECONDS = 120;
-const MOST_CARDS = 24;
+const MAX_CARDS = 24;
 
 const filter = $("#filter input");
 
@@ -17,17 +17,17 @@ export function drawRules(status) {
   const { rules, exemptions, denials, envoy } = status;
   const wanted = filter.value.trim().toLowerCase();
   const found = rules.filter((rule) => rule.name.toLowerCase().includes(wanted));
-  const busiest = new Set([...found].sort((a, b) => b.refused - a.refused || b.allowed - a.allowed).slice(0, MOST_CARDS));
+  const busiest = new Set([...found].sort((a, b) => b.refused - a.refused || b.allowed - a.allowed).slice(0, MAX_CARDS));
   drawList($("#rules"), found.filter((rule) => busiest.has(rule)), {
     template: "#rule",
     key: (rule) => rule.name,
     fill: (card, rule) => fill(card, rule, status),
-    holdsStill: found.length > MOST_CARDS && isInUse($("#rules")),
+    keepsOrder: found.length > MAX_CARDS && isInUse($("#rules")),
   });
   filter.oninput = () => drawRules(status);
-  show($("#filter"), rules.length > MOST_CARDS || filter.value || document.activeElement === filter);
+  show($("#filter"), rules.length > MAX_CARDS || filter.value || document.activeElement === filter);
 
-  const cut = found.length > MOST_CARDS && `The busiest ${MOST_CARDS} of ${number(found.length)} are shown.`;
+  const cut = found.length > MAX_CARDS && `The busiest ${MAX_CARDS} of ${number(found.length)} are shown.`;
   writeOrHide($("#more"), cut || (wanted && `${number(found.length)} of ${number(rules.length)} match.`));
   const exemption = ({ name, requests }) => (envoy ? `No limit on ${name}.` : `Exempt by ${name}: ${requests}.`);
   const denial = ({ name, requests, denied }) => `Denied by ${name}: ${requests}; ${number(denied)} so far.`;

@@ -28,9 +28,9 @@ pub fn file(path: &str) -> Option<Response<Body>> {
         "/status/lists.js" => script(asset!("status/lists.js")),
         "/status/lookup.js" => script(asset!("status/lookup.js")),
         "/status/rules.js" => script(asset!("status/rules.js")),
-        "/status/standing.js" => script(asset!("status/standing.js")),
-        "/status/verdict.js" => script(asset!("status/verdict.js")),
-        "/status/words.js" => script(asset!("status/words.js")),
+        "/status/rule-status.js" => script(asset!("status/rule-status.js")),
+        "/status/summary.js" => script(asset!("status/summary.js")),
+        "/status/format.js" => script(asset!("status/format.js")),
         _ => return None,
     })
 }

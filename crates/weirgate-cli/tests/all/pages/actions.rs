@@ -82,7 +82,7 @@ fn a_ban_and_an_override_are_set_and_ended_for_a_whole_cluster() {
     let browser = open(&here);
     browser.await_text("Bans whole fleet");
     look_up(&browser, "127.0.0.2");
-    browser.await_texts(&["1 used and 2 left of 3/1h", "1 of 2 places held"]);
+    browser.await_texts(&["1 used and 2 left of 3/1h", "1 of 2 concurrency slots held"]);
 
     browser.click("[value=ban]");
     browser.type_in("#ban input", &format!("soon{ENTER}"));

@@ -47,7 +47,7 @@ fn an_instance_that_is_paused_or_stopped_is_not_called_healthy() {
     let mut server = Server::start("--limit 1/1h");
     let browser = open(&server);
     let is_silent = || {
-        browser.await_text("This instance is not answering. The figures below are from");
+        browser.await_text("This instance is not responding. The figures below are from");
         assert!(!browser.text().contains("Healthy"));
         assert_eq!(
             browser.evaluate("getComputedStyle(document.querySelector('main')).opacity"),

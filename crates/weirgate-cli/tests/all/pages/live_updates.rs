@@ -111,12 +111,15 @@ fn a_dialog_returns_the_focus_to_its_card_if_its_button_has_gone() {
         server.get("/login").from(&client).send();
         look_up(&browser, &client);
         browser.await_text(&format!("as {client}."));
-        browser.click("#standings [value=ban]");
+        browser.click("#rule-statuses [value=ban]");
         server.call("/v1/bans", json!({"rule": "login", "key": client, "ttl": "1h"}));
         browser.await_text("Lift the ban");
         browser.press(keys);
         browser.await_true("!document.querySelector('#ban').open");
-        assert_eq!(browser.evaluate("document.activeElement.matches('#standings article')"), true);
+        assert_eq!(
+            browser.evaluate("document.activeElement.matches('#rule-statuses article')"),
+            true
+        );
     }
 }
 
@@ -126,7 +129,7 @@ fn on_a_phone_the_result_scrolls_into_view() {
         browser.set_screen("dark", 375);
         browser.click("#most-refused tr:nth-child(10) .client");
         browser.await_text("Refused for another");
-        browser.await_true("(({top, bottom}) => top >= 0 && bottom <= innerHeight)(document.querySelector('#answer').getBoundingClientRect())");
+        browser.await_true("(({top, bottom}) => top >= 0 && bottom <= innerHeight)(document.querySelector('#result').getBoundingClientRect())");
         browser.fits_every_screen("status");
     });
 }

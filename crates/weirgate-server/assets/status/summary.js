@@ -1,23 +1,23 @@
-// What a look-up comes to, in words.
+// The summary of a look-up, in words.
 
-import { dependsOnTier, isRefusing } from "./standing.js";
-import { listed, number } from "./words.js";
+import { dependsOnTier, isRefusing } from "./rule-status.js";
+import { listed, number } from "./format.js";
 
-/** @typedef {import("./standing.js").Standing} Standing */
+/** @typedef {import("./rule-status.js").RuleStatus} RuleStatus */
 
-/** What everyone has used is not this client's. @param {Standing} standing @param {string} name */
+/** Whether something is recorded for this client, as opposed to a global counter. @param {RuleStatus} ruleStatus @param {string} name */
 export const isOwnRecord = ({ recorded, kind }, name) => recorded && (kind !== "everyone" || name === "everyone");
 
-/** @param {object} answer @param {string} name @param {boolean} isTyped */
+/** @param {object} result @param {string} name @param {boolean} isTyped */
 export function verdict({ rules, denials, exemptions }, name, isTyped) {
   const exemption = exemptions.find(({ always }) => always);
   if (exemption) return `${name} is exempt by ${exemption.name}, so no rule or ban refuses it at this address.`;
 
-  const names = (standings) => listed([...new Set(standings.map(({ rule }) => rule))]);
+  const names = (ruleStatuses) => listed([...new Set(ruleStatuses.map(({ rule }) => rule))]);
   const enforced = rules.filter(({ shadow }) => !shadow);
   const refusing = enforced.filter(isRefusing);
-  const unsure = enforced.filter((standing) => dependsOnTier(standing) || (standing.has_room === null && standing.recorded));
-  const shadows = rules.filter((standing) => standing.shadow && isRefusing(standing));
+  const unsure = enforced.filter((ruleStatus) => dependsOnTier(ruleStatus) || (ruleStatus.has_room === null && ruleStatus.recorded));
+  const shadows = rules.filter((ruleStatus) => ruleStatus.shadow && isRefusing(ruleStatus));
   const isFailing = rules.some(({ degraded }) => degraded);
   const lines = [
     ...denials.map((rule) => `${name} is denied by ${rule.name}: ${rule.requests}.`),
@@ -26,13 +26,13 @@ export function verdict({ rules, denials, exemptions }, name, isTyped) {
     shadows.length && `${name} would be refused by ${names(shadows)}, in shadow.`,
     isFailing && "The store is failing, so its use cannot be read.",
   ].filter(Boolean);
-  const hasRecord = rules.some((standing) => isOwnRecord(standing, name));
+  const hasRecord = rules.some((ruleStatus) => isOwnRecord(ruleStatus, name));
   if (hasRecord && !lines.length) lines.push(`${name} would be allowed now.`);
   if (!hasRecord && !isFailing && !denials.length) lines.push(`Nothing is recorded for ${isTyped ? "this key" : name}.`);
   return lines.join("\n");
 }
 
-/** @param {object} answer @returns {string[]} */
+/** @param {object} result @returns {string[]} */
 export function remarks({ exemptions, other_rules, left_out, unverified_token }) {
   const others = other_rules.map(({ name, counted_by }) => `${name} (${counted_by})`);
   return [
