@@ -4,7 +4,7 @@
 #   weirgate serve --limit 100/1m --listen 127.0.0.1:8080 --trusted-proxy 127.0.0.1 \
 #     --forward-auth-headers none --refusal-status 403
 #
-# ext_authz takes a 503 for a failure, and lets the request pass. So Weirgate answers 403, with the
+# ext_authz takes a 503 for a failure, and lets the request pass. So Weirgate returns 403, with the
 # true status in Weirgate-Status, and the Lua puts that back.
 #
 # Behind a load balancer, give Weirgate its address as another --trusted-proxy.
@@ -68,7 +68,7 @@ static_resources:
           "@type": type.googleapis.com/envoy.extensions.upstreams.http.v3.HttpProtocolOptions
           explicit_http_config: { http_protocol_options: {} }
           common_http_protocol_options: { idle_timeout: 30s }  # less than Weirgate's idle_timeout
-      # A question that these turn away lets its request pass, and the default is 1,024.
+      # A call that these reject lets its request pass, and the default is 1,024.
       circuit_breakers:
         thresholds: [{ max_connections: 9000, max_requests: 25000, max_pending_requests: 25000 }]
       load_assignment:

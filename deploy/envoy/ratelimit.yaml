@@ -18,7 +18,7 @@ static_resources:
                 stat_prefix: edge
                 use_remote_address: true  # or a client could name its own address
                 # xff_num_trusted_hops: 1  # behind a load balancer
-                # So that //login and /a/../login meet the route of /login.
+                # So that //login and /a/../login match the route of /login.
                 normalize_path: true
                 merge_slashes: true
                 path_with_escaped_slashes_action: REJECT_REQUEST
@@ -28,7 +28,7 @@ static_resources:
                       "@type": type.googleapis.com/envoy.extensions.filters.http.ratelimit.v3.RateLimit
                       domain: edge
                       timeout: 0.02s  # Redis gets three quarters of it, so raise it for a distant one
-                      failure_mode_deny: false  # if no Weirgate answers, requests pass
+                      failure_mode_deny: false  # if no Weirgate responds, requests pass
                       enable_x_ratelimit_headers: DRAFT_VERSION_03
                       rate_limit_service:
                         transport_api_version: V3
@@ -76,7 +76,7 @@ static_resources:
         envoy.extensions.upstreams.http.v3.HttpProtocolOptions:
           "@type": type.googleapis.com/envoy.extensions.upstreams.http.v3.HttpProtocolOptions
           explicit_http_config: { http2_protocol_options: {} }
-      # A call that these turn away lets its request pass, and the default is 1,024.
+      # A call that these reject lets its request pass, and the default is 1,024.
       circuit_breakers:
         thresholds: [{ max_requests: 25000, max_pending_requests: 25000 }]
       health_checks:

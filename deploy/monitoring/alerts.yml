@@ -9,7 +9,7 @@ groups:
         for: 2m
         labels: { severity: critical }
         annotations:
-          summary: "{{ $labels.instance }} does not answer."
+          summary: "{{ $labels.instance }} does not respond."
 
       - alert: WeirgateStoreFailing
         expr: weirgate_store_up == 0
@@ -29,7 +29,7 @@ groups:
         for: 5m
         labels: { severity: warning }
         annotations:
-          summary: "Redis answers too late, so some requests are decided without it."
+          summary: "Redis replies too late, so some requests are decided without it."
 
       - alert: WeirgateRecordsStale
         expr: weirgate_registry_up == 0 and weirgate_store_up == 1
@@ -50,7 +50,7 @@ groups:
         for: 2m
         labels: { severity: warning }
         annotations:
-          summary: "The rules have a fault, so older ones are in force, and a restart would fail."
+          summary: "The rules have an error, so older ones are in force, and a restart would fail."
 
       - alert: WeirgateEvicting
         expr: rate(weirgate_evictions_total[5m]) > 0

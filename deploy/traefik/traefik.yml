@@ -25,7 +25,7 @@ entryPoints:
   stand-in:
     address: 127.0.0.1:8082
 
-# Answers 200 while Weirgate is down.
+# Returns 200 while Weirgate is down.
 ping:
   entryPoint: stand-in
   manualRouting: true

@@ -39,7 +39,7 @@ impl RateLimitService for Service {
     }
 }
 
-/// A limitador with the same limits as `envoy/mod.rs` gives Weirgate.
+/// Limitador, with the limits that `envoy/mod.rs` gives Weirgate.
 fn limitador() -> RateLimiter {
     let limiter = RateLimiter::new(1_000_000);
     let per = |name: &str| vec![name.try_into().unwrap()];
