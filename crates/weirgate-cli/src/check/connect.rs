@@ -61,7 +61,11 @@ fn state_file(config: &Config, out: &mut String) -> Result<bool> {
         _ => return Ok(true),
     };
     let usable = file.and_then(|file| {
-        _ = writeln!(out, "  state file  {}, whose contents only serve checks", file.display());
+        _ = writeln!(
+            out,
+            "  state file  {} (its contents are checked when the server starts)",
+            file.display()
+        );
         let mut folders = file.ancestors().skip(1).take(if makes_folder { usize::MAX } else { 1 });
         let folder = folders.find(|folder| folder.exists()).ok_or("its folder does not exist")?;
         match tempfile::tempfile_in(folder) {

@@ -217,10 +217,10 @@ impl FromStr for Part {
         let is_always_there =
             |part: &&Self| matches!(part, Self::Global | Self::Path | Self::Custom);
         if let Some(part) = parts.iter().find(is_always_there) {
-            return Err(format!("{part} is never missing, so it cannot stand with or"));
+            return Err(format!("{part} is never missing, so it cannot be combined with or"));
         }
         if parts.iter().filter(|part| part.is_address()).count() > 1 {
-            return Err("an address is never missing, so only one can stand with or".into());
+            return Err("an address is never missing, so an or can have only one".into());
         }
         parts.sort_by_key(|part| (part.claim().is_none(), part.is_address()));
         Ok(Self::Either(parts))
