@@ -100,7 +100,7 @@ macro_rules! middleware_cases {
         }
 
         #[test]
-        fn a_charge_that_stands_counts_towards_a_ban() {
+        fn a_kept_charge_counts_towards_a_ban() {
             let bans = Bans::new([Duration::from_secs(3600)]).for_kept_charges();
             let middleware = $Middleware::new(limiter("1/1m").0.with_bans(bans));
             let request = get($serve(middleware), "/");
@@ -344,7 +344,7 @@ macro_rules! middleware_cases {
         }
 
         #[test]
-        fn no_policy_name_stands_twice() {
+        fn no_policy_name_appears_twice() {
             let shouted = Limiter::new("API", "1/1h".parse().unwrap());
             let port = $serve(plain("9/1m").and(shouted, |_, charge| Ok(charge.key("all"))));
             let theirs = get(port, "/").header("X-Policy", r#""a,\"api-3";q=1, other;q=2"#);

@@ -72,7 +72,7 @@ async fn the_layer_and_a_handler_refuse_alike() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_stream_holds_its_reserve_until_it_ends() {
+async fn a_stream_holds_its_reservation_until_it_ends() {
     let app = app();
     let streaming = send(&app, "free-key", "POST /complete one two three").await;
     assert_eq!(statuses(&app, "free-key", "POST /complete four").await, [429]);

@@ -57,8 +57,8 @@ impl Decision {
     /// Says that some of this was decided without the store.
     pub(crate) fn degraded(self) -> Self {
         let is_unknown = |status: &QuotaStatus| !status.is_known() && !status.is_shadow();
-        let is_blind = self.allowed && self.quotas().iter().any(is_unknown);
-        let reason = if is_blind { Reason::StoreFailed } else { self.reason };
+        let is_unchecked = self.allowed && self.quotas().iter().any(is_unknown);
+        let reason = if is_unchecked { Reason::StoreFailed } else { self.reason };
         Self { degraded: true, reason, ..self }
     }
 
@@ -150,7 +150,7 @@ impl Decision {
     /// _ = users.check("alice").wait();
     ///
     /// let decision = users.charge("alice").and(users.charge("bob")).check().wait();
-    /// let had_room: Vec<bool> = decision.charges().flatten().map(|its| its.has_room()).collect();
+    /// let had_room: Vec<bool> = decision.charges().flatten().map(|status| status.has_room()).collect();
     /// assert_eq!(had_room, [false, true]);
     /// # Ok::<(), weirgate::Error>(())
     /// ```

@@ -97,7 +97,7 @@ impl<R: Head + 'static> Gate<R> {
         let name = self.limiter.name().to_owned();
         let key: KeyOf<R> = Arc::new(move |request| {
             let found = key(request);
-            if warn_once.has_given_up(found.is_some()) {
+            if warn_once.should_warn(found.is_some()) {
                 tracing::warn!(
                     limiter = name,
                     "the key closure has found no key so far, so requests count by address; if it \
@@ -196,7 +196,7 @@ impl<R: Head + 'static> Gate<R> {
         for look_up in &self.look_ups {
             charge = look_up(&request, charge).await?;
         }
-        if charge.current_key() == nobody() {
+        if charge.current_key() == placeholder_key() {
             return Err(Rejection::no_peer());
         }
         self.join(&request, charge)?.await
@@ -259,7 +259,7 @@ impl<R: Head + 'static> Gate<R> {
     fn key_of(&self, request: &Incoming<'_, R>) -> Result<Key, Rejection> {
         match self.key.as_ref().map_or(Ok(None), |key| key(request))? {
             Some(key) => Ok(key),
-            None if !self.look_ups.is_empty() && !request.has_peer() => Ok(nobody()),
+            None if !self.look_ups.is_empty() && !request.has_peer() => Ok(placeholder_key()),
             None => request.address_key(),
         }
     }
@@ -268,7 +268,7 @@ impl<R: Head + 'static> Gate<R> {
     fn route_of(&self, request: &Incoming<'_, R>) -> Option<Key> {
         let warn_once = self.per_route.as_ref()?;
         let route = request.route();
-        if warn_once.has_given_up(!route.is_empty()) {
+        if warn_once.should_warn(!route.is_empty()) {
             tracing::warn!(
                 limiter = self.limiter.name(),
                 "no request has matched a route so far, so each client has one count for all paths; \
@@ -280,7 +280,7 @@ impl<R: Head + 'static> Gate<R> {
 }
 
 /// It stands in for an unknown address until the look-up has given a key.
-fn nobody() -> Key {
+fn placeholder_key() -> Key {
     Key::from_digest([0; 16])
 }
 

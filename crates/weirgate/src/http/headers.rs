@@ -199,11 +199,11 @@ fn add_draft(revision: Revision, decision: &Decision, response: &mut impl Header
 }
 
 #[inline(always)]
-fn push_parameter(field: &mut HeaderText, name: &[u8; 3], value: u64) {
-    field.extend_from_slice(name);
+fn push_parameter(header: &mut HeaderText, name: &[u8; 3], value: u64) {
+    header.extend_from_slice(name);
     match u8::try_from(value) {
-        Ok(digit @ 0..10) => field.push(b'0' + digit),
-        _ => field.extend_from_slice(itoa::Buffer::new().format(value).as_bytes()),
+        Ok(digit @ 0..10) => header.push(b'0' + digit),
+        _ => header.extend_from_slice(itoa::Buffer::new().format(value).as_bytes()),
     }
 }
 

@@ -21,7 +21,7 @@ pub(super) fn is_shown(status: &QuotaStatus) -> bool {
     status.is_known() && !status.is_shadow()
 }
 
-fn have_one_period(one: &QuotaStatus, other: &QuotaStatus) -> bool {
+fn have_same_period(one: &QuotaStatus, other: &QuotaStatus) -> bool {
     let [one, other] = [one.quota(), other.quota()];
     let are_rates = one.kind.is_algorithm() && other.kind.is_algorithm();
     one.period == other.period && (are_rates || one.kind == other.kind)
@@ -30,20 +30,20 @@ fn have_one_period(one: &QuotaStatus, other: &QuotaStatus) -> bool {
 /// One standing for each policy: the tightest, where a limiter judged several keys.
 pub(super) fn shown(decision: &Decision) -> impl Iterator<Item = &QuotaStatus> {
     let all = decision.quotas();
-    all.iter().filter(|status| is_shown(status) && !has_tighter_twin(status, all))
+    all.iter().filter(|status| is_shown(status) && !has_tighter_duplicate(status, all))
 }
 
 /// Of twins that are as tight, the first counts as the tighter.
 #[inline]
-fn has_tighter_twin(status: &QuotaStatus, all: &[QuotaStatus]) -> bool {
+fn has_tighter_duplicate(status: &QuotaStatus, all: &[QuotaStatus]) -> bool {
     let rank = |s: &QuotaStatus| (s.has_room(), s.remaining(), std::ptr::from_ref(s));
-    namesakes(status, all).any(|other| {
-        is_shown(other) && have_one_period(other, status) && rank(other) < rank(status)
+    with_same_name(status, all).any(|other| {
+        is_shown(other) && have_same_period(other, status) && rank(other) < rank(status)
     })
 }
 
 #[inline]
-fn namesakes<'a>(
+fn with_same_name<'a>(
     status: &'a QuotaStatus,
     all: &'a [QuotaStatus],
 ) -> impl Iterator<Item = &'a QuotaStatus> {
@@ -78,7 +78,7 @@ impl<'a> Names<'a> {
     #[inline]
     pub fn assign(&mut self, status: &'a QuotaStatus, decision: &Decision) -> &[u8] {
         let mut name = escaped(status.name.as_bytes());
-        if namesakes(status, decision.quotas()).any(|other| !have_one_period(other, status)) {
+        if with_same_name(status, decision.quotas()).any(|other| !have_same_period(other, status)) {
             name = with_suffix(&name, status.quota().period_text()).into();
         }
         if self.is_taken(&name) {

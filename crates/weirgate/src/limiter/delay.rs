@@ -11,7 +11,7 @@ use std::task::Poll;
 use super::item::Item;
 use super::pace::try_once;
 use super::part::Part;
-use super::queue::{Outlook, Ticket, Turn};
+use super::queue::{Forecast, Ticket, Waiter};
 use super::transaction::{Caller, Transaction};
 use crate::Clock;
 use crate::algorithm::Cause;
@@ -20,7 +20,7 @@ use crate::algorithm::Cause;
 #[derive(Clone, Copy)]
 struct Obstacle<'a> {
     part: &'a Part<'a>,
-    outlook: Outlook,
+    forecast: Forecast,
 }
 
 /// Returns the last try. `give_up` is first polled when the request has to wait.
@@ -28,48 +28,49 @@ pub(super) async fn wait(parts: &[Part<'_>], caller: Caller, give_up: impl Futur
     let request = Delayed::new(parts);
     let ticket = Ticket::next();
     let mut give_up = pin!(give_up);
-    let mut waiting: Option<(Turn, Obstacle<'_>)> = None;
+    let mut waiting: Option<(Waiter, Obstacle<'_>)> = None;
 
-    if let Some(obstacle) = request.line_ahead()
-        && !Transaction::check(parts, caller).is_foregone()
+    if let Some(obstacle) = request.queue_ahead()
+        && !Transaction::check(parts, caller).is_final()
     {
         match request.join(obstacle, ticket) {
-            Some(turn) => waiting = Some((turn, obstacle)),
+            Some(waiter) => waiting = Some((waiter, obstacle)),
             None => return request.refuse(obstacle).await,
         }
         // Those ahead may not have the other charges. It has joined first, to keep its rank.
         if parts.len() > 1
-            && let Some(transaction) = Box::pin(request.refusal_for_good()).await
+            && let Some(transaction) = Box::pin(request.final_refusal()).await
         {
             return transaction;
         }
     }
     let obstacle = loop {
-        if let Some((turn, obstacle)) = &waiting {
+        if let Some((waiter, obstacle)) = &waiting {
             let deadline = request.deadline(obstacle.part);
-            let has_turn = turn.comes_by(&request.clock, deadline);
-            if unless(give_up.as_mut(), has_turn).await != Some(true) {
+            let is_ready = waiter.wait_until_ready(&request.clock, deadline);
+            if unless(give_up.as_mut(), is_ready).await != Some(true) {
                 break *obstacle;
             }
         }
         let obstacle = {
             // Boxed, so that the many requests that wait do not carry its size.
-            let turn = waiting.as_ref().map(|(turn, _)| turn);
-            let transaction = Box::pin(try_once(parts, caller, turn)).await;
+            let waiter = waiting.as_ref().map(|(waiter, _)| waiter);
+            let transaction = Box::pin(try_once(parts, caller, waiter)).await;
             let Some(obstacle) = request.obstacle(&transaction) else { return transaction };
             obstacle
         };
-        let same_line = waiting.take().filter(|(_, last)| std::ptr::eq(last.part, obstacle.part));
-        let Some(turn) = same_line.map(|(turn, _)| turn).or_else(|| request.join(obstacle, ticket))
+        let same_queue = waiting.take().filter(|(_, last)| std::ptr::eq(last.part, obstacle.part));
+        let Some(waiter) =
+            same_queue.map(|(waiter, _)| waiter).or_else(|| request.join(obstacle, ticket))
         else {
             break obstacle;
         };
-        let time = obstacle.outlook.room_at.min(request.deadline(obstacle.part));
-        let has_room = turn.hold_up_line(&request.clock, time, Some(obstacle.outlook));
+        let time = obstacle.forecast.room_at.min(request.deadline(obstacle.part));
+        let has_room = waiter.block_queue(&request.clock, time, Some(obstacle.forecast));
         if unless(give_up.as_mut(), has_room).await.is_none() {
             break obstacle;
         }
-        waiting = Some((turn, obstacle));
+        waiting = Some((waiter, obstacle));
     };
     drop(waiting);
     request.refuse(obstacle).await
@@ -83,7 +84,7 @@ pub(super) async fn refusal(parts: &[Part<'_>]) -> Option<Transaction> {
     if !is_allowed && request.obstacle(&transaction).is_none() {
         return Some(transaction);
     }
-    let obstacle = request.line_ahead().filter(|&obstacle| request.is_too_late(obstacle))?;
+    let obstacle = request.queue_ahead().filter(|&obstacle| request.is_too_late(obstacle))?;
     Some(request.held_up(transaction, obstacle))
 }
 
@@ -114,10 +115,10 @@ impl<'a> Delayed<'a> {
     }
 
     /// What others with one of its keys are waiting for.
-    fn line_ahead(&self) -> Option<Obstacle<'a>> {
+    fn queue_ahead(&self) -> Option<Obstacle<'a>> {
         let delayed = self.parts.iter().filter(|part| part.max_delay > 0 && part.cost() > 0);
         let obstacles = delayed.filter_map(|part| {
-            Some(Obstacle { part, outlook: part.limiter.queues.outlook(&part.key)? })
+            Some(Obstacle { part, forecast: part.limiter.queues.forecast(&part.key)? })
         });
         obstacles.max_by_key(|&obstacle| self.passes_at(obstacle))
     }
@@ -141,33 +142,33 @@ impl<'a> Delayed<'a> {
             if state.cause != Cause::LimitReached || soonest > self.deadline(part) {
                 return None;
             }
-            if last.is_none_or(|last| last.outlook.room_at < room_at) {
-                let outlook = Outlook { quota, room_at, units: part.cost() };
-                last = Some(Obstacle { part, outlook });
+            if last.is_none_or(|last| last.forecast.room_at < room_at) {
+                let forecast = Forecast { quota, room_at, units: part.cost() };
+                last = Some(Obstacle { part, forecast });
             }
         }
         last
     }
 
     /// The soonest that it can pass from the back of the line, if the others stay.
-    fn passes_at(&self, Obstacle { part, outlook }: Obstacle<'_>) -> u64 {
+    fn passes_at(&self, Obstacle { part, forecast }: Obstacle<'_>) -> u64 {
         let ahead = part.limiter.queues.units(&part.key);
-        outlook.admits(ahead.saturating_add(part.cost()))
+        forecast.admits(ahead.saturating_add(part.cost()))
     }
 
     fn is_too_late(&self, obstacle: Obstacle<'_>) -> bool {
         self.passes_at(obstacle) > self.deadline(obstacle.part)
     }
 
-    fn join(&self, obstacle: Obstacle<'_>, ticket: Ticket) -> Option<Turn> {
-        let Obstacle { part, outlook } = obstacle;
-        let is_in_time = |units| outlook.admits(units) <= self.deadline(part);
+    fn join(&self, obstacle: Obstacle<'_>, ticket: Ticket) -> Option<Waiter> {
+        let Obstacle { part, forecast } = obstacle;
+        let is_in_time = |units| forecast.admits(units) <= self.deadline(part);
         let Part { limiter, key, .. } = part;
         limiter.queues.join_fairly(*key, ticket, part.cost(), limiter.max_waiters, is_in_time)
     }
 
     /// A refusal that it may not wait out.
-    async fn refusal_for_good(&self) -> Option<Transaction> {
+    async fn final_refusal(&self) -> Option<Transaction> {
         let transaction = Transaction::peek(self.parts).finish(|transaction| transaction).await;
         (transaction.is_refused() && self.obstacle(&transaction).is_none()).then_some(transaction)
     }
@@ -179,10 +180,10 @@ impl<'a> Delayed<'a> {
 
     /// The quota may show room, which belongs to those ahead. The wait covers them too.
     fn held_up(&self, transaction: Transaction, obstacle: Obstacle<'_>) -> Transaction {
-        let Obstacle { part, outlook } = obstacle;
-        let time = self.passes_at(obstacle).max(outlook.room_at);
+        let Obstacle { part, forecast } = obstacle;
+        let time = self.passes_at(obstacle).max(forecast.room_at);
         let wait = time.saturating_sub(self.clock.micros()).max(1);
-        transaction.held_up(wait, |item| is_of(item, part) && item.entry.quota() == outlook.quota)
+        transaction.held_up(wait, |item| is_of(item, part) && item.entry.quota() == forecast.quota)
     }
 }
 

@@ -207,7 +207,7 @@ impl Limiter {
     /// ```
     pub fn set_quotas(&self, quotas: impl IntoIterator<Item = Quota>) {
         self.0.settings.quotas.replace(&Vec::from_iter(quotas));
-        self.0.settings.queues.nudge_all();
+        self.0.settings.queues.wake_all();
     }
 }
 

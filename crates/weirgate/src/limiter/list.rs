@@ -39,7 +39,7 @@ impl List {
     }
 
     /// For an operation that needs no room. Places, and counters that it would not change, are only read.
-    pub fn without_asking(parts: &[Part<'_>], operation: fn(u64) -> Operation) -> Self {
+    pub fn unconditional(parts: &[Part<'_>], operation: fn(u64) -> Operation) -> Self {
         let mut list = Self::merge(parts, false, operation);
         for item in list.items.iter_mut() {
             if item.cost.total == 0 || item.entry.quota().is_concurrency() {
@@ -111,13 +111,13 @@ impl List {
 
     pub fn statuses(&self) -> Reused<Statuses> {
         let mut statuses = Statuses::for_charges(self.charges);
-        let mut places: SmallVec<[Option<usize>; INLINE]> = SmallVec::new();
+        let mut indexes: SmallVec<[Option<usize>; INLINE]> = SmallVec::new();
         for item in self.items.iter() {
             let is_judged = item.progress != Progress::Skipped;
-            places.push(is_judged.then(|| statuses.push(item.status())));
+            indexes.push(is_judged.then(|| statuses.push(item.status())));
         }
         for &(charge, item) in &self.links {
-            if let Some(status) = places[item] {
+            if let Some(status) = indexes[item] {
                 statuses.link(charge, status);
             }
         }

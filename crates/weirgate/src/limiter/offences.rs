@@ -23,7 +23,7 @@ pub(super) fn punish_refused(transaction: Transaction) -> Pending<Transaction> {
     if transaction.is_banned() || !transaction.items().iter().any(is_refused) {
         return Pending::ready(transaction);
     }
-    offend(transaction.items().iter().filter(|item| is_refused(item)))
+    ban_each(transaction.items().iter().filter(|item| is_refused(item)))
         .map(|()| transaction.with_new_bans())
 }
 
@@ -33,12 +33,12 @@ pub(super) fn count_kept(kept: Items) -> Pending<Result<(), StoreError>> {
     if kept.is_empty() {
         return Pending::ready(Ok(()));
     }
-    let punish = |transaction: Transaction| {
+    let ban_exhausted = |transaction: Transaction| {
         let is_used_up =
             |item: &&Item| item.state.is_some_and(|state| state.remaining() < item.cost.total);
-        offend(transaction.items().iter().filter(is_used_up)).map(|()| transaction.into_result())
+        ban_each(transaction.items().iter().filter(is_used_up)).map(|()| transaction.into_result())
     };
-    Transaction::settle(kept).finish(|transaction| transaction).then(punish).unstoppable()
+    Transaction::settle(kept).finish(|transaction| transaction).then(ban_exhausted).unstoppable()
 }
 
 /// The item that adds `cost` to the kept charges of this one's counter.
@@ -56,7 +56,7 @@ pub(super) fn keeping(item: &Item, cost: u64) -> Option<Item> {
 }
 
 /// Once for each limiter and key, and all at the same time.
-fn offend<'a>(items: impl Iterator<Item = &'a Item>) -> Pending<()> {
+fn ban_each<'a>(items: impl Iterator<Item = &'a Item>) -> Pending<()> {
     let mut offenders: Vec<&Item> = Vec::new();
     for item in items {
         if !offenders.iter().any(|other| other.judged().is_sibling(item.judged())) {
@@ -73,7 +73,7 @@ fn ban(limiter: Arc<Settings>, key: Key) -> Pending<()> {
         return Pending::ready(());
     };
     let offence = bans.offence(limiter.quotas.name(), &key, limiter.shadow);
-    limiter.registry().offend(offence).map(move |result| match result {
+    limiter.registry().record_offence(offence).map(move |result| match result {
         Ok(true) => limiter.ban_of(&key).iter().for_each(|ban| bans.report(ban)),
         Ok(false) => {}
         Err(cause) => {

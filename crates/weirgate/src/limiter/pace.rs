@@ -3,69 +3,69 @@
 use std::time::Duration;
 
 use super::part::Part;
-use super::queue::{Full, Turn};
+use super::queue::{Full, Waiter};
 use super::reservation::{Reservations, Settlement};
 use super::transaction::{Caller, Transaction};
 use crate::background::Unstoppable;
 use crate::{Clock, clock};
 
-const MAX_AT_ONCE: u64 = 256;
+const MAX_CONCURRENT: u64 = 256;
 
 /// Joins the line of the first part's limiter and key, and asks the store whenever it may
 /// have room. Returns the last try.
 pub(super) async fn wait(parts: &[Part<'_>], caller: Caller, max_wait: Duration) -> Transaction {
     let Part { limiter, key, .. } = &parts[0];
-    if Transaction::check(parts, caller).is_foregone() {
+    if Transaction::check(parts, caller).is_final() {
         return try_once(parts, caller, None).await;
     }
     match limiter.queues.join(*key, limiter.max_waiters) {
-        Ok(turn) => take_turn(parts, caller, turn, limiter.store.clock(), max_wait).await,
+        Ok(waiter) => wait_in_queue(parts, caller, waiter, limiter.store.clock(), max_wait).await,
         Err(Full { behind_others: false }) => try_once(parts, caller, None).await,
-        Err(Full { behind_others: true }) => turn_away(parts).await,
+        Err(Full { behind_others: true }) => refuse_waiter(parts).await,
     }
 }
 
-async fn take_turn(
+async fn wait_in_queue(
     parts: &[Part<'_>],
     caller: Caller,
-    turn: Turn,
+    waiter: Waiter,
     clock: Clock,
     max_wait: Duration,
 ) -> Transaction {
     let deadline = clock.micros() + clock::micros(max_wait);
-    while turn.comes_by(&clock, deadline).await {
-        let transaction = try_once(parts, caller, Some(&turn)).await;
+    while waiter.wait_until_ready(&clock, deadline).await {
+        let transaction = try_once(parts, caller, Some(&waiter)).await;
         let room_at =
             transaction.decision().retry_after().map(|wait| clock.micros() + clock::micros(wait));
         let Some(time) = room_at.filter(|&time| time <= deadline) else { return transaction };
-        turn.hold_up_line(&clock, time, None).await;
+        waiter.block_queue(&clock, time, None).await;
     }
-    drop(turn);
-    turn_away(parts).await
+    drop(waiter);
+    refuse_waiter(parts).await
 }
 
 pub(super) async fn try_once(
     parts: &[Part<'_>],
     caller: Caller,
-    turn: Option<&Turn>,
+    waiter: Option<&Waiter>,
 ) -> Transaction {
     let later = match Transaction::check(parts, caller).finish(|transaction| transaction).now() {
         Ok(transaction) => return transaction,
         Err(later) => later,
     };
-    if let Some(turn) = turn {
-        turn.expect_answer(&parts[0].limiter.store.clock());
+    if let Some(waiter) = waiter {
+        waiter.expect_reply(&parts[0].limiter.store.clock());
     }
     // If the caller leaves while the store is deciding, what it charged goes back.
     let transaction = Unstoppable::new(later, refund).await;
-    if let Some(turn) = turn {
-        turn.let_through(transaction.repeats_that_fit().min(MAX_AT_ONCE) as usize);
+    if let Some(waiter) = waiter {
+        waiter.let_through(transaction.repeats_that_fit().min(MAX_CONCURRENT) as usize);
     }
     transaction
 }
 
-async fn turn_away(parts: &[Part<'_>]) -> Transaction {
-    Transaction::turn_away(parts).finish(|transaction| transaction).await
+async fn refuse_waiter(parts: &[Part<'_>]) -> Transaction {
+    Transaction::refuse_waiter(parts).finish(|transaction| transaction).await
 }
 
 fn refund(abandoned: Transaction) {

@@ -15,10 +15,10 @@ use crate::quota::Kind;
 use crate::store::NamedQuota;
 
 /// A limiter keeps up to so many plans ready. Further ones are prepared for each charge.
-const SHELF_BITS: u32 = 6;
-const SHELVES: usize = 1 << SHELF_BITS;
+const CACHE_BITS: u32 = 6;
+const CACHE_SLOTS: usize = 1 << CACHE_BITS;
 /// How many shelves a plan may be on.
-const CHOICES: usize = 4;
+const MAX_PROBES: usize = 4;
 /// A limiter lists the counters of its plans, up to so many.
 const MAX_PLAN_COUNTERS: usize = 1024;
 
@@ -27,7 +27,7 @@ pub(super) struct Quotas {
     name: Name,
     own: Box<[NamedQuota]>,
     replacement: Arc<Replacement>,
-    plans: Arc<OnceLock<Box<Shelves>>>,
+    plans: Arc<OnceLock<Box<PlanCache>>>,
     /// The counters of the plans so far, by their kind and period.
     plan_counters: Arc<RwLock<HashMap<(Kind, u64), PlanCounter, ahash::RandomState>>>,
 }
@@ -48,14 +48,14 @@ struct Replacement {
 }
 
 /// Plans are put here and never taken away, so they are read without a lock.
-type Shelves = [OnceLock<ReadyPlan>; SHELVES];
+type PlanCache = [OnceLock<CachedPlan>; CACHE_SLOTS];
 
-struct ReadyPlan {
+struct CachedPlan {
     given: Box<[Quota]>,
     named: Box<[NamedQuota]>,
 }
 
-impl ReadyPlan {
+impl CachedPlan {
     /// The `==` of slices is not inlined, which shows in a check's time.
     #[inline(always)]
     fn is_of(&self, quotas: &[Quota]) -> bool {
@@ -71,8 +71,8 @@ impl ReadyPlan {
 pub(super) enum Plan {
     /// The quotas that are in force when the charge is made.
     None,
-    OnShelf(usize),
-    Apart(Arc<Vec<NamedQuota>>),
+    Cached(usize),
+    Uncached(Arc<Vec<NamedQuota>>),
 }
 
 /// A list that is never empty, with one quota for each counter.
@@ -113,11 +113,11 @@ impl Quotas {
     pub fn under<'a>(&'a self, plan: &'a Plan) -> InForce<'a> {
         match plan {
             Plan::None => self.without_plan(),
-            Plan::OnShelf(shelf) => {
-                let ready = self.plans.get().and_then(|shelves| shelves[shelf % SHELVES].get());
-                InForce::Fixed(&ready.expect("a plan stays on its shelf").named)
+            Plan::Cached(slot) => {
+                let cached = self.plans.get().and_then(|cache| cache[slot % CACHE_SLOTS].get());
+                InForce::Fixed(&cached.expect("a plan stays on its shelf").named)
             }
-            Plan::Apart(quotas) => InForce::Fixed(quotas),
+            Plan::Uncached(quotas) => InForce::Fixed(quotas),
         }
     }
 
@@ -155,24 +155,24 @@ impl Quotas {
     #[inline(always)]
     pub fn plan(&self, quotas: &[Quota]) -> Plan {
         let Some(first) = quotas.first() else { return Plan::None };
-        let shelf = first_shelf(first);
-        match self.plans.get().and_then(|shelves| shelves[shelf].get()) {
-            Some(ready) if ready.is_of(quotas) => Plan::OnShelf(shelf),
-            _ => self.shelve(quotas, shelf),
+        let slot = first_slot(first);
+        match self.plans.get().and_then(|cache| cache[slot].get()) {
+            Some(cached) if cached.is_of(quotas) => Plan::Cached(slot),
+            _ => self.cache_plan(quotas, slot),
         }
     }
 
     #[inline(never)]
-    fn shelve(&self, quotas: &[Quota], first_shelf: usize) -> Plan {
+    fn cache_plan(&self, quotas: &[Quota], first_slot: usize) -> Plan {
         quotas.iter().for_each(|&quota| self.list_counter(quota));
-        let shelves = self.plans.get_or_init(|| Box::new([const { OnceLock::new() }; SHELVES]));
-        for shelf in (first_shelf..).take(CHOICES).map(|shelf| shelf % SHELVES) {
-            let ready = shelves[shelf].get_or_init(|| ReadyPlan {
+        let cache = self.plans.get_or_init(|| Box::new([const { OnceLock::new() }; CACHE_SLOTS]));
+        for slot in (first_slot..).take(MAX_PROBES).map(|slot| slot % CACHE_SLOTS) {
+            let cached = cache[slot].get_or_init(|| CachedPlan {
                 given: quotas.into(),
                 named: self.prepare_plan(quotas).into(),
             });
-            if ready.is_of(quotas) {
-                return Plan::OnShelf(shelf);
+            if cached.is_of(quotas) {
+                return Plan::Cached(slot);
             }
         }
         self.uncached_plan(quotas)
@@ -180,7 +180,11 @@ impl Quotas {
 
     /// A plan that the limiter does not remember, as that of an override.
     pub fn uncached_plan(&self, quotas: &[Quota]) -> Plan {
-        if quotas.is_empty() { Plan::None } else { Plan::Apart(self.prepare_plan(quotas).into()) }
+        if quotas.is_empty() {
+            Plan::None
+        } else {
+            Plan::Uncached(self.prepare_plan(quotas).into())
+        }
     }
 
     fn list_counter(&self, quota: Quota) {
@@ -260,7 +264,7 @@ impl Quotas {
 /// Plans come from the application and not from its clients, so one multiplication spreads them
 /// well enough.
 #[inline(always)]
-fn first_shelf(quota: &Quota) -> usize {
+fn first_slot(quota: &Quota) -> usize {
     const GOLDEN_RATIO: u64 = 0x9e37_79b9_7f4a_7c15;
-    ((quota.limit ^ quota.period).wrapping_mul(GOLDEN_RATIO) >> (64 - SHELF_BITS)) as usize
+    ((quota.limit ^ quota.period).wrapping_mul(GOLDEN_RATIO) >> (64 - CACHE_BITS)) as usize
 }

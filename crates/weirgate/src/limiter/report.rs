@@ -29,7 +29,7 @@ pub(super) fn is_wanted(limiter: &Settings) -> bool {
 #[inline(never)]
 pub(super) fn single(limiter: &Settings, key: Key, status: QuotaStatus) {
     let decision = Decision::single(status);
-    tell(Judged { limiter, key: &key }, decision.deciding(), &decision);
+    emit(Judged { limiter, key: &key }, decision.deciding(), &decision);
 }
 
 /// Reports once for each limiter and key. `judged` has an item for each of the decision's quotas.
@@ -37,17 +37,19 @@ pub(super) fn single(limiter: &Settings, key: Key, status: QuotaStatus) {
 pub(super) fn list<'a>(decision: &Decision, judged: impl Iterator<Item = Judged<'a>> + Clone) {
     let all = judged.zip(decision.quotas());
     for (at, (this, status)) in all.clone().enumerate() {
-        let is_told = || all.clone().take(at).any(|(earlier, _)| earlier.is_sibling(this));
-        if !is_wanted(this.limiter) || is_told() {
+        let is_reported = || all.clone().take(at).any(|(earlier, _)| earlier.is_sibling(this));
+        if !is_wanted(this.limiter) || is_reported() {
             continue;
         }
-        let refusing = all.clone().find(|(other, its)| !its.has_room() && other.is_sibling(this));
-        tell(this, refusing.map_or(status, |(_, its)| its), decision);
+        let refusing = all
+            .clone()
+            .find(|(other, other_status)| !other_status.has_room() && other.is_sibling(this));
+        emit(this, refusing.map_or(status, |(_, other_status)| other_status), decision);
     }
 }
 
 /// `status` is of the limiter's quota that refused, if any did.
-fn tell(Judged { limiter, key }: Judged<'_>, status: &QuotaStatus, decision: &Decision) {
+fn emit(Judged { limiter, key }: Judged<'_>, status: &QuotaStatus, decision: &Decision) {
     let Some(outcome) = outcome(status, decision) else { return };
     let name = status.name();
     let degraded = decision.is_degraded();

@@ -27,7 +27,7 @@ enum Purpose {
     Check,
     Peek,
     /// Reading the figures for a paced check that has run out of room or time before its turn.
-    TurnAway,
+    RefuseWaiter,
     /// Charging past the limit. It has the failure policy of a check.
     Spend,
     /// Settling, refunding or resetting.
@@ -82,8 +82,8 @@ impl Transaction {
         Self::ask(parts, Caller::Holds, Operation::Peek, Purpose::Peek).obey_pauses()
     }
 
-    pub fn turn_away(parts: &[Part<'_>]) -> Self {
-        Self::ask(parts, Caller::Holds, Operation::Peek, Purpose::TurnAway).obey_pauses()
+    pub fn refuse_waiter(parts: &[Part<'_>]) -> Self {
+        Self::ask(parts, Caller::Holds, Operation::Peek, Purpose::RefuseWaiter).obey_pauses()
     }
 
     pub fn reset(parts: &[Part<'_>], wanted: impl Fn(&Quota) -> bool) -> Self {
@@ -99,11 +99,11 @@ impl Transaction {
     }
 
     pub fn spend(parts: &[Part<'_>]) -> Self {
-        Self::new(List::without_asking(parts, Operation::spend), Purpose::Spend)
+        Self::new(List::unconditional(parts, Operation::spend), Purpose::Spend)
     }
 
     pub fn refund(parts: &[Part<'_>]) -> Self {
-        Self::new(List::without_asking(parts, Operation::Credit), Purpose::Correct)
+        Self::new(List::unconditional(parts, Operation::Credit), Purpose::Correct)
     }
 
     /// The counters of a banned key are still read, so that the wait is true.
@@ -171,10 +171,10 @@ impl Transaction {
         }
     }
 
-    /// Runs to the end, and gives the finished run to `answer`. That is at once if every store
+    /// Runs to the end, and gives the finished run to `into_output`. That is at once if every store
     /// answers at once.
-    pub fn finish<T: Send + 'static>(mut self, answer: fn(Self) -> T) -> Pending<T> {
-        let Some(mut reply) = self.advance() else { return Pending::ready(answer(self)) };
+    pub fn finish<T: Send + 'static>(mut self, into_output: fn(Self) -> T) -> Pending<T> {
+        let Some(mut reply) = self.advance() else { return Pending::ready(into_output(self)) };
         let changes_counters =
             matches!(self.purpose, Purpose::Check | Purpose::Spend | Purpose::Correct);
         let rest = async move {
@@ -184,7 +184,7 @@ impl Transaction {
                 self.absorb(reply.await);
                 match self.advance() {
                     Some(next) => reply = next,
-                    None => return answer(self),
+                    None => return into_output(self),
                 }
             }
         };
@@ -327,7 +327,7 @@ impl Transaction {
     }
 
     /// Whether no wait could change the decision.
-    pub fn is_foregone(&self) -> bool {
+    pub fn is_final(&self) -> bool {
         match self.verdict {
             Verdict::Open => self.list.enforced().all(|item| item.cost.total == 0),
             Verdict::Paused => false,
@@ -392,7 +392,7 @@ impl Transaction {
         }
         match self.verdict {
             Verdict::Denied(reason) => decision.denied(reason),
-            Verdict::Open if self.purpose == Purpose::TurnAway => {
+            Verdict::Open if self.purpose == Purpose::RefuseWaiter => {
                 decision.denied(Reason::Overloaded)
             }
             Verdict::Banned => decision.banned(),

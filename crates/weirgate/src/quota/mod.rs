@@ -73,7 +73,7 @@ impl Quota {
     /// the rate is over 10^9 units a second.
     pub fn new(limit: u64, period: Duration) -> Result<Self, Error> {
         let micros = u64::try_from(period.as_micros()).unwrap_or(u64::MAX);
-        let fault = if limit > MAX_UNITS {
+        let cause = if limit > MAX_UNITS {
             "the limit is over 1_000_000_000_000"
         } else if micros < MILLISECOND {
             "the period is shorter than 1ms"
@@ -86,7 +86,7 @@ impl Quota {
         } else {
             return Ok(Self { limit, burst: limit, period: micros, kind: Kind::Sliding });
         };
-        Err(Error::new(fault))
+        Err(Error::new(cause))
     }
 
     /// `limit` units a second, in a sliding window. A limit beyond those of [`new`](Self::new) counts as the

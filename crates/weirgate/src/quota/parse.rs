@@ -5,14 +5,14 @@ use std::time::Duration;
 use super::{Algorithm, DAY, HOUR, MILLISECOND, MINUTE, Quota, SECOND, calendar};
 use crate::Error;
 
-const LONGEST: usize = 100;
+const MAX_LEN: usize = 100;
 
 pub(super) fn quota(text: &str) -> Result<Quota, Error> {
-    if text.len() > LONGEST {
-        return Err(Error::new(format!("a quota is at most {LONGEST} characters, as in 100/1m")));
+    if text.len() > MAX_LEN {
+        return Err(Error::new(format!("a quota is at most {MAX_LEN} characters, as in 100/1m")));
     }
-    read(text.trim()).map_err(|fault| {
-        Error::new(format!("{text:?} is not a quota: {fault} (a quota looks like 100/1m)"))
+    read(text.trim()).map_err(|cause| {
+        Error::new(format!("{text:?} is not a quota: {cause} (a quota looks like 100/1m)"))
     })
 }
 
@@ -152,7 +152,7 @@ fn split_number(text: &str) -> (&str, &str) {
 }
 
 fn unit_size(unit: &str) -> Result<u64, String> {
-    let fault = match &*unit.to_lowercase() {
+    let cause = match &*unit.to_lowercase() {
         _ if unit == "M" => "is ambiguous, a minute or a month; write 1m or 30d",
         "us" | "µs" | "microsecond" | "microseconds" => return Ok(1),
         "ms" | "msec" | "millisecond" | "milliseconds" => return Ok(MILLISECOND),
@@ -169,7 +169,7 @@ fn unit_size(unit: &str) -> Result<u64, String> {
         }
         _ => "is not a unit of time; use ms, s, m, h, d or w",
     };
-    Err(format!("{unit:?} {fault}"))
+    Err(format!("{unit:?} {cause}"))
 }
 
 /// `number` times `size`, in integers, since 0.1 has no exact float.

@@ -149,8 +149,8 @@ impl<'a> Batch<'a> {
         })
     }
 
-    pub(crate) fn entries_at(&self, places: Range<usize>) -> impl Iterator<Item = &Entry> + Clone {
-        places.map(|at| self.entry(at))
+    pub(crate) fn entries_at(&self, indexes: Range<usize>) -> impl Iterator<Item = &Entry> + Clone {
+        indexes.map(|at| self.entry(at))
     }
 
     /// A copy that can move into a future or to another thread.

@@ -47,7 +47,7 @@ fn refusal(result: Result<Response<Body>, BoxError>) -> PaceError {
 }
 
 #[tokio::test(start_paused = true)]
-async fn calls_wait_their_turn_and_one_that_cannot_is_not_sent() {
+async fn calls_wait_in_order_and_one_that_cannot_is_not_sent() {
     let (api, layer) = (Api::default(), PaceLayer::new(on_tokio("2/10s")).max_wait(seconds(25.0)));
     let mut results = join_all([(); 7].map(|()| api.call(&layer, "/"))).await;
     assert_eq!(api.calls(), [0, 0, 10, 10, 20, 20]);
@@ -71,7 +71,7 @@ async fn a_refusal_pauses_its_own_key() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_call_holds_its_place_until_its_body_is_read() {
+async fn a_call_holds_its_slot_until_its_body_is_read() {
     let (api, layer) = (Api::default(), PaceLayer::new(on_tokio("1 at once")));
     let mut body = api.call(&layer, "/").await.unwrap().into_body();
     assert_eq!(refusal(api.call(&layer, "/").await).decision().reason(), Reason::LimitReached);
@@ -113,7 +113,7 @@ async fn while_redis_is_down_the_pace_and_a_pause_are_kept_unless_told_otherwise
 }
 
 #[tokio::test]
-async fn fifty_tasks_meet_one_refusal_from_a_real_server() {
+async fn fifty_tasks_get_one_refusal_from_a_real_server() {
     let theirs = RateLimitLayer::new(testkit::middleware::limiter("3/30m").0).key(|_| Some(()));
     let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
     let port = listener.local_addr().unwrap().port();

@@ -50,7 +50,7 @@ fn a_burst_passes_in_order_and_the_rest_is_refused_at_once() {
 }
 
 #[test]
-fn a_refusal_gives_the_wait_behind_the_line_even_if_the_quota_shows_room() {
+fn a_refusal_gives_the_wait_behind_the_queue_even_if_the_quota_shows_room() {
     let bed = Bed::memory();
     let limiter = bed.limiter("3/10s", FIXED);
     assert_eq!(passes(&limiter, "a", 2), 2);
@@ -67,7 +67,7 @@ fn a_refusal_gives_the_wait_behind_the_line_even_if_the_quota_shows_room() {
 }
 
 #[test]
-fn one_that_leaves_costs_nothing_and_makes_room() {
+fn a_waiter_that_leaves_costs_nothing_and_makes_room() {
     let bed = Bed::memory();
     let limiter = bed.limiter("1/10s", SLIDING);
     let mut line = [(); 3].map(|()| waiter(&limiter, "a", 15.0));
@@ -81,7 +81,7 @@ fn one_that_leaves_costs_nothing_and_makes_room() {
 }
 
 #[test]
-fn only_a_delayed_charge_waits_and_only_in_its_own_line() {
+fn only_a_delayed_charge_waits_and_only_in_its_own_queue() {
     let bed = Bed::memory();
     let [site, users, strict] = ["100/10s", "1/10s", "2/5s"].map(|text| bed.limiter(text, SLIDING));
     let both = |user| delayed(&site, "all", 60.0).and(delayed(&users, user, 60.0));
@@ -94,7 +94,7 @@ fn only_a_delayed_charge_waits_and_only_in_its_own_line() {
 }
 
 #[test]
-fn no_key_takes_all_the_room_to_wait() {
+fn no_key_takes_all_of_max_waiters() {
     let limiter = Bed::memory().limiter("1/1s", SLIDING).with_max_waiters(8);
     let mut greedy = [(); 6].map(|()| waiter(&limiter, "a", 60.0));
     assert_eq!(greedy.each_mut().map(Waiter::poll), [ADMITTED, None, None, None, None, REFUSED]);
@@ -103,7 +103,7 @@ fn no_key_takes_all_the_room_to_wait() {
 }
 
 #[test]
-fn a_request_waits_for_a_place_until_its_time_is_up() {
+fn a_request_waits_for_a_slot_until_its_deadline() {
     let bed = Bed::memory();
     let limiter = bed.limiter("1 at once", SLIDING);
     let place = limiter.acquire("a").wait().unwrap();
@@ -135,7 +135,7 @@ fn giving_up_is_no_offence() {
 }
 
 #[test]
-fn one_that_another_limiter_refuses_does_not_wait_out_the_line_first() {
+fn a_request_that_another_limiter_refuses_does_not_queue_first() {
     let bed = Bed::memory();
     let [slow, strict] = ["1/10s", "1/1h"].map(|text| bed.limiter(text, SLIDING));
     let mut line = [(); 2].map(|()| waiter(&slow, "a", 60.0));
@@ -154,7 +154,7 @@ fn an_early_refusal_spares_a_request_that_can_wait() {
 }
 
 #[test]
-fn one_that_changes_lines_keeps_its_rank_and_holds_nobody_up() {
+fn a_waiter_that_changes_queues_keeps_its_rank_and_blocks_nobody() {
     let bed = Bed::memory();
     let [brief, long] = ["1/10s", "2/1h"].map(|text| bed.limiter(text, FIXED));
     assert_eq!(passes(&brief, "a", 1), 1);

@@ -165,7 +165,7 @@ fn a_list_does_not_evict_its_own_counters() {
 const CAP: u32 = 1_000_000;
 
 #[test]
-fn a_flood_on_a_sliding_window_loses_no_month_ban_override_or_place() {
+fn a_flood_on_a_sliding_window_loses_no_month_ban_override_or_slot() {
     let (bed, store) = bounded(MemoryStore::builder().max_keys(CAP as usize));
     let plans = bed.limiter("1000000/month", SLIDING).with_quota(quota("4 at once", SLIDING));
     let plans = plans;
@@ -198,7 +198,7 @@ fn a_flood_of_months_keeps_the_cap_the_customer_and_room_for_rates() {
 }
 
 #[test]
-fn a_store_that_is_full_of_places_still_serves_and_drops_none() {
+fn a_store_that_is_full_of_slots_still_serves_and_drops_none() {
     let (bed, store) = bounded(MemoryStore::builder().max_keys(10));
     let limiter = bed.limiter("1 at once", SLIDING);
     let places: Vec<_> = (0..20).map(|key| limiter.acquire(key).wait().unwrap()).collect();
@@ -209,7 +209,7 @@ fn a_store_that_is_full_of_places_still_serves_and_drops_none() {
 }
 
 #[test]
-fn earned_bans_have_a_cap_that_leaves_room_for_those_by_hand() {
+fn earned_bans_have_a_cap_that_leaves_room_for_manual_bans() {
     let bed = Bed::memory();
     let limiter = bed.limiter("1/1m", FIXED).with_bans(Bans::new([seconds(300.0)]));
     let offend = |key: u32| [(); 2].map(|()| limiter.check(key).wait().reason())[1];

@@ -99,7 +99,7 @@ fn plans_api_keeps_a_customers_use_through_an_upgrade() {
 }
 
 #[test]
-fn downloads_gives_a_place_back_when_its_client_leaves() {
+fn downloads_frees_a_slot_when_its_client_leaves() {
     let (_server, port) = Process::on_free_port(&mut example("downloads"));
     let start = || {
         let mut stream = get(port, "/download").open();

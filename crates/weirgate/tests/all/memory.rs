@@ -120,7 +120,7 @@ fn nothing_is_evicted_below_the_cap() {
 }
 
 #[test]
-fn ended_keys_go_first() {
+fn expired_keys_are_evicted_first() {
     let (store, limiter, clock) = store(by_hand().max_keys(1000), "5/1m");
     flood(&limiter, 0..500);
     clock.advance(Duration::from_secs(30));
@@ -131,7 +131,7 @@ fn ended_keys_go_first() {
 }
 
 #[test]
-fn a_flood_neither_frees_the_refused_nor_shuts_out_newcomers() {
+fn a_flood_neither_resets_refused_keys_nor_shuts_out_new_keys() {
     for cap in [3, 1000] {
         let (store, limiter, _) = store(by_hand().max_keys(cap), "5/1m");
         assert_eq!((passes(&limiter, "refused", 6), passes(&limiter, "busy", 3)), (5, 3));
@@ -149,7 +149,7 @@ fn a_flood_neither_frees_the_refused_nor_shuts_out_newcomers() {
 }
 
 #[test]
-fn a_newcomer_is_counted_even_when_every_key_is_exhausted() {
+fn a_new_key_is_counted_even_when_every_key_is_exhausted() {
     let (store, limiter, _) = store(by_hand().max_keys(100), "1/1m");
     assert_eq!(passes(&limiter, "refused", 2), 1);
     flood(&limiter, 0..1000);

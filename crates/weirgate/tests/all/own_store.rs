@@ -127,7 +127,7 @@ fn overload_is_refused_under_every_policy() {
 }
 
 #[test]
-fn the_strictest_policy_of_a_list_applies_and_the_rest_is_taken_back() {
+fn the_strictest_policy_of_a_list_applies_and_the_rest_is_rolled_back() {
     let healthy =
         Limiter::new("healthy", quota("5/1h", SLIDING)).on_store_failure(OnStoreFailure::Deny);
     assert!(

@@ -60,7 +60,7 @@ fn drained(text: &str) -> (Bed, Limiter) {
 }
 
 #[test]
-fn a_cheap_check_does_not_overtake_a_dear_one() {
+fn a_cheap_check_does_not_overtake_a_costly_one() {
     let (bed, limiter) = drained("3/3s");
     let mut line = [3, 1, 1].map(|cost| Waiter::join(&limiter, cost, 60.0));
     for (time, expected) in [
@@ -97,7 +97,7 @@ fn a_cancelled_waiter_costs_nothing() {
 }
 
 #[test]
-fn the_longest_wait_holds_in_the_line_too() {
+fn max_wait_holds_in_the_queue_too() {
     let (bed, limiter) = drained("1/10s");
     let [mut first, mut hasty] = [60.0, 5.0].map(|max_wait| Waiter::join(&limiter, 1, max_wait));
     assert_eq!((first.poll(), hasty.poll()), (None, None));
@@ -114,7 +114,7 @@ fn waiters_are_bounded_and_hopeless_ones_do_not_wait() {
 }
 
 #[test]
-fn a_reset_wakes_the_line() {
+fn a_reset_wakes_the_queue() {
     let (_bed, limiter) = drained("1/1h");
     let mut waiter = Waiter::join(&limiter, 1, 7200.0);
     assert_eq!(waiter.poll(), None);
@@ -149,7 +149,7 @@ fn while_there_is_room_nobody_waits_for_another_round_trip() {
 }
 
 #[test]
-fn once_there_is_room_again_the_line_moves_at_once() {
+fn once_there_is_room_again_the_queue_moves_at_once() {
     let bed = Bed::new(|clock| Arc::new(crate::own_store::Table::new(clock)));
     let limiter = bed.limiter("3/1m", FIXED);
     assert_eq!(passes(&limiter, "a", 3), 3);
@@ -268,7 +268,7 @@ async fn checks_and_pacing_follow_a_paused_runtime() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_long_line_is_not_woken_at_each_step() {
+async fn a_long_queue_is_not_woken_at_each_step() {
     let limiter = on_tokio("1/1s");
     let polls = Cell::new(0);
     let waiters = (0..2000).map(|_| {

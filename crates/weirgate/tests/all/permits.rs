@@ -105,7 +105,7 @@ fn the_first_check_of_a_new_process_obeys_what_another_has_stored() {
 }
 
 #[test]
-fn a_limiter_obeys_its_namesake_in_the_same_memory() {
+fn limiters_of_one_name_share_the_records_of_a_memory_store() {
     let bed = Bed::memory();
     let [admin, app] = [(); 2].map(|()| bed.named("api", Quota::per_hour(5)));
     assert_eq!(passes(&app, "mallory", 1), 1);

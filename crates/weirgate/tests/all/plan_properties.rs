@@ -56,7 +56,7 @@ proptest! {
     }
 
     #[test]
-    fn places_are_those_of_the_naive_model(
+    fn concurrency_limits_decide_as_the_naive_model(
         limit in 0..20_u64, calls in vec((0..4_000_000_u64, 0..4_u8, any::<usize>()), 1..150),
     ) {
         let bed = Bed::memory();
@@ -213,7 +213,7 @@ fn cluster_agrees_with_memory() {
 }
 
 #[test]
-fn memory_decides_batches_as_it_decides_at_once() {
+fn memory_decides_batches_as_its_fast_path_does() {
     let wrapped = |clock| Arc::new(MemoryStore::builder().clock(clock).build());
     decides_as_memory(|| Bed::new(wrapped), 100);
 }

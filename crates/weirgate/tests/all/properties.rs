@@ -236,7 +236,7 @@ fn redis_agrees_with_memory_while_it_remembers_refusals() {
 
 /// A limiter takes a memory store behind an `Arc` for any other store, and sends it batches.
 #[test]
-fn memory_decides_batches_as_it_decides_at_once() {
+fn memory_decides_batches_as_its_fast_path_does() {
     let wrapped = Bed::new(|clock| Arc::new(MemoryStore::builder().clock(clock).build()));
     decides_as_memory(&wrapped, 60, true);
 }

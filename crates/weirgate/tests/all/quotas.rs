@@ -39,7 +39,7 @@ fn quotas_are_read_as_people_type_them() {
 }
 
 #[test]
-fn a_bad_quota_gets_its_fault_and_an_example() {
+fn a_bad_quota_gets_its_cause_and_an_example() {
     for (text, fault) in [
         ("100/1M", "ambiguous, a minute or a month; write 1m or 30d"),
         ("1,000/h", "1000 or 1_000"),
@@ -58,7 +58,7 @@ fn a_bad_quota_gets_its_fault_and_an_example() {
 }
 
 #[test]
-fn the_new_kinds_are_read_as_people_type_them() {
+fn calendar_and_concurrency_quotas_are_read_as_people_type_them() {
     for (text, clean) in [
         ("10000/month", "10000/month"),
         (
@@ -83,7 +83,7 @@ fn the_new_kinds_are_read_as_people_type_them() {
 }
 
 #[test]
-fn a_bad_quota_of_a_new_kind_gets_its_fault() {
+fn a_bad_calendar_or_concurrency_quota_gets_its_cause() {
     for (text, fault) in [
         ("10/month in Mars/Olympus", "\"Mars/Olympus\" is not a time zone"),
         ("10/month in", "not a time zone"),
@@ -163,7 +163,7 @@ fn a_constant_quota_stays_within_the_bounds() {
 }
 
 #[test]
-fn a_quota_in_flight_gives_the_decisions_figures_only_when_it_refuses() {
+fn a_concurrency_limit_gives_the_decisions_figures_only_when_it_refuses() {
     let limiter = weirgate::Limiter::new("api", "1 at once".parse().unwrap())
         .with_quota("100/1h".parse().unwrap());
     let permit = limiter.acquire("a").wait();

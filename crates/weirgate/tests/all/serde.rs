@@ -38,7 +38,7 @@ fn settings_load_and_are_saved_as_they_were() {
 }
 
 #[test]
-fn a_bad_setting_names_its_line_and_its_fault() {
+fn a_bad_setting_names_its_line_and_its_cause() {
     for (good, bad, line, fault) in [
         ("10/min", "10/1M", "line 2", "ambiguous"),
         ("\"4 at once\"", "4", "line 2", "expected a quota, such as"),

@@ -87,7 +87,7 @@ fn version_1_is_read() {
 }
 
 #[test]
-fn what_was_taken_back_stays_so_and_places_are_free() {
+fn refunds_and_removals_last_and_slots_are_free() {
     let (_folder, path) = place();
     fill(&path);
     let in_flight = |bed: &Bed| bed.named("api", quota("1 at once", SLIDING));
@@ -255,7 +255,7 @@ fn a_file_that_is_removed_or_emptied_is_written_anew_with_everything() {
 }
 
 #[test]
-fn a_file_that_has_taken_its_place_is_left_as_it_is() {
+fn a_file_that_has_replaced_the_state_file_is_left_as_it_is() {
     let (folder, path) = place();
     let (bed, store) = open_at(&path, 0.0);
     let backup = folder.path().join("backup");

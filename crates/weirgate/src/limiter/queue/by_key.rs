@@ -6,8 +6,8 @@ use std::task::Waker;
 
 use parking_lot::Mutex;
 
-use super::ticket::Outlook;
-use super::waiters::Queue;
+use super::state::Queue;
+use super::ticket::Forecast;
 use crate::Key;
 
 #[derive(Default)]
@@ -19,8 +19,8 @@ pub(in crate::limiter) struct WaitQueues {
 
 impl WaitQueues {
     /// `None` if no delayed check is waiting for `key`.
-    pub fn outlook(&self, key: &Key) -> Option<Outlook> {
-        self.by_key.lock().get(key)?.outlook
+    pub fn forecast(&self, key: &Key) -> Option<Forecast> {
+        self.by_key.lock().get(key)?.forecast
     }
 
     pub fn units(&self, key: &Key) -> u64 {
@@ -31,18 +31,18 @@ impl WaitQueues {
     #[inline(always)]
     pub fn nudge(&self, key: &Key) {
         if self.len.load(Relaxed) > 0 {
-            self.nudge_first(key);
+            self.wake_first(key);
         }
     }
 
-    fn nudge_first(&self, key: &Key) {
+    fn wake_first(&self, key: &Key) {
         let waker = self.by_key.lock().get_mut(key).and_then(Queue::nudge);
         if let Some(waker) = waker {
             waker.wake();
         }
     }
 
-    pub fn nudge_all(&self) {
+    pub fn wake_all(&self) {
         let wakers: Vec<Waker> = self.by_key.lock().values_mut().filter_map(Queue::nudge).collect();
         wakers.into_iter().for_each(Waker::wake);
     }

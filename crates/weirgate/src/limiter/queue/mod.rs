@@ -1,10 +1,10 @@
 //! The queues in which paced and delayed checks wait their turn, one for each key.
 
 mod by_key;
+mod state;
 mod ticket;
-mod turn;
-mod waiters;
+mod waiter;
 
 pub(super) use self::by_key::WaitQueues;
-pub(super) use self::ticket::{Outlook, Ticket};
-pub(super) use self::turn::{Full, Turn};
+pub(super) use self::ticket::{Forecast, Ticket};
+pub(super) use self::waiter::{Full, Waiter};

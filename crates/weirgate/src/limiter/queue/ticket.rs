@@ -10,7 +10,7 @@ pub(in crate::limiter) struct Ticket(u64);
 
 impl Ticket {
     /// It is ahead of all that checks get.
-    pub(super) const NOBODY: Self = Self(0);
+    pub(super) const NONE: Self = Self(0);
 
     pub fn next() -> Self {
         static NEXT: AtomicU64 = AtomicU64::new(1);
@@ -20,14 +20,14 @@ impl Ticket {
 
 /// What the first of a line of delayed checks learned when it last asked.
 #[derive(Clone, Copy)]
-pub(in crate::limiter) struct Outlook {
+pub(in crate::limiter) struct Forecast {
     pub quota: Quota,
     /// When that has room for so many `units`.
     pub room_at: u64,
     pub units: u64,
 }
 
-impl Outlook {
+impl Forecast {
     /// No sooner than this can the first `units` of the line have passed.
     pub fn admits(&self, units: u64) -> u64 {
         let Quota { limit, period, .. } = self.quota;

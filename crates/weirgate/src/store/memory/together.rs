@@ -61,7 +61,7 @@ pub(crate) fn apply_all<O: AccessOperation>(
 
     drop(locked);
     if added_counters.iter().any(Option::is_some) {
-        tell_stores(accesses, &mut added_counters);
+        report_growth(accesses, &mut added_counters);
     }
 }
 
@@ -96,7 +96,7 @@ fn try_update_pair<O: AccessOperation>(
 
     drop((first_shard, second_shard));
     if first_updated.added_counter.is_some() || second_updated.added_counter.is_some() {
-        tell_stores(
+        report_growth(
             &[first, second],
             &mut [first_updated.added_counter, second_updated.added_counter],
         );
@@ -116,7 +116,7 @@ fn lock_both<'a>(one: &'a Lock, other: &'a Lock) -> (Guard<'a>, Guard<'a>) {
 
 /// Tells each store of all its newcomers at once, so that none of them evicts another.
 #[inline(never)]
-fn tell_stores<O>(accesses: &[Access<'_, O>], added_counters: &mut [Option<CounterInfo>]) {
+fn report_growth<O>(accesses: &[Access<'_, O>], added_counters: &mut [Option<CounterInfo>]) {
     for Access { counters, .. } in accesses {
         let mut own: SmallVec<[CounterInfo; INLINE]> = SmallVec::new();
         for (access, added_counter) in accesses.iter().zip(&mut *added_counters) {
@@ -137,7 +137,7 @@ fn tell_stores<O>(accesses: &[Access<'_, O>], added_counters: &mut [Option<Count
 struct Locked<'a> {
     guards: SmallVec<[Guard<'a>; INLINE]>,
     /// For each access, the place of its shard's guard.
-    places: SmallVec<[usize; INLINE]>,
+    guard_indexes: SmallVec<[usize; INLINE]>,
 }
 
 impl<'a> Locked<'a> {
@@ -146,7 +146,7 @@ impl<'a> Locked<'a> {
         let mut order: SmallVec<[(&Lock, usize); INLINE]> = SmallVec::new();
         for (at, access) in accesses.iter().enumerate() {
             order.push((access.lock(), at));
-            self.places.push(0);
+            self.guard_indexes.push(0);
         }
         order.sort_unstable_by_key(|&(lock, _)| ptr::from_ref(lock));
 
@@ -156,12 +156,12 @@ impl<'a> Locked<'a> {
                 self.guards.push(lock.lock());
                 last = lock;
             }
-            self.places[at] = self.guards.len() - 1;
+            self.guard_indexes[at] = self.guards.len() - 1;
         }
     }
 
     #[inline(always)]
     fn shard_for(&mut self, access: usize) -> &mut Shard {
-        &mut self.guards[self.places[access]]
+        &mut self.guards[self.guard_indexes[access]]
     }
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::record::{NEVER, Record, Says, Span, Subject};
+use super::record::{Content, NEVER, Record, Span, Subject};
 use super::record_cache::RecordCache;
 use super::slot::{LOCAL, Slot};
 use crate::Clock;
@@ -105,7 +105,7 @@ impl RegistryCache {
             Change::Remove(topic, subject) => {
                 Ok(self.of(topic).remove(&subject).is_some_and(|span| span.forgotten > now))
             }
-            Change::Offend(offence) => self.offend(offence, now),
+            Change::Offend(offence) => self.record_offence(offence, now),
             Change::Pause(record, time) => match self.bans.get(&record.subject) {
                 Some(earlier) if earlier.span.ends >= now + time => Ok(false),
                 _ => self.put(Topic::Bans, vec![(record, Some(time))], now).map(|()| true),
@@ -119,25 +119,25 @@ impl RegistryCache {
         records: Vec<(Arc<Record>, Option<u64>)>,
         now: u64,
     ) -> Result<(), StoreError> {
-        let book = self.of(topic);
+        let cache = self.of(topic);
         let fits = || {
-            let new = records.iter().filter(|(record, _)| book.get(&record.subject).is_none());
-            book.len() + new.count() <= topic.cap()
+            let new = records.iter().filter(|(record, _)| cache.get(&record.subject).is_none());
+            cache.len() + new.count() <= topic.cap()
         };
         if !fits() {
-            book.sweep(now);
+            cache.sweep(now);
             if !fits() {
                 return Err(topic.over_cap());
             }
         }
         for (record, ttl) in records {
             let ends = ttl.map_or(NEVER, |ttl| now + ttl);
-            book.put(Slot { record, span: Span { ends, forgotten: ends }, origin: LOCAL });
+            cache.put(Slot { record, span: Span { ends, forgotten: ends }, origin: LOCAL });
         }
         Ok(())
     }
 
-    fn offend(
+    fn record_offence(
         &self,
         Offence { record, lengths, memory }: Offence,
         now: u64,
@@ -157,8 +157,10 @@ impl RegistryCache {
             None => 1,
         };
         let ends = now + lengths[lengths.len().min(offences as usize) - 1];
-        let record =
-            Record { says: Says::Ban { offences, is_shadow }, ..Arc::unwrap_or_clone(record) };
+        let record = Record {
+            content: Content::Ban { offences, is_shadow },
+            ..Arc::unwrap_or_clone(record)
+        };
         let span = Span { ends, forgotten: ends + memory };
         self.bans.put(Slot { record: record.into(), span, origin: LOCAL });
         Ok(true)

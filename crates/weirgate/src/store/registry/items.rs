@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use super::record::{NEVER, Record, Says};
+use super::record::{Content, NEVER, Record};
 use super::slot::Slot;
 use crate::{Key, Quota};
 
@@ -34,7 +34,7 @@ impl Override {
         key: impl Into<Key>,
         quotas: impl IntoIterator<Item = Quota>,
     ) -> Self {
-        Self::saying(limiter, &key.into(), Says::Quotas(quotas.into_iter().collect()))
+        Self::with_content(limiter, &key.into(), Content::Quotas(quotas.into_iter().collect()))
     }
 
     /// A tier for `key`, in the limiters of this name, or with `None` in all.
@@ -42,11 +42,11 @@ impl Override {
     /// A limiter knows no tiers. It is for you to [find](super::Registry::find_override) the override,
     /// and to give the charge that tier's [plan](crate::Charge::plan), as the `weirgate` command does.
     pub fn for_tier(limiter: Option<&str>, key: impl Into<Key>, tier: &str) -> Self {
-        Self::saying(limiter.unwrap_or_default(), &key.into(), Says::Tier(tier.into()))
+        Self::with_content(limiter.unwrap_or_default(), &key.into(), Content::Tier(tier.into()))
     }
 
-    fn saying(limiter: &str, key: &Key, says: Says) -> Self {
-        Self { record: Record::new(limiter, key, says).into(), ttl: None }
+    fn with_content(limiter: &str, key: &Key, content: Content) -> Self {
+        Self { record: Record::new(limiter, key, content).into(), ttl: None }
     }
 
     pub(super) fn of(slot: Slot, now: u64) -> Self {
@@ -76,12 +76,12 @@ impl Override {
 
     /// The tier that it gives, unless it gives quotas.
     pub fn tier(&self) -> Option<&str> {
-        if let Says::Tier(tier) = &self.record.says { Some(tier) } else { None }
+        if let Content::Tier(tier) = &self.record.content { Some(tier) } else { None }
     }
 
     /// The quotas that it gives. There are none if it gives a tier.
     pub fn quotas(&self) -> &[Quota] {
-        if let Says::Quotas(quotas) = &self.record.says { quotas } else { &[] }
+        if let Content::Quotas(quotas) = &self.record.content { quotas } else { &[] }
     }
 
     /// How long it had left when it was read. `None` if it holds for good.
@@ -171,7 +171,7 @@ impl fmt::Debug for Override {
         f.debug_struct("Override")
             .field("limiter", &self.limiter())
             .field("client", &self.client())
-            .field("gives", &self.record.says)
+            .field("gives", &self.record.content)
             .field("ttl", &self.ttl)
             .finish()
     }

@@ -27,9 +27,9 @@ pub(super) use self::cache::{Change, RegistryCache, Topic};
 pub(super) use self::cache::{MAX_EARNED_BANS, too_many_bans};
 use self::first_sync::FirstSync;
 pub use self::items::{Ban, Loss, Override, Page};
+use self::record::Content;
 #[cfg(feature = "redis")]
 pub(super) use self::record::NEVER;
-use self::record::Says;
 pub(super) use self::record::{Record, Span, Subject};
 #[cfg(feature = "redis")]
 pub(super) use self::slot::Origin;
@@ -94,10 +94,10 @@ impl Registry {
     ) -> Pending<Result<(), StoreError>> {
         let mut overrides = Vec::from_iter(overrides);
         if overrides.len() > PAGE {
-            return refuse(format!("one call takes at most {PAGE} overrides"));
+            return invalid(format!("one call takes at most {PAGE} overrides"));
         }
         if overrides.iter().any(|one| one.tier().is_none() && one.quotas().is_empty()) {
-            return refuse("an override must have a quota");
+            return invalid("an override must have a quota");
         }
         let mut seen = HashSet::new();
         overrides.reverse();
@@ -143,7 +143,8 @@ impl Registry {
         key: impl Into<Key>,
         ttl: Duration,
     ) -> Pending<Result<(), StoreError>> {
-        let record = Record::new(limiter, &key.into(), Says::Ban { offences: 0, is_shadow: false });
+        let record =
+            Record::new(limiter, &key.into(), Content::Ban { offences: 0, is_shadow: false });
         self.put(Topic::Bans, vec![(record.into(), Some(lifetime(ttl)))])
     }
 
@@ -236,7 +237,7 @@ impl Registry {
     }
 
     /// Says whether a ban has begun. If the store fails, the ban holds in this process.
-    pub(crate) fn offend(&self, offence: Offence) -> Pending<Result<bool, StoreError>> {
+    pub(crate) fn record_offence(&self, offence: Offence) -> Pending<Result<bool, StoreError>> {
         let cache = self.cache.clone();
         let change = Change::Offend(offence);
         self.backend
@@ -260,11 +261,11 @@ impl Registry {
         &self,
         topic: Topic,
         key: &Key,
-        is_its_name: impl Fn(&str) -> bool,
+        matches_name: impl Fn(&str) -> bool,
         item: fn(Slot, u64) -> T,
     ) -> Option<T> {
         let now = self.cache.clock.unix_micros();
-        let is_wanted = |name: &str, span: Span| span.ends > now && is_its_name(name);
+        let is_wanted = |name: &str, span: Span| span.ends > now && matches_name(name);
         let slot = self.cache.of(topic).find(u128::from_be_bytes(key.digest()), is_wanted)?;
         Some(item(slot, now))
     }
@@ -277,7 +278,7 @@ impl Registry {
         item: fn(Slot, u64) -> T,
     ) -> Pending<Result<Page<T>, StoreError>> {
         let after = match after.map(read_cursor) {
-            Some(None) => return refuse("`after` must be the `next` of a page"),
+            Some(None) => return invalid("`after` must be the `next` of a page"),
             after => after.flatten(),
         };
         let limiter: Option<Box<str>> = limiter.map(Box::from);
@@ -314,7 +315,7 @@ impl Offence {
         lengths: Arc<[u64]>,
         memory: u64,
     ) -> Self {
-        let record = Record::new(limiter, key, Says::Ban { offences: 0, is_shadow });
+        let record = Record::new(limiter, key, Content::Ban { offences: 0, is_shadow });
         Self { record: record.into(), lengths, memory }
     }
 }
@@ -329,7 +330,7 @@ pub(crate) fn lifetime(ttl: Duration) -> u64 {
     clock::micros(ttl).min(30 * MAX_PERIOD)
 }
 
-fn refuse<T>(cause: impl fmt::Display) -> Pending<Result<T, StoreError>> {
+fn invalid<T>(cause: impl fmt::Display) -> Pending<Result<T, StoreError>> {
     Pending::ready(Err(StoreError::invalid(cause)))
 }
 

@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use super::record::{PAUSE_SUFFIX, Says};
+use super::record::{Content, PAUSE_SUFFIX};
 use super::{Ban, Change, Record, Registry, Subject, Topic, lifetime};
 use crate::store::StoreError;
 use crate::{Key, Pending};
@@ -15,8 +15,8 @@ impl Registry {
         if !self.cache.bans.may_have(key) {
             return None;
         }
-        let is_its_name = |name: &str| name.strip_suffix(PAUSE_SUFFIX) == Some(limiter);
-        self.find(Topic::Bans, key, is_its_name, Ban::of).map(|pause| pause.ttl())
+        let matches_name = |name: &str| name.strip_suffix(PAUSE_SUFFIX) == Some(limiter);
+        self.find(Topic::Bans, key, matches_name, Ban::of).map(|pause| pause.ttl())
     }
 
     /// It holds in this process at once, whatever the store says.
@@ -26,8 +26,8 @@ impl Registry {
         key: &Key,
         time: Duration,
     ) -> Pending<Result<(), StoreError>> {
-        let says = Says::Ban { offences: 0, is_shadow: false };
-        let record = Record::new(&format!("{limiter}{PAUSE_SUFFIX}"), key, says);
+        let content = Content::Ban { offences: 0, is_shadow: false };
+        let record = Record::new(&format!("{limiter}{PAUSE_SUFFIX}"), key, content);
         let change = Change::Pause(record.into(), lifetime(time));
         match self.cache.apply(change.clone()) {
             Ok(_) => self.backend.write(change).map(|result| result.map(drop)),

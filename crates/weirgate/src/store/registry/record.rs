@@ -24,11 +24,11 @@ pub(crate) struct Record {
     pub client: Box<str>,
     /// Known only where the key is. It is no part of the stored form.
     pub hint: Option<u32>,
-    pub says: Says,
+    pub content: Content,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Says {
+pub(crate) enum Content {
     Tier(Name),
     Quotas(Arc<[Quota]>),
     /// A ban that was set by hand has no offences.
@@ -74,19 +74,19 @@ impl Subject {
 }
 
 impl Record {
-    pub fn new(name: &str, key: &Key, says: Says) -> Self {
+    pub fn new(name: &str, key: &Key, content: Content) -> Self {
         let subject = Subject::new(name, key);
         let shown = Some(key.to_string()).filter(|shown| *shown != subject.key().to_string());
         let hint = (!key.is_only_digest()).then(|| hint(key));
-        Self { subject, client: shown.unwrap_or_default().into(), hint, says }
+        Self { subject, client: shown.unwrap_or_default().into(), hint, content }
     }
 
     pub fn offences(&self) -> u32 {
-        if let Says::Ban { offences, .. } = self.says { offences } else { 0 }
+        if let Content::Ban { offences, .. } = self.content { offences } else { 0 }
     }
 
     pub fn is_shadow_ban(&self) -> bool {
-        matches!(self.says, Says::Ban { is_shadow: true, .. })
+        matches!(self.content, Content::Ban { is_shadow: true, .. })
     }
 
     /// Whether this ban is one for a limiter. That of a shadow ends when the limiter is enforced.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::record::{Record, Says, Span, Subject};
+use super::record::{Content, Record, Span, Subject};
 use crate::name::Name;
 
 #[derive(Clone)]
@@ -40,7 +40,7 @@ pub(super) struct Packed {
 #[derive(PartialEq, Eq, Hash)]
 struct Text {
     name: Name,
-    says: Says,
+    content: Content,
 }
 
 impl Packed {
@@ -57,7 +57,7 @@ impl Packed {
             subject: self.subject(digest),
             client: self.client.clone(),
             hint: self.hint,
-            says: self.text.says.clone(),
+            content: self.text.content.clone(),
         };
         Slot { record: record.into(), span: self.span, origin: self.origin }
     }
@@ -69,9 +69,9 @@ pub(super) struct Texts(Mutex<HashMap<Arc<Text>, usize, ahash::RandomState>>);
 
 impl Texts {
     pub fn pack(&self, Slot { record, span, origin }: Slot) -> Packed {
-        let Record { subject, client, hint, says } = Arc::unwrap_or_clone(record);
+        let Record { subject, client, hint, content } = Arc::unwrap_or_clone(record);
         let mut texts = self.0.lock();
-        let entry = texts.entry(Arc::new(Text { name: subject.name, says }));
+        let entry = texts.entry(Arc::new(Text { name: subject.name, content }));
         let text = entry.key().clone();
         *entry.or_default() += 1;
         Packed { text, client, hint, span, origin }

@@ -6,7 +6,7 @@
 use std::sync::Once;
 
 use super::cache::Topic;
-use super::record::{NEVER, Record, Says, Span, Subject};
+use super::record::{Content, NEVER, Record, Span, Subject};
 use crate::{Algorithm, Quota};
 
 const VERSION: &str = "1";
@@ -14,15 +14,15 @@ const VERSION: &str = "1";
 impl Record {
     /// The value from the client on. Redis puts the times before it.
     pub fn text(&self) -> String {
-        let says = match &self.says {
-            Says::Tier(tier) => format!("tier\t{}", &**tier),
-            Says::Quotas(quotas) => {
+        let content = match &self.content {
+            Content::Tier(tier) => format!("tier\t{}", &**tier),
+            Content::Quotas(quotas) => {
                 format!("limit\t{}", Vec::from_iter(quotas.iter().map(quota_text)).join("\t"))
             }
-            Says::Ban { offences, is_shadow: false } => format!("ban\t{offences}"),
-            Says::Ban { offences, is_shadow: true } => format!("shadow\t{offences}"),
+            Content::Ban { offences, is_shadow: false } => format!("ban\t{offences}"),
+            Content::Ban { offences, is_shadow: true } => format!("shadow\t{offences}"),
         };
-        format!("{}\t{says}", self.client)
+        format!("{}\t{content}", self.client)
     }
 
     /// `None` if the value is damaged, or from a later release.
@@ -30,15 +30,15 @@ impl Record {
         let parts: [&str; 6] = Vec::from_iter(value.splitn(6, '\t')).try_into().ok()?;
         let [VERSION, ends, forgotten, client, kind, rest] = parts else { return None };
         let time = |text: &str| text.parse().ok().map(|time| if time == 0 { NEVER } else { time });
-        let says = match kind {
-            "tier" => Says::Tier(rest.into()),
-            "limit" => Says::Quotas(rest.split('\t').map(read_quota).collect::<Option<_>>()?),
-            "ban" => Says::Ban { offences: rest.parse().ok()?, is_shadow: false },
-            "shadow" => Says::Ban { offences: rest.parse().ok()?, is_shadow: true },
+        let content = match kind {
+            "tier" => Content::Tier(rest.into()),
+            "limit" => Content::Quotas(rest.split('\t').map(read_quota).collect::<Option<_>>()?),
+            "ban" => Content::Ban { offences: rest.parse().ok()?, is_shadow: false },
+            "shadow" => Content::Ban { offences: rest.parse().ok()?, is_shadow: true },
             _ => return None,
         };
         let span = Span { ends: time(ends)?, forgotten: time(forgotten)? };
-        Some((Self { subject, client: client.into(), hint: None, says }, span))
+        Some((Self { subject, client: client.into(), hint: None, content }, span))
     }
 
     #[cfg(feature = "state-file")]

@@ -28,7 +28,7 @@ pub(super) struct Config {
 
 impl Config {
     /// The request's key, and its turn. There is a permit only if it holds a concurrency slot.
-    pub fn enqueue(
+    pub fn acquire(
         &self,
         request: &Parts,
     ) -> (Key, Pending<Result<Option<Box<Permit>>, BoxError>>) {
@@ -39,15 +39,15 @@ impl Config {
             .joined
             .iter()
             .map(|(limiter, shape)| shape(request, limiter.charge(key).into_owned()));
-        let turn = match Charge::all(others) {
+        let acquired = match Charge::all(others) {
             Some(others) => own.and(others).pace(self.max_wait).acquire(),
             None => own.pace(self.max_wait).acquire(),
         };
-        let turn = turn.map(|turn| match turn {
+        let acquired = acquired.map(|acquired| match acquired {
             Ok(permit) => Ok(permit.holds_slot().then(|| permit.into())),
             Err(refusal) => Err(PaceError::new(refusal.decision().clone()).into()),
         });
-        (key, turn)
+        (key, acquired)
     }
 
     /// Pauses `key` if the response names a wait.

@@ -24,7 +24,7 @@ pin_project! {
 pin_project! {
     #[project = Projected]
     enum State<S, R, F> {
-        Waiting { turn: Pending<Result<Option<Box<Permit>>, BoxError>>, call: Option<(S, R)> },
+        Waiting { acquired: Pending<Result<Option<Box<Permit>>, BoxError>>, call: Option<(S, R)> },
         Calling { #[pin] future: F, permit: Option<Box<Permit>> },
     }
 }
@@ -32,9 +32,9 @@ pin_project! {
 impl<S: Service<Request<B>>, B> PaceFuture<S, B> {
     pub(super) fn new(config: Arc<Config>, service: S, request: Request<B>) -> Self {
         let (head, body) = request.into_parts();
-        let (key, turn) = config.enqueue(&head);
+        let (key, acquired) = config.acquire(&head);
         let call = Some((service, Request::from_parts(head, body)));
-        Self { config, key, state: State::Waiting { turn, call } }
+        Self { config, key, state: State::Waiting { acquired, call } }
     }
 }
 
@@ -47,10 +47,10 @@ where
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let mut this = self.as_mut().project();
         match this.state.as_mut().project() {
-            Projected::Waiting { turn, call } => {
-                let turn = ready!(Pin::new(turn).poll(cx));
+            Projected::Waiting { acquired, call } => {
+                let acquired = ready!(Pin::new(acquired).poll(cx));
                 let Some((mut service, request)) = call.take() else { return Poll::Pending };
-                let permit = turn?;
+                let permit = acquired?;
                 this.state.set(State::Calling { future: service.call(request), permit });
                 self.poll(cx)
             }

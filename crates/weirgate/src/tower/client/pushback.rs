@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 use http::{HeaderMap, StatusCode};
 
 /// One wrong answer must not stop a whole fleet for days.
-const LONGEST: Duration = Duration::from_hours(1);
+const MAX_WAIT: Duration = Duration::from_hours(1);
 const RESOURCE_EXHAUSTED: &str = "8";
 
 /// The wait that a refusal names, of at most an hour.
@@ -18,7 +18,7 @@ pub fn wait(status: StatusCode, headers: &HeaderMap) -> Option<Duration> {
     }
     let time = |name: &str, per_second: f64| {
         let number = text(name)?.parse::<f64>().ok().filter(|number| number.is_finite())?;
-        Duration::try_from_secs_f64((number / per_second).min(LONGEST.as_secs_f64())).ok()
+        Duration::try_from_secs_f64((number / per_second).min(MAX_WAIT.as_secs_f64())).ok()
     };
     let date = |name: &str| httpdate::parse_http_date(text(name)?).ok();
     // By the server's own date, since its clock may differ from ours.
@@ -28,7 +28,7 @@ pub fn wait(status: StatusCode, headers: &HeaderMap) -> Option<Duration> {
     time("retry-after-ms", 1000.0)
         .or_else(|| time("grpc-retry-pushback-ms", 1000.0))
         .or_else(|| time("retry-after", 1.0))
-        .or_else(|| Some(until_date()?.min(LONGEST)))
+        .or_else(|| Some(until_date()?.min(MAX_WAIT)))
 }
 
 #[cfg(test)]

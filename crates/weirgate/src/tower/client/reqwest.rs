@@ -33,8 +33,8 @@ impl PaceLayer {
         let (mut head, ()) = head.body(())?.into_parts();
         head.headers.clone_from(request.headers());
 
-        let (key, turn) = self.0.enqueue(&head);
-        let permit = turn.await?;
+        let (key, acquired) = self.0.acquire(&head);
+        let permit = acquired.await?;
         let response = client.execute(request).await?;
         self.0.obey_pushback(key, response.status(), response.headers());
         if permit.is_none() {

@@ -58,7 +58,7 @@ pub fn the_wait_is_true_where_the_quota_outlasts_the_ban(bed: &Bed) {
     assert_eq!(passes(&limiter, "a", 1), 1);
 }
 
-pub fn a_ban_is_of_the_limiter_that_refused_and_costs_nothing(bed: &Bed) {
+pub fn a_ban_applies_to_the_limiter_that_refused_and_costs_nothing(bed: &Bed) {
     let strict = bed.limiter("2/1m", SLIDING).with_bans(growing());
     let lax = bed.limiter("100/1h", FIXED).with_bans(growing());
     for time in 0..200 {
@@ -144,7 +144,7 @@ pub fn lifting_a_ban_forgets_its_offences_and_the_use(bed: &Bed) {
     }
 }
 
-pub fn a_ban_by_hand_holds_for_its_time(bed: &Bed) {
+pub fn a_manual_ban_holds_for_its_time(bed: &Bed) {
     let limiter = bed.limiter("2/1m", SLIDING);
     assert!(limiter.ban("a", seconds(90.0)).wait().unwrap_err().is_invalid());
     limiter.ban("a", seconds(90.0)).wait().unwrap();

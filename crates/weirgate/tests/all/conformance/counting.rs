@@ -16,7 +16,7 @@ pub fn a_burst_gets_exactly_the_limit(bed: &Bed) {
     }
 }
 
-pub fn figures_come_with_each_decision(bed: &Bed) {
+pub fn each_decision_has_its_quotas_status(bed: &Bed) {
     for (algorithm, reset, wait) in [(SLIDING, 10.0, 9.0), (FIXED, 9.0, 9.0), (BUCKET, 9.0, 4.0)] {
         let limiter = bed.limiter("2/10s", algorithm);
         let first = limiter.check("a").wait();
@@ -221,7 +221,7 @@ pub fn racing_threads_get_exactly_the_limit(bed: &Bed) {
     }
 }
 
-pub fn a_check_is_made_and_reported_also_if_its_answer_is_dropped(bed: &Bed) {
+pub fn a_check_is_made_and_reported_also_if_its_result_is_dropped(bed: &Bed) {
     let (sender, events) = std::sync::mpsc::channel();
     let limiter = bed.limiter("500/1h", FIXED).with_observer(move |_| _ = sender.send(()));
     for _ in 0..100 {

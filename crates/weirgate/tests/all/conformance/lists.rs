@@ -28,7 +28,7 @@ pub fn a_refusal_charges_no_other_key(bed: &Bed) {
     }
 }
 
-pub fn the_longer_wait_is_told(bed: &Bed) {
+pub fn the_longer_wait_is_reported(bed: &Bed) {
     for algorithm in ALL {
         let (short, long) = (bed.limiter("1/1s", algorithm), bed.limiter("1/1m", algorithm));
         assert!(allowed(short.charge("a").and(long.charge("b"))));
@@ -74,7 +74,7 @@ pub fn opposite_orders_do_not_deadlock(bed: &Bed) {
     assert_eq!((remaining(limiter, "a"), remaining(limiter, "b")), (0, 0));
 }
 
-pub fn a_taken_back_charge_opens_no_window(bed: &Bed) {
+pub fn a_rolled_back_charge_opens_no_window(bed: &Bed) {
     let (window, spent) = (bed.limiter("5/10s", FIXED), bed.limiter("1/1h", FIXED));
     assert_eq!(passes(&spent, "b", 1), 1);
     assert!(!allowed(window.charge("a").and(spent.charge("b"))));
@@ -177,7 +177,7 @@ pub fn a_limiter_takes_any_number_of_plans(bed: &Bed) {
     }
 }
 
-pub fn a_long_list_that_is_refused_late_is_taken_back_and_read_to_its_end(bed: &Bed) {
+pub fn a_long_list_that_is_refused_late_is_rolled_back_and_read_to_its_end(bed: &Bed) {
     let (minutes, hours) = (bed.limiter("1/1m", FIXED), bed.limiter("1/1h", FIXED));
     assert!(allowed(minutes.charge(70)) && allowed(hours.charge("last")));
     let list = Charge::all((0..150).map(|key| minutes.charge(key))).unwrap();

@@ -52,7 +52,7 @@ fn outside() -> Bed {
 suite! {
     counting:
         a_burst_gets_exactly_the_limit
-        figures_come_with_each_decision
+        each_decision_has_its_quotas_status
         windows_differ_at_the_boundary
         refusals_do_not_extend_the_wait
         a_bucket_keeps_partial_refill
@@ -65,22 +65,22 @@ suite! {
         a_clock_that_steps_back_admits_nothing_extra
         a_changed_limit_keeps_the_use
         any_bytes_are_a_key
-        a_check_is_made_and_reported_also_if_its_answer_is_dropped
+        a_check_is_made_and_reported_also_if_its_result_is_dropped
         racing_threads_get_exactly_the_limit;
     lists:
         a_refusal_charges_no_other_quota
         a_refusal_charges_no_other_key
-        the_longer_wait_is_told
+        the_longer_wait_is_reported
         names_and_key_parts_keep_counters_apart
         costs_on_one_counter_add_up
         opposite_orders_do_not_deadlock
-        a_taken_back_charge_opens_no_window
+        a_rolled_back_charge_opens_no_window
         a_list_can_span_stores
         a_long_list_is_all_or_nothing
         a_shadow_judges_what_the_others_admit
         each_charge_has_its_own_outcome
         a_limiter_takes_any_number_of_plans
-        a_long_list_that_is_refused_late_is_taken_back_and_read_to_its_end
+        a_long_list_that_is_refused_late_is_rolled_back_and_read_to_its_end
         plans_share_the_use
         peek_spends_nothing_and_reset_forgets;
     settling:
@@ -96,7 +96,7 @@ suite! {
         a_dropped_permit_keeps_its_recorded_use_or_else_its_cost
                 a_permit_is_settled_once_and_later_use_is_added
         a_receipt_travels_as_bytes
-        paced_checks_wait_their_turn;
+        paced_checks_wait_in_order;
     calendar:
         a_month_ends_with_its_last_second
         a_month_is_that_of_its_zone
@@ -122,14 +122,14 @@ suite! {
         lifting_a_ban_keeps_the_use_of_a_month
         running_out_of_a_month_earns_no_ban
         the_wait_is_true_where_the_quota_outlasts_the_ban
-        a_ban_is_of_the_limiter_that_refused_and_costs_nothing
+        a_ban_applies_to_the_limiter_that_refused_and_costs_nothing
         many_refusals_at_once_are_one_offence
         nobody_is_banned_for_a_peek_a_full_slot_or_an_impossible_cost
         only_kept_charges_earn_a_ban_for_failures
         a_dropped_permit_and_a_plain_check_are_kept
                 a_settled_cost_earns_a_ban_only_when_nothing_is_left
         lifting_a_ban_forgets_its_offences_and_the_use
-        a_ban_by_hand_holds_for_its_time
+        a_manual_ban_holds_for_its_time
         a_shadows_ban_is_reported_and_refuses_nothing;
     pauses:
         a_pause_refuses_for_its_time_and_costs_nothing

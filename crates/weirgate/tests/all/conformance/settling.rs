@@ -134,7 +134,7 @@ pub fn a_receipt_travels_as_bytes(bed: &Bed) {
     }
 }
 
-pub fn paced_checks_wait_their_turn(bed: &Bed) {
+pub fn paced_checks_wait_in_order(bed: &Bed) {
     for algorithm in ALL {
         let limiter = bed.limiter("1/10s", algorithm);
         assert_eq!(passes(&limiter, "a", 1), 1);

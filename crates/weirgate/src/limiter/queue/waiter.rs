@@ -8,16 +8,16 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Poll, Waker};
 
 use super::by_key::WaitQueues;
-use super::ticket::{Outlook, Ticket};
-use super::waiters::{GRACE, Queue};
+use super::state::{GRACE, Queue};
+use super::ticket::{Forecast, Ticket};
 use crate::quota::MILLISECOND;
 use crate::{Clock, Key};
 
 /// How long those behind wait for a distant store's answer to the first.
-const TIMEOUT: u64 = 500 * MILLISECOND;
+const REPLY_TIMEOUT: u64 = 500 * MILLISECOND;
 
 /// It is given up when dropped.
-pub(in crate::limiter) struct Turn {
+pub(in crate::limiter) struct Waiter {
     queues: Arc<WaitQueues>,
     key: Key,
     ticket: Ticket,
@@ -30,11 +30,11 @@ pub(in crate::limiter) struct Full {
 }
 
 impl WaitQueues {
-    pub fn join(self: &Arc<Self>, key: Key, max_waiters: usize) -> Result<Turn, Full> {
+    pub fn join(self: &Arc<Self>, key: Key, max_waiters: usize) -> Result<Waiter, Full> {
         let mut waiting = self.by_key.lock();
         if self.len.load(Relaxed) >= max_waiters {
             let queue = waiting.get(&key);
-            let behind_others = queue.is_some_and(Queue::is_held_up);
+            let behind_others = queue.is_some_and(Queue::is_blocked);
             return Err(Full { behind_others });
         }
         Ok(self.enter(&mut waiting, key, Ticket::next(), 0))
@@ -49,7 +49,7 @@ impl WaitQueues {
         units: u64,
         max_waiters: usize,
         is_in_time: impl FnOnce(u64) -> bool,
-    ) -> Option<Turn> {
+    ) -> Option<Waiter> {
         let mut waiting = self.by_key.lock();
         let queue = waiting.get(&key);
         let has_room =
@@ -65,16 +65,16 @@ impl WaitQueues {
         key: Key,
         ticket: Ticket,
         units: u64,
-    ) -> Turn {
+    ) -> Waiter {
         waiting.entry(key).or_default().enter(ticket, units);
         self.len.fetch_add(1, Relaxed);
-        Turn { queues: self.clone(), key, ticket }
+        Waiter { queues: self.clone(), key, ticket }
     }
 }
 
-impl Turn {
+impl Waiter {
     /// Whether it may ask the store by `deadline`. Meanwhile it sees to it that the line moves.
-    pub async fn comes_by(&self, clock: &Clock, deadline: u64) -> bool {
+    pub async fn wait_until_ready(&self, clock: &Clock, deadline: u64) -> bool {
         let began = clock.micros();
         let mut is_stalled = false;
         loop {
@@ -82,41 +82,41 @@ impl Turn {
             let now = clock.micros();
             // It looks ever less often, or each step of a long line would wake all of it.
             let pause = if is_stalled { GRACE } else { GRACE.max(now.saturating_sub(began) / 4) };
-            let next_look = (now + pause).max(front.due + GRACE);
-            if self.before(clock, next_look.min(deadline), Queue::may_ask).await {
+            let next_wake = (now + pause).max(front.due + GRACE);
+            if self.before(clock, next_wake.min(deadline), Queue::may_check).await {
                 return true;
             }
-            if next_look >= deadline {
+            if next_wake >= deadline {
                 return false;
             }
-            let roll = self.with_queue(|queue| {
+            let wakers = self.with_queue(|queue| {
                 is_stalled = queue.front() == Some(front);
-                is_stalled.then(|| queue.call_roll(front, clock.micros()))
+                is_stalled.then(|| queue.check_liveness(front, clock.micros()))
             });
-            roll.into_iter().flatten().for_each(Waker::wake);
+            wakers.into_iter().flatten().for_each(Waker::wake);
         }
     }
 
     /// After a refusal. From now on only the first may ask. If that is this one, it sleeps until
     /// `room_at`, or until room may have come free.
-    pub async fn hold_up_line(&self, clock: &Clock, room_at: u64, outlook: Option<Outlook>) {
+    pub async fn block_queue(&self, clock: &Clock, room_at: u64, forecast: Option<Forecast>) {
         let is_first = self.with_queue(|queue| {
             let is_first = queue.is_first(self.ticket);
-            queue.hold_up();
+            queue.block();
             queue.set_due(self.ticket, if is_first { room_at } else { 0 });
-            if is_first || queue.outlook.is_none() {
-                queue.outlook = outlook;
+            if is_first || queue.forecast.is_none() {
+                queue.forecast = forecast;
             }
             is_first
         });
         if is_first {
-            self.before(clock, room_at, Queue::take_nudge).await;
+            self.before(clock, room_at, Queue::take_wakeup).await;
         }
     }
 
     /// Says that it is waiting for a distant store.
-    pub fn expect_answer(&self, clock: &Clock) {
-        self.with_queue(|queue| queue.set_due(self.ticket, clock.micros() + TIMEOUT));
+    pub fn expect_reply(&self, clock: &Clock) {
+        self.with_queue(|queue| queue.set_due(self.ticket, clock.micros() + REPLY_TIMEOUT));
     }
 
     /// Lets the next `count` ask at once, rather than one round trip after the other.
@@ -151,12 +151,12 @@ impl Turn {
     fn with_queue<T>(&self, work: impl FnOnce(&mut Queue) -> T) -> T {
         let mut waiting = self.queues.by_key.lock();
         let queue = waiting.entry(self.key).or_default();
-        queue.attend(self.ticket);
+        queue.mark_active(self.ticket);
         work(queue)
     }
 }
 
-impl Drop for Turn {
+impl Drop for Waiter {
     fn drop(&mut self) {
         let mut waiting = self.queues.by_key.lock();
         self.queues.len.fetch_sub(1, Relaxed);

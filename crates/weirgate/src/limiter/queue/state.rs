@@ -7,7 +7,7 @@
 use std::collections::BTreeMap;
 use std::task::Waker;
 
-use super::ticket::{Outlook, Ticket};
+use super::ticket::{Forecast, Ticket};
 use crate::quota::MILLISECOND;
 
 /// How long a waiter that has been woken may take to be polled.
@@ -15,19 +15,19 @@ pub(super) const GRACE: u64 = 10 * MILLISECOND;
 
 #[derive(Default)]
 pub(super) struct Queue {
-    present: BTreeMap<Ticket, Waiter>,
-    absent: BTreeMap<Ticket, Waiter>,
+    active: BTreeMap<Ticket, WaiterState>,
+    stalled: BTreeMap<Ticket, WaiterState>,
     /// What they ask for, all together.
     units: u64,
-    pub outlook: Option<Outlook>,
+    pub forecast: Option<Forecast>,
     /// Whether room may have come free since the first in line last asked.
-    nudged: bool,
+    has_wakeup: bool,
     /// Only the first, and those with tickets up to this, may ask. Until one is refused, all may.
     let_through: Option<Ticket>,
-    roll_call: Option<RollCall>,
+    liveness_check: Option<LivenessCheck>,
 }
 
-struct Waiter {
+struct WaiterState {
     units: u64,
     /// `None` from when it is woken until it waits again.
     waker: Option<Waker>,
@@ -43,14 +43,14 @@ pub(super) struct Front {
 }
 
 #[derive(Clone, Copy)]
-struct RollCall {
+struct LivenessCheck {
     front: Front,
     ends: u64,
 }
 
 impl Queue {
     pub fn len(&self) -> usize {
-        self.present.len() + self.absent.len()
+        self.active.len() + self.stalled.len()
     }
 
     pub fn units(&self) -> u64 {
@@ -58,60 +58,60 @@ impl Queue {
     }
 
     pub fn enter(&mut self, ticket: Ticket, units: u64) {
-        self.present.insert(ticket, Waiter { units, waker: None, due: 0 });
+        self.active.insert(ticket, WaiterState { units, waker: None, due: 0 });
         self.units = self.units.saturating_add(units);
     }
 
     pub fn leave(&mut self, ticket: Ticket) -> Option<Waker> {
         let was_first = self.is_first(ticket);
-        let waiter = self.present.remove(&ticket).or_else(|| self.absent.remove(&ticket))?;
+        let waiter = self.active.remove(&ticket).or_else(|| self.stalled.remove(&ticket))?;
         self.units = self.units.saturating_sub(waiter.units);
         // The next may have led before an older ticket joined, and then waits for a nudge.
         if was_first { self.nudge() } else { None }
     }
 
     /// Call it first, whenever the waiter is polled.
-    pub fn attend(&mut self, ticket: Ticket) {
-        if let Some(waiter) = self.absent.remove(&ticket) {
-            self.present.insert(ticket, waiter);
+    pub fn mark_active(&mut self, ticket: Ticket) {
+        if let Some(waiter) = self.stalled.remove(&ticket) {
+            self.active.insert(ticket, waiter);
             // Others may have taken the nudges that were meant for it.
-            self.nudged |= self.is_first(ticket);
+            self.has_wakeup |= self.is_first(ticket);
         }
     }
 
     pub fn set_waker(&mut self, ticket: Ticket, waker: Option<Waker>) {
-        self.present.entry(ticket).and_modify(|waiter| waiter.waker = waker);
+        self.active.entry(ticket).and_modify(|waiter| waiter.waker = waker);
     }
 
     pub fn set_due(&mut self, ticket: Ticket, due: u64) {
-        self.present.entry(ticket).and_modify(|waiter| waiter.due = due);
+        self.active.entry(ticket).and_modify(|waiter| waiter.due = due);
     }
 
     pub fn is_first(&self, ticket: Ticket) -> bool {
-        self.present.keys().next() == Some(&ticket)
+        self.active.keys().next() == Some(&ticket)
     }
 
-    pub fn is_held_up(&self) -> bool {
+    pub fn is_blocked(&self) -> bool {
         self.let_through.is_some()
     }
 
     /// From now on only the first may ask.
-    pub fn hold_up(&mut self) {
-        self.let_through = Some(Ticket::NOBODY);
+    pub fn block(&mut self) {
+        self.let_through = Some(Ticket::NONE);
     }
 
-    pub fn may_ask(&mut self, ticket: Ticket) -> bool {
+    pub fn may_check(&mut self, ticket: Ticket) -> bool {
         let is_first = self.is_first(ticket);
         // It is about to ask anyway.
-        self.nudged &= !is_first;
+        self.has_wakeup &= !is_first;
         is_first || self.let_through.is_none_or(|last| ticket <= last)
     }
 
     /// Lets `count` others than `asker` ask at once.
     pub fn let_through(&mut self, asker: Ticket, count: usize) -> Vec<Waker> {
         let Some(last) = &mut self.let_through else { return Vec::new() };
-        let others = self.present.iter_mut().filter(|(ticket, _)| **ticket != asker);
-        let admit = |(&ticket, waiter): (&Ticket, &mut Waiter)| {
+        let others = self.active.iter_mut().filter(|(ticket, _)| **ticket != asker);
+        let admit = |(&ticket, waiter): (&Ticket, &mut WaiterState)| {
             *last = ticket.max(*last);
             waiter.waker.take()
         };
@@ -120,33 +120,33 @@ impl Queue {
 
     /// Has the first in line ask again.
     pub fn nudge(&mut self) -> Option<Waker> {
-        self.nudged = true;
-        let first = self.present.values_mut().next()?;
+        self.has_wakeup = true;
+        let first = self.active.values_mut().next()?;
         let waker = first.waker.take()?;
         first.due = 0;
         Some(waker)
     }
 
-    pub fn take_nudge(&mut self, ticket: Ticket) -> bool {
-        self.is_first(ticket) && std::mem::take(&mut self.nudged)
+    pub fn take_wakeup(&mut self, ticket: Ticket) -> bool {
+        self.is_first(ticket) && std::mem::take(&mut self.has_wakeup)
     }
 
     pub fn front(&self) -> Option<Front> {
-        self.present.first_key_value().map(|(&ticket, first)| Front { ticket, due: first.due })
+        self.active.first_key_value().map(|(&ticket, first)| Front { ticket, due: first.due })
     }
 
     /// For a line whose `front` is late. It starts a roll call, or ends one whose time is up.
-    pub fn call_roll(&mut self, front: Front, now: u64) -> Vec<Waker> {
-        match self.roll_call.filter(|call| call.front == front) {
+    pub fn check_liveness(&mut self, front: Front, now: u64) -> Vec<Waker> {
+        match self.liveness_check.filter(|check| check.front == front) {
             None => {
-                self.roll_call = Some(RollCall { front, ends: now + GRACE });
-                self.present.values_mut().filter_map(|waiter| waiter.waker.take()).collect()
+                self.liveness_check = Some(LivenessCheck { front, ends: now + GRACE });
+                self.active.values_mut().filter_map(|waiter| waiter.waker.take()).collect()
             }
-            Some(call) if now < call.ends => Vec::new(),
+            Some(check) if now < check.ends => Vec::new(),
             Some(_) => {
-                self.roll_call = None;
-                let is_absent = |waiter: &Waiter| waiter.waker.is_none() && waiter.due <= now;
-                self.absent.extend(self.present.extract_if(.., |_, waiter| is_absent(waiter)));
+                self.liveness_check = None;
+                let is_stalled = |waiter: &WaiterState| waiter.waker.is_none() && waiter.due <= now;
+                self.stalled.extend(self.active.extract_if(.., |_, waiter| is_stalled(waiter)));
                 Vec::from_iter(self.nudge())
             }
         }
