@@ -1,7 +1,7 @@
 //! The cases that every framework's middleware must pass, over real sockets.
 //!
 //! [`middleware_cases!`](crate::middleware_cases) takes the middleware's type and a function that
-//! serves one. The application behind it must answer with the status that `X-Status` asks for
+//! serves one. The application behind it must respond with the status that `X-Status` asks for
 //! (default 200), repeat `X-True-Cost`, send each `X-Policy` as a `RateLimit-Policy`, and write
 //! `remaining N` from the decision, or `skipped`. Its `X-Then` may ask it to `panic`, to `stream`
 //! without end, to give the request's permit to [`take_along`], or to `settle`: to stream `done`, and
@@ -211,7 +211,7 @@ macro_rules! middleware_cases {
             let middleware = plain("1/1m").per_route().look_up(|request, charge| {
                 let token = request.header("x-token").map(|token| token.map(<[u8]>::to_vec));
                 async move {
-                    // It is not ready when it is first polled.
+                    // The look-up is not ready when it is first polled.
                     $crate::middleware::yield_now().await;
                     match token?.as_deref() {
                         Some(b"down") => Err(Rejection::unavailable("no database")),

@@ -24,13 +24,13 @@ for _ in range(times):
         client.close()
 "#;
 
-/// POSTs on one connection, which is opened again only if an answer says that it closes.
+/// POSTs on one connection, which is opened again only if a response says that it closes.
 #[derive(Clone, Copy)]
 pub struct Uploads {
     pub path: &'static str,
     pub times: usize,
     pub size: usize,
-    /// Between the head and the body.
+    /// The pause between the head and the body.
     pub pause_ms: u32,
 }
 
@@ -39,7 +39,7 @@ impl Uploads {
         Self { path: "/", times, size, pause_ms: 0 }
     }
 
-    /// For each its error, or its status. Then come ` wait` if it has `Retry-After`, and ` close`.
+    /// For each upload, its error or its status. Then come ` wait` if it has `Retry-After`, and ` close`.
     pub fn to(self, port: u16) -> Vec<String> {
         let Self { path, times, size, pause_ms } = self;
         let arguments = format!("{port} {path} {times} {size} {}", f64::from(pause_ms) / 1000.0);

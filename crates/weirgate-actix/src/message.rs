@@ -10,6 +10,11 @@ use weirgate::http::{Head, Rejection};
 
 /// The request that the closures of [`RateLimit`](crate::RateLimit) see. It dereferences to an
 /// [`HttpRequest`].
+///
+/// ```
+/// # let limiter = weirgate::Limiter::new("api", weirgate::Quota::per_minute(100));
+/// let limit = weirgate_actix::RateLimit::new(limiter).skip(|request| request.path() == "/healthz");
+/// ```
 #[derive(Debug)]
 pub struct Request(pub(crate) HttpRequest);
 
@@ -30,7 +35,7 @@ impl Head for Request {
         self.headers().get_all(name).map(HeaderValue::as_bytes)
     }
 
-    /// By the path as the router decodes it, so that `/%61` has no other count than `/a`.
+    /// Matches the path as the router decodes it, so that `/%61` and `/a` share a count.
     fn matched_route(&self) -> Option<Cow<'_, str>> {
         self.resource_map().match_pattern(self.match_info().as_str()).map(Cow::Owned)
     }

@@ -14,9 +14,11 @@ type Respond = Arc<dyn Fn(Rejection, &HttpRequest) -> HttpResponse + Send + Sync
 
 /// Rate limits the requests to an application, scope or resource. Clones share one count.
 ///
-/// A refused request never reaches its handler, and gets 429 with `Retry-After`. The handler of an admitted
-/// one can take the [`Decision`](weirgate::Decision) as an argument, or an `Option` of it where requests are
-/// skipped. A [`Rejection`] or a [`Refusal`](weirgate::Refusal) is an error of actix-web, so a handler can check a limiter itself:
+/// A refused request never reaches its handler, and gets 429 with `Retry-After`. The handler of an
+/// admitted request can take the [`Decision`](weirgate::Decision) as an argument, or an
+/// `Option<Decision>` where requests are skipped. A [`Rejection`] or a
+/// [`Refusal`](weirgate::Refusal) is an error of actix-web, so a handler can check a limiter
+/// itself:
 ///
 /// ```
 /// use actix_web::web;
@@ -141,8 +143,9 @@ impl RateLimit {
         Self { gate: self.gate.and(limiter, shape), ..self }
     }
 
-    /// Shapes the middleware's own [`Charge`] with what has to be waited for, such as a customer's key, plan or
-    /// cost from a database. Take what you need from the request first, and move it into the future.
+    /// Shapes the middleware's own [`Charge`] asynchronously, as with a customer's key, plan or
+    /// cost from a database. Take what you need from the request first, and move it into the
+    /// future.
     ///
     /// ```
     /// # use weirgate::Quota;
@@ -168,7 +171,7 @@ impl RateLimit {
     }
 
     /// Corrects each charge once the response's head is known. If the service fails, or the client
-    /// leaves first, the charge stands. After `Keep`, the handler's permit can still record use.
+    /// leaves first, the charge is kept. After `Keep`, the handler's permit can still record use.
     ///
     /// ```
     /// use weirgate::http::Settlement;
@@ -185,16 +188,29 @@ impl RateLimit {
         Self { settle: Some(Arc::new(settle)), ..self }
     }
 
-    /// Lets a request that would pass within `max_delay` wait for its turn, in place of a refusal.
-    /// [`Charge::delay`] has the rules. A limiter that is [joined](Self::and) afterwards refuses as usual.
+    /// Delays a request that would pass within `max_delay`, instead of refusing it.
+    /// [`Charge::delay`] has the rules. A limiter that is [joined](Self::and) afterwards refuses as
+    /// usual.
     ///
-    /// By default actix-web goes on with a request whose client has closed the connection, so that is
-    /// still charged. `HttpServer::h1_allow_half_closed(false)` changes that.
+    /// By default actix-web goes on with a request whose client has closed the connection, so that
+    /// request is still charged. `HttpServer::h1_allow_half_closed(false)` changes that.
+    ///
+    /// ```
+    /// # let limiter = weirgate::Limiter::new("api", weirgate::Quota::per_second(5));
+    /// let limit = weirgate_actix::RateLimit::new(limiter).max_delay(std::time::Duration::from_secs(5));
+    /// ```
     pub fn max_delay(self, max_delay: Duration) -> Self {
         Self { gate: self.gate.max_delay(max_delay), ..self }
     }
 
     /// Sets how the client's address is found: trusted proxies, their header, IPv6 grouping.
+    ///
+    /// ```
+    /// # let limiter = weirgate::Limiter::new("api", weirgate::Quota::per_minute(100));
+    /// let behind_proxy = weirgate::http::Clients::new().trust("10.0.0.0/8".parse()?);
+    /// let limit = weirgate_actix::RateLimit::new(limiter).clients(behind_proxy);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn clients(self, clients: Clients) -> Self {
         Self { gate: self.gate.clients(clients), ..self }
     }

@@ -53,7 +53,8 @@ where
         Box::pin(async move {
             let (inner, limit) = &*shared;
             let peer = request.peer_addr().map(|peer| peer.ip());
-            // The router needs the only handle on the request, so ours goes before the call.
+            // The router needs the only reference to the request, so this clone is dropped before
+            // the call.
             let head = Request(request.request().clone());
             let admitted = limit.gate.acquire(&head, peer).await;
             let has_body = admitted.is_err() && announces_body(&head);
@@ -80,7 +81,7 @@ where
             if let (Some(permit), Some(settle)) = (&own, &limit.settle) {
                 settle(response.response().head()).apply(permit);
             }
-            // The request may outlive the body, and must not hold the permit then.
+            // The request may outlive the response's body, and must not keep the slots that long.
             response.request().extensions_mut().remove::<Permit>();
             if headers.belong_on(response.status().as_u16()) {
                 headers.add_to(response.headers_mut());

@@ -4,7 +4,7 @@
 //!     cargo run -p weirgate --example downloads
 //!     for n in 1 2 3; do curl -N localhost:8080/download & done; wait
 //!
-//! With `REDIS_URL` set, all instances share the slots. Those of one that is killed come back when
+//! With `REDIS_URL` set, all instances share the slots. A killed instance's slots come back when
 //! their lease ends.
 
 use std::convert::Infallible;

@@ -47,7 +47,7 @@ async fn usage(State(plans): State<Plans>, headers: HeaderMap) -> Result<Json<Va
 
 #[tokio::main]
 async fn main() -> Result<(), Box<dyn Error>> {
-    // Both have the same month, so a customer who changes plans keeps their use.
+    // Both plans have the same month, so a customer who changes plans keeps their use.
     let free = "5/month in America/New_York".parse()?;
     let pro = "10000/month in America/New_York".parse()?;
     let limiter = Limiter::new("api", free);
@@ -55,7 +55,7 @@ async fn main() -> Result<(), Box<dyn Error>> {
     let app = Router::new()
         .route("/forecast", get(async || "sunny\n"))
         .layer(RateLimitLayer::new(limiter.clone()).key_header("X-API-Key"))
-        // These come after the layer, so they cost nothing.
+        // These routes come after the layer, so they cost nothing.
         .route("/usage", get(usage))
         .route("/admin/upgrade/{key}", post(upgrade))
         .with_state(Plans { limiter, pro });

@@ -1,5 +1,5 @@
 //! Twelve tasks call somebody else's API through the client layer. The API says that it allows five calls
-//! in half a second, and each task waits for its turn rather than being refused.
+//! in half a second, and each task waits for room rather than being refused.
 //!
 //!     cargo run -p weirgate --example polite_client
 //!

@@ -29,7 +29,7 @@ async fn main() -> Result<(), Box<dyn Error>> {
         .key_header("X-API-Key")
         .respond_with(|why| envelope(why.code(), why.message()));
 
-    // A request meets these from top to bottom.
+    // A request passes these layers from top to bottom.
     let layers = tower::ServiceBuilder::new()
         .set_x_request_id(MakeRequestUuid)
         .propagate_x_request_id()

@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 
 use crate::pending::{BoxFuture, Pending};
 
-/// Ends when no [`Ticket`] is left.
+/// Completes when no [`Ticket`] is left.
 pub(crate) fn finished() -> impl Future<Output = ()> {
     std::future::poll_fn(|cx| {
         let mut unfinished = UNFINISHED.lock();
@@ -57,7 +57,7 @@ impl Drop for Ticket {
 /// A future that is finished in the background if its owner drops it halfway.
 pub(crate) struct Unstoppable<T: Send + 'static> {
     future: Option<BoxFuture<T>>,
-    /// Gets the result that nobody waited for.
+    /// Receives the output if the future was finished in the background.
     abandoned: fn(T),
 }
 
@@ -92,7 +92,7 @@ impl<T: Send + 'static> Drop for Unstoppable<T> {
 }
 
 impl<T: Send + 'static> Pending<T> {
-    /// Has the work finished even if nobody waits for its answer.
+    /// Finishes the work in the background if the result is dropped.
     pub(crate) fn unstoppable(self) -> Self {
         match self.now() {
             Ok(value) => Self::ready(value),
@@ -100,8 +100,8 @@ impl<T: Send + 'static> Pending<T> {
         }
     }
 
-    /// Has the work done in the background from now on, whenever the result is awaited. If the work
-    /// panics, so does whoever awaits it.
+    /// Moves the work to the background thread now, so that it proceeds without being awaited. If
+    /// the work panics, so does the task that awaits the result.
     pub(crate) fn in_background(self) -> Self {
         let (sender, result) = futures_channel::oneshot::channel();
         let ticket = Ticket::new();

@@ -2,7 +2,13 @@ use std::fmt;
 
 /// A quota, URL or other setting that cannot be used. The message names the cause and the fix.
 ///
-/// A refusal is not an error: it is a [`Decision`](crate::Decision).
+/// A request that is over its limit is not an `Error`: it gets a [`Decision`](crate::Decision) or a
+/// [`Refusal`](crate::Refusal).
+///
+/// ```
+/// let error = "100".parse::<weirgate::Quota>().unwrap_err();
+/// assert!(error.to_string().contains("it has no period"));
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Error(Box<str>);
 

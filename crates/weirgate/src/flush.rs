@@ -4,8 +4,8 @@ use crate::{Pending, background};
 /// state file. Call it last, before the process ends.
 ///
 /// The middleware settles without waiting for the store, and so does a
-/// [`settle`](crate::Permit::settle) that is not awaited. If the process ends before a distant
-/// store has them, the reserved charges stand.
+/// [`settle`](crate::Permit::settle) that is not awaited. If the process ends before a remote store
+/// has those settlements, the reserved charges are kept.
 ///
 /// ```
 /// let tokens = weirgate::Limiter::new("tokens", "1000/1m".parse()?);
@@ -16,8 +16,8 @@ use crate::{Pending, background};
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 ///
-/// It covers every limiter of the process, and ends when no such work is left. The stores' deadlines
-/// bound each piece, so stop taking requests first.
+/// A flush covers every limiter of the process, and ends when no such work is left. Each piece of
+/// work has its store's deadline, but new work prolongs the flush, so stop taking requests first.
 pub fn flush() -> Pending<()> {
     Pending::later(async {
         background::finished().await;

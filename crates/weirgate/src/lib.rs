@@ -18,8 +18,9 @@
 //! | [`check`](Limiter::check) | a [`Decision`] | a cost that is known now. It is the fastest |
 //! | [`acquire`](Limiter::acquire) | a [`Permit`] or a [`Refusal`] | a cost that is known later, a refund, or a concurrency limit such as `4 at once` |
 //!
-//! A [`Charge`] adds costs, plans, several limiters at once, and waiting. [`Bans`] and [`Override`]s treat
-//! single keys otherwise. The adapters in [`pacing`] keep a stream or a socket to a quota.
+//! A [`Charge`] adds costs, plans, several limiters at once, and waiting. [`Bans`] and
+//! [`Override`]s make exceptions for single keys. The adapters in [`pacing`] keep a stream or a
+//! socket to a quota.
 //!
 //! # Promises
 //!

@@ -12,7 +12,7 @@ pub(crate) struct Name {
     long: Option<Arc<String>>,
 }
 
-/// The name's bytes, with their number in the last byte.
+/// The name's bytes, with their length in the last byte.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
 #[repr(align(8))]
 struct Short([u8; MAX_SHORT + 1]);

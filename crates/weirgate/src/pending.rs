@@ -6,15 +6,24 @@ use crate::aside::aside;
 
 pub(crate) type BoxFuture<T> = Pin<Box<dyn Future<Output = T> + Send>>;
 
-/// An answer on its way: `.await` it, or call [`wait`](Self::wait) in synchronous code.
+/// A result on its way: `.await` it, or call [`wait`](Self::wait) in synchronous code.
 ///
-/// It needs no particular runtime. From a store in memory the answer is here already, and to any
-/// other store the first step has been sent. Dropping it loses only the answer: in every store the
-/// charges are still made, and observers are still told. [`flush`](crate::flush) waits for that.
+/// It needs no particular runtime. With a memory store the result is ready already, and any other
+/// store has been sent the first batch. Dropping it loses only the result: in every store the
+/// charges are still made, and observers are still called. [`flush`](crate::flush) waits for that
+/// work.
 ///
 /// A [paced](crate::Charge::pace) or [delayed](crate::Charge::delay) check differs: it starts when it
 /// is awaited, and is cancelled when it is dropped.
-#[must_use = "the answer comes from `.await` or `.wait()`"]
+///
+/// ```
+/// let limiter = weirgate::Limiter::new("api", weirgate::Quota::per_minute(5));
+/// # pollster::block_on(async {
+/// assert_eq!(limiter.check("alice").await.remaining(), 4);
+/// # });
+/// assert_eq!(limiter.check("alice").wait().remaining(), 3);
+/// ```
+#[must_use = "the result comes from `.await` or `.wait()`"]
 pub struct Pending<T>(Stage<T>);
 
 enum Stage<T> {
@@ -33,21 +42,26 @@ impl<T> Pending<T> {
         Self(Stage::Later(Box::pin(future)))
     }
 
-    /// Blocks this thread until the answer is here. In async code, use `.await`.
+    /// Blocks this thread until the result is ready. In async code, use `.await`.
     #[inline(always)]
     pub fn wait(self) -> T {
         match self.0 {
             Stage::Ready(value) => value,
             Stage::Later(future) => aside(|| block_on(future)),
-            Stage::Taken => panic!("this answer has been awaited already"),
+            Stage::Taken => panic!("this result has been awaited already"),
         }
     }
 
-    /// The answer if it was here from the start, as it is from a store in memory.
+    /// The result, if it was ready from the start, as it is with a memory store.
+    ///
+    /// ```
+    /// let limiter = weirgate::Limiter::new("api", weirgate::Quota::per_minute(5));
+    /// assert!(limiter.check("alice").now().is_ok_and(|decision| decision.is_allowed()));
+    /// ```
     ///
     /// # Errors
     ///
-    /// Gives this value back if the answer has to be waited for.
+    /// Returns `self` if the result has to be waited for.
     #[inline]
     pub fn now(self) -> Result<T, Self> {
         match self.0 {
@@ -58,7 +72,12 @@ impl<T> Pending<T> {
 }
 
 impl<T: Send + 'static> Pending<T> {
-    /// Passes the answer through `change`, at once if it is here.
+    /// Passes the result through `change`, at once if it is ready.
+    ///
+    /// ```
+    /// let limiter = weirgate::Limiter::new("api", weirgate::Quota::per_minute(5));
+    /// assert_eq!(limiter.check("alice").map(|decision| decision.remaining()).wait(), 4);
+    /// ```
     #[inline]
     pub fn map<U>(self, change: impl FnOnce(T) -> U + Send + 'static) -> Pending<U> {
         match self.now() {
@@ -67,7 +86,7 @@ impl<T: Send + 'static> Pending<T> {
         }
     }
 
-    /// Goes on with `next`, at once if the answer is here.
+    /// Continues with `next`, at once if the result is ready.
     pub(crate) fn then<U: Send + 'static>(
         self,
         next: impl FnOnce(T) -> Pending<U> + Send + 'static,
@@ -80,7 +99,8 @@ impl<T: Send + 'static> Pending<T> {
 }
 
 fn block_on<T>(future: BoxFuture<T>) -> T {
-    // Inside a task, tokio would at some point wait for that task to yield, which it never does.
+    // Once a task has used its cooperative budget, tokio waits for it to yield, and a blocked task
+    // never does.
     #[cfg(feature = "redis")]
     let future = tokio::task::unconstrained(future);
     pollster::block_on(future)

@@ -10,7 +10,7 @@ use serde::ser::{Serialize, SerializeStruct, Serializer};
 
 use crate::{Algorithm, Decision, Error, OnStoreFailure, Quota, QuotaStatus, Reason};
 
-/// Says what is expected.
+/// Parses a `T` from a string. The first field describes the text that is expected.
 struct Text<T>(&'static str, PhantomData<T>);
 
 impl<T: FromStr<Err = Error>> Visitor<'_> for Text<T> {
@@ -54,7 +54,7 @@ impl Serialize for Reason {
     }
 }
 
-/// Times are in milliseconds, rounded up. No key is in it.
+/// Times are in milliseconds, rounded up. The key is never included.
 ///
 /// ```
 /// let limiter = weirgate::Limiter::new("api", weirgate::Quota::per_minute(5));
@@ -83,7 +83,7 @@ impl Serialize for Decision {
 
 impl Serialize for QuotaStatus {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let mut fields = serializer.serialize_struct("Standing", 8)?;
+        let mut fields = serializer.serialize_struct("QuotaStatus", 8)?;
         fields.serialize_field("name", self.name())?;
         fields.serialize_field("quota", &self.quota())?;
         fields.serialize_field("limit", &self.limit())?;

@@ -16,7 +16,7 @@ use weirgate::{Decision, Limiter, MemoryStore, Permit, Quota, RateLimitLayer};
 use crate::accounts::{Accounts, Plan, Plans};
 use crate::error::ApiError;
 
-/// So many are reserved for each answer.
+/// The words that are reserved for each response.
 const MAX_WORDS: u64 = 60;
 
 #[derive(Deserialize)]

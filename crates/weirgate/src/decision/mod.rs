@@ -12,8 +12,8 @@ use crate::reused::Reused;
 /// Whether a request may pass, and the figures behind that, all from one atomic step.
 ///
 /// With several quotas, the figures here are those of the refusing quota with the longest wait, or
-/// else of the one with least remaining. A quota in flight gives them only if it refuses, or is the only one.
-/// [`quotas`](Self::quotas) has them all.
+/// else of the quota with least remaining. A concurrency limit supplies them only if it refuses, or
+/// is the only quota. [`quotas`](Self::quotas) has the figures of every quota.
 ///
 /// ```
 /// use weirgate::{Limiter, Reason};
@@ -30,7 +30,7 @@ use crate::reused::Reused;
 #[must_use = "a decision enforces nothing until you act on `is_allowed`"]
 pub struct Decision {
     deciding: QuotaStatus,
-    /// `None` after a plain check of one quota, where the headline is the only one.
+    /// `None` after a plain check of one quota, where `deciding` is the only status.
     list: Option<Reused<Statuses>>,
     allowed: bool,
     degraded: bool,
@@ -54,7 +54,7 @@ impl Decision {
         Self { deciding, list: Some(list), allowed, degraded: false, reason }
     }
 
-    /// Says that some of this was decided without the store.
+    /// Marks the decision as made, at least in part, without the store.
     pub(crate) fn degraded(self) -> Self {
         let is_unknown = |status: &QuotaStatus| !status.is_known() && !status.is_shadow();
         let is_unchecked = self.allowed && self.quotas().iter().any(is_unknown);
@@ -67,7 +67,7 @@ impl Decision {
         if self.allowed { Self { allowed: false, reason, ..self } } else { self }
     }
 
-    /// Gives a ban as the reason, though another limiter's wait may be the longer.
+    /// Gives a ban as the reason, even if another limiter's wait is longer.
     pub(crate) fn banned(self) -> Self {
         if self.reason == Reason::LimitReached {
             Self { reason: Reason::Banned, ..self }
@@ -86,13 +86,13 @@ impl Decision {
         self.allowed
     }
 
-    /// Why it may or may not.
+    /// Why the request was allowed or refused.
     #[inline]
     pub fn reason(&self) -> Reason {
         self.reason
     }
 
-    /// Whether some of this was decided without the store.
+    /// Whether the store failed, so that the [failure policy](crate::OnStoreFailure) took part.
     #[inline]
     pub fn is_degraded(&self) -> bool {
         self.degraded
@@ -117,31 +117,32 @@ impl Decision {
     }
 
     /// After this wait the same request passes, unless others spend its quota first. `None` unless
-    /// the reason is [`Reason::LimitReached`] or [`Reason::Banned`]. The wait for a place in flight is
-    /// only a hint, of 1 s.
+    /// the reason is [`Reason::LimitReached`] or [`Reason::Banned`]. The wait for a concurrency
+    /// slot is only a hint, of 1 s.
     #[inline]
     pub fn retry_after(&self) -> Option<Duration> {
         self.deciding().retry_after().filter(|_| !self.allowed)
     }
 
-    /// The time until the quota is whole again.
+    /// The time until the whole quota is available again.
     #[inline]
     pub fn reset_after(&self) -> Duration {
         self.deciding().reset_after()
     }
 
-    /// The figures of each quota, in the order of the charges. Shadow quotas are here only if the
-    /// others admitted the request.
+    /// The status of each quota, in the order of the charges. Shadow quotas are here only if the
+    /// enforced quotas admitted the request. [`QuotaStatus`] has an example.
     #[inline]
     pub fn quotas(&self) -> &[QuotaStatus] {
         self.list.as_ref().map_or(std::slice::from_ref(&self.deciding), |list| list.all())
     }
 
-    /// How each [joined](crate::Charge::and) charge fared, in their order: the figures of its quota
-    /// that refused with the longest wait, or else of the one with least remaining.
+    /// One status for each [joined](crate::Charge::and) charge, in their order: that of the
+    /// charge's quota that refused with the longest wait, or else of its quota with least
+    /// remaining.
     ///
-    /// Charges on one counter add up, and fare alike. A shadow charge has `None` if it was not
-    /// judged, because the others refused the request.
+    /// Charges on one counter add up, and share a status. A shadow charge has `None` if it was not
+    /// checked, because the other charges refused the request.
     ///
     /// ```
     /// use weirgate::Limiter;

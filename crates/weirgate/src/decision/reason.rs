@@ -1,6 +1,17 @@
 use std::fmt;
 
 /// Why a [`Decision`](crate::Decision) came out as it did.
+///
+/// ```
+/// use weirgate::{Limiter, Quota, Reason};
+///
+/// let limiter = Limiter::new("api", Quota::per_minute(10));
+/// let reason = |cost| limiter.charge("alice").cost(cost).check().wait().reason();
+///
+/// assert_eq!(reason(10), Reason::WithinLimit);
+/// assert_eq!(reason(1), Reason::LimitReached);
+/// assert_eq!(reason(11), Reason::CostTooHigh);
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Reason {
@@ -13,12 +24,12 @@ pub enum Reason {
     CostTooHigh,
     /// The store failed, and [`OnStoreFailure`](crate::OnStoreFailure) allowed or denied.
     StoreFailed,
-    /// Too many checks were waiting, for the store or in a paced line. Always a refusal, so that a
-    /// burst cannot switch the limiter off.
+    /// Too many checks were waiting, for the store or in a wait queue. This is always a refusal, so
+    /// that a burst cannot switch the limiter off.
     Overloaded,
     /// The key is [banned](crate::Bans). The wait covers the ban, and any quota without room.
     Banned,
-    /// A plain check met a concurrency limit, and cannot hold a slot. Use
+    /// The limiter has a concurrency limit, and a plain check cannot hold a slot. Use
     /// [`acquire`](crate::Limiter::acquire).
     NeedsPermit,
     /// A [peek](crate::Limiter::peek) found use under a plan, and cannot tell which limit the key has. The

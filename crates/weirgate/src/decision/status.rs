@@ -6,7 +6,17 @@ use crate::Quota;
 use crate::algorithm::{Cause, CounterState};
 use crate::name::Name;
 
-/// Where a key stands against one quota.
+/// A key's use of one quota, as a [`Decision`](crate::Decision) found it.
+///
+/// ```
+/// use weirgate::{Limiter, Quota};
+///
+/// let limiter = Limiter::new("api", Quota::per_minute(10)).with_quota(Quota::per_hour(100));
+/// let decision = limiter.charge("alice").cost(3).check().wait();
+///
+/// let hourly = &decision.quotas()[1];
+/// assert_eq!((hourly.limit(), hourly.used(), hourly.remaining()), (100, 3, 97));
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct QuotaStatus {
     pub(crate) name: Name,
@@ -16,7 +26,7 @@ pub struct QuotaStatus {
     figures: Figures,
 }
 
-// Together these two fill a word, for the same reason as a reading's cause does.
+// `Role` and `Figures` together fill a word, so that a status is copied as whole words.
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u32)]
@@ -50,12 +60,12 @@ impl QuotaStatus {
         Self { role: if shadow { Role::Shadow } else { Role::Enforced }, ..self }
     }
 
-    /// For a key that is banned for so many microseconds.
+    /// The status of a key whose ban has `ban` microseconds left.
     pub(crate) fn banned(self, ban: u64) -> Self {
         Self { state: self.state.banned(ban), ..self }
     }
 
-    /// The same, for a key that is paused for so many microseconds.
+    /// The status of a key whose pause has `pause` microseconds left.
     pub(crate) fn paused(self, pause: u64) -> Self {
         Self { state: self.state.paused(pause), ..self }
     }
@@ -84,8 +94,9 @@ impl QuotaStatus {
         if self.state.cause == Cause::Banned { 0 } else { self.state.remaining() }
     }
 
-    /// The units that count now, or the places that are held. In a window they can be more than the
-    /// limit, after a late cost or a change of plan. Of a bucket, they are what it lacks to be full.
+    /// The units that count now, or the concurrency slots that are held. In a window this can
+    /// exceed the limit, after a settlement or a change of plan. For a bucket, it is the burst less
+    /// the tokens left.
     #[inline]
     pub fn used(&self) -> u64 {
         self.quota.burst.saturating_sub_signed(self.state.balance)
@@ -97,14 +108,14 @@ impl QuotaStatus {
         self.state.has_room()
     }
 
-    /// The time until this quota has room for the cost. `None` if it has now, or never will.
+    /// The time until this quota has room for the cost. `None` if it has room now, or never will.
     #[inline]
     pub fn retry_after(&self) -> Option<Duration> {
         let helps = matches!(self.state.cause, Cause::LimitReached | Cause::Banned);
         helps.then(|| Duration::from_micros(self.state.wait))
     }
 
-    /// The time until this quota is whole again.
+    /// The time until the whole quota is available again.
     #[inline]
     pub fn reset_after(&self) -> Duration {
         Duration::from_micros(self.state.reset)
@@ -123,8 +134,8 @@ impl QuotaStatus {
         self.figures == Figures::Read
     }
 
-    /// Why this quota had room for the cost, or had none. If the store failed, that is as if the
-    /// quota was unused.
+    /// Why this quota had room for the cost, or had none. If the store failed, the reason is that
+    /// of an unused quota.
     #[inline]
     pub fn reason(&self) -> Reason {
         match self.state.cause {
@@ -135,9 +146,9 @@ impl QuotaStatus {
         }
     }
 
-    /// Of several standings, the one that speaks for all: an enforced one before a shadow, then the
-    /// one with the longest wait, and then the one that is known to have least remaining. Places in
-    /// flight are always few, and say nothing of a client's use, so they come after the others.
+    /// Picks the status that a decision reports: enforced before shadow, then the longest wait,
+    /// then the least known to remain. Concurrency slots are always few, and say nothing of a
+    /// client's use, so they come last.
     #[inline(always)]
     pub(super) fn most_restrictive<'a>(
         mut statuses: impl Iterator<Item = &'a Self>,

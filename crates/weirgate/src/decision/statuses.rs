@@ -3,14 +3,14 @@ use std::thread::LocalKey;
 use super::status::QuotaStatus;
 use crate::reused::{Reusable, Reused, Spares};
 
-/// The standings of a list of charges.
+/// The quota statuses of a list of charges.
 #[derive(Debug, Default)]
 pub(crate) struct Statuses {
     all: Vec<QuotaStatus>,
     charges: usize,
-    /// Which standings belong to which charge, in the order of the charges. Charges on one counter
-    /// share a standing. There are no links for a lone charge, and need be none if each charge has the
-    /// standing in its own place.
+    /// Which statuses belong to which charge, in the order of the charges. Charges on one counter
+    /// share a status. This is empty for a single charge, and may be if each charge's status has
+    /// the charge's index.
     links: Vec<ChargeLink>,
 }
 
@@ -21,7 +21,7 @@ struct ChargeLink {
 }
 
 impl Statuses {
-    /// An empty list, for the standings of so many charges.
+    /// An empty list for this number of charges.
     #[inline]
     pub fn for_charges(charges: usize) -> Reused<Self> {
         let mut statuses = Reused::<Self>::default();
@@ -29,14 +29,14 @@ impl Statuses {
         statuses
     }
 
-    /// Returns its place.
+    /// Returns the status's index.
     #[inline(always)]
     pub fn push(&mut self, status: QuotaStatus) -> usize {
         self.all.push(status);
         self.all.len() - 1
     }
 
-    /// Says that a standing belongs to a charge. Call it in the order of the charges.
+    /// Records that a status belongs to a charge. Call it in the order of the charges.
     #[inline]
     pub fn link(&mut self, charge: usize, status: usize) {
         if self.charges > 1 {
@@ -70,7 +70,7 @@ impl Statuses {
     }
 }
 
-/// A derived `clone_from` would not reuse the room that a spare list has.
+/// A derived `clone_from` would not reuse the capacity of a pooled list.
 impl Clone for Statuses {
     fn clone(&self) -> Self {
         Self { all: self.all.clone(), charges: self.charges, links: self.links.clone() }

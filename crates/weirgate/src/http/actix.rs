@@ -28,7 +28,7 @@ impl FromRequest for Permit {
     }
 }
 
-/// The default answer: a problem in JSON.
+/// The default response, with an `application/problem+json` body.
 impl ResponseError for Rejection {
     fn status_code(&self) -> StatusCode {
         StatusCode::from_u16(self.status()).unwrap_or(StatusCode::TOO_MANY_REQUESTS)

@@ -7,7 +7,7 @@ use super::network::{Network, Networks};
 use crate::Key;
 use crate::key::DEFAULT_IPV6_PREFIX;
 
-/// Where proxies commonly name the client.
+/// The headers in which proxies commonly name the client.
 const USUAL_HEADERS: [&str; 4] = ["x-forwarded-for", "forwarded", "x-real-ip", "cf-connecting-ip"];
 
 /// How a client's address is found, and turned into a key.
@@ -18,8 +18,13 @@ const USUAL_HEADERS: [&str; 4] = ["x-forwarded-for", "forwarded", "x-real-ip", "
 /// ```
 /// use weirgate::http::Clients;
 ///
-/// let clients = Clients::new().trust("10.0.0.0/8".parse()?).header("CF-Connecting-IP");
-/// # Ok::<(), weirgate::Error>(())
+/// let clients = Clients::new().trust("10.0.0.0/8".parse()?);
+/// let request = http::Request::get("/").header("X-Forwarded-For", "203.0.113.7").body(())?;
+/// let (head, ()) = request.into_parts();
+///
+/// assert_eq!(clients.address("10.0.0.1".parse()?, &head).to_string(), "203.0.113.7");
+/// assert_eq!(clients.address("192.0.2.9".parse()?, &head).to_string(), "192.0.2.9");
+/// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 #[derive(Clone, Debug)]
 #[must_use]
@@ -62,6 +67,11 @@ impl Clients {
     /// Names the one header that the trusted proxies write: `X-Forwarded-For` (the default),
     /// `Forwarded`, or one that holds a single address, such as `CF-Connecting-IP` or
     /// `CloudFront-Viewer-Address`.
+    ///
+    /// ```
+    /// let clients = weirgate::http::Clients::new().trust("10.0.0.0/8".parse()?).header("X-Real-IP");
+    /// # Ok::<(), weirgate::Error>(())
+    /// ```
     pub fn header(self, name: &str) -> Self {
         if !is_header_name(name) {
             tracing::error!("{name:?} is not a header's name, so all clients count as their proxy");
@@ -72,6 +82,14 @@ impl Clients {
 
     /// Counts IPv6 clients together if their first `bits` are equal. The default is 56, which is
     /// what one subscriber commonly gets.
+    ///
+    /// ```
+    /// let clients = weirgate::http::Clients::new().ipv6_prefix(64);
+    ///
+    /// assert_eq!(clients.key("2001:db8::1".parse()?), clients.key("2001:db8::2".parse()?));
+    /// assert_ne!(clients.key("2001:db8::1".parse()?), clients.key("2001:db8:0:1::1".parse()?));
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn ipv6_prefix(self, bits: u8) -> Self {
         Self { ipv6_prefix: bits, ..self }
     }
@@ -81,8 +99,9 @@ impl Clients {
         self.trusted.contains(address)
     }
 
-    /// The client behind `peer`: reading from the right, the first address that is not a trusted
-    /// proxy. At an entry that cannot be read, the last good address stands, and a warning is logged.
+    /// The client behind `peer`: reading the forwarding header from the right, the first address
+    /// that is not a trusted proxy. At an entry that cannot be read, the last good address is used,
+    /// and a warning is logged.
     pub fn address(&self, peer: IpAddr, request: &impl Head) -> IpAddr {
         let mut client = peer.to_canonical();
         if !self.is_trusted(client) {

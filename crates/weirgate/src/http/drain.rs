@@ -22,8 +22,8 @@ pub fn announces_body(request: &impl Head) -> bool {
         || request.header_lines("transfer-encoding").next().is_some()
 }
 
-/// Reads `chunks`, which are the sizes of an upload's pieces, and returns whether the end came within
-/// the limits.
+/// Reads `chunks`, the sizes of an upload's pieces. Returns whether the upload ended within the
+/// limits on size and time.
 pub async fn drain<E>(announced: u64, chunks: impl Stream<Item = Result<usize, E>>) -> bool {
     let began = Instant::now();
     let mut chunks = pin!(chunks);

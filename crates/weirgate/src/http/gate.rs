@@ -13,10 +13,10 @@ use crate::pending::BoxFuture;
 use crate::{Charge, Key, Limiter, Pending, Permit};
 
 type Shaped = Result<Charge<'static>, Rejection>;
-/// It is `None` for a request that is skipped.
+/// The permit is `None` for a request that is skipped.
 type Admitted = Result<Option<Permit>, Rejection>;
 
-/// With `None` the address counts.
+/// Finds a request's key. With `None`, the key is the client's address.
 type KeyOf<R> = Arc<dyn Fn(&Incoming<'_, R>) -> Result<Option<Key>, Rejection> + Send + Sync>;
 type Skip<R> = Arc<dyn Fn(&Incoming<'_, R>) -> bool + Send + Sync>;
 type Shape<R> = Arc<dyn Fn(&Incoming<'_, R>, Charge<'static>) -> Shaped + Send + Sync>;
@@ -48,7 +48,7 @@ type LookUp<R> = Arc<dyn Fn(&Incoming<'_, R>, Charge<'static>) -> BoxFuture<Shap
 /// # });
 /// ```
 ///
-/// The methods that set it up are explained on `RateLimitLayer`, which is built on it.
+/// `RateLimitLayer` is built on a gate, and has examples of the builder methods.
 #[must_use]
 pub struct Gate<R> {
     limiter: Limiter,
@@ -57,7 +57,7 @@ pub struct Gate<R> {
     shapes: Vec<Shape<R>>,
     look_ups: Vec<LookUp<R>>,
     max_delay: Duration,
-    /// The other limiters, each with what shapes its charge, and with its longest delay.
+    /// The other limiters, each with the closure that shapes its charge, and its maximum delay.
     joined: Vec<(Limiter, Shape<R>, Duration)>,
     per_route: Option<Arc<WarnOnce>>,
     clients: Clients,
@@ -128,8 +128,7 @@ impl<R: Head + 'static> Gate<R> {
         self
     }
 
-    /// Shapes each request's charge with what has to be waited for, after the steps of
-    /// [`charge`](Self::charge).
+    /// Shapes each request's charge asynchronously, after the steps of [`charge`](Self::charge).
     pub fn look_up<F>(
         mut self,
         look_up: impl Fn(&Incoming<'_, R>, Charge<'static>) -> F + Send + Sync + 'static,
@@ -175,7 +174,8 @@ impl<R: Head + 'static> Gate<R> {
         Self { max_delay, ..self }
     }
 
-    /// Judges a request. `peer` is the other end of the socket, if the server tells it.
+    /// Admits or rejects a request. `peer` is the socket's remote address, if the server provides
+    /// it.
     ///
     /// There is no permit for a request that is skipped. Keep one that [holds a slot](Permit::holds_slot)
     /// until the response's body ends.
@@ -279,7 +279,7 @@ impl<R: Head + 'static> Gate<R> {
     }
 }
 
-/// It stands in for an unknown address until the look-up has given a key.
+/// Replaces an unknown address until the look-up has given a key.
 fn placeholder_key() -> Key {
     Key::from_digest([0; 16])
 }

@@ -5,7 +5,14 @@ use std::time::{Duration, SystemTime};
 use super::policy::{self, HeaderText, Names};
 use crate::{Decision, Error, Reason};
 
-/// Which response fields tell a client where it stands. A refusal has `Retry-After` under each.
+/// Which rate limit headers a response gets. A refusal has `Retry-After` with every choice.
+///
+/// ```
+/// use weirgate::{Limiter, Quota, RateLimitLayer, http::Headers};
+///
+/// let layer = RateLimitLayer::new(Limiter::new("api", Quota::per_minute(100))).headers(Headers::Both);
+/// assert_eq!("both".parse(), Ok(Headers::Both));
+/// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Headers {
@@ -14,17 +21,17 @@ pub enum Headers {
     Draft10,
     /// `X-RateLimit-Limit`, `-Remaining` and `-Reset`, the last in epoch seconds.
     Legacy,
-    /// The fields of revision 10, and the legacy ones.
+    /// The headers of revision 10, and the legacy headers.
     Both,
-    /// None of these.
+    /// No rate limit headers.
     None,
     /// `RateLimit` and `RateLimit-Policy`, as in revision 12. It has `a` and `w` for revision 10's
-    /// `r` and `t`, and leaves both fields off answers with a 3xx status.
+    /// `r` and `t`, and leaves both headers off responses with a 3xx status.
     Draft12,
 }
 
 impl Headers {
-    /// The fields for `decision`. Shadow quotas are left out, as are those that a failed store
+    /// The headers for `decision`. Shadow quotas are left out, as are quotas that a failed store
     /// left unknown.
     pub fn for_decision(self, decision: &Decision) -> ResponseHeaders {
         let is_legacy =
@@ -71,28 +78,64 @@ impl fmt::Display for Headers {
     }
 }
 
-/// A framework's map of response fields. Names are in lower case, and values are printable ASCII.
+/// A framework's map of response headers. Names are in lower case, and values are printable ASCII.
+///
+/// ```
+/// use weirgate::http::{HeaderWriter, Headers};
+///
+/// struct Lines(Vec<(&'static str, Vec<u8>)>);
+///
+/// impl HeaderWriter for Lines {
+///     fn visit_header(&self, name: &'static str, visit: &mut dyn FnMut(&[u8])) {
+///         self.0.iter().filter(|line| line.0 == name).for_each(|line| visit(&line.1));
+///     }
+///
+///     fn remove_header(&mut self, name: &'static str) {
+///         self.0.retain(|line| line.0 != name);
+///     }
+///
+///     fn append_header(&mut self, name: &'static str, value: &[u8]) {
+///         self.0.push((name, value.into()));
+///     }
+/// }
+///
+/// let decision = weirgate::Limiter::new("api", "5/1m".parse()?).check("alice").wait();
+/// let mut lines = Lines(Vec::new());
+/// Headers::Legacy.for_decision(&decision).add_to(&mut lines);
+/// assert!(lines.0.contains(&("x-ratelimit-remaining", b"4".into())));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 pub trait HeaderWriter {
     /// Calls `visit` with each value of a header.
     fn visit_header(&self, name: &'static str, visit: &mut dyn FnMut(&[u8]));
 
-    /// Removes every value of a field.
+    /// Removes every value of a header.
     fn remove_header(&mut self, name: &'static str);
 
-    /// Adds a value to a field.
+    /// Adds a value to a header.
     fn append_header(&mut self, name: &'static str, value: &[u8]);
 }
 
-/// The fields to put on a response.
+/// The rate limit headers to put on a response.
+///
+/// ```
+/// use weirgate::{Limiter, Quota, http::Headers};
+///
+/// let decision = Limiter::new("api", Quota::per_minute(5)).check("alice").wait();
+///
+/// let mut headers = http::HeaderMap::new();
+/// Headers::default().for_decision(&decision).add_to(&mut headers);
+/// assert_eq!(headers["ratelimit-policy"], r#""api";q=5;w=60"#);
+/// ```
 #[derive(Clone, Debug, Default)]
 pub struct ResponseHeaders {
     pub(super) decision: Option<Decision>,
     revision: Option<Revision>,
-    /// In epoch seconds, if the legacy fields are wanted.
+    /// The reset time in epoch seconds, if the legacy headers are wanted.
     legacy_reset: Option<u64>,
 }
 
-/// Of the IETF's draft.
+/// A revision of the IETF's draft.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Revision {
     Ten,
@@ -100,13 +143,14 @@ enum Revision {
 }
 
 impl ResponseHeaders {
-    /// Whether these fields belong on an admitted request's response with this status. Under
-    /// [`Headers::Draft12`] they do not belong on a redirect, which a client might put off.
+    /// Whether these headers belong on an admitted request's response with this status. Under
+    /// [`Headers::Draft12`] they do not belong on a redirect, since a client might delay following
+    /// it.
     pub fn belong_on(&self, status: u16) -> bool {
         self.revision != Some(Revision::Twelve) || !(300..400).contains(&status)
     }
 
-    /// Puts these fields on a refusal, in place of any that it has. Its maker may have added them already.
+    /// Puts these headers on a refusal, replacing any that the refusal already has.
     ///
     /// ```
     /// # use weirgate::{Limiter, Quota};
@@ -124,11 +168,11 @@ impl ResponseHeaders {
         self.add_to(refusal);
     }
 
-    /// Puts these fields on a response, which may have some from an inner limiter or an upstream.
+    /// Adds these headers to a response, which may have some from an inner limiter or an upstream.
     ///
-    /// The draft's fields are lists, so ours join any others. If one of those has our policy's
-    /// name, ours gets a number, as in `api-2`. The legacy fields hold one value, so those with less
-    /// remaining stand.
+    /// The draft's headers are lists, so our policies are appended. If the list already has a
+    /// policy's name, ours gets a number, as in `api-2`. The legacy headers hold one value, so the
+    /// set with less remaining wins.
     pub fn add_to(&self, response: &mut impl HeaderWriter) {
         let Some(decision) = &self.decision else { return };
         if let Some(revision) = self.revision {

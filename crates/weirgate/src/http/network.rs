@@ -8,6 +8,14 @@ use ipnet::IpNet;
 use crate::Error;
 
 /// A range of addresses, read from CIDR notation (`10.0.0.0/8`) or from one address.
+///
+/// ```
+/// let private: weirgate::http::Network = "10.0.0.0/8".parse()?;
+///
+/// assert!(private.contains("10.1.2.3".parse()?));
+/// assert!(!private.contains("192.0.2.1".parse()?));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Network(IpNet);
 
@@ -63,10 +71,10 @@ impl fmt::Display for Network {
     }
 }
 
-/// Networks, in which a search takes about as long among a million as among ten.
+/// A set of networks with logarithmic lookup.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Networks(
-    /// By their first address. None lies within another.
+    /// Keyed by first address. No network lies within another.
     BTreeMap<IpAddr, Network>,
 );
 

@@ -1,4 +1,4 @@
-//! The names under which a decision's quotas appear in response fields and refusals.
+//! The names under which a decision's quotas appear in response headers and problem bodies.
 
 use std::borrow::Cow;
 use std::fmt::Display;
@@ -12,7 +12,7 @@ use crate::{Decision, QuotaStatus};
 /// The value of a header. It is on the stack for up to four usual quotas.
 pub(super) type HeaderText = SmallVec<[u8; 128]>;
 
-/// Whether a Structured Field's string can hold it as it is.
+/// Whether the string of a Structured Field can hold `byte` unescaped.
 fn is_plain(byte: u8) -> bool {
     matches!(byte, b' '..=b'~') && !matches!(byte, b'"' | b'\\' | b'%')
 }
@@ -27,13 +27,13 @@ fn have_same_period(one: &QuotaStatus, other: &QuotaStatus) -> bool {
     one.period == other.period && (are_rates || one.kind == other.kind)
 }
 
-/// One standing for each policy: the tightest, where a limiter judged several keys.
+/// One status for each policy. Where a limiter checked several keys, this is the tightest status.
 pub(super) fn shown(decision: &Decision) -> impl Iterator<Item = &QuotaStatus> {
     let all = decision.quotas();
     all.iter().filter(|status| is_shown(status) && !has_tighter_duplicate(status, all))
 }
 
-/// Of twins that are as tight, the first counts as the tighter.
+/// Whether another status of the same policy is tighter. In a tie, the first status wins.
 #[inline]
 fn has_tighter_duplicate(status: &QuotaStatus, all: &[QuotaStatus]) -> bool {
     let rank = |s: &QuotaStatus| (s.has_room(), s.remaining(), std::ptr::from_ref(s));
@@ -50,12 +50,12 @@ fn with_same_name<'a>(
     all.iter().filter(move |&other| !std::ptr::eq(other, status) && other.name == status.name)
 }
 
-/// The names in a field so far. Clients compare them without case, and each must be unique.
+/// The policy names in a header so far. Clients compare them without case, and each must be unique.
 #[derive(Default)]
 pub(super) struct Names<'a>(SmallVec<[Cow<'a, [u8]>; 4]>);
 
 impl<'a> Names<'a> {
-    /// Notes the names in a line that somebody else wrote, such as `"api";r=7, day;r=90`.
+    /// Reserves the names in an existing header line, such as `"api";r=7, day;r=90`.
     pub fn reserve(&mut self, line: &[u8]) {
         let mut quoted = false;
         let mut escaped = false;
@@ -73,8 +73,9 @@ impl<'a> Names<'a> {
         }
     }
 
-    /// The limiter's name, with the period if it has several, and with a number if that is taken.
-    /// In quotes, it is a string in JSON and in a Structured Field alike.
+    /// Names a policy: the limiter's name, with the period if the limiter has several, and with a
+    /// number if the name is taken. In quotes, the result is a valid string in JSON and in a
+    /// Structured Field.
     #[inline]
     pub fn assign(&mut self, status: &'a QuotaStatus, decision: &Decision) -> &[u8] {
         let mut name = escaped(status.name.as_bytes());

@@ -7,8 +7,8 @@ use super::headers::{Headers, ResponseHeaders};
 use super::policy::{self, HeaderText, Names};
 use crate::{Clock, Decision, Reason, Refusal};
 
-/// A request that does not go on, and the response that it gets. It is a [`Refusal`], or an error in the
-/// request or in the set-up.
+/// A request that is turned down, and the response that it gets. The cause is a [`Refusal`], or an
+/// error in the request or in the set-up.
 ///
 /// ```
 /// use weirgate::{Limiter, Quota, http::Rejection};
@@ -25,7 +25,7 @@ use crate::{Clock, Decision, Reason, Refusal};
 /// | 503 | `limiter_unavailable` | the store failed under `deny`, or is overloaded, or [a look-up failed](Self::unavailable) |
 /// | 400 | `bad_request` | the key is ambiguous, or [your own](Self::bad_request) |
 /// | 500 | `peer_unknown` | the key needs an address, and the server gives none |
-/// | 500 | `place_not_held` | a plain check [met a concurrency limit](Reason::NeedsPermit) |
+/// | 500 | `place_not_held` | a plain check [cannot hold a concurrency slot](Reason::NeedsPermit) |
 /// | 500 | `not_limited` | a handler takes a [`Decision`] or a [`Permit`](crate::Permit), and no middleware gave one |
 /// | 500 | `misconfigured` | a header's name is not valid, or a peek [lacks its plan](Reason::PlanUnknown) |
 #[derive(Clone, Debug)]
@@ -42,7 +42,7 @@ struct Cause {
 struct Kind {
     status: u16,
     code: &'static str,
-    /// The problem in JSON, up to the value of `detail`.
+    /// The start of the JSON body, up to the value of `detail`.
     start: &'static str,
 }
 
@@ -89,7 +89,7 @@ const NOT_LIMITED: Kind = kind!(500, "Internal Server Error", "not_limited", "ab
 const CANNOT_DECIDE: &str = "the rate limiter cannot decide now";
 
 impl Decision {
-    /// Turns a refusal into the answer to send. It is for `?` in a handler.
+    /// Turns a decision that refuses into a [`Rejection`], for `?` in a handler.
     ///
     /// ```
     /// use axum::extract::State;
@@ -133,7 +133,7 @@ impl Rejection {
         Self::plain(&UNAVAILABLE, CANNOT_DECIDE.into())
     }
 
-    /// The answer to a decision that did not allow its request.
+    /// The rejection for a decision that did not allow its request.
     pub fn refusal(decision: &Decision, headers: Headers) -> Self {
         let (kind, message) = match decision.reason() {
             Reason::StoreFailed | Reason::Overloaded => (&UNAVAILABLE, CANNOT_DECIDE),
@@ -170,7 +170,7 @@ impl Rejection {
     #[cfg(any(feature = "axum", feature = "actix-web"))]
     pub(crate) fn not_limited(argument: &str) -> Self {
         let message = format!(
-            "the handler takes a {argument}, and no rate limiter has judged this request; put one \
+            "the handler takes a {argument}, and no rate limiter has checked this request; put one \
              before the route, or take an Option<{argument}>"
         );
         Self::plain(&NOT_LIMITED, message.into())
@@ -194,7 +194,15 @@ impl Rejection {
     }
 
     /// The status for an application's own response, which came with the status `chosen`. The
-    /// application may replace 429, but a failure is never passed off as a refusal or a success.
+    /// application may replace 429 with anything but 200. An error always keeps its own status.
+    ///
+    /// ```
+    /// use weirgate::{Limiter, Quota, http::Rejection};
+    ///
+    /// let refused = Limiter::new("api", Quota::per_minute(0)).check(()).wait().or_reject().unwrap_err();
+    /// assert_eq!((refused.status_for(403), refused.status_for(200)), (403, 429));
+    /// assert_eq!(Rejection::bad_request("no tenant").status_for(403), 400);
+    /// ```
     pub fn status_for(&self, chosen: u16) -> u16 {
         if self.status() == REFUSED.status && chosen != 200 { chosen } else { self.status() }
     }
@@ -209,12 +217,12 @@ impl Rejection {
         &self.0.message
     }
 
-    /// The decision, if it came to one.
+    /// The limiter's decision. `None` if the request was rejected before any limiter was checked.
     pub fn decision(&self) -> Option<&Decision> {
         self.0.headers.decision.as_ref()
     }
 
-    /// The fields that belong on the answer, whatever its body.
+    /// The headers that belong on the response, whatever its body.
     pub fn headers(&self) -> &ResponseHeaders {
         &self.0.headers
     }
@@ -240,6 +248,15 @@ impl Rejection {
     }
 
     /// The default body, of the type `application/problem+json`.
+    ///
+    /// ```
+    /// let body = weirgate::http::Rejection::bad_request("no tenant").problem_json();
+    ///
+    /// let problem: serde_json::Value = serde_json::from_str(&body)?;
+    /// assert_eq!(problem["status"], 400);
+    /// assert_eq!(problem["detail"], "no tenant");
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn problem_json(&self) -> String {
         let start = self.0.kind.start;
         if self.status() != REFUSED.status {

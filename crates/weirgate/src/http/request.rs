@@ -22,7 +22,19 @@ pub struct Incoming<'a, R> {
 }
 
 impl<'a, R: Head> Incoming<'a, R> {
-    /// `peer` is the other end of the socket, if the server tells it.
+    /// `peer` is the socket's remote address, if the server provides it.
+    ///
+    /// ```
+    /// use weirgate::http::{Clients, Incoming};
+    ///
+    /// let (head, ()) = http::Request::get("/").header("X-Tenant", "acme").body(())?.into_parts();
+    /// let clients = Clients::new();
+    /// let request = Incoming::new(&head, None, &clients);
+    ///
+    /// assert_eq!(request.header_key("X-Tenant")?, "acme".into());
+    /// assert_eq!(request.address().unwrap_err().code(), "peer_unknown");
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn new(request: &'a R, peer: Option<IpAddr>, clients: &'a Clients) -> Self {
         Self { request, peer, clients }
     }
@@ -31,7 +43,7 @@ impl<'a, R: Head> Incoming<'a, R> {
     ///
     /// # Errors
     ///
-    /// 500, if the server does not tell who its peer is.
+    /// 500, if the server does not provide the peer's address.
     pub fn address(&self) -> Result<IpAddr, Rejection> {
         Ok(self.clients.address(self.peer.ok_or_else(Rejection::no_peer)?, self.request))
     }
@@ -53,8 +65,9 @@ impl<'a, R: Head> Incoming<'a, R> {
     ///
     /// # Errors
     ///
-    /// 400, if it came more than once with different values. The application might read another
-    /// one than we counted. 500, if `name` is not a header's name, as `"X-API-Key:"` is not.
+    /// 400, if the header came more than once with different values, since the application might
+    /// read a value that was not counted. 500, if `name` is not a valid header name, such as
+    /// `"X-API-Key:"`.
     pub fn header(&self, name: &str) -> Result<Option<&'a [u8]>, Rejection> {
         match self.header_of_valid_name(name)? {
             None if !is_header_name(name) => Err(Rejection::bad_header_name(name)),
@@ -84,7 +97,8 @@ impl<'a, R: Head> Incoming<'a, R> {
         self.header(name)?.map_or_else(|| self.address_key(), |value| Ok(value.into()))
     }
 
-    /// The pattern of the route that it has matched, such as `/users/{id}`. It is empty if there is none.
+    /// The pattern of the route that the request has matched, such as `/users/{id}`, or else an
+    /// empty string.
     ///
     /// ```
     /// # let limiter = weirgate::Limiter::new("api", "100/1m".parse()?);

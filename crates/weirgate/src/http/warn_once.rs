@@ -1,10 +1,10 @@
-//! Noticing a set-up in which something is never found.
+//! Detects a lookup that never finds anything, which is a sign of a wrong set-up.
 
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 
 const MAX_MISSES: u8 = 5;
 
-/// How many more misses it takes, or 0 once it has nothing left to say.
+/// The misses left until the warning. It is 0 after the warning, or after any hit.
 #[derive(Debug)]
 pub(super) struct WarnOnce(AtomicU8);
 
@@ -13,7 +13,8 @@ impl WarnOnce {
         Self(AtomicU8::new(MAX_MISSES))
     }
 
-    /// Notes how a search went. It is true once, if the first few have all found nothing.
+    /// Records a hit or a miss. Returns true once, if the first `MAX_MISSES` lookups have all
+    /// missed.
     #[inline]
     pub fn should_warn(&self, is_found: bool) -> bool {
         let next = |left: u8| left.checked_sub(1).map(|left| if is_found { 0 } else { left });

@@ -1,7 +1,8 @@
-//! Writes that a shared store has missed, to be made once it works again.
+//! Writes that a shared store has missed, to be retried once the store works again.
 //!
-//! A release can safely be made twice, so any that may be needed is kept. A settlement, or use that was
-//! counted locally, is kept only if the store is known not to have it.
+//! Releasing a concurrency slot is idempotent, so any release that may be needed is queued. A
+//! settlement, or use that was counted locally, is queued only if the store is known not to have
+//! it.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Once};
@@ -15,7 +16,7 @@ use crate::{Clock, Key, background};
 
 const RETRY_EVERY: u64 = SECOND / 4;
 const MAX_WRITES: usize = 100_000;
-/// At most so many writes wait for the store at a time.
+/// The most writes that wait for the store at a time.
 const MAX_CONCURRENT: usize = 512;
 
 /// The writes that one limiter still has to make in its store.
@@ -44,7 +45,7 @@ impl Backlog {
         Self { store, queue: Mutex::default() }
     }
 
-    /// Keeps the operation of `entry`, for as long as that can matter.
+    /// Queues the operation of `entry`, until its counter would have expired.
     pub fn add(self: &Arc<Self>, entry: &Entry) {
         let mut queue = self.queue.lock();
         if queue.has_room() {
@@ -89,7 +90,7 @@ impl Backlog {
         }
     }
 
-    /// Tries one write in each round. Once that works, it sends all the others.
+    /// Tries one write in each round. Once a write succeeds, sends all the others.
     async fn retry(self: Arc<Self>, clock: Clock, first: u64) {
         let mut round = first;
         loop {
@@ -117,7 +118,8 @@ impl Backlog {
         self.store.apply(Batch::new(&[&write.entry], None))
     }
 
-    /// Returns whether the write was made. One that failed is queued again, if it cannot count twice.
+    /// Returns whether the write was made. A failed write is queued again, unless it could count
+    /// twice.
     async fn finish(&self, reply: Reply, write: Write) -> bool {
         let Err(error) = reply.await else { return true };
         if write.entry.quota().is_concurrency() || error.is_unapplied() {
@@ -126,10 +128,10 @@ impl Backlog {
         false
     }
 
-    /// The writes take turns, since on Cluster one shard may fail alone.
+    /// Picks a write at random, since on Cluster one shard may fail alone.
     fn next_trial(&self) -> Option<Write> {
         let mut queue = self.queue.lock();
-        // Local use keeps adding up in place for as long as there is another write to try.
+        // Local use stays in its map, where it can add up, while there is another write to try.
         if queue.writes.is_empty() {
             queue.writes = queue.take_all();
         }

@@ -1,4 +1,4 @@
-//! Who is banned, and for how long.
+//! When a limiter bans a key, and for how long.
 
 use std::fmt;
 use std::sync::Arc;
@@ -11,10 +11,10 @@ type Observer = Arc<dyn Fn(&Ban) + Send + Sync>;
 
 /// The bans of a limiter, for [`Limiter::with_bans`](crate::Limiter::with_bans).
 ///
-/// A key that the limiter's own quota refuses is banned for the first of the times. Each repeat takes
-/// the next, and the last repeats. Checks during a ban neither extend it nor cost anything. Nobody is
-/// banned for a cost that can never pass, or by a quota that [cannot earn a ban](crate::Quota::can_earn_ban),
-/// such as `100/month`.
+/// A key that the limiter's own quota refuses is banned for the first of the durations. Each
+/// further offence takes the next duration, and the last one repeats. Checks during a ban neither
+/// extend it nor cost anything. No key is banned for a cost that can never pass, or by a quota that
+/// [cannot earn a ban](crate::Quota::can_earn_ban), such as `100/month`.
 ///
 /// ```
 /// use std::time::Duration;
@@ -33,7 +33,7 @@ type Observer = Arc<dyn Fn(&Ban) + Send + Sync>;
 #[derive(Clone)]
 #[must_use]
 pub struct Bans {
-    /// In microseconds, as is the memory.
+    /// The length of each ban. These and `memory` are in microseconds.
     lengths: Arc<[u64]>,
     memory: u64,
     is_for_kept: bool,
@@ -42,7 +42,7 @@ pub struct Bans {
 }
 
 impl Bans {
-    /// The length of the ban for each offence. With no times, no key earns a ban.
+    /// Takes the length of the ban for each offence. With an empty list, no key earns a ban.
     pub fn new(times: impl IntoIterator<Item = Duration>) -> Self {
         Self {
             lengths: times.into_iter().map(lifetime).collect(),
@@ -53,7 +53,7 @@ impl Bans {
         }
     }
 
-    /// For how long after a ban ends its offences are remembered: a day by default.
+    /// Sets how long after a ban ends its offences are remembered: a day by default.
     pub fn memory(self, memory: Duration) -> Self {
         Self { memory: lifetime(memory), ..self }
     }
@@ -81,7 +81,8 @@ impl Bans {
         Self { is_for_kept: true, ..self }
     }
 
-    /// Never bans these keys for an offence, as for a counter that a whole team shares.
+    /// Never bans these keys for an offence, as for a counter that a whole team shares. A second
+    /// call replaces the list.
     ///
     /// ```
     /// use std::time::Duration;
@@ -98,7 +99,19 @@ impl Bans {
         Self { spared: keys.into_iter().map(Into::into).collect(), ..self }
     }
 
-    /// Calls `observer` with each ban that a key earns in this process, a shadow's too.
+    /// Calls `observer` with each ban that a key earns in this process, also in shadow mode.
+    ///
+    /// ```
+    /// use std::{sync::mpsc, time::Duration};
+    /// use weirgate::{Bans, Limiter, Quota};
+    ///
+    /// let (sender, banned) = mpsc::channel();
+    /// let bans = Bans::new([Duration::from_hours(1)]).on_ban(move |ban| _ = sender.send(ban.offences()));
+    /// let limiter = Limiter::new("search", Quota::per_minute(1)).with_bans(bans);
+    ///
+    /// (0..2).for_each(|_| _ = limiter.check("alice").wait());
+    /// assert_eq!(banned.try_recv(), Ok(1));
+    /// ```
     pub fn on_ban(self, observer: impl Fn(&Ban) + Send + Sync + 'static) -> Self {
         Self { observer: Some(Arc::new(observer)), ..self }
     }

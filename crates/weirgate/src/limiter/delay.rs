@@ -1,8 +1,8 @@
-//! Holding a request back in place of refusing it.
+//! Delays a request instead of refusing it.
 //!
-//! It differs from pacing in whom it serves. A paced caller waits for itself, as long as there is any
-//! hope. Delayed requests are strangers', so one that is unlikely to pass in time is refused at once,
-//! and one key's line never holds up another's.
+//! Pacing serves a client, which waits as long as it may still pass. Delaying serves a server,
+//! whose requests come from strangers. So a request that is unlikely to pass in time is refused at
+//! once, and one key's queue never blocks another's.
 
 use std::future::poll_fn;
 use std::pin::{Pin, pin};
@@ -23,7 +23,7 @@ struct Obstacle<'a> {
     forecast: Forecast,
 }
 
-/// Returns the last try. `give_up` is first polled when the request has to wait.
+/// Returns the last attempt. `give_up` is first polled when the request has to wait.
 pub(super) async fn wait(parts: &[Part<'_>], caller: Caller, give_up: impl Future) -> Transaction {
     let request = Delayed::new(parts);
     let ticket = Ticket::next();
@@ -37,7 +37,8 @@ pub(super) async fn wait(parts: &[Part<'_>], caller: Caller, give_up: impl Futur
             Some(waiter) => waiting = Some((waiter, obstacle)),
             None => return request.refuse(obstacle).await,
         }
-        // Those ahead may not have the other charges. It has joined first, to keep its rank.
+        // The waiters ahead may not share this request's other charges, so check those now. The
+        // request has joined the queue first, to keep its rank.
         if parts.len() > 1
             && let Some(transaction) = Box::pin(request.final_refusal()).await
         {
@@ -76,7 +77,8 @@ pub(super) async fn wait(parts: &[Part<'_>], caller: Caller, give_up: impl Futur
     request.refuse(obstacle).await
 }
 
-/// Judges as [`wait`] would at first, and charges nothing. `None` if the request may yet pass.
+/// The refusal that [`wait`] would give at once, without charging. `None` if the request may yet
+/// pass.
 pub(super) async fn refusal(parts: &[Part<'_>]) -> Option<Transaction> {
     let transaction = Transaction::peek(parts).finish(|transaction| transaction).await;
     let request = Delayed::new(parts);
@@ -88,7 +90,7 @@ pub(super) async fn refusal(parts: &[Part<'_>]) -> Option<Transaction> {
     Some(request.held_up(transaction, obstacle))
 }
 
-/// `None` if `give_up` ends first.
+/// Runs `work`, and returns `None` if `give_up` ends first.
 async fn unless<T>(mut give_up: Pin<&mut impl Future>, work: impl Future<Output = T>) -> Option<T> {
     let mut work = pin!(work);
     poll_fn(|cx| match give_up.as_mut().poll(cx) {
@@ -114,7 +116,7 @@ impl<'a> Delayed<'a> {
         self.began + part.max_delay
     }
 
-    /// What others with one of its keys are waiting for.
+    /// The obstacle that earlier requests with one of this request's keys are waiting for.
     fn queue_ahead(&self) -> Option<Obstacle<'a>> {
         let delayed = self.parts.iter().filter(|part| part.max_delay > 0 && part.cost() > 0);
         let obstacles = delayed.filter_map(|part| {
@@ -123,7 +125,8 @@ impl<'a> Delayed<'a> {
         obstacles.max_by_key(|&obstacle| self.passes_at(obstacle))
     }
 
-    /// Of the quotas that refused, the one that has room last. `None` unless it may wait for them all.
+    /// Of the quotas that refused, the one that has room last. `None` unless the request may wait
+    /// for all of them.
     fn obstacle(&self, transaction: &Transaction) -> Option<Obstacle<'a>> {
         if !transaction.is_refused() {
             return None;
@@ -137,7 +140,7 @@ impl<'a> Delayed<'a> {
             let part = self.parts.iter().find(|part| is_of(item, part))?;
             let quota = item.entry.quota();
             let room_at = now + state.wait;
-            // A place can come free at any time.
+            // A concurrency slot can come free at any time.
             let soonest = if quota.is_concurrency() { now + 1 } else { room_at };
             if state.cause != Cause::LimitReached || soonest > self.deadline(part) {
                 return None;
@@ -150,7 +153,8 @@ impl<'a> Delayed<'a> {
         last
     }
 
-    /// The soonest that it can pass from the back of the line, if the others stay.
+    /// The earliest time at which the request can pass from the back of the queue, if no waiter
+    /// leaves.
     fn passes_at(&self, Obstacle { part, forecast }: Obstacle<'_>) -> u64 {
         let ahead = part.limiter.queues.units(&part.key);
         forecast.admits(ahead.saturating_add(part.cost()))
@@ -167,7 +171,7 @@ impl<'a> Delayed<'a> {
         limiter.queues.join_fairly(*key, ticket, part.cost(), limiter.max_waiters, is_in_time)
     }
 
-    /// A refusal that it may not wait out.
+    /// A refusal that the request is not allowed to wait out.
     async fn final_refusal(&self) -> Option<Transaction> {
         let transaction = Transaction::peek(self.parts).finish(|transaction| transaction).await;
         (transaction.is_refused() && self.obstacle(&transaction).is_none()).then_some(transaction)
@@ -178,7 +182,8 @@ impl<'a> Delayed<'a> {
         self.held_up(transaction.await, obstacle)
     }
 
-    /// The quota may show room, which belongs to those ahead. The wait covers them too.
+    /// Turns a peek into a refusal. Any room in the quota belongs to the waiters ahead, so the wait
+    /// includes them.
     fn held_up(&self, transaction: Transaction, obstacle: Obstacle<'_>) -> Transaction {
         let Obstacle { part, forecast } = obstacle;
         let time = self.passes_at(obstacle).max(forecast.room_at);

@@ -5,17 +5,22 @@ use crate::{Decision, Key};
 
 pub(super) type Observer = Arc<dyn Fn(&Event<'_>) + Send + Sync>;
 
-/// What one limiter made of a request.
+/// One limiter's verdict on a request, as an [`Event`] reports it.
+///
+/// ```
+/// assert_eq!(weirgate::Outcome::ShadowRefused.as_str(), "shadow_refused"); // a metric's label
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Outcome {
     /// The request passed.
     Allowed,
-    /// This limiter refused it.
+    /// This limiter refused the request.
     Refused,
-    /// It passed, but this limiter would have refused it outside shadow mode.
+    /// The request passed, but this limiter would have refused it outside shadow mode.
     ShadowRefused,
-    /// It was refused because the store failed or was overloaded.
+    /// The request was refused because the store failed or was overloaded, or because a plain check
+    /// cannot hold a concurrency slot.
     Unavailable,
 }
 
@@ -43,6 +48,17 @@ impl fmt::Display for Outcome {
 /// outcome make good metric labels. The key does not: clients can invent any number of them.
 ///
 /// Each event is also a `tracing` event at the debug level, with the target `weirgate`.
+///
+/// ```
+/// use weirgate::{Limiter, Outcome, Quota};
+///
+/// let (sender, events) = std::sync::mpsc::channel();
+/// let limiter = Limiter::new("api", Quota::per_minute(1))
+///     .with_observer(move |event| _ = sender.send((event.name().to_owned(), event.outcome())));
+///
+/// _ = limiter.check("alice").wait();
+/// assert_eq!(events.try_recv(), Ok(("api".to_owned(), Outcome::Allowed)));
+/// ```
 #[derive(Clone, Copy, Debug)]
 pub struct Event<'a> {
     pub(super) name: &'a str,
@@ -57,12 +73,12 @@ impl Event<'_> {
         self.name
     }
 
-    /// Who was judged.
+    /// The key that was checked.
     pub fn key(&self) -> &Key {
         self.key
     }
 
-    /// What this limiter made of the request.
+    /// This limiter's verdict on the request.
     pub fn outcome(&self) -> Outcome {
         self.outcome
     }

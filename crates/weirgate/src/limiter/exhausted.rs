@@ -1,6 +1,7 @@
 //! The keys that a shared store last showed to be out of quota.
 //!
-//! The local store starts empty when the shared one fails, and would give each of them a new quota.
+//! The local store starts empty when the shared store fails, and would give each of these keys a
+//! new quota.
 
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -11,14 +12,14 @@ use crate::algorithm::{Cause, CounterState, Operation, Span};
 use crate::store::{Entry, Salts};
 use crate::{Clock, Key, Quota};
 
-/// Past so many counters, the half whose waits end first are forgotten.
+/// At this size, the half of the counters whose waits end first is forgotten.
 const MAX_COUNTERS: usize = 100_000;
 
 /// The exhausted counters of one limiter.
 pub(super) struct Exhausted {
     clock: Clock,
     counters: Mutex<HashMap<(Salts, Key), Wait, ahash::RandomState>>,
-    /// Whether there are any, so that most checks take no lock.
+    /// Whether `counters` has any entry, so that most checks take no lock.
     has_any: AtomicBool,
 }
 
@@ -36,7 +37,7 @@ impl Exhausted {
         Self { clock, counters: Mutex::default(), has_any: false.into() }
     }
 
-    /// Takes in what the shared store has said of the counter of `entry`.
+    /// Records the state that the shared store has returned for the counter of `entry`.
     pub fn record(&self, entry: &Entry, state: CounterState) {
         let wait = wait_after(entry, state);
         if wait == 0 {
@@ -77,10 +78,10 @@ impl Exhausted {
         self.has_any.store(!counters.is_empty(), Relaxed);
     }
 
-    /// What the counter of `entry` shows, if it is known to have no room for it yet. A cost of 0 only
-    /// asks for the figures.
+    /// The state of the counter of `entry`, if it is known to have no room for the entry's cost
+    /// yet. A cost of 0 only reads the state.
     pub fn recall(&self, entry: &Entry) -> Option<CounterState> {
-        // A reservation of nothing is still settled, so it must be held somewhere.
+        // A check of cost 0 may be settled later, so it has to reach the local store.
         let operation = Some(entry.operation).filter(|&it| it != Operation::Check(0));
         let cost = operation?.asked()?;
         let wait = *self.counters.lock().get(&(entry.named.salts, entry.key))?;

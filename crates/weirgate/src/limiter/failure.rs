@@ -1,4 +1,4 @@
-//! What becomes of a charge when its store gives no answer.
+//! What becomes of a charge when its store fails.
 
 use std::fmt;
 use std::str::FromStr;
@@ -10,6 +10,28 @@ use crate::{Error, Reason};
 /// What a limiter does when its store fails or passes its deadline.
 ///
 /// Where limiters are charged together, the strictest of their policies applies.
+///
+/// ```
+/// use weirgate::store::{Batch, Reply, Store, StoreError};
+/// use weirgate::{Limiter, OnStoreFailure, Quota, Registry};
+///
+/// #[derive(Default)]
+/// struct Broken(Registry);
+///
+/// impl Store for Broken {
+///     fn apply(&self, _: Batch<'_>) -> Reply { Reply::ready(Err(StoreError::failed("it is down"))) }
+///     fn registry(&self) -> Registry { self.0.clone() }
+/// }
+///
+/// let two_checks = |policy| {
+///     let limiter = Limiter::new("api", Quota::per_minute(1));
+///     let limiter = limiter.with_store(Broken::default()).on_store_failure(policy);
+///     [(); 2].map(|()| limiter.check("alice").wait().is_allowed())
+/// };
+/// assert_eq!(two_checks(OnStoreFailure::Allow), [true, true]);
+/// assert_eq!(two_checks(OnStoreFailure::Local), [true, false]);
+/// assert_eq!(two_checks(OnStoreFailure::Deny), [false, false]);
+/// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum OnStoreFailure {
@@ -21,7 +43,7 @@ pub enum OnStoreFailure {
     /// quota is added to the store when that works again.
     #[default]
     Local,
-    /// The request is refused. Middleware answers 503.
+    /// The request is refused. Middleware responds with 503.
     Deny,
 }
 
@@ -59,10 +81,10 @@ impl fmt::Display for OnStoreFailure {
 pub(super) enum FailureKind {
     /// The store is broken or out of reach, so the policy applies.
     Failed,
-    /// The store cannot record the charge. Were it let through, a flood of new keys could switch the
-    /// limiter off.
+    /// The store cannot record the charge. If such charges were allowed, a flood of new keys could
+    /// switch the limiter off.
     Full,
-    /// The store is well, and too many checks are waiting. Were they let through, a burst could
+    /// The store is healthy, and too many checks are waiting. If they were allowed, a burst could
     /// switch the limiter off.
     Overloaded,
 }
@@ -108,7 +130,7 @@ pub(super) fn fallback(
     }
 }
 
-/// For one that decides whether a request passes.
+/// The fallback for an operation that decides whether a request passes.
 pub(super) fn for_charge(kind: FailureKind, policy: OnStoreFailure) -> Fallback {
     match (kind, policy) {
         (FailureKind::Overloaded, _) => Fallback::Deny(Reason::Overloaded),

@@ -99,14 +99,21 @@ impl Limiter {
 
     /// Counts in `store` under [`OnStoreFailure::Local`], in place of a store with the default
     /// settings.
+    ///
+    /// ```
+    /// use weirgate::{Limiter, MemoryStore, Quota};
+    ///
+    /// let small = MemoryStore::builder().max_keys(10_000).build();
+    /// let limiter = Limiter::new("api", Quota::per_minute(100)).with_local_store(small);
+    /// ```
     #[must_use]
     pub fn with_local_store(self, store: MemoryStore) -> Self {
         self.change(|settings| settings.local = Arc::new(store.into()))
     }
 
-    /// Turns shadow mode on or off. A shadow limiter judges the requests that the other limiters
-    /// admit, and reports what it would have done, but never refuses. It does count, so give it a name
-    /// of its own, or it spends the quota of its namesake in the same store.
+    /// Turns shadow mode on or off. A shadow limiter checks the requests that the other limiters
+    /// admit, and reports what it would have done, but never refuses. It does count, so give it a
+    /// name of its own, or it spends the quota of any limiter with that name in the same store.
     ///
     /// ```
     /// let trial = weirgate::Limiter::new("trial", "1/1m".parse()?).with_shadow(true);
@@ -150,6 +157,17 @@ impl Limiter {
 
     /// Sets how many [paced](crate::Charge::pace) or [delayed](crate::Charge::delay) checks may wait at once, over
     /// all keys: 10,000 by default. Further ones that would have to wait are refused.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    /// use weirgate::{Limiter, Quota};
+    ///
+    /// let limiter = Limiter::new("api", Quota::per_minute(1)).with_max_waiters(0);
+    /// let check = || limiter.charge("alice").pace(Duration::from_mins(5)).check().wait();
+    ///
+    /// assert!(check().is_allowed());
+    /// assert!(!check().is_allowed()); // at once
+    /// ```
     #[must_use]
     pub fn with_max_waiters(self, max_waiters: usize) -> Self {
         self.change(|settings| settings.max_waiters = max_waiters)
@@ -157,6 +175,12 @@ impl Limiter {
 
     /// Sets for how long a concurrency slot outlives a process that has crashed: 30 s by default, and at
     /// least 100 ms. A slot in a shared store is a lease of this length, which is renewed while it is held.
+    ///
+    /// ```
+    /// let exports = weirgate::Limiter::new("exports", "4 at once".parse()?)
+    ///     .with_lease(std::time::Duration::from_secs(10));
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     #[must_use]
     pub fn with_lease(self, lease: Duration) -> Self {
         self.change(|settings| settings.lease = clock::micros(lease).clamp(SECOND / 10, MAX_PERIOD))
@@ -211,7 +235,7 @@ impl Limiter {
     }
 }
 
-/// Finds our memory store, also behind an `Arc`, so that it keeps its fast path there.
+/// Recognises a `MemoryStore`, also behind an `Arc`, so that the limiter can use the fast path.
 fn as_memory(store: &dyn Any) -> Option<&MemoryStore> {
     let in_arc = || store.downcast_ref::<Arc<MemoryStore>>().map(Arc::as_ref);
     let in_dyn = || as_memory(store.downcast_ref::<Arc<dyn Store>>()?.as_ref());

@@ -1,4 +1,4 @@
-//! One counter of a list, on its way through a store.
+//! One counter's progress through a transaction.
 
 use std::sync::Arc;
 use std::thread::LocalKey;
@@ -16,22 +16,22 @@ pub(super) type Items = Reused<Vec<Item>>;
 #[derive(Clone)]
 pub(super) struct Item {
     pub limiter: Arc<Settings>,
-    /// Its operation is the one to send next.
+    /// The counter, with the operation to send next.
     pub entry: Entry,
     pub cost: Cost,
     pub home: Home,
-    /// Items of one scope can travel in one batch. One that has none travels alone.
+    /// Items of one scope can share a batch. An item without a scope is sent alone.
     pub scope: Option<Scope>,
     pub progress: Progress,
-    /// What the counter showed last.
+    /// The counter's state in the last reply.
     pub state: Option<CounterState>,
-    /// That of a calendar quota.
+    /// The current window of a calendar quota.
     pub window: Option<Window>,
-    /// For how many microseconds its key is banned from its limiter.
+    /// The microseconds left of the key's ban from this limiter.
     pub ban: Option<u64>,
-    /// For how many microseconds its key is paused.
+    /// The microseconds left of the key's pause.
     pub pause: Option<u64>,
-    /// Whether the store may have charged it, although it is counted locally.
+    /// Whether the store may have applied the charge, although the item is counted locally.
     pub is_in_doubt: bool,
 }
 
@@ -41,7 +41,7 @@ pub(super) struct Cost {
     pub total: u64,
     /// How many of the charges are estimates, which settling replaces.
     pub estimates: u64,
-    /// The cost of the others.
+    /// The cost of the charges that are not estimates.
     pub flat: u64,
 }
 
@@ -75,12 +75,12 @@ pub(super) enum Progress {
     Charged(Held),
     /// Nothing is left to do, and no charge is held.
     Done,
-    /// A shadow that was not judged, because the request was refused.
+    /// A shadow item that was not checked, because the request was refused.
     Skipped,
 }
 
 impl Item {
-    /// It is waiting, in its limiter's store.
+    /// A new item, waiting to be sent to its limiter's store.
     pub fn new(limiter: Arc<Settings>, entry: Entry, scope: Option<Scope>) -> Self {
         Self {
             limiter,
@@ -97,7 +97,7 @@ impl Item {
         }
     }
 
-    /// Turns to the counter of the window that it is now, if the quota is of the calendar.
+    /// For a calendar quota, points the item at the counter of the current window.
     pub fn enter_window(&mut self) {
         self.enter_window_if(|_| true);
     }
@@ -113,7 +113,7 @@ impl Item {
         };
     }
 
-    /// Makes it a new holder of a place.
+    /// Gives the item a new holder id, under which it takes a concurrency slot.
     pub fn become_holder(&mut self) {
         self.entry.term = match self.limiter.memory {
             Some(_) => slots::holder_in_memory(),
@@ -125,7 +125,7 @@ impl Item {
         self.entry.quota().is_concurrency() && matches!(self.progress, Progress::Charged(_))
     }
 
-    /// What gives its place back, also if it is not known to have one.
+    /// The operation that frees the item's slot. It is safe to send even if no slot was taken.
     pub fn release(&self) -> Operation {
         let held = match self.progress {
             Progress::Charged(held) => held,
@@ -134,7 +134,7 @@ impl Item {
         Operation::Settle { held, cost: 0 }
     }
 
-    /// Has the lease of its slot renewed, until the slot is freed.
+    /// Keeps renewing the lease of the item's slot, until the slot is freed.
     pub fn renew_while_held(&self) {
         let Settings { store, backlog, leases, .. } = &*self.limiter;
         let store = match self.home {
@@ -145,14 +145,14 @@ impl Item {
         leases.add(store, release, backlog);
     }
 
-    /// Has it wait for its store, with another operation.
+    /// Queues the item for its store again, with another operation.
     pub fn send(&mut self, operation: Operation) {
         self.entry.operation = operation;
         self.progress = Progress::Waiting;
     }
 
-    /// Takes the room from its reading, if more has been spent than its quota allows. Where room comes
-    /// back bit by bit, it then waits to ask its store when the same cost will fit.
+    /// Turns the state into a refusal if more has been spent than the quota allows. A sliding
+    /// window or a bucket recovers gradually, so the item then queues a peek for the exact wait.
     pub fn refuse_if_overdrawn(&mut self) {
         let prepared = &self.entry.named.prepared;
         let quota = prepared.quota;
@@ -169,7 +169,7 @@ impl Item {
         }
     }
 
-    /// The counter of its kept charges, if its limiter bans for those.
+    /// The counter of the key's kept charges, if the limiter bans for those.
     pub fn kept_counter(&self) -> Option<NamedQuota> {
         let quota = self.entry.quota();
         let is_counted = self.limiter.bans_for_kept_charges() && quota.can_earn_ban();
@@ -185,7 +185,7 @@ impl Item {
         self.pause = self.limiter.pause_of(&self.entry.key).map(crate::clock::micros);
     }
 
-    /// Its reading, with no room during a pause.
+    /// The counter's state, with no room during a pause.
     pub fn state_with_pause(&self) -> Option<CounterState> {
         self.state.map(|state| self.pause.map_or(state, |pause| state.paused(pause)))
     }
@@ -197,7 +197,7 @@ impl Item {
         }
     }
 
-    /// Sends its operation again, to the local store.
+    /// Sends the item's operation again, to the local store.
     pub fn move_to_local(&mut self) {
         self.home = Home::Local;
         self.scope = self.scope.map(|_| self.limiter.local().scope(&self.entry.key));
@@ -212,7 +212,7 @@ impl Item {
         self.cost.total > self.entry.quota().burst
     }
 
-    /// Each shadow limiter judges by itself.
+    /// Whether both items belong in one group of a batch. Each shadow limiter has its own group.
     pub fn travels_with(&self, other: &Self) -> bool {
         let judge_together = match (self.is_shadow(), other.is_shadow()) {
             (false, false) => true,

@@ -1,4 +1,4 @@
-//! Setting the ban, the override or the pause of one key.
+//! A limiter's methods for the ban, the override and the pause of one key.
 
 use std::time::Duration;
 
@@ -7,14 +7,14 @@ use crate::store::{Override, Registry, StoreError};
 use crate::{Key, Pending, Quota};
 
 impl Limiter {
-    /// The bans and overrides of its store, for lists and for changes in bulk.
+    /// The bans and overrides in this limiter's store, for listing them and for changes in bulk.
     pub fn registry(&self) -> Registry {
         self.0.settings.registry().clone()
     }
 
-    /// Gives `key` other quotas, for so long or with `None` for good. They replace all of the limiter's
-    /// own, and any [plan](crate::Charge::plan). They hold in every process that shares the store, within a
-    /// second.
+    /// Gives `key` other quotas for `ttl`, or with `None` until they are removed. They replace all
+    /// of the limiter's own, and any [plan](crate::Charge::plan). They apply in every process that
+    /// shares the store, within a second.
     ///
     /// The key keeps its use of each quota whose algorithm, period and time zone stay the same.
     ///
@@ -39,12 +39,12 @@ impl Limiter {
         self.registry().set_overrides([Override::new(self.name(), key, quotas).with_ttl(ttl)])
     }
 
-    /// Ends the override of `key`, and says whether there was one.
+    /// Ends the override of `key`. The result says whether there was one.
     pub fn remove_override(&self, key: impl Into<Key>) -> Pending<Result<bool, StoreError>> {
         self.registry().remove_override(Some(self.name()), key)
     }
 
-    /// Bans `key` for so long, in every process that shares the store.
+    /// Bans `key` for `ttl`, in every process that shares the store.
     ///
     /// ```
     /// use std::time::Duration;
@@ -62,8 +62,8 @@ impl Limiter {
         self.registry().ban(self.name(), key, ttl)
     }
 
-    /// Holds `key` back for so long, as when the API that it stands for has answered 429. Its checks are
-    /// refused with the time that is left, so [paced](crate::Charge::pace) ones wait.
+    /// Pauses `key` for `time`, as after a 429 from the API that the key stands for. The key's
+    /// checks are refused with the time that is left, so [paced](crate::Charge::pace) checks wait.
     ///
     /// ```
     /// use std::time::Duration;
@@ -76,8 +76,8 @@ impl Limiter {
     /// # Ok::<(), weirgate::store::StoreError>(())
     /// ```
     ///
-    /// It holds in this process at once, also if the store fails. Others that share the store hear of it
-    /// within a second. It never shortens a pause.
+    /// The pause applies in this process at once, even if the store fails. Other processes that
+    /// share the store learn of it within a second. This call never shortens an existing pause.
     pub fn pause(&self, key: impl Into<Key>, time: Duration) -> Pending<Result<(), StoreError>> {
         self.registry().pause(self.name(), &key.into(), time)
     }

@@ -10,9 +10,9 @@ use crate::algorithm::Operation;
 use crate::store::{Batch, Entry, Reply, Store};
 use crate::{Clock, background};
 
-/// A lease is renewed once it is from one to two of its quarters old. So a renewal or two may fail.
+/// A lease is renewed when a quarter to a half of it has passed, so a renewal or two may fail.
 const ROUNDS_IN_A_LEASE: u64 = 4;
-/// At most so many renewals wait for the store at a time.
+/// The most renewals that wait for the store at a time.
 const MAX_CONCURRENT: usize = 512;
 
 /// The leases that one limiter holds.
@@ -22,7 +22,7 @@ pub(super) struct Leases(Mutex<Held>);
 #[derive(Default)]
 struct Held {
     by_holder: HashMap<u64, Lease>,
-    /// The holders whose renewal is under way, unless they have been handed over.
+    /// The holders whose renewal is under way, except those that have been handed over.
     under_way: HashSet<u64>,
     is_renewing: bool,
 }
@@ -52,7 +52,7 @@ impl Leases {
         self.0.lock().by_holder.remove(&holder);
     }
 
-    /// Stops renewing a slot that stays taken.
+    /// Stops renewing a slot without freeing it, since a receipt now holds it.
     pub fn hand_over(&self, holder: u64) {
         let mut held = self.0.lock();
         held.by_holder.remove(&holder);
@@ -79,7 +79,8 @@ impl Leases {
                 for renewal in Vec::from_iter(leases.iter().map(renew)) {
                     _ = renewal.await;
                 }
-                // So a renewal that has crossed its release has taken the slot again.
+                // A renewal that raced with a release may have retaken the slot, so release that
+                // again.
                 let freed = leases.iter().filter(|lease| self.end_renewal(lease.release.term.id));
                 let releases = freed.map(|lease| (lease.send(lease.release.operation), lease));
                 for (reply, lease) in Vec::from_iter(releases) {

@@ -15,7 +15,7 @@ use crate::store::{Entry, INLINE, NamedQuota, Scope};
 pub(super) struct List {
     pub items: Items,
     charges: usize,
-    /// The place of a charge, and that of an item that it is on. In the order of the charges.
+    /// Pairs of a charge's index and the index of one of its items, in the order of the charges.
     links: SmallVec<[(usize, usize); INLINE]>,
 }
 
@@ -38,7 +38,8 @@ impl List {
         list
     }
 
-    /// For an operation that needs no room. Places, and counters that it would not change, are only read.
+    /// For an operation that needs no room. Concurrency limits, and counters with a cost of 0, are
+    /// only read.
     pub fn unconditional(parts: &[Part<'_>], operation: fn(u64) -> Operation) -> Self {
         let mut list = Self::merge(parts, false, operation);
         for item in list.items.iter_mut() {
@@ -49,8 +50,8 @@ impl List {
         list
     }
 
-    /// The counters of the `wanted` quotas that these charges may have used, with or without an override.
-    /// Places are left to their holders.
+    /// The counters of the `wanted` quotas that these charges may have used, with or without an
+    /// override. Concurrency slots are left to their holders.
     pub fn to_reset(parts: &[Part<'_>], wanted: impl Fn(&Quota) -> bool) -> Self {
         let mut list = Self::merge(parts, true, |_| Operation::Reset);
         for part in parts {
@@ -104,7 +105,7 @@ impl List {
         self.items.iter().filter(|item| !item.is_shadow())
     }
 
-    /// Whose counter each of the [`statuses`](Self::statuses) is of.
+    /// The limiter and key of each of the [`statuses`](Self::statuses).
     pub fn judged(&self) -> impl Iterator<Item = Judged<'_>> + Clone {
         self.items.iter().filter(|item| item.progress != Progress::Skipped).map(Item::judged)
     }
@@ -125,7 +126,7 @@ impl List {
     }
 }
 
-/// The quotas of one key always travel together, so a lone charge need not ask its store.
+/// The quotas of one key always share a scope, so a single charge need not ask its store.
 fn scope_of(part: &Part<'_>, parts: &[Part<'_>]) -> Scope {
     match parts {
         [_] => Scope::of::<Settings>(&part.limiter),

@@ -1,4 +1,4 @@
-//! Limiters, and the way of a charge from a check to its settlement.
+//! Limiters, and the path of a charge from its check to its settlement.
 //!
 //! A charge whose counters are all in memory takes the `fast_path`. Any other is a `transaction`.
 

@@ -1,4 +1,4 @@
-//! Choosing which items of a list go to a store next, together.
+//! Chooses the items of a transaction's next batch.
 
 use std::cmp::Reverse;
 
@@ -10,8 +10,8 @@ use crate::store::{INLINE, MAX_ENTRIES};
 /// Positions in a list of items.
 pub(super) type Positions = SmallVec<[usize; INLINE]>;
 
-/// Marks the items of the next batch as sent, and returns them in its order. It is empty if none is
-/// waiting.
+/// Marks the items of the next batch as sent, and returns their positions in the batch's order. The
+/// result is empty if no item is waiting.
 pub(super) fn take(items: &mut [Item]) -> Positions {
     let mut batch = Positions::new();
     if is_one_group(items) {
@@ -27,7 +27,7 @@ pub(super) fn take(items: &mut [Item]) -> Positions {
     group.truncate(MAX_ENTRIES);
     add(&mut batch, group, 0, items);
 
-    // Shadows need no round trip of their own if this batch settles whether the request passes.
+    // Shadows need no round trip of their own if this batch decides whether the request passes.
     let is_last = !items[leader].is_shadow() && waiting(items).all(|at| items[at].is_shadow());
     if is_last {
         let mut number = 0;
@@ -44,7 +44,7 @@ pub(super) fn take(items: &mut [Item]) -> Positions {
     batch
 }
 
-/// The usual list, for which there is nothing to choose.
+/// The usual case: all items are waiting, enforced and in one scope.
 fn is_one_group(items: &[Item]) -> bool {
     let joins = |item: &Item| {
         item.progress == Progress::Waiting && !item.is_shadow() && item.shares_scope(&items[0])
@@ -56,8 +56,8 @@ fn waiting(items: &[Item]) -> impl Iterator<Item = usize> {
     (0..items.len()).filter(|&at| items[at].progress == Progress::Waiting)
 }
 
-/// Shadows go last, and take-backs first. Buckets give back less the longer they wait, so the
-/// fastest of them are charged last.
+/// The item around which the next batch is built. Rollbacks go first, and shadows last. A bucket
+/// refunds less as time passes, so the fastest buckets are charged last.
 fn leader(items: &[Item]) -> Option<usize> {
     waiting(items).min_by_key(|&at| {
         let item = &items[at];
@@ -69,7 +69,8 @@ fn group_of(leader: usize, items: &[Item]) -> Positions {
     waiting(items).filter(|&at| at == leader || items[at].travels_with(&items[leader])).collect()
 }
 
-/// A shadow of the same name as another limiter has the same counters, and a batch has each once.
+/// Whether `group` can join `batch`. A batch has each counter once, and a shadow shares its
+/// counters with any limiter of the same name.
 fn fits(group: &Positions, batch: &Positions, items: &[Item]) -> bool {
     let is_in_batch = |at: usize| {
         let entry = &items[at].entry;

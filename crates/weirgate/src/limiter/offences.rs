@@ -1,4 +1,4 @@
-//! Banning the keys that a run has found out.
+//! Bans keys that exceeded their quota.
 
 use std::sync::{Arc, Once};
 
@@ -9,7 +9,7 @@ use crate::algorithm::{Cause, Operation};
 use crate::store::StoreError;
 use crate::{Key, Pending};
 
-/// Bans the keys that a finished check has refused, and has it say so.
+/// Bans the keys that a finished check has refused, and adds the new bans to the transaction.
 pub(super) fn punish_refused(transaction: Transaction) -> Pending<Transaction> {
     let is_refused = |item: &Item| {
         item.limiter.bans_for_refusals()
@@ -27,8 +27,8 @@ pub(super) fn punish_refused(transaction: Transaction) -> Pending<Transaction> {
         .map(|()| transaction.with_new_bans())
 }
 
-/// Counts the charges that stand, apart from those that may yet be refunded. A key whose quota they have
-/// used up is banned.
+/// Counts kept charges in counters of their own, apart from charges that may yet be refunded. Bans
+/// each key whose kept charges have used up its quota.
 pub(super) fn count_kept(kept: Items) -> Pending<Result<(), StoreError>> {
     if kept.is_empty() {
         return Pending::ready(Ok(()));
@@ -41,13 +41,14 @@ pub(super) fn count_kept(kept: Items) -> Pending<Result<(), StoreError>> {
     Transaction::settle(kept).finish(|transaction| transaction).then(ban_exhausted).unstoppable()
 }
 
-/// The item that adds `cost` to the kept charges of this one's counter.
+/// The item that adds `cost` to the kept charges of `item`'s counter.
 pub(super) fn keeping(item: &Item, cost: u64) -> Option<Item> {
     let named = item.kept_counter().filter(|_| cost > 0)?;
     let mut kept = item.clone();
     kept.entry.named = named;
     kept.entry.operation = Operation::spend(cost);
-    // The next charge may cost anything if this one has been corrected, so only nothing left counts.
+    // A ban follows when another such charge would not fit. After a correction the next cost is
+    // unknown, so the ban then waits until nothing remains.
     kept.cost.total = if cost == item.cost.total { cost } else { 1 };
     kept.progress = Progress::Waiting;
     kept.state = None;
@@ -55,7 +56,7 @@ pub(super) fn keeping(item: &Item, cost: u64) -> Option<Item> {
     Some(kept)
 }
 
-/// Once for each limiter and key, and all at the same time.
+/// Records one offence for each limiter and key, concurrently.
 fn ban_each<'a>(items: impl Iterator<Item = &'a Item>) -> Pending<()> {
     let mut offenders: Vec<&Item> = Vec::new();
     for item in items {
@@ -67,7 +68,7 @@ fn ban_each<'a>(items: impl Iterator<Item = &'a Item>) -> Pending<()> {
     offences.fold(Pending::ready(()), |earlier, next| earlier.then(|()| next))
 }
 
-/// Bans `key`, unless it is banned. There may be no ban afterwards if the registry is full.
+/// Bans `key`, unless it is spared or banned already. A full registry may take no ban.
 fn ban(limiter: Arc<Settings>, key: Key) -> Pending<()> {
     let Some(bans) = limiter.bans.clone().filter(|bans| !bans.spare(&key)) else {
         return Pending::ready(());

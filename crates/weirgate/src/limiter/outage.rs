@@ -1,10 +1,10 @@
-//! What a limiter notes of its shared store's replies and failures, so that an outage loses nothing.
+//! Tracks a shared store's replies and failures, so that an outage loses nothing.
 
 use super::item::{Home, Item, Progress};
 use crate::algorithm::Operation;
 use crate::store::{Entry, StoreError};
 
-/// Follows a reply about `item`, from the shared store or from the local one.
+/// Called after a reply about `item`, from the shared store or from the local store.
 pub(super) fn after_reply(item: &mut Item) {
     let Some(state) = item.state else { return };
     let operation = item.entry.operation;
@@ -12,7 +12,7 @@ pub(super) fn after_reply(item: &mut Item) {
         item.limiter.exhausted.record(&item.entry, state);
     }
     match (item.home, operation) {
-        // What was counted during an earlier failure is forgotten too.
+        // A reset also clears what was counted locally during an earlier outage.
         (Home::Store, Operation::Reset) => {
             item.limiter.backlog.forget(&item.entry);
             if item.limiter.local.get().is_some() {
@@ -31,7 +31,8 @@ pub(super) fn after_reply(item: &mut Item) {
     }
 }
 
-/// Follows a store's failure to reply about `item`. A new charge is left to the failure policy.
+/// Called after a store has failed to reply about `item`. A new charge is left to the failure
+/// policy.
 pub(super) fn after_failure(item: &mut Item, error: &StoreError, is_new_charge: bool) {
     if item.home == Home::Local {
         return;

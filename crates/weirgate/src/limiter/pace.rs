@@ -11,8 +11,8 @@ use crate::{Clock, clock};
 
 const MAX_CONCURRENT: u64 = 256;
 
-/// Joins the line of the first part's limiter and key, and asks the store whenever it may
-/// have room. Returns the last try.
+/// Joins the wait queue of the first part's limiter and key, and checks again whenever there may be
+/// room. Returns the last attempt.
 pub(super) async fn wait(parts: &[Part<'_>], caller: Caller, max_wait: Duration) -> Transaction {
     let Part { limiter, key, .. } = &parts[0];
     if Transaction::check(parts, caller).is_final() {
@@ -56,7 +56,7 @@ pub(super) async fn try_once(
     if let Some(waiter) = waiter {
         waiter.expect_reply(&parts[0].limiter.store.clock());
     }
-    // If the caller leaves while the store is deciding, what it charged goes back.
+    // If the caller is dropped while the store is deciding, the charge is refunded.
     let transaction = Unstoppable::new(later, refund).await;
     if let Some(waiter) = waiter {
         waiter.let_through(transaction.repeats_that_fit().min(MAX_CONCURRENT) as usize);

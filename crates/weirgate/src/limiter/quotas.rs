@@ -1,4 +1,4 @@
-//! The quotas that a limiter judges by: its own, those set at run time, and those of plans.
+//! A limiter's quotas: its own, those set at run time, and those of plans.
 
 use std::borrow::Cow;
 use std::collections::HashMap;
@@ -14,12 +14,12 @@ use crate::name::Name;
 use crate::quota::Kind;
 use crate::store::NamedQuota;
 
-/// A limiter keeps up to so many plans ready. Further ones are prepared for each charge.
+/// A limiter caches up to 64 prepared plans. Further plans are prepared for each charge.
 const CACHE_BITS: u32 = 6;
 const CACHE_SLOTS: usize = 1 << CACHE_BITS;
-/// How many shelves a plan may be on.
+/// How many cache slots are tried for a plan.
 const MAX_PROBES: usize = 4;
-/// A limiter lists the counters of its plans, up to so many.
+/// The most counters of plans that a limiter lists.
 const MAX_PLAN_COUNTERS: usize = 1024;
 
 #[derive(Clone)]
@@ -40,14 +40,14 @@ pub(super) struct PlanCounter {
     pub has_several_limits: bool,
 }
 
-/// Quotas that were set at run time. The flag spares other limiters the cost of looking.
+/// Quotas that were set at run time. The flag saves loading them in limiters that have none.
 #[derive(Default)]
 struct Replacement {
     was_set: AtomicBool,
     quotas: ArcSwap<Box<[NamedQuota]>>,
 }
 
-/// Plans are put here and never taken away, so they are read without a lock.
+/// A slot is filled once and never cleared, so it is read without a lock.
 type PlanCache = [OnceLock<CachedPlan>; CACHE_SLOTS];
 
 struct CachedPlan {
@@ -66,7 +66,7 @@ impl CachedPlan {
     }
 }
 
-/// What one charge is judged by. It has a meaning only for the limiter that made it.
+/// The quotas of one charge. A plan is valid only for the limiter that made it.
 #[derive(Clone)]
 pub(super) enum Plan {
     /// The quotas that are in force when the charge is made.
@@ -115,7 +115,7 @@ impl Quotas {
             Plan::None => self.without_plan(),
             Plan::Cached(slot) => {
                 let cached = self.plans.get().and_then(|cache| cache[slot % CACHE_SLOTS].get());
-                InForce::Fixed(&cached.expect("a plan stays on its shelf").named)
+                InForce::Fixed(&cached.expect("a cached plan is never evicted").named)
             }
             Plan::Uncached(quotas) => InForce::Fixed(quotas),
         }
@@ -178,7 +178,7 @@ impl Quotas {
         self.uncached_plan(quotas)
     }
 
-    /// A plan that the limiter does not remember, as that of an override.
+    /// A plan that bypasses the cache and the list of counters, such as an override's.
     pub fn uncached_plan(&self, quotas: &[Quota]) -> Plan {
         if quotas.is_empty() {
             Plan::None
@@ -261,8 +261,8 @@ impl Quotas {
     }
 }
 
-/// Plans come from the application and not from its clients, so one multiplication spreads them
-/// well enough.
+/// Plans come from the application and not from its clients, so one multiplication is a good enough
+/// hash.
 #[inline(always)]
 fn first_slot(quota: &Quota) -> usize {
     const GOLDEN_RATIO: u64 = 0x9e37_79b9_7f4a_7c15;

@@ -22,8 +22,8 @@ use crate::{Algorithm, Decision, Error, Key, Pending, Quota, QuotaStatus};
 const VERSION: u8 = 2;
 const WORDS: usize = 9;
 
-/// Where the flags have what. The lowest byte is the kind of quota. Release 0.1 writes no store, and
-/// ignores it.
+/// The bit offsets in the flags. The lowest byte is the kind of quota. Release 0.1 neither writes
+/// nor reads the store's id.
 const LOCAL_BIT: u32 = 8;
 const GENERATION_BIT: u32 = 16;
 const STORE_BIT: u32 = 32;
@@ -59,7 +59,7 @@ impl Permit {
         for slot in open.iter().filter(|reservation| reservation.is_slot()) {
             slot.limiter.leases.hand_over(slot.term.id);
         }
-        // In memory, a slot has had no lease so far.
+        // A slot in memory has no lease while a permit holds it, so start one.
         drop(renew(open.iter().filter(|reservation| reservation.limiter.memory.is_some())));
 
         let mut bytes = vec![VERSION];

@@ -1,4 +1,4 @@
-//! Telling observers and the log what each limiter made of a request.
+//! Reports each limiter's outcome to its observers and to the log.
 
 use tracing::Level;
 
@@ -6,7 +6,7 @@ use super::event::{Event, Outcome};
 use super::settings::Settings;
 use crate::{Decision, Key, QuotaStatus, Reason};
 
-/// Whose counter a standing is of.
+/// The limiter and key that a quota status belongs to.
 #[derive(Clone, Copy)]
 pub(super) struct Judged<'a> {
     pub limiter: &'a Settings,
@@ -14,7 +14,7 @@ pub(super) struct Judged<'a> {
 }
 
 impl Judged<'_> {
-    /// Whether both are quotas of one limiter, for one key.
+    /// Whether both have the same limiter and key.
     pub fn is_sibling(self, other: Self) -> bool {
         self.limiter.is_same(other.limiter) && self.key == other.key
     }
@@ -25,7 +25,7 @@ pub(super) fn is_wanted(limiter: &Settings) -> bool {
     !limiter.observers.is_empty() || tracing::enabled!(target: "weirgate", Level::DEBUG)
 }
 
-/// It takes copies, so that a check without observers can keep its own in registers.
+/// Takes copies, so that a check without observers can keep its key and status in registers.
 #[inline(never)]
 pub(super) fn single(limiter: &Settings, key: Key, status: QuotaStatus) {
     let decision = Decision::single(status);
@@ -48,7 +48,7 @@ pub(super) fn list<'a>(decision: &Decision, judged: impl Iterator<Item = Judged<
     }
 }
 
-/// `status` is of the limiter's quota that refused, if any did.
+/// `status` is that of the limiter's refusing quota, if it has one.
 fn emit(Judged { limiter, key }: Judged<'_>, status: &QuotaStatus, decision: &Decision) {
     let Some(outcome) = outcome(status, decision) else { return };
     let name = status.name();

@@ -21,7 +21,7 @@ use crate::{Key, MemoryStore, Quota};
 
 type AdaptOverride = Arc<dyn Fn(&[Quota]) -> Vec<Quota> + Send + Sync>;
 
-/// Threads beyond so many share their copies of the settings.
+/// The number of per-thread copies of the settings. Further threads share them.
 const COPIES: usize = 32;
 
 /// How a limiter is set up. What changes while it runs is shared between the copies.
@@ -34,7 +34,7 @@ pub(super) struct Settings {
     id: u64,
     pub quotas: Quotas,
     pub store: Arc<dyn Store>,
-    /// The store again, if it is ours in memory.
+    /// The same store as `store`, if that is a `MemoryStore`.
     pub memory: Option<MemoryStore>,
     pub local: Arc<OnceLock<MemoryStore>>,
     pub on_store_failure: OnStoreFailure,
@@ -43,7 +43,7 @@ pub(super) struct Settings {
     pub observers: Vec<Observer>,
     pub max_waiters: usize,
     pub queues: Arc<WaitQueues>,
-    /// In microseconds.
+    /// The length of a concurrency slot's lease, in microseconds.
     pub lease: u64,
     pub leases: Arc<Leases>,
     pub backlog: Arc<Backlog>,
@@ -51,7 +51,7 @@ pub(super) struct Settings {
     /// The store's registry. A memory store makes one only when it is needed.
     pub registry: OnceLock<Registry>,
     pub adapt_override: Option<AdaptOverride>,
-    /// Whether every charge needs a transaction, to judge a shadow or to count what is kept.
+    /// Whether every charge needs a transaction, as for a shadow or for counting kept charges.
     pub skips_fast_path: bool,
 }
 
@@ -131,7 +131,7 @@ impl Settings {
         self.bans.as_deref().is_some_and(Bans::are_for_kept_charges)
     }
 
-    /// Where it counts under [`OnStoreFailure::Local`].
+    /// The store that counts under [`OnStoreFailure::Local`].
     pub fn local(&self) -> &MemoryStore {
         self.local.get_or_init(|| {
             MemoryStore::builder().clock(self.store.clock()).by_digest(true).build()
@@ -141,8 +141,8 @@ impl Settings {
 
 /// What the clones of a limiter share.
 ///
-/// A permit owns a reference to the settings. If all threads counted their references in one place,
-/// that would take them longer than the check. So each thread has a copy.
+/// A permit owns a reference to the settings. One reference count for all threads would cost more
+/// than the check itself, so each thread has a copy.
 pub(super) struct SharedSettings {
     pub settings: Settings,
     copies: [OnceLock<Arc<Settings>>; COPIES],

@@ -1,7 +1,7 @@
-//! Sending a list through its stores, one batch after the other.
+//! Sends a list of charges through its stores, one batch after another.
 //!
-//! The enforced items go first. If one of them refuses, those that were charged are taken back, and
-//! the rest are still read, so that the wait is true. Shadows are judged last, and only if the
+//! The enforced items go first. If one of them refuses, those that were charged are rolled back,
+//! and the rest are still read, so that the wait is true. Shadows are checked last, and only if the
 //! request has passed.
 
 use std::sync::Once;
@@ -21,12 +21,12 @@ use crate::background::Unstoppable;
 use crate::store::{Batch, CounterStates, Entry, Failure, INLINE, Reply, StoreError};
 use crate::{Decision, Pending, Quota, Reason};
 
-/// What a run is for.
+/// What a transaction is for.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Purpose {
     Check,
     Peek,
-    /// Reading the figures for a paced check that has run out of room or time before its turn.
+    /// Reading the figures for a paced check that found the queue full, or timed out in it.
     RefuseWaiter,
     /// Charging past the limit. It has the failure policy of a check.
     Spend,
@@ -36,19 +36,19 @@ enum Purpose {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Verdict {
-    /// Nothing has stood in the way so far.
+    /// Nothing has refused the request so far.
     Open,
     /// An enforced quota has no room.
     Refused,
     /// The key is banned from an enforced limiter.
     Banned,
-    /// The key is paused in an enforced limiter. Unlike a ban, that is for waiting out.
+    /// The key is paused in an enforced limiter. Unlike a ban, a pause can be waited out.
     Paused,
-    /// A store gave no answer, and the request must not pass without one.
+    /// The request is refused for a reason that is not a quota's, such as a store's failure.
     Denied(Reason),
 }
 
-/// Whether the caller of a check can hold a place in flight.
+/// Whether the caller of a check can hold a concurrency slot.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Caller {
     Holds,
@@ -62,7 +62,7 @@ pub(super) struct Transaction {
     purpose: Purpose,
     verdict: Verdict,
     first_error: Option<StoreError>,
-    /// When the caller began to wait, once it has had to.
+    /// When the caller began to wait for a store, if it has had to.
     began: Option<Instant>,
 }
 
@@ -127,7 +127,7 @@ impl Transaction {
         transaction
     }
 
-    /// It comes last, since the other reasons to stop outlast any wait.
+    /// Call this last, since the first verdict wins, and only a pause can be waited out.
     fn obey_pauses(mut self) -> Self {
         if self.list.enforced().any(|item| item.pause.is_some()) {
             self.stop(Verdict::Paused);
@@ -135,7 +135,8 @@ impl Transaction {
         self
     }
 
-    /// A place that nobody holds would limit nothing, and nobody would notice.
+    /// Refuses a plain check of a concurrency limit. A slot that nobody holds would silently limit
+    /// nothing.
     fn take_no_slot(&mut self) {
         static LOGGED: Once = Once::new();
         let mut is_enforced = false;
@@ -155,7 +156,7 @@ impl Transaction {
         }
     }
 
-    /// The items are waiting, each with its settlement.
+    /// Each of `items` is waiting, with its settlement as its operation.
     pub fn settle(items: Items) -> Self {
         Self::new(List::of(items), Purpose::Correct)
     }
@@ -171,14 +172,15 @@ impl Transaction {
         }
     }
 
-    /// Runs to the end, and gives the finished run to `into_output`. That is at once if every store
-    /// answers at once.
+    /// Runs the transaction to its end, and passes it to `into_output`. The result is ready at once
+    /// if every store replies at once.
     pub fn finish<T: Send + 'static>(mut self, into_output: fn(Self) -> T) -> Pending<T> {
         let Some(mut reply) = self.advance() else { return Pending::ready(into_output(self)) };
         let changes_counters =
             matches!(self.purpose, Purpose::Check | Purpose::Spend | Purpose::Correct);
         let rest = async move {
-            // Not from the call, since a caller may do other things before it waits.
+            // The deadline counts from the first poll, since a caller may do other work before it
+            // waits.
             self.began = Some(Instant::now());
             loop {
                 self.absorb(reply.await);
@@ -188,7 +190,7 @@ impl Transaction {
                 }
             }
         };
-        // In memory the work is done before the caller can leave, so it must be done here too.
+        // A memory store applies changes even if the caller drops the result, so every store must.
         if changes_counters {
             Pending::later(Unstoppable::new(rest, drop))
         } else {
@@ -224,7 +226,8 @@ impl Transaction {
         }
     }
 
-    /// Sends the batch again in parts: by scope if the store now has several for it, or else singly.
+    /// Sends the batch again in parts: by scope if the store now has several for it, or else one
+    /// item at a time.
     fn scatter(&mut self) {
         let items = &mut self.list.items;
         let scope = |item: &Item| item.store().scope(&item.entry.key);
@@ -278,7 +281,7 @@ impl Transaction {
             item.progress = Progress::Done;
             outage::after_failure(item, &error, self.purpose == Purpose::Spend);
             let fallback = match self.purpose {
-                // It has been spent and found overdrawn, and only its exact wait is missing.
+                // The cost has been spent and found overdrawn, and only the exact wait is missing.
                 Purpose::Spend if item.state.is_some() => Fallback::GoWithout,
                 Purpose::Spend => failure::for_charge(kind, policy),
                 _ => failure::fallback(item.entry.operation, kind, policy),
@@ -305,7 +308,7 @@ impl Transaction {
         }
     }
 
-    /// The request does not pass. What is left to do follows from that.
+    /// Refuses the request: rolls back what was charged, and charges nothing more.
     fn stop(&mut self, verdict: Verdict) {
         if self.verdict != Verdict::Open {
             return;
@@ -335,7 +338,7 @@ impl Transaction {
         }
     }
 
-    /// How many more lists like this one there was room for.
+    /// How many more identical requests the quotas had room for.
     pub fn repeats_that_fit(&self) -> u64 {
         if self.verdict == Verdict::Paused {
             return 0;
@@ -348,25 +351,26 @@ impl Transaction {
         &self.list.items
     }
 
-    /// Whether a quota or a pause has refused, and nothing else stands in the way.
+    /// Whether the verdict is that of a quota or a pause, which a wait can change.
     pub fn is_refused(&self) -> bool {
         matches!(self.verdict, Verdict::Refused | Verdict::Paused)
     }
 
-    /// Makes a peek a refusal, since the items that `is_awaited` accepts have a line of so many
-    /// microseconds.
+    /// Turns a peek into a refusal, since the items that `is_awaited` accepts have a queue that
+    /// takes `wait` microseconds.
     pub fn held_up(mut self, wait: u64, is_awaited: impl Fn(&Item) -> bool) -> Self {
         let mut is_found = false;
         for item in self.list.items.iter_mut().filter(|item| is_awaited(item)) {
             item.state = item.state.map(|state| state.held_up(wait));
             is_found |= item.state.is_some();
         }
-        // The quotas may have changed since the line formed, or the store may be down.
+        // The quotas may have changed since the queue formed, or the store may be down.
         self.stop(if is_found { Verdict::Refused } else { Verdict::Denied(Reason::Overloaded) });
         self
     }
 
-    /// After spending. What remains to be sent are the questions for the true waits.
+    /// After spending, marks overdrawn counters as refused. Some then have a peek to send, for the
+    /// exact wait.
     pub fn refusing_overdrafts(mut self) -> Self {
         self.list.items.iter_mut().for_each(Item::refuse_if_overdrawn);
         self
@@ -376,7 +380,7 @@ impl Transaction {
         self.verdict == Verdict::Banned
     }
 
-    /// Takes in the bans that its own refusal has started.
+    /// Adds the bans that this transaction's refusal has started.
     pub fn with_new_bans(mut self) -> Self {
         self.list.items.iter_mut().for_each(Item::look_up_ban);
         if self.verdict == Verdict::Refused && self.list.enforced().any(|item| item.ban.is_some()) {
@@ -400,7 +404,7 @@ impl Transaction {
         }
     }
 
-    /// The decision, after telling each limiter's observers.
+    /// Reports to each limiter's observers, and returns the decision.
     pub fn report(&self) -> Decision {
         let decision = self.decision();
         report::list(&decision, self.list.judged());

@@ -5,7 +5,7 @@ use crate::{Charge, Decision, Reason};
 
 pub(crate) type PacedCharge = Charge<'static, Joined<'static>, Paced>;
 
-/// A call was not made, because it could not wait for its turn.
+/// A paced call was not made, because waiting would take too long or cannot help.
 ///
 /// ```
 /// use weirgate::pacing::PaceError;
@@ -30,17 +30,17 @@ impl PaceError {
 
 impl fmt::Display for PaceError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "the limiter {:?} gave no turn: ", self.0.name())?;
+        write!(f, "the limiter {:?} refused: ", self.0.name())?;
         match (self.0.retry_after(), self.0.reason()) {
-            (Some(wait), _) => write!(f, "the next is in {wait:.1?}, which is too long to wait"),
+            (Some(wait), _) => write!(f, "it has room in {wait:.1?}, which is too long to wait"),
             (None, Reason::CostTooHigh) => {
                 f.write_str("the cost is more than its quota ever allows")
             }
             (None, Reason::StoreFailed) => f.write_str("its store has failed"),
-            (None, Reason::NeedsPermit) => f.write_str("this cannot hold a concurrency slot"),
-            (None, _) => {
-                f.write_str("too many were ahead of it, for its longest wait or for the queue")
+            (None, Reason::NeedsPermit) => {
+                f.write_str("a plain check cannot hold a concurrency slot")
             }
+            (None, _) => f.write_str("the wait queue was full, or too long for the maximum wait"),
         }
     }
 }

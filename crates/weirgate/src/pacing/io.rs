@@ -11,7 +11,7 @@ use crate::charge::Parts;
 use crate::{Charge, Pending, Reason};
 
 const MAX_CHUNK: u64 = 64 << 10;
-/// A burst is split into at least so many chunks, so that those who share it take turns.
+/// A burst is split into at least this many chunks, so that the streams that share it alternate.
 const MIN_CHUNKS: u64 = 8;
 
 impl<'a, P: Parts<'a>> Charge<'a, P> {
@@ -49,7 +49,8 @@ pin_project! {
         #[pin]
         io: T,
         charge: PacedCharge,
-        // Only a read tells how much there is to pay for, so the bytes wait here.
+        // The size of a read is known only afterwards, so the bytes wait here until they are
+        // charged.
         unread: Vec<u8>,
         reading: Credit,
         writing: Credit,
@@ -82,7 +83,7 @@ impl Credit {
     }
 }
 
-/// Pays for one chunk of the `wanted` bytes, and gives its size.
+/// Pays for one chunk of the `wanted` bytes, and returns the chunk's size.
 async fn pay(charge: PacedCharge, wanted: usize) -> io::Result<usize> {
     loop {
         let size = chunk_size(&charge).min(wanted);
@@ -96,7 +97,7 @@ async fn pay(charge: PacedCharge, wanted: usize) -> io::Result<usize> {
     }
 }
 
-/// Whole chunks fill a window, so that little of it goes unused.
+/// Divides the burst evenly, so that little of a window goes unused.
 fn chunk_size(charge: &PacedCharge) -> usize {
     let burst = charge.highest_cost();
     let chunks = burst.div_ceil(MAX_CHUNK).max(MIN_CHUNKS);
@@ -109,12 +110,12 @@ impl<T> PacedIo<T> {
         &self.io
     }
 
-    /// The same, to change it. What passes this way is not paced.
+    /// The reader or writer inside, mutably. Bytes that pass through this reference are not paced.
     pub fn get_mut(&mut self) -> &mut T {
         &mut self.io
     }
 
-    /// Gives the reader or writer back. Bytes that were read, and still wait for their turn, are lost.
+    /// Returns the reader or writer. Bytes that were read, and not admitted yet, are lost.
     pub fn into_inner(self) -> T {
         self.io
     }

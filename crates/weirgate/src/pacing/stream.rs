@@ -26,8 +26,8 @@ impl<'a, P: Parts<'a>> Charge<'a, P> {
     /// # Ok::<(), weirgate::Error>(()) }).unwrap();
     /// ```
     ///
-    /// No item is dropped, however long it has to wait. If no wait is known to help, as under a limit of
-    /// 0 or a quota in flight, it logs a warning and asks again each second.
+    /// No item is dropped, however long it has to wait. If no wait is known to help, as under a
+    /// limit of 0 or a concurrency limit, the stream logs a warning and checks again each second.
     pub fn pace_stream<S: Stream>(self, stream: S) -> PacedStream<S> {
         let charge = self.pace(Duration::MAX).to_static();
         PacedStream { stream: Box::pin(stream), charge, waiting: None }
@@ -39,7 +39,7 @@ impl<'a, P: Parts<'a>> Charge<'a, P> {
 pub struct PacedStream<S: Stream> {
     stream: Pin<Box<S>>,
     charge: PacedCharge,
-    /// The item comes first, so that the stream's end costs nothing.
+    /// An item is fetched before it is charged, so that the stream's end costs nothing.
     waiting: Option<(S::Item, Pending<()>)>,
 }
 

@@ -4,6 +4,14 @@ use std::str::FromStr;
 use crate::Error;
 
 /// How use is counted against a [`Quota`](crate::Quota).
+///
+/// ```
+/// use weirgate::{Algorithm, Quota};
+///
+/// let quota = Quota::per_minute(100).with_algorithm(Algorithm::FixedWindow);
+/// assert_eq!(quota.to_string(), "100/1m fixed-window");
+/// assert_eq!("token-bucket".parse(), Ok(Algorithm::TokenBucket));
+/// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Algorithm {

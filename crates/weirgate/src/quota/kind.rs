@@ -1,6 +1,6 @@
 use super::calendar::Schedule;
 
-/// How a quota counts: by one of the algorithms, or in one of the ways that have their own text.
+/// How a quota counts: by one of the algorithms, by the calendar, or by concurrency.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[repr(u16)]
 pub(crate) enum Kind {
@@ -13,7 +13,7 @@ pub(crate) enum Kind {
 }
 
 impl Kind {
-    /// What stands for it in a counter's name.
+    /// The kind's letter in a counter's name.
     pub fn letter(self) -> u8 {
         match self {
             Self::Sliding => b's',
@@ -24,7 +24,7 @@ impl Kind {
         }
     }
 
-    /// What stands for it in a receipt, and in the ids of a state file.
+    /// The kind's number in a receipt, and in the ids of a state file.
     pub fn number(self) -> u8 {
         match self {
             Self::Sliding => 0,

@@ -17,7 +17,7 @@ use crate::Error;
 pub(crate) const MAX_UNITS: u64 = 1_000_000_000_000;
 /// The longest period or debt, in microseconds.
 pub(crate) const MAX_PERIOD: u64 = 366 * DAY;
-/// The largest limit of a quota in flight. A store looks through the places to release one.
+/// The largest concurrency limit. A store scans a counter's slots to release one.
 pub(crate) const MAX_SLOTS: u64 = 10_000;
 
 pub(crate) const MILLISECOND: u64 = 1000;
@@ -26,7 +26,7 @@ const MINUTE: u64 = 60 * SECOND;
 const HOUR: u64 = 60 * MINUTE;
 const DAY: u64 = 24 * HOUR;
 
-/// So many units per period, under one [`Algorithm`].
+/// A limit on units per period, or on concurrent requests.
 ///
 /// A quota is read as people type it: `100/1m`, `100/min`, `100 per minute`, `1_000/1h30m`,
 /// `5/1.5s`. The units of time are `ms`, `s`, `m`, `h`, `d` and `w`, or their names.
@@ -43,8 +43,8 @@ const DAY: u64 = 24 * HOUR;
 /// # Ok::<(), weirgate::Error>(())
 /// ```
 ///
-/// A plain text is a sliding window. Each other kind has a text too. `Display` writes a text that reads
-/// back as the same quota.
+/// Such a text means a sliding window. The other kinds of quota are below. `Display` writes a text
+/// that parses back to the same quota.
 ///
 /// | Text | Counts |
 /// |---|---|
@@ -66,6 +66,15 @@ pub struct Quota {
 
 impl Quota {
     /// `limit` units per `period`, in a sliding window. A limit of 0 refuses everything.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    /// use weirgate::Quota;
+    ///
+    /// assert_eq!(Quota::new(5, Duration::from_secs(10))?, "5/10s".parse()?);
+    /// assert!(Quota::new(5, Duration::ZERO).is_err());
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     ///
     /// # Errors
     ///
@@ -89,8 +98,8 @@ impl Quota {
         Err(Error::new(cause))
     }
 
-    /// `limit` units a second, in a sliding window. A limit beyond those of [`new`](Self::new) counts as the
-    /// highest there is.
+    /// `limit` units a second, in a sliding window. The limit is clamped to the bounds of
+    /// [`new`](Self::new).
     ///
     /// ```
     /// use weirgate::{Algorithm, Quota};
@@ -127,20 +136,30 @@ impl Quota {
         Self { limit, burst: limit, period, kind: Kind::Sliding }
     }
 
-    /// At most `limit` requests in flight: the quota that is written `4 at once`.
+    /// A concurrency limit: at most `limit` requests at a time. It is written `4 at once`.
+    ///
+    /// ```
+    /// let exports = weirgate::Limiter::new("exports", weirgate::Quota::at_once(1)?);
+    ///
+    /// let permit = exports.acquire("acme").wait()?;
+    /// assert!(exports.acquire("acme").wait().is_err());
+    /// drop(permit);
+    /// assert!(exports.acquire("acme").wait().is_ok());
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     ///
     /// # Errors
     ///
     /// If the limit is over 10,000.
     pub fn at_once(limit: u64) -> Result<Self, Error> {
         if limit > MAX_SLOTS {
-            return Err(Error::new("at most 10,000 can be in flight at once"));
+            return Err(Error::new("a concurrency limit is at most 10,000 at once"));
         }
         Ok(Self { limit, burst: limit, period: 0, kind: Kind::Concurrency })
     }
 
     /// The same limit and period under another algorithm. Windows have no burst, so they drop it. A
-    /// calendar quota, or one in flight, stays as it is.
+    /// calendar quota or a concurrency limit stays as it is.
     #[must_use]
     pub const fn with_algorithm(self, algorithm: Algorithm) -> Self {
         match algorithm {
@@ -173,8 +192,8 @@ impl Quota {
     ///
     /// # Errors
     ///
-    /// If the burst is over 10^12, or would take more than 366 days to refill, or this is a calendar
-    /// quota or one in flight.
+    /// If the burst is over 10^12, or would take more than 366 days to refill, or this is a
+    /// calendar quota or a concurrency limit.
     pub fn with_burst(self, burst: u64) -> Result<Self, Error> {
         let wide = |a: u64, b: u64| u128::from(a) * u128::from(b);
         if !self.kind.is_algorithm() {
@@ -225,7 +244,7 @@ impl Quota {
         matches!(self.kind, Kind::Calendar(_))
     }
 
-    /// Whether it counts the requests in flight, as in `4 at once`.
+    /// Whether this is a concurrency limit, such as `4 at once`.
     #[inline]
     pub fn is_concurrency(&self) -> bool {
         matches!(self.kind, Kind::Concurrency)
@@ -337,7 +356,7 @@ impl fmt::Debug for Quota {
     }
 }
 
-/// A quota is a list of one, so it can stand wherever several can.
+/// A quota is a list of one, so it can be passed wherever a list of quotas can.
 impl IntoIterator for Quota {
     type Item = Self;
     type IntoIter = std::iter::Once<Self>;

@@ -47,7 +47,7 @@ fn take_burst(words: &mut Vec<&str>) -> Result<Option<u64>, String> {
     Ok(Some(burst))
 }
 
-/// Its name is one word or two.
+/// Removes an algorithm's name, of one word or two, from the end of `words`.
 fn take_algorithm(words: &mut Vec<&str>) -> Option<Algorithm> {
     let mut starts = [1, 2].into_iter().filter_map(|length| words.len().checked_sub(length));
     let (start, algorithm) =
@@ -64,7 +64,7 @@ fn read_plain(text: &str) -> Result<Quota, String> {
         return Quota::at_once(count(&limit.join(" "))?).map_err(|error| error.to_string());
     }
     let (limit, period) =
-        split_limit(text).ok_or("it has no period; for requests in flight, write 4 at once")?;
+        split_limit(text).ok_or("it has no period; for a concurrency limit, write 4 at once")?;
     let limit = count(limit.trim())?;
     if let Some(words) = calendar_words(period)? {
         return calendar::quota(limit, &words);
@@ -77,7 +77,7 @@ fn words(text: &str) -> Vec<&str> {
     text.split_whitespace().collect()
 }
 
-/// At the first `/` or `per`, since the name of a zone may have either.
+/// Splits at the first `/` or `per`, since the name of a zone may contain either.
 fn split_limit(text: &str) -> Option<(&str, &str)> {
     let lower = text.to_ascii_lowercase();
     let found = ["/", "per"].into_iter().filter_map(|sign| Some((lower.find(sign)?, sign.len())));

@@ -10,18 +10,37 @@ use crate::algorithm::{Moment, Operation, StoreId, StoredCounter, Term};
 use crate::quota::Kind;
 use crate::{Key, Quota, clock};
 
-/// The most entries in a batch. Longer lists are charged in turn.
+/// The most entries in a batch. A longer list takes several batches.
 pub(crate) const MAX_ENTRIES: usize = 64;
 
 /// One counter that a [`Batch`] touches, and what is to be done to it.
+///
+/// ```
+/// # use weirgate::store::{Batch, Reply, Store};
+/// # use weirgate::{Limiter, MemoryStore, Quota, Registry};
+/// struct Inspected(MemoryStore);
+///
+/// impl Store for Inspected {
+///     fn apply(&self, batch: Batch<'_>) -> Reply {
+///         for entry in batch.entries() {
+///             assert_eq!((entry.name(), entry.quota()), ("api", Quota::per_minute(5)));
+///             assert!(entry.id().ends_with("}:api:s60000000"));
+///         }
+///         self.0.apply(batch)
+///     }
+/// #   fn registry(&self) -> Registry { self.0.registry() }
+/// }
+/// # let limiter = Limiter::new("api", Quota::per_minute(5)).with_store(Inspected(MemoryStore::new()));
+/// # assert!(limiter.check("alice").wait().is_allowed());
+/// ```
 #[derive(Clone, Debug)]
 pub struct Entry {
     pub(crate) named: NamedQuota,
     pub(crate) key: Key,
     pub(crate) operation: Operation,
     pub(crate) term: Term,
-    /// A batch is in the order of its groups. Each is charged all or not at all, and those after the
-    /// first are shadows, which are charged only if the first is.
+    /// A batch is sorted by group. Each group is charged all or not at all. The groups after the
+    /// first are shadows, which are charged only if the first group is.
     pub(crate) group: u8,
 }
 
@@ -32,8 +51,8 @@ impl Entry {
 
     /// The counter's name, the same in every process and release: `{digest}:name:s60000000` is the
     /// key's digest in hex, the limiter's name, the algorithm's letter and the period in
-    /// microseconds. A quota in flight has only `p` there, and a calendar quota has `c`, the start of
-    /// its window and its schedule, as in `c1798761600/month/1/UTC`.
+    /// microseconds. A concurrency limit has only `p` there, and a calendar quota has `c`, the
+    /// start of its window and its schedule, as in `c1798761600/month/1/UTC`.
     pub fn id(&self) -> String {
         self.id_from("", &self.key.digest_hex())
     }
@@ -62,23 +81,23 @@ impl Entry {
         &self.named.name
     }
 
-    /// Who is counted.
+    /// The key that is counted.
     pub fn key(&self) -> &Key {
         &self.key
     }
 
-    /// The quota to judge by.
+    /// The quota that applies to the counter.
     pub fn quota(&self) -> Quota {
         self.named.quota()
     }
 
-    /// The start of its window, or 0 unless it is of a calendar quota.
+    /// The start of a calendar quota's window, or 0 for any other quota.
     #[cfg(feature = "redis")]
     pub(crate) fn window_start(&self) -> u64 {
         if self.quota().is_calendar() { self.term.id } else { 0 }
     }
 
-    /// Whether both would be the same counter in one store, at one time.
+    /// Whether this entry is for the counter of `named` and `key`, given the same store and window.
     pub(crate) fn is_counter(&self, named: &NamedQuota, key: &Key) -> bool {
         self.named.salts.secret == named.salts.secret && self.key == *key
     }
@@ -91,6 +110,17 @@ impl Entry {
 }
 
 /// Checks, peeks, settlements or resets of up to 64 different counters, to be applied atomically.
+///
+/// ```
+/// use std::time::Duration;
+/// use weirgate::store::{Batch, Counter, Reply};
+///
+/// /// What a store that saves nothing would reply: every counter is unused.
+/// fn apply(batch: Batch<'_>, now: Duration) -> Reply {
+///     let mut counters = vec![Counter::default(); batch.entries().len()];
+///     Reply::ready(Ok(batch.decide(now, &mut counters)))
+/// }
+/// ```
 #[derive(Clone, Debug)]
 pub struct Batch<'a> {
     entries: Entries<'a>,
@@ -138,7 +168,7 @@ impl<'a> Batch<'a> {
             .any(|entry| entry.operation == Operation::Reset && entry.key.is_only_digest())
     }
 
-    /// The places of each [group](Entry::group).
+    /// The range of indexes of each [group](Entry::group).
     pub(crate) fn groups(&self) -> impl Iterator<Item = Range<usize>> {
         let len = self.entries().len();
         let mut start = 0;
@@ -159,8 +189,8 @@ impl<'a> Batch<'a> {
         Batch { entries, began: Some(self.began()) }
     }
 
-    /// Does the batch's work on `counters`, one for each entry and in their order, at the time
-    /// `now`. Every process that shares the store must count `now` from the same origin.
+    /// Applies the batch to `counters`, one for each entry and in their order, at the time `now`.
+    /// Every process that shares the store must count `now` from the same origin.
     pub fn decide(&self, now: Duration, counters: &mut [Counter]) -> CounterStates {
         let now = clock::micros(now);
         let generation = fastrand::u16(..StoredCounter::GENERATIONS);
@@ -193,7 +223,7 @@ mod tests {
     use crate::store::Store;
     use crate::{Algorithm, ManualClock, MemoryStore, RedisStore};
 
-    /// Each entry has a counter of its own, by its place.
+    /// Each operation gets a counter of its own, whose key is its index.
     fn apply(store: &dyn Store, algorithm: Algorithm, operations: &[Operation]) -> CounterStates {
         let quota = "10/1h".parse::<Quota>().unwrap().with_algorithm(algorithm);
         let named = NamedQuota::new("api".into(), quota);

@@ -4,7 +4,15 @@ use crate::algorithm::StoredCounter;
 
 const VERSION: u8 = 1;
 
-/// The state of one counter, for [stores of your own](super). The default is an unused one.
+/// The state of one counter, for [stores of your own](super). The default is an unused counter.
+///
+/// ```
+/// use weirgate::store::Counter;
+///
+/// let saved = Counter::default().to_bytes();
+/// assert!(Counter::from_bytes(&saved).is_some_and(|counter| counter.expires().is_zero()));
+/// assert!(Counter::from_bytes(b"something else").is_none());
+/// ```
 #[derive(Clone, Debug, Default)]
 pub struct Counter(pub(super) StoredCounter);
 
@@ -15,8 +23,8 @@ impl Counter {
         Duration::from_micros(self.0.ends())
     }
 
-    /// Bytes that every later release can read: at most 4,121, or for a quota in flight 9, and 16 more
-    /// for each place that is held.
+    /// Bytes that every later release can read. There are at most 4,121, except that a concurrency
+    /// limit takes 9, and 16 more for each slot that is held.
     pub fn to_bytes(&self) -> Vec<u8> {
         let words = self.0.to_words().into_iter().flat_map(u64::to_le_bytes);
         [VERSION].into_iter().chain(words).collect()

@@ -70,8 +70,8 @@ pub trait Store: Any + Send + Sync {
     /// error when its deadline passes.
     fn apply(&self, batch: Batch<'_>) -> Reply;
 
-    /// Says which charges can travel in one batch: those whose scopes are equal. The others are
-    /// made in turn, and taken back on a refusal.
+    /// Says which charges can share a batch: those whose scopes are equal. The others are made one
+    /// batch after another, and rolled back on a refusal.
     ///
     /// By default each store value is one scope, so share a store by putting it in an [`Arc`].
     fn scope(&self, key: &Key) -> Scope {
@@ -110,6 +110,14 @@ impl<S: Store + ?Sized> Store for Arc<S> {
 }
 
 /// A set of counters that can be changed together in one atomic step.
+///
+/// ```
+/// use weirgate::store::Scope;
+///
+/// let store = weirgate::MemoryStore::new();
+/// assert_eq!(Scope::of(&store).part(1), Scope::of(&store).part(1));
+/// assert_ne!(Scope::of(&store).part(1), Scope::of(&store).part(2));
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Scope {
     owner: usize,

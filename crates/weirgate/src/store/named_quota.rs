@@ -19,8 +19,8 @@ pub(crate) struct NamedQuota {
     last_window: LastWindow,
 }
 
-/// The window of a calendar quota that was worked out last: its start, and below that its length, in
-/// seconds.
+/// Caches a calendar quota's last window: the start in the high bits and the length in the low
+/// bits, both in seconds.
 #[derive(Debug, Default)]
 struct LastWindow(AtomicU64);
 
@@ -37,7 +37,7 @@ impl Clone for LastWindow {
 pub(crate) struct Salts {
     /// Keyed with a secret of this process.
     pub secret: u128,
-    /// The same in every run and release, since a state file depends on it.
+    /// The same in every process and release, since a state file depends on it.
     pub repeatable: u128,
 }
 
@@ -67,7 +67,7 @@ impl NamedQuota {
         }
     }
 
-    /// The same counters, judged by `quota`. It has the same kind and period.
+    /// The same counters under `quota`, which must have the same kind and period.
     pub fn with_limit_of(&self, quota: Quota) -> Self {
         Self { prepared: PreparedQuota::new(quota), ..self.clone() }
     }
@@ -84,7 +84,7 @@ impl NamedQuota {
         Some(Window { start, left: (start + length) * SECOND - time })
     }
 
-    /// That of the window which [`window_at`](Self::window_at) has given last.
+    /// The start of the window that [`window_at`](Self::window_at) returned last.
     #[inline(always)]
     pub fn last_window_start(&self) -> u64 {
         self.last_window.0.load(Relaxed) >> LENGTH_BITS

@@ -8,10 +8,10 @@ use smallvec::SmallVec;
 use crate::Pending;
 use crate::algorithm::{CounterState, Mark};
 
-/// Lists of up to so many counters are kept off the heap.
+/// Lists of up to this many counters are kept off the heap.
 pub(crate) const INLINE: usize = 4;
 
-/// What came of a [`Batch`](super::Batch), as [`decide`](super::Batch::decide) returns it.
+/// The result of a [`Batch`](super::Batch), as [`decide`](super::Batch::decide) returns it.
 #[derive(Clone, Debug)]
 pub struct CounterStates(pub(crate) SmallVec<[(CounterState, Mark); INLINE]>);
 
@@ -39,21 +39,43 @@ impl Groups {
     }
 }
 
-/// A store's answer, now or later. It is a future, so a store can wrap another. Such a store
-/// should pass on [`scope`](super::Store::scope), [`clock`](super::Store::clock) and
+/// A store's reply, now or later. It is a future, so a store can wrap another. Such a store should
+/// pass on [`scope`](super::Store::scope), [`clock`](super::Store::clock) and
 /// [`registry`](super::Store::registry) too.
+///
+/// ```
+/// use weirgate::store::{Batch, Reply, Scope, Store};
+/// use weirgate::{Clock, Key, Limiter, MemoryStore, Quota, Registry};
+///
+/// struct Logged<S>(S);
+///
+/// impl<S: Store> Store for Logged<S> {
+///     fn apply(&self, batch: Batch<'_>) -> Reply {
+///         let reply = self.0.apply(batch);
+///         Reply::later(async move { reply.await.inspect_err(|error| eprintln!("{error}")) })
+///     }
+///
+///     fn scope(&self, key: &Key) -> Scope { self.0.scope(key) }
+///     fn clock(&self) -> Clock { self.0.clock() }
+///     fn registry(&self) -> Registry { self.0.registry() }
+/// }
+///
+/// let limiter = Limiter::new("api", Quota::per_minute(5)).with_store(Logged(MemoryStore::new()));
+/// assert_eq!(limiter.check("alice").wait().remaining(), 4);
+/// ```
 #[derive(Debug)]
 #[must_use]
 pub struct Reply(pub(crate) Pending<Result<CounterStates, StoreError>>);
 
 impl Reply {
-    /// An answer that is here already.
+    /// A reply that is ready now.
     pub fn ready(result: Result<CounterStates, StoreError>) -> Self {
         Self(Pending::ready(result))
     }
 
-    /// An answer to wait for. The future may be polled outside any runtime, by
-    /// [`wait`](Pending::wait) or after its caller has gone, so spawn work that needs one.
+    /// A reply to wait for. The future may be polled outside any runtime, by
+    /// [`wait`](Pending::wait) or after its caller has gone, so spawn any work that needs a
+    /// runtime.
     pub fn later(
         future: impl Future<Output = Result<CounterStates, StoreError>> + Send + 'static,
     ) -> Self {
@@ -69,7 +91,14 @@ impl Future for Reply {
     }
 }
 
-/// Why a store gave no answer.
+/// Why a store did not do what it was asked.
+///
+/// ```
+/// let error = weirgate::store::StoreError::failed("connection refused");
+///
+/// assert!(error.is_outage());
+/// assert_eq!(error.to_string(), "the store failed: connection refused");
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct StoreError(pub(crate) Failure);
 

@@ -12,8 +12,8 @@ use crate::{Decision, Pending, Permit, Refusal};
 
 const MAX_REFUSAL: usize = 16 << 20;
 
-/// The decision of the innermost [`RateLimitLayer`](super::RateLimitLayer) that judged the request.
-/// Without one the answer is 500.
+/// The decision of the innermost [`RateLimitLayer`](super::RateLimitLayer) that checked the
+/// request. Without a layer the response is 500.
 ///
 /// ```
 /// use weirgate::Decision;
@@ -72,8 +72,8 @@ impl IntoResponse for Refusal {
 }
 
 impl Rejection {
-    /// Your own response, with this rejection's [status](Self::status_for) and fields. It is for an
-    /// application's error type.
+    /// Your own response, with this rejection's [status](Self::status_for) and headers. It is for
+    /// an application's error type.
     ///
     /// ```
     /// use axum::response::{IntoResponse, Response};
@@ -96,7 +96,7 @@ impl Rejection {
     }
 }
 
-/// The layer's body is one of bytes, whatever the framework.
+/// Reads a custom refusal's body into bytes, which is how the layer holds it under any framework.
 pub(super) fn collect(refusal: Response) -> Pending<http::Response<Bytes>> {
     let (mut head, body) = refusal.into_parts();
     Pending::later(async move {

@@ -29,7 +29,7 @@ impl<B> ResponseBody<B> {
     }
 }
 
-/// An empty body, which outer layers such as CORS need for their own answers.
+/// An empty body, which outer layers such as CORS need for their own responses.
 impl<B> Default for ResponseBody<B> {
     fn default() -> Self {
         Self::ours(Bytes::new())
@@ -48,7 +48,8 @@ impl<B: Body<Data = Bytes>> Body for ResponseBody<B> {
         match this.inner.as_pin_mut() {
             Some(mut inner) => {
                 let frame = ready!(inner.as_mut().poll_frame(cx));
-                // Before the last frame leaves, so that the client's next request finds the slot free.
+                // Free the slots before the last frame is sent, so that the client's next request
+                // finds room.
                 if this.permit.is_some() && (!matches!(frame, Some(Ok(_))) || inner.is_end_stream())
                 {
                     *this.permit = None;

@@ -1,4 +1,4 @@
-//! A request's way through the layer.
+//! A request's path through the layer.
 
 use std::fmt;
 use std::pin::Pin;
@@ -45,7 +45,7 @@ pin_project! {
     }
 }
 
-/// A request that waits for a look-up, for the store, or for its turn.
+/// A request that waits for a look-up, for the store, or in a wait queue.
 struct Waiting<S, B> {
     acquiring: BoxFuture<(Parts, Admitted)>,
     config: Arc<Config>,

@@ -57,7 +57,7 @@ type Request<'a> = Incoming<'a, request::Parts>;
 ///
 /// The peer's address comes from axum's `ConnectInfo<SocketAddr>` (feature `axum`), from tonic
 /// (feature `tonic`), or from a [`SocketAddr`](std::net::SocketAddr) in the request's extensions.
-/// If the key needs it and there is none, the answer is 500 and the log says what to do.
+/// If the key needs it and there is none, the response is 500 and the log says what to do.
 #[derive(Clone)]
 #[must_use]
 pub struct RateLimitLayer(Arc<Config>);
@@ -190,7 +190,7 @@ impl RateLimitLayer {
         self.gate(|gate| gate.and(limiter, shape))
     }
 
-    /// Shapes the layer's own [`Charge`] with what has to be waited for, such as a customer's
+    /// Shapes the layer's own [`Charge`] asynchronously, as with a customer's
     /// [key](Charge::key), [plan](Charge::plan) or [cost](Charge::cost) from a database. Take what you need
     /// from the request first, and move it into the future.
     ///
@@ -229,7 +229,7 @@ impl RateLimitLayer {
     }
 
     /// Corrects each charge once the response's head is known. If the service fails, or the client
-    /// leaves first, the charge stands. The response's headers show the charge as it was reserved.
+    /// leaves first, the charge is kept. The response's headers show the charge as it was reserved.
     /// After `Keep`, the handler's permit can still record use.
     ///
     /// ```
@@ -249,7 +249,7 @@ impl RateLimitLayer {
         self
     }
 
-    /// Lets a request that would pass within `max_delay` wait for its turn, in place of a refusal.
+    /// Delays a request that would pass within `max_delay`, instead of refusing it.
     /// [`Charge::delay`] has the rules. A limiter that is [joined](Self::and) afterwards refuses as usual.
     ///
     /// ```

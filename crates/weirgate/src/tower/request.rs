@@ -23,7 +23,7 @@ impl Head for Parts {
     }
 }
 
-/// Most fields that we look for are absent. Comparing a few names' lengths shows that sooner than
+/// Most headers that we look for are absent. Comparing a few names' lengths shows that sooner than
 /// parsing and hashing the name does.
 #[inline]
 pub(super) fn lines<'a>(
@@ -34,7 +34,7 @@ pub(super) fn lines<'a>(
     found.into_iter().flat_map(|key| headers.get_all(key)).map(HeaderValue::as_bytes)
 }
 
-/// The address of the other end of the socket, if the server tells it.
+/// The socket's remote address, if the server provides it.
 pub fn peer(extensions: &mut Extensions) -> Option<IpAddr> {
     #[cfg(feature = "axum")]
     {
@@ -59,7 +59,7 @@ pub fn peer(extensions: &mut Extensions) -> Option<IpAddr> {
     extensions.get().map(SocketAddr::ip)
 }
 
-/// The content type of a gRPC call, which its answer repeats. That answer has status 200, so a
+/// The content type of a gRPC call, which its response repeats. That response has status 200, so a
 /// forward-auth request, which is a GET with the client's headers, must never get it.
 pub(super) fn grpc_type(request: &Parts) -> Option<&HeaderValue> {
     let is_grpc = |value: &&HeaderValue| value.as_bytes().starts_with(b"application/grpc");
@@ -75,7 +75,7 @@ pub(super) fn has_http1_body(request: &Parts) -> bool {
 }
 
 /// Whether a body may be on its way. A client that expects `100 Continue` holds it back, and a gRPC
-/// client may wait for the answer before it ends its stream.
+/// client may wait for the response before it ends its stream.
 pub(super) fn is_sending_body(request: &Parts) -> bool {
     let may_have_body = request.version >= Version::HTTP_2 || has_http1_body(request);
     may_have_body

@@ -31,7 +31,7 @@ impl HeaderWriter for HeaderMap {
     }
 }
 
-/// `from_static` checks each letter, which for the usual names can be done when they are compiled.
+/// `from_static` checks each letter, so the usual names are checked at compile time.
 #[inline(always)]
 fn header_name(name: &'static str) -> HeaderName {
     match name {
@@ -42,7 +42,7 @@ fn header_name(name: &'static str) -> HeaderName {
     }
 }
 
-/// The default answer: a problem in JSON. It is for handlers that check a limiter themselves.
+/// The default response, with a JSON body. It is for handlers that check a limiter themselves.
 impl From<Rejection> for Response<Bytes> {
     fn from(rejection: Rejection) -> Self {
         rejection.to_response()

@@ -62,7 +62,7 @@ where
 }
 
 impl<S: Clone> RateLimit<S> {
-    /// The service that was made ready may hold capacity of its own. That goes with the request, and is
+    /// The service that was made ready may hold capacity of its own. That capacity goes with the request, and is
     /// dropped if the request is refused.
     fn take_ready(&mut self) -> S {
         let fresh = self.inner.clone();

@@ -35,7 +35,7 @@ pub fn remaining(limiter: &Limiter, key: &str) -> u64 {
     limiter.peek(key).wait().remaining()
 }
 
-/// For each quota.
+/// The units that remain of each quota.
 pub fn used(limiter: &Limiter, key: &str) -> Vec<u64> {
     limiter.peek(key).wait().quotas().iter().map(|quota_status| quota_status.used()).collect()
 }
@@ -100,7 +100,7 @@ impl Bed {
         self.named(&format!("limiter{}", SERIAL.fetch_add(1, Relaxed)), quota(text, algorithm))
     }
 
-    /// Sets the clock to so many seconds after the start.
+    /// Sets the clock to this many seconds after the start.
     pub fn at(&self, time: f64) {
         self.clock.set(START + seconds(time));
     }

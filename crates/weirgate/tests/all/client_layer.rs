@@ -54,7 +54,7 @@ async fn calls_wait_in_order_and_one_that_cannot_is_not_sent() {
 
     let error = refusal(results.remove(6));
     assert_eq!(error.decision().retry_after(), Some(seconds(10.0)));
-    assert_contains!(error.to_string(), "\"api\" gave no turn", "10.0s");
+    assert_contains!(error.to_string(), "\"api\" refused", "10.0s");
 }
 
 #[tokio::test(start_paused = true)]

@@ -32,7 +32,7 @@ fn lists_across_stores_are_exact_in_any_order_and_from_many_threads() {
 
 #[test]
 fn two_counters_are_charged_together_also_when_they_share_a_lock() {
-    // One pair in 1,024 does.
+    // One pair in 1,024 shares a lock.
     let limiter = own_store("api", "9/1m").with_quota(quota("1/1h", FIXED));
     for key in 0..20_000 {
         assert!(limiter.check(key).wait().is_allowed());
@@ -64,7 +64,7 @@ fn an_owned_charge_outlives_its_limiter_and_its_thread() {
     assert_eq!(both.check().wait().remaining(), 3);
 }
 
-/// A store that is not known to be ours is followed for outages, which takes memory for each key.
+/// A limiter tracks any other store for outages, which takes memory for each key.
 #[test]
 fn a_memory_store_in_an_arc_keeps_its_fast_path() {
     let memory_for_keys = |limiter: Limiter| {

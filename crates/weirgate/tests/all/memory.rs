@@ -137,7 +137,7 @@ fn a_flood_neither_resets_refused_keys_nor_shuts_out_new_keys() {
         assert_eq!((passes(&limiter, "refused", 6), passes(&limiter, "busy", 3)), (5, 3));
         std::thread::scope(|scope| {
             scope.spawn(|| flood(&limiter, 0..5000));
-            // With room for only one more key, two newcomers at once would push out a third.
+            // With room for only one more key, two new keys at once would push out a third.
             if cap > 3 {
                 flood(&limiter, 5000..10_000);
             }

@@ -41,7 +41,7 @@ impl Model {
         Self { calendar: Some((TimeZone::get(zone).unwrap(), label)), ..Self::new(quota) }
     }
 
-    /// Makes the check too, and holds `decision` to its own.
+    /// Makes the check too, and asserts that `decision` agrees with the model.
     #[track_caller]
     pub fn judge(&mut self, decision: &Decision, cost: u64, now: u64) {
         let fits = cost <= self.remaining(now);
@@ -112,11 +112,11 @@ impl Model {
     }
 }
 
-/// A quota in flight. Holders are numbered in the order in which they ask.
+/// A concurrency limit. Holders are numbered in the order in which they ask.
 pub struct Places {
     limit: u64,
     lease: u64,
-    /// Of each holder's lease.
+    /// The end of each holder's lease.
     ends: Vec<u64>,
 }
 

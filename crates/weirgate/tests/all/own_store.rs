@@ -8,7 +8,7 @@ use weirgate::{Clock, Limiter, ManualClock, MemoryStore, OnStoreFailure, Reason,
 
 use crate::bed::*;
 
-/// Keeps bytes and answers later, as a database would.
+/// Keeps bytes and replies later, as a database would.
 pub struct Table {
     rows: Mutex<HashMap<String, Vec<u8>>>,
     clock: ManualClock,
@@ -202,7 +202,7 @@ fn a_panic_in_the_background_stops_no_later_work() {
     reports.recv_timeout(testkit::TIMEOUT).unwrap();
 }
 
-/// It fails from its second answer on.
+/// A store that fails from its second reply on.
 struct Dying(weirgate::MemoryStore, std::sync::atomic::AtomicBool);
 
 impl Store for Dying {

@@ -1,4 +1,4 @@
-//! Seeded random calls with calendar quotas, places, bans and overrides: against the naive model, and
+//! Seeded random calls with calendar quotas, slots, bans and overrides: against the naive model, and
 //! in memory against Redis.
 
 use std::sync::Arc;
@@ -14,7 +14,7 @@ use crate::bed::*;
 use crate::model::{CALENDARS, Model, Places};
 use crate::properties::{both_agree, config, pause};
 
-/// Their clocks change by half an hour, at midnight, and by the moon.
+/// Zones whose clocks change by half an hour, at midnight, and by the moon.
 const ZONES: [&str; 6] = [
     "UTC",
     "America/New_York",
@@ -89,15 +89,15 @@ proptest! {
 
 #[derive(Clone, Debug)]
 enum Call {
-    /// So many identical checks, which are refused where they would take a place.
+    /// This many identical checks, which a concurrency limit refuses.
     Check(usize),
     Reserve,
     Peek,
     Reset,
-    /// A receipt, by its place among those that are open.
+    /// A receipt, by its index among those that are open.
     Settle(usize),
     Renew(usize),
-    /// For so many milliseconds.
+    /// The length is in milliseconds.
     Override(u64),
     Ban(u64),
     LiftBan,

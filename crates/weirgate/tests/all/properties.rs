@@ -88,7 +88,7 @@ proptest! {
     #[test]
     fn refusals_and_refunds_leave_no_trace(quotas in [quotas(1..30_u64), quotas(1..30_u64)], calls in vec((pauses(), 1..6_u64, any::<bool>()), 1..200)) {
         let bed = Bed::memory();
-        // The second limiter has a store of its own, so that a refusal there takes back from the first.
+        // The second limiter has a store of its own, so that a refusal there rolls the first back.
         let elsewhere = MemoryStore::builder().clock(bed.clock.clone()).build();
         let (one, other) = (bed.named("one", quotas[0]), Limiter::new("other", quotas[1]).with_store(elsewhere));
         for (millionths, cost, refund) in calls {
@@ -110,7 +110,7 @@ proptest! {
 
 #[derive(Clone, Debug)]
 enum Call {
-    /// So many identical checks at once, which Redis may fold.
+    /// This many identical checks at once, which Redis may fold.
     Check(usize),
     Acquire,
     Peek,
@@ -199,7 +199,7 @@ pub fn decides_as_memory(other: &Bed, cases: u32, together: bool) {
     });
 }
 
-/// `play_both` gets a name that no other case has, and returns the answers of two stores.
+/// `play_both` gets a name that no other case has, and returns the results of two stores.
 pub fn both_agree<S: Strategy, T: Debug + PartialEq>(
     cases: u32,
     calls: S,

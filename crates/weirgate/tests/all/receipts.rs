@@ -87,7 +87,7 @@ fn a_receipt_of_release_0_1_is_settled_in_redis_and_written_back_as_version_2() 
     assert_eq!(remaining(&limiter, "a"), 700);
 }
 
-/// A month with a cost of 30, and a place. Receipts pass between releases, so never change it.
+/// A month with a cost of 30, and a concurrency slot. Receipts pass between releases, so never change it.
 const VERSION_2: &str = "\
     026400000000000000640000000000000000403d7f5b0200001e0000000000000066cf7671ef630600010000000000\
     00000000000000000000030000004cc1c70f03000000000000006170690161708f0d6b00000000173130302f6d6f6e\

@@ -1,4 +1,4 @@
-//! Settings from an application's own configuration, and decisions in its answers.
+//! Settings from an application's own configuration, and decisions in its responses.
 
 use serde::{Deserialize, Serialize};
 use serde_json::json;

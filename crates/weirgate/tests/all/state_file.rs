@@ -10,7 +10,7 @@ use weirgate::{Bans, Limiter, MemoryStore, Override, Reason};
 
 use crate::bed::*;
 
-/// It was written by `fill`. Users have such files, so never change it.
+/// A state file written by `fill`. Users have such files, so never change it.
 const VERSION_1: &[u8] = include_bytes!("state-file-version-1.redb");
 
 fn place() -> (TempDir, PathBuf) {
@@ -19,7 +19,7 @@ fn place() -> (TempDir, PathBuf) {
     (folder, path)
 }
 
-/// So many seconds after the start.
+/// This many seconds after the start.
 fn open_at(path: &Path, time: f64) -> (Bed, MemoryStore) {
     let mut opened = None;
     let bed = Bed::new(|clock| {

@@ -27,7 +27,7 @@ impl WaitQueues {
         self.by_key.lock().get(key).map_or(0, Queue::units)
     }
 
-    /// Has the first in line for `key` ask again.
+    /// Wakes the first waiter for `key`, so that it checks again.
     #[inline(always)]
     pub fn nudge(&self, key: &Key) {
         if self.len.load(Relaxed) > 0 {

@@ -1,4 +1,4 @@
-//! The queues in which paced and delayed checks wait their turn, one for each key.
+//! The wait queues of paced and delayed checks, one for each key.
 
 mod by_key;
 mod state;

@@ -1,8 +1,9 @@
-//! The waiters for one key, and which of them may ask the store.
+//! The waiters for one key, and which of them may check.
 //!
-//! A waiter is a future, and its owner may stop polling it, as `buffered` does while the loop's body
-//! runs. So when the first is late, those behind it call the roll: all are woken, and whoever has not
-//! been polled a moment later is absent. An absent waiter gets its rank back when it is polled.
+//! A waiter is a future, and its owner may stop polling it, as `buffered` does while the loop's
+//! body runs. So when the first waiter is late, the others run a liveness check: all are woken, and
+//! any that has not been polled a moment later is set aside as stalled. A stalled waiter gets its
+//! rank back when it is polled.
 
 use std::collections::BTreeMap;
 use std::task::Waker;
@@ -17,25 +18,26 @@ pub(super) const GRACE: u64 = 10 * MILLISECOND;
 pub(super) struct Queue {
     active: BTreeMap<Ticket, WaiterState>,
     stalled: BTreeMap<Ticket, WaiterState>,
-    /// What they ask for, all together.
+    /// The sum of the waiters' costs.
     units: u64,
     pub forecast: Option<Forecast>,
-    /// Whether room may have come free since the first in line last asked.
+    /// Whether room may have come free since the first waiter last checked.
     has_wakeup: bool,
-    /// Only the first, and those with tickets up to this, may ask. Until one is refused, all may.
+    /// Only the first waiter, and those with tickets up to this, may check. It is `None` until a
+    /// waiter is refused, and all may check.
     let_through: Option<Ticket>,
     liveness_check: Option<LivenessCheck>,
 }
 
 struct WaiterState {
     units: u64,
-    /// `None` from when it is woken until it waits again.
+    /// `None` from when the waiter is woken until it waits again.
     waker: Option<Waker>,
-    /// When it should have woken by itself, or have its answer from the store.
+    /// When the waiter should have woken by itself, or have its reply from the store.
     due: u64,
 }
 
-/// It changes whenever the first in line does anything.
+/// The first waiter's ticket and due time. They change whenever that waiter makes progress.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) struct Front {
     ticket: Ticket,
@@ -66,15 +68,16 @@ impl Queue {
         let was_first = self.is_first(ticket);
         let waiter = self.active.remove(&ticket).or_else(|| self.stalled.remove(&ticket))?;
         self.units = self.units.saturating_sub(waiter.units);
-        // The next may have led before an older ticket joined, and then waits for a nudge.
+        // The next waiter may have been first before an older ticket joined, and then needs a
+        // wakeup.
         if was_first { self.nudge() } else { None }
     }
 
-    /// Call it first, whenever the waiter is polled.
+    /// Call this first, whenever the waiter is polled.
     pub fn mark_active(&mut self, ticket: Ticket) {
         if let Some(waiter) = self.stalled.remove(&ticket) {
             self.active.insert(ticket, waiter);
-            // Others may have taken the nudges that were meant for it.
+            // Other waiters may have taken the wakeups that were meant for this one.
             self.has_wakeup |= self.is_first(ticket);
         }
     }
@@ -95,19 +98,19 @@ impl Queue {
         self.let_through.is_some()
     }
 
-    /// From now on only the first may ask.
+    /// From now on only the first waiter may check.
     pub fn block(&mut self) {
         self.let_through = Some(Ticket::NONE);
     }
 
     pub fn may_check(&mut self, ticket: Ticket) -> bool {
         let is_first = self.is_first(ticket);
-        // It is about to ask anyway.
+        // The first waiter is about to check, so it needs no wakeup.
         self.has_wakeup &= !is_first;
         is_first || self.let_through.is_none_or(|last| ticket <= last)
     }
 
-    /// Lets `count` others than `asker` ask at once.
+    /// Lets `count` waiters other than `asker` check concurrently.
     pub fn let_through(&mut self, asker: Ticket, count: usize) -> Vec<Waker> {
         let Some(last) = &mut self.let_through else { return Vec::new() };
         let others = self.active.iter_mut().filter(|(ticket, _)| **ticket != asker);
@@ -118,7 +121,7 @@ impl Queue {
         others.take(count).filter_map(admit).collect()
     }
 
-    /// Has the first in line ask again.
+    /// Makes the first waiter check again.
     pub fn nudge(&mut self) -> Option<Waker> {
         self.has_wakeup = true;
         let first = self.active.values_mut().next()?;
@@ -135,7 +138,7 @@ impl Queue {
         self.active.first_key_value().map(|(&ticket, first)| Front { ticket, due: first.due })
     }
 
-    /// For a line whose `front` is late. It starts a roll call, or ends one whose time is up.
+    /// For a queue whose `front` is late: starts a liveness check, or ends one whose time is up.
     pub fn check_liveness(&mut self, front: Front, now: u64) -> Vec<Waker> {
         match self.liveness_check.filter(|check| check.front == front) {
             None => {

@@ -1,15 +1,15 @@
-//! A waiter's position, and what it can expect there.
+//! A waiter's rank, and the forecast of its wait.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use crate::Quota;
 
-/// A check's rank in any line that it joins.
+/// A check's rank in any queue that it joins. Lower tickets go first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(in crate::limiter) struct Ticket(u64);
 
 impl Ticket {
-    /// It is ahead of all that checks get.
+    /// Lower than the ticket of any check.
     pub(super) const NONE: Self = Self(0);
 
     pub fn next() -> Self {
@@ -18,17 +18,17 @@ impl Ticket {
     }
 }
 
-/// What the first of a line of delayed checks learned when it last asked.
+/// What the first waiter in a queue of delayed checks learned from its last check.
 #[derive(Clone, Copy)]
 pub(in crate::limiter) struct Forecast {
     pub quota: Quota,
-    /// When that has room for so many `units`.
+    /// When `quota` has room for `units`.
     pub room_at: u64,
     pub units: u64,
 }
 
 impl Forecast {
-    /// No sooner than this can the first `units` of the line have passed.
+    /// The earliest time by which the first `units` of the queue can have passed.
     pub fn admits(&self, units: u64) -> u64 {
         let Quota { limit, period, .. } = self.quota;
         if self.quota.is_concurrency() || limit == 0 {

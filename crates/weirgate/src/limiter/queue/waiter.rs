@@ -1,4 +1,4 @@
-//! One waiter's place in a line, and what it waits for there.
+//! A waiter's handle on its queue.
 
 use std::collections::HashMap;
 use std::future::poll_fn;
@@ -13,17 +13,17 @@ use super::ticket::{Forecast, Ticket};
 use crate::quota::MILLISECOND;
 use crate::{Clock, Key};
 
-/// How long those behind wait for a distant store's answer to the first.
+/// How long the other waiters allow for a remote store's reply to the first waiter.
 const REPLY_TIMEOUT: u64 = 500 * MILLISECOND;
 
-/// It is given up when dropped.
+/// A check that waits in a queue. It leaves the queue when dropped.
 pub(in crate::limiter) struct Waiter {
     queues: Arc<WaitQueues>,
     key: Key,
     ticket: Ticket,
 }
 
-/// Why a check got no turn.
+/// A check could not join, because the limiter has its maximum of waiters.
 pub(in crate::limiter) struct Full {
     /// Whether others are waiting for the same key.
     pub behind_others: bool,
@@ -40,8 +40,8 @@ impl WaitQueues {
         Ok(self.enter(&mut waiting, key, Ticket::next(), 0))
     }
 
-    /// Lets a line grow only while it is shorter than the room that is left. `is_in_time` gets the line's
-    /// units, with this check's.
+    /// Joins only a queue that is shorter than the limiter's free capacity, so that no key takes it
+    /// all. `is_in_time` gets the queue's units, including this check's.
     pub fn join_fairly(
         self: &Arc<Self>,
         key: Key,
@@ -73,14 +73,15 @@ impl WaitQueues {
 }
 
 impl Waiter {
-    /// Whether it may ask the store by `deadline`. Meanwhile it sees to it that the line moves.
+    /// Waits until this waiter may check, or returns false at `deadline`. If the first waiter
+    /// stalls meanwhile, this runs a liveness check.
     pub async fn wait_until_ready(&self, clock: &Clock, deadline: u64) -> bool {
         let began = clock.micros();
         let mut is_stalled = false;
         loop {
             let Some(front) = self.with_queue(|queue| queue.front()) else { return true };
             let now = clock.micros();
-            // It looks ever less often, or each step of a long line would wake all of it.
+            // Back off, or each step of a long queue would wake every waiter.
             let pause = if is_stalled { GRACE } else { GRACE.max(now.saturating_sub(began) / 4) };
             let next_wake = (now + pause).max(front.due + GRACE);
             if self.before(clock, next_wake.min(deadline), Queue::may_check).await {
@@ -97,8 +98,8 @@ impl Waiter {
         }
     }
 
-    /// After a refusal. From now on only the first may ask. If that is this one, it sleeps until
-    /// `room_at`, or until room may have come free.
+    /// Called after a refusal: from now on only the first waiter may check. If this waiter is the
+    /// first, it sleeps until `room_at`, or until room may have come free.
     pub async fn block_queue(&self, clock: &Clock, room_at: u64, forecast: Option<Forecast>) {
         let is_first = self.with_queue(|queue| {
             let is_first = queue.is_first(self.ticket);
@@ -114,12 +115,13 @@ impl Waiter {
         }
     }
 
-    /// Says that it is waiting for a distant store.
+    /// Records that this waiter is waiting for a remote store, so that it does not count as
+    /// stalled.
     pub fn expect_reply(&self, clock: &Clock) {
         self.with_queue(|queue| queue.set_due(self.ticket, clock.micros() + REPLY_TIMEOUT));
     }
 
-    /// Lets the next `count` ask at once, rather than one round trip after the other.
+    /// Lets the next `count` waiters check concurrently, rather than one round trip after another.
     pub fn let_through(&self, count: usize) {
         let wakers = self.with_queue(|queue| queue.let_through(self.ticket, count));
         wakers.into_iter().for_each(Waker::wake);

@@ -18,7 +18,7 @@ pub(crate) struct Schedule {
     zone: Zone,
 }
 
-/// `words` are those from the unit on.
+/// Parses a schedule. `words` start at the unit.
 pub(super) fn quota(limit: u64, words: &[&str]) -> Result<Quota, String> {
     let (unit, mut rest) = words.split_first().ok_or("it has no unit, such as day or month")?;
     let mut unit = Unit::named(unit)?;
@@ -48,13 +48,13 @@ impl Schedule {
         self.unit.name()
     }
 
-    /// What stands for it in a counter's name, such as `month/15/America/New_York`.
+    /// The schedule's part of a counter's name, such as `month/15/America/New_York`.
     pub fn stored_name(self) -> String {
         [self.unit.name(), &self.unit.start_text().replace([' ', ':'], ""), self.zone.name()]
             .join("/")
     }
 
-    /// The window that has this second, in seconds of Unix time.
+    /// The window that contains `second`, in seconds of Unix time.
     pub fn window_at(self, second: u64) -> Range<u64> {
         // Every time of our clocks is within the calendar's range.
         window::around(second, self.unit, self.zone.rules()).unwrap_or(second..second + 1)

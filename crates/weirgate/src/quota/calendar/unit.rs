@@ -23,7 +23,7 @@ pub(super) enum Unit {
 }
 
 impl Unit {
-    /// With its usual start.
+    /// Parses a unit's name, and gives the unit its default start.
     pub fn named(name: &str) -> Result<Self, String> {
         Ok(match &*name.to_ascii_lowercase() {
             "second" => Self::Second,
@@ -120,7 +120,7 @@ impl Unit {
     }
 }
 
-/// From 1. A name may be cut to three letters or more.
+/// The position of `typed` in `names`, from 1. A name may be cut to three letters or more.
 fn number_among(names: &[&str], typed: &str) -> Option<i8> {
     let typed = typed.to_ascii_lowercase();
     let at = names.iter().position(|name| typed.len() >= 3 && name.starts_with(&typed))?;

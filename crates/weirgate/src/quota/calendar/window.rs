@@ -1,4 +1,4 @@
-//! Working out a window. Those of one schedule follow each other with no gap and no overlap.
+//! Finds a calendar window. The windows of one schedule have no gaps and no overlaps.
 
 use std::ops::Range;
 
@@ -8,7 +8,7 @@ use jiff::{Timestamp, ToSpan};
 
 use super::unit::Unit;
 
-/// In seconds of Unix time. A window that began before 1970 starts at 0.
+/// The window that contains `second`, in Unix time. A window that began before 1970 starts at 0.
 pub(super) fn around(second: u64, unit: Unit, zone: &TimeZone) -> Option<Range<u64>> {
     let now = Timestamp::from_second(second.try_into().ok()?).ok()?;
     let window = match unit {
@@ -18,7 +18,7 @@ pub(super) fn around(second: u64, unit: Unit, zone: &TimeZone) -> Option<Range<u
     Some(window.start.max(0) as u64..window.end as u64)
 }
 
-/// A change of the clocks ends a window, so an hour that comes twice is two.
+/// A change of the UTC offset ends a window, so an hour that repeats is two windows.
 fn by_the_clock(now: Timestamp, unit: Unit, zone: &TimeZone) -> Option<Range<i64>> {
     let length = unit.usual_length().as_secs() as i64;
     let local = now.as_second() + i64::from(zone.to_offset(now).seconds());
@@ -30,7 +30,8 @@ fn by_the_clock(now: Timestamp, unit: Unit, zone: &TimeZone) -> Option<Range<i64
     Some(start.max(since)..(start + length).min(until))
 }
 
-/// A start that the clocks skip comes that much later, and one that comes twice is the first.
+/// A start that a change of offset skips moves later by the gap. A start that repeats counts the
+/// first time.
 fn by_the_date(now: Timestamp, unit: Unit, zone: &TimeZone) -> Option<Range<i64>> {
     let today = zone.to_datetime(now).date();
     let instant = |steps| Some(zone.to_timestamp(start(today, unit, steps)?).ok()?.as_second());

@@ -3,7 +3,7 @@
 use jiff::tz::TimeZone;
 use parking_lot::RwLock;
 
-/// The zones that quotas have named. There are only so many, and each is here once.
+/// The zones that quotas have named, each once. The time zone database bounds the list.
 static KNOWN: RwLock<Vec<&'static TimeZone>> = RwLock::new(Vec::new());
 static UTC: TimeZone = TimeZone::UTC;
 
@@ -14,7 +14,7 @@ pub(super) struct Zone(u16);
 impl Zone {
     pub const UTC: Self = Self(0);
 
-    /// From the system's data, or from ours if it has none.
+    /// Looks in the system's time zone data, or in the bundled data if the system has none.
     pub fn named(name: &str) -> Result<Self, String> {
         if name.eq_ignore_ascii_case("utc") {
             return Ok(Self::UTC);

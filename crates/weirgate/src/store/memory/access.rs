@@ -13,7 +13,7 @@ use crate::algorithm::{CounterState, Mark, Moment, Operation, StoredCounter, Ter
 use crate::aside::aside;
 use crate::store::NamedQuota;
 
-/// An operation on a counter that is about to be done.
+/// A counter that has been located, and the operation to apply to it.
 #[derive(Clone, Copy)]
 pub(crate) struct Access<'a, O> {
     pub(super) counters: &'a Arc<Counters>,
@@ -23,7 +23,7 @@ pub(crate) struct Access<'a, O> {
     task: O,
 }
 
-/// What came of an access.
+/// The result of an access.
 pub(super) struct Updated {
     pub state: CounterState,
     pub mark: Mark,
@@ -32,7 +32,7 @@ pub(super) struct Updated {
 }
 
 impl<'a, O: AccessOperation> Access<'a, O> {
-    /// Works out where the counter lies, and starts to fetch it.
+    /// Finds the counter's id and hash, and starts to prefetch its memory.
     #[inline(always)]
     pub fn new(
         counters: &'a Arc<Counters>,
@@ -47,20 +47,20 @@ impl<'a, O: AccessOperation> Access<'a, O> {
         Self { counters, named, id, hash, task }
     }
 
-    /// Does it by itself.
+    /// Applies the operation to this counter alone.
     #[inline(always)]
     pub fn apply(&self) -> CounterState {
         self.apply_at(self.clock().micros())
     }
 
-    /// The same, with the mark by which a refund finds the charge.
+    /// Like [`apply`](Self::apply), and also returns the mark by which a refund finds the charge.
     #[inline(always)]
     pub fn apply_with_mark(&self) -> (CounterState, Mark) {
         let Updated { state, mark, .. } = self.update_alone(self.clock().micros());
         (state, mark)
     }
 
-    /// The same, for a caller that has just read the store's clock.
+    /// Like [`apply`](Self::apply), for a caller that has just read the store's clock.
     #[inline(always)]
     pub fn apply_at(&self, time: u64) -> CounterState {
         self.update_alone(time).state
@@ -104,7 +104,7 @@ impl<'a, O: AccessOperation> Access<'a, O> {
         self.counters.table.now(shard, time)
     }
 
-    /// Whether the counter lets the checks of its list be charged.
+    /// Whether this counter has room, so that the other checks of its list may be charged.
     #[inline(always)]
     pub(super) fn admits(&self, shard: &mut Shard, now: u64) -> bool {
         let prepared = &self.named.prepared;
@@ -114,7 +114,7 @@ impl<'a, O: AccessOperation> Access<'a, O> {
         }
     }
 
-    /// Does the operation. A check is charged if it has room itself, and the `others_admit`.
+    /// Applies the operation. A check is charged only if it has room and `others_admit` is true.
     #[inline(always)]
     pub(super) fn update(&self, shard: &mut Shard, others_admit: bool, now: u64) -> Updated {
         let table = &self.counters.table;
@@ -137,7 +137,7 @@ impl<'a, O: AccessOperation> Access<'a, O> {
                 updated.added_counter = Some(CounterInfo::of(self.hash, stored, now));
             }
         }
-        // Only a correction can make a counter end sooner.
+        // Only a correction can make a counter expire sooner.
         if !self.operation().is_question() {
             match stored.ends() {
                 0 => _ = table.remove(shard, self.hash, self.id),
@@ -147,7 +147,8 @@ impl<'a, O: AccessOperation> Access<'a, O> {
         updated
     }
 
-    /// Keeps a counter only if the operation has left something in it.
+    /// Applies the operation to a new counter, and stores the counter only if it then holds some
+    /// use.
     fn create(&self, shard: &mut Shard, others_admit: bool, at: Moment) -> Updated {
         let mut stored = StoredCounter::default();
         let mut updated = self.step(&mut stored, others_admit, at);
@@ -186,7 +187,8 @@ impl Access<'_, (CheckOf, Term)> {
         self.task.1
     }
 
-    /// The same check under another term. `key` is its own.
+    /// The same check for another window or holder. `key` must be the key that the access was made
+    /// with.
     #[inline(always)]
     pub fn with_term(self, key: Fingerprint, term: Term) -> Self {
         let (check, before) = self.task;

@@ -1,4 +1,4 @@
-//! Where a memory store's bans and overrides go.
+//! A memory store as the backend of its own registry.
 
 use super::MemoryStore;
 use crate::Pending;

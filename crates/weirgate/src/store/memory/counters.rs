@@ -54,7 +54,7 @@ impl Counters {
         &self.table.clock
     }
 
-    /// Its bans and overrides.
+    /// The store's bans and overrides.
     pub(super) fn cache(self: &Arc<Self>) -> &Arc<RegistryCache> {
         self.start_cleanup();
         self.cache.get_or_init(|| Arc::new(RegistryCache::new(self.clock().clone())))
@@ -81,7 +81,7 @@ impl Counters {
         }
     }
 
-    /// Follows the insertion or growth of counters, once no shard is locked.
+    /// Enforces the caps after counters were added or have grown. No shard may be locked.
     #[inline(never)]
     pub(super) fn grown(self: &Arc<Self>, added_counters: &[CounterInfo]) {
         self.start_cleanup();

@@ -73,7 +73,7 @@ impl MemoryStore {
         self.counters.table.len()
     }
 
-    /// How many keys have been dropped at a cap while they still mattered.
+    /// How many keys have been evicted at a cap before they expired.
     pub fn evictions(&self) -> u64 {
         self.counters.evictor.evictions()
     }
@@ -89,8 +89,8 @@ impl MemoryStore {
         self.counters.cleanup.stop();
     }
 
-    /// Writes all changes so far to the state file, and answers when they are on the disk. Without a
-    /// file there is nothing to do.
+    /// Writes all changes so far to the state file, and completes when they are on the disk.
+    /// Without a file there is nothing to do.
     pub fn save(&self) -> Pending<Result<(), StoreError>> {
         #[cfg(feature = "state-file")]
         if let Some(file) = &self.file {
@@ -99,11 +99,12 @@ impl MemoryStore {
         Pending::ready(Ok(()))
     }
 
-    /// How the last write to the state file went.
+    /// The result of the last write to the state file.
     ///
     /// # Errors
     ///
-    /// Why it failed, as on a full disk. Limits go on meanwhile, and the store keeps trying.
+    /// Why the write failed, as on a full disk. Limits still apply meanwhile, and the store keeps
+    /// trying.
     pub fn health(&self) -> Result<(), StoreError> {
         #[cfg(feature = "state-file")]
         if let Some(file) = &self.file {

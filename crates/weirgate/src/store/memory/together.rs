@@ -1,8 +1,8 @@
 //! Operations on several counters in one atomic step, also if they are in several stores.
 //!
-//! All their shards are locked, in the order of their addresses, so that two lists cannot wait for
-//! each other. Every counter but the first is asked whether it has room. Then each is updated, and by
-//! the second it is known whether the first had room too.
+//! All their shards are locked in the order of their addresses, so that two lists cannot deadlock.
+//! Every counter but the first is asked whether it has room, and then each is updated. The first
+//! counter's update shows whether it had room, which saves one lookup.
 
 use std::ptr;
 use std::sync::Arc;
@@ -17,8 +17,8 @@ use super::task::{AccessOperation, CheckOf};
 use crate::algorithm::{CounterState, Mark};
 use crate::store::INLINE;
 
-/// No two accesses are of the same counter. `each` is told what came of each, in order, perhaps while
-/// the counters are locked.
+/// Applies all accesses atomically. No two may be of the same counter. `each` gets each result, in
+/// order, perhaps while the shards are locked.
 pub(crate) fn apply_all<O: AccessOperation>(
     accesses: &[Access<'_, O>],
     mut each: impl FnMut(&Access<'_, O>, CounterState, Mark),
@@ -74,8 +74,8 @@ pub(crate) fn try_check_pair(
     Some([first.state, second.state])
 }
 
-/// The same steps for two counters, which is the usual list, without the loops. It does nothing, and
-/// returns `None`, if they are in one shard or on different clocks.
+/// The same steps without loops, for the usual list of two counters. Does nothing, and returns
+/// `None`, if the counters are in one shard or on different clocks.
 #[inline(always)]
 fn try_update_pair<O: AccessOperation>(
     first: Access<'_, O>,
@@ -104,7 +104,8 @@ fn try_update_pair<O: AccessOperation>(
     Some([first_updated, second_updated])
 }
 
-/// The processor cannot foresee which address is the lower, so this selects and does not branch.
+/// Locks in the order of the addresses. That order is unpredictable, so this selects and does not
+/// branch.
 #[inline(always)]
 fn lock_both<'a>(one: &'a Lock, other: &'a Lock) -> (Guard<'a>, Guard<'a>) {
     let is_in_order = ptr::from_ref(one) < ptr::from_ref(other);
@@ -114,7 +115,7 @@ fn lock_both<'a>(one: &'a Lock, other: &'a Lock) -> (Guard<'a>, Guard<'a>) {
     if is_in_order { (lower, higher) } else { (higher, lower) }
 }
 
-/// Tells each store of all its newcomers at once, so that none of them evicts another.
+/// Reports all of a store's added counters to it at once, so that none of them evicts another.
 #[inline(never)]
 fn report_growth<O>(accesses: &[Access<'_, O>], added_counters: &mut [Option<CounterInfo>]) {
     for Access { counters, .. } in accesses {
@@ -132,11 +133,11 @@ fn report_growth<O>(accesses: &[Access<'_, O>], added_counters: &mut [Option<Cou
     }
 }
 
-/// The shards of a list.
+/// The locked shards of a list.
 #[derive(Default)]
 struct Locked<'a> {
     guards: SmallVec<[Guard<'a>; INLINE]>,
-    /// For each access, the place of its shard's guard.
+    /// For each access, the index of its shard's guard.
     guard_indexes: SmallVec<[usize; INLINE]>,
 }
 

@@ -7,17 +7,18 @@ use super::items::Loss;
 use crate::Pending;
 use crate::store::StoreError;
 
-/// Makes changes last, and keeps the [`RegistryCache`](super::cache::RegistryCache) up to date.
+/// Stores changes, and keeps the [`RegistryCache`](super::cache::RegistryCache) up to date.
 pub(crate) trait Backend: Send + Sync {
-    /// When it answers, the books show the change.
+    /// When this completes, the cache shows the change.
     fn write(&self, change: Change) -> Pending<Result<bool, StoreError>>;
 
-    /// When it answers, the books show all that was stored before the call.
+    /// When this completes, the cache shows all that was stored before the call.
     fn sync(&self) -> Pending<Result<(), StoreError>> {
         Pending::ready(Ok(()))
     }
 
-    /// How long the first checks wait for a [`sync`](Self::sync). `None` if the cache is whole from the start.
+    /// How long the first checks wait for a [`sync`](Self::sync). `None` if the cache is complete
+    /// from the start.
     fn first_sync_timeout(&self) -> Option<Duration> {
         None
     }

@@ -14,7 +14,7 @@ use crate::store::StoreError;
 
 const MAX_OVERRIDES: usize = 1_000_000;
 const MAX_BANS: usize = 250_000;
-/// Clients can bring these about, so they leave room for the bans that are set by hand.
+/// Clients can earn bans at will, so this lower cap leaves room for manual bans.
 pub(crate) const MAX_EARNED_BANS: usize = 200_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -45,7 +45,7 @@ impl Topic {
     }
 }
 
-/// Each is made whole or not at all. What comes of it is whether it changed something.
+/// An atomic change. Its result says whether anything changed.
 #[derive(Clone)]
 pub(crate) enum Change {
     /// Records of different subjects, each with its time to live.
@@ -53,14 +53,14 @@ pub(crate) enum Change {
     Remove(Topic, Subject),
     /// Bans the key, unless it is banned.
     Offend(Offence),
-    /// Stores a pause for so long, unless one that ends later is there.
+    /// Stores a pause of this many microseconds, unless a pause that ends later exists.
     Pause(Arc<Record>, u64),
 }
 
-/// Times are in microseconds.
+/// A key has exceeded its quota. Times are in microseconds.
 #[derive(Clone)]
 pub(crate) struct Offence {
-    /// With no offences yet.
+    /// The ban to store. Its number of offences is filled in later.
     pub(crate) record: Arc<Record>,
     /// The length of the ban for each offence. It is not empty, and the last repeats.
     pub(crate) lengths: Arc<[u64]>,

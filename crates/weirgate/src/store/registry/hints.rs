@@ -1,4 +1,4 @@
-//! Which keys a book may have a record of. Most checks need look no further.
+//! A filter of the keys that may have a record, so that most checks need not compute a digest.
 
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 
@@ -7,9 +7,10 @@ use parking_lot::Mutex;
 use super::record::HINT_BITS;
 
 pub(super) struct Hints {
-    /// How many records have each hint. One that has reached its most stays there, which costs only time.
+    /// How many records have each hint. A count that saturates stays there, which costs only time.
     counts: Mutex<Box<[u8]>>,
-    /// Whether any has. Checks read only these, which are few enough to stay in the processor's cache.
+    /// Whether each count is above 0. Checks read only these bits, which fit in the processor's
+    /// cache.
     bits: Box<[AtomicU8]>,
 }
 

@@ -8,8 +8,8 @@ use super::record::{Content, NEVER, Record};
 use super::slot::Slot;
 use crate::{Key, Quota};
 
-/// Other quotas, or another tier, for one key. [`Registry::set_overrides`](super::Registry::set_overrides)
-/// stores it.
+/// Other quotas for one key. [`Registry::set_overrides`](super::Registry::set_overrides) stores an
+/// override.
 ///
 /// ```
 /// use std::time::Duration;
@@ -41,6 +41,7 @@ impl Override {
     ///
     /// A limiter knows no tiers. It is for you to [find](super::Registry::find_override) the override,
     /// and to give the charge that tier's [plan](crate::Charge::plan), as the `weirgate` command does.
+    #[doc(hidden)]
     pub fn for_tier(limiter: Option<&str>, key: impl Into<Key>, tier: &str) -> Self {
         Self::with_content(limiter.unwrap_or_default(), &key.into(), Content::Tier(tier.into()))
     }
@@ -54,17 +55,18 @@ impl Override {
         Self { record: slot.record, ttl }
     }
 
-    /// Makes it end by itself, so long after it is stored. With `None` it holds for good, as by default.
+    /// Makes the override expire `ttl` after it is stored. With `None`, the default, it never
+    /// expires.
     pub fn with_ttl(self, ttl: impl Into<Option<Duration>>) -> Self {
         Self { ttl: ttl.into(), ..self }
     }
 
-    /// The name of the limiters that it is for, or `None` for all.
+    /// The name of the limiters that the override applies to, or `None` for all.
     pub fn limiter(&self) -> Option<&str> {
         Some(&*self.record.subject.name).filter(|name| !name.is_empty())
     }
 
-    /// Whose it is, [by digest](Key::from_digest). The key itself is not kept.
+    /// The key, [as its digest](Key::from_digest). The key itself is not kept.
     pub fn key(&self) -> Key {
         self.record.subject.key()
     }
@@ -74,23 +76,38 @@ impl Override {
         self.record.shown_client()
     }
 
-    /// The tier that it gives, unless it gives quotas.
+    /// The tier that the override gives, unless it gives quotas.
+    #[doc(hidden)]
     pub fn tier(&self) -> Option<&str> {
         if let Content::Tier(tier) = &self.record.content { Some(tier) } else { None }
     }
 
-    /// The quotas that it gives. There are none if it gives a tier.
+    /// The quotas that the override gives. There are none if the `weirgate` command has stored a
+    /// tier.
     pub fn quotas(&self) -> &[Quota] {
         if let Content::Quotas(quotas) = &self.record.content { quotas } else { &[] }
     }
 
-    /// How long it had left when it was read. `None` if it holds for good.
+    /// The time that was left when the override was read. `None` if it never expires.
     pub fn ttl(&self) -> Option<Duration> {
         self.ttl
     }
 }
 
 /// A key's ban from the limiters of one name.
+///
+/// ```
+/// use std::time::Duration;
+/// use weirgate::{Limiter, Quota};
+///
+/// let limiter = Limiter::new("api", Quota::per_minute(100));
+/// limiter.ban("mallory", Duration::from_hours(1)).wait()?;
+///
+/// let ban = limiter.registry().find_ban("api", &"mallory".into()).unwrap();
+/// assert_eq!((ban.limiter(), ban.offences()), ("api", 0));
+/// assert!(ban.ttl() > Duration::from_mins(59));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone)]
 pub struct Ban {
     record: Arc<Record>,
@@ -107,7 +124,7 @@ impl Ban {
         &self.record.subject.name
     }
 
-    /// Who is banned, [by digest](Key::from_digest). The key itself is not kept.
+    /// The banned key, [as its digest](Key::from_digest). The key itself is not kept.
     pub fn key(&self) -> Key {
         self.record.subject.key()
     }
@@ -117,12 +134,13 @@ impl Ban {
         self.record.shown_client()
     }
 
-    /// How many offences are on record, this one included. It is 0 for a ban that was set by hand.
+    /// How many offences are on record, this one included. It is 0 for a manual ban.
     pub fn offences(&self) -> u32 {
         self.record.offences()
     }
 
-    /// Whether a [shadow](crate::Limiter::with_shadow) made it, so that it refuses nothing.
+    /// Whether a [shadow](crate::Limiter::with_shadow) limiter made the ban, so that it refuses
+    /// nothing.
     pub fn is_shadow(&self) -> bool {
         self.record.is_shadow_ban()
     }
@@ -131,7 +149,7 @@ impl Ban {
         self.record.binds(limiter_is_shadow)
     }
 
-    /// How long it had left when it was read.
+    /// The time that was left when the ban was read.
     pub fn ttl(&self) -> Duration {
         self.ttl
     }
@@ -143,20 +161,44 @@ fn time_left(slot: &Slot, now: u64) -> Duration {
 
 /// A shared store has lost data, as after a restart without persistence. Counters cannot be restored. The
 /// overrides and bans that running processes knew have been written back.
+///
+/// ```
+/// # let limiter = weirgate::Limiter::new("api", weirgate::Quota::per_minute(100));
+/// let registry = limiter.registry();
+/// if let Some(loss) = registry.loss() {
+///     eprintln!("the store lost data; {} bans were restored", loss.restored_bans);
+///     registry.dismiss_loss().wait()?;
+/// }
+/// assert_eq!(registry.loss(), None);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Loss {
-    /// When it was noticed.
+    /// When the loss was noticed.
     pub time: SystemTime,
     /// How many overrides have been written back.
     pub restored_overrides: u64,
     /// How many bans have been written back.
     pub restored_bans: u64,
-    /// How many overrides and bans the store has not taken back yet. They still hold in this process.
+    /// How many overrides and bans have not been written back yet. They still apply in this
+    /// process.
     pub unrestored: u64,
 }
 
 /// Up to 1,000 items of a list.
+///
+/// ```
+/// # let limiter = weirgate::Limiter::new("api", weirgate::Quota::per_minute(100));
+/// for key in 0..1500 {
+///     limiter.ban(key, std::time::Duration::from_hours(1)).wait()?;
+/// }
+///
+/// let first = limiter.registry().bans(None, None).wait()?;
+/// let second = limiter.registry().bans(None, first.next.as_deref()).wait()?;
+/// assert_eq!((first.items.len(), second.items.len(), second.next), (1000, 500, None));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Page<T> {

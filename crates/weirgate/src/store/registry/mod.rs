@@ -106,8 +106,8 @@ impl Registry {
         self.put(Topic::Overrides, records.collect())
     }
 
-    /// Ends the override of `key` in the limiters of this name, or with `None` the one for all. It says
-    /// whether there was one.
+    /// Ends the override of `key` in the limiters of this name, or with `None` its override for all
+    /// limiters. The result says whether there was one.
     pub fn remove_override(
         &self,
         limiter: Option<&str>,
@@ -136,7 +136,7 @@ impl Registry {
         self.list(Topic::Overrides, limiter, after, Override::of)
     }
 
-    /// Bans `key` from the limiters of this name, in place of any ban and offences that it has there.
+    /// Bans `key` from the limiters of this name, replacing any ban and offences that it has there.
     pub fn ban(
         &self,
         limiter: &str,
@@ -166,7 +166,7 @@ impl Registry {
         self.list(Topic::Bans, limiter, after, Ban::of)
     }
 
-    /// How many overrides this process knows. One that has ended may count for 10 s more.
+    /// How many overrides this process knows. An expired override may count for 10 s more.
     pub fn override_count(&self) -> usize {
         self.cache.overrides.len()
     }
@@ -177,10 +177,10 @@ impl Registry {
         self.cache.bans.len()
     }
 
-    /// Waits until this process has all that the store has.
+    /// Waits until this process has loaded all of the store's bans and overrides.
     ///
-    /// A process's first checks wait for that by themselves, for at most the store's timeout. With so many
-    /// records that loading takes longer, call this before you take requests.
+    /// A process's first checks wait for that by themselves, for at most the store's timeout. If
+    /// loading takes longer, call this before you take requests.
     ///
     /// It is an error while the store is down. Log that and go on, since this process catches up by itself.
     pub fn sync(&self) -> Pending<Result<(), StoreError>> {
@@ -191,11 +191,11 @@ impl Registry {
         })
     }
 
-    /// What is known of the store, without asking it.
+    /// The store's last known health. This sends nothing to the store.
     ///
     /// # Errors
     ///
-    /// Why changes cannot be made or heard of now.
+    /// Why changes cannot be made or received now.
     pub fn health(&self) -> Result<(), StoreError> {
         self.backend.health()
     }
@@ -211,7 +211,7 @@ impl Registry {
         self.backend.dismiss_loss()
     }
 
-    /// If not, it has nothing on `key`.
+    /// If this is false, `key` has no ban, override or pause.
     #[inline(always)]
     pub(crate) fn may_have(&self, key: &Key) -> bool {
         self.cache.bans.may_have(key) || self.cache.overrides.may_have(key)
@@ -223,7 +223,8 @@ impl Registry {
         slot.is_some_and(|slot| slot.span.forgotten > self.cache.clock.unix_micros())
     }
 
-    /// For a ban that it remembers. One that the store never took can be forgotten while that fails.
+    /// Removes a remembered ban. A ban that never reached the store can be removed while the store
+    /// is down.
     pub(crate) fn forget_ban(&self, limiter: &str, key: &Key) -> Pending<Result<bool, StoreError>> {
         let subject = Subject::new(limiter, key);
         let is_local = self.cache.bans.get(&subject).is_some_and(|slot| slot.origin == LOCAL);
@@ -236,7 +237,8 @@ impl Registry {
         })
     }
 
-    /// Says whether a ban has begun. If the store fails, the ban holds in this process.
+    /// The result says whether a ban has begun. If the store fails, the ban applies in this
+    /// process.
     pub(crate) fn record_offence(&self, offence: Offence) -> Pending<Result<bool, StoreError>> {
         let cache = self.cache.clone();
         let change = Change::Offend(offence);
@@ -320,12 +322,12 @@ impl Offence {
     }
 }
 
-/// In hex, so that it needs no escapes in a URL.
+/// A cursor is in hex, so that it needs no escapes in a URL.
 fn read_cursor(cursor: &str) -> Option<Subject> {
     Subject::from_field(str::from_utf8(&hex::decode(cursor).ok()?).ok()?)
 }
 
-/// Times must stay exact in Lua, so a longer one is cut to 30 years.
+/// `ttl` in microseconds, cut to 30 years, since times must stay exact in Lua.
 pub(crate) fn lifetime(ttl: Duration) -> u64 {
     clock::micros(ttl).min(30 * MAX_PERIOD)
 }

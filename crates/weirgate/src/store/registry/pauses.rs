@@ -1,5 +1,5 @@
-//! A pause is kept as a ban that was set by hand, under its limiter's name with a suffix. So it
-//! travels as bans do, and no list shows it.
+//! A pause is stored as a manual ban, under its limiter's name with a suffix. So it reaches other
+//! processes as a ban does. Lists of bans leave it out.
 
 use std::time::Duration;
 
@@ -9,7 +9,7 @@ use crate::store::StoreError;
 use crate::{Key, Pending};
 
 impl Registry {
-    /// How much is left of it.
+    /// The time left of the key's pause.
     #[inline]
     pub(crate) fn find_pause(&self, limiter: &str, key: &Key) -> Option<Duration> {
         if !self.cache.bans.may_have(key) {
@@ -19,7 +19,7 @@ impl Registry {
         self.find(Topic::Bans, key, matches_name, Ban::of).map(|pause| pause.ttl())
     }
 
-    /// It holds in this process at once, whatever the store says.
+    /// The pause applies in this process at once, even if the store fails.
     pub(crate) fn pause(
         &self,
         limiter: &str,

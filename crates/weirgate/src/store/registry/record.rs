@@ -5,12 +5,13 @@ use std::sync::Arc;
 use crate::name::Name;
 use crate::{Key, Quota};
 
-/// As a time.
+/// The end time of a record that never expires.
 pub(crate) const NEVER: u64 = u64::MAX;
-/// A hint has so many bits.
+/// The size of a [`hint`].
 pub(super) const HINT_BITS: u32 = 20;
 
-/// Whose record it is: a key's, in the limiter of this name, or in all if that is empty.
+/// What a record is about: a key, in the limiter of this name, or in all limiters if the name is
+/// empty.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Subject {
     pub digest: u128,
@@ -22,7 +23,7 @@ pub(crate) struct Record {
     pub subject: Subject,
     /// The key as it is shown, or empty where that is only a digest.
     pub client: Box<str>,
-    /// Known only where the key is. It is no part of the stored form.
+    /// `None` if only the key's digest is known. The hint is not stored.
     pub hint: Option<u32>,
     pub content: Content,
 }
@@ -31,7 +32,7 @@ pub(crate) struct Record {
 pub(crate) enum Content {
     Tier(Name),
     Quotas(Arc<[Quota]>),
-    /// A ban that was set by hand has no offences.
+    /// A manual ban has no offences.
     Ban {
         offences: u32,
         is_shadow: bool,
@@ -89,7 +90,8 @@ impl Record {
         matches!(self.content, Content::Ban { is_shadow: true, .. })
     }
 
-    /// Whether this ban is one for a limiter. That of a shadow ends when the limiter is enforced.
+    /// Whether this ban applies to a limiter. A shadow's ban does not apply once the limiter is
+    /// enforced.
     pub fn binds(&self, limiter_is_shadow: bool) -> bool {
         limiter_is_shadow || !self.is_shadow_ban()
     }

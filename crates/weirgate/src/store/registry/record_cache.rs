@@ -22,14 +22,14 @@ pub(crate) struct RecordCache {
     hints: OnceLock<Hints>,
     /// How many records have no hint.
     unhinted: AtomicUsize,
-    /// What has changed since it was saved, if it is saved.
+    /// The subjects that have changed since the last save, if there is a state file.
     pub unsaved: OnceLock<Mutex<HashSet<Subject>>>,
 }
 
 struct Shard {
-    /// Those of one key are in the order of their names.
+    /// The records of each digest, sorted by limiter name.
     slots: HashMap<u128, SmallVec<[Packed; 1]>, ahash::RandomState>,
-    /// No record is forgotten sooner.
+    /// No record in this shard is forgotten before this time.
     soonest: u64,
 }
 
@@ -46,13 +46,13 @@ impl RecordCache {
         }
     }
 
-    /// It counts the records that have ended, until they are swept.
+    /// Includes expired records, until they are swept.
     #[inline(always)]
     pub fn len(&self) -> usize {
         self.len.load(Acquire)
     }
 
-    /// If not, it has no record of `key`.
+    /// If this is false, the cache has no record of `key`.
     #[inline(always)]
     pub fn may_have(&self, key: &Key) -> bool {
         self.len() > 0
@@ -65,7 +65,8 @@ impl RecordCache {
         &self.shards[shard_of(digest)]
     }
 
-    /// The last of a key's records that is `wanted`, by its name and span. One for all limiters is the first.
+    /// The last of a key's records that is `wanted`. A record for all limiters sorts first, so a
+    /// named record wins.
     pub fn find(&self, digest: u128, wanted: impl Fn(&str, Span) -> bool) -> Option<Slot> {
         let shard = self.shard(digest).read();
         let found =
@@ -108,8 +109,8 @@ impl RecordCache {
         }
     }
 
-    /// Drops some records that have ended, and are only remembered. They lie near `digest`, so that
-    /// this is quick.
+    /// Drops the expired records in the shard of `digest`, even if their offences still count. One
+    /// shard is quick to scan.
     pub fn forget_ended_near(&self, digest: u128, now: u64) {
         self.retain_in(self.shard(digest), |slot| slot.span.ends > now);
     }
@@ -127,7 +128,7 @@ impl RecordCache {
         subjects
     }
 
-    /// Drops the bans that the store never took. Such a pause holds until its end.
+    /// Drops the bans that never reached the store. Pauses are kept until they end.
     #[cfg(feature = "redis")]
     pub fn drop_local_bans(&self) {
         for shard in &self.shards {
@@ -157,7 +158,8 @@ impl RecordCache {
         shard.slots.shrink_to(room);
     }
 
-    /// Shows `visit` the records after this one, in the order of their digests, until it returns false.
+    /// Calls `visit` with each record past `after`, in the order of their digests, until it returns
+    /// false.
     pub fn walk(&self, after: Option<&Subject>, mut visit: impl FnMut(Slot) -> bool) {
         let first = after.map_or(0, |after| after.digest);
         let is_passed = |subject: &Subject| {

@@ -1,4 +1,4 @@
-//! A record with its times, and the smaller form in which a book keeps it.
+//! A record with its times, and the smaller form in which the cache keeps it.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -36,7 +36,8 @@ pub(super) struct Packed {
     pub origin: Origin,
 }
 
-/// Most records have the same as many others. Sharing it saves memory, and a cache miss in each check.
+/// The part of a record that many records share. Sharing saves memory, and a cache miss in each
+/// check.
 #[derive(PartialEq, Eq, Hash)]
 struct Text {
     name: Name,
@@ -63,7 +64,7 @@ impl Packed {
     }
 }
 
-/// Each text of a book, with how many slots have it.
+/// Interns the texts of one cache, with a reference count for each.
 #[derive(Default)]
 pub(super) struct Texts(Mutex<HashMap<Arc<Text>, usize, ahash::RandomState>>);
 
@@ -77,7 +78,7 @@ impl Texts {
         Packed { text, client, hint, span, origin }
     }
 
-    /// For a slot that is dropped.
+    /// Releases the text of a slot that is dropped.
     pub fn forget(&self, packed: &Packed) {
         let mut texts = self.0.lock();
         match texts.get_mut(&packed.text) {

@@ -1,7 +1,7 @@
-//! A record as Redis and a state file have it.
+//! A record's format in Redis and in a state file.
 //!
-//! Version 1 is a field, `DIGEST:NAME`, and a value of parts between tabs: the version,
-//! when it ends, when it is forgotten, the client as it may be shown, and what it says.
+//! Version 1 is a hash field, `DIGEST:NAME`, and a value of tab-separated parts: the version, when
+//! the record ends, when it is forgotten, the client as it may be shown, and the content.
 
 use std::sync::Once;
 
@@ -12,7 +12,8 @@ use crate::{Algorithm, Quota};
 const VERSION: &str = "1";
 
 impl Record {
-    /// The value from the client on. Redis puts the times before it.
+    /// The stored value from the client on. Redis's script puts the version and the times before
+    /// it.
     pub fn text(&self) -> String {
         let content = match &self.content {
             Content::Tier(tier) => format!("tier\t{}", &**tier),
@@ -59,7 +60,7 @@ fn read_quota(text: &str) -> Option<Quota> {
     if quota.is_bucket() { quota.with_burst(burst.parse().ok()?).ok() } else { Some(quota) }
 }
 
-/// It says so once.
+/// Logs once for each process.
 pub(crate) fn warn_of_unreadable(topic: Topic) {
     static LOGGED: Once = Once::new();
     LOGGED.call_once(|| {

@@ -21,13 +21,14 @@ pub(super) struct Config {
     pub limiter: Limiter,
     pub key: KeyOf,
     pub shapes: Vec<Shape>,
-    /// The other limiters, each with what shapes its charge.
+    /// The other limiters, each with the closure that shapes its charge.
     pub joined: Vec<(Limiter, Shape)>,
     pub max_wait: Duration,
 }
 
 impl Config {
-    /// The request's key, and its turn. There is a permit only if it holds a concurrency slot.
+    /// Returns the request's key, and the wait for its admission. There is a permit only if the
+    /// request holds a concurrency slot.
     pub fn acquire(
         &self,
         request: &Parts,

@@ -9,7 +9,8 @@ use super::config::Config;
 use super::service::Pace;
 use crate::{Charge, Key, Limiter};
 
-/// Keeps an HTTP or gRPC client within somebody else's limit. Each request waits for its turn.
+/// Keeps an HTTP or gRPC client within somebody else's limit. Each request waits until there is
+/// room.
 ///
 /// ```no_run
 /// use hyper_util::{client::legacy::Client, rt::TokioExecutor};
@@ -28,8 +29,8 @@ use crate::{Charge, Key, Limiter};
 /// - A request that cannot [wait](Self::max_wait) is not sent. Its error is a
 ///   [`PaceError`](crate::pacing::PaceError), in a box as tower has it.
 /// - A 429, a 503 or gRPC's `RESOURCE_EXHAUSTED` that names a wait [pauses](Limiter::pause) the key for
-///   so long, at most an hour. That holds back every task, and every process that shares the store.
-///   The caller gets that answer as it came; put a retry layer outside this one.
+///   that wait, at most an hour. That holds back every task, and every process that shares the store.
+///   The caller gets that response as it came; put a retry layer outside this one.
 /// - While the store fails, the pace is kept locally, unless the limiter was given
 ///   [another policy](Limiter::on_store_failure).
 /// - Under a quota such as `4 at once`, a call holds its slot until the response's body ends.
@@ -110,7 +111,7 @@ impl PaceLayer {
         self
     }
 
-    /// Sets how long a request may wait for its turn: a minute by default.
+    /// Sets how long a request may wait for room: a minute by default.
     ///
     /// ```
     /// # let limiter = weirgate::Limiter::new("their-api", "900/1m".parse()?);

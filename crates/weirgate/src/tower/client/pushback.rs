@@ -4,7 +4,7 @@ use std::time::{Duration, SystemTime};
 
 use http::{HeaderMap, StatusCode};
 
-/// One wrong answer must not stop a whole fleet for days.
+/// One wrong response must not stop a whole fleet for days.
 const MAX_WAIT: Duration = Duration::from_hours(1);
 const RESOURCE_EXHAUSTED: &str = "8";
 
@@ -21,7 +21,7 @@ pub fn wait(status: StatusCode, headers: &HeaderMap) -> Option<Duration> {
         Duration::try_from_secs_f64((number / per_second).min(MAX_WAIT.as_secs_f64())).ok()
     };
     let date = |name: &str| httpdate::parse_http_date(text(name)?).ok();
-    // By the server's own date, since its clock may differ from ours.
+    // Count from the server's own `Date`, since its clock may differ from ours.
     let until_date =
         || date("retry-after")?.duration_since(date("date").unwrap_or_else(SystemTime::now)).ok();
 

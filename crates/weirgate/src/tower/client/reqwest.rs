@@ -7,7 +7,7 @@ use super::layer::PaceLayer;
 use crate::tower::ResponseBody;
 
 impl PaceLayer {
-    /// Waits for the request's turn, and sends it.
+    /// Waits until there is room for the request, and sends it.
     ///
     /// ```no_run
     /// use weirgate::{Limiter, PaceLayer, Quota};

@@ -24,7 +24,7 @@ where
     type Error = BoxError;
     type Future = PaceFuture<S, In>;
 
-    /// The client is made ready first. Calls that had their turn would otherwise bunch up before it.
+    /// The client is made ready before the wait. Admitted calls would otherwise bunch up behind it.
     fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), BoxError>> {
         self.inner.poll_ready(cx).map_err(Into::into)
     }

@@ -103,7 +103,7 @@ pub fn only_kept_charges_earn_a_ban_for_failures(bed: &Bed) {
     let attempt = || logins.charge("a").acquire().wait();
     let mut parallel: Vec<_> = (0..8).flat_map(|_| attempt()).collect();
     assert_eq!(parallel.len(), 5);
-    // One of them fails while the others fill the quota.
+    // One attempt fails while the others fill the quota.
     drop(parallel.remove(0));
     parallel.into_iter().for_each(|permit| permit.refund().wait().unwrap());
 
