@@ -7,7 +7,6 @@ pub(crate) enum Kind {
     Sliding,
     Fixed,
     Bucket,
-    #[cfg_attr(not(feature = "calendar"), expect(dead_code, reason = "it cannot be parsed"))]
     Calendar(Schedule),
     Concurrency,
 }

@@ -5,7 +5,6 @@ mod kind;
 mod parse;
 
 use std::fmt;
-use std::str::FromStr;
 use std::time::Duration;
 
 pub use self::algorithm::Algorithm;
@@ -317,14 +316,6 @@ impl Quota {
             }
             Ok(())
         })
-    }
-}
-
-impl FromStr for Quota {
-    type Err = Error;
-
-    fn from_str(text: &str) -> Result<Self, Error> {
-        parse::quota(text)
     }
 }
 

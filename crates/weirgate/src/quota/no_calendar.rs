@@ -2,17 +2,20 @@
 
 use std::fmt;
 use std::ops::Range;
-
-use super::Quota;
+use std::time::Duration;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Schedule {}
 
-pub(super) fn quota(_limit: u64, _words: &[&str]) -> Result<Quota, String> {
+pub(super) fn parse(_words: &[&str]) -> Result<Schedule, String> {
     Err("a calendar quota needs weirgate's feature `calendar`; turn that on, or write 30d".into())
 }
 
 impl Schedule {
+    pub fn usual_length(self) -> Duration {
+        match self {}
+    }
+
     pub fn unit_name(self) -> &'static str {
         match self {}
     }

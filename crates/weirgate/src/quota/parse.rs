@@ -1,19 +1,26 @@
 //! Quotas as people type them.
 
+use std::str::FromStr;
 use std::time::Duration;
 
-use super::{Algorithm, DAY, HOUR, MILLISECOND, MINUTE, Quota, SECOND, calendar};
+use super::{Algorithm, DAY, HOUR, Kind, MILLISECOND, MINUTE, Quota, SECOND, calendar};
 use crate::Error;
 
 const MAX_LEN: usize = 100;
 
-pub(super) fn quota(text: &str) -> Result<Quota, Error> {
-    if text.len() > MAX_LEN {
-        return Err(Error::new(format!("a quota is at most {MAX_LEN} characters, as in 100/1m")));
+impl FromStr for Quota {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        if text.len() > MAX_LEN {
+            return Err(Error::new(format!(
+                "a quota is at most {MAX_LEN} characters, as in 100/1m"
+            )));
+        }
+        read(text.trim()).map_err(|cause| {
+            Error::new(format!("{text:?} is not a quota: {cause} (a quota looks like 100/1m)"))
+        })
     }
-    read(text.trim()).map_err(|cause| {
-        Error::new(format!("{text:?} is not a quota: {cause} (a quota looks like 100/1m)"))
-    })
 }
 
 /// Reads `10/1s`, then perhaps `token-bucket`, and then perhaps `burst 50`.
@@ -67,7 +74,10 @@ fn read_plain(text: &str) -> Result<Quota, String> {
         split_limit(text).ok_or("it has no period; for a concurrency limit, write 4 at once")?;
     let limit = count(limit.trim())?;
     if let Some(words) = calendar_words(period)? {
-        return calendar::quota(limit, &words);
+        let schedule = calendar::parse(&words)?;
+        let quota =
+            Quota::new(limit, schedule.usual_length()).map_err(|error| error.to_string())?;
+        return Ok(Quota { kind: Kind::Calendar(schedule), ..quota });
     }
     let period = micros(period.trim())?;
     Quota::new(limit, Duration::from_micros(period)).map_err(|error| error.to_string())

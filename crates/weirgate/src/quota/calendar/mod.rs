@@ -6,10 +6,10 @@ mod zone;
 
 use std::fmt;
 use std::ops::Range;
+use std::time::Duration;
 
 use self::unit::Unit;
 use self::zone::Zone;
-use super::{Kind, Quota};
 
 /// Where a calendar quota's windows lie.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -19,7 +19,7 @@ pub(crate) struct Schedule {
 }
 
 /// Parses a schedule. `words` start at the unit.
-pub(super) fn quota(limit: u64, words: &[&str]) -> Result<Quota, String> {
+pub(super) fn parse(words: &[&str]) -> Result<Schedule, String> {
     let (unit, mut rest) = words.split_first().ok_or("it has no unit, such as day or month")?;
     let mut unit = Unit::named(unit)?;
     let mut start = None;
@@ -38,12 +38,14 @@ pub(super) fn quota(limit: u64, words: &[&str]) -> Result<Quota, String> {
     if let Some(start) = start {
         unit = unit.starting(start)?;
     }
-    let quota = Quota::new(limit, unit.usual_length()).map_err(|error| error.to_string())?;
-    let schedule = Schedule { unit, zone: zone.unwrap_or(Zone::UTC) };
-    Ok(Quota { kind: Kind::Calendar(schedule), ..quota })
+    Ok(Schedule { unit, zone: zone.unwrap_or(Zone::UTC) })
 }
 
 impl Schedule {
+    pub fn usual_length(self) -> Duration {
+        self.unit.usual_length()
+    }
+
     pub fn unit_name(self) -> &'static str {
         self.unit.name()
     }

@@ -40,9 +40,15 @@ pub struct MemoryStoreBuilder {
     lock_timeout: Duration,
 }
 
-impl MemoryStoreBuilder {
-    pub(super) fn new() -> Self {
-        Self {
+impl MemoryStore {
+    /// A store with the default settings.
+    pub fn new() -> Self {
+        Self::builder().build()
+    }
+
+    /// Starts from the default settings.
+    pub fn builder() -> MemoryStoreBuilder {
+        MemoryStoreBuilder {
             caps: Caps { max_keys: DEFAULT_MAX_KEYS, max_bytes: DEFAULT_MAX_BYTES },
             cleanup_interval: Some(Duration::from_secs(10)),
             clock: Clock::default(),
@@ -53,7 +59,15 @@ impl MemoryStoreBuilder {
             lock_timeout: Duration::ZERO,
         }
     }
+}
 
+impl Default for MemoryStore {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl MemoryStoreBuilder {
     /// The maximum number of keys. The default is 1,000,000, and the minimum is 1.
     ///
     /// At the cap, a new key replaces an expired key, or else the key that has used the smallest

@@ -58,16 +58,6 @@ pub struct MemoryStore {
 }
 
 impl MemoryStore {
-    /// A store with the default settings.
-    pub fn new() -> Self {
-        Self::builder().build()
-    }
-
-    /// Starts from the default settings.
-    pub fn builder() -> MemoryStoreBuilder {
-        MemoryStoreBuilder::new()
-    }
-
     /// The number of keys held. A key counts once for each quota that has charged it.
     pub fn keys(&self) -> usize {
         self.counters.table.len()
@@ -165,12 +155,6 @@ impl Store for MemoryStore {
 impl Default for Registry {
     fn default() -> Self {
         MemoryStore::new().registry()
-    }
-}
-
-impl Default for MemoryStore {
-    fn default() -> Self {
-        Self::new()
     }
 }
 
