@@ -79,7 +79,7 @@ async fn export(State(app): State<App>, headers: HeaderMap) -> Result<StatusCode
     Ok(StatusCode::ACCEPTED)
 }
 
-/// Says the prompt back, word by word. A client that leaves early pays for all that was reserved.
+/// Says the prompt back, word by word. A client that leaves early pays for the words that it got.
 async fn complete(permit: Permit, prompt: String) -> Body {
     let words = prompt.split_whitespace().take(MAX_WORDS as usize);
     let words: Vec<String> = words.map(|word| format!("{word} ")).collect();

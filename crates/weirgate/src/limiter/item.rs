@@ -226,7 +226,7 @@ impl Item {
         self.scope.is_some() && self.scope == other.scope
     }
 
-    /// For how many microseconds a unit can be taken back in full. A bucket gives back only what has
+    /// For how many microseconds a unit can be refunded in full. A bucket gives back only what has
     /// not refilled.
     pub fn refundable_for(&self) -> u64 {
         let prepared = &self.entry.named.prepared;

@@ -28,9 +28,11 @@ pub(super) struct Quotas {
     own: Box<[NamedQuota]>,
     replacement: Arc<Replacement>,
     plans: Arc<OnceLock<Box<PlanCache>>>,
-    /// The counters of the plans so far, by their kind and period.
-    plan_counters: Arc<RwLock<HashMap<(Kind, u64), PlanCounter, ahash::RandomState>>>,
+    plan_counters: Arc<RwLock<PlanCounters>>,
 }
+
+/// The counters of the plans so far, by their kind and period.
+type PlanCounters = HashMap<(Kind, u64), PlanCounter, ahash::RandomState>;
 
 /// A counter that some plan uses.
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -62,8 +62,8 @@ where
 }
 
 impl<S: Clone> RateLimit<S> {
-    /// The service that was made ready may hold capacity of its own. That capacity goes with the request, and is
-    /// dropped if the request is refused.
+    /// The service that was made ready may hold capacity of its own. That capacity goes with the
+    /// request, and is dropped if the request is refused.
     fn take_ready(&mut self) -> S {
         let fresh = self.inner.clone();
         std::mem::replace(&mut self.inner, fresh)

@@ -40,7 +40,7 @@ fn by_the_date(now: Timestamp, unit: Unit, zone: &TimeZone) -> Option<Range<i64>
     Some(starts[next.checked_sub(1)?]..starts[next])
 }
 
-/// The start that lies in the unit of `today`, or so many `steps` from that one.
+/// The start that lies in the unit of `today`, or `steps` units from there.
 fn start(today: Date, unit: Unit, steps: i64) -> Option<DateTime> {
     // A day past a month's end means its last.
     let on_day = |month: Date, day: i8| month.with().day(day.min(month.days_in_month())).build();

@@ -13,6 +13,7 @@ use crate::{Charge, Key, Limiter, Pending, Permit};
 
 pub(super) type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
+pub(super) type Acquiring = Pending<Result<Option<Box<Permit>>, BoxError>>;
 type KeyOf = Arc<dyn Fn(&Parts) -> Key + Send + Sync>;
 type Shape = Arc<dyn Fn(&Parts, Charge<'static>) -> Charge<'static> + Send + Sync>;
 
@@ -29,10 +30,7 @@ pub(super) struct Config {
 impl Config {
     /// Returns the request's key, and the wait for its admission. There is a permit only if the
     /// request holds a concurrency slot.
-    pub fn acquire(
-        &self,
-        request: &Parts,
-    ) -> (Key, Pending<Result<Option<Box<Permit>>, BoxError>>) {
+    pub fn acquire(&self, request: &Parts) -> (Key, Acquiring) {
         let own = self.limiter.charge((self.key)(request)).into_owned();
         let own = self.shapes.iter().fold(own, |charge, shape| shape(request, charge));
         let key = own.current_key();

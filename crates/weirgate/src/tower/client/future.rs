@@ -7,9 +7,9 @@ use http::{Request, Response};
 use pin_project_lite::pin_project;
 use tower_service::Service;
 
-use super::config::{BoxError, Config};
+use super::config::{Acquiring, BoxError, Config};
 use crate::tower::ResponseBody;
-use crate::{Key, Pending, Permit};
+use crate::{Key, Permit};
 
 pin_project! {
     /// The response of a [`Pace`](super::Pace) service, on its way.
@@ -24,7 +24,7 @@ pin_project! {
 pin_project! {
     #[project = Projected]
     enum State<S, R, F> {
-        Waiting { acquired: Pending<Result<Option<Box<Permit>>, BoxError>>, call: Option<(S, R)> },
+        Waiting { acquired: Acquiring, call: Option<(S, R)> },
         Calling { #[pin] future: F, permit: Option<Box<Permit>> },
     }
 }
