@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 
 use crate::pending::{BoxFuture, Pending};
 
-/// Completes when no [`Ticket`] is left.
+/// Completes when no [`FlushGuard`] is left.
 pub(crate) fn finished() -> impl Future<Output = ()> {
     std::future::poll_fn(|cx| {
         let mut unfinished = UNFINISHED.lock();
@@ -33,16 +33,16 @@ struct Unfinished {
 }
 
 /// Keeps [`flush`](crate::flush) waiting until it is dropped.
-pub(crate) struct Ticket(());
+pub(crate) struct FlushGuard(());
 
-impl Ticket {
+impl FlushGuard {
     pub fn new() -> Self {
         UNFINISHED.lock().tickets += 1;
         Self(())
     }
 }
 
-impl Drop for Ticket {
+impl Drop for FlushGuard {
     fn drop(&mut self) {
         let mut unfinished = UNFINISHED.lock();
         unfinished.tickets -= 1;
@@ -82,7 +82,7 @@ impl<T: Send + 'static> Drop for Unstoppable<T> {
     fn drop(&mut self) {
         if let Some(future) = self.future.take() {
             let abandoned = self.abandoned;
-            let ticket = Ticket::new();
+            let ticket = FlushGuard::new();
             spawn(async move {
                 let _ticket = ticket;
                 abandoned(future.await);
@@ -104,7 +104,7 @@ impl<T: Send + 'static> Pending<T> {
     /// the work panics, so does the task that awaits the result.
     pub(crate) fn in_background(self) -> Self {
         let (sender, result) = futures_channel::oneshot::channel();
-        let ticket = Ticket::new();
+        let ticket = FlushGuard::new();
         spawn(async move {
             let _ticket = ticket;
             drop(sender.send(self.await));

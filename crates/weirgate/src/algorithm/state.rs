@@ -71,11 +71,11 @@ impl CounterState {
 
     /// The state for a key that is paused for `pause` microseconds.
     pub fn paused(self, pause: u64) -> Self {
-        Self { balance: self.balance, ..self.held_up(pause) }
+        Self { balance: self.balance, ..self.refused_for(pause) }
     }
 
     /// The state for a check that must wait at least `wait` microseconds, such as behind a queue.
-    pub fn held_up(self, wait: u64) -> Self {
+    pub fn refused_for(self, wait: u64) -> Self {
         match self.cause {
             Cause::Room | Cause::LimitReached => {
                 Self::with_balance(self.balance.min(0), self.wait.max(wait), self.reset)

@@ -191,6 +191,11 @@ impl<R: Head + 'static> Gate<R> {
         if let Some(admitted) = self.start(request, peer) {
             return admitted.await;
         }
+        self.look_up_and_acquire(request, peer).await
+    }
+
+    /// The rest of `acquire`, where `start` has returned `None`.
+    pub(crate) async fn look_up_and_acquire(&self, request: &R, peer: Option<IpAddr>) -> Admitted {
         let request = Incoming::new(request, peer, &self.clients);
         let mut charge = self.shaped(&request)?;
         for look_up in &self.look_ups {

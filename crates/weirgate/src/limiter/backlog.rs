@@ -54,15 +54,19 @@ impl Backlog {
         }
     }
 
-    /// Adds to what the counter of `entry` was charged in the local store.
-    pub fn add_local_use(self: &Arc<Self>, entry: &Entry, units: i64) {
+    /// Adds the operation of `entry` to what its counter was charged in the local store.
+    pub fn add_local_use(self: &Arc<Self>, entry: &Entry) {
         let counter = (entry.named.salts.secret, entry.key, entry.term.id);
         let mut queue = self.queue.lock();
-        if let Some((latest, sum)) = queue.local_use.get_mut(&counter) {
-            *latest = self.write(entry);
-            *sum = sum.saturating_add(units);
-        } else if queue.has_room() {
-            queue.local_use.insert(counter, (self.write(entry), units));
+        let so_far = queue.local_use.get(&counter).map(|(_, sum)| *sum);
+        let units = match entry.operation {
+            // A refund without a permit may exceed all use, and must not cancel later use.
+            Operation::Credit(_) => entry.operation.units().max(-so_far.unwrap_or(0).max(0)),
+            _ => entry.operation.units(),
+        };
+        if so_far.is_some() || queue.has_room() {
+            let sum = so_far.unwrap_or(0).saturating_add(units);
+            queue.local_use.insert(counter, (self.write(entry), sum));
             self.start(&mut queue);
         }
     }

@@ -87,7 +87,7 @@ pub(super) async fn refusal(parts: &[Part<'_>]) -> Option<Transaction> {
         return Some(transaction);
     }
     let obstacle = request.queue_ahead().filter(|&obstacle| request.is_too_late(obstacle))?;
-    Some(request.held_up(transaction, obstacle))
+    Some(request.refused_for(transaction, obstacle))
 }
 
 /// Runs `work`, and returns `None` if `give_up` ends first.
@@ -179,16 +179,17 @@ impl<'a> Delayed<'a> {
 
     async fn refuse(&self, obstacle: Obstacle<'_>) -> Transaction {
         let transaction = Transaction::peek(self.parts).finish(|transaction| transaction);
-        self.held_up(transaction.await, obstacle)
+        self.refused_for(transaction.await, obstacle)
     }
 
     /// Turns a peek into a refusal. Any room in the quota belongs to the waiters ahead, so the wait
     /// includes them.
-    fn held_up(&self, transaction: Transaction, obstacle: Obstacle<'_>) -> Transaction {
+    fn refused_for(&self, transaction: Transaction, obstacle: Obstacle<'_>) -> Transaction {
         let Obstacle { part, forecast } = obstacle;
         let time = self.passes_at(obstacle).max(forecast.room_at);
         let wait = time.saturating_sub(self.clock.micros()).max(1);
-        transaction.held_up(wait, |item| is_of(item, part) && item.entry.quota() == forecast.quota)
+        transaction
+            .refused_for(wait, |item| is_of(item, part) && item.entry.quota() == forecast.quota)
     }
 }
 

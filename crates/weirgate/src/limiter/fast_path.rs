@@ -11,9 +11,9 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::item::{Cost, Home};
+use super::item::{Cost, Location};
 use super::part::{self, Part, PartList};
-use super::report::{self, Judged};
+use super::report::{self, LimiterKey};
 use super::reservation::{Phase, Reservation, Reservations};
 use super::settings::Settings;
 use crate::algorithm::{Cause, CounterState, Held, Mark, Term, Window, slots};
@@ -309,7 +309,7 @@ fn reservation(
         held: Held { cost: cost.total, mark },
         cost,
         term,
-        home: Home::Store,
+        location: Location::Store,
         phase: Phase::Open,
     }
 }
@@ -320,10 +320,10 @@ fn status(named: &NamedQuota, state: CounterState) -> QuotaStatus {
 }
 
 fn report_all(requests: &[Request<'_>], statuses: Reused<Statuses>) -> Option<Reused<Statuses>> {
-    let judged = requests.iter().flat_map(|&Request { limiter, key, quotas, .. }| {
-        std::iter::repeat_n(Judged { limiter, key }, quotas.len())
+    let limiter_key = requests.iter().flat_map(|&Request { limiter, key, quotas, .. }| {
+        std::iter::repeat_n(LimiterKey { limiter, key }, quotas.len())
     });
     let decision = Decision::of_list(statuses);
-    report::list(&decision, judged);
+    report::list(&decision, limiter_key);
     decision.into_list()
 }

@@ -81,6 +81,9 @@ impl Limiter {
             settings.registry =
                 if settings.memory.is_some() { OnceLock::new() } else { store.registry().into() };
             settings.store = Arc::new(store);
+            // A clone that has the old store counts apart from now on.
+            settings.queues = Arc::default();
+            settings.local = Arc::new(OnceLock::clone(&settings.local));
         })
     }
 

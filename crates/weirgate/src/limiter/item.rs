@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::thread::LocalKey;
 
-use super::report::Judged;
+use super::report::LimiterKey;
 use super::settings::Settings;
 use crate::algorithm::{CounterState, Held, Mark, Operation, Window, slots};
 use crate::quota::Kind;
@@ -19,7 +19,7 @@ pub(super) struct Item {
     /// The counter, with the operation to send next.
     pub entry: Entry,
     pub cost: Cost,
-    pub home: Home,
+    pub location: Location,
     /// Items of one scope can share a batch. An item without a scope is sent alone.
     pub scope: Option<Scope>,
     pub progress: Progress,
@@ -61,7 +61,7 @@ impl Cost {
 
 /// Where an item is counted.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Home {
+pub(super) enum Location {
     Store,
     /// In the limiter's local store, because the real one failed.
     Local,
@@ -86,7 +86,7 @@ impl Item {
             limiter,
             entry,
             cost: Cost::default(),
-            home: Home::Store,
+            location: Location::Store,
             scope,
             progress: Progress::Waiting,
             state: None,
@@ -137,9 +137,9 @@ impl Item {
     /// Keeps renewing the lease of the item's slot, until the slot is freed.
     pub fn renew_while_held(&self) {
         let Settings { store, backlog, leases, .. } = &*self.limiter;
-        let store = match self.home {
-            Home::Store => store.clone(),
-            Home::Local => Arc::new(self.limiter.local().clone()),
+        let store = match self.location {
+            Location::Store => store.clone(),
+            Location::Local => Arc::new(self.limiter.local().clone()),
         };
         let release = Entry { operation: self.release(), group: 0, ..self.entry.clone() };
         leases.add(store, release, backlog);
@@ -162,7 +162,7 @@ impl Item {
         if cost > quota.burst {
             self.state = Some(state.cost_too_high());
         } else if !quota.is_concurrency() {
-            self.state = Some(state.held_up(state.reset));
+            self.state = Some(state.refused_for(state.reset));
             if matches!(quota.kind, Kind::Sliding | Kind::Bucket) && !self.is_shadow() {
                 self.send(Operation::Peek(cost));
             }
@@ -191,15 +191,15 @@ impl Item {
     }
 
     pub fn store(&self) -> &dyn Store {
-        match self.home {
-            Home::Store => &*self.limiter.store,
-            Home::Local => self.limiter.local(),
+        match self.location {
+            Location::Store => &*self.limiter.store,
+            Location::Local => self.limiter.local(),
         }
     }
 
     /// Sends the item's operation again, to the local store.
     pub fn move_to_local(&mut self) {
-        self.home = Home::Local;
+        self.location = Location::Local;
         self.scope = self.scope.map(|_| self.limiter.local().scope(&self.entry.key));
         self.progress = Progress::Waiting;
     }
@@ -216,7 +216,7 @@ impl Item {
     pub fn travels_with(&self, other: &Self) -> bool {
         let judge_together = match (self.is_shadow(), other.is_shadow()) {
             (false, false) => true,
-            (true, true) => self.judged().is_sibling(other.judged()),
+            (true, true) => self.limiter_key().is_sibling(other.limiter_key()),
             _ => false,
         };
         self.shares_scope(other) && judge_together
@@ -233,8 +233,8 @@ impl Item {
         if prepared.quota.is_bucket() { prepared.rate.span(1).micros } else { u64::MAX }
     }
 
-    pub fn judged(&self) -> Judged<'_> {
-        Judged { limiter: &self.limiter, key: &self.entry.key }
+    pub fn limiter_key(&self) -> LimiterKey<'_> {
+        LimiterKey { limiter: &self.limiter, key: &self.entry.key }
     }
 
     pub fn status(&self) -> QuotaStatus {

@@ -98,7 +98,7 @@ impl Limiter {
         let key = key.into();
         let queues = self.0.settings.queues.clone();
         let resumed = self.registry().resume(self.name(), &key).map(move |result| {
-            queues.nudge(&key);
+            queues.wake(&key);
             result
         });
         resumed.unstoppable()

@@ -4,7 +4,7 @@ use smallvec::SmallVec;
 
 use super::item::{Item, Items, Progress};
 use super::part::{self, Part};
-use super::report::Judged;
+use super::report::LimiterKey;
 use super::settings::Settings;
 use crate::Quota;
 use crate::algorithm::Operation;
@@ -106,8 +106,8 @@ impl List {
     }
 
     /// The limiter and key of each of the [`statuses`](Self::statuses).
-    pub fn judged(&self) -> impl Iterator<Item = Judged<'_>> + Clone {
-        self.items.iter().filter(|item| item.progress != Progress::Skipped).map(Item::judged)
+    pub fn limiter_key(&self) -> impl Iterator<Item = LimiterKey<'_>> + Clone {
+        self.items.iter().filter(|item| item.progress != Progress::Skipped).map(Item::limiter_key)
     }
 
     pub fn statuses(&self) -> Reused<Statuses> {

@@ -10,7 +10,7 @@ use crate::store::StoreError;
 use crate::{Key, Pending};
 
 /// Bans the keys that a finished check has refused, and adds the new bans to the transaction.
-pub(super) fn punish_refused(transaction: Transaction) -> Pending<Transaction> {
+pub(super) fn ban_refused(transaction: Transaction) -> Pending<Transaction> {
     let is_refused = |item: &Item| {
         item.limiter.bans_for_refusals()
             && item.entry.quota().can_earn_ban()
@@ -42,7 +42,7 @@ pub(super) fn count_kept(kept: Items) -> Pending<Result<(), StoreError>> {
 }
 
 /// The item that adds `cost` to the kept charges of `item`'s counter.
-pub(super) fn keeping(item: &Item, cost: u64) -> Option<Item> {
+pub(super) fn kept_item(item: &Item, cost: u64) -> Option<Item> {
     let named = item.kept_counter().filter(|_| cost > 0)?;
     let mut kept = item.clone();
     kept.entry.named = named;
@@ -60,7 +60,7 @@ pub(super) fn keeping(item: &Item, cost: u64) -> Option<Item> {
 fn ban_each<'a>(items: impl Iterator<Item = &'a Item>) -> Pending<()> {
     let mut offenders: Vec<&Item> = Vec::new();
     for item in items {
-        if !offenders.iter().any(|other| other.judged().is_sibling(item.judged())) {
+        if !offenders.iter().any(|other| other.limiter_key().is_sibling(item.limiter_key())) {
             offenders.push(item);
         }
     }

@@ -1,6 +1,6 @@
 //! Tracks a shared store's replies and failures, so that an outage loses nothing.
 
-use super::item::{Home, Item, Progress};
+use super::item::{Item, Location, Progress};
 use crate::algorithm::Operation;
 use crate::store::{Entry, StoreError};
 
@@ -8,24 +8,24 @@ use crate::store::{Entry, StoreError};
 pub(super) fn after_reply(item: &mut Item) {
     let Some(state) = item.state else { return };
     let operation = item.entry.operation;
-    if item.home == Home::Store {
+    if item.location == Location::Store {
         item.limiter.exhausted.record(&item.entry, state);
     }
-    match (item.home, operation) {
+    match (item.location, operation) {
         // A reset also clears what was counted locally during an earlier outage.
-        (Home::Store, Operation::Reset) => {
+        (Location::Store, Operation::Reset) => {
             item.limiter.backlog.forget(&item.entry);
             if item.limiter.local.get().is_some() {
                 item.move_to_local();
             }
         }
-        (Home::Store, _) => {}
-        (Home::Local, _) => {
+        (Location::Store, _) => {}
+        (Location::Local, _) => {
             let is_in_doubt = std::mem::take(&mut item.is_in_doubt);
-            let is_use = matches!(operation, Operation::Settle { .. })
+            let is_use = matches!(operation, Operation::Settle { .. } | Operation::Credit(_))
                 || matches!(item.progress, Progress::Charged(_));
             if is_use && !is_in_doubt && item.entry.quota().is_long_term() {
-                item.limiter.backlog.add_local_use(&item.entry, operation.units());
+                item.limiter.backlog.add_local_use(&item.entry);
             }
         }
     }
@@ -34,7 +34,7 @@ pub(super) fn after_reply(item: &mut Item) {
 /// Called after a store has failed to reply about `item`. A new charge is left to the failure
 /// policy.
 pub(super) fn after_failure(item: &mut Item, error: &StoreError, is_new_charge: bool) {
-    if item.home == Home::Local {
+    if item.location == Location::Local {
         return;
     }
     let operation = item.entry.operation;

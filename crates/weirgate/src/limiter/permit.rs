@@ -243,7 +243,7 @@ impl Permit {
     /// A permit that keeps this one's slots, and cannot change its charges.
     #[doc(hidden)]
     pub fn slots_only(&self) -> Self {
-        Self::new(self.decision.clone(), Reservations::default()).keeping(self.clone())
+        Self::new(self.decision.clone(), Reservations::default()).holding(self.clone())
     }
 
     /// The permit that a handler gets, where an `outer` layer has admitted the request before this one.
@@ -253,15 +253,15 @@ impl Permit {
     pub fn within(self, outer: Option<Self>) -> Self {
         let Some(outer) = outer else { return self };
         if self.with_reservations(|held| held.all().iter().any(Reservation::is_open_charge)) {
-            self.keeping(outer)
+            self.holding(outer)
         } else {
-            outer.keeping(self)
+            outer.holding(self)
         }
     }
 
-    fn keeping(mut self, other: Self) -> Self {
+    fn holding(mut self, other: Self) -> Self {
         self.kept = Some(Box::new(match self.kept.take() {
-            Some(kept) => kept.keeping(other),
+            Some(kept) => kept.holding(other),
             None => other,
         }));
         self

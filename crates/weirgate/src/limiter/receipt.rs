@@ -10,7 +10,7 @@
 use std::time::Duration;
 
 use super::handle::Limiter;
-use super::item::{Cost, Home, Item, Items};
+use super::item::{Cost, Item, Items, Location};
 use super::permit::Permit;
 use super::reservation::{Phase, Reservation, Reservations, Settlement};
 use super::transaction::Transaction;
@@ -144,13 +144,13 @@ fn renew<'a>(all: impl Iterator<Item = &'a Reservation>) -> Pending<Result<bool,
 }
 
 fn write_record(reservation: &Reservation, bytes: &mut Vec<u8>) {
-    let Reservation { quota, key, held: Held { cost, mark }, term, home, .. } = *reservation;
+    let Reservation { quota, key, held: Held { cost, mark }, term, location, .. } = *reservation;
     let Quota { limit, burst, period, kind } = quota;
     let Cost { estimates, flat, .. } = reservation.cost;
     let name = reservation.limiter.quotas.name().as_bytes();
     let flags = u64::from(mark.store.0) << STORE_BIT
         | u64::from(mark.generation) << GENERATION_BIT
-        | u64::from(home == Home::Local) << LOCAL_BIT
+        | u64::from(location == Location::Local) << LOCAL_BIT
         | u64::from(kind.number());
     let words: [u64; WORDS] =
         [limit, burst, period, cost, mark.time, estimates, flat, flags, name.len() as u64];
@@ -171,12 +171,12 @@ fn read(bytes: &[u8], find: impl Fn(&str) -> Option<Limiter>) -> Result<Vec<Rese
     let mut rest = records;
     let mut reservations = Vec::new();
     while !rest.is_empty() {
-        let Record { name, quota, key, held, cost, home, term } =
+        let Record { name, quota, key, held, cost, location, term } =
             read_record(&mut rest).ok_or_else(damaged)?;
         let unknown = || Error::new(format!("the receipt is for {name:?}, which is unknown here"));
         let limiter = find(name).filter(|limiter| limiter.name() == name).ok_or_else(unknown)?;
         let (limiter, phase) = (limiter.0.for_this_thread(), Phase::Open);
-        reservations.push(Reservation { limiter, key, quota, held, cost, term, home, phase });
+        reservations.push(Reservation { limiter, key, quota, held, cost, term, location, phase });
     }
     Ok(reservations)
 }
@@ -187,7 +187,7 @@ struct Record<'a> {
     key: Key,
     held: Held,
     cost: Cost,
-    home: Home,
+    location: Location,
     /// The term has no lifetime here.
     term: Term,
 }
@@ -222,7 +222,7 @@ fn read_record<'a>(rest: &mut &'a [u8]) -> Option<Record<'a>> {
         key,
         held: Held { cost, mark },
         cost: Cost { total: cost, estimates, flat },
-        home: if flags >> LOCAL_BIT & 1 == 1 { Home::Local } else { Home::Store },
+        location: if flags >> LOCAL_BIT & 1 == 1 { Location::Local } else { Location::Store },
         term,
     })
 }

@@ -8,12 +8,12 @@ use crate::{Decision, Key, QuotaStatus, Reason};
 
 /// The limiter and key that a quota status belongs to.
 #[derive(Clone, Copy)]
-pub(super) struct Judged<'a> {
+pub(super) struct LimiterKey<'a> {
     pub limiter: &'a Settings,
     pub key: &'a Key,
 }
 
-impl Judged<'_> {
+impl LimiterKey<'_> {
     /// Whether both have the same limiter and key.
     pub fn is_sibling(self, other: Self) -> bool {
         self.limiter.is_same(other.limiter) && self.key == other.key
@@ -29,13 +29,16 @@ pub(super) fn is_wanted(limiter: &Settings) -> bool {
 #[inline(never)]
 pub(super) fn single(limiter: &Settings, key: Key, status: QuotaStatus) {
     let decision = Decision::single(status);
-    emit(Judged { limiter, key: &key }, decision.deciding(), &decision);
+    emit(LimiterKey { limiter, key: &key }, decision.deciding(), &decision);
 }
 
-/// Reports once for each limiter and key. `judged` has an item for each of the decision's quotas.
+/// Reports once for each limiter and key. `limiter_key` has an item for each of the decision's quotas.
 #[inline(never)]
-pub(super) fn list<'a>(decision: &Decision, judged: impl Iterator<Item = Judged<'a>> + Clone) {
-    let all = judged.zip(decision.quotas());
+pub(super) fn list<'a>(
+    decision: &Decision,
+    limiter_key: impl Iterator<Item = LimiterKey<'a>> + Clone,
+) {
+    let all = limiter_key.zip(decision.quotas());
     for (at, (this, status)) in all.clone().enumerate() {
         let is_reported = || all.clone().take(at).any(|(earlier, _)| earlier.is_sibling(this));
         if !is_wanted(this.limiter) || is_reported() {
@@ -49,7 +52,7 @@ pub(super) fn list<'a>(decision: &Decision, judged: impl Iterator<Item = Judged<
 }
 
 /// `status` is that of the limiter's refusing quota, if it has one.
-fn emit(Judged { limiter, key }: Judged<'_>, status: &QuotaStatus, decision: &Decision) {
+fn emit(LimiterKey { limiter, key }: LimiterKey<'_>, status: &QuotaStatus, decision: &Decision) {
     let Some(outcome) = outcome(status, decision) else { return };
     let name = status.name();
     let degraded = decision.is_degraded();

@@ -4,7 +4,7 @@ use std::any::Any;
 use std::sync::Arc;
 use std::thread::LocalKey;
 
-use super::item::{Cost, Home, Item, Items, Progress};
+use super::item::{Cost, Item, Items, Location, Progress};
 use super::offences;
 use super::settings::Settings;
 use super::transaction::Transaction;
@@ -45,7 +45,7 @@ pub(super) struct Reservation {
     pub held: Held,
     pub cost: Cost,
     pub term: Term,
-    pub home: Home,
+    pub location: Location,
     pub phase: Phase,
 }
 
@@ -87,10 +87,19 @@ impl Reservations {
             if item.holds_slot() && item.limiter.memory.is_none() {
                 item.renew_while_held();
             }
-            let Item { limiter, entry, cost, home, .. } = item;
+            let Item { limiter, entry, cost, location, .. } = item;
             let (key, quota, term) = (entry.key, entry.quota(), entry.term);
             let phase = Phase::Open;
-            reservations.push(Reservation { limiter, key, quota, held, cost, term, home, phase });
+            reservations.push(Reservation {
+                limiter,
+                key,
+                quota,
+                held,
+                cost,
+                term,
+                location,
+                phase,
+            });
         }
         reservations
     }
@@ -162,7 +171,7 @@ impl Reservations {
             match (reservation.phase, *used) {
                 (Phase::Open, None) => reservation.settle(Settlement::Keep, &mut writes),
                 (Phase::Open, Some(used)) => {
-                    reservation.settle(Settlement::Cost(used), &mut writes)
+                    reservation.settle(Settlement::Cost(used), &mut writes);
                 }
                 (Phase::Settled, Some(more)) => reservation.spend(more, &mut writes),
                 (Phase::Settled, None) | (Phase::Refunded, _) => {}
@@ -229,7 +238,8 @@ impl Reservation {
     #[inline(always)]
     fn correct(&self, cost: u64, writes: &mut Writes) {
         let Settings { memory, quotas, queues, skips_fast_path, .. } = &*self.limiter;
-        let Some(memory) = memory.as_ref().filter(|_| self.home == Home::Store && !skips_fast_path)
+        let Some(memory) =
+            memory.as_ref().filter(|_| self.location == Location::Store && !skips_fast_path)
         else {
             return self.correct_in_transaction(cost, writes);
         };
@@ -248,7 +258,7 @@ impl Reservation {
         }
         let task = (Operation::Settle { held: self.held, cost }, term);
         Access::new(counters, &named, counters.fingerprint(&self.key), task).apply();
-        queues.nudge(&self.key);
+        queues.wake(&self.key);
     }
 
     #[inline(never)]
@@ -257,7 +267,7 @@ impl Reservation {
             return;
         }
         let mut item = self.to_item();
-        if let Some(kept) = offences::keeping(&item, cost) {
+        if let Some(kept) = offences::kept_item(&item, cost) {
             push(&mut writes.kept, kept);
         }
         if cost != self.held.cost {
@@ -271,7 +281,12 @@ impl Reservation {
         let named = self.limiter.quotas.named(self.quota).into_owned();
         let entry = Entry::new(named, self.key, Operation::Check(self.held.cost));
         let item = Item::new(self.limiter.clone(), Entry { term: self.term, ..entry }, None);
-        Item { cost: self.cost, home: self.home, progress: Progress::Charged(self.held), ..item }
+        Item {
+            cost: self.cost,
+            location: self.location,
+            progress: Progress::Charged(self.held),
+            ..item
+        }
     }
 }
 

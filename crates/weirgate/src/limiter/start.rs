@@ -3,7 +3,7 @@
 use super::part::{self, Part};
 use super::permit::Permit;
 use super::refusal::Refusal;
-use super::reservation::Reservations;
+use super::reservation::{Reservations, Settlement};
 use super::shape::Wait;
 use super::transaction::{Caller, Transaction};
 use super::{delay, fast_path, offences, pace};
@@ -16,14 +16,17 @@ pub(super) fn check(parts: &[Part<'_>], wait: Wait) -> Pending<Decision> {
     {
         return Pending::ready(Decision::of_list(list));
     }
-    charge(parts, wait, Caller::CannotHold, |transaction| {
-        let decision = transaction.report();
-        // A check cannot be refunded, so it is kept, and counts towards a ban.
-        if transaction.items().iter().any(|item| item.limiter.bans_for_kept_charges()) {
-            drop(Reservations::of(transaction));
-        }
-        decision
-    })
+    if parts.iter().any(|part| part.limiter.bans_for_kept_charges()) {
+        return charge(parts, wait, Caller::CannotHoldSlot, keep).then(|counted| counted);
+    }
+    charge(parts, wait, Caller::CannotHoldSlot, |transaction| transaction.report())
+}
+
+/// A check cannot be refunded, so it counts towards a ban before its decision is given.
+fn keep(transaction: Transaction) -> Pending<Decision> {
+    let decision = transaction.report();
+    let writes = Reservations::of(transaction).settle(Settlement::Keep);
+    writes.unwrap_or_default().send().map(|_| decision)
 }
 
 pub(super) fn acquire(parts: &[Part<'_>], wait: Wait) -> Pending<Result<Permit, Refusal>> {
@@ -32,7 +35,7 @@ pub(super) fn acquire(parts: &[Part<'_>], wait: Wait) -> Pending<Result<Permit, 
     {
         return Pending::ready(Permit::or_refusal(Decision::of_list(list), reservations));
     }
-    charge(parts, wait, Caller::Holds, into_permit)
+    charge(parts, wait, Caller::CanHoldSlot, into_permit)
 }
 
 #[expect(clippy::manual_async_fn, reason = "each waiting request would hold its arguments twice")]
@@ -46,7 +49,7 @@ pub(super) fn acquire_unless(
             give_up.await;
             has_given_up = true;
         };
-        let transaction = delay::wait(&parts, Caller::Holds, give_up).await;
+        let transaction = delay::wait(&parts, Caller::CanHoldSlot, give_up).await;
         if has_given_up {
             return into_permit(transaction);
         }
@@ -109,7 +112,7 @@ fn charge<T: Send + 'static>(
             let transaction = Transaction::check(parts, caller);
             if parts.iter().any(|part| part.limiter.bans_for_refusals()) {
                 let finished = transaction.finish(|finished| finished);
-                finished.then(offences::punish_refused).map(output).unstoppable()
+                finished.then(offences::ban_refused).map(output).unstoppable()
             } else {
                 transaction.finish(output)
             }
@@ -131,7 +134,7 @@ fn conclude<T: Send + 'static>(
     transaction: Transaction,
     output: fn(Transaction) -> T,
 ) -> Pending<T> {
-    offences::punish_refused(transaction).map(output).unstoppable()
+    offences::ban_refused(transaction).map(output).unstoppable()
 }
 
 /// Calls `start` once this process knows the stored bans and overrides. Only its first calls have to wait.

@@ -10,7 +10,7 @@ use std::time::Instant;
 use smallvec::SmallVec;
 
 use super::failure::{self, FailureKind, Fallback, OnStoreFailure};
-use super::item::{Home, Item, Items, Progress};
+use super::item::{Item, Items, Location, Progress};
 use super::list::List;
 use super::next_batch::{self, Positions};
 use super::outage;
@@ -51,8 +51,8 @@ enum Verdict {
 /// Whether the caller of a check can hold a concurrency slot.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Caller {
-    Holds,
-    CannotHold,
+    CanHoldSlot,
+    CannotHoldSlot,
 }
 
 pub(super) struct Transaction {
@@ -72,18 +72,18 @@ impl Transaction {
         if transaction.list.enforced().any(Item::is_impossible) {
             transaction.stop(Verdict::Refused);
         }
-        if caller == Caller::CannotHold {
+        if caller == Caller::CannotHoldSlot {
             transaction.take_no_slot();
         }
         transaction.obey_pauses()
     }
 
     pub fn peek(parts: &[Part<'_>]) -> Self {
-        Self::ask(parts, Caller::Holds, Operation::Peek, Purpose::Peek).obey_pauses()
+        Self::ask(parts, Caller::CanHoldSlot, Operation::Peek, Purpose::Peek).obey_pauses()
     }
 
     pub fn refuse_waiter(parts: &[Part<'_>]) -> Self {
-        Self::ask(parts, Caller::Holds, Operation::Peek, Purpose::RefuseWaiter).obey_pauses()
+        Self::ask(parts, Caller::CanHoldSlot, Operation::Peek, Purpose::RefuseWaiter).obey_pauses()
     }
 
     pub fn reset(parts: &[Part<'_>], wanted: impl Fn(&Quota) -> bool) -> Self {
@@ -114,7 +114,7 @@ impl Transaction {
         purpose: Purpose,
     ) -> Self {
         let mut transaction =
-            Self::new(List::merge(parts, caller == Caller::Holds, operation), purpose);
+            Self::new(List::merge(parts, caller == Caller::CanHoldSlot, operation), purpose);
         if transaction.list.enforced().any(|item| item.ban.is_some()) {
             transaction.stop(Verdict::Banned);
         }
@@ -256,7 +256,7 @@ impl Transaction {
             };
             refuses_request |= !state.has_room() && !item.is_shadow() && can_stop;
             if may_free_room {
-                item.limiter.queues.nudge(&item.entry.key);
+                item.limiter.queues.wake(&item.entry.key);
             }
             if item.limiter.memory.is_none() {
                 outage::after_reply(item);
@@ -287,7 +287,7 @@ impl Transaction {
                 _ => failure::fallback(item.entry.operation, kind, policy),
             };
             match fallback {
-                Fallback::CountLocally if item.home == Home::Store => {
+                Fallback::CountLocally if item.location == Location::Store => {
                     match item.limiter.exhausted.recall(&item.entry) {
                         Some(state) => {
                             item.state = Some(state);
@@ -358,10 +358,10 @@ impl Transaction {
 
     /// Turns a peek into a refusal, since the items that `is_awaited` accepts have a queue that
     /// takes `wait` microseconds.
-    pub fn held_up(mut self, wait: u64, is_awaited: impl Fn(&Item) -> bool) -> Self {
+    pub fn refused_for(mut self, wait: u64, is_awaited: impl Fn(&Item) -> bool) -> Self {
         let mut is_found = false;
         for item in self.list.items.iter_mut().filter(|item| is_awaited(item)) {
-            item.state = item.state.map(|state| state.held_up(wait));
+            item.state = item.state.map(|state| state.refused_for(wait));
             is_found |= item.state.is_some();
         }
         // The quotas may have changed since the queue formed, or the store may be down.
@@ -407,7 +407,7 @@ impl Transaction {
     /// Reports to each limiter's observers, and returns the decision.
     pub fn report(&self) -> Decision {
         let decision = self.decision();
-        report::list(&decision, self.list.judged());
+        report::list(&decision, self.list.limiter_key());
         decision
     }
 

@@ -66,7 +66,7 @@ impl Rejection {
 
     pub(super) fn complete(&self, mut response: Response<Bytes>) -> Response<Bytes> {
         self.set_status(&mut response);
-        self.headers().add_to(response.headers_mut());
+        self.headers().set_on(response.headers_mut());
         response
     }
 

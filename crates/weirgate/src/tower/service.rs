@@ -52,7 +52,7 @@ where
         let acquiring = async move {
             let admitted = match started {
                 Some(pending) => pending.await,
-                None => config.gate.acquire(&head, peer).await,
+                None => config.gate.look_up_and_acquire(&head, peer).await,
             };
             (head, admitted)
         };

@@ -4,9 +4,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
-use weirgate::store::{RedisStoreBuilder, Store};
+use weirgate::store::{Batch, RedisStoreBuilder, Reply, Scope, Store};
 use weirgate::{
-    Algorithm, Decision, Limiter, ManualClock, MemoryStore, Permit, Quota, RedisStore, Refusal,
+    Algorithm, Clock, Decision, Key, Limiter, ManualClock, MemoryStore, Permit, Quota, RedisStore,
+    Refusal, Registry,
 };
 
 pub const SLIDING: Algorithm = Algorithm::SlidingWindow;
@@ -79,6 +80,32 @@ impl Bed {
 
     pub fn memory() -> Self {
         Self::new(|clock| MemoryStore::builder().clock(clock).build())
+    }
+
+    /// A memory store that a limiter does not recognise, and so sends batches to.
+    pub fn memory_in_batches() -> Self {
+        #[derive(Clone)]
+        struct Wrapped(MemoryStore);
+
+        impl Store for Wrapped {
+            fn apply(&self, batch: Batch<'_>) -> Reply {
+                self.0.apply(batch)
+            }
+
+            fn scope(&self, key: &Key) -> Scope {
+                self.0.scope(key)
+            }
+
+            fn clock(&self) -> Clock {
+                self.0.clock()
+            }
+
+            fn registry(&self) -> Registry {
+                self.0.registry()
+            }
+        }
+
+        Self::new(|clock| Wrapped(MemoryStore::builder().clock(clock).build()))
     }
 
     pub fn redis(url: &str) -> Self {

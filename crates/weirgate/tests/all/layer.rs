@@ -164,6 +164,15 @@ fn a_missing_peer_is_a_500_only_if_the_key_needs_it() {
 }
 
 #[tokio::test]
+async fn a_skip_closure_runs_once_before_a_look_up() {
+    let (runs, seen) = std::sync::mpsc::channel();
+    let layer = plain("9/1m").skip(move |_| runs.send(()).is_err());
+    let layer = layer.look_up(|_, charge| async { Ok(charge.key("a")) });
+    assert_eq!(router(layer).oneshot(Incoming::new(Body::empty())).await.unwrap().status(), 200);
+    assert_eq!(seen.try_iter().count(), 1);
+}
+
+#[tokio::test]
 async fn a_layer_around_the_router_warns_that_it_sees_no_route() {
     let logs = testkit::Logs::capture();
     let layer = RateLimitLayer::new(Limiter::new("around", Quota::per_hour(99))).key(|_| Some(()));

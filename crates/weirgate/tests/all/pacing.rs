@@ -87,6 +87,16 @@ fn only_the_first_is_woken_and_only_when_its_time_has_come() {
 }
 
 #[test]
+fn a_clone_with_another_store_has_its_own_queue() {
+    let (_bed, limiter) = drained("3/3s");
+    let mut first = Waiter::join(&limiter, 3, 60.0);
+    assert_eq!(first.poll(), None);
+
+    let elsewhere = limiter.with_store(weirgate::MemoryStore::new());
+    assert_eq!(Waiter::join(&elsewhere, 1, 60.0).poll(), ADMITTED);
+}
+
+#[test]
 fn a_cancelled_waiter_costs_nothing() {
     let (bed, limiter) = drained("1/10s");
     let [mut first, mut second] = [(); 2].map(|()| Waiter::join(&limiter, 1, 60.0));

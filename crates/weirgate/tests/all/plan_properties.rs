@@ -1,14 +1,13 @@
 //! Seeded random calls with calendar quotas, slots, bans and overrides: against the naive model, and
 //! in memory against Redis.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::select;
 use testkit::{Cluster, Redis};
-use weirgate::{Bans, Charge, Decision, Limiter, MemoryStore, Permit, Quota};
+use weirgate::{Bans, Charge, Decision, Limiter, Permit, Quota};
 
 use crate::bed::*;
 use crate::model::{CALENDARS, Model, Places};
@@ -214,6 +213,5 @@ fn cluster_agrees_with_memory() {
 
 #[test]
 fn memory_decides_batches_as_its_fast_path_does() {
-    let wrapped = |clock| Arc::new(MemoryStore::builder().clock(clock).build());
-    decides_as_memory(|| Bed::new(wrapped), 100);
+    decides_as_memory(Bed::memory_in_batches, 100);
 }

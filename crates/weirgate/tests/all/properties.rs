@@ -1,7 +1,6 @@
 //! Seeded random calls: against a naive model, against the promises, and in memory against Redis.
 
 use std::fmt::Debug;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::Duration;
 
@@ -234,9 +233,7 @@ fn redis_agrees_with_memory_while_it_remembers_refusals() {
     decides_as_memory(&Bed::redis(&redis.url()), 120, true);
 }
 
-/// A limiter takes a memory store behind an `Arc` for any other store, and sends it batches.
 #[test]
 fn memory_decides_batches_as_its_fast_path_does() {
-    let wrapped = Bed::new(|clock| Arc::new(MemoryStore::builder().clock(clock).build()));
-    decides_as_memory(&wrapped, 60, true);
+    decides_as_memory(&Bed::memory_in_batches(), 60, true);
 }

@@ -29,21 +29,21 @@ impl WaitQueues {
 
     /// Wakes the first waiter for `key`, so that it checks again.
     #[inline(always)]
-    pub fn nudge(&self, key: &Key) {
+    pub fn wake(&self, key: &Key) {
         if self.len.load(Relaxed) > 0 {
             self.wake_first(key);
         }
     }
 
     fn wake_first(&self, key: &Key) {
-        let waker = self.by_key.lock().get_mut(key).and_then(Queue::nudge);
+        let waker = self.by_key.lock().get_mut(key).and_then(Queue::wake);
         if let Some(waker) = waker {
             waker.wake();
         }
     }
 
     pub fn wake_all(&self) {
-        let wakers: Vec<Waker> = self.by_key.lock().values_mut().filter_map(Queue::nudge).collect();
+        let wakers: Vec<Waker> = self.by_key.lock().values_mut().filter_map(Queue::wake).collect();
         wakers.into_iter().for_each(Waker::wake);
     }
 }

@@ -70,7 +70,7 @@ impl Queue {
         self.units = self.units.saturating_sub(waiter.units);
         // The next waiter may have been first before an older ticket joined, and then needs a
         // wakeup.
-        if was_first { self.nudge() } else { None }
+        if was_first { self.wake() } else { None }
     }
 
     /// Call this first, whenever the waiter is polled.
@@ -122,7 +122,7 @@ impl Queue {
     }
 
     /// Makes the first waiter check again.
-    pub fn nudge(&mut self) -> Option<Waker> {
+    pub fn wake(&mut self) -> Option<Waker> {
         self.has_wakeup = true;
         let first = self.active.values_mut().next()?;
         let waker = first.waker.take()?;
@@ -150,7 +150,7 @@ impl Queue {
                 self.liveness_check = None;
                 let is_stalled = |waiter: &WaiterState| waiter.waker.is_none() && waiter.due <= now;
                 self.stalled.extend(self.active.extract_if(.., |_, waiter| is_stalled(waiter)));
-                Vec::from_iter(self.nudge())
+                Vec::from_iter(self.wake())
             }
         }
     }

@@ -62,11 +62,7 @@ impl Shard {
     }
 
     pub fn is_sparse(&self) -> bool {
-        let earned = match self.slots.len() {
-            0 => 0,
-            len => len * TABLE_BYTES_PER_COUNTER + TABLE_BASE_BYTES,
-        };
-        self.slots.allocation_size() > earned
+        self.slots.allocation_size() > self.slots.len() * TABLE_BYTES_PER_COUNTER + TABLE_BASE_BYTES
     }
 
     /// Moves the counters to a table with room for an eighth more, plus `extra`.

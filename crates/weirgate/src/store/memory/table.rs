@@ -153,6 +153,10 @@ impl Table {
         shard.soonest = soonest;
         if shard.slots.len() < before {
             self.dropped(shard, at, before - shard.slots.len(), log_bytes);
+            // `remove` leaves a small table, so that a slot's next holder need not allocate.
+            if shard.slots.is_empty() {
+                self.shrink(shard, at);
+            }
         }
     }
 
@@ -166,9 +170,13 @@ impl Table {
         self.usage.counters.fetch_sub(counters, Relaxed);
         self.count_log_bytes(log_bytes, 0);
         if shard.is_sparse() {
-            shard.resize(0, |id| self.hash(id));
-            self.addresses[at].update(&shard.slots);
+            self.shrink(shard, at);
         }
+    }
+
+    fn shrink(&self, shard: &mut Shard, at: usize) {
+        shard.resize(0, |id| self.hash(id));
+        self.addresses[at].update(&shard.slots);
     }
 }
 

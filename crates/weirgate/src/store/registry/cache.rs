@@ -18,12 +18,12 @@ const MAX_BANS: usize = 250_000;
 pub(crate) const MAX_EARNED_BANS: usize = 200_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Topic {
+pub(crate) enum RecordKind {
     Overrides,
     Bans,
 }
 
-impl Topic {
+impl RecordKind {
     pub const ALL: [Self; 2] = [Self::Overrides, Self::Bans];
 
     pub fn cap(self) -> usize {
@@ -49,10 +49,10 @@ impl Topic {
 #[derive(Clone)]
 pub(crate) enum Change {
     /// Records of different subjects, each with its time to live.
-    Put(Topic, Vec<(Arc<Record>, Option<u64>)>),
-    Remove(Topic, Subject),
+    Put(RecordKind, Vec<(Arc<Record>, Option<u64>)>),
+    Remove(RecordKind, Subject),
     /// Bans the key, unless it is banned.
-    Offend(Offence),
+    RecordOffence(Offence),
     /// Stores a pause of this many microseconds, unless a pause that ends later exists.
     Pause(Arc<Record>, u64),
 }
@@ -84,15 +84,15 @@ impl RegistryCache {
         }
     }
 
-    pub fn of(&self, topic: Topic) -> &RecordCache {
+    pub fn of(&self, topic: RecordKind) -> &RecordCache {
         match topic {
-            Topic::Overrides => &self.overrides,
-            Topic::Bans => &self.bans,
+            RecordKind::Overrides => &self.overrides,
+            RecordKind::Bans => &self.bans,
         }
     }
 
     pub fn sweep(&self) {
-        for topic in Topic::ALL {
+        for topic in RecordKind::ALL {
             self.of(topic).sweep(self.clock.unix_micros());
         }
     }
@@ -105,17 +105,17 @@ impl RegistryCache {
             Change::Remove(topic, subject) => {
                 Ok(self.of(topic).remove(&subject).is_some_and(|span| span.forgotten > now))
             }
-            Change::Offend(offence) => self.record_offence(offence, now),
+            Change::RecordOffence(offence) => self.record_offence(offence, now),
             Change::Pause(record, time) => match self.bans.get(&record.subject) {
                 Some(earlier) if earlier.span.ends >= now + time => Ok(false),
-                _ => self.put(Topic::Bans, vec![(record, Some(time))], now).map(|()| true),
+                _ => self.put(RecordKind::Bans, vec![(record, Some(time))], now).map(|()| true),
             },
         }
     }
 
     fn put(
         &self,
-        topic: Topic,
+        topic: RecordKind,
         records: Vec<(Arc<Record>, Option<u64>)>,
         now: u64,
     ) -> Result<(), StoreError> {

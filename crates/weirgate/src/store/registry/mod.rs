@@ -22,7 +22,7 @@ use std::time::Duration;
 
 pub(super) use self::backend::Backend;
 pub(crate) use self::cache::Offence;
-pub(super) use self::cache::{Change, RegistryCache, Topic};
+pub(super) use self::cache::{Change, RecordKind, RegistryCache};
 #[cfg(feature = "redis")]
 pub(super) use self::cache::{MAX_EARNED_BANS, too_many_bans};
 use self::first_sync::FirstSync;
@@ -103,7 +103,7 @@ impl Registry {
         overrides.reverse();
         overrides.retain(|one| seen.insert(one.record.subject.clone()));
         let records = overrides.into_iter().map(|one| (one.record, one.ttl.map(lifetime)));
-        self.put(Topic::Overrides, records.collect())
+        self.put(RecordKind::Overrides, records.collect())
     }
 
     /// Ends the override of `key` in the limiters of this name, or with `None` its override for all
@@ -114,7 +114,7 @@ impl Registry {
         key: impl Into<Key>,
     ) -> Pending<Result<bool, StoreError>> {
         let subject = Subject::new(limiter.unwrap_or_default(), &key.into());
-        self.backend.write(Change::Remove(Topic::Overrides, subject))
+        self.backend.write(Change::Remove(RecordKind::Overrides, subject))
     }
 
     /// The override that `key` has in the limiters of this name, or else the one that it has in all.
@@ -123,7 +123,12 @@ impl Registry {
         if !self.cache.overrides.may_have(key) {
             return None;
         }
-        self.find(Topic::Overrides, key, |name| name.is_empty() || name == limiter, Override::of)
+        self.find(
+            RecordKind::Overrides,
+            key,
+            |name| name.is_empty() || name == limiter,
+            Override::of,
+        )
     }
 
     /// A page of the overrides: all, or those that name this limiter. `after` is the
@@ -133,7 +138,7 @@ impl Registry {
         limiter: Option<&str>,
         after: Option<&str>,
     ) -> Pending<Result<Page<Override>, StoreError>> {
-        self.list(Topic::Overrides, limiter, after, Override::of)
+        self.list(RecordKind::Overrides, limiter, after, Override::of)
     }
 
     /// Bans `key` from the limiters of this name, replacing any ban and offences that it has there.
@@ -145,7 +150,7 @@ impl Registry {
     ) -> Pending<Result<(), StoreError>> {
         let record =
             Record::new(limiter, &key.into(), Content::Ban { offences: 0, is_shadow: false });
-        self.put(Topic::Bans, vec![(record.into(), Some(lifetime(ttl)))])
+        self.put(RecordKind::Bans, vec![(record.into(), Some(lifetime(ttl)))])
     }
 
     /// The ban that `key` is under.
@@ -154,7 +159,7 @@ impl Registry {
         if !self.cache.bans.may_have(key) {
             return None;
         }
-        self.find(Topic::Bans, key, |name| name == limiter, Ban::of)
+        self.find(RecordKind::Bans, key, |name| name == limiter, Ban::of)
     }
 
     /// A page of the bans in force, as with [`overrides`](Self::overrides).
@@ -163,7 +168,7 @@ impl Registry {
         limiter: Option<&str>,
         after: Option<&str>,
     ) -> Pending<Result<Page<Ban>, StoreError>> {
-        self.list(Topic::Bans, limiter, after, Ban::of)
+        self.list(RecordKind::Bans, limiter, after, Ban::of)
     }
 
     /// How many overrides this process knows. An expired override may count for 10 s more.
@@ -229,7 +234,7 @@ impl Registry {
         let subject = Subject::new(limiter, key);
         let is_local = self.cache.bans.get(&subject).is_some_and(|slot| slot.origin == LOCAL);
         let cache = self.cache.clone();
-        self.backend.write(Change::Remove(Topic::Bans, subject.clone())).map(move |result| {
+        self.backend.write(Change::Remove(RecordKind::Bans, subject.clone())).map(move |result| {
             match result {
                 Err(_) if is_local && cache.bans.remove(&subject).is_some() => Ok(true),
                 result => result.map(|_| true),
@@ -241,7 +246,7 @@ impl Registry {
     /// process.
     pub(crate) fn record_offence(&self, offence: Offence) -> Pending<Result<bool, StoreError>> {
         let cache = self.cache.clone();
-        let change = Change::Offend(offence);
+        let change = Change::RecordOffence(offence);
         self.backend
             .write(change.clone())
             .map(move |result| result.or_else(|_| cache.apply(change)))
@@ -249,7 +254,7 @@ impl Registry {
 
     fn put(
         &self,
-        topic: Topic,
+        topic: RecordKind,
         records: Vec<(Arc<Record>, Option<u64>)>,
     ) -> Pending<Result<(), StoreError>> {
         if records.is_empty() {
@@ -261,7 +266,7 @@ impl Registry {
     #[inline(never)]
     fn find<T>(
         &self,
-        topic: Topic,
+        topic: RecordKind,
         key: &Key,
         matches_name: impl Fn(&str) -> bool,
         item: fn(Slot, u64) -> T,
@@ -274,7 +279,7 @@ impl Registry {
 
     fn list<T: Send + 'static>(
         &self,
-        topic: Topic,
+        topic: RecordKind,
         limiter: Option<&str>,
         after: Option<&str>,
         item: fn(Slot, u64) -> T,

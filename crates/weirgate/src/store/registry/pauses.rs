@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use super::record::{Content, PAUSE_SUFFIX};
-use super::{Ban, Change, Record, Registry, Subject, Topic, lifetime};
+use super::{Ban, Change, Record, RecordKind, Registry, Subject, lifetime};
 use crate::store::StoreError;
 use crate::{Key, Pending};
 
@@ -16,7 +16,7 @@ impl Registry {
             return None;
         }
         let matches_name = |name: &str| name.strip_suffix(PAUSE_SUFFIX) == Some(limiter);
-        self.find(Topic::Bans, key, matches_name, Ban::of).map(|pause| pause.ttl())
+        self.find(RecordKind::Bans, key, matches_name, Ban::of).map(|pause| pause.ttl())
     }
 
     /// The pause applies in this process at once, even if the store fails.
@@ -37,8 +37,10 @@ impl Registry {
 
     /// Says whether there was a pause.
     pub(crate) fn resume(&self, limiter: &str, key: &Key) -> Pending<Result<bool, StoreError>> {
-        let change =
-            Change::Remove(Topic::Bans, Subject::new(&format!("{limiter}{PAUSE_SUFFIX}"), key));
+        let change = Change::Remove(
+            RecordKind::Bans,
+            Subject::new(&format!("{limiter}{PAUSE_SUFFIX}"), key),
+        );
         let was_known = self.cache.apply(change.clone()).unwrap_or_default();
         self.backend.write(change).map(move |result| Ok(result? || was_known))
     }

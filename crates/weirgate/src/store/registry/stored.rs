@@ -5,7 +5,7 @@
 
 use std::sync::Once;
 
-use super::cache::Topic;
+use super::cache::RecordKind;
 use super::record::{Content, NEVER, Record, Span, Subject};
 use crate::{Algorithm, Quota};
 
@@ -61,7 +61,7 @@ fn read_quota(text: &str) -> Option<Quota> {
 }
 
 /// Logs once for each process.
-pub(crate) fn warn_of_unreadable(topic: Topic) {
+pub(crate) fn warn_of_unreadable(topic: RecordKind) {
     static LOGGED: Once = Once::new();
     LOGGED.call_once(|| {
         tracing::warn!(

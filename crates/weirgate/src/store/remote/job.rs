@@ -9,7 +9,7 @@ use super::capacity::CapacityGuard;
 use super::deny_cache::Stamp;
 use crate::Key;
 use crate::algorithm::{Held, Operation};
-use crate::background::Ticket;
+use crate::background::FlushGuard;
 use crate::store::{CounterStates, Entry, StoreError};
 
 type JobResult = Result<CounterStates, StoreError>;
@@ -26,7 +26,7 @@ pub(crate) struct Job {
     /// `None` once the caller has its result.
     caller: Option<Caller>,
     /// Keeps `flush` waiting for an abandoned job, which may yet need a refund.
-    abandoned: Option<Ticket>,
+    abandoned: Option<FlushGuard>,
 }
 
 struct Caller {
@@ -101,7 +101,7 @@ impl Job {
 
     /// Refuses the caller as overloaded, although the job has been sent.
     pub(super) fn abandon(&mut self) {
-        self.abandoned.get_or_insert_with(Ticket::new);
+        self.abandoned.get_or_insert_with(FlushGuard::new);
         self.respond(Err(StoreError::overloaded()));
     }
 

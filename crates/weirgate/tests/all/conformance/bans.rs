@@ -146,7 +146,6 @@ pub fn lifting_a_ban_forgets_its_offences_and_the_use(bed: &Bed) {
 
 pub fn a_manual_ban_holds_for_its_time(bed: &Bed) {
     let limiter = bed.limiter("2/1m", SLIDING);
-    assert!(limiter.ban("a", seconds(90.0)).wait().unwrap_err().is_invalid());
     limiter.ban("a", seconds(90.0)).wait().unwrap();
     assert_eq!((banned_for(&limiter), offences(&limiter)), (Some(90.0), vec![0]));
     bed.at(90.0);

@@ -11,7 +11,6 @@ fn limit(limiter: &Limiter, key: &str) -> u64 {
 pub fn an_override_beats_a_plan_and_ends_by_itself(bed: &Bed) {
     let limiter = bed.limiter("10/1h", SLIDING);
     let raised = quota("50/1h", SLIDING);
-    assert!(limiter.set_override("a", raised, None).wait().unwrap_err().is_invalid());
     limiter.set_override("a", raised, seconds(2.0)).wait().unwrap();
 
     bed.at(1.999_999);

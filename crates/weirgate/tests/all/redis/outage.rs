@@ -74,10 +74,15 @@ fn a_months_use_during_an_outage_is_added_afterwards_once() {
     assert_eq!(passes(&limiter, "a", 20), 9);
     let [first, second] = [(); 2].map(|()| limiter.charge("b").cost(4).acquire().wait().unwrap());
     first.settle(1).wait().unwrap();
+    for (charged, refunded) in [(3, 50), (4, 1)] {
+        assert!(limiter.charge("c").cost(charged).check().wait().is_allowed());
+        assert!(limiter.charge("c").cost(refunded).refund().wait().is_degraded());
+    }
 
     let _redis = Redis::on(port, "");
     await_store(&limiter, "a");
     eventually("it is added", || used(&limiter, "a") == [0, 9] && used(&limiter, "b") == [0, 5]);
+    eventually("less its refunds", || used(&limiter, "c") == [0, 3]);
     second.settle(2).wait().unwrap();
     eventually("a late refund follows", || used(&limiter, "b") == [0, 3]);
     assert_eq!(used(&limiter, "a"), [0, 9]);

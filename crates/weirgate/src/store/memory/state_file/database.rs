@@ -9,7 +9,7 @@ use redb::{Builder, Database, ReadableDatabase, ReadableTable, StorageBackend, T
 
 use super::disk::{DryRun, LockedFile};
 use super::error::FileError;
-use crate::store::registry::Topic;
+use crate::store::registry::RecordKind;
 
 const VERSION: u64 = 1;
 const ABOUT: TableDefinition<&str, u64> = TableDefinition::new("weirgate");
@@ -19,7 +19,7 @@ pub(super) const COUNTERS: TableDefinition<u64, &[u8]> = TableDefinition::new("c
 /// The file is read only at start, so a cache would be wasted.
 const CACHE_BYTES: usize = 4 << 20;
 
-pub(super) fn records(topic: Topic) -> TableDefinition<'static, &'static str, &'static str> {
+pub(super) fn records(topic: RecordKind) -> TableDefinition<'static, &'static str, &'static str> {
     TableDefinition::new(topic.name())
 }
 
@@ -63,7 +63,7 @@ fn set_up(file: &LockedFile) -> Result<(), FileError> {
     let transaction = database.begin_write()?;
     transaction.open_table(ABOUT)?.insert("version", VERSION)?;
     transaction.open_table(COUNTERS)?;
-    for topic in Topic::ALL {
+    for topic in RecordKind::ALL {
         transaction.open_table(records(topic))?;
     }
     Ok(transaction.commit()?)

@@ -9,7 +9,7 @@ use super::{chunk, database};
 use crate::store::memory::counters::Counters;
 use crate::store::memory::shard::Slot;
 use crate::store::memory::table::shard_of;
-use crate::store::registry::{self, LOCAL, Record, RegistryCache, Subject, Topic};
+use crate::store::registry::{self, LOCAL, Record, RecordKind, RegistryCache, Subject};
 
 /// The next free chunk number, and the total size of the chunks.
 pub(super) struct Loaded {
@@ -19,7 +19,7 @@ pub(super) struct Loaded {
 
 pub(super) fn all(database: &Database, counters: &Arc<Counters>) -> Result<Loaded, FileError> {
     let transaction = database.begin_read()?;
-    for topic in Topic::ALL {
+    for topic in RecordKind::ALL {
         records(&transaction, topic, counters.cache())?;
     }
     let loaded = chunks(&transaction, counters)?;
@@ -30,7 +30,7 @@ pub(super) fn all(database: &Database, counters: &Arc<Counters>) -> Result<Loade
 
 fn records(
     transaction: &ReadTransaction,
-    topic: Topic,
+    topic: RecordKind,
     cache: &RegistryCache,
 ) -> Result<(), FileError> {
     let cached = cache.of(topic);

@@ -18,7 +18,7 @@ use super::load::Loaded;
 use crate::store::memory::counters::Counters;
 use crate::store::memory::shard::Slot;
 use crate::store::memory::table::SHARDS;
-use crate::store::registry::{Subject, Topic};
+use crate::store::registry::{RecordKind, Subject};
 
 const SHARDS_AT_A_TIME: usize = 64;
 /// A rewrite starts when the chunks take twice what the counters need, plus this much.
@@ -113,7 +113,7 @@ impl Writer {
         self.database = None;
         self.bytes = 0;
         self.fall_behind();
-        for (topic, unsaved) in Topic::ALL.into_iter().zip(&mut self.unsaved) {
+        for (topic, unsaved) in RecordKind::ALL.into_iter().zip(&mut self.unsaved) {
             unsaved.extend(self.counters.cache().of(topic).subjects(|_, _| true));
         }
         Ok(())
@@ -135,7 +135,7 @@ impl Writer {
             Rewrite { next_shard, ..rewrite }
         });
         let finished = rewrite.filter(|rewrite| rewrite.next_shard == SHARDS);
-        for (topic, unsaved) in Topic::ALL.into_iter().zip(&mut self.unsaved) {
+        for (topic, unsaved) in RecordKind::ALL.into_iter().zip(&mut self.unsaved) {
             if let Some(newer) = self.counters.cache().of(topic).unsaved.get() {
                 unsaved.extend(std::mem::take(&mut *newer.lock()));
             }
@@ -209,7 +209,7 @@ impl Writer {
             table.retain_in(..first_kept, |_, _| false)?;
         }
         drop(table);
-        for (topic, unsaved) in Topic::ALL.into_iter().zip(&self.unsaved) {
+        for (topic, unsaved) in RecordKind::ALL.into_iter().zip(&self.unsaved) {
             let mut table = transaction.open_table(database::records(topic))?;
             for subject in unsaved {
                 match self.counters.cache().of(topic).get(subject) {

@@ -6,7 +6,8 @@ use crate::store::StoreError;
 use crate::store::redis::config::Config;
 use crate::store::redis::resp::error_text;
 use crate::store::registry::{
-    Change, MAX_EARNED_BANS, NEVER, Offence, RegistryCache, Slot, Subject, Topic, too_many_bans,
+    Change, MAX_EARNED_BANS, NEVER, Offence, RecordKind, RegistryCache, Slot, Subject,
+    too_many_bans,
 };
 use crate::store::remote::BoxError;
 
@@ -24,23 +25,23 @@ pub(super) fn key(config: &Config, name: &str) -> String {
     format!("{}{{{TAG}}}:{name}", config.prefix)
 }
 
-pub(super) fn hash(config: &Config, topic: Topic) -> String {
+pub(super) fn hash(config: &Config, topic: RecordKind) -> String {
     match topic {
-        Topic::Overrides => key(config, "o"),
-        Topic::Bans => key(config, "x"),
+        RecordKind::Overrides => key(config, "o"),
+        RecordKind::Bans => key(config, "x"),
     }
 }
 
-pub(super) fn topic_of(change: &Change) -> Topic {
+pub(super) fn topic_of(change: &Change) -> RecordKind {
     match change {
         Change::Put(topic, _) | Change::Remove(topic, _) => *topic,
-        Change::Offend(_) | Change::Pause(..) => Topic::Bans,
+        Change::RecordOffence(_) | Change::Pause(..) => RecordKind::Bans,
     }
 }
 
 /// Starts a command. Calls are rare, so each includes the script's text and needs no `NOSCRIPT`
 /// handling.
-fn start(config: &Config, topic: Topic, action: &str, cap: usize) -> Cmd {
+fn start(config: &Config, topic: RecordKind, action: &str, cap: usize) -> Cmd {
     let hash = hash(config, topic);
     let keys = [format!("{hash}:changes"), format!("{hash}:expiries")];
     let time = config.injected_time().map(|time| time.to_string()).unwrap_or_default();
@@ -50,7 +51,7 @@ fn start(config: &Config, topic: Topic, action: &str, cap: usize) -> Cmd {
     command
 }
 
-pub(super) fn read(config: &Config, topic: Topic, after_version: u64) -> Cmd {
+pub(super) fn read(config: &Config, topic: RecordKind, after_version: u64) -> Cmd {
     start(config, topic, "read", 0).arg(after_version).take()
 }
 
@@ -70,7 +71,12 @@ impl Restoration {
     }
 }
 
-pub(super) fn restore(config: &Config, topic: Topic, epoch: &str, lost: Vec<Restoration>) -> Cmd {
+pub(super) fn restore(
+    config: &Config,
+    topic: RecordKind,
+    epoch: &str,
+    lost: Vec<Restoration>,
+) -> Cmd {
     let now = config.clock.unix_micros();
     let until = |time: u64| match time {
         NEVER => String::new(),
@@ -109,12 +115,12 @@ pub(super) fn write(config: &Config, change: &Change, cache: &RegistryCache) -> 
             start(config, *topic, "remove", 0).arg(subject.field()).arg(is_known).take()
         }
         Change::Pause(record, time) => {
-            let mut command = start(config, Topic::Bans, "pause", Topic::Bans.cap());
+            let mut command = start(config, RecordKind::Bans, "pause", RecordKind::Bans.cap());
             command.arg(record.subject.field()).arg(time).arg(record.text()).take()
         }
-        Change::Offend(Offence { record, lengths, memory }) => {
+        Change::RecordOffence(Offence { record, lengths, memory }) => {
             let kind = if record.is_shadow_ban() { "shadow" } else { "ban" };
-            let mut command = start(config, Topic::Bans, "offend", MAX_EARNED_BANS);
+            let mut command = start(config, RecordKind::Bans, "offend", MAX_EARNED_BANS);
             command.arg(record.subject.field()).arg(&*record.client).arg(kind);
             command.arg(memory).arg(&lengths[..]).take()
         }
@@ -153,7 +159,7 @@ impl Reply {
     pub fn outcome(&self, change: &Change) -> Result<bool, StoreError> {
         match (self.number, change) {
             (0 | 1, _) => Ok(self.number == 1),
-            (_, Change::Offend(_)) => Err(too_many_bans()),
+            (_, Change::RecordOffence(_)) => Err(too_many_bans()),
             _ => Err(topic_of(change).over_cap()),
         }
     }

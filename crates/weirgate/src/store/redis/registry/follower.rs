@@ -15,7 +15,7 @@ use crate::store::redis::config::Config;
 use crate::store::redis::discovery::Directory;
 use crate::store::redis::error::{self, ErrorKind};
 use crate::store::redis::slots::slot_of;
-use crate::store::registry::{Change, RegistryCache, Topic};
+use crate::store::registry::{Change, RecordKind, RegistryCache};
 use crate::store::remote::{BoxError, RECONNECT_INTERVAL};
 use crate::store::{Loss, StoreError};
 
@@ -85,7 +85,7 @@ impl Follower {
         status: SharedStatus,
         inbox: mpsc::Receiver<Request>,
     ) -> Self {
-        let topics = Topic::ALL.map(TopicSync::new);
+        let topics = RecordKind::ALL.map(TopicSync::new);
         Self {
             config,
             directory,
@@ -278,7 +278,7 @@ impl Follower {
                     }
                 }
             };
-            if result.is_err() && matches!(change, Change::Offend(_)) {
+            if result.is_err() && matches!(change, Change::RecordOffence(_)) {
                 self.local_bans_end.get_or_insert(cache.clock.micros() + LOCAL_BAN_MICROS);
             }
             _ = caller.send(result);

@@ -7,7 +7,7 @@ use redis::{Cmd, Value};
 use super::call;
 use crate::store::Loss;
 use crate::store::redis::config::Config;
-use crate::store::registry::Topic;
+use crate::store::registry::RecordKind;
 use crate::store::remote::BoxError;
 
 const SCRIPT: &str = include_str!("watch.lua");
@@ -33,7 +33,7 @@ impl Marker {
     pub fn command(&mut self, config: &Config, dismisses: bool) -> Cmd {
         let mut command = redis::cmd("EVAL");
         command.arg(SCRIPT).arg(5).arg(call::key(config, "marker"));
-        for hash in Topic::ALL.map(|topic| call::hash(config, topic)) {
+        for hash in RecordKind::ALL.map(|topic| call::hash(config, topic)) {
             command.arg(&hash).arg(format!("{hash}:changes"));
         }
         command.arg(call::channel(config)).arg(&self.id).arg(self.seen);

@@ -91,8 +91,10 @@ impl Backend for Handle {
     fn write(&self, change: Change) -> Pending<Result<bool, StoreError>> {
         match (&change, self.health()) {
             // A check waits for an offence to be recorded, so fail fast.
-            (Change::Offend(_), Err(error)) => Pending::ready(Err(error)),
-            (Change::Offend(_), Ok(())) => self.request(Action::Write(change), self.step_timeout),
+            (Change::RecordOffence(_), Err(error)) => Pending::ready(Err(error)),
+            (Change::RecordOffence(_), Ok(())) => {
+                self.request(Action::Write(change), self.step_timeout)
+            }
             // The thread may have to connect first.
             _ => self.request(Action::Write(change), 4 * self.step_timeout).unstoppable(),
         }

@@ -7,15 +7,15 @@ use super::call::{NEVER_STORED, Reply, Restoration};
 use super::tombstones::Tombstones;
 use crate::store::redis::config::Config;
 use crate::store::registry::{
-    self, LOCAL, MAX_EARNED_BANS, NEVER, Origin, PAGE, Record, RegistryCache, Slot, Span, Subject,
-    Topic,
+    self, LOCAL, MAX_EARNED_BANS, NEVER, Origin, PAGE, Record, RecordKind, RegistryCache, Slot,
+    Span, Subject,
 };
 
 /// A record with less time left may be gone from Redis. In microseconds.
 const MIN_TIME_LEFT: u64 = 5_000_000;
 
 pub(super) struct TopicSync {
-    pub topic: Topic,
+    pub topic: RecordKind,
     /// The cache has all changes up to this version.
     pub version: u64,
     /// Whether Redis may have later changes.
@@ -31,7 +31,7 @@ pub(super) struct TopicSync {
 }
 
 impl TopicSync {
-    pub fn new(topic: Topic) -> Self {
+    pub fn new(topic: RecordKind) -> Self {
         Self {
             topic,
             version: 0,
@@ -118,14 +118,14 @@ impl TopicSync {
             if value.is_empty() {
                 // Lifting a ban resets its counters. A cached refusal from before would earn a new
                 // ban.
-                if let (Topic::Bans, Some(deny_cache)) = (self.topic, &config.deny_cache) {
+                if let (RecordKind::Bans, Some(deny_cache)) = (self.topic, &config.deny_cache) {
                     deny_cache.invalidate_all();
                 }
                 records.remove(&subject);
                 self.tombstones.add(subject, origin);
             } else if let Some((record, span)) = Record::from_value(subject.clone(), value) {
                 // Redis does not tell which ended bans it has dropped at its cap.
-                if self.topic == Topic::Bans && records.len() > MAX_EARNED_BANS {
+                if self.topic == RecordKind::Bans && records.len() > MAX_EARNED_BANS {
                     records.forget_ended_near(record.subject.digest, now);
                 }
                 let span = Span {
