@@ -24,6 +24,24 @@ pub struct Client {
     team: String,
 }
 
+/// What one of our checks returns. A permit's figures are read before it is dropped, which leaves a `bool`.
+pub trait Outcome {
+    fn passes(&self) -> bool;
+}
+
+impl Outcome for Decision {
+    #[inline(always)]
+    fn passes(&self) -> bool {
+        read_figures(self)
+    }
+}
+
+impl Outcome for bool {
+    fn passes(&self) -> bool {
+        *self
+    }
+}
+
 pub struct Row {
     name: &'static str,
     key_bytes: usize,
@@ -172,9 +190,13 @@ impl Row {
     }
 
     /// `ours` and `peer` each set up a round, and return its check.
-    pub fn compare<A, B>(&self, report: &mut Report, ours: impl Fn() -> A, peer: impl Fn() -> B)
-    where
-        A: Fn(&Client) -> Decision + Sync,
+    pub fn compare<A, B, T: Outcome>(
+        &self,
+        report: &mut Report,
+        ours: impl Fn() -> A,
+        peer: impl Fn() -> B,
+    ) where
+        A: Fn(&Client) -> T + Sync,
         B: Fn(&Client) -> bool + Sync,
     {
         let threads = if self.threads == 1 { "1 thread" } else { "2 threads" };
@@ -185,7 +207,7 @@ impl Row {
         let orders: Vec<_> = (0..=self.threads).map(|seed| self.clients(seed as u64)).collect();
         let our_round = || {
             let check = ours();
-            rate(&orders, |client| read_figures(&check(client)))
+            rate(&orders, |client| check(client).passes())
         };
         let [rates] = in_turn(ROUNDS, our_round, || rate(&orders, peer()));
         report.add(name, Better::Higher("M checks/s"), rates, self.target);

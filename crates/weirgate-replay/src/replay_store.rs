@@ -18,7 +18,7 @@ pub struct ReplayStore {
     until_sweep: usize,
 }
 
-/// What the log says of the answer to a request.
+/// What the log says of the response to a request.
 #[derive(Clone, Copy)]
 pub struct LoggedResponse {
     pub status: Option<u16>,
@@ -62,7 +62,7 @@ impl ReplayStore {
 }
 
 impl LoggedResponse {
-    /// Charges the request, and settles it at once. `None` if it meets no rule.
+    /// Charges the request, and settles it at once. `None` if it matches no rule.
     pub fn charge(self, matches: &Matches<'_>) -> Option<Decision> {
         // A replay has no concurrency limits, so only a settlement needs a permit.
         if !matches.need_settlement() {

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use redb::{Database, ReadableTable, TableDefinition};
 use tempfile::TempDir;
-use weirgate::{Bans, Limiter, ManualClock, MemoryStore};
+use weirgate::{Limiter, ManualClock, MemoryStore};
 
 const COUNTERS: TableDefinition<u64, &[u8]> = TableDefinition::new("counters");
 const BANS: TableDefinition<&str, &str> = TableDefinition::new("bans");

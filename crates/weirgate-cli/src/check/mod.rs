@@ -58,6 +58,11 @@ impl std::error::Error for Problems {}
 
 pub fn run(options: &Options) -> Result<String> {
     let config = if Folder::is_one(&options.file) {
+        if options.layer {
+            return Err(
+                UserError("--layer is for a rules file, and not for Envoy's YAML".into()).into()
+            );
+        }
         Config::load_envoy(
             &options.settings.0.only_for(Purpose::Envoy)?,
             &Folder::read(&options.file)?,

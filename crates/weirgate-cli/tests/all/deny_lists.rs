@@ -57,7 +57,7 @@ fn a_list_is_watched_and_a_bad_one_leaves_the_old_in_force() {
 fn an_empty_list_exempts_nobody() {
     let rules = "[[rule]]\nname = 'friends'\nclients_file = 'a.txt'\nexempt = true\n[[rule]]\nname = 'all'\nlimit = '0/1h'";
     let out = check(rules, &[("a.txt", b"# none yet\n")], &["--request", "/"]).out;
-    assert_contains!(out, "matches 1 rule");
+    assert_contains!(out, "gets 429");
     assert_contains!(out, "warning: a.txt has no networks");
 }
 

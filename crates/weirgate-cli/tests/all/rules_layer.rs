@@ -65,7 +65,7 @@ fn layer_in(folder: &Path) -> RulesLayer {
 
 const RULES: [&str; 14] = [
     "path = '/health'\nexempt = true",
-    "header = { User-Agent = '*bad*' }\ndeny = true",
+    "headers = { User-Agent = '*bad*' }\ndeny = true",
     "limit = '25/1h'",
     "key = 'global'\nlimit = '500/1h fixed-window'\ncost = 3",
     "path = '/api/**'\nkey = 'header:X-API-Key'\nlimit = '3/1h'\nusage_path = '/usage'",

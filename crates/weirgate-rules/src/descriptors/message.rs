@@ -1,4 +1,7 @@
 //! The messages of `envoy.service.ratelimit.v3`, with only the fields that Weirgate uses.
+//!
+//! They are declared for `prost` by hand, so that the build needs no `protoc`. The tests hold them to a
+//! client that is generated from Envoy's definitions.
 
 use bytes::Bytes;
 use prost::{Enumeration, Message};

@@ -123,7 +123,7 @@ impl<'a> Evaluation<'a> {
         Rejection::refusal(refusal.decision(), self.live.settings.headers).into()
     }
 
-    /// Returns what must be learned before the rules can be judged in full. `problem` says why the body
+    /// Returns what must be learned before the rules can be matched in full. `problem` says why the body
     /// is unreadable, if it is.
     #[inline]
     fn match_rules(
@@ -139,7 +139,7 @@ impl<'a> Evaluation<'a> {
         match live.rules.match_request(request, &mut self.matches)? {
             MatchOutcome::Exempt(rule) => self.exemption = Some(rule),
             MatchOutcome::Limited if attributes.content().is_some() => {
-                self.report_missing_fields(request)
+                self.report_missing_fields(request);
             }
             MatchOutcome::Limited => {}
             MatchOutcome::Needs(needed) => need = Some(needed),
@@ -186,7 +186,7 @@ impl<'a> Evaluation<'a> {
             }
             match (need, token) {
                 (Need::Token, Some((token, issuer))) => {
-                    attributes.token = issuer.verify(token).await
+                    attributes.token = issuer.verify(token).await;
                 }
                 (Need::Token, None) => attributes.token = Token::None,
                 (Need::Body, _) => match self.read_body(head, upload).await {

@@ -47,7 +47,7 @@ impl Live {
     }
 
     /// The limiter of the rule `name`, if it can go on under the new `limit`. Checks that wait in it
-    /// then keep their turn, and are judged by the new quotas.
+    /// then keep their order, and get the new quotas.
     fn hand_over(
         &self,
         name: &str,

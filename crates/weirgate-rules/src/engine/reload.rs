@@ -1,5 +1,7 @@
 //! Reloads the rules when their file or folder changes, or a file that they name. Reading and building them
 //! happen on a blocking thread.
+//!
+//! A reload swaps the rules in one step, and the counters stay in the store.
 
 use std::path::Path;
 use std::sync::Arc;

@@ -1,4 +1,7 @@
 //! JSON Web Tokens: their issuers' keys, their verification, and their claims.
+//!
+//! Tokens and key sets are parsed here, because `jsonwebtoken` refuses the `Ed25519` algorithm and the
+//! spellings of keys that real issuers publish.
 
 mod base64;
 mod claims;

@@ -1,4 +1,7 @@
 //! The files of the status page.
+//!
+//! They are plain JavaScript modules, with no build step. `dom.js` changes elements in place, so that
+//! the focus and selections hold.
 
 use http::Response;
 use weirgate_rules::text::PAGE_CSS;

@@ -1,4 +1,7 @@
 //! Envoy's rate limit service, in gRPC and in JSON.
+//!
+//! It runs on our own listeners, so it has their caps, timers and draining, and the build needs no tonic.
+//! Each limit in Envoy's files is an ordinary rule, which is why the admin API works on it.
 
 mod health;
 mod metadata;

@@ -1,3 +1,6 @@
+//! The worker threads. Each has its own runtime, so a request never changes threads, and nothing on
+//! them may block.
+
 use std::io;
 
 use tokio::runtime::{Builder, Handle};

@@ -1,4 +1,5 @@
-//! A clock that reads the CPU's counter, which is faster than asking the operating system.
+//! A clock that reads the CPU's counter, which is faster than asking the operating system. The first
+//! use in a process calibrates it, in at most 200 ms.
 //!
 //! The counter can jump back, for example after a suspend. So it is compared with the operating
 //! system's clock whenever it leaves a short range around the last comparison. Once it has fallen

@@ -143,7 +143,7 @@ impl<'a, W: Waiting> Charge<'a, Single<'a>, W> {
         self
     }
 
-    /// Judges by these quotas in place of the limiter's. A key that changes plans keeps its use wherever
+    /// Uses these quotas in place of the limiter's. A key that changes plans keeps its use wherever
     /// the algorithm and the period stay the same. An empty plan, such as `None`, means the limiter's own
     /// quotas.
     ///

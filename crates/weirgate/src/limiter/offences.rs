@@ -1,4 +1,7 @@
 //! Bans keys that exceeded their quota.
+//!
+//! Kept charges are counted in a second counter, named `NAME#kept`. The first also holds charges that
+//! may yet be refunded, which must not earn a ban.
 
 use std::sync::{Arc, Once};
 

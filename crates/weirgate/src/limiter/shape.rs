@@ -31,6 +31,7 @@ mod sealed {
         fn as_mut_slice(&mut self) -> &mut [Part<'a>];
 
         /// The only part, or else all of them.
+        #[expect(clippy::result_large_err, reason = "a box would be an allocation for each check")]
         fn into_single(self) -> Result<Part<'a>, Joined<'a>>;
     }
 

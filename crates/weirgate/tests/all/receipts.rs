@@ -81,7 +81,7 @@ fn a_receipt_of_release_0_1_is_settled_in_redis_and_written_back_as_version_2() 
 
     // The counter that it was charged to, but for the generation, which is random.
     reserve(&limiter, 800);
-    let name: String = redis.query("RANDOMKEY");
+    let [name] = crate::redis::counters(&redis).try_into().unwrap();
     redis.try_query::<u32>(("SETRANGE", name, 1, &[0_u8, 0][..])).unwrap();
     settle(&limiter, &receipt, 300);
     assert_eq!(remaining(&limiter, "a"), 700);

@@ -1,3 +1,9 @@
+//! Counters in this process, spread over 1,024 locked shards.
+//!
+//! A counter and its id take 32 bytes. Only a sliding window with several entries, or several held
+//! slots, take more on the heap. A store at its cap ranks the counters of each shard, so that an
+//! eviction can choose across the store and lock only one shard.
+
 mod access;
 mod backend;
 mod builder;

@@ -1,5 +1,9 @@
 //! The Redis store: its protocol, Lua scripts, discovery and diagnosis. Queueing, batching, timeouts
 //! and reconnects are in [`remote`](super::remote).
+//!
+//! It routes to Cluster's slots and follows Sentinel by itself, because a general client retries, which
+//! could charge twice. A counter is a string, which takes less memory and CPU than a sorted set, and
+//! has a ceiling. The scripts keep to core Lua, which any hosted Redis has.
 
 mod builder;
 mod command;

@@ -1,4 +1,7 @@
 //! The store's I/O loop, and the two ways in which a job reaches a connection.
+//!
+//! Waking a thread takes about as long as a call to a near server, so a lone caller writes to the
+//! socket itself. Under load, jobs gather in the inbox.
 
 use std::future::poll_fn;
 use std::pin::pin;

@@ -15,6 +15,9 @@
 //!
 //! A job is sent again only if the server says that it applied nothing. If a reply is lost, the job
 //! fails, since it may have been charged.
+//!
+//! There is no timer for batching: a lone job leaves at once, and those that wait behind earlier calls
+//! leave together. One thread reads the connections, so the store serves any runtime or none.
 
 mod address;
 mod call;

@@ -3,8 +3,7 @@ use weirgate::{Limiter, Permit};
 use crate::bed::*;
 
 fn reserve(limiter: &Limiter, cost: u64) -> Permit {
-    let receipt = limiter.charge("a").cost(cost).acquire().wait().unwrap();
-    receipt
+    limiter.charge("a").cost(cost).acquire().wait().unwrap()
 }
 
 pub fn a_lower_cost_comes_back(bed: &Bed) {

@@ -36,7 +36,7 @@ fn limiter(url: &str, text: &str) -> Limiter {
 }
 
 /// The names of the counters in database 0, without the registry's keys.
-fn counters(redis: &Redis) -> Vec<String> {
+pub fn counters(redis: &Redis) -> Vec<String> {
     let names: Vec<String> = redis.query("KEYS *");
     names.into_iter().filter(|name| !name.contains("{registry}")).collect()
 }

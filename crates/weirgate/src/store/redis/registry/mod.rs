@@ -3,6 +3,9 @@
 //! A separate thread subscribes to changes and reads them into the cache, so checks never wait for
 //! a record. Redis does not announce data loss, so the thread also polls for that, and writes lost
 //! records back.
+//!
+//! Each change has a version, and the later one wins. A removal leaves a tombstone with its version. An
+//! offence is one script, so instances that race agree on it.
 
 mod call;
 mod follower;
