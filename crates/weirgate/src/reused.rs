@@ -1,4 +1,4 @@
-//! A per-thread pool of lists, so that the next check need not allocate.
+//! A per-thread pool of boxed lists and permits, so that the next check need not allocate.
 //!
 //! A pooled list is one pointer, which also keeps charges and decisions cheap to move.
 

@@ -37,6 +37,7 @@ pub(super) fn spend(stored: &mut StoredCounter, rate: &Rate, cost: u64, at: Mome
 
 /// Refunds `units` of the `held` units that were charged at the time `mark`. Units that have
 /// refilled since are not refunded again.
+#[inline(always)]
 pub(super) fn refund(
     stored: &mut StoredCounter,
     rate: &Rate,
@@ -52,6 +53,7 @@ pub(super) fn refund(
     give_back(stored, rate, given, now);
 }
 
+#[inline(always)]
 pub(super) fn give_back(stored: &mut StoredCounter, rate: &Rate, given: Span, now: u64) {
     if given.micros == 0 {
         return;

@@ -66,6 +66,10 @@ impl PreparedQuota {
             Operation::Check(cost) if others_admit && (1..=self.quota.burst).contains(&cost) => {
                 self.check(stored, cost, at)
             }
+            Operation::Settle { held, cost } if cost < held.cost => {
+                self.settle(stored, held, cost, at);
+                self.read(stored, 0, at.time)
+            }
             _ => aside(move || self.apply_without_charge(stored, operation, at)),
         }
     }
@@ -153,6 +157,7 @@ impl PreparedQuota {
         }
     }
 
+    #[inline(always)]
     fn settle(&self, stored: &mut StoredCounter, held: Held, cost: u64, at: Moment) {
         let holds_charge = stored.ends() > at.time && stored.generation() == held.mark.generation;
         if self.quota.is_concurrency() {
@@ -189,6 +194,7 @@ impl PreparedQuota {
         }
     }
 
+    #[inline(always)]
     fn refund(&self, stored: &mut StoredCounter, units: u64, held: Held, now: u64) {
         match self.quota.kind {
             Kind::Sliding => sliding::refund(stored, units, held.mark.time, now),

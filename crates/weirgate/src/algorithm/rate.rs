@@ -90,10 +90,12 @@ impl Rate {
     }
 
     /// `a` minus `b`, or zero if `b` is longer.
+    #[inline(always)]
     pub fn subtract(&self, a: Span, b: Span) -> Span {
         match a.over(b) {
             0 => Span::default(),
-            micros => Span { micros, slack: (a.slack + self.ticks - b.slack) % self.ticks },
+            micros if a.slack >= b.slack => Span { micros, slack: a.slack - b.slack },
+            micros => Span { micros, slack: a.slack + self.ticks - b.slack },
         }
     }
 

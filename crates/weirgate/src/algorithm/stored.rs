@@ -112,7 +112,11 @@ impl StoredCounter {
         };
         // Skip needless writes, so that repeated refusals leave the line in other cores' caches. A
         // pinned counter stays pinned, because settling does not know of the key's plan.
-        if *hint != new && !EvictionHint(*hint).is_pinned() {
+        if *hint == new {
+            return;
+        }
+        std::hint::cold_path();
+        if !EvictionHint(*hint).is_pinned() {
             *hint = new;
         }
     }

@@ -5,12 +5,12 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use smallvec::SmallVec;
+use smallvec::{SmallVec, smallvec};
 
 use super::warn_once::WarnOnce;
 use super::{Clients, Head, Headers, Incoming, Rejection, ResponseHeaders, Settlement};
 use crate::pending::BoxFuture;
-use crate::{Charge, Key, Limiter, Pending, Permit};
+use crate::{Charge, Key, Limiter, Pending, Permit, Refusal};
 
 type Shaped = Result<Charge<'static>, Rejection>;
 /// The permit is `None` for a request that is skipped.
@@ -218,7 +218,15 @@ impl<R: Head + 'static> Gate<R> {
         if !self.look_ups.is_empty() {
             return None;
         }
-        let started = self.shaped(&request).and_then(|charge| self.join(&request, charge));
+        let is_plain = self.shapes.is_empty()
+            && self.joined.is_empty()
+            && self.per_route.is_none()
+            && self.max_delay.is_zero();
+        let started = if is_plain {
+            self.key_of(&request).map(|key| self.admit(self.limiter.acquire(key)))
+        } else {
+            self.shaped(&request).and_then(|charge| self.join(&request, charge))
+        };
         Some(started.unwrap_or_else(|rejection| Pending::ready(Err(rejection))))
     }
 
@@ -245,19 +253,23 @@ impl<R: Head + 'static> Gate<R> {
             None => own,
         };
         let own = own.delay(self.max_delay);
-        let mut others: SmallVec<[_; 3]> = SmallVec::new();
-        for (limiter, shape, max_delay) in &self.joined {
-            others.push(shape(request, limiter.charge(client).into_owned())?.delay(*max_delay));
+        if self.joined.is_empty() {
+            return Ok(self.admit(own.acquire()));
         }
-        let acquired = match Charge::all(others) {
-            Some(others) => own.and(others).acquire(),
-            None => own.acquire(),
-        };
+        let mut charges: SmallVec<[_; 4]> = smallvec![own];
+        for (limiter, shape, max_delay) in &self.joined {
+            charges.push(shape(request, limiter.charge(client).into_owned())?.delay(*max_delay));
+        }
+        Ok(self.admit(Charge::all(charges).expect("the list has `own`").acquire()))
+    }
+
+    #[inline(always)]
+    fn admit(&self, acquired: Pending<Result<Permit, Refusal>>) -> Pending<Admitted> {
         let headers = self.headers;
-        Ok(acquired.map(move |acquired| match acquired {
+        acquired.map(move |acquired| match acquired {
             Ok(permit) => Ok(Some(permit)),
             Err(refusal) => Err(Rejection::refusal(refusal.decision(), headers)),
-        }))
+        })
     }
 
     #[inline]

@@ -324,9 +324,9 @@ impl<'a, P: Parts<'a>, W: Waiting> Charge<'a, P, W> {
     pub fn acquire(self) -> Pending<Result<Permit, Refusal>> {
         let wait = self.wait();
         if let ([part], Wait::Never) = (self.parts(), wait)
-            && let Some((status, reservations)) = fast_path::acquire_one(part)
+            && let Some(acquired) = fast_path::acquire_one(part)
         {
-            return Pending::ready(Permit::or_refusal(Decision::single(status), reservations));
+            return Pending::ready(acquired);
         }
         aside(move || start::acquire(self.parts(), wait))
     }

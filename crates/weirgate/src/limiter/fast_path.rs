@@ -7,14 +7,17 @@
 //! them takes is a [transaction](super::transaction): shadows, and keys that are banned or paused, or have
 //! just earned a ban.
 
+use std::hint::cold_path;
 use std::sync::Arc;
 
 use smallvec::SmallVec;
 
 use super::item::{Cost, Location};
 use super::part::{self, Part, PartList};
+use super::permit::{Draft, Permit};
+use super::refusal::Refusal;
 use super::report::{self, LimiterKey};
-use super::reservation::{Phase, Reservation, Reservations};
+use super::reservation::{Phase, Reservation};
 use super::settings::Settings;
 use crate::algorithm::{Cause, CounterState, Held, Mark, Term, Window, slots};
 use crate::aside::aside;
@@ -42,7 +45,7 @@ pub(super) fn check_one(
     cost: u64,
 ) -> Option<QuotaStatus> {
     let [named] = quotas else { return None };
-    let counters = counters_of(limiter).filter(|counters| !counters.may_have_record(key))?;
+    let counters = counters_for(limiter, key)?;
     let fingerprint = counters.fingerprint(key);
     let state = if named.quota().kind.is_algorithm() {
         Access::new(counters, named, fingerprint, CheckOf(cost)).apply()
@@ -54,19 +57,20 @@ pub(super) fn check_one(
 
 /// The same for a permit, unless the quota is a calendar or a concurrency limit.
 #[inline(always)]
-pub(super) fn acquire_one(part: &Part<'_>) -> Option<(QuotaStatus, Reservations)> {
+pub(super) fn acquire_one(part: &Part<'_>) -> Option<Result<Permit, Refusal>> {
     let Part { limiter, key, .. } = part;
     let [named] = &*part.quotas() else { return None };
     needs_no_term(named)?;
-    let counters = counters_of(limiter).filter(|counters| !counters.may_have_record(key))?;
+    let counters = counters_for(limiter, key)?;
     let access = Access::new(counters, named, counters.fingerprint(key), CheckOf(part.cost()));
     let (state, mark) = access.apply_with_mark();
     let status = conclude_one(limiter, named, key, state)?;
-    let mut reservations = Reservations::default();
-    if state.has_room() {
-        reservations.push(reservation(part, true, named.quota(), mark, Term::default()));
+    if !state.has_room() {
+        return Some(Err(Refusal::new(Decision::single(status))));
     }
-    Some((status, reservations))
+    let mut draft = Draft::default();
+    draft.reservations().push(reservation(part, true, named.quota(), mark, Term::default()));
+    Some(Ok(draft.admit(Decision::single(status))))
 }
 
 #[inline(always)]
@@ -104,7 +108,7 @@ fn check_calendar(
 /// quicker to return.
 #[inline(always)]
 pub(super) fn check_key(limiter: &Settings, key: &Key) -> Option<Reused<Statuses>> {
-    counters_of(limiter).filter(|counters| !counters.may_have_record(key))?;
+    counters_for(limiter, key)?;
     check_list(&[Request { limiter, quotas: &limiter.quotas.without_plan(), key, cost: 1 }])
 }
 
@@ -129,7 +133,7 @@ pub(super) fn check_with_overrides(parts: &[Part<'_>]) -> Option<Reused<Statuses
 }
 
 /// The same for a permit, with its concurrency slots.
-pub(super) fn acquire_parts(parts: &[Part<'_>]) -> Option<(Reused<Statuses>, Reservations)> {
+pub(super) fn acquire_parts(parts: &[Part<'_>]) -> Option<Result<Permit, Refusal>> {
     if parts.iter().all(has_no_record) {
         acquire_list(parts)
     } else {
@@ -139,7 +143,7 @@ pub(super) fn acquire_parts(parts: &[Part<'_>]) -> Option<(Reused<Statuses>, Res
 
 #[inline(always)]
 fn has_no_record(part: &Part<'_>) -> bool {
-    counters_of(&part.limiter).is_some_and(|counters| !counters.may_have_record(&part.key))
+    counters_for(&part.limiter, &part.key).is_some()
 }
 
 /// The parts under their keys' overrides. `None` if a key is banned or paused.
@@ -169,10 +173,11 @@ fn check_list(requests: &[Request<'_>]) -> Option<Reused<Statuses>> {
     conclude(requests, statuses)
 }
 
-fn acquire_list(parts: &[Part<'_>]) -> Option<(Reused<Statuses>, Reservations)> {
+fn acquire_list(parts: &[Part<'_>]) -> Option<Result<Permit, Refusal>> {
     with_requests(parts, |requests| {
         let mut statuses = Statuses::for_charges(requests.len());
-        let mut reservations = Reservations::default();
+        let mut draft = Draft::default();
+        let reservations = draft.reservations();
         charge_many(requests, true, &mut statuses, |at, quota, mark, term| {
             let is_estimate = part::is_estimate(parts, at);
             reservations.push(reservation(&parts[at], is_estimate, quota, mark, term));
@@ -180,7 +185,7 @@ fn acquire_list(parts: &[Part<'_>]) -> Option<(Reused<Statuses>, Reservations)> 
         if statuses.is_refusal() {
             reservations.clear();
         }
-        Some((conclude(requests, statuses)?, reservations))
+        Some(draft.decide(Decision::of_list(conclude(requests, statuses)?)))
     })
 }
 
@@ -275,7 +280,24 @@ fn charge_many(
 
 #[inline(always)]
 fn counters_of(limiter: &Settings) -> Option<&Arc<Counters>> {
-    Some(limiter.memory.as_ref().filter(|_| !limiter.skips_fast_path)?.counters())
+    match &limiter.memory {
+        Some(memory) if !limiter.skips_fast_path => Some(memory.counters()),
+        _ => {
+            cold_path();
+            None
+        }
+    }
+}
+
+/// The same, unless `key` may have a ban, an override or a pause.
+#[inline(always)]
+fn counters_for<'a>(limiter: &'a Settings, key: &Key) -> Option<&'a Arc<Counters>> {
+    let counters = counters_of(limiter)?;
+    if counters.may_have_record(key) {
+        cold_path();
+        return None;
+    }
+    Some(counters)
 }
 
 #[inline(always)]
@@ -300,10 +322,11 @@ fn reservation(
     mark: Mark,
     term: Term,
 ) -> Reservation {
+    let limiter = part.limiter.to_arc();
     let mut cost = Cost::default();
     cost.add(quota, part.cost(), is_estimate);
     Reservation {
-        limiter: part.limiter.to_arc(),
+        limiter,
         key: part.key,
         quota,
         held: Held { cost: cost.total, mark },

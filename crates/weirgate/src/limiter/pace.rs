@@ -69,5 +69,5 @@ async fn refuse_waiter(parts: &[Part<'_>]) -> Transaction {
 }
 
 fn refund(abandoned: Transaction) {
-    drop(Reservations::of(abandoned).settle(Settlement::Refund).map(|writes| writes.send()));
+    drop(Reservations::settle_now(abandoned, Settlement::Refund));
 }

@@ -4,6 +4,7 @@ use std::fmt;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
+use std::thread::LocalKey;
 
 use futures_util::{Stream, StreamExt, stream};
 use parking_lot::Mutex;
@@ -11,6 +12,7 @@ use spin::mutex::SpinMutex;
 
 use super::refusal::Refusal;
 use super::reservation::{Reservation, Reservations, Settlement, Writes};
+use crate::reused::{Reusable, Reused, Spares};
 use crate::store::StoreError;
 use crate::{Decision, Pending};
 
@@ -95,37 +97,51 @@ use crate::{Decision, Pending};
 /// Behind the middleware, a handler in axum or actix-web can take the request's permit as an argument.
 #[doc(alias("concurrency", "reservation", "semaphore"))]
 #[must_use = "its concurrency slots are freed as soon as a permit is dropped"]
-pub struct Permit {
-    decision: Decision,
+pub struct Permit(
+    /// A pooled box, so that a permit is cheap to make and to move.
+    Reused<Inner>,
+);
+
+#[derive(Default)]
+struct Inner {
+    /// `None` until the permit is given out.
+    decision: Option<Decision>,
     /// The lock is held for no more than a change to the memory store.
     owner: SpinMutex<Owner, spin::Yield>,
     /// The permit of another layer, whose slots this one keeps.
-    kept: Option<Box<Self>>,
+    kept: Option<Permit>,
 }
 
-/// Most permits are never cloned, so only the first clone allocates.
-enum Owner {
-    Alone(Reservations),
-    Shared(Arc<Mutex<Reservations>>),
+/// Most permits are never cloned. The first clone moves the reservations from `alone` to `shared`.
+#[derive(Default)]
+struct Owner {
+    alone: Reservations,
+    shared: Option<Arc<Mutex<Reservations>>>,
+}
+
+/// A permit that is collecting its reservations, and has no decision yet.
+#[derive(Default)]
+pub(super) struct Draft(Reused<Inner>);
+
+impl Draft {
+    #[inline(always)]
+    pub fn reservations(&mut self) -> &mut Reservations {
+        &mut self.0.owner.get_mut().alone
+    }
+
+    #[inline(always)]
+    pub fn admit(mut self, decision: Decision) -> Permit {
+        self.0.decision = Some(decision);
+        Permit(self.0)
+    }
+
+    #[inline(always)]
+    pub fn decide(self, decision: Decision) -> Result<Permit, Refusal> {
+        if decision.is_allowed() { Ok(self.admit(decision)) } else { Err(Refusal::new(decision)) }
+    }
 }
 
 impl Permit {
-    #[inline(always)]
-    pub(super) fn new(decision: Decision, reservations: Reservations) -> Self {
-        Self { decision, owner: SpinMutex::new(Owner::Alone(reservations)), kept: None }
-    }
-
-    #[inline(always)]
-    pub(super) fn or_refusal(
-        decision: Decision,
-        reservations: Reservations,
-    ) -> Result<Self, Refusal> {
-        match decision.is_allowed() {
-            true => Ok(Self::new(decision, reservations)),
-            false => Err(Refusal::new(decision)),
-        }
-    }
-
     /// The figures at the time of admission.
     ///
     /// ```
@@ -135,7 +151,7 @@ impl Permit {
     /// ```
     #[inline]
     pub fn decision(&self) -> &Decision {
-        &self.decision
+        self.0.decision.as_ref().expect("`Draft::admit` sets the decision")
     }
 
     /// Replaces the reserved cost, and any recorded use, with the true cost.
@@ -160,7 +176,7 @@ impl Permit {
     /// ```
     ///
     /// A permit is settled or refunded once. A second call changes nothing, and its result is an error.
-    #[inline(always)]
+    #[inline]
     pub fn settle(&self, cost: u64) -> Settling {
         self.close(Settlement::Cost(cost))
     }
@@ -223,7 +239,7 @@ impl Permit {
     /// Whether it holds a concurrency slot. Middleware must then keep it until the response's body ends.
     #[inline]
     pub fn holds_slot(&self) -> bool {
-        self.decision.quotas().iter().any(|status| status.quota().is_concurrency())
+        self.decision().quotas().iter().any(|status| status.quota().is_concurrency())
             && self.with_reservations(|held| held.all().iter().any(Reservation::is_slot))
     }
 
@@ -243,7 +259,7 @@ impl Permit {
     /// A permit that keeps this one's slots, and cannot change its charges.
     #[doc(hidden)]
     pub fn slots_only(&self) -> Self {
-        Self::new(self.decision.clone(), Reservations::default()).holding(self.clone())
+        Draft::default().admit(self.decision().clone()).holding(self.clone())
     }
 
     /// The permit that a handler gets, where an `outer` layer has admitted the request before this one.
@@ -260,30 +276,45 @@ impl Permit {
     }
 
     fn holding(mut self, other: Self) -> Self {
-        self.kept = Some(Box::new(match self.kept.take() {
+        self.0.kept = Some(match self.0.kept.take() {
             Some(kept) => kept.holding(other),
             None => other,
-        }));
+        });
         self
     }
 
-    #[inline(always)]
     fn close(&self, settlement: Settlement) -> Settling {
-        let writes = self.with_reservations(|reservations| reservations.settle(settlement));
-        Settling(writes.map_or_else(nothing_to_settle, Writes::send))
+        let mut writes = Writes::default();
+        let was_open = self.with_reservations(
+            #[inline(always)]
+            |reservations| reservations.settle_into(settlement, &mut writes),
+        );
+        Settling(if was_open { writes.send() } else { nothing_to_settle() })
     }
 
     #[inline(always)]
     pub(super) fn with_reservations<T>(&self, work: impl FnOnce(&mut Reservations) -> T) -> T {
-        let mut owner = self.owner.lock();
-        let mut shared;
-        work(match &mut *owner {
-            Owner::Alone(reservations) => reservations,
-            Owner::Shared(reservations) => {
-                shared = reservations.lock();
-                &mut shared
-            }
-        })
+        let Owner { alone, shared } = &mut *self.0.owner.lock();
+        let mut shared = shared.as_ref().map(|shared| shared.lock());
+        work(shared.as_deref_mut().unwrap_or(alone))
+    }
+}
+
+impl Reusable for Inner {
+    #[inline]
+    fn spares() -> &'static LocalKey<Spares<Self>> {
+        thread_local!(static SPARES: Spares<Inner> = const { Spares::new(None) });
+        &SPARES
+    }
+
+    #[inline]
+    fn recycle(&mut self) -> usize {
+        let Owner { alone, shared } = self.owner.get_mut();
+        let capacity = alone.release();
+        *shared = None;
+        self.kept = None;
+        self.decision = None;
+        capacity
     }
 }
 
@@ -295,23 +326,18 @@ fn nothing_to_settle() -> Pending<Result<(), StoreError>> {
 
 impl Clone for Permit {
     fn clone(&self) -> Self {
-        let mut owner = self.owner.lock();
-        let shared = match &mut *owner {
-            Owner::Shared(shared) => shared.clone(),
-            Owner::Alone(reservations) => {
-                let shared = Arc::new(Mutex::new(std::mem::take(reservations)));
-                *owner = Owner::Shared(shared.clone());
-                shared
-            }
-        };
-        let owner = SpinMutex::new(Owner::Shared(shared));
-        Self { decision: self.decision.clone(), owner, kept: self.kept.clone() }
+        let mut clone = Draft::default().admit(self.decision().clone());
+        clone.0.kept.clone_from(&self.0.kept);
+        let Owner { alone, shared } = &mut *self.0.owner.lock();
+        let shared = shared.get_or_insert_with(|| Arc::new(Mutex::new(std::mem::take(alone))));
+        clone.0.owner.get_mut().shared = Some(shared.clone());
+        clone
     }
 }
 
 impl fmt::Debug for Permit {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Permit").field("decision", &self.decision).finish_non_exhaustive()
+        f.debug_struct("Permit").field("decision", self.decision()).finish_non_exhaustive()
     }
 }
 

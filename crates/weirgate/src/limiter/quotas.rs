@@ -228,10 +228,13 @@ impl Quotas {
     /// This limiter's counter for `quota`.
     #[inline(always)]
     pub fn named(&self, quota: Quota) -> Cow<'_, NamedQuota> {
-        match self.own.iter().find(|own| own.quota() == quota) {
-            Some(own) => Cow::Borrowed(own),
-            None => Cow::Owned(self.prepare_one(quota)),
-        }
+        self.own(quota).map_or_else(|| Cow::Owned(self.prepare_one(quota)), Cow::Borrowed)
+    }
+
+    /// `quota`, if the limiter was built with it.
+    #[inline(always)]
+    pub fn own(&self, quota: Quota) -> Option<&NamedQuota> {
+        self.own.iter().find(|own| own.quota() == quota)
     }
 
     #[inline(never)]

@@ -11,8 +11,8 @@ use std::time::Duration;
 
 use super::handle::Limiter;
 use super::item::{Cost, Item, Items, Location};
-use super::permit::Permit;
-use super::reservation::{Phase, Reservation, Reservations, Settlement};
+use super::permit::{Draft, Permit};
+use super::reservation::{Phase, Reservation, Reservations, Settlement, Writes};
 use super::transaction::Transaction;
 use crate::algorithm::{Held, Mark, Operation, StoreId, StoredCounter, TIME_BITS, Term};
 use crate::decision::Statuses;
@@ -51,10 +51,10 @@ impl Permit {
     pub fn into_bytes(self) -> Vec<u8> {
         let (writes, mut open) = self.with_reservations(|reservations| {
             let used = reservations.used();
-            let writes = used.and_then(|used| reservations.settle(Settlement::Cost(used)));
+            let writes = used.map(|used| reservations.settle(Settlement::Cost(used)));
             (writes, reservations.take_all())
         });
-        drop(writes.map(|writes| writes.send()));
+        drop(writes.map(Writes::send));
         open.retain(|reservation| reservation.phase == Phase::Open);
         for slot in open.iter().filter(|reservation| reservation.is_slot()) {
             slot.limiter.leases.hand_over(slot.term.id);
@@ -85,9 +85,9 @@ impl Permit {
         if open.is_empty() {
             statuses.push(QuotaStatus::unknown(&"".into(), Quota::per_second(0), 0));
         }
-        let mut reservations = Reservations::default();
-        open.into_iter().for_each(|reservation| reservations.push(reservation));
-        Ok(Self::new(Decision::of_list(statuses), reservations))
+        let mut draft = Draft::default();
+        open.into_iter().for_each(|reservation| draft.reservations().push(reservation));
+        Ok(draft.admit(Decision::of_list(statuses)))
     }
 
     /// Starts the lease of a [receipt](Self::into_bytes)'s slots afresh. The result says whether it has

@@ -2,15 +2,13 @@
 
 use std::any::Any;
 use std::sync::Arc;
-use std::thread::LocalKey;
 
 use super::item::{Cost, Item, Items, Location, Progress};
 use super::offences;
 use super::settings::Settings;
 use super::transaction::Transaction;
 use crate::algorithm::{Held, Operation, Term};
-use crate::reused::{Reusable, Reused, Spares};
-use crate::store::memory::Access;
+use crate::store::memory::{Access, Counters, SettleOf};
 use crate::store::{Entry, StoreError};
 use crate::{Key, Pending, Quota};
 
@@ -59,10 +57,7 @@ pub(super) enum Phase {
 
 /// All that the clones of a permit share. Dropping it settles what is open, and frees the slots.
 #[derive(Default)]
-pub(super) struct Reservations(Reused<Ledger>);
-
-#[derive(Default)]
-struct Ledger {
+pub(super) struct Reservations {
     list: Vec<Reservation>,
     /// The use that has been recorded, and not yet charged.
     used: Option<u64>,
@@ -80,8 +75,7 @@ pub(super) struct Writes {
 
 impl Reservations {
     /// Takes what a finished transaction has charged, and starts to renew its slots.
-    pub fn of(transaction: Transaction) -> Self {
-        let mut reservations = Self::default();
+    pub fn add(&mut self, transaction: Transaction) {
         for item in transaction.into_items().drain(..) {
             let Progress::Charged(held) = item.progress else { continue };
             if item.holds_slot() && item.limiter.memory.is_none() {
@@ -90,72 +84,80 @@ impl Reservations {
             let Item { limiter, entry, cost, location, .. } = item;
             let (key, quota, term) = (entry.key, entry.quota(), entry.term);
             let phase = Phase::Open;
-            reservations.push(Reservation {
-                limiter,
-                key,
-                quota,
-                held,
-                cost,
-                term,
-                location,
-                phase,
-            });
+            self.list.push(Reservation { limiter, key, quota, held, cost, term, location, phase });
         }
-        reservations
+    }
+
+    /// Settles at once what a finished transaction has charged, and frees its slots.
+    pub fn settle_now(
+        transaction: Transaction,
+        settlement: Settlement,
+    ) -> Pending<Result<(), StoreError>> {
+        let mut reservations = Self::default();
+        reservations.add(transaction);
+        reservations.settle(settlement).send()
     }
 
     #[inline(always)]
     pub fn push(&mut self, reservation: Reservation) {
-        self.0.list.push(reservation);
+        self.list.push(reservation);
     }
 
     #[inline]
     pub fn all(&self) -> &[Reservation] {
-        &self.0.list
+        &self.list
     }
 
     /// Takes the reservations out, so that they are neither settled nor freed.
     pub fn take_all(&mut self) -> Vec<Reservation> {
-        self.0.used = None;
-        std::mem::take(&mut self.0.list)
+        self.used = None;
+        std::mem::take(&mut self.list)
     }
 
     #[inline(always)]
     pub fn clear(&mut self) {
-        self.0.list.clear();
+        self.list.clear();
     }
 
     #[inline]
     pub fn add_used(&mut self, units: u64) {
-        self.0.used = Some(self.0.used.unwrap_or(0).saturating_add(units));
+        self.used = Some(self.used.unwrap_or(0).saturating_add(units));
     }
 
     pub fn used(&self) -> Option<u64> {
-        self.0.used
+        self.used
     }
 
     pub fn add_guard(&mut self, guard: Box<dyn Any + Send>) {
-        self.0.guards.push(guard);
+        self.guards.push(guard);
     }
 
-    /// Settles every open charge, in place of the recorded use. `None` if none was open.
-    #[inline(always)]
-    pub fn settle(&mut self, settlement: Settlement) -> Option<Writes> {
-        let mut writes = None;
-        for reservation in self.0.list.iter_mut().filter(|each| each.is_open_charge()) {
-            reservation.settle(settlement, writes.get_or_insert_default());
-        }
-        if writes.is_some() {
-            self.0.used = None;
-        }
+    /// Settles every open charge, in place of the recorded use.
+    pub fn settle(&mut self, settlement: Settlement) -> Writes {
+        let mut writes = Writes::default();
+        self.settle_into(settlement, &mut writes);
         writes
+    }
+
+    /// Like [`settle`](Self::settle). Returns whether any charge was open.
+    #[inline(always)]
+    pub fn settle_into(&mut self, settlement: Settlement, writes: &mut Writes) -> bool {
+        let mut was_open = false;
+        for reservation in self.list.iter_mut().filter(|each| each.is_open_charge()) {
+            reservation.settle(settlement, writes);
+            was_open = true;
+        }
+        if was_open {
+            self.used = None;
+        }
+        was_open
     }
 
     /// Settles the open charges of the limiters for whose name `choose` has a settlement.
     #[cfg(feature = "http")]
     pub fn settle_each(&mut self, choose: impl Fn(&str) -> Option<Settlement>) -> Writes {
         let mut writes = Writes::default();
-        for reservation in self.0.list.iter_mut().filter(|each| each.is_open_charge()) {
+        for reservation in self.list.iter_mut().filter(|each| each.is_open_charge()) {
             if let Some(settlement) = choose(reservation.limiter.quotas.name()) {
                 reservation.settle(settlement, &mut writes);
             }
@@ -163,12 +165,28 @@ impl Reservations {
         writes
     }
 
+    /// Settles what is open, frees the slots, and leaves the list empty. Returns its capacity.
+    #[inline(always)]
+    pub fn release(&mut self) -> usize {
+        let needs_work = |each: &Reservation| {
+            each.is_slot() || (each.phase == Phase::Open && each.limiter.skips_fast_path)
+        };
+        if self.used.is_some() || self.list.iter().any(needs_work) {
+            self.finish();
+        }
+        self.list.clear();
+        if !self.guards.is_empty() {
+            self.guards.clear();
+        }
+        self.list.capacity()
+    }
+
     #[inline(never)]
     fn finish(&mut self) {
-        let Ledger { list, used, .. } = &mut *self.0;
+        let (list, used) = (&mut self.list, self.used.take());
         let mut writes = Writes::default();
         for reservation in list.iter_mut().filter(|each| !each.is_slot()) {
-            match (reservation.phase, *used) {
+            match (reservation.phase, used) {
                 (Phase::Open, None) => reservation.settle(Settlement::Keep, &mut writes),
                 (Phase::Open, Some(used)) => {
                     reservation.settle(Settlement::Cost(used), &mut writes);
@@ -189,17 +207,8 @@ impl Reservations {
 }
 
 impl Drop for Reservations {
-    #[inline(always)]
     fn drop(&mut self) {
-        let Ledger { list, used, .. } = &*self.0;
-        let needs_work = |each: &Reservation| {
-            used.is_some()
-                || each.is_slot()
-                || (each.phase == Phase::Open && each.limiter.skips_fast_path)
-        };
-        if list.iter().any(needs_work) {
-            self.finish();
-        }
+        self.release();
     }
 }
 
@@ -247,7 +256,20 @@ impl Reservation {
             return;
         }
         let counters = memory.counters();
-        let named = quotas.named(self.quota);
+        match quotas.own(self.quota).filter(|_| self.quota.kind.is_algorithm()) {
+            Some(named) => {
+                let task = SettleOf { held: self.held, cost };
+                Access::new(counters, named, counters.fingerprint(&self.key), task).apply();
+            }
+            None => self.correct_any_in_memory(counters, cost),
+        }
+        queues.wake(&self.key);
+    }
+
+    /// For a plan's quota, a calendar quota or a slot.
+    #[inline(never)]
+    fn correct_any_in_memory(&self, counters: &Arc<Counters>, cost: u64) {
+        let named = self.limiter.quotas.named(self.quota);
         let mut term = self.term;
         // What is above the estimate is charged now, and a refund belongs to its own window.
         if self.quota.is_calendar()
@@ -258,7 +280,6 @@ impl Reservation {
         }
         let task = (Operation::Settle { held: self.held, cost }, term);
         Access::new(counters, &named, counters.fingerprint(&self.key), task).apply();
-        queues.wake(&self.key);
     }
 
     #[inline(never)]
@@ -313,21 +334,5 @@ impl Writes {
         let settled = Transaction::settle(settlements).finish(Transaction::into_result);
         let Some(kept) = self.kept else { return settled };
         offences::count_kept(kept).then(|counted| settled.map(|settled| settled.and(counted)))
-    }
-}
-
-impl Reusable for Ledger {
-    #[inline]
-    fn spares() -> &'static LocalKey<Spares<Self>> {
-        thread_local!(static SPARES: Spares<Ledger> = const { Spares::new(None) });
-        &SPARES
-    }
-
-    #[inline]
-    fn recycle(&mut self) -> usize {
-        self.list.clear();
-        self.used = None;
-        self.guards.clear();
-        self.list.capacity()
     }
 }

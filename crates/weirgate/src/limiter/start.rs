@@ -1,7 +1,7 @@
 //! Starting a charge that the inlined fast path has not taken.
 
 use super::part::{self, Part};
-use super::permit::Permit;
+use super::permit::{Draft, Permit};
 use super::refusal::Refusal;
 use super::reservation::{Reservations, Settlement};
 use super::shape::Wait;
@@ -25,15 +25,14 @@ pub(super) fn check(parts: &[Part<'_>], wait: Wait) -> Pending<Decision> {
 /// A check cannot be refunded, so it counts towards a ban before its decision is given.
 fn keep(transaction: Transaction) -> Pending<Decision> {
     let decision = transaction.report();
-    let writes = Reservations::of(transaction).settle(Settlement::Keep);
-    writes.unwrap_or_default().send().map(|_| decision)
+    Reservations::settle_now(transaction, Settlement::Keep).map(|_| decision)
 }
 
 pub(super) fn acquire(parts: &[Part<'_>], wait: Wait) -> Pending<Result<Permit, Refusal>> {
     if wait == Wait::Never
-        && let Some((list, reservations)) = fast_path::acquire_parts(parts)
+        && let Some(acquired) = fast_path::acquire_parts(parts)
     {
-        return Pending::ready(Permit::or_refusal(Decision::of_list(list), reservations));
+        return Pending::ready(acquired);
     }
     charge(parts, wait, Caller::CanHoldSlot, into_permit)
 }
@@ -97,7 +96,9 @@ pub(super) fn remove_ban(parts: Vec<Part<'static>>) -> Pending<Result<bool, Stor
 }
 
 fn into_permit(transaction: Transaction) -> Result<Permit, Refusal> {
-    Permit::or_refusal(transaction.report(), Reservations::of(transaction))
+    let (decision, mut draft) = (transaction.report(), Draft::default());
+    draft.reservations().add(transaction);
+    draft.decide(decision)
 }
 
 /// Makes the charges through their stores, and gives the finished transaction to `output`.

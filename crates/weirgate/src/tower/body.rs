@@ -15,12 +15,12 @@ pin_project! {
         #[pin]
         inner: Option<B>,
         ours: Bytes,
-        permit: Option<Box<Permit>>,
+        permit: Option<Permit>,
     }
 }
 
 impl<B> ResponseBody<B> {
-    pub(super) fn inner(body: B, permit: Option<Box<Permit>>) -> Self {
+    pub(super) fn inner(body: B, permit: Option<Permit>) -> Self {
         Self { inner: Some(body), ours: Bytes::new(), permit }
     }
 

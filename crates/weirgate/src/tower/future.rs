@@ -38,7 +38,7 @@ pin_project! {
             #[pin] future: F,
             headers: ResponseHeaders,
             // The layer's own clone, if it has slots to hold or a charge to settle.
-            permit: Option<Box<Permit>>,
+            permit: Option<Permit>,
             settles: Option<Arc<Config>>,
         },
         Rejected { response: Pending<Response<Bytes>> },
@@ -82,7 +82,7 @@ impl<S: Service<Request<B>>, B: Body + Send + 'static> ResponseFuture<S, B> {
         if let Some(admitted) = admitted {
             headers = config.gate.response_headers(&admitted);
             settles = config.settle.is_some().then(|| config.clone());
-            permit = (settles.is_some() || admitted.holds_slot()).then(|| admitted.clone().into());
+            permit = (settles.is_some() || admitted.holds_slot()).then(|| admitted.clone());
             let is_nested = head.extensions.insert(admitted.decision().clone()).is_some();
             let outer = is_nested.then(|| head.extensions.remove()).flatten();
             head.extensions.insert(admitted.within(outer));

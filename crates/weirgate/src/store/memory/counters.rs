@@ -63,9 +63,8 @@ impl Counters {
     /// If this is false, `key` has no ban, override or pause.
     #[inline(always)]
     pub fn may_have_record(&self, key: &Key) -> bool {
-        self.cache
-            .get()
-            .is_some_and(|cache| cache.bans.may_have(key) || cache.overrides.may_have(key))
+        let Some(cache) = self.cache.get() else { return false };
+        cache.bans.may_have(key) || cache.overrides.may_have(key)
     }
 
     #[inline(always)]

@@ -34,7 +34,7 @@ pub(crate) use self::id::Fingerprint;
 use self::id::Naming;
 #[cfg(feature = "state-file")]
 pub(crate) use self::state_file::save_all;
-pub(crate) use self::task::CheckOf;
+pub(crate) use self::task::{CheckOf, SettleOf};
 pub(crate) use self::together::{apply_all, try_check_pair};
 use super::{Batch, CounterStates, INLINE, Registry, Reply, Scope, Store, StoreError};
 use crate::algorithm::Operation;

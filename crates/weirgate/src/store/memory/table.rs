@@ -19,7 +19,7 @@ pub(super) const SHARDS: usize = 1024;
 pub(super) type Lock = spin::mutex::SpinMutex<Shard, spin::Yield>;
 pub(super) type Guard<'a> = spin::mutex::SpinMutexGuard<'a, Shard>;
 
-const _: () = assert!(size_of::<Lock>() <= align_of::<CachePadded<()>>());
+const _: () = assert!(size_of::<Lock>() <= 64, "a lock and its shard share one cache line");
 
 pub(super) struct Table {
     shards: [CachePadded<Lock>; SHARDS],

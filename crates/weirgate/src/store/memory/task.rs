@@ -1,6 +1,6 @@
 //! The operation that an `Access` applies, as a type.
 
-use crate::algorithm::{Operation, Term};
+use crate::algorithm::{Held, Operation, Term};
 
 /// An operation and its [`Term`]. Code is generic over this trait, so that the fast path compiles
 /// without the branches that a plain check never takes.
@@ -21,6 +21,20 @@ impl AccessOperation for CheckOf {
     #[inline(always)]
     fn operation(self) -> Operation {
         Operation::Check(self.0)
+    }
+}
+
+/// A settlement, on a quota that needs no [`Term`].
+#[derive(Clone, Copy)]
+pub(crate) struct SettleOf {
+    pub held: Held,
+    pub cost: u64,
+}
+
+impl AccessOperation for SettleOf {
+    #[inline(always)]
+    fn operation(self) -> Operation {
+        Operation::Settle { held: self.held, cost: self.cost }
     }
 }
 

@@ -58,7 +58,7 @@ impl RecordCache {
         self.len() > 0
             && (self.unhinted.load(Relaxed) > 0
                 || key.is_only_digest()
-                || self.hints.get().is_some_and(|hints| hints.has(record::hint(key))))
+                || matches!(self.hints.get(), Some(hints) if hints.has(record::hint(key))))
     }
 
     fn shard(&self, digest: u128) -> &RwLock<Shard> {

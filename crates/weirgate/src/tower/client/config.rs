@@ -13,7 +13,7 @@ use crate::{Charge, Key, Limiter, Pending, Permit};
 
 pub(super) type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
-pub(super) type Acquiring = Pending<Result<Option<Box<Permit>>, BoxError>>;
+pub(super) type Acquiring = Pending<Result<Option<Permit>, BoxError>>;
 type KeyOf = Arc<dyn Fn(&Parts) -> Key + Send + Sync>;
 type Shape = Arc<dyn Fn(&Parts, Charge<'static>) -> Charge<'static> + Send + Sync>;
 

@@ -25,7 +25,7 @@ pin_project! {
     #[project = Projected]
     enum State<S, R, F> {
         Waiting { acquired: Acquiring, call: Option<(S, R)> },
-        Calling { #[pin] future: F, permit: Option<Box<Permit>> },
+        Calling { #[pin] future: F, permit: Option<Permit> },
     }
 }
 
