@@ -82,9 +82,9 @@ impl<T: Send + 'static> Drop for Unstoppable<T> {
     fn drop(&mut self) {
         if let Some(future) = self.future.take() {
             let abandoned = self.abandoned;
-            let ticket = FlushGuard::new();
+            let guard = FlushGuard::new();
             spawn(async move {
-                let _ticket = ticket;
+                let _guard = guard;
                 abandoned(future.await);
             });
         }
@@ -104,9 +104,9 @@ impl<T: Send + 'static> Pending<T> {
     /// the work panics, so does the task that awaits the result.
     pub(crate) fn in_background(self) -> Self {
         let (sender, result) = futures_channel::oneshot::channel();
-        let ticket = FlushGuard::new();
+        let guard = FlushGuard::new();
         spawn(async move {
-            let _ticket = ticket;
+            let _guard = guard;
             drop(sender.send(self.await));
         });
         Self::later(result.map(|result| result.expect("a store or an observer has panicked")))

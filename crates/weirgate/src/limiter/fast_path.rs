@@ -324,7 +324,7 @@ fn reservation(
 ) -> Reservation {
     let limiter = part.limiter.to_arc();
     let mut cost = Cost::default();
-    cost.add(quota, part.cost(), is_estimate);
+    cost.add(quota, part, is_estimate);
     Reservation {
         limiter,
         key: part.key,

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::thread::LocalKey;
 
+use super::part::Part;
 use super::report::LimiterKey;
 use super::settings::Settings;
 use crate::algorithm::{CounterState, Held, Mark, Operation, Window, slots};
@@ -43,11 +44,14 @@ pub(super) struct Cost {
     pub estimates: u64,
     /// The cost of the charges that are not estimates.
     pub flat: u64,
+    /// Whether any of the charges was given a cost.
+    pub is_given: bool,
 }
 
 impl Cost {
     #[inline(always)]
-    pub fn add(&mut self, quota: Quota, cost: u64, is_estimate: bool) {
+    pub fn add(&mut self, quota: Quota, part: &Part<'_>, is_estimate: bool) {
+        let cost = part.cost();
         if quota.is_concurrency() {
             // A request takes one slot, whatever its cost.
             self.total = 1;
@@ -55,6 +59,7 @@ impl Cost {
             self.total = self.total.saturating_add(cost);
             self.estimates += u64::from(is_estimate);
             self.flat += if is_estimate { 0 } else { cost };
+            self.is_given |= part.cost.is_some();
         }
     }
 }

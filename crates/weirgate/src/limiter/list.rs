@@ -30,7 +30,7 @@ impl List {
             for named in part.limiter.quotas.under(plan).iter() {
                 let at = list.find_or_add(part, named, scope);
                 let item = &mut list.items[at];
-                item.cost.add(named.quota(), part.cost(), part::is_estimate(parts, charge));
+                item.cost.add(named.quota(), part, part::is_estimate(parts, charge));
                 item.entry.operation = operation(item.cost.total);
                 list.links.push((charge, at));
             }

@@ -96,7 +96,7 @@ use crate::{Decision, Pending};
 ///
 /// Behind the middleware, a handler in axum or actix-web can take the request's permit as an argument.
 #[doc(alias("concurrency", "reservation", "semaphore"))]
-#[must_use = "its concurrency slots are freed as soon as a permit is dropped"]
+#[must_use = "a permit frees its slots when it is dropped, so bind it to a name such as `_permit`"]
 pub struct Permit(
     /// A pooled box, so that a permit is cheap to make and to move.
     Reused<Inner>,
@@ -263,12 +263,17 @@ impl Permit {
     }
 
     /// The permit that a handler gets, where an `outer` layer has admitted the request before this one.
-    /// It settles the innermost charge that is open, and keeps the slots of both.
+    /// It keeps the slots of both. It settles the innermost charge that has a cost, or else the innermost.
     #[doc(hidden)]
     #[inline]
     pub fn within(self, outer: Option<Self>) -> Self {
         let Some(outer) = outer else { return self };
-        if self.with_reservations(|held| held.all().iter().any(Reservation::is_open_charge)) {
+        // `None` has no open charge, and ranks below both.
+        let has_cost = |held: &mut Reservations| {
+            let open = held.all().iter().filter(|each| each.is_open_charge());
+            open.map(|each| each.cost.is_given).max()
+        };
+        if self.with_reservations(has_cost) >= outer.with_reservations(has_cost) {
             self.holding(outer)
         } else {
             outer.holding(self)

@@ -221,7 +221,7 @@ fn read_record<'a>(rest: &mut &'a [u8]) -> Option<Record<'a>> {
         quota,
         key,
         held: Held { cost, mark },
-        cost: Cost { total: cost, estimates, flat },
+        cost: Cost { total: cost, estimates, flat, is_given: false },
         location: if flags >> LOCAL_BIT & 1 == 1 { Location::Local } else { Location::Store },
         term,
     })

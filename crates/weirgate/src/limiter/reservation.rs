@@ -225,7 +225,7 @@ impl Reservation {
 
     #[inline(always)]
     fn settle(&mut self, settlement: Settlement, writes: &mut Writes) {
-        let Cost { total, estimates, flat } = self.cost;
+        let Cost { total, estimates, flat, .. } = self.cost;
         let (phase, cost) = match settlement {
             Settlement::Keep => (Phase::Settled, total),
             Settlement::Refund => (Phase::Refunded, 0),

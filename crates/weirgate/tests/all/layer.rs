@@ -164,6 +164,22 @@ fn a_missing_peer_is_a_500_only_if_the_key_needs_it() {
 }
 
 #[tokio::test]
+async fn a_handler_settles_the_layer_that_has_a_cost_in_either_order() {
+    for is_inner in [true, false] {
+        let [tokens, requests] =
+            ["tokens", "requests"].map(|name| Limiter::new(name, Quota::per_hour(100)));
+        let layer = |limiter: &Limiter| RateLimitLayer::new(limiter.clone()).key(|_| Some("a"));
+        let mut layers = [layer(&requests), layer(&tokens).charge(|_, charge| Ok(charge.cost(50)))];
+        layers.rotate_left(is_inner.into());
+        let handler = any(async |permit: weirgate::Permit| permit.add_used(20));
+        let app = layers.into_iter().fold(Router::new().route("/", handler), Router::layer);
+
+        app.oneshot(Incoming::new(Body::empty())).await.unwrap();
+        assert_eq!([tokens, requests].map(|each| each.peek("a").wait().remaining()), [80, 99]);
+    }
+}
+
+#[tokio::test]
 async fn a_skip_closure_runs_once_before_a_look_up() {
     let (runs, seen) = std::sync::mpsc::channel();
     let layer = plain("9/1m").skip(move |_| runs.send(()).is_err());

@@ -43,7 +43,7 @@ impl Config {
             None => own.pace(self.max_wait).acquire(),
         };
         let acquired = acquired.map(|acquired| match acquired {
-            Ok(permit) => Ok(permit.holds_slot().then(|| permit.into())),
+            Ok(permit) => Ok(permit.holds_slot().then_some(permit)),
             Err(refusal) => Err(PaceError::new(refusal.decision().clone()).into()),
         });
         (key, acquired)
