@@ -15,7 +15,7 @@ use crate::pending::{BoxFuture, Pending};
 pub(crate) fn finished() -> impl Future<Output = ()> {
     std::future::poll_fn(|cx| {
         let mut unfinished = UNFINISHED.lock();
-        if unfinished.tickets == 0 {
+        if unfinished.guards == 0 {
             return Poll::Ready(());
         }
         if !unfinished.waiting.iter().any(|waker| waker.will_wake(cx.waker())) {
@@ -25,10 +25,10 @@ pub(crate) fn finished() -> impl Future<Output = ()> {
     })
 }
 
-static UNFINISHED: Mutex<Unfinished> = Mutex::new(Unfinished { tickets: 0, waiting: Vec::new() });
+static UNFINISHED: Mutex<Unfinished> = Mutex::new(Unfinished { guards: 0, waiting: Vec::new() });
 
 struct Unfinished {
-    tickets: usize,
+    guards: usize,
     waiting: Vec<Waker>,
 }
 
@@ -37,7 +37,7 @@ pub(crate) struct FlushGuard(());
 
 impl FlushGuard {
     pub fn new() -> Self {
-        UNFINISHED.lock().tickets += 1;
+        UNFINISHED.lock().guards += 1;
         Self(())
     }
 }
@@ -45,8 +45,8 @@ impl FlushGuard {
 impl Drop for FlushGuard {
     fn drop(&mut self) {
         let mut unfinished = UNFINISHED.lock();
-        unfinished.tickets -= 1;
-        if unfinished.tickets == 0 {
+        unfinished.guards -= 1;
+        if unfinished.guards == 0 {
             let waiting = std::mem::take(&mut unfinished.waiting);
             drop(unfinished);
             waiting.into_iter().for_each(Waker::wake);
