@@ -18,6 +18,11 @@ const MAX_WAITING: usize = 10_000;
 const STOP_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// A rules file that cannot be used. The message names the cause, and points at the line.
+///
+/// ```
+/// let error = weirgate_rules::RulesLayer::from_file("no-such-file.toml").unwrap_err();
+/// assert!(error.to_string().contains("no-such-file.toml"));
+/// ```
 pub struct Error(String);
 
 impl Error {

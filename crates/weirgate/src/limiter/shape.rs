@@ -50,14 +50,39 @@ mod sealed {
 }
 
 /// [`Single`] or [`Joined`].
+///
+/// ```
+/// use weirgate::{Charge, charge::Parts};
+///
+/// fn has_room<'a>(charge: Charge<'a, impl Parts<'a>>) -> bool {
+///     charge.peek().wait().is_allowed()
+/// }
+/// ```
 pub trait Parts<'a>: PartsOps<'a> {}
 
 /// A charge on one limiter. Only such a charge has a [`key`](crate::Charge::key) and a
 /// [`plan`](crate::Charge::plan).
+///
+/// ```
+/// use weirgate::{Charge, Quota, charge::Single};
+///
+/// // `Charge<'a>` is short for this type.
+/// fn as_pro<'a>(charge: Charge<'a, Single<'a>>) -> Charge<'a> {
+///     charge.plan(Quota::per_second(100))
+/// }
+/// ```
 #[derive(Clone)]
 pub struct Single<'a>(pub(super) Part<'a>);
 
 /// Charges that are made all or not at all. Up to four take no allocation.
+///
+/// ```
+/// use weirgate::{Charge, Limiter, charge::Joined};
+///
+/// fn with_site<'a>(charge: Charge<'a>, site: &'a Limiter) -> Charge<'a, Joined<'a>> {
+///     charge.and(site.charge(()))
+/// }
+/// ```
 #[derive(Clone)]
 pub struct Joined<'a>(Several<'a>);
 
@@ -142,17 +167,50 @@ pub(super) fn append<'a>(list: &mut PartList<'a>, parts: Result<Part<'a>, Joined
 }
 
 /// [`Immediate`], [`Paced`] or [`Delayed`].
+///
+/// ```
+/// use weirgate::charge::{Single, Waiting};
+///
+/// async fn passes<'a>(charge: weirgate::Charge<'a, Single<'a>, impl Waiting>) -> bool {
+///     charge.check().await.is_allowed()
+/// }
+/// ```
 pub trait Waiting: WaitOps {}
 
 /// A charge that is refused if a quota has no room.
+///
+/// ```
+/// use weirgate::charge::{Immediate, Single};
+///
+/// let limiter = weirgate::Limiter::new("api", weirgate::Quota::per_minute(5));
+/// let charge: weirgate::Charge<Single, Immediate> = limiter.charge("alice");
+/// ```
 #[derive(Clone, Copy, Debug)]
 pub struct Immediate;
 
 /// A charge that [waits as a client does](crate::Charge::pace).
+///
+/// ```
+/// use std::time::Duration;
+/// use weirgate::{Charge, charge::{Paced, Single}};
+///
+/// fn patiently(charge: Charge<'_>) -> Charge<'_, Single<'_>, Paced> {
+///     charge.pace(Duration::from_secs(5))
+/// }
+/// ```
 #[derive(Clone, Copy, Debug)]
 pub struct Paced(pub(super) Duration);
 
 /// A charge that [waits as a server's request does](crate::Charge::delay).
+///
+/// ```
+/// use std::time::Duration;
+/// use weirgate::{Charge, charge::{Delayed, Single}};
+///
+/// fn patiently(charge: Charge<'_>) -> Charge<'_, Single<'_>, Delayed> {
+///     charge.delay(Duration::from_secs(5))
+/// }
+/// ```
 #[derive(Clone, Copy, Debug)]
 pub struct Delayed;
 
@@ -180,6 +238,13 @@ impl WaitOps for Delayed {
 }
 
 /// Ways of waiting that can be joined: any two, except [`Paced`] and [`Delayed`].
+///
+/// ```
+/// # use weirgate::{Limiter, Quota};
+/// # let [users, site] = ["users", "site"].map(|name| Limiter::new(name, Quota::per_minute(10)));
+/// // It waits for the site's limit, and is refused at once by the user's.
+/// let both = users.charge("alice").and(site.charge(()).delay(std::time::Duration::from_secs(5)));
+/// ```
 #[diagnostic::on_unimplemented(message = "a paced charge cannot be joined with a delayed one")]
 pub trait JoinsWith<Other: Waiting>: Waiting {
     /// How the joined charge waits.

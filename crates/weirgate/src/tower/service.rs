@@ -15,6 +15,15 @@ use super::request;
 use crate::Pending;
 
 /// A service behind a [`RateLimitLayer`](super::RateLimitLayer).
+///
+/// ```
+/// use tower::Layer;
+/// use weirgate::{Limiter, RateLimitLayer, tower::RateLimit};
+///
+/// fn limited<S>(service: S, limiter: Limiter) -> RateLimit<S> {
+///     RateLimitLayer::new(limiter).layer(service)
+/// }
+/// ```
 #[derive(Clone)]
 pub struct RateLimit<S> {
     pub(super) inner: S,

@@ -10,6 +10,15 @@ use super::future::PaceFuture;
 use crate::tower::ResponseBody;
 
 /// A client behind a [`PaceLayer`](super::PaceLayer).
+///
+/// ```
+/// use tower::Layer;
+/// use weirgate::{Limiter, PaceLayer, tower::Pace};
+///
+/// fn paced<S>(client: S, limiter: Limiter) -> Pace<S> {
+///     PaceLayer::new(limiter).layer(client)
+/// }
+/// ```
 #[derive(Clone)]
 pub struct Pace<S> {
     pub(super) inner: S,
