@@ -295,3 +295,8 @@ fn a_folder_is_reloaded_as_kubernetes_swaps_it_and_use_is_kept() {
     assert_eq!(service.passes(&["user=a", "app=a"]), [true, false]);
     assert_eq!(server.metric("reload_failed"), 0.0);
 }
+
+#[test]
+fn the_layer_cannot_read_envoys_files() {
+    assert_contains!(check_descriptors("[]", "--layer").err, "--layer is for a rules file");
+}
