@@ -93,19 +93,20 @@ fn a_failover_under_load_is_exact() {
     }
 }
 
+/// On a busy machine the nodes seem far away, and up to 2,048 checks for each get a call of their own.
 #[test]
 fn checks_share_calls_across_slots_only_if_asked_to() {
     let cluster = Cluster::start();
     let calls = || cluster.nodes.iter().map(Redis::script_calls).sum::<u64>();
-    for (across_slots, expected) in [(false, 900..=900), (true, 1..=300)] {
+    for (across_slots, expected) in [(false, 7500..=7500), (true, 1..=6400)] {
         let store = patient().prefix(across_slots.to_string()).across_slots(across_slots);
         let limiter = limiter_in(store.open(cluster.url()).unwrap(), "1/1h");
         (0..30).for_each(|n| await_store(&limiter, &n.to_string()));
         let before = calls();
         cluster.nodes.iter().for_each(|node| node.process.signal("STOP"));
-        let pending = (0..900).map(|n| limiter.check(n)).collect();
+        let pending = (0..7500).map(|n| limiter.check(n)).collect();
         cluster.nodes.iter().for_each(|node| node.process.signal("CONT"));
-        assert_eq!(admitted(pending), 900);
+        assert_eq!(admitted(pending), 7500);
         assert!(expected.contains(&(calls() - before)), "{}", calls() - before);
         assert_eq!(admitted((0..900).map(|n| limiter.check(n)).collect()), 0);
     }

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use futures_util::future::join_all;
+use tokio::task::yield_now;
 use tokio::time::{Instant, sleep};
 
 use super::network::Fault;
@@ -42,6 +43,28 @@ fn a_distant_server_decides_every_check_from_the_start() {
         let answers = join_all(checks).await;
         assert_eq!([Admitted, Refused].map(|kind| count(&answers, kind)), [500, 100]);
     });
+}
+
+#[test]
+fn checks_wait_to_share_a_call_only_if_the_server_is_near() {
+    for (round_trip, expected) in [(millis(1), 1..=20), (FAR, 1000..=1000)] {
+        simulate(0, Deployment::Single, async |world| {
+            world.network().round_trip = round_trip;
+            let store = connect(&world).await;
+            assert_eq!(world.check(&store, 1000).await, Admitted);
+            let before = world.network().servers.script_runs;
+
+            // The clock stands still, so no reply comes until the last check has been made.
+            let mut checks = Vec::new();
+            for key in 0..1000 {
+                checks.push(world.check(&store, key));
+                yield_now().await;
+            }
+            assert_eq!(count(&join_all(checks).await, Admitted), 1000);
+            let calls = world.network().servers.script_runs - before;
+            assert!(expected.contains(&calls), "{calls} calls at {round_trip:?}");
+        });
+    }
 }
 
 #[test]

@@ -23,6 +23,8 @@ pub(super) struct Servers {
     is_migrating: bool,
     /// What any server has ever done to each counter.
     pub ledger: BTreeMap<String, Account>,
+    /// How often the script has run, on any server.
+    pub script_runs: usize,
 }
 
 #[derive(Default)]
@@ -62,6 +64,7 @@ impl Servers {
             owner: 0,
             is_migrating: false,
             ledger: BTreeMap::new(),
+            script_runs: 0,
         }
     }
 
@@ -165,6 +168,7 @@ impl Servers {
     }
 
     fn run(&mut self, at: usize, call: &ScriptCall<'_>) -> String {
+        self.script_runs += 1;
         let server = &mut self.all[at];
         let run = call.run(&server.counters);
         let reply = resp::array(&Vec::from_iter(run.reply.iter().map(resp::integer)));
