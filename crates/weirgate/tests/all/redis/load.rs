@@ -55,6 +55,7 @@ fn waiting_checks_share_calls_which_write_each_key_once() {
     let writes: u64 = redis.info("cmdstat_set").split(['=', ',']).nth(1).unwrap().parse().unwrap();
     let calls = redis.script_calls();
     assert!(calls < 2200 && writes < 3000, "{calls} calls, {writes} writes");
+    assert!(writes <= calls * 10, "each key is written once in a call");
 }
 
 #[test]

@@ -46,9 +46,14 @@ fn a_distant_server_decides_every_check_from_the_start() {
 }
 
 #[test]
-fn checks_wait_to_share_a_call_only_if_the_server_is_near() {
-    for (round_trip, expected) in [(millis(1), 1..=20), (FAR, 1000..=1000)] {
-        simulate(0, Deployment::Single, async |world| {
+fn checks_wait_to_share_a_call_only_if_the_server_is_near_and_may_mix_their_keys() {
+    for (deployment, round_trip, expected) in [
+        (Deployment::Single, millis(1), 1..=20),
+        (Deployment::Single, FAR, 1000..=1000),
+        (Deployment::Cluster, millis(1), 1000..=1000),
+        (Deployment::ClusterAcrossSlots, millis(1), 1..=300),
+    ] {
+        simulate(0, deployment, async |world| {
             world.network().round_trip = round_trip;
             let store = connect(&world).await;
             assert_eq!(world.check(&store, 1000).await, Admitted);
@@ -62,7 +67,7 @@ fn checks_wait_to_share_a_call_only_if_the_server_is_near() {
             }
             assert_eq!(count(&join_all(checks).await, Admitted), 1000);
             let calls = world.network().servers.script_runs - before;
-            assert!(expected.contains(&calls), "{calls} calls at {round_trip:?}");
+            assert!(expected.contains(&calls), "{calls} calls to {deployment:?} at {round_trip:?}");
         });
     }
 }
