@@ -4,6 +4,7 @@
 mod certificates;
 mod client;
 mod cluster;
+pub mod crowd;
 mod imitation;
 mod logs;
 pub mod middleware;
@@ -11,6 +12,7 @@ mod process;
 mod relay;
 mod server;
 mod uploads;
+mod workers;
 
 use std::time::{Duration, Instant};
 
@@ -23,6 +25,7 @@ pub use crate::process::{Process, example, free_port, program};
 pub use crate::relay::Relay;
 pub use crate::server::Redis;
 pub use crate::uploads::Uploads;
+pub use crate::workers::Workers;
 
 /// Long enough for a machine under load, so that only a real fault reaches it.
 pub const TIMEOUT: Duration = Duration::from_secs(40);

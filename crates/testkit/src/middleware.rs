@@ -451,6 +451,29 @@ macro_rules! middleware_cases {
         }
 
         #[test]
+        fn a_number_of_slots_lasts_until_the_body_ends_and_auto_until_it_begins() {
+            let shared = |capacity: weirgate::Capacity| {
+                let limiter =
+                    Limiter::for_capacity("site", capacity.with_max_delay(Duration::ZERO));
+                let request = get($serve($Middleware::new(limiter.clone())), "/");
+                let mut stream = request.clone().header("X-Then", "stream").open();
+                assert_eq!($crate::Response::read_head(&mut stream).header("ratelimit"), None);
+                (limiter, request, stream)
+            };
+            let (limiter, request, stream) = shared("1 at once".parse().unwrap());
+            for (from, status) in [("127.0.0.1", 429), ("127.0.0.2", 503)] {
+                let refusal = request.clone().from(from).send();
+                assert_eq!((refusal.status, &*refusal.field("retry-after")), (status, "1"));
+                assert_eq!(refusal.json()["code"], "overloaded");
+            }
+            drop(stream);
+            eventually("it is free", || limiter.capacity_status(0).unwrap().in_flight == 0);
+
+            let (limiter, _, _stream) = shared(weirgate::Capacity::AUTO);
+            assert_eq!(limiter.capacity_status(0).unwrap().in_flight, 0);
+        }
+
+        #[test]
         fn a_settled_response_holds_its_slot_too() {
             let limiter = limiter("1 at once").0.with_quota("9/1h".parse().unwrap());
             let request =

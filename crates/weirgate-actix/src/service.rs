@@ -76,7 +76,15 @@ where
             let own = (limit.settle.is_some() || permit.holds_slot()).then(|| permit.clone());
             let outer = request.extensions_mut().remove::<Permit>();
             request.extensions_mut().insert(permit.within(outer));
-            let mut response = inner.call(request).await?;
+            let response = inner.call(request).await;
+            if let Some(permit) = &own {
+                let status = match &response {
+                    Ok(response) => response.status(),
+                    Err(error) => error.as_response_error().status_code(),
+                };
+                permit.record_status(status.as_u16());
+            }
+            let mut response = response?;
 
             if let (Some(permit), Some(settle)) = (&own, &limit.settle) {
                 settle(response.response().head()).apply(permit);

@@ -15,6 +15,10 @@ pub struct RuleArgs {
     /// A quota such as 100/1m, 10000/month or "4 at once", in place of a rules file; repeat it for several
     #[arg(long, value_name = "QUOTA", allow_hyphen_values = true)]
     limit: Vec<String>,
+    /// What all clients share fairly: auto, "64 at once" or a rate such as 1000/1s [default with --upstream and no
+    /// limit: auto]
+    #[arg(long, value_name = "CAPACITY", allow_hyphen_values = true)]
+    capacity: Option<String>,
     /// sliding-window, fixed-window or token-bucket [default: sliding-window]
     #[arg(long, value_name = "NAME")]
     algorithm: Option<String>,
@@ -33,8 +37,8 @@ pub struct RuleArgs {
 impl RuleArgs {
     /// The flags, with the `WEIRGATE_` variables in place of those that are left out.
     pub fn or_variables(self) -> RuleFlags {
-        let Self { config, limit, algorithm, burst, key, ban } = self;
-        RuleFlags { config, limit, algorithm, burst, key, ban }.or_variables()
+        let Self { config, limit, capacity, algorithm, burst, key, ban } = self;
+        RuleFlags { config, limit, capacity, algorithm, burst, key, ban }.or_variables()
     }
 }
 

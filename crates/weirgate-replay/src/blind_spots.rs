@@ -43,7 +43,7 @@ fn of_limit(LimitingRule { conditions, limit, .. }: &LimitingRule) -> Vec<String
             "takes its cost from {source}, which a log does not show, so the reserved cost was used instead"
         ));
     }
-    if let Some(time) = limit.max_delay {
+    if let Some(time) = limit.max_delay.filter(|_| limit.has_quotas()) {
         spots.push(format!(
             "would delay requests for up to {}, and they count as refused here, since a log does not show how clients would slow down",
             duration(time)

@@ -1,30 +1,31 @@
-//! Removes concurrency limits from the rules, since a log does not show which requests overlapped.
-
-use std::time::Duration;
+//! Removes concurrency limits, and such capacities, from the rules, since a log does not show which requests overlapped.
 
 use weirgate::Quota;
 use weirgate_rules::rules::{Action, Rule};
 
-/// Returns the names of the rules that had one. A rule with no other quota is removed entirely.
+/// Returns a warning for each. A rule with nothing else to count is removed entirely.
 pub fn leave_out(rules: &mut Vec<Rule>) -> Vec<String> {
-    let unlimited = Quota::new(1_000_000_000, Duration::from_secs(1)).ok();
-    let mut names = Vec::new();
+    let mut warnings = Vec::new();
     rules.retain_mut(|Rule { name, action, .. }| {
         let Action::Limit(limit) = action else { return true };
-        if !limit.all_quotas().any(Quota::is_concurrency) {
-            return true;
+        let has_slots = limit.all_quotas().any(Quota::is_concurrency);
+        let capacity = limit.capacity.take_if(|capacity| capacity.is_concurrency());
+        let left_out = capacity.map(|capacity| format!("the capacity {capacity}"));
+        for what in has_slots.then(|| "a concurrency limit".into()).into_iter().chain(left_out) {
+            warnings.push(format!(
+                "the rule {name} has {what}, which was left out, since a log does not show when requests end"
+            ));
         }
-        names.push(name.clone());
-        if limit.all_quotas().all(Quota::is_concurrency) {
+        if limit.rates().next().is_none() {
             return false;
         }
         for quotas in
             limit.tiers.all.iter_mut().map(|tier| &mut tier.quotas).chain([&mut limit.quotas])
         {
             quotas.retain(|quota| !quota.is_concurrency());
-            quotas.extend(unlimited.filter(|_| quotas.is_empty()));
+            quotas.extend(quotas.is_empty().then_some(Quota::UNLIMITED));
         }
         true
     });
-    names
+    warnings
 }

@@ -6,6 +6,7 @@
 #![allow(missing_debug_implementations, reason = "settings hold secrets")]
 
 mod blind_spots;
+mod capacity;
 mod chart;
 mod client_index;
 mod client_stats;

@@ -90,6 +90,11 @@ impl LoggedResponse {
         }
     }
 
+    /// 0 for a request that does not count.
+    pub fn final_cost(self, found: &Match<'_>) -> u64 {
+        if self.counts_for(&found.rule.limit) { self.cost(found) } else { 0 }
+    }
+
     fn settle(self, permit: &Permit, matches: &Matches<'_>) {
         for found in matches.metered().filter(|found| self.counts_for(&found.rule.limit)) {
             let settlement = Settlement::Cost(self.cost(found));

@@ -58,6 +58,10 @@ pub struct RuleReport {
     pub bans: u64,
     /// How many of the refused requests had a banned key.
     pub banned: u64,
+    /// How many requests would have waited for the rule's capacity.
+    pub delayed: u64,
+    /// How many of the refused requests it would have shed.
+    pub shed: u64,
     pub clients: u64,
     pub clients_affected: u64,
     pub top_clients: Vec<TopClient>,
@@ -214,7 +218,7 @@ fn try_other_limits(simulation: &mut Simulation, reports: &mut [RuleReport]) -> 
         .iter()
         .map(|report| report.requests)
         .enumerate()
-        .filter(|&(_, requests)| requests > 0);
+        .filter(|&(rule, requests)| requests > 0 && totals.tallies[rule].capacity.shed == 0);
     let is_cut = busy.clone().count() > MAX_RULES;
     let mut candidates = Vec::new();
     for (rule, _) in highest(busy, MAX_RULES) {
@@ -249,8 +253,13 @@ impl RuleReport {
     fn new(rule: &LimitingRule, tally: &Tally, axis: Axis, listed: usize) -> Self {
         let clients_affected =
             tally.clients.iter().filter(|client| client.refused > 0).count() as u64;
-        let peaks = rule.limit.quotas.iter().enumerate().filter(|_| tally.requests > 0).map(
-            |(at, quota)| {
+        let peaks = rule
+            .limit
+            .quotas
+            .iter()
+            .enumerate()
+            .filter(|_| tally.requests > 0 && rule.limit.has_quotas())
+            .map(|(at, quota)| {
                 let own = Candidate {
                     limit: quota.limit(),
                     clients: clients_affected,
@@ -259,8 +268,7 @@ impl RuleReport {
                     quota: at,
                 };
                 Peaks::new(quota, tally.gauges[at].peaks.clone(), own)
-            },
-        );
+            });
         let top_paths = highest(tally.refused_paths.counts(), TOP_PATHS).into_iter();
         Self {
             name: rule.limiter.name().into(),
@@ -270,6 +278,8 @@ impl RuleReport {
             refused: tally.refused,
             bans: tally.bans.load(Relaxed),
             banned: tally.banned,
+            delayed: tally.capacity.delayed,
+            shed: tally.capacity.shed,
             clients: tally.clients.len() as u64,
             clients_affected,
             top_clients: tally

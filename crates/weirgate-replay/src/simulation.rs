@@ -33,7 +33,7 @@ pub struct Simulation {
     pub rules: Rules,
     pub totals: Totals,
     pub log_quality: LogQuality,
-    /// The names of the rules from which a concurrency limit was removed.
+    /// A warning for each concurrency limit or capacity that was removed.
     pub left_out: Vec<String>,
     /// The warnings about the rules file.
     pub warnings: Vec<String>,
@@ -166,6 +166,7 @@ fn set_up(
         let tally = &mut tallies[at];
         at += 1;
         tally.gauges.iter_mut().for_each(|gauge| gauge.restart(name, &gauges.store));
+        tally.capacity.restart(name, limit, &replay_store.store);
         let bans = tally.bans.clone();
         replay_store.limiter(name, limit, move || _ = bans.fetch_add(1, Relaxed))
     });
@@ -229,9 +230,16 @@ impl Totals {
         let response = LoggedResponse { status: record.status, bytes: record.bytes };
         let Some(decision) = response.charge(matches) else { return false };
         let mut traced_matches = smallvec::SmallVec::<[TracedMatch; 4]>::new();
+        let mut is_shed = false;
         for (found, quota_status) in matches.0.iter().zip(decision.charges()) {
             let tally = &mut self.tallies[found.rule.at];
-            let client = tally.add(found, quota_status.filter(|its| !its.has_room()), request);
+            let refusal = quota_status.filter(|its| !its.has_room());
+            let has_capacity = found.rule.limit.capacity.is_some();
+            let shed = (has_capacity && decision.is_allowed() && !is_shed && refusal.is_none())
+                .then(|| tally.capacity.charge(found, response.final_cost(found)))
+                .flatten();
+            is_shed |= shed.is_some() && !found.rule.limit.shadow;
+            let client = tally.add(found, refusal.or(shed.as_ref()), request);
             let is_new = tally.clients[client].requests == 1;
             self.counters += usize::from(is_new);
             *is_known |= !is_new && found.counter() == request.client.key;
@@ -240,7 +248,12 @@ impl Totals {
         if let Some(trace) = &mut self.trace {
             trace.add(record.time, response, &traced_matches);
         }
-        !decision.is_allowed()
+        if is_shed {
+            for found in &matches.0 {
+                drop(found.charge().cost(response.final_cost(found)).refund());
+            }
+        }
+        is_shed || !decision.is_allowed()
     }
 }
 

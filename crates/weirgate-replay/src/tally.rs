@@ -7,6 +7,7 @@ use weirgate::{QuotaStatus, Reason};
 use weirgate_rules::rules::{Limit, Match, Request};
 use weirgate_rules::top::Top;
 
+use super::capacity::CapacityTally;
 use super::client_index::ClientIndex;
 use super::client_stats::ClientStats;
 use super::gauge::{Demand, Gauge};
@@ -27,6 +28,7 @@ pub struct Tally {
     pub clients: Vec<ClientStats>,
     /// One for each quota.
     pub gauges: Vec<Gauge>,
+    pub capacity: CapacityTally,
     pub refusals: Refusals,
     pub refused_paths: Top<Vec<u8>>,
     pub over_time: Counts,
@@ -42,7 +44,14 @@ impl Tally {
             bans: Arc::default(),
             banned: 0,
             clients: Vec::new(),
-            gauges: limit.quotas.iter().copied().map(Gauge::new).collect(),
+            gauges: limit
+                .quotas
+                .iter()
+                .copied()
+                .filter(|it| !it.is_unlimited())
+                .map(Gauge::new)
+                .collect(),
+            capacity: CapacityTally::default(),
             refusals: Refusals::new(listed),
             refused_paths: Top::new(EXACT_PATHS),
             over_time: Counts::default(),

@@ -86,6 +86,10 @@ fn write_rule(out: &mut String, rule: &RuleReport) {
         let stopped = count(rule.banned, "request");
         _ = writeln!(out, "  {}, which stopped {stopped}", count(rule.bans, "ban"));
     }
+    if rule.delayed + rule.shed > 0 {
+        let [delayed, shed] = [rule.delayed, rule.shed].map(number);
+        _ = writeln!(out, "  its capacity would delay {delayed}, and shed {shed}");
+    }
     rule.top_clients.iter().for_each(|client| write_client(out, client));
     let unlisted = rule.clients_affected - rule.top_clients.len() as u64;
     if unlisted > 0 {

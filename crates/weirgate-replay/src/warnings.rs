@@ -103,12 +103,7 @@ fn of_rules(simulation: &Simulation) -> impl Iterator<Item = String> {
     let no_size = "had no size in the log, so the reserved cost was used for their bytes";
     let evicted = "at max_keys may have let more through; raise it";
 
-    let left_out = left_out.iter().map(|rule| {
-        format!(
-            "the rule {rule} has a concurrency limit, which was left out, since a log does not show \
-             when requests end"
-        )
-    });
+    let left_out = left_out.iter().cloned();
     let lacking = rules.needs().flat_map(move |(rule, headers)| {
         headers.into_iter().filter(|header| log_quality.unseen.contains(*header)).map(move |header| {
             format!(

@@ -2,6 +2,7 @@
 
 import { afterAction } from "./status/actions.js";
 import { call, isSignedIn, signIn, signOut } from "./status/api.js";
+import { drawCapacities } from "./status/capacity.js";
 import { $, show } from "./status/dom.js";
 import { drawHealth, drawLocked, drawUnreachable } from "./status/health.js";
 import { drawMostRefused, refreshLists } from "./status/lists.js";
@@ -13,6 +14,7 @@ async function refreshStatus() {
   try {
     const status = await call("status");
     drawHealth(status);
+    drawCapacities(status);
     drawRules(status);
     drawMostRefused(status.most_refused);
     drawLookupForm(status);

@@ -89,11 +89,13 @@ pub struct AccessLine {
 #[serde(rename_all = "snake_case")]
 pub enum Outcome {
     Allowed,
+    ShadowDelayed,
     ShadowRefused,
     Delayed,
     /// The request was malformed or ambiguous, so the rules could not be applied.
     Invalid,
     Unavailable,
+    Shed,
     Refused,
     Banned,
     Denied,

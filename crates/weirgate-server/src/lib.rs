@@ -8,9 +8,9 @@
 mod access_line;
 mod access_log;
 mod admin;
-mod capacity;
 mod context;
 mod envoy;
+mod fd_budget;
 mod forward_auth;
 mod gateway;
 mod grpc;
@@ -56,7 +56,7 @@ pub fn serve(flags: Flags, rules: RuleFlags) -> Result<()> {
 
         let backend = Backend::new(settings, &gateway.metrics);
         let forward_auth = Arc::new(ForwardAuth::new());
-        let max_idle = server.capacity.idle;
+        let max_idle = server.fds.idle;
         server.add("public", listener, || {
             let role = match backend.clone() {
                 Some(backend) => Role::Proxy(Proxy::new(backend, max_idle, settings).into()),

@@ -32,6 +32,11 @@ impl RequestLog<'_> {
     pub fn admitted(&self, evaluation: &Evaluation<'_>, permit: &Permit) {
         if self.live.rules.has_shadows || evaluation.delay.is_some() {
             self.decided(evaluation, permit.decision());
+            let would_delay =
+                |it: &&Match<'_>| permit.shadow_delay() == Some(it.rule.limiter.name());
+            if let Some(found) = evaluation.matches.0.iter().find(would_delay) {
+                self.note(Outcome::ShadowDelayed, found);
+            }
         }
     }
 
@@ -45,7 +50,8 @@ impl RequestLog<'_> {
             self.context.with_line(|line| line.note(Outcome::Denied, Some(&rule.name), None));
         }
         let status = rejected.status();
-        if status == StatusCode::TOO_MANY_REQUESTS {
+        let is_shed = rejected.decision().is_some_and(|decision| decision.reason().is_shed());
+        if status == StatusCode::TOO_MANY_REQUESTS || is_shed {
             self.context.count_refusal();
         }
         self.context.note_true_status(status);
@@ -63,6 +69,7 @@ impl RequestLog<'_> {
             self.gateway.metrics.log_refusal(found, status, || Some(self.summary()));
             let outcome = match status.reason() {
                 _ if status.is_shadow() => Outcome::ShadowRefused,
+                _ if decision.reason().is_shed() => Outcome::Shed,
                 Reason::Banned => Outcome::Banned,
                 _ => Outcome::Refused,
             };
@@ -75,10 +82,11 @@ impl RequestLog<'_> {
         self.gateway.metrics.delays.observe(delay.as_secs_f64());
         self.context.with_line(|line| line.note_delay(delay));
         let all = matches.0.iter().zip(decision.charges());
-        let delaying = all
-            .filter(|(found, _)| found.rule.limit.max_delay.is_some() && !found.rule.limit.shadow);
+        let delaying =
+            all.filter(|(found, _)| found.rule.limit.may_wait() && !found.rule.limit.shadow);
         let fullest = delaying.min_by_key(|(found, status)| {
-            status.map_or(u64::MAX, QuotaStatus::remaining) / found.cost().max(1)
+            let left = status.map_or(u64::MAX, QuotaStatus::remaining) / found.cost().max(1);
+            if found.rule.limit.capacity.is_some() { left.min(1) } else { left }
         });
         if let Some((found, _)) = fullest {
             self.note(Outcome::Delayed, found);

@@ -8,7 +8,7 @@ use weirgate_rules::config::{Config, FileStamp};
 use weirgate_rules::engine::reload::{self, Loaded, Source};
 
 use super::admin::Admin;
-use super::capacity::Capacity;
+use super::fd_budget::FdBudget;
 use super::gateway::Gateway;
 use super::log::Log;
 use super::metrics::Metrics;
@@ -19,7 +19,7 @@ use super::systemd::{self, State};
 
 pub struct Server {
     pub gateway: Arc<Gateway>,
-    pub capacity: Capacity,
+    pub fds: FdBudget,
     workers: Workers,
     hangups: Arc<Notify>,
     public: Vec<ListenerHandle>,
@@ -47,23 +47,23 @@ impl Server {
         // The soft limit is usually 1,024, whatever the hard one is.
         let descriptors = rlimit::increase_nofile_limit(u64::MAX)
             .context("cannot raise the limit on open files")?;
-        let capacity = Capacity::fit(descriptors.try_into().unwrap_or(usize::MAX), &settings);
+        let fds = FdBudget::fit(descriptors.try_into().unwrap_or(usize::MAX), &settings);
         let metrics = Metrics::new(log.dropped.clone());
-        let gateway = Arc::new(Gateway::new(config, metrics, capacity.waiting())?);
+        let gateway = Arc::new(Gateway::new(config, metrics, fds.waiting())?);
         let access_log = gateway.access_log.clone();
         signals.on_rotation(move || access_log.iter().for_each(|log| log.reopen()))?;
         gateway.engine.store.await_registry().await;
 
         let workers = Workers::start(settings.workers)?;
         let admin = settings.admin.map(|address| Listener::bind(address, "--admin")).transpose()?;
-        let mut server = Self { gateway, capacity, workers, hangups, public: Vec::new() };
+        let mut server = Self { gateway, fds, workers, hangups, public: Vec::new() };
         let addresses = listen(&mut server)?;
-        let Self { gateway, capacity, workers, public, .. } = server;
+        let Self { gateway, fds, workers, public, .. } = server;
         announce(&gateway, &addresses, admin.as_ref());
-        if let Some(shortfall) = capacity.shortfall(&settings) {
+        if let Some(shortfall) = fds.shortfall(&settings) {
             tracing::warn!("{shortfall}");
         }
-        let admin = admin.zip(capacity.admin).map(|(listener, caps)| {
+        let admin = admin.zip(fds.admin).map(|(listener, caps)| {
             let admin = Admin::start(gateway.clone());
             listener.serve(caps, &settings, &workers, || admin.clone())
         });
@@ -88,8 +88,7 @@ impl Server {
         handler: impl Fn() -> H,
     ) {
         let Gateway { engine, metrics, .. } = &*self.gateway;
-        let handle =
-            listener.serve(self.capacity.public, &engine.started_with, &self.workers, handler);
+        let handle = listener.serve(self.fds.public, &engine.started_with, &self.workers, handler);
         metrics.add_listener(name, handle.gauge());
         self.public.push(handle);
     }

@@ -18,6 +18,8 @@
 //! | [`check`](Limiter::check) | a [`Decision`] | a cost that is known now. It is the fastest |
 //! | [`acquire`](Limiter::acquire) | a [`Permit`] or a [`Refusal`] | a cost that is known later, a refund, or a concurrency limit such as `4 at once` |
 //!
+//! A [`Capacity`] is what all keys have together. The limiter can find it by itself, and shares it fairly.
+//!
 //! A [`Charge`] adds costs, plans, several limiters at once, and waiting. [`Bans`] and
 //! [`Override`]s make exceptions for single keys. The adapters in [`pacing`] keep a stream or a
 //! socket to a quota.
@@ -59,6 +61,7 @@
 mod algorithm;
 mod aside;
 mod background;
+mod capacity;
 mod clock;
 mod decision;
 mod error;
@@ -78,6 +81,7 @@ pub mod store;
 #[cfg(feature = "tower")]
 pub mod tower;
 
+pub use crate::capacity::{Capacity, CapacityStatus, ClientShare};
 pub use crate::clock::{Clock, ManualClock};
 pub use crate::decision::{Decision, QuotaStatus, Reason};
 pub use crate::error::Error;

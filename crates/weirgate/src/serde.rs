@@ -41,6 +41,7 @@ macro_rules! as_text {
     };
 }
 as_text!(Quota, "a quota, such as \"100/1m\"");
+as_text!(crate::Capacity, "a capacity, such as \"auto\"");
 as_text!(Algorithm, "an algorithm, such as \"token-bucket\"");
 as_text!(OnStoreFailure, "a failure policy, such as \"local\"");
 #[cfg(feature = "http")]

@@ -71,8 +71,12 @@ fn as_documented(route: &str, method: &str, response: Response) -> (u16, Value) 
     (response.status, response.json())
 }
 
+pub fn status(server: &Server) -> Value {
+    as_documented("/v1/status", "get", get(server.admin, "/v1/status").send()).1
+}
+
 pub fn store_status(server: &Server) -> Value {
-    as_documented("/v1/status", "get", get(server.admin, "/v1/status").send()).1["store"].take()
+    status(server)["store"].take()
 }
 
 /// Fetches one page of a list route.

@@ -6,6 +6,7 @@ mod application;
 mod bans;
 mod bodies;
 mod browser;
+mod capacity;
 mod combined_load;
 mod command;
 mod concurrency;

@@ -165,11 +165,13 @@ pub(super) fn misplaced_key_hint(key: &str) -> Option<&'static str> {
         Some("a rule counts a network as one client with key = \"ip/24\"")
     } else if key == "delay" {
         Some("a rule lets requests wait with max_delay")
+    } else if key == "weight" {
+        Some("it belongs in a tier, as in tiers.pro = { weight = 4, keys = […] }")
     } else if key == "shared" {
         Some("it belongs in a tier, as in tiers.team = { limit = \"…\", shared = true }")
     } else if ["jwks_url", "jwks_file", "secret_file", "issuer", "audience"].contains(&key) {
         Some("it belongs under a [jwt] line")
-    } else if ["name", "limit", "path", "key"].contains(&key) {
+    } else if ["name", "limit", "capacity", "path", "key"].contains(&key) {
         Some("it belongs directly under a [[rule]] line")
     } else {
         None

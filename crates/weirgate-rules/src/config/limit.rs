@@ -2,22 +2,20 @@
 
 use std::time::Duration;
 
-use weirgate::{Algorithm, Quota};
+use weirgate::{Capacity, Quota};
 
 use super::catalog::misplaced_key_hint;
 use super::error::ConfigError;
 use super::files::Files;
+use super::quotas::{self, MAX_UNITS};
 use super::settings::Settings;
-use super::table::{Item, Table};
+use super::table::Table;
+use super::tiers;
 use super::values::{Lease, Number, Time, TimeOrZero};
 use crate::cost::Source;
-use crate::rules::{
-    CLAIM_PREFIX, KeyDigest, Limit, MAX_QUOTAS, Page, Part, Spelling, Tier, Tiers, UsagePath,
-    Value, WrittenQuota, is_rate,
-};
+use crate::rules::{Limit, Page, Part, Spelling, UsagePath, WrittenQuota};
 
 const MAX_BANS: usize = 32;
-const MAX_UNITS: u64 = 1_000_000_000_000;
 const MAX_DELAY: Duration = Duration::from_hours(1);
 /// The output to reserve for a request that does not cap it.
 const DEFAULT_OUTPUT_TOKENS: u64 = 1000;
@@ -38,10 +36,16 @@ pub(super) fn read(
         _ => {}
     }
     let spelling = if table.is_on("fold_case")? { Spelling::Folded } else { Spelling::Exact };
-    let quotas = quotas(table, algorithm)?;
+    let max_delay = table.one("max_delay")?.map(|TimeOrZero(time)| time);
+    let capacity = table.one::<Capacity>("capacity")?;
+    let capacity = capacity.map(|it| it.with_max_delay(max_delay.unwrap_or(it.max_delay())));
+    let quotas = quotas::read(table, algorithm, capacity.map(|_| &[Quota::UNLIMITED][..]))?;
+    let inherited = capacity.map(|_| &quotas[..]);
+    let tiers = tiers::read(table, algorithm, inherited, &key[0], spelling, files)?;
     let (cost, cost_source) = cost(table)?;
     let limit = Limit {
         quotas,
+        capacity,
         spelling,
         cost,
         allows_unmetered: allows_unmetered(table, cost_source.as_ref())?,
@@ -49,15 +53,12 @@ pub(super) fn read(
         count_on: table.list("count_on")?,
         on_store_failure: table.one("on_store_failure")?,
         shadow: table.is_on("shadow")?,
-        tiers: tiers(table, algorithm, &key[0], spelling)?,
+        tiers,
         lease: table.one("lease")?.map_or(settings.lease, |Lease(lease)| lease),
         bans: table.list("ban")?.into_iter().map(|Time(time)| time).collect(),
         ban_memory: table.one("ban_memory")?.map_or(settings.ban_memory, |TimeOrZero(time)| time),
         usage_path: table.one::<UsagePath>("usage_path")?,
-        max_delay: table
-            .one("max_delay")?
-            .map(|TimeOrZero(time)| time)
-            .filter(|time| !time.is_zero()),
+        max_delay: max_delay.filter(|time| !time.is_zero()),
         page: page(table, files)?,
         algorithm,
         has_burst: table.get("burst").is_some()
@@ -74,25 +75,38 @@ pub(super) fn read(
     if limit.parts().any(|part| part.field().is_some()) {
         table.forbid(&["usage_path"], "with body in the key, since a GET has none")?;
     }
-    if limit.cost_source.is_some() && limit.all_quotas().all(Quota::is_concurrency) {
+    let has_cost = limit.cost_source.is_some() || (limit.cost != 1 && !limit.has_quotas());
+    if has_cost && limit.rates().next().is_none() {
         table.forbid(&["cost"], "with only a concurrency limit; add a quota such as 40000/1m")?;
     }
-    check_bans(table, &limit)?;
     if limit.key.contains(&Part::Path) {
         table.forbid(
             &["usage_path"],
             "with path in the key, since a caller has a count for each path",
         )?;
     }
-    if !limit.all_quotas().any(Quota::is_concurrency) {
+    if !limit
+        .all_quotas()
+        .copied()
+        .chain(limit.capacity.and_then(|it| it.quota()))
+        .any(|it| it.is_concurrency())
+    {
         table.forbid(&["lease"], "without a concurrency limit, such as \"4 at once\"")?;
     }
-    if let Some(quota) = limit.all_quotas().find(|quota| limit.never_passes(quota)) {
+    if limit.all_quotas().all(Quota::is_unlimited) {
+        let why = "with only a capacity; add a limit such as 100/1m";
+        table.forbid(&["ban", "ban_memory", "algorithm", "usage_path"], why)?;
+        if limit.rates().next().is_none() {
+            table.forbid(&["count_on"], why)?;
+        }
+    }
+    if let Some(quota) = limit.rates().find(|quota| limit.never_passes(quota)) {
         return Err(table.error(
             "cost",
             format!("this cost can never pass under {quota:#}; lower it, or raise the limit"),
         ));
     }
+    check_bans(table, &limit)?;
     Ok(limit)
 }
 
@@ -141,42 +155,6 @@ fn page(table: &Table, files: &Files<'_>) -> Result<Option<Page>, ConfigError> {
     }
 }
 
-fn quotas(table: &Table, algorithm: Algorithm) -> Result<Vec<Quota>, ConfigError> {
-    let written: Vec<WrittenQuota> = table.list("limit")?;
-    let mut quotas: Vec<Quota> = written.iter().map(|it| it.or_by(algorithm)).collect();
-    if written.iter().any(|it| it.has_burst) {
-        table.forbid(&["burst"], "with a burst in the limit; remove one")?;
-    }
-    if !quotas.is_empty() && !quotas.iter().any(is_rate) {
-        table.forbid(
-            &["burst"],
-            "on a calendar quota or a concurrency limit; it is for a rate such as 10/1s",
-        )?;
-    }
-    let is_bucket = |quota: &Quota| quota.algorithm() == Some(Algorithm::TokenBucket);
-    if !quotas.iter().any(is_bucket) && !quotas.is_empty() {
-        table.forbid(&["burst"], "on a window; set algorithm to token-bucket")?;
-    }
-    if quotas.is_empty() {
-        return Err(table.error("name", "this needs a limit, as in limit = \"100/1m\""));
-    }
-    if quotas.len() > MAX_QUOTAS {
-        return Err(table.error("limit", format!("there are more than {MAX_QUOTAS} quotas")));
-    }
-    let Some(Number::<0, MAX_UNITS>(burst)) = table.one("burst")? else { return Ok(quotas) };
-    let mut buckets = quotas.iter_mut().filter(|quota| is_bucket(quota));
-    match (buckets.next(), buckets.next()) {
-        (Some(bucket), None) => {
-            *bucket = bucket.with_burst(burst).map_err(|error| table.error("burst", error))?;
-            Ok(quotas)
-        }
-        _ => Err(table.error(
-            "burst",
-            "it is unclear which quota has this burst; write it there, as in 10/1s burst 50",
-        )),
-    }
-}
-
 fn check_bans(table: &Table, limit: &Limit) -> Result<(), ConfigError> {
     if limit.bans.is_empty() {
         return table.forbid(&["ban_memory"], "without ban");
@@ -208,62 +186,4 @@ fn check_bans(table: &Table, limit: &Limit) -> Result<(), ConfigError> {
         )?;
     }
     Ok(())
-}
-
-/// `first` is the first part of the key.
-fn tiers(
-    table: &Table,
-    algorithm: Algorithm,
-    first: &Part,
-    spelling: Spelling,
-) -> Result<Tiers, ConfigError> {
-    let mut tiers = Tiers::default();
-    let mut names = ahash::AHashSet::new();
-    for assignment in table.nested("tiers")? {
-        let mut tier = assignment.single()?.table()?.clone();
-        tier.allow_only(&["limit", "burst", "keys", "shared"], misplaced_key_hint)?;
-        if !names.insert(assignment.key.to_ascii_lowercase()) {
-            return Err(assignment
-                .location
-                .error("duplicate tier; names are read in any letter case"));
-        }
-        for item in tier.get("keys").iter().flat_map(|keys| &keys.items) {
-            let digest = listed_key(item, first, spelling).map_err(ConfigError::secret)?;
-            let listed_before = tiers.by_digest.insert(digest, tiers.all.len());
-            if let Some(other) = listed_before.and_then(|at| tiers.all.get(at)) {
-                let both = format!("{:?} and {:?}", other.name, assignment.key);
-                return Err(item
-                    .location
-                    .error(format!("this key is in the tiers {both}; keep it in one"))
-                    .secret());
-            }
-        }
-        tiers.all.push(Tier::new(
-            assignment.key.clone(),
-            quotas(&tier, algorithm)?,
-            tier.is_on("shared")?,
-        ));
-    }
-    tiers.named_by = table.one("tier")?;
-    if !matches!(tiers.named_by, None | Some(Part::Header(_) | Part::Claim(_))) {
-        let form =
-            "write the header or the claim that names the tier, as in header:X-Plan or jwt:plan";
-        return Err(table.error("tier", form));
-    }
-    if tiers.all.is_empty() {
-        table.forbid(&["tier"], "without tiers, as in tiers.pro = { limit = \"1000/1m\" }")?;
-    }
-    Ok(tiers)
-}
-
-/// A claim is no secret, so it may be written out.
-fn listed_key(item: &Item, first: &Part, spelling: Spelling) -> Result<KeyDigest, ConfigError> {
-    let text: String = item.parse()?;
-    match first.named(&text, spelling) {
-        _ if !text.starts_with(CLAIM_PREFIX) => item.parse(),
-        Some(Value::Claimed(claim)) => Ok(KeyDigest::of_claim(&claim)),
-        _ => {
-            Err(item.location.error("this is a claim, and the rule's key does not start with one"))
-        }
-    }
 }

@@ -9,10 +9,12 @@ mod jwt;
 mod limit;
 mod mask;
 mod networks;
+mod quotas;
 mod rule;
 mod settings;
 mod state_file;
 mod table;
+mod tiers;
 mod upstream;
 mod values;
 
@@ -41,6 +43,7 @@ use crate::rules::{Limit, Rule};
 pub struct RuleFlags {
     pub config: Option<PathBuf>,
     pub limit: Vec<String>,
+    pub capacity: Option<String>,
     pub algorithm: Option<String>,
     pub burst: Option<String>,
     pub key: Vec<String>,
@@ -48,8 +51,8 @@ pub struct RuleFlags {
 }
 
 impl RuleFlags {
-    /// Fills in from `WEIRGATE_CONFIG`, `WEIRGATE_LIMIT` and so on. `--config` and `--limit` each also beat
-    /// the other's variable.
+    /// Fills in from `WEIRGATE_CONFIG`, `WEIRGATE_LIMIT` and so on. `--config` on one side, and `--limit` or
+    /// `--capacity` on the other, each also beat the other's variable.
     pub fn or_variables(mut self) -> Self {
         let variable =
             |name| std::env::var(format!("WEIRGATE_{name}")).ok().filter(|text| !text.is_empty());
@@ -60,11 +63,12 @@ impl RuleFlags {
         if self.config.is_some() {
             return self;
         }
-        if self.limit.is_empty() {
+        if self.limit.is_empty() && self.capacity.is_none() {
             self.config = variable("CONFIG").map(PathBuf::from);
         }
         Self {
             limit: list(self.limit, "LIMIT"),
+            capacity: self.capacity.or_else(|| variable("CAPACITY")),
             algorithm: self.algorithm.or_else(|| variable("ALGORITHM")),
             burst: self.burst.or_else(|| variable("BURST")),
             key: list(self.key, "KEY"),
@@ -87,6 +91,7 @@ impl RuleFlags {
     fn table(&self) -> Option<Table> {
         let flags = [
             ("limit", &self.limit[..]),
+            ("capacity", self.capacity.as_slice()),
             ("algorithm", self.algorithm.as_slice()),
             ("burst", self.burst.as_slice()),
             ("key", &self.key),
@@ -146,24 +151,35 @@ impl Config {
         let mut known: Vec<&str> = catalog::file_keys().collect();
         known.extend(["rule", "jwt"]);
         top.allow_only(&known, catalog::misplaced_key_hint)?;
-        let tables = match (top.take("rule"), rules.table(), file) {
-            (Some(tables), None, _) => tables.tables()?,
-            (_, Some(flags), None) if !rules.limit.is_empty() => vec![flags],
-            (_, Some(_), Some(_)) => {
+        let (tables, jwt_table) = (top.take("rule"), top.take("jwt"));
+        let settings = flags.over(top);
+        let has_upstream = settings.get("upstream").is_some();
+        let tables = match (tables, file) {
+            (_, Some(_)) if rules.table().is_some() => {
                 return Err(ConfigError::new(
-                    "give either --config, or --limit with --algorithm, --burst, --key and --ban",
+                    "give either --config, or --limit or --capacity with --algorithm, --burst, --key and --ban",
                 ));
             }
-            _ => Vec::new(),
+            (Some(tables), _) => tables.tables()?,
+            (None, Some(_)) => Vec::new(),
+            (None, None) if !rules.limit.is_empty() || rules.capacity.is_some() => {
+                Vec::from_iter(rules.table())
+            }
+            // Protection with no number to choose.
+            (None, None) => {
+                let auto = RuleFlags { capacity: Some("auto".into()), ..rules.clone() };
+                Vec::from_iter(auto.table().filter(|_| has_upstream))
+            }
         };
         if tables.is_empty() {
             return Err(ConfigError::new(match file {
-                Some(_) => "there is no rule; add a [[rule]] with a name and a limit",
+                Some(_) => {
+                    "there is no rule; add a [[rule]] with a name, and a limit or a capacity"
+                }
                 None => "there is no rule; give --limit, as in --limit 100/1m, or --config FILE",
             }));
         }
-        let jwt_table = top.take("jwt");
-        let mut settings = Settings::read(flags.over(top), flags.purpose, files)?;
+        let mut settings = Settings::read(settings, flags.purpose, files)?;
         let jwt =
             jwt_table.as_ref().map(|table| jwt::read(table, files, flags.purpose)).transpose()?;
         settings.file = file.map(|file| file.path.clone());

@@ -4,8 +4,10 @@ use std::path::Path;
 
 use weirgate::http::Network;
 
+use super::error::ConfigError;
 use super::file::read_bytes;
 use super::files::Files;
+use super::table::Table;
 use crate::text::{number, printable};
 
 const MAX_LIST_MIB: u64 = 64;
@@ -18,6 +20,21 @@ struct JsonLine {
     #[serde(rename = "type")]
     kind: Option<String>,
     cidr: Option<String>,
+}
+
+/// The networks in a table's `clients` and `clients_file`.
+pub(super) fn of_clients(table: &Table, files: &Files<'_>) -> Result<Vec<Network>, ConfigError> {
+    let mut clients: Vec<Network> = table.list("clients")?;
+    if let Some(path) = files.path(table, "clients_file")? {
+        files.watch(&path);
+        let listed = read(&path, files).map_err(|error| table.error("clients_file", error))?;
+        if listed.is_empty() {
+            let warning = format!("{} has no networks, so it matches nobody", path.display());
+            files.warnings.borrow_mut().push(warning);
+        }
+        clients.extend(listed);
+    }
+    Ok(clients)
 }
 
 pub(super) fn read(path: &Path, files: &Files<'_>) -> Result<Vec<Network>, String> {

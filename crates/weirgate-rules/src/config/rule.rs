@@ -6,7 +6,6 @@ use std::time::Duration;
 use http::HeaderName;
 use unicode_normalization::UnicodeNormalization;
 use unicode_normalization::char::is_combining_mark;
-use weirgate::http::Network;
 
 use super::catalog::{Purpose, misplaced_key_hint};
 use super::error::ConfigError;
@@ -16,7 +15,7 @@ use super::table::Table;
 use super::values::StateFile;
 use super::values::StoreUrl;
 use super::{limit, networks};
-use crate::rules::{Action, Conditions, Limit, Methods, Part, Rule, Wildcard, fields_read};
+use crate::rules::{Action, Conditions, Limit, Methods, Part, Rule, Tiers, Wildcard, fields_read};
 use crate::text::duration;
 
 pub(super) const MAX_RULES: usize = 10_000;
@@ -29,6 +28,7 @@ const CONDITIONS: &[&str] =
     &["path", "except", "methods", "host", "headers", "query", "body", "clients", "clients_file"];
 const COUNTING: &[&str] = &[
     "limit",
+    "capacity",
     "algorithm",
     "burst",
     "key",
@@ -116,17 +116,7 @@ fn read(table: &Table, context: &Context<'_>) -> Result<Rule, ConfigError> {
 }
 
 fn conditions(table: &Table, files: &Files<'_>) -> Result<Conditions, ConfigError> {
-    let mut clients: Vec<Network> = table.list("clients")?;
-    if let Some(path) = files.path(table, "clients_file")? {
-        files.watch(&path);
-        let listed =
-            networks::read(&path, files).map_err(|error| table.error("clients_file", error))?;
-        if listed.is_empty() {
-            let warning = format!("{} has no networks, so it matches nobody", path.display());
-            files.warnings.borrow_mut().push(warning);
-        }
-        clients.extend(listed);
-    }
+    let clients = networks::of_clients(table, files)?;
     Ok(Conditions {
         paths: table.list("path")?.into(),
         except: table.list("except")?.into(),
@@ -177,8 +167,20 @@ fn named_patterns<N>(
 fn check_limit(table: &Table, limit: &Limit, context: &Context<'_>) -> Result<(), ConfigError> {
     if limit.is_custom() {
         let why = "with key = \"custom\", which only the JSON API uses";
-        let for_requests = ["count_on", "tier", "usage_path", "max_delay", "refusal_page"];
+        let for_requests = ["count_on", "tier", "usage_path", "refusal_page"];
         table.forbid(&[CONDITIONS, &for_requests].concat(), why)?;
+        match limit.capacity {
+            None => table.forbid(&["max_delay"], why)?,
+            Some(capacity) if capacity.quota().is_none() => {
+                return Err(
+                    table.error("capacity", format!("auto has no effect {why}; write a number"))
+                );
+            }
+            Some(_) => {}
+        }
+        if !limit.tiers.by_address.is_empty() {
+            return Err(table.error("tiers", format!("clients has no effect {why}")));
+        }
         if limit.cost_source.is_some() {
             return Err(
                 table.error("cost", format!("from has no effect {why}; settle its receipts"))
@@ -244,6 +246,15 @@ fn check_effect(table: &Table, rule: &Rule, settings: &Settings) -> Result<(), C
             );
             return Err(table.error(key, error));
         }
+        if let Some(capacity) =
+            limit.capacity.filter(|it| it.is_concurrency() && !limit.is_custom())
+        {
+            let error = format!(
+                "{capacity} has no effect without an upstream, since forward auth never sees a \
+                 request end; set upstream, or write a rate such as 1000/1s"
+            );
+            return Err(table.error("capacity", error));
+        }
     }
     if !settings.has_proxies && limit.tiers.header().is_some() {
         table.forbid(&["tier"], "without trusted_proxies, since anyone could send the header")?;
@@ -259,11 +270,12 @@ fn check_effect(table: &Table, rule: &Rule, settings: &Settings) -> Result<(), C
         let may_be_overridden = settings.purpose == Purpose::Layer
             || settings.store != StoreUrl::Memory
             || matches!(settings.state_file, StateFile::At(_));
-        if limit.tiers.named_by.is_none() && limit.tiers.by_digest.is_empty() && !may_be_overridden
+        let Tiers { named_by, by_digest, by_address, .. } = &limit.tiers;
+        if named_by.is_none() && by_digest.is_empty() && by_address.is_empty() && !may_be_overridden
         {
             table.forbid(
                 &["tiers"],
-                "while nothing chooses one; give them keys, set tier = \"header:NAME\", or set \
+                "while nothing chooses one; give them keys or clients, set tier = \"header:NAME\", or set \
                  admin for overrides",
             )?;
         }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::rules::{Match, rate_text};
 use serde_json::{Value, json};
-use weirgate::{Decision, Key, QuotaStatus};
+use weirgate::{Decision, Key, Quota, QuotaStatus};
 
 /// Rounded up.
 pub fn millis(time: Duration) -> u64 {
@@ -18,6 +18,7 @@ pub fn id(key: &Key) -> String {
 
 pub fn of_check(decision: &Decision, checks: &[Match<'_>]) -> Value {
     let headline = checks.iter().find(|found| found.rule.limiter.name() == decision.name());
+    let has_limit = decision.limit() != Quota::UNLIMITED.limit();
     json!({
         "allowed": decision.is_allowed(),
         "reason": decision.reason().as_str(),
@@ -25,19 +26,19 @@ pub fn of_check(decision: &Decision, checks: &[Match<'_>]) -> Value {
         "tier": headline.and_then(tier),
         "tiers": checks.iter().map(tier).collect::<Vec<_>>(),
         "overridden": headline.is_some_and(|found| found.overridden.is_some()),
-        "limit": decision.limit(),
-        "remaining": decision.remaining(),
+        "limit": has_limit.then(|| decision.limit()),
+        "remaining": has_limit.then(|| decision.remaining()),
         "retry_after_ms": decision.retry_after().map(millis),
         "reset_ms": millis(decision.reset_after()),
         "degraded": decision.is_degraded(),
-        "quotas": decision.quotas().iter().map(of_quota).collect::<Vec<_>>(),
+        "quotas": of_quotas(decision.quotas()),
     })
 }
 
 pub fn of_usage(decision: &Decision, rules: &[Match<'_>]) -> Value {
     json!({
         "tier": rules.iter().find_map(tier),
-        "quotas": decision.quotas().iter().map(of_quota).collect::<Vec<_>>(),
+        "quotas": of_quotas(decision.quotas()),
     })
 }
 
@@ -45,7 +46,11 @@ fn tier<'a>(found: &Match<'a>) -> Option<&'a str> {
     found.tier.map(|tier| tier.name.as_str())
 }
 
-pub fn of_quota(quota_status: &QuotaStatus) -> Value {
+pub fn of_quotas<'a>(all: impl IntoIterator<Item = &'a QuotaStatus>) -> Vec<Value> {
+    all.into_iter().filter(|status| !status.quota().is_unlimited()).map(of_quota).collect()
+}
+
+fn of_quota(quota_status: &QuotaStatus) -> Value {
     json!({
         "rule": quota_status.name(),
         "quota": rate_text(quota_status.quota()),

@@ -46,7 +46,7 @@ impl Engine {
     ) -> anyhow::Result<Self> {
         let store = Store::open(&config, &*monitor)?;
         let started_with = config.settings.clone();
-        let live = Live::new(config, &started_with, &store, &monitor, None);
+        let live = Live::new(config, &started_with, &store, &monitor, max_waiting, None);
         let bodies = Budget::new(started_with.limits.max_body_memory);
         Ok(Self {
             budgets: Budgets { bodies, waiting: Budget::new(max_waiting) },
@@ -74,8 +74,14 @@ impl Engine {
     /// Returns what was in force, which requests in flight may still be using.
     pub fn replace(&self, config: Config) -> anyhow::Result<Arc<Live>> {
         self.store.memory.prepare_reload(&config, &self.started_with)?;
-        let new =
-            Live::new(config, &self.started_with, &self.store, &self.monitor, Some(&self.live()));
+        let new = Live::new(
+            config,
+            &self.started_with,
+            &self.store,
+            &self.monitor,
+            self.budgets.waiting.size(),
+            Some(&self.live()),
+        );
         if self.store.registry.override_count() > 0
             && self.live().rules.has_names_beyond(&new.rules)
         {

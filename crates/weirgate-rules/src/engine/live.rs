@@ -26,6 +26,7 @@ impl Live {
         started_with: &Settings,
         store: &Store,
         monitor: &Arc<dyn Monitor>,
+        max_waiting: usize,
         before: Option<&Self>,
     ) -> Self {
         let Config { settings, rules, domains, jwt, warnings } = config;
@@ -35,6 +36,9 @@ impl Live {
             before.and_then(|before| before.hand_over(name, limit, policy, store)).unwrap_or_else(
                 || {
                     let limiter = store.attach(limit.limiter(name), limit.has_state_to_keep());
+                    let former = before.and_then(|before| before.rules.named(name));
+                    let limiter =
+                        limit.add_capacity(limiter, former.map(|it| &it.limiter), max_waiting);
                     let limiter = limit.adapt_overrides(limiter, started_with.sees_responses());
                     monitor.instrument_limiter(limiter.on_store_failure(policy), limit.ban_policy())
                 },

@@ -184,8 +184,9 @@ fn explain_to_sdk(response: &mut Response<Body>, rejected: &Rejected<'_>, rules:
     let title = status.canonical_reason();
     let mut problem = json!({"type": "error", "title": title, "status": status.as_u16(), "code": code, "detail": detail});
     let mut message = detail.to_owned();
-    if let (Rejected::Rejection(rejection), StatusCode::TOO_MANY_REQUESTS) = (rejected, status)
+    if let Rejected::Rejection(rejection) = rejected
         && let Some(decision) = rejection.decision()
+        && (status == StatusCode::TOO_MANY_REQUESTS || decision.reason().is_shed())
     {
         problem["violated-policies"] = rejection.violated_policies().into();
         message = sentence(decision, rules);
@@ -207,6 +208,12 @@ fn sentence(decision: &Decision, rules: &Rules) -> String {
     let longest = |quota_status: &&QuotaStatus| quota_status.retry_after().unwrap_or(Duration::MAX);
     let what = match refusing(decision).max_by_key(longest) {
         _ if decision.reason() == Reason::Banned => "This client is banned for a while.".into(),
+        _ if decision.reason() == Reason::OverShare => {
+            format!("\"{}\" is busy, and this client has had its share of it.", decision.name())
+        }
+        Some(quota_status) if quota_status.quota().is_unlimited() => {
+            format!("\"{}\" has no capacity left for this request.", quota_status.name())
+        }
         Some(quota_status) if quota_status.quota().is_concurrency() => {
             format!(
                 "Too many requests in progress: \"{}\" allows {}.",

@@ -56,6 +56,7 @@ impl Evaluation<'_> {
         responder: Responder,
     ) {
         let status = response.status();
+        permit.record_status(status.as_u16());
         // A client that breaks off its request must not earn a refund by that.
         if self.matches.need_settlement() && responder != Responder::ClientError {
             self.follow_costs(permit, response, responder);

@@ -6,7 +6,7 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use weirgate::http::{Head, Rejection};
-use weirgate::{Algorithm, Bans, Key, Limiter, OnStoreFailure, Quota};
+use weirgate::{Algorithm, Bans, Capacity, Key, Limiter, OnStoreFailure, Quota};
 
 use super::conditions::Conditions;
 use super::estimate;
@@ -23,11 +23,14 @@ use crate::text::duration;
 
 /// The most quotas in one rule, tier or override.
 pub const MAX_QUOTAS: usize = 16;
+/// The most requests that wait for one rule's capacity.
+const MAX_QUEUE: usize = 10_000;
 
 #[derive(Clone)]
 pub struct Limit {
-    /// Never empty.
+    /// Never empty. A rule with only a capacity has [`Quota::UNLIMITED`].
     pub quotas: Vec<Quota>,
+    pub capacity: Option<Capacity>,
     /// Never empty.
     pub key: Vec<Part>,
     pub spelling: Spelling,
@@ -93,9 +96,24 @@ impl Limit {
         self.quotas.iter().chain(self.tiers.all.iter().flat_map(|tier| &tier.quotas))
     }
 
+    /// Whether the rule has a limit for each client, beside any capacity.
+    pub fn has_quotas(&self) -> bool {
+        !self.quotas[0].is_unlimited()
+    }
+
+    /// The quotas that count a cost: those of the rule and its tiers, and a capacity over time.
+    pub fn rates(&self) -> impl Iterator<Item = Quota> {
+        let all = self.all_quotas().copied().chain(self.capacity.and_then(|it| it.quota()));
+        all.filter(|quota| !quota.is_concurrency() && !quota.is_unlimited())
+    }
+
+    pub fn may_wait(&self) -> bool {
+        self.max_delay.is_some() || self.capacity.is_some()
+    }
+
     /// Whether the rule has bans or long-term quotas, which a restart must not lose.
     pub fn has_state_to_keep(&self) -> bool {
-        !self.bans.is_empty() || self.all_quotas().any(Quota::is_long_term)
+        !self.bans.is_empty() || self.rates().any(|quota| quota.is_long_term())
     }
 
     /// Whether a request costs more than `quota` can ever allow. A limit of 0 is deliberate, and a reserved
@@ -121,6 +139,18 @@ impl Limit {
         self.quotas[1..].iter().copied().fold(limiter, Limiter::with_quota)
     }
 
+    /// Gives `limiter` the rule's capacity, if it has one, with what `former` has learned about it.
+    pub fn add_capacity(
+        &self,
+        limiter: Limiter,
+        former: Option<&Limiter>,
+        max_waiting: usize,
+    ) -> Limiter {
+        let Some(capacity) = self.capacity else { return limiter };
+        let limiter = limiter.with_capacity(capacity).with_max_waiters(max_waiting.min(MAX_QUEUE));
+        former.into_iter().fold(limiter, Limiter::with_queue_of)
+    }
+
     /// Makes `limiter` interpret stored overrides as this rule does: a rate that names no algorithm gets the
     /// rule's. An override with a concurrency limit is dormant if this process cannot see requests end.
     pub fn adapt_overrides(&self, limiter: Limiter, sees_responses: bool) -> Limiter {
@@ -138,6 +168,8 @@ impl Limit {
             && self.count_on.is_empty() == other.count_on.is_empty()
             && self.tiers.shared_keys().eq(other.tiers.shared_keys());
         self.key == other.key
+            && self.capacity == other.capacity
+            && self.has_quotas() == other.has_quotas()
             && self.cost == other.cost
             && self.algorithm == other.algorithm
             && self.shadow == other.shadow
@@ -162,7 +194,8 @@ impl Limit {
             return Ok((key, None));
         }
         let named = self.tiers.named_in(request)?;
-        Ok((key, named.or_else(|| self.tiers.listing(&self.key[0], &first, client))))
+        let listed = || self.tiers.listing(&self.key[0], &first, client);
+        Ok((key, named.or_else(listed).or_else(|| self.tiers.at(client.address?))))
     }
 
     /// Formats a key of this rule for people, without revealing a secret.
@@ -182,18 +215,22 @@ impl Limit {
 /// Such as `5/1m and 20/1h sliding-window per ip`.
 impl fmt::Display for Limit {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if self.is_for_sent_limits() {
-            f.write_str("the limit that Envoy sends")?;
-        } else {
-            write_quotas(f, &self.quotas)?;
+        match self.capacity {
+            _ if self.is_for_sent_limits() => f.write_str("the limit that Envoy sends")?,
+            Some(capacity) if !self.has_quotas() => write!(f, "capacity {capacity}, shared")?,
+            _ => write_quotas(f, &self.quotas)?,
         }
         match self.key[..] {
+            [Part::Global] if !self.has_quotas() => f.write_str(" in order")?,
             [Part::Global] => f.write_str(" for all together")?,
             [Part::Custom] => f.write_str(" per custom key")?,
             _ => write!(f, " per {}", self.key_text())?,
         }
         if self.spelling == Spelling::Folded {
             f.write_str(" in any case")?;
+        }
+        if let Some(capacity) = self.capacity.filter(|_| self.has_quotas()) {
+            write!(f, ", capacity {capacity}")?;
         }
         match &self.cost_source {
             Some(source) => write!(f, ", cost from {source}, reserve {}", self.cost)?,
@@ -209,10 +246,15 @@ impl fmt::Display for Limit {
                 write!(f, "{}xx", range.start() / 100)
             }?;
         }
-        for Tier { name, quotas, shared } in &self.tiers.all {
-            write!(f, ", tier {} ", name.escape_debug())?;
-            let texts = quotas.iter().map(|quota| shortest_text(quota, self.algorithm));
-            f.write_str(&Vec::from_iter(texts).join(" and "))?;
+        for Tier { name, quotas, shared, weight, .. } in &self.tiers.all {
+            write!(f, ", tier {}", name.escape_debug())?;
+            if !quotas[0].is_unlimited() {
+                let texts = quotas.iter().map(|quota| shortest_text(quota, self.algorithm));
+                write!(f, " {}", Vec::from_iter(texts).join(" and "))?;
+            }
+            if *weight != 1.0 {
+                write!(f, " weight {weight}")?;
+            }
             f.write_str(if shared.is_some() { " shared" } else { "" })?;
         }
         for (at, &time) in self.bans.iter().enumerate() {

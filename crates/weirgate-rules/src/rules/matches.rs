@@ -75,6 +75,11 @@ impl<'a> Match<'a> {
 
     pub fn takes_slot(&self) -> bool {
         self.quotas().any(|quota| quota.is_concurrency())
+            || self.rule.limit.capacity.is_some_and(|capacity| capacity.is_concurrency())
+    }
+
+    pub fn weight(&self) -> f32 {
+        self.tier.map_or(1.0, |tier| tier.weight)
     }
 
     /// The cost to charge up front. An estimate is capped so that it can pass.
@@ -90,8 +95,8 @@ impl<'a> Match<'a> {
     }
 
     fn cap_to_burst(&self, cost: u64) -> u64 {
-        let bursts =
-            self.quotas().filter(|quota| !quota.is_concurrency()).map(|quota| quota.burst());
+        let quotas = self.quotas().chain(self.rule.limit.capacity.and_then(|it| it.quota()));
+        let bursts = quotas.filter(|quota| !quota.is_concurrency()).map(|quota| quota.burst());
         bursts.fold(cost, u64::min).max(self.endpoint().runs_model().into())
     }
 
@@ -141,7 +146,7 @@ impl<'a> Match<'a> {
     fn charge_to(&self, key: Key) -> Charge<'a> {
         let charge = self.rule.limiter.charge(key).cost(self.cost());
         match self.tier {
-            Some(tier) => charge.plan(tier.quotas.iter().copied()),
+            Some(tier) => charge.plan(tier.quotas.iter().copied()).weight(tier.weight),
             None => charge,
         }
     }
@@ -195,14 +200,17 @@ impl<'a> Matches<'a> {
         &self,
         decision: &'d Decision,
     ) -> impl Iterator<Item = (&Match<'_>, &'d QuotaStatus)> {
-        let all = self.0.iter().zip(decision.charges());
-        all.filter_map(|(found, quota_status)| {
+        // A capacity that sheds a request is all that its decision shows.
+        let is_alone = decision.charges().len() != self.0.len();
+        let matches =
+            self.0.iter().filter(move |it| !is_alone || it.rule.limiter.name() == decision.name());
+        matches.zip(decision.charges()).filter_map(|(found, quota_status)| {
             Some((found, quota_status.filter(|its| !its.has_room())?))
         })
     }
 
     pub fn may_wait(&self) -> bool {
-        self.0.iter().any(|found| found.rule.limit.max_delay.is_some())
+        self.0.iter().any(|found| found.rule.limit.may_wait())
     }
 
     /// The joined charges, each with its rule's `max_delay`.

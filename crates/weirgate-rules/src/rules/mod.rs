@@ -121,7 +121,7 @@ impl Rules {
             fields_read,
             fields_found,
             has_pages: limits().any(|limit| limit.page.is_some()),
-            has_delays: limits().any(|limit| limit.max_delay.is_some()),
+            has_delays: limits().any(Limit::may_wait),
             has_shadows: limits().any(|limit| limit.shadow),
             has_models: limits().any(Limit::is_for_model),
             headers_read: BTreeSet::new(),

@@ -1,5 +1,6 @@
 //! A rule's tiers, and which one a request is in.
 
+use std::net::IpAddr;
 use std::str::FromStr;
 
 use ahash::AHashMap;
@@ -8,6 +9,7 @@ use weirgate::http::{Head, Network, Rejection};
 use weirgate::{Key, Quota};
 
 use super::key::Part;
+use super::lookup::AnyOf;
 use super::request::{Client, Request};
 use super::value::{CLAIM_PREFIX, Value, reserved_key};
 use crate::jwt::Claims;
@@ -18,12 +20,16 @@ pub struct Tier {
     pub quotas: Vec<Quota>,
     /// The key of the one counter that all its clients use, if they share one.
     pub shared: Option<Key>,
+    /// Each client's share of the rule's capacity.
+    pub weight: f32,
+    /// The addresses that are in the tier.
+    pub clients: AnyOf<Network>,
 }
 
 impl Tier {
     pub fn new(name: String, quotas: Vec<Quota>, is_shared: bool) -> Self {
         let shared = is_shared.then(|| reserved_key("tier:", name.to_ascii_lowercase().as_bytes()));
-        Self { name, quotas, shared }
+        Self { name, quotas, shared, weight: 1.0, clients: AnyOf::default() }
     }
 }
 
@@ -34,11 +40,19 @@ pub struct Tiers {
     pub by_digest: AHashMap<KeyDigest, usize>,
     /// The claim that names the tier, or the header in which a trusted proxy does.
     pub named_by: Option<Part>,
+    /// The indexes into `all` of the tiers that have `clients` or a `clients_file`.
+    pub by_address: Vec<usize>,
 }
 
 impl Tiers {
     pub fn named(&self, name: &[u8]) -> Option<&Tier> {
         self.all.iter().find(|tier| tier.name.as_bytes().eq_ignore_ascii_case(name))
+    }
+
+    /// The first tier whose `clients` have this address.
+    pub fn at(&self, address: IpAddr) -> Option<&Tier> {
+        let mut tiers = self.by_address.iter().map(|&at| &self.all[at]);
+        tiers.find(|tier| tier.clients.any(&address, |network| network.contains(address)))
     }
 
     /// The tier whose shared counter has this key or id.

@@ -52,6 +52,10 @@ impl Budget {
         Arc::new(Self { capacity, ledger: Mutex::default() })
     }
 
+    pub fn size(&self) -> usize {
+        self.capacity
+    }
+
     pub fn used(&self) -> usize {
         self.ledger.lock().used
     }

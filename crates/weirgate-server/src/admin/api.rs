@@ -71,6 +71,14 @@ pub async fn check(gateway: &Gateway, live: &Live, body: OneOrMany) -> Result<Va
         matches.iter_mut().for_each(|found| found.key = Key::from_digest(found.key.digest()));
     }
     let matches = Matches(matches.into());
+    if let Some(found) =
+        matches.0.iter().find(|it| it.rule.limit.capacity.is_some_and(|it| it.quota().is_none()))
+    {
+        let rule = found.rule.limiter.name();
+        return Err(Problem::bad_request(format!(
+            "the rule {rule} finds its capacity from the upstream's responses, so it cannot be checked here"
+        )));
+    }
     let conclude = |decision: &Decision| {
         for (found, quota_status) in matches.over_limit(decision) {
             gateway.metrics.log_refusal(found, quota_status, || None);
@@ -182,8 +190,11 @@ fn named(text: &Value, decision: &Decision) -> Result<Vec<Quota>, Problem> {
                 && (!written.names_algorithm || written.quota.algorithm() == quota.algorithm())
         })
     };
-    let known =
-        decision.quotas().iter().map(QuotaStatus::quota).filter(|quota| !quota.is_concurrency());
+    let known = decision
+        .quotas()
+        .iter()
+        .map(QuotaStatus::quota)
+        .filter(|quota| !quota.is_concurrency() && !quota.is_unlimited());
     let found = Vec::from_iter(known.clone().filter(is_named));
     if found.is_empty() {
         let known = Vec::from_iter(known.map(rate_text)).join(", ");

@@ -174,7 +174,10 @@ impl<'a> Client<'a> {
             let value = values.first()?;
             match named_address(part, value) {
                 Some(address) => {
-                    tiers.listing(part, &rules::Value::Missing, &address_of(address, live)?)
+                    let client = address_of(address, live)?;
+                    tiers
+                        .listing(part, &rules::Value::Missing, &client)
+                        .or_else(|| tiers.at(client.address?))
                 }
                 None => {
                     tiers.listing_value(part, &part.named(&text_of(value)?, rule.limit.spelling)?)

@@ -8,12 +8,17 @@ use weirgate_rules::web::problem::Problem;
 use super::client::Client;
 use crate::gateway::Gateway;
 
-/// The keys that `rule` has refused the most.
-pub fn refused_by(rule: &str, gateway: &Gateway) -> Vec<Key> {
-    gateway.metrics.of_rule(rule).most_refused().into_keys().collect()
+/// How many of a capacity's heaviest clients the status lists, and how many of the most shed.
+pub const LISTED: usize = 5;
+
+/// The keys that `rule` has refused the most, and those that use most of its capacity.
+pub fn noted_by(rule: &LimitingRule, gateway: &Gateway) -> Vec<Key> {
+    let refused = gateway.metrics.of_rule(rule.limiter.name()).most_refused().into_keys();
+    let status = rule.limiter.capacity_status(4 * LISTED);
+    refused.chain(status.iter().flat_map(|it| &it.clients).map(|client| client.key)).collect()
 }
 
-/// The client's key under `rule`. An id becomes the readable key if `rule` has recently refused that key.
+/// The client's key under `rule`. An id becomes the readable key if `rule` has recently noted that key.
 pub fn key_in(
     client: Client<'_>,
     rule: &LimitingRule,
@@ -21,9 +26,7 @@ pub fn key_in(
     live: &Live,
 ) -> Result<Key, Problem> {
     match client {
-        Client::Id(key) => {
-            Ok(recall(key, &refused_by(rule.limiter.name(), gateway)).unwrap_or(key))
-        }
+        Client::Id(key) => Ok(recall(key, &noted_by(rule, gateway)).unwrap_or(key)),
         Client::Values(_) => client.key_in(rule, live),
     }
 }

@@ -237,5 +237,6 @@ fn metrics(gateway: &Gateway) -> String {
         &store.registry,
         store.health().err().as_ref(),
         gauges,
+        &live.rules,
     )
 }

@@ -26,6 +26,7 @@ pub fn file(path: &str) -> Option<Response<Body>> {
         "/status.js" => script(asset!("status.js")),
         "/status/actions.js" => script(asset!("status/actions.js")),
         "/status/api.js" => script(asset!("status/api.js")),
+        "/status/capacity.js" => script(asset!("status/capacity.js")),
         "/status/dom.js" => script(asset!("status/dom.js")),
         "/status/health.js" => script(asset!("status/health.js")),
         "/status/lists.js" => script(asset!("status/lists.js")),

@@ -5,10 +5,10 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 use weirgate_rules::engine::decision_json::id;
-use weirgate_rules::rules::Part;
+use weirgate_rules::rules::{LimitingRule, Part};
 use weirgate_rules::top::highest;
 
-use super::known::name_of;
+use super::known::{LISTED, name_of};
 use crate::gateway::Gateway;
 
 pub fn report(gateway: &Gateway, uptime: Duration) -> Value {
@@ -41,6 +41,7 @@ pub fn report(gateway: &Gateway, uptime: Duration) -> Value {
             "limit": rule.limit.to_string(),
             "key": rule.limit.key.iter().map(Part::to_string).collect::<Vec<_>>(),
             "shadow": rule.limit.shadow,
+            "capacity": capacity(rule),
             "on_store_failure": live.failure_policy(&rule.limit).to_string(),
             "allowed": allowed,
             "refused": refusals,
@@ -106,4 +107,28 @@ pub fn report(gateway: &Gateway, uptime: Duration) -> Value {
         "waiting": gateway.engine.budgets.waiting.used(),
         "most_refused": refused.collect::<Vec<_>>(),
     })
+}
+
+fn capacity(rule: &LimitingRule) -> Option<Value> {
+    let status = rule.limiter.capacity_status(LISTED)?;
+    let clients = status.clients.iter().map(|client| {
+        json!({
+            "client": name_of(&client.key, rule),
+            "id": id(&client.key),
+            "share": (client.share * 1e4).round() / 1e4,
+            "waiting": client.waiting,
+            "shed": client.shed,
+        })
+    });
+    Some(json!({
+        "capacity": rule.limit.capacity?.to_string(),
+        "limit": status.limit,
+        "used": (status.used * 100.0).round() / 100.0,
+        "in_flight": status.in_flight,
+        "waiting": status.waiting,
+        "delayed": status.delayed,
+        "shed_over_share": status.shed_over_share,
+        "shed_no_capacity": status.shed_no_capacity,
+        "clients": clients.collect::<Vec<_>>(),
+    }))
 }

@@ -1,5 +1,6 @@
 //! What this instance has decided: for Prometheus, for the status page and for the log.
 
+mod capacity;
 mod envoy;
 mod prometheus;
 mod refused;
@@ -131,7 +132,9 @@ impl Metrics {
             rule_metrics.note_tier(&found.key, tier);
         }
         let client = || found.rule.limit.show(&found.counter());
-        self.log_rejection(outcome.as_str(), quota_status.name(), client, request);
+        let is_shed = quota_status.quota().is_unlimited() && !quota_status.is_shadow();
+        let outcome = if is_shed { "shed" } else { outcome.as_str() };
+        self.log_rejection(outcome, quota_status.name(), client, request);
     }
 
     fn log_rejection(

@@ -6,14 +6,15 @@ use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use prometheus_client::registry::Registry;
 use weirgate::MemoryStore;
 use weirgate::store::StoreError;
+use weirgate_rules::rules::Rules;
 
 use super::envoy::CAUSES;
 use super::traffic::{AllTraffic, CALL_RESULTS, CLASSES};
-use super::{Metrics, OUTCOMES, RuleMetrics};
+use super::{Metrics, OUTCOMES, RuleMetrics, capacity};
 
 type Labelled = Family<Vec<(&'static str, String)>, Counter>;
 
-fn labelled<'a, const N: usize>(
+pub(super) fn labelled<'a, const N: usize>(
     names: [&'static str; N],
     rows: impl IntoIterator<Item = ([&'a str; N], u64)>,
 ) -> Labelled {
@@ -43,6 +44,7 @@ impl Metrics {
         records: &weirgate::Registry,
         store_error: Option<&StoreError>,
         gauges: Gauges,
+        in_force: &Rules,
     ) -> String {
         let mut registry = Registry::with_prefix("weirgate");
         let rules = self.rules.load();
@@ -215,6 +217,7 @@ impl Metrics {
             "Lines of the log that standard error did not take",
             self.dropped_log_lines.clone(),
         );
+        capacity::register(in_force, &mut registry);
         self.register_traffic(&mut registry);
 
         let mut text = String::new();

@@ -17,7 +17,7 @@ use super::connection::{Handler, Service};
 use super::overflow::Overflow;
 use super::slots::{AcceptOutcome, ConnectionSlots};
 use super::{Workers, preamble};
-use crate::capacity::Caps;
+use crate::fd_budget::Caps;
 
 const BACKLOG: u32 = 4096;
 

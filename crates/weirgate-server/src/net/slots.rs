@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use tokio::sync::oneshot;
 use weirgate::Key;
 
-use crate::capacity::Caps;
+use crate::fd_budget::Caps;
 
 /// A client gets no more streams once it holds this many times the number of free streams.
 const STREAMS_HELD_PER_FREE: usize = 7;

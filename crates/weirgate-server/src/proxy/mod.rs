@@ -101,16 +101,20 @@ impl Proxy {
         let abandoned = slot.is_some().then(|| self.abandoned.clone());
         let (proxy, peer) = (self.clone(), peer.detached());
         let exchange = async move {
-            let _slot = slot;
             let (proxy, peer, live) = (&proxy, &peer, &live);
             let forward = |mut head, upload| async move {
                 proxy.forward(&mut head, upload, peer, live, options).await
             };
             let (head, upload) = request.into_parts();
-            match options.usage {
+            let result = match options.usage {
                 true => Box::pin(send_with_usage_option(head, upload, forward)).await,
                 false => forward(head, upload).await,
+            };
+            if let Some(slot) = slot {
+                let status = result.as_ref().map_or_else(|it| it.problem.status, Response::status);
+                slot.record_status(status.as_u16());
             }
+            result
         };
         Detached::new(exchange.boxed(), abandoned)
     }

@@ -76,6 +76,10 @@ impl Decision {
         }
     }
 
+    pub(crate) fn refused_for(self, reason: Reason) -> Self {
+        Self { allowed: false, reason, ..self }
+    }
+
     pub(crate) fn into_list(self) -> Option<Reused<Statuses>> {
         self.list
     }

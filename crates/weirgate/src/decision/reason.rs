@@ -35,6 +35,10 @@ pub enum Reason {
     /// A [peek](crate::Limiter::peek) found use under a plan, and cannot tell which limit the key has. The
     /// figures are those of the most generous plan.
     PlanUnknown,
+    /// The request was shed, since its key has had its fair share of a [`Capacity`](crate::Capacity).
+    OverShare,
+    /// The request was shed, since a [`Capacity`](crate::Capacity) had no room for it in time.
+    NoCapacity,
 }
 
 impl Reason {
@@ -49,7 +53,18 @@ impl Reason {
             Self::Banned => "banned",
             Self::NeedsPermit => "place_not_held",
             Self::PlanUnknown => "plan_unknown",
+            Self::OverShare => "over_share",
+            Self::NoCapacity => "no_capacity",
         }
+    }
+
+    /// Whether a [`Capacity`](crate::Capacity) has shed the request.
+    ///
+    /// ```
+    /// assert!(weirgate::Reason::OverShare.is_shed());
+    /// ```
+    pub fn is_shed(self) -> bool {
+        matches!(self, Self::OverShare | Self::NoCapacity)
     }
 }
 

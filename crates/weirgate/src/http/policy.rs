@@ -18,7 +18,7 @@ fn is_plain(byte: u8) -> bool {
 }
 
 pub(super) fn is_shown(status: &QuotaStatus) -> bool {
-    status.is_known() && !status.is_shadow()
+    status.is_known() && !status.is_shadow() && !status.quota().is_unlimited()
 }
 
 fn have_same_period(one: &QuotaStatus, other: &QuotaStatus) -> bool {

@@ -22,6 +22,7 @@ use crate::{Clock, Decision, Reason, Refusal};
 /// |---|---|---|
 /// | 429 | `rate_limited` | a quota refused |
 /// | 429 | `banned` | the key is [banned](crate::Bans) |
+/// | 429 or 503 | `overloaded` | a [`Capacity`](crate::Capacity) has shed the request. 429 says that the key has had its fair share |
 /// | 503 | `limiter_unavailable` | the store failed under `deny`, or is overloaded, or [a look-up failed](Self::unavailable) |
 /// | 400 | `bad_request` | the key is ambiguous, or [your own](Self::bad_request) |
 /// | 500 | `peer_unknown` | the key needs an address, and the server gives none |
@@ -78,6 +79,8 @@ const BANNED: Kind = kind!(
     "banned",
     "https://iana.org/assignments/http-problem-types#quota-exceeded"
 );
+const OVER_SHARE: Kind = kind!(429, "Too Many Requests", "overloaded", "about:blank");
+const NO_CAPACITY: Kind = kind!(503, "Service Unavailable", "overloaded", "about:blank");
 const UNAVAILABLE: Kind = kind!(503, "Service Unavailable", "limiter_unavailable", "about:blank");
 const BAD_REQUEST: Kind = kind!(400, "Bad Request", "bad_request", "about:blank");
 const NOT_HELD: Kind = kind!(500, "Internal Server Error", "place_not_held", "about:blank");
@@ -142,6 +145,10 @@ impl Rejection {
             }
             Reason::PlanUnknown => (&MISCONFIGURED, "the rate limiter was not told the plan"),
             Reason::CostTooHigh => (&REFUSED, "the request costs more than the rate limit allows"),
+            Reason::OverShare => {
+                (&OVER_SHARE, "the service is busy, and this client has had its share")
+            }
+            Reason::NoCapacity => (&NO_CAPACITY, "the service is overloaded"),
             Reason::Banned => (&BANNED, "this client is banned for a while"),
             _ => (&REFUSED, "rate limit exceeded"),
         };
@@ -259,7 +266,7 @@ impl Rejection {
     /// ```
     pub fn problem_json(&self) -> String {
         let start = self.0.kind.start;
-        if self.status() != REFUSED.status {
+        if self.status() != REFUSED.status || self.code() == OVER_SHARE.code {
             return format!("{start}{}}}\n", serde_json::Value::from(self.message()));
         }
         let mut violated = HeaderText::new();

@@ -40,7 +40,7 @@ use crate::{Clock, Decision, Key, Pending, Quota, clock};
 ///
 /// | To | Call |
 /// |---|---|
-/// | shape it | [`cost`](Self::cost), [`plan`](Self::plan), [`key`](Self::key) |
+/// | shape it | [`cost`](Self::cost), [`plan`](Self::plan), [`weight`](Self::weight), [`key`](Self::key) |
 /// | join it with others | [`and`](Self::and), [`all`](Self::all) |
 /// | let it wait for room | [`pace`](Self::pace) or [`delay`](Self::delay) |
 /// | make it | [`check`](Self::check), [`acquire`](Self::acquire) |
@@ -115,7 +115,7 @@ impl Limiter {
     pub fn charge<'a>(&'a self, key: impl Into<Key> + 'a) -> Charge<'a> {
         let key = key.into();
         let limiter = SettingsRef::Borrowed(&self.0);
-        let part = Part { limiter, key, cost: None, plan: Plan::None, max_delay: 0 };
+        let part = Part { limiter, key, cost: None, plan: Plan::None, max_delay: 0, weight: 1.0 };
         Charge::new(Single(part), Immediate)
     }
 }
@@ -167,6 +167,20 @@ impl<'a, W: Waiting> Charge<'a, Single<'a>, W> {
         let mut given: SmallVec<[Quota; INLINE]> = SmallVec::new();
         quotas.into_iter().for_each(|quota| given.push(quota));
         self.parts.0.plan = self.parts.0.limiter.quotas.plan(&given);
+        self
+    }
+
+    /// Gives the key `weight` times the usual share of the limiter's [`Capacity`](crate::Capacity), when
+    /// that is short. It is kept between 0.001 and 1,000.
+    ///
+    /// ```
+    /// let provider = weirgate::Limiter::for_capacity("provider", "2_000_000/1m".parse()?);
+    /// let _permit = provider.charge("search team").weight(3.0).cost(1500).acquire().wait()?;
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    #[inline(always)]
+    pub fn weight(mut self, weight: f32) -> Self {
+        self.parts.0.weight = if weight.is_nan() { 1.0 } else { weight.clamp(0.001, 1000.0) };
         self
     }
 
@@ -290,8 +304,8 @@ impl<'a, P: Parts<'a>, W: Waiting> Charge<'a, P, W> {
 
     /// Makes the charges, if every quota has room.
     ///
-    /// It cannot hold a slot. So it refuses if the limiter or the plan has a concurrency limit, and logs
-    /// an error. A concurrency limit in a key's override is left out.
+    /// It cannot hold a slot. So it refuses if the limiter or the plan has a concurrency limit or such a
+    /// capacity, and logs an error. A concurrency limit in a key's override is left out.
     #[inline(always)]
     pub fn check(self) -> Pending<Decision> {
         let wait = self.wait();

@@ -91,7 +91,10 @@ pub(super) async fn refusal(parts: &[Part<'_>]) -> Option<Transaction> {
 }
 
 /// Runs `work`, and returns `None` if `give_up` ends first.
-async fn unless<T>(mut give_up: Pin<&mut impl Future>, work: impl Future<Output = T>) -> Option<T> {
+pub(super) async fn unless<T>(
+    mut give_up: Pin<&mut impl Future>,
+    work: impl Future<Output = T>,
+) -> Option<T> {
     let mut work = pin!(work);
     poll_fn(|cx| match give_up.as_mut().poll(cx) {
         Poll::Ready(_) => Poll::Ready(None),

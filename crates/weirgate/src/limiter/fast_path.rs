@@ -331,6 +331,7 @@ fn reservation(
         quota,
         held: Held { cost: cost.total, mark },
         cost,
+        settled: cost.total,
         term,
         location: Location::Store,
         phase: Phase::Open,

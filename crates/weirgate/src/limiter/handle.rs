@@ -9,10 +9,11 @@ use super::bans::Bans;
 use super::event::Event;
 use super::exhausted::Exhausted;
 use super::failure::OnStoreFailure;
+use super::pool::Memory;
 use super::settings::{Settings, SharedSettings};
 use crate::quota::{MAX_PERIOD, SECOND};
 use crate::store::{NamedQuota, Store};
-use crate::{MemoryStore, Quota, clock};
+use crate::{Capacity, CapacityStatus, MemoryStore, Quota, clock};
 
 /// Counts each key against one or more quotas. It is a cheap handle: clones share the counters.
 ///
@@ -42,6 +43,19 @@ impl Limiter {
         Self::from_settings(Settings::new(name.as_ref().into(), quota))
     }
 
+    /// A limiter with only a [`Capacity`]: no key has a limit of its own.
+    ///
+    /// ```
+    /// # #[cfg(feature = "tower")] {
+    /// use weirgate::{Capacity, Limiter, RateLimitLayer};
+    ///
+    /// let layer = RateLimitLayer::new(Limiter::for_capacity("site", Capacity::AUTO));
+    /// # }
+    /// ```
+    pub fn for_capacity(name: impl AsRef<str>, capacity: Capacity) -> Self {
+        Self::new(name, Quota::UNLIMITED).with_capacity(capacity)
+    }
+
     fn from_settings(settings: Settings) -> Self {
         Self(Arc::new(SharedSettings::new(settings)))
     }
@@ -58,6 +72,36 @@ impl Limiter {
     #[must_use]
     pub fn with_quota(self, quota: Quota) -> Self {
         self.change(|settings| settings.quotas.add(quota))
+    }
+
+    /// Makes all keys share `capacity`, beside their own quotas. A request that a quota refuses never joins
+    /// the queue.
+    ///
+    /// ```
+    /// use weirgate::{Capacity, Limiter, Quota};
+    ///
+    /// let api = Limiter::new("api", Quota::per_minute(600)).with_capacity(Capacity::AUTO);
+    /// assert_eq!(api.acquire("alice").wait()?.decision().remaining(), 599);
+    /// # Ok::<(), weirgate::Refusal>(())
+    /// ```
+    #[must_use]
+    pub fn with_capacity(self, capacity: Capacity) -> Self {
+        self.change(|it| it.capacity = Some((capacity, Memory::new(capacity, &it.store.clock()))))
+    }
+
+    /// Shares the queue of `other`'s capacity, and all that it has learned, if both are of one kind and period.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn with_queue_of(self, other: &Self) -> Self {
+        let kind = |capacity: &Capacity| capacity.quota().map(|quota| quota.period());
+        self.change(|settings| {
+            if let (Some((capacity, own)), Some((former, memory))) =
+                (&mut settings.capacity, &other.0.settings.capacity)
+                && kind(capacity) == kind(former)
+            {
+                *own = memory.clone();
+            }
+        })
     }
 
     /// Counts in `store`, and obeys the bans and overrides in it.
@@ -83,6 +127,9 @@ impl Limiter {
             settings.store = Arc::new(store);
             // A clone that has the old store counts apart from now on.
             settings.queues = Arc::default();
+            if let Some((capacity, memory)) = &mut settings.capacity {
+                *memory = Memory::new(*capacity, &settings.store.clock());
+            }
             settings.local = Arc::new(OnceLock::clone(&settings.local));
         })
     }
@@ -159,7 +206,7 @@ impl Limiter {
     }
 
     /// Sets how many [paced](crate::Charge::pace) or [delayed](crate::Charge::delay) checks may wait at once, over
-    /// all keys: 10,000 by default. Further ones that would have to wait are refused.
+    /// all keys, and how many for a [`Capacity`]: 10,000 by default. Further ones that would have to wait are refused.
     ///
     /// ```
     /// use std::time::Duration;
@@ -218,7 +265,14 @@ impl Limiter {
 
     /// The quotas in force.
     pub fn quotas(&self) -> Vec<Quota> {
-        self.0.settings.quotas.without_plan().iter().map(NamedQuota::quota).collect()
+        let all = self.0.settings.quotas.without_plan();
+        all.iter().map(NamedQuota::quota).filter(|quota| !quota.is_unlimited()).collect()
+    }
+
+    /// How the capacity is being used, if there is one. It lists up to `clients` keys that use most, and as
+    /// many that are shed most. [`CapacityStatus`] has an example.
+    pub fn capacity_status(&self, clients: usize) -> Option<CapacityStatus> {
+        Some(self.0.settings.pool.as_ref()?.status(clients))
     }
 
     /// Replaces the quotas, here and in every clone. Use is kept wherever the algorithm and the

@@ -154,6 +154,15 @@ impl Item {
     pub fn send(&mut self, operation: Operation) {
         self.entry.operation = operation;
         self.progress = Progress::Waiting;
+        self.skip_if_unlimited();
+    }
+
+    /// No store is asked about a quota that is not one.
+    pub fn skip_if_unlimited(&mut self) {
+        if self.entry.quota().is_unlimited() {
+            self.progress = Progress::Done;
+            self.state = Some(CounterState::new(self.entry.quota().burst, 0, 0));
+        }
     }
 
     /// Turns the state into a refusal if more has been spent than the quota allows. A sliding

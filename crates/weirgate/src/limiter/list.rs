@@ -97,6 +97,7 @@ impl List {
             item.look_up_ban();
             item.look_up_pause();
         }
+        item.skip_if_unlimited();
         self.items.push(item);
         self.items.len() - 1
     }

@@ -22,6 +22,7 @@ mod pace;
 mod part;
 mod permit;
 mod plans;
+mod pool;
 mod queue;
 mod quotas;
 mod receipt;

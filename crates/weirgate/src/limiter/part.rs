@@ -20,6 +20,8 @@ pub struct Part<'a> {
     pub(super) plan: Plan,
     /// For how many microseconds its quotas may hold the request back.
     pub(super) max_delay: u64,
+    /// The key's share of a capacity.
+    pub(super) weight: f32,
 }
 
 impl Part<'_> {
@@ -34,9 +36,9 @@ impl Part<'_> {
     }
 
     pub(super) fn to_static(&self) -> Part<'static> {
-        let Self { key, cost, max_delay, .. } = *self;
+        let Self { key, cost, max_delay, weight, .. } = *self;
         let limiter = SettingsRef::Owned(self.limiter.to_arc());
-        Part { limiter, key, cost, plan: self.plan.clone(), max_delay }
+        Part { limiter, key, cost, plan: self.plan.clone(), max_delay, weight }
     }
 }
 

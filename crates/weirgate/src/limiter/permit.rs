@@ -10,11 +10,13 @@ use futures_util::{Stream, StreamExt, stream};
 use parking_lot::Mutex;
 use spin::mutex::SpinMutex;
 
+use super::pool::Share;
 use super::refusal::Refusal;
 use super::reservation::{Reservation, Reservations, Settlement, Writes};
+use crate::name::Name;
 use crate::reused::{Reusable, Reused, Spares};
 use crate::store::StoreError;
-use crate::{Decision, Pending};
+use crate::{Decision, Pending, QuotaStatus};
 
 /// An admitted request's charge and concurrency slots. It comes from [`acquire`](crate::Limiter::acquire).
 ///
@@ -110,6 +112,10 @@ struct Inner {
     owner: SpinMutex<Owner, spin::Yield>,
     /// The permit of another layer, whose slots this one keeps.
     kept: Option<Permit>,
+    /// Whether it was given a share of a capacity.
+    has_shares: bool,
+    /// The shadow limiter whose capacity would have delayed the request.
+    shadow_delay: Option<Name>,
 }
 
 /// Most permits are never cloned. The first clone moves the reservations from `alone` to `shared`.
@@ -127,6 +133,16 @@ impl Draft {
     #[inline(always)]
     pub fn reservations(&mut self) -> &mut Reservations {
         &mut self.0.owner.get_mut().alone
+    }
+
+    pub fn add_share(&mut self, share: Share) {
+        self.0.has_shares = true;
+        self.reservations().shares.push(share);
+    }
+
+    pub fn note_shadow_delay(&mut self, limiter: &Name) {
+        self.0.has_shares = true;
+        self.0.shadow_delay = Some(limiter.clone());
     }
 
     #[inline(always)]
@@ -239,8 +255,50 @@ impl Permit {
     /// Whether it holds a concurrency slot. Middleware must then keep it until the response's body ends.
     #[inline]
     pub fn holds_slot(&self) -> bool {
-        self.decision().quotas().iter().any(|status| status.quota().is_concurrency())
-            && self.with_reservations(|held| held.all().iter().any(Reservation::is_slot))
+        let is_slot = |status: &QuotaStatus| status.quota().is_concurrency();
+        (self.0.has_shares || self.decision().quotas().iter().any(is_slot))
+            && self.with_reservations(|held| {
+                held.all().iter().any(Reservation::is_slot)
+                    || held.shares.iter().any(Share::is_slot)
+            })
+    }
+
+    /// Tells [`Capacity::AUTO`](crate::Capacity::AUTO) that the response has begun, with this HTTP status,
+    /// and frees its slot. So a slow download is not taken for load. The middleware calls it by itself.
+    ///
+    /// 429 and 5xx say that the work has failed, as it may in a service that is full. A permit that is
+    /// dropped without a status has succeeded.
+    ///
+    /// ```
+    /// let site = weirgate::Limiter::for_capacity("site", weirgate::Capacity::AUTO);
+    ///
+    /// let permit = site.acquire("alice").wait()?;
+    /// permit.record_status(503);
+    /// assert!(!permit.holds_slot());
+    /// # Ok::<(), weirgate::Refusal>(())
+    /// ```
+    #[inline]
+    pub fn record_status(&self, status: u16) {
+        if self.0.has_shares {
+            self.end_auto_shares(status);
+        }
+    }
+
+    fn end_auto_shares(&self, status: u16) {
+        let take = |held: &mut Reservations| {
+            Some(held.shares.remove(held.shares.iter().position(Share::is_auto)?))
+        };
+        while let Some(mut share) = self.with_reservations(take) {
+            if matches!(status, 429 | 500..) {
+                share.outcome = weirgate_capacity::Outcome::Failed;
+            }
+        }
+    }
+
+    /// The shadow limiter whose capacity would have delayed the request, if any.
+    #[doc(hidden)]
+    pub fn shadow_delay(&self) -> Option<&str> {
+        self.0.shadow_delay.as_deref()
     }
 
     /// Settles the open charges of the limiters for whose name `choose` has a settlement.
@@ -318,6 +376,9 @@ impl Reusable for Inner {
         let capacity = alone.release();
         *shared = None;
         self.kept = None;
+        if self.has_shares {
+            (self.has_shares, self.shadow_delay) = (false, None);
+        }
         self.decision = None;
         capacity
     }
@@ -333,6 +394,7 @@ impl Clone for Permit {
     fn clone(&self) -> Self {
         let mut clone = Draft::default().admit(self.decision().clone());
         clone.0.kept.clone_from(&self.0.kept);
+        clone.0.has_shares = self.0.has_shares;
         let Owner { alone, shared } = &mut *self.0.owner.lock();
         let shared = shared.get_or_insert_with(|| Arc::new(Mutex::new(std::mem::take(alone))));
         clone.0.owner.get_mut().shared = Some(shared.clone());

@@ -144,7 +144,8 @@ impl Quotas {
 
     pub fn add(&mut self, quota: Quota) {
         self.detach();
-        let all: Vec<Quota> = self.own.iter().map(NamedQuota::quota).chain([quota]).collect();
+        let own = self.own.iter().map(NamedQuota::quota).filter(|own| !own.is_unlimited());
+        let all: Vec<Quota> = own.chain([quota]).collect();
         self.own = self.prepare(&all).into();
     }
 

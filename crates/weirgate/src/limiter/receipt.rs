@@ -175,8 +175,18 @@ fn read(bytes: &[u8], find: impl Fn(&str) -> Option<Limiter>) -> Result<Vec<Rese
             read_record(&mut rest).ok_or_else(damaged)?;
         let unknown = || Error::new(format!("the receipt is for {name:?}, which is unknown here"));
         let limiter = find(name).filter(|limiter| limiter.name() == name).ok_or_else(unknown)?;
-        let (limiter, phase) = (limiter.0.for_this_thread(), Phase::Open);
-        reservations.push(Reservation { limiter, key, quota, held, cost, term, location, phase });
+        let (limiter, settled, phase) = (limiter.0.for_this_thread(), cost.total, Phase::Open);
+        reservations.push(Reservation {
+            limiter,
+            key,
+            quota,
+            held,
+            cost,
+            settled,
+            term,
+            location,
+            phase,
+        });
     }
     Ok(reservations)
 }

@@ -54,6 +54,8 @@ impl fmt::Display for Refusal {
             Reason::CostTooHigh => "the cost is more than its quota ever allows",
             Reason::StoreFailed => "its store has failed",
             Reason::Overloaded => "too many checks are waiting",
+            Reason::OverShare => "the key has had its share of the capacity",
+            Reason::NoCapacity => "its capacity is used up",
             Reason::Banned => "the key is banned",
             Reason::NeedsPermit => "a concurrency limit needs `acquire`",
             Reason::PlanUnknown => "the key's plan is unknown",

@@ -3,8 +3,11 @@
 use std::any::Any;
 use std::sync::Arc;
 
+use smallvec::SmallVec;
+
 use super::item::{Cost, Item, Items, Location, Progress};
 use super::offences;
+use super::pool::Share;
 use super::settings::Settings;
 use super::transaction::Transaction;
 use crate::algorithm::{Held, Operation, Term};
@@ -42,6 +45,8 @@ pub(super) struct Reservation {
     pub quota: Quota,
     pub held: Held,
     pub cost: Cost,
+    /// What the request has cost in all. A counter may have had less than that to give.
+    pub settled: u64,
     pub term: Term,
     pub location: Location,
     pub phase: Phase,
@@ -61,6 +66,8 @@ pub(super) struct Reservations {
     list: Vec<Reservation>,
     /// The use that has been recorded, and not yet charged.
     used: Option<u64>,
+    /// What the request holds of capacities.
+    pub shares: SmallVec<[Share; 1]>,
     /// Values that are dropped after the slots are freed.
     guards: Vec<Box<dyn Any + Send>>,
 }
@@ -75,16 +82,27 @@ pub(super) struct Writes {
 
 impl Reservations {
     /// Takes what a finished transaction has charged, and starts to renew its slots.
-    pub fn add(&mut self, transaction: Transaction) {
-        for item in transaction.into_items().drain(..) {
+    pub fn add(&mut self, items: &[Item]) {
+        for item in items {
             let Progress::Charged(held) = item.progress else { continue };
             if item.holds_slot() && item.limiter.memory.is_none() {
                 item.renew_while_held();
             }
-            let Item { limiter, entry, cost, location, .. } = item;
+            let Item { ref entry, cost, location, .. } = *item;
+            let limiter = item.limiter.clone();
             let (key, quota, term) = (entry.key, entry.quota(), entry.term);
-            let phase = Phase::Open;
-            self.list.push(Reservation { limiter, key, quota, held, cost, term, location, phase });
+            let (settled, phase) = (cost.total, Phase::Open);
+            self.list.push(Reservation {
+                limiter,
+                key,
+                quota,
+                held,
+                cost,
+                settled,
+                term,
+                location,
+                phase,
+            });
         }
     }
 
@@ -94,7 +112,7 @@ impl Reservations {
         settlement: Settlement,
     ) -> Pending<Result<(), StoreError>> {
         let mut reservations = Self::default();
-        reservations.add(transaction);
+        reservations.add(transaction.items());
         reservations.settle(settlement).send()
     }
 
@@ -174,11 +192,23 @@ impl Reservations {
         if self.used.is_some() || self.list.iter().any(needs_work) {
             self.finish();
         }
+        if !self.shares.is_empty() {
+            self.end_shares();
+        }
         self.list.clear();
         if !self.guards.is_empty() {
             self.guards.clear();
         }
         self.list.capacity()
+    }
+
+    /// Each client is held to the cost that was settled.
+    #[inline(never)]
+    fn end_shares(&mut self) {
+        for mut share in self.shares.drain(..) {
+            let charge = self.list.iter().find(|each| share.is_counted_by(&each.limiter));
+            share.cost = charge.map_or(share.cost, |charge| charge.settled);
+        }
     }
 
     #[inline(never)]
@@ -233,14 +263,16 @@ impl Reservation {
                 (Phase::Settled, estimates.saturating_mul(cost).saturating_add(flat))
             }
         };
-        self.phase = phase;
+        (self.phase, self.settled) = (phase, cost);
         self.correct(cost, writes);
     }
 
     /// Charges use that was recorded after the settlement.
     fn spend(&mut self, units: u64, writes: &mut Writes) {
         self.held.cost = 0;
-        self.correct(self.cost.estimates.saturating_mul(units), writes);
+        let more = self.cost.estimates.saturating_mul(units);
+        self.settled = self.settled.saturating_add(more);
+        self.correct(more, writes);
     }
 
     /// Turns the charge into one of `cost`.
@@ -293,7 +325,13 @@ impl Reservation {
         }
         if cost != self.held.cost {
             item.enter_window_if(|window| cost > self.held.cost || window.start == self.term.id);
-            item.send(Operation::Settle { held: self.held, cost });
+            // A capacity's bucket only spreads its use. What an estimate took too much is room for others,
+            // although it has refilled since.
+            let spreads = self.limiter.is_for_capacity && self.quota.is_bucket();
+            item.send(match self.held.cost.checked_sub(cost).filter(|_| spreads) {
+                Some(unused) => Operation::Credit(unused),
+                None => Operation::Settle { held: self.held, cost },
+            });
             push(&mut writes.settlements, item);
         }
     }

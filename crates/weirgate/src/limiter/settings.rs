@@ -12,12 +12,13 @@ use super::event::Observer;
 use super::exhausted::Exhausted;
 use super::failure::OnStoreFailure;
 use super::leases::Leases;
+use super::pool::{Memory, Pool};
 use super::queue::WaitQueues;
 use super::quotas::{Plan, Quotas};
 use crate::name::Name;
 use crate::quota::SECOND;
 use crate::store::{Ban, Registry, Store};
-use crate::{Key, MemoryStore, Quota};
+use crate::{Capacity, Key, MemoryStore, Quota};
 
 type AdaptOverride = Arc<dyn Fn(&[Quota]) -> Vec<Quota> + Send + Sync>;
 
@@ -51,6 +52,11 @@ pub(super) struct Settings {
     /// The store's registry. A memory store makes one only when it is needed.
     pub registry: OnceLock<Registry>,
     pub adapt_override: Option<AdaptOverride>,
+    pub capacity: Option<(Capacity, Arc<Memory>)>,
+    /// It is made from the other settings.
+    pub pool: Option<Arc<Pool>>,
+    /// Whether this counts for another limiter's pool.
+    pub is_for_capacity: bool,
     /// Whether every charge needs a transaction, as for a shadow or for counting kept charges.
     pub skips_fast_path: bool,
 }
@@ -77,7 +83,25 @@ impl Settings {
             bans: None,
             registry: OnceLock::new(),
             adapt_override: None,
+            capacity: None,
+            pool: None,
+            is_for_capacity: false,
             skips_fast_path: false,
+        }
+    }
+
+    /// The settings for counting this limiter's capacity, in the same store and under the same name.
+    pub fn for_capacity(&self, quota: Quota, queues: Arc<WaitQueues>) -> Self {
+        Self {
+            quotas: Quotas::new(self.quotas.name().clone(), quota),
+            shadow: false,
+            observers: Vec::new(),
+            queues,
+            bans: None,
+            capacity: None,
+            pool: None,
+            is_for_capacity: true,
+            ..self.clone()
         }
     }
 
@@ -127,6 +151,10 @@ impl Settings {
         self.bans.as_deref().is_some_and(Bans::are_for_refusals)
     }
 
+    pub fn capacity_takes_slots(&self) -> bool {
+        self.capacity.as_ref().is_some_and(|(capacity, _)| capacity.is_concurrency())
+    }
+
     pub fn bans_for_kept_charges(&self) -> bool {
         self.bans.as_deref().is_some_and(Bans::are_for_kept_charges)
     }
@@ -151,12 +179,19 @@ pub(super) struct SharedSettings {
 impl SharedSettings {
     pub fn new(settings: Settings) -> Self {
         static LIMITERS: AtomicU64 = AtomicU64::new(0);
+        let capacity = settings.capacity.clone();
+        let pool = capacity.map(|(capacity, memory)| Pool::new(capacity, memory, &settings).into());
         Self {
             settings: Settings {
                 id: LIMITERS.fetch_add(1, Relaxed),
                 leases: Arc::default(),
                 backlog: Arc::new(Backlog::new(settings.store.clone())),
-                skips_fast_path: settings.shadow || settings.bans_for_kept_charges(),
+                skips_fast_path: settings.shadow
+                    || settings.bans_for_kept_charges()
+                    || settings.is_for_capacity
+                    || pool.is_some()
+                    || settings.quotas.without_plan()[0].quota().is_unlimited(),
+                pool,
                 ..settings
             },
             copies: [const { OnceLock::new() }; COPIES],

@@ -1,20 +1,35 @@
 //! Starting a charge that the inlined fast path has not taken.
 
+use std::future::pending;
+use std::pin::pin;
+
+use futures_util::future::{FusedFuture, FutureExt};
+
 use super::part::{self, Part};
 use super::permit::{Draft, Permit};
 use super::refusal::Refusal;
 use super::reservation::{Reservations, Settlement};
 use super::shape::Wait;
 use super::transaction::{Caller, Transaction};
-use super::{delay, fast_path, offences, pace};
+use super::{delay, fast_path, offences, pace, pool};
+use crate::quota::MAX_PERIOD;
 use crate::store::StoreError;
-use crate::{Decision, Pending, Quota};
+use crate::{Decision, Pending, Quota, clock};
 
 pub(super) fn check(parts: &[Part<'_>], wait: Wait) -> Pending<Decision> {
     if wait == Wait::Never
         && let Some(list) = fast_path::check_with_overrides(parts)
     {
         return Pending::ready(Decision::of_list(list));
+    }
+    if has_pool(parts) {
+        let acquired = share(part::to_static(parts), wait, Caller::CannotHoldSlot, pending::<()>());
+        return Pending::later(async move {
+            match acquired.await {
+                Ok(permit) => permit.decision().clone(),
+                Err(refusal) => refusal.decision().clone(),
+            }
+        });
     }
     if parts.iter().any(|part| part.limiter.bans_for_kept_charges()) {
         return charge(parts, wait, Caller::CannotHoldSlot, keep).then(|counted| counted);
@@ -34,25 +49,67 @@ pub(super) fn acquire(parts: &[Part<'_>], wait: Wait) -> Pending<Result<Permit, 
     {
         return Pending::ready(acquired);
     }
+    if has_pool(parts) {
+        return Pending::later(share(
+            part::to_static(parts),
+            wait,
+            Caller::CanHoldSlot,
+            pending::<()>(),
+        ));
+    }
     charge(parts, wait, Caller::CanHoldSlot, into_permit)
 }
 
-#[expect(clippy::manual_async_fn, reason = "each waiting request would hold its arguments twice")]
 pub(super) fn acquire_unless(
     parts: Vec<Part<'static>>,
     give_up: impl Future,
 ) -> impl Future<Output = Result<Permit, Refusal>> {
+    share(parts, Wait::Delay, Caller::CanHoldSlot, give_up)
+}
+
+fn has_pool(parts: &[Part<'_>]) -> bool {
+    parts.iter().any(|part| part.limiter.pool.is_some())
+}
+
+/// Passes the quotas, and then the capacities if there are any. Both waits count towards one deadline.
+#[expect(clippy::manual_async_fn, reason = "each waiting request would hold its arguments twice")]
+fn share(
+    parts: Vec<Part<'static>>,
+    wait: Wait,
+    caller: Caller,
+    give_up: impl Future,
+) -> impl Future<Output = Result<Permit, Refusal>> {
     async move {
-        let mut has_given_up = false;
-        let give_up = async {
-            give_up.await;
-            has_given_up = true;
+        let clock = parts[0].limiter.store.clock();
+        let began = clock.micros();
+        let mut give_up = pin!(give_up.fuse());
+        first_syncs(&parts).await;
+        let transaction = match wait {
+            Wait::Pace(max_wait) => Box::pin(pace::wait(&parts, caller, max_wait)).await,
+            _ if parts.iter().any(|part| part.max_delay > 0) => {
+                Box::pin(delay::wait(&parts, caller, give_up.as_mut())).await
+            }
+            _ => pace::try_once(&parts, caller, None).await,
         };
-        let transaction = delay::wait(&parts, Caller::CanHoldSlot, give_up).await;
-        if has_given_up {
+        if give_up.is_terminated() {
             return into_permit(transaction);
         }
-        conclude(transaction, into_permit).await
+        if !has_pool(&parts) || !transaction.is_admitted() {
+            return conclude(transaction, into_permit).await;
+        }
+        let transaction = match parts.iter().any(|part| part.limiter.shadow) {
+            true => conclude(transaction, |transaction| transaction).await,
+            false => transaction,
+        };
+        let wait_left = |part: &Part<'_>, by_capacity: u64| {
+            let own = match wait {
+                Wait::Pace(max_wait) => clock::micros(max_wait).min(MAX_PERIOD),
+                _ if part.max_delay > 0 => part.max_delay,
+                _ => return by_capacity,
+            };
+            (began + own).saturating_sub(clock.micros())
+        };
+        pool::admit(&parts, transaction, wait_left, give_up).await
     }
 }
 
@@ -68,6 +125,7 @@ pub(super) fn peek(parts: &[Part<'_>]) -> Pending<Decision> {
 }
 
 pub(super) fn spend(parts: &[Part<'_>]) -> Pending<Decision> {
+    pool::correct(parts, Transaction::spend);
     let spent = with_registries(parts, |parts| {
         Transaction::spend(parts).finish(Transaction::refusing_overdrafts)
     });
@@ -75,6 +133,7 @@ pub(super) fn spend(parts: &[Part<'_>]) -> Pending<Decision> {
 }
 
 pub(super) fn refund(parts: &[Part<'_>]) -> Pending<Decision> {
+    pool::correct(parts, Transaction::refund);
     with_registries(parts, |parts| Transaction::refund(parts).finish(|done| done.decision()))
 }
 
@@ -97,7 +156,7 @@ pub(super) fn remove_ban(parts: Vec<Part<'static>>) -> Pending<Result<bool, Stor
 
 fn into_permit(transaction: Transaction) -> Result<Permit, Refusal> {
     let (decision, mut draft) = (transaction.report(), Draft::default());
-    draft.reservations().add(transaction);
+    draft.reservations().add(transaction.items());
     draft.decide(decision)
 }
 
@@ -124,7 +183,7 @@ fn charge<T: Send + 'static>(
         first_syncs(&parts).await;
         let transaction = match wait {
             Wait::Pace(max_wait) => pace::wait(&parts, caller, max_wait).await,
-            _ => delay::wait(&parts, caller, std::future::pending::<()>()).await,
+            _ => delay::wait(&parts, caller, pending::<()>()).await,
         };
         conclude(transaction, output).await
     })

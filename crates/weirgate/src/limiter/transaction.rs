@@ -10,12 +10,13 @@ use std::time::Instant;
 use smallvec::SmallVec;
 
 use super::failure::{self, FailureKind, Fallback, OnStoreFailure};
-use super::item::{Item, Items, Location, Progress};
+use super::item::{Cost, Item, Items, Location, Progress};
 use super::list::List;
 use super::next_batch::{self, Positions};
 use super::outage;
 use super::part::Part;
 use super::report;
+use super::settings::Settings;
 use crate::algorithm::{Held, Operation};
 use crate::background::Unstoppable;
 use crate::store::{Batch, CounterStates, Entry, Failure, INLINE, Reply, StoreError};
@@ -73,7 +74,7 @@ impl Transaction {
             transaction.stop(Verdict::Refused);
         }
         if caller == Caller::CannotHoldSlot {
-            transaction.take_no_slot();
+            transaction.take_no_slot(parts);
         }
         transaction.obey_pauses()
     }
@@ -137,7 +138,7 @@ impl Transaction {
 
     /// Refuses a plain check of a concurrency limit. A slot that nobody holds would silently limit
     /// nothing.
-    fn take_no_slot(&mut self) {
+    fn take_no_slot(&mut self, parts: &[Part<'_>]) {
         static LOGGED: Once = Once::new();
         let mut is_enforced = false;
         for item in self.list.items.iter_mut().filter(|item| item.entry.quota().is_concurrency()) {
@@ -150,6 +151,16 @@ impl Transaction {
             });
             item.entry.operation = Operation::Peek(1);
             is_enforced |= !item.is_shadow();
+        }
+        for Part { limiter, .. } in parts.iter().filter(|part| part.limiter.capacity_takes_slots())
+        {
+            LOGGED.call_once(|| {
+                tracing::error!(
+                    limiter = &**limiter.quotas.name(),
+                    "`check` cannot hold a slot of a capacity, so it refuses; call `acquire`"
+                );
+            });
+            is_enforced |= !limiter.shadow;
         }
         if is_enforced {
             self.stop(Verdict::Denied(Reason::NeedsPermit));
@@ -376,6 +387,26 @@ impl Transaction {
         self
     }
 
+    /// Whether nothing has refused the request.
+    pub fn is_admitted(&self) -> bool {
+        self.verdict == Verdict::Open && self.purpose == Purpose::Check
+    }
+
+    /// Reports that the shadow `limiter` would have refused the request, for `wait` microseconds.
+    pub fn refuse_in_shadow(&mut self, limiter: &Settings, wait: u64) {
+        if let Some(item) = self.list.items.iter_mut().find(|item| item.limiter.is_same(limiter)) {
+            item.state = item.state.map(|state| state.refused_for(wait));
+        }
+    }
+
+    /// Makes a settlement treat the charges like those of the request that they were made for.
+    pub fn settle_like(&mut self, is_estimate: bool, is_given: bool) {
+        for Item { cost, .. } in self.list.items.iter_mut() {
+            let flat = if is_estimate { 0 } else { cost.total };
+            *cost = Cost { estimates: is_estimate.into(), flat, is_given, ..*cost };
+        }
+    }
+
     pub fn is_banned(&self) -> bool {
         self.verdict == Verdict::Banned
     }
@@ -413,9 +444,5 @@ impl Transaction {
 
     pub fn into_result(self) -> Result<(), StoreError> {
         self.first_error.map_or(Ok(()), Err)
-    }
-
-    pub fn into_items(self) -> Items {
-        self.list.items
     }
 }

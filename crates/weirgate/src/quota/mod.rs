@@ -64,6 +64,22 @@ pub struct Quota {
 }
 
 impl Quota {
+    /// What a limiter has in place of a quota, if it has only a capacity. Nothing is counted for it.
+    #[doc(hidden)]
+    pub const UNLIMITED: Self =
+        Self { limit: MAX_UNITS + 1, burst: MAX_UNITS + 1, period: HOUR, kind: Kind::Fixed };
+
+    /// Whether this only stands in for a quota, in the decisions of a limiter that has none.
+    ///
+    /// ```
+    /// let site = weirgate::Limiter::for_capacity("site", weirgate::Capacity::AUTO);
+    /// assert!(site.peek("alice").wait().quotas()[0].quota().is_unlimited());
+    /// ```
+    #[inline]
+    pub fn is_unlimited(&self) -> bool {
+        self.limit > MAX_UNITS
+    }
+
     /// `limit` units per `period`, in a sliding window. A limit of 0 refuses everything.
     ///
     /// ```
@@ -273,7 +289,7 @@ impl Quota {
     /// # Ok::<(), weirgate::Error>(())
     /// ```
     pub fn can_earn_ban(&self) -> bool {
-        !self.is_concurrency() && self.period <= DAY
+        !self.is_concurrency() && !self.is_unlimited() && self.period <= DAY
     }
 
     #[inline(always)]
@@ -324,6 +340,7 @@ impl Quota {
 impl fmt::Display for Quota {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.kind {
+            _ if self.is_unlimited() => return f.write_str("unlimited"),
             Kind::Calendar(schedule) => return write!(f, "{}/{schedule}", self.limit),
             Kind::Concurrency => return write!(f, "{} at once", self.limit),
             Kind::Sliding | Kind::Fixed | Kind::Bucket => {}

@@ -118,6 +118,9 @@ where
             Projected::Calling { future, headers, permit, settles } => {
                 let result = ready!(future.poll(cx));
                 let permit = permit.take();
+                if let Some(permit) = &permit {
+                    permit.record_status(result.as_ref().map_or(500, |it| it.status().as_u16()));
+                }
                 let (mut head, body) = result?.into_parts();
                 let settle = settles.as_ref().and_then(|config| config.settle.as_ref());
                 if let (Some(permit), Some(settle)) = (&permit, settle) {

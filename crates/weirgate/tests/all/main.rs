@@ -2,6 +2,7 @@
 
 mod adapters;
 mod bed;
+mod capacity;
 mod client_layer;
 mod clients;
 mod conformance;

@@ -1,6 +1,7 @@
 //! The status page and the replay report, in a browser.
 
 mod actions;
+mod capacity;
 mod health;
 mod live_updates;
 mod report;

@@ -1,5 +1,6 @@
 //! `weirgate replay`, on logs in files.
 
+mod capacity;
 mod files;
 mod formats;
 mod given_format;

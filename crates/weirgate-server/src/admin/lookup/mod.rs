@@ -17,7 +17,7 @@ use weirgate_rules::web::problem::Problem;
 use self::candidates::Candidate;
 pub use self::request::LookupRequest;
 use self::subject::Subject;
-use super::known::refused_by;
+use super::known::noted_by;
 use crate::gateway::Gateway;
 
 /// The most counters that one look-up reads.
@@ -75,7 +75,7 @@ fn is_notable(Candidate { found, .. }: &Candidate<'_>, gateway: &Gateway) -> boo
     let registry = &gateway.engine.store.registry;
     registry.find_ban(name, &found.key).is_some()
         || registry.find_override(name, &found.key).is_some()
-        || refused_by(name, gateway).contains(&found.key)
+        || noted_by(found.rule, gateway).contains(&found.key)
 }
 
 /// The rules of `list` whose `clients` include the client's address.

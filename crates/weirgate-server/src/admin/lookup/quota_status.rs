@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use weirgate::{Decision, QuotaStatus};
 use weirgate_rules::engine::Live;
-use weirgate_rules::engine::decision_json::{id, millis, of_quota};
+use weirgate_rules::engine::decision_json::{id, millis, of_quotas};
 use weirgate_rules::rules::{Match, Part, Tier, Tiers};
 
 use super::candidates::Candidate;
@@ -70,7 +70,7 @@ pub async fn read(
         "degraded": decision.is_degraded(),
         "has_room": has_room,
         "retry_after_ms": wait(&decision).map(millis),
-        "quotas": quotas.map(of_quota).collect::<Vec<_>>(),
+        "quotas": of_quotas(quotas),
         "limit_is_sent": limit_is_sent,
         "tier": found.tier.map(|tier| &tier.name),
         "tier_from": tier_from,
@@ -90,8 +90,10 @@ fn find_tier(
     live: &Live,
 ) -> Option<&'static str> {
     let tiers = &found.rule.limit.tiers;
+    let is_by_address = found.rule.limit.key[0] == Part::Ip || found.tier.is_some();
+    let may_depend_on_address = !tiers.by_address.is_empty() && !is_by_address;
     let is_settled_by_file = tiers.all.is_empty()
-        || (*has_searched_tiers && tiers.named_by.is_none())
+        || (*has_searched_tiers && tiers.named_by.is_none() && !may_depend_on_address)
         || tiers.sharing(&found.key).is_some();
     let last_seen = || gateway.metrics.of_rule(found.rule.limiter.name()).tier_of(&found.key);
     let source = if is_settled_by_file {

@@ -9,7 +9,7 @@ use weirgate_rules::web::problem::Problem;
 use super::request::LookupRequest;
 use super::terms::{SearchTerms, address_in};
 use crate::admin::client::{Client, is_digest};
-use crate::admin::known::{recall, refused_by};
+use crate::admin::known::{noted_by, recall};
 use crate::gateway::Gateway;
 
 const UNKNOWN_DIGEST: &str = "that is a digest, and no client that this instance has refused has it; \
@@ -51,8 +51,7 @@ impl Subject {
             return Ok(Self { keys: Vec::new(), terms: SearchTerms::new(values, live).await? });
         }
         let rules = live.rules.limiting.iter();
-        let refused: Vec<Key> =
-            rules.flat_map(|rule| refused_by(rule.limiter.name(), gateway)).collect();
+        let refused: Vec<Key> = rules.flat_map(|rule| noted_by(rule, gateway)).collect();
         let KeyHints { mut keys, words, mut values } = match client {
             Client::Id(id) => KeyHints::in_key(match recall(id, &refused) {
                 Some(key) => KnownKey::new(key),

@@ -4,14 +4,11 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use crate::Quota;
 
-/// A check's rank in any queue that it joins. Lower tickets go first.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(in crate::limiter) struct Ticket(u64);
+/// A check's rank in any queue that it joins. Of one client's, the lowest goes first.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(in crate::limiter) struct Ticket(pub(super) u64);
 
 impl Ticket {
-    /// Lower than the ticket of any check.
-    pub(super) const NONE: Self = Self(0);
-
     pub fn next() -> Self {
         static NEXT: AtomicU64 = AtomicU64::new(1);
         Self(NEXT.fetch_add(1, Relaxed))

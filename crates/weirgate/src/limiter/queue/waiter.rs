@@ -1,11 +1,13 @@
 //! A waiter's handle on its queue.
 
-use std::collections::HashMap;
 use std::future::poll_fn;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Poll, Waker};
+
+use ahash::AHashMap;
+use weirgate_capacity::Request;
 
 use super::by_key::WaitQueues;
 use super::state::{GRACE, Queue};
@@ -37,7 +39,7 @@ impl WaitQueues {
             let behind_others = queue.is_some_and(Queue::is_blocked);
             return Err(Full { behind_others });
         }
-        Ok(self.enter(&mut waiting, key, Ticket::next(), 0))
+        Ok(self.enter(&mut waiting, key, key, Ticket::next(), 0))
     }
 
     /// Joins only a queue that is shorter than the limiter's free capacity, so that no key takes it
@@ -56,17 +58,31 @@ impl WaitQueues {
             queue.map_or(0, Queue::len) < max_waiters.saturating_sub(self.len.load(Relaxed));
         let others = queue.map_or(0, Queue::units);
         (has_room && is_in_time(others.saturating_add(units)))
-            .then(|| self.enter(&mut waiting, key, ticket, units))
+            .then(|| self.enter(&mut waiting, key, key, ticket, units))
+    }
+
+    /// Joins a lasting queue, if `may_join` says so.
+    pub fn join_if(
+        self: &Arc<Self>,
+        key: Key,
+        ticket: Ticket,
+        request: &Request<Key>,
+        may_join: impl FnOnce(&mut Queue) -> bool,
+    ) -> Option<Waiter> {
+        let mut waiting = self.by_key.lock();
+        may_join(waiting.get_mut(&key)?)
+            .then(|| self.enter(&mut waiting, key, request.client, ticket, request.cost))
     }
 
     fn enter(
         self: &Arc<Self>,
-        waiting: &mut HashMap<Key, Queue>,
+        waiting: &mut AHashMap<Key, Queue>,
         key: Key,
+        client: Key,
         ticket: Ticket,
         units: u64,
     ) -> Waiter {
-        waiting.entry(key).or_default().enter(ticket, units);
+        waiting.entry(key).or_default().enter(ticket, client, units);
         self.len.fetch_add(1, Relaxed);
         Waiter { queues: self.clone(), key, ticket }
     }
@@ -164,7 +180,7 @@ impl Drop for Waiter {
         self.queues.len.fetch_sub(1, Relaxed);
         let Some(queue) = waiting.get_mut(&self.key) else { return };
         let next = queue.leave(self.ticket);
-        if queue.len() == 0 {
+        if queue.len() == 0 && !self.queues.is_lasting {
             waiting.remove(&self.key);
         }
         drop(waiting);

@@ -54,7 +54,7 @@ impl Caps {
 }
 
 #[derive(Debug)]
-pub struct Capacity {
+pub struct FdBudget {
     limit: usize,
     pub public: Caps,
     pub admin: Option<Caps>,
@@ -62,7 +62,7 @@ pub struct Capacity {
     pub idle: usize,
 }
 
-impl Capacity {
+impl FdBudget {
     /// How many requests may be delayed at once. Without this limit, one client behind a load
     /// balancer could fill every connection with delayed requests.
     pub fn waiting(&self) -> usize {
