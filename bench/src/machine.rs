@@ -6,7 +6,11 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 /// Builds the command as packagers do, or as `cargo install` does if our own profile is `plain`.
+/// `BENCH_BINARY` names one that is built already.
 pub fn weirgate() -> PathBuf {
+    if let Some(binary) = std::env::var_os("BENCH_BINARY") {
+        return binary.into();
+    }
     let is_plain = std::env::current_exe().unwrap().parent().unwrap().ends_with("plain");
     let profile = if is_plain { "release" } else { "dist" };
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("..");

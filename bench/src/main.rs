@@ -5,6 +5,7 @@ mod envoy;
 mod growth;
 mod layer;
 mod machine;
+mod overload;
 mod plans;
 mod redis;
 mod replay;
@@ -21,13 +22,14 @@ use crate::report::Report;
 
 type Group = (&'static str, fn(&mut Report));
 
-const GROUPS: [Group; 10] = [
+const GROUPS: [Group; 11] = [
     ("checks", checks::compare),
     ("work", work::compare),
     ("growth", growth::compare),
     ("redis", redis::compare),
     ("layer", layer::compare),
     ("serve", serve::compare),
+    ("overload", overload::compare),
     ("plans", plans::compare),
     ("rules", rules::compare),
     ("envoy", envoy::compare),
@@ -39,7 +41,7 @@ struct Options {
     /// Run only these groups
     #[arg(value_parser = GROUPS.map(|(name, _)| name))]
     groups: Vec<String>,
-    /// Of the groups checks, work, redis, serve, plans, rules and envoy, run only the comparisons whose name has this text
+    /// Of the groups checks, work, redis, serve, overload, plans, rules and envoy, run only the comparisons whose name has this text
     #[arg(long, default_value = "")]
     only: String,
     /// Print the comparisons that have a target, as a list of name, ratio and target

@@ -11,6 +11,8 @@ pub enum Better {
 pub struct Report {
     only: String,
     rows: Vec<Row>,
+    /// Results that are no ratio to one peer.
+    notes: String,
 }
 
 struct Row {
@@ -47,7 +49,7 @@ pub fn in_turn<const N: usize>(
 
 impl Report {
     pub fn new(only: String) -> Self {
-        Self { only, rows: Vec::new() }
+        Self { only, rows: Vec::new(), notes: String::new() }
     }
 
     pub fn wants(&self, name: &str) -> bool {
@@ -64,6 +66,11 @@ impl Report {
         let row = Row { name: name.into(), better, ours, peer, target: target.into() };
         eprintln!("{:>8.2}x {}", row.ratio(), row.name);
         self.rows.push(row);
+    }
+
+    pub fn note(&mut self, text: String) {
+        eprint!("{text}");
+        self.notes += &format!("\n{text}");
     }
 
     pub fn json(&self) -> String {
@@ -83,6 +90,7 @@ impl Report {
         });
         "| Work | Unit | Weirgate | Peer | Ratio |\n|---|---|---|---|---|\n".to_owned()
             + &rows.collect::<String>()
+            + &self.notes
     }
 }
 

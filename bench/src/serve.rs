@@ -47,6 +47,11 @@ pub fn compare(report: &mut Report) {
             wrk::compare(report, name, None, Load::api(200), servers);
         }
     }
+    let name = "serve with capacity auto, against a limit";
+    if report.wants(name) {
+        let servers = ["", "--limit 1000000/1s"].map(|flags| serve(&format!("{upstream} {flags}")));
+        wrk::compare(report, name, 0.97, Load::api(200), servers);
+    }
     for Growth { name, many, file, path, host } in GROWTHS {
         if report.wants(name) {
             let servers = [many, 10].map(|size| {
