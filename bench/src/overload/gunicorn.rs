@@ -7,17 +7,20 @@ use std::process::Command;
 use testkit::crowd::{self, Crowd, Exchange, share_served};
 use testkit::{Process, free_port, program};
 
-use super::ENDLESS;
 use super::sides::serve;
+use super::{ALLOWANCE, ENDLESS};
 use crate::report::Report;
 use crate::wrk::Server;
 
 const MIXED: &[(&str, f64)] = &[("/asset", 0.5), ("/page", 0.4), ("/search", 0.1)];
-const PHASES: [(&str, Range<f64>); 4] = [
-    ("calm", 0.0..20.0),
-    ("a hog", 20.0..40.0),
-    ("then a swarm", 40.0..60.0),
-    ("from 2 s after the flood", 62.0..70.0),
+const HOG: Range<f64> = 20.0..45.0;
+const SWARM: Range<f64> = 45.0..70.0;
+const PHASES: [(&str, Range<f64>); 5] = [
+    ("calm", 0.0..HOG.start),
+    ("the first 5 s of a hog", HOG.start..HOG.start + ALLOWANCE),
+    ("the rest of it", HOG.start + ALLOWANCE..HOG.end),
+    ("then a swarm", SWARM),
+    ("from 2 s after the flood", SWARM.end + 2.0..SWARM.end + 12.0),
 ];
 
 pub fn measure(report: &mut Report, binary: &Path) {
@@ -40,18 +43,11 @@ fn play(binary: &Path, paths: &'static [(&'static str, f64)]) -> String {
     let _gunicorn = Server { process: Process::serving(&mut command, port), port };
     let front = serve(binary, port, "", None);
 
-    let during = 0.0..PHASES[3].1.end;
+    let during = 0.0..PHASES[4].1.end;
     let browsing =
         Crowd { network: 1, addresses: 20, rate: 20.0, during, paths: MIXED, patience: 10.0 };
-    let hog = Crowd {
-        network: 2,
-        addresses: 1,
-        rate: 400.0,
-        during: PHASES[1].1.clone(),
-        paths,
-        ..browsing
-    };
-    let swarm = Crowd { network: 16, addresses: ENDLESS, during: PHASES[2].1.clone(), ..hog };
+    let hog = Crowd { network: 2, addresses: 1, rate: 400.0, during: HOG, paths, ..browsing };
+    let swarm = Crowd { network: 16, addresses: ENDLESS, during: SWARM, ..hog };
     let [browsing, ..] = crowd::run(front.port, [browsing, hog, swarm]);
 
     let usual = p95(&browsing, &PHASES[0].1);

@@ -129,10 +129,8 @@ impl<K: Copy + Eq + Hash> Scheduler<K> {
             _ => false,
         };
         let is_sure = self.controller.as_ref().is_none_or(|it| it.may_shed());
-        request.max_wait > 0
-            && !is_too_late
-            && !self.queue.is_full_for(&request.client, max_len)
-            && !(is_sure && self.queue.is_hopeless(request))
+        let is_hopeless = is_too_late || is_sure && self.queue.is_hopeless(request);
+        request.max_wait > 0 && !is_hopeless && !self.queue.is_full_for(&request.client, max_len)
     }
 
     /// Puts a request in the queue. Of one client's requests, the lowest `ticket` goes first.

@@ -96,7 +96,7 @@ impl Failures {
                     Some(Probe { extra: (2 * extra).min(wall.limit.div_ceil(4)), ends: None });
             }
             None if now >= wall.next_probe && wall.starts_since_probe >= 2 => {
-                wall.probe = Some(Probe { extra: 1, ends: None })
+                wall.probe = Some(Probe { extra: 1, ends: None });
             }
             _ => {}
         }

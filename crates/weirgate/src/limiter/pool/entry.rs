@@ -27,7 +27,7 @@ pub struct Entry<'a> {
 /// A request that has started, with what it was charged in the pool's counters.
 pub struct Started {
     pub share: Share,
-    pub charged: Option<Transaction>,
+    pub charged: Option<Box<Transaction>>,
 }
 
 /// A request that was not let in, and for how many microseconds it should stay away.
@@ -154,7 +154,7 @@ impl Entry<'_> {
         match decision.reason() {
             _ if decision.is_allowed() => {
                 let slot = self.pool.change(|queue| queue.order.start(&self.request, now));
-                Attempt::Started(self.started(slot, Some(transaction)))
+                Attempt::Started(self.started(slot, Some(transaction.into())))
             }
             Reason::LimitReached if !counter.quota.is_concurrency() => {
                 Attempt::NoRoom(now + decision.retry_after().map_or(POLL, clock::micros))
@@ -188,7 +188,7 @@ impl Entry<'_> {
         Stopped { reason, wait: wait.max(SECOND) }
     }
 
-    fn started(&self, slot: Slot<Key>, charged: Option<Transaction>) -> Started {
+    fn started(&self, slot: Slot<Key>, charged: Option<Box<Transaction>>) -> Started {
         Started { share: Share::new(self.pool, slot, self.request.cost), charged }
     }
 
