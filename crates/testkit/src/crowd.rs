@@ -85,6 +85,8 @@ async fn send_all(port: u16, crowd: Crowd, start: Instant) -> Vec<Exchange> {
 
 async fn send(port: u16, from: Ipv4Addr, path: &str) -> Option<u16> {
     let socket = TcpSocket::new_v4().unwrap();
+    // Or one address would soon have all its ports in TIME_WAIT.
+    socket.set_zero_linger().unwrap();
     socket.bind((from, 0).into()).unwrap();
     let mut stream = socket.connect(([127, 0, 0, 1], port).into()).await.ok()?;
     let request = format!("GET {path} HTTP/1.1\r\nHost: example.com\r\nConnection: close\r\n\r\n");

@@ -12,7 +12,9 @@ pub fn micros(seconds: f64) -> u64 {
 
 /// What is left of 1 after `elapsed` microseconds, with a time constant of `memory` seconds.
 pub fn decay(elapsed: u64, memory: f64) -> f64 {
-    (-seconds(elapsed) / memory).exp()
+    let spans = seconds(elapsed) / memory;
+    // Most steps of a busy queue are so short that the series is as good, and far quicker.
+    if spans < 0.01 { 1.0 - spans * (1.0 - spans * (0.5 - spans / 6.0)) } else { (-spans).exp() }
 }
 
 /// An exponentially decaying sum. Divided by its time constant, it is a recent rate.

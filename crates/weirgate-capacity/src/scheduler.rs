@@ -71,6 +71,14 @@ impl<K: Copy + Eq + Hash> Scheduler<K> {
         }
     }
 
+    /// Whether any request that arrives now may start, whoever its client is.
+    pub fn is_open(&mut self, now: u64) -> bool {
+        let now = self.queue.advance(now);
+        let Some(controller) = &mut self.controller else { return false };
+        controller.advance(now);
+        self.queue.first().is_none() && controller.has_room(true, || false)
+    }
+
     /// Call this first, once for each request.
     pub fn arrive(&mut self, request: &Request<K>, now: u64) {
         let now = self.queue.advance(now);

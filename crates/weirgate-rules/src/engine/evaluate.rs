@@ -111,7 +111,10 @@ impl<'a> Evaluation<'a> {
             self.match_rules(head, Attributes::NONE, &mut None)?;
         }
         let acquired = if self.live.rules.has_delays && self.matches.may_wait() {
-            Box::pin(self.acquire_or_wait(head, upload, client_left)).await
+            match self.matches.acquire_if_open() {
+                None => Box::pin(self.acquire_or_wait(head, upload, client_left)).await,
+                permit => Ok(permit),
+            }
         } else {
             let Some(acquiring) = self.matches.acquire() else { return Ok(None) };
             acquiring.await.map(Some)

@@ -213,6 +213,12 @@ impl<'a> Matches<'a> {
         self.0.iter().any(|found| found.rule.limit.may_wait())
     }
 
+    /// The permit of a single rule that has only `auto`, if it has room.
+    pub fn acquire_if_open(&self) -> Option<Permit> {
+        let [only] = &self.0[..] else { return None };
+        only.charge().acquire_if_open()
+    }
+
     /// The joined charges, each with its rule's `max_delay`.
     pub fn delayed(&self) -> Option<Charge<'a, Joined<'a>, Delayed>> {
         let delayed = |found: &Match<'a>| {

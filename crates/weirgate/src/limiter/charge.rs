@@ -121,6 +121,12 @@ impl Limiter {
 }
 
 impl<'a, W: Waiting> Charge<'a, Single<'a>, W> {
+    /// The permit of a limiter that has only `auto`, if it has room. `None` has charged nothing.
+    #[doc(hidden)]
+    pub fn acquire_if_open(&self) -> Option<Permit> {
+        fast_path::acquire_slot(&self.parts()[0])
+    }
+
     /// Charges `key` in place of the key that the charge was started with. It is for middleware, where a
     /// later step learns who the client is.
     ///

@@ -73,6 +73,20 @@ pub(super) fn acquire_one(part: &Part<'_>) -> Option<Result<Permit, Refusal>> {
     Some(Ok(draft.admit(Decision::single(status))))
 }
 
+/// Takes a slot of a limiter that has `auto` and nothing else, while there is room.
+pub(super) fn acquire_slot(part: &Part<'_>) -> Option<Permit> {
+    let Part { limiter, key, weight, .. } = part;
+    let (pool, memory) = limiter.pool.as_ref().zip(limiter.memory.as_ref())?;
+    let [named] = &*part.quotas() else { return None };
+    if !named.quota().is_unlimited() || limiter.shadow || memory.counters().may_have_record(key) {
+        return None;
+    }
+    let mut draft = Draft::default();
+    draft.add_share(pool.take_if_open(*key, (*weight).into())?);
+    let status = conclude_one(limiter, named, key, CounterState::new(named.quota().burst, 0, 0))?;
+    Some(draft.admit(Decision::single(status)))
+}
+
 #[inline(always)]
 fn conclude_one(
     limiter: &Settings,

@@ -49,6 +49,11 @@ pub(super) fn acquire(parts: &[Part<'_>], wait: Wait) -> Pending<Result<Permit, 
     {
         return Pending::ready(acquired);
     }
+    if let [part] = parts
+        && let Some(permit) = fast_path::acquire_slot(part)
+    {
+        return Pending::ready(Ok(permit));
+    }
     if has_pool(parts) {
         return Pending::later(share(
             part::to_static(parts),

@@ -12,7 +12,7 @@ use std::cmp::Reverse;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use weirgate_capacity::{ClientUse, Scheduler, Supply};
+use weirgate_capacity::{ClientUse, Request, Scheduler, Supply};
 
 pub(super) use self::admission::{admit, correct};
 use self::counter::Counter;
@@ -68,6 +68,19 @@ impl Pool {
 
     pub fn is_concurrency(&self) -> bool {
         self.capacity.is_concurrency()
+    }
+
+    /// A slot of `auto`, if nobody would have to wait for one. Otherwise the request leaves no trace.
+    pub fn take_if_open(self: &Arc<Self>, client: Key, weight: f64) -> Option<Share> {
+        let (now, request) =
+            (self.clock.micros(), Request { client, weight, cost: 1, max_wait: 0 });
+        let slot = self.memory.queues.with(&self.key, |Queue { order, .. }| {
+            order.is_open(now).then(|| {
+                order.arrive(&request, now);
+                order.start(&request, now)
+            })
+        });
+        Some(Share::new(self, slot?, request.cost))
     }
 
     /// Wakes the next request afterwards, since it may be another one now, or have room.
