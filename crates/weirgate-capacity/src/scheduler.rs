@@ -2,18 +2,20 @@
 //!
 //! It [arrives](Scheduler::arrive), and [starts](Scheduler::start) if it [may](Scheduler::may_start).
 //! Otherwise it [joins](Scheduler::join) the queue, and tries again whenever it is
-//! [first](Scheduler::first), until it [expires](Scheduler::expire).
+//! [first](Scheduler::first), until it gets no [extension](Scheduler::extension) and
+//! [expires](Scheduler::expire).
 
 use std::hash::Hash;
 
 use crate::controller::{Controller, Flight, Outcome};
-use crate::decay::seconds;
+use crate::decay::{SECOND, seconds};
 use crate::queue::{ClientUse, Deposit, FairQueue, Request, Shed};
 
 /// The time constant of a client's use, in seconds. A new heavy client goes before an old one for about
 /// this long.
 const MEMORY: f64 = 4.0;
 const MAX_MEMORY: f64 = 300.0;
+const EXTENSION: u64 = SECOND / 4;
 
 /// What there is to share.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -84,7 +86,7 @@ impl<K: Copy + Eq + Hash> Scheduler<K> {
         let now = self.queue.advance(now);
         self.queue.arrive(request);
         if let Some(controller) = &mut self.controller {
-            controller.arrive(self.queue.first().is_some(), now);
+            controller.arrive(now);
         }
     }
 
@@ -144,11 +146,19 @@ impl<K: Copy + Eq + Hash> Scheduler<K> {
     /// Puts a request in the queue. Of one client's requests, the lowest `ticket` goes first.
     pub fn join(&mut self, client: K, ticket: u64, cost: u64) {
         self.queue.push(client, ticket, cost);
+        self.count_waiting();
     }
 
     /// Takes a request out of the queue, for whatever reason.
     pub fn leave(&mut self, client: K, ticket: u64) {
         self.queue.remove(client, ticket);
+        self.count_waiting();
+    }
+
+    fn count_waiting(&mut self) {
+        if let Some(controller) = &mut self.controller {
+            controller.waiting = self.queue.len();
+        }
     }
 
     /// The ticket of the request that goes next. Any call that takes `&mut self` may change it.
@@ -166,6 +176,15 @@ impl<K: Copy + Eq + Hash> Scheduler<K> {
         self.controller.as_ref().map(|controller| controller.next_change())
     }
 
+    /// A later deadline for a request that has reached its own, if it should not expire yet.
+    pub fn extension(&mut self, request: &Request<K>, now: u64) -> Option<u64> {
+        let now = self.queue.advance(now);
+        let controller = self.controller.as_mut()?;
+        controller.advance(now);
+        let is_held = request.may_be_held && !self.queue.is_light(&request.client);
+        (is_held && controller.is_undecided()).then_some(now + EXTENSION)
+    }
+
     /// Decides about a request that can wait no longer, and is not in the queue.
     ///
     /// # Errors
@@ -174,10 +193,10 @@ impl<K: Copy + Eq + Hash> Scheduler<K> {
     pub fn expire(&mut self, request: &Request<K>, now: u64) -> Result<Slot<K>, Shed> {
         let now = self.queue.advance(now);
         self.queue.note_expiry(&request.client);
-        let passes = self.controller.as_mut().is_some_and(|controller| {
-            controller.advance(now);
-            controller.lets_pass(self.queue.is_light(&request.client))
-        });
+        // One that should be held, and has found the queue full, is shed.
+        let passes = self.extension(request, now).is_none()
+            && (self.controller.as_mut())
+                .is_some_and(|it| it.lets_pass(self.queue.is_light(&request.client)));
         if passes { Ok(self.start(request, now)) } else { Err(self.shed(request.client, now)) }
     }
 

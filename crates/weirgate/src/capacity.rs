@@ -39,7 +39,7 @@ use crate::{Error, Key, Quota};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Capacity {
     quota: Option<Quota>,
-    max_delay: Duration,
+    pub(crate) max_delay: Option<Duration>,
 }
 
 impl Capacity {
@@ -55,10 +55,12 @@ impl Capacity {
     /// let site = Limiter::for_capacity("site", Capacity::AUTO);
     /// assert!(site.acquire("alice").wait().is_ok());
     /// ```
-    pub const AUTO: Self = Self { quota: None, max_delay: Duration::from_secs(1) };
+    pub const AUTO: Self = Self { quota: None, max_delay: None };
 
-    /// Sets for how long a request may wait: 1 s by default. A charge's own
-    /// [`delay`](crate::Charge::delay) or [`pace`](crate::Charge::pace) takes its place.
+    /// Sets for how long a request may wait. A charge's own [`delay`](crate::Charge::delay) or
+    /// [`pace`](crate::Charge::pace) takes its place.
+    ///
+    /// The default is 1 s, and up to 5 s while `auto` cannot tell yet whether a long queue is a flood.
     ///
     /// ```
     /// use std::time::Duration;
@@ -73,12 +75,12 @@ impl Capacity {
     /// ```
     #[must_use]
     pub const fn with_max_delay(self, max_delay: Duration) -> Self {
-        Self { max_delay, ..self }
+        Self { max_delay: Some(max_delay), ..self }
     }
 
     /// For how long a request may wait.
     pub fn max_delay(&self) -> Duration {
-        self.max_delay
+        self.max_delay.unwrap_or(Duration::from_secs(1))
     }
 
     /// The number, or `None` for `auto`.

@@ -23,7 +23,7 @@ use self::climb::Climb;
 use self::failures::Failures;
 pub use self::in_flight::Flight;
 use self::in_flight::InFlight;
-use self::overload::{Evidence, Overload, Signs, Verdict};
+use self::overload::{Evidence, GRACE, Overload, Signs, Verdict};
 use self::surge::Surge;
 use self::usual::Usual;
 use crate::decay::{Average, Decaying, Quantile, SECOND, micros, seconds};
@@ -34,6 +34,8 @@ const MIN_BACKLOG: f64 = 0.05;
 const HORIZON: (f64, f64) = (8.0, 120.0);
 /// With fewer requests in flight, a climb is chance.
 const MIN_CLIMB: usize = 8;
+/// For how long past their deadlines requests are held, while it is unclear whether they would be a backlog.
+const MAX_HOLD: u64 = 4 * SECOND;
 const TICK: u64 = SECOND / 50;
 
 /// How a request has ended.
@@ -71,6 +73,10 @@ pub struct Controller {
     quick: Quantile,
     /// The light clients' requests that were let through at their deadlines.
     passed: Decaying,
+    /// When a request was first held past its deadline, since the traffic was last calm.
+    held_since: Option<u64>,
+    /// The requests in the queue.
+    pub waiting: usize,
     found: Option<f64>,
     epoch: u64,
     now: u64,
@@ -93,6 +99,8 @@ impl Controller {
             queued: Average::default(),
             quick: Quantile::default(),
             passed: Decaying::default(),
+            held_since: None,
+            waiting: 0,
             found: None,
             epoch,
             now: 0,
@@ -150,6 +158,21 @@ impl Controller {
         self.in_flight.count.saturating_sub(overload.limit()) as f64 / self.throughput().max(1e-9)
     }
 
+    /// Whether it is too early both to shed a request and to let it through. A small upstream gives only a few
+    /// responses in a second, and a flood that was let through then would bury it for minutes.
+    pub fn is_undecided(&mut self) -> bool {
+        let is_suspected = match &self.stage {
+            Stage::Calm => false,
+            Stage::Surge(_) => true,
+            Stage::Overload(overload) => overload.evidence > Evidence::None,
+        };
+        let could_bury = self.waiting as f64 > GRACE * self.throughput().max(self.before().rate);
+        is_suspected
+            && could_bury
+            && !self.may_shed()
+            && self.now < *self.held_since.get_or_insert(self.now) + MAX_HOLD
+    }
+
     /// Whether a request that has waited as long as it may is let through beyond the limit.
     pub fn lets_pass(&mut self, is_light: bool) -> bool {
         if !self.may_shed() {
@@ -170,11 +193,11 @@ impl Controller {
         self.now + micros(self.quick.get() / 8.0).clamp(TICK, SECOND / 4)
     }
 
-    pub fn arrive(&mut self, finds_queue: bool, now: u64) {
+    pub fn arrive(&mut self, now: u64) {
         self.advance(now);
         self.arrivals.add(1.0, 0.0, now, self.arrival_span);
         self.arrivals_since_tick += 1;
-        self.queued.add(f64::from(finds_queue || !self.has_room(true, || false)), 32);
+        self.queued.add(f64::from(self.waiting > 0 || !self.has_room(true, || false)), 32);
     }
 
     /// `is_bystander` says whether the client was there before the given time, and is one of several.
@@ -266,6 +289,7 @@ impl Controller {
         }
         match &mut self.stage {
             Stage::Calm => {
+                self.held_since = None;
                 if let Some(foot) = foot {
                     self.begin_overload(Evidence::Suspected, foot);
                 } else if has_backlog && self.usual.is_inflated() {
@@ -346,6 +370,8 @@ impl Controller {
         let arrivals = self.arrivals.get(self.now, self.arrival_span);
         let is_flood = arrivals > 1.5 * expected + 2.0 * expected.sqrt();
         let mean_age = seconds(self.in_flight.mean_age(self.now));
-        Signs { concurrency: self.in_flight.count, throughput, mean_age, is_flood }
+        let is_held_long = self.held_since.is_some_and(|since| self.now > since + MAX_HOLD / 2);
+        let waiting = if is_held_long { self.waiting } else { 0 };
+        Signs { concurrency: self.in_flight.count, waiting, throughput, mean_age, is_flood }
     }
 }

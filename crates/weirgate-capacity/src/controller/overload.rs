@@ -8,7 +8,7 @@ use super::usual::Usual;
 use crate::decay::{Average, SECOND, micros, seconds};
 
 /// A burst may leave a backlog of this many seconds, and last this long, before any of it is shed.
-const GRACE: f64 = 4.0;
+pub const GRACE: f64 = 4.0;
 /// Without a flood, a backlog of fewer requests may be chance, however long it takes.
 const MIN_PROOF: f64 = 16.0;
 /// At this multiple of the latency without a backlog, the capacity is estimated anew.
@@ -68,6 +68,8 @@ pub enum Verdict {
 #[derive(Clone, Copy)]
 pub struct Signs {
     pub concurrency: usize,
+    /// The requests in the queue, once it has been held for long enough to count as a backlog.
+    pub waiting: usize,
     /// Responses a second.
     pub throughput: f64,
     /// Of the requests in flight, in seconds.
@@ -162,7 +164,7 @@ impl Overload {
 
     /// `is_full` says that most requests have to wait.
     pub fn tick(&mut self, signs: Signs, is_full: bool, usual: &Usual, now: u64) -> Verdict {
-        let backlog = signs.concurrency.saturating_sub(self.search.high()) as f64;
+        let backlog = (signs.concurrency + signs.waiting).saturating_sub(self.search.high()) as f64;
         let too_long = GRACE.max(2.0 * usual.latency().unwrap_or(signs.mean_age));
         let least = if signs.is_flood { 0.0 } else { MIN_PROOF };
         let is_deep = backlog > least.max(too_long * signs.throughput.max(usual.rate));

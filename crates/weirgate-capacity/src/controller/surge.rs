@@ -19,7 +19,7 @@ const MAX_SAMPLES: usize = 64;
 const SIGNIFICANT: f64 = 3.6;
 /// Latencies that are closer than this count as equal.
 const MARGIN: f64 = 1.15;
-const MIN_CEILING: usize = 32;
+const MIN_CEILING: usize = 24;
 /// The part of a usual latency for which a surge passes freely. A strong flood overshoots the capacity in
 /// that time, which is the evidence that is needed, and leaves only a short backlog.
 const FREE_TIME: f64 = 0.4;

@@ -32,6 +32,8 @@ pub struct Request<K> {
     pub cost: u64,
     /// For how many microseconds it may wait.
     pub max_wait: u64,
+    /// Whether it may wait a few seconds longer, while an overload is neither sure nor ruled out.
+    pub may_be_held: bool,
 }
 
 /// What a client has had of the capacity.

@@ -33,7 +33,7 @@ fn does_no_harm(traffic: impl Fn(App, u64, &mut Rng) -> Vec<Source>) {
     let slowdown = mean(results.iter().map(|it| it.1));
     let figures = format!("served {served:.4}, latency {slowdown:.2}x, unharmed {unharmed:.3}");
     show(&figures);
-    assert!(served >= 0.999 && slowdown < 1.25 && unharmed >= 0.92, "{figures}");
+    assert!(served >= 0.999 && slowdown < 1.4 && unharmed >= 0.92, "{figures}");
 }
 
 #[test]

@@ -110,3 +110,19 @@ fn a_flood_of_the_costliest_page_does_not_leave_the_limit_high() {
     show(&format!("the cheapest page takes {wait:.3} s"));
     assert!(wait < 0.2, "{wait}");
 }
+
+#[test]
+fn a_small_application_is_not_buried_before_its_overload_is_sure() {
+    let page = |clients, pace, work| Source::new(clients, pace, work, Spread::Even);
+    for (workers, time) in [(1, 0.1), (2, 0.2), (3, 0.3), (4, 0.5)] {
+        for pace in [Pace::Open(400.0), Pace::Closed(200)] {
+            let browsing = [page(10, Pace::Open(1.5), 0.01), page(2, Pace::Open(0.2), time)];
+            let sources = [&browsing[..], &[page(1, pace, time).during(FLOOD)]].concat();
+            for report in runs(&Scenario::new(Kind::Backlog, workers, sources, 18.0..38.0)) {
+                let wait = mean(report.tallies[0].latencies.iter().copied());
+                assert!(wait < 2.0 * time, "{wait} s at {workers} workers under {pace:?}");
+                assert_eq!(report.tallies[0].shed, 0);
+            }
+        }
+    }
+}

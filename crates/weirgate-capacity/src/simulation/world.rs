@@ -153,8 +153,7 @@ impl World<'_> {
         match self.events.pop().unwrap().0.1 {
             Event::Send { source } => self.send(source),
             Event::Deadline { request } if self.exchanges[request].is_waiting => {
-                self.leave(request);
-                self.expire(request);
+                self.reach_deadline(request);
             }
             Event::Deadline { .. } => {}
             Event::Response { request } => self.finish(request),
@@ -189,7 +188,13 @@ impl World<'_> {
             self.sent[at] += 1;
             self.exchanges.push(Exchange {
                 source: at,
-                request: Request { client, weight: source.weight, cost: 1, max_wait: SECOND },
+                request: Request {
+                    client,
+                    weight: source.weight,
+                    cost: 1,
+                    max_wait: SECOND,
+                    may_be_held: true,
+                },
                 instance: instance.filter(|_| self.now >= self.scenario.protected_from),
                 sent: self.now,
                 started: self.now,
@@ -236,6 +241,17 @@ impl World<'_> {
             self.leave(at);
             self.start(at, Some(slot));
         }
+    }
+
+    fn reach_deadline(&mut self, at: usize) {
+        let Exchange { request, instance, .. } = self.exchanges[at];
+        if let Some(later) =
+            self.instances[instance.unwrap()].0.extension(&request, micros(self.now))
+        {
+            return self.plan(later as f64 / 1e6, Event::Deadline { request: at });
+        }
+        self.leave(at);
+        self.expire(at);
     }
 
     fn leave(&mut self, at: usize) {

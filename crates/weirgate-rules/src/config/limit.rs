@@ -38,7 +38,7 @@ pub(super) fn read(
     let spelling = if table.is_on("fold_case")? { Spelling::Folded } else { Spelling::Exact };
     let max_delay = table.one("max_delay")?.map(|TimeOrZero(time)| time);
     let capacity = table.one::<Capacity>("capacity")?;
-    let capacity = capacity.map(|it| it.with_max_delay(max_delay.unwrap_or(it.max_delay())));
+    let capacity = capacity.map(|it| max_delay.map_or(it, |time| it.with_max_delay(time)));
     let quotas = quotas::read(table, algorithm, capacity.map(|_| &[Quota::UNLIMITED][..]))?;
     let inherited = capacity.map(|_| &quotas[..]);
     let tiers = tiers::read(table, algorithm, inherited, &key[0], spelling, files)?;

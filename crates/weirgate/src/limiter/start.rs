@@ -106,13 +106,13 @@ fn share(
             true => conclude(transaction, |transaction| transaction).await,
             false => transaction,
         };
-        let wait_left = |part: &Part<'_>, by_capacity: u64| {
+        let wait_left = |part: &Part<'_>| {
             let own = match wait {
                 Wait::Pace(max_wait) => clock::micros(max_wait).min(MAX_PERIOD),
                 _ if part.max_delay > 0 => part.max_delay,
-                _ => return by_capacity,
+                _ => return None,
             };
-            (began + own).saturating_sub(clock.micros())
+            Some((began + own).saturating_sub(clock.micros()))
         };
         pool::admit(&parts, transaction, wait_left, give_up).await
     }

@@ -311,3 +311,26 @@ fn a_limiter_with_only_a_capacity_stores_nothing_and_obeys_bans_and_overrides() 
         ["banned", "hog", "hog"].map(|key| limiter.acquire(key).wait().decided().reason());
     assert_eq!(reasons, [Reason::Banned, Reason::WithinLimit, Reason::LimitReached]);
 }
+
+#[test]
+fn auto_holds_a_long_queue_while_it_is_unsure_unless_a_delay_is_set() {
+    let with_delay = Capacity::AUTO.with_max_delay(seconds(1.0));
+    for (capacity, goes_on_at) in [(Capacity::AUTO, 5.0), (with_delay, 1.0)] {
+        let bed = Bed::memory();
+        let limiter = bed.named("site", Quota::UNLIMITED).with_capacity(capacity);
+        let [calm] = play(&bed, &limiter, [Client { every: 10, holds: 1, ..CLIENT }], 500);
+        assert_eq!(longest_wait(&calm), 0.0);
+
+        // Nothing responds, so these may be long polls.
+        let mut polls = Vec::from_iter((0..1000).map(|_| limiter.acquire("polls")));
+        let mut permits = Vec::new();
+        let mut poll_all_at = |time: f64| {
+            bed.at(10.0 + time);
+            polls
+                .retain_mut(|it| poll(it).map(|permit| permits.push(permit.unwrap())).is_pending());
+            polls.len()
+        };
+        let emptied = (0..400).map(|tick| f64::from(tick) * TICK).find(|&at| poll_all_at(at) == 0);
+        assert!((goes_on_at..goes_on_at + 0.3).contains(&emptied.unwrap()), "{emptied:?}");
+    }
+}

@@ -28,12 +28,12 @@ impl Drop for Provisional {
     }
 }
 
-/// `transaction` has admitted `parts`. `wait_left` gives the microseconds that a part may still wait, from
-/// those that its capacity allows.
+/// `transaction` has admitted `parts`. `wait_left` gives the microseconds that a part may still wait, if it has
+/// a deadline of its own.
 pub(in crate::limiter) async fn admit(
     parts: &[Part<'_>],
     mut transaction: Transaction,
-    wait_left: impl Fn(&Part<'_>, u64) -> u64,
+    wait_left: impl Fn(&Part<'_>) -> Option<u64>,
     mut give_up: Pin<&mut impl Future>,
 ) -> Result<Permit, Refusal> {
     let mut held = Provisional::default();
@@ -41,11 +41,13 @@ pub(in crate::limiter) async fn admit(
     for (at, pool) in in_order(parts) {
         let part = &parts[at];
         let allowed = clock::micros(pool.capacity.max_delay()).min(MAX_PERIOD);
+        let own_wait = wait_left(part);
         let request = Request {
             client: part.key,
             weight: part.weight.into(),
             cost: if pool.is_concurrency() { 1 } else { part.cost() },
-            max_wait: wait_left(part, allowed),
+            max_wait: own_wait.unwrap_or(allowed),
+            may_be_held: own_wait.is_none() && pool.capacity.max_delay.is_none(),
         };
         if request.cost == 0 {
             continue;

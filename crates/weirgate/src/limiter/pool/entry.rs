@@ -86,30 +86,34 @@ impl Entry<'_> {
         mut give_up: Pin<&mut impl Future>,
     ) -> Result<Started, Stopped> {
         let Pool { memory, clock, key, .. } = &**self.pool;
-        let deadline = clock.micros() + self.request.max_wait;
+        let mut deadline = clock.micros() + self.request.max_wait;
         // Slots may come free at any time, and units only at a known time.
-        let is_in_time = |room_at: Option<u64>| {
+        let is_in_time = |room_at: Option<u64>, deadline| {
             self.pool.is_concurrency() || room_at.is_none_or(|time| time <= deadline)
         };
         let waiter = memory.queues.join_if(*key, Ticket::next(), &self.request, |queue| {
             queue.block_newcomers();
-            queue.order.is_worth_waiting(&self.request, self.max_waiters) && is_in_time(room_at)
+            queue.order.is_worth_waiting(&self.request, self.max_waiters)
+                && is_in_time(room_at, deadline)
         });
-        let Some(waiter) = waiter else { return self.expire(room_at) };
+        let Some(waiter) = waiter else { return self.expire(&self.request, room_at) };
         memory.delayed.fetch_add(1, Relaxed);
         let waiting = async {
-            while is_in_time(room_at) {
+            while is_in_time(room_at, deadline) {
                 if let Some(time) = room_at {
                     waiter.block_queue(clock, time.min(deadline), None).await;
                 }
-                if !waiter.wait_until_ready(clock, deadline).await {
-                    break;
+                if waiter.wait_until_ready(clock, deadline).await {
+                    match self.try_again(&waiter).await {
+                        Attempt::NoRoom(time) => room_at = Some(time),
+                        attempt => return Some(attempt),
+                    }
+                    if clock.micros() < deadline {
+                        continue;
+                    }
                 }
-                match self.try_again(&waiter).await {
-                    Attempt::NoRoom(_) if clock.micros() >= deadline => break,
-                    Attempt::NoRoom(time) => room_at = Some(time),
-                    attempt => return Some(attempt),
-                }
+                let now = clock.micros();
+                deadline = memory.queues.with(key, |it| it.order.extension(&self.request, now))?;
             }
             None
         };
@@ -118,7 +122,7 @@ impl Entry<'_> {
         match outcome {
             Some(Some(Attempt::Started(started))) => Ok(started),
             Some(Some(Attempt::Refused(reason))) => Err(Stopped { reason, wait: 0 }),
-            Some(_) => self.expire(room_at),
+            Some(_) => self.expire(&Request { may_be_held: false, ..self.request }, room_at),
             None => Err(self.shed(None, room_at)),
         }
     }
@@ -168,10 +172,9 @@ impl Entry<'_> {
         }
     }
 
-    fn expire(&self, room_at: Option<u64>) -> Result<Started, Stopped> {
+    fn expire(&self, request: &Request<Key>, room_at: Option<u64>) -> Result<Started, Stopped> {
         let now = self.pool.clock.micros();
-        match self.pool.memory.queues.with(&self.pool.key, |it| it.order.expire(&self.request, now))
-        {
+        match self.pool.memory.queues.with(&self.pool.key, |it| it.order.expire(request, now)) {
             Ok(slot) => Ok(self.started(slot, None)),
             Err(shed) => Err(self.shed(Some(shed), room_at)),
         }

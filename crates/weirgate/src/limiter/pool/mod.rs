@@ -72,8 +72,8 @@ impl Pool {
 
     /// A slot of `auto`, if nobody would have to wait for one. Otherwise the request leaves no trace.
     pub fn take_if_open(self: &Arc<Self>, client: Key, weight: f64) -> Option<Share> {
-        let (now, request) =
-            (self.clock.micros(), Request { client, weight, cost: 1, max_wait: 0 });
+        let request = Request { client, weight, cost: 1, max_wait: 0, may_be_held: false };
+        let now = self.clock.micros();
         let slot = self.memory.queues.with(&self.key, |Queue { order, .. }| {
             order.is_open(now).then(|| {
                 order.arrive(&request, now);
