@@ -21,10 +21,17 @@ pub struct Excess {
     responses: Option<(u64, u32)>,
     latencies: Vec<f64>,
     concurrency: f64,
-    /// The knee and the latency before the last cut, until that has shown its effect.
-    before_cut: Option<(f64, f64)>,
+    /// Until the last cut has shown its effect.
+    before_cut: Option<Before>,
     /// A cut has not helped, so the upstream is slower for another reason.
     is_misled: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Before {
+    knee: f64,
+    latency: f64,
+    concurrency: f64,
 }
 
 impl Excess {
@@ -59,11 +66,13 @@ impl Excess {
         (self.responses, self.latencies) = (None, Vec::new());
         let before_cut = self.before_cut.take();
         let usual = usual.median().filter(|_| is_in_force)?;
-        if let Some((knee, _)) =
-            before_cut.filter(|&(_, before)| quick > 0.9 * before && quick > 2.0 * usual)
-        {
+        let was_in_vain = |before: &Before| {
+            concurrency < 0.85 * before.concurrency
+                && quick > (0.9 * before.latency).max(2.0 * usual)
+        };
+        if let Some(before) = before_cut.filter(was_in_vain) {
             self.is_misled = true;
-            return Some(knee);
+            return Some(before.knee);
         }
         let throughput = f64::from(responses) / seconds(now - first);
         // In a backlog all requests lose the same time. On shared processors they slow by the same factor.
@@ -71,7 +80,8 @@ impl Excess {
             (concurrency - throughput * (quick - usual)).max(concurrency * usual / quick);
         let estimate = estimate.max(DEEPEST * concurrency.min(knee));
         (estimate < FAR_BELOW * knee && knee >= 2.0).then(|| {
-            (self.since, self.before_cut) = (now, Some((knee, quick)));
+            (self.since, self.before_cut) =
+                (now, Some(Before { knee, latency: quick, concurrency }));
             estimate * 1.1
         })
     }
