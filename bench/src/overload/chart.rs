@@ -52,7 +52,7 @@ pub fn write(quiet: &[Vec<Exchange>; Side::ALL.len()], end: f64) {
             svg,
             "<polyline points='{points}' fill='none' stroke='{colour}' stroke-width='2'/>\n\
              <text x='{}' y='{last_label:.0}' fill='{colour}'>{}</text>",
-            x(end) + 8.0,
+            x(end) + 20.0,
             side.name()
         );
     }
