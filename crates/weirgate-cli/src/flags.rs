@@ -48,6 +48,7 @@ pub struct SettingArgs<const P: u8>(pub Flags);
 pub const SERVE: u8 = Purpose::Serve as u8;
 pub const REPLAY: u8 = Purpose::Replay as u8;
 pub const ENVOY: u8 = Purpose::Envoy as u8;
+pub const DATA: u8 = Purpose::Data as u8;
 pub const CHECK: u8 = Purpose::Check as u8;
 
 impl<const P: u8> SettingArgs<P> {
@@ -55,6 +56,7 @@ impl<const P: u8> SettingArgs<P> {
         SERVE => Purpose::Serve,
         REPLAY => Purpose::Replay,
         ENVOY => Purpose::Envoy,
+        DATA => Purpose::Data,
         _ => Purpose::Check,
     };
 }

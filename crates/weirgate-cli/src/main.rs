@@ -1,8 +1,10 @@
 //! The `weirgate` command.
 
 mod check;
+mod data;
 mod flags;
 mod replay;
+mod runtime;
 
 use std::io::Write;
 use std::path::PathBuf;
@@ -23,7 +25,8 @@ Examples:
   weirgate envoy --config /etc/ratelimit                          serve Envoy's ratelimit filter
   weirgate check weirgate.toml --request 'POST /login'            see which rules apply
   weirgate check weirgate.toml --connect                          try Redis and the upstream
-  weirgate replay --limit 30/1m access.log                        try a limit on past traffic";
+  weirgate replay --limit 30/1m access.log                        try a limit on past traffic
+  weirgate usage -c weirgate.toml --period 2026-11 --format csv   print a month's usage, to invoice it";
 
 /// An exact rate limiter in front of any HTTP application
 #[derive(Parser)]
@@ -48,6 +51,12 @@ enum Command {
     Check(check::Options),
     /// Show what limits would have done to the traffic in access logs
     Replay(replay::Options),
+    /// Print what each client has used, as a table, CSV or JSON
+    Usage(data::usage::Options),
+    /// Write a store's accounts, overrides, bans, credits and usage to a file
+    Export(data::export::Options),
+    /// Add the contents of an export to a store; doing that twice counts nothing twice
+    Import(data::import::Options),
     /// Print the completions for a shell
     Completions {
         /// The shell to complete in
@@ -65,6 +74,9 @@ fn main() -> ExitCode {
         }
         Command::Check(options) => check::run(&options),
         Command::Replay(options) => replay::run(options),
+        Command::Usage(options) => data::usage::run(&options),
+        Command::Export(options) => data::export::run(&options),
+        Command::Import(options) => data::import::run(&options),
         Command::Completions { shell } => Ok(completions(shell)),
     };
     let Err(error) = output.and_then(|text| print(&text)) else { return ExitCode::SUCCESS };

@@ -42,6 +42,8 @@ pub mod log_throttle;
 #[doc(hidden)]
 pub mod per_worker;
 #[doc(hidden)]
+pub mod report;
+#[doc(hidden)]
 pub mod rules;
 #[doc(hidden)]
 pub mod text;

@@ -72,11 +72,16 @@ pub fn table<const N: usize>(
     texts: usize,
     rows: impl IntoIterator<Item = [String; N]>,
 ) -> String {
-    let rows: Vec<_> = std::iter::once(titles.map(String::from)).chain(rows).collect();
-    let widths: [usize; N] = std::array::from_fn(|column| {
+    columns(&Vec::from_iter(std::iter::once(titles.map(String::from)).chain(rows)), texts)
+}
+
+/// Like [`table`], where the titles are the first of `rows`, which all have the same length.
+pub fn columns(rows: &[impl AsRef<[String]>], texts: usize) -> String {
+    let rows = Vec::from_iter(rows.iter().map(AsRef::as_ref));
+    let widths = Vec::from_iter((0..rows[0].len()).map(|column| {
         let widths = rows.iter().map(|row| row[column].width());
         widths.filter(|&width| width <= MAX_COLUMN_WIDTH).max().unwrap_or(0)
-    });
+    }));
     let mut table = String::new();
     for row in &rows {
         let mut line = String::new();

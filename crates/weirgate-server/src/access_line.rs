@@ -13,7 +13,10 @@ use http::{HeaderName, HeaderValue, Response, StatusCode};
 use http_body_util::BodyExt;
 use hyper::body::{Body as _, Frame, SizeHint};
 use jiff::Timestamp;
-use serde::Serialize;
+use parking_lot::Mutex;
+use serde::ser::SerializeMap;
+use serde::{Serialize, Serializer};
+use weirgate_rules::engine::Charged;
 use weirgate_rules::web::body::{Body, BodyError, ResponseGuard};
 
 use super::access_log::AccessLog;
@@ -70,13 +73,18 @@ pub struct AccessLine {
     duration_ms: f64,
     outcome: Outcome,
     rule: Option<String>,
-    /// The key that `rule` counted, as the log shows keys.
+    /// The key that `rule` counted, or else the one that is billed, as the log shows keys.
     #[serde(skip_serializing_if = "Option::is_none")]
     key: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     delay_ms: Option<f64>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     shadow_rules: Vec<String>,
+    /// The rules that have admitted the request.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    rules: Vec<String>,
+    #[serde(flatten, serialize_with = "serialize_charge")]
+    charged: Option<Arc<Mutex<Charged>>>,
     user_agent: Option<String>,
     #[serde(skip)]
     began: Instant,
@@ -118,6 +126,8 @@ impl AccessLine {
             key: None,
             delay_ms: None,
             shadow_rules: Vec::new(),
+            rules: Vec::new(),
+            charged: None,
             user_agent: head.headers.get(USER_AGENT).map(|agent| text(agent.as_bytes(), MAX_OTHER)),
             began: Instant::now(),
             log,
@@ -137,6 +147,15 @@ impl AccessLine {
             self.rule = rule.map(str::to_owned);
             self.key = key;
         }
+    }
+
+    pub fn note_admission(
+        &mut self,
+        rules: Vec<String>,
+        charge: Option<(String, Arc<Mutex<Charged>>)>,
+    ) {
+        self.rules = rules;
+        (self.key, self.charged) = charge.unzip();
     }
 
     pub fn note_delay(&mut self, time: Duration) {
@@ -175,6 +194,20 @@ impl Drop for AccessLine {
             self.log.write(&line);
         }
     }
+}
+
+fn serialize_charge<S: Serializer>(
+    charged: &Option<Arc<Mutex<Charged>>>,
+    serializer: S,
+) -> Result<S::Ok, S::Error> {
+    let mut fields = serializer.serialize_map(None)?;
+    if let Some(charged) = charged {
+        let Charged { cost, price, model, .. } = &*charged.lock();
+        fields.serialize_entry("cost", cost)?;
+        price.iter().try_for_each(|price| fields.serialize_entry("dollars", &price.decimal()))?;
+        model.iter().try_for_each(|model| fields.serialize_entry("model", model))?;
+    }
+    fields.end()
 }
 
 fn millis(time: Duration) -> f64 {

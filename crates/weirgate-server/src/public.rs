@@ -64,7 +64,7 @@ impl Handler for Public {
             let log = self.log(&live, &head, &context);
             match evaluated {
                 Ok(permit) => {
-                    permit.iter().for_each(|permit| log.admitted(&evaluation, permit));
+                    permit.iter().for_each(|permit| log.admitted(&mut evaluation, permit));
                     permit
                 }
                 Err(rejected) => {
@@ -149,6 +149,7 @@ impl Public {
                 if let Some(id) = context.with_line(|line| line.id()).flatten() {
                     parts.headers.insert(REQUEST_ID, id);
                 }
+                evaluation.replace_key(&mut parts);
                 let options = evaluation.upstream_options();
                 if slot.is_none() && !options.usage {
                     proxy.forward(&mut parts, upload, context.peer, live, options).await

@@ -29,7 +29,16 @@ impl RequestLog<'_> {
     }
 
     #[inline]
-    pub fn admitted(&self, evaluation: &Evaluation<'_>, permit: &Permit) {
+    pub fn admitted(&self, evaluation: &mut Evaluation<'_>, permit: &Permit) {
+        self.context.with_line(|line| {
+            let rules = evaluation
+                .matches
+                .0
+                .iter()
+                .map(|found| found.rule.limiter.name().to_owned())
+                .collect();
+            line.note_admission(rules, evaluation.follow_charge());
+        });
         if self.live.rules.has_shadows || evaluation.delay.is_some() {
             self.decided(evaluation, permit.decision());
             let would_delay =

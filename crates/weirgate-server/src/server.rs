@@ -54,6 +54,7 @@ impl Server {
         signals.on_rotation(move || access_log.iter().for_each(|log| log.reopen()))?;
         gateway.engine.store.await_registry().await;
 
+        tokio::spawn(gateway.engine.clone().upkeep());
         let workers = Workers::start(settings.workers)?;
         let admin = settings.admin.map(|address| Listener::bind(address, "--admin")).transpose()?;
         let mut server = Self { gateway, fds, workers, hangups, public: Vec::new() };

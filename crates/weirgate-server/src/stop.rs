@@ -42,9 +42,12 @@ pub async fn gracefully(
     if timeout(limits.drain_timeout.max(GRACE), weirgate::flush()).await.is_err() {
         tracing::warn!("the store has not confirmed every refund");
     }
+    _ = timeout(GRACE, gateway.engine.raise_last_events()).await;
     // If Redis has lost data unnoticed, this process may hold the last copy of the overrides.
     _ = timeout(GRACE, gateway.engine.store.registry.sync()).await;
-    if gateway.engine.store.health().is_err() {
+    if gateway.engine.store.health().is_err()
+        || gateway.engine.store.registry.usage().unwritten() > 0
+    {
         tracing::warn!(
             "Redis is failing or full, so the usage that was counted locally meanwhile is lost"
         );

@@ -92,6 +92,15 @@ impl<T: Send + 'static> Drop for Unstoppable<T> {
 }
 
 impl<T: Send + 'static> Pending<T> {
+    /// Starts `work` now, and finishes it in the background if the result is dropped.
+    pub(crate) fn started(work: impl Future<Output = T> + Send + 'static) -> Self {
+        let mut work = Box::pin(work);
+        match work.as_mut().poll(&mut Context::from_waker(Waker::noop())) {
+            Poll::Ready(value) => Self::ready(value),
+            Poll::Pending => Self::later(Unstoppable::new(work, drop)),
+        }
+    }
+
     /// Finishes the work in the background if the result is dropped.
     pub(crate) fn unstoppable(self) -> Self {
         match self.now() {

@@ -100,6 +100,10 @@ impl TryFrom<Quota> for Capacity {
     fn try_from(quota: Quota) -> Result<Self, Error> {
         let cause = match quota.kind {
             _ if quota.limit == 0 => "a capacity of 0 would shed every request",
+            _ if quota.is_money() => {
+                "a capacity counts units, and no money; write a limit for that"
+            }
+            _ if quota.is_total() => "a capacity renews; write a period such as 1d or 30d",
             Kind::Sliding | Kind::Concurrency => {
                 return Ok(Self { quota: Some(quota), ..Self::AUTO });
             }

@@ -1,7 +1,7 @@
 use crate::{Pending, background};
 
-/// Waits for the checks, refunds and settlements that nobody else is waiting for, and then saves each
-/// state file. Call it last, before the process ends.
+/// Waits for the checks, refunds and settlements that nobody else is waiting for, and then writes each
+/// usage record and state file. Call it last, before the process ends.
 ///
 /// The middleware settles without waiting for the store, and so does a
 /// [`settle`](crate::Permit::settle) that is not awaited. If the process ends before a remote store
@@ -21,6 +21,7 @@ use crate::{Pending, background};
 pub fn flush() -> Pending<()> {
     Pending::later(async {
         background::finished().await;
+        crate::store::usage::flush_all().await;
         #[cfg(feature = "state-file")]
         crate::store::memory::save_all().await;
     })

@@ -24,6 +24,8 @@
 //! [`Override`]s make exceptions for single keys. The adapters in [`pacing`] keep a stream or a
 //! socket to a quota.
 //!
+//! To bill clients, keep a [`UsageRecord`], group their keys in an [`Account`], and count [`Dollars`].
+//!
 //! # Promises
 //!
 //! 1. **Never over.** However many threads or instances ask at once, no more passes than the quota
@@ -70,6 +72,7 @@ mod flush;
 pub mod http;
 mod key;
 mod limiter;
+mod money;
 mod name;
 pub mod pacing;
 mod pending;
@@ -86,16 +89,19 @@ pub use crate::clock::{Clock, ManualClock};
 pub use crate::decision::{Decision, QuotaStatus, Reason};
 pub use crate::error::Error;
 pub use crate::flush::flush;
-pub use crate::key::Key;
+pub use crate::key::{Key, KeyDigest};
+#[doc(hidden)]
+pub use crate::limiter::Crossing;
 pub use crate::limiter::shape as charge;
 pub use crate::limiter::{
     Bans, Charge, Event, Limiter, OnStoreFailure, Outcome, Permit, Refusal, Settling,
 };
+pub use crate::money::Dollars;
 pub use crate::pending::Pending;
 pub use crate::quota::{Algorithm, Quota};
 pub use crate::store::memory::MemoryStore;
 #[cfg(feature = "redis")]
 pub use crate::store::redis::RedisStore;
-pub use crate::store::{Ban, Override, Registry};
+pub use crate::store::{Account, Ban, Day, Override, Registry, Usage, UsageRecord};
 #[cfg(feature = "tower")]
 pub use crate::tower::{PaceLayer, RateLimitLayer};

@@ -42,6 +42,7 @@ macro_rules! as_text {
 }
 as_text!(Quota, "a quota, such as \"100/1m\"");
 as_text!(crate::Capacity, "a capacity, such as \"auto\"");
+as_text!(crate::Dollars, "an amount, such as \"$20\"");
 as_text!(Algorithm, "an algorithm, such as \"token-bucket\"");
 as_text!(OnStoreFailure, "a failure policy, such as \"local\"");
 #[cfg(feature = "http")]

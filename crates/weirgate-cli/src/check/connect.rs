@@ -13,7 +13,7 @@ use weirgate_rules::web::remote_error::RemoteError;
 use weirgate_server::probe_upstream;
 
 use super::Problems;
-use super::block_on;
+use crate::runtime::block_on;
 
 /// Appends the results to `report`.
 pub fn run(config: &Config, mut report: String) -> Result<String> {

@@ -117,11 +117,3 @@ fn list(out: &mut String, rules: &[&Rule], all: bool, is_for_envoy: bool) -> Res
     }
     Ok(())
 }
-
-/// Runs `work` without waiting for a DNS look-up that hangs.
-fn block_on<T>(work: impl Future<Output = T>) -> Result<T> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let result = runtime.block_on(work);
-    runtime.shutdown_background();
-    Ok(result)
-}

@@ -17,7 +17,8 @@ use weirgate_rules::engine::{
 };
 use weirgate_rules::jwt::TokenError;
 use weirgate_rules::rules::{
-    Attributes, LimitingRule, Match, Part, Request, Rules, Token, Value, bearer_token, unify_host,
+    Action, Attributes, LimitingRule, Match, Part, Request, Rules, Token, Value, bearer_token,
+    unify_host,
 };
 use weirgate_rules::text::{count, number, printable, table};
 use weirgate_rules::web::read_ahead::ReadAhead;
@@ -46,9 +47,15 @@ pub fn explain(out: &mut String, args: &RequestArgs, line: &str, config: &Config
     (settings.store, settings.state_file) = (StoreUrl::Memory, StateFile::None);
     // Without a token, no key set is fetched.
     let jwt = config.jwt.clone().filter(|_| token_of(&parts).is_some());
-    let config =
-        Config { settings, rules: config.rules.clone(), domains: None, jwt, warnings: Vec::new() };
-    super::block_on(evaluate(out, config, parts, body, args.from))?
+    // The accounts are in the store, which is not asked, so every key is taken as known.
+    let mut rules = config.rules.clone();
+    for rule in &mut rules {
+        if let Action::Limit(limit) = &mut rule.action {
+            limit.known_only = false;
+        }
+    }
+    let config = Config { settings, rules, domains: None, jwt, warnings: Vec::new() };
+    crate::runtime::block_on(evaluate(out, config, parts, body, args.from))?
 }
 
 async fn evaluate(
@@ -145,7 +152,8 @@ fn details(matches: &[Match<'_>], request: &Request<'_, Parts>, no_claims: &str)
             );
         }
         if limit.cost_source.is_some() {
-            _ = writeln!(lines, "  {name}: reserves {}", number(found.cost()));
+            let price = found.price().map(|price| format!(" and {price}")).unwrap_or_default();
+            _ = writeln!(lines, "  {name}: reserves {}{price}", number(found.cost()));
         }
     }
     if lines.is_empty() { lines } else { format!("\n{lines}") }

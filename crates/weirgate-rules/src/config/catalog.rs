@@ -14,6 +14,8 @@ pub enum Purpose {
     Layer,
     /// `check` takes the flags of both servers.
     Check,
+    /// `usage`, `export` and `import`, which only reach the store.
+    Data,
 }
 
 impl Purpose {
@@ -77,7 +79,8 @@ impl Setting {
     /// Whether a reload applies a change.
     pub fn reloads(&self) -> bool {
         matches!(self.section, Clients | Responses)
-            || ["on_store_failure", "lease", "ban_memory"].contains(&self.key)
+            || ["on_store_failure", "lease", "ban_memory", "usage_retention", "usage_max_clients"]
+                .contains(&self.key)
     }
 
     fn serves(&self, purpose: Purpose) -> bool {
@@ -98,6 +101,11 @@ impl Setting {
                 Server | Envoy => false,
             },
             Purpose::Check => true,
+            Purpose::Data => {
+                let starts =
+                    ["listen", "admin", "store", "state_file", "usage_", "max_keys", "max_bytes"];
+                starts.iter().any(|start| self.key.starts_with(start))
+            }
         }
     }
 
@@ -111,6 +119,10 @@ impl Setting {
 
     pub fn help(&self, purpose: Purpose) -> &'static str {
         match (purpose, self.key) {
+            (Purpose::Data, "listen") => {
+                "The address of the instance, by which its default state file is named"
+            }
+            (Purpose::Data, "admin") => "The admin address of a running instance to ask",
             (Purpose::Envoy, "listen") => "Where to serve /json and /healthcheck",
             (Purpose::Envoy, "max_body_size") => "The largest request",
             (Purpose::Envoy, "max_body_memory") => {
@@ -182,7 +194,9 @@ pub(super) fn misplaced_key_hint(key: &str) -> Option<&'static str> {
 const SWITCH: &str = "BOOL";
 
 /// Settings that `weirgate envoy` lacks, although it has others of their sections.
-const ONLY_FOR_THE_GATEWAY: [&str; 11] = [
+const ONLY_FOR_THE_GATEWAY: [&str; 13] = [
+    "usage_retention",
+    "usage_max_clients",
     "upstream",
     "upstream_host",
     "upstream_ca",
@@ -228,6 +242,8 @@ pub(super) const SETTINGS: &[Setting] = &[
     setting(Store, "state_file", "FILE", "Where the memory store keeps its state across restarts, or none [default: in the state folder, if there is something to keep]"),
     setting(Store, "lease", "TIME", "How long a concurrency slot outlives a holder that has crashed").or("30s"),
     setting(Store, "ban_memory", "TIME", "How long after a ban ends it still counts towards the next").or("1d"),
+    setting(Store, "usage_retention", "DAYS", "How long the usage record keeps a day").or("400d"),
+    setting(Store, "usage_max_clients", "N", "The most clients in a rule's usage on one day, past which unnamed ones are summed as one").or("100000"),
     setting(Store, "max_keys", "N", "The most keys to hold in memory").or("1000000"),
     setting(Store, "max_bytes", "SIZE", "The most memory for those keys").or("256MiB"),
 
@@ -272,6 +288,11 @@ impl Flags {
         self.given.push(setting.assignment(&format!("--{}", setting.flag()), texts));
     }
 
+    /// Whether the setting was given as a flag.
+    pub fn has(&self, key: &str) -> bool {
+        self.given.iter().any(|given| given.key == key)
+    }
+
     /// Merges the sources of each setting: a flag beats a variable, which beats the file and then the
     /// default.
     pub(super) fn over(&self, mut file: Table) -> Table {
@@ -287,7 +308,7 @@ impl Flags {
 
     /// Narrows the flags of `check` to those of the server whose file is checked.
     pub fn only_for(&self, purpose: Purpose) -> Result<Self, UserError> {
-        let is_given = |setting: &&Setting| self.given.iter().any(|given| given.key == setting.key);
+        let is_given = |setting: &&Setting| self.has(setting.key);
         match SETTINGS.iter().filter(is_given).find(|setting| !setting.serves(purpose)) {
             Some(other) => {
                 let kind = match purpose {

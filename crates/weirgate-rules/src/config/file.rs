@@ -59,7 +59,11 @@ impl RulesFile {
 }
 
 pub(super) fn read_text(path: &Path) -> Result<String, String> {
-    match encoding_rs::UTF_8.decode(&read_bytes(path, MAX_FILE_MIB)?) {
+    read_text_up_to(path, MAX_FILE_MIB)
+}
+
+pub(super) fn read_text_up_to(path: &Path, max_mib: u64) -> Result<String, String> {
+    match encoding_rs::UTF_8.decode(&read_bytes(path, max_mib)?) {
         (text, _, false) => Ok(text.into_owned()),
         _ => Err(format!(
             "cannot read {}: it is not UTF-8; save it in that encoding",

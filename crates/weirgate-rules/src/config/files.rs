@@ -1,12 +1,15 @@
 //! The files that a rules file names.
 
 use std::cell::{Cell, RefCell};
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::SystemTime;
 
 use super::error::{ConfigError, Location};
 use super::file::read_text;
 use super::table::Table;
+use crate::cost::PriceList;
 
 /// The cap on all named files together. Each rule keeps its own copy, so a file counts once for each rule.
 const MAX_TOTAL_MIB: usize = 128;
@@ -37,6 +40,7 @@ pub(super) struct Files<'a> {
     pub bytes_read: Cell<usize>,
     /// The lines read from lists of networks so far.
     pub lines_read: Cell<usize>,
+    pub price_lists: RefCell<HashMap<PathBuf, Arc<PriceList>>>,
 }
 
 impl Files<'_> {
@@ -68,6 +72,19 @@ impl Files<'_> {
         let text = read_text(&path).map_err(|error| table.error(key, error))?;
         self.count_bytes(text.len()).map_err(|error| table.error(key, error))?;
         Ok(Some((path, text)))
+    }
+
+    /// Like [`text`](Self::text), for a secret, which is one line.
+    pub fn secret(&self, table: &Table, key: &str) -> Result<Option<String>, ConfigError> {
+        let Some((path, text)) = self.text(table, key)? else { return Ok(None) };
+        match text.trim() {
+            "" => Err(table.error(key, format!("{} is empty", path.display()))),
+            text if !text.bytes().all(|byte| byte.is_ascii_graphic()) => Err(table.error(
+                key,
+                format!("{} must have only the secret, with no space in it", path.display()),
+            )),
+            text => Ok(Some(text.into())),
+        }
     }
 
     pub fn count_bytes(&self, len: usize) -> Result<(), String> {

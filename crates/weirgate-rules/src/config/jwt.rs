@@ -3,13 +3,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::Uri;
-
 use super::catalog::{Purpose, misplaced_key_hint};
 use super::error::ConfigError;
 use super::files::Files;
-use super::settings::{tls, tls_trusting};
 use super::table::{Assignment, Table};
+use super::url;
 use super::values::{Time, TimeOrZero};
 use crate::jwt::{Accepted, IssuerPolicy, KeySet, KeySource, Policy, Remote};
 
@@ -50,7 +48,7 @@ fn issuer(
             return Err(table.error(other, format!("give either {one} or {other}")));
         }
         // A log has no tokens, and may be replayed on a machine without the keys.
-        (Some(key), None) if purpose == Purpose::Replay => {
+        (Some(key), None) if matches!(purpose, Purpose::Replay | Purpose::Data) => {
             KeySource::File(key.into(), Arc::default())
         }
         (Some("jwks_url"), None) => KeySource::Remote(remote(table, files)?),
@@ -131,29 +129,7 @@ fn file(table: &Table, key: &str, files: &Files<'_>) -> Result<KeySource, Config
 }
 
 fn remote(table: &Table, files: &Files<'_>) -> Result<Remote, ConfigError> {
-    let url = table.required::<String>("jwks_url")?.parse::<Uri>().ok().filter(|url| {
-        let is_plain = |authority: &http::uri::Authority| {
-            let has_port = authority.host() != authority.as_str();
-            !authority.host().is_empty()
-                && !authority.as_str().contains('@')
-                && has_port == authority.port_u16().is_some()
-        };
-        matches!(url.scheme_str(), Some("http" | "https")) && url.authority().is_some_and(is_plain)
-    });
-    let url = url.ok_or_else(|| {
-        let form =
-            "write a URL with no user or password, as in https://login.example.com/jwks.json";
-        table.error("jwks_url", form).secret()
-    })?;
-    let tls = if url.scheme_str() == Some("https") {
-        let unreadable = |error| {
-            table.error("ca_file", format!("cannot read the issuer's CA certificates: {error}"))
-        };
-        tls(files.path(table, "ca_file")?.as_deref()).map_err(unreadable)?
-    } else {
-        table.forbid(&["ca_file"], "without an https URL")?;
-        tls_trusting(rustls::RootCertStore::empty())
-    };
+    let (url, tls) = url::read(table, "jwks_url", "https://login.example.com/jwks.json", files)?;
     let refresh = table.one("refresh")?.map_or(Duration::from_hours(1), |Time(time)| time);
     if refresh < Duration::from_secs(1) {
         return Err(table.error("refresh", "this would flood the issuer; refresh is at least 1s"));

@@ -1,28 +1,29 @@
 //! Reading how a `[[rule]]` counts.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use weirgate::{Capacity, Quota};
 
-use super::catalog::misplaced_key_hint;
+use super::catalog::Purpose;
+use super::cost::{self, Cost};
 use super::error::ConfigError;
 use super::files::Files;
-use super::quotas::{self, MAX_UNITS};
+use super::quotas;
 use super::settings::Settings;
 use super::table::Table;
 use super::tiers;
-use super::values::{Lease, Number, Time, TimeOrZero};
+use super::values::{Lease, Switch, Time, TimeOrZero};
 use crate::cost::Source;
-use crate::rules::{Limit, Page, Part, Spelling, UsagePath, WrittenQuota};
+use crate::rules::{Limit, OwnPrices, Page, Part, Spelling, UsagePath, WrittenQuota};
 
 const MAX_BANS: usize = 32;
 const MAX_DELAY: Duration = Duration::from_hours(1);
-/// The output to reserve for a request that does not cap it.
-const DEFAULT_OUTPUT_TOKENS: u64 = 1000;
 
 pub(super) fn read(
     table: &Table,
     settings: &Settings,
+    own_prices: Option<&Arc<OwnPrices>>,
     files: &Files<'_>,
 ) -> Result<Limit, ConfigError> {
     let algorithm = table.one("algorithm")?.unwrap_or_default();
@@ -42,7 +43,16 @@ pub(super) fn read(
     let quotas = quotas::read(table, algorithm, capacity.map(|_| &[Quota::UNLIMITED][..]))?;
     let inherited = capacity.map(|_| &quotas[..]);
     let tiers = tiers::read(table, algorithm, inherited, &key[0], spelling, files)?;
-    let (cost, cost_source) = cost(table)?;
+    let any_quota = |is: fn(&Quota) -> bool| {
+        quotas.iter().chain(tiers.all.iter().flat_map(|it| &it.quotas)).any(is)
+    };
+    let Cost { units: cost, price, source: cost_source, prices } =
+        cost::read(table, any_quota(Quota::is_money), own_prices, files)?;
+    let records_usage =
+        table.one("record_usage")?.map_or(any_quota(Quota::is_billable), |Switch(is_on)| is_on);
+    // Only a server needs the secret.
+    let is_served = !matches!(settings.purpose, Purpose::Replay | Purpose::Data);
+    let upstream_key = is_served.then(|| files.secret(table, "upstream_key_file")).transpose()?;
     let limit = Limit {
         quotas,
         capacity,
@@ -50,6 +60,12 @@ pub(super) fn read(
         cost,
         allows_unmetered: allows_unmetered(table, cost_source.as_ref())?,
         cost_source,
+        price,
+        prices,
+        records_usage,
+        known_only: table.is_on("known_only")?,
+        upstream_key: upstream_key.flatten().map(Arc::from),
+        registry: None,
         count_on: table.list("count_on")?,
         on_store_failure: table.one("on_store_failure")?,
         shadow: table.is_on("shadow")?,
@@ -76,7 +92,7 @@ pub(super) fn read(
         table.forbid(&["usage_path"], "with body in the key, since a GET has none")?;
     }
     let has_cost = limit.cost_source.is_some() || (limit.cost != 1 && !limit.has_quotas());
-    if has_cost && limit.rates().next().is_none() {
+    if has_cost && !limit.records_usage && limit.rates().next().is_none() {
         table.forbid(&["cost"], "with only a concurrency limit; add a quota such as 40000/1m")?;
     }
     if limit.key.contains(&Part::Path) {
@@ -107,27 +123,48 @@ pub(super) fn read(
         ));
     }
     check_bans(table, &limit)?;
+    check_billing(table, &limit)?;
     Ok(limit)
 }
 
-/// The cost to charge up front, and where the true cost comes from.
-fn cost(table: &Table) -> Result<(u64, Option<Source>), ConfigError> {
-    type Units = Number<1, MAX_UNITS>;
-    let Some(written) = table.get("cost") else { return Ok((1, None)) };
-    let item = written.single()?;
-    let Ok(inner) = item.table() else {
-        return match item.parse::<Source>() {
-            Ok(source) => {
-                Err(item.location.error(format!("write cost = {{ from = \"{source}\" }}")))
+fn check_billing(table: &Table, limit: &Limit) -> Result<(), ConfigError> {
+    if let Some(quota) = limit.all_quotas().find(|quota| quota.is_money() && !limit.has_prices()) {
+        let fix = match limit.cost_source {
+            Some(Source::Llm) => "add prices = \"FILE\" to cost, or a [prices] table",
+            _ => {
+                "set cost to an amount such as \"$0.002\", or take it from a header, a JSON pointer or llm"
             }
-            Err(_) => Ok((item.parse::<Units>()?.0, None)),
         };
-    };
-    let mut inner = inner.clone();
-    inner.allow_only(&["from", "reserve", "unmetered"], misplaced_key_hint)?;
-    let source: Source = inner.required("from")?;
-    let usual = if source == Source::Llm { DEFAULT_OUTPUT_TOKENS } else { 1 };
-    Ok((inner.one::<Units>("reserve")?.map_or(usual, |reserve| reserve.0), Some(source)))
+        let key = if table.has("cost") { "cost" } else { "limit" };
+        return Err(
+            table.error(key, format!("{quota} counts money, and the rule has no prices; {fix}"))
+        );
+    }
+    if limit.price.is_some() && !limit.records_usage && !limit.all_quotas().any(Quota::is_money) {
+        table.forbid(
+            &["cost"],
+            "in dollars, without a quota such as $500/month, or record_usage = true",
+        )?;
+    }
+    if limit.key.iter().all(|part| matches!(part, Part::Global | Part::Path | Part::Network(_))) {
+        table.forbid(&["known_only"], &format!("on the key {}", limit.key_text()))?;
+    }
+    if limit.shadow && limit.known_only {
+        table.forbid(&["known_only"], "in a shadow rule, which refuses nothing")?;
+    }
+    if limit.upstream_key.is_some() {
+        if !limit.known_only {
+            return Err(table
+                .error("upstream_key_file", "anyone could use this key; add known_only = true"));
+        }
+        let is_in_header =
+            |part: &Part| matches!(part, Part::Bearer | Part::Header(_) | Part::Claim(_));
+        if !limit.key[0].choices().iter().all(is_in_header) {
+            let why = "this replaces a key in a header; start the rule's key with bearer, header:NAME or jwt:CLAIM";
+            return Err(table.error("upstream_key_file", why));
+        }
+    }
+    Ok(())
 }
 
 /// `unmetered` may be written in the rule or in its `cost`.

@@ -1,6 +1,7 @@
 //! Flags, variables and the rules file, read into settings and rules.
 
 mod catalog;
+mod cost;
 mod envoy;
 mod error;
 mod file;
@@ -9,6 +10,8 @@ mod jwt;
 mod limit;
 mod mask;
 mod networks;
+mod notify;
+mod prices;
 mod quotas;
 mod rule;
 mod settings;
@@ -16,6 +19,7 @@ mod state_file;
 mod table;
 mod tiers;
 mod upstream;
+mod url;
 mod values;
 
 use std::path::PathBuf;
@@ -27,6 +31,7 @@ pub use self::error::UserError;
 pub use self::file::RulesFile;
 pub use self::files::FileStamp;
 use self::files::Files;
+pub use self::notify::Notify;
 pub use self::settings::{Limits, Settings};
 pub use self::state_file::STATE_FILE_ADVICE;
 use self::table::{Assignment, Table};
@@ -149,9 +154,10 @@ impl Config {
     ) -> Result<Self, ConfigError> {
         let mut top = file.map(RulesFile::table).transpose()?.unwrap_or_default();
         let mut known: Vec<&str> = catalog::file_keys().collect();
-        known.extend(["rule", "jwt"]);
+        known.extend(["rule", "jwt", "prices", "notify"]);
         top.allow_only(&known, catalog::misplaced_key_hint)?;
         let (tables, jwt_table) = (top.take("rule"), top.take("jwt"));
+        let (prices_table, notify_table) = (top.take("prices"), top.take("notify"));
         let settings = flags.over(top);
         let has_upstream = settings.get("upstream").is_some();
         let tables = match (tables, file) {
@@ -171,7 +177,7 @@ impl Config {
                 Vec::from_iter(auto.table().filter(|_| has_upstream))
             }
         };
-        if tables.is_empty() {
+        if tables.is_empty() && flags.purpose != Purpose::Data {
             return Err(ConfigError::new(match file {
                 Some(_) => {
                     "there is no rule; add a [[rule]] with a name, and a limit or a capacity"
@@ -187,6 +193,7 @@ impl Config {
             settings: &settings,
             files,
             has_jwt: jwt.is_some(),
+            prices: prices_table.as_ref().map(prices::read_own).transpose()?,
             purpose: flags.purpose,
         };
         let rules = rule::read_all(tables, &context)?;
@@ -198,6 +205,15 @@ impl Config {
         }
         if rules.iter().filter_map(Rule::limit).any(Limit::is_for_model) {
             settings.raise_body_memory_for_models();
+        } else if let Some(table) = prices_table {
+            return Err(table
+                .location
+                .error("prices has no effect while no rule has cost = { from = \"llm\" }"));
+        }
+        if let Some(table) =
+            notify_table.filter(|_| !matches!(flags.purpose, Purpose::Replay | Purpose::Data))
+        {
+            settings.notify = Some(notify::read(&table, &rules, files)?);
         }
         Ok(Self { settings, rules, domains: None, jwt, warnings: files.warnings.take() })
     }

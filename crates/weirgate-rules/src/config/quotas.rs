@@ -5,7 +5,7 @@ use weirgate::{Algorithm, Quota};
 use super::error::ConfigError;
 use super::table::Table;
 use super::values::Number;
-use crate::rules::{MAX_QUOTAS, WrittenQuota, is_rate};
+use crate::rules::{MAX_QUOTAS, WrittenQuota};
 
 pub(super) const MAX_UNITS: u64 = 1_000_000_000_000;
 
@@ -20,7 +20,7 @@ pub(super) fn read(
     if written.iter().any(|it| it.has_burst) {
         table.forbid(&["burst"], "with a burst in the limit; remove one")?;
     }
-    if !quotas.is_empty() && !quotas.iter().any(is_rate) {
+    if !quotas.is_empty() && !quotas.iter().any(Quota::is_rate) {
         table.forbid(
             &["burst"],
             "on a calendar quota or a concurrency limit; it is for a rate such as 10/1s",
@@ -42,6 +42,9 @@ pub(super) fn read(
     let Some(Number::<0, MAX_UNITS>(burst)) = table.one("burst")? else { return Ok(quotas) };
     let mut buckets = quotas.iter_mut().filter(|quota| is_bucket(quota));
     match (buckets.next(), buckets.next()) {
+        (Some(bucket), None) if bucket.is_money() => {
+            Err(table.error("burst", "write a burst of money in its quota, as in $1/1m burst $5"))
+        }
         (Some(bucket), None) => {
             *bucket = bucket.with_burst(burst).map_err(|error| table.error("burst", error))?;
             Ok(quotas)

@@ -1,6 +1,7 @@
 //! Reading a `[[rule]]`.
 
 use std::collections::HashSet;
+use std::sync::Arc;
 use std::time::Duration;
 
 use http::HeaderName;
@@ -15,7 +16,9 @@ use super::table::Table;
 use super::values::StateFile;
 use super::values::StoreUrl;
 use super::{limit, networks};
-use crate::rules::{Action, Conditions, Limit, Methods, Part, Rule, Tiers, Wildcard, fields_read};
+use crate::rules::{
+    Action, Conditions, Limit, Methods, OwnPrices, Part, Rule, Tiers, Wildcard, fields_read,
+};
 use crate::text::duration;
 
 pub(super) const MAX_RULES: usize = 10_000;
@@ -46,12 +49,16 @@ const COUNTING: &[&str] = &[
     "fold_case",
     "max_delay",
     "refusal_page",
+    "record_usage",
+    "known_only",
+    "upstream_key_file",
 ];
 
 pub(super) struct Context<'a> {
     pub settings: &'a Settings,
     pub files: &'a Files<'a>,
     pub has_jwt: bool,
+    pub prices: Option<Arc<OwnPrices>>,
     pub purpose: Purpose,
 }
 
@@ -71,7 +78,7 @@ pub(super) fn read_all(
             return Err(table
                 .error("name", format!("duplicate name {:?}; give each rule its own", rule.name)));
         }
-        if context.purpose != Purpose::Replay {
+        if !matches!(context.purpose, Purpose::Replay | Purpose::Data) {
             check_effect(&table, &rule, context.settings)?;
             context
                 .files
@@ -101,7 +108,8 @@ fn read(table: &Table, context: &Context<'_>) -> Result<Rule, ConfigError> {
         (true, false) => (Action::Exempt, "exempt", "exempts"),
         (false, true) => (Action::Deny, "deny", "denies"),
         (false, false) => {
-            let limit = limit::read(table, context.settings, context.files)?;
+            let limit =
+                limit::read(table, context.settings, context.prices.as_ref(), context.files)?;
             check_limit(table, &limit, context)?;
             return Ok(Rule { name, conditions, action: Action::Limit(limit.into()) });
         }
@@ -167,7 +175,7 @@ fn named_patterns<N>(
 fn check_limit(table: &Table, limit: &Limit, context: &Context<'_>) -> Result<(), ConfigError> {
     if limit.is_custom() {
         let why = "with key = \"custom\", which only the JSON API uses";
-        let for_requests = ["count_on", "tier", "usage_path", "refusal_page"];
+        let for_requests = ["count_on", "tier", "usage_path", "refusal_page", "upstream_key_file"];
         table.forbid(&[CONDITIONS, &for_requests].concat(), why)?;
         match limit.capacity {
             None => table.forbid(&["max_delay"], why)?,
@@ -232,6 +240,7 @@ fn check_effect(table: &Table, rule: &Rule, settings: &Settings) -> Result<(), C
             &["count_on"],
             "without an upstream, since only a proxy sees the status; set upstream",
         )?;
+        table.forbid(&["upstream_key_file"], "without an upstream; set upstream")?;
         table.forbid(
             &["usage_path"],
             "without an upstream, since only a proxy responds to the client; set upstream",

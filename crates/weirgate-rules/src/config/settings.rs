@@ -16,12 +16,14 @@ use super::catalog::{Purpose, SETTINGS};
 use super::error::ConfigError;
 use super::file::read_text;
 use super::files::Files;
+use super::notify::Notify;
 use super::table::Table;
 use super::upstream::{HostHeader, Protocol, Upstream};
 use super::values::{
-    Address, ForwardAuthHeaders, Lease, LogFormat, LogTarget, Number, Origin, Size, StateFile,
-    StoreUrl, Switch, Time, TimeOrZero,
+    Address, Days, ForwardAuthHeaders, Lease, LogFormat, LogTarget, Number, Origin, Size,
+    StateFile, StoreUrl, Switch, Time, TimeOrZero,
 };
+use crate::web::client::tls_trusting;
 
 const BILLION: u64 = 1_000_000_000;
 const KIB: u64 = 1 << 10;
@@ -57,6 +59,10 @@ pub struct Settings {
     pub ban_memory: Duration,
     pub max_keys: usize,
     pub max_bytes: usize,
+    /// In days.
+    pub usage_retention: u32,
+    pub usage_max_clients: u32,
+    pub notify: Option<Notify>,
 
     pub clients: Clients,
     pub client_ip_header: HeaderName,
@@ -178,6 +184,9 @@ impl Settings {
             ban_memory: table.required::<TimeOrZero>("ban_memory")?.0,
             max_keys: count("max_keys")?,
             max_bytes: usize::try_from(max_bytes).unwrap_or(usize::MAX),
+            usage_retention: table.required::<Days>("usage_retention")?.0,
+            usage_max_clients: count("usage_max_clients")? as u32,
+            notify: None,
             has_proxies: !proxies.is_empty(),
             clients: proxies.into_iter().fold(clients, Clients::trust),
             client_ip_header,
@@ -209,7 +218,7 @@ impl Settings {
             },
             written: table,
         };
-        if purpose != Purpose::Replay {
+        if !matches!(purpose, Purpose::Replay | Purpose::Data) {
             settings.check()?;
         }
         Ok(settings)
@@ -387,10 +396,4 @@ pub(super) fn tls(ca_file: Option<&Path>) -> Result<Arc<ClientConfig>, Box<dyn s
         return Err("none found".into());
     }
     Ok(tls_trusting(roots))
-}
-
-pub(super) fn tls_trusting(roots: rustls::RootCertStore) -> Arc<ClientConfig> {
-    #[allow(deprecated, reason = "ring builds quickly, and with only a C compiler")]
-    let builder = ClientConfig::builder();
-    Arc::new(builder.with_root_certificates(roots).with_no_client_auth())
 }

@@ -2,14 +2,14 @@
 
 use std::str::FromStr;
 
-use weirgate::{Algorithm, Quota};
+use weirgate::{Algorithm, KeyDigest, Quota};
 
 use super::catalog::misplaced_key_hint;
 use super::error::ConfigError;
 use super::files::Files;
 use super::table::{Item, Table};
 use super::{networks, quotas};
-use crate::rules::{CLAIM_PREFIX, KeyDigest, Part, Spelling, Tier, Tiers, Value};
+use crate::rules::{CLAIM_PREFIX, Part, Spelling, Tier, Tiers, Value, digest_of_claim};
 
 const KEYS: &[&str] = &["limit", "burst", "weight", "keys", "clients", "clients_file", "shared"];
 
@@ -85,7 +85,7 @@ fn listed_key(item: &Item, first: &Part, spelling: Spelling) -> Result<KeyDigest
     let text: String = item.parse()?;
     match first.named(&text, spelling) {
         _ if !text.starts_with(CLAIM_PREFIX) => item.parse(),
-        Some(Value::Claimed(claim)) => Ok(KeyDigest::of_claim(&claim)),
+        Some(Value::Claimed(claim)) => Ok(digest_of_claim(&claim)),
         _ => {
             Err(item.location.error("this is a claim, and the rule's key does not start with one"))
         }

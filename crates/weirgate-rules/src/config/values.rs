@@ -71,6 +71,21 @@ impl FromStr for Lease {
     }
 }
 
+/// Whole days, for a time that may be longer than a [`Time`].
+pub(super) struct Days(pub u32);
+
+impl FromStr for Days {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let lower = text.to_lowercase();
+        let digits = ["d", "day", "days"].iter().find_map(|unit| lower.strip_suffix(unit));
+        let days = digits.and_then(|it| it.trim().parse::<Number<1, 36_500>>().ok());
+        days.map(|days| Self(days.0 as u32))
+            .ok_or_else(|| format!("{text:?} is not a number of days from 1d to 36500d"))
+    }
+}
+
 /// A time that may be zero.
 pub(super) struct TimeOrZero(pub Duration);
 

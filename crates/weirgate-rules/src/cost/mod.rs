@@ -5,6 +5,7 @@ mod event_stream;
 mod llm;
 mod outcome;
 mod pointer;
+mod prices;
 mod scanner;
 mod source;
 
@@ -15,17 +16,19 @@ use http::HeaderMap;
 use http::header::{CONTENT_ENCODING, CONTENT_TYPE, HeaderName};
 
 use self::documents::Documents;
-use self::llm::{Usage, UsageReader};
+pub use self::llm::Usage;
+use self::llm::UsageReader;
 pub use self::outcome::{Cost, Ending};
 use self::pointer::PointerReader;
-use self::scanner::{Sink, units};
+pub use self::prices::{Kind, Price, PriceList, read_litellm};
+use self::scanner::{Parse, Sink, nanodollars, units};
 pub use self::source::Source;
 
 /// Reads the cost of one response, in bounded memory.
 pub struct Reader(State);
 
 enum State {
-    Header(HeaderName, Option<u64>),
+    Header(HeaderName, Parse, Option<u64>),
     Bytes(u64),
     Json(Decoder<PointerReader>),
     Llm(Box<Decoder<UsageReader>>),
@@ -34,11 +37,20 @@ enum State {
 impl Reader {
     /// `headers` are the response's headers.
     pub fn new(source: &Source, headers: &HeaderMap) -> Self {
+        Self::with(source, headers, units)
+    }
+
+    /// Reads a header's or a pointer's number as dollars. The cost is then in billionths.
+    pub fn of_dollars(source: &Source, headers: &HeaderMap) -> Self {
+        Self::with(source, headers, nanodollars)
+    }
+
+    fn with(source: &Source, headers: &HeaderMap, parse: Parse) -> Self {
         let mut reader = Self(match source {
-            Source::Header(name) => State::Header(name.clone(), None),
+            Source::Header(name) => State::Header(name.clone(), parse, None),
             Source::Bytes => State::Bytes(0),
             Source::Json(pointer) => {
-                State::Json(Decoder::new(PointerReader::new(pointer), headers))
+                State::Json(Decoder::new(PointerReader::new(pointer, parse), headers))
             }
             Source::Llm => State::Llm(Decoder::new(UsageReader::new(headers), headers).into()),
         });
@@ -48,9 +60,9 @@ impl Reader {
 
     /// Reads headers or trailers. The last valid value wins.
     pub fn read_headers(&mut self, headers: &HeaderMap) {
-        if let State::Header(name, cost) = &mut self.0 {
+        if let State::Header(name, parse, cost) = &mut self.0 {
             let mut lines = headers.get_all(&*name).iter().rev();
-            *cost = lines.find_map(|line| units(line.as_bytes())).or(*cost);
+            *cost = lines.find_map(|line| parse(line.as_bytes())).or(*cost);
         }
     }
 
@@ -65,11 +77,17 @@ impl Reader {
 
     pub fn cost(&self, ending: Ending) -> Cost {
         match &self.0 {
-            State::Header(_, cost) => cost.map_or(Cost::AtLeast(0), Cost::Exact),
+            State::Header(_, _, cost) => cost.map_or(Cost::AtLeast(0), Cost::Exact),
             State::Bytes(bytes) => Cost::Exact(*bytes),
             State::Json(decoder) => decoder.cost(ending),
             State::Llm(decoder) => decoder.cost(ending),
         }
+    }
+
+    /// The service tier in which a language model says that it has worked, such as `priority`.
+    pub fn service_tier(&self) -> Option<&str> {
+        let State::Llm(decoder) = &self.0 else { return None };
+        decoder.sink().ok()?.service_tier.as_deref()
     }
 
     /// The usage that a language model has reported so far, and the model's name.

@@ -1,16 +1,17 @@
 //! Reads the number at a JSON pointer. In a stream, the last one wins.
 
 use super::outcome::{Cost, Ending};
-use super::scanner::Sink;
+use super::scanner::{Parse, Sink};
 
 pub struct PointerReader {
     pointer: Vec<u8>,
+    parse: Parse,
     found: Option<u64>,
 }
 
 impl PointerReader {
-    pub fn new(pointer: &str) -> Self {
-        Self { pointer: pointer.into(), found: None }
+    pub fn new(pointer: &str, parse: Parse) -> Self {
+        Self { pointer: pointer.into(), parse, found: None }
     }
 }
 
@@ -23,6 +24,10 @@ impl Sink for PointerReader {
 
     fn may_want(&self, _: &[u8]) -> bool {
         true
+    }
+
+    fn parse(&self, text: &[u8]) -> Option<u64> {
+        (self.parse)(text)
     }
 
     fn number(&mut self, pointer: &[u8], units: u64) {

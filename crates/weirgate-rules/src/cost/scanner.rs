@@ -7,6 +7,7 @@
 use std::io::Write;
 
 use memchr::{memchr, memchr2};
+use weirgate::Dollars;
 
 use super::outcome::{Cost, Ending};
 
@@ -24,6 +25,11 @@ pub trait Sink {
 
     /// A fast pre-check. If it returns false, `text` need not be scanned.
     fn may_want(&self, text: &[u8]) -> bool;
+
+    /// Turns a number's text into what [`number`](Self::number) gets.
+    fn parse(&self, text: &[u8]) -> Option<u64> {
+        units(text)
+    }
 
     fn number(&mut self, pointer: &[u8], units: u64);
 
@@ -47,6 +53,17 @@ pub fn units(text: &[u8]) -> Option<u64> {
     text.first().filter(|byte| byte.is_ascii_digit())?;
     Some(str::from_utf8(text).ok()?.parse::<f64>().ok()?.ceil() as u64)
 }
+
+/// Parses dollars into billionths, and rounds up. `None` for a negative number.
+pub fn nanodollars(text: &[u8]) -> Option<u64> {
+    let text = str::from_utf8(text.trim_ascii()).ok()?;
+    let dollars = Dollars::from_number(text.strip_prefix('$').unwrap_or(text), 0);
+    // A number that is too large is no reason to charge nothing.
+    dollars.map(Dollars::nanos).or_else(|| units(text.as_bytes()).map(|_| u64::MAX))
+}
+
+/// [`units`] or [`nanodollars`].
+pub type Parse = fn(&[u8]) -> Option<u64>;
 
 #[derive(Default)]
 pub struct Scanner {
@@ -170,7 +187,7 @@ impl Scanner {
             level.next = Next::Member;
             self.pointer.truncate(level.start);
             push_name(&mut self.pointer, &self.text);
-        } else if let Some(units) = units(&self.text) {
+        } else if let Some(units) = sink.parse(&self.text) {
             sink.number(&self.pointer, units);
         } else if is_text {
             sink.text(&self.pointer, &self.text);

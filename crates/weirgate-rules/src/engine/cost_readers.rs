@@ -6,12 +6,13 @@ use bytes::Bytes;
 use http::HeaderMap;
 use http::header::CONTENT_TYPE;
 use http_body::{Body as _, Frame};
-use weirgate::Permit;
+use parking_lot::Mutex;
 use weirgate::http::Settlement;
+use weirgate::{Dollars, Permit};
 
 use super::instance::Engine;
 use super::monitor::Monitor;
-use crate::cost::{Cost, Ending, Reader, Source};
+use crate::cost::{Cost, Ending, Price, Reader, Source};
 use crate::log_throttle::LogThrottle;
 use crate::rules::{Endpoint, LimitingRule, Match};
 use crate::web::body::{Body, BodyObserver};
@@ -26,6 +27,31 @@ pub(super) struct CostReaders {
     is_event_stream: bool,
     monitor: Arc<dyn Monitor>,
     log: Arc<LogThrottle>,
+    charged: Option<Arc<Mutex<Charged>>>,
+}
+
+/// What one rule has charged a request, for the access log.
+pub struct Charged {
+    pub rule: Arc<LimitingRule>,
+    pub cost: u64,
+    pub price: Option<Dollars>,
+    pub model: Option<String>,
+}
+
+impl Charged {
+    pub(super) fn settle(&mut self, rule: &LimitingRule, settlement: Settlement) {
+        match settlement {
+            _ if rule.at != self.rule.at => {}
+            Settlement::Refund => {
+                (self.cost, self.price) = (0, self.price.map(|_| Dollars::default()));
+            }
+            Settlement::Cost(cost) => self.cost = cost,
+            Settlement::Priced(cost, price) => {
+                (self.cost, self.price) = (cost.unwrap_or(self.cost), Some(price));
+            }
+            _ => {}
+        }
+    }
 }
 
 struct RuleCost {
@@ -34,10 +60,17 @@ struct RuleCost {
     /// The least that the request costs if the response does not tell.
     if_unread: u64,
     endpoint: Endpoint,
+    /// The price of a model's tokens, and how many the prompt is estimated at.
+    price: Option<(Arc<Price>, u64)>,
 }
 
 impl CostReaders {
-    pub fn new(permit: Permit, headers: &HeaderMap, engine: &Engine) -> Self {
+    pub fn new(
+        permit: Permit,
+        headers: &HeaderMap,
+        engine: &Engine,
+        charged: Option<Arc<Mutex<Charged>>>,
+    ) -> Self {
         let start =
             headers.get(CONTENT_TYPE).and_then(|it| it.as_bytes().get(..EVENT_STREAM.len()));
         Self {
@@ -47,14 +80,20 @@ impl CostReaders {
             is_event_stream: start.is_some_and(|it| it.eq_ignore_ascii_case(EVENT_STREAM)),
             monitor: engine.monitor.clone(),
             log: engine.cost_log.clone(),
+            charged,
         }
     }
 
     pub fn add(&mut self, found: &Match<'_>, source: &Source, headers: &HeaderMap) {
+        let (reader, if_unread) = match found.rule.limit.price.and(found.price()) {
+            Some(reserved) => (Reader::of_dollars(source, headers), reserved.nanos()),
+            None => (Reader::new(source, headers), found.cost_if_unread()),
+        };
         self.rules.push(RuleCost {
             rule: found.rule.clone(),
-            reader: Reader::new(source, headers),
-            if_unread: found.cost_if_unread(),
+            reader,
+            if_unread,
+            price: found.model.as_ref().and_then(|call| Some((call.price.clone()?, call.prompt()))),
             endpoint: found.endpoint(),
         });
     }
@@ -68,7 +107,24 @@ impl CostReaders {
         }
     }
 
-    fn cost(&self, RuleCost { rule, reader, if_unread, endpoint }: &RuleCost) -> u64 {
+    fn settlement(&self, each: &RuleCost) -> Settlement {
+        let cost = self.cost(each);
+        match &each.price {
+            Some((price, prompt)) => {
+                let reported = each.reader.usage().map(|(usage, _)| usage).unwrap_or_default();
+                Settlement::Priced(
+                    Some(cost),
+                    price.of(reported.filled(cost, *prompt), each.reader.service_tier()),
+                )
+            }
+            None if each.rule.limit.price.is_some() => {
+                Settlement::Priced(None, Dollars::from_nanos(cost))
+            }
+            None => Settlement::Cost(cost),
+        }
+    }
+
+    fn cost(&self, RuleCost { rule, reader, if_unread, endpoint, .. }: &RuleCost) -> u64 {
         let name = rule.limiter.name();
         if let Some((usage, model)) = reader.usage() {
             tracing::debug!(rule = name, model, ?usage, "a model has responded");
@@ -109,7 +165,8 @@ impl BodyObserver for CostReaders {
 impl Drop for CostReaders {
     fn drop(&mut self) {
         for each in &self.rules {
-            let settlement = Settlement::Cost(self.cost(each));
+            let settlement = self.settlement(each);
+            self.charged.iter().for_each(|charged| charged.lock().settle(&each.rule, settlement));
             self.permit
                 .settle_each(|name| (name == each.rule.limiter.name()).then_some(settlement));
         }

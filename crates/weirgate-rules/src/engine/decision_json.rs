@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::rules::{Match, rate_text};
 use serde_json::{Value, json};
-use weirgate::{Decision, Key, Quota, QuotaStatus};
+use weirgate::{Decision, Dollars, Key, Quota, QuotaStatus};
 
 /// Rounded up.
 pub fn millis(time: Duration) -> u64 {
@@ -16,9 +16,23 @@ pub fn id(key: &Key) -> String {
     hex::encode(key.digest())
 }
 
+/// Units as a number, and dollars as a decimal text, which no parser rounds.
+pub fn amount(quota: Quota, units: u64) -> Value {
+    if quota.is_money() { Dollars::from_nanos(units).decimal().into() } else { units.into() }
+}
+
 pub fn of_check(decision: &Decision, checks: &[Match<'_>]) -> Value {
     let headline = checks.iter().find(|found| found.rule.limiter.name() == decision.name());
-    let has_limit = decision.limit() != Quota::UNLIMITED.limit();
+    let is_deciding = |it: &&QuotaStatus| {
+        (it.name(), it.limit(), it.remaining())
+            == (decision.name(), decision.limit(), decision.remaining())
+    };
+    let quota = decision
+        .quotas()
+        .iter()
+        .find(is_deciding)
+        .map(QuotaStatus::quota)
+        .filter(|it| !it.is_unlimited());
     json!({
         "allowed": decision.is_allowed(),
         "reason": decision.reason().as_str(),
@@ -26,10 +40,10 @@ pub fn of_check(decision: &Decision, checks: &[Match<'_>]) -> Value {
         "tier": headline.and_then(tier),
         "tiers": checks.iter().map(tier).collect::<Vec<_>>(),
         "overridden": headline.is_some_and(|found| found.overridden.is_some()),
-        "limit": has_limit.then(|| decision.limit()),
-        "remaining": has_limit.then(|| decision.remaining()),
+        "limit": quota.map(|it| amount(it, decision.limit())),
+        "remaining": quota.map(|it| amount(it, decision.remaining())),
         "retry_after_ms": decision.retry_after().map(millis),
-        "reset_ms": millis(decision.reset_after()),
+        "reset_ms": quota.is_none_or(|it| !it.is_total()).then(|| millis(decision.reset_after())),
         "degraded": decision.is_degraded(),
         "quotas": of_quotas(decision.quotas()),
     })
@@ -51,14 +65,15 @@ pub fn of_quotas<'a>(all: impl IntoIterator<Item = &'a QuotaStatus>) -> Vec<Valu
 }
 
 fn of_quota(quota_status: &QuotaStatus) -> Value {
+    let quota = quota_status.quota();
     json!({
         "rule": quota_status.name(),
-        "quota": rate_text(quota_status.quota()),
-        "limit": quota_status.limit(),
-        "used": quota_status.used(),
-        "remaining": quota_status.remaining(),
+        "quota": rate_text(quota),
+        "limit": amount(quota, quota_status.limit()),
+        "used": amount(quota, quota_status.used()),
+        "remaining": amount(quota, quota_status.remaining()),
         "retry_after_ms": quota_status.retry_after().map(millis),
-        "reset_ms": millis(quota_status.reset_after()),
+        "reset_ms": (!quota.is_total()).then(|| millis(quota_status.reset_after())),
         "shadow": quota_status.is_shadow(),
     })
 }

@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 use std::pin::pin;
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
@@ -10,10 +10,12 @@ use http::header::{AUTHORIZATION, HOST};
 use http::request::Parts;
 use http::{HeaderValue, StatusCode};
 use http_body::Body;
+use parking_lot::Mutex;
 use weirgate::http::Rejection;
 use weirgate::{Permit, Refusal};
 
 use super::body_reader::BodyReader;
+use super::cost_readers::Charged;
 use super::instance::Engine;
 use super::live::Live;
 use super::rejected::Rejected;
@@ -86,13 +88,24 @@ pub struct Evaluation<'a> {
     pub attributes: Option<Box<Attributes>>,
     /// For how long the request has been delayed.
     pub delay: Option<Duration>,
+    /// Where to note what the request has cost in the end, if anyone asks.
+    pub(super) charged: Option<Arc<Mutex<Charged>>>,
 }
 
 impl<'a> Evaluation<'a> {
     #[inline]
     pub fn new(engine: &'a Engine, live: &'a Live) -> Self {
         let matches = Matches::default();
-        Self { engine, live, matches, usage: None, exemption: None, attributes: None, delay: None }
+        Self {
+            engine,
+            live,
+            matches,
+            usage: None,
+            exemption: None,
+            attributes: None,
+            delay: None,
+            charged: None,
+        }
     }
 
     /// Charges all the rules that the request matches, or none. There is no permit if it matches no rule.
@@ -110,6 +123,9 @@ impl<'a> Evaluation<'a> {
         } else {
             self.match_rules(head, Attributes::NONE, &mut None)?;
         }
+        if self.needs_screening() {
+            Box::pin(self.screen()).await?;
+        }
         let acquired = if self.live.rules.has_delays && self.matches.may_wait() {
             match self.matches.acquire_if_open() {
                 None => Box::pin(self.acquire_or_wait(head, upload, client_left)).await,
@@ -122,7 +138,7 @@ impl<'a> Evaluation<'a> {
         acquired.map_err(|refusal| self.rejected(&refusal))
     }
 
-    fn rejected(&self, refusal: &Refusal) -> Rejected<'a> {
+    pub(super) fn rejected(&self, refusal: &Refusal) -> Rejected<'a> {
         Rejection::refusal(refusal.decision(), self.live.settings.headers).into()
     }
 

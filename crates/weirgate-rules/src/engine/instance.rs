@@ -3,13 +3,16 @@
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use weirgate::store::StoreError;
 use weirgate::{Override, Quota};
 
+use super::accounts::Joining;
 use super::live::Live;
 use super::monitor::Monitor;
+use super::notifier::Notifier;
 use super::replicas::{Replica, Replicas};
 use super::store::Store;
-use crate::config::{Config, Settings};
+use crate::config::{Config, Purpose, Settings};
 use crate::log_throttle::LogThrottle;
 use crate::rules::{LimitingRule, Match, Rules};
 use crate::web::budget::Budget;
@@ -23,6 +26,8 @@ pub struct Engine {
     pub reload_error: Mutex<Option<String>>,
     /// The settings that the file has changed, and that only a restart applies.
     pub restart_needed: Mutex<Vec<&'static str>>,
+    pub notifier: Notifier,
+    pub(super) joining: Arc<Joining>,
     pub(super) monitor: Arc<dyn Monitor>,
     pub(super) cost_log: Arc<LogThrottle>,
     pub(super) field_log: LogThrottle,
@@ -37,6 +42,13 @@ pub struct Budgets {
     pub waiting: Arc<Budget>,
 }
 
+/// Blocks until `work` has ended. The rules apply also if it fails.
+fn finish(purpose: &str, work: impl Future<Output = Result<(), StoreError>>) {
+    if let Err(cause) = pollster::block_on(tokio::task::unconstrained(work)) {
+        tracing::warn!(%cause, "cannot {purpose} now");
+    }
+}
+
 impl Engine {
     /// A key set is fetched on the tokio runtime that this is called in.
     pub fn new(
@@ -47,6 +59,10 @@ impl Engine {
         let store = Store::open(&config, &*monitor)?;
         let started_with = config.settings.clone();
         let live = Live::new(config, &started_with, &store, &monitor, max_waiting, None);
+        // A command that only reads a shared store must not change it by rules that may be out of date.
+        if started_with.purpose != Purpose::Data || !store.is_shared() {
+            finish("line the counters up with the usage record", live.reconcile());
+        }
         let bodies = Budget::new(started_with.limits.max_body_memory);
         Ok(Self {
             budgets: Budgets { bodies, waiting: Budget::new(max_waiting) },
@@ -55,6 +71,8 @@ impl Engine {
             reload_error: Mutex::default(),
             restart_needed: Mutex::default(),
             monitor,
+            notifier: Notifier::default(),
+            joining: Arc::default(),
             cost_log: LogThrottle::once_a_minute().into(),
             field_log: LogThrottle::once_a_minute(),
             dormant_log: LogThrottle::once_a_minute(),
@@ -87,7 +105,10 @@ impl Engine {
         {
             tracing::warn!("rules or tiers are gone, so any overrides that name them are dormant");
         }
-        Ok(self.live.replace(new))
+        finish("line the counters up with the usage record", new.reconcile());
+        let (former, live) = (self.live.replace(new), self.live());
+        finish("carry the use so far into new counters", live.take_over_from(&former));
+        Ok(former)
     }
 
     /// Tells each match of its key's override. One that names a tier moves the match there. The quotas of
@@ -102,6 +123,7 @@ impl Engine {
             let Some(stored) = self.store.registry.find_override(name, &found.key) else {
                 continue;
             };
+            found.is_known = true;
             if let Some(cause) = self.why_dormant(&stored, found.rule, rules) {
                 if let Some(unlogged) = self.dormant_log.admit() {
                     tracing::warn!(
@@ -129,6 +151,9 @@ impl Engine {
         rules: &Rules,
     ) -> Option<&'static str> {
         let Some(tier) = stored.tier() else {
+            if stored.quotas().iter().any(Quota::is_money) && !rule.limit.has_prices() {
+                return Some("it counts money, and the rule has no prices");
+            }
             let is_useless = |quota: &Quota| quota.is_concurrency() && !self.sees_ends(rule);
             return stored.quotas().iter().any(is_useless).then_some(
                 "it has a concurrency limit, and forward auth never sees a request end",

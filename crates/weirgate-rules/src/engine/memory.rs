@@ -38,7 +38,15 @@ impl Memory {
         };
         let (first, file) = match saved {
             Some((store, file)) => (store, file.into()),
-            None => (builder(settings).build(), OnceLock::new()),
+            None => {
+                // The usage record, too, knows a client by its digest.
+                let records =
+                    config.rules.iter().filter_map(Rule::limit).any(|it| it.records_usage);
+                (
+                    builder(settings).by_digest(records || settings.admin.is_some()).build(),
+                    OnceLock::new(),
+                )
+            }
         };
         Ok(Self { first, second: OnceLock::new(), file })
     }

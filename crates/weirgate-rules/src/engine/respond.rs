@@ -176,6 +176,7 @@ fn explain_to_sdk(response: &mut Response<Body>, rejected: &Rejected<'_>, rules:
     let (status, code, detail) = (rejected.status(), rejected.code(), rejected.detail());
     let kind = match status {
         StatusCode::TOO_MANY_REQUESTS => "rate_limit_error",
+        StatusCode::UNAUTHORIZED => "authentication_error",
         StatusCode::FORBIDDEN => "permission_error",
         StatusCode::PAYLOAD_TOO_LARGE => "request_too_large",
         status if status.is_server_error() => "api_error",
@@ -207,6 +208,9 @@ fn sentence(decision: &Decision, rules: &Rules) -> String {
     let reserves = |name| rules.named(name).is_some_and(|rule| rule.limit.is_for_model());
     let longest = |quota_status: &&QuotaStatus| quota_status.retry_after().unwrap_or(Duration::MAX);
     let what = match refusing(decision).max_by_key(longest) {
+        _ if decision.reason() == Reason::Banned && decision.retry_after().is_none() => {
+            "This client is banned.".into()
+        }
         _ if decision.reason() == Reason::Banned => "This client is banned for a while.".into(),
         _ if decision.reason() == Reason::OverShare => {
             format!("\"{}\" is busy, and this client has had its share of it.", decision.name())
@@ -225,7 +229,10 @@ fn sentence(decision: &Decision, rules: &Rules) -> String {
             "Rate limit reached: \"{}\" allows {}, and the {} left do not cover this request{}.",
             quota_status.name(),
             rate_text(quota_status.quota()),
-            number(quota_status.remaining()),
+            match quota_status.quota() {
+                quota if quota.is_money() => quota.amount(quota_status.remaining()).to_string(),
+                _ => number(quota_status.remaining()),
+            },
             if reserves(quota_status.name()) { "'s prompt and its cap on output" } else { "" }
         ),
         None => "Rate limit reached.".into(),

@@ -1,14 +1,18 @@
 //! The second step of a request: correcting its charges by the response.
 
+use std::sync::Arc;
+
 use http::{Response, StatusCode};
+use parking_lot::Mutex;
 use weirgate::Permit;
 use weirgate::http::Settlement;
 
-use super::cost_readers::CostReaders;
+use super::cost_readers::{Charged, CostReaders};
 use super::evaluate::Evaluation;
 use super::usage_event::hide_unasked_usage;
 use crate::cost::Source;
 use crate::rules::{Endpoint, Match};
+use crate::text::printable;
 use crate::web::body::{Body, ResponseGuard};
 
 /// What the application is asked for, so that the costs can be read from its response.
@@ -44,6 +48,18 @@ impl Evaluation<'_> {
         options
     }
 
+    /// The match that is billed, or else the first, and what it will have charged when the request has ended.
+    pub fn follow_charge(&mut self) -> Option<(String, Arc<Mutex<Charged>>)> {
+        let rank =
+            |it: &&Match<'_>| (!it.rule.limit.records_usage, it.rule.limit.cost_source.is_none());
+        let found = self.matches.0.iter().min_by_key(rank)?;
+        let model =
+            found.model.as_ref().and_then(|call| Some(printable(call.model.as_ref()?.as_bytes())));
+        let charged =
+            Charged { rule: found.rule.clone(), cost: found.cost(), price: found.price(), model };
+        Some((found.client(), self.charged.insert(Arc::new(charged.into())).clone()))
+    }
+
     /// Settles `permit` by the response, and adds the rate limit headers to it.
     ///
     /// Rules that do not count the status are refunded, and a ban that it earns begins before the client
@@ -60,6 +76,12 @@ impl Evaluation<'_> {
         // A client that breaks off its request must not earn a refund by that.
         if self.matches.need_settlement() && responder != Responder::ClientError {
             self.follow_costs(permit, response, responder);
+            if let Some(charged) = &self.charged {
+                let mut charged = charged.lock();
+                let refunded =
+                    Some(charged.rule.clone()).filter(|it| !it.limit.counts(status.as_u16()));
+                refunded.inspect(|rule| charged.settle(rule, Settlement::Refund));
+            }
             _ = self.matches.settle_by_status(permit, status.as_u16()).await;
         }
         let headers = self.live.settings.headers.for_decision(permit.decision());
@@ -78,7 +100,8 @@ impl Evaluation<'_> {
         let status = response.status();
         // A model that is too slow has still worked.
         let has_no_tokens = status.as_u16() >= 300 && responder != Responder::Timeout;
-        let mut readers = CostReaders::new(permit.clone(), response.headers(), self.engine);
+        let mut readers =
+            CostReaders::new(permit.clone(), response.headers(), self.engine, self.charged.clone());
         for found in self.matches.metered().filter(|found| found.rule.limit.counts(status.as_u16()))
         {
             let settlement = match &found.rule.limit.cost_source {
@@ -92,6 +115,7 @@ impl Evaluation<'_> {
                 // What passes through a tunnel is not read.
                 _ => Settlement::Keep,
             };
+            self.charged.iter().for_each(|charged| charged.lock().settle(found.rule, settlement));
             permit.settle_each(|name| (name == found.rule.limiter.name()).then_some(settlement));
         }
         readers.follow(response.body_mut());

@@ -38,7 +38,11 @@ impl Store {
     /// Waits for the bans and overrides to load from Redis, for as long as loading makes progress.
     pub async fn await_registry(&self) {
         const TIMEOUT: Duration = Duration::from_secs(2);
-        let known = || self.registry.override_count() + self.registry.ban_count();
+        let known = || {
+            self.registry.override_count()
+                + self.registry.ban_count()
+                + self.registry.account_record_count()
+        };
         let mut synced = self.registry.sync();
         loop {
             let before = known();
@@ -59,6 +63,12 @@ impl Store {
             Some((_, redis)) => limiter.with_store(redis.clone()).with_local_store(memory),
             None => limiter.with_store(memory),
         }
+    }
+
+    /// The registry of the rules that have state to keep. It is `registry`, unless a reload has opened a state
+    /// file.
+    pub fn lasting_registry(&self) -> Registry {
+        if self.is_shared() { self.registry.clone() } else { self.memory.store(true).registry() }
     }
 
     pub fn is_shared(&self) -> bool {

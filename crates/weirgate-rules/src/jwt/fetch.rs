@@ -6,18 +6,15 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use bytes::Bytes;
-use http::header::{ACCEPT, LOCATION, USER_AGENT};
+use http::header::{ACCEPT, LOCATION};
 use http::{Request, Uri};
-use http_body_util::{BodyExt, Empty, Limited};
-use hyper_rustls::HttpsConnector;
-use hyper_util::client::legacy::Client;
-use hyper_util::client::legacy::connect::HttpConnector;
-use hyper_util::rt::TokioExecutor;
+use http_body_util::{BodyExt, Limited};
 use rustls::ClientConfig;
 use url::Url;
 
 use super::jwk::Visibility;
 use super::keys::{KeySet, MAX_BYTES};
+use crate::web::client;
 use crate::web::remote_error::RemoteError;
 
 const TIMEOUT: Duration = Duration::from_secs(10);
@@ -49,19 +46,10 @@ impl Remote {
 
     /// Only the origin in the rules file is trusted with the keys, so a redirect must stay on it.
     async fn download(&self) -> Result<Bytes> {
-        let mut tcp = HttpConnector::new();
-        tcp.enforce_http(false);
-        let client = Client::builder(TokioExecutor::new())
-            .pool_max_idle_per_host(0)
-            .build(HttpsConnector::from((tcp, self.tls.clone())));
-
         let mut url = Url::parse(&self.url.to_string())?;
         for _ in 0..=MAX_REDIRECTS {
-            let request = Request::get(url.as_str())
-                .header(ACCEPT, "application/json, */*")
-                .header(USER_AGENT, concat!("weirgate/", env!("CARGO_PKG_VERSION")))
-                .body(Empty::<Bytes>::new())?;
-            let response = client.request(request).await?;
+            let request = Request::get(url.as_str()).header(ACCEPT, "application/json, */*");
+            let response = client::send(request, Bytes::new(), Some(&self.tls)).await?;
             let status = response.status();
             if status.is_success() {
                 let body = Limited::new(response.into_body(), MAX_BYTES).collect().await;

@@ -76,10 +76,14 @@ impl Reloader {
         let engine = Arc::new(engine);
 
         let (stop, stopped) = oneshot::channel::<()>();
+        handle.spawn(engine.clone().upkeep());
         handle.spawn(reload::watch(engine.clone(), file, stamps, load, Arc::default()));
+        let usage = engine.store.registry.usage();
         let run = move || {
             if let Some(runtime) = runtime.take() {
                 _ = runtime.block_on(stopped);
+                _ = runtime
+                    .block_on(async { tokio::time::timeout(STOP_TIMEOUT, usage.flush()).await });
                 runtime.shutdown_timeout(STOP_TIMEOUT);
             }
         };

@@ -96,6 +96,7 @@ where
     };
     drop(head);
 
+    evaluation.replace_key(&mut parts);
     let options = evaluation.upstream_options();
     if options.plain_body {
         parts.headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));

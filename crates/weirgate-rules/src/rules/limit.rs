@@ -3,20 +3,19 @@
 use std::fmt;
 use std::ops::RangeInclusive;
 use std::str::FromStr;
+use std::sync::Arc;
 use std::time::Duration;
 
-use weirgate::http::{Head, Rejection};
-use weirgate::{Algorithm, Bans, Capacity, Key, Limiter, OnStoreFailure, Quota};
+use weirgate::{Algorithm, Bans, Capacity, Dollars, Key, Limiter, OnStoreFailure, Quota, Registry};
 
-use super::conditions::Conditions;
 use super::estimate;
 use super::key::Part;
 use super::page::Page;
-use super::request::Request;
+use super::prices::{MODEL_FIELD, Prices};
 use super::tiers::{Tier, Tiers};
 use super::usage_path::UsagePath;
 use super::value::Spelling;
-use super::written_quota::{is_rate, shortest_text, with_default};
+use super::written_quota::{shortest_text, with_default};
 use crate::content::Field;
 use crate::cost::Source;
 use crate::text::duration;
@@ -37,6 +36,17 @@ pub struct Limit {
     /// The cost of a request. With `cost_source`, this is only the amount to reserve.
     pub cost: u64,
     pub cost_source: Option<Source>,
+    /// What a request costs in money, or with `cost_source` the amount to reserve.
+    pub price: Option<Dollars>,
+    /// The prices of a language model's tokens.
+    pub prices: Option<Prices>,
+    pub records_usage: bool,
+    /// Whether a key that the operator has not named gets 401.
+    pub known_only: bool,
+    /// What the upstream gets in place of the client's key.
+    pub upstream_key: Option<Arc<str>>,
+    /// Where the accounts are. It is set when the rule comes into force.
+    pub registry: Option<Registry>,
     /// Whether requests to a model pass although their tokens cannot be counted.
     pub allows_unmetered: bool,
     /// If empty, every status counts.
@@ -83,6 +93,7 @@ impl Limit {
     /// The fields of the body that the key and the cost are taken from.
     pub fn fields(&self) -> impl Iterator<Item = &Field> {
         let of_cost = self.is_for_model().then(estimate::fields).into_iter().flatten();
+        let of_cost = of_cost.chain(self.is_for_model().then(|| &*MODEL_FIELD));
         self.parts().filter_map(Part::field).chain(of_cost.map(|field| -> &Field { field }))
     }
 
@@ -111,17 +122,25 @@ impl Limit {
         self.max_delay.is_some() || self.capacity.is_some()
     }
 
-    /// Whether the rule has bans or long-term quotas, which a restart must not lose.
+    /// Whether the rule knows what a request costs in money. The caller of the JSON API says that itself.
+    pub fn has_prices(&self) -> bool {
+        self.price.is_some() || self.prices.is_some() || self.is_custom()
+    }
+
+    /// Whether the rule has bans, long-term quotas, usage or known keys, which a restart must not lose.
     pub fn has_state_to_keep(&self) -> bool {
-        !self.bans.is_empty() || self.rates().any(|quota| quota.is_long_term())
+        !self.bans.is_empty()
+            || self.records_usage
+            || self.known_only
+            || self.rates().any(|quota| quota.is_long_term())
     }
 
     /// Whether a request costs more than `quota` can ever allow. A limit of 0 is deliberate, and a reserved
     /// cost is capped at the burst, so neither counts.
     pub fn never_passes(&self, quota: &Quota) -> bool {
-        self.cost_source.is_none()
-            && !quota.is_concurrency()
-            && (1..self.cost).contains(&quota.burst())
+        let cost =
+            if quota.is_money() { self.price.unwrap_or_default().nanos() } else { self.cost };
+        self.cost_source.is_none() && !quota.is_concurrency() && (1..cost).contains(&quota.burst())
     }
 
     /// The ban policy for the rule's limiter. Apply it after the limiter has its store.
@@ -139,6 +158,15 @@ impl Limit {
         self.quotas[1..].iter().copied().fold(limiter, Limiter::with_quota)
     }
 
+    /// Makes `limiter` keep the usage record, if the rule does.
+    pub fn add_usage_record(&self, limiter: Limiter) -> Limiter {
+        if self.records_usage {
+            limiter.with_usage_record_for(self.all_quotas().copied())
+        } else {
+            limiter
+        }
+    }
+
     /// Gives `limiter` the rule's capacity, if it has one, with what `former` has learned about it.
     pub fn add_capacity(
         &self,
@@ -152,11 +180,14 @@ impl Limit {
     }
 
     /// Makes `limiter` interpret stored overrides as this rule does: a rate that names no algorithm gets the
-    /// rule's. An override with a concurrency limit is dormant if this process cannot see requests end.
+    /// rule's. An override with a concurrency limit is dormant if this process cannot see requests end,
+    /// and one with money if the rule has no prices.
     pub fn adapt_overrides(&self, limiter: Limiter, sees_responses: bool) -> Limiter {
         let (algorithm, sees_ends) = (self.algorithm, sees_responses || self.is_custom());
+        let has_prices = self.has_prices();
         limiter.adapt_overrides(move |quotas| {
-            let applies = sees_ends || !quotas.iter().any(Quota::is_concurrency);
+            let applies = (sees_ends || !quotas.iter().any(Quota::is_concurrency))
+                && (has_prices || !quotas.iter().any(Quota::is_money));
             quotas.iter().filter(|_| applies).map(|&quota| with_default(quota, algorithm)).collect()
         })
     }
@@ -167,7 +198,13 @@ impl Limit {
             && self.ban_memory == other.ban_memory
             && self.count_on.is_empty() == other.count_on.is_empty()
             && self.tiers.shared_keys().eq(other.tiers.shared_keys());
+        let counters = |limit: &Self| {
+            let of_calendar = limit.all_quotas().filter(|it| limit.records_usage && !it.is_rate());
+            Vec::from_iter(of_calendar.map(|quota| quota.with_limit(0).ok()))
+        };
         self.key == other.key
+            && self.records_usage == other.records_usage
+            && counters(self) == counters(other)
             && self.capacity == other.capacity
             && self.has_quotas() == other.has_quotas()
             && self.cost == other.cost
@@ -177,34 +214,17 @@ impl Limit {
             && bans_alike
     }
 
-    /// The request's key, and its tier.
-    #[inline]
-    pub(super) fn identify(
-        &self,
-        request: &Request<'_, impl Head>,
-        conditions: &Conditions,
-    ) -> Result<(Key, Option<&Tier>), Rejection> {
-        let client = &request.client;
-        let first = self.key[0].value(request, conditions, self.spelling)?;
-        let mut key = self.key[0].key(&first, client);
-        for part in &self.key[1..] {
-            key = key.join(part.key(&part.value(request, conditions, self.spelling)?, client));
-        }
-        if self.tiers.all.is_empty() {
-            return Ok((key, None));
-        }
-        let named = self.tiers.named_in(request)?;
-        let listed = || self.tiers.listing(&self.key[0], &first, client);
-        Ok((key, named.or_else(listed).or_else(|| self.tiers.at(client.address?))))
-    }
-
     /// Formats a key of this rule for people, without revealing a secret.
     pub fn show(&self, key: &Key) -> String {
         match self.tiers.sharing(key) {
             Some(tier) => format!("tier {}", tier.name.escape_debug()),
             None if self.key == [Part::Global] => "everyone".into(),
-            None => key.to_string(),
+            None => self.account_name(key).unwrap_or_else(|| key.to_string()),
         }
+    }
+
+    pub fn account_name(&self, key: &Key) -> Option<String> {
+        Some(self.registry.as_ref()?.account(key)?.name().into())
     }
 
     pub fn key_text(&self) -> String {
@@ -232,11 +252,15 @@ impl fmt::Display for Limit {
         if let Some(capacity) = self.capacity.filter(|_| self.has_quotas()) {
             write!(f, ", capacity {capacity}")?;
         }
+        let cost = self.price.map_or(self.cost.to_string(), |price| price.to_string());
         match &self.cost_source {
-            Some(source) => write!(f, ", cost from {source}, reserve {}", self.cost)?,
-            None if self.cost != 1 => write!(f, ", cost {}", self.cost)?,
+            Some(source) => write!(f, ", cost from {source}, reserve {cost}")?,
+            None if cost != "1" => write!(f, ", cost {cost}")?,
             None => {}
         }
+        f.write_str(if self.prices.is_some() { ", priced" } else { "" })?;
+        f.write_str(if self.known_only { ", known keys only" } else { "" })?;
+        f.write_str(if self.upstream_key.is_some() { ", with the upstream's key" } else { "" })?;
         f.write_str(if self.allows_unmetered { ", unmetered work allowed" } else { "" })?;
         for (at, Statuses(range)) in self.count_on.iter().enumerate() {
             f.write_str(if at == 0 { ", counting " } else { " and " })?;
@@ -274,8 +298,9 @@ impl fmt::Display for Limit {
 fn write_quotas(f: &mut fmt::Formatter<'_>, quotas: &[Quota]) -> fmt::Result {
     for (at, quota) in quotas.iter().enumerate() {
         f.write_str(if at == 0 { "" } else { " and " })?;
-        let next = quotas[at + 1..].iter().find(|next| is_rate(next));
-        let is_like_next = next.is_some_and(|next| next.algorithm() == quota.algorithm());
+        let next = quotas[at + 1..].iter().find(|next| next.is_rate());
+        let is_like_next =
+            quota.is_rate() && next.is_some_and(|next| next.algorithm() == quota.algorithm());
         if is_like_next {
             f.write_str(&shortest_text(quota, quota.algorithm().unwrap_or_default()))?;
         } else {

@@ -6,15 +6,19 @@ use smallvec::SmallVec;
 use weirgate::charge::{Delayed, Joined};
 use weirgate::http::{Head, Rejection, Settlement};
 use weirgate::{
-    Charge, Decision, Key, Override, Pending, Permit, Quota, QuotaStatus, Refusal, Settling,
+    Account, Charge, Decision, Key, Override, Pending, Permit, Quota, QuotaStatus, Refusal,
+    Settling,
 };
 
 use super::endpoint::Endpoint;
+use super::identity::{Identity, Newcomer};
+use super::key::Part;
 use super::limit::Limit;
 use super::model_call::ModelCall;
-use super::request::Request;
+use super::request::{Client, Request};
 use super::rule::LimitingRule;
 use super::tiers::Tier;
+use super::value::Value;
 use super::written_quota::with_default;
 
 /// A rule that a request matches, with the request's key and tier.
@@ -27,11 +31,14 @@ pub struct Match<'a> {
     pub model: Option<Box<ModelCall>>,
     /// The override that applies to the key.
     pub overridden: Option<Override>,
+    pub identity: Option<Box<Identity>>,
+    /// Whether the key is in an account, an override, a tier's list or a verified token.
+    pub is_known: bool,
 }
 
 impl<'a> Match<'a> {
     pub fn new(rule: &'a Arc<LimitingRule>, key: Key, tier: Option<&'a Tier>) -> Self {
-        Self { rule, key, tier, model: None, overridden: None }
+        Self { rule, key, tier, model: None, overridden: None, identity: None, is_known: false }
     }
 
     #[inline]
@@ -39,9 +46,112 @@ impl<'a> Match<'a> {
         rule: &'a Arc<LimitingRule>,
         request: &Request<'_, impl Head>,
     ) -> Result<Self, Rejection> {
-        let (key, tier) = rule.limit.identify(request, &rule.conditions)?;
-        let model = rule.limit.is_for_model().then(|| ModelCall::read(rule, request));
-        Ok(Self { rule, key, tier, model: model.transpose()?, overridden: None })
+        let (limit, client) = (&rule.limit, &request.client);
+        let value = |part: &Part| part.value(request, &rule.conditions, limit.spelling);
+        let first = value(&limit.key[0])?;
+        let mut found = Self::new(rule, limit.key[0].key(&first, client), None);
+        found.key = found.identify(&limit.key[0], &first, found.key, client);
+        for part in &limit.key[1..] {
+            let value = value(part)?;
+            let before = found.take_label();
+            let next = found.identify(part, &value, part.key(&value, client), client);
+            found.join(before, next);
+        }
+        if !limit.tiers.all.is_empty() {
+            let listed = limit.tiers.listing(&limit.key[0], &first, client);
+            let named = limit.tiers.named_in(request)?;
+            found.is_known |= listed.is_some();
+            found.tier =
+                found.tier.or(named).or(listed).or_else(|| limit.tiers.at(client.address?));
+        }
+        found.model = limit.is_for_model().then(|| ModelCall::read(rule, request)).transpose()?;
+        Ok(found)
+    }
+
+    /// The key of one part: that of its value's account, or else `own`.
+    #[inline]
+    fn identify(&mut self, part: &Part, value: &Value<'_>, own: Key, client: &Client) -> Key {
+        let limit = &self.rule.limit;
+        if let Some((account, digest, is_new)) =
+            part.account_of(value, Some(client), limit.registry.as_ref())
+        {
+            let (key, newcomer) =
+                (account.key(), is_new.then(|| Newcomer { digest, own, account: account.clone() }));
+            let identity = self.set_account(account);
+            identity.newcomer = newcomer;
+            return key;
+        }
+        if let Value::Claimed(claim) = value {
+            self.is_known = true;
+            if limit.records_usage {
+                self.identity.get_or_insert_default().label =
+                    Some(String::from_utf8_lossy(claim).into());
+            }
+        }
+        own
+    }
+
+    /// Takes the label of the key so far, to make room for that of its next part.
+    fn take_label(&mut self) -> Option<String> {
+        self.identity.as_mut()?.label.take()
+    }
+
+    /// Adds a part to the key. `before` is the label of the earlier ones.
+    fn join(&mut self, before: Option<String>, next: Key) {
+        let own = self.take_label();
+        if let Some(identity) = self.identity.as_mut().filter(|_| before.is_some() || own.is_some())
+        {
+            let shown = |label: Option<String>, key: Key| label.unwrap_or_else(|| key.to_string());
+            identity.label = Some(format!("{} {}", shown(before, self.key), shown(own, next)));
+        }
+        self.key = self.key.join(next);
+    }
+
+    /// Notes the client's account, and puts the client in that account's tier, if the rule has it.
+    pub fn set_account(&mut self, account: Account) -> &mut Identity {
+        let limit = &self.rule.limit;
+        self.tier =
+            account.tier().and_then(|name| limit.tiers.named(name.as_bytes())).or(self.tier);
+        self.is_known = true;
+        let identity = self.identity.get_or_insert_default();
+        // The record finds the name itself if the account is the whole key.
+        identity.label =
+            (limit.key.len() > 1 && limit.records_usage).then(|| account.name().into());
+        identity.account = Some(account);
+        identity
+    }
+
+    /// Like [`set_account`](Self::set_account), if the key is that of an account.
+    #[must_use]
+    pub fn with_account_of_key(mut self) -> Self {
+        if let Some(account) =
+            self.rule.limit.registry.as_ref().and_then(|it| it.account(&self.key))
+        {
+            self.set_account(account);
+        }
+        self
+    }
+
+    /// Whether the rule serves only known keys, and this is not one.
+    #[inline]
+    pub fn is_stranger(&self) -> bool {
+        self.rule.limit.known_only && !self.is_known
+    }
+
+    #[inline]
+    pub fn is_unpriced(&self) -> bool {
+        self.model.as_ref().is_some_and(|call| call.is_unpriced(&self.rule.limit))
+    }
+
+    #[inline]
+    pub fn newcomer(&self) -> Option<&Newcomer> {
+        self.identity.as_ref()?.newcomer.as_ref()
+    }
+
+    /// The client as the usage record shows it.
+    pub fn client(&self) -> String {
+        let label = self.identity.as_ref().and_then(|identity| identity.label.clone());
+        label.unwrap_or_else(|| self.rule.limit.show(&self.counter()))
     }
 
     /// Meaningful only if the rule counts a model's tokens.
@@ -61,7 +171,7 @@ impl<'a> Match<'a> {
     }
 
     /// The quotas that apply: the override's, the tier's or the rule's.
-    fn quotas(&self) -> impl Iterator<Item = Quota> {
+    pub(super) fn quotas(&self) -> impl Iterator<Item = Quota> {
         let Limit { quotas: own, algorithm, .. } = &self.rule.limit;
         let of_override = self.overridden.as_ref().map_or(&[][..], Override::quotas);
         let others = match self.tier {
@@ -80,49 +190,6 @@ impl<'a> Match<'a> {
 
     pub fn weight(&self) -> f32 {
         self.tier.map_or(1.0, |tier| tier.weight)
-    }
-
-    /// The cost to charge up front. An estimate is capped so that it can pass.
-    #[inline]
-    pub fn cost(&self) -> u64 {
-        match &self.model {
-            Some(call) => self.cap_to_burst(call.estimate.total).min(call.ceiling),
-            None if self.rule.limit.cost_source.is_some() => {
-                self.cap_to_burst(self.rule.limit.cost)
-            }
-            None => self.rule.limit.cost,
-        }
-    }
-
-    fn cap_to_burst(&self, cost: u64) -> u64 {
-        let quotas = self.quotas().chain(self.rule.limit.capacity.and_then(|it| it.quota()));
-        let bursts = quotas.filter(|quota| !quota.is_concurrency()).map(|quota| quota.burst());
-        bursts.fold(cost, u64::min).max(self.endpoint().runs_model().into())
-    }
-
-    /// The least to charge if the response does not report its cost.
-    pub fn cost_if_unread(&self) -> u64 {
-        let Some(call) = &self.model else { return self.cost() };
-        self.cap_to_burst(call.estimate.total).max(call.estimate.prompt)
-    }
-
-    /// Lowers the guessed part of the estimate to what the key has left.
-    async fn lower_estimate(&mut self) {
-        let Some(call) = &self.model else { return };
-        let firm = self.cap_to_burst(call.estimate.firm);
-        if firm >= self.cost() {
-            return;
-        }
-        let decision = self.charge().cost(0).peek().await;
-        let rates =
-            decision.quotas().iter().filter(|quota_status| !quota_status.quota().is_concurrency());
-        let left = rates.map(QuotaStatus::remaining).min().unwrap_or(u64::MAX);
-        // Delayed requests would all pass together if each reserved next to nothing.
-        if (left >= firm || self.rule.limit.max_delay.is_none())
-            && let Some(call) = &mut self.model
-        {
-            call.ceiling = left.max(firm);
-        }
     }
 
     /// The key to charge, which is the tier's if that is shared. A banned client keeps its own key, so that
@@ -144,10 +211,42 @@ impl<'a> Match<'a> {
 
     #[inline]
     fn charge_to(&self, key: Key) -> Charge<'a> {
-        let charge = self.rule.limiter.charge(key).cost(self.cost());
+        let charge = self.under_plan(key).cost(self.cost());
+        if self.rule.limit.price.is_none() && self.identity.is_none() && self.model.is_none() {
+            return charge;
+        }
+        self.add_details(charge, key)
+    }
+
+    /// A charge of one unit, under the client's tier.
+    #[inline]
+    pub fn under_plan(&self, key: Key) -> Charge<'a> {
+        let charge = self.rule.limiter.charge(key);
         match self.tier {
             Some(tier) => charge.plan(tier.quotas.iter().copied()).weight(tier.weight),
             None => charge,
+        }
+    }
+
+    fn add_details(&self, mut charge: Charge<'a>, key: Key) -> Charge<'a> {
+        if let Some(price) = self.price() {
+            charge = charge.price(price);
+        }
+        if let Some(model) = self.model.as_ref().and_then(|call| call.model.as_ref()) {
+            charge = charge.model(model);
+        }
+        let Some(identity) = self.identity.as_ref().filter(|_| key == self.key) else {
+            return charge;
+        };
+        if let Some(label) = &identity.label {
+            charge = charge.label(label);
+        }
+        // The limiter finds the billing day itself if the account is the whole key.
+        match identity.account.as_ref().and_then(Account::billing_day) {
+            Some(day) if self.rule.limit.key.len() > 1 => {
+                charge.plan(self.quotas().map(|it| it.with_billing_day(day)))
+            }
+            _ => charge,
         }
     }
 

@@ -5,6 +5,7 @@ mod conditions;
 mod endpoint;
 mod estimate;
 mod host;
+mod identity;
 mod index;
 mod key;
 mod limit;
@@ -17,7 +18,9 @@ mod model_call;
 mod page;
 mod path;
 mod pattern;
+mod prices;
 mod request;
+mod reserve;
 mod rule;
 mod tiers;
 mod usage;
@@ -36,6 +39,7 @@ pub use self::attributes::{Attributes, BodyState, Token};
 pub use self::conditions::Conditions;
 pub use self::endpoint::Endpoint;
 pub use self::host::unify_host;
+pub use self::identity::{Identity, Member, Newcomer, digest_of_claim};
 use self::index::Index;
 pub use self::key::Part;
 pub use self::limit::{Limit, MAX_QUOTAS};
@@ -44,16 +48,18 @@ pub use self::matches::{Match, Matches};
 pub use self::matching::{MatchOutcome, Need};
 pub use self::method::Methods;
 use self::method::OVERRIDE_FIELD;
+pub use self::model_call::ModelCall;
 pub use self::page::Page;
 pub use self::path::{Target, segments};
 pub use self::pattern::{Case, PathPattern, Wildcard};
+pub use self::prices::{OwnPrices, Prices};
 pub use self::request::{Client, Request, bearer_token};
 pub use self::rule::{Action, LimitingRule, Rule, RuleList};
-pub use self::tiers::{KeyDigest, Tier, Tiers};
+pub use self::tiers::{Tier, Tiers};
 use self::usage::UsagePaths;
 pub use self::usage_path::UsagePath;
 pub use self::value::{CLAIM_PREFIX, Spelling, Value};
-pub use self::written_quota::{WrittenQuota, is_plain, is_rate, rate_text, shortest_text};
+pub use self::written_quota::{WrittenQuota, is_plain, rate_text, shortest_text};
 use crate::content::Field;
 
 pub struct Rules {
@@ -76,6 +82,7 @@ pub struct Rules {
     pub has_pages: bool,
     pub has_delays: bool,
     pub has_shadows: bool,
+    pub has_upstream_keys: bool,
     /// Whether some rule counts a language model's tokens.
     pub has_models: bool,
     /// Whether some enforced limit depends on how the path is interpreted.
@@ -123,6 +130,7 @@ impl Rules {
             has_pages: limits().any(|limit| limit.page.is_some()),
             has_delays: limits().any(Limit::may_wait),
             has_shadows: limits().any(|limit| limit.shadow),
+            has_upstream_keys: limits().any(|limit| limit.upstream_key.is_some()),
             has_models: limits().any(Limit::is_for_model),
             headers_read: BTreeSet::new(),
             tier_headers: limits()
@@ -153,6 +161,11 @@ impl Rules {
     pub fn count(&self) -> usize {
         let written = self.limiting.iter().filter(|rule| !rule.limit.is_for_sent_limits());
         written.count() + self.without_limit().count()
+    }
+
+    /// The rules that keep a usage record.
+    pub fn recording(&self) -> impl Iterator<Item = &Arc<LimitingRule>> {
+        self.limiting.iter().filter(|rule| rule.limit.records_usage)
     }
 
     pub fn without_limit(&self) -> impl Iterator<Item = &Rule> {

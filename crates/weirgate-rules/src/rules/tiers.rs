@@ -1,12 +1,10 @@
 //! A rule's tiers, and which one a request is in.
 
 use std::net::IpAddr;
-use std::str::FromStr;
 
 use ahash::AHashMap;
-use sha2::{Digest, Sha256};
 use weirgate::http::{Head, Network, Rejection};
-use weirgate::{Key, Quota};
+use weirgate::{Key, KeyDigest, Quota};
 
 use super::key::Part;
 use super::lookup::AnyOf;
@@ -120,32 +118,5 @@ impl Tiers {
 
     fn find(&self, text: &[u8]) -> Option<&Tier> {
         self.by_digest.get(&KeyDigest::of(text)).map(|&at| &self.all[at])
-    }
-}
-
-#[derive(Clone, PartialEq, Eq, Hash)]
-pub struct KeyDigest([u8; 32]);
-
-impl KeyDigest {
-    fn of(text: &[u8]) -> Self {
-        Self(Sha256::digest(text).into())
-    }
-
-    pub fn of_claim(claim: &[u8]) -> Self {
-        Self::of(&[CLAIM_PREFIX.as_bytes(), claim].concat())
-    }
-}
-
-impl FromStr for KeyDigest {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Self, &'static str> {
-        let digest = text
-            .to_lowercase()
-            .strip_prefix("sha256:")
-            .and_then(|digits| hex::FromHex::from_hex(digits).ok());
-        digest.map(Self).ok_or(
-            "write sha256: and the key's 64 hex digits, from: printf %s \"$KEY\" | sha256sum",
-        )
     }
 }

@@ -33,7 +33,7 @@ impl FromStr for WrittenQuota {
 
 /// Whether the quota's text needs no algorithm's name, which is so for a sliding window.
 pub fn is_plain(quota: &Quota) -> bool {
-    !is_rate(quota) || quota.algorithm() == Some(Algorithm::SlidingWindow)
+    !quota.is_rate() || quota.algorithm() == Some(Algorithm::SlidingWindow)
 }
 
 /// Applies a rule's algorithm to a quota whose text is gone, such as a stored override's. A plain quota is
@@ -44,7 +44,7 @@ pub fn with_default(quota: Quota, algorithm: Algorithm) -> Quota {
 
 /// The shortest text that gives `quota` in a rule of this `algorithm`.
 pub fn shortest_text(quota: &Quota, algorithm: Algorithm) -> String {
-    let is_implied = !is_rate(quota) || quota.algorithm() == Some(algorithm);
+    let is_implied = !quota.is_rate() || quota.algorithm() == Some(algorithm);
     if is_implied && quota.burst() == quota.limit() {
         rate_text(*quota)
     } else {
@@ -55,9 +55,4 @@ pub fn shortest_text(quota: &Quota, algorithm: Algorithm) -> String {
 /// The limit and the period alone, such as `100/1m`, whatever the algorithm is.
 pub fn rate_text(quota: Quota) -> String {
     quota.with_algorithm(Algorithm::SlidingWindow).to_string()
-}
-
-/// Whether a rule's algorithm and burst apply to `quota`.
-pub fn is_rate(quota: &Quota) -> bool {
-    !quota.is_calendar() && !quota.is_concurrency()
 }

@@ -2,6 +2,7 @@
 
 pub mod body;
 pub mod budget;
+pub mod client;
 pub mod grpc;
 pub mod problem;
 pub mod read_ahead;

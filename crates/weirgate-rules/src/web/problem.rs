@@ -1,13 +1,14 @@
 //! Errors as problem details (RFC 9457).
 
 use bytesize::ByteSize;
-use http::header::RETRY_AFTER;
-use http::{Response, StatusCode};
+use http::header::{RETRY_AFTER, WWW_AUTHENTICATE};
+use http::{HeaderValue, Response, StatusCode};
 use weirgate::store::StoreError;
 
 use super::body::{Body, whole};
 
 /// An error in the same form as the library's refusals.
+#[derive(Debug)]
 pub struct Problem {
     pub status: StatusCode,
     pub code: &'static str,
@@ -77,6 +78,9 @@ impl Problem {
     pub fn to_response(&self) -> Response<Body> {
         let mut response = whole("application/problem+json", self.json());
         *response.status_mut() = self.status;
+        if self.status == StatusCode::UNAUTHORIZED {
+            response.headers_mut().insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
+        }
         response
     }
 

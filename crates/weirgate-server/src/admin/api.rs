@@ -5,11 +5,12 @@ use serde_json::Value;
 use weirgate::http::Settlement;
 use weirgate::{Charge, Decision, Key, Permit, Quota, QuotaStatus, Reason, Refusal};
 use weirgate_rules::engine::Live;
-use weirgate_rules::engine::decision_json;
+use weirgate_rules::engine::{decision_json, unknown_key};
 use weirgate_rules::rules::{Match, Matches, WrittenQuota, rate_text};
 use weirgate_rules::web::problem::Problem;
 
 use super::client::{self, Client};
+use super::credits::{Amount, Price, cost_and_price};
 use super::descriptor::SentLimit;
 use super::receipts;
 use crate::gateway::Gateway;
@@ -26,7 +27,9 @@ pub struct One {
     rule: String,
     key: Option<Value>,
     id: Option<String>,
-    cost: Option<u64>,
+    cost: Option<Amount>,
+    dollars: Option<Price>,
+    model: Option<String>,
     tier: Option<String>,
 }
 
@@ -36,7 +39,9 @@ pub struct OneOrMany {
     rule: Option<String>,
     key: Option<Value>,
     id: Option<String>,
-    cost: Option<u64>,
+    cost: Option<Amount>,
+    dollars: Option<Price>,
+    model: Option<String>,
     tier: Option<String>,
     checks: Option<Vec<One>>,
     #[serde(default)]
@@ -46,14 +51,18 @@ pub struct OneOrMany {
 pub async fn check(gateway: &Gateway, live: &Live, body: OneOrMany) -> Result<Value, Problem> {
     let reserve = body.reserve;
     let checks = match body {
-        OneOrMany { rule: Some(rule), key, id, cost, tier, checks: None, .. } => {
-            vec![One { rule, key, id, cost, tier }]
+        OneOrMany {
+            rule: Some(rule), key, id, cost, dollars, model, tier, checks: None, ..
+        } => {
+            vec![One { rule, key, id, cost, dollars, model, tier }]
         }
         OneOrMany {
             rule: None,
             key: None,
             id: None,
             cost: None,
+            dollars: None,
+            model: None,
             tier: None,
             checks: Some(checks),
             ..
@@ -66,6 +75,9 @@ pub async fn check(gateway: &Gateway, live: &Live, body: OneOrMany) -> Result<Va
     }
     let mut matches =
         checks.iter().map(|one| one.find(gateway, live)).collect::<Result<Vec<_>, _>>()?;
+    for (one, found) in checks.iter().zip(&mut matches) {
+        one.screen(found, gateway, live).await?;
+    }
     // A client that is named both by key and by id must be charged as one.
     if checks.iter().any(|one| one.id.is_some()) {
         matches.iter_mut().for_each(|found| found.key = Key::from_digest(found.key.digest()));
@@ -102,7 +114,10 @@ pub async fn check(gateway: &Gateway, live: &Live, body: OneOrMany) -> Result<Va
     let acquired = charge.acquire().await;
     let mut response = conclude(acquired.as_ref().map_or_else(Refusal::decision, Permit::decision));
     // If some checks name a cost, only those are estimates.
-    let with_cost = checks.iter().zip(&matches.0).filter(|(one, _)| one.cost.is_some());
+    let with_cost = checks
+        .iter()
+        .zip(&matches.0)
+        .filter(|(one, _)| one.cost.is_some() || one.dollars.is_some());
     let estimates: Vec<&str> = with_cost.map(|(_, found)| found.rule.limiter.name()).collect();
     let is_fixed = |rule: &str| !estimates.is_empty() && !estimates.contains(&rule);
     let receipt = acquired.ok().map(|permit| {
@@ -182,11 +197,18 @@ fn is_alike(one: &Quota, other: &Quota) -> bool {
 /// The quotas of `decision` that `text` names. The limit does not matter, since tiers share a counter.
 fn named(text: &Value, decision: &Decision) -> Result<Vec<Quota>, Problem> {
     let text = text.as_str().unwrap_or_default();
-    let written = text.parse::<WrittenQuota>().or_else(|_| format!("1/{text}").parse());
-    let period = |quota: Quota| rate_text(quota).split_once('/').map(|(_, rest)| rest.to_owned());
+    let written = text
+        .parse::<WrittenQuota>()
+        .or_else(|_| format!("1/{text}").parse())
+        .or_else(|_| format!("1 {text}").parse());
+    let period =
+        |quota: Quota| quota.with_limit(0).ok().map(rate_text).map(|it| it.replace('$', ""));
     let is_named = |quota: &Quota| {
         written.as_ref().is_ok_and(|written| {
             period(written.quota) == period(*quota)
+                && (written.quota.is_money() == quota.is_money()
+                    || !text.starts_with(|c: char| c == '$' || c.is_ascii_digit())
+                    || !text.contains(['/', ' ']))
                 && (!written.names_algorithm || written.quota.algorithm() == quota.algorithm())
         })
     };
@@ -209,13 +231,43 @@ pub fn is_used(quota_status: &QuotaStatus) -> bool {
 
 impl One {
     fn charge<'a>(&self, found: &Match<'a>) -> Charge<'a> {
-        match self.cost {
-            Some(cost) => found.charge().cost(cost),
-            None => found.charge(),
+        let (cost, price) = cost_and_price(self.cost, self.dollars).unwrap_or_default();
+        let charge = cost.into_iter().fold(found.charge(), Charge::cost);
+        let charge = price.into_iter().fold(charge, Charge::price);
+        self.model.as_deref().into_iter().fold(charge, Charge::model)
+    }
+
+    /// Does for a check what the gateway does before it charges a request.
+    async fn screen(
+        &self,
+        found: &mut Match<'_>,
+        gateway: &Gateway,
+        live: &Live,
+    ) -> Result<(), Problem> {
+        if found.is_stranger() {
+            return Err(unknown_key());
         }
+        if let Some(newcomer) = found.newcomer() {
+            gateway.engine.admit_for_request(newcomer, &live.rules).await;
+            gateway.engine.apply_overrides(std::slice::from_mut(found), &live.rules);
+        }
+        let (cost, price) = cost_and_price(self.cost, self.dollars)?;
+        let may_count_money =
+            found.overridden.is_some() || found.rule.limit.all_quotas().any(Quota::is_money);
+        if price.or(found.price()).is_none()
+            && cost != Some(0)
+            && may_count_money
+            && found.charge().quotas().iter().any(Quota::is_money)
+        {
+            return Err(Problem::bad_request(
+                "cost: this client's quota counts money; give dollars, such as \"$0.0042\"",
+            ));
+        }
+        Ok(())
     }
 
     fn find<'a>(&self, gateway: &Gateway, live: &'a Live) -> Result<Match<'a>, Problem> {
+        cost_and_price(self.cost, self.dollars)?;
         let rule = client::rule(&self.rule, live)?;
         let client = Client::new(self.key.as_ref(), self.id.as_deref())?;
         let tier = self.tier.as_deref().filter(|tier| !tier.is_empty());

@@ -19,7 +19,8 @@ pub struct New {
     rule: String,
     key: Option<Value>,
     id: Option<String>,
-    ttl: String,
+    /// Without one, the ban lasts until it is lifted.
+    ttl: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -38,15 +39,16 @@ pub async fn list(gateway: &Gateway, live: &Live, query: Query) -> Result<Value,
 
 pub fn describe(ban: &Ban, live: &Live) -> Value {
     let rule = live.rules.named(ban.limiter());
+    let ttl = Some(ban.ttl()).filter(|_| !ban.is_permanent());
     json!({
         "rule": ban.limiter(),
         "id": id(&ban.key()),
-        "client": ban.client(),
+        "client": rule.and_then(|it| it.limit.account_name(&ban.key())).unwrap_or_else(|| ban.client()),
         "offences": ban.offences(),
         "shadow": ban.is_shadow() || rule.is_some_and(|rule| rule.limit.shadow),
         "dormant": rule.is_none(),
-        "ttl_ms": millis(ban.ttl()),
-        "expires_at": expires_at(ban.ttl()),
+        "ttl_ms": ttl.map(millis),
+        "expires_at": ttl.and_then(expires_at),
     })
 }
 
@@ -54,10 +56,15 @@ pub async fn set(gateway: &Gateway, live: &Live, new: New) -> Result<Value, Prob
     let rule = client::rule(&new.rule, live)?;
     let client = Client::new(new.key.as_ref(), new.id.as_deref())?.checked([&**rule], live)?;
     let key = known::key_in(client, rule, gateway, live)?;
-    let ttl = read_ttl(&new.ttl)?;
+    let ttl = new.ttl.as_deref().map(read_ttl).transpose()?;
     rule.limiter.ban(key, ttl).await.map_err(not_stored)?;
     let client = rule.limit.show(&key);
-    tracing::info!(rule = rule.limiter.name(), client, "banned by hand for {}", duration(ttl));
+    tracing::info!(
+        rule = rule.limiter.name(),
+        client,
+        "banned by hand for {}",
+        ttl.map_or("good".into(), duration)
+    );
     Ok(json!({"stored": 1, "id": id(&key)}))
 }
 

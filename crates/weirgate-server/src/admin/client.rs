@@ -8,7 +8,9 @@ use serde_json::Value;
 use weirgate::Key;
 use weirgate_rules::descriptors;
 use weirgate_rules::engine::Live;
-use weirgate_rules::rules::{self, CLAIM_PREFIX, LimitingRule, Match, Part, Spelling, Target};
+use weirgate_rules::rules::{
+    self, CLAIM_PREFIX, Limit, LimitingRule, Match, Member, Newcomer, Part, Spelling, Target,
+};
 use weirgate_rules::text::suggestion;
 use weirgate_rules::web::problem::Problem;
 
@@ -108,7 +110,7 @@ impl<'a> Client<'a> {
         let keys: Option<Vec<Key>> = parts
             .iter()
             .zip(values)
-            .map(|(part, value)| key_of(part, value, rule.limit.spelling, live))
+            .map(|(part, value)| key_of(part, value, &rule.limit, live))
             .collect();
         let key = keys
             .filter(|_| parts.len() == values.len())
@@ -184,7 +186,17 @@ impl<'a> Client<'a> {
                 }
             }
         };
-        Ok(Match::new(rule, key, named.or_else(listed)))
+        let listed = listed();
+        let mut found = Match::new(rule, key, named.or(listed)).with_account_of_key();
+        found.is_known |= listed.is_some();
+        if let (Self::Values([value]), [part]) = (self, &rule.limit.key[..])
+            && let Some((own, Some((account, digest, true)))) =
+                look_up(part, value, &rule.limit, live)
+        {
+            let identity = found.set_account(account.clone());
+            identity.newcomer = Some(Newcomer { digest, own, account });
+        }
+        Ok(found)
     }
 }
 
@@ -227,8 +239,38 @@ fn address_of(value: &Value, live: &Live) -> Option<rules::Client> {
     Some(rules::Client::at(address, &live.settings.clients))
 }
 
+/// The key under which `part` counts `value`, which is its account's if it has one.
+fn key_of(part: &Part, value: &Value, limit: &Limit, live: &Live) -> Option<Key> {
+    if let Some(name) = value.get("account") {
+        return name
+            .as_str()
+            .filter(|_| !matches!(part, Part::Global | Part::Path))
+            .map(Key::from_account);
+    }
+    let (own, member) = look_up(part, value, limit, live)?;
+    Some(member.map_or(own, |(account, ..)| account.key()))
+}
+
+/// The value's own key, and what [`Part::account_of`] finds.
+fn look_up(
+    part: &Part,
+    value: &Value,
+    limit: &Limit,
+    live: &Live,
+) -> Option<(Key, Option<Member>)> {
+    let registry = limit.registry.as_ref();
+    let member = match named_address(part, value) {
+        Some(address) => {
+            part.account_of(&rules::Value::Missing, address_of(address, live).as_ref(), registry)
+        }
+        None => text_of(value)
+            .and_then(|text| part.account_of(&part.named(&text, limit.spelling)?, None, registry)),
+    };
+    Some((own_key(part, value, limit.spelling, live)?, member))
+}
+
 /// The key that `part` takes from a request that has `value`.
-fn key_of(part: &Part, value: &Value, spelling: Spelling, live: &Live) -> Option<Key> {
+fn own_key(part: &Part, value: &Value, spelling: Spelling, live: &Live) -> Option<Key> {
     match (part, named_address(part, value)) {
         (Part::Global, _) => Some(Key::from("")),
         (Part::Entry(_), address) => {

@@ -36,6 +36,12 @@ impl Query {
         Ok(read)
     }
 
+    pub fn forbid_rule(&self) -> Result<(), Problem> {
+        self.rule
+            .as_ref()
+            .map_or(Ok(()), |_| Err(Problem::bad_request("rule: this list is not by rule")))
+    }
+
     /// A removed rule may still have items. A name with neither a rule nor items is likely misspelled, and
     /// gets 404.
     pub fn to_json<T>(

@@ -1,8 +1,10 @@
 //! The admin listener: health, metrics, the status page and the JSON API.
 
+mod accounts;
 mod api;
 mod bans;
 mod client;
+mod credits;
 mod descriptor;
 mod guard;
 mod known;
@@ -14,13 +16,13 @@ mod receipts;
 mod request;
 mod settled;
 mod status;
+mod transfer;
+mod usage;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use http::header::{
-    ALLOW, CACHE_CONTROL, CONTENT_SECURITY_POLICY, WWW_AUTHENTICATE, X_CONTENT_TYPE_OPTIONS,
-};
+use http::header::{ALLOW, CACHE_CONTROL, CONTENT_SECURITY_POLICY, X_CONTENT_TYPE_OPTIONS};
 use http::{HeaderValue, Method, Request, Response, StatusCode};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -49,6 +51,7 @@ pub struct Admin {
     started: Instant,
     /// Held while a report is made.
     reporting: Arc<Mutex<()>>,
+    usage: usage::Reports,
 }
 
 impl Handler for Arc<Admin> {
@@ -56,11 +59,8 @@ impl Handler for Arc<Admin> {
         let allowed = methods(request.uri().path());
         let mut response =
             self.route(request).await.unwrap_or_else(|problem| problem.to_response());
-        let extra = match response.status() {
-            StatusCode::UNAUTHORIZED => Some((WWW_AUTHENTICATE, "Bearer")),
-            StatusCode::METHOD_NOT_ALLOWED => Some((ALLOW, allowed)),
-            _ => None,
-        };
+        let extra =
+            (response.status() == StatusCode::METHOD_NOT_ALLOWED).then_some((ALLOW, allowed));
         let always = [
             (CACHE_CONTROL, "no-store"),
             (X_CONTENT_TYPE_OPTIONS, "nosniff"),
@@ -92,6 +92,7 @@ impl Admin {
             gateway,
             started: Instant::now(),
             reporting: Arc::default(),
+            usage: usage::Reports::default(),
         })
     }
 
@@ -148,7 +149,26 @@ impl Admin {
                 let quota = one.as_object_mut().and_then(|members| members.remove("quota"));
                 json(&api::reset(gateway, &live, typed(one)?, quota, sent).await?)
             }
-            "/v1/lookup" => json(&lookup::run(gateway, &live, self.read(body).await?).await?),
+            "/v1/lookup" => {
+                let mut request = self.read_json(body, MAX_BODY).await?;
+                accounts::as_id(&mut request);
+                json(&lookup::run(gateway, &live, typed(request)?).await?)
+            }
+            "/v1/accounts" if is_post => json(
+                &accounts::set(gateway, &live, typed(self.read_plain(body, MAX_LIST).await?)?)
+                    .await?,
+            ),
+            "/v1/accounts" => json(&accounts::list(gateway, query()?).await?),
+            "/v1/accounts/remove" => json(
+                &accounts::remove(gateway, typed(self.read_plain(body, MAX_BODY).await?)?).await?,
+            ),
+            "/v1/credits" => json(&credits::add(gateway, &live, self.read(body).await?).await?),
+            "/v1/usage" => self.usage.respond(&self.gateway, head.uri.query()).await?,
+            "/v1/export" => json(&transfer::export(gateway, query()?).await?),
+            "/v1/import" => json(
+                &transfer::import(gateway, &live, typed(self.read_plain(body, MAX_LIST).await?)?)
+                    .await?,
+            ),
             "/v1/settle" => {
                 json(&self.receipts.settle(gateway, &live, self.read(body).await?).await?)
             }
@@ -200,14 +220,19 @@ impl Admin {
         Ok(self.read_with_sent(body, max_bytes, &self.gateway.engine.live()).await?.0)
     }
 
+    /// For a body that names no client.
+    async fn read_plain(&self, body: Upload, max_bytes: usize) -> Result<Value, Problem> {
+        request::json(body, max_bytes, self.gateway.engine.started_with.limits.header_timeout).await
+    }
+
     async fn read_with_sent<'a>(
         &self,
         body: Upload,
         max_bytes: usize,
         live: &'a Live,
     ) -> Result<(Value, Option<SentLimit<'a>>), Problem> {
-        let timeout = self.gateway.engine.started_with.limits.header_timeout;
-        let mut value = request::json(body, max_bytes, timeout).await?;
+        let mut value = self.read_plain(body, max_bytes).await?;
+        accounts::translate(&mut value, &self.gateway).await?;
         let sent = descriptor::translate(&mut value, live)?;
         Ok((value, sent))
     }
@@ -216,8 +241,9 @@ impl Admin {
 /// The methods of a route, as the `Allow` header lists them.
 fn methods(path: &str) -> &'static str {
     match path {
-        "/v1/overrides" | "/v1/bans" => "GET, HEAD, POST",
-        _ if path.starts_with("/v1/") && path != "/v1/status" => "POST",
+        "/v1/overrides" | "/v1/bans" | "/v1/accounts" => "GET, HEAD, POST",
+        "/v1/status" | "/v1/usage" | "/v1/export" => "GET, HEAD",
+        _ if path.starts_with("/v1/") => "POST",
         _ => "GET, HEAD",
     }
 }
@@ -232,11 +258,5 @@ fn metrics(gateway: &Gateway) -> String {
         has_reload_failed: reload_error.lock().is_some(),
         is_jwks_failing: live.issuer.as_ref().and_then(Issuer::error).is_some(),
     };
-    gateway.metrics.encode(
-        store.memory.store(true),
-        &store.registry,
-        store.health().err().as_ref(),
-        gauges,
-        &live.rules,
-    )
+    gateway.metrics.encode(&gateway.engine, store.health().err().as_ref(), gauges, &live.rules)
 }

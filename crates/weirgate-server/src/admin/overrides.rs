@@ -3,6 +3,7 @@
 use std::net::IpAddr;
 use std::time::Duration;
 
+use futures_util::future::try_join_all;
 use jiff::Timestamp;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
@@ -73,10 +74,11 @@ pub async fn list(gateway: &Gateway, live: &Live, query: Query) -> Result<Value,
 pub fn describe(stored: &Override, gateway: &Gateway, live: &Live) -> Value {
     let text = |quota| shortest_text(quota, Algorithm::default());
     let limit: Vec<String> = stored.quotas().iter().map(text).collect();
+    let account = gateway.engine.store.registry.account(&stored.key());
     json!({
         "rule": stored.limiter(),
         "id": id(&stored.key()),
-        "client": stored.client(),
+        "client": account.map_or_else(|| stored.client(), |it| it.name().into()),
         "tier": stored.tier(),
         "limit": Some(limit).filter(|limit| !limit.is_empty()),
         "ttl_ms": stored.ttl().map(millis),
@@ -115,7 +117,13 @@ pub async fn set(gateway: &Gateway, live: &Live, body: Value) -> Result<Value, P
     };
     let stored = items.iter().filter(|overrides| !overrides.is_empty()).count();
     let all = Vec::from_iter(items.into_iter().flatten());
+    let carrying =
+        |one: &Override| Some(live.rules.named(one.limiter()?)?.limiter.carrying(one.key()));
+    let carries = Vec::from_iter(all.iter().filter_map(carrying));
     gateway.engine.store.registry.set_overrides(all.clone()).await.map_err(not_stored)?;
+    try_join_all(Vec::from_iter(carries.into_iter().map(|carry| carry())))
+        .await
+        .map_err(not_stored)?;
     if !gateway.engine.store.is_shared() {
         all.iter().for_each(|one| protect_use(one, live));
     }
@@ -326,6 +334,11 @@ fn check_quotas(quotas: &[Quota], rule: &LimitingRule, gateway: &Gateway) -> Res
         if rule.limit.never_passes(quota) {
             return Err(Problem::bad_request(format!(
                 "the rule's cost can never pass under {quota}"
+            )));
+        }
+        if quota.is_money() && !rule.limit.has_prices() {
+            return Err(Problem::bad_request(format!(
+                "limit: {quota} counts money, and the rule has no prices"
             )));
         }
         if quota.is_concurrency() && !gateway.engine.sees_ends(rule) {

@@ -12,12 +12,13 @@ use http::StatusCode;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
-use weirgate::http::Settlement::{Cost, Keep};
+use weirgate::http::Settlement::{Cost, Keep, Priced};
 use weirgate::store::StoreError;
 use weirgate::{Algorithm, Clock, Limiter, OnStoreFailure, Permit, Quota, Reason};
 use weirgate_rules::engine::Live;
 use weirgate_rules::web::problem::Problem;
 
+use super::credits::{Amount, Price, cost_and_price};
 use super::settled::Settled;
 use crate::gateway::Gateway;
 
@@ -30,7 +31,8 @@ const MARGIN: Duration = Duration::from_secs(300);
 pub struct Settlement {
     receipt: String,
     /// Without a cost, the reserved cost stands.
-    cost: Option<u64>,
+    cost: Option<Amount>,
+    dollars: Option<Price>,
 }
 
 #[derive(serde::Deserialize)]
@@ -133,8 +135,10 @@ impl Receipts {
         &self,
         gateway: &Gateway,
         live: &Live,
-        Settlement { receipt, cost }: Settlement,
+        Settlement { receipt, cost, dollars }: Settlement,
     ) -> Result<Value, Problem> {
+        let (cost, price) = cost_and_price(cost, dollars)?;
+        let settlement = price.map_or(cost.map_or(Keep, Cost), |price| Priced(cost, price));
         let Presented { id, is_too_old, is_ours, charges } = read(&receipt)?;
         // Dropping a permit settles it, so none is kept until the receipt is known to be unspent.
         let permit = || Permit::from_bytes(&charges, limiter_in(live)).map_err(bad);
@@ -152,7 +156,7 @@ impl Receipts {
         let is_first = self.claim(&id).await?;
         if is_first {
             let permit = permit()?;
-            let settled = permit.settle_each(|_| Some(cost.map_or(Keep, Cost)));
+            let settled = permit.settle_each(|_| Some(settlement));
             let freed = permit.free_slots();
             settled.await.and(freed.await)?;
         }

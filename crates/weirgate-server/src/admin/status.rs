@@ -1,5 +1,6 @@
 //! What the status page shows.
 
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -71,6 +72,7 @@ pub fn report(gateway: &Gateway, uptime: Duration) -> Value {
         let is_shadow = live.rules.named(rule).is_some_and(|rule| rule.limit.shadow);
         json!({"rule": rule, "client": client, "id": id, "refused": count, "shadow": is_shadow})
     });
+    let (usage, webhooks) = (store.lasting_registry().usage(), &gateway.engine.notifier.0);
     let reload_error = gateway.engine.reload_error.lock().clone();
     json!({
         "version": env!("CARGO_PKG_VERSION"),
@@ -100,6 +102,15 @@ pub fn report(gateway: &Gateway, uptime: Duration) -> Value {
             "state_file": store.memory.file().map(|file| file.display().to_string()),
             "state_file_error": memory.health().err().map(|error| error.to_string()),
         },
+        "usage": {
+            "unwritten": usage.unwritten(),
+            "error": usage.health().err().map(|error| error.to_string()),
+        },
+        "webhooks": live.settings.notify.as_ref().map(|_| json!({
+            "waiting": webhooks.waiting.load(Relaxed),
+            "dropped": webhooks.dropped.load(Relaxed),
+            "error": webhooks.error.lock().clone(),
+        })),
         "rules": rules,
         "exemptions": exemptions.collect::<Vec<_>>(),
         "denials": denials.collect::<Vec<_>>(),

@@ -1,5 +1,6 @@
 //! What this instance has decided: for Prometheus, for the status page and for the log.
 
+mod billing;
 mod capacity;
 mod envoy;
 mod prometheus;

@@ -4,13 +4,13 @@ use prometheus_client::metrics::counter::{ConstCounter, Counter};
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use prometheus_client::registry::Registry;
-use weirgate::MemoryStore;
 use weirgate::store::StoreError;
+use weirgate_rules::engine::Engine;
 use weirgate_rules::rules::Rules;
 
 use super::envoy::CAUSES;
 use super::traffic::{AllTraffic, CALL_RESULTS, CLASSES};
-use super::{Metrics, OUTCOMES, RuleMetrics, capacity};
+use super::{Metrics, OUTCOMES, RuleMetrics, billing, capacity};
 
 type Labelled = Family<Vec<(&'static str, String)>, Counter>;
 
@@ -40,12 +40,12 @@ impl Metrics {
     /// In the OpenMetrics text format. Rules' names have no character that needs an escape there.
     pub fn encode(
         &self,
-        memory: &MemoryStore,
-        records: &weirgate::Registry,
+        engine: &Engine,
         store_error: Option<&StoreError>,
         gauges: Gauges,
         in_force: &Rules,
     ) -> String {
+        let (memory, records) = (engine.store.memory.store(true), &engine.store.registry);
         let mut registry = Registry::with_prefix("weirgate");
         let rules = self.rules.load();
         let decisions = rules.iter().flat_map(|(rule, rule_metrics)| {
@@ -217,6 +217,7 @@ impl Metrics {
             "Lines of the log that standard error did not take",
             self.dropped_log_lines.clone(),
         );
+        billing::register(engine, &mut registry);
         capacity::register(in_force, &mut registry);
         self.register_traffic(&mut registry);
 

@@ -43,7 +43,7 @@ impl Window {
     }
 }
 
-/// The fixed window that implements the calendar quota `quota`.
+/// The fixed window that implements the calendar quota `quota`. Only its period differs.
 #[inline(always)]
 pub(super) fn as_fixed(quota: &Quota, term: Term) -> Quota {
     Quota { period: term.lifetime, ..*quota }

@@ -1,7 +1,5 @@
 //! The operations on a counter.
 
-use crate::quota::MAX_UNITS;
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Operation {
     /// Charges this cost, if every check and peek in the batch has room.
@@ -17,6 +15,8 @@ pub(crate) enum Operation {
     },
     /// Refunds this many of the units in use, whichever request was charged them.
     Credit(u64),
+    /// Charges what a fixed window lacks of this use. A second one changes nothing.
+    Raise(u64),
     Reset,
     /// Restarts the lease of a concurrency slot. If the lease has expired, the slot is lost, unless
     /// `revives` is set.
@@ -36,7 +36,7 @@ impl Operation {
     pub fn asked(self) -> Option<u64> {
         match self {
             Self::Check(cost) | Self::Peek(cost) | Self::Explain(cost) => Some(cost),
-            Self::Settle { .. } | Self::Credit(_) | Self::Reset | Self::Renew { .. } => None,
+            _ => None,
         }
     }
 
@@ -49,9 +49,9 @@ impl Operation {
 
     /// The most units that the operation adds to a counter. A refund is negative.
     pub fn units(self) -> i64 {
-        let signed = |units: u64| units.min(MAX_UNITS).cast_signed();
+        let signed = |units: u64| units.min(i64::MAX as u64).cast_signed();
         match self {
-            Self::Check(cost) => signed(cost),
+            Self::Check(cost) | Self::Raise(cost) => signed(cost),
             Self::Settle { held, cost } => signed(cost) - signed(held.cost),
             Self::Credit(units) => -signed(units),
             Self::Peek(_) | Self::Explain(_) | Self::Reset | Self::Renew { .. } => 0,

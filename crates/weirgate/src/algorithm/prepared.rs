@@ -37,7 +37,7 @@ impl PreparedQuota {
         if !self.quota.is_long_term() {
             return self;
         }
-        let hint = if self.quota.is_calendar() {
+        let hint = if self.quota.is_calendar() || self.quota.is_total() {
             EvictionHint::PINNED_CALENDAR
         } else {
             EvictionHint::PINNED
@@ -84,6 +84,13 @@ impl PreparedQuota {
             Operation::Check(_) | Operation::Peek(_) | Operation::Explain(_) => {}
             Operation::Settle { held, cost } => self.settle(stored, held, cost, at),
             Operation::Credit(units) => self.credit(stored, units, at.time),
+            Operation::Raise(used) => match self.quota.kind {
+                Kind::Calendar(_) => {
+                    fixed::raise(stored, &calendar::as_fixed(&self.quota, at.term), used, at);
+                }
+                Kind::Fixed => fixed::raise(stored, &self.quota, used, at),
+                Kind::Sliding | Kind::Bucket | Kind::Concurrency => {}
+            },
             Operation::Reset => *stored = StoredCounter::default(),
             Operation::Renew { revives } => {
                 if !slots::release(stored, at) && !revives {
@@ -211,6 +218,7 @@ impl PreparedQuota {
 #[inline]
 fn hint(quota: &Quota, rate: &Rate, last_check: LastCheck, cost: u64) -> EvictionHint {
     let bound = match quota.kind {
+        Kind::Fixed if quota.is_total() => return EvictionHint::CALENDAR,
         Kind::Sliding | Kind::Fixed => quota.limit.saturating_sub(cost),
         Kind::Bucket => rate.capacity.micros.saturating_sub(rate.span(cost).micros),
         Kind::Calendar(_) => return EvictionHint::CALENDAR,

@@ -5,6 +5,7 @@ use std::num::NonZeroU16;
 use super::entries::{LogEntry, TIME_BITS};
 use super::eviction_hint::EvictionHint;
 use super::log::Log;
+use crate::aside::aside;
 
 /// The time of an operation, and the generation that a counter gets if the operation creates it.
 ///
@@ -14,6 +15,14 @@ pub(crate) struct Moment {
     pub time: u64,
     pub generation: u16,
     pub term: Term,
+}
+
+impl Moment {
+    /// The moment of an operation that only reads.
+    #[inline(always)]
+    pub(super) fn at(time: u64) -> Self {
+        Self { time, generation: 0, term: Term::default() }
+    }
 }
 
 /// The extra input of an operation on a calendar quota or a concurrency limit.
@@ -136,7 +145,7 @@ impl StoredCounter {
     /// The cell at `now`, which is empty if it has expired.
     #[inline(always)]
     pub(super) fn cell_at(&self, now: u64) -> Cell {
-        self.cell().or_new(Moment { time: now, generation: 0, term: Term::default() })
+        self.cell().or_new(Moment::at(now))
     }
 
     #[inline(always)]
@@ -151,6 +160,27 @@ impl StoredCounter {
         }
     }
 
+    /// Like [`cell`](Self::cell), for a fixed window. A sum of money that does not fit a cell is a log of one
+    /// entry.
+    #[inline(always)]
+    pub(super) fn wide_cell(&self) -> Cell {
+        let Self::Long(log) = self else { return self.cell() };
+        aside(|| Cell { ends: log.ends(), value: log.used_at(0), generation: log.generation })
+    }
+
+    #[inline(always)]
+    pub(super) fn set_wide(&mut self, cell: Cell) {
+        if cell.value >> Self::VALUE_BITS == 0 {
+            return self.set(cell);
+        }
+        aside(|| {
+            let mut log =
+                Log::new(LogEntry { ends: cell.ends, units: cell.value }, cell.generation);
+            log.hint = self.hint();
+            *self = Self::Long(Box::new(log));
+        });
+    }
+
     /// The counter's entries. A cell counts as one entry, even if it is empty.
     pub(super) fn entries(&self) -> impl Iterator<Item = LogEntry> {
         let (cell, log) = match self {
@@ -161,17 +191,20 @@ impl StoredCounter {
         only.into_iter().chain(log.into_iter().flat_map(|log| log.entries()))
     }
 
-    /// Whether an entry from a file or an external store fits in a cell.
+    /// Whether an entry from a file or an external store fits in a counter.
     pub(super) fn can_hold(ends: u64, value: u64) -> bool {
-        ends >> TIME_BITS == 0 && value >> Self::VALUE_BITS == 0
+        (ends | value) >> TIME_BITS == 0
     }
 
     /// `None` if there are no entries, too many, or they are out of order.
     pub(super) fn from_entries(entries: &[LogEntry], generation: u16) -> Option<Self> {
         if let &[LogEntry { ends, units }] = entries {
             let mut stored = Self::default();
-            stored.set(Cell { ends, value: units, generation });
+            stored.set_wide(Cell { ends, value: units, generation });
             return Some(stored);
+        }
+        if entries.iter().any(|entry| entry.units >> Self::VALUE_BITS != 0) {
+            return None;
         }
         Some(Self::Long(Box::new(Log::from_entries(entries, generation)?)))
     }

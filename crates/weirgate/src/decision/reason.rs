@@ -32,6 +32,8 @@ pub enum Reason {
     /// The limiter has a concurrency limit, and a plain check cannot hold a slot. Use
     /// [`acquire`](crate::Limiter::acquire).
     NeedsPermit,
+    /// A quota counts money, and the charge has no [price](crate::Charge::price).
+    NeedsPrice,
     /// A [peek](crate::Limiter::peek) found use under a plan, and cannot tell which limit the key has. The
     /// figures are those of the most generous plan.
     PlanUnknown,
@@ -52,6 +54,7 @@ impl Reason {
             Self::Overloaded => "overloaded",
             Self::Banned => "banned",
             Self::NeedsPermit => "place_not_held",
+            Self::NeedsPrice => "needs_price",
             Self::PlanUnknown => "plan_unknown",
             Self::OverShare => "over_share",
             Self::NoCapacity => "no_capacity",

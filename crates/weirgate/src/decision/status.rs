@@ -5,6 +5,7 @@ use super::reason::Reason;
 use crate::Quota;
 use crate::algorithm::{Cause, CounterState};
 use crate::name::Name;
+use crate::quota::MAX_TTL;
 
 /// A key's use of one quota, as a [`Decision`](crate::Decision) found it.
 ///
@@ -56,6 +57,19 @@ impl QuotaStatus {
         Self { figures: Figures::Assumed, ..Self::new(name, quota, state) }
     }
 
+    /// The limit and the units that remain, as a client should pace itself: for a soft quota, by its cap.
+    #[cfg(feature = "http")]
+    #[inline]
+    pub(crate) fn enforced(&self) -> (u64, u64) {
+        let limit = if self.quota.is_soft() { self.quota.burst } else { self.quota.limit };
+        (limit, if self.state.cause == Cause::Banned { 0 } else { self.state.remaining() })
+    }
+
+    /// Whether this is a billable quota, of which at least `percent` has been used.
+    pub(crate) fn has_used(&self, percent: u32) -> bool {
+        self.quota.is_reached(self.used(), percent)
+    }
+
     pub(crate) fn with_shadow(self, shadow: bool) -> Self {
         Self { role: if shadow { Role::Shadow } else { Role::Enforced }, ..self }
     }
@@ -91,7 +105,13 @@ impl QuotaStatus {
     /// The units that could still pass now.
     #[inline]
     pub fn remaining(&self) -> u64 {
-        if self.state.cause == Cause::Banned { 0 } else { self.state.remaining() }
+        if self.state.cause == Cause::Banned {
+            0
+        } else if self.quota.is_soft() {
+            self.quota.limit.saturating_sub(self.used())
+        } else {
+            self.state.remaining()
+        }
     }
 
     /// The units that count now, or the concurrency slots that are held. In a window this can
@@ -112,7 +132,7 @@ impl QuotaStatus {
     #[inline]
     pub fn retry_after(&self) -> Option<Duration> {
         let helps = matches!(self.state.cause, Cause::LimitReached | Cause::Banned);
-        helps.then(|| Duration::from_micros(self.state.wait))
+        (helps && self.state.wait <= MAX_TTL).then(|| Duration::from_micros(self.state.wait))
     }
 
     /// The time until the whole quota is available again.
@@ -166,7 +186,9 @@ impl QuotaStatus {
     fn rank(&self) -> (bool, Reverse<u64>, bool, bool, u64) {
         let CounterState { cause, wait, .. } = self.state;
         let wait = if cause == Cause::CostTooHigh { u64::MAX } else { wait };
-        let is_concurrency = self.quota.is_concurrency();
-        (self.is_shadow(), Reverse(wait), !self.is_known(), is_concurrency, self.state.remaining())
+        // Slots and dollars do not compare with units, so they decide only if they refuse.
+        let is_apart =
+            self.quota.is_concurrency() || self.quota.is_money() || self.quota.is_unlimited();
+        (self.is_shadow(), Reverse(wait), !self.is_known(), is_apart, self.state.remaining())
     }
 }

@@ -307,8 +307,7 @@ impl Settlement {
     pub fn apply(self, permit: &Permit) {
         match self {
             Self::Keep => {}
-            Self::Refund => _ = permit.refund(),
-            Self::Cost(cost) => _ = permit.settle(cost),
+            _ => _ = permit.close(self),
         }
     }
 }

@@ -183,16 +183,23 @@ impl ResponseHeaders {
             response.visit_header("x-ratelimit-remaining", &mut |text| {
                 theirs = theirs.or_else(|| str::from_utf8(text).ok()?.parse().ok());
             });
-            if theirs.is_none_or(|theirs: u64| theirs > decision.remaining()) {
-                set(response, "x-ratelimit-limit", decision.limit());
-                set(response, "x-ratelimit-remaining", decision.remaining());
-                set(response, "x-ratelimit-reset", reset);
+            let (limit, remaining) = decision.deciding().enforced();
+            if theirs.is_none_or(|theirs: u64| theirs > remaining) {
+                set(response, "x-ratelimit-limit", limit);
+                set(response, "x-ratelimit-remaining", remaining);
+                if !decision.deciding().quota().is_total() {
+                    set(response, "x-ratelimit-reset", reset);
+                }
             }
         }
-        let is_final = matches!(
-            decision.reason(),
-            Reason::CostTooHigh | Reason::NeedsPermit | Reason::PlanUnknown
-        );
+        let is_final = match decision.reason() {
+            Reason::LimitReached | Reason::Banned => decision.retry_after().is_none(),
+            Reason::CostTooHigh
+            | Reason::NeedsPermit
+            | Reason::NeedsPrice
+            | Reason::PlanUnknown => true,
+            _ => false,
+        };
         if !decision.is_allowed() && !is_final {
             set(response, "retry-after", decision.retry_after().map_or(1, seconds));
         }
@@ -222,9 +229,10 @@ fn add_draft(revision: Revision, decision: &Decision, response: &mut impl Header
         policy::push_name(&mut state, name);
 
         let period = Duration::from_micros(status.quota().period);
-        push_parameter(&mut policy, b";q=", status.limit());
+        let (limit, remaining) = status.enforced();
+        push_parameter(&mut policy, b";q=", limit);
         // Months and years differ in length.
-        let has_length = !status.quota().is_calendar() || period < Duration::from_hours(28 * 24);
+        let has_length = status.quota().is_rate() || period < Duration::from_hours(28 * 24);
         if status.quota().is_concurrency() {
             policy.extend_from_slice(b";qu=\"concurrent-requests\"");
         } else if period.subsec_nanos() == 0 && has_length {
@@ -233,8 +241,10 @@ fn add_draft(revision: Revision, decision: &Decision, response: &mut impl Header
         // The time must not point later than `Retry-After`.
         let until_more = status.retry_after().unwrap_or(status.reset_after());
         let until_more = decision.retry_after().map_or(until_more, |wait| wait.min(until_more));
-        push_parameter(&mut state, units_left, status.remaining());
-        push_parameter(&mut state, time_left, seconds(until_more));
+        push_parameter(&mut state, units_left, remaining);
+        if !status.quota().is_total() {
+            push_parameter(&mut state, time_left, seconds(until_more));
+        }
     }
     if !policy.is_empty() {
         response.append_header("ratelimit-policy", &policy);

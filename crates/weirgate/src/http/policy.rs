@@ -18,7 +18,9 @@ fn is_plain(byte: u8) -> bool {
 }
 
 pub(super) fn is_shown(status: &QuotaStatus) -> bool {
-    status.is_known() && !status.is_shadow() && !status.quota().is_unlimited()
+    // The headers have no unit for money.
+    let is_in_units = status.quota().cap().is_some() && !status.quota().is_money();
+    status.is_known() && !status.is_shadow() && is_in_units
 }
 
 fn have_same_period(one: &QuotaStatus, other: &QuotaStatus) -> bool {

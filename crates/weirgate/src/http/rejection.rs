@@ -143,12 +143,16 @@ impl Rejection {
             Reason::NeedsPermit => {
                 (&NOT_HELD, "a plain check cannot hold a concurrency slot; use acquire")
             }
+            Reason::NeedsPrice => (&MISCONFIGURED, "the rate limiter was not told the price"),
             Reason::PlanUnknown => (&MISCONFIGURED, "the rate limiter was not told the plan"),
             Reason::CostTooHigh => (&REFUSED, "the request costs more than the rate limit allows"),
             Reason::OverShare => {
                 (&OVER_SHARE, "the service is busy, and this client has had its share")
             }
             Reason::NoCapacity => (&NO_CAPACITY, "the service is overloaded"),
+            Reason::Banned if decision.retry_after().is_none() => {
+                (&BANNED, "this client is banned")
+            }
             Reason::Banned => (&BANNED, "this client is banned for a while"),
             _ => (&REFUSED, "rate limit exceeded"),
         };

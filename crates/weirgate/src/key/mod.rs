@@ -1,3 +1,4 @@
+mod digest;
 mod from;
 
 use std::fmt;
@@ -8,6 +9,7 @@ use std::ops::Deref;
 
 use sha2::{Digest, Sha256};
 
+pub use self::digest::KeyDigest;
 use crate::aside::aside;
 
 /// The first byte of a key: its kind in the top two bits, and its length below.
@@ -196,6 +198,33 @@ impl Key {
         Self::encode(DIGEST, &digest, &[])
     }
 
+    /// The key of the account of this name. No text, number or address gives the same key.
+    ///
+    /// ```
+    /// use weirgate::Key;
+    ///
+    /// assert_ne!(Key::from_account("acme").digest(), Key::from("acme").digest());
+    /// ```
+    pub fn from_account(name: &str) -> Self {
+        // Only the empty key starts with a zero.
+        let digest = Sha256::new().chain_update("\0account:").chain_update(name).finalize();
+        Self::from_account_digest(std::array::from_fn(|at| digest[at]))
+    }
+
+    /// The extra byte tells it from a stand-in.
+    pub(crate) fn from_account_digest(digest: [u8; 16]) -> Self {
+        Self::encode(DIGEST, &digest, &[0])
+    }
+
+    pub(crate) fn is_account(&self) -> bool {
+        self.0[0] as u8 == DIGEST | 17
+    }
+
+    /// The key as it is shown, unless that is only a short digest.
+    pub(crate) fn readable(&self) -> Option<String> {
+        matches!(self.0[0] as u8 & !LENGTH, ADDRESS | PAIR).then(|| self.to_string())
+    }
+
     /// The 128-bit hash that identifies this key in a shared store. It is the same in every process
     /// and release.
     ///
@@ -209,8 +238,8 @@ impl Key {
     pub fn digest(&self) -> [u8; 16] {
         let encoded = self.encoded();
         let mut digest = [0; 16];
-        if self.is_only_digest() {
-            digest.copy_from_slice(&encoded[1..]);
+        if self.is_only_digest() || self.is_account() {
+            digest.copy_from_slice(&encoded[1..=16]);
         } else {
             digest.copy_from_slice(&Sha256::digest(&*encoded)[..16]);
         }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use smallvec::SmallVec;
 
 use super::handle::Limiter;
-use super::part::{self, Part, PartList};
+use super::part::{self, Details, Part, PartList};
 use super::permit::Permit;
 use super::quotas::Plan;
 use super::refusal::Refusal;
@@ -41,6 +41,7 @@ use crate::{Clock, Decision, Key, Pending, Quota, clock};
 /// | To | Call |
 /// |---|---|
 /// | shape it | [`cost`](Self::cost), [`plan`](Self::plan), [`weight`](Self::weight), [`key`](Self::key) |
+/// | bill it | [`price`](Self::price), [`model`](Self::model), [`label`](Self::label) |
 /// | join it with others | [`and`](Self::and), [`all`](Self::all) |
 /// | let it wait for room | [`pace`](Self::pace) or [`delay`](Self::delay) |
 /// | make it | [`check`](Self::check), [`acquire`](Self::acquire) |
@@ -113,10 +114,7 @@ impl Limiter {
     /// ```
     #[inline(always)]
     pub fn charge<'a>(&'a self, key: impl Into<Key> + 'a) -> Charge<'a> {
-        let key = key.into();
-        let limiter = SettingsRef::Borrowed(&self.0);
-        let part = Part { limiter, key, cost: None, plan: Plan::None, max_delay: 0, weight: 1.0 };
-        Charge::new(Single(part), Immediate)
+        Charge::new(Single(Part::new(SettingsRef::Borrowed(&self.0), key.into())), Immediate)
     }
 }
 
@@ -206,6 +204,14 @@ impl<'a, W: Waiting> Charge<'a, Single<'a>, W> {
     #[cfg(feature = "http")]
     pub(crate) fn current_key(&self) -> Key {
         self.parts.0.key
+    }
+
+    pub(super) fn part(&self) -> &Part<'a> {
+        &self.parts.0
+    }
+
+    pub(super) fn details(&mut self) -> &mut Details {
+        self.parts.0.details.get_or_insert_default()
     }
 
     pub(super) fn with_plan(mut self, plan: Plan) -> Self {

@@ -123,7 +123,9 @@ pub(super) fn fallback(
         }
         (Operation::Reset | Operation::Credit(_), _, _) => Fallback::GoWithout,
         // What was charged in the store cannot be settled anywhere else.
-        (Operation::Settle { .. } | Operation::Renew { .. }, _, _) => Fallback::GoWithout,
+        (Operation::Settle { .. } | Operation::Raise(_) | Operation::Renew { .. }, _, _) => {
+            Fallback::GoWithout
+        }
         (Operation::Check(_) | Operation::Peek(_) | Operation::Explain(_), _, _) => {
             for_charge(kind, policy)
         }

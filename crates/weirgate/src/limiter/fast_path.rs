@@ -4,7 +4,7 @@
 //! is one step, with nothing to roll back and nothing to allocate.
 //!
 //! Each function returns `None` if the charge is not its kind, and has then charged nothing. What none of
-//! them takes is a [transaction](super::transaction): shadows, and keys that are banned or paused, or have
+//! them takes is a [transaction](super::transaction): shadows, money, and keys that are banned or paused, or have
 //! just earned a ban.
 
 use std::hint::cold_path;
@@ -17,8 +17,8 @@ use super::part::{self, Part, PartList};
 use super::permit::{Draft, Permit};
 use super::refusal::Refusal;
 use super::report::{self, LimiterKey};
-use super::reservation::{Phase, Reservation};
-use super::settings::Settings;
+use super::reservation::Reservation;
+use super::settings::{Path, Settings};
 use crate::algorithm::{Cause, CounterState, Held, Mark, Term, Window, slots};
 use crate::aside::aside;
 use crate::decision::Statuses;
@@ -45,9 +45,32 @@ pub(super) fn check_one(
     cost: u64,
 ) -> Option<QuotaStatus> {
     let [named] = quotas else { return None };
-    let counters = counters_for(limiter, key)?;
+    check_counter(limiter, counters_for(limiter, key)?, named, key, cost)
+}
+
+/// The same for a limiter that records usage.
+#[inline]
+pub(super) fn check_recorded(part: &Part<'_>) -> Option<QuotaStatus> {
+    let Part { limiter, key, plan, .. } = part;
+    let counters = counters_of(limiter)?;
+    let derived = limiter.plan_of(key, plan, false);
+    let [named] = &*limiter.quotas.under(derived.as_ref().unwrap_or(plan)) else { return None };
+    if limiter.is_stopped(key) {
+        return None;
+    }
+    check_counter(limiter, counters, named, key, part.cost())
+}
+
+#[inline(always)]
+fn check_counter(
+    limiter: &Settings,
+    counters: &Arc<Counters>,
+    named: &NamedQuota,
+    key: &Key,
+    cost: u64,
+) -> Option<QuotaStatus> {
     let fingerprint = counters.fingerprint(key);
-    let state = if named.quota().kind.is_algorithm() {
+    let state = if named.is_plain {
         Access::new(counters, named, fingerprint, CheckOf(cost)).apply()
     } else {
         aside(move || check_calendar(counters, named, fingerprint, cost))?
@@ -78,7 +101,11 @@ pub(super) fn acquire_slot(part: &Part<'_>) -> Option<Permit> {
     let Part { limiter, key, weight, .. } = part;
     let (pool, memory) = limiter.pool.as_ref().zip(limiter.memory.as_ref())?;
     let [named] = &*part.quotas() else { return None };
-    if !named.quota().is_unlimited() || limiter.shadow || memory.counters().may_have_record(key) {
+    if !named.quota().is_unlimited()
+        || limiter.shadow
+        || limiter.recorder.is_some()
+        || memory.counters().may_have_record(key)
+    {
         return None;
     }
     let mut draft = Draft::default();
@@ -111,6 +138,9 @@ fn check_calendar(
     key: Fingerprint,
     cost: u64,
 ) -> Option<CounterState> {
+    if named.quota().is_money() {
+        return None;
+    }
     let likely = Term { id: named.last_window_start(), lifetime: 0 };
     let access = Access::new(counters, named, key, (CheckOf(cost), likely));
     let time = counters.clock().micros();
@@ -166,13 +196,11 @@ fn overridden<'a>(parts: &[Part<'a>], holds_slots: bool) -> Option<PartList<'a>>
     parts.iter().try_for_each(|part| counters_of(&part.limiter).map(drop))?;
     let mut parts = PartList::from(parts);
     for Part { limiter, key, plan, .. } in &mut parts {
-        if limiter.may_have_record(key) {
-            if limiter.ban_of(key).is_some() || limiter.pause_of(key).is_some() {
-                return None;
-            }
-            if let Some(overriding) = limiter.override_of(key, holds_slots) {
-                *plan = overriding;
-            }
+        if limiter.is_stopped(key) {
+            return None;
+        }
+        if let Some(derived) = limiter.plan_of(key, plan, holds_slots) {
+            *plan = derived;
         }
     }
     Some(parts)
@@ -246,7 +274,7 @@ fn lone_access<'a>(request: &Request<'a>) -> Option<Access<'a, CheckOf>> {
 
 #[inline(always)]
 fn needs_no_term(named: &NamedQuota) -> Option<()> {
-    named.quota().kind.is_algorithm().then_some(())
+    named.is_plain.then_some(())
 }
 
 /// `each` gets the position of each counter's request, and what a reservation of that counter needs.
@@ -264,6 +292,7 @@ fn charge_many(
         let key = counters.fingerprint(request.key);
         for named in request.quotas {
             let (window, task) = match named.quota().kind {
+                _ if named.quota().is_money() => return None,
                 Kind::Calendar(_) => {
                     let window = named.window_at(counters.clock().unix_micros())?;
                     (Some(window), (CheckOf(request.cost), window.term_in_memory()))
@@ -295,7 +324,7 @@ fn charge_many(
 #[inline(always)]
 fn counters_of(limiter: &Settings) -> Option<&Arc<Counters>> {
     match &limiter.memory {
-        Some(memory) if !limiter.skips_fast_path => Some(memory.counters()),
+        Some(memory) if limiter.path != Path::Transaction => Some(memory.counters()),
         _ => {
             cold_path();
             None
@@ -303,15 +332,18 @@ fn counters_of(limiter: &Settings) -> Option<&Arc<Counters>> {
     }
 }
 
-/// The same, unless `key` may have a ban, an override or a pause.
+/// The same, unless the limiter records usage, or the registry may have something on `key`.
 #[inline(always)]
 fn counters_for<'a>(limiter: &'a Settings, key: &Key) -> Option<&'a Arc<Counters>> {
-    let counters = counters_of(limiter)?;
-    if counters.may_have_record(key) {
-        cold_path();
-        return None;
+    match &limiter.memory {
+        Some(memory) if limiter.path == Path::Inline && !memory.counters().may_have_record(key) => {
+            Some(memory.counters())
+        }
+        _ => {
+            cold_path();
+            None
+        }
     }
-    Some(counters)
 }
 
 #[inline(always)]
@@ -339,17 +371,15 @@ fn reservation(
     let limiter = part.limiter.to_arc();
     let mut cost = Cost::default();
     cost.add(quota, part, is_estimate);
-    Reservation {
+    Reservation::new(
         limiter,
-        key: part.key,
+        part.key,
         quota,
-        held: Held { cost: cost.total, mark },
+        Held { cost: cost.total, mark },
         cost,
-        settled: cost.total,
         term,
-        location: Location::Store,
-        phase: Phase::Open,
-    }
+        Location::Store,
+    )
 }
 
 #[inline(always)]

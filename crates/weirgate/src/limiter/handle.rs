@@ -252,7 +252,7 @@ impl Limiter {
         self.change(|settings| settings.adapt_override = Some(Arc::new(adapt)))
     }
 
-    fn change(self, edit: impl FnOnce(&mut Settings)) -> Self {
+    pub(super) fn change(self, edit: impl FnOnce(&mut Settings)) -> Self {
         let mut settings = self.0.settings.clone();
         edit(&mut settings);
         Self::from_settings(settings)

@@ -51,7 +51,7 @@ pub(super) struct Cost {
 impl Cost {
     #[inline(always)]
     pub fn add(&mut self, quota: Quota, part: &Part<'_>, is_estimate: bool) {
-        let cost = part.cost();
+        let cost = part.amount(quota);
         if quota.is_concurrency() {
             // A request takes one slot, whatever its cost.
             self.total = 1;
@@ -59,7 +59,7 @@ impl Cost {
             self.total = self.total.saturating_add(cost);
             self.estimates += u64::from(is_estimate);
             self.flat += if is_estimate { 0 } else { cost };
-            self.is_given |= part.cost.is_some();
+            self.is_given |= part.is_given();
         }
     }
 }
@@ -159,7 +159,7 @@ impl Item {
 
     /// No store is asked about a quota that is not one.
     pub fn skip_if_unlimited(&mut self) {
-        if self.entry.quota().is_unlimited() {
+        if self.entry.quota() == Quota::UNLIMITED {
             self.progress = Progress::Done;
             self.state = Some(CounterState::new(self.entry.quota().burst, 0, 0));
         }

@@ -36,7 +36,13 @@ impl Limiter {
         quotas: impl IntoIterator<Item = Quota>,
         ttl: impl Into<Option<Duration>>,
     ) -> Pending<Result<(), StoreError>> {
-        self.registry().set_overrides([Override::new(self.name(), key, quotas).with_ttl(ttl)])
+        let key = key.into();
+        let carry = self.carrying(key);
+        let stored =
+            self.registry().set_overrides([Override::new(self.name(), key, quotas).with_ttl(ttl)]);
+        stored
+            .then(|stored| if stored.is_ok() { carry() } else { Pending::ready(stored) })
+            .unstoppable()
     }
 
     /// Ends the override of `key`. The result says whether there was one.
@@ -58,7 +64,11 @@ impl Limiter {
     /// assert!(limiter.check("mallory").wait().is_allowed());
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
-    pub fn ban(&self, key: impl Into<Key>, ttl: Duration) -> Pending<Result<(), StoreError>> {
+    pub fn ban(
+        &self,
+        key: impl Into<Key>,
+        ttl: impl Into<Option<Duration>>,
+    ) -> Pending<Result<(), StoreError>> {
         self.registry().ban(self.name(), key, ttl)
     }
 

@@ -25,7 +25,7 @@ impl List {
         let mut list = Self { charges: parts.len(), ..Self::of(Items::default()) };
         for (charge, part) in parts.iter().enumerate() {
             let scope = scope_of(part, parts);
-            let overriding = part.limiter.override_of(&part.key, holds_slots);
+            let overriding = part.limiter.plan_of(&part.key, &part.plan, holds_slots);
             let plan = overriding.as_ref().unwrap_or(&part.plan);
             for named in part.limiter.quotas.under(plan).iter() {
                 let at = list.find_or_add(part, named, scope);
@@ -43,7 +43,9 @@ impl List {
     pub fn unconditional(parts: &[Part<'_>], operation: fn(u64) -> Operation) -> Self {
         let mut list = Self::merge(parts, false, operation);
         for item in list.items.iter_mut() {
-            if item.cost.total == 0 || item.entry.quota().is_concurrency() {
+            let is_unpriced =
+                item.entry.quota().is_money() && parts.iter().all(|it| it.price().is_none());
+            if item.cost.total == 0 || item.entry.quota().is_concurrency() || is_unpriced {
                 item.send(Operation::Peek(0));
             }
         }

@@ -4,6 +4,8 @@
 
 mod backlog;
 mod bans;
+mod billing;
+mod carry;
 mod charge;
 mod delay;
 mod event;
@@ -26,12 +28,15 @@ mod pool;
 mod queue;
 mod quotas;
 mod receipt;
+mod recorder;
 mod refusal;
 mod report;
 mod reservation;
 mod settings;
 pub mod shape;
 mod start;
+mod tally;
+mod thresholds;
 mod transaction;
 
 pub use self::bans::Bans;
@@ -43,3 +48,4 @@ pub use self::permit::{Permit, Settling};
 pub use self::refusal::Refusal;
 #[cfg(feature = "http")]
 pub use self::reservation::Settlement;
+pub use self::thresholds::Crossing;

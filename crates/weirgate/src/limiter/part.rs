@@ -1,11 +1,13 @@
 //! One limiter's part in a charge.
 
+use std::sync::Arc;
+
 use smallvec::SmallVec;
 
 use super::quotas::{InForce, Plan};
 use super::settings::SettingsRef;
-use crate::Key;
 use crate::store::INLINE;
+use crate::{Key, Quota};
 
 pub(super) type PartList<'a> = SmallVec<[Part<'a>; INLINE]>;
 
@@ -22,9 +24,51 @@ pub struct Part<'a> {
     pub(super) max_delay: u64,
     /// The key's share of a capacity.
     pub(super) weight: f32,
+    /// Few charges have any, so they are boxed.
+    pub(super) details: Option<Box<Details>>,
 }
 
-impl Part<'_> {
+/// What money quotas and the usage record know of a charge.
+#[derive(Clone, Default)]
+pub(super) struct Details {
+    /// In billionths of a dollar.
+    pub price: Option<u64>,
+    pub model: Option<Arc<str>>,
+    pub label: Option<Arc<str>>,
+}
+
+impl<'a> Part<'a> {
+    /// A charge of one unit.
+    #[inline(always)]
+    pub(super) fn new(limiter: SettingsRef<'a>, key: Key) -> Self {
+        Self {
+            limiter,
+            key,
+            cost: None,
+            plan: Plan::None,
+            max_delay: 0,
+            weight: 1.0,
+            details: None,
+        }
+    }
+
+    #[inline]
+    pub(super) fn price(&self) -> Option<u64> {
+        self.details.as_ref()?.price
+    }
+
+    /// What the charge takes of `quota`. Without a price, it asks whether any money is left.
+    #[inline(always)]
+    pub(super) fn amount(&self, quota: Quota) -> u64 {
+        if quota.is_money() { self.price().unwrap_or(self.cost().min(1)) } else { self.cost() }
+    }
+
+    /// Whether the charge was given a cost or a price.
+    #[inline(always)]
+    pub(super) fn is_given(&self) -> bool {
+        self.cost.is_some() || self.price().is_some()
+    }
+
     #[inline(always)]
     pub(super) fn cost(&self) -> u64 {
         self.cost.unwrap_or(1)
@@ -38,7 +82,15 @@ impl Part<'_> {
     pub(super) fn to_static(&self) -> Part<'static> {
         let Self { key, cost, max_delay, weight, .. } = *self;
         let limiter = SettingsRef::Owned(self.limiter.to_arc());
-        Part { limiter, key, cost, plan: self.plan.clone(), max_delay, weight }
+        Part {
+            limiter,
+            key,
+            cost,
+            plan: self.plan.clone(),
+            max_delay,
+            weight,
+            details: self.details.clone(),
+        }
     }
 }
 
@@ -50,5 +102,5 @@ pub(super) fn to_static(parts: &[Part<'_>]) -> Vec<Part<'static>> {
 /// for the first if none was.
 #[inline]
 pub(super) fn is_estimate(parts: &[Part<'_>], at: usize) -> bool {
-    parts[at].cost.is_some() || (at == 0 && parts.iter().all(|part| part.cost.is_none()))
+    parts[at].is_given() || (at == 0 && !parts.iter().any(Part::is_given))
 }

@@ -16,7 +16,7 @@ use super::reservation::{Reservation, Reservations, Settlement, Writes};
 use crate::name::Name;
 use crate::reused::{Reusable, Reused, Spares};
 use crate::store::StoreError;
-use crate::{Decision, Pending, QuotaStatus};
+use crate::{Decision, Dollars, Pending, QuotaStatus};
 
 /// An admitted request's charge and concurrency slots. It comes from [`acquire`](crate::Limiter::acquire).
 ///
@@ -197,6 +197,22 @@ impl Permit {
         self.close(Settlement::Cost(cost))
     }
 
+    /// Like [`settle`](Self::settle), with the true [price](crate::Charge::price) too.
+    ///
+    /// ```
+    /// let team = weirgate::Limiter::new("team", "$500/month".parse()?).with_quota("90000/1m".parse()?);
+    ///
+    /// let permit = team.charge("search").cost(4000).price("$0.04".parse()?).acquire().wait()?;
+    /// permit.settle_priced(1500, "$0.0125".parse()?);
+    ///
+    /// let decision = team.peek("search").wait();
+    /// assert_eq!([0, 1].map(|at| decision.quotas()[at].used()), [12_500_000, 1500]);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn settle_priced(&self, cost: u64, price: Dollars) -> Settling {
+        self.close(Settlement::Priced(Some(cost), price))
+    }
+
     /// Makes the request free: every joined charge gives back all that it still holds.
     ///
     /// ```
@@ -346,7 +362,7 @@ impl Permit {
         self
     }
 
-    fn close(&self, settlement: Settlement) -> Settling {
+    pub(crate) fn close(&self, settlement: Settlement) -> Settling {
         let mut writes = Writes::default();
         let was_open = self.with_reservations(
             #[inline(always)]

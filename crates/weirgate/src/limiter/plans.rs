@@ -69,7 +69,7 @@ impl Limiter {
         self.under_every_plan(key.into()).map_or_else(fail, Charge::remove_ban)
     }
 
-    fn under(&self, key: Key, quotas: impl IntoIterator<Item = Quota>) -> Charge<'_> {
+    pub(super) fn under(&self, key: Key, quotas: impl IntoIterator<Item = Quota>) -> Charge<'_> {
         self.charge(key).with_plan(self.0.settings.quotas.uncached_plan(&Vec::from_iter(quotas)))
     }
 

@@ -11,7 +11,7 @@ use parking_lot::RwLock;
 
 use crate::Quota;
 use crate::name::Name;
-use crate::quota::Kind;
+use crate::quota::{Kind, Measure};
 use crate::store::NamedQuota;
 
 /// A limiter caches up to 64 prepared plans. Further plans are prepared for each charge.
@@ -19,6 +19,8 @@ const CACHE_BITS: u32 = 6;
 const CACHE_SLOTS: usize = 1 << CACHE_BITS;
 /// How many cache slots are tried for a plan.
 const MAX_PROBES: usize = 4;
+/// The plans of overrides, billing days and credits are all forgotten when there are this many.
+const MAX_DERIVED_PLANS: usize = 16_384;
 /// The most counters of plans that a limiter lists.
 const MAX_PLAN_COUNTERS: usize = 1024;
 
@@ -29,10 +31,11 @@ pub(super) struct Quotas {
     replacement: Arc<Replacement>,
     plans: Arc<OnceLock<Box<PlanCache>>>,
     plan_counters: Arc<RwLock<PlanCounters>>,
+    derived: Arc<RwLock<HashMap<Vec<Quota>, Plan, ahash::RandomState>>>,
 }
 
-/// The counters of the plans so far, by their kind and period.
-type PlanCounters = HashMap<(Kind, u64), PlanCounter, ahash::RandomState>;
+/// The counters of the plans so far, by what tells them apart.
+type PlanCounters = HashMap<(Kind, u64, Measure), PlanCounter, ahash::RandomState>;
 
 /// A counter that some plan uses.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -104,6 +107,7 @@ impl Quotas {
             replacement: Arc::default(),
             plans: Arc::default(),
             plan_counters: Arc::default(),
+            derived: Arc::default(),
         }
     }
 
@@ -181,7 +185,21 @@ impl Quotas {
         self.uncached_plan(quotas)
     }
 
-    /// A plan that bypasses the cache and the list of counters, such as an override's.
+    /// A plan that the registry has shaped. There may be many, so they have a cache of their own.
+    pub fn derived_plan(&self, quotas: Vec<Quota>) -> Plan {
+        if let Some(plan) = self.derived.read().get(&quotas) {
+            return plan.clone();
+        }
+        let plan = self.uncached_plan(&quotas);
+        let mut derived = self.derived.write();
+        if derived.len() >= MAX_DERIVED_PLANS {
+            derived.clear();
+        }
+        derived.insert(quotas, plan.clone());
+        plan
+    }
+
+    /// A plan that bypasses the cache and the list of counters.
     pub fn uncached_plan(&self, quotas: &[Quota]) -> Plan {
         if quotas.is_empty() {
             Plan::None
@@ -191,7 +209,7 @@ impl Quotas {
     }
 
     fn list_counter(&self, quota: Quota) {
-        let id = (quota.kind, quota.period);
+        let id = quota.counter();
         let updated = |listed: Option<&PlanCounter>| match listed {
             Some(listed) if listed.quota != quota => PlanCounter {
                 quota: if quota.burst > listed.quota.burst { quota } else { listed.quota },

@@ -6,20 +6,33 @@
 //!
 //! Version 2 adds calendar quotas and concurrency limits. Their records go on with a word for the start of
 //! the window or the holder of the slot, a byte of length, and the quota's text. Version 1 is still read.
+//!
+//! Version 3 is written only where version 2 will not do. A total, money or a soft quota has its text too, with a
+//! limit of 0. A record of the kind 255 is for the usage record: its first words are the units, the money and
+//! the day, its estimates are 1 or 0, and it goes on with a byte of length and the model.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::handle::Limiter;
 use super::item::{Cost, Item, Items, Location};
+use super::part::Details;
 use super::permit::{Draft, Permit};
+use super::quotas::Plan;
 use super::reservation::{Phase, Reservation, Reservations, Settlement, Writes};
+use super::settings::Settings;
+use super::tally::Tally;
 use super::transaction::Transaction;
 use crate::algorithm::{Held, Mark, Operation, StoreId, StoredCounter, TIME_BITS, Term};
 use crate::decision::Statuses;
-use crate::store::StoreError;
+use crate::store::usage::{Amounts, clean};
+use crate::store::{Day, StoreError};
 use crate::{Algorithm, Decision, Error, Key, Pending, Quota, QuotaStatus};
 
-const VERSION: u8 = 2;
+const VERSION: u8 = 3;
+/// The kinds of record that version 3 adds.
+const BY_TEXT: u8 = 254;
+const TALLY: u8 = 255;
 const WORDS: usize = 9;
 
 /// The bit offsets in the flags. The lowest byte is the kind of quota. Release 0.1 neither writes
@@ -49,9 +62,16 @@ impl Permit {
     /// The slots are then held only until their [lease](Limiter::with_lease) ends, unless it is
     /// [renewed](Self::renew). If you have held the permit for a while, half a lease may be left.
     pub fn into_bytes(self) -> Vec<u8> {
+        let mut tallies = Vec::new();
         let (writes, mut open) = self.with_reservations(|reservations| {
             let used = reservations.used();
             let writes = used.map(|used| reservations.settle(Settlement::Cost(used)));
+            // A receipt may never be settled, and then its reserved charge stands.
+            for tally in &mut reservations.tallies {
+                if tally.settle(Settlement::Keep) {
+                    write_tally(tally, &mut tallies);
+                }
+            }
             (writes, reservations.take_all())
         });
         drop(writes.map(Writes::send));
@@ -62,8 +82,10 @@ impl Permit {
         // A slot in memory has no lease while a permit holds it, so start one.
         drop(renew(open.iter().filter(|reservation| reservation.limiter.memory.is_some())));
 
-        let mut bytes = vec![VERSION];
+        let is_new = !tallies.is_empty() || open.iter().any(|it| kind_of(it.quota) == BY_TEXT);
+        let mut bytes = vec![if is_new { VERSION } else { 2 }];
         open.iter().for_each(|reservation| write_record(reservation, &mut bytes));
+        bytes.append(&mut tallies);
         bytes
     }
 
@@ -77,7 +99,7 @@ impl Permit {
         bytes: &[u8],
         limiter: impl Fn(&str) -> Option<Limiter>,
     ) -> Result<Self, Error> {
-        let open = read(bytes, limiter)?;
+        let (open, tallies) = read(bytes, limiter)?;
         let mut statuses = Statuses::for_charges(1);
         for Reservation { limiter, quota, .. } in &open {
             statuses.push(QuotaStatus::unknown(limiter.quotas.name(), *quota, 0));
@@ -87,6 +109,7 @@ impl Permit {
         }
         let mut draft = Draft::default();
         open.into_iter().for_each(|reservation| draft.reservations().push(reservation));
+        draft.reservations().tallies = tallies;
         Ok(draft.admit(Decision::of_list(statuses)))
     }
 
@@ -110,7 +133,7 @@ impl Permit {
         bytes: &[u8],
         limiter: impl Fn(&str) -> Option<Limiter>,
     ) -> Result<Pending<Result<bool, StoreError>>, Error> {
-        Ok(renew(read(bytes, limiter)?.iter()))
+        Ok(renew(read(bytes, limiter)?.0.iter()))
     }
 
     /// Drops a permit that was read from a receipt, without settling it or freeing its slots.
@@ -143,103 +166,150 @@ fn renew<'a>(all: impl Iterator<Item = &'a Reservation>) -> Pending<Result<bool,
     })
 }
 
+fn kind_of(quota: Quota) -> u8 {
+    let is_new = quota.is_money() || quota.is_total() || quota.is_soft() || quota.is_unlimited();
+    if is_new { BY_TEXT } else { quota.kind.number() }
+}
+
 fn write_record(reservation: &Reservation, bytes: &mut Vec<u8>) {
     let Reservation { quota, key, held: Held { cost, mark }, term, location, .. } = *reservation;
-    let Quota { limit, burst, period, kind } = quota;
+    let Quota { limit, burst, period, .. } = quota;
     let Cost { estimates, flat, .. } = reservation.cost;
-    let name = reservation.limiter.quotas.name().as_bytes();
     let flags = u64::from(mark.store.0) << STORE_BIT
         | u64::from(mark.generation) << GENERATION_BIT
         | u64::from(location == Location::Local) << LOCAL_BIT
-        | u64::from(kind.number());
-    let words: [u64; WORDS] =
-        [limit, burst, period, cost, mark.time, estimates, flat, flags, name.len() as u64];
-    bytes.extend(words.into_iter().flat_map(u64::to_le_bytes));
-    bytes.extend(name);
-    bytes.extend(&*key.encoded());
-    if !kind.is_algorithm() {
-        let text = quota.to_string();
+        | u64::from(kind_of(quota));
+    let words = [limit, burst, period, cost, mark.time, estimates, flat, flags];
+    write_head(words, &reservation.limiter, &key, bytes);
+    if usize::from(kind_of(quota)) >= Algorithm::ALL.len() {
+        let shown =
+            if kind_of(quota) == BY_TEXT { Quota { limit: 0, burst: 0, ..quota } } else { quota };
         bytes.extend(term.id.to_le_bytes());
-        bytes.push(text.len() as u8);
-        bytes.extend(text.as_bytes());
+        write_text(&shown.to_string(), bytes);
     }
 }
 
-fn read(bytes: &[u8], find: impl Fn(&str) -> Option<Limiter>) -> Result<Vec<Reservation>, Error> {
+fn write_tally(tally: &Tally, bytes: &mut Vec<u8>) {
+    let Amounts { units, money, .. } = tally.reserved;
+    let words = [units, money, tally.day.0.into(), 0, 0, tally.is_estimate.into(), 0, TALLY.into()];
+    write_head(words, &tally.limiter, &tally.key, bytes);
+    write_text(tally.details.model.as_deref().unwrap_or_default(), bytes);
+}
+
+fn write_head(words: [u64; WORDS - 1], limiter: &Settings, key: &Key, bytes: &mut Vec<u8>) {
+    let name = limiter.quotas.name().as_bytes();
+    bytes.extend(words.into_iter().chain([name.len() as u64]).flat_map(u64::to_le_bytes));
+    bytes.extend(name);
+    bytes.extend(&*key.encoded());
+}
+
+fn write_text(text: &str, bytes: &mut Vec<u8>) {
+    bytes.push(text.len() as u8);
+    bytes.extend(text.as_bytes());
+}
+
+fn read(
+    bytes: &[u8],
+    find: impl Fn(&str) -> Option<Limiter>,
+) -> Result<(Vec<Reservation>, Vec<Tally>), Error> {
     let damaged = || Error::new("this is not a receipt, or it is damaged");
     let [1..=VERSION, records @ ..] = bytes else { return Err(damaged()) };
     let mut rest = records;
-    let mut reservations = Vec::new();
+    let (mut reservations, mut tallies) = (Vec::new(), Vec::new());
     while !rest.is_empty() {
-        let Record { name, quota, key, held, cost, location, term } =
-            read_record(&mut rest).ok_or_else(damaged)?;
+        let (words, name, key) = read_head(&mut rest).ok_or_else(damaged)?;
         let unknown = || Error::new(format!("the receipt is for {name:?}, which is unknown here"));
         let limiter = find(name).filter(|limiter| limiter.name() == name).ok_or_else(unknown)?;
-        let (limiter, settled, phase) = (limiter.0.for_this_thread(), cost.total, Phase::Open);
-        reservations.push(Reservation {
-            limiter,
-            key,
-            quota,
-            held,
-            cost,
-            settled,
-            term,
-            location,
-            phase,
-        });
+        let limiter = limiter.0.for_this_thread();
+        match words {
+            [.., flags, _] if flags == u64::from(TALLY) => {
+                tallies.push(read_tally(words, limiter, key, &mut rest).ok_or_else(damaged)?);
+            }
+            _ => {
+                reservations.push(read_record(words, limiter, key, &mut rest).ok_or_else(damaged)?);
+            }
+        }
     }
-    Ok(reservations)
+    Ok((reservations, tallies))
 }
 
-struct Record<'a> {
-    name: &'a str,
-    quota: Quota,
-    key: Key,
-    held: Held,
-    cost: Cost,
-    location: Location,
-    /// The term has no lifetime here.
-    term: Term,
-}
-
-/// Takes a record from the start of `rest`.
-fn read_record<'a>(rest: &mut &'a [u8]) -> Option<Record<'a>> {
+/// Takes a record's words, name and key from the start of `rest`.
+fn read_head<'a>(rest: &mut &'a [u8]) -> Option<([u64; WORDS], &'a str, Key)> {
     let (words, _) = rest.split_off(..WORDS * size_of::<u64>())?.as_chunks();
-    let [limit, burst, period, cost, time, estimates, flat, flags, name_len] =
-        std::array::from_fn(|at| u64::from_le_bytes(words[at]));
-    let name = str::from_utf8(rest.split_off(..usize::try_from(name_len).ok()?)?).ok()?;
+    let words: [u64; WORDS] = std::array::from_fn(|at| u64::from_le_bytes(words[at]));
+    let name = str::from_utf8(rest.split_off(..usize::try_from(words[WORDS - 1]).ok()?)?).ok()?;
     let (key, after_key) = Key::decode(rest)?;
     *rest = after_key;
+    Some((words, name, key))
+}
+
+fn read_record(
+    words: [u64; WORDS],
+    limiter: Arc<Settings>,
+    key: Key,
+    rest: &mut &[u8],
+) -> Option<Reservation> {
+    let [limit, burst, period, cost, time, estimates, flat, flags, _] = words;
     if cost > burst || time >> TIME_BITS != 0 {
         return None;
     }
-
     let (quota, term) = match Algorithm::ALL.get(usize::from(flags as u8)) {
         Some(&algorithm) => {
             let quota = Quota::new(limit, Duration::from_micros(period)).ok()?;
             (quota.with_burst(burst).ok()?.with_algorithm(algorithm), Term::default())
         }
-        None => read_text(rest).filter(|(quota, _)| quota.kind.number() == flags as u8)?,
+        None => match read_quota(rest)? {
+            (quota, term) if flags as u8 == BY_TEXT => (with_limits(quota, limit, burst)?, term),
+            read => Some(read).filter(|(quota, _)| quota.kind.number() == flags as u8)?,
+        },
     };
     let mark = Mark {
         time,
         generation: (flags >> GENERATION_BIT) as u16,
         store: StoreId((flags >> STORE_BIT) as u32),
     };
-    Some(Record {
-        name,
-        quota,
+    let location = if flags >> LOCAL_BIT & 1 == 1 { Location::Local } else { Location::Store };
+    let all = Cost { total: cost, estimates, flat, is_given: false };
+    Some(Reservation::new(limiter, key, quota, Held { cost, mark }, all, term, location))
+}
+
+fn with_limits(quota: Quota, limit: u64, burst: u64) -> Option<Quota> {
+    if quota.is_rate() || quota.is_concurrency() {
+        let limited = quota.with_limit(limit).ok()?;
+        return if quota.is_bucket() { limited.with_burst(burst).ok() } else { Some(limited) };
+    }
+    (limit <= burst && burst <= quota.unlimited().burst).then_some(Quota { limit, burst, ..quota })
+}
+
+fn read_tally(
+    words: [u64; WORDS],
+    limiter: Arc<Settings>,
+    key: Key,
+    rest: &mut &[u8],
+) -> Option<Tally> {
+    let [units, money, day, _, _, estimates, ..] = words;
+    Some(Tally {
+        limiter,
         key,
-        held: Held { cost, mark },
-        cost: Cost { total: cost, estimates, flat, is_given: false },
-        location: if flags >> LOCAL_BIT & 1 == 1 { Location::Local } else { Location::Store },
-        term,
+        plan: Plan::None,
+        details: Details { model: clean(read_text(rest)?), ..Details::default() },
+        day: Some(Day(day.try_into().ok()?)).filter(|day| *day <= Day::MAX)?,
+        reserved: Amounts { requests: 1, units, money },
+        is_estimate: estimates > 0,
+        is_recorded: true,
+        is_near: false,
+        phase: Phase::Open,
     })
 }
 
-fn read_text(rest: &mut &[u8]) -> Option<(Quota, Term)> {
-    let id = u64::from_le_bytes(rest.split_off(..size_of::<u64>())?.try_into().ok()?);
+fn read_text<'a>(rest: &mut &'a [u8]) -> Option<&'a str> {
     let len = *rest.split_off_first()?;
-    let quota = str::from_utf8(rest.split_off(..usize::from(len))?).ok()?.parse().ok()?;
+    str::from_utf8(rest.split_off(..usize::from(len))?).ok()
+}
+
+/// The term has no lifetime here.
+fn read_quota(rest: &mut &[u8]) -> Option<(Quota, Term)> {
+    let id = u64::from_le_bytes(rest.split_off(..size_of::<u64>())?.try_into().ok()?);
+    let quota = read_text(rest)?.parse().ok()?;
     (id >> StoredCounter::VALUE_BITS == 0).then_some((quota, Term { id, lifetime: 0 }))
 }

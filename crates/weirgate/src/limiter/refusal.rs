@@ -57,6 +57,7 @@ impl fmt::Display for Refusal {
             Reason::OverShare => "the key has had its share of the capacity",
             Reason::NoCapacity => "its capacity is used up",
             Reason::Banned => "the key is banned",
+            Reason::NeedsPrice => "a quota of money needs a `price`",
             Reason::NeedsPermit => "a concurrency limit needs `acquire`",
             Reason::PlanUnknown => "the key's plan is unknown",
         };

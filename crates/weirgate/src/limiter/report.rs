@@ -70,7 +70,7 @@ fn outcome(status: &QuotaStatus, decision: &Decision) -> Option<Outcome> {
         Some(Outcome::Allowed)
     } else if matches!(
         decision.reason(),
-        Reason::StoreFailed | Reason::Overloaded | Reason::NeedsPermit
+        Reason::StoreFailed | Reason::Overloaded | Reason::NeedsPermit | Reason::NeedsPrice
     ) {
         Some(Outcome::Unavailable)
     } else {

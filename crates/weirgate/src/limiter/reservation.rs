@@ -8,12 +8,13 @@ use smallvec::SmallVec;
 use super::item::{Cost, Item, Items, Location, Progress};
 use super::offences;
 use super::pool::Share;
-use super::settings::Settings;
+use super::settings::{Path, Settings};
+use super::tally::Tally;
 use super::transaction::Transaction;
 use crate::algorithm::{Held, Operation, Term};
 use crate::store::memory::{Access, Counters, SettleOf};
 use crate::store::{Entry, StoreError};
-use crate::{Key, Pending, Quota};
+use crate::{Dollars, Key, Pending, Quota};
 
 /// What a response means for its request's charge.
 ///
@@ -35,6 +36,20 @@ pub enum Settlement {
     Refund,
     /// This was the request's true cost.
     Cost(u64),
+    /// This was the request's true price, and its true cost unless that is `None`.
+    Priced(Option<u64>, Dollars),
+}
+
+impl Settlement {
+    /// The true amount of units or of money, if this says it.
+    #[inline(always)]
+    pub(super) fn amount(self, is_money: bool) -> Option<u64> {
+        match self {
+            Self::Cost(cost) | Self::Priced(Some(cost), _) if !is_money => Some(cost),
+            Self::Priced(_, price) if is_money => Some(price.nanos()),
+            _ => None,
+        }
+    }
 }
 
 /// One counter's charge, or one concurrency slot.
@@ -68,6 +83,8 @@ pub(super) struct Reservations {
     used: Option<u64>,
     /// What the request holds of capacities.
     pub shares: SmallVec<[Share; 1]>,
+    /// What the usage records get when the request is settled.
+    pub tallies: Vec<Tally>,
     /// Values that are dropped after the slots are freed.
     guards: Vec<Box<dyn Any + Send>>,
 }
@@ -89,20 +106,10 @@ impl Reservations {
                 item.renew_while_held();
             }
             let Item { ref entry, cost, location, .. } = *item;
-            let limiter = item.limiter.clone();
-            let (key, quota, term) = (entry.key, entry.quota(), entry.term);
-            let (settled, phase) = (cost.total, Phase::Open);
-            self.list.push(Reservation {
-                limiter,
-                key,
-                quota,
-                held,
-                cost,
-                settled,
-                term,
-                location,
-                phase,
-            });
+            let (limiter, quota) = (item.limiter.clone(), entry.quota());
+            self.list.push(Reservation::new(
+                limiter, entry.key, quota, held, cost, entry.term, location,
+            ));
         }
     }
 
@@ -129,6 +136,7 @@ impl Reservations {
     /// Takes the reservations out, so that they are neither settled nor freed.
     pub fn take_all(&mut self) -> Vec<Reservation> {
         self.used = None;
+        self.tallies.clear();
         std::mem::take(&mut self.list)
     }
 
@@ -165,6 +173,9 @@ impl Reservations {
             reservation.settle(settlement, writes);
             was_open = true;
         }
+        for tally in &mut self.tallies {
+            was_open |= tally.settle(settlement);
+        }
         if was_open {
             self.used = None;
         }
@@ -180,6 +191,11 @@ impl Reservations {
                 reservation.settle(settlement, &mut writes);
             }
         }
+        for tally in &mut self.tallies {
+            if let Some(settlement) = choose(tally.limiter.quotas.name()) {
+                tally.settle(settlement);
+            }
+        }
         writes
     }
 
@@ -187,9 +203,9 @@ impl Reservations {
     #[inline(always)]
     pub fn release(&mut self) -> usize {
         let needs_work = |each: &Reservation| {
-            each.is_slot() || (each.phase == Phase::Open && each.limiter.skips_fast_path)
+            each.is_slot() || (each.phase == Phase::Open && each.limiter.path == Path::Transaction)
         };
-        if self.used.is_some() || self.list.iter().any(needs_work) {
+        if self.used.is_some() || !self.tallies.is_empty() || self.list.iter().any(needs_work) {
             self.finish();
         }
         if !self.shares.is_empty() {
@@ -221,10 +237,13 @@ impl Reservations {
                 (Phase::Open, Some(used)) => {
                     reservation.settle(Settlement::Cost(used), &mut writes);
                 }
-                (Phase::Settled, Some(more)) => reservation.spend(more, &mut writes),
-                (Phase::Settled, None) | (Phase::Refunded, _) => {}
+                (Phase::Settled, Some(more)) if !reservation.quota.is_money() => {
+                    reservation.spend(more, &mut writes);
+                }
+                (Phase::Settled | Phase::Refunded, _) => {}
             }
         }
+        self.tallies.drain(..).for_each(|tally| tally.finish(used));
         // The slots come last, so that whoever gets one finds the costs settled.
         for slot in list.iter().filter(|each| each.is_slot()) {
             if slot.limiter.memory.is_none() {
@@ -244,6 +263,29 @@ impl Drop for Reservations {
 
 impl Reservation {
     #[inline(always)]
+    pub fn new(
+        limiter: Arc<Settings>,
+        key: Key,
+        quota: Quota,
+        held: Held,
+        cost: Cost,
+        term: Term,
+        location: Location,
+    ) -> Self {
+        Self {
+            limiter,
+            key,
+            quota,
+            held,
+            cost,
+            settled: cost.total,
+            term,
+            location,
+            phase: Phase::Open,
+        }
+    }
+
+    #[inline(always)]
     pub fn is_slot(&self) -> bool {
         self.quota.is_concurrency()
     }
@@ -256,12 +298,10 @@ impl Reservation {
     #[inline(always)]
     fn settle(&mut self, settlement: Settlement, writes: &mut Writes) {
         let Cost { total, estimates, flat, .. } = self.cost;
-        let (phase, cost) = match settlement {
-            Settlement::Keep => (Phase::Settled, total),
-            Settlement::Refund => (Phase::Refunded, 0),
-            Settlement::Cost(cost) => {
-                (Phase::Settled, estimates.saturating_mul(cost).saturating_add(flat))
-            }
+        let (phase, cost) = match settlement.amount(self.quota.is_money()) {
+            _ if settlement == Settlement::Refund => (Phase::Refunded, 0),
+            Some(cost) => (Phase::Settled, estimates.saturating_mul(cost).saturating_add(flat)),
+            None => (Phase::Settled, total),
         };
         (self.phase, self.settled) = (phase, cost);
         self.correct(cost, writes);
@@ -278,9 +318,10 @@ impl Reservation {
     /// Turns the charge into one of `cost`.
     #[inline(always)]
     fn correct(&self, cost: u64, writes: &mut Writes) {
-        let Settings { memory, quotas, queues, skips_fast_path, .. } = &*self.limiter;
-        let Some(memory) =
-            memory.as_ref().filter(|_| self.location == Location::Store && !skips_fast_path)
+        let Settings { memory, quotas, queues, path, .. } = &*self.limiter;
+        let Some(memory) = memory
+            .as_ref()
+            .filter(|_| self.location == Location::Store && *path != Path::Transaction)
         else {
             return self.correct_in_transaction(cost, writes);
         };

@@ -15,9 +15,10 @@ use super::leases::Leases;
 use super::pool::{Memory, Pool};
 use super::queue::WaitQueues;
 use super::quotas::{Plan, Quotas};
+use super::recorder::Recorder;
 use crate::name::Name;
 use crate::quota::SECOND;
-use crate::store::{Ban, Registry, Store};
+use crate::store::{Ban, Extras, NamedQuota, Registry, Store};
 use crate::{Capacity, Key, MemoryStore, Quota};
 
 type AdaptOverride = Arc<dyn Fn(&[Quota]) -> Vec<Quota> + Send + Sync>;
@@ -57,8 +58,22 @@ pub(super) struct Settings {
     pub pool: Option<Arc<Pool>>,
     /// Whether this counts for another limiter's pool.
     pub is_for_capacity: bool,
-    /// Whether every charge needs a transaction, as for a shadow or for counting kept charges.
-    pub skips_fast_path: bool,
+    /// How usage is recorded, if it is: the further quotas whose counters are kept up to date.
+    pub records: Option<Vec<Quota>>,
+    /// It is made from the other settings.
+    pub recorder: Option<Arc<Recorder>>,
+    pub path: Path,
+}
+
+/// The quickest way that a limiter's charges can take, if they are in memory.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Path {
+    /// The fast path, inlined in the caller.
+    Inline,
+    /// The fast path, by way of the usage record.
+    Recorded,
+    /// As for a shadow, or for counting kept charges.
+    Transaction,
 }
 
 impl Settings {
@@ -86,7 +101,9 @@ impl Settings {
             capacity: None,
             pool: None,
             is_for_capacity: false,
-            skips_fast_path: false,
+            records: None,
+            recorder: None,
+            path: Path::Inline,
         }
     }
 
@@ -101,6 +118,7 @@ impl Settings {
             capacity: None,
             pool: None,
             is_for_capacity: true,
+            records: None,
             ..self.clone()
         }
     }
@@ -109,7 +127,7 @@ impl Settings {
         self.registry.get_or_init(|| self.store.registry())
     }
 
-    /// If this is false, `key` has no ban, override or pause. It takes no lock.
+    /// If this is false, `key` has nothing in the registry that a check needs. It takes no lock.
     #[inline(always)]
     pub fn may_have_record(&self, key: &Key) -> bool {
         match &self.memory {
@@ -126,9 +144,15 @@ impl Settings {
         self.registry().find_pause(self.quotas.name(), key)
     }
 
+    /// Whether `key` is banned or paused.
+    #[inline]
+    pub fn is_stopped(&self, key: &Key) -> bool {
+        self.may_have_record(key) && (self.ban_of(key).is_some() || self.pause_of(key).is_some())
+    }
+
     /// The quotas of the key's override. A plain check cannot hold a slot, so unless the caller
     /// `holds_slots`, the override's concurrency limits are left out.
-    pub fn override_of(&self, key: &Key, holds_slots: bool) -> Option<Plan> {
+    pub fn override_of(&self, key: &Key, holds_slots: bool) -> Option<Vec<Quota>> {
         if !self.may_have_record(key) {
             return None;
         }
@@ -138,7 +162,48 @@ impl Settings {
             None => found.quotas().to_vec(),
         };
         quotas.retain(|quota| holds_slots || !quota.is_concurrency());
-        (!quotas.is_empty()).then(|| self.quotas.uncached_plan(&quotas))
+        (!quotas.is_empty()).then_some(quotas)
+    }
+
+    /// The plan that applies to `key` in place of `given`, if the registry or the usage record changes that.
+    #[inline]
+    pub fn plan_of(&self, key: &Key, given: &Plan, holds_slots: bool) -> Option<Plan> {
+        // The limiter's own quotas can be replaced, so they too may lack a tracked counter.
+        let is_whole =
+            self.recorder.as_ref().is_none_or(|it| it.is_tracked_by(&self.quotas.under(given)));
+        if is_whole && !self.may_have_record(key) {
+            return None;
+        }
+        self.derive_plan(key, given, holds_slots, is_whole)
+    }
+
+    #[inline(never)]
+    fn derive_plan(
+        &self,
+        key: &Key,
+        given: &Plan,
+        holds_slots: bool,
+        is_whole: bool,
+    ) -> Option<Plan> {
+        let overriding = self.override_of(key, holds_slots);
+        let extras = self.registry().extras(self.quotas.name(), key);
+        if is_whole && overriding.is_none() && extras == Extras::default() {
+            return None;
+        }
+        let given = || self.quotas.under(given).iter().map(NamedQuota::quota).collect();
+        let mut quotas: Vec<Quota> = overriding.unwrap_or_else(given);
+        for (credits, is_money) in [(extras.units, false), (extras.money, true)] {
+            let longest = longest_to_credit(&quotas, is_money).map(|quota| quota.period);
+            let is_raised = |it: &&mut Quota| {
+                it.takes_credits() && (it.is_money(), Some(it.period)) == (is_money, longest)
+            };
+            quotas.iter_mut().filter(is_raised).for_each(|quota| *quota = quota.raised_by(credits));
+        }
+        quotas.extend(self.recorder.iter().flat_map(|it| &it.tracked).map(|it| it.unlimited()));
+        if let Some(day) = extras.billing_day {
+            quotas.iter_mut().for_each(|quota| *quota = quota.with_billing_day(day));
+        }
+        Some(self.quotas.derived_plan(quotas))
     }
 
     #[inline(always)]
@@ -167,6 +232,12 @@ impl Settings {
     }
 }
 
+/// The quota that a credit raises, with any others of the same length.
+pub(super) fn longest_to_credit(quotas: &[Quota], is_money: bool) -> Option<Quota> {
+    let candidates = quotas.iter().filter(|it| it.takes_credits() && it.is_money() == is_money);
+    candidates.max_by_key(|quota| quota.period).copied()
+}
+
 /// What the clones of a limiter share.
 ///
 /// A permit owns a reference to the settings. One reference count for all threads would cost more
@@ -181,16 +252,32 @@ impl SharedSettings {
         static LIMITERS: AtomicU64 = AtomicU64::new(0);
         let capacity = settings.capacity.clone();
         let pool = capacity.map(|(capacity, memory)| Pool::new(capacity, memory, &settings).into());
+        let recorder = settings.records.as_ref().map(|more| {
+            Recorder::new(
+                settings.registry().usage(),
+                &settings.quotas,
+                more,
+                settings.store.clock(),
+            )
+            .into()
+        });
+        let needs_transaction = settings.shadow
+            || settings.bans_for_kept_charges()
+            || settings.is_for_capacity
+            || pool.is_some()
+            || settings.quotas.without_plan()[0].quota().is_unlimited();
+        let path = match recorder {
+            _ if needs_transaction => Path::Transaction,
+            Some(_) => Path::Recorded,
+            None => Path::Inline,
+        };
         Self {
             settings: Settings {
                 id: LIMITERS.fetch_add(1, Relaxed),
                 leases: Arc::default(),
                 backlog: Arc::new(Backlog::new(settings.store.clone())),
-                skips_fast_path: settings.shadow
-                    || settings.bans_for_kept_charges()
-                    || settings.is_for_capacity
-                    || pool.is_some()
-                    || settings.quotas.without_plan()[0].quota().is_unlimited(),
+                path,
+                recorder,
                 pool,
                 ..settings
             },

@@ -11,12 +11,50 @@ use super::refusal::Refusal;
 use super::reservation::{Reservations, Settlement};
 use super::shape::Wait;
 use super::transaction::{Caller, Transaction};
-use super::{delay, fast_path, offences, pace, pool};
+use super::{delay, fast_path, offences, pace, pool, tally};
 use crate::quota::MAX_PERIOD;
 use crate::store::StoreError;
 use crate::{Decision, Pending, Quota, clock};
 
 pub(super) fn check(parts: &[Part<'_>], wait: Wait) -> Pending<Decision> {
+    if !tally::is_wanted(parts) {
+        return decide(parts, wait);
+    }
+    if let ([part], Wait::Never) = (parts, wait)
+        && let Some(status) = fast_path::check_recorded(part)
+    {
+        let decision = Decision::single(status);
+        tally::record_check(part, &decision);
+        return Pending::ready(decision);
+    }
+    and_then(parts, wait, decide(parts, wait), |parts, decision| {
+        parts.iter().for_each(|part| tally::record_check(part, decision));
+    })
+}
+
+/// Passes the result to `record`, also if the caller leaves while a charge is made that will stand.
+fn and_then<T: Send + 'static>(
+    parts: &[Part<'_>],
+    wait: Wait,
+    result: Pending<T>,
+    record: fn(&[Part<'_>], &T),
+) -> Pending<T> {
+    let later = match result.now() {
+        Ok(value) => {
+            record(parts, &value);
+            return Pending::ready(value);
+        }
+        Err(later) => later,
+    };
+    let owned = part::to_static(parts);
+    let recorded = later.map(move |value| {
+        record(&owned, &value);
+        value
+    });
+    if wait == Wait::Never && !has_pool(parts) { recorded.unstoppable() } else { recorded }
+}
+
+fn decide(parts: &[Part<'_>], wait: Wait) -> Pending<Decision> {
     if wait == Wait::Never
         && let Some(list) = fast_path::check_with_overrides(parts)
     {
@@ -44,6 +82,14 @@ fn keep(transaction: Transaction) -> Pending<Decision> {
 }
 
 pub(super) fn acquire(parts: &[Part<'_>], wait: Wait) -> Pending<Result<Permit, Refusal>> {
+    if tally::is_wanted(parts) {
+        and_then(parts, wait, admit(parts, wait), tally::attach)
+    } else {
+        admit(parts, wait)
+    }
+}
+
+fn admit(parts: &[Part<'_>], wait: Wait) -> Pending<Result<Permit, Refusal>> {
     if wait == Wait::Never
         && let Some(acquired) = fast_path::acquire_parts(parts)
     {
@@ -69,7 +115,9 @@ pub(super) fn acquire_unless(
     parts: Vec<Part<'static>>,
     give_up: impl Future,
 ) -> impl Future<Output = Result<Permit, Refusal>> {
+    let recorded = tally::is_wanted(&parts).then(|| parts.clone());
     share(parts, Wait::Delay, Caller::CanHoldSlot, give_up)
+        .inspect(move |acquired| recorded.iter().for_each(|parts| tally::attach(parts, acquired)))
 }
 
 fn has_pool(parts: &[Part<'_>]) -> bool {
@@ -131,6 +179,7 @@ pub(super) fn peek(parts: &[Part<'_>]) -> Pending<Decision> {
 
 pub(super) fn spend(parts: &[Part<'_>]) -> Pending<Decision> {
     pool::correct(parts, Transaction::spend);
+    parts.iter().for_each(|part| tally::record_correction(part, false));
     let spent = with_registries(parts, |parts| {
         Transaction::spend(parts).finish(Transaction::refusing_overdrafts)
     });
@@ -139,6 +188,7 @@ pub(super) fn spend(parts: &[Part<'_>]) -> Pending<Decision> {
 
 pub(super) fn refund(parts: &[Part<'_>]) -> Pending<Decision> {
     pool::correct(parts, Transaction::refund);
+    parts.iter().for_each(|part| tally::record_correction(part, true));
     with_registries(parts, |parts| Transaction::refund(parts).finish(|done| done.decision()))
 }
 

@@ -70,6 +70,7 @@ pub(super) struct Transaction {
 impl Transaction {
     pub fn check(parts: &[Part<'_>], caller: Caller) -> Self {
         let mut transaction = Self::ask(parts, caller, Operation::Check, Purpose::Check);
+        transaction.require_prices(parts);
         if transaction.list.enforced().any(Item::is_impossible) {
             transaction.stop(Verdict::Refused);
         }
@@ -134,6 +135,28 @@ impl Transaction {
             self.stop(Verdict::Paused);
         }
         self
+    }
+
+    /// Refuses a charge without a price under a quota of money, which would silently limit nothing.
+    fn require_prices(&mut self, parts: &[Part<'_>]) {
+        static LOGGED: Once = Once::new();
+        let lacks_price = |item: &&Item| {
+            let is_its = |part: &&Part<'_>| {
+                part.limiter.is_same(&item.limiter) && part.key == item.entry.key
+            };
+            item.entry.quota().is_money()
+                && !item.entry.quota().is_unlimited()
+                && parts.iter().filter(is_its).any(|part| part.price().is_none() && part.cost() > 0)
+        };
+        let Some(Item { entry, .. }) = self.list.enforced().find(lacks_price) else { return };
+        LOGGED.call_once(|| {
+            tracing::error!(
+                limiter = entry.name(),
+                "{} refuses a charge that has no `price`",
+                entry.quota()
+            );
+        });
+        self.stop(Verdict::Denied(Reason::NeedsPrice));
     }
 
     /// Refuses a plain check of a concurrency limit. A slot that nobody holds would silently limit

@@ -2,7 +2,7 @@ use super::calendar::Schedule;
 
 /// How a quota counts: by one of the algorithms, by the calendar, or by concurrency.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[repr(u16)]
+#[repr(u8)]
 pub(crate) enum Kind {
     Sliding,
     Fixed,
@@ -39,4 +39,13 @@ impl Kind {
     pub const fn is_algorithm(self) -> bool {
         matches!(self, Self::Sliding | Self::Fixed | Self::Bucket)
     }
+}
+
+/// What a quota counts. With the kind, it fills a word.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[repr(u16)]
+pub(crate) enum Measure {
+    Units,
+    /// Billionths of a dollar.
+    Money,
 }

@@ -1,4 +1,5 @@
 mod algorithm;
+mod billing;
 #[cfg_attr(not(feature = "calendar"), path = "no_calendar.rs")]
 mod calendar;
 mod kind;
@@ -9,13 +10,18 @@ use std::time::Duration;
 
 pub use self::algorithm::Algorithm;
 pub(crate) use self::calendar::Schedule;
-pub(crate) use self::kind::Kind;
-use crate::Error;
+pub(crate) use self::kind::{Kind, Measure};
+use crate::money::MAX_NANOS;
+use crate::{Dollars, Error};
 
 /// The largest limit, burst or debt, in units.
 pub(crate) const MAX_UNITS: u64 = 1_000_000_000_000;
 /// The longest period or debt, in microseconds.
 pub(crate) const MAX_PERIOD: u64 = 366 * DAY;
+/// The period of a `total` quota. Times must stay exact in Lua, so it cannot be infinite.
+pub(crate) const FOREVER: u64 = 60 * MAX_PERIOD;
+/// The longest time to live. A longer wait is one that never ends.
+pub(crate) const MAX_TTL: u64 = 30 * MAX_PERIOD;
 /// The largest concurrency limit. A store scans a counter's slots to release one.
 pub(crate) const MAX_SLOTS: u64 = 10_000;
 
@@ -23,7 +29,7 @@ pub(crate) const MILLISECOND: u64 = 1000;
 pub(crate) const SECOND: u64 = 1000 * MILLISECOND;
 const MINUTE: u64 = 60 * SECOND;
 const HOUR: u64 = 60 * MINUTE;
-const DAY: u64 = 24 * HOUR;
+pub(crate) const DAY: u64 = 24 * HOUR;
 
 /// A limit on units per period, or on concurrent requests.
 ///
@@ -50,26 +56,36 @@ const DAY: u64 = 24 * HOUR;
 /// | `10/1s burst 50`, `10/1s token-bucket` | in a token bucket |
 /// | `10/1m fixed-window` | in a fixed window |
 /// | `10000/month`, `500/calendar day in Europe/Berlin`, `70/calendar week from sunday` | in the windows of the calendar. It needs the feature `calendar` |
+/// | `1000 total` | without ever renewing, as for a trial |
+/// | `10000/month soft`, `10000/month soft up to 12000` | without refusing, or only at a higher cap |
+/// | `$500/month` | money: the [price](crate::Charge::price) of each charge, in place of its cost |
 /// | `4 at once` | the requests that run at the same time. Each holds a slot through its [`Permit`](crate::Permit) |
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 // With the kind first, a copy splits the numbers, and reading them then stalls the processor.
 #[repr(C)]
 pub struct Quota {
     pub(crate) limit: u64,
-    /// The most that passes at once: a bucket's burst, a window's limit.
+    /// The most that passes at once: a bucket's burst, a window's limit, or a soft quota's cap.
     pub(crate) burst: u64,
     /// In microseconds.
     pub(crate) period: u64,
     pub(crate) kind: Kind,
+    pub(crate) measure: Measure,
 }
+
+const _: () = assert!(size_of::<Quota>() == 32);
 
 impl Quota {
     /// What a limiter has in place of a quota, if it has only a capacity. Nothing is counted for it.
     #[doc(hidden)]
-    pub const UNLIMITED: Self =
-        Self { limit: MAX_UNITS + 1, burst: MAX_UNITS + 1, period: HOUR, kind: Kind::Fixed };
+    pub const UNLIMITED: Self = Self::plain(MAX_UNITS + 1, HOUR, Kind::Fixed);
 
-    /// Whether this only stands in for a quota, in the decisions of a limiter that has none.
+    const fn plain(limit: u64, period: u64, kind: Kind) -> Self {
+        Self { limit, burst: limit, period, kind, measure: Measure::Units }
+    }
+
+    /// Whether this limits nothing. It stands in for a quota in a limiter that has none, and keeps a counter
+    /// up to date that the key's plan lacks.
     ///
     /// ```
     /// let site = weirgate::Limiter::for_capacity("site", weirgate::Capacity::AUTO);
@@ -77,7 +93,7 @@ impl Quota {
     /// ```
     #[inline]
     pub fn is_unlimited(&self) -> bool {
-        self.limit > MAX_UNITS
+        self.limit > self.max_used()
     }
 
     /// `limit` units per `period`, in a sliding window. A limit of 0 refuses everything.
@@ -108,7 +124,7 @@ impl Quota {
         } else if limit > micros * 1000 {
             "the rate is over 1_000_000_000 a second"
         } else {
-            return Ok(Self { limit, burst: limit, period: micros, kind: Kind::Sliding });
+            return Ok(Self::plain(limit, micros, Kind::Sliding));
         };
         Err(Error::new(cause))
     }
@@ -148,7 +164,7 @@ impl Quota {
     const fn per(limit: u64, period: u64) -> Self {
         let highest = if period * 1000 < MAX_UNITS { period * 1000 } else { MAX_UNITS };
         let limit = if limit < highest { limit } else { highest };
-        Self { limit, burst: limit, period, kind: Kind::Sliding }
+        Self::plain(limit, period, Kind::Sliding)
     }
 
     /// A concurrency limit: at most `limit` requests at a time. It is written `4 at once`.
@@ -170,22 +186,23 @@ impl Quota {
         if limit > MAX_SLOTS {
             return Err(Error::new("a concurrency limit is at most 10,000 at once"));
         }
-        Ok(Self { limit, burst: limit, period: 0, kind: Kind::Concurrency })
+        Ok(Self::plain(limit, 0, Kind::Concurrency))
     }
 
     /// The same limit and period under another algorithm. Windows have no burst, so they drop it. A
-    /// calendar quota or a concurrency limit stays as it is.
+    /// quota that is not a [rate](Self::is_rate) stays as it is.
     #[must_use]
     pub const fn with_algorithm(self, algorithm: Algorithm) -> Self {
         match algorithm {
-            _ if !self.kind.is_algorithm() => self,
+            _ if !self.is_rate() => self,
             Algorithm::SlidingWindow => Self { kind: Kind::Sliding, burst: self.limit, ..self },
             Algorithm::FixedWindow => Self { kind: Kind::Fixed, burst: self.limit, ..self },
             Algorithm::TokenBucket => Self { kind: Kind::Bucket, ..self },
         }
     }
 
-    /// A quota on the same counter, with another limit. A bucket's burst becomes that limit too.
+    /// A quota on the same counter, with another limit. A bucket's burst, or a soft quota's cap, becomes that
+    /// limit too.
     ///
     /// ```
     /// let free: weirgate::Quota = "1000/month in Europe/Berlin".parse()?;
@@ -197,10 +214,19 @@ impl Quota {
     ///
     /// As for [`new`](Self::new) and [`at_once`](Self::at_once).
     pub fn with_limit(self, limit: u64) -> Result<Self, Error> {
-        match self.kind {
-            Kind::Concurrency => Self::at_once(limit),
-            kind => Ok(Self { kind, ..Self::new(limit, Duration::from_micros(self.period))? }),
-        }
+        let cause = match self.measure {
+            _ if self.is_concurrency() => return Self::at_once(limit),
+            Measure::Money if !self.is_rate() && limit > MAX_NANOS => "the limit is over $1000000",
+            Measure::Money if self.is_rate() && limit > MAX_UNITS.min(self.period * 1000) => {
+                "a rate holds at most $1000, and $1 a second; write a calendar quota such as $5000/month"
+            }
+            Measure::Money => return Ok(Self { limit, burst: limit, ..self }),
+            Measure::Units => {
+                Self::new(limit, Duration::from_micros(self.period.min(MAX_PERIOD)))?;
+                return Ok(Self { limit, burst: limit, ..self });
+            }
+        };
+        Err(Error::new(cause))
     }
 
     /// A token bucket that refills at this rate and holds `burst` units.
@@ -211,7 +237,7 @@ impl Quota {
     /// calendar quota or a concurrency limit.
     pub fn with_burst(self, burst: u64) -> Result<Self, Error> {
         let wide = |a: u64, b: u64| u128::from(a) * u128::from(b);
-        if !self.kind.is_algorithm() {
+        if !self.is_rate() {
             Err(Error::new(format!("{self} has no burst, which is for a rate such as 10/1s")))
         } else if burst > MAX_UNITS {
             Err(Error::new("the burst is over 1_000_000_000_000"))
@@ -225,19 +251,19 @@ impl Quota {
         }
     }
 
-    /// The units per period.
+    /// The units per period. For money, they are billionths of a dollar.
     #[inline]
     pub fn limit(&self) -> u64 {
         self.limit
     }
 
     /// The length of the period. A month counts as 30 days here, and a year as 365. A concurrency limit
-    /// has none.
+    /// and a `total` quota have none.
     pub fn period(&self) -> Option<Duration> {
-        (!self.is_concurrency()).then(|| Duration::from_micros(self.period))
+        (!self.is_concurrency() && !self.is_total()).then(|| Duration::from_micros(self.period))
     }
 
-    /// The most that can pass at once: a bucket's burst, or a window's limit.
+    /// The most that can pass at once: a bucket's burst, a window's limit, or a soft quota's cap.
     pub fn burst(&self) -> u64 {
         self.burst
     }
@@ -251,6 +277,12 @@ impl Quota {
             Kind::Bucket => Some(Algorithm::TokenBucket),
             Kind::Concurrency => None,
         }
+    }
+
+    /// Whether this is a rate such as `10/1s`, which has a choice of algorithm.
+    #[inline]
+    pub const fn is_rate(&self) -> bool {
+        self.kind.is_algorithm() && !self.is_total()
     }
 
     /// Whether its windows are those of the calendar, as in `10000/month`.
@@ -289,7 +321,7 @@ impl Quota {
     /// # Ok::<(), weirgate::Error>(())
     /// ```
     pub fn can_earn_ban(&self) -> bool {
-        !self.is_concurrency() && !self.is_unlimited() && self.period <= DAY
+        !self.is_concurrency() && self.cap().is_some() && self.period <= DAY
     }
 
     #[inline(always)]
@@ -297,14 +329,30 @@ impl Quota {
         matches!(self.kind, Kind::Bucket)
     }
 
-    /// Counters are told apart by kind and period, so that a limit can change and keep its use.
-    pub(crate) fn shares_counter(&self, other: &Self) -> bool {
-        (self.kind, self.period) == (other.kind, other.period)
+    /// Whether both count on one counter, so that a key can change between them and keep its use.
+    #[doc(hidden)]
+    pub fn shares_counter(&self, other: &Self) -> bool {
+        self.counter() == other.counter()
+    }
+
+    /// Counters are told apart by all but the limit.
+    pub(crate) fn counter(&self) -> (Kind, u64, Measure) {
+        (self.kind, self.period, self.measure)
     }
 
     /// Of two quotas that share a counter, one that lets through no more than either.
     pub(crate) fn stricter(self, other: Self) -> Self {
         Self { limit: self.limit.min(other.limit), burst: self.burst.min(other.burst), ..self }
+    }
+
+    /// `units` of this quota as people write them, such as `500` or `$0.25`.
+    #[doc(hidden)]
+    pub fn amount(&self, units: u64) -> impl fmt::Display + use<> {
+        let measure = self.measure;
+        fmt::from_fn(move |f| match measure {
+            Measure::Units => write!(f, "{units}"),
+            Measure::Money => write!(f, "{}", Dollars::from_nanos(units)),
+        })
     }
 
     /// The period in one word, such as `1h30m`, `month` or `at-once`.
@@ -314,6 +362,7 @@ impl Quota {
             match kind {
                 Kind::Calendar(schedule) => return f.write_str(schedule.unit_name()),
                 Kind::Concurrency => return f.write_str("at-once"),
+                _ if period == FOREVER => return f.write_str("total"),
                 Kind::Sliding | Kind::Fixed | Kind::Bucket => {}
             }
             let mut rest = period;
@@ -339,19 +388,25 @@ impl Quota {
 /// The alternate form, `{:#}`, names the algorithm of a sliding window too.
 impl fmt::Display for Quota {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let limit = self.amount(self.limit);
         match self.kind {
             _ if self.is_unlimited() => return f.write_str("unlimited"),
-            Kind::Calendar(schedule) => return write!(f, "{}/{schedule}", self.limit),
-            Kind::Concurrency => return write!(f, "{} at once", self.limit),
-            Kind::Sliding | Kind::Fixed | Kind::Bucket => {}
+            Kind::Concurrency => return write!(f, "{limit} at once"),
+            Kind::Calendar(schedule) => write!(f, "{limit}/{schedule}")?,
+            _ if self.is_total() => write!(f, "{limit} total")?,
+            _ => write!(f, "{limit}/{}", self.period_text())?,
         }
-        write!(f, "{}/{}", self.limit, self.period_text())?;
+        if self.is_soft() {
+            f.write_str(" soft")?;
+            return self.cap().map_or(Ok(()), |cap| write!(f, " up to {}", self.amount(cap)));
+        }
         if let Some(algorithm) = self.algorithm()
+            && self.is_rate()
             && (f.alternate() || algorithm != Algorithm::SlidingWindow)
         {
             write!(f, " {algorithm}")?;
             if self.burst != self.limit {
-                write!(f, " burst {}", self.burst)?;
+                write!(f, " burst {}", self.amount(self.burst))?;
             }
         }
         Ok(())

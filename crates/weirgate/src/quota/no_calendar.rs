@@ -24,6 +24,22 @@ impl Schedule {
         match self {}
     }
 
+    pub fn billing_day(self) -> Option<u8> {
+        match self {}
+    }
+
+    pub fn with_billing_day(self, _day: u8) -> Self {
+        match self {}
+    }
+
+    pub fn days(self) -> Self {
+        match self {}
+    }
+
+    pub fn offset_at(self, _second: u64) -> i64 {
+        match self {}
+    }
+
     pub fn window_at(self, _second: u64) -> Range<u64> {
         match self {}
     }

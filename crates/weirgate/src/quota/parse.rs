@@ -3,10 +3,12 @@
 use std::str::FromStr;
 use std::time::Duration;
 
-use super::{Algorithm, DAY, HOUR, Kind, MILLISECOND, MINUTE, Quota, SECOND, calendar};
-use crate::Error;
+use super::{
+    Algorithm, DAY, FOREVER, HOUR, Kind, MILLISECOND, MINUTE, Measure, Quota, SECOND, calendar,
+};
+use crate::{Dollars, Error};
 
-const MAX_LEN: usize = 100;
+const MAX_LEN: usize = 150;
 
 impl FromStr for Quota {
     type Err = Error;
@@ -23,9 +25,13 @@ impl FromStr for Quota {
     }
 }
 
-/// Reads `10/1s`, then perhaps `token-bucket`, and then perhaps `burst 50`.
+/// Reads `10/1s`, then perhaps `token-bucket`, and then perhaps `burst 50`. Or it reads
+/// `10000/month`, then perhaps `soft`, and then perhaps `up to 12000`.
 fn read(text: &str) -> Result<Quota, String> {
     let mut words = words(text);
+    if let Some(at) = words.iter().position(|word| word.eq_ignore_ascii_case("soft")) {
+        return soften(read_plain(&words[..at].join(" "))?, &words[at + 1..]);
+    }
     let burst = take_burst(&mut words)?;
     let algorithm = take_algorithm(&mut words);
     let quota = read_plain(&words.join(" "))?;
@@ -33,22 +39,48 @@ fn read(text: &str) -> Result<Quota, String> {
         return Ok(quota);
     };
     match burst {
-        _ if !quota.kind.is_algorithm() => {
+        _ if !quota.is_rate() => {
             Err(format!("{quota} has no burst or algorithm, which are for a rate such as 10/1s"))
         }
         None => Ok(quota.with_algorithm(algorithm)),
         Some(_) if algorithm != Algorithm::TokenBucket => {
             Err(format!("a {algorithm} has no burst; leave one of them out"))
         }
-        Some(burst) => quota.with_burst(burst).map_err(|error| error.to_string()),
+        Some(burst) => quota.with_burst(in_measure_of(quota, burst)?).map_err(text_of),
     }
 }
 
-fn take_burst(words: &mut Vec<&str>) -> Result<Option<u64>, String> {
+/// `rest` has the words after `soft`.
+fn soften(quota: Quota, rest: &[&str]) -> Result<Quota, String> {
+    if quota.is_rate() || quota.is_concurrency() {
+        return Err("only a calendar quota or a total can be soft, as in 10000/month soft".into());
+    }
+    match rest {
+        [] => Ok(Quota { limit: quota.limit, ..quota.unlimited() }),
+        [up, to, cap] if up.eq_ignore_ascii_case("up") && to.eq_ignore_ascii_case("to") => {
+            match quota.with_limit(in_measure_of(quota, amount(cap)?)?).map_err(text_of)? {
+                capped if capped.limit > quota.limit => Ok(Quota { limit: quota.limit, ..capped }),
+                _ => Err("the cap must be above the soft limit".into()),
+            }
+        }
+        _ => Err("soft comes last, or before a cap, as in 10000/month soft up to 12000".into()),
+    }
+}
+
+fn in_measure_of(quota: Quota, (units, measure): (u64, Measure)) -> Result<u64, String> {
+    let mixed = || "it has both dollars and a plain number".to_owned();
+    (measure == quota.measure).then_some(units).ok_or_else(mixed)
+}
+
+fn text_of(error: Error) -> String {
+    error.to_string()
+}
+
+fn take_burst(words: &mut Vec<&str>) -> Result<Option<(u64, Measure)>, String> {
     let Some(at) = words.iter().position(|word| word.eq_ignore_ascii_case("burst")) else {
         return Ok(None);
     };
-    let burst = words.get(at + 1).and_then(|number| count(number).ok());
+    let burst = words.get(at + 1).and_then(|number| amount(number).ok());
     let burst = burst.ok_or("burst takes a whole number, as in 10/1s burst 50")?;
     words.drain(at..at + 2);
     Ok(Some(burst))
@@ -68,19 +100,35 @@ fn read_plain(text: &str) -> Result<Quota, String> {
         && at.eq_ignore_ascii_case("at")
         && once.eq_ignore_ascii_case("once")
     {
-        return Quota::at_once(count(&limit.join(" "))?).map_err(|error| error.to_string());
+        return Quota::at_once(count(&limit.join(" "))?).map_err(text_of);
+    }
+    let limited = |limit: &str, period, kind| {
+        let (limit, measure) = amount(limit.trim())?;
+        Quota { limit: 0, burst: 0, period, kind, measure }.with_limit(limit).map_err(text_of)
+    };
+    if let [limit @ .., total] = &words(text)[..]
+        && total.eq_ignore_ascii_case("total")
+    {
+        return limited(&limit.join(" "), FOREVER, Kind::Fixed);
     }
     let (limit, period) =
         split_limit(text).ok_or("it has no period; for a concurrency limit, write 4 at once")?;
-    let limit = count(limit.trim())?;
+    amount(limit.trim())?;
     if let Some(words) = calendar_words(period)? {
         let schedule = calendar::parse(&words)?;
-        let quota =
-            Quota::new(limit, schedule.usual_length()).map_err(|error| error.to_string())?;
-        return Ok(Quota { kind: Kind::Calendar(schedule), ..quota });
+        let period = schedule.usual_length().as_micros() as u64;
+        return limited(limit, period, Kind::Calendar(schedule));
     }
-    let period = micros(period.trim())?;
-    Quota::new(limit, Duration::from_micros(period)).map_err(|error| error.to_string())
+    let rate = Quota::new(0, Duration::from_micros(micros(period.trim())?)).map_err(text_of)?;
+    limited(limit, rate.period, rate.kind)
+}
+
+fn amount(text: &str) -> Result<(u64, Measure), String> {
+    if text.starts_with('$') {
+        Ok((text.parse::<Dollars>().map_err(text_of)?.nanos(), Measure::Money))
+    } else {
+        Ok((count(text)?, Measure::Units))
+    }
 }
 
 fn words(text: &str) -> Vec<&str> {

@@ -52,7 +52,8 @@ impl Entry {
     /// The counter's name, the same in every process and release: `{digest}:name:s60000000` is the
     /// key's digest in hex, the limiter's name, the algorithm's letter and the period in
     /// microseconds. A concurrency limit has only `p` there, and a calendar quota has `c`, the
-    /// start of its window and its schedule, as in `c1798761600/month/1/UTC`.
+    /// start of its window and its schedule, as in `c1798761600/month/1/UTC`. A quota of money has `$`
+    /// before the letter.
     pub fn id(&self) -> String {
         self.id_from("", &self.key.digest_hex())
     }
@@ -72,8 +73,20 @@ impl Entry {
             Kind::Concurrency => ("", ""),
         };
         let client = ascii(digest_hex);
-        [prefix, "{", client, "}:", self.name(), ":", ascii(&letter), number, slash, &schedule_name]
-            .concat()
+        let colon = if self.quota().is_money() { ":$" } else { ":" };
+        [
+            prefix,
+            "{",
+            client,
+            "}:",
+            self.name(),
+            colon,
+            ascii(&letter),
+            number,
+            slash,
+            &schedule_name,
+        ]
+        .concat()
     }
 
     /// The name of the limiter.

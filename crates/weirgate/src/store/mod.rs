@@ -45,6 +45,7 @@ mod registry;
 #[cfg(feature = "redis")]
 mod remote;
 mod reply;
+pub(crate) mod usage;
 
 use std::any::Any;
 use std::sync::Arc;
@@ -56,10 +57,15 @@ pub use self::memory::MemoryStoreBuilder;
 pub(crate) use self::named_quota::{NamedQuota, Salts};
 #[cfg(feature = "redis")]
 pub use self::redis::{Diagnosis, RedisStoreBuilder};
-pub use self::registry::{Ban, Loss, Override, Page, Registry};
-pub(crate) use self::registry::{Offence, lifetime};
+pub use self::registry::{Account, Ban, Loss, Override, Page, Registry};
+#[doc(hidden)]
+pub use self::registry::{Delivery, Export, ExportLine, Outbox};
+pub(crate) use self::registry::{Extras, Offence, lifetime};
 pub use self::reply::{CounterStates, Reply, StoreError};
 pub(crate) use self::reply::{Failure, INLINE};
+#[doc(hidden)]
+pub use self::usage::Watched;
+pub use self::usage::{Day, Usage, UsageRecord};
 use crate::{Clock, Key};
 
 /// Keeps counters, and applies batches to them atomically. See the [module](self) for an example.

@@ -16,6 +16,8 @@ pub(crate) struct NamedQuota {
     pub name: Name,
     pub prepared: PreparedQuota,
     pub salts: Salts,
+    /// Whether a charge needs only its cost: no window, holder or price.
+    pub is_plain: bool,
     last_window: LastWindow,
 }
 
@@ -52,6 +54,9 @@ impl NamedQuota {
                 hasher.write(schedule.stored_name().as_bytes());
                 hasher.write(b":");
             }
+            if quota.is_money() {
+                hasher.write(b"$");
+            }
             hasher.write(name.as_bytes());
             hasher.finish128().as_u128()
         };
@@ -63,6 +68,7 @@ impl NamedQuota {
             name,
             prepared: PreparedQuota::new(quota),
             salts,
+            is_plain: quota.kind.is_algorithm() && !quota.is_money(),
             last_window: LastWindow::default(),
         }
     }

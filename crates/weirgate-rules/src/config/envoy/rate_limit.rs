@@ -45,7 +45,7 @@ pub(super) fn read(
     forbid(&["unit", "requests_per_unit"], "with limit; remove one")?;
     let table = mapping.table(&EXTENSION_KEYS);
     table.forbid_empty()?;
-    let limit = limit::read(&table, settings, &Files::default())?;
+    let limit = read_table(&table, settings)?;
     match limit.quotas.iter().find(|quota| quota.is_concurrency()) {
         Some(quota) => {
             let why =
@@ -59,7 +59,12 @@ pub(super) fn read(
 pub(super) fn of_quotas(quotas: &[Quota], settings: &Settings) -> Result<Limit, ConfigError> {
     let texts: Vec<String> = quotas.iter().copied().map(crate::rules::rate_text).collect();
     let table = Table::of(vec![Assignment::given("limit", "", &texts)]);
-    limit::read(&table, settings, &Files::default())
+    read_table(&table, settings)
+}
+
+/// Envoy's files have no way to turn the usage record off, so it is never on.
+fn read_table(table: &Table, settings: &Settings) -> Result<Limit, ConfigError> {
+    Ok(Limit { records_usage: false, ..limit::read(table, settings, None, &Files::default())? })
 }
 
 fn per_unit(mapping: &Mapping<'_>, warnings: &mut Warnings) -> Result<Quota, ConfigError> {

@@ -26,6 +26,12 @@ const MODEL_NAMES: [&str; 6] = [
     "/response/modelVersion",
 ];
 
+const SERVICE_TIERS: [&str; 4] = [
+    "/service_tier",
+    "/usage/service_tier",
+    "/message/usage/service_tier",
+    "/response/service_tier",
+];
 const ERRORS: [&str; 2] = ["/error", "/response/error"];
 /// Anthropic lists a request's iterations here. Only this list counts the tokens of context
 /// compaction.
@@ -76,6 +82,7 @@ pub struct UsageReader {
     counts: [Counts; SHAPES.len()],
     iterations: Usage,
     model: Option<String>,
+    pub service_tier: Option<String>,
     events: u64,
     /// How many events have reported tokens, not counting Anthropic's `message_start`.
     reports: u64,
@@ -224,6 +231,9 @@ impl Sink for UsageReader {
                 self.fail();
             }
             _ if is_in_error(pointer) => self.fail(),
+            _ if SERVICE_TIERS.iter().any(|name| name.as_bytes() == pointer) => {
+                self.service_tier = String::from_utf8(text.into()).ok();
+            }
             _ if MODEL_NAMES.iter().any(|name| name.as_bytes() == pointer) => {
                 self.model = serde_json::from_slice(&[b"\"", text, b"\""].concat()).ok();
             }

@@ -24,6 +24,18 @@ impl Usage {
         self.kinds().into_iter().fold(0, |sum, tokens| sum.saturating_add(*tokens))
     }
 
+    /// The input of all kinds.
+    pub fn prompt(self) -> u64 {
+        Self { output: 0, reasoning: 0, ..self }.total()
+    }
+
+    /// Fills up to `total` tokens: with input until there is `prompt` of that, and then with output.
+    pub fn filled(self, total: u64, prompt: u64) -> Self {
+        let missing = total.saturating_sub(self.total());
+        let input = prompt.saturating_sub(self.prompt()).min(missing);
+        self.plus(Self { input, output: missing - input, ..Self::default() })
+    }
+
     pub(super) fn plus(mut self, mut other: Self) -> Self {
         for (ours, theirs) in self.kinds().into_iter().zip(other.kinds()) {
             *ours = ours.saturating_add(*theirs);

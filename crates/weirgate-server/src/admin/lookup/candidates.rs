@@ -90,9 +90,10 @@ fn by_key<'a>(
         && limit.key.iter().any(|part| part.takes_sent() || part.takes_claims())
         && !limit.is_for_sent_limits();
     let tier = limit.tiers.sharing(&known.key);
-    let candidate = Candidate::new(Match::new(rule, known.key, tier));
+    let candidate = Candidate::new(Match::new(rule, known.key, tier).with_account_of_key());
+    let has_name = tier.is_some() || candidate.found.identity.is_some();
     Some(Candidate {
-        client: if tier.is_some() { candidate.client.clone() } else { known.shown.clone() },
+        client: if has_name { candidate.client.clone() } else { known.shown.clone() },
         is_likely: fits || is_asked,
         has_searched_tiers: false,
         ..candidate

@@ -96,7 +96,10 @@ fn find_tier(
         || (*has_searched_tiers && tiers.named_by.is_none() && !may_depend_on_address)
         || tiers.sharing(&found.key).is_some();
     let last_seen = || gateway.metrics.of_rule(found.rule.limiter.name()).tier_of(&found.key);
-    let source = if is_settled_by_file {
+    let account = found.identity.as_ref().and_then(|it| it.account.as_ref());
+    let source = if account.and_then(|it| tiers.named(it.tier()?.as_bytes())).is_some() {
+        Some("account")
+    } else if is_settled_by_file {
         Some("file")
     } else if let Some(name) = named {
         found.tier = tiers.named(name.as_bytes()).or(found.tier);

@@ -29,7 +29,7 @@ impl Counter {
     }
 
     pub fn part(&self, key: Key, cost: u64, is_modest: bool) -> Part<'_> {
-        let Quota { limit, period, .. } = self.quota;
+        let Quota { limit, .. } = self.quota;
         let quotas = &self.limiter.settings.quotas;
         let plan = if self.quota.is_concurrency() {
             quotas.plan(&[])
@@ -45,13 +45,13 @@ impl Counter {
                 Quota {
                     limit: limit - limit / BURST,
                     burst: burst.max(cost.min(limit)),
-                    period,
                     kind: Kind::Bucket,
+                    ..self.quota
                 },
             ];
             if cost <= burst { quotas.plan(&both) } else { quotas.uncached_plan(&both) }
         };
         let limiter = SettingsRef::Borrowed(&self.limiter);
-        Part { limiter, key, cost: Some(cost), plan, max_delay: 0, weight: 1.0 }
+        Part { cost: Some(cost), plan, ..Part::new(limiter, key) }
     }
 }

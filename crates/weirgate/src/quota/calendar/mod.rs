@@ -56,6 +56,27 @@ impl Schedule {
             .join("/")
     }
 
+    /// The day on which a month starts. `None` for any other unit.
+    pub fn billing_day(self) -> Option<u8> {
+        if let Unit::Month { day } = self.unit { Some(day as u8) } else { None }
+    }
+
+    /// A month from `day` on, which is from 1 to 31. Any other unit stays as it is.
+    pub fn with_billing_day(self, day: u8) -> Self {
+        self.billing_day().map_or(self, |_| Self { unit: Unit::Month { day: day as i8 }, ..self })
+    }
+
+    /// The days of this schedule's zone, from midnight to midnight.
+    pub fn days(self) -> Self {
+        Self { unit: Unit::Day { hour: 0, minute: 0 }, ..self }
+    }
+
+    /// How many seconds the zone's clocks are ahead of UTC.
+    pub fn offset_at(self, second: u64) -> i64 {
+        let time = jiff::Timestamp::from_second(second as i64).unwrap_or_default();
+        self.zone.rules().to_offset(time).seconds().into()
+    }
+
     /// The window that contains `second`, in seconds of Unix time.
     pub fn window_at(self, second: u64) -> Range<u64> {
         // Every time of our clocks is within the calendar's range.

@@ -7,12 +7,12 @@ use parking_lot::RwLock;
 static KNOWN: RwLock<Vec<&'static TimeZone>> = RwLock::new(Vec::new());
 static UTC: TimeZone = TimeZone::UTC;
 
-/// A position in `KNOWN`, from 1.
+/// A position in `KNOWN`, from 1. It is in bytes, so that a schedule has no padding.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) struct Zone(u16);
+pub(super) struct Zone([u8; 2]);
 
 impl Zone {
-    pub const UTC: Self = Self(0);
+    pub const UTC: Self = Self([0; 2]);
 
     /// Looks in the system's time zone data, or in the bundled data if the system has none.
     pub fn named(name: &str) -> Result<Self, String> {
@@ -29,11 +29,11 @@ impl Zone {
             known.push(Box::leak(Box::new(zone)));
             known.len() - 1
         });
-        Ok(Self(at as u16 + 1))
+        Ok(Self((at as u16 + 1).to_le_bytes()))
     }
 
     pub fn rules(self) -> &'static TimeZone {
-        match self.0.checked_sub(1) {
+        match u16::from_le_bytes(self.0).checked_sub(1) {
             Some(at) => KNOWN.read()[usize::from(at)],
             None => &UTC,
         }

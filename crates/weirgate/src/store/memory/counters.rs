@@ -4,6 +4,7 @@ use std::hash::{BuildHasher, RandomState};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use super::book::MemoryBook;
 use super::cleanup::Cleanup;
 use super::evict::{Caps, CounterInfo, Evictor};
 use super::id::{Fingerprint, Naming};
@@ -11,6 +12,7 @@ use super::id::{Fingerprint, Naming};
 use super::journal::Journal;
 use super::table::Table;
 use crate::algorithm::StoreId;
+use crate::store::UsageRecord;
 use crate::store::registry::RegistryCache;
 use crate::{Clock, Key};
 
@@ -23,6 +25,8 @@ pub(crate) struct Counters {
     #[cfg(feature = "state-file")]
     pub(super) journal: Option<Journal>,
     cache: OnceLock<Arc<RegistryCache>>,
+    pub(super) book: Arc<MemoryBook>,
+    pub(super) usage: OnceLock<UsageRecord>,
 }
 
 impl Counters {
@@ -46,6 +50,8 @@ impl Counters {
             #[cfg(feature = "state-file")]
             journal: None,
             cache: OnceLock::new(),
+            book: Arc::default(),
+            usage: OnceLock::new(),
         }
     }
 
@@ -60,11 +66,11 @@ impl Counters {
         self.cache.get_or_init(|| Arc::new(RegistryCache::new(self.clock().clone())))
     }
 
-    /// If this is false, `key` has no ban, override or pause.
+    /// If this is false, `key` has nothing in the registry that a check needs.
     #[inline(always)]
     pub fn may_have_record(&self, key: &Key) -> bool {
         let Some(cache) = self.cache.get() else { return false };
-        cache.bans.may_have(key) || cache.overrides.may_have(key)
+        cache.may_have(key)
     }
 
     #[inline(always)]

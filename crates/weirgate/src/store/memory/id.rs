@@ -53,6 +53,11 @@ impl Naming {
         // An odd factor loses none of the salt.
         Id(key.0 ^ window.map_or(salt, |start| salt.wrapping_mul(u128::from(2 * start + 1))))
     }
+
+    /// The key that has this id in a window of `named`, in a store that names counters by their digests.
+    pub fn key_of(&self, id: Id, named: &NamedQuota, window: u64) -> Key {
+        Key::from_digest(self.id(named, Some(window), Fingerprint(id.0)).0.to_le_bytes())
+    }
 }
 
 /// Takes the key by value, so that the caller can keep a short key in registers.

@@ -6,6 +6,7 @@
 
 mod access;
 mod backend;
+mod book;
 mod builder;
 mod cleanup;
 mod counters;
@@ -28,6 +29,8 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 pub(crate) use self::access::Access;
+#[cfg(test)]
+pub(crate) use self::book::MemoryBook;
 pub use self::builder::MemoryStoreBuilder;
 pub(crate) use self::counters::Counters;
 pub(crate) use self::id::Fingerprint;

@@ -6,7 +6,7 @@ local byte, char, sub, fmod = string.byte, string.char, string.sub, math.fmod
 
 -- The actions, as in script.rs. The first three only ask whether there is room. REFUSE is for a
 -- cost that can never pass. RENEW and REVIVE are for concurrency slots, which REFUND releases.
-local CHECK, PEEK, REFUSE, SPEND, REFUND, RESET, RENEW, REVIVE, CREDIT = 1, 2, 3, 4, 5, 6, 7, 8, 9
+local CHECK, PEEK, REFUSE, SPEND, REFUND, RESET, RENEW, REVIVE, CREDIT, RAISE = 1, 2, 3, 4, 5, 6, 7, 8, 9, 10
 
 -- The first byte of a stored value: the letters s, f, b and p. A calendar's window is a fixed one here.
 local SLIDING, FIXED, BUCKET, CONCURRENCY = 115, 102, 98, 112
@@ -19,6 +19,9 @@ local LOG_HEAD, NARROW, LOW_TIME, ONE_BYTE = 22, 6, 2 ^ 40, 256
 local EXACT = 128
 
 local MAX_UNITS, MAX_PERIOD, GENERATIONS = 1e12, 31622400e6, 65536
+
+-- Terms of the kind m are for a fixed window of money. Its use takes seven bytes once five are too few.
+local MONEY, MAX_MONEY = 109, 8e15
 
 -- The offsets of a value's fields, and the lengths of values.
 local GENERATION_AT, ENDS_AT, USED_AT, NEWEST_AT, COUNT_AT = 2, 4, 11, 16, 21
@@ -92,11 +95,16 @@ local function parse(counter, value, kind)
   counter.generation = high * 256 + low
   counter.ends = ends
   counter.used = get5(value, USED_AT)
-  if ends > now + 2 * MAX_PERIOD then return false end
+  -- The window of a total is 60 years.
+  if ends > now + (kind == FIXED and 61 or 2) * MAX_PERIOD then return false end
   if kind == BUCKET then
     counter.newest = #value == BUCKET_LENGTH and get5(value, NEWEST_AT)
     return counter.newest and counter.used < counter.newest
   elseif kind == FIXED then
+    if #value == FIXED_LENGTH + 2 then
+      counter.used = get7(value, USED_AT)
+      return counter.used >= LOW_TIME and counter.used <= MAX_MONEY
+    end
     return #value == FIXED_LENGTH and counter.used > 0
   end
   high, low = byte(value, COUNT_AT, COUNT_AT + 1)
@@ -144,7 +152,7 @@ local function save(key, counter)
   if counter.kind == CONCURRENCY then return redis.pcall('SET', key, 'p' .. counter.leases, 'PX', lifetime) end
   local low = counter.generation % 256
   local head = char(counter.kind, (counter.generation - low) / 256 % 256, low)
-  local used = char(bytes5(counter.used))
+  local used = counter.used < LOW_TIME and char(bytes5(counter.used)) or put7(counter.used)
   local value
   if counter.kind == FIXED then
     value = head .. packed .. used
@@ -160,8 +168,9 @@ end
 
 -- Windows.
 
-local function window_spend(counter, cost, period)
-  local units = math.min(cost, MAX_UNITS - counter.used)
+local function window_spend(counter, cost, terms)
+  local period = terms[PERIOD]
+  local units = math.min(cost, terms.max - counter.used)
   local ends = now + period
   if units <= 0 then return end
   if counter.ends == 0 then
@@ -294,7 +303,7 @@ local needs_room = false
 local function spend(counter, terms, repeats)
   if terms[COST] == 0 then return end
   counter.changed, needs_room = true, true
-  if terms.kind ~= BUCKET then return window_spend(counter, repeats * terms[COST], terms[PERIOD]) end
+  if terms.kind ~= BUCKET then return window_spend(counter, repeats * terms[COST], terms) end
   local micros, slack = bucket_add(counter, terms, repeats, false)
   local deepest = math.max(terms[CAPACITY] + math.floor(terms[CAPACITY] / 2), MAX_PERIOD)
   if micros > deepest then micros, slack = deepest, 0 end
@@ -313,6 +322,9 @@ end
 local function correct(counter, terms)
   if terms.action == SPEND then
     spend(counter, terms, 1)
+  elseif terms.action == RAISE and terms[COST] > counter.used then
+    counter.changed, needs_room = true, true
+    window_spend(counter, terms[COST] - counter.used, terms)
   elseif terms.action == RESET then
     clear(counter)
     counter.changed = true
@@ -337,7 +349,8 @@ local function read_terms(index)
   if kind == CONCURRENCY then text = sub(text, 1, -NUMBER - 1) end
   local terms = all_terms[text]
   if not terms then
-    terms = { 0, 0, 0, action = action, kind = kind }
+    terms = { 0, 0, 0, action = action, kind = kind, max = MAX_UNITS }
+    if kind == MONEY then terms.kind, terms.max = FIXED, MAX_MONEY end
     for before = 0, (#text - TERMS_HEAD) / NUMBER - 1 do
       terms[before + 1] = get7(text, TERMS_HEAD + before * NUMBER + 1)
     end
@@ -423,7 +436,7 @@ end
 -- Runs a fast job that the fast path could not decide. Its terms use index 1, which no other terms
 -- have.
 local function check(key, cost, limit, period)
-  all_terms[1] = { cost, limit, period, action = CHECK, kind = SLIDING }
+  all_terms[1] = { cost, limit, period, action = CHECK, kind = SLIDING, max = MAX_UNITS }
   run(char(key, 1), 1, 1, 1)
 end
 

@@ -30,10 +30,14 @@ pub(super) struct Directory {
 }
 
 impl Directory {
+    pub async fn layout(&mut self) -> Result<Layout, BoxError> {
+        let latest = self.layout.wait_for(Option::is_some).await?.clone();
+        Ok(latest.unwrap_or(Ok(Layout::new()))?)
+    }
+
     /// The primary that owns `slot`.
     pub async fn owner(&mut self, slot: u16) -> Result<Address, BoxError> {
-        let latest = self.layout.wait_for(Option::is_some).await?.clone();
-        let mut shards = latest.unwrap_or(Ok(Layout::new()))?.into_iter();
+        let mut shards = self.layout().await?.into_iter();
         Ok(shards.find(|shard| shard.slots.contains(&slot)).ok_or(UNSERVED)?.primary)
     }
 }

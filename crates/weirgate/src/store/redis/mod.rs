@@ -25,6 +25,7 @@ mod slots;
 mod store;
 mod tls;
 mod url;
+mod usage;
 
 pub use self::builder::RedisStoreBuilder;
 pub use self::diagnosis::Diagnosis;

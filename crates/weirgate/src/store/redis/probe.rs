@@ -7,14 +7,13 @@ use super::config::Config;
 use super::resp::{RespStream, error_text};
 use super::{reply, script};
 use crate::algorithm::Operation;
-use crate::quota::Kind;
 use crate::store::remote::{BoxError, Job, Target};
 use crate::store::{Entry, NamedQuota};
 use crate::{Key, Quota};
 
 pub(super) const NAME: &str = "probe";
 
-const QUOTA: Quota = Quota { limit: 1, burst: 1, period: 60_000_000, kind: Kind::Sliding };
+const QUOTA: Quota = Quota::per_minute(1);
 
 /// A job with one counter for each of `names`. Each counter allows one check a minute.
 pub(super) fn job(config: &Config, tag: &str, names: &[&str], operation: Operation) -> Box<Job> {

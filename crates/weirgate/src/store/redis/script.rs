@@ -23,6 +23,9 @@ pub(super) const TEXT: &str = concat!(
 pub(super) static SHA1: LazyLock<String> =
     LazyLock::new(|| sha1_smol::Sha1::from(TEXT).digest().to_string());
 
+/// The letter of a fixed window that holds money, as in counters.lua.
+const MONEY: u8 = b'm';
+
 /// As in counters.lua.
 #[derive(Clone, Copy)]
 enum Action {
@@ -35,6 +38,7 @@ enum Action {
     Renew = 7,
     Revive = 8,
     Credit = 9,
+    Raise = 10,
 }
 
 pub(super) type Argument = SmallVec<[u8; 72]>;
@@ -81,21 +85,28 @@ pub(super) fn terms(entry: &Entry) -> Argument {
         Operation::Settle { held, cost } if cost >= held.cost => (Action::Spend, cost - held.cost),
         Operation::Settle { held, cost } => (Action::Refund, held.cost - cost),
         Operation::Credit(units) => (Action::Credit, units),
+        Operation::Raise(used) => (Action::Raise, used),
         Operation::Reset => (Action::Reset, 0),
         Operation::Renew { revives: false } => (Action::Renew, 0),
         Operation::Renew { revives: true } => (Action::Revive, 0),
     };
 
-    let kind = if quota.is_calendar() { Kind::Fixed } else { quota.kind };
-    let mut terms: Argument = smallvec![action as u8, kind.letter()];
+    let letter = match quota.kind {
+        _ if quota.max_used() > MAX_UNITS => MONEY,
+        Kind::Calendar(_) => Kind::Fixed.letter(),
+        kind => kind.letter(),
+    };
+    let mut terms: Argument = smallvec![action as u8, letter];
     let mut put = |numbers: &[u64]| {
         for number in numbers {
             terms.extend_from_slice(&number.to_be_bytes()[1..]);
         }
     };
     match quota.kind {
-        Kind::Sliding | Kind::Fixed => put(&[units.min(MAX_UNITS), quota.limit, quota.period]),
-        Kind::Calendar(_) => put(&[units.min(MAX_UNITS), quota.limit, entry.term.lifetime]),
+        Kind::Sliding | Kind::Fixed => {
+            put(&[units.min(quota.max_used()), quota.burst, quota.period]);
+        }
+        Kind::Calendar(_) => put(&[units.min(quota.max_used()), quota.burst, entry.term.lifetime]),
         Kind::Bucket => {
             let span = rate.span(units);
             put(&[span.micros, span.slack, rate.capacity.micros, rate.capacity.slack, rate.ticks]);

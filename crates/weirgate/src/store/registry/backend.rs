@@ -4,13 +4,18 @@ use std::time::Duration;
 
 use super::cache::Change;
 use super::items::Loss;
-use crate::Pending;
-use crate::store::StoreError;
+use crate::store::{NamedQuota, StoreError, UsageRecord};
+use crate::{Key, Pending};
 
 /// Stores changes, and keeps the [`RegistryCache`](super::cache::RegistryCache) up to date.
 pub(crate) trait Backend: Send + Sync {
     /// When this completes, the cache shows the change.
     fn write(&self, change: Change) -> Pending<Result<bool, StoreError>>;
+
+    fn usage(&self) -> UsageRecord;
+
+    /// The keys that may have use on a calendar quota's counters, and whether that is sure.
+    fn counted(&self, named: &NamedQuota) -> Pending<Result<(Vec<Key>, bool), StoreError>>;
 
     /// When this completes, the cache shows all that was stored before the call.
     fn sync(&self) -> Pending<Result<(), StoreError>> {

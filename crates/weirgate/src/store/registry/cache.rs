@@ -1,4 +1,4 @@
-//! The bans and overrides that this process knows, and the changes that can be made to them.
+//! The records that this process knows, and the changes that can be made to them.
 //!
 //! `registry.lua` makes the same changes in Redis.
 
@@ -9,10 +9,12 @@ use parking_lot::Mutex;
 use super::record::{Content, NEVER, Record, Span, Subject};
 use super::record_cache::RecordCache;
 use super::slot::{LOCAL, Slot};
-use crate::Clock;
 use crate::store::StoreError;
+use crate::{Clock, Key};
 
 const MAX_OVERRIDES: usize = 1_000_000;
+const MAX_ACCOUNT_RECORDS: usize = 4_000_000;
+const MAX_EVENTS: usize = 1_000_000;
 const MAX_BANS: usize = 250_000;
 /// Clients can earn bans at will, so this lower cap leaves room for manual bans.
 pub(crate) const MAX_EARNED_BANS: usize = 200_000;
@@ -21,15 +23,21 @@ pub(crate) const MAX_EARNED_BANS: usize = 200_000;
 pub(crate) enum RecordKind {
     Overrides,
     Bans,
+    /// Accounts, their keys, credits, and which counters the usage record has filled.
+    Accounts,
+    /// The outbox.
+    Events,
 }
 
 impl RecordKind {
-    pub const ALL: [Self; 2] = [Self::Overrides, Self::Bans];
+    pub const ALL: [Self; 4] = [Self::Overrides, Self::Bans, Self::Accounts, Self::Events];
 
     pub fn cap(self) -> usize {
         match self {
             Self::Overrides => MAX_OVERRIDES,
             Self::Bans => MAX_BANS,
+            Self::Accounts => MAX_ACCOUNT_RECORDS,
+            Self::Events => MAX_EVENTS,
         }
     }
 
@@ -37,6 +45,8 @@ impl RecordKind {
         match self {
             Self::Overrides => "overrides",
             Self::Bans => "bans",
+            Self::Accounts => "accounts",
+            Self::Events => "events",
         }
     }
 
@@ -55,6 +65,32 @@ pub(crate) enum Change {
     RecordOffence(Offence),
     /// Stores a pause of this many microseconds, unless a pause that ends later exists.
     Pause(Arc<Record>, u64),
+    /// Makes all the swaps if each finds what it expects, or else none.
+    Swap(RecordKind, Vec<Swap>),
+}
+
+#[derive(Clone)]
+pub(crate) struct Swap {
+    pub subject: Subject,
+    /// The [text](Record::text) of the record that is there, if any.
+    pub expected: Option<String>,
+    /// The record to store, with times that count from now. `None` removes.
+    pub new: Option<(Arc<Record>, Span)>,
+}
+
+impl Swap {
+    pub fn put(before: Option<&Slot>, record: Record, span: Span) -> Self {
+        let expected = before.map(|slot| slot.record.text());
+        Self { subject: record.subject.clone(), expected, new: Some((record.into(), span)) }
+    }
+
+    pub fn remove(before: &Slot) -> Self {
+        Self {
+            subject: before.record.subject.clone(),
+            expected: Some(before.record.text()),
+            new: None,
+        }
+    }
 }
 
 /// A key has exceeded its quota. Times are in microseconds.
@@ -70,6 +106,8 @@ pub(crate) struct Offence {
 pub(crate) struct RegistryCache {
     pub overrides: RecordCache,
     pub bans: RecordCache,
+    pub accounts: RecordCache,
+    pub events: RecordCache,
     pub clock: Clock,
     writing: Mutex<()>,
 }
@@ -79,6 +117,8 @@ impl RegistryCache {
         Self {
             overrides: RecordCache::new(),
             bans: RecordCache::new(),
+            accounts: RecordCache::new(),
+            events: RecordCache::new(),
             clock,
             writing: Mutex::new(()),
         }
@@ -88,7 +128,20 @@ impl RegistryCache {
         match topic {
             RecordKind::Overrides => &self.overrides,
             RecordKind::Bans => &self.bans,
+            RecordKind::Accounts => &self.accounts,
+            RecordKind::Events => &self.events,
         }
+    }
+
+    /// If this is false, `key` has no ban, override, pause, billing day or credit.
+    #[inline(always)]
+    pub fn may_have(&self, key: &Key) -> bool {
+        self.bans.may_have(key) || self.overrides.may_have(key) || self.accounts.may_have(key)
+    }
+
+    /// The record of `subject`, unless it has been forgotten.
+    pub fn get(&self, topic: RecordKind, subject: &Subject) -> Option<Slot> {
+        self.of(topic).get(subject).filter(|slot| slot.span.forgotten > self.clock.unix_micros())
     }
 
     pub fn sweep(&self) {
@@ -105,6 +158,7 @@ impl RegistryCache {
             Change::Remove(topic, subject) => {
                 Ok(self.of(topic).remove(&subject).is_some_and(|span| span.forgotten > now))
             }
+            Change::Swap(topic, swaps) => self.swap(topic, swaps, now),
             Change::RecordOffence(offence) => self.record_offence(offence, now),
             Change::Pause(record, time) => match self.bans.get(&record.subject) {
                 Some(earlier) if earlier.span.ends >= now + time => Ok(false),
@@ -135,6 +189,27 @@ impl RegistryCache {
             cache.put(Slot { record, span: Span { ends, forgotten: ends }, origin: LOCAL });
         }
         Ok(())
+    }
+
+    fn swap(&self, topic: RecordKind, swaps: Vec<Swap>, now: u64) -> Result<bool, StoreError> {
+        let found = |swap: &Swap| self.get(topic, &swap.subject).map(|slot| slot.record.text());
+        if swaps.iter().any(|swap| found(swap) != swap.expected) {
+            return Ok(false);
+        }
+        let cache = self.of(topic);
+        let new = swaps.iter().filter(|swap| swap.expected.is_none()).count();
+        if new > 0 && cache.len() + new > topic.cap() {
+            return Err(topic.over_cap());
+        }
+        for Swap { subject, new, .. } in swaps {
+            match new {
+                Some((record, span)) => {
+                    cache.put(Slot { record, span: span.after(now), origin: LOCAL });
+                }
+                None => _ = cache.remove(&subject),
+            }
+        }
+        Ok(true)
     }
 
     fn record_offence(

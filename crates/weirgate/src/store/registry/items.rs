@@ -6,6 +6,7 @@ use std::time::{Duration, SystemTime};
 
 use super::record::{Content, NEVER, Record};
 use super::slot::Slot;
+use crate::quota::FOREVER;
 use crate::{Key, Quota};
 
 /// Other quotas for one key. [`Registry::set_overrides`](super::Registry::set_overrides) stores an
@@ -149,14 +150,19 @@ impl Ban {
         self.record.binds(limiter_is_shadow)
     }
 
-    /// The time that was left when the ban was read.
+    /// The time that was left when the ban was read. For a [permanent](Self::is_permanent) one, it is 60 years.
     pub fn ttl(&self) -> Duration {
         self.ttl
+    }
+
+    /// Whether the ban lasts until it is lifted.
+    pub fn is_permanent(&self) -> bool {
+        self.ttl == Duration::from_micros(FOREVER)
     }
 }
 
 fn time_left(slot: &Slot, now: u64) -> Duration {
-    Duration::from_micros(slot.span.ends.saturating_sub(now))
+    Duration::from_micros(slot.span.ends.saturating_sub(now).min(FOREVER))
 }
 
 /// A shared store has lost data, as after a restart without persistence. Counters cannot be restored. The
@@ -177,7 +183,7 @@ fn time_left(slot: &Slot, now: u64) -> Duration {
 pub struct Loss {
     /// When the loss was noticed.
     pub time: SystemTime,
-    /// How many overrides have been written back.
+    /// How many overrides have been written back, with the records of accounts, credits and events.
     pub restored_overrides: u64,
     /// How many bans have been written back.
     pub restored_bans: u64,

@@ -1,18 +1,21 @@
-//! Bans and overrides: what a store knows of single keys, besides their counters.
+//! Bans, overrides, accounts and credits: what a store knows of single keys, besides their counters.
 //!
 //! Each process has all of them in its [`RegistryCache`], so a check never asks for them. A [`Backend`] makes
 //! the changes, and brings in those of other processes.
 
+mod accounts;
 mod backend;
 mod cache;
+mod credits;
+mod export;
 mod first_sync;
 mod hints;
 mod items;
+mod outbox;
 mod pauses;
 mod record;
 mod record_cache;
 mod slot;
-#[cfg(any(feature = "redis", feature = "state-file"))]
 mod stored;
 
 use std::collections::HashSet;
@@ -20,13 +23,17 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use self::accounts::Account;
 pub(super) use self::backend::Backend;
 pub(crate) use self::cache::Offence;
-pub(super) use self::cache::{Change, RecordKind, RegistryCache};
+pub(super) use self::cache::{Change, RecordKind, RegistryCache, Swap};
 #[cfg(feature = "redis")]
 pub(super) use self::cache::{MAX_EARNED_BANS, too_many_bans};
+pub(crate) use self::credits::Extras;
+pub use self::export::{Export, ExportLine};
 use self::first_sync::FirstSync;
 pub use self::items::{Ban, Loss, Override, Page};
+pub use self::outbox::{Delivery, Outbox};
 use self::record::Content;
 #[cfg(feature = "redis")]
 pub(super) use self::record::NEVER;
@@ -37,15 +44,19 @@ pub(super) use self::slot::{LOCAL, Slot};
 #[cfg(any(feature = "redis", feature = "state-file"))]
 pub(super) use self::stored::warn_of_unreadable;
 use super::StoreError;
-use crate::quota::MAX_PERIOD;
+use super::named_quota::NamedQuota;
+use super::usage::UsageRecord;
+use crate::quota::MAX_TTL;
 use crate::{Key, Pending, clock};
 
 /// The most overrides in one call, and the most items on a page.
 pub(super) const PAGE: usize = 1000;
+/// How often a change is planned before it gives way to those of other processes.
+const MAX_ATTEMPTS: usize = 20;
 /// A page looks at no more records than this, so it may be short although more follow.
 const MAX_WALK: usize = 100_000;
 
-/// The bans and overrides of a store. A cheap handle, from [`Limiter::registry`](crate::Limiter::registry)
+/// The bans, overrides, accounts and [usage record](Self::usage) of a store. A cheap handle, from [`Limiter::registry`](crate::Limiter::registry)
 /// or [`Store::registry`](super::Store::registry).
 ///
 /// Every limiter obeys the registry of its store, and has shorter ways to change the records of one key.
@@ -141,16 +152,17 @@ impl Registry {
         self.list(RecordKind::Overrides, limiter, after, Override::of)
     }
 
-    /// Bans `key` from the limiters of this name, replacing any ban and offences that it has there.
+    /// Bans `key` from the limiters of this name, replacing any ban and offences that it has there. With
+    /// `None`, the ban lasts until it is lifted.
     pub fn ban(
         &self,
         limiter: &str,
         key: impl Into<Key>,
-        ttl: Duration,
+        ttl: impl Into<Option<Duration>>,
     ) -> Pending<Result<(), StoreError>> {
         let record =
             Record::new(limiter, &key.into(), Content::Ban { offences: 0, is_shadow: false });
-        self.put(RecordKind::Bans, vec![(record.into(), Some(lifetime(ttl)))])
+        self.put(RecordKind::Bans, vec![(record.into(), ttl.into().map(lifetime))])
     }
 
     /// The ban that `key` is under.
@@ -216,10 +228,23 @@ impl Registry {
         self.backend.dismiss_loss()
     }
 
-    /// If this is false, `key` has no ban, override or pause.
+    /// The store's usage record. [`Limiter::with_usage_record`](crate::Limiter::with_usage_record) writes it.
+    pub fn usage(&self) -> UsageRecord {
+        self.backend.usage()
+    }
+
+    /// The keys that may have use on a calendar quota's counters, and whether that is sure.
+    pub(crate) fn counted(
+        &self,
+        named: &NamedQuota,
+    ) -> Pending<Result<(Vec<Key>, bool), StoreError>> {
+        self.backend.counted(named)
+    }
+
+    /// If this is false, `key` has no ban, override, pause, billing day or credit.
     #[inline(always)]
     pub(crate) fn may_have(&self, key: &Key) -> bool {
-        self.cache.bans.may_have(key) || self.cache.overrides.may_have(key)
+        self.cache.may_have(key)
     }
 
     /// Whether `key` has a ban, or one that has ended and still counts towards the next.
@@ -261,6 +286,22 @@ impl Registry {
             return Pending::ready(Ok(()));
         }
         self.backend.write(Change::Put(topic, records)).map(|result| result.map(drop))
+    }
+
+    /// Makes the swaps that `plan` asks for, and plans again if another process has come in between.
+    async fn update<T>(
+        &self,
+        topic: RecordKind,
+        mut plan: impl FnMut() -> Result<(Vec<Swap>, T), StoreError>,
+    ) -> Result<T, StoreError> {
+        for _ in 0..MAX_ATTEMPTS {
+            self.sync().await?;
+            let (swaps, result) = plan()?;
+            if swaps.is_empty() || self.backend.write(Change::Swap(topic, swaps)).await? {
+                return Ok(result);
+            }
+        }
+        Err(StoreError::overloaded())
     }
 
     #[inline(never)]
@@ -334,7 +375,7 @@ fn read_cursor(cursor: &str) -> Option<Subject> {
 
 /// `ttl` in microseconds, cut to 30 years, since times must stay exact in Lua.
 pub(crate) fn lifetime(ttl: Duration) -> u64 {
-    clock::micros(ttl).min(30 * MAX_PERIOD)
+    clock::micros(ttl).min(MAX_TTL)
 }
 
 fn invalid<T>(cause: impl fmt::Display) -> Pending<Result<T, StoreError>> {

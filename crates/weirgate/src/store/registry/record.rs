@@ -1,7 +1,8 @@
-//! A ban or an override as it is kept.
+//! A record of the registry, as it is kept.
 
 use std::sync::Arc;
 
+use crate::key::KeyDigest;
 use crate::name::Name;
 use crate::{Key, Quota};
 
@@ -37,6 +38,25 @@ pub(crate) enum Content {
         offences: u32,
         is_shadow: bool,
     },
+    Account(Arc<Terms>),
+    /// One of the keys of the account with this digest. A new key has yet to bring its use along.
+    Member {
+        account: u128,
+        is_new: bool,
+    },
+    Credit {
+        amount: u64,
+        is_money: bool,
+    },
+    Note(Arc<str>),
+}
+
+/// All of an account but its name.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct Terms {
+    pub tier: Option<Box<str>>,
+    pub billing_day: Option<u8>,
+    pub keys: Vec<KeyDigest>,
 }
 
 /// When a record stops applying, and when it is forgotten, in microseconds of Unix time.
@@ -44,6 +64,21 @@ pub(crate) enum Content {
 pub(crate) struct Span {
     pub ends: u64,
     pub forgotten: u64,
+}
+
+impl Span {
+    pub const FOREVER: Self = Self { ends: NEVER, forgotten: NEVER };
+
+    /// Turns times that count from `now` into Unix times.
+    pub fn after(self, now: u64) -> Self {
+        Self { ends: self.ends.saturating_add(now), forgotten: self.forgotten.saturating_add(now) }
+    }
+
+    /// Turns Unix times into times that count from `now`.
+    pub fn since(self, now: u64) -> Self {
+        let left = |time: u64| if time == NEVER { NEVER } else { time.saturating_sub(now) };
+        Self { ends: left(self.ends), forgotten: left(self.forgotten) }
+    }
 }
 
 /// A few bits of a key that are far quicker to work out than its digest.
@@ -77,9 +112,20 @@ impl Subject {
 impl Record {
     pub fn new(name: &str, key: &Key, content: Content) -> Self {
         let subject = Subject::new(name, key);
-        let shown = Some(key.to_string()).filter(|shown| *shown != subject.key().to_string());
         let hint = (!key.is_only_digest()).then(|| hint(key));
-        Self { subject, client: shown.unwrap_or_default().into(), hint, content }
+        Self { subject, client: key.readable().unwrap_or_default().into(), hint, content }
+    }
+
+    /// A record whose key is known only by its digest.
+    pub fn of_subject(subject: Subject, client: &str, content: Content) -> Self {
+        let account = || Key::from_account_digest(subject.digest.to_be_bytes());
+        let hint = match &content {
+            Content::Account(terms) if terms.billing_day.is_some() => Some(hint(&account())),
+            // No check needs these, and without a hint every check would have to look.
+            Content::Account(_) | Content::Member { .. } | Content::Note(_) => Some(0),
+            _ => None,
+        };
+        Self { subject, client: client.into(), hint, content }
     }
 
     pub fn offences(&self) -> u32 {

@@ -9,7 +9,7 @@ use parking_lot::{Mutex, RwLock};
 use smallvec::SmallVec;
 
 use super::hints::Hints;
-use super::record::{self, NEVER, Span, Subject};
+use super::record::{self, Content, NEVER, Span, Subject};
 use super::slot::{Packed, Slot, Texts};
 use crate::Key;
 
@@ -72,6 +72,30 @@ impl RecordCache {
         let found =
             shard.slots.get(&digest)?.iter().rfind(|slot| wanted(slot.name(), slot.span))?;
         Some(found.unpack(digest))
+    }
+
+    /// Calls `visit` with the name, the times and the content of each of a key's records, and copies nothing.
+    pub fn visit(&self, digest: u128, mut visit: impl FnMut(&str, Span, &Content)) {
+        for slot in self.shard(digest).read().slots.get(&digest).into_iter().flatten() {
+            visit(slot.name(), slot.span, slot.content());
+        }
+    }
+
+    pub fn all_of(&self, digest: u128) -> Vec<Slot> {
+        let shard = self.shard(digest).read();
+        shard.slots.get(&digest).into_iter().flatten().map(|slot| slot.unpack(digest)).collect()
+    }
+
+    /// The records with the `wanted` content, in no order.
+    pub fn matching(&self, wanted: impl Fn(&Content) -> bool) -> Vec<Slot> {
+        let mut found = Vec::new();
+        for shard in self.shards.iter().filter(|_| self.len() > 0) {
+            for (&digest, slots) in &shard.read().slots {
+                let slots = slots.iter().filter(|slot| wanted(slot.content()));
+                found.extend(slots.map(|slot| slot.unpack(digest)));
+            }
+        }
+        found
     }
 
     pub fn get(&self, subject: &Subject) -> Option<Slot> {

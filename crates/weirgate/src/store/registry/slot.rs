@@ -49,6 +49,10 @@ impl Packed {
         &self.text.name
     }
 
+    pub fn content(&self) -> &Content {
+        &self.text.content
+    }
+
     pub fn subject(&self, digest: u128) -> Subject {
         Subject { digest, name: self.text.name.clone() }
     }

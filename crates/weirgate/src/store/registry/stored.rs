@@ -1,12 +1,9 @@
-//! A record's format in Redis and in a state file.
+//! A record's format in Redis, in a state file and in an export.
 //!
 //! Version 1 is a hash field, `DIGEST:NAME`, and a value of tab-separated parts: the version, when
 //! the record ends, when it is forgotten, the client as it may be shown, and the content.
 
-use std::sync::Once;
-
-use super::cache::RecordKind;
-use super::record::{Content, NEVER, Record, Span, Subject};
+use super::record::{Content, NEVER, Record, Span, Subject, Terms};
 use crate::{Algorithm, Quota};
 
 const VERSION: &str = "1";
@@ -22,6 +19,17 @@ impl Record {
             }
             Content::Ban { offences, is_shadow: false } => format!("ban\t{offences}"),
             Content::Ban { offences, is_shadow: true } => format!("shadow\t{offences}"),
+            Content::Account(terms) => {
+                let Terms { tier, billing_day, keys } = &**terms;
+                let keys = Vec::from_iter(keys.iter().map(ToString::to_string)).join(" ");
+                let tier = tier.as_deref().unwrap_or_default();
+                format!("account\t{}\t{keys}\t{tier}", billing_day.unwrap_or(0))
+            }
+            Content::Member { account, is_new: false } => format!("key\t{account:032x}"),
+            Content::Member { account, is_new: true } => format!("newkey\t{account:032x}"),
+            Content::Credit { amount, is_money: false } => format!("units\t{amount}"),
+            Content::Credit { amount, is_money: true } => format!("money\t{amount}"),
+            Content::Note(text) => format!("note\t{text}"),
         };
         format!("{}\t{content}", self.client)
     }
@@ -36,17 +44,34 @@ impl Record {
             "limit" => Content::Quotas(rest.split('\t').map(read_quota).collect::<Option<_>>()?),
             "ban" => Content::Ban { offences: rest.parse().ok()?, is_shadow: false },
             "shadow" => Content::Ban { offences: rest.parse().ok()?, is_shadow: true },
+            "account" => Content::Account(read_terms(rest)?.into()),
+            "key" | "newkey" => Content::Member {
+                account: u128::from_str_radix(rest, 16).ok()?,
+                is_new: kind == "newkey",
+            },
+            "units" | "money" => {
+                Content::Credit { amount: rest.parse().ok()?, is_money: kind == "money" }
+            }
+            "note" => Content::Note(rest.into()),
             _ => return None,
         };
         let span = Span { ends: time(ends)?, forgotten: time(forgotten)? };
-        Some((Self { subject, client: client.into(), hint: None, content }, span))
+        Some((Self::of_subject(subject, client, content), span))
     }
 
-    #[cfg(feature = "state-file")]
     pub fn value(&self, span: Span) -> String {
         let time = |time: u64| if time == NEVER { 0 } else { time };
         format!("{VERSION}\t{}\t{}\t{}", time(span.ends), time(span.forgotten), self.text())
     }
+}
+
+fn read_terms(text: &str) -> Option<Terms> {
+    let [day, keys, tier] = Vec::from_iter(text.splitn(3, '\t')).try_into().ok()?;
+    Some(Terms {
+        tier: (!tier.is_empty()).then(|| tier.into()),
+        billing_day: Some(day.parse().ok().filter(|day| *day <= 31)?).filter(|day| *day > 0),
+        keys: keys.split_whitespace().map(str::parse).collect::<Result<_, _>>().ok()?,
+    })
 }
 
 fn quota_text(quota: &Quota) -> String {
@@ -61,8 +86,9 @@ fn read_quota(text: &str) -> Option<Quota> {
 }
 
 /// Logs once for each process.
-pub(crate) fn warn_of_unreadable(topic: RecordKind) {
-    static LOGGED: Once = Once::new();
+#[cfg(any(feature = "redis", feature = "state-file"))]
+pub(crate) fn warn_of_unreadable(topic: super::RecordKind) {
+    static LOGGED: std::sync::Once = std::sync::Once::new();
     LOGGED.call_once(|| {
         tracing::warn!(
             "some stored {} cannot be read, and do not apply here; they may come from a later \

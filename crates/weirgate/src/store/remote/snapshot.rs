@@ -29,7 +29,7 @@ impl Snapshot {
             return slots::state(&prepared.quota, self.used, cost);
         }
         CounterState::of_window(
-            prepared.quota.limit,
+            prepared.quota.burst,
             self.used,
             cost,
             || self.wait.max(1),

@@ -12,7 +12,7 @@ use super::error::FileError;
 use crate::store::registry::RecordKind;
 
 const VERSION: u64 = 1;
-const ABOUT: TableDefinition<&str, u64> = TableDefinition::new("weirgate");
+pub(super) const ABOUT: TableDefinition<&str, u64> = TableDefinition::new("weirgate");
 /// Chunks by their numbers. A counter in a later chunk replaces the same counter in an earlier one.
 pub(super) const COUNTERS: TableDefinition<u64, &[u8]> = TableDefinition::new("counters");
 
@@ -21,6 +21,17 @@ const CACHE_BYTES: usize = 4 << 20;
 
 pub(super) fn records(topic: RecordKind) -> TableDefinition<'static, &'static str, &'static str> {
     TableDefinition::new(topic.name())
+}
+
+/// `None` if the file lacks the table, as one from an earlier release may.
+pub(super) fn read_table<K: redb::Key, V: redb::Value>(
+    transaction: &redb::ReadTransaction,
+    table: TableDefinition<K, V>,
+) -> Result<Option<redb::ReadOnlyTable<K, V>>, FileError> {
+    match transaction.open_table(table) {
+        Err(redb::TableError::TableDoesNotExist(_)) => Ok(None),
+        opened => Ok(Some(opened?)),
+    }
 }
 
 pub(super) fn damaged(cause: impl fmt::Display) -> FileError {

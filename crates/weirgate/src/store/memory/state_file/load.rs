@@ -5,7 +5,7 @@ use std::sync::Arc;
 use redb::{Database, ReadTransaction, ReadableDatabase, ReadableTable};
 
 use super::error::FileError;
-use super::{chunk, database};
+use super::{chunk, database, usage};
 use crate::store::memory::counters::Counters;
 use crate::store::memory::shard::Slot;
 use crate::store::memory::table::shard_of;
@@ -22,6 +22,7 @@ pub(super) fn all(database: &Database, counters: &Arc<Counters>) -> Result<Loade
     for topic in RecordKind::ALL {
         records(&transaction, topic, counters.cache())?;
     }
+    usage::load(&transaction, &counters.book)?;
     let loaded = chunks(&transaction, counters)?;
     // The file may come from a store with a higher cap.
     counters.grown(&[]);
@@ -34,7 +35,8 @@ fn records(
     cache: &RegistryCache,
 ) -> Result<(), FileError> {
     let cached = cache.of(topic);
-    for row in transaction.open_table(database::records(topic))?.iter()? {
+    let table = database::read_table(transaction, database::records(topic))?;
+    for row in table.as_ref().map(ReadableTable::iter).transpose()?.into_iter().flatten() {
         let (field, value) = row?;
         let subject = Subject::from_field(field.value());
         match subject.and_then(|subject| Record::from_value(subject, value.value())) {

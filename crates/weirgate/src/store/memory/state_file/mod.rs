@@ -8,6 +8,7 @@ mod database;
 mod disk;
 mod error;
 mod load;
+mod usage;
 mod writer;
 
 use std::path::{Path, PathBuf};

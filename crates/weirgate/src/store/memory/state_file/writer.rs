@@ -11,10 +11,11 @@ use std::sync::Arc;
 use redb::Database;
 
 use super::chunk::{self, Chunks};
-use super::database;
 use super::disk::LockedFile;
 use super::error::FileError;
 use super::load::Loaded;
+use super::{database, usage};
+use crate::store::memory::book::Unsaved;
 use crate::store::memory::counters::Counters;
 use crate::store::memory::shard::Slot;
 use crate::store::memory::table::SHARDS;
@@ -44,8 +45,9 @@ pub(super) struct Writer {
     rewrite: Option<Rewrite>,
     /// Whether some changes will be in the file only when the rewrite has ended.
     is_behind: bool,
-    /// The bans and overrides that have changed, for each topic.
-    unsaved: [HashSet<Subject>; 2],
+    /// The records that have changed, for each topic.
+    unsaved: [HashSet<Subject>; RecordKind::ALL.len()],
+    unsaved_usage: Unsaved,
 }
 
 #[derive(Clone, Copy)]
@@ -73,10 +75,14 @@ impl Writer {
             rewrite: None,
             is_behind: false,
             unsaved: Default::default(),
+            unsaved_usage: Unsaved::default(),
         }
     }
 
     pub fn save(&mut self, extent: Extent) -> Result<(), FileError> {
+        if let Some(usage) = self.counters.usage.get() {
+            pollster::block_on(usage.flush())?;
+        }
         self.recreate_if_removed()?;
         let journal = self.counters.journal.as_ref();
         if journal.is_some_and(|journal| journal.take_gaps()) {
@@ -112,6 +118,7 @@ impl Writer {
         tracing::warn!(file = %self.path.display(), "the state file was removed, and is written anew");
         self.database = None;
         self.bytes = 0;
+        self.unsaved_usage = usage::everything(&self.counters.book);
         self.fall_behind();
         for (topic, unsaved) in RecordKind::ALL.into_iter().zip(&mut self.unsaved) {
             unsaved.extend(self.counters.cache().of(topic).subjects(|_, _| true));
@@ -141,7 +148,8 @@ impl Writer {
             }
         }
         let has_records = self.unsaved.iter().any(|unsaved| !unsaved.is_empty());
-        if has_records || !chunks.all.is_empty() || finished.is_some() {
+        let has_usage = usage::collect(&self.counters.book, &mut self.unsaved_usage);
+        if has_records || has_usage || !chunks.all.is_empty() || finished.is_some() {
             self.commit(&chunks, finished.map(|rewrite| rewrite.first_chunk))?;
         }
         self.rewrite = rewrite;
@@ -191,7 +199,7 @@ impl Writer {
         }
     }
 
-    /// Writes `chunks` and the changed bans and overrides, and deletes the chunks before
+    /// Writes `chunks` and the changed records and usage, and deletes the chunks before
     /// `first_kept`.
     fn commit(&mut self, chunks: &Chunks, first_kept: Option<u64>) -> Result<(), FileError> {
         let database = match &self.database {
@@ -220,7 +228,9 @@ impl Writer {
                 };
             }
         }
+        usage::save(&transaction, &self.counters.book, &self.unsaved_usage)?;
         transaction.commit()?;
+        self.unsaved_usage = Unsaved::default();
         self.bytes += chunks.all.iter().map(Vec::len).sum::<usize>();
         self.unsaved = Default::default();
         Ok(())

@@ -6,7 +6,7 @@ use crate::store::StoreError;
 use crate::store::redis::config::Config;
 use crate::store::redis::resp::error_text;
 use crate::store::registry::{
-    Change, MAX_EARNED_BANS, NEVER, Offence, RecordKind, RegistryCache, Slot, Subject,
+    Change, MAX_EARNED_BANS, NEVER, Offence, RecordKind, RegistryCache, Slot, Subject, Swap,
     too_many_bans,
 };
 use crate::store::remote::BoxError;
@@ -29,12 +29,14 @@ pub(super) fn hash(config: &Config, topic: RecordKind) -> String {
     match topic {
         RecordKind::Overrides => key(config, "o"),
         RecordKind::Bans => key(config, "x"),
+        RecordKind::Accounts => key(config, "a"),
+        RecordKind::Events => key(config, "e"),
     }
 }
 
 pub(super) fn topic_of(change: &Change) -> RecordKind {
     match change {
-        Change::Put(topic, _) | Change::Remove(topic, _) => *topic,
+        Change::Put(topic, _) | Change::Remove(topic, _) | Change::Swap(topic, _) => *topic,
         Change::RecordOffence(_) | Change::Pause(..) => RecordKind::Bans,
     }
 }
@@ -113,6 +115,20 @@ pub(super) fn write(config: &Config, change: &Change, cache: &RegistryCache) -> 
             let is_known =
                 cache.of(*topic).get(subject).is_some_and(|slot| slot.span.forgotten > now);
             start(config, *topic, "remove", 0).arg(subject.field()).arg(is_known).take()
+        }
+        Change::Swap(topic, swaps) => {
+            let mut command = start(config, *topic, "swap", topic.cap());
+            let time = |time: u64| if time == NEVER { String::new() } else { time.to_string() };
+            for Swap { subject, expected, new } in swaps {
+                command.arg(subject.field()).arg(expected.as_deref().unwrap_or_default());
+                match new {
+                    Some((record, span)) => {
+                        command.arg(time(span.ends)).arg(time(span.forgotten)).arg(record.text())
+                    }
+                    None => command.arg(&[""; 3]),
+                };
+            }
+            command
         }
         Change::Pause(record, time) => {
             let mut command = start(config, RecordKind::Bans, "pause", RecordKind::Bans.cap());

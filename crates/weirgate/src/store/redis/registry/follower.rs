@@ -63,7 +63,7 @@ pub(super) struct Follower {
     cache: Arc<RegistryCache>,
     status: SharedStatus,
     inbox: mpsc::Receiver<Request>,
-    topics: [TopicSync; 2],
+    topics: [TopicSync; RecordKind::ALL.len()],
     writes: Vec<(Change, Caller)>,
     sync_waiters: Vec<Caller>,
     marker: Marker,
@@ -302,7 +302,7 @@ impl Follower {
             match Reply::of(session.request(command).await?) {
                 Ok(reply) => {
                     let restored = reply.number.saturating_sub(new);
-                    self.marker.restored[sync.topic as usize] += restored;
+                    self.marker.restored[usize::from(sync.topic == RecordKind::Bans)] += restored;
                     self.must_check_loss |= restored > 0;
                     sync.apply_restored(reply);
                 }

@@ -32,7 +32,7 @@ impl Marker {
 
     pub fn command(&mut self, config: &Config, dismisses: bool) -> Cmd {
         let mut command = redis::cmd("EVAL");
-        command.arg(SCRIPT).arg(5).arg(call::key(config, "marker"));
+        command.arg(SCRIPT).arg(1 + 2 * RecordKind::ALL.len()).arg(call::key(config, "marker"));
         for hash in RecordKind::ALL.map(|topic| call::hash(config, topic)) {
             command.arg(&hash).arg(format!("{hash}:changes"));
         }
@@ -45,8 +45,8 @@ impl Marker {
     }
 
     /// Returns the epoch of each topic.
-    pub fn apply_reply(&mut self, reply: Value, config: &Config) -> Result<[String; 2], BoxError> {
-        let parts = <[String; 7]>::try_from(call::texts(reply)?);
+    pub fn apply_reply(&mut self, reply: Value, config: &Config) -> Result<[String; 4], BoxError> {
+        let parts = <[String; 9]>::try_from(call::texts(reply)?);
         let [id, seen, lost, overrides, bans, epochs @ ..] =
             parts.map_err(|_| call::UNEXPECTED_REPLY)?;
         // A server that could not write the marker gives no id.

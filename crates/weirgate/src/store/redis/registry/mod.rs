@@ -14,7 +14,7 @@ mod session;
 mod tombstones;
 mod topic_sync;
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use futures_timer::Delay;
@@ -26,10 +26,11 @@ use self::follower::{Action, Follower, Request, SharedStatus, Status};
 use super::config::{Config, THREAD_NAME};
 use super::connection::RedisConnection;
 use super::discovery::Directory;
-use crate::Pending;
+use super::usage::RedisBook;
 use crate::store::registry::{Backend, Change, RegistryCache};
 use crate::store::remote::{Client, spawn_thread};
-use crate::store::{Loss, Registry, StoreError};
+use crate::store::{Loss, NamedQuota, Registry, StoreError, UsageRecord};
+use crate::{Key, Pending};
 
 const MAX_WAITING: usize = 10_000;
 /// Reading a million records takes seconds.
@@ -48,6 +49,9 @@ pub(super) fn start(
         status: status.clone(),
         step_timeout: config.connector.step_timeout(),
         check_timeout: config.connector.timeout,
+        book: Arc::new(RedisBook::new(config.clone(), directory.clone(), client.clone())),
+        cache: cache.clone(),
+        usage: OnceLock::new(),
     };
     let follower = Follower::new(config, directory, cache.clone(), status.clone(), inbox);
     let follow = async move || {
@@ -67,6 +71,9 @@ struct Handle {
     status: SharedStatus,
     step_timeout: Duration,
     check_timeout: Duration,
+    book: Arc<RedisBook>,
+    cache: Arc<RegistryCache>,
+    usage: OnceLock<UsageRecord>,
 }
 
 impl Handle {
@@ -91,6 +98,14 @@ impl Handle {
 }
 
 impl Backend for Handle {
+    fn usage(&self) -> UsageRecord {
+        self.usage.get_or_init(|| UsageRecord::new(self.book.clone(), self.cache.clone())).clone()
+    }
+
+    fn counted(&self, named: &NamedQuota) -> Pending<Result<(Vec<Key>, bool), StoreError>> {
+        self.book.counted(&named.name).map(|keys| Ok((keys?, true)))
+    }
+
     fn write(&self, change: Change) -> Pending<Result<bool, StoreError>> {
         match (&change, self.health()) {
             // A check waits for an offence to be recorded, so fail fast.

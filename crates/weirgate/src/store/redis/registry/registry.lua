@@ -1,4 +1,4 @@
--- Reads or changes the records of one topic: the overrides, or the bans. It makes the changes of
+-- Reads or changes the records of one topic: overrides, bans, accounts or events. It makes the changes of
 -- store/registry/cache.rs. call.rs writes the arguments, and docs/redis.md has the stored format.
 --
 -- KEYS[1]  a hash of the records. Its field '' has an epoch, which is new whenever the hash is, and
@@ -58,6 +58,7 @@ end
 -- A value's end, when it is forgotten, its kind and its offences. Nothing if it is no ban.
 local function read_ban(value)
   local ends, forgotten, kind, offences = string.match(value or '', '^1\t(%d+)\t(%d+)\t[^\t]*\t(%a+)\t(%d+)$')
+  if ends == '0' then ends, forgotten = 2 ^ 53, 2 ^ 53 end
   return tonumber(ends), tonumber(forgotten), kind, tonumber(offences)
 end
 
@@ -164,13 +165,37 @@ if action == 'put' or action == 'pause' then
   return answer(CHANGED, fields)
 end
 
+local function after(time) return time == '' and 0 or now + time end
+
+-- For each record its field, the text that it must have now, the time until it ends and until it is
+-- forgotten, and its new text. A text is '' where there is no record.
+if action == 'swap' then
+  local fields, rows, added, holds = {}, {}, 0, true
+  for at = OWN, #ARGV, 5 do
+    local field, text = ARGV[at], ARGV[at + 4]
+    local forgotten, found = string.match(get(field) or '', '^1\t%d+\t(%d+)\t(.*)$')
+    if not found or (forgotten ~= '0' and tonumber(forgotten) <= now) then found = '' end
+    holds, added = holds and found == ARGV[at + 1], added + (found == '' and 1 or 0)
+    fields[#fields + 1] = field
+    rows[#fields] = text == '' and { field = field, forgotten = now, ends_earlier_one = true }
+      or row(field, after(ARGV[at + 2]), after(ARGV[at + 3]), text)
+  end
+  if not holds then return answer(UNCHANGED, fields) end
+  tidy()
+  if added > 0 and count() + added > cap then return answer(OVER_CAP, {}) end
+  write(rows)
+  for _, each in ipairs(rows) do
+    if not each.value then call('HDEL', records, each.field) end
+  end
+  return answer(CHANGED, fields)
+end
+
 -- Writes back what Redis has lost, unless it has a later version. The arguments are the caller's epoch, and
 -- for each record its field, its version, the time until it ends and until it is forgotten, and its text.
 -- The times are '' for never, and the text is '' for a record that was removed. The number of the reply is
 -- that of the records restored, and its epoch is '' if the caller's was out of date.
 if action == 'restore' then
   local was_current, rows, restored = epoch() == ARGV[OWN], {}, 0
-  local function after(time) return time == '' and 0 or now + time end
   for at = OWN + 1, #ARGV, 5 do
     local field, version, text = ARGV[at], tonumber(ARGV[at + 1]), ARGV[at + 4]
     local stored = tonumber(call('ZADD', changes, 'XX', 'INCR', 0, field)) or 0

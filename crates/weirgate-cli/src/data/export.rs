@@ -1,0 +1,68 @@
+//! `weirgate export`.
+
+use std::io::{BufWriter, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use serde_json::Value;
+use tempfile::NamedTempFile;
+use weirgate::store::ExportLine;
+use weirgate_rules::text::count;
+
+use super::file::Writer;
+use super::{Source, SourceArgs, progress};
+use crate::runtime::block_on;
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// The file to write. It is replaced only once the export is whole [default: standard output]
+    file: Option<PathBuf>,
+    #[command(flatten)]
+    source: SourceArgs,
+}
+
+pub fn run(options: &Options) -> Result<String> {
+    block_on(async {
+        let source = options.source.open(false)?;
+        let Some(path) = options.file.as_deref().filter(|path| *path != Path::new("-")) else {
+            return write(&source, std::io::stdout().lock()).await.map(|_| String::new());
+        };
+        let unwritable = || format!("cannot write {}", path.display());
+        let folder = std::path::absolute(path)?.with_file_name("");
+        let draft = NamedTempFile::new_in(folder).with_context(unwritable)?;
+        let records = write(&source, draft.as_file()).await?;
+        draft.as_file().sync_all().with_context(unwritable)?;
+        draft.persist(path).with_context(unwritable)?;
+        Ok(format!("exported {} to {}\n", count(records, "record"), path.display()))
+    })?
+}
+
+async fn write(source: &Source, out: impl Write) -> Result<u64> {
+    let progress = progress("{spinner} exporting: {human_pos} records", None);
+    let mut writer = Writer::new(BufWriter::new(out))?;
+    let mut after = None;
+    loop {
+        let (lines, next) = page(source, after.as_deref()).await?;
+        lines.iter().try_for_each(|line| writer.add(line))?;
+        progress.inc(lines.len() as u64);
+        after = next;
+        if after.is_none() {
+            return Ok(writer.finish()?);
+        }
+    }
+}
+
+async fn page(source: &Source, after: Option<&str>) -> Result<(Vec<String>, Option<String>)> {
+    match source {
+        Source::Store(engine) => {
+            let page = engine.store.registry.export(after).await?;
+            Ok((page.lines.iter().map(ExportLine::to_string).collect(), page.next))
+        }
+        Source::Instance(admin) => {
+            let page = admin.get("/v1/export", &[("after", after.unwrap_or_default())]).await?;
+            let page: Value = serde_json::from_slice(&page)?;
+            let lines = serde_json::from_value(page["lines"].clone())?;
+            Ok((lines, page["next"].as_str().map(str::to_owned)))
+        }
+    }
+}

@@ -1,0 +1,42 @@
+//! The engine's work in the background: events, and the counters after an import.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::{MissedTickBehavior, interval};
+
+use super::instance::Engine;
+use super::notifier::Watch;
+
+const ROUND: Duration = Duration::from_millis(250);
+
+impl Engine {
+    /// Runs until its runtime stops.
+    pub async fn upkeep(self: Arc<Self>) {
+        let mut rounds = interval(ROUND);
+        rounds.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let mut watch = Watch::default();
+        loop {
+            rounds.tick().await;
+            let live = self.live();
+            if live.rules.recording().next().is_none() {
+                continue;
+            }
+            let registry = self.store.lasting_registry();
+            if live.rules.recording().any(|rule| rule.limiter.must_reconcile())
+                && registry.health().is_ok()
+            {
+                // A failure is tried again in the next round.
+                _ = live.reconcile().await;
+            }
+            self.notifier.round(&mut watch, &live, &registry).await;
+        }
+    }
+
+    /// Raises the events of the last requests, for another instance or the next run to deliver.
+    pub async fn raise_last_events(&self) {
+        self.notifier
+            .raise(&mut Watch::default(), &self.live(), &self.store.lasting_registry())
+            .await;
+    }
+}

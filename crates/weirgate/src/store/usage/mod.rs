@@ -1,0 +1,129 @@
+//! The usage record: what each client of a limiter has used on each day.
+//!
+//! A counter decides, and may be reset. The record says what happened, and only age removes it. A charge is
+//! added to its limiter's `sheet`, and the `writer` takes that to the store's `book`.
+
+mod book;
+mod day;
+mod line;
+mod read;
+mod sheet;
+#[cfg(test)]
+mod simulation;
+mod watch;
+mod writer;
+
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+pub(crate) use self::book::{Batch, Book, Clients, DAYS_AT_CAP, Lines, OTHERS_DIGEST, Posting};
+pub use self::day::Day;
+pub(crate) use self::line::{Amounts, Line, OTHERS, Source, Sum, clean};
+pub use self::read::Usage;
+pub(crate) use self::sheet::{Client, Sheet};
+pub use self::watch::Watched;
+use self::watch::Watchlist;
+pub(crate) use self::writer::flush_all;
+use self::writer::{WRITE_EVERY, Writer};
+use super::StoreError;
+use super::registry::RegistryCache;
+use crate::name::Name;
+
+/// What each client of a store's limiters has used on each day. A cheap handle, from
+/// [`Registry::usage`](crate::Registry::usage).
+///
+/// ```
+/// use weirgate::{Day, Key, Limiter};
+///
+/// let api = Limiter::new("api", "10000/month".parse()?).with_usage_record();
+/// _ = api.charge(Key::from_account("acme")).label("acme").cost(5).check().wait();
+/// api.reset(Key::from_account("acme")).wait()?;
+///
+/// let usage = api.registry().usage().read("api", Day::MIN..=Day::MAX).wait()?;
+/// assert_eq!((usage[0].client().as_str(), usage[0].requests, usage[0].units), ("acme", 1, 5));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+///
+/// Checks never wait for the record. It is written four times a second, and each charge is in it once, also
+/// after an outage of the store. Call [`flush`](crate::flush) before the process ends.
+#[derive(Clone)]
+pub struct UsageRecord {
+    writer: Arc<Writer>,
+    pub(crate) watchlist: Arc<Watchlist>,
+}
+
+impl UsageRecord {
+    pub(in crate::store) fn new(book: Arc<dyn Book>, cache: Arc<RegistryCache>) -> Self {
+        Self { writer: Writer::new(book, cache), watchlist: Arc::default() }
+    }
+
+    /// Sets for how many days usage is kept: 400 by default.
+    pub fn set_retention(&self, days: u32) {
+        self.writer.retention.store(days.min(Day::MAX.0), Relaxed);
+    }
+
+    /// Sets the record's cap: 100,000 clients of a limiter on each day by default, and 40 times as many on
+    /// all days together. Further clients are summed as `(others)`, unless they are accounts, or have a plan, a
+    /// label, an override or credits.
+    pub fn set_max_clients(&self, max_clients: u32) {
+        self.writer.max_clients.store(max_clients.into(), Relaxed);
+    }
+
+    /// The result of the last write.
+    ///
+    /// # Errors
+    ///
+    /// Why it failed. The usage then waits in this process, and is written later.
+    pub fn health(&self) -> Result<(), StoreError> {
+        self.writer.health.lock().clone()
+    }
+
+    /// How many clients' usage waits in this process to be written, with one for each limiter and day.
+    pub fn unwritten(&self) -> usize {
+        self.writer.unwritten()
+    }
+
+    /// Makes the limiters note the keys that have used this percentage of a quota.
+    #[doc(hidden)]
+    pub fn watch_from(&self, percent: Option<u32>) {
+        self.watchlist.percent.store(percent.unwrap_or(0), Relaxed);
+    }
+
+    #[doc(hidden)]
+    pub fn take_watched(&self) -> Vec<Watched> {
+        self.watchlist.take()
+    }
+
+    /// Writes all usage so far.
+    #[doc(hidden)]
+    pub async fn flush(&self) -> Result<(), StoreError> {
+        self.writer.flush().await
+    }
+
+    pub(crate) fn sheet(&self, limiter: &Name) -> Arc<Sheet> {
+        self.writer.sheet(limiter)
+    }
+
+    #[inline]
+    pub(crate) fn add(&self, sheet: &Sheet, client: &Client<'_>, day: Day, sum: Sum) {
+        self.writer.add(sheet, client, day, sum);
+    }
+
+    pub(crate) async fn post(&self, postings: Vec<Posting>) -> Result<(), StoreError> {
+        self.writer.post(postings).await
+    }
+
+    /// Waits until the other processes have written the usage that they have now.
+    pub(crate) async fn await_others(&self) {
+        if self.writer.book.is_shared() {
+            futures_timer::Delay::new(2 * WRITE_EVERY).await;
+        }
+    }
+}
+
+impl fmt::Debug for UsageRecord {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("UsageRecord").finish_non_exhaustive()
+    }
+}
