@@ -13,6 +13,7 @@ mod report;
 mod rules;
 mod serve;
 mod soak;
+mod usage;
 mod work;
 mod wrk;
 
@@ -22,7 +23,7 @@ use crate::report::Report;
 
 type Group = (&'static str, fn(&mut Report));
 
-const GROUPS: [Group; 11] = [
+const GROUPS: [Group; 12] = [
     ("checks", checks::compare),
     ("work", work::compare),
     ("growth", growth::compare),
@@ -31,6 +32,7 @@ const GROUPS: [Group; 11] = [
     ("serve", serve::compare),
     ("overload", overload::compare),
     ("plans", plans::compare),
+    ("usage", usage::compare),
     ("rules", rules::compare),
     ("envoy", envoy::compare),
     ("replay", replay::measure),
@@ -41,7 +43,7 @@ struct Options {
     /// Run only these groups
     #[arg(value_parser = GROUPS.map(|(name, _)| name))]
     groups: Vec<String>,
-    /// Of the groups checks, work, redis, serve, overload, plans, rules and envoy, run only the comparisons whose name has this text
+    /// Of the groups checks, work, redis, serve, overload, plans, usage, rules and envoy, run only the comparisons whose name has this text
     #[arg(long, default_value = "")]
     only: String,
     /// Print the comparisons that have a target, as a list of name, ratio and target

@@ -23,6 +23,7 @@ const RULES: &str = "
 name = 'api'
 key = 'header:X-Key'
 limit = '1000000/month'
+record_usage = false
 ";
 
 pub fn compare(report: &mut Report) {
@@ -32,7 +33,7 @@ pub fn compare(report: &mut Report) {
     with_a_state_file(report);
 }
 
-fn month() -> Limiter {
+pub fn month() -> Limiter {
     Limiter::new("bench", "1000/month in America/New_York".parse().unwrap())
 }
 
@@ -138,7 +139,7 @@ fn in_redis(report: &mut Report) {
     }
 }
 
-fn under_load(
+pub fn under_load(
     report: &mut Report,
     name: &str,
     target: f64,
@@ -161,7 +162,7 @@ fn under_load(
     report.add(format!("{name}, Redis's CPU"), CPU, cpu, None);
 }
 
-fn home(rules: &str) -> TempDir {
+pub fn home(rules: &str) -> TempDir {
     let home = TempDir::new().unwrap();
     std::fs::write(home.path().join("rules.toml"), rules).unwrap();
     home
@@ -237,7 +238,7 @@ fn with_a_state_file(report: &mut Report) {
 }
 
 /// Sends a request for each of this many keys.
-fn visit(server: &Server, keys: u32) {
+pub fn visit(server: &Server, keys: u32) {
     const CONNECTIONS: u32 = 50;
     let share = keys / CONNECTIONS;
     std::thread::scope(|scope| {

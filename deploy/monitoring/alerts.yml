@@ -45,6 +45,20 @@ groups:
         annotations:
           summary: "The state file cannot be written, so a restart would lose use and bans."
 
+      - alert: WeirgateUsageUnwritten
+        expr: weirgate_usage_up == 0 and weirgate_store_up == 1
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.instance }} cannot write the usage record. Its log has the cause."
+
+      - alert: WeirgateWebhooksWaiting
+        expr: max by (job) (weirgate_webhooks_waiting) > 0
+        for: 30m
+        labels: { severity: warning }
+        annotations:
+          summary: "Webhooks have not been delivered for half an hour."
+
       - alert: WeirgateRulesStale
         expr: weirgate_reload_failed == 1
         for: 2m

@@ -45,11 +45,9 @@ pub async fn gracefully(
     _ = timeout(GRACE, gateway.engine.raise_last_events()).await;
     // If Redis has lost data unnoticed, this process may hold the last copy of the overrides.
     _ = timeout(GRACE, gateway.engine.store.registry.sync()).await;
-    if gateway.engine.store.health().is_err()
-        || gateway.engine.store.registry.usage().unwritten() > 0
-    {
+    if gateway.engine.store.health().is_err() {
         tracing::warn!(
-            "Redis is failing or full, so the usage that was counted locally meanwhile is lost"
+            "Redis is failing or full, so its counters lack what was counted locally meanwhile"
         );
     }
     match open {

@@ -1,4 +1,4 @@
-//! Any text, as a rules file, as Envoy's YAML or as a list of networks, gives rules or an error.
+//! Any text, as a rules file, as Envoy's YAML or as a list of networks or prices, gives rules or an error.
 
 #![no_main]
 
@@ -27,7 +27,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         Folder::read(&save("edge.yaml", start, bytes))
             .and_then(|folder| Config::load_envoy(&Flags::new(Purpose::Envoy), &folder))
     };
-    match kind % 5 {
+    match kind % 6 {
         0 => _ = load_yaml(""),
         1 => {
             _ = load_yaml(
@@ -36,6 +36,11 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         }
         2 => load_toml("", bytes),
         3 => load_toml("[[rule]]\nname = 'a'\nlimit = '1/1s'\n", bytes),
+        4 => {
+            save("prices.json", r#"{"a": {"input_cost_per_token": "#, bytes);
+            let rule = "[[rule]]\nname = 'a'\nlimit = '$1/month'\ncost = { from = 'llm', prices = 'prices.json' }\n";
+            load_toml("upstream = 'http://127.0.0.1:1'\n", rule.as_bytes());
+        }
         _ => {
             save("networks.txt", "", bytes);
             load_toml("[[rule]]\nname = 'a'\ndeny = true\nclients_file = 'networks.txt'\n", b"");

@@ -48,9 +48,24 @@ fn store(config: &Config, out: &mut String) -> Result<bool> {
     }
     write!(out, "\n{diagnosis}")?;
     let has_bans = limits().any(|limit| !limit.bans.is_empty());
-    Ok(is_usable
-        && registry(&settings.redis.clone().open(url)?, has_bans, out)?
-        && diagnosis.limits_hold())
+    if !is_usable {
+        return Ok(false);
+    }
+    let store = settings.redis.clone().open(url)?;
+    let bills = limits().any(|limit| limit.records_usage || limit.known_only);
+    let has_registry = registry(&store, has_bans, out)?;
+    Ok((!bills || usage(&store, out)?) && has_registry && diagnosis.limits_hold())
+}
+
+fn usage(store: &RedisStore, out: &mut String) -> Result<bool> {
+    let registry = store.registry();
+    writeln!(out, "\naccounts and usage")?;
+    let result = registry.sync().wait().and_then(|()| registry.usage().limiters().wait());
+    match &result {
+        Ok(rules) => writeln!(out, "  recorded    for {}", count(rules.len() as u64, "rule"))?,
+        Err(cause) => writeln!(out, "  PROBLEM     they cannot be kept: {cause}")?,
+    }
+    Ok(result.is_ok())
 }
 
 /// Checks that the state file can be created. It is not opened, since a running instance may have it locked.

@@ -6,7 +6,7 @@ use std::io::{self, BufReader, Seek};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use serde_json::json;
+use serde_json::{Value, json};
 use weirgate::store::{ExportLine, StoreError};
 use weirgate_rules::config::UserError;
 use weirgate_rules::text::count;
@@ -39,17 +39,26 @@ enum Step {
 pub fn run(options: &Options) -> Result<String> {
     let name = &options.file.display().to_string();
     let file = &open(&options.file).with_context(|| UserError(format!("cannot read {name}")))?;
-    let records = count(check(file, name)?, "record");
+    let records = check(file, name)?;
     block_on(async {
         let source = options.source.open(!options.dry_run)?;
         send(&source, file, name, Step::Compare).await.context("nothing was imported")?;
         if options.dry_run {
-            return Ok(format!("{name} can be imported: {records}\n"));
+            return Ok(format!("{name} can be imported: {}\n", count(records, "record")));
         }
-        send(&source, file, name, Step::Apply)
+        if let Source::Store(engine) = &source {
+            engine.store.registry.usage().keep_stored_days().await?;
+        }
+        let too_old = send(&source, file, name, Step::Apply)
             .await
             .context("the import is not complete; run it again")?;
-        Ok(format!("imported {records}\n"))
+        let imported = count(records.saturating_sub(too_old), "record");
+        Ok(match too_old {
+            0 => format!("imported {imported}\n"),
+            _ => format!(
+                "imported {imported}, and left out {too_old} with usage from before usage_retention\n"
+            ),
+        })
     })?
 }
 
@@ -89,20 +98,21 @@ fn check(file: &File, name: &str) -> Result<u64> {
     Ok(records)
 }
 
-async fn send(source: &Source, file: &File, name: &str, step: Step) -> Result<()> {
+/// Returns how many records were too old to keep.
+async fn send(source: &Source, file: &File, name: &str, step: Step) -> Result<u64> {
     let mut reader = read(file, name, if step == Step::Apply { "importing" } else { "comparing" })?;
-    let (mut page, mut bytes) = (Vec::new(), 0);
+    let (mut page, mut bytes, mut too_old) = (Vec::new(), 0, 0);
     while let Some(line) = reader.next_record()? {
         if step == Step::Apply || line.account().is_some() {
             bytes += line.to_string().len();
             page.push(line);
         }
         if page.len() == PAGE_LINES || bytes >= PAGE_BYTES {
-            send_page(source, std::mem::take(&mut page), step, false).await?;
+            too_old += send_page(source, std::mem::take(&mut page), step, false).await?;
             bytes = 0;
         }
     }
-    send_page(source, page, step, true).await
+    Ok(too_old + send_page(source, page, step, true).await?)
 }
 
 async fn send_page(
@@ -110,23 +120,24 @@ async fn send_page(
     lines: Vec<ExportLine>,
     step: Step,
     is_last: bool,
-) -> Result<()> {
+) -> Result<u64> {
     match source {
         Source::Instance(admin) => {
             let lines = Vec::from_iter(lines.iter().map(ExportLine::to_string));
             let body = json!({"lines": lines, "dry_run": step == Step::Compare, "last": is_last});
-            admin.post("/v1/import", &body).await.map(drop)
+            let response: Value = serde_json::from_slice(&admin.post("/v1/import", &body).await?)?;
+            Ok(response["too_old"].as_u64().unwrap_or(0))
         }
         Source::Store(engine) if step == Step::Compare => {
-            engine.store.registry.check_import(&lines).await.map_err(explain)
+            engine.store.registry.check_import(&lines).await.map(|()| 0).map_err(explain)
         }
         Source::Store(engine) => {
-            engine.store.registry.import(lines).await.map_err(explain)?;
+            let too_old = engine.store.registry.import(lines).await.map_err(explain)?;
             if is_last {
                 engine.store.registry.finish_import().await?;
                 engine.store.memory.save().await?;
             }
-            Ok(())
+            Ok(too_old as u64)
         }
     }
 }

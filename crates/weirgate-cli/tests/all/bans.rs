@@ -79,7 +79,6 @@ fn any_rule_accepts_a_manual_ban_and_the_key_is_never_shown() {
     assert_eq!(request.status(), 200);
 
     for (body, status, cause) in [
-        (json!({"rule": "default", "key": "a"}), 400, "ttl"),
         (json!({"rule": "default", "key": "a", "ttl": "soon"}), 400, "ttl: "),
         (json!({"rule": "default", "id": "abc", "ttl": "1h"}), 400, "32 hex digits"),
         (json!({"rule": "defualt", "key": "a", "ttl": "1h"}), 404, "did you mean"),

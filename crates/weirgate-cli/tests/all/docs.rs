@@ -101,8 +101,14 @@ fn the_login_guides_rules_ban_a_name_from_any_address() {
 
 #[test]
 fn the_rules_in_the_other_guides_are_valid() {
-    let files: [(&str, &[u8]); 2] = [("slow-down.html", b"<p>"), ("drop.txt", b"192.0.2.0/24")];
-    for guide in ["crawlers.md", "keys.md", "logins.md", "models.md", "overload.md"] {
+    let files: [(&str, &[u8]); 5] = [
+        ("webhook.secret", b"whsec_MDEyMzQ1Njc4OWFiY2RlZjAx"),
+        ("slow-down.html", b"<p>"),
+        ("drop.txt", b"192.0.2.0/24"),
+        ("provider.key", b"key"),
+        ("prices.json", br#"{"a": {"input_cost_per_token": 1e-6, "output_cost_per_token": 1e-6}}"#),
+    ];
+    for guide in ["billing.md", "crawlers.md", "keys.md", "logins.md", "models.md", "overload.md"] {
         for rules in document(guide).split("```toml\n").skip(1) {
             let run = check(
                 rules.split("```").next().unwrap(),

@@ -4,6 +4,7 @@ mod access_log;
 mod admin;
 mod application;
 mod bans;
+mod billing;
 mod bodies;
 mod browser;
 mod capacity;

@@ -1,18 +1,35 @@
-//! The guide to plans, with its own rules file: on one Redis, on Cluster, and with a state file.
+//! Plans, slots and bans together: on one Redis, on Cluster, and with a state file.
 
 use std::net::TcpStream;
 
 use serde_json::{Value, json};
-use testkit::{Cluster, Redis, Request, Response, assert_contains, eventually, post};
+use testkit::{Cluster, Redis, Request, Response, eventually, post};
 
 use crate::admin::{call, list};
 use crate::application::Application;
 use crate::command::*;
-use crate::docs::{block, document};
+
+const RULES: &str = "
+[[rule]]
+name = 'api'
+path = '/api/**'
+key = 'header:X-API-Key'
+limit = ['10/1s', '10000/month in America/New_York', '4 at once']
+tiers.pro.limit = ['100/1s', '1000000/month in America/New_York', '32 at once']
+usage_path = '/usage'
+
+[[rule]]
+name = 'login'
+methods = 'POST'
+path = '/login'
+limit = '5/1m'
+count_on = '401'
+ban = ['1m', '1h', '1d']
+";
 
 fn start(flags: &str) -> Server {
     let flags = format!("{} --lease 2s {flags}", Application::start().flag());
-    Server::with_rules(&block(&document("plans.md"), "toml"), &flags)
+    Server::with_rules(RULES, &flags)
 }
 
 fn as_acme(server: &Server, path: &str) -> Request {
@@ -78,12 +95,6 @@ fn two_instances_share_everything(url: &str) {
 
     one.process.kill();
     eventually("the slots are released", || usage(&other) == json!(["pro", 5, 1_000_000, 0]));
-}
-
-#[test]
-fn the_file_passes_the_check_as_it_is() {
-    let home = folder(&[("plans.toml", block(&document("plans.md"), "toml").as_bytes())]);
-    assert_contains!(finish(weirgate("check plans.toml").current_dir(home.path())).out, "is valid");
 }
 
 #[test]

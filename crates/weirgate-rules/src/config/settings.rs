@@ -76,7 +76,7 @@ pub struct Settings {
 
     pub limits: Limits,
     /// The settings as text, to find what a reload changes.
-    written: Table,
+    pub(super) written: Table,
 }
 
 /// The settings that only `weirgate envoy` has.

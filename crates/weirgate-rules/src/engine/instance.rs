@@ -57,6 +57,7 @@ impl Engine {
         max_waiting: usize,
     ) -> anyhow::Result<Self> {
         let store = Store::open(&config, &*monitor)?;
+        store.tend_spool();
         let started_with = config.settings.clone();
         let live = Live::new(config, &started_with, &store, &monitor, max_waiting, None);
         // A command that only reads a shared store must not change it by rules that may be out of date.

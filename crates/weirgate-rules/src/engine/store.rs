@@ -1,6 +1,7 @@
 //! The store that every rule counts in.
 
 use std::fmt;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -17,6 +18,7 @@ pub struct Store {
     pub registry: Registry,
     /// The Redis store, and its instrumented wrapper, which the limiters use.
     redis: Option<(RedisStore, Arc<dyn store::Store>)>,
+    spool_folder: Option<PathBuf>,
 }
 
 impl Store {
@@ -32,7 +34,13 @@ impl Store {
         let memory = Memory::open(config)?;
         let in_memory = || memory.store(false).registry();
         let registry = redis.as_ref().map_or_else(in_memory, |(redis, _)| redis.registry());
-        Ok(Self { registry, memory, redis })
+        let spool_folder = redis.as_ref().and_then(|it| settings.spool_folder(&it.0.to_string()));
+        Ok(Self { registry, memory, redis, spool_folder })
+    }
+
+    /// Takes over the usage that instances have left behind during an outage, and keeps ours in the same way.
+    pub(super) fn tend_spool(&self) {
+        self.spool_folder.iter().for_each(|folder| self.registry.usage().spool_to(folder));
     }
 
     /// Waits for the bans and overrides to load from Redis, for as long as loading makes progress.

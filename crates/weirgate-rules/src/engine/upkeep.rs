@@ -1,4 +1,4 @@
-//! The engine's work in the background: events, and the counters after an import.
+//! The engine's work in the background: events, the spool, and the counters after an import.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,6 +9,8 @@ use super::instance::Engine;
 use super::notifier::Watch;
 
 const ROUND: Duration = Duration::from_millis(250);
+/// An instance that we replace may end long after our start.
+const ROUNDS_FOR_SPOOL: u64 = 20;
 
 impl Engine {
     /// Runs until its runtime stops.
@@ -16,11 +18,14 @@ impl Engine {
         let mut rounds = interval(ROUND);
         rounds.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let mut watch = Watch::default();
-        loop {
+        for round in 1_u64.. {
             rounds.tick().await;
             let live = self.live();
             if live.rules.recording().next().is_none() {
                 continue;
+            }
+            if round % ROUNDS_FOR_SPOOL == 0 {
+                self.store.tend_spool();
             }
             let registry = self.store.lasting_registry();
             if live.rules.recording().any(|rule| rule.limiter.must_reconcile())

@@ -1,7 +1,7 @@
 // Numbers, times and names, for people.
 
-/** @param {number} value */
-export const number = (value) => value.toLocaleString("en");
+/** The API gives money as a decimal text. @param {number | string} value */
+export const number = (value) => (typeof value === "string" ? `$${value}` : value.toLocaleString("en"));
 
 /** `1 rule`, `2 rules`. @param {number} value @param {string} noun */
 export const count = (value, noun) => `${number(value)} ${noun}${value === 1 ? "" : "s"}`;
@@ -12,6 +12,9 @@ export function duration(ms, round = Math.ceil) {
   const [size, unit] = [[86400, "d"], [3600, "h"], [60, "min"]].find(([size]) => seconds >= 2 * size) ?? [1, "s"];
   return `${round(seconds / size)} ${unit}`;
 }
+
+/** @param {?number} ms The time left, or null if it has no end. */
+export const lasting = (ms) => (ms === null ? "for good" : `for another ${duration(ms)}`);
 
 /** `a, b, and c`, cut short if there are many. @param {string[]} names */
 export function listed(names) {

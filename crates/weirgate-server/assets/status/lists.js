@@ -21,7 +21,7 @@ export function drawMostRefused(clients) {
 
 const refreshBans = storedList("bans", "Nobody is banned.", (row, ban) => {
   writeOrHide($(".tag", row), ban.dormant ? "dormant" : ban.shadow && "shadow");
-  write($(".detail", row), `in ${duration(ban.ttl_ms)}`);
+  write($(".detail", row), ban.ttl_ms === null ? "never" : `in ${duration(ban.ttl_ms)}`);
   setEnd(row, "Lift", `Lift the ban of ${nameOf(ban.client)}`, () => lift(ban));
 });
 

@@ -88,7 +88,7 @@ function draw(result) {
   const why = rules.some(({ degraded }) => degraded) ? "that cannot be read" : "under which it has nothing recorded";
   writeOrHide($("#show-all"), others && `Show ${count(others, "rule")} ${why}`);
 
-  const open = shown.filter(({ tier_from }) => tier_from !== "file" && tier_from !== "override");
+  const open = shown.filter(({ tier_from }) => !["file", "override", "account"].includes(tier_from));
   const tiers = [...new Set(open.flatMap(({ known_tiers }) => known_tiers))];
   offer(tierChoice, [["As far as it is known", ""], ["None", BASE_LIMIT], ...tiers.map((tier) => [tier, tier])]);
   show($("#tier"), tiers.length);

@@ -2,11 +2,11 @@
 
 import { askToBan, askToOverride, endOverride, lift, reset } from "./actions.js";
 import { $, drawList, show, write } from "./dom.js";
-import { count, duration, listed, nameOf, number, planOf } from "./format.js";
+import { count, duration, lasting, listed, nameOf, number, planOf } from "./format.js";
 
 /** @typedef {object} RuleStatus One of the `rules` that `/v1/lookup` gives. */
 
-const TIER_SOURCES = { question: "as you or its token gave it", refusal: "as at its last refusal here", file: "by the rules file", override: "by its override" };
+const TIER_SOURCES = { question: "as you or its token gave it", refusal: "as at its last refusal here", file: "by the rules file", override: "by its override", account: "by its account" };
 
 /** @param {RuleStatus} ruleStatus */
 export const dependsOnTier = ({ by_tier }) => new Set(by_tier.map(({ has_room }) => has_room)).size > 1;
@@ -53,7 +53,7 @@ function howCounted({ kind, counted_by, client }) {
 /** @param {RuleStatus} ruleStatus @param {string} [ifFailing] */
 function verdict(ruleStatus, ifFailing) {
   const { ban, shadow, has_room, retry_after_ms, by_tier, quotas } = ruleStatus;
-  if (ban && !ban.shadow) return `Banned for another ${duration(ban.ttl_ms)}.`;
+  if (ban && !ban.shadow) return `Banned ${lasting(ban.ttl_ms)}.`;
   if (ruleStatus.degraded) return `Unknown, as the store is failing.${ifFailing ? ` For now, ${ifFailing}.` : ""}`;
   if (has_room === null) return "It depends on the limit that Envoy sends.";
   if (dependsOnTier(ruleStatus)) {
@@ -103,12 +103,12 @@ function tier({ tier, tier_from }) {
 /** @param {object} override */
 function ofOverride(override) {
   const where = override.rule ? "" : " in every rule that has it";
-  const time = override.ttl_ms === null ? "for good" : `for another ${duration(override.ttl_ms)}`;
+  const time = lasting(override.ttl_ms);
   return `An override gives it ${planOf(override)}${where}, ${time}${override.dormant ? ". It is dormant, and has no effect" : ""}`;
 }
 
 /** @param {object} ban */
 function ofBan({ offences, shadow, ttl_ms }) {
   const cause = offences ? `for offence ${number(offences)}` : "by hand";
-  return shadow ? `Banned in shadow ${cause}, for another ${duration(ttl_ms)}, which refuses nothing` : `Banned ${cause}`;
+  return shadow ? `Banned in shadow ${cause}, ${lasting(ttl_ms)}, which refuses nothing` : `Banned ${cause}`;
 }

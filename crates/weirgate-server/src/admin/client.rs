@@ -189,12 +189,18 @@ impl<'a> Client<'a> {
         let listed = listed();
         let mut found = Match::new(rule, key, named.or(listed)).with_account_of_key();
         found.is_known |= listed.is_some();
-        if let (Self::Values([value]), [part]) = (self, &rule.limit.key[..])
-            && let Some((own, Some((account, digest, true)))) =
+        let values = if let Self::Values(values) = self { values } else { &[][..] };
+        for (part, value) in rule.limit.key.iter().zip(values) {
+            let named = value.get("account").and_then(Value::as_str).map(Key::from_account);
+            if let Some(account) = named.and_then(|key| rule.limit.registry.as_ref()?.account(&key))
+            {
+                found.set_account(account);
+            } else if let Some((own, Some((account, digest, is_new)))) =
                 look_up(part, value, &rule.limit, live)
-        {
-            let identity = found.set_account(account.clone());
-            identity.newcomer = Some(Newcomer { digest, own, account });
+            {
+                let newcomer = is_new.then(|| Newcomer { digest, own, account: account.clone() });
+                found.set_account(account).newcomer = newcomer;
+            }
         }
         Ok(found)
     }

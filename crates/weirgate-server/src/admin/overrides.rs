@@ -71,14 +71,18 @@ pub async fn list(gateway: &Gateway, live: &Live, query: Query) -> Result<Value,
     query.to_json(page, live, |stored| describe(stored, gateway, live))
 }
 
+fn client_of(stored: &Override, gateway: &Gateway) -> String {
+    let account = gateway.engine.store.registry.account(&stored.key());
+    account.map_or_else(|| stored.client(), |it| it.name().into())
+}
+
 pub fn describe(stored: &Override, gateway: &Gateway, live: &Live) -> Value {
     let text = |quota| shortest_text(quota, Algorithm::default());
     let limit: Vec<String> = stored.quotas().iter().map(text).collect();
-    let account = gateway.engine.store.registry.account(&stored.key());
     json!({
         "rule": stored.limiter(),
         "id": id(&stored.key()),
-        "client": account.map_or_else(|| stored.client(), |it| it.name().into()),
+        "client": client_of(stored, gateway),
         "tier": stored.tier(),
         "limit": Some(limit).filter(|limit| !limit.is_empty()),
         "ttl_ms": stored.ttl().map(millis),
@@ -130,7 +134,7 @@ pub async fn set(gateway: &Gateway, live: &Live, body: Value) -> Result<Value, P
     match all.first().filter(|_| stored == 1) {
         Some(one) => tracing::info!(
             rule = one.limiter(),
-            client = one.client(),
+            client = client_of(one, gateway),
             tier = one.tier(),
             "override set"
         ),

@@ -38,14 +38,14 @@ pub async fn import(gateway: &Gateway, live: &Live, import: Import) -> Result<Va
         import.lines.iter().enumerate().map(read).collect::<Result<_, _>>()?;
     if import.dry_run {
         store.registry.check_import(&lines).await?;
-        return Ok(json!({"imported": 0}));
+        return Ok(json!({"imported": 0, "too_old": 0}));
     }
-    store.registry.import(lines).await.map_err(not_stored)?;
+    let too_old = store.registry.import(lines).await.map_err(not_stored)?;
     if import.last {
         store.registry.finish_import().await.map_err(not_stored)?;
         live.reconcile().await.map_err(not_stored)?;
         store.memory.save().await?;
         tracing::info!("an import has ended");
     }
-    Ok(json!({"imported": import.lines.len()}))
+    Ok(json!({"imported": import.lines.len() - too_old, "too_old": too_old}))
 }

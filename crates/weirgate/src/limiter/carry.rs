@@ -3,8 +3,6 @@
 //! A calendar quota with another zone or start has another counter. That one is raised to what the usage record
 //! has for its window, which any number of processes can do at once.
 
-use std::collections::HashMap;
-
 use futures_util::future::try_join_all;
 
 use super::handle::Limiter;
@@ -13,13 +11,9 @@ use super::quotas::Plan;
 use super::recorder::Recorder;
 use super::transaction::Transaction;
 use crate::algorithm::Operation;
-use crate::quota::DAY;
-use crate::store::usage::{Amounts, Line, OTHERS_DIGEST, Posting, Source, Sum};
+use crate::store::usage::{Amounts, Line, Posting, Sum};
 use crate::store::{Day, Entry, NamedQuota, StoreError, Usage};
 use crate::{Account, Key, Pending, Quota};
-
-/// The most operations that wait for the store at a time.
-const MAX_CONCURRENT: usize = 256;
 
 impl Limiter {
     /// Gives `account` what `key` has used by itself: on the counters, and in the usage record. Call it once,
@@ -133,7 +127,7 @@ impl Limiter {
         self.raise(recorder, key, quotas, &usage).await
     }
 
-    async fn raise(
+    pub(super) async fn raise(
         &self,
         recorder: &Recorder,
         key: Key,
@@ -146,154 +140,6 @@ impl Limiter {
             }
         }
         Ok(())
-    }
-
-    /// Brings the counters and the usage record into line. Call it before the first check, if the limiter's
-    /// calendar quotas may differ from those of an earlier run, or usage has been imported.
-    ///
-    /// A new counter, as after a change of zone, gets the recorded use that falls in its window. And if the
-    /// limiter has never recorded, what its counters have goes into the record, as units with no requests.
-    /// Otherwise it does nothing.
-    pub fn reconcile_usage(&self) -> Pending<Result<(), StoreError>> {
-        let this = self.clone();
-        Pending::started(async move { this.reconcile(None, false).await })
-    }
-
-    /// `cost` is that of each request, if it is fixed. `is_alone` says that no other limiter in the store has a
-    /// calendar quota that ends with this one's.
-    #[doc(hidden)]
-    pub async fn reconcile(&self, cost: Option<u64>, is_alone: bool) -> Result<(), StoreError> {
-        let Some(recorder) = &self.0.settings.recorder else { return Ok(()) };
-        let registry = self.registry();
-        registry.sync().await?;
-        let name = |quota: &Quota| Quota { limit: 0, burst: 0, ..*quota }.to_string();
-        let tracked = format!("{};", Vec::from_iter(recorder.tracked.iter().map(name)).join(";"));
-        match registry.filled_counters(self.name()) {
-            Some(filled) if filled == tracked => return Ok(()),
-            Some(filled) => {
-                let is_new = |it: &Quota| !filled.split(';').any(|old| old == name(it));
-                self.fill_all(recorder, is_new, filled.is_empty()).await?;
-            }
-            None => {
-                // No process records before the note is there, so this has nothing that is recorded too.
-                let opening = self.opening(recorder, cost, is_alone).await?;
-                if registry.set_filled_counters(self.name(), &tracked).await? {
-                    return recorder.record.post(opening).await;
-                }
-            }
-        }
-        registry.set_filled_counters(self.name(), &tracked).await.map(drop)
-    }
-
-    /// Whether [`reconcile`](Self::reconcile) has yet to run, for the first time or after an import.
-    #[doc(hidden)]
-    pub fn must_reconcile(&self) -> bool {
-        self.0.settings.recorder.is_some()
-            && self.registry().filled_counters(self.name()).is_none_or(|it| it.is_empty())
-    }
-
-    /// Fills the counters that `former` did not keep, with all that it has recorded until now.
-    #[doc(hidden)]
-    pub async fn take_over_from(&self, former: &Self) -> Result<(), StoreError> {
-        let (Some(recorder), Some(old)) = (&self.0.settings.recorder, &former.0.settings.recorder)
-        else {
-            return Ok(());
-        };
-        let is_new = |quota: &Quota| !old.tracked.iter().any(|it| it.shares_counter(quota));
-        if recorder.tracked.iter().any(is_new) {
-            recorder.record.await_others().await;
-        }
-        self.fill_all(recorder, is_new, false).await
-    }
-
-    /// Fills every client's counters of the tracked quotas that are new, or else all its billable ones.
-    async fn fill_all(
-        &self,
-        recorder: &Recorder,
-        is_new: impl Fn(&Quota) -> bool,
-        fills_all: bool,
-    ) -> Result<(), StoreError> {
-        let new = Vec::from_iter(recorder.tracked.iter().copied().filter(is_new));
-        let longest = new.iter().map(|quota| quota.period / DAY + 3).max();
-        let Some(days) = fills_all.then_some(Day::MAX.0.into()).or(longest) else { return Ok(()) };
-        let days = recorder
-            .record
-            .days(self.name(), recorder.today().plus(-(days as i32))..=Day::MAX)
-            .await?;
-        for bucket in (0..=u8::MAX).filter(|_| !days.is_empty()) {
-            let mut clients: HashMap<Key, Vec<Usage>> = HashMap::new();
-            for usage in recorder.record.read_bucket(self.name(), &days, bucket).await? {
-                clients.entry(Key::from_digest(usage.id)).or_default().push(usage);
-            }
-            clients.remove(&Key::from_digest(OTHERS_DIGEST.to_be_bytes()));
-            let raise = async |key: &Key, usage: &[Usage]| {
-                let day = self.registry().extras(self.name(), key).billing_day;
-                let own = new.iter().map(|it| day.map_or(*it, |day| it.with_billing_day(day)));
-                let quotas = if fills_all { self.billable_of(*key) } else { own.collect() };
-                self.raise(recorder, *key, &quotas, usage).await
-            };
-            for some in Vec::from_iter(&clients).chunks(MAX_CONCURRENT) {
-                try_join_all(Vec::from_iter(some.iter().map(|(key, usage)| raise(key, usage))))
-                    .await?;
-            }
-        }
-        Ok(())
-    }
-
-    /// What the calendar's counters have, unless the record has any usage.
-    async fn opening(
-        &self,
-        recorder: &Recorder,
-        cost: Option<u64>,
-        is_alone: bool,
-    ) -> Result<Vec<Posting>, StoreError> {
-        let mut postings = Vec::new();
-        if !recorder.record.days(self.name(), Day::MIN..=Day::MAX).await?.is_empty() {
-            return Ok(postings);
-        }
-        let counts = |quota: &Quota| quota.is_calendar() && !quota.is_money();
-        let longest = recorder.tracked.iter().filter(|it| counts(it)).map(|it| it.period).max();
-        let mut keys: HashMap<Key, bool> = HashMap::new();
-        let longest = Vec::from_iter(
-            recorder.tracked.iter().filter(|it| counts(it) && Some(it.period) == longest),
-        );
-        for quota in &longest {
-            let (found, is_sure) =
-                self.registry().counted(&self.0.settings.quotas.named(**quota)).await?;
-            keys.extend(
-                found.into_iter().map(|key| (key, is_sure || (is_alone && longest.len() == 1))),
-            );
-        }
-        let read = async |key: Key, is_sure: bool| {
-            let mut units = 0;
-            for quota in self.billable_of(key).into_iter().filter(counts) {
-                units = units.max(self.used(key, quota).await?);
-            }
-            let amounts = Amounts {
-                requests: cost.and_then(|cost| units.checked_div(cost)).unwrap_or(0),
-                units,
-                money: 0,
-            };
-            let source = if is_sure { Source::OPENING } else { Source::UNCONFIRMED };
-            let line = Line {
-                label: None,
-                sums: [Sum { source, ..Sum::new(amounts, false, None) }].into(),
-            };
-            let (limiter, digest) = (self.name().into(), u128::from_be_bytes(key.digest()));
-            Ok((units > 0).then(|| Posting {
-                limiter,
-                day: recorder.today(),
-                digest,
-                is_named: true,
-                line,
-            }))
-        };
-        for some in Vec::from_iter(keys).chunks(MAX_CONCURRENT) {
-            let found: Result<_, StoreError> =
-                try_join_all(Vec::from_iter(some.iter().map(|it| read(it.0, it.1)))).await;
-            postings.extend(found?.into_iter().flatten());
-        }
-        Ok(postings)
     }
 
     /// Whether any of the key's counters has use.
@@ -324,7 +170,7 @@ impl Limiter {
         settings.quotas.under(&plan).iter().map(NamedQuota::quota).collect()
     }
 
-    fn billable_of(&self, key: Key) -> Vec<Quota> {
+    pub(super) fn billable_of(&self, key: Key) -> Vec<Quota> {
         self.in_force(key).into_iter().filter(Quota::is_billable).collect()
     }
 

@@ -28,6 +28,7 @@ mod pool;
 mod queue;
 mod quotas;
 mod receipt;
+mod reconcile;
 mod recorder;
 mod refusal;
 mod report;

@@ -26,3 +26,4 @@ mod redis;
 mod reporting;
 mod serde;
 mod state_file;
+mod usage;

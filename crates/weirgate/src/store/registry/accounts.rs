@@ -33,7 +33,6 @@ const MAX_NAME_BYTES: usize = 200;
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[must_use]
 pub struct Account {
     name: Box<str>,
     digest: u128,
@@ -53,6 +52,7 @@ impl Account {
     }
 
     /// Replaces the account's keys.
+    #[must_use]
     pub fn with_keys(mut self, keys: impl IntoIterator<Item = KeyDigest>) -> Self {
         let mut seen = std::collections::HashSet::new();
         Arc::make_mut(&mut self.terms).keys =
@@ -61,12 +61,14 @@ impl Account {
     }
 
     /// Names the account's tier. It is for you to give its charges that tier's [plan](crate::Charge::plan).
+    #[must_use]
     pub fn with_tier(mut self, tier: Option<&str>) -> Self {
         Arc::make_mut(&mut self.terms).tier = tier.filter(|it| !it.is_empty()).map(Box::from);
         self
     }
 
     /// Starts the months of all the account's quotas on this day, from 1 to 31.
+    #[must_use]
     pub fn with_billing_day(mut self, day: impl Into<Option<u8>>) -> Self {
         Arc::make_mut(&mut self.terms).billing_day = day.into();
         self

@@ -153,8 +153,9 @@ impl Registry {
     }
 
     /// Stores up to 1,000 lines. A record that the store has already stays as it is, and no usage counts twice.
+    /// The result is the number of lines that were left out, since their usage is older than the retention.
     #[doc(hidden)]
-    pub async fn import(&self, lines: Vec<ExportLine>) -> Result<(), StoreError> {
+    pub async fn import(&self, lines: Vec<ExportLine>) -> Result<usize, StoreError> {
         self.check_import(&lines).await?;
         let mut records = Vec::new();
         let mut postings = Vec::new();
@@ -180,7 +181,9 @@ impl Registry {
                 self.update(topic, || Ok((self.swaps_to_import(chunk)?, ()))).await?;
             }
         }
-        self.usage().post(postings).await
+        let first_kept = self.usage().first_kept();
+        let too_old = postings.iter().filter(|posting| posting.day < first_kept).count();
+        self.usage().post(postings).await.map(|()| too_old)
     }
 
     /// Tells the limiters to fill their counters from the record, which the import has changed.

@@ -183,7 +183,7 @@ fn time_left(slot: &Slot, now: u64) -> Duration {
 pub struct Loss {
     /// When the loss was noticed.
     pub time: SystemTime,
-    /// How many overrides have been written back, with the records of accounts, credits and events.
+    /// How many overrides have been written back.
     pub restored_overrides: u64,
     /// How many bans have been written back.
     pub restored_bans: u64,

@@ -10,10 +10,12 @@ mod read;
 mod sheet;
 #[cfg(test)]
 mod simulation;
+mod spool;
 mod watch;
 mod writer;
 
 use std::fmt;
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -70,6 +72,16 @@ impl UsageRecord {
         self.writer.max_clients.store(max_clients.into(), Relaxed);
     }
 
+    /// Keeps usage in a file in `folder` while a shared store fails, so that it outlives this process. The call
+    /// also takes over what earlier processes have left there. So each store needs a folder of its own.
+    ///
+    /// The folder is made when it is first needed.
+    pub fn spool_to(&self, folder: impl AsRef<Path>) {
+        if self.writer.book.is_shared() {
+            self.writer.spool_to(folder.as_ref());
+        }
+    }
+
     /// The result of the last write.
     ///
     /// # Errors
@@ -99,6 +111,21 @@ impl UsageRecord {
     #[doc(hidden)]
     pub async fn flush(&self) -> Result<(), StoreError> {
         self.writer.flush().await
+    }
+
+    /// Lengthens the retention to the oldest day in the store, for a process that does not know its settings.
+    #[doc(hidden)]
+    pub async fn keep_stored_days(&self) -> Result<(), StoreError> {
+        for limiter in self.limiters().await? {
+            let older = self.days(&limiter, Day::MIN..=self.first_kept()).await?;
+            let more = older.first().map_or(0, |oldest| self.first_kept().0 - oldest.0);
+            self.writer.retention.fetch_add(more, Relaxed);
+        }
+        Ok(())
+    }
+
+    pub(crate) fn first_kept(&self) -> Day {
+        self.writer.first_kept()
     }
 
     pub(crate) fn sheet(&self, limiter: &Name) -> Arc<Sheet> {

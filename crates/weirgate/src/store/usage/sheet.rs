@@ -18,6 +18,7 @@ pub(crate) struct Sheet {
     hasher: ahash::RandomState,
 }
 
+#[derive(Clone)]
 pub(super) struct Row {
     pub key: Key,
     pub day: Day,
@@ -74,12 +75,19 @@ impl Sheet {
     }
 
     /// Empties the sheet. A shard keeps room for as many rows as it had.
-    pub(super) fn take(&self) -> impl Iterator<Item = Row> {
-        self.shards.iter().flat_map(|shard| {
+    pub(super) fn take(&self) -> Vec<Row> {
+        let mut rows = Vec::with_capacity(self.len());
+        for shard in &self.shards {
             let len = shard.lock().len();
             let empty = HashTable::with_capacity(len);
-            std::mem::replace(&mut *shard.lock(), empty)
-        })
+            let taken = std::mem::replace(&mut *shard.lock(), empty);
+            rows.extend(taken);
+        }
+        rows
+    }
+
+    pub(super) fn copy(&self) -> Vec<Row> {
+        self.shards.iter().flat_map(|shard| shard.lock().clone()).collect()
     }
 
     pub(super) fn len(&self) -> usize {

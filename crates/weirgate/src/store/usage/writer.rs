@@ -1,11 +1,13 @@
 //! Takes usage from the sheets to the store, four times a second.
 //!
 //! A batch is sent until the store confirms it, and the store skips a batch that it has had. So usage is
-//! written once, whichever replies are lost. While the store is away, new usage adds up in the sheets.
+//! written once, whichever replies are lost. While the store is away, new usage adds up in the sheets, and
+//! the spool has a copy of all that waits.
 
 use std::collections::{HashMap, VecDeque};
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, Weak};
+use std::path::Path;
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Once, Weak};
 use std::time::Duration;
 
 use futures_util::lock::Mutex as AsyncMutex;
@@ -15,6 +17,7 @@ use super::book::{Batch, Book, Posting};
 use super::day::Day;
 use super::line::Sum;
 use super::sheet::{Client, Row, SHARDS, Sheet};
+use super::spool::{Spool, Spooled};
 use crate::name::Name;
 use crate::store::StoreError;
 use crate::store::registry::RegistryCache;
@@ -42,8 +45,9 @@ pub(super) struct Writer {
     pub health: Mutex<Result<(), StoreError>>,
     id: u64,
     sheets: Mutex<HashMap<Name, Arc<Sheet>>>,
-    unsent: AsyncMutex<Unsent>,
-    unsent_postings: AtomicUsize,
+    unsent: Mutex<Unsent>,
+    /// Held by the one task that sends batches.
+    sending: AsyncMutex<()>,
     is_scheduled: AtomicBool,
 }
 
@@ -51,6 +55,9 @@ pub(super) struct Writer {
 struct Unsent {
     batches: VecDeque<Arc<Batch>>,
     last_number: u64,
+    /// When the store last confirmed a batch, or the first began to wait.
+    progressed: u64,
+    spool: Option<Spool>,
 }
 
 impl Writer {
@@ -63,8 +70,8 @@ impl Writer {
             health: Mutex::new(Ok(())),
             id: std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), ()),
             sheets: Mutex::default(),
-            unsent: AsyncMutex::default(),
-            unsent_postings: 0.into(),
+            unsent: Mutex::default(),
+            sending: AsyncMutex::default(),
             is_scheduled: false.into(),
         });
         let mut all = ALL.lock();
@@ -98,44 +105,79 @@ impl Writer {
         background::spawn(async move {
             alarm.await;
             this.is_scheduled.store(false, Relaxed);
-            _ = this.flush().await;
+            if let Some(_sending) = this.sending.try_lock() {
+                _ = this.write_all().await;
+            } else {
+                this.schedule();
+                let mut unsent = this.unsent.lock();
+                let waited = this.cache.clock.micros().saturating_sub(unsent.progressed);
+                if !unsent.batches.is_empty() && waited >= clock::micros(WRITE_EVERY) {
+                    this.spool(&mut unsent);
+                }
+            }
         });
+    }
+
+    pub fn first_kept(&self) -> Day {
+        let today = Day::at(self.cache.clock.unix_micros(), None);
+        // Some zones are a day behind.
+        Day(today.0.saturating_sub(self.retention.load(Relaxed)).saturating_sub(1))
     }
 
     pub fn unwritten(&self) -> usize {
         let in_sheets: usize = self.sheets.lock().values().map(|sheet| sheet.len()).sum();
-        in_sheets + self.unsent_postings.load(Relaxed)
+        in_sheets + self.unsent.lock().batches.iter().map(|it| it.postings.len()).sum::<usize>()
+    }
+
+    pub fn spool_to(self: &Arc<Self>, folder: &Path) {
+        self.unsent.lock().spool.get_or_insert_with(|| Spool::new(folder, self.id));
+        for (mut orphan, batches) in Spool::orphans(folder) {
+            let mut unsent = self.unsent.lock();
+            if self.enqueue(&mut unsent, batches) || self.spool(&mut unsent) {
+                orphan.remove();
+            }
+            self.schedule();
+        }
     }
 
     pub async fn flush(self: &Arc<Self>) -> Result<(), StoreError> {
-        self.post(Vec::new()).await
+        let _sending = self.sending.lock().await;
+        self.write_all().await
     }
 
     /// Writes `postings`, and all usage so far. After an error they are still written later.
     pub async fn post(self: &Arc<Self>, postings: Vec<Posting>) -> Result<(), StoreError> {
-        let mut unsent = self.unsent.lock().await;
-        self.queue(&mut unsent, postings);
-        let mut result = self.send(&mut unsent).await;
+        self.queue(|| postings);
+        self.schedule();
+        self.flush().await
+    }
+
+    async fn write_all(self: &Arc<Self>) -> Result<(), StoreError> {
+        let mut result = self.send().await;
         if result.is_ok() {
-            self.queue(&mut unsent, self.take());
-            result = self.send(&mut unsent).await;
+            self.queue(|| self.postings(Sheet::take));
+            result = self.send().await;
+        }
+        let mut unsent = self.unsent.lock();
+        if result.is_err() {
+            self.spool(&mut unsent);
+        } else if unsent.batches.is_empty() {
+            unsent.spool.iter_mut().for_each(Spool::remove);
         }
         match (std::mem::replace(&mut *self.health.lock(), result.clone()), &result) {
-            (Ok(()), Err(cause)) => {
-                tracing::warn!(%cause, "usage waits in memory until it can be recorded");
-            }
+            (Ok(()), Err(cause)) => tracing::warn!(%cause, "usage waits until it can be recorded"),
             (Err(_), Ok(())) => tracing::info!("the usage record is up to date again"),
             _ => {}
         }
         result
     }
 
-    fn take(&self) -> Vec<Posting> {
+    fn postings(&self, rows: fn(&Sheet) -> Vec<Row>) -> Vec<Posting> {
         let sheets = self.sheets.lock().clone();
         let mut postings = Vec::new();
         for (limiter, sheet) in sheets {
             let first = postings.len();
-            for Row { key, day, is_named, mut line } in sheet.take() {
+            for Row { key, day, is_named, mut line } in rows(&sheet) {
                 let digest = u128::from_be_bytes(key.digest());
                 let is_known = self.cache.knows(digest);
                 let account = is_known.then(|| self.cache.account(digest)).flatten();
@@ -150,34 +192,57 @@ impl Writer {
         postings
     }
 
-    fn queue(&self, unsent: &mut Unsent, postings: Vec<Posting>) {
-        self.unsent_postings.fetch_add(postings.len(), Relaxed);
-        let today = Day::at(self.cache.clock.unix_micros(), None);
-        // Some zones are a day behind.
-        let first_kept =
-            Day(today.0.saturating_sub(self.retention.load(Relaxed)).saturating_sub(1));
-        let mut rest = postings.into_iter();
+    /// The postings are taken under the lock, so that the spool never lacks them.
+    fn queue(&self, postings: impl FnOnce() -> Vec<Posting>) {
+        let mut unsent = self.unsent.lock();
+        let (mut rest, mut batches) = (postings().into_iter(), Vec::new());
         while rest.len() > 0 {
             unsent.last_number += 1;
-            unsent.batches.push_back(Arc::new(Batch {
-                writer: self.id,
-                number: unsent.last_number,
-                postings: rest.by_ref().take(MAX_POSTINGS).collect(),
-                today,
-                first_kept,
-                max_clients: self.max_clients.load(Relaxed),
-            }));
+            batches.push((self.id, unsent.last_number, rest.by_ref().take(MAX_POSTINGS).collect()));
         }
+        self.enqueue(&mut unsent, batches);
     }
 
-    async fn send(self: &Arc<Self>, unsent: &mut Unsent) -> Result<(), StoreError> {
-        while let Some(batch) = unsent.batches.front().cloned() {
+    /// Returns whether the batches are in the spool. If there is a file, it must have them before they are sent.
+    fn enqueue(&self, unsent: &mut Unsent, batches: Vec<Spooled>) -> bool {
+        if batches.is_empty() {
+            return true;
+        }
+        if unsent.batches.is_empty() {
+            unsent.progressed = self.cache.clock.micros();
+        }
+        let today = Day::at(self.cache.clock.unix_micros(), None);
+        let first_kept = self.first_kept();
+        let max_clients = self.max_clients.load(Relaxed);
+        unsent.batches.extend(batches.into_iter().map(|(writer, number, postings)| {
+            Arc::new(Batch { writer, number, postings, today, first_kept, max_clients })
+        }));
+        unsent.spool.as_ref().is_some_and(Spool::exists) && self.spool(unsent)
+    }
+
+    /// Saves the batches, and a copy of the sheets under the numbers that come next. Returns whether it could.
+    fn spool(&self, unsent: &mut Unsent) -> bool {
+        static LOGGED: Once = Once::new();
+        let Some(spool) = &mut unsent.spool else { return false };
+        let copy = self.postings(Sheet::copy);
+        let queued = unsent.batches.iter().map(|it| (it.writer, it.number, &it.postings[..]));
+        let next = copy.chunks(MAX_POSTINGS).zip(unsent.last_number + 1..);
+        let saved = spool.save(queued.chain(next.map(|(some, number)| (self.id, number, some))));
+        if let Err(cause) = &saved {
+            LOGGED.call_once(|| tracing::error!(%cause, "usage that waits cannot be saved, and would not outlive this process"));
+        }
+        saved.is_ok()
+    }
+
+    async fn send(self: &Arc<Self>) -> Result<(), StoreError> {
+        loop {
+            let Some(batch) = self.unsent.lock().batches.front().cloned() else { return Ok(()) };
             // The next round takes over if this one fails, or its caller leaves.
             self.schedule();
-            self.book.write(batch.clone()).await?;
-            self.unsent_postings.fetch_sub(batch.postings.len(), Relaxed);
+            self.book.write(batch).await?;
+            let mut unsent = self.unsent.lock();
             unsent.batches.pop_front();
+            unsent.progressed = self.cache.clock.micros();
         }
-        Ok(())
     }
 }

@@ -1,6 +1,8 @@
 //! One suite that every store must pass.
 
+mod accounts;
 mod bans;
+mod billing;
 mod calendar;
 mod counting;
 mod lists;
@@ -8,6 +10,7 @@ mod overrides;
 mod pauses;
 mod settling;
 mod slots;
+mod usage;
 
 use std::sync::Arc;
 
@@ -131,6 +134,24 @@ suite! {
         lifting_a_ban_forgets_its_offences_and_the_use
         a_manual_ban_holds_for_its_time
         a_shadows_ban_is_reported_and_refuses_nothing;
+    billing:
+        money_is_exact_up_to_a_million_dollars
+        money_and_units_each_count_their_own
+        a_total_and_a_ban_without_an_end_outlive_a_year
+        a_soft_quota_refuses_only_at_its_cap
+        a_credit_raises_the_longest_quota_once_until_its_window_ends
+        credits_on_a_total_of_nothing_are_a_prepaid_balance;
+    usage:
+        a_new_window_keeps_the_use_that_falls_in_it
+        use_under_an_override_or_a_plan_counts_in_the_month
+        a_charge_is_in_the_day_of_its_admission
+        small_prices_add_up_by_model
+        unnamed_clients_past_the_cap_are_summed_and_old_days_go
+        the_record_equals_the_settled_charges_whatever_else_happens;
+    accounts:
+        a_key_is_in_one_account_at_a_time
+        racing_accounts_do_not_both_get_a_key
+        a_key_brings_its_use_and_a_billing_day_keeps_it;
     pauses:
         a_pause_refuses_for_its_time_and_costs_nothing
         the_wait_covers_both_the_pause_and_the_quota

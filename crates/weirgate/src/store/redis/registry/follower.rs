@@ -302,7 +302,9 @@ impl Follower {
             match Reply::of(session.request(command).await?) {
                 Ok(reply) => {
                     let restored = reply.number.saturating_sub(new);
-                    self.marker.restored[usize::from(sync.topic == RecordKind::Bans)] += restored;
+                    if let Some(count) = self.marker.restored.get_mut(sync.topic as usize) {
+                        *count += restored;
+                    }
                     self.must_check_loss |= restored > 0;
                     sync.apply_restored(reply);
                 }

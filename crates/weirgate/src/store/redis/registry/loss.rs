@@ -19,7 +19,7 @@ pub(super) struct Marker {
     seen: u64,
     /// Whether the next call is the first on a new connection.
     pub has_reconnected: bool,
-    /// How many records of each topic this process has restored, and not yet reported.
+    /// How many overrides and bans this process has restored, and not yet reported.
     pub restored: [u64; 2],
     pub loss: Option<Loss>,
 }
@@ -64,7 +64,7 @@ impl Marker {
             tracing::warn!(
                 store = %config.connector.url,
                 fix = "turn Redis's persistence on, and set maxmemory-policy to noeviction",
-                "Redis has lost data: counters start afresh, and overrides and bans are written back"
+                "Redis has lost data: counters and usage start afresh, and accounts, overrides and bans are written back"
             );
         }
         self.loss = loss;
