@@ -5,7 +5,7 @@ use super::reason::Reason;
 use crate::Quota;
 use crate::algorithm::{Cause, CounterState};
 use crate::name::Name;
-use crate::quota::MAX_TTL;
+use crate::quota::{MAX_TTL, MAX_UNITS};
 
 /// A key's use of one quota, as a [`Decision`](crate::Decision) found it.
 ///
@@ -105,13 +105,14 @@ impl QuotaStatus {
     /// The units that could still pass now.
     #[inline]
     pub fn remaining(&self) -> u64 {
-        if self.state.cause == Cause::Banned {
-            0
-        } else if self.quota.is_soft() {
-            self.quota.limit.saturating_sub(self.used())
-        } else {
-            self.state.remaining()
+        let remaining = if self.state.cause == Cause::Banned { 0 } else { self.state.remaining() };
+        if self.quota.burst <= self.quota.limit {
+            return remaining;
         }
+        // The counter's figure is up to a soft quota's cap.
+        std::hint::cold_path();
+        let overage = if self.quota.is_bucket() { 0 } else { self.quota.burst - self.quota.limit };
+        remaining.saturating_sub(overage)
     }
 
     /// The units that count now, or the concurrency slots that are held. In a window this can
@@ -188,7 +189,7 @@ impl QuotaStatus {
         let wait = if cause == Cause::CostTooHigh { u64::MAX } else { wait };
         // Slots and dollars do not compare with units, so they decide only if they refuse.
         let is_apart =
-            self.quota.is_concurrency() || self.quota.is_money() || self.quota.is_unlimited();
+            self.quota.is_concurrency() | self.quota.is_money() | (self.quota.limit > MAX_UNITS);
         (self.is_shadow(), Reverse(wait), !self.is_known(), is_apart, self.state.remaining())
     }
 }

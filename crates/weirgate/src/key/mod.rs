@@ -323,6 +323,7 @@ impl Key {
         Self([short as u64, (short >> 64) as u64, 0, 0, 0, 0, 0, 0])
     }
 
+    #[inline(never)]
     fn encode(kind: u8, first: &[u8], second: &[u8]) -> Self {
         let len = first.len() + second.len();
         if len > usize::from(LENGTH) {

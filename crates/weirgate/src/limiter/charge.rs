@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::marker::PhantomData;
+use std::sync::Arc;
 use std::time::Duration;
 
 use smallvec::SmallVec;
@@ -211,7 +212,7 @@ impl<'a, W: Waiting> Charge<'a, Single<'a>, W> {
     }
 
     pub(super) fn details(&mut self) -> &mut Details {
-        self.parts.0.details.get_or_insert_default()
+        Arc::make_mut(self.parts.0.details.get_or_insert_default())
     }
 
     pub(super) fn with_plan(mut self, plan: Plan) -> Self {
@@ -278,7 +279,7 @@ impl<'a, P: Parts<'a>, W: Waiting> Charge<'a, P, W> {
     #[inline(always)]
     pub fn cost(mut self, cost: u64) -> Self {
         for part in self.parts.as_mut_slice() {
-            part.cost = Some(cost);
+            (part.cost, part.has_cost) = (cost, true);
         }
         self
     }

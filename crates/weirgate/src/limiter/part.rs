@@ -17,15 +17,16 @@ pub(super) type PartList<'a> = SmallVec<[Part<'a>; INLINE]>;
 pub struct Part<'a> {
     pub(super) limiter: SettingsRef<'a>,
     pub(super) key: Key,
-    /// `None` if no cost was given, which makes it 1.
-    pub(super) cost: Option<u64>,
+    pub(super) cost: u64,
+    /// Whether the cost was given. An `Option` would take a part past 128 bytes, where copies get slower.
+    pub(super) has_cost: bool,
     pub(super) plan: Plan,
     /// For how many microseconds its quotas may hold the request back.
     pub(super) max_delay: u64,
     /// The key's share of a capacity.
     pub(super) weight: f32,
-    /// Few charges have any, so they are boxed.
-    pub(super) details: Option<Box<Details>>,
+    /// Few charges have any, so they are on the heap.
+    pub(super) details: Option<Arc<Details>>,
 }
 
 /// What money quotas and the usage record know of a charge.
@@ -44,7 +45,8 @@ impl<'a> Part<'a> {
         Self {
             limiter,
             key,
-            cost: None,
+            cost: 1,
+            has_cost: false,
             plan: Plan::None,
             max_delay: 0,
             weight: 1.0,
@@ -66,12 +68,12 @@ impl<'a> Part<'a> {
     /// Whether the charge was given a cost or a price.
     #[inline(always)]
     pub(super) fn is_given(&self) -> bool {
-        self.cost.is_some() || self.price().is_some()
+        self.has_cost || self.price().is_some()
     }
 
     #[inline(always)]
     pub(super) fn cost(&self) -> u64 {
-        self.cost.unwrap_or(1)
+        self.cost
     }
 
     #[inline(always)]
@@ -80,12 +82,13 @@ impl<'a> Part<'a> {
     }
 
     pub(super) fn to_static(&self) -> Part<'static> {
-        let Self { key, cost, max_delay, weight, .. } = *self;
+        let Self { key, cost, has_cost, max_delay, weight, .. } = *self;
         let limiter = SettingsRef::Owned(self.limiter.to_arc());
         Part {
             limiter,
             key,
             cost,
+            has_cost,
             plan: self.plan.clone(),
             max_delay,
             weight,

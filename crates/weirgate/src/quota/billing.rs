@@ -12,7 +12,7 @@ impl Quota {
     /// Whether this counts money, as `$500/month` does.
     #[inline]
     pub fn is_money(&self) -> bool {
-        self.measure == Measure::Money
+        self.measure == Measure::MONEY
     }
 
     /// Whether this never renews, as with `1000 total`.

@@ -42,10 +42,13 @@ impl Kind {
 }
 
 /// What a quota counts. With the kind, it fills a word.
+///
+/// As an enum it would hold the tag of an `Option<Quota>`, and copies of that would split the words.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[repr(u16)]
-pub(crate) enum Measure {
-    Units,
+pub(crate) struct Measure(u16);
+
+impl Measure {
+    pub const UNITS: Self = Self(0);
     /// Billionths of a dollar.
-    Money,
+    pub const MONEY: Self = Self(1);
 }

@@ -81,7 +81,7 @@ impl Quota {
     pub const UNLIMITED: Self = Self::plain(MAX_UNITS + 1, HOUR, Kind::Fixed);
 
     const fn plain(limit: u64, period: u64, kind: Kind) -> Self {
-        Self { limit, burst: limit, period, kind, measure: Measure::Units }
+        Self { limit, burst: limit, period, kind, measure: Measure::UNITS }
     }
 
     /// Whether this limits nothing. It stands in for a quota in a limiter that has none, and keeps a counter
@@ -216,12 +216,12 @@ impl Quota {
     pub fn with_limit(self, limit: u64) -> Result<Self, Error> {
         let cause = match self.measure {
             _ if self.is_concurrency() => return Self::at_once(limit),
-            Measure::Money if !self.is_rate() && limit > MAX_NANOS => "the limit is over $1000000",
-            Measure::Money if self.is_rate() && limit > MAX_UNITS.min(self.period * 1000) => {
+            Measure::MONEY if !self.is_rate() && limit > MAX_NANOS => "the limit is over $1000000",
+            Measure::MONEY if self.is_rate() && limit > MAX_UNITS.min(self.period * 1000) => {
                 "a rate holds at most $1000, and $1 a second; write a calendar quota such as $5000/month"
             }
-            Measure::Money => return Ok(Self { limit, burst: limit, ..self }),
-            Measure::Units => {
+            Measure::MONEY => return Ok(Self { limit, burst: limit, ..self }),
+            _ => {
                 Self::new(limit, Duration::from_micros(self.period.min(MAX_PERIOD)))?;
                 return Ok(Self { limit, burst: limit, ..self });
             }
@@ -350,8 +350,8 @@ impl Quota {
     pub fn amount(&self, units: u64) -> impl fmt::Display + use<> {
         let measure = self.measure;
         fmt::from_fn(move |f| match measure {
-            Measure::Units => write!(f, "{units}"),
-            Measure::Money => write!(f, "{}", Dollars::from_nanos(units)),
+            Measure::MONEY => write!(f, "{}", Dollars::from_nanos(units)),
+            _ => write!(f, "{units}"),
         })
     }
 

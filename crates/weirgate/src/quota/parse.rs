@@ -125,9 +125,9 @@ fn read_plain(text: &str) -> Result<Quota, String> {
 
 fn amount(text: &str) -> Result<(u64, Measure), String> {
     if text.starts_with('$') {
-        Ok((text.parse::<Dollars>().map_err(text_of)?.nanos(), Measure::Money))
+        Ok((text.parse::<Dollars>().map_err(text_of)?.nanos(), Measure::MONEY))
     } else {
-        Ok((count(text)?, Measure::Units))
+        Ok((count(text)?, Measure::UNITS))
     }
 }
 

@@ -69,7 +69,7 @@ pub(in crate::limiter) async fn admit(
         };
         let Some(Started { share, charged }) = started else { continue };
         if let Some(mut charged) = charged {
-            charged.settle_like(part::is_estimate(parts, at), part.cost.is_some());
+            charged.settle_like(part::is_estimate(parts, at), part.has_cost);
             held.0.reservations().add(charged.items());
         }
         held.0.add_share(share);

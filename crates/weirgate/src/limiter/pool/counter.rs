@@ -52,6 +52,6 @@ impl Counter {
             if cost <= burst { quotas.plan(&both) } else { quotas.uncached_plan(&both) }
         };
         let limiter = SettingsRef::Borrowed(&self.limiter);
-        Part { cost: Some(cost), plan, ..Part::new(limiter, key) }
+        Part { cost, has_cost: true, plan, ..Part::new(limiter, key) }
     }
 }

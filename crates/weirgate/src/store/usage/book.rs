@@ -41,6 +41,7 @@ pub(crate) struct Batch {
     pub writer: u64,
     pub number: u64,
     pub postings: Vec<Posting>,
+    #[cfg_attr(not(feature = "redis"), allow(dead_code))]
     pub today: Day,
     /// Earlier days are removed.
     pub first_kept: Day,

@@ -27,7 +27,7 @@ pub(crate) use self::sheet::{Client, Sheet};
 pub use self::watch::Watched;
 use self::watch::Watchlist;
 pub(crate) use self::writer::flush_all;
-use self::writer::{WRITE_EVERY, Writer};
+use self::writer::{TICK, Writer};
 use super::StoreError;
 use super::registry::RegistryCache;
 use crate::name::Name;
@@ -47,7 +47,7 @@ use crate::name::Name;
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 ///
-/// Checks never wait for the record. It is written four times a second, and each charge is in it once, also
+/// Checks never wait for the record. It is written twice a second, and each charge is in it once, also
 /// after an outage of the store. Call [`flush`](crate::flush) before the process ends.
 #[derive(Clone)]
 pub struct UsageRecord {
@@ -144,7 +144,7 @@ impl UsageRecord {
     /// Waits until the other processes have written the usage that they have now.
     pub(crate) async fn await_others(&self) {
         if self.writer.book.is_shared() {
-            futures_timer::Delay::new(2 * WRITE_EVERY).await;
+            futures_timer::Delay::new(3 * TICK).await;
         }
     }
 }

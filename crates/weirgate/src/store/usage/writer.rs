@@ -1,4 +1,4 @@
-//! Takes usage from the sheets to the store, four times a second.
+//! Takes usage from the sheets to the store, twice a second.
 //!
 //! A batch is sent until the store confirms it, and the store skips a batch that it has had. So usage is
 //! written once, whichever replies are lost. While the store is away, new usage adds up in the sheets, and
@@ -23,7 +23,8 @@ use crate::store::StoreError;
 use crate::store::registry::RegistryCache;
 use crate::{background, clock};
 
-pub(super) const WRITE_EVERY: Duration = Duration::from_millis(250);
+/// Every other tick writes. Each one spools a write that is stuck, so a crash loses under a second.
+pub(super) const TICK: Duration = Duration::from_millis(250);
 /// This bounds how long one batch keeps a shared store from checks.
 const MAX_POSTINGS: usize = 256;
 
@@ -49,6 +50,7 @@ pub(super) struct Writer {
     /// Held by the one task that sends batches.
     sending: AsyncMutex<()>,
     is_scheduled: AtomicBool,
+    is_due: AtomicBool,
 }
 
 #[derive(Default)]
@@ -73,6 +75,7 @@ impl Writer {
             unsent: Mutex::default(),
             sending: AsyncMutex::default(),
             is_scheduled: false.into(),
+            is_due: false.into(),
         });
         let mut all = ALL.lock();
         all.retain(|writer| writer.strong_count() > 0);
@@ -101,17 +104,21 @@ impl Writer {
             return;
         }
         let (this, clock) = (self.clone(), &self.cache.clock);
-        let alarm = clock.alarm(clock.micros() + clock::micros(WRITE_EVERY));
+        let alarm = clock.alarm(clock.micros() + clock::micros(TICK));
         background::spawn(async move {
             alarm.await;
             this.is_scheduled.store(false, Relaxed);
             if let Some(_sending) = this.sending.try_lock() {
-                _ = this.write_all().await;
+                if this.is_due.fetch_not(Relaxed) {
+                    _ = this.write_all().await;
+                } else {
+                    this.schedule();
+                }
             } else {
                 this.schedule();
                 let mut unsent = this.unsent.lock();
                 let waited = this.cache.clock.micros().saturating_sub(unsent.progressed);
-                if !unsent.batches.is_empty() && waited >= clock::micros(WRITE_EVERY) {
+                if !unsent.batches.is_empty() && waited >= clock::micros(TICK) {
                     this.spool(&mut unsent);
                 }
             }

@@ -20,6 +20,18 @@ local format, match, sub, min, max = string.format, string.match, string.sub, ma
 if tonumber(call('HMGET', writer, 'last')[1] or 0) >= tonumber(ARGV[1]) then return 0 end
 local source = call('HMGET', limiters, '')[1] or ARGV[2]
 
+-- Most lines have one sum, with no model.
+local PLAIN_OLD = '^(1\t([^\t]*)\t' .. source .. '%+\t)(%d+)\t(%d+)\t(%d+)$'
+local PLAIN_NEW = '^1\t([^\t]*)\t' .. NEW .. '%+\t(%d+)\t(%d+)\t(%d+)$'
+
+local function merge_plain(stored, line)
+  local head, label, had_requests, had_units, had_money = match(stored, PLAIN_OLD)
+  local new_label, requests, units, money = match(line, PLAIN_NEW)
+  if not head or label ~= new_label then return end
+  requests, units, money = requests + had_requests, units + had_units, money + had_money
+  return requests + units + money < MAX_SUM and format('%s%d\t%d\t%d', head, requests, units, money)
+end
+
 local function merge(stored, line)
   local label, old = match(stored or '1\t', '^[^\t]*\t([^\t]*)(.*)$')
   local new_label, new = match(line, '^1\t([^\t]*)(.*)$')
@@ -93,7 +105,7 @@ while at <= #ARGV do
       line = '1\t' .. OTHERS .. match(line, '^1\t[^\t]*(.*)$')
     end
     if not stored then lines, index.total = lines + 1, index.total + 1 end
-    into[field] = merge(stored, line)
+    into[field] = stored and merge_plain(stored, line) or merge(stored, line)
   end
   index.days[day] = lines
   changes_of(limiters, today)[':' .. limiter] = ''
