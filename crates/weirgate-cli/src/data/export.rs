@@ -1,15 +1,17 @@
 //! `weirgate export`.
 
-use std::io::{BufWriter, Write};
+use std::fs::File;
+use std::io::{BufReader, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 use tempfile::NamedTempFile;
 use weirgate::store::ExportLine;
+use weirgate_rules::config::UserError;
 use weirgate_rules::text::count;
 
-use super::file::Writer;
+use super::file::{Reader, Writer};
 use super::{Source, SourceArgs, progress};
 use crate::runtime::block_on;
 
@@ -24,9 +26,21 @@ pub struct Options {
 pub fn run(options: &Options) -> Result<String> {
     block_on(async {
         let source = options.source.open(false)?;
+        let has_lost = source.warn_of_loss().await?;
         let Some(path) = options.file.as_deref().filter(|path| *path != Path::new("-")) else {
             return write(&source, std::io::stdout().lock()).await.map(|_| String::new());
         };
+        if path.metadata().is_ok_and(|it| it.len() > 0) {
+            let name = path.display();
+            ensure!(
+                is_export(path),
+                UserError(format!("{name} exists and is not an export, so it is left alone"))
+            );
+            ensure!(
+                !has_lost,
+                UserError(format!("{name} may have what Redis has lost; export to another file"))
+            );
+        }
         let unwritable = || format!("cannot write {}", path.display());
         let folder = std::path::absolute(path)?.with_file_name("");
         let draft = NamedTempFile::new_in(folder).with_context(unwritable)?;
@@ -35,6 +49,10 @@ pub fn run(options: &Options) -> Result<String> {
         draft.persist(path).with_context(unwritable)?;
         Ok(format!("exported {} to {}\n", count(records, "record"), path.display()))
     })?
+}
+
+fn is_export(path: &Path) -> bool {
+    File::open(path).is_ok_and(|file| Reader::new(BufReader::new(file), "").is_ok())
 }
 
 async fn write(source: &Source, out: impl Write) -> Result<u64> {

@@ -56,6 +56,9 @@ impl<'a, R: BufRead> Reader<'a, R> {
         let first = reader.next_line()?.unwrap_or_default();
         match first.trim_start_matches('\u{feff}').trim_start().strip_prefix(TITLE) {
             Some(VERSION) => Ok(reader),
+            Some(rest) if rest.contains('\r') => {
+                Err(reader.error("its lines end in CR alone; save it with LF"))
+            }
             Some(_) => Err(reader.error("this export is from a later release")),
             None => {
                 Err(reader.error("this is not an export, which starts with \"weirgate export 1\""))

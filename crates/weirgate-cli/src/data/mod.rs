@@ -12,6 +12,7 @@ use std::sync::Arc;
 
 use anyhow::{Result, anyhow};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use serde_json::Value;
 use weirgate_rules::config::{Config, RuleFlags, StateFile, StoreUrl, UserError};
 use weirgate_rules::engine::{Engine, Unmonitored};
 
@@ -41,7 +42,8 @@ impl SourceArgs {
         let mut config = Config::load(&self.settings.0, &rules, rules.read_file()?.as_ref())?;
         let settings = &mut config.settings;
         let is_given = |key| self.settings.0.has(key);
-        let names_store = is_given("store") || is_given("store_file") || is_given("state_file");
+        let names_store =
+            ["store", "store_file", "store_prefix", "state_file"].into_iter().any(is_given);
         let admin = |address: SocketAddr| Admin::new(address, settings.admin_token.clone());
         match settings.admin.map(admin) {
             Some(_) if names_store && is_given("admin") => {
@@ -84,6 +86,28 @@ impl SourceArgs {
         let engine = Engine::new(config, Arc::new(Unmonitored), 0)
             .map_err(|error| anyhow!("{error:#}{hint}"));
         Ok(Source::Store(engine?.into()))
+    }
+}
+
+impl Source {
+    /// Says so on standard error if Redis has lost data, and nobody has dismissed that.
+    async fn warn_of_loss(&self) -> Result<bool> {
+        let has_lost = match self {
+            Self::Store(engine) => {
+                engine.store.registry.sync().await?;
+                engine.store.registry.loss().is_some()
+            }
+            Self::Instance(admin) => {
+                let status: Value = serde_json::from_slice(&admin.get("/v1/status", &[]).await?)?;
+                status["store"]["loss"].is_object()
+            }
+        };
+        if has_lost {
+            eprintln!(
+                "warning: Redis has lost data, so usage may be missing; import the last export, and then POST /v1/loss/dismiss"
+            );
+        }
+        Ok(has_lost)
     }
 }
 

@@ -59,7 +59,9 @@ pub fn run(options: &Options) -> Result<String> {
     let query = Query::read(pairs.iter().copied()).map_err(explain)?;
     block_on(async {
         let mut items = Vec::new();
-        match source.open(false)? {
+        let source = source.open(false)?;
+        source.warn_of_loss().await?;
+        match source {
             Source::Store(engine) => {
                 let report = Report::make(query, &engine, &engine.live()).await.map_err(explain)?;
                 if *format == Format::Csv {

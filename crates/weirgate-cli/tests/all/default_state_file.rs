@@ -66,7 +66,7 @@ fn a_file_is_written_only_where_there_is_something_to_keep() {
         ("--limit 100/1m", false),
         ("--limit 100/23h --limit 5/1s", false),
         ("--limit 100/month --state-file none", false),
-        ("--limit 100/month --store redis://127.0.0.1:1", false),
+        ("--limit 100/30d --store redis://127.0.0.1:1", false),
         ("--limit 100/month --store redis://127.0.0.1:1 --state-file None", false),
         ("--limit 100/month", true),
         ("--limit 100/1d", true),

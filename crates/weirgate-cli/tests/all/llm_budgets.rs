@@ -296,7 +296,9 @@ fn work_that_cannot_be_metered_is_refused_unless_it_is_allowed() {
 fn the_guides_rules_count_every_path_that_runs_a_model() {
     let guide = include_str!("../../../../docs/models.md");
     let rules = guide.split("```toml\n").nth(1).unwrap().split("```").next().unwrap();
-    let server = Server::with_rules(rules, &llm_upstream::start());
+    let prices = br#"{"m": {"input_cost_per_token": 1e-6, "output_cost_per_token": 1e-6}}"#;
+    let files: [(&str, &[u8]); 2] = [("prices.json", prices), ("provider.key", b"key")];
+    let server = Server::with_files(rules, &llm_upstream::start(), &files);
     for path in [
         "/v1/chat/completions",
         "/chat/completions",
@@ -305,12 +307,10 @@ fn the_guides_rules_count_every_path_that_runs_a_model() {
         "/invocations",
         "/v1beta/models/m:generateContent",
     ] {
-        assert_eq!(to(&server, path, path, json!({"model": "large-1"})).status(), 200);
-        assert_eq!(
-            ["tokens", "large models"].map(|rule| server.used(rule, path)),
-            [40; 2],
-            "{path}"
-        );
+        server.call("/v1/accounts", json!({"name": path, "keys": [path]}));
+        assert_eq!(to(&server, path, path, json!({"model": "m"})).status(), 200);
+        let peek = server.call("/v1/peek", json!({"rule": "models", "key": path})).json();
+        assert_eq!(peek["quotas"][0]["used"], "0.00004", "{path}");
     }
     // No rule reads an upload, so the cap on bodies that are read does not apply.
     assert_eq!(to(&server, "/v1/files", "k", "x".repeat(33 << 20)).status(), 200);

@@ -34,7 +34,7 @@ async fn admit(
     limiters: &[Limiter],
 ) -> Result<(), StoreError> {
     let Newcomer { digest, own, account } = newcomer;
-    if !registry.admit_key(digest).await? {
+    if !registry.admit_key(digest, own).await? {
         return Ok(());
     }
     // The records come last, since an override says which counters the key has.

@@ -34,6 +34,11 @@ impl Engine {
                 // A failure is tried again in the next round.
                 _ = live.reconcile().await;
             }
+            if registry.usage().health().and(registry.health()).and(self.store.health()).is_ok() {
+                for rule in live.rules.recording() {
+                    _ = rule.limiter.catch_up().await;
+                }
+            }
             self.notifier.round(&mut watch, &live, &registry).await;
         }
     }

@@ -43,11 +43,19 @@ impl Report {
                 (all.0.min(*it.start()), all.1.max(*it.end()))
             };
             let (first, last) = summer.periods.iter().fold((Day::MAX, Day::MIN), widest);
-            let days = first..=last;
+            // After a new billing day, the current month may have begun earlier.
+            let is_longer = query.period == Period::Current && registry.has_accounts();
+            let days = first.plus(if is_longer { -31 } else { 0 })..=last;
             match query.client {
                 Some(key) => summer.add(record.read_key(&name, key, days).await?, &mut rows),
                 None => record.scan(&name, days, |usage| summer.add(usage, &mut rows)).await?,
             }
+        }
+        if let Some(name) = query.account.as_ref().filter(|_| rows.is_empty())
+            && registry.billing_days(&Key::from_account(name)).is_empty()
+        {
+            let detail = format!("account: none is named {name:?}");
+            return Err(Problem::new(StatusCode::NOT_FOUND, "unknown_account", detail));
         }
         rows.sort_unstable_by(|one, other| one.rank().cmp(&other.rank()));
         Ok(Self { query, rows })
@@ -75,6 +83,11 @@ fn rule_names(query: &Query, recorded: Vec<String>, live: &Live) -> Result<Vec<S
     let rule = live.rules.named(name);
     let name = rule.map_or(&**name, |rule| rule.limiter.name());
     match rule {
+        Some(rule) if query.account.is_some() && rule.limit.key.len() > 1 => {
+            Err(Problem::bad_request(format!(
+                "account: {name:?} counts by several parts; leave this out, and look for the name in client"
+            )))
+        }
         _ if recorded.iter().any(|it| it == name) => Ok(vec![name.into()]),
         Some(rule) if rule.limit.records_usage => Ok(Vec::new()),
         Some(_) => Err(Problem::bad_request(format!(
@@ -108,7 +121,8 @@ impl<'a> Summer<'a> {
         let rule = live.rules.named(name);
         let in_utc = || Day::MIN.plus((jiff::Timestamp::now().as_second() / 86_400) as i32);
         let today = rule.and_then(|rule| rule.limiter.today()).unwrap_or_else(in_utc);
-        let periods = std::array::from_fn(|at| query.period.days(at as u8 + 1, today));
+        let periods =
+            std::array::from_fn(|at| query.period.days(&[(Day::MIN, at as u8 + 1)], today));
         Self { name: name.into(), rule, query, registry, today, periods }
     }
 
@@ -147,14 +161,23 @@ impl<'a> Summer<'a> {
     }
 
     /// The client's days, and its limit for them.
-    fn terms(&self, key: Key) -> (&RangeInclusive<Day>, Option<Quota>) {
+    fn terms(&self, key: Key) -> (RangeInclusive<Day>, Option<Quota>) {
         let (quotas, is_known) = self.rule.map(|rule| self.plan(rule, key)).unwrap_or_default();
         let months = quotas.iter().filter(|quota| quota.billing_day().is_some());
         let month = months.max_by_key(|quota| quota.is_money()).copied();
-        let day = month
-            .and_then(|it| it.billing_day())
-            .or_else(|| self.registry.account(&key)?.billing_day());
-        let days = &self.periods[usize::from(day.unwrap_or(1)) - 1];
+        let days = match &self.registry.billing_days(&key)[..] {
+            [] | [(_, None)] => self.periods
+                [usize::from(month.and_then(|it| it.billing_day()).unwrap_or(1)) - 1]
+                .clone(),
+            [(_, Some(day))] => self.periods[usize::from(*day) - 1].clone(),
+            history => {
+                let of_rule =
+                    self.rule.and_then(|it| it.limit.all_quotas().find_map(Quota::billing_day));
+                let entry =
+                    |(since, day): &(Day, Option<u8>)| (*since, day.or(of_rule).unwrap_or(1));
+                self.query.period.days(&Vec::from_iter(history.iter().map(entry)), self.today)
+            }
+        };
         let is_of_month =
             !matches!(self.query.period, Period::Days(_)) && days.contains(&self.today);
         (days, month.filter(|_| is_known && is_of_month))

@@ -14,6 +14,7 @@ pub struct Query {
     pub rule: Option<String>,
     /// `None` for all clients.
     pub client: Option<Key>,
+    pub(super) account: Option<String>,
     pub(super) period: Period,
     pub by_day: bool,
     pub by_model: bool,
@@ -47,7 +48,10 @@ impl Query {
                 "account" | "id" if query.client.is_some() => {
                     return Err(bad(&"give either an account or an id"));
                 }
-                "account" => query.client = Some(Key::from_account(value)),
+                "account" => {
+                    (query.client, query.account) =
+                        (Some(Key::from_account(value)), Some(value.into()));
+                }
                 "id" => {
                     let digest =
                         hex::FromHex::from_hex(value).map_err(|_| bad(&"an id is 32 hex digits"));
@@ -95,13 +99,26 @@ impl Query {
     }
 }
 
+/// The billing days that a client has had, each with the date from which it held. It is never empty.
+pub(super) type History = [(Day, u8)];
+
+/// When the client's billing month starts in the month of this date. A month keeps the start that it had when it
+/// began, so a later change moves no day from one invoice to another.
+fn start_in(month: Date, history: &History) -> Day {
+    let first: Day = month.first_of_month().to_string().parse().unwrap_or_default();
+    // A day past a month's end means its last.
+    let start = |day: u8| first.plus(i32::from(day.min(month.days_in_month() as u8)) - 1);
+    let has_begun = |pair: &&[(Day, u8)]| {
+        let (start, changed) = (start(pair[0].1), pair[1].0);
+        // An account's first month can still move, since no invoice comes before it.
+        start <= changed && (history[0].0 < start || start.plus(28) <= changed)
+    };
+    start(history.windows(2).find(has_begun).map_or(history[history.len() - 1].1, |pair| pair[0].1))
+}
+
 impl Period {
-    /// The days of the period for a client with this billing day. A day past a month's end means its last.
-    pub fn days(&self, billing_day: u8, today: Day) -> RangeInclusive<Day> {
-        let start = |month: Date| {
-            let first: Day = month.first_of_month().to_string().parse().unwrap_or_default();
-            first.plus(i32::from(billing_day.min(month.days_in_month() as u8)) - 1)
-        };
+    pub fn days(&self, history: &History, today: Day) -> RangeInclusive<Day> {
+        let start = |month: Date| start_in(month, history);
         let month = match self {
             Self::Days(days) => return days.clone(),
             Self::Month(month) => *month,
@@ -111,5 +128,28 @@ impl Period {
             }
         };
         start(month)..=start(month.saturating_add(1.month())).plus(-1)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn months(history: &[(&str, u8)]) -> [String; 3] {
+        let history = Vec::from_iter(history.iter().map(|it| (it.0.parse().unwrap(), it.1)));
+        [1, 2, 3].map(|month| {
+            let days = Period::Month(jiff::civil::date(2027, month, 1)).days(&history, Day::MIN);
+            format!("{} {}", &days.start().to_string()[5..], &days.end().to_string()[5..])
+        })
+    }
+
+    #[test]
+    fn a_new_billing_day_moves_no_day_out_of_a_month_that_has_ended() {
+        assert_eq!(months(&[("2027-01-05", 31)]), ["01-31 02-27", "02-28 03-30", "03-31 04-29"]);
+        let changed = |date| months(&[("2027-01-05", 17), (date, 5)]);
+        assert_eq!(changed("2027-02-10"), ["01-17 02-04", "02-05 03-04", "03-05 04-04"]);
+        assert_eq!(changed("2027-02-20"), ["01-17 02-16", "02-17 03-04", "03-05 04-04"]);
+        let twice = months(&[("2027-01-20", 17), ("2027-02-16", 5), ("2027-06-01", 20)]);
+        assert_eq!(twice, changed("2027-02-10"));
     }
 }

@@ -21,7 +21,8 @@ use crate::gateway::Gateway;
 #[serde(deny_unknown_fields)]
 pub struct Change {
     name: String,
-    keys: Option<Vec<Value>>,
+    /// A parser's error would repeat a key.
+    keys: Option<Value>,
     #[serde(default, deserialize_with = "given")]
     tier: Option<Option<String>>,
     #[serde(default, deserialize_with = "given")]
@@ -63,6 +64,11 @@ pub async fn set(gateway: &Gateway, live: &Live, change: Change) -> Result<Value
     if let Some(Some(tier)) = tier.as_ref().filter(|tier| tier.as_deref() != Some("")) {
         client::check_tier(tier, live.rules.limiting.iter().map(|rule| &**rule))?;
     }
+    let keys = match keys {
+        Some(Value::Array(keys)) => Some(keys),
+        Some(_) => return Err(Problem::bad_request("keys must be a list")),
+        None => None,
+    };
     let read = |(at, key)| {
         read_key(key, live).map_err(|why| Problem::bad_request(format!("keys[{at}]: {why}")))
     };
@@ -112,6 +118,9 @@ fn read_key(key: &Value, live: &Live) -> Result<(KeyDigest, Option<Key>), String
         .ok_or("a key is a text, and not an empty one")?;
     if text.get(..7).is_some_and(|start| start.eq_ignore_ascii_case("sha256:")) {
         return text.parse().map(|digest| (digest, None)).map_err(|error| format!("{error}"));
+    }
+    if text.get(..7).is_some_and(|start| start.eq_ignore_ascii_case("bearer ")) {
+        return Err("give the key alone, without Bearer".into());
     }
     if text.trim() != text || text.contains(char::is_control) {
         return Err(

@@ -190,7 +190,9 @@ pub async fn remove(gateway: &Gateway, live: &Live, removal: Removal) -> Result<
     let mut removed = false;
     for &key in &keys {
         if gateway.engine.store.registry.remove_override(rule, key).await? {
-            tracing::info!(rule, client = %key, "override removed");
+            let account = gateway.engine.store.registry.account(&key);
+            let client = account.map_or_else(|| key.to_string(), |it| it.name().into());
+            tracing::info!(rule, %client, "override removed");
             removed = true;
         }
     }

@@ -2,19 +2,18 @@
 
 use super::charge::Charge;
 use super::handle::Limiter;
-use super::settings::longest_to_credit;
 use super::shape::{Single, Waiting};
 use crate::money::MAX_NANOS;
 use crate::quota::MAX_UNITS;
 use crate::store::usage::clean;
-use crate::store::{Day, NamedQuota, StoreError};
+use crate::store::{Credit, Day, NamedQuota, StoreError};
 use crate::{Dollars, Pending, Quota};
 
 const MAX_ID_BYTES: usize = 200;
 
 impl Limiter {
     /// Keeps each key's requests, units and money by day, in the store's [`UsageRecord`](crate::UsageRecord).
-    /// Days are those of the zone of the first calendar quota, or else of UTC.
+    /// Days are those of the zone of the longest calendar quota, or else of UTC.
     ///
     /// The limiter's [billable](Quota::is_billable) quotas then count all of a key's use, also while a plan or
     /// an override takes their place. So a key that comes back to them has not started afresh.
@@ -77,7 +76,8 @@ impl<'a, W: Waiting> Charge<'a, Single<'a>, W> {
     }
 
     /// Raises the key's longest quota by the charge's cost, until that quota's window ends. With a
-    /// [`price`](Self::price), it raises the longest quota of money by that.
+    /// [`price`](Self::price), it raises the longest quota of money by that. Under another plan, the credit
+    /// holds only for a quota of the same period.
     ///
     /// `id` names the purchase. The result is false if the key has had a credit with that id, and then nothing
     /// changes, so the call is safe to repeat.
@@ -111,7 +111,9 @@ impl<'a, W: Waiting> Charge<'a, Single<'a>, W> {
                 ));
             }
             registry.sync().await?;
-            let quota = longest_to_credit(&charge.quotas(), is_money).ok_or_else(|| {
+            let is_alike = |it: &Quota| it.takes_credits() && it.is_money() == is_money;
+            let longest = charge.quotas().into_iter().filter(is_alike).max_by_key(|it| it.period);
+            let quota = longest.ok_or_else(|| {
                 let measure = if is_money { "dollars" } else { "units" };
                 StoreError::invalid(format!(
                     "amount is in {measure}, and this client has no such quota to raise"
@@ -120,9 +122,8 @@ impl<'a, W: Waiting> Charge<'a, Single<'a>, W> {
             let now = part.limiter.store.clock().unix_micros();
             let ttl = quota.window_at(now).map_or(quota.period, |window| window.end - now);
             let ttl = Some(ttl).filter(|_| !quota.is_total());
-            registry
-                .add_credit(part.limiter.quotas.name(), &part.key, &id, (amount, is_money), ttl)
-                .await
+            let credit = Credit { amount, is_money, period: quota.period };
+            registry.add_credit(part.limiter.quotas.name(), &part.key, &id, credit, ttl).await
         })
     }
 }

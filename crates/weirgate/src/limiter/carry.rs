@@ -100,6 +100,25 @@ impl Limiter {
         }
     }
 
+    /// Raises the counters that lack usage from a spool, or from a key that had joined an account.
+    #[doc(hidden)]
+    pub async fn catch_up(&self) -> Result<(), StoreError> {
+        let Some(recorder) = &self.0.settings.recorder else { return Ok(()) };
+        let keys = recorder.record.take_unfilled(self.name());
+        if keys.is_empty() {
+            return Ok(());
+        }
+        let fill = async {
+            self.registry().sync().await?;
+            recorder.record.await_others().await;
+            for key in &keys {
+                self.fill(recorder, *key, &self.billable_of(*key)).await?;
+            }
+            Ok(())
+        };
+        fill.await.inspect_err(|_| recorder.record.put_back_unfilled(self.name(), &keys))
+    }
+
     fn carry_into(&self, key: Key, quotas: Vec<Quota>) -> Pending<Result<(), StoreError>> {
         let this = self.clone();
         Pending::started(async move {

@@ -1,5 +1,6 @@
 //! A limiter's link to its store's usage record.
 
+use std::cmp::Reverse;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
@@ -36,7 +37,9 @@ impl Recorder {
                 tracked.push(*quota);
             }
         }
-        let days = tracked.iter().chain(&all).find_map(|quota| match quota.kind {
+        let mut longest_first = all.clone();
+        longest_first.sort_by_key(|quota| Reverse(quota.period));
+        let days = longest_first.iter().find_map(|quota| match quota.kind {
             Kind::Calendar(schedule) => Some(schedule.days()),
             _ => None,
         });

@@ -18,7 +18,7 @@ use super::quotas::{Plan, Quotas};
 use super::recorder::Recorder;
 use crate::name::Name;
 use crate::quota::SECOND;
-use crate::store::{Ban, Extras, NamedQuota, Registry, Store};
+use crate::store::{Ban, Credit, Extras, NamedQuota, Registry, Store};
 use crate::{Capacity, Key, MemoryStore, Quota};
 
 type AdaptOverride = Arc<dyn Fn(&[Quota]) -> Vec<Quota> + Send + Sync>;
@@ -192,12 +192,11 @@ impl Settings {
         }
         let given = || self.quotas.under(given).iter().map(NamedQuota::quota).collect();
         let mut quotas: Vec<Quota> = overriding.unwrap_or_else(given);
-        for (credits, is_money) in [(extras.units, false), (extras.money, true)] {
-            let longest = longest_to_credit(&quotas, is_money).map(|quota| quota.period);
+        for Credit { amount, is_money, period } in extras.credits {
             let is_raised = |it: &&mut Quota| {
-                it.takes_credits() && (it.is_money(), Some(it.period)) == (is_money, longest)
+                it.takes_credits() && (it.is_money(), it.period) == (is_money, period)
             };
-            quotas.iter_mut().filter(is_raised).for_each(|quota| *quota = quota.raised_by(credits));
+            quotas.iter_mut().filter(is_raised).for_each(|quota| *quota = quota.raised_by(amount));
         }
         quotas.extend(self.recorder.iter().flat_map(|it| &it.tracked).map(|it| it.unlimited()));
         if let Some(day) = extras.billing_day {
@@ -230,12 +229,6 @@ impl Settings {
             MemoryStore::builder().clock(self.store.clock()).by_digest(true).build()
         })
     }
-}
-
-/// The quota that a credit raises, with any others of the same length.
-pub(super) fn longest_to_credit(quotas: &[Quota], is_money: bool) -> Option<Quota> {
-    let candidates = quotas.iter().filter(|it| it.takes_credits() && it.is_money() == is_money);
-    candidates.max_by_key(|quota| quota.period).copied()
 }
 
 /// What the clones of a limiter share.

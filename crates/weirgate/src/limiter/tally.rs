@@ -14,7 +14,10 @@ use super::reservation::{Phase, Settlement};
 use super::settings::Settings;
 use crate::store::usage::{Amounts, Client, Sum};
 use crate::store::{Day, NamedQuota, Watched};
-use crate::{Decision, Key, QuotaStatus};
+use crate::{Decision, Key, Quota, QuotaStatus, Reason};
+
+/// A quota that refuses a key from this percentage on counts as used up. Uneven costs never fill it exactly.
+pub(super) const NEARLY_ALL: u32 = 90;
 
 /// A permit's part in the usage record.
 pub(super) struct Tally {
@@ -43,9 +46,15 @@ pub(super) fn record_check(part: &Part<'_>, decision: &Decision) {
     let Some(recorder) = &part.limiter.recorder else { return };
     if decision.is_allowed() {
         Spender::of(part, recorder).add(recorder.today(), amounts(part), false);
+    } else if let Some(status) = decision.quotas().iter().find(|it| {
+        it.name == *part.limiter.quotas.name()
+            && it.reason() == Reason::LimitReached
+            && it.has_used(NEARLY_ALL)
+    }) {
+        return Spender::of(part, recorder).watch(true, Some(status.quota()));
     }
     if is_near(part, recorder, decision) {
-        Spender::of(part, recorder).watch(false);
+        Spender::of(part, recorder).watch(false, None);
     }
 }
 
@@ -54,7 +63,7 @@ pub(super) fn record_correction(part: &Part<'_>, is_refund: bool) {
     let Some(recorder) = &part.limiter.recorder else { return };
     let spender = Spender::of(part, recorder);
     spender.add(recorder.today(), Amounts { requests: 0, ..amounts(part) }, is_refund);
-    spender.watch(false);
+    spender.watch(false, None);
 }
 
 pub(super) fn attach(parts: &[Part<'_>], acquired: &Result<Permit, Refusal>) {
@@ -124,7 +133,7 @@ impl Tally {
             spender.add(self.day, settled, false);
         }
         if self.is_near || is_changed {
-            spender.watch(is_changed);
+            spender.watch(is_changed, None);
         }
         true
     }
@@ -136,7 +145,7 @@ impl Tally {
             && let Some((units, spender)) = used.filter(|_| self.is_estimate).zip(self.spender())
         {
             spender.add(self.day, Amounts { units, ..Amounts::default() }, false);
-            spender.watch(true);
+            spender.watch(true, None);
         }
     }
 
@@ -180,15 +189,20 @@ impl<'a> Spender<'a> {
         self.recorder.add(&client, day, Sum::new(amounts, is_refund, model));
     }
 
-    fn watch(&self, has_estimates: bool) {
+    fn watch(&self, has_estimates: bool, refused_by: Option<Quota>) {
         let (watchlist, quotas) = (&self.recorder.record.watchlist, &self.limiter.quotas);
+        let new = || Watched {
+            limiter: quotas.name().to_string(),
+            key: *self.key,
+            label: self.details.and_then(|details| details.label.clone()),
+            plan: quotas.under(self.plan).iter().map(NamedQuota::quota).collect(),
+            has_estimates,
+            refused_by,
+        };
         if watchlist.percent().is_some() {
-            watchlist.add(quotas.name(), self.key, || Watched {
-                limiter: quotas.name().to_string(),
-                key: *self.key,
-                label: self.details.and_then(|details| details.label.clone()),
-                plan: quotas.under(self.plan).iter().map(NamedQuota::quota).collect(),
-                has_estimates,
+            watchlist.add(quotas.name(), self.key, new, |watched| {
+                watched.has_estimates |= has_estimates;
+                watched.refused_by = refused_by.or(watched.refused_by);
             });
         }
     }

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::handle::Limiter;
+use super::tally::NEARLY_ALL;
 use crate::store::{Day, StoreError, Watched};
 use crate::{Key, Quota};
 
@@ -47,14 +48,19 @@ impl Limiter {
             if open.is_empty() {
                 continue;
             }
+            let has_refused = watched.refused_by == Some(quota);
+            let is_crossed = |used, percent| {
+                quota.is_reached(used, percent)
+                    || (has_refused && percent <= 100 && quota.is_reached(used, NEARLY_ALL))
+            };
             let mut used = self.used(key, quota).await?;
-            if watched.has_estimates && open.iter().any(|it| quota.is_reached(used, *it)) {
+            if watched.has_estimates && open.iter().any(|it| is_crossed(used, *it)) {
                 let days = recorder.first_day(&quota)..=Day::MAX;
                 let usage = recorder.record.read_key(self.name(), key, days).await?;
                 used = used.min(recorder.use_of(&quota, &usage));
             }
             let window_left = window.map(|window| Duration::from_micros(window.end - now));
-            let crossed = open.into_iter().filter(|it| quota.is_reached(used, *it));
+            let crossed = open.into_iter().filter(|it| is_crossed(used, *it));
             crossings.extend(crossed.map(|percent| Crossing {
                 id: id(percent),
                 quota,

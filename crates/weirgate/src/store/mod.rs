@@ -58,9 +58,9 @@ pub(crate) use self::named_quota::{NamedQuota, Salts};
 #[cfg(feature = "redis")]
 pub use self::redis::{Diagnosis, RedisStoreBuilder};
 pub use self::registry::{Account, Ban, Loss, Override, Page, Registry};
+pub(crate) use self::registry::{Credit, Extras, Offence, lifetime};
 #[doc(hidden)]
 pub use self::registry::{Delivery, Export, ExportLine, Outbox};
-pub(crate) use self::registry::{Extras, Offence, lifetime};
 pub use self::reply::{CounterStates, Reply, StoreError};
 pub(crate) use self::reply::{Failure, INLINE};
 #[doc(hidden)]

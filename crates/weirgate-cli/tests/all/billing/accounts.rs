@@ -108,6 +108,9 @@ fn bad_input_names_its_field_and_changes_nothing() {
         ("accounts", json!({"name": "acme", "tier": "gold"}), 400, "tier"),
         ("accounts", json!({"name": "a\nb"}), 400, "name"),
         ("accounts", json!({"name": ""}), 400, "name"),
+        ("accounts", json!({"name": "(others)"}), 400, "name"),
+        ("accounts", json!({"name": "globex", "keys": "sk-secret"}), 400, "keys"),
+        ("accounts", json!({"name": "globex", "keys": ["Bearer sk-secret"]}), 400, "keys[0]"),
         ("credits", credit(json!(-5)), 400, "amount"),
         ("credits", credit(json!(0)), 400, "amount"),
         ("credits", credit(json!(1.5)), 400, "amount"),
@@ -125,6 +128,7 @@ fn bad_input_names_its_field_and_changes_nothing() {
     }
     for (query, status, field) in [
         ("rule=apy", 404, "rule: "),
+        ("account=acne", 404, "account: "),
         ("period=2026-13", 400, "period: "),
         ("period=2026-11-05", 400, "period: "),
         ("period=2026-11&to=2026-11-05", 400, "period: "),
@@ -206,4 +210,51 @@ fn accounts_and_credits_are_written_back_when_redis_loses_them() {
     assert_eq!(call(&server, "/v1/credits", credit)["applied"], false);
     let other = Server::with_rules(PLANS, &redis_flags(&redis.url()));
     assert_eq!(call(&other, "/v1/peek", json!({"rule": "api", "key": "sk-1"}))["limit"], 105);
+}
+
+#[test]
+fn a_request_that_ends_after_its_key_has_joined_is_billed_to_the_account() {
+    let server = Server::with_rules(PLANS, "");
+    let reserve = json!({"rule": "api", "key": "late", "cost": 50, "reserve": true});
+    let receipt = call(&server, "/v1/check", reserve)["receipt"].take();
+    account(&server, "acme", &["late"]);
+    call(&server, "/v1/settle", json!({"receipt": receipt, "cost": 70}));
+    assert_eq!(report(&server, "", &["client", "requests", "units"]), json!([["acme", 1, 70]]));
+    eventually("the counter has it too", || server.used("api", "late") == 70);
+
+    account(&server, "acme", &[]);
+    assert_eq!(passes(&server, "late", 3), 3);
+    assert_eq!(report(&server, "account=acme", &["units"]), json!([[70]]));
+}
+
+#[test]
+fn an_instance_that_starts_during_an_outage_bills_the_account() {
+    let mut redis = Redis::on(testkit::free_port(), "appendonly yes\nappendfsync always");
+    let mut server = Server::with_rules(PLANS, &format!("--store {}", redis.url()));
+    account(&server, "acme", &["a"]);
+    redis.process.kill();
+    server.restart();
+    assert_eq!(passes(&server, "a", 3), 3);
+    eventually("the failure shows", || server.metric("usage_up") == 0.0);
+    redis.restart();
+    eventually("the counter has it", || {
+        server.metric("usage_up") == 1.0 && server.used("api", "a") == 3
+    });
+    assert_eq!(requests(&server), json!([["acme", 3]]));
+}
+
+#[test]
+fn a_removed_account_keeps_its_billing_months() {
+    let server = Server::with_rules(PLANS, "");
+    let today = jiff::Timestamp::now().in_tz("UTC").unwrap().date();
+    let start = today.saturating_sub(jiff::Span::new().days(26));
+    call(
+        &server,
+        "/v1/accounts",
+        json!({"name": "acme", "keys": ["a"], "billing_day": start.day()}),
+    );
+    passes(&server, "a", 3);
+    call(&server, "/v1/accounts/remove", json!({"name": "acme"}));
+    let query = format!("account=acme&period={}", start.strftime("%Y-%m"));
+    assert_eq!(report(&server, &query, &["requests"]), json!([[3]]));
 }

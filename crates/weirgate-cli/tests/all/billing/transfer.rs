@@ -159,3 +159,25 @@ fn an_import_removes_no_old_usage_and_says_what_it_leaves_out() {
         );
     }
 }
+
+#[test]
+fn an_export_replaces_no_other_file_and_no_backup_of_what_redis_has_lost() {
+    let redis = Redis::start();
+    let server = Server::with_rules(PLANS, &redis_flags(&redis.url()));
+    account(&server, "acme", &["a"]);
+    run(&server, &format!("export backup {}", at(&server)));
+    assert_contains!(
+        beside(&server, &format!("export rules.toml {}", at(&server))).err,
+        "is not an export"
+    );
+
+    redis.run("FLUSHALL");
+    list(&server, "/v1/accounts", "");
+    for source in [at(&server), redis_flags(&redis.url())] {
+        assert_contains!(
+            beside(&server, &format!("export backup {source}")).err,
+            "export to another file"
+        );
+        assert_contains!(beside(&server, &format!("usage {source}")).err, "Redis has lost data");
+    }
+}

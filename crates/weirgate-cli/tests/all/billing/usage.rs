@@ -180,4 +180,5 @@ fn usage_from_an_outage_outlives_a_stop_and_a_kill() {
     redis.restart();
     server.restart();
     assert_eq!(requests(&server)[0][1], 27);
+    eventually("the counter has it too", || server.used("api", "a") == 27);
 }

@@ -83,3 +83,19 @@ fn an_estimate_raises_no_event_and_a_prepaid_balance_has_one_after_each_credit()
     let expected = json!([["80%", "17.00", "20.00"], ["80%", "8.50", "10.00"]]);
     assert_eq!(receiver.events(&["threshold", "used", "limit"]), expected);
 }
+
+#[test]
+fn a_budget_that_refuses_before_it_is_exactly_full_has_its_last_event() {
+    let receiver = Receiver::start(200);
+    let server = start(
+        &PLANS.replace("limit = '100/month'", "limit = '$0.01/month'\ncost = '$0.003'"),
+        &receiver,
+        "",
+    );
+    assert_eq!(passes(&server, "a", 4), 3);
+    eventually("both events come", || receiver.calls().len() == 2);
+    assert_eq!(
+        receiver.events(&["threshold", "used"]),
+        json!([["100%", "0.009"], ["80%", "0.009"]])
+    );
+}

@@ -3,12 +3,19 @@
 use std::sync::Arc;
 
 use super::record::{Content, Terms};
+use super::stored::{history_text, read_history};
 use super::{Page, Record, RecordKind, Registry, RegistryCache, Slot, Span, Subject, Swap};
 use crate::store::StoreError;
-use crate::{Key, KeyDigest, Pending};
+use crate::store::usage::OTHERS;
+use crate::{Day, Key, KeyDigest, Pending};
 
 pub(super) const ACCOUNT: &str = "#account";
 const MEMBER: &str = "#key";
+/// Under a member's own digest. Usage that is still charged to that digest goes to the account.
+const FORWARD: &str = "#forward";
+/// What a removed account leaves, so that its months can still be invoiced: its billing days.
+pub(super) const REMOVED: &str = "#removed";
+const MAX_HISTORY: usize = 24;
 const MAX_KEYS: usize = 1000;
 const MAX_NAME_BYTES: usize = 200;
 
@@ -99,6 +106,17 @@ impl Account {
         self.terms.billing_day
     }
 
+    /// Notes the billing day, if it is new.
+    fn with_history(mut self, mut history: Vec<(Day, Option<u8>)>, today: Day) -> Self {
+        if history.last().is_none_or(|last| last.1 != self.billing_day()) {
+            history.retain(|entry| entry.0 < today);
+            history.push((today, self.billing_day()));
+        }
+        history.drain(..history.len().saturating_sub(MAX_HISTORY));
+        Arc::make_mut(&mut self.terms).history = history;
+        self
+    }
+
     fn subject(&self) -> Subject {
         Subject { digest: self.digest, name: ACCOUNT.into() }
     }
@@ -112,6 +130,8 @@ impl Account {
         let form = "1 to 200 bytes, with no control character, and no space at either end";
         Err(StoreError::invalid(if !is_name(&self.name) {
             format!("name must be {form}")
+        } else if *self.name == *OTHERS {
+            format!("name must not be {OTHERS}, which stands for the clients past the record's cap")
         } else if !self.tier().is_none_or(is_name) {
             format!("tier must be {form}")
         } else if self.billing_day().is_some_and(|day| !(1..=31).contains(&day)) {
@@ -136,7 +156,31 @@ fn member(key: &KeyDigest) -> Subject {
     Subject { digest: key.short(), name: MEMBER.into() }
 }
 
+fn forward(own: u128) -> Subject {
+    Subject { digest: own, name: FORWARD.into() }
+}
+
 impl RegistryCache {
+    /// The account that the key with this digest has joined.
+    pub(crate) fn forwarded(&self, digest: u128) -> Option<u128> {
+        match self.accounts.get(&forward(digest))?.record.content {
+            Content::Member { account, .. } => Some(account),
+            _ => None,
+        }
+    }
+
+    fn history(&self, digest: u128) -> Vec<(Day, Option<u8>)> {
+        let mut history = None;
+        self.accounts.visit(digest, |name, _, content| match content {
+            Content::Account(terms) => history = Some(terms.history.clone()),
+            Content::Note(text) if name == REMOVED && history.is_none() => {
+                history = read_history(text)
+            }
+            _ => {}
+        });
+        history.unwrap_or_default()
+    }
+
     pub(crate) fn account(&self, digest: u128) -> Option<Account> {
         Account::of(self.accounts.find(digest, |name, _| name == ACCOUNT)?.record)
     }
@@ -163,7 +207,7 @@ impl RegistryCache {
                     )));
                 }
                 _ => {
-                    let content = Content::Member { account: new.digest, is_new: true };
+                    let content = Content::Member { account: new.digest, own: None };
                     swaps.push(Swap::put(
                         None,
                         Record::of_subject(member(key), "", content),
@@ -186,7 +230,14 @@ impl RegistryCache {
     fn removals(&self, account: &Account, unwanted: impl Fn(&KeyDigest) -> bool) -> Vec<Swap> {
         let stored = self.account(account.digest);
         let keys = stored.iter().flat_map(Account::keys).filter(|key| unwanted(key));
-        keys.filter_map(|key| self.accounts.get(&member(key))).map(|it| Swap::remove(&it)).collect()
+        let mut swaps = Vec::new();
+        for slot in keys.filter_map(|key| self.accounts.get(&member(key))) {
+            if let Content::Member { own: Some(own), .. } = slot.record.content {
+                swaps.extend(self.accounts.get(&forward(own)).iter().map(Swap::remove));
+            }
+            swaps.push(Swap::remove(&slot));
+        }
+        swaps
     }
 }
 
@@ -205,6 +256,8 @@ impl Registry {
         Pending::started(async move {
             let plan = || {
                 let new = change(this.cache.account(blank.digest).unwrap_or_else(|| blank.clone()));
+                let today = Day::at(this.cache.clock.unix_micros(), None);
+                let new = new.with_history(this.cache.history(blank.digest), today);
                 Ok((this.cache.swaps_for(&new)?, new))
             };
             this.update(RecordKind::Accounts, plan).await
@@ -219,7 +272,19 @@ impl Registry {
             let plan = || {
                 let stored = this.cache.accounts.get(&account.subject());
                 let mut swaps = this.cache.removals(&account, |_| true);
-                swaps.extend(stored.iter().map(Swap::remove));
+                if let Some(stored) = &stored {
+                    let subject = Subject { digest: account.digest, name: REMOVED.into() };
+                    let history =
+                        Content::Note(history_text(&this.cache.history(account.digest)).into());
+                    let (earlier, note) = (
+                        this.cache.accounts.get(&subject),
+                        Record::of_subject(subject, "", history),
+                    );
+                    swaps.extend([
+                        Swap::put(earlier.as_ref(), note, Span::FOREVER),
+                        Swap::remove(stored),
+                    ]);
+                }
                 Ok((swaps, stored.is_some()))
             };
             this.update(RecordKind::Accounts, plan).await
@@ -248,6 +313,12 @@ impl Registry {
         })
     }
 
+    /// The billing days that an account has had, each with its first date. A removed account keeps them.
+    #[doc(hidden)]
+    pub fn billing_days(&self, account: &Key) -> Vec<(Day, Option<u8>)> {
+        self.cache.history(u128::from_be_bytes(account.digest()))
+    }
+
     /// How many records of accounts, their keys and credits this process knows.
     #[doc(hidden)]
     #[inline]
@@ -266,9 +337,9 @@ impl Registry {
     #[doc(hidden)]
     pub fn find_member(&self, key: &KeyDigest) -> Option<(Account, bool)> {
         let mut found = None;
-        self.cache.accounts.visit(key.short(), |_, _, content| {
-            if let Content::Member { account, is_new } = *content {
-                found = Some((account, is_new));
+        self.cache.accounts.visit(key.short(), |name, _, content| {
+            if let (Content::Member { account, own }, MEMBER) = (content, name) {
+                found = Some((*account, own.is_none()));
             }
         });
         let (account, is_new) = found?;
@@ -277,17 +348,24 @@ impl Registry {
 
     /// Ends a key's time as a new one. The result is true for one caller, who then moves the key's use.
     #[doc(hidden)]
-    pub async fn admit_key(&self, key: &KeyDigest) -> Result<bool, StoreError> {
+    pub async fn admit_key(&self, key: &KeyDigest, own: &Key) -> Result<bool, StoreError> {
         let plan = || {
             let stored = self.cache.accounts.get(&member(key));
-            let Some(Content::Member { account, is_new: true }) =
+            let Some(Content::Member { account, own: None }) =
                 stored.as_ref().map(|it| &it.record.content)
             else {
                 return Ok((Vec::new(), false));
             };
-            let content = Content::Member { account: *account, is_new: false };
-            let record = Record::of_subject(member(key), "", content);
-            Ok((vec![Swap::put(stored.as_ref(), record, Span::FOREVER)], true))
+            let digest = u128::from_be_bytes(own.digest());
+            let put = |subject: Subject| {
+                let before = self.cache.accounts.get(&subject);
+                let content = Content::Member { account: *account, own: Some(digest) };
+                Swap::put(before.as_ref(), Record::of_subject(subject, "", content), Span::FOREVER)
+            };
+            let mut swaps = vec![put(member(key))];
+            // An address's own key may stand for its neighbours too.
+            swaps.extend(own.readable().is_none().then(|| put(forward(digest))));
+            Ok((swaps, true))
         };
         self.update(RecordKind::Accounts, plan).await
     }
@@ -310,7 +388,7 @@ impl Registry {
                     let Record { subject, content, .. } = &*slot.record;
                     let record = Record::new(&subject.name, to, content.clone());
                     let is_free = self.cache.get(topic, &record.subject).is_none();
-                    (is_free && slot.span.forgotten > now).then(|| {
+                    (is_free && slot.span.forgotten > now && *subject.name != *FORWARD).then(|| {
                         [Swap::put(None, record, slot.span.since(now)), Swap::remove(slot)]
                     })
                 };

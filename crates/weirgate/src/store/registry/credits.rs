@@ -3,8 +3,10 @@
 //! Each credit is a record of its own, named by its limiter and its id. So a repeated id is seen, and no sum
 //! is ever stored.
 
+use smallvec::SmallVec;
+
 use super::accounts::ACCOUNT;
-use super::record::{Content, NEVER};
+use super::record::{Content, Credit, NEVER};
 use super::{Change, Record, RecordKind, Registry, Span, Subject, Swap};
 use crate::Key;
 use crate::quota::DAY;
@@ -18,8 +20,8 @@ pub(super) const COUNTERS: &str = "#counters";
 #[derive(Default, PartialEq, Eq)]
 pub(crate) struct Extras {
     pub billing_day: Option<u8>,
-    pub units: u64,
-    pub money: u64,
+    /// One sum for each measure and period.
+    pub credits: SmallVec<[Credit; 2]>,
 }
 
 impl Registry {
@@ -34,11 +36,15 @@ impl Registry {
             Content::Account(ref terms) if name == ACCOUNT => {
                 extras.billing_day = terms.billing_day;
             }
-            Content::Credit { amount, is_money }
+            Content::Credit(credit)
                 if is_ours(name) && span.ends > self.cache.clock.unix_micros() =>
             {
-                let sum = if is_money { &mut extras.money } else { &mut extras.units };
-                *sum = sum.saturating_add(amount);
+                let is_alike =
+                    |it: &&mut Credit| (it.is_money, it.period) == (credit.is_money, credit.period);
+                match extras.credits.iter_mut().find(is_alike) {
+                    Some(sum) => sum.amount = sum.amount.saturating_add(credit.amount),
+                    None => extras.credits.push(credit),
+                }
             }
             _ => {}
         });
@@ -51,11 +57,10 @@ impl Registry {
         limiter: &str,
         key: &Key,
         id: &str,
-        (amount, is_money): (u64, bool),
+        credit: Credit,
         ttl: Option<u64>,
     ) -> Result<bool, StoreError> {
-        let record =
-            Record::new(&format!("{limiter}#{id}"), key, Content::Credit { amount, is_money });
+        let record = Record::new(&format!("{limiter}#{id}"), key, Content::Credit(credit));
         let ends = ttl.unwrap_or(NEVER);
         let span = Span { ends, forgotten: ends.saturating_add(ID_MEMORY) };
         let swap = Swap::put(None, record, span);

@@ -6,6 +6,7 @@ use std::collections::HashMap;
 use std::fmt;
 use std::str::FromStr;
 
+use super::accounts::REMOVED;
 use super::credits::COUNTERS;
 use super::record::Content;
 use super::{Account, PAGE, Record, RecordKind, Registry, Span, Subject, Swap};
@@ -81,7 +82,8 @@ fn read(text: &str) -> Option<Item> {
     let fits = match record.content {
         Content::Tier(_) | Content::Quotas(_) => topic == RecordKind::Overrides,
         Content::Ban { .. } => topic == RecordKind::Bans,
-        Content::Account(_) | Content::Credit { .. } => topic == RecordKind::Accounts,
+        Content::Account(_) | Content::Credit(_) => topic == RecordKind::Accounts,
+        Content::Note(_) if name == REMOVED => topic == RecordKind::Accounts,
         Content::Note(_) => topic == RecordKind::Events,
         Content::Member { .. } => false,
     };

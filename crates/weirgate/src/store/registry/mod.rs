@@ -35,6 +35,7 @@ use self::first_sync::FirstSync;
 pub use self::items::{Ban, Loss, Override, Page};
 pub use self::outbox::{Delivery, Outbox};
 use self::record::Content;
+pub(crate) use self::record::Credit;
 #[cfg(feature = "redis")]
 pub(super) use self::record::NEVER;
 pub(super) use self::record::{Record, Span, Subject};

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::key::KeyDigest;
 use crate::name::Name;
-use crate::{Key, Quota};
+use crate::{Day, Key, Quota};
 
 /// The end time of a record that never expires.
 pub(crate) const NEVER: u64 = u64::MAX;
@@ -39,16 +39,22 @@ pub(crate) enum Content {
         is_shadow: bool,
     },
     Account(Arc<Terms>),
-    /// One of the keys of the account with this digest. A new key has yet to bring its use along.
+    /// One of the keys of the account with this digest. Once it has brought its use along, `own` has the digest
+    /// under which it was counted by itself.
     Member {
         account: u128,
-        is_new: bool,
+        own: Option<u128>,
     },
-    Credit {
-        amount: u64,
-        is_money: bool,
-    },
+    Credit(Credit),
     Note(Arc<str>),
+}
+
+/// It raises only quotas of the period that it was bought for, or a purchase would renew under another plan.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Credit {
+    pub amount: u64,
+    pub is_money: bool,
+    pub period: u64,
 }
 
 /// All of an account but its name.
@@ -56,6 +62,8 @@ pub(crate) enum Content {
 pub(crate) struct Terms {
     pub tier: Option<Box<str>>,
     pub billing_day: Option<u8>,
+    /// Each billing day so far, with the date from which it held. The first date is that of the creation.
+    pub history: Vec<(Day, Option<u8>)>,
     pub keys: Vec<KeyDigest>,
 }
 

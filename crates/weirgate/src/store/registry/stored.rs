@@ -3,8 +3,8 @@
 //! Version 1 is a hash field, `DIGEST:NAME`, and a value of tab-separated parts: the version, when
 //! the record ends, when it is forgotten, the client as it may be shown, and the content.
 
-use super::record::{Content, NEVER, Record, Span, Subject, Terms};
-use crate::{Algorithm, Quota};
+use super::record::{Content, Credit, NEVER, Record, Span, Subject, Terms};
+use crate::{Algorithm, Day, Quota};
 
 const VERSION: &str = "1";
 
@@ -20,15 +20,18 @@ impl Record {
             Content::Ban { offences, is_shadow: false } => format!("ban\t{offences}"),
             Content::Ban { offences, is_shadow: true } => format!("shadow\t{offences}"),
             Content::Account(terms) => {
-                let Terms { tier, billing_day, keys } = &**terms;
+                let Terms { tier, history, keys, .. } = &**terms;
                 let keys = Vec::from_iter(keys.iter().map(ToString::to_string)).join(" ");
                 let tier = tier.as_deref().unwrap_or_default();
-                format!("account\t{}\t{keys}\t{tier}", billing_day.unwrap_or(0))
+                format!("account\t{}\t{keys}\t{tier}", history_text(history))
             }
-            Content::Member { account, is_new: false } => format!("key\t{account:032x}"),
-            Content::Member { account, is_new: true } => format!("newkey\t{account:032x}"),
-            Content::Credit { amount, is_money: false } => format!("units\t{amount}"),
-            Content::Credit { amount, is_money: true } => format!("money\t{amount}"),
+            Content::Member { account, own: Some(own) } => {
+                format!("key\t{account:032x}\t{own:032x}")
+            }
+            Content::Member { account, own: None } => format!("newkey\t{account:032x}"),
+            Content::Credit(Credit { amount, is_money, period }) => {
+                format!("{}\t{amount}\t{period}", if *is_money { "money" } else { "units" })
+            }
             Content::Note(text) => format!("note\t{text}"),
         };
         format!("{}\t{content}", self.client)
@@ -45,12 +48,15 @@ impl Record {
             "ban" => Content::Ban { offences: rest.parse().ok()?, is_shadow: false },
             "shadow" => Content::Ban { offences: rest.parse().ok()?, is_shadow: true },
             "account" => Content::Account(read_terms(rest)?.into()),
-            "key" | "newkey" => Content::Member {
-                account: u128::from_str_radix(rest, 16).ok()?,
-                is_new: kind == "newkey",
-            },
+            "newkey" => Content::Member { account: digest(rest)?, own: None },
+            "key" => {
+                let (account, own) = rest.split_once('\t')?;
+                Content::Member { account: digest(account)?, own: Some(digest(own)?) }
+            }
             "units" | "money" => {
-                Content::Credit { amount: rest.parse().ok()?, is_money: kind == "money" }
+                let (amount, period) = rest.split_once('\t')?;
+                let (amount, period) = (amount.parse().ok()?, period.parse().ok()?);
+                Content::Credit(Credit { amount, is_money: kind == "money", period })
             }
             "note" => Content::Note(rest.into()),
             _ => return None,
@@ -66,12 +72,32 @@ impl Record {
 }
 
 fn read_terms(text: &str) -> Option<Terms> {
-    let [day, keys, tier] = Vec::from_iter(text.splitn(3, '\t')).try_into().ok()?;
+    let [history, keys, tier] = Vec::from_iter(text.splitn(3, '\t')).try_into().ok()?;
+    let history = read_history(history)?;
     Some(Terms {
         tier: (!tier.is_empty()).then(|| tier.into()),
-        billing_day: Some(day.parse().ok().filter(|day| *day <= 31)?).filter(|day| *day > 0),
+        billing_day: history.last()?.1,
+        history,
         keys: keys.split_whitespace().map(str::parse).collect::<Result<_, _>>().ok()?,
     })
+}
+
+fn digest(text: &str) -> Option<u128> {
+    u128::from_str_radix(text, 16).ok()
+}
+
+pub(super) fn history_text(history: &[(Day, Option<u8>)]) -> String {
+    let entry = |(since, day): &(Day, Option<u8>)| format!("{}:{}", since.0, day.unwrap_or(0));
+    Vec::from_iter(history.iter().map(entry)).join(" ")
+}
+
+pub(super) fn read_history(text: &str) -> Option<Vec<(Day, Option<u8>)>> {
+    let entry = |text: &str| {
+        let (since, day) = text.split_once(':')?;
+        let day: u8 = day.parse().ok().filter(|day| *day <= 31)?;
+        Some((Day(since.parse().ok()?), (day > 0).then_some(day)))
+    };
+    text.split(' ').map(entry).collect()
 }
 
 fn quota_text(quota: &Quota) -> String {

@@ -73,6 +73,11 @@ pub(crate) trait Book: Send + Sync {
         clients: Clients,
     ) -> Pending<Result<Lines, StoreError>>;
 
+    /// Brings this process's copy of the accounts up to date.
+    fn sync(&self) -> Pending<Result<(), StoreError>> {
+        Pending::ready(Ok(()))
+    }
+
     /// Whether other processes write it too.
     fn is_shared(&self) -> bool;
 }

@@ -30,6 +30,7 @@ pub(crate) use self::writer::flush_all;
 use self::writer::{TICK, Writer};
 use super::StoreError;
 use super::registry::RegistryCache;
+use crate::Key;
 use crate::name::Name;
 
 /// What each client of a store's limiters has used on each day. A cheap handle, from
@@ -122,6 +123,18 @@ impl UsageRecord {
             self.writer.retention.fetch_add(more, Relaxed);
         }
         Ok(())
+    }
+
+    /// The keys of a limiter whose usage has come by another way than their counters.
+    pub(crate) fn take_unfilled(&self, limiter: &str) -> Vec<Key> {
+        let mut unfilled = self.writer.unfilled.lock();
+        let own = unfilled.extract_if(|it| *it.0 == *limiter);
+        own.map(|it| Key::from_digest(it.1.to_be_bytes())).collect()
+    }
+
+    pub(crate) fn put_back_unfilled(&self, limiter: &str, keys: &[Key]) {
+        let entry = |key: &Key| (limiter.into(), u128::from_be_bytes(key.digest()));
+        self.writer.unfilled.lock().extend(keys.iter().map(entry));
     }
 
     pub(crate) fn first_kept(&self) -> Day {

@@ -23,6 +23,8 @@ pub struct Watched {
     pub(crate) plan: Vec<Quota>,
     /// Whether its counters may hold estimates that have yet to be settled.
     pub(crate) has_estimates: bool,
+    /// The quota that has refused it, when it had used nearly all.
+    pub(crate) refused_by: Option<Quota>,
 }
 
 #[derive(Default)]
@@ -38,10 +40,16 @@ impl Watchlist {
         Some(self.percent.load(Relaxed)).filter(|percent| *percent > 0)
     }
 
-    pub fn add(&self, limiter: &Name, key: &Key, watched: impl FnOnce() -> Watched) {
+    pub fn add(
+        &self,
+        limiter: &Name,
+        key: &Key,
+        new: impl FnOnce() -> Watched,
+        note: impl FnOnce(&mut Watched),
+    ) {
         let mut keys = self.keys.lock();
         if keys.len() < MAX_WATCHED {
-            keys.entry((limiter.clone(), *key)).or_insert_with(watched);
+            note(keys.entry((limiter.clone(), *key)).or_insert_with(new));
         }
     }
 

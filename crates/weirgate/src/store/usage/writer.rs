@@ -4,7 +4,7 @@
 //! written once, whichever replies are lost. While the store is away, new usage adds up in the sheets, and
 //! the spool has a copy of all that waits.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Once, Weak};
@@ -51,6 +51,9 @@ pub(super) struct Writer {
     sending: AsyncMutex<()>,
     is_scheduled: AtomicBool,
     is_due: AtomicBool,
+    knows_accounts: AtomicBool,
+    /// The clients whose counters may lack some of their recorded usage.
+    pub unfilled: Mutex<HashSet<(Name, u128)>>,
 }
 
 #[derive(Default)]
@@ -76,6 +79,8 @@ impl Writer {
             sending: AsyncMutex::default(),
             is_scheduled: false.into(),
             is_due: false.into(),
+            knows_accounts: false.into(),
+            unfilled: Mutex::default(),
         });
         let mut all = ALL.lock();
         all.retain(|writer| writer.strong_count() > 0);
@@ -118,7 +123,8 @@ impl Writer {
                 this.schedule();
                 let mut unsent = this.unsent.lock();
                 let waited = this.cache.clock.micros().saturating_sub(unsent.progressed);
-                if !unsent.batches.is_empty() && waited >= clock::micros(TICK) {
+                let is_stuck = !unsent.batches.is_empty() || !this.knows_accounts.load(Relaxed);
+                if is_stuck && waited >= clock::micros(TICK) {
                     this.spool(&mut unsent);
                 }
             }
@@ -139,6 +145,10 @@ impl Writer {
     pub fn spool_to(self: &Arc<Self>, folder: &Path) {
         self.unsent.lock().spool.get_or_insert_with(|| Spool::new(folder, self.id));
         for (mut orphan, batches) in Spool::orphans(folder) {
+            batches
+                .iter()
+                .flat_map(|batch| &batch.2)
+                .for_each(|it| self.note_unfilled(&it.limiter, it.digest));
             let mut unsent = self.unsent.lock();
             if self.enqueue(&mut unsent, batches) || self.spool(&mut unsent) {
                 orphan.remove();
@@ -160,11 +170,13 @@ impl Writer {
     }
 
     async fn write_all(self: &Arc<Self>) -> Result<(), StoreError> {
-        let mut result = self.send().await;
-        if result.is_ok() {
+        let write = async {
+            self.send().await?;
+            self.await_accounts().await?;
             self.queue(|| self.postings(Sheet::take));
-            result = self.send().await;
-        }
+            self.send().await
+        };
+        let result = write.await;
         let mut unsent = self.unsent.lock();
         if result.is_err() {
             self.spool(&mut unsent);
@@ -179,6 +191,31 @@ impl Writer {
         result
     }
 
+    /// A process that has started during an outage has counted keys by themselves, and must learn whose they are.
+    async fn await_accounts(self: &Arc<Self>) -> Result<(), StoreError> {
+        if self.knows_accounts.load(Relaxed) || self.unwritten() == 0 {
+            return Ok(());
+        }
+        self.schedule();
+        // Some servers can keep usage and no accounts, so this gives up while the store itself replies.
+        for _ in 0..4 {
+            if self.book.sync().await.is_ok() {
+                break;
+            }
+            self.book.limiters().await?;
+            futures_timer::Delay::new(TICK).await;
+        }
+        self.knows_accounts.store(true, Relaxed);
+        Ok(())
+    }
+
+    fn note_unfilled(&self, limiter: &Name, digest: u128) {
+        let mut unfilled = self.unfilled.lock();
+        if unfilled.len() < self.max_clients.load(Relaxed) as usize {
+            unfilled.insert((limiter.clone(), digest));
+        }
+    }
+
     fn postings(&self, rows: fn(&Sheet) -> Vec<Row>) -> Vec<Posting> {
         let sheets = self.sheets.lock().clone();
         let mut postings = Vec::new();
@@ -187,6 +224,9 @@ impl Writer {
             for Row { key, day, is_named, mut line } in rows(&sheet) {
                 let digest = u128::from_be_bytes(key.digest());
                 let is_known = self.cache.knows(digest);
+                let forwarded = is_known.then(|| self.cache.forwarded(digest)).flatten();
+                let digest =
+                    forwarded.inspect(|it| self.note_unfilled(&limiter, *it)).unwrap_or(digest);
                 let account = is_known.then(|| self.cache.account(digest)).flatten();
                 line.label = account.map(|it| it.name().into()).or(line.label);
                 line.label = line.label.or_else(|| key.readable().map(Arc::from));

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use weirgate::{Dollars, Limiter, Reason};
+use weirgate::{Dollars, Limiter, Quota, Reason};
 
 use crate::bed::*;
 
@@ -83,4 +83,11 @@ pub fn credits_on_a_total_of_nothing_are_a_prepaid_balance(bed: &Bed) {
     assert!(pays(&limiter, "$15"));
     bed.clock.advance(Duration::from_hours(24 * 800));
     assert_eq!([pays(&limiter, "$6"), pays(&limiter, "$5")], [false, true]);
+}
+
+pub fn a_credit_does_not_renew_under_a_plan_of_another_period(bed: &Bed) {
+    let limiter = bed.limiter("10/month", FIXED);
+    let prepaid = || limiter.charge("a").plan("0 total".parse::<Quota>().unwrap());
+    assert!(prepaid().cost(50).credit("one").wait().unwrap());
+    assert_eq!((prepaid().peek().wait().limit(), passes(&limiter, "a", 70)), (50, 10));
 }

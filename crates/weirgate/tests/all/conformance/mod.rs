@@ -140,6 +140,7 @@ suite! {
         a_total_and_a_ban_without_an_end_outlive_a_year
         a_soft_quota_refuses_only_at_its_cap
         a_credit_raises_the_longest_quota_once_until_its_window_ends
+        a_credit_does_not_renew_under_a_plan_of_another_period
         credits_on_a_total_of_nothing_are_a_prepaid_balance;
     usage:
         a_new_window_keeps_the_use_that_falls_in_it

@@ -74,7 +74,8 @@ pub fn use_under_an_override_or_a_plan_counts_in_the_month(bed: &Bed) {
 }
 
 pub fn a_charge_is_in_the_day_of_its_admission(bed: &Bed) {
-    let limiter = recording(bed, "9000/month in Europe/Berlin");
+    let month = "9000/month in Europe/Berlin".parse().unwrap();
+    let limiter = recording(bed, "9000/calendar day in Asia/Tokyo").with_quota(month);
     bed.on("2027-03-31T21:59:59Z");
     let acquire = || limiter.charge("a").cost(100).acquire().wait().unwrap();
     let (stream, refunded, receipt) = (acquire(), acquire(), acquire().into_bytes());

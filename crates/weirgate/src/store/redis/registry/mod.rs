@@ -14,7 +14,7 @@ mod session;
 mod tombstones;
 mod topic_sync;
 
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
 use futures_timer::Delay;
@@ -44,15 +44,20 @@ pub(super) fn start(
     let cache = Arc::new(RegistryCache::new(config.clock.clone()));
     let status = Arc::new(Mutex::new(Status { health: Ok(()), loss: None }));
     let (requests, inbox) = mpsc::channel(MAX_WAITING);
-    let handle = Handle {
+    let handle = Arc::new_cyclic(|this: &Weak<Handle>| Handle {
         requests,
         status: status.clone(),
         step_timeout: config.connector.step_timeout(),
         check_timeout: config.connector.timeout,
-        book: Arc::new(RedisBook::new(config.clone(), directory.clone(), client.clone())),
+        book: Arc::new(RedisBook::new(
+            config.clone(),
+            directory.clone(),
+            client.clone(),
+            this.clone(),
+        )),
         cache: cache.clone(),
         usage: OnceLock::new(),
-    };
+    });
     let follower = Follower::new(config, directory, cache.clone(), status.clone(), inbox);
     let follow = async move || {
         follower.run().await;
@@ -62,7 +67,7 @@ pub(super) fn start(
     if let Err(error) = spawn_thread(THREAD_NAME, follow) {
         status.lock().health = Err(StoreError::failed(error));
     }
-    Registry::new(cache, Arc::new(handle))
+    Registry::new(cache, handle)
 }
 
 /// The registry's backend. The thread ends when this is dropped.

@@ -6,7 +6,7 @@
 mod link;
 
 use std::collections::{HashMap, HashSet};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, Weak};
 
 use redis::{Cmd, FromRedisValue, Value, cmd};
 use tokio::sync::{mpsc, oneshot};
@@ -17,6 +17,7 @@ use super::connection::RedisConnection;
 use super::discovery::Directory;
 use super::slots::slot_of;
 use crate::store::StoreError;
+use crate::store::registry::Backend;
 use crate::store::remote::{Client, spawn_thread};
 use crate::store::usage::{Batch, Book, Clients, DAYS_AT_CAP, Day, Line, Lines, Posting, Source};
 use crate::{Key, Pending};
@@ -29,6 +30,7 @@ pub(super) struct RedisBook {
     directory: Directory,
     /// The client keeps discovery running, also after the store itself has been dropped.
     _client: Arc<Client<RedisConnection>>,
+    registry: Weak<dyn Backend>,
     /// The thread starts on first use, and ends when this is dropped.
     requests: OnceLock<mpsc::UnboundedSender<Request>>,
 }
@@ -38,8 +40,9 @@ impl RedisBook {
         config: Arc<Config>,
         directory: Directory,
         client: Arc<Client<RedisConnection>>,
+        registry: Weak<dyn Backend>,
     ) -> Self {
-        Self { config, directory, _client: client, requests: OnceLock::new() }
+        Self { config, directory, _client: client, registry, requests: OnceLock::new() }
     }
 
     fn key(&self, name: &str) -> String {
@@ -240,6 +243,10 @@ impl Book for RedisBook {
                 )
             }
         }
+    }
+
+    fn sync(&self) -> Pending<Result<(), StoreError>> {
+        self.registry.upgrade().map_or(Pending::ready(Ok(())), |registry| registry.sync())
     }
 
     fn is_shared(&self) -> bool {
