@@ -313,5 +313,5 @@ fn the_guides_rules_count_every_path_that_runs_a_model() {
         assert_eq!(peek["quotas"][0]["used"], "0.00004", "{path}");
     }
     // No rule reads an upload, so the cap on bodies that are read does not apply.
-    assert_eq!(to(&server, "/v1/files", "k", "x".repeat(33 << 20)).status(), 200);
+    assert_eq!(to(&server, "/v1/files", "/completion", "x".repeat(33 << 20)).status(), 200);
 }

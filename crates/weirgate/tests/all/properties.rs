@@ -191,6 +191,8 @@ fn agrees_with_memory(url: &str, cases: u32, together: bool) {
 }
 
 pub fn decides_as_memory(other: &Bed, cases: u32, together: bool) {
+    // Checks that wait for a store's first sync can be overtaken by later ones.
+    _ = other.limiter("1/1m", FIXED).registry().sync().wait();
     let limits = || prop_oneof![0..10_u64, 100..2000_u64, 100..2000_u64, 1..1_u64 << 39];
     let calls = ([(); 3].map(|()| quotas(limits())), steps());
     both_agree(cases, calls, |name, (quotas, steps)| {

@@ -174,7 +174,7 @@ impl RegistryCache {
         self.accounts.visit(digest, |name, _, content| match content {
             Content::Account(terms) => history = Some(terms.history.clone()),
             Content::Note(text) if name == REMOVED && history.is_none() => {
-                history = read_history(text)
+                history = read_history(text);
             }
             _ => {}
         });
