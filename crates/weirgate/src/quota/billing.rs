@@ -60,6 +60,7 @@ impl Quota {
     /// A month from `day` on, which is from 1 to 31. Any other quota stays as it is.
     #[doc(hidden)]
     #[must_use]
+    #[cfg_attr(not(feature = "calendar"), allow(unreachable_code))]
     pub fn with_billing_day(self, day: u8) -> Self {
         let Kind::Calendar(schedule) = self.kind else { return self };
         Self { kind: Kind::Calendar(schedule.with_billing_day(day.clamp(1, 31))), ..self }

@@ -41,7 +41,6 @@ const MAX_NAME_BYTES: usize = 200;
 /// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Account {
-    name: Box<str>,
     digest: u128,
     terms: Arc<Terms>,
 }
@@ -49,13 +48,12 @@ pub struct Account {
 impl Account {
     fn new(name: &str) -> Self {
         let digest = u128::from_be_bytes(Key::from_account(name).digest());
-        Self { name: name.into(), digest, terms: Arc::default() }
+        Self { digest, terms: Terms { name: name.into(), ..Terms::default() }.into() }
     }
 
-    pub(super) fn of(record: Arc<Record>) -> Option<Self> {
-        let Record { subject, client, content, .. } = Arc::unwrap_or_clone(record);
-        let Content::Account(terms) = content else { return None };
-        Some(Self { name: client, digest: subject.digest, terms })
+    pub(super) fn of(record: &Record) -> Option<Self> {
+        let Content::Account(terms) = &record.content else { return None };
+        Some(Self { digest: record.subject.digest, terms: terms.clone() })
     }
 
     /// Replaces the account's keys.
@@ -83,7 +81,7 @@ impl Account {
 
     /// The account's name.
     pub fn name(&self) -> &str {
-        &self.name
+        &self.terms.name
     }
 
     /// The key under which the account is counted.
@@ -128,9 +126,9 @@ impl Account {
                 && !text.contains(char::is_control)
         };
         let form = "1 to 200 bytes, with no control character, and no space at either end";
-        Err(StoreError::invalid(if !is_name(&self.name) {
+        Err(StoreError::invalid(if !is_name(self.name()) {
             format!("name must be {form}")
-        } else if *self.name == *OTHERS {
+        } else if self.name() == OTHERS {
             format!("name must not be {OTHERS}, which stands for the clients past the record's cap")
         } else if !self.tier().is_none_or(is_name) {
             format!("tier must be {form}")
@@ -138,7 +136,7 @@ impl Account {
             "billing_day must be from 1 to 31".into()
         } else if self.keys().len() > MAX_KEYS {
             format!("keys takes at most {MAX_KEYS} keys")
-        } else if Self::new(&self.name).digest != self.digest {
+        } else if Self::new(self.name()).digest != self.digest {
             "the id is not that of the name".into()
         } else {
             return Ok(());
@@ -182,7 +180,13 @@ impl RegistryCache {
     }
 
     pub(crate) fn account(&self, digest: u128) -> Option<Account> {
-        Account::of(self.accounts.find(digest, |name, _| name == ACCOUNT)?.record)
+        let mut found = None;
+        self.accounts.visit(digest, |_, _, content| {
+            if let Content::Account(terms) = content {
+                found = Some(Account { digest, terms: terms.clone() });
+            }
+        });
+        found
     }
 
     /// Whether the operator has named this key, in an account, an override or a credit.
@@ -201,7 +205,10 @@ impl RegistryCache {
             match self.accounts.get(&member(key)).map(|slot| slot.record.content.clone()) {
                 Some(Content::Member { account, .. }) if account == new.digest => {}
                 Some(Content::Member { account, .. }) => {
-                    let name = self.account(account).map(|other| other.name).unwrap_or_default();
+                    let name = self
+                        .account(account)
+                        .map(|other| other.name().to_owned())
+                        .unwrap_or_default();
                     return Err(StoreError::invalid(format!(
                         "keys[{at}] is in the account {name:?}; take it out of that one first"
                     )));
@@ -217,7 +224,7 @@ impl RegistryCache {
             }
         }
         let record =
-            Record::of_subject(new.subject(), &new.name, Content::Account(new.terms.clone()));
+            Record::of_subject(new.subject(), new.name(), Content::Account(new.terms.clone()));
         // The account comes first, so that no request finds a key without it.
         swaps.insert(
             0,
@@ -304,7 +311,7 @@ impl Registry {
     /// A page of the accounts, as with [`overrides`](Self::overrides).
     pub fn accounts(&self, after: Option<&str>) -> Pending<Result<Page<Account>, StoreError>> {
         let listed = self
-            .list(RecordKind::Accounts, Some(ACCOUNT), after, |slot, _| Account::of(slot.record));
+            .list(RecordKind::Accounts, Some(ACCOUNT), after, |slot, _| Account::of(&slot.record));
         listed.map(|page| {
             page.map(|Page { items, next }| Page {
                 items: items.into_iter().flatten().collect(),

@@ -29,7 +29,7 @@ impl ExportLine {
     /// The name and the keys, if this is an account.
     pub fn account(&self) -> Option<Account> {
         let Item::Record(_, record, _) = &self.0 else { return None };
-        Account::of(record.clone().into())
+        Account::of(record)
     }
 }
 
@@ -207,7 +207,7 @@ impl Registry {
             if span.forgotten <= now || self.cache.get(*topic, &record.subject).is_some() {
                 continue;
             }
-            match Account::of(record.clone().into()) {
+            match Account::of(record) {
                 Some(account) => swaps.extend(self.cache.swaps_for(&account)?),
                 None => swaps.push(Swap::put(None, record.clone(), span.since(now))),
             }

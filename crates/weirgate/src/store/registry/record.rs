@@ -57,9 +57,10 @@ pub(crate) struct Credit {
     pub period: u64,
 }
 
-/// All of an account but its name.
+/// What an account is, in one allocation, so that a request finds it with few cache misses.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Terms {
+    pub name: Box<str>,
     pub tier: Option<Box<str>>,
     pub billing_day: Option<u8>,
     /// Each billing day so far, with the date from which it held. The first date is that of the creation.

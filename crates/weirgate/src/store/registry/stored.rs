@@ -47,7 +47,7 @@ impl Record {
             "limit" => Content::Quotas(rest.split('\t').map(read_quota).collect::<Option<_>>()?),
             "ban" => Content::Ban { offences: rest.parse().ok()?, is_shadow: false },
             "shadow" => Content::Ban { offences: rest.parse().ok()?, is_shadow: true },
-            "account" => Content::Account(read_terms(rest)?.into()),
+            "account" => Content::Account(read_terms(client, rest)?.into()),
             "newkey" => Content::Member { account: digest(rest)?, own: None },
             "key" => {
                 let (account, own) = rest.split_once('\t')?;
@@ -71,10 +71,11 @@ impl Record {
     }
 }
 
-fn read_terms(text: &str) -> Option<Terms> {
+fn read_terms(name: &str, text: &str) -> Option<Terms> {
     let [history, keys, tier] = Vec::from_iter(text.splitn(3, '\t')).try_into().ok()?;
     let history = read_history(history)?;
     Some(Terms {
+        name: name.into(),
         tier: (!tier.is_empty()).then(|| tier.into()),
         billing_day: history.last()?.1,
         history,

@@ -223,8 +223,9 @@ impl Writer {
             let first = postings.len();
             for Row { key, day, is_named, mut line } in rows(&sheet) {
                 let digest = u128::from_be_bytes(key.digest());
-                let is_known = self.cache.knows(digest);
-                let forwarded = is_known.then(|| self.cache.forwarded(digest)).flatten();
+                let is_known = key.is_account() || self.cache.knows(digest);
+                let may_have_joined = is_known && !key.is_account();
+                let forwarded = may_have_joined.then(|| self.cache.forwarded(digest)).flatten();
                 let digest =
                     forwarded.inspect(|it| self.note_unfilled(&limiter, *it)).unwrap_or(digest);
                 let account = is_known.then(|| self.cache.account(digest)).flatten();
