@@ -24,14 +24,12 @@ impl Settings {
 
     /// Where usage waits while the shared store `shown` fails. Each store has a folder of its own.
     pub fn spool_folder(&self, shown: &str) -> Option<PathBuf> {
+        if self.state_file == StateFile::None || self.purpose == Purpose::Data {
+            return None;
+        }
         let prefix: String = self.written.required("store_prefix").ok()?;
         let digest = Sha256::digest(format!("{shown} {prefix}"));
-        let is_wanted = self.state_file != StateFile::None && self.purpose != Purpose::Data;
-        Some(
-            state_folder()
-                .filter(|_| is_wanted)?
-                .join(format!("usage-{}", hex::encode(&digest[..8]))),
-        )
+        Some(state_folder()?.join(format!("usage-{}", hex::encode(&digest[..8]))))
     }
 
     fn named_address(&self) -> Option<SocketAddr> {

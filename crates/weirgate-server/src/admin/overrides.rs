@@ -71,9 +71,12 @@ pub async fn list(gateway: &Gateway, live: &Live, query: Query) -> Result<Value,
     query.to_json(page, live, |stored| describe(stored, gateway, live))
 }
 
+fn account_name(key: &Key, gateway: &Gateway) -> Option<String> {
+    Some(gateway.engine.store.registry.account(key)?.name().into())
+}
+
 fn client_of(stored: &Override, gateway: &Gateway) -> String {
-    let account = gateway.engine.store.registry.account(&stored.key());
-    account.map_or_else(|| stored.client(), |it| it.name().into())
+    account_name(&stored.key(), gateway).unwrap_or_else(|| stored.client())
 }
 
 pub fn describe(stored: &Override, gateway: &Gateway, live: &Live) -> Value {
@@ -190,8 +193,7 @@ pub async fn remove(gateway: &Gateway, live: &Live, removal: Removal) -> Result<
     let mut removed = false;
     for &key in &keys {
         if gateway.engine.store.registry.remove_override(rule, key).await? {
-            let account = gateway.engine.store.registry.account(&key);
-            let client = account.map_or_else(|| key.to_string(), |it| it.name().into());
+            let client = account_name(&key, gateway).unwrap_or_else(|| key.to_string());
             tracing::info!(rule, %client, "override removed");
             removed = true;
         }

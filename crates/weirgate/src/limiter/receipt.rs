@@ -183,9 +183,9 @@ fn write_record(reservation: &Reservation, bytes: &mut Vec<u8>) {
     write_head(words, &reservation.limiter, &key, bytes);
     if usize::from(kind_of(quota)) >= Algorithm::ALL.len() {
         let shown =
-            if kind_of(quota) == BY_TEXT { Quota { limit: 0, burst: 0, ..quota } } else { quota };
+            if kind_of(quota) == BY_TEXT { quota.counter_text() } else { quota.to_string() };
         bytes.extend(term.id.to_le_bytes());
-        write_text(&shown.to_string(), bytes);
+        write_text(&shown, bytes);
     }
 }
 

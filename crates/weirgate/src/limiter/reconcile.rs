@@ -34,12 +34,14 @@ impl Limiter {
         let Some(recorder) = &self.0.settings.recorder else { return Ok(()) };
         let registry = self.registry();
         registry.sync().await?;
-        let name = |quota: &Quota| Quota { limit: 0, burst: 0, ..*quota }.to_string();
-        let tracked = format!("{};", Vec::from_iter(recorder.tracked.iter().map(name)).join(";"));
+        let tracked = format!(
+            "{};",
+            Vec::from_iter(recorder.tracked.iter().map(Quota::counter_text)).join(";")
+        );
         match registry.filled_counters(self.name()) {
             Some(filled) if filled == tracked => return Ok(()),
             Some(filled) => {
-                let is_new = |it: &Quota| !filled.split(';').any(|old| old == name(it));
+                let is_new = |it: &Quota| !filled.split(';').any(|old| old == it.counter_text());
                 self.fill_all(recorder, is_new, filled.is_empty()).await?;
             }
             None => {

@@ -28,7 +28,7 @@ pub(super) struct Recorder {
 impl Recorder {
     /// `more` has the quotas of the plans that charges may have.
     pub fn new(record: UsageRecord, own: &Quotas, more: &[Quota], clock: Clock) -> Self {
-        let all = Vec::from_iter(
+        let mut all = Vec::from_iter(
             own.without_plan().iter().map(NamedQuota::quota).chain(more.iter().copied()),
         );
         let mut tracked: Vec<Quota> = Vec::new();
@@ -37,9 +37,8 @@ impl Recorder {
                 tracked.push(*quota);
             }
         }
-        let mut longest_first = all.clone();
-        longest_first.sort_by_key(|quota| Reverse(quota.period));
-        let days = longest_first.iter().find_map(|quota| match quota.kind {
+        all.sort_by_key(|quota| Reverse(quota.period));
+        let days = all.iter().find_map(|quota| match quota.kind {
             Kind::Calendar(schedule) => Some(schedule.days()),
             _ => None,
         });

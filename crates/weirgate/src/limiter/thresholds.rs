@@ -41,7 +41,7 @@ impl Limiter {
             let window = quota.window_at(now);
             // A total has one window, so it is told of again after each credit.
             let start = window.as_ref().map_or(quota.limit, |window| window.start);
-            let counter = Quota { limit: 0, burst: 0, ..quota }.to_string();
+            let counter = quota.counter_text();
             let id =
                 |percent| Key::from((self.name(), &key.digest()[..], &*counter, start, percent));
             let open = Vec::from_iter(percents.iter().copied().filter(|it| !outbox.has(&id(*it))));

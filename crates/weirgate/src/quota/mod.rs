@@ -340,6 +340,11 @@ impl Quota {
         (self.kind, self.period, self.measure)
     }
 
+    /// The same as text: the quota with a limit of 0.
+    pub(crate) fn counter_text(&self) -> String {
+        Self { limit: 0, burst: 0, ..*self }.to_string()
+    }
+
     /// Of two quotas that share a counter, one that lets through no more than either.
     pub(crate) fn stricter(self, other: Self) -> Self {
         Self { limit: self.limit.min(other.limit), burst: self.burst.min(other.burst), ..self }

@@ -99,13 +99,8 @@ impl RedisBook {
         let pattern = format!("{}*{}*", escape(&start), escape(&after_digest));
         Pending::later(async move {
             let mut shards = this.directory.clone().layout().await.map_err(StoreError::failed)?;
-            let mut servers = Vec::new();
-            shards.retain(|it| {
-                !servers.contains(&it.primary) && {
-                    servers.push(it.primary.clone());
-                    true
-                }
-            });
+            let mut servers = HashSet::new();
+            shards.retain(|shard| servers.insert(shard.primary.clone()));
             let mut digests: HashSet<[u8; 16]> = HashSet::new();
             for shard in shards {
                 let mut cursor = 0;
