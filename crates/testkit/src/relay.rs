@@ -1,7 +1,7 @@
 use std::io::{Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
-use std::sync::{Arc, mpsc};
+use std::sync::{Arc, Mutex, OnceLock, mpsc};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -19,6 +19,36 @@ struct Network {
     connections: AtomicU64,
     /// The connections up to this number silently drop all traffic.
     forgotten: AtomicU64,
+    trap: Mutex<Option<Trap>>,
+}
+
+/// A fault for the next `COMMIT` of a transaction whose SQL has `text`.
+struct Trap {
+    text: &'static str,
+    /// The connection that has sent the text.
+    connection: Option<u64>,
+    fault: CommitFault,
+}
+
+/// What happens to a `COMMIT` on its way to PostgreSQL.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CommitFault {
+    /// It arrives, and the connection closes in place of its reply.
+    LoseReply,
+    /// It never arrives, and neither does anything after it.
+    FallSilent,
+}
+
+impl Network {
+    fn spring_trap(&self, request: &[u8], connection: u64) -> Option<CommitFault> {
+        let mut set = self.trap.lock().unwrap();
+        let (trap, request) = (set.as_mut()?, String::from_utf8_lossy(request));
+        if request.contains(trap.text) {
+            trap.connection = Some(connection);
+        }
+        let is_sprung = trap.connection == Some(connection) && request.contains("COMMIT\0");
+        set.take_if(|_| is_sprung).map(|trap| trap.fault)
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -34,8 +64,9 @@ impl Relay {
         let shared = network.clone();
         let acceptor = Acceptor::start(target, move |client, server| {
             let number = shared.connections.fetch_add(1, SeqCst) + 1;
-            forward(&client, &server, Direction::Requests, number, shared.clone());
-            forward(&server, &client, Direction::Replies, number, shared.clone());
+            let fault = Arc::new(OnceLock::new());
+            forward(&client, &server, Direction::Requests, number, shared.clone(), fault.clone());
+            forward(&server, &client, Direction::Replies, number, shared.clone(), fault);
         });
         let relay = Self { port: acceptor.port, network, _acceptor: acceptor };
         relay.set_delay(delay);
@@ -53,6 +84,16 @@ impl Relay {
     /// Closes the connection in place of passing on the next reply.
     pub fn lose_next_reply(&self) {
         self.network.loses_next_reply.store(true, SeqCst);
+    }
+
+    /// Sets a fault for the next transaction whose SQL has `text`.
+    pub fn spoil_commit(&self, text: &'static str, fault: CommitFault) {
+        *self.network.trap.lock().unwrap() = Some(Trap { text, connection: None, fault });
+    }
+
+    /// Whether that fault has happened.
+    pub fn has_spoiled_commit(&self) -> bool {
+        self.network.trap.lock().unwrap().is_none()
     }
 
     /// Drops the open connections without telling either end, as a gateway does with idle ones.
@@ -103,6 +144,7 @@ fn forward(
     direction: Direction,
     number: u64,
     network: Arc<Network>,
+    fault: Arc<OnceLock<CommitFault>>,
 ) {
     let mut from = from.try_clone().unwrap();
     let mut to = to.try_clone().unwrap();
@@ -112,10 +154,15 @@ fn forward(
         let mut buffer = vec![0; 1 << 16];
         while let Ok(len @ 1..) = from.read(&mut buffer)
             && !(is_reply && network.loses_next_reply.swap(false, SeqCst))
+            && !(is_reply && fault.get() == Some(&CommitFault::LoseReply))
         {
+            if !is_reply && let Some(sprung) = network.spring_trap(&buffer[..len], number) {
+                _ = fault.set(sprung);
+            }
             let delay = if is_reply { network.delay_micros.load(SeqCst) } else { 0 };
             let due = Instant::now() + Duration::from_micros(delay);
-            let is_carried = number > network.forgotten.load(SeqCst);
+            let is_carried = number > network.forgotten.load(SeqCst)
+                && fault.get() != Some(&CommitFault::FallSilent);
             if is_carried && sender.send((due, buffer[..len].to_vec())).is_err() {
                 break;
             }

@@ -24,7 +24,7 @@ Examples:
   weirgate serve --limit 100/1m --upstream http://127.0.0.1:3000  protect an application
   weirgate envoy --config /etc/ratelimit                          serve Envoy's ratelimit filter
   weirgate check weirgate.toml --request 'POST /login'            see which rules apply
-  weirgate check weirgate.toml --connect                          try Redis and the upstream
+  weirgate check weirgate.toml --connect                          try the store and the upstream
   weirgate replay --limit 30/1m access.log                        try a limit on past traffic
   weirgate usage -c weirgate.toml --period 2026-11 --format csv   print a month's usage, to invoice it";
 
@@ -47,7 +47,7 @@ enum Command {
         #[command(flatten)]
         settings: SettingArgs<ENVOY>,
     },
-    /// Validate a rules file or Envoy's files, show which rules a request matches, or try Redis and the upstream
+    /// Validate a rules file or Envoy's files, show which rules a request matches, or try the store and the upstream
     Check(check::Options),
     /// Show what limits would have done to the traffic in access logs
     Replay(replay::Options),

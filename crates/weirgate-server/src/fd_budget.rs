@@ -1,18 +1,18 @@
 //! Divides the file descriptor limit among its uses, so that clients cannot exhaust it.
 
-use weirgate_rules::config::{Settings, StoreUrl};
+use weirgate_rules::config::Settings;
 use weirgate_rules::text::{count, number};
 
 /// Reserved for standard streams, listeners, files, DNS, and the main and store runtimes.
 const PROCESS_FDS: usize = 24;
 const FDS_PER_WORKER: usize = 4;
 /// Enough for a large Cluster while it reconnects.
-const MAX_REDIS_FDS: usize = 256;
+const MAX_STORE_FDS: usize = 256;
 const MAX_CLOSING: usize = 256;
 const MAX_IDLE_PER_WORKER: usize = 1024;
 
 // When descriptors are scarce, each use gets this fraction of them: 16 means a sixteenth.
-const REDIS_SHARE: usize = 16;
+const STORE_SHARE: usize = 16;
 const IDLE_SHARE: usize = 16;
 const CLOSING_SHARE: usize = 128;
 const ADMIN_SHARE: usize = 8;
@@ -78,8 +78,8 @@ impl FdBudget {
         let all = limit.saturating_sub(PROCESS_FDS + FDS_PER_WORKER * settings.workers);
 
         let store = match settings.store {
-            StoreUrl::Memory => 0,
-            StoreUrl::Redis(_) => (all / REDIS_SHARE).clamp(1, MAX_REDIS_FDS),
+            None => 0,
+            Some(_) => (all / STORE_SHARE).clamp(1, MAX_STORE_FDS),
         };
         let idle = if is_proxy { all / IDLE_SHARE / settings.workers } else { 0 };
         let idle = idle.min(MAX_IDLE_PER_WORKER);

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use weirgate::store::Store;
-use weirgate::{Bans, Limiter, RedisStore};
+use weirgate::{Bans, Limiter};
 use weirgate_rules::config::Settings;
 use weirgate_rules::engine::Monitor;
 use weirgate_rules::rules::Rules;
@@ -28,8 +28,8 @@ impl Instruments {
 }
 
 impl Monitor for Instruments {
-    fn instrument_store(&self, redis: RedisStore) -> Arc<dyn Store> {
-        Arc::new(Measured(redis, self.metrics.clone()))
+    fn instrument_store(&self, store: Arc<dyn Store>) -> Arc<dyn Store> {
+        Arc::new(Measured(store, self.metrics.clone()))
     }
 
     fn instrument_limiter(&self, limiter: Limiter, bans: Bans) -> Limiter {

@@ -1,4 +1,4 @@
-//! Redis with its latency and failures counted, and with the deadline of Envoy's calls.
+//! A shared store with its latency and failures counted, and with the deadline of Envoy's calls.
 
 use std::pin::Pin;
 use std::sync::Arc;
@@ -8,7 +8,7 @@ use std::time::Instant;
 use futures_util::future::{Either, select};
 use tokio::time::sleep_until;
 use weirgate::store::{Batch, Reply, Scope, Store, StoreError};
-use weirgate::{Key, RedisStore, Registry};
+use weirgate::{Key, Registry};
 
 use super::metrics::Metrics;
 
@@ -16,7 +16,7 @@ tokio::task_local! {
     static DEADLINE: tokio::time::Instant;
 }
 
-/// Past the deadline, Redis has failed for the charges that `work` makes, and their policies apply. Redis
+/// Past the deadline, the store has failed for the charges that `work` makes, and their policies apply. It
 /// still gets them, and does not count as down.
 pub async fn within<F: Future>(
     deadline: Option<tokio::time::Instant>,
@@ -28,7 +28,7 @@ pub async fn within<F: Future>(
     }
 }
 
-pub struct Measured(pub RedisStore, pub Arc<Metrics>);
+pub struct Measured(pub Arc<dyn Store>, pub Arc<Metrics>);
 
 impl Store for Measured {
     fn apply(&self, batch: Batch<'_>) -> Reply {

@@ -47,7 +47,7 @@ pub async fn gracefully(
     _ = timeout(GRACE, gateway.engine.store.registry.sync()).await;
     if gateway.engine.store.health().is_err() {
         tracing::warn!(
-            "Redis is failing or full, so its counters lack what was counted locally meanwhile"
+            "the store is failing or full, so its counters lack what was counted locally meanwhile"
         );
     }
     match open {

@@ -1,4 +1,4 @@
-//! Exact rate limiting, in memory or shared through Redis.
+//! Exact rate limiting, in memory or shared through Redis or PostgreSQL.
 //!
 //! ```
 //! use weirgate::Limiter;
@@ -52,6 +52,7 @@
 //! | `tower` | the layer alone, for plain hyper, and `PaceLayer` for clients |
 //! | `reqwest` | `PaceLayer::send`, for a reqwest client |
 //! | `redis` | `RedisStore`: one server, TLS, Cluster and Sentinel |
+//! | `postgres` | `PostgresStore` |
 //! | `calendar` | quotas such as `10000/month in America/New_York` |
 //! | `state-file` | a `MemoryStore` that outlives its process |
 //! | `serde` | quotas and other settings from your configuration, and decisions that serialise |
@@ -100,6 +101,8 @@ pub use crate::money::Dollars;
 pub use crate::pending::Pending;
 pub use crate::quota::{Algorithm, Quota};
 pub use crate::store::memory::MemoryStore;
+#[cfg(feature = "postgres")]
+pub use crate::store::postgres::PostgresStore;
 #[cfg(feature = "redis")]
 pub use crate::store::redis::RedisStore;
 pub use crate::store::{Account, Ban, Day, Override, Registry, Usage, UsageRecord};

@@ -101,7 +101,7 @@ impl<T: Send + 'static> Pending<T> {
 fn block_on<T>(future: BoxFuture<T>) -> T {
     // Once a task has used its cooperative budget, tokio waits for it to yield, and a blocked task
     // never does.
-    #[cfg(feature = "redis")]
+    #[cfg(feature = "remote")]
     let future = tokio::task::unconstrained(future);
     pollster::block_on(future)
 }

@@ -3,9 +3,8 @@
 use std::fmt::Write;
 
 use anyhow::Result;
-use weirgate::RedisStore;
-use weirgate::store::Store;
-use weirgate_rules::config::{Config, STATE_FILE_ADVICE, Settings, StateFile, StoreUrl, Upstream};
+use weirgate::Registry;
+use weirgate_rules::config::{Config, STATE_FILE_ADVICE, Settings, StateFile, Upstream};
 use weirgate_rules::jwt::KeySource;
 use weirgate_rules::rules::Rule;
 use weirgate_rules::text::count;
@@ -36,11 +35,11 @@ pub fn run(config: &Config, mut report: String) -> Result<String> {
 
 fn store(config: &Config, out: &mut String) -> Result<bool> {
     let Config { settings, rules, .. } = config;
-    let StoreUrl::Redis(url) = &settings.store else {
+    let Some(store) = &settings.store else {
         writeln!(out, "\nstore memory\n  each instance counts by itself")?;
         return state_file(config, out);
     };
-    let mut diagnosis = settings.redis.diagnose(url)?.wait();
+    let mut diagnosis = store.diagnose()?.wait();
     let is_usable = diagnosis.limits_hold();
     let limits = || rules.iter().filter_map(Rule::limit);
     if config.rules_have_state_to_keep() || limits().any(|limit| !limit.tiers.all.is_empty()) {
@@ -51,14 +50,13 @@ fn store(config: &Config, out: &mut String) -> Result<bool> {
     if !is_usable {
         return Ok(false);
     }
-    let store = settings.redis.clone().open(url)?;
+    let store = store.open()?.store.registry();
     let bills = limits().any(|limit| limit.records_usage || limit.known_only);
     let has_registry = registry(&store, has_bans, out)?;
     Ok((!bills || usage(&store, out)?) && has_registry && diagnosis.limits_hold())
 }
 
-fn usage(store: &RedisStore, out: &mut String) -> Result<bool> {
-    let registry = store.registry();
+fn usage(registry: &Registry, out: &mut String) -> Result<bool> {
     writeln!(out, "\naccounts and usage")?;
     let result = registry.sync().wait().and_then(|()| registry.usage().limiters().wait());
     match &result {
@@ -95,8 +93,7 @@ fn state_file(config: &Config, out: &mut String) -> Result<bool> {
 }
 
 /// Returns whether the rules work as they are written. Rules without bans need no registry.
-fn registry(store: &RedisStore, has_bans: bool, out: &mut String) -> Result<bool> {
-    let registry = store.registry();
+fn registry(registry: &Registry, has_bans: bool, out: &mut String) -> Result<bool> {
     writeln!(out, "\nbans and overrides")?;
     let result = registry.sync().wait();
     match &result {

@@ -11,7 +11,7 @@ use http::HeaderValue;
 use http::header::{AUTHORIZATION, CONTENT_TYPE};
 use http::request::Parts;
 use http_body_util::Full;
-use weirgate_rules::config::{Config, StateFile, StoreUrl, UserError};
+use weirgate_rules::config::{Config, StateFile, UserError};
 use weirgate_rules::engine::{
     Engine, Evaluation, Issuer, Rejected, RequestHead, RequestLine, Unmonitored,
 };
@@ -44,7 +44,7 @@ pub fn explain(out: &mut String, args: &RequestArgs, line: &str, config: &Config
     let mut parts = head(line, &args.header)?;
     let body = body(args.body.as_deref(), &mut parts)?;
     let mut settings = config.settings.clone();
-    (settings.store, settings.state_file) = (StoreUrl::Memory, StateFile::None);
+    (settings.store, settings.state_file) = (None, StateFile::None);
     // Without a token, no key set is fetched.
     let jwt = config.jwt.clone().filter(|_| token_of(&parts).is_some());
     // The accounts are in the store, which is not asked, so every key is taken as known.

@@ -13,7 +13,7 @@ use std::sync::Arc;
 use anyhow::{Result, anyhow};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde_json::Value;
-use weirgate_rules::config::{Config, RuleFlags, StateFile, StoreUrl, UserError};
+use weirgate_rules::config::{Config, RuleFlags, StateFile, UserError};
 use weirgate_rules::engine::{Engine, Unmonitored};
 
 use self::admin::Admin;
@@ -56,7 +56,7 @@ impl SourceArgs {
             }
             _ => {}
         }
-        if settings.store == StoreUrl::Memory {
+        if settings.store.is_none() {
             let file = match &settings.state_file {
                 StateFile::At(file) => Some(file.clone()),
                 StateFile::Default => {
@@ -78,7 +78,7 @@ impl SourceArgs {
                 None => return Err(UserError(format!("there is no store; {advice}")).into()),
             }
         }
-        let hint = if config.settings.store == StoreUrl::Memory {
+        let hint = if config.settings.store.is_none() {
             "\nIf an instance is running, give its --admin address."
         } else {
             ""

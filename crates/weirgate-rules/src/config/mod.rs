@@ -16,6 +16,7 @@ mod quotas;
 mod rule;
 mod settings;
 mod state_file;
+mod store;
 mod table;
 mod tiers;
 mod upstream;
@@ -34,11 +35,10 @@ use self::files::Files;
 pub use self::notify::Notify;
 pub use self::settings::{Limits, Settings};
 pub use self::state_file::STATE_FILE_ADVICE;
+pub use self::store::{SharedStore, SharedStoreSettings};
 use self::table::{Assignment, Table};
 pub use self::upstream::{Protocol, Upstream};
-pub use self::values::{
-    ForwardAuthHeaders, LogFormat, LogTarget, Origin, StateFile, StoreUrl, Time,
-};
+pub use self::values::{ForwardAuthHeaders, LogFormat, LogTarget, Origin, StateFile, Time};
 use crate::descriptors::Domains;
 use crate::jwt::Policy;
 use crate::rules::{Limit, Rule};

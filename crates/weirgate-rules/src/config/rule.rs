@@ -14,7 +14,6 @@ use super::files::Files;
 use super::settings::Settings;
 use super::table::Table;
 use super::values::StateFile;
-use super::values::StoreUrl;
 use super::{limit, networks};
 use crate::rules::{
     Action, Conditions, Limit, Methods, OwnPrices, Part, Rule, Tiers, Wildcard, fields_read,
@@ -277,7 +276,7 @@ fn check_effect(table: &Table, rule: &Rule, settings: &Settings) -> Result<(), C
         }
         // Overrides may come from another instance, or from an earlier run.
         let may_be_overridden = settings.purpose == Purpose::Layer
-            || settings.store != StoreUrl::Memory
+            || settings.store.is_some()
             || matches!(settings.state_file, StateFile::At(_));
         let Tiers { named_by, by_digest, by_address, .. } = &limit.tiers;
         if named_by.is_none() && by_digest.is_empty() && by_address.is_empty() && !may_be_overridden

@@ -8,20 +8,20 @@ use std::time::Duration;
 use http::{HeaderName, StatusCode};
 use rustls::ClientConfig;
 use rustls::pki_types::{CertificateDer, pem::PemObject};
+use weirgate::OnStoreFailure;
 use weirgate::http::{Clients, Headers, Network};
-use weirgate::store::RedisStoreBuilder;
-use weirgate::{OnStoreFailure, RedisStore};
 
 use super::catalog::{Purpose, SETTINGS};
 use super::error::ConfigError;
 use super::file::read_text;
 use super::files::Files;
 use super::notify::Notify;
+use super::store::SharedStoreSettings;
 use super::table::Table;
 use super::upstream::{HostHeader, Protocol, Upstream};
 use super::values::{
     Address, Days, ForwardAuthHeaders, Lease, LogFormat, LogTarget, Number, Origin, Size,
-    StateFile, StoreUrl, Switch, Time, TimeOrZero,
+    StateFile, Time, TimeOrZero,
 };
 use crate::web::client::tls_trusting;
 
@@ -51,8 +51,8 @@ pub struct Settings {
     pub workers: usize,
     pub envoy: EnvoySettings,
 
-    pub store: StoreUrl,
-    pub redis: RedisStoreBuilder,
+    /// `None` for the memory store.
+    pub store: Option<SharedStoreSettings>,
     pub on_store_failure: OnStoreFailure,
     pub state_file: StateFile,
     pub lease: Duration,
@@ -176,8 +176,11 @@ impl Settings {
                 Some(workers) => workers.0 as usize,
                 None => std::thread::available_parallelism().map_or(1, usize::from),
             },
-            store: secret(&table, "store_file", files)?.unwrap_or(table.required("store")?).into(),
-            redis: redis(&table, files)?,
+            store: SharedStoreSettings::read(
+                secret(&table, "store_file", files)?.unwrap_or(table.required("store")?),
+                &table,
+                files,
+            )?,
             on_store_failure: table.required("on_store_failure")?,
             state_file: state_file(&table, files)?,
             lease: table.required::<Lease>("lease")?.0,
@@ -289,17 +292,8 @@ impl Settings {
                 "this is the address that weirgate listens on; change one of them",
             ));
         }
-        match &self.store {
-            StoreUrl::Memory => {
-                table.forbid(&["store_ca", "store_cert"], "without a rediss:// store")?;
-            }
-            StoreUrl::Redis(url) => {
-                if self.state_file != StateFile::None {
-                    table.forbid(&["state_file"], "with Redis, which keeps the state itself")?;
-                }
-                let key = if table.has("store_file") { "store_file" } else { "store" };
-                self.redis.validate(url).map_err(|error| table.error(key, error).secret())?;
-            }
+        if self.store.is_some() && self.state_file != StateFile::None {
+            table.forbid(&["state_file"], "with a shared store, which keeps the state itself")?;
         }
         match self.admin {
             None => table.forbid(&["admin_token_file"], "without an admin address"),
@@ -310,11 +304,15 @@ impl Settings {
         }
     }
 
+    fn store_url(&self) -> Option<&str> {
+        self.store.as_ref().map(|store| &*store.url)
+    }
+
     /// The settings that differ in `new`, and that only a restart applies.
     pub fn needing_restart(&self, new: &Self) -> Vec<&'static str> {
         let written = |settings: &Self, key| settings.written.list::<String>(key).ok();
         let differs = |key| match key {
-            "store_file" => self.store != new.store && new.written.has(key),
+            "store_file" => self.store_url() != new.store_url() && new.written.has(key),
             "admin_token_file" => self.admin_token != new.admin_token,
             _ => written(self, key) != written(new, key),
         };
@@ -358,24 +356,6 @@ fn state_file(table: &Table, files: &Files<'_>) -> Result<StateFile, ConfigError
         }
         _ => Ok(files.path(table, "state_file")?.map_or(StateFile::Default, StateFile::At)),
     }
-}
-
-fn redis(table: &Table, files: &Files<'_>) -> Result<RedisStoreBuilder, ConfigError> {
-    let mut redis = RedisStore::builder()
-        .prefix(table.required::<String>("store_prefix")?)
-        .timeout(table.required::<Time>("store_timeout")?.0)
-        .across_slots(table.required::<Switch>("store_across_slots")?.0);
-    if let Some(ca_file) = files.path(table, "store_ca")? {
-        redis = redis.ca_file(ca_file);
-    }
-    match files.path(table, "store_cert")? {
-        Some(certificate) => {
-            let key = files.path(table, "store_key")?.unwrap_or_else(|| certificate.clone());
-            redis = redis.client_certificate(certificate, key);
-        }
-        None => table.forbid(&["store_key"], "without store_cert")?,
-    }
-    Ok(redis)
 }
 
 fn secret(table: &Table, key: &str, files: &Files<'_>) -> Result<Option<String>, ConfigError> {

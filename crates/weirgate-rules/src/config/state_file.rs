@@ -8,7 +8,7 @@ use sha2::{Digest, Sha256};
 
 use super::catalog::Purpose;
 use super::settings::Settings;
-use super::values::{StateFile, StoreUrl};
+use super::values::StateFile;
 
 pub const STATE_FILE_ADVICE: &str = "set --state-file to a path on a disk that lasts, or to none if a \
     restart may lose overrides, bans and long quotas";
@@ -17,7 +17,7 @@ impl Settings {
     /// The default file is named after a port. Port 0 will not do, since the real port changes at each
     /// restart.
     pub fn may_use_default_state_file(&self) -> bool {
-        self.store == StoreUrl::Memory
+        self.store.is_none()
             && self.state_file == StateFile::Default
             && self.named_address().is_some()
     }

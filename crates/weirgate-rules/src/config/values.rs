@@ -173,19 +173,6 @@ impl FromStr for LogFormat {
     }
 }
 
-/// The URL may hold a password, so this has no `Display` or `Debug`.
-#[derive(Clone, PartialEq, Eq)]
-pub enum StoreUrl {
-    Memory,
-    Redis(String),
-}
-
-impl From<String> for StoreUrl {
-    fn from(text: String) -> Self {
-        if text.eq_ignore_ascii_case("memory") { Self::Memory } else { Self::Redis(text) }
-    }
-}
-
 /// Where the access log goes.
 #[derive(Clone, PartialEq, Eq)]
 pub enum LogTarget {

@@ -6,7 +6,7 @@ use sha2::{Digest, Sha256};
 
 use super::message::{Descriptor, Entry};
 
-/// Names are capped, because a rule's name is part of each of its keys in Redis.
+/// Names are capped, because a rule's name is part of each of its keys in a shared store.
 const MAX_NAME: usize = 200;
 
 /// Reads `route=login,user=alice`. A comma within a value is written `\,`.

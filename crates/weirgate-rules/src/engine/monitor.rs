@@ -3,15 +3,15 @@
 use std::sync::Arc;
 
 use weirgate::store::Store;
-use weirgate::{Bans, Limiter, RedisStore};
+use weirgate::{Bans, Limiter};
 
 use crate::rules::Rules;
 
 /// Hooks for metrics. Each does nothing by default, and the engine writes its own log.
 pub trait Monitor: Send + Sync + 'static {
-    /// Wraps `redis` in the store that the limiters will use.
-    fn instrument_store(&self, redis: RedisStore) -> Arc<dyn Store> {
-        Arc::new(redis)
+    /// Wraps a shared store in the one that the limiters will use.
+    fn instrument_store(&self, store: Arc<dyn Store>) -> Arc<dyn Store> {
+        store
     }
 
     /// Gives a rule's new limiter its bans and any observers.

@@ -2,40 +2,34 @@
 
 use std::fmt;
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::time::Duration;
 
-use weirgate::store::{self, Store as _, StoreError};
-use weirgate::{Limiter, RedisStore, Registry};
+use weirgate::store::{Store as _, StoreError};
+use weirgate::{Limiter, Registry};
 
 use super::memory::Memory;
 use super::monitor::Monitor;
-use crate::config::{Config, StoreUrl};
+use crate::config::{Config, SharedStore, SharedStoreSettings};
 
 pub struct Store {
-    /// The store without Redis. With Redis, the policy `local` counts here during a failure.
+    /// The store, unless there is a shared one. Then the policy `local` counts here during a failure.
     pub memory: Memory,
     pub registry: Registry,
-    /// The Redis store, and its instrumented wrapper, which the limiters use.
-    redis: Option<(RedisStore, Arc<dyn store::Store>)>,
+    shared: Option<SharedStore>,
     spool_folder: Option<PathBuf>,
 }
 
 impl Store {
     pub fn open(config: &Config, monitor: &dyn Monitor) -> anyhow::Result<Self> {
         let settings = &config.settings;
-        let redis = match &settings.store {
-            StoreUrl::Memory => None,
-            StoreUrl::Redis(url) => {
-                let redis = settings.redis.clone().open(url)?;
-                Some((redis.clone(), monitor.instrument_store(redis)))
-            }
-        };
+        let shared = settings.store.as_ref().map(SharedStoreSettings::open).transpose()?;
+        let shared =
+            shared.map(|it| SharedStore { store: monitor.instrument_store(it.store), ..it });
         let memory = Memory::open(config)?;
         let in_memory = || memory.store(false).registry();
-        let registry = redis.as_ref().map_or_else(in_memory, |(redis, _)| redis.registry());
-        let spool_folder = redis.as_ref().and_then(|it| settings.spool_folder(&it.0.to_string()));
-        Ok(Self { registry, memory, redis, spool_folder })
+        let registry = shared.as_ref().map_or_else(in_memory, |it| it.store.registry());
+        let spool_folder = shared.as_ref().and_then(|it| settings.spool_folder(&it.name));
+        Ok(Self { registry, memory, shared, spool_folder })
     }
 
     /// Takes over the usage that instances have left behind during an outage, and keeps ours in the same way.
@@ -43,7 +37,7 @@ impl Store {
         self.spool_folder.iter().for_each(|folder| self.registry.usage().spool_to(folder));
     }
 
-    /// Waits for the bans and overrides to load from Redis, for as long as loading makes progress.
+    /// Waits for the bans and overrides to load from a shared store, for as long as loading makes progress.
     pub async fn await_registry(&self) {
         const TIMEOUT: Duration = Duration::from_secs(2);
         let known = || {
@@ -67,8 +61,8 @@ impl Store {
 
     pub fn attach(&self, limiter: Limiter, has_state_to_keep: bool) -> Limiter {
         let memory = self.memory.store(has_state_to_keep).clone();
-        match &self.redis {
-            Some((_, redis)) => limiter.with_store(redis.clone()).with_local_store(memory),
+        match &self.shared {
+            Some(shared) => limiter.with_store(shared.store.clone()).with_local_store(memory),
             None => limiter.with_store(memory),
         }
     }
@@ -80,19 +74,16 @@ impl Store {
     }
 
     pub fn is_shared(&self) -> bool {
-        self.redis.is_some()
+        self.shared.is_some()
     }
 
     pub fn health(&self) -> Result<(), StoreError> {
-        self.redis.as_ref().map_or(Ok(()), |redis| redis.0.health())
+        self.shared.as_ref().map_or(Ok(()), |shared| (shared.health)())
     }
 }
 
 impl fmt::Display for Store {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.redis {
-            Some(redis) => redis.0.fmt(f),
-            None => f.write_str("memory"),
-        }
+        f.write_str(self.shared.as_ref().map_or("memory", |shared| &shared.name))
     }
 }

@@ -56,7 +56,7 @@ impl RulesLayer {
     ///
     /// # Errors
     ///
-    /// If the file cannot be read or is not valid, or a state file is needed and cannot be opened. A Redis
+    /// If the file cannot be read or is not valid, or a state file is needed and cannot be opened. A store
     /// that is down is no error: the rules' `on_store_failure` applies until it is up.
     pub fn from_file(path: impl AsRef<Path>) -> Result<Self, Error> {
         Ok(Self(Arc::new(Reloader::start(path.as_ref())?)))

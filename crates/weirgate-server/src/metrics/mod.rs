@@ -240,7 +240,7 @@ impl Metrics {
         if let Some(unlogged) = self.late_log.admit() {
             tracing::warn!(
                 unlogged,
-                "Redis has not replied within a call's grpc-timeout, so the failure policy applied; \
+                "the store has not replied within a call's grpc-timeout, so the failure policy applied; \
                  if it is far away, raise the timeout of Envoy's filter"
             );
         }

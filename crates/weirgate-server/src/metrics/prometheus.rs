@@ -172,7 +172,7 @@ impl Metrics {
         );
         registry.register(
             "store_full",
-            "Whether Redis is too full to record checks",
+            "Whether the store is too full to record checks",
             ConstGauge::new(i64::from(store_error.is_some_and(StoreError::is_full))),
         );
         registry.register(
@@ -182,12 +182,12 @@ impl Metrics {
         );
         registry.register(
             "store_unrecorded",
-            "Calls that a full Redis could not record",
+            "Calls that a full store could not record",
             self.store_unrecorded.clone(),
         );
         registry.register(
             "store_latency_seconds",
-            "The time that Redis takes to reply",
+            "The time that a shared store takes to reply",
             self.store_latency.clone(),
         );
         registry.register(

@@ -68,7 +68,7 @@ pub(super) fn give_back(stored: &mut StoredCounter, rate: &Rate, given: Span, no
 /// The time until the bucket is full. Slack that was counted in another rate's ticks is dropped,
 /// which errs on the strict side.
 #[inline(always)]
-fn debt(bucket: Cell, rate: &Rate, now: u64) -> Span {
+pub(super) fn debt(bucket: Cell, rate: &Rate, now: u64) -> Span {
     let slack = bucket.value.wrapping_sub(rate.ticks << TICK_BITS);
     Span { micros: bucket.ends - now, slack: if slack < rate.ticks { slack } else { 0 } }
 }

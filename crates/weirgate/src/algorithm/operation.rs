@@ -58,7 +58,7 @@ impl Operation {
         }
     }
 
-    #[cfg(any(feature = "redis", feature = "state-file"))]
+    #[cfg(any(feature = "remote", feature = "state-file"))]
     #[inline(always)]
     pub fn is_check(self) -> bool {
         matches!(self, Self::Check(_))

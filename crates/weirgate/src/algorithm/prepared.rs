@@ -102,6 +102,20 @@ impl PreparedQuota {
         self.read(stored, operation.asked().unwrap_or(0), at.time)
     }
 
+    /// What the counter holds: a window's units, a bucket's slack, or the slots in use. Also the time until
+    /// the first of them expires.
+    #[cfg(feature = "postgres")]
+    pub fn contents(&self, stored: &StoredCounter, now: u64) -> (u64, u64) {
+        let mut live = stored.entries().filter(|entry| entry.ends > now).peekable();
+        let steady = live.peek().map_or(0, |first| first.ends - now);
+        let used = match self.quota.kind {
+            Kind::Bucket => bucket::debt(stored.cell_at(now), &self.rate, now).slack,
+            Kind::Concurrency => live.count() as u64,
+            _ => live.map(|entry| entry.units).sum(),
+        };
+        (used, steady)
+    }
+
     /// Whether more has been used than the quota allows.
     pub fn is_overdrawn(&self, state: CounterState) -> bool {
         state.balance < 0 || (self.quota.is_bucket() && state.reset > self.rate.capacity.micros)

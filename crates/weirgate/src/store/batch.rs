@@ -105,7 +105,7 @@ impl Entry {
     }
 
     /// The start of a calendar quota's window, or 0 for any other quota.
-    #[cfg(feature = "redis")]
+    #[cfg(feature = "remote")]
     pub(crate) fn window_start(&self) -> u64 {
         if self.quota().is_calendar() { self.term.id } else { 0 }
     }

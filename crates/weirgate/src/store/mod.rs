@@ -39,10 +39,16 @@ mod batch;
 mod counter;
 pub(crate) mod memory;
 mod named_quota;
+#[cfg(feature = "postgres")]
+pub(crate) mod postgres;
 #[cfg(feature = "redis")]
 pub(crate) mod redis;
 mod registry;
-#[cfg(feature = "redis")]
+#[cfg(feature = "remote")]
+#[cfg_attr(
+    not(feature = "redis"),
+    allow(dead_code, unused_imports, reason = "only Redis has shards")
+)]
 mod remote;
 mod reply;
 pub(crate) mod usage;
@@ -55,12 +61,16 @@ pub use self::batch::{Batch, Entry};
 pub use self::counter::Counter;
 pub use self::memory::MemoryStoreBuilder;
 pub(crate) use self::named_quota::{NamedQuota, Salts};
+#[cfg(feature = "postgres")]
+pub use self::postgres::PostgresStoreBuilder;
 #[cfg(feature = "redis")]
-pub use self::redis::{Diagnosis, RedisStoreBuilder};
+pub use self::redis::RedisStoreBuilder;
 pub use self::registry::{Account, Ban, Loss, Override, Page, Registry};
 pub(crate) use self::registry::{Credit, Extras, Offence, lifetime};
 #[doc(hidden)]
 pub use self::registry::{Delivery, Export, ExportLine, Outbox};
+#[cfg(feature = "remote")]
+pub use self::remote::Diagnosis;
 pub use self::reply::{CounterStates, Reply, StoreError};
 pub(crate) use self::reply::{Failure, INLINE};
 #[doc(hidden)]

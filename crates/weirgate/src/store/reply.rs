@@ -107,14 +107,14 @@ pub(crate) enum Failure {
     /// The store may or may not have applied the batch.
     Failed(Arc<str>),
     /// The store has failed, and is known not to have applied the batch.
-    #[cfg_attr(not(feature = "redis"), expect(dead_code, reason = "only Redis can tell"))]
+    #[cfg_attr(not(feature = "remote"), expect(dead_code, reason = "only a remote store can tell"))]
     Unapplied(Arc<str>),
     Full(Arc<str>),
     Overloaded,
     /// The caller asked for something that no store could do.
     Invalid(Arc<str>),
     /// Nothing was applied, and the entries must be sent in smaller batches.
-    #[cfg_attr(not(feature = "redis"), expect(dead_code, reason = "only Redis scatters"))]
+    #[cfg_attr(not(feature = "remote"), expect(dead_code, reason = "only Redis scatters"))]
     Scattered,
 }
 
@@ -140,7 +140,7 @@ impl StoreError {
     }
 
     /// The same error, for a batch that the store is known not to have applied.
-    #[cfg(feature = "redis")]
+    #[cfg(feature = "remote")]
     pub(crate) fn unapplied(&self) -> Self {
         match &self.0 {
             Failure::Failed(cause) => Self(Failure::Unapplied(cause.clone())),

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
-use weirgate::store::{Batch, RedisStoreBuilder, Reply, Scope, Store};
+use weirgate::store::{Batch, PostgresStoreBuilder, RedisStoreBuilder, Reply, Scope, Store};
 use weirgate::{
     Algorithm, Clock, Decision, Key, Limiter, ManualClock, MemoryStore, Permit, Quota, RedisStore,
     Refusal, Registry,
@@ -114,6 +114,13 @@ impl Bed {
 
     pub fn redis_with(settings: RedisStoreBuilder, url: &str) -> Self {
         Self::new(|clock| settings.timeout(testkit::TIMEOUT).clock(clock).open(url).unwrap())
+    }
+
+    /// A store with a schema of its own.
+    pub fn postgres(settings: PostgresStoreBuilder, url: &str) -> Self {
+        let settings =
+            settings.schema(format!("test{:x}", fastrand::u64(..))).timeout(testkit::TIMEOUT);
+        Self::new(|clock| settings.clock(clock).open(url).unwrap())
     }
 
     pub fn named(&self, name: &str, quota: Quota) -> Limiter {

@@ -19,6 +19,7 @@ mod own_store;
 mod pacing;
 mod permits;
 mod plan_properties;
+mod postgres;
 mod properties;
 mod quotas;
 mod receipts;

@@ -6,8 +6,8 @@ use std::time::Duration;
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::select;
-use testkit::{Cluster, Redis};
-use weirgate::{Bans, Charge, Decision, Limiter, Permit, Quota};
+use testkit::{Cluster, Postgres, Redis};
+use weirgate::{Bans, Charge, Decision, Limiter, Permit, PostgresStore, Quota};
 
 use crate::bed::*;
 use crate::model::{CALENDARS, Model, Places};
@@ -209,6 +209,13 @@ fn cluster_agrees_with_memory() {
     let cluster = Cluster::start();
     let bed = Bed::redis(&cluster.url());
     decides_as_memory(|| bed.clone(), 20);
+}
+
+#[test]
+fn postgres_agrees_with_memory() {
+    let postgres = Postgres::shared();
+    let bed = Bed::postgres(PostgresStore::builder(), &postgres.url());
+    decides_as_memory(|| bed.clone(), 40);
 }
 
 #[test]

@@ -8,8 +8,8 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
-use testkit::{Cluster, Redis};
-use weirgate::{Charge, Decision, Limiter, MemoryStore, Permit, Quota, RedisStore};
+use testkit::{Cluster, Postgres, Redis};
+use weirgate::{Charge, Decision, Limiter, MemoryStore, Permit, PostgresStore, Quota, RedisStore};
 
 use crate::bed::*;
 use crate::model::Model;
@@ -233,6 +233,15 @@ fn cluster_agrees_with_memory_within_a_slot() {
 fn redis_agrees_with_memory_while_it_remembers_refusals() {
     let redis = Redis::start();
     decides_as_memory(&Bed::redis(&redis.url()), 120, true);
+}
+
+#[test]
+fn postgres_agrees_with_memory() {
+    let postgres = Postgres::shared();
+    for remembers_refusals in [false, true] {
+        let settings = PostgresStore::builder().remember_refusals(remembers_refusals);
+        decides_as_memory(&Bed::postgres(settings, &postgres.url()), 30, true);
+    }
 }
 
 #[test]

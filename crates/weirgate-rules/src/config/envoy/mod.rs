@@ -15,7 +15,6 @@ use super::error::{ConfigError, UserError};
 use super::files::Files;
 use super::settings::{EnvoySettings, Settings};
 use super::table::Table;
-use super::values::StoreUrl;
 use crate::text::count;
 
 impl Config {
@@ -61,7 +60,7 @@ fn ignored_variables(settings: &Settings) -> impl Iterator<Item = String> {
     let EnvoySettings { shadow_mode, quota_mode, dynamic_metadata, limit_headers, .. } =
         settings.envoy;
     let counterparts = [
-        ("REDIS_URL", "--store", settings.store != StoreUrl::Memory),
+        ("REDIS_URL", "--store", settings.store.is_some()),
         ("SHADOW_MODE", "--shadow-mode", shadow_mode),
         ("QUOTA_MODE", "--quota-mode", quota_mode),
         ("RESPONSE_DYNAMIC_METADATA", "--dynamic-metadata", dynamic_metadata),

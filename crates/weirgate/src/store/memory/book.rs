@@ -8,9 +8,7 @@ use parking_lot::Mutex;
 use crate::Pending;
 use crate::name::Name;
 use crate::store::StoreError;
-use crate::store::usage::{
-    Batch, Book, Clients, DAYS_AT_CAP, Day, Line, Lines, OTHERS, OTHERS_DIGEST, Posting, Source,
-};
+use crate::store::usage::{Batch, Book, Clients, Day, Line, Lines, Posting, Source};
 
 pub(crate) struct MemoryBook(pub(super) Mutex<Contents>);
 
@@ -56,12 +54,8 @@ impl Contents {
     fn post(&mut self, posting: &Posting, max_clients: u64) {
         let days = self.limiters.entry(posting.limiter.clone()).or_default();
         let lines = days.lines.entry(posting.day).or_default();
-        let is_full = lines.len() as u64 >= max_clients || days.len >= DAYS_AT_CAP * max_clients;
-        let (digest, label) =
-            match is_full && !posting.is_named && !lines.contains_key(&posting.digest) {
-                true => (OTHERS_DIGEST, Some(OTHERS.into())),
-                false => (posting.digest, posting.line.label.clone()),
-            };
+        let has_line = lines.contains_key(&posting.digest);
+        let (digest, label) = posting.target(has_line, [lines.len() as u64, days.len], max_clients);
         let line = lines.entry(digest).or_insert_with(|| {
             days.len += 1;
             Line::default()
@@ -104,17 +98,11 @@ impl Book for MemoryBook {
         days: &[Day],
         clients: Clients,
     ) -> Pending<Result<Lines, StoreError>> {
-        let digests = match clients {
-            Clients::Bucket(byte) => {
-                u128::from(byte) << 120..=u128::from(byte) << 120 | u128::MAX >> 8
-            }
-            Clients::One(digest) => digest..=digest,
-        };
         let (limiter, mut found) = (limiter.into(), Lines::new());
         for day in days {
             let contents = self.0.lock();
             let lines = contents.limiters.get(&limiter).and_then(|it| it.lines.get(day));
-            let lines = lines.into_iter().flat_map(|lines| lines.range(digests.clone()));
+            let lines = lines.into_iter().flat_map(|lines| lines.range(clients.digests()));
             found.extend(lines.map(|(digest, line)| (*day, *digest, line.clone())));
         }
         Pending::ready(Ok(found))

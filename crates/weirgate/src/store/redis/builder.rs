@@ -5,15 +5,14 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
-use tokio::sync::oneshot;
-
 use super::config::{Config, THREAD_NAME};
 use super::connector::Connector;
-use super::diagnosis::{self, Diagnosis};
+use super::diagnosis;
 use super::store::RedisStore;
-use super::tls::TlsSettings;
 use super::url::Url;
-use crate::store::remote::{DenyCache, spawn_thread};
+use crate::store::remote::{
+    DenyCache, Diagnosis, TlsSettings, Verification, check_timeout, spawn_thread,
+};
 use crate::{Clock, Error, Pending};
 
 /// The version of the stored format, which is part of each key's name.
@@ -128,7 +127,7 @@ impl RedisStoreBuilder {
     /// # Ok::<(), weirgate::Error>(())
     /// ```
     pub fn skip_verification(mut self, skip: bool) -> Self {
-        self.tls.skips_verification = skip;
+        self.tls.verification = if skip { Verification::Nothing } else { Verification::default() };
         self
     }
 
@@ -215,29 +214,16 @@ impl RedisStoreBuilder {
     /// The same as for [`open`](Self::open). An unreachable server is a problem in the report, and
     /// not an error.
     pub fn diagnose(&self, url: impl AsRef<str>) -> Result<Pending<Diagnosis>, Error> {
-        let config = Arc::new(self.config(url.as_ref())?);
-        let (sender, diagnosis) = oneshot::channel();
-        let work = {
-            let config = config.clone();
-            async move || _ = sender.send(diagnosis::diagnose(&config).await)
-        };
-        spawn_thread(THREAD_NAME, work)?;
-        Ok(Pending::later(async move {
-            diagnosis
-                .await
-                .unwrap_or_else(|_| Diagnosis::failed(&config, "the diagnosis was interrupted"))
-        }))
+        let config = self.config(url.as_ref())?;
+        Diagnosis::start(THREAD_NAME, async move || diagnosis::diagnose(&config).await)
     }
 
     pub(super) fn config(&self, url: &str) -> Result<Config, Error> {
         if self.prefix.contains(['{', '}']) {
             return Err(Error::new("the prefix must have no braces, which choose a Cluster slot"));
         }
-        if !(Duration::from_millis(1)..=Duration::from_secs(3600)).contains(&self.timeout) {
-            return Err(Error::new("the store's timeout must be from 1ms to 1h"));
-        }
         Ok(Config {
-            connector: Connector::new(Url::parse(url)?, self.timeout, &self.tls)?,
+            connector: Connector::new(Url::parse(url)?, check_timeout(self.timeout)?, &self.tls)?,
             prefix: format!("{}:{FORMAT}:", self.prefix),
             clock: self.clock.clone(),
             deny_cache: self

@@ -7,10 +7,10 @@ use std::time::Duration;
 use tokio::net::TcpStream;
 
 use super::resp::RespStream;
-use super::tls::{Tls, TlsSettings};
+use super::tls;
 use super::url::{Login, Url};
 use crate::Error;
-use crate::store::remote::{Address, BoxError, Progress};
+use crate::store::remote::{Address, BoxError, Progress, Tls, TlsSettings, step_timeout};
 
 pub(super) struct Connector {
     pub url: Url,
@@ -29,7 +29,7 @@ type SimulatedDial =
 impl Connector {
     pub fn new(url: Url, timeout: Duration, tls: &TlsSettings) -> Result<Self, Error> {
         Ok(Self {
-            tls: Tls::new(tls, &url)?,
+            tls: tls::for_url(tls, &url)?,
             url,
             timeout,
             #[cfg(test)]
@@ -79,12 +79,14 @@ impl Connector {
         let socket = self.step("cannot connect", self.connect_tcp(host, port)).await?;
         progress();
         let Some(tls) = &self.tls else { return Ok(RespStream::new(socket)) };
-        Ok(RespStream::new(self.step("TLS handshake", tls.connect(host, socket)).await?))
+        Ok(RespStream::new(
+            self.step("TLS handshake", tls::connect(tls, &self.url, host, socket)).await?,
+        ))
     }
 
     /// The timeout for one step of a handshake, which may take several round trips.
     pub fn step_timeout(&self) -> Duration {
-        (2 * self.timeout).max(Duration::from_millis(1500))
+        step_timeout(self.timeout)
     }
 
     async fn step<T>(

@@ -28,5 +28,4 @@ mod url;
 mod usage;
 
 pub use self::builder::RedisStoreBuilder;
-pub use self::diagnosis::Diagnosis;
 pub use self::store::RedisStore;

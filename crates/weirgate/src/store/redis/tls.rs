@@ -1,240 +1,56 @@
-//! TLS: verifying the server, and the client's certificate.
+//! TLS to a Redis server.
 
 use std::net::IpAddr;
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use rustls::client::WebPkiServerVerifier;
-use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::crypto::CryptoProvider;
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
-use rustls::sign::{CertifiedKey, SingleCertAndKey};
-use rustls::{
-    CertificateError, ClientConfig, DigitallySignedStruct, InconsistentKeys, RootCertStore,
-    SignatureScheme,
-};
+use rustls::pki_types::ServerName;
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 
 use super::url::Url;
 use crate::Error;
-use crate::store::remote::{Address, BoxError};
+use crate::store::remote::{Address, BoxError, Tls, TlsSettings, Verification};
 
-#[derive(Clone, Debug, Default)]
-pub(super) struct TlsSettings {
-    pub ca_file: Option<PathBuf>,
-    /// The files of a certificate and of its key.
-    pub identity: Option<(PathBuf, PathBuf)>,
-    pub skips_verification: bool,
-}
-
-pub(super) struct Tls {
-    config: ClientConfig,
-    /// `None` if any certificate will do.
-    trust: Option<Arc<Trust>>,
-    /// The hosts of the URL that are names.
-    url_names: Vec<ServerName<'static>>,
-}
-
-#[derive(Debug)]
-struct Trust {
-    authorities: Arc<WebPkiServerVerifier>,
-    /// The certificates in the CA file. A server may present one of them as its own.
-    certificates: Vec<CertificateDer<'static>>,
-}
-
-impl Tls {
-    /// `None` if the URL asks for no TLS.
-    pub fn new(settings: &TlsSettings, url: &Url) -> Result<Option<Self>, Error> {
-        let skips_verification = settings.skips_verification || url.skips_verification;
-        let needing_tls = [
-            (settings.ca_file.is_some(), "a CA file"),
-            (settings.identity.is_some(), "a client certificate"),
-            (skips_verification, "skipping verification"),
-        ];
-        if !url.tls {
-            let Some((_, what)) = needing_tls.into_iter().find(|&(is_set, _)| is_set) else {
-                return Ok(None);
-            };
-            return Err(Error::new(format!(
-                "{what} has no effect without TLS; start the URL with rediss"
-            )));
-        }
-        if skips_verification && settings.ca_file.is_some() {
-            return Err(Error::new("a CA file has no effect if verification is skipped; drop one"));
-        }
-
-        // The provider is explicit, so it does not matter which ones the application compiles in.
-        #[allow(deprecated, reason = "ring builds quickly, and with only a C compiler")]
-        let provider = Arc::new(rustls::crypto::ring::default_provider());
-        let ca_file = settings.ca_file.as_deref();
-        let trust = (!skips_verification).then(|| Trust::load(ca_file, &provider)).transpose();
-        let trust = trust.map_err(|error| {
-            let source = ca_file.map_or("the system".into(), |file| file.display().to_string());
-            Error::new(format!("cannot read CA certificates from {source}: {error}"))
-        })?;
-        // Each connection gets a verifier of its own, in place of these empty roots.
-        let builder = ClientConfig::builder_with_provider(provider.clone())
-            .with_safe_default_protocol_versions()
-            .map_err(|error| Error::new(format!("cannot set TLS up: {error}")))?
-            .with_root_certificates(RootCertStore::empty());
-        let config = match &settings.identity {
-            Some((certificate, key)) => {
-                let identity = SingleCertAndKey::from(identity(certificate, key, &provider)?);
-                builder.with_client_cert_resolver(Arc::new(identity))
-            }
-            None => builder.with_no_client_auth(),
+/// `None` if the URL asks for no TLS.
+pub(super) fn for_url(settings: &TlsSettings, url: &Url) -> Result<Option<Tls>, Error> {
+    let mut settings = settings.clone();
+    if url.skips_verification {
+        settings.verification = Verification::Nothing;
+    }
+    let skips_verification = settings.verification == Verification::Nothing;
+    let needing_tls = [
+        (settings.ca_file.is_some(), "a CA file"),
+        (settings.identity.is_some(), "a client certificate"),
+        (skips_verification, "skipping verification"),
+    ];
+    if !url.tls {
+        let Some((_, what)) = needing_tls.into_iter().find(|&(is_set, _)| is_set) else {
+            return Ok(None);
         };
-        let hosts = url.addresses.iter().filter_map(Address::host);
-        let names = hosts.filter(|host| host.parse::<IpAddr>().is_err());
-        let url_names = names.filter_map(|name| name.to_owned().try_into().ok()).collect();
-        Ok(Some(Self { config, trust: trust.map(Arc::new), url_names }))
-    }
-
-    pub fn skips_verification(&self) -> bool {
-        self.trust.is_none()
-    }
-
-    pub async fn connect(
-        &self,
-        host: &str,
-        socket: TcpStream,
-    ) -> Result<TlsStream<TcpStream>, BoxError> {
-        let own_name = ServerName::try_from(host.to_owned())?;
-        // Cluster and Sentinel announce IP addresses, which a provider's certificate does not list.
-        let mut names = match own_name {
-            ServerName::IpAddress(_) => self.url_names.clone(),
-            _ => Vec::new(),
-        };
-        names.push(own_name);
-        let name_to_send = names[0].clone();
-        let mut config = self.config.clone();
-        let schemes =
-            config.crypto_provider().signature_verification_algorithms.supported_schemes();
-        let verifier = Verifier { trust: self.trust.clone(), names, schemes };
-        config.dangerous().set_certificate_verifier(Arc::new(verifier));
-        Ok(TlsConnector::from(Arc::new(config)).connect(name_to_send, socket).await?)
-    }
-}
-
-impl Trust {
-    fn load(ca_file: Option<&Path>, provider: &Arc<CryptoProvider>) -> Result<Self, BoxError> {
-        let certificates = ca_file.map(read_certificates).transpose()?.unwrap_or_default();
-        let mut roots = RootCertStore::empty();
-        roots.add_parsable_certificates(match ca_file {
-            Some(_) => certificates.clone(),
-            None => rustls_native_certs::load_native_certs().certs,
-        });
-        if roots.is_empty() {
-            return Err("none found".into());
-        }
-        let authorities =
-            WebPkiServerVerifier::builder_with_provider(roots.into(), provider.clone()).build()?;
-        Ok(Self { authorities, certificates })
-    }
-}
-
-fn read_certificates(file: &Path) -> Result<Vec<CertificateDer<'static>>, BoxError> {
-    let certificates = CertificateDer::pem_file_iter(file)?.collect::<Result<Vec<_>, _>>()?;
-    if certificates.is_empty() { Err("none found in PEM form".into()) } else { Ok(certificates) }
-}
-
-fn identity(
-    certificate: &Path,
-    key: &Path,
-    provider: &CryptoProvider,
-) -> Result<CertifiedKey, Error> {
-    let chain = read_certificates(certificate).map_err(|error| {
-        Error::new(format!(
-            "cannot read a client certificate from {}: {error}",
-            certificate.display()
-        ))
-    })?;
-    // The parser's own message may quote a line of the key.
-    let unreadable = |cause: &dyn std::fmt::Display| {
-        Error::new(format!("cannot read a client key from {}: {cause}", key.display()))
-    };
-    let pem = std::fs::read(key).map_err(|error| unreadable(&error))?;
-    let der = PrivateKeyDer::from_pem_slice(&pem)
-        .map_err(|_| unreadable(&"it must be in PEM form, without a passphrase"))?;
-    let signer = provider.key_provider.load_private_key(der).map_err(|error| unreadable(&error))?;
-    let identity = CertifiedKey::new(chain, signer);
-    // Other errors are about certificates that rustls cannot read and Redis can, such as version 1.
-    if identity.keys_match() == Err(InconsistentKeys::KeyMismatch.into()) {
         return Err(Error::new(format!(
-            "{} is not the key of the certificate in {}",
-            key.display(),
-            certificate.display()
+            "{what} has no effect without TLS; start the URL with rediss"
         )));
     }
-    Ok(identity)
+    if skips_verification && settings.ca_file.is_some() {
+        return Err(Error::new("a CA file has no effect if verification is skipped; drop one"));
+    }
+    Tls::new(&settings).map(Some)
 }
 
-#[derive(Debug)]
-struct Verifier {
-    trust: Option<Arc<Trust>>,
-    /// The certificate must be for one of these.
-    names: Vec<ServerName<'static>>,
-    schemes: Vec<SignatureScheme>,
-}
-
-impl ServerCertVerifier for Verifier {
-    fn verify_server_cert(
-        &self,
-        certificate: &CertificateDer<'_>,
-        intermediates: &[CertificateDer<'_>],
-        first_name: &ServerName<'_>,
-        ocsp: &[u8],
-        now: UnixTime,
-    ) -> Result<ServerCertVerified, rustls::Error> {
-        let Some(trust) = &self.trust else { return Ok(ServerCertVerified::assertion()) };
-        let verify = |name: &ServerName<'_>| {
-            trust.authorities.verify_server_cert(certificate, intermediates, name, ocsp, now)
-        };
-        let Err(error) = verify(first_name) else { return Ok(ServerCertVerified::assertion()) };
-        // `openssl req -x509` marks a certificate as a CA, and gives it no host names. The operator
-        // has pinned this certificate, so only its dates are checked.
-        let is_named = trust.certificates.contains(certificate) && !is_out_of_date(&error);
-        if is_named || self.names.iter().skip(1).any(|name| verify(name).is_ok()) {
-            Ok(ServerCertVerified::assertion())
-        } else {
-            Err(error)
-        }
-    }
-
-    fn verify_tls12_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        let Some(trust) = &self.trust else { return Ok(HandshakeSignatureValid::assertion()) };
-        trust.authorities.verify_tls12_signature(message, certificate, signature)
-    }
-
-    fn verify_tls13_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        let Some(trust) = &self.trust else { return Ok(HandshakeSignatureValid::assertion()) };
-        trust.authorities.verify_tls13_signature(message, certificate, signature)
-    }
-
-    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.schemes.clone()
-    }
-}
-
-fn is_out_of_date(error: &rustls::Error) -> bool {
-    use CertificateError::{Expired, ExpiredContext, NotValidYet, NotValidYetContext};
-    matches!(
-        error,
-        rustls::Error::InvalidCertificate(
-            Expired | ExpiredContext { .. } | NotValidYet | NotValidYetContext { .. }
-        )
-    )
+pub(super) async fn connect(
+    tls: &Tls,
+    url: &Url,
+    host: &str,
+    socket: TcpStream,
+) -> Result<TlsStream<TcpStream>, BoxError> {
+    let is_address = |host: &str| host.parse::<IpAddr>().is_ok();
+    // Cluster and Sentinel announce IP addresses, which a provider's certificate does not list.
+    let hosts = url.addresses.iter().filter_map(Address::host);
+    let url_names = hosts.filter(|name| is_address(host) && !is_address(name));
+    let mut names = Vec::from_iter(url_names.filter_map(|name| name.to_owned().try_into().ok()));
+    names.push(ServerName::try_from(host.to_owned())?);
+    let name_to_send = names.remove(0);
+    let connector = TlsConnector::from(Arc::new(tls.client_config(names)));
+    Ok(connector.connect(name_to_send, socket).await?)
 }

@@ -69,6 +69,21 @@ pub(crate) enum Change {
     Swap(RecordKind, Vec<Swap>),
 }
 
+impl Change {
+    /// The subjects of the records that it reads or writes.
+    #[cfg(feature = "postgres")]
+    pub fn subjects(&self) -> Vec<&Subject> {
+        match self {
+            Self::Put(_, records) => records.iter().map(|(record, _)| &record.subject).collect(),
+            Self::Remove(_, subject) => vec![subject],
+            Self::RecordOffence(Offence { record, .. }) | Self::Pause(record, _) => {
+                vec![&record.subject]
+            }
+            Self::Swap(_, swaps) => swaps.iter().map(|swap| &swap.subject).collect(),
+        }
+    }
+}
+
 #[derive(Clone)]
 pub(crate) struct Swap {
     pub subject: Subject,
@@ -90,6 +105,20 @@ impl Swap {
             expected: Some(before.record.text()),
             new: None,
         }
+    }
+}
+
+/// What a change does to one record.
+pub(crate) struct Edit {
+    pub topic: RecordKind,
+    pub subject: Subject,
+    /// `None` removes.
+    pub new: Option<(Arc<Record>, Span)>,
+}
+
+impl Edit {
+    pub fn put(topic: RecordKind, record: Arc<Record>, span: Span) -> Self {
+        Self { topic, subject: record.subject.clone(), new: Some((record, span)) }
     }
 }
 
@@ -152,27 +181,40 @@ impl RegistryCache {
 
     pub fn apply(&self, change: Change) -> Result<bool, StoreError> {
         let _writing = self.writing.lock();
-        let now = self.clock.unix_micros();
-        match change {
-            Change::Put(topic, records) => self.put(topic, records, now).map(|()| true),
-            Change::Remove(topic, subject) => {
-                Ok(self.of(topic).remove(&subject).is_some_and(|span| span.forgotten > now))
+        let (changed, edits) = self.plan(&change, self.clock.unix_micros())?;
+        for Edit { topic, subject, new } in edits {
+            match new {
+                Some((record, span)) => self.of(topic).put(Slot { record, span, origin: LOCAL }),
+                None => _ = self.of(topic).remove(&subject),
             }
-            Change::Swap(topic, swaps) => self.swap(topic, swaps, now),
-            Change::RecordOffence(offence) => self.record_offence(offence, now),
-            Change::Pause(record, time) => match self.bans.get(&record.subject) {
-                Some(earlier) if earlier.span.ends >= now + time => Ok(false),
-                _ => self.put(RecordKind::Bans, vec![(record, Some(time))], now).map(|()| true),
-            },
         }
+        Ok(changed)
+    }
+
+    /// The result of a change, and the edits that make it.
+    pub fn plan(&self, change: &Change, now: u64) -> Result<(bool, Vec<Edit>), StoreError> {
+        let edits = match change {
+            Change::Put(topic, records) => self.put(*topic, records, now)?,
+            Change::Remove(topic, subject) => {
+                let edit = Edit { topic: *topic, subject: subject.clone(), new: None };
+                return Ok((self.get(*topic, subject).is_some(), vec![edit]));
+            }
+            Change::Swap(topic, swaps) => self.swap(*topic, swaps, now)?,
+            Change::RecordOffence(offence) => Vec::from_iter(self.ban(offence, now)?),
+            Change::Pause(record, time) => match self.bans.get(&record.subject) {
+                Some(earlier) if earlier.span.ends >= now + time => Vec::new(),
+                _ => self.put(RecordKind::Bans, &[(record.clone(), Some(*time))], now)?,
+            },
+        };
+        Ok((!edits.is_empty(), edits))
     }
 
     fn put(
         &self,
         topic: RecordKind,
-        records: Vec<(Arc<Record>, Option<u64>)>,
+        records: &[(Arc<Record>, Option<u64>)],
         now: u64,
-    ) -> Result<(), StoreError> {
+    ) -> Result<Vec<Edit>, StoreError> {
         let cache = self.of(topic);
         let fits = || {
             let new = records.iter().filter(|(record, _)| cache.get(&record.subject).is_none());
@@ -184,39 +226,32 @@ impl RegistryCache {
                 return Err(topic.over_cap());
             }
         }
-        for (record, ttl) in records {
+        let edit = |(record, ttl): &(Arc<Record>, Option<u64>)| {
             let ends = ttl.map_or(NEVER, |ttl| now + ttl);
-            cache.put(Slot { record, span: Span { ends, forgotten: ends }, origin: LOCAL });
-        }
-        Ok(())
+            Edit::put(topic, record.clone(), Span { ends, forgotten: ends })
+        };
+        Ok(records.iter().map(edit).collect())
     }
 
-    fn swap(&self, topic: RecordKind, swaps: Vec<Swap>, now: u64) -> Result<bool, StoreError> {
+    fn swap(&self, topic: RecordKind, swaps: &[Swap], now: u64) -> Result<Vec<Edit>, StoreError> {
         let found = |swap: &Swap| self.get(topic, &swap.subject).map(|slot| slot.record.text());
         if swaps.iter().any(|swap| found(swap) != swap.expected) {
-            return Ok(false);
+            return Ok(Vec::new());
         }
-        let cache = self.of(topic);
         let new = swaps.iter().filter(|swap| swap.expected.is_none()).count();
-        if new > 0 && cache.len() + new > topic.cap() {
+        if new > 0 && self.of(topic).len() + new > topic.cap() {
             return Err(topic.over_cap());
         }
-        for Swap { subject, new, .. } in swaps {
-            match new {
-                Some((record, span)) => {
-                    cache.put(Slot { record, span: span.after(now), origin: LOCAL });
-                }
-                None => _ = cache.remove(&subject),
-            }
-        }
-        Ok(true)
+        let edit = |Swap { subject, new, .. }: &Swap| {
+            let new = new.clone().map(|(record, span)| (record, span.after(now)));
+            Edit { topic, subject: subject.clone(), new }
+        };
+        Ok(swaps.iter().map(edit).collect())
     }
 
-    fn record_offence(
-        &self,
-        Offence { record, lengths, memory }: Offence,
-        now: u64,
-    ) -> Result<bool, StoreError> {
+    /// `None` if the key is banned already.
+    fn ban(&self, offence: &Offence, now: u64) -> Result<Option<Edit>, StoreError> {
+        let Offence { record, lengths, memory } = offence;
         let is_shadow = record.is_shadow_ban();
         let earlier = self.bans.get(&record.subject);
         if earlier.is_none() && self.bans.len() >= MAX_EARNED_BANS {
@@ -227,18 +262,17 @@ impl RegistryCache {
         }
         let counts = |slot: &Slot| slot.span.forgotten > now && slot.record.binds(is_shadow);
         let offences = match earlier.filter(counts) {
-            Some(slot) if slot.span.ends > now => return Ok(false),
+            Some(slot) if slot.span.ends > now => return Ok(None),
             Some(slot) => slot.record.offences().saturating_add(1),
             None => 1,
         };
         let ends = now + lengths[lengths.len().min(offences as usize) - 1];
-        let record = Record {
-            content: Content::Ban { offences, is_shadow },
-            ..Arc::unwrap_or_clone(record)
-        };
-        let span = Span { ends, forgotten: ends + memory };
-        self.bans.put(Slot { record: record.into(), span, origin: LOCAL });
-        Ok(true)
+        let record = Record { content: Content::Ban { offences, is_shadow }, ..(**record).clone() };
+        Ok(Some(Edit::put(
+            RecordKind::Bans,
+            record.into(),
+            Span { ends, forgotten: ends + memory },
+        )))
     }
 }
 

@@ -25,10 +25,14 @@ use std::time::Duration;
 
 pub use self::accounts::Account;
 pub(super) use self::backend::Backend;
+#[cfg(feature = "postgres")]
+pub(super) use self::cache::Edit;
+#[cfg(feature = "remote")]
+pub(super) use self::cache::MAX_EARNED_BANS;
 pub(crate) use self::cache::Offence;
-pub(super) use self::cache::{Change, RecordKind, RegistryCache, Swap};
 #[cfg(feature = "redis")]
-pub(super) use self::cache::{MAX_EARNED_BANS, too_many_bans};
+pub(super) use self::cache::too_many_bans;
+pub(super) use self::cache::{Change, RecordKind, RegistryCache, Swap};
 pub(crate) use self::credits::Extras;
 pub use self::export::{Export, ExportLine};
 use self::first_sync::FirstSync;
@@ -36,13 +40,13 @@ pub use self::items::{Ban, Loss, Override, Page};
 pub use self::outbox::{Delivery, Outbox};
 use self::record::Content;
 pub(crate) use self::record::Credit;
-#[cfg(feature = "redis")]
+#[cfg(feature = "remote")]
 pub(super) use self::record::NEVER;
 pub(super) use self::record::{Record, Span, Subject};
-#[cfg(feature = "redis")]
+#[cfg(feature = "remote")]
 pub(super) use self::slot::Origin;
 pub(super) use self::slot::{LOCAL, Slot};
-#[cfg(any(feature = "redis", feature = "state-file"))]
+#[cfg(any(feature = "remote", feature = "state-file"))]
 pub(super) use self::stored::warn_of_unreadable;
 use super::StoreError;
 use super::named_quota::NamedQuota;

@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 
 use super::hints::Hints;
 use super::record::{self, Content, NEVER, Span, Subject};
-use super::slot::{Packed, Slot, Texts};
+use super::slot::{LOCAL, Packed, Slot, Texts};
 use crate::Key;
 
 const SHARD_BITS: u32 = 8;
@@ -22,6 +22,8 @@ pub(crate) struct RecordCache {
     hints: OnceLock<Hints>,
     /// How many records have no hint.
     unhinted: AtomicUsize,
+    /// How many records were made in this process.
+    local: AtomicUsize,
     /// The subjects that have changed since the last save, if there is a state file.
     pub unsaved: OnceLock<Mutex<HashSet<Subject>>>,
 }
@@ -42,6 +44,7 @@ impl RecordCache {
             len: AtomicUsize::new(0),
             hints: OnceLock::new(),
             unhinted: AtomicUsize::new(0),
+            local: AtomicUsize::new(0),
             unsaved: OnceLock::new(),
         }
     }
@@ -140,7 +143,7 @@ impl RecordCache {
     }
 
     /// The subjects of the records that are `wanted`.
-    #[cfg(any(feature = "redis", feature = "state-file"))]
+    #[cfg(any(feature = "remote", feature = "state-file"))]
     pub fn subjects(&self, wanted: impl Fn(super::slot::Origin, Span) -> bool) -> Vec<Subject> {
         let mut subjects = Vec::new();
         for shard in &self.shards {
@@ -152,13 +155,17 @@ impl RecordCache {
         subjects
     }
 
+    /// Whether there are records that a shared store has never had.
+    #[cfg(feature = "postgres")]
+    pub fn has_local(&self) -> bool {
+        self.local.load(Relaxed) > 0
+    }
+
     /// Drops the bans that never reached the store. Pauses are kept until they end.
     #[cfg(feature = "redis")]
     pub fn drop_local_bans(&self) {
         for shard in &self.shards {
-            self.retain_in(shard, |slot| {
-                slot.origin != super::LOCAL || record::is_pause(slot.name())
-            });
+            self.retain_in(shard, |slot| slot.origin != LOCAL || record::is_pause(slot.name()));
         }
     }
 
@@ -208,6 +215,7 @@ impl RecordCache {
             Some(hint) => self.hints.get_or_init(Hints::new).count(hint, 1),
             None => _ = self.unhinted.fetch_add(1, Relaxed),
         }
+        self.local.fetch_add((slot.origin == LOCAL).into(), Relaxed);
         self.len.fetch_add(1, Release);
         self.note_change(digest, slot);
     }
@@ -217,6 +225,7 @@ impl RecordCache {
             Some(hint) => self.hints.get_or_init(Hints::new).count(hint, -1),
             None => _ = self.unhinted.fetch_sub(1, Relaxed),
         }
+        self.local.fetch_sub((slot.origin == LOCAL).into(), Relaxed);
         self.len.fetch_sub(1, Release);
         self.note_change(digest, slot);
         self.texts.forget(slot);

@@ -1,4 +1,4 @@
-//! A record's format in Redis, in a state file and in an export.
+//! A record's format in a shared store, in a state file and in an export.
 //!
 //! Version 1 is a hash field, `DIGEST:NAME`, and a value of tab-separated parts: the version, when
 //! the record ends, when it is forgotten, the client as it may be shown, and the content.
@@ -113,7 +113,7 @@ fn read_quota(text: &str) -> Option<Quota> {
 }
 
 /// Logs once for each process.
-#[cfg(any(feature = "redis", feature = "state-file"))]
+#[cfg(any(feature = "remote", feature = "state-file"))]
 pub(crate) fn warn_of_unreadable(topic: super::RecordKind) {
     static LOGGED: std::sync::Once = std::sync::Once::new();
     LOGGED.call_once(|| {

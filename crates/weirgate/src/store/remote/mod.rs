@@ -18,6 +18,8 @@
 //!
 //! There is no timer for batching: a lone job leaves at once, and those that wait behind earlier calls
 //! leave together. One thread reads the connections, so the store serves any runtime or none.
+//!
+//! The stores also share their `tls`, the form of a `diagnosis`, and the way to their `registry`.
 
 mod address;
 mod call;
@@ -27,6 +29,7 @@ mod complete;
 mod connection;
 mod context;
 mod deny_cache;
+mod diagnosis;
 mod dispatcher;
 mod driver;
 mod health;
@@ -36,20 +39,28 @@ mod job;
 mod layout;
 mod node;
 mod reconnect;
+mod registry;
 mod snapshot;
 mod stopwatch;
 mod thread;
 mod timeout;
+mod tls;
 
 pub(super) use self::address::Address;
 pub(super) use self::client::Client;
 pub(super) use self::connection::{
     BoxError, Connected, Connection, Destination, ErrorInfo, Outcome, Progress,
 };
-pub(super) use self::context::Settings;
+pub(super) use self::context::{Settings, check_timeout, step_timeout};
 pub(super) use self::deny_cache::DenyCache;
+pub use self::diagnosis::Diagnosis;
+pub(super) use self::diagnosis::{Section, Severity};
 pub(super) use self::job::{Job, Target};
 pub(super) use self::layout::{ALL_SLOTS, Discovery, Layout, LayoutEvent, Shard, Slots, UNSERVED};
 pub(super) use self::reconnect::RECONNECT_INTERVAL;
+pub(super) use self::registry::{
+    Action, Caller, Feed, Request, SharedBook, SharedStatus, Status, start_registry,
+};
 pub(super) use self::snapshot::Snapshot;
-pub(super) use self::thread::spawn_thread;
+pub(super) use self::thread::{Task, spawn_thread};
+pub(super) use self::tls::{Tls, TlsSettings, Verification};

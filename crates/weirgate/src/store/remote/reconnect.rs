@@ -4,12 +4,12 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
-use tokio::task::JoinHandle;
 use tokio::time::Instant;
 
 use super::address::Address;
 use super::connection::{Connected, Connection};
 use super::layout::Slots;
+use super::thread::Task;
 
 /// The least time between two attempts, also if the server accepts each connection and then fails.
 pub(crate) const RECONNECT_INTERVAL: Duration = Duration::from_millis(200);
@@ -34,7 +34,7 @@ pub(super) type EventSink<C> = Arc<dyn Fn(Event<C>) + Send + Sync>;
 /// A task that ends when it has connected. Dropping this cancels it.
 pub(super) struct ConnectTask {
     id: u64,
-    task: JoinHandle<()>,
+    _task: Task,
 }
 
 impl ConnectTask {
@@ -47,7 +47,7 @@ impl ConnectTask {
     ) -> Self {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         let id = NEXT_ID.fetch_add(1, Relaxed);
-        let task = tokio::spawn(async move {
+        let _task = Task::spawn(async move {
             let report = |kind| events(Event { address: address.clone(), task_id: id, kind });
             loop {
                 tokio::time::sleep_until(not_before).await;
@@ -59,16 +59,10 @@ impl ConnectTask {
                 }
             }
         });
-        Self { id, task }
+        Self { id, _task }
     }
 
     pub fn is_source_of<C>(&self, event: &Event<C>) -> bool {
         event.task_id == self.id
-    }
-}
-
-impl Drop for ConnectTask {
-    fn drop(&mut self) {
-        self.task.abort();
     }
 }

@@ -17,6 +17,19 @@ pub(crate) struct Snapshot {
 }
 
 impl Snapshot {
+    /// The snapshot of a counter that was left with `state`.
+    #[cfg(feature = "postgres")]
+    pub fn of(
+        prepared: &PreparedQuota,
+        stored: &crate::algorithm::StoredCounter,
+        state: CounterState,
+        now: u64,
+    ) -> Self {
+        let (used, steady) = prepared.contents(stored, now);
+        let reset = stored.ends().saturating_sub(now);
+        Self { used, wait: state.wait, reset, steady, generation: stored.generation() }
+    }
+
     /// The counter's state for `cost`. A window's wait is known only for the job's own cost.
     pub fn state(&self, prepared: &PreparedQuota, cost: u64) -> CounterState {
         if cost > prepared.quota.burst {

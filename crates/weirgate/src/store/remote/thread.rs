@@ -1,5 +1,7 @@
 //! A thread for a store's I/O.
 
+use tokio::task::JoinHandle;
+
 use crate::Error;
 
 /// Runs `work` on a new thread with a runtime of its own, so that the store's callers need none.
@@ -17,4 +19,19 @@ pub(crate) fn spawn_thread(
     start()
         .map(drop)
         .map_err(|error| Error::new(format!("cannot start the thread {name}: {error}")))
+}
+
+/// A task on such a thread. Dropping this cancels it.
+pub(crate) struct Task(pub JoinHandle<()>);
+
+impl Task {
+    pub fn spawn(work: impl Future<Output = ()> + Send + 'static) -> Self {
+        Self(tokio::spawn(work))
+    }
+}
+
+impl Drop for Task {
+    fn drop(&mut self) {
+        self.0.abort();
+    }
 }

@@ -1,9 +1,10 @@
 //! Where a usage record is stored.
 
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use super::day::Day;
-use super::line::{Line, Source};
+use super::line::{Line, OTHERS, Source};
 use crate::Pending;
 use crate::name::Name;
 use crate::store::StoreError;
@@ -33,6 +34,22 @@ impl Posting {
             Line::parse(line).filter(|it| it.sums.iter().all(|it| it.source != Source::NEW))?;
         Some(Self { limiter: limiter.into(), day, digest, is_named: true, line })
     }
+
+    /// The digest and the label of the line that takes this posting. `lines` has how many lines its limiter
+    /// has on that day, and on all days.
+    pub fn target(
+        &self,
+        has_line: bool,
+        lines: [u64; 2],
+        max_clients: u64,
+    ) -> (u128, Option<Arc<str>>) {
+        let is_full = lines[0] >= max_clients || lines[1] >= DAYS_AT_CAP * max_clients;
+        if is_full && !self.is_named && !has_line {
+            (OTHERS_DIGEST, Some(OTHERS.into()))
+        } else {
+            (self.digest, self.line.label.clone())
+        }
+    }
 }
 
 /// Postings that are stored all or not at all, and only once however often they are sent.
@@ -41,7 +58,7 @@ pub(crate) struct Batch {
     pub writer: u64,
     pub number: u64,
     pub postings: Vec<Posting>,
-    #[cfg_attr(not(feature = "redis"), allow(dead_code))]
+    #[cfg_attr(not(feature = "remote"), allow(dead_code))]
     pub today: Day,
     /// Earlier days are removed.
     pub first_kept: Day,
@@ -54,6 +71,17 @@ pub(crate) enum Clients {
     /// Those whose digests start with this byte. So a large record is read in short steps.
     Bucket(u8),
     One(u128),
+}
+
+impl Clients {
+    pub fn digests(self) -> RangeInclusive<u128> {
+        match self {
+            Self::Bucket(byte) => {
+                u128::from(byte) << 120..=u128::from(byte) << 120 | u128::MAX >> 8
+            }
+            Self::One(digest) => digest..=digest,
+        }
+    }
 }
 
 pub(crate) type Lines = Vec<(Day, u128, Line)>;

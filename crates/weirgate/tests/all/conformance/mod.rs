@@ -14,7 +14,8 @@ mod usage;
 
 use std::sync::Arc;
 
-use testkit::{Cluster, Redis};
+use testkit::{Cluster, PgBouncer, Postgres, Redis};
+use weirgate::PostgresStore;
 
 use crate::bed::Bed;
 use crate::own_store::Table;
@@ -36,6 +37,21 @@ macro_rules! suite {
             })*)*
         }
 
+        mod in_postgres {
+            $($(#[test] fn $case() {
+                let postgres = super::Postgres::shared();
+                super::$file::$case(&super::Bed::postgres(super::PostgresStore::builder(), &postgres.url()))
+            })*)*
+        }
+        #[test]
+        fn through_pgbouncer() {
+            let postgres = Postgres::shared();
+            let pooler = PgBouncer::start(&postgres);
+            $($(
+                println!(stringify!($case));
+                $file::$case(&Bed::postgres(PostgresStore::builder(), &pooler.url()));
+            )*)*
+        }
         /// One test, since a cluster takes seconds to form.
         #[test]
         fn in_cluster() {

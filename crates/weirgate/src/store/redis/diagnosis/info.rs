@@ -2,8 +2,8 @@
 
 use redis::InfoDict;
 
-use super::findings::{Section, Severity};
 use super::test_connection::TestConnection;
+use crate::store::remote::{Section, Severity};
 
 /// A compatible server reports its own version beside a Redis version, so Redis comes last.
 const PRODUCTS: [(&str, &str); 4] = [

@@ -1,6 +1,5 @@
 //! Testing a deployment, to report what must change before limits hold.
 
-mod findings;
 mod info;
 mod permissions;
 mod server;
@@ -10,59 +9,18 @@ use std::fmt;
 
 use futures_util::future::join_all;
 
-use self::findings::{Section, Severity};
 use super::config::Config;
-use super::discovery;
 use super::slots::SLOTS;
 use super::url::Topology;
-use crate::store::remote::{Address, BoxError, Layout, Shard, UNSERVED};
+use super::{discovery, error};
+use crate::store::remote::{
+    Address, BoxError, Diagnosis, Layout, Section, Severity, Shard, UNSERVED,
+};
 
-/// The report of [`diagnose`](super::RedisStoreBuilder::diagnose). `Display` formats it for people,
-/// without passwords.
-///
-/// ```no_run
-/// let diagnosis = weirgate::RedisStore::builder().diagnose("redis://127.0.0.1")?.wait();
-/// println!("{diagnosis}");
-/// if !diagnosis.limits_hold() {
-///     std::process::exit(1);
-/// }
-/// # Ok::<(), weirgate::Error>(())
-/// ```
-#[derive(Clone, Debug)]
-pub struct Diagnosis(Vec<Section>);
-
-impl Diagnosis {
-    /// Whether the report has no problems. Warnings do not count.
-    pub fn limits_hold(&self) -> bool {
-        self.0.iter().all(|section| !section.has_problem())
-    }
-
-    /// Turns the warnings about eviction and missing persistence into problems. Use this if there are
-    /// bans, overrides or [long-term](crate::Quota::is_long_term) quotas to lose.
-    ///
-    /// ```no_run
-    /// let diagnosis = weirgate::RedisStore::builder().diagnose("redis://127.0.0.1")?.wait();
-    /// assert!(diagnosis.require_durability().limits_hold(), "a restart would reset monthly quotas");
-    /// # Ok::<(), weirgate::Error>(())
-    /// ```
-    #[must_use]
-    pub fn require_durability(mut self) -> Self {
-        self.0.iter_mut().for_each(Section::require_durability);
-        self
-    }
-
-    pub(super) fn failed(config: &Config, cause: impl fmt::Display) -> Self {
-        let mut section = Section::new(format_args!("store {}", config.connector.url));
-        section.error(Severity::Problem, cause);
-        Self(vec![section])
-    }
-}
-
-impl fmt::Display for Diagnosis {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let sections: Vec<String> = self.0.iter().map(ToString::to_string).collect();
-        f.write_str(&sections.join("\n"))
-    }
+/// Adds an error, with its likely fix.
+fn report_error(section: &mut Section, severity: Severity, cause: impl fmt::Display) {
+    let cause = cause.to_string();
+    section.add(severity, &cause, error::likely_fix(&cause));
 }
 
 pub(super) async fn diagnose(config: &Config) -> Diagnosis {
@@ -83,7 +41,7 @@ pub(super) async fn diagnose(config: &Config) -> Diagnosis {
         check_nodes(config, &layout).await
     };
     sections.insert(0, store);
-    sections.iter_mut().for_each(|section| section.redact(url));
+    sections.iter_mut().for_each(|section| section.redact(|text| url.redact(text)));
     Diagnosis(sections)
 }
 
@@ -101,7 +59,7 @@ async fn find_layout(config: &Config, store: &mut Section) -> Layout {
     let severity = if layout.is_empty() { Severity::Problem } else { Severity::Warning };
     for (seed, reply) in seeds.iter().zip(replies) {
         if let Err(error) = reply {
-            store.error(severity, format_args!("{seed}: {error}"));
+            report_error(store, severity, format_args!("{seed}: {error}"));
         }
     }
     if layout.is_empty() {
@@ -115,7 +73,7 @@ async fn find_layout(config: &Config, store: &mut Section) -> Layout {
             format_args!("Cluster; primaries: {primaries}, replicas: {replicas}"),
         );
         if layout.iter().map(|shard| shard.slots.len()).sum::<usize>() < usize::from(SLOTS) {
-            store.error(Severity::Problem, UNSERVED);
+            report_error(store, Severity::Problem, UNSERVED);
         }
     } else {
         let all = seeds.len();

@@ -1,10 +1,8 @@
 //! The tests that run on one server.
 
-use std::time::Duration;
-
 use redis::Value;
 
-use super::findings::{Section, Severity};
+use super::report_error;
 use super::test_connection::{Admitted, TestConnection};
 use super::{info, permissions};
 use crate::algorithm::Operation;
@@ -14,6 +12,7 @@ use crate::store::redis::probe;
 use crate::store::redis::slots;
 use crate::store::redis::url::Topology;
 use crate::store::remote::{ALL_SLOTS, Address, BoxError, Shard};
+use crate::store::remote::{Section, Severity};
 
 /// This many random keys almost certainly reach more than one shard, if there are several.
 const SAMPLES: usize = 24;
@@ -21,7 +20,7 @@ const SAMPLES: usize = 24;
 pub(super) async fn check_primary(config: &Config, shard: &Shard, section: &mut Section) {
     let mut connection = match TestConnection::open(config, &shard.primary, &shard.slots).await {
         Ok(connection) => connection,
-        Err(error) => return section.error(Severity::Problem, error),
+        Err(error) => return report_error(section, Severity::Problem, error),
     };
     let error =
         try_limits(&mut connection, shard, section).await.err().map(|error| error.to_string());
@@ -33,7 +32,7 @@ pub(super) async fn check_primary(config: &Config, shard: &Shard, section: &mut 
         section.note("rights", "none is missing");
     }
     if let Some(error) = error.filter(|_| !is_denied || missing.is_empty()) {
-        section.error(Severity::Problem, error);
+        report_error(section, Severity::Problem, error);
     }
     info::report(connection, section).await;
 }
@@ -42,12 +41,12 @@ pub(super) async fn check_primary(config: &Config, shard: &Shard, section: &mut 
 pub(super) async fn check_replica(config: &Config, address: &Address, section: &mut Section) {
     let mut connection = match TestConnection::open(config, address, &ALL_SLOTS).await {
         Ok(connection) => connection,
-        Err(error) => return section.error(Severity::Warning, error),
+        Err(error) => return report_error(section, Severity::Warning, error),
     };
     match permissions::missing(&mut connection, true).await {
         Ok(missing) if missing.is_empty() => section.note("rights", "none is missing"),
         Ok(missing) => report_permissions(Severity::Warning, &missing, section),
-        Err(error) => section.error(Severity::Warning, error),
+        Err(error) => report_error(section, Severity::Warning, error),
     }
 }
 
@@ -78,7 +77,7 @@ async fn try_limits(
         times.push(time);
     }
     times.sort();
-    report_round_trip(times[1], config.connector.timeout, section);
+    section.round_trip(times[1], config.connector.timeout);
     connection.run(Operation::Reset).await?;
     if !first_passes || later_passes {
         return Err("the script runs, but a limit of one did not admit exactly one check".into());
@@ -98,24 +97,6 @@ async fn try_limits(
         }
     }
     Ok(())
-}
-
-fn report_round_trip(time: Duration, timeout: Duration, section: &mut Section) {
-    let millis = time.as_secs_f64() * 1e3;
-    section.note("round trip", format_args!("{millis:.1} ms, against a deadline of {timeout:?}"));
-    let fix = format!(
-        "set --store-timeout to {:.0}ms or more, or use a nearer server",
-        (2.0 * millis).ceil()
-    );
-    if time >= timeout {
-        section.advise(Severity::Problem, "the round trip is longer than the deadline", fix);
-    } else if time > timeout / 2 {
-        section.advise(
-            Severity::Warning,
-            "the round trip takes more than half of the deadline",
-            fix,
-        );
-    }
 }
 
 /// Finds out what is behind the one endpoint of a `redis://` URL.

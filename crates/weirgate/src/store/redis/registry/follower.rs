@@ -3,8 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
-use parking_lot::Mutex;
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::mpsc;
 use tokio::time::{MissedTickBehavior, interval_at};
 
 use super::call::{self, Reply};
@@ -16,7 +15,9 @@ use crate::store::redis::discovery::Directory;
 use crate::store::redis::error::{self, ErrorKind};
 use crate::store::redis::slots::slot_of;
 use crate::store::registry::{Change, RecordKind, RegistryCache};
-use crate::store::remote::{BoxError, RECONNECT_INTERVAL};
+use crate::store::remote::{
+    Action, BoxError, Caller, Feed, RECONNECT_INTERVAL, Request, SharedStatus, Status,
+};
 use crate::store::{Loss, StoreError};
 
 const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(2);
@@ -36,26 +37,6 @@ const MAX_PIPELINED_WRITES: usize = 64;
 const FIX: &str = "bans and overrides need a server with publish and subscribe, and a user with the \
     rights &weirgate:* (with the default prefix) +subscribe +publish +hmget +hset +hdel +hlen +zadd \
     +zrem +zrangebyscore +zrevrange +pexpire +persist";
-
-pub(super) type SharedStatus = Arc<Mutex<Status>>;
-type Caller = oneshot::Sender<Result<bool, StoreError>>;
-
-pub(super) struct Status {
-    pub health: Result<(), StoreError>,
-    pub loss: Option<Loss>,
-}
-
-pub(super) struct Request {
-    pub action: Action,
-    pub caller: Caller,
-}
-
-pub(super) enum Action {
-    Write(Change),
-    /// Waits until the cache and Redis agree.
-    Sync,
-    DismissLoss,
-}
 
 pub(super) struct Follower {
     config: Arc<Config>,
@@ -81,9 +62,7 @@ impl Follower {
     pub fn new(
         config: Arc<Config>,
         directory: Directory,
-        cache: Arc<RegistryCache>,
-        status: SharedStatus,
-        inbox: mpsc::Receiver<Request>,
+        Feed { cache, status, inbox }: Feed,
     ) -> Self {
         let topics = RecordKind::ALL.map(TopicSync::new);
         Self {

@@ -18,7 +18,7 @@ use super::discovery::Directory;
 use super::slots::slot_of;
 use crate::store::StoreError;
 use crate::store::registry::Backend;
-use crate::store::remote::{Client, spawn_thread};
+use crate::store::remote::{Client, SharedBook, spawn_thread};
 use crate::store::usage::{Batch, Book, Clients, DAYS_AT_CAP, Day, Line, Lines, Posting, Source};
 use crate::{Key, Pending};
 
@@ -90,9 +90,10 @@ impl RedisBook {
         let hash = self.ask::<HashMap<String, String>>(vec![cmd("HGETALL").arg(key).take()]);
         hash.map(|hash| Ok(hash?.into_iter().flat_map(HashMap::into_keys).collect()))
     }
+}
 
-    /// The keys that have a calendar counter of this limiter, on any server.
-    pub fn counted(self: &Arc<Self>, limiter: &str) -> Pending<Result<Vec<Key>, StoreError>> {
+impl SharedBook for RedisBook {
+    fn counted(self: Arc<Self>, limiter: &str) -> Pending<Result<Vec<Key>, StoreError>> {
         let (this, after_digest) = (self.clone(), format!("}}:{limiter}:c"));
         let start = format!("{}{{", self.config.prefix);
         let escape = |text: &str| String::from_iter(text.chars().flat_map(|c| ['\\', c]));
