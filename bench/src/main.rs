@@ -7,6 +7,7 @@ mod layer;
 mod machine;
 mod overload;
 mod plans;
+mod postgres;
 mod redis;
 mod replay;
 mod report;
@@ -23,11 +24,12 @@ use crate::report::Report;
 
 type Group = (&'static str, fn(&mut Report));
 
-const GROUPS: [Group; 12] = [
+const GROUPS: [Group; 13] = [
     ("checks", checks::compare),
     ("work", work::compare),
     ("growth", growth::compare),
     ("redis", redis::compare),
+    ("postgres", postgres::compare),
     ("layer", layer::compare),
     ("serve", serve::compare),
     ("overload", overload::compare),
@@ -43,13 +45,13 @@ struct Options {
     /// Run only these groups
     #[arg(value_parser = GROUPS.map(|(name, _)| name))]
     groups: Vec<String>,
-    /// Of the groups checks, work, redis, serve, overload, plans, usage, rules and envoy, run only the comparisons whose name has this text
+    /// Of the groups checks, work, redis, postgres, serve, overload, plans, usage, rules and envoy, run only the comparisons whose name has this text
     #[arg(long, default_value = "")]
     only: String,
     /// Print the comparisons that have a target, as a list of name, ratio and target
     #[arg(long)]
     json: bool,
-    /// In place of the comparisons, keep `serve` and `envoy` under load and failures for this many minutes
+    /// In place of the comparisons, keep `serve` and `envoy` under load and failures for this many minutes. With the group postgres, keep its tables under load
     #[arg(long, value_name = "MINUTES")]
     soak: Option<u64>,
     /// Be the server of the layer's comparison
@@ -75,7 +77,11 @@ fn main() {
         return envoy::load::run(port, connections, in_flight);
     }
     if let Some(minutes) = options.soak {
-        return soak::run(minutes);
+        return if options.groups == ["postgres"] {
+            postgres::soak::run(minutes)
+        } else {
+            soak::run(minutes)
+        };
     }
     let mut report = Report::new(options.only);
     for (name, run) in GROUPS {

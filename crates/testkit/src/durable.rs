@@ -4,6 +4,7 @@ use crate::{Postgres, Redis, free_port};
 pub trait Durable {
     fn durable() -> Self;
     fn url(&self) -> String;
+    fn signal(&self, name: &str);
     fn kill(&mut self);
     fn restart(&mut self);
 }
@@ -15,6 +16,10 @@ impl Durable for Redis {
 
     fn url(&self) -> String {
         self.url()
+    }
+
+    fn signal(&self, name: &str) {
+        self.process.signal(name);
     }
 
     fn kill(&mut self) {
@@ -33,6 +38,10 @@ impl Durable for Postgres {
 
     fn url(&self) -> String {
         self.url()
+    }
+
+    fn signal(&self, name: &str) {
+        self.signal(name);
     }
 
     fn kill(&mut self) {

@@ -57,5 +57,6 @@ macro_rules! assert_contains {
 #[doc = include_str!("../../../README.md")]
 #[doc = include_str!("../../../docs/clients.md")]
 #[doc = include_str!("../../../docs/library.md")]
+#[doc = include_str!("../../../docs/postgres.md")]
 #[doc = include_str!("../../../docs/redis.md")]
 struct Documents;

@@ -97,6 +97,24 @@ impl Postgres {
         self.query(sql).parse().unwrap()
     }
 
+    /// The SQL that makes the store's schema again, with its rows.
+    pub fn dump(&self) -> String {
+        let mut command = Command::new(server_program("pg_dump"));
+        command.args([
+            "--inserts",
+            "--schema=weirgate",
+            "-U",
+            "admin",
+            "-p",
+            &self.port.to_string(),
+            "-h",
+        ]);
+        let dump = succeed(command.arg(self.folder()).arg("shop"));
+        let statements =
+            dump.lines().filter(|line| !line.starts_with(['-', '\\']) && !line.is_empty());
+        Vec::from_iter(statements).join("\n")
+    }
+
     /// Sends a signal to the server and to each of its processes.
     pub fn signal(&self, name: &str) {
         // A stopped server starts no more of them.

@@ -5,6 +5,8 @@ use std::sync::{Arc, Mutex, OnceLock, mpsc};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use crate::eventually;
+
 /// A TCP proxy that delays or drops traffic as a test needs.
 pub struct Relay {
     pub port: u16,
@@ -16,6 +18,7 @@ pub struct Relay {
 struct Network {
     delay_micros: AtomicU64,
     loses_next_reply: AtomicBool,
+    holds_replies: AtomicBool,
     connections: AtomicU64,
     /// The connections up to this number silently drop all traffic.
     forgotten: AtomicU64,
@@ -84,6 +87,10 @@ impl Relay {
     /// Closes the connection in place of passing on the next reply.
     pub fn lose_next_reply(&self) {
         self.network.loses_next_reply.store(true, SeqCst);
+    }
+
+    pub fn hold_replies(&self, holds: bool) {
+        self.network.holds_replies.store(holds, SeqCst);
     }
 
     /// Sets a fault for the next transaction whose SQL has `text`.
@@ -159,6 +166,7 @@ fn forward(
             if !is_reply && let Some(sprung) = network.spring_trap(&buffer[..len], number) {
                 _ = fault.set(sprung);
             }
+            eventually("replies may pass", || !(is_reply && network.holds_replies.load(SeqCst)));
             let delay = if is_reply { network.delay_micros.load(SeqCst) } else { 0 };
             let due = Instant::now() + Duration::from_micros(delay);
             let is_carried = number > network.forgotten.load(SeqCst)

@@ -15,7 +15,7 @@ fn listed(server: &Server, member: &str) -> Vec<Value> {
 #[test]
 fn five_hundred_refusals_on_three_instances_are_one_offence() {
     let redis = Redis::start();
-    let flags = format!("--limit 2/1m --ban 5m,1h {}", redis_flags(&redis.url()));
+    let flags = format!("--limit 2/1m --ban 5m,1h {}", store_flags(&redis.url()));
     let servers = [(); 3].map(|()| Server::start(&flags));
     assert_eq!(servers[0].get("/").statuses(), [200; 2]);
     std::thread::scope(|scope| {
@@ -39,7 +39,7 @@ fn logins_that_succeed_earn_no_ban_and_failures_earn_one_that_grows() {
     let rules =
         "[[rule]]\nname = 'login'\nlimit = '5/15m'\ncount_on = '401'\nban = ['50ms', '1h']\n";
     let redis = Redis::start();
-    for store in [String::new(), redis_flags(&redis.url())] {
+    for store in [String::new(), store_flags(&redis.url())] {
         let server = Server::with_rules(rules, &format!("{} {store}", Application::start().flag()));
         let slow = server.get("/").header("X-Pause", "300");
         std::thread::scope(|scope| (0..8).for_each(|_| _ = scope.spawn(|| slow.status())));
@@ -59,7 +59,7 @@ fn logins_that_succeed_earn_no_ban_and_failures_earn_one_that_grows() {
 fn any_rule_accepts_a_manual_ban_and_the_key_is_never_shown() {
     let redis = Redis::start();
     let server =
-        Server::start(&format!("--limit 9/1h --key header:X-Key {}", redis_flags(&redis.url())));
+        Server::start(&format!("--limit 9/1h --key header:X-Key {}", store_flags(&redis.url())));
     let request = server.get("/").header("X-Key", "sk-secret");
     let ban = json!({"rule": "default", "key": "sk-secret", "ttl": "1h"});
     let id = call(&server, "/v1/bans", ban)["id"].clone();

@@ -4,7 +4,7 @@ use std::net::TcpStream;
 
 use serde_json::{Value, json};
 use testkit::crowd::{self, Crowd, share_served};
-use testkit::{Redis, Request, Response, Workers, assert_contains, eventually};
+use testkit::{Durable, Request, Response, Workers, assert_contains, eventually};
 
 use crate::admin::{call, call_failing, status};
 use crate::application::Application;
@@ -106,10 +106,9 @@ fn a_client_that_leaves_frees_its_place_and_a_reload_keeps_the_queue() {
     assert_eq!(Response::read(&mut hog).status, 200);
 }
 
-#[test]
-fn the_upstream_never_has_more_than_the_capacity_from_three_instances() {
-    let (redis, application) = (Redis::start(), Application::start());
-    let flags = format!("{} {}", application.flag(), redis_flags(&redis.url()));
+fn the_upstream_never_has_more_than_the_capacity_from_three_instances(store: impl Durable) {
+    let application = Application::start();
+    let flags = format!("{} {}", application.flag(), store_flags(&store.url()));
     let rules = rule("capacity = '4 at once'\nmax_delay = '1m'");
     let servers = [(); 3].map(|()| Server::with_rules(&rules, &flags));
     std::thread::scope(|scope| {
@@ -213,3 +212,5 @@ fn check_shows_a_capacity_and_refuses_one_that_would_do_nothing() {
         assert_contains!(check(&rule(lines), &[], flags).err, cause);
     }
 }
+
+testkit::on_each_store!(the_upstream_never_has_more_than_the_capacity_from_three_instances,);

@@ -169,7 +169,7 @@ impl Server {
     }
 }
 
-/// The flags for a Redis store, with a timeout that a busy machine does not reach.
-pub fn redis_flags(url: &str) -> String {
+/// The flags for a shared store, with a timeout that a busy machine does not reach.
+pub fn store_flags(url: &str) -> String {
     format!("--store {url} --store-timeout 30s")
 }

@@ -5,7 +5,7 @@ use std::net::{TcpListener, TcpStream};
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use testkit::{Redis, Response, assert_contains, eventually};
+use testkit::{Durable, Redis, Response, assert_contains, eventually};
 
 use crate::admin::{call, call_failing};
 use crate::application::Application;
@@ -26,11 +26,9 @@ fn open_stream(server: &Server) -> TcpStream {
     stream
 }
 
-#[test]
-fn the_upstream_never_has_more_than_the_limit_from_three_instances() {
-    let redis = Redis::start();
+fn the_upstream_never_has_more_than_the_limit_from_three_instances(store: impl Durable) {
     let application = Application::start();
-    let flags = format!("{} {}", application.flag(), redis_flags(&redis.url()));
+    let flags = format!("{} {}", application.flag(), store_flags(&store.url()));
     let servers = [(); 3].map(|()| Server::with_rules(&rules("'4 at once'"), &flags));
     std::thread::scope(|scope| {
         for server in servers.iter().cycle().take(100) {
@@ -44,7 +42,7 @@ fn the_upstream_never_has_more_than_the_limit_from_three_instances() {
 #[test]
 fn a_slot_is_free_before_its_client_can_ask_again() {
     let redis = Redis::start();
-    for store in [String::new(), redis_flags(&redis.url())] {
+    for store in [String::new(), store_flags(&redis.url())] {
         let flags = format!("{} {store}", Application::start().flag());
         let server = Server::with_rules(&rules("'1 at once'"), &flags);
         for size in ["0", "10", "300000"] {
@@ -89,7 +87,7 @@ fn a_slot_is_free_however_its_request_ends() {
 #[test]
 fn a_stream_keeps_its_slot_for_five_leases_and_through_a_reload() {
     let redis = Redis::start();
-    let flags = format!("{} {} --lease 1s", Application::start().flag(), redis_flags(&redis.url()));
+    let flags = format!("{} {} --lease 1s", Application::start().flag(), store_flags(&redis.url()));
     let server = Server::with_rules(&rules("'1 at once'"), &flags);
     let stream = open_stream(&server);
     server.reload(&(rules("['1 at once', '99/1h']") + "cost = 2\n"));
@@ -101,10 +99,8 @@ fn a_stream_keeps_its_slot_for_five_leases_and_through_a_reload() {
     eventually("it is free", || server.get("/").status() == 200);
 }
 
-#[test]
-fn a_killed_holders_slots_come_back_while_other_requests_come_and_go() {
-    let redis = Redis::start();
-    let flags = format!("{} {} --lease 2s", Application::start().flag(), redis_flags(&redis.url()));
+fn a_killed_holders_slots_come_back_while_other_requests_come_and_go(store: impl Durable) {
+    let flags = format!("{} {} --lease 2s", Application::start().flag(), store_flags(&store.url()));
     let [mut holder, other] = [(); 2].map(|()| Server::with_rules(&rules("'4 at once'"), &flags));
     let _streams = [open_stream(&holder), open_stream(&holder), open_stream(&other)];
     assert_eq!(used(&other), 3);
@@ -115,7 +111,7 @@ fn a_killed_holders_slots_come_back_while_other_requests_come_and_go() {
 #[test]
 fn a_shutdown_releases_the_slots_of_the_streams_that_it_closes() {
     let redis = Redis::start();
-    let flags = format!("{} {}", Application::start().flag(), redis_flags(&redis.url()));
+    let flags = format!("{} {}", Application::start().flag(), store_flags(&redis.url()));
     let flags = format!("{flags} --lease 1h --drain-timeout 300ms");
     let mut server = Server::with_rules(&rules("'4 at once'"), &flags);
     let _stream = open_stream(&server);
@@ -128,7 +124,7 @@ fn a_shutdown_releases_the_slots_of_the_streams_that_it_closes() {
 fn over_the_json_api_a_receipt_holds_the_slot() {
     let rules = "[[rule]]\nname = 'jobs'\nkey = 'custom'\nlimit = ['1 at once', '100/month']\n";
     let redis = Redis::start();
-    for flags in [String::new(), redis_flags(&redis.url())] {
+    for flags in [String::new(), store_flags(&redis.url())] {
         let server = Server::with_rules(rules, &flags);
         let (status, detail) =
             call_failing(&server, "/v1/check", json!({"rule": "jobs", "key": "a"}));
@@ -177,3 +173,8 @@ fn a_client_that_leaves_keeps_its_slot_while_the_upstream_works() {
     drop(client);
     eventually("the upstream has timed out", || used(&server) == 0);
 }
+
+testkit::on_each_store!(
+    the_upstream_never_has_more_than_the_limit_from_three_instances,
+    a_killed_holders_slots_come_back_while_other_requests_come_and_go,
+);

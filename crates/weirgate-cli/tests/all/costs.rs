@@ -40,7 +40,7 @@ fn stalled(request: Request, events: usize) -> TcpStream {
 #[test]
 fn a_key_is_charged_the_tokens_that_it_used() {
     let redis = Redis::start();
-    for store in [String::new(), redis_flags(&redis.url())] {
+    for store in [String::new(), store_flags(&redis.url())] {
         let server = start("'100000/1h'", LLM, &format!("{} {store}", llm_upstream::start()));
         let anthropic = post(server.port, "/v1/messages", "application/json", streamed());
         for (key, request, tokens) in [

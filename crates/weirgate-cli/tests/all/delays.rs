@@ -30,7 +30,7 @@ fn delayed(server: &Server, request: &Request) -> TcpStream {
 #[test]
 fn of_twenty_at_once_fifteen_pass_and_five_are_refused_while_those_wait() {
     let redis = Redis::start();
-    for store in [String::new(), redis_flags(&redis.url())] {
+    for store in [String::new(), store_flags(&redis.url())] {
         // A reset simulates the end of a period.
         let server = Server::with_rules(&rules("5/20m", "50m"), &store);
         let (responses, statuses) = std::sync::mpsc::channel();

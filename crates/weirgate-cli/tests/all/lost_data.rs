@@ -29,7 +29,7 @@ fn counts(server: &Server) -> [usize; 2] {
 }
 
 fn filled(redis: &Redis) -> Server {
-    let server = Server::with_rules(RULES, &redis_flags(&redis.url()));
+    let server = Server::with_rules(RULES, &store_flags(&redis.url()));
     call(&server, "/v1/overrides", json!({"key": "acme", "tier": "pro"}));
     call(&server, "/v1/bans", json!({"rule": "api", "key": "mallory", "ttl": "1h"}));
     server
@@ -54,7 +54,7 @@ fn limits_hold_while_redis_is_down_and_the_page_reports_lost_data() {
     let browser = Browser::open(&format!("http://127.0.0.1:{}/", server.admin));
     browser.await_texts(&["Redis has lost data", "from zero", "restored 1 override and 1 ban"]);
     browser.fits_every_screen("loss");
-    let other = Server::with_rules(RULES, &redis_flags(&redis.url()));
+    let other = Server::with_rules(RULES, &store_flags(&redis.url()));
     assert_eq!([&server, &other].map(counts), [[1, 1]; 2]);
     assert_eq!(other.metric("store_data_lost"), 1.0);
     eventually("the month has the use of the outage", || used(&other, "new") == [0, 5]);
@@ -89,14 +89,14 @@ fn what_a_redis_with_an_evicting_policy_drops_is_written_back() {
     eventually("all is evicted", || redis.query::<u32>("DBSIZE") == 0);
     redis.run("CONFIG SET maxmemory 0");
     assert_eq!(counts(&server), [1, 1]);
-    assert_eq!(counts(&Server::with_rules(RULES, &redis_flags(&redis.url()))), [1, 1]);
+    assert_eq!(counts(&Server::with_rules(RULES, &store_flags(&redis.url()))), [1, 1]);
     assert!(store_status(&server)["loss"].is_object());
 }
 
 #[test]
 fn check_fails_on_a_redis_that_can_lose_what_a_rule_must_keep() {
     let redis = Redis::start();
-    let store = redis_flags(&redis.url());
+    let store = store_flags(&redis.url());
     let arguments = Vec::from_iter(store.split(' ').chain(["--connect"]));
     let verdicts = |cause| {
         [

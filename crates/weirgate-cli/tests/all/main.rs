@@ -41,6 +41,7 @@ mod nginx;
 mod overrides;
 mod pages;
 mod plans;
+mod postgres;
 mod proxy;
 mod proxy_protocol;
 mod recipes;

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
-use testkit::{Redis, assert_contains, eventually, free_port, get};
+use testkit::{Durable, Redis, assert_contains, eventually, free_port, get};
 
 use crate::admin::{call, call_failing, list};
 use crate::command::*;
@@ -85,10 +85,10 @@ fn a_downgrade_keeps_the_use_and_ends_by_itself() {
     assert_eq!(pages(&server), [json!({"items": [], "next": null})]);
 }
 
-#[test]
-fn an_override_reaches_a_later_instance_survives_an_outage_and_is_dormant_without_its_tier() {
-    let mut redis = Redis::start();
-    let flags = format!("{} --on-store-failure local", redis_flags(&redis.url()));
+fn an_override_reaches_a_later_instance_survives_an_outage_and_is_dormant_without_its_tier(
+    mut store: impl Durable,
+) {
+    let flags = format!("{} --on-store-failure local", store_flags(&store.url()));
     set(
         &Server::with_rules(&rules(), &flags),
         json!({"rule": "api", "key": "acme", "tier": "pro"}),
@@ -103,7 +103,7 @@ fn an_override_reaches_a_later_instance_survives_an_outage_and_is_dormant_withou
     assert_eq!(pages(&later)[0]["items"][0]["dormant"], true);
     later.reload(&rules());
 
-    redis.process.kill();
+    store.kill();
     eventually("it is noticed", || later.metric("registry_up") == 0.0);
     assert_eq!(later.get("/").header("X-Key", "acme").statuses(), [200; 20]);
     assert_eq!(
@@ -115,7 +115,7 @@ fn an_override_reaches_a_later_instance_survives_an_outage_and_is_dormant_withou
 #[test]
 fn the_listed_pages_can_be_restored_to_another_store() {
     let redis = Redis::start();
-    let server = Server::with_rules(&rules(), &redis_flags(&redis.url()));
+    let server = Server::with_rules(&rules(), &store_flags(&redis.url()));
     for keys in [0..1000, 1000..1100] {
         let items = keys.map(|n| json!({"key": format!("key{n}"), "tier": "pro"}));
         set(&server, json!({"overrides": items.collect::<Vec<_>>()}));
@@ -178,7 +178,7 @@ fn a_bad_item_is_named_by_its_index_and_nothing_is_stored() {
 #[test]
 fn forward_auth_ignores_a_concurrency_override_that_a_proxy_has_stored() {
     let redis = Redis::start();
-    let flags = format!("--limit 2/1h {}", redis_flags(&redis.url()));
+    let flags = format!("--limit 2/1h {}", store_flags(&redis.url()));
     let proxy = Server::start(&format!("{flags} --upstream http://127.0.0.1:{}", free_port()));
     set(&proxy, json!({"rule": "default", "key": "127.0.0.1", "limit": "1 at once"}));
     let forward_auth = Server::start(&flags);
@@ -208,3 +208,7 @@ fn an_override_cannot_make_a_sliding_window_of_another_algorithm() {
     assert_eq!(response.status, 400);
     assert_contains!(response.body, "fixed-window into a sliding window");
 }
+
+testkit::on_each_store!(
+    an_override_reaches_a_later_instance_survives_an_outage_and_is_dormant_without_its_tier,
+);

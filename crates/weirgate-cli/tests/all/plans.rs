@@ -78,7 +78,7 @@ fn lift(server: &Server, ban: &Value) {
 }
 
 fn two_instances_share_everything(url: &str) {
-    let [mut one, other] = [(); 2].map(|()| start(&redis_flags(url)));
+    let [mut one, other] = [(); 2].map(|()| start(&store_flags(url)));
     let _streams = open_streams(&one);
     assert_eq!(as_acme(&other, "/api/items").status(), 429);
     assert_eq!(usage(&other), json!([null, 4, 10_000, 4]));
@@ -158,6 +158,6 @@ fn usage_is_the_callers_own_and_costs_only_other_rules() {
 
 #[test]
 fn usage_is_not_guessed_while_the_store_fails() {
-    let server = start(&redis_flags(&format!("redis://127.0.0.1:{}", testkit::free_port())));
+    let server = start(&store_flags(&format!("redis://127.0.0.1:{}", testkit::free_port())));
     assert_eq!(as_acme(&server, "/usage").status(), 503);
 }

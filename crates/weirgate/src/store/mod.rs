@@ -46,8 +46,8 @@ pub(crate) mod redis;
 mod registry;
 #[cfg(feature = "remote")]
 #[cfg_attr(
-    not(feature = "redis"),
-    allow(dead_code, unused_imports, reason = "only Redis has shards")
+    not(all(feature = "postgres", feature = "redis")),
+    allow(unused, reason = "each store uses a part")
 )]
 mod remote;
 mod reply;

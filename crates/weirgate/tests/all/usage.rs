@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use testkit::{Redis, Relay, eventually};
 use weirgate::{
-    Day, Dollars, Key, KeyDigest, Limiter, ManualClock, MemoryStore, OnStoreFailure, Quota,
-    RedisStore,
+    Day, Dollars, Key, KeyDigest, Limiter, ManualClock, MemoryStore, OnStoreFailure, PostgresStore,
+    Quota, RedisStore,
 };
 
 use crate::bed::*;
@@ -239,6 +239,38 @@ fn redis_with_usage_of_version_1_opens_whole() {
         kept.try_query::<()>(words.collect::<Vec<Vec<u8>>>()).unwrap();
     }
     assert_filled(&open(&kept));
+}
+
+#[test]
+fn a_postgres_schema_of_version_1_opens_whole() {
+    let postgres = testkit::Postgres::start();
+    let quotas = ["10/1h", "10/1h fixed-window", "10/1h burst 20", "3 at once"];
+    let open = || {
+        let clock = clock_on("2027-03-20T12:00:00Z");
+        let store = PostgresStore::builder()
+            .clock(clock)
+            .timeout(testkit::TIMEOUT)
+            .open(postgres.url())
+            .unwrap();
+        let others = quotas
+            .map(|quota| Limiter::new("other", quota.parse().unwrap()).with_store(store.clone()));
+        (monthly("$500000/month").with_store(store), others)
+    };
+    let assert_whole = || {
+        let (limiter, others) = open();
+        assert_filled(&limiter);
+        assert_eq!(others.map(|other| other.peek("a").wait().remaining()), [9, 9, 19, 2]);
+    };
+    let (limiter, others) = open();
+    fill(&limiter);
+    others.iter().for_each(|other| _ = other.acquire("a").wait().unwrap().into_bytes());
+    assert_whole();
+    std::fs::write("/tmp/w/version-1.sql", postgres.dump()).unwrap(); // DUMP
+    postgres.query(&format!(
+        "DROP SCHEMA weirgate CASCADE; {}",
+        include_str!("postgres/version-1.sql")
+    ));
+    assert_whole();
 }
 
 #[test]

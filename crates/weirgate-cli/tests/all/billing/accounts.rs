@@ -1,5 +1,5 @@
 use serde_json::json;
-use testkit::{Redis, assert_contains, eventually};
+use testkit::{Durable, Redis, assert_contains, eventually};
 
 use super::*;
 use crate::admin::call_failing;
@@ -33,7 +33,7 @@ fn keys_of_an_account_count_as_one_and_its_name_is_no_key() {
 #[test]
 fn a_key_brings_its_use_its_override_and_its_credits() {
     let redis = Redis::start();
-    for flags in [String::new(), redis_flags(&redis.url())] {
+    for flags in [String::new(), store_flags(&redis.url())] {
         let server = Server::with_rules(PLANS, &flags);
         assert_eq!([passes(&server, "plain", 8), passes(&server, "hashed", 100)], [8, 100]);
         call(&server, "/v1/overrides", json!({"key": "plain", "tier": "pro"}));
@@ -202,13 +202,13 @@ fn only_known_keys_get_the_upstreams_key_and_guessing_earns_a_ban() {
 #[test]
 fn accounts_and_credits_are_written_back_when_redis_loses_them() {
     let redis = Redis::start();
-    let server = Server::with_rules(PLANS, &redis_flags(&redis.url()));
+    let server = Server::with_rules(PLANS, &store_flags(&redis.url()));
     account(&server, "acme", &["sk-1"]);
     let credit = json!({"rule": "api", "account": "acme", "amount": 5, "id": "inv_1"});
     call(&server, "/v1/credits", credit.clone());
     redis.run("FLUSHALL");
     assert_eq!(call(&server, "/v1/credits", credit)["applied"], false);
-    let other = Server::with_rules(PLANS, &redis_flags(&redis.url()));
+    let other = Server::with_rules(PLANS, &store_flags(&redis.url()));
     assert_eq!(call(&other, "/v1/peek", json!({"rule": "api", "key": "sk-1"}))["limit"], 105);
 }
 
@@ -227,16 +227,14 @@ fn a_request_that_ends_after_its_key_has_joined_is_billed_to_the_account() {
     assert_eq!(report(&server, "account=acme", &["units"]), json!([[70]]));
 }
 
-#[test]
-fn an_instance_that_starts_during_an_outage_bills_the_account() {
-    let mut redis = Redis::on(testkit::free_port(), "appendonly yes\nappendfsync always");
-    let mut server = Server::with_rules(PLANS, &format!("--store {}", redis.url()));
+fn an_instance_that_starts_during_an_outage_bills_the_account(mut store: impl Durable) {
+    let mut server = Server::with_rules(PLANS, &format!("--store {}", store.url()));
     account(&server, "acme", &["a"]);
-    redis.process.kill();
+    store.kill();
     server.restart();
     assert_eq!(passes(&server, "a", 3), 3);
     eventually("the failure shows", || server.metric("usage_up") == 0.0);
-    redis.restart();
+    store.restart();
     eventually("the counter has it", || {
         server.metric("usage_up") == 1.0 && server.used("api", "a") == 3
     });
@@ -258,3 +256,5 @@ fn a_removed_account_keeps_its_billing_months() {
     let query = format!("account=acme&period={}", start.strftime("%Y-%m"));
     assert_eq!(report(&server, &query, &["requests"]), json!([[3]]));
 }
+
+testkit::on_each_store!(an_instance_that_starts_during_an_outage_bills_the_account,);

@@ -14,7 +14,7 @@ use crate::docs::{block, document};
 fn each_command_prints_what_the_guide_shows() {
     let (guide, redis, receiver) = (document("plans.md"), Redis::start(), Receiver::start(200));
     let rules = block(&guide, "toml").replace("http://127.0.0.1:3000/webhooks", &receiver.url());
-    let flags = format!("{} {}", Application::start().flag(), redis_flags(&redis.url()));
+    let flags = format!("{} {}", Application::start().flag(), store_flags(&redis.url()));
     let files: [(&str, &[u8]); 1] = [("webhook.secret", SECRET.as_bytes())];
     let [one, other] = [(); 2].map(|()| Server::with_files(&rules, &flags, &files));
     let month = jiff::Timestamp::now().in_tz("America/New_York").unwrap().date();

@@ -4,7 +4,7 @@
 use std::process::Command;
 
 use serde_json::json;
-use testkit::{Redis, eventually, free_port};
+use testkit::{Durable, eventually};
 
 use super::receiver::{Receiver, SECRET};
 use super::*;
@@ -19,12 +19,10 @@ fn python(arguments: &[&str]) -> Value {
     serde_json::from_str(&run.out).unwrap_or_else(|_| panic!("{}", run.err))
 }
 
-#[test]
-fn a_teams_dollars_agree_with_another_calculator() {
+fn a_teams_dollars_agree_with_another_calculator(store: impl Durable) {
     // `.ci/run` takes it out of LiteLLM's package.
     let prices = std::fs::read(repository().join("target/python/prices.json")).unwrap();
-    let redis = Redis::start();
-    let flags = format!("{} {}", llm_upstream::start(), redis_flags(&redis.url()));
+    let flags = format!("{} {}", llm_upstream::start(), store_flags(&store.url()));
     let files: [(&str, &[u8]); 2] =
         [("prices.json", &prices), ("provider.key", b"the-providers-key")];
     let [one, other] = [(); 2]
@@ -41,16 +39,14 @@ fn a_teams_dollars_agree_with_another_calculator() {
     );
 }
 
-#[test]
-fn a_months_invoice_agrees_with_the_applications_own_count() {
-    let mut redis = Redis::on(free_port(), "appendonly yes\nappendfsync always");
+fn a_months_invoice_agrees_with_the_applications_own_count(mut store: impl Durable) {
     let (application, receiver) = (Application::start(), Receiver::start(200));
     let rules =
         "[[rule]]\nname = 'api'\nkey = 'header:X-Key'\nknown_only = true\nlimit = '50/month'\n\
                  tiers.pro.limit = ['100/month soft', '300/month']"
             .to_owned()
             + &receiver.table();
-    let flags = format!("{} {}", application.flag(), redis_flags(&redis.url()));
+    let flags = format!("{} {}", application.flag(), store_flags(&store.url()));
     let servers =
         [(); 2].map(|()| Server::with_files(&rules, &flags, &[("secret", SECRET.as_bytes())]));
     let [one, other] = &servers;
@@ -83,13 +79,13 @@ fn a_months_invoice_agrees_with_the_applications_own_count() {
         receiver.calls().len() == 1 && servers.iter().all(|it| it.metric("webhooks_waiting") == 0.0)
     });
 
-    // The limit is crossed while Redis is away.
-    redis.process.kill();
+    // The limit is crossed while the store is away.
+    store.kill();
     servers
         .iter()
         .for_each(|server| eventually("the outage is known", || server.metric("store_up") == 0.0));
     assert_eq!(on_both("sk-2", 30), 60);
-    redis.restart();
+    store.restart();
     eventually("the counter has caught up", || {
         one.used("api", "sk-2") == 190 && one.metric("store_up") == 1.0
     });
@@ -114,7 +110,7 @@ fn a_months_invoice_agrees_with_the_applications_own_count() {
             "--format",
             "csv",
         ]);
-        command.args(format!("{words} {}", redis_flags(&redis.url())).split_whitespace());
+        command.args(format!("{words} {}", store_flags(&store.url())).split_whitespace());
         finish(command.current_dir(servers[0].folder.path())).out
     };
     let id = hex::encode(weirgate::Key::from_account("acme").digest());
@@ -125,3 +121,8 @@ fn a_months_invoice_agrees_with_the_applications_own_count() {
     );
     assert_eq!((in_a_month("").as_str(), receiver.calls().len()), (titles, 2));
 }
+
+testkit::on_each_store!(
+    a_teams_dollars_agree_with_another_calculator,
+    a_months_invoice_agrees_with_the_applications_own_count,
+);

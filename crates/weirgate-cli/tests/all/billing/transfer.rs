@@ -1,5 +1,5 @@
 use serde_json::json;
-use testkit::{Cluster, Redis, assert_contains, eventually};
+use testkit::{Cluster, Postgres, Redis, assert_contains, eventually};
 
 use super::*;
 
@@ -46,13 +46,13 @@ fn assert_has_all(server: &Server, used: u64) {
 }
 
 #[test]
-fn everything_moves_from_a_file_to_redis_to_cluster_and_back_and_counts_once() {
+fn everything_moves_from_a_file_through_each_store_and_back_and_counts_once() {
     let (redis, cluster, first) = (Redis::start(), Cluster::start(), filled());
-    let mut from = at(&first);
-    for (round, url) in [(1, redis.url()), (2, cluster.url())] {
-        let running = Server::with_rules(PLANS, &redis_flags(&url));
+    let (postgres, mut from) = (Postgres::start(), at(&first));
+    for (round, url) in [(1, redis.url()), (2, postgres.url()), (3, cluster.url())] {
+        let running = Server::with_rules(PLANS, &store_flags(&url));
         run(&first, &format!("export backup {from}"));
-        from = redis_flags(&url);
+        from = store_flags(&url);
         for _ in 0..2 {
             run(&first, &format!("import backup {from}"));
             assert_has_all(&running, 11 + round);
@@ -64,12 +64,12 @@ fn everything_moves_from_a_file_to_redis_to_cluster_and_back_and_counts_once() {
     assert_eq!(passes(&first, "sk-1", 100), 100);
     run(&first, &format!("export backup {from}"));
     run(&first, &format!("import backup {}", at(&first)));
-    assert_has_all(&first, 114);
+    assert_has_all(&first, 115);
 
     assert_eq!(run(&first, "import backup --state-file new"), "imported 6 records\n");
     let restored =
         Server::with_rules(PLANS, &format!("--state-file {}/new", first.folder.path().display()));
-    assert_has_all(&restored, 14);
+    assert_has_all(&restored, 15);
 }
 
 #[test]
@@ -150,7 +150,7 @@ fn an_import_removes_no_old_usage_and_says_what_it_leaves_out() {
         run(&server, &format!("import file {flags}"))
     };
     assert_contains!(import(500, &at(&server)), "imported 0 records, and left out 1");
-    for store in ["--state-file other".into(), redis_flags(&redis.url())] {
+    for store in ["--state-file other".into(), store_flags(&redis.url())] {
         import(900, &format!("{store} --usage-retention 1000d"));
         assert_eq!(import(1, &store), "imported 1 record\n");
         assert_contains!(
@@ -163,7 +163,7 @@ fn an_import_removes_no_old_usage_and_says_what_it_leaves_out() {
 #[test]
 fn an_export_replaces_no_other_file_and_no_backup_of_what_redis_has_lost() {
     let redis = Redis::start();
-    let server = Server::with_rules(PLANS, &redis_flags(&redis.url()));
+    let server = Server::with_rules(PLANS, &store_flags(&redis.url()));
     account(&server, "acme", &["a"]);
     run(&server, &format!("export backup {}", at(&server)));
     assert_contains!(
@@ -173,7 +173,7 @@ fn an_export_replaces_no_other_file_and_no_backup_of_what_redis_has_lost() {
 
     redis.run("FLUSHALL");
     list(&server, "/v1/accounts", "");
-    for source in [at(&server), redis_flags(&redis.url())] {
+    for source in [at(&server), store_flags(&redis.url())] {
         assert_contains!(
             beside(&server, &format!("export backup {source}")).err,
             "export to another file"

@@ -1,7 +1,7 @@
 use std::time::{Duration, Instant};
 
 use serde_json::json;
-use testkit::{Cluster, Redis, assert_contains, eventually};
+use testkit::{Cluster, Durable, Redis, assert_contains, eventually};
 
 use super::*;
 
@@ -13,7 +13,7 @@ fn a_change_of_zone_start_day_or_tier_keeps_the_use() {
             .replace("'100/month'", &format!("'100/month in {zone}'"))
             .replace("1000/month", "1000/month in Pacific/Pago_Pago")
     };
-    for flags in [String::new(), redis_flags(&redis.url()), redis_flags(&cluster.url())] {
+    for flags in [String::new(), store_flags(&redis.url()), store_flags(&cluster.url())] {
         let mut server = Server::with_rules(&rules("UTC"), &flags);
         assert_eq!(
             [passes(&server, "a", 8), passes(&server, "b", 8), passes(&server, "c", 8)],
@@ -50,7 +50,7 @@ fn a_change_of_zone_start_day_or_tier_keeps_the_use() {
 #[test]
 fn a_killed_process_loses_at_most_a_second() {
     let redis = Redis::start();
-    for flags in [String::new(), redis_flags(&redis.url())] {
+    for flags in [String::new(), store_flags(&redis.url())] {
         let mut server = Server::with_rules(&PLANS.replace("100/", "9000000/"), &flags);
         let mut times = Vec::new();
         let began = Instant::now();
@@ -71,11 +71,9 @@ fn a_killed_process_loses_at_most_a_second() {
     }
 }
 
-#[test]
-fn the_use_of_a_run_without_a_record_carries_into_it() {
-    let redis = Redis::start();
+fn the_use_of_a_run_without_a_record_carries_into_it(store: impl Durable) {
     let rules = PLANS.replace("limit = '100/month'", "limit = '100/month'\ncost = 2");
-    for flags in [String::new(), redis_flags(&redis.url())] {
+    for flags in [String::new(), store_flags(&store.url())] {
         let mut server = Server::with_rules(&format!("{rules}record_usage = false"), &flags);
         assert_eq!(passes(&server, "a", 8), 8);
         assert_eq!(testkit::get(server.admin, "/v1/usage?rule=api").status(), 400);
@@ -149,7 +147,7 @@ fn the_command_asks_a_running_instance_or_else_the_store() {
 #[test]
 fn usage_that_cannot_be_written_shows_and_arrives_later() {
     let redis = Redis::start();
-    let server = Server::with_rules(PLANS, &redis_flags(&redis.url()));
+    let server = Server::with_rules(PLANS, &store_flags(&redis.url()));
     redis.run("ACL SETUSER default -hset");
     passes(&server, "a", 5);
     eventually("the failure shows", || server.metric("usage_up") == 0.0);
@@ -164,21 +162,24 @@ fn usage_that_cannot_be_written_shows_and_arrives_later() {
     assert_contains!(run.out, "they cannot be kept");
 }
 
-#[test]
-fn usage_from_an_outage_outlives_a_stop_and_a_kill() {
-    let mut redis = Redis::on(testkit::free_port(), "appendonly yes\nappendfsync always");
-    let mut server = Server::with_rules(PLANS, &format!("--store {}", redis.url()));
-    redis.process.signal("STOP");
+fn usage_from_an_outage_outlives_a_stop_and_a_kill(mut store: impl Durable) {
+    let mut server = Server::with_rules(PLANS, &format!("--store {}", store.url()));
+    store.signal("STOP");
     assert_eq!(passes(&server, "a", 20), 20);
     // What is older than a second must outlive the kill.
     std::thread::sleep(Duration::from_secs(1));
-    redis.process.kill();
+    store.kill();
     server.restart();
     assert_eq!(passes(&server, "a", 7), 7);
     server.process.signal("TERM");
     server.process.wait();
-    redis.restart();
+    store.restart();
     server.restart();
     assert_eq!(requests(&server)[0][1], 27);
     eventually("the counter has it too", || server.used("api", "a") == 27);
 }
+
+testkit::on_each_store!(
+    the_use_of_a_run_without_a_record_carries_into_it,
+    usage_from_an_outage_outlives_a_stop_and_a_kill,
+);

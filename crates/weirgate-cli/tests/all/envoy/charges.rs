@@ -10,7 +10,7 @@ use super::*;
 fn in_each_store(descriptors: &str, test: impl Fn(&Service)) {
     test(&Service::start(descriptors, ""));
     let redis = Redis::start();
-    test(&Service::start(descriptors, &redis_flags(&redis.url())));
+    test(&Service::start(descriptors, &store_flags(&redis.url())));
 }
 
 fn limits() -> String {
@@ -80,7 +80,7 @@ fn the_wait_covers_what_the_refused_call_has_spent() {
 #[test]
 fn a_cluster_charges_alike() {
     let cluster = Cluster::start();
-    let service = Service::start(&limits(), &redis_flags(&cluster.url()));
+    let service = Service::start(&limits(), &store_flags(&cluster.url()));
     refusals_charge_nothing(&service);
     late_costs_count(&service);
 }

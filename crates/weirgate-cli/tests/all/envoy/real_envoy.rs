@@ -22,7 +22,7 @@ impl Site {
     fn start(timeout: &str, flags: &str) -> Self {
         let redis = Redis::start();
         let limits = deployed("envoy/limits/edge.yaml");
-        let flags = format!("{} {flags}", redis_flags(&redis.url()));
+        let flags = format!("{} {flags}", store_flags(&redis.url()));
         let services = [(); 2]
             .map(|()| Service::in_folder(folder(&[("edge.yaml", limits.as_bytes())]), &flags));
         let application = Application::start();

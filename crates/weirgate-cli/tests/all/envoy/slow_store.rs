@@ -17,7 +17,7 @@ fn the_failure_policy_decides_within_the_callers_timeout() {
     let redis = Redis::start();
     let policies = [("allow", [true, true]), ("local", [true, false]), ("deny", [false, false])];
     let services = policies.map(|(policy, _)| {
-        let flags = format!("{} --on-store-failure {policy}", redis_flags(&redis.url()));
+        let flags = format!("{} --on-store-failure {policy}", store_flags(&redis.url()));
         Service::start(&format!("- {{ key: user, {} }}", yearly(1)), &flags)
     });
     redis.process.signal("STOP");

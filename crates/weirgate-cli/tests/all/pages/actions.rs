@@ -75,7 +75,7 @@ fn a_ban_and_an_override_are_set_and_ended_for_a_whole_cluster() {
     let cluster = Cluster::start();
     let application = Application::start();
     let rules = "[[rule]]\nname='api'\nlimit=['3/1h', '2 at once']\ntiers.pro.limit='50/1h'";
-    let flags = format!("{} {}", redis_flags(&cluster.url()), application.flag());
+    let flags = format!("{} {}", store_flags(&cluster.url()), application.flag());
     let [here, there] = [(); 2].map(|()| Server::with_rules(rules, &flags));
     let request = there.get("/").from("127.0.0.2");
     let _stream = there.get("/").from("127.0.0.2").header("X-Endless", "1").open();

@@ -71,7 +71,7 @@ fn while_redis_is_down_it_says_what_each_rule_does() {
         format!("[[rule]]\nname='{policy}-rule'\nlimit='5/1h'\non_store_failure='{policy}'\n")
     };
     let rules = ["allow", "local", "deny"].map(rule).concat();
-    let server = Server::with_rules(&rules, &redis_flags(&redis.url()));
+    let server = Server::with_rules(&rules, &store_flags(&redis.url()));
     let browser = open(&server);
     browser.await_text("Changes of bans and overrides do not reach this instance");
     drop(redis);

@@ -1,5 +1,6 @@
 //! Configuring and opening a store.
 
+use std::hash::{BuildHasher, RandomState};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -171,6 +172,7 @@ impl PostgresStoreBuilder {
             deny_cache: self
                 .remember_refusals
                 .then(|| Arc::new(DenyCache::new(self.clock.clone()))),
+            own_lock: RandomState::new().hash_one(()).cast_signed(),
             refusal: None.into(),
         }))
     }

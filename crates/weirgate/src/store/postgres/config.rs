@@ -27,6 +27,9 @@ pub(super) struct Config {
     pub timeout: Duration,
     pub clock: Clock,
     pub deny_cache: Option<Arc<DenyCache>>,
+    /// Each transaction of checks takes this lock, and a new connection waits for it. A commit can hang where no
+    /// timeout ends it, as when a standby is away, and each new connection would otherwise add another.
+    pub own_lock: i64,
     /// The last refusal of a connection that only the operator can mend, and when it came.
     pub refusal: Mutex<Option<(Instant, DbError)>>,
 }

@@ -84,7 +84,7 @@ impl<'a> Transaction<'a> {
              FROM unnest({}::bigint[]) id; \
              SELECT encode(id, 'hex'), encode(state, 'hex') FROM {} WHERE id = ANY ({})",
             session.begin_sql(config.timeout),
-            array("", locks),
+            array("", [config.own_lock].into_iter().chain(locks)),
             config.in_schema("weirgate.counters"),
             array(HEX, rows.keys()),
         );

@@ -58,7 +58,7 @@ async fn examine(config: &Arc<Config>, section: &mut Section) -> Result<(), DbEr
 async fn report_settings(session: &Session, section: &mut Section) -> Result<(), DbError> {
     let sql = "SELECT current_setting('server_version'), current_setting('fsync') = 'on',
         current_setting('synchronous_commit') <> 'off', current_setting('autovacuum') = 'on'";
-    let rows = session.query_alone(sql, &[]).await?;
+    let rows = session.query(sql, &[]).await?;
     let row = rows.first().ok_or_else(DbError::unreadable)?;
     section.note("server", format_args!("PostgreSQL {}", row.try_get::<_, &str>(0)?));
     for (column, setting) in [(1, "fsync"), (2, "synchronous_commit")] {

@@ -55,6 +55,11 @@ impl DbError {
         matches!(self.kind, ErrorKind::Setup | ErrorKind::Denied)
     }
 
+    /// Whether the connection is sound, and a new one would meet the same error.
+    pub fn spares_connection(&self) -> bool {
+        matches!(self.kind, ErrorKind::Rejected | ErrorKind::Full)
+    }
+
     fn of_server(error: &tokio_postgres::error::DbError) -> Self {
         use ErrorKind::{Denied, Full, Idle, Lost, Rejected, Setup};
         const LOGIN: &str = "check the URL's user and password, in which @ : / ? # and % are written as %40 %3A \

@@ -20,6 +20,7 @@ mod session;
 mod store;
 mod url;
 mod usage;
+mod worker;
 
 pub use self::builder::PostgresStoreBuilder;
 pub use self::store::PostgresStore;

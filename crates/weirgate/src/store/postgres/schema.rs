@@ -124,8 +124,12 @@ pub(super) async fn prepare(
         return Err(DbError::new(ErrorKind::Denied, cause, Some(GRANT_FIX)));
     }
     progress();
-    let lock = config.in_schema(&format!("LOCK weirgate.{table} IN ROW EXCLUSIVE MODE"));
-    session.run(&format!("{} {lock}; COMMIT", session.begin_sql(config.timeout))).await.map(drop)
+    let (begin, own) = (session.begin_sql(config.timeout), config.own_lock);
+    let table = config.in_schema(&format!("weirgate.{table}"));
+    let probe = format!(
+        "{begin} SELECT pg_advisory_xact_lock('{own}'); LOCK {table} IN ROW EXCLUSIVE MODE; COMMIT"
+    );
+    session.run(&probe).await.map(drop)
 }
 
 pub(super) fn check_version(version: i32) -> Result<(), DbError> {

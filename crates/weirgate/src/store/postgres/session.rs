@@ -93,7 +93,7 @@ impl Session {
         self.run("COMMIT").await.map(drop)
     }
 
-    /// Runs one statement of the open transaction.
+    /// Runs one statement, in the open transaction if there is one.
     pub async fn query(&self, sql: &str, parameters: Parameters<'_>) -> Result<Vec<Row>, DbError> {
         let sql = self.config.in_schema(sql);
         let rows = async {
@@ -102,13 +102,15 @@ impl Session {
         within(self.config.long_timeout(), rows).await
     }
 
-    /// Runs one statement as a transaction of its own, in one round trip.
+    /// Runs one statement as a transaction of its own, in one round trip. It must read, or delete rows that
+    /// are of no use, since its commit does not wait for the disk.
     pub async fn query_alone(
         &self,
         sql: &str,
         parameters: Parameters<'_>,
     ) -> Result<Vec<Row>, DbError> {
-        let begin = self.begin_sql(self.config.long_timeout());
+        let begin =
+            self.begin_sql(self.config.long_timeout()) + "SET LOCAL synchronous_commit = off";
         Ok(try_join3(self.run(&begin), self.query(sql, parameters), self.commit()).await?.1)
     }
 

@@ -82,6 +82,7 @@ impl Url {
         let mut options = Options::default();
         query.split('&').filter(|pair| !pair.is_empty()).try_for_each(|pair| options.add(pair))?;
 
+        let hosts = options.take_over(hosts);
         let url = format!("postgres://{login}{hosts}{path}?{}", options.passed.join("&"));
         let mut driver: tokio_postgres::Config =
             url.parse().map_err(|error: tokio_postgres::Error| {
@@ -189,6 +190,22 @@ impl Options {
             }
         }
         Ok(())
+    }
+
+    /// Returns the hosts that stay before the path. In libpq the options `host` and `port` replace what is there,
+    /// and the driver would add to it.
+    fn take_over<'a>(&mut self, hosts: &'a str) -> &'a str {
+        let [has_host, has_port] =
+            ["host=", "port="].map(|name| self.passed.iter().any(|it| it.starts_with(name)));
+        if hosts.contains(',') || !(has_host || has_port || hosts.starts_with(':')) {
+            return hosts;
+        }
+        let (host, port) =
+            hosts.rsplit_once(':').filter(|_| !hosts.ends_with(']')).unwrap_or((hosts, ""));
+        let host = host.trim_matches(['[', ']']);
+        self.passed.extend((!has_host && !host.is_empty()).then(|| format!("host={host}")));
+        self.passed.extend((!has_port && !port.is_empty()).then(|| format!("port={port}")));
+        ""
     }
 
     /// The modes mean what they do in libpq. Whoever names an authority gets at least `verify-ca`.

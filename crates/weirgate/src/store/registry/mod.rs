@@ -79,8 +79,8 @@ const MAX_WALK: usize = 100_000;
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 ///
-/// With Redis, each process keeps a copy and subscribes to changes, so they cost a check no round
-/// trip, and still hold while Redis is down. If Redis [loses](Self::loss) them, the copies are written
+/// With a shared store, each process keeps a copy and follows the changes, so they cost a check no round
+/// trip, and still hold while the store is down. If Redis [loses](Self::loss) them, the copies are written
 /// back. A store holds up to 1,000,000 overrides and 250,000 bans.
 #[derive(Clone)]
 pub struct Registry {

@@ -52,6 +52,12 @@ pub(crate) trait Connection: Sized + Send + 'static {
     /// closes the connection.
     fn poll_reply(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Self::Reply>, BoxError>>;
 
+    /// How many of the calls that await a reply, from the oldest on, may be applied even if the connection is
+    /// dropped now.
+    fn calls_in_doubt(&self) -> usize {
+        usize::MAX
+    }
+
     /// Sets the [`states`](Job::states) of the call's jobs, and records their counters in the
     /// [deny cache](super::DenyCache::record).
     fn decode(&mut self, reply: Self::Reply, jobs: &mut [Box<Job>]) -> Outcome;

@@ -203,8 +203,10 @@ impl<C: Connection> Node<C> {
 
     /// The calls in flight are never sent again, since the server may have charged them.
     fn fail_in_flight(&mut self, error: &StoreError) {
-        while let Some(sent) = self.in_flight.take_oldest() {
-            sent.call.fail(error);
+        let State::Up { connection, .. } = &self.state else { return };
+        let (in_doubt, unapplied) = (connection.calls_in_doubt(), error.unapplied());
+        for (at, sent) in std::iter::from_fn(|| self.in_flight.take_oldest()).enumerate() {
+            sent.call.fail(if at < in_doubt { error } else { &unapplied });
         }
         self.in_flight = InFlight::default();
     }

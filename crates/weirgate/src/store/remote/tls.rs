@@ -29,7 +29,6 @@ pub(crate) struct TlsSettings {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum Verification {
     Nothing,
-    #[cfg_attr(not(feature = "postgres"), expect(dead_code, reason = "it is an sslmode"))]
     Authority,
     #[default]
     AuthorityAndName,

@@ -19,7 +19,9 @@ use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-pub(crate) use self::book::{Batch, Book, Clients, DAYS_AT_CAP, Lines, OTHERS_DIGEST, Posting};
+#[cfg(feature = "redis")]
+pub(crate) use self::book::DAYS_AT_CAP;
+pub(crate) use self::book::{Batch, Book, Clients, Lines, OTHERS_DIGEST, Posting};
 pub use self::day::Day;
 pub(crate) use self::line::{Amounts, Line, OTHERS, Source, Sum, clean};
 pub use self::read::Usage;
