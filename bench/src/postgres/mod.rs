@@ -71,15 +71,15 @@ pub fn compare(report: &mut Report) {
             continue;
         }
         // The peer gets the size of pool that suits it best.
-        let rate = |size| (load(&runtime, &[Upsert::new(&url, size)], keys, 10_000)[0], size);
+        let rate = |size| (load(&runtime, &[Upsert::new(&url, size)], keys, 5000)[0], size);
         let (_, size) =
             [2, 4, 8, 16, 32].map(rate).into_iter().max_by(|a, b| a.0.total_cmp(&b.0)).unwrap();
         let peer = [Upsert::new(&url, size)];
         let us = Vec::from_iter((0..instances).map(|_| ours(&url, name, Algorithm::SlidingWindow)));
         let [rates] = in_turn(
             5,
-            || load(&runtime, &us, keys, 50_000),
-            || load(&runtime, &peer, keys, 15_000),
+            || load(&runtime, &us, keys, 30_000),
+            || load(&runtime, &peer, keys, 10_000),
         );
         report.add(format!("{name}, against a pool of {size}"), RATE, rates, target);
     }

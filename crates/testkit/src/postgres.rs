@@ -11,12 +11,15 @@ use crate::{Certificates, Process, eventually, free_port, program};
 
 /// PostgreSQL and PgBouncer refuse to run as root.
 const NOBODY: u32 = 65_534;
+const SCRAM: &str = "scram-sha-256";
 const HOSTS: &str = "local all admin trust\nlocal all all scram-sha-256\n\
     hostssl all by_certificate 127.0.0.1/32 cert map=clients\nhost all all 127.0.0.1/32 scram-sha-256\n";
 
 /// One PostgreSQL server. It has the empty database `shop`, which the ordinary role `app` owns.
 pub struct Postgres {
     pub port: u16,
+    /// How its clients log in, in the words of PgBouncer.
+    login: &'static str,
     process: Process,
     folder: TempDir,
 }
@@ -29,11 +32,18 @@ impl Postgres {
         Self::with("", &[])
     }
 
-    /// A server that the tests which run at the same time have in common.
+    /// A server that the tests which run at the same time have in common. Its logins are plain, since SCRAM is
+    /// slow in a debug build.
     pub fn shared() -> Arc<Self> {
         static RUNNING: Mutex<Weak<Postgres>> = Mutex::new(Weak::new());
         let mut running = RUNNING.lock().unwrap();
-        let server = running.upgrade().unwrap_or_else(|| Self::with("fsync = off", &[]).into());
+        let start = || {
+            let hosts = ("pg_hba.conf", HOSTS.replace(SCRAM, "password").into());
+            let mut server = Self::with("fsync = off", &[hosts]);
+            server.login = "plain";
+            Arc::new(server)
+        };
+        let server = running.upgrade().unwrap_or_else(start);
         *running = Arc::downgrade(&server);
         server
     }
@@ -65,7 +75,7 @@ impl Postgres {
         );
         let own = [("postgresql.auto.conf", settings.into()), ("pg_hba.conf", HOSTS.into())];
         own.iter().chain(files).for_each(|(name, bytes)| put(&folder.path().join(name), bytes));
-        Self { port, process: launch(folder.path(), port), folder }
+        Self { port, login: SCRAM, process: launch(folder.path(), port), folder }
     }
 
     pub fn url(&self) -> String {
@@ -167,9 +177,9 @@ impl PgBouncer {
         let (folder, port) = (own_folder(), free_port());
         let settings = format!(
             "[databases]\nshop = host=127.0.0.1 port={}\n[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\n\
-             unix_socket_dir =\nauth_type = scram-sha-256\nauth_file = users\npool_mode = transaction\n\
+             unix_socket_dir =\nauth_type = {}\nauth_file = users\npool_mode = transaction\n\
              default_pool_size = 2\nserver_round_robin = 1\nserver_login_retry = 1\n",
-            server.port
+            server.port, server.login
         );
         put(&folder.path().join("ini"), settings.as_bytes());
         put(

@@ -103,7 +103,7 @@ fn an_error_points_at_its_line_and_suggests_the_fix() {
         (
             "store='redis://localhost'\nstate_file='a'\n[[rule]]\nname='a'\nlimit='1/s'",
             ":2:",
-            "with Redis",
+            "with a shared store",
         ),
         ("[[rule]]\nname='a'", ":2:", "needs a limit"),
         ("[[rule]]\nname='a'\nexempt=true", ":3:", "exempts every request"),

@@ -265,7 +265,6 @@ fn a_postgres_schema_of_version_1_opens_whole() {
     fill(&limiter);
     others.iter().for_each(|other| _ = other.acquire("a").wait().unwrap().into_bytes());
     assert_whole();
-    std::fs::write("/tmp/w/version-1.sql", postgres.dump()).unwrap(); // DUMP
     postgres.query(&format!(
         "DROP SCHEMA weirgate CASCADE; {}",
         include_str!("postgres/version-1.sql")

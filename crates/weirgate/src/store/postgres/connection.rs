@@ -36,6 +36,8 @@ pub(super) struct PostgresConnection {
 
 impl Connection for PostgresConnection {
     const NAME: &str = "PostgreSQL";
+    /// The worker does the grouping, at the last moment.
+    const EAGER_PIPELINES: usize = usize::MAX;
     type Config = Config;
     type Reply = Reply;
 

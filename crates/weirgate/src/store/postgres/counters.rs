@@ -1,13 +1,15 @@
 //! The table `counters`.
 //!
 //! The statements of a check have their values in the text, as numbers and hex. That makes each round trip one
-//! message, which a lone check gains a third by.
+//! message. They have a simpler form for one counter, which the server plans sooner, and else use arrays, so that
+//! `pg_stat_statements` sees few forms.
 
 use std::collections::HashMap;
 use std::fmt::Write;
-use std::sync::Once;
+use std::sync::{Arc, Once};
 use std::time::Duration;
 
+use tokio_postgres::SimpleQueryRow;
 use tokio_postgres::types::Type;
 
 use super::config::{Config, stored_name};
@@ -27,7 +29,7 @@ pub(super) const SWEEP_ROWS: usize = 1000;
 pub(super) struct Work {
     entries: Vec<Entry>,
     /// The id of each entry's row, in hex.
-    ids: Vec<String>,
+    ids: Vec<Arc<str>>,
 }
 
 /// A job's states, and its counters as it has left them.
@@ -41,114 +43,139 @@ impl Work {
         let id = |Target { entry, name, .. }: &Target| {
             // The name is `{DIGEST}:LIMITER:KIND`.
             let (digest, kind) = (&name[1..33], &name[35 + entry.name().len()..]);
-            [digest, &hex::encode(&*stored_name(entry.name())), &hex::encode(kind)].concat()
+            [digest, &to_hex(stored_name(entry.name()).as_bytes()), &to_hex(kind.as_bytes())]
+                .concat()
+                .into()
         };
         Self {
             entries: targets.iter().map(|target| target.entry.clone()).collect(),
             ids: targets.iter().map(id).collect(),
         }
     }
-
-    pub fn ids(&self) -> impl Iterator<Item = &str> {
-        self.ids.iter().map(String::as_str)
-    }
 }
 
-/// The counters that a transaction has locked and read.
-pub(super) struct Transaction<'a> {
-    config: &'a Config,
-    rows: HashMap<&'a str, Row, ahash::RandomState>,
-    now: u64,
+/// The counters of one transaction.
+#[derive(Default)]
+pub(super) struct Transaction {
+    rows: HashMap<Arc<str>, Row, ahash::RandomState>,
 }
 
 #[derive(Default)]
 struct Row {
-    /// Empty if there is no such row.
-    stored: Vec<u8>,
+    /// The state in hex, or empty if there is no such row.
+    stored: String,
     counter: Counter,
 }
 
-impl<'a> Transaction<'a> {
-    /// Every transaction takes its locks in the order of their numbers, so none can deadlock.
-    pub async fn begin(
-        session: &'a Session,
-        ids: impl Iterator<Item = &'a str>,
-    ) -> Result<Self, DbError> {
-        let config = &*session.config;
-        let mut rows: HashMap<_, _, _> = ids.map(|id| (id, Row::default())).collect();
-        let mut locks = Vec::from_iter(rows.keys().map(|id| config.lock(id.as_bytes())));
-        locks.sort_unstable();
-        // The time and the rows are read once the last lock is held.
-        let sql = format!(
-            "{} SELECT count(pg_advisory_xact_lock(id)), (extract(epoch FROM clock_timestamp()) * 1000000)::bigint \
-             FROM unnest({}::bigint[]) id; \
-             SELECT encode(id, 'hex'), encode(state, 'hex') FROM {} WHERE id = ANY ({})",
-            session.begin_sql(config.timeout),
-            array("", [config.own_lock].into_iter().chain(locks)),
-            config.in_schema("weirgate.counters"),
-            array(HEX, rows.keys()),
-        );
-        let reply = session.exchange(&sql).await?;
-        let now = reply.first().and_then(|row| row.try_get(1).ok()??.parse().ok());
-        for found in reply.iter().skip(1) {
-            let (id, state) =
-                found.try_get(0)?.zip(found.try_get(1)?).ok_or_else(DbError::unreadable)?;
-            let row = rows.get_mut(id).ok_or_else(DbError::unreadable)?;
-            row.stored = hex::decode(state).map_err(|_| DbError::unreadable())?;
-            row.counter = Counter::from_bytes(&row.stored).unwrap_or_else(damaged);
-        }
-        Ok(Self { config, rows, now: config.time(now.ok_or_else(DbError::unreadable)?) })
+impl Transaction {
+    pub fn len(&self) -> usize {
+        self.rows.len()
     }
 
-    pub fn decide(&mut self, work: &Work) -> Decided {
+    pub fn add(&mut self, work: &Work) {
+        work.ids.iter().for_each(|id| _ = self.rows.entry(id.clone()).or_default());
+    }
+
+    pub fn covers(&self, work: &Work) -> bool {
+        work.ids.iter().all(|id| self.rows.contains_key(id))
+    }
+
+    /// Locks and reads the counters, and returns the database's time from when it held all the locks.
+    pub async fn begin(&mut self, session: &Session) -> Result<u64, DbError> {
+        let config = &*session.config;
+        // Every transaction takes its locks in the order of their numbers, so none can deadlock.
+        let mut locks = Vec::from_iter(self.rows.keys().map(|id| config.lock(id.as_bytes())));
+        locks.sort_unstable();
+        let sql = format!(
+            "{} SELECT pg_advisory_xact_lock(unnest({}::bigint[])), date_part('epoch', clock_timestamp()); \
+             SET LOCAL bytea_output = hex; SELECT id, state FROM {} WHERE {}",
+            session.begin_sql(config.timeout),
+            array("", [config.own_lock].iter().chain(&locks)),
+            config.in_schema("weirgate.counters"),
+            has_id(&Vec::from_iter(self.rows.keys())),
+        );
+        let reply = session.exchange(&sql).await?;
+        self.load(reply.get(locks.len()..).unwrap_or_default()).ok_or_else(DbError::unreadable)
+    }
+
+    /// `reply` has the row of the last lock, and then the counters.
+    fn load(&mut self, reply: &[SimpleQueryRow]) -> Option<u64> {
+        let (last_lock, counters) = reply.split_first()?;
+        for found in counters {
+            let digits = |column| found.try_get(column).ok()??.strip_prefix(r"\x");
+            let (row, state) = (self.rows.get_mut(digits(0)?)?, digits(1)?);
+            let mut bytes = vec![0; state.len() / 2];
+            hex::decode_to_slice(state, &mut bytes).ok()?;
+            *row = Row {
+                stored: state.into(),
+                counter: Counter::from_bytes(&bytes).unwrap_or_else(damaged),
+            };
+        }
+        let seconds: f64 = last_lock.try_get(1).ok()??.parse().ok()?;
+        Some((seconds * 1e6).round() as u64)
+    }
+
+    pub fn decide(&mut self, work: &Work, now: u64) -> Decided {
         let take = |id| self.rows.get_mut(id).map(|row| std::mem::take(&mut row.counter));
-        let mut counters = Vec::from_iter(work.ids().map(take).map(Option::unwrap_or_default));
+        let mut counters = Vec::from_iter(work.ids.iter().map(take).map(Option::unwrap_or_default));
         let entries = Vec::from_iter(&work.entries);
-        let states =
-            Batch::new(&entries, None).decide(Duration::from_micros(self.now), &mut counters);
+        let states = Batch::new(&entries, None).decide(Duration::from_micros(now), &mut counters);
         let mut snapshots = Vec::with_capacity(entries.len());
-        for (((id, entry), counter), (state, _)) in
-            work.ids().zip(entries).zip(counters).zip(&states.0)
-        {
-            snapshots.push(Snapshot::of(&entry.named.prepared, &counter.0, *state, self.now));
-            self.rows
-                .get_mut(id)
-                .into_iter()
-                .zip([counter])
-                .for_each(|(row, counter)| row.counter = counter);
+        for (at, counter) in counters.into_iter().enumerate() {
+            snapshots.push(Snapshot::of(
+                &entries[at].named.prepared,
+                &counter.0,
+                states.0[at].0,
+                now,
+            ));
+            if let Some(row) = self.rows.get_mut(&work.ids[at]) {
+                row.counter = counter;
+            }
         }
         Decided { states, snapshots }
     }
 
     /// The SQL that writes what has changed, and commits. A refusal changes nothing, so it waits for no disk.
-    pub fn commit_sql(self) -> String {
-        let (mut ids, mut expiries, mut states, mut emptied) =
-            (Vec::new(), Vec::new(), Vec::new(), Vec::new());
-        for (id, Row { stored, counter }) in self.rows {
-            let (ends, state) = (counter.0.ends(), counter.to_bytes());
-            if ends > self.now && state != stored {
-                ids.push(id);
-                expiries.push(ends.next_multiple_of(EXPIRY_GRAIN));
-                states.push(hex::encode(state));
-            } else if !stored.is_empty() && state != stored {
+    pub fn commit_sql(&self, config: &Config, now: u64) -> String {
+        let (mut written, mut emptied) = (Vec::new(), Vec::new());
+        for (id, Row { stored, counter }) in &self.rows {
+            let (ends, state) = (counter.0.ends(), to_hex(&counter.to_bytes()));
+            if ends > now && state != *stored {
+                written.push((id, ends.next_multiple_of(EXPIRY_GRAIN), state));
+            } else if !stored.is_empty() && state != *stored {
                 emptied.push(id);
             }
         }
-        let (table, mut sql) = (self.config.in_schema("weirgate.counters"), String::new());
-        if !ids.is_empty() {
+        let (table, mut sql) = (config.in_schema("weirgate.counters"), String::new());
+        if !written.is_empty() {
+            let rows = match &written[..] {
+                [(id, expires, state)] => {
+                    format!(r"VALUES ($$\x{id}$$, '{expires}', $$\x{state}$$)")
+                }
+                _ => format!(
+                    "SELECT unnest({}::bytea[]), unnest({}::bigint[]), unnest({}::bytea[])",
+                    array(HEX, written.iter().map(|row| row.0)),
+                    array("", written.iter().map(|row| row.1)),
+                    array(HEX, written.iter().map(|row| &row.2)),
+                ),
+            };
             _ = write!(
                 sql,
-                "INSERT INTO {table} (id, expires, state) SELECT unnest({}::bytea[]), unnest({}::bigint[]), unnest({}::bytea[]) \
-                 ON CONFLICT (id) DO UPDATE SET expires = excluded.expires, state = excluded.state; ",
-                array(HEX, ids),
-                array("", expiries),
-                array(HEX, states),
+                "INSERT INTO {table} (id, expires, state) {rows} \
+                 ON CONFLICT (id) DO UPDATE SET expires = excluded.expires, state = excluded.state; "
             );
         }
         if !emptied.is_empty() {
-            _ = write!(sql, "DELETE FROM {table} WHERE id = ANY ({}); ", array(HEX, emptied));
+            _ = write!(sql, "DELETE FROM {table} WHERE {}; ", has_id(&emptied));
         }
         sql + "COMMIT"
+    }
+}
+
+fn has_id(ids: &[&Arc<str>]) -> String {
+    match ids {
+        [id] => format!(r"id = $$\x{id}$$"),
+        _ => format!("id = ANY ({})", array(HEX, ids)),
     }
 }
 
@@ -162,6 +189,13 @@ fn array(before_each: &str, items: impl IntoIterator<Item = impl std::fmt::Displ
         _ = write!(text, "{}{before_each}{item}", if at == 0 { "" } else { "," });
     }
     text + "}$$"
+}
+
+/// Several times as fast as `hex::encode`.
+fn to_hex(bytes: &[u8]) -> String {
+    let mut digits = vec![0; 2 * bytes.len()];
+    _ = hex::encode_to_slice(bytes, &mut digits);
+    String::from_utf8(digits).unwrap_or_default()
 }
 
 fn damaged() -> Counter {

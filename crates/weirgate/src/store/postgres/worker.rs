@@ -1,7 +1,7 @@
 //! The task that runs a connection's checks: one transaction at a time, with the calls that have come during
 //! the last.
 
-use std::collections::HashSet;
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
@@ -43,49 +43,63 @@ pub(super) struct Worker {
 
 impl Worker {
     pub async fn run(mut self) {
-        while let Some(calls) = self.next_calls().await {
-            if let Err(error) = self.serve(&calls).await {
+        let mut waiting = VecDeque::new();
+        loop {
+            if waiting.is_empty() {
+                let Some(call) = self.inbox.recv().await else { return };
+                waiting.push_back(call);
+            }
+            if let Err(error) = self.transact(&mut waiting).await {
                 return self.report(Event::Closed(error));
             }
         }
     }
 
-    async fn next_calls(&mut self) -> Option<Vec<Call>> {
-        let mut calls = vec![self.inbox.recv().await?];
-        while !self.inbox.is_empty() && ids(&calls).collect::<HashSet<_>>().len() < FULL_TRANSACTION
-        {
-            calls.extend(self.inbox.try_recv());
-        }
-        calls.retain(|call| !call.is_empty());
-        Some(calls)
+    /// Takes calls from the front for as long as `fits` says so.
+    fn take(
+        &mut self,
+        waiting: &mut VecDeque<Call>,
+        mut fits: impl FnMut(&Call) -> bool,
+    ) -> Vec<Call> {
+        waiting.extend(std::iter::from_fn(|| self.inbox.try_recv().ok()));
+        let count = waiting.iter().take_while(|call| fits(call)).count();
+        waiting.drain(..count).filter(|call| !call.is_empty()).collect()
     }
 
     /// After an error, the connection is of no more use.
-    async fn serve(&self, calls: &[Call]) -> Result<(), DbError> {
+    async fn transact(&mut self, waiting: &mut VecDeque<Call>) -> Result<(), DbError> {
+        let mut transaction = Transaction::default();
+        let mut calls = self.take(waiting, |call| {
+            let has_room = transaction.len() < FULL_TRANSACTION;
+            call.iter().filter(|_| has_room).for_each(|work| transaction.add(work));
+            has_room
+        });
         if calls.is_empty() {
             return self.session.exchange("SELECT").await.map(|_| self.report(Event::Heard));
         }
-        let begun = Transaction::begin(&self.session, ids(calls)).await;
+        let begun = transaction.begin(&self.session).await;
+        // The checks of a hot key that have come during the wait for its lock need not wait again.
+        calls.extend(self.take(waiting, |call| call.iter().all(|work| transaction.covers(work))));
         self.released.fetch_add(calls.len(), Relaxed);
-        let mut transaction = match begun {
-            Ok(transaction) => transaction,
-            Err(error) => return self.reject(calls, error).await,
+        let now = match begun {
+            Ok(now) => self.session.config.time(now),
+            Err(error) => return self.reject(&calls, error).await,
         };
         self.report(Event::Heard);
-        let decide = |call: &Call| call.iter().map(|work| transaction.decide(work)).collect();
+        let decide = |call: &Call| call.iter().map(|work| transaction.decide(work, now)).collect();
         let results = Vec::from_iter(calls.iter().map(decide));
         let is_sent = !self.session.is_closed();
-        match self.session.exchange(&transaction.commit_sql()).await {
+        match self.session.exchange(&transaction.commit_sql(&self.session.config, now)).await {
             Ok(_) => {
                 results.into_iter().for_each(|it| self.report(Event::Reply(Reply::Committed(it))));
+                Ok(())
             }
             Err(error) if is_sent && error.kind == ErrorKind::Lost => {
                 calls.iter().for_each(|_| self.report(Event::Reply(Reply::InDoubt(error.clone()))));
-                return Err(error);
+                Err(error)
             }
-            Err(error) => self.reject(calls, error).await?,
+            Err(error) => self.reject(&calls, error).await,
         }
-        Ok(())
     }
 
     async fn reject(&self, calls: &[Call], error: DbError) -> Result<(), DbError> {
@@ -99,8 +113,4 @@ impl Worker {
     fn report(&self, event: Event) {
         _ = self.outbox.send(event);
     }
-}
-
-fn ids(calls: &[Call]) -> impl Iterator<Item = &str> {
-    calls.iter().flatten().flat_map(Work::ids)
 }

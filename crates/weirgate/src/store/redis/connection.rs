@@ -42,6 +42,7 @@ enum Request {
 impl Connection for RedisConnection {
     const NAME: &str = "Redis";
 
+    const EAGER_PIPELINES: usize = 2;
     type Config = Config;
     type Reply = (Value, Folds);
 

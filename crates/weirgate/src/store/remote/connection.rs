@@ -22,6 +22,9 @@ pub(crate) trait Connection: Sized + Send + 'static {
     /// The kind of server, for the log.
     const NAME: &str;
 
+    /// This many pipelines go to a nearby server at once, however small. Later jobs wait, and then share a
+    /// call.
+    const EAGER_PIPELINES: usize;
     /// What all connections of one store share, such as the login.
     type Config: Send + Sync;
 

@@ -9,9 +9,6 @@ use super::job::Job;
 /// The most counters in flight: enough to fill a slow link, and few enough that a healthy server
 /// handles them well within the timeout.
 const MAX_WINDOW: usize = 2048;
-/// This many pipelines go to a nearby server at once, however small. Later jobs wait, and then
-/// share a call.
-const EAGER_PIPELINES: usize = 2;
 /// From this round trip on, waiting to share a call would cost a check more than it saves the
 /// server.
 const FAR: Duration = Duration::from_millis(5);
@@ -23,6 +20,7 @@ pub(super) struct InFlight {
     counters: usize,
     /// How many counters may be in flight.
     window: usize,
+    eager_pipelines: usize,
 }
 
 pub(super) struct Sent {
@@ -31,13 +29,18 @@ pub(super) struct Sent {
     ends_pipeline: bool,
 }
 
-impl Default for InFlight {
-    fn default() -> Self {
-        Self { sent: VecDeque::new(), pipelines: 0, jobs: 0, counters: 0, window: MAX_WINDOW }
-    }
-}
-
 impl InFlight {
+    pub fn new(eager_pipelines: usize) -> Self {
+        Self {
+            sent: VecDeque::new(),
+            pipelines: 0,
+            jobs: 0,
+            counters: 0,
+            window: MAX_WINDOW,
+            eager_pipelines,
+        }
+    }
+
     pub fn jobs(&self) -> usize {
         self.jobs
     }
@@ -73,7 +76,7 @@ impl InFlight {
     }
 
     fn min_pipeline(&self, round_trip: Duration) -> usize {
-        if self.pipelines < EAGER_PIPELINES || round_trip >= FAR { 1 } else { FULL_PIPELINE }
+        if self.pipelines < self.eager_pipelines || round_trip >= FAR { 1 } else { FULL_PIPELINE }
     }
 
     pub fn add_pipeline(&mut self, calls: Vec<Call>, now: Duration) {

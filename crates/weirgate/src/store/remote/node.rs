@@ -82,7 +82,7 @@ impl<C: Connection> Node<C> {
             server: address.map(server),
             state: State::Connecting,
             queue: VecDeque::new(),
-            in_flight: InFlight::default(),
+            in_flight: InFlight::new(C::EAGER_PIPELINES),
             last_heard: now,
             round_trip: Duration::ZERO,
         };
@@ -208,7 +208,7 @@ impl<C: Connection> Node<C> {
         for (at, sent) in std::iter::from_fn(|| self.in_flight.take_oldest()).enumerate() {
             sent.call.fail(if at < in_doubt { error } else { &unapplied });
         }
-        self.in_flight = InFlight::default();
+        self.in_flight = InFlight::new(C::EAGER_PIPELINES);
     }
 
     /// Fails a call that got an error reply. The connection stays open.

@@ -149,14 +149,12 @@ fn a_locked_table_piles_up_no_connections() {
         .stdin(Stdio::piped())
         .spawn()
         .unwrap();
-    let sessions =
-        || postgres.number("SELECT sessions FROM pg_stat_database WHERE datname = 'shop'");
-    eventually("the store is down", || limiter.peek("a").wait().is_degraded());
-    let (before, mut looks) = (sessions(), 0);
-    eventually("it has tried again several times", || {
-        assert!(limiter.peek("a").wait().is_degraded() && connections(&postgres) <= 4);
-        looks += 2;
-        sessions() > before + looks + 4
+    eventually("the table is locked", || {
+        postgres.number("SELECT count(*) FROM pg_locks WHERE mode = 'AccessExclusiveLock'") > 0
+    });
+    while_it_tries_again(&postgres, || {
+        assert!(limiter.peek("a").wait().is_degraded());
+        assert!(connections(&postgres) <= 4);
     });
     drop(holder.stdin.take());
     holder.wait().unwrap();
