@@ -65,7 +65,15 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    let output = match Command::parse() {
+    let command = Command::try_parse().unwrap_or_else(|error| {
+        let (text, masked) = (error.to_string(), without_passwords(error.to_string()));
+        if text == masked {
+            error.exit();
+        }
+        eprint!("{masked}");
+        std::process::exit(error.exit_code())
+    });
+    let output = match command {
         Command::Serve { rules, settings } => {
             weirgate_server::serve(settings.0, rules.or_variables()).map(|()| String::new())
         }
@@ -83,8 +91,16 @@ fn main() -> ExitCode {
     if let Some(problems) = error.downcast_ref::<check::Problems>() {
         _ = print(&problems.report);
     }
-    eprintln!("error: {error:#}");
+    eprintln!("{}", without_passwords(format!("error: {error:#}")));
     ExitCode::from(if error.is::<UserError>() { 2 } else { 1 })
+}
+
+/// An error quotes a store's URL if that was given in the wrong place, as for a file.
+fn without_passwords(text: String) -> String {
+    let arguments = std::env::args_os().filter_map(|argument| argument.into_string().ok());
+    let urls = arguments.filter_map(|argument| Some(argument.split_once("://")?.1.to_owned()));
+    urls.filter(|rest| rest.contains('@') || rest.contains("password="))
+        .fold(text, |text, rest| text.replace(&rest, "…"))
 }
 
 fn print(text: &str) -> anyhow::Result<()> {

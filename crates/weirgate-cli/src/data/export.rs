@@ -30,8 +30,8 @@ pub fn run(options: &Options) -> Result<String> {
         let Some(path) = options.file.as_deref().filter(|path| *path != Path::new("-")) else {
             return write(&source, std::io::stdout().lock()).await.map(|_| String::new());
         };
-        if path.metadata().is_ok_and(|it| it.len() > 0) {
-            let name = path.display();
+        let (name, replaces) = (path.display(), path.metadata().is_ok_and(|it| it.len() > 0));
+        if replaces {
             ensure!(
                 is_export(path),
                 UserError(format!("{name} exists and is not an export, so it is left alone"))
@@ -45,6 +45,12 @@ pub fn run(options: &Options) -> Result<String> {
         let folder = std::path::absolute(path)?.with_file_name("");
         let draft = NamedTempFile::new_in(folder).with_context(unwritable)?;
         let records = write(&source, draft.as_file()).await?;
+        ensure!(
+            records > 0 || !replaces,
+            UserError(format!(
+                "the store is empty, so {name} is left alone; check --store and --store-prefix"
+            ))
+        );
         draft.as_file().sync_all().with_context(unwritable)?;
         draft.persist(path).with_context(unwritable)?;
         Ok(format!("exported {} to {}\n", count(records, "record"), path.display()))

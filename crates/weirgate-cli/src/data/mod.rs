@@ -36,7 +36,7 @@ enum Source {
 }
 
 impl SourceArgs {
-    /// `may_create` says whether a state file that does not exist yet will do.
+    /// `may_create` says whether a state file or a schema that does not exist yet will do.
     fn open(&self, may_create: bool) -> Result<Source> {
         let rules = RuleFlags { config: self.config.clone(), ..RuleFlags::default() };
         let mut config = Config::load(&self.settings.0, &rules, rules.read_file()?.as_ref())?;
@@ -55,6 +55,9 @@ impl SourceArgs {
                 return Ok(Source::Instance(admin));
             }
             _ => {}
+        }
+        if let Some(store) = settings.store.as_mut().filter(|_| !may_create) {
+            store.require_existing();
         }
         if settings.store.is_none() {
             let file = match &settings.state_file {

@@ -117,6 +117,26 @@ fn check_prints_the_sql_that_the_docs_show() {
 }
 
 #[test]
+fn a_mistyped_store_makes_no_tables_replaces_no_backup_and_shows_no_password() {
+    let (postgres, redis) = (Postgres::start(), testkit::Redis::start());
+    let backup = include_bytes!("billing/export-version-1.txt");
+    let (folder, url) = (folder(&[("backup", backup)]), postgres.url());
+    for (words, cause) in [
+        (format!("usage {}", store_flags(&url)), "no tables of Weirgate in the schema weirgate"),
+        (format!("export backup {}", store_flags(&url)), "check --store and --store-prefix"),
+        (format!("export backup {}", store_flags(&redis.url())), "the store is empty"),
+        (format!("check {url}"), "cannot read postgres://…"),
+        (format!("check rules.toml {url}"), "unexpected argument 'postgres://…'"),
+    ] {
+        let run = finish(weirgate(&words).current_dir(folder.path()));
+        assert_contains!(run.err, cause);
+        assert!(run.code > 0 && !run.err.contains("hunter2"));
+    }
+    assert_eq!(std::fs::read(folder.path().join("backup")).unwrap(), backup);
+    assert_eq!(postgres.number("SELECT count(*) FROM pg_namespace WHERE nspname = 'weirgate'"), 0);
+}
+
+#[test]
 #[cfg(feature = "test-sdks")]
 fn time_comes_from_the_database() {
     let postgres = Postgres::start();

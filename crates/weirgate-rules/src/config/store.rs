@@ -10,8 +10,8 @@ use super::files::Files;
 use super::table::Table;
 use super::values::{Switch, Time};
 
-const SCHEMES: &str = "write memory, or a URL; it must start with redis://, redis+cluster://, redis+sentinel://, \
-    unix:// or postgres://";
+const SCHEMES: &str = "write memory, or a URL; it must start with redis://, postgres://, redis+cluster://, \
+    redis+sentinel:// or unix://";
 
 /// The URL may hold a password, so this has no `Display` or `Debug`.
 #[derive(Clone)]
@@ -83,6 +83,13 @@ impl SharedStoreSettings {
         };
         validity.map_err(|error| table.error(key, error).secret())?;
         Ok(Some(Self { url, builder }))
+    }
+
+    /// Makes a store that has never been used an error, where that can be told.
+    pub fn require_existing(&mut self) {
+        if let Builder::Postgres(builder) = &mut self.builder {
+            *builder = builder.clone().only_existing();
+        }
     }
 
     pub fn open(&self) -> Result<SharedStore, Error> {

@@ -31,6 +31,7 @@ impl PostgresStore {
     pub fn builder() -> PostgresStoreBuilder {
         PostgresStoreBuilder {
             schema: "weirgate".into(),
+            creates_tables: true,
             timeout: Duration::from_millis(250),
             tls: TlsSettings::default(),
             max_queued: 50_000,
@@ -62,6 +63,7 @@ impl PostgresStore {
 #[must_use]
 pub struct PostgresStoreBuilder {
     schema: String,
+    creates_tables: bool,
     timeout: Duration,
     tls: TlsSettings,
     max_queued: usize,
@@ -116,6 +118,12 @@ impl PostgresStoreBuilder {
         Self { clock: clock.into(), ..self }
     }
 
+    /// Makes a database without the tables an error, for a command that only reads.
+    #[doc(hidden)]
+    pub fn only_existing(self) -> Self {
+        Self { creates_tables: false, ..self }
+    }
+
     /// Returns the errors that [`open`](Self::open) would, without connecting.
     #[doc(hidden)]
     pub fn validate(&self, url: impl AsRef<str>) -> Result<(), Error> {
@@ -167,6 +175,7 @@ impl PostgresStoreBuilder {
             url,
             tls: MakeRustlsConnect::new(tls),
             schema,
+            creates_tables: self.creates_tables,
             timeout: check_timeout(self.timeout)?,
             clock: self.clock.clone(),
             deny_cache: self

@@ -23,6 +23,7 @@ pub(super) struct Config {
     pub url: Url,
     pub tls: MakeRustlsConnect,
     pub schema: String,
+    pub creates_tables: bool,
     /// How long the database may take over each reply to a check.
     pub timeout: Duration,
     pub clock: Clock,

@@ -20,6 +20,8 @@ use crate::store::remote::{
 
 /// A login is several round trips that the driver does not report, so it may take this many timeouts.
 const LOGIN_STEPS: u32 = 3;
+/// Each takes a new connection, which the check waits for.
+const MAX_RESENDS: u8 = 2;
 
 pub(super) struct PostgresConnection {
     config: Arc<Config>,
@@ -58,7 +60,7 @@ impl Connection for PostgresConnection {
             log_in.await
         };
         let session = schema::connect(config, "counters", log_in, progress).await?;
-        let round_trip = session.round_trip;
+        let round_trip = session.round_trip();
         let ((calls, inbox), (outbox, events)) = (unbounded_channel(), unbounded_channel());
         let released = Arc::<AtomicUsize>::default();
         let _worker =
@@ -120,7 +122,12 @@ impl Connection for PostgresConnection {
                 jobs.iter_mut().zip(results).for_each(|(job, decided)| self.complete(job, decided));
                 Outcome::Applied
             }
-            Reply::Unapplied(error) if error.spares_connection() => failed(error, true),
+            Reply::Unapplied(error)
+                if error.spares_connection()
+                    || jobs.iter().any(|job| job.retry.count >= MAX_RESENDS) =>
+            {
+                failed(error, true)
+            }
             // A new connection either works, or fails the jobs with a better cause.
             Reply::Unapplied(error) => {
                 Outcome::Resend { cause: error.to_string(), to: Destination::SameServer }

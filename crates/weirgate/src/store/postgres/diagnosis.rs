@@ -32,8 +32,9 @@ pub(super) async fn diagnose(config: Arc<Config>) -> Diagnosis {
 
 async fn examine(config: &Arc<Config>, section: &mut Section) -> Result<(), DbError> {
     let session = Session::log_in(config).await?;
-    section.round_trip(session.round_trip, config.timeout);
     let inspection = schema::inspect(&session).await?;
+    session.run("SELECT").await?;
+    section.round_trip(session.round_trip(), config.timeout);
     report_settings(&session, section).await?;
     if let Err(error) = schema::prepare(&session, &inspection, "counters", &|| ()).await {
         section.script =

@@ -10,6 +10,29 @@ use crate::store::StoreError;
 
 pub(super) const GRANT_FIX: &str =
     "have an administrator run the SQL that `weirgate check --connect` prints";
+pub(super) const SCHEMA_FIX: &str = "give Weirgate a schema of its own with --store-prefix";
+const LOGIN_FIX: &str =
+    "check the URL's user and password, in which / ? and % are written as %2F %3F and %25";
+const DATABASE_FIX: &str = "create the database, or correct its name in the URL";
+const CONNECTIONS_FIX: &str = "each instance needs 3 connections; raise max_connections, the role's \
+    connection limit or the pooler's max_client_conn, or connect through a pooler";
+/// PgBouncer has one code for all its errors, and the driver has none, so these are known by their words.
+const WORDED: [(&str, ErrorKind, &str); 9] = [
+    ("authentication failed", ErrorKind::Setup, LOGIN_FIX),
+    ("password missing", ErrorKind::Setup, "put the password in the URL; PGPASSWORD is not read"),
+    ("no more connections", ErrorKind::Lost, CONNECTIONS_FIX),
+    ("database \"", ErrorKind::Setup, DATABASE_FIX),
+    ("no such database", ErrorKind::Setup, DATABASE_FIX),
+    ("statement pooling", ErrorKind::Setup, "set the pooler's pool_mode to transaction"),
+    ("does not support TLS", ErrorKind::Setup, "turn ssl on in the server or the pooler"),
+    ("error deserializing", ErrorKind::Setup, SCHEMA_FIX),
+    (
+        "invalid peer certificate",
+        ErrorKind::Setup,
+        "trust the server's authority with sslrootcert=FILE; its certificate must be of X.509 version 3, and \
+         for verify-full have the URL's host as a subjectAltName",
+    ),
+];
 pub(super) const PRIMARY_FIX: &str = "use the address of the primary";
 
 #[derive(Clone, Debug)]
@@ -57,43 +80,39 @@ impl DbError {
 
     /// Whether the connection is sound, and a new one would meet the same error.
     pub fn spares_connection(&self) -> bool {
-        matches!(self.kind, ErrorKind::Rejected | ErrorKind::Full)
+        matches!(self.kind, ErrorKind::Rejected | ErrorKind::Full | ErrorKind::Denied)
+    }
+
+    /// Whether a commit that has met this error may hold.
+    pub fn leaves_doubt(&self) -> bool {
+        self.kind == ErrorKind::Lost
+    }
+
+    fn worded(cause: String) -> Self {
+        let known = WORDED.into_iter().find(|(words, ..)| cause.contains(words));
+        Self { kind: known.map_or(ErrorKind::Lost, |it| it.1), fix: known.map(|it| it.2), cause }
     }
 
     fn of_server(error: &tokio_postgres::error::DbError) -> Self {
         use ErrorKind::{Denied, Full, Idle, Lost, Rejected, Setup};
-        const LOGIN: &str = "check the URL's user and password, in which @ : / ? # and % are written as %40 %3A \
-            %2F %3F %23 and %25";
-        const CONNECTIONS: &str = "each instance needs 3 connections; raise max_connections, the role's \
-            connection limit or the pooler's max_client_conn, or connect through a pooler";
         let (code, message) = (error.code(), error.message());
         let (kind, fix) = match *code {
-            SqlState::INVALID_PASSWORD => (Setup, Some(LOGIN)),
+            SqlState::INVALID_PASSWORD => (Setup, Some(LOGIN_FIX)),
             SqlState::INVALID_AUTHORIZATION_SPECIFICATION => (
                 Setup,
                 Some("check the URL's user and sslmode, and that the server lets this host in"),
             ),
-            SqlState::INVALID_CATALOG_NAME => {
-                (Setup, Some("create the database, or correct its name in the URL"))
-            }
+            SqlState::INVALID_CATALOG_NAME => (Setup, Some(DATABASE_FIX)),
             SqlState::INSUFFICIENT_PRIVILEGE => (Denied, Some(GRANT_FIX)),
             SqlState::READ_ONLY_SQL_TRANSACTION => (Setup, Some(PRIMARY_FIX)),
             SqlState::UNDEFINED_TABLE
-            | SqlState::UNDEFINED_COLUMN
             | SqlState::INVALID_SCHEMA_NAME
-            | SqlState::DUPLICATE_TABLE => {
-                (Setup, Some("give Weirgate a schema of its own with --store-prefix"))
-            }
-            SqlState::TOO_MANY_CONNECTIONS => (Lost, Some(CONNECTIONS)),
+            | SqlState::DUPLICATE_TABLE => (Setup, Some(SCHEMA_FIX)),
+            SqlState::UNDEFINED_COLUMN => (Rejected, Some(SCHEMA_FIX)),
+            SqlState::TOO_MANY_CONNECTIONS => (Lost, Some(CONNECTIONS_FIX)),
             SqlState::DISK_FULL => (Full, Some("give the database more space")),
             SqlState::IDLE_IN_TRANSACTION_SESSION_TIMEOUT => (Idle, None),
-            // PgBouncer has this one code for all its errors.
-            SqlState::PROTOCOL_VIOLATION if message.contains("authentication failed") => {
-                (Setup, Some(LOGIN))
-            }
-            SqlState::PROTOCOL_VIOLATION if message.contains("no more connections") => {
-                (Lost, Some(CONNECTIONS))
-            }
+            SqlState::PROTOCOL_VIOLATION => return Self::worded(message.into()),
             // These classes are about the connection or the server, and can come after a commit.
             _ if ["08", "57P", "40003", "XX"]
                 .iter()
@@ -110,19 +129,10 @@ impl DbError {
 
 impl From<tokio_postgres::Error> for DbError {
     fn from(error: tokio_postgres::Error) -> Self {
-        if let Some(error) = error.as_db_error() {
-            return Self::of_server(error);
-        }
-        let Some(source) = error.source() else { return Self::new(ErrorKind::Lost, error, None) };
-        let inner = source.downcast_ref::<std::io::Error>().and_then(std::io::Error::get_ref);
-        let cause = format!("{error}: {source}");
-        match inner.and_then(|inner| inner.downcast_ref()) {
-            Some(rustls::Error::InvalidCertificate(_)) => Self::setup(
-                cause,
-                "trust the server's authority with sslrootcert=FILE, and write the host name that its \
-                 certificate has",
-            ),
-            _ => Self::new(ErrorKind::Lost, cause, None),
+        match (error.as_db_error(), error.source()) {
+            (Some(error), _) => Self::of_server(error),
+            (None, Some(source)) => Self::worded(format!("{error}: {source}")),
+            (None, None) => Self::worded(error.to_string()),
         }
     }
 }

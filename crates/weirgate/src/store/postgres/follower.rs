@@ -22,6 +22,8 @@ use crate::store::remote::{Action, Caller, Feed, Request};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
 const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
+/// The store itself logs a short outage. This thread can also fail alone, as at a limit on connections.
+const FAILURES_TO_LOG: u32 = 8;
 /// The most requests that are taken from the inbox at once.
 const MAX_REQUESTS: usize = 256;
 /// An index takes keys of up to 2,700 bytes.
@@ -43,6 +45,8 @@ pub(super) struct Follower {
     scan: u32,
     is_scanning: bool,
     next_sweep: Instant,
+    /// How many rounds in a row have failed.
+    failures: u32,
 }
 
 impl Follower {
@@ -58,6 +62,7 @@ impl Follower {
             scan: 0,
             is_scanning: false,
             next_sweep: Instant::now() + SWEEP_INTERVAL,
+            failures: 0,
         }
     }
 
@@ -73,6 +78,9 @@ impl Follower {
             let mut pause = POLL_INTERVAL;
             match round.await {
                 Ok((session, has_more)) => {
+                    if std::mem::take(&mut self.failures) >= FAILURES_TO_LOG {
+                        tracing::info!(store = %self.config.url, "bans, overrides and accounts are up to date again");
+                    }
                     open = Some(session);
                     pause *= u32::from(!has_more);
                 }
@@ -108,7 +116,10 @@ impl Follower {
 
     fn fail(&mut self, error: StoreError) {
         self.feed.cache.sweep();
-        self.epoch = None;
+        (self.epoch, self.failures) = (None, self.failures.saturating_add(1));
+        if self.failures == FAILURES_TO_LOG {
+            tracing::warn!(store = %self.config.url, cause = %error, "changes to bans, overrides and accounts do not reach this instance");
+        }
         self.feed.status.lock().health = Err(error.clone());
         let writers = self.writes.drain(..).map(|(_, caller)| caller);
         for caller in writers.chain(self.waiting.drain(..).map(|(caller, _)| caller)) {

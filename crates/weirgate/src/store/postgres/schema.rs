@@ -13,6 +13,8 @@ use crate::store::remote::Progress;
 /// The version that `schema.sql` stores. A later release that changes the tables migrates them here.
 pub(super) const VERSION: i32 = 1;
 const TABLES: &str = include_str!("schema.sql");
+const NAMES: [&str; 6] =
+    ["schema_version", "counters", "records", "usage", "usage_days", "usage_writers"];
 const MIN_SERVER: i32 = 13;
 /// After a refusal that only the operator can mend, no login is tried for this long. Some providers ban an
 /// address for a stream of failed logins.
@@ -25,8 +27,10 @@ const INSPECT: &str = "
         EXISTS (SELECT FROM pg_class WHERE relnamespace = space.oid AND relname = 'schema_version'),
         (SELECT min(needed || ' on ' || relname)
             FROM pg_class, unnest('{SELECT,INSERT,UPDATE,DELETE}'::text[]) needed
-            WHERE relnamespace = space.oid AND relname IN ('counters', 'records', 'usage', 'usage_days', 'usage_writers')
-                AND NOT has_table_privilege(pg_class.oid, needed))
+            WHERE relnamespace = space.oid AND relname = ANY ($2) AND relname <> 'schema_version'
+                AND NOT has_table_privilege(pg_class.oid, needed)),
+        (SELECT min(relname::text) FROM pg_class
+            WHERE relnamespace = space.oid AND relname = ANY ($2) AND row_security_active(oid))
     FROM (SELECT) one LEFT JOIN pg_namespace space ON nspname = $1::name";
 
 /// What the database has for this store.
@@ -74,11 +78,11 @@ pub(super) async fn reuse_or_connect(
     }
 }
 
+/// This is one statement, so it works in a transaction and outside one.
 pub(super) async fn inspect(session: &Session) -> Result<Inspection, DbError> {
-    read_inspection(&session.query_alone(INSPECT, &[(&session.config.schema, Type::TEXT)]).await?)
-}
-
-fn read_inspection(rows: &[tokio_postgres::Row]) -> Result<Inspection, DbError> {
+    let parameters =
+        [(&session.config.schema as _, Type::TEXT), (&&NAMES[..] as _, Type::NAME_ARRAY)];
+    let rows = session.query(INSPECT, &parameters).await?;
     let row = rows.first().ok_or_else(DbError::unreadable)?;
     let (server, encoding): (i32, &str) = (row.try_get(0)?, row.try_get(1)?);
     if server < MIN_SERVER {
@@ -99,6 +103,10 @@ fn read_inspection(rows: &[tokio_postgres::Row]) -> Result<Inspection, DbError> 
         let fix = "use the primary, with a role for which default_transaction_read_only is off";
         return Err(DbError::setup("the database is read-only", fix));
     }
+    if let Some(table) = row.try_get::<_, Option<&str>>(8)? {
+        let fix = "run ALTER TABLE … DISABLE ROW LEVEL SECURITY; no other role can reach the schema without a grant";
+        return Err(DbError::setup(format!("row-level security hides the rows of {table}"), fix));
+    }
     Ok(Inspection {
         role: row.try_get(4)?,
         has_schema: row.try_get(5)?,
@@ -114,6 +122,11 @@ pub(super) async fn prepare(
     progress: Progress<'_>,
 ) -> Result<(), DbError> {
     let config = &session.config;
+    if !inspection.has_tables && !config.creates_tables {
+        let cause =
+            format!("the database has no tables of Weirgate in the schema {}", config.schema);
+        return Err(DbError::setup(cause, "check --store and --store-prefix"));
+    }
     if !inspection.has_tables {
         create(session, progress).await?;
     }
@@ -146,8 +159,7 @@ async fn create(session: &Session, progress: Progress<'_>) -> Result<(), DbError
     let config = &session.config;
     session.begin("schema").await?;
     progress();
-    let inspection =
-        read_inspection(&session.query(INSPECT, &[(&config.schema, Type::TEXT)]).await?)?;
+    let inspection = inspect(session).await?;
     if !inspection.has_tables {
         session.run(&inspection.creation_sql(config)).await.map_err(|error| match error.kind {
             ErrorKind::Denied => {
@@ -178,12 +190,12 @@ impl Inspection {
     pub fn sql_for_administrator(&self, config: &Config) -> String {
         let tables = if self.has_tables { String::new() } else { self.creation_sql(config) + "\n" };
         let (schema, role) = (quote(&config.schema), quote(&self.role));
-        let names = "weirgate.counters, weirgate.records, weirgate.usage,\n    weirgate.usage_days, weirgate.usage_writers";
+        let names = Vec::from_iter(NAMES[1..].iter().map(|name| format!("{schema}.{name}")));
         format!(
             "BEGIN;\n{tables}GRANT USAGE ON SCHEMA {schema} TO {role};\n\
              GRANT SELECT ON {schema}.schema_version TO {role};\n\
              GRANT SELECT, INSERT, UPDATE, DELETE ON {} TO {role};\nCOMMIT;",
-            config.in_schema(names)
+            names.join(", ")
         )
     }
 }

@@ -4,6 +4,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use futures_util::future::try_join3;
+use parking_lot::Mutex;
 use tokio_postgres::types::{ToSql, Type};
 use tokio_postgres::{Client, Row, SimpleQueryMessage, SimpleQueryRow};
 
@@ -16,7 +17,8 @@ pub(super) type Parameters<'a> = &'a [(&'a (dyn ToSql + Sync), Type)];
 /// Dropping it closes the connection, which rolls back an open transaction.
 pub(super) struct Session {
     pub config: Arc<Config>,
-    pub round_trip: Duration,
+    /// The fastest exchange so far. A pooler's first reply can take far longer than the rest.
+    round_trip: Mutex<Option<Duration>>,
     client: Client,
     task: Task,
     /// Why the connection has ended. The driver tells its callers only that it has.
@@ -37,12 +39,11 @@ impl Session {
                 _ = ended.set(error.into());
             }
         });
-        let mut session =
-            Self { config: config.clone(), round_trip: Duration::ZERO, client, task, end };
-        let start = Instant::now();
-        session.run("SELECT").await?;
-        session.round_trip = start.elapsed();
-        Ok(session)
+        Ok(Self { config: config.clone(), round_trip: None.into(), client, task, end })
+    }
+
+    pub fn round_trip(&self) -> Duration {
+        self.round_trip.lock().unwrap_or_default()
     }
 
     /// Says goodbye to the server.
@@ -62,16 +63,19 @@ impl Session {
     /// give up on the locks. It also ends a statement that this process has given up on.
     pub fn begin_sql(&self, timeout: Duration) -> String {
         format!(
-            "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL statement_timeout = {}; \
+            "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL statement_timeout = {}; SET LOCAL lock_timeout = 0; \
              SET LOCAL idle_in_transaction_session_timeout = {};",
             (2 * timeout).as_millis(),
-            (timeout / 2 + self.round_trip).as_millis() + 1,
+            (timeout / 2).max(self.round_trip() * 3 / 2).as_millis() + 1,
         )
     }
 
     /// Runs statements that have no parameters, in one round trip and without a timeout.
     pub async fn exchange(&self, sql: &str) -> Result<Vec<SimpleQueryRow>, DbError> {
+        let start = Instant::now();
         let messages = self.client.simple_query(sql).await.map_err(|error| self.explain(error))?;
+        let (time, mut fastest) = (start.elapsed(), self.round_trip.lock());
+        *fastest = Some(fastest.unwrap_or(time).min(time));
         let row =
             |message| if let SimpleQueryMessage::Row(row) = message { Some(row) } else { None };
         Ok(messages.into_iter().filter_map(row).collect())

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use percent_encoding::percent_decode_str;
-use tokio_postgres::config::{Host, SslMode, TargetSessionAttrs};
+use tokio_postgres::config::{ChannelBinding, Host, SslMode, TargetSessionAttrs};
 
 use crate::Error;
 use crate::store::remote::{Address, TlsSettings, Verification};
@@ -16,12 +16,15 @@ const DEFAULT_PORT: u16 = 5432;
 /// Where Linux distributions keep the server's socket, and where other systems do.
 const SOCKET_FOLDERS: [&str; 2] = ["/var/run/postgresql", "/tmp"];
 /// Providers print these for other clients, and they mean nothing here.
-const IGNORED: [&str; 10] = [
+const IGNORED: [&str; 13] = [
+    "applicationname",
     "client_encoding",
     "connection_limit",
+    "currentschema",
     "gssencmode",
     "pgbouncer",
     "pool_timeout",
+    "preparethreshold",
     "schema",
     "sslcompression",
     "statement_cache_size",
@@ -50,7 +53,7 @@ const PASSED: [&str; 18] = [
     "user",
 ];
 const ENCODING_ADVICE: &str =
-    "in the URL's user and password, write / as %2F, ? as %3F and @ as %40";
+    "in the URL's user and password, write / as %2F, ? as %3F and % as %25";
 
 pub(super) struct Url {
     pub driver: tokio_postgres::Config,
@@ -59,12 +62,12 @@ pub(super) struct Url {
     pub addresses: Vec<Address>,
 }
 
-/// The rest of `text`, if it starts with PostgreSQL's scheme. SQLAlchemy adds its driver, as in
-/// `postgresql+psycopg://`.
+/// The rest of `text`, if it starts with PostgreSQL's scheme. SQLAlchemy writes `postgresql+psycopg://`,
+/// and Java `jdbc:postgresql://`.
 pub(super) fn strip_scheme(text: &str) -> Option<&str> {
     let (scheme, rest) = text.trim().split_once("://")?;
     let name = scheme.split('+').next()?.to_ascii_lowercase();
-    matches!(&*name, "postgres" | "postgresql").then_some(rest)
+    matches!(name.trim_start_matches("jdbc:"), "postgres" | "postgresql").then_some(rest)
 }
 
 impl Url {
@@ -77,10 +80,16 @@ impl Url {
         if path.contains('@') {
             return Err(Error::new(ENCODING_ADVICE));
         }
+        if path.contains(['&', '=']) {
+            return Err(Error::new("the URL's options must follow a ?"));
+        }
         let (login, hosts) = authority.rsplit_once('@').unwrap_or(("", authority));
         let login = login.replace('@', "%40") + if login.is_empty() { "" } else { "@" };
         let mut options = Options::default();
-        query.split('&').filter(|pair| !pair.is_empty()).try_for_each(|pair| options.add(pair))?;
+        query
+            .split('&')
+            .filter(|pair| !pair.is_empty())
+            .try_for_each(|pair| options.add(pair, query))?;
 
         let hosts = options.take_over(hosts);
         let url = format!("postgres://{login}{hosts}{path}?{}", options.passed.join("&"));
@@ -90,7 +99,10 @@ impl Url {
                 Error::new(format!("the URL is malformed: {cause}"))
             })?;
         let addresses = addresses(&mut driver)?;
-        let (mode, tls) = options.tls(tls)?;
+        let (mode, mut tls) = options.tls(tls)?;
+        if driver.get_channel_binding() == ChannelBinding::Require {
+            tls.verification = tls.verification.max(Verification::Key);
+        }
         // The server offers no TLS on its socket, and libpq ignores the mode there.
         let is_local = addresses.iter().all(|address| address.host().is_none());
         driver.ssl_mode(if is_local { SslMode::Disable } else { mode });
@@ -161,7 +173,7 @@ struct Options {
 }
 
 impl Options {
-    fn add(&mut self, pair: &str) -> Result<(), Error> {
+    fn add(&mut self, pair: &str, query: &str) -> Result<(), Error> {
         let (name, raw) = pair.split_once('=').unwrap_or((pair, ""));
         let name = name.to_ascii_lowercase();
         let value = percent_decode_str(raw).decode_utf8_lossy().into_owned();
@@ -178,13 +190,16 @@ impl Options {
             _ if PASSED.contains(&&*name) => {
                 self.passed.push(format!("{name}={}", raw.replace('@', "%40")));
             }
-            // It may be the end of a password that has a `?`.
-            _ if pair.contains('@') || !pair.contains('=') => {
+            // It may be part of a password that has a `?`.
+            _ if query.contains('@') || !pair.contains('=') => {
                 return Err(Error::new(ENCODING_ADVICE));
             }
             _ => {
+                // After a password, a piece of it may follow an `&`.
+                let follows_password = self.passed.iter().any(|it| it.starts_with("password="));
+                let shown = if follows_password { String::new() } else { format!(" {name:?}") };
                 return Err(Error::new(format!(
-                    "the URL has an unknown option; the options are sslmode, sslrootcert, sslcert, sslkey, {}",
+                    "the URL has an unknown option{shown}; the options are sslmode, sslrootcert, sslcert, sslkey, {}",
                     PASSED.join(", ")
                 )));
             }

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender};
 
 use super::counters::{Decided, Transaction, Work};
-use super::error::{DbError, ErrorKind};
+use super::error::DbError;
 use super::session::Session;
 
 /// A transaction takes no more calls once it has this many counters. Each is a lock, and the server has room
@@ -94,7 +94,7 @@ impl Worker {
                 results.into_iter().for_each(|it| self.report(Event::Reply(Reply::Committed(it))));
                 Ok(())
             }
-            Err(error) if is_sent && error.kind == ErrorKind::Lost => {
+            Err(error) if is_sent && error.leaves_doubt() => {
                 calls.iter().for_each(|_| self.report(Event::Reply(Reply::InDoubt(error.clone()))));
                 Err(error)
             }

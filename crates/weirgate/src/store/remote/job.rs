@@ -52,7 +52,7 @@ impl Target {
 /// How to send a job that a server has rejected.
 #[derive(Default)]
 pub(crate) struct Retry {
-    pub(super) count: u8,
+    pub count: u8,
     /// The server lacks the script, so the call includes its text.
     pub with_script: bool,
     /// The job must not share a call, as while its slot is migrating.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use rustls::client::WebPkiServerVerifier;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::crypto::CryptoProvider;
+use rustls::crypto::{self, CryptoProvider, WebPkiSupportedAlgorithms};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
@@ -26,9 +26,11 @@ pub(crate) struct TlsSettings {
 }
 
 /// What the server's certificate must show.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Verification {
     Nothing,
+    /// That the server has its key. A login that is bound to the certificate then proves the rest.
+    Key,
     Authority,
     #[default]
     AuthorityAndName,
@@ -55,7 +57,7 @@ impl Tls {
         #[allow(deprecated, reason = "ring builds quickly, and with only a C compiler")]
         let provider = Arc::new(rustls::crypto::ring::default_provider());
         let ca_file = settings.ca_file.as_deref();
-        let trust = (verification != Verification::Nothing)
+        let trust = (verification >= Verification::Authority)
             .then(|| Trust::load(ca_file, &provider))
             .transpose();
         let trust = trust.map_err(|error| {
@@ -85,10 +87,9 @@ impl Tls {
     /// that is connected to.
     pub fn client_config(&self, other_names: Vec<ServerName<'static>>) -> ClientConfig {
         let mut config = self.config.clone();
-        let schemes =
-            config.crypto_provider().signature_verification_algorithms.supported_schemes();
+        let algorithms = config.crypto_provider().signature_verification_algorithms;
         let (trust, verification) = (self.trust.clone(), self.verification);
-        let verifier = Verifier { trust, verification, other_names, schemes };
+        let verifier = Verifier { trust, verification, other_names, algorithms };
         config.dangerous().set_certificate_verifier(Arc::new(verifier));
         config
     }
@@ -152,7 +153,7 @@ struct Verifier {
     trust: Option<Arc<Trust>>,
     verification: Verification,
     other_names: Vec<ServerName<'static>>,
-    schemes: Vec<SignatureScheme>,
+    algorithms: WebPkiSupportedAlgorithms,
 }
 
 impl ServerCertVerifier for Verifier {
@@ -187,8 +188,10 @@ impl ServerCertVerifier for Verifier {
         certificate: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        let Some(trust) = &self.trust else { return Ok(HandshakeSignatureValid::assertion()) };
-        trust.authorities.verify_tls12_signature(message, certificate, signature)
+        match self.verification {
+            Verification::Nothing => Ok(HandshakeSignatureValid::assertion()),
+            _ => crypto::verify_tls12_signature(message, certificate, signature, &self.algorithms),
+        }
     }
 
     fn verify_tls13_signature(
@@ -197,12 +200,14 @@ impl ServerCertVerifier for Verifier {
         certificate: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        let Some(trust) = &self.trust else { return Ok(HandshakeSignatureValid::assertion()) };
-        trust.authorities.verify_tls13_signature(message, certificate, signature)
+        match self.verification {
+            Verification::Nothing => Ok(HandshakeSignatureValid::assertion()),
+            _ => crypto::verify_tls13_signature(message, certificate, signature, &self.algorithms),
+        }
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.schemes.clone()
+        self.algorithms.supported_schemes()
     }
 }
 

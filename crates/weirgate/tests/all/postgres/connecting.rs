@@ -25,6 +25,9 @@ fn urls_work_as_providers_print_them() {
         ),
         format!("postgres://{login}@127.0.0.1:{closed},127.0.0.1:{port}/shop"),
         format!("postgres://{login}@/shop?host={folder}&port={port}&sslmode=require"),
+        format!(
+            "jdbc:postgresql://127.0.0.1:{port}/shop?user=app&password={password}&currentSchema=x"
+        ),
         format!("postgres://{login}@{encoded_folder}:{port}/shop"),
         format!("postgres://{login}@/shop?hostaddr=127.0.0.1&port={port}"),
         format!("postgres://{login}@localhost:{port}/shop?host={folder}"),
@@ -48,7 +51,10 @@ fn a_malformed_url_gets_an_error_that_names_the_cause_and_no_password() {
         ("postgres://app:hunter2@db:99999/shop", "`port`"),
         ("postgres://app:hunter2@d b/shop", "a host must be"),
         ("postgres://app:hunter2@db/shop?sslmode=verify", "sslmode must be"),
-        ("postgres://app:hunter2@db/shop?ssl_mode=verify-full", "unknown option"),
+        ("postgres://app:hunter2@db/shop?ssl_mode=verify-full", "unknown option \"ssl_mode\""),
+        ("postgres://db/shop?password=a&hunter2=b", "unknown option"),
+        ("postgres://app:12?hunter2=1&b@db/shop", "? as %3F"),
+        ("postgres://app@db/shop&password=hunter2", "must follow a ?"),
         ("postgres://app:hunter2@db/shop?channel_binding=yes", "channel_binding"),
         (
             "postgres://app:hunter2@db/shop?sslmode=disable&sslrootcert=ca.pem",
@@ -69,6 +75,23 @@ fn a_malformed_url_gets_an_error_that_names_the_cause_and_no_password() {
 }
 
 #[test]
+fn no_password_shows_however_it_is_left_unencoded() {
+    let pieces = [
+        "@", "/", "?", "&", "=", ":", "#", "%", ",", "[", "]", " ", "1", "é", "hunter2", "hunter2",
+    ];
+    let port = testkit::free_port();
+    let mut random = fastrand::Rng::with_seed(1);
+    for _ in 0..1000 {
+        let password =
+            String::from_iter((0..random.usize(1..7)).flat_map(|_| random.choice(pieces)));
+        let url = format!("postgres://app:{password}@127.0.0.1:{port}/shop");
+        let shown =
+            patient().open(&url).map_or_else(|error| error.to_string(), |store| store.to_string());
+        assert!(!shown.contains("hunter2"), "{url}: {shown}");
+    }
+}
+
+#[test]
 fn a_diagnosis_names_each_cause() {
     let postgres = Postgres::start();
     let (url, pooler) = (postgres.url(), PgBouncer::start(&postgres));
@@ -85,7 +108,11 @@ fn a_diagnosis_names_each_cause() {
             "check the URL's user and password"
         );
     }
-    assert_contains!(fails(&url.replace(Postgres::PASSWORD[1], "")), "password");
+    assert_contains!(
+        fails(&url.replace(&format!(":{}", Postgres::PASSWORD[1]), "")),
+        "put the password in the URL"
+    );
+    assert_contains!(fails(&pooler.url().replace("/shop", "/shoe")), "create the database");
     assert_contains!(
         fails(&url.replace("/shop", "/shoe")),
         "\"shoe\" does not exist",
@@ -120,6 +147,11 @@ fn a_diagnosis_names_each_cause() {
             "REVOKE CONNECT ON DATABASE shop FROM app, PUBLIC",
             "GRANT ALL ON DATABASE shop TO app",
             ["denied", "CONNECT"],
+        ),
+        (
+            "ALTER TABLE weirgate.usage ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY",
+            "ALTER TABLE weirgate.usage DISABLE ROW LEVEL SECURITY",
+            ["hides the rows of usage", "DISABLE ROW LEVEL SECURITY"],
         ),
         (
             "UPDATE weirgate.schema_version SET version = 2",

@@ -185,6 +185,23 @@ fn commits_that_wait_for_a_lost_standby_pile_up_no_connections() {
 }
 
 #[test]
+fn a_right_that_is_taken_away_fails_checks_on_the_same_connection() {
+    let postgres = Postgres::start();
+    let store = patient().open(postgres.url()).unwrap();
+    let limiter = limiter_in(&store, "10/day");
+    used(&limiter, "a");
+    let backends =
+        || postgres.query("SELECT pid FROM pg_stat_activity WHERE usename = 'app' ORDER BY pid");
+    let before = backends();
+    postgres.query("REVOKE INSERT ON weirgate.counters FROM app");
+    assert!((0..5).all(|_| limiter.check("a").wait().is_degraded()));
+    assert_contains!(store.health().unwrap_err().to_string(), "permission denied");
+    assert_eq!(backends(), before);
+    postgres.query("GRANT INSERT ON weirgate.counters TO app");
+    eventually("the counter has caught up", || used(&limiter, "a") == 5);
+}
+
+#[test]
 fn a_full_disk_shows_and_limits_go_on() {
     let postgres = Postgres::start();
     let store = patient().open(postgres.url()).unwrap();

@@ -26,6 +26,7 @@ fn instances_that_start_together_admit_exactly_the_limit_on_three_connections_ea
 #[test]
 fn lists_in_any_order_never_deadlock_and_are_all_or_nothing() {
     let postgres = Postgres::start();
+    postgres.query("ALTER ROLE app SET lock_timeout = 1; ALTER ROLE app SET bytea_output = escape");
     let pooler = PgBouncer::start(&postgres);
     let urls = [postgres.url(), postgres.url(), pooler.url(), pooler.url(), pooler.url()];
     let instances = urls.map(|url| limiter(&url, "150/1h"));

@@ -1,3 +1,8 @@
+use std::io::{Read, Write};
+use std::sync::Arc;
+
+use rustls::pki_types::pem::PemObject;
+use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use testkit::{Certificates, Postgres, assert_contains};
 
 use super::*;
@@ -51,4 +56,33 @@ fn a_client_certificate_logs_in() {
     let store =
         patient().ca_file(&certificates.ca).client_certificate(certificate, key).open(url).unwrap();
     assert!(is_admitted(limiter_in(&store, "1/1h").check("a").wait()));
+}
+
+/// Whoever intercepts a connection can show the server's certificate, which would satisfy the login's binding.
+#[test]
+#[allow(deprecated, reason = "only ring is compiled in")]
+fn channel_binding_needs_the_key_of_the_certificate() {
+    let [real, forged] = [(); 2].map(|()| Certificates::generate());
+    let provider = Arc::new(rustls::crypto::ring::default_provider());
+    let key =
+        provider.key_provider.load_private_key(PemObject::from_pem_file(&forged.key).unwrap());
+    let identity =
+        CertifiedKey::new(vec![PemObject::from_pem_file(&real.certificate).unwrap()], key.unwrap());
+    let config =
+        rustls::ServerConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
+    let config = config
+        .unwrap()
+        .with_no_client_auth()
+        .with_cert_resolver(Arc::new(SingleCertAndKey::from(identity)));
+    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = Postgres::url_at(listener.local_addr().unwrap().port());
+    std::thread::spawn(move || {
+        let (mut stream, _) = listener.accept().unwrap();
+        stream.read_exact(&mut [0; 8]).and_then(|()| stream.write_all(b"S")).unwrap();
+        _ = rustls::ServerConnection::new(config.into()).unwrap().complete_io(&mut stream);
+    });
+    assert_contains!(
+        fails(&format!("{url}?sslmode=require&channel_binding=require")),
+        "BadSignature"
+    );
 }
