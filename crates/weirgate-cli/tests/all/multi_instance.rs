@@ -8,26 +8,30 @@ use testkit::{Redis, eventually, free_port, get};
 
 use crate::command::*;
 
-#[test]
-fn three_instances_admit_exactly_the_limit() {
-    let redis = Redis::start();
-    let servers = [(); 3].map(|()| {
-        Server::start(&format!("--limit 200/1h --store {} --store-timeout 30s", redis.url()))
-    });
-    let admitted = std::thread::scope(|scope| {
+/// Sends the requests of one client, 12 at a time.
+pub fn admitted_of_600(servers: &[Server]) -> usize {
+    std::thread::scope(|scope| {
         let threads: Vec<_> = servers
             .iter()
             .cycle()
             .take(12)
-            .map(|server| scope.spawn(|| server.get("/").statuses::<50>()))
+            .map(|server| scope.spawn(|| server.get("/").header("X-Key", "hot").statuses::<50>()))
             .collect();
         threads
             .into_iter()
             .flat_map(|thread| thread.join().unwrap())
             .filter(|&status| status == 200)
             .count()
+    })
+}
+
+#[test]
+fn three_instances_admit_exactly_the_limit() {
+    let redis = Redis::start();
+    let servers = [(); 3].map(|()| {
+        Server::start(&format!("--limit 200/1h --store {} --store-timeout 30s", redis.url()))
     });
-    assert_eq!(admitted, 200);
+    assert_eq!(admitted_of_600(&servers), 200);
     assert_eq!(servers[0].metric("store_latency_seconds_count"), 200.0);
 }
 

@@ -8,6 +8,7 @@ use testkit::{PgBouncer, Postgres, assert_contains, eventually};
 use crate::admin::{call, list};
 use crate::command::*;
 use crate::docs::{block, document};
+use crate::multi_instance::admitted_of_600;
 
 const RULES: &str = "
 [[rule]]
@@ -29,17 +30,7 @@ fn start_together(urls: [String; 3], flags: &str) -> [Server; 3] {
 fn three_instances_start_together_on_an_empty_database_and_admit_exactly_the_limit() {
     let postgres = Postgres::start();
     let servers = start_together([(); 3].map(|()| postgres.url()), "--store-timeout 30s");
-    let admitted = std::thread::scope(|scope| {
-        let send = |server: &'_ Server| server.get("/").header("X-Key", "hot").statuses::<50>();
-        let threads =
-            Vec::from_iter(servers.iter().cycle().take(12).map(|it| scope.spawn(move || send(it))));
-        threads
-            .into_iter()
-            .flat_map(|thread| thread.join().unwrap())
-            .filter(|&status| status == 200)
-            .count()
-    });
-    assert_eq!(admitted, 200);
+    assert_eq!(admitted_of_600(&servers), 200);
     for output in servers.iter().map(|server| server.process.output()) {
         assert_contains!(output, &format!("postgres://127.0.0.1:{}/shop", postgres.port));
         assert!(!["hunter2", "WARN", "ERROR"].iter().any(|word| output.contains(word)), "{output}");

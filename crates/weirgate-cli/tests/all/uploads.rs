@@ -79,21 +79,28 @@ fn an_upload_that_never_ends_is_closed_by_size_or_by_time() {
 
 #[test]
 fn an_early_response_of_the_upstream_arrives_whatever_it_does_next() {
-    let response = |size: usize| {
-        format!("HTTP/1.1 401 Unauthorized\r\ncontent-length: {size}\r\n\r\n{}", "x".repeat(size))
+    let response = |size: usize, header: &str| {
+        format!(
+            "HTTP/1.1 401 Unauthorized\r\n{header}content-length: {size}\r\n\r\n{}",
+            "x".repeat(size)
+        )
     };
     let closes: fn(TcpStream) = drop;
     let stops_reading: fn(TcpStream) = std::mem::forget;
     let reads_on: fn(TcpStream) = await_close;
-    for (size, next) in
-        [(2, closes), (2, stops_reading), (2, reads_on), (20_000_000, stops_reading)]
-    {
+    // An upstream that reads on may get the whole upload first, and its connection would then be kept.
+    for (size, header, next) in [
+        (2, "", closes),
+        (2, "", stops_reading),
+        (2, "connection: close\r\n", reads_on),
+        (20_000_000, "", stops_reading),
+    ] {
         let times = if size == 2 { 10 } else { 1 };
         let (server, upstream) = with_manual_upstream("--upstream-timeout 1h");
         let playing = thread::spawn(move || {
             for _ in 0..times {
                 let mut stream = take_request(&upstream);
-                stream.write_all(response(size).as_bytes()).unwrap();
+                stream.write_all(response(size, header).as_bytes()).unwrap();
                 next(stream);
             }
         });

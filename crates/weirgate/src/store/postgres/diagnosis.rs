@@ -36,7 +36,7 @@ async fn examine(config: &Arc<Config>, section: &mut Section) -> Result<(), DbEr
     session.run("SELECT").await?;
     section.round_trip(session.round_trip(), config.timeout);
     report_settings(&session, section).await?;
-    if let Err(error) = schema::prepare(&session, &inspection, "counters", &|| ()).await {
+    if let Err(error) = schema::prepare(&session, &inspection, &schema::NAMES[1..], &|| ()).await {
         section.script =
             (error.kind == ErrorKind::Denied).then(|| inspection.sql_for_administrator(config));
         return Err(error);

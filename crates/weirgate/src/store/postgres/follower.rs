@@ -26,8 +26,6 @@ const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
 const FAILURES_TO_LOG: u32 = 8;
 /// The most requests that are taken from the inbox at once.
 const MAX_REQUESTS: usize = 256;
-/// An index takes keys of up to 2,700 bytes.
-const MAX_NAME_BYTES: usize = 2000;
 
 pub(super) struct Follower {
     config: Arc<Config>,
@@ -102,13 +100,6 @@ impl Follower {
 
     fn accept(&mut self, Request { action, caller }: Request) {
         match action {
-            Action::Write(change)
-                if change.subjects().iter().any(|it| it.name.len() > MAX_NAME_BYTES) =>
-            {
-                let cause =
-                    format!("a limiter's name may have at most {MAX_NAME_BYTES} bytes here");
-                _ = caller.send(Err(StoreError::invalid(cause)));
-            }
             Action::Write(change) => self.writes.push_back((change, caller)),
             Action::Sync | Action::DismissLoss => self.waiting.push((caller, Ok(true))),
         }

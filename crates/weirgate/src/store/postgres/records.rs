@@ -69,8 +69,9 @@ pub(super) async fn read(
 
 /// Stores edits of different records. Their times count from `now`, which is the database's.
 pub(super) async fn write(session: &Session, edits: &[Edit], now: u64) -> Result<(), DbError> {
-    let sql = "INSERT INTO weirgate.records (kind, field, ends, expires, value) SELECT * FROM unnest($1, $2, $3, $4, $5)
-        ON CONFLICT (kind, field) DO UPDATE
+    let sql = "INSERT INTO weirgate.records (id, kind, field, ends, expires, value)
+        SELECT sha256(field), * FROM unnest($1, $2, $3, $4, $5) new (kind, field, ends, expires, value)
+        ON CONFLICT (kind, id) DO UPDATE
         SET version = excluded.version, ends = excluded.ends, expires = excluded.expires, value = excluded.value";
     let span = |edit: &Edit| {
         edit.new.as_ref().map_or(Span { ends: 0, forgotten: 0 }, |new| new.1).after(now)

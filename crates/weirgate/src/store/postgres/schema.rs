@@ -13,7 +13,7 @@ use crate::store::remote::Progress;
 /// The version that `schema.sql` stores. A later release that changes the tables migrates them here.
 pub(super) const VERSION: i32 = 1;
 const TABLES: &str = include_str!("schema.sql");
-const NAMES: [&str; 6] =
+pub(super) const NAMES: [&str; 6] =
     ["schema_version", "counters", "records", "usage", "usage_days", "usage_writers"];
 const MIN_SERVER: i32 = 13;
 /// After a refusal that only the operator can mend, no login is tried for this long. Some providers ban an
@@ -58,7 +58,7 @@ pub(super) async fn connect(
         progress();
         let inspection = inspect(&session).await?;
         progress();
-        prepare(&session, &inspection, table, progress).await?;
+        prepare(&session, &inspection, &[table], progress).await?;
         Ok(session)
     };
     steps.await.inspect_err(|error: &DbError| {
@@ -118,7 +118,7 @@ pub(super) async fn inspect(session: &Session) -> Result<Inspection, DbError> {
 pub(super) async fn prepare(
     session: &Session,
     inspection: &Inspection,
-    table: &str,
+    tables: &[&str],
     progress: Progress<'_>,
 ) -> Result<(), DbError> {
     let config = &session.config;
@@ -138,9 +138,9 @@ pub(super) async fn prepare(
     }
     progress();
     let (begin, own) = (session.begin_sql(config.timeout), config.own_lock);
-    let table = config.in_schema(&format!("weirgate.{table}"));
+    let tables = config.in_schema(&format!("weirgate.{}", tables.join(", weirgate.")));
     let probe = format!(
-        "{begin} SELECT pg_advisory_xact_lock('{own}'); LOCK {table} IN ROW EXCLUSIVE MODE; COMMIT"
+        "{begin} SELECT pg_advisory_xact_lock('{own}'); LOCK {tables} IN ROW EXCLUSIVE MODE; COMMIT"
     );
     session.run(&probe).await.map(drop)
 }

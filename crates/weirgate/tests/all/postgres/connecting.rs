@@ -154,6 +154,11 @@ fn a_diagnosis_names_each_cause() {
             ["hides the rows of usage", "DISABLE ROW LEVEL SECURITY"],
         ),
         (
+            "ALTER TABLE weirgate.usage RENAME TO x",
+            "ALTER TABLE weirgate.x RENAME TO usage",
+            ["usage\" does not exist", "--store-prefix"],
+        ),
+        (
             "UPDATE weirgate.schema_version SET version = 2",
             "UPDATE weirgate.schema_version SET version = 1",
             ["newer release", "upgrade"],

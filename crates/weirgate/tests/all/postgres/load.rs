@@ -101,7 +101,7 @@ fn any_name_is_only_text() {
         assert_eq!([check(), check()], [true, false]);
         let usage = limiter.registry().usage().read(name, Day::MIN..=Day::MAX).wait().unwrap();
         assert_eq!(Vec::from_iter(usage.iter().map(|it| it.requests)), [1]);
-        let banned = limiter.ban("b", None).wait().map_err(|error| error.is_invalid());
-        assert_eq!(banned, if name == long { Err(true) } else { Ok(()) });
+        limiter.ban("b", None).wait().unwrap();
+        assert!(!is_admitted(limiter.check("b").wait()));
     }
 }
