@@ -66,6 +66,7 @@ pub fn compare(report: &mut Report) {
         ("PostgreSQL, 64 callers, one hot key", &keys(1, 7, 0).into(), 1, Some(5.0)),
         ("PostgreSQL, 64 callers on 4 instances, 10,000 keys", &many, 4, None),
         ("PostgreSQL, 64 callers on 4 instances, one hot key", &keys(1, 7, 0).into(), 4, None),
+        ("PostgreSQL, 64 callers on 16 instances, one hot key", &keys(1, 7, 0).into(), 16, None),
     ] {
         if !report.wants(name) {
             continue;
