@@ -155,7 +155,7 @@ fn forward(
 ) {
     let mut from = from.try_clone().unwrap();
     let mut to = to.try_clone().unwrap();
-    let (sender, receiver) = mpsc::channel();
+    let ((sender, receiver), last_fault) = (mpsc::channel(), fault.clone());
     thread::spawn(move || {
         let is_reply = direction == Direction::Replies;
         let mut buffer = vec![0; 1 << 16];
@@ -181,6 +181,9 @@ fn forward(
             thread::sleep(due.saturating_duration_since(Instant::now()));
             to.write_all(&bytes)
         });
-        _ = to.shutdown(Shutdown::Both);
+        // A client that is cut off cannot say that it has gone.
+        if direction == Direction::Replies || last_fault.get() != Some(&CommitFault::FallSilent) {
+            _ = to.shutdown(Shutdown::Both);
+        }
     });
 }
