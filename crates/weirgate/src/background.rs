@@ -2,19 +2,19 @@
 
 use std::panic::AssertUnwindSafe;
 use std::pin::Pin;
-use std::sync::LazyLock;
 use std::task::{Context, Poll, Waker, ready};
 
 use futures_channel::mpsc::{self, UnboundedSender};
 use futures_util::{FutureExt, StreamExt};
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 
 use crate::pending::{BoxFuture, Pending};
+use crate::per_process::PerProcess;
 
 /// Completes when no [`FlushGuard`] is left.
 pub(crate) fn finished() -> impl Future<Output = ()> {
     std::future::poll_fn(|cx| {
-        let mut unfinished = UNFINISHED.lock();
+        let mut unfinished = unfinished();
         if unfinished.guards == 0 {
             return Poll::Ready(());
         }
@@ -25,8 +25,12 @@ pub(crate) fn finished() -> impl Future<Output = ()> {
     })
 }
 
-static UNFINISHED: Mutex<Unfinished> = Mutex::new(Unfinished { guards: 0, waiting: Vec::new() });
+fn unfinished() -> MutexGuard<'static, Unfinished> {
+    static UNFINISHED: PerProcess<Mutex<Unfinished>> = PerProcess::new();
+    UNFINISHED.get_or_init(Mutex::default).lock()
+}
 
+#[derive(Default)]
 struct Unfinished {
     guards: usize,
     waiting: Vec<Waker>,
@@ -37,14 +41,14 @@ pub(crate) struct FlushGuard(());
 
 impl FlushGuard {
     pub fn new() -> Self {
-        UNFINISHED.lock().guards += 1;
+        unfinished().guards += 1;
         Self(())
     }
 }
 
 impl Drop for FlushGuard {
     fn drop(&mut self) {
-        let mut unfinished = UNFINISHED.lock();
+        let mut unfinished = unfinished();
         unfinished.guards -= 1;
         if unfinished.guards == 0 {
             let waiting = std::mem::take(&mut unfinished.waiting);
@@ -124,7 +128,8 @@ impl<T: Send + 'static> Pending<T> {
 
 /// Runs `work` on the one thread that all limiters share.
 pub(crate) fn spawn(work: impl Future<Output = ()> + Send + 'static) {
-    static TASKS: LazyLock<UnboundedSender<BoxFuture<()>>> = LazyLock::new(|| {
+    static TASKS: PerProcess<UnboundedSender<BoxFuture<()>>> = PerProcess::new();
+    let tasks = TASKS.get_or_init(|| {
         let (sender, tasks) = mpsc::unbounded();
         // If the thread cannot start, the channel closes and tasks are dropped.
         _ = std::thread::Builder::new()
@@ -133,5 +138,5 @@ pub(crate) fn spawn(work: impl Future<Output = ()> + Send + 'static) {
         sender
     });
     // A panic in one store or observer must not end the thread.
-    _ = TASKS.unbounded_send(Box::pin(AssertUnwindSafe(work).catch_unwind().map(drop)));
+    _ = tasks.unbounded_send(Box::pin(AssertUnwindSafe(work).catch_unwind().map(drop)));
 }

@@ -1,4 +1,4 @@
-//! Exact rate limiting, in memory or shared through Redis or PostgreSQL.
+//! Exact rate limiting, in memory or shared through a file, Redis or PostgreSQL.
 //!
 //! ```
 //! use weirgate::Limiter;
@@ -53,6 +53,7 @@
 //! | `reqwest` | `PaceLayer::send`, for a reqwest client |
 //! | `redis` | `RedisStore`: one server, TLS, Cluster and Sentinel |
 //! | `postgres` | `PostgresStore` |
+//! | `shared-file` | `FileStore`, which the processes of one host share with no server |
 //! | `calendar` | quotas such as `10000/month in America/New_York` |
 //! | `state-file` | a `MemoryStore` that outlives its process |
 //! | `serde` | quotas and other settings from your configuration, and decisions that serialise |
@@ -69,6 +70,9 @@ mod clock;
 mod decision;
 mod error;
 mod flush;
+#[cfg(feature = "shared-file")]
+#[doc(hidden)]
+pub mod fork;
 #[cfg(feature = "http")]
 pub mod http;
 mod key;
@@ -77,11 +81,14 @@ mod money;
 mod name;
 pub mod pacing;
 mod pending;
+#[cfg_attr(not(feature = "shared-file"), allow(dead_code, reason = "only `fork` uses all of it"))]
+mod per_process;
 mod quota;
 mod reused;
 #[cfg(feature = "serde")]
 mod serde;
 pub mod store;
+mod timer;
 #[cfg(feature = "tower")]
 pub mod tower;
 
@@ -100,6 +107,8 @@ pub use crate::limiter::{
 pub use crate::money::Dollars;
 pub use crate::pending::Pending;
 pub use crate::quota::{Algorithm, Quota};
+#[cfg(feature = "shared-file")]
+pub use crate::store::file::FileStore;
 pub use crate::store::memory::MemoryStore;
 #[cfg(feature = "postgres")]
 pub use crate::store::postgres::PostgresStore;

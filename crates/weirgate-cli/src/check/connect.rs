@@ -39,7 +39,16 @@ fn store(config: &Config, out: &mut String) -> Result<bool> {
         writeln!(out, "\nstore memory\n  each instance counts by itself")?;
         return state_file(config, out);
     };
-    let mut diagnosis = store.diagnose()?.wait();
+    let Some(diagnosis) = store.diagnose()? else {
+        let usable = store.verify();
+        writeln!(out, "\nstore {}", store.path().unwrap_or_default())?;
+        match &usable {
+            Ok(()) => writeln!(out, "  the processes of this host share it")?,
+            Err(cause) => writeln!(out, "  PROBLEM     {cause}")?,
+        }
+        return Ok(usable.is_ok());
+    };
+    let mut diagnosis = diagnosis.wait();
     let is_usable = diagnosis.limits_hold();
     let limits = || rules.iter().filter_map(Rule::limit);
     if config.rules_have_state_to_keep() || limits().any(|limit| !limit.tiers.all.is_empty()) {

@@ -57,7 +57,7 @@ impl SourceArgs {
             _ => {}
         }
         if let Some(store) = settings.store.as_mut().filter(|_| !may_create) {
-            store.require_existing();
+            store.require_existing()?;
         }
         if settings.store.is_none() {
             let file = match &settings.state_file {

@@ -230,7 +230,7 @@ pub(super) const SETTINGS: &[Setting] = &[
     setting(Envoy, "dynamic_metadata", SWITCH, "Respond with the metadata of the descriptors that pass").or("false"),
     setting(Envoy, "limit_headers", SWITCH, "Have Envoy add RateLimit-Limit, -Remaining and -Reset to responses").or("false"),
 
-    setting(Store, "store", "URL", "memory, or a postgres://, redis://, redis+cluster://, redis+sentinel:// or unix:// URL; rediss for TLS").or("memory"),
+    setting(Store, "store", "URL", "memory, the path of a shared file, or a postgres://, redis://, redis+cluster://, redis+sentinel:// or unix:// URL; rediss for TLS").or("memory"),
     setting(Store, "store_file", "FILE", "A file with the store's URL"),
     setting(Store, "store_prefix", "TEXT", "What Redis keys start with, or the schema in PostgreSQL").or("weirgate"),
     setting(Store, "store_ca", "FILE", "Certificates to trust for the store, in place of the system's; it may be the server's own"),
@@ -286,6 +286,12 @@ impl Flags {
 
     pub fn set(&mut self, setting: &Setting, texts: &[String]) {
         self.given.push(setting.assignment(&format!("--{}", setting.flag()), texts));
+    }
+
+    /// Sets `key` as a program's argument of that name does.
+    pub fn with_argument(mut self, key: &str, text: String) -> Self {
+        self.given.push(Assignment::given(key, key, &[text]));
+        self
     }
 
     /// Whether the setting was given as a flag.

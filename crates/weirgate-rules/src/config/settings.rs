@@ -304,6 +304,11 @@ impl Settings {
         }
     }
 
+    /// Whether the store was chosen, also if that is memory.
+    pub fn names_store(&self) -> bool {
+        self.written.has("store") || self.written.has("store_file")
+    }
+
     fn store_url(&self) -> Option<&str> {
         self.store.as_ref().map(|store| &*store.url)
     }

@@ -22,6 +22,7 @@ pub struct Store {
 impl Store {
     pub fn open(config: &Config, monitor: &dyn Monitor) -> anyhow::Result<Self> {
         let settings = &config.settings;
+        settings.store.iter().try_for_each(SharedStoreSettings::verify)?;
         let shared = settings.store.as_ref().map(SharedStoreSettings::open).transpose()?;
         let shared =
             shared.map(|it| SharedStore { store: monitor.instrument_store(it.store), ..it });

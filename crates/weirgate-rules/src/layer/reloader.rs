@@ -6,10 +6,10 @@ use std::sync::Arc;
 use std::thread::JoinHandle;
 use std::time::Duration;
 
-use tokio::runtime::{Builder, Runtime};
+use tokio::runtime::{Builder, Handle, Runtime};
 use tokio::sync::oneshot;
 
-use crate::config::{Config, Flags, Purpose, RuleFlags, RulesFile};
+use crate::config::{Config, Flags, RuleFlags, RulesFile};
 use crate::engine::{Engine, Unmonitored, reload};
 
 /// At most so many requests are delayed at a time.
@@ -48,6 +48,7 @@ impl std::error::Error for Error {}
 
 pub(super) struct Reloader {
     pub engine: Arc<Engine>,
+    pub runtime: Handle,
     /// Dropping the sender stops the thread.
     thread: Option<(oneshot::Sender<()>, JoinHandle<()>)>,
 }
@@ -57,9 +58,9 @@ struct OwnRuntime(Option<Runtime>);
 
 impl Reloader {
     /// The thread has a runtime of its own, so a layer can be made before the application's runtime is.
-    pub fn start(path: &Path) -> Result<Self, Error> {
-        let load = |file: &RulesFile| {
-            Config::load_with_stamps(&Flags::new(Purpose::Layer), &RuleFlags::default(), Some(file))
+    pub fn start(path: &Path, flags: Flags) -> Result<Self, Error> {
+        let load = move |file: &RulesFile| {
+            Config::load_with_stamps(&flags, &RuleFlags::default(), Some(file))
         };
         // The application may change its working directory later.
         let path = std::path::absolute(path).map_err(Error::new)?;
@@ -88,7 +89,7 @@ impl Reloader {
             }
         };
         let thread = std::thread::Builder::new().name("weirgate-rules".into()).spawn(run);
-        Ok(Self { engine, thread: Some((stop, thread.map_err(Error::new)?)) })
+        Ok(Self { engine, runtime: handle, thread: Some((stop, thread.map_err(Error::new)?)) })
     }
 }
 

@@ -9,6 +9,7 @@ use weirgate::Limiter;
 
 use super::reloader::{Error, Reloader};
 use super::service::RulesService;
+use crate::config::{Flags, Purpose};
 
 /// Enforces a rules file on the requests to a service, as `weirgate serve` does in front of one.
 ///
@@ -59,7 +60,19 @@ impl RulesLayer {
     /// If the file cannot be read or is not valid, or a state file is needed and cannot be opened. A store
     /// that is down is no error: the rules' `on_store_failure` applies until it is up.
     pub fn from_file(path: impl AsRef<Path>) -> Result<Self, Error> {
-        Ok(Self(Arc::new(Reloader::start(path.as_ref())?)))
+        Self::with_flags(path.as_ref(), Flags::new(Purpose::Layer))
+    }
+
+    /// Like [`from_file`](Self::from_file), with settings that beat those of the file.
+    #[doc(hidden)]
+    pub fn with_flags(path: &Path, flags: Flags) -> Result<Self, Error> {
+        Ok(Self(Arc::new(Reloader::start(path, flags)?)))
+    }
+
+    /// A server that has no tokio runtime polls the service in the context of this one.
+    #[doc(hidden)]
+    pub fn runtime(&self) -> &tokio::runtime::Handle {
+        &self.0.runtime
     }
 
     /// The limiter of the rule that has this name now, to ban a key, give it an override, or read its use.

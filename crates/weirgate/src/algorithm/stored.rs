@@ -209,6 +209,15 @@ impl StoredCounter {
         Some(Self::Long(Box::new(Log::from_entries(entries, generation)?)))
     }
 
+    /// Moves the end of a calendar quota's counter, unless it is unused.
+    #[cfg(feature = "shared-file")]
+    pub fn postpone(&mut self, micros: i64) {
+        let cell = self.wide_cell();
+        if micros != 0 && cell.ends != 0 {
+            self.set_wide(Cell { ends: cell.ends.saturating_add_signed(micros), ..cell });
+        }
+    }
+
     /// The generation, then each entry's end and value.
     pub fn to_words(&self) -> Vec<u64> {
         let entries = self.entries().flat_map(|entry| [entry.ends, entry.units]);

@@ -17,6 +17,7 @@ pub(crate) use self::micros::micros;
 use self::system::SystemClock;
 #[cfg(feature = "tokio")]
 use self::tokio::TokioClock;
+use crate::timer::Delay;
 
 /// A store's source of time. The default is the system's monotonic clock. Tests can use a
 /// [`ManualClock`], or `Clock::tokio` with the feature `tokio`.
@@ -136,7 +137,7 @@ impl Clock {
         match &self.0 {
             Source::System(clock) => {
                 let wait = Duration::from_micros(time.saturating_sub(clock.micros()));
-                Alarm::System(futures_timer::Delay::new(wait))
+                Alarm::System(Delay::new(wait))
             }
             Source::Manual(clock) => Alarm::Manual(clock.alarm(time)),
             #[cfg(feature = "tokio")]
@@ -146,7 +147,7 @@ impl Clock {
 }
 
 pub(crate) enum Alarm {
-    System(futures_timer::Delay),
+    System(Delay),
     Manual(ManualAlarm),
     #[cfg(feature = "tokio")]
     Tokio(Pin<Box<::tokio::time::Sleep>>),

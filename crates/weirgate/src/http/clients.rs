@@ -136,7 +136,7 @@ impl Clients {
             warned.call_once(|| {
                 tracing::warn!(
                     "ignoring {} from {peer}, which is not a trusted proxy; if it is yours, trust \
-                     it with --trusted-proxy {peer} or Clients::trust (said only once)",
+                     it with --trusted-proxy {peer}, trusted_proxies or Clients::trust (said only once)",
                     self.header
                 );
             });
@@ -163,8 +163,8 @@ impl Clients {
             warned.call_once(|| {
                 tracing::warn!(
                     "the trusted proxy {proxy} sent {other} but no {}, so such clients all count \
-                     as that proxy; name the header that it writes with --client-ip-header or \
-                     Clients::header (said only once)",
+                     as that proxy; name the header that it writes with --client-ip-header, \
+                     client_ip_header or Clients::header (said only once)",
                     self.header
                 );
             });

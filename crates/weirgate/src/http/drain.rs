@@ -6,11 +6,11 @@
 use std::pin::pin;
 use std::time::{Duration, Instant};
 
-use futures_timer::Delay;
 use futures_util::future::{Either, select};
 use futures_util::{Stream, StreamExt};
 
 use super::head::Head;
+use crate::timer::Delay;
 
 const MAX_BYTES: u64 = 64 << 20;
 const MAX_TIME: Duration = Duration::from_secs(30);

@@ -37,6 +37,8 @@
 
 mod batch;
 mod counter;
+#[cfg(feature = "shared-file")]
+pub(crate) mod file;
 pub(crate) mod memory;
 mod named_quota;
 #[cfg(feature = "postgres")]
@@ -59,6 +61,8 @@ use std::sync::Arc;
 pub(crate) use self::batch::MAX_ENTRIES;
 pub use self::batch::{Batch, Entry};
 pub use self::counter::Counter;
+#[cfg(feature = "shared-file")]
+pub use self::file::FileStoreBuilder;
 pub use self::memory::MemoryStoreBuilder;
 pub(crate) use self::named_quota::{NamedQuota, Salts};
 #[cfg(feature = "postgres")]

@@ -107,7 +107,7 @@ pub(crate) enum Failure {
     /// The store may or may not have applied the batch.
     Failed(Arc<str>),
     /// The store has failed, and is known not to have applied the batch.
-    #[cfg_attr(not(feature = "remote"), expect(dead_code, reason = "only a remote store can tell"))]
+    #[cfg_attr(not(feature = "remote"), allow(dead_code, reason = "only a shared store can tell"))]
     Unapplied(Arc<str>),
     Full(Arc<str>),
     Overloaded,
@@ -140,7 +140,7 @@ impl StoreError {
     }
 
     /// The same error, for a batch that the store is known not to have applied.
-    #[cfg(feature = "remote")]
+    #[cfg(any(feature = "remote", feature = "shared-file"))]
     pub(crate) fn unapplied(&self) -> Self {
         match &self.0 {
             Failure::Failed(cause) => Self(Failure::Unapplied(cause.clone())),

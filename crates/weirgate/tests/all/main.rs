@@ -10,6 +10,7 @@ mod delays;
 mod eviction;
 mod examples;
 mod fast_path;
+mod file;
 mod grpc;
 mod keys;
 mod layer;

@@ -245,6 +245,11 @@ fn postgres_agrees_with_memory() {
 }
 
 #[test]
+fn the_shared_file_agrees_with_memory() {
+    decides_as_memory(&crate::file::Place::new().bed(), 30, true);
+}
+
+#[test]
 fn memory_decides_batches_as_its_fast_path_does() {
     decides_as_memory(&Bed::memory_in_batches(), 60, true);
 }

@@ -273,6 +273,27 @@ fn a_postgres_schema_of_version_1_opens_whole() {
 }
 
 #[test]
+fn a_shared_file_of_version_1_opens_whole() {
+    let [new, kept] = [(); 2].map(|()| crate::file::Place::new());
+    let quotas = ["10/1h", "10/1h fixed-window", "10/1h burst 20", "3 at once"];
+    let open = |place: &crate::file::Place| {
+        let store = weirgate::FileStore::builder().clock(clock_on("2027-03-20T12:00:00Z"));
+        let store = store.timeout(testkit::TIMEOUT).open(&place.path).unwrap();
+        let other = |quota: &str| Limiter::new("other", quota.parse().unwrap());
+        let others = quotas.map(|quota| other(quota).with_store(store.clone()));
+        (monthly("$500000/month").with_store(store), others)
+    };
+    let (limiter, others) = open(&new);
+    fill(&limiter);
+    others.iter().for_each(|other| _ = other.acquire("a").wait().unwrap().into_bytes());
+    std::fs::write(&kept.path, include_bytes!("file/version-1.db")).unwrap();
+    for (limiter, others) in [&new, &kept].map(open) {
+        assert_filled(&limiter);
+        assert_eq!(others.map(|other| other.peek("a").wait().remaining()), [9, 9, 19, 2]);
+    }
+}
+
+#[test]
 fn a_spool_of_version_1_is_taken_over_and_a_damaged_one_is_kept() {
     let spool = "weirgate spool 1\n7\t1\t617069\t20897\t44f5b5a1f050162fa6ec4b9b0f8cff5c\ttrue\t1\tacme\t00000002+\t3\t9\t0\n";
     let (redis, folder) = (Redis::start(), tempfile::tempdir().unwrap());

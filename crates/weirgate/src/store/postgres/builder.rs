@@ -1,6 +1,5 @@
 //! Configuring and opening a store.
 
-use std::hash::{BuildHasher, RandomState};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,7 +11,7 @@ use super::diagnosis;
 use super::store::PostgresStore;
 use super::url::{self, Url};
 use crate::store::remote::{DenyCache, Diagnosis, Tls, TlsSettings, check_timeout};
-use crate::{Clock, Error, Pending};
+use crate::{Clock, Error, Pending, per_process};
 
 /// PostgreSQL would cut a longer name short.
 const MAX_SCHEMA_BYTES: usize = 63;
@@ -181,7 +180,7 @@ impl PostgresStoreBuilder {
             deny_cache: self
                 .remember_refusals
                 .then(|| Arc::new(DenyCache::new(self.clock.clone()))),
-            own_lock: RandomState::new().hash_one(()).cast_signed(),
+            own_lock: per_process::unique_id().cast_signed(),
             refusal: None.into(),
         }))
     }

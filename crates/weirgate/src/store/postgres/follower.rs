@@ -10,14 +10,11 @@ use std::time::{Duration, Instant};
 use super::config::Config;
 use super::counters::{self, SWEEP_ROWS};
 use super::error::DbError;
-use super::records::{self, GRACE, Page, Row};
+use super::records::{self, Page};
 use super::schema;
 use super::session::Session;
-use crate::clock;
 use crate::store::StoreError;
-use crate::store::registry::{
-    self, Change, Edit, LOCAL, MAX_EARNED_BANS, NEVER, Origin, PAGE, Record, RecordKind, Slot, Span,
-};
+use crate::store::registry::{Change, Edit, PAGE, Replica, Row};
 use crate::store::remote::{Action, Caller, Feed, Request};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
@@ -33,15 +30,9 @@ pub(super) struct Follower {
     writes: VecDeque<(Change, Caller)>,
     /// These callers get their results once the cache has caught up.
     waiting: Vec<(Caller, Result<bool, StoreError>)>,
-    /// The cache has all changes up to this version.
-    version: u64,
+    replica: Replica,
     /// `None` if the next read must start from the beginning.
     epoch: Option<i64>,
-    /// The database's time at the last read.
-    now: u64,
-    /// How many reads from the beginning have been started.
-    scan: u32,
-    is_scanning: bool,
     next_sweep: Instant,
     /// How many rounds in a row have failed.
     failures: u32,
@@ -51,14 +42,11 @@ impl Follower {
     pub fn new(config: Arc<Config>, feed: Feed) -> Self {
         Self {
             config,
+            replica: Replica::new(feed.cache.clone()),
             feed,
             writes: VecDeque::new(),
             waiting: Vec::new(),
-            version: 0,
             epoch: None,
-            now: 0,
-            scan: 0,
-            is_scanning: false,
             next_sweep: Instant::now() + SWEEP_INTERVAL,
             failures: 0,
         }
@@ -140,9 +128,9 @@ impl Follower {
     /// Reads a page, and returns whether the cache has caught up.
     async fn read(&mut self, session: &Session, is_in_transaction: bool) -> Result<bool, DbError> {
         if self.epoch.is_none() {
-            (self.version, self.scan, self.is_scanning) = (0, self.scan.wrapping_add(1), true);
+            self.replica.restart();
         }
-        Ok(self.apply(records::read(session, self.version, is_in_transaction).await?))
+        Ok(self.apply(records::read(session, self.replica.version, is_in_transaction).await?))
     }
 
     async fn write(&mut self, session: &Session) -> Result<(), DbError> {
@@ -151,7 +139,7 @@ impl Follower {
         if self.read(session, true).await? {
             let edits = self.plan();
             if !edits.is_empty() {
-                records::write(session, &edits, self.now).await?;
+                records::write(session, &edits, self.replica.now).await?;
             }
         }
         session.commit().await
@@ -178,14 +166,7 @@ impl Follower {
             });
             self.waiting.push((caller, result));
         }
-        if cache.bans.has_local() {
-            let local = cache.bans.subjects(|origin, _| origin == LOCAL);
-            let slots =
-                local.iter().filter(|it| !taken.contains(*it)).filter_map(|it| cache.bans.get(it));
-            edits.extend(
-                slots.take(PAGE).map(|slot| Edit::put(RecordKind::Bans, slot.record, slot.span)),
-            );
-        }
+        edits.extend(self.replica.local_edits(&taken));
         edits
             .iter_mut()
             .flat_map(|edit| &mut edit.new)
@@ -194,74 +175,26 @@ impl Follower {
     }
 
     fn apply(&mut self, page: Page) -> bool {
-        let may_have_missed = page.now > self.now + clock::micros(GRACE) / 2;
+        let may_have_missed = self.replica.may_have_missed(page.now);
         if self.epoch.is_some_and(|epoch| epoch != page.epoch || may_have_missed) {
             self.epoch = None;
             return false;
         }
-        (self.epoch, self.now) = (Some(page.epoch), page.now);
-        let is_last = page.rows.len() < PAGE;
-        page.rows.into_iter().for_each(|row| self.apply_row(row));
-        if is_last && std::mem::take(&mut self.is_scanning) {
-            for records in RecordKind::ALL.map(|topic| self.feed.cache.of(topic)) {
-                let gone =
-                    records.subjects(|origin, _| origin != LOCAL && origin.scan != self.scan);
-                gone.iter().for_each(|subject| _ = records.remove(subject));
-            }
+        self.epoch = Some(page.epoch);
+        // Lifting a ban resets its counters. A cached refusal from before would earn a new ban.
+        if page.rows.iter().any(Row::lifts_ban) {
+            self.config.deny_cache.iter().for_each(|cache| cache.invalidate_all());
         }
-        is_last
-    }
-
-    fn apply_row(&mut self, Row { version, name, value }: Row) {
-        self.version = version;
-        let Some((topic, subject)) = name else { return };
-        let (records, now) = (self.feed.cache.of(topic), self.feed.cache.clock.unix_micros());
         // An injected clock is the database's too, and may have jumped since the read.
-        let ahead = if self.config.clock.is_manual() {
-            0
-        } else {
-            now.wrapping_sub(self.now).cast_signed()
-        };
-        let local =
-            |time: u64| if time == NEVER { NEVER } else { time.saturating_add_signed(ahead) };
-        let stored = value.as_ref().and_then(|value| Record::from_value(subject.clone(), value));
-        let stored = stored.map(|(record, span)| {
-            (record, Span { ends: local(span.ends), forgotten: local(span.forgotten) })
-        });
-
-        // A read from the beginning also finds rows from before the outage in which a local ban was earned.
-        let ends = stored.as_ref().map_or(0, |(_, span)| span.ends);
-        if self.is_scanning
-            && records
-                .get(&subject)
-                .is_some_and(|slot| slot.origin == LOCAL && slot.span.ends > ends)
-        {
-            return;
-        }
-        if let Some((record, span)) = stored {
-            if topic == RecordKind::Bans && records.len() > MAX_EARNED_BANS {
-                records.forget_ended_near(subject.digest, now);
-            }
-            return records.put(Slot {
-                record: record.into(),
-                span,
-                origin: Origin { version, scan: self.scan },
-            });
-        }
-        records.remove(&subject);
-        match (value, &self.config.deny_cache) {
-            (Some(_), _) => registry::warn_of_unreadable(topic),
-            // Lifting a ban resets its counters. A cached refusal from before would earn a new ban.
-            (None, Some(deny_cache)) if topic == RecordKind::Bans => deny_cache.invalidate_all(),
-            (None, _) => {}
-        }
+        let clock = &self.config.clock;
+        let ahead = if clock.is_manual() { 0 } else { clock.unix_micros().wrapping_sub(page.now) };
+        self.replica.apply(page.rows, page.now, ahead.cast_signed())
     }
 
     /// Returns whether that was all.
     async fn sweep(&self, session: &Session) -> Result<bool, DbError> {
         self.feed.cache.sweep();
-        let has_many_bans = self.feed.cache.bans.len() > MAX_EARNED_BANS / 10 * 9;
-        let records = records::sweep(session, self.now, has_many_bans).await?;
-        Ok(counters::sweep(session, self.now).await?.max(records) < SWEEP_ROWS)
+        let records = records::sweep(session, &self.replica).await?;
+        Ok(counters::sweep(session, self.replica.now).await?.max(records) < SWEEP_ROWS)
     }
 }

@@ -1,10 +1,4 @@
-//! The table `records`: bans, overrides, accounts, credits and events.
-//!
-//! Each write gives its row the next version, under one lock. So versions are in the order of their commits,
-//! and an instance is up to date once it has read all rows past the last version that it knows. A removal
-//! leaves a row without a value.
-
-use std::time::Duration;
+//! The table `records`: bans, overrides, accounts, credits and events, as a [`Replica`] reads them.
 
 use tokio_postgres::types::Type;
 
@@ -12,11 +6,7 @@ use super::counters::SWEEP_ROWS;
 use super::error::DbError;
 use super::schema;
 use super::session::Session;
-use crate::clock;
-use crate::store::registry::{Edit, NEVER, PAGE, RecordKind, Span, Subject};
-
-/// A row stays this long after its record, so that every instance that is in touch learns of its end.
-pub(super) const GRACE: Duration = Duration::from_secs(600);
+use crate::store::registry::{Edit, NEVER, PAGE, Replica, Row, Span};
 
 pub(super) struct Page {
     /// The database's time.
@@ -24,14 +14,6 @@ pub(super) struct Page {
     /// It changes when the server restarts or the tables are made anew, after which versions may repeat.
     pub epoch: i64,
     pub rows: Vec<Row>,
-}
-
-pub(super) struct Row {
-    pub version: u64,
-    /// `None` if the row is from a later release.
-    pub name: Option<(RecordKind, Subject)>,
-    /// `None` if the record was removed.
-    pub value: Option<String>,
 }
 
 /// The next rows after `version`.
@@ -57,12 +39,7 @@ pub(super) async fn read(
     let mut page = Page { now, epoch: first.try_get(1)?, rows: Vec::new() };
     for row in &found {
         let Some(version) = row.try_get::<_, Option<i64>>(3)? else { break };
-        let kind: &str = row.try_get(4)?;
-        let topic = RecordKind::ALL.into_iter().find(|topic| topic.name() == kind);
-        let subject = str::from_utf8(row.try_get(5)?).ok().and_then(Subject::from_field);
-        let value =
-            row.try_get::<_, Option<&[u8]>>(6)?.map(|value| String::from_utf8_lossy(value).into());
-        page.rows.push(Row { version: version.cast_unsigned(), name: topic.zip(subject), value });
+        page.rows.push(Row::new(version, row.try_get(4)?, row.try_get(5)?, row.try_get(6)?));
     }
     Ok(page)
 }
@@ -93,18 +70,13 @@ pub(super) async fn write(session: &Session, edits: &[Edit], now: u64) -> Result
     session.query(sql, &parameters).await.map(drop)
 }
 
-/// Deletes some rows that are of no more use, and returns how many. If `has_many_bans`, the bans that have
-/// ended go too, although their offences would still count.
-pub(super) async fn sweep(
-    session: &Session,
-    now: u64,
-    has_many_bans: bool,
-) -> Result<usize, DbError> {
+/// Deletes some rows that are of no more use, and returns how many.
+pub(super) async fn sweep(session: &Session, replica: &Replica) -> Result<usize, DbError> {
     let sql = "DELETE FROM weirgate.records WHERE ctid = ANY (ARRAY(
         SELECT ctid FROM weirgate.records WHERE expires < $1 OR ($2 AND kind = 'bans' AND ends < $1)
         LIMIT $3 FOR UPDATE SKIP LOCKED
     )) RETURNING true";
-    let before = now.saturating_sub(clock::micros(GRACE)).cast_signed();
+    let (before, has_many_bans) = (replica.expired_before(), replica.has_many_bans());
     let parameters = [
         (&before as _, Type::INT8),
         (&has_many_bans as _, Type::BOOL),

@@ -4,12 +4,12 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use futures_timer::Delay;
 use futures_util::FutureExt;
 use futures_util::future::{Shared, select};
 
 use super::backend::Backend;
 use crate::Pending;
+use crate::timer::Delay;
 
 pub(super) struct FirstSync {
     timeout: Duration,

@@ -15,6 +15,8 @@ mod outbox;
 mod pauses;
 mod record;
 mod record_cache;
+#[cfg(any(feature = "postgres", feature = "shared-file"))]
+mod replica;
 mod slot;
 mod stored;
 
@@ -25,9 +27,9 @@ use std::time::Duration;
 
 pub use self::accounts::Account;
 pub(super) use self::backend::Backend;
-#[cfg(feature = "postgres")]
+#[cfg(any(feature = "postgres", feature = "shared-file"))]
 pub(super) use self::cache::Edit;
-#[cfg(feature = "remote")]
+#[cfg(feature = "redis")]
 pub(super) use self::cache::MAX_EARNED_BANS;
 pub(crate) use self::cache::Offence;
 #[cfg(feature = "redis")]
@@ -40,13 +42,15 @@ pub use self::items::{Ban, Loss, Override, Page};
 pub use self::outbox::{Delivery, Outbox};
 use self::record::Content;
 pub(crate) use self::record::Credit;
-#[cfg(feature = "remote")]
+#[cfg(any(feature = "redis", feature = "postgres", feature = "shared-file"))]
 pub(super) use self::record::NEVER;
 pub(super) use self::record::{Record, Span, Subject};
-#[cfg(feature = "remote")]
+#[cfg(any(feature = "postgres", feature = "shared-file"))]
+pub(super) use self::replica::{Replica, Row};
+#[cfg(feature = "redis")]
 pub(super) use self::slot::Origin;
 pub(super) use self::slot::{LOCAL, Slot};
-#[cfg(any(feature = "remote", feature = "state-file"))]
+#[cfg(any(feature = "redis", feature = "state-file"))]
 pub(super) use self::stored::warn_of_unreadable;
 use super::StoreError;
 use super::named_quota::NamedQuota;

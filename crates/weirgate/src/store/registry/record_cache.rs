@@ -143,7 +143,7 @@ impl RecordCache {
     }
 
     /// The subjects of the records that are `wanted`.
-    #[cfg(any(feature = "remote", feature = "state-file"))]
+    #[cfg(any(feature = "remote", feature = "shared-file", feature = "state-file"))]
     pub fn subjects(&self, wanted: impl Fn(super::slot::Origin, Span) -> bool) -> Vec<Subject> {
         let mut subjects = Vec::new();
         for shard in &self.shards {
@@ -156,7 +156,7 @@ impl RecordCache {
     }
 
     /// Whether there are records that a shared store has never had.
-    #[cfg(feature = "postgres")]
+    #[cfg(any(feature = "postgres", feature = "shared-file"))]
     pub fn has_local(&self) -> bool {
         self.local.load(Relaxed) > 0
     }

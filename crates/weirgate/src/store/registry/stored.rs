@@ -113,7 +113,7 @@ fn read_quota(text: &str) -> Option<Quota> {
 }
 
 /// Logs once for each process.
-#[cfg(any(feature = "remote", feature = "state-file"))]
+#[cfg(any(feature = "remote", feature = "shared-file", feature = "state-file"))]
 pub(crate) fn warn_of_unreadable(topic: super::RecordKind) {
     static LOGGED: std::sync::Once = std::sync::Once::new();
     LOGGED.call_once(|| {

@@ -3,7 +3,6 @@
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
-use futures_timer::Delay;
 use futures_util::future::{Either, select};
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
@@ -13,6 +12,7 @@ use super::thread::spawn_thread;
 use crate::store::registry::{Backend, Change, RegistryCache};
 use crate::store::usage::Book;
 use crate::store::{Loss, NamedQuota, Registry, StoreError, UsageRecord};
+use crate::timer::Delay;
 use crate::{Clock, Key, Pending};
 
 const MAX_WAITING: usize = 10_000;

@@ -34,6 +34,7 @@ use super::StoreError;
 use super::registry::RegistryCache;
 use crate::Key;
 use crate::name::Name;
+use crate::timer::Delay;
 
 /// What each client of a store's limiters has used on each day. A cheap handle, from
 /// [`Registry::usage`](crate::Registry::usage).
@@ -159,7 +160,7 @@ impl UsageRecord {
     /// Waits until the other processes have written the usage that they have now.
     pub(crate) async fn await_others(&self) {
         if self.writer.book.is_shared() {
-            futures_timer::Delay::new(3 * TICK).await;
+            Delay::new(3 * TICK).await;
         }
     }
 }

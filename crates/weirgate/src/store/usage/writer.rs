@@ -19,8 +19,10 @@ use super::line::Sum;
 use super::sheet::{Client, Row, SHARDS, Sheet};
 use super::spool::{Spool, Spooled};
 use crate::name::Name;
+use crate::per_process::{self, PerProcess};
 use crate::store::StoreError;
 use crate::store::registry::RegistryCache;
+use crate::timer::Delay;
 use crate::{background, clock};
 
 /// Every other tick writes. Each one spools a write that is stuck, so a crash loses under a second.
@@ -28,11 +30,12 @@ pub(super) const TICK: Duration = Duration::from_millis(250);
 /// This bounds how long one batch keeps a shared store from checks.
 const MAX_POSTINGS: usize = 256;
 
-static ALL: Mutex<Vec<Weak<Writer>>> = Mutex::new(Vec::new());
+static ALL: PerProcess<Mutex<Vec<Weak<Writer>>>> = PerProcess::new();
 
 /// Writes the usage of every store. A failure is logged, and shows in that record's `health`.
 pub(crate) async fn flush_all() {
-    let writers: Vec<_> = ALL.lock().iter().filter_map(Weak::upgrade).collect();
+    let writers: Vec<_> =
+        ALL.get_or_init(Mutex::default).lock().iter().filter_map(Weak::upgrade).collect();
     for writer in writers {
         _ = writer.flush().await;
     }
@@ -73,7 +76,7 @@ impl Writer {
             retention: 400.into(),
             max_clients: 100_000.into(),
             health: Mutex::new(Ok(())),
-            id: std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), ()),
+            id: per_process::unique_id(),
             sheets: Mutex::default(),
             unsent: Mutex::default(),
             sending: AsyncMutex::default(),
@@ -82,7 +85,7 @@ impl Writer {
             knows_accounts: false.into(),
             unfilled: Mutex::default(),
         });
-        let mut all = ALL.lock();
+        let mut all = ALL.get_or_init(Mutex::default).lock();
         all.retain(|writer| writer.strong_count() > 0);
         all.push(Arc::downgrade(&writer));
         writer
@@ -203,7 +206,7 @@ impl Writer {
                 break;
             }
             self.book.limiters().await?;
-            futures_timer::Delay::new(TICK).await;
+            Delay::new(TICK).await;
         }
         self.knows_accounts.store(true, Relaxed);
         Ok(())

@@ -30,6 +30,10 @@ macro_rules! suite {
             $($(#[test] fn $case() { super::$file::$case(&super::outside()) })*)*
         }
 
+        mod in_a_shared_file {
+            $($(#[test] fn $case() { crate::file::beside_another_process(super::$file::$case) })*)*
+        }
+
         mod in_redis {
             $($(#[test] fn $case() {
                 let redis = super::Redis::start();

@@ -23,6 +23,7 @@ use parking_lot::Mutex;
 use self::error::FileError;
 use self::writer::{Extent, Writer};
 use super::counters::Counters;
+use crate::per_process::PerProcess;
 use crate::store::StoreError;
 use crate::{Error, Pending};
 
@@ -32,11 +33,12 @@ const SAVE_EVERY: Duration = Duration::from_millis(400);
 type SaveRequest = oneshot::Sender<Result<(), StoreError>>;
 type Health = Arc<Mutex<Result<(), StoreError>>>;
 
-static OPEN_FILES: Mutex<Vec<Weak<StateFile>>> = Mutex::new(Vec::new());
+static OPEN_FILES: PerProcess<Mutex<Vec<Weak<StateFile>>>> = PerProcess::new();
 
 /// Saves every open state file. A failure is logged, and shows in that store's `health`.
 pub(crate) async fn save_all() {
-    let files: Vec<_> = OPEN_FILES.lock().iter().filter_map(Weak::upgrade).collect();
+    let files: Vec<_> =
+        OPEN_FILES.get_or_init(Mutex::default).lock().iter().filter_map(Weak::upgrade).collect();
     let saves: Vec<_> = files.into_iter().map(|file| file.save()).collect();
     for save in saves {
         _ = save.await;
@@ -76,7 +78,7 @@ impl StateFile {
         let thread =
             thread.spawn(move || saver.run(&receiver)).map_err(|cause| error(cause.into()))?;
         let file = Arc::new(Self { running: Some((requests, thread)), health });
-        let mut open_files = OPEN_FILES.lock();
+        let mut open_files = OPEN_FILES.get_or_init(Mutex::default).lock();
         open_files.retain(|file| file.strong_count() > 0);
         open_files.push(Arc::downgrade(&file));
         Ok(file)
