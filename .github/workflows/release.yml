@@ -29,10 +29,14 @@ jobs:
           archive="weirgate-$GITHUB_REF_NAME-${{ matrix.target }}.tar.gz"
           tar -czf "$archive" LICENSE README.md -C target/dist weirgate
           sha256sum "$archive" >"$archive.sha256"
+      - name: Build the wheel
+        run: RUSTUP_TOOLCHAIN=1.95 pipx run maturin build --profile dist --out .
       - uses: actions/upload-artifact@v4
         with:
           name: ${{ matrix.target }}
-          path: weirgate-*.tar.gz*
+          path: |
+            weirgate-*.tar.gz*
+            weirgate-*.whl
 
   release:
     needs: binaries

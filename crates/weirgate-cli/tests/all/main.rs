@@ -52,6 +52,7 @@ mod rules_layer;
 #[cfg(feature = "test-sdks")]
 mod sdks;
 mod serve;
+mod shared_file;
 mod shutdown;
 mod state_file;
 #[cfg(feature = "test-twemproxy")]

@@ -49,7 +49,8 @@ fn assert_has_all(server: &Server, used: u64) {
 fn everything_moves_from_a_file_through_each_store_and_back_and_counts_once() {
     let (redis, cluster, first) = (Redis::start(), Cluster::start(), filled());
     let (postgres, mut from) = (Postgres::start(), at(&first));
-    for (round, url) in [(1, redis.url()), (2, postgres.url()), (3, cluster.url())] {
+    let file = first.folder.path().join("limits.db").display().to_string();
+    for (round, url) in [(1, redis.url()), (2, postgres.url()), (3, file), (4, cluster.url())] {
         let running = Server::with_rules(PLANS, &store_flags(&url));
         run(&first, &format!("export backup {from}"));
         from = store_flags(&url);
@@ -64,12 +65,12 @@ fn everything_moves_from_a_file_through_each_store_and_back_and_counts_once() {
     assert_eq!(passes(&first, "sk-1", 100), 100);
     run(&first, &format!("export backup {from}"));
     run(&first, &format!("import backup {}", at(&first)));
-    assert_has_all(&first, 115);
+    assert_has_all(&first, 116);
 
     assert_eq!(run(&first, "import backup --state-file new"), "imported 6 records\n");
     let restored =
         Server::with_rules(PLANS, &format!("--state-file {}/new", first.folder.path().display()));
-    assert_has_all(&restored, 15);
+    assert_has_all(&restored, 16);
 }
 
 #[test]
