@@ -2,6 +2,7 @@
 
 import uuid
 from collections.abc import Awaitable, Callable
+from functools import partial
 
 import limits
 import limits.aio.strategies
@@ -26,14 +27,13 @@ def ours(store: str) -> weirgate.Limiter:
 
 
 def with_weirgate(store: str) -> Check:
-    limiter = ours(store)
-    return lambda key: limiter.check(key).allowed
+    return ours(store).check
 
 
 def with_limits(store: str) -> Check:
     storage = limits.storage.storage_from_string("memory://" if store == "memory" else store)
     limiter = limits.strategies.MovingWindowRateLimiter(storage)
-    return lambda key: limiter.hit(ITEM, key)
+    return partial(limiter.hit, ITEM)
 
 
 def with_throttled(store: str) -> Check:
@@ -62,7 +62,7 @@ async def async_weirgate(url: str) -> AsyncCheck:
 async def async_limits(client: str, url: str) -> AsyncCheck:
     storage = limits.storage.storage_from_string(f"async+{url}", implementation=client)
     limiter = limits.aio.strategies.MovingWindowRateLimiter(storage)
-    return lambda key: limiter.hit(ITEM, key)
+    return partial(limiter.hit, ITEM)
 
 
 async def async_throttled(url: str) -> AsyncCheck:

@@ -21,7 +21,7 @@ import contenders
 import redis
 from contenders import KEYS, AsyncCheck, Check
 
-ROUNDS = 5
+ROUNDS = 7
 SPAWN = multiprocessing.get_context("spawn")
 
 
@@ -32,7 +32,7 @@ def one_caller(make: Callable[[str], Check], store: str, keys: list[str], start:
     if start:
         start.wait()
     began = time.perf_counter()
-    passed = sum(map(check, keys))
+    passed = sum(map(bool, map(check, keys)))
     elapsed = time.perf_counter() - began
     assert passed == len(keys), (make, passed)
     return len(keys) / elapsed
@@ -40,7 +40,7 @@ def one_caller(make: Callable[[str], Check], store: str, keys: list[str], start:
 
 def refusals(make: Callable[[str], Check], store: str) -> float:
     check = make(store)
-    assert sum(map(check, KEYS[:100] * 100)) == 10_000
+    assert all(map(check, KEYS[:100] * 100))
     began = time.perf_counter()
     assert not any(map(check, KEYS[:100] * 500))
     return 50_000 / (time.perf_counter() - began)
@@ -93,8 +93,9 @@ def serving(*command: str, **variables: str) -> Iterator[int]:
 def route(limited_by: str) -> float:
     uvicorn = ["-m", "uvicorn", "route:app", "--app-dir", str(Path(__file__).parent), "--log-level", "error"]
     with serving("taskset", "-c", "0", sys.executable, *uvicorn, LIMITED_BY=limited_by) as port:
-        load = ["taskset", "-c", "1", "wrk", "-t1", "-c32", "-d2s", f"http://127.0.0.1:{port}"]
-        report = subprocess.run(load, check=True, capture_output=True, text=True).stdout
+        wrk = ["taskset", "-c", "1", "wrk", "-t1", "-c32", f"http://127.0.0.1:{port}"]
+        subprocess.run([*wrk, "-d1s"], check=True, capture_output=True)
+        report = subprocess.run([*wrk, "-d2s"], check=True, capture_output=True, text=True).stdout
     assert "Non-2xx" not in report, report
     return float(re.findall(r"Requests/sec: *(\S+)", report)[0])
 

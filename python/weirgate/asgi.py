@@ -19,6 +19,7 @@ _Send: TypeAlias = Callable[[_Message], Awaitable[None]]
 _App: TypeAlias = Callable[[Any, Any, Any], Awaitable[None]]
 
 _HEADS = ("http.response.start", "websocket.accept", "websocket.http.response.start")
+_WAITS = (Step.WAIT, Step.READ)
 _BODIES = ("http.response.body", "websocket.http.response.body")
 
 
@@ -100,7 +101,8 @@ class _Driver:
         self._replay: _Message | None = None
 
     async def run(self, app: _App) -> None:
-        await self._advance()
+        if not self._poll():
+            await self._wait()
         if self._step != Step.CALL:
             return await self._send_own_response()
         headers = self._scope["headers"]
@@ -122,15 +124,17 @@ class _Driver:
             self._permit.release()
         self._exchange.close()
 
-    async def _advance(self) -> None:
-        """Runs the layer until it needs the application, or is done."""
+    def _poll(self) -> bool:
+        """Runs the layer, and returns whether it now needs the application, or is done."""
         self._step = self._exchange.poll()
-        if self._step != Step.WAIT and self._step != Step.READ:
-            return
+        return self._step not in _WAITS
+
+    async def _wait(self) -> None:
+        """Polls until that is so."""
         wakeup = Wakeup()
         reading: asyncio.Future[_Message] | None = None
         try:
-            while (step := self._exchange.poll(wakeup.bell, wakeup.token)) in (Step.WAIT, Step.READ):
+            while (step := self._exchange.poll(wakeup.bell, wakeup.token)) in _WAITS:
                 if step == Step.WAIT:
                     await wakeup.next()
                     continue
@@ -174,16 +178,15 @@ class _Driver:
         if kind in _HEADS:
             self._head = {**message, "headers": list(message.get("headers") or ())}
             self._exchange.respond(message.get("status", 101), self._head["headers"])
-            return await self._pass_on()
-        if kind in _BODIES and self._reads_bodies:
+        elif kind in _BODIES and self._reads_bodies:
             self._exchange.feed_response(bytes(message.get("body", b"")), not message.get("more_body", False))
-            return await self._pass_on(kind)
-        if kind in _BODIES and self._holds_slot and not message.get("more_body", False):
-            self.close()
-        await self._send(message)
+        else:
+            if self._holds_slot and kind in _BODIES and not message.get("more_body", False):
+                self.close()
+            return await self._send(message)
 
-    async def _pass_on(self, body_kind: str | None = None) -> None:
-        await self._advance()
+        if not self._poll():
+            await self._wait()
         head = self._exchange.take_head()
         if head is not None and self._head is not None:
             status, changes = head
@@ -191,11 +194,13 @@ class _Driver:
                 self._head["status"] = status
             self._head["headers"] = changed(self._head["headers"], changes)
             await self._send(self._head)
-        if body_kind is None:
-            return
+        if kind in _BODIES:
+            await self._send_body(kind)
+
+    async def _send_body(self, kind: str) -> None:
         body, is_done = self._exchange.take_body(), self._step == Step.DONE
         # The slots are free before the client has the end, so that its next request finds room.
         if is_done:
             self.close()
         if body or is_done:
-            await self._send({"type": body_kind, "body": body, "more_body": not is_done})
+            await self._send({"type": kind, "body": body, "more_body": not is_done})

@@ -220,8 +220,10 @@ impl StoredCounter {
 
     /// The generation, then each entry's end and value.
     pub fn to_words(&self) -> Vec<u64> {
-        let entries = self.entries().flat_map(|entry| [entry.ends, entry.units]);
-        [self.generation().into()].into_iter().chain(entries).collect()
+        let mut words = Vec::with_capacity(1 + 2 * self.entries().count());
+        words.push(self.generation().into());
+        self.entries().for_each(|entry| words.extend([entry.ends, entry.units]));
+        words
     }
 
     pub fn from_words(words: &[u64]) -> Option<Self> {

@@ -26,8 +26,11 @@ impl Counter {
     /// Bytes that every later release can read. There are at most 4,121, except that a concurrency
     /// limit takes 9, and 16 more for each slot that is held.
     pub fn to_bytes(&self) -> Vec<u8> {
-        let words = self.0.to_words().into_iter().flat_map(u64::to_le_bytes);
-        [VERSION].into_iter().chain(words).collect()
+        let words = self.0.to_words();
+        let mut bytes = Vec::with_capacity(1 + 8 * words.len());
+        bytes.push(VERSION);
+        words.iter().for_each(|word| bytes.extend(word.to_le_bytes()));
+        bytes
     }
 
     /// Reads what [`to_bytes`](Self::to_bytes) wrote. `None` for anything else.

@@ -1,6 +1,7 @@
 //! What the parts of one store share.
 
 use std::path::{Path, PathBuf};
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, SystemTime};
 
 use super::error::FileError;
@@ -43,6 +44,9 @@ impl Config {
 
     /// Notes a failure, after which a transaction has been rolled back.
     pub fn report(&self, error: &FileError) -> StoreError {
+        if matches!(error, FileError::Full) {
+            self.health.needs_room.store(true, Relaxed);
+        }
         let error = match error.is_full() {
             true => StoreError::full(self.describe(error)),
             false => StoreError::failed(self.describe(error)).unapplied(),

@@ -18,6 +18,8 @@ pub(super) struct Health {
     pub is_crowded: AtomicBool,
     /// Whether the write-ahead log has reached the file's cap.
     pub is_log_full: AtomicBool,
+    /// Whether a write has found the disk full. A log that starts anew needs no more room.
+    pub needs_room: AtomicBool,
 }
 
 impl Health {

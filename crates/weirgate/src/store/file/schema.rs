@@ -73,7 +73,7 @@ pub(super) fn connect(config: &Config) -> Result<Connection, FileError> {
     // With `NORMAL`, a commit does not wait for the disk, and a power cut leaves the file whole.
     connection.execute_batch(&format!(
         "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA checkpoint_fullfsync = ON;
-         PRAGMA wal_autocheckpoint = 0; PRAGMA journal_size_limit = {}; PRAGMA max_page_count = {}",
+         PRAGMA cache_size = -8000; PRAGMA wal_autocheckpoint = 0; PRAGMA journal_size_limit = {}; PRAGMA max_page_count = {}",
         4 * wal::checkpoint_bytes(config),
         config.max_bytes / PAGE_BYTES,
     ))?;

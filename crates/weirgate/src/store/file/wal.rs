@@ -30,7 +30,7 @@ pub(super) fn sync(config: &Config) -> Result<(), FileError> {
 /// Moves a long log into the file, and starts it anew.
 pub(super) fn trim(connection: &mut Connection, config: &Config) -> Result<(), FileError> {
     let (mut logged, mut moved) = checkpoint(connection, "NOOP")?;
-    if logged >= checkpoint_bytes(config) {
+    if config.health.needs_room.swap(false, Relaxed) || logged >= checkpoint_bytes(config) {
         // Most of it moves while checks go on. If a reader holds that up, stopping them would not help.
         (_, moved) = checkpoint(connection, "PASSIVE")?;
         if moved >= logged {
