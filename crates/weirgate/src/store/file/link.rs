@@ -3,7 +3,7 @@
 //! No call waits for a lock inside SQLite, apart from a checkpoint. So a fork never waits long for a link.
 
 use std::os::unix::fs::MetadataExt;
-use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, TryLockError};
 use std::time::{Duration, Instant};
 
@@ -21,14 +21,17 @@ const MAX_PAUSE: Duration = Duration::from_millis(1);
 pub(super) struct Link {
     pub config: Arc<Config>,
     slot: Arc<Slot>,
+    is_new: AtomicBool,
 }
 
 type Slot = Mutex<Option<Open>>;
 
+/// The inodes of the file and of the two beside it. They change if one is deleted.
+type Identity = [Option<u64>; 3];
+
 struct Open {
     connection: Connection,
-    /// The device and the inode, which change if the file is deleted and made anew.
-    identity: Option<(u64, u64)>,
+    identity: Identity,
 }
 
 /// All links of this process.
@@ -62,7 +65,7 @@ impl Link {
     pub fn new(config: Arc<Config>) -> Self {
         let slot = Arc::<Slot>::default();
         lock(&links().slots).push(slot.clone());
-        Self { config, slot }
+        Self { config, slot, is_new: false.into() }
     }
 
     /// Runs `work` if that needs no wait, and the link is open.
@@ -89,6 +92,7 @@ impl Link {
             None if links().forks.load(SeqCst) > 0 => return Err(FileError::Busy),
             closed => {
                 let connection = schema::connect(&self.config)?;
+                self.is_new.store(true, SeqCst);
                 closed.insert(Open { connection, identity: self.identity() })
             }
         };
@@ -120,8 +124,13 @@ impl Link {
         lock(&self.slot).take_if(|open| open.identity != identity).is_some()
     }
 
-    fn identity(&self) -> Option<(u64, u64)> {
-        self.config.path.metadata().ok().map(|file| (file.dev(), file.ino()))
+    /// Whether the link has been opened since the last call. It may then lead to another file.
+    pub fn take_new(&self) -> bool {
+        self.is_new.swap(false, SeqCst)
+    }
+
+    fn identity(&self) -> Identity {
+        ["", "-wal", "-shm"].map(|suffix| Some(self.config.beside(suffix).metadata().ok()?.ino()))
     }
 }
 

@@ -35,7 +35,8 @@ pub(super) fn catch_up(
 /// Stores `change`, and the records that only this process has. When it returns, the cache shows them.
 pub(super) fn write(
     connection: &Connection,
-    (cache, replica): (&RegistryCache, &mut Replica),
+    cache: &RegistryCache,
+    replica: &mut Replica,
     change: Option<&Change>,
 ) -> Result<Result<bool, StoreError>, FileError> {
     let now = cache.clock.unix_micros();

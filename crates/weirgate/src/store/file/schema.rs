@@ -38,20 +38,7 @@ const TABLES: &str = "
 
 /// Only SQLite may open the file while there is one. Closing any other handle would drop this process's locks.
 pub(super) fn connect(config: &Config) -> Result<Connection, FileError> {
-    // One process at a time finds out whether the file is new.
-    let folder = File::open(config.folder())?;
-    folder.try_lock().map_err(|error| match error {
-        TryLockError::WouldBlock => FileError::Busy,
-        TryLockError::Error(error) => error.into(),
-    })?;
-    match fs::metadata(&config.path) {
-        Ok(found) if !found.is_file() => return Err(FileError::Foreign),
-        Ok(found) if found.len() > 0 && !is_ours(config)? => return Err(FileError::Foreign),
-        Ok(_) => {}
-        Err(error) if error.kind() == ErrorKind::NotFound => create(config)?,
-        Err(error) => return Err(error.into()),
-    }
-
+    let _folder = if is_ours(config).unwrap_or(false) { None } else { Some(claim(config)?) };
     let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
     let connection = Connection::open_with_flags(&config.path, flags)?;
     if connection.is_readonly(MAIN_DB)? {
@@ -77,11 +64,32 @@ pub(super) fn connect(config: &Config) -> Result<Connection, FileError> {
         4 * wal::checkpoint_bytes(config),
         config.max_bytes / PAGE_BYTES,
     ))?;
+    // The first read opens the log.
+    connection.query_row("SELECT source FROM store", [], |_| Ok(()))?;
     Ok(connection)
+}
+
+/// Makes sure that the file is ours or new, and returns the folder's lock. So one process at a time makes it.
+fn claim(config: &Config) -> Result<File, FileError> {
+    let folder = File::open(config.folder())?;
+    folder.try_lock().map_err(|error| match error {
+        TryLockError::WouldBlock => FileError::Busy,
+        TryLockError::Error(error) => error.into(),
+    })?;
+    match fs::metadata(&config.path) {
+        Ok(found) if found.is_file() && (found.len() == 0 || is_ours(config)?) => {}
+        Ok(_) => return Err(FileError::Foreign),
+        Err(error) if error.kind() == ErrorKind::NotFound => create(config)?,
+        Err(error) => return Err(error.into()),
+    }
+    Ok(folder)
 }
 
 /// Reads the header alone. A usual connection would write to another program's database, to finish its log.
 fn is_ours(config: &Config) -> Result<bool, FileError> {
+    if !config.path.is_file() {
+        return Ok(false);
+    }
     let path = percent_encode(config.path.as_os_str().as_encoded_bytes(), NON_ALPHANUMERIC);
     let flags = OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_URI;
     let connection = Connection::open_with_flags(format!("file:{path}?immutable=1"), flags)?;

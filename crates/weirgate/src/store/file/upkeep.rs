@@ -82,8 +82,7 @@ impl Upkeep {
     /// Makes a change. It is on the disk when this returns, unless a check is waiting for it.
     pub fn write(&mut self, change: &Change) -> Result<Result<bool, StoreError>, FileError> {
         let result = self
-            .link
-            .run(|it| records::write(it, (&self.cache, &mut self.replica), Some(change)))?;
+            .with_replica(|it, cache, replica| records::write(it, cache, replica, Some(change)))?;
         if !matches!(change, Change::RecordOffence(_)) {
             self.link.run(|_| wal::sync(&self.link.config))?;
         }
@@ -91,8 +90,22 @@ impl Upkeep {
     }
 
     pub fn catch_up(&mut self) -> Result<(), FileError> {
-        let now = self.cache.clock.unix_micros();
-        self.link.run(|connection| records::catch_up(connection, &mut self.replica, now))
+        self.with_replica(|it, cache, replica| {
+            records::catch_up(it, replica, cache.clock.unix_micros())
+        })
+    }
+
+    fn with_replica<T>(
+        &mut self,
+        mut work: impl FnMut(&Connection, &RegistryCache, &mut Replica) -> Result<T, FileError>,
+    ) -> Result<T, FileError> {
+        self.link.run(|connection| {
+            if self.link.take_new() {
+                self.replica.restart();
+                self.synced = None;
+            }
+            work(connection, &self.cache, &mut self.replica)
+        })
     }
 
     /// Does the work that is due, and returns whether there is more.
@@ -100,10 +113,9 @@ impl Upkeep {
         let config = self.link.config.clone();
         if self.link.close_if_replaced() | self.checks.close_if_replaced() {
             tracing::warn!(
-                "{} was deleted or replaced, so its counts are gone",
+                "{} was deleted or replaced, and is opened again",
                 config.path.display()
             );
-            self.replica.restart();
         }
         // The disk comes first, so that no other failure keeps commits from it.
         if Instant::now() >= self.next_sync {
@@ -120,7 +132,7 @@ impl Upkeep {
 
         let has_more = Instant::now() >= self.next_sweep && self.sweep()?;
         if self.cache.bans.has_local() {
-            _ = self.link.run(|it| records::write(it, (&self.cache, &mut self.replica), None))?;
+            _ = self.with_replica(|it, cache, replica| records::write(it, cache, replica, None))?;
         }
         config.health.recover(&config.path);
         Ok(has_more)

@@ -146,3 +146,24 @@ fn running_stores_follow_a_file_that_is_deleted_and_made_anew() {
     eventually("it counts in the new file", || remaining(&running, "a") == 2);
     eventually("the ban is gone", || running.peek("b").wait().is_allowed());
 }
+
+#[test]
+fn a_cleaner_that_deletes_the_shared_memory_file_does_not_split_the_count() {
+    let place = Place::new();
+    let running = place.limiter("5/1h");
+    assert_eq!(passes(&running, "a", 1), 1);
+
+    fs::remove_file(place.folder.path().join("limits.db-shm")).unwrap();
+    eventually("it is made again", || place.folder.path().join("limits.db-shm").exists());
+    assert_eq!(results(place.worker("check 5/1h"))[0], 3);
+    assert_eq!(passes(&running, "a", 2), 1);
+}
+
+#[test]
+fn a_lock_on_the_folder_does_not_keep_a_file_from_opening() {
+    let place = Place::new();
+    assert_eq!(passes(&place.limiter("5/1h"), "a", 1), 1);
+    let folder = fs::File::open(place.folder.path()).unwrap();
+    folder.lock().unwrap();
+    assert_eq!(remaining(&place.limiter("5/1h"), "a"), 4);
+}

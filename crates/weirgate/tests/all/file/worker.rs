@@ -47,7 +47,7 @@ fn main() {
     let print = |number: usize| println!("result {number}");
     println!("started");
 
-    match Vec::from_iter(job.split(' '))[..] {
+    match Vec::from_iter(job.splitn(2, ' '))[..] {
         ["neighbour"] => loop {
             assert!(limiter("neighbour", "1000000/month").check("a").wait().is_allowed());
             std::thread::sleep(Duration::from_millis(2));
