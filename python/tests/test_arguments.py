@@ -3,6 +3,7 @@
 import asyncio
 import enum
 import inspect
+import pickle
 import uuid
 from ipaddress import ip_address
 from pathlib import Path
@@ -73,6 +74,7 @@ def test_bad_arguments_of_a_check_say_why():
     [
         ("no period", {"limit": "100"}),
         ("empty", {"limit": []}),
+        ("as a list", {"limit": "100/1h, 5/1m"}),
         ("give a name and a limit", {"limit": None}),
         ("token-bucket", {"algorithm": "leaky"}),
         ("local", {"on_store_failure": "open"}),
@@ -131,6 +133,10 @@ def test_a_charge_that_is_never_made_does_not_pass_in_silence():
         api.limit(lambda: None)
     with pytest.raises(ConfigError, match="'usr' is not an argument"):
         api.limit(key=lambda usr: usr)(lambda user: None)
+    with pytest.raises(ConfigError, match="key=lambda user: user"):
+        api.limit(key="user")(lambda user: None)
+    with pytest.raises(TypeError, match="top of a module"):
+        pickle.dumps(api)
 
 
 def test_a_decorator_reads_the_arguments_that_it_names():

@@ -123,7 +123,7 @@ def test_usage_and_credits(limiter):
     assert (usage.client, usage.model, usage.requests, usage.units) == ("Acme", "large", 2, 71)
     assert usage.dollars == Decimal("1.05")
     assert len(api.usage(first=usage.day)) == 2
-    assert api.usage(last=date(2020, 1, 1)) == []
+    assert api.usage(last=date(2020, 1, 1)) == api.usage(last="2020-01-01") == []
     with pytest.raises(Error, match="price"):
         api.check("a")
     with pytest.raises(Error, match="record_usage"):

@@ -54,5 +54,6 @@ def test_keys_of_any_form_work_and_a_reset_leaves_other_limiters_alone():
     assert [plain.incr("any", 60), plain.incr("any", 60, amount=2), plain.get("any"), plain.get("no")] == [1, 3, 3, 0]
     assert plain.reset() == 1
     assert not own.check("a")
-    with pytest.raises(weirgate.ConfigError, match="name a file"):
-        limits.storage.storage_from_string("weirgate+file://")
+    for uri in ("weirgate+file://", "weirgate+file://a.db?timeout=1"):
+        with pytest.raises(weirgate.ConfigError, match="name a file"):
+            limits.storage.storage_from_string(uri)

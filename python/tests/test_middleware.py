@@ -1,5 +1,6 @@
 """The middleware, under uvicorn and under gunicorn."""
 
+import asyncio
 import contextlib
 import io
 import json
@@ -214,6 +215,7 @@ def test_wsgi_follows_its_specification(with_rules):
         ("no period", {"limit": "5", "store": "memory"}),
         ("its own store", {"limit": Limiter("api", "5/1m", store=Store("memory")), "store": "memory"}),
         ("not a header's name", {"limit": "5/1m", "store": "memory", "key_header": "X-Key:"}),
+        ("X-API-KEY", {"limit": "5/1m", "store": "memory", "key_header": "HTTP_X_API_KEY"}),
         ("key_header=", {"limit": "5/1m", "store": "memory", "key": "X-Key"}),
         ("not an address", {"limit": "5/1m", "store": "memory", "trusted_proxies": "*"}),
         ("without trusted_proxies", {"limit": "5/1m", "store": "memory", "client_ip_header": "X-Real-IP"}),
@@ -227,3 +229,50 @@ def test_a_bad_setting_raises_at_construction(why, settings):
     Path("weirgate.toml").write_text(RULES)
     with pytest.raises(ConfigError, match=why):
         weirgate.RateLimitMiddleware(None, **settings)
+
+
+@pytest.mark.parametrize(("root", "path"), [("", "/api/x"), ("/v1", "/v1/api/x"), ("/v1", "/api/x"), ("/a", "/api/x")])
+def test_rules_match_the_path_that_the_application_routes_by(root, path):
+    Path("weirgate.toml").write_text('store = "memory"\n[[rule]]\nname = "api"\npath = "/api/**"\nlimit = "0/1h"')
+    assert asgi_statuses({"rules": "weirgate.toml"}, [{"root_path": root, "path": path}]) == [429]
+
+    statuses, environ = [], {"REQUEST_METHOD": "GET", "SCRIPT_NAME": root, "PATH_INFO": "/api/x"}
+    weirgate.wsgi.RateLimitMiddleware(None, rules="weirgate.toml")(environ, lambda status, _: statuses.append(status))
+    assert statuses == ["429 Too Many Requests"]
+
+
+def test_a_key_of_the_client_with_its_port_counts_by_address():
+    async def key(scope):
+        return scope["client"]
+
+    scopes = [{"client": ("192.0.2.1", port)} for port in (1, 2)]
+    assert asgi_statuses({"limit": "1/1h", "store": Store("memory"), "key": key}, scopes) == [200, 429]
+
+
+def test_the_wrong_kind_of_middleware_says_so_and_a_late_error_is_logged(caplog):
+    with pytest.raises(ConfigError, match="weirgate.wsgi"):
+        weirgate.RateLimitMiddleware(lambda environ, start_response: [], limit="1/1h", store="memory")
+    with pytest.raises(ConfigError, match="weirgate.RateLimitMiddleware"):
+        weirgate.wsgi.RateLimitMiddleware(lambda scope, receive, send: None, limit="1/1h", store="memory")
+    assert not caplog.text
+    with pytest.raises(ConfigError):
+        asgi_statuses({"limit": "5/1x", "store": "memory"}, [])
+    assert "5/1x" in caplog.text
+
+
+def asgi_statuses(settings, scopes):
+    sent = []
+
+    async def app(scope, receive, send):
+        await send({"type": "http.response.start", "status": 200})
+
+    async def keep(message):
+        sent.append(message)
+
+    async def run():
+        middleware = weirgate.RateLimitMiddleware(app, **settings)
+        for scope in scopes:
+            await middleware({"type": "http", "method": "GET", "path": "/", "headers": [], **scope}, None, keep)
+
+    asyncio.run(run())
+    return [message["status"] for message in sent if "status" in message]

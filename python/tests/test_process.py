@@ -6,12 +6,14 @@ import logging
 import os
 import signal
 import sqlite3
+import sys
 import threading
 from ipaddress import ip_address
+from pathlib import Path
 
 import pytest
 import weirgate
-from helpers import TIMEOUT, command, eventually, fetch, free_port, listens, python, run
+from helpers import TIMEOUT, Process, command, eventually, fetch, free_port, listens, python, run
 from weirgate import Limiter, Store, StoreError
 
 IMPORTS = "import asyncio, multiprocessing, os, sys, threading\nfrom weirgate import *\n"
@@ -233,3 +235,28 @@ def test_the_command_serves_from_the_same_file_and_ends_on_ctrl_c():
     with command("--version") as version, command("serve", "--limit", "100") as mistake:
         assert version.finish() == f"weirgate {weirgate.__version__}\n"
         assert "no period" in mistake.finish(2)
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+def test_a_pool_that_is_terminated_keeps_its_usage(method):
+    Path("work.py").write_text(f"""{IMPORTS}
+api = Limiter("api", "1000/month", store="limits.db")
+
+def work(_):
+    return bool(api.check("a"))
+
+if __name__ == "__main__":
+    api.check("a")
+    with multiprocessing.get_context({method!r}).Pool(2) as pool:
+        assert all(pool.map(work, range(20)))
+        pool.apply_async(sum, [range(10**15)])  # It keeps the GIL, and must still end.
+    with multiprocessing.get_context({method!r}).Pool(1) as unused:
+        unused.apply_async(sum, [range(10**15)])
+    print("recorded", api.usage()[0].requests, flush=True)
+    api.check("a")
+    os.kill(os.getpid(), 15)
+    threading.Event().wait()
+""")
+    with Process(sys.executable, "work.py") as process:
+        assert "recorded 21" in process.finish(-signal.SIGTERM)
+    assert Limiter("api", "1000/month", store="limits.db").usage()[0].requests == 22

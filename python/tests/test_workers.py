@@ -123,7 +123,7 @@ app = RateLimitMiddleware(hello, limit="100/1h", store="limits.db")
 
 def test_a_dependency_limits_one_route_and_its_usage_outlives_the_server():
     save("reports.py")
-    with uvicorn("reports:app") as server:
+    with uvicorn("reports:app", 2) as server:
         responses = [fetch(server.port, "/report", {"X-API-Key": "a"}) for _ in range(3)]
         server.child.terminate()
         server.child.wait()

@@ -30,6 +30,10 @@ def _reader(given: object, function: Callable[..., Any]) -> Callable[[Mapping[st
 def decorate(function: F, limiter: Callable[..., Acquiring], key: object, cost: object, plan: object) -> F:
     """A generator keeps its permit until it ends."""
     signature = inspect.signature(function)
+    if isinstance(key, str) and key in signature.parameters:
+        raise ConfigError(
+            f"key={key!r} is one key for all calls; to count by the argument, write key=lambda {key}: {key}"
+        )
     key_of, cost_of, plan_of = (_reader(given, function) for given in (key, cost, plan))
 
     def acquire(*args: Any, **kwargs: Any) -> Acquiring:

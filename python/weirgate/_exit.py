@@ -15,7 +15,7 @@ _EXIT_TIMEOUT = 5.0
 def flush() -> None:
     """Writes this process's pending usage, settlements and log lines.
 
-    It runs by itself when Python exits, and when the middleware's server shuts down. Call it before `os._exit`.
+    It runs by itself when Python exits, and on SIGTERM. Call it before `os._exit`.
     """
     _native.flush().wait()
     _native.emit_logs(False)

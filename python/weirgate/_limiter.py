@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable, Sequence
 from datetime import date
 from types import EllipsisType
-from typing import Literal
+from typing import Literal, NoReturn
 
 from . import _native
 from ._charge import Acquiring, Charge
@@ -65,6 +65,9 @@ class Limiter:
 
     def __repr__(self) -> str:
         return f"<Limiter {self.name!r}>"
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a Limiter cannot be sent to a process; make it at the top of a module that both import")
 
     def check(
         self, key: Key, *, cost: int | None = None, plan: Quotas | None = None, wait: Time | None = None
@@ -135,7 +138,7 @@ class Limiter:
         """A decorator that acquires a permit for each call, or raises `Refused`. The function may be sync or async.
 
         `key`, `cost` and `plan` may be functions. Each gets those of the call's arguments that it names, as in
-        `key=lambda user: user.id`. Without a key, all calls share one count.
+        `key=lambda user: user.id`. Without a key, all calls share one count. Put it below a route's own decorator.
         """
         return lambda function: decorate(function, functools.partial(self.acquire, wait=wait), key, cost, plan)
 
@@ -223,13 +226,13 @@ class Limiter:
         return await finish(self._credit(key, amount, plan).credit(id))
 
     def usage(
-        self, key: Key | EllipsisType = ..., *, first: date | None = None, last: date | None = None
+        self, key: Key | EllipsisType = ..., *, first: date | str | None = None, last: date | str | None = None
     ) -> list[Usage]:
         """What each client, or only `key`, has used on each day from `first` to `last`, by day and client."""
         return read_usage(self._usage(key, first, last).wait())
 
     async def ausage(
-        self, key: Key | EllipsisType = ..., *, first: date | None = None, last: date | None = None
+        self, key: Key | EllipsisType = ..., *, first: date | str | None = None, last: date | str | None = None
     ) -> list[Usage]:
         """Like `usage`, for async code."""
         return read_usage(await finish(self._usage(key, first, last)))
@@ -239,6 +242,8 @@ class Limiter:
             return self.charge(key, price=amount, plan=plan)._native
         return self.charge(key, cost=amount, plan=plan)._native
 
-    def _usage(self, key: Key | EllipsisType, first: date | None, last: date | None) -> _native.Call[UsageRows]:
-        first_day, last_day = (None if day is None else f"{day:%Y-%m-%d}" for day in (first, last))
+    def _usage(
+        self, key: Key | EllipsisType, first: date | str | None, last: date | str | None
+    ) -> _native.Call[UsageRows]:
+        first_day, last_day = (f"{day:%Y-%m-%d}" if isinstance(day, date) else day for day in (first, last))
         return self._native.usage([] if key is ... else [key], first_day, last_day)

@@ -1,7 +1,12 @@
 """What the middleware for ASGI and for WSGI have in common."""
 
+import asyncio
+import contextlib
+import functools
+import inspect
+import logging
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, Generic, Literal, TypeVar
+from typing import Any, ClassVar, Generic, Literal, ParamSpec, TypeVar
 
 from . import _native
 from ._charge import Permit
@@ -11,12 +16,34 @@ from ._store import Path, Store, as_text
 from ._types import Quotas, Time
 
 App = TypeVar("App")
+P = ParamSpec("P")
 Changes = tuple[list[bytes], list[tuple[bytes, bytes]]]
 
 PERMIT = "weirgate.permit"
 
 
+def _logs_late_errors(init: Callable[P, None]) -> Callable[P, None]:
+    """Starlette makes its middleware as the server starts, and uvicorn hides an error of that moment."""
+
+    @functools.wraps(init)
+    def logged(*args: P.args, **kwargs: P.kwargs) -> None:
+        try:
+            init(*args, **kwargs)
+        except Exception as error:
+            with contextlib.suppress(RuntimeError):
+                asyncio.get_running_loop()
+                logging.getLogger("weirgate").critical("the middleware cannot start: %s", error)
+            raise
+
+    return logged
+
+
 class Middleware(Generic[App]):
+    # How many arguments the application takes, and the middleware for one that does not.
+    _ARGUMENTS: ClassVar[int]
+    _OTHER: ClassVar[str]
+
+    @_logs_late_errors
     def __init__(
         self,
         app: App,
@@ -61,6 +88,8 @@ class Middleware(Generic[App]):
         Raises:
             ConfigError: A setting or the rules file cannot be used.
         """
+        if not _takes(app, self._ARGUMENTS):
+            raise ConfigError(f"this is not the middleware for that kind of application; use {self._OTHER}")
         self.app = app
         self._skip = skip
         self._shapers = (key, cost, plan) if key or cost or plan else None
@@ -90,6 +119,18 @@ class Middleware(Generic[App]):
             limit = Limiter(name or "default", limit, store=store)
         self._limiter = limit
         self._layer = _native.Layer.for_limiter(limit._native, *settings)
+
+
+def _takes(app: Any, arguments: int) -> bool:
+    try:
+        signature = inspect.signature(app, follow_wrapped=False)
+    except (TypeError, ValueError):
+        return True
+    try:
+        signature.bind(*range(arguments))
+    except TypeError:
+        return False
+    return True
 
 
 def changed(headers: Iterable[tuple[bytes, bytes]], changes: Changes) -> list[tuple[bytes, bytes]]:

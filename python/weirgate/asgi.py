@@ -32,6 +32,9 @@ class RateLimitMiddleware(Middleware[_App]):
     its request's `Permit` in `scope["weirgate.permit"]`.
     """
 
+    _ARGUMENTS = 3
+    _OTHER = "weirgate.wsgi.RateLimitMiddleware"
+
     async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
         if scope["type"] == "lifespan":
             return await self._lifespan(scope, receive, send)
@@ -41,9 +44,12 @@ class RateLimitMiddleware(Middleware[_App]):
             await asyncio.to_thread(self._layer.prepare)
 
         shape = [it and await _ask(it, scope) for it in self._shapers] if self._shapers else None
-        path = scope["path"].encode("utf-8", "surrogatepass")
+        path = _route_path(scope).encode("utf-8", "surrogatepass")
         line = (scope.get("method", "GET"), path, scope.get("query_string", b""), scope.get("http_version", "1.1"))
         client = scope.get("client")
+        # With its port, each connection would have a limit of its own.
+        if shape and client and shape[0] == client:
+            shape[0] = None
         exchange = self._layer.start(line, scope["headers"], client[0] if client else None, shape)
         driver = _Driver(exchange, scope, receive, send, self._reads_bodies)
         try:
@@ -58,22 +64,14 @@ class RateLimitMiddleware(Middleware[_App]):
                 await aflush()
             await send(message)
 
-        has_started = False
+        await self.app(scope, receive, flush_first)
 
-        async def note_start() -> _Message:
-            nonlocal has_started
-            has_started = True
-            return await receive()
 
-        try:
-            await self.app(scope, note_start, flush_first)
-        except Exception:
-            # An application that knows no lifespan, as Django, raises before it reads.
-            if has_started:
-                raise
-        if not has_started:
-            for _ in ("startup", "shutdown"):
-                await flush_first({"type": (await receive())["type"] + ".complete"})
+def _route_path(scope: _Message) -> str:
+    """The path as the application's routes have it. It may come with the root path before it, or without."""
+    path: str = scope["path"]
+    root = scope.get("root_path", "").rstrip("/")
+    return path[len(root) :] if root and (path + "/").startswith(root + "/") else path
 
 
 async def _ask(function: Callable[[Any], Any], scope: _Message) -> Any:

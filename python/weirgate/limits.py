@@ -35,8 +35,8 @@ class FileStorage(Storage, MovingWindowSupport, SlidingWindowCounterSupport):
     def __init__(self, uri: str, wrap_exceptions: bool = False, **options: float | str | bool) -> None:
         super().__init__(uri, wrap_exceptions=wrap_exceptions, **options)
         path = uri.partition("://")[2]
-        if not path:
-            raise ConfigError(f"name a file, as in {_SCHEME}://limits.db")
+        if not path or "?" in path:
+            raise ConfigError(f"name a file and no options, as in {_SCHEME}://limits.db")
         self._store = resolve(os.path.abspath(os.path.expanduser(path)))
         self._limiters: dict[str, Limiter] = {}
         self._expiries: set[int] = set()

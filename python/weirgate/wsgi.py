@@ -29,6 +29,9 @@ class RateLimitMiddleware(Middleware[_App]):
     its request's `Permit` in `environ["weirgate.permit"]`.
     """
 
+    _ARGUMENTS = 2
+    _OTHER = "weirgate.RateLimitMiddleware"
+
     def __call__(self, environ: _Environ, start_response: Callable[..., _Write]) -> Iterable[bytes]:
         if self._skip and _ask(self._skip, environ):
             return self.app(environ, start_response)
@@ -36,7 +39,7 @@ class RateLimitMiddleware(Middleware[_App]):
             self._layer.prepare()
 
         shape = [it and _ask(it, environ) for it in self._shapers] if self._shapers else None
-        path = _bytes(environ.get("SCRIPT_NAME", "") + environ.get("PATH_INFO", ""))
+        path = _bytes(environ.get("PATH_INFO", ""))
         line = (environ["REQUEST_METHOD"], path, _bytes(environ.get("QUERY_STRING", "")), "1.1")
         exchange = self._layer.start(line, _request_headers(environ), environ.get("REMOTE_ADDR"), shape)
         driver = _Driver(self.app, exchange, environ, start_response, self._reads_bodies)

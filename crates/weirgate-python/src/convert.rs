@@ -89,7 +89,14 @@ pub fn texts(value: &Bound<'_, PyAny>, what: &str) -> PyResult<Vec<String>> {
 /// `algorithm` is for the quotas that name none.
 pub fn quotas(value: &Bound<'_, PyAny>, algorithm: Option<Algorithm>) -> PyResult<Vec<Quota>> {
     let read = |text: &String| {
-        let quota: Quota = parse(text)?;
+        let quota: Quota = text.parse().map_err(|cause| {
+            match text.matches('/').count() > 1 && text.contains([',', ';']) {
+                true => {
+                    error::config(format!("give several quotas as a list, and not as {text:?}"))
+                }
+                false => error::config(cause),
+            }
+        })?;
         let names_none = quota.algorithm() == Some(Algorithm::SlidingWindow)
             && !text.to_lowercase().contains("sliding");
         Ok(algorithm

@@ -14,13 +14,14 @@ mod charge;
 mod convert;
 mod decision;
 mod error;
-mod fork;
 mod http;
 mod limiter;
 mod logs;
 mod permit;
 mod store;
 mod sync;
+mod termination;
+mod unix;
 
 use pyo3::prelude::*;
 
@@ -48,7 +49,7 @@ mod _native {
 
     #[pymodule_init]
     fn init() -> PyResult<()> {
-        Ok(crate::fork::register()?)
+        Ok(crate::unix::watch_forks()?)
     }
 
     #[pyfunction]

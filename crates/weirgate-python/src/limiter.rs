@@ -14,7 +14,7 @@ use crate::call::Call;
 use crate::decision::Decision;
 use crate::store::{Store, all_pages};
 use crate::sync::Lazy;
-use crate::{convert, error};
+use crate::{convert, error, termination};
 
 #[pyclass(frozen, module = "weirgate._native")]
 #[derive(Clone)]
@@ -256,6 +256,7 @@ impl Limiter {
                 return Ok(Built { limiter, reconciled: None });
             }
             limiter = limiter.with_usage_record();
+            termination::flush_on_sigterm();
             // If the store is down, the next start tries again.
             let reconciled = Some(limiter.reconcile_usage().map(drop).shared());
             Ok(Built { limiter, reconciled })

@@ -26,7 +26,7 @@ use super::headers;
 use super::inbox::Inbox;
 use crate::limiter::Limiter;
 use crate::sync::Lazy;
-use crate::{convert, error, logs};
+use crate::{convert, error, logs, termination};
 
 /// The bytes that a request's target cannot have. A query comes with its escapes, and a path without.
 const IN_QUERY: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'#').add(b'<').add(b'>').add(b'`');
@@ -75,6 +75,12 @@ impl Layer {
         max_delay: Option<&Bound<'_, PyAny>>,
     ) -> PyResult<Self> {
         for name in key_header.iter().chain(&client_ip_header) {
+            if let Some(rest) = name.strip_prefix("HTTP_") {
+                return Err(error::config(format!(
+                    "name the header as it is sent: {}",
+                    rest.replace('_', "-")
+                )));
+            }
             name.parse::<HeaderName>()
                 .map_err(|_| error::config(format!("{name:?} is not a header's name")))?;
         }
@@ -199,6 +205,7 @@ impl Layer {
 impl Rules {
     fn layer(&self) -> PyResult<&RulesLayer> {
         self.built.get_or_build(|| {
+            termination::flush_on_sigterm();
             RulesLayer::with_flags(&self.path, self.flags.clone()).map_err(error::config)
         })
     }

@@ -94,10 +94,10 @@ fn a_clock_that_steps_back_admits_nothing_extra_and_prolongs_no_wait() {
 #[test]
 fn a_day_lasts_until_midnight_also_after_the_clock_has_stepped_back() {
     let place = Place::new();
-    assert_eq!(check_at(&place, "2027-03-20 23:00:00", "2/day in UTC")[0], 2);
+    assert_eq!(check_at(&place, "2027-03-20 23:00:00", "2/calendar day")[0], 2);
     check_at(&place, "2027-03-20 20:00:00", "9/1m");
-    assert_eq!(check_at(&place, "2027-03-20 22:30:00", "2/day in UTC")[0], 0);
-    assert_eq!(check_at(&place, "2027-03-21 00:00:30", "2/day in UTC")[0], 2);
+    assert_eq!(check_at(&place, "2027-03-20 22:30:00", "2/calendar day")[0], 0);
+    assert_eq!(check_at(&place, "2027-03-21 00:00:30", "2/calendar day")[0], 2);
 }
 
 #[test]
