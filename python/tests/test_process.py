@@ -127,13 +127,14 @@ def hammer():
         assert not busy.check("a").degraded
 
 def work(barrier, results):
-    assert not api.check("mallory") and api.peek("pro").limit == 77
-    assert paced.check("a", wait=30) and asyncio.run(paced.acheck("a", wait=30))
-    passed = sum(bool(api.check("a")) for _ in range(20))
+    # This comes first, where two children would draw the same random id for their slots.
     with slots.acquire("a"):
         barrier.wait()
-        results.put((passed, slots.peek("a").remaining))
+        free = slots.peek("a").remaining
         barrier.wait()
+    assert not api.check("mallory") and api.peek("pro").limit == 77
+    assert paced.check("a", wait=30) and asyncio.run(paced.acheck("a", wait=30))
+    results.put((sum(bool(api.check("a")) for _ in range(20)), free))
 
 done, forks = threading.Event(), multiprocessing.get_context("fork")
 threading.Thread(target=hammer).start()
