@@ -127,7 +127,6 @@ def hammer():
         assert not busy.check("a").degraded
 
 def work(barrier, results):
-    # This comes first, where two children would draw the same random id for their slots.
     with slots.acquire("a"):
         barrier.wait()
         free = slots.peek("a").remaining
