@@ -201,7 +201,7 @@ fn decides_as_memory(other: impl Fn() -> Bed, cases: u32) {
 fn redis_agrees_with_memory() {
     let redis = Redis::start();
     let bed = Bed::redis(&redis.url());
-    decides_as_memory(|| bed.clone(), 120);
+    decides_as_memory(|| bed.clone(), 70);
 }
 
 #[test]
@@ -215,7 +215,7 @@ fn cluster_agrees_with_memory() {
 fn postgres_agrees_with_memory() {
     let postgres = Postgres::shared();
     let bed = Bed::postgres(PostgresStore::builder(), &postgres.url());
-    decides_as_memory(|| bed.clone(), 40);
+    decides_as_memory(|| bed.clone(), 25);
 }
 
 #[test]

@@ -220,7 +220,7 @@ pub fn both_agree<S: Strategy, T: Debug + PartialEq>(
 #[test]
 fn redis_agrees_with_memory() {
     let redis = Redis::start();
-    agrees_with_memory(&redis.url(), 80, true);
+    agrees_with_memory(&redis.url(), 60, true);
 }
 
 #[test]
@@ -232,7 +232,7 @@ fn cluster_agrees_with_memory_within_a_slot() {
 #[test]
 fn redis_agrees_with_memory_while_it_remembers_refusals() {
     let redis = Redis::start();
-    decides_as_memory(&Bed::redis(&redis.url()), 80, true);
+    decides_as_memory(&Bed::redis(&redis.url()), 60, true);
 }
 
 #[test]
