@@ -117,6 +117,7 @@ class Middleware(Generic[App]):
             )
         else:
             limit = Limiter(name or "default", limit, store=store)
+        # This keeps its store open for the other limiters that name it.
         self._limiter = limit
         self._layer = _native.Layer.for_limiter(limit._native, *settings)
 

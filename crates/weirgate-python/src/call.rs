@@ -55,7 +55,9 @@ impl Call {
 impl Call {
     #[pyo3(signature = (timeout = None))]
     fn wait(&self, py: Python<'_>, timeout: Option<f64>) -> PyResult<Py<PyAny>> {
-        let waited = block(py, timeout.map(Duration::from_secs_f64), |waker| self.advance(waker));
+        let waited = block(py, timeout.map(Duration::from_secs_f64), |waker| {
+            self.advance(waker).then_some(())
+        });
         waited.inspect_err(|_| self.cancel(py))?;
         self.result(py)
     }
@@ -78,12 +80,12 @@ impl Call {
     }
 }
 
-/// Sleeps without the GIL until `advance` is true, or a signal's handler raises.
-pub fn block(
+/// Sleeps without the GIL until `advance` gives a result, or a signal's handler raises.
+pub fn block<T: Send>(
     py: Python<'_>,
     timeout: Option<Duration>,
-    advance: impl Fn(&Waker) -> bool + Sync,
-) -> PyResult<()> {
+    advance: impl Fn(&Waker) -> Option<T> + Sync,
+) -> PyResult<T> {
     struct Unpark(Thread);
 
     impl Wake for Unpark {
@@ -94,16 +96,18 @@ pub fn block(
 
     let (waker, began) = (Waker::from(Arc::new(Unpark(std::thread::current()))), Instant::now());
     let try_twice = || {
-        advance(&waker) || {
+        advance(&waker).or_else(|| {
             std::thread::park_timeout(SIGNAL_INTERVAL);
             advance(&waker)
-        }
+        })
     };
-    while !py.detach(try_twice) {
+    loop {
+        if let Some(result) = py.detach(try_twice) {
+            return Ok(result);
+        }
         py.check_signals()?;
         if timeout.is_some_and(|timeout| began.elapsed() > timeout) {
             return Err(PyTimeoutError::new_err(()));
         }
     }
-    Ok(())
 }

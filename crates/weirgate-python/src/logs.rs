@@ -48,10 +48,10 @@ pub fn start() {
 pub fn emit_logs(py: Python<'_>, close: bool) -> PyResult<()> {
     let Ok(mut is_closed) = queue().is_closed.lock_py_attached(py) else { return Ok(()) };
     let lines = std::mem::take(&mut *lock(&queue().lines));
-    if std::mem::replace(&mut *is_closed, close) {
-        *is_closed = true;
+    if *is_closed {
         return Ok(());
     }
+    *is_closed = close;
     for (level, line) in lines {
         let method = match level {
             Level::ERROR => "error",

@@ -2,7 +2,7 @@
 //! with `pthread_atfork`, and keep each limiter, store and permit in a [`PerProcess`].
 
 use crate::per_process;
-pub use crate::per_process::{PerProcess, depth};
+pub use crate::per_process::PerProcess;
 
 /// Closes each shared file, which must not be open across a fork. The parent opens it again.
 pub fn prepare() {

@@ -9,7 +9,7 @@ static FORKS: AtomicUsize = AtomicUsize::new(0);
 
 /// How many forks lie between the first process and this one.
 #[inline]
-pub fn depth() -> usize {
+fn depth() -> usize {
     FORKS.load(Relaxed)
 }
 

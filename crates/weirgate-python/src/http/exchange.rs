@@ -70,7 +70,8 @@ enum Stage {
 impl Exchange {
     pub fn new(
         responding: Responding,
-        (application, upload): (Application, Inbox),
+        application: Application,
+        upload: Inbox,
         request_headers: HeaderMap,
         runtime: Option<Handle>,
     ) -> Self {
@@ -105,13 +106,7 @@ impl Exchange {
 
     /// The next step other than a wait.
     fn wait(&self, py: Python<'_>) -> PyResult<Step> {
-        let next = std::sync::Mutex::new(Step::Wait);
-        call::block(py, None, |waker| {
-            let step = self.advance(waker);
-            *lock(&next) = step;
-            step != Step::Wait
-        })?;
-        Ok(*lock(&next))
+        call::block(py, None, |waker| Some(self.advance(waker)).filter(|step| *step != Step::Wait))
     }
 
     fn feed_request(&self, chunk: Option<&[u8]>, is_last: bool) {

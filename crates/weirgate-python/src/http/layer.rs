@@ -198,7 +198,7 @@ impl Layer {
                 )
             }
         };
-        Ok(Exchange::new(responding, (application, upload), headers, runtime))
+        Ok(Exchange::new(responding, application, upload, headers, runtime))
     }
 }
 

@@ -212,8 +212,8 @@ impl StoredCounter {
     /// Moves the end of a calendar quota's counter, unless it is unused.
     #[cfg(feature = "shared-file")]
     pub fn postpone(&mut self, micros: i64) {
-        let cell = self.wide_cell();
-        if micros != 0 && cell.ends != 0 {
+        if micros != 0 && self.ends() != 0 {
+            let cell = self.wide_cell();
             self.set_wide(Cell { ends: cell.ends.saturating_add_signed(micros), ..cell });
         }
     }

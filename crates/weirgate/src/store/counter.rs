@@ -33,6 +33,18 @@ impl Counter {
         bytes
     }
 
+    /// Like [`from_bytes`](Self::from_bytes), and a damaged counter starts again. `store` names its place.
+    #[cfg(any(feature = "postgres", feature = "shared-file"))]
+    pub(super) fn from_stored(bytes: &[u8], store: &str) -> Self {
+        static LOGGED: std::sync::Once = std::sync::Once::new();
+        Self::from_bytes(bytes).unwrap_or_else(|| {
+            LOGGED.call_once(|| {
+                tracing::warn!("some counters in {store} are damaged, and start again as unused");
+            });
+            Self::default()
+        })
+    }
+
     /// Reads what [`to_bytes`](Self::to_bytes) wrote. `None` for anything else.
     pub fn from_bytes(bytes: &[u8]) -> Option<Self> {
         let (words, []) = bytes.strip_prefix(&[VERSION])?.as_chunks() else { return None };

@@ -53,6 +53,8 @@ mod registry;
 )]
 mod remote;
 mod reply;
+#[cfg(any(feature = "redis", feature = "postgres", feature = "shared-file"))]
+mod timeout;
 pub(crate) mod usage;
 
 use std::any::Any;

@@ -8,6 +8,7 @@ use super::config::Config;
 use super::health::Health;
 use super::link::Link;
 use super::store::FileStore;
+use crate::store::timeout::check_timeout;
 use crate::{Clock, Error};
 
 const MIN_BYTES: u64 = 1 << 20;
@@ -90,9 +91,7 @@ impl FileStoreBuilder {
 
     fn config(&self, path: &Path) -> Result<Arc<Config>, Error> {
         let Self { timeout, max_bytes, clock } = self.clone();
-        if !(Duration::from_millis(1)..=Duration::from_hours(1)).contains(&timeout) {
-            return Err(Error::new("the store's timeout must be from 1 ms to an hour"));
-        }
+        let timeout = check_timeout(timeout)?;
         let unusable = |cause| Error::new(format!("cannot use {}: {cause}", path.display()));
         let path = resolve(path).map_err(unusable)?;
         Ok(Arc::new(Config { path, timeout, max_bytes, clock, health: Health::default() }))

@@ -99,6 +99,9 @@ fn in_transaction<T>(
     transaction(connection, || work(Time::read(connection, config)?))
 }
 
+/// The result of each job, unless their transaction has failed.
+type Results = Result<Vec<Result<CounterStates, FileError>>, FileError>;
+
 struct Worker {
     link: Arc<Link>,
     inbox: Receiver<Job>,
@@ -107,58 +110,49 @@ struct Worker {
 
 impl Worker {
     fn run(self) {
-        let config = &*self.link.config;
         while let Ok(first) = self.inbox.recv() {
             let mut jobs = vec![first];
             let results = self.link.run(|connection| {
                 jobs.extend(self.inbox.try_iter().take(MAX_TOGETHER - jobs.len()));
-                in_transaction(connection, config, |time| {
-                    let apply = |job: &Job| counters::apply(connection, config, &job.batch, time);
-                    jobs.iter().map(apply).collect::<Result<Vec<_>, _>>()
-                })
+                self.apply(connection, &jobs)
             });
-            match results {
-                Ok(results) => {
-                    for (job, result) in jobs.into_iter().zip(results) {
-                        self.reply(job, result.map_err(|error| config.report(&error)));
-                    }
-                }
-                Err(error) => {
-                    jobs.into_iter().for_each(|job| self.reply(job, Err(config.report(&error))));
-                    if matches!(error, FileError::Busy) {
-                        self.fail_while_locked();
-                    }
-                }
+            let mut is_locked = self.reply(jobs, results);
+            // Once a wait has timed out, further checks do not wait, until the lock has been free.
+            while is_locked {
+                let jobs = match self.inbox.recv_timeout(PROBE_INTERVAL) {
+                    Err(RecvTimeoutError::Disconnected) => return,
+                    job => Vec::from_iter(job),
+                };
+                let results = self.link.attempt(|connection| self.apply(connection, &jobs));
+                is_locked = self.reply(jobs, results);
             }
         }
     }
 
-    fn reply(&self, job: Job, result: Result<CounterStates, StoreError>) {
-        self.queued.fetch_sub(1, Release);
-        _ = job.caller.send(result);
+    fn apply(&self, connection: &Connection, jobs: &[Job]) -> Results {
+        let config = &*self.link.config;
+        in_transaction(connection, config, |time| {
+            jobs.iter().map(|job| counters::apply(connection, config, &job.batch, time)).collect()
+        })
     }
 
-    /// Once a wait has timed out, further checks do not wait, until the lock has been free.
-    fn fail_while_locked(&self) {
-        loop {
-            let job = match self.inbox.recv_timeout(PROBE_INTERVAL) {
-                Err(RecvTimeoutError::Disconnected) => return,
-                job => job.ok(),
-            };
-            let config = &*self.link.config;
-            let result = self.link.attempt(|connection| {
-                in_transaction(connection, config, |time| {
-                    job.as_ref()
-                        .map(|job| counters::apply(connection, config, &job.batch, time)?)
-                        .transpose()
-                })
-            });
-            let is_locked = matches!(result, Err(FileError::Busy));
-            if let Some((job, result)) = job.zip(result.transpose()) {
-                self.reply(job, result.map_err(|error| config.report(&error)));
+    /// Returns whether the file was locked.
+    fn reply(&self, jobs: Vec<Job>, results: Results) -> bool {
+        let config = &*self.link.config;
+        let reply = |job: Job, result| {
+            self.queued.fetch_sub(1, Release);
+            _ = job.caller.send(result);
+        };
+        match results {
+            Ok(results) => {
+                for (job, result) in jobs.into_iter().zip(results) {
+                    reply(job, result.map_err(|error| config.report(&error)));
+                }
+                false
             }
-            if !is_locked {
-                return;
+            Err(error) => {
+                jobs.into_iter().for_each(|job| reply(job, Err(config.report(&error))));
+                matches!(error, FileError::Busy)
             }
         }
     }

@@ -3,7 +3,6 @@
 //! An id is the key's digest, and then the limiter's name and the kind of quota, as in
 //! [`Entry::id`]. The table has no index by expiry, which each check would have to write. A sweep samples it.
 
-use std::sync::Once;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
@@ -65,7 +64,7 @@ impl Row {
     }
 
     fn counter(&self) -> Counter {
-        let read = |(_, state): &(_, Vec<u8>)| Counter::from_bytes(state).unwrap_or_else(damaged);
+        let read = |(_, state): &(_, Vec<u8>)| Counter::from_stored(state, "the shared file");
         let mut counter = self.stored.as_ref().map(read).unwrap_or_default();
         counter.0.postpone(self.shift);
         counter
@@ -87,7 +86,9 @@ impl Row {
             Some((row, _)) if is_live => connection
                 .prepare_cached("UPDATE counters SET expires = ?, state = ? WHERE rowid = ?")?
                 .execute((expires, state, row))?,
-            Some((row, _)) => connection.prepare_cached(DELETE)?.execute([row])?,
+            Some((row, _)) => {
+                connection.prepare_cached("DELETE FROM counters WHERE rowid = ?")?.execute([row])?
+            }
             None if is_live => connection
                 .prepare_cached("INSERT INTO counters VALUES (?, ?, ?)")?
                 .execute((&self.id, expires, state))?,
@@ -95,16 +96,6 @@ impl Row {
         };
         Ok(())
     }
-}
-
-const DELETE: &str = "DELETE FROM counters WHERE rowid = ?";
-
-fn damaged() -> Counter {
-    static LOGGED: Once = Once::new();
-    LOGGED.call_once(|| {
-        tracing::warn!("some counters in the shared file are damaged, and start again as unused");
-    });
-    Counter::default()
 }
 
 /// Deletes the expired ones of the counters past the id `cursor`, and moves that on. Ids start with a digest, so

@@ -10,7 +10,8 @@ use super::config::{Config, THREAD_NAME};
 use super::diagnosis;
 use super::store::PostgresStore;
 use super::url::{self, Url};
-use crate::store::remote::{DenyCache, Diagnosis, Tls, TlsSettings, check_timeout};
+use crate::store::remote::{DenyCache, Diagnosis, Tls, TlsSettings};
+use crate::store::timeout::check_timeout;
 use crate::{Clock, Error, Pending, per_process};
 
 /// PostgreSQL would cut a longer name short.

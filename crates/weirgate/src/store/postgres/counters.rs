@@ -6,7 +6,7 @@
 
 use std::collections::HashMap;
 use std::fmt::Write;
-use std::sync::{Arc, Once};
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio_postgres::SimpleQueryRow;
@@ -106,10 +106,8 @@ impl Transaction {
             let (row, state) = (self.rows.get_mut(digits(0)?)?, digits(1)?);
             let mut bytes = vec![0; state.len() / 2];
             hex::decode_to_slice(state, &mut bytes).ok()?;
-            *row = Row {
-                stored: state.into(),
-                counter: Counter::from_bytes(&bytes).unwrap_or_else(damaged),
-            };
+            *row =
+                Row { stored: state.into(), counter: Counter::from_stored(&bytes, "PostgreSQL") };
         }
         let seconds: f64 = last_lock.try_get(1).ok()??.parse().ok()?;
         Some((seconds * 1e6).round() as u64)
@@ -196,14 +194,6 @@ fn to_hex(bytes: &[u8]) -> String {
     let mut digits = vec![0; 2 * bytes.len()];
     _ = hex::encode_to_slice(bytes, &mut digits);
     String::from_utf8(digits).unwrap_or_default()
-}
-
-fn damaged() -> Counter {
-    static LOGGED: Once = Once::new();
-    LOGGED.call_once(|| {
-        tracing::warn!("some counters in PostgreSQL are damaged, and start again as unused");
-    });
-    Counter::default()
 }
 
 /// Deletes some expired counters, and returns how many. It skips rows that are in use, so it waits for nobody.

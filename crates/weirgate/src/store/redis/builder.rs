@@ -10,9 +10,8 @@ use super::connector::Connector;
 use super::diagnosis;
 use super::store::RedisStore;
 use super::url::Url;
-use crate::store::remote::{
-    DenyCache, Diagnosis, TlsSettings, Verification, check_timeout, spawn_thread,
-};
+use crate::store::remote::{DenyCache, Diagnosis, TlsSettings, Verification, spawn_thread};
+use crate::store::timeout::check_timeout;
 use crate::{Clock, Error, Pending};
 
 /// The version of the stored format, which is part of each key's name.

@@ -8,7 +8,6 @@ use tokio::sync::Notify;
 use super::connection::Connection;
 use super::health::Failures;
 use super::reconnect::EventSink;
-use crate::Error;
 
 pub(crate) struct Settings {
     /// The store's URL without its passwords, for the log.
@@ -30,13 +29,6 @@ pub(super) struct StoreContext<C: Connection> {
     pub events: EventSink<C>,
     /// Notified when the layout seems to be out of date.
     pub refresh_layout: Arc<Notify>,
-}
-
-pub(crate) fn check_timeout(timeout: Duration) -> Result<Duration, Error> {
-    let is_valid = (Duration::from_millis(1)..=Duration::from_secs(3600)).contains(&timeout);
-    is_valid
-        .then_some(timeout)
-        .ok_or_else(|| Error::new("the store's timeout must be from 1ms to 1h"))
 }
 
 /// The timeout for one step of a handshake, which may take several round trips.

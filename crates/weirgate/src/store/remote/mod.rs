@@ -51,7 +51,7 @@ pub(super) use self::client::Client;
 pub(super) use self::connection::{
     BoxError, Connected, Connection, Destination, ErrorInfo, Outcome, Progress,
 };
-pub(super) use self::context::{Settings, check_timeout, step_timeout};
+pub(super) use self::context::{Settings, step_timeout};
 pub(super) use self::deny_cache::DenyCache;
 pub use self::diagnosis::Diagnosis;
 pub(super) use self::diagnosis::{Section, Severity};
