@@ -6,6 +6,7 @@ mod growth;
 mod layer;
 mod machine;
 mod overload;
+mod page;
 mod plans;
 mod postgres;
 mod redis;
@@ -24,7 +25,7 @@ use crate::report::Report;
 
 type Group = (&'static str, fn(&mut Report));
 
-const GROUPS: [Group; 13] = [
+const GROUPS: [Group; 14] = [
     ("checks", checks::compare),
     ("work", work::compare),
     ("growth", growth::compare),
@@ -35,6 +36,7 @@ const GROUPS: [Group; 13] = [
     ("overload", overload::compare),
     ("plans", plans::compare),
     ("usage", usage::compare),
+    ("page", page::compare),
     ("rules", rules::compare),
     ("envoy", envoy::compare),
     ("replay", replay::measure),
@@ -45,7 +47,7 @@ struct Options {
     /// Run only these groups
     #[arg(value_parser = GROUPS.map(|(name, _)| name))]
     groups: Vec<String>,
-    /// Of the groups checks, work, redis, postgres, serve, overload, plans, usage, rules and envoy, run only the comparisons whose name has this text
+    /// Of the groups checks, work, redis, postgres, serve, overload, plans, usage, page, rules, envoy and replay, run only the comparisons whose name has this text
     #[arg(long, default_value = "")]
     only: String,
     /// Print the comparisons that have a target, as a list of name, ratio and target

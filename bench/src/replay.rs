@@ -1,5 +1,6 @@
 //! `weirgate replay`: its speed in each kind of format, and its memory.
 
+use std::cell::LazyCell;
 use std::io::{BufWriter, Write};
 use std::net::Ipv4Addr;
 use std::path::Path;
@@ -16,7 +17,9 @@ use crate::report::{Better, Report, in_turn};
 const LINES: u32 = 1_000_000;
 const SPEED: Better = Better::Higher("M lines/s");
 const MEMORY: Better = Better::Lower("MiB");
-const ONE_LIMIT: &[&str] = &["--no-other-limits"];
+const LIMIT: &[&str] = &["--limit", "30/1m"];
+const ONE_LIMIT: &[&str] = &["--limit", "30/1m", "--no-other-limits"];
+const NO_LIMIT: &[&str] = &[];
 
 /// In each template, the words in capitals stand for a request's values.
 const COMBINED: &str =
@@ -67,27 +70,38 @@ pub fn measure(report: &mut Report) {
 
     let name = "replay with the other limits, against one limit";
     if report.wants(name) {
-        let [speed, _] = in_turn(5, || replay(&combined, &[]), || replay(&combined, ONE_LIMIT));
+        let [speed, _] = in_turn(5, || replay(&combined, LIMIT), || replay(&combined, ONE_LIMIT));
         report.add(name, SPEED, speed, 0.5);
     }
     for (format, template) in FORMATS {
         let name = format!("replay of {format}, against Combined");
         if report.wants(&name) {
             let log = Log::new(template, LINES, few_are_busy);
-            let [speed, _] = in_turn(3, || replay(&log, &[]), || replay(&combined, &[]));
+            let [speed, _] = in_turn(3, || replay(&log, LIMIT), || replay(&combined, LIMIT));
             report.add(name, SPEED, speed, 0.5);
         }
     }
-    let name = "replay's memory at 10 million lines, against 1 million";
+    let name = "replay with no limit, against with one";
     if report.wants(name) {
-        let long = Log::new(COMBINED, 10 * LINES, few_are_busy);
-        let [_, memory] = in_turn(1, || replay(&long, &[]), || replay(&combined, &[]));
-        report.add(name, MEMORY, memory, None);
+        let [speed, _] = in_turn(7, || replay(&combined, NO_LIMIT), || replay(&combined, LIMIT));
+        report.add(name, SPEED, speed, 0.5);
     }
-    let name = "replay's memory at 3 million clients, against 512 MiB";
-    if report.wants(name) {
-        let [_, memory] = replay(&Log::new(COMBINED, 3 * LINES, |line, _| line), &[]);
-        report.add(name, MEMORY, [memory, 512.0], 1.0);
+    let (long, crowded) = (
+        LazyCell::new(|| Log::new(COMBINED, 10 * LINES, few_are_busy)),
+        LazyCell::new(|| Log::new(COMBINED, 3 * LINES, |line, _| line)),
+    );
+    for (kind, flags) in [("a limit", LIMIT), ("no limit", NO_LIMIT)] {
+        let name = format!("replay with {kind} at 10 million lines, against 1 million");
+        if report.wants(&name) {
+            let [speed, memory] = in_turn(3, || replay(&long, flags), || replay(&combined, flags));
+            report.add(&name, SPEED, speed, 0.8);
+            report.add(format!("{name}, memory"), MEMORY, memory, None);
+        }
+        let name = format!("replay with {kind} at 3 million clients, against 512 MiB");
+        if report.wants(&name) {
+            let [_, memory] = replay(&crowded, flags);
+            report.add(name, MEMORY, [memory, 512.0], 1.0);
+        }
     }
 }
 
@@ -131,7 +145,7 @@ impl Log {
     /// Returns its speed, and its highest memory.
     fn replay(&self, binary: &Path, flags: &[&str]) -> [f64; 2] {
         let mut command = Command::new(binary);
-        command.args(["replay", "--json", "--limit", "30/1m"]).args(flags).arg(self.file.path());
+        command.args(["replay", "--json"]).args(flags).arg(self.file.path());
         let start = Instant::now();
         let mut peak = 0.0;
         let mut process = Process::spawn(&mut command);

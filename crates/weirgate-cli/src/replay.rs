@@ -8,7 +8,7 @@ use crate::flags::{REPLAY, RuleArgs, SettingArgs};
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// Access logs, plain or gzip; - for standard input. The usual formats of servers, proxies and
+    /// Access logs, plain, gzip or bzip2; - for standard input. The usual formats of servers, proxies and
     /// CDNs are detected
     #[arg(required = true, value_name = "LOG")]
     logs: Vec<PathBuf>,
@@ -21,7 +21,7 @@ pub struct Options {
     /// Also write a page with charts
     #[arg(long, value_name = "FILE")]
     html: Option<PathBuf>,
-    /// List this many refused clients for each rule. The page lists at least 500
+    /// List this many clients for each rule. The page lists at least 500
     #[arg(long, value_name = "N", default_value_t = 20, value_parser = clap::value_parser!(u32).range(..=1_000_000))]
     top: u32,
     /// Try only the limits that are given

@@ -3,7 +3,7 @@
 //! The replay cannot hold a request back, since the log goes on as it did. So the capacity runs in shadow
 //! mode, which says at once whether a request would have waited or been shed.
 
-use weirgate::{Limiter, MemoryStore, QuotaStatus};
+use weirgate::{Limiter, MemoryStore};
 use weirgate_rules::rules::{Limit, Match};
 
 /// One rule's capacity, and what it has done in the logs so far.
@@ -22,13 +22,14 @@ impl CapacityTally {
         });
     }
 
-    /// Charges a request that its quotas have admitted. Returns the status of one that is shed.
-    pub fn charge(&mut self, found: &Match<'_>, cost: u64) -> Option<QuotaStatus> {
-        let charge = self.limiter.as_ref()?.charge(found.counter());
-        let permit = charge.cost(cost).weight(found.weight()).acquire().wait().ok()?;
-        let shed = permit.decision().quotas().iter().find(|status| !status.has_room()).cloned();
+    /// Charges a request that its quotas have admitted, and returns whether it is shed.
+    pub fn sheds(&mut self, found: &Match<'_>, cost: u64) -> bool {
+        let Some(limiter) = &self.limiter else { return false };
+        let charge = limiter.charge(found.counter()).cost(cost).weight(found.weight());
+        let Ok(permit) = charge.acquire().wait() else { return false };
+        let is_shed = permit.decision().quotas().iter().any(|status| !status.has_room());
         self.delayed += u64::from(permit.shadow_delay().is_some());
-        self.shed += u64::from(shed.is_some());
-        shed
+        self.shed += u64::from(is_shed);
+        is_shed
     }
 }

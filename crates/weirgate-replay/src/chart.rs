@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use weirgate_rules::text::{duration, moment, number, round_numbers};
 
-use super::report::Peaks;
-use super::timeline::{Timeline, round_steps};
+use super::report::Load;
+use super::timeline::{ByOutcome, Outcome, Timeline, round_steps};
 
 /// As many axis labels as fit on a phone.
 const MAX_TICKS: u64 = 5;
@@ -23,9 +23,35 @@ pub struct Chart {
 
 pub struct Bar {
     pub x: usize,
-    /// The heights of the allowed part, and of the refused part on top of it.
-    pub heights: [f64; 2],
+    /// From the bottom up.
+    pub parts: Vec<BarPart>,
+    /// Whether a dot above the chart points it out, since a few refusals make no visible bar.
+    pub is_marked: bool,
     pub title: String,
+}
+
+pub struct BarPart {
+    /// Its CSS class.
+    pub series: &'static str,
+    pub bottom: f64,
+    pub height: f64,
+}
+
+/// An outcome's class and label. Refusals are at the bottom, where they can be compared.
+const SERIES: [(Outcome, &str, &str); 4] = [
+    (Outcome::Refused, "refused", "refused"),
+    (Outcome::ShadowRefused, "shadow_refused", "would be refused"),
+    (Outcome::RefusedByOther, "unavailable", "refused by another rule"),
+    (Outcome::Allowed, "allowed", "allowed"),
+];
+
+fn stacked(heights: impl IntoIterator<Item = (&'static str, f64)>) -> Vec<BarPart> {
+    let mut top = 0.0;
+    let part = |(series, height)| {
+        top += height;
+        BarPart { series, bottom: top - height, height }
+    };
+    heights.into_iter().filter(|&(_, height)| height > 0.0).map(part).collect()
 }
 
 pub struct Scale {
@@ -36,20 +62,45 @@ pub struct Scale {
 /// A time step in which there were refusals.
 pub struct Step {
     pub start: String,
-    pub allowed: u64,
-    pub refused: u64,
+    /// One for each of [`legend`].
+    pub counts: Vec<u64>,
+}
+
+/// The series that a timeline has.
+fn series_of(timeline: &Timeline) -> impl Iterator<Item = (Outcome, &'static str, &'static str)> {
+    SERIES
+        .into_iter()
+        .filter(|&(outcome, ..)| timeline.steps.iter().any(|it| it[outcome as usize] > 0))
+}
+
+/// The class and the label of each series.
+pub fn legend(timeline: &Timeline) -> Vec<(&'static str, &'static str)> {
+    series_of(timeline).map(|(_, class, label)| (class, label)).collect()
+}
+
+fn has_refusals(counts: &ByOutcome) -> bool {
+    counts[Outcome::Refused as usize] + counts[Outcome::ShadowRefused as usize] > 0
 }
 
 pub fn over_time(timeline: &Timeline) -> Chart {
-    let peak = timeline.steps.iter().map(|[allowed, refused]| allowed + refused).max().unwrap_or(0);
+    let peak = timeline.steps.iter().map(|counts| counts.iter().sum()).max().unwrap_or(0);
     let between = round_numbers().find(|step| step * MAX_TICKS >= peak).unwrap_or(peak);
     let top = peak.next_multiple_of(between).max(1);
     let height = |count: u64| 100.0 * count as f64 / top as f64;
-    let busy = timeline.steps.iter().enumerate().filter(|(_, counts)| **counts != [0; 2]);
-    let bars = busy.map(|(x, &[allowed, refused])| Bar {
-        x,
-        heights: [allowed, refused].map(height),
-        title: format!("{}: {allowed} allowed, {refused} refused", start_of(timeline, x)),
+    let series = Vec::from_iter(series_of(timeline));
+    let busy = timeline.steps.iter().enumerate().filter(|(_, counts)| **counts != [0; 4]);
+    let bars = busy.map(|(x, counts)| {
+        let told = series
+            .iter()
+            .map(|&(outcome, _, label)| format!("{} {label}", counts[outcome as usize]));
+        Bar {
+            x,
+            parts: stacked(
+                series.iter().map(|&(outcome, class, _)| (class, height(counts[outcome as usize]))),
+            ),
+            is_marked: has_refusals(counts),
+            title: format!("{}: {}", start_of(timeline, x), Vec::from_iter(told).join(", ")),
+        }
     });
     let y = Scale {
         title: format!("Requests in {}", duration(Duration::from_secs(timeline.step_s))),
@@ -68,10 +119,13 @@ pub fn over_time(timeline: &Timeline) -> Chart {
 }
 
 pub fn steps_with_refusals(timeline: &Timeline) -> Vec<Step> {
-    let steps = timeline.steps.iter().enumerate().filter(|(_, [_, refused])| *refused > 0);
-    steps
-        .map(|(x, &[allowed, refused])| Step { start: start_of(timeline, x), allowed, refused })
-        .collect()
+    let series = Vec::from_iter(series_of(timeline));
+    let steps = timeline.steps.iter().enumerate().filter(|(_, counts)| has_refusals(counts));
+    let step = |(x, counts): (_, &ByOutcome)| Step {
+        start: start_of(timeline, x),
+        counts: series.iter().map(|&(outcome, ..)| counts[outcome as usize]).collect(),
+    };
+    steps.map(step).collect()
 }
 
 fn start_of(timeline: &Timeline, step: usize) -> String {
@@ -102,8 +156,9 @@ fn time_scale(&Timeline { start_s, step_s, ref steps }: &Timeline) -> Scale {
     }
 }
 
-/// Both scales are logarithmic: most clients are quiet, and the few that matter are far above.
-pub fn against_limit(Peaks { all, limit, period, highest, .. }: &Peaks) -> Chart {
+/// Each client against its own limit. Both scales are logarithmic: most clients are quiet, and the few that matter
+/// are far above. `all` must not be empty.
+pub fn against_limit(all: &[Load]) -> Chart {
     let width = all.len().min(MAX_RANKS);
     let ranks: Vec<usize> = (0..width)
         .map(|x| {
@@ -111,29 +166,35 @@ pub fn against_limit(Peaks { all, limit, period, highest, .. }: &Peaks) -> Chart
             (spread.round() as usize).clamp(x + 1, all.len())
         })
         .collect();
-    let top = round_numbers().find(|top| top >= highest.max(limit)).unwrap_or(*highest);
-    let height = |peak: u64| 100.0 * (peak as f64).ln_1p() / (top as f64).ln_1p();
+    let percent = |load: &Load| 100.0 * f64::from(load.share);
+    let highest = all.iter().map(percent).fold(100.0, f64::max);
+    let top = round_numbers().find(|&top| top as f64 >= highest).unwrap_or(highest as u64);
+    let height = |percent: f64| 100.0 * percent.ln_1p() / (top as f64).ln_1p();
     let bars = ranks.iter().enumerate().map(|(x, rank)| {
-        let peak = all[all.len() - rank];
-        let within = height(peak.min(*limit));
+        let load = &all[rank - 1];
+        let series = if load.is_refused { "refused" } else { "allowed" };
         Bar {
             x,
-            heights: [within, height(peak) - within],
-            title: format!("client {rank}: {peak} in {period}"),
+            parts: stacked([(series, height(percent(load)))]),
+            is_marked: false,
+            title: format!("client {rank}: {:.0}% of its limit", percent(load)),
         }
     });
     let position = |x: usize| 100.0 * (x as f64 + 0.5) / width as f64;
     let mut labelled: Vec<usize> = (0..4).map(|third| third * (width - 1) / 3).collect();
     labelled.dedup();
     let x = Scale {
-        title: "Clients by rank, the busiest first".into(),
+        title: "Clients by rank, the refused first".into(),
         ticks: labelled.into_iter().map(|x| (position(x), number(ranks[x] as u64))).collect(),
     };
     let powers = (0..13).map(|power| 10_u64.pow(power)).take_while(|&power| power <= top);
     let every = (top.ilog10() / MAX_TICKS as u32 + 1) as usize;
     let y = Scale {
-        title: format!("Peak use in {period}, on a log scale"),
-        ticks: powers.step_by(every).map(|power| (height(power), number(power))).collect(),
+        title: "Peak use as a share of the client's own limit, on a log scale".into(),
+        ticks: powers
+            .step_by(every)
+            .map(|power| (height(power as f64), format!("{}%", number(power))))
+            .collect(),
     };
-    Chart { bars: bars.collect(), width, x, y, line: Some(height(*limit)) }
+    Chart { bars: bars.collect(), width, x, y, line: Some(height(100.0)) }
 }

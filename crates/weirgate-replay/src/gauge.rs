@@ -3,20 +3,25 @@
 
 use std::collections::VecDeque;
 
-use weirgate::{Algorithm, Key, Limiter, MemoryStore, Quota};
+use weirgate::{Algorithm, Dollars, Key, Limiter, MemoryStore, Quota};
 
 /// The highest limit that a quota can have.
 const MAX_UNITS: u64 = 1_000_000_000_000;
+const MAX_NANODOLLARS: u64 = 1000 * MAX_UNITS;
+/// The period of a total, in microseconds.
+const FOREVER: u64 = 1 << 62;
 /// With more requests than this in one period, each client's requests are merged within `SLICES`
 /// slices of the period.
 const MAX_UNMERGED: usize = 1 << 20;
 const SLICES: u64 = 128;
 
 pub struct Gauge {
-    quota: Quota,
+    pub quota: Quota,
     window: Window,
     /// Indexed by client number.
-    pub peaks: Vec<u64>,
+    peaks: Vec<u64>,
+    /// For a token bucket: when each client's bucket would be full again, had nothing been refused.
+    full_at: Vec<f64>,
 }
 
 enum Window {
@@ -37,31 +42,72 @@ pub struct Demand {
 
 impl Gauge {
     pub fn new(quota: Quota) -> Self {
-        Self { quota, window: Window::Sliding(Recent::default()), peaks: Vec::new() }
+        Self {
+            quota,
+            window: Window::Sliding(Recent::default()),
+            peaks: Vec::new(),
+            full_at: Vec::new(),
+        }
     }
 
     /// Forgets everything but the peaks. Fixed windows are counted in `store`.
     pub fn restart(&mut self, name: &str, store: &MemoryStore) {
-        let period = self.quota.period().unwrap_or_default().as_micros() as u64;
+        let period = self.quota.period().map_or(FOREVER, |period| period.as_micros() as u64);
+        self.full_at.clear();
         self.window = if self.quota.algorithm() == Some(Algorithm::FixedWindow) {
-            let unlimited =
-                self.quota.with_limit(MAX_UNITS.min(period * 1000)).unwrap_or(self.quota);
-            Window::Fixed(Limiter::new(name, unlimited).with_store(store.clone()))
+            let highest = if self.quota.is_money() { MAX_NANODOLLARS } else { MAX_UNITS };
+            let unlimited = self.quota.with_limit(highest.min(period.saturating_mul(1000)));
+            Window::Fixed(
+                Limiter::new(name, unlimited.unwrap_or(self.quota)).with_store(store.clone()),
+            )
         } else {
             Window::Sliding(Recent { period, max_demands: MAX_UNMERGED, ..Recent::default() })
         };
     }
 
-    pub fn add(&mut self, key: &Key, demand: Demand) {
+    pub fn peak(&self, client: usize) -> u64 {
+        self.peaks.get(client).copied().unwrap_or(0)
+    }
+
+    /// Returns what the client now asks for, as a share of what the quota allows.
+    pub fn add(&mut self, key: &Key, demand: Demand) -> f32 {
         let level = match &mut self.window {
             Window::Sliding(recent) => recent.add(demand),
             Window::Fixed(limiter) => {
-                let decision = limiter.charge(*key).cost(demand.counted).check().wait();
-                decision.limit() - decision.remaining()
+                let (charge, price) = (limiter.charge(*key), Dollars::from_nanos(demand.counted));
+                let charge = if self.quota.is_money() {
+                    charge.price(price)
+                } else {
+                    charge.cost(demand.counted)
+                };
+                charge.check().wait().quotas()[0].used()
             }
         };
+        let level = level.saturating_add(demand.refunded);
         let peak = slot(&mut self.peaks, demand.client);
-        *peak = level.saturating_add(demand.refunded).max(*peak);
+        *peak = level.max(*peak);
+        let share = level as f64 / self.quota.limit().max(1) as f64;
+        match self.share_of_burst(demand) {
+            Some(of_burst @ ..=1.0) => of_burst as f32,
+            // What a bucket is owed grows without end, and says little of how far above its rate the client is.
+            Some(_) => share.max(1.0) as f32,
+            None => share as f32,
+        }
+    }
+
+    /// A bucket lets more than its limit through in one period, or less. So its own level says how near a client is.
+    fn share_of_burst(
+        &mut self,
+        Demand { client, time, counted, refunded }: Demand,
+    ) -> Option<f64> {
+        let period = self
+            .quota
+            .period()
+            .filter(|_| self.quota.algorithm() == Some(Algorithm::TokenBucket))?;
+        let interval = period.as_micros() as f64 / self.quota.limit().max(1) as f64;
+        let (full_at, now) = (slot(&mut self.full_at, client), time as f64);
+        *full_at = full_at.max(now) + counted as f64 * interval;
+        Some(((*full_at - now) / interval + refunded as f64) / self.quota.burst().max(1) as f64)
     }
 }
 
@@ -109,9 +155,9 @@ impl Recent {
     }
 }
 
-fn slot(numbers: &mut Vec<u64>, client: usize) -> &mut u64 {
+fn slot<T: Clone + Default>(numbers: &mut Vec<T>, client: usize) -> &mut T {
     if numbers.len() <= client {
-        numbers.resize(client + 1, 0);
+        numbers.resize(client + 1, T::default());
     }
     &mut numbers[client]
 }

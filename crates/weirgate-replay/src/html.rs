@@ -6,8 +6,11 @@ use weirgate_rules::text;
 use super::chart;
 use super::report::Report;
 
-/// How many refused clients the page lists for each rule, unless `--top` asks for more.
+/// How many clients the page lists for each rule, unless `--top` asks for more.
 pub const LISTED: usize = 500;
+
+/// How many of them it shows before a fold, which is also all that is printed.
+const UNFOLDED: usize = 10;
 
 const STYLE: [&str; 2] = [weirgate_rules::text::PAGE_CSS, include_str!("../assets/report.css")];
 

@@ -9,27 +9,31 @@ mod blind_spots;
 mod capacity;
 mod chart;
 mod client_index;
-mod client_stats;
+mod client_name;
 mod concurrency;
+mod details;
 mod gauge;
 mod html;
 mod log;
 mod log_quality;
 mod other_limits;
-mod refusals;
+mod proposal;
 mod replay_store;
 mod report;
 mod simulation;
+mod span;
+mod survey;
 mod tally;
 mod terminal;
 mod timeline;
 mod trace;
+mod traffic;
 mod warnings;
 
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use weirgate_rules::config::{Config, Flags, RuleFlags};
+use weirgate_rules::config::{Config, Flags, RuleFlags, UserError};
 
 use self::log::ReadOptions;
 pub use self::log::format;
@@ -42,7 +46,7 @@ pub struct Options {
     pub format: Option<String>,
     pub json: bool,
     pub html: Option<PathBuf>,
-    /// How many refused clients to list for each rule.
+    /// How many clients to list for each rule.
     pub top: u32,
     pub no_other_limits: bool,
     pub max_clients: u32,
@@ -51,7 +55,8 @@ pub struct Options {
 }
 
 /// Replays the logs, and returns the report to print.
-pub fn run(options: Options) -> Result<String> {
+pub fn run(mut options: Options) -> Result<String> {
+    let proposes_limit = stand_in_for_limit(&mut options.rules)?;
     let config =
         Config::load(&options.settings, &options.rules, options.rules.read_file()?.as_ref())?;
     if let Some(page) = &options.html {
@@ -62,6 +67,7 @@ pub fn run(options: Options) -> Result<String> {
         clients: options.max_clients as usize,
         listed: if options.html.is_some() { top.max(html::LISTED) } else { top },
         tries_other_limits: !options.no_other_limits,
+        proposes_limit,
     };
     let mut simulation = Simulation::new(config, bounds);
     let read_options = ReadOptions::new(simulation.wanted(), options.format.as_deref())?;
@@ -72,10 +78,24 @@ pub fn run(options: Options) -> Result<String> {
         std::fs::write(path, html::page(&report)?)
             .with_context(|| format!("cannot write {}", path.display()))?;
     }
-    report.rules.iter_mut().for_each(|rule| rule.top_clients.truncate(top));
+    report.truncate(top);
     Ok(if options.json {
         serde_json::to_string_pretty(&report)? + "\n"
     } else {
         terminal::text(&report)
     })
+}
+
+/// If the flags give no rule, adds a limit so that their key is read. Returns whether it did.
+fn stand_in_for_limit(flags: &mut RuleFlags) -> Result<bool, UserError> {
+    if flags.config.is_some() || flags.capacity.is_some() || !flags.limit.is_empty() {
+        return Ok(false);
+    }
+    if flags.algorithm.is_some() || flags.burst.is_some() || !flags.ban.is_empty() {
+        return Err(UserError(
+            "--algorithm, --burst and --ban need --limit; without them, a limit is proposed".into(),
+        ));
+    }
+    flags.limit.push(survey::PERIODS[0].to_string());
+    Ok(true)
 }

@@ -5,7 +5,7 @@
 
 use std::io;
 
-use ahash::AHashSet;
+use ahash::{AHashMap, AHashSet};
 use serde::Serialize;
 use weirgate::{Algorithm, Key, Quota};
 use weirgate_rules::rules::{Action, Conditions, Limit, Match, Matches, Rule, Rules};
@@ -13,12 +13,14 @@ use weirgate_rules::text::round_numbers;
 
 use super::replay_store::{LoggedResponse, ReplayStore};
 use super::tally::Tally;
+use super::timeline::{Counts, Outcome};
 use super::trace::{Trace, TracedMatch};
 
 /// Other limits are tried only for this many rules, the busiest ones.
 pub const MAX_RULES: usize = 20;
-/// The most limits to try for each quota, below the first one that refuses nobody.
-const MAX_LOWER: usize = 7;
+/// The most limits to try between the rule's own and the highest peak, and below both.
+const MAX_BETWEEN: usize = 4;
+const MAX_BELOW: usize = 3;
 /// A sliding window with a higher limit may count a request for a little longer than its period.
 const EXACT_LIMIT: u64 = 127;
 
@@ -30,32 +32,67 @@ pub struct Candidate {
     pub clients: u64,
     /// How many requests the rule refuses.
     pub refused: u64,
+    /// How many requests all the rules together refuse, with this one enforced. `None` if a capacity sheds
+    /// requests, since that is not replayed.
+    pub total_refused: Option<u64>,
     #[serde(skip)]
     pub rule: usize,
     /// The quota's index in the rule.
     #[serde(skip)]
     pub quota: usize,
+    /// Who is refused and when, if that is wanted.
+    #[serde(skip)]
+    pub hits: Option<Hits>,
 }
 
-/// Round numbers from the median peak up to the first one that refuses nobody.
-pub fn worth_trying(median: u64, highest: u64) -> impl Iterator<Item = u64> {
-    let lower = round_numbers().filter(move |limit| (median..highest).contains(limit));
-    lower.rev().take(MAX_LOWER).chain(round_numbers().find(|&limit| limit >= highest))
+#[derive(Default)]
+pub struct Hits {
+    /// By client number: how many are refused, and the first and last time, in seconds since 1970.
+    pub by_client: AHashMap<usize, (u64, [u64; 2])>,
+    pub over_time: Counts,
 }
 
-/// Replays `trace` for each candidate, and fills in its results.
+impl Candidate {
+    pub fn new(rule: usize, quota: usize, limit: u64) -> Self {
+        Self { limit, clients: 0, refused: 0, total_refused: None, rule, quota, hits: None }
+    }
+}
+
+/// 1, 2, 3, 4, 5, 6, 8, 10, 12, 15, 20, 25, 30, 40 and so on. Each from 4 on is at most a third above the one before.
+pub fn fine_numbers() -> impl DoubleEndedIterator<Item = u64> {
+    let tens = (0..15).flat_map(|power| {
+        [10, 12, 15, 20, 25, 30, 40, 50, 60, 80].map(|it| it * 10_u64.pow(power))
+    });
+    [1, 2, 3, 4, 5, 6, 8].into_iter().chain(tens)
+}
+
+/// Limits around `own`: the first that no peak is above, some between the two, and some below.
+pub fn worth_trying(own: u64, highest: u64) -> Vec<u64> {
+    let between = Vec::from_iter(fine_numbers().filter(|limit| (own + 1..highest).contains(limit)));
+    let len = between.len().min(MAX_BETWEEN);
+    let between = (1..=len).map(|nth| between[nth * (between.len() + 1) / (len + 1) - 1]);
+    let below = round_numbers().filter(|&limit| limit < own.min(highest)).rev().take(MAX_BELOW);
+    let above = fine_numbers().find(|&limit| limit >= highest);
+    below.chain(between).chain(above).filter(|&limit| limit != own).collect()
+}
+
+/// Replays `trace` for each candidate, and fills in its results. `refused` is the total under the given rules.
 pub fn replay(
     candidates: &mut [Candidate],
     trace: Trace,
     rules: &Rules,
     tallies: &[Tally],
+    refused: u64,
     max_keys: usize,
 ) -> io::Result<()> {
     let mut trials: Vec<Vec<Trial<'_>>> = tallies.iter().map(|_| Vec::new()).collect();
     let groups = trace.groups.clone();
+    let sheds = tallies.iter().any(|tally| tally.capacity.shed > 0);
     for candidate in candidates {
         let group = groups[candidate.rule];
         let members = (0..groups.len()).filter(|&at| groups[at] == group);
+        let in_group: u64 = members.clone().map(|at| trace.refused[at]).sum();
+        candidate.total_refused = (!sheds).then_some(refused - in_group);
         trials[group].push(Trial::new(candidate, members, rules, tallies, max_keys));
     }
     let mut last_time = 0;
@@ -154,21 +191,30 @@ impl<'a> Trial<'a> {
             }
             let rule = &self.rules.limiting[index];
             let tier = traced.tier.map(|at| &rule.limit.tiers.all[at]);
-            matches.0.push(Match::new(rule, Key::from(&traced.client.to_le_bytes()), tier));
+            let may_reset = self.members[index].tally.traffic.clients[traced.client].may_reset;
+            let found = Match::new(rule, Key::from(&traced.client.to_le_bytes()), tier);
+            matches.0.push(Match { may_reset, ..found });
         }
         if matches.0.is_empty() {
             return;
         }
         self.replay_store.advance(time);
-        if let (Some(decision), Some((at, client))) = (response.charge(&matches), own)
-            && decision
-                .charges()
-                .nth(at)
-                .flatten()
-                .is_some_and(|quota_status| !quota_status.has_room())
-        {
-            self.candidate.refused += 1;
-            self.candidate.clients += u64::from(self.refused_clients.insert(client));
+        let Some(decision) = response.charge(&matches) else { return };
+        let refuses = |&(at, _): &(usize, usize)| {
+            decision.charges().nth(at).flatten().is_some_and(|it| !it.has_room())
+        };
+        let refused_client = own.filter(refuses).map(|(_, client)| client);
+        if let Some(total) = &mut self.candidate.total_refused {
+            *total += u64::from(refused_client.is_some() || !decision.is_allowed());
+        }
+        let Some(client) = refused_client else { return };
+        self.candidate.refused += 1;
+        self.candidate.clients += u64::from(self.refused_clients.insert(client));
+        if let Some(Hits { by_client, over_time }) = &mut self.candidate.hits {
+            let second = time / 1_000_000;
+            let (count, [first, last]) = by_client.entry(client).or_insert((0, [second; 2]));
+            (*count, *first, *last) = (*count + 1, second.min(*first), second.max(*last));
+            over_time.add(second, Outcome::Refused);
         }
     }
 }
@@ -182,8 +228,8 @@ fn set_up(members: &[Member<'_>], max_keys: usize) -> (Rules, ReplayStore) {
 impl Member<'_> {
     fn may_refuse(&self, client: usize) -> bool {
         let mut quotas = self.tally.gauges.iter().zip(&self.risky_peaks);
-        quotas.any(|(gauge, &risky)| gauge.peaks[client] >= risky)
-            || self.tally.clients[client].has_had_tier
+        quotas.any(|(gauge, &risky)| gauge.peak(client) >= risky)
+            || self.tally.traffic.clients[client].has_had_tier
     }
 }
 

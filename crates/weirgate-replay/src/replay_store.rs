@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use weirgate::http::Settlement;
-use weirgate::{Decision, Limiter, ManualClock, MemoryStore, Permit};
+use weirgate::{Decision, Limiter, ManualClock, MemoryStore, Pending, Permit};
 use weirgate_rules::cost::Source;
 use weirgate_rules::rules::{Limit, Match, Matches};
 
@@ -102,6 +102,7 @@ impl LoggedResponse {
         }
         if let Some(status) = self.status {
             matches.settle_by_status(permit, status);
+            drop(matches.reset_by_status(status).map(Pending::wait));
         }
     }
 }

@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
 
+use smallvec::SmallVec;
 use weirgate::http::{Clients, Incoming};
+use weirgate::{Decision, MemoryStore, Reason};
 use weirgate_rules::config::{Config, Settings, UserError};
 use weirgate_rules::rules::{
     Attributes, Client, MatchOutcome, Matches, Request, Rule, Rules, Target,
@@ -11,13 +13,15 @@ use weirgate_rules::rules::{
 use weirgate_rules::text::number;
 
 use super::client_index::ClientIndex;
-use super::concurrency;
 use super::log::{Record, Sender, Wanted};
 use super::log_quality::LogQuality;
 use super::replay_store::{LoggedResponse, ReplayStore};
+use super::survey::Survey;
 use super::tally::Tally;
-use super::timeline::Counts;
+use super::timeline::{Counts, Outcome};
 use super::trace::{Trace, TracedMatch};
+use super::traffic::Traffic;
+use super::{client_name, concurrency};
 
 #[derive(Clone, Copy)]
 pub struct Bounds {
@@ -25,6 +29,7 @@ pub struct Bounds {
     /// The refused clients to list for each rule.
     pub listed: usize,
     pub tries_other_limits: bool,
+    pub proposes_limit: bool,
 }
 
 pub struct Simulation {
@@ -51,10 +56,12 @@ pub struct Simulation {
 pub struct Totals {
     pub requests: u64,
     pub refused: u64,
+    /// How many of the allowed requests a shadow rule would have refused.
+    pub shadow_refused: u64,
     /// The exempt requests, by the name of the rule that exempts them.
     pub exempt: BTreeMap<String, u64>,
     /// The denied requests, by the name of the rule that denies them. They also count as refused.
-    pub denied: BTreeMap<String, u64>,
+    pub denied: BTreeMap<String, Traffic>,
     pub senders: ClientIndex,
     /// In seconds since 1970.
     pub first_and_last: Option<(u64, u64)>,
@@ -62,7 +69,9 @@ pub struct Totals {
     /// One for each rule that has a limit.
     pub tallies: Vec<Tally>,
     pub trace: Option<Trace>,
-    /// The sum of the numbers of clients in all the tallies.
+    /// Set if no limit was given. Then the only rule refuses nothing.
+    pub survey: Option<Survey>,
+    /// The sum of the numbers of clients under all the rules.
     counters: usize,
 }
 
@@ -74,10 +83,15 @@ impl Simulation {
         let left_out = concurrency::leave_out(&mut written);
         let limits = written.iter().filter_map(Rule::limit);
         let mut tallies: Vec<_> = limits.map(|limit| Tally::new(limit, bounds.listed)).collect();
+        let survey =
+            bounds.proposes_limit.then(|| Survey::new(&mut written, &mut tallies, bounds.listed));
         let (rules, replay_store, gauges) = set_up(&written, &mut tallies, &settings);
-        let trace = bounds.tries_other_limits.then(|| Trace::new(tallies.len()));
+        let trace =
+            (bounds.tries_other_limits || survey.is_some()).then(|| Trace::new(tallies.len()));
+        let denials = rules.denials.rules.iter();
+        let denied = denials.map(|rule| (rule.name.clone(), Traffic::new(bounds.listed))).collect();
         Self {
-            totals: Totals { tallies, trace, ..Totals::default() },
+            totals: Totals { denied, tallies, trace, survey, ..Totals::default() },
             log_quality: LogQuality::new(rules.headers_read.clone()),
             settings,
             bounds,
@@ -127,7 +141,7 @@ impl Simulation {
         };
         let mut matches = Matches::default();
         let outcome = self.rules.match_request(&request, &mut matches).ok();
-        self.totals.add(&request, outcome, &matches);
+        self.totals.add(&request, outcome, &matches, &self.gauges.store);
 
         if self.totals.counters.max(self.totals.senders.len()) <= self.bounds.clients {
             return Ok(());
@@ -142,7 +156,8 @@ impl Simulation {
     /// Frees the memory that only further requests would need.
     pub fn close(&mut self) {
         self.restart();
-        self.totals.tallies.iter_mut().for_each(Tally::close);
+        self.totals.tallies.iter_mut().for_each(|tally| tally.traffic.close());
+        self.totals.denied.values_mut().for_each(Traffic::close);
     }
 
     /// Restarts with empty stores, which is needed when a log goes back in time.
@@ -165,7 +180,7 @@ fn set_up(
     let rules = Rules::new(written.to_vec(), |name, limit| {
         let tally = &mut tallies[at];
         at += 1;
-        tally.gauges.iter_mut().for_each(|gauge| gauge.restart(name, &gauges.store));
+        tally.restart(name, &gauges.store);
         tally.capacity.restart(name, limit, &replay_store.store);
         let bans = tally.bans.clone();
         replay_store.limiter(name, limit, move || _ = bans.fetch_add(1, Relaxed))
@@ -191,21 +206,26 @@ impl Totals {
     fn add(
         &mut self,
         request: &Request<'_, Record>,
-        outcome: Option<MatchOutcome<'_>>,
+        judgement: Option<MatchOutcome<'_>>,
         matches: &Matches<'_>,
+        gauges: &MemoryStore,
     ) {
         let mut is_known = false;
-        let is_refused = match outcome {
-            Some(MatchOutcome::Limited) => self.charge(matches, request, &mut is_known),
+        let outcome = match judgement {
+            Some(MatchOutcome::Limited) => self.charge(matches, request, gauges, &mut is_known),
             Some(MatchOutcome::Exempt(rule)) => {
                 count(&mut self.exempt, rule);
-                false
+                Outcome::Allowed
             }
             Some(MatchOutcome::Denied(rule)) => {
-                count(&mut self.denied, &rule.name);
-                true
+                if let Some(traffic) = self.denied.get_mut(&rule.name) {
+                    let name = || client_name::of_sender(request);
+                    let client = traffic.add(&request.client.key, request, Outcome::Refused, name);
+                    self.counters += usize::from(traffic.clients[client].requests == 1);
+                }
+                Outcome::Refused
             }
-            Some(MatchOutcome::Needs(_) | MatchOutcome::Unreadable) | None => true,
+            Some(MatchOutcome::Needs(_) | MatchOutcome::Unreadable) | None => Outcome::Refused,
         };
         if !is_known {
             self.senders.number(&request.client.key);
@@ -214,46 +234,77 @@ impl Totals {
         let (first, last) = self.first_and_last.unwrap_or((second, second));
         self.first_and_last = Some((first.min(second), last.max(second)));
         self.requests += 1;
-        self.refused += u64::from(is_refused);
-        self.over_time.add(second, is_refused);
+        self.refused += u64::from(outcome == Outcome::Refused);
+        self.shadow_refused += u64::from(outcome == Outcome::ShadowRefused);
+        self.over_time.add(second, outcome);
     }
 
-    /// Charges the request, and returns whether it is refused. Sets `is_known` if a tally has seen
-    /// its sender before.
+    /// Charges the request. Sets `is_known` if a tally has seen its sender before.
     fn charge(
         &mut self,
         matches: &Matches<'_>,
         request: &Request<'_, Record>,
+        gauges: &MemoryStore,
         is_known: &mut bool,
-    ) -> bool {
+    ) -> Outcome {
         let record = request.head;
         let response = LoggedResponse { status: record.status, bytes: record.bytes };
-        let Some(decision) = response.charge(matches) else { return false };
-        let mut traced_matches = smallvec::SmallVec::<[TracedMatch; 4]>::new();
-        let mut is_shed = false;
+        let Some(decision) = response.charge(matches) else { return Outcome::Allowed };
+        let (refusing, is_shed) = self.judge(matches, &decision, response);
+        let is_refused = is_shed || !decision.is_allowed();
+
+        let mut traced_matches = SmallVec::<[TracedMatch; 4]>::new();
+        for (found, &refuses) in matches.0.iter().zip(&refusing) {
+            let outcome = match (refuses, is_refused) {
+                (true, _) => Outcome::Refused,
+                (false, true) => Outcome::RefusedByOther,
+                (false, false) => Outcome::Allowed,
+            };
+            let (rule, tier) = (found.rule.at, TracedMatch::tier_of(found));
+            let tally = &mut self.tallies[rule];
+            let client = tally.add((found, tier), outcome, request, gauges);
+            tally.refused_only_in_shadow += u64::from(refuses && !is_refused);
+            self.survey.iter_mut().for_each(|survey| survey.add(client, found, request, tally));
+            let is_new = tally.traffic.clients[client].requests == 1;
+            self.counters += usize::from(is_new);
+            *is_known |= !is_new && found.counter() == request.client.key;
+            traced_matches.push(TracedMatch { rule, client, tier });
+        }
+        if let Some(trace) = &mut self.trace {
+            trace.add(record.time, response, &traced_matches, !decision.is_allowed());
+        }
+        match (is_refused, refusing.contains(&true)) {
+            (true, _) => Outcome::Refused,
+            (false, true) => Outcome::ShadowRefused,
+            (false, false) => Outcome::Allowed,
+        }
+    }
+
+    /// Whether each match refuses, by its quotas or its capacity, and whether the request is shed.
+    fn judge(
+        &mut self,
+        matches: &Matches<'_>,
+        decision: &Decision,
+        response: LoggedResponse,
+    ) -> (SmallVec<[bool; 4]>, bool) {
+        let (mut refusing, mut is_shed) = (SmallVec::new(), false);
         for (found, quota_status) in matches.0.iter().zip(decision.charges()) {
             let tally = &mut self.tallies[found.rule.at];
             let refusal = quota_status.filter(|its| !its.has_room());
-            let has_capacity = found.rule.limit.capacity.is_some();
-            let shed = (has_capacity && decision.is_allowed() && !is_shed && refusal.is_none())
-                .then(|| tally.capacity.charge(found, response.final_cost(found)))
-                .flatten();
-            is_shed |= shed.is_some() && !found.rule.limit.shadow;
-            let client = tally.add(found, refusal.or(shed.as_ref()), request);
-            let is_new = tally.clients[client].requests == 1;
-            self.counters += usize::from(is_new);
-            *is_known |= !is_new && found.counter() == request.client.key;
-            traced_matches.push(TracedMatch::new(found, client));
-        }
-        if let Some(trace) = &mut self.trace {
-            trace.add(record.time, response, &traced_matches);
+            tally.banned += u64::from(refusal.is_some_and(|its| its.reason() == Reason::Banned));
+            let may_shed = found.rule.limit.capacity.is_some() && decision.is_allowed() && !is_shed;
+            let sheds = may_shed
+                && refusal.is_none()
+                && tally.capacity.sheds(found, response.final_cost(found));
+            is_shed |= sheds && !found.rule.limit.shadow;
+            refusing.push(refusal.is_some() || sheds);
         }
         if is_shed {
             for found in &matches.0 {
                 drop(found.charge().cost(response.final_cost(found)).refund());
             }
         }
-        is_shed || !decision.is_allowed()
+        (refusing, is_shed)
     }
 }
 

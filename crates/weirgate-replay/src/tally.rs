@@ -1,106 +1,103 @@
-//! The statistics of one rule and its clients.
+//! The statistics of one rule that has a limit.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
-use weirgate::{QuotaStatus, Reason};
+use ahash::AHashMap;
+use weirgate::{MemoryStore, Quota};
 use weirgate_rules::rules::{Limit, Match, Request};
-use weirgate_rules::top::Top;
 
 use super::capacity::CapacityTally;
-use super::client_index::ClientIndex;
-use super::client_stats::ClientStats;
+use super::client_name;
 use super::gauge::{Demand, Gauge};
 use super::log::Record;
-use super::refusals::Refusals;
 use super::replay_store::LoggedResponse;
-use super::timeline::Counts;
-
-const EXACT_PATHS: usize = 10_000;
+use super::timeline::Outcome;
+use super::traffic::Traffic;
 
 pub struct Tally {
-    pub requests: u64,
-    pub refused: u64,
+    pub traffic: Traffic,
     pub bans: Arc<AtomicU64>,
     /// How many of the refused requests had a banned key.
     pub banned: u64,
-    /// Indexed by client number.
-    pub clients: Vec<ClientStats>,
-    /// One for each quota.
+    /// How many requests no rule refused, although this one would have outside shadow mode.
+    pub refused_only_in_shadow: u64,
+    /// One for each of the rule's own quotas. They measure the clients that have no tier.
     pub gauges: Vec<Gauge>,
     pub capacity: CapacityTally,
-    pub refusals: Refusals,
-    pub refused_paths: Top<Vec<u8>>,
-    pub over_time: Counts,
-    client_index: ClientIndex,
+    /// By the tier's index.
+    tiers: AHashMap<usize, TierGauges>,
+}
+
+/// A tier numbers its clients apart, so that its gauges take no room for all the others.
+struct TierGauges {
+    numbers: AHashMap<usize, usize>,
+    gauges: Vec<Gauge>,
+}
+
+pub fn gauges_of(quotas: &[Quota]) -> Vec<Gauge> {
+    quotas.iter().copied().filter(|it| !it.is_unlimited()).map(Gauge::new).collect()
 }
 
 impl Tally {
     /// `listed` is how many refused clients the report will list.
     pub fn new(limit: &Limit, listed: usize) -> Self {
         Self {
-            requests: 0,
-            refused: 0,
+            traffic: Traffic::new(listed),
             bans: Arc::default(),
             banned: 0,
-            clients: Vec::new(),
-            gauges: limit
-                .quotas
-                .iter()
-                .copied()
-                .filter(|it| !it.is_unlimited())
-                .map(Gauge::new)
-                .collect(),
+            refused_only_in_shadow: 0,
+            gauges: gauges_of(&limit.quotas),
             capacity: CapacityTally::default(),
-            refusals: Refusals::new(listed),
-            refused_paths: Top::new(EXACT_PATHS),
-            over_time: Counts::default(),
-            client_index: ClientIndex::default(),
+            tiers: AHashMap::new(),
         }
     }
 
-    /// Counts one request, and returns its client's number.
+    /// Forgets what is in the gauges' windows. They count fixed windows in `store`.
+    pub fn restart(&mut self, name: &str, store: &MemoryStore) {
+        self.gauges.iter_mut().for_each(|gauge| gauge.restart(name, store));
+        self.tiers.clear();
+    }
+
+    /// Counts one request, and returns its client's number. `tier` is the index of the match's.
     pub fn add(
         &mut self,
-        found: &Match<'_>,
-        refusal: Option<&QuotaStatus>,
+        (found, tier): (&Match<'_>, Option<usize>),
+        outcome: Outcome,
         request: &Request<'_, Record>,
+        store: &MemoryStore,
     ) -> usize {
-        let record = request.head;
-        let key = found.counter();
-        let number = self.client_index.number(&key);
-        if number == self.clients.len() {
-            self.clients.push(ClientStats::default());
-        }
-        let second = record.time / 1_000_000;
-        let client = &mut self.clients[number];
-        self.requests += 1;
-        client.requests += 1;
-        client.has_had_tier |= found.tier.is_some();
-        self.over_time.add(second, refusal.is_some());
-        if let Some(quota_status) = refusal {
-            if client.refused == 0 || second < client.first_refused {
-                client.first_refused = second;
+        let (record, key) = (request.head, found.counter());
+        let number =
+            self.traffic.add(&key, request, outcome, || client_name::of_match(found, request));
+        let (gauges, client) = match tier.zip(found.tier) {
+            None => (&mut self.gauges, number),
+            Some((at, tier)) => {
+                let TierGauges { numbers, gauges } = self.tiers.entry(at).or_insert_with(|| {
+                    let mut gauges = gauges_of(&tier.quotas);
+                    let name = format!("{}#{at}", found.rule.limiter.name());
+                    gauges.iter_mut().for_each(|gauge| gauge.restart(&name, store));
+                    TierGauges { numbers: AHashMap::new(), gauges }
+                });
+                let next = numbers.len();
+                (gauges, *numbers.entry(number).or_insert(next))
             }
-            client.refused += 1;
-            self.refused += 1;
-            self.banned += u64::from(quota_status.reason() == Reason::Banned);
-            self.refused_paths.add(request.target.shown_path().into());
-            self.refusals.add(number, found, request, &self.clients);
-        }
-        let response = LoggedResponse { status: record.status, bytes: record.bytes };
-        let (counted, refunded) = if response.counts_for(&found.rule.limit) {
-            (response.cost(found), 0)
-        } else {
-            (0, found.cost())
         };
-        let demand = Demand { client: number, time: record.time, counted, refunded };
-        self.gauges.iter_mut().for_each(|gauge| gauge.add(&key, demand));
+        let response = LoggedResponse { status: record.status, bytes: record.bytes };
+        let counts = response.counts_for(&found.rule.limit);
+        let stats = &mut self.traffic.clients[number];
+        stats.has_had_tier |= tier.is_some();
+        stats.may_reset |= found.may_reset;
+        for gauge in gauges {
+            let units = match gauge.quota.is_money() {
+                true => found.price().unwrap_or_default().nanos(),
+                false if counts => response.cost(found),
+                false => found.cost(),
+            };
+            let (counted, refunded) = if counts { (units, 0) } else { (0, units) };
+            let demand = Demand { client, time: record.time, counted, refunded };
+            stats.load = stats.load.max(gauge.add(&key, demand));
+        }
         number
-    }
-
-    /// Frees the memory that only further requests would need.
-    pub fn close(&mut self) {
-        self.client_index = ClientIndex::default();
     }
 }

@@ -16,6 +16,8 @@ const PAGE_NUMBERS: usize = 1 << 15;
 pub struct Trace {
     /// Each rule's group. No request has matched rules of two different groups.
     pub groups: Vec<usize>,
+    /// The requests that quotas have refused, by the first rule that each matched.
+    pub refused: Vec<u64>,
     page: Page,
     /// The earlier pages, unless writing them has failed.
     file: io::Result<SpooledTempFile>,
@@ -41,10 +43,9 @@ pub struct TracedMatch {
 }
 
 impl TracedMatch {
-    pub fn new(found: &Match<'_>, client: usize) -> Self {
-        let tiers = &found.rule.limit.tiers.all;
-        let tier = found.tier.and_then(|tier| tiers.iter().position(|its| its.name == tier.name));
-        Self { rule: found.rule.at, client, tier }
+    pub fn tier_of(found: &Match<'_>) -> Option<usize> {
+        let tier = found.tier?;
+        found.rule.limit.tiers.all.iter().position(|its| std::ptr::eq(its, tier))
     }
 }
 
@@ -52,6 +53,7 @@ impl Trace {
     pub fn new(rules: usize) -> Self {
         Self {
             groups: (0..rules).collect(),
+            refused: vec![0; rules],
             page: Page::default(),
             file: Ok(SpooledTempFile::new(MAX_IN_MEMORY)),
             page_lengths: Vec::new(),
@@ -59,7 +61,14 @@ impl Trace {
         }
     }
 
-    pub fn add(&mut self, time: u64, response: LoggedResponse, traced_matches: &[TracedMatch]) {
+    pub fn add(
+        &mut self,
+        time: u64,
+        response: LoggedResponse,
+        traced_matches: &[TracedMatch],
+        is_refused: bool,
+    ) {
+        self.refused[traced_matches[0].rule] += u64::from(is_refused);
         let step = time.wrapping_sub(std::mem::replace(&mut self.time, time));
         let status = response.status.map(u64::from);
         let numbers = &mut self.page.numbers;

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use unicode_normalization::char::is_combining_mark;
 use unicode_width::UnicodeWidthStr;
 
 /// The styles that the status page and the replay report share.
@@ -38,12 +39,19 @@ pub fn moment(second: u64) -> jiff::Timestamp {
 
 /// At most 120 characters of `bytes`, with nothing in them that a terminal would act on.
 pub fn printable(bytes: &[u8]) -> String {
+    printable_up_to(120, bytes)
+}
+
+/// Like [`printable`], for at most `max` characters.
+pub fn printable_up_to(max: usize, bytes: &[u8]) -> String {
     let text = String::from_utf8_lossy(bytes);
     let mut shown = String::new();
     for (at, c) in text.chars().enumerate() {
         match c {
-            _ if at == 120 => return shown + "…",
+            _ if at == max => return shown + "…",
             '"' | '\'' | '\\' => shown.push(c),
+            // Many scripts write their vowels so.
+            _ if at > 0 && is_combining_mark(c) => shown.push(c),
             _ => shown.extend(c.escape_debug()),
         }
     }
@@ -94,7 +102,8 @@ pub fn columns(rows: &[impl AsRef<[String]>], texts: usize) -> String {
     table
 }
 
-/// `part` of `whole`, such as `14.3%`.
+/// `part` of `whole`, such as `14.3%`. It is `0.0%` only of nothing.
 pub fn share(part: u64, whole: u64) -> String {
-    format!("{:.1}%", 100.0 * part as f64 / whole.max(1) as f64)
+    let percent = 100.0 * part as f64 / whole.max(1) as f64;
+    if part > 0 && percent < 0.05 { "<0.1%".into() } else { format!("{percent:.1}%") }
 }

@@ -5,29 +5,38 @@ use std::hash::Hash;
 use ahash::AHashMap;
 
 /// Counts are exact until there have been more than `capacity` different items. After that each may
-/// be too low, by at most 1/`capacity` of all the items added.
-pub struct Top<T> {
-    counts: AHashMap<T, u64>,
+/// be too low, by at most 1/`capacity` of all the items added. Each item has a value `V` besides.
+pub struct Top<T, V = ()> {
+    entries: AHashMap<T, (u64, V)>,
     capacity: usize,
+    /// The most by which any count is too low.
+    pub error: u64,
 }
 
-impl<T: Hash + Eq> Top<T> {
+impl<T: Hash + Eq, V: Default> Top<T, V> {
     pub fn new(capacity: usize) -> Self {
-        Self { counts: AHashMap::new(), capacity }
+        Self { entries: AHashMap::new(), capacity, error: 0 }
     }
 
-    pub fn add(&mut self, item: T) {
-        *self.counts.entry(item).or_default() += 1;
-        if self.counts.len() > self.capacity {
-            self.counts.retain(|_, count| {
+    pub fn add(&mut self, item: T) -> &mut V {
+        if self.entries.len() > self.capacity {
+            self.error += 1;
+            self.entries.retain(|_, (count, _)| {
                 *count -= 1;
                 *count > 0
             });
         }
+        let (count, value) = self.entries.entry(item).or_default();
+        *count += 1;
+        value
+    }
+
+    pub fn entries(&self) -> impl Iterator<Item = (&T, u64, &V)> {
+        self.entries.iter().map(|(item, (count, value))| (item, *count, value))
     }
 
     pub fn counts(&self) -> impl Iterator<Item = (&T, u64)> {
-        self.counts.iter().map(|(item, &count)| (item, count))
+        self.entries().map(|(item, count, _)| (item, count))
     }
 }
 
@@ -45,10 +54,10 @@ mod tests {
 
     #[test]
     fn a_frequent_item_survives_a_flood_of_rare_ones() {
-        let mut top = Top::new(10);
-        (1..=10_000).for_each(|n| top.add(if n % 4 == 0 { 0 } else { n }));
-        assert!(top.counts().count() <= 10);
+        let mut top = Top::<_>::new(10);
+        (1..=10_000).for_each(|n| *top.add(if n % 4 == 0 { 0 } else { n }));
+        assert!(top.counts().count() <= 11);
         let (item, count) = highest(top.counts(), 1)[0];
-        assert!(*item == 0 && (1500..=2500).contains(&count));
+        assert!(*item == 0 && (2500 - top.error..=2500).contains(&count) && top.error < 1000);
     }
 }

@@ -1,73 +1,77 @@
-// Keeps the page up to date, and signs in and out. Each part of the page has a module of its own.
+// Keeps the page up to date, signs in and out, and chooses the view. Each part of the page has a module of its own.
 
-import { afterAction } from "./status/actions.js";
-import { call, isSignedIn, signIn, signOut } from "./status/api.js";
-import { drawCapacities } from "./status/capacity.js";
+import { call, instance, isSignedIn, signIn, signOut } from "./status/api.js";
+import { drawFindForm, openClient } from "./status/client.js";
+import { dismiss } from "./status/dialog.js";
 import { $, show } from "./status/dom.js";
 import { drawHealth, drawLocked, drawUnreachable } from "./status/health.js";
-import { drawMostRefused, refreshLists } from "./status/lists.js";
-import { drawLookupForm, refreshLookup } from "./status/lookup.js";
+import "./status/lists.js";
+import { drawOverloads } from "./status/overload.js";
+import { poll, refreshAll } from "./status/poll.js";
 import { drawRules } from "./status/rules.js";
+import "./status/standouts.js";
 
 async function refreshStatus() {
   const hadToken = isSignedIn();
   try {
-    const status = await call("status");
-    drawHealth(status);
-    drawCapacities(status);
-    drawRules(status);
-    drawMostRefused(status.most_refused);
-    drawLookupForm(status);
-    showMain(true);
+    instance.status = await call("status");
   } catch (problem) {
     if (problem.code !== "unauthorized") return drawUnreachable(problem);
     if (hadToken) {
       signOut();
       drawLocked("That is not the admin token.");
     }
-    showMain(false);
+    return showMain(false);
+  }
+  [drawHealth, drawOverloads, drawRules, drawFindForm].forEach((draw) => draw(instance.status));
+  if ($("main").hidden) {
+    showMain(true);
+    showView();
   }
 }
 
 /** @param {boolean} isShown */
 function showMain(isShown) {
-  show($("main"), isShown);
+  ["main", "#find"].forEach((part) => show($(part), isShown));
   show($("#sign-in"), !isShown);
   show($("#sign-out"), isSignedIn());
 }
 
-/** These calls ask the store, which may be slow, so they run apart from the status refresh. */
-async function refreshFromStore() {
-  if (!$("main").hidden) await Promise.all([refreshLists(), refreshLookup()]);
+/** The address's fragment names a client, or nothing for the overview. */
+function showView() {
+  const isOfClient = openClient(new URLSearchParams(location.hash.slice(1)));
+  show($("#overview"), !isOfClient);
+  show($("#client"), isOfClient);
+  refreshAll();
+  return isOfClient;
 }
 
-/** @param {number} seconds @param {() => Promise<void>} refresh */
-async function repeat(seconds, refresh) {
-  for (;;) {
-    await new Promise((resolve) => setTimeout(resolve, 1000 * seconds));
-    if (!document.hidden) await refresh();
+/** @type {?HTMLElement} */
+let opener = null;
+
+window.onhashchange = () => {
+  if ($("main").hidden) return;
+  if (!$("#overview").hidden) opener = document.activeElement;
+  $("dialog").close();
+  dismiss();
+  if (showView()) {
+    $("#identity").focus({ preventScroll: true });
+    scrollTo(0, 0);
+  } else {
+    $("#find").reset();
+    (opener?.checkVisibility() ? opener : $("#overview")).focus();
   }
-}
-
-async function refreshAll() {
-  await refreshStatus();
-  await refreshFromStore();
-}
-
+};
 $("#sign-in").onsubmit = async (event) => {
   event.preventDefault();
   signIn(event.target.token.value.trim());
   event.target.reset();
   await refreshStatus();
-  if (!$("main").hidden) $("#lookup input").focus();
-  await refreshFromStore();
+  if (!$("main").hidden) $("#find input").focus();
 };
 $("#sign-out").onclick = () => {
   signOut();
   location.reload();
 };
-afterAction(refreshFromStore);
-document.onvisibilitychange = () => document.hidden || refreshAll();
-refreshAll();
-repeat(1, refreshStatus);
-repeat(2, refreshFromStore);
+document.onvisibilitychange = refreshAll;
+poll($("header"), refreshStatus)();

@@ -7,12 +7,14 @@ use weirgate_rules::config::Config;
 use weirgate_rules::engine::Engine;
 
 use super::access_log::AccessLog;
+use super::fleet::Fleet;
 use super::instruments::Instruments;
 use super::metrics::Metrics;
 
 pub struct Gateway {
     pub engine: Arc<Engine>,
     pub metrics: Arc<Metrics>,
+    pub fleet: Fleet,
     pub access_log: Option<Arc<AccessLog>>,
     draining: SetOnce<()>,
 }
@@ -24,7 +26,13 @@ impl Gateway {
         let engine = Arc::new(Engine::new(config, Arc::new(instruments), max_waiting)?);
         let start_log = |target| AccessLog::start(target, metrics.dropped_access_lines.clone());
         let access_log = engine.started_with.access_log.clone().map(start_log).transpose()?;
-        Ok(Self { engine, metrics, access_log, draining: SetOnce::new() })
+        Ok(Self {
+            fleet: Fleet::new(&engine),
+            engine,
+            metrics,
+            access_log,
+            draining: SetOnce::new(),
+        })
     }
 
     pub fn begin_draining(&self) {

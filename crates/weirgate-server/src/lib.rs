@@ -11,6 +11,7 @@ mod admin;
 mod context;
 mod envoy;
 mod fd_budget;
+mod fleet;
 mod forward_auth;
 mod gateway;
 mod grpc;

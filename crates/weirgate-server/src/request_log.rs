@@ -30,6 +30,7 @@ impl RequestLog<'_> {
 
     #[inline]
     pub fn admitted(&self, evaluation: &mut Evaluation<'_>, permit: &Permit) {
+        self.gateway.metrics.note_clients(&evaluation.matches.0);
         self.context.with_line(|line| {
             let rules = evaluation
                 .matches
@@ -51,6 +52,7 @@ impl RequestLog<'_> {
 
     pub fn rejected(&self, evaluation: &Evaluation<'_>, rejected: &Rejected<'_>) {
         if let Some(decision) = rejected.decision() {
+            self.gateway.metrics.note_clients(&evaluation.matches.0);
             self.decided(evaluation, decision);
         }
         if let Rejected::Denied(rule) = rejected {

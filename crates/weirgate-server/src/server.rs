@@ -14,8 +14,8 @@ use super::log::Log;
 use super::metrics::Metrics;
 use super::net::{Handler, Listener, ListenerHandle, Workers};
 use super::signals::Signals;
-use super::stop;
 use super::systemd::{self, State};
+use super::{fleet, stop};
 
 pub struct Server {
     pub gateway: Arc<Gateway>,
@@ -48,13 +48,14 @@ impl Server {
         let descriptors = rlimit::increase_nofile_limit(u64::MAX)
             .context("cannot raise the limit on open files")?;
         let fds = FdBudget::fit(descriptors.try_into().unwrap_or(usize::MAX), &settings);
-        let metrics = Metrics::new(log.dropped.clone());
+        let metrics = Metrics::new(log.dropped.clone(), settings.admin.is_some());
         let gateway = Arc::new(Gateway::new(config, metrics, fds.waiting())?);
         let access_log = gateway.access_log.clone();
         signals.on_rotation(move || access_log.iter().for_each(|log| log.reopen()))?;
         gateway.engine.store.await_registry().await;
 
         tokio::spawn(gateway.engine.clone().upkeep());
+        tokio::spawn(fleet::take_part(gateway.clone()));
         let workers = Workers::start(settings.workers)?;
         let admin = settings.admin.map(|address| Listener::bind(address, "--admin")).transpose()?;
         let mut server = Self { gateway, fds, workers, hangups, public: Vec::new() };

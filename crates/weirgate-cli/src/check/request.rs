@@ -54,7 +54,8 @@ pub fn explain(out: &mut String, args: &RequestArgs, line: &str, config: &Config
             limit.known_only = false;
         }
     }
-    let config = Config { settings, rules, domains: None, jwt, warnings: Vec::new() };
+    let (warnings, rules_hash) = Default::default();
+    let config = Config { settings, rules, domains: None, jwt, warnings, rules_hash };
     crate::runtime::block_on(evaluate(out, config, parts, body, args.from))?
 }
 

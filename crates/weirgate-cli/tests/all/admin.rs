@@ -23,7 +23,7 @@ key = 'custom'
 limit = '1000/1h'
 ";
 
-fn document() -> Value {
+pub fn document() -> Value {
     serde_json::from_str(include_str!("../../../weirgate-server/openapi.json")).unwrap()
 }
 

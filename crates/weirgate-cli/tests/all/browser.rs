@@ -15,7 +15,7 @@ pub struct Browser {
     port: u16,
     session: String,
     _driver: Process,
-    _profile: TempDir,
+    profile: TempDir,
 }
 
 impl Browser {
@@ -41,9 +41,13 @@ impl Browser {
             "/session/{}",
             response["value"]["sessionId"].as_str().unwrap_or_else(|| panic!("{response}"))
         );
-        let browser = Self { port, session, _driver: driver, _profile: profile };
-        browser.call("url", json!({"url": url}));
+        let browser = Self { port, session, _driver: driver, profile };
+        browser.visit(url);
         browser
+    }
+
+    pub fn visit(&self, url: &str) {
+        self.call("url", json!({"url": url}));
     }
 
     fn call(&self, route: &str, body: Value) -> Value {
@@ -78,6 +82,46 @@ impl Browser {
         self.act(selector, "click", json!({}));
     }
 
+    /// Both clicks land on one spot, whatever is there by then.
+    pub fn double_click(&self, selector: &str) {
+        let to_it = json!({"type": "pointerMove", "origin": self.find(selector), "x": 0, "y": 0});
+        let [down, up] = ["pointerDown", "pointerUp"].map(|it| json!({"type": it, "button": 0}));
+        let actions = json!([to_it, down, up, {"type": "pause", "duration": 120}, down, up]);
+        self.call(
+            "actions",
+            json!({"actions": [{"type": "pointer", "id": "mouse", "actions": actions}]}),
+        );
+    }
+
+    /// Presses Tab until the focus is on an element whose text starts so.
+    #[track_caller]
+    pub fn tab_to(&self, text: &str) {
+        let is_there = |_| {
+            self.press(&[TAB]);
+            self.evaluate(&format!("document.activeElement.textContent.startsWith({text:?})"))
+                == true
+        };
+        assert!((0..40).any(is_there), "Tab does not reach {text:?}");
+    }
+
+    /// The text of the file that `start` downloads.
+    pub fn download(&self, name: &str, start: impl FnOnce()) -> String {
+        let behaviour = json!({"behavior": "allow", "downloadPath": self.profile.path()});
+        self.devtools("Browser.setDownloadBehavior", behaviour);
+        start();
+        let path = self.profile.path().join(name);
+        eventually("the file is saved", || path.metadata().is_ok_and(|it| it.len() > 0));
+        std::fs::read_to_string(path).unwrap()
+    }
+
+    /// Switches to the styles for paper, and returns how many pages it takes.
+    pub fn print(&self) -> usize {
+        self.devtools("Emulation.setEmulatedMedia", json!({"media": "print"}));
+        let pdf = self.devtools("Page.printToPDF", json!({}));
+        let pdf = BASE64_STANDARD.decode(pdf["data"].as_str().unwrap()).unwrap();
+        String::from_utf8_lossy(&pdf).matches("/Type /Page\n").count()
+    }
+
     /// Runs `meanwhile` while the mouse button is down.
     pub fn click_slowly(&self, selector: &str, meanwhile: impl FnOnce()) {
         let point = |actions| {
@@ -107,7 +151,7 @@ impl Browser {
     }
 
     pub fn text(&self) -> String {
-        self.evaluate("document.body.innerText").as_str().unwrap().into()
+        self.evaluate("document.body.innerText").as_str().unwrap().replace('\u{a0}', " ")
     }
 
     #[track_caller]
@@ -138,7 +182,7 @@ impl Browser {
 
     /// Checks the page at desktop and phone sizes, and saves screenshots in `target/tmp`.
     pub fn fits_every_screen(&self, name: &str) {
-        let backgrounds = [("light", 1100), ("dark", 360)].map(|(scheme, width)| {
+        let backgrounds = [("light", 1280), ("dark", 360)].map(|(scheme, width)| {
             self.set_screen(scheme, width);
             assert_eq!(self.evaluate("document.documentElement.scrollWidth <= innerWidth"), true);
             let shot =

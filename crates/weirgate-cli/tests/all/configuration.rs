@@ -174,8 +174,11 @@ fn named_files_that_would_exhaust_memory_are_refused() {
         let rule = |n| format!("[[rule]]\nname = '{n}'\nlimit = '1/1s'\n{line} = 'file'\n");
         refusal(&[("rules.toml", &String::from_iter((0..1000).map(rule))), ("file", file)])
     };
-    assert_contains!(with("clients_file", &"::\n".repeat(20_000_000)), "more than 5,000,000 lines");
-    assert_contains!(with("clients_file", &filled("#", "x", "")), "larger than 128 MiB");
+    assert_contains!(
+        with("clients_file", &"::\n".repeat(20_000_000)),
+        "more than 5,000,000 networks"
+    );
+    assert_contains!(with("clients_file", &filled("::\n#", "x", "")), "larger than 128 MiB");
     assert_contains!(with("refusal_page", &"x".repeat(1 << 20)), "larger than 128 MiB");
 }
 

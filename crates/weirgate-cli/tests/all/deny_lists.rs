@@ -46,19 +46,35 @@ fn a_list_is_watched_and_a_bad_one_leaves_the_old_in_force() {
     server.rewrite("drop.txt", "127.0.2.3\n");
     assert_eq!(statuses(&server), [200, 200, 200, 403]);
 
-    server.rewrite("drop.txt", "");
-    assert_eq!(statuses(&server), [200; 4]);
-    eventually("it warns", || {
-        server.process.output().contains("drop.txt has no networks, so it matches nobody")
-    });
+    std::fs::write(server.folder.path().join("drop.txt"), r#"{"message": "Not Found"}"#).unwrap();
+    eventually("it says so", || server.process.output().contains("drop.txt has no network in it"));
+    assert_eq!(statuses(&server), [200, 200, 200, 403]);
 }
 
 #[test]
-fn an_empty_list_exempts_nobody() {
-    let rules = "[[rule]]\nname = 'friends'\nclients_file = 'a.txt'\nexempt = true\n[[rule]]\nname = 'all'\nlimit = '0/1h'";
-    let out = check(rules, &[("a.txt", b"# none yet\n")], &["--request", "/"]).out;
-    assert_contains!(out, "gets 429");
-    assert_contains!(out, "warning: a.txt has no networks");
+fn a_list_with_no_network_is_an_error() {
+    let of_rule = "[[rule]]\nname = 'friends'\nclients_file = 'a.txt'\nexempt = true";
+    let of_tier = "[[rule]]\nname = 'all'\nlimit = '1/1h'\ntiers.bots = { limit = '9/1h', clients_file = 'a.txt' }";
+    for (rules, list) in [
+        (of_rule, ""),
+        (of_rule, "# none yet\n"),
+        (of_rule, "prefix,country\n"),
+        (of_tier, r#"{"prefixes": []}"#),
+    ] {
+        let run = check(rules, &[("a.txt", list.as_bytes())], &[]);
+        assert_eq!(run.code, 2);
+        assert_contains!(run.err, "a.txt has no network in it");
+    }
+}
+
+#[test]
+fn a_crawlers_published_list_gives_it_a_tier() {
+    let rules = "[[rule]]\nname = 'all'\nlimit = '1/1h'\ntiers.bots = { limit = '2/1h', clients_file = 'bots.json' }";
+    let list =
+        br#"{"creationTime": "2026-03-05T10:00:00", "prefixes": [{"ipv4Prefix": "127.0.1.0/24"}]}"#;
+    let server = Server::with_files(rules, "", &[("bots.json", list)]);
+    assert_eq!(server.get("/").from("127.0.1.9").statuses(), [200, 200, 429]);
+    assert_eq!(server.get("/").from("127.0.2.9").statuses(), [200, 429]);
 }
 
 #[test]

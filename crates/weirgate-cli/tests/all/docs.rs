@@ -101,10 +101,11 @@ fn the_login_guides_rules_ban_a_name_from_any_address() {
 
 #[test]
 fn the_rules_in_the_other_guides_are_valid() {
-    let files: [(&str, &[u8]); 5] = [
+    let files: [(&str, &[u8]); 6] = [
         ("webhook.secret", b"whsec_MDEyMzQ1Njc4OWFiY2RlZjAx"),
         ("slow-down.html", b"<p>"),
         ("drop.txt", b"192.0.2.0/24"),
+        ("googlebot.json", br#"{"prefixes": [{"ipv4Prefix": "192.0.2.0/27"}]}"#),
         ("provider.key", b"key"),
         ("prices.json", br#"{"a": {"input_cost_per_token": 1e-6, "output_cost_per_token": 1e-6}}"#),
     ];

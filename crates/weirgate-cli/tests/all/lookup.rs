@@ -123,7 +123,7 @@ fn a_listed_key_of_several_parts_leads_to_the_rules_on_each_part() {
 }
 
 #[test]
-fn a_tier_is_known_from_the_last_refusal_or_is_reported_as_unknown() {
+fn a_tier_is_known_from_the_last_request_or_is_reported_as_unknown() {
     let listed = hex::encode(Sha256::digest("gold"));
     let rules = format!(
         "trusted_proxies='127.0.0.1'\n[[rule]]\nname='api'\nkey='header:X-Key'\nlimit='1/1h'\ntier='header:X-Plan'\n\
@@ -132,23 +132,27 @@ fn a_tier_is_known_from_the_last_refusal_or_is_reported_as_unknown() {
     let server = Server::with_rules(&rules, "");
     let names = ["tier", "tier_from", "has_room"];
     let request = server.get("/").header("X-Key", "a").header("X-Plan", "pro");
-    assert_eq!(request.statuses(), [200; 2]);
+    let id = look_up(&server, "a")["rules"][0]["id"].take();
+    call(&server, "/v1/check", json!({"rule": "api", "id": id, "tier": "pro", "cost": 2}));
     let open = look_up(&server, "a");
     assert_eq!(columns(&open, &names), json!([[null, null, false]]));
-    assert_eq!(
-        open["rules"][0]["by_tier"],
-        json!([{"tier": null, "has_room": false}, {"tier": "pro", "has_room": true}])
-    );
+    let by_tier = open["rules"][0]["by_tier"].as_array().unwrap().iter();
+    let by_tier: Value =
+        by_tier.map(|it| json!([it["tier"], it["has_room"], it["quotas"][0]["limit"]])).collect();
+    assert_eq!(by_tier, json!([[null, false, 1], ["pro", true, 3]]));
     let named = call(&server, "/v1/lookup", json!({"key": "a", "tier": "pro"}));
     assert_eq!(columns(&named, &names), json!([["pro", "question", true]]));
+
+    assert_eq!(request.status(), 200);
+    assert_eq!(columns(&look_up(&server, "a"), &names), json!([["pro", "request", false]]));
 
     assert_eq!(server.get("/").header("X-Key", "gold").statuses(), [200, 200, 200, 429]);
     let by_id =
         call(&server, "/v1/lookup", json!({"id": status(&server)["most_refused"][0]["id"]}));
-    assert_eq!(columns(&by_id, &names), json!([["pro", "refusal", false]]));
+    assert_eq!(columns(&by_id, &names), json!([["pro", "request", false]]));
 
     call(&server, "/v1/overrides", json!({"key": "a", "tier": "pro"}));
-    assert_eq!(columns(&look_up(&server, "a"), &names), json!([["pro", "override", true]]));
+    assert_eq!(columns(&look_up(&server, "a"), &names), json!([["pro", "override", false]]));
 }
 
 #[test]
@@ -163,7 +167,13 @@ fn a_token_stands_for_its_claims() {
     assert_eq!(server.get("/").header("Authorization", &bearer).statuses(), [200; 2]);
     let names = ["recorded", "tier", "has_room"];
     assert_eq!(columns(&look_up(&server, bearer), &names), json!([[true, "pro", true]]));
-    assert_eq!(look_up(&server, "a.b.c")["rules"][0]["recorded"], true);
+    let by_claim = look_up(&server, "a.b.c")["rules"][0].take();
+    assert_eq!(by_claim["recorded"], true);
+    call(&server, "/v1/bans", json!({"rule": "api", "id": by_claim["id"]}));
+    assert_eq!(
+        call(&server, "/v1/search", json!({"list": "bans", "text": "B.C"}))["items"][0]["client"],
+        "a.b.c"
+    );
     let forged = look_up(&server, Signer::new("ES256", "a").bearer(json!({"sub": "a.b.c"})));
     assert_eq!([&forged["rules"], &forged["unverified_token"]], [&json!([]), &json!(true)]);
 }

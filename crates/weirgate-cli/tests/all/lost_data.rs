@@ -60,6 +60,7 @@ fn limits_hold_while_redis_is_down_and_the_page_reports_lost_data() {
     eventually("the month has the use of the outage", || used(&other, "new") == [0, 5]);
 
     browser.click("#notices button:not([hidden])");
+    browser.click("dialog .primary");
     browser.await_text("Dismissed the report");
     eventually("it is gone everywhere", || store_status(&other)["loss"].is_null());
     assert_eq!(other.call("/v1/loss/dismiss", json!({})).json()["dismissed"], false);

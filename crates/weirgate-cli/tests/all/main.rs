@@ -47,13 +47,16 @@ mod proxy_protocol;
 mod recipes;
 mod reload;
 mod replay;
+mod reset_on;
 mod rules;
+mod rules_hash;
 mod rules_layer;
 #[cfg(feature = "test-sdks")]
 mod sdks;
 mod serve;
 mod shared_file;
 mod shutdown;
+mod standouts;
 mod state_file;
 #[cfg(feature = "test-twemproxy")]
 mod twemproxy;

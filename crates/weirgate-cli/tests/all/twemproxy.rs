@@ -38,7 +38,8 @@ fn limits_hold_over_several_servers() {
     });
     assert_eq!(passed, 30 * 4);
     let keys = servers.each_ref().map(|server| server.query::<u32>("DBSIZE"));
-    assert!(keys.iter().sum::<u32>() == 60 && !keys.contains(&60), "{keys:?}");
+    // Two more keys count the instances.
+    assert!(keys.iter().sum::<u32>() == 62 && keys.iter().all(|&keys| keys < 60), "{keys:?}");
 }
 
 #[test]

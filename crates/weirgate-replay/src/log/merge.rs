@@ -118,7 +118,7 @@ fn unknown(path: &Path, parse_stats: &ParseStats, options: &ReadOptions) -> User
         None => "no line has a client and a time in a known format.\n\
             For a format of your own, give --format the string of nginx's log_format or Apache's LogFormat.\n\
             Known are Common and Combined, W3C, and the logs of nginx in JSON, Caddy, Traefik, HAProxy, \
-            Envoy, IIS, Nginx Proxy Manager, AWS, Cloudflare and Weirgate; plain or gzip"
+            Envoy, IIS, Nginx Proxy Manager, AWS, Google Cloud, Cloudflare and Weirgate; plain, gzip or bzip2"
             .into(),
     };
     let example = first.map(|first| format!("\nline {}: {}", first.line, first.text));

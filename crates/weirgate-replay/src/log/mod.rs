@@ -14,7 +14,7 @@ use std::path::{Path, PathBuf};
 
 use weirgate_rules::config::UserError;
 
-pub use self::format::{Record, Sender, Wanted};
+pub use self::format::{MAX_USER_AGENT, Record, Sender, Wanted};
 pub use self::options::ReadOptions;
 pub use self::parse_stats::{Format, ParseStats, SkippedLine};
 pub use self::read_ahead::read;

@@ -2,9 +2,9 @@
 
 use serde::Serialize;
 use weirgate_rules::rules::Target;
-use weirgate_rules::text::{moment, printable};
+use weirgate_rules::text::{moment, printable, printable_up_to};
 
-use super::format::{Layout, ParsedLine, Record};
+use super::format::{Layout, MAX_USER_AGENT, ParsedLine, Record};
 use super::redact::redact;
 
 const EXAMPLES: usize = 5;
@@ -112,7 +112,7 @@ impl Example {
             path: target.map(|target| printable(Target::parse(target).shown_path())),
             status: record.status,
             bytes: record.bytes,
-            user_agent: record.user_agent().map(printable),
+            user_agent: record.user_agent().map(|agent| printable_up_to(MAX_USER_AGENT, &agent)),
         }
     }
 

@@ -8,6 +8,7 @@ use std::time::SystemTime;
 
 use super::error::{ConfigError, Location};
 use super::file::read_text;
+use super::hash::RulesHash;
 use super::table::Table;
 use crate::cost::PriceList;
 
@@ -38,8 +39,8 @@ pub(super) struct Files<'a> {
     pub stamps: RefCell<Vec<FileStamp>>,
     pub warnings: RefCell<Vec<String>>,
     pub bytes_read: Cell<usize>,
-    /// The lines read from lists of networks so far.
-    pub lines_read: Cell<usize>,
+    pub networks_read: Cell<usize>,
+    pub hash: RefCell<RulesHash>,
     pub price_lists: RefCell<HashMap<PathBuf, Arc<PriceList>>>,
 }
 

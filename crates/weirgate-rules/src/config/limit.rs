@@ -67,6 +67,7 @@ pub(super) fn read(
         upstream_key: upstream_key.flatten().map(Arc::from),
         registry: None,
         count_on: table.list("count_on")?,
+        reset_on: table.list("reset_on")?,
         on_store_failure: table.one("on_store_failure")?,
         shadow: table.is_on("shadow")?,
         tiers,
@@ -122,9 +123,32 @@ pub(super) fn read(
             format!("this cost can never pass under {quota:#}; lower it, or raise the limit"),
         ));
     }
+    check_reset(table, &limit, has_text)?;
     check_bans(table, &limit)?;
     check_billing(table, &limit)?;
     Ok(limit)
+}
+
+/// `names_account` says whether the key has a part that a client sends, or a claim.
+fn check_reset(table: &Table, limit: &Limit, names_account: bool) -> Result<(), ConfigError> {
+    if limit.count_on.is_empty() {
+        return table.forbid(&["reset_on"], "without count_on, which names the failures");
+    }
+    if !names_account && !limit.reset_on.is_empty() {
+        let why = format!(
+            "by the key {}, an attacker could clear the failures by logging in to an account of their \
+             own; count by a user name, as in key = \"body:username\"",
+            limit.key_text()
+        );
+        return Err(table.error("reset_on", why));
+    }
+    match (100..600).find(|&status| limit.counts(status) && limit.resets(status)) {
+        Some(status) => Err(table.error(
+            "reset_on",
+            format!("{status} is in count_on too; a status is either a failure or a success"),
+        )),
+        None => Ok(()),
+    }
 }
 
 fn check_billing(table: &Table, limit: &Limit) -> Result<(), ConfigError> {

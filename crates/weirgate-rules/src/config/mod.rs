@@ -6,9 +6,11 @@ mod envoy;
 mod error;
 mod file;
 mod files;
+mod hash;
 mod jwt;
 mod limit;
 mod mask;
+mod network_list;
 mod networks;
 mod notify;
 mod prices;
@@ -122,6 +124,8 @@ pub struct Config {
     pub jwt: Option<Policy>,
     /// Things that are valid, but likely mistakes.
     pub warnings: Vec<String>,
+    /// A digest of the rules, with the lists and the prices that they name.
+    pub rules_hash: String,
 }
 
 impl Config {
@@ -196,6 +200,8 @@ impl Config {
             prices: prices_table.as_ref().map(prices::read_own).transpose()?,
             purpose: flags.purpose,
         };
+        tables.iter().for_each(|it| files.hash.borrow_mut().add_assignments(&it.assignments));
+        files.hash.borrow_mut().add_assignments(jwt_table.iter().chain(&prices_table));
         let rules = rule::read_all(tables, &context)?;
         let reads_claims =
             rules.iter().filter_map(Rule::limit).any(|limit| limit.claims().next().is_some());
@@ -215,7 +221,8 @@ impl Config {
         {
             settings.notify = Some(notify::read(&table, &rules, files)?);
         }
-        Ok(Self { settings, rules, domains: None, jwt, warnings: files.warnings.take() })
+        let (warnings, rules_hash) = (files.warnings.take(), files.hash.take().finish());
+        Ok(Self { settings, rules, domains: None, jwt, warnings, rules_hash })
     }
 }
 

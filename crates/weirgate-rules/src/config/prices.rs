@@ -97,6 +97,7 @@ fn list(cost: &Table, files: &Files<'_>) -> Result<Option<Arc<PriceList>>, Confi
     files.watch(&path);
     let text = read_text_up_to(&path, MAX_LIST_MIB).map_err(|error| cost.error("prices", error))?;
     files.count_bytes(text.len()).map_err(|error| cost.error("prices", error))?;
+    files.hash.borrow_mut().add_text(&text);
     let faulty = |cause| cost.error("prices", format!("cannot use {}: {cause}", path.display()));
     let list = Arc::new(read_litellm(&text).map_err(faulty)?);
     files.price_lists.borrow_mut().insert(path, list.clone());

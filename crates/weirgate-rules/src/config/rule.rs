@@ -37,6 +37,7 @@ const COUNTING: &[&str] = &[
     "cost",
     "unmetered",
     "count_on",
+    "reset_on",
     "on_store_failure",
     "shadow",
     "tier",

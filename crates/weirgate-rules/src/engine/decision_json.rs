@@ -64,7 +64,7 @@ pub fn of_quotas<'a>(all: impl IntoIterator<Item = &'a QuotaStatus>) -> Vec<Valu
     all.into_iter().filter(|status| !status.quota().is_unlimited()).map(of_quota).collect()
 }
 
-fn of_quota(quota_status: &QuotaStatus) -> Value {
+pub fn of_quota(quota_status: &QuotaStatus) -> Value {
     let quota = quota_status.quota();
     json!({
         "rule": quota_status.name(),

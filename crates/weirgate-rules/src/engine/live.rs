@@ -17,6 +17,7 @@ use crate::text::count;
 /// What a reload replaces. Counters are in the store, so they stay.
 pub struct Live {
     pub rules: Rules,
+    pub rules_hash: String,
     pub domains: Option<Domains>,
     pub settings: Settings,
     pub issuer: Option<Issuer>,
@@ -31,7 +32,7 @@ impl Live {
         max_waiting: usize,
         before: Option<&Self>,
     ) -> Self {
-        let Config { settings, mut rules, domains, jwt, warnings } = config;
+        let Config { settings, mut rules, domains, jwt, warnings, rules_hash } = config;
         warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
         let registry = store.lasting_registry();
         for rule in &mut rules {
@@ -60,7 +61,7 @@ impl Live {
         monitor.rules_loaded(&rules);
         let former = before.and_then(|before| before.issuer.as_ref());
         let issuer = jwt.map(|policy| Issuer::new(policy, &rules, monitor, former));
-        Self { rules, domains, settings, issuer }
+        Self { rules, rules_hash, domains, settings, issuer }
     }
 
     /// The limiter of the rule `name`, if it can go on under the new `limit`. Checks that wait in it

@@ -83,6 +83,9 @@ impl Evaluation<'_> {
                 refunded.inspect(|rule| charged.settle(rule, Settlement::Refund));
             }
             _ = self.matches.settle_by_status(permit, status.as_u16()).await;
+            if let Some(reset) = self.matches.reset_by_status(status.as_u16()) {
+                _ = reset.await;
+            }
         }
         let headers = self.live.settings.headers.for_decision(permit.decision());
         if headers.belong_on(status.as_u16()) {

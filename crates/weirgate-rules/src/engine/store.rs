@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use weirgate::store::{Store as _, StoreError};
@@ -15,6 +16,8 @@ pub struct Store {
     /// The store, unless there is a shared one. Then the policy `local` counts here during a failure.
     pub memory: Memory,
     pub registry: Registry,
+    /// The shared store, for calls that are no client's and so stay out of the metrics.
+    pub unmeasured: Option<Arc<dyn weirgate::store::Store>>,
     shared: Option<SharedStore>,
     spool_folder: Option<PathBuf>,
 }
@@ -24,13 +27,14 @@ impl Store {
         let settings = &config.settings;
         settings.store.iter().try_for_each(SharedStoreSettings::verify)?;
         let shared = settings.store.as_ref().map(SharedStoreSettings::open).transpose()?;
+        let unmeasured = shared.as_ref().map(|it| it.store.clone());
         let shared =
             shared.map(|it| SharedStore { store: monitor.instrument_store(it.store), ..it });
         let memory = Memory::open(config)?;
         let in_memory = || memory.store(false).registry();
         let registry = shared.as_ref().map_or_else(in_memory, |it| it.store.registry());
         let spool_folder = shared.as_ref().and_then(|it| settings.spool_folder(&it.name));
-        Ok(Self { registry, memory, shared, spool_folder })
+        Ok(Self { registry, memory, unmeasured, shared, spool_folder })
     }
 
     /// Takes over the usage that instances have left behind during an outage, and keeps ours in the same way.

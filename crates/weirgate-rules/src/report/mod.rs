@@ -1,6 +1,7 @@
 //! Reports from the usage record, for the admin API and for `weirgate usage`.
 
 mod output;
+mod overview;
 mod query;
 
 use std::cmp::Reverse;
@@ -10,6 +11,7 @@ use std::sync::Arc;
 use http::StatusCode;
 use weirgate::{Day, Key, Quota, Registry, Usage};
 
+pub use self::overview::Overview;
 use self::query::Period;
 pub use self::query::Query;
 use crate::engine::{Engine, Live};

@@ -8,12 +8,14 @@ use weirgate::Dollars;
 use super::{Report, Row};
 use crate::engine::decision_json::amount;
 
+pub(super) fn dollars(nanos: i64) -> String {
+    let sign = if nanos < 0 { "-" } else { "" };
+    format!("{sign}{}", Dollars::from_nanos(nanos.unsigned_abs()).decimal())
+}
+
 impl Row {
     fn dollars(&self) -> Option<String> {
-        let nanos = self.usage.nanodollars;
-        let sign = if nanos < 0 { "-" } else { "" };
-        self.has_dollars
-            .then(|| format!("{sign}{}", Dollars::from_nanos(nanos.unsigned_abs()).decimal()))
+        self.has_dollars.then(|| dollars(self.usage.nanodollars))
     }
 
     fn limit(&self) -> Option<Value> {
@@ -23,26 +25,28 @@ impl Row {
 
 impl Report {
     pub fn items(&self, rows: Range<usize>) -> impl Iterator<Item = Value> {
-        self.rows.iter().take(rows.end).skip(rows.start).map(|row| {
-            let Row { rule, usage, .. } = row;
-            let mut item = json!({
-                "rule": &**rule,
-                "client": usage.client(),
-                "id": hex::encode(usage.id),
-                "requests": usage.requests,
-                "units": usage.units,
-            });
-            let optional = [
-                ("day", self.query.by_day.then(|| usage.day.to_string().into())),
-                ("model", self.query.by_model.then(|| usage.model.as_deref().into())),
-                ("dollars", row.dollars().map(Value::from)),
-                ("limit", row.limit()),
-            ];
-            for (name, value) in optional {
-                value.into_iter().for_each(|value| item[name] = value);
-            }
-            item
-        })
+        self.rows.iter().take(rows.end).skip(rows.start).map(|row| self.item(row))
+    }
+
+    pub(super) fn item(&self, row: &Row) -> Value {
+        let Row { rule, usage, .. } = row;
+        let mut item = json!({
+            "rule": &**rule,
+            "client": usage.client(),
+            "id": hex::encode(usage.id),
+            "requests": usage.requests,
+            "units": usage.units,
+        });
+        let optional = [
+            ("day", self.query.by_day.then(|| usage.day.to_string().into())),
+            ("model", self.query.by_model.then(|| usage.model.as_deref().into())),
+            ("dollars", row.dollars().map(Value::from)),
+            ("limit", row.limit()),
+        ];
+        for (name, value) in optional {
+            value.into_iter().for_each(|value| item[name] = value);
+        }
+        item
     }
 
     pub fn write_csv(&self, out: impl std::io::Write) -> csv::Result<()> {

@@ -33,7 +33,6 @@ pub type Member = (Account, KeyDigest, bool);
 impl Part {
     /// The value as an account lists it. A text that a client sends never passes for a claim or an address.
     fn listed_as(&self, value: &Value<'_>, client: Option<&Client>) -> Option<KeyDigest> {
-        let is_address = |text| str::from_utf8(text).is_ok_and(|it| it.parse::<IpAddr>().is_ok());
         match value {
             _ if matches!(self, Self::Global | Self::Path | Self::Entry(_) | Self::Descriptor) => {
                 None
@@ -50,6 +49,16 @@ impl Part {
         }
     }
 
+    /// Whether the value could be a user's name. A missing one is replaced by the client's address, and a header may
+    /// hold an address too.
+    pub(super) fn names_account(&self, value: &Value<'_>) -> bool {
+        match value {
+            Value::Missing => false,
+            Value::Sent(text) => self.takes_sent() && !is_address(text),
+            Value::Claimed(_) => true,
+        }
+    }
+
     /// The account that has this value.
     #[inline]
     pub fn account_of(
@@ -62,6 +71,10 @@ impl Part {
         let digest = self.listed_as(value, client)?;
         registry.find_member(&digest).map(|(account, is_new)| (account, digest, is_new))
     }
+}
+
+fn is_address(text: &[u8]) -> bool {
+    str::from_utf8(text).is_ok_and(|it| it.parse::<IpAddr>().is_ok())
 }
 
 pub fn digest_of_claim(claim: &[u8]) -> KeyDigest {

@@ -51,6 +51,8 @@ pub struct Limit {
     pub allows_unmetered: bool,
     /// If empty, every status counts.
     pub count_on: Vec<Statuses>,
+    /// The statuses that clear what a key has used.
+    pub reset_on: Vec<Statuses>,
     pub on_store_failure: Option<OnStoreFailure>,
     pub shadow: bool,
     pub tiers: Tiers,
@@ -100,6 +102,10 @@ impl Limit {
     pub fn counts(&self, status: u16) -> bool {
         self.count_on.is_empty()
             || self.count_on.iter().any(|statuses| statuses.0.contains(&status))
+    }
+
+    pub fn resets(&self, status: u16) -> bool {
+        self.reset_on.iter().any(|statuses| statuses.0.contains(&status))
     }
 
     /// The rule's own quotas, and those of its tiers.
@@ -262,13 +268,10 @@ impl fmt::Display for Limit {
         f.write_str(if self.known_only { ", known keys only" } else { "" })?;
         f.write_str(if self.upstream_key.is_some() { ", with the upstream's key" } else { "" })?;
         f.write_str(if self.allows_unmetered { ", unmetered work allowed" } else { "" })?;
-        for (at, Statuses(range)) in self.count_on.iter().enumerate() {
-            f.write_str(if at == 0 { ", counting " } else { " and " })?;
-            if range.len() == 1 {
-                write!(f, "{}", range.start())
-            } else {
-                write!(f, "{}xx", range.start() / 100)
-            }?;
+        for (verb, list) in [(", counting ", &self.count_on), (", reset by ", &self.reset_on)] {
+            for (at, statuses) in list.iter().enumerate() {
+                write!(f, "{}{statuses}", if at == 0 { verb } else { " and " })?;
+            }
         }
         for Tier { name, quotas, shared, weight, .. } in &self.tiers.all {
             write!(f, ", tier {}", name.escape_debug())?;
@@ -313,6 +316,15 @@ fn write_quotas(f: &mut fmt::Formatter<'_>, quotas: &[Quota]) -> fmt::Result {
 /// One status, or a class such as `5xx`.
 #[derive(Clone)]
 pub struct Statuses(RangeInclusive<u16>);
+
+impl fmt::Display for Statuses {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.0.len() {
+            1 => write!(f, "{}", self.0.start()),
+            _ => write!(f, "{}xx", self.0.start() / 100),
+        }
+    }
+}
 
 impl FromStr for Statuses {
     type Err = String;

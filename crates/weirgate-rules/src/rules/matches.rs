@@ -5,6 +5,7 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 use weirgate::charge::{Delayed, Joined};
 use weirgate::http::{Head, Rejection, Settlement};
+use weirgate::store::StoreError;
 use weirgate::{
     Account, Charge, Decision, Key, Override, Pending, Permit, Quota, QuotaStatus, Refusal,
     Settling,
@@ -14,6 +15,7 @@ use super::endpoint::Endpoint;
 use super::identity::{Identity, Newcomer};
 use super::key::Part;
 use super::limit::Limit;
+use super::match_mode::MatchMode;
 use super::model_call::ModelCall;
 use super::request::{Client, Request};
 use super::rule::LimitingRule;
@@ -34,11 +36,22 @@ pub struct Match<'a> {
     pub identity: Option<Box<Identity>>,
     /// Whether the key is in an account, an override, a tier's list or a verified token.
     pub is_known: bool,
+    /// Whether the rule has `reset_on`, and the request has named an account that it could reset.
+    pub may_reset: bool,
 }
 
 impl<'a> Match<'a> {
     pub fn new(rule: &'a Arc<LimitingRule>, key: Key, tier: Option<&'a Tier>) -> Self {
-        Self { rule, key, tier, model: None, overridden: None, identity: None, is_known: false }
+        Self {
+            rule,
+            key,
+            tier,
+            model: None,
+            overridden: None,
+            identity: None,
+            is_known: false,
+            may_reset: false,
+        }
     }
 
     #[inline]
@@ -57,6 +70,10 @@ impl<'a> Match<'a> {
             let next = found.identify(part, &value, part.key(&value, client), client);
             found.join(before, next);
         }
+        // An application may redirect a path that it does not know, so a reset takes a match beyond doubt.
+        found.may_reset = found.may_reset
+            && rule.conditions.hold(request, MatchMode::All)
+            && rule.conditions.hold_on_body(request, MatchMode::All);
         if !limit.tiers.all.is_empty() {
             let listed = limit.tiers.listing(&limit.key[0], &first, client);
             let named = limit.tiers.named_in(request)?;
@@ -72,6 +89,7 @@ impl<'a> Match<'a> {
     #[inline]
     fn identify(&mut self, part: &Part, value: &Value<'_>, own: Key, client: &Client) -> Key {
         let limit = &self.rule.limit;
+        self.may_reset |= !limit.reset_on.is_empty() && part.names_account(value);
         if let Some((account, digest, is_new)) =
             part.account_of(value, Some(client), limit.registry.as_ref())
         {
@@ -83,10 +101,8 @@ impl<'a> Match<'a> {
         }
         if let Value::Claimed(claim) = value {
             self.is_known = true;
-            if limit.records_usage {
-                self.identity.get_or_insert_default().label =
-                    Some(String::from_utf8_lossy(claim).into());
-            }
+            self.identity.get_or_insert_default().label =
+                Some(String::from_utf8_lossy(claim).into());
         }
         own
     }
@@ -115,8 +131,7 @@ impl<'a> Match<'a> {
         self.is_known = true;
         let identity = self.identity.get_or_insert_default();
         // The record finds the name itself if the account is the whole key.
-        identity.label =
-            (limit.key.len() > 1 && limit.records_usage).then(|| account.name().into());
+        identity.label = (limit.key.len() > 1).then(|| account.name().into());
         identity.account = Some(account);
         identity
     }
@@ -148,10 +163,14 @@ impl<'a> Match<'a> {
         self.identity.as_ref()?.newcomer.as_ref()
     }
 
+    /// A name that the key itself does not show, such as a claim.
+    pub fn label(&self) -> Option<&str> {
+        self.identity.as_ref()?.label.as_deref()
+    }
+
     /// The client as the usage record shows it.
     pub fn client(&self) -> String {
-        let label = self.identity.as_ref().and_then(|identity| identity.label.clone());
-        label.unwrap_or_else(|| self.rule.limit.show(&self.counter()))
+        self.label().map_or_else(|| self.rule.limit.show(&self.counter()), str::to_owned)
     }
 
     /// Meaningful only if the rule counts a model's tokens.
@@ -171,7 +190,7 @@ impl<'a> Match<'a> {
     }
 
     /// The quotas that apply: the override's, the tier's or the rule's.
-    pub(super) fn quotas(&self) -> impl Iterator<Item = Quota> {
+    pub fn quotas(&self) -> impl Iterator<Item = Quota> {
         let Limit { quotas: own, algorithm, .. } = &self.rule.limit;
         let of_override = self.overridden.as_ref().map_or(&[][..], Override::quotas);
         let others = match self.tier {
@@ -238,7 +257,7 @@ impl<'a> Match<'a> {
         let Some(identity) = self.identity.as_ref().filter(|_| key == self.key) else {
             return charge;
         };
-        if let Some(label) = &identity.label {
+        if let Some(label) = identity.label.as_ref().filter(|_| self.rule.limit.records_usage) {
             charge = charge.label(label);
         }
         // The limiter finds the billing day itself if the account is the whole key.
@@ -337,6 +356,14 @@ impl<'a> Matches<'a> {
     pub fn need_settlement(&self) -> bool {
         let is_open = |limit: &Limit| limit.cost_source.is_some() || !limit.count_on.is_empty();
         self.0.iter().any(|found| is_open(&found.rule.limit))
+    }
+
+    /// Clears the failures of the keys for which `status` is a success. `None` if there is no such key. A counter
+    /// that a tier shares has the failures of others too, so it stays.
+    pub fn reset_by_status(&self, status: u16) -> Option<Pending<Result<(), StoreError>>> {
+        let resets = |found: &&Match<'_>| found.may_reset && found.rule.limit.resets(status);
+        let own = self.0.iter().filter(resets).map(|found| found.charge_to(found.key));
+        Some(Charge::all(own)?.reset())
     }
 
     /// Refunds the rules that do not count `status`, and keeps the fixed costs of the others. Completes when

@@ -10,6 +10,9 @@ function endsSelection(element) {
   return !isCollapsed && (element.contains(anchorNode) || element.contains(focusNode));
 }
 
+/** @param {string} template @returns {HTMLElement} */
+export const make = (template) => $(template).content.firstElementChild.cloneNode(true);
+
 /** Sets an element's text, unless a selection starts or ends in it. @param {Element} element @param {string} text */
 export function write(element, text) {
   if (element.textContent !== text && !endsSelection(element)) element.textContent = text;
@@ -43,13 +46,16 @@ export function isInUse(element) {
   return isPointedAt || element.contains(document.activeElement) || endsSelection(element);
 }
 
+const MAX_GONE = 10;
+
 /** @type {WeakMap<Element, string>} */
 const keys = new WeakMap();
 
 /**
  * Gives `list` a child for each item, made from a template and kept for as long as its key is there.
  *
- * With `keepsOrder`, no child moves: new children go last, and those without an item get the class `gone`.
+ * With `keepsOrder`, no child moves: new children go last, and those without an item get the class `gone`. Only if
+ * those pile up are some removed.
  *
  * @template Item
  * @param {Element} list
@@ -61,7 +67,7 @@ export function drawList(list, items, { template, key, fill, keepsOrder = false 
   const wanted = [];
   items.forEach((item, at) => {
     const name = key(item, at);
-    const child = unclaimed.get(name) ?? $(template).content.firstElementChild.cloneNode(true);
+    const child = unclaimed.get(name) ?? make(template);
     unclaimed.delete(name);
     keys.set(child, name);
     child.classList.remove("gone");
@@ -70,8 +76,8 @@ export function drawList(list, items, { template, key, fill, keepsOrder = false 
   });
   if (keepsOrder) {
     unclaimed.forEach((child) => child.classList.add("gone"));
-    const capacity = Math.max(0, 2 * items.length - list.children.length);
-    list.append(...wanted.filter((child) => child.parentNode !== list).slice(0, capacity));
+    [...unclaimed.values()].filter((child) => !isInUse(child)).slice(MAX_GONE).forEach((child) => child.remove());
+    list.append(...wanted.filter((child) => child.parentNode !== list));
     return;
   }
   unclaimed.forEach((child) => {

@@ -1,35 +1,47 @@
-// The figures at the top, and the notices of what is wrong.
+// The line at the top, the notices of what is wrong, and the footer.
 
-import { dismissLoss } from "./actions.js";
+import { askToDismissLoss } from "./actions.js";
+import { call, instance } from "./api.js";
 import { $, drawList, show, write, writeOrHide } from "./dom.js";
-import { count, duration, listed, number, sentence, withoutStore } from "./format.js";
+import { count, duration, joined, listed, number, sentence, withoutStore } from "./format.js";
+import { isShedding } from "./overload.js";
+import { poll } from "./poll.js";
 
 /** @typedef {{text: string, details?: string, dismiss?: () => void}} Notice */
 
 /** @type {Date | undefined} */
 let lastResponse;
 
+/** What `/v1/instances` has last said. @type {{instances: number, with_same_rules: number} | undefined} */
+let fleet;
+
+poll($("main"), async () => {
+  fleet = instance.status.store.shared ? await call("instances").catch(() => undefined) : undefined;
+});
+
 /** @param {object} status */
 export function drawHealth(status) {
   const { store } = status;
-  const latency = store.mean_latency_ms === null ? "" : `, ${store.mean_latency_ms.toFixed(2)} ms on average`;
+  const isOverloaded = status.rules.some(({ capacity, shadow }) => capacity && !shadow && isShedding(capacity));
   const role = status.envoy ? "as Envoy's rate limit service" : status.upstream ? `in front of ${status.upstream}` : "as forward auth";
   const texts = {
-    about: `Version ${status.version}, up ${duration(1000 * status.uptime_s, Math.floor)}, ${role}. Counts are since it started.`,
-    health: store.full ? "Full" : store.error ? "Failing" : "Healthy",
-    store: store.name + latency + (store.failures ? `, ${count(store.failures, "failed call")}` : ""),
-    refused: number(status.refused),
-    recent: `${number(status.refused_in_last_minute)} in the last minute`,
-    keys: number(store.keys),
-    cap: `of at most ${number(store.max_keys)}, in ${number(Math.round(store.max_bytes / 2 ** 20))}\u00a0MiB`,
-    evictions: number(store.evictions),
+    health: store.full ? "The store is full" : store.error ? "The store is failing" : isOverloaded ? "Overloaded" : "Healthy",
+    refused: `${number(status.refused_in_last_minute)} refused in the last minute, ${number(status.refused)} since the start`,
+    about: `Version ${status.version}, up ${duration(1000 * status.uptime_s)}, ${role}. Rules ${status.rules_hash}.`,
+    store: joined([
+      `Store: ${store.name}`,
+      fleet && count(fleet.instances, "instance"),
+      store.mean_latency_ms !== null && `${store.mean_latency_ms.toFixed(2)} ms on average`,
+      store.failures && count(store.failures, "failed call"),
+      `${number(store.keys)} of at most ${number(store.max_keys)} keys in memory`,
+    ]),
   };
   for (const [id, text] of Object.entries(texts)) write($(`#${id}`), text);
-  document.querySelectorAll(".of-store").forEach((scope) => write(scope, store.shared ? "whole fleet" : "this instance"));
-  $("#health").className = store.error ? "bad" : "good";
+  $("#health").className = store.error || isOverloaded ? "bad" : "good";
   $("main").classList.remove("stale");
   lastResponse = new Date();
-  drawNotices([ofStore(status), ofLoss(store), ofRegistry(store), ofStateFile(store), ofTokens(status.jwt), ofReload(status), ofRestart(status)]);
+  const notices = [ofStore, ofLoss, ofRegistry, ofStateFile, ofEvictions, ofUsage, ofWebhooks, ofTokens, ofReload, ofRestart, ofFleet];
+  drawNotices(notices.map((of) => of(status)));
 }
 
 /** @param {import("./api.js").Problem} problem */
@@ -74,8 +86,8 @@ function ofStore(status) {
   return { text: [sentence(status.store.error), ...effects, ...strictest].join("\n") };
 }
 
-/** @param {object} store */
-function ofLoss({ loss }) {
+/** @param {object} status */
+function ofLoss({ store: { loss } }) {
   if (!loss) return null;
   const lines = [
     `Redis has lost data, as noticed on ${new Date(loss.at).toLocaleString()}. Counters that were lost have started again from zero.`,
@@ -83,21 +95,36 @@ function ofLoss({ loss }) {
     loss.unrestored && `Redis is too full for ${number(loss.unrestored)} more, which hold in this instance.`,
     "To keep this from happening, turn on appendonly, and set maxmemory-policy to noeviction.",
   ];
-  return { text: lines.filter(Boolean).join("\n"), dismiss: dismissLoss };
+  return { text: lines.filter(Boolean).join("\n"), dismiss: askToDismissLoss };
 }
 
-/** @param {object} store */
-function ofRegistry({ error, registry_error }) {
+/** @param {object} status */
+function ofRegistry({ store: { error, registry_error } }) {
   return !error && registry_error && { text: `Changes of bans and overrides do not reach this instance, as ${registry_error}.` };
 }
 
-/** @param {object} store */
-function ofStateFile({ state_file_error }) {
+/** @param {object} status */
+function ofStateFile({ store: { state_file_error } }) {
   return state_file_error && { text: `Limits go on in memory, as ${state_file_error}.` };
 }
 
-/** @param {?object} jwt */
-function ofTokens(jwt) {
+/** @param {object} status */
+function ofEvictions({ store: { evictions, shared } }) {
+  return evictions && !shared && { text: `Memory has been full, so ${count(evictions, "counter")} had to start again from zero. Raise max_keys and max_bytes.` };
+}
+
+/** @param {object} status */
+function ofUsage({ usage, store }) {
+  return usage.error && !store.error && { text: `Usage waits to be recorded, as ${usage.error}.` };
+}
+
+/** @param {object} status */
+function ofWebhooks({ webhooks }) {
+  return webhooks?.error && { text: `Webhooks are failing, and will be sent again: ${webhooks.error}.` };
+}
+
+/** @param {object} status */
+function ofTokens({ jwt }) {
   const effect = jwt?.keys ? "The last keys hold" : "No token verifies, so their clients are counted by address";
   return jwt?.error && { text: `${effect}, as the key set at ${jwt.source} cannot be fetched: ${jwt.error}.` };
 }
@@ -110,4 +137,12 @@ function ofReload({ reload_error }) {
 /** @param {object} status */
 function ofRestart({ restart_needed }) {
   return restart_needed.length && { text: `A restart is needed to apply the change of ${listed(restart_needed)}.` };
+}
+
+/** @param {object} status */
+function ofFleet({ rules_hash }) {
+  if (!fleet || fleet.with_same_rules === fleet.instances || !fleet.with_same_rules) return null;
+  return {
+    text: `The instances on this store run different rules: ${fleet.with_same_rules} of ${fleet.instances} ${fleet.with_same_rules === 1 ? "runs" : "run"} this one's, ${rules_hash}. The metric weirgate_rules_info shows which run others.`,
+  };
 }

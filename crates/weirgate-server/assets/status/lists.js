@@ -1,103 +1,74 @@
-// The most refused clients, the bans and the overrides. Each client leads to its look-up.
+// The accounts, bans and overrides: counted, in order, and with a filter.
 
-import { endOverride, lift } from "./actions.js";
+import { askToEndOverride, askToLift } from "./actions.js";
 import { call } from "./api.js";
-import { $, drawList, isInUse, show, write, writeOrHide } from "./dom.js";
-import { lookUpListed } from "./lookup.js";
-import { duration, nameOf, number, planOf, sentence } from "./format.js";
+import { $, make, show, write, writeOrHide } from "./dom.js";
+import { count, joined, lasting, nameOf, number, planOf, sentence } from "./format.js";
+import { poll } from "./poll.js";
+import { clientRow, drawRows } from "./rows.js";
 
-/** @typedef {{rule: ?string, id: string, client: string, dormant?: boolean}} Listed */
+const FIRST_ROWS = 5;
+const MORE_ROWS = 100;
+const MAX_ROWS = 1000;
+/** The pause in typing after which the filter applies. */
+const TYPING_MS = 250;
 
-const FIRST_ROWS = 10;
-const MORE_ROWS = 50;
+/** How each list makes a row of an item. @type {Record<string, (item: object) => import("./rows.js").Row>} */
+export const ROWS = {
+  accounts: ({ name, id, tier, keys }) => ({
+    ...clientRow({ client: name, id }),
+    detail: joined([tier ? `tier ${tier}` : "no tier", count(keys.length, "key")]),
+  }),
+  bans: (ban) => ({
+    ...clientRow(ban),
+    detail: joined([`banned from ${ban.rule} ${lasting(ban.ttl_ms)}`, ban.dormant ? "dormant, as that rule is gone" : ban.shadow && "in shadow"]),
+    action: { label: "Lift…", description: `Lift the ban of ${nameOf(ban.client)}`, run: () => askToLift(ban) },
+  }),
+  overrides: (override) => ({
+    ...clientRow(override),
+    detail: joined([`${planOf(override)} in ${override.rule ?? "every rule"}, ${lasting(override.ttl_ms)}`, override.dormant && "dormant"]),
+    action: { label: "End…", description: `End the override of ${nameOf(override.client)}`, run: () => askToEndOverride(override) },
+  }),
+};
 
-/** @param {object[]} clients */
-export function drawMostRefused(clients) {
-  drawRows($("#most-refused"), clients, "#refused-row", "Nobody has been refused.", (row, { refused, shadow }) => {
-    show($(".tag", row), shadow);
-    write($(".number", row), shadow ? `would be ${number(refused)}` : number(refused));
-  });
-}
+/** @param {string} list @param {string} title @param {string} ifEmpty */
+function addList(list, title, ifEmpty) {
+  const section = Object.assign(make("#list"), { id: list });
+  const filter = $("input", section);
+  let limit = FIRST_ROWS;
+  let drawnFor = "";
+  let typing;
+  $("#lists").append(section);
+  write($("h2", section), title);
+  filter.ariaLabel = `Filter the ${list}`;
 
-const refreshBans = storedList("bans", "Nobody is banned.", (row, ban) => {
-  writeOrHide($(".tag", row), ban.dormant ? "dormant" : ban.shadow && "shadow");
-  write($(".detail", row), ban.ttl_ms === null ? "never" : `in ${duration(ban.ttl_ms)}`);
-  setEnd(row, "Lift", `Lift the ban of ${nameOf(ban.client)}`, () => lift(ban));
-});
-
-const refreshOverrides = storedList("overrides", "Nobody has an override.", (row, override) => {
-  writeOrHide($(".tag", row), override.dormant && "dormant");
-  write($(".detail", row), planOf(override) + (override.ttl_ms === null ? "" : `, for ${duration(override.ttl_ms)}`));
-  setEnd(row, "End", `End the override of ${nameOf(override.client)}`, () => endOverride(override));
-});
-
-export async function refreshLists() {
-  await Promise.all([refreshBans(), refreshOverrides()]);
-}
-
-/**
- * Sets up the list of bans or overrides, and returns the function that refreshes it.
- * @param {string} route @param {string} ifEmpty @param {(row: HTMLElement, item: object) => void} fill
- */
-function storedList(route, ifEmpty, fill) {
-  const section = $(`#${route}`);
-  let rows = FIRST_ROWS;
-  let latestCall = 0;
-  async function refresh() {
-    const own = ++latestCall;
+  const refresh = poll(section, async (isCurrent) => {
+    const text = filter.value.trim();
     try {
-      const items = await fetchMoreThan(rows, route);
-      if (own !== latestCall) return;
-      drawRows(section, items.slice(0, rows), "#listed-row", ifEmpty, fill);
-      show($(".more", section), items.length > rows);
+      const { total, items, refresh_ms } = await call("search", { list, text, limit });
+      if (!isCurrent()) return;
+      if (!text) write($("h2", section), total ? `${title} (${number(total)})` : title);
+      show(filter, total > FIRST_ROWS || text || document.activeElement === filter);
+      const cut = total > MAX_ROWS && items.length === MAX_ROWS && "Use the filter to find the others.";
+      writeOrHide($(".about", section), text ? `${number(total)} found.` : total ? cut : ifEmpty);
+      drawRows($(".clients", section), items.map(ROWS[list]), drawnFor !== text);
+      drawnFor = text;
+      show($(".more", section), total > items.length && limit < MAX_ROWS);
+      return refresh_ms;
     } catch ({ detail }) {
-      writeOrHide($("p", section), sentence(`this list may be out of date, as ${detail}`));
+      writeOrHide($(".about", section), sentence(`this list may be out of date, as ${detail}`));
     }
-  }
+  });
+  filter.oninput = () => {
+    clearTimeout(typing);
+    typing = setTimeout(refresh, TYPING_MS);
+  };
   $(".more", section).onclick = () => {
-    rows += MORE_ROWS;
+    limit = Math.min(MAX_ROWS, limit + MORE_ROWS);
     refresh();
   };
-  return refresh;
 }
 
-/** Fetches more than `count` items, or all if there are fewer. @param {number} count @param {string} route @returns {Promise<Listed[]>} */
-async function fetchMoreThan(count, route) {
-  const items = [];
-  let after = "";
-  while (after !== null && items.length <= count) {
-    const page = await call(`${route}?${new URLSearchParams({ after })}`);
-    items.push(...page.items);
-    after = page.next;
-  }
-  return items;
-}
-
-/**
- * @param {HTMLElement} section @param {Listed[]} items @param {string} template @param {string} ifEmpty
- * @param {(row: HTMLElement, item: object) => void} fill
- */
-function drawRows(section, items, template, ifEmpty, fill) {
-  const body = $("tbody", section);
-  drawList(body, items, {
-    template,
-    key: ({ rule, id }) => `${id} ${rule}`,
-    keepsOrder: isInUse(body),
-    fill(row, item) {
-      write($(".client", row), nameOf(item.client));
-      write($(".rule", row), item.rule ?? "every rule");
-      $(".client", row).onclick = () => lookUpListed(item);
-      fill(row, item);
-    },
-  });
-  show($("table", section), body.children.length);
-  writeOrHide($("p", section), !body.children.length && ifEmpty);
-}
-
-/** @param {HTMLElement} row @param {string} label @param {string} description @param {() => void} end */
-function setEnd(row, label, description, end) {
-  const button = $(".end", row);
-  write(button, label);
-  button.ariaLabel = description;
-  button.onclick = () => row.classList.contains("gone") || end();
-}
+addList("accounts", "Accounts", "There is none. An account gives a name to a customer's keys.");
+addList("bans", "Bans", "Nobody is banned.");
+addList("overrides", "Overrides", "Nobody has an override.");

@@ -2,6 +2,7 @@
 
 import { $, drawList, isInUse, show, write, writeOrHide } from "./dom.js";
 import { number, withoutStore } from "./format.js";
+import { capacityOf } from "./overload.js";
 
 const SERIES = ["allowed", "refused", "shadow_refused", "unavailable"];
 const SECONDS = 120;
@@ -27,8 +28,9 @@ export function drawRules(status) {
   filter.oninput = () => drawRules(status);
   show($("#filter"), rules.length > MAX_CARDS || filter.value || document.activeElement === filter);
 
-  const cut = found.length > MAX_CARDS && `The busiest ${MAX_CARDS} of ${number(found.length)} are shown.`;
-  writeOrHide($("#more"), cut || (wanted && `${number(found.length)} of ${number(rules.length)} match.`));
+  const cut = found.length > MAX_CARDS && `The busiest ${MAX_CARDS} of ${number(found.length)} are shown. `;
+  const matching = wanted && `${number(found.length)} of ${number(rules.length)} match. `;
+  write($("#more"), `${cut || matching}The counts are this instance's, since it started.`);
   const exemption = ({ name, requests }) => (envoy ? `No limit on ${name}.` : `Exempt by ${name}: ${requests}.`);
   const denial = ({ name, requests, denied }) => `Denied by ${name}: ${requests}; ${number(denied)} so far.`;
   writeOrHide($("#exemptions"), exemptions.map(exemption).join(" "));
@@ -39,6 +41,7 @@ export function drawRules(status) {
 function fill(card, rule, status) {
   write($("h3", card), rule.name);
   write($(".about", card), rule.name.endsWith(`:${rule.requests}`) ? rule.limit : `${rule.requests}: ${rule.limit}`);
+  writeOrHide($(".capacity", card), rule.capacity && capacityOf(rule));
   writeOrHide($(".failing", card), status.store.error && `For now, ${withoutStore(rule, status)}.`);
 
   const peak = Math.max(0, ...rule.per_second.map(sum));

@@ -48,7 +48,7 @@ pub async fn list(gateway: &Gateway, query: Query) -> Result<Value, Problem> {
     Ok(json!({"items": Vec::from_iter(page.items.iter().map(describe)), "next": page.next}))
 }
 
-fn describe(account: &Account) -> Value {
+pub fn describe(account: &Account) -> Value {
     json!({
         "name": account.name(),
         "id": id(&account.key()),

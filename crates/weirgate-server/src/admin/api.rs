@@ -82,6 +82,9 @@ pub async fn check(gateway: &Gateway, live: &Live, body: OneOrMany) -> Result<Va
     if checks.iter().any(|one| one.id.is_some()) {
         matches.iter_mut().for_each(|found| found.key = Key::from_digest(found.key.digest()));
     }
+    for (_, found) in checks.iter().zip(&matches).filter(|(one, _)| one.id.is_none()) {
+        gateway.metrics.note_clients(std::slice::from_ref(found));
+    }
     let matches = Matches(matches.into());
     if let Some(found) =
         matches.0.iter().find(|it| it.rule.limit.capacity.is_some_and(|it| it.quota().is_none()))

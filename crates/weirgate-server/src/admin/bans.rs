@@ -34,16 +34,21 @@ pub struct Lift {
 pub async fn list(gateway: &Gateway, live: &Live, query: Query) -> Result<Value, Problem> {
     let page =
         gateway.engine.store.registry.bans(query.rule.as_deref(), query.after.as_deref()).await?;
-    query.to_json(page, live, |ban| describe(ban, live))
+    query.to_json(page, live, |ban| describe(ban, gateway, live))
 }
 
-pub fn describe(ban: &Ban, live: &Live) -> Value {
+pub fn client_of(ban: &Ban, gateway: &Gateway, live: &Live) -> String {
+    let label = |rule: &_| known::label_of(&ban.key(), rule, gateway);
+    live.rules.named(ban.limiter()).and_then(|rule| label(rule)).unwrap_or_else(|| ban.client())
+}
+
+pub fn describe(ban: &Ban, gateway: &Gateway, live: &Live) -> Value {
     let rule = live.rules.named(ban.limiter());
     let ttl = Some(ban.ttl()).filter(|_| !ban.is_permanent());
     json!({
         "rule": ban.limiter(),
         "id": id(&ban.key()),
-        "client": rule.and_then(|it| it.limit.account_name(&ban.key())).unwrap_or_else(|| ban.client()),
+        "client": client_of(ban, gateway, live),
         "offences": ban.offences(),
         "shadow": ban.is_shadow() || rule.is_some_and(|rule| rule.limit.shadow),
         "dormant": rule.is_none(),
@@ -58,6 +63,9 @@ pub async fn set(gateway: &Gateway, live: &Live, new: New) -> Result<Value, Prob
     let key = known::key_in(client, rule, gateway, live)?;
     let ttl = new.ttl.as_deref().map(read_ttl).transpose()?;
     rule.limiter.ban(key, ttl).await.map_err(not_stored)?;
+    if let Client::Values(_) = client {
+        known::note_value(&client.under(rule, None, live)?, gateway);
+    }
     let client = rule.limit.show(&key);
     tracing::info!(
         rule = rule.limiter.name(),

@@ -190,6 +190,12 @@ impl<'a> Client<'a> {
         let mut found = Match::new(rule, key, named.or(listed)).with_account_of_key();
         found.is_known |= listed.is_some();
         let values = if let Self::Values(values) = self { values } else { &[][..] };
+        if let ([part], [Value::String(text)]) = (&rule.limit.key[..], values)
+            && let Some(rules::Value::Claimed(claim)) = part.named(text, rule.limit.spelling)
+        {
+            found.identity.get_or_insert_default().label =
+                Some(String::from_utf8_lossy(&claim).into());
+        }
         for (part, value) in rule.limit.key.iter().zip(values) {
             let named = value.get("account").and_then(Value::as_str).map(Key::from_account);
             if let Some(account) = named.and_then(|key| rule.limit.registry.as_ref()?.account(&key))

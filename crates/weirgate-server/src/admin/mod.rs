@@ -10,11 +10,15 @@ mod guard;
 mod known;
 mod lists;
 mod lookup;
+mod month;
 mod overrides;
 mod page;
 mod receipts;
 mod request;
+mod search;
 mod settled;
+mod slow;
+mod standouts;
 mod status;
 mod transfer;
 mod usage;
@@ -26,7 +30,6 @@ use http::header::{ALLOW, CACHE_CONTROL, CONTENT_SECURITY_POLICY, X_CONTENT_TYPE
 use http::{HeaderValue, Method, Request, Response, StatusCode};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
-use tokio::sync::Mutex;
 use weirgate_rules::engine::{Engine, Issuer, Live};
 use weirgate_rules::web::body::{Body, json, plain, whole};
 use weirgate_rules::web::problem::Problem;
@@ -35,6 +38,7 @@ use self::descriptor::SentLimit;
 use self::lists::Query;
 use self::receipts::Receipts;
 use self::request::typed;
+use self::slow::Lane;
 use super::envoy;
 use super::gateway::Gateway;
 use super::metrics::Gauges;
@@ -49,8 +53,9 @@ pub struct Admin {
     /// Counts and logs Envoy's calls that reach this listener by mistake.
     envoy: Option<envoy::Service>,
     started: Instant,
-    /// Held while a report is made.
-    reporting: Arc<Mutex<()>>,
+    reporting: Lane,
+    searching: Lane,
+    month: month::Month,
     usage: usage::Reports,
 }
 
@@ -81,9 +86,9 @@ impl Admin {
         let metrics = gateway.metrics.clone();
         tokio::spawn(async move {
             let mut seconds = tokio::time::interval(Duration::from_secs(1));
-            loop {
+            for second in 1.. {
                 seconds.tick().await;
-                metrics.sample();
+                metrics.sample(second);
             }
         });
         Arc::new(Self {
@@ -91,7 +96,9 @@ impl Admin {
             envoy: gateway.engine.live().domains.is_some().then(|| envoy::Service::new(&gateway)),
             gateway,
             started: Instant::now(),
-            reporting: Arc::default(),
+            reporting: Lane::default(),
+            searching: Lane::default(),
+            month: month::Month::default(),
             usage: usage::Reports::default(),
         })
     }
@@ -134,6 +141,23 @@ impl Admin {
                 let uptime = self.started.elapsed();
                 let status = move |gateway: &_| format!("{}\n", status::report(gateway, uptime));
                 whole("application/json", self.report(status).await?)
+            }
+            "/v1/clients" => json(&standouts::report(gateway, &live, &self.month).await),
+            "/v1/instances" => {
+                let counts = gateway.fleet.count(&live.rules_hash).await;
+                let [all, same] =
+                    counts.ok_or_else(|| Problem::unavailable("the store is failing"))?;
+                json(&serde_json::json!({"instances": all, "with_same_rules": same}))
+            }
+            "/v1/search" => {
+                let search = typed(self.read_plain(body, MAX_BODY).await?)?;
+                let gateway = self.gateway.clone();
+                json(
+                    &self
+                        .searching
+                        .run(async move { search::run(&gateway, &live, search).await })
+                        .await??,
+                )
             }
             "/v1/check" => {
                 let (checks, sent) = self.read_with_sent(body, MAX_BODY, &live).await?;
@@ -202,14 +226,8 @@ impl Admin {
         &self,
         make: impl FnOnce(&Gateway) -> String + Send + 'static,
     ) -> Result<String, Problem> {
-        let guard = self.reporting.clone().lock_owned().await;
         let gateway = self.gateway.clone();
-        let made = tokio::task::spawn_blocking(move || {
-            let _guard = guard;
-            make(&gateway)
-        });
-        made.await
-            .map_err(|error| Problem::new(StatusCode::INTERNAL_SERVER_ERROR, "internal", error))
+        self.reporting.run(async move { make(&gateway) }).await
     }
 
     async fn read<T: DeserializeOwned>(&self, body: Upload) -> Result<T, Problem> {
@@ -242,7 +260,7 @@ impl Admin {
 fn methods(path: &str) -> &'static str {
     match path {
         "/v1/overrides" | "/v1/bans" | "/v1/accounts" => "GET, HEAD, POST",
-        "/v1/status" | "/v1/usage" | "/v1/export" => "GET, HEAD",
+        "/v1/status" | "/v1/clients" | "/v1/instances" | "/v1/usage" | "/v1/export" => "GET, HEAD",
         _ if path.starts_with("/v1/") => "POST",
         _ => "GET, HEAD",
     }

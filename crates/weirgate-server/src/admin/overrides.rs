@@ -75,8 +75,13 @@ fn account_name(key: &Key, gateway: &Gateway) -> Option<String> {
     Some(gateway.engine.store.registry.account(key)?.name().into())
 }
 
-fn client_of(stored: &Override, gateway: &Gateway) -> String {
-    account_name(&stored.key(), gateway).unwrap_or_else(|| stored.client())
+pub fn client_of(stored: &Override, gateway: &Gateway, live: &Live) -> String {
+    let rule = match stored.limiter() {
+        Some(name) => live.rules.named(name),
+        None => live.rules.with_tier(stored.tier().unwrap_or_default()).next(),
+    };
+    let label = || known::label_of(&stored.key(), rule?, gateway);
+    account_name(&stored.key(), gateway).or_else(label).unwrap_or_else(|| stored.client())
 }
 
 pub fn describe(stored: &Override, gateway: &Gateway, live: &Live) -> Value {
@@ -85,7 +90,7 @@ pub fn describe(stored: &Override, gateway: &Gateway, live: &Live) -> Value {
     json!({
         "rule": stored.limiter(),
         "id": id(&stored.key()),
-        "client": client_of(stored, gateway),
+        "client": client_of(stored, gateway, live),
         "tier": stored.tier(),
         "limit": Some(limit).filter(|limit| !limit.is_empty()),
         "ttl_ms": stored.ttl().map(millis),
@@ -137,7 +142,7 @@ pub async fn set(gateway: &Gateway, live: &Live, body: Value) -> Result<Value, P
     match all.first().filter(|_| stored == 1) {
         Some(one) => tracing::info!(
             rule = one.limiter(),
-            client = client_of(one, gateway),
+            client = client_of(one, gateway, live),
             tier = one.tier(),
             "override set"
         ),

@@ -16,6 +16,18 @@ macro_rules! asset {
     };
 }
 
+macro_rules! modules {
+    ($($name:literal),*) => {
+        [$((concat!("/status/", $name, ".js"), include_str!(concat!("../../assets/status/", $name, ".js")))),*]
+    };
+}
+
+#[rustfmt::skip]
+const MODULES: &[(&str, &str)] = &modules![
+    "actions", "api", "client", "dialog", "dom", "format", "health", "lists", "overload",
+    "poll", "rows", "rule-card", "rules", "standouts", "usage", "verdict"
+];
+
 pub fn file(path: &str) -> Option<Response<Body>> {
     let script = |text: &'static str| whole("text/javascript; charset=utf-8", text);
     Some(match path {
@@ -24,17 +36,6 @@ pub fn file(path: &str) -> Option<Response<Body>> {
             whole("text/css; charset=utf-8", [PAGE_CSS, asset!("status.css")].concat())
         }
         "/status.js" => script(asset!("status.js")),
-        "/status/actions.js" => script(asset!("status/actions.js")),
-        "/status/api.js" => script(asset!("status/api.js")),
-        "/status/capacity.js" => script(asset!("status/capacity.js")),
-        "/status/dom.js" => script(asset!("status/dom.js")),
-        "/status/health.js" => script(asset!("status/health.js")),
-        "/status/lists.js" => script(asset!("status/lists.js")),
-        "/status/lookup.js" => script(asset!("status/lookup.js")),
-        "/status/rules.js" => script(asset!("status/rules.js")),
-        "/status/rule-status.js" => script(asset!("status/rule-status.js")),
-        "/status/summary.js" => script(asset!("status/summary.js")),
-        "/status/format.js" => script(asset!("status/format.js")),
-        _ => return None,
+        _ => script(MODULES.iter().find(|module| module.0 == path)?.1),
     })
 }

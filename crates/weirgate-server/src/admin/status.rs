@@ -1,5 +1,6 @@
 //! What the status page shows.
 
+use std::cmp::Reverse;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
@@ -11,6 +12,8 @@ use weirgate_rules::top::highest;
 
 use super::known::{LISTED, name_of};
 use crate::gateway::Gateway;
+
+const MOST_REFUSED: usize = 10;
 
 pub fn report(gateway: &Gateway, uptime: Duration) -> Value {
     let live = gateway.engine.live();
@@ -42,7 +45,8 @@ pub fn report(gateway: &Gateway, uptime: Duration) -> Value {
             "limit": rule.limit.to_string(),
             "key": rule.limit.key.iter().map(Part::to_string).collect::<Vec<_>>(),
             "shadow": rule.limit.shadow,
-            "capacity": capacity(rule),
+            "capacity": capacity(rule, gateway),
+            "records_usage": rule.limit.records_usage,
             "on_store_failure": live.failure_policy(&rule.limit).to_string(),
             "allowed": allowed,
             "refused": refusals,
@@ -51,10 +55,8 @@ pub fn report(gateway: &Gateway, uptime: Duration) -> Value {
             "bans_started": rule_metrics.bans_started.get(),
             "per_second": seconds.into_iter().skip_while(|counts| *counts == [0; 4]).collect::<Vec<_>>(),
         }));
-        let counts = rule_metrics.most_refused();
-        refused.extend(
-            counts.into_iter().map(|(key, count)| ((name, name_of(&key, rule), id(&key)), count)),
-        );
+        let counts = rule_metrics.activity.most_refused();
+        refused.extend(counts.into_iter().map(|(key, count)| (count, rule, key)));
     }
     let exemptions = live
         .rules
@@ -67,15 +69,19 @@ pub fn report(gateway: &Gateway, uptime: Duration) -> Value {
         json!({"name": rule.name, "requests": rule.scope(), "denied": denied.get(&rule.name).map_or(0, |count| count.get())})
     });
     let jwt = live.issuer.as_ref().map(|issuer| issuer.status());
-    let refused = highest(refused.into_iter(), 10).into_iter().map(|(who, count)| {
-        let (rule, client, id) = who;
-        let is_shadow = live.rules.named(rule).is_some_and(|rule| rule.limit.shadow);
-        json!({"rule": rule, "client": client, "id": id, "refused": count, "shadow": is_shadow})
+    refused.sort_by_key(|&(count, ..)| Reverse(count));
+    // Naming a client takes a digest, so only those that may be listed are named.
+    let named = refused.into_iter().take(2 * MOST_REFUSED).map(|(count, rule, key)| {
+        ((rule.limiter.name(), name_of(&key, rule, gateway), id(&key), rule.limit.shadow), count)
+    });
+    let refused = highest(named, MOST_REFUSED).into_iter().map(|((rule, client, id, shadow), count)| {
+        json!({"rule": rule, "client": client, "id": id, "refused": count, "shadow": shadow})
     });
     let (usage, webhooks) = (store.lasting_registry().usage(), &gateway.engine.notifier.0);
     let reload_error = gateway.engine.reload_error.lock().clone();
     json!({
         "version": env!("CARGO_PKG_VERSION"),
+        "rules_hash": live.rules_hash,
         "uptime_s": uptime.as_secs(),
         "upstream": gateway.engine.started_with.upstream.as_ref().map(ToString::to_string),
         "envoy": live.domains.is_some(),
@@ -120,11 +126,11 @@ pub fn report(gateway: &Gateway, uptime: Duration) -> Value {
     })
 }
 
-fn capacity(rule: &LimitingRule) -> Option<Value> {
+fn capacity(rule: &LimitingRule, gateway: &Gateway) -> Option<Value> {
     let status = rule.limiter.capacity_status(LISTED)?;
     let clients = status.clients.iter().map(|client| {
         json!({
-            "client": name_of(&client.key, rule),
+            "client": name_of(&client.key, rule, gateway),
             "id": id(&client.key),
             "share": (client.share * 1e4).round() / 1e4,
             "waiting": client.waiting,

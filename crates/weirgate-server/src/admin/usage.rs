@@ -7,14 +7,14 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::{Response, StatusCode};
+use http::Response;
 use parking_lot::Mutex;
 use serde_json::json;
-use tokio::runtime::Handle;
 use weirgate_rules::report::{Query, Report};
 use weirgate_rules::web::body::{Body, json, whole};
 use weirgate_rules::web::problem::Problem;
 
+use super::slow::Lane;
 use crate::gateway::Gateway;
 
 const PAGE: usize = 1000;
@@ -27,8 +27,7 @@ type Kept = VecDeque<(u64, Arc<Report>)>;
 #[derive(Default)]
 pub struct Reports {
     kept: Arc<Mutex<Kept>>,
-    /// Held while a report is made.
-    making: Arc<tokio::sync::Mutex<()>>,
+    lane: Lane,
 }
 
 impl Reports {
@@ -68,20 +67,16 @@ impl Reports {
         Ok(json(&json!({"items": Vec::from_iter(report.items(first..end)), "next": next})))
     }
 
-    /// A large report takes a while, so it is made on another thread, one at a time.
     async fn make<T: Send + 'static>(
         &self,
         gateway: &Arc<Gateway>,
         query: Query,
         finish: fn(Report) -> T,
     ) -> Result<T, Problem> {
-        let (guard, engine) = (self.making.clone().lock_owned().await, gateway.engine.clone());
-        let made = tokio::task::spawn_blocking(move || {
-            let _guard = guard;
-            Handle::current().block_on(Report::make(query, &engine, &engine.live())).map(finish)
-        });
-        made.await
-            .map_err(|error| Problem::new(StatusCode::INTERNAL_SERVER_ERROR, "internal", error))?
+        let engine = gateway.engine.clone();
+        self.lane
+            .run(async move { Report::make(query, &engine, &engine.live()).await.map(finish) })
+            .await?
     }
 
     fn keep(&self, number: u64, report: Report) -> Arc<Report> {

@@ -1,11 +1,12 @@
 //! What this instance has decided: for Prometheus, for the status page and for the log.
 
+pub mod activity;
 mod billing;
 mod capacity;
 mod envoy;
 mod prometheus;
-mod refused;
 mod rule;
+mod sightings;
 mod traffic;
 
 use std::collections::{BTreeMap, VecDeque};
@@ -27,6 +28,7 @@ use self::envoy::UnlimitedCalls;
 pub use self::envoy::Unmatched;
 pub use self::prometheus::Gauges;
 pub use self::rule::{OUTCOMES, RuleMetrics};
+use self::sightings::Sightings;
 use self::traffic::AllTraffic;
 pub use self::traffic::{CallResult, Traffic};
 use super::access_line::Summary;
@@ -38,6 +40,8 @@ pub struct Metrics {
     pub rules: ArcSwap<MetricsByRule>,
     /// The requests that each rule has denied.
     pub denials: ArcSwap<BTreeMap<String, Counter>>,
+    /// Only an instance with an admin listener keeps them.
+    pub sightings: Option<Sightings>,
     pub delayed: Counter,
     pub delays: Histogram,
     /// One for each worker.
@@ -77,10 +81,11 @@ pub struct Metrics {
 type OpenConnections = Box<dyn Fn() -> usize + Send>;
 
 impl Metrics {
-    pub fn new(dropped_log_lines: Counter) -> Self {
+    pub fn new(dropped_log_lines: Counter, has_admin: bool) -> Self {
         Self {
             rules: ArcSwap::default(),
             denials: ArcSwap::default(),
+            sightings: has_admin.then(Sightings::new),
             delayed: Counter::default(),
             delays: Histogram::new(exponential_buckets(0.01, 2.0, 14)),
             traffic: Mutex::default(),
@@ -118,6 +123,14 @@ impl Metrics {
         self.listeners.lock().push((name, Box::new(open)));
     }
 
+    /// Remembers the tier and the name of each match's client.
+    #[inline]
+    pub fn note_clients(&self, matches: &[Match<'_>]) {
+        if let Some(sightings) = &self.sightings {
+            matches.iter().for_each(|found| sightings.note(found));
+        }
+    }
+
     /// Logs that `quota_status` refused the request, or would have in a shadow rule.
     pub fn log_refusal(
         &self,
@@ -127,11 +140,6 @@ impl Metrics {
     ) {
         let outcome =
             if quota_status.is_shadow() { Outcome::ShadowRefused } else { Outcome::Refused };
-        let has_own_tier = !found.rule.limit.tiers.all.is_empty() && found.overridden.is_none();
-        if has_own_tier && let Some(rule_metrics) = self.rules.load().get(quota_status.name()) {
-            let tier = found.tier.map_or("", |tier| &tier.name);
-            rule_metrics.note_tier(&found.key, tier);
-        }
         let client = || found.rule.limit.show(&found.counter());
         let is_shed = quota_status.quota().is_unlimited() && !quota_status.is_shadow();
         let outcome = if is_shed { "shed" } else { outcome.as_str() };
@@ -208,9 +216,14 @@ impl Metrics {
         self.denials.store(Arc::new(denials.collect()));
     }
 
-    /// To be called once a second.
-    pub fn sample(&self) {
-        self.rules.load().values().for_each(|rule_metrics| rule_metrics.sample());
+    /// To be called once a second, with the number of that second.
+    pub fn sample(&self, second: u64) {
+        for rule_metrics in self.rules.load().values() {
+            rule_metrics.sample();
+            if second.is_multiple_of(60) {
+                rule_metrics.activity.end_minute();
+            }
+        }
         let refused = self.refused();
         let mut history = self.refused_history.lock();
         history.push_front(refused);

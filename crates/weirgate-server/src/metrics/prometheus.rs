@@ -3,6 +3,7 @@
 use prometheus_client::metrics::counter::{ConstCounter, Counter};
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
+use prometheus_client::metrics::info::Info;
 use prometheus_client::registry::Registry;
 use weirgate::store::StoreError;
 use weirgate_rules::engine::Engine;
@@ -207,6 +208,8 @@ impl Metrics {
             self.upstream_failures.clone(),
         );
         registry.register("reloads", "Reloads of the rules file", labelled(["result"], reloads));
+        let hash = [("hash", engine.live().rules_hash.clone())];
+        registry.register("rules", "The hash of the rules in force", Info::new(hash));
         registry.register(
             "reload_failed",
             "Whether the last reload failed",

@@ -3,13 +3,12 @@
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use ahash::AHashMap;
 use parking_lot::Mutex;
 use prometheus_client::metrics::counter::Counter;
-use weirgate::{Event, Key, Outcome, QuotaStatus, Reason};
+use weirgate::{Event, Outcome, QuotaStatus, Reason};
 use weirgate_rules::per_worker::PerWorker;
 
-use super::refused::MostRefused;
+use super::activity::Activity;
 
 pub const OUTCOMES: [Outcome; 4] =
     [Outcome::Allowed, Outcome::Refused, Outcome::ShadowRefused, Outcome::Unavailable];
@@ -19,7 +18,8 @@ const HISTORY_SECONDS: usize = 120;
 type Counts = [u64; OUTCOMES.len()];
 
 pub struct RuleMetrics {
-    shards: PerWorker<Shard>,
+    counts: PerWorker<[AtomicU64; OUTCOMES.len()]>,
+    pub activity: Activity,
     pub(super) degraded: Counter,
     pub bans_started: Counter,
     /// The refusals of banned keys.
@@ -32,17 +32,11 @@ pub struct RuleMetrics {
     history: Mutex<VecDeque<Counts>>,
 }
 
-/// One worker's counts. Only that worker and the admin listener take the lock.
-#[derive(Default)]
-struct Shard {
-    counts: [AtomicU64; OUTCOMES.len()],
-    refused: Mutex<MostRefused>,
-}
-
 impl Default for RuleMetrics {
     fn default() -> Self {
         Self {
-            shards: PerWorker::default(),
+            counts: PerWorker::default(),
+            activity: Activity::default(),
             degraded: Counter::default(),
             bans_started: Counter::default(),
             banned: Counter::default(),
@@ -55,10 +49,9 @@ impl Default for RuleMetrics {
 
 impl RuleMetrics {
     pub fn count(&self, event: &Event<'_>) {
-        let shard = self.shards.own();
         let outcome = event.outcome();
         if let Some(at) = OUTCOMES.iter().position(|&known| known == outcome) {
-            shard.counts[at].fetch_add(1, Relaxed);
+            self.counts.own()[at].fetch_add(1, Relaxed);
         }
         if event.decision().is_degraded() {
             self.degraded.inc();
@@ -70,35 +63,12 @@ impl RuleMetrics {
             if event.decision().quotas().iter().any(is_ban) {
                 self.banned.inc();
             }
-            shard.refused.lock().add(*event.key());
         }
+        self.activity.add(event);
     }
 
     pub fn counts(&self) -> Counts {
-        std::array::from_fn(|at| {
-            self.shards.all().map(|shard| shard.counts[at].load(Relaxed)).sum()
-        })
-    }
-
-    /// The keys that have been refused the most, and how often.
-    pub fn most_refused(&self) -> AHashMap<Key, u64> {
-        let mut all = AHashMap::new();
-        for shard in self.shards.all() {
-            for (key, count) in shard.refused.lock().counts() {
-                *all.entry(key).or_default() += count;
-            }
-        }
-        all
-    }
-
-    pub(super) fn note_tier(&self, key: &Key, tier: &str) {
-        self.shards.own().refused.lock().note_tier(key, tier);
-    }
-
-    /// The key's tier at its last refusal. Empty for the base limit.
-    pub fn tier_of(&self, key: &Key) -> Option<String> {
-        let notes = self.shards.all().filter_map(|shard| shard.refused.lock().tier_of(key));
-        notes.max().map(|(_, tier)| tier)
+        std::array::from_fn(|at| self.counts.all().map(|own| own[at].load(Relaxed)).sum())
     }
 
     pub(super) fn sample(&self) {

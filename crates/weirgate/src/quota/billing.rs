@@ -92,7 +92,8 @@ impl Quota {
     }
 
     /// Whether credits can raise this quota.
-    pub(crate) fn takes_credits(&self) -> bool {
+    #[doc(hidden)]
+    pub fn takes_credits(&self) -> bool {
         !self.is_concurrency() && !self.is_bucket() && !self.is_unlimited()
     }
 

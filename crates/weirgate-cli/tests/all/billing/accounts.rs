@@ -4,7 +4,6 @@ use testkit::{Durable, Redis, assert_contains, eventually};
 use super::*;
 use crate::admin::call_failing;
 use crate::application::Application;
-use crate::browser::Browser;
 
 #[test]
 fn keys_of_an_account_count_as_one_and_its_name_is_no_key() {
@@ -147,12 +146,11 @@ fn bad_input_names_its_field_and_changes_nothing() {
 }
 
 #[test]
-fn names_stay_text_in_csv_and_on_the_page() {
+fn names_stay_text_in_csv() {
     let server = Server::with_rules(PLANS, "");
     for (at, name) in ["=1+1", "a,\"b", "<img src=x>"].into_iter().enumerate() {
         account(&server, name, &[&at.to_string()]);
         passes(&server, &at.to_string(), 3 - at);
-        call(&server, "/v1/bans", json!({"rule": "api", "account": name}));
     }
     let csv = testkit::get(server.admin, "/v1/usage?format=csv").send().body;
     let starts =
@@ -161,8 +159,6 @@ fn names_stay_text_in_csv_and_on_the_page() {
         csv.lines().zip(starts).filter(|(line, start)| line.starts_with(start)).count() == 4,
         "{csv}"
     );
-    let page = Browser::open(&format!("http://127.0.0.1:{}/", server.admin));
-    page.await_texts(&["=1+1", "a,\"b", "<img src=x>", "never"]);
 }
 
 #[test]

@@ -126,20 +126,20 @@ fn the_status_page_shows_the_descriptors_and_resets_a_client() {
         "<img/src=x>",
     ];
     browser.await_texts(&texts);
-    browser.click("#most-refused .client");
-    browser.await_text("Refused for another");
+    browser.click("#heaviest a");
+    browser.await_text("Refused until");
     browser.fits_every_screen("envoy");
     browser.click("button[value=reset]");
-    browser.await_text("2 left of 2/year");
+    browser.click("dialog .primary");
+    browser.await_text("0 used, 2 left");
     assert_eq!(service.passes(&login), [true]);
 
     service.send([with_limit("new=a", 7, YEAR), descriptor("user=2001:db8::1")]);
-    browser.type_in("[name=first]", &format!("new=a{ENTER}"));
-    browser
-        .await_texts(&["depends on the limit that Envoy sends", "1 used in this window of year"]);
+    browser.type_in("#find input", &format!("new=a{ENTER}"));
+    browser.await_texts(&["depends on the limit that Envoy sends", "A window of year\n1 used"]);
     assert!(!browser.text().contains("4294967295"));
-    browser.type_in("[name=first]", &format!("user=2001:db8::1{ENTER}"));
-    browser.await_text("Counted by user, as 2001:db8::1.");
+    browser.type_in("#find input", &format!("user=2001:db8::1{ENTER}"));
+    browser.await_text("counted by user, as 2001:db8::1\n");
 }
 
 #[test]

@@ -1,160 +1,109 @@
-//! Finding out why a client is refused, and doing something about it.
-
-use testkit::Cluster;
+//! The dialogs for a reset and an override.
 
 use super::*;
-use crate::application::Application;
+use crate::admin::list;
+
+const RULES: &str = "
+[[rule]]
+name = 'api'
+key = 'header:X-Key'
+limit = ['20/1m', '100/month']
+tiers.pro.limit = ['200/1m', '9000/month']
+[[rule]]
+name = 'search'
+key = 'header:X-Key'
+limit = '50/1h'
+tiers.pro.limit = '500/1h'
+";
 
 #[test]
-fn a_refused_key_is_reset_from_its_row() {
-    let rules = format!(
-        "[[rule]]\nname='api'\nkey='header:X-Key'\nlimit='2/1h'\nexcept='/{MARKUP}'\n\
-         [[rule]]\nname='trial'\nlimit='1/1h'\nshadow=true"
-    );
-    let server = Server::with_rules(&rules, "");
+fn a_reset_and_an_override_change_only_what_they_say() {
+    let server = Server::with_rules(RULES, "");
     let browser = open(&server);
-    browser.await_text("Nobody has been refused");
     let request = server.get("/").header("X-Key", MARKUP);
-    assert_eq!(request.statuses(), [200, 200, 429, 429, 429]);
-    browser.await_texts(&[
-        "Healthy",
-        "3 refused",
-        "1 shadow-refused",
-        "trial shadow\twould be 1",
-        MARKUP,
-    ]);
-    browser.await_true("document.querySelector('path.refused').getAttribute('d').includes('v-')");
+    assert_eq!(request.statuses::<21>()[19..], [200, 429]);
+    browser.await_text("20/1m in api: 20 used");
+    browser.click("#near-quota a");
+    browser.await_texts(&["is refused by api", "Refused for another"]);
 
-    browser.click("#most-refused .client");
-    browser.await_texts(&["is refused by api", "Refused for another", "2 used and 0 left of 2/1h"]);
-    assert_eq!(browser.evaluate("document.querySelectorAll('img, body script').length"), 0);
-    browser.click("[value=reset]");
-    browser.await_texts(&["Reset the use of #", "0 used and 2 left of 2/1h"]);
-    browser.click("[value=reset]");
-    browser.await_text("Nothing was reset");
-    assert_eq!(request.status(), 200);
+    a_double_click_resets_the_refusing_quota_once(&browser, &server);
+    an_override_starts_from_the_clients_quotas(&browser, &server);
+    a_tier_can_be_given_in_every_rule(&browser, &server);
 }
 
-#[test]
-fn what_is_typed_finds_the_counter_that_requests_use() {
-    let rules = "trusted_proxies='127.0.0.1'\nforward_auth_headers='none'\n\
-        [[rule]]\nname='cdn'\npath='/cdn'\nkey='header:CF-Connecting-IP'\nlimit='1/1h'\n\
-        [[rule]]\nname='hourly'\npath='/api'\nkey='bearer'\nlimit='1/1h'\n\
-        [[rule]]\nname='daily'\npath='/api'\nkey='bearer'\nlimit='1/1d'\n\
-        [[rule]]\nname='plans'\npath='/plans'\nkey='query:key'\nlimit='1/1h'\ntier='header:X-Plan'\ntiers.pro.limit='9/1h'";
-    let server = Server::with_rules(rules, "");
-    let behind_cdn = server.get("/cdn").header("CF-Connecting-IP", "198.51.100.4");
-    assert_eq!(behind_cdn.statuses(), [200, 429]);
-    assert_eq!(server.get("/api").header("Authorization", "Bearer tok1").statuses(), [200, 429]);
-    assert_eq!(server.get("/plans?key=k").header("X-Plan", "pro").statuses(), [200; 2]);
-    let browser = open(&server);
-
-    look_up(&browser, "198.51.100.4");
-    browser.await_text("refused by cdn");
-    browser.click("[value=reset]");
-    browser.await_text("Reset the use of");
-    assert_eq!(behind_cdn.status(), 200);
-
-    look_up(&browser, "Bearer tok1");
-    browser.await_text("refused by hourly and daily");
-    look_up(&browser, "tok11");
-    browser.await_text("Nothing is recorded for this key");
-
-    look_up(&browser, "k");
-    browser.await_text("refused with no tier, and allowed with pro");
-    browser.click("#tier [value=pro]");
-    browser.await_texts(&[
-        "would be allowed now",
-        "2 used and 7 left of 9/1h",
-        "Tier pro, as you or its token gave it",
-    ]);
+fn used(server: &Server) -> serde_json::Value {
+    let quotas = call(server, "/v1/peek", json!({"rule": "api", "key": MARKUP}))["quotas"].take();
+    quotas.as_array().unwrap().iter().map(|it| it["used"].clone()).collect()
 }
 
-#[test]
-fn a_ban_and_an_override_are_set_and_ended_for_a_whole_cluster() {
-    let cluster = Cluster::start();
-    let application = Application::start();
-    let rules = "[[rule]]\nname='api'\nlimit=['3/1h', '2 at once']\ntiers.pro.limit='50/1h'";
-    let flags = format!("{} {}", store_flags(&cluster.url()), application.flag());
-    let [here, there] = [(); 2].map(|()| Server::with_rules(rules, &flags));
-    let request = there.get("/").from("127.0.0.2");
-    let _stream = there.get("/").from("127.0.0.2").header("X-Endless", "1").open();
-    let browser = open(&here);
-    browser.await_text("Bans whole fleet");
-    look_up(&browser, "127.0.0.2");
-    browser.await_texts(&["1 used and 2 left of 3/1h", "1 of 2 concurrency slots held"]);
+fn a_double_click_resets_the_refusing_quota_once(browser: &Browser, server: &Server) {
+    browser.double_click("[value=reset]");
+    browser.await_text("This forgets the 20 used of 20/1m, and cannot be undone. It keeps the 20 used of 100/month.");
+    assert_eq!(used(server), json!([20, 20]));
+    browser.double_click("dialog .primary");
+    browser.await_texts(&["Reset 20/1m for #", "is within its limits"]);
+    assert_eq!(used(server), json!([0, 20]));
+    assert_eq!(
+        server.process.output().matches("INFO reset").count(),
+        1,
+        "{}",
+        server.process.output()
+    );
 
-    browser.click("[value=ban]");
-    browser.type_in("#ban input", &format!("soon{ENTER}"));
-    browser.await_text("That failed: ttl");
-    browser.type_in("#ban input", &format!("3h{ENTER}"));
-    browser.await_texts(&[
-        "Banned 127.0.0.2 under api for 3h",
-        "Banned for another 3 h",
-        "127.0.0.2\tapi\tin 3 h",
-    ]);
-    eventually("the other instance has the ban", || there.metric("bans") == 1.0);
-    assert_eq!(request.status(), 429);
     browser.click("[value=reset]");
-    browser.await_text("Its ban stays until you lift it");
-    browser.click("#bans .end");
-    browser.await_text("Lifted the ban of 127.0.0.2 under api");
-    eventually("the client passes", || request.status() == 200);
+    browser.await_text("Choose a quota");
+    browser.click("dialog .choice:nth-child(2) input");
+    confirm(browser, "This forgets the 20 used of 100/month", "Reset 100/month for #");
+    assert_eq!(used(server), json!([0, 0]));
+}
 
-    let has_limit = |limit: &str| {
-        eventually("the limit changes", || {
-            request.send().field("ratelimit-policy").contains(limit)
-        });
-    };
+fn an_override_starts_from_the_clients_quotas(browser: &Browser, server: &Server) {
+    browser.set_screen("dark", 360);
     browser.click("[value=override]");
-    browser.type_in("#override [name=limit]", &format!("70/1h,900/1d{ENTER}"));
-    browser.await_text("Gave 127.0.0.2 70/1h and 900/1d under api, for good");
-    has_limit("q=70;");
-    browser.await_text("An override gives it 70/1h");
+    browser.await_text("api: 20/1m and 100/month, as now.");
+    assert_eq!(value_of(browser, "limit"), "20/1m, 100/month");
+    browser.type_in("dialog [name=limit]", "30/1m");
+    browser.await_text("That is fewer quotas than it has now");
+    browser.type_in("dialog [name=limit]", &format!("soon{ENTER}"));
+    browser.await_text("That failed");
+    browser.type_in("dialog [name=limit]", "10/1s burst 50, 5000/day");
+    browser.type_in("dialog [name=ttl]", "7d");
+    confirm(
+        browser,
+        "api: from 20/1m and 100/month to 10/1s burst 50 and 5000/day.",
+        "5000/day under api, for 7d, until",
+    );
+    let stored = list(server, "/v1/overrides", "")["items"][0].take();
+    assert_eq!(stored["limit"], json!(["10/1s token-bucket burst 50", "5000/1d"]));
+
+    browser.click("#client a");
+    browser.await_text("Overrides (1)");
+    browser.await_true("document.querySelector('#overrides .detail').offsetWidth > 200");
+    browser.fits_every_screen("overrides");
+    browser.click("#overrides a");
+    browser.await_text("An override gives it 10/1s");
+}
+
+fn a_tier_can_be_given_in_every_rule(browser: &Browser, server: &Server) {
     browser.click("[value=override]");
-    browser.click("#override [value=pro]");
-    browser.type_in("#override [name=ttl]", &format!("7d{ENTER}"));
-    browser.await_text("the tier pro under api, for 7d. That replaces 70/1h and 900/1d");
-    has_limit("q=50;");
-    browser.click("#overrides .client");
-    browser.await_text("Tier pro, by its override");
-    browser.click("#overrides .end");
-    browser.await_text("Ended the override of 127.0.0.2 under api");
-    has_limit("q=3;");
-}
+    assert_eq!(
+        [value_of(browser, "limit"), value_of(browser, "ttl")],
+        ["10/1s token-bucket burst 50, 5000/1d", "7d"]
+    );
+    browser.click("dialog [value=pro]");
+    browser.click("dialog [value=all]");
+    confirm(browser, "search: from 50/1h to 500/1h.", "the tier pro under api and search, for 7d");
+    assert_contains!(
+        server.get("/").header("X-Key", MARKUP).send().field("ratelimit-policy"),
+        "q=200;",
+        "q=500;"
+    );
 
-#[test]
-fn a_ban_that_has_no_effect_is_said_to_have_none() {
-    let rules = |name| {
-        format!(
-            "[[rule]]\nname='{name}'\nlimit='1/1h'\n[[rule]]\nname='office'\nclients='192.0.2.1'\nexempt=true"
-        )
-    };
-    let server = Server::with_rules(&rules("api"), "");
-    server.call("/v1/bans", json!({"rule": "api", "key": "192.0.2.1", "ttl": "1h"}));
-    let browser = open(&server);
-    browser.await_text("192.0.2.1\tapi");
-    browser.click("#bans .client");
-    browser.await_text("192.0.2.1 is exempt by office");
-    server.reload(&rules("renamed"));
-    browser.await_text("api dormant");
-    browser.click("#bans .end");
-    browser.await_text("Lifted the ban of 192.0.2.1 under api");
-    assert_eq!(server.metric("bans"), 0.0);
-}
-
-#[test]
-fn a_long_list_of_overrides_is_shown_bit_by_bit() {
-    let server =
-        Server::with_rules("[[rule]]\nname='api'\nlimit='1/1h'\ntiers.pro.limit='9/1h'", "");
-    let overrides: Vec<_> =
-        (0..25).map(|n| json!({"key": format!("192.0.2.{n}"), "tier": "pro"})).collect();
-    assert_eq!(server.call("/v1/overrides", json!({"overrides": overrides})).status, 200);
-    let browser = open(&server);
-    browser.await_true("document.querySelectorAll('#overrides tbody tr').length == 10");
-    browser.click("#overrides .more");
-    browser.await_true("document.querySelectorAll('#overrides tbody tr').length == 25");
-    browser.click("#overrides .end");
-    browser.await_text("under every rule.");
-    assert_eq!(server.metric("overrides"), 24.0);
+    browser.await_text("the tier pro in every rule that has it");
+    browser.click("[value=override]");
+    assert_eq!([value_of(browser, "tier"), value_of(browser, "where")], ["pro", "all"]);
+    browser.press(&[ESCAPE]);
+    browser.click("[value=end]");
+    confirm(browser, "This takes away the tier pro", "under every rule.");
+    assert_eq!(server.metric("overrides"), 0.0);
 }

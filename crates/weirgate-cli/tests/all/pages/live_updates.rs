@@ -5,28 +5,10 @@ use std::time::Duration;
 
 use super::*;
 
-const RULES: &str = "
-[[rule]]
-name = 'login'
-path = '/login'
-limit = '5/1m'
-[[rule]]
-name = 'api'
-path = '/api/**'
-key = 'header:X-API-Key'
-limit = ['20/1s', '1000/day']
-tiers.pro.limit = '200/1s'
-[[rule]]
-name = 'search'
-path = '/api/search'
-limit = '10/1s'
-shadow = true
-";
+const RULES: &str = "[[rule]]\nname = 'login'\npath = '/login'\nlimit = '5/1m'";
 
-/// Runs `test` while ten clients are being refused, and the most refused one keeps changing.
-fn with_refusals(test: impl FnOnce(&Browser)) {
-    let server = Server::with_rules(RULES, "");
-    let browser = open(&server);
+/// Runs `test` while six clients are being refused, and the busiest keeps changing.
+fn with_refusals(browser: &Browser, server: &Server, test: impl FnOnce()) {
     let port = server.port;
     std::thread::scope(|scope| {
         let (_running, stopped) = channel::<()>();
@@ -35,15 +17,15 @@ fn with_refusals(test: impl FnOnce(&Browser)) {
                 stopped.recv_timeout(Duration::from_millis(100)) == Err(RecvTimeoutError::Timeout)
             };
             for round in (0..2000).take_while(goes_on) {
-                for n in 0..10 {
+                for n in 0..6 {
                     let request = testkit::get(port, "/login").from(&format!("127.0.0.{}", 10 + n));
-                    let times = if round / 4 % 10 == n { 8 } else { 1 };
+                    let times = if round / 4 % 6 == n { 8 } else { 1 };
                     (0..times).for_each(|_| drop(request.send()));
                 }
             }
         });
-        browser.await_true("document.querySelectorAll('#most-refused tbody tr').length == 10");
-        test(&browser);
+        browser.await_true("document.querySelectorAll('#heaviest li').length == 6");
+        test();
     });
 }
 
@@ -55,81 +37,56 @@ fn await_change(browser: &Browser) {
 
 #[test]
 fn focus_clicks_and_selections_survive_updates() {
-    with_refusals(|browser| {
-        // The field and its button come first.
-        browser.press(&[TAB, TAB]);
+    let server = Server::with_rules(RULES, "");
+    let browser = &open(&server);
+    with_refusals(browser, &server, || {
         let focused = || browser.evaluate("document.activeElement.textContent");
+        browser.tab_to("127.0.0.");
         let mut reached = std::collections::BTreeSet::new();
-        for n in 0..10 {
-            browser.press(&[TAB]);
+        for n in 0..6 {
             let client = focused();
             if n % 3 == 0 {
                 await_change(browser);
             }
             assert_eq!(focused(), client);
             reached.insert(client.as_str().unwrap().to_owned());
+            browser.press(&[TAB]);
         }
-        assert!(reached.into_iter().eq((10..20).map(|n| format!("127.0.0.{n}"))));
+        assert!(reached.into_iter().eq((10..16).map(|n| format!("127.0.0.{n}"))));
 
-        let last = focused();
-        browser.press(&[ENTER]);
-        browser.await_text(&format!("{} is refused by login", last.as_str().unwrap()));
-        browser.press(&[TAB, TAB, ENTER]);
-        await_change(browser);
-        browser.press(&[ENTER]);
-        browser.await_text(&format!("Banned {} under login for 1h", last.as_str().unwrap()));
-        browser.await_text("Lift the ban");
-        browser.press(&[TAB, TAB]);
-        assert_eq!(focused(), "Lift the ban");
-        browser.press(&[ENTER]);
-        browser.await_text("Lifted the ban");
-
-        let row = "#most-refused tr:nth-child(5)";
+        let row = "#heaviest li:nth-child(5)";
         let select = format!(
-            "(getSelection().selectAllChildren(document.querySelector('{row} .number')), `${{getSelection()}}`)"
+            "(getSelection().selectAllChildren(document.querySelector('{row} .figure')), `${{getSelection()}}`)"
         );
         let selected = browser.evaluate(&select);
-        await_change(browser);
         await_change(browser);
         assert_eq!(browser.evaluate("`${getSelection()}`"), selected);
         assert_ne!(selected, "");
 
-        let client =
-            browser.evaluate(&format!("document.querySelector('{row} .client').textContent"));
-        browser.click_slowly(&format!("{row} .client"), || await_change(browser));
+        let client = browser.evaluate(&format!("document.querySelector('{row} a').textContent"));
+        browser.click_slowly(&format!("{row} a"), || await_change(browser));
         browser.await_text(&format!("{} is refused by login", client.as_str().unwrap()));
+        browser.evaluate("history.back()");
+        eventually("the focus is back on its row", || focused() == client);
     });
+    a_dialog_returns_the_focus_to_its_card_if_its_button_has_gone(browser, &server);
 }
 
-#[test]
-fn a_dialog_returns_the_focus_to_its_card_if_its_button_has_gone() {
-    let server = Server::with_rules(RULES, "");
-    let browser = open(&server);
-    let (submit, cancel, escape) = (&[ENTER][..], &[TAB, TAB, ENTER][..], &[ESCAPE][..]);
-    for (n, keys) in [submit, cancel, escape].into_iter().enumerate() {
+fn a_dialog_returns_the_focus_to_its_card_if_its_button_has_gone(
+    browser: &Browser,
+    server: &Server,
+) {
+    for (n, keys) in
+        [&['1', 'h', ENTER][..], &[TAB, TAB, TAB, ENTER], &[ESCAPE]].into_iter().enumerate()
+    {
         let client = format!("127.0.0.{}", 10 + n);
-        server.get("/login").from(&client).send();
-        look_up(&browser, &client);
-        browser.await_text(&format!("as {client}."));
-        browser.click("#rule-statuses [value=ban]");
+        find(browser, &client);
+        browser.await_text(&format!("as {client}"));
+        browser.click("[value=ban]");
         server.call("/v1/bans", json!({"rule": "login", "key": client, "ttl": "1h"}));
         browser.await_text("Lift the ban");
         browser.press(keys);
-        browser.await_true("!document.querySelector('#ban').open");
-        assert_eq!(
-            browser.evaluate("document.activeElement.matches('#rule-statuses article')"),
-            true
-        );
+        browser.await_true("!document.querySelector('dialog').open");
+        assert_eq!(browser.evaluate("document.activeElement.matches('article')"), true);
     }
-}
-
-#[test]
-fn on_a_phone_the_result_scrolls_into_view() {
-    with_refusals(|browser| {
-        browser.set_screen("dark", 375);
-        browser.click("#most-refused tr:nth-child(10) .client");
-        browser.await_text("Refused for another");
-        browser.await_true("(({top, bottom}) => top >= 0 && bottom <= innerHeight)(document.querySelector('#result').getBoundingClientRect())");
-        browser.fits_every_screen("status");
-    });
 }

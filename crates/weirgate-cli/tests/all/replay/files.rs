@@ -32,14 +32,20 @@ fn files_are_merged_in_any_order_and_however_they_were_saved() {
 }
 
 #[test]
-fn truncation_utf16_and_an_empty_second_file_do_not_change_the_report() {
+fn truncation_utf16_bzip2_and_an_empty_second_file_do_not_change_the_report() {
     let log = gets("192.0.2.1", 0..5);
     let truncated = "\0".repeat(3 << 20) + &log;
     let utf16: Vec<u8> =
         format!("\u{feff}{log}").encode_utf16().flat_map(u16::to_le_bytes).collect();
     let clean = of_log("--limit 2/1m", &log);
     assert_eq!(totals(&clean), [5, 2, 3, 0, 1]);
-    for saved in [truncated.as_bytes(), &utf16, log.trim_end().as_bytes()] {
+    let bzip2 = |part: &str| {
+        let mut encoder = bzip2::write::BzEncoder::new(Vec::new(), bzip2::Compression::fast());
+        encoder.write_all(part.as_bytes()).unwrap();
+        encoder.finish().unwrap()
+    };
+    let two_streams = [bzip2(&log[..100]), bzip2(&log[100..])].concat();
+    for saved in [truncated.as_bytes(), &utf16, &two_streams, log.trim_end().as_bytes()] {
         assert_eq!(report("--limit 2/1m log new", &[("log", saved), ("new", b"")]), clean);
     }
     assert_contains!(run("--limit 2/1m new", &[("new", b"")]).err, "new has no request in it");

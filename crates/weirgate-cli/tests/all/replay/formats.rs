@@ -33,6 +33,73 @@ fn assert_fully_read_as(name: &str, log: &str) {
     assert_eq!(warnings(&report), "[]", "{log}");
 }
 
+#[test]
+fn w3c_is_read_however_it_is_spaced_quoted_and_dated() {
+    let rest = "c-ip cs-method cs-uri-stem sc-status cs(User-Agent)";
+    for log in [
+        format!(
+            "#Fields: date time {rest}\n2026-03-05 12:00:00 \"192.0.2.1\" POST \"/login\" 401 \"curl/8 (x)\""
+        ),
+        format!(
+            "#Fields:  date   time {rest}\n2026-03-05   12:00:00  192.0.2.1 POST    /login 401  curl/8+(x)"
+        ),
+        format!(
+            "#fields: Date Time x-note {rest}\n2026-03-05\t12:00:00\t\"a \"\"b\"\" c\"\t192.0.2.1\tPOST\t/login\t401\tcurl/8 (x)"
+        ),
+        format!(
+            "#Date: 2026-03-05 00:00:00\n#Fields: time {rest}\n12:00:00 192.0.2.1 POST /login 401 curl/8+(x)"
+        ),
+        format!(
+            "#Fields: time {rest}\n#Date: 05-Mar-2026 23:59:00\n12:00:00 192.0.2.1 POST /login 401 curl/8+(x)"
+        ),
+    ] {
+        assert_fully_read_as("W3C", &log);
+    }
+    let local = format!(
+        "#Fields: date-local time-local {rest}\n2026-03-05 12:00:00 192.0.2.1 POST /login 401 -"
+    );
+    assert_contains!(warnings(&assert_read_as("W3C", &local)), "a time without a zone");
+
+    let times =
+        ["23:59:58", "00:00:01", "23:59:59", "09:00:00"].map(|time| format!("{time} 192.0.2.1\n"));
+    let report = of_log(
+        "--limit 1/1m",
+        &format!("#Date: 2026-03-05\n#Fields: time c-ip\n{}", times.concat()),
+    );
+    assert_eq!([&report["from"], &report["to"]], ["2026-03-05T23:59:58Z", "2026-03-06T09:00:00Z"]);
+}
+
+#[test]
+fn google_clouds_entries_are_read_as_lines_and_as_an_array() {
+    let entry = json!({
+        "httpRequest": {
+            "latency": "0.004s", "remoteIp": "192.0.2.1", "requestMethod": "POST", "requestUrl": "https://example.com/login?a=1",
+            "responseSize": "12", "serverIp": "10.0.0.5", "status": 401, "userAgent": "curl/8 (x)",
+        },
+        "jsonPayload": {"remoteIp": "10.9.9.9", "statusDetails": "response_sent_by_backend"},
+        "receiveTimestamp": "2026-03-05T12:00:09.5Z",
+        "timestamp": "2026-03-05T12:00:00.123456Z",
+    });
+    let array = format!("{:#}", json!([entry]));
+    for log in
+        [entry.to_string(), format!("{entry:#}"), format!("[{entry}]"), array.replace('\n', "\r\n")]
+    {
+        assert_fully_read_as("Google Cloud's JSON", &log);
+    }
+    assert_eq!(
+        of_log("--limit 1/1m", &format!("{:#}", json!([entry, entry, entry])))["refused"],
+        2
+    );
+    assert_contains!(
+        run("--limit 1/1m log", &[("log", &array.as_bytes()[..200])]).err,
+        "entry 1 is not valid JSON"
+    );
+    assert_fully_read_as(
+        "Combined inside Google Cloud's entry",
+        &json!({"textPayload": COMBINED}).to_string(),
+    );
+}
+
 fn caddy_json(time: &str) -> String {
     CADDY.replacen(
         '{',

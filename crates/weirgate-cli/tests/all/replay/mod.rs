@@ -4,8 +4,10 @@ mod capacity;
 mod files;
 mod formats;
 mod given_format;
+mod proposal;
 mod report;
 mod servers;
+mod wording;
 
 use serde_json::{Value, json};
 use testkit::assert_contains;
@@ -18,8 +20,15 @@ pub fn line(client: &str, second: u32, request: &str, status: u16) -> String {
     format!("{client} - - [05/Mar/2026:{time} +0000] \"{request}\" {status} 12 \"-\" \"curl/8\"\n")
 }
 
-fn gets(client: &str, seconds: impl IntoIterator<Item = u32>) -> String {
+pub fn gets(client: &str, seconds: impl IntoIterator<Item = u32>) -> String {
     seconds.into_iter().map(|second| line(client, second, "GET / HTTP/1.1", 200)).collect()
+}
+
+/// Four hours of 100 clients, each of which loads a few pages of up to 20 files.
+pub fn ordinary_day() -> String {
+    let visit =
+        |n: u32| gets(&format!("198.51.100.{}", n % 100), vec![n * 48; 1 + n as usize % 20]);
+    (0..300).map(visit).collect()
 }
 
 fn run(arguments: &str, files: &[(&str, &[u8])]) -> Finished {

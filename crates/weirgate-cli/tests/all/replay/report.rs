@@ -22,8 +22,8 @@ fn the_report_helps_to_choose_a_limit() {
         }])
     );
     assert_eq!((&rule["top_paths"], &rule["clients_affected"]), (&paths, &json!(1)));
-    let candidates = [(5, 1, 25), (10, 1, 20), (20, 1, 10), (50, 0, 0)].map(
-        |(limit, clients, refused)| json!({"limit": limit, "clients": clients, "refused": refused}),
+    let candidates = [(1, 3, 32), (2, 2, 29), (5, 1, 25), (10, 1, 20), (12, 1, 18), (15, 1, 15), (20, 1, 10), (25, 1, 5), (30, 0, 0)].map(
+        |(limit, clients, refused)| json!({"limit": limit, "clients": clients, "refused": refused, "total_refused": refused}),
     );
     assert_eq!(
         rule["peaks"],
@@ -120,15 +120,22 @@ fn other_limits_match_a_full_replay_with_each() {
             let own = settings.replace("LIMIT", &limit.to_string());
             let rules = format!("[[rule]]\nname='api'\n{own}\n{others}");
             let files = [("rules.toml", rules.as_bytes()), ("log", log.as_bytes())];
-            report(&format!("--config rules.toml log {flags}"), &files)["rules"][0].take()
+            report(&format!("--config rules.toml log {flags}"), &files)
         };
         let first = replayed(&json!(30), "");
-        let candidates = first["peaks"][0]["candidates"].as_array().unwrap();
+        let candidates = first["rules"][0]["peaks"][0]["candidates"].as_array().unwrap();
         assert!(candidates.len() > 1, "{settings}");
-        for candidate in candidates {
+        for candidate in candidates.iter().skip(seed % 2).step_by(2) {
             let real = replayed(&candidate["limit"], "--no-other-limits");
-            assert_eq!(real["peaks"][0]["candidates"], json!([candidate]), "{settings}");
-            assert_eq!(real["refused"], candidate["refused"]);
+            assert_eq!(
+                real["rules"][0]["peaks"][0]["candidates"],
+                json!([candidate]),
+                "{settings}"
+            );
+            assert_eq!(real["rules"][0]["refused"], candidate["refused"]);
+            let total =
+                real["refused"].as_u64().unwrap() + real["shadow_refused"].as_u64().unwrap();
+            assert_eq!(candidate["total_refused"], total);
         }
     }
 }

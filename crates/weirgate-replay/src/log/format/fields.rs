@@ -60,6 +60,16 @@ pub enum Meaning<Name> {
     Header(Name),
 }
 
+impl Meaning<Box<str>> {
+    pub fn as_deref(&self) -> Meaning<&str> {
+        match self {
+            Self::Nothing => Meaning::Nothing,
+            Self::Slot(slot) => Meaning::Slot(*slot),
+            Self::Header(name) => Meaning::Header(name),
+        }
+    }
+}
+
 impl<Name> Meaning<Name> {
     pub fn map<Other>(self, change: impl FnOnce(Name) -> Other) -> Meaning<Other> {
         match self {
@@ -78,7 +88,7 @@ pub fn named(name: &str) -> (Meaning<&str>, Shape) {
         "remote_addr" | "remote_ip" | "remote_address" | "c-ip" | "ClientAddr" => {
             slot(Slot::Peer, Shape::Address)
         }
-        "downstream_remote_address" => slot(Slot::Peer, Shape::Address),
+        "downstream_remote_address" | "remoteIp" => slot(Slot::Peer, Shape::Address),
         "remote_host" => slot(Slot::PeerName, Shape::AddressOrName),
         "client" | "client_ip" | "ClientIP" | "proxy_protocol_addr" => {
             slot(Slot::Client, Shape::Word)
@@ -99,12 +109,15 @@ pub fn named(name: &str) -> (Meaning<&str>, Shape) {
         "request_method" | "method" | "http_method" | "verb" | "cs-method" => {
             slot(Slot::Method, Shape::Word)
         }
-        "RequestMethod" | "ClientRequestMethod" => slot(Slot::Method, Shape::Word),
+        "RequestMethod" | "ClientRequestMethod" | "requestMethod" => {
+            slot(Slot::Method, Shape::Word)
+        }
         // Read as one word, so that a path before it can have spaces.
         "server_protocol" => (Meaning::Nothing, Shape::Word),
         "request_uri" | "cs-uri" | "RequestPath" | "ClientRequestURI" | "x-envoy-origin-path" => {
             slot(Slot::Target, Shape::Text)
         }
+        "requestUrl" => slot(Slot::Target, Shape::Text),
         "uri" | "document_uri" | "path" | "cs-uri-stem" | "ClientRequestPath" => {
             slot(Slot::Path, Shape::Text)
         }
@@ -125,8 +138,12 @@ pub fn named(name: &str) -> (Meaning<&str>, Shape) {
         | "size"
         | "DownstreamContentSize"
         | "EdgeResponseBodyBytes" => slot(Slot::BodyBytes, Shape::Number),
-        "bytes_sent" | "sc-bytes" | "EdgeResponseBytes" => slot(Slot::AllBytes, Shape::Number),
-        "user_agent" | "user-agent" | "ClientRequestUserAgent" => header("user-agent"),
+        "bytes_sent" | "sc-bytes" | "EdgeResponseBytes" | "responseSize" => {
+            slot(Slot::AllBytes, Shape::Number)
+        }
+        "user_agent" | "user-agent" | "userAgent" | "ClientRequestUserAgent" => {
+            header("user-agent")
+        }
         "referer" | "referrer" | "http_referrer" | "ClientRequestReferer" => header("referer"),
         "x_forwarded_for" | "x-forwarded-for" | "X-Forwarded-For" => header("x-forwarded-for"),
         _ => header_in(name).map_or((Meaning::Nothing, Shape::Text), header),

@@ -35,6 +35,8 @@ fn format_of(name: &str) -> Option<&'static str> {
         "outcome" => "Weirgate's access log",
         "ClientAddr" | "ClientHost" => "Traefik's JSON",
         "ClientIP" => "Cloudflare's JSON",
+        "httpRequest" => "Google Cloud's JSON",
+        "textPayload" => "Google Cloud's entry",
         "c-ip" => "CloudFront's JSON",
         "response_code" => "Envoy's JSON",
         "time_iso8601" | "time_local" | "body_bytes_sent" => "nginx's JSON",
@@ -57,7 +59,8 @@ enum Role<'a> {
 fn role_of(name: &str) -> Role<'_> {
     Role::Field(match name {
         "headers" | "RequestHeaders" => return Role::Headers,
-        "log" | "MESSAGE" | "message" => Meaning::Slot(Slot::Message),
+        "httpRequest" => return Role::Members,
+        "log" | "MESSAGE" | "message" | "textPayload" => Meaning::Slot(Slot::Message),
         "msg" => Meaning::Slot(Slot::Event),
         "duration" => Meaning::Slot(Slot::Duration),
         _ => fields::named(name).0,

@@ -69,7 +69,7 @@ const STATUS_GUESSED: &str = "had more after the request than Combined has, so w
     status and the size is a guess; give --format";
 const NO_STATUS: &str = "had no status where Combined has it; give --format";
 const NO_REQUEST: &str = "had no request line, so they matched no rule on a path; give --format";
-const LOCAL_TIME: &str =
+pub const LOCAL_TIME: &str =
     "had a time without a zone, which was taken as UTC; calendar quotas may be off by some hours";
 const ONLY_FORWARDED: &str = "had the client only in X-Forwarded-For, whose last address is the \
     peer only if Envoy has use_remote_address";

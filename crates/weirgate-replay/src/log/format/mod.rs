@@ -24,7 +24,7 @@ pub use self::custom::layout as custom_layout;
 use self::fields::{Fields, Meaning, Slot};
 use self::layout::Caveats;
 pub use self::layout::Layout;
-pub use self::record::{Record, Wanted};
+pub use self::record::{MAX_USER_AGENT, Record, Wanted};
 pub use self::sender::Sender;
 use self::time::{SECOND, TimeParser};
 
@@ -50,8 +50,7 @@ pub struct Parser<'a> {
     wanted: &'a Wanted,
     /// The layout from `--format`. If it is set, only wrappers are tried besides.
     pub given: Option<&'a Layout>,
-    /// The layout from the last `#Fields` line.
-    declared: Option<Layout>,
+    directives: w3c::Directives,
     /// For each depth, the known format or wrapper that matched last. It is tried first.
     likely: [Cell<Option<&'static Layout>>; MAX_DEPTH + 1],
     times: RefCell<TimeParser>,
@@ -62,7 +61,7 @@ impl<'a> Parser<'a> {
         Self {
             wanted,
             given,
-            declared: None,
+            directives: w3c::Directives::default(),
             likely: Default::default(),
             times: RefCell::default(),
         }
@@ -71,11 +70,13 @@ impl<'a> Parser<'a> {
     /// Whether `line` is a W3C directive or the journal's metadata, and so not a request. A
     /// `#Fields` directive sets the layout of the lines after it.
     pub fn take_remark(&mut self, line: &[u8]) -> bool {
-        if let Some(names) = line.strip_prefix(b"#Fields:") {
-            self.declared = w3c::layout(&String::from_utf8_lossy(names));
+        if let Some(directive) = line.strip_prefix(b"#") {
+            self.directives.take(&String::from_utf8_lossy(directive));
         }
         match line {
-            [b'#', b'A'..=b'Z', ..] | [b'-', b'-', b' ', .., b' ', b'-', b'-'] => true,
+            [b'#', b'A'..=b'Z' | b'a'..=b'z', ..] | [b'-', b'-', b' ', .., b' ', b'-', b'-'] => {
+                true
+            }
             [b'_' | b'A'..=b'Z', b'_' | b'A'..=b'Z', ..] => {
                 known::JOURNAL_FIELDS.iter().any(|start| line.starts_with(start.as_bytes()))
             }
@@ -92,8 +93,11 @@ impl<'a> Parser<'a> {
         if depth > MAX_DEPTH {
             return None;
         }
-        let own = self.given.or(self.declared.as_ref());
-        match own.and_then(|layout| self.read_as(layout, line, depth)) {
+        let own = match self.given {
+            Some(layout) => self.read_as(layout, line, depth),
+            None => self.read_as_declared(line),
+        };
+        match own {
             // What looks like the client's name may be the first word of a wrapper.
             Some(parsed) if matches!(parsed.record.sender, Sender::Name(_)) => {
                 self.read_as_known(line, depth).or(Some(parsed))
@@ -101,6 +105,15 @@ impl<'a> Parser<'a> {
             Some(parsed) => Some(parsed),
             None => self.read_as_known(line, depth),
         }
+    }
+
+    fn read_as_declared(&self, line: &[u8]) -> Option<ParsedLine> {
+        if !self.directives.has_fields() {
+            return None;
+        }
+        let (mut fields, mut caveats) = (Fields::default(), Caveats::new());
+        let name = self.directives.fit(line, &mut fields, &mut caveats)?;
+        self.build_record(name, &fields, caveats)
     }
 
     fn read_as_known(&self, line: &[u8], depth: usize) -> Option<ParsedLine> {

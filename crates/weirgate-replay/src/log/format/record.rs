@@ -1,5 +1,6 @@
 //! One request, built from the fields of its log line.
 
+use std::borrow::Cow;
 use std::net::IpAddr;
 
 use memchr::{memchr, memchr2, memmem};
@@ -11,6 +12,9 @@ use super::sender::{Sender, UNIX_SOCKET};
 /// The headers that identify the client in a log that has no peer address.
 pub const CLIENT_HEADERS: [&str; 3] = [FORWARDED_FOR, "x-real-ip", "cf-connecting-ip"];
 const FORWARDED_FOR: &str = "x-forwarded-for";
+
+/// The most of a user agent that is shown.
+pub const MAX_USER_AGENT: usize = 512;
 
 /// The start of the year 2200, which is as far as the store's clock goes.
 const MAX_TIME: u64 = 7_258_118_400_000_000;
@@ -107,11 +111,17 @@ impl Record {
     }
 
     /// The user agent, for display. It is cut at a `?` or `=`, since a misread format may have a
-    /// URL or a cookie there.
-    pub fn user_agent(&self) -> Option<&[u8]> {
+    /// URL or a cookie there. A long one loses its middle, since a crawler may name itself last.
+    pub fn user_agent(&self) -> Option<Cow<'_, [u8]>> {
         let agent = &self.text[self.method_len as usize + self.target_len as usize..];
-        Some(&agent[..memchr2(b'?', b'=', agent).unwrap_or(agent.len())])
-            .filter(|it| !it.is_empty())
+        match &agent[..memchr2(b'?', b'=', agent).unwrap_or(agent.len())] {
+            [] => None,
+            agent if agent.len() <= MAX_USER_AGENT => Some(agent.into()),
+            agent => {
+                let half = MAX_USER_AGENT / 2 - 1;
+                Some([&agent[..half], "…".as_bytes(), &agent[agent.len() - half..]].concat().into())
+            }
+        }
     }
 }
 

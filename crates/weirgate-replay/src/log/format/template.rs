@@ -86,7 +86,7 @@ impl Template {
     }
 
     pub fn meanings(&self) -> impl Iterator<Item = Meaning<&str>> {
-        self.steps.iter().map(Step::meaning)
+        self.steps.iter().map(|step| step.meaning.as_deref())
     }
 
     /// Matches the start of `text`, and returns the rest. If it does not match, `fields` is
@@ -101,7 +101,7 @@ impl Template {
         let mut search = Search::new(text);
         let rest = search.fit(&self.steps, text)?;
         for (step, &(start, end)) in self.steps.iter().zip(&search.values) {
-            let meaning = step.meaning();
+            let meaning = step.meaning.as_deref();
             if !matches!(meaning, Meaning::Nothing) {
                 fields.set(meaning, escapes.undo(meaning, &text[start as usize..end as usize]));
             }
@@ -144,14 +144,6 @@ impl Step {
             },
         };
         Self { name: name.into(), meaning: meaning.map(Into::into), shape, then: Vec::new() }
-    }
-
-    fn meaning(&self) -> Meaning<&str> {
-        match &self.meaning {
-            Meaning::Nothing => Meaning::Nothing,
-            Meaning::Slot(slot) => Meaning::Slot(*slot),
-            Meaning::Header(name) => Meaning::Header(name),
-        }
     }
 }
 

@@ -13,6 +13,7 @@ use super::Config;
 use super::catalog::{Flags, Purpose};
 use super::error::{ConfigError, UserError};
 use super::files::Files;
+use super::hash::RulesHash;
 use super::settings::{EnvoySettings, Settings};
 use super::table::Table;
 use crate::text::count;
@@ -50,7 +51,10 @@ impl Config {
             warnings.push("no descriptor has a limit, so only those that Envoy sends apply".into());
         }
         warnings.extend(ignored_variables(&settings));
-        Ok(Self { settings, rules, domains: Some(domains), jwt: None, warnings })
+        let mut hash = RulesHash::default();
+        folder.files.iter().for_each(|file| hash.add_text(&file.text));
+        let rules_hash = hash.finish();
+        Ok(Self { settings, rules, domains: Some(domains), jwt: None, warnings, rules_hash })
     }
 }
 

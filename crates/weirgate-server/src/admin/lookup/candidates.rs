@@ -10,12 +10,11 @@ use weirgate_rules::rules::{LimitingRule, Match, Part};
 use super::subject::{KnownKey, Subject};
 use super::terms::SearchTerms;
 use crate::admin::client::Client;
-use crate::admin::known::name_of;
 
 pub struct Candidate<'a> {
     pub found: Match<'a>,
-    /// The client's name, for display.
-    pub client: String,
+    /// The key as a list shows it, if only its digest is at hand.
+    pub client: Option<String>,
     /// What in a request gives this key, such as `header:x-api-key`.
     pub counted_by: String,
     /// An unlikely candidate is listed only if something is recorded for it.
@@ -27,7 +26,7 @@ pub struct Candidate<'a> {
 impl<'a> Candidate<'a> {
     fn new(found: Match<'a>) -> Self {
         Self {
-            client: name_of(&found.key, found.rule),
+            client: None,
             counted_by: found.rule.limit.key_text(),
             found,
             is_likely: true,
@@ -91,9 +90,8 @@ fn by_key<'a>(
         && !limit.is_for_sent_limits();
     let tier = limit.tiers.sharing(&known.key);
     let candidate = Candidate::new(Match::new(rule, known.key, tier).with_account_of_key());
-    let has_name = tier.is_some() || candidate.found.identity.is_some();
     Some(Candidate {
-        client: if has_name { candidate.client.clone() } else { known.shown.clone() },
+        client: tier.is_none().then(|| known.shown.clone()),
         is_likely: fits || is_asked,
         has_searched_tiers: false,
         ..candidate

@@ -17,6 +17,7 @@ use weirgate_rules::web::problem::Problem;
 use self::candidates::Candidate;
 pub use self::request::LookupRequest;
 use self::subject::Subject;
+use super::accounts;
 use super::known::noted_by;
 use crate::gateway::Gateway;
 
@@ -41,6 +42,10 @@ pub async fn run(gateway: &Gateway, live: &Live, request: LookupRequest) -> Resu
         unlisted.remove(&candidate.found.rule.at);
     }
 
+    let registry = &gateway.engine.store.registry;
+    let mut keys =
+        subject.keys.iter().map(|it| it.key).chain(candidates.iter().map(|it| it.found.key));
+    let account = keys.find_map(|key| registry.account(&key));
     let mut reads = Vec::new();
     for candidate in candidates {
         let tier = request.tier.as_deref().or(subject.claimed_tier(candidate.found.rule));
@@ -60,6 +65,7 @@ pub async fn run(gateway: &Gateway, live: &Live, request: LookupRequest) -> Resu
     let others = others
         .map(|rule| json!({"name": rule.limiter.name(), "counted_by": rule.limit.key_text()}));
     Ok(json!({
+        "account": account.as_ref().map(accounts::describe),
         "rules": rules,
         "left_out": left_out,
         "unverified_token": live.issuer.is_some() && subject.terms.has_unverified_token(),

@@ -3,19 +3,22 @@
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use weirgate::{Decision, QuotaStatus};
+use weirgate::{Decision, Quota, QuotaStatus};
 use weirgate_rules::engine::Live;
 use weirgate_rules::engine::decision_json::{id, millis, of_quotas};
-use weirgate_rules::rules::{Match, Part, Tier, Tiers};
+use weirgate_rules::rules::{Match, Part, Tier, Tiers, rate_text, shortest_text};
 
 use super::candidates::Candidate;
 use crate::admin::api::is_used;
 use crate::admin::client::Client;
+use crate::admin::known::{self, find_tier};
 use crate::admin::{bans, overrides};
 use crate::gateway::Gateway;
 
 /// If the client's tier is unknown, its status is given for at most this many tiers.
 const MAX_TIERS: usize = 16;
+/// The most tiers whose limits are listed.
+const MAX_TIER_LIMITS: usize = 100;
 
 /// Returns the rule's index and the status. `None` for an unlikely candidate that has nothing recorded.
 pub async fn read(
@@ -24,8 +27,9 @@ pub async fn read(
     gateway: &Gateway,
     live: &Live,
 ) -> Option<(usize, Value)> {
-    let tier_from = find_tier(&mut candidate, tier, gateway, live);
-    let Candidate { found, client, counted_by, is_likely, .. } = candidate;
+    let tier_from =
+        find_tier(&mut candidate.found, candidate.has_searched_tiers, tier, gateway, live);
+    let Candidate { found, client, counted_by, is_likely, has_searched_tiers } = candidate;
     let limit = &found.rule.limit;
     let name = found.rule.limiter.name();
     let ban = gateway.engine.store.registry.find_ban(name, &found.key);
@@ -53,8 +57,26 @@ pub async fn read(
         false if decision.is_degraded() || limit_is_sent => None,
         false => Some(has_room(&decision)),
     };
-    let is_open = tier_from.is_none() && !is_banned && !decision.is_degraded();
+    let is_open = tier_from.is_none() && !decision.is_degraded();
     let by_tier = if is_open { by_tier(&found).await } else { Vec::new() };
+    if has_searched_tiers && is_recorded && tier_from == Some("file") {
+        known::note_value(&found, gateway);
+    }
+    let label = found
+        .label()
+        .map(str::to_owned)
+        .or_else(|| known::label_of(&found.key, found.rule, gateway));
+    let client =
+        label.or(client).unwrap_or_else(|| known::name_of(&found.key, found.rule, gateway));
+    let addresses = addresses_of(&found, live);
+    let texts = |quotas: &mut dyn Iterator<Item = Quota>| {
+        let limited = quotas.filter(|quota| !quota.is_unlimited());
+        Vec::from_iter(limited.map(|quota| shortest_text(&quota, limit.algorithm)))
+    };
+    let tiers = limit.tiers.all.iter().take(MAX_TIER_LIMITS);
+    let tier_limits = tiers
+        .map(|tier| json!({"tier": tier.name, "limit": texts(&mut tier.quotas.iter().copied())}));
+    let base = json!({"tier": null, "limit": texts(&mut limit.quotas.iter().copied())});
     let quota_status = json!({
         "rule": name,
         "requests": found.rule.scope(),
@@ -65,7 +87,12 @@ pub async fn read(
         "client": client,
         "cost": found.cost(),
         "id": id(&found.key),
-        "key": addresses_of(&found, live),
+        "lacking": addresses.as_ref().and_then(|_| lacking(&found)),
+        "key": addresses,
+        "records_usage": limit.records_usage,
+        "limit": texts(&mut found.quotas().filter(|_| !limit_is_sent)),
+        "limits": Vec::from_iter(std::iter::once(base).chain(tier_limits)),
+        "credited": credited(&decision),
         "recorded": is_recorded,
         "degraded": decision.is_degraded(),
         "has_room": has_room,
@@ -76,42 +103,28 @@ pub async fn read(
         "tier_from": tier_from,
         "known_tiers": limit.tiers.all.iter().map(|tier| &tier.name).collect::<Vec<_>>(),
         "by_tier": by_tier,
-        "ban": ban.map(|ban| bans::describe(&ban, live)),
+        "ban": ban.map(|ban| bans::describe(&ban, gateway, live)),
         "override": stored.map(|stored| overrides::describe(&stored, gateway, live)),
     });
     Some((found.rule.at, quota_status))
 }
 
-/// Sets the candidate's tier, and returns the source of that. `None` if only a request would show the tier.
-fn find_tier(
-    Candidate { found, has_searched_tiers, .. }: &mut Candidate<'_>,
-    named: Option<&str>,
-    gateway: &Gateway,
-    live: &Live,
-) -> Option<&'static str> {
-    let tiers = &found.rule.limit.tiers;
-    let is_by_address = found.rule.limit.key[0] == Part::Ip || found.tier.is_some();
-    let may_depend_on_address = !tiers.by_address.is_empty() && !is_by_address;
-    let is_settled_by_file = tiers.all.is_empty()
-        || (*has_searched_tiers && tiers.named_by.is_none() && !may_depend_on_address)
-        || tiers.sharing(&found.key).is_some();
-    let last_seen = || gateway.metrics.of_rule(found.rule.limiter.name()).tier_of(&found.key);
-    let account = found.identity.as_ref().and_then(|it| it.account.as_ref());
-    let source = if account.and_then(|it| tiers.named(it.tier()?.as_bytes())).is_some() {
-        Some("account")
-    } else if is_settled_by_file {
-        Some("file")
-    } else if let Some(name) = named {
-        found.tier = tiers.named(name.as_bytes()).or(found.tier);
-        Some("question")
-    } else if let Some(name) = last_seen() {
-        found.tier = tiers.named(name.as_bytes()).or(found.tier);
-        Some("refusal")
-    } else {
-        found.tier.map(|_| "file")
+/// The parts of the key for which the client's address stands in, since its requests lack them.
+fn lacking(found: &Match<'_>) -> Option<String> {
+    let choices = found.rule.limit.key.iter().flat_map(Part::choices);
+    let lacked =
+        choices.filter(|it| !it.is_address() && !matches!(it, Part::Entry(_) | Part::Global));
+    Some(Vec::from_iter(lacked.map(Part::to_string)).join(" or ")).filter(|it| !it.is_empty())
+}
+
+/// The quotas that a credit would raise: the longest of each unit.
+fn credited(decision: &Decision) -> Vec<String> {
+    let longest = |is_money: bool| {
+        let quotas = decision.quotas().iter().map(QuotaStatus::quota);
+        let alike = quotas.filter(|it| it.takes_credits() && it.is_money() == is_money);
+        alike.max_by_key(|it| it.period().unwrap_or(Duration::MAX))
     };
-    gateway.engine.apply_overrides(std::slice::from_mut(found), &live.rules);
-    if found.overridden.is_some() { Some("override") } else { source }
+    [true, false].into_iter().filter_map(longest).map(rate_text).collect()
 }
 
 async fn by_tier(found: &Match<'_>) -> Vec<Value> {
@@ -124,7 +137,8 @@ async fn by_tier(found: &Match<'_>) -> Vec<Value> {
     let tiers = all.iter().filter(is_possible).take(MAX_TIERS).map(Some);
     let results = [None].into_iter().chain(tiers).map(|tier| async move {
         let decision = Match::new(found.rule, found.key, tier).charge().peek().await;
-        json!({"tier": tier.map(|tier| &tier.name), "has_room": has_room(&decision)})
+        let quotas = of_quotas(decision.quotas());
+        json!({"tier": tier.map(|tier| &tier.name), "has_room": has_room(&decision), "quotas": quotas})
     });
     futures_util::future::join_all(results).await
 }

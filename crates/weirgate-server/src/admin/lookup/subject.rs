@@ -12,7 +12,7 @@ use crate::admin::client::{Client, is_digest};
 use crate::admin::known::{noted_by, recall};
 use crate::gateway::Gateway;
 
-const UNKNOWN_DIGEST: &str = "that is a digest, and no client that this instance has refused has it; \
+const UNKNOWN_DIGEST: &str = "that is a digest, and no client that stands out on this instance has it; \
     give the value as the client sends it";
 
 pub struct Subject {
@@ -51,15 +51,15 @@ impl Subject {
             return Ok(Self { keys: Vec::new(), terms: SearchTerms::new(values, live).await? });
         }
         let rules = live.rules.limiting.iter();
-        let refused: Vec<Key> = rules.flat_map(|rule| noted_by(rule, gateway)).collect();
+        let noted: Vec<Key> = rules.flat_map(|rule| noted_by(rule, gateway)).collect();
         let KeyHints { mut keys, words, mut values } = match client {
-            Client::Id(id) => KeyHints::in_key(match recall(id, &refused) {
+            Client::Id(id) => KeyHints::in_key(match recall(id, &noted) {
                 Some(key) => KnownKey::new(key),
                 None => KnownKey::as_stored(id, request.rule.as_deref(), gateway),
             }),
             Client::Values(values) => KeyHints::in_values(values),
         };
-        for known in refused.into_iter().map(KnownKey::new) {
+        for known in noted.into_iter().map(KnownKey::new) {
             if known.is_made_of(&words) && keys.iter().all(|other| other.key != known.key) {
                 keys.push(known);
             }

@@ -1,0 +1,149 @@
+//! Chooses a limit that refuses only the outliers. docs/replay.md states the method.
+
+use serde::Serialize;
+use weirgate::Quota;
+use weirgate_rules::rules::Part;
+use weirgate_rules::text::{count, number};
+
+use super::other_limits::fine_numbers;
+use super::simulation::Simulation;
+use super::span::Span;
+use super::survey::{PERIODS, Survey, is_private};
+use super::tally::Tally;
+
+/// The lowest limits that are proposed for a minute and for an hour. A person who reloads a page may come near them.
+const FLOORS: [u64; 2] = [60, 300];
+const MIN_SECONDS: u64 = 600;
+const MIN_SECONDS_FOR_HOURLY: u64 = 3 * 3600;
+const MIN_CLIENTS: u64 = 20;
+const MIN_REQUESTS: u64 = 200;
+/// A few addresses that have nine tenths of the requests may be proxies.
+const MAX_PROXIES: usize = 5;
+/// One browser or program seldom has this many.
+const MANY_USER_AGENTS: usize = 5;
+
+/// Why a log cannot say what the limit should be.
+#[derive(Serialize)]
+pub struct Obstacle {
+    pub code: &'static str,
+    pub detail: String,
+}
+
+/// A quota, and the peak that 99% of the ordinary clients stay within.
+pub struct Choice {
+    pub quota: Quota,
+    pub usual_peak: u64,
+}
+
+/// A quota for a minute, and one for an hour if that catches a client whom the first does not.
+pub fn choose(tally: &Tally, span: Span) -> Vec<Choice> {
+    let choice = |at: usize, clients: &[usize], floor: u64| {
+        let mut peaks = Vec::from_iter(clients.iter().map(|&client| tally.gauges[at].peak(client)));
+        let usual_peak = usual_peak(&mut peaks, FLOORS[at]);
+        let limit = fine_numbers().find(|&limit| limit >= floor.max(2 * usual_peak))?;
+        Some(Choice { quota: PERIODS[at].with_limit(limit).ok()?, usual_peak })
+    };
+    let is_within =
+        |at: usize, choice: &Choice, client| tally.gauges[at].peak(client) <= choice.quota.limit();
+    let mut clients = Vec::from_iter(0..tally.traffic.clients.len());
+    let Some(minute) = choice(0, &clients, FLOORS[0]) else { return Vec::new() };
+    clients.retain(|&client| is_within(0, &minute, client));
+    let hour = choice(1, &clients, FLOORS[1].max(2 * minute.quota.limit())).filter(|hour| {
+        span.seconds >= MIN_SECONDS_FOR_HOURLY
+            && !clients.iter().all(|&client| is_within(1, hour, client))
+    });
+    [minute].into_iter().chain(hour).collect()
+}
+
+/// The 99th percentile, without any group that stands far above the rest. A flood may come from more than 1% of the
+/// clients, and must not raise the limit.
+fn usual_peak(peaks: &mut [u64], floor: u64) -> u64 {
+    peaks.sort_unstable();
+    let is_gap = |&at: &usize| peaks[at] > 3 * peaks[at - 1].max(floor / 2);
+    let ordinary = ((4 * peaks.len()).div_ceil(5)..peaks.len()).find(is_gap).unwrap_or(peaks.len());
+    peaks[(99 * ordinary).div_ceil(100) - 1]
+}
+
+/// The tally is that of the only rule.
+pub fn obstacles(
+    simulation: &Simulation,
+    survey: &Survey,
+    tally: &Tally,
+    span: Span,
+) -> Vec<Obstacle> {
+    let (requests, clients) = (tally.traffic.requests, tally.traffic.clients.len() as u64);
+    let by_address = simulation.rules.limiting[0].limit.key.iter().all(Part::is_address);
+    let proxy = by_address.then(|| proxy(simulation, survey, tally)).flatten();
+    let small = (proxy.is_none() && (clients < MIN_CLIENTS || requests < MIN_REQUESTS)).then(|| {
+        format!(
+            "the log is too small to judge: it has {} from {}, and needs {MIN_REQUESTS} from {MIN_CLIENTS}",
+            count(requests, "request"),
+            count(clients, "client")
+        )
+    });
+    let short = (span.seconds < MIN_SECONDS).then(|| {
+        format!(
+            "the log is too short to judge: it covers {span}, and needs {} minutes",
+            MIN_SECONDS / 60
+        )
+    });
+    let all = [("only_proxy", proxy), ("too_small", small), ("too_short", short)];
+    all.into_iter().filter_map(|(code, detail)| Some(Obstacle { code, detail: detail? })).collect()
+}
+
+/// Says so if the log's clients seem to be proxies. A limit on those would refuse everyone behind them.
+fn proxy(
+    Simulation { log_quality, .. }: &Simulation,
+    survey: &Survey,
+    tally: &Tally,
+) -> Option<String> {
+    let traffic = &tally.traffic;
+    let is_most = |requests: u64| 2 * requests > traffic.requests;
+    if is_most(log_quality.forwarded_ignored) && log_quality.forwarding_tells_clients_apart() {
+        return Some("the log's clients are proxies, which forward the real addresses; name them with --trusted-proxy".into());
+    }
+    let mut sum = 0;
+    let mut top = survey.0.top(MAX_PROXIES, |client| traffic.clients[client].requests);
+    top.retain(|&(client, _)| {
+        let is_needed = 10 * sum < 9 * traffic.requests;
+        sum += traffic.clients[client].requests;
+        is_needed
+    });
+    let are_private = top.iter().all(|(_, it)| it.address.is_some_and(is_private));
+    let have_many_agents =
+        top.iter().all(|(_, it)| it.agents.highest().count() >= MANY_USER_AGENTS);
+    let are_few = (traffic.clients.len() as u64) < MIN_CLIENTS;
+    let signs = [are_private || traffic.clients.len() == 1, have_many_agents, are_few];
+    let are_proxies =
+        10 * sum >= 9 * traffic.requests && signs.iter().filter(|sign| **sign).count() >= 2;
+    let names = Vec::from_iter(top.iter().map(|(client, it)| it.name(&traffic.clients[*client])));
+    (is_most(log_quality.from_proxies) || (are_proxies && traffic.requests >= MIN_REQUESTS / 2)).then(|| {
+        format!(
+            "the log seems to show only a proxy's address: {} of {} requests come from {}; log X-Forwarded-For, and \
+             name the proxy with --trusted-proxy",
+            number(top.iter().map(|&(client, _)| traffic.clients[client].requests).sum()),
+            number(traffic.requests),
+            names.join(", ")
+        )
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_group_far_above_the_rest_does_not_count_as_usual() {
+        let usual = |groups: &[(usize, u64)]| {
+            let mut peaks =
+                Vec::from_iter(groups.iter().flat_map(|&(clients, peak)| vec![peak; clients]));
+            usual_peak(&mut peaks, 60)
+        };
+        assert_eq!(usual(&[(990, 3), (10, 50)]), 3);
+        assert_eq!(usual(&[(900, 3), (100, 50)]), 50);
+        assert_eq!(usual(&[(80, 3), (5, 40), (15, 900)]), 40);
+        // A third of the clients are no outliers, however far above they are.
+        assert_eq!(usual(&[(70, 3), (30, 900)]), 900);
+        assert_eq!(usual(&[(1, 7)]), 7);
+    }
+}
