@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::net::IpAddr;
 
-use ahash::AHashMap;
+use ahash::{AHashMap, RandomState};
 use weirgate_rules::rules::Request;
 use weirgate_rules::top::highest;
 
@@ -40,7 +40,9 @@ pub struct ClientDetails {
 pub struct TopTexts<const N: usize>(Vec<Counted>);
 
 struct Counted {
-    text: Box<[u8]>,
+    /// Comparing this first is much quicker, since paths often start alike.
+    hash: u32,
+    text: Vec<u8>,
     /// Since the text was last taken in.
     count: u64,
     /// The most that it can have had before then. A new text inherits this, so that the next does not replace it.
@@ -120,13 +122,16 @@ impl ClientDetails {
 
 impl<const N: usize> TopTexts<N> {
     fn add(&mut self, text: &[u8]) {
-        if let Some(known) = self.0.iter_mut().find(|known| *known.text == *text) {
+        let hash = RandomState::with_seeds(0, 0, 0, 0).hash_one(text) as u32;
+        if let Some(known) =
+            self.0.iter_mut().find(|known| known.hash == hash && known.text == text)
+        {
             known.count += 1;
         } else if self.0.len() < N {
-            self.0.push(Counted { text: text.into(), count: 1, earlier: 0 });
+            self.0.push(Counted { hash, text: text.into(), count: 1, earlier: 0 });
         } else if let Some(rarest) = self.0.iter_mut().min_by_key(|it| it.count + it.earlier) {
-            *rarest =
-                Counted { text: text.into(), count: 1, earlier: rarest.count + rarest.earlier };
+            (rarest.hash, rarest.earlier, rarest.count) = (hash, rarest.count + rarest.earlier, 1);
+            text.clone_into(&mut rarest.text);
         }
     }
 

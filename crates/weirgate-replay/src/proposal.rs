@@ -13,6 +13,8 @@ use super::tally::Tally;
 
 /// The lowest limits that are proposed for a minute and for an hour. A person who reloads a page may come near them.
 const FLOORS: [u64; 2] = [60, 300];
+/// This many of the busiest clients can be outliers without a gap below them.
+const MAX_LONE_OUTLIERS: usize = 5;
 const MIN_SECONDS: u64 = 600;
 const MIN_SECONDS_FOR_HOURLY: u64 = 3 * 3600;
 const MIN_CLIENTS: u64 = 20;
@@ -55,13 +57,41 @@ pub fn choose(tally: &Tally, span: Span) -> Vec<Choice> {
     [minute].into_iter().chain(hour).collect()
 }
 
-/// The 99th percentile, without any group that stands far above the rest. A flood may come from more than 1% of the
-/// clients, and must not raise the limit.
+/// The 99th percentile, without the outliers. A flood may come from more than 1% of the clients, and must not raise the
+/// limit.
 fn usual_peak(peaks: &mut [u64], floor: u64) -> u64 {
     peaks.sort_unstable();
-    let is_gap = |&at: &usize| peaks[at] > 3 * peaks[at - 1].max(floor / 2);
-    let ordinary = ((4 * peaks.len()).div_ceil(5)..peaks.len()).find(is_gap).unwrap_or(peaks.len());
+    let top_fifth = (4 * peaks.len()).div_ceil(5);
+    let starts_outliers = |&at: &usize| {
+        let is_among_busiest = at + MAX_LONE_OUTLIERS >= peaks.len();
+        is_gap(peaks, at, floor)
+            || (is_among_busiest && peaks[at] > (5 * peaks[top_fifth - 1]).max(3 * floor / 2))
+    };
+    let ordinary = (top_fifth..peaks.len()).find(starts_outliers).unwrap_or(peaks.len());
     peaks[(99 * ordinary).div_ceil(100) - 1]
+}
+
+/// Whether the peak at this place in the sorted `peaks` is far above the one before.
+fn is_gap(peaks: &[u64], at: usize, floor: u64) -> bool {
+    peaks[at] > 3 * peaks[at - 1].max(floor / 2)
+}
+
+/// A warning if so many clients are far above the others that they have set the limit. They may be a swarm of bots, or the
+/// real users among many idle ones.
+pub fn crowd_warning(tally: &Tally) -> Option<String> {
+    let mut peaks =
+        Vec::from_iter((0..tally.traffic.clients.len()).map(|it| tally.gauges[0].peak(it)));
+    peaks.sort_unstable();
+    let gap = (1..(4 * peaks.len()).div_ceil(5)).rfind(|&at| is_gap(&peaks, at, FLOORS[0]))?;
+    let lower = fine_numbers().find(|&limit| limit >= FLOORS[0].max(2 * peaks[gap - 1]))?;
+    Some(format!(
+        "{} of {} peak at {} a minute or more, and the others at {} or less; they are too many to be outliers, so the \
+         proposed limit lets them pass. If they are bots, try --limit {lower}/1m",
+        number((peaks.len() - gap) as u64),
+        count(peaks.len() as u64, "client"),
+        number(peaks[gap]),
+        number(peaks[gap - 1]),
+    ))
 }
 
 /// The tally is that of the only rule.
@@ -100,7 +130,16 @@ fn proxy(
     let traffic = &tally.traffic;
     let is_most = |requests: u64| 2 * requests > traffic.requests;
     if is_most(log_quality.forwarded_ignored) && log_quality.forwarding_tells_clients_apart() {
-        return Some("the log's clients are proxies, which forward the real addresses; name them with --trusted-proxy".into());
+        let first = survey
+            .0
+            .top(1, |client| traffic.clients[client].requests)
+            .pop()
+            .and_then(|it| it.1.address);
+        let example =
+            first.map(|address| format!(", as in --trusted-proxy {address}")).unwrap_or_default();
+        return Some(format!(
+            "the log's clients are proxies, which forward the real addresses; name them{example}"
+        ));
     }
     let mut sum = 0;
     let mut top = survey.0.top(MAX_PROXIES, |client| traffic.clients[client].requests);
@@ -144,6 +183,7 @@ mod tests {
         assert_eq!(usual(&[(80, 3), (5, 40), (15, 900)]), 40);
         // A third of the clients are no outliers, however far above they are.
         assert_eq!(usual(&[(70, 3), (30, 900)]), 900);
+        assert_eq!(usual(&[(60, 40), (1, 110), (1, 300), (1, 800), (1, 2000)]), 110);
         assert_eq!(usual(&[(1, 7)]), 7);
     }
 }

@@ -20,7 +20,7 @@ pub fn text(report: &Report) -> String {
     report.rules.iter().for_each(|rule| write_rule(&mut out, rule, has_several));
     for Denial { name, description, denied, whom } in &report.denials {
         _ = writeln!(out, "\nRule {name} ({description})\n  {} denied", count(*denied, "request"));
-        write_refused(&mut out, whom);
+        write_refused(&mut out, whom, "denied");
     }
     for Exemption { name, description, exempt } in &report.exemptions {
         _ = writeln!(out, "\nRule {name} ({description})\n  {} exempt", count(*exempt, "request"));
@@ -78,7 +78,7 @@ fn write_rule(out: &mut String, rule: &RuleReport, has_several: bool) {
         let [delayed, shed] = [rule.delayed, rule.shed].map(number);
         _ = writeln!(out, "  its capacity would delay {delayed}, and shed {shed}");
     }
-    write_refused(out, &rule.whom);
+    write_refused(out, &rule.whom, rule.verb());
     for peaks in &rule.peaks {
         if rule.unjudged.contains(&peaks.quota) {
             _ = writeln!(
@@ -93,12 +93,12 @@ fn write_rule(out: &mut String, rule: &RuleReport, has_several: bool) {
     }
 }
 
-fn write_refused(out: &mut String, whom: &Refused) {
+fn write_refused(out: &mut String, whom: &Refused, verb: &str) {
     for client in &whom.top_clients {
         let [refused, requests] = [client.refused, client.requests].map(number);
         _ = writeln!(
             out,
-            "\n  {}: {refused} of {requests} refused, {}",
+            "\n  {}: {refused} of {requests} {verb}, {}",
             client.client,
             client.when()
         );
@@ -190,7 +190,7 @@ fn write_proposal(out: &mut String, proposal: &Proposal) {
     }
     _ = writeln!(out, "\nProposed limit: {}", proposal.limit.join(" and "));
     proposal
-        .reasons
+        .reason
         .iter()
         .chain([&proposal.effect()])
         .for_each(|line| _ = writeln!(out, "  {line}."));

@@ -120,3 +120,18 @@ fn the_rules_in_the_other_guides_are_valid() {
         }
     }
 }
+
+#[test]
+fn the_replay_guide_shows_what_its_commands_print() {
+    let (guide, home) = (document("replay.md"), folder(&[]));
+    let script = block(&guide, "sh") + "weirgate replay --limit 10/1m access.log";
+    let script =
+        script.replace("weirgate replay", &format!("{} replay", env!("CARGO_BIN_EXE_weirgate")));
+    let run = finish(Command::new("sh").args(["-c", &script]).current_dir(home.path()));
+    let words = |text: &str| Vec::from_iter(text.split_whitespace()).join(" ");
+    let printed = words(&run.out);
+    let shown = ["```text\n", "```toml\n"].into_iter().flat_map(|fence| guide.split(fence).skip(1));
+    for line in shown.flat_map(|rest| rest.split("```").next().unwrap().lines()) {
+        assert_contains!(printed, &words(line));
+    }
+}

@@ -212,3 +212,30 @@ fn an_override_cannot_make_a_sliding_window_of_another_algorithm() {
 testkit::on_each_store!(
     an_override_reaches_a_later_instance_survives_an_outage_and_is_dormant_without_its_tier,
 );
+
+#[test]
+fn a_higher_rate_does_not_empty_a_token_bucket() {
+    let rules = "[[rule]]\nname='api'\nkey='custom'\nlimit=['2/1h burst 10', '50/1d']\ntiers.pro.limit=['100/1h burst 100', '50/1d']";
+    let server = Server::with_rules(rules, "");
+    let used = |key| {
+        let quotas = call(&server, "/v1/peek", json!({"rule": "api", "key": key}))["quotas"].take();
+        [0, 1].map(|at| quotas[at]["used"].as_u64().unwrap())
+    };
+    call(&server, "/v1/accounts", json!({"name": "acme", "keys": ["c"]}));
+    for key in ["a", "b", "c", "d"] {
+        call(&server, "/v1/check", json!({"rule": "api", "key": key, "cost": 5}));
+    }
+    call(
+        &server,
+        "/v1/overrides",
+        json!({"rule": "api", "key": "a", "limit": ["100/1h burst 100", "50/1d"]}),
+    );
+    call(&server, "/v1/overrides", json!({"key": "b", "tier": "pro"}));
+    call(&server, "/v1/accounts", json!({"name": "acme", "tier": "pro"}));
+    call(
+        &server,
+        "/v1/overrides",
+        json!({"rule": "api", "key": "d", "limit": ["2/1h burst 20", "50/1d"]}),
+    );
+    assert_eq!(["a", "b", "c", "d"].map(used), [[0, 5], [0, 5], [0, 5], [5, 5]]);
+}

@@ -39,6 +39,7 @@ fn a_rule_that_it_would_weaken_fails_to_load() {
     for (lines, error) in [
         ("count_on = '401'\nreset_on = '302'", "by the key ip, an attacker could clear"),
         ("key = ['ip/24', 'path']\ncount_on = '401'\nreset_on = '302'", "an attacker could clear"),
+        ("key = 'header:X-Real-IP'\ncount_on = '401'\nreset_on = '302'", "an attacker could clear"),
         ("key = 'body:user'\nreset_on = '302'", "without count_on"),
         ("key = 'body:user'\ncount_on = '302'\nreset_on = '3xx'", "302 is in count_on too"),
     ] {

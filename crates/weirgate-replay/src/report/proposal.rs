@@ -21,8 +21,8 @@ pub struct Proposal {
     /// The lines for a rules file.
     pub rule: Option<String>,
     pub obstacles: Vec<Obstacle>,
-    /// Why each quota is what it is.
-    pub reasons: Vec<String>,
+    /// What the limit is based on.
+    pub reason: Option<String>,
     pub requests: u64,
     pub refused: u64,
     pub clients: u64,
@@ -53,6 +53,7 @@ impl Proposal {
         };
         let mut hits = Hits::default();
         if this.obstacles.is_empty() {
+            warnings.extend(proposal::crowd_warning(tally));
             let choices = proposal::choose(tally, span);
             match this.try_out(&choices, simulation) {
                 Ok(found) => hits = found,
@@ -93,7 +94,7 @@ impl Proposal {
         };
 
         let limit = Limit { quotas: quotas.clone(), ..rules.limiting[0].limit.clone() };
-        let text = rule_text(&limit);
+        let text = rule_text(&limit, settings.has_proxies);
         let rule = Rule {
             name: "default".into(),
             conditions: Conditions::default(),
@@ -101,7 +102,9 @@ impl Proposal {
         };
         let proposed = Rules::new(vec![rule], |name, _| Limiter::new(name, Quota::UNLIMITED));
         let mut others = other_limits::worth_trying(peaks.limit, peaks.highest);
-        others.retain(|&limit| bounds.tries_other_limits && limit > peaks.median);
+        others.retain(|&limit| {
+            bounds.tries_other_limits && (peaks.limit / 3..=3 * peaks.limit).contains(&limit)
+        });
         let mut candidates =
             vec![Candidate { hits: Some(Hits::default()), ..Candidate::new(0, 0, peaks.limit) }];
         candidates.extend(others.into_iter().map(|limit| Candidate::new(0, 0, limit)));
@@ -130,14 +133,14 @@ impl Proposal {
         candidates.into_iter().for_each(|candidate| peaks.insert(candidate));
         (self.peaks, self.rule) = (Some(peaks), Some(text));
         self.limit = quotas.into_iter().map(rate_text).collect();
-        self.reasons = choices.iter().zip(["a minute", "an hour"]).map(reason).collect();
+        self.reason = Some(reason(choices));
         Ok(hits)
     }
 
     /// Whom the limit would refuse, in a sentence without its full stop.
     pub fn effect(&self) -> String {
         if self.refused == 0 {
-            return "No client in this log stands out, so it would refuse nobody".into();
+            return "It would refuse nobody in this log".into();
         }
         format!(
             "It would refuse {} ({}), from {} of {}",
@@ -149,14 +152,14 @@ impl Proposal {
     }
 }
 
-fn reason((Choice { usual_peak, .. }, period): (&Choice, &str)) -> String {
-    format!(
-        "Outliers apart, 99% of the clients never send more than {} in {period}",
-        number(*usual_peak)
-    )
+fn reason(choices: &[Choice]) -> String {
+    let peak =
+        |(choice, period): (&Choice, &str)| format!("{} in {period}", number(choice.usual_peak));
+    let peaks = Vec::from_iter(choices.iter().zip(["a minute", "an hour"]).map(peak));
+    format!("Outliers apart, 99% of the clients never send more than {}", peaks.join(", or "))
 }
 
-fn rule_text(limit: &Limit) -> String {
+fn rule_text(limit: &Limit, has_proxies: bool) -> String {
     let list = |texts: Vec<String>| match &texts[..] {
         [only] => serde_json::json!(only).to_string(),
         _ => format!(
@@ -166,5 +169,7 @@ fn rule_text(limit: &Limit) -> String {
     };
     let key = list(limit.key.iter().map(Part::to_string).collect());
     let quotas = list(limit.quotas.iter().copied().map(rate_text).collect());
-    format!("[[rule]]\nname = \"default\"\nkey = {key}\nlimit = {quotas}\n")
+    let note = "# Set trusted_proxies too, or all clients behind a proxy count as one.\n";
+    let note = if has_proxies { note } else { "" };
+    format!("{note}[[rule]]\nname = \"default\"\nkey = {key}\nlimit = {quotas}\n")
 }

@@ -180,6 +180,10 @@ impl RuleReport {
         }
     }
 
+    pub fn verb(&self) -> &'static str {
+        if self.shadow { "would be refused" } else { "refused" }
+    }
+
     /// What the rule did, in a sentence without its full stop.
     pub fn outcome(&self) -> String {
         let Self { requests, refused, clients, .. } = *self;
@@ -188,7 +192,7 @@ impl RuleReport {
         if refused == 0 && !self.judges_any && !self.unjudged.is_empty() {
             return format!("{requests} from {clients}; the log is too short to judge this rule");
         }
-        let verb = if self.shadow { "would be refused" } else { "refused" };
+        let verb = self.verb();
         format!(
             "{requests}, {} {verb}, {} of {clients} affected",
             number(refused),
@@ -258,8 +262,10 @@ impl Peaks {
         has_several_rules && self.candidates.iter().all(|it| it.total_refused.is_some())
     }
 
-    /// The quota with the candidate's limit.
+    /// The quota with the candidate's limit, and without its zone or billing day.
     pub fn text_of(&self, candidate: &Candidate) -> String {
-        self.of.with_limit(candidate.limit).map_or_else(|_| self.quota.clone(), rate_text)
+        let text =
+            self.of.with_limit(candidate.limit).map_or_else(|_| self.quota.clone(), rate_text);
+        text.split(' ').next().unwrap_or_default().into()
     }
 }

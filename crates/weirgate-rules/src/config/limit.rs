@@ -17,6 +17,8 @@ use super::values::{Lease, Switch, Time, TimeOrZero};
 use crate::cost::Source;
 use crate::rules::{Limit, OwnPrices, Page, Part, Spelling, UsagePath, WrittenQuota};
 
+const ADDRESS_HEADERS: [&str; 4] =
+    ["x-forwarded-for", "x-real-ip", "cf-connecting-ip", "true-client-ip"];
 const MAX_BANS: usize = 32;
 const MAX_DELAY: Duration = Duration::from_hours(1);
 
@@ -123,18 +125,23 @@ pub(super) fn read(
             format!("this cost can never pass under {quota:#}; lower it, or raise the limit"),
         ));
     }
-    check_reset(table, &limit, has_text)?;
+    check_reset(table, &limit, settings)?;
     check_bans(table, &limit)?;
     check_billing(table, &limit)?;
     Ok(limit)
 }
 
-/// `names_account` says whether the key has a part that a client sends, or a claim.
-fn check_reset(table: &Table, limit: &Limit, names_account: bool) -> Result<(), ConfigError> {
+fn check_reset(table: &Table, limit: &Limit, settings: &Settings) -> Result<(), ConfigError> {
     if limit.count_on.is_empty() {
         return table.forbid(&["reset_on"], "without count_on, which names the failures");
     }
-    if !names_account && !limit.reset_on.is_empty() {
+    let has_address =
+        |name: &str| ADDRESS_HEADERS.contains(&name) || settings.client_ip_header == name;
+    let may_name_account = |part: &Part| {
+        (part.takes_sent() || part.takes_claims()) && !part.header().is_some_and(has_address)
+    };
+    if !limit.key.iter().flat_map(Part::choices).any(may_name_account) && !limit.reset_on.is_empty()
+    {
         let why = format!(
             "by the key {}, an attacker could clear the failures by logging in to an account of their \
              own; count by a user name, as in key = \"body:username\"",

@@ -20,7 +20,7 @@ pub(super) enum ListError {
 
 /// At most `max` networks.
 pub(super) fn read(text: &str, max: usize) -> Result<Vec<Network>, ListError> {
-    let mut list = List { networks: Vec::new(), max, has_rows: false };
+    let mut list = List { networks: Vec::new(), max };
     let mut rest = text.trim_start();
     while !rest.is_empty() {
         let read = if rest.starts_with(['{', '[']) { list.json(rest) } else { list.row(rest) };
@@ -42,14 +42,16 @@ type Read = Result<usize, (usize, String)>;
 struct List {
     networks: Vec<Network>,
     max: usize,
-    has_rows: bool,
 }
 
-/// The single addresses in one row or object.
+/// What one row or object has besides networks, from which it may be making one.
 #[derive(Default)]
-struct Addresses {
-    first_two: [Option<IpAddr>; 2],
-    count: usize,
+struct Siblings {
+    first_addresses: [Option<IpAddr>; 2],
+    addresses: usize,
+    /// A bit for each number up to 64.
+    numbers: u128,
+    is_list: bool,
 }
 
 impl List {
@@ -62,7 +64,7 @@ impl List {
         };
         let mut values = serde_json::Deserializer::from_str(text).into_iter::<&RawValue>();
         if let Some(value) = values.next().transpose().map_err(describe)? {
-            let strings = Strings { list: self, siblings: &mut Addresses::default() };
+            let strings = Strings { list: self, siblings: &mut Siblings::default() };
             strings.deserialize(value).map_err(describe)?;
         }
         Ok(values.byte_offset())
@@ -70,51 +72,69 @@ impl List {
 
     fn row(&mut self, text: &str) -> Read {
         let line = &text[..text.find(['\n', '\r']).unwrap_or(text.len())];
-        let first = line.split(['#', ';']).next().unwrap_or_default();
-        if first.is_empty() {
+        if line.starts_with(['#', ';']) {
             return Ok(line.len());
         }
-        let is_first_row = !std::mem::replace(&mut self.has_rows, true);
-        // After a lone network, a semicolon starts a comment.
-        if let Ok(network) = first.parse() {
-            self.networks.push(network);
-            return Ok(line.len());
-        }
-        let (before, mut addresses) = (self.networks.len(), Addresses::default());
-        let row = line.split(" #").next().unwrap_or(line);
+        // Within a row, a semicolon starts a comment only after a space.
+        let is_comment = |&(at, mark): &(usize, &str)| {
+            line[..at].ends_with(char::is_whitespace)
+                || (mark == "#" && line[..at].ends_with(|c: char| c.is_ascii_digit()))
+        };
+        let row =
+            line.match_indices(['#', ';']).find(is_comment).map_or(line, |(at, _)| &line[..at]);
+        let (before, mut addresses) = (self.networks.len(), Siblings::default());
         let cells = row.split([',', ';', '\t']).map(|cell| cell.trim().trim_matches('"'));
         let found = cells.clone().try_for_each(|cell| self.add(cell, &mut addresses));
-        found.and_then(|()| addresses.forbid_range()).map_err(|cause| (1, cause))?;
+        found.and_then(|()| addresses.forbid_ambiguity()).map_err(|cause| (1, cause))?;
+        // Titles come before the first network.
         let is_title = |cell: &str| {
-            cell.is_empty() || (cell.starts_with(char::is_alphabetic) && !cell.contains(['.', ':']))
+            before == 0 && cell.starts_with(char::is_alphabetic) && !cell.contains(['.', ':'])
         };
-        if self.networks.len() > before || (is_first_row && cells.clone().all(is_title)) {
+        if self.networks.len() > before
+            || cells.clone().all(|cell| cell.is_empty() || is_title(cell))
+        {
             return Ok(line.len());
         }
         Err((1, not_a_network(line)))
     }
 
     /// Other text is passed over, but not a network with a mistake in it.
-    fn add(&mut self, text: &str, siblings: &mut Addresses) -> Result<(), String> {
-        if !text.trim().bytes().all(|byte| byte.is_ascii_hexdigit() || b".:/-".contains(&byte))
-            || (text.matches('.').count() < 3 && text.matches(':').count() < 2)
-        {
+    fn add(&mut self, text: &str, siblings: &mut Siblings) -> Result<(), String> {
+        let text = text.trim();
+        if let Ok(number) = text.parse() {
+            siblings.add_number(number);
             return Ok(());
         }
-        let is_range = || text.split_once('-').is_some_and(|it| it.0.parse::<IpAddr>().is_ok());
+        let (address, has_length) = text.split_once('/').map_or((text, false), |it| (it.0, true));
         match text.parse::<Network>() {
             Ok(_) if self.networks.len() > self.max => return Err(String::new()),
+            // A download that is cut off at /2 in place of /24 would cover a quarter of all addresses.
+            Ok(network) if network.prefix_len() < 8 && address.parse() != Ok(network.address()) => {
+                return Err(format!(
+                    "{text} would stand for all of {network}; is the file cut off?"
+                ));
+            }
             Ok(network) => {
                 self.networks.push(network);
-                if !text.contains('/') {
-                    siblings.add(network.address());
+                if !has_length {
+                    siblings.add_address(network.address());
                 }
             }
-            Err(_) if text.contains('/') || is_range() => return Err(not_a_network(text)),
+            Err(_) if is_meant_as_network(address, has_length) => return Err(not_a_network(text)),
             Err(_) => {}
         }
         Ok(())
     }
+}
+
+/// `address` is the text before any slash.
+fn is_meant_as_network(address: &str, has_length: bool) -> bool {
+    let start = address.split('-').next().unwrap_or(address).trim();
+    let is_octet = |part: &str| part == "*" || (part.len() <= 3 && part.parse::<u16>().is_ok());
+    let octets = if start.split('.').all(is_octet) { start.split('.').count() } else { 0 };
+    let is_ipv6 =
+        start.contains("::") && start.bytes().all(|it| it == b':' || it.is_ascii_hexdigit());
+    octets == 4 || (has_length && (octets == 3 || is_ipv6)) || start.parse::<IpAddr>().is_ok()
 }
 
 fn not_a_network(text: &str) -> String {
@@ -124,22 +144,38 @@ fn not_a_network(text: &str) -> String {
     )
 }
 
-impl Addresses {
-    fn add(&mut self, address: IpAddr) {
-        if let Some(slot) = self.first_two.get_mut(self.count) {
+impl Siblings {
+    fn add_address(&mut self, address: IpAddr) {
+        if let Some(slot) = self.first_addresses.get_mut(self.addresses) {
             *slot = Some(address);
         }
-        self.count += 1;
+        self.addresses += 1;
     }
 
-    /// To take a range for its two ends would leave out all that lies between.
-    fn forbid_range(&self) -> Result<(), String> {
-        match (self.first_two, self.count) {
+    fn add_number(&mut self, number: u64) {
+        self.numbers |= if number <= 64 { 1 << number } else { 0 };
+    }
+
+    /// To take a range for its ends, or a network for its first address, would leave out all the rest.
+    fn forbid_ambiguity(&self) -> Result<(), String> {
+        let advice = "write networks such as 192.0.2.0/24, or one address on each line";
+        match (self.first_addresses, self.addresses) {
             ([Some(one), Some(other)], 2) if one != other && one.is_ipv4() == other.is_ipv4() => {
                 Err(format!(
-                    "{one} and {other} may be two addresses, or the ends of a range; write networks \
-                     such as 192.0.2.0/24, or one address on each line"
+                    "{one} and {other} may be two addresses, or the ends of a range; {advice}"
                 ))
+            }
+            ([Some(address), _], 1) if self.numbers != 0 => {
+                let lengths = match address {
+                    IpAddr::V4(v4) => (32 - v4.to_bits().trailing_zeros()).max(8)..=24,
+                    IpAddr::V6(v6) => (128 - v6.to_bits().trailing_zeros()).max(8)..=64,
+                };
+                match lengths.into_iter().find(|length| self.numbers >> length & 1 == 1) {
+                    Some(length) => {
+                        Err(format!("{address} may be an address, or {address}/{length}; {advice}"))
+                    }
+                    None => Ok(()),
+                }
             }
             _ => Ok(()),
         }
@@ -149,7 +185,7 @@ impl Addresses {
 /// Visits each string of a JSON value, and keeps nothing else.
 struct Strings<'a> {
     list: &'a mut List,
-    siblings: &'a mut Addresses,
+    siblings: &'a mut Siblings,
 }
 
 impl<'de> DeserializeSeed<'de> for Strings<'_> {
@@ -172,17 +208,22 @@ impl<'de> Visitor<'de> for Strings<'_> {
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<(), A::Error> {
-        let siblings = &mut Addresses::default();
+        let siblings = &mut Siblings { is_list: true, ..Siblings::default() };
         while items.next_element_seed(Strings { list: self.list, siblings })?.is_some() {}
-        Ok(())
+        // A list within a list is a row.
+        if self.siblings.is_list {
+            siblings.forbid_ambiguity().map_err(A::Error::custom)
+        } else {
+            Ok(())
+        }
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut members: A) -> Result<(), A::Error> {
-        let (names, values) = (&mut Addresses::default(), &mut Addresses::default());
+        let (names, values) = (&mut Siblings::default(), &mut Siblings::default());
         while members.next_key_seed(Strings { list: self.list, siblings: names })?.is_some() {
             members.next_value_seed(Strings { list: self.list, siblings: values })?;
         }
-        values.forbid_range().map_err(A::Error::custom)
+        values.forbid_ambiguity().map_err(A::Error::custom)
     }
 
     fn visit_bool<E: Error>(self, _: bool) -> Result<(), E> {
@@ -193,7 +234,8 @@ impl<'de> Visitor<'de> for Strings<'_> {
         Ok(())
     }
 
-    fn visit_u64<E: Error>(self, _: u64) -> Result<(), E> {
+    fn visit_u64<E: Error>(self, number: u64) -> Result<(), E> {
+        self.siblings.add_number(number);
         Ok(())
     }
 
@@ -228,11 +270,12 @@ mod tests {
             r#"{"changeNumber": 7, "values": [{"name": "Cdn", "properties": {"regionId": -1, "share": 0.5, "addressPrefixes": ["192.0.2.0/24", "2001:DB8::/32"], "features": null}}]}"#,
             r#"{"192.0.2.0/24": "a", "2001:db8::/32": "b"}"#,
             r#"["192.0.2.0/24", "2001:db8::/32"]"#,
-            "# prefix,country,region,city,postal\n192.0.2.0/24,US,US-CA,San Jose,\n2001:db8::/32,DE,,,",
+            "# prefix,country,region,city,postal\n192.0.2.0/24,US,US-CA,San Jose,\n,,,,\n2001:db8::/32,DE,,,",
             "Name,Prefix,Since\r\n\"Example, Inc.\",\"192.0.2.0/24\",2026/03/05\r\nOther,2001:db8::/32,10:00:09",
-            "name;prefix\nfirst;192.0.2.0/24\nsecond\t2001:db8::/32",
+            "sep=;\nOur networks\nname;prefix\nfirst;192.0.2.0/24\nsecond\t2001:db8::/32",
             "192.0.2.0/24 ; 10.0.0.1\r2001:db8::/32,DE # 10.0.0.2,10.0.0.3",
             "192.0.2.0/24, 2001:db8::/32",
+            "192.0.2.0/24#10.0.0.1\n2001:db8::/32;SBL1",
         ] {
             assert_eq!(found(list).as_deref(), Ok("192.0.2.0/24 2001:db8::/32"), "{list}");
         }
@@ -251,6 +294,14 @@ mod tests {
             ("{\"a\": [\n\"10.0.0.1\",", "2: this is not valid JSON: EOF"),
             ("10.0.0.0,10.0.0.255,AU", "1: 10.0.0.0 and 10.0.0.255 may be"),
             (r#"[{"from": "10.0.0.0", "to": "10.0.0.255"}]"#, "1: 10.0.0.0 and 10.0.0.255 may be"),
+            ("10.0.0.0;10.0.0.255;AU", "1: 10.0.0.0 and 10.0.0.255 may be"),
+            (r#"[["10.0.0.0", "10.0.0.255"]]"#, "1: 10.0.0.0 and 10.0.0.255 may be"),
+            ("10.0.0.1,24\n10.0.1.0,24", "2: 10.0.1.0 may be an address, or 10.0.1.0/24"),
+            (r#"{"network": "2001:db8::", "prefix": 32}"#, "1: 2001:db8:: may be"),
+            (r#"["10.0.0.1", "10.0.1/24"]"#, "1: \"10.0.1/24\" is not"),
+            (r#"["10.0.0.1", "10.0.1.*"]"#, "1: \"10.0.1.*\" is not"),
+            (r#"["10.0.0.1", "10.0.1.300"]"#, "1: \"10.0.1.300\" is not"),
+            ("0.0.0.0/0\n198.51.100.0/2", "2: 198.51.100.0/2 would stand for all of 192.0.0.0/2"),
             (&("[".repeat(200) + &"]".repeat(200)), "1: this is not valid JSON: recursion"),
             (&"10.0.0.1\n".repeat(5), "too long"),
             (&format!("{:?}", ["10.0.0.1"; 9]), "too long"),

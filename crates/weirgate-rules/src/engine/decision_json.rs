@@ -64,7 +64,16 @@ pub fn of_quotas<'a>(all: impl IntoIterator<Item = &'a QuotaStatus>) -> Vec<Valu
     all.into_iter().filter(|status| !status.quota().is_unlimited()).map(of_quota).collect()
 }
 
-pub fn of_quota(quota_status: &QuotaStatus) -> Value {
+/// Like an item of [`of_quotas`], with what it takes to say how full the quota is.
+pub fn of_quota_in_full(quota_status: &QuotaStatus) -> Value {
+    let (mut item, quota) = (of_quota(quota_status), quota_status.quota());
+    item["soft"] = quota.is_soft().into();
+    let burst = if quota.is_soft() { quota.cap() } else { Some(quota.burst()) };
+    item["burst"] = burst.map(|burst| amount(quota, burst)).into();
+    item
+}
+
+fn of_quota(quota_status: &QuotaStatus) -> Value {
     let quota = quota_status.quota();
     json!({
         "rule": quota_status.name(),

@@ -23,6 +23,8 @@ pub struct Report {
     pub query: Query,
     /// The heaviest first.
     rows: Vec<Row>,
+    /// How many lines of the record it was summed from.
+    lines_read: usize,
 }
 
 struct Row {
@@ -38,7 +40,7 @@ impl Report {
     pub async fn make(query: Query, engine: &Engine, live: &Live) -> Result<Self, Problem> {
         let registry = engine.store.lasting_registry();
         registry.sync().await?;
-        let (record, mut rows) = (registry.usage(), Vec::new());
+        let (record, mut rows, mut lines_read) = (registry.usage(), Vec::new(), 0);
         for name in rule_names(&query, record.limiters().await?, live)? {
             let summer = Summer::new(&name, &query, &registry, live);
             let widest = |all: (Day, Day), it: &RangeInclusive<Day>| {
@@ -48,9 +50,13 @@ impl Report {
             // After a new billing day, the current month may have begun earlier.
             let is_longer = query.period == Period::Current && registry.has_accounts();
             let days = first.plus(if is_longer { -31 } else { 0 })..=last;
+            let mut add = |usage: Vec<Usage>| {
+                lines_read += usage.len();
+                summer.add(usage, &mut rows);
+            };
             match query.client {
-                Some(key) => summer.add(record.read_key(&name, key, days).await?, &mut rows),
-                None => record.scan(&name, days, |usage| summer.add(usage, &mut rows)).await?,
+                Some(key) => add(record.read_key(&name, key, days).await?),
+                None => record.scan(&name, days, add).await?,
             }
         }
         if let Some(name) = query.account.as_ref().filter(|_| rows.is_empty())
@@ -60,7 +66,7 @@ impl Report {
             return Err(Problem::new(StatusCode::NOT_FOUND, "unknown_account", detail));
         }
         rows.sort_unstable_by(|one, other| one.rank().cmp(&other.rank()));
-        Ok(Self { query, rows })
+        Ok(Self { query, rows, lines_read })
     }
 
     pub fn len(&self) -> usize {

@@ -16,6 +16,7 @@ pub struct Overview {
     pub fullest: Vec<(String, Key)>,
     /// Their names, by their ids.
     pub labels: HashMap<[u8; 16], Arc<str>>,
+    pub lines_read: usize,
 }
 
 impl Report {
@@ -47,6 +48,7 @@ impl Report {
         let heaviest = by_rule.values().flat_map(|rows| rows.iter().take(len).copied());
         let picked = Vec::from_iter(fullest.chain(heaviest));
         Overview {
+            lines_read: self.lines_read,
             rules: summed.collect(),
             fullest: picked
                 .iter()

@@ -3,7 +3,7 @@
 import { call, download, instance } from "./api.js";
 import { ask } from "./dialog.js";
 import { $, drawList, offer, show, write } from "./dom.js";
-import { duration, joined, lasting, listed, millisOf, moment, months, nameOf, number, planOf, quotasOf } from "./format.js";
+import { duration, joined, lasting, listed, millisOf, moment, monthInName, months, nameOf, number, planOf, quotasOf } from "./format.js";
 
 /** @typedef {{rule: ?string, id: string, client: string, key?: ?object[], shared_as?: ?string}} Target */
 /** @typedef {import("./rule-card.js").RuleStatus} RuleStatus */
@@ -88,7 +88,7 @@ export function askToBan(ruleStatus) {
     effect(form) {
       form.ttl.disabled = form.forever.checked;
       const time = form.forever.checked ? ", until the ban is lifted" : ttlOf(form) && `, ${until(ttlOf(form))}`;
-      return text(`This refuses ${nameOf(ruleStatus.client)} on ${requests}${time}.`, ...caveats);
+      return text(`This ${shadow ? "records a ban of" : "refuses"} ${nameOf(ruleStatus.client)} on ${requests}${time}.`, ...caveats);
     },
     async run(form) {
       await call("bans", { ...named(ruleStatus), ttl: ttlOf(form) || undefined });
@@ -99,12 +99,11 @@ export function askToBan(ruleStatus) {
 
 /** @param {Target & {ttl_ms: ?number, dormant: boolean}} ban */
 export function askToLift(ban) {
-  const { dormant, shared_as, ttl_ms } = ban;
-  const kept = `Longer quotas keep their use${shared_as ? `, and so does ${shared_as}` : ""}.`;
+  const { dormant, ttl_ms } = ban;
   ask({
     title: `Lift the ban of ${whom(ban)}`,
     confirm: "Lift the ban",
-    effect: () => text(`This ends a ban that would last ${lasting(ttl_ms)}.`, !dormant && `It forgets earlier offences, and resets quotas of up to a day. ${kept}`),
+    effect: () => text(`This ends a ban that would last ${lasting(ttl_ms)}.`, !dormant && "It forgets earlier offences, and resets its own quotas of up to a day. Longer quotas keep their use, and so does a count that a tier shares."),
     async run() {
       const { removed } = await call("bans/remove", named(ban));
       return removed ? `Lifted the ban of ${whom(ban)}.` : `Nothing was lifted: ${whom(ban)} had no ban any more.`;
@@ -122,15 +121,23 @@ function quotasIn(list) {
   return quotas.map((quota) => quota.trim()).filter(Boolean);
 }
 
-/** The quotas of a tier under a rule, or its base limit. @param {RuleStatus} ruleStatus @param {?string} name */
-const limitOf = ({ limits }, name) => limits.find(({ tier }) => tier?.toLowerCase() === name?.toLowerCase())?.limit;
+/** A tier under a rule, or its base limit. @param {RuleStatus} ruleStatus @param {?string} name */
+const limitOf = ({ limits }, name) => limits.find(({ tier }) => tier?.toLowerCase() === name?.toLowerCase());
 
-/** @param {RuleStatus} ruleStatus @param {string[]} [limit] */
-function change({ rule, limit: before, tier_from }, limit) {
-  if (!limit) return `${rule}: the quotas of that tier.`;
-  if (!tier_from) return `${rule}: ${quotasOf(limit)}, in place of what its tier gives.`;
-  if (`${limit}` === `${before}`) return `${rule}: ${quotasOf(before)}, as now.`;
-  return `${rule}: from ${quotasOf(before)} to ${quotasOf(limit)}.${limit.length < before.length ? " That is fewer quotas than it has now." : ""}`;
+/** @param {RuleStatus} ruleStatus @param {{limit: string[], tier?: ?string, shared?: boolean}} [plan] */
+function change({ rule, limit: before, tier, tier_from, shared_as, credits }, plan) {
+  if (!plan) return `${rule}: the quotas of that tier.`;
+  const { limit, shared } = plan;
+  const isSame = `${limit}` === `${before}`;
+  const quotas = !tier_from ? `${quotasOf(limit)}, in place of what its tier gives` : isSame ? `${quotasOf(before)}, as now` : `from ${quotasOf(before)} to ${quotasOf(limit)}`;
+  const staysShared = shared && shared_as && plan.tier === tier;
+  return text(
+    `${rule}: ${quotas}.`,
+    tier_from && limit.length < before.length && "That is fewer quotas than it has now.",
+    shared && !staysShared && `It then shares one count with all in the tier ${plan.tier}, and its own use is set aside.`,
+    shared_as && !staysShared && `It leaves the count of ${shared_as}, and what it used there stays behind.`,
+    !isSame && credits.length && `Its credits count only while it has a quota of the same period as ${listed(credits.map(({ quota }) => quota))}.`,
+  );
 }
 
 /** @param {RuleStatus} ruleStatus @param {RuleStatus[]} all */
@@ -157,7 +164,7 @@ export function askToOverride(ruleStatus, all) {
       const plan = planIn(form);
       form.limit.disabled = Boolean(plan.tier);
       show(form.limit.parentElement, !plan.tier);
-      const changes = targets(form).map((it) => change(it, plan.limit ?? limitOf(it, plan.tier)));
+      const changes = targets(form).map((it) => change(it, plan.tier ? limitOf(it, plan.tier) : plan));
       const replaced = override && `It replaces the override that gives ${planOf(override)}.`;
       return lines(...changes, text(`This holds ${until(form.ttl.value.trim())}.`, replaced, onlyIfLacking(ruleStatus)));
     },
@@ -204,7 +211,7 @@ export function askForTier(account, rules) {
       offer(form.tier, [["no tier", ""], ...tiers.map((name) => [name, name])]);
       form.tier.value = account.tier ?? "";
     },
-    effect: (form) => lines(...rules.map((it) => changeIn(it, form.tier.value)), "It applies at once, and what it has used still counts."),
+    effect: (form) => lines(...rules.map((it) => changeIn(it, form.tier.value)), "It applies at once, and resets no window."),
     async run(form) {
       const stored = await call("accounts", { name: account.name, tier: form.tier.value || null });
       const hidden = rules.filter(({ tier_from }) => tier_from === "override").map(({ rule }) => rule);
@@ -240,6 +247,7 @@ export function askForCredits(ruleStatus) {
       const raised = typeof amount === "string" ? `${Number(status.limit) + Number(amount)}` : status.limit + amount;
       return text(
         `This adds ${number(amount)} to ${status.quota}, which makes it ${number(raised)} ${time}. Credits cannot be taken back.`,
+        shared_as && `All in ${shared_as} share them.`,
         !tier_from && "Its tier is unknown here, so these figures are for the base limit.",
       );
     },
@@ -249,7 +257,7 @@ export function askForCredits(ruleStatus) {
       const body = { rule, client_id: id, tier: tier ?? undefined, amount: typeof amount === "string" ? `$${amount}` : amount, id: purchase };
       const { applied, quotas } = await call("credits", body);
       const { remaining } = quotas[ruleStatus.quotas.indexOf(status)] ?? quotas[0];
-      const left = !ruleStatus.ban && `It has ${number(remaining)} left.`;
+      const left = !ruleStatus.ban && `It has ${number(remaining)} left${status.soft ? " before overage" : ""}.`;
       return text(applied ? `Added ${number(amount)} for ${whom({ rule, client: shared_as ?? client })}.` : "Nothing was added: it has had the credits with that reference.", left);
     },
   });
@@ -263,7 +271,7 @@ export function askToDownload() {
     setUp: (form) => offer(form.month, months()),
     effect: () => "The file has every client under every rule. Each account's rows cover its own billing month.",
     async run(form) {
-      const name = `usage-${form.month.value || "running-month"}.csv`;
+      const name = `usage-${monthInName(form.month.value)}.csv`;
       await download({ period: form.month.value, by: ["day", "model"].filter((by) => form[by].checked).join() }, name);
       return `Downloaded ${name}.`;
     },

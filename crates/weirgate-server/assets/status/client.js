@@ -7,7 +7,7 @@ import { count, joined, nameOf, number, sentence } from "./format.js";
 import { ROWS } from "./lists.js";
 import { poll } from "./poll.js";
 import { drawRows } from "./rows.js";
-import { drawRuleCard, isRefusing } from "./rule-card.js";
+import { drawRuleCard, isRefusing, shedOf } from "./rule-card.js";
 import { clearUsage, showUsageOf } from "./usage.js";
 import { isOwnRecord, remarks, verdict } from "./verdict.js";
 
@@ -62,9 +62,8 @@ const refresh = poll($("#client"), async (isCurrent) => {
   view.matches = matches;
   const others = matches.filter(({ item }) => item.id !== result.account?.id && !found.some((it) => it.id === item.id && it.recorded));
   const isKnown = result.account || found.some(isOwnRecord);
-  const named = others.find(({ item }) => item.name?.toLowerCase() === view.text.toLowerCase());
   const isOne = others.length && others.every(({ item }) => item.id === others[0].item.id);
-  if (isFirst && !isKnown && (named || isOne)) return location.replace((named ?? others[0]).row.href);
+  if (isFirst && !isKnown && isOne) return location.replace(others[0].row.href);
 
   drawMatches(others, isKnown);
   if (result.problem) drawOnly(sentence(result.problem.detail), "bad");
@@ -96,7 +95,7 @@ function draw(result) {
   const isAddress = text ? ADDRESS.test(text) : result.rules.some(({ id, key }) => id === question.id && key);
   // A rule that counts by something else has nothing to do with an address, unless it has counted that.
   const rules = result.rules.filter((it) => it.recorded || it.kind !== "client" || !isAddress || (it.key && !it.lacking) || prominent.has(keyOf(it)));
-  const matters = (it) => isRefusing(it) || isOwnRecord(it) || (account && it.records_usage && it.id === account.id);
+  const matters = (it) => (isRefusing(it) && it.kind !== "everyone") || shedOf(it) || isOwnRecord(it) || (account && it.records_usage && it.id === account.id);
   rules.filter(matters).forEach((it) => prominent.add(keyOf(it)));
   if (question.rule) prominent.add(keyOf(question));
   const shown = rules.filter((it) => showsAll || prominent.has(keyOf(it))).sort((a, b) => Boolean(a.lacking) - Boolean(b.lacking));
@@ -115,8 +114,8 @@ function draw(result) {
 
   drawCards(shown, rules);
   const others = new Set(rules.filter((it) => !shown.includes(it)).map(({ rule }) => rule)).size;
-  const why = rules.some(({ degraded }) => degraded) ? "that cannot be read" : "under which it has nothing recorded";
-  writeOrHide($("#show-all"), others && `Show ${count(others, "rule")} ${why}`);
+  const why = rules.some(({ degraded }) => degraded) ? "that cannot be read" : "with nothing of its own";
+  writeOrHide($("#show-all"), others && `Show ${count(others, "more rule")} ${why}`);
   showUsageOf(shown.filter(({ records_usage, shared_as }) => records_usage && !shared_as), name);
 }
 

@@ -17,16 +17,16 @@ export const percent = (share) => (share > 0 && share < 0.01 ? "<1%" : `${Math.f
 
 const UNITS = { d: 86_400_000, h: 3_600_000, m: 60_000, s: 1000 };
 
-/** Such as `2d 1h`: the two largest units. @param {number} ms */
+/** Such as `2d 1h`: rounded to the two largest units. @param {number} ms */
 export function duration(ms) {
-  let rest = 1000 * Math.max(1, Math.ceil(ms / 1000));
+  const step = ms >= UNITS.d ? UNITS.h : ms >= UNITS.h ? UNITS.m : UNITS.s;
+  let rest = step * Math.max(1, Math.round(ms / step));
   const parts = Object.entries(UNITS).map(([unit, size]) => {
     const whole = Math.floor(rest / size);
     rest -= whole * size;
     return whole && `${whole}${unit}`;
   });
-  const first = parts.findIndex(Boolean);
-  return parts.slice(first, first + 2).filter(Boolean).join("\u00a0");
+  return parts.filter(Boolean).join("\u00a0");
 }
 
 /** Reads a time such as `1h30m`. It is NaN for a form that only the server knows. @param {string} text */
@@ -56,6 +56,9 @@ export function months() {
   const choice = (first) => [first.toLocaleString("en", { month: "long", year: "numeric", timeZone: "UTC" }), first.toISOString().slice(0, 7)];
   return [["The running month", ""], ...earlier.map(choice)];
 }
+
+/** One of {@link months}, for a file's name. @param {string} month */
+export const monthInName = (month) => month || `until-${new Date().toISOString().slice(0, 10)}`;
 
 /** `a, b, and c`, cut short if there are many. @param {string[]} names */
 export function listed(names) {

@@ -21,7 +21,7 @@ export const ROWS = {
   }),
   bans: (ban) => ({
     ...clientRow(ban),
-    detail: joined([`banned from ${ban.rule} ${lasting(ban.ttl_ms)}`, ban.dormant ? "dormant, as that rule is gone" : ban.shadow && "in shadow"]),
+    detail: joined([`banned from ${ban.rule} ${lasting(ban.ttl_ms)}`, ban.dormant ? "dormant here, as this instance has no such rule" : ban.shadow && "in shadow"]),
     action: { label: "Lift…", description: `Lift the ban of ${nameOf(ban.client)}`, run: () => askToLift(ban) },
   }),
   overrides: (override) => ({

@@ -24,16 +24,21 @@ export function clientRow({ client, id, rule }) {
   return { key: `${id} ${rule}`, name: nameOf(client), href };
 }
 
-/** How much of a quota is used. Under a ban nothing remains, so `isBanned` goes by the limit. @param {object} quota @param {boolean} [isBanned] */
-export function fullness({ used, remaining, limit, reset_ms, quota }, isBanned) {
-  const share = isBanned || !Number(remaining) ? used / limit || Number(!Number(limit)) : used / (Number(used) + Number(remaining));
-  const isOut = isBanned ? share >= 1 : !Number(remaining);
-  const renewal = !isBanned && reset_ms > 0 && !quota.endsWith("at once") && `renews ${when(reset_ms)}`;
+/** A quota's text, with a bucket's burst. @param {object} quota */
+export const quotaName = ({ quota, soft, limit, burst }) => (soft || burst === limit ? quota : `${quota} burst ${number(burst)}`);
+
+/** How much of a quota is used. A ban hides what remains, and when it renews. @param {object} quota @param {boolean} [isBanned] */
+export function fullness({ used, remaining, limit, burst, soft, reset_ms, quota }, isBanned) {
+  const size = Number(soft ? limit : burst);
+  const share = size ? used / size : 1;
+  const isOut = burst !== null && Number(used) >= Number(burst);
+  const left = soft && share >= 1 ? "in overage" : `${number(remaining)} left`;
+  const renewal = reset_ms > 0 && !quota.endsWith("at once") && `renews ${when(reset_ms)}`;
   return {
-    share: isOut ? 1 : share,
+    share: Math.min(1, share),
     level: isOut ? "out" : share >= 0.8 ? "near" : "",
-    figure: !isOut ? percent(share) : share > 1 ? `${percent(share)} used` : "used up",
-    detail: joined([`${number(used)} used`, !isOut && !isBanned && `${number(remaining)} left`, renewal], ", "),
+    figure: isOut ? "used up" : percent(share),
+    detail: joined([`${number(used)} used`, ...(isBanned ? [] : [!isOut && left, renewal])], ", "),
   };
 }
 

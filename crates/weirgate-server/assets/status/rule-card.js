@@ -4,7 +4,7 @@ import { askForCredits, askToBan, askToEndOverride, askToLift, askToOverride, as
 import { instance } from "./api.js";
 import { $, show, write, writeOrHide } from "./dom.js";
 import { joined, lasting, listed, nameOf, number, planOf, withoutStore } from "./format.js";
-import { drawRows, fullness } from "./rows.js";
+import { drawRows, fullness, quotaName } from "./rows.js";
 
 /** @typedef {object} RuleStatus One of the `rules` that `/v1/lookup` gives. */
 
@@ -19,12 +19,15 @@ export const dependsOnTier = (ruleStatus) => !isBanned(ruleStatus) && new Set(ru
 /** Whether the rule refuses the client, or would in shadow. @param {RuleStatus} ruleStatus */
 export const isRefusing = (ruleStatus) => ruleStatus.has_room === false && !dependsOnTier(ruleStatus);
 
+/** How many of the client's requests the rule's capacity has shed lately, if it is among the most shed. @param {RuleStatus} ruleStatus */
+export const shedOf = ({ rule, id }) => instance.status.rules.find(({ name }) => name === rule)?.capacity?.clients.find((it) => it.id === id)?.shed ?? 0;
+
 /** @param {HTMLElement} card @param {RuleStatus} ruleStatus @param {RuleStatus[]} all The client under every rule. */
 export function drawRuleCard(card, ruleStatus, all) {
-  const { rule, requests, kind, shared_as, ban, override, lacking, shadow, credited, quotas, degraded } = ruleStatus;
+  const { rule, requests, kind, ban, override, lacking, shadow, credited, quotas, degraded } = ruleStatus;
   write($("h3", card), shadow ? `${rule} (shadow)` : rule);
   write($(".verdict", card), verdict(ruleStatus));
-  $(".verdict", card).classList.toggle("bad", isRefusing(ruleStatus) && !shadow);
+  $(".verdict", card).classList.toggle("bad", (isRefusing(ruleStatus) || shedOf(ruleStatus) > 0) && !shadow);
   card.classList.toggle("apart", Boolean(lacking));
   writeOrHide($("p.apart", card), lacking && `This is only about requests without ${lacking}. Those that have one are counted by that, and nothing here affects them.`);
   write($(".about", card), joined([!rule.endsWith(`:${requests}`) && `For ${requests}`, howCounted(ruleStatus)]));
@@ -32,13 +35,12 @@ export function drawRuleCard(card, ruleStatus, all) {
   writeOrHide($(".facts", card), facts(ruleStatus).join("\n"));
 
   const buttons = {
-    // Credits on a short window would be gone in a moment.
-    credit: [credited.some((quota) => !/\/(\d+(ms|s|m|h))+$|\/(second|minute|hour)/.test(quota)), () => askForCredits(ruleStatus)],
+    credit: [credited.length, () => askForCredits(ruleStatus)],
     override: [kind !== "tier", () => askToOverride(ruleStatus, all)],
     end: [override, () => askToEndOverride({ ...override, client: ruleStatus.client })],
     reset: [quotas.some(({ quota }) => !quota.endsWith("at once")), () => askToReset(ruleStatus)],
     ban: [kind === "client" && !ban, () => askToBan(ruleStatus)],
-    lift: [ban, () => askToLift({ ...ban, client: ruleStatus.client, shared_as })],
+    lift: [ban, () => askToLift({ ...ban, client: ruleStatus.client })],
   };
   for (const [name, [isShown, act]] of Object.entries(buttons)) {
     show($(`[value=${name}]`, card), isShown);
@@ -60,6 +62,8 @@ function verdict(ruleStatus) {
   if (ruleStatus.degraded) return "Unknown";
   if (has_room === null) return "It depends on the limit that Envoy sends";
   if (dependsOnTier(ruleStatus)) return "It depends on its tier";
+  if (has_room && shedOf(ruleStatus)) return shadow ? "Would be shed" : "Being shed";
+  if (has_room && !quotas.length) return "No quota, only a capacity";
   if (has_room) return ruleStatus.recorded ? "Within its limits" : "Nothing used";
   const refused = shadow ? "Would be refused" : "Refused";
   const isFull = ({ quota, limit, remaining }) => quota.endsWith("at once") && limit && !remaining;
@@ -73,7 +77,7 @@ function quotaRows(ruleStatus) {
   const plans = by_tier.length ? by_tier : [{ quotas }];
   const row = (quota, tier) => {
     if (limit_is_sent) return { name: `A window of ${quota.quota.split("/")[1]}`, figure: `${number(quota.used)} used` };
-    const name = by_tier.length ? `${quota.quota}, if it has ${tier ? `the tier ${tier}` : "no tier"}` : quota.quota;
+    const name = quotaName(quota) + (by_tier.length ? `, if it has ${tier ? `the tier ${tier}` : "no tier"}` : "");
     return { name, ...fullness(quota, isBanned(ruleStatus)) };
   };
   return plans.flatMap((plan) => plan.quotas.map((quota) => row(quota, plan.tier))).map((it, at) => ({ ...it, key: `${at}` }));
@@ -81,11 +85,13 @@ function quotaRows(ruleStatus) {
 
 /** @param {RuleStatus} ruleStatus @returns {string[]} */
 function facts(ruleStatus) {
-  const { degraded, ban, override, shared_as, known_tiers } = ruleStatus;
+  const { degraded, ban, override, shared_as, known_tiers, credits } = ruleStatus;
   const rule = degraded && instance.status.rules.find(({ name }) => name === ruleStatus.rule);
   return [
     rule && `The store is failing. For now, ${withoutStore(rule, instance.status)}.`,
     known_tiers.length && !override && tier(ruleStatus),
+    ...credits.map(({ quota, amount }) => `Credits add ${number(amount)} to ${quota}.`),
+    shedOf(ruleStatus) && `${number(shedOf(ruleStatus))} of its requests shed lately.`,
     shared_as && `It shares its count with all in ${shared_as}.`,
     override && ofOverride(override),
     ban && ofBan(ban),

@@ -5,7 +5,7 @@ import { call, instance } from "./api.js";
 import { $, offer, show, write, writeOrHide } from "./dom.js";
 import { count, duration, joined, number, percent, sentence } from "./format.js";
 import { poll } from "./poll.js";
-import { clientRow, drawRows, fullness } from "./rows.js";
+import { clientRow, drawRows, fullness, quotaName } from "./rows.js";
 
 /** @typedef {{about: string, rows: import("./rows.js").Row[]}} Ranking */
 
@@ -101,14 +101,14 @@ function month(rule) {
     detail: joined([`${percent(client[measure] / total[measure] || 0)} of all`, measure !== "requests" && count(client.requests, "request")]),
   }));
   const age = Date.now() - Date.parse(as_of);
-  return { rows, about: joined([`${amount(total)} from ${count(total.clients, "client")}${age > 10_000 ? `, as of ${duration(age)} ago` : ""}.`, failure], " ") };
+  return { rows, about: joined([`${amount(total)} from ${count(total.clients, "client")}${age > 20_000 ? `, as of ${duration(age)} ago` : ""}.`, failure], " ") };
 }
 
 /** @returns {Ranking} */
 function near() {
   const rows = clients.near_quota.map((quota) => {
     const use = fullness(quota);
-    return { ...clientRow(quota), ...use, detail: `${quota.quota} in ${quota.rule}${quota.shadow ? " (shadow)" : ""}: ${use.detail}` };
+    return { ...clientRow(quota), ...use, detail: `${quotaName(quota)} in ${quota.rule}${quota.shadow ? " (shadow)" : ""}: ${use.detail}` };
   });
   if (instance.status.store.error && !rows.length) return { rows, about: "Unknown, as the store is failing." };
   return { rows, about: rows.length ? "They have used 80% or more. Those with some left come first." : "Nobody has used 80% of a quota." };

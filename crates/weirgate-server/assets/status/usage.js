@@ -3,15 +3,13 @@
 import { call, download } from "./api.js";
 import { report } from "./dialog.js";
 import { $, drawList, offer, show, write } from "./dom.js";
-import { count, dollars, joined, months, number, sentence } from "./format.js";
+import { count, dollars, joined, monthInName, months, number, sentence } from "./format.js";
 import { poll } from "./poll.js";
 
 /** @typedef {{name: string, requests: number, units: number, dollars: number}} Sum */
 
 const DAY_MS = 86_400_000;
 const PAUSE_MS = 5000;
-/** The chart has room for this many days, however few have use. */
-const MIN_DAYS = 28;
 
 const section = $("#usage");
 const [ruleChoice, monthChoice] = section.querySelectorAll("select");
@@ -89,7 +87,8 @@ function draw(items) {
 function drawChart(days, measure) {
   const first = Date.parse(days[0].name);
   const place = ({ name }) => (Date.parse(name) - first) / DAY_MS;
-  const width = Math.max(MIN_DAYS, place(days.at(-1)) + 1);
+  const monthLater = new Date(first).setUTCMonth(new Date(first).getUTCMonth() + 1);
+  const width = Math.max((monthLater - first) / DAY_MS, place(days.at(-1)) + 1);
   const peak = days.reduce((most, day) => (day[measure] > most[measure] ? day : most));
   const label = (time) => new Date(time).toLocaleString("en", { month: "short", day: "numeric", timeZone: "UTC" });
   const amount = measure === "dollars" ? dollars(peak.dollars) : count(peak[measure], measure.slice(0, -1));
@@ -115,7 +114,7 @@ offer(monthChoice, months());
 ruleChoice.onchange = monthChoice.onchange = refresh;
 $("button", section).onclick = () =>
   report(async () => {
-    const name = `usage-${clientName.replace(/[^\p{L}\p{N}.]+/gu, "-")}-${monthChoice.value || "running-month"}.csv`;
+    const name = `usage-${clientName.replace(/[^\p{L}\p{N}.]+/gu, "-")}-${monthInName(monthChoice.value)}.csv`;
     await download(query(), name);
     return `Downloaded ${name}, with a row for each day and model.`;
   });

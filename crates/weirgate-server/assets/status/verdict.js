@@ -1,7 +1,7 @@
 // The summary of a look-up, in words.
 
 import { listed, number } from "./format.js";
-import { dependsOnTier, isRefusing } from "./rule-card.js";
+import { dependsOnTier, isRefusing, shedOf } from "./rule-card.js";
 
 /** @typedef {import("./rule-card.js").RuleStatus} RuleStatus */
 
@@ -17,23 +17,26 @@ export function verdict({ rules, denials, exemptions, account }, name) {
   if (exemption) return `${name} is exempt by ${exemption.name}, so no rule or ban refuses it at this address.`;
 
   const enforced = rules.filter(({ shadow }) => !shadow);
-  const refusing = enforced.filter((it) => isRefusing(it) && !it.lacking);
+  const refusing = enforced.filter((it) => isRefusing(it) && !it.lacking && it.kind !== "everyone");
+  const shedding = enforced.filter(shedOf);
   const inPart = enforced.filter((it) => isRefusing(it) && it.lacking);
   const unsure = enforced.filter((it) => dependsOnTier(it) || (it.has_room === null && it.recorded));
-  const shadows = rules.filter((it) => it.shadow && isRefusing(it));
+  const shadows = rules.filter((it) => it.shadow && isRefusing(it) && it.kind !== "everyone");
   const isFailing = rules.some(({ degraded }) => degraded);
   const lines = [
     ...denials.map((rule) => `${name} is denied by ${rule.name}: ${rule.requests}.`),
     refusing.length && `${name} is refused by ${names(refusing)}.`,
+    shedding.length && `${name} is being shed by ${names(shedding)}.`,
     ...inPart.map(({ rule, lacking }) => `Only its requests without ${lacking} are refused by ${rule}.`),
     unsure.length && `${name} may be refused by ${names(unsure)}.`,
     shadows.length && `${name} would be refused by ${names(shadows)}, in shadow.`,
     isFailing && "The store is failing, so its use cannot be read.",
   ].filter(Boolean);
-  if (lines.length) return lines.join("\n");
-  return account || rules.some(({ recorded }) => recorded && name === "everyone") || rules.some(isOwnRecord)
-    ? `${name} is within its limits.`
-    : "Nothing is recorded for it, and no account has that name.";
+  const forAll = enforced.filter((it) => isRefusing(it) && it.kind === "everyone").map(({ rule, requests }) => `All clients are refused by ${rule}, on ${requests}.`);
+  if (name === "everyone") return forAll.join("\n") || "There is room for everyone.";
+  const isKnown = account || rules.some(isOwnRecord) || (rules.some(({ quotas }) => !quotas.length) && name !== "This key");
+  if (!lines.length) lines.push(isKnown ? `${name} is within its limits.` : "Nothing is recorded for it, and no account has that name.");
+  return [...lines, ...forAll].join("\n");
 }
 
 /** @param {object} result @returns {string[]} */

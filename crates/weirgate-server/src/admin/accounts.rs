@@ -12,6 +12,7 @@ use weirgate_rules::engine::decision_json::id;
 use weirgate_rules::rules::{self, CLAIM_PREFIX, Newcomer};
 use weirgate_rules::web::problem::Problem;
 
+use super::buckets::Buckets;
 use super::client;
 use super::lists::{Query, not_stored};
 use crate::gateway::Gateway;
@@ -90,7 +91,9 @@ pub async fn set(gateway: &Gateway, live: &Live, change: Change) -> Result<Value
         }
         billing_day.into_iter().fold(account, Account::with_billing_day)
     };
+    let buckets = Buckets::read(&[(None, key)], gateway, live).await;
     let account = registry.update_account(&name, apply).await.map_err(not_stored)?;
+    buckets.restore(gateway, live).await.map_err(not_stored)?;
     tracing::info!(
         account = name,
         keys = account.keys().len(),

@@ -38,8 +38,9 @@ pub async fn list(gateway: &Gateway, live: &Live, query: Query) -> Result<Value,
 }
 
 pub fn client_of(ban: &Ban, gateway: &Gateway, live: &Live) -> String {
-    let label = |rule: &_| known::label_of(&ban.key(), rule, gateway);
-    live.rules.named(ban.limiter()).and_then(|rule| label(rule)).unwrap_or_else(|| ban.client())
+    let account = gateway.engine.store.registry.account(&ban.key()).map(|it| it.name().to_owned());
+    let label = || known::label_of(&ban.key(), live.rules.named(ban.limiter())?, gateway);
+    account.or_else(label).unwrap_or_else(|| ban.client())
 }
 
 pub fn describe(ban: &Ban, gateway: &Gateway, live: &Live) -> Value {

@@ -3,6 +3,7 @@
 mod accounts;
 mod api;
 mod bans;
+mod buckets;
 mod client;
 mod credits;
 mod descriptor;

@@ -15,6 +15,9 @@ pub const LISTED: usize = 50;
 /// How long a caller waits for a new overview, before it gets the one before.
 const TIMEOUT: Duration = Duration::from_millis(500);
 
+/// However small the record is, a scan takes 256 calls to a shared store for each rule.
+const MIN_SHARED_PAUSE: Duration = Duration::from_secs(15);
+
 #[derive(Default)]
 pub struct Month(watch::Sender<State>);
 
@@ -46,15 +49,15 @@ impl Month {
 }
 
 async fn make(states: watch::Sender<State>, engine: Arc<Engine>) {
-    let (start, time) = (Instant::now(), Timestamp::now());
+    let (time, is_shared) = (Timestamp::now(), engine.store.is_shared());
     let job = async move {
         Report::make(Query::default(), &engine, &engine.live()).await.map(|it| it.overview(LISTED))
     };
     let made = Lane::default().run(job).await.flatten();
     states.send_modify(|state| {
-        // A failure is mostly a wait for the store, which costs nothing.
-        let took = if made.is_ok() { start.elapsed() } else { Duration::ZERO };
-        (state.is_under_way, state.fresh_until) = (false, Some(Instant::now() + pause_after(took)));
+        let pause = pause_after(made.as_ref().map_or(0, |overview| overview.lines_read));
+        let pause = if is_shared { pause.max(MIN_SHARED_PAUSE) } else { pause };
+        (state.is_under_way, state.fresh_until) = (false, Some(Instant::now() + pause));
         state.error = made.as_ref().err().map(|problem| problem.detail.to_string());
         state.made = made.ok().map(|overview| (time, overview.into())).or(state.made.take());
     });

@@ -17,6 +17,7 @@ use weirgate_rules::rules::{
 use weirgate_rules::text::count;
 use weirgate_rules::web::problem::Problem;
 
+use super::buckets::Buckets;
 use super::client::{self, Client};
 use super::known;
 use super::lists::{Query, expires_at, not_stored, read_ttl, stored_name};
@@ -132,7 +133,10 @@ pub async fn set(gateway: &Gateway, live: &Live, body: Value) -> Result<Value, P
     let carrying =
         |one: &Override| Some(live.rules.named(one.limiter()?)?.limiter.carrying(one.key()));
     let carries = Vec::from_iter(all.iter().filter_map(carrying));
+    let keys = Vec::from_iter(all.iter().map(|one| (one.limiter(), one.key())));
+    let buckets = Buckets::read(&keys, gateway, live).await;
     gateway.engine.store.registry.set_overrides(all.clone()).await.map_err(not_stored)?;
+    buckets.restore(gateway, live).await.map_err(not_stored)?;
     try_join_all(Vec::from_iter(carries.into_iter().map(|carry| carry())))
         .await
         .map_err(not_stored)?;

@@ -92,7 +92,12 @@ pub async fn run(gateway: &Gateway, live: &Live, search: Search) -> Result<Value
             (total, found.iter().map(accounts::describe).collect())
         }
     };
-    Ok(json!({"total": total, "items": items, "refresh_ms": millis(pause_after(start.elapsed()))}))
+    let records = match search.list {
+        List::Bans => registry.ban_count(),
+        List::Overrides => registry.override_count(),
+        List::Accounts => registry.account_record_count(),
+    };
+    Ok(json!({"total": total, "items": items, "refresh_ms": millis(pause_after(records))}))
 }
 
 /// How many items of a list have a rank, and the first `limit` of them by it.

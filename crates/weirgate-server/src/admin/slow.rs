@@ -26,7 +26,8 @@ impl Lane {
     }
 }
 
-/// How long to wait before a job that `took` this long is done again, so that it gets 0.2% of a processor.
-pub fn pause_after(took: Duration) -> Duration {
-    (500 * took).clamp(Duration::from_secs(2), Duration::from_mins(15))
+/// How long to wait before a job that reads this many records is done again. A record takes about 2 µs, so the job gets
+/// about 0.2% of a processor.
+pub fn pause_after(records: usize) -> Duration {
+    Duration::from_secs(2) + Duration::from_millis(records as u64)
 }

@@ -8,7 +8,7 @@ use futures_util::{StreamExt, stream};
 use serde_json::{Value, json};
 use weirgate::{Key, QuotaStatus, Reason};
 use weirgate_rules::engine::Live;
-use weirgate_rules::engine::decision_json::{id, of_quota};
+use weirgate_rules::engine::decision_json::{id, of_quota_in_full};
 use weirgate_rules::rules::{LimitingRule, Match, Part};
 
 use super::known::{find_tier, name_of};
@@ -102,11 +102,11 @@ async fn near_quota(
     let read: Vec<_> = stream::iter(reads).buffered(MAX_CONCURRENT_READS).collect().await;
     let mut near = Vec::from_iter(read.into_iter().flatten());
     near.sort_by_cached_key(|((rule, key), status)| {
-        (share(status) >= 1.0, Reverse(urgency(status)), rule.at, key.digest())
+        (is_out(status), Reverse(urgency(status)), rule.at, key.digest())
     });
-    let (left, out) = near.split_at(near.partition_point(|(_, status)| share(status) < 1.0));
+    let (left, out) = near.split_at(near.partition_point(|(_, status)| !is_out(status)));
     let item = |((rule, key), status): &(Candidate<'_>, QuotaStatus)| {
-        let mut item = of_quota(status);
+        let mut item = of_quota_in_full(status);
         item["client"] = label(key).unwrap_or_else(|| name_of(key, rule, gateway)).into();
         item["id"] = id(key).into();
         item
@@ -130,6 +130,11 @@ async fn fullest_quota<'a>(
     let near = decision.quotas().iter().filter(|status| status.is_known() && is_near(status));
     let fullest = near.max_by_key(|status| urgency(status))?;
     Some(((rule, key), fullest.clone()))
+}
+
+/// A soft quota runs out only at its cap.
+fn is_out(status: &QuotaStatus) -> bool {
+    status.used() >= status.quota().burst()
 }
 
 fn share(status: &QuotaStatus) -> f64 {

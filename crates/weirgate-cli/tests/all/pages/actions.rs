@@ -13,7 +13,12 @@ tiers.pro.limit = ['200/1m', '9000/month']
 name = 'search'
 key = 'header:X-Key'
 limit = '50/1h'
-tiers.pro.limit = '500/1h'
+tiers.pro = { limit = '500/1h', shared = true }
+[[rule]]
+name = 'full'
+path = '/full'
+key = 'global'
+limit = '0/1h'
 ";
 
 #[test]
@@ -29,6 +34,9 @@ fn a_reset_and_an_override_change_only_what_they_say() {
     a_double_click_resets_the_refusing_quota_once(&browser, &server);
     an_override_starts_from_the_clients_quotas(&browser, &server);
     a_tier_can_be_given_in_every_rule(&browser, &server);
+
+    find(&browser, "nobody");
+    browser.await_text("Nothing is recorded for it, and no account has that name.\nAll clients are refused by full, on /full.");
 }
 
 fn used(server: &Server) -> serde_json::Value {
@@ -81,7 +89,7 @@ fn an_override_starts_from_the_clients_quotas(browser: &Browser, server: &Server
     browser.await_true("document.querySelector('#overrides .detail').offsetWidth > 200");
     browser.fits_every_screen("overrides");
     browser.click("#overrides a");
-    browser.await_text("An override gives it 10/1s");
+    browser.await_texts(&["An override gives it 10/1s", "10/1s burst 50\n0%"]);
 }
 
 fn a_tier_can_be_given_in_every_rule(browser: &Browser, server: &Server) {
@@ -92,7 +100,11 @@ fn a_tier_can_be_given_in_every_rule(browser: &Browser, server: &Server) {
     );
     browser.click("dialog [value=pro]");
     browser.click("dialog [value=all]");
-    confirm(browser, "search: from 50/1h to 500/1h.", "the tier pro under api and search, for 7d");
+    confirm(
+        browser,
+        "search: from 50/1h to 500/1h. It then shares one count with all in the tier pro",
+        "the tier pro under api and search, for 7d",
+    );
     assert_contains!(
         server.get("/").header("X-Key", MARKUP).send().field("ratelimit-policy"),
         "q=200;",

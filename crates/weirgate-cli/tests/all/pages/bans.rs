@@ -37,7 +37,7 @@ fn bans_are_set_listed_found_and_lifted_for_a_whole_cluster() {
     browser.await_text("The instances on this store run different rules: 1 of 2 runs this one's");
     browser.click("#client a");
     browser.type_in("#bans input", "203.0.113.9");
-    browser.await_text("dormant, as that rule is gone");
+    browser.await_text("dormant here");
     browser.click("#bans li button");
     confirm(&browser, "This ends a ban", "203.0.113.9 under login.");
 }
@@ -78,7 +78,7 @@ fn a_new_ban_appears_after_two_are_lifted(browser: &Browser, there: &Server) {
     browser.await_text("Bans (2)");
     for address in ["127.0.0.2", "127.0.0.3"] {
         browser.double_click(&format!("[aria-label='Lift the ban of {address}']"));
-        browser.await_text("resets quotas of up to a day");
+        browser.await_text("resets its own quotas of up to a day");
         browser.double_click("dialog .primary");
         browser.await_text(&format!("Lifted the ban of {address} under site."));
         assert_eq!(browser.evaluate("document.querySelector('dialog').open"), false);

@@ -65,15 +65,18 @@ fn an_account_is_seen_found_given_credits_and_a_tier_and_downloaded_by_keyboard_
     keys(&format!("{ENTER}5{TAB}inv_1{ENTER}"));
     browser.await_text("Nothing was added");
 
+    browser.await_text("Credits add $1,000.00 to $900/month.");
+    let today = browser.evaluate("new Date().toISOString().slice(0, 10)");
+    let file = |name| format!("usage-{name}until-{}.csv", today.as_str().unwrap());
     browser.tab_to("Download as CSV");
-    let csv = browser.download("usage-Acme-Rockets-running-month.csv", || browser.press(&[ENTER]));
+    let csv = browser.download(&file("Acme-Rockets-"), || browser.press(&[ENTER]));
     assert_contains!(csv, "day,model", ",large,1,1,80", ",small,1,1,5.25");
     assert_eq!(csv.lines().count(), 3);
 
     browser.click("#client a");
     browser.await_text("Nobody has used 80% of a quota");
     browser.click("#download");
-    let csv = browser.download("usage-running-month.csv", || browser.click("dialog .primary"));
+    let csv = browser.download(&file(""), || browser.click("dialog .primary"));
     assert_contains!(csv, "Acme Rockets,", "\"'=1+1,\"\"<img");
     browser.click("#heaviest li:nth-child(2) a");
     browser.await_text(&format!("{MARKUP}\t1\t$0.0042"));
@@ -112,5 +115,5 @@ fn it_shows_who_is_shed(browser: &Browser) {
     browser.await_text("7 refused by site");
     browser.fits_every_screen("overload");
     browser.click("#overloads a");
-    browser.await_text("counted by ip, as 127.0.0.3");
+    browser.await_text("127.0.0.3 is being shed by site.");
 }

@@ -80,6 +80,18 @@ fn without_outliers_the_limit_is_above_everyone() {
 }
 
 #[test]
+fn a_crowd_that_sets_the_limit_is_pointed_out() {
+    let bots: String = (0..40).map(|n| gets(&format!("203.0.113.{n}"), [7000; 100])).collect();
+    let report = of_log("", &(ordinary_day() + &bots));
+    assert_eq!(report["proposal"]["limit"], json!(["200/1m"]));
+    assert_contains!(
+        warnings(&report),
+        "40 of 140 clients peak at 100 a minute or more",
+        "try --limit 60/1m"
+    );
+}
+
+#[test]
 fn a_log_that_cannot_judge_gets_no_limit() {
     let minutes: String = (0..300).map(|n| gets(&format!("198.51.100.{}", n % 50), [n])).collect();
     assert_eq!(obstacles("", &minutes), json!(["too_short"]));
@@ -119,6 +131,10 @@ fn a_log_of_only_a_proxy_gets_no_limit() {
     let cdn = behind(|n| format!("192.0.2.{}", n % 50), true);
     assert_eq!(obstacles("", &cdn), json!(["only_proxy"]));
     assert_eq!(obstacles("--trusted-proxy 192.0.2.0/24", &cdn), json!([]));
+    assert_contains!(
+        of_log("--trusted-proxy 192.0.2.0/24", &cdn)["proposal"].to_string(),
+        "# Set trusted_proxies too"
+    );
     assert_eq!(obstacles("", &(ordinary_day() + &gets("10.0.0.9", [7000; 30_000]))), json!([]));
 }
 

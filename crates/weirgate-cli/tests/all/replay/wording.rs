@@ -129,7 +129,7 @@ fn a_deny_rule_says_whom_and_when() {
     let log = gets("192.0.2.1", [3, 9]) + &gets("192.0.2.2", [20]) + &gets("198.51.100.1", [30]);
     assert_contains!(
         text(rules, &log),
-        "192.0.2.1: 2 of 2 refused, 2026-03-05 12:00:03 to 12:00:09 UTC\n    / (2)"
+        "192.0.2.1: 2 of 2 denied, 2026-03-05 12:00:03 to 12:00:09 UTC\n    / (2)"
     );
     let denial = with_rules(rules, &log)["denials"][0].take();
     assert_eq!(

@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use weirgate::{Decision, Quota, QuotaStatus};
 use weirgate_rules::engine::Live;
-use weirgate_rules::engine::decision_json::{id, millis, of_quotas};
+use weirgate_rules::engine::decision_json::{amount, id, millis, of_quota_in_full};
 use weirgate_rules::rules::{Match, Part, Tier, Tiers, rate_text, shortest_text};
 
 use super::candidates::Candidate;
@@ -75,8 +75,9 @@ pub async fn read(
     };
     let tiers = limit.tiers.all.iter().take(MAX_TIER_LIMITS);
     let tier_limits = tiers
-        .map(|tier| json!({"tier": tier.name, "limit": texts(&mut tier.quotas.iter().copied())}));
-    let base = json!({"tier": null, "limit": texts(&mut limit.quotas.iter().copied())});
+        .map(|tier| json!({"tier": tier.name, "shared": tier.shared.is_some(), "limit": texts(&mut tier.quotas.iter().copied())}));
+    let base =
+        json!({"tier": null, "shared": false, "limit": texts(&mut limit.quotas.iter().copied())});
     let quota_status = json!({
         "rule": name,
         "requests": found.rule.scope(),
@@ -93,11 +94,12 @@ pub async fn read(
         "limit": texts(&mut found.quotas().filter(|_| !limit_is_sent)),
         "limits": Vec::from_iter(std::iter::once(base).chain(tier_limits)),
         "credited": credited(&decision),
+    "credits": credits(&found, &decision),
         "recorded": is_recorded,
         "degraded": decision.is_degraded(),
         "has_room": has_room,
         "retry_after_ms": wait(&decision).map(millis),
-        "quotas": of_quotas(quotas),
+        "quotas": in_full(quotas),
         "limit_is_sent": limit_is_sent,
         "tier": found.tier.map(|tier| &tier.name),
         "tier_from": tier_from,
@@ -109,6 +111,27 @@ pub async fn read(
     Some((found.rule.at, quota_status))
 }
 
+fn in_full<'a>(all: impl IntoIterator<Item = &'a QuotaStatus>) -> Vec<Value> {
+    all.into_iter().filter(|it| !it.quota().is_unlimited()).map(of_quota_in_full).collect()
+}
+
+/// By how much credits have raised each of the client's quotas.
+fn credits(found: &Match<'_>, decision: &Decision) -> Vec<Value> {
+    let raised = |quota: Quota| {
+        let is_alike = |it: &Quota| {
+            (it.period(), it.is_money(), it.is_concurrency())
+                == (quota.period(), quota.is_money(), false)
+        };
+        let own = found.quotas().filter(is_alike).max_by_key(Quota::limit)?;
+        let credits = quota
+            .limit()
+            .checked_sub(own.limit())
+            .filter(|&more| more > 0 && quota.takes_credits())?;
+        Some(json!({"quota": rate_text(own), "amount": amount(quota, credits)}))
+    };
+    decision.quotas().iter().map(QuotaStatus::quota).filter_map(raised).collect()
+}
+
 /// The parts of the key for which the client's address stands in, since its requests lack them.
 fn lacking(found: &Match<'_>) -> Option<String> {
     let choices = found.rule.limit.key.iter().flat_map(Part::choices);
@@ -117,14 +140,19 @@ fn lacking(found: &Match<'_>) -> Option<String> {
     Some(Vec::from_iter(lacked.map(Part::to_string)).join(" or ")).filter(|it| !it.is_empty())
 }
 
-/// The quotas that a credit would raise: the longest of each unit.
+/// The quotas that a credit would raise: the longest of each unit. On a short one, it would be gone at once.
 fn credited(decision: &Decision) -> Vec<String> {
     let longest = |is_money: bool| {
         let quotas = decision.quotas().iter().map(QuotaStatus::quota);
         let alike = quotas.filter(|it| it.takes_credits() && it.is_money() == is_money);
         alike.max_by_key(|it| it.period().unwrap_or(Duration::MAX))
     };
-    [true, false].into_iter().filter_map(longest).map(rate_text).collect()
+    [true, false]
+        .into_iter()
+        .filter_map(longest)
+        .filter(Quota::is_long_term)
+        .map(rate_text)
+        .collect()
 }
 
 async fn by_tier(found: &Match<'_>) -> Vec<Value> {
@@ -137,7 +165,7 @@ async fn by_tier(found: &Match<'_>) -> Vec<Value> {
     let tiers = all.iter().filter(is_possible).take(MAX_TIERS).map(Some);
     let results = [None].into_iter().chain(tiers).map(|tier| async move {
         let decision = Match::new(found.rule, found.key, tier).charge().peek().await;
-        let quotas = of_quotas(decision.quotas());
+        let quotas = in_full(decision.quotas());
         json!({"tier": tier.map(|tier| &tier.name), "has_room": has_room(&decision), "quotas": quotas})
     });
     futures_util::future::join_all(results).await
