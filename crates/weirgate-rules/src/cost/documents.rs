@@ -3,7 +3,7 @@
 
 use std::io;
 
-use memchr::memchr;
+use memchr::memchr_iter;
 
 use super::event_stream::EventStream;
 use super::scanner::{Scanner, Sink};
@@ -56,10 +56,10 @@ impl<S: Sink> Documents<S> {
         }
     }
 
-    fn feed_lines(&mut self, mut line: Line, mut chunk: &[u8]) {
-        let may_want_some = self.sink.may_want(chunk);
-        while let Some(end) = memchr(b'\n', chunk) {
-            let (text, rest) = chunk.split_at(end + 1);
+    fn feed_lines(&mut self, mut line: Line, chunk: &[u8]) {
+        let (mut start, mut wanted_from) = (0, self.sink.unwanted(chunk));
+        for end in memchr_iter(b'\n', chunk).map(|at| at + 1) {
+            let text = &chunk[start..end];
             match (line, text.trim_ascii_end()) {
                 // A blank line ends an event, even one that is not valid JSON.
                 (Line::Blank, []) if !self.scanner.is_between_documents() => {
@@ -67,21 +67,24 @@ impl<S: Sink> Documents<S> {
                 }
                 (Line::Blank, []) => {}
                 // An event that cannot hold a count is not scanned, which is many times faster.
-                (Line::Blank, [start @ .., b'}'])
+                (Line::Blank, [event @ .., b'}'])
                     if self.scanner.is_between_documents()
-                        && start.iter().take(8).any(|&byte| byte == b'{')
-                        && !(may_want_some && self.sink.may_want(text)) =>
+                        && event.iter().take(8).any(|&byte| byte == b'{')
+                        && end <= wanted_from =>
                 {
                     self.sink.end_document();
                 }
                 _ => self.scanner.feed(text, &mut self.sink),
             }
-            line = Line::Blank;
-            chunk = rest;
+            (line, start) = (Line::Blank, end);
+            if wanted_from < start {
+                wanted_from = start + self.sink.unwanted(&chunk[start..]);
+            }
         }
-        self.scanner.feed(chunk, &mut self.sink);
+        let rest = &chunk[start..];
+        self.scanner.feed(rest, &mut self.sink);
         self.framing =
-            Framing::Lines(if chunk.trim_ascii().is_empty() { line } else { Line::Begun });
+            Framing::Lines(if rest.trim_ascii().is_empty() { line } else { Line::Begun });
     }
 }
 

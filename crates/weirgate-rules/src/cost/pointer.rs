@@ -22,10 +22,6 @@ impl Sink for PointerReader {
         self.pointer.strip_prefix(pointer).is_some_and(|rest| rest.starts_with(b"/"))
     }
 
-    fn may_want(&self, _: &[u8]) -> bool {
-        true
-    }
-
     fn parse(&self, text: &[u8]) -> Option<u64> {
         (self.parse)(text)
     }

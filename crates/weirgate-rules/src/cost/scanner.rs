@@ -23,8 +23,10 @@ pub trait Sink {
     /// Whether the list or object at `pointer` may contain a value that the sink wants.
     fn enters(&self, pointer: &[u8]) -> bool;
 
-    /// A fast pre-check. If it returns false, `text` need not be scanned.
-    fn may_want(&self, text: &[u8]) -> bool;
+    /// How many bytes at the start of `text` the sink has no use for. It is far quicker than scanning them.
+    fn unwanted(&self, _text: &[u8]) -> usize {
+        0
+    }
 
     /// Turns a number's text into what [`number`](Self::number) gets.
     fn parse(&self, text: &[u8]) -> Option<u64> {

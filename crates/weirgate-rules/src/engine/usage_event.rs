@@ -2,7 +2,7 @@
 //!
 //! The event has no choices, and many clients take the first choice of each event without looking.
 
-use std::io::Write;
+use std::io::{self, Write};
 use std::pin::Pin;
 use std::sync::LazyLock;
 use std::task::{Context, Poll, ready};
@@ -44,8 +44,13 @@ pub(super) fn hide_unasked_usage(response: &mut Response<Body>) {
     headers.remove(CONTENT_ENCODING);
     headers.remove(CONTENT_LENGTH);
     let inner = std::mem::replace(response.body_mut(), Body::Whole(Bytes::new()));
-    *response.body_mut() =
-        Body::streamed(Filtered { inner, gzip, filter: Filter::default(), end: None });
+    *response.body_mut() = Body::streamed(Filtered {
+        inner,
+        gzip,
+        filter: Filter::default(),
+        unread: Bytes::new(),
+        end: None,
+    });
 }
 
 type Next = Option<Result<Frame<Bytes>, BodyError>>;
@@ -54,8 +59,18 @@ struct Filtered {
     inner: Body,
     gzip: Option<Box<MultiGzDecoder<Vec<u8>>>>,
     filter: Filter,
+    /// What the filter has left of the last chunk.
+    unread: Bytes,
     /// The inner body's last item, kept until the held-back bytes have been sent.
     end: Option<Next>,
+}
+
+impl Filtered {
+    fn decode(&mut self, chunk: Bytes) -> io::Result<Bytes> {
+        let Some(gzip) = &mut self.gzip else { return Ok(chunk) };
+        gzip.write_all(&chunk).and_then(|()| gzip.flush())?;
+        Ok(std::mem::take(gzip.get_mut()).into())
+    }
 }
 
 impl http_body::Body for Filtered {
@@ -67,19 +82,20 @@ impl http_body::Body for Filtered {
             if let Some(end) = &mut self.end {
                 return Poll::Ready(end.take());
             }
-            let passed = match ready!(Pin::new(&mut self.inner).poll_frame(cx)) {
-                Some(Ok(frame)) if frame.is_data() => {
-                    let mut chunk = frame.into_data().unwrap_or_default();
-                    if let Some(gzip) = &mut self.gzip {
-                        gzip.write_all(&chunk).and_then(|()| gzip.flush())?;
-                        chunk = std::mem::take(gzip.get_mut()).into();
+            let passed = if self.unread.is_empty() {
+                match ready!(Pin::new(&mut self.inner).poll_frame(cx)) {
+                    Some(Ok(frame)) if frame.is_data() => {
+                        self.unread = self.decode(frame.into_data().unwrap_or_default())?;
+                        continue;
                     }
-                    self.filter.feed(chunk)
+                    end => {
+                        self.end = Some(end);
+                        self.filter.finish()
+                    }
                 }
-                end => {
-                    self.end = Some(end);
-                    self.filter.finish()
-                }
+            } else {
+                let Self { filter, unread, .. } = &mut *self;
+                filter.feed(unread)
             };
             if !passed.is_empty() {
                 return Poll::Ready(Some(Ok(Frame::data(passed))));
@@ -98,16 +114,27 @@ struct Filter {
 }
 
 impl Filter {
-    fn feed(&mut self, chunk: Bytes) -> Bytes {
-        if self.held.is_empty() && chunk.ends_with(b"\n\n") && !has_counts(&chunk) {
-            self.is_passing = false;
-            return chunk;
+    /// Takes some of `chunk`, and returns what passes. Events before the first count pass without a copy.
+    fn feed(&mut self, chunk: &mut Bytes) -> Bytes {
+        if self.held.is_empty() {
+            let plain = &chunk[..first_count(chunk).unwrap_or(chunk.len())];
+            if let Some(last_end) = memmem::rfind(plain, b"\n\n") {
+                self.is_passing = false;
+                return chunk.split_to(last_end + 2);
+            }
         }
+        // After the end of an event that has been held, the rest may need no copy.
+        let is_cut = !self.held.is_empty() && chunk.len() > MAX_EVENT;
+        let first_end = is_cut.then(|| memmem::find(chunk, b"\n\n")).flatten();
+        self.sift(&chunk.split_to(first_end.map_or(chunk.len(), |end| end + 2)))
+    }
+
+    fn sift(&mut self, chunk: &[u8]) -> Bytes {
         let searched = self.held.len();
-        self.held.extend_from_slice(&chunk);
+        self.held.extend_from_slice(chunk);
         let mut passed = Vec::with_capacity(self.held.len());
         let mut start = 0;
-        for end in memchr_iter(b'\n', &chunk).map(|at| searched + at + 1) {
+        for end in memchr_iter(b'\n', chunk).map(|at| searched + at + 1) {
             let event = &self.held[start..end];
             if event.ends_with(b"\n\n") || event.ends_with(b"\n\r\n") {
                 if std::mem::take(&mut self.is_passing) || !is_only_usage(event) {
@@ -131,9 +158,9 @@ impl Filter {
     }
 }
 
-fn has_counts(text: &[u8]) -> bool {
+fn first_count(text: &[u8]) -> Option<usize> {
     static COUNT: LazyLock<memmem::Finder<'_>> = LazyLock::new(|| memmem::Finder::new("_tokens"));
-    COUNT.find(text).is_some()
+    COUNT.find(text)
 }
 
 fn is_only_usage(event: &[u8]) -> bool {
@@ -143,7 +170,7 @@ fn is_only_usage(event: &[u8]) -> bool {
         usage: Option<IgnoredAny>,
         error: Option<IgnoredAny>,
     }
-    if event.len() > MAX_EVENT || !has_counts(event) {
+    if event.len() > MAX_EVENT || first_count(event).is_none() {
         return false;
     }
     let lines = event.split(|&byte| byte == b'\n');
@@ -169,10 +196,14 @@ mod tests {
         let kept = kept.map(|event: String| event + "\n\n").concat();
         for (line_end, last) in [("\n", "data: [DONE]\n\n"), ("\r\n", "data: [DONE]"), ("\n", "")] {
             let stream = [&*kept, usage, last].concat().replace('\n', line_end);
-            for size in [1, 2, 7, 100, 5000, usize::MAX] {
+            for size in [1, 2, 7, 100, 5000, MAX_EVENT + 100, usize::MAX] {
                 let mut filter = Filter::default();
-                let chunks = stream.as_bytes().chunks(size).map(Bytes::copy_from_slice);
-                let mut passed = Vec::from_iter(chunks.flat_map(|chunk| filter.feed(chunk)));
+                let mut passed = Vec::new();
+                for mut chunk in stream.as_bytes().chunks(size).map(Bytes::copy_from_slice) {
+                    while !chunk.is_empty() {
+                        passed.extend(filter.feed(&mut chunk));
+                    }
+                }
                 passed.extend(filter.finish());
                 assert!(
                     passed == [&*kept, last].concat().replace('\n', line_end).as_bytes(),

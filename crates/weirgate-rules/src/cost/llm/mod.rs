@@ -205,8 +205,8 @@ impl Sink for UsageReader {
             || matches!(within_iteration(pointer), Some(b"" | b"/cache_creation"))
     }
 
-    fn may_want(&self, text: &[u8]) -> bool {
-        KEYWORDS.is_match(text)
+    fn unwanted(&self, text: &[u8]) -> usize {
+        KEYWORDS.find(text).map_or(text.len(), |keyword| keyword.start())
     }
 
     fn number(&mut self, pointer: &[u8], units: u64) {
