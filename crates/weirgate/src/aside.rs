@@ -12,3 +12,12 @@ pub(crate) fn aside<T>(slow: impl FnOnce() -> T) -> T {
     fill(&mut slot, slow);
     slot.expect("`fill` has set the slot")
 }
+
+/// Pushes what `make` returns, and builds it in the list. `push` would build it on the stack in case the list
+/// must grow, and copying it from there stalls the processor.
+#[inline(always)]
+pub(crate) fn push_in_place<T>(list: &mut Vec<T>, make: impl FnOnce() -> T) {
+    list.reserve(1);
+    assert!(list.len() < list.capacity());
+    list.push(make());
+}

@@ -2,7 +2,8 @@
 //!
 //! A pooled list is one pointer, which also keeps charges and decisions cheap to move.
 
-use std::cell::Cell;
+use std::cell::RefCell;
+use std::mem::ManuallyDrop;
 use std::ops::{Deref, DerefMut};
 use std::thread::LocalKey;
 
@@ -11,16 +12,7 @@ const MAX_SPARES: usize = 64;
 /// A list with a larger capacity is freed instead of pooled.
 const MAX_CAPACITY: usize = 16;
 
-/// The top of a stack of spare lists.
-pub(crate) type Spares<T> = Cell<Option<Box<Stacked<T>>>>;
-
-#[derive(Debug, Default)]
-pub(crate) struct Stacked<T> {
-    list: T,
-    /// While the list is in the pool: the rest of the stack, and its height.
-    below: Option<Box<Self>>,
-    height: usize,
-}
+pub(crate) type Spares<T> = RefCell<Vec<Box<T>>>;
 
 pub(crate) trait Reusable: Default + 'static {
     fn spares() -> &'static LocalKey<Spares<Self>>;
@@ -30,19 +22,22 @@ pub(crate) trait Reusable: Default + 'static {
 }
 
 /// A list that returns to its thread's pool when dropped. It is `None` only during that drop.
+///
+/// `ManuallyDrop` leaves the drop so small that it is inlined, and a decision then stays in registers.
 #[derive(Debug)]
-pub(crate) struct Reused<T: Reusable>(Option<Box<Stacked<T>>>);
+pub(crate) struct Reused<T: Reusable>(ManuallyDrop<Option<Box<T>>>);
 
 impl<T: Reusable> Default for Reused<T> {
     #[inline(always)]
     fn default() -> Self {
-        let spare = T::spares().try_with(|spares| {
-            let mut top = spares.take()?;
-            spares.set(top.below.take());
-            Some(top)
-        });
-        Self(Some(spare.ok().flatten().unwrap_or_default()))
+        let spare = T::spares().try_with(|spares| spares.borrow_mut().pop());
+        Self(ManuallyDrop::new(Some(spare.ok().flatten().unwrap_or_else(allocate))))
     }
+}
+
+#[cold]
+fn allocate<T: Default>() -> Box<T> {
+    Box::default()
 }
 
 impl<T: Reusable + Clone> Clone for Reused<T> {
@@ -56,21 +51,21 @@ impl<T: Reusable + Clone> Clone for Reused<T> {
 impl<T: Reusable> Drop for Reused<T> {
     #[inline(always)]
     fn drop(&mut self) {
-        if let Some(stacked) = self.0.take() {
-            keep(stacked);
-        }
+        keep(self.0.take());
     }
 }
 
 #[inline(never)]
-fn keep<T: Reusable>(mut stacked: Box<Stacked<T>>) {
-    if stacked.list.recycle() > MAX_CAPACITY {
+fn keep<T: Reusable>(list: Option<Box<T>>) {
+    let Some(mut list) = list else { return };
+    if list.recycle() > MAX_CAPACITY {
         return;
     }
     _ = T::spares().try_with(|spares| {
-        stacked.below = spares.take();
-        stacked.height = stacked.below.as_ref().map_or(0, |below| below.height + 1);
-        spares.set(if stacked.height < MAX_SPARES { Some(stacked) } else { stacked.below });
+        let mut spares = spares.borrow_mut();
+        if spares.len() < MAX_SPARES {
+            spares.push(list);
+        }
     });
 }
 
@@ -79,13 +74,13 @@ impl<T: Reusable> Deref for Reused<T> {
 
     #[inline(always)]
     fn deref(&self) -> &T {
-        &self.0.as_ref().expect("only `drop` takes the list").list
+        self.0.as_deref().expect("only `drop` takes the list")
     }
 }
 
 impl<T: Reusable> DerefMut for Reused<T> {
     #[inline(always)]
     fn deref_mut(&mut self) -> &mut T {
-        &mut self.0.as_mut().expect("only `drop` takes the list").list
+        self.0.as_deref_mut().expect("only `drop` takes the list")
     }
 }

@@ -1,6 +1,10 @@
 use std::thread::LocalKey;
 
 use super::status::QuotaStatus;
+use crate::Quota;
+use crate::algorithm::CounterState;
+use crate::aside::push_in_place;
+use crate::name::Name;
 use crate::reused::{Reusable, Reused, Spares};
 
 /// The quota statuses of a list of charges.
@@ -22,7 +26,7 @@ struct ChargeLink {
 
 impl Statuses {
     /// An empty list for this number of charges.
-    #[inline]
+    #[inline(always)]
     pub fn for_charges(charges: usize) -> Reused<Self> {
         let mut statuses = Reused::<Self>::default();
         statuses.charges = charges;
@@ -44,6 +48,13 @@ impl Statuses {
         }
     }
 
+    /// Adds the status of a counter.
+    #[inline(always)]
+    pub fn push_state(&mut self, name: &Name, quota: &Quota, state: CounterState) {
+        push_in_place(&mut self.all, || QuotaStatus::new(name, *quota, state));
+    }
+
+    #[inline]
     pub fn is_refusal(&self) -> bool {
         self.all.iter().any(|status| !status.has_room())
     }
@@ -86,7 +97,7 @@ impl Clone for Statuses {
 impl Reusable for Statuses {
     #[inline]
     fn spares() -> &'static LocalKey<Spares<Self>> {
-        thread_local!(static SPARES: Spares<Statuses> = const { Spares::new(None) });
+        thread_local!(static SPARES: Spares<Statuses> = const { Spares::new(Vec::new()) });
         &SPARES
     }
 

@@ -49,6 +49,7 @@ impl From<()> for Key {
 }
 
 impl From<IpAddr> for Key {
+    #[inline]
     fn from(address: IpAddr) -> Self {
         Self::from_address(address, DEFAULT_IPV6_PREFIX)
     }

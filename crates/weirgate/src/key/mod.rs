@@ -280,8 +280,8 @@ impl Key {
     }
 
     #[inline(always)]
-    pub(crate) fn words(&self) -> [u64; Self::WORDS] {
-        self.0
+    pub(crate) fn words(&self) -> &[u64; Self::WORDS] {
+        &self.0
     }
 
     /// Builds the key word by word: copying a slice of unknown length to memory and reading it back
@@ -290,7 +290,7 @@ impl Key {
     fn from_bytes(bytes: &[u8]) -> Self {
         let len = bytes.len();
         let value = match (bytes.first_chunk::<8>(), bytes.last_chunk::<8>()) {
-            _ if len > usize::from(LENGTH) => return aside(|| Self::encode(BYTES, bytes, &[])),
+            _ if len > usize::from(LENGTH) => return aside(|| Self::hashed(BYTES, bytes, &[])),
             (Some(&first), Some(&last)) if len > 15 => {
                 return Self::from_long_bytes(bytes, first, last);
             }
@@ -327,15 +327,21 @@ impl Key {
     fn encode(kind: u8, first: &[u8], second: &[u8]) -> Self {
         let len = first.len() + second.len();
         if len > usize::from(LENGTH) {
-            let digest =
-                Sha256::new().chain_update([kind]).chain_update(first).chain_update(second);
-            return Self::encode(DIGEST, &digest.finalize(), &[]);
+            return Self::hashed(kind, first, second);
         }
         let mut key = [0; 64];
         key[0] = kind | len as u8;
         key[1..=first.len()].copy_from_slice(first);
         key[1 + first.len()..=len].copy_from_slice(second);
         Encoded(key).into_key()
+    }
+
+    fn hashed(kind: u8, first: &[u8], second: &[u8]) -> Self {
+        let mut hasher = Sha256::new();
+        [&[kind], first, second].iter().for_each(|bytes| hasher.update(bytes));
+        let mut key = Self::from_bytes(&hasher.finalize());
+        key.0[0] |= u64::from(DIGEST);
+        key
     }
 
     fn halves(&self) -> Option<(Self, Self)> {
@@ -345,6 +351,7 @@ impl Key {
     }
 }
 
+#[inline]
 fn unwrap_ipv4(address: IpAddr) -> IpAddr {
     let IpAddr::V6(v6) = address else { return address };
     match v6.segments() {

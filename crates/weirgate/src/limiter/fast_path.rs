@@ -17,7 +17,7 @@ use super::part::{self, Part, PartList};
 use super::permit::{Draft, Permit};
 use super::refusal::Refusal;
 use super::report::{self, LimiterKey};
-use super::reservation::Reservation;
+use super::reservation::{Reservation, Reservations};
 use super::settings::{Path, Settings};
 use crate::algorithm::{Cause, CounterState, Held, Mark, Term, Window, slots};
 use crate::aside::aside;
@@ -92,7 +92,7 @@ pub(super) fn acquire_one(part: &Part<'_>) -> Option<Result<Permit, Refusal>> {
         return Some(Err(Refusal::new(Decision::single(status))));
     }
     let mut draft = Draft::default();
-    draft.reservations().push(reservation(part, true, named.quota(), mark, Term::default()));
+    reserve(draft.reservations(), part, true, named.quota(), mark, Term::default());
     Some(Ok(draft.admit(Decision::single(status))))
 }
 
@@ -159,10 +159,10 @@ pub(super) fn check_key(limiter: &Settings, key: &Key) -> Option<Reused<Statuses
 /// Checks any parts that fit in a batch, unless two of them are on one counter.
 pub(super) fn check_parts(parts: &[Part<'_>]) -> Option<Reused<Statuses>> {
     match parts {
-        _ if !parts.iter().all(has_no_record) => None,
-        [first, second] => {
+        [first, second] if has_no_record(first) && has_no_record(second) => {
             check_list(&[request(first, &first.quotas()), request(second, &second.quotas())])
         }
+        _ if !parts.iter().all(has_no_record) => None,
         [part] => check_list(&[request(part, &part.quotas())]),
         parts => with_requests(parts, check_list),
     }
@@ -222,7 +222,7 @@ fn acquire_list(parts: &[Part<'_>]) -> Option<Result<Permit, Refusal>> {
         let reservations = draft.reservations();
         charge_many(requests, true, &mut statuses, |at, quota, mark, term| {
             let is_estimate = part::is_estimate(parts, at);
-            reservations.push(reservation(&parts[at], is_estimate, quota, mark, term));
+            reserve(reservations, &parts[at], is_estimate, quota, mark, term);
         })?;
         if statuses.is_refusal() {
             reservations.clear();
@@ -259,8 +259,8 @@ fn check_two(requests: &[Request<'_>], statuses: &mut Statuses) -> Option<()> {
         _ => return None,
     };
     let [first_state, second_state] = try_check_pair(first, second)?;
-    statuses.push(status(first.named, first_state));
-    statuses.push(status(second.named, second_state));
+    push_status(statuses, first.named, first_state);
+    push_status(statuses, second.named, second_state);
     Some(())
 }
 
@@ -315,7 +315,7 @@ fn charge_many(
     let mut origins = origins.iter();
     apply_all(&accesses, |access, state, mark| {
         let Some(&(at, window)) = origins.next() else { return };
-        statuses.push(status(access.named, window.map_or(state, |window| window.correct(state))));
+        push_status(statuses, access.named, window.map_or(state, |window| window.correct(state)));
         each(at, access.named.quota(), mark, access.term());
     });
     Some(())
@@ -361,30 +361,41 @@ fn request<'a>(part: &'a Part<'_>, quotas: &'a [NamedQuota]) -> Request<'a> {
 }
 
 #[inline(always)]
-fn reservation(
+fn reserve(
+    reservations: &mut Reservations,
     part: &Part<'_>,
     is_estimate: bool,
     quota: Quota,
     mark: Mark,
     term: Term,
-) -> Reservation {
-    let limiter = part.limiter.to_arc();
+) {
     let mut cost = Cost::default();
     cost.add(quota, part, is_estimate);
-    Reservation::new(
-        limiter,
-        part.key,
-        quota,
-        Held { cost: cost.total, mark },
-        cost,
-        term,
-        Location::Store,
-    )
+    let held = Held { cost: cost.total, mark };
+    reservations.push(
+        #[inline(always)]
+        || {
+            Reservation::new(
+                part.limiter.to_arc(),
+                part.key,
+                quota,
+                held,
+                cost,
+                term,
+                Location::Store,
+            )
+        },
+    );
 }
 
 #[inline(always)]
 fn status(named: &NamedQuota, state: CounterState) -> QuotaStatus {
     QuotaStatus::new(&named.name, named.quota(), state)
+}
+
+#[inline(always)]
+fn push_status(statuses: &mut Statuses, named: &NamedQuota, state: CounterState) {
+    statuses.push_state(&named.name, &named.prepared.quota, state);
 }
 
 fn report_all(requests: &[Request<'_>], statuses: Reused<Statuses>) -> Option<Reused<Statuses>> {

@@ -271,7 +271,7 @@ impl Item {
 
 impl Reusable for Vec<Item> {
     fn spares() -> &'static LocalKey<Spares<Self>> {
-        thread_local!(static SPARES: Spares<Vec<Item>> = const { Spares::new(None) });
+        thread_local!(static SPARES: Spares<Vec<Item>> = const { Spares::new(Vec::new()) });
         &SPARES
     }
 

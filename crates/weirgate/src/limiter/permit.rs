@@ -382,7 +382,7 @@ impl Permit {
 impl Reusable for Inner {
     #[inline]
     fn spares() -> &'static LocalKey<Spares<Self>> {
-        thread_local!(static SPARES: Spares<Inner> = const { Spares::new(None) });
+        thread_local!(static SPARES: Spares<Inner> = const { Spares::new(Vec::new()) });
         &SPARES
     }
 

@@ -108,7 +108,7 @@ impl Permit {
             statuses.push(QuotaStatus::unknown(&"".into(), Quota::per_second(0), 0));
         }
         let mut draft = Draft::default();
-        open.into_iter().for_each(|reservation| draft.reservations().push(reservation));
+        open.into_iter().for_each(|reservation| draft.reservations().push(|| reservation));
         draft.reservations().tallies = tallies;
         Ok(draft.admit(Decision::of_list(statuses)))
     }

@@ -71,7 +71,7 @@ impl std::error::Error for Refusal {}
 impl Reusable for Option<Decision> {
     #[inline]
     fn spares() -> &'static LocalKey<Spares<Self>> {
-        thread_local!(static SPARES: Spares<Option<Decision>> = const { Spares::new(None) });
+        thread_local!(static SPARES: Spares<Option<Decision>> = const { Spares::new(Vec::new()) });
         &SPARES
     }
 

@@ -12,6 +12,7 @@ use super::settings::{Path, Settings};
 use super::tally::Tally;
 use super::transaction::Transaction;
 use crate::algorithm::{Held, Operation, Term};
+use crate::aside::push_in_place;
 use crate::store::memory::{Access, Counters, SettleOf};
 use crate::store::{Entry, StoreError};
 use crate::{Dollars, Key, Pending, Quota};
@@ -124,8 +125,8 @@ impl Reservations {
     }
 
     #[inline(always)]
-    pub fn push(&mut self, reservation: Reservation) {
-        self.list.push(reservation);
+    pub fn push(&mut self, make: impl FnOnce() -> Reservation) {
+        push_in_place(&mut self.list, make);
     }
 
     #[inline]

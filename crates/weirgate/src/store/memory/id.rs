@@ -10,7 +10,7 @@ use crate::store::NamedQuota;
 /// A key's fingerprint, mixed with the salt of a named quota.
 ///
 /// Short keys under one salt never collide. Any other pair collides with a probability of at most
-/// 2^-120, which a client cannot raise without knowing the secrets.
+/// 2^-119, which a client cannot raise without knowing the secrets.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Id(pub u128);
 
@@ -38,7 +38,7 @@ impl Naming {
     pub fn fingerprint(&self, key: &Key) -> Fingerprint {
         Fingerprint(match (key.short(), self) {
             (Some(short), Self::Secret(_) | Self::Repeatable) => short,
-            (None, Self::Secret(factors)) => factors.dot_product(*key),
+            (None, Self::Secret(factors)) => factors.fingerprint(key),
             _ => digest(*key),
         })
     }
@@ -66,12 +66,13 @@ fn digest(key: Key) -> u128 {
     u128::from_le_bytes(key.digest())
 }
 
-/// A secret factor of 120 bits for each word of a key, as its low and its high half.
+/// A secret factor of 120 bits for each word of a key after its first two, as a low and a high half.
 ///
-/// The sum of the products, modulo the prime 2^127 - 1, is Carter and Wegman's universal hash. Two
-/// keys differ in some word, and at most one value of that word's factor makes their sums equal.
-/// It is safe only while no client sees a sum. It takes a fraction of SipHash's time.
-pub(super) struct Factors([[u64; 2]; Key::WORDS]);
+/// The sum of the products, modulo the prime 2^127 - 1, is Carter and Wegman's universal hash. If two keys
+/// differ in such a word, at most two values of its factor make up for what else differs. If they do not,
+/// their first two words tell them apart. It is safe only while no client sees a sum, and takes a fraction of
+/// SipHash's time.
+pub(super) struct Factors([[u64; 2]; Key::WORDS - 2]);
 
 const HALF_BITS: u32 = 60;
 const PRIME_BITS: u32 = 127;
@@ -83,14 +84,23 @@ impl Factors {
         Self(std::array::from_fn(|word| [half(word, 0), half(word, 1)]))
     }
 
-    #[inline]
-    fn dot_product(&self, key: Key) -> u128 {
-        // Eight products of 124 bits cannot overflow.
-        let mut low = 0;
-        let mut high = 0;
-        for (word, &[low_half, high_half]) in key.words().into_iter().zip(&self.0) {
-            low += u128::from(word) * u128::from(low_half);
-            high += u128::from(word) * u128::from(high_half);
+    #[inline(always)]
+    fn fingerprint(&self, key: &Key) -> u128 {
+        let [first, second, rest @ ..] = key.words();
+        (u128::from(*first) | u128::from(*second) << 64).wrapping_add(self.dot_product(rest))
+    }
+
+    #[inline(always)]
+    fn dot_product(&self, words: &[u64; Key::WORDS - 2]) -> u128 {
+        // Six products of 124 bits cannot overflow.
+        let (mut low, mut high) = (0, 0);
+        for at in 0..words.len() {
+            // A UUID and a SHA-256 end here.
+            if at == 3 && words[3] | words[4] | words[5] == 0 {
+                break;
+            }
+            low += u128::from(words[at]) * u128::from(self.0[at][0]);
+            high += u128::from(words[at]) * u128::from(self.0[at][1]);
         }
         // This is `low + high * 2^60`, with what lies above 2^127 wrapped around.
         let kept = (high << HALF_BITS) & ((1 << PRIME_BITS) - 1);
@@ -115,19 +125,34 @@ mod tests {
     #[test]
     fn the_dot_product_is_right_modulo_the_prime() {
         let mut random = fastrand::Rng::with_seed(2026);
-        let mut cases = vec![(Factors([[(1 << HALF_BITS) - 1; 2]; Key::WORDS]), vec![0xff; 63])];
+        let mut cases = vec![(Factors([[(1 << HALF_BITS) - 1; 2]; 6]), vec![0xff; 63])];
         for len in 16..=70 {
-            let factors = [(); Key::WORDS].map(|()| [(); 2].map(|()| random.u64(..1 << HALF_BITS)));
+            let factors = [(); 6].map(|()| [(); 2].map(|()| random.u64(..1 << HALF_BITS)));
             cases.push((Factors(factors), (0..len).map(|_| random.u8(..)).collect()));
         }
         for (factors, bytes) in cases {
-            let key = Key::from(bytes);
-            let expected =
-                key.words().into_iter().zip(factors.0).fold(0, |sum, (word, [low, high])| {
-                    let factor = u128::from(high) << HALF_BITS | u128::from(low);
-                    (sum + multiply(factor, word)) % PRIME
-                });
-            assert_eq!(factors.dot_product(key) % PRIME, expected);
+            let [_, _, words @ ..] = *Key::from(bytes).words();
+            let expected = words.into_iter().zip(factors.0).fold(0, |sum, (word, [low, high])| {
+                let factor = u128::from(high) << HALF_BITS | u128::from(low);
+                (sum + multiply(factor, word)) % PRIME
+            });
+            assert_eq!(factors.dot_product(&words) % PRIME, expected);
+        }
+    }
+
+    #[test]
+    fn every_bit_and_every_length_of_a_key_changes_its_fingerprint() {
+        let naming = Naming::secret();
+        let mut seen = std::collections::HashSet::new();
+        for len in 0..=70 {
+            let with_bit = |bit: usize| {
+                let mut bytes = vec![0; len];
+                bytes[bit / 8] = 1 << (bit % 8);
+                bytes
+            };
+            for bytes in (0..8 * len).map(with_bit).chain([vec![0; len]]) {
+                assert!(seen.insert(naming.fingerprint(&Key::from(&bytes)).0), "{bytes:?}");
+            }
         }
     }
 }

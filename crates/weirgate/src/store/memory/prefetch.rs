@@ -38,7 +38,10 @@ impl TableAddress {
         let buckets = 1 << (packed & SIZE_BITS);
         let home = hash as usize & (buckets - 1);
         prefetch(middle.wrapping_add(home));
-        prefetch(middle.wrapping_sub((home + 1) * size_of::<Slot>()));
+        let slot = middle.wrapping_sub((home + 1) * size_of::<Slot>());
+        prefetch(slot);
+        // If its own slot was taken, the counter is most likely in the next cache line.
+        prefetch(slot.wrapping_sub(2 * size_of::<Slot>()));
     }
 }
 

@@ -94,7 +94,7 @@ impl Span {
 #[inline(always)]
 pub(super) fn hint(key: &Key) -> u32 {
     const GOLDEN_RATIO: u64 = 0x9e37_79b9_7f4a_7c15;
-    let folded = key.words().into_iter().fold(0_u64, |sum, word| sum.rotate_left(23) ^ word);
+    let folded = key.words().iter().fold(0_u64, |sum, word| sum.rotate_left(23) ^ word);
     ((folded ^ folded >> 32).wrapping_mul(GOLDEN_RATIO) >> (64 - HINT_BITS)) as u32
 }
 
