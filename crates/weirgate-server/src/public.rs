@@ -3,7 +3,6 @@
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use http::header::{HOST, ORIGIN};
 use http::request::Parts;
 use http::{Request, Response, Uri, Version};
 use hyper::body::Body as _;
@@ -11,10 +10,10 @@ use prometheus_client::metrics::gauge::Gauge;
 use weirgate::Permit;
 use weirgate::http::Rejection;
 use weirgate_rules::engine::{
-    Evaluation, Live, Padded, Rejected, Replica, RequestHead, RequestLine, Responder, add_cors,
-    is_grpc, turn_into_grpc,
+    Audience, Evaluation, Live, Padded, Rejected, Replica, RequestHead, RequestLine, Responder,
+    add_cors, cors_origin, is_grpc, turn_into_grpc,
 };
-use weirgate_rules::rules::unify_host;
+use weirgate_rules::rules::{host, unify_host};
 use weirgate_rules::web::body::{self, Body};
 
 use super::access_line::REQUEST_ID;
@@ -69,7 +68,9 @@ impl Handler for Public {
                 }
                 Err(rejected) => {
                     log.rejected(&evaluation, &rejected);
-                    let mut response = evaluation.respond(&rejected, &head);
+                    let audience = Audience::of(&head, &live);
+                    drop(head);
+                    let mut response = evaluation.respond(&rejected, &audience, parts.headers);
                     context.end(&mut response);
                     return response;
                 }
@@ -107,7 +108,7 @@ impl Public {
         {
             return Err(problem.into());
         }
-        if parts.version == Version::HTTP_11 && !parts.headers.contains_key(HOST) {
+        if parts.version == Version::HTTP_11 && host(&parts.headers).is_none() {
             return Err(Rejection::bad_request("a request of HTTP/1.1 must have a Host").into());
         }
         unify_host(parts)?;
@@ -133,8 +134,7 @@ impl Public {
         permit: Option<&Permit>,
     ) -> Response<Body> {
         let is_grpc = is_grpc(&parts, &live.settings);
-        let has_cors = !live.settings.cors_origins.is_empty();
-        let origin = has_cors.then(|| parts.headers.get(ORIGIN).cloned()).flatten();
+        let origin = cors_origin(&parts.headers, &live.settings);
         let slot = permit.filter(|permit| permit.holds_slot());
         if let Some(permit) = slot {
             permit.add_guard(InFlight::new(&self.gateway.metrics.in_flight));

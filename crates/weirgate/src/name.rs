@@ -41,6 +41,17 @@ impl Name {
             None => &bytes[..bytes[MAX_SHORT].into()],
         }
     }
+
+    /// A quick hash, for names that come from the application and not from its clients.
+    #[cfg(feature = "http")]
+    #[inline]
+    pub fn folded(&self) -> u64 {
+        let fold = |bytes: &[u8]| {
+            let words = bytes.as_rchunks().1.iter().map(|&word| u64::from_le_bytes(word));
+            words.fold(0, |sum: u64, word| sum.rotate_left(23) ^ word)
+        };
+        self.long.as_ref().map_or_else(|| fold(&self.short.0), |long| fold(long.as_bytes()))
+    }
 }
 
 impl Deref for Name {

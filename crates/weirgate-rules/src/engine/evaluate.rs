@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use http::header::{AUTHORIZATION, HOST};
+use http::header::AUTHORIZATION;
 use http::request::Parts;
 use http::{HeaderValue, StatusCode};
 use http_body::Body;
@@ -22,7 +22,7 @@ use super::rejected::Rejected;
 use crate::content::Content;
 use crate::rules::{
     Attributes, BodyState, Client, Match, MatchOutcome, Matches, Need, Request, Target, Token,
-    bearer_token,
+    bearer_token, host,
 };
 use crate::web::problem::Problem;
 use crate::web::read_ahead::ReadAhead;
@@ -39,7 +39,7 @@ impl<'a> RequestLine<'a> {
     pub fn of(head: &'a Parts) -> Self {
         Self {
             method: head.method.as_str().as_bytes(),
-            host: head.headers.get(HOST).map(HeaderValue::as_bytes),
+            host: host(&head.headers).map(HeaderValue::as_bytes),
             target: Target::of(&head.uri),
         }
     }

@@ -36,7 +36,7 @@ pub use self::monitor::{Monitor, Unmonitored};
 pub use self::notifier::Notifier;
 pub use self::rejected::Rejected;
 pub use self::replicas::{Padded, Replica};
-pub use self::respond::{add_cors, is_grpc, turn_into_grpc};
+pub use self::respond::{Audience, add_cors, cors_origin, is_grpc, turn_into_grpc};
 pub use self::screen::unknown_key;
 pub use self::settle::{Responder, UpstreamOptions};
 pub use self::usage_option::send_with_usage_option;

@@ -28,31 +28,57 @@ const OUR_HEADERS: &str = "Retry-After, RateLimit, RateLimit-Policy, X-RateLimit
 /// Beyond this, some SDKs retry too early, and Anthropic's sleeps for weeks without a word.
 const MAX_SDK_WAIT: Duration = Duration::from_secs(60);
 
+/// What a rejected request says of the response that its client can read.
+pub struct Audience {
+    origin: Option<HeaderValue>,
+    is_sdk: bool,
+    prefers_html: bool,
+    is_grpc: bool,
+}
+
+impl Audience {
+    #[inline]
+    pub fn of(head: &RequestHead<'_>, live: &Live) -> Self {
+        let headers = &head.parts.headers;
+        Self {
+            origin: cors_origin(headers, &live.settings),
+            is_sdk: head.is_for_model(live),
+            prefers_html: live.rules.has_pages && prefers_html(headers),
+            is_grpc: is_grpc(head.parts, &live.settings),
+        }
+    }
+}
+
 impl<'a> Evaluation<'a> {
-    /// The response to a rejected request: a problem in JSON, an SDK's error, a page, or a gRPC status.
-    pub fn respond(&self, rejected: &Rejected<'_>, head: &RequestHead<'_>) -> Response<Body> {
+    /// The response to a rejected request: a problem in JSON, an SDK's error, a page, or a gRPC status. It
+    /// reuses the memory of `spare`.
+    pub fn respond(
+        &self,
+        rejected: &Rejected<'_>,
+        audience: &Audience,
+        spare: HeaderMap,
+    ) -> Response<Body> {
         let Live { settings, rules, .. } = self.live;
-        let request = &head.parts.headers;
         let mut response = match rejected {
-            Rejected::Rejection(rejection) => rejection.to_response().map(Body::Whole),
+            Rejected::Rejection(rejection) => rejection.to_response(spare).map(Body::Whole),
             Rejected::Problem(problem) => problem.to_response_with_wait(),
             Rejected::Denied(_) => {
                 Problem::new(rejected.status(), rejected.code(), rejected.detail()).to_response()
             }
         };
-        add_cors(request.get(ORIGIN), settings, response.headers_mut());
-        if head.is_for_model(self.live) {
+        add_cors(audience.origin.as_ref(), settings, response.headers_mut());
+        if audience.is_sdk {
             explain_to_sdk(&mut response, rejected, rules);
         }
         if let Some(decision) = rejected.decision().filter(|_| rules.has_pages)
             && let Some(page) = page_for(decision, self.live)
         {
             response.headers_mut().append(VARY, HeaderValue::from_static("Accept"));
-            if prefers_html(request) {
+            if audience.prefers_html {
                 show(page, decision, &mut response);
             }
         }
-        if is_grpc(head.parts, settings) {
+        if audience.is_grpc {
             let wait = rejected.decision().and_then(Decision::retry_after);
             turn_into_grpc(&mut response, rejected.detail(), wait);
         } else if let Some(status) = settings.refusal_status {
@@ -68,7 +94,7 @@ impl<'a> Evaluation<'a> {
         request: &HeaderMap,
     ) -> Option<impl Future<Output = Response<Body>> + Send + use<'a, 's>> {
         let usage = self.usage.as_ref()?;
-        let origin = request.get(ORIGIN).cloned();
+        let origin = cors_origin(request, &self.live.settings);
         let peek = usage.joined().map(|charge| charge.peek());
         Some(Box::pin(async move {
             // Figures that were not read from the store would look like an unused quota.
@@ -111,6 +137,12 @@ pub fn turn_into_grpc(response: &mut Response<Body>, message: &str, wait: Option
 /// Rounded up, as in `Retry-After`.
 fn whole_seconds(time: Duration) -> u64 {
     millis(time).div_ceil(1000)
+}
+
+/// The request's `Origin`, if [`add_cors`] needs it.
+#[inline]
+pub fn cors_origin(request: &HeaderMap, settings: &Settings) -> Option<HeaderValue> {
+    if settings.cors_origins.is_empty() { None } else { request.get(ORIGIN).cloned() }
 }
 
 /// Lets a page at a listed origin read a response that the application never saw.

@@ -9,7 +9,7 @@ use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use http::header::ACCEPT_ENCODING;
 use http::request::Parts;
-use http::{HeaderValue, Request, Response};
+use http::{HeaderMap, HeaderValue, Request, Response};
 use http_body_util::BodyExt;
 use tower_service::Service;
 use weirgate::Permit;
@@ -19,7 +19,7 @@ use weirgate::tower::{drain_upload, peer};
 use super::body::ResponseBody;
 use super::reloader::Reloader;
 use crate::engine::{
-    Engine, Evaluation, RequestHead, RequestLine, Responder, send_with_usage_option,
+    Audience, Engine, Evaluation, RequestHead, RequestLine, Responder, send_with_usage_option,
 };
 use crate::rules::unify_host;
 use crate::web::body::{Body, BodyError};
@@ -88,7 +88,8 @@ where
         Ok(permit) => permit,
         Err(rejected) => {
             drop(service);
-            let mut response = evaluation.respond(&rejected, &head);
+            let mut response =
+                evaluation.respond(&rejected, &Audience::of(&head, &live), HeaderMap::new());
             let connection = drain_upload(&parts, upload).await;
             response.headers_mut().extend(connection);
             return Ok(response);

@@ -48,7 +48,9 @@ impl Rules {
     /// Rejects a request whose head the rules and the application might interpret differently.
     #[inline]
     pub fn check_head(&self, headers: &HeaderMap, target: &Target<'_>) -> Result<(), Rejection> {
-        if let Some(name) = headers.keys().find(|name| self.reads_dashed_form_of(name.as_str())) {
+        if !self.headers_read.is_empty()
+            && let Some(name) = headers.keys().find(|name| self.reads_dashed_form_of(name.as_str()))
+        {
             return Err(Rejection::bad_request(format!("write the {name} header with dashes")));
         }
         if target.path_len() > MAX_PATH {

@@ -38,7 +38,7 @@ use weirgate::Limiter;
 pub use self::attributes::{Attributes, BodyState, Token};
 pub use self::conditions::Conditions;
 pub use self::endpoint::Endpoint;
-pub use self::host::unify_host;
+pub use self::host::{host, unify_host};
 pub use self::identity::{Identity, Member, Newcomer, digest_of_claim};
 use self::index::Index;
 pub use self::key::Part;
@@ -185,8 +185,7 @@ impl Rules {
 
     /// CGI and WSGI servers read `X_API_Key` as `X-API-Key`, which we would not have counted.
     fn reads_dashed_form_of(&self, header: &str) -> bool {
-        !self.headers_read.is_empty()
-            && header.contains('_')
+        header.contains('_')
             && !self.headers_read.contains(header)
             && self.headers_read.contains(&header.replace('_', "-"))
     }

@@ -138,33 +138,13 @@ impl Metrics {
         quota_status: &QuotaStatus,
         request: impl FnOnce() -> Option<Summary>,
     ) {
+        let Some(unlogged) = self.refusal_log.admit() else { return };
         let outcome =
             if quota_status.is_shadow() { Outcome::ShadowRefused } else { Outcome::Refused };
-        let client = || found.rule.limit.show(&found.counter());
+        let client = found.rule.limit.show(&found.counter());
         let is_shed = quota_status.quota().is_unlimited() && !quota_status.is_shadow();
         let outcome = if is_shed { "shed" } else { outcome.as_str() };
-        self.log_rejection(outcome, quota_status.name(), client, request);
-    }
-
-    fn log_rejection(
-        &self,
-        outcome: &str,
-        rule: &str,
-        client: impl FnOnce() -> String,
-        request: impl FnOnce() -> Option<Summary>,
-    ) {
-        let Some(unlogged) = self.refusal_log.admit() else { return };
-        let request = request();
-        let request = request.as_ref();
-        tracing::info!(
-            rule,
-            client = client(),
-            method = request.map(|request| printable(request.method.as_bytes())),
-            path = request.map(|request| printable(request.path.as_bytes())),
-            request_id = request.and_then(|request| request.request_id.as_deref()),
-            unlogged,
-            "{outcome}"
-        );
+        log_rejection(outcome, quota_status.name(), &client, request().as_ref(), unlogged);
     }
 
     /// Returns an observer that counts and logs the bans that keys earn under one rule.
@@ -191,7 +171,9 @@ impl Metrics {
         if let Some(count) = self.denials.load().get(rule) {
             count.inc();
         }
-        self.log_rejection("denied", rule, || client.to_string(), || Some(request()));
+        if let Some(unlogged) = self.refusal_log.admit() {
+            log_rejection("denied", rule, &client.to_string(), Some(&request()), unlogged);
+        }
     }
 
     pub fn token_checked(&self, result: &'static str) {
@@ -273,4 +255,22 @@ impl Metrics {
             _ => {}
         }
     }
+}
+
+fn log_rejection(
+    outcome: &str,
+    rule: &str,
+    client: &str,
+    request: Option<&Summary>,
+    unlogged: Option<u64>,
+) {
+    tracing::info!(
+        rule,
+        client,
+        method = request.map(|request| printable(request.method.as_bytes())),
+        path = request.map(|request| printable(request.path.as_bytes())),
+        request_id = request.and_then(|request| request.request_id.as_deref()),
+        unlogged,
+        "{outcome}"
+    );
 }

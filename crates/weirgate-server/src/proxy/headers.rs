@@ -9,6 +9,7 @@ use http::{HeaderMap, HeaderName, HeaderValue, StatusCode, Uri, Version};
 use smallvec::SmallVec;
 use weirgate_rules::config::Upstream;
 use weirgate_rules::engine::{Live, UpstreamOptions};
+use weirgate_rules::rules::host;
 use weirgate_rules::web::problem::Problem;
 use weirgate_rules::web::tokens::{has_token, header_has_token, tokens};
 
@@ -92,7 +93,7 @@ pub fn prepare_request<'a>(
     };
     let host = match &upstream.host_header {
         Some(ours) => headers.insert(HOST, ours.clone()),
-        None => headers.get(HOST).cloned(),
+        None => host(headers).cloned(),
     };
     if host.is_none() && upstream.host_header.is_none() {
         headers.extend(HeaderValue::try_from(upstream.authority.as_str()).map(|host| (HOST, host)));
@@ -177,6 +178,7 @@ fn drop_hop_by_hop(headers: &mut HeaderMap, must_stay: impl Fn(&str) -> bool) {
 /// WebSocket is the only upgrade allowed, since a protocol such as `h2c` would bypass the rules.
 pub fn asks_for_websocket(head: &Parts) -> bool {
     head.version == Version::HTTP_11
+        && head.headers.keys().any(|name| *name == UPGRADE)
         && header_has_token(&head.headers, &UPGRADE, "websocket")
         && header_has_token(&head.headers, &CONNECTION, "upgrade")
 }

@@ -2,7 +2,10 @@ use std::fmt;
 use std::str::FromStr;
 use std::time::{Duration, SystemTime};
 
-use super::policy::{self, HeaderText, Names};
+use http::HeaderValue;
+use smallvec::SmallVec;
+
+use super::policy::{self, Names, Policies};
 use crate::{Decision, Error, Reason};
 
 /// Which rate limit headers a response gets. A refusal has `Retry-After` with every choice.
@@ -114,6 +117,12 @@ pub trait HeaderWriter {
 
     /// Adds a value to a header.
     fn append_header(&mut self, name: &'static str, value: &[u8]);
+
+    /// Like [`append_header`](Self::append_header), for a value that many responses share.
+    #[doc(hidden)]
+    fn append_shared(&mut self, name: &'static str, value: &HeaderValue) {
+        self.append_header(name, value.as_bytes());
+    }
 }
 
 /// The rate limit headers to put on a response.
@@ -217,40 +226,37 @@ fn add_draft(revision: Revision, decision: &Decision, response: &mut impl Header
         Revision::Ten => (b";r=", b";t="),
         Revision::Twelve => (b";a=", b";w="),
     };
-    let mut names = Names::default();
-    response.visit_header("ratelimit-policy", &mut |line| names.reserve(line));
-    response.visit_header("ratelimit", &mut |line| names.reserve(line));
+    let mut taken = Names::default();
+    response.visit_header("ratelimit-policy", &mut |line| taken.reserve(line));
+    response.visit_header("ratelimit", &mut |line| taken.reserve(line));
+    let policies = match taken.is_empty() {
+        true => Policies::of(decision),
+        false => Policies::beside(taken, decision).into(),
+    };
+    let Some(header) = &policies.header else { return };
 
-    let mut policy = HeaderText::new();
     let mut state = HeaderText::new();
-    for status in policy::shown(decision) {
-        let name = names.assign(status, decision);
-        policy::push_name(&mut policy, name);
-        policy::push_name(&mut state, name);
-
-        let period = Duration::from_micros(status.quota().period);
-        let (limit, remaining) = status.enforced();
-        push_parameter(&mut policy, b";q=", limit);
-        // Months and years differ in length.
-        let has_length = status.quota().is_rate() || period < Duration::from_hours(28 * 24);
-        if status.quota().is_concurrency() {
-            policy.extend_from_slice(b";qu=\"concurrent-requests\"");
-        } else if period.subsec_nanos() == 0 && has_length {
-            push_parameter(&mut policy, b";w=", period.as_secs());
+    for (name, status) in policies.iter(decision) {
+        if !state.is_empty() {
+            state.extend_from_slice(b", ");
         }
-        // The time must not point later than `Retry-After`.
-        let until_more = status.retry_after().unwrap_or(status.reset_after());
-        let until_more = decision.retry_after().map_or(until_more, |wait| wait.min(until_more));
-        push_parameter(&mut state, units_left, remaining);
+        state.push(b'"');
+        state.extend_from_slice(name.as_bytes());
+        state.push(b'"');
+        push_parameter(&mut state, units_left, status.enforced().1);
         if !status.quota().is_total() {
+            // The time must not point later than `Retry-After`.
+            let until_more = status.retry_after().unwrap_or(status.reset_after());
+            let until_more = decision.retry_after().map_or(until_more, |wait| wait.min(until_more));
             push_parameter(&mut state, time_left, seconds(until_more));
         }
     }
-    if !policy.is_empty() {
-        response.append_header("ratelimit-policy", &policy);
-        response.append_header("ratelimit", &state);
-    }
+    response.append_shared("ratelimit-policy", header);
+    response.append_header("ratelimit", &state);
 }
+
+/// The value of a header. It is on the stack for up to four usual quotas.
+type HeaderText = SmallVec<[u8; 128]>;
 
 #[inline(always)]
 fn push_parameter(header: &mut HeaderText, name: &[u8; 3], value: u64) {

@@ -4,7 +4,7 @@ use std::sync::Once;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::headers::{Headers, ResponseHeaders};
-use super::policy::{self, HeaderText, Names};
+use super::policy::Policies;
 use crate::{Clock, Decision, Reason, Refusal};
 
 /// A request that is turned down, and the response that it gets. The cause is a [`Refusal`], or an
@@ -242,16 +242,14 @@ impl Rejection {
     #[doc(hidden)]
     pub fn violated_policies(&self) -> Vec<String> {
         let mut violated = Vec::new();
-        self.visit_violated(|name| violated.push(String::from_utf8_lossy(name).into_owned()));
+        self.visit_violated(|name| violated.push(name.to_owned()));
         violated
     }
 
     #[inline]
-    fn visit_violated(&self, mut visit: impl FnMut(&[u8])) {
+    fn visit_violated(&self, mut visit: impl FnMut(&str)) {
         let Some(decision) = self.decision() else { return };
-        let mut names = Names::default();
-        for status in policy::shown(decision) {
-            let name = names.assign(status, decision);
+        for (name, status) in Policies::of(decision).iter(decision) {
             if !status.has_room() {
                 visit(name);
             }
@@ -273,11 +271,29 @@ impl Rejection {
         if self.status() != REFUSED.status || self.code() == OVER_SHARE.code {
             return format!("{start}{}}}\n", serde_json::Value::from(self.message()));
         }
-        let mut violated = HeaderText::new();
-        self.visit_violated(|name| policy::push_name(&mut violated, name));
+        let mut json = String::with_capacity(256);
+        json += start;
+        json += "\"";
         // A refusal's message is one of ours, and needs no escapes.
-        let violated = str::from_utf8(&violated).unwrap_or_default();
-        [start, "\"", self.message(), "\",\"violated-policies\":[", violated, "]}\n"].concat()
+        json += self.message();
+        json += "\",\"violated-policies\":[";
+        self.visit_violated(|name| {
+            if json.ends_with('"') {
+                json += ", ";
+            }
+            json.extend(["\"", name, "\""]);
+        });
+        json + "]}\n"
+    }
+
+    /// Like [`problem_json`](Self::problem_json). Under a flood, the usual refusals share one body.
+    #[cfg(feature = "tower")]
+    pub(crate) fn problem_bytes(&self) -> bytes::Bytes {
+        let write = || self.problem_json().into();
+        match self.decision().filter(|decision| decision.reason() == Reason::LimitReached) {
+            Some(decision) => Policies::of(decision).problem.get_or_init(write).clone(),
+            None => write(),
+        }
     }
 }
 

@@ -89,10 +89,7 @@ impl Rejection {
     /// }
     /// ```
     pub fn with_body(&self, body: impl IntoResponse) -> Response {
-        let mut response = body.into_response();
-        self.set_status(&mut response);
-        self.headers().set_on(response.headers_mut());
-        response
+        self.complete(body.into_response())
     }
 }
 

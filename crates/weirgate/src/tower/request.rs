@@ -26,7 +26,7 @@ impl Head for Parts {
 /// Most headers that we look for are absent. Comparing a few names' lengths shows that sooner than
 /// parsing and hashing the name does.
 #[inline]
-pub(super) fn lines<'a>(
+fn lines<'a>(
     headers: &'a HeaderMap,
     name: &str,
 ) -> impl DoubleEndedIterator<Item = &'a [u8]> + use<'a> {

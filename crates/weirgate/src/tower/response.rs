@@ -8,19 +8,31 @@ use http_body::Body;
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 
 use super::config::Config;
-use super::request::{grpc_type, has_http1_body, is_sending_body, lines};
+use super::request::{grpc_type, has_http1_body, is_sending_body};
 use crate::http::{HeaderWriter, Rejection, drain};
 use crate::{Pending, Refusal};
 
+/// A response has few headers, so searching them is quicker than hashing a name.
 impl HeaderWriter for HeaderMap {
     #[inline(always)]
     fn visit_header(&self, name: &'static str, visit: &mut dyn FnMut(&[u8])) {
-        lines(self, name).for_each(visit);
+        let name = header_name(name);
+        if self.keys().any(|key| *key == name) {
+            self.get_all(name).iter().for_each(|value| visit(value.as_bytes()));
+        }
     }
 
     #[inline(always)]
     fn remove_header(&mut self, name: &'static str) {
-        self.remove(header_name(name));
+        let name = header_name(name);
+        if self.keys().any(|key| *key == name) {
+            self.remove(name);
+        }
+    }
+
+    #[inline(always)]
+    fn append_shared(&mut self, name: &'static str, value: &HeaderValue) {
+        _ = self.try_append(header_name(name), value.clone());
     }
 
     #[inline(always)]
@@ -38,6 +50,9 @@ fn header_name(name: &'static str) -> HeaderName {
         "ratelimit" => const { HeaderName::from_static("ratelimit") },
         "ratelimit-policy" => const { HeaderName::from_static("ratelimit-policy") },
         "retry-after" => RETRY_AFTER,
+        "x-ratelimit-limit" => const { HeaderName::from_static("x-ratelimit-limit") },
+        "x-ratelimit-remaining" => const { HeaderName::from_static("x-ratelimit-remaining") },
+        "x-ratelimit-reset" => const { HeaderName::from_static("x-ratelimit-reset") },
         _ => HeaderName::from_static(name),
     }
 }
@@ -45,7 +60,7 @@ fn header_name(name: &'static str) -> HeaderName {
 /// The default response, with a JSON body. It is for handlers that check a limiter themselves.
 impl From<Rejection> for Response<Bytes> {
     fn from(rejection: Rejection) -> Self {
-        rejection.to_response()
+        rejection.to_response(HeaderMap::new())
     }
 }
 
@@ -56,21 +71,27 @@ impl From<Refusal> for Response<Bytes> {
 }
 
 impl Rejection {
+    /// `headers` is emptied first. A server passes those of the request, which saves two allocations.
     #[doc(hidden)]
-    pub fn to_response(&self) -> Response<Bytes> {
-        let mut response = Response::new(self.problem_json().into());
-        let problem = const { HeaderValue::from_static("application/problem+json") };
-        response.headers_mut().insert(CONTENT_TYPE, problem);
-        self.complete(response)
+    pub fn to_response(&self, mut headers: HeaderMap) -> Response<Bytes> {
+        headers.clear();
+        headers
+            .insert(CONTENT_TYPE, const { HeaderValue::from_static("application/problem+json") });
+        self.headers().add_to(&mut headers);
+        let mut response = Response::new(self.problem_bytes());
+        *response.headers_mut() = headers;
+        self.set_status(&mut response);
+        response
     }
 
-    pub(super) fn complete(&self, mut response: Response<Bytes>) -> Response<Bytes> {
+    /// Gives an application's own response this rejection's status and headers.
+    pub(super) fn complete<B>(&self, mut response: Response<B>) -> Response<B> {
         self.set_status(&mut response);
         self.headers().set_on(response.headers_mut());
         response
     }
 
-    pub(super) fn set_status<B>(&self, response: &mut Response<B>) {
+    fn set_status<B>(&self, response: &mut Response<B>) {
         let status = StatusCode::from_u16(self.status_for(response.status().as_u16()));
         *response.status_mut() = status.unwrap_or(StatusCode::TOO_MANY_REQUESTS);
     }

@@ -75,6 +75,8 @@ async fn run_hyper<H: Handler>(
     let service = service_fn(move |request| session.handle(request));
     let mut http = Builder::new()
         .header_read_timeout(None)
+        // The socket watches for a disconnect. hyper would do so by reading, into a new buffer each time.
+        .half_close(true)
         .max_header_size(limits.max_header_size)
         .max_buf_size(2 * limits.max_header_size)
         .serve_connection(TokioIo::new(socket), service);

@@ -84,8 +84,8 @@ impl<H> Socket<H> {
         }
     }
 
-    /// Fails once the client has disconnected, without reading. hyper misses a disconnect while it
-    /// holds a pipelined request or unconsumed body data, since it does not read then.
+    /// Fails once the client has disconnected, without reading. hyper reads only when it wants a
+    /// head or body data, and so would miss a disconnect while a response is pending.
     fn poll_disconnect(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         if !self.is_half_closed && self.stream.poll_read_ready(cx)?.is_ready() {
             self.check_for_close(cx)?;
