@@ -5,11 +5,11 @@
 FROM rust:1.95-bookworm AS build
 WORKDIR /src
 COPY . .
-RUN cargo build --profile dist --locked --bin weirgate
+RUN cargo build --release --locked --bin weirgate
 
 FROM debian:bookworm-slim
 COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
-COPY --from=build /src/target/dist/weirgate /usr/local/bin/
+COPY --from=build /src/target/release/weirgate /usr/local/bin/
 # The state file's folder. A new volume takes its owner from here.
 RUN install -d -o 65534 -m 700 /var/lib/weirgate
 VOLUME /var/lib/weirgate

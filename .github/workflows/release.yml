@@ -21,16 +21,16 @@ jobs:
     steps:
       - uses: actions/checkout@v4
       - run: rustup toolchain install 1.95 --profile minimal
-      - run: cargo +1.95 build --profile dist --locked --bin weirgate
+      - run: cargo +1.95 build --release --locked --bin weirgate
       - name: Check that the tag names this version
-        run: test "$(target/dist/weirgate --version)" = "weirgate ${GITHUB_REF_NAME#v}"
+        run: test "$(target/release/weirgate --version)" = "weirgate ${GITHUB_REF_NAME#v}"
       - name: Pack
         run: |
           archive="weirgate-$GITHUB_REF_NAME-${{ matrix.target }}.tar.gz"
-          tar -czf "$archive" LICENSE README.md -C target/dist weirgate
+          tar -czf "$archive" LICENSE README.md -C target/release weirgate
           sha256sum "$archive" >"$archive.sha256"
       - name: Build the wheel
-        run: RUSTUP_TOOLCHAIN=1.95 pipx run maturin build --profile dist --out .
+        run: RUSTUP_TOOLCHAIN=1.95 pipx run maturin build --release --out .
       - uses: actions/upload-artifact@v4
         with:
           name: ${{ matrix.target }}

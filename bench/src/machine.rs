@@ -5,19 +5,15 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-/// Builds the command as packagers do, or as `cargo install` does if our own profile is `plain`.
-/// `BENCH_BINARY` names one that is built already.
+/// Builds the command as `cargo install` does. `BENCH_BINARY` names one that is built already.
 pub fn weirgate() -> PathBuf {
     if let Some(binary) = std::env::var_os("BENCH_BINARY") {
         return binary.into();
     }
-    let is_plain = std::env::current_exe().unwrap().parent().unwrap().ends_with("plain");
-    let profile = if is_plain { "release" } else { "dist" };
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("..");
-    let build =
-        ["build", "--profile", profile, "--quiet", "--bin", "weirgate", "--target-dir", "target"];
+    let build = ["build", "--release", "--quiet", "--bin", "weirgate", "--target-dir", "target"];
     assert!(Command::new("cargo").args(build).current_dir(&root).status().unwrap().success());
-    root.join("target").join(profile).join("weirgate")
+    root.join("target/release/weirgate")
 }
 
 /// A command that runs on the first (0) or second (1) of the cores that we may use.

@@ -3,6 +3,7 @@
 mod checks;
 mod envoy;
 mod growth;
+mod instructions;
 mod layer;
 mod machine;
 mod overload;
@@ -25,7 +26,7 @@ use crate::report::Report;
 
 type Group = (&'static str, fn(&mut Report));
 
-const GROUPS: [Group; 14] = [
+const GROUPS: [Group; 15] = [
     ("checks", checks::compare),
     ("work", work::compare),
     ("growth", growth::compare),
@@ -33,6 +34,7 @@ const GROUPS: [Group; 14] = [
     ("postgres", postgres::compare),
     ("layer", layer::compare),
     ("serve", serve::compare),
+    ("instructions", instructions::compare),
     ("overload", overload::compare),
     ("plans", plans::compare),
     ("usage", usage::compare),
@@ -47,7 +49,7 @@ struct Options {
     /// Run only these groups
     #[arg(value_parser = GROUPS.map(|(name, _)| name))]
     groups: Vec<String>,
-    /// Of the groups checks, work, redis, postgres, serve, overload, plans, usage, page, rules, envoy and replay, run only the comparisons whose name has this text
+    /// Of the groups checks, work, redis, postgres, serve, instructions, overload, plans, usage, page, rules, envoy and replay, run only the comparisons whose name has this text
     #[arg(long, default_value = "")]
     only: String,
     /// Print the comparisons that have a target, as a list of name, ratio and target
@@ -56,6 +58,9 @@ struct Options {
     /// In place of the comparisons, keep `serve` and `envoy` under load and failures for this many minutes. With the group postgres, keep its tables under load
     #[arg(long, value_name = "MINUTES")]
     soak: Option<u64>,
+    /// Run one short round of each comparison, for callgrind
+    #[arg(long, hide = true)]
+    counted: bool,
     /// Be the server of the layer's comparison
     #[arg(long, hide = true)]
     hello_behind: Option<String>,
@@ -86,6 +91,7 @@ fn main() {
         };
     }
     let mut report = Report::new(options.only);
+    report.is_counted = options.counted;
     for (name, run) in GROUPS {
         if options.groups.is_empty() || options.groups.iter().any(|group| group == name) {
             run(&mut report);

@@ -123,7 +123,7 @@ fn on_one_server(report: &mut Report, runtime: &Runtime, many: &Arc<[String]>) {
             || alone(runtime, &redis, us.clone(), many, 5000),
             || alone(runtime, &redis, peer.clone(), many, 5000),
         );
-        report.add(format!("{name}, median latency"), Better::Lower("µs"), latency, 1.0 / 1.3);
+        report.add(format!("{name}, median latency"), Better::Lower("µs"), latency, 0.8);
         report.add(format!("{name}, the caller's CPU"), CPU, cpu, None);
     }
 

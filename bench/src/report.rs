@@ -9,7 +9,9 @@ pub enum Better {
 }
 
 pub struct Report {
-    only: String,
+    pub only: String,
+    /// Whether callgrind is counting this process's instructions, so that one short round will do.
+    pub is_counted: bool,
     rows: Vec<Row>,
     /// Results that are no ratio to one peer.
     notes: String,
@@ -49,7 +51,7 @@ pub fn in_turn<const N: usize>(
 
 impl Report {
     pub fn new(only: String) -> Self {
-        Self { only, rows: Vec::new(), notes: String::new() }
+        Self { only, is_counted: false, rows: Vec::new(), notes: String::new() }
     }
 
     pub fn wants(&self, name: &str) -> bool {

@@ -1,8 +1,9 @@
 //! `weirgate serve` on one core, against nginx's `limit_req` and against itself.
 
+use std::ffi::OsStr;
 use std::net::Ipv4Addr;
-use std::ops::Range;
 use std::path::Path;
+use std::process::Command;
 
 use tempfile::TempDir;
 use testkit::{Process, free_port, program};
@@ -23,18 +24,9 @@ pub fn compare(report: &mut Report) {
         if !report.wants(duel.name) {
             continue;
         }
-        std::fs::write(home.join("duel.toml"), duel.rules_file()).unwrap();
-        let flags = format!("--config duel.toml {upstream}");
-        let servers =
-            [start_on(0..duel.workers, &binary, home, &flags), duel.nginx(home, application.port)];
-        let status = if duel.refuses { 429 } else { 200 };
-        // Two workers would wait for each other on one client's counter.
-        let load = if duel.workers > 1 {
-            Load { keys: 1000, ..Load::root(status) }
-        } else {
-            Load::api(status)
-        };
-        wrk::compare(report, duel.name, duel.target, load, servers);
+        let launch = |server: &OsStr| on_cores(0..duel.workers, server);
+        let servers = duel.start(launch, &binary, home, application.port);
+        wrk::compare(report, duel.name, duel.target, duel.load(), servers);
     }
     let with_admin = || format!("--admin 127.0.0.1:{}", free_port());
     for (name, flags) in [
@@ -65,20 +57,19 @@ pub fn compare(report: &mut Report) {
 }
 
 pub fn start(binary: &Path, home: &Path, flags: &str) -> Server {
-    start_on(0..1, binary, home, flags)
+    start_with(on_cores(0..1, binary), home, flags)
 }
 
-/// The server has a worker for each core.
-fn start_on(cores: Range<usize>, binary: &Path, home: &Path, flags: &str) -> Server {
+/// The server has a worker for each core that `command` may use.
+fn start_with(mut command: Command, home: &Path, flags: &str) -> Server {
     let port = free_port();
-    let mut command = on_cores(cores, binary);
     command.args(["serve", "--listen", &format!("127.0.0.1:{port}")]);
     command.args(flags.split_whitespace()).current_dir(home).env("WEIRGATE_STATE_FILE", "none");
     Server { process: Process::serving(&mut command, port), port }
 }
 
 /// The same limits in both proxies.
-struct Duel {
+pub struct Duel {
     name: &'static str,
     /// The rules, each with its key for Weirgate and for nginx.
     keys: &'static [[&'static str; 2]],
@@ -91,22 +82,20 @@ const ADDRESS: [&str; 2] = ["ip", "$binary_remote_addr"];
 const API_KEY: [&str; 2] = ["header:X-Key", "$http_x_key"];
 const GLOBAL: [&str; 2] = ["global", "all"];
 
-const ONE_LIMIT: Duel = Duel {
+pub const ONE_LIMIT: Duel = Duel {
     name: "serve as a reverse proxy",
     keys: &[ADDRESS],
     refuses: false,
     workers: 1,
     target: Some(1.0),
 };
+pub const THREE_RULES: Duel =
+    Duel { name: "serve with three rules", keys: &[ADDRESS, API_KEY, GLOBAL], ..ONE_LIMIT };
+pub const REFUSING: Duel = Duel { name: "serve refusing", refuses: true, ..ONE_LIMIT };
 const DUELS: [Duel; 5] = [
     ONE_LIMIT,
-    Duel {
-        name: "serve with three rules",
-        keys: &[ADDRESS, API_KEY, GLOBAL],
-        target: Some(0.9),
-        ..ONE_LIMIT
-    },
-    Duel { name: "serve refusing", refuses: true, ..ONE_LIMIT },
+    THREE_RULES,
+    REFUSING,
     Duel {
         name: "serve with two workers, all admitted",
         keys: &[API_KEY],
@@ -124,6 +113,26 @@ const DUELS: [Duel; 5] = [
 ];
 
 impl Duel {
+    /// Starts Weirgate and nginx, each with the command that `launch` makes of its program.
+    pub fn start(
+        &self,
+        launch: impl Fn(&OsStr) -> Command,
+        binary: &Path,
+        home: &Path,
+        application: u16,
+    ) -> [Server; 2] {
+        std::fs::write(home.join("duel.toml"), self.rules_file()).unwrap();
+        let flags = format!("--config duel.toml --upstream http://127.0.0.1:{application}");
+        let ours = start_with(launch(binary.as_ref()), home, &flags);
+        [ours, self.nginx(launch(program(&["nginx"]).as_ref()), home, application)]
+    }
+
+    pub fn load(&self) -> Load<'static> {
+        let status = if self.refuses { 429 } else { 200 };
+        // Two workers would wait for each other on one client's counter.
+        if self.workers > 1 { Load { keys: 1000, ..Load::root(status) } } else { Load::api(status) }
+    }
+
     fn rules_file(&self) -> String {
         let limit = if self.refuses { "1/1m" } else { "1000000/1s" };
         let rule = |(n, [key, _]): (usize, &[&str; 2])| {
@@ -132,7 +141,7 @@ impl Duel {
         self.keys.iter().enumerate().map(rule).collect()
     }
 
-    fn nginx(&self, home: &Path, application: u16) -> Server {
+    fn nginx(&self, command: Command, home: &Path, application: u16) -> Server {
         let (rate, burst) =
             if self.refuses { ("1r/m", "") } else { ("1000000r/s", "burst=1000000 nodelay") };
         let mut shared = format!(
@@ -147,7 +156,7 @@ impl Duel {
             shared += &format!("limit_req_zone {key} zone=api{n}:10m rate={rate};");
             location += &format!("limit_req zone=api{n} {burst};");
         }
-        nginx(0..self.workers, home, &shared, &location)
+        nginx(command, self.workers, home, &shared, &location)
     }
 }
 
@@ -209,18 +218,23 @@ fn network(number: u32) -> String {
 
 /// The application behind the proxies. It shares its core with the load.
 pub fn hello(home: &Path) -> Server {
-    nginx(1..2, home, "", "return 200 hello;")
+    nginx(on_cores(1..2, program(&["nginx"])), 1, home, "", "return 200 hello;")
 }
 
 /// With no log of requests or refusals, and no cap on the requests of a connection.
-fn nginx(cores: Range<usize>, home: &Path, shared: &str, location: &str) -> Server {
+fn nginx(
+    mut command: Command,
+    workers: usize,
+    home: &Path,
+    shared: &str,
+    location: &str,
+) -> Server {
     let port = free_port();
     // Without `reuseport`, one of two workers would take most connections.
-    let (processes, sharing) = match cores.len() {
+    let (processes, sharing) = match workers {
         1 => ("master_process off".into(), ""),
         workers => (format!("worker_processes {workers}"), "reuseport"),
     };
-    let mut command = on_cores(cores, program(&["nginx"]));
     let temporary = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
         .map(|kind| format!("{kind}_temp_path {kind};"))
         .concat();

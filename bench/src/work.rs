@@ -15,6 +15,10 @@ const TEAMS: usize = 1000;
 /// How often each user comes. It is within `100/1m`.
 const VISITS: usize = 98;
 const ROUNDS: usize = 15;
+/// The checks of each side under callgrind.
+pub const COUNTED_CHECKS: usize = 10 * USERS;
+/// As long as a UUID.
+const KEY_BYTES: usize = 36;
 
 const BUCKET: Algorithm = Algorithm::TokenBucket;
 const SLIDING: Algorithm = Algorithm::SlidingWindow;
@@ -50,7 +54,7 @@ pub struct Row {
 }
 
 pub fn compare(report: &mut Report) {
-    long_keys(report);
+    key_lengths(report);
     costs_and_plans(report);
     for threads in [1, 2] {
         two_quotas(report, threads);
@@ -60,8 +64,12 @@ pub fn compare(report: &mut Report) {
     reserving(report);
 }
 
-fn long_keys(report: &mut Report) {
-    let rows = [("keys of 36 bytes", 36, 1.2), ("keys of 100 bytes", 100, 0.5)];
+fn key_lengths(report: &mut Report) {
+    let rows = [
+        ("one quota", KEY_BYTES, Some(1.1)),
+        ("keys of 12 bytes", 12, None),
+        ("keys of 100 bytes", 100, Some(0.8)),
+    ];
     for (name, key_bytes, target) in rows {
         let ours = || {
             let api = limiter("1000/1h", BUCKET);
@@ -83,14 +91,14 @@ fn costs_and_plans(report: &mut Report) {
             matches!(black_box(api.check_key_n(&client.user, black_box(cost))), Ok(Ok(())))
         }
     };
-    Row::new("a cost of 5", 1.0).compare(report, ours, peer);
+    Row::new("a cost of 5", 1.1).compare(report, ours, peer);
 
     let ours = || {
         let api = limiter("10/1h", BUCKET);
         let pro = quota("1000/1h", BUCKET);
         move |client: &Client| api.charge(&client.user).plan(black_box(pro)).check().wait()
     };
-    Row::new("a plan", 1.0).compare(report, ours, one_governor);
+    Row::new("a plan", 1.1).compare(report, ours, one_governor);
 
     let ours = || {
         let api = limiter("10/1h", BUCKET);
@@ -105,7 +113,7 @@ fn two_quotas(report: &mut Report, threads: usize) {
         let api = limiter("100/1m", BUCKET).with_quota(quota("1000/1h", BUCKET));
         move |client: &Client| api.check(&client.user).wait()
     };
-    Row { threads, ..Row::new("two quotas", 1.0) }.compare(report, ours, two_governors);
+    Row { threads, ..Row::new("two quotas", 1.1) }.compare(report, ours, two_governors);
 }
 
 fn user_and_team(report: &mut Report, threads: usize) {
@@ -125,7 +133,7 @@ fn user_and_team(report: &mut Report, threads: usize) {
                 users.charge(&client.user).and(teams.charge(&client.team)).check().wait()
             }
         };
-        Row { threads, ..Row::new(name, 1.0) }.compare(report, ours, peer);
+        Row { threads, ..Row::new(name, 1.1) }.compare(report, ours, peer);
     }
 }
 
@@ -138,7 +146,7 @@ fn sliding_windows(report: &mut Report) {
         let api = governor(100, governor::Quota::per_minute);
         move |client: &Client| passes(&api, &client.user)
     };
-    Row::new("a sliding window", 1.0).compare(report, ours, peer);
+    Row::new("a sliding window", 1.1).compare(report, ours, peer);
 
     let ours = || {
         let api = limiter("100/1m", SLIDING).with_quota(quota("1000/1h", SLIDING));
@@ -186,7 +194,7 @@ fn two_governors() -> impl Fn(&Client) -> bool + Sync {
 
 impl Row {
     pub fn new(name: &'static str, target: impl Into<Option<f64>>) -> Self {
-        Self { name, key_bytes: 12, threads: 1, target: target.into() }
+        Self { name, key_bytes: KEY_BYTES, threads: 1, target: target.into() }
     }
 
     /// `ours` and `peer` each set up a round, and return its check.
@@ -205,25 +213,27 @@ impl Row {
             return;
         }
         let orders: Vec<_> = (0..=self.threads).map(|seed| self.clients(seed as u64)).collect();
+        let visits = if report.is_counted { COUNTED_CHECKS / USERS } else { VISITS };
         let our_round = || {
             let check = ours();
-            rate(&orders, |client| check(client).passes())
+            rate(&orders, visits, |client| check(client).passes())
         };
-        let [rates] = in_turn(ROUNDS, our_round, || rate(&orders, peer()));
+        let rounds = if report.is_counted { 1 } else { ROUNDS };
+        let [rates] = in_turn(rounds, our_round, || rate(&orders, visits, peer()));
         report.add(name, Better::Higher("M checks/s"), rates, self.target);
     }
 
     fn clients(&self, seed: u64) -> Vec<Client> {
         let client = |user: String| {
             let number: usize = user["user-".len()..].parse().unwrap();
-            Client { team: format!("team-{:07}", number % TEAMS), user }
+            Client { team: format!("team-{:031}", number % TEAMS), user }
         };
         keys(USERS, self.key_bytes - "user-".len(), seed).into_iter().map(client).collect()
     }
 }
 
 /// The first order makes every key known before the clock starts. Each of the others is a thread's.
-fn rate(orders: &[Vec<Client>], check: impl Fn(&Client) -> bool + Sync) -> [f64; 1] {
+fn rate(orders: &[Vec<Client>], visits: usize, check: impl Fn(&Client) -> bool + Sync) -> [f64; 1] {
     let visit_all = |clients: &[Client]| {
         let admitted = clients.iter().filter(|client| check(client)).count();
         assert_eq!(admitted, USERS);
@@ -232,10 +242,16 @@ fn rate(orders: &[Vec<Client>], check: impl Fn(&Client) -> bool + Sync) -> [f64;
     visit_all(known);
 
     let start = Instant::now();
+    timed(orders, visits, &visit_all);
+    [(USERS * visits) as f64 / start.elapsed().as_secs_f64() / 1e6]
+}
+
+/// callgrind knows this function by its name.
+#[inline(never)]
+fn timed(orders: &[Vec<Client>], visits: usize, visit_all: &(dyn Fn(&[Client]) + Sync)) {
     std::thread::scope(|scope| {
         for clients in orders {
-            scope.spawn(|| (0..VISITS / orders.len()).for_each(|_| visit_all(clients)));
+            scope.spawn(|| (0..visits / orders.len()).for_each(|_| visit_all(clients)));
         }
     });
-    [(USERS * VISITS) as f64 / start.elapsed().as_secs_f64() / 1e6]
 }

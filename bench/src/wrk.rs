@@ -65,15 +65,25 @@ pub fn compare(
     load: Load<'_>,
     [ours, peer]: [Server; 2],
 ) {
-    let [rate, cpu] = in_turn(11, || run(&ours, load), || run(&peer, load));
+    let figures = |server| {
+        let Run { requests, per_second, cpu_seconds } = run(server, load);
+        [per_second / 1e3, cpu_seconds * 1e6 / requests]
+    };
+    let [rate, cpu] = in_turn(11, || figures(&ours), || figures(&peer));
     report.add(name, Better::Higher("k requests/s"), rate, target);
     report.add(format!("{name}, CPU"), Better::Lower("µs/request"), cpu, None);
 }
 
-fn run(
+pub struct Run {
+    pub requests: f64,
+    per_second: f64,
+    cpu_seconds: f64,
+}
+
+pub fn run(
     server: &Server,
     Load { path, host, header, body, status, keys, connections, seconds }: Load<'_>,
-) -> [f64; 2] {
+) -> Run {
     assert_eq!(
         get(server.port, path).host(host).header("X-Key", "key-1").statuses::<3>()[2],
         status
@@ -119,5 +129,5 @@ fn run(
             && (refused / requests).round() == f64::from(status != 200),
         "{output}"
     );
-    [number("Requests/sec").unwrap() / 1e3, cpu * 1e6 / requests]
+    Run { requests, per_second: number("Requests/sec").unwrap(), cpu_seconds: cpu }
 }

@@ -8,6 +8,7 @@ use axum::body::{Body, Bytes};
 use axum::http::StatusCode;
 use axum::routing::{get, post};
 use futures_util::{StreamExt, stream};
+use tokio::sync::Semaphore;
 
 /// Returns its port.
 pub fn start() -> u16 {
@@ -23,9 +24,17 @@ async fn serve(listener: std::net::TcpListener) {
     let app = Router::new()
         .route("/upload", post(async |body: Bytes| body.len().to_string()))
         .route("/stream", get(async || slow_body()))
+        .route("/slow", get(slow_page))
         .route("/login", get(StatusCode::UNAUTHORIZED))
         .fallback("hello");
     axum::serve(tokio::net::TcpListener::from_std(listener).unwrap(), app).await.unwrap();
+}
+
+/// Four workers serve 200 of these a second, and the rest wait in the backlog.
+async fn slow_page() {
+    static WORKERS: Semaphore = Semaphore::const_new(4);
+    let _worker = WORKERS.acquire().await;
+    tokio::time::sleep(Duration::from_millis(20)).await;
 }
 
 fn slow_body() -> Body {

@@ -15,6 +15,8 @@ pub struct Instance {
     /// Under `envoy`, this is the gRPC port.
     pub port: u16,
     pub admin: u16,
+    /// The requests that it has admitted under the rule that records usage.
+    pub billed: AtomicU64,
     running: Mutex<(Command, Process)>,
     /// Goes up by one at each kill and at each restart.
     life: AtomicU64,
@@ -43,7 +45,14 @@ impl Instance {
             // By default the allocator keeps freed pages for a while, in swings that would hide a leak.
             .envs([("MIMALLOC_PURGE_DELAY", "0"), ("MIMALLOC_ALLOW_THP", "0")]);
         let process = Process::serving(&mut command, port);
-        Self { name, port, admin, running: (command, process).into(), life: 0.into() }
+        Self {
+            name,
+            port,
+            admin,
+            billed: 0.into(),
+            running: (command, process).into(),
+            life: 0.into(),
+        }
     }
 
     pub fn kill_and_restart(&self) {

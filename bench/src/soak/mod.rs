@@ -1,8 +1,8 @@
 //! Keeps five instances under every kind of traffic, through reloads and kills.
 //!
 //! Three run throughout, and must end with flat memory and descriptors. Two are killed each minute, as is
-//! Redis. Every request must get a response, unless its own instance was down, and no concurrency slot may
-//! leak.
+//! Redis. Every request must get a response, unless its own instance was down. No concurrency slot may leak,
+//! and no usage may be lost.
 
 mod application;
 mod instance;
@@ -36,6 +36,8 @@ fn rules(generation: u64) -> String {
             {{ name = "streams", path = "/stream", key = "global", limit = "{SLOTS} at once" }},
             {{ name = "logins", path = "/login", limit = "2/1m", count_on = "401", ban = ["2s", "5s"], ban_memory = "20s" }},
             {{ name = "plans", path = "/plan", key = "header:X-Key", limit = "1/1m", tiers.pro.limit = "100/1s" }},
+            {{ name = "overload", path = "/slow", capacity = "auto", max_delay = "200ms" }},
+            {{ name = "billed", path = "/billed", key = "header:X-Key", limit = "{hourly}000000/month" }},
             {{ name = "witness", path = "/witness", key = "global", limit = "1/24h" }},
         ]"#
     )
@@ -142,7 +144,9 @@ pub fn run(minutes: u64) {
             "{name} leaks descriptors"
         );
     }
-    gateways().for_each(assert_all_places_are_free);
+    gateways().for_each(assert_all_slots_are_free);
+    // The others have been killed, or their Redis has.
+    assert_usage_is_whole(&steady[0]);
     gateways().chain([&envoy]).for_each(Instance::assert_sound);
     println!("every request got a response, and nothing has leaked");
 }
@@ -162,7 +166,19 @@ fn list<'a>(instances: impl Iterator<Item = &'a Instance>, usages: &[Usage]) -> 
     Vec::from_iter(items).join("; ")
 }
 
-fn assert_all_places_are_free(instance: &Instance) {
+fn assert_usage_is_whole(instance: &Instance) {
+    let report =
+        get(instance.admin, "/v1/usage?rule=billed&from=2020-01-01&to=2100-01-01&format=csv")
+            .send()
+            .body;
+    let requests =
+        report.lines().skip(1).map(|row| row.split(',').nth(3).unwrap().parse::<u64>().unwrap());
+    let (recorded, billed) = (requests.sum::<u64>(), instance.billed.load(Relaxed));
+    println!("{}: {recorded} of {billed} billed requests are in the usage record", instance.name);
+    assert_eq!(recorded, billed);
+}
+
+fn assert_all_slots_are_free(instance: &Instance) {
     assert_eq!(instance.metric("weirgate_requests_in_flight"), 0, "{}", instance.name);
     let mut streams = [(); SLOTS + 1].map(|()| get(instance.port, "/stream").open());
     let statuses = streams.each_mut().map(|stream| Response::read_head(stream).status);

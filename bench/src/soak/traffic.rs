@@ -13,6 +13,8 @@ use crate::envoy::load;
 const TIMEOUT: Duration = Duration::from_secs(10);
 /// In place of a status, as in the access log.
 const LEFT: u16 = 499;
+/// Stands for 429 too, which a shed client gets if it has had its share.
+const SHED: u16 = 503;
 
 pub struct Kind {
     pub name: &'static str,
@@ -40,6 +42,8 @@ pub const KINDS: &[Kind] = &[
     kind("streams", 12, 100, stream, &[200, 429, LEFT]),
     kind("logins that earn bans", 1, 10, login, &[401, 429]),
     kind("plans", 1, 10, plan, &[200, 429]),
+    kind("an overload", 24, 10, overload, &[200, SHED]),
+    kind("billed requests", 2, 5, billed, &[200]),
     // They cannot be stored while Redis is down.
     kind("overrides", 1, 50, upgrade, &[200, 503]),
 ];
@@ -78,6 +82,20 @@ fn login(caller: &mut Caller<'_>) -> io::Result<u16> {
 
 fn plan(caller: &mut Caller<'_>) -> io::Result<u16> {
     caller.exchange("GET /plan", &format!("X-Key: key-{}", recent_client()), "")
+}
+
+/// Half of the requests are one hog's.
+fn overload(caller: &mut Caller<'_>) -> io::Result<u16> {
+    let address = Ipv4Addr::from((101 << 24) + if fastrand::bool() { recent_client() } else { 0 });
+    let status = caller.exchange("GET /slow", &format!("X-Forwarded-For: {address}"), "")?;
+    Ok(if status == 429 { SHED } else { status })
+}
+
+fn billed(caller: &mut Caller<'_>) -> io::Result<u16> {
+    let status =
+        caller.exchange("GET /billed", &format!("X-Key: key-{}", fastrand::u32(..2000)), "")?;
+    caller.instance.billed.fetch_add(1, Relaxed);
+    Ok(status)
 }
 
 fn upgrade(caller: &mut Caller<'_>) -> io::Result<u16> {
