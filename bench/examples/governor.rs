@@ -1,4 +1,4 @@
-//! The lines of `docs/governor.md`, so that both sides are compiled. It is not for running.
+//! The lines of "Coming from governor" in `docs/comparison.md`, so that both sides are compiled. It is not for running.
 
 #![expect(dead_code)]
 

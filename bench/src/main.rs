@@ -2,6 +2,7 @@
 
 mod checks;
 mod envoy;
+#[cfg(feature = "growth")]
 mod growth;
 mod instructions;
 mod layer;
@@ -26,9 +27,10 @@ use crate::report::Report;
 
 type Group = (&'static str, fn(&mut Report));
 
-const GROUPS: [Group; 15] = [
+const GROUPS: &[Group] = &[
     ("checks", checks::compare),
     ("work", work::compare),
+    #[cfg(feature = "growth")]
     ("growth", growth::compare),
     ("redis", redis::compare),
     ("postgres", postgres::compare),
@@ -47,7 +49,7 @@ const GROUPS: [Group; 15] = [
 #[derive(Parser)]
 struct Options {
     /// Run only these groups
-    #[arg(value_parser = GROUPS.map(|(name, _)| name))]
+    #[arg(value_parser = Vec::from_iter(GROUPS.iter().map(|(name, _)| name)))]
     groups: Vec<String>,
     /// Of the groups checks, work, redis, postgres, serve, instructions, overload, plans, usage, page, rules, envoy and replay, run only the comparisons whose name has this text
     #[arg(long, default_value = "")]
@@ -92,7 +94,7 @@ fn main() {
     }
     let mut report = Report::new(options.only);
     report.is_counted = options.counted;
-    for (name, run) in GROUPS {
+    for &(name, run) in GROUPS {
         if options.groups.is_empty() || options.groups.iter().any(|group| group == name) {
             run(&mut report);
         }

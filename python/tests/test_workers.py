@@ -45,6 +45,13 @@ def test_fastapi():
         assert Counter(flood(server.port, 400)) == EXACT
 
 
+def test_the_readmes_lines():
+    [lines] = re.findall(r"```python\n(.*?)```", (Path(__file__).parents[2] / "README.md").read_text(), re.DOTALL)
+    Path("api.py").write_text("from fastapi import FastAPI\napp = FastAPI()\napp.get('/')(lambda: 'hello')\n" + lines)
+    with uvicorn("api:app", 1) as server:
+        assert Counter(flood(server.port, 400)) == EXACT
+
+
 @pytest.mark.parametrize("options", [[], ["--preload"]])
 def test_flask(options):
     save("shop.py")

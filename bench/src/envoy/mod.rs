@@ -87,9 +87,10 @@ pub fn compare(report: &mut Report) {
 
 fn build_peer() -> PathBuf {
     let root = Path::new(env!("CARGO_MANIFEST_DIR"));
-    let build = ["build", "--release", "--quiet", "--bin", "envoy_peer", "--target-dir", "target"];
+    let build =
+        ["build", "--profile=peer", "--quiet", "--bin", "envoy_peer", "--target-dir", "target"];
     assert!(Command::new("cargo").args(build).current_dir(root).status().unwrap().success());
-    root.join("target/release/envoy_peer")
+    root.join("target/peer/envoy_peer")
 }
 
 /// Thousands of calls a second, their 99th percentile, and the server's CPU time for each.

@@ -57,6 +57,4 @@ macro_rules! assert_contains {
 #[doc = include_str!("../../../README.md")]
 #[doc = include_str!("../../../docs/clients.md")]
 #[doc = include_str!("../../../docs/library.md")]
-#[doc = include_str!("../../../docs/postgres.md")]
-#[doc = include_str!("../../../docs/redis.md")]
 struct Documents;

@@ -1,6 +1,19 @@
 //! `weirgate replay`: what rules would have done to the traffic in access logs.
 //!
 //! Only the `weirgate` command uses this crate, so its API may change in any release.
+//!
+//! Its memory is bounded like this:
+//!
+//! | Of | Limit |
+//! |---|---|
+//! | Memory | It grows with the number of clients and with five minutes of lines, and not with the length of the log |
+//! | Clients | At 20 million, `replay` stops with an error. A client counts once for each rule that it matches |
+//! | Lines | Only the first MiB of a line is read. At most a million lines wait to be sorted |
+//! | Other limits | They are tried for the 20 busiest rules. A rule's `burst` and tiers stay as they are |
+//! | Disk | Proposing a limit, or trying others, takes a temporary file of about 10 bytes for each request. It holds nothing that a client sent |
+//! | Peaks | They are exact up to a million requests in one period. Beyond that, a request may count for 1/128 of the period longer |
+//! | Refused paths | Their counts are exact up to 10,000 different paths for a rule, and up to 32 for a client. Beyond that they may be too low |
+//! | Listed clients | With more than 40,000 refused clients, or that many in all without a limit, path counts may be too low |
 
 #![doc(hidden)]
 #![allow(missing_debug_implementations, reason = "settings hold secrets")]

@@ -2,6 +2,12 @@
 //!
 //! It has a first line that names it, a line for each record, and a last line with the number of records. Each
 //! line after the first ends in a tab and the CRC-32 of the rest, so that damage is found with its line.
+//!
+//! | Line | Its other parts |
+//! |---|---|
+//! | `overrides`, `bans`, `accounts`, `events` | `DIGEST:NAME` with the name in hex, and the record's value |
+//! | `usage` | `DIGEST:RULE` with the rule in hex, the day, and a line of usage |
+//! | `end` | the number of records |
 
 use std::io::{self, BufRead, Read, Write};
 

@@ -79,7 +79,7 @@ fn an_upstream_that_does_not_respond_fails_the_check() {
 #[test]
 fn each_missing_permission_is_named() {
     let redis = Redis::start();
-    let acl = include_str!("../../../../docs/redis.md")
+    let acl = include_str!("../../../../docs/stores.md")
         .lines()
         .find(|line| line.starts_with("ACL SETUSER"));
     let documented = acl.unwrap().replace("weirgate on >PASSWORD", "me reset on >hunter2");

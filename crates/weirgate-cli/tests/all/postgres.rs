@@ -82,7 +82,7 @@ fn a_crash_under_load_hangs_no_request_and_the_invoice_has_every_one() {
         (served - 6..=served).contains(&fresh.used("api", "sk-1"))
     });
     let month = jiff::Timestamp::now().strftime("%Y-%m-01").to_string();
-    let invoice = block(&document("postgres.md"), "sql").replace("2026-11-01", &month);
+    let invoice = block(&document("stores.md"), "sql").replace("2026-11-01", &month);
     eventually("the invoice is whole", || {
         postgres.query(&invoice) == format!("acme|{served}|{served}|0.00")
     });
@@ -101,7 +101,7 @@ fn check_prints_the_sql_that_the_docs_show() {
     assert_contains!(connect().out, "Limits will hold.");
 
     let columns = "SELECT table_name, column_name FROM information_schema.columns WHERE table_schema = 'weirgate'";
-    let page = document("postgres.md");
+    let page = document("stores.md") + include_str!("../../../weirgate/src/store/postgres/mod.rs");
     for name in postgres.query(columns).split(['|', '\n']) {
         assert_contains!(page, &format!("`{name}`"));
     }

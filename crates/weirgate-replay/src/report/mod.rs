@@ -1,4 +1,19 @@
 //! What a replay found, in the form that `--json` prints.
+//!
+//! `--json` prints these fields:
+//!
+//! | Field | Has |
+//! |---|---|
+//! | `formats` | for each format, its `name`, its `lines` and an `example` |
+//! | `requests`, `allowed`, `refused`, `shadow_refused`, `exempt`, `denied`, `clients`, `without_path`, `evictions` | the totals |
+//! | `from`, `to`, `timeline` | the times, and the allowed and refused requests in each of the `steps`. `shadow_refused` has those that only a shadow rule would refuse. In a rule's timeline, `refused_by_others` has those that it had room for |
+//! | `proposal` | null if a limit was given. Else `limit`, `rule`, `reason`, `refused`, `clients_affected` and `peaks`, or `obstacles`, each with a `code` and a `detail`. The totals are those under that limit |
+//! | `proposal.busiest` | `client`, `requests`, `peaks`, `refused`, `first_refused`, `last_refused`, `paths` and `user_agents` |
+//! | `warnings`, `skipped_lines`, `skipped_examples`, `late_lines` | what may make the result misleading |
+//! | `exemptions`, `denials` | each `exempt` or `deny` rule, with its count. A denial also has `top_clients`, `top_paths` and `timeline` |
+//! | `rules` | for each rule with a limit: its totals, `timeline` and `top_paths`. `bans` counts the bans that it started, and `banned` the requests that those refused. `delayed` and `shed` are its capacity's. `unjudged` has the quotas that are longer than the log |
+//! | `rules[].top_clients` | `client`, `requests`, `refused`, `first_refused`, `last_refused`, `paths` and `user_agents` |
+//! | `rules[].peaks` | for each quota: the `median`, `p99` and `highest` peak of the clients without a tier, and `candidates` with `limit`, `clients`, `refused` and `total_refused` |
 
 mod clients;
 mod headline;

@@ -3,6 +3,18 @@
 //! Applications are lenient in different ways, and a client picks the spelling that suits it. So a
 //! body is read in every format that it could pass for, and names match loosely. A field that
 //! cannot be read with certainty is marked as ambiguous, and never treated as missing.
+//!
+//! - A body that starts with `{` is read as JSON, whatever its `Content-Type`.
+//! - A body is read as a form, unless it is declared as JSON or multipart. `;` may end a pair, as `&` does.
+//! - A field's name matches in any letter case.
+//! - A dot, a space or an unclosed `[` in a name matches `_`.
+//! - A query parameter of the same name counts as the field.
+//!
+//! A multipart body of any subtype is in doubt if one of its parts has no name, or has a `Content-ID` that
+//! names the field. Rack would read such a part as the field.
+//!
+//! The field's value must be UTF-8. In a Latin-1 body, it must be ASCII. A multipart form may have up to
+//! 1,000 parts. A JSON body may have up to 16 top-level values in a row.
 
 mod field;
 mod form;

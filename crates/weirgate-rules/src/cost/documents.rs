@@ -3,7 +3,7 @@
 
 use std::io;
 
-use memchr::memchr_iter;
+use memchr::memchr;
 
 use super::event_stream::EventStream;
 use super::scanner::{Scanner, Sink};
@@ -58,7 +58,7 @@ impl<S: Sink> Documents<S> {
 
     fn feed_lines(&mut self, mut line: Line, chunk: &[u8]) {
         let (mut start, mut wanted_from) = (0, self.sink.unwanted(chunk));
-        for end in memchr_iter(b'\n', chunk).map(|at| at + 1) {
+        while let Some(end) = line_length(&chunk[start..]).map(|length| start + length) {
             let text = &chunk[start..end];
             match (line, text.trim_ascii_end()) {
                 // A blank line ends an event, even one that is not valid JSON.
@@ -86,6 +86,12 @@ impl<S: Sink> Documents<S> {
         self.framing =
             Framing::Lines(if rest.trim_ascii().is_empty() { line } else { Line::Begun });
     }
+}
+
+/// The length of the first line, with its end. Every other line of a stream is empty, and needs no search.
+#[inline]
+fn line_length(text: &[u8]) -> Option<usize> {
+    if text.starts_with(b"\n") { Some(1) } else { memchr(b'\n', text).map(|at| at + 1) }
 }
 
 /// Lets a decompressor write its output here.

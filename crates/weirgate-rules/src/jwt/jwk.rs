@@ -1,4 +1,11 @@
 //! One key of a key set (RFC 7517). An error says why the key is skipped.
+//!
+//! - RSA keys have 2,048 to 8,192 bits.
+//! - A key's numbers may be in either Base64 alphabet, with or without padding.
+//! - A key may have only a certificate, in `x5c`. The first certificate's key is used, whatever its dates and
+//!   its signer.
+//!
+//! Any other key is skipped, and the log says why.
 
 use serde_json::Value;
 

@@ -115,8 +115,9 @@ fn downloads_frees_a_slot_when_its_client_leaves() {
 fn each_line_for_governors_users_is_in_the_file_that_compiles_them() {
     let tight = |code: &str| code.replace([' ', '\n', '\\'], "");
     let source = tight(include_str!("../../../../bench/examples/governor.rs"));
-    let rows =
-        include_str!("../../../../docs/governor.md").lines().filter(|it| it.starts_with('|'));
+    let page = include_str!("../../../../docs/comparison.md");
+    let (_, section) = page.split_once("## Coming from governor").unwrap();
+    let rows = section.lines().filter(|it| it.starts_with('|'));
     let cells = rows.flat_map(|row| row.split(" | ").skip(1));
     let lines: Vec<&str> = cells.filter_map(|cell| cell.split('`').nth(1)).collect();
     assert!(lines.len() > 30);

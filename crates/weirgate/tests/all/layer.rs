@@ -230,6 +230,26 @@ fn stacked_layers_both_show() {
     assert_eq!(response.field("x-ratelimit-remaining"), "1");
 }
 
+#[test]
+fn remembered_policies_never_show_in_the_refusal_of_other_quotas() {
+    // There are more kinds of refusal than a thread remembers, and each comes twice.
+    for (number, is_short) in (0..600).chain(0..600).map(|number| (number / 2, number % 2 == 0)) {
+        let (name, limit) = (format!("{:n>1$}", number / 3, number % 40), number as u64 % 3 + 1);
+        let (minute, hour) = if is_short { (limit, 9) } else { (9, limit) };
+        let limiter =
+            Limiter::new(&name, Quota::per_minute(minute)).with_quota(Quota::per_hour(hour));
+        assert!(limiter.charge("a").cost(limit).check().wait().is_allowed());
+
+        let response =
+            http::Response::<bytes::Bytes>::from(limiter.acquire("a").wait().unwrap_err());
+        let policy = format!(r#""{name}-1m";q={minute};w=60, "{name}-1h";q={hour};w=3600"#);
+        assert_eq!(response.headers()["ratelimit-policy"], policy);
+        let problem: serde_json::Value = serde_json::from_slice(response.body()).unwrap();
+        let violated = format!("{name}-{}", if is_short { "1m" } else { "1h" });
+        assert_eq!(problem["violated-policies"], serde_json::json!([violated]));
+    }
+}
+
 #[tokio::test]
 async fn readiness_and_its_permit_pass_through() {
     let redis = Redis::start();

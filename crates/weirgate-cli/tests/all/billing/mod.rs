@@ -1,7 +1,6 @@
 //! Accounts, the usage record, credits, prices, webhooks, export and import.
 
 mod accounts;
-mod guide;
 mod money;
 mod receiver;
 #[cfg(feature = "test-sdks")]

@@ -1,6 +1,40 @@
 //! Parses a log line into a record of one request.
 //!
 //! A template or a JSON object yields the line's [`Fields`], from which the [`Record`] is built.
+//!
+//! Each line is recognised by itself. This is where each format has the client, the forwarded address and the
+//! headers that a rule can read:
+//!
+//! | Format | The client | The forwarded address | Headers |
+//! |---|---|---|---|
+//! | Common and Combined (Apache, nginx, Traefik), with other fields before or after | the field before the ident | a quoted field after the user agent, or an address beside the client | referer, user agent |
+//! | nginx's JSON, with its variables' names as members | `remote_addr` | `http_x_forwarded_for` | `host`, `http_*` |
+//! | Caddy's JSON and console form, with each of its time and duration formats | `client_ip`, else `remote_ip` | the logged header | host, and all that are not redacted |
+//! | Traefik's JSON | `ClientAddr` | `ClientHost` | host, `request_*` |
+//! | Nginx Proxy Manager | `[Client …]` | none | host, referer, user agent |
+//! | HAProxy's `httplog` | the first field | none | none |
+//! | Envoy's default | the last address of `X-Forwarded-For` | the others | host, user agent |
+//! | Istio's default; Envoy's JSON | `downstream_remote_address` | `X-Forwarded-For` | host, user agent |
+//! | AWS ALB and Classic Load Balancer | `client:port` | none | host, user agent |
+//! | AWS S3 | the remote IP | none | host, referer, user agent |
+//! | W3C, as IIS, CloudFront and other CDNs write it; CloudFront's JSON | `c-ip` | `x-forwarded-for` | host, `cs(…)` |
+//! | IIS's own format | the first field | none | none |
+//! | Google Cloud's `httpRequest` | `remoteIp` | none | host, referer, user agent |
+//! | Cloudflare's Logpush JSON | `ClientIP` | none | host, referer, user agent |
+//! | Weirgate's access log | `client` | already resolved | host, user agent. It has no queries |
+//!
+//! Up to three wrappers are taken off. One may split a long line, as Docker does at 16 KiB, and the parts are
+//! not joined again.
+//!
+//! | Wrapper | Looks like |
+//! |---|---|
+//! | Docker's JSON file | `{"log":"LINE\n","stream":"stdout"}` |
+//! | Compose | `web-1  \| LINE` |
+//! | Kubernetes | `2026-03-05T10:00:00.1Z stdout F LINE`, or `[pod/web/nginx] LINE` |
+//! | `--timestamps` of `docker logs` or `kubectl logs` | `2026-03-05T10:00:00.1Z LINE` |
+//! | syslog | `<190>1 2026-03-05T10:00:00Z web1 nginx - - - LINE`, or `Mar  5 10:00:00 web1 nginx: LINE` |
+//! | Google Cloud | `{"textPayload":"LINE"}` |
+//! | the journal | `journalctl` with `-o short`, `short-iso`, `short-full`, `cat`, `json` or `export` |
 
 mod apache;
 mod custom;

@@ -1,4 +1,17 @@
 //! Where each API reports its tokens, and what its counts include.
+//!
+//! A total that the server states wins over the sum of its parts.
+//!
+//! | API | Usage | Cap, and choices |
+//! |---|---|---|
+//! | OpenAI's chat, completions and embeddings; vLLM; xAI; Groq | `usage`, or `x_groq.usage` | `max_tokens` or `max_completion_tokens`; `n`, `best_of` |
+//! | OpenAI's responses | `usage`, or `response.usage` in a stream | `max_output_tokens` |
+//! | Anthropic | the sum of input, cache and output tokens, or of `iterations`. A later count replaces an earlier one, unless it is 0 | `max_tokens` |
+//! | Gemini | the last `usageMetadata`, or an interaction's `usage` | `maxOutputTokens`; `candidateCount` |
+//! | Bedrock | Converse's `usage`. For `invoke`, the model's own, or Bedrock's headers or `invocationMetrics`. Event streams are read | `inferenceConfig.maxTokens` |
+//! | Cohere | `billed_units`, or else `tokens` | `max_tokens` |
+//! | Ollama | `prompt_eval_count` and `eval_count` | `options.num_predict` |
+//! | llama.cpp | `usage`, or else `timings`, or `tokens_evaluated` and `tokens_predicted`. A list of responses adds up | `n_predict` |
 
 use self::Count::{
     CacheRead, CacheWrite, CacheWrite1h, Input, Output, Reasoning, ToolInput, Total,

@@ -1,4 +1,10 @@
 //! Opening the file, and making it if there is none.
+//!
+//! The format is version 1, in SQLite's `user_version`. It has counters as `Counter::to_bytes` writes them,
+//! and records and lines of usage as an export has them. Keys are stored as digests.
+//!
+//! Commits go to the `-wal` file, which is moved into the database from 16 MiB. If another program keeps
+//! reading, that file grows up to `max_bytes`, and then the store counts as full.
 
 use std::fs::{self, File, TryLockError};
 use std::io::{self, ErrorKind};

@@ -1,5 +1,5 @@
 -- Decides the jobs of one call atomically. command.rs writes the arguments, and reply.rs reads the reply.
--- The script keeps to integers below 2^53. docs/redis.md has the stored format.
+-- The script keeps to integers below 2^53. mod.rs has the stored format.
 --
 -- KEYS     the counters, each once. Those of the fast jobs come first
 -- ARGV[1]  a head, and then the runs of fast jobs

@@ -1,7 +1,27 @@
 //! A record's format in a shared store, in a state file and in an export.
 //!
-//! Version 1 is a hash field, `DIGEST:NAME`, and a value of tab-separated parts: the version, when
-//! the record ends, when it is forgotten, the client as it may be shown, and the content.
+//! In version 1, a record's field is named `DIGEST:NAME`. For an override that holds in all rules, the name
+//! is empty. A pause is stored as a ban whose name ends in `#pause`.
+//!
+//! A field's value has the parts below, separated by tabs. A value that cannot be read is ignored with a
+//! warning, and is left as it is.
+//!
+//! | Part | Is |
+//! |---|---|
+//! | version | `1` |
+//! | end, and when it is forgotten | microseconds since 1970, or `0` for never |
+//! | client | an address, or nothing |
+//! | kind, and the rest | `tier` and a name; `limit` and each quota as `TEXT;ALGORITHM;BURST`; or `ban` or `shadow` and the offences |
+//!
+//! | Name of the field | Digest | Kind, and the rest |
+//! |---|---|---|
+//! | `#account` | the account's | `account`, its billing days, its keys, and its tier. Lists have spaces. A billing day is `DATE:DAY`, from that date on, with 0 for none. The client is its name |
+//! | `#removed` | the account's | `note`, and the billing days of a removed account |
+//! | `#key` | the start of a key's SHA-256 | `newkey` and the account's digest. Once it has brought its use along: `key`, that digest and its own |
+//! | `#forward` | a key's own | the same `key`, by which late usage finds the account |
+//! | `RULE#ID` | the client's | `units` or `money`, a credit's amount, and the period of its quota |
+//! | `#counters` | of the rule's name | `note`, and the quotas whose counters have all recorded use |
+//! | empty, among the events | the event's id | `note`, and when it is due, its attempts and its body; or nothing, once it is delivered |
 
 use super::record::{Content, Credit, NEVER, Record, Span, Subject, Terms};
 use crate::{Algorithm, Day, Quota};

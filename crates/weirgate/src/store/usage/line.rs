@@ -3,6 +3,17 @@
 //! A line is a list of sums that only grow. Each sum belongs to the store that first recorded it, and refunds
 //! have sums of their own. So a copy from another store is merged by taking the larger of each sum, and can
 //! be merged any number of times. `usage.lua` merges in the same way.
+//!
+//! This is version 1. Parts are separated by tabs. A line has one client's usage on one day. It starts with
+//! `1` and the client's name, which may be empty. Then each sum has four parts:
+//!
+//! | Part | Is |
+//! |---|---|
+//! | tag | 8 hex digits for the store that first recorded it; `+`, or `-` for refunds; and the model |
+//! | requests, units, money | numbers that only grow. Money is in billionths of a dollar |
+//!
+//! The stores 0 and 1 stand for use that a counter had before the record began, and 2 for use that no store
+//! has yet.
 
 use std::fmt;
 use std::sync::Arc;

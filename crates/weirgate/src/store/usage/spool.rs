@@ -2,6 +2,11 @@
 //!
 //! A process has one file, and locks another beside it for as long as it lives. Whoever can take that lock takes
 //! the batches over. They keep their writers and numbers, so the store still counts each once.
+//!
+//! In version 1, a file starts with `weirgate spool 1`. Each line has a writer, a batch's number, the rule in
+//! hex, the day, the digest, whether the client is named, and a line of usage. The store skips a batch that
+//! it has had. Redis remembers each writer's last batch for 30 days, and PostgreSQL for as long as it keeps
+//! usage.
 
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};

@@ -7,7 +7,7 @@ use crate::bed::passes;
 #[test]
 fn the_documented_acl_is_enough() {
     let redis = Redis::start();
-    let acl = include_str!("../../../../../docs/redis.md")
+    let acl = include_str!("../../../../../docs/stores.md")
         .lines()
         .find(|line| line.starts_with("ACL SETUSER"));
     redis.run(acl.unwrap());

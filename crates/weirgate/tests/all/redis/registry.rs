@@ -103,7 +103,7 @@ fn bans_and_overrides_follow_a_failover() {
 
 /// The permissions that the guide adds for bans and overrides.
 fn further_permissions() -> &'static str {
-    let document = include_str!("../../../../../docs/redis.md");
+    let document = include_str!("../../../../../docs/stores.md");
     document.lines().find(|line| line.starts_with("ACL SETUSER weirgate &")).unwrap()
 }
 

@@ -1,4 +1,25 @@
 //! The state file's tables, and how to open the file without changing one that is unusable.
+//!
+//! The file is a redb database. This is version 1 of its layout, which later releases will open. A table that
+//! is missing is empty.
+//!
+//! | Table | Key | Value |
+//! |---|---|---|
+//! | `weirgate` | `version` | 1 |
+//! | | `usage source` | the number that tags this store's usage |
+//! | `usage` | the day, the rule and the client's digest | a line of usage |
+//! | `overrides`, `bans`, `accounts`, `events` | a record's field, as in Redis | its value |
+//! | `counters` | a number | a chunk of counters. If two chunks have the same counter, the later chunk holds |
+//!
+//! Numbers in a chunk are little-endian. A chunk starts with a signed offset of 8 bytes, in microseconds.
+//! Adding it to a time in the chunk gives Unix time. Then each counter has these:
+//!
+//! | Bytes | Is |
+//! |---|---|
+//! | 16 | its id, from the digest of the key, the rule's name, the kind of quota and the period or window |
+//! | 2 | the number of its entries; 0 if it is gone |
+//! | 2 | a note for eviction |
+//! | 16 for each entry | when it ends, and its units or ticks |
 
 use std::fmt;
 use std::fs::{self, File};

@@ -6,6 +6,20 @@
 //!
 //! Each change has a version, and the later one wins. A removal leaves a tombstone with its version. An
 //! offence is one script, so instances that race agree on it.
+//!
+//! # Stored format
+//!
+//! Overrides, bans, accounts and events are stored in these keys:
+//!
+//! | Key | Is |
+//! |---|---|
+//! | `PREFIX:1:{registry}:o`, `…:x`, `…:a`, `…:e` | a hash for each of the four. Its empty field has a number that is new whenever the hash is, and whenever records are restored |
+//! | the same with `:changes` | a sorted set of its fields, by the version of their last change. Each stays for at least 10 minutes, and for 30 days if it was removed or replaced |
+//! | the same with `:expiries` | a sorted set of its fields, by when they are forgotten |
+//! | `PREFIX:1:{registry}:marker` | a hash that never expires, and whose absence shows a loss. `id` is when it was made, and `seen` when it was last asked for. `lost`, `overrides` and `bans` are the report. `follows` is the `id` of the marker that was lost |
+//! | `PREFIX:1:registry` | the channel. A message is the name of the hash that has changed |
+//!
+//! `store/registry/stored.rs` has the fields and values of those hashes.
 
 mod call;
 mod follower;

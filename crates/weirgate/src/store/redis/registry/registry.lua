@@ -1,5 +1,5 @@
 -- Reads or changes the records of one topic: overrides, bans, accounts or events. It makes the changes of
--- store/registry/cache.rs. call.rs writes the arguments, and docs/redis.md has the stored format.
+-- store/registry/cache.rs. call.rs writes the arguments, and mod.rs has the stored format.
 --
 -- KEYS[1]  a hash of the records. Its field '' has an epoch, which is new whenever the hash is, and
 --          whenever records are restored. A follower that sees a new epoch reads everything again

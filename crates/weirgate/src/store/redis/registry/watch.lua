@@ -1,5 +1,5 @@
 -- Finds out whether Redis has lost data, and keeps the report of that for all followers. loss.rs writes the
--- arguments, and docs/redis.md has the stored format.
+-- arguments, and mod.rs has the stored format.
 --
 -- KEYS[1]   the marker: a hash that is there for as long as the data is
 -- KEYS[2+]  for each topic, its records and its changes

@@ -2,6 +2,17 @@
 //!
 //! All its keys are in one slot, so a batch is one atomic call. A limiter's day is spread over 256 hashes, so
 //! that no read or expiry keeps Redis busy for long.
+//!
+//! # Stored format
+//!
+//! Each of these keys starts with `PREFIX:1:{usage}:`, and is a hash that expires with its last day.
+//!
+//! | Key | Its fields |
+//! |---|---|
+//! | `DAY:BYTE:RULE` | a line of usage for each client whose digest starts with that byte, under the digest's 16 bytes |
+//! | `days:RULE` | the number of lines on each day. The empty field has their sum, and `first` the first day that is kept |
+//! | `limiters` | `:RULE` for each rule. The empty field has the tag of this store's usage |
+//! | `writer:ID` | `last`, the number of that process's last batch |
 
 mod link;
 
