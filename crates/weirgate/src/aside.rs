@@ -14,7 +14,7 @@ pub(crate) fn aside<T>(slow: impl FnOnce() -> T) -> T {
 }
 
 /// Pushes what `make` returns, and builds it in the list. `push` would build it on the stack in case the list
-/// must grow, and copying it from there stalls the processor.
+/// must grow, and copying it from there stalls the processor. `make` must only move values.
 #[inline(always)]
 pub(crate) fn push_in_place<T>(list: &mut Vec<T>, make: impl FnOnce() -> T) {
     list.reserve(1);

@@ -47,7 +47,12 @@ enum Figures {
 impl QuotaStatus {
     #[inline(always)]
     pub(crate) fn new(name: &Name, quota: Quota, state: CounterState) -> Self {
-        Self { name: name.clone(), quota, state, role: Role::Enforced, figures: Figures::Read }
+        Self::named(name.clone(), quota, state)
+    }
+
+    #[inline(always)]
+    pub(super) fn named(name: Name, quota: Quota, state: CounterState) -> Self {
+        Self { name, quota, state, role: Role::Enforced, figures: Figures::Read }
     }
 
     /// The figures of an unused quota, in place of those of a counter that was not read.

@@ -51,7 +51,8 @@ impl Statuses {
     /// Adds the status of a counter.
     #[inline(always)]
     pub fn push_state(&mut self, name: &Name, quota: &Quota, state: CounterState) {
-        push_in_place(&mut self.all, || QuotaStatus::new(name, *quota, state));
+        let name = name.clone();
+        push_in_place(&mut self.all, || QuotaStatus::named(name, *quota, state));
     }
 
     #[inline]

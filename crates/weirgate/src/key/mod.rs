@@ -284,43 +284,42 @@ impl Key {
         &self.0
     }
 
-    /// Builds the key word by word: copying a slice of unknown length to memory and reading it back
-    /// as words would stall every check.
+    /// Builds the key in registers: copying a slice of unknown length to memory and reading it back as words
+    /// would stall every check. It is kept small, so that `Into::into` is inlined too.
     #[inline(always)]
     fn from_bytes(bytes: &[u8]) -> Self {
-        let len = bytes.len();
-        let value = match (bytes.first_chunk::<8>(), bytes.last_chunk::<8>()) {
-            _ if len > usize::from(LENGTH) => return aside(|| Self::hashed(BYTES, bytes, &[])),
-            (Some(&first), Some(&last)) if len > 15 => {
-                return Self::from_long_bytes(bytes, first, last);
-            }
-            (Some(&first), Some(&last)) => {
-                let rest = u64::from_le_bytes(last).unbounded_shr(8 * (16 - len as u32));
-                u128::from(u64::from_le_bytes(first)) | u128::from(rest) << 64
-            }
-            _ => bytes.iter().rfold(0, |word, &byte| word << 8 | u64::from(byte)).into(),
+        let (Some(&first), Some(&last)) = (bytes.first_chunk(), bytes.last_chunk()) else {
+            return Self::from_short(short_key(bytes));
         };
-        Self::from_short(value << 8 | len as u128)
+        if bytes.len() > usize::from(LENGTH) {
+            return aside(|| Self::hashed(BYTES, bytes, &[]));
+        }
+        // The length comes first, so each pair of words starts a byte earlier in `bytes`.
+        let (middle, tail) = bytes[15..].as_chunks();
+        let head = u128::from_le_bytes(first) << 8 | bytes.len() as u128;
+        let tail = u128::from_le_bytes(last) >> 8 >> (8 * (15 - tail.len()));
+        Self::from_pairs(match *middle {
+            [] => [head, tail, 0, 0],
+            [one] => [head, u128::from_le_bytes(one), tail, 0],
+            [one, two] => [head, u128::from_le_bytes(one), u128::from_le_bytes(two), tail],
+            [one, two, three, ..] => [
+                head,
+                u128::from_le_bytes(one),
+                u128::from_le_bytes(two),
+                u128::from_le_bytes(three),
+            ],
+        })
     }
 
-    /// Builds a key of 16 to 63 bytes. `first` and `last` are the first and the last eight of them.
     #[inline(always)]
-    fn from_long_bytes(bytes: &[u8], first: [u8; 8], last: [u8; 8]) -> Self {
-        // The length comes first, so each word starts a byte earlier in `bytes`.
-        let (middle, tail) = bytes[7..].as_chunks();
-        let head = u64::from_le_bytes(first) << 8 | bytes.len() as u64;
-        let tail = u64::from_le_bytes(last).unbounded_shr(8 * (8 - tail.len() as u32));
-        Self(std::array::from_fn(|at| match at {
-            0 => head,
-            _ if at <= middle.len() => u64::from_le_bytes(middle[at - 1]),
-            _ if at == middle.len() + 1 => tail,
-            _ => 0,
-        }))
+    fn from_pairs([a, b, c, d]: [u128; 4]) -> Self {
+        let high = |pair: u128| (pair >> 64) as u64;
+        Self([a as u64, high(a), b as u64, high(b), c as u64, high(c), d as u64, high(d)])
     }
 
     #[inline(always)]
     fn from_short(short: u128) -> Self {
-        Self([short as u64, (short >> 64) as u64, 0, 0, 0, 0, 0, 0])
+        Self::from_pairs([short, 0, 0, 0])
     }
 
     #[inline(never)]
@@ -349,6 +348,20 @@ impl Key {
         let (first, rest) = Self::decode(&encoded[1..])?;
         Some((first, Self::decode(rest)?.0))
     }
+}
+
+/// The key of up to 15 bytes.
+#[inline(never)]
+fn short_key(bytes: &[u8]) -> u128 {
+    let len = bytes.len();
+    let value = match (bytes.first_chunk(), bytes.last_chunk()) {
+        (Some(&first), Some(&last)) => {
+            let rest = u64::from_le_bytes(last).unbounded_shr(8 * (16 - len as u32));
+            u128::from(u64::from_le_bytes(first)) | u128::from(rest) << 64
+        }
+        _ => bytes.iter().rfold(0, |word, &byte| word << 8 | u64::from(byte)).into(),
+    };
+    value << 8 | len as u128
 }
 
 #[inline]

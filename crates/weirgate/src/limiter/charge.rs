@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::marker::PhantomData;
+use std::mem::ManuallyDrop;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -168,11 +169,14 @@ impl<'a, W: Waiting> Charge<'a, Single<'a>, W> {
     /// limiter.charge("all").and(limiter.charge("alice")).plan(weirgate::Quota::per_minute(100));
     /// ```
     #[inline(always)]
-    pub fn plan(mut self, quotas: impl IntoIterator<Item = Quota>) -> Self {
+    pub fn plan(self, quotas: impl IntoIterator<Item = Quota>) -> Self {
         let mut given: SmallVec<[Quota; INLINE]> = SmallVec::new();
         quotas.into_iter().for_each(|quota| given.push(quota));
-        self.parts.0.plan = self.parts.0.limiter.quotas.plan(&given);
-        self
+        // If the charge might be dropped in between, it could not stay in registers.
+        let mut this = ManuallyDrop::new(self);
+        let plan = this.parts.0.limiter.quotas.plan(&given);
+        drop(std::mem::replace(&mut this.parts.0.plan, plan));
+        ManuallyDrop::into_inner(this)
     }
 
     /// Gives the key `weight` times the usual share of the limiter's [`Capacity`](crate::Capacity), when

@@ -371,20 +371,10 @@ fn reserve(
 ) {
     let mut cost = Cost::default();
     cost.add(quota, part, is_estimate);
-    let held = Held { cost: cost.total, mark };
+    let (limiter, held) = (part.limiter.to_arc(), Held { cost: cost.total, mark });
     reservations.push(
         #[inline(always)]
-        || {
-            Reservation::new(
-                part.limiter.to_arc(),
-                part.key,
-                quota,
-                held,
-                cost,
-                term,
-                Location::Store,
-            )
-        },
+        || Reservation::new(limiter, part.key, quota, held, cost, term, Location::Store),
     );
 }
 
