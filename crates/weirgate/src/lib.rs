@@ -34,7 +34,7 @@
 //!    state file.
 //! 2. **A refusal costs nothing**, also when other limits on the same request had room. It may start
 //!    a ban.
-//! 3. **The wait is true.** A client that waits the time it was told is admitted, unless others
+//! 3. **The stated wait is enough.** A client that waits the time it was told is admitted, unless others
 //!    spent its quota. The wait for a concurrency slot is only a hint.
 //! 4. **The stores agree.** The same calls at the same instants get the same decisions.
 //! 5. **State is bounded and cleans itself.** There is no idle timeout to tune and nothing to start.

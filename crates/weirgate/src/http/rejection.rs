@@ -89,6 +89,7 @@ const NO_PEER: Kind = kind!(500, "Internal Server Error", "peer_unknown", "about
 #[cfg(any(feature = "axum", feature = "actix-web"))]
 const NOT_LIMITED: Kind = kind!(500, "Internal Server Error", "not_limited", "about:blank");
 
+const LIMIT_EXCEEDED: &str = "rate limit exceeded";
 const CANNOT_DECIDE: &str = "the rate limiter cannot decide now";
 
 impl Decision {
@@ -145,6 +146,11 @@ impl Rejection {
             }
             Reason::NeedsPrice => (&MISCONFIGURED, "the rate limiter was not told the price"),
             Reason::PlanUnknown => (&MISCONFIGURED, "the rate limiter was not told the plan"),
+            Reason::LimitReached | Reason::CostTooHigh
+                if decision.deciding().quota().is_total() =>
+            {
+                (&REFUSED, "the balance does not cover this request, and does not renew")
+            }
             Reason::CostTooHigh => (&REFUSED, "the request costs more than the rate limit allows"),
             Reason::OverShare => {
                 (&OVER_SHARE, "the service is busy, and this client has had its share")
@@ -154,7 +160,7 @@ impl Rejection {
                 (&BANNED, "this client is banned")
             }
             Reason::Banned => (&BANNED, "this client is banned for a while"),
-            _ => (&REFUSED, "rate limit exceeded"),
+            _ => (&REFUSED, LIMIT_EXCEEDED),
         };
         Self(Box::new(Cause {
             kind,
@@ -290,7 +296,7 @@ impl Rejection {
     #[cfg(feature = "tower")]
     pub(crate) fn problem_bytes(&self) -> bytes::Bytes {
         let write = || self.problem_json().into();
-        match self.decision().filter(|decision| decision.reason() == Reason::LimitReached) {
+        match self.decision().filter(|_| self.message() == LIMIT_EXCEEDED) {
             Some(decision) => Policies::of(decision).problem.get_or_init(write).clone(),
             None => write(),
         }

@@ -250,6 +250,19 @@ fn remembered_policies_never_show_in_the_refusal_of_other_quotas() {
     }
 }
 
+#[test]
+fn the_refusal_of_a_total_says_that_waiting_does_not_help() {
+    for total in ["0 total", "1 total"] {
+        let limiter =
+            Limiter::new("trial", total.parse().unwrap()).with_quota(Quota::per_minute(1));
+        _ = limiter.check("a").wait();
+        let refusal = limiter.acquire("a").wait().unwrap_err();
+        let response = http::Response::<bytes::Bytes>::from(refusal);
+        assert_contains!(str::from_utf8(response.body()).unwrap(), "the balance does not cover");
+        assert!(!response.headers().contains_key("retry-after"));
+    }
+}
+
 #[tokio::test]
 async fn readiness_and_its_permit_pass_through() {
     let redis = Redis::start();

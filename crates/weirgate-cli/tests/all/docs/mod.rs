@@ -45,6 +45,11 @@ fn the_guide_to_limits_works() {
 }
 
 #[test]
+fn the_guide_to_tokens_works() {
+    follow("tokens.md");
+}
+
+#[test]
 fn the_guide_to_plans_works() {
     let today = jiff::Timestamp::now().in_tz("America/New_York").unwrap().date();
     let month = today.saturating_sub(jiff::Span::new().days(16)).strftime("%Y-%m").to_string();
