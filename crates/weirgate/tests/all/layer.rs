@@ -258,7 +258,10 @@ fn the_refusal_of_a_total_says_that_waiting_does_not_help() {
         _ = limiter.check("a").wait();
         let refusal = limiter.acquire("a").wait().unwrap_err();
         let response = http::Response::<bytes::Bytes>::from(refusal);
-        assert_contains!(str::from_utf8(response.body()).unwrap(), "the balance does not cover");
+        testkit::assert_contains!(
+            str::from_utf8(response.body()).unwrap(),
+            "the balance does not cover"
+        );
         assert!(!response.headers().contains_key("retry-after"));
     }
 }
