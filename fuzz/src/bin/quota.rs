@@ -2,7 +2,7 @@
 
 #![no_main]
 
-use weirgate::{Algorithm, Limiter, ManualClock, MemoryStore, Quota};
+use weirgate::{Algorithm, Dollars, Limiter, ManualClock, MemoryStore, Quota};
 
 libfuzzer_sys::fuzz_target!(|input: (u64, u64, &str)| {
     let (cost, burst, text) = input;
@@ -14,9 +14,10 @@ libfuzzer_sys::fuzz_target!(|input: (u64, u64, &str)| {
         let store = MemoryStore::builder().clock(ManualClock::new()).cleanup_interval(None).build();
         let limiter = Limiter::new("fuzz", quota).with_store(store);
         let asked = if quota.is_concurrency() { 1 } else { cost };
-        let acquired = limiter.charge("a").cost(cost).acquire().wait();
+        let charge = limiter.charge("a").cost(cost).price(Dollars::from_nanos(cost));
+        let acquired = charge.acquire().wait();
         assert_eq!(acquired.is_ok(), asked <= quota.burst());
-        _ = acquired.map(|permit| permit.settle(burst));
+        _ = acquired.map(|permit| permit.settle_priced(burst, Dollars::from_nanos(burst)));
         assert!(limiter.peek("a").wait().remaining() <= quota.burst());
     }
 });

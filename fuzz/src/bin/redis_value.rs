@@ -35,7 +35,7 @@ libfuzzer_sys::fuzz_target!(|input: (u8, [u16; 3], u8, u8, Vec<(u8, u8)>)| {
     });
 
     let mut redis = redis.lock().unwrap();
-    let name = redis.keys::<_, Vec<String>>("fuzz:*").unwrap().remove(0);
+    let name = redis.keys::<_, Vec<String>>("fuzz:*}:a:*").unwrap().remove(0);
     let mut value: Vec<u8> = redis.get(&name).unwrap();
     edits.into_iter().for_each(|(at, byte)| {
         value.get_mut(usize::from(at % 48)).into_iter().for_each(|old| *old = byte)

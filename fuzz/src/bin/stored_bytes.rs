@@ -30,7 +30,8 @@ libfuzzer_sys::fuzz_target!(|input: (u8, u32, &[u8])| {
         let limiter = Limiter::new("fuzz", quota)
             .with_store(Holding(counter.clone(), Duration::from_micros(time.into())));
         if let Ok(permit) = limiter.charge("a").cost(cost.into()).acquire().wait() {
-            permit.refund().wait().unwrap();
+            // A slot is no charge to refund.
+            assert_eq!(permit.refund().wait().is_ok(), !quota.is_concurrency());
         }
         if let Ok(receipt) = Permit::from_bytes(bytes, |_| Some(limiter.clone())) {
             _ = format!("{receipt:?}");
