@@ -255,6 +255,16 @@ fn a_file_that_is_removed_or_emptied_is_written_anew_with_everything() {
 }
 
 #[test]
+fn a_closed_file_is_free_although_other_threads_start_programs() {
+    let (_folder, path) = place();
+    let start_programs = || (0..300).for_each(|_| _ = std::process::Command::new("true").status());
+    let starters = [(); 4].map(|()| std::thread::spawn(start_programs));
+    while starters.iter().any(|starter| !starter.is_finished()) {
+        drop(open_at(&path, 0.0));
+    }
+}
+
+#[test]
 fn a_file_that_has_replaced_the_state_file_is_left_as_it_is() {
     let (folder, path) = place();
     let (bed, store) = open_at(&path, 0.0);

@@ -20,8 +20,25 @@ const RETRY_EVERY: Duration = Duration::from_millis(20);
 /// A file that stays locked until its last clone is dropped. redb's own lock would end with a failed write.
 #[derive(Clone, Debug)]
 pub(super) struct LockedFile {
-    backend: Arc<FileBackend>,
+    backend: Arc<Unlocking>,
     identity: Identity,
+}
+
+/// Unlocks when it is dropped. Closing would not, while a program that another thread is starting still has a
+/// copy of the descriptor.
+#[derive(Debug)]
+struct Unlocking {
+    file: FileBackend,
+    /// A forked child must leave its parent's lock alone.
+    process: u32,
+}
+
+impl Drop for Unlocking {
+    fn drop(&mut self) {
+        if self.process == std::process::id() {
+            _ = self.file.close();
+        }
+    }
 }
 
 impl LockedFile {
@@ -59,9 +76,11 @@ impl LockedFile {
         if !metadata.is_file() {
             return Err("it is not a file".into());
         }
-        let file = Self { backend: FileBackend::new(file).into(), identity: identity(&metadata) };
+        let backend = Unlocking { file: FileBackend::new(file), process: std::process::id() };
+        let file = Self { backend: backend.into(), identity: identity(&metadata) };
         // Another process may have replaced the file just before the lock was taken.
-        let is_ours = file.backend.try_lock_range(Unbounded, Unbounded)? && file.is_at(path)?;
+        let is_ours =
+            file.backend.file.try_lock_range(Unbounded, Unbounded)? && file.is_at(path)?;
         Ok(is_ours.then_some(file))
     }
 
@@ -93,23 +112,23 @@ fn identity(_: &Metadata) -> Identity {
 
 impl StorageBackend for LockedFile {
     fn len(&self) -> Result<u64, BackendError> {
-        self.backend.len()
+        self.backend.file.len()
     }
 
     fn read(&self, offset: u64, out: &mut [u8]) -> Result<(), BackendError> {
-        self.backend.read(offset, out)
+        self.backend.file.read(offset, out)
     }
 
     fn set_len(&self, len: u64) -> Result<(), BackendError> {
-        self.backend.set_len(len)
+        self.backend.file.set_len(len)
     }
 
     fn sync_data(&self) -> Result<(), BackendError> {
-        self.backend.sync_data()
+        self.backend.file.sync_data()
     }
 
     fn write(&self, offset: u64, data: &[u8]) -> Result<(), BackendError> {
-        self.backend.write(offset, data)
+        self.backend.file.write(offset, data)
     }
 }
 
