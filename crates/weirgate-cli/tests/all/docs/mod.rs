@@ -2,8 +2,8 @@
 
 mod reader;
 
-use serde_json::json;
-use testkit::{Postgres, Redis, assert_contains, get, post};
+use serde_json::{Value, json};
+use testkit::{Postgres, Redis, assert_contains, eventually, get, post};
 
 use self::reader::Reader;
 use crate::command::*;
@@ -47,9 +47,17 @@ fn the_guide_to_plans_works() {
     let today = jiff::Timestamp::now().in_tz("America/New_York").unwrap().date();
     let month = today.saturating_sub(jiff::Span::new().days(16)).strftime("%Y-%m").to_string();
     let reader = Reader::new().replacing("2026-11", month).follow(&document("plans.md"));
-    for threshold in [r#""threshold":"80%""#, r#""threshold":"100%""#] {
-        reader.server(3000).await_output(threshold);
-    }
+    // The application prints each event on a line of its own.
+    let events = || {
+        let output = reader.server(3000).output();
+        let events = output.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
+        let events = events.map(|it| json!([it["data"]["client"], it["data"]["threshold"]]));
+        let mut events = Vec::from_iter(events);
+        events.sort_by_key(Value::to_string);
+        events
+    };
+    eventually("both events come", || events().len() == 2);
+    assert_eq!(json!(events()), json!([["acme", "100%"], ["acme", "80%"]]));
 }
 
 #[cfg(feature = "test-sdks")]
@@ -91,7 +99,9 @@ fn the_guide_to_replay_works() {
 #[test]
 fn the_guide_to_envoy_works_and_has_that_commands_flags() {
     let guide = document("envoy.md");
-    let reader = Reader::new().follow(&guide);
+    // Each of the four calls of the admin API must succeed.
+    assert_eq!(guide.matches("curl -d").count(), 4);
+    let reader = Reader::new().replacing("curl -d", "curl --fail -d").follow(&guide);
     assert_contains!(get(reader.port(9090), "/v1/bans").send().body, "192.0.2.2");
     assert_contains!(get(reader.port(9090), "/v1/overrides").send().body, "50/calendar day");
 

@@ -1,5 +1,5 @@
 -- Merges a batch into the usage record, unless it has been merged. It follows store/usage/line.rs and
--- store/memory/book.rs. mod.rs writes the arguments, and mod.rs has the stored format.
+-- store/memory/book.rs. mod.rs writes the arguments, and describes the stored format.
 --
 -- KEYS[1]   a hash with a field for each limiter. Its field '' has this record's source
 -- KEYS[2]   a hash with the number of this writer's last batch
